@@ -1,0 +1,34 @@
+"""Roost supervises AI agents. The names exported here and from `roost.testing` are its public Python interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from roost.client.blocking import Fleet
+    from roost.client.fleet import AsyncFleet
+    from roost.core.errors import RoostError
+    from roost.core.views import AgentInfo, Event, Receipt, Request
+
+__version__ = "0.1.0"
+__all__ = ["AgentInfo", "AsyncFleet", "Event", "Fleet", "Receipt", "Request", "RoostError"]
+
+# Loaded on first use, so that a worker or a quick command pays only for what it needs.
+_MODULES = {
+    "AgentInfo": "core.views",
+    "AsyncFleet": "client.fleet",
+    "Event": "core.views",
+    "Fleet": "client.blocking",
+    "Receipt": "core.views",
+    "Request": "core.views",
+    "RoostError": "core.errors",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'roost' has no attribute {name!r}")
+    return getattr(import_module(f"roost.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""HTTP on a Unix socket, and the process that serves it."""

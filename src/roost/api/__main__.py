@@ -1,0 +1,18 @@
+"""python -m roost.api HOME LOCK_FD detached|foreground. `roost.home.launch` builds this command."""
+
+import gc
+import os
+import sys
+
+path, lock, mode = sys.argv[1:]
+if mode == "detached" and os.fork():
+    os._exit(0)  # so that a long-lived client is not left with a child to collect
+
+# Start-up is mostly imports, and nothing that they make is garbage.
+gc.disable()
+from roost.api.daemon import main  # noqa: E402
+from roost.home.layout import Home  # noqa: E402
+
+gc.freeze()
+gc.enable()
+sys.exit(main(Home(path), int(lock), detached=mode == "detached"))

@@ -1,0 +1,84 @@
+"""The supervisor's process, from taking over the home's lock to passing it on."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from roost.api.server import Server
+from roost.core.environ import encodable
+from roost.core.errors import RoostError
+from roost.home.launch import Handover, Started, launch
+from roost.home.layout import Home, file_error
+from roost.supervisor.supervisor import Supervisor
+
+log = logging.getLogger("roost")
+
+
+def main(home: Home, lock: int, *, detached: bool) -> int:
+    os.set_inheritable(lock, False)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.raiseExceptions = False  # the log's disk may be full
+    with contextlib.suppress(ValueError, OSError):  # every worker and every model call holds a descriptor
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10240) if hard > 0 else 10240), hard))
+    handover = (
+        msgspec.json.decode(sys.stdin.buffer.read(), type=Handover) if detached else Handover(encodable(os.environ))
+    )
+    report = _tell_launcher if detached else _tell_terminal
+    try:
+        successor = asyncio.run(_serve(home, handover, report))
+    except RoostError as error:
+        report(Started(error.code, error.message))
+        return 2 if error.is_bad_input else 1
+    if successor:
+        launch(home, lock, successor)
+    return 0
+
+
+async def _serve(home: Home, handover: Handover, report: Callable[[Started], None]) -> Handover | None:
+    supervisor = Supervisor(home, handover)
+    server = Server(supervisor)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, supervisor.request_exit, "leave")
+    how = "leave"
+    try:
+        await supervisor.start()
+        try:
+            await server.start()
+        except OSError as error:
+            raise file_error(error, f"listen on {home.socket}", "run `roost doctor`") from None
+        Path(home.down_marker).unlink(missing_ok=True)
+        log.info("pid %d is serving %s", os.getpid(), home.socket)
+        report(Started())
+        how = await supervisor.exit
+        log.info("shutting down (%s)", how)
+        if how == "down":
+            with contextlib.suppress(OSError):
+                Path(home.down_marker).touch()  # so that waiting clients do not start another
+        await server.close()
+    finally:
+        await supervisor.close(stop_workers=how == "down")
+        Path(home.socket).unlink(missing_ok=True)
+    if how == "down" and home.sockets != home.run:
+        with contextlib.suppress(OSError):
+            os.rmdir(home.sockets)
+    return supervisor.handover() if how == "restart" else None
+
+
+def _tell_launcher(started: Started) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        os.write(1, msgspec.json.encode(started))
+    os.dup2(2, 1)  # closes the pipe, which is what the launcher waits for
+
+
+def _tell_terminal(started: Started) -> None:
+    if started.code:
+        print(f"roost: {started.message}", file=sys.stderr)

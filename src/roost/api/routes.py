@@ -1,0 +1,290 @@
+"""The routes. Each only passes its arguments on."""
+
+from collections.abc import AsyncGenerator
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from roost.api.routing import WithSpec, route
+from roost.core import limits
+from roost.core.names import MAIN_CHAT
+from roost.core.views import AgentInfo, Entry, Receipt, Request, Status, Trashed, Why
+from roost.store.rows import EventRow
+from roost.supervisor import lookup
+from roost.supervisor.feed import Follower
+from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.transcript import read_transcript
+
+Environ = Annotated[
+    dict[str, str] | None,
+    Meta(description="The caller's environment: the source of keys, base URLs and PATH. Default: the supervisor's."),
+]
+Timeout = Annotated[float, Meta(ge=0, le=limits.DURATION_S)]
+Natural = Annotated[int, Meta(ge=0, le=2**53)]
+EventPages = AsyncGenerator[list[EventRow], None]
+
+
+class Caller(Struct):
+    environ: Environ = None
+
+
+@route("GET", "/api/status")
+async def status(supervisor: Supervisor) -> Status:
+    """Describe the supervisor."""
+    return supervisor.status()
+
+
+@route("POST", "/api/keys")
+async def offer_keys(supervisor: Supervisor, body: Caller) -> Status:
+    """Hand over the provider keys that are in an environment. They are held in memory only."""
+    await supervisor.settings.take_keys(body.environ or {})
+    return supervisor.status()
+
+
+@route("POST", "/api/restart", 202)
+async def restart(supervisor: Supervisor, body: Caller) -> Status:
+    """Replace the supervisor. Keys are handed over and workers go on."""
+    await supervisor.request_restart(body.environ)
+    return supervisor.status()
+
+
+@route("POST", "/api/down", 202)
+async def down(supervisor: Supervisor) -> Status:
+    """Stop the supervisor and all workers. Open messages go on when it next starts."""
+    supervisor.request_exit("down")
+    return supervisor.status()
+
+
+class InGroup(Struct):
+    group: str | None = None
+
+
+@route("GET", "/api/agents")
+async def list_agents(supervisor: Supervisor, query: InGroup) -> list[AgentInfo]:
+    """List agents, oldest first."""
+    return await supervisor.statuses.agents(query.group)
+
+
+class NewAgent(WithSpec):
+    name: str
+    environ: Environ = None
+
+
+@route("POST", "/api/agents", 201)
+async def create_agent(supervisor: Supervisor, body: NewAgent) -> AgentInfo:
+    """Create an agent. With no `dir`, it gets a directory of its own."""
+    return await supervisor.agents.create(body.name, body.spec, body.environ)
+
+
+class ByPrefix(Struct):
+    prefix: bool = False
+
+
+@route("GET", "/api/agents/{name}")
+async def get_agent(supervisor: Supervisor, name: str, query: ByPrefix) -> AgentInfo:
+    """Describe an agent. With `prefix`, the unique beginning of a name will do."""
+    return await supervisor.statuses.agent(name, prefix=query.prefix)
+
+
+class Changes(WithSpec):
+    environ: Environ = None
+
+
+@route("PATCH", "/api/agents/{name}")
+async def change_agent(supervisor: Supervisor, name: str, body: Changes) -> AgentInfo:
+    """Change spec fields, from the next turn on. Null resets one."""
+    return await supervisor.agents.change(name, body.spec, body.environ)
+
+
+@route("DELETE", "/api/agents/{name}")
+async def remove_agent(supervisor: Supervisor, name: str) -> AgentInfo:
+    """Cancel an agent's open messages and move it to the trash."""
+    return await supervisor.agents.remove(name)
+
+
+@route("GET", "/api/agents/{name}/why")
+async def explain_agent(supervisor: Supervisor, name: str) -> Why:
+    """List the reports behind an agent's state."""
+    return await supervisor.statuses.why(name)
+
+
+@route("POST", "/api/agents/{name}/stop")
+async def stop_agent(supervisor: Supervisor, name: str) -> AgentInfo:
+    """Cancel what is running and end the worker's process tree. Queued messages stay queued."""
+    return await supervisor.agents.stop(name)
+
+
+@route("POST", "/api/agents/{name}/start")
+async def start_agent(supervisor: Supervisor, name: str) -> AgentInfo:
+    """Let a stopped agent go on, and try a refused key again."""
+    return await supervisor.agents.start(name)
+
+
+class Cancellation(Struct):
+    queued: bool = False
+
+
+@route("POST", "/api/agents/{name}/cancel")
+async def cancel_agent(supervisor: Supervisor, name: str, body: Cancellation) -> list[Receipt]:
+    """Cancel the current message of each chat; with `queued`, those behind it too."""
+    return await supervisor.inbox.cancel_agent(name, queued_too=body.queued)
+
+
+class Reading(Struct):
+    last: Natural | None = None
+    chat: str | None = None
+    tools: bool = False
+    peek: bool = False
+
+
+@route("GET", "/api/agents/{name}/messages")
+async def read_messages(supervisor: Supervisor, name: str, query: Reading) -> list[Entry]:
+    """Read the conversation and, unless `peek`, mark it read."""
+    return await read_transcript(
+        supervisor.store, name, chat=query.chat, last=query.last, tools=query.tools, peek=query.peek
+    )
+
+
+class NewMessage(Struct):
+    text: str
+    key: str | None = None
+    chat: str = MAIN_CHAT
+    create: Annotated[dict[str, Any] | None, Meta(description="Spec fields to create a missing agent with.")] = None
+    environ: Environ = None
+
+
+@route("POST", "/api/agents/{name}/messages", 202)
+async def send_message(supervisor: Supervisor, name: str, body: NewMessage) -> Receipt:
+    """Queue a message. The same key and text give the first receipt again."""
+    return await supervisor.inbox.send(name, body.text, body.key, body.chat, body.create, body.environ)
+
+
+class NewTask(WithSpec):
+    text: str
+    name: str | None = None
+    key: str | None = None
+    environ: Environ = None
+
+
+@route("POST", "/api/tasks", 202)
+async def spawn(supervisor: Supervisor, body: NewTask) -> Receipt:
+    """Create an agent and queue its first message, in one commit. The key is unique in the fleet."""
+    return await supervisor.inbox.spawn(body.text, body.name, body.key, body.spec, body.environ)
+
+
+class Patience(Struct):
+    wait: Timeout = 0
+
+
+@route("GET", "/api/messages/{id}")
+async def get_message(supervisor: Supervisor, id: str, query: Patience) -> Receipt:
+    """Fetch a receipt, after waiting up to `wait` seconds for the message to end."""
+    await supervisor.store.read(lambda db: lookup.message(db, id))
+    (receipt,) = await supervisor.statuses.wait([id], first=False, finished=True, timeout=query.wait)
+    return receipt
+
+
+@route("POST", "/api/messages/{id}/cancel")
+async def cancel_message(supervisor: Supervisor, id: str) -> Receipt:
+    """Cancel one message. One that has ended keeps its status."""
+    return await supervisor.inbox.cancel_message(id)
+
+
+class Waiting(Struct):
+    targets: Annotated[list[str], Meta(description="Names of agents and ids of messages.")]
+    any: bool = False
+    finished: bool = False
+    timeout: Timeout | None = None
+
+
+@route("POST", "/api/wait")
+async def wait(supervisor: Supervisor, body: Waiting) -> list[Receipt]:
+    """Wait until all targets, or `any`, have ended or (unless `finished`) need a person."""
+    return await supervisor.statuses.wait(body.targets, first=body.any, finished=body.finished, timeout=body.timeout)
+
+
+@route("GET", "/api/requests")
+async def list_requests(supervisor: Supervisor) -> list[Request]:
+    """List open approvals and questions, oldest first."""
+    return await supervisor.requests.open()
+
+
+class Approval(Struct):
+    always: bool = False
+
+
+@route("POST", "/api/requests/{id}/approve")
+async def approve(supervisor: Supervisor, id: str, body: Approval) -> Request:
+    """Let a call run. With `always`, the request's pattern joins the agent's `allow`."""
+    return await supervisor.requests.decide(id, "approved", always=body.always)
+
+
+class Denial(Struct):
+    reason: str | None = None
+
+
+@route("POST", "/api/requests/{id}/deny")
+async def deny(supervisor: Supervisor, id: str, body: Denial) -> Request:
+    """Refuse a call, or decline a question. The model is told, and goes on."""
+    return await supervisor.requests.decide(id, "denied", body.reason)
+
+
+class Answer(Struct):
+    text: str
+
+
+@route("POST", "/api/requests/{id}/answer")
+async def answer(supervisor: Supervisor, id: str, body: Answer) -> Request:
+    """Answer a question."""
+    return await supervisor.requests.decide(id, "answered", body.text)
+
+
+class Following(Struct):
+    after: Natural = 0
+    agent: str | None = None
+    message: str | None = None
+    follow: bool = True
+    deltas: bool = False
+
+
+@route("GET", "/api/events")
+async def events(supervisor: Supervisor, query: Following) -> EventPages:
+    """Stream the log as server-sent events, from `after` or the Last-Event-ID header."""
+    agent_id, message = await supervisor.store.read(
+        lambda db: (
+            None if query.agent is None else lookup.agent(db, query.agent).id,
+            None if query.message is None else lookup.message(db, query.message),
+        )
+    )
+    follower = Follower(supervisor.store, supervisor.feed, query.after, agent_id, message, query.deltas)
+    return follower.pages(follow=query.follow)
+
+
+@route("GET", "/api/trash")
+async def list_trash(supervisor: Supervisor) -> list[Trashed]:
+    """List removed agents."""
+    return await supervisor.agents.trash()
+
+
+class Renaming(Struct):
+    name: str | None = None
+
+
+@route("POST", "/api/trash/{which}/restore")
+async def untrash(supervisor: Supervisor, which: str, body: Renaming) -> AgentInfo:
+    """Bring a removed agent back, by id or name, with its history and files."""
+    return await supervisor.agents.untrash(which, body.name)
+
+
+@route("DELETE", "/api/trash/{which}")
+async def purge(supervisor: Supervisor, which: str) -> Trashed:
+    """Erase a removed agent for good. A directory that a user supplied is not touched."""
+    return await supervisor.agents.purge(which)
+
+
+@route("GET", "/api/openapi.json")
+async def openapi(supervisor: Supervisor) -> dict[str, Any]:
+    """This document."""
+    from roost.api.openapi import document
+
+    return document()

@@ -1,0 +1,109 @@
+"""Runs a reply's tool calls, each at most once: commit that it starts, hand it over, commit its result, acknowledge."""
+
+import asyncio
+import contextlib
+
+import msgspec
+
+from roost.builtin.conversation import INTERRUPTED
+from roost.builtin.journal import Journal
+from roost.builtin.vetting import Cleared, Settled, vet
+from roost.core import limits
+from roost.core.driver import Worker, WorkerGone
+from roost.core.events import Call, RequestOpened, ToolFinished, ToolStarted
+from roost.core.jobs import Job, Result, output_file
+from roost.core.tools import TOOLS
+from roost.providers.keys import Keyring
+
+WARN_AT_REPEATS = 3
+GIVE_UP_AT_REPEATS = 5
+_PARALLEL_READS = 16
+_READ_ATTEMPTS = 3
+_DEADLINE_SLACK_S = 1.0  # the worker enforces max_time only if the supervisor is not there to do it
+
+
+class Calls:
+    def __init__(self, journal: Journal, keyring: Keyring) -> None:
+        self._journal = journal
+        self._turn = journal.turn
+        self._progress = journal.progress
+        self._keyring = keyring
+
+    async def run_next(self) -> RequestOpened | None:
+        """Deal with the next pending call, or the next run of reads. Gives the request if it needs a person."""
+        pending = list(self._progress.pending.values())
+        if begun := [call for call in pending if call.id in self._progress.started]:
+            await self._collect_all(begun)
+            return None
+        match first := await vet(pending[0], self._journal):
+            case RequestOpened():
+                return first
+            case Settled():
+                await self._finish(*first)
+            case Cleared():
+                batch = [first]
+                for call in pending[1:_PARALLEL_READS] if first.tool.effect == "read" else ():
+                    vetted = await vet(call, self._journal)
+                    if not (isinstance(vetted, Cleared) and vetted.tool.effect == "read"):
+                        break
+                    batch.append(vetted)
+                await self._start(batch)
+        return None
+
+    async def _start(self, batch: list[Cleared]) -> None:
+        incarnation = (await self._turn.worker()).incarnation
+        await self._journal.record(
+            *(
+                ToolStarted(call.id, call.name, msgspec.structs.asdict(tool), hint, incarnation)
+                for call, tool, hint in batch
+            )
+        )
+
+    async def _collect_all(self, calls: list[Call]) -> None:
+        self._turn.activity = ", ".join(self._progress.started[call.id].hint for call in calls)
+        if len(calls) == 1:
+            await self._collect(calls[0])
+            return
+        tasks = [asyncio.create_task(self._collect(call)) for call in calls]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _collect(self, call: Call) -> None:
+        """Only the incarnation that a call was meant for knows whether it ran. A read may go to any."""
+        started = self._progress.started[call.id]
+        harmless = TOOLS[call.name].effect == "read"
+        for _ in range(_READ_ATTEMPTS if harmless else 1):
+            worker = await self._turn.worker()
+            if harmless or worker.incarnation == started.incarnation:
+                with contextlib.suppress(WorkerGone):
+                    await self._accept(call, await worker.run(self._job(started)), worker)
+                    return
+        await self._finish(call, started.hint, False, INTERRUPTED)
+
+    def _job(self, started: ToolStarted) -> Job:
+        setup = self._turn.setup
+        assert setup.spec.dir
+        allowed = started.arguments.get("timeout", limits.FILE_TOOL_S)
+        timeout = min(allowed, self._turn.seconds_left() + _DEADLINE_SLACK_S)
+        env = setup.environ | setup.spec.env
+        return Job(started.call, self._turn.message_id, started.name, started.arguments, setup.spec.dir, env, timeout)
+
+    async def _accept(self, call: Call, result: Result, worker: Worker) -> None:
+        if result.stored:
+            with contextlib.suppress(OSError, ValueError):  # a command may have removed or emptied it
+                await asyncio.to_thread(self._keyring.mask_file, output_file(self._turn.outputs, call.id))
+        await self._finish(call, self._progress.started[call.id].hint, result.ok, result.output)
+        worker.acknowledge(call.id)
+
+    async def _finish(self, call: Call, hint: str, ok: bool, output: str) -> None:
+        output = self._keyring.mask(output)
+        note = None
+        if (repeats := self._progress.repeats(call, output)) >= WARN_AT_REPEATS:
+            note = (
+                f"[You have now repeated this same call {repeats} times with the same result. "
+                f"Try something else, or reply; at {GIVE_UP_AT_REPEATS} the turn is stopped.]"
+            )
+        await self._journal.record(ToolFinished(call.id, call.name, hint, ok, output, note))

@@ -1,0 +1,46 @@
+"""A turn's conversation, kept level with the log: nothing enters it before it is on disk."""
+
+import asyncio
+from typing import Self
+
+from roost.builtin.conversation import KINDS, Conversation
+from roost.builtin.epoch import epoch_for
+from roost.core.driver import Turn
+from roost.core.events import EpochStarted, Fact
+from roost.providers.prompt import Prompt
+
+
+class Journal:
+    def __init__(self, turn: Turn, history: list[Fact]) -> None:
+        """Blocks: a long history takes a while to fold and encode."""
+        self.turn = turn
+        self._conversation = Conversation()
+        for fact in history:
+            self._conversation.apply(fact)
+        self.progress = self._conversation.turn
+        stored = self._conversation.epoch
+        self.epoch: EpochStarted = stored if stored and self.progress.steps else epoch_for(turn.setup)
+        self._new_epoch = self.epoch != stored
+        if self._new_epoch:
+            self._conversation.apply(self.epoch)
+        self._prompt = Prompt(turn.setup.endpoint, turn.setup.spec, self.epoch, cache_key=turn.agent_id)
+        self._encoded = 0
+        self.prompt()
+
+    @classmethod
+    async def open(cls, turn: Turn) -> Self:
+        journal = await asyncio.to_thread(cls, turn, await turn.history(KINDS))
+        if journal._new_epoch:
+            await turn.record(journal.epoch)
+        return journal
+
+    async def record(self, *facts: Fact) -> None:
+        await self.turn.record(*facts)
+        for fact in facts:
+            self._conversation.apply(fact)
+
+    def prompt(self) -> Prompt:
+        for entry in self._conversation.entries[self._encoded :]:
+            self._prompt.append(entry)
+        self._encoded = len(self._conversation.entries)
+        return self._prompt

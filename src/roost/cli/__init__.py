@@ -1,0 +1,73 @@
+"""The `roost` command. It parses, calls the client and prints."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from roost import __version__
+from roost.cli import output
+from roost.core.errors import RoostError, suggest
+
+# Under each heading of --help, a module and its commands. A module is loaded only when one of them is used.
+_SECTIONS = {
+    "Hand over work": ("work", ("run", "spawn", "send", "wait", "result", "cancel")),
+    "See what is going on": ("looking", ("ls", "show", "why", "messages", "events")),
+    "Answer agents": ("requests", ("requests", "approve", "deny", "answer")),
+    "Manage agents": ("agents", ("create", "set", "stop", "start", "rm", "trash")),
+    "The supervisor": ("daemon", ("up", "down", "restart", "status", "serve", "doctor")),
+    "Try it": ("demo", ("demo",)),
+}
+_MODULES = {name: module for module, names in _SECTIONS.values() for name in names}
+
+
+class _Roost(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            if ctx.resilient_parsing:
+                return None
+            advice = suggest(cmd_name, _MODULES, "see `roost --help`")
+            raise RoostError("invalid_input", f"there is no command {cmd_name[:40]!r}; {advice}")
+        return _load(cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, (_, names) in _SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(8), _load(name).get_short_help_str(100)) for name in names])
+
+
+def _load(name: str) -> click.Command:
+    commands = vars(import_module(f"roost.cli.{_MODULES[name]}")).values()
+    return next(command for command in commands if isinstance(command, click.Command) and command.name == name)
+
+
+@click.group(cls=_Roost, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="roost", message="%(prog)s %(version)s")
+def roost() -> None:
+    """Hand work to AI agents, walk away, and trust what you find when you come back.
+
+    Exit codes: 0 ok, 1 ended otherwise, 2 bad input, 3 needs a person, 124 timed out.
+    """
+
+
+def main() -> None:
+    try:
+        code = roost.main(prog_name="roost", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+        code = output.OK
+    except click.UsageError as error:
+        see = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
+        code = output.fail(RoostError("invalid_input", error.format_message() + see))
+    except RoostError as error:
+        code = output.fail(error)
+    except click.Abort:
+        code = output.INTERRUPTED
+    except OSError as error:  # most likely standard output is a file on a full disk
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = output.fail(RoostError("unavailable", str(error)))
+    sys.exit(code)

@@ -1,0 +1,128 @@
+"""create, set, stop, start, rm and trash."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from roost.cli.options import spec_flags, spec_from
+from roost.cli.output import age, json_flag, remark, report, say, table
+from roost.client.blocking import Fleet
+from roost.core.errors import RoostError
+from roost.core.views import AgentInfo, Trashed
+
+names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=True)
+
+
+@click.command()
+@click.argument("name")
+@json_flag
+@spec_flags
+def create(name: str, as_json: bool, **spec: Any) -> None:
+    """Create an agent in this directory, with nothing to do yet."""
+    report(Fleet().create(name, **spec_from(spec, dir=".")), as_json, lambda agent: say(agent.name))
+
+
+@click.command("set")
+@click.argument("name")
+@click.option("--reset", multiple=True, metavar="FIELD", help="Put a field back to its default.")
+@json_flag
+@spec_flags
+def set_spec(name: str, reset: tuple[str, ...], as_json: bool, **spec: Any) -> None:
+    """Change an agent's spec, from its next turn on.
+
+    A list, such as --allow, is replaced whole.
+    """
+    changes = dict.fromkeys(field.replace("-", "_") for field in reset) | spec_from(spec)
+    if not changes:
+        raise RoostError("invalid_input", "nothing to change; give a flag such as --model (see `roost set --help`)")
+    report(Fleet().update(name, **changes), as_json, lambda agent: say(f"changed {', '.join(changes)} of {agent.name}"))
+
+
+@click.command()
+@names_argument
+@json_flag
+def stop(names: tuple[str, ...], as_json: bool) -> None:
+    """Cancel what agents are doing and end their processes.
+
+    Queued messages wait for `start` or the next `send`.
+    """
+    _each(names, Fleet.stop, "stopped {}", as_json)
+
+
+@click.command()
+@names_argument
+@json_flag
+def start(names: tuple[str, ...], as_json: bool) -> None:
+    """Let stopped agents go on."""
+    _each(names, Fleet.start, "started {}", as_json)
+
+
+@click.command()
+@names_argument
+@json_flag
+def rm(names: tuple[str, ...], as_json: bool) -> None:
+    """Move agents to the trash."""
+    _each(names, Fleet.remove, "removed {0}; `roost trash restore {0}` brings it back", as_json)
+
+
+def _each(names: tuple[str, ...], action: Callable[[Fleet, str], AgentInfo], done: str, as_json: bool) -> None:
+    fleet = Fleet()
+    known = dict.fromkeys(fleet.agent(name).name for name in names)  # first, so that a typo changes nothing
+    agents = [action(fleet, name) for name in known]
+    report(agents, as_json, lambda _: say("\n".join(map(done.format, known))))
+
+
+@click.group(invoke_without_command=True)
+@json_flag
+@click.pass_context
+def trash(context: click.Context, as_json: bool) -> None:
+    """List, restore or erase removed agents."""
+    if not context.invoked_subcommand:
+        context.invoke(list_trash, as_json=as_json)
+
+
+@trash.command("ls")
+@json_flag
+def list_trash(as_json: bool) -> None:
+    """List removed agents."""
+    found = Fleet().trash()
+    rows = [(agent.name, agent.id, f"{age(agent.removed_at)} ago", agent.dir) for agent in found]
+    report(
+        found,
+        as_json,
+        lambda _: table(("NAME", "ID", "REMOVED", "DIR"), rows) if rows else remark("the trash is empty"),
+    )
+
+
+@trash.command()
+@click.argument("which", metavar="NAME|ID")
+@click.option("--name", help="Another name, if its own is taken.")
+@json_flag
+def restore(which: str, name: str | None, as_json: bool) -> None:
+    """Bring an agent back, with its history and files."""
+    report(Fleet().untrash(which, name=name), as_json, lambda agent: say(f"restored {agent.name}"))
+
+
+@trash.command()
+@click.argument("which", metavar="[NAME|ID]...", nargs=-1)
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@json_flag
+def empty(which: tuple[str, ...], yes: bool, as_json: bool) -> None:
+    """Erase these agents for good, or all that are in the trash.
+
+    A directory that you supplied is never touched.
+    """
+    fleet = Fleet()
+    chosen = which or [agent.id for agent in fleet.trash()]
+    if chosen and not yes:
+        if not sys.stdin.isatty():
+            raise RoostError("invalid_input", "this cannot be undone; add --yes to go ahead")
+        click.confirm(f"Erase {len(chosen)} for good, with their history and own workspaces?", abort=True, err=True)
+    report([fleet.purge(one) for one in chosen], as_json, _list_erased)
+
+
+def _list_erased(agents: list[Trashed]) -> None:
+    for agent in agents:
+        say(f"erased {agent.name}")

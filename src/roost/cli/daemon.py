@@ -1,0 +1,88 @@
+"""up, down, restart, status, serve and doctor."""
+
+import os
+import time
+
+import click
+
+from roost import __version__
+from roost.cli import output
+from roost.cli.output import age, json_flag, report, say
+from roost.client.blocking import Fleet
+from roost.core.errors import RoostError
+from roost.core.views import Status
+from roost.home import launch
+from roost.home.layout import Home
+
+_NOT_RUNNING = {"pid": None, "socket": None, "version": None}
+
+
+def _describe(status: Status) -> None:
+    say(
+        f"running as pid {status.pid} for {age(status.started_at)}, version {status.version}, on {status.socket}\n"
+        f"{status.running} of at most {status.max_running} turns running, {status.workers} workers awake"
+    )
+    if status.version != __version__:
+        output.remark(f"this command is version {__version__}; `roost restart` brings the supervisor up to date")
+
+
+@click.command()
+@json_flag
+def up(as_json: bool) -> None:
+    """Start the supervisor, and hand it the keys in this environment."""
+    report(Fleet().up(), as_json, _describe)
+
+
+@click.command()
+@json_flag
+def down(as_json: bool) -> None:
+    """Stop the supervisor and all workers.
+
+    Open messages are kept, and go on when it next starts.
+    """
+    stopped = Fleet().down()
+    report(stopped or _NOT_RUNNING, as_json, lambda _: say(f"stopped pid {stopped.pid}" if stopped else "not running"))
+
+
+@click.command()
+@json_flag
+def restart(as_json: bool) -> None:
+    """Replace the supervisor, keeping its keys and workers."""
+    report(Fleet().restart(), as_json, _describe)
+
+
+@click.command()
+@json_flag
+def status(as_json: bool) -> int:
+    """Say whether the supervisor is running; exit with 1 if not."""
+    found = Fleet().status()
+    report(found or _NOT_RUNNING, as_json, lambda _: _describe(found) if found else say("not running"))
+    return output.OK if found else output.NOT_OK
+
+
+@click.command()
+def serve() -> None:
+    """Run the supervisor in the foreground.
+
+    Ctrl-C or SIGTERM ends it and leaves workers running, for the next one to take over.
+    """
+    home = Home.of(os.environ)
+    home.prepare()
+    while (lock := launch.try_lock(home)) is None:
+        if running := Fleet().status():
+            raise RoostError("conflict", f"a supervisor is already running as pid {running.pid}; `roost down` stops it")
+        time.sleep(0.05)  # one is just starting or stopping
+    os.set_inheritable(lock, True)
+    command = launch.command(home, lock, "foreground")
+    os.execv(command[0], command)
+
+
+@click.command()
+@json_flag
+def doctor(as_json: bool) -> int:
+    """Check the home, config, database and model choice."""
+    from roost.doctor import examine
+
+    findings = examine(os.environ, Fleet().status)
+    report(findings, as_json, lambda _: output.table(None, [(f.status, f.check, f.detail) for f in findings]))
+    return output.NOT_OK if any(finding.status == "problem" for finding in findings) else output.OK

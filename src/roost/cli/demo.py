@@ -1,0 +1,124 @@
+"""demo: real supervisor, real workers, real tools, and a kill -9 halfway."""
+
+import contextlib
+import glob
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from roost.cli import output
+from roost.cli.output import say
+from roost.client.blocking import Fleet
+from roost.core.environ import for_supervisor
+from roost.core.errors import RoostError
+from roost.core.views import Event
+from roost.home.layout import Home
+
+
+@click.command()
+@click.option("--model", help="Use a real model, with your key and config, instead of the script.")
+def demo(model: str | None) -> int:
+    """Watch three agents fix a scratch repository, through a kill -9.
+
+    It needs no key and no network, works in a temporary home, and leaves nothing behind.
+    """
+    from roost.cli import demo_project as project
+    from roost.testing import ScriptedModel
+
+    if not shutil.which("git"):
+        raise RoostError("unavailable", "the demo needs git; install it")
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="roost-demo-")))
+        (scratch / "home").mkdir()
+        if model:
+            environ = dict(os.environ)
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copy(Home.of(environ).config, scratch / "home")
+            _heading(f"Three agents fix three bugs, with {model}.")
+        else:
+            environ = for_supervisor(os.environ) | stack.enter_context(ScriptedModel(project.script)).environ
+            _heading("Three agents fix three bugs.")
+            say("A script plays the model. The supervisor, workers, tools and crash are real.")
+        fleet = Fleet(scratch / "home", environ=environ)
+        stack.callback(fleet.down)
+        repository = scratch / "shop"
+        project.create(repository)
+        say("")
+        allow = [f"exec({glob.escape(project.TEST_COMMAND)} *)"]
+        for module in project.BUGS:
+            fleet.spawn(
+                project.task_for(module),
+                name=module,
+                dir=repository,
+                model=model,
+                approval="ask",
+                allow=allow,
+                max_steps=20,
+            )
+        commands = _watch(fleet, len(project.BUGS))
+        ended_well = all(receipt.status == "ok" for receipt in fleet.wait(*project.BUGS))
+
+        _heading("\nChecked from outside:")
+        log = repository / project.RUN_LOG
+        runs = len(log.read_text().splitlines()) if log.exists() else 0
+        tests = subprocess.run([sys.executable, "run_tests.py", *project.BUGS], cwd=repository, capture_output=True)
+        say(f"  git diff: {project.git(repository, 'diff', '--shortstat').strip() or 'no change'}")
+        say(f"  tests:    {'fail' if tests.returncode else 'pass'}")
+        say(f"  commands: {commands} asked for, {runs} run")
+    say('\nNext, in a repository of yours and with a key exported: roost run "make the failing test pass"')
+    return output.OK if ended_well and not tests.returncode else output.NOT_OK
+
+
+def _watch(fleet: Fleet, agents: int) -> int:
+    """Until all have ended. Kills the supervisor once each has begun a command, and gives the number of commands."""
+    commands = 0
+    yet_to_run = {agent.name for agent in fleet.agents()}
+    for event in fleet.events(follow=True):
+        _narrate(event)
+        is_command = event.type == "tool.started" and event.data["name"] == "exec"
+        commands += is_command
+        agents -= event.type == "message.ended"
+        if not agents:
+            break
+        if event.type == "request.opened":
+            fleet.deny(event.data["request"], "The demo allows only the test command.")
+        if event.type == "message.blocked" and event.data["reason"] == "authentication":
+            raise RoostError("invalid_input", event.data["detail"].removesuffix("`roost up`") + "the demo again")
+        if yet_to_run and (is_command or event.type == "message.ended"):
+            yet_to_run.discard(event.agent)
+            if not yet_to_run:
+                pid = fleet.up().pid
+                os.kill(pid, signal.SIGKILL)
+                click.secho(f"\n  kill -9 {pid}: the supervisor is dead, with work under way", fg="red", bold=True)
+                click.secho(f"  pid {fleet.up().pid} takes over from the log\n", fg="green", bold=True)
+    return commands
+
+
+def _narrate(event: Event) -> None:
+    data = event.data
+    match event.type:
+        case "tool.started" if data["name"] == "exec":
+            line = f'exec("{data["arguments"]["command"].replace(sys.executable, "python")}")'
+        case "tool.started":
+            line = data["hint"]
+        case "tool.finished" if data["name"] == "exec":
+            line = f"  {data['output'].splitlines()[-1]}"
+        case "request.opened":
+            line = f"denied: {data['text']}"
+        case "message.resumed" if data["after_crash"]:
+            line = "goes on from its last step"
+        case "message.ended":
+            line = f"{data['status']}: {data['error'] or data['reply']}"
+        case _:
+            return
+    say(f"  {event.agent:<7} {line}")
+
+
+def _heading(text: str) -> None:
+    click.secho(text, bold=True)

@@ -1,0 +1,144 @@
+"""ls, show, why, messages and events. These only read, so they accept a unique prefix of a name."""
+
+import time
+
+import click
+import msgspec
+
+from roost.cli import output
+from roost.cli.output import age, dollars, json_flag, remark, report, say, table
+from roost.client.blocking import Fleet
+from roost.core.spec import Spec
+from roost.core.text import one_line
+from roost.core.views import AgentInfo, Entry, Why
+
+
+@click.command()
+@click.option("--group", envvar="ROOST_GROUP", help="Only this group. Default: $ROOST_GROUP.")
+@click.option("--all", "everyone", is_flag=True, help="Every group.")
+@json_flag
+def ls(group: str | None, everyone: bool, as_json: bool) -> None:
+    """List agents and their states."""
+    report(Fleet().agents(group=None if everyone else group), as_json, _list)
+
+
+def _list(agents: list[AgentInfo]) -> None:
+    if not agents:
+        remark('no agents; start one with `roost run "TASK"`')
+        return
+    rows = [
+        (
+            agent.name,
+            _state(agent),
+            (agent.outcome or "-") + " (unread)" * agent.unread,
+            agent.queued or "-",
+            "?" if agent.cost_usd is None else dollars(agent.cost_usd),
+            age(agent.active_at),
+            agent.activity or agent.waiting_on,
+        )
+        for agent in agents
+    ]
+    table(("NAME", "STATE", "OUTCOME", "QUEUED", "COST", "ACTIVE", "NOW"), rows, fit=True)
+
+
+def _state(agent: AgentInfo | Why) -> str:
+    return f"{agent.state} ({agent.reason})" if agent.reason else agent.state
+
+
+@click.command()
+@click.argument("name")
+@json_flag
+def show(name: str, as_json: bool) -> None:
+    """Describe an agent."""
+    report(Fleet().agent(name, prefix=True), as_json, _describe)
+
+
+def _describe(agent: AgentInfo) -> None:
+    known = agent.input_tokens is not None
+    defaults = msgspec.json.decode(msgspec.json.encode(Spec()))
+    rows = {
+        "name": f"{agent.name} ({agent.id})",
+        "state": f"{_state(agent)}, says {agent.source}",
+        "activity": agent.activity,
+        "waiting on": agent.waiting_on,
+        "outcome": agent.outcome and agent.outcome + " (unread)" * agent.unread,
+        "queued": agent.queued or None,
+        "kind": f"{agent.kind}, in the {agent.runtime} runtime",
+        "worker": f"pid {agent.worker_pid}" if agent.worker_pid else "asleep",
+        "tokens": f"{agent.input_tokens:,} in, {agent.output_tokens:,} out" if known else "unknown",
+        "cost": dollars(agent.cost_usd),
+        "created": f"{age(agent.created_at)} ago",
+    }
+    for field, value in agent.spec.items():
+        if value != defaults.get(field):
+            rows[field] = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    table(None, [(label, value) for label, value in rows.items() if value is not None])
+
+
+@click.command()
+@click.argument("name")
+@json_flag
+def why(name: str, as_json: bool) -> None:
+    """Show the evidence for an agent's state."""
+    fleet = Fleet()
+    report(fleet.why(fleet.agent(name, prefix=True).name), as_json, _explain)
+
+
+def _explain(why: Why) -> None:
+    say(f"{why.agent} is {_state(why)}")
+    rows = [
+        (
+            r.source,
+            r.priority,
+            r.state,
+            f"{r.age_s:.1f}s",
+            "expired" if r.expired else f"{r.expires_in_s:.0f}s",
+            "yes" if r.decides else "no",
+            r.detail,
+        )
+        for r in why.reports
+    ]
+    table(("SOURCE", "PRIORITY", "STATE", "AGE", "EXPIRES", "DECIDES", "DETAIL"), rows)
+
+
+@click.command()
+@click.argument("name")
+@click.option("-n", "last", type=click.IntRange(0, 10**9), metavar="N", help="Only the last N entries.")
+@click.option("--chat", help="Only this conversation.")
+@click.option("--tools", is_flag=True, help="Include tool calls and their results.")
+@click.option("--peek", is_flag=True, help="Do not mark anything read.")
+@json_flag
+def messages(name: str, last: int | None, chat: str | None, tools: bool, peek: bool, as_json: bool) -> None:
+    """Read an agent's conversation, and mark it read."""
+    fleet = Fleet()
+    entries = fleet.messages(fleet.agent(name, prefix=True).name, last=last, chat=chat, tools=tools, peek=peek)
+    report(entries, as_json, _transcript)
+
+
+def _transcript(entries: list[Entry]) -> None:
+    several_chats = len({entry.chat for entry in entries}) > 1
+    for entry in entries:
+        notes = [entry.tool, entry.chat if several_chats else None, entry.status if entry.status != "ok" else None]
+        click.secho(one_line(" · ".join(filter(None, [entry.role, _clock(entry.time), *notes])), 200), bold=True)
+        say("".join(f"  {line}\n" for line in entry.text.rstrip().split("\n")))
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--after", type=click.IntRange(0, 2**53), default=0, metavar="SEQ", help="Only events after this one.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing events as they happen.")
+@json_flag
+def events(name: str | None, after: int, follow: bool, as_json: bool) -> None:
+    """Print the event log of an agent, or of the fleet."""
+    fleet = Fleet()
+    for event in fleet.events(name and fleet.agent(name, prefix=True).name, after=after, follow=follow):
+        if as_json:
+            output.print_json(event)
+        else:
+            data = {key: value for key, value in event.data.items() if value is not None and value != []}
+            summary = one_line(msgspec.json.encode(data).decode(), 160) if data else ""
+            say(f"{event.seq:>5}  {_clock(event.time)}  {event.agent}  {event.type}  {summary}".rstrip())
+
+
+def _clock(moment: float) -> str:
+    return time.strftime("%H:%M:%S" if time.time() - moment < 12 * 3600 else "%Y-%m-%d %H:%M", time.localtime(moment))

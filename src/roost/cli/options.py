@@ -1,0 +1,71 @@
+"""Arguments that several commands share. The spec's flags are generated from its fields."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+import click
+import msgspec
+
+from roost.core import limits, text
+from roost.core.errors import RoostError
+from roost.core.spec import DURATION_FIELDS, PATH_FIELDS, Spec, seconds
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def spec_flags(command: F) -> F:
+    for field in reversed(msgspec.structs.fields(Spec)):
+        shape, meta = get_args(field.type)
+        shown = isinstance(field.default, int | float | str) and field.name not in ("kind", "runtime")
+        default = f" Default: {str(field.default).removesuffix('.0')}." if shown else ""
+        flag = "--" + field.name.replace("_", "-")
+        command = click.option(flag, help=meta.description + default, **_settings(field.name, shape))(command)
+    return command
+
+
+def _settings(name: str, shape: Any) -> dict[str, Any]:
+    while get_origin(shape) is Annotated or type(None) in get_args(shape):
+        shape = get_args(shape)[0]
+    if name in DURATION_FIELDS:
+        return {"metavar": "DURATION"}
+    if name in PATH_FIELDS:
+        return {"type": click.Path(readable=False)}
+    if get_origin(shape) is Literal:
+        return {"type": click.Choice(get_args(shape))}
+    if get_origin(shape) in (tuple, dict):
+        return {"multiple": True, "metavar": {"env": "NAME=VALUE", "tools": "NAME,..."}.get(name, "PATTERN")}
+    return {"type": shape}
+
+
+def spec_from(flags: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
+    """The fields that were given."""
+    spec = defaults | {name: value for name, value in flags.items() if value not in (None, ())}
+    if "tools" in spec:
+        spec["tools"] = [name for listed in spec["tools"] for name in listed.replace(",", " ").split()]
+    if "env" in spec:
+        if not all("=" in pair for pair in spec["env"]):
+            raise RoostError("invalid_input", "--env takes NAME=VALUE")
+        spec["env"] = dict(pair.split("=", 1) for pair in spec["env"])
+    return spec
+
+
+def _duration(_: click.Context, option: click.Parameter, value: str | None) -> float | None:
+    return None if value is None else seconds(value, f"--{option.name}")
+
+
+timeout_flag = click.option(
+    "--timeout", metavar="DURATION", callback=_duration, help="Stop waiting after this long. The work goes on."
+)
+
+
+def text_from(argument: str) -> str:
+    """`-` stands for standard input."""
+    if argument != "-":
+        return argument
+    data = sys.stdin.buffer.read(limits.MESSAGE_BYTES + 1)
+    limits.check_message_size(len(data))
+    try:
+        return text.decode(data)
+    except ValueError:
+        raise RoostError("invalid_input", "standard input is not text; name the file in the message instead") from None

@@ -1,0 +1,85 @@
+"""Results go to stdout and remarks to stderr. Text from agents and models is made harmless on its way out."""
+
+import re
+import shutil
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from roost.core.errors import RoostError
+from roost.core.text import one_line, printable
+
+T = TypeVar("T")
+
+OK, NOT_OK, BAD_INPUT, NEEDS_A_PERSON, TIMED_OUT, INTERRUPTED = 0, 1, 2, 3, 124, 130
+
+COLOURS = {
+    **dict.fromkeys(("ok", "done"), "green"),
+    **dict.fromkeys(("working", "running"), "cyan"),
+    **dict.fromkeys(("blocked", "limit", "warning"), "yellow"),
+    **dict.fromkeys(("failed", "interrupted", "problem"), "red"),
+}
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def say(text: str, *, end: str = "\n") -> None:
+    click.echo(_showable(text.replace("\r\n", "\n"), sys.stdout) + end, nl=False)
+
+
+def remark(text: str, **style: Any) -> None:
+    text = _showable(text, sys.stderr)
+    click.echo(click.style(text, **style) if style else text, err=True)
+
+
+def print_json(value: object) -> None:
+    # JSON escapes the C0 controls itself, but a terminal obeys C1 and DEL too.
+    click.echo(re.sub(rb"\x7f|\xc2[\x80-\x9f]", lambda found: b"\\u%04x" % found[0][-1], msgspec.json.encode(value)))
+
+
+def report(value: T, as_json: bool, for_people: Callable[[T], object]) -> None:
+    print_json(value) if as_json else for_people(value)
+
+
+def fail(error: RoostError) -> int:
+    if "--json" in sys.argv:
+        print_json(RoostError(error.code, printable(error.message)).to_json())
+    remark(f"roost: {one_line(error.message, 2000)}")
+    return BAD_INPUT if error.is_bad_input else TIMED_OUT if error.code == "timed_out" else NOT_OK
+
+
+def table(header: Sequence[str] | None, rows: Sequence[Sequence[object]], *, fit: bool = False) -> None:
+    """With `fit`, the last column is cut to the width of a terminal."""
+    lines = [[_showable(one_line("" if cell is None else str(cell), 500), sys.stdout) for cell in row] for row in rows]
+    lines = [list(header), *lines] if header else lines
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)][:-1]
+    room = shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths) if fit and sys.stdout.isatty() else 500
+    for line in lines:
+        cells = [
+            *(cell.ljust(width) for cell, width in zip(line, widths, strict=False)),
+            one_line(line[-1], max(room, 20)),
+        ]
+        if header and line is lines[0]:
+            cells = [click.style(cell, dim=True) for cell in cells]
+        elif sys.stdout.isatty():
+            cells = [click.style(cell, fg=COLOURS.get(cell.partition(" ")[0])) for cell in cells]
+        click.echo("  ".join(cells).rstrip())
+
+
+def age(moment: float) -> str:
+    seconds = max(0.0, time.time() - moment)
+    unit, size = next((pair for pair in (("d", 86400), ("h", 3600), ("m", 60)) if seconds >= pair[1]), ("s", 1))
+    return f"{int(seconds // size)}{unit}"
+
+
+def dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
+
+
+def _showable(text: str, stream: Any) -> str:
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return printable(text).encode(encoding, "replace").decode(encoding)

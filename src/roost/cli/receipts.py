@@ -1,0 +1,58 @@
+"""Receipts, as text and as exit codes."""
+
+from collections.abc import Sequence
+
+from roost.cli import output
+from roost.cli.output import remark, say
+from roost.cli.requests import describe
+from roost.client.blocking import Fleet
+from roost.core.views import Receipt
+
+_RECENT_CALLS = 5
+
+
+def exit_code(receipt: Receipt, *, finished: bool = False) -> int:
+    if receipt.ended:
+        return output.OK if receipt.status == "ok" else output.NOT_OK
+    return output.NEEDS_A_PERSON if receipt.needs_a_person and not finished else output.TIMED_OUT
+
+
+def conclude(
+    fleet: Fleet, receipt: Receipt, as_json: bool, *, reply_shown: bool = False, calls_shown: bool = False
+) -> int:
+    if as_json:
+        output.print_json(receipt)
+        return exit_code(receipt)
+    if receipt.reply and not reply_shown:
+        say(receipt.reply)
+    if receipt.status == "limit" and not calls_shown:
+        _show_partial_work(fleet, receipt)
+    if receipt.status != "ok":
+        remark(_explain(fleet, receipt), fg="red" if receipt.status == "failed" else "yellow")
+    return exit_code(receipt)
+
+
+def summarise(receipts: Sequence[Receipt]) -> None:
+    rows = [(r.agent, r.id, r.status, r.error or r.waiting_on or r.reply) for r in receipts]
+    output.table(("AGENT", "MESSAGE", "STATUS", "DETAIL"), rows, fit=True)
+
+
+def _explain(fleet: Fleet, receipt: Receipt) -> str:
+    if receipt.ended:
+        return f"{receipt.agent}: {receipt.status}: {receipt.error}"
+    then = f"`roost wait {receipt.agent}`"
+    for request in fleet.requests() if receipt.request else ():
+        if request.id == receipt.request:
+            return f"{describe(request)}\nThen {then}."
+    if receipt.reason == "authentication":
+        return f"{receipt.agent} is blocked on authentication: {receipt.waiting_on}. The message is kept; {then}."
+    waiting = f", waiting on {receipt.waiting_on}" if receipt.waiting_on else ""
+    return f"{receipt.agent}: {receipt.id} is still {receipt.status}{waiting}; {then}."
+
+
+def _show_partial_work(fleet: Fleet, receipt: Receipt) -> None:
+    hints = [event.data["hint"] for event in fleet.events(message=receipt.id) if event.type == "tool.finished"]
+    if hints:
+        remark(f"{len(hints)} tool calls, ending with these (`roost messages {receipt.agent} --tools` has all):")
+    for hint in hints[-_RECENT_CALLS:]:
+        remark(f"  {hint}", dim=True)

@@ -1,0 +1,174 @@
+"""run, spawn, send, wait, result and cancel."""
+
+import contextlib
+import signal
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from roost.cli import output
+from roost.cli.options import spec_flags, spec_from, text_from, timeout_flag
+from roost.cli.output import json_flag, remark, report, say
+from roost.cli.receipts import conclude, exit_code, summarise
+from roost.client.blocking import Fleet
+from roost.core.errors import RoostError
+from roost.core.names import MAIN_CHAT
+from roost.core.views import Receipt
+
+name_flag = click.option("--name", help="A name for the agent. Default: one made from the task.")
+key_flag = click.option("--key", help="Makes a retry safe: the same key and text give the first receipt again.")
+
+
+@click.command()
+@click.argument("task")
+@name_flag
+@key_flag
+@timeout_flag
+@json_flag
+@spec_flags
+def run(task: str, name: str | None, key: str | None, timeout: float | None, as_json: bool, **spec: Any) -> int:
+    """Give a new agent a task in this directory, and watch it work.
+
+    Ctrl-C cancels the task; closing the terminal does not. TASK - reads standard input.
+    """
+    fleet, task, receipt = Fleet(), text_from(task), None
+    try:
+        with _interrupt_deferred():
+            receipt = fleet.spawn(task, name=name, key=key, **spec_from(spec, dir="."))
+        return _see_through(fleet, receipt, timeout, as_json)
+    except KeyboardInterrupt:
+        if not receipt:
+            raise
+        if sys.stderr.isatty():
+            remark("")
+        return conclude(fleet, fleet.cancel(receipt.id)[0], as_json)
+
+
+@click.command()
+@click.argument("task")
+@name_flag
+@key_flag
+@json_flag
+@spec_flags
+def spawn(task: str, name: str | None, key: str | None, as_json: bool, **spec: Any) -> None:
+    """Give a new agent a task in the background, and print its name.
+
+    It works in this directory unless --dir names another.
+    """
+    receipt = Fleet().spawn(text_from(task), name=name, key=key, **spec_from(spec, dir="."))
+    report(receipt, as_json, lambda _: say(receipt.agent))
+
+
+@click.command()
+@click.argument("name")
+@click.argument("text")
+@key_flag
+@click.option("--chat", default=MAIN_CHAT, show_default=True, help="Which of its conversations.")
+@click.option("--wait", is_flag=True, help="Wait for the reply, and print it.")
+@timeout_flag
+@click.option("--create", is_flag=True, help="Create the agent if it does not exist, from the flags below.")
+@json_flag
+@spec_flags
+def send(
+    name: str,
+    text: str,
+    key: str | None,
+    chat: str,
+    wait: bool,
+    timeout: float | None,
+    create: bool,
+    as_json: bool,
+    **spec: Any,
+) -> int:
+    """Queue a message for an agent, and print its id.
+
+    TEXT - reads standard input. A stopped agent is started.
+    """
+    if spec_from(spec) and not create:
+        raise RoostError("invalid_input", "spec flags need --create; to change an agent, use `roost set`")
+    fleet = Fleet()
+    receipt = fleet.send(name, text_from(text), key=key, chat=chat, create=spec_from(spec, dir=".") if create else None)
+    if wait or timeout is not None:
+        return _see_through(fleet, receipt, timeout, as_json)
+    report(receipt, as_json, lambda _: say(receipt.id))
+    if receipt.needs_a_person and not as_json:
+        remark(f"queued; {receipt.agent} is waiting on {receipt.waiting_on}")
+    return output.OK
+
+
+@click.command()
+@click.argument("targets", metavar="NAME|MESSAGE_ID...", nargs=-1, required=True)
+@click.option("--any", "first", is_flag=True, help="Return when the first one is ready, not all.")
+@click.option("--finished", is_flag=True, help="Keep waiting while a person is needed.")
+@timeout_flag
+@json_flag
+def wait(targets: tuple[str, ...], first: bool, finished: bool, timeout: float | None, as_json: bool) -> int:
+    """Wait until agents or messages have ended, or need a person."""
+    fleet = Fleet()
+    names = [target if target.startswith("m_") else fleet.agent(target, prefix=True).name for target in targets]
+    receipts = fleet.wait(*names, any=first, finished=finished, timeout=timeout)
+    codes = {exit_code(receipt, finished=finished) for receipt in receipts}
+    if first and len(codes) > 1:
+        codes.discard(output.TIMED_OUT)  # the others are still at work, as expected
+    if as_json:
+        output.print_json(receipts)
+    elif not receipts:
+        remark("nothing to wait for: no message has been sent")
+    elif len(targets) == 1:
+        conclude(fleet, receipts[0], as_json=False)
+    else:
+        summarise(receipts)
+    return max(codes, default=output.OK)
+
+
+@click.command()
+@click.argument("message_id")
+@json_flag
+def result(message_id: str, as_json: bool) -> int:
+    """Print a message's reply, or what has become of it.
+
+    The exit code is that of `wait --timeout 0`.
+    """
+    fleet = Fleet()
+    return conclude(fleet, fleet.result(message_id), as_json)
+
+
+@click.command()
+@click.argument("targets", metavar="NAME|MESSAGE_ID...", nargs=-1, required=True)
+@click.option("--queued", is_flag=True, help="Cancel the messages behind the current one too.")
+@json_flag
+def cancel(targets: tuple[str, ...], queued: bool, as_json: bool) -> None:
+    """Cancel a message, or what an agent is doing."""
+    fleet = Fleet()
+    receipts = [receipt for target in targets for receipt in fleet.cancel(target, queued=queued)]
+    report(receipts, as_json, lambda _: summarise(receipts) if receipts else remark("nothing to cancel"))
+
+
+def _see_through(fleet: Fleet, receipt: Receipt, timeout: float | None, as_json: bool) -> int:
+    if as_json or receipt.ended or not (sys.stdout.isatty() or sys.stderr.isatty()):
+        return conclude(fleet, fleet.wait(receipt.id, timeout=timeout)[0], as_json)
+    from roost.cli.live import LiveView
+
+    view = LiveView(fleet, receipt)
+    return conclude(fleet, view.watch(timeout), as_json=False, reply_shown=view.streams_text, calls_shown=True)
+
+
+@contextlib.contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """Until there is a receipt, Ctrl-C would leave a task running that nobody knows of. A second one is obeyed."""
+    pressed = False
+
+    def note(*_: object) -> None:
+        nonlocal pressed
+        pressed = True
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if pressed:
+        raise KeyboardInterrupt

@@ -1,0 +1,1 @@
+"""The Python client, which every other face is built on."""

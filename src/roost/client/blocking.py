@@ -1,0 +1,91 @@
+"""Fleet: AsyncFleet's operations, with their signatures and docs, as plain calls."""
+
+import functools
+import os
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
+from typing import Concatenate, ParamSpec, Self, TypeVar
+
+from roost.client.fleet import AsyncFleet
+from roost.client.transport import BlockingTransport, Transport
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _finish(awaitable: Awaitable[T]) -> T:
+    try:
+        next(awaitable.__await__())
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise RuntimeError("a coroutine suspended on the blocking transport")
+
+
+def _blocking(method: Callable[Concatenate[AsyncFleet, P], Awaitable[T]]) -> Callable[Concatenate["Fleet", P], T]:
+    def call(self: "Fleet", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return _finish(method(self._operations, *args, **kwargs))
+
+    return functools.update_wrapper(call, method)
+
+
+def _iterating(
+    method: Callable[Concatenate[AsyncFleet, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate["Fleet", P], Generator[T, None, None]]:
+    def iterate(self: "Fleet", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+        items = method(self._operations, *args, **kwargs)
+        try:
+            while True:
+                yield _finish(anext(items))
+        except StopAsyncIteration:
+            return
+        finally:
+            _finish(items.aclose())
+
+    return functools.update_wrapper(iterate, method)
+
+
+class _NeverSuspending(AsyncFleet):
+    def _transport(self) -> Transport:
+        return BlockingTransport()
+
+
+class Fleet:
+    __doc__ = AsyncFleet.__doc__
+
+    def __init__(self, home: str | os.PathLike[str] | None = None, *, environ: Mapping[str, str] | None = None) -> None:
+        self._operations = _NeverSuspending(home, environ=environ)
+
+    def __enter__(self) -> Self:
+        self.up()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Agents go on working."""
+
+    run = _blocking(AsyncFleet.run)
+    spawn = _blocking(AsyncFleet.spawn)
+    create = _blocking(AsyncFleet.create)
+    update = _blocking(AsyncFleet.update)
+    send = _blocking(AsyncFleet.send)
+    wait = _blocking(AsyncFleet.wait)
+    result = _blocking(AsyncFleet.result)
+    cancel = _blocking(AsyncFleet.cancel)
+    agents = _blocking(AsyncFleet.agents)
+    agent = _blocking(AsyncFleet.agent)
+    why = _blocking(AsyncFleet.why)
+    messages = _blocking(AsyncFleet.messages)
+    events = _iterating(AsyncFleet.events)
+    requests = _blocking(AsyncFleet.requests)
+    approve = _blocking(AsyncFleet.approve)
+    deny = _blocking(AsyncFleet.deny)
+    answer = _blocking(AsyncFleet.answer)
+    stop = _blocking(AsyncFleet.stop)
+    start = _blocking(AsyncFleet.start)
+    remove = _blocking(AsyncFleet.remove)
+    trash = _blocking(AsyncFleet.trash)
+    untrash = _blocking(AsyncFleet.untrash)
+    purge = _blocking(AsyncFleet.purge)
+    up = _blocking(AsyncFleet.up)
+    status = _blocking(AsyncFleet.status)
+    restart = _blocking(AsyncFleet.restart)
+    down = _blocking(AsyncFleet.down)

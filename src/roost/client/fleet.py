@@ -1,0 +1,215 @@
+"""Every operation, written once. `Fleet` runs these same coroutines over a blocking transport."""
+
+import os
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any, Self
+from urllib.parse import quote
+
+from roost.client.connection import Connection
+from roost.client.transport import Transport
+from roost.core import limits
+from roost.core.environ import encodable
+from roost.core.errors import RoostError
+from roost.core.names import MAIN_CHAT, new_id
+from roost.core.spec import PATH_FIELDS
+from roost.core.views import AgentInfo, Entry, Event, Receipt, Request, Status, Trashed, Why
+from roost.home.layout import Home
+
+
+class AsyncFleet:
+    """The agents of one home. Calls start the supervisor when need be, and raise RoostError.
+
+    `environ`, by default the process's own, supplies ROOST_HOME, provider keys, base URLs and the PATH of new agents.
+    `**spec` takes the fields that docs/configuration.md lists.
+    """
+
+    def __init__(self, home: str | os.PathLike[str] | None = None, *, environ: Mapping[str, str] | None = None) -> None:
+        self._environ = encodable(os.environ if environ is None else environ)
+        self._api = Connection(Home(home) if home else Home.of(self._environ), self._environ, self._transport())
+        self._call = self._api.call
+
+    def _transport(self) -> Transport:
+        from roost.client.async_transport import AsyncTransport
+
+        return AsyncTransport()
+
+    async def __aenter__(self) -> Self:
+        await self.up()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Agents go on working."""
+
+    async def run(self, /, task: str, *, name: str | None = None, key: str | None = None, **spec: Any) -> Receipt:
+        """Spawn an agent, and wait until its task has ended or needs a person."""
+        (receipt,) = await self.wait((await self.spawn(task, name=name, key=key, **spec)).id)
+        return receipt
+
+    async def spawn(self, /, task: str, *, name: str | None = None, key: str | None = None, **spec: Any) -> Receipt:
+        """Create an agent and queue `task`. With no `dir`, the agent gets a directory of its own."""
+        limits.check_message(task)
+        body = {**self._with_caller(spec), "text": task, "name": name, "key": _key(key)}
+        return await self._call("POST", "/api/tasks", Receipt, body, repeatable=True)
+
+    async def create(self, /, name: str, **spec: Any) -> AgentInfo:
+        """Create an agent with nothing to do yet."""
+        return await self._call("POST", "/api/agents", AgentInfo, {**self._with_caller(spec), "name": name})
+
+    async def update(self, /, name: str, **spec: Any) -> AgentInfo:
+        """Change spec fields, from the next turn on. None resets one."""
+        return await self._call("PATCH", _url("agents", name), AgentInfo, self._with_caller(spec), repeatable=True)
+
+    async def send(
+        self,
+        name: str,
+        text: str,
+        *,
+        key: str | None = None,
+        chat: str = MAIN_CHAT,
+        create: Mapping[str, Any] | None = None,
+    ) -> Receipt:
+        """Queue a message. With `create`, an agent that does not exist is made from those spec fields."""
+        limits.check_message(text)
+        body: dict[str, Any] = {"text": text, "key": _key(key), "chat": chat}
+        if create is not None:
+            body |= {"create": _absolute(create), "environ": self._environ}
+        return await self._call("POST", _url("agents", name, "messages"), Receipt, body, repeatable=True)
+
+    async def wait(
+        self, *targets: str, any: bool = False, finished: bool = False, timeout: float | None = None
+    ) -> list[Receipt]:
+        """Wait until all of these messages and agents, or `any`, have ended or (unless `finished`) need a person.
+
+        Gives a receipt for each, as it stands then or after `timeout` seconds. An agent with no messages has none.
+        """
+        return await self._api.wait({"targets": targets, "any": any, "finished": finished}, timeout)
+
+    async def result(self, message_id: str) -> Receipt:
+        """A message's receipt as it stands."""
+        return await self._call("GET", _url("messages", message_id), Receipt)
+
+    async def cancel(self, target: str, *, queued: bool = False) -> list[Receipt]:
+        """Cancel a message, or an agent's current one in each chat; with `queued`, those behind it too."""
+        if target.startswith("m_"):
+            try:
+                return [await self._call("POST", _url("messages", target, "cancel"), Receipt, repeatable=True)]
+            except RoostError as error:
+                if error.code != "not_found":
+                    raise
+        return await self._call("POST", _url("agents", target, "cancel"), list[Receipt], {"queued": queued})
+
+    async def agents(self, *, group: str | None = None) -> list[AgentInfo]:
+        """All agents, or those of one group, oldest first."""
+        return await self._call("GET", "/api/agents", list[AgentInfo], {"group": group})
+
+    async def agent(self, name: str, *, prefix: bool = False) -> AgentInfo:
+        """One agent. With `prefix`, the unique beginning of its name will do."""
+        return await self._call("GET", _url("agents", name), AgentInfo, {"prefix": prefix})
+
+    async def why(self, name: str) -> Why:
+        """The reports behind an agent's state."""
+        return await self._call("GET", _url("agents", name, "why"), Why)
+
+    async def messages(
+        self, name: str, *, last: int | None = None, chat: str | None = None, tools: bool = False, peek: bool = False
+    ) -> list[Entry]:
+        """An agent's conversation, or its `last` entries. Unless you `peek`, this marks it read."""
+        query = {"last": last, "chat": chat, "tools": tools, "peek": peek}
+        return await self._call("GET", _url("agents", name, "messages"), list[Entry], query)
+
+    def events(
+        self,
+        agent: str | None = None,
+        *,
+        message: str | None = None,
+        after: int = 0,
+        follow: bool = False,
+        deltas: bool = False,
+    ) -> AsyncGenerator[Event, None]:
+        """The log of the fleet, an agent or a message. `follow` goes on live; `deltas` adds text as it is written."""
+        return self._api.events({"agent": agent, "message": message, "follow": follow, "deltas": deltas}, after)
+
+    async def requests(self) -> list[Request]:
+        """Open approvals and questions, oldest first."""
+        return await self._call("GET", "/api/requests", list[Request])
+
+    async def approve(self, request_id: str, *, always: bool = False) -> Request:
+        """Let a call run; with `always`, the same call in future too."""
+        return await self._decide(request_id, "approve", {"always": always})
+
+    async def deny(self, request_id: str, reason: str | None = None) -> Request:
+        """Refuse a call, or decline a question."""
+        return await self._decide(request_id, "deny", {"reason": reason})
+
+    async def answer(self, request_id: str, text: str) -> Request:
+        """Answer a question."""
+        return await self._decide(request_id, "answer", {"text": text})
+
+    async def stop(self, name: str) -> AgentInfo:
+        """Cancel what an agent is doing and end its processes. Its queue waits for `start` or `send`."""
+        return await self._call("POST", _url("agents", name, "stop"), AgentInfo, repeatable=True)
+
+    async def start(self, name: str) -> AgentInfo:
+        """Let a stopped agent go on."""
+        return await self._call("POST", _url("agents", name, "start"), AgentInfo, repeatable=True)
+
+    async def remove(self, name: str) -> AgentInfo:
+        """Cancel an agent's messages and move it to the trash."""
+        return await self._call("DELETE", _url("agents", name), AgentInfo)
+
+    async def trash(self) -> list[Trashed]:
+        """Removed agents."""
+        return await self._call("GET", "/api/trash", list[Trashed])
+
+    async def untrash(self, which: str, *, name: str | None = None) -> AgentInfo:
+        """Bring a removed agent back, by name or id, under a new `name` if its own is taken."""
+        return await self._call("POST", _url("trash", which, "restore"), AgentInfo, {"name": name})
+
+    async def purge(self, which: str) -> Trashed:
+        """Erase a removed agent for good."""
+        return await self._call("DELETE", _url("trash", which), Trashed)
+
+    async def up(self) -> Status:
+        """Make sure that the supervisor is running and has this environment's keys."""
+        return await self._call("GET", "/api/status", Status)
+
+    async def status(self) -> Status | None:
+        """None if the supervisor is not running. This does not start it."""
+        return await self._api.probe("GET", "/api/status")
+
+    async def restart(self) -> Status:
+        """Replace the supervisor. It keeps its keys, and workers go on."""
+        if await self.status():
+            await self._call("POST", "/api/restart", Status, {"environ": self._environ}, repeatable=True)
+        return await self.up()
+
+    async def down(self) -> Status | None:
+        """Stop the supervisor and all workers; open messages go on at the next start. None if nothing was running."""
+        if self._api.has_orphans() and not await self.status():
+            await self.up()
+        return await self._api.down()
+
+    async def _decide(self, request_id: str, action: str, body: Mapping[str, Any]) -> Request:
+        return await self._call("POST", _url("requests", request_id, action), Request, body, repeatable=True)
+
+    def _with_caller(self, spec: Mapping[str, Any]) -> dict[str, Any]:
+        return {**_absolute(spec), "environ": self._environ}
+
+
+def _key(key: str | None) -> str:
+    """With a key of some kind, a request can be sent again when the supervisor dies before it answers."""
+    return new_id("auto") if key is None else key
+
+
+def _absolute(spec: Mapping[str, Any]) -> dict[str, Any]:
+    paths = {name: spec[name] for name in PATH_FIELDS if spec.get(name) and isinstance(spec[name], str | os.PathLike)}
+    try:
+        return {**spec, **{name: os.path.abspath(os.path.expanduser(path)) for name, path in paths.items()}}
+    except FileNotFoundError:
+        raise RoostError("invalid_input", "the current directory no longer exists; change to another") from None
+
+
+def _url(collection: str, name: str, action: str = "") -> str:
+    if not name.strip(".") or not name.isprintable():
+        raise RoostError("invalid_input", f"{name!r} is not a name or an id")
+    return f"/api/{collection}/{quote(name[:200], safe='')}/{action}".rstrip("/")

@@ -1,0 +1,1 @@
+"""Types and rules that every floor shares. Nothing here does I/O."""

@@ -1,0 +1,54 @@
+"""The meaning of config.toml: defaults for new agents, the cap on running turns, providers and prices."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from roost.core.errors import RoostError
+from roost.core.models import PROVIDERS, Price, Provider, check_url
+from roost.core.parsing import check_keys, parse
+from roost.core.spec import Count, Spec, change
+
+
+class Config(msgspec.Struct, frozen=True):
+    max_running: Count = 16
+    defaults: Spec = msgspec.field(default_factory=Spec)
+    providers: dict[str, Provider] = msgspec.field(default_factory=lambda: dict(PROVIDERS))
+    prices: dict[str, Price] = {}
+
+
+_SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name != "dir")
+
+
+def parse_config(table: Mapping[str, Any]) -> Config:
+    check_keys(table, (*_SPEC_KEYS, "max_running", "providers", "prices"))
+    config = parse({key: table[key] for key in table.keys() & {"max_running"}}, Config)
+    for name, row in _tables(table, "providers"):
+        with _inside(f"[providers.{name}]"):
+            built_in = msgspec.structs.asdict(PROVIDERS[name]) if name in PROVIDERS else {}
+            if "api" in row:
+                built_in.pop("quirks", None)  # they were about the format that it no longer uses
+            config.providers[name] = parse({**built_in, **row}, Provider)
+            check_url(config.providers[name].base_url, "base_url")
+    for model, row in _tables(table, "prices"):
+        with _inside(f'[prices."{model}"]'):
+            config.prices[model] = parse(row, Price)
+    defaults = change(Spec(), {key: value for key, value in table.items() if key in _SPEC_KEYS})
+    return msgspec.structs.replace(config, defaults=defaults)
+
+
+def _tables(table: Mapping[str, Any], key: str) -> list[tuple[str, dict[str, Any]]]:
+    rows = table.get(key, {})
+    if not isinstance(rows, dict) or not all(isinstance(row, dict) for row in rows.values()):
+        raise RoostError("invalid_input", f'{key} must hold only tables, each headed [{key}."NAME"]')
+    return list(rows.items())
+
+
+@contextmanager
+def _inside(section: str) -> Iterator[None]:
+    try:
+        yield
+    except RoostError as error:
+        raise RoostError(error.code, f"in {section}, {error}") from None

@@ -1,0 +1,38 @@
+"""Which environment variables cross from one process to the next. Anything not named here stays behind."""
+
+from collections.abc import Mapping
+
+# What an agent's commands inherit from its creator. These are stored, so none may hold a credential.
+_FOR_COMMANDS = (
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
+    *("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "JAVA_HOME", "GOPATH", "CARGO_HOME", "RUSTUP_HOME"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR"),
+)
+# What Python needs in order to find Roost the way that its parent did.
+_FOR_PYTHON = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONPYCACHEPREFIX", "LD_LIBRARY_PATH")
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+
+
+def for_commands(environ: Mapping[str, str]) -> dict[str, str]:
+    return _only(environ, _FOR_COMMANDS)
+
+
+def for_worker(environ: Mapping[str, str]) -> dict[str, str]:
+    return _only(environ, ("PATH", "HOME", *_FOR_PYTHON))
+
+
+def for_supervisor(environ: Mapping[str, str]) -> dict[str, str]:
+    return _only(environ, (*_FOR_COMMANDS, *_FOR_PYTHON, *_PROXIES, "ROOST_PAUSE_AT", "ROOST_CGROUPS"))
+
+
+def encodable(environ: Mapping[str, str]) -> dict[str, str]:
+    """Without the variables whose bytes are not UTF-8, which JSON cannot carry."""
+    return {name: value for name, value in environ.items() if _is_text(name + value)}
+
+
+def _is_text(text: str) -> bool:
+    return text.isascii() or text.encode(errors="replace").decode() == text
+
+
+def _only(environ: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
+    return {name: environ[name] for name in names if name in environ}

@@ -1,0 +1,63 @@
+"""The one error that Roost raises on purpose, and what each of its codes means to HTTP and to a shell."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+Code = Literal[
+    "invalid_input",
+    "invalid_config",
+    "unknown_model",
+    "not_found",
+    "conflict",
+    "new_supervisor",
+    "too_large",
+    "inbox_full",
+    "internal",
+    "unavailable",
+    "damaged_database",
+    "timed_out",
+    "disk_full",
+]
+
+HTTP_STATUS: dict[Code, int] = {
+    "invalid_input": 400,
+    "invalid_config": 400,
+    "unknown_model": 400,
+    "not_found": 404,
+    "conflict": 409,
+    "new_supervisor": 412,
+    "too_large": 413,
+    "inbox_full": 429,
+    "internal": 500,
+    "unavailable": 503,
+    "damaged_database": 503,
+    "timed_out": 504,
+    "disk_full": 507,
+}
+
+
+class RoostError(Exception):
+    """A refusal or a failure. `code` is stable; `message` names the cause and the fix."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def is_bad_input(self) -> bool:
+        return HTTP_STATUS.get(self.code, 500) < 500
+
+    def to_json(self) -> dict[str, dict[str, str]]:
+        return {"error": {"code": self.code, "message": self.message}}
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str) -> str:
+    """Advice for a word that is not known: its likely spelling, or `otherwise`."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0.7)
+    return f"did you mean {close[0]!r}?" if close else otherwise

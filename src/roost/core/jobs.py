@@ -1,0 +1,28 @@
+"""A tool call on its way to a worker, and its result on the way back."""
+
+from typing import Any
+
+import msgspec
+
+
+class Job(msgspec.Struct, frozen=True, tag="job"):
+    """A worker runs each id once, however often it is sent, and keeps the result until that is acknowledged."""
+
+    id: str
+    message: str
+    tool: str
+    arguments: dict[str, Any]
+    dir: str
+    env: dict[str, str]
+    timeout: float
+
+
+class Result(msgspec.Struct, frozen=True, tag="result"):
+    id: str
+    ok: bool
+    output: str
+    stored: bool = False  # the whole output is in the job's file
+
+
+def output_file(outputs: str, job_id: str) -> str:
+    return f"{outputs}/{job_id}.txt"

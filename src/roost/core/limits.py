@@ -1,0 +1,57 @@
+"""Every stated limit. The table in docs/guarantees.md mirrors this module."""
+
+from roost.core.errors import RoostError
+
+KIB = 1024
+MIB = 1024 * KIB
+
+MESSAGE_BYTES = MIB
+HTTP_BODY_BYTES = 32 * MIB
+CONFIG_BYTES = MIB
+SPEC_BYTES = MIB
+NESTING = 64
+INBOX_MESSAGES = 10_000
+NAME_CHARS = 63
+LABEL_CHARS = 200  # an idempotency key or the name of a chat
+DURATION_S = 366 * 24 * 3600
+
+MODEL_REPLY_BYTES = 64 * MIB  # as streamed, framing included
+MODEL_SILENCE_S = 600
+LINK_FRAME_BYTES = MODEL_REPLY_BYTES + MIB  # room for any call that a reply can hold
+
+RESULT_EDGE_BYTES = 16 * KIB  # the model sees this much of each end of a long result
+STORED_OUTPUT_BYTES = 64 * MIB
+EDITED_FILE_BYTES = 16 * MIB
+EXEC_DEFAULT_S = 300
+EXEC_MAX_S = 4 * 3600
+FILE_TOOL_S = 60
+SEARCH_RESULTS = 500
+
+
+def check_size(what: str, size: int, limit: int, fix: str) -> None:
+    if size > limit:
+        raise RoostError("too_large", f"{what} is over the limit of {limit // MIB} MiB; {fix}")
+
+
+def check_message_size(size: int) -> None:
+    check_size("the message", size, MESSAGE_BYTES, "put it in a file and tell the agent to read that")
+
+
+def check_message(text: str) -> None:
+    check_message_size(len(text.encode(errors="replace")))
+    if not text.strip():
+        raise RoostError("invalid_input", "the message is empty; say what the agent should do")
+
+
+def nests_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(NESTING):
+        level = [
+            child
+            for item in level
+            if isinstance(item, dict | list)
+            for child in (item.values() if isinstance(item, dict) else item)
+        ]
+        if not level:
+            return False
+    return any(isinstance(item, dict | list) for item in level)

@@ -1,0 +1,176 @@
+"""Providers as rows of a table, and how an agent's `provider:model` becomes a place to send requests."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from roost.core.errors import RoostError, suggest
+
+Api = Literal["openai-chat", "openai-responses", "anthropic"]
+Quirk = Literal[
+    "max_completion_tokens",  # the name of the output cap, instead of max_tokens
+    "always_reasoning_content",  # every assistant message must carry the field, even empty
+    "thought_signatures",  # every tool call must carry a signature
+    "no_stream_options",  # the server refuses the field that asks for usage
+    "chat_on_other_servers",  # away from OpenAI, use the one format that compatible servers all speak
+]
+
+
+class Provider(msgspec.Struct, frozen=True, kw_only=True):
+    base_url: str
+    api: Api = "openai-chat"
+    api_key_env: str | None = None  # None: the server needs no key
+    base_url_env: str | None = None
+    default_model: str | None = None
+    quirks: tuple[Quirk, ...] = ()
+
+    def url_for(self, environ: Mapping[str, str]) -> str:
+        return (environ.get(self.base_url_env or "", "").strip() or self.base_url).rstrip("/")
+
+    def key_in(self, environ: Mapping[str, str]) -> str:
+        return environ.get(self.api_key_env or "", "").strip()
+
+
+OPENAI_URL = "https://api.openai.com/v1"
+
+# With no model named anywhere, the first of these whose key is set supplies its default.
+PROVIDERS = {
+    "anthropic": Provider(
+        api="anthropic",
+        base_url="https://api.anthropic.com",
+        api_key_env="ANTHROPIC_API_KEY",
+        base_url_env="ANTHROPIC_BASE_URL",
+        default_model="claude-sonnet-5-5",
+    ),
+    "openai": Provider(
+        api="openai-responses",
+        base_url=OPENAI_URL,
+        api_key_env="OPENAI_API_KEY",
+        base_url_env="OPENAI_BASE_URL",
+        default_model="gpt-6.2-sol",
+        quirks=("chat_on_other_servers",),
+    ),
+    "gemini": Provider(
+        base_url="https://generativelanguage.googleapis.com/v1beta/openai",
+        api_key_env="GEMINI_API_KEY",
+        default_model="gemini-3.8-flash",
+        quirks=("thought_signatures",),
+    ),
+    "deepseek": Provider(
+        base_url="https://api.deepseek.com",
+        api_key_env="DEEPSEEK_API_KEY",
+        default_model="deepseek-v4-pro",
+        quirks=("always_reasoning_content",),
+    ),
+    "openrouter": Provider(
+        base_url="https://openrouter.ai/api/v1", api_key_env="OPENROUTER_API_KEY", default_model="openrouter/auto"
+    ),
+    "ollama": Provider(base_url="http://127.0.0.1:11434/v1"),
+    "llamacpp": Provider(base_url="http://127.0.0.1:8080/v1"),
+    "vllm": Provider(base_url="http://127.0.0.1:8000/v1"),
+}
+
+
+class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
+    """Where one agent's model calls go. It is fixed by the agent's creator, and never holds a key."""
+
+    provider: str
+    model: str
+    api: Api
+    base_url: str
+    url_from_env: bool = False
+    key_env: str | None = None
+    key_id: str | None = None  # tells the creator's key from other keys for the same server
+    quirks: tuple[Quirk, ...] = ()
+
+
+class Usage(msgspec.Struct, frozen=True):
+    input_tokens: int  # cached ones included
+    output_tokens: int
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+Dollars = Annotated[float, Meta(ge=0, le=10**6)]
+
+
+class Price(msgspec.Struct, frozen=True):
+    """USD per million tokens. Cached tokens cost as much as other input unless priced apart."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+    def of(self, usage: Usage) -> float:
+        total = usage.input_tokens * self.input + usage.output_tokens * self.output
+        if self.cache_read is not None:
+            total += usage.cache_read_tokens * (self.cache_read - self.input)
+        if self.cache_write is not None:
+            total += usage.cache_write_tokens * (self.cache_write - self.input)
+        return total / 1e6
+
+
+def key_id(key: str) -> str:
+    from hashlib import sha256
+
+    return sha256(key.encode()).hexdigest()[:8]
+
+
+def default_model(providers: Mapping[str, Provider], environ: Mapping[str, str]) -> str:
+    for name, provider in providers.items():
+        if provider.default_model and provider.key_in(environ):
+            return f"{name}:{provider.default_model}"
+    raise RoostError(
+        "unknown_model",
+        "no model is chosen; export a key such as ANTHROPIC_API_KEY or OPENAI_API_KEY, or pass --model PROVIDER:MODEL",
+    )
+
+
+def resolve(
+    model: str, providers: Mapping[str, Provider], environ: Mapping[str, str], previous: Endpoint | None = None
+) -> Endpoint:
+    name, _, model_id = model.partition(":")
+    known = f"write PROVIDER:MODEL, where PROVIDER is one of {', '.join(providers)}"
+    if not model_id.strip() or not model.isprintable():
+        raise RoostError("unknown_model", f"unknown model {model[:80]!r}; {known}")
+    if name not in providers:
+        raise RoostError("unknown_model", f"unknown provider in {model[:80]!r}; {suggest(name, providers, known)}")
+    provider = providers[name]
+    url = provider.url_for(environ)
+    url_from_env = url != provider.url_for({})
+    if previous and previous.provider == name and previous.url_from_env and not url_from_env:
+        # A change of model from some other shell must not move the conversation to another server.
+        return msgspec.structs.replace(previous, model=model_id)
+    check_url(url, provider.base_url_env if url_from_env else "base_url")
+    api, quirks = provider.api, provider.quirks
+    if url == OPENAI_URL:
+        quirks += ("max_completion_tokens",)
+    elif "chat_on_other_servers" in quirks:
+        api = "openai-chat"
+    key = provider.key_in(environ)
+    return Endpoint(
+        provider=name,
+        model=model_id,
+        api=api,
+        base_url=url,
+        url_from_env=url_from_env,
+        key_env=provider.api_key_env,
+        key_id=key_id(key) if key else None,
+        quirks=quirks,
+    )
+
+
+def check_url(url: str, what: str | None) -> None:
+    from urllib.parse import urlsplit
+
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
+    except ValueError:
+        usable = False
+    # The URL is stored and shown, so it is not repeated here and must not carry a credential.
+    if not usable or "@" in parts.netloc or parts.query:
+        raise RoostError("invalid_input", f"{what} must be an http:// or https:// URL with no password or query in it")

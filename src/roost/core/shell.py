@@ -1,0 +1,35 @@
+"""Splits a shell command line into simple commands, but only where that can be done with certainty."""
+
+import re
+
+_TOKEN = re.compile(
+    r"""
+      (?P<harmless> [ \t]+ (?: 2>&1 | [12]?>[ ]?/dev/null ) (?= [ \t\n;|] | && | \Z ) )
+    | (?P<separator> && | \|\| | [;|\n] )
+    | (?P<plain>
+          '[^']*'
+        | " (?: [^"\\`$] | \\[^\n] )*+ "
+        | \\[^\n]
+        | [^'"\\`$;|&<>(){}\#\x00-\x08\x0a-\x1f]
+      )
+    """,
+    re.VERBOSE,
+)
+
+
+def simple_commands(line: str) -> list[str] | None:
+    """The commands that `line` runs, or None if it does anything more than list and pipe them.
+
+    More means substitution, expansion of a variable, redirection, grouping, a comment or a background job.
+    """
+    commands: list[list[str]] = [[]]
+    position = 0
+    while position < len(line):
+        if not (token := _TOKEN.match(line, position)):
+            return None
+        if token["separator"]:
+            commands.append([])
+        elif token["plain"]:
+            commands[-1].append(token["plain"])
+        position = token.end()
+    return [command for parts in commands if (command := "".join(parts).strip(" \t"))]

@@ -1,0 +1,91 @@
+"""What an agent is. This one definition feeds the flags, the config file, the HTTP API and the Python client."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, get_args
+
+import msgspec
+from msgspec import Meta
+
+from roost.core import limits
+from roost.core.errors import RoostError, suggest
+from roost.core.parsing import check_keys, parse
+
+Approval = Literal["ask", "auto", "readonly"]
+Count = Annotated[int, Meta(ge=1, le=10**9)]
+Seconds = Annotated[float, Meta(extra_json_schema={"type": ["number", "string"], "examples": [90, "10m"]})]
+
+DURATION_FIELDS = ("max_time", "idle_timeout")
+PATH_FIELDS = ("dir", "system_prompt_file")
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_CHOICES = {"kind": ("builtin",), "runtime": ("process",), "approval": get_args(Approval)}
+
+
+def _help(text: str) -> Meta:
+    return Meta(description=text)
+
+
+class Spec(msgspec.Struct, frozen=True, kw_only=True):
+    description: Annotated[str | None, _help("What the agent is for.")] = None
+    group: Annotated[str | None, _help("A label for listings. Default: $ROOST_GROUP.")] = None
+    kind: Annotated[str, _help("What thinks: builtin.")] = "builtin"
+    runtime: Annotated[str, _help("Where its tools run: process.")] = "process"
+    dir: Annotated[str | None, _help("The directory that it works in.")] = None
+    model: Annotated[str | None, _help("provider:model. Default: $ROOST_MODEL, the config, or by key.")] = None
+    system_prompt: Annotated[str | None, _help("Replaces the default instructions.")] = None
+    system_prompt_file: Annotated[str | None, _help("The same from a file, which wins; read every turn.")] = None
+    temperature: Annotated[Annotated[float, Meta(ge=0, le=2)] | None, _help("Sampling temperature.")] = None
+    reasoning_effort: Annotated[str | None, _help("How hard the model thinks, such as low or high.")] = None
+    max_tokens: Annotated[Count | None, _help("Output tokens per model call.")] = None
+    max_steps: Annotated[Count, _help("Model calls per message.")] = 100
+    max_time: Annotated[Seconds | None, _help("Time per message, not counting waits for a person.")] = None
+    tools: Annotated[tuple[str, ...] | None, _help("Which built-in tools it has. Default: all.")] = None
+    approval: Annotated[Approval, _help("What happens to commands and to paths outside its directory.")] = "ask"
+    allow: Annotated[tuple[str, ...], _help("Calls that need no approval, such as 'exec(pytest *)'.")] = ()
+    env: Annotated[dict[str, str], _help("Extra variables for its commands; stored as plain text.")] = {}
+    idle_timeout: Annotated[Seconds, _help("How long its worker stays up after a turn.")] = 300.0
+
+
+def seconds(value: object, what: str) -> float:
+    """A duration, given as a number of seconds or as text such as 90s, 10m or 2h."""
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d*)?|\.\d+) ?([smhd]?)", str(value).strip().lower())
+    if not match:
+        raise RoostError("invalid_input", f"{what}: {str(value)[:40]!r} is not a duration; write 90, 90s, 10m or 2h")
+    total = float(match[1]) * _UNIT_SECONDS[match[2]]
+    if total > limits.DURATION_S:
+        raise RoostError("invalid_input", f"{what}: a duration may be at most {limits.DURATION_S // 86400}d")
+    return total
+
+
+def change(spec: Spec, changes: Mapping[str, Any]) -> Spec:
+    """`spec` with `changes` checked and applied. None puts a field back to its default."""
+    check_keys(changes, Spec.__struct_fields__)
+    merged = {**msgspec.structs.asdict(spec), **changes}
+    fields = {name: value for name, value in merged.items() if value is not None}
+    for name in DURATION_FIELDS:
+        if changes.get(name) is not None:
+            fields[name] = seconds(changes[name], name)
+    for name, choices in _CHOICES.items():
+        if name in fields and fields[name] not in choices:
+            raise RoostError("invalid_input", f"{name}: {str(fields[name])[:40]!r} is not one of {', '.join(choices)}")
+    changed = parse(fields, Spec)
+    _check(changed)
+    return changed
+
+
+def _check(spec: Spec) -> None:
+    from roost.core.approval import check_pattern
+    from roost.core.tools import TOOLS
+
+    limits.check_size("the spec", len(msgspec.json.encode(spec)), limits.SPEC_BYTES, "shorten it")
+    if spec.max_time == 0:
+        raise RoostError("invalid_input", "max_time: must be more than 0; leave it out for no limit")
+    for tool in spec.tools or ():
+        if tool not in TOOLS:
+            advice = suggest(tool, TOOLS, f"choose from {', '.join(TOOLS)}")
+            raise RoostError("invalid_input", f"tools: there is no tool {tool[:40]!r}; {advice}")
+    for pattern in spec.allow:
+        check_pattern(pattern)
+    for name, value in spec.env.items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or "\0" in value:
+            raise RoostError("invalid_input", f"env: {name[:40]!r} needs a plain variable name and a value without NUL")

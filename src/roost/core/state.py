@@ -1,0 +1,87 @@
+"""Statuses, and the resolver that turns reports into an agent's state. Times come from a monotonic clock."""
+
+from typing import Literal
+
+import msgspec
+
+State = Literal["unknown", "idle", "working", "blocked", "done", "exited"]
+Reason = Literal["approval", "question", "authentication", "tool_error", "external_wait", "unknown"]
+FinalStatus = Literal["ok", "failed", "limit", "cancelled", "interrupted", "unconfirmed"]
+
+OPEN_STATUSES = ("queued", "running")
+NEEDS_A_PERSON = ("approval", "question", "authentication")
+TIER_RANKS = {"integration": 60, "custom": 50, "native": 40, "manifest": 30, "heuristic": 20}
+
+
+class Report(msgspec.Struct, frozen=True):
+    """One source's claim about an agent, good for `ttl` seconds from `at`."""
+
+    source: str  # tier:name
+    state: State
+    at: float
+    ttl: float = 30.0
+    reason: Reason | None = None
+    detail: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.reason and self.state != "blocked":
+            raise ValueError("only `blocked` may carry a reason")
+
+    @property
+    def tier(self) -> str:
+        return self.source.partition(":")[0]
+
+    def expired(self, now: float) -> bool:
+        return now >= self.at + self.ttl
+
+
+class Evidence(msgspec.Struct, frozen=True):
+    """A report, as `roost why` lists it."""
+
+    source: str
+    priority: int
+    state: str
+    reason: str | None
+    detail: str | None
+    age_s: float
+    expires_in_s: float
+    expired: bool
+    decides: bool
+
+
+class Reports:
+    """What each source last said about one agent."""
+
+    def __init__(self) -> None:
+        self._reports: list[Report] = []
+
+    def add(self, report: Report) -> None:
+        def replaced(old: Report) -> bool:
+            return old.source == report.source or old.tier == report.tier == "heuristic"
+
+        self._reports = [report, *(old for old in self._reports if not replaced(old))]
+
+    def resolve(self, now: float) -> Report | None:
+        """The report that decides the state. With none, the state is `unknown`."""
+        return next((report for report in self._ranked() if not report.expired(now)), None)
+
+    def explain(self, now: float) -> list[Evidence]:
+        deciding = self.resolve(now)
+        return [
+            Evidence(
+                source=report.source,
+                priority=TIER_RANKS[report.tier],
+                state=report.state,
+                reason=report.reason,
+                detail=report.detail,
+                age_s=round(now - report.at, 3),
+                expires_in_s=round(max(0.0, report.at + report.ttl - now), 3),
+                expired=report.expired(now),
+                decides=report is deciding,
+            )
+            for report in self._ranked()
+        ]
+
+    def _ranked(self) -> list[Report]:
+        # The sort is stable, so on an equal timestamp the report that was added last wins.
+        return sorted(self._reports, key=lambda report: (-TIER_RANKS[report.tier], -report.at))

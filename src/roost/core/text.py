@@ -1,0 +1,49 @@
+"""Turning bytes into text, and untrusted text into something safe to show."""
+
+import codecs
+import re
+
+# UTF-32 comes first because its little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+# Control characters other than tab and newline, direction overrides, and lone surrogates.
+_UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+
+
+def sniff(data: bytes, *, whole: bool = True) -> tuple[bytes, str] | None:
+    """The byte-order mark and encoding of a file that starts with `data`, or None if it is not text."""
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return mark, encoding
+    if b"\0" in data:
+        return None
+    for encoding in ("utf-8", "cp1252"):
+        try:
+            codecs.getincrementaldecoder(encoding)().decode(data, whole)
+        except UnicodeDecodeError:
+            continue
+        return b"", encoding
+    return b"", "latin-1"
+
+
+def decode(data: bytes) -> str:
+    """A file that a person saved, as text with plain newlines. Raises ValueError if it is not text."""
+    if (found := sniff(data)) is None:
+        raise ValueError("it holds NUL bytes")
+    mark, encoding = found
+    return data[len(mark) :].decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def printable(text: str) -> str:
+    """Spell out whatever a terminal would obey instead of showing."""
+    return re.sub(_UNSAFE, lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str, width: int) -> str:
+    line = printable(" ".join(text[: width * 8].split()))
+    return line if len(line) <= width else line[: width - 1] + "…"

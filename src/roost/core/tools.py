@@ -1,0 +1,131 @@
+"""The built-in tools as the model sees them: names, arguments and effects. Workers hold their code."""
+
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal
+
+import msgspec
+from msgspec import Meta
+
+from roost.core import limits
+from roost.core.parsing import json_object
+from roost.core.text import one_line
+
+Effect = Literal["read", "write", "run", "ask"]
+Path = Annotated[str, Meta(description="Relative to the workspace, or absolute.", max_length=4096)]
+Text = Annotated[str, Meta(min_length=1)]
+
+
+class Tool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The arguments of one call. The docstring of a subclass is what the model reads about it."""
+
+    name: ClassVar[str]
+    effect: ClassVar[Effect]
+
+
+class ReadFile(Tool, frozen=True):
+    """Read a text file. A long file comes in pages; the result says how to get the next one."""
+
+    name = "read_file"
+    effect = "read"
+    path: Path
+    offset: Annotated[int, Meta(ge=1, description="The first line to read, counting from 1.")] = 1
+    limit: Annotated[int, Meta(ge=1, description="How many lines to read.")] = 2000
+
+
+class WriteFile(Tool, frozen=True):
+    """Create a file, and any missing directories, or replace all of its content."""
+
+    name = "write_file"
+    effect = "write"
+    path: Path
+    content: str
+
+
+class EditFile(Tool, frozen=True):
+    """Replace old_text with new_text in a file. old_text must match exactly, and once unless replace_all is set."""
+
+    name = "edit_file"
+    effect = "write"
+    path: Path
+    old_text: Text
+    new_text: str
+    replace_all: bool = False
+
+
+class ListDir(Tool, frozen=True):
+    """List a directory. Names of directories end in a slash."""
+
+    name = "list_dir"
+    effect = "read"
+    path: Path = "."
+
+
+class Grep(Tool, frozen=True):
+    """Find lines that match a Python regular expression. Skips binary files and what git ignores."""
+
+    name = "grep"
+    effect = "read"
+    pattern: Text
+    path: Path = "."
+    glob: Annotated[str, Meta(description="Only search files that match this, such as *.py.")] = "*"
+    ignore_case: bool = False
+
+
+class Glob(Tool, frozen=True):
+    """Find files under a directory by a pattern such as **/*.py. Skips what git ignores."""
+
+    name = "glob"
+    effect = "read"
+    pattern: Text
+    path: Path = "."
+
+
+class Exec(Tool, frozen=True):
+    """Run a shell command in the workspace and get its output and exit code. It has no terminal and no input."""
+
+    name = "exec"
+    effect = "run"
+    command: Text
+    timeout: Annotated[float, Meta(gt=0, le=limits.EXEC_MAX_S, description="In seconds.")] = limits.EXEC_DEFAULT_S
+
+
+class AskUser(Tool, frozen=True):
+    """Ask the user a question and wait for the answer. They may be away, so ask only when you cannot go on."""
+
+    name = "ask_user"
+    effect = "ask"
+    question: Text
+
+
+FileTool = ReadFile | WriteFile | EditFile | ListDir | Grep | Glob
+TOOLS: dict[str, type[Tool]] = {
+    tool.name: tool for tool in (ReadFile, WriteFile, EditFile, ListDir, Grep, Glob, Exec, AskUser)
+}
+
+
+class ToolSchema(msgspec.Struct, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@cache
+def schema_of(name: str) -> ToolSchema:
+    _, components = msgspec.json.schema_components([TOOLS[name]])
+    (parameters,) = components.values()
+    del parameters["title"]
+    return ToolSchema(name, parameters.pop("description"), parameters)
+
+
+def parse_call(name: str, arguments: str) -> Tool:
+    """Raises ValueError with the exact fault, for the model to read."""
+    try:
+        return msgspec.convert(json_object(arguments.strip() or "{}"), TOOLS[name])
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
+
+
+def hint(tool: Tool) -> str:
+    """A call in one line, such as read_file("setup.py")."""
+    first = getattr(tool, tool.__struct_fields__[0])
+    return f'{tool.name}("{one_line(first, 80)}")'

@@ -1,0 +1,141 @@
+"""What the API answers with. Sets of values are open, so they are typed as plain text."""
+
+from typing import Any
+
+import msgspec
+
+from roost.core.state import NEEDS_A_PERSON, OPEN_STATUSES, Evidence
+
+INSTANCE_HEADER = "Roost-Instance"
+
+
+class Receipt(msgspec.Struct, frozen=True, kw_only=True):
+    """A message and what has become of it."""
+
+    id: str
+    agent: str
+    status: str
+    reply: str | None
+    error: str | None
+    chat: str
+    seq: int  # of the event that queued it
+    reason: str | None = None  # why it is held up: as for an agent, or `stopped`
+    waiting_on: str | None = None
+    request: str | None = None
+    steps: int = 0
+    input_tokens: int | None = 0
+    output_tokens: int | None = 0
+    cost_usd: float | None = 0.0
+    created_at: float
+    ended_at: float | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in OPEN_STATUSES
+
+    @property
+    def needs_a_person(self) -> bool:
+        return self.reason in (*NEEDS_A_PERSON, "stopped")
+
+
+class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    kind: str
+    runtime: str
+    model: str | None
+    group: str | None
+    state: str
+    reason: str | None
+    source: str | None
+    activity: str | None
+    waiting_on: str | None
+    outcome: str | None
+    unread: bool
+    queued: int
+    dir: str | None
+    branch: str | None
+    worker_pid: int | None
+    cost_usd: float | None
+    input_tokens: int | None
+    output_tokens: int | None
+    created_at: float
+    active_at: float
+    spec: dict[str, Any]
+
+
+class Why(msgspec.Struct, frozen=True):
+    """An agent's state and the reports behind it, highest rank first."""
+
+    agent: str
+    state: str
+    reason: str | None
+    source: str | None
+    reports: list[Evidence]
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    """A question to a person, or a call that waits for their approval."""
+
+    id: str
+    agent: str
+    kind: str
+    text: str
+    tool: str | None
+    pattern: str | None
+    message: str
+    status: str
+    answer: str | None
+    created_at: float
+
+
+class Event(msgspec.Struct, frozen=True, kw_only=True):
+    """An entry in the log. A `text.delta` is only streamed, and has no `seq`."""
+
+    seq: int | None
+    agent: str
+    time: float
+    type: str
+    data: dict[str, Any]
+    message: str | None = None
+    chat: str | None = None
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True):
+    """A line of a transcript."""
+
+    role: str  # user, assistant, tool, or roost for a message that did not end well
+    text: str
+    time: float
+    message: str
+    chat: str
+    status: str | None = None
+    tool: str | None = None
+
+
+class Trashed(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    dir: str | None
+    removed_at: float
+
+
+class Status(msgspec.Struct, frozen=True):
+    pid: int
+    socket: str
+    version: str
+    home: str
+    instance: str  # new with every start of the supervisor
+    started_at: float
+    running: int
+    max_running: int
+    workers: int
+
+
+class Problem(msgspec.Struct, frozen=True):
+    code: str
+    message: str
+
+
+class Failed(msgspec.Struct, frozen=True):
+    error: Problem

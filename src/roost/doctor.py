@@ -1,0 +1,108 @@
+"""Looks a home over without starting its supervisor or changing anything."""
+
+import os
+import shutil
+import sqlite3
+import sys
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+import msgspec
+
+from roost import __version__
+from roost.core import models
+from roost.core.config import Config
+from roost.core.errors import RoostError
+from roost.core.limits import MIB
+from roost.core.views import Status
+from roost.home.files import load_config
+from roost.home.layout import Home
+from roost.runtimes import cgroup
+from roost.store import database
+
+Verdict = tuple[Literal["ok", "warning", "problem"], str]
+
+_LOW_SPACE = 100 * MIB
+
+
+class Finding(msgspec.Struct):
+    check: str
+    status: str
+    detail: str
+
+
+def examine(environ: Mapping[str, str], status: Callable[[], Status | None]) -> list[Finding]:
+    home = Home.of(environ)
+    checks: dict[str, Callable[[], Verdict]] = {
+        "roost": lambda: ("ok", f"{__version__}, Python {sys.version.split()[0]}, SQLite {sqlite3.sqlite_version}"),
+        "home": lambda: _home(home),
+        "config": lambda: _config(home),
+        "database": lambda: _database(home),
+        "supervisor": lambda: _supervisor(status()),
+        "model": lambda: _model(home, environ),
+        "git": lambda: ("ok", git) if (git := shutil.which("git")) else ("warning", "not on PATH; install it"),
+        "stopping": _stopping,
+    }
+    findings = []
+    for name, check in checks.items():
+        try:
+            findings.append(Finding(name, *check()))
+        except (RoostError, OSError) as error:
+            findings.append(Finding(name, "problem", str(error)))
+    return findings
+
+
+def _home(home: Home) -> Verdict:
+    if not os.path.exists(home.path):
+        return "ok", f"{home.path} will be created on first use"
+    if not (os.path.isdir(home.path) and os.access(home.path, os.R_OK | os.W_OK | os.X_OK)):
+        return "problem", f"{home.path} is not a directory that you can write to; point ROOST_HOME at one"
+    home.check_sockets()
+    free = shutil.disk_usage(home.path).free
+    if free < _LOW_SPACE:
+        return "problem" if free < MIB else "warning", f"only {free // MIB} MiB is free under {home.path}; free some"
+    return "ok", f"{home.path}, with {free // MIB:,} MiB free"
+
+
+def _config(home: Home) -> Verdict:
+    load_config(home)
+    return "ok", home.config if os.path.exists(home.config) else "none; the defaults apply"
+
+
+def _database(home: Home) -> Verdict:
+    if not os.path.lexists(home.database):
+        return "ok", "none yet"
+    database.check(home.database, thorough=True)
+    return "ok", f"{home.database} passes SQLite's integrity check"
+
+
+def _supervisor(status: Status | None) -> Verdict:
+    if not status:
+        return "ok", "not running; it starts when a command needs it"
+    if status.version != __version__:
+        return "warning", f"pid {status.pid} is still version {status.version}; run `roost restart`"
+    return "ok", f"running as pid {status.pid}"
+
+
+def _model(home: Home, environ: Mapping[str, str]) -> Verdict:
+    try:
+        config = load_config(home)
+    except RoostError:
+        config = Config()  # reported under its own name
+    chosen = environ.get("ROOST_MODEL") or config.defaults.model
+    try:
+        model = chosen or models.default_model(config.providers, environ)
+    except RoostError as error:
+        return "warning", error.message
+    endpoint = models.resolve(model, config.providers, environ)
+    if endpoint.key_env and not endpoint.key_id:
+        return "warning", f"{model} needs {endpoint.key_env}, which is not set here"
+    return "ok", f"{model} at {endpoint.base_url} (not contacted)"
+
+
+def _stopping() -> Verdict:
+    if cgroup.place_for("roost"):
+        return "ok", "process trees are tracked by cgroup"
+    if sys.platform == "linux":
+        return "ok", "process trees are tracked by parentage and an environment tag"
+    return "warning", "a daemon that clears its environment can outlive its agent on this system"

@@ -1,0 +1,61 @@
+"""Reads the files that people write: the config and system prompts."""
+
+import os
+import re
+import stat
+import tomllib
+
+from roost.core import limits, text
+from roost.core.config import Config, parse_config
+from roost.core.errors import RoostError
+from roost.home.layout import Home
+
+
+def read_text(path: str) -> str:
+    """Raises ValueError with the cause."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise ValueError("it is not a regular file")
+        with open(path, "rb") as file:
+            data = file.read(limits.CONFIG_BYTES + 1)
+    except OSError as error:
+        raise ValueError(error.strerror) from None
+    if len(data) > limits.CONFIG_BYTES:
+        raise ValueError(f"it is over the limit of {limits.CONFIG_BYTES // limits.MIB} MiB")
+    try:
+        return text.decode(data)
+    except ValueError:
+        raise ValueError("it is not text; save it as UTF-8") from None
+
+
+def read_prompt(path: str) -> str:
+    try:
+        return read_text(path).strip()
+    except ValueError as error:
+        raise RoostError("invalid_input", f"cannot read system_prompt_file {path}: {error}") from None
+
+
+def load_config(home: Home) -> Config:
+    if not os.path.lexists(home.config):
+        return Config()
+    try:
+        table = _parse_toml(read_text(home.config))
+        if isinstance(prompt := table.get("system_prompt_file"), str):
+            table["system_prompt_file"] = os.path.join(home.path, os.path.expanduser(prompt))
+        return parse_config(table)
+    except (ValueError, RoostError) as error:
+        raise RoostError("invalid_config", f"{home.config}: {error}") from None
+
+
+def _parse_toml(source: str) -> dict[str, object]:
+    too_deep = ValueError(f"values are nested more than {limits.NESTING} deep")
+    try:
+        table = tomllib.loads(source)
+    except RecursionError:
+        raise too_deep from None
+    except tomllib.TOMLDecodeError as error:
+        advice = "; replace the curly quotes with straight ones" if re.search("[\u2018-\u201f]", source) else ""
+        raise ValueError(f"not valid TOML: {error}{advice}") from None
+    if limits.nests_too_deep(table):
+        raise too_deep
+    return table

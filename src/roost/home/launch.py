@@ -1,0 +1,87 @@
+"""Starts a supervisor.
+
+Whoever wins the home's lock starts it and passes the locked descriptor down, so that the lock is never free in
+between and racing commands start exactly one.
+"""
+
+import contextlib
+import fcntl
+import os
+import sys
+
+import msgspec
+
+from roost.core import environ
+from roost.core.errors import Code, RoostError
+from roost.home.layout import Home, file_error
+
+_LOG_BYTES = 8 * 1024 * 1024
+
+
+class HeldKey(msgspec.Struct, frozen=True):
+    variable: str
+    base_url: str
+    secret: str
+
+
+class Handover(msgspec.Struct, frozen=True):
+    """What a new supervisor reads from its standard input, which keeps keys out of its environment."""
+
+    environ: dict[str, str]
+    keys: list[HeldKey] = []
+
+
+class Started(msgspec.Struct, frozen=True):
+    """What it writes to its standard output once it serves, or has given up."""
+
+    code: Code | None = None
+    message: str = ""
+
+
+def try_lock(home: Home) -> int | None:
+    """A descriptor that holds the home until it is closed, or None if another process holds it."""
+    try:
+        lock = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise file_error(error, f"open {home.lock}", "check its owner and permissions") from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        return None
+    return lock
+
+
+def command(home: Home, lock: int, mode: str) -> list[str]:
+    return [sys.executable, "-P", "-m", "roost.api", home.path, str(lock), mode]
+
+
+def launch(home: Home, lock: int, handover: Handover) -> None:
+    """Start a detached supervisor and return once it serves. Takes over `lock`."""
+    import subprocess
+
+    with contextlib.suppress(OSError):
+        if os.path.getsize(home.log) > _LOG_BYTES:
+            os.replace(home.log, home.log + ".1")
+    try:
+        with open(home.log, "ab") as log:
+            answer = subprocess.run(
+                command(home, lock, "detached"),
+                input=msgspec.json.encode(handover),
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd="/",
+                env=environ.for_supervisor(handover.environ),
+                pass_fds=[lock],
+                start_new_session=True,
+            ).stdout
+    except OSError as error:
+        raise file_error(error, "start the supervisor", "run `roost doctor`") from None
+    finally:
+        os.close(lock)
+    try:
+        started = msgspec.json.decode(answer, type=Started)
+    except msgspec.DecodeError:
+        raise RoostError("unavailable", f"the supervisor died while starting; see {home.log}") from None
+    if started.code:
+        raise RoostError(started.code, started.message)

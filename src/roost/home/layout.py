@@ -1,0 +1,72 @@
+"""Where things live in a home."""
+
+import os
+import stat
+from collections.abc import Mapping
+
+from roost.core.errors import RoostError
+
+# A socket's path may have 103 bytes on macOS; this leaves room for the longest file name.
+_SOCKET_DIR_BYTES = 78
+
+
+class Home:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.path.realpath(os.path.expanduser(path))
+        self.config = f"{self.path}/config.toml"
+        self.database = f"{self.path}/roost.db"
+        self.log = f"{self.path}/roost.log"
+        self.run = f"{self.path}/run"
+        self.lock = f"{self.run}/lock"
+        self.down_marker = f"{self.run}/down"
+        self.sockets = self.run if len(os.fsencode(self.run)) <= _SOCKET_DIR_BYTES else _short_dir(self.path)
+        self.socket = f"{self.sockets}/api.sock"
+
+    @classmethod
+    def of(cls, environ: Mapping[str, str]) -> "Home":
+        return cls(environ.get("ROOST_HOME") or "~/.roost")
+
+    def agent_dir(self, agent_id: str) -> str:
+        return f"{self.path}/agents/{agent_id}"
+
+    def own_workspace(self, agent_id: str) -> str:
+        return f"{self.agent_dir(agent_id)}/workspace"
+
+    def outputs(self, agent_id: str) -> str:
+        return f"{self.agent_dir(agent_id)}/outputs"
+
+    def prepare(self) -> None:
+        try:
+            os.makedirs(self.path, mode=0o700, exist_ok=True)
+            if stat.S_IMODE(os.stat(self.path).st_mode) != 0o700:
+                os.chmod(self.path, 0o700)
+            for directory in (self.run, f"{self.path}/agents", self.sockets):
+                os.makedirs(directory, mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise file_error(
+                error, f"set up the home {self.path}", "point ROOST_HOME at a directory of yours"
+            ) from None
+        self.check_sockets()
+
+    def check_sockets(self) -> None:
+        """Keys cross these sockets, so a directory in /tmp that someone else could have made is not used."""
+        if self.sockets != self.run and os.path.lexists(self.sockets):
+            found = os.lstat(self.sockets)
+            if found.st_uid != os.getuid() or found.st_mode != stat.S_IFDIR | 0o700:
+                raise RoostError(
+                    "unavailable", f"{self.sockets} is not private to you; remove it, or use a shorter ROOST_HOME"
+                )
+
+
+def _short_dir(home: str) -> str:
+    from hashlib import sha256
+
+    return f"/tmp/roost-{os.getuid()}-{sha256(os.fsencode(home)).hexdigest()[:16]}"
+
+
+def file_error(error: OSError, doing: str, fix: str) -> RoostError:
+    import errno
+
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return RoostError("disk_full", f"cannot {doing}: the disk is full; free some space and try again")
+    return RoostError("unavailable", f"cannot {doing}: {error.strerror or error}; {fix}")

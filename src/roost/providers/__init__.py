@@ -1,0 +1,1 @@
+"""Calls to models: three wire formats, one retry policy, and the keys."""

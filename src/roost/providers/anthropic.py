@@ -1,0 +1,161 @@
+"""The Anthropic Messages API."""
+
+from collections import defaultdict
+from typing import ClassVar
+
+import msgspec
+
+from roost.core.events import EpochStarted, Stop
+from roost.core.models import Endpoint, Usage
+from roost.core.spec import Spec
+from roost.providers.failure import Failure, cut_short, from_error
+from roost.providers.wire import Answered, Entry, Json, RawCall, Replied, Reply, Said, arguments_object, without_none
+
+_VERSION = "2026-10-21"
+_LAST_VERSION_WITH_TEMPERATURE = "2023-06-01"
+_DEFAULT_MAX_TOKENS = 32_000  # the API demands a figure
+_CACHE = {"type": "ephemeral"}
+_STOPS: dict[str, Stop] = {
+    **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "end"),
+    **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), "length"),
+    "pause_turn": "pause",
+    "refusal": "refusal",
+}
+_DELTA_FIELDS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+
+
+class Anthropic:
+    path: ClassVar[str] = "/v1/messages"
+    history_field: ClassVar[str] = "messages"
+
+    def __init__(self, endpoint: Endpoint, spec: Spec) -> None:
+        self._endpoint = endpoint
+        self._spec = spec
+
+    def headers(self, key: str) -> dict[str, str]:
+        version = _VERSION if self._spec.temperature is None else _LAST_VERSION_WITH_TEMPERATURE
+        return without_none(**{"anthropic-version": version, "x-api-key": key or None})
+
+    def envelope(self, epoch: EpochStarted, cache_key: str) -> Json:
+        effort = self._spec.reasoning_effort
+        tools = [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in epoch.tools]
+        return without_none(
+            model=self._endpoint.model,
+            stream=True,
+            max_tokens=self._spec.max_tokens or _DEFAULT_MAX_TOKENS,
+            temperature=self._spec.temperature,
+            thinking={"type": "adaptive"} if effort else None,
+            output_config={"effort": effort} if effort else None,
+            # One breakpoint that an agent's chats share, and one that follows the end of this conversation.
+            system=[{"type": "text", "text": epoch.system_prompt, "cache_control": _CACHE}],
+            cache_control=_CACHE,
+            tools=tools or None,
+        )
+
+    def encode(self, entry: Entry) -> list[Json]:
+        match entry:
+            case Said(text):
+                return [{"role": "user", "content": text}]
+            case Answered(answers):
+                results = [
+                    {"type": "tool_result", "tool_use_id": one.wire_id, "content": one.text, "is_error": not one.ok}
+                    for one in answers
+                ]
+                return [{"role": "user", "content": results}]
+            case Replied(text, calls, blocks):
+                uses = (
+                    {
+                        "type": "tool_use",
+                        "id": call.wire_id,
+                        "name": call.name,
+                        "input": arguments_object(call.arguments),
+                    }
+                    for call in calls
+                )
+                if blocks:
+                    content = [next(uses) if block["type"] == "tool_use" else block for block in blocks]
+                else:
+                    content = [*([{"type": "text", "text": text}] if text else []), *uses]
+                return [{"role": "assistant", "content": content}] if content else []
+
+    def reader(self) -> "_Reader":
+        return _Reader()
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.done = False
+        self._blocks: dict[int, Json] = {}
+        self._pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
+        self._stop_reason = ""
+        self._usage: Json = {}
+
+    def feed(self, data: bytes) -> str:
+        if data.strip() == b"[DONE]":
+            return ""
+        event = msgspec.json.decode(data, type=Json)
+        match event.get("type", "error"):
+            case "message_start":
+                self._count(event["message"].get("usage"))
+            case "content_block_start":
+                block = self._blocks[event["index"]] = event["content_block"]
+                return str(block.get("text") or "")
+            case "content_block_delta" if field := _DELTA_FIELDS.get(event["delta"]["type"]):
+                piece = str(event["delta"][field])
+                self._pieces[event["index"], field].append(piece)
+                return piece if field == "text" else ""
+            case "message_delta":
+                self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+                self._count(event.get("usage"))
+            case "message_stop":
+                self.done = True
+            case "error":
+                raise from_error(event)
+        return ""
+
+    def finish(self) -> Reply:
+        if not (self.done and self._stop_reason):
+            raise cut_short()
+        if self._stop_reason not in _STOPS:
+            raise Failure("transient", f"the reply ended with stop reason {self._stop_reason[:80]!r}")
+        for (index, field), pieces in self._pieces.items():
+            self._blocks[index][field] = (self._blocks[index].get(field) or "") + "".join(pieces)
+        calls = [
+            RawCall(
+                block.get("id") or "",
+                block["name"],
+                block.get("partial_json") or msgspec.json.encode(block.get("input") or {}).decode(),
+            )
+            for block in self._blocks.values()
+            if block["type"] == "tool_use"
+        ]
+        return Reply(calls, _STOPS[self._stop_reason], self._total_usage(), self._to_replay())
+
+    def _to_replay(self) -> list[Json] | None:
+        """Signed thinking must go back unchanged and in its place. Without any, the text and calls say it all."""
+        kept: list[Json] = []
+        for block in self._blocks.values():
+            if block["type"] == "tool_use":
+                kept.append({"type": "tool_use"})
+            elif block["type"] == "text" and block.get("text", "").strip():
+                kept.append({"type": "text", "text": block["text"]})
+            elif block["type"] == "redacted_thinking" or (block["type"] == "thinking" and block.get("signature")):
+                kept.append(block)
+        while kept and "thinking" in kept[-1]["type"]:  # a message may not end on thinking
+            kept.pop()
+        return kept if any("thinking" in block["type"] for block in kept) else None
+
+    def _count(self, usage: Json | None) -> None:
+        self._usage |= without_none(**(usage or {}))  # the figures are running totals
+
+    def _total_usage(self) -> Usage | None:
+        if not self._usage:
+            return None
+        names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+        fresh, output, read, written = (int(self._usage.get(name, 0)) for name in names)
+        return Usage(fresh + read + written, output, read, written)

@@ -1,0 +1,85 @@
+"""Provider keys, held in memory only. Each is bound to the base URL that it came with."""
+
+import mmap
+from collections.abc import Callable, Iterator, Mapping
+
+from roost.core.models import Endpoint, Provider, key_id
+
+# Shorter ones are placeholders such as "ollama", and masking those would mangle ordinary text.
+_SHORTEST_SECRET = 12
+MASK = "[key hidden]"
+
+
+class Key:
+    def __init__(self, secret: str) -> None:
+        self.secret = secret
+        self.id = key_id(secret)
+        self.refusals: dict[str, str] = {}  # by model, since a key may be barred from just one
+        self.not_before = 0.0  # on the monotonic clock; every agent on this key obeys it
+
+
+class Keyring:
+    def __init__(self) -> None:
+        self._keys: dict[tuple[str | None, str], list[Key]] = {}  # by variable and base URL, newest first
+        self._secrets: list[str] = []
+        self.on_usable: Callable[[], None] = lambda: None  # a key has arrived, or is to be tried again
+
+    def add(self, variable: str, base_url: str, secret: str) -> None:
+        keys = self._keys.setdefault((variable, base_url), [])
+        if all(key.secret != secret for key in keys):
+            keys.insert(0, Key(secret))
+            if len(secret) >= _SHORTEST_SECRET:
+                self._secrets = sorted({secret, *self._secrets}, key=len, reverse=True)
+            self.on_usable()
+
+    def take_from(self, environ: Mapping[str, str], providers: Mapping[str, Provider]) -> None:
+        for provider in providers.values():
+            if provider.api_key_env and (secret := provider.key_in(environ)):
+                self.add(provider.api_key_env, provider.url_for(environ), secret)
+
+    def held(self) -> Iterator[tuple[str, str, str]]:
+        """Each key as the arguments of `add`, oldest first."""
+        for (variable, base_url), keys in self._keys.items():
+            yield from ((variable, base_url, key.secret) for key in reversed(keys) if variable)
+
+    def key_for(self, endpoint: Endpoint) -> Key | None:
+        """The creator's key if it is here and good, else the newest good one for the same server."""
+        good = [key for key in self._candidates(endpoint) if endpoint.model not in key.refusals]
+        return next((key for key in good if key.id == endpoint.key_id), good[0] if good else None)
+
+    def why_none(self, endpoint: Endpoint) -> str:
+        fix = f"export {endpoint.key_env}, then run `roost up`"
+        if endpoint.url_from_env:
+            fix += " with the same base URL set"
+        if not endpoint.key_env:
+            fix = f"set api_key_env under [providers.{endpoint.provider}], then set the agent's model again"
+        if not (keys := self._candidates(endpoint)):
+            return f"no key for {endpoint.base_url}; {fix}"
+        return f"{endpoint.base_url} refused the key ({keys[0].refusals.get(endpoint.model)}); {fix}"
+
+    def forgive(self, endpoint: Endpoint) -> None:
+        """Give refused keys another try, since a person may have mended the account."""
+        for key in self._candidates(endpoint):
+            key.refusals.pop(endpoint.model, None)
+        self.on_usable()
+
+    def mask(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, MASK)
+        return text
+
+    def mask_file(self, path: str) -> None:
+        """In place, and blocking."""
+        with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+            for secret in map(str.encode, self._secrets):
+                at = 0
+                while (at := content.find(secret, at)) >= 0:
+                    content[at : at + len(secret)] = MASK.encode().ljust(len(secret), b"*")
+                    at += len(secret)
+            content.flush()
+
+    def _candidates(self, endpoint: Endpoint) -> list[Key]:
+        if endpoint.key_env is None:
+            # A server that takes no key still has rate limits and refusals to remember.
+            return self._keys.setdefault((None, endpoint.base_url), [Key("")])
+        return self._keys.get((endpoint.key_env, endpoint.base_url), [])

@@ -1,0 +1,237 @@
+"""OpenAI Chat Completions, as the many compatible servers really speak it."""
+
+from collections import defaultdict
+from typing import Any, ClassVar
+
+import msgspec
+
+from roost.core.events import EpochStarted, Stop
+from roost.core.models import Endpoint, Usage
+from roost.core.spec import Spec
+from roost.providers.failure import Failure, cut_short, from_error
+from roost.providers.wire import (
+    Answered,
+    Entry,
+    Json,
+    RawCall,
+    Replied,
+    Reply,
+    Said,
+    arguments_text,
+    bearer,
+    without_none,
+)
+
+_STOPS: dict[str, Stop] = {
+    **dict.fromkeys(("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence"), "end"),
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
+    **dict.fromkeys(("content_filter", "refusal"), "refusal"),
+}
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+class OpenAIChat:
+    path: ClassVar[str] = "/chat/completions"
+    history_field: ClassVar[str] = "messages"
+
+    def __init__(self, endpoint: Endpoint, spec: Spec) -> None:
+        self._endpoint = endpoint
+        self._spec = spec
+
+    def headers(self, key: str) -> dict[str, str]:
+        return bearer(key)
+
+    def envelope(self, epoch: EpochStarted, cache_key: str) -> Json:
+        quirks = self._endpoint.quirks
+        cap = "max_completion_tokens" if "max_completion_tokens" in quirks else "max_tokens"
+        return without_none(
+            model=self._endpoint.model,
+            stream=True,
+            stream_options=None if "no_stream_options" in quirks else {"include_usage": True},
+            temperature=self._spec.temperature,
+            reasoning_effort=self._spec.reasoning_effort,
+            tools=[{"type": "function", "function": tool} for tool in epoch.tools] or None,
+            messages=[{"role": "system", "content": epoch.system_prompt}],
+            **{cap: self._spec.max_tokens},
+        )
+
+    def encode(self, entry: Entry) -> list[Json]:
+        match entry:
+            case Said(text):
+                return [{"role": "user", "content": text}]
+            case Answered(answers):
+                return [{"role": "tool", "tool_call_id": one.wire_id, "content": one.text} for one in answers]
+            case Replied():
+                return [self._assistant(entry)]
+
+    def reader(self) -> "_Reader":
+        return _Reader()
+
+    def _assistant(self, reply: Replied) -> Json:
+        quirks = self._endpoint.quirks
+        message = {"role": "assistant", "content": reply.text or None, **(reply.opaque or {})}
+        extras = message.pop("extra_content", None) or [None] * len(reply.calls)
+        if "thought_signatures" in quirks and extras and not any(extras):
+            extras = [_NO_SIGNATURE, *extras[1:]]
+        if "always_reasoning_content" in quirks:
+            message.setdefault("reasoning_content", "")
+        if reply.calls:
+            message["tool_calls"] = [
+                without_none(
+                    id=call.wire_id,
+                    type="function",
+                    function={"name": call.name, "arguments": arguments_text(call.arguments)},
+                    extra_content=extra,
+                )
+                for call, extra in zip(reply.calls, extras, strict=True)
+            ]
+        return message
+
+
+class _Function(msgspec.Struct):
+    name: str | None = None
+    arguments: str | Json | None = None
+
+
+class _CallDelta(msgspec.Struct):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: Any = None
+
+
+class _Delta(msgspec.Struct):
+    content: str | list[Json] | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning_details: list[Json] | None = None
+    tool_calls: list[_CallDelta] | None = None
+
+
+class _Usage(msgspec.Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: Json | None = None
+
+
+class _Choice(msgspec.Struct):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+class _Chunk(msgspec.Struct):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Chunk).decode
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.done = False
+        self._calls: list[RawCall] = []
+        self._at_index: dict[int, int] = {}
+        self._arguments: dict[int, list[str]] = defaultdict(list)
+        self._extras: dict[int, Any] = {}
+        self._reasoning: list[str] = []
+        self._details: list[Json] = []
+        self._finish_reason = ""
+        self._refused = False
+        self._usage: Usage | None = None
+
+    def feed(self, data: bytes) -> str:
+        if data.strip() == b"[DONE]":
+            self.done = True
+            return ""
+        chunk = _decode(data)
+        choice = chunk.choices[0] if chunk.choices else _Choice()
+        if error := chunk.error or choice.error:
+            raise from_error(error)
+        if (usage := chunk.usage or choice.usage) and usage.prompt_tokens is not None:
+            details = usage.prompt_tokens_details or {}
+            read, written = (int(details.get(name) or 0) for name in ("cached_tokens", "cache_write_tokens"))
+            self._usage = Usage(usage.prompt_tokens, usage.completion_tokens or 0, read, written)
+        self._finish_reason = choice.finish_reason or self._finish_reason
+        return self._add(choice.delta) if choice.delta else ""
+
+    def finish(self) -> Reply:
+        if not self._finish_reason:
+            raise cut_short()
+        if (stop := _STOPS.get(self._finish_reason.lower())) is None:
+            raise Failure("transient", f"the reply ended with finish reason {self._finish_reason[:80]!r}")
+        for position, call in enumerate(self._calls):
+            call.arguments = "".join(self._arguments[position])
+        opaque = without_none(
+            reasoning_content="".join(self._reasoning) or None,
+            reasoning_details=self._details or None,
+            extra_content=[self._extras.get(position) for position in range(len(self._calls))]
+            if self._extras
+            else None,
+        )
+        return Reply(self._calls, "refusal" if self._refused else stop, self._usage, opaque or None)
+
+    def _add(self, delta: _Delta) -> str:
+        if delta.reasoning_content:
+            self._reasoning.append(delta.reasoning_content)
+        for detail in delta.reasoning_details or ():
+            self._add_detail(detail)
+        for part in delta.tool_calls or ():
+            self._add_to_call(part)
+        self._refused |= bool(delta.refusal)
+        if isinstance(delta.content, list):
+            return "".join(part["text"] for part in delta.content if part.get("type") == "text")
+        return delta.content or delta.refusal or ""
+
+    def _add_to_call(self, part: _CallDelta) -> None:
+        function = part.function or _Function()
+        position = self._continued_call(part, function)
+        if position is None:
+            position = len(self._calls)
+            self._calls.append(RawCall())
+        if part.index is not None:
+            self._at_index[part.index] = position
+        call = self._calls[position]
+        call.wire_id = call.wire_id or part.id or ""
+        if function.name and function.name != call.name:
+            call.name += function.name
+        if isinstance(function.arguments, dict):
+            self._arguments[position].append(msgspec.json.encode(function.arguments).decode())
+        elif function.arguments:
+            self._arguments[position].append(function.arguments)
+        if part.extra_content:
+            self._extras[position] = part.extra_content
+
+    def _continued_call(self, part: _CallDelta, function: _Function) -> int | None:
+        """Servers omit indexes, repeat them, omit ids and repeat those too, so every sign of a new call counts."""
+        position = len(self._calls) - 1 if part.index is None else self._at_index.get(part.index, -1)
+        if position < 0:
+            return None
+        if part.id and self._calls[position].wire_id not in ("", part.id):
+            return next(
+                (at for at, call in enumerate(self._calls) if call.wire_id == part.id and not function.name), None
+            )
+        if function.name and function.arguments and _is_json("".join(self._arguments[position])):
+            return None
+        return position
+
+    def _add_detail(self, detail: Json) -> None:
+        """A reasoning block streams in pieces and is signed as a whole, so it must be replayed as one."""
+        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(str(detail.get("type")))
+        last = self._details[-1] if self._details else {}
+        if field and not last.get("signature") and all(last.get(key) == detail.get(key) for key in ("type", "index")):
+            joined = (last.get(field) or "") + (detail.get(field) or "")
+            last.update({key: value for key, value in detail.items() if value}, **{field: joined})
+        else:
+            self._details.append(detail)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        return False
+    return True

@@ -1,0 +1,133 @@
+"""The OpenAI Responses API, used statelessly: every output item is stored here and sent back."""
+
+from typing import ClassVar
+
+import msgspec
+
+from roost.core.events import EpochStarted, Stop
+from roost.core.models import Endpoint, Usage
+from roost.core.spec import Spec
+from roost.providers.failure import Failure, cut_short, from_error
+from roost.providers.wire import (
+    Answered,
+    Entry,
+    Json,
+    RawCall,
+    Replied,
+    Reply,
+    Said,
+    arguments_text,
+    bearer,
+    without_none,
+)
+
+_INCOMPLETE: dict[str, Stop] = {"max_output_tokens": "length", "content_filter": "refusal"}
+
+
+class OpenAIResponses:
+    path: ClassVar[str] = "/responses"
+    history_field: ClassVar[str] = "input"
+
+    def __init__(self, endpoint: Endpoint, spec: Spec) -> None:
+        self._endpoint = endpoint
+        self._spec = spec
+
+    def headers(self, key: str) -> dict[str, str]:
+        return bearer(key)
+
+    def envelope(self, epoch: EpochStarted, cache_key: str) -> Json:
+        effort = self._spec.reasoning_effort
+        tools = [{"type": "function", **msgspec.structs.asdict(tool), "strict": False} for tool in epoch.tools]
+        return without_none(
+            model=self._endpoint.model,
+            stream=True,
+            store=False,
+            include=["reasoning.encrypted_content"],
+            prompt_cache_key=cache_key,
+            instructions=epoch.system_prompt,
+            temperature=self._spec.temperature,
+            max_output_tokens=self._spec.max_tokens,
+            reasoning={"effort": effort} if effort else None,
+            tools=tools or None,
+        )
+
+    def encode(self, entry: Entry) -> list[Json]:
+        match entry:
+            case Said(text):
+                return [{"role": "user", "content": text}]
+            case Answered(answers):
+                return [{"type": "function_call_output", "call_id": one.wire_id, "output": one.text} for one in answers]
+            case Replied(text, calls, items):
+                stated = (
+                    {"call_id": call.wire_id, "name": call.name, "arguments": arguments_text(call.arguments)}
+                    for call in calls
+                )
+                if items:
+                    return [item | next(stated) if item["type"] == "function_call" else item for item in items]
+                message: list[Json] = [{"role": "assistant", "content": text}] if text else []
+                return message + [{"type": "function_call", **call} for call in stated]
+
+    def reader(self) -> "_Reader":
+        return _Reader()
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.done = False
+        self._items: list[Json] = []
+        self._response: Json = {}
+        self._text_of: str | None = None  # the item that text last came from
+
+    def feed(self, data: bytes) -> str:
+        if data.strip() == b"[DONE]":
+            return ""
+        event = msgspec.json.decode(data, type=Json)
+        match event.get("type", "error"):
+            case "response.output_text.delta" | "response.refusal.delta":
+                previous, self._text_of = self._text_of, event.get("item_id", "")
+                return ("" if previous in (None, self._text_of) else "\n\n") + str(event["delta"])
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete":
+                self.done = True
+                self._response = event["response"]
+                self._items = self._response.get("output") or self._items
+                if self._text_of is None:
+                    return "\n\n".join(part.get("text") or part.get("refusal") or "" for part in self._parts())
+            case "response.failed":
+                raise from_error(event["response"].get("error"))
+            case "error":
+                raise from_error(event)
+        return ""
+
+    def finish(self) -> Reply:
+        if not self.done:
+            raise cut_short()
+        calls = [
+            RawCall(item.get("call_id") or "", item["name"], item.get("arguments") or "")
+            for item in self._items
+            if item["type"] == "function_call"
+        ]
+        # Reasoning is refused without the item that followed it, and useless without its encrypted content.
+        items = [item for item in self._items if item["type"] != "reasoning" or item.get("encrypted_content")]
+        while items and items[-1]["type"] == "reasoning":
+            items.pop()
+        return Reply(calls, self._stop(), self._usage(), items or None)
+
+    def _parts(self) -> list[Json]:
+        return [part for item in self._items if item["type"] == "message" for part in item["content"]]
+
+    def _stop(self) -> Stop:
+        if self._response.get("status") == "incomplete":
+            reason = (self._response.get("incomplete_details") or {}).get("reason")
+            if reason not in _INCOMPLETE:
+                raise Failure("transient", f"the reply was left incomplete: {reason}")
+            return _INCOMPLETE[reason]
+        return "refusal" if any(part["type"] == "refusal" for part in self._parts()) else "end"
+
+    def _usage(self) -> Usage | None:
+        if not (usage := self._response.get("usage")):
+            return None
+        details = usage.get("input_tokens_details") or {}
+        read, written = (int(details.get(name) or 0) for name in ("cached_tokens", "cache_write_tokens"))
+        return Usage(int(usage["input_tokens"]), int(usage["output_tokens"]), read, written)

@@ -1,0 +1,32 @@
+"""A request body that only grows. Each entry is encoded once, so a step costs little more with a long history."""
+
+import msgspec
+
+from roost.core.events import EpochStarted
+from roost.core.models import Api, Endpoint
+from roost.core.spec import Spec
+from roost.providers.anthropic import Anthropic
+from roost.providers.openai_chat import OpenAIChat
+from roost.providers.openai_responses import OpenAIResponses
+from roost.providers.wire import Entry, Wire
+
+_WIRES: dict[Api, type[Wire]] = {"openai-chat": OpenAIChat, "openai-responses": OpenAIResponses, "anthropic": Anthropic}
+
+
+class Prompt:
+    def __init__(self, endpoint: Endpoint, spec: Spec, epoch: EpochStarted, cache_key: str) -> None:
+        self.endpoint = endpoint
+        self.wire = _WIRES[endpoint.api](endpoint, spec)
+        envelope = self.wire.envelope(epoch, cache_key)
+        # The history goes last, and its array is left open.
+        envelope[self.wire.history_field] = envelope.pop(self.wire.history_field, [])
+        self._open = bytearray(msgspec.json.encode(envelope)[:-2])
+
+    def append(self, entry: Entry) -> None:
+        for item in self.wire.encode(entry):
+            if not self._open.endswith(b"["):
+                self._open += b","
+            self._open += msgspec.json.encode(item)
+
+    def body(self) -> bytes:
+        return b"".join((self._open, b"]}"))

@@ -1,0 +1,98 @@
+"""What the three wire formats have in common."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Protocol
+
+import msgspec
+
+from roost.core.events import Call, EpochStarted, Stop
+from roost.core.models import Endpoint, Usage
+from roost.core.parsing import json_object
+from roost.core.spec import Spec
+
+Json = dict[str, Any]
+
+
+class Said(msgspec.Struct, frozen=True):
+    text: str
+
+
+class Replied(msgspec.Struct, frozen=True):
+    text: str
+    calls: Sequence[Call] = ()
+    opaque: Any = None
+
+
+class Answer(msgspec.Struct, frozen=True):
+    wire_id: str
+    text: str
+    ok: bool
+
+
+class Answered(msgspec.Struct, frozen=True):
+    """The results of all of the previous reply's calls."""
+
+    answers: Sequence[Answer]
+
+
+Entry = Said | Replied | Answered
+
+
+class RawCall(msgspec.Struct):
+    wire_id: str = ""
+    name: str = ""
+    arguments: str = ""
+
+
+class Reply(msgspec.Struct, frozen=True):
+    calls: Sequence[RawCall]
+    stop: Stop
+    usage: Usage | None
+    opaque: Any
+
+
+class Reader(Protocol):
+    """Assembles one streamed reply. Both methods raise Failure."""
+
+    done: bool
+
+    def feed(self, data: bytes) -> str:
+        """Take one server-sent event, and give the text that it adds."""
+
+    def finish(self) -> Reply: ...
+
+
+class Wire(Protocol):
+    path: ClassVar[str]
+    history_field: ClassVar[str]
+
+    def __init__(self, endpoint: Endpoint, spec: Spec) -> None: ...
+
+    def headers(self, key: str) -> dict[str, str]: ...
+
+    def envelope(self, epoch: EpochStarted, cache_key: str) -> Json:
+        """The request but for the conversation. It may hold the first items of `history_field`."""
+
+    def encode(self, entry: Entry) -> list[Json]: ...
+
+    def reader(self) -> Reader: ...
+
+
+def without_none(**fields: Any) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def bearer(key: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def arguments_object(arguments: str) -> Json:
+    """Servers refuse a history with malformed arguments in it. The call's result says what was wrong with them."""
+    try:
+        return json_object(arguments)
+    except ValueError:
+        return {}
+
+
+def arguments_text(arguments: str) -> str:
+    return arguments if arguments_object(arguments) else "{}"

@@ -1,0 +1,1 @@
+"""Where workers run, and the supervisor's end of the link to one."""

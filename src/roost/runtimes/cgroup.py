@@ -1,0 +1,56 @@
+"""Version 2 control groups, where we may make them. No process can leave one by forking or by clearing its tag."""
+
+import contextlib
+import os
+import time
+from functools import cache
+from pathlib import Path
+
+_PATIENCE_S = 10.0
+
+
+def place_for(name: str) -> str | None:
+    parent = _own_group()
+    return f"{parent}/{name}" if parent else None
+
+
+def enclose(group: str, pid: int) -> None:
+    """Best effort: without a group, the process tree is still found by parentage and by its tag."""
+    try:
+        os.mkdir(group)
+        if not os.path.exists(f"{group}/cgroup.kill"):
+            raise FileNotFoundError("cgroup.kill came with Linux 5.14")
+        Path(group, "cgroup.procs").write_text(str(pid))
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.rmdir(group)
+
+
+def destroy(group: str) -> bool:
+    """Kill all that is in the group and remove it. Blocks, and says whether it is gone."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError):
+            Path(group, "cgroup.kill").write_text("1")
+        with contextlib.suppress(OSError):  # busy until its last process has ended
+            for directory, _, _ in os.walk(group, topdown=False):
+                os.rmdir(directory)
+        if not os.path.isdir(group):
+            return True
+        time.sleep(0.005)
+    return False
+
+
+@cache
+def _own_group() -> str | None:
+    if os.environ.get("ROOST_CGROUPS") == "0":
+        return None
+    try:
+        memberships = Path("/proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return None
+    path = next((line[3:].rstrip("/") for line in memberships if line.startswith("0::")), None)
+    for mount in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"):
+        if path is not None and os.path.exists(f"{mount}/cgroup.controllers") and os.access(mount + path, os.W_OK):
+            return mount + path
+    return None

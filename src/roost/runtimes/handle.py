@@ -1,0 +1,135 @@
+"""The supervisor's hold on one incarnation of a worker. It hides lost links; only the worker's end shows."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+from typing import Any, Self
+
+from roost.core import limits
+from roost.core.driver import WorkerGone
+from roost.core.errors import RoostError
+from roost.core.jobs import Job, Result
+from roost.link.channel import Channel, LinkLost
+from roost.link.frames import VERSION, Ack, Drop, Dropped, Hello
+from roost.runtimes.runtime import Runtime
+
+_ANSWER_S = 30.0  # a worker that is this late with any answer is taken to be hung
+_RESULT_CHARS = 16 * limits.RESULT_EDGE_BYTES
+_LINK_LOSSES = 5  # in a row, with no frame in between
+
+log = logging.getLogger(__name__)
+
+
+class Handle:
+    def __init__(self, runtime: Runtime, agent_id: str, channel: Channel, hello: Hello) -> None:
+        self.incarnation = hello.incarnation
+        self.pid = hello.pid
+        self.jobs = dict(hello.jobs)  # those that the worker holds, with their messages
+        self._runtime = runtime
+        self._agent_id = agent_id
+        self._channel = channel
+        self._awaited: dict[tuple[type, str], tuple[Job | Drop, asyncio.Future[Result | Dropped]]] = {}
+        self._cause: str | None = None
+        self._life = asyncio.create_task(self._live())
+
+    @classmethod
+    async def connect(cls, runtime: Runtime, agent_id: str) -> Self | None:
+        greeted = await _greet(runtime, agent_id)
+        return cls(runtime, agent_id, *greeted) if greeted else None
+
+    @property
+    def ending(self) -> bool:
+        return self._cause is not None
+
+    def when_gone(self, callback: Callable[[str], None]) -> None:
+        def call(life: asyncio.Task[None]) -> None:
+            if not life.cancelled():
+                callback(self._cause or "")
+
+        self._life.add_done_callback(call)
+
+    async def run(self, job: Job) -> Result:
+        self.jobs[job.id] = job.message
+        result = await self._ask(job, Result, job.timeout + _ANSWER_S)
+        assert isinstance(result, Result)
+        return Result(job.id, result.ok, result.output[:_RESULT_CHARS], result.stored)
+
+    def acknowledge(self, job_id: str) -> None:
+        self.jobs.pop(job_id, None)
+        self._channel.send(Ack(job_id))
+
+    async def drop(self, job_id: str) -> None:
+        """Return once the job's processes are gone."""
+        with contextlib.suppress(WorkerGone):
+            await self._ask(Drop(job_id), Dropped, _ANSWER_S)
+        self.jobs.pop(job_id, None)
+
+    async def stop(self, cause: str) -> None:
+        self._cause = self._cause or cause
+        self._channel.close()
+        await asyncio.wait([self._life])
+
+    def detach(self) -> None:
+        """Leave the worker running, for the next supervisor."""
+        self._life.cancel()
+        self._channel.close()
+
+    async def _ask(self, frame: Job | Drop, answer: type, patience: float) -> Result | Dropped:
+        if self._life.done():
+            raise WorkerGone
+        key = answer, frame.id
+        if key not in self._awaited:
+            self._awaited[key] = frame, asyncio.get_running_loop().create_future()
+            self._channel.send(frame)
+        future = self._awaited[key][1]
+        either: list[asyncio.Future[Any]] = [future, self._life]
+        await asyncio.wait(either, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+        if future.done():
+            return future.result()
+        await self.stop("it stopped answering")
+        raise WorkerGone
+
+    async def _live(self) -> None:
+        losses = 0
+        while losses < _LINK_LOSSES:
+            losses = 1 if await self._read_answers() else losses + 1
+            greeted = None if self.ending else await _greet(self._runtime, self._agent_id)
+            if not greeted:
+                break
+            self._channel, hello = greeted
+            if self.ending or hello.incarnation != self.incarnation:
+                break
+            for frame, _ in self._awaited.values():
+                self._channel.send(frame)
+        self._cause = self._cause or "it died"
+        self._channel.close()
+        try:
+            await self._runtime.stop(self._agent_id)
+        except RoostError as error:
+            log.error("%s", error)  # and the runtime will refuse to start a replacement
+
+    async def _read_answers(self) -> bool:
+        """Until the link is lost. Says whether anything came."""
+        heard = False
+        with contextlib.suppress(LinkLost):
+            while isinstance(frame := await self._channel.receive(), Result | Dropped):
+                heard = True
+                if isinstance(frame, Dropped) and (never := self._awaited.pop((Result, frame.id), None)):
+                    never[1].cancel()
+                if awaited := self._awaited.pop((type(frame), frame.id), None):
+                    awaited[1].set_result(frame)
+        self._channel.close()
+        return heard
+
+
+async def _greet(runtime: Runtime, agent_id: str) -> tuple[Channel, Hello] | None:
+    if not (channel := await runtime.connect(agent_id)):
+        return None
+    with contextlib.suppress(LinkLost, TimeoutError):
+        async with asyncio.timeout(_ANSWER_S):
+            hello = await channel.receive()
+        if isinstance(hello, Hello) and hello.version == VERSION:
+            return channel, hello
+    channel.close()
+    return None

@@ -1,0 +1,117 @@
+"""The `process` runtime: a detached Python process on this machine, with the user's own rights."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+
+from roost.core import environ
+from roost.core.errors import RoostError
+from roost.core.names import new_id
+from roost.home.layout import Home, file_error
+from roost.link.channel import Channel
+from roost.runtimes import cgroup
+from roost.worker.tags import WORKER_TAG
+
+
+class _Trace(msgspec.Struct):
+    """Written before a worker starts and removed once its tree is gone, so that no crash loses track of one."""
+
+    incarnation: str
+    cgroup: str | None
+    pid: int | None = None
+
+
+class ProcessRuntime:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._children: dict[str, subprocess.Popen[bytes]] = {}
+
+    async def find(self) -> list[str]:
+        return await asyncio.to_thread(lambda: [trace.stem for trace in Path(self._home.run).glob("*.worker")])
+
+    async def start(self, agent_id: str, idle_seconds: float) -> None:
+        await self.stop(agent_id)
+        try:
+            await asyncio.to_thread(self._start, agent_id, idle_seconds)
+        except OSError as error:
+            raise file_error(error, "start a worker", "run `roost doctor`") from None
+
+    async def connect(self, agent_id: str) -> Channel | None:
+        try:
+            return Channel(*await asyncio.open_unix_connection(self._socket(agent_id)))
+        except (FileNotFoundError, ConnectionError):
+            return None
+
+    async def stop(self, agent_id: str) -> None:
+        await asyncio.to_thread(self._stop, agent_id)
+
+    def _start(self, agent_id: str, idle_seconds: float) -> None:
+        self._home.prepare()
+        outputs = self._home.outputs(agent_id)
+        os.makedirs(outputs, exist_ok=True)
+        incarnation = new_id("w")
+        trace = _Trace(incarnation, cgroup.place_for(f"roost-{incarnation}"))
+        self._write_trace(agent_id, trace)
+        # Bound here, so that connecting works at once and needs no polling while the worker loads.
+        with (
+            socket.socket(socket.AF_UNIX) as listener,
+            open(f"{self._home.agent_dir(agent_id)}/worker.log", "wb") as log,
+        ):
+            Path(self._socket(agent_id)).unlink(missing_ok=True)
+            listener.bind(self._socket(agent_id))
+            listener.listen()
+            child = self._children[agent_id] = subprocess.Popen(
+                [sys.executable, "-P", "-m", "roost.worker", str(listener.fileno()), outputs, str(idle_seconds)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                env={**environ.for_worker(os.environ), WORKER_TAG: incarnation},
+                pass_fds=[listener.fileno()],
+                start_new_session=True,
+            )
+        trace.pid = child.pid
+        self._write_trace(agent_id, trace)
+        if trace.cgroup:
+            cgroup.enclose(trace.cgroup, child.pid)
+
+    def _stop(self, agent_id: str) -> None:
+        try:
+            trace = msgspec.json.decode(self._trace(agent_id).read_bytes(), type=_Trace)
+        except FileNotFoundError:
+            return
+        except msgspec.DecodeError:
+            trace = None  # only a power cut tears it, and no process outlives that
+        if trace:
+            from roost.worker.tree import end_tree
+
+            gone = end_tree(WORKER_TAG, trace.incarnation, last=trace.pid)
+            if not (cgroup.destroy(trace.cgroup) if trace.cgroup and os.path.isdir(trace.cgroup) else gone):
+                raise RoostError(
+                    "unavailable",
+                    f"some processes of a worker would not die; end those with {WORKER_TAG}={trace.incarnation} "
+                    "in their environment",
+                )
+        if child := self._children.pop(agent_id, None):
+            child.kill()
+            child.wait()
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._socket(agent_id))
+        self._trace(agent_id).unlink(missing_ok=True)
+
+    def _write_trace(self, agent_id: str, trace: _Trace) -> None:
+        draft = self._trace(agent_id).with_suffix(".draft")
+        draft.write_bytes(msgspec.json.encode(trace))
+        draft.replace(self._trace(agent_id))
+
+    def _trace(self, agent_id: str) -> Path:
+        return Path(self._home.run, f"{agent_id}.worker")
+
+    def _socket(self, agent_id: str) -> str:
+        return f"{self._home.sockets}/{agent_id}.sock"

@@ -1,0 +1,79 @@
+"""The schema, as numbered steps. A released step is never edited; `PRAGMA user_version` counts those applied."""
+
+MIGRATIONS = (
+    """
+    CREATE TABLE events (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT,
+        time REAL NOT NULL,
+        agent_id TEXT NOT NULL,
+        message_id TEXT,
+        chat TEXT,
+        type TEXT NOT NULL,
+        data TEXT NOT NULL
+    );
+    CREATE INDEX events_of_agent ON events (agent_id);
+    CREATE INDEX events_of_chat ON events (agent_id, chat);
+
+    CREATE TABLE agents (
+        id TEXT PRIMARY KEY,
+        name TEXT NOT NULL COLLATE NOCASE,
+        setup TEXT NOT NULL,
+        stopped INTEGER NOT NULL DEFAULT 0,
+        last_ended TEXT,
+        outcome TEXT,
+        input_tokens INTEGER DEFAULT 0,
+        output_tokens INTEGER DEFAULT 0,
+        cost_usd REAL DEFAULT 0,
+        created_at REAL NOT NULL,
+        active_at REAL NOT NULL,
+        removed_at REAL
+    );
+    CREATE UNIQUE INDEX agent_names ON agents (name) WHERE removed_at IS NULL;
+
+    CREATE TABLE messages (
+        seq INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        agent_id TEXT NOT NULL,
+        chat TEXT NOT NULL,
+        key TEXT,
+        fleet_key TEXT,
+        status TEXT NOT NULL DEFAULT 'queued',
+        claimed INTEGER NOT NULL DEFAULT 0,
+        suspicion INTEGER NOT NULL DEFAULT 0,
+        blocked TEXT,
+        blocked_on TEXT,
+        blocked_until REAL,
+        request_id TEXT,
+        seconds_used REAL NOT NULL DEFAULT 0,
+        clock_since REAL,
+        steps INTEGER NOT NULL DEFAULT 0,
+        input_tokens INTEGER DEFAULT 0,
+        output_tokens INTEGER DEFAULT 0,
+        cost_usd REAL DEFAULT 0,
+        unread INTEGER NOT NULL DEFAULT 0,
+        created_at REAL NOT NULL,
+        ended_at REAL,
+        ended_seq INTEGER,
+        setup TEXT
+    );
+    CREATE INDEX messages_of_agent ON messages (agent_id);
+    CREATE INDEX open_messages ON messages (agent_id, chat) WHERE ended_at IS NULL;
+    CREATE INDEX unread_messages ON messages (agent_id) WHERE unread;
+    CREATE UNIQUE INDEX message_keys ON messages (agent_id, key) WHERE key IS NOT NULL;
+    CREATE UNIQUE INDEX fleet_keys ON messages (fleet_key) WHERE fleet_key IS NOT NULL;
+
+    CREATE TABLE requests (
+        id TEXT PRIMARY KEY,
+        agent_id TEXT NOT NULL,
+        message_id TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        text TEXT NOT NULL,
+        tool TEXT,
+        pattern TEXT,
+        status TEXT NOT NULL DEFAULT 'open',
+        answer TEXT,
+        created_at REAL NOT NULL
+    );
+    CREATE INDEX open_requests ON requests (created_at) WHERE status = 'open';
+    """,
+)

@@ -1,0 +1,148 @@
+"""Every read of the database."""
+
+import sqlite3
+from collections.abc import Collection, Iterator
+from typing import Any, TypeVar
+
+import msgspec
+
+from roost.core.events import FACTS, Fact
+from roost.core.views import Request
+from roost.store.rows import AgentRow, EventRow, MessageRow
+
+R = TypeVar("R", bound=msgspec.Struct)
+F = TypeVar("F", bound=Fact)
+
+_AGENTS = """
+    SELECT id, name, setup, stopped, last_ended, outcome, input_tokens, output_tokens, cost_usd, created_at,
+        active_at, removed_at,
+        EXISTS (SELECT 1 FROM messages INDEXED BY unread_messages WHERE agent_id = agents.id AND unread)
+    FROM agents"""
+_MESSAGES = """
+    SELECT m.seq, m.id, agent_id, chat, status, claimed, suspicion, blocked, blocked_on, blocked_until, request_id,
+        seconds_used, clock_since, steps, m.input_tokens, m.output_tokens, m.cost_usd, m.created_at, ended_at,
+        ended_seq, m.setup, a.name, a.stopped
+    FROM messages m JOIN agents a ON a.id = agent_id"""
+_OPEN = "messages INDEXED BY open_messages WHERE ended_at IS NULL"
+_EVENTS = """
+    SELECT seq, time, agent_id, message_id, chat, type, data, (SELECT name FROM agents WHERE id = agent_id)
+    FROM events"""
+_REQUESTS = """
+    SELECT r.id, a.name, kind, text, tool, pattern, message_id, status, answer, r.created_at
+    FROM requests r JOIN agents a ON a.id = agent_id"""
+
+
+class Queries:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def agent(self, agent_id: str) -> AgentRow | None:
+        return self._first(AgentRow, f"{_AGENTS} WHERE id = ?", agent_id)
+
+    def agent_named(self, name: str) -> AgentRow | None:
+        return self._first(AgentRow, f"{_AGENTS} WHERE name = ? AND removed_at IS NULL", name)
+
+    def agents(self, group: str | None = None) -> list[AgentRow]:
+        in_group = "(?1 IS NULL OR json_extract(setup, '$.spec.group') = ?1)"
+        return self._all(AgentRow, f"{_AGENTS} WHERE removed_at IS NULL AND {in_group} ORDER BY rowid", group)
+
+    def names_from(self, prefix: str, most: int) -> list[str]:
+        sql = "SELECT name FROM agents WHERE name >= ?1 AND name < ?1 || '~' AND removed_at IS NULL LIMIT ?2"
+        return [name for (name,) in self._db.execute(sql, (prefix, most))]
+
+    def trash(self) -> list[AgentRow]:
+        return self._all(AgentRow, f"{_AGENTS} WHERE removed_at IS NOT NULL ORDER BY removed_at")
+
+    def agent_working_in(self, directory: str) -> AgentRow | None:
+        """An agent, not removed, whose directory is this one or is below it."""
+        below = "substr(json_extract(setup, '$.spec.dir') || '/', 1, length(?1) + 1) = ?1 || '/'"
+        return self._first(AgentRow, f"{_AGENTS} WHERE removed_at IS NULL AND {below} LIMIT 1", directory)
+
+    def message(self, message_id: str) -> MessageRow | None:
+        return self._first(MessageRow, f"{_MESSAGES} WHERE m.id = ?", message_id)
+
+    def message_keyed(self, agent_id: str, key: str) -> MessageRow | None:
+        return self._first(MessageRow, f"{_MESSAGES} WHERE agent_id = ? AND key = ?", agent_id, key)
+
+    def message_keyed_in_fleet(self, key: str) -> MessageRow | None:
+        return self._first(MessageRow, f"{_MESSAGES} WHERE fleet_key = ?", key)
+
+    def status_of(self, message_id: str) -> str | None:
+        row = self._db.execute("SELECT status FROM messages WHERE id = ?", (message_id,)).fetchone()
+        return row[0] if row else None
+
+    def open_messages(self, agent_id: str) -> list[MessageRow]:
+        return self._messages_among(f"SELECT seq FROM {_OPEN} AND agent_id = ?", agent_id)
+
+    def last_open(self, agent_id: str) -> MessageRow | None:
+        return next(iter(self._messages_among(f"SELECT max(seq) FROM {_OPEN} AND agent_id = ?", agent_id)), None)
+
+    def head(self, agent_id: str, chat: str) -> MessageRow | None:
+        """The message that a chat is on, or will take next."""
+        first = f"SELECT min(seq) FROM {_OPEN} AND agent_id = ? AND chat = ?"
+        return next(iter(self._messages_among(first, agent_id, chat)), None)
+
+    def heads(self, agent_id: str | None = None) -> list[MessageRow]:
+        """The head of each chat that has one: of an agent, or of the whole fleet."""
+        if agent_id is None:
+            return self._messages_among(f"SELECT min(seq) FROM {_OPEN} GROUP BY agent_id, chat")
+        return self._messages_among(f"SELECT min(seq) FROM {_OPEN} AND agent_id = ? GROUP BY chat", agent_id)
+
+    def count_open(self, agent_id: str) -> int:
+        count: int = self._db.execute(f"SELECT count(*) FROM {_OPEN} AND agent_id = ?", (agent_id,)).fetchone()[0]
+        return count
+
+    def request(self, request_id: str) -> Request | None:
+        return next(iter(self._requests("WHERE r.id = ?", request_id)), None)
+
+    def open_requests(self) -> list[Request]:
+        return self._requests("WHERE status = 'open' ORDER BY r.created_at")
+
+    def last_seq(self) -> int:
+        seq: int = self._db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()[0]
+        return seq
+
+    def fact_at(self, seq: int, kind: type[F]) -> F:
+        (data,) = self._db.execute("SELECT data FROM events WHERE seq = ?", (seq,)).fetchone()
+        return msgspec.json.decode(data, type=kind)
+
+    def history(self, agent_id: str, chat: str, kinds: Collection[type[Fact]]) -> list[Fact]:
+        sql = f"SELECT type, data FROM events WHERE agent_id = ? AND chat = ? AND {_of_kind(kinds)} ORDER BY seq"
+        return [msgspec.json.decode(data, type=FACTS[kind]) for kind, data in self._db.execute(sql, (agent_id, chat))]
+
+    def events_after(self, seq: int, agent_id: str | None, message: MessageRow | None) -> Iterator[EventRow]:
+        if message:
+            where = "seq BETWEEN ? AND ? AND agent_id = ? AND chat = ? AND message_id = ?"
+            span = max(seq + 1, message.seq), message.ended_seq or 2**63 - 1
+            return self._events(f"{where} ORDER BY seq", *span, message.agent_id, message.chat, message.id)
+        if agent_id:
+            return self._events("seq > ? AND agent_id = ? ORDER BY seq", seq, agent_id)
+        return self._events("seq > ? ORDER BY seq", seq)
+
+    def events_backwards(self, agent_id: str, chat: str | None, kinds: Collection[type[Fact]]) -> Iterator[EventRow]:
+        where, values = ("agent_id = ? AND chat = ?", (agent_id, chat)) if chat else ("agent_id = ?", (agent_id,))
+        return self._events(f"{where} AND {_of_kind(kinds)} ORDER BY seq DESC", *values)
+
+    def _events(self, clause: str, *values: object) -> Iterator[EventRow]:
+        cursor = self._db.execute(f"{_EVENTS} WHERE {clause}", values)
+        try:
+            yield from (EventRow(*row) for row in cursor)
+        finally:
+            cursor.close()
+
+    def _messages_among(self, seqs: str, *values: object) -> list[MessageRow]:
+        return self._all(MessageRow, f"{_MESSAGES} WHERE m.seq IN ({seqs}) ORDER BY m.seq", *values)
+
+    def _requests(self, clause: str, *values: object) -> list[Request]:
+        rows = self._db.execute(f"{_REQUESTS} {clause}", values)
+        return [Request(**dict(zip(Request.__struct_fields__, row, strict=True))) for row in rows]
+
+    def _all(self, shape: type[R], sql: str, *values: Any) -> list[R]:
+        return [msgspec.convert(row, shape, strict=False) for row in self._db.execute(sql, values)]
+
+    def _first(self, shape: type[R], sql: str, *values: object) -> R | None:
+        return next(iter(self._all(shape, sql, *values)), None)
+
+
+def _of_kind(kinds: Collection[type[Fact]]) -> str:
+    return f"type IN ({', '.join(repr(kind.type) for kind in kinds)})"

@@ -1,0 +1,135 @@
+"""The database as the event loop uses it: one thread commits writes in groups, and another reads."""
+
+import asyncio
+import contextlib
+import queue
+import sqlite3
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import msgspec
+
+from roost.core.errors import RoostError
+from roost.store import database
+from roost.store.faults import FaultPoints
+from roost.store.queries import Queries
+from roost.store.rows import EventRow
+from roost.store.transaction import Transaction
+
+T = TypeVar("T")
+
+_LARGEST_GROUP = 256
+
+
+class _Write(msgspec.Struct):
+    change: Callable[[Transaction], Any]
+    future: asyncio.Future[Any]
+    result: Any = None
+    error: Exception | None = None
+
+
+class Store:
+    def __init__(self, path: str, on_commit: Callable[[EventRow], None]) -> None:
+        """`on_commit` is called on the loop for every event, in order, before its writer resumes."""
+        self._path = path
+        self._on_commit = on_commit
+        self._loop = asyncio.get_running_loop()
+        self._faults = FaultPoints()
+        self._damage: RoostError | None = None
+        self._writing = database.open_for_writing(path)
+        self._reading = database.open_for_reading(path)
+        self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
+        self._reader = ThreadPoolExecutor(1, "store-reader")
+        self._writer = threading.Thread(target=self._write_forever, name="store-writer", daemon=True)
+        self._writer.start()
+
+    async def read(self, query: Callable[[Queries], T]) -> T:
+        """Run `query` against one snapshot."""
+        return await self._loop.run_in_executor(self._reader, self._read, query)
+
+    async def write(self, change: Callable[[Transaction], T]) -> T:
+        """Run `change` atomically and return once it is on disk. Cancelling the caller does not withdraw it."""
+        future: asyncio.Future[T] = self._loop.create_future()
+        self._writes.put(_Write(change, future))
+        return await future
+
+    async def close(self) -> None:
+        self._writes.put(None)
+        await asyncio.to_thread(self._close)
+
+    def _close(self) -> None:
+        self._writer.join()
+        self._reader.shutdown()
+        self._reading.close()
+        self._writing.close()
+
+    def _read(self, query: Callable[[Queries], T]) -> T:
+        try:
+            self._reading.execute("BEGIN")
+            return query(Queries(self._reading))
+        except sqlite3.Error as error:
+            raise self._translate(error) from None
+        finally:
+            self._reading.rollback()
+
+    def _write_forever(self) -> None:
+        closing = False
+        while not closing:
+            waiting = [self._writes.get()]
+            while len(waiting) < _LARGEST_GROUP and not self._writes.empty():
+                waiting.append(self._writes.get())
+            group = [write for write in waiting if write]
+            closing = len(group) < len(waiting)
+            self._loop.call_soon_threadsafe(self._announce, group, self._commit(group) if group else [])
+
+    def _commit(self, group: list[_Write]) -> list[EventRow]:
+        try:
+            if self._damage:
+                raise self._damage  # writing on could make a repair impossible
+            self._writing.execute("BEGIN IMMEDIATE")
+            events = [event for write in group for event in self._apply(write, alone=len(group) == 1)]
+            self._faults.reach("before", events)
+            self._writing.commit()
+        except Exception as error:
+            with contextlib.suppress(sqlite3.Error):
+                self._writing.rollback()
+            for write in group:
+                write.error = self._translate(error) if isinstance(error, sqlite3.Error) else error
+            return []
+        self._faults.reach("after", events)
+        return events
+
+    def _apply(self, write: _Write, *, alone: bool) -> list[EventRow]:
+        transaction = Transaction(self._writing)
+        if alone:
+            write.result = write.change(transaction)
+            return transaction.emitted
+        self._writing.execute("SAVEPOINT one")
+        try:
+            write.result = write.change(transaction)
+        except Exception as error:
+            if isinstance(error, sqlite3.Error) and not isinstance(error, sqlite3.IntegrityError):
+                raise  # SQLite may have rolled back the whole group
+            self._writing.execute("ROLLBACK TO one")
+            write.error = error
+        self._writing.execute("RELEASE one")
+        return [] if write.error else transaction.emitted
+
+    def _announce(self, group: list[_Write], events: list[EventRow]) -> None:
+        for write in group:
+            if write.future.cancelled():
+                continue
+            if write.error:
+                write.future.set_exception(write.error)
+            else:
+                write.future.set_result(write.result)
+        for event in events:
+            self._on_commit(event)
+
+    def _translate(self, error: sqlite3.Error) -> RoostError:
+        translated = database.translate(error, self._path)
+        if translated.code == "damaged_database":
+            self._damage = translated
+        return translated

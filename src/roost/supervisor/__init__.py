@@ -1,0 +1,1 @@
+"""The part that thinks and remembers: agents, inboxes, turns, requests and recovery."""

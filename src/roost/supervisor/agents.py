@@ -1,0 +1,176 @@
+"""The life of an agent: create, change, stop, start, remove, and the trash."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+from collections.abc import Mapping
+from typing import Any
+
+from roost.core import events as e
+from roost.core.errors import RoostError
+from roost.core.names import check_name, new_id
+from roost.core.views import AgentInfo, Trashed
+from roost.home.layout import Home, file_error
+from roost.providers.keys import Keyring
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow, MessageRow
+from roost.store.store import Store
+from roost.store.transaction import Subject, Transaction
+from roost.supervisor import claims, lookup
+from roost.supervisor.scheduler import Scheduler
+from roost.supervisor.settings import Environ, Settings
+from roost.supervisor.status import AgentFacts, Statuses
+from roost.supervisor.workers import Workers
+
+
+class Agents:
+    def __init__(
+        self,
+        home: Home,
+        store: Store,
+        settings: Settings,
+        keyring: Keyring,
+        scheduler: Scheduler,
+        workers: Workers,
+        statuses: Statuses,
+    ) -> None:
+        self._home = home
+        self._store = store
+        self._settings = settings
+        self._keyring = keyring
+        self._scheduler = scheduler
+        self._workers = workers
+        self._statuses = statuses
+
+    async def create(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AgentInfo:
+        check_name(name)
+        agent_id = new_id("a")
+        setup = await self._settings.new_setup(agent_id, fields, environ)
+
+        def create(db: Transaction) -> AgentFacts:
+            lookup.check_free(db, name, "choose another name, or change it with `roost set`")
+            db.emit(Subject(agent_id, name), e.AgentCreated(setup))
+            return _facts(db, agent_id)
+
+        facts = await self._store.write(create)
+        if setup.spec.dir == (own := self._home.own_workspace(agent_id)):
+            with contextlib.suppress(OSError):  # its first turn tries again, and reports a failure
+                await asyncio.to_thread(os.makedirs, own)
+        return self._statuses.info(facts)
+
+    async def change(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AgentInfo:
+        def change(db: Transaction) -> AgentFacts | None:
+            if lookup.agent(db, name).setup_json != agent.setup_json:
+                return None  # changed by someone else since it was read, so start again from theirs
+            db.emit(agent, e.AgentChanged(setup))
+            return _facts(db, agent.id)
+
+        while True:
+            agent = await self._store.read(lambda db: lookup.agent(db, name))
+            setup = await self._settings.changed_setup(agent.id, agent.setup, fields, environ)
+            if facts := await self._store.write(change):
+                return self._statuses.info(facts)
+
+    async def stop(self, name: str) -> AgentInfo:
+        """Cancel what is running and end the worker. What is queued stays queued."""
+
+        def stop(db: Transaction) -> tuple[AgentFacts, list[MessageRow]]:
+            agent = lookup.agent(db, name)
+            running = [head for head in db.heads(agent.id) if head.status == "running"]
+            for message in running:
+                claims.cancel(db, message, "the agent was stopped")
+            if not agent.stopped:
+                db.emit(agent, e.AgentStopped())
+            return _facts(db, agent.id), running
+
+        return await self._halt(*await self._store.write(stop))
+
+    async def start(self, name: str) -> AgentInfo:
+        def start(db: Transaction) -> AgentFacts:
+            if (agent := lookup.agent(db, name)).stopped:
+                db.emit(agent, e.AgentStarted())
+            return _facts(db, agent.id)
+
+        facts = await self._store.write(start)
+        self.rouse(facts.heads)
+        return self._statuses.info(facts)
+
+    def rouse(self, heads: list[MessageRow]) -> None:
+        """A person wants these to move, so even a key that was refused gets another try."""
+        for head in heads:
+            if head.blocked == "authentication":
+                self._keyring.forgive(head.setup.endpoint)
+            self._scheduler.wake((head.agent_id, head.chat))
+
+    async def remove(self, name: str) -> AgentInfo:
+        """Move an agent to the trash. No file is touched, so there is nothing to go wrong halfway."""
+
+        def remove(db: Transaction) -> tuple[AgentFacts, list[MessageRow]]:
+            agent = lookup.agent(db, name)
+            messages = db.open_messages(agent.id)
+            for message in messages:
+                claims.cancel(db, message, "the agent was removed")
+            db.emit(agent, e.AgentRemoved())
+            return _facts(db, agent.id), messages
+
+        return await self._halt(*await self._store.write(remove))
+
+    async def trash(self) -> list[Trashed]:
+        return [_trashed(agent) for agent in await self._store.read(Queries.trash)]
+
+    async def untrash(self, which: str, name: str | None) -> AgentInfo:
+        if name is not None:
+            check_name(name)
+
+        def restore(db: Transaction) -> AgentFacts:
+            agent = _in_trash(db, which)
+            lookup.check_free(db, name or agent.name, "restore this one under another name, with --name")
+            db.emit(Subject(agent.id, name or agent.name), e.AgentRestored(name or agent.name))
+            return _facts(db, agent.id)
+
+        return self._statuses.info(await self._store.write(restore))
+
+    async def purge(self, which: str) -> Trashed:
+        """Erase an agent from the trash, with its files in the home. A directory that a user supplied stays."""
+
+        def purge(db: Transaction) -> AgentRow:
+            agent = _in_trash(db, which)
+            if user := db.agent_working_in(self._home.agent_dir(agent.id)):
+                raise RoostError("conflict", f"{user.name} works in the directory of {agent.name}; remove it first")
+            db.purge(agent.id)
+            return agent
+
+        agent = await self._store.write(purge)
+        directory = self._home.agent_dir(agent.id)
+        try:
+            await asyncio.to_thread(shutil.rmtree, directory)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            raise file_error(error, f"delete {directory}", "the agent is erased; delete that by hand") from None
+        return _trashed(agent)
+
+    async def _halt(self, facts: AgentFacts, cancelled: list[MessageRow]) -> AgentInfo:
+        for message in cancelled:
+            self._scheduler.interrupt(message)
+        await self._workers.stop(facts.agent.id, "its agent was stopped")
+        return self._statuses.info(facts)
+
+
+def _facts(db: Queries, agent_id: str) -> AgentFacts:
+    agent = db.agent(agent_id)
+    assert agent
+    return AgentFacts.read(db, agent)
+
+
+def _in_trash(db: Queries, which: str) -> AgentRow:
+    """By id, or by name: then the one that was removed last."""
+    for agent in reversed(db.trash()):
+        if which.lower() in (agent.id, agent.name.lower()):
+            return agent
+    raise RoostError("not_found", f"there is no {which[:80]!r} in the trash; `roost trash` lists what is")
+
+
+def _trashed(agent: AgentRow) -> Trashed:
+    return Trashed(agent.id, agent.name, agent.setup.spec.dir, agent.removed_at or 0.0)

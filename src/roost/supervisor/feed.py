@@ -1,0 +1,115 @@
+"""Tells listeners about events as they are committed, and about text as it is streamed."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from roost.core import limits
+from roost.core.events import MessageEnded
+from roost.store.queries import Queries
+from roost.store.rows import EventRow, MessageRow
+from roost.store.store import Store
+
+Listener = Callable[[EventRow], None]
+
+_PAGE_BYTES = limits.MIB
+_ROW_BYTES = 500  # roughly what an event costs besides its data
+
+
+class Feed:
+    def __init__(self) -> None:
+        self._listeners: list[Listener] = []
+        self.last_seq = 0
+
+    def publish(self, event: EventRow) -> None:
+        self.last_seq = event.seq or self.last_seq
+        for listener in self._listeners:
+            listener(event)
+
+    def stream(self, message: MessageRow, kind: str, **data: object) -> None:
+        """Publish something that is not stored."""
+        encoded = msgspec.json.encode(data).decode()
+        self.publish(
+            EventRow(None, time.time(), message.agent_id, message.id, message.chat, kind, encoded, message.agent)
+        )
+
+    def listen(self, listener: Listener) -> None:
+        self._listeners = [*self._listeners, listener]
+
+    @contextmanager
+    def listening(self, listener: Listener) -> Iterator[None]:
+        self.listen(listener)
+        try:
+            yield
+        finally:
+            self._listeners = [other for other in self._listeners if other is not listener]
+
+
+class Follower:
+    """One reader's way through the log, with no gaps and no repeats.
+
+    One that falls behind is served from the database, so a slow reader costs bounded memory and holds nobody up.
+    """
+
+    def __init__(
+        self, store: Store, feed: Feed, after: int, agent_id: str | None, message: MessageRow | None, deltas: bool
+    ) -> None:
+        self._store = store
+        self._feed = feed
+        self._cursor = after
+        self._agent_id = agent_id
+        self._message = message
+        self._deltas = deltas
+        self._buffer: list[tuple[int, EventRow]] = []  # each with the highest cursor at which it is still news
+        self._buffered_bytes = 0
+        self._behind = True
+        self._arrived = asyncio.Event()
+
+    async def pages(self, *, follow: bool) -> AsyncGenerator[list[EventRow], None]:
+        """Following one message stops at its end."""
+        follow = follow and not (self._message and self._message.ended_at)
+        with self._feed.listening(self._take):
+            while True:
+                page = await self._stored() if self._behind else self._buffered()
+                if page:
+                    self._cursor = max(self._cursor, *(event.seq or 0 for event in page))
+                    yield page
+                    if self._message and any(event.type == MessageEnded.type for event in page):
+                        return
+                if not self._behind and not follow:
+                    return
+                if not self._behind and not self._buffer:
+                    self._arrived.clear()
+                    await self._arrived.wait()
+
+    def _take(self, event: EventRow) -> None:
+        if self._agent_id not in (None, event.agent_id) or (self._message and self._message.id != event.message_id):
+            return
+        if self._behind or (event.seq is None and not self._deltas):
+            return
+        self._buffer.append((event.seq - 1 if event.seq else self._feed.last_seq, event))
+        self._buffered_bytes += len(event.data) + _ROW_BYTES
+        self._behind = self._buffered_bytes > _PAGE_BYTES
+        self._arrived.set()
+
+    def _buffered(self) -> list[EventRow]:
+        buffer, self._buffer, self._buffered_bytes = self._buffer, [], 0
+        return [event for position, event in buffer if position >= self._cursor]
+
+    async def _stored(self) -> list[EventRow]:
+        self._buffered()
+        self._behind = False  # before the read, so that whatever it misses is buffered
+        page, full = await self._store.read(self._read_page)
+        self._behind |= full
+        return page
+
+    def _read_page(self, db: Queries) -> tuple[list[EventRow], bool]:
+        page, size = [], 0
+        for event in db.events_after(self._cursor, self._agent_id, self._message):
+            page.append(event)
+            if (size := size + len(event.data) + _ROW_BYTES) > _PAGE_BYTES:
+                return page, True
+        return page, False

@@ -1,0 +1,31 @@
+"""From what a person typed to a row, or to an error that says what they may have meant."""
+
+from roost.core.errors import RoostError, suggest
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow, MessageRow
+
+
+def agent(db: Queries, name: str, *, prefix: bool = False) -> AgentRow:
+    if found := db.agent_named(name):
+        return found
+    candidates = db.names_from(name, 5) if name else []
+    if prefix and len(candidates) == 1:
+        return agent(db, candidates[0])
+    if prefix and candidates:
+        raise RoostError("invalid_input", f"{name!r} could be {' or '.join(candidates)}; type more of the name")
+    if len(candidates) == 1:
+        advice = f"did you mean {candidates[0]!r}?"
+    else:
+        advice = suggest(name, db.names_from(name[:1], 500), "`roost ls` lists them")
+    raise RoostError("not_found", f"there is no agent {name[:80]!r}; {advice}")
+
+
+def message(db: Queries, message_id: str) -> MessageRow:
+    if found := db.message(message_id):
+        return found
+    raise RoostError("not_found", f"there is no message {message_id[:80]!r}; `send` and `spawn --json` print the id")
+
+
+def check_free(db: Queries, name: str, fix: str) -> None:
+    if taken := db.agent_named(name):
+        raise RoostError("conflict", f"an agent named {taken.name!r} already exists; {fix}")

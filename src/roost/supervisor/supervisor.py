@@ -1,0 +1,97 @@
+"""Puts the parts together, starts them and shuts them down."""
+
+import asyncio
+import os
+import time
+from typing import Literal
+
+from roost import __version__
+from roost.builtin.loop import BuiltinDriver
+from roost.core.names import new_id
+from roost.core.views import Status
+from roost.home.files import load_config
+from roost.home.launch import Handover, HeldKey
+from roost.home.layout import Home
+from roost.providers.gateway import Gateway
+from roost.providers.keys import Keyring
+from roost.runtimes.process import ProcessRuntime
+from roost.store.store import Store
+from roost.supervisor.agents import Agents
+from roost.supervisor.feed import Feed
+from roost.supervisor.inbox import Inbox
+from roost.supervisor.requests import Requests
+from roost.supervisor.scheduler import Scheduler
+from roost.supervisor.settings import Environ, Settings
+from roost.supervisor.status import Statuses
+from roost.supervisor.turn import RunningTurn
+from roost.supervisor.workers import Workers
+
+# `down` stops the workers too, `restart` starts a successor, and `leave` does neither.
+Exit = Literal["down", "restart", "leave"]
+
+
+class Supervisor:
+    def __init__(self, home: Home, handover: Handover) -> None:
+        """The caller holds the home's lock."""
+        self.home = home
+        self.instance = new_id("s")
+        self.exit: asyncio.Future[Exit] = asyncio.get_running_loop().create_future()
+        self._started_at = time.time()
+        self._keyring = keyring = Keyring()
+        for key in handover.keys:
+            keyring.add(key.variable, key.base_url, key.secret)
+        self.settings = settings = Settings(home, load_config(home), handover.environ, keyring)
+        self.feed = feed = Feed()
+        self.store = store = Store(home.database, feed.publish)
+        self._gateway = Gateway(keyring)
+        self._workers = workers = Workers(ProcessRuntime(home), store)
+        self._scheduler = scheduler = Scheduler(
+            store,
+            workers,
+            keyring,
+            drivers={"builtin": BuiltinDriver(self._gateway, keyring, settings.price_of)},
+            new_turn=lambda message: RunningTurn(message, home, store, feed, workers),
+            max_running=settings.config.max_running,
+        )
+        feed.listen(scheduler.on_event)
+        keyring.on_usable = scheduler.on_key
+        self.statuses = Statuses(store, feed, scheduler, workers)
+        self.agents = Agents(home, store, settings, keyring, scheduler, workers, self.statuses)
+        self.inbox = Inbox(store, settings, keyring, scheduler, workers, self.statuses, self.agents)
+        self.requests = Requests(store, keyring)
+
+    async def start(self) -> None:
+        await self._workers.adopt()
+        await self._scheduler.start()
+
+    async def close(self, *, stop_workers: bool) -> None:
+        await self._scheduler.close()
+        await self._workers.close(stop=stop_workers)
+        await self._gateway.close()
+        await self.store.close()
+
+    def status(self) -> Status:
+        return Status(
+            pid=os.getpid(),
+            socket=self.home.socket,
+            version=__version__,
+            home=self.home.path,
+            instance=self.instance,
+            started_at=self._started_at,
+            running=self._scheduler.running,
+            max_running=self._scheduler.max_running,
+            workers=len(self._workers),
+        )
+
+    def request_exit(self, how: Exit) -> None:
+        if not self.exit.done():
+            self.exit.set_result(how)
+
+    async def request_restart(self, environ: Environ | None) -> None:
+        await self.settings.reload()  # a successor that could not start would take the keys with it
+        if environ is not None:
+            self.settings.environ = dict(environ)
+        self.request_exit("restart")
+
+    def handover(self) -> Handover:
+        return Handover(self.settings.environ, [HeldKey(*key) for key in self._keyring.held()])

@@ -1,0 +1,56 @@
+"""An agent's conversation as a person reads it."""
+
+import contextlib
+from collections.abc import Iterator
+from itertools import islice
+
+from roost.core import events as e
+from roost.core.errors import RoostError
+from roost.core.views import Entry
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow
+from roost.store.store import Store
+from roost.supervisor import lookup
+
+
+async def read_transcript(
+    store: Store, name: str, *, chat: str | None, last: int | None, tools: bool, peek: bool
+) -> list[Entry]:
+    def read(db: Queries) -> tuple[AgentRow, int, list[Entry]]:
+        agent = lookup.agent(db, name)
+        return agent, db.last_seq(), list(islice(_newest_first(db, agent.id, chat, tools), last))[::-1]
+
+    agent, seen, entries = await store.read(read)
+    if agent.unread and not peek and any(entry.status != "queued" for entry in entries):
+        # Only as far as the snapshot went: a reply that has arrived since stays unread.
+        with contextlib.suppress(RoostError):  # a full disk is no reason to withhold what was read
+            await store.write(lambda db: db.emit(agent, e.AgentRead(seen, chat)))
+    return entries
+
+
+def _newest_first(db: Queries, agent_id: str, chat: str | None, tools: bool) -> Iterator[Entry]:
+    for message in reversed(db.open_messages(agent_id)):
+        if message.status == "queued" and chat in (None, message.chat):
+            text = db.fact_at(message.seq, e.MessageQueued).text
+            yield Entry(
+                role="user", text=text, time=message.created_at, message=message.id, chat=message.chat, status="queued"
+            )
+    kinds: list[type[e.Fact]] = [e.MessageStarted, e.ModelReplied, e.MessageEnded, *([e.ToolFinished] if tools else [])]
+    for event in db.events_backwards(agent_id, chat, kinds):
+        assert event.message_id and event.chat
+        status: str | None = None
+        tool: str | None = None
+        match event.fact:
+            case e.MessageStarted(text):
+                role, status = "user", db.status_of(event.message_id)
+            case e.ModelReplied(text) if text:
+                role = "assistant"
+            case e.ToolFinished(hint=tool, output=text, ok=ok):
+                role, status = "tool", "ok" if ok else "failed"
+            case e.MessageEnded(status=status, error=str(text)):
+                role = "roost"
+            case _:
+                continue
+        yield Entry(
+            role=role, text=text, time=event.time, message=event.message_id, chat=event.chat, status=status, tool=tool
+        )

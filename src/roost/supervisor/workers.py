@@ -1,0 +1,165 @@
+"""Which agents have a worker up. One starts on first need, and sleeps once its agent has been idle."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from weakref import WeakValueDictionary
+
+from roost.core.errors import RoostError
+from roost.core.events import Fact, WorkerStarted, WorkerStopped
+from roost.runtimes.handle import Handle
+from roost.runtimes.runtime import Runtime
+from roost.store.queries import Queries
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+
+_ADOPTION_PATIENCE_S = 2.0  # one hung worker must not keep the supervisor from serving
+_START_ATTEMPTS = 2
+
+log = logging.getLogger(__name__)
+
+
+class Workers:
+    def __init__(self, runtime: Runtime, store: Store) -> None:
+        self._runtime = runtime
+        self._store = store
+        self._handles: dict[str, Handle] = {}
+        self._naps: dict[str, asyncio.TimerHandle] = {}
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._chores: set[asyncio.Task[None]] = set()
+
+    def __len__(self) -> int:
+        return len(self._handles)
+
+    def pid_of(self, agent_id: str) -> int | None:
+        return handle.pid if (handle := self._handles.get(agent_id)) else None
+
+    async def adopt(self) -> None:
+        """Take over the workers that an earlier supervisor left, and clear up after those that have died."""
+        if adoptions := [self._chore(self._adopt(agent_id)) for agent_id in await self._runtime.find()]:
+            await asyncio.wait(adoptions, timeout=_ADOPTION_PATIENCE_S)
+
+    async def get(self, agent_id: str, idle_seconds: float) -> Handle:
+        handle = self._handles.get(agent_id)
+        if handle and not handle.ending and agent_id not in self._locks:
+            return handle
+        # A cancelled turn must not leave a worker half started.
+        return await asyncio.shield(self._get(agent_id, idle_seconds))
+
+    async def drop_jobs(self, agent_id: str, message_id: str) -> None:
+        """Return once nothing of this message is running."""
+        if handle := self._handles.get(agent_id):
+            await asyncio.gather(*(handle.drop(job) for job, owner in handle.jobs.items() if owner == message_id))
+
+    def sleep_later(self, agent_id: str) -> None:
+        """A turn has ended. Unless another is under way by then, the worker stops after the agent's idle_timeout."""
+        if agent_id in self._handles or agent_id in self._locks:
+            self._chore(self._set_nap(agent_id))
+
+    async def stop(self, agent_id: str, cause: str) -> None:
+        async with self._lock(agent_id):
+            await self._stop(agent_id, cause)
+
+    async def close(self, *, stop: bool) -> None:
+        for agent_id in list(self._locks):
+            async with self._lock(agent_id):
+                pass  # a start or a stop that is under way has now finished
+        if stop:
+            for agent_id in await self._runtime.find():
+                self._chore(self.stop(agent_id, "the supervisor went down"))
+        while self._chores:
+            await asyncio.wait(self._chores)
+        for nap in self._naps.values():
+            nap.cancel()
+        for handle in self._handles.values():
+            handle.detach()
+
+    async def _get(self, agent_id: str, idle_seconds: float) -> Handle:
+        async with self._lock(agent_id):
+            if (handle := self._handles.get(agent_id)) and not handle.ending:
+                return handle
+            for _ in range(_START_ATTEMPTS):
+                await self._stop(agent_id, "it was replaced")
+                await self._runtime.start(agent_id, idle_seconds)
+                if handle := await Handle.connect(self._runtime, agent_id):
+                    self._hold(agent_id, handle)
+                    await self._note(agent_id, WorkerStarted(handle.pid, handle.incarnation))
+                    return handle
+            await self._runtime.stop(agent_id)
+        raise RoostError("unavailable", f"the worker died as it started; see agents/{agent_id}/worker.log in the home")
+
+    async def _adopt(self, agent_id: str) -> None:
+        async with self._lock(agent_id):
+            if not (handle := await Handle.connect(self._runtime, agent_id)):
+                await self._runtime.stop(agent_id)
+                return
+            self._hold(agent_id, handle)
+            agent = await self._store.read(lambda db: db.agent(agent_id))
+            if not agent or agent.stopped or agent.removed_at:
+                await self._stop(agent_id, "its agent was stopped")
+                return
+            # The last supervisor may have died between committing a cancellation and acting on it.
+            running = await self._store.read(lambda db: _running(db, agent_id))
+            for message_id in set(handle.jobs.values()) - running:
+                await self.drop_jobs(agent_id, message_id)
+        self.sleep_later(agent_id)
+
+    async def _set_nap(self, agent_id: str) -> None:
+        if agent := await self._store.read(lambda db: db.agent(agent_id)):
+            self._cancel_nap(agent_id)
+            self._naps[agent_id] = asyncio.get_running_loop().call_later(
+                agent.setup.spec.idle_timeout, lambda: self._chore(self._nap(agent_id))
+            )
+
+    async def _nap(self, agent_id: str) -> None:
+        self._naps.pop(agent_id, None)
+        async with self._lock(agent_id):
+            if not await self._store.read(lambda db: _running(db, agent_id)):
+                await self._stop(agent_id, "it was idle")
+
+    async def _stop(self, agent_id: str, cause: str) -> None:
+        if handle := self._handles.get(agent_id):
+            await handle.stop(cause)
+        await self._runtime.stop(agent_id)
+
+    def _hold(self, agent_id: str, handle: Handle) -> None:
+        def gone(cause: str) -> None:
+            if self._handles.get(agent_id) is handle:
+                del self._handles[agent_id]
+                self._cancel_nap(agent_id)
+            self._chore(self._note(agent_id, WorkerStopped(cause)))
+
+        self._handles[agent_id] = handle
+        handle.when_gone(gone)
+
+    def _cancel_nap(self, agent_id: str) -> None:
+        if nap := self._naps.pop(agent_id, None):
+            nap.cancel()
+
+    async def _note(self, agent_id: str, fact: Fact) -> None:
+        def note(db: Transaction) -> None:
+            if agent := db.agent(agent_id):
+                db.emit(agent, fact)
+
+        try:
+            await self._store.write(note)
+        except RoostError as error:  # nothing is derived from these events, so work need not wait for the disk
+            log.warning("%s of %s is not in the log: %s", fact.type, agent_id, error)
+
+    def _lock(self, agent_id: str) -> asyncio.Lock:
+        return self._locks.setdefault(agent_id, asyncio.Lock())
+
+    def _chore(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        def done(task: asyncio.Task[None]) -> None:
+            self._chores.discard(task)
+            if not task.cancelled() and task.exception():
+                log.error("could not look after a worker", exc_info=task.exception())
+
+        task = asyncio.create_task(work)
+        self._chores.add(task)
+        task.add_done_callback(done)
+        return task
+
+
+def _running(db: Queries, agent_id: str) -> set[str]:
+    return {head.id for head in db.heads(agent_id) if head.status == "running"}

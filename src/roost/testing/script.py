@@ -1,0 +1,62 @@
+"""What a script is made of."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: Mapping[str, Any] | str  # text is sent as it is, well-formed or not
+
+
+def call(name: str, /, **arguments: Any) -> ToolCall:
+    return ToolCall(name, arguments)
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = ""
+    calls: Sequence[ToolCall] = ()
+    thinking: str = ""  # sent in the format's own way, signed or encrypted
+    stop: Literal["end", "length", "refusal"] = "end"
+    hold: threading.Event | None = None  # the stream pauses just short of its end until this is set
+
+
+@dataclass(frozen=True)
+class HttpError:
+    status: int
+    message: str = "a scripted error"
+    code: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A stream that stops before its finish reason: closed properly, dropped, or with an error event."""
+
+    reply: Reply = field(default_factory=lambda: Reply("This reply is cut"))
+    how: Literal["close", "drop", "error"] = "close"
+
+
+@dataclass(frozen=True)
+class RawStream:
+    """Events of your own, to imitate a server's quirks. Bytes are sent as they are."""
+
+    events: Sequence[Mapping[str, Any] | bytes]
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    api: str
+    headers: Mapping[str, str]  # with names in lower case
+    body: dict[str, Any]
+    prompt: str  # the last thing that the user said
+    step: int  # how many replies the model has made since then
+    results: list[str]  # of the tool calls since then
+
+
+Step = str | ToolCall | Reply | HttpError | Cut | RawStream
+Script = Sequence[Step] | Callable[[ModelRequest], Step]

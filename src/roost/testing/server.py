@@ -1,0 +1,169 @@
+"""The server: real HTTP on loopback, in threads of the calling process."""
+
+import contextlib
+import json
+import socket
+import threading
+from collections import deque
+from collections.abc import Mapping, Sequence
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+from roost.testing.reading import read_request
+from roost.testing.script import Cut, HttpError, ModelRequest, RawStream, Reply, Script, Step, ToolCall
+from roost.testing.streams import error_body, stream_of
+
+_APIS = {"/v1/chat/completions": "openai-chat", "/v1/responses": "openai-responses", "/v1/messages": "anthropic"}
+
+
+class ScriptedModel:
+    """Speaks OpenAI Chat Completions, OpenAI Responses and Anthropic Messages, streaming only.
+
+    The script is a function of the request, or a list. A list is indexed by how many replies the request already
+    holds for its last user message, so a retried call gets the same step; past its end, the last step repeats.
+    """
+
+    def __init__(self, script: Script = ("Done.",), *, key: str = "sk-scripted-dummy-key") -> None:
+        self.script = script
+        self.key = key  # any other is refused with 401
+        self.requests: list[ModelRequest] = []
+        self._injected: deque[Step] = deque()
+        self._lock = threading.Lock()
+        self._server = _Server(self)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.close()
+
+    @property
+    def environ(self) -> dict[str, str]:
+        """Points `openai:` (the default here) and `anthropic:` models at this server."""
+        return {
+            "ROOST_MODEL": "openai:scripted",
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": self.key,
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": self.key,
+        }
+
+    def inject(self, *steps: Step) -> None:
+        """Answer the next requests with these, ahead of the script. Mostly for faults."""
+        self._injected.extend(steps)
+
+    def _answer(self, api: str, headers: Mapping[str, str], body: dict[str, Any]) -> tuple[int, Step]:
+        try:
+            request = read_request(api, headers, body)
+        except (ValueError, LookupError, TypeError) as error:
+            return 0, HttpError(400, f"invalid request: {error}")
+        given = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
+        with self._lock:
+            self.requests.append(request)
+            serial = len(self.requests)
+            if given != self.key:
+                return serial, HttpError(401, f"incorrect API key: {given}")
+            if not body.get("stream"):
+                return serial, HttpError(400, "this server only streams")
+            if self._injected:
+                return serial, self._injected.popleft()
+        script = self.script
+        return serial, script(request) if callable(script) else script[min(request.step, len(script) - 1)]
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 512
+
+    def __init__(self, model: ScriptedModel) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.model = model
+        self.closed = False
+        self.connections: set[socket.socket] = set()
+
+    def close(self) -> None:
+        self.closed = True
+        self.shutdown()
+        self.server_close()
+        for connection in list(self.connections):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    wbufsize = -1
+    server: _Server
+
+    def handle(self) -> None:
+        self.server.connections.add(self.connection)
+        with contextlib.suppress(ConnectionError):  # clients are cancelled and killed here on purpose
+            super().handle()
+
+    def finish(self) -> None:
+        self.server.connections.discard(self.connection)
+        with contextlib.suppress(ConnectionError):
+            super().finish()
+
+    def log_message(self, *_: Any) -> None:
+        """Stay quiet."""
+
+    def do_POST(self) -> None:
+        data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if (api := _APIS.get(self.path.partition("?")[0])) is None:
+            self._refuse("openai-chat", HttpError(404, f"no such path: {self.path}"))
+            return
+        try:
+            body = json.loads(data)
+        except ValueError:
+            body = {}
+        serial, step = self.server.model._answer(api, {k.lower(): v for k, v in self.headers.items()}, body)
+        if isinstance(step, HttpError):
+            self._refuse(api, step)
+            return
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        if isinstance(step, RawStream):
+            self._send(step.events)
+        else:
+            self._play(api, step, body.get("model", ""), serial)
+        if not self.close_connection or not isinstance(step, Cut):
+            self.wfile.write(b"0\r\n\r\n")
+
+    def _play(self, api: str, step: str | ToolCall | Reply | Cut, model: str, serial: int) -> None:
+        reply = step.reply if isinstance(step, Cut) else step
+        reply = (
+            Reply(reply) if isinstance(reply, str) else Reply(calls=[reply]) if isinstance(reply, ToolCall) else reply
+        )
+        stream = stream_of(api, reply, model, serial)
+        self._send(stream.content)
+        if reply.hold:
+            self.wfile.flush()
+            while not reply.hold.wait(0.1):
+                if self.server.closed:
+                    raise ConnectionAbortedError
+        if not isinstance(step, Cut):
+            self._send([*stream.ending, *([b"data: [DONE]\n\n"] if api == "openai-chat" else [])])
+        elif step.how == "error":
+            self._send([error_body(api, HttpError(529, "overloaded"))])
+        elif step.how == "drop":
+            self.close_connection = True
+
+    def _send(self, events: Sequence[Mapping[str, Any] | bytes]) -> None:
+        for event in events:
+            if not isinstance(event, bytes):
+                name = f"event: {event['type']}\n" if "type" in event else ""
+                event = f"{name}data: {json.dumps(event)}\n\n".encode()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
+
+    def _refuse(self, api: str, error: HttpError) -> None:
+        body = json.dumps(error_body(api, error)).encode()
+        self.send_response(error.status)
+        for name, value in {"Content-Type": "application/json", "Content-Length": len(body), **error.headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)

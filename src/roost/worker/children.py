@@ -1,0 +1,42 @@
+"""Starts child processes and collects every exit, including those of orphans that the worker has adopted."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Children:
+    def __init__(self) -> None:
+        self._waiting: dict[int, tuple[subprocess.Popen[bytes], asyncio.Future[int]]] = {}
+
+    def start(self) -> None:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
+        if sys.platform == "linux":
+            # A daemon that leaves its parent then becomes our child, not init's, and can still be found.
+            with contextlib.suppress(ImportError):
+                import ctypes
+
+                ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+    def spawn(self, argv: list[str], cwd: str, env: dict[str, str], output: int) -> tuple[int, asyncio.Future[int]]:
+        """Start a program in a session of its own. Gives its pid and its exit code to come."""
+        process = subprocess.Popen(
+            argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
+        exited = asyncio.get_running_loop().create_future()
+        self._waiting[process.pid] = process, exited
+        return process.pid, exited
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = ended
+                if pid in self._waiting:
+                    process, exited = self._waiting.pop(pid)
+                    process.returncode = os.waitstatus_to_exitcode(status)
+                    exited.set_result(process.returncode)

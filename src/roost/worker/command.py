@@ -1,0 +1,77 @@
+"""Runs a program with a time limit and bounded output."""
+
+import asyncio
+import os
+
+from roost.core.jobs import Job, Result
+from roost.worker.children import Children
+from roost.worker.output import Output
+from roost.worker.tags import JOB_TAG, WORKER_TAG
+
+_CHUNK = 64 * 1024
+_PIPE_CHUNKS = 16  # a pipe holds at most 1 MiB
+
+
+async def run_command(
+    argv: list[str], job: Job, env: dict[str, str], output: Output, children: Children, *, show_exit: bool = True
+) -> Result:
+    pipe = _Pipe(output)
+    try:
+        tags = {WORKER_TAG: os.environ[WORKER_TAG], JOB_TAG: job.id}
+        pid, exited = children.spawn(argv, job.dir, env | tags, pipe.write_end)
+    finally:
+        os.close(pipe.write_end)
+    try:
+        await asyncio.wait([exited], timeout=job.timeout)
+    finally:
+        cut_short = not exited.done()
+        all_ended = not cut_short or await asyncio.to_thread(_kill, job.id, pid)
+        pipe.let_go()
+        text = await asyncio.to_thread(output.finish)
+
+    ok = not cut_short and exited.result() == 0
+    if cut_short:
+        fate = "it and its child processes were killed" if all_ended else "some of its processes could not be killed"
+        ending = f"[timed out after {job.timeout:g} s; {fate}]"
+    elif exited.result() < 0:
+        ending = f"[killed by signal {-exited.result()}]"
+    else:
+        ending = f"[exit code {exited.result()}]" if show_exit else ""
+    separator = "\n" if text and ending and not text.endswith("\n") else ""
+    return Result(job.id, ok, text + separator + ending, stored=output.stored)
+
+
+def _kill(job_id: str, pid: int) -> bool:
+    from roost.worker.tree import end_tree
+
+    return end_tree(JOB_TAG, job_id, leader=pid)
+
+
+class _Pipe:
+    """Feeds an Output while the command runs. A process left in the background may go on writing, to nowhere."""
+
+    def __init__(self, output: Output) -> None:
+        self._output: Output | None = output
+        self._read_end, self.write_end = os.pipe()
+        self._open = True
+        os.set_blocking(self._read_end, False)
+        asyncio.get_running_loop().add_reader(self._read_end, self._read)
+
+    def let_go(self) -> None:
+        for _ in range(_PIPE_CHUNKS):
+            if not (self._open and self._read()):
+                break
+        self._output = None
+
+    def _read(self) -> bool:
+        try:
+            data = os.read(self._read_end, _CHUNK)
+        except BlockingIOError:
+            return False
+        if not data:
+            asyncio.get_running_loop().remove_reader(self._read_end)
+            os.close(self._read_end)
+            self._open = False
+        elif self._output:
+            self._output.add(data)
+        return bool(data)

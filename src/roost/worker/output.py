@@ -1,0 +1,65 @@
+"""A command's output in bounded memory: both ends for the model, and the whole in a file."""
+
+import contextlib
+import os
+from io import FileIO
+
+from roost.core.limits import MIB, RESULT_EDGE_BYTES, STORED_OUTPUT_BYTES
+from roost.worker.textfile import sync_directory
+
+
+class Output:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._held = bytearray()  # everything while it is short, then its two ends
+        self._size = 0
+        self._file: FileIO | None = None
+        self._failure: str | None = None
+        self.stored = False
+
+    def add(self, data: bytes) -> None:
+        already = self._size
+        self._size += len(data)
+        self._held += data
+        if self._size <= 2 * RESULT_EDGE_BYTES:
+            return
+        if already < STORED_OUTPUT_BYTES and not self._failure:
+            self._store(data[: STORED_OUTPUT_BYTES - already] if self._file else bytes(self._held))
+        del self._held[RESULT_EDGE_BYTES:-RESULT_EDGE_BYTES]
+
+    def finish(self) -> str:
+        """What the model sees. A file that this names is on disk by now."""
+        if self._size == len(self._held):
+            return self._held.decode(errors="replace")
+        self._sync()
+        if self._failure:
+            rest = f"they could not be saved: {self._failure}"
+        elif self._size > STORED_OUTPUT_BYTES:
+            rest = f"the first {STORED_OUTPUT_BYTES // MIB} MiB of the output are in {self._path}"
+        else:
+            rest = f"the whole output is in {self._path}"
+        head = self._held[:RESULT_EDGE_BYTES].decode(errors="replace")
+        tail = self._held[RESULT_EDGE_BYTES:].decode(errors="replace")
+        return f"{head}\n[{self._size - len(self._held):,} bytes left out; {rest}]\n{tail}"
+
+    def _store(self, data: bytes) -> None:
+        try:
+            self._file = self._file or FileIO(self._path, "w")
+            while data:
+                data = data[self._file.write(data) :]
+        except OSError as error:
+            self._failure = error.strerror
+
+    def _sync(self) -> None:
+        if not self._file:
+            return
+        try:
+            with self._file:
+                os.fsync(self._file)
+            sync_directory(os.path.dirname(self._path))
+        except OSError as error:
+            self._failure = error.strerror
+        if self._failure:
+            with contextlib.suppress(OSError):
+                os.unlink(self._path)  # the database needs the room more
+        self.stored = not self._failure

@@ -1,0 +1,83 @@
+"""read_file and list_dir."""
+
+import io
+import os
+import time
+from collections.abc import Iterator
+
+from roost.core import limits
+from roost.core.text import sniff
+from roost.core.tools import ListDir, ReadFile
+from roost.worker.textfile import ToolError, open_regular
+
+PAGE_BYTES = 2 * limits.RESULT_EDGE_BYTES
+_SAMPLE_BYTES = 64 * limits.KIB
+_LISTED_NAMES = 1000
+
+
+def check_unmoved(path: str) -> None:
+    """The path was judged with its symlinks resolved. One that has appeared since could lead anywhere."""
+    if os.path.realpath(path) != path:
+        raise ToolError(f"{path} now leads through a symbolic link that was not there before; make the call again.")
+
+
+def open_text(path: str) -> io.TextIOWrapper:
+    file = open_regular(path)
+    sample = file.read(_SAMPLE_BYTES)
+    if (found := sniff(sample, whole=len(sample) < _SAMPLE_BYTES)) is None:
+        file.close()
+        raise ToolError(f"{path} is a binary file of {os.path.getsize(path):,} bytes; inspect it with exec.")
+    mark, encoding = found
+    file.seek(len(mark))
+    return io.TextIOWrapper(file, encoding, errors="replace")
+
+
+def lines_of(file: io.TextIOWrapper, longest: int, deadline: float = float("inf")) -> Iterator[str]:
+    """Each line, in bounded memory: one with more than `longest` characters is cut, and loses its newline."""
+    at_line_start = True
+    while piece := file.readline(longest):
+        if at_line_start:
+            yield piece
+        at_line_start = piece.endswith("\n")
+        if time.monotonic() > deadline:
+            raise ToolError("The file is too large to read that far into; use exec with tail or sed.")
+
+
+def read_file(call: ReadFile, timeout: float) -> str:
+    page: list[str] = []
+    room = PAGE_BYTES
+    number = 0
+    with open_text(call.path) as file:
+        for number, line in enumerate(lines_of(file, PAGE_BYTES + 1, time.monotonic() + timeout), 1):
+            if number < call.offset:
+                continue
+            room -= len(line.encode())
+            if room < 0 and not page:
+                start = line.encode()[:PAGE_BYTES].decode(errors="ignore")
+                return f"{start}\n[Line {number} is cut here; use exec for the rest, or go on with offset={number + 1}]"
+            if room < 0 or len(page) == call.limit:
+                size = os.path.getsize(call.path)
+                page.append(f"[Lines {call.offset}-{number - 1} of a {size:,}-byte file; go on with offset={number}]")
+                break
+            page.append(line)
+    if not page and number:
+        raise ToolError(f"offset={call.offset} is past the end: the last line of {call.path} is {number}.")
+    return "".join(page) or "[The file is empty]"
+
+
+def list_dir(call: ListDir) -> str:
+    with os.scandir(call.path) as entries:
+        found = sorted(entries, key=lambda entry: entry.name)
+    lines = []
+    room = PAGE_BYTES
+    for entry in found[:_LISTED_NAMES]:
+        if entry.is_symlink():
+            line = f"{entry.name} -> {os.readlink(entry)}"
+        else:
+            line = entry.name + ("/" if entry.is_dir() else "")
+        if (room := room - len(os.fsencode(line)) - 1) < 0:
+            break
+        lines.append(line)
+    if len(lines) < len(found):
+        lines.append(f"[{len(found) - len(lines):,} more; use glob to narrow them down]")
+    return "\n".join(lines) or "[The directory is empty]"

@@ -1,0 +1,59 @@
+"""Runs one job with the tool that it names."""
+
+import asyncio
+import os
+import shutil
+import sys
+
+import msgspec
+
+from roost.core import environ
+from roost.core.jobs import Job, Result, output_file
+from roost.core.tools import TOOLS, EditFile, Exec, Glob, Grep, ListDir, ReadFile, WriteFile
+from roost.worker import editing, reading
+from roost.worker.children import Children
+from roost.worker.command import run_command
+from roost.worker.output import Output
+from roost.worker.textfile import ToolError
+
+# Nobody is at a terminal, so nothing may wait for one.
+_UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMINAL_PROMPT": "0"}
+
+
+async def run_job(job: Job, outputs: str, children: Children) -> Result:
+    tool = msgspec.convert(job.arguments, TOOLS[job.tool])
+    output = Output(output_file(outputs, job.id))
+    try:
+        if isinstance(tool, Exec):
+            env = {"PATH": os.defpath, **_UNATTENDED, **job.env}
+            shell = shutil.which("bash", path=env["PATH"]) or "/bin/sh"
+            return await run_command([shell, "-c", tool.command], job, env, output, children)
+        if isinstance(tool, Grep | Glob):
+            # In a process of its own, because a regular expression can run for ever and a thread cannot be killed.
+            argv = [sys.executable, "-P", "-m", "roost.worker.search", job.tool, msgspec.json.encode(tool).decode()]
+            env = {**job.env, **environ.for_worker(os.environ)}
+            return await run_command(argv, job, env, output, children, show_exit=False)
+        assert isinstance(tool, ReadFile | WriteFile | EditFile | ListDir)
+        return Result(job.id, True, _encodable(await asyncio.to_thread(_run_file_tool, tool, job.timeout)))
+    except (ToolError, ValueError) as error:
+        return Result(job.id, False, _encodable(str(error)))
+    except OSError as error:
+        return Result(job.id, False, _encodable(f"{error.strerror}: {error.filename or getattr(tool, 'path', '')}"))
+
+
+def _run_file_tool(tool: ReadFile | WriteFile | EditFile | ListDir, timeout: float) -> str:
+    reading.check_unmoved(tool.path)
+    match tool:
+        case ReadFile():
+            return reading.read_file(tool, timeout)
+        case ListDir():
+            return reading.list_dir(tool)
+        case WriteFile():
+            return editing.write_file(tool)
+        case EditFile():
+            return editing.edit_file(tool)
+
+
+def _encodable(text: str) -> str:
+    """File names need not be UTF-8, but frames must."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,112 @@
+"""Takes jobs from whichever supervisor is connected, runs each once, and keeps its result until acknowledged."""
+
+import asyncio
+import os
+import socket
+import traceback
+from collections import deque
+
+from roost.core.jobs import Job, Result
+from roost.link.channel import Channel, LinkLost
+from roost.link.frames import VERSION, Ack, Drop, Dropped, Hello
+from roost.worker.children import Children
+from roost.worker.run import run_job
+from roost.worker.tags import WORKER_TAG
+
+# Long enough for a supervisor to restart, however short the agent's idle_timeout is.
+_LEAST_WAIT_ALONE_S = 5.0
+
+
+class Server:
+    def __init__(self, incarnation: str, outputs: str, idle_seconds: float) -> None:
+        self._incarnation = incarnation
+        self._outputs = outputs
+        self._wait_alone = max(idle_seconds, _LEAST_WAIT_ALONE_S)
+        self._children = Children()
+        self._channel: Channel | None = None
+        self._jobs: dict[str, tuple[str, asyncio.Task[Result]]] = {}
+        self._forgotten: deque[str] = deque(maxlen=1000)
+        self._link_changed = asyncio.Event()
+
+    async def serve(self, listener: socket.socket) -> None:
+        self._children.start()
+        await asyncio.start_unix_server(self._attend, sock=listener)
+        await self._until_abandoned()
+        from roost.worker.tree import end_tree
+
+        end_tree(WORKER_TAG, self._incarnation, leader=os.getpid())
+
+    async def _until_abandoned(self) -> None:
+        """A connected supervisor decides when we sleep. Alone, we stay only while it may come for a result."""
+        while True:
+            self._link_changed.clear()
+            try:
+                await asyncio.wait_for(self._link_changed.wait(), None if self._channel else self._wait_alone)
+            except TimeoutError:
+                home_is_gone = not await asyncio.to_thread(os.path.isdir, self._outputs)
+                if home_is_gone or not self._jobs:
+                    return
+
+    async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if self._channel:
+            self._channel.close()
+        self._channel = channel = Channel(reader, writer)
+        self._link_changed.set()
+        held = {job_id: message for job_id, (message, _) in self._jobs.items()}
+        channel.send(Hello(VERSION, self._incarnation, os.getpid(), held))
+        try:
+            while True:
+                match await channel.receive():
+                    case Job() as job:
+                        self._take(job)
+                    case Ack(job_id):
+                        self._forget(job_id)
+                    case Drop(job_id):
+                        self._drop(job_id)
+        except LinkLost:
+            channel.close()
+            if self._channel is channel:
+                self._channel = None
+                self._link_changed.set()
+
+    def _take(self, job: Job) -> None:
+        if job.id in self._forgotten:
+            self._send(Result(job.id, False, "This call has already run, and its result is no longer held."))
+        elif job.id not in self._jobs:
+            task = asyncio.create_task(self._run(job))
+            task.add_done_callback(self._send_result)
+            self._jobs[job.id] = job.message, task
+        elif (task := self._jobs[job.id][1]).done():
+            self._send_result(task)
+
+    async def _run(self, job: Job) -> Result:
+        try:
+            return await run_job(job, self._outputs, self._children)
+        except Exception as error:
+            traceback.print_exc()
+            return Result(job.id, False, f"The tool crashed, and may have taken effect: {error!r}"[:2000])
+
+    def _drop(self, job_id: str) -> None:
+        def dropped(_: object = None) -> None:
+            self._forget(job_id)
+            self._send(Dropped(job_id))
+
+        if job_id not in self._jobs:
+            dropped()
+            return
+        task = self._jobs[job_id][1]
+        task.add_done_callback(dropped)
+        if not task.cancelling():
+            task.cancel()
+
+    def _forget(self, job_id: str) -> None:
+        self._jobs.pop(job_id, None)
+        self._forgotten.append(job_id)
+
+    def _send_result(self, task: asyncio.Task[Result]) -> None:
+        if not task.cancelled():
+            self._send(task.result())
+
+    def _send(self, frame: Result | Dropped) -> None:
+        if self._channel:
+            self._channel.send(frame)

@@ -1,0 +1,83 @@
+"""Reads and replaces a text file without changing its encoding, byte-order mark or permissions."""
+
+import contextlib
+import os
+import stat
+from typing import BinaryIO, NamedTuple
+
+from roost.core import limits
+from roost.core.text import sniff
+
+
+class ToolError(Exception):
+    """A tool did nothing. The message tells the model why, and what to try."""
+
+
+class TextFile(NamedTuple):
+    text: str  # with its line ends as they are
+    mark: bytes = b""
+    encoding: str = "utf-8"
+
+
+def open_regular(path: str) -> BinaryIO:
+    mode = os.stat(path).st_mode
+    if stat.S_ISDIR(mode):
+        raise ToolError(f"{path} is a directory; use list_dir.")
+    if not stat.S_ISREG(mode):
+        raise ToolError(f"{path} is not a regular file.")
+    return open(path, "rb")
+
+
+def load(path: str) -> TextFile | None:
+    """None for a file that is not text, or is too large to hold."""
+    with open_regular(path) as file:
+        data = file.read(limits.EDITED_FILE_BYTES + 1)
+    if len(data) > limits.EDITED_FILE_BYTES or (found := sniff(data)) is None:
+        return None
+    mark, encoding = found
+    try:
+        return TextFile(data[len(mark) :].decode(encoding), mark, encoding)
+    except UnicodeDecodeError:
+        return None
+
+
+def save(path: str, content: TextFile) -> int:
+    """Readers, and a crash, find either the old file or the new one. Gives the size written."""
+    try:
+        data = content.mark + content.text.encode(content.encoding)
+    except UnicodeEncodeError as error:
+        raise ToolError(
+            f"{path} is encoded as {content.encoding}, which has no {content.text[error.start]!r}. "
+            "Avoid that character, or convert the file with exec."
+        ) from None
+    old = os.stat(path) if os.path.exists(path) else None
+    if old and not (old.st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise ToolError(f"{path} is read-only.")
+    directory = os.path.dirname(path)
+    os.makedirs(directory, exist_ok=True)
+    temporary = f"{directory}/.roost-{os.urandom(6).hex()}.tmp"
+    try:
+        with open(temporary, "xb") as file:
+            if old:
+                with contextlib.suppress(PermissionError):
+                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
+                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file)
+        os.replace(temporary, path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise ToolError(f"Could not write {path}: {error.strerror}. It is unchanged.") from None
+    sync_directory(directory)
+    return len(data)
+
+
+def sync_directory(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # some file systems cannot
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,64 @@
+"""Ends a process tree, including whatever has left its process group, its session or its parent."""
+
+import contextlib
+import os
+import signal
+import time
+from collections import defaultdict
+
+import psutil
+
+_GRACE_S = 1.0  # between SIGTERM and SIGKILL, so that a program such as git can remove its lock files
+_PATIENCE_S = 10.0
+
+
+def end_tree(tag: str, value: str, *, leader: int | None = None, last: int | None = None) -> bool:
+    """End every process that has `tag=value` in its environment or is in `leader`'s session, and their descendants.
+
+    `last` is a subreaper among them. It dies after the others, so that none can slip away as an orphan.
+    Blocks, and says whether all are gone. The caller is never among them.
+    """
+    began = time.monotonic()
+    found: set[psutil.Process] = set()
+    asked: set[psutil.Process] = set()
+    pause = 0.002
+    while found := _members(tag, value, leader, found):
+        waited = time.monotonic() - began
+        if waited > _PATIENCE_S:
+            return False
+        others = {process for process in found if process.pid != last}
+        if others and waited < _GRACE_S:
+            _signal(others - asked, signal.SIGTERM)
+            asked |= others
+        else:
+            _signal(others or found, signal.SIGKILL)
+        time.sleep(pause)
+        pause = min(pause * 2, 0.1)
+    return True
+
+
+def _signal(processes: set[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)  # psutil refuses a pid that has been reused
+
+
+def _members(tag: str, value: str, leader: int | None, known: set[psutil.Process]) -> set[psutil.Process]:
+    children = defaultdict(list)
+    roots = []
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            with process.oneshot():
+                # A zombie's other threads may still be on their way out, holding its files open.
+                if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
+                    continue
+                children[process.ppid()].append(process)
+            if process in known or os.getsid(pid) == leader or process.environ().get(tag) == value:
+                roots.append(process)
+    members = set()
+    while roots:
+        process = roots.pop()
+        members.add(process)
+        roots += children.pop(process.pid, [])
+    return {process for process in members if process.pid != os.getpid()}

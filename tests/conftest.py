@@ -1,0 +1,29 @@
+import pytest
+from hypothesis import settings
+
+from roost.testing import ScriptedModel
+
+from harness import APIS, Roost
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as server:
+        yield server
+
+
+@pytest.fixture
+def roost(tmp_path, model):
+    private = Roost(tmp_path.resolve(), model)
+    yield private
+    private.close()
+
+
+@pytest.fixture(params=APIS)
+def api(request, roost):
+    """Runs a test once for each wire format."""
+    roost.speak(request.param)
+    return request.param
