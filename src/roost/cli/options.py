@@ -16,7 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def spec_flags(command: F) -> F:
     for field in reversed(msgspec.structs.fields(Spec)):
-        shape, meta = get_args(field.type)
+        shape, *_, meta = get_args(field.type)
         shown = isinstance(field.default, int | float | str) and field.name not in ("kind", "runtime")
         default = f" Default: {str(field.default).removesuffix('.0')}." if shown else ""
         flag = "--" + field.name.replace("_", "-")
