@@ -127,7 +127,7 @@ class _Chunk(msgspec.Struct):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Chunk).decode
+_decode = msgspec.json.Decoder(_Chunk | list[Json]).decode
 
 
 class _Reader:
@@ -136,6 +136,7 @@ class _Reader:
         self._calls: list[RawCall] = []
         self._at_index: dict[int, int] = {}
         self._arguments: dict[int, list[str]] = defaultdict(list)
+        self._named_again: set[int] = set()
         self._extras: dict[int, Any] = {}
         self._reasoning: list[str] = []
         self._details: list[Json] = []
@@ -148,6 +149,8 @@ class _Reader:
             self.done = True
             return ""
         chunk = _decode(data)
+        if isinstance(chunk, list):  # how Gemini wraps an error
+            raise from_error(chunk)
         choice = chunk.choices[0] if chunk.choices else _Choice()
         if error := chunk.error or choice.error:
             raise from_error(error)
@@ -214,8 +217,11 @@ class _Reader:
             return next(
                 (at for at, call in enumerate(self._calls) if call.wire_id == part.id and not function.name), None
             )
-        if function.name and function.arguments and _is_json("".join(self._arguments[position])):
-            return None
+        if (function.name or position in self._named_again) and _is_json("".join(self._arguments[position])):
+            function.name = function.name or self._calls[position].name
+            if function.arguments or function.name != self._calls[position].name:
+                return None
+            self._named_again.add(position)  # a mere echo, unless more arguments follow
         return position
 
     def _add_detail(self, detail: Json) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from roost.testing.reading import read_request
 from roost.testing.script import Cut, HttpError, ModelRequest, RawStream, Reply, Script, Step, ToolCall
-from roost.testing.streams import error_body, stream_of
+from roost.testing.streams import error_body, error_event, stream_of
 
 _APIS = {"/v1/chat/completions": "openai-chat", "/v1/responses": "openai-responses", "/v1/messages": "anthropic"}
 
@@ -149,7 +149,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not isinstance(step, Cut):
             self._send([*stream.ending, *([b"data: [DONE]\n\n"] if api == "openai-chat" else [])])
         elif step.how == "error":
-            self._send([error_body(api, HttpError(529, "overloaded"))])
+            self._send([error_event(api, len(stream.content))])
         elif step.how == "drop":
             self.close_connection = True
 

@@ -24,8 +24,16 @@ def stream_of(api: str, reply: Reply, model: str, serial: int) -> Stream:
 def error_body(api: str, error: HttpError) -> Json:
     kinds = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error", 529: "overloaded_error"}
     kind = kinds.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
-    body = {"error": {"type": kind, "message": error.message, "code": error.code}}
-    return body if api == "openai-chat" else {"type": "error", **body}
+    fields = {"type": kind, "message": error.message}
+    if api == "anthropic":
+        return {"type": "error", "error": fields | ({"details": {"error_code": error.code}} if error.code else {})}
+    return {"error": {**fields, "code": error.code}}
+
+
+def error_event(api: str, sequence_number: int) -> Json:
+    if api == "openai-responses":
+        return {"type": "error", "sequence_number": sequence_number, "code": "server_error", "message": "overloaded"}
+    return error_body(api, HttpError(529, "overloaded"))
 
 
 def _pieces(text: str) -> list[str]:
