@@ -73,7 +73,7 @@ class Roost:
         """`env` is laid over the test's environment; None in it removes a variable."""
         environ = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        command = [sys.executable, "-m", "roost", *map(str, arguments)]
+        command = [sys.executable, "-P", "-m", "roost", *map(str, arguments)]
         self._clients.append(subprocess.Popen(command, cwd=self.work, env=environ, encoding="utf-8", **options))
         return self._clients[-1]
 

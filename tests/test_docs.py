@@ -1,0 +1,43 @@
+"""The manual names everything that the product has."""
+
+from pathlib import Path
+
+import click
+import pytest
+
+from roost import Fleet
+from roost.cli import roost as cli
+from roost.core.errors import HTTP_STATUS
+from roost.core.models import PROVIDERS
+from roost.core.spec import Spec
+from roost.core.tools import TOOLS
+from roost.home.files import load_config
+from roost.home.layout import Home
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("commands.md", cli.list_commands(click.Context(cli))),
+        ("configuration.md", [*Spec.__struct_fields__, *PROVIDERS]),
+        ("tools.md", TOOLS),
+        ("http.md", HTTP_STATUS),
+        ("python.md", [name for name in vars(Fleet) if not name.startswith("_")]),
+    ],
+)
+def test_a_page_names_everything_in_its_area(page, names):
+    text = (DOCS / page).read_text()
+    assert [name for name in names if f"`{name}" not in text] == []
+
+
+def test_the_example_config_loads(tmp_path):
+    example = (DOCS / "configuration.md").read_text().split("```toml")[1].split("```")[0]
+    (tmp_path / "config.toml").write_text(example)
+    assert load_config(Home(tmp_path)).providers["work"].api_key_env == "WORK_API_KEY"
+
+
+def test_every_command_has_help(roost):
+    listing = roost.cli("--help").stdout
+    assert [name for name in cli.list_commands(click.Context(cli)) if f"\n  {name} " not in listing] == []

@@ -1,0 +1,114 @@
+"""exec, and the life of workers and of what they start."""
+
+import shutil
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from roost.testing import Reply, call
+
+from harness import alive, until
+
+# Leaves its parent, its session and its environment behind.
+DAEMON = f"(env -i {sys.executable} -c 'import os, time; os.setsid(); time.sleep(600)' & echo $! > daemon)"
+
+
+def test_exec(roost):
+    commands = ["pwd", "echo out; echo err >&2; exit 3", "cat", r"printf 'a\377b'", "kill -9 $$", "echo \0"]
+    results = roost.results(Reply(calls=[call("exec", command=command) for command in commands]))
+    assert results[:5] == [
+        f"{roost.work}\n[exit code 0]",
+        "out\nerr\n[exit code 3]",
+        "[exit code 0]",
+        "a\ufffdb\n[exit code 0]",
+        "[killed by signal 9]",
+    ]
+    assert "null byte" in results[5]
+
+
+def test_a_time_limit_ends_the_whole_tree_and_keeps_the_output(roost):
+    command = "setsid sleep 600 & echo $! > daemon; (sleep 600 & echo $! > orphan); echo so far; sleep 600"
+    (result,) = roost.results(call("exec", command=command, timeout=1))
+    assert result.startswith("so far\n[timed out after 1 s")
+    assert not alive(roost.pid_in("daemon"))
+    assert not alive(roost.pid_in("orphan"))
+
+
+def test_a_flood_of_output_takes_bounded_memory_and_disk(roost):
+    (result,) = roost.results(call("exec", command="yes | head -c 300000000"))
+    assert "the first 64 MiB" in result
+    (stored,) = roost.home.glob("agents/*/outputs/*")
+    assert stored.stat().st_size == 64 * 2**20
+    assert psutil.Process(roost.fleet.agent("a").worker_pid).memory_info().rss < 60 * 2**20
+    stored.unlink()
+
+
+@pytest.mark.parametrize("cgroups", ["0", "1"])
+@pytest.mark.parametrize("command", ["stop", "rm"])
+def test_stopping_ends_daemons_and_nothing_else(roost, command, cgroups):
+    roost.env["ROOST_CGROUPS"] = cgroups
+    roost.results(call("exec", command=f"setsid sleep 600 & echo $! > pid; {DAEMON}"))
+    roost.results(call("exec", command="setsid sleep 600 & echo $! > neighbour"), name="b")
+    ours = roost.pid_in("pid"), roost.pid_in("daemon"), roost.fleet.agent("a").worker_pid
+    assert all(map(alive, ours))
+    with subprocess.Popen(["sleep", "600"]) as unrelated:
+        try:
+            roost.cli(command, "a")
+            assert not any(map(alive, ours))
+            assert alive(unrelated.pid)
+            assert alive(roost.pid_in("neighbour"))
+        finally:
+            unrelated.kill()
+
+
+def test_an_idle_worker_sleeps_but_never_in_the_middle_of_a_turn(roost):
+    script = [call("exec", command="sleep 600 & echo $! > pid"), call("ask_user", question="Go on?"), "Done."]
+    parked = roost.run(*script, idle_timeout=0)
+    worker = roost.fleet.agent("a").worker_pid
+    roost.model.script = ["Quick."]
+    roost.wait(roost.fleet.send("a", "hello", chat="other").id)  # ends a turn, which starts the idle clock
+    roost.results(call("list_dir"), name="b", idle_timeout=0.2)
+    until(lambda: roost.fleet.agent("b").worker_pid is None, "the other worker to sleep")
+    assert alive(worker)
+
+    roost.fleet.answer(parked.request, "Yes")
+    until(lambda: roost.fleet.agent("a").worker_pid is None, "the worker to sleep")
+    assert not alive(roost.pid_in("pid"))
+    assert not psutil.Process(roost.fleet.status().pid).children()
+
+    roost.model.script = [call("exec", command="echo awake"), "Done."]
+    roost.wait(roost.fleet.send("a", "again").id)
+    assert roost.model.requests[-1].results == ["awake\n[exit code 0]"]
+
+
+def test_an_abandoned_worker_leaves_by_itself(roost):
+    roost.results(call("exec", command="sleep 600 & echo $! > pid"), idle_timeout=4)
+    worker = roost.fleet.agent("a").worker_pid
+    roost.kill_supervisor()
+    until(lambda: not alive(worker), "the worker to give up")
+    assert not alive(roost.pid_in("pid"))
+
+
+def test_commands_get_the_path_of_the_agents_creator(roost):
+    roost.cli("up")
+    (roost.outside / "only-here").write_text("#!/bin/sh\necho found")
+    (roost.outside / "only-here").chmod(0o755)
+    roost.cli("create", "a", "--approval", "auto", env={"PATH": f"{roost.outside}:{roost.env['PATH']}"})
+    roost.model.script = [call("exec", command="only-here"), "Done."]
+    roost.cli("send", "a", "go", "--wait")
+    assert roost.model.requests[-1].results == ["found\n[exit code 0]"]
+
+
+def test_code_in_the_workspace_is_not_imported_by_roost(roost):
+    for module in ("msgspec", "re"):
+        (roost.work / f"{module}.py").write_text("raise SystemExit('imported')")
+    assert roost.results(call("glob", pattern="re.*")) == ["re.py"]
+
+
+def test_a_directory_that_has_vanished_fails_the_message(roost):
+    roost.fleet.create("a", dir=roost.outside)
+    shutil.rmtree(roost.outside)
+    assert f"{roost.outside} is gone" in roost.cli("send", "a", "go", "--wait", code=1).stderr
+    assert not roost.outside.exists()

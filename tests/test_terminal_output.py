@@ -1,0 +1,150 @@
+"""The CLI on a real pseudo-terminal, and what it prints in a pipe."""
+
+import fcntl
+import os
+import select
+import termios
+import threading
+
+import pytest
+
+from roost.testing import Cut, Reply, call
+
+from harness import PATIENCE_S, alive
+
+
+class Screen:
+    def __init__(self, roost, *arguments):
+        self.keyboard, device = os.openpty()
+        self.text = b""
+        self.process = roost.popen(
+            *arguments,
+            stdin=device,
+            stdout=device,
+            stderr=device,
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY),
+        )
+        os.close(device)
+
+    def expect(self, text, times=1):
+        while self.text.count(text.encode()) < times:
+            assert self.read(), f"{text!r} never came; the screen has {self.text!r}"
+
+    def type(self, keys):
+        os.write(self.keyboard, keys.encode())
+
+    def finish(self):
+        while self.read():
+            pass
+        os.close(self.keyboard)
+        return self.process.wait()
+
+    def read(self):
+        assert select.select([self.keyboard], [], [], PATIENCE_S)[0], self.text
+        try:
+            data = os.read(self.keyboard, 65536)
+        except OSError:
+            return False
+        self.text += data
+        return bool(data)
+
+
+def test_text_streams_and_calls_are_hinted_and_approved(roost):
+    hold = threading.Event()
+    touch = [call("exec", command=f"touch {name}") for name in "xyz"]
+    roost.model.inject(Cut(Reply("A false start")))
+    roost.model.script = [call("read_file", path="setup.py"), *touch, Reply("It is all done.", hold=hold)]
+    screen = Screen(roost, "run", "go")
+    screen.expect("Allow?")
+    assert b'read_file("setup.py")' in screen.text
+    assert b"retrying" in screen.text
+    screen.type("maybe\n")
+    screen.expect("Allow?", 2)
+    screen.type("y\n")
+    screen.expect("Allow?", 3)
+    screen.type("no, not that one\n")
+    screen.expect("Allow?", 4)
+    roost.cli("approve", roost.fleet.requests()[0].id)
+    screen.expect("approved elsewhere")
+    screen.expect("It is all done.")
+    assert screen.process.poll() is None, "the text was shown before its stream had ended"
+    hold.set()
+    assert screen.finish() == 0
+    assert screen.text.count(b"It is all done.") == 1
+    assert sorted(os.listdir(roost.work)) == ["x", "z"]
+    assert "not that one" in roost.model.requests[-1].results[2]
+
+
+def test_a_question_is_asked_on_the_terminal_through_a_crash(roost):
+    roost.model.script = [call("ask_user", question="Which colour?"), "Done."]
+    screen = Screen(roost, "run", "go")
+    screen.expect("Answer:")
+    roost.kill_supervisor()
+    screen.type("blue\n")
+    assert screen.finish() == 0
+    assert roost.model.requests[-1].results == ["blue"]
+
+
+@pytest.mark.parametrize("approval", ["auto", "ask"])
+def test_ctrl_c_cancels_the_turn(roost, approval):
+    roost.model.script = [call("exec", command="echo $$ > pid; sleep 600")]
+    screen = Screen(roost, "run", "go", "--name", "a", "--approval", approval)
+    pid = roost.pid_in("pid") if approval == "auto" else screen.expect("Allow?")
+    screen.type("\x03")
+    assert screen.finish() == 1
+    assert roost.fleet.agent("a").outcome == "cancelled"
+    assert not (pid and alive(pid))
+    assert b"Traceback" not in screen.text
+
+
+def test_closing_the_terminal_does_not(roost):
+    hold = threading.Event()
+    roost.model.script = [call("list_dir"), Reply("Done.", hold=hold)]
+    screen = Screen(roost, "run", "go", "--name", "a")
+    screen.expect("list_dir")
+    os.close(screen.keyboard)
+    screen.process.wait()
+    hold.set()
+    assert roost.wait("a").status == "ok"
+
+
+def test_escape_sequences_from_a_model_stay_text(roost):
+    hostile = "safe\x1b]0;owned\x07\x9b2J\rhidden\u202e"
+    roost.model.script = [Reply(hostile, [call("exec", command=f"echo {hostile}")]), hostile]
+    shown = roost.cli("run", "go", "--name", "a", "--description", hostile, code=3).stderr
+    for command in (["requests"], ["ls"], ["show", "a"], ["why", "a"], ["events"], ["messages", "a", "--tools"]):
+        shown += roost.cli(*command).stdout
+    roost.fleet.approve(roost.fleet.requests()[0].id)
+    shown += roost.cli("wait", "a").stdout
+    assert r"safe\x1b]0;owned\x07\x9b2J\rhidden\u202e" in shown
+    assert not set(shown) & set("\x1b\x07\x9b\u202e")
+    assert roost.json("wait", "a")[0]["reply"] == hostile
+
+
+def test_why_names_the_source(roost):
+    roost.run(call("ask_user", question="Well?"), name="asker")
+    why = roost.json("why", "ask")
+    (report,) = why["reports"]
+    assert (why["state"], why["reason"]) == ("blocked", "question")
+    assert (report["source"], report["priority"], report["decides"]) == ("integration:roost", 60, True)
+
+
+def test_some_commands_do_not_start_the_supervisor(roost):
+    roost.cli("status", code=1)
+    roost.cli("down")
+    assert {finding["status"] for finding in roost.json("doctor")} <= {"ok", "warning"}
+    assert not list(roost.home.iterdir())
+
+
+def test_the_demo_needs_no_key_and_leaves_nothing(roost):
+    done = roost.cli("demo", env={**dict.fromkeys(roost.model.environ), "TMPDIR": str(roost.outside)})
+    for words in ("A script plays the model", "kill -9", "tests:    pass", "6 asked for, 6 run"):
+        assert words in done.stdout
+    assert not list(roost.outside.iterdir()) + list(roost.home.iterdir())
+
+
+def test_the_demo_can_use_a_model_of_the_users(roost):
+    done = roost.cli("demo", "--model", "openai:lazy", code=1)
+    assert "tests:    fail" in done.stdout
+    assert {request.body["model"] for request in roost.model.requests} == {"lazy"}
