@@ -1,0 +1,49 @@
+"""The samples as Markdown, ready for docs/benchmarks.md."""
+
+import platform
+import re
+from datetime import date
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from benchmarks.lineup import LINEUP, PEERS, ROOST
+from benchmarks.rows import Row, Samples
+
+
+def markdown(rows: list[Row], samples: Samples, runs: int) -> str:
+    head = ["", *(contestant.name for contestant in LINEUP), "Roost / best peer", "Target", "Result"]
+    rule = ["---", *["---:"] * (len(head) - 2), "---"]
+    table = [f"| {' | '.join(cells)} |" for cells in (head, rule, *(_cells(row, samples) for row in rows))]
+    versions = ", ".join(f"`{peer.requirement}`" for peer in PEERS)
+    return "\n".join(
+        [f"Medians of {runs}, measured {date.today()} on {_hardware()}.", f"Peers: {versions}.", "", *table]
+    )
+
+
+def _cells(row: Row, samples: Samples) -> list[str]:
+    figures = {who: median(samples[measure, who]) for who in LINEUP if (measure := row.measure_of(who))}
+    score = figures[ROOST] / min(figures[peer] for peer in PEERS) if row.peers else figures[ROOST]
+    cells = [f"{row.title}, {row.unit}", *(_number(figures[who]) if who in figures else "" for who in LINEUP)]
+    cells.append(f"{score:.3f}x" if row.peers else "")
+    if row.target is None:
+        return [*cells, "", ""]
+    return [
+        *cells,
+        f"≤ {row.target:g}{'x' if row.peers else ' ' + row.unit}",
+        "met" if score <= row.target else "missed",
+    ]
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def _hardware() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return (
+        f"{psutil.cpu_count()} CPUs ({named[1] if named else platform.machine()}), "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}, Python {platform.python_version()}"
+    )

@@ -1,0 +1,34 @@
+"""The table's rows and targets. To add one, write a function in `measures` and list it here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from benchmarks import measures as m
+from benchmarks.lineup import ROOST, Contestant
+from benchmarks.stage import Stage
+
+Measure = Callable[[Stage], float]
+Samples = dict[tuple[Measure, Contestant], list[float]]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    unit: str
+    roost: Measure
+    peers: Measure | None
+    target: float | None  # the highest ratio to the best peer; with no peers, the highest figure
+
+    def measure_of(self, contestant: Contestant) -> Measure | None:
+        return self.roost if contestant is ROOST else self.peers
+
+
+ROWS = (
+    Row("step", "CPU per step, no history", "ms", m.step_cpu, m.step_cpu, 0.25),
+    Row("history", "CPU per step, 1,000 messages", "ms", m.step_cpu_with_history, m.step_cpu_with_history, 0.1),
+    Row("cold", "Cold start to reply", "ms", m.cold_reply, m.cold_reply, 0.5),
+    Row("warm", "Start to reply, supervisor up", "ms", m.warm_reply, m.cold_reply, None),
+    Row("ls", "`roost ls`, or `--help` or import", "ms", m.quick_command, m.quick_command, 0.2),
+    Row("worker", "Worker RSS", "MB", m.worker_rss, None, 25),
+)
