@@ -32,7 +32,13 @@ def _operation(route: Route, schemas: Json) -> Json:
         return {"content": {media_type: {"schema": schema}}}
 
     returns = route.handler.__annotations__["return"]
-    answer = content(Event, "text/event-stream") if returns == EventPages else content(returns)
+    answer = (
+        content(Event, "text/event-stream")
+        if returns == EventPages
+        else {}
+        if route.status == 101
+        else content(returns)
+    )
     in_path = [(name, "path", {"type": "string"}) for name in re.findall(r"{(\w+)}", route.path)]
     in_query = (
         [(name, "query", schema) for name, schema in _inline(route.query)["properties"].items()] if route.query else []

@@ -4,14 +4,16 @@ from collections.abc import AsyncGenerator
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
-from roost.api.routing import WithSpec, route
+from roost.api.routing import Size, StateReport, WithSpec, route
 from roost.core import limits
 from roost.core.names import MAIN_CHAT
-from roost.core.views import AgentInfo, Entry, Receipt, Request, Status, Trashed, Why
+from roost.core.views import AgentInfo, Entry, Receipt, Request, Screen, Status, Trashed, Why
 from roost.store.rows import EventRow
 from roost.supervisor import lookup
 from roost.supervisor.feed import Follower
+from roost.supervisor.hosting.terminals import Viewer
 from roost.supervisor.supervisor import Supervisor
 from roost.supervisor.transcript import read_transcript
 
@@ -258,6 +260,39 @@ async def events(supervisor: Supervisor, query: Following) -> EventPages:
     )
     follower = Follower(supervisor.store, supervisor.feed, query.after, agent_id, message, query.deltas)
     return follower.pages(follow=query.follow)
+
+
+class Looking(Struct):
+    scrollback: bool = False
+
+
+@route("GET", "/api/agents/{name}/screen")
+async def get_screen(supervisor: Supervisor, name: str, query: Looking) -> Screen:
+    """Read a terminal agent's screen as text."""
+    return await supervisor.terminals.screen(name, scrollback=query.scrollback)
+
+
+class Keystrokes(Struct):
+    keys: Annotated[list[str], Meta(description="Names of keys, such as enter or ctrl-c, and text to type.")]
+    literal: bool = False
+
+
+@route("POST", "/api/agents/{name}/keys")
+async def press_keys(supervisor: Supervisor, name: str, body: Keystrokes) -> Screen:
+    """Type into a terminal agent as a person would. With `literal`, no word is taken for a key's name."""
+    return await supervisor.terminals.keys(name, body.keys, literal=body.literal)
+
+
+@route("GET", "/api/agents/{name}/terminal", 101)
+async def attach(supervisor: Supervisor, name: str, query: Size) -> Viewer:
+    """Attach over a WebSocket: binary messages are the terminal's bytes, and a text one with a size resizes it."""
+    return await supervisor.terminals.viewer(name, query.columns, query.rows)
+
+
+@route("POST", "/api/agent-reports")
+async def report_state(supervisor: Supervisor, body: StateReport) -> Why:
+    """Report the state of the program in a terminal."""
+    return await supervisor.statuses.why(await supervisor.terminals.report(asdict(body)))
 
 
 @route("GET", "/api/trash")

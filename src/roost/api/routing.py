@@ -1,10 +1,11 @@
 """A route is a typed function. Its signature drives both the checking of requests and the OpenAPI document."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 
+from roost.core import limits
 from roost.core.parsing import check_keys, parse
 from roost.core.spec import Spec
 
@@ -15,6 +16,30 @@ class WithSpec(msgspec.Struct, kw_only=True):
     """A body that has spec fields beside its own."""
 
     spec: dict[str, Any] = {}
+
+
+class StateReport(msgspec.Struct):
+    """Its fields are checked by the rules of reports, which have an error code for each. Others are ignored."""
+
+    target: Any = None
+    source: Any = None
+    agent: Any = None
+    state: Any = None
+    blocked_reason: Any = None
+    ttl_ms: Any = None
+    detail: Any = None
+    metadata: Any = None
+    agent_session_id: Any = None
+    resume_argv: Any = None
+    activity: Any = None
+
+
+Cells = Annotated[int, msgspec.Meta(ge=1, le=limits.TERMINAL_CELLS)]
+
+
+class Size(msgspec.Struct):
+    columns: Cells = 120
+    rows: Cells = 40
 
 
 class Route(NamedTuple):
@@ -46,6 +71,8 @@ def route(method: str, path: str, status: int = 200) -> Callable[[Handler], Hand
 
 
 def parse_body(fields: Mapping[str, Any], shape: type[msgspec.Struct]) -> msgspec.Struct:
+    if shape is StateReport:
+        return msgspec.convert(fields, shape)
     if not issubclass(shape, WithSpec):
         return parse(fields, shape)
     own = tuple(name for name in shape.__struct_fields__ if name != "spec")

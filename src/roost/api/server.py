@@ -11,11 +11,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from roost.api.routes import EventPages
-from roost.api.routing import ROUTES, Route, parse_body
+from roost.api.routing import ROUTES, Route, StateReport, parse_body
+from roost.api.websocket import serve_viewer
 from roost.core import limits
-from roost.core.errors import HTTP_STATUS, RoostError
+from roost.core.errors import HTTP_STATUS, Code, RoostError
 from roost.core.parsing import json_object, parse
 from roost.core.views import INSTANCE_HEADER
+from roost.supervisor.hosting.terminals import Viewer
 from roost.supervisor.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -59,6 +61,8 @@ class Server:
         answer = await work
         if route.handler.__annotations__["return"] == EventPages:
             return await _stream(request, answer)
+        if isinstance(answer, Viewer):
+            return await serve_viewer(request, answer)
         return _json(answer, route.status)
 
 
@@ -83,7 +87,8 @@ async def _arguments(route: Route, request: web.Request) -> dict[str, Any]:
         try:
             fields = json_object(await request.read() or b"{}")
         except ValueError as error:
-            raise RoostError("invalid_input", f"the body must be a JSON object ({error})") from None
+            code: Code = "invalid_payload" if route.body is StateReport else "invalid_input"
+            raise RoostError(code, f"the body must be a JSON object ({error})") from None
         arguments["body"] = parse_body(fields, route.body)
     return arguments
 

@@ -18,6 +18,7 @@ You are a capable agent, working on the user's behalf. They may have walked away
 def epoch_for(setup: Setup) -> EpochStarted:
     """Blocks, to read the prompt file."""
     spec, endpoint = setup.spec, setup.endpoint
+    assert endpoint
     instructions = read_prompt(spec.system_prompt_file) if spec.system_prompt_file else spec.system_prompt
     names = [name for name in TOOLS if spec.tools is None or name in spec.tools]
     if spec.approval == "readonly":

@@ -23,6 +23,7 @@ class Journal:
         self._new_epoch = self.epoch != stored
         if self._new_epoch:
             self._conversation.apply(self.epoch)
+        assert turn.setup.endpoint
         self._prompt = Prompt(turn.setup.endpoint, turn.setup.spec, self.epoch, cache_key=turn.agent_id)
         self._encoded = 0
         self.prompt()

@@ -25,6 +25,7 @@ class BuiltinDriver:
         journal = await Journal.open(turn)
         calls = Calls(journal, self._keyring)
         progress = journal.progress
+        price = self._price_of(journal.prompt().endpoint)
         while True:
             if ending := _ending(progress, turn.setup.spec.max_steps):
                 return ending
@@ -33,7 +34,7 @@ class BuiltinDriver:
                     return request
                 continue
             try:
-                await journal.record(await ask_model(journal, self._gateway, self._price_of(turn.setup.endpoint)))
+                await journal.record(await ask_model(journal, self._gateway, price))
             except Failure as failure:
                 return _after_failure(failure, progress)
 

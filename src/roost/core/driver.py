@@ -50,5 +50,8 @@ class Turn(Protocol):
 
 
 class Driver(Protocol):
-    async def run(self, turn: Turn) -> Rest:
-        """Go on from the turn's last event. Starting, resuming and recovering are all this one call."""
+    async def run(self, turn: Turn) -> Rest | None:
+        """Go on from the turn's last event. Starting, resuming and recovering are all this one call.
+
+        None means that how it came to rest is in the log already.
+        """

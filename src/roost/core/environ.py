@@ -10,11 +10,18 @@ _FOR_COMMANDS = (
 )
 # What Python needs in order to find Roost the way that its parent did.
 _FOR_PYTHON = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONPYCACHEPREFIX", "LD_LIBRARY_PATH")
+_XDG_KINDS = ("CONFIG", "DATA", "STATE", "CACHE")
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 
 def for_commands(environ: Mapping[str, str]) -> dict[str, str]:
     return _only(environ, _FOR_COMMANDS)
+
+
+def for_programs(environ: Mapping[str, str]) -> dict[str, str]:
+    """A hosted program also has to find its own configuration and its servers."""
+    names = (*_FOR_COMMANDS, *_PROXIES, "NODE_EXTRA_CA_CERTS", *(f"XDG_{kind}_HOME" for kind in _XDG_KINDS))
+    return {name: value for name, value in _only(environ, names).items() if name not in _PROXIES or "@" not in value}
 
 
 def for_worker(environ: Mapping[str, str]) -> dict[str, str]:

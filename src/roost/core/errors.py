@@ -1,9 +1,26 @@
 """The one error that Roost raises on purpose, and what each of its codes means to HTTP and to a shell."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, get_args
 
+ReportCode = Literal[
+    "invalid_payload",
+    "invalid_source",
+    "agent_mismatch",
+    "invalid_state",
+    "invalid_blocked_reason",
+    "invalid_ttl",
+    "invalid_detail",
+    "invalid_metadata",
+    "invalid_tokens",
+    "invalid_agent_session_id",
+    "resume_not_allowed",
+    "invalid_resume_argv",
+    "resume_agent_mismatch",
+    "invalid_activity",
+]
 Code = Literal[
+    ReportCode,
     "invalid_input",
     "invalid_config",
     "unknown_model",
@@ -20,6 +37,7 @@ Code = Literal[
 ]
 
 HTTP_STATUS: dict[Code, int] = {
+    **dict.fromkeys(get_args(ReportCode), 400),
     "invalid_input": 400,
     "invalid_config": 400,
     "unknown_model": 400,

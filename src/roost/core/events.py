@@ -6,7 +6,7 @@ import msgspec
 
 from roost.core.models import Endpoint, Usage
 from roost.core.spec import Spec
-from roost.core.state import FinalStatus, Reason
+from roost.core.state import Display, FinalStatus, Reason, State
 from roost.core.tools import ToolSchema
 
 
@@ -16,12 +16,21 @@ class Fact(msgspec.Struct, frozen=True):
     type: ClassVar[str]
 
 
+class Grant(msgspec.Struct, frozen=True):
+    """A secret variable that a CLI's profile passes to it. The value is never stored."""
+
+    variable: str
+    scope: str
+    key_id: str
+
+
 class Setup(msgspec.Struct, frozen=True):
     """An agent's spec, with what it inherited from its creator."""
 
     spec: Spec
-    endpoint: Endpoint
+    endpoint: Endpoint | None  # only a built-in agent has one
     environ: dict[str, str]
+    grants: tuple[Grant, ...] = ()
 
 
 class AgentCreated(Fact, frozen=True):
@@ -68,6 +77,40 @@ class WorkerStopped(Fact, frozen=True):
     cause: str
 
 
+class StateChanged(Fact, frozen=True):
+    """Of a terminal or ACP agent. A built-in agent's state follows from its other events."""
+
+    type = "agent.state"
+    state: State
+    reason: Reason | None
+    source: str | None
+    detail: str | None
+
+
+class DisplayChanged(Fact, frozen=True):
+    type = "agent.metadata"
+    metadata: Display | None
+
+
+class ProgramStarted(Fact, frozen=True):
+    type = "program.started"
+    pid: int
+    resumed: str | None = None
+
+
+class ProgramExited(Fact, frozen=True):
+    type = "program.exited"
+    detail: str
+
+
+class SessionIdentified(Fact, frozen=True):
+    """The program's own conversation, and how to come back to it. With no id, there is none to come back to."""
+
+    type = "session.identified"
+    id: str | None
+    argv: tuple[str, ...] = ()
+
+
 class MessageQueued(Fact, frozen=True):
     type = "message.queued"
     text: str
@@ -78,6 +121,13 @@ class MessageQueued(Fact, frozen=True):
 class MessageStarted(Fact, frozen=True):
     type = "message.started"
     text: str
+
+
+class MessageHanded(Fact, frozen=True):
+    """Only this incarnation of the worker knows whether the program got the message."""
+
+    type = "message.handed"
+    incarnation: str
 
 
 class MessageBlocked(Fact, frozen=True):
@@ -167,14 +217,16 @@ class RequestOpened(Fact, frozen=True):
     kind: Literal["approval", "question"]
     text: str
     call: str
-    tool: str
+    tool: str | None
     pattern: str | None = None  # covers exactly what is being approved
+    subject: str | None = None  # from a hosted program: the exact command or the real path, where that is certain
+    automatic: bool = False  # the spec decides it, in the same commit
 
 
 class RequestClosed(Fact, frozen=True):
     type = "request.closed"
     request: str
-    outcome: Literal["approved", "denied", "answered", "expired"]
+    outcome: Literal["approved", "denied", "answered", "expired", "closed"]  # closed: in the terminal
     answer: str | None = None
     always: bool = False
 

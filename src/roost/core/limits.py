@@ -27,6 +27,12 @@ EXEC_MAX_S = 4 * 3600
 FILE_TOOL_S = 60
 SEARCH_RESULTS = 500
 
+SCROLLBACK_LINES = 5000
+TERMINAL_CELLS = 500  # on each side
+REPORT_BYTES = MIB  # of a state report or a hook's input
+VIEWER_BACKLOG_BYTES = MIB
+HELD_NOTES = 10_000  # events that a worker keeps for a supervisor that is away; past this, tool calls go unlogged
+
 
 def check_size(what: str, size: int, limit: int, fix: str) -> None:
     if size > limit:

@@ -17,8 +17,13 @@ Seconds = Annotated[float, Meta(extra_json_schema={"type": ["number", "string"],
 
 DURATION_FIELDS = ("max_time", "idle_timeout")
 PATH_FIELDS = ("dir", "system_prompt_file")
+# A program that does its own thinking could not be held to these.
+BUILTIN_FIELDS = (
+    *("system_prompt", "system_prompt_file", "temperature", "reasoning_effort"),
+    *("max_tokens", "max_steps", "tools"),
+)
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_CHOICES = {"kind": ("builtin",), "runtime": ("process",), "approval": get_args(Approval)}
+_CHOICES = {"kind": ("builtin", "terminal", "acp"), "runtime": ("process",), "approval": get_args(Approval)}
 
 
 def _help(text: str) -> Meta:
@@ -28,7 +33,8 @@ def _help(text: str) -> Meta:
 class Spec(msgspec.Struct, frozen=True, kw_only=True):
     description: Annotated[str | None, _help("What the agent is for.")] = None
     group: Annotated[str | None, _help("A label for listings. Default: $ROOST_GROUP.")] = None
-    kind: Annotated[str, _help("What thinks: builtin.")] = "builtin"
+    kind: Annotated[str, _help("What thinks: builtin, terminal or acp.")] = "builtin"
+    program: Annotated[str | None, _help("For terminal and acp: a profile's name or a command line.")] = None
     runtime: Annotated[str, _help("Where its tools run: process.")] = "process"
     dir: Annotated[str | None, _help("The directory that it works in.")] = None
     model: Annotated[str | None, _help("provider:model. Default: $ROOST_MODEL, the config, or by key.")] = None

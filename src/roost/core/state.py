@@ -1,5 +1,7 @@
 """Statuses, and the resolver that turns reports into an agent's state. Times come from a monotonic clock."""
 
+import math
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -9,8 +11,19 @@ Reason = Literal["approval", "question", "authentication", "tool_error", "extern
 FinalStatus = Literal["ok", "failed", "limit", "cancelled", "interrupted", "unconfirmed"]
 
 OPEN_STATUSES = ("queued", "running")
-NEEDS_A_PERSON = ("approval", "question", "authentication")
+NEEDS_A_PERSON = ("approval", "question", "authentication", "tool_error", "unknown")
+AT_REST = ("idle", "done")
+STANDING = math.inf  # the lifetime of a report that holds until its source withdraws it
 TIER_RANKS = {"integration": 60, "custom": 50, "native": 40, "manifest": 30, "heuristic": 20}
+
+
+class Display(msgspec.Struct, frozen=True):
+    """How a source would like an agent to be shown. It never affects state."""
+
+    title: str | None = None
+    display_agent: str | None = None
+    state_label: str | None = None
+    tokens: dict[str, str] = {}
 
 
 class Report(msgspec.Struct, frozen=True):
@@ -22,8 +35,11 @@ class Report(msgspec.Struct, frozen=True):
     ttl: float = 30.0
     reason: Reason | None = None
     detail: str | None = None
+    display: Display | None = None
 
     def __post_init__(self) -> None:
+        if self.tier not in TIER_RANKS:
+            raise ValueError("a source must begin with its tier")
         if self.reason and self.state != "blocked":
             raise ValueError("only `blocked` may carry a reason")
 
@@ -44,7 +60,7 @@ class Evidence(msgspec.Struct, frozen=True):
     reason: str | None
     detail: str | None
     age_s: float
-    expires_in_s: float
+    expires_in_s: float | None  # None: it holds for as long as what it saw does
     expired: bool
     decides: bool
 
@@ -52,8 +68,10 @@ class Evidence(msgspec.Struct, frozen=True):
 class Reports:
     """What each source last said about one agent."""
 
-    def __init__(self) -> None:
+    def __init__(self, reports: Iterable[Report] = ()) -> None:
         self._reports: list[Report] = []
+        for report in reports:
+            self.add(report)
 
     def add(self, report: Report) -> None:
         def replaced(old: Report) -> bool:
@@ -65,6 +83,10 @@ class Reports:
         """The report that decides the state. With none, the state is `unknown`."""
         return next((report for report in self._ranked() if not report.expired(now)), None)
 
+    def display(self, now: float) -> Display | None:
+        current = [report for report in self._reports if report.display and not report.expired(now)]
+        return max(current, key=lambda report: report.at).display if current else None
+
     def explain(self, now: float) -> list[Evidence]:
         deciding = self.resolve(now)
         return [
@@ -75,7 +97,7 @@ class Reports:
                 reason=report.reason,
                 detail=report.detail,
                 age_s=round(now - report.at, 3),
-                expires_in_s=round(max(0.0, report.at + report.ttl - now), 3),
+                expires_in_s=None if report.ttl == STANDING else round(max(0.0, report.at + report.ttl - now), 3),
                 expired=report.expired(now),
                 decides=report is deciding,
             )

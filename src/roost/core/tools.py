@@ -128,4 +128,8 @@ def parse_call(name: str, arguments: str) -> Tool:
 def hint(tool: Tool) -> str:
     """A call in one line, such as read_file("setup.py")."""
     first = getattr(tool, tool.__struct_fields__[0])
-    return f'{tool.name}("{one_line(first, 80)}")'
+    return hint_of(tool.name, first)
+
+
+def hint_of(name: str, subject: str) -> str:
+    return f'{name}("{one_line(subject, 80)}")'

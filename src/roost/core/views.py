@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from roost.core.state import NEEDS_A_PERSON, OPEN_STATUSES, Evidence
+from roost.core.state import NEEDS_A_PERSON, OPEN_STATUSES, Display, Evidence
 
 INSTANCE_HEADER = "Roost-Instance"
 
@@ -62,6 +62,18 @@ class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     created_at: float
     active_at: float
     spec: dict[str, Any]
+    program: str | None = None  # the one in the foreground of its terminal
+    session: str | None = None  # the id of the program's own conversation
+    metadata: Display | None = None
+    recent: list[dict[str, Any]] | None = None  # its last finished tool calls; not in listings
+
+
+class Screen(msgspec.Struct, frozen=True):
+    text: str
+    title: str
+    columns: int
+    rows: int
+    cursor: tuple[int, int]  # column and row, from 0
 
 
 class Why(msgspec.Struct, frozen=True):
@@ -83,7 +95,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     text: str
     tool: str | None
     pattern: str | None
-    message: str
+    message: str | None  # None when a person, not a message, set the program going
     status: str
     answer: str | None
     created_at: float

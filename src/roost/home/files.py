@@ -39,7 +39,7 @@ def load_config(home: Home) -> Config:
     if not os.path.lexists(home.config):
         return Config()
     try:
-        table = _parse_toml(read_text(home.config))
+        table = parse_toml(read_text(home.config))
         if isinstance(prompt := table.get("system_prompt_file"), str):
             table["system_prompt_file"] = os.path.join(home.path, os.path.expanduser(prompt))
         return parse_config(table)
@@ -47,7 +47,7 @@ def load_config(home: Home) -> Config:
         raise RoostError("invalid_config", f"{home.config}: {error}") from None
 
 
-def _parse_toml(source: str) -> dict[str, object]:
+def parse_toml(source: str) -> dict[str, object]:
     too_deep = ValueError(f"values are nested more than {limits.NESTING} deep")
     try:
         table = tomllib.loads(source)

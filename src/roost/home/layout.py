@@ -14,6 +14,7 @@ class Home:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.path.realpath(os.path.expanduser(path))
         self.config = f"{self.path}/config.toml"
+        self.profiles = f"{self.path}/profiles"
         self.database = f"{self.path}/roost.db"
         self.log = f"{self.path}/roost.log"
         self.run = f"{self.path}/run"
@@ -34,6 +35,9 @@ class Home:
 
     def outputs(self, agent_id: str) -> str:
         return f"{self.agent_dir(agent_id)}/outputs"
+
+    def hook_socket(self, agent_id: str) -> str:
+        return f"{self.sockets}/{agent_id}.hook"
 
     def prepare(self) -> None:
         try:

@@ -26,6 +26,11 @@ class Channel:
             body = _encode(frame)
             self._writer.write(len(body).to_bytes(4) + body)
 
+    @property
+    def backlog(self) -> int:
+        """Bytes that have been sent, but not yet taken by the other end."""
+        return self._writer.transport.get_write_buffer_size()
+
     async def receive(self) -> Frame:
         try:
             size = int.from_bytes(await self._reader.readexactly(4))

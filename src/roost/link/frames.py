@@ -3,6 +3,7 @@
 import msgspec
 
 from roost.core.jobs import Job, Result
+from roost.link.hosting import FromHost, ToHost
 
 VERSION = 1
 
@@ -14,6 +15,7 @@ class Hello(msgspec.Struct, frozen=True, tag="hello"):
     incarnation: str
     pid: int
     jobs: dict[str, str]  # every job not yet acknowledged, with its message
+    hosting: bool = False  # its notes and its standing follow
 
 
 class Ack(msgspec.Struct, frozen=True, tag="ack"):
@@ -32,4 +34,4 @@ class Dropped(msgspec.Struct, frozen=True, tag="dropped"):
     id: str
 
 
-Frame = Hello | Job | Result | Ack | Drop | Dropped
+Frame = Hello | Job | Result | Ack | Drop | Dropped | ToHost | FromHost

@@ -3,6 +3,7 @@
 import mmap
 from collections.abc import Callable, Iterator, Mapping
 
+from roost.core.events import Grant
 from roost.core.models import Endpoint, Provider, key_id
 
 # Shorter ones are placeholders such as "ollama", and masking those would mangle ordinary text.
@@ -22,7 +23,7 @@ class Keyring:
     def __init__(self) -> None:
         self._keys: dict[tuple[str | None, str], list[Key]] = {}  # by variable and base URL, newest first
         self._secrets: list[str] = []
-        self.on_usable: Callable[[], None] = lambda: None  # a key has arrived, or is to be tried again
+        self.listeners: list[Callable[[], None]] = []  # told when a key arrives, or is to be tried again
 
     def add(self, variable: str, base_url: str, secret: str) -> None:
         keys = self._keys.setdefault((variable, base_url), [])
@@ -30,7 +31,7 @@ class Keyring:
             keys.insert(0, Key(secret))
             if len(secret) >= _SHORTEST_SECRET:
                 self._secrets = sorted({secret, *self._secrets}, key=len, reverse=True)
-            self.on_usable()
+            self._announce()
 
     def take_from(self, environ: Mapping[str, str], providers: Mapping[str, Provider]) -> None:
         for provider in providers.values():
@@ -47,6 +48,10 @@ class Keyring:
         good = [key for key in self._candidates(endpoint) if endpoint.model not in key.refusals]
         return next((key for key in good if key.id == endpoint.key_id), good[0] if good else None)
 
+    def secret_for(self, grant: Grant) -> str | None:
+        keys = self._keys.get((grant.variable, grant.scope), [])
+        return next((key.secret for key in keys if key.id == grant.key_id), keys[0].secret if keys else None)
+
     def why_none(self, endpoint: Endpoint) -> str:
         fix = f"export {endpoint.key_env}, then run `roost up`"
         if endpoint.url_from_env:
@@ -61,7 +66,7 @@ class Keyring:
         """Give refused keys another try, since a person may have mended the account."""
         for key in self._candidates(endpoint):
             key.refusals.pop(endpoint.model, None)
-        self.on_usable()
+        self._announce()
 
     def mask(self, text: str) -> str:
         for secret in self._secrets:
@@ -77,6 +82,10 @@ class Keyring:
                     content[at : at + len(secret)] = MASK.encode().ljust(len(secret), b"*")
                     at += len(secret)
             content.flush()
+
+    def _announce(self) -> None:
+        for listener in self.listeners:
+            listener()
 
     def _candidates(self, endpoint: Endpoint) -> list[Key]:
         if endpoint.key_env is None:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from roost.core import limits
 from roost.core.driver import WorkerGone
@@ -12,6 +12,7 @@ from roost.core.errors import RoostError
 from roost.core.jobs import Job, Result
 from roost.link.channel import Channel, LinkLost
 from roost.link.frames import VERSION, Ack, Drop, Dropped, Hello
+from roost.link.hosting import FromHost, ToHost
 from roost.runtimes.runtime import Runtime
 
 _ANSWER_S = 30.0  # a worker that is this late with any answer is taken to be hung
@@ -21,11 +22,22 @@ _LINK_LOSSES = 5  # in a row, with no frame in between
 log = logging.getLogger(__name__)
 
 
+class Guest(Protocol):
+    """Whoever deals with the program that a worker hosts."""
+
+    async def receive(self, frame: FromHost) -> None: ...
+
+    def reconnected(self) -> None:
+        """Frames may have been lost, in both directions."""
+
+
 class Handle:
     def __init__(self, runtime: Runtime, agent_id: str, channel: Channel, hello: Hello) -> None:
         self.incarnation = hello.incarnation
         self.pid = hello.pid
         self.jobs = dict(hello.jobs)  # those that the worker holds, with their messages
+        self.hosting = hello.hosting
+        self.guest: Guest | None = None
         self._runtime = runtime
         self._agent_id = agent_id
         self._channel = channel
@@ -54,6 +66,9 @@ class Handle:
         result = await self._ask(job, Result, job.timeout + _ANSWER_S)
         assert isinstance(result, Result)
         return Result(job.id, result.ok, result.output[:_RESULT_CHARS], result.stored)
+
+    def send(self, frame: ToHost) -> None:
+        self._channel.send(frame)
 
     def acknowledge(self, job_id: str) -> None:
         self.jobs.pop(job_id, None)
@@ -102,6 +117,8 @@ class Handle:
                 break
             for frame, _ in self._awaited.values():
                 self._channel.send(frame)
+            if self.guest:
+                self.guest.reconnected()
         self._cause = self._cause or "it died"
         self._channel.close()
         try:
@@ -113,8 +130,12 @@ class Handle:
         """Until the link is lost. Says whether anything came."""
         heard = False
         with contextlib.suppress(LinkLost):
-            while isinstance(frame := await self._channel.receive(), Result | Dropped):
+            while isinstance(frame := await self._channel.receive(), Result | Dropped | FromHost):
                 heard = True
+                if isinstance(frame, FromHost):
+                    if self.guest:
+                        await self.guest.receive(frame)
+                    continue
                 if isinstance(frame, Dropped) and (never := self._awaited.pop((Result, frame.id), None)):
                     never[1].cancel()
                 if awaited := self._awaited.pop((type(frame), frame.id), None):

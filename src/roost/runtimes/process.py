@@ -1,7 +1,6 @@
 """The `process` runtime: a detached Python process on this machine, with the user's own rights."""
 
 import asyncio
-import contextlib
 import os
 import socket
 import subprocess
@@ -101,9 +100,8 @@ class ProcessRuntime:
         if child := self._children.pop(agent_id, None):
             child.kill()
             child.wait()
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._socket(agent_id))
-        self._trace(agent_id).unlink(missing_ok=True)
+        for leftover in (self._socket(agent_id), self._home.hook_socket(agent_id), self._trace(agent_id)):
+            Path(leftover).unlink(missing_ok=True)
 
     def _write_trace(self, agent_id: str, trace: _Trace) -> None:
         draft = self._trace(agent_id).with_suffix(".draft")

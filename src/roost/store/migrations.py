@@ -26,7 +26,11 @@ MIGRATIONS = (
         cost_usd REAL DEFAULT 0,
         created_at REAL NOT NULL,
         active_at REAL NOT NULL,
-        removed_at REAL
+        removed_at REAL,
+        session TEXT,
+        exited TEXT,
+        noted_incarnation TEXT,
+        noted_number INTEGER
     );
     CREATE UNIQUE INDEX agent_names ON agents (name) WHERE removed_at IS NULL;
 
@@ -65,7 +69,7 @@ MIGRATIONS = (
     CREATE TABLE requests (
         id TEXT PRIMARY KEY,
         agent_id TEXT NOT NULL,
-        message_id TEXT NOT NULL,
+        message_id TEXT,
         kind TEXT NOT NULL,
         text TEXT NOT NULL,
         tool TEXT,

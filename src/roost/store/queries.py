@@ -15,13 +15,13 @@ F = TypeVar("F", bound=Fact)
 
 _AGENTS = """
     SELECT id, name, setup, stopped, last_ended, outcome, input_tokens, output_tokens, cost_usd, created_at,
-        active_at, removed_at,
+        active_at, removed_at, session, exited,
         EXISTS (SELECT 1 FROM messages INDEXED BY unread_messages WHERE agent_id = agents.id AND unread)
     FROM agents"""
 _MESSAGES = """
     SELECT m.seq, m.id, agent_id, chat, status, claimed, suspicion, blocked, blocked_on, blocked_until, request_id,
         seconds_used, clock_since, steps, m.input_tokens, m.output_tokens, m.cost_usd, m.created_at, ended_at,
-        ended_seq, m.setup, a.name, a.stopped
+        ended_seq, m.setup, a.name, a.stopped, json_extract(a.setup, '$.spec.kind') != 'builtin'
     FROM messages m JOIN agents a ON a.id = agent_id"""
 _OPEN = "messages INDEXED BY open_messages WHERE ended_at IS NULL"
 _EVENTS = """
@@ -97,6 +97,14 @@ class Queries:
 
     def open_requests(self) -> list[Request]:
         return self._requests("WHERE status = 'open' ORDER BY r.created_at")
+
+    def open_requests_of(self, agent_id: str) -> list[Request]:
+        return self._requests("WHERE status = 'open' AND agent_id = ?", agent_id)
+
+    def last_note(self, agent_id: str, incarnation: str) -> int:
+        sql = "SELECT noted_number FROM agents WHERE id = ? AND noted_incarnation = ?"
+        row = self._db.execute(sql, (agent_id, incarnation)).fetchone()
+        return row[0] if row else 0
 
     def last_seq(self) -> int:
         seq: int = self._db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()[0]

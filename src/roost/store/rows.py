@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from roost.core.events import FACTS, Fact, Setup
+from roost.core.events import FACTS, Fact, SessionIdentified, Setup
 from roost.core.state import Reason
 
 
@@ -21,7 +21,13 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
     created_at: float
     active_at: float
     removed_at: float | None
+    session_json: str | None
+    exited: str | None  # how its program ended, until it starts again
     unread: bool
+
+    @property
+    def session(self) -> SessionIdentified | None:
+        return msgspec.json.decode(self.session_json, type=SessionIdentified) if self.session_json else None
 
     @property
     def setup(self) -> Setup:
@@ -52,6 +58,7 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     setup_json: str | None  # only while it runs
     agent: str
     agent_stopped: bool
+    hosted: bool  # its agent is not the built-in one
 
     @property
     def setup(self) -> Setup:

@@ -40,20 +40,47 @@ class Transaction(Queries):
         row = time.time(), subject.agent_id, subject.message_id, subject.chat, fact.type, _json(fact)
         sql = "INSERT INTO events (time, agent_id, message_id, chat, type, data) VALUES (?, ?, ?, ?, ?, ?)"
         event = EventRow(self._db.execute(sql, row).lastrowid, *row, subject.agent)
+        self._apply_to_request(event, fact)
         self._apply_to_message(event, fact) if subject.message_id else self._apply_to_agent(event, fact)
         self.emitted.append(event)
 
+    def mark_noted(self, agent_id: str, incarnation: str, number: int) -> None:
+        """How far a worker's numbered events have been read, kept in the transaction that logs them."""
+        self._run(
+            "UPDATE agents SET noted_incarnation = ?, noted_number = ? WHERE id = ?", incarnation, number, agent_id
+        )
+
     def purge(self, agent_id: str) -> None:
-        """Erase an agent, events and all. The only change that leaves no event."""
+        """Erase an agent, events and all."""
         for table in ("events", "messages", "requests"):
             self._run(f"DELETE FROM {table} WHERE agent_id = ?", agent_id)
         self._run("DELETE FROM agents WHERE id = ?", agent_id)
+
+    def _apply_to_request(self, event: EventRow, fact: e.Fact) -> None:
+        match fact:
+            case e.RequestOpened():
+                columns = "id, agent_id, message_id, kind, text, tool, pattern, created_at"
+                self._run(
+                    f"INSERT INTO requests ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                    *(fact.request, event.agent_id, event.message_id, fact.kind, fact.text, fact.tool, fact.pattern),
+                    event.time,
+                )
+            case e.RequestClosed(request, outcome, answer):
+                self._run("UPDATE requests SET status = ?, answer = ? WHERE id = ?", outcome, answer, request)
 
     def _apply_to_agent(self, event: EventRow, fact: e.Fact) -> None:
         match fact:
             case e.AgentCreated(setup):
                 sql = "INSERT INTO agents (id, name, setup, created_at, active_at) VALUES (?1, ?2, ?3, ?4, ?4)"
                 self._run(sql, event.agent_id, event.agent, _json(setup), event.time)
+                if not setup.endpoint:  # a program may spend money between messages too
+                    self._set_agent(event, "cost_usd = NULL")
+            case e.SessionIdentified():
+                self._set_agent(event, "session = ?", _json(fact) if fact.id else None)
+            case e.ProgramStarted():
+                self._set_agent(event, "exited = NULL")
+            case e.ProgramExited(detail):
+                self._set_agent(event, "exited = ?", detail)
             case e.AgentChanged(setup):
                 self._set_agent(event, "setup = ?", _json(setup))
             case e.AgentStopped() | e.AgentStarted():
@@ -91,16 +118,9 @@ class Transaction(Queries):
                 self._set_message(event, "claimed = 0")
             case e.MessageBlocked(reason, detail, until):
                 self._block(event, reason, detail, until=until)
-            case e.RequestOpened():
-                columns = "id, agent_id, message_id, kind, text, tool, pattern, created_at"
-                self._run(
-                    f"INSERT INTO requests ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                    *(fact.request, event.agent_id, event.message_id, fact.kind, fact.text, fact.tool, fact.pattern),
-                    event.time,
-                )
+            case e.RequestOpened(automatic=False):
                 self._block(event, fact.kind, f"{fact.request}: {one_line(fact.text, 200)}", request=fact.request)
-            case e.RequestClosed(request, outcome, answer):
-                self._run("UPDATE requests SET status = ?, answer = ? WHERE id = ?", outcome, answer, request)
+            case e.RequestClosed():
                 self._set_message(event, _UNBLOCK)
             case e.MessageEnded(status):
                 end = f"status = ?, ended_at = ?, ended_seq = ?, unread = ?, claimed = 0, setup = NULL, {_UNBLOCK}"

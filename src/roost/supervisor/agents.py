@@ -18,6 +18,7 @@ from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor import claims, lookup
+from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import AgentFacts, Statuses
@@ -34,6 +35,7 @@ class Agents:
         scheduler: Scheduler,
         workers: Workers,
         statuses: Statuses,
+        programs: Programs,
     ) -> None:
         self._home = home
         self._store = store
@@ -42,6 +44,7 @@ class Agents:
         self._scheduler = scheduler
         self._workers = workers
         self._statuses = statuses
+        self._programs = programs
 
     async def create(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AgentInfo:
         check_name(name)
@@ -57,13 +60,15 @@ class Agents:
         if setup.spec.dir == (own := self._home.own_workspace(agent_id)):
             with contextlib.suppress(OSError):  # its first turn tries again, and reports a failure
                 await asyncio.to_thread(os.makedirs, own)
-        return self._statuses.info(facts)
+        return await self._show_terminal(facts)
 
     async def change(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AgentInfo:
         def change(db: Transaction) -> AgentFacts | None:
             if lookup.agent(db, name).setup_json != agent.setup_json:
                 return None  # changed by someone else since it was read, so start again from theirs
             db.emit(agent, e.AgentChanged(setup))
+            if "program" in fields:
+                db.emit(agent, e.SessionIdentified(None))
             return _facts(db, agent.id)
 
         while True:
@@ -80,6 +85,7 @@ class Agents:
             running = [head for head in db.heads(agent.id) if head.status == "running"]
             for message in running:
                 claims.cancel(db, message, "the agent was stopped")
+            claims.expire_requests(db, agent.id)
             if not agent.stopped:
                 db.emit(agent, e.AgentStopped())
             return _facts(db, agent.id), running
@@ -94,13 +100,13 @@ class Agents:
 
         facts = await self._store.write(start)
         self.rouse(facts.heads)
-        return self._statuses.info(facts)
+        return await self._show_terminal(facts)
 
     def rouse(self, heads: list[MessageRow]) -> None:
         """A person wants these to move, so even a key that was refused gets another try."""
         for head in heads:
-            if head.blocked == "authentication":
-                self._keyring.forgive(head.setup.endpoint)
+            if head.blocked == "authentication" and (endpoint := head.setup.endpoint):
+                self._keyring.forgive(endpoint)
             self._scheduler.wake((head.agent_id, head.chat))
 
     async def remove(self, name: str) -> AgentInfo:
@@ -111,6 +117,7 @@ class Agents:
             messages = db.open_messages(agent.id)
             for message in messages:
                 claims.cancel(db, message, "the agent was removed")
+            claims.expire_requests(db, agent.id)
             db.emit(agent, e.AgentRemoved())
             return _facts(db, agent.id), messages
 
@@ -150,6 +157,15 @@ class Agents:
         except OSError as error:
             raise file_error(error, f"delete {directory}", "the agent is erased; delete that by hand") from None
         return _trashed(agent)
+
+    async def _show_terminal(self, facts: AgentFacts) -> AgentInfo:
+        """A terminal is of use before it has a message: a person may have to log in there."""
+        if facts.agent.setup.spec.kind == "terminal" and not facts.heads:
+            with contextlib.suppress(
+                RoostError
+            ):  # the agent exists all the same, and a message would say what is wrong
+                await self._programs.open(facts.agent.id)
+        return self._statuses.info(facts)
 
     async def _halt(self, facts: AgentFacts, cancelled: list[MessageRow]) -> AgentInfo:
         for message in cancelled:

@@ -5,9 +5,11 @@ the last raises its suspicion. From the second it is retried alone, so that othe
 """
 
 from roost.core import events as e
+from roost.core.views import Request
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.store.transaction import Transaction
+from roost.supervisor import lookup
 
 ALONE = 2
 _CRASHES_ALONE = 3
@@ -15,7 +17,7 @@ _GUILTY = ALONE + _CRASHES_ALONE
 
 
 def suspicion_of(db: Queries, message: MessageRow, *, only_suspect: bool) -> int:
-    if not message.claimed:
+    if not message.claimed or message.hosted:  # a hosted turn runs in its worker, so it crashed nothing here
         return message.suspicion
     last = next(
         db.events_backwards(message.agent_id, message.chat, (e.ToolStarted, e.ToolFinished, e.ModelReplied)), None
@@ -48,6 +50,16 @@ def release_all(db: Transaction) -> None:
 
 
 def cancel(db: Transaction, message: MessageRow, why: str) -> None:
-    if message.request_id:
-        db.emit(message, e.RequestClosed(message.request_id, "expired"))
+    expire_requests(db, message.agent_id, message.id)
     db.emit(message, e.MessageEnded("cancelled", error=why))
+
+
+def expire_requests(db: Transaction, agent_id: str, message_id: str | None = None) -> None:
+    """Those of one message, or all of the agent's."""
+    for request in db.open_requests_of(agent_id):
+        if message_id in (None, request.message):
+            close_request(db, request, e.RequestClosed(request.id, "expired"))
+
+
+def close_request(db: Transaction, request: Request, closed: e.RequestClosed) -> None:
+    db.emit(lookup.message(db, request.message) if request.message else lookup.agent(db, request.agent), closed)

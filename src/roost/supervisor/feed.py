@@ -15,6 +15,8 @@ from roost.store.store import Store
 
 Listener = Callable[[EventRow], None]
 
+STALLED = "message.stalled"  # streamed when a message is held up by something that leaves no event
+
 _PAGE_BYTES = limits.MIB
 _ROW_BYTES = 500  # roughly what an event costs besides its data
 

@@ -93,6 +93,8 @@ class Inbox:
             if new_agent and not db.agent_named(name):
                 db.emit(*new_agent)
             agent = lookup.agent(db, name)
+            if chat != MAIN_CHAT and not agent.setup.endpoint:
+                raise RoostError("invalid_input", f"{agent.name} has one conversation, its program's; leave out --chat")
             if key and (repeat := _repeat_of(db, db.message_keyed(agent.id, key), queued.text)):
                 return repeat, []
             if db.count_open(agent.id) >= limits.INBOX_MESSAGES:

@@ -13,7 +13,7 @@ from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor import lookup
+from roost.supervisor import claims, lookup
 
 Decision = Literal["approved", "denied", "answered"]
 
@@ -38,7 +38,7 @@ class Requests:
             request = _find(db, request_id)
             _check_fits(request, closed)
             if request.status == "open":
-                db.emit(lookup.message(db, request.message), closed)
+                claims.close_request(db, request, closed)
             if always:
                 _always_allow(db, request)
             return _find(db, request_id)
@@ -58,14 +58,19 @@ def _check_fits(request: Request, closed: e.RequestClosed) -> None:
     if request.kind == "approval" and closed.outcome == "answered":
         raise RoostError("invalid_input", f"{request.id} asks for approval; use `roost approve` or `roost deny`")
     if request.status == "expired":
-        raise RoostError("conflict", f"{request.id} has expired, because its message was cancelled")
+        raise RoostError("conflict", f"{request.id} has expired, because its message or its program ended")
+    if request.status == "closed":
+        raise RoostError("conflict", f"{request.id} was already dealt with in the agent's terminal")
     if request.status != "open" and (request.status, request.answer) != (closed.outcome, closed.answer):
         raise RoostError("conflict", f"{request.id} was already {request.status}; send the agent a message instead")
 
 
 def _always_allow(db: Transaction, request: Request) -> None:
-    agent = db.agent(lookup.message(db, request.message).agent_id)
-    assert agent
+    if not request.pattern:
+        raise RoostError(
+            "invalid_input", f"Roost cannot tell exactly what {request.id} is for; approve it without --always"
+        )
+    agent = lookup.agent(db, request.agent)
     setup = agent.setup
     if request.pattern not in setup.spec.allow:
         spec = change(setup.spec, {"allow": [*setup.spec.allow, request.pattern]})

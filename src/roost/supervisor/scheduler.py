@@ -4,16 +4,16 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 from roost.core import events as e
 from roost.core.driver import Driver
 from roost.core.errors import RoostError
-from roost.core.state import Reason
 from roost.providers.keys import Keyring
 from roost.store.rows import EventRow, MessageRow
 from roost.store.store import Store
 from roost.supervisor import claims
+from roost.supervisor.hold import Hold
+from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.turn import OUTAGE_RETRY_S, RunningTurn
 from roost.supervisor.workers import Workers
 
@@ -23,11 +23,6 @@ _WAKING = {e.MessageQueued.type, e.RequestClosed.type, e.MessageEnded.type}
 _PROGRESS = {e.ModelReplied.type, e.ToolFinished.type}
 
 log = logging.getLogger(__name__)
-
-
-class Hold(NamedTuple):
-    reason: Reason
-    waiting_on: str
 
 
 class _Lane:
@@ -45,6 +40,7 @@ class Scheduler:
         self,
         store: Store,
         workers: Workers,
+        programs: Programs,
         keyring: Keyring,
         drivers: Mapping[str, Driver],
         new_turn: Callable[[MessageRow], RunningTurn],
@@ -53,6 +49,7 @@ class Scheduler:
         self.max_running = max_running
         self._store = store
         self._workers = workers
+        self._programs = programs
         self._keyring = keyring
         self._drivers = drivers
         self._new_turn = new_turn
@@ -118,8 +115,8 @@ class Scheduler:
 
     def hold_on(self, head: MessageRow) -> Hold | None:
         """What keeps a chat's first message from moving, if anything does."""
-        if parked := self._parked(head):
-            return parked
+        if hold := self._parked(head) or self._programs.hold_on(head):
+            return hold
         lane = self._lanes.get((head.agent_id, head.chat))
         waiting_on = lane and (lane.turn.stalled if lane.turn else lane.waiting_on)
         return Hold("external_wait", waiting_on) if waiting_on else None
@@ -129,7 +126,9 @@ class Scheduler:
         return lane.turn.activity if lane and lane.turn else None
 
     def _parked(self, head: MessageRow) -> Hold | None:
-        if head.blocked is None or (head.blocked == "authentication" and self._keyring.key_for(head.setup.endpoint)):
+        if head.blocked is None:
+            return None
+        if head.blocked == "authentication" and (endpoint := head.setup.endpoint) and self._keyring.key_for(endpoint):
             return None
         if head.blocked_until is None:
             return Hold(head.blocked, head.blocked_on or "")
@@ -162,13 +161,17 @@ class Scheduler:
         if self._parked(head):
             self._wake_when_ready(chat, head)
             return
-        lane.again = True
+        if head.status == "queued" and self._programs.hold_on(head):
+            return  # the programs wake it
         try:
             if suspicion >= claims.ALONE:
                 await _acquire(self._quarantine, lane, "another turn that is being retried alone after a crash")
                 self._quarantined = chat
             await _acquire(self._slots, lane, f"a free slot (max_running is {self.max_running})")
             try:
+                if head.hosted and head.status == "queued" and not await self._programs.prepare(head):
+                    return
+                lane.again = True
                 message = await self._store.write(lambda db: claims.claim(db, head.id, suspicion))
                 lane.waiting_on = None
                 if message:

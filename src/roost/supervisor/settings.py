@@ -12,10 +12,12 @@ from roost.core import environ as variables
 from roost.core import models
 from roost.core.config import Config
 from roost.core.errors import RoostError
-from roost.core.events import Setup
-from roost.core.spec import PATH_FIELDS, Spec, change
+from roost.core.events import Grant, Setup
+from roost.core.profiles import command_for, scope_of
+from roost.core.spec import BUILTIN_FIELDS, PATH_FIELDS, Spec, change
 from roost.home.files import load_config, read_prompt
 from roost.home.layout import Home
+from roost.home.profiles import load_profiles
 from roost.providers.keys import Keyring
 
 Environ = Mapping[str, str]
@@ -28,15 +30,18 @@ class Settings:
         self.environ = {name: value for name, value in environ.items() if name != "ROOST_GROUP"}
         self._home = home
         self._keyring = keyring
-        keyring.take_from(environ, config.providers)
+        self.profiles = load_profiles(home)
+        self._take_keys(environ)
 
     async def reload(self) -> None:
-        self.config = await asyncio.to_thread(load_config, self._home)
+        self.config, self.profiles = await asyncio.to_thread(
+            lambda: (load_config(self._home), load_profiles(self._home))
+        )
 
     async def take_keys(self, environ: Environ) -> None:
         with contextlib.suppress(RoostError):  # a broken config must not keep anyone from their agents
             await self.reload()
-        self._keyring.take_from(environ, self.config.providers)
+        self._take_keys(environ)
 
     def price_of(self, endpoint: models.Endpoint) -> models.Price | None:
         return self.config.prices.get(f"{endpoint.provider}:{endpoint.model}")
@@ -51,22 +56,57 @@ class Settings:
     ) -> Setup:
         await self.reload()
         environ = self.environ if environ is None else environ
-        self._keyring.take_from(environ, self.config.providers)
+        self._take_keys(environ)
         spec = change(old.spec if old else self.config.defaults, fields)
-        if fields.get("system_prompt") and not old and "system_prompt_file" not in fields:
-            spec = msgspec.structs.replace(spec, system_prompt_file=None)  # the config's file is only a default
-        if old and "model" not in fields:
-            endpoint = old.endpoint
-        else:
-            model = fields.get("model") or environ.get("ROOST_MODEL") or self.config.defaults.model
-            model = model or models.default_model(self.config.providers, environ)
-            endpoint = models.resolve(model, self.config.providers, environ, old.endpoint if old else None)
-            spec = msgspec.structs.replace(spec, model=model)
-        spec = await asyncio.to_thread(self._with_real_paths, agent_id, spec, fields, new=not old)
+        if old and spec.kind != old.spec.kind:
+            raise RoostError("invalid_input", f"an agent's kind cannot change from {old.spec.kind}; create another")
+        setup = (self._builtin if spec.kind == "builtin" else self._hosted)(spec, old, fields, environ)
+        spec = await asyncio.to_thread(self._with_real_paths, agent_id, setup.spec, fields, new=not old)
         encoded = msgspec.json.encode(spec).decode()
         if self._keyring.mask(encoded) != encoded:
             raise RoostError("invalid_input", "the spec holds a provider key, and specs are stored; take it out")
-        return Setup(spec, endpoint, old.environ if old else variables.for_commands(environ))
+        return msgspec.structs.replace(setup, spec=spec)
+
+    def _take_keys(self, environ: Environ) -> None:
+        self._keyring.take_from(environ, self.config.providers)
+        for profile in self.profiles.values():
+            plain, secrets = profile.granted(environ)
+            for variable, secret in secrets.items():
+                self._keyring.add(variable, scope_of(plain), secret)
+
+    def _builtin(self, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ) -> Setup:
+        if fields.get("program"):
+            raise RoostError("invalid_input", "program needs the kind terminal or acp; use --terminal or --acp")
+        if fields.get("system_prompt") and not old and "system_prompt_file" not in fields:
+            spec = msgspec.structs.replace(spec, system_prompt_file=None)  # the config's file is only a default
+        if old and "model" not in fields:
+            return msgspec.structs.replace(old, spec=spec)
+        chosen = fields.get("model") or environ.get("ROOST_MODEL") or self.config.defaults.model
+        model = chosen or models.default_model(self.config.providers, environ)
+        endpoint = models.resolve(model, self.config.providers, environ, old.endpoint if old else None)
+        inherited = old.environ if old else variables.for_commands(environ)
+        return Setup(msgspec.structs.replace(spec, model=model), endpoint, inherited)
+
+    def _hosted(self, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ) -> Setup:
+        for name in BUILTIN_FIELDS:
+            if fields.get(name) is not None:
+                raise RoostError("invalid_input", f"{name} is only for built-in agents; use the program's own flags")
+        if spec.approval == "readonly":
+            raise RoostError(
+                "invalid_input", "Roost cannot keep another program read-only; use the program's own flags for that"
+            )
+        if not old:  # the config's defaults for these were meant for the built-in agent
+            spec = change(spec, {**dict.fromkeys(BUILTIN_FIELDS), "model": fields.get("model")})
+        name = command_for(spec.program or "", spec.kind, self.profiles)[1]
+        if spec.model and not (name and self.profiles[name].model_args and spec.kind == "terminal"):
+            raise RoostError("invalid_input", "Roost cannot choose this program's model; use its own flags or config")
+        if old and "program" not in fields:
+            return msgspec.structs.replace(old, spec=spec)
+        plain, secrets = self.profiles[name].granted(environ) if name else ({}, {})
+        grants = (
+            Grant(variable, scope_of(plain), models.key_id(secret)) for variable, secret in sorted(secrets.items())
+        )
+        return Setup(spec, None, variables.for_programs(environ) | plain, tuple(grants))
 
     def _with_real_paths(self, agent_id: str, spec: Spec, fields: Mapping[str, Any], *, new: bool) -> Spec:
         for name in PATH_FIELDS:

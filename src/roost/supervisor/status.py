@@ -4,23 +4,35 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 
 from roost.core import events as e
-from roost.core.state import NEEDS_A_PERSON, Report, Reports
+from roost.core.state import AT_REST, NEEDS_A_PERSON, Report, Reports
 from roost.core.views import AgentInfo, Receipt, Why
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 from roost.supervisor import lookup
-from roost.supervisor.feed import Feed
+from roost.supervisor.feed import STALLED, Feed
+from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.workers import Workers
 
 _SOURCE = "integration:roost"
-_SETTLING = {e.MessageEnded.type, e.MessageBlocked.type, e.RequestOpened.type, e.AgentStopped.type}
+_SETTLING = {
+    *(e.MessageEnded.type, e.MessageBlocked.type, e.RequestOpened.type),
+    *(e.AgentStopped.type, e.StateChanged.type, STALLED),
+}
+_RECENT_CALLS = 5
+
+
+class _RecentCall(TypedDict):
+    name: str
+    hint: str
+    ok: bool
 
 
 class AgentFacts(NamedTuple):
@@ -47,11 +59,12 @@ class MessageFacts(NamedTuple):
 
 
 class Statuses:
-    def __init__(self, store: Store, feed: Feed, scheduler: Scheduler, workers: Workers) -> None:
+    def __init__(self, store: Store, feed: Feed, scheduler: Scheduler, workers: Workers, programs: Programs) -> None:
         self._store = store
         self._feed = feed
         self._scheduler = scheduler
         self._workers = workers
+        self._programs = programs
 
     async def agents(self, group: str | None) -> list[AgentInfo]:
         def read(db: Queries) -> list[AgentFacts]:
@@ -71,7 +84,14 @@ class Statuses:
         return infos
 
     async def agent(self, name: str, *, prefix: bool = False) -> AgentInfo:
-        return self.info(await self._store.read(lambda db: AgentFacts.read(db, lookup.agent(db, name, prefix=prefix))))
+        def read(db: Queries) -> tuple[AgentFacts, list[dict[str, Any]]]:
+            agent = lookup.agent(db, name, prefix=prefix)
+            calls = islice(db.events_backwards(agent.id, None, [e.ToolFinished]), _RECENT_CALLS)
+            recent = [{"time": call.time, **msgspec.json.decode(call.data, type=_RecentCall)} for call in calls]
+            return AgentFacts.read(db, agent), recent[::-1]
+
+        facts, recent = await self._store.read(read)
+        return msgspec.structs.replace(self.info(facts), recent=recent)
 
     async def why(self, name: str) -> Why:
         facts = await self._store.read(lambda db: AgentFacts.read(db, lookup.agent(db, name)))
@@ -81,7 +101,10 @@ class Statuses:
     def info(self, facts: AgentFacts) -> AgentInfo:
         agent, now = facts.agent, time.monotonic()
         spec = agent.setup.spec
-        verdict = self._reports(facts, now).resolve(now) or Report("", "unknown", now)
+        reports = self._reports(facts, now)
+        verdict = reports.resolve(now) or Report("", "unknown", now)
+        holds = (hold.waiting_on for head in facts.heads if (hold := self._scheduler.hold_on(head)))
+        waiting_on = next(holds, None) if spec.program else None
         return AgentInfo(
             id=agent.id,
             name=agent.name,
@@ -93,7 +116,7 @@ class Statuses:
             reason=verdict.reason,
             source=verdict.source or None,
             activity=verdict.detail if verdict.state == "working" else None,
-            waiting_on=verdict.detail if verdict.state == "blocked" else None,
+            waiting_on=waiting_on or (verdict.detail if verdict.state == "blocked" else None),
             outcome=agent.outcome,
             unread=agent.unread,
             queued=facts.open - sum(head.status == "running" for head in facts.heads),
@@ -106,6 +129,9 @@ class Statuses:
             created_at=agent.created_at,
             active_at=agent.active_at,
             spec=msgspec.structs.asdict(spec),
+            program=self._programs.foreground_of(agent.id),
+            session=session.id if (session := agent.session) else None,
+            metadata=reports.display(now),
         )
 
     def receipt(self, facts: MessageFacts) -> Receipt:
@@ -142,8 +168,13 @@ class Statuses:
         Settled means ended or, unless `finished`, in need of a person. An agent that never had a message has none.
         """
 
-        def settled(receipt: Receipt) -> bool:
-            return receipt.ended or (receipt.needs_a_person and not finished)
+        def settled(reader: _Reader, receipt: Receipt | None) -> bool:
+            if receipt and not receipt.ended:
+                return receipt.needs_a_person and not finished
+            # A person may have set a program going with no message.
+            verdict = Reports(self._programs.reports_of(reader.agent_id) or ()).resolve(time.monotonic())
+            busy = ("working", "blocked") if finished else ("working",)
+            return not (reader.whole_agent and verdict and verdict.state in busy)
 
         def notice(event: EventRow) -> None:
             if event.type in _SETTLING and (not agent_ids or event.agent_id in agent_ids):
@@ -155,12 +186,13 @@ class Statuses:
         with self._feed.listening(notice):
             # Bound to ids now, so that an agent that is removed meanwhile still gives its last receipt.
             readers = await self._store.read(lambda db: [_reader_for(db, target) for target in targets])
+            agent_ids = {agent_id for agent_id, _, _ in readers}
             while True:
                 changed.clear()
-                groups = await self._store.read(lambda db: [found for read in readers if (found := read(db))])
-                agent_ids = {group[0].message.agent_id for group in groups}
-                receipts = [self._most_pressing(group, finished=finished) for group in groups]
-                if not receipts or (any if first else all)(map(settled, receipts)):
+                groups = await self._store.read(lambda db: [reader.read(db) for reader in readers])
+                found = [self._most_pressing(group, finished=finished) if group else None for group in groups]
+                receipts = [receipt for receipt in found if receipt]
+                if not readers or (any if first else all)(map(settled, readers, found)):
                     return receipts
                 try:
                     async with asyncio.timeout_at(deadline):
@@ -173,8 +205,15 @@ class Statuses:
         return next((receipt for receipt in receipts if receipt.needs_a_person and not finished), receipts[-1])
 
     def _reports(self, facts: AgentFacts, now: float) -> Reports:
-        reports = Reports()
-        reports.add(self._own_report(facts, now))
+        own = self._own_report(facts, now)
+        if own.state == "exited" or (seen := self._programs.reports_of(facts.agent.id)) is None:
+            return Reports([own])
+        reports = Reports(seen)
+        verdict = reports.resolve(now)
+        moving = any(not self._scheduler.hold_on(head) for head in facts.heads)
+        if moving and verdict and verdict.state in AT_REST:
+            # The program has not noticed its message yet, or the end of its turn is still being confirmed.
+            reports.add(Report(_SOURCE, "working", now, detail="a message is under way"))
         return reports
 
     def _own_report(self, facts: AgentFacts, now: float) -> Report:
@@ -187,16 +226,24 @@ class Statuses:
         holds.sort(key=lambda pair: 1 if not pair[1] else 0 if pair[1].reason in NEEDS_A_PERSON else 2)
         for head, hold in holds[:1]:
             if hold:
-                return Report(_SOURCE, "blocked", now, reason=hold.reason, detail=hold.waiting_on)
+                return Report(_SOURCE, "blocked", now, reason=hold.reason or "unknown", detail=hold.waiting_on)
             return Report(_SOURCE, "working", now, detail=self._scheduler.activity_of(head) or "starting")
+        if agent.exited:
+            return Report(_SOURCE, "exited", now, detail=agent.exited)
         if agent.outcome:
             return Report(_SOURCE, "done", now, detail=f"its last message ended {agent.outcome}")
         return Report(_SOURCE, "idle", now, detail="it has had no message yet")
 
 
-def _reader_for(db: Queries, target: str) -> Callable[[Queries], list[MessageFacts]]:
+class _Reader(NamedTuple):
+    agent_id: str
+    whole_agent: bool
+    read: Callable[[Queries], list[MessageFacts]]
+
+
+def _reader_for(db: Queries, target: str) -> _Reader:
     if db.status_of(target) or (target.startswith("m_") and not db.names_from(target, 1)):
-        return lambda db: [MessageFacts.read(db, target)]
+        return _Reader(lookup.message(db, target).agent_id, False, lambda db: [MessageFacts.read(db, target)])
     agent_id = lookup.agent(db, target).id
 
     def of_agent(db: Queries) -> list[MessageFacts]:
@@ -205,4 +252,4 @@ def _reader_for(db: Queries, target: str) -> Callable[[Queries], list[MessageFac
         agent = db.agent(agent_id)
         return [MessageFacts.read(db, agent.last_ended)] if agent and agent.last_ended else []
 
-    return of_agent
+    return _Reader(agent_id, True, of_agent)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from roost import __version__
 from roost.builtin.loop import BuiltinDriver
-from roost.core.names import new_id
+from roost.core.names import MAIN_CHAT, new_id
 from roost.core.views import Status
 from roost.home.files import load_config
 from roost.home.launch import Handover, HeldKey
@@ -18,6 +18,9 @@ from roost.runtimes.process import ProcessRuntime
 from roost.store.store import Store
 from roost.supervisor.agents import Agents
 from roost.supervisor.feed import Feed
+from roost.supervisor.hosting.driver import HostedDriver
+from roost.supervisor.hosting.programs import Programs
+from roost.supervisor.hosting.terminals import Terminals
 from roost.supervisor.inbox import Inbox
 from roost.supervisor.requests import Requests
 from roost.supervisor.scheduler import Scheduler
@@ -45,28 +48,40 @@ class Supervisor:
         self.store = store = Store(home.database, feed.publish)
         self._gateway = Gateway(keyring)
         self._workers = workers = Workers(ProcessRuntime(home), store)
+        self._programs = workers.observer = programs = Programs(home, store, feed, settings, keyring, workers)
+        hosted = HostedDriver(store, programs)
         self._scheduler = scheduler = Scheduler(
             store,
             workers,
+            programs,
             keyring,
-            drivers={"builtin": BuiltinDriver(self._gateway, keyring, settings.price_of)},
+            drivers={
+                "builtin": BuiltinDriver(self._gateway, keyring, settings.price_of),
+                "terminal": hosted,
+                "acp": hosted,
+            },
             new_turn=lambda message: RunningTurn(message, home, store, feed, workers),
             max_running=settings.config.max_running,
         )
         feed.listen(scheduler.on_event)
-        keyring.on_usable = scheduler.on_key
-        self.statuses = Statuses(store, feed, scheduler, workers)
-        self.agents = Agents(home, store, settings, keyring, scheduler, workers, self.statuses)
+        feed.listen(programs.on_event)
+        keyring.listeners += [scheduler.on_key, programs.on_key]
+        programs.on_change = lambda agent_id: scheduler.wake((agent_id, MAIN_CHAT))
+        self.statuses = Statuses(store, feed, scheduler, workers, programs)
+        self.terminals = Terminals(store, programs)
+        self.agents = Agents(home, store, settings, keyring, scheduler, workers, self.statuses, programs)
         self.inbox = Inbox(store, settings, keyring, scheduler, workers, self.statuses, self.agents)
         self.requests = Requests(store, keyring)
 
     async def start(self) -> None:
         await self._workers.adopt()
+        await self._programs.start()
         await self._scheduler.start()
 
     async def close(self, *, stop_workers: bool) -> None:
         await self._scheduler.close()
         await self._workers.close(stop=stop_workers)
+        await self._programs.close()
         await self._gateway.close()
         await self.store.close()
 

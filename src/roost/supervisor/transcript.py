@@ -37,7 +37,8 @@ def _newest_first(db: Queries, agent_id: str, chat: str | None, tools: bool) -> 
             )
     kinds: list[type[e.Fact]] = [e.MessageStarted, e.ModelReplied, e.MessageEnded, *([e.ToolFinished] if tools else [])]
     for event in db.events_backwards(agent_id, chat, kinds):
-        assert event.message_id and event.chat
+        if not (event.message_id and event.chat):
+            continue  # a person's own doings in a terminal
         status: str | None = None
         tool: str | None = None
         match event.fact:

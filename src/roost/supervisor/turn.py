@@ -15,7 +15,8 @@ from roost.home.layout import Home, file_error
 from roost.store.rows import MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor.feed import Feed
+from roost.supervisor import claims
+from roost.supervisor.feed import STALLED, Feed
 from roost.supervisor.workers import Workers
 
 T = TypeVar("T")
@@ -49,6 +50,8 @@ class RunningTurn:
             if db.status_of(self.message_id) != "running":
                 return False
             for fact in facts:
+                if isinstance(fact, MessageEnded):
+                    claims.expire_requests(db, self.agent_id, self.message_id)
                 db.emit(self._message, fact)
             return True
 
@@ -71,9 +74,10 @@ class RunningTurn:
             await self._workers.drop_jobs(self.agent_id, self.message_id)
         elif isinstance(rest, MessageBlocked) and rest.until and rest.until - time.time() > self.seconds_left():
             rest = MessageEnded("limit", error=f"max_time would run out while waiting for {rest.detail}")
-        await self.record(rest)
+        if rest:
+            await self.record(rest)
 
-    async def _work(self, driver: Driver) -> Rest:
+    async def _work(self, driver: Driver) -> Rest | None:
         max_time = self.setup.spec.max_time
         timeout = asyncio.timeout(self.seconds_left() if max_time else None)
         try:
@@ -110,7 +114,7 @@ class RunningTurn:
                     if error.code != "disk_full":
                         raise
                     if not self.stalled:
-                        self._feed.stream(self._message, "message.stalled", error=error.message)
+                        self._feed.stream(self._message, STALLED, error=error.message)
                     self.stalled = error.message
                 await asyncio.sleep(OUTAGE_RETRY_S)
         finally:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 from roost.core.errors import RoostError
@@ -15,11 +16,23 @@ from roost.store.transaction import Transaction
 
 _ADOPTION_PATIENCE_S = 2.0  # one hung worker must not keep the supervisor from serving
 _START_ATTEMPTS = 2
+IDLE = "it was idle"
 
 log = logging.getLogger(__name__)
 
 
+class Observer(Protocol):
+    def worker_connected(self, agent_id: str, handle: Handle) -> None: ...
+
+    def worker_lost(self, agent_id: str) -> None:
+        """It died while no supervisor was there."""
+
+    def may_sleep(self, agent_id: str) -> bool: ...
+
+
 class Workers:
+    observer: Observer
+
     def __init__(self, runtime: Runtime, store: Store) -> None:
         self._runtime = runtime
         self._store = store
@@ -46,6 +59,11 @@ class Workers:
         # A cancelled turn must not leave a worker half started.
         return await asyncio.shield(self._get(agent_id, idle_seconds))
 
+    async def settled(self, agent_id: str) -> None:
+        """Return once no adoption, start or stop of this agent's worker is under way."""
+        async with self._lock(agent_id):
+            pass
+
     async def drop_jobs(self, agent_id: str, message_id: str) -> None:
         """Return once nothing of this message is running."""
         if handle := self._handles.get(agent_id):
@@ -62,8 +80,7 @@ class Workers:
 
     async def close(self, *, stop: bool) -> None:
         for agent_id in list(self._locks):
-            async with self._lock(agent_id):
-                pass  # a start or a stop that is under way has now finished
+            await self.settled(agent_id)
         if stop:
             for agent_id in await self._runtime.find():
                 self._chore(self.stop(agent_id, "the supervisor went down"))
@@ -92,6 +109,7 @@ class Workers:
         async with self._lock(agent_id):
             if not (handle := await Handle.connect(self._runtime, agent_id)):
                 await self._runtime.stop(agent_id)
+                self.observer.worker_lost(agent_id)
                 return
             self._hold(agent_id, handle)
             agent = await self._store.read(lambda db: db.agent(agent_id))
@@ -114,8 +132,8 @@ class Workers:
     async def _nap(self, agent_id: str) -> None:
         self._naps.pop(agent_id, None)
         async with self._lock(agent_id):
-            if not await self._store.read(lambda db: _running(db, agent_id)):
-                await self._stop(agent_id, "it was idle")
+            if not await self._store.read(lambda db: _running(db, agent_id)) and self.observer.may_sleep(agent_id):
+                await self._stop(agent_id, IDLE)
 
     async def _stop(self, agent_id: str, cause: str) -> None:
         if handle := self._handles.get(agent_id):
@@ -131,6 +149,7 @@ class Workers:
 
         self._handles[agent_id] = handle
         handle.when_gone(gone)
+        self.observer.worker_connected(agent_id, handle)
 
     def _cancel_nap(self, agent_id: str) -> None:
         if nap := self._naps.pop(agent_id, None):

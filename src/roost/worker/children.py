@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -23,10 +24,22 @@ class Children:
 
                 ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
-    def spawn(self, argv: list[str], cwd: str, env: dict[str, str], output: int) -> tuple[int, asyncio.Future[int]]:
-        """Start a program in a session of its own. Gives its pid and its exit code to come."""
+    def spawn(
+        self, argv: list[str], cwd: str, env: dict[str, str], streams: tuple[int, int, int], *, terminal: bool = False
+    ) -> tuple[int, asyncio.Future[int]]:
+        """Start a program in a session of its own. Gives its pid and its exit code to come.
+
+        With `terminal`, its standard input becomes its controlling terminal.
+        """
         process = subprocess.Popen(
-            argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+            argv,
+            cwd=cwd,
+            env=env,
+            stdin=streams[0],
+            stdout=streams[1],
+            stderr=streams[2],
+            start_new_session=not terminal,
+            preexec_fn=partial(os.login_tty, 0) if terminal else None,
         )
         exited = asyncio.get_running_loop().create_future()
         self._waiting[process.pid] = process, exited

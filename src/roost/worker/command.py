@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from subprocess import DEVNULL
 
 from roost.core.jobs import Job, Result
 from roost.worker.children import Children
@@ -18,7 +19,7 @@ async def run_command(
     pipe = _Pipe(output)
     try:
         tags = {WORKER_TAG: os.environ[WORKER_TAG], JOB_TAG: job.id}
-        pid, exited = children.spawn(argv, job.dir, env | tags, pipe.write_end)
+        pid, exited = children.spawn(argv, job.dir, env | tags, (DEVNULL, pipe.write_end, pipe.write_end))
     finally:
         os.close(pipe.write_end)
     try:

@@ -9,7 +9,9 @@ from collections import deque
 from roost.core.jobs import Job, Result
 from roost.link.channel import Channel, LinkLost
 from roost.link.frames import VERSION, Ack, Drop, Dropped, Hello
+from roost.link.hosting import ToHost
 from roost.worker.children import Children
+from roost.worker.hosting.host import Host
 from roost.worker.run import run_job
 from roost.worker.tags import WORKER_TAG
 
@@ -27,6 +29,7 @@ class Server:
         self._jobs: dict[str, tuple[str, asyncio.Task[Result]]] = {}
         self._forgotten: deque[str] = deque(maxlen=1000)
         self._link_changed = asyncio.Event()
+        self._host: Host | None = None
 
     async def serve(self, listener: socket.socket) -> None:
         self._children.start()
@@ -44,7 +47,7 @@ class Server:
                 await asyncio.wait_for(self._link_changed.wait(), None if self._channel else self._wait_alone)
             except TimeoutError:
                 home_is_gone = not await asyncio.to_thread(os.path.isdir, self._outputs)
-                if home_is_gone or not self._jobs:
+                if home_is_gone or not (self._jobs or (self._host and self._host.must_stay)):
                     return
 
     async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -53,7 +56,11 @@ class Server:
         self._channel = channel = Channel(reader, writer)
         self._link_changed.set()
         held = {job_id: message for job_id, (message, _) in self._jobs.items()}
-        channel.send(Hello(VERSION, self._incarnation, os.getpid(), held))
+        if self._host and self._host.message:
+            held[self._host.message] = self._host.message
+        channel.send(Hello(VERSION, self._incarnation, os.getpid(), held, hosting=self._host is not None))
+        if self._host:
+            self._host.connect(channel)
         try:
             while True:
                 match await channel.receive():
@@ -61,12 +68,19 @@ class Server:
                         self._take(job)
                     case Ack(job_id):
                         self._forget(job_id)
+                    case Drop(job_id) if self._host:
+                        self._host.drop(job_id)
                     case Drop(job_id):
                         self._drop(job_id)
+                    case frame if isinstance(frame, ToHost):
+                        self._host = self._host or Host(self._children, os.path.dirname(self._outputs), channel)
+                        self._host.receive(frame)
         except LinkLost:
             channel.close()
             if self._channel is channel:
                 self._channel = None
+                if self._host:
+                    self._host.connect(None)
                 self._link_changed.set()
 
     def _take(self, job: Job) -> None:

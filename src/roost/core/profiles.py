@@ -1,0 +1,140 @@
+"""What Roost knows about a coding CLI, as data. docs/coding-clis.md describes the file format."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from roost.core.errors import RoostError
+from roost.core.parsing import parse
+from roost.core.state import Reason
+
+Words = tuple[str, ...]
+
+_SECRET = re.compile(r"(KEY|TOKEN|PASSWORD|HEADERS)$|SECRET")
+
+
+class Rule(msgspec.Struct, frozen=True, kw_only=True):
+    """Matches when all of its patterns do. A group named `text` picks out what a dialog asks."""
+
+    state: Literal["idle", "working", "blocked"]
+    reason: Reason | None = None
+    detail: str | None = None
+    title: str | None = None
+    cursor: str | None = None  # searched in the cursor's line, with ‸ at the cursor
+    bottom: str | None = None  # searched in the last `lines` lines that are not blank
+    lines: Annotated[int, Meta(ge=1, le=200)] = 4
+    request: bool = False  # whether the dialog may be answered from outside the terminal
+
+
+class Keys(msgspec.Struct, frozen=True, kw_only=True):
+    interrupt: Words = ("ctrl-c",)
+    approve: Words = ()
+    deny: Words = ()
+    clear: Words = ()  # empties the input box
+
+
+class Profile(msgspec.Struct, frozen=True, kw_only=True):
+    programs: Words = ()  # its process names; the first is its command
+    args: Words = ()
+    default_args: Words = ()  # left out when the user gives the same first flag
+    session_args: Words = ()  # for a CLI that lets its caller choose the {session} id
+    resume_args: Words = ()
+    model_args: Words = ()
+    env: Words = ()  # variables that it inherits from its creator; * is a wildcard
+    secrets: Words = ()  # those among them that hold a credential, though their names do not say so
+    hooks: Literal["claude", "codex", "opencode", "pi"] | None = None
+    log: Literal["claude", "codex", "gemini"] | None = None
+    empty_input: str | None = None  # matches the cursor's line when nothing has been typed
+    own_answer: str | None = None  # matches the option of a question that takes free text
+    keys: Keys = Keys()
+    rules: tuple[Rule, ...] = ()
+    acp: Words = ()  # the command that speaks ACP
+    acp_env: dict[str, str] = {}
+    acp_mode: str | None = None
+
+    def granted(self, environ: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+        """Its variables in `environ`: those that may be stored, and those that are secret."""
+        mine = {name: value for name, value in environ.items() if any(fnmatchcase(name, p) for p in self.env)}
+        secret = {name for name, value in mine.items() if _is_secret(name, value) or name in self.secrets}
+        return {n: v for n, v in mine.items() if n not in secret}, {n: mine[n] for n in secret if mine[n]}
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return bool(_SECRET.search(name) or re.search(r"://[^/]*@", value))
+
+
+def scope_of(plain: Mapping[str, str]) -> str:
+    """The servers that a CLI's secrets came with. They are handed only to agents that point at the same."""
+    return " ".join(f"{name}={value}" for name, value in sorted(plain.items()) if name.endswith("_URL"))
+
+
+def parse_profile(name: str, table: Mapping[str, Any], base: Profile | None) -> Profile:
+    """`table` is laid over `base`, except that its rules come before base's and its `env` adds to it."""
+    from roost.core.keys import check_key_names
+
+    base = base or Profile(programs=(name,))
+    fields = {**msgspec.to_builtins(base), **table}
+    if isinstance(table.get("keys"), dict):
+        fields["keys"] = parse(msgspec.to_builtins(base.keys) | table["keys"], Keys)
+    if isinstance(rules := table.get("rules"), list) and all(isinstance(rule, dict) for rule in rules):
+        fields["rules"] = [*(parse(rule, Rule) for rule in rules), *base.rules]
+    if isinstance(table.get("env"), list):
+        fields["env"] = [*base.env, *table["env"]]
+    profile = parse(msgspec.to_builtins(fields), Profile)
+    if not profile.programs:
+        raise RoostError("invalid_input", "programs: name at least one")
+    for keys in msgspec.structs.astuple(profile.keys):
+        check_key_names(keys)
+    for number, rule in enumerate(profile.rules, 1):
+        if not (rule.title or rule.cursor or rule.bottom):
+            raise RoostError("invalid_input", f"rule {number} needs a title, cursor or bottom pattern")
+        if (rule.reason or rule.request) and rule.state != "blocked":
+            raise RoostError("invalid_input", f"rule {number} may have a reason or request only if it is blocked")
+    return profile
+
+
+def check_patterns(profile: Profile) -> None:
+    in_rules = (pattern for rule in profile.rules for pattern in (rule.title, rule.cursor, rule.bottom))
+    for pattern in (profile.empty_input, profile.own_answer, *in_rules):
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise RoostError("invalid_input", f"{pattern!r} is not a regular expression: {error}") from None
+
+
+def profile_of(program: str, profiles: Mapping[str, Profile]) -> str | None:
+    """The profile of a process name. One that is named after it comes first."""
+    name = program.rpartition("/")[2].lower()
+    known = [key for key, profile in profiles.items() if name in map(str.lower, profile.programs)]
+    return name if name in known else next(iter(known), None)
+
+
+def command_for(program: str, kind: str, profiles: Mapping[str, Profile]) -> tuple[list[str], str | None]:
+    """The arguments and profile that `--terminal X` or `--acp X` stands for."""
+    from roost.core.shell import simple_commands
+
+    try:
+        words = shlex.split(program)
+    except ValueError as error:
+        raise RoostError("invalid_input", f"program: {str(error).lower()} in {program[:80]!r}") from None
+    if not words or "\0" in program:
+        raise RoostError("invalid_input", "program: give a profile's name or a command line")
+    unquoted = re.sub(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""", "_", program)
+    if simple_commands(program) != [program.strip(" \t")] or "=" in words[0] or re.search(r"[*?~[]", unquoted):
+        return ["/bin/sh", "-c", program], None
+    if words[0] in profiles:
+        profile = profiles[words[0]]
+        if kind == "acp" and not profile.acp:
+            raise RoostError(
+                "invalid_input", f"the profile {words[0]} has no `acp` command; add one, or give it in full"
+            )
+        return [*(profile.acp if kind == "acp" else profile.programs[:1]), *words[1:]], words[0]
+    if kind == "acp":
+        command = words[0].rpartition("/")[2]
+        return words, next((name for name, profile in profiles.items() if profile.acp[:1] == (command,)), None)
+    return words, profile_of(words[0], profiles)

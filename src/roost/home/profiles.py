@@ -1,0 +1,27 @@
+"""Loads profiles: those that come with Roost, then a user's own from `profiles/NAME.toml` in the home."""
+
+from functools import cache
+from pathlib import Path
+
+from roost.core.errors import RoostError
+from roost.core.profiles import Profile, check_patterns, parse_profile
+from roost.home.files import parse_toml, read_text
+from roost.home.layout import Home
+
+
+def load_profiles(home: Home) -> dict[str, Profile]:
+    profiles = dict(_built_in())
+    for file in sorted(Path(home.profiles).glob("[!.]*.toml")):
+        name = file.stem.lower()
+        try:
+            profiles[name] = parse_profile(name, parse_toml(read_text(str(file))), profiles.get(name))
+            check_patterns(profiles[name])
+        except (ValueError, TypeError, RoostError) as error:
+            raise RoostError("invalid_config", f"{file}: {error}") from None
+    return profiles
+
+
+@cache
+def _built_in() -> dict[str, Profile]:
+    files = sorted(Path(__file__).with_name("clis").glob("*.toml"))
+    return {file.stem: parse_profile(file.stem, parse_toml(read_text(str(file))), None) for file in files}

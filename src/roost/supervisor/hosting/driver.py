@@ -1,0 +1,55 @@
+"""The driver of hosted turns. It hands a message over once, then only waits: the worker's notes tell the rest."""
+
+from roost.core import events as e
+from roost.core.driver import Rest, Turn
+from roost.link.hosting import Deliver, Delta
+from roost.store.queries import Queries
+from roost.store.rows import MessageRow
+from roost.store.store import Store
+from roost.supervisor import lookup
+from roost.supervisor.hosting.programs import Programs
+
+_GONE = (
+    "the agent's worker ended during the turn, which may have had effects; the next message starts the program again"
+)
+
+
+class HostedDriver:
+    def __init__(self, store: Store, programs: Programs) -> None:
+        self._store = store
+        self._programs = programs
+
+    async def run(self, turn: Turn) -> Rest | None:
+        def stream(delta: Delta) -> None:
+            if delta.message == turn.message_id:
+                turn.stream(delta.offset, delta.text)
+
+        if failure := self._programs.failure_of(turn.agent_id, turn.message_id):
+            return e.MessageEnded("failed", error=failure)
+        text, handed_to = await self._store.read(lambda db: _progress(db, lookup.message(db, turn.message_id)))
+        guest = await self._programs.find(turn.agent_id)
+        if not handed_to:
+            guest = guest or await self._programs.open(turn.agent_id, turn.message_id)
+            await turn.record(e.MessageHanded(handed_to := guest.handle.incarnation))
+        if not guest or guest.handle.incarnation != handed_to:
+            return e.MessageEnded("interrupted", error=_GONE)
+
+        guest.on_text = stream
+        guest.handle.jobs[turn.message_id] = turn.message_id
+        guest.send(Deliver(turn.message_id, text, turn.seconds_left()))
+        while not guest.gone:
+            changed = guest.next_change()
+            message = await self._store.read(lambda db: lookup.message(db, turn.message_id))
+            if not message.claimed:
+                return None  # it has ended, or waits for a person
+            await self._programs.pass_on_decision(guest)
+            await changed.wait()
+        return e.MessageEnded("interrupted", error=_GONE)
+
+
+def _progress(db: Queries, message: MessageRow) -> tuple[str, str | None]:
+    last = next(db.events_backwards(message.agent_id, message.chat, [e.MessageHanded]), None)
+    handed = last.fact if last and last.message_id == message.id else None
+    return db.fact_at(message.seq, e.MessageQueued).text, handed.incarnation if isinstance(
+        handed, e.MessageHanded
+    ) else None

@@ -1,0 +1,81 @@
+"""Commits a worker's numbered events, each once. A worker is not trusted: it can speak only of its own agent."""
+
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from roost.core import approval
+from roost.core import events as e
+from roost.core.spec import Spec
+from roost.core.tools import Exec, ReadFile, Tool, WriteFile
+from roost.link.hosting import Note
+from roost.store.rows import AgentRow
+from roost.store.transaction import Transaction
+from roost.supervisor import claims
+
+_KINDS: tuple[type[e.Fact], ...] = (
+    *(e.ProgramStarted, e.ProgramExited, e.SessionIdentified, e.ToolStarted, e.ToolFinished),
+    *(e.RequestOpened, e.RequestClosed, e.ModelReplied, e.MessageEnded),
+)
+_ALLOWED = {kind.type: kind for kind in _KINDS}
+
+
+def commit(db: Transaction, agent_id: str, incarnation: str, notes: Sequence[Note], mask: Callable[[str], str]) -> None:
+    agent, last = db.agent(agent_id), db.last_note(agent_id, incarnation)
+    if not agent or agent.removed_at:
+        return
+    for note in notes:
+        if note.number > last:
+            last = note.number
+            try:
+                fact = msgspec.json.decode(mask(note.data.decode()), type=_ALLOWED[note.event])
+            except (KeyError, ValueError, RecursionError, msgspec.DecodeError):
+                continue
+            _apply(db, agent, note.message, fact)
+    db.mark_noted(agent_id, incarnation, last)
+
+
+def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fact) -> None:
+    message = db.message(message_id) if message_id else None
+    if message and (message.agent_id != agent.id or message.status != "running"):
+        message = None  # cancelled meanwhile, most likely
+    match fact:
+        case e.RequestOpened() if not db.request(fact.request) and not agent.stopped:
+            claims.expire_requests(db, agent.id)  # a program asks one thing at a time
+            tool = _tool_of(fact)
+            automatic = fact.kind == "approval" and _goes_ahead(tool, agent.setup.spec)
+            pattern = approval.exact_pattern(tool) if tool else None
+            db.emit(message or agent, msgspec.structs.replace(fact, pattern=pattern, automatic=automatic))
+            if automatic:
+                db.emit(message or agent, e.RequestClosed(fact.request, "approved"))
+        case e.RequestClosed():
+            for request in db.open_requests_of(agent.id):
+                if request.id == fact.request:
+                    claims.close_request(db, request, e.RequestClosed(request.id, "closed"))
+        case e.MessageEnded() if message:
+            claims.expire_requests(db, agent.id, message.id)
+            db.emit(message, fact)
+        case e.ModelReplied() if message:
+            db.emit(message, fact)
+        case e.ToolStarted() | e.ToolFinished():
+            db.emit(message or agent, fact)
+        case e.ProgramStarted() | e.ProgramExited() | e.SessionIdentified():
+            db.emit(agent, fact)
+
+
+def _tool_of(request: e.RequestOpened) -> Tool | None:
+    """The built-in call that this is as good as, so that one set of rules and patterns serves every kind."""
+    match request.tool, request.subject:
+        case Exec.name, str(command):
+            return Exec(command)
+        case ReadFile.name, str(path) if path.startswith("/"):
+            return ReadFile(path)
+        case WriteFile.name, str(path) if path.startswith("/"):
+            return WriteFile(path, "")
+    return None
+
+
+def _goes_ahead(tool: Tool | None, spec: Spec) -> bool:
+    if not (tool and spec.dir):
+        return spec.approval == "auto"
+    return approval.judge(tool, mode=spec.approval, allow=spec.allow, workspace=spec.dir, outputs=spec.dir) == "allow"

@@ -1,0 +1,263 @@
+"""The hosted programs of the fleet: starting one, knowing whether it can take a message, and noticing its end."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+import zlib
+from collections.abc import Callable, Coroutine
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from roost.core import events as e
+from roost.core.errors import RoostError
+from roost.core.names import new_id
+from roost.core.profiles import command_for
+from roost.core.state import Report
+from roost.home.layout import Home
+from roost.link.hosting import Decide, Open
+from roost.providers.keys import Keyring
+from roost.runtimes.handle import Handle
+from roost.store.rows import AgentRow, EventRow, MessageRow
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+from roost.supervisor import claims
+from roost.supervisor.feed import STALLED, Feed
+from roost.supervisor.hold import Hold
+from roost.supervisor.hosting.guest import Guest
+from roost.supervisor.settings import Settings
+from roost.supervisor.workers import IDLE, Workers
+
+_STARTING_S = 15.0  # how long a program that is starting may keep a slot
+_FIRST_WORD_S = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class _NoKey(RoostError):
+    pass
+
+
+class Programs:
+    def __init__(
+        self, home: Home, store: Store, feed: Feed, settings: Settings, keyring: Keyring, workers: Workers
+    ) -> None:
+        self.on_change: Callable[[str], None] = lambda agent_id: None  # its first message may be able to move now
+        self._home = home
+        self._store = store
+        self._feed = feed
+        self._settings = settings
+        self._keyring = keyring
+        self._workers = workers
+        self._guests: dict[str, Guest] = {}
+        self._keyless: dict[str, str] = {}
+        self._failures: dict[str, tuple[str, str]] = {}  # a message that could not be prepared for, and why
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._chores: set[asyncio.Task[None]] = set()
+
+    async def start(self) -> None:
+        """A request cannot outlive its program, though the supervisor that knew of the end may have died."""
+        asking = await self._store.read(lambda db: [db.agent_named(request.agent) for request in db.open_requests()])
+        for agent in asking:
+            if agent and not agent.setup.endpoint:
+                self._chore(self._bury_unless_alive(agent.id))
+        for guest in list(self._guests.values()):
+            await guest.first_word(_FIRST_WORD_S)
+
+    async def close(self) -> None:
+        while self._chores:
+            await asyncio.wait(self._chores)
+        for guest in self._guests.values():
+            guest.close()
+
+    def reports_of(self, agent_id: str) -> list[Report] | None:
+        """None unless a program is there to be watched."""
+        return guest.reports if (guest := self._guests.get(agent_id)) else None
+
+    def foreground_of(self, agent_id: str) -> str | None:
+        guest = self._guests.get(agent_id)
+        return guest.standing.program if guest and guest.standing else None
+
+    def hold_on(self, head: MessageRow) -> Hold | None:
+        if head.agent_id in self._keyless and head.status == "queued":
+            return Hold("authentication", self._keyless[head.agent_id])
+        guest = self._guests.get(head.agent_id)
+        if not (guest and (standing := guest.standing) and standing.running):
+            return None
+        verdict = guest.verdict
+        # A decision takes a moment to reach the program, and the log knows best about a running message's request.
+        in_hand = standing.request and (standing.request == guest.decided or head.status == "running")
+        if verdict and verdict.state == "blocked" and not in_hand:
+            what = f"request {standing.request}" if standing.request else f"`roost attach {head.agent}`"
+            return Hold(verdict.reason or "unknown", f"{what}: {verdict.detail or 'it is waiting for someone'}")
+        return Hold(None, standing.holdup) if standing.holdup and head.status == "queued" else None
+
+    async def find(self, agent_id: str) -> Guest | None:
+        await self._workers.settled(agent_id)
+        if (guest := self._guests.get(agent_id)) and guest.handle.ending:
+            await guest.until(lambda: False)
+        return self._guests.get(agent_id)
+
+    async def open(self, agent_id: str, message_id: str | None = None) -> Guest:
+        """The agent's program, started if it is not running. For one message it is started only once."""
+        async with self._locks.setdefault(agent_id, asyncio.Lock()):
+            agent = await self._store.read(lambda db: db.agent(agent_id))
+            if not agent or agent.stopped or agent.removed_at:
+                raise RoostError("conflict", "the agent is stopped; `roost start` starts it")
+            guest = await self.find(agent_id)
+            if guest and guest.handle.hosting:
+                await guest.first_word(_STARTING_S)
+            if guest and (standing := guest.standing):
+                outdated = message_id and not standing.holdup and standing.fingerprint != _fingerprint(agent.setup)
+                if standing.running and outdated:
+                    await self._workers.stop(agent_id, "its spec changed")
+                    await self.find(agent_id)
+                elif standing.running or (message_id and guest.opened_for == message_id):
+                    return guest
+            frame = await self._opening(agent)
+            handle = await self._workers.get(agent_id, agent.setup.spec.idle_timeout)
+            guest = self._guests.get(agent_id) or self._host(agent_id, handle)
+            guest.opened_for = message_id
+            await guest.open(frame)
+            return guest
+
+    async def prepare(self, head: MessageRow) -> bool:
+        """Whether the message is to start now. If not, it stays queued, and `on_change` says when to look again.
+
+        One whose program has exited or cannot be started does start, so that it can end with the reason.
+        """
+        try:
+            guest = await self.open(head.agent_id, head.id)
+        except _NoKey as error:
+            self._keyless[head.agent_id] = error.message
+            self._feed.stream(head, STALLED, error=error.message)
+            return False
+        except RoostError as error:
+            if error.code == "disk_full":
+                raise
+            self._failures[head.agent_id] = head.id, error.message
+            return True
+
+        def decided() -> bool:
+            hold = self.hold_on(head)
+            return bool(guest.standing) and (not hold or hold.reason is not None)
+
+        await guest.until(decided, max(0.0, guest.opened_at + _STARTING_S - time.monotonic()))
+        if hold := self.hold_on(head):
+            guest.opened_for = head.id
+            self._feed.stream(head, STALLED, error=hold.waiting_on)
+        return not hold
+
+    def failure_of(self, agent_id: str, message_id: str) -> str | None:
+        failed, why = self._failures.pop(agent_id, (None, None))
+        return why if failed == message_id else None
+
+    async def pass_on_decision(self, guest: Guest) -> None:
+        if request_id := guest.standing and guest.standing.request:
+            request = await self._store.read(lambda db: db.request(request_id))
+            if request and request.status in ("approved", "denied", "answered"):
+                guest.decided = request.id
+                guest.send(Decide(request.id, request.status, request.answer))
+
+    def on_event(self, event: EventRow) -> None:
+        if not (guest := self._guests.get(event.agent_id)):
+            return
+        if event.type == e.MessageEnded.type and guest.opened_for == event.message_id:
+            guest.opened_for = None
+        if event.type == e.RequestClosed.type and isinstance(closed := event.fact, e.RequestClosed):
+            guest.decided = closed.request
+            if not event.message_id:  # a message's driver does this, once the turn has a slot again
+                self._chore(self.pass_on_decision(guest))
+        guest.notify()
+
+    def on_key(self) -> None:
+        waiting, self._keyless = self._keyless, {}
+        for agent_id in waiting:
+            self.on_change(agent_id)
+
+    def worker_connected(self, agent_id: str, handle: Handle) -> None:
+        if handle.hosting:
+            self._host(agent_id, handle)
+
+    def worker_lost(self, agent_id: str) -> None:
+        self._chore(self._bury(agent_id, "its worker died"))
+
+    def may_sleep(self, agent_id: str) -> bool:
+        guest = self._guests.get(agent_id)
+        return not guest or bool(guest.standing and guest.standing.may_sleep)
+
+    def _host(self, agent_id: str, handle: Handle) -> Guest:
+        def changed() -> None:
+            standing = guest.standing
+            assert standing
+            if standing.may_sleep:
+                self._workers.sleep_later(agent_id)
+            if standing.request and not handle.jobs:
+                self._chore(self.pass_on_decision(guest))
+            self.on_change(agent_id)
+
+        guest = self._guests[agent_id] = handle.guest = Guest(agent_id, handle, self._store, self._keyring, changed)
+        handle.when_gone(lambda cause: self._chore(self._see_off(guest, cause)))
+        return guest
+
+    async def _opening(self, agent: AgentRow) -> Open:
+        setup, spec = agent.setup, agent.setup.spec
+        assert spec.dir
+        secrets = {grant.variable: self._keyring.secret_for(grant) or "" for grant in setup.grants}
+        if missing := " and ".join(variable for variable, secret in secrets.items() if not secret):
+            raise _NoKey("conflict", f"no key; export {missing} as when the agent was created, then run `roost up`")
+        if spec.dir == self._home.own_workspace(agent.id):
+            with contextlib.suppress(OSError):  # the worker reports a directory that is not there
+                await asyncio.to_thread(os.makedirs, spec.dir, exist_ok=True)
+        argv, profile = command_for(spec.program or "", spec.kind, self._settings.profiles)
+        return Open(
+            id=new_id("o"),
+            fingerprint=_fingerprint(setup),
+            kind=spec.kind,
+            argv=argv,
+            model=spec.model,
+            resume=agent.session,
+            profile=profile,
+            profiles=self._settings.profiles,
+            dir=spec.dir,
+            env=setup.environ | secrets | spec.env,
+            socket=self._home.hook_socket(agent.id),
+        )
+
+    async def _see_off(self, guest: Guest, cause: str) -> None:
+        await guest.drained()
+        ran = guest.standing is None or guest.standing.running
+        await self._bury(guest.agent_id, f"its worker ended: {cause}" if ran and cause != IDLE else None)
+        del self._guests[guest.agent_id]
+        guest.close()
+        self.on_change(guest.agent_id)
+
+    async def _bury_unless_alive(self, agent_id: str) -> None:
+        if not await self.find(agent_id):
+            await self._bury(agent_id, None)
+
+    async def _bury(self, agent_id: str, exited: str | None) -> None:
+        def bury(db: Transaction) -> None:
+            if (agent := db.agent(agent_id)) and not agent.setup.endpoint and not agent.removed_at:
+                claims.expire_requests(db, agent_id)
+                if exited and not agent.exited:
+                    db.emit(agent, e.ProgramExited(exited))
+                    db.emit(agent, e.StateChanged("exited", None, "integration:roost", exited))
+
+        try:
+            await self._store.write(bury)
+        except RoostError as error:
+            log.warning("the end of the program of %s is not in the log: %s", agent_id, error)
+
+    def _chore(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+
+
+def _fingerprint(setup: e.Setup) -> str:
+    """Of what a running program cannot be told: when it changes, the program is started again."""
+    spec = setup.spec
+    return str(zlib.crc32(msgspec.json.encode((spec.program, spec.model, spec.dir, spec.env, setup.environ))))

@@ -1,0 +1,1 @@
+"""A program that speaks the Agent Client Protocol."""

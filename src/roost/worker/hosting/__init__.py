@@ -1,0 +1,1 @@
+"""What the kinds that host a program have in common."""

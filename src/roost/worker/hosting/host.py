@@ -1,0 +1,137 @@
+"""Runs a hosted program's turns, one at a time and each once, with or without a supervisor."""
+
+import asyncio
+import math
+import time
+import traceback
+from collections import deque
+from collections.abc import Coroutine
+
+from roost.core.errors import RoostError
+from roost.core.events import MessageEnded
+from roost.link.channel import Channel
+from roost.link.frames import Dropped
+from roost.link.hosting import Decide, Deliver, Leave, Noted, Open, Query, Response, ToHost, Typed, View
+from roost.worker.children import Children
+from roost.worker.hosting.outbox import Outbox
+from roost.worker.hosting.session import Session
+
+_DEADLINE_SLACK_S = 1.0  # max_time is enforced here only if the supervisor is not there to do it
+
+
+class Host:
+    def __init__(self, children: Children, directory: str, channel: Channel) -> None:
+        self._children = children
+        self._directory = directory
+        self._outbox = Outbox(channel)
+        self._outbox.on_standing = self._keep_time
+        self._session: Session | None = None
+        self._last_open: str | None = None
+        self._taken: deque[str] = deque(maxlen=1000)
+        self._turns: dict[str, asyncio.Task[None]] = {}
+        self._one_at_a_time = asyncio.Lock()
+        self._timeout: asyncio.Timeout | None = None
+        self._seconds_left: float | None = None  # while the clock is stopped
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def message(self) -> str | None:
+        return self._outbox.message
+
+    @property
+    def must_stay(self) -> bool:
+        """A program may be left to sleep only by a supervisor, which records that."""
+        standing = self._outbox.standing
+        return self._outbox.holds_notes or bool(standing and standing.running)
+
+    def connect(self, channel: Channel | None) -> None:
+        self._outbox.connect(channel)
+        if self._session:
+            self._session.view(Leave(""))  # viewers come through the link, so all have gone with it
+
+    def receive(self, frame: ToHost) -> None:
+        match frame:
+            case Open():
+                self._open(frame)
+            case Noted(number):
+                self._outbox.acknowledge(number)
+            case Deliver() if self._session and frame.message not in self._taken:
+                self._taken.append(frame.message)
+                self._turns[frame.message] = self._start(self._converse(frame))
+                self._turns[frame.message].add_done_callback(lambda _: self._turns.pop(frame.message))
+            case Decide() if self._session:
+                self._session.decide(frame)
+            case Query() if self._session:
+                self._start(self._answer(self._session, frame))
+            case View() | Typed() | Leave() if self._session:
+                self._session.view(frame)
+
+    def drop(self, message: str) -> None:
+        self._taken.append(message)
+        if turn := self._turns.get(message):
+            turn.add_done_callback(lambda _: self._outbox.send(Dropped(message)))
+            if not turn.cancelling():
+                turn.cancel()
+        else:
+            self._outbox.send(Dropped(message))
+
+    def _open(self, opening: Open) -> None:
+        standing = self._outbox.standing
+        start = opening.id != self._last_open and not (standing and standing.running)
+        self._last_open = opening.id
+        if start:
+            if self._session:
+                self._session.close()
+            self._session = self._session_for(opening)
+        self._outbox.confirm(opening, started=start)
+
+    def _session_for(self, opening: Open) -> Session:
+        # Each kind is heavy to import, and a worker needs only one.
+        if opening.kind == "acp":
+            from roost.worker.acp.session import AcpSession
+
+            return AcpSession(opening, self._outbox, self._children, self._directory)
+        from roost.worker.terminal.session import TerminalSession
+
+        return TerminalSession(opening, self._outbox, self._children, self._directory)
+
+    async def _converse(self, delivery: Deliver) -> None:
+        async with self._one_at_a_time:
+            assert self._session
+            self._outbox.message = delivery.message
+            limit = delivery.seconds_left + _DEADLINE_SLACK_S if math.isfinite(delivery.seconds_left) else None
+            try:
+                async with asyncio.timeout(limit) as self._timeout:
+                    self._outbox.note(await self._session.converse(delivery.text))
+            except TimeoutError:
+                self._outbox.note(MessageEnded("limit", error="reached max_time; raise it, or send 'go on'"))
+            except Exception as error:
+                traceback.print_exc()
+                self._outbox.note(
+                    MessageEnded("failed", error=f"a bug in Roost ({type(error).__name__}); see worker.log")
+                )
+            finally:
+                self._outbox.message = self._timeout = self._seconds_left = None
+
+    def _keep_time(self) -> None:
+        """Time spent waiting for a person does not count."""
+        if not self._timeout or self._timeout.expired() or not self._outbox.standing:
+            return
+        if self._outbox.standing.request and (deadline := self._timeout.when()):
+            self._seconds_left = deadline - time.monotonic()
+            self._timeout.reschedule(None)
+        elif not self._outbox.standing.request and self._seconds_left is not None:
+            self._timeout.reschedule(time.monotonic() + self._seconds_left)
+            self._seconds_left = None
+
+    async def _answer(self, session: Session, query: Query) -> None:
+        try:
+            self._outbox.send(Response(query.id, await session.answer(query)))
+        except RoostError as error:
+            self._outbox.send(Response(query.id, error=(error.code, error.message)))
+
+    def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task

@@ -1,0 +1,1 @@
+"""A program in a pseudo-terminal: its screen, the evidence of its state, and typing into it."""
