@@ -10,6 +10,7 @@ from typing import Any, Literal
 class ToolCall:
     name: str
     arguments: Mapping[str, Any] | str  # text is sent as it is, well-formed or not
+    namespace: str | None = None  # the group that the tool was offered in, which only OpenAI Responses has
 
 
 def call(name: str, /, **arguments: Any) -> ToolCall:

@@ -100,8 +100,9 @@ def _responses(reply: Reply, model: str, serial: int) -> Stream:
         add("output_text.done", text=reply.text, logprobs=[], **place)
         add("content_part.done", part=part, **place)
         end({**message, "status": "completed", "content": [part]})
-    for call_id, name, pieces in _calls(reply, serial):
+    for call, (call_id, name, pieces) in zip(reply.calls, _calls(reply, serial), strict=True):
         function = {"type": "function_call", "id": f"fc_{call_id}", "call_id": call_id, "name": name}
+        function |= {"namespace": call.namespace} if call.namespace else {}
         place = begin({**function, "arguments": "", "status": "in_progress"})
         for piece in pieces:
             add("function_call_arguments.delta", delta=piece, **place)

@@ -1,0 +1,20 @@
+import contextlib
+
+import pytest
+from clis import Cli, loopback_only
+
+from roost.testing import ScriptedModel
+
+
+@pytest.fixture
+def model(request):
+    """For a test of coding CLIs, the server and everything started after it can reach nothing but each other."""
+    network = loopback_only() if "clis" in request.fixturenames else contextlib.nullcontext()
+    with network, ScriptedModel() as server:
+        yield server
+
+
+@pytest.fixture
+def clis(roost):
+    """`clis("claude")` sets that CLI up for this test's agents. Call it before the first of them is created."""
+    return lambda name, **options: Cli(name, roost, **options)
