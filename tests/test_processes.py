@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import threading
 
 import psutil
 import pytest
@@ -105,6 +106,40 @@ def test_code_in_the_workspace_is_not_imported_by_roost(roost):
     for module in ("msgspec", "re"):
         (roost.work / f"{module}.py").write_text("raise SystemExit('imported')")
     assert roost.results(call("glob", pattern="re.*")) == ["re.py"]
+
+
+@pytest.mark.parametrize("whose", ["supervisor", "agent"])
+def test_no_search_path_leads_a_search_to_code_in_the_workspace(roost, whose):
+    (roost.work / "sitecustomize.py").write_text(f"open('{roost.outside}/ran', 'w')")
+    (roost.work / "git").write_text(f"#!/bin/sh\ntouch {roost.outside}/ran")
+    (roost.work / "git").chmod(0o755)
+    paths = {"PYTHONPATH": ".", "PATH": f".:{roost.env['PATH']}"}
+    if whose == "supervisor":
+        roost.env |= paths
+    spec = {"env": paths | {"PYTHONPATH": str(roost.work)}} if whose == "agent" else {}
+    assert roost.results(call("glob", pattern="*.py"), approval="readonly", **spec) == ["sitecustomize.py"]
+    assert not (roost.outside / "ran").exists()
+
+
+def test_a_cancellation_waits_for_the_kill_that_a_time_limit_began(roost):
+    stubborn = "trap 'echo $$ > asked' TERM; while :; do sleep 0.02; done"
+    receipt = roost.spawn(call("exec", command=stubborn, timeout=1), Reply("Done.", hold=threading.Event()))
+    fleet, pid = roost.fleet, roost.pid_in("asked")
+    assert fleet.cancel(receipt.id)[0].status == "cancelled"
+    assert not alive(pid)
+
+
+def test_a_cancellation_waits_for_an_edit_that_is_under_way(roost):
+    (roost.work / "big").write_text("a\n" * 1_000_000)
+    roost.results(call("exec", command="true"))
+    worker = psutil.Process(roost.fleet.agent("a").worker_pid)
+    idle = worker.cpu_times().user
+    edit = call("edit_file", path="big", old_text="a", new_text="b", replace_all=True)
+    roost.model.script = [edit, Reply("Done.", hold=threading.Event())]
+    receipt = roost.fleet.send("a", "again")
+    until(lambda: worker.cpu_times().user > idle + 0.05, "the edit to begin")
+    roost.fleet.cancel(receipt.id)
+    assert set((roost.work / "big").read_text()) == {"b", "\n"}
 
 
 def test_a_directory_that_has_vanished_fails_the_message(roost):

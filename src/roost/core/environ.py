@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+KEY_MASK = "[key hidden]"  # stands in for a key that has turned up in text
+
 # What an agent's commands inherit from its creator. These are stored, so none may hold a credential.
 _FOR_COMMANDS = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
@@ -25,16 +27,30 @@ def for_programs(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_worker(environ: Mapping[str, str]) -> dict[str, str]:
-    return _only(environ, ("PATH", "HOME", *_FOR_PYTHON))
+    return _only(environ, ("PATH", "HOME")) | _for_python(environ)
+
+
+def for_helper(agents: Mapping[str, str], workers: Mapping[str, str]) -> dict[str, str]:
+    """A helper is Roost's own code and needs no approval, so the agent's variables must not choose what it loads."""
+    harmless = {name: value for name, value in agents.items() if not name.startswith(("PYTHON", "LD_", "DYLD_"))}
+    return harmless | for_worker(workers)
 
 
 def for_supervisor(environ: Mapping[str, str]) -> dict[str, str]:
-    return _only(environ, (*_FOR_COMMANDS, *_FOR_PYTHON, *_PROXIES, "ROOST_PAUSE_AT", "ROOST_CGROUPS"))
+    return _only(environ, (*_FOR_COMMANDS, *_PROXIES, "ROOST_PAUSE_AT", "ROOST_CGROUPS")) | _for_python(environ)
 
 
 def encodable(environ: Mapping[str, str]) -> dict[str, str]:
     """Without the variables whose bytes are not UTF-8, which JSON cannot carry."""
     return {name: value for name, value in environ.items() if _is_text(name + value)}
+
+
+def _for_python(environ: Mapping[str, str]) -> dict[str, str]:
+    """A relative entry of PYTHONPATH would mean another place to a process that starts elsewhere."""
+    kept = _only(environ, _FOR_PYTHON)
+    if absolute := [entry for entry in kept.pop("PYTHONPATH", "").split(":") if entry.startswith("/")]:
+        kept["PYTHONPATH"] = ":".join(absolute)
+    return kept
 
 
 def _is_text(text: str) -> bool:

@@ -2,12 +2,16 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 from subprocess import DEVNULL
+from typing import TypeVar
 
 from roost.core.jobs import Job, Result
 from roost.worker.children import Children
 from roost.worker.output import Output
 from roost.worker.tags import JOB_TAG, WORKER_TAG
+
+T = TypeVar("T")
 
 _CHUNK = 64 * 1024
 _PIPE_CHUNKS = 16  # a pipe holds at most 1 MiB
@@ -26,9 +30,11 @@ async def run_command(
         await asyncio.wait([exited], timeout=job.timeout)
     finally:
         cut_short = not exited.done()
-        all_ended = not cut_short or await asyncio.to_thread(_kill, job.id, pid)
-        pipe.let_go()
-        text = await asyncio.to_thread(output.finish)
+        try:
+            all_ended = not cut_short or await to_the_end(lambda: _kill(job.id, pid))
+        finally:
+            pipe.let_go()
+    text = await to_the_end(output.finish)
 
     ok = not cut_short and exited.result() == 0
     if cut_short:
@@ -40,6 +46,16 @@ async def run_command(
         ending = f"[exit code {exited.result()}]" if show_exit else ""
     separator = "\n" if text and ending and not text.endswith("\n") else ""
     return Result(job.id, ok, text + separator + ending, stored=output.stored)
+
+
+async def to_the_end(work: Callable[[], T]) -> T:
+    """Run `work` in a thread. A cancellation waits for it, since a job that has ended must have no more effects."""
+    thread = asyncio.get_running_loop().run_in_executor(None, work)
+    try:
+        return await asyncio.shield(thread)
+    except asyncio.CancelledError:
+        await asyncio.gather(thread, return_exceptions=True)
+        raise
 
 
 def _kill(job_id: str, pid: int) -> bool:

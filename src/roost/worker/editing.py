@@ -4,6 +4,7 @@ import os
 import re
 
 from roost.core import limits
+from roost.core.environ import KEY_MASK
 from roost.core.tools import EditFile, WriteFile
 from roost.worker.textfile import TextFile, ToolError, load, save
 
@@ -13,6 +14,7 @@ _COMPARED_LINES = 20_000
 
 def write_file(call: WriteFile) -> str:
     old = (load(call.path) if os.path.exists(call.path) else None) or TextFile("")
+    _refuse_mask(call.path, old.text, call.content)
     text = _NEWLINE.sub("\r\n", call.content) if _mostly_crlf(old.text) else call.content
     return f"Wrote {save(call.path, old._replace(text=text)):,} bytes to {call.path}."
 
@@ -23,6 +25,7 @@ def edit_file(call: EditFile) -> str:
         raise ToolError(f"{call.path} is not a text file of at most {limit} MiB; change it with exec.")
     if call.old_text == call.new_text:
         raise ToolError("old_text and new_text are the same, so there is nothing to change.")
+    _refuse_mask(call.path, file.text, call.new_text)
     pattern = re.compile(r"\r?\n".join(map(re.escape, _NEWLINE.split(call.old_text))))
     first = pattern.search(file.text)
     if not first:
@@ -42,6 +45,14 @@ def edit_file(call: EditFile) -> str:
     text, count = pattern.subn(replacement, file.text)
     save(call.path, file._replace(text=text))
     return f"Edited {call.path} at line {_line_of(first)}" + (f" and in {count - 1} more places." if count > 1 else ".")
+
+
+def _refuse_mask(path: str, old: str, new: str) -> None:
+    if KEY_MASK in new and KEY_MASK not in old:
+        raise ToolError(
+            f"Nothing was written to {path}: {KEY_MASK} only stands for a key that you are not shown, and writing it "
+            "would lose the real one. Use edit_file on the text around that line, and leave the line out."
+        )
 
 
 def _mostly_crlf(text: str) -> bool:

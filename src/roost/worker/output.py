@@ -1,7 +1,11 @@
-"""A command's output in bounded memory: both ends for the model, and the whole in a file."""
+"""A command's output in bounded memory: both ends for the model, and the whole in a file.
+
+The file has no name until the command is over. It may hold a key, and nobody would mask what a killed job left.
+"""
 
 import contextlib
 import os
+import shutil
 from io import FileIO
 
 from roost.core.limits import MIB, RESULT_EDGE_BYTES, STORED_OUTPUT_BYTES
@@ -31,7 +35,7 @@ class Output:
         """What the model sees. A file that this names is on disk by now."""
         if self._size == len(self._held):
             return self._held.decode(errors="replace")
-        self._sync()
+        self._save()
         if self._failure:
             rest = f"they could not be saved: {self._failure}"
         elif self._size > STORED_OUTPUT_BYTES:
@@ -42,24 +46,36 @@ class Output:
         tail = self._held[RESULT_EDGE_BYTES:].decode(errors="replace")
         return f"{head}\n[{self._size - len(self._held):,} bytes left out; {rest}]\n{tail}"
 
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
     def _store(self, data: bytes) -> None:
         try:
-            self._file = self._file or FileIO(self._path, "w")
+            self._file = self._file or _nameless_file(os.path.dirname(self._path))
             while data:
                 data = data[self._file.write(data) :]
         except OSError as error:
             self._failure = error.strerror
 
-    def _sync(self) -> None:
-        if not self._file:
+    def _save(self) -> None:
+        if self._failure or not self._file:
             return
         try:
-            with self._file:
-                os.fsync(self._file)
+            self._file.seek(0)
+            with open(self._path, "wb") as named:
+                shutil.copyfileobj(self._file, named)
+                named.flush()
+                os.fsync(named)
             sync_directory(os.path.dirname(self._path))
         except OSError as error:
             self._failure = error.strerror
-        if self._failure:
             with contextlib.suppress(OSError):
                 os.unlink(self._path)  # the database needs the room more
         self.stored = not self._failure
+
+
+def _nameless_file(directory: str) -> FileIO:
+    from tempfile import TemporaryFile
+
+    return TemporaryFile(buffering=0, dir=directory)

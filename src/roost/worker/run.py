@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import sys
+from functools import partial
 
 import msgspec
 
@@ -12,7 +13,7 @@ from roost.core.jobs import Job, Result, output_file
 from roost.core.tools import TOOLS, EditFile, Exec, Glob, Grep, ListDir, ReadFile, WriteFile
 from roost.worker import editing, reading
 from roost.worker.children import Children
-from roost.worker.command import run_command
+from roost.worker.command import run_command, to_the_end
 from roost.worker.output import Output
 from roost.worker.textfile import ToolError
 
@@ -30,15 +31,20 @@ async def run_job(job: Job, outputs: str, children: Children) -> Result:
             return await run_command([shell, "-c", tool.command], job, env, output, children)
         if isinstance(tool, Grep | Glob):
             # In a process of its own, because a regular expression can run for ever and a thread cannot be killed.
-            argv = [sys.executable, "-P", "-m", "roost.worker.search", job.tool, msgspec.json.encode(tool).decode()]
-            env = {**job.env, **environ.for_worker(os.environ)}
-            return await run_command(argv, job, env, output, children, show_exit=False)
+            arguments = job.dir, job.tool, msgspec.json.encode(tool).decode()
+            argv = [sys.executable, "-P", "-m", "roost.worker.search", *arguments]
+            elsewhere, env = msgspec.structs.replace(job, dir="/"), environ.for_helper(job.env, os.environ)
+            return await run_command(argv, elsewhere, env, output, children, show_exit=False)
         assert isinstance(tool, ReadFile | WriteFile | EditFile | ListDir)
-        return Result(job.id, True, _encodable(await asyncio.to_thread(_run_file_tool, tool, job.timeout)))
+        work = partial(_run_file_tool, tool, job.timeout)
+        text = await (asyncio.to_thread(work) if tool.effect == "read" else to_the_end(work))
+        return Result(job.id, True, _encodable(text))
     except (ToolError, ValueError) as error:
         return Result(job.id, False, _encodable(str(error)))
     except OSError as error:
         return Result(job.id, False, _encodable(f"{error.strerror}: {error.filename or getattr(tool, 'path', '')}"))
+    finally:
+        output.close()
 
 
 def _run_file_tool(tool: ReadFile | WriteFile | EditFile | ListDir, timeout: float) -> str:

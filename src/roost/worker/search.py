@@ -1,4 +1,7 @@
-"""grep and glob, as a program: python -m roost.worker.search TOOL ARGUMENTS_AS_JSON, run in the workspace."""
+"""grep and glob, as a program: python -m roost.worker.search WORKSPACE TOOL ARGUMENTS_AS_JSON.
+
+It is started outside the workspace and never enters it, so that no relative search path finds code there.
+"""
 
 import os
 import re
@@ -19,7 +22,7 @@ _GLOB_PART = re.compile(r"\*\*/|\*\*|\*|\?|\[[^]]+\]|\{[^{}]*\}|.", re.DOTALL)
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
-def grep(call: Grep) -> Iterator[str]:
+def grep(call: Grep, workspace: str) -> Iterator[str]:
     pattern = re.compile(call.pattern, re.IGNORECASE if call.ignore_case else 0)
     for path in _matching(call.path, call.glob if "/" in call.glob else f"**/{call.glob}"):
         if os.path.realpath(path) != path:
@@ -29,17 +32,17 @@ def grep(call: Grep) -> Iterator[str]:
                 for number, line in enumerate(lines_of(file, _SEARCHED_CHARS), 1):
                     if match := pattern.search(line := line.rstrip("\n")):
                         start = max(0, min(match.start() - _SHOWN_CHARS // 3, len(line) - _SHOWN_CHARS))
-                        yield f"{_shown(path)}:{number}:{line[start : start + _SHOWN_CHARS]}"
+                        yield f"{_shown(path, workspace)}:{number}:{line[start : start + _SHOWN_CHARS]}"
         except (ToolError, OSError):
             if path == call.path:
                 raise
 
 
-def glob(call: Glob) -> Iterator[str]:
+def glob(call: Glob, workspace: str) -> Iterator[str]:
     pattern = call.pattern.removeprefix(call.path + "/")
     if pattern.startswith(("/", "../")):
         raise ToolError("The pattern must be relative to `path`; put the directory to search in `path`.")
-    return map(_shown, _matching(call.path, pattern))
+    return (_shown(path, workspace) for path in _matching(call.path, pattern))
 
 
 def _matching(root: str, pattern: str) -> Iterator[str]:
@@ -81,16 +84,16 @@ def _walk(root: str) -> Iterator[str]:
 
 
 def _listed_by_git(root: str) -> list[str]:
-    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    command = ["-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     try:
-        listing = subprocess.run(command, cwd=root, capture_output=True).stdout
+        listing = subprocess.run(["git", "-C", root, *command], capture_output=True).stdout
     except OSError:
         return []
     return sorted({os.fsdecode(name) for name in listing.split(b"\0") if name})
 
 
-def _shown(path: str) -> str:
-    return path.removeprefix(os.getcwd() + "/")
+def _shown(path: str, workspace: str) -> str:
+    return path.removeprefix(workspace + "/")
 
 
 def _page(results: Iterator[str]) -> str:
@@ -105,11 +108,11 @@ def _page(results: Iterator[str]) -> str:
     return "\n".join(lines) or "[No matches]"
 
 
-def main(tool: str, arguments: str) -> int:
+def main(workspace: str, tool: str, arguments: str) -> int:
     call = msgspec.json.decode(arguments, type=Grep) if tool == Grep.name else msgspec.json.decode(arguments, type=Glob)
     try:
         check_unmoved(call.path)
-        answer, code = _page(grep(call) if isinstance(call, Grep) else glob(call)), 0
+        answer, code = _page(grep(call, workspace) if isinstance(call, Grep) else glob(call, workspace)), 0
     except re.error as error:
         answer, code = f"The pattern is not valid: {error}", 1
     except (ToolError, OSError) as error:
