@@ -15,6 +15,12 @@ Kind = Literal["transient", "rate_limit", "authentication", "overflow", "fatal"]
 _LONGEST_WAIT_S = 7 * 24 * 3600
 _OUT_OF_MONEY = re.compile(r"insufficient_quota|spend_limit|credit balance|usage limits|billing_error", re.I)
 _BAD_KEY = re.compile(r"authentication_error|invalid_api_key|api.key.(is )?(not valid|invalid)|valid api key", re.I)
+# A 403 may as well be about the request: moderation, a region, a firewall.
+_BAD_KEY_IF_FORBIDDEN = re.compile(
+    r"\b(key|token|credentials?)\b.{0,40}(invalid|expired|revoked|disabled|leaked|suspended)"
+    r"|(invalid|incorrect|expired|missing).{0,20}(key|token|credential)|(not |un)authenticated",
+    re.I,
+)
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|exceeds the context window|prompt is too long|input is too long"
     r"|input token count.{0,40}exceeds|maximum context length|request_too_large",
@@ -66,7 +72,7 @@ def from_error(error: Any, status: int | None = None) -> Failure:
     # Before overflow, because some throttling errors speak of too many tokens.
     if status == 429 or "rate_limit" in signs:
         return Failure("rate_limit", message)
-    if status in (401, 403) or _BAD_KEY.search(signs):
+    if status == 401 or _BAD_KEY.search(signs) or (status == 403 and _BAD_KEY_IF_FORBIDDEN.search(signs)):
         return Failure("authentication", message)
     if status == 413 or _OVERFLOW.search(signs):
         return Failure("overflow", f"the conversation no longer fits the model's context ({message})")

@@ -3,12 +3,12 @@
 import mmap
 from collections.abc import Callable, Iterator, Mapping
 
+from roost.core.environ import KEY_MASK
 from roost.core.events import Grant
 from roost.core.models import Endpoint, Provider, key_id
 
 # Shorter ones are placeholders such as "ollama", and masking those would mangle ordinary text.
 _SHORTEST_SECRET = 12
-MASK = "[key hidden]"
 
 
 class Key:
@@ -48,6 +48,10 @@ class Keyring:
         good = [key for key in self._candidates(endpoint) if endpoint.model not in key.refusals]
         return next((key for key in good if key.id == endpoint.key_id), good[0] if good else None)
 
+    def holds_key_for(self, endpoint: Endpoint) -> bool:
+        """Good or refused. Only a key that is held can be masked."""
+        return bool(self._candidates(endpoint))
+
     def secret_for(self, grant: Grant) -> str | None:
         keys = self._keys.get((grant.variable, grant.scope), [])
         return next((key.secret for key in keys if key.id == grant.key_id), keys[0].secret if keys else None)
@@ -60,17 +64,19 @@ class Keyring:
             fix = f"set api_key_env under [providers.{endpoint.provider}], then set the agent's model again"
         if not (keys := self._candidates(endpoint)):
             return f"no key for {endpoint.base_url}; {fix}"
-        return f"{endpoint.base_url} refused the key ({keys[0].refusals.get(endpoint.model)}); {fix}"
+        refusal = keys[0].refusals.get(endpoint.model)
+        return f"{endpoint.base_url} refused the key ({refusal}); {fix}, or try it again with `roost start NAME`"
 
     def forgive(self, endpoint: Endpoint) -> None:
         """Give refused keys another try, since a person may have mended the account."""
-        for key in self._candidates(endpoint):
-            key.refusals.pop(endpoint.model, None)
-        self._announce()
+        if refused := [key for key in self._candidates(endpoint) if endpoint.model in key.refusals]:
+            for key in refused:
+                del key.refusals[endpoint.model]
+            self._announce()
 
     def mask(self, text: str) -> str:
         for secret in self._secrets:
-            text = text.replace(secret, MASK)
+            text = text.replace(secret, KEY_MASK)
         return text
 
     def mask_file(self, path: str) -> None:
@@ -79,7 +85,7 @@ class Keyring:
             for secret in map(str.encode, self._secrets):
                 at = 0
                 while (at := content.find(secret, at)) >= 0:
-                    content[at : at + len(secret)] = MASK.encode().ljust(len(secret), b"*")
+                    content[at : at + len(secret)] = KEY_MASK.encode().ljust(len(secret), b"*")
                     at += len(secret)
             content.flush()
 

@@ -217,7 +217,7 @@ class _Reader:
             return next(
                 (at for at, call in enumerate(self._calls) if call.wire_id == part.id and not function.name), None
             )
-        if (function.name or position in self._named_again) and _is_json("".join(self._arguments[position])):
+        if (function.name or position in self._named_again) and _is_whole(self._arguments[position]):
             function.name = function.name or self._calls[position].name
             if function.arguments or function.name != self._calls[position].name:
                 return None
@@ -235,9 +235,12 @@ class _Reader:
             self._details.append(detail)
 
 
-def _is_json(text: str) -> bool:
+def _is_whole(pieces: list[str]) -> bool:
+    """Some servers name the function in every delta, and parsing all the pieces each time would be quadratic."""
+    if not next((piece for piece in map(str.rstrip, reversed(pieces)) if piece), "").endswith("}"):
+        return False
     try:
-        msgspec.json.decode(text)
+        msgspec.json.decode("".join(pieces))
     except msgspec.DecodeError:
         return False
     return True
