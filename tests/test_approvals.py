@@ -97,6 +97,17 @@ def test_file_tools_ask_before_they_leave_the_workspace(roost):
     assert (roost.work / "inside").exists()
 
 
+def test_a_home_inside_the_workspace_is_not_edited_without_asking(roost):
+    paths = ["home/config.toml", "HOME/profiles/x.toml", "homework"]
+    writes = [call("write_file", path=path, content="") for path in paths]
+    receipt = roost.spawn(Reply(calls=writes), "Done.", approval="ask", dir=roost.home.parent)
+    assert len(decide_all(roost, receipt, roost.fleet.deny)) == 2
+    assert [(roost.home.parent / path).exists() for path in paths] == [False, False, True]
+
+    assert roost.run(writes[2], "Done.", name="own", approval="ask", dir=None).status == "ok"
+    assert len(list(roost.home.glob("agents/*/workspace/homework"))) == 1
+
+
 def test_an_approval_is_for_the_place_that_was_shown(roost):
     for name in ("shown", "other"):
         (roost.outside / name).write_text(name)

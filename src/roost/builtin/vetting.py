@@ -50,7 +50,8 @@ async def vet(call: Call, journal: Journal) -> Cleared | Settled | RequestOpened
         return RequestOpened(new_id("r"), "question", tool.question, call.id, tool.name)
 
     allow = (*spec.allow, *progress.always_allowed)
-    verdict = approval.judge(tool, mode=spec.approval, allow=allow, workspace=spec.dir, outputs=journal.turn.outputs)
+    outputs, home = journal.turn.outputs, journal.turn.home
+    verdict = approval.judge(tool, mode=spec.approval, allow=allow, workspace=spec.dir, outputs=outputs, home=home)
     if verdict == "refuse":
         return Settled(call, shown, False, "This agent is read-only.")
     # An approval is for the place that the person was shown. A symlink may have been changed since.

@@ -29,8 +29,8 @@ def exact_pattern(tool: Tool) -> str:
     return f"{tool.name}({_escape(_subject(tool))})"
 
 
-def judge(tool: Tool, *, mode: str, allow: Iterable[str], workspace: str, outputs: str) -> Verdict:
-    """The path of a file tool, `workspace` and `outputs` must be absolute, with no symlink left in them."""
+def judge(tool: Tool, *, mode: str, allow: Iterable[str], workspace: str, outputs: str, home: str = "") -> Verdict:
+    """The path of a file tool, `workspace`, `outputs` and `home` must be absolute, with no symlink left in them."""
     if tool.effect == "ask" or mode == "auto":
         return "allow"
     if mode == "readonly" and tool.effect != "read":
@@ -39,10 +39,21 @@ def judge(tool: Tool, *, mode: str, allow: Iterable[str], workspace: str, output
         inside = _parts_below(workspace, tool.path)
         if tool.effect == "read" and (inside is not None or _parts_below(outputs, tool.path) is not None):
             return "allow"
-        # Hooks and config make an edit under .git as good as a command. Some file systems ignore case.
-        if inside is not None and ".git" not in (part.lower() for part in inside):
+        if inside is not None and not _is_guarded(inside, _parts_below(workspace, home) if home else None):
             return "allow"
     return "allow" if _covered(tool, allow) else "ask"
+
+
+def _is_guarded(path: list[str], home: list[str] | None) -> bool:
+    """Hooks and config make an edit under .git, or in Roost's home, as good as a command.
+
+    Both paths are relative to the workspace; `home` is None if it lies outside. Some file systems ignore case.
+    """
+    parts = [part.lower() for part in path]
+    if home is None:
+        return ".git" in parts
+    prefix = [part.lower() for part in home if part]
+    return ".git" in parts or parts[: len(prefix)] == prefix
 
 
 def _parts_below(directory: str, path: str) -> list[str] | None:

@@ -15,6 +15,10 @@ _APPLICATION_ID = int.from_bytes(b"Rost")
 _CHECKED_AT_START_BYTES = 16 * limits.MIB
 
 
+class Locked(RoostError):
+    """Another program holds the database's lock. Like a full disk, this passes."""
+
+
 def open_for_writing(path: str) -> sqlite3.Connection:
     try:
         if not os.path.lexists(path):
@@ -64,6 +68,8 @@ def translate(error: sqlite3.Error, path: str) -> RoostError:
     # A quota or a file size limit shows up as a failed write.
     if name in ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE"):
         return RoostError("disk_full", f"cannot write {path}: the disk is full; free some space and try again")
+    if name.startswith("SQLITE_BUSY"):
+        return Locked("unavailable", f"cannot use {path}: another program has locked it; close that and try again")
     return RoostError("unavailable", f"cannot use {path}: {error}; run `roost doctor`")
 
 

@@ -131,6 +131,10 @@ class Queries:
         where, values = ("agent_id = ? AND chat = ?", (agent_id, chat)) if chat else ("agent_id = ?", (agent_id,))
         return self._events(f"{where} AND {_of_kind(kinds)} ORDER BY seq DESC", *values)
 
+    def facts_backwards(self, message: MessageRow, kinds: Collection[type[Fact]]) -> Iterator[Fact]:
+        where = f"seq > ? AND agent_id = ? AND chat = ? AND message_id = ? AND {_of_kind(kinds)} ORDER BY seq DESC"
+        return (event.fact for event in self._events(where, message.seq, message.agent_id, message.chat, message.id))
+
     def _events(self, clause: str, *values: object) -> Iterator[EventRow]:
         cursor = self._db.execute(f"{_EVENTS} WHERE {clause}", values)
         try:
