@@ -4,10 +4,11 @@ import json
 import subprocess
 import sys
 import threading
+from itertools import pairwise
 
 import pytest
 
-from roost.testing import Reply, ToolCall, call
+from roost.testing import HttpError, Reply, ToolCall, call
 
 from harness import alive, until
 
@@ -90,6 +91,23 @@ def test_a_reply_that_was_cut_or_refused_is_never_ok_and_runs_nothing(roost, api
     assert not list(roost.work.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("last", "ending"), [("It fails.", ("ok", "It fails.")), ("", ("failed", "It should pass."))], ids=["once", "twice"]
+)
+def test_an_empty_reply_earns_one_nudge_and_is_never_ok(roost, api, last, ending):
+    steps = [Reply("It should pass.", [call("exec", command="exit 1")]), Reply(thinking="Hm."), Reply(last), "Next."]
+    roost.model.script = lambda request: steps.pop(0)
+    receipt = roost.run()
+    assert (receipt.status, receipt.reply) == ending
+    assert "reply was empty" in roost.model.requests[2].prompt
+
+    assert roost.wait(roost.fleet.send("a", "again").id).reply == "Next."
+    histories = [request.body["input" if api == "openai-responses" else "messages"] for request in roost.model.requests]
+    assert all(later[: len(earlier)] == earlier for earlier, later in pairwise(histories))
+    roles = [item.get("role") for item in histories[-1]]
+    assert not {("user", "user"), ("tool", "user"), ("assistant", "assistant")} & set(pairwise(roles))
+
+
 def test_think_blocks_stay_out_of_the_stream_and_the_reply(roost):
     hold = threading.Event()
     roost.fleet.create("a")
@@ -146,6 +164,14 @@ def test_max_time_ends_a_command_and_a_stream(roost):
         assert receipt.status == "limit"
         assert "max_time" in receipt.error
     assert not alive(pid)
+
+
+@pytest.mark.parametrize(
+    "then", [Reply("Slow", hold=threading.Event()), HttpError(429, headers={"Retry-After": "60"})], ids=["slow", "429"]
+)
+def test_max_time_gives_the_last_text_so_far(roost, then):
+    receipt = roost.run(Reply("Findings so far.", [call("nothing")]), call("nothing_else"), then, max_time=3)
+    assert (receipt.status, receipt.reply) == ("limit", "Findings so far.")
 
 
 def test_time_spent_waiting_for_a_person_is_not_counted(roost):

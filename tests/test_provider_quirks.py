@@ -2,6 +2,7 @@
 
 import json
 
+import psutil
 import pytest
 
 from roost.testing import HttpError, RawStream, Reply, call
@@ -255,6 +256,20 @@ def test_anthropic_gets_signed_thinking_back_in_place_and_nothing_it_would_refus
     assert servers.requests("signed")[1].results == ["inside a", "inside b"]
 
 
+def test_a_name_repeated_in_every_delta_costs_little(servers, roost):
+    arguments = json.dumps({"path": "big", "content": "abcd" * 30_000})
+    parts = [arguments[at : at + 4] for at in range(0, len(arguments), 4)]
+    supervisor = psutil.Process(roost.fleet.up().pid)
+    seconds = {}
+    for case, name in {"once": None, "always": "write_file"}.items():
+        stream = chat(piece(name="write_file", index=0), *(piece(part, name, index=0) for part in parts))
+        before = supervisor.cpu_times().user
+        servers.finish({case: [stream]})
+        seconds[case] = supervisor.cpu_times().user - before
+        assert servers.requests(case)[-1].results == [f"Wrote 120,000 bytes to {roost.work}/big."]
+    assert seconds["always"] < 3 * seconds["once"] + 0.3
+
+
 def test_anthropic_stop_reasons(servers, roost):
     write = use("x", "write_file", path="made", content="")
     receipts = servers.run(
@@ -272,7 +287,7 @@ def test_anthropic_stop_reasons(servers, roost):
         "schema": ("ok", 1, 2),
         "window": ("limit", 1, 1),
         "refused": ("failed", 1, 1),
-        "empty": ("ok", 1, 1),
+        "empty": ("ok", 2, 2),
     }
     assert servers.requests("paused")[1].body["messages"][-1] == {"role": "assistant", "content": [text("So far.")]}
     assert servers.requests("schema")[1].body == servers.requests("schema")[0].body

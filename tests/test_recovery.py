@@ -1,9 +1,11 @@
 """Restarts, reboots and crash loops."""
 
+import contextlib
 import json
 import os
 import signal
 import socket
+import sqlite3
 import threading
 
 import psutil
@@ -148,6 +150,33 @@ def test_a_turn_that_keeps_crashing_fails_and_takes_no_other_with_it(roost):
     assert failed.status == "failed"
     assert "crashed 3 times" in failed.error
     assert roost.wait(innocent.id).status == "ok"
+
+
+def database_of(roost):
+    return contextlib.closing(sqlite3.connect(roost.home / "roost.db", isolation_level=None))
+
+
+def test_a_turn_waits_while_another_program_locks_the_database(roost):
+    receipt = roost.spawn(call("exec", command=GATED), "Done.")
+    roost.pid_in("pid")
+    with database_of(roost) as db:
+        db.execute("BEGIN IMMEDIATE")
+        (roost.work / "go").touch()
+        assert "locked" in until(lambda: roost.fleet.agent("a").waiting_on, "the turn to stall")
+    assert roost.wait(receipt.id, finished=True).status == "ok"
+    assert roost.model.requests[-1].results == ["finished\n[exit code 0]"]
+
+
+def test_an_error_of_the_store_is_not_taken_for_a_crash(roost):
+    roost.fleet.up()
+    with database_of(roost) as db:
+        refuse = "WHEN new.type = 'message.ended' BEGIN SELECT raise(ABORT, 'refused'); END"
+        db.execute(f"CREATE TRIGGER fault BEFORE INSERT ON events {refuse}")
+        receipt = roost.spawn("Done.")
+        until(lambda: len(roost.events("message.resumed")) >= 2)
+        db.execute("DROP TRIGGER fault")
+    assert roost.wait(receipt.id, finished=True).status == "ok"
+    assert {(one.data["after_crash"], one.data["suspicion"]) for one in roost.events("message.resumed")} == {(False, 0)}
 
 
 def test_down_stops_workers_and_keeps_the_work(roost):

@@ -4,10 +4,11 @@ import threading
 import time
 
 import psutil
+import pytest
 
 from roost.testing import Cut, HttpError, Reply, ScriptedModel, call
 
-from harness import until
+from harness import alive, kill, until
 
 NO_KEYS = {"OPENAI_API_KEY": None, "ANTHROPIC_API_KEY": None}
 AT_ONCE = {"retry-after-ms": "1"}
@@ -94,6 +95,55 @@ def test_a_refused_key_blocks_and_is_not_echoed(roost):
     assert roost.cli("wait", "a", env=wrong).stdout == "Done.\n"
 
 
+def test_a_request_that_is_forbidden_fails_alone(roost):
+    roost.model.inject(HttpError(403, "Your input was flagged by moderation"))
+    flagged = roost.run("Done.")
+    assert flagged.status == "failed"
+    assert "flagged by moderation" in flagged.error
+    assert roost.run(name="b").status == "ok"
+
+
+@pytest.mark.parametrize("refusal", [HttpError(401), HttpError(403, "The API key has expired")], ids=["401", "403"])
+@pytest.mark.parametrize("command", [("run", "go"), ("send", "idle", "go", "--wait")], ids=["run", "send"])
+def test_any_new_message_gives_a_refused_key_another_try(roost, refusal, command):
+    roost.cli("create", "idle")
+    roost.model.inject(refusal)
+    assert "roost start NAME" in roost.cli("run", "go", "--name", "a", code=3).stderr
+    assert roost.cli(*command).stdout == "Done.\n"
+    assert roost.wait("a").status == "ok"
+
+
+def test_setting_the_model_rescues_a_message_that_waits_for_a_key(roost):
+    provider = f'[providers.work]\nbase_url = "{roost.model.url}/v1"\n'
+    roost.configure(provider)
+    assert "set the agent's model again" in roost.cli("run", "go", "--name", "a", "--model", "work:m", code=3).stderr
+    roost.configure(provider + 'api_key_env = "OPENAI_API_KEY"')
+    roost.cli("set", "a", "--model", "work:m", "--max-tokens", 7)
+    assert roost.cli("wait", "a").stdout == "Done.\n"
+    assert "max_tokens" not in roost.model.requests[-1].body
+
+
+def test_a_turn_with_a_call_under_way_moves_to_the_provider_that_has_a_key(roost):
+    gated = call("exec", command="echo $$ > pid; until [ -e go ]; do sleep 0.02; done; echo finished")
+    receipt = roost.spawn(Reply(calls=[call("list_dir"), gated], thinking="secret plan"), "Done.")
+    roost.pid_in("pid")
+    roost.kill_supervisor()
+    del roost.env["OPENAI_API_KEY"]
+    assert roost.wait(receipt.id).reason == "authentication"
+    (roost.work / "go").touch()
+    roost.cli("set", "a", "--model", "anthropic:other")
+    assert roost.wait(receipt.id).status == "ok"
+    request = roost.model.requests[-1]
+    assert (request.api, request.results[1]) == ("anthropic", "finished\n[exit code 0]")
+    assert "secret plan" not in str(request.body)
+
+    roost.model.script = ["Again."]
+    roost.cli("set", "a", "--model", "anthropic:third")
+    assert roost.cli("send", "a", "again", "--wait").stdout == "Again.\n"
+    models = [event.data["model"] for event in roost.events("epoch.started")]
+    assert models == ["openai:scripted", "anthropic:other", "anthropic:third"]
+
+
 def test_a_key_goes_only_to_the_base_url_that_it_came_with(roost):
     roost.cli("run", "go", "--name", "first")
     with ScriptedModel(["From the other."], key="sk-other-dummy-key") as other:
@@ -160,3 +210,63 @@ def test_no_key_reaches_a_tool_or_a_file_in_the_home(roost):
     for path in files:
         assert key.encode() not in path.read_bytes(), path
         assert b"also-not-for-tools" not in path.read_bytes(), path
+
+
+def files_with_the_key(roost):
+    return [path for path in roost.home.rglob("*") if path.is_file() and roost.model.key.encode() in path.read_bytes()]
+
+
+def print_the_key(roost):
+    """Starts a command that writes the key in a long output, and ends once there is a file named `go`."""
+    (roost.work / ".env").write_text(f"KEY={roost.model.key}\n")
+    command = "cat .env; seq 50000; echo $$ > pid; until [ -e go ]; do sleep 0.02; done"
+    receipt = roost.spawn(call("exec", command=command), "Done.")
+    roost.pid_in("pid")
+    return receipt
+
+
+@pytest.mark.parametrize("how", ["cancel", "stop", "down", "kill"])
+def test_the_output_of_a_command_that_is_cut_short_leaves_no_key_behind(roost, how):
+    receipt = print_the_key(roost)
+    if how == "kill":
+        kill(roost.fleet.agent("a").worker_pid)
+        assert roost.wait(receipt.id).status == "ok"
+    else:
+        roost.cli(how, *([] if how == "down" else ["a"]))
+    assert not alive(roost.pid_in("pid"))
+    assert files_with_the_key(roost) == []
+
+
+@pytest.mark.parametrize("then", ["key", "cancel", "stop", "kill"])
+def test_a_result_is_not_collected_while_its_key_could_not_be_masked(roost, then):
+    receipt = print_the_key(roost)
+    worker = roost.fleet.agent("a").worker_pid
+    roost.kill_supervisor()
+    (roost.work / "go").touch()
+    until(lambda: files_with_the_key(roost), "the worker to save the output")
+    assert roost.json("wait", "a", env=NO_KEYS, code=3)[0]["reason"] == "authentication"
+    assert "tool.finished" not in roost.cli("events", "--json", env=NO_KEYS).stdout
+    if then in ("cancel", "stop"):
+        roost.cli(then, "a", env=NO_KEYS)
+    else:
+        if then == "kill":
+            kill(worker)
+        assert roost.wait(receipt.id).status == "ok"
+        assert roost.model.requests[-1].results[0].startswith("KEY=[key hidden]" if then == "key" else "This call was")
+    assert files_with_the_key(roost) == []
+
+
+def test_a_masked_key_is_not_written_over_the_real_one(roost):
+    (roost.work / ".env").write_text(f"KEY={roost.model.key}\nDEBUG=0\n")
+    (roost.work / "manual").write_text("Keys show as [key hidden].")
+    calls = [
+        call("write_file", path=".env", content="KEY=[key hidden]\nDEBUG=1\n"),
+        call("edit_file", path=".env", old_text="DEBUG=0", new_text="OTHER=[key hidden]"),
+        call("edit_file", path=".env", old_text="DEBUG=0", new_text="DEBUG=1"),
+        call("write_file", path="manual", content="A key shows as [key hidden]."),
+    ]
+    written, edited, _, _ = roost.results(Reply(calls=calls))
+    assert "around that line" in written
+    assert "around that line" in edited
+    assert (roost.work / ".env").read_text() == f"KEY={roost.model.key}\nDEBUG=1\n"
+    assert (roost.work / "manual").read_text() == "A key shows as [key hidden]."

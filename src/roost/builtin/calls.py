@@ -81,6 +81,7 @@ class Calls:
                 with contextlib.suppress(WorkerGone):
                     await self._accept(call, await worker.run(self._job(started)), worker)
                     return
+        await self._mask_stored(call)  # the job may have finished before its worker died
         await self._finish(call, started.hint, False, INTERRUPTED)
 
     def _job(self, started: ToolStarted) -> Job:
@@ -93,10 +94,13 @@ class Calls:
 
     async def _accept(self, call: Call, result: Result, worker: Worker) -> None:
         if result.stored:
-            with contextlib.suppress(OSError, ValueError):  # a command may have removed or emptied it
-                await asyncio.to_thread(self._keyring.mask_file, output_file(self._turn.outputs, call.id))
+            await self._mask_stored(call)
         await self._finish(call, self._progress.started[call.id].hint, result.ok, result.output)
         worker.acknowledge(call.id)
+
+    async def _mask_stored(self, call: Call) -> None:
+        with contextlib.suppress(OSError, ValueError):  # there may be none, or a command may have emptied it
+            await asyncio.to_thread(self._keyring.mask_file, output_file(self._turn.outputs, call.id))
 
     async def _finish(self, call: Call, hint: str, ok: bool, output: str) -> None:
         output = self._keyring.mask(output)

@@ -1,5 +1,7 @@
 """A chat, rebuilt from its events. The loop keeps no other state, which is why recovery needs no code of its own."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from roost.core import events as e
@@ -16,6 +18,8 @@ KINDS = (
 )
 INTERRUPTED = "This call was interrupted and may have taken effect, in whole or in part. Check before you repeat it."
 _NEVER_RAN = "This call did not run, because the turn ended first."
+_SAID_NOTHING = "[My reply was empty.]"
+_NUDGE = "[Your reply was empty. Go on with the task, or say what you did and what is left.]"
 
 _Outcome = tuple[str, str, str]  # a tool, its arguments and what came of them
 
@@ -25,6 +29,7 @@ class Progress:
 
     def __init__(self) -> None:
         self.steps = 0
+        self.empty_replies = 0
         self.reply: e.ModelReplied | None = None
         self.last_text: str | None = None
         self.pending: dict[str, e.Call] = {}  # the last reply's calls that have no result yet
@@ -48,6 +53,7 @@ class Progress:
         match fact:
             case e.ModelReplied():
                 self.steps += 1
+                self.empty_replies += _is_empty(fact)
                 self.reply = fact
                 self.last_text = fact.text or self.last_text
                 self.pending = {call.id: call for call in fact.calls}
@@ -81,6 +87,10 @@ class Progress:
         return Answer(call.wire_id, INTERRUPTED if call.id in self.started else _NEVER_RAN, False)
 
 
+def _is_empty(reply: e.ModelReplied) -> bool:
+    return reply.stop == "end" and not (reply.text or reply.calls)
+
+
 def _outcome(call: e.Call, output: str) -> _Outcome:
     return call.name, call.arguments, output.replace(call.id, "")  # a long result names its own file
 
@@ -101,6 +111,9 @@ class Conversation:
                 self.entries.append(Said(text))
             case e.ModelReplied() if fact.text or fact.calls:
                 self.entries.append(Replied(fact.text, fact.calls, fact.opaque))
+            case e.ModelReplied() if _is_empty(fact) and self.turn.empty_replies == 1:
+                self._end_on_a_reply(_SAID_NOTHING)
+                self.entries.append(Said(_NUDGE))
             case e.ToolFinished() if not self.turn.pending:
                 self.entries.append(self.turn.answers())
             case e.EpochStarted():
@@ -110,9 +123,12 @@ class Conversation:
     def _close_turn(self) -> None:
         if self.turn.pending:
             self.entries.append(self.turn.answers())
+        self._end_on_a_reply("[This turn was cancelled or cut short before I replied.]")
+
+    def _end_on_a_reply(self, stand_in: str) -> None:
+        """Tells the model what happened, and keeps the roles alternating, which some chat templates demand."""
         if self.entries and not isinstance(self.entries[-1], Replied):
-            # Tells the model what happened, and keeps the roles alternating, which some chat templates demand.
-            self.entries.append(Replied("[This turn was cancelled or cut short before I replied.]"))
+            self.entries.append(Replied(stand_in))
 
     def _leave_epoch(self) -> None:
         """Signed reasoning is bound to the old prefix, and the provider's ids may not suit the next provider."""
@@ -121,8 +137,15 @@ class Conversation:
             match self.entries[index]:
                 case Replied(text, calls):
                     ids = [call.id for call in calls]
-                    self.entries[index] = Replied(text, [msgspec.structs.replace(c, wire_id=c.id) for c in calls])
+                    self.entries[index] = Replied(text, _with_own_ids(calls))
                 case Answered(answers):
                     paired = zip(ids, answers, strict=True)
                     self.entries[index] = Answered([Answer(new_id, old.text, old.ok) for new_id, old in paired])
         self._epoch_begins = len(self.entries)
+        if self.turn.pending and (reply := self.turn.reply):  # its answers are still to come, and must match
+            self.turn.reply = msgspec.structs.replace(reply, calls=_with_own_ids(reply.calls))
+            self._epoch_begins -= 1
+
+
+def _with_own_ids(calls: Sequence[e.Call]) -> tuple[e.Call, ...]:
+    return tuple(msgspec.structs.replace(call, wire_id=call.id) for call in calls)

@@ -1,6 +1,7 @@
 """The system prompt and tool list. Nothing in them may vary from turn to turn, or prompt caches would miss."""
 
 from roost.core.events import EpochStarted, Setup
+from roost.core.models import Endpoint
 from roost.core.tools import TOOLS, schema_of
 from roost.home.files import read_prompt
 
@@ -24,8 +25,15 @@ def epoch_for(setup: Setup) -> EpochStarted:
     if spec.approval == "readonly":
         names = [name for name in names if TOOLS[name].effect in ("read", "ask")]
     return EpochStarted(
-        model=f"{endpoint.provider}:{endpoint.model}",
-        server=f"{endpoint.api} at {endpoint.base_url}",
+        *_destination(endpoint),
         system_prompt=f"{instructions or _INSTRUCTIONS}\n\nYour workspace is {spec.dir}",
         tools=tuple(map(schema_of, names)),
     )
+
+
+def is_for(epoch: EpochStarted, endpoint: Endpoint) -> bool:
+    return (epoch.model, epoch.server) == _destination(endpoint)
+
+
+def _destination(endpoint: Endpoint) -> tuple[str, str]:
+    return f"{endpoint.provider}:{endpoint.model}", f"{endpoint.api} at {endpoint.base_url}"

@@ -4,7 +4,7 @@ import asyncio
 from typing import Self
 
 from roost.builtin.conversation import KINDS, Conversation
-from roost.builtin.epoch import epoch_for
+from roost.builtin.epoch import epoch_for, is_for
 from roost.core.driver import Turn
 from roost.core.events import EpochStarted, Fact
 from roost.providers.prompt import Prompt
@@ -19,11 +19,13 @@ class Journal:
             self._conversation.apply(fact)
         self.progress = self._conversation.turn
         stored = self._conversation.epoch
-        self.epoch: EpochStarted = stored if stored and self.progress.steps else epoch_for(turn.setup)
+        assert turn.setup.endpoint
+        # Once a turn is under way, only a change of model ends its epoch.
+        kept = stored if stored and self.progress.steps and is_for(stored, turn.setup.endpoint) else None
+        self.epoch: EpochStarted = kept or epoch_for(turn.setup)
         self._new_epoch = self.epoch != stored
         if self._new_epoch:
             self._conversation.apply(self.epoch)
-        assert turn.setup.endpoint
         self._prompt = Prompt(turn.setup.endpoint, turn.setup.spec, self.epoch, cache_key=turn.agent_id)
         self._encoded = 0
         self.prompt()

@@ -25,7 +25,11 @@ class BuiltinDriver:
         journal = await Journal.open(turn)
         calls = Calls(journal, self._keyring)
         progress = journal.progress
-        price = self._price_of(journal.prompt().endpoint)
+        endpoint = journal.prompt().endpoint
+        price = self._price_of(endpoint)
+        if progress.pending and not self._keyring.holds_key_for(endpoint):
+            # A result may hold the key, and could not be masked. The worker keeps it meanwhile.
+            return MessageBlocked("authentication", self._keyring.why_none(endpoint))
         while True:
             if ending := _ending(progress, turn.setup.spec.max_steps):
                 return ending
@@ -45,8 +49,10 @@ def _ending(progress: Progress, max_steps: int) -> MessageEnded | None:
         return MessageEnded("failed", partial, "the model or its content filter refused to go on")
     if not reply or progress.pending:
         return None
-    if not reply.calls and reply.stop == "end":
-        return MessageEnded("ok", reply.text or partial or "")
+    if not reply.calls and reply.stop == "end" and reply.text:
+        return MessageEnded("ok", reply.text)
+    if progress.empty_replies > 1:
+        return MessageEnded("failed", partial, "the model gave an empty reply twice; send 'go on', or try another")
     if not reply.calls and reply.stop == "length":
         return MessageEnded("limit", partial, "the reply was cut off at the model's output limit; raise max_tokens")
     if progress.most_repeats >= GIVE_UP_AT_REPEATS:

@@ -83,6 +83,13 @@ class Transaction(Queries):
                 self._set_agent(event, "exited = ?", detail)
             case e.AgentChanged(setup):
                 self._set_agent(event, "setup = ?", _json(setup))
+                if setup.endpoint:  # a turn that waits for a key may never get one, so it takes the new model now
+                    model = "setup = json_set(setup, '$.endpoint', json(?), '$.spec.model', ?)"
+                    keyless = "agent_id = ? AND ended_at IS NULL AND blocked = 'authentication'"
+                    self._run(
+                        f"UPDATE messages SET {model}, {_UNBLOCK} WHERE {keyless}",
+                        *(_json(setup.endpoint), setup.spec.model, event.agent_id),
+                    )
             case e.AgentStopped() | e.AgentStarted():
                 self._set_agent(event, "stopped = ?", isinstance(fact, e.AgentStopped))
             case e.AgentRemoved():

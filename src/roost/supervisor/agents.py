@@ -9,6 +9,7 @@ from typing import Any
 
 from roost.core import events as e
 from roost.core.errors import RoostError
+from roost.core.models import Endpoint
 from roost.core.names import check_name, new_id
 from roost.core.views import AgentInfo, Trashed
 from roost.home.layout import Home, file_error
@@ -22,6 +23,7 @@ from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import AgentFacts, Statuses
+from roost.supervisor.turn import discard_uncollected
 from roost.supervisor.workers import Workers
 
 
@@ -75,6 +77,7 @@ class Agents:
             agent = await self._store.read(lambda db: lookup.agent(db, name))
             setup = await self._settings.changed_setup(agent.id, agent.setup, fields, environ)
             if facts := await self._store.write(change):
+                self.rouse(setup.endpoint, facts.heads)
                 return self._statuses.info(facts)
 
     async def stop(self, name: str) -> AgentInfo:
@@ -99,15 +102,21 @@ class Agents:
             return _facts(db, agent.id)
 
         facts = await self._store.write(start)
-        self.rouse(facts.heads)
+        self.rouse(facts.agent.setup.endpoint, facts.heads)
         return await self._show_terminal(facts)
 
-    def rouse(self, heads: list[MessageRow]) -> None:
-        """A person wants these to move, so even a key that was refused gets another try."""
+    def rouse(self, endpoint: Endpoint | None, heads: list[MessageRow]) -> None:
+        """A person wants an agent to move, so even a key that was refused gets another try."""
+        if endpoint:
+            self._keyring.forgive(endpoint)
         for head in heads:
-            if head.blocked == "authentication" and (endpoint := head.setup.endpoint):
-                self._keyring.forgive(endpoint)
+            if head.blocked == "authentication" and (its_own := head.setup.endpoint):
+                self._keyring.forgive(its_own)
             self._scheduler.wake((head.agent_id, head.chat))
+
+    async def clear_up_after(self, cancelled: list[MessageRow]) -> None:
+        for message in cancelled:
+            await discard_uncollected(self._home, self._store, message)
 
     async def remove(self, name: str) -> AgentInfo:
         """Move an agent to the trash. No file is touched, so there is nothing to go wrong halfway."""
@@ -171,6 +180,7 @@ class Agents:
         for message in cancelled:
             self._scheduler.interrupt(message)
         await self._workers.stop(facts.agent.id, "its agent was stopped")
+        await self.clear_up_after(cancelled)
         return self._statuses.info(facts)
 
 

@@ -1,7 +1,8 @@
 """Taking a chat's next message up, and deciding what a crash says about it.
 
-A turn that is found claimed was cut off by a crash. It may have caused it, so each such crash with no progress since
-the last raises its suspicion. From the second it is retried alone, so that others are not blamed along with it.
+A turn that an earlier supervisor left claimed was cut off by a crash. It may have caused it, so each such crash with
+no progress since the last raises its suspicion. From the second it is retried alone, so that others are not blamed
+along with it.
 """
 
 from roost.core import events as e
@@ -16,8 +17,9 @@ _CRASHES_ALONE = 3
 _GUILTY = ALONE + _CRASHES_ALONE
 
 
-def suspicion_of(db: Queries, message: MessageRow, *, only_suspect: bool) -> int:
-    if not message.claimed or message.hosted:  # a hosted turn runs in its worker, so it crashed nothing here
+def suspicion_of(db: Queries, message: MessageRow, *, ours: bool, only_suspect: bool) -> int:
+    """`ours` says that this supervisor has claimed it, and was kept by an error from putting it down."""
+    if ours or not message.claimed or message.hosted:  # a hosted turn runs in its worker, so it crashed nothing here
         return message.suspicion
     last = next(
         db.events_backwards(message.agent_id, message.chat, (e.ToolStarted, e.ToolFinished, e.ModelReplied)), None
@@ -27,7 +29,7 @@ def suspicion_of(db: Queries, message: MessageRow, *, only_suspect: bool) -> int
     return max(message.suspicion + 1, ALONE if only_suspect else 1)
 
 
-def claim(db: Transaction, message_id: str, suspicion: int) -> MessageRow | None:
+def claim(db: Transaction, message_id: str, suspicion: int, *, ours: bool) -> MessageRow | None:
     """The message, now running, or None if it is not to run after all."""
     message = db.message(message_id)
     if not message or message.ended_at or message.agent_stopped:
@@ -39,7 +41,7 @@ def claim(db: Transaction, message_id: str, suspicion: int) -> MessageRow | None
     if message.status == "queued":
         db.emit(message, e.MessageStarted(db.fact_at(message.seq, e.MessageQueued).text))
     else:
-        db.emit(message, e.MessageResumed(after_crash=message.claimed, suspicion=suspicion))
+        db.emit(message, e.MessageResumed(after_crash=message.claimed and not ours, suspicion=suspicion))
     return db.message(message_id)
 
 

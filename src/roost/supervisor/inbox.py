@@ -7,6 +7,7 @@ from typing import Any
 from roost.core import events as e
 from roost.core import limits
 from roost.core.errors import RoostError
+from roost.core.models import Endpoint
 from roost.core.names import MAIN_CHAT, check_label, check_name, name_after, new_id
 from roost.core.views import Receipt
 from roost.providers.keys import Keyring
@@ -68,7 +69,9 @@ class Inbox:
             db.emit(Subject(agent_id, chosen), e.AgentCreated(setup))
             return _queue(db, Subject(agent_id, chosen, new_id("m"), MAIN_CHAT), queued)
 
-        return self._statuses.receipt(await self._store.write(spawn))
+        facts = await self._store.write(spawn)
+        self._agents.rouse(setup.endpoint, [])
+        return self._statuses.receipt(facts)
 
     async def send(
         self,
@@ -89,14 +92,14 @@ class Inbox:
             new_agent = subject, e.AgentCreated(await self._settings.new_setup(subject.agent_id, create, environ))
         queued = e.MessageQueued(self._keyring.mask(text), key=key)
 
-        def send(db: Transaction) -> tuple[MessageFacts, list[MessageRow]]:
+        def send(db: Transaction) -> tuple[MessageFacts, Endpoint | None, list[MessageRow]]:
             if new_agent and not db.agent_named(name):
                 db.emit(*new_agent)
             agent = lookup.agent(db, name)
             if chat != MAIN_CHAT and not agent.setup.endpoint:
                 raise RoostError("invalid_input", f"{agent.name} has one conversation, its program's; leave out --chat")
             if key and (repeat := _repeat_of(db, db.message_keyed(agent.id, key), queued.text)):
-                return repeat, []
+                return repeat, None, []
             if db.count_open(agent.id) >= limits.INBOX_MESSAGES:
                 raise RoostError(
                     "inbox_full",
@@ -106,10 +109,11 @@ class Inbox:
             if agent.stopped:
                 db.emit(agent, e.AgentStarted())
             facts = _queue(db, Subject(agent.id, agent.name, new_id("m"), chat), queued)
-            return facts, db.heads(agent.id) if agent.stopped else [facts.head] if facts.head else []
+            heads = db.heads(agent.id) if agent.stopped else [facts.head] if facts.head else []
+            return facts, agent.setup.endpoint, heads
 
-        facts, heads = await self._store.write(send)
-        self._agents.rouse(heads)
+        facts, endpoint, heads = await self._store.write(send)
+        self._agents.rouse(endpoint, heads)
         return self._statuses.receipt(facts)
 
     async def cancel_message(self, message_id: str) -> Receipt:
@@ -133,6 +137,7 @@ class Inbox:
         for message in running:
             self._scheduler.interrupt(message)
         await asyncio.gather(*(self._workers.drop_jobs(message.agent_id, message.id) for message in running))
+        await self._agents.clear_up_after(running)
         return [self._statuses.receipt(facts) for facts in results]
 
 

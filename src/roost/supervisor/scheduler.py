@@ -9,6 +9,7 @@ from roost.core import events as e
 from roost.core.driver import Driver
 from roost.core.errors import RoostError
 from roost.providers.keys import Keyring
+from roost.store.queries import Queries
 from roost.store.rows import EventRow, MessageRow
 from roost.store.store import Store
 from roost.supervisor import claims
@@ -30,6 +31,7 @@ class _Lane:
 
     def __init__(self) -> None:
         self.again = True
+        self.claimed: str | None = None  # the last message that it took up
         self.waiting_on: str | None = None
         self.turn: RunningTurn | None = None
         self.work: asyncio.Task[None] | None = None
@@ -143,19 +145,20 @@ class Scheduler:
                     await self._advance(chat, lane)
                 except Exception as error:
                     if lane.waiting_on != str(error):
-                        log.error("chat %s cannot move", chat, exc_info=error)
+                        unforeseen = not isinstance(error, RoostError)
+                        log.error("chat %s cannot move: %s", chat, error, exc_info=unforeseen)
                     lane.waiting_on, lane.again = str(error) or repr(error), True
                     await asyncio.sleep(OUTAGE_RETRY_S)
         finally:
             del self._lanes[chat]
 
     async def _advance(self, chat: Chat, lane: _Lane) -> None:
-        head, suspicion = await self._store.read(
-            lambda db: (
-                head := db.head(*chat),
-                claims.suspicion_of(db, head, only_suspect=self._one_crashed) if head else 0,
-            )
-        )
+        def read(db: Queries) -> tuple[MessageRow | None, int]:
+            if not (head := db.head(*chat)):
+                return None, 0
+            return head, claims.suspicion_of(db, head, ours=head.id == lane.claimed, only_suspect=self._one_crashed)
+
+        head, suspicion = await self._store.read(read)
         if not head or head.agent_stopped:
             return
         if self._parked(head):
@@ -172,9 +175,11 @@ class Scheduler:
                 if head.hosted and head.status == "queued" and not await self._programs.prepare(head):
                     return
                 lane.again = True
-                message = await self._store.write(lambda db: claims.claim(db, head.id, suspicion))
+                ours = head.id == lane.claimed
+                message = await self._store.write(lambda db: claims.claim(db, head.id, suspicion, ours=ours))
                 lane.waiting_on = None
                 if message:
+                    lane.claimed = message.id
                     await self._run(lane, message)
             finally:
                 self._slots.release()

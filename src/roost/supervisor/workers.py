@@ -1,6 +1,7 @@
 """Which agents have a worker up. One starts on first need, and sleeps once its agent has been idle."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Coroutine
 from typing import Protocol
@@ -15,6 +16,7 @@ from roost.store.store import Store
 from roost.store.transaction import Transaction
 
 _ADOPTION_PATIENCE_S = 2.0  # one hung worker must not keep the supervisor from serving
+_DROP_PATIENCE_S = 2.0
 _START_ATTEMPTS = 2
 IDLE = "it was idle"
 
@@ -83,13 +85,20 @@ class Workers:
             await self.settled(agent_id)
         if stop:
             for agent_id in await self._runtime.find():
-                self._chore(self.stop(agent_id, "the supervisor went down"))
+                self._chore(self._wind_down(agent_id))
         while self._chores:
             await asyncio.wait(self._chores)
         for nap in self._naps.values():
             nap.cancel()
         for handle in self._handles.values():
             handle.detach()
+
+    async def _wind_down(self, agent_id: str) -> None:
+        """Jobs go first. A worker that saw its command killed would save the output, with nobody left to mask it."""
+        if (handle := self._handles.get(agent_id)) and not (handle.guest or handle.hosting):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.gather(*map(handle.drop, handle.jobs)), _DROP_PATIENCE_S)
+        await self.stop(agent_id, "the supervisor went down")
 
     async def _get(self, agent_id: str, idle_seconds: float) -> Handle:
         async with self._lock(agent_id):
