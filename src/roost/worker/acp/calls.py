@@ -1,0 +1,145 @@
+"""Tool calls, which an agent describes a piece at a time, as notes of their start and their end."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from acp import schema
+
+from roost.core import limits
+from roost.core.events import ToolFinished, ToolStarted
+from roost.core.names import new_id
+from roost.core.text import one_line
+from roost.core.tools import hint_of
+from roost.worker.hosting.outbox import Outbox
+from roost.worker.tags import WORKER_TAG
+
+Update = schema.ToolCallStart | schema.ToolCallUpdate
+
+_EDGE_CHARS = 4 * limits.KIB
+_OPEN_CALLS = 100
+_PATHS = 50
+_PATH_FIELDS = ("path", "file_path", "filePath", "filepath")
+
+
+class Call:
+    def __init__(self) -> None:
+        self.id = new_id("c")
+        self.kind = "other"
+        self.title = ""
+        self.arguments: dict[str, Any] = {}
+        self.command: str | None = None
+        self.cwd: str | None = None
+        self.paths: set[str] = set()  # all that it has ever named
+        self.whole = True  # nothing has been left out of the command or the paths
+        self.denied = False
+        self.output = ""
+        self.noted_as: tuple[str, str] | None = None  # its name and hint, once its start is in the log
+        self._name: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self._name or self.kind
+
+    @property
+    def subject(self) -> str | None:
+        return self.command if self.kind == "execute" else ", ".join(sorted(self.paths))
+
+    @property
+    def hint(self) -> str:
+        return hint_of(self.name, self.subject or self.title)
+
+    def take(self, update: Update) -> None:
+        self.kind = update.kind or self.kind
+        self._name = one_line(update.name, limits.LABEL_CHARS) if update.name else self._name
+        self.title = clip(update.title) if update.title else self.title
+        given = update.raw_input if isinstance(update.raw_input, dict) else {}
+        if given:
+            self._take_input(given)
+        for path in _paths_in(update, given):
+            self.whole &= len(path) <= _EDGE_CHARS and len(self.paths) < _PATHS
+            if self.whole:
+                self.paths.add(path)
+        self._take_output(update)
+
+    def _take_input(self, given: dict[str, Any]) -> None:
+        if limits.nests_too_deep(given):
+            self.arguments = {}
+        else:
+            self.arguments = given if len(text := json.dumps(given)) <= 2 * _EDGE_CHARS else {"input": clip(text)}
+        command = given.get("command")
+        if isinstance(command, list) and all(isinstance(word, str) for word in command):
+            command = shlex.join(command)
+        if isinstance(command, str):
+            self.whole &= len(command) <= limits.MESSAGE_BYTES
+            self.command = command if len(command) <= limits.MESSAGE_BYTES else clip(command)
+        if isinstance(cwd := given.get("cwd") or given.get("workdir") or given.get("dir_path"), str):
+            self.cwd = clip(cwd)
+
+    def _take_output(self, update: Update) -> None:
+        # Codex and pi send a command's output only in these extensions, a piece at a time.
+        for field in ("terminal_output", "terminal_output_delta"):
+            piece = (update.field_meta or {}).get(field)
+            if isinstance(piece, dict) and isinstance(data := piece.get("data"), str):
+                self.output = clip(self.output + data)
+        if update.status in ("completed", "failed"):
+            blocks = (item.content for item in update.content or () if isinstance(item, schema.ContentToolCallContent))
+            text = "\n".join(block.text for block in blocks if isinstance(block, schema.TextContentBlock))
+            self.output = clip(update.raw_output if isinstance(update.raw_output, str) else text) or self.output
+
+
+class Calls:
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._open: dict[str, Call] = {}
+
+    @property
+    def activity(self) -> str | None:
+        return next((call.hint for call in reversed(self._open.values())), None)
+
+    def update(self, update: Update) -> None:
+        if isinstance(update, schema.ToolCallProgress) and update.tool_call_id not in self._open:
+            return  # about a call that has ended
+        call = self._take(update)
+        if update.status in ("completed", "failed"):
+            self._finish(update.tool_call_id, ok=update.status == "completed" and not call.denied)
+        elif update.status == "in_progress" or call.subject:  # Claude's calls are pending until they end
+            self._start(call)
+
+    def asking(self, update: Update) -> Call:
+        self._start(call := self._take(update))
+        return call
+
+    def abandon(self) -> None:
+        for key in list(self._open):
+            self._finish(key, ok=False, note="The agent never reported the end of this call.")
+
+    def _take(self, update: Update) -> Call:
+        if update.tool_call_id not in self._open and len(self._open) >= _OPEN_CALLS:
+            self._finish(next(iter(self._open)), ok=False, note="Too many calls were open to follow this one.")
+        call = self._open.setdefault(update.tool_call_id, Call())
+        call.take(update)
+        return call
+
+    def _start(self, call: Call) -> tuple[str, str]:
+        if not call.noted_as:
+            call.noted_as = call.name, call.hint
+            self._outbox.note(ToolStarted(call.id, call.name, call.arguments, call.hint, os.environ[WORKER_TAG]))
+        return call.noted_as
+
+    def _finish(self, key: str, *, ok: bool, note: str | None = None) -> None:
+        call = self._open.pop(key)
+        name, hint = self._start(call)
+        self._outbox.note(ToolFinished(call.id, name, hint, ok, call.output, "It was denied." if call.denied else note))
+
+
+def clip(text: str) -> str:
+    return text if len(text) <= 2 * _EDGE_CHARS else f"{text[:_EDGE_CHARS]}\n[…]\n{text[-_EDGE_CHARS:]}"
+
+
+def _paths_in(update: Update, given: dict[str, Any]) -> Iterator[str]:
+    yield from (location.path for location in update.locations or ())
+    yield from (item.path for item in update.content or () if isinstance(item, schema.FileEditToolCallContent))
+    yield from (path for field in _PATH_FIELDS if isinstance(path := given.get(field), str))

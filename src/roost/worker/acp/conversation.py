@@ -1,0 +1,63 @@
+"""Gets an agent as far as a conversation that can take prompts."""
+
+from dataclasses import dataclass
+
+import acp
+from acp import RequestError, schema
+from acp.core import ClientSideConnection
+
+from roost import __version__
+from roost.link.hosting import Open
+from roost.worker.acp.errors import describe, is_authentication
+
+
+class Unusable(Exception):
+    """The text follows the program's name in a sentence."""
+
+
+@dataclass
+class Conversation:
+    id: str
+    resumable: bool
+    identified: bool = False  # the log has its id
+    lost: str | None = None  # why this is not the conversation that was to be resumed, until a message has said so
+    greeting: str | None = None  # pi sends a banner as if it were a reply
+
+
+async def initialize(agent: ClientSideConnection) -> schema.AgentCapabilities:
+    client = schema.Implementation(name="roost", version=__version__)
+    answer = await agent.initialize(protocol_version=acp.PROTOCOL_VERSION, client_info=client)
+    if answer.protocol_version != acp.PROTOCOL_VERSION:
+        raise Unusable(f"speaks version {answer.protocol_version} of ACP, and Roost version {acp.PROTOCOL_VERSION}")
+    return answer.agent_capabilities or schema.AgentCapabilities()
+
+
+async def begin(agent: ClientSideConnection, abilities: schema.AgentCapabilities, opening: Open) -> Conversation:
+    conversation = await _resume_or_create(agent, abilities, opening)
+    if opening.profile and (mode := opening.profiles[opening.profile].acp_mode):
+        try:
+            await agent.set_session_mode(session_id=conversation.id, mode_id=mode)
+        except RequestError as error:  # in the mode that it chose, it might approve its own commands
+            raise Unusable(f"refused the mode {mode!r} ({describe(error)}); change the profile's acp_mode") from None
+    return conversation
+
+
+async def _resume_or_create(
+    agent: ClientSideConnection, abilities: schema.AgentCapabilities, opening: Open
+) -> Conversation:
+    resumable, lost = bool(abilities.load_session), None
+    if earlier := opening.resume and opening.resume.id:
+        why = "it cannot load conversations"
+        if resumable:
+            try:
+                await agent.load_session(cwd=opening.dir, session_id=earlier)
+                return Conversation(earlier, resumable, identified=True)
+            except RequestError as error:
+                if is_authentication(error):
+                    raise
+                why = describe(error)
+        lost = f"could not resume its conversation {earlier} ({why})"
+    created = await agent.new_session(cwd=opening.dir)
+    about = (created.field_meta or {}).get("piAcp")
+    greeting = about.get("startupInfo") if isinstance(about, dict) else None
+    return Conversation(created.session_id, resumable, lost=lost, greeting=greeting)

@@ -1,0 +1,108 @@
+"""An agent's requests for permission, put to the supervisor one at a time."""
+
+import asyncio
+import json
+import os
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from acp import schema
+
+from roost.core.events import RequestClosed, RequestOpened
+from roost.core.names import new_id
+from roost.core.tools import Exec, ReadFile, WriteFile
+from roost.link.hosting import Decide
+from roost.worker.acp.calls import Call
+from roost.worker.hosting.outbox import Outbox
+
+_WAITING = 32
+CANCELLED = schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+
+
+class _Asking(NamedTuple):
+    request: RequestOpened
+    approved: asyncio.Future[bool | None]  # None: the turn is over
+
+
+class Permissions:
+    def __init__(self, outbox: Outbox, workspace: str, on_change: Callable[[], None]) -> None:
+        self._outbox = outbox
+        self._workspace = workspace
+        self._on_change = on_change
+        self._line: deque[_Asking] = deque()
+
+    @property
+    def open(self) -> RequestOpened | None:
+        return self._line[0].request if self._line else None
+
+    async def ask(self, call: Call, options: list[schema.PermissionOption]) -> schema.RequestPermissionResponse:
+        by_kind = {option.kind: option for option in reversed(options)}
+        allow = by_kind.get("allow_once") or by_kind.get("allow_always")
+        if not allow or len(self._line) >= _WAITING:
+            return CANCELLED
+        text, tool, subject = _describe(call, self._workspace)
+        if allow.kind == "allow_always":  # no pattern for one command or path may grant that
+            text, tool, subject = f"{text}\n(it offers only a lasting approval: {allow.name[:200]})", None, None
+        request = RequestOpened(new_id("r"), "approval", text, call.id, tool, subject=subject)
+        self._line.append(asking := _Asking(request, asyncio.get_running_loop().create_future()))
+        if len(self._line) == 1:
+            self._show_first()
+        try:
+            approved = await asking.approved
+        except asyncio.CancelledError:  # the agent took it back
+            if self.open is request:
+                self._outbox.note(RequestClosed(request.request, "closed"))
+                self._line.popleft()
+                self._show_first()
+            elif asking in self._line:
+                self._line.remove(asking)
+            raise
+        call.denied = approved is False
+        choice = allow if approved else by_kind.get("reject_once") if call.denied else None
+        if not choice:
+            return CANCELLED
+        selected = schema.AllowedOutcome(outcome="selected", option_id=choice.option_id)
+        return schema.RequestPermissionResponse(outcome=selected)
+
+    def decide(self, decision: Decide) -> bool:
+        """Whether it was about the request that is open."""
+        if not (self.open and self.open.request == decision.request) or self._line[0].approved.done():
+            return False
+        self._line.popleft().approved.set_result(decision.outcome == "approved")
+        self._show_first()
+        return True
+
+    def withdraw(self) -> None:
+        if self.open and not self._outbox.message:  # the end of a message expires its requests
+            self._outbox.note(RequestClosed(self.open.request, "closed"))
+        while self._line:
+            if not (approved := self._line.popleft().approved).done():
+                approved.set_result(None)
+
+    def _show_first(self) -> None:
+        if self.open:
+            self._outbox.note(self.open)
+        self._on_change()
+
+
+def _describe(call: Call, workspace: str) -> tuple[str, str | None, str | None]:
+    """The text for a person, and the built-in tool and subject that the call is certain to amount to."""
+    workspace = os.path.realpath(workspace)
+    if call.kind == "execute" and call.command:
+        if call.cwd and _real(workspace, call.cwd) != workspace:  # elsewhere, the same words do something else
+            return f"{call.command}\n(in {call.cwd})", None, None
+        return (call.command, Exec.name, call.command) if call.whole else (call.command, None, None)
+    paths = sorted({_real(workspace, path) for path in call.paths})
+    if tool := {"edit": WriteFile.name, "read": ReadFile.name}.get(call.kind) if paths else None:
+        text = f"{call.kind} {', '.join(paths)}"
+        # What a relative path starts from is the agent's secret, unless it gave the whole path as well.
+        if call.whole and len(paths) == 1 and "\0" not in paths[0] and any(map(os.path.isabs, call.paths)):
+            return text, tool, paths[0]
+        return text if call.whole else f"{text} and more", None, None
+    arguments = json.dumps(call.arguments, ensure_ascii=False) if call.arguments else ""
+    return "\n".join(filter(None, [call.title or call.name, *paths, arguments])), None, None
+
+
+def _real(workspace: str, path: str) -> str:
+    return path if "\0" in path else os.path.realpath(os.path.join(workspace, path))

@@ -1,0 +1,289 @@
+"""One run of an ACP agent."""
+
+import asyncio
+import contextlib
+import math
+import time
+import traceback
+from typing import Any, cast
+
+import acp
+from acp import RequestError, schema
+from acp.core import ClientSideConnection
+
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.events import MessageEnded, ProgramExited, ProgramStarted, SessionIdentified
+from roost.core.state import AT_REST, STANDING, Reason, Report, State
+from roost.core.text import one_line
+from roost.link.hosting import Decide, Leave, Open, Query, Standing, Typed, View
+from roost.worker.acp.calls import Calls
+from roost.worker.acp.conversation import Conversation, Unusable, begin, initialize
+from roost.worker.acp.errors import describe, is_authentication, quieten_sdk
+from roost.worker.acp.permissions import CANCELLED, Permissions
+from roost.worker.acp.program import Program
+from roost.worker.acp.turn import TEXT_CHARS, Turn
+from roost.worker.children import Children
+from roost.worker.hosting.outbox import Outbox
+from roost.worker.hosting.session import describe_failure_to_start
+
+_SOURCE = "integration:acp"
+_START_VARIABLE = "ROOST_ACP_START_TIMEOUT"
+_START_S = 60.0
+_CANCEL_S = 5.0
+_KILL_S = 4.0
+_LOGIN_RETRY_S = 0.5, 30.0  # the first pause and the longest
+
+
+class AcpSession:
+    def __init__(self, opening: Open, outbox: Outbox, children: Children, directory: str) -> None:
+        self._opening = opening
+        self._outbox = outbox
+        self._calls = Calls(outbox)
+        self._permissions = Permissions(outbox, opening.dir, self._stand)
+        self._conversation: Conversation | None = None
+        self._turn: Turn | None = None
+        self._had_turn = False
+        self._spent_usd: float | None = None  # over the whole conversation, by its own account
+        self._login: str | None = None  # what a person has to do, while it wants one
+        self._refused = False  # it turned a prompt down for want of a login, and is being ended for that
+        self._exit: str | None = None
+        self._started = asyncio.Event()  # or failed to
+        self._gone = asyncio.Event()
+        self._report = Report(_SOURCE, "unknown", time.monotonic())
+        quieten_sdk()
+        env = (opening.profiles[opening.profile].acp_env if opening.profile else {}) | opening.env
+        try:
+            self._program = Program(opening.argv, opening.dir, env, children)
+        except (OSError, ValueError) as error:
+            self._end(describe_failure_to_start(opening.argv[0], opening.dir, error))
+            return
+        outbox.note(ProgramStarted(self._program.pid, opening.resume.id if opening.resume else None))
+        self._stand()
+        self._life = asyncio.create_task(self._live())
+
+    async def converse(self, text: str) -> MessageEnded:
+        await self._started.wait()
+        if self._exit or not (conversation := self._conversation):
+            return MessageEnded("failed", error=self._login or self._exit)
+        if lost := conversation.lost:
+            conversation.lost = None
+            self._outbox.note(SessionIdentified(None))
+            advice = "this message was not delivered, and the next begins a new conversation"
+            return MessageEnded("failed", error=f"{self._program.name} {lost}; {advice}")
+        self._turn = Turn(self._outbox, self._program.name)
+        self._stand()
+        try:
+            return await self._prompt(conversation, self._turn, text)
+        finally:
+            self._permissions.withdraw()
+            self._calls.abandon()
+            self._turn, self._had_turn = None, True
+            self._stand()
+
+    def decide(self, decision: Decide) -> None:
+        if self._permissions.decide(decision) and self._turn:
+            self._turn.denied = decision.outcome != "approved"
+
+    async def answer(self, query: Query) -> dict[str, object]:
+        raise RoostError("invalid_input", "an ACP agent has no terminal; `roost messages` shows its work")
+
+    def view(self, frame: View | Typed | Leave) -> None:
+        """There is no terminal."""
+
+    def close(self) -> None:
+        """Everything was let go when the program ended."""
+
+    async def session_update(self, session_id: str, update: object, **_: Any) -> None:
+        """Called by the SDK. Until the conversation is ready, updates replay its history."""
+        if not (conversation := self._conversation) or session_id != conversation.id or self._exit:
+            return
+        match update:
+            case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)) if self._turn:
+                if text == conversation.greeting:
+                    return
+                self._turn.say(text, update.message_id)
+                if self._turn.too_long:
+                    self._program.abort(f"wrote over {TEXT_CHARS // limits.MIB} MiB of text in one turn")
+            case schema.AgentMessageChunk() if self._turn:
+                self._turn.acted = True  # an image, say, which a receipt cannot hold
+            case schema.ToolCallStart() | schema.ToolCallProgress():
+                if isinstance(update, schema.ToolCallStart):
+                    self._begin_call()
+                self._calls.update(update)
+                self._stand()
+            case schema.UsageUpdate(cost=schema.Cost(currency="USD", amount=amount)) if math.isfinite(amount):
+                self._spent_usd = amount
+                return
+            case schema.AgentThoughtChunk() if self._turn:
+                pass
+            case _:
+                return
+        self._identify()
+
+    async def request_permission(
+        self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
+    ) -> schema.RequestPermissionResponse:
+        """Called by the SDK."""
+        if not self._conversation or self._exit or (self._turn and self._turn.interrupted):
+            return CANCELLED
+        self._identify()
+        self._begin_call()
+        return await self._permissions.ask(self._calls.asking(tool_call), options)
+
+    async def _live(self) -> None:
+        await self._program.connect()
+        self._agent: ClientSideConnection = acp.connect_to_agent(cast(acp.Client, self), self._program)
+        starting = asyncio.create_task(self._start())
+        why = await self._program.ended()
+        starting.cancel()
+        self._end(why)
+        await self._agent.close()
+
+    async def _start(self) -> None:
+        patience = _seconds(self._opening.env.get(_START_VARIABLE)) or _START_S
+        pause, longest = _LOGIN_RETRY_S
+        try:
+            abilities = await asyncio.wait_for(initialize(self._agent), patience)
+            while not self._conversation:
+                try:
+                    self._conversation = await asyncio.wait_for(begin(self._agent, abilities, self._opening), patience)
+                    self._spent_usd = None if self._conversation.identified else 0.0
+                    self._login = None
+                except RequestError as error:
+                    if not is_authentication(error):
+                        raise
+                    self._want_login(error, "and if that goes unnoticed, `roost stop` and `roost start` the agent")
+                self._started.set()
+                self._stand()
+                if self._login:
+                    await asyncio.sleep(pause)  # nothing tells a client that someone has logged in elsewhere
+                    pause = min(2 * pause, longest)
+        except TimeoutError:
+            advice = f"check that it is an ACP agent, or raise {_START_VARIABLE} in its env"
+            self._program.abort(f"did not answer within {patience:g} s; {advice}")
+        except RequestError as error:
+            self._program.abort(f"could not start a conversation: {describe(error)}")
+        except Unusable as error:
+            self._program.abort(str(error))
+        except ConnectionError:
+            await self._program.close()
+        except ValueError:
+            self._program.abort("gave an answer that is not valid ACP")
+        except Exception as error:
+            traceback.print_exc()
+            self._program.abort(f"was ended by a bug in Roost ({type(error).__name__}); see worker.log")
+
+    async def _prompt(self, conversation: Conversation, turn: Turn, text: str) -> MessageEnded:
+        before = self._spent_usd
+        block = schema.TextContentBlock(type="text", text=text)
+        prompting = asyncio.create_task(self._agent.prompt(session_id=conversation.id, prompt=[block]))
+        prompting.add_done_callback(lambda _: prompting.cancelled() or prompting.exception())
+        try:
+            await asyncio.wait([prompting])
+        except asyncio.CancelledError:
+            await self._interrupt(conversation, turn, prompting)
+            raise
+        try:
+            response = prompting.result()
+        except RequestError as error:
+            if is_authentication(error):
+                return await self._give_up_for_login(turn, error)
+            turn.break_off()
+            return MessageEnded("failed", turn.reply, f"{self._program.name} reported an error: {describe(error)}")
+        except ConnectionError:
+            turn.break_off()
+            await self._program.close()
+            await self._gone.wait()
+            return MessageEnded("failed", None if turn.too_long else turn.reply, self._exit)
+        except ValueError:
+            turn.break_off()
+            return MessageEnded("failed", turn.reply, f"{self._program.name} ended its turn with no valid stop reason")
+        self._identify()
+        after = self._spent_usd
+        return turn.conclude(response, after - before if after and before is not None and after > before else None)
+
+    async def _interrupt(self, conversation: Conversation, turn: Turn, prompting: asyncio.Task[Any]) -> None:
+        turn.interrupted = True
+        with contextlib.suppress(ConnectionError):
+            await self._agent.cancel(session_id=conversation.id)
+        self._permissions.withdraw()
+        self._stand()
+        await asyncio.wait([prompting], timeout=_CANCEL_S)
+        turn.break_off()
+        if not prompting.done():
+            self._program.abort(f"was ended, since it did not stop within {_CANCEL_S:g} s of being cancelled")
+        if not prompting.done() or isinstance(prompting.exception(), ConnectionError):
+            await asyncio.wait([self._life], timeout=_KILL_S)
+
+    async def _give_up_for_login(self, turn: Turn, error: RequestError) -> MessageEnded:
+        """Agents read their credentials once, so the next message has to start it afresh."""
+        if turn.acted:
+            turn.break_off()
+        self._want_login(error, "then send the message again")
+        self._refused = True
+        self._program.abort("wants a login")
+        await self._gone.wait()
+        return MessageEnded("failed", turn.reply, self._login)
+
+    def _want_login(self, error: RequestError, then: str) -> None:
+        said = one_line(describe(error), 200)
+        self._login = f"{self._program.name} is not logged in ({said}); log in with its own CLI or fix its key, {then}"
+
+    def _begin_call(self) -> None:
+        if self._turn:
+            self._turn.acted = True
+            self._turn.pause()
+
+    def _identify(self) -> None:
+        """Not before it has answered something: agents do not save an empty conversation."""
+        if self._conversation and not self._conversation.identified and self._turn:
+            self._conversation.identified = True
+            self._outbox.note(SessionIdentified(self._conversation.id))
+
+    def _end(self, why: str) -> None:
+        self._exit = why
+        self._permissions.withdraw()
+        self._calls.abandon()
+        if not self._refused:  # then it is blocked, and put away as if to sleep
+            self._login = None
+            self._outbox.note(ProgramExited(why))
+        self._stand()
+        self._started.set()
+        self._gone.set()
+
+    def _state(self) -> tuple[State, Reason | None, str | None]:
+        if self._login:
+            return "blocked", "authentication", self._login
+        if self._exit:
+            return "exited", None, self._exit
+        if not self._conversation:
+            return "working", None, "starting"
+        if request := self._permissions.open:
+            return "blocked", "approval", one_line(request.text, 200)
+        if activity := self._calls.activity or (self._turn and "thinking"):
+            return "working", None, activity
+        return "done" if self._had_turn or self._opening.resume else "idle", None, None
+
+    def _stand(self) -> None:
+        state, reason, detail = self._state()
+        if (state, reason, detail) != (self._report.state, self._report.reason, self._report.detail):
+            self._report = Report(_SOURCE, state, time.monotonic(), STANDING, reason, detail)
+        conversation, request = self._conversation, self._permissions.open
+        holdup = self._login or ("its start" if not conversation else "the end of its turn" if self._turn else None)
+        can_return = conversation and (conversation.resumable or not conversation.identified)
+        standing = Standing(
+            reports=[self._report],
+            running=not self._exit,
+            holdup=None if self._exit else holdup,
+            request=request.request if request else None,
+            may_sleep=bool(self._exit or self._login or (state in AT_REST and can_return)),
+        )
+        self._outbox.stand(standing)
+
+
+def _seconds(text: str | None) -> float | None:
+    try:
+        return seconds if 0 < (seconds := float(text or "")) <= limits.DURATION_S else None
+    except ValueError:
+        return None

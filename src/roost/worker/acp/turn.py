@@ -1,0 +1,91 @@
+"""What an agent says in answer to one prompt, and what its stop reason makes of the message."""
+
+import io
+
+from acp import schema
+
+from roost.core import limits
+from roost.core.events import MessageEnded, ModelReplied, Stop
+from roost.core.models import Usage
+from roost.worker.hosting.outbox import Outbox
+
+TEXT_CHARS = 8 * limits.MIB
+_NOTE_CHARS = 100  # what a note costs beyond its text, so that a flood of tiny ones ends too
+_STOPS: dict[str, Stop] = {"max_tokens": "length", "refusal": "refusal"}
+
+
+class Turn:
+    def __init__(self, outbox: Outbox, program: str) -> None:
+        self.interrupted = False
+        self.denied = False  # its latest request was
+        self.acted = False
+        self._outbox = outbox
+        self._program = program
+        self._text = io.StringIO()
+        self._part: str | None = None
+        self._last_said: str | None = None
+        self._size = 0
+
+    @property
+    def reply(self) -> str | None:
+        return text if (text := self._text.getvalue()).strip() else self._last_said
+
+    @property
+    def too_long(self) -> bool:
+        return self._size > TEXT_CHARS
+
+    def say(self, text: str, part: str | None) -> None:
+        """`part` is the agent's id for the piece of its reply that this belongs to."""
+        if part and part != self._part:
+            self.pause()
+            self._part = part
+        self._size += len(text)
+        if text and not self.too_long:
+            self._outbox.stream(self._text.tell(), text)
+            self._text.write(text)
+
+    def pause(self) -> None:
+        """What it has said so far is a step of its own. Usage comes only with the last."""
+        if self._text.tell():
+            self._note("end", Usage(0, 0), 0.0)
+
+    def break_off(self) -> None:
+        """What it spent is unknown now, unless it never got going."""
+        if self.reply or self.acted:
+            self._note("end", None, None)
+
+    def conclude(self, response: schema.PromptResponse, cost_usd: float | None) -> MessageEnded:
+        usage = _usage(response.usage) if response.usage else None
+        self._note(_STOPS.get(response.stop_reason, "end"), usage, cost_usd)
+        program, reply = self._program, self.reply
+        match response.stop_reason:
+            case "end_turn" if reply or self.acted:
+                return MessageEnded("ok", reply or "")
+            case "end_turn":
+                error = f"{program} ended its turn with no output at all; check its login and its model"
+                return MessageEnded("failed", error=error)
+            case "max_tokens":
+                return MessageEnded("limit", reply, f"{program} reached its limit of tokens; send 'go on'")
+            case "max_turn_requests":
+                return MessageEnded("limit", reply, f"{program} reached its limit of model calls; send 'go on'")
+            case "refusal":
+                return MessageEnded("failed", reply, f"{program} refused to go on")
+            case "cancelled":
+                cause = " when its request was denied" if self.denied else ""
+                return MessageEnded("cancelled", reply, f"{program} cancelled its turn{cause}")
+
+    def _note(self, stop: Stop, usage: Usage | None, cost_usd: float | None) -> None:
+        self._outbox.note(ModelReplied(self._text.getvalue(), (), stop, usage, cost_usd))
+        self._last_said, self._text = self.reply, io.StringIO()
+        self._size += _NOTE_CHARS
+
+
+def _usage(given: schema.Usage) -> Usage | None:
+    """Agents differ on whether input includes cached tokens, and output thoughts. The total tells."""
+    read, written, thought = given.cached_read_tokens or 0, given.cached_write_tokens or 0, given.thought_tokens or 0
+    inputs, outputs = given.input_tokens, given.output_tokens
+    if given.total_tokens not in (inputs + outputs, inputs + outputs + thought) or read + written > inputs:
+        inputs += read + written
+    if given.total_tokens == inputs + outputs + thought:
+        outputs += thought
+    return Usage(inputs, outputs, read, written) if max(inputs, outputs) < 2**40 else None  # the store has 64 bits
