@@ -115,7 +115,12 @@ def empty(which: tuple[str, ...], yes: bool, as_json: bool) -> None:
     A directory that you supplied is never touched.
     """
     fleet = Fleet()
-    chosen = which or [agent.id for agent in fleet.trash()]
+    removed = fleet.trash()[::-1]  # newest first: one may work in an older one's directory
+    known = {word for agent in removed for word in (agent.id, agent.name.lower())}
+    for word in which:
+        if word.lower() not in known:  # first, so that a typo erases nothing
+            raise RoostError("not_found", f"there is no {word[:80]!r} in the trash; `roost trash` lists what is")
+    chosen = list(dict.fromkeys(which)) or [agent.id for agent in removed]
     if chosen and not yes:
         if not sys.stdin.isatty():
             raise RoostError("invalid_input", "this cannot be undone; add --yes to go ahead")

@@ -12,7 +12,7 @@ from roost.client.blocking import Fleet
 from roost.core.text import one_line
 from roost.core.views import Event, Receipt
 
-_MAY_NEED_A_PERSON = ("request.opened", "message.blocked", "agent.stopped")
+_MAY_NEED_A_PERSON = ("request.opened", "message.blocked", "agent.stopped", "agent.state", "message.stalled")
 
 
 class _TimeIsUp(BaseException):
@@ -27,9 +27,10 @@ class LiveView:
         self._receipt = receipt
         self._written = ""  # of the reply that is being streamed
         self._hinted: set[str] = set()
+        self._last_stall = ""
         self._asking: Asking | None = None
 
-    def watch(self, timeout: float | None) -> Receipt:
+    def watch(self, timeout: float | None) -> None:
         """Until the message ends, time is up, or it needs something that cannot be asked for here."""
         try:
             with contextlib.suppress(_TimeIsUp), _alarm(timeout):
@@ -38,7 +39,6 @@ class LiveView:
             self._end_line()
             if self._asking:
                 self._asking.withdraw()
-        return self._fleet.result(self._receipt.id)
 
     def _follow(self) -> None:
         if self._receipt.reason and not self._carry_on(self._receipt):
@@ -56,7 +56,7 @@ class LiveView:
                 return
 
     def _carry_on(self, receipt: Receipt) -> bool:
-        if receipt.reason == "external_wait":
+        if receipt.reason == "external_wait" and receipt.waiting_on != self._last_stall:
             remark(f"waiting on {receipt.waiting_on}", fg="yellow")
         if not receipt.needs_a_person:
             return True
@@ -85,8 +85,11 @@ class LiveView:
                 self._aside("the supervisor was restarted; going on")
             case "message.resumed":
                 self._end_line()
-            case "message.stalled":
-                self._aside(f"{data['error']}; waiting")
+            case "message.stalled" if data["error"] != self._last_stall:
+                self._last_stall = data["error"]
+                self._aside(f"waiting on {data['error']}")
+            case "request.opened" if data["kind"] == "question":
+                self._hinted.add(data["call"])  # the question is shown in full
             case "tool.started" | "tool.finished" if data["call"] not in self._hinted:
                 self._hinted.add(data["call"])
                 self._aside(data["hint"])

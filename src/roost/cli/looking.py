@@ -55,24 +55,33 @@ def show(name: str, as_json: bool) -> None:
 
 def _describe(agent: AgentInfo) -> None:
     known = agent.input_tokens is not None
+    shown = agent.metadata
     defaults = msgspec.json.decode(msgspec.json.encode(Spec()))
     rows = {
         "name": f"{agent.name} ({agent.id})",
-        "state": f"{_state(agent)}, says {agent.source}",
+        "state": _state(agent) + (f", says {agent.source}" if agent.source else ""),
         "activity": agent.activity,
         "waiting on": agent.waiting_on,
         "outcome": agent.outcome and agent.outcome + " (unread)" * agent.unread,
         "queued": agent.queued or None,
         "kind": f"{agent.kind}, in the {agent.runtime} runtime",
         "worker": f"pid {agent.worker_pid}" if agent.worker_pid else "asleep",
+        "running": agent.program,
+        "session": agent.session,
+        **({"title": shown.title, "shown as": shown.display_agent, "label": shown.state_label} if shown else {}),
+        **({f"· {name}": value for name, value in shown.tokens.items()} if shown else {}),
         "tokens": f"{agent.input_tokens:,} in, {agent.output_tokens:,} out" if known else "unknown",
         "cost": dollars(agent.cost_usd),
         "created": f"{age(agent.created_at)} ago",
     }
     for field, value in agent.spec.items():
-        if value != defaults.get(field):
+        if value != defaults.get(field) and field != "kind":
             rows[field] = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    table(None, [(label, value) for label, value in rows.items() if value is not None])
+    recent = [
+        ("" if n else "recent", call["hint"] + " (failed)" * (not call["ok"]))
+        for n, call in enumerate(agent.recent or ())
+    ]
+    table(None, [*((label, value) for label, value in rows.items() if value is not None), *recent])
 
 
 @click.command()
@@ -92,7 +101,7 @@ def _explain(why: Why) -> None:
             r.priority,
             r.state,
             f"{r.age_s:.1f}s",
-            "expired" if r.expired else f"{r.expires_in_s:.0f}s",
+            "expired" if r.expired else "-" if r.expires_in_s is None else f"{r.expires_in_s:.0f}s",
             "yes" if r.decides else "no",
             r.detail,
         )

@@ -13,6 +13,8 @@ from roost.core.spec import DURATION_FIELDS, PATH_FIELDS, Spec, seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_HOSTED_KINDS = {"acp": "over ACP", "terminal": "in a terminal"}
+
 
 def spec_flags(command: F) -> F:
     for field in reversed(msgspec.structs.fields(Spec)):
@@ -21,6 +23,9 @@ def spec_flags(command: F) -> F:
         default = f" Default: {str(field.default).removesuffix('.0')}." if shown else ""
         flag = "--" + field.name.replace("_", "-")
         command = click.option(flag, help=meta.description + default, **_settings(field.name, shape))(command)
+    for kind, how in _HOSTED_KINDS.items():
+        explanation = f"Run a profile (claude, codex, gemini, opencode, pi) or any command line {how}."
+        command = click.option(f"--{kind}", metavar="PROGRAM", help=explanation)(command)
     return command
 
 
@@ -41,6 +46,10 @@ def _settings(name: str, shape: Any) -> dict[str, Any]:
 def spec_from(flags: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
     """The fields that were given."""
     spec = defaults | {name: value for name, value in flags.items() if value not in (None, ())}
+    for kind in _HOSTED_KINDS.keys() & spec.keys():
+        if "kind" in spec or "program" in spec:
+            raise RoostError("invalid_input", "--terminal and --acp each set the kind and the program; give only one")
+        spec |= {"kind": kind, "program": spec.pop(kind)}
     if "tools" in spec:
         spec["tools"] = [name for listed in spec["tools"] for name in listed.replace(",", " ").split()]
     if "env" in spec:

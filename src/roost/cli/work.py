@@ -1,6 +1,7 @@
 """run, spawn, send, wait, result and cancel."""
 
 import contextlib
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
 from roost.core.views import Receipt
+from roost.home.layout import Home
 
 name_flag = click.option("--name", help="A name for the agent. Default: one made from the task.")
 key_flag = click.option("--key", help="Makes a retry safe: the same key and text give the first receipt again.")
@@ -43,6 +45,10 @@ def run(task: str, name: str | None, key: str | None, timeout: float | None, as_
             raise
         if sys.stderr.isatty():
             remark("")
+        if Home.of(os.environ).is_down():  # cancelling would start the supervisor, and with it the whole fleet
+            raise RoostError(
+                "unavailable", f"the supervisor is down, so {receipt.id} is still open; `roost cancel` ends it"
+            ) from None
         return conclude(fleet, fleet.cancel(receipt.id)[0], as_json)
 
 
@@ -107,9 +113,18 @@ def send(
 def wait(targets: tuple[str, ...], first: bool, finished: bool, timeout: float | None, as_json: bool) -> int:
     """Wait until agents or messages have ended, or need a person."""
     fleet = Fleet()
-    names = [target if target.startswith("m_") else fleet.agent(target, prefix=True).name for target in targets]
+    agents = {target: fleet.agent(target, prefix=True) for target in targets if not target.startswith("m_")}
+    names = [agents[target].name if target in agents else target for target in targets]
     receipts = fleet.wait(*names, any=first, finished=finished, timeout=timeout)
     codes = {exit_code(receipt, finished=finished) for receipt in receipts}
+    # A person may have set a program going with no message, and then no receipt tells of it.
+    on_a_message = {receipt.agent for receipt in receipts if not receipt.ended}
+    for agent in (
+        fleet.agent(agent.name) for agent in agents.values() if agent.spec["program"] and agent.name not in on_a_message
+    ):
+        if agent.state in ("working", "blocked"):
+            codes.add(output.NEEDS_A_PERSON if agent.state == "blocked" and not finished else output.TIMED_OUT)
+            remark(f"{agent.name} is {agent.state}" + (f": {agent.waiting_on}" if agent.waiting_on else ""))
     if first and len(codes) > 1:
         codes.discard(output.TIMED_OUT)  # the others are still at work, as expected
     if as_json:
@@ -142,6 +157,7 @@ def result(message_id: str, as_json: bool) -> int:
 def cancel(targets: tuple[str, ...], queued: bool, as_json: bool) -> None:
     """Cancel a message, or what an agent is doing."""
     fleet = Fleet()
+    fleet.wait(*targets, timeout=0)  # first, so that a typo changes nothing
     receipts = [receipt for target in targets for receipt in fleet.cancel(target, queued=queued)]
     report(receipts, as_json, lambda _: summarise(receipts) if receipts else remark("nothing to cancel"))
 
@@ -152,7 +168,10 @@ def _see_through(fleet: Fleet, receipt: Receipt, timeout: float | None, as_json:
     from roost.cli.live import LiveView
 
     view = LiveView(fleet, receipt)
-    return conclude(fleet, view.watch(timeout), as_json=False, reply_shown=view.streams_text, calls_shown=True)
+    view.watch(timeout)
+    if Home.of(os.environ).is_down():
+        raise RoostError("timed_out", "timed out while the supervisor was down; `roost up` lets the work go on")
+    return conclude(fleet, fleet.result(receipt.id), as_json=False, reply_shown=view.streams_text, calls_shown=True)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from roost.core import limits
 from roost.core.errors import Code, RoostError
 from roost.core.sse import EventParser
 from roost.core.views import INSTANCE_HEADER, Event, Failed, Receipt, Status
-from roost.home.launch import Handover, launch, try_lock
+from roost.home.launch import Handover, end_orphans, launch, try_lock
 from roost.home.layout import Home
 
 T = TypeVar("T")
@@ -106,11 +106,8 @@ class Connection:
             elif await self.probe("GET", "/api/status"):
                 break  # ours is gone, and someone has already started another
             await self._transport.sleep(_POLL_S)
+        await self._transport.blocking(lambda: end_orphans(self.home, self.environ))
         return stopped
-
-    def has_orphans(self) -> bool:
-        """Whether a supervisor that died left workers behind."""
-        return os.path.isdir(self.home.run) and any(name.endswith(".worker") for name in os.listdir(self.home.run))
 
     async def _open(self, method: str, path: str, fields: Fields | None, timeout: float | None) -> Response:
         deadline = time.monotonic() + _ANSWER_S
@@ -165,11 +162,11 @@ class Connection:
     async def _outlast_down(self, deadline: float) -> None:
         """A client that was merely waiting replaces a supervisor that died, but does not undo `roost down`."""
         await self._transport.sleep(_POLL_S)
-        if os.path.exists(self.home.down_marker):
+        if self.home.is_down():
             import logging
 
             logging.getLogger("roost").warning("The supervisor was stopped. Waiting for `roost up`.")
-        while os.path.exists(self.home.down_marker):
+        while self.home.is_down():
             if time.monotonic() > deadline:
                 raise RoostError("timed_out", "timed out while the supervisor was down; `roost up` lets the work go on")
             await self._transport.sleep(_POLL_WHILE_DOWN_S)

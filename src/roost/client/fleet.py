@@ -12,7 +12,7 @@ from roost.core.environ import encodable
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT, new_id
 from roost.core.spec import PATH_FIELDS
-from roost.core.views import AgentInfo, Entry, Event, Receipt, Request, Status, Trashed, Why
+from roost.core.views import AgentInfo, Entry, Event, Receipt, Request, Screen, Status, Trashed, Why
 from roost.home.layout import Home
 
 
@@ -145,6 +145,18 @@ class AsyncFleet:
         """Answer a question."""
         return await self._decide(request_id, "answer", {"text": text})
 
+    async def screen(self, name: str, *, scrollback: bool = False) -> Screen:
+        """A terminal agent's screen, as text."""
+        return await self._call("GET", _url("agents", name, "screen"), Screen, {"scrollback": scrollback})
+
+    async def keys(self, name: str, *keys: str, literal: bool = False) -> Screen:
+        """Type into a terminal agent, which starts if need be: names of keys, such as `enter`, and text."""
+        return await self._call("POST", _url("agents", name, "keys"), Screen, {"keys": keys, "literal": literal})
+
+    async def report(self, report: Mapping[str, Any]) -> Why:
+        """Report the state of the program in the terminal of the agent `target`."""
+        return await self._call("POST", "/api/agent-reports", Why, report)
+
     async def stop(self, name: str) -> AgentInfo:
         """Cancel what an agent is doing and end its processes. Its queue waits for `start` or `send`."""
         return await self._call("POST", _url("agents", name, "stop"), AgentInfo, repeatable=True)
@@ -185,8 +197,6 @@ class AsyncFleet:
 
     async def down(self) -> Status | None:
         """Stop the supervisor and all workers; open messages go on at the next start. None if nothing was running."""
-        if self._api.has_orphans() and not await self.status():
-            await self.up()
         return await self._api.down()
 
     async def _decide(self, request_id: str, action: str, body: Mapping[str, Any]) -> Request:

@@ -8,6 +8,7 @@ import contextlib
 import fcntl
 import os
 import sys
+from collections.abc import Mapping
 
 import msgspec
 
@@ -54,6 +55,23 @@ def try_lock(home: Home) -> int | None:
 
 def command(home: Home, lock: int, mode: str) -> list[str]:
     return [sys.executable, "-P", "-m", "roost.api", home.path, str(lock), mode]
+
+
+def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
+    """Stop the workers of a supervisor that died. This needs neither the config nor the database to be sound."""
+    import subprocess
+
+    if not (os.path.isdir(home.run) and any(name.endswith(".worker") for name in os.listdir(home.run))):
+        return
+    if (lock := try_lock(home)) is None:
+        return  # a new supervisor has taken them over
+    try:
+        argv = [sys.executable, "-P", "-m", "roost.runtimes", home.path]
+        done = subprocess.run(argv, cwd="/", env=environ.for_supervisor(caller), capture_output=True, text=True)
+    finally:
+        os.close(lock)
+    if done.returncode:
+        raise RoostError("unavailable", done.stderr.strip().rpartition("\n")[2])
 
 
 def launch(home: Home, lock: int, handover: Handover) -> None:

@@ -25,7 +25,7 @@ class Home:
 
     @classmethod
     def of(cls, environ: Mapping[str, str]) -> "Home":
-        return cls(environ.get("ROOST_HOME") or "~/.roost")
+        return cls(environ.get("ROOST_HOME") or f"{environ.get('HOME') or '~'}/.roost")
 
     def agent_dir(self, agent_id: str) -> str:
         return f"{self.path}/agents/{agent_id}"
@@ -38,6 +38,10 @@ class Home:
 
     def hook_socket(self, agent_id: str) -> str:
         return f"{self.sockets}/{agent_id}.hook"
+
+    def is_down(self) -> bool:
+        """Whether `roost down` is why there is no supervisor."""
+        return os.path.exists(self.down_marker)
 
     def prepare(self) -> None:
         try:

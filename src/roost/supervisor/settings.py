@@ -97,12 +97,12 @@ class Settings:
             )
         if not old:  # the config's defaults for these were meant for the built-in agent
             spec = change(spec, {**dict.fromkeys(BUILTIN_FIELDS), "model": fields.get("model")})
-        name = command_for(spec.program or "", spec.kind, self.profiles)[1]
-        if spec.model and not (name and self.profiles[name].model_args and spec.kind == "terminal"):
+        profile = self.profiles.get(command_for(spec.program or "", spec.kind, self.profiles)[1] or "")
+        if spec.model and not (profile and profile.model_args and spec.kind == "terminal"):
             raise RoostError("invalid_input", "Roost cannot choose this program's model; use its own flags or config")
         if old and "program" not in fields:
             return msgspec.structs.replace(old, spec=spec)
-        plain, secrets = self.profiles[name].granted(environ) if name else ({}, {})
+        plain, secrets = profile.granted(environ) if profile else ({}, {})
         grants = (
             Grant(variable, scope_of(plain), models.key_id(secret)) for variable, secret in sorted(secrets.items())
         )

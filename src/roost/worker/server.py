@@ -5,15 +5,18 @@ import os
 import socket
 import traceback
 from collections import deque
+from typing import TYPE_CHECKING
 
 from roost.core.jobs import Job, Result
 from roost.link.channel import Channel, LinkLost
 from roost.link.frames import VERSION, Ack, Drop, Dropped, Hello
 from roost.link.hosting import ToHost
 from roost.worker.children import Children
-from roost.worker.hosting.host import Host
 from roost.worker.run import run_job
 from roost.worker.tags import WORKER_TAG
+
+if TYPE_CHECKING:
+    from roost.worker.hosting.host import Host
 
 # Long enough for a supervisor to restart, however short the agent's idle_timeout is.
 _LEAST_WAIT_ALONE_S = 5.0
@@ -73,7 +76,7 @@ class Server:
                     case Drop(job_id):
                         self._drop(job_id)
                     case frame if isinstance(frame, ToHost):
-                        self._host = self._host or Host(self._children, os.path.dirname(self._outputs), channel)
+                        self._host = self._host or self._new_host(channel)
                         self._host.receive(frame)
         except LinkLost:
             channel.close()
@@ -82,6 +85,11 @@ class Server:
                 if self._host:
                     self._host.connect(None)
                 self._link_changed.set()
+
+    def _new_host(self, channel: Channel) -> "Host":
+        from roost.worker.hosting.host import Host
+
+        return Host(self._children, os.path.dirname(self._outputs), channel)
 
     def _take(self, job: Job) -> None:
         if job.id in self._forgotten:

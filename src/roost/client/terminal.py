@@ -1,0 +1,71 @@
+"""The client's end of an attached terminal."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from urllib.parse import quote
+
+import aiohttp
+
+from roost.client.fleet import AsyncFleet
+from roost.core.errors import RoostError
+from roost.home.layout import Home
+
+
+class Attachment:
+    """Lasts through restarts of the supervisor. What is typed while there is none is dropped, not saved up."""
+
+    def __init__(self, fleet: AsyncFleet, name: str, size: Callable[[], tuple[int, int]]) -> None:
+        self._fleet = fleet
+        self._name = name
+        self._size = size
+        self._outgoing: asyncio.Queue[bytes | None] = asyncio.Queue()
+
+    def type(self, data: bytes) -> None:
+        self._outgoing.put_nowait(data)
+
+    def resized(self) -> None:
+        self._outgoing.put_nowait(None)
+
+    async def run(self, show: Callable[[bytes], None]) -> str:
+        """Until the program ends. Gives the reason."""
+        while True:
+            status = await self._fleet.up()
+            with contextlib.suppress(aiohttp.ClientConnectionError, ConnectionError):
+                if ended := await self._relay(status.socket, show):
+                    return ended
+            await asyncio.sleep(0.1)
+            if Home(status.home).is_down():
+                return "the supervisor was stopped"
+            self._outgoing = asyncio.Queue()
+
+    async def _relay(self, socket_path: str, show: Callable[[bytes], None]) -> str | None:
+        url = f"http://roost/api/agents/{quote(self._name, safe='')}/terminal"
+        async with aiohttp.ClientSession(connector=aiohttp.UnixConnector(socket_path)) as session:
+            try:
+                socket = await session.ws_connect(url, params=self._dimensions(), max_msg_size=0)
+            except aiohttp.WSServerHandshakeError as error:
+                if error.status == 412:
+                    return None
+                await self._fleet.keys(self._name)  # fails for the same reason, and says it
+                raise RoostError("unavailable", f"cannot attach to {self._name}; try again") from None
+            sending = asyncio.create_task(self._send(socket))
+            try:
+                async for message in socket:
+                    if message.type == aiohttp.WSMsgType.BINARY:
+                        show(message.data)
+                    elif message.type == aiohttp.WSMsgType.TEXT:
+                        return str(message.json()["ended"])
+            finally:
+                sending.cancel()
+        return None
+
+    async def _send(self, socket: aiohttp.ClientWebSocketResponse) -> None:
+        with contextlib.suppress(aiohttp.ClientConnectionError, ConnectionError):
+            while True:
+                data = await self._outgoing.get()
+                await (socket.send_json(self._dimensions()) if data is None else socket.send_bytes(data))
+
+    def _dimensions(self) -> dict[str, int]:
+        columns, rows = self._size()
+        return {"columns": columns, "rows": rows}

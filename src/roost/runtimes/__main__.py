@@ -1,0 +1,22 @@
+"""python -m roost.runtimes HOME stops every worker of a home. The caller holds its lock."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from roost.core.errors import RoostError
+from roost.home.layout import Home
+from roost.runtimes.process import ProcessRuntime
+
+
+async def stop_all(home: Home) -> None:
+    runtime = ProcessRuntime(home)
+    await asyncio.gather(*map(runtime.stop, await runtime.find()))
+
+
+home = Home(sys.argv[1])
+try:
+    asyncio.run(stop_all(home))
+    Path(home.down_marker).touch()
+except (RoostError, OSError) as error:
+    sys.exit(str(error))

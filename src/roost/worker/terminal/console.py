@@ -1,0 +1,242 @@
+"""A program in a terminal, and all that can be observed of it."""
+
+import asyncio
+import contextlib
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from roost.core.keys import key_bytes
+from roost.core.profiles import Keys, Profile, profile_of
+from roost.core.state import AT_REST, Report
+from roost.link.hosting import Open
+from roost.worker.hosting.outbox import Outbox
+from roost.worker.terminal import osc
+from roost.worker.terminal.emulator import APPLICATION_CURSOR, MID_FRAME, Emulator
+from roost.worker.terminal.evidence import OSC, QUIET_S, Evidence, is_firm
+from roost.worker.terminal.keyboard import Draft
+from roost.worker.terminal.pty import Process, Pty, waits_for_a_line
+from roost.worker.terminal.signs import Signs
+from roost.worker.terminal.viewers import DEFAULT_SIZE, Viewers
+
+_LOOK_AFTER_S = 0.02  # lets a frame that comes in pieces finish, and caps the work that a flood causes
+_LONGEST_FRAME_S = 0.2
+_DETECT_EVERY_S = 0.5
+_TYPIST_S = 1.0
+_KEY_GAP_S = 0.15  # two Escapes in one read would be taken for one key
+_CAPTURE_BYTES = 64 * 1024
+
+
+class Console:
+    def __init__(self, opening: Open, outbox: Outbox) -> None:
+        self.exit: str | None = None  # how the program ended
+        self.signs = Signs()
+        self.evidence = Evidence()
+        self.draft = Draft()
+        self.emulator = Emulator(*DEFAULT_SIZE, on_reply=lambda reply: self.pty.write(reply), on_osc=self._on_osc)
+        self.viewers = Viewers(self.emulator, outbox)
+        self.pty = Pty(*DEFAULT_SIZE, self._on_output)
+        self.picture = self.emulator.picture()
+        self.foreground: list[Process] = []
+        self.profile_name: str | None = None
+        self.launched_as: str | None = None  # the profile of the program that we started, whatever it calls itself
+        self.has_had_input = False
+        self.captured = bytearray()  # the end of the output since it was last cleared
+        self.before_verdict: Callable[[], None] = lambda: None
+        self.after_look: Callable[[], None] = lambda: None
+        self._profiles = opening.profiles
+        self._loop = asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
+        self._looked = asyncio.Event()
+        self._looked_at = self._detected_at = self._started_at = time.monotonic()
+        self._group = 0
+        self._previous_look = 0.0
+        self._held: bytearray | None = None
+
+    @property
+    def profile(self) -> Profile | None:
+        return self.evidence.profile
+
+    @property
+    def keys(self) -> Keys:
+        return self.profile.keys if self.profile else Keys()
+
+    @property
+    def verdict(self) -> Report | None:
+        return self.evidence.verdict(time.monotonic())
+
+    @property
+    def quiet_for(self) -> float:
+        return time.monotonic() - max(self.evidence.output_at, self._started_at)
+
+    @property
+    def input_is_empty(self) -> bool | None:
+        """None where the screen does not tell."""
+        if not (self.profile and self.profile.empty_input and self.evidence.rules_fit):
+            return None
+        return bool(re.search(self.profile.empty_input, self.picture.cursor_line))
+
+    @property
+    def awaits_a_line(self) -> bool:
+        """For a plain filter, which shows no prompt. A screenful before any input is more likely a first-run page."""
+        greeting = len([line for line in self.picture.lines if line])
+        return (
+            not (self.profile and self.profile.rules)
+            and not self.evidence.question
+            and self.quiet_for >= QUIET_S
+            and self.pty.reads_lines
+            and self.emulator.cursor[0] == 0
+            and (self.has_had_input or greeting <= 1)
+            and self.pty.group == self.pty.pid
+            and any(waits_for_a_line(process.pid) for process in self.foreground)
+        )
+
+    def holdup(self) -> str | None:
+        """Why nothing may be typed now."""
+        verdict, empty = self.verdict, self.input_is_empty
+        if verdict and verdict.state == "blocked":
+            return "a dialog in its terminal"
+        if is_firm(verdict) and verdict and verdict.state not in AT_REST:
+            return f"the program, which is {verdict.state}"
+        at_rest = verdict is not None and verdict.state in AT_REST
+        sighting = self.evidence.sighting
+        fits = bool(sighting and sighting.rule.state == "idle") or not self.evidence.rules_fit
+        if not (at_rest and fits) and not self.awaits_a_line:
+            return "a prompt: its screen shows no input box that Roost knows (see `roost screen`)"
+        if time.monotonic() - self.draft.typed_at < _TYPIST_S or (bool(self.draft) if empty is None else not empty):
+            return "a draft in its input box: send it or clear it (`roost attach`)"
+        return None
+
+    def type_as_person(self, data: bytes) -> None:
+        if self._held is not None:
+            self._held += data
+            return
+        verdict = self.verdict
+        if not (is_firm(verdict) and verdict and verdict.state == "blocked"):  # a key in a dialog leaves no draft
+            self.draft.note(data, time.monotonic())
+        self.has_had_input = True
+        self.pty.write(data)
+        self.look_soon()
+
+    @contextlib.contextmanager
+    def keyboard_held(self) -> Iterator[None]:
+        """What people type meanwhile waits, so that it cannot land in the middle of a message."""
+        self._held = bytearray()
+        try:
+            yield
+        finally:
+            held, self._held = self._held, None
+            if held:
+                self.type_as_person(bytes(held))
+
+    def encode(self, key: str) -> bytes:
+        return key_bytes(key, application_cursor=self.emulator.mode(APPLICATION_CURSOR)) or key.encode()
+
+    async def press(self, keys: Iterable[str]) -> None:
+        for number, key in enumerate(keys):
+            await asyncio.sleep(_KEY_GAP_S if number else 0)
+            self.pty.write(self.encode(key))
+
+    async def until(
+        self, condition: Callable[[], object], timeout: float | None = None, *, every: float | None = None
+    ) -> bool:
+        """Whether it came true before the program exited or time ran out. `every` is for what makes no output."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while not (condition() or self.exit):
+                    if every:
+                        self.look_soon(every)
+                    await self._looked.wait()
+        return bool(condition())
+
+    def resize_for_viewers(self) -> None:
+        if self.viewers.size != self.emulator.size and not self.exit:
+            self.emulator.resize(*self.viewers.size)
+            self.pty.resize(*self.viewers.size)
+            self.viewers.redraw_all()
+        self.viewers.catch_up()
+        self.look_soon()
+
+    def look_soon(self, delay: float = _LOOK_AFTER_S) -> None:
+        when = self._loop.time() + delay
+        if self._timer is None or self._timer.when() > when:
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._loop.call_at(when, self._look_unless_mid_frame)
+
+    def look(self) -> None:
+        now = self._looked_at = time.monotonic()
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+        self.picture = self.emulator.picture()
+        if not self.exit:
+            self.detect()
+        self.before_verdict()
+        self.evidence.look(self.picture, now)
+        if self.input_is_empty and now - self.draft.typed_at >= _TYPIST_S:
+            self.draft.clear()
+        self.viewers.catch_up(even_mid_sequence=self.quiet_for >= QUIET_S)
+        self.after_look()
+        looked, self._looked = self._looked, asyncio.Event()
+        looked.set()
+        if not self.exit:
+            self._plan_next_look(now)
+
+    def detect(self, *, afresh: bool = False) -> None:
+        """A program may replace itself, which no output need announce, so this is done again now and then."""
+        now, group = time.monotonic(), self.pty.group
+        if not afresh and group == self._group and now - self._detected_at < _DETECT_EVERY_S and self.foreground:
+            return
+        self._detected_at, self.foreground = now, self.pty.foreground()
+        in_front = self.foreground if group == self.pty.pid else self.foreground[:-1]
+        names = [name for process in in_front for name in process.names]
+        known = next(filter(None, (profile_of(name, self._profiles) for name in names)), None)
+        # A CLI may hand its terminal to a child of another name.
+        self.profile_name = self.launched_as or known
+        if group != self._group and self._group and not self.launched_as:
+            claim = self.evidence.claimed(OSC)
+            if group == self.pty.pid or not claim or claim.at < self._previous_look:
+                self.evidence.program_left()
+        self._group = group
+        profile = self._profiles.get(self.profile_name or "")
+        self.evidence.set_program(profile.programs[0] if profile else next(iter(names), None), profile)
+
+    def _plan_next_look(self, now: float) -> None:
+        self._previous_look = now
+        # Start-up makes no sound when a program is a plain filter, so the first seconds are looked at anyway.
+        settling = self.quiet_for < 3 and self.holdup() is not None
+        moments = [self.evidence.next_look(now), self.draft.typed_at + _TYPIST_S]
+        moments += [now + QUIET_S] if settling or self.viewers.any_behind else []
+        if upcoming := [moment for moment in moments if moment and moment > now]:
+            self.look_soon(min(upcoming) - now + 0.002)
+
+    def _look_unless_mid_frame(self) -> None:
+        self._timer = None
+        if self.emulator.mode(MID_FRAME) and time.monotonic() - self._looked_at < _LONGEST_FRAME_S:
+            self.look_soon()
+        else:
+            self.look()
+
+    def _on_output(self, data: bytes) -> None:
+        self.evidence.saw_output(time.monotonic())
+        self.emulator.feed(data)
+        self.viewers.show(data)
+        self.captured += data
+        del self.captured[:-_CAPTURE_BYTES]
+        self.look_soon()
+
+    def _on_osc(self, command: str) -> None:
+        if command == osc.PROBE:
+            self.pty.write(osc.PROBE_ANSWER)
+        elif status := osc.parse_status(command):
+            self.evidence.hear(status, time.monotonic())
+            signs = self.signs
+            if status.state in ("working", "blocked"):
+                signs.submitted = signs.worked = True
+            elif status.failed:
+                signs.failure = signs.failure or status.message or "the program reported an error"
+            elif status.state == "done":
+                signs.finished = True
+            elif status.state == "idle" and signs.worked and not signs.finished:
+                signs.went_idle = True

@@ -1,0 +1,185 @@
+"""Turns the dialog on the screen into a request, and a person's decision into keys."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from roost.core.events import RequestClosed, RequestOpened
+from roost.core.names import new_id
+from roost.core.text import printable
+from roost.link.hosting import Decide
+from roost.worker.hosting.outbox import Outbox
+from roost.worker.terminal import rules
+from roost.worker.terminal.console import Console
+from roost.worker.terminal.hooks import Asked
+
+_HOOK_LAG_S = 0.5  # how long the exact command, or the dialog itself, may trail the news that there is one
+_FLICKER_S = 0.15
+_KEYS_TAKE_S = 5.0
+_STEP_S = 0.4
+_MOST_ASKED = 16
+
+
+class Dialog(NamedTuple):
+    kind: str
+    text: str
+    asked: Asked | None = None
+    plain: bool = False  # no rule knows it, so it is answered as a line of text
+
+    @property
+    def identity(self) -> str:
+        return self.kind + _squashed(re.sub("[❯›●○→>]", "", self.text))  # noqa: RUF001
+
+
+class Dialogs:
+    def __init__(self, console: Console, outbox: Outbox) -> None:
+        self.request: str | None = None
+        self.denied = False
+        self._console = console
+        self._outbox = outbox
+        self._open: Dialog | None = None
+        self._asked: list[Asked] = []
+        self._seen: tuple[str | None, float] = None, 0.0
+        self._answering: asyncio.Task[None] | None = None
+        self._decided: str | None = None
+
+    def expect(self, asked: Asked) -> None:
+        self._asked = [*self._asked[-_MOST_ASKED:], asked]
+
+    def forget_asked(self) -> None:
+        self._asked.clear()
+
+    def update(self) -> bool:
+        """Whether things are settled. Until then the state is held back, so that it never shows without its request."""
+        console, now = self._console, time.monotonic()
+        verdict = console.verdict
+        blocked = not console.exit and verdict is not None and verdict.state == "blocked"
+        dialog = self._dialog() if blocked else None
+        identity = dialog.identity if dialog else "" if blocked else None
+        if identity != self._seen[0]:
+            self._seen = identity, now
+        if (self._answering and not self._answering.done()) or (self._open and self._open.identity == identity):
+            return True
+        if (wait := self._seen[1] + self._patience(dialog, blocked) - now) > 0:
+            console.look_soon(wait)
+            return False
+        if self.request:
+            self._close()
+        if dialog:
+            self._raise(dialog)
+        return True
+
+    def decide(self, decision: Decide) -> None:
+        self._console.look()  # the keys must meet the dialog that was decided on, not the next one
+        if self._open and decision.request == self.request != self._decided and self._open.identity == self._seen[0]:
+            self._decided = decision.request
+            self.denied = decision.outcome == "denied"
+            self._answering = asyncio.create_task(self._answer(self._open, decision))
+            self._answering.add_done_callback(lambda _: self._console.look_soon(0))
+
+    def _patience(self, dialog: Dialog | None, blocked: bool) -> float:
+        profile, sighting = self._console.profile, self._console.evidence.sighting
+        if not blocked or (dialog and dialog.asked):
+            return 0
+        if profile and profile.rules and not (sighting and sighting.rule.state == "blocked"):
+            return _HOOK_LAG_S
+        if dialog and dialog.kind == "approval" and profile and profile.hooks and self._console.launched_as:
+            return _HOOK_LAG_S
+        return _FLICKER_S if self._open else 0
+
+    def _dialog(self) -> Dialog | None:
+        console = self._console
+        sighting, verdict = console.evidence.sighting, console.verdict
+        assert verdict
+        foot = rules.unframed(console.picture.bottom(12))
+        if sighting and sighting.rule.request:
+            if sighting.rule.reason != "approval":
+                return Dialog("question", sighting.text or foot)
+            asked = self._matching(sighting.text)
+            return Dialog("approval", asked.text if asked else sighting.text or foot, asked)
+        # Logins and questions of trust come before or between turns, and are for a person at the terminal.
+        if (
+            (console.profile and console.profile.rules)
+            or not self._outbox.message
+            or verdict.reason == "authentication"
+        ):
+            return None
+        if verdict.reason not in ("approval", "question") and not console.evidence.question:
+            return None
+        text = console.evidence.question.text if console.evidence.question else verdict.detail or foot
+        has_keys = console.keys.approve or rules.YES_OR_NO.search(foot)
+        return Dialog("approval" if verdict.reason == "approval" and has_keys else "question", text, plain=True)
+
+    def _matching(self, caught: str | None) -> Asked | None:
+        """Several calls may be waiting. Only the one that is on the screen can be the one that keys would approve."""
+        screen = _squashed(self._console.picture.bottom(40))
+
+        def shown(asked: Asked) -> bool:
+            if asked.tool == "exec" and caught:
+                return _squashed(asked.shown) == _squashed(caught)
+            if asked.tool == "exec":  # too tall for its beginning to be in view
+                return len(asked.shown) > 200 and _squashed(asked.shown)[-150:] in screen
+            return _squashed(asked.shown) in _squashed(self._console.picture.bottom(8))
+
+        candidates = {asked for asked in self._asked if shown(asked)}
+        return candidates.pop() if len(candidates) == 1 else None
+
+    def _raise(self, dialog: Dialog) -> None:
+        self.request, self._open = new_id("r"), dialog
+        tool, subject = (dialog.asked.tool, dialog.asked.subject) if dialog.asked else (None, None)
+        if dialog.kind == "approval":
+            self._outbox.note(RequestOpened(self.request, "approval", dialog.text, "", tool, subject=subject))
+        else:
+            self._outbox.note(RequestOpened(self.request, "question", dialog.text, "", None))
+
+    def _close(self) -> None:
+        assert self.request and self._open
+        self._outbox.note(RequestClosed(self.request, "closed"))  # ignored if it was decided from outside
+        if self._open.asked in self._asked and self._open.identity != self._seen[0]:
+            self._asked.remove(self._open.asked)
+        self.request = self._open = None
+
+    async def _answer(self, dialog: Dialog, decision: Decide) -> None:
+        def gone() -> bool:
+            return self._seen[0] != dialog.identity
+
+        console, keys = self._console, self._console.keys
+        with console.keyboard_held():
+            if decision.outcome == "approved":
+                await console.press(keys.approve or ("y", "enter"))
+            elif decision.outcome == "denied":
+                await console.press(
+                    keys.deny or (("n", "enter") if rules.YES_OR_NO.search(dialog.text) else keys.interrupt)
+                )
+            elif dialog.plain:
+                await console.press([_as_line(decision.answer or ""), "enter"])
+            else:
+                await self._choose(dialog, _as_line(decision.answer or ""), gone)
+        await console.until(gone, _KEYS_TAKE_S)
+        self._close()  # if the same dialog is still there, it becomes a new request
+
+    async def _choose(self, dialog: Dialog, answer: str, gone: Callable[[], bool]) -> None:
+        console = self._console
+        options = rules.OPTION.findall(dialog.text)
+        wanted = answer.lower()
+        chosen = [n for n, label in options if wanted in (n, re.split(r"\s{2,}| \(", label)[0].lower())]
+        own_answer = console.profile.own_answer if console.profile else None
+        free = [number for number, label in options if own_answer and re.search(own_answer, label)]
+        await console.press((chosen or free)[:1])
+        if not chosen:
+            await asyncio.sleep(_STEP_S)
+            console.pty.write(answer.encode())
+            await asyncio.sleep(_STEP_S)
+        if not chosen or not await console.until(gone, _STEP_S):
+            await console.press(["enter"])
+
+
+def _as_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def _squashed(text: str) -> str:
+    """Wrapping and frames change with the terminal's width."""
+    return re.sub(r"[\s│┃]", "", text)

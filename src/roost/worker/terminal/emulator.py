@@ -1,0 +1,123 @@
+"""The terminal emulator. This is the only module that knows which library it is."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from unicodedata import east_asian_width
+
+from pyghostty import Terminal
+from pyghostty._ffi import check, ffi, lib
+from pyghostty.core import init_sized, read_buf
+
+from roost.core import limits
+
+CURSOR_MARK = "‸"
+APPLICATION_CURSOR, BRACKETED_PASTE, MID_FRAME = 1, 2004, 2026
+ALTERNATE_SCREEN = re.compile(rb"\x1b\[\?(?:1049|1047|47)[hl]")
+
+_SCROLLBACK_BYTES = 16 * limits.MIB
+_OSC_BYTES = 64 * limits.KIB
+
+
+class Picture(NamedTuple):
+    """The screen at one moment."""
+
+    title: str
+    lines: list[str]
+    row: int  # the cursor's
+    cursor_line: str  # with CURSOR_MARK at the cursor
+
+    def bottom(self, count: int) -> str:
+        return "\n".join([line for line in self.lines if line][-count:])
+
+
+class Emulator:
+    def __init__(
+        self,
+        columns: int,
+        rows: int,
+        on_reply: Callable[[bytes], None] | None = None,
+        on_osc: Callable[[str], None] | None = None,
+    ) -> None:
+        """`on_reply` gets the answers to the program's queries, and `on_osc` the commands that are not standard."""
+        self._terminal = Terminal(columns, rows, limits.SCROLLBACK_LINES, fg=(204, 204, 204), bg=(0, 0, 0))
+        self._set("SCROLLBACK_MAX_BYTES", ffi.new("size_t*", _SCROLLBACK_BYTES))
+        self._set("KITTY_IMAGE_STORAGE_LIMIT", ffi.new("uint64_t*", 0))
+        self._terminal.on_reply(on_reply)
+        if on_osc:
+            self._terminal.on_unknown_sequence(
+                lambda found: found.kind == "osc" and on_osc(found.content.decode(errors="replace")), _OSC_BYTES
+            )
+
+    def feed(self, data: bytes) -> None:
+        self._terminal.feed(data)
+
+    def resize(self, columns: int, rows: int) -> None:
+        self._terminal.resize(columns, rows)
+
+    def mode(self, number: int) -> bool:
+        return bool(self._terminal.mode(number))
+
+    @property
+    def size(self) -> tuple[int, int]:
+        columns, rows = self._terminal.size
+        return columns, rows
+
+    @property
+    def cursor(self) -> tuple[int, int]:
+        column, row = self._terminal.cursor
+        return column, row
+
+    @property
+    def between_sequences(self) -> bool:
+        return bool(self._terminal.get("vt_ground", "bool"))
+
+    @property
+    def on_alternate_screen(self) -> bool:
+        return bool(self._terminal.get("active_screen", "int"))
+
+    def picture(self) -> Picture:
+        (column, row), (columns, _) = self.cursor, self.size
+        # By cells, because a character may be two wide. What is faint after the cursor is a suggestion, not input.
+        before = self._cells(0, column - 1, row) if column else ""
+        after = "" if self._terminal.style(column, row)["faint"] else self._cells(column, columns - 1, row)
+        padding = " " * (column - sum(2 if east_asian_width(char) in "WF" else 1 for char in before))
+        lines = [line.rstrip() for line in self._terminal.text().split("\n")]
+        return Picture(self._title(), lines, row, before + padding + CURSOR_MARK + after.rstrip())
+
+    def everything(self) -> str:
+        """The scrollback and the screen, with wrapped lines joined."""
+        return str(self._terminal.contents())
+
+    def redraw(self) -> bytes:
+        """What makes a blank terminal of this size look and behave like this one, without switching its screen."""
+        columns, rows = self.size
+        options = init_sized("GhosttyFormatterTerminalOptions")
+        options.emit = lib.GHOSTTY_FORMATTER_FORMAT_VT
+        options.extra.modes = options.extra.scrolling_region = options.extra.keyboard = True
+        screen = options.extra.screen
+        screen.cursor = screen.style = screen.kitty_keyboard = screen.charsets = True
+        options.selection = selection = self._selection((0, 0), (columns - 1, rows - 1))  # noqa: F841 (kept alive)
+        formatter = ffi.new("GhosttyFormatter*")
+        check(lib.ghostty_formatter_terminal_new(ffi.NULL, formatter, self._terminal._t[0], options[0]), "formatter")
+        try:
+            drawing: str = read_buf(lambda *buffer: lib.ghostty_formatter_format_buf(formatter[0], *buffer))
+        finally:
+            lib.ghostty_formatter_free(formatter[0])
+        return ALTERNATE_SCREEN.sub(b"", drawing.encode())
+
+    def _title(self) -> str:
+        title = ffi.new("GhosttyString*")
+        lib.ghostty_terminal_get(self._terminal._t[0], lib.GHOSTTY_TERMINAL_DATA_TITLE, title)
+        return bytes(ffi.buffer(title.ptr, title.len)).decode(errors="replace").strip() if title.len else ""
+
+    def _cells(self, first: int, last: int, row: int) -> str:
+        return str(self._terminal._format_sel(self._selection((first, row), (last, row))))
+
+    def _selection(self, start: tuple[int, int], end: tuple[int, int]) -> Any:
+        selection = init_sized("GhosttySelection")
+        selection.start, selection.end = self._terminal.ref(*start)[0], self._terminal.ref(*end)[0]
+        return selection
+
+    def _set(self, option: str, value: Any) -> None:
+        lib.ghostty_terminal_set(self._terminal._t[0], getattr(lib, f"GHOSTTY_TERMINAL_OPT_{option}"), value)

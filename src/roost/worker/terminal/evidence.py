@@ -1,0 +1,148 @@
+"""The five tiers of evidence about one terminal, and which of them has gone stale. The clock is passed in."""
+
+from roost.core.profiles import Profile
+from roost.core.state import AT_REST, STANDING, TIER_RANKS, Report, Reports, State
+from roost.worker.terminal import rules
+from roost.worker.terminal.emulator import Picture
+from roost.worker.terminal.osc import Status
+
+OSC, HOOK = "integration:osc", "integration:hook"
+QUIET_S = 0.3  # how long a screen must stay as it is before it is believed over anything else
+HEURISTIC_S = 10.0
+
+_MOST_SOURCES = 32
+_SHELLS = ("sh", "bash", "zsh", "dash", "fish", "ksh")
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self.program: str | None = None
+        self.profile: Profile | None = None
+        self.sighting: rules.Sighting | None = None
+        self.question: rules.Question | None = None
+        self.rules_fit = False  # its idle rule has matched, so this version is one that the profile knows
+        self.output_at = -STANDING
+        self._claims: dict[str, Report] = {}
+        self._manifest: Report | None = None
+        self._heuristic: Report | None = None
+        self._phase: tuple[str, float] | None = None  # what the rules last saw, and since when
+
+    def set_program(self, name: str | None, profile: Profile | None) -> None:
+        if profile is not self.profile:
+            self.sighting = self._manifest = self._phase = None
+            self.rules_fit = False
+        self.program, self.profile = name, profile
+
+    def program_left(self) -> None:
+        """What it said of itself does not hold for whatever takes its place."""
+        self._claims = {source: claim for source, claim in self._claims.items() if not _is_ours(claim)}
+
+    def claim(self, report: Report) -> None:
+        self._claims.pop(report.source, None)
+        self._claims[report.source] = report
+        if len(self._claims) > _MOST_SOURCES:
+            del self._claims[next(source for source in self._claims if source != OSC)]
+
+    def claimed(self, source: str) -> Report | None:
+        return self._claims.get(source)
+
+    def hear(self, status: Status, now: float) -> None:
+        self._claims.pop(OSC, None)
+        if status.state:
+            detail = status.message or ("its last turn ended in an error" if status.failed else None)
+            self.claim(Report(OSC, status.state, now, STANDING, status.reason, detail))
+
+    def saw_output(self, now: float) -> None:
+        self.output_at = now
+
+    def look(self, picture: Picture, now: float) -> None:
+        self._apply_rules(picture, now)
+        self._apply_heuristics(picture, now)
+        if self._phase and now - self._phase[1] >= QUIET_S:
+            phase, since = self._phase
+            # The screen has moved on since these were made. OSC is exempt, because it reports every change itself.
+            self._claims = {
+                source: claim
+                for source, claim in self._claims.items()
+                if source == OSC or claim.at >= since or _phase_of(claim.state) == phase
+            }
+
+    def reports(self) -> list[Report]:
+        claims = [claim for claim in self._claims.values() if not self._contradicted(claim)]
+        return [*claims, *filter(None, (self._manifest, self._heuristic))]
+
+    def verdict(self, now: float) -> Report | None:
+        return Reports(self.reports()).resolve(now)
+
+    def next_look(self, now: float) -> float | None:
+        """When the verdict could change with no more output."""
+        moments = [self.output_at + QUIET_S, *(report.at + report.ttl for report in self.reports())]
+        moments += [self._phase[1] + QUIET_S] if self._phase else []
+        return min((moment for moment in moments if now < moment < STANDING), default=None)
+
+    def _contradicted(self, claim: Report) -> bool:
+        if not _is_ours(claim):
+            return False
+        if claim.source == HOOK and OSC in self._claims:
+            return True  # hooks miss Esc and approvals, and arrive out of step
+        if self._manifest and claim.source != OSC:
+            return _phase_of(claim.state) != _phase_of(self._manifest.state)
+        if claim.state not in AT_REST:
+            return False
+        # Programs report `idle` from under their own menus.
+        if self._manifest:
+            return self._manifest.state == "blocked"
+        return self.question is not None and self.output_at > claim.at + QUIET_S
+
+    def _apply_rules(self, picture: Picture, now: float) -> None:
+        before, self.sighting = self.sighting, rules.recognise(picture, self.profile) if self.profile else None
+        if not self.sighting:
+            self._manifest = None
+        elif not before or before.rule is not self.sighting.rule:
+            rule = self.sighting.rule
+            reason = rule.reason or ("unknown" if rule.state == "blocked" else None)
+            source = f"manifest:{self.profile.programs[0] if self.profile else ''}"
+            self._manifest = Report(source, rule.state, now, STANDING, reason, rule.detail)
+            self.rules_fit |= rule.state == "idle"
+            if not self._phase or self._phase[0] != _phase_of(rule.state):
+                # The first sighting shows no change, so it makes nothing stale.
+                self._phase = _phase_of(rule.state), now if self._phase else -STANDING
+
+    def _apply_heuristics(self, picture: Picture, now: float) -> None:
+        quiet = now - self.output_at >= QUIET_S
+        at_prompt = rules.shows_prompt(picture) and not (self.profile and self.profile.rules)
+        at_shell_prompt = at_prompt and self.program in _SHELLS
+        if self.sighting or at_shell_prompt:
+            self.question = None
+        elif quiet or self.question:  # a menu that is being redrawn is still there
+            self.question = rules.question_on(picture)
+        report = self._heuristic
+        if self.question:
+            detail = self.question.text.rpartition("\n")[2] if not self.question.is_menu else "it shows a menu"
+            report = Report("heuristic:prompt", "blocked", now, STANDING, self.question.reason, detail[:120])
+        elif quiet and at_prompt:
+            report = Report("heuristic:prompt", "idle", now, STANDING)
+        elif self.output_at > -STANDING:
+            report = Report("heuristic:output", "working", self.output_at, HEURISTIC_S)
+        if not _says_the_same(report, self._heuristic):
+            self._heuristic = report
+
+
+def is_firm(report: Report | None) -> bool:
+    """Whether it rests on more than a guess."""
+    return report is not None and TIER_RANKS[report.tier] > TIER_RANKS["heuristic"]
+
+
+def _is_ours(claim: Report) -> bool:
+    return claim.source in (OSC, HOOK, "native:log")
+
+
+def _phase_of(state: State) -> str:
+    return "rest" if state in AT_REST else state
+
+
+def _says_the_same(new: Report | None, old: Report | None) -> bool:
+    """Renewing a report more than once a second would only keep the supervisor busy."""
+    if not (new and old):
+        return new is old
+    return (new.state, new.detail) == (old.state, old.detail) and (new.ttl == STANDING or new.at - old.at < 1)

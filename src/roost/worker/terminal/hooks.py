@@ -1,0 +1,99 @@
+"""What a hook's event means. Claude Code and Codex share one vocabulary, and our own plugins speak it too."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from roost.core.models import Usage
+from roost.core.reports import Activity, clean
+from roost.core.state import Reason, State
+from roost.worker.terminal.signs import Signs
+
+_COMMANDS = ("bash", "shell", "exec_command", "run_shell_command")
+_FILE_TOOLS = {"write": "write_file", "edit": "edit_file", "multiedit": "edit_file", "read": "read_file"}
+STATES: dict[str, tuple[State, Reason | None]] = {
+    "UserPromptSubmit": ("working", None),
+    "PermissionRequest": ("blocked", "approval"),
+    "PostToolUse": ("working", None),
+    "Stop": ("done", None),
+    "StopFailure": ("done", None),
+    "Interrupt": ("idle", None),
+}
+
+
+class Asked(NamedTuple):
+    """A call that the CLI wants permission for."""
+
+    tool: str
+    subject: str | None  # the exact command or the real path
+    text: str
+    shown: str  # what its dialog is sure to show
+
+
+class Hook(msgspec.Struct):
+    hook_event_name: str
+    session_id: str | None = None
+    transcript_path: str | None = None
+    cwd: str | None = None
+    source: Any = None
+    tool_name: str = ""
+    tool_input: Any = None
+    tool_response: Any = None
+    last_assistant_message: str | None = None
+    error: Any = None
+    background_tasks: list[Any] | None = None
+    usage: dict[str, tuple[int, int, int, int]] = {}
+
+    def mark(self, signs: Signs, known_tasks: set[str]) -> None:
+        """`known_tasks` were already running in the background before this turn."""
+        signs.usage |= {call: Usage(*counts) for call, counts in self.usage.items()}
+        match self.hook_event_name:
+            case "UserPromptSubmit":
+                signs.submitted = signs.worked = True
+            case "Stop":
+                signs.finished, signs.failure = True, None
+                signs.reply = self.last_assistant_message or signs.reply
+                signs.background = [name for key, name in self.tasks().items() if key not in known_tasks]
+            case "StopFailure":
+                signs.failure = (
+                    ": ".join(str(part) for part in (self.error, self.last_assistant_message) if part) or "it failed"
+                )
+            case "Interrupt":
+                signs.interrupted = True
+
+    def tasks(self) -> dict[str, str]:
+        tasks = (task if isinstance(task, dict) else {"id": task} for task in self.background_tasks or ())
+        return {
+            str(task.get("id", task)): clean(str(task.get("command") or task.get("description") or task.get("id")))
+            for task in tasks
+            if task.get("status") in (None, "running", "pending")
+        }
+
+    def activity(self) -> Activity | None:
+        tool, subject = self._call()
+        if not (self.hook_event_name.startswith("PostToolUse") and subject and tool != "read_file"):
+            return None
+        code = self.tool_response.get("exit_code") if isinstance(self.tool_response, dict) else None
+        return Activity(tool, clean(subject, 500), self.hook_event_name == "PostToolUse" and not code)
+
+    def asked(self, directory: str) -> Asked:
+        tool, subject = self._call()
+        if tool == "exec" and subject:
+            return Asked(tool, subject, subject, subject)
+        arguments = msgspec.json.encode(self.tool_input).decode()
+        if not subject or "\0" in subject:
+            return Asked(self.tool_name, None, f"{self.tool_name} {arguments}", self.tool_name)
+        path = os.path.realpath(os.path.join(self.cwd or directory, subject))
+        kind = "read_file" if tool == "read_file" else "write_file"
+        return Asked(kind, path, f"{tool} {path}\n{arguments}", os.path.basename(subject))
+
+    def _call(self) -> tuple[str, str | None]:
+        name = self.tool_name.lower()
+        arguments: Mapping[str, Any] = self.tool_input if isinstance(self.tool_input, dict) else {}
+        keys = ("command", "cmd") if name in _COMMANDS else ("file_path", "filePath", "filepath", "path")
+        subject = next((arguments[key] for key in keys if isinstance(arguments.get(key), str)), None)
+        if name in _COMMANDS:
+            return "exec", subject
+        return (_FILE_TOOLS[name], subject) if name in _FILE_TOOLS else (name, None)

@@ -1,0 +1,35 @@
+// Loaded into pi for one launch. It tells Roost about turns, in the words of Claude Code's hooks.
+import { connect } from "node:net";
+
+let sending = Promise.resolve();
+function tell(hook) {
+  const send = (done) => {
+    const socket = connect(process.env.ROOST_AGENT_SOCKET).on("error", done).on("close", done);
+    socket.setTimeout(1000, () => socket.destroy());
+    socket.end(JSON.stringify({ hook }));
+  };
+  sending = sending.then(() => new Promise(send));
+}
+
+export default function (pi) {
+  const inputs = new Map();
+  pi.on("agent_start", (_, context) => {
+    tell({ hook_event_name: "UserPromptSubmit", session_id: context.sessionManager.getSessionId() });
+  });
+  pi.on("tool_execution_start", ({ toolCallId, args }) => void inputs.set(toolCallId, args));
+  pi.on("tool_execution_end", ({ toolCallId, toolName, isError }) => {
+    tell({ hook_event_name: isError ? "PostToolUseFailure" : "PostToolUse", tool_name: toolName, tool_input: inputs.get(toolCallId) });
+    inputs.delete(toolCallId);
+  });
+  pi.on("agent_end", ({ messages }) => {
+    const replies = messages.filter((message) => message.role === "assistant");
+    const last = replies.at(-1) ?? {};
+    const counts = ({ input = 0, output = 0, cacheRead = 0, cacheWrite = 0 } = {}) => [input + cacheRead + cacheWrite, output, cacheRead, cacheWrite];
+    tell({
+      hook_event_name: { stop: "Stop", aborted: "Interrupt" }[last.stopReason] ?? "StopFailure",
+      error: last.errorMessage ?? `the reply ended with ${last.stopReason}`,
+      last_assistant_message: (last.content ?? []).map((part) => part.text ?? "").join(""),
+      usage: Object.fromEntries(replies.map((reply, index) => [`${reply.timestamp}.${index}`, counts(reply.usage)])),
+    });
+  });
+}

@@ -1,0 +1,66 @@
+"""Reads a screen: by a profile's rules, or failing those by what prompts and menus generally look like."""
+
+import re
+from typing import NamedTuple
+
+from roost.core.profiles import Profile, Rule
+from roost.core.state import Reason
+from roost.worker.terminal.emulator import CURSOR_MARK, Picture
+
+OPTION = re.compile(r"^[\s│┃|❯›●○◉>*→(\[]*(\d{1,2})[.)\]:]\s+(\S.*?)[\s│┃|]*$", re.MULTILINE)  # noqa: RUF001
+YES_OR_NO = re.compile(r"[\[(]y(es)?/no?\b[^\])]*[\])]", re.IGNORECASE)
+
+_PROMPT = re.compile(rf"(?:[$#>❯›»λ➜]|(?<!\d)%|^(?i:you|user|human|prompt|input):) *{CURSOR_MARK}$")  # noqa: RUF001
+_SECRET = re.compile(r"(password|passphrase|api key|token)[^:\n]*:\s*$", re.IGNORECASE)
+_PAUSE = re.compile(r"press (any key|enter|return|\[?enter)|\b(log ?in|sign in) to continue", re.IGNORECASE)
+_FRAME = re.compile(r"^[\s│┃╭╮╰╯─]+|[\s│┃╭╮╰╯─]+$", re.MULTILINE)
+
+
+class Sighting(NamedTuple):
+    rule: Rule
+    text: str | None  # what its `text` group caught, without any frame
+
+
+class Question(NamedTuple):
+    reason: Reason
+    text: str
+    is_menu: bool = False
+
+
+def recognise(picture: Picture, profile: Profile) -> Sighting | None:
+    """The first rule that matches. Rules look only at the title, the cursor and the foot, never at a whole reply."""
+    for rule in profile.rules:
+        if rule.title and not re.search(rule.title, picture.title):
+            continue
+        if rule.cursor and not re.search(rule.cursor, picture.cursor_line):
+            continue
+        if not rule.bottom:
+            return Sighting(rule, None)
+        if match := re.search(rule.bottom, picture.bottom(rule.lines)):
+            text = match.groupdict().get("text")
+            return Sighting(rule, unframed(text) if text else None)
+    return None
+
+
+def unframed(text: str) -> str:
+    return "\n".join(line for line in (_FRAME.sub("", line) for line in text.split("\n")) if line)
+
+
+def shows_prompt(picture: Picture) -> bool:
+    return bool(_PROMPT.search(picture.cursor_line))
+
+
+def question_on(picture: Picture) -> Question | None:
+    """What the last lines ask, if they look as if they ask anything."""
+    text = picture.bottom(14)
+    lines = text.split("\n")
+    numbers = [(index, int(option[1])) for index, line in enumerate(lines) if (option := OPTION.match(line))]
+    if len(numbers) >= 2 and numbers[-1][1] == numbers[-2][1] + 1 and numbers[-1][0] >= len(lines) - 4:
+        first = max((index for index, number in numbers if number <= 1), default=0)
+        return Question("unknown", unframed("\n".join(lines[max(0, first - 2) :])), is_menu=True)
+    if _SECRET.search(lines[-1]):
+        return Question("authentication", lines[-1])
+    asks_here = picture.cursor_line.rstrip(f" {CURSOR_MARK}").endswith("?")
+    if YES_OR_NO.search(lines[-1]) or _PAUSE.search(lines[-1]) or asks_here:
+        return Question("question", unframed("\n".join(lines[-3:])))
+    return None

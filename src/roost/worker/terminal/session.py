@@ -1,0 +1,226 @@
+"""The terminal kind: ties a console to its hooks, log, dialogs and turns, and keeps the supervisor informed."""
+
+import asyncio
+import time
+from typing import Any
+
+import msgspec
+
+from roost.core import events as e
+from roost.core.errors import RoostError
+from roost.core.names import new_id
+from roost.core.reports import Activity, check_report, is_session_id
+from roost.core.state import AT_REST, STANDING, Report
+from roost.core.text import printable
+from roost.core.tools import hint_of
+from roost.core.views import Screen
+from roost.link.hosting import Decide, Leave, Open, Query, Standing, Typed, View
+from roost.worker.children import Children
+from roost.worker.hosting.outbox import Outbox
+from roost.worker.hosting.session import describe_exit, describe_failure_to_start
+from roost.worker.terminal import hooks, launch, logs
+from roost.worker.terminal.console import Console
+from roost.worker.terminal.dialogs import Dialogs
+from roost.worker.terminal.evidence import HOOK
+from roost.worker.terminal.keyboard import without_replies
+from roost.worker.terminal.listener import Listener
+from roost.worker.terminal.turn import Turn
+
+_HOOK_TTL_S = 120.0
+_FIND_LOG_EVERY_S = 0.25
+_KEY_GAP_S = 0.05
+
+
+class TerminalSession:
+    def __init__(self, opening: Open, outbox: Outbox, children: Children, directory: str) -> None:
+        self._opening = opening
+        self._outbox = outbox
+        self._launch = plan = launch.plan(opening)
+        self._console = console = Console(opening, outbox)
+        self._dialogs = Dialogs(console, outbox)
+        self._listener: Listener | None = None
+        self._session = opening.resume.id if opening.resume else None
+        self._session_profile: str | None = None  # of a CLI that was typed into a shell
+        self._log: logs.Log | None = None
+        self._log_session: str | None = None
+        self._identified = (opening.resume.id, opening.resume.argv) if opening.resume else (None, ())
+        self._sought_log_at = self._exited_at = 0.0
+        self._tasks: dict[str, str] = {}  # in the CLI's background
+        self._older_tasks: set[str] = set()
+        console.launched_as = plan.profile
+        console.before_verdict, console.after_look = self._read_log, self._publish
+        try:
+            self._listener = Listener(opening.socket, self._on_hook, self._on_report)
+            exited = console.pty.start(plan.argv, opening.dir, plan.env, children)
+        except (OSError, ValueError) as error:
+            self._on_exit(describe_failure_to_start(plan.argv[0], opening.dir, error))
+            return
+        outbox.note(e.ProgramStarted(console.pty.pid, self._session))
+        exited.add_done_callback(lambda code: self._on_exit(describe_exit(plan.argv[0], code.result())))
+        console.look()
+
+    async def converse(self, text: str) -> e.MessageEnded:
+        self._older_tasks = set(self._tasks)
+        try:
+            return await Turn(self._console, self._dialogs, self._outbox).run(text)
+        finally:
+            self._console.signs.background = []
+            self._console.look_soon(0)
+
+    def decide(self, decision: Decide) -> None:
+        self._dialogs.decide(decision)
+
+    async def answer(self, query: Query) -> dict[str, object]:
+        console = self._console
+        if query.what == "report":
+            self._on_report(query.fields)
+            return {}
+        if query.what == "keys":
+            if console.exit:
+                raise RoostError("conflict", console.exit)
+            for key in query.fields["keys"]:
+                console.type_as_person(key.encode() if query.fields["literal"] else console.encode(key))
+                await asyncio.sleep(_KEY_GAP_S)
+        console.look()
+        text = console.emulator.everything() if query.fields.get("scrollback") else "\n".join(console.picture.lines)
+        screen = Screen(text.rstrip(), console.picture.title, *console.emulator.size, console.emulator.cursor)
+        return msgspec.structs.asdict(screen)
+
+    def view(self, frame: View | Typed | Leave) -> None:
+        console = self._console
+        if isinstance(frame, Typed):
+            console.type_as_person(without_replies(frame.data))
+            return
+        console.viewers.arrive(frame) if isinstance(frame, View) else console.viewers.leave(frame.viewer)
+        console.resize_for_viewers()
+
+    def close(self) -> None:
+        self._console.after_look = lambda: None
+
+    def _publish(self) -> None:
+        console = self._console
+        if not self._dialogs.update():
+            return
+        if console.exit:
+            report = Report("integration:process", "exited", self._exited_at, STANDING, detail=console.exit)
+            self._outbox.stand(Standing(reports=[report], running=False, may_sleep=True))
+            return
+        if self._session_profile and console.profile_name != self._session_profile:
+            self._session_profile = self._log = None
+            self._identify(None, ())  # it has quit, so the shell is what there is to come back to
+        reports, verdict, holdup = console.evidence.reports(), console.verdict, console.holdup()
+        if (tasks := console.signs.background) and verdict and verdict.state in AT_REST:
+            detail = f"in the background: {'; '.join(tasks)}"
+            reports.append(
+                Report("integration:background", "working", max(r.at for r in reports), STANDING, detail=detail)
+            )
+        resumable = self._session or (console.launched_as and not console.has_had_input)
+        may_sleep = resumable and not (holdup or console.viewers or self._tasks or self._outbox.message)
+        self._outbox.stand(
+            Standing(
+                reports=reports,
+                holdup=holdup,
+                request=self._dialogs.request,
+                program=console.evidence.program,
+                may_sleep=bool(may_sleep),
+            )
+        )
+
+    def _on_exit(self, how: str) -> None:
+        console = self._console
+        console.pty.close()
+        last = printable(console.emulator.picture().bottom(10))[-1500:]
+        if self._opening.resume and not console.has_had_input:
+            last += "\n(It was resuming a conversation. Setting the agent's program again starts a new one.)"
+        console.exit = f"{how}; its last output: {last}" if last else how
+        self._exited_at = time.monotonic()
+        if self._listener:
+            self._listener.close()
+        self._outbox.note(e.ProgramExited(console.exit))
+        console.look()
+
+    def _on_hook(self, fields: Any) -> None:
+        console, hook = self._console, msgspec.convert(fields, hooks.Hook)
+        name = hook.hook_event_name
+        hook.mark(console.signs, self._older_tasks)
+        if name == "Stop":
+            self._tasks = hook.tasks()
+        if name == "PermissionRequest":
+            self._dialogs.expect(hook.asked(self._opening.dir))
+        if activity := hook.activity():
+            self._note_activity(activity)
+        if name in hooks.STATES:
+            state, reason = hooks.STATES[name]
+            console.evidence.claim(Report(HOOK, state, time.monotonic(), _HOOK_TTL_S, reason))
+        # A conversation can be resumed only once something has been said in it.
+        if name == "UserPromptSubmit":
+            self._found_session(hook.session_id)
+        elif name == "SessionStart" and hook.source == "clear":
+            self._identify(None, ())
+        dialect = console.profile.log if console.profile else None
+        if dialect and name in ("SessionStart", "UserPromptSubmit") and hook.transcript_path:
+            if not self._log or self._log.path != hook.transcript_path:
+                self._log = logs.Log(dialect, hook.transcript_path, skip_old=True)
+            console.signs.log_began |= name == "UserPromptSubmit"
+        console.look_soon(0)
+
+    def _on_report(self, body: Any) -> None:
+        console = self._console
+        if not console.exit:
+            console.detect(afresh=True)
+        names = [console.evidence.program, *(name for process in console.foreground for name in process.names)]
+        programs = [] if console.exit else list(dict.fromkeys(filter(None, names)))
+        submission = check_report(body, programs, time.monotonic())
+        if submission.session_id:
+            self._identify(submission.session_id, submission.resume_argv)
+        if submission.activity:
+            self._note_activity(submission.activity)
+        if report := submission.report:
+            before = console.evidence.claimed(report.source)
+            console.evidence.claim(report)
+            console.signs.worked |= report.state == "working"
+            # One that is only being renewed says nothing about this turn.
+            console.signs.finished |= report.state == "done" and (
+                console.signs.worked or not before or before.state != "done" or before.expired(report.at)
+            )
+        console.look()
+
+    def _read_log(self) -> None:
+        console, now = self._console, time.monotonic()
+        if not (console.profile and (dialect := console.profile.log)):
+            return
+        hooked = console.profile.hooks and console.launched_as
+        if not hooked and now - self._sought_log_at >= _FIND_LOG_EVERY_S and console.foreground:
+            self._sought_log_at = now
+            found = logs.find_log(dialect, self._launch.env, self._launch.session, console.foreground[0].pid)
+            if found and not (self._log and self._log.path == found[1]):
+                # What a conversation held before this turn was typed is not about this turn.
+                self._log, self._log_session = logs.Log(dialect, found[1], skip_old=not self._outbox.message), found[0]
+        if self._log and self._log.read(console.signs) and (state := self._log.state):
+            written_at = now - max(0.0, time.time() - self._log.written_at)
+            console.evidence.claim(Report("native:log", state, written_at, logs.LIFETIMES_S[state]))
+            if not hooked:
+                self._found_session(self._log_session)
+
+    def _found_session(self, session: str | None) -> None:
+        name, profile = self._console.profile_name, self._console.profile
+        if (
+            name
+            and profile
+            and profile.resume_args
+            and session
+            and is_session_id(session)
+            and not session.startswith("-")
+        ):
+            self._session_profile = None if self._console.launched_as else name
+            if session != self._session:
+                self._identify(session, launch.resume_argv(self._opening, name, session))
+
+    def _identify(self, session: str | None, argv: tuple[str, ...]) -> None:
+        if (session, argv) != self._identified:
+            self._session, self._identified = session, (session, argv)
+            self._outbox.note(e.SessionIdentified(session, argv))
+
+    def _note_activity(self, activity: Activity) -> None:
+        hint = hint_of(activity.tool, activity.subject)
+        self._outbox.note(e.ToolFinished(new_id("c"), activity.tool, hint, activity.ok, activity.subject))

@@ -1,0 +1,189 @@
+"""One message: wait until it can be typed, type it once, confirm that it went in, and find proof of the turn's end."""
+
+import asyncio
+import time
+
+from roost.core.events import MessageEnded, ModelReplied
+from roost.core.state import AT_REST, FinalStatus
+from roost.core.text import printable
+from roost.worker.hosting.outbox import Outbox
+from roost.worker.terminal import rules
+from roost.worker.terminal.console import Console
+from roost.worker.terminal.dialogs import Dialogs
+from roost.worker.terminal.emulator import BRACKETED_PASTE, Emulator
+from roost.worker.terminal.evidence import HEURISTIC_S, QUIET_S, is_firm
+from roost.worker.terminal.signs import Signs
+
+_LINE_BYTES = 1023  # the kernel drops the rest of a longer line: 4,095 on Linux, but this on macOS
+_PASTE_S = 30.0
+_AFTER_PASTE_S = 0.15
+_AFTER_PASTE_UNKNOWN_S = 0.7  # some programs take an Enter that follows a paste too closely for part of it
+_ENTERS, _ENTER_TAKES_S = 4, 1.5
+_POLL_S = 0.1
+_STRAGGLERS_S = 2.0  # how long a hook or a log may trail the screen
+_UNPROVEN_S = 3.0
+_INTERRUPT_TAKES_S = 4.0
+
+
+class Turn:
+    def __init__(self, console: Console, dialogs: Dialogs, outbox: Outbox) -> None:
+        self._console = console
+        self._dialogs = dialogs
+        self._outbox = outbox
+        self._typed = self._entered = False
+        self._group = 0
+        self._resting_since: float | None = None
+
+    async def run(self, text: str) -> MessageEnded:
+        try:
+            return await self._deliver(printable(text.replace("\r\n", "\n")).rstrip("\n"))
+        except asyncio.CancelledError:
+            await self._interrupt()
+            raise
+
+    async def _deliver(self, text: str) -> MessageEnded:
+        console = self._console
+        await console.until(lambda: console.holdup() is None, every=QUIET_S)
+        if console.exit:
+            return MessageEnded("failed", error=f"not delivered: {console.exit}")
+        if problem := self._untypable(text):
+            return MessageEnded("failed", error=f"not delivered: {problem}; put it in a file and name that")
+        with console.keyboard_held():
+            await self._type(text)
+            submitted = await self._submit()
+        if not submitted and not console.exit:
+            console.draft.leave()
+            return MessageEnded("unconfirmed", error="it was typed, but not seen to be submitted; see `roost screen`")
+        while not (ending := self._ending()):
+            await console.until(self._ending, every=_POLL_S if self._resting_since else 1.0)
+        status, error = ending
+        reply = self._reply(status)
+        self._outbox.note(ModelReplied(reply or "", (), "end", console.signs.total_usage()))
+        return MessageEnded(status, reply, error)
+
+    def _untypable(self, text: str) -> str | None:
+        if self._console.pty.reads_lines and max(map(len, text.encode().split(b"\n"))) > _LINE_BYTES:
+            return f"the program reads lines, and its terminal would cut one of over {_LINE_BYTES:,} bytes"
+        if "\n" in text and not (self._console.pty.reads_lines or self._console.emulator.mode(BRACKETED_PASTE)):
+            return "the program does not take pasted text, so each line would be a message of its own"
+        return None
+
+    async def _type(self, text: str) -> None:
+        console = self._console
+        console.signs = Signs()
+        console.has_had_input = self._typed = True
+        self._dialogs.denied = False
+        self._dialogs.forget_asked()
+        self._group = console.pty.group
+        pasted = console.emulator.mode(BRACKETED_PASTE)
+        console.pty.write(b"\x1b[200~" + text.encode() + b"\x1b[201~" if pasted else text.encode())
+        await console.until(lambda: console.pty.written, _PASTE_S, every=_POLL_S)
+        if not console.pty.reads_lines:
+            known = console.profile or (console.evidence.program or "").endswith("sh")
+            await asyncio.sleep(_AFTER_PASTE_S if known else _AFTER_PASTE_UNKNOWN_S)
+            await console.until(lambda: console.input_is_empty is not True, _ENTER_TAKES_S)
+
+    async def _submit(self) -> bool:
+        """Enter may be pressed again. The text is never typed again."""
+        console = self._console
+        for _ in range(_ENTERS):
+            console.look()
+            if console.exit or not console.pty.written or self._is_blocked():  # Enter would answer the dialog
+                return self._entered and not console.exit
+            console.captured.clear()
+            console.evidence.saw_output(time.monotonic())
+            plainly = console.pty.reads_lines
+            console.pty.write(b"\r")
+            self._entered = True
+            if plainly or await console.until(self._was_submitted, _ENTER_TAKES_S):
+                return True
+        return False
+
+    def _was_submitted(self) -> bool:
+        console, verdict = self._console, self._console.verdict
+        if (
+            console.signs.submitted
+            or console.signs.finished
+            or (is_firm(verdict) and verdict and verdict.state == "working")
+        ):
+            return True
+        return bool(console.captured) if console.input_is_empty is None else console.input_is_empty
+
+    def _is_blocked(self) -> bool:
+        verdict = self._console.verdict
+        return is_firm(verdict) and verdict is not None and verdict.state == "blocked"
+
+    def _ending(self) -> tuple[FinalStatus, str | None] | None:
+        console, signs = self._console, self._console.signs
+        if console.exit:
+            if signs.finished and not signs.failure:
+                return "ok", None
+            clean_exit = console.exit.partition(";")[0].endswith("code 0")
+            return "unconfirmed" if clean_exit and self._entered else "failed", console.exit
+        if not self._at_rest():
+            self._resting_since = None
+            return None
+        self._resting_since = self._resting_since or time.monotonic()
+        rested = time.monotonic() - self._resting_since
+        profile = console.profile
+        has_more_to_say = profile and (profile.log or (profile.hooks and console.launched_as))
+        told_all = (
+            signs.log_ended
+            if profile and profile.log
+            else signs.reply is not None or signs.interrupted or signs.failure
+        )
+        if has_more_to_say and not told_all and rested < _STRAGGLERS_S:
+            return None
+        if signs.failure:
+            return "failed", signs.failure[:2000]
+        if signs.interrupted or (self._dialogs.denied and signs.went_idle and not signs.finished):
+            return (
+                "cancelled",
+                "a request was denied, which ended the turn"
+                if self._dialogs.denied
+                else "it was interrupted in its terminal",
+            )
+        if signs.finished:
+            return None if signs.background else ("ok", None)
+        if rested >= (_UNPROVEN_S if is_firm(console.verdict) else 0):
+            return "unconfirmed", "the terminal went quiet, but nothing proves that the turn ended"
+        return None
+
+    def _at_rest(self) -> bool:
+        console, verdict = self._console, self._console.verdict
+        if self._dialogs.request:
+            return False
+        if verdict and verdict.state == "blocked":
+            return verdict.reason == "authentication" and bool(console.signs.failure)
+        if is_firm(verdict) and verdict and verdict.state != "unknown":
+            # With no rules to say so, a claim of rest may be older than what is being printed.
+            believed = console.evidence.sighting or console.signs.finished or console.quiet_for >= QUIET_S
+            return verdict.state != "working" and bool(believed)
+        if (verdict and verdict.state in AT_REST) or console.awaits_a_line or console.signs.finished:
+            return True
+        return console.quiet_for >= HEURISTIC_S and console.pty.group == self._group
+
+    def _reply(self, status: FinalStatus) -> str | None:
+        """The CLI's own word for it, or for any other program what it printed."""
+        console = self._console
+        if console.signs.reply is not None or (console.profile and (console.profile.log or console.profile.hooks)):
+            return console.signs.reply if status != "failed" else None
+        scratch = Emulator(*console.emulator.size)
+        scratch.feed(bytes(console.captured))
+        lines = [line.rstrip() for line in scratch.everything().split("\n")]
+        return "\n".join(lines[:-1] if rules.shows_prompt(scratch.picture()) else lines).strip("\n") or None
+
+    async def _interrupt(self) -> None:
+        console = self._console
+        if not self._typed or console.exit:
+            return
+        console.look()
+        if self._entered and not self._at_rest():
+            await console.press((console.keys.deny if self._is_blocked() else ()) or console.keys.interrupt)
+            await console.until(self._at_rest, _INTERRUPT_TAKES_S, every=_POLL_S)
+            await asyncio.sleep(QUIET_S)
+        # Some put an interrupted message back in the box. If a person has typed since, it is theirs.
+        if not console.draft and console.input_is_empty is False and self._at_rest():
+            await console.press(console.keys.clear)
+        elif not self._entered:
+            await console.press(["ctrl-u"])

@@ -1,0 +1,61 @@
+"""The people who are attached. All see one screen, as large as fits the smallest of them."""
+
+from roost.core.terminal_modes import RESET_MODES
+from roost.link.hosting import Shown, View
+from roost.worker.hosting.outbox import Outbox
+from roost.worker.terminal.emulator import ALTERNATE_SCREEN, Emulator
+
+DEFAULT_SIZE = 120, 40
+
+
+class Viewers:
+    def __init__(self, emulator: Emulator, outbox: Outbox) -> None:
+        self._emulator = emulator
+        self._outbox = outbox
+        self._sizes: dict[str, tuple[int, int]] = {}
+        self._behind: set[str] = set()
+        self._alternate = False
+
+    def __bool__(self) -> bool:
+        return bool(self._sizes)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        sizes = self._sizes.values() or [DEFAULT_SIZE]
+        return min(columns for columns, _ in sizes), min(rows for _, rows in sizes)
+
+    @property
+    def any_behind(self) -> bool:
+        return bool(self._behind)
+
+    def arrive(self, view: View) -> None:
+        self._sizes[view.viewer] = view.columns, view.rows
+        self._behind.add(view.viewer)
+
+    def leave(self, viewer: str) -> None:
+        """No name means everyone."""
+        for gone in [viewer] if viewer else list(self._sizes):
+            self._sizes.pop(gone, None)
+            self._behind.discard(gone)
+
+    def redraw_all(self) -> None:
+        self._behind = set(self._sizes)
+
+    def show(self, data: bytes) -> None:
+        """Output that the emulator has just taken."""
+        if not self._sizes:
+            return
+        # A viewer stays on its own alternate screen throughout, so that its user gets their screen back.
+        switched = self._alternate != self._emulator.on_alternate_screen
+        if switched or ALTERNATE_SCREEN.search(data) or b"\x1bc" in data or self._outbox.congested:
+            self.redraw_all()
+        for viewer in self._sizes.keys() - self._behind:
+            self._outbox.send(Shown(viewer, data))
+        self.catch_up()
+
+    def catch_up(self, *, even_mid_sequence: bool = False) -> None:
+        if self._behind and not self._outbox.congested and (even_mid_sequence or self._emulator.between_sequences):
+            self._alternate = self._emulator.on_alternate_screen
+            drawing = RESET_MODES + b"\x1b[H\x1b[2J" + self._emulator.redraw()
+            while self._behind:
+                self._outbox.send(Shown(self._behind.pop(), drawing))
