@@ -1,0 +1,86 @@
+"""Real ACP agents against the scripted server."""
+
+import threading
+
+import pytest
+
+from roost.testing import HttpError, Reply
+
+from harness import alive, until
+
+pytestmark = [pytest.mark.real, pytest.mark.timeout(240)]
+
+
+@pytest.mark.parametrize(("name", "after_denial"), [("claude", "ok"), ("codex", "cancelled")])
+def test_an_acp_agent_from_its_first_reply_to_a_resume(roost, clis, name, after_denial):
+    def send(text):
+        return fleet.send("a", text).id
+
+    def outcome(message):
+        receipt = roost.wait(message, finished=True)
+        return receipt.status, receipt.reply
+
+    def asked(message):
+        assert roost.wait(message).needs_a_person
+        (request,) = fleet.requests()
+        until(lambda: fleet.agent("a").reason == "approval", "it to be blocked")
+        return request
+
+    cli = clis(name)
+    roost.env["CLAUDE_CODE_MAX_RETRIES"] = "0"
+    fleet, never, later = roost.fleet, threading.Event(), threading.Event()
+    command = "echo 'a  b' | tee made.txt"
+    cli.script(
+        {
+            "say-hello": ["Hello there."],
+            "make-it": [Reply("I will make it.", [cli.shell(command)]), "Made."],
+            "spoil-it": [cli.shell("touch spoiled.txt"), "I was refused."],
+            "take-forever": [Reply("Slowly", hold=never)],
+            "take-a-while": [Reply("Worth the wait.", hold=later)],
+            "lose-the-key": [HttpError(401, "the key was revoked")],
+            "come-back": ["I am back."],
+        }
+    )
+
+    first = roost.wait(roost.spawn(text="say-hello", kind="acp", program=name, approval="ask").id)
+    assert (first.status, first.reply, first.input_tokens, first.output_tokens) == ("ok", "Hello there.", 100, 20)
+    session = fleet.agent("a").session
+    assert session
+
+    request = asked(message := send("make-it"))
+    assert (request.tool, request.text) == ("exec", command) and not (roost.work / "made.txt").exists()
+    fleet.approve(request.id)
+    assert outcome(message) == ("ok", "Made.")
+    assert (roost.work / "made.txt").read_text() == "a  b\n"
+    (finished,) = roost.events("tool.finished")
+    assert finished.data["ok"] and "a  b" in finished.data["output"]
+
+    fleet.deny(asked(message := send("spoil-it")).id)
+    assert outcome(message)[0] == after_denial
+    assert not (roost.work / "spoiled.txt").exists() and not roost.events("tool.finished")[-1].data["ok"]
+
+    message = send("take-forever")
+    until(lambda: cli.heard("take-forever"), "the model to be asked")
+    fleet.cancel(message)
+    assert outcome(message)[0] == "cancelled"
+
+    message = send("take-a-while")
+    until(lambda: cli.heard("take-a-while"), "the model to be asked")
+    roost.kill_supervisor()
+    later.set()
+    assert outcome(message) == ("ok", "Worth the wait.")
+    assert cli.heard("take-a-while") == 1
+    (started,) = roost.events("program.started")
+
+    fleet.stop("a")
+    assert not alive(started.data["pid"])
+    replies = len(roost.events("model.replied"))
+    assert outcome(send("come-back")) == ("ok", "I am back.")
+    assert cli.heard("say-hello") == cli.heard("Hello there.", "assistant") == 1
+    assert fleet.agent("a").session == session
+    assert not any("Hello there." in event.data["text"] for event in roost.events("model.replied")[replies:])
+
+    assert outcome(send("lose-the-key"))[0] == "failed"
+    assert fleet.agent("a").reason == "authentication"
+    assert outcome(send("come-back")) == ("ok", "I am back.")
+    assert fleet.agent("a").session == session
