@@ -29,7 +29,7 @@ def exact_pattern(tool: Tool) -> str:
     return f"{tool.name}({_escape(_subject(tool))})"
 
 
-def judge(tool: Tool, *, mode: str, allow: Iterable[str], workspace: str, outputs: str, home: str = "") -> Verdict:
+def judge(tool: Tool, *, mode: str, allow: Iterable[str], workspace: str, outputs: str, home: str) -> Verdict:
     """The path of a file tool, `workspace`, `outputs` and `home` must be absolute, with no symlink left in them."""
     if tool.effect == "ask" or mode == "auto":
         return "allow"

@@ -102,7 +102,8 @@ class Statuses:
         agent, now = facts.agent, time.monotonic()
         spec = agent.setup.spec
         reports = self._reports(facts, now)
-        verdict = reports.resolve(now) or Report("", "unknown", now)
+        deciding = reports.resolve(now)
+        verdict = deciding or Report(_SOURCE, "unknown", now)
         holds = (hold.waiting_on for head in facts.heads if (hold := self._scheduler.hold_on(head)))
         waiting_on = next(holds, None) if spec.program else None
         return AgentInfo(
@@ -114,7 +115,7 @@ class Statuses:
             group=spec.group,
             state=verdict.state,
             reason=verdict.reason,
-            source=verdict.source or None,
+            source=deciding.source if deciding else None,
             activity=verdict.detail if verdict.state == "working" else None,
             waiting_on=waiting_on or (verdict.detail if verdict.state == "blocked" else None),
             outcome=agent.outcome,

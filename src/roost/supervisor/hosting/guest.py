@@ -14,6 +14,7 @@ from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.state import Display, Report, Reports
+from roost.home.layout import Home
 from roost.link.hosting import Decide, Deliver, Delta, FromHost, Note, Noted, Open, Query, Response, Shown, Standing
 from roost.providers.keys import Keyring
 from roost.runtimes.handle import Handle
@@ -31,7 +32,7 @@ log = logging.getLogger(__name__)
 
 class Guest:
     def __init__(
-        self, agent_id: str, handle: Handle, store: Store, keyring: Keyring, on_change: Callable[[], None]
+        self, agent_id: str, handle: Handle, home: Home, store: Store, keyring: Keyring, on_change: Callable[[], None]
     ) -> None:
         self.agent_id = agent_id
         self.handle = handle
@@ -43,6 +44,7 @@ class Guest:
         self.gone = False
         self.viewers: dict[str, Callable[[bytes | None], None]] = {}  # None: the screen has to be sent afresh
         self.on_text: Callable[[Delta], None] | None = None
+        self._home = home
         self._store = store
         self._keyring = keyring
         self._on_change = on_change
@@ -151,7 +153,9 @@ class Guest:
 
     async def _commit(self, batch: list[Note]) -> None:
         incarnation = self.handle.incarnation
-        await self._store.write(lambda db: notes.commit(db, self.agent_id, incarnation, batch, self._keyring.mask))
+        await self._store.write(
+            lambda db: notes.commit(db, self.agent_id, incarnation, batch, self._keyring.mask, self._home.path)
+        )
         self.handle.send(Noted(batch[-1].number))
         for note in batch:
             if note.event == e.MessageEnded.type:

@@ -20,7 +20,9 @@ _KINDS: tuple[type[e.Fact], ...] = (
 _ALLOWED = {kind.type: kind for kind in _KINDS}
 
 
-def commit(db: Transaction, agent_id: str, incarnation: str, notes: Sequence[Note], mask: Callable[[str], str]) -> None:
+def commit(
+    db: Transaction, agent_id: str, incarnation: str, notes: Sequence[Note], mask: Callable[[str], str], home: str
+) -> None:
     agent, last = db.agent(agent_id), db.last_note(agent_id, incarnation)
     if not agent or agent.removed_at:
         return
@@ -31,11 +33,11 @@ def commit(db: Transaction, agent_id: str, incarnation: str, notes: Sequence[Not
                 fact = msgspec.json.decode(mask(note.data.decode()), type=_ALLOWED[note.event])
             except (KeyError, ValueError, RecursionError, msgspec.DecodeError):
                 continue
-            _apply(db, agent, note.message, fact)
+            _apply(db, agent, note.message, fact, home)
     db.mark_noted(agent_id, incarnation, last)
 
 
-def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fact) -> None:
+def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fact, home: str) -> None:
     message = db.message(message_id) if message_id else None
     if message and (message.agent_id != agent.id or message.status != "running"):
         message = None  # cancelled meanwhile, most likely
@@ -43,7 +45,7 @@ def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fac
         case e.RequestOpened() if not db.request(fact.request) and not agent.stopped:
             claims.expire_requests(db, agent.id)  # a program asks one thing at a time
             tool = _tool_of(fact)
-            automatic = fact.kind == "approval" and _goes_ahead(tool, agent.setup.spec)
+            automatic = fact.kind == "approval" and _goes_ahead(tool, agent.setup.spec, home)
             pattern = approval.exact_pattern(tool) if tool else None
             db.emit(message or agent, msgspec.structs.replace(fact, pattern=pattern, automatic=automatic))
             if automatic:
@@ -75,7 +77,10 @@ def _tool_of(request: e.RequestOpened) -> Tool | None:
     return None
 
 
-def _goes_ahead(tool: Tool | None, spec: Spec) -> bool:
+def _goes_ahead(tool: Tool | None, spec: Spec, home: str) -> bool:
     if not (tool and spec.dir):
         return spec.approval == "auto"
-    return approval.judge(tool, mode=spec.approval, allow=spec.allow, workspace=spec.dir, outputs=spec.dir) == "allow"
+    return (
+        approval.judge(tool, mode=spec.approval, allow=spec.allow, workspace=spec.dir, outputs=spec.dir, home=home)
+        == "allow"
+    )

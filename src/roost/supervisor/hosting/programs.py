@@ -198,7 +198,9 @@ class Programs:
                 self._chore(self.pass_on_decision(guest))
             self.on_change(agent_id)
 
-        guest = self._guests[agent_id] = handle.guest = Guest(agent_id, handle, self._store, self._keyring, changed)
+        guest = self._guests[agent_id] = handle.guest = Guest(
+            agent_id, handle, self._home, self._store, self._keyring, changed
+        )
         handle.when_gone(lambda cause: self._chore(self._see_off(guest, cause)))
         return guest
 
