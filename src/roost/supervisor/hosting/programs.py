@@ -90,6 +90,8 @@ class Programs:
         # A decision takes a moment to reach the program, and the log knows best about a running message's request.
         in_hand = standing.request and (standing.request == guest.decided or head.status == "running")
         if verdict and verdict.state == "blocked" and not in_hand:
+            if verdict.source == "integration:acp" and not standing.request:  # it has no terminal to attach to
+                return Hold(verdict.reason or "unknown", verdict.detail or "it is waiting for someone")
             what = f"request {standing.request}" if standing.request else f"`roost attach {head.agent}`"
             return Hold(verdict.reason or "unknown", f"{what}: {verdict.detail or 'it is waiting for someone'}")
         return Hold(None, standing.holdup) if standing.holdup and head.status == "queued" else None
