@@ -70,11 +70,15 @@ def test_a_turn_is_streamed_logged_and_judged_by_its_stop_reason(roost):
         ("say No\nstop refusal", "failed", "refused"),
         ("stop cancelled", "cancelled", "cancelled its turn"),
         ("stop end_turn", "failed", "no output at all"),
+        ("say Retrying (attempt 1/3, waiting 2s)...\nstop end_turn", "failed", "no output at all"),
+        ("say First\ntool 1\nstop end_turn", "unconfirmed", "may have broken off"),
+        ("say Half\nstatus systemError\nsay quota spent", "failed", "error: quota spent"),
         ("say Hm\nstop tired", "failed", "no valid stop reason"),
         ("error overloaded", "failed", "overloaded"),
     ]:
         receipt = tell(roost, text)
         assert receipt.status == status and error in receipt.error, receipt
+    assert tell(roost, "tool 1").status == "ok"
     assert tell(roost, "garbage").reply == "a\ufffdb\ufffdc"
 
     held = send(roost, "await listening\nsay Piece\nawait go")
@@ -169,6 +173,7 @@ def test_a_login_is_waited_for_and_the_agent_sleeps_when_it_can_come_back(roost)
     assert (waiting.status, waiting.needs_a_person) == ("queued", True)
     assert state(roost) == ("blocked", "authentication")
     assert "log in with its own CLI" in roost.fleet.agent("a").waiting_on
+    assert "attach" not in waiting.waiting_on
     logged_out.unlink()
     assert ended(roost, message).reply == "In"
 

@@ -91,7 +91,7 @@ class Agent:
         for line in text.splitlines():
             verb, _, argument = line.partition(" ")
             if stop := getattr(self, f"do_{verb}")(argument):
-                return {"stopReason": stop, "usage": USAGE}
+                return {"stopReason": stop}
         self.spent += 0.25
         self.update("usage_update", used=1, size=9, cost={"amount": self.spent, "currency": "USD"})
         return {"stopReason": "end_turn", "usage": USAGE}
@@ -164,6 +164,9 @@ class Agent:
 
     def do_stop(self, reason):
         return reason
+
+    def do_status(self, status):
+        self.update("session_info_update", _meta={"codex": {"threadStatus": {"type": status}}})
 
     def do_error(self, text):
         raise Refusal(-32603, text)

@@ -38,6 +38,7 @@ def test_an_acp_agent_from_its_first_reply_to_a_resume(roost, clis, name, after_
             "take-forever": [Reply("Slowly", hold=never)],
             "take-a-while": [Reply("Worth the wait.", hold=later)],
             "lose-the-key": [HttpError(401, "the key was revoked")],
+            "go-wrong": [HttpError(400, "the request was malformed")],
             "come-back": ["I am back."],
         }
     )
@@ -79,6 +80,9 @@ def test_an_acp_agent_from_its_first_reply_to_a_resume(roost, clis, name, after_
     assert cli.heard("say-hello") == cli.heard("Hello there.", "assistant") == 1
     assert fleet.agent("a").session == session
     assert not any("Hello there." in event.data["text"] for event in roost.events("model.replied")[replies:])
+
+    failed = roost.wait(send("go-wrong"))
+    assert failed.status == "failed" and "the request was malformed" in failed.error
 
     assert outcome(send("lose-the-key"))[0] == "failed"
     assert fleet.agent("a").reason == "authentication"

@@ -54,7 +54,8 @@ class Call:
     def take(self, update: Update) -> None:
         self.kind = update.kind or self.kind
         self._name = one_line(update.name, limits.LABEL_CHARS) if update.name else self._name
-        self.title = clip(update.title) if update.title else self.title
+        if title := update.title:  # Gemini gives a command nowhere else, and a person must see all that they approve
+            self.title = title if len(title) <= limits.MESSAGE_BYTES else clip(title)
         given = update.raw_input if isinstance(update.raw_input, dict) else {}
         if given:
             self._take_input(given)

@@ -9,6 +9,7 @@ from acp.core import ClientSideConnection
 from roost import __version__
 from roost.link.hosting import Open
 from roost.worker.acp.errors import describe, is_authentication
+from roost.worker.acp.quirks import greeting_of
 
 
 class Unusable(Exception):
@@ -21,7 +22,7 @@ class Conversation:
     resumable: bool
     identified: bool = False  # the log has its id
     lost: str | None = None  # why this is not the conversation that was to be resumed, until a message has said so
-    greeting: str | None = None  # pi sends a banner as if it were a reply
+    greeting: object = None  # text that is no part of a reply
 
 
 async def initialize(agent: ClientSideConnection) -> schema.AgentCapabilities:
@@ -58,6 +59,4 @@ async def _resume_or_create(
                 why = describe(error)
         lost = f"could not resume its conversation {earlier} ({why})"
     created = await agent.new_session(cwd=opening.dir)
-    about = (created.field_meta or {}).get("piAcp")
-    greeting = about.get("startupInfo") if isinstance(about, dict) else None
-    return Conversation(created.session_id, resumable, lost=lost, greeting=greeting)
+    return Conversation(created.session_id, resumable, lost=lost, greeting=greeting_of(created))

@@ -31,6 +31,10 @@ def quieten_sdk() -> None:
     count = itertools.count()
 
     def worth_logging(record: logging.LogRecord) -> bool:
-        return not (record.exc_info and isinstance(record.exc_info[1], RequestError)) and next(count) < _LOGGED
+        error = record.exc_info[1] if record.exc_info else None
+        if error and type(error).__name__ == "ValidationError":  # the agent's doing, so a traceback would mislead
+            record.msg, record.args = "ignored a message from the agent: %s", (one_line(str(error), 200),)
+            record.exc_info = None
+        return not isinstance(error, RequestError) and next(count) < _LOGGED
 
     logging.getLogger("acp.connection").filters = [worth_logging]

@@ -17,6 +17,7 @@ from roost.core.events import MessageEnded, ProgramExited, ProgramStarted, Sessi
 from roost.core.state import AT_REST, STANDING, Reason, Report, State
 from roost.core.text import one_line
 from roost.link.hosting import Decide, Leave, Open, Query, Standing, Typed, View
+from roost.worker.acp import quirks
 from roost.worker.acp.calls import Calls
 from roost.worker.acp.conversation import Conversation, Unusable, begin, initialize
 from roost.worker.acp.errors import describe, is_authentication, quieten_sdk
@@ -102,6 +103,9 @@ class AcpSession:
             case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)) if self._turn:
                 if text == conversation.greeting:
                     return
+                if quirks.is_notice(update, text):
+                    self._turn.pause()
+                    return
                 self._turn.say(text, update.message_id)
                 if self._turn.too_long:
                     self._program.abort(f"wrote over {TEXT_CHARS // limits.MIB} MiB of text in one turn")
@@ -114,6 +118,9 @@ class AcpSession:
                 self._stand()
             case schema.UsageUpdate(cost=schema.Cost(currency="USD", amount=amount)) if math.isfinite(amount):
                 self._spent_usd = amount
+                return
+            case schema.SessionInfoUpdate() if self._turn and (failed := quirks.has_failed(update)) is not None:
+                self._turn.mark(failed=failed)
                 return
             case schema.AgentThoughtChunk() if self._turn:
                 pass

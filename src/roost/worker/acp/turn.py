@@ -7,6 +7,7 @@ from acp import schema
 from roost.core import limits
 from roost.core.events import MessageEnded, ModelReplied, Stop
 from roost.core.models import Usage
+from roost.core.text import one_line
 from roost.worker.hosting.outbox import Outbox
 
 TEXT_CHARS = 8 * limits.MIB
@@ -24,6 +25,7 @@ class Turn:
         self._text = io.StringIO()
         self._part: str | None = None
         self._last_said: str | None = None
+        self._failed = False
         self._size = 0
 
     @property
@@ -49,18 +51,29 @@ class Turn:
         if self._text.tell():
             self._note("end", Usage(0, 0), 0.0)
 
+    def mark(self, *, failed: bool) -> None:
+        if failed != self._failed:
+            self.pause()
+            self._failed = failed
+
     def break_off(self) -> None:
         """What it spent is unknown now, unless it never got going."""
         if self.reply or self.acted:
             self._note("end", None, None)
 
     def conclude(self, response: schema.PromptResponse, cost_usd: float | None) -> MessageEnded:
+        last_words = self._text.getvalue().strip()
         usage = _usage(response.usage) if response.usage else None
         self._note(_STOPS.get(response.stop_reason, "end"), usage, cost_usd)
         program, reply = self._program, self.reply
         match response.stop_reason:
-            case "end_turn" if reply or self.acted:
+            case "end_turn" if self._failed:
+                return MessageEnded("failed", error=f"{program} reported an error: {one_line(reply or '', 1000)}")
+            case "end_turn" if last_words or self.denied or (response.usage and (reply or self.acted)):
                 return MessageEnded("ok", reply or "")
+            case "end_turn" if reply or self.acted:  # which is all that pi shows of a model call that failed
+                error = f"{program} ended its turn with no last word and no usage, so it may have broken off"
+                return MessageEnded("unconfirmed", reply, error)
             case "end_turn":
                 error = f"{program} ended its turn with no output at all; check its login and its model"
                 return MessageEnded("failed", error=error)
