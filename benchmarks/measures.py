@@ -80,10 +80,10 @@ def _pids(stage: Stage, program: Process) -> set[int]:
 
 def _settled_cpu_ms(pids: set[int]) -> float:
     time.sleep(SETTLE_S)
-    return 1000 * sum(map(_cpu_seconds, pids))
+    return 1000 * sum(map(cpu_seconds, pids))
 
 
-def _cpu_seconds(pid: int) -> float:
+def cpu_seconds(pid: int) -> float:
     if sys.platform == "linux":
         # The id that clock_getcpuclockid(3) gives: all threads, in nanoseconds. psutil would count 10 ms ticks.
         return time.clock_gettime(~pid << 3 | 2)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks import measures as m
+from benchmarks import terminals
 from benchmarks.lineup import ROOST, Contestant
 from benchmarks.stage import Stage
 
@@ -31,4 +32,9 @@ ROWS = (
     Row("warm", "Start to reply, supervisor up", "ms", m.warm_reply, m.cold_reply, None),
     Row("ls", "`roost ls`, or `--help` or import", "ms", m.quick_command, m.quick_command, 0.2),
     Row("worker", "Worker RSS", "MB", m.worker_rss, None, 25),
+    Row("state", "Terminal's change of state to a client, p95", "ms", terminals.state_latency, None, 100),
+    Row("quiet", "20 quiet terminals, share of a core", "%", terminals.quiet_cpu, None, 1),
+    Row("echo", "Added to an echoed key by `attach`", "ms", terminals.attach_delay, None, 5),
+    Row("hook", "One hook", "ms", terminals.hook_time, None, 50),
+    Row("flood", "Listing beside 20 flooding terminals, p95", "ms", terminals.listing_under_flood, None, None),
 )

@@ -125,5 +125,5 @@ class Roost:
             (self.home / "config.toml").unlink()
         self.fleet.down()
         assert not list(self.home.glob("run/*.worker")), "a worker was left behind"
-        log = self.home / "roost.log"
-        assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()
+        for log in (*self.home.glob("roost.log"), *self.home.glob("agents/*/worker.log")):
+            assert "Traceback" not in log.read_text(), log.read_text()

@@ -1,18 +1,21 @@
 """The manual names everything that the product has."""
 
 from pathlib import Path
+from typing import get_args
 
 import click
 import pytest
 
 from roost import Fleet
 from roost.cli import roost as cli
-from roost.core.errors import HTTP_STATUS
+from roost.core.errors import HTTP_STATUS, ReportCode
 from roost.core.models import PROVIDERS
+from roost.core.profiles import Keys
 from roost.core.spec import Spec
 from roost.core.tools import TOOLS
 from roost.home.files import load_config
 from roost.home.layout import Home
+from roost.home.profiles import load_profiles
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -23,7 +26,8 @@ DOCS = Path(__file__).parent.parent / "docs"
         ("commands.md", cli.list_commands(click.Context(cli))),
         ("configuration.md", [*Spec.__struct_fields__, *PROVIDERS]),
         ("tools.md", TOOLS),
-        ("http.md", HTTP_STATUS),
+        ("http.md", HTTP_STATUS.keys() - get_args(ReportCode)),
+        ("coding-clis.md", [*get_args(ReportCode), *Keys.__struct_fields__]),
         ("python.md", [name for name in vars(Fleet) if not name.startswith("_")]),
     ],
 )
@@ -36,6 +40,13 @@ def test_the_example_config_loads(tmp_path):
     example = (DOCS / "configuration.md").read_text().split("```toml")[1].split("```")[0]
     (tmp_path / "config.toml").write_text(example)
     assert load_config(Home(tmp_path)).providers["work"].api_key_env == "WORK_API_KEY"
+
+
+def test_the_example_profile_loads(tmp_path):
+    (tmp_path / "profiles").mkdir()
+    example = (DOCS / "coding-clis.md").read_text().split("```toml")[1].split("```")[0]
+    (tmp_path / "profiles/mycli.toml").write_text(example)
+    assert load_profiles(Home(tmp_path))["mycli"].keys.approve == ("y",)
 
 
 def test_every_command_has_help(roost):

@@ -1,53 +1,14 @@
 """The CLI on a real pseudo-terminal, and what it prints in a pipe."""
 
-import fcntl
 import os
-import select
-import termios
 import threading
 
 import pytest
 
 from roost.testing import Cut, Reply, call
 
-from harness import PATIENCE_S, alive
-
-
-class Screen:
-    def __init__(self, roost, *arguments):
-        self.keyboard, device = os.openpty()
-        self.text = b""
-        self.process = roost.popen(
-            *arguments,
-            stdin=device,
-            stdout=device,
-            stderr=device,
-            start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY),
-        )
-        os.close(device)
-
-    def expect(self, text, times=1):
-        while self.text.count(text.encode()) < times:
-            assert self.read(), f"{text!r} never came; the screen has {self.text!r}"
-
-    def type(self, keys):
-        os.write(self.keyboard, keys.encode())
-
-    def finish(self):
-        while self.read():
-            pass
-        os.close(self.keyboard)
-        return self.process.wait()
-
-    def read(self):
-        assert select.select([self.keyboard], [], [], PATIENCE_S)[0], self.text
-        try:
-            data = os.read(self.keyboard, 65536)
-        except OSError:
-            return False
-        self.text += data
-        return bool(data)
+from harness import alive
+from pseudo_terminal import Screen
 
 
 def test_text_streams_and_calls_are_hinted_and_approved(roost):

@@ -17,6 +17,7 @@ from roost.core.limits import MIB
 from roost.core.views import Status
 from roost.home.files import load_config
 from roost.home.layout import Home
+from roost.home.profiles import load_profiles
 from roost.runtimes import cgroup
 from roost.store import database
 
@@ -66,6 +67,7 @@ def _home(home: Home) -> Verdict:
 
 def _config(home: Home) -> Verdict:
     load_config(home)
+    load_profiles(home)
     return "ok", home.config if os.path.exists(home.config) else "none; the defaults apply"
 
 

@@ -1,10 +1,10 @@
 """The little that differs between the blocking client and the asynchronous one."""
 
-import http.client
 import socket
 import time
-from collections.abc import Callable, Mapping
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import BinaryIO, Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -56,19 +56,22 @@ class BlockingTransport:
         body: bytes | None,
         timeout: float | None,
     ) -> Response:
-        connection = http.client.HTTPConnection("roost")
-        connection.sock = socket.socket(socket.AF_UNIX)
-        connection.sock.settimeout(timeout)
-        try:
+        fields = {"Host": "roost", "Connection": "close", "Content-Length": str(len(body or b"")), **headers}
+        head = f"{method} {url} HTTP/1.1\r\n" + "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        with socket.socket(socket.AF_UNIX) as connection:  # its file keeps it open
+            connection.settimeout(timeout)
             try:
-                connection.sock.connect(socket_path)
+                connection.connect(socket_path)
             except OSError:
                 raise Unreachable from None
-            _translated(lambda: connection.request(method, url, body, dict(headers)))
-            return _BlockingResponse(connection, _translated(connection.getresponse))
-        except BaseException:
-            connection.close()
-            raise
+            file = connection.makefile("rb")
+            try:
+                with _translated():
+                    connection.sendall(f"{head}\r\n".encode() + (body or b""))
+                    return _BlockingResponse(file)
+            except BaseException:
+                file.close()
+                raise
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251
@@ -78,26 +81,39 @@ class BlockingTransport:
 
 
 class _BlockingResponse:
-    def __init__(self, connection: http.client.HTTPConnection, response: http.client.HTTPResponse) -> None:
-        self.status = response.status
-        self._connection = connection
-        self._response = response
+    """As much of HTTP/1.1 as our own server speaks. Importing http.client would be a fifth of a command's time."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.status = int(self._line().split()[1])
+        headers = dict(line.lower().partition(b":")[::2] for line in iter(self._line, b""))
+        self._chunked = b"chunked" in headers.get(b"transfer-encoding", b"")
+        self._length = int(headers.get(b"content-length", 0))
 
     async def read(self) -> bytes:
-        data = _translated(lambda: self._response.read1(256 * 1024))
-        if not data and self._response.length:
-            raise Broken
-        return data
+        with _translated():
+            length, self._length = int(self._line(), 16) if self._chunked else self._length, 0
+            if len(data := self._file.read(length)) < length:
+                raise Broken
+            if self._chunked:
+                self._chunked = length > 0
+                self._line()
+            return data
 
     async def close(self) -> None:
-        self._response.close()
-        self._connection.close()
+        self._file.close()
+
+    def _line(self) -> bytes:
+        if not (line := self._file.readline()).endswith(b"\n"):
+            raise Broken
+        return line.strip()
 
 
-def _translated(function: Callable[[], T]) -> T:
+@contextmanager
+def _translated() -> Iterator[None]:
     try:
-        return function()
+        yield
     except TimeoutError:
         raise
-    except (OSError, http.client.HTTPException):
+    except (OSError, ValueError, IndexError):
         raise Broken from None

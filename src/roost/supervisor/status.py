@@ -183,6 +183,7 @@ class Statuses:
 
         agent_ids: set[str] = set()
         changed = asyncio.Event()
+        out_of_time = timeout == 0
         deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
         with self._feed.listening(notice):
             # Bound to ids now, so that an agent that is removed meanwhile still gives its last receipt.
@@ -193,13 +194,13 @@ class Statuses:
                 groups = await self._store.read(lambda db: [reader.read(db) for reader in readers])
                 found = [self._most_pressing(group, finished=finished) if group else None for group in groups]
                 receipts = [receipt for receipt in found if receipt]
-                if not readers or (any if first else all)(map(settled, readers, found)):
+                if out_of_time or not readers or (any if first else all)(map(settled, readers, found)):
                     return receipts
                 try:
                     async with asyncio.timeout_at(deadline):
                         await changed.wait()
                 except TimeoutError:
-                    return receipts
+                    out_of_time = True  # one more look, since not every change of detail is announced
 
     def _most_pressing(self, group: list[MessageFacts], *, finished: bool) -> Receipt:
         receipts = [self.receipt(facts) for facts in group]

@@ -94,13 +94,15 @@ class Console:
     def holdup(self) -> str | None:
         """Why nothing may be typed now."""
         verdict, empty = self.verdict, self.input_is_empty
-        if verdict and verdict.state == "blocked":
+        if (verdict and verdict.state == "blocked") or self.evidence.asks_something:
             return "a dialog in its terminal"
         if is_firm(verdict) and verdict and verdict.state not in AT_REST:
             return f"the program, which is {verdict.state}"
         at_rest = verdict is not None and verdict.state in AT_REST
         sighting = self.evidence.sighting
         fits = bool(sighting and sighting.rule.state == "idle") or not self.evidence.rules_fit
+        if at_rest and not sighting and self.quiet_for < QUIET_S:
+            return "its screen to settle"  # only then would a menu be seen
         if not (at_rest and fits) and not self.awaits_a_line:
             return "a prompt: its screen shows no input box that Roost knows (see `roost screen`)"
         if time.monotonic() - self.draft.typed_at < _TYPIST_S or (bool(self.draft) if empty is None else not empty):
@@ -174,6 +176,7 @@ class Console:
             self.detect()
         self.before_verdict()
         self.evidence.look(self.picture, now)
+        self.draft.question_is(open=self.evidence.question is not None)
         if self.input_is_empty and now - self.draft.typed_at >= _TYPIST_S:
             self.draft.clear()
         self.viewers.catch_up(even_mid_sequence=self.quiet_for >= QUIET_S)

@@ -22,6 +22,7 @@ class Evidence:
         self.question: rules.Question | None = None
         self.rules_fit = False  # its idle rule has matched, so this version is one that the profile knows
         self.output_at = -STANDING
+        self._at_prompt = False
         self._claims: dict[str, Report] = {}
         self._manifest: Report | None = None
         self._heuristic: Report | None = None
@@ -74,6 +75,11 @@ class Evidence:
     def verdict(self, now: float) -> Report | None:
         return Reports(self.reports()).resolve(now)
 
+    @property
+    def asks_something(self) -> bool:
+        """Whatever anyone claims."""
+        return self.question is not None and not self._at_prompt
+
     def next_look(self, now: float) -> float | None:
         """When the verdict could change with no more output."""
         moments = [self.output_at + QUIET_S, *(report.at + report.ttl for report in self.reports())]
@@ -92,7 +98,8 @@ class Evidence:
         # Programs report `idle` from under their own menus.
         if self._manifest:
             return self._manifest.state == "blocked"
-        return self.question is not None and self.output_at > claim.at + QUIET_S
+        # A numbered list that comes with the claim, above a prompt, is the end of a reply.
+        return self.question is not None and (not self._at_prompt or self.output_at > claim.at + QUIET_S)
 
     def _apply_rules(self, picture: Picture, now: float) -> None:
         before, self.sighting = self.sighting, rules.recognise(picture, self.profile) if self.profile else None
@@ -110,7 +117,8 @@ class Evidence:
 
     def _apply_heuristics(self, picture: Picture, now: float) -> None:
         quiet = now - self.output_at >= QUIET_S
-        at_prompt = rules.shows_prompt(picture) and not (self.profile and self.profile.rules)
+        self._at_prompt = rules.shows_prompt(picture)
+        at_prompt = self._at_prompt and not (self.profile and self.profile.rules)
         at_shell_prompt = at_prompt and self.program in _SHELLS
         if self.sighting or at_shell_prompt:
             self.question = None

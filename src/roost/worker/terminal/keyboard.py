@@ -25,6 +25,7 @@ class Draft:
         self.typed_at = float("-inf")
         self._length = 0
         self._pasting = False
+        self._before_question: int | None = None
 
     def __bool__(self) -> bool:
         return self._length > 0
@@ -34,6 +35,13 @@ class Draft:
 
     def leave(self) -> None:
         self._length = _UNKNOWN_LENGTH
+
+    def question_is(self, *, open: bool) -> None:
+        """What was typed at a question is used up when the question goes."""
+        if open and self._before_question is None:
+            self._before_question = self._length
+        elif not open and self._before_question is not None:
+            self._length, self._before_question = self._length if self._before_question else 0, None
 
     def note(self, data: bytes, now: float) -> None:
         for key in map(_plain, _KEY.findall(data)):

@@ -31,6 +31,7 @@ class Turn:
         self._dialogs = dialogs
         self._outbox = outbox
         self._typed = self._entered = False
+        self._text = ""
         self._group = 0
         self._resting_since: float | None = None
 
@@ -74,7 +75,7 @@ class Turn:
         console.has_had_input = self._typed = True
         self._dialogs.denied = False
         self._dialogs.forget_asked()
-        self._group = console.pty.group
+        self._text, self._group = text, console.pty.group
         pasted = console.emulator.mode(BRACKETED_PASTE)
         console.pty.write(b"\x1b[200~" + text.encode() + b"\x1b[201~" if pasted else text.encode())
         await console.until(lambda: console.pty.written, _PASTE_S, every=_POLL_S)
@@ -171,7 +172,12 @@ class Turn:
         scratch = Emulator(*console.emulator.size)
         scratch.feed(bytes(console.captured))
         lines = [line.rstrip() for line in scratch.everything().split("\n")]
-        return "\n".join(lines[:-1] if rules.shows_prompt(scratch.picture()) else lines).strip("\n") or None
+        if rules.shows_prompt(scratch.picture()):
+            lines.pop()
+        for typed in self._text.split("\n"):  # its echo
+            if lines and lines[0].strip() == typed.strip():
+                del lines[0]
+        return "\n".join(lines).strip("\n") or None
 
     async def _interrupt(self) -> None:
         console = self._console
