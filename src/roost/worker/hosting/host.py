@@ -14,7 +14,7 @@ from roost.link.frames import Dropped
 from roost.link.hosting import Decide, Deliver, Leave, Noted, Open, Query, Response, ToHost, Typed, View
 from roost.worker.children import Children
 from roost.worker.hosting.outbox import Outbox
-from roost.worker.hosting.session import Session
+from roost.worker.hosting.session import Session, Unstartable
 
 _DEADLINE_SLACK_S = 1.0  # max_time is enforced here only if the supervisor is not there to do it
 
@@ -82,7 +82,10 @@ class Host:
         if start:
             if self._session:
                 self._session.close()
-            self._session = self._session_for(opening)
+            try:
+                self._session = self._session_for(opening)
+            except (ImportError, OSError) as error:  # its library does not load here, or there is no terminal to be had
+                self._session = Unstartable(f"cannot host a program of the kind {opening.kind}: {error}", self._outbox)
         self._outbox.confirm(opening, started=start)
 
     def _session_for(self, opening: Open) -> Session:

@@ -1,9 +1,13 @@
 """What a kind of hosted program has to do."""
 
+import time
 from typing import Protocol
 
-from roost.core.events import MessageEnded
-from roost.link.hosting import Decide, Leave, Query, Typed, View
+from roost.core.errors import RoostError
+from roost.core.events import MessageEnded, ProgramExited
+from roost.core.state import STANDING, Report
+from roost.link.hosting import Decide, Leave, Query, Standing, Typed, View
+from roost.worker.hosting.outbox import Outbox
 
 
 class Session(Protocol):
@@ -28,6 +32,35 @@ class Session(Protocol):
 
     def close(self) -> None:
         """Its program has exited, and another run is about to take its place."""
+
+
+class Unstartable:
+    """Stands in for a session that could not even be set up."""
+
+    def __init__(self, why: str, outbox: Outbox) -> None:
+        self._why = why
+        outbox.note(ProgramExited(why))
+        stand_exited(outbox, why, time.monotonic())
+
+    async def converse(self, text: str) -> MessageEnded:
+        return MessageEnded("failed", error=self._why)
+
+    def decide(self, decision: Decide) -> None:
+        """It asks nothing."""
+
+    async def answer(self, query: Query) -> dict[str, object]:
+        raise RoostError("unavailable", self._why)
+
+    def view(self, frame: View | Typed | Leave) -> None:
+        """It shows nothing."""
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
+def stand_exited(outbox: Outbox, how: str, at: float) -> None:
+    report = Report("integration:process", "exited", at, STANDING, detail=how)
+    outbox.stand(Standing(reports=[report], running=False, may_sleep=True))
 
 
 def describe_exit(program: str, code: int) -> str:

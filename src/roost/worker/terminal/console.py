@@ -146,10 +146,13 @@ class Console:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while not (condition() or self.exit):
-                    if every:
-                        self.look_soon(every)
-                    await self._looked.wait()
+                    await self.next_look(within=every)
         return bool(condition())
+
+    async def next_look(self, *, within: float | None) -> None:
+        if within:
+            self.look_soon(within)
+        await self._looked.wait()
 
     def resize_for_viewers(self) -> None:
         if self.viewers.size != self.emulator.size and not self.exit:

@@ -17,7 +17,7 @@ from roost.core.views import Screen
 from roost.link.hosting import Decide, Leave, Open, Query, Standing, Typed, View
 from roost.worker.children import Children
 from roost.worker.hosting.outbox import Outbox
-from roost.worker.hosting.session import describe_exit, describe_failure_to_start
+from roost.worker.hosting.session import describe_exit, describe_failure_to_start, stand_exited
 from roost.worker.terminal import hooks, launch, logs
 from roost.worker.terminal.console import Console
 from roost.worker.terminal.dialogs import Dialogs
@@ -102,8 +102,7 @@ class TerminalSession:
         if not self._dialogs.update():
             return
         if console.exit:
-            report = Report("integration:process", "exited", self._exited_at, STANDING, detail=console.exit)
-            self._outbox.stand(Standing(reports=[report], running=False, may_sleep=True))
+            stand_exited(self._outbox, console.exit, self._exited_at)
             return
         if self._session_profile and console.profile_name != self._session_profile:
             self._session_profile = self._log = None

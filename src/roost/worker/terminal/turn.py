@@ -56,7 +56,9 @@ class Turn:
             console.draft.leave()
             return MessageEnded("unconfirmed", error="it was typed, but not seen to be submitted; see `roost screen`")
         while not (ending := self._ending()):
-            await console.until(self._ending, every=_POLL_S if self._resting_since else 1.0)
+            # A log grows, and time passes, without any output.
+            just_stopped = self._resting_since and time.monotonic() - self._resting_since < _UNPROVEN_S + _POLL_S
+            await console.next_look(within=_POLL_S if just_stopped else 1.0)
         status, error = ending
         reply = self._reply(status)
         self._outbox.note(ModelReplied(reply or "", (), "end", console.signs.total_usage()))
