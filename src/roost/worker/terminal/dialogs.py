@@ -16,10 +16,14 @@ from roost.worker.terminal.console import Console
 from roost.worker.terminal.hooks import Asked
 
 _HOOK_LAG_S = 0.5  # how long the exact command, or the dialog itself, may trail the news that there is one
+_DIALOG_LAG_S = 3.0  # CLIs hold a dialog back for a while after the last key, and meanwhile look as if they work
+_DEAF_S = 0.5  # and they ignore keys when it is new
 _FLICKER_S = 0.15
 _KEYS_TAKE_S = 5.0
 _STEP_S = 0.4
 _MOST_ASKED = 16
+_CUT_SHORT = re.compile(r"\n\[… \d+ lines\][^\n]*\Z")
+_POINTED_AT = re.compile(r"^[❯›●→>]\s*(\d{1,2})\.", re.MULTILINE)  # noqa: RUF001
 
 
 class Dialog(NamedTuple):
@@ -83,6 +87,8 @@ class Dialogs:
         profile, sighting = self._console.profile, self._console.evidence.sighting
         if not blocked or (dialog and dialog.asked):
             return 0
+        if sighting and sighting.rule.state == "working":
+            return _DIALOG_LAG_S
         if profile and profile.rules and not (sighting and sighting.rule.state == "blocked"):
             return _HOOK_LAG_S
         if dialog and dialog.kind == "approval" and profile and profile.hooks and self._console.launched_as:
@@ -117,6 +123,8 @@ class Dialogs:
         screen = _squashed(self._console.picture.bottom(40))
 
         def shown(asked: Asked) -> bool:
+            if asked.tool == "exec" and caught and (cut := _CUT_SHORT.search(caught)) and cut.start() > 200:
+                return _squashed(asked.shown).startswith(_squashed(caught[: cut.start()]))
             if asked.tool == "exec" and caught:
                 return _squashed(asked.shown) == _squashed(caught)
             if asked.tool == "exec":  # too tall for its beginning to be in view
@@ -146,8 +154,13 @@ class Dialogs:
             return self._seen[0] != dialog.identity
 
         console, keys = self._console, self._console.keys
+        if not dialog.plain:
+            await asyncio.sleep(self._seen[1] + _DEAF_S - time.monotonic())
+            console.look()
         with console.keyboard_held():
-            if decision.outcome == "approved":
+            if gone():
+                pass  # a person was quicker
+            elif decision.outcome == "approved":
                 await console.press(keys.approve or ("y", "enter"))
             elif decision.outcome == "denied":
                 await console.press(
@@ -161,19 +174,34 @@ class Dialogs:
         self._close()  # if the same dialog is still there, it becomes a new request
 
     async def _choose(self, dialog: Dialog, answer: str, gone: Callable[[], bool]) -> None:
+        """Enter takes whichever option is pointed at, so it is pressed only on the right one."""
         console = self._console
-        options = rules.OPTION.findall(dialog.text)
-        wanted = answer.lower()
-        chosen = [n for n, label in options if wanted in (n, re.split(r"\s{2,}| \(", label)[0].lower())]
+        options: dict[str, str] = dict(rules.OPTION.findall(dialog.text))
+        chosen = [n for n, label in options.items() if answer.lower() in (n, re.split(r"\s{2,}| \(", label)[0].lower())]
         own_answer = console.profile.own_answer if console.profile else None
-        free = [number for number, label in options if own_answer and re.search(own_answer, label)]
-        await console.press((chosen or free)[:1])
-        if not chosen:
-            await asyncio.sleep(_STEP_S)
+        free = [number for number, label in options.items() if own_answer and re.search(own_answer, label)]
+        if chosen:
+            await console.press(chosen[:1])
+            if not await console.until(gone, 2 * _STEP_S) and self._pointed_at() in (None, chosen[0]):
+                await console.press(["enter"])
+            return
+        if options and not free:
+            return
+        if free and "(tab)" in options[free[-1]]:  # its digit would submit it with no text
+            await console.press([*["down"] * (int(free[-1]) - int(self._pointed_at() or 1)), "tab"])
+        else:
+            await console.press(free[-1:])
+        await asyncio.sleep(_STEP_S)
+        console.look()
+        if self._seen[0] is not None and (not free or self._pointed_at() in (None, free[-1])):
             console.pty.write(answer.encode())
             await asyncio.sleep(_STEP_S)
-        if not chosen or not await console.until(gone, _STEP_S):
             await console.press(["enter"])
+
+    def _pointed_at(self) -> str | None:
+        sighting = self._console.evidence.sighting
+        found = _POINTED_AT.search(sighting.text or "") if sighting else None
+        return found[1] if found else None
 
 
 def _as_line(text: str) -> str:

@@ -75,6 +75,8 @@ class Hook(msgspec.Struct):
         tool, subject = self._call()
         if not (self.hook_event_name.startswith("PostToolUse") and subject and tool != "read_file"):
             return None
+        if self.tool_input.get("run_in_background"):
+            return None  # it has only started
         code = self.tool_response.get("exit_code") if isinstance(self.tool_response, dict) else None
         return Activity(tool, clean(subject, 500), self.hook_event_name == "PostToolUse" and not code)
 

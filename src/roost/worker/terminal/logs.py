@@ -82,7 +82,7 @@ def _end(signs: Signs, *, interrupted: bool = False, failure: str | None = None)
     if signs.log_began:  # or it is the late end of an earlier turn
         signs.log_ended = True
         signs.interrupted |= interrupted
-        signs.failure = signs.failure or failure
+        signs.failure = failure or signs.failure
         signs.finished |= not (interrupted or failure)
     return "idle" if interrupted else "done"
 
