@@ -34,6 +34,8 @@ REFUSALS = [
     (["send", "tkaen", "x"], "did you mean 'taken'"),
     (["rm", "tak"], "no agent 'tak'"),
     (["rm", "taken", "nobody"], "no agent 'nobody'"),
+    (["cancel", "taken", "nobody"], "no agent 'nobody'"),
+    (["trash", "empty", "binned", "nobody", "--yes"], "no 'nobody' in the trash"),
     (["show", "../status"], "no agent"),
     (["result", "m_0"], "no message"),
     (["approve", "r_0"], "no request"),
@@ -43,7 +45,9 @@ REFUSALS = [
 
 
 def test_refusals(roost):
-    roost.cli("create", "taken")
+    roost.run(call("ask_user", question="Still there?"), name="taken")
+    roost.fleet.create("binned")
+    roost.fleet.remove("binned")
     before = roost.events()
     for arguments, words in REFUSALS:
         done = roost.cli(*arguments, code=2)

@@ -198,6 +198,7 @@ def test_down_clears_up_after_a_dead_supervisor(roost):
     roost.spawn(call("exec", command=GATED))
     command = roost.pid_in("pid")
     roost.kill_supervisor()
+    roost.configure("modle = 'broken'")
     roost.cli("down")
     assert not alive(command)
 

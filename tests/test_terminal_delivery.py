@@ -23,6 +23,17 @@ def test_a_shell_takes_commands_but_nothing_proves_their_end(roost):
     assert say(roost, "echo again").reply == "again"
 
 
+def test_a_key_for_a_program_in_a_shell_leaves_no_draft_and_a_plain_question_is_a_request(roost):
+    create(roost, "bash --norc")
+    reaches(roost, "idle")
+    roost.cli("keys", "a", "bash -c 'read -sn1; :' | cat", "enter")
+    until(lambda: roost.fleet.agent("a").state != "idle")
+    roost.cli("keys", "a", "q")
+    asking = say(roost, 'read -p "Continue? [y/N] " answer; echo got $answer')
+    roost.cli("answer", asking.request, "maybe")
+    assert roost.wait(asking.id).reply.endswith("got maybe")
+
+
 def test_a_filter_with_no_prompt_gets_its_messages(roost):
     create(roost, "sed -u s/^/got:/")
     assert [say(roost, text).reply for text in ("one", "two")] == ["got:one", "got:two"]

@@ -59,6 +59,18 @@ def test_ctrl_c_cancels_the_turn(roost, approval):
     assert b"Traceback" not in screen.text
 
 
+def test_ctrl_c_does_not_undo_down(roost):
+    roost.model.script = [call("list_dir"), Reply("Never.", hold=threading.Event())]
+    screen = Screen(roost, "run", "go")
+    screen.expect("list_dir")
+    roost.cli("down")
+    screen.expect("roost up")
+    screen.type("\x03")
+    assert screen.finish() == 1
+    assert b"still open" in screen.text
+    assert roost.fleet.status() is None
+
+
 def test_closing_the_terminal_does_not(roost):
     hold = threading.Event()
     roost.model.script = [call("list_dir"), Reply("Done.", hold=hold)]

@@ -41,7 +41,7 @@ class LiveView:
                 self._asking.withdraw()
 
     def _follow(self) -> None:
-        if self._receipt.reason and not self._carry_on(self._receipt):
+        if self._receipt.waiting_on and not self._carry_on(self._receipt):
             return
         # All of the agent's events, because a message that is ahead of this one may need a person too.
         for event in self._fleet.events(self._receipt.agent, after=self._receipt.seq, follow=True, deltas=True):
@@ -56,9 +56,8 @@ class LiveView:
                 return
 
     def _carry_on(self, receipt: Receipt) -> bool:
-        if receipt.reason == "external_wait" and receipt.waiting_on != self._last_stall:
-            remark(f"waiting on {receipt.waiting_on}", fg="yellow")
         if not receipt.needs_a_person:
+            self._say_held(receipt.waiting_on if receipt.reason or receipt is self._receipt else None)
             return True
         if not (self._can_ask and receipt.request):
             return False
@@ -85,9 +84,8 @@ class LiveView:
                 self._aside("the supervisor was restarted; going on")
             case "message.resumed":
                 self._end_line()
-            case "message.stalled" if data["error"] != self._last_stall:
-                self._last_stall = data["error"]
-                self._aside(f"waiting on {data['error']}")
+            case "message.stalled":
+                self._say_held(data["error"])
             case "request.opened" if data["kind"] == "question":
                 self._hinted.add(data["call"])  # the question is shown in full
             case "tool.started" | "tool.finished" if data["call"] not in self._hinted:
@@ -96,6 +94,11 @@ class LiveView:
         if event.type == "tool.finished" and not data["ok"]:
             lines = data["output"].strip().splitlines() or [""]
             self._aside(f"  {one_line(lines[-1 if data['name'] == 'exec' else 0], 100)}")
+
+    def _say_held(self, waiting_on: str | None) -> None:
+        if waiting_on and waiting_on != self._last_stall:
+            self._last_stall = waiting_on
+            self._aside(f"waiting on {waiting_on}")
 
     def _write(self, text: str) -> None:
         if self.streams_text:

@@ -201,6 +201,8 @@ class Console:
         # A CLI may hand its terminal to a child of another name.
         self.profile_name = self.launched_as or known
         if group != self._group and self._group and not self.launched_as:
+            if group == self.pty.pid:
+                self.draft.clear()  # those keys were for the program that has left; any that it did not read will show
             claim = self.evidence.claimed(OSC)
             if group == self.pty.pid or not claim or claim.at < self._previous_look:
                 self.evidence.program_left()
