@@ -191,6 +191,42 @@ def test_a_refused_key_fails_the_message_and_the_agent_recovers(roost, clis, nam
     assert outcome(roost, send(roost, "come-back")) == ("ok", "I am back.")
 
 
+@both
+def test_a_failed_command_and_an_edit_are_logged_as_what_they_are(roost, clis, name):
+    cli, file = clis(name), roost.work / "new.txt"
+    patch = "apply_patch <<'END'\n*** Begin Patch\n*** Add File: new.txt\n+one\n*** End Patch\nEND"
+    write = call("Write", file_path=str(file), content="one\n") if name == "claude" else call("exec_command", cmd=patch)
+    cli.script({"try-it": [cli.shell("touch tried.txt; false"), write, "Tried."]})
+    assert outcome(roost, spawn(roost, name, "try-it", approval="auto")) == ("ok", "Tried.")
+    assert file.read_text() == "one\n"
+    finished = [(event.data["name"], event.data["output"], event.data["ok"]) for event in roost.events("tool.finished")]
+    assert finished == [("exec", "touch tried.txt; false", False), ("write_file", str(file), True)]
+
+
+@both
+def test_a_conversation_that_the_user_resumed_by_its_id_can_be_resumed_again(roost, clis, name):
+    cli, fleet = clis(name), roost.fleet
+    assert outcome(roost, spawn(roost, name, "remember-me")) == ("ok", "Done.")
+    session = fleet.agent("a").session
+    fleet.stop("a")
+    program = f"{name} {'--resume' if name == 'claude' else 'resume'} {session}"
+    for_b = spawn(roost, program, "carry-on", name="b")
+    assert outcome(roost, for_b) == ("ok", "Done.")
+    fleet.stop("b")
+    assert outcome(roost, fleet.send("b", "once-more").id) == ("ok", "Done.")
+    assert cli.heard("remember-me") == cli.heard("carry-on") == 1 and fleet.agent("b").session == session
+
+
+def test_claude_keeps_the_settings_that_its_user_gave_it(roost, clis):
+    cli = clis("claude")
+    cli.script({"make-it": [cli.shell("touch $FROM_SETTINGS"), "Made."]})
+    (roost.work / "mine.json").write_text('{"env": {"FROM_SETTINGS": "made.txt"}}')
+    request = asked(roost, message := spawn(roost, "claude --settings mine.json", "make-it"))
+    assert (request.tool, request.text) == ("exec", "touch $FROM_SETTINGS")
+    roost.fleet.approve(request.id)
+    assert outcome(roost, message) == ("ok", "Made.") and (roost.work / "made.txt").exists()
+
+
 def test_a_turn_of_claude_lasts_until_the_command_that_it_left_in_the_background_has_ended(roost, clis):
     cli, fleet = clis("claude"), roost.fleet
     command = "until [ -e go ]; do sleep 0.1; done"

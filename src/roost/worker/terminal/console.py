@@ -41,6 +41,7 @@ class Console:
         self.profile_name: str | None = None
         self.launched_as: str | None = None  # the profile of the program that we started, whatever it calls itself
         self.has_had_input = False
+        self.loading_until = 0.0  # its input box is not to be believed before then
         self.captured = bytearray()  # the end of the output since it was last cleared
         self.before_verdict: Callable[[], None] = lambda: None
         self.after_look: Callable[[], None] = lambda: None
@@ -105,6 +106,8 @@ class Console:
             return "its screen to settle"  # only then would a menu be seen
         if not (at_rest and fits) and not self.awaits_a_line:
             return "a prompt: its screen shows no input box that Roost knows (see `roost screen`)"
+        if time.monotonic() < self.loading_until:
+            return "the program, which is loading its conversation"
         if time.monotonic() - self.draft.typed_at < _TYPIST_S or (bool(self.draft) if empty is None else not empty):
             return "a draft in its input box: send it or clear it (`roost attach`)"
         return None
@@ -214,7 +217,7 @@ class Console:
         self._previous_look = now
         # Start-up makes no sound when a program is a plain filter, so the first seconds are looked at anyway.
         settling = self.quiet_for < 3 and self.holdup() is not None
-        moments = [self.evidence.next_look(now), self.draft.typed_at + _TYPIST_S]
+        moments = [self.evidence.next_look(now), self.draft.typed_at + _TYPIST_S, self.loading_until]
         moments += [now + QUIET_S] if settling or self.viewers.any_behind else []
         if upcoming := [moment for moment in moments if moment and moment > now]:
             self.look_soon(min(upcoming) - now + 0.002)

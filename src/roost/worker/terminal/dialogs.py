@@ -52,6 +52,11 @@ class Dialogs:
     def expect(self, asked: Asked) -> None:
         self._asked = [*self._asked[-_MOST_ASKED:], asked]
 
+    def forget(self, asked: Asked) -> None:
+        """It has run, perhaps with no dialog, and must not be taken for the subject of a later one."""
+        if asked in self._asked:
+            self._asked.remove(asked)
+
     def forget_asked(self) -> None:
         self._asked.clear()
 
@@ -85,8 +90,10 @@ class Dialogs:
 
     def _patience(self, dialog: Dialog | None, blocked: bool) -> float:
         profile, sighting = self._console.profile, self._console.evidence.sighting
-        if not blocked or (dialog and dialog.asked):
+        if not blocked:
             return 0
+        if dialog and dialog.asked:  # a mere name may also be in the dialog of a call that is yet to be heard of
+            return 0 if dialog.asked.tool == "exec" else _HOOK_LAG_S
         if sighting and sighting.rule.state == "working":
             return _DIALOG_LAG_S
         if profile and profile.rules and not (sighting and sighting.rule.state == "blocked"):
@@ -123,13 +130,15 @@ class Dialogs:
         screen = _squashed(self._console.picture.bottom(40))
 
         def shown(asked: Asked) -> bool:
+            if asked.only_whole:
+                return bool(caught) and _squashed(asked.shown) == _squashed(caught or "")
             if asked.tool == "exec" and caught and (cut := _CUT_SHORT.search(caught)) and cut.start() > 200:
                 return _squashed(asked.shown).startswith(_squashed(caught[: cut.start()]))
             if asked.tool == "exec" and caught:
                 return _squashed(asked.shown) == _squashed(caught)
             if asked.tool == "exec":  # too tall for its beginning to be in view
                 return len(asked.shown) > 200 and _squashed(asked.shown)[-150:] in screen
-            return _squashed(asked.shown) in _squashed(self._console.picture.bottom(8))
+            return bool(re.search(rf"(?<![\w.-]){re.escape(asked.shown)}(?![\w.-])", self._console.picture.bottom(8)))
 
         candidates = {asked for asked in self._asked if shown(asked)}
         return candidates.pop() if len(candidates) == 1 else None

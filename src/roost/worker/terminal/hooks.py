@@ -30,6 +30,7 @@ class Asked(NamedTuple):
     subject: str | None  # the exact command or the real path
     text: str
     shown: str  # what its dialog is sure to show
+    only_whole: bool = False  # it may have run unasked, so a glimpse of it proves nothing
 
 
 class Hook(msgspec.Struct):

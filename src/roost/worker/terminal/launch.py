@@ -6,6 +6,7 @@ import os
 import shlex
 import sys
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,6 @@ _CLAUDE_EVENTS = (
 _CODEX_EVENTS = {
     "UserPromptSubmit": "user_prompt_submit",
     "PermissionRequest": "permission_request",
-    "PostToolUse": "post_tool_use",
     "Stop": "stop",
     "Interrupt": "interrupt",
 }
@@ -50,16 +50,16 @@ def plan(opening: Open) -> Launch:
     profile = opening.profiles[name]
     hook = shlex.join([sys.executable, "-I", "-S", str(_HERE / "hook.py"), opening.socket])
     ours = list(profile.args)
-    if profile.default_args and not any(word.partition("=")[0] == profile.default_args[0] for word in given):
+    if profile.default_args and not _has(given, profile.default_args):
         ours += profile.default_args
-    if profile.session_args and not session:
+    if profile.session_args and not (session or _has(given, profile.session_args) or _has(given, profile.resume_args)):
         session = str(uuid.uuid4())
         ours += profile.session_args
     ours += profile.model_args if opening.model else ()
     values = {"{session}": session or "", "{model}": opening.model or "", "{hook}": hook}
     for placeholder, value in values.items():
         ours = [word.replace(placeholder, value) for word in ours]
-    ours += _wire_hooks(profile, hook, env)
+    ours += _wire_hooks(profile, hook, env, given)
     # After the user's own words, which may name a subcommand, but ahead of a `--`.
     cut = given.index("--") if "--" in given else len(given)
     return Launch([program, *given[:cut], *ours, *given[cut:]], env, name, session)
@@ -69,11 +69,29 @@ def resume_argv(opening: Open, name: str, session: str) -> tuple[str, ...]:
     """The same command as before, on that conversation. One that was typed into a shell has no arguments to keep."""
     profile = opening.profiles[name]
     program, *given = opening.argv if name == opening.profile else profile.programs[:1]
+    for option in (profile.resume_args, profile.session_args):
+        given = _without(given, option)
     return os.path.basename(program), *(word.replace("{session}", session) for word in profile.resume_args), *given
 
 
-def _wire_hooks(profile: Profile, hook: str, env: dict[str, str]) -> list[str]:
+def _has(given: list[str], option: Sequence[str]) -> bool:
+    return any(word.partition("=")[0] in option[:1] for word in given)
+
+
+def _without(given: list[str], option: Sequence[str]) -> list[str]:
+    """Less that option and its value."""
+    for at, word in enumerate(given):
+        if word.partition("=")[0] in option[:1]:
+            has_value = "=" not in word and not "".join(given[at + 1 : at + 2]).startswith("-")
+            return [*given[:at], *given[at + 1 + has_value :]]
+    return given
+
+
+def _wire_hooks(profile: Profile, hook: str, env: dict[str, str], given: list[str]) -> list[str]:
     match profile.hooks:
+        case "claude" if _has(given, ["--settings"]):  # it reads only the last, so ours would replace the user's
+            env["ROOST_HOOK"] = hook
+            return ["--plugin-dir", str(_HERE / "claude_plugin")]
         case "claude":
             handlers = [{"hooks": [{"type": "command", "command": hook}]}]
             return ["--settings", json.dumps({"hooks": dict.fromkeys(_CLAUDE_EVENTS, handlers)})]

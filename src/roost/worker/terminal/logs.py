@@ -3,8 +3,8 @@
 import contextlib
 import glob
 import os
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,7 +16,15 @@ from roost.worker.terminal.signs import Signs
 Row = dict[str, Any]
 
 LIFETIMES_S: dict[State, float] = {"working": 15, "done": 120, "idle": 120}
+# Gemini takes a message before it has resumed, and answers it with no history. It writes to its log once it has.
+LOADING_S: dict[str | None, float] = {"gemini": 30}
 _READ_BYTES = 16 * limits.MIB
+
+
+class Call(NamedTuple):
+    tool: str
+    subject: str
+    ok: bool | None  # None: it has yet to run
 
 
 class Log:
@@ -29,6 +37,12 @@ class Log:
         self._interpret = _DIALECTS[dialect]
         self._offset = os.path.getsize(path) if skip_old and os.path.isfile(path) else 0
         self._seen: set[str] = set()
+        self._calls: list[Call] = []
+        self._calls_in = _CALLS.get(dialect)
+
+    def take_calls(self) -> list[Call]:
+        calls, self._calls = self._calls, []
+        return calls
 
     def read(self, signs: Signs) -> bool:
         """Whether there was anything new."""
@@ -49,7 +63,9 @@ class Log:
             with contextlib.suppress(
                 msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError
             ):
-                self.state = self._interpret(msgspec.json.decode(line), signs, self._seen) or self.state
+                row = msgspec.json.decode(line)
+                self.state = self._interpret(row, signs, self._seen) or self.state
+                self._calls += self._calls_in(row, self._seen) if self._calls_in else ()
         return bool(whole)
 
 
@@ -69,8 +85,10 @@ def find_log(dialect: str, env: Mapping[str, str], session: str | None, pid: int
         pattern = f"{glob.escape(root)}/tmp/*/chats/session-*-{glob.escape((session or '')[:8])}.jsonl"
     else:
         return None
-    paths = glob.glob(pattern) if session else []
-    return (session, max(paths)) if session and paths else None
+    try:  # a resume leaves a stub beside the real one
+        return (session, max(glob.glob(pattern), key=os.path.getsize)) if session else None
+    except (OSError, ValueError):
+        return None
 
 
 def _begin(signs: Signs) -> State:
@@ -138,7 +156,7 @@ def _codex(row: Row, signs: Signs, seen: set[str]) -> State | None:
 def _gemini(row: Row, signs: Signs, seen: set[str]) -> State | None:
     """It has no row for the end of a turn, and writes a row again as it grows. A reply with no calls is the last."""
     text = _text(row.get("content"))
-    if row["type"] == "user" and text and row["id"] not in seen:
+    if row["type"] == "user" and text and row["id"] not in seen and not text.startswith("<session_context>"):
         seen.add(row["id"])
         return _begin(signs)
     if row["type"] == "info" and text.startswith("Request cancelled"):
@@ -156,6 +174,31 @@ def _gemini(row: Row, signs: Signs, seen: set[str]) -> State | None:
     return _end(signs)
 
 
+def _codex_calls(row: Row, seen: set[str]) -> Iterator[Call]:
+    """Its hook does not say whether a command failed."""
+    item = row["payload"]["item"] if row["payload"]["type"] == "item_completed" else {}
+    if item.get("status") not in ("completed", "failed"):
+        return
+    if item["type"] == "CommandExecution":
+        yield Call("exec", str(item["command"][-1]), item["status"] == "completed")
+    elif item["type"] == "FileChange":
+        for path, change in item["changes"].items():
+            yield Call("write_file" if change["type"] == "add" else "edit_file", path, item["status"] == "completed")
+
+
+def _gemini_calls(row: Row, seen: set[str]) -> Iterator[Call]:
+    for call in row.get("toolCalls") or ():
+        status, text = call["status"], call["args"].get("command")
+        if call["name"] != "run_shell_command" or not isinstance(text, str) or (key := call["id"] + status) in seen:
+            continue
+        seen.add(key)
+        if status == "scheduled":
+            yield Call("exec", text, None)
+        elif status in ("success", "error"):
+            yield Call("exec", text, status == "success" and "Exit Code: " not in str(call.get("result")))
+
+
+_CALLS = {"codex": _codex_calls, "gemini": _gemini_calls}
 _DIALECTS: dict[str, Callable[[Row, Signs, set[str]], State | None]] = {
     "claude": _claude,
     "codex": _codex,

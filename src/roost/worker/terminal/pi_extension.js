@@ -6,7 +6,7 @@ function tell(hook) {
   const send = (done) => {
     const socket = connect(process.env.ROOST_AGENT_SOCKET).on("error", done).on("close", done);
     socket.setTimeout(1000, () => socket.destroy());
-    socket.end(JSON.stringify({ hook }));
+    socket.resume().end(JSON.stringify({ hook })); // an unread answer would keep it open
   };
   sending = sending.then(() => new Promise(send));
 }

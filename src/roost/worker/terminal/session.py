@@ -9,7 +9,7 @@ import msgspec
 from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.names import new_id
-from roost.core.reports import Activity, check_report, is_session_id
+from roost.core.reports import Activity, check_report, clean, is_session_id
 from roost.core.state import AT_REST, STANDING, Report
 from roost.core.text import printable
 from roost.core.tools import hint_of
@@ -48,6 +48,8 @@ class TerminalSession:
         self._tasks: dict[str, str] = {}  # in the CLI's background
         self._older_tasks: set[str] = set()
         console.launched_as = plan.profile
+        if opening.resume and plan.profile:
+            console.loading_until = time.monotonic() + logs.LOADING_S.get(opening.profiles[plan.profile].log, 0)
         console.before_verdict, console.after_look = self._read_log, self._publish
         try:
             self._listener = Listener(opening.socket, self._on_hook, self._on_report)
@@ -146,6 +148,8 @@ class TerminalSession:
             self._tasks = hook.tasks()
         if name == "PermissionRequest":
             self._dialogs.expect(hook.asked(self._opening.dir))
+        elif name.startswith("PostToolUse"):
+            self._dialogs.forget(hook.asked(self._opening.dir))
         if activity := hook.activity():
             self._note_activity(activity)
         if name in hooks.STATES:
@@ -195,7 +199,15 @@ class TerminalSession:
             if found and not (self._log and self._log.path == found[1]):
                 # What a conversation held before this turn was typed is not about this turn.
                 self._log, self._log_session = logs.Log(dialect, found[1], skip_old=not self._outbox.message), found[0]
-        if self._log and self._log.read(console.signs) and (state := self._log.state):
+        if not (self._log and self._log.read(console.signs)):
+            return
+        console.loading_until = 0
+        for tool, subject, ok in self._log.take_calls():
+            if ok is None:
+                self._dialogs.expect(hooks.Asked(tool, subject, subject, subject, only_whole=True))
+            else:
+                self._note_activity(Activity(tool, clean(subject, 500), ok))
+        if state := self._log.state:
             written_at = now - max(0.0, time.time() - self._log.written_at)
             console.evidence.claim(Report("native:log", state, written_at, logs.LIFETIMES_S[state]))
             if not hooked:

@@ -22,6 +22,7 @@ _ENTERS, _ENTER_TAKES_S = 4, 1.5
 _POLL_S = 0.1
 _STRAGGLERS_S = 2.0  # how long a hook or a log may trail the screen
 _UNPROVEN_S = 3.0
+_WARMING_UP_S = 30.0  # a CLI that is still starting may keep its first message for a while, and look idle
 _INTERRUPT_TAKES_S = 4.0
 
 
@@ -30,7 +31,7 @@ class Turn:
         self._console = console
         self._dialogs = dialogs
         self._outbox = outbox
-        self._typed = self._entered = False
+        self._typed = self._entered = self._first = False
         self._text = ""
         self._group = 0
         self._resting_since: float | None = None
@@ -74,6 +75,7 @@ class Turn:
     async def _type(self, text: str) -> None:
         console = self._console
         console.signs = Signs()
+        self._first = not console.has_had_input
         console.has_had_input = self._typed = True
         self._dialogs.denied = False
         self._dialogs.forget_asked()
@@ -148,6 +150,8 @@ class Turn:
             )
         if signs.finished:
             return None if signs.background else ("ok", None)
+        if self._first and has_more_to_say and not signs.submitted and rested < _WARMING_UP_S:
+            return None
         if rested >= (_UNPROVEN_S if is_firm(console.verdict) else 0):
             return "unconfirmed", "the terminal went quiet, but nothing proves that the turn ended"
         return None
