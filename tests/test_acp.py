@@ -71,7 +71,6 @@ def test_a_turn_is_streamed_logged_and_judged_by_its_stop_reason(roost):
         ("stop cancelled", "cancelled", "cancelled its turn"),
         ("stop end_turn", "failed", "no output at all"),
         ("say Retrying (attempt 1/3, waiting 2s)...\nstop end_turn", "failed", "no output at all"),
-        ("say First\ntool 1\nstop end_turn", "unconfirmed", "may have broken off"),
         ("say Half\nstatus systemError\nsay quota spent", "failed", "error: quota spent"),
         ("say Hm\nstop tired", "failed", "no valid stop reason"),
         ("error overloaded", "failed", "overloaded"),
@@ -79,6 +78,7 @@ def test_a_turn_is_streamed_logged_and_judged_by_its_stop_reason(roost):
         receipt = tell(roost, text)
         assert receipt.status == status and error in receipt.error, receipt
     assert tell(roost, "tool 1").status == "ok"
+    assert tell(roost, "say First\ntool 1\nstop end_turn").status == "ok"
     assert tell(roost, "garbage").reply == "a\ufffdb\ufffdc"
 
     held = send(roost, "await listening\nsay Piece\nawait go")
@@ -197,7 +197,8 @@ def test_an_agent_that_ignores_a_cancellation_is_ended(roost):
     after = tell(roost, "say Hello")
     assert not alive(pid)
     assert "did not stop" in roost.events("program.exited")[0].data["detail"]
-    assert after.status == "failed" and "it cannot load conversations" in after.error
+    assert (after.status, after.reply) == ("ok", "Hello")  # in a new conversation, since this one loads none
+    assert len({event.data["id"] for event in roost.events("session.identified")}) == 2
 
 
 def test_bad_programs_end_with_a_clear_status_in_bounded_memory(roost):
@@ -223,3 +224,11 @@ def test_bad_programs_end_with_a_clear_status_in_bounded_memory(roost):
     error = outcome("yes stuck >&2; true", env={"ROOST_ACP_START_TIMEOUT": "0.5"})
     assert "did not answer within 0.5 s" in error and "stuck" in error
     assert worker.memory_info().rss - before < 150 * 2**20 and not worker.children()
+
+
+def test_an_end_with_no_last_word_proves_nothing_from_pi(roost):
+    (roost.home / "profiles").mkdir()
+    (roost.home / "profiles/pi.toml").write_text(f"acp = {json.dumps(FAKE)}")
+    done = roost.cli("run", "say First\ntool 1\nstop end_turn", "--acp", "pi", "--approval", "auto", code=1)
+    assert "unconfirmed" in done.stderr
+    assert "may have broken off" in done.stderr

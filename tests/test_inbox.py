@@ -195,6 +195,7 @@ def test_groups_scope_listings(roost):
     assert [agent["group"] for agent in roost.json("ls")] == ["red", "blue"]
 
 
+@pytest.mark.heavy
 def test_an_inbox_holds_ten_thousand_open_messages(roost):
     first = roost.run(call("ask_user", question="Well?"))
     fleet = roost.fleet

@@ -34,6 +34,61 @@ def test_a_key_for_a_program_in_a_shell_leaves_no_draft_and_a_plain_question_is_
     assert roost.wait(asking.id).reply.endswith("got maybe")
 
 
+def test_the_enter_after_an_answer_does_not_answer_the_next_question(roost):
+    create(roost, "bash --norc")
+    first = say(roost, "read -n1 -p 'Plan? [y/n] ' a; echo; read -p 'Delete? [Y/n] ' b; echo got $a,$b")
+    roost.fleet.answer(first.request, "y")
+    (second,) = until(lambda: [request for request in roost.fleet.requests() if request.id != first.request])
+    assert second.text.endswith("Delete? [Y/n]")
+    roost.fleet.answer(second.id, "n")
+    assert roost.wait(first.id, finished=True).reply.endswith("got y,n")
+
+
+def test_what_only_looks_like_a_prompt_or_a_menu(roost):
+    create(roost, "bash --norc")
+    assert say(roost, "printf '####'; sleep 1; echo done").reply.endswith("####done")
+    create(roost, "python -q", name="repl", env={"PYTHON_BASIC_REPL": "1"})
+    assert say(roost, r"print('1. apples\n2. pears')", name="repl").reply == "1. apples\n2. pears"
+
+
+def test_keys_typed_ahead_in_a_plain_shell_are_a_draft(roost):
+    create(roost, "sh")
+    first = roost.fleet.send("a", "sh -c 'echo $$ > pid; until [ -e go ]; do sleep 0.02; done'")
+    roost.pid_in("pid")
+    roost.cli("keys", "a", "echo abc")
+    (roost.work / "go").touch()
+    roost.wait(first.id)
+    (held,) = roost.fleet.wait(roost.fleet.send("a", "xyz").id, timeout=2)
+    assert held.status == "queued"
+
+
+def test_a_shell_does_not_run_what_was_meant_for_a_cli_that_has_quit(roost):
+    install(roost, profile=True)
+    create(roost, "bash --norc")
+    reaches(roost, "idle")
+    roost.cli("keys", "a", "tui osc", "enter")
+    until(lambda: roost.fleet.agent("a").program == "tui")
+    roost.fleet.send("a", "crash")
+    second = roost.fleet.send("a", "touch ran")
+    until(lambda: "tui has quit" in (roost.fleet.result(second.id).waiting_on or ""))
+    assert not (roost.work / "ran").exists()
+
+
+def test_a_file_that_may_be_edited_does_not_approve_a_command_that_names_it(roost):
+    install(roost, profile=True)
+    create(roost, "tui osc")
+    assert say(roost, "confuse").reason == "approval"
+    assert not (roost.work / "config").exists()
+
+
+def test_a_done_that_is_only_repeated_proves_nothing(roost):
+    install(roost)
+    create(roost, "tui osc repeat slow-enter")
+    for text in ("say one", "say two"):
+        assert say(roost, text).status == "ok"
+        assert turns(roost)[-1]["text"] == text
+
+
 def test_a_filter_with_no_prompt_gets_its_messages(roost):
     create(roost, "sed -u s/^/got:/")
     assert [say(roost, text).reply for text in ("one", "two")] == ["got:one", "got:two"]
@@ -266,6 +321,7 @@ def test_what_another_program_cannot_be_held_to_is_refused(roost):
     assert "claude.toml: unknown key 'botom'; did you mean 'bottom'" in roost.cli("create", "b", code=2).stderr
 
 
+@pytest.mark.heavy
 def test_twenty_flooding_terminals_can_be_listed_and_stopped(roost):
     flood = "import time\nwhile True: print('flood\\n' * 100, end='', flush=True); time.sleep(0.05)"
     names = [f"t{number}" for number in range(20)]

@@ -1,7 +1,8 @@
 """A small full-screen chat program: tui.py [FEATURE...] [--resume ID]. It logs each turn that it gets to turns.jsonl.
 
 Features: osc (state by OSC 7501), --hook COMMAND (run hooks), slow-enter (ignore Enter for 500 ms after a
-paste), deaf (ignore it always), first-run (show a page with no input box until a key is pressed).
+paste), deaf (ignore it always), first-run (show a page with no input box until a key is pressed), repeat (say
+`done` again at each paste).
 """
 
 import json
@@ -44,8 +45,9 @@ def wait_for(file):
     return True
 
 
-def ask(command):
-    hook("PermissionRequest", tool_name="Bash", tool_input={"command": command})
+def ask(command, announce=True):
+    if announce:
+        hook("PermissionRequest", tool_name="Bash", tool_input={"command": command})
     state("blocked:kind=permission")
     show(f"\nRun <{command}>?\n[1 yes, 2 no]")
     allowed = os.read(0, 100) == b"1"
@@ -68,6 +70,9 @@ def turn(text):
         show("\nWhich one?\n  1. Apples\n  2. Pears\nChoice: ")
         state("idle")
         rest = os.read(0, 1).decode()
+    if verb == "confuse":
+        hook("PermissionRequest", tool_name="Write", tool_input={"file_path": "config"})
+        ask("touch config", announce=False)
     if verb == "crash":
         show("\nout of cheese")
         sys.exit(3)
@@ -103,6 +108,8 @@ def main():
                 pasted, _, unread = unread[6:].partition(b"\x1b[201~")
                 draft, pasted_at = draft + pasted, time.monotonic()
                 show("(pasted)")
+                if "repeat" in FEATURES and os.path.exists("turns.jsonl"):
+                    state("done")
                 continue
             key, unread = unread[:1], unread[1:]
             if key == b"\x15":

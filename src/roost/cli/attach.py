@@ -17,6 +17,7 @@ from roost.core.terminal_modes import RESET_MODES
 
 # Ctrl-], also as the kitty and xterm keyboard protocols spell it.
 _DETACH = re.compile(rb"\x1d|\x1b\[93(?::\d*)*;(?:5|69|133|197)(?::1)?u|\x1b\[27;5;93~")
+_RESET_COLOURS = b"".join(b"\x1b]%d\x1b\\" % command for command in (104, 110, 111, 112))
 
 
 def attach_to(name: str) -> str:
@@ -74,5 +75,5 @@ def _borrowed_terminal() -> Iterator[None]:
         yield
     finally:
         with contextlib.suppress(OSError, termios.error):  # the terminal may be gone
-            _show(RESET_MODES + b"\x1b[?1049l\x1b[23;0t")
+            _show(RESET_MODES + _RESET_COLOURS + b"\x1b[?1049l\x1b[23;0t")
             termios.tcsetattr(0, termios.TCSAFLUSH, settings)

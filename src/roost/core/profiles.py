@@ -126,6 +126,12 @@ def command_for(program: str, kind: str, profiles: Mapping[str, Profile]) -> tup
         raise RoostError("invalid_input", "program: give a profile's name or a command line")
     unquoted = re.sub(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""", "_", program)
     if simple_commands(program) != [program.strip(" \t")] or "=" in words[0] or re.search(r"[*?~[]", unquoted):
+        if words[0] in profiles:
+            raise RoostError(
+                "invalid_input",
+                f"program: a shell would have to run this, and {words[0]} would lose its profile; "
+                "write paths in full, and use --env and --dir",
+            )
         return ["/bin/sh", "-c", program], None
     if words[0] in profiles:
         profile = profiles[words[0]]

@@ -1,6 +1,6 @@
 """Puts back whatever a full-screen program may have switched on in a terminal."""
 
-_OFF = (1, 6, 9, 69, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016, 2004, 2026, 2031, 2048)
+_OFF = (1, 5, 6, 9, 69, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016, 2004, 2026, 2031, 2048)
 
 RESET_MODES = (
     b"\x18"  # ends any sequence that was cut short

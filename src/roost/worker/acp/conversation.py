@@ -47,16 +47,13 @@ async def _resume_or_create(
     agent: ClientSideConnection, abilities: schema.AgentCapabilities, opening: Open
 ) -> Conversation:
     resumable, lost = bool(abilities.load_session), None
-    if earlier := opening.resume and opening.resume.id:
-        why = "it cannot load conversations"
-        if resumable:
-            try:
-                await agent.load_session(cwd=opening.dir, session_id=earlier)
-                return Conversation(earlier, resumable, identified=True)
-            except RequestError as error:
-                if is_authentication(error):
-                    raise
-                why = describe(error)
-        lost = f"could not resume its conversation {earlier} ({why})"
+    if resumable and (earlier := opening.resume and opening.resume.id):
+        try:
+            await agent.load_session(cwd=opening.dir, session_id=earlier)
+            return Conversation(earlier, resumable, identified=True)
+        except RequestError as error:
+            if is_authentication(error):
+                raise
+            lost = f"could not resume its conversation {earlier} ({describe(error)})"
     created = await agent.new_session(cwd=opening.dir)
     return Conversation(created.session_id, resumable, lost=lost, greeting=greeting_of(created))

@@ -72,7 +72,7 @@ class AcpSession:
             self._outbox.note(SessionIdentified(None))
             advice = "this message was not delivered, and the next begins a new conversation"
             return MessageEnded("failed", error=f"{self._program.name} {lost}; {advice}")
-        self._turn = Turn(self._outbox, self._program.name)
+        self._turn = Turn(self._outbox, self._program.name, hides_failures=self._opening.profile == "pi")
         self._stand()
         try:
             return await self._prompt(conversation, self._turn, text)
@@ -111,7 +111,7 @@ class AcpSession:
                     self._program.abort(f"wrote over {TEXT_CHARS // limits.MIB} MiB of text in one turn")
             case schema.AgentMessageChunk() if self._turn:
                 self._turn.acted = True  # an image, say, which a receipt cannot hold
-            case schema.ToolCallStart() | schema.ToolCallProgress():
+            case schema.ToolCallStart() | schema.ToolCallProgress() if self._turn:
                 if isinstance(update, schema.ToolCallStart):
                     self._begin_call()
                 self._calls.update(update)

@@ -16,7 +16,8 @@ _STOPS: dict[str, Stop] = {"max_tokens": "length", "refusal": "refusal"}
 
 
 class Turn:
-    def __init__(self, outbox: Outbox, program: str) -> None:
+    def __init__(self, outbox: Outbox, program: str, *, hides_failures: bool) -> None:
+        self._hides_failures = hides_failures
         self.interrupted = False
         self.denied = False  # its latest request was
         self.acted = False
@@ -69,7 +70,7 @@ class Turn:
         match response.stop_reason:
             case "end_turn" if self._failed:
                 return MessageEnded("failed", error=f"{program} reported an error: {one_line(reply or '', 1000)}")
-            case "end_turn" if last_words or self.denied or (response.usage and (reply or self.acted)):
+            case "end_turn" if last_words or self.denied or ((reply or self.acted) and not self._hides_failures):
                 return MessageEnded("ok", reply or "")
             case "end_turn" if reply or self.acted:  # which is all that pi shows of a model call that failed
                 error = f"{program} ended its turn with no last word and no usage, so it may have broken off"

@@ -13,7 +13,7 @@ from roost.link.hosting import Open
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.terminal import osc
 from roost.worker.terminal.emulator import APPLICATION_CURSOR, MID_FRAME, Emulator
-from roost.worker.terminal.evidence import OSC, QUIET_S, Evidence, is_firm
+from roost.worker.terminal.evidence import OSC, QUIET_S, SHELLS, Evidence, is_firm
 from roost.worker.terminal.keyboard import Draft
 from roost.worker.terminal.pty import Process, Pty, waits_for_a_line
 from roost.worker.terminal.signs import Signs
@@ -50,6 +50,7 @@ class Console:
         self._timer: asyncio.TimerHandle | None = None
         self._looked = asyncio.Event()
         self._looked_at = self._detected_at = self._started_at = time.monotonic()
+        self._left_behind_by: str | None = None  # a CLI that was typed into this shell
         self._group = 0
         self._previous_look = 0.0
         self._held: bytearray | None = None
@@ -106,6 +107,10 @@ class Console:
             return "its screen to settle"  # only then would a menu be seen
         if not (at_rest and fits) and not self.awaits_a_line:
             return "a prompt: its screen shows no input box that Roost knows (see `roost screen`)"
+        if self._left_behind_by:
+            return (
+                f"a person: {self._left_behind_by} has quit, and the shell would run the message; press any key there"
+            )
         if time.monotonic() < self.loading_until:
             return "the program, which is loading its conversation"
         if time.monotonic() - self.draft.typed_at < _TYPIST_S or (bool(self.draft) if empty is None else not empty):
@@ -119,7 +124,7 @@ class Console:
         verdict = self.verdict
         if not (is_firm(verdict) and verdict and verdict.state == "blocked"):  # a key in a dialog leaves no draft
             self.draft.note(data, time.monotonic())
-        self.has_had_input = True
+        self.has_had_input, self._left_behind_by = True, None
         self.pty.write(data)
         self.look_soon()
 
@@ -183,8 +188,12 @@ class Console:
         self.before_verdict()
         self.evidence.look(self.picture, now)
         self.draft.question_is(open=self.evidence.question is not None)
-        if self.input_is_empty and now - self.draft.typed_at >= _TYPIST_S:
+        # A shell with a line editor shows all that it has been given, so its bare prompt means no draft.
+        bare_shell = self.evidence.at_usual_prompt and self.evidence.program in SHELLS and not self.pty.reads_lines
+        if (self.input_is_empty or bare_shell) and now - self.draft.typed_at >= _TYPIST_S:
             self.draft.clear()
+        if not self.draft:
+            self.evidence.learn_prompt(self.picture, now)
         self.viewers.catch_up(even_mid_sequence=self.quiet_for >= QUIET_S)
         self.after_look()
         looked, self._looked = self._looked, asyncio.Event()
@@ -204,8 +213,8 @@ class Console:
         # A CLI may hand its terminal to a child of another name.
         self.profile_name = self.launched_as or known
         if group != self._group and self._group and not self.launched_as:
-            if group == self.pty.pid:
-                self.draft.clear()  # those keys were for the program that has left; any that it did not read will show
+            if group == self.pty.pid and self.profile:
+                self._left_behind_by = self.evidence.program
             claim = self.evidence.claimed(OSC)
             if group == self.pty.pid or not claim or claim.at < self._previous_look:
                 self.evidence.program_left()
@@ -241,8 +250,10 @@ class Console:
         if command == osc.PROBE:
             self.pty.write(osc.PROBE_ANSWER)
         elif status := osc.parse_status(command):
+            before, signs = self.evidence.claimed(OSC), self.signs
             self.evidence.hear(status, time.monotonic())
-            signs = self.signs
+            if before and before.state == status.state == "done":
+                return  # repeated with a redraw, so it says nothing about this turn
             if status.state in ("working", "blocked"):
                 signs.submitted = signs.worked = True
             elif status.failed:

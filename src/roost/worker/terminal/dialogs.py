@@ -13,6 +13,7 @@ from roost.link.hosting import Decide
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.terminal import rules
 from roost.worker.terminal.console import Console
+from roost.worker.terminal.emulator import CURSOR_MARK
 from roost.worker.terminal.hooks import Asked
 
 _HOOK_LAG_S = 0.5  # how long the exact command, or the dialog itself, may trail the news that there is one
@@ -138,7 +139,13 @@ class Dialogs:
                 return _squashed(asked.shown) == _squashed(caught)
             if asked.tool == "exec":  # too tall for its beginning to be in view
                 return len(asked.shown) > 200 and _squashed(asked.shown)[-150:] in screen
-            return bool(re.search(rf"(?<![\w.-]){re.escape(asked.shown)}(?![\w.-])", self._console.picture.bottom(8)))
+            lines = self._console.picture.bottom(8).split("\n")
+            if asked.subject:
+                # A file's name could as well be a word of some command, and the spec may approve a file by itself.
+                if any(other.tool == "exec" for other in self._asked):
+                    return False
+                lines = [line for line in lines if line.endswith("?") and not (caught and caught in line)]
+            return bool(re.search(rf"(?<![\w.-]){re.escape(asked.shown)}(?![\w.-])", "\n".join(lines)))
 
         candidates = {asked for asked in self._asked if shown(asked)}
         return candidates.pop() if len(candidates) == 1 else None
@@ -170,17 +177,30 @@ class Dialogs:
             if gone():
                 pass  # a person was quicker
             elif decision.outcome == "approved":
-                await console.press(keys.approve or ("y", "enter"))
+                await (console.press(keys.approve) if keys.approve else self._reply("y"))
             elif decision.outcome == "denied":
-                await console.press(
-                    keys.deny or (("n", "enter") if rules.YES_OR_NO.search(dialog.text) else keys.interrupt)
-                )
+                says_no = not keys.deny and rules.YES_OR_NO.search(dialog.text)
+                await (self._reply("n") if says_no else console.press(keys.deny or keys.interrupt))
             elif dialog.plain:
-                await console.press([_as_line(decision.answer or ""), "enter"])
+                await self._reply(_as_line(decision.answer or ""))
             else:
                 await self._choose(dialog, _as_line(decision.answer or ""), gone)
         await console.until(gone, _KEYS_TAKE_S)
         self._close()  # if the same dialog is still there, it becomes a new request
+
+    async def _reply(self, text: str) -> None:
+        """A program that takes single keys may have moved on by then, and Enter would answer its next question."""
+        console = self._console
+        if console.pty.reads_lines:
+            console.pty.write(text.encode() + b"\r")
+            return
+        asking = console.picture.cursor_line
+        console.pty.write(text.encode())
+        await asyncio.sleep(_STEP_S)
+        console.look()
+        echoed = asking.replace(CURSOR_MARK, text + CURSOR_MARK)
+        if not console.pty.reads_lines and (console.picture.cursor_line == echoed or len(text) > 1):
+            console.pty.write(b"\r")
 
     async def _choose(self, dialog: Dialog, answer: str, gone: Callable[[], bool]) -> None:
         """Enter takes whichever option is pointed at, so it is pressed only on the right one."""

@@ -3,7 +3,7 @@
 from roost.core.profiles import Profile
 from roost.core.state import AT_REST, STANDING, TIER_RANKS, Report, Reports, State
 from roost.worker.terminal import rules
-from roost.worker.terminal.emulator import Picture
+from roost.worker.terminal.emulator import CURSOR_MARK, Picture
 from roost.worker.terminal.osc import Status
 
 OSC, HOOK = "integration:osc", "integration:hook"
@@ -11,7 +11,7 @@ QUIET_S = 0.3  # how long a screen must stay as it is before it is believed over
 HEURISTIC_S = 10.0
 
 _MOST_SOURCES = 32
-_SHELLS = ("sh", "bash", "zsh", "dash", "fish", "ksh")
+SHELLS = ("sh", "bash", "zsh", "dash", "fish", "ksh")
 
 
 class Evidence:
@@ -22,6 +22,8 @@ class Evidence:
         self.question: rules.Question | None = None
         self.rules_fit = False  # its idle rule has matched, so this version is one that the profile knows
         self.output_at = -STANDING
+        self.at_usual_prompt = False
+        self._usual_prompt: str | None = None
         self._at_prompt = False
         self._claims: dict[str, Report] = {}
         self._manifest: Report | None = None
@@ -67,6 +69,10 @@ class Evidence:
                 for source, claim in self._claims.items()
                 if source == OSC or claim.at >= since or _phase_of(claim.state) == phase
             }
+
+    def learn_prompt(self, picture: Picture, now: float) -> None:
+        if self._at_prompt and not self.question and now - self.output_at >= QUIET_S:
+            self._usual_prompt = picture.cursor_line
 
     def reports(self) -> list[Report]:
         claims = [claim for claim in self._claims.values() if not self._contradicted(claim)]
@@ -117,13 +123,16 @@ class Evidence:
 
     def _apply_heuristics(self, picture: Picture, now: float) -> None:
         quiet = now - self.output_at >= QUIET_S
-        self._at_prompt = rules.shows_prompt(picture)
+        unfinished_command = self.program in SHELLS and picture.cursor_line == f"> {CURSOR_MARK}"
+        self.at_usual_prompt = picture.cursor_line == self._usual_prompt
+        self._at_prompt = rules.shows_prompt(picture) and not unfinished_command
         at_prompt = self._at_prompt and not (self.profile and self.profile.rules)
-        at_shell_prompt = at_prompt and self.program in _SHELLS
+        at_shell_prompt = at_prompt and self.program in SHELLS
         if self.sighting or at_shell_prompt:
             self.question = None
         elif quiet or self.question:  # a menu that is being redrawn is still there
-            self.question = rules.question_on(picture)
+            found = rules.question_on(picture, at_usual_prompt=self.at_usual_prompt)
+            self.question = found if quiet or (found and (found.is_menu or found == self.question)) else None
         report = self._heuristic
         if self.question:
             detail = self.question.text.rpartition("\n")[2] if not self.question.is_menu else "it shows a menu"

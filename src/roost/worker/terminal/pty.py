@@ -121,8 +121,12 @@ class Pty:
 
 def waits_for_a_line(pid: int) -> bool:
     """Whether the process is asleep in a read of its terminal. Only Linux tells."""
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/wchan").read_text() in ("wait_woken", "n_tty_read")
+    with contextlib.suppress(OSError, IndexError, ValueError):
+        if Path(f"/proc/{pid}/wchan").read_text() not in ("wait_woken", "n_tty_read"):
+            return False
+        # A read of a socket sleeps in the same place. The call's first argument is its descriptor.
+        descriptor = int(Path(f"/proc/{pid}/syscall").read_text().split()[1], 16)
+        return os.readlink(f"/proc/{pid}/fd/{descriptor}").startswith(("/dev/pts/", "/dev/tty"))
     return False
 
 

@@ -10,7 +10,10 @@ from roost.worker.terminal.emulator import CURSOR_MARK, Picture
 OPTION = re.compile(r"^[\s│┃|❯›●○◉>*→(\[]*(\d{1,2})[.)\]:]\s+(\S.*?)[\s│┃|]*$", re.MULTILINE)  # noqa: RUF001
 YES_OR_NO = re.compile(r"[\[(]y(es)?/no?\b[^\])]*[\])]", re.IGNORECASE)
 
-_PROMPT = re.compile(rf"(?:[$#>❯›»λ➜]|(?<!\d)%|^(?i:you|user|human|prompt|input):) *{CURSOR_MARK}$")  # noqa: RUF001
+_SIGN = r"[$#>❯›»λ➜]"  # noqa: RUF001
+# With no space after it, a sign is more likely the end of a progress bar.
+_PROMPT = re.compile(rf"(?:(?:{_SIGN}|(?<!\d)%|^(?i:you|user|human|prompt|input):) +|^\w*[$>]){CURSOR_MARK}$")
+_CHOOSING = re.compile(r"\?|\b(choose|choice|select|pick|option|which)", re.IGNORECASE)
 _SECRET = re.compile(r"(password|passphrase|api key|token)[^:\n]*:\s*$", re.IGNORECASE)
 _PAUSE = re.compile(r"press (any key|enter|return|\[?enter)|\b(log ?in|sign in) to continue", re.IGNORECASE)
 _FRAME = re.compile(r"^[\s│┃╭╮╰╯─]+|[\s│┃╭╮╰╯─]+$", re.MULTILINE)
@@ -50,17 +53,20 @@ def shows_prompt(picture: Picture) -> bool:
     return bool(_PROMPT.search(picture.cursor_line))
 
 
-def question_on(picture: Picture) -> Question | None:
+def question_on(picture: Picture, *, at_usual_prompt: bool) -> Question | None:
     """What the last lines ask, if they look as if they ask anything."""
     text = picture.bottom(14)
     lines = text.split("\n")
     numbers = [(index, int(option[1])) for index, line in enumerate(lines) if (option := OPTION.match(line))]
     if len(numbers) >= 2 and numbers[-1][1] == numbers[-2][1] + 1 and numbers[-1][0] >= len(lines) - 4:
         first = max((index for index, number in numbers if number <= 1), default=0)
-        return Question("unknown", unframed("\n".join(lines[max(0, first - 2) :])), is_menu=True)
+        menu = unframed("\n".join(lines[max(0, first - 2) :]))
+        # Above the usual prompt, a list that asks nothing is just the end of a reply.
+        return Question("unknown", menu, is_menu=True) if not at_usual_prompt or _CHOOSING.search(menu) else None
     if _SECRET.search(lines[-1]):
         return Question("authentication", lines[-1])
     asks_here = picture.cursor_line.rstrip(f" {CURSOR_MARK}").endswith("?")
-    if YES_OR_NO.search(lines[-1]) or _PAUSE.search(lines[-1]) or asks_here:
+    unanswered = (offer := YES_OR_NO.search(lines[-1])) and not re.search(r"\w", lines[-1][offer.end() :])
+    if unanswered or _PAUSE.search(lines[-1]) or asks_here:
         return Question("question", unframed("\n".join(lines[-3:])))
     return None

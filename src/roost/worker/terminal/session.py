@@ -130,7 +130,9 @@ class TerminalSession:
     def _on_exit(self, how: str) -> None:
         console = self._console
         console.pty.close()
-        last = printable(console.emulator.picture().bottom(10))[-1500:]
+        # Whole lines, unwrapped, so that a key among them is still in one piece when it is masked.
+        lines = [line.rstrip() for line in console.emulator.everything().split("\n") if line.strip()][-10:]
+        last = printable("\n".join(line if len(line) < 1000 else "[a long line]" for line in lines))
         if self._opening.resume and not console.has_had_input:
             last += "\n(It was resuming a conversation. Setting the agent's program again starts a new one.)"
         console.exit = f"{how}; its last output: {last}" if last else how

@@ -10,8 +10,8 @@ from roost.worker.hosting.outbox import Outbox
 from roost.worker.terminal import rules
 from roost.worker.terminal.console import Console
 from roost.worker.terminal.dialogs import Dialogs
-from roost.worker.terminal.emulator import BRACKETED_PASTE, Emulator
-from roost.worker.terminal.evidence import HEURISTIC_S, QUIET_S, is_firm
+from roost.worker.terminal.emulator import BRACKETED_PASTE, CURSOR_MARK, Emulator
+from roost.worker.terminal.evidence import HEURISTIC_S, QUIET_S, SHELLS, is_firm
 from roost.worker.terminal.signs import Signs
 
 _LINE_BYTES = 1023  # the kernel drops the rest of a longer line: 4,095 on Linux, but this on macOS
@@ -84,7 +84,7 @@ class Turn:
         console.pty.write(b"\x1b[200~" + text.encode() + b"\x1b[201~" if pasted else text.encode())
         await console.until(lambda: console.pty.written, _PASTE_S, every=_POLL_S)
         if not console.pty.reads_lines:
-            known = console.profile or (console.evidence.program or "").endswith("sh")
+            known = console.input_is_empty is not None or console.evidence.program in SHELLS
             await asyncio.sleep(_AFTER_PASTE_S if known else _AFTER_PASTE_UNKNOWN_S)
             await console.until(lambda: console.input_is_empty is not True, _ENTER_TAKES_S)
 
@@ -112,7 +112,12 @@ class Turn:
             or (is_firm(verdict) and verdict and verdict.state == "working")
         ):
             return True
-        return bool(console.captured) if console.input_is_empty is None else console.input_is_empty
+        if console.input_is_empty is not None:
+            return console.input_is_empty
+        # A mere redraw leaves the end of the text at the cursor.
+        return (
+            bool(console.captured) and self._text[-10:].split("\n")[-1] + CURSOR_MARK not in console.picture.cursor_line
+        )
 
     def _is_blocked(self) -> bool:
         verdict = self._console.verdict
@@ -150,7 +155,7 @@ class Turn:
             )
         if signs.finished:
             return None if signs.background else ("ok", None)
-        if self._first and has_more_to_say and not signs.submitted and rested < _WARMING_UP_S:
+        if self._first and has_more_to_say and not signs.went_idle and rested < _WARMING_UP_S:
             return None
         if rested >= (_UNPROVEN_S if is_firm(console.verdict) else 0):
             return "unconfirmed", "the terminal went quiet, but nothing proves that the turn ended"
