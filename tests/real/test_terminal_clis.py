@@ -258,4 +258,7 @@ def test_claude_typed_into_a_shell_is_recognised(roost, clis):
 
     fleet.keys("a", "/exit", "enter")
     until(lambda: fleet.agent("a").program == "bash", "the shell to come back")
-    assert outcome(roost, send(roost, "echo $((6 * 9))"))[1].splitlines()[-1] == "54"
+    message = send(roost, "echo $((6 * 9))")
+    until(lambda: "claude has quit" in (fleet.result(message).waiting_on or ""), "the message to be held back")
+    fleet.keys("a", "enter")
+    assert outcome(roost, message)[1].splitlines()[-1] == "54"
