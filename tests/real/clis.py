@@ -11,9 +11,10 @@ import struct
 import sys
 
 import pytest
-from components import component
 
 from roost.testing import Reply, ToolCall, call
+
+from components import component
 
 _CLONE_NEWNET = 0x40000000
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1

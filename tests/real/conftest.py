@@ -1,9 +1,10 @@
 import contextlib
 
 import pytest
-from clis import Cli, loopback_only
 
 from roost.testing import ScriptedModel
+
+from clis import Cli, loopback_only
 
 
 @pytest.fixture

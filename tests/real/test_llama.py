@@ -7,10 +7,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from components import component
 
 from roost.testing import call
 
+from components import component
 from harness import until
 
 pytestmark = pytest.mark.real

@@ -186,7 +186,8 @@ class Turn:
         if rules.shows_prompt(scratch.picture()):
             lines.pop()
         for typed in self._text.split("\n"):  # its echo
-            if lines and lines[0].strip() == typed.strip():
+            redrawn = console.evidence.program in SHELLS and not console.pty.reads_lines  # with its prompt
+            if lines and (lines[0].strip() == typed.strip() or (redrawn and lines[0].endswith(f" {typed}"))):
                 del lines[0]
         return "\n".join(lines).strip("\n") or None
 
