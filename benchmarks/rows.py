@@ -1,4 +1,4 @@
-"""The table's rows and targets. To add one, write a function in `measures` and list it here."""
+"""The table's rows and targets. To add one, write a function in `measures` or `terminals`, and list it here."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
