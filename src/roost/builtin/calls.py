@@ -19,7 +19,6 @@ WARN_AT_REPEATS = 3
 GIVE_UP_AT_REPEATS = 5
 _PARALLEL_READS = 16
 _READ_ATTEMPTS = 3
-_DEADLINE_SLACK_S = 1.0  # the worker enforces max_time only if the supervisor is not there to do it
 
 
 class Calls:
@@ -88,7 +87,7 @@ class Calls:
         setup = self._turn.setup
         assert setup.spec.dir
         allowed = started.arguments.get("timeout", limits.FILE_TOOL_S)
-        timeout = min(allowed, self._turn.seconds_left() + _DEADLINE_SLACK_S)
+        timeout = min(allowed, self._turn.seconds_left() + limits.DEADLINE_SLACK_S)
         env = setup.environ | setup.spec.env
         return Job(started.call, self._turn.message_id, started.name, started.arguments, setup.spec.dir, env, timeout)
 

@@ -25,6 +25,7 @@ EDITED_FILE_BYTES = 16 * MIB
 EXEC_DEFAULT_S = 300
 EXEC_MAX_S = 4 * 3600
 FILE_TOOL_S = 60
+DEADLINE_SLACK_S = 1.0  # so that a worker enforces max_time only if the supervisor is not there to do it
 SEARCH_RESULTS = 500
 
 SCROLLBACK_LINES = 5000

@@ -21,11 +21,11 @@ from roost.runtimes.handle import Handle
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.hosting import notes
+from roost.supervisor.turn import OUTAGE_RETRY_S
 
 _ANSWER_S = 20.0
 _BACKLOG = 1000
 _MOST_REPORTS = 64
-_OUTAGE_RETRY_S = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ class Guest:
                 if not self._pump or self._pump.done():
                     self._pump = asyncio.create_task(self._work_through_inbox())
                 if len(self._inbox) > _BACKLOG:
-                    await asyncio.wait([self._pump], timeout=_OUTAGE_RETRY_S)
+                    await asyncio.wait([self._pump], timeout=OUTAGE_RETRY_S)
 
     def reconnected(self) -> None:
         for frame in self._unconfirmed.values():
@@ -146,7 +146,7 @@ class Guest:
                         self._queries[response.id] = response
             except RoostError as error:
                 log.warning("events of %s are waiting: %s", self.agent_id, error)
-                await asyncio.sleep(_OUTAGE_RETRY_S)
+                await asyncio.sleep(OUTAGE_RETRY_S)
                 continue
             del self._inbox[: len(batch) or 1]
             self.notify()

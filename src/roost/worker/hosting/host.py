@@ -7,6 +7,7 @@ import traceback
 from collections import deque
 from collections.abc import Coroutine
 
+from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.events import MessageEnded
 from roost.link.channel import Channel
@@ -15,8 +16,6 @@ from roost.link.hosting import Decide, Deliver, Leave, Noted, Open, Query, Respo
 from roost.worker.children import Children
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import Session, Unstartable
-
-_DEADLINE_SLACK_S = 1.0  # max_time is enforced here only if the supervisor is not there to do it
 
 
 class Host:
@@ -102,7 +101,7 @@ class Host:
         async with self._one_at_a_time:
             assert self._session
             self._outbox.message = delivery.message
-            limit = delivery.seconds_left + _DEADLINE_SLACK_S if math.isfinite(delivery.seconds_left) else None
+            limit = delivery.seconds_left + limits.DEADLINE_SLACK_S if math.isfinite(delivery.seconds_left) else None
             try:
                 async with asyncio.timeout(limit) as self._timeout:
                     self._outbox.note(await self._session.converse(delivery.text))
