@@ -35,7 +35,7 @@ def _settings(name: str, shape: Any) -> dict[str, Any]:
     if name in DURATION_FIELDS:
         return {"metavar": "DURATION"}
     if name in PATH_FIELDS:
-        return {"type": click.Path(readable=False)}
+        return {"type": click.Path(readable=False), "multiple": get_origin(shape) is tuple}
     if get_origin(shape) is Literal:
         return {"type": click.Choice(get_args(shape))}
     if get_origin(shape) in (tuple, dict):

@@ -11,7 +11,7 @@ from roost.core import limits
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT, new_id
-from roost.core.spec import PATH_FIELDS
+from roost.core.spec import with_paths
 from roost.core.views import AgentInfo, Entry, Event, Receipt, Request, Screen, Status, Trashed, Why
 from roost.home.layout import Home
 
@@ -212,9 +212,8 @@ def _key(key: str | None) -> str:
 
 
 def _absolute(spec: Mapping[str, Any]) -> dict[str, Any]:
-    paths = {name: spec[name] for name in PATH_FIELDS if spec.get(name) and isinstance(spec[name], str | os.PathLike)}
     try:
-        return {**spec, **{name: os.path.abspath(os.path.expanduser(path)) for name, path in paths.items()}}
+        return with_paths(spec, lambda path: os.path.abspath(os.path.expanduser(path)))
     except FileNotFoundError:
         raise RoostError("invalid_input", "the current directory no longer exists; change to another") from None
 

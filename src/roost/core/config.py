@@ -19,7 +19,7 @@ class Config(msgspec.Struct, frozen=True):
     prices: dict[str, Price] = {}
 
 
-_SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name != "dir")
+_SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name not in ("dir", "data_dir"))
 
 
 def parse_config(table: Mapping[str, Any]) -> Config:

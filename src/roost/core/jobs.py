@@ -22,6 +22,7 @@ class Result(msgspec.Struct, frozen=True, tag="result"):
     ok: bool
     output: str
     stored: bool = False  # the whole output is in the job's file
+    images: tuple[bytes, ...] = ()
 
 
 def output_file(outputs: str, job_id: str) -> str:

@@ -6,6 +6,7 @@ KIB = 1024
 MIB = 1024 * KIB
 
 MESSAGE_BYTES = MIB
+ATTACHMENT_BYTES = 20 * MIB  # of one message, or of the images in one tool result
 HTTP_BODY_BYTES = 32 * MIB
 CONFIG_BYTES = MIB
 SPEC_BYTES = MIB

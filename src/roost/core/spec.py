@@ -1,7 +1,8 @@
 """What an agent is. This one definition feeds the flags, the config file, the HTTP API and the Python client."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
@@ -16,11 +17,12 @@ Count = Annotated[int, Meta(ge=1, le=10**9)]
 Seconds = Annotated[float, Meta(extra_json_schema={"type": ["number", "string"], "examples": [90, "10m"]})]
 
 DURATION_FIELDS = ("max_time", "idle_timeout")
-PATH_FIELDS = ("dir", "system_prompt_file")
+PATH_FIELDS = ("dir", "data_dir", "system_prompt_file", "mcp_config", "tool_files", "skills")
 # A program that does its own thinking could not be held to these.
 BUILTIN_FIELDS = (
     *("system_prompt", "system_prompt_file", "temperature", "reasoning_effort"),
-    *("max_tokens", "max_steps", "tools"),
+    *("max_tokens", "max_steps", "memory_window", "context_window"),
+    *("tools", "tool_files", "mcp_config", "skills", "aws_profile", "aws_region"),
 )
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _CHOICES = {"kind": ("builtin", "terminal", "acp"), "runtime": ("process",), "approval": get_args(Approval)}
@@ -37,6 +39,7 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     program: Annotated[str | None, _help("For terminal and acp: a profile's name or a command line.")] = None
     runtime: Annotated[str, _help("Where its tools run: process.")] = "process"
     dir: Annotated[str | None, _help("The directory that it works in.")] = None
+    data_dir: Annotated[str | None, _help("Where its memory, skills and tools are. Default: in the home.")] = None
     model: Annotated[str | None, _help("provider:model. Default: $ROOST_MODEL, the config, or by key.")] = None
     system_prompt: Annotated[str | None, _help("Replaces the default instructions.")] = None
     system_prompt_file: Annotated[str | None, _help("The same from a file, which wins; read every turn.")] = None
@@ -45,11 +48,18 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     max_tokens: Annotated[Count | None, _help("Output tokens per model call.")] = None
     max_steps: Annotated[Count, _help("Model calls per message.")] = 100
     max_time: Annotated[Seconds | None, _help("Time per message, not counting waits for a person.")] = None
+    memory_window: Annotated[Count, _help("Messages and replies that a chat holds before it is consolidated.")] = 50
+    context_window: Annotated[Count | None, _help("The model's context size in tokens, if Roost has it wrong.")] = None
     tools: Annotated[tuple[str, ...] | None, _help("Which built-in tools it has. Default: all.")] = None
+    tool_files: Annotated[tuple[str, ...], _help("Python files, or folders of them, with @roost.tool functions.")] = ()
+    mcp_config: Annotated[str | dict[str, Any] | None, _help("MCP servers: a file, or the JSON itself.")] = None
+    skills: Annotated[tuple[str, ...], _help("Skill folders, or folders of them.")] = ()
     approval: Annotated[Approval, _help("What happens to commands and to paths outside its directory.")] = "ask"
     allow: Annotated[tuple[str, ...], _help("Calls that need no approval, such as 'exec(pytest *)'.")] = ()
     env: Annotated[dict[str, str], _help("Extra variables for its commands; stored as plain text.")] = {}
     idle_timeout: Annotated[Seconds, _help("How long its worker stays up after a turn.")] = 300.0
+    aws_profile: Annotated[str | None, _help("For Bedrock. Default: $AWS_PROFILE.")] = None
+    aws_region: Annotated[str | None, _help("For Bedrock. Default: $AWS_REGION, or the profile's.")] = None
 
 
 def seconds(value: object, what: str) -> float:
@@ -61,6 +71,23 @@ def seconds(value: object, what: str) -> float:
     if total > limits.DURATION_S:
         raise RoostError("invalid_input", f"{what}: a duration may be at most {limits.DURATION_S // 86400}d")
     return total
+
+
+def with_paths(fields: Mapping[str, Any], convert: Callable[[str], str]) -> dict[str, Any]:
+    """`fields` with every path in them converted. A value of the wrong type is left for `change` to refuse."""
+
+    def one(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [one(item) for item in value]
+        is_path = isinstance(value, os.PathLike) or (isinstance(value, str) and value and not is_inline(value))
+        return convert(os.fspath(value)) if is_path else value
+
+    return {name: one(value) if name in PATH_FIELDS else value for name, value in fields.items()}
+
+
+def is_inline(mcp_config: str) -> bool:
+    """Whether this is the JSON itself, rather than the name of a file."""
+    return mcp_config.lstrip().startswith("{") or "\n" in mcp_config
 
 
 def change(spec: Spec, changes: Mapping[str, Any]) -> Spec:

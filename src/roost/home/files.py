@@ -8,6 +8,7 @@ import tomllib
 from roost.core import limits, text
 from roost.core.config import Config, parse_config
 from roost.core.errors import RoostError
+from roost.core.spec import with_paths
 from roost.home.layout import Home
 
 
@@ -40,9 +41,7 @@ def load_config(home: Home) -> Config:
         return Config()
     try:
         table = parse_toml(read_text(home.config))
-        if isinstance(prompt := table.get("system_prompt_file"), str):
-            table["system_prompt_file"] = os.path.join(home.path, os.path.expanduser(prompt))
-        return parse_config(table)
+        return parse_config(with_paths(table, lambda path: os.path.join(home.path, os.path.expanduser(path))))
     except (ValueError, RoostError) as error:
         raise RoostError("invalid_config", f"{home.config}: {error}") from None
 

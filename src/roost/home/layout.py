@@ -15,6 +15,9 @@ class Home:
         self.path = os.path.realpath(os.path.expanduser(path))
         self.config = f"{self.path}/config.toml"
         self.profiles = f"{self.path}/profiles"
+        self.skills = f"{self.path}/skills"
+        self.tools = f"{self.path}/tools"
+        self.mcp_config = f"{self.path}/mcp.json"
         self.database = f"{self.path}/roost.db"
         self.log = f"{self.path}/roost.log"
         self.run = f"{self.path}/run"
@@ -30,8 +33,8 @@ class Home:
     def agent_dir(self, agent_id: str) -> str:
         return f"{self.path}/agents/{agent_id}"
 
-    def own_workspace(self, agent_id: str) -> str:
-        return f"{self.agent_dir(agent_id)}/workspace"
+    def files(self, agent_id: str, data_dir: str | None) -> "AgentFiles":
+        return AgentFiles(self, agent_id, data_dir or self.agent_dir(agent_id))
 
     def outputs(self, agent_id: str) -> str:
         return f"{self.agent_dir(agent_id)}/outputs"
@@ -64,6 +67,21 @@ class Home:
                 raise RoostError(
                     "unavailable", f"{self.sockets} is not private to you; remove it, or use a shorter ROOST_HOME"
                 )
+
+
+class AgentFiles:
+    """One agent's files. Those in its data directory are for people to edit; any of them may be missing."""
+
+    def __init__(self, home: Home, agent_id: str, data_dir: str) -> None:
+        self.data_dir = data_dir
+        self.workspace = f"{data_dir}/workspace"  # unless its spec names another
+        self.memory = f"{data_dir}/MEMORY.md"
+        self.history = f"{data_dir}/HISTORY.md"
+        self.skills = f"{data_dir}/skills"
+        self.tools = f"{data_dir}/tools"
+        self.mcp_config = f"{data_dir}/mcp.json"
+        self.outputs = home.outputs(agent_id)
+        self.kept = f"{home.agent_dir(agent_id)}/kept"
 
 
 def _short_dir(home: str) -> str:

@@ -1,6 +1,7 @@
 """Provider keys, held in memory only. Each is bound to the base URL that it came with."""
 
 import mmap
+import re
 from collections.abc import Callable, Iterator, Mapping
 
 from roost.core.environ import KEY_MASK
@@ -9,6 +10,9 @@ from roost.core.models import Endpoint, Provider, key_id
 
 # Shorter ones are placeholders such as "ollama", and masking those would mangle ordinary text.
 _SHORTEST_SECRET = 12
+# The scope of a variable that an MCP config refers to. Many are mere paths, so its name says whether to mask it.
+FOR_MCP = "mcp"
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|DSN|(^|_)PAT$", re.I)
 
 
 class Key:
@@ -29,7 +33,8 @@ class Keyring:
         keys = self._keys.setdefault((variable, base_url), [])
         if all(key.secret != secret for key in keys):
             keys.insert(0, Key(secret))
-            if len(secret) >= _SHORTEST_SECRET:
+            confidential = base_url != FOR_MCP or _SECRET_NAME.search(variable) or re.search(r"://.*:.*@", secret)
+            if confidential and len(secret) >= _SHORTEST_SECRET:
                 self._secrets = sorted({secret, *self._secrets}, key=len, reverse=True)
             self._announce()
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Protocol
 import msgspec
 
 from roost.core.events import Call, EpochStarted, Stop
+from roost.core.images import Image
 from roost.core.models import Endpoint, Usage
 from roost.core.parsing import json_object
 from roost.core.spec import Spec
@@ -15,6 +16,7 @@ Json = dict[str, Any]
 
 class Said(msgspec.Struct, frozen=True):
     text: str
+    images: Sequence[Image] = ()
 
 
 class Replied(msgspec.Struct, frozen=True):
@@ -27,6 +29,7 @@ class Answer(msgspec.Struct, frozen=True):
     wire_id: str
     text: str
     ok: bool
+    images: Sequence[Image] = ()
 
 
 class Answered(msgspec.Struct, frozen=True):

@@ -59,7 +59,7 @@ class Agents:
             return _facts(db, agent_id)
 
         facts = await self._store.write(create)
-        if setup.spec.dir == (own := self._home.own_workspace(agent_id)):
+        if setup.spec.dir == (own := self._home.files(agent_id, setup.spec.data_dir).workspace):
             with contextlib.suppress(OSError):  # its first turn tries again, and reports a failure
                 await asyncio.to_thread(os.makedirs, own)
         return await self._show_terminal(facts)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -14,7 +15,7 @@ from roost.core.config import Config
 from roost.core.errors import RoostError
 from roost.core.events import Grant, Setup
 from roost.core.profiles import command_for, scope_of
-from roost.core.spec import BUILTIN_FIELDS, PATH_FIELDS, Spec, change
+from roost.core.spec import BUILTIN_FIELDS, Spec, change, with_paths
 from roost.home.files import load_config, read_prompt
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
@@ -109,16 +110,21 @@ class Settings:
         return Setup(spec, None, variables.for_programs(environ) | plain, tuple(grants))
 
     def _with_real_paths(self, agent_id: str, spec: Spec, fields: Mapping[str, Any], *, new: bool) -> Spec:
-        for name in PATH_FIELDS:
-            if fields.get(name) is not None and not (os.path.isabs(fields[name]) and "\0" not in fields[name]):
-                raise RoostError("invalid_input", f"{name}: {fields[name][:200]!r} must be an absolute path")
+        for name, value in fields.items():
+            with_paths({name: value}, partial(_check_absolute, name))
         if spec.system_prompt_file and (new or "system_prompt_file" in fields):
             read_prompt(spec.system_prompt_file)
         if spec.dir is None:
-            return msgspec.structs.replace(spec, dir=self._home.own_workspace(agent_id))
+            return msgspec.structs.replace(spec, dir=self._home.files(agent_id, spec.data_dir).workspace)
         if "dir" not in fields:
             return spec
         if not os.path.isdir(spec.dir):
             problem = "is not a directory" if os.path.exists(spec.dir) else "does not exist"
             raise RoostError("invalid_input", f"the directory {spec.dir[:500]} {problem}; create it, or name another")
         return msgspec.structs.replace(spec, dir=os.path.realpath(spec.dir))
+
+
+def _check_absolute(field: str, path: str) -> str:
+    if not os.path.isabs(path) or "\0" in path:
+        raise RoostError("invalid_input", f"{field}: {path[:200]!r} must be an absolute path")
+    return path

@@ -111,7 +111,7 @@ class RunningTurn:
 
     def _check_directory(self) -> None:
         directory = self.setup.spec.dir or ""
-        if directory == self._home.own_workspace(self.agent_id):
+        if directory == self._home.files(self.agent_id, self.setup.spec.data_dir).workspace:
             try:
                 os.makedirs(directory, exist_ok=True)
             except OSError as error:

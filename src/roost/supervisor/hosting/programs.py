@@ -212,7 +212,7 @@ class Programs:
         secrets = {grant.variable: self._keyring.secret_for(grant) or "" for grant in setup.grants}
         if missing := " and ".join(variable for variable, secret in secrets.items() if not secret):
             raise _NoKey("conflict", f"no key; export {missing} as when the agent was created, then run `roost up`")
-        if spec.dir == self._home.own_workspace(agent.id):
+        if spec.dir == self._home.files(agent.id, spec.data_dir).workspace:
             with contextlib.suppress(OSError):  # the worker reports a directory that is not there
                 await asyncio.to_thread(os.makedirs, spec.dir, exist_ok=True)
         argv, profile = command_for(spec.program or "", spec.kind, self._settings.profiles)

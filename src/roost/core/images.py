@@ -1,0 +1,24 @@
+"""The pictures that every model API takes."""
+
+import re
+
+import msgspec
+
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF.{4}WEBP",
+}
+
+
+class Image(msgspec.Struct, frozen=True):
+    """One as it goes to a model."""
+
+    media_type: str
+    data: bytes
+
+
+def media_type_of(data: bytes) -> str | None:
+    """By content, because servers refuse an image whose stated type is wrong. None for anything else."""
+    return next((media_type for media_type, start in _SIGNATURES.items() if re.match(start, data)), None)
