@@ -7,26 +7,29 @@ import msgspec
 
 from roost.builtin.conversation import INTERRUPTED
 from roost.builtin.journal import Journal
+from roost.builtin.services import Services
 from roost.builtin.vetting import Cleared, Settled, vet
 from roost.core import limits
-from roost.core.driver import Worker, WorkerGone
-from roost.core.events import Call, RequestOpened, ToolFinished, ToolStarted
+from roost.core.driver import WorkerGone
+from roost.core.events import Attachment, Call, RequestOpened, ToolFinished, ToolStarted
 from roost.core.jobs import Job, Result, output_file
-from roost.core.tools import TOOLS
-from roost.providers.keys import Keyring
+from roost.core.tools import TOOLS, WebTool, arguments_of, effect_of
+from roost.home.attachments import store_images
 
 WARN_AT_REPEATS = 3
 GIVE_UP_AT_REPEATS = 5
 _PARALLEL_READS = 16
 _READ_ATTEMPTS = 3
+_HARMLESS = ("read", "fetch")  # these may run side by side, and again after a crash
 
 
 class Calls:
-    def __init__(self, journal: Journal, keyring: Keyring) -> None:
+    def __init__(self, journal: Journal, services: Services) -> None:
         self._journal = journal
         self._turn = journal.turn
         self._progress = journal.progress
-        self._keyring = keyring
+        self._services = services
+        self._keyring = services.keyring
 
     async def run_next(self) -> RequestOpened | None:
         """Deal with the next pending call, or the next run of reads. Gives the request if it needs a person."""
@@ -41,21 +44,19 @@ class Calls:
                 await self._finish(*first)
             case Cleared():
                 batch = [first]
-                for call in pending[1:_PARALLEL_READS] if first.tool.effect == "read" else ():
+                for call in pending[1:_PARALLEL_READS] if first.tool.effect in _HARMLESS else ():
                     vetted = await vet(call, self._journal)
-                    if not (isinstance(vetted, Cleared) and vetted.tool.effect == "read"):
+                    if not (isinstance(vetted, Cleared) and vetted.tool.effect in _HARMLESS):
                         break
                     batch.append(vetted)
                 await self._start(batch)
         return None
 
     async def _start(self, batch: list[Cleared]) -> None:
-        incarnation = (await self._turn.worker()).incarnation
+        needs_worker = any(cleared.tool.effect != "fetch" for cleared in batch)
+        incarnation = (await self._turn.worker()).incarnation if needs_worker else ""
         await self._journal.record(
-            *(
-                ToolStarted(call.id, call.name, msgspec.structs.asdict(tool), hint, incarnation)
-                for call, tool, hint in batch
-            )
+            *(ToolStarted(call.id, call.name, arguments_of(tool), hint, incarnation) for call, tool, hint in batch)
         )
 
     async def _collect_all(self, calls: list[Call]) -> None:
@@ -73,17 +74,25 @@ class Calls:
     async def _collect(self, call: Call) -> None:
         """Only the incarnation that a call was meant for knows whether it ran. A read may go to any."""
         started = self._progress.started[call.id]
-        harmless = TOOLS[call.name].effect == "read"
+        if effect_of(call.name) == "fetch":
+            tool = msgspec.convert(started.arguments, TOOLS[call.name])
+            assert isinstance(tool, WebTool)
+            await self._accept(call, await self._services.web.run(tool, call.id, self._journal.files.outputs))
+            return
+        harmless = effect_of(call.name) == "read"
         for _ in range(_READ_ATTEMPTS if harmless else 1):
             worker = await self._turn.worker()
             if harmless or worker.incarnation == started.incarnation:
                 with contextlib.suppress(WorkerGone):
-                    await self._accept(call, await worker.run(self._job(started)), worker)
+                    await self._accept(call, await worker.run(await self._job(started)))
+                    worker.acknowledge(call.id)
                     return
         await self._mask_stored(call)  # the job may have finished before its worker died
         await self._finish(call, started.hint, False, INTERRUPTED)
 
-    def _job(self, started: ToolStarted) -> Job:
+    async def _job(self, started: ToolStarted) -> Job:
+        if started.name not in TOOLS:
+            return await self._services.extensions.job(self._turn, started)
         setup = self._turn.setup
         assert setup.spec.dir
         allowed = started.arguments.get("timeout", limits.FILE_TOOL_S)
@@ -91,17 +100,19 @@ class Calls:
         env = setup.environ | setup.spec.env
         return Job(started.call, self._turn.message_id, started.name, started.arguments, setup.spec.dir, env, timeout)
 
-    async def _accept(self, call: Call, result: Result, worker: Worker) -> None:
+    async def _accept(self, call: Call, result: Result) -> None:
         if result.stored:
             await self._mask_stored(call)
-        await self._finish(call, self._progress.started[call.id].hint, result.ok, result.output)
-        worker.acknowledge(call.id)
+        images: tuple[Attachment, ...] = ()
+        if result.images:
+            images = await asyncio.to_thread(store_images, self._journal.files.outputs, result.images)
+        await self._finish(call, self._progress.started[call.id].hint, result.ok, result.output, images)
 
     async def _mask_stored(self, call: Call) -> None:
         with contextlib.suppress(OSError, ValueError):  # there may be none, or a command may have emptied it
-            await asyncio.to_thread(self._keyring.mask_file, output_file(self._turn.outputs, call.id))
+            await asyncio.to_thread(self._keyring.mask_file, output_file(self._journal.files.outputs, call.id))
 
-    async def _finish(self, call: Call, hint: str, ok: bool, output: str) -> None:
+    async def _finish(self, call: Call, hint: str, ok: bool, output: str, images: tuple[Attachment, ...] = ()) -> None:
         output = self._keyring.mask(output)
         note = None
         if (repeats := self._progress.repeats(call, output)) >= WARN_AT_REPEATS:
@@ -109,4 +120,4 @@ class Calls:
                 f"[You have now repeated this same call {repeats} times with the same result. "
                 f"Try something else, or reply; at {GIVE_UP_AT_REPEATS} the turn is stopped.]"
             )
-        await self._journal.record(ToolFinished(call.id, call.name, hint, ok, output, note))
+        await self._journal.record(ToolFinished(call.id, call.name, hint, ok, output, note, images))

@@ -1,29 +1,31 @@
 """The loop. Each pass looks at what the log says has happened, and does the one next thing."""
 
 import time
-from collections.abc import Callable
 
 from roost.builtin.calls import GIVE_UP_AT_REPEATS, Calls
 from roost.builtin.conversation import Progress
 from roost.builtin.journal import Journal
 from roost.builtin.model import ask_model
+from roost.builtin.services import Services
 from roost.core.driver import Rest, Turn
 from roost.core.events import MessageBlocked, MessageEnded
-from roost.core.models import Endpoint, Price
 from roost.providers.failure import Failure
-from roost.providers.gateway import Gateway
-from roost.providers.keys import Keyring
 
 
 class BuiltinDriver:
-    def __init__(self, gateway: Gateway, keyring: Keyring, price_of: Callable[[Endpoint], Price | None]) -> None:
-        self._gateway = gateway
-        self._keyring = keyring
-        self._price_of = price_of
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._gateway = services.gateway
+        self._keyring = services.keyring
+        self._price_of = services.price_of
+
+    async def close(self) -> None:
+        await self._services.gateway.close()
+        await self._services.web.close()
 
     async def run(self, turn: Turn) -> Rest:
-        journal = await Journal.open(turn)
-        calls = Calls(journal, self._keyring)
+        journal = await Journal.open(turn, self._services)
+        calls = Calls(journal, self._services)
         progress = journal.progress
         endpoint = journal.prompt().endpoint
         price = self._price_of(endpoint)

@@ -12,7 +12,22 @@ from roost.core.errors import suggest
 from roost.core.events import Call, RequestOpened
 from roost.core.names import new_id
 from roost.core.text import one_line
-from roost.core.tools import AskUser, EditFile, Exec, FileTool, Glob, Grep, Tool, WriteFile, hint, parse_call
+from roost.core.tools import (
+    AskUser,
+    EditFile,
+    Exec,
+    FileTool,
+    Glob,
+    Grep,
+    Tool,
+    WebFetch,
+    WebSearch,
+    WriteFile,
+    arguments_of,
+    hint,
+    name_of,
+    parse_call,
+)
 
 
 class Cleared(NamedTuple):
@@ -50,14 +65,13 @@ async def vet(call: Call, journal: Journal) -> Cleared | Settled | RequestOpened
         return RequestOpened(new_id("r"), "question", tool.question, call.id, tool.name)
 
     allow = (*spec.allow, *progress.always_allowed)
-    outputs, home = journal.turn.outputs, journal.turn.home
-    verdict = approval.judge(tool, mode=spec.approval, allow=allow, workspace=spec.dir, outputs=outputs, home=home)
+    verdict = approval.judge(tool, mode=spec.approval, allow=allow, places=journal.places)
     if verdict == "refuse":
         return Settled(call, shown, False, "This agent is read-only.")
     # An approval is for the place that the person was shown. A symlink may have been changed since.
     if verdict == "allow" or (decision and asked and asked.pattern == approval.exact_pattern(tool)):
         return Cleared(call, tool, shown)
-    return RequestOpened(new_id("r"), "approval", _describe(tool), call.id, tool.name, approval.exact_pattern(tool))
+    return RequestOpened(new_id("r"), "approval", _describe(tool), call.id, call.name, approval.exact_pattern(tool))
 
 
 def _parse(call: Call, offered: list[str], *, cut: bool) -> Tool:
@@ -92,8 +106,11 @@ def _describe(tool: Tool) -> str:
             return f"edit_file {path}{' (every match)' * everywhere}\n{_marked('-', old)}\n{_marked('+', new)}"
         case Grep(pattern, path) | Glob(pattern, path):
             return f"{tool.name} {pattern!r} in {path}"
-    assert isinstance(tool, FileTool)
-    return f"{tool.name} {tool.path}"
+        case WebFetch(subject) | WebSearch(subject):
+            return f"{tool.name} {subject}"
+    if isinstance(tool, FileTool):
+        return f"{tool.name} {tool.path}"
+    return f"{name_of(tool)} {msgspec.json.format(msgspec.json.encode(arguments_of(tool))).decode()}"
 
 
 def _marked(mark: str, text: str) -> str:

@@ -1,45 +1,57 @@
 """Decides whether a tool call goes ahead, needs a person, or is refused."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from roost.core.errors import RoostError
 from roost.core.shell import simple_commands
-from roost.core.tools import TOOLS, Exec, FileTool, Tool
+from roost.core.tools import TOOLS, Exec, FileTool, Tool, WebFetch, name_of
 
 Verdict = Literal["allow", "ask", "refuse"]
 
-_PATTERN = re.compile(r"(\w+)(?:\((.+)\))?", re.DOTALL)
+_PATTERN = re.compile(r"([\w-]+\*?)(?:\((.+)\))?", re.DOTALL)
 
 
 def check_pattern(pattern: str) -> None:
     match = _PATTERN.fullmatch(pattern)
-    if not match or match[1] not in TOOLS:
+    # Any name may be that of an MCP or Python tool, but only a built-in one has something for a glob to match.
+    if not match or (match[2] and match[1] not in TOOLS):
         raise RoostError(
             "invalid_input",
             f"allow: {pattern[:80]!r} is not a pattern; write TOOL or TOOL(GLOB), "
-            "such as 'exec(pytest *)' or 'read_file(/etc/*)'",
+            "such as 'exec(pytest *)', 'read_file(/etc/*)' or 'mcp_github_*'",
         )
 
 
 def exact_pattern(tool: Tool) -> str:
-    """The pattern that covers this command or path and no other."""
-    return f"{tool.name}({_escape(_subject(tool))})"
+    """The pattern that covers this command, path or URL and no other. For other tools, it covers every call."""
+    subject = _subject(tool)
+    return f"{name_of(tool)}({_escape(subject)})" if subject else name_of(tool)
 
 
-def judge(tool: Tool, *, mode: str, allow: Iterable[str], workspace: str, outputs: str, home: str) -> Verdict:
-    """The path of a file tool, `workspace`, `outputs` and `home` must be absolute, with no symlink left in them."""
+class Places(NamedTuple):
+    """Absolute paths, with no symlink left in them."""
+
+    workspace: str
+    home: str
+    readable: Sequence[str] = ()  # files and directories of the agent's own, outside its workspace
+    writable: Sequence[str] = ()
+
+
+def judge(tool: Tool, *, mode: str, allow: Iterable[str], places: Places) -> Verdict:
+    """The path of a file tool must be resolved."""
     if tool.effect == "ask" or mode == "auto":
         return "allow"
-    if mode == "readonly" and tool.effect != "read":
+    if mode == "readonly" and tool.effect not in ("read", "fetch"):
         return "refuse"
     if isinstance(tool, FileTool):
-        inside = _parts_below(workspace, tool.path)
-        if tool.effect == "read" and (inside is not None or _parts_below(outputs, tool.path) is not None):
+        free = (places.workspace, *places.readable) if tool.effect == "read" else places.writable
+        if any(_parts_below(place, tool.path) is not None for place in free):
             return "allow"
-        if inside is not None and not _is_guarded(inside, _parts_below(workspace, home) if home else None):
+        inside = _parts_below(places.workspace, tool.path)
+        if inside is not None and not _is_guarded(inside, _parts_below(places.workspace, places.home)):
             return "allow"
     return "allow" if _covered(tool, allow) else "ask"
 
@@ -62,8 +74,10 @@ def _parts_below(directory: str, path: str) -> list[str] | None:
 
 
 def _subject(tool: Tool) -> str:
-    assert isinstance(tool, FileTool | Exec)
-    return tool.command if isinstance(tool, Exec) else tool.path
+    match tool:
+        case Exec(subject) | WebFetch(subject):
+            return subject
+    return tool.path if isinstance(tool, FileTool) else ""
 
 
 def _escape(text: str) -> str:
@@ -72,7 +86,7 @@ def _escape(text: str) -> str:
 
 def _covered(tool: Tool, allow: Iterable[str]) -> bool:
     matches = (_PATTERN.fullmatch(pattern) for pattern in allow)
-    globs = [match[2] or "*" for match in matches if match and match[1] == tool.name]
+    globs = [match[2] or "*" for match in matches if match and fnmatchcase(name_of(tool), match[1])]
     subject = _subject(tool)
     if not globs:
         return False

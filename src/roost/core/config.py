@@ -10,6 +10,7 @@ from roost.core.errors import RoostError
 from roost.core.models import PROVIDERS, Price, Provider, check_url
 from roost.core.parsing import check_keys, parse
 from roost.core.spec import Count, Spec, change
+from roost.core.web import WebConfig, parse_web
 
 
 class Config(msgspec.Struct, frozen=True):
@@ -17,13 +18,14 @@ class Config(msgspec.Struct, frozen=True):
     defaults: Spec = msgspec.field(default_factory=Spec)
     providers: dict[str, Provider] = msgspec.field(default_factory=lambda: dict(PROVIDERS))
     prices: dict[str, Price] = {}
+    web: WebConfig = msgspec.field(default_factory=WebConfig)
 
 
 _SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name not in ("dir", "data_dir"))
 
 
 def parse_config(table: Mapping[str, Any]) -> Config:
-    check_keys(table, (*_SPEC_KEYS, "max_running", "providers", "prices"))
+    check_keys(table, (*_SPEC_KEYS, "max_running", "providers", "prices", "web"))
     config = parse({key: table[key] for key in table.keys() & {"max_running"}}, Config)
     for name, row in _tables(table, "providers"):
         with _inside(f"[providers.{name}]"):
@@ -36,7 +38,9 @@ def parse_config(table: Mapping[str, Any]) -> Config:
         with _inside(f'[prices."{model}"]'):
             config.prices[model] = parse(row, Price)
     defaults = change(Spec(), {key: value for key, value in table.items() if key in _SPEC_KEYS})
-    return msgspec.structs.replace(config, defaults=defaults)
+    with _inside("[web]"):
+        web = parse_web(table.get("web", {}))
+    return msgspec.structs.replace(config, defaults=defaults, web=web)
 
 
 def _tables(table: Mapping[str, Any], key: str) -> list[tuple[str, dict[str, Any]]]:

@@ -31,8 +31,6 @@ class Turn(Protocol):
     message_id: str
     agent_id: str
     setup: Setup  # as it was when the message started, but for a model that was set while it waited for a key
-    home: str
-    outputs: str  # the directory that holds long tool results
     activity: str | None  # the driver keeps this current, for listings
 
     async def history(self, kinds: Collection[type[Fact]]) -> list[Fact]:

@@ -111,6 +111,11 @@ class SessionIdentified(Fact, frozen=True):
     argv: tuple[str, ...] = ()
 
 
+class Attachment(msgspec.Struct, frozen=True):
+    path: str  # of Roost's copy
+    media_type: str | None  # only an image has one
+
+
 class MessageQueued(Fact, frozen=True):
     type = "message.queued"
     text: str
@@ -135,6 +140,13 @@ class MessageBlocked(Fact, frozen=True):
     reason: Reason
     detail: str
     until: float | None = None
+
+
+class MessageWarned(Fact, frozen=True):
+    """Something is amiss, such as a broken skill or an MCP server that is down, but the turn goes on."""
+
+    type = "message.warned"
+    warnings: tuple[str, ...]
 
 
 class MessagePaused(Fact, frozen=True):
@@ -209,6 +221,7 @@ class ToolFinished(Fact, frozen=True):
     ok: bool
     output: str
     note: str | None = None  # Roost's own remark, which the model reads after the output
+    images: tuple[Attachment, ...] = ()
 
 
 class RequestOpened(Fact, frozen=True):

@@ -1,7 +1,7 @@
 """The built-in tools as the model sees them: names, arguments and effects. Workers hold their code."""
 
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import msgspec
 from msgspec import Meta
@@ -10,7 +10,8 @@ from roost.core import limits
 from roost.core.parsing import json_object
 from roost.core.text import one_line
 
-Effect = Literal["read", "write", "run", "ask"]
+# The first three happen in the worker, `fetch` in the supervisor, and `record` in the store alone.
+Effect = Literal["read", "write", "run", "ask", "fetch", "record"]
 Path = Annotated[str, Meta(description="Relative to the workspace, or absolute.", max_length=4096)]
 Text = Annotated[str, Meta(min_length=1)]
 
@@ -97,10 +98,34 @@ class AskUser(Tool, frozen=True):
     question: Text
 
 
+class WebFetch(Tool, frozen=True):
+    """Fetch a web page as Markdown, or any other text by its URL."""
+
+    name = "web_fetch"
+    effect = "fetch"
+    url: Annotated[str, Meta(min_length=1, max_length=8192)]
+
+
+class WebSearch(Tool, frozen=True):
+    """Search the web. Gives titles, URLs and snippets."""
+
+    name = "web_search"
+    effect = "fetch"
+    query: Annotated[str, Meta(min_length=1, max_length=400)]
+    count: Annotated[int, Meta(ge=1, le=20)] = 5
+
+
+class Extension(Tool, frozen=True):
+    """A call of an MCP or Python tool. Nothing is known of what it does."""
+
+    effect = "run"
+    tool: str
+    arguments: dict[str, Any]
+
+
 FileTool = ReadFile | WriteFile | EditFile | ListDir | Grep | Glob
-TOOLS: dict[str, type[Tool]] = {
-    tool.name: tool for tool in (ReadFile, WriteFile, EditFile, ListDir, Grep, Glob, Exec, AskUser)
-}
+WebTool = WebFetch | WebSearch
+TOOLS: dict[str, type[Tool]] = {tool.name: tool for tool in (*get_args(FileTool), Exec, AskUser, *get_args(WebTool))}
 
 
 class ToolSchema(msgspec.Struct, frozen=True):
@@ -119,16 +144,29 @@ def schema_of(name: str) -> ToolSchema:
 
 def parse_call(name: str, arguments: str) -> Tool:
     """Raises ValueError with the exact fault, for the model to read."""
+    fields = json_object(arguments.strip() or "{}")
     try:
-        return msgspec.convert(json_object(arguments.strip() or "{}"), TOOLS[name])
+        return msgspec.convert(fields, TOOLS[name]) if name in TOOLS else Extension(name, fields)
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
 
 
 def hint(tool: Tool) -> str:
     """A call in one line, such as read_file("setup.py")."""
-    first = getattr(tool, tool.__struct_fields__[0])
-    return hint_of(tool.name, first)
+    first = next(iter(arguments_of(tool).values()), None)
+    return hint_of(name_of(tool), first) if isinstance(first, str) else f"{name_of(tool)}({'…' * (first is not None)})"
+
+
+def name_of(tool: Tool) -> str:
+    return tool.tool if isinstance(tool, Extension) else tool.name
+
+
+def arguments_of(tool: Tool) -> dict[str, Any]:
+    return tool.arguments if isinstance(tool, Extension) else msgspec.structs.asdict(tool)
+
+
+def effect_of(name: str) -> Effect:
+    return TOOLS.get(name, Extension).effect
 
 
 def hint_of(name: str, subject: str) -> str:

@@ -6,6 +6,8 @@ import logging
 from collections.abc import Callable
 from typing import Any, Protocol, Self
 
+import msgspec
+
 from roost.core import limits
 from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
@@ -65,7 +67,7 @@ class Handle:
         self.jobs[job.id] = job.message
         result = await self._ask(job, Result, job.timeout + _ANSWER_S)
         assert isinstance(result, Result)
-        return Result(job.id, result.ok, result.output[:_RESULT_CHARS], result.stored)
+        return msgspec.structs.replace(result, output=result.output[:_RESULT_CHARS])
 
     def send(self, frame: ToHost) -> None:
         self._channel.send(frame)

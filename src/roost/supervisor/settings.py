@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from roost.builtin.extensions import check_extensions
 from roost.core import environ as variables
 from roost.core import models
 from roost.core.config import Config
@@ -19,7 +20,8 @@ from roost.core.spec import BUILTIN_FIELDS, Spec, change, with_paths
 from roost.home.files import load_config, read_prompt
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
-from roost.providers.keys import Keyring
+from roost.home.skills import check_skills
+from roost.providers.keys import FOR_MCP, Keyring
 
 Environ = Mapping[str, str]
 
@@ -31,6 +33,7 @@ class Settings:
         self.environ = {name: value for name, value in environ.items() if name != "ROOST_GROUP"}
         self._home = home
         self._keyring = keyring
+        self._offered: dict[str, str] = {}  # the newest value of every variable that a client has shown
         self.profiles = load_profiles(home)
         self._take_keys(environ)
 
@@ -46,6 +49,18 @@ class Settings:
 
     def price_of(self, endpoint: models.Endpoint) -> models.Price | None:
         return self.config.prices.get(f"{endpoint.provider}:{endpoint.model}")
+
+    def variable(self, setup: Setup, name: str) -> str | None:
+        """For an MCP config: the spec's value, else the creator's, else that of the last client to have one."""
+        if (plain := (setup.environ | setup.spec.env).get(name)) is not None:
+            return plain
+        granted = next((grant for grant in setup.grants if grant.variable == name), None)
+        if not granted and name in self._offered:
+            self._keyring.add(name, FOR_MCP, self._offered[name])
+            return self._offered[name]
+        if not self._keyring.secret_for(grant := granted or Grant(name, FOR_MCP, "")) and name in self._offered:
+            self._keyring.add(name, FOR_MCP, self._offered[name])
+        return self._keyring.secret_for(grant)
 
     async def new_setup(self, agent_id: str, fields: Mapping[str, Any], environ: Environ | None) -> Setup:
         given = {name: value for name, value in fields.items() if value is not None}
@@ -63,17 +78,34 @@ class Settings:
             raise RoostError("invalid_input", f"an agent's kind cannot change from {old.spec.kind}; create another")
         setup = (self._builtin if spec.kind == "builtin" else self._hosted)(spec, old, fields, environ)
         spec = await asyncio.to_thread(self._with_real_paths, agent_id, setup.spec, fields, new=not old)
+        if setup.endpoint:
+            wanted = await asyncio.to_thread(self._check_extensions, agent_id, spec, old.spec if old else None)
+            if not old or "mcp_config" in fields:
+                setup = msgspec.structs.replace(setup, grants=self._grant(wanted, environ))
         encoded = msgspec.json.encode(spec).decode()
         if self._keyring.mask(encoded) != encoded:
             raise RoostError("invalid_input", "the spec holds a provider key, and specs are stored; take it out")
         return msgspec.structs.replace(setup, spec=spec)
 
     def _take_keys(self, environ: Environ) -> None:
-        self._keyring.take_from(environ, self.config.providers)
+        self._offered |= environ
+        self._keyring.take_from(environ, {**self.config.providers, **self.config.web.keyed})
         for profile in self.profiles.values():
             plain, secrets = profile.granted(environ)
             for variable, secret in secrets.items():
                 self._keyring.add(variable, scope_of(plain), secret)
+
+    def _check_extensions(self, agent_id: str, spec: Spec, old: Spec | None) -> set[str]:
+        """Gives the variables that the agent's MCP servers need."""
+        if not old or spec.skills != old.skills:
+            check_skills(spec.skills)
+        return check_extensions(self._home, self._home.files(agent_id, spec.data_dir), spec, old)
+
+    def _grant(self, variables: set[str], environ: Environ) -> tuple[Grant, ...]:
+        given = sorted(name for name in variables if environ.get(name))
+        for name in given:
+            self._keyring.add(name, FOR_MCP, environ[name])
+        return tuple(Grant(name, FOR_MCP, models.key_id(environ[name])) for name in given)
 
     def _builtin(self, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ) -> Setup:
         if fields.get("program"):

@@ -6,7 +6,10 @@ import time
 from typing import Literal
 
 from roost import __version__
+from roost.builtin.extensions import Extensions
 from roost.builtin.loop import BuiltinDriver
+from roost.builtin.services import Services
+from roost.builtin.web import Web
 from roost.core.names import MAIN_CHAT, new_id
 from roost.core.views import Status
 from roost.home.files import load_config
@@ -46,7 +49,9 @@ class Supervisor:
         self.settings = settings = Settings(home, load_config(home), handover.environ, keyring)
         self.feed = feed = Feed()
         self.store = store = Store(home.database, feed.publish)
-        self._gateway = Gateway(keyring)
+        extensions = Extensions(home, settings.variable)
+        web = Web(lambda: settings.config.web, keyring)
+        self._builtin = BuiltinDriver(Services(home, Gateway(keyring), keyring, extensions, web, settings.price_of))
         self._workers = workers = Workers(ProcessRuntime(home), store)
         self._programs = workers.observer = programs = Programs(home, store, feed, settings, keyring, workers)
         hosted = HostedDriver(store, programs)
@@ -55,11 +60,7 @@ class Supervisor:
             workers,
             programs,
             keyring,
-            drivers={
-                "builtin": BuiltinDriver(self._gateway, keyring, settings.price_of),
-                "terminal": hosted,
-                "acp": hosted,
-            },
+            drivers={"builtin": self._builtin, "terminal": hosted, "acp": hosted},
             new_turn=lambda message: RunningTurn(message, home, store, feed, workers),
             max_running=settings.config.max_running,
         )
@@ -82,7 +83,7 @@ class Supervisor:
         await self._scheduler.close()
         await self._workers.close(stop=stop_workers)
         await self._programs.close()
-        await self._gateway.close()
+        await self._builtin.close()
         await self.store.close()
 
     def status(self) -> Status:

@@ -35,8 +35,6 @@ class RunningTurn:
         self.message_id = message.id
         self.agent_id = message.agent_id
         self.setup = message.setup
-        self.home = home.path
-        self.outputs = home.outputs(message.agent_id)
         self.activity: str | None = None
         self.stalled: str | None = None  # why it cannot record its next step
         self._message = message

@@ -80,7 +80,5 @@ def _tool_of(request: e.RequestOpened) -> Tool | None:
 def _goes_ahead(tool: Tool | None, spec: Spec, home: str) -> bool:
     if not (tool and spec.dir):
         return spec.approval == "auto"
-    return (
-        approval.judge(tool, mode=spec.approval, allow=spec.allow, workspace=spec.dir, outputs=spec.dir, home=home)
-        == "allow"
-    )
+    places = approval.Places(spec.dir, home)
+    return approval.judge(tool, mode=spec.approval, allow=spec.allow, places=places) == "allow"
