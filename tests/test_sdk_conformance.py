@@ -22,8 +22,12 @@ from openai.types.responses import ResponseStreamEvent
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 from typing_extensions import get_type_hints, is_typeddict
 
+from roost.core.events import Call
+from roost.core.images import Image
+from roost.providers.wire import Answer, Answered, Replied, Said
 from roost.testing import Cut, HttpError, Reply, ToolCall, call
 
+from gateway import ask, prompt_for
 from harness import APIS
 
 QUESTION = [{"role": "user", "content": "go"}]
@@ -287,3 +291,32 @@ def test_every_request_fits_the_sdk_types(roost, api):
         spoil(reduce(getitem, place, spoiled[history]))
         assert misfits(spoiled, REQUEST[api]) == [f"{at}.{fault}"]
     assert misfits(bodies[1] | {"stream": 1, "extra": 1}, REQUEST[api]) == ["$.stream is wrong", "$.extra is unknown"]
+
+
+@every_api
+def test_images_fit_the_sdk_types(model, api):
+    images = [Image(f"image/{kind}", b"\xff\x00" + kind.encode()) for kind in ("png", "jpeg", "gif", "webp", "png")]
+    answers = [
+        Answer("a", "two", True, images[1:3]),
+        Answer("b", "none", True),
+        Answer("c", "", True, images[3:4]),
+        Answer("d", "failed", False, images[4:]),
+    ]
+    prompt = prompt_for(
+        model,
+        api,
+        Said("Look.\n\n[Fri 2026-12-25 14:13 UTC · chat main]", images[:1]),
+        Replied("", [Call(one.wire_id, one.wire_id, "look", "{}") for one in answers]),
+        Answered(answers),
+    )
+    ask(model, prompt)
+    prompt.append(Said("", images[:1]))
+    ask(model, prompt)
+
+    first, second = model.requests
+    assert (first.system, first.prompt, first.step) == ("Be brief.", "Look.", 1)
+    assert first.results == ["two", "none", "", "failed"]
+    assert first.images == [image.data for image in images]
+    assert (second.prompt, second.step, second.results, second.images) == ("", 0, [], [*first.images, images[0].data])
+    assert misfits(second.body, REQUEST[api]) == []
+    assert all(image.media_type in json.dumps(first.body) for image in images)

@@ -1,15 +1,29 @@
 """The Anthropic Messages API."""
 
+from base64 import b64encode
 from collections import defaultdict
 from typing import ClassVar
 
 import msgspec
 
 from roost.core.events import EpochStarted, Stop
+from roost.core.images import Image
 from roost.core.models import Endpoint, Usage
 from roost.core.spec import Spec
 from roost.providers.failure import Failure, cut_short, from_error
-from roost.providers.wire import Answered, Entry, Json, RawCall, Replied, Reply, Said, arguments_object, without_none
+from roost.providers.wire import (
+    Answered,
+    Entry,
+    Json,
+    RawCall,
+    Replied,
+    Reply,
+    Said,
+    arguments_object,
+    content_of,
+    images_apart,
+    without_none,
+)
 
 _VERSION = "2026-10-21"
 _LAST_VERSION_WITH_TEMPERATURE = "2023-06-01"
@@ -59,14 +73,20 @@ class Anthropic:
 
     def encode(self, entry: Entry) -> list[Json]:
         match entry:
-            case Said(text):
-                return [{"role": "user", "content": text}]
+            case Said(text, images):
+                return [{"role": "user", "content": content_of(text, images, _image)}]
             case Answered(answers):
                 results = [
-                    {"type": "tool_result", "tool_use_id": one.wire_id, "content": one.text, "is_error": not one.ok}
+                    {
+                        "type": "tool_result",
+                        "tool_use_id": one.wire_id,
+                        "content": content_of(one.text, one.images if one.ok else (), _image),
+                        "is_error": not one.ok,
+                    }
                     for one in answers
                 ]
-                return [{"role": "user", "content": results}]
+                failed = (one for one in answers if not one.ok)  # such a result may hold only text
+                return [{"role": "user", "content": [*results, *images_apart(failed, _image)]}]
             case Replied(text, calls, blocks):
                 uses = (
                     {
@@ -85,6 +105,11 @@ class Anthropic:
 
     def reader(self) -> "_Reader":
         return _Reader()
+
+
+def _image(image: Image) -> Json:
+    source = {"type": "base64", "media_type": image.media_type, "data": b64encode(image.data).decode()}
+    return {"type": "image", "source": source}
 
 
 class _Reader:

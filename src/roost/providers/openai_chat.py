@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from roost.core.events import EpochStarted, Stop
+from roost.core.images import Image
 from roost.core.models import Endpoint, Usage
 from roost.core.spec import Spec
 from roost.providers.failure import Failure, cut_short, from_error
@@ -19,6 +20,9 @@ from roost.providers.wire import (
     Said,
     arguments_text,
     bearer,
+    content_of,
+    data_url,
+    images_apart,
     without_none,
 )
 
@@ -57,10 +61,12 @@ class OpenAIChat:
 
     def encode(self, entry: Entry) -> list[Json]:
         match entry:
-            case Said(text):
-                return [{"role": "user", "content": text}]
+            case Said(text, images):
+                return [{"role": "user", "content": content_of(text, images, _image)}]
             case Answered(answers):
-                return [{"role": "tool", "tool_call_id": one.wire_id, "content": one.text} for one in answers]
+                results = [{"role": "tool", "tool_call_id": one.wire_id, "content": one.text} for one in answers]
+                shown = images_apart(answers, _image)  # a tool message may hold only text
+                return [*results, {"role": "user", "content": shown}] if shown else results
             case Replied():
                 return [self._assistant(entry)]
 
@@ -86,6 +92,10 @@ class OpenAIChat:
                 for call, extra in zip(reply.calls, extras, strict=True)
             ]
         return message
+
+
+def _image(image: Image) -> Json:
+    return {"type": "image_url", "image_url": {"url": data_url(image)}}
 
 
 class _Function(msgspec.Struct):

@@ -5,6 +5,7 @@ from typing import ClassVar
 import msgspec
 
 from roost.core.events import EpochStarted, Stop
+from roost.core.images import Image
 from roost.core.models import Endpoint, Usage
 from roost.core.spec import Spec
 from roost.providers.failure import Failure, cut_short, from_error
@@ -18,6 +19,8 @@ from roost.providers.wire import (
     Said,
     arguments_text,
     bearer,
+    content_of,
+    data_url,
     without_none,
 )
 
@@ -53,10 +56,17 @@ class OpenAIResponses:
 
     def encode(self, entry: Entry) -> list[Json]:
         match entry:
-            case Said(text):
-                return [{"role": "user", "content": text}]
+            case Said(text, images):
+                return [{"role": "user", "content": content_of(text, images, _image, "input_text")}]
             case Answered(answers):
-                return [{"type": "function_call_output", "call_id": one.wire_id, "output": one.text} for one in answers]
+                return [
+                    {
+                        "type": "function_call_output",
+                        "call_id": one.wire_id,
+                        "output": content_of(one.text, one.images, _image, "input_text"),
+                    }
+                    for one in answers
+                ]
             case Replied(text, calls, items):
                 stated = (
                     {"call_id": call.wire_id, "name": call.name, "arguments": arguments_text(call.arguments)}
@@ -69,6 +79,10 @@ class OpenAIResponses:
 
     def reader(self) -> "_Reader":
         return _Reader()
+
+
+def _image(image: Image) -> Json:
+    return {"type": "input_image", "image_url": data_url(image), "detail": "auto"}
 
 
 class _Reader:

@@ -1,6 +1,7 @@
 """What the three wire formats have in common."""
 
-from collections.abc import Sequence
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Protocol
 
 import msgspec
@@ -87,6 +88,28 @@ def without_none(**fields: Any) -> Json:
 
 def bearer(key: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{b64encode(image.data).decode()}"
+
+
+def content_of(
+    text: str, images: Sequence[Image], image_part: Callable[[Image], Json], text_type: str = "text"
+) -> str | list[Json]:
+    """Plain text unless there are images, because not every server takes a list. A blank part would be refused."""
+    if not images:
+        return text
+    return [*([{"type": text_type, "text": text}] if text.strip() else []), *map(image_part, images)]
+
+
+def images_apart(answers: Iterable[Answer], image_part: Callable[[Image], Json]) -> list[Json]:
+    """For images that cannot go inside their results: each result's, under a label that says whose they are."""
+    parts: list[Json] = []
+    for one in answers:
+        if one.images:
+            parts += [{"type": "text", "text": f"[Images from tool call {one.wire_id}]"}, *map(image_part, one.images)]
+    return parts
 
 
 def arguments_object(arguments: str) -> Json:

@@ -54,9 +54,11 @@ class ModelRequest:
     api: str
     headers: Mapping[str, str]  # with names in lower case
     body: dict[str, Any]
-    prompt: str  # the last thing that the user said
+    prompt: str  # the last thing that the user said, without the line of time and chat that Roost adds
     step: int  # how many replies the model has made since then
     results: list[str]  # of the tool calls since then
+    images: list[bytes] = field(default_factory=list)  # all that the request holds, in order
+    system: str = ""
 
 
 Step = str | ToolCall | Reply | HttpError | Cut | RawStream

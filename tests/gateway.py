@@ -1,0 +1,45 @@
+"""Calls a scripted model through the real gateway, with no supervisor."""
+
+import asyncio
+
+from roost.core.events import EpochStarted
+from roost.core.models import Endpoint
+from roost.core.spec import Spec
+from roost.providers.gateway import Gateway
+from roost.providers.keys import Keyring
+from roost.providers.prompt import Prompt
+
+
+class Watcher:
+    def __init__(self):
+        self.retries = []
+
+    def text(self, offset, text):
+        pass
+
+    async def retrying(self, error, delay):
+        self.retries.append(error)
+
+
+def prompt_for(model, api, *entries):
+    url = f"{model.url}/v1" if api.startswith("openai") else model.url
+    endpoint = Endpoint(provider="p", model="m", api=api, base_url=url, key_env="KEY")
+    prompt = Prompt(endpoint, Spec(), EpochStarted("p:m", url, "Be brief.", ()), "cache")
+    for entry in entries:
+        prompt.append(entry)
+    return prompt
+
+
+def ask(model, prompt, watcher=None):
+    """The reply's text. Raises Failure."""
+
+    async def call():
+        keyring = Keyring()
+        keyring.add("KEY", prompt.endpoint.base_url, model.key)
+        gateway = Gateway(keyring)
+        try:
+            return (await gateway.call(prompt, watcher or Watcher()))[0]
+        finally:
+            await gateway.close()
+
+    return asyncio.run(call())
