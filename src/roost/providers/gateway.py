@@ -52,8 +52,11 @@ class Gateway:
             if failure.kind == "authentication":
                 key.refusals[endpoint.model] = message
                 continue
-            if failure.kind not in ("transient", "rate_limit"):
-                raise Failure(failure.kind, f"{endpoint.provider}:{endpoint.model}: {message}")
+            kind = "image" if failure.blames_images and prompt.has_images else failure.kind
+            if kind not in ("transient", "rate_limit"):
+                raise Failure(
+                    kind, f"{endpoint.provider}:{endpoint.model}: {message}", context_size=failure.context_size
+                )
             delay = failure.retry_after or FIRST_DELAY_S * 2**retries * random.uniform(0.75, 1)
             if retries < RETRIES:
                 retries += 1

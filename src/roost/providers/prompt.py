@@ -8,7 +8,7 @@ from roost.core.spec import Spec
 from roost.providers.anthropic import Anthropic
 from roost.providers.openai_chat import OpenAIChat
 from roost.providers.openai_responses import OpenAIResponses
-from roost.providers.wire import Entry, Wire
+from roost.providers.wire import Answered, Entry, Said, Wire
 
 _WIRES: dict[Api, type[Wire]] = {"openai-chat": OpenAIChat, "openai-responses": OpenAIResponses, "anthropic": Anthropic}
 
@@ -16,6 +16,7 @@ _WIRES: dict[Api, type[Wire]] = {"openai-chat": OpenAIChat, "openai-responses": 
 class Prompt:
     def __init__(self, endpoint: Endpoint, spec: Spec, epoch: EpochStarted, cache_key: str) -> None:
         self.endpoint = endpoint
+        self.has_images = False
         self.wire = _WIRES[endpoint.api](endpoint, spec)
         envelope = self.wire.envelope(epoch, cache_key)
         # The history goes last, and its array is left open.
@@ -23,6 +24,10 @@ class Prompt:
         self._open = bytearray(msgspec.json.encode(envelope)[:-2])
 
     def append(self, entry: Entry) -> None:
+        if isinstance(entry, Said):
+            self.has_images |= bool(entry.images)
+        elif isinstance(entry, Answered):
+            self.has_images |= any(one.images for one in entry.answers)
         for item in self.wire.encode(entry):
             if not self._open.endswith(b"["):
                 self._open += b","

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import socket
 import threading
 from collections import deque
@@ -11,7 +12,7 @@ from typing import Any, Self
 
 from roost.testing.reading import read_request
 from roost.testing.script import Cut, HttpError, ModelRequest, RawStream, Reply, Script, Step, ToolCall
-from roost.testing.streams import error_body, error_event, stream_of
+from roost.testing.streams import error_body, error_event, overflow, stream_of
 
 _APIS = {"/v1/chat/completions": "openai-chat", "/v1/responses": "openai-responses", "/v1/messages": "anthropic"}
 
@@ -21,12 +22,18 @@ class ScriptedModel:
 
     The script is a function of the request, or a list. A list is indexed by how many replies the request already
     holds for its last user message, so a retried call gets the same step; past its end, the last step repeats.
+
+    With a `context_size`, a request of more tokens is refused. A token is four bytes of the body, and images are free.
     """
 
-    def __init__(self, script: Script = ("Done.",), *, key: str = "sk-scripted-dummy-key") -> None:
+    def __init__(
+        self, script: Script = ("Done.",), *, key: str = "sk-scripted-dummy-key", context_size: int | None = None
+    ) -> None:
         self.script = script
         self.key = key  # any other is refused with 401
+        self.context_size = context_size
         self.requests: list[ModelRequest] = []
+        self.refused: list[ModelRequest] = []  # those that were too large, which are not in `requests`
         self._injected: deque[Step] = deque()
         self._lock = threading.Lock()
         self._server = _Server(self)
@@ -54,13 +61,17 @@ class ScriptedModel:
         """Answer the next requests with these, ahead of the script. Mostly for faults."""
         self._injected.extend(steps)
 
-    def _answer(self, api: str, headers: Mapping[str, str], body: dict[str, Any]) -> tuple[int, Step]:
+    def _answer(self, api: str, headers: Mapping[str, str], body: dict[str, Any], size: int) -> tuple[int, Step]:
         try:
             request = read_request(api, headers, body)
         except (ValueError, LookupError, TypeError) as error:
             return 0, HttpError(400, f"invalid request: {error}")
         given = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
+        tokens = math.ceil((size - sum(4 * math.ceil(len(image) / 3) for image in request.images)) / 4)
         with self._lock:
+            if given == self.key and self.context_size is not None and tokens > self.context_size:
+                self.refused.append(request)
+                return 0, overflow(api, tokens, self.context_size)
             self.requests.append(request)
             serial = len(self.requests)
             if given != self.key:
@@ -119,7 +130,7 @@ class _Handler(BaseHTTPRequestHandler):
             body = json.loads(data)
         except ValueError:
             body = {}
-        serial, step = self.server.model._answer(api, {k.lower(): v for k, v in self.headers.items()}, body)
+        serial, step = self.server.model._answer(api, {k.lower(): v for k, v in self.headers.items()}, body, len(data))
         if isinstance(step, HttpError):
             self._refuse(api, step)
             return

@@ -30,6 +30,18 @@ def error_body(api: str, error: HttpError) -> Json:
     return {"error": {**fields, "code": error.code}}
 
 
+def overflow(api: str, tokens: int, context_size: int) -> HttpError:
+    if api == "anthropic":
+        return HttpError(400, f"prompt is too long: {tokens} tokens > {context_size} maximum")
+    message = (
+        "Your input exceeds the context window of this model."
+        if api == "openai-responses"
+        else f"This model's maximum context length is {context_size} tokens. "
+        f"However, your messages resulted in {tokens} tokens."
+    )
+    return HttpError(400, message, "context_length_exceeded")
+
+
 def error_event(api: str, sequence_number: int) -> Json:
     if api == "openai-responses":
         return {"type": "error", "sequence_number": sequence_number, "code": "server_error", "message": "overloaded"}
