@@ -96,7 +96,7 @@ class Usage(msgspec.Struct, frozen=True):
 Dollars = Annotated[float, Meta(ge=0, le=10**6)]
 
 
-class Price(msgspec.Struct, frozen=True):
+class _Rates(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """USD per million tokens. Cached tokens cost as much as other input unless priced apart."""
 
     input: Dollars
@@ -104,13 +104,46 @@ class Price(msgspec.Struct, frozen=True):
     cache_read: Dollars | None = None
     cache_write: Dollars | None = None
 
+
+class Tier(_Rates, frozen=True, kw_only=True):
+    """The rates for all of a call's tokens, once it has more than `above` of input."""
+
+    above: Annotated[int, Meta(ge=0)]
+
+
+class Price(_Rates, frozen=True):
+    tiers: tuple[Tier, ...] = ()
+    per_call: Dollars = 0.0
+
     def of(self, usage: Usage) -> float:
-        total = usage.input_tokens * self.input + usage.output_tokens * self.output
-        if self.cache_read is not None:
-            total += usage.cache_read_tokens * (self.cache_read - self.input)
-        if self.cache_write is not None:
-            total += usage.cache_write_tokens * (self.cache_write - self.input)
-        return total / 1e6
+        rates = self._rates_for(usage.input_tokens)
+        total = usage.input_tokens * rates.input + usage.output_tokens * rates.output
+        if rates.cache_read is not None:
+            total += usage.cache_read_tokens * (rates.cache_read - rates.input)
+        if rates.cache_write is not None:
+            total += usage.cache_write_tokens * (rates.cache_write - rates.input)
+        return total / 1e6 + self.per_call
+
+    def most_for(self, input_tokens: int, output_tokens: int) -> float:
+        """The most that a call of up to this size can cost, however its input is cached."""
+        sizes = (
+            input_tokens,
+            *(tier.above for tier in self.tiers if tier.above < input_tokens),
+        )  # a tier may be cheaper
+        return max(
+            self.of(Usage(size, output_tokens, *cached)) for size in sizes for cached in ((0, 0), (size, 0), (0, size))
+        )
+
+    def _rates_for(self, input_tokens: int) -> _Rates:
+        reached = [tier for tier in self.tiers if input_tokens > tier.above]
+        return max(reached, key=lambda tier: tier.above) if reached else self
+
+
+class Listing(msgspec.Struct, frozen=True):
+    """What the catalog knows of a model."""
+
+    context_window: int | None = None
+    price: Price | None = None
 
 
 def key_id(key: str) -> str:

@@ -1,0 +1,114 @@
+"""Models' context sizes and prices. genai-prices is slow to load and large, so a short-lived process reads it."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import sys
+
+import msgspec
+
+from roost.core.environ import for_worker
+from roost.core.models import PROVIDERS, Endpoint, Listing
+
+__all__ = ["Catalog", "Listing"]
+
+_TIME_LIMIT_S = 20.0
+
+log = logging.getLogger(__name__)
+
+
+class _Saved(msgspec.Struct):
+    version: str  # of the library
+    listings: dict[str, Listing] = {}
+
+
+class Catalog:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._saved: _Saved | None = None
+        self._known: dict[str, Listing] = {}  # failures too, so that each costs one wait
+        self._lookups: dict[str, asyncio.Task[None]] = {}
+        self._one_at_a_time = asyncio.Lock()
+
+    async def close(self) -> None:
+        for task in self._lookups.values():
+            task.cancel()
+        await asyncio.gather(*self._lookups.values(), return_exceptions=True)
+
+    def known(self, endpoint: Endpoint) -> Listing | None:
+        """None if it takes a lookup to say."""
+        return self._known.get(query) if (query := _query_for(endpoint)) else Listing()
+
+    async def lookup(self, endpoint: Endpoint) -> Listing:
+        """Empty if the model is not listed, or the list cannot be read."""
+        if not (query := _query_for(endpoint)):
+            return Listing()
+        if query not in self._known:
+            if query not in self._lookups:
+                self._lookups[query] = asyncio.create_task(self._learn(query))
+            await asyncio.shield(self._lookups[query])
+        return self._known[query]
+
+    async def _learn(self, query: str) -> None:
+        try:
+            async with self._one_at_a_time:
+                if not self._saved:
+                    self._saved = await asyncio.to_thread(self._load)
+                    self._known |= self._saved.listings
+                if query not in self._known:
+                    self._saved.listings[query] = await _read_listing(query)
+                    await asyncio.to_thread(self._save)
+                    self._known[query] = self._saved.listings[query]
+        except (OSError, ValueError, ImportError, msgspec.DecodeError) as error:
+            log.warning("no price or context size for %s: %s", query, str(error) or "the lookup took too long")
+            self._known[query] = Listing()
+        finally:
+            del self._lookups[query]
+
+    def _load(self) -> _Saved:
+        from importlib.metadata import version
+
+        current = version("genai-prices")
+        with contextlib.suppress(OSError, ValueError, msgspec.DecodeError), open(self._path, "rb") as file:
+            if (saved := msgspec.json.decode(file.read(), type=_Saved)).version == current:
+                return saved
+        return _Saved(current)
+
+    def _save(self) -> None:
+        """A file that is lost or torn costs only another lookup."""
+        with contextlib.suppress(OSError), open(self._path, "wb") as file:
+            file.write(msgspec.json.encode(self._saved))
+
+
+def _query_for(endpoint: Endpoint) -> str | None:
+    """A public server's URL and a model's name. The library knows providers by their URLs."""
+    url = endpoint.base_url
+    if endpoint.provider in ("ollama", "llamacpp", "vllm"):
+        return None
+    if endpoint.provider in ("openai", "anthropic"):  # a proxy passes the model's name on
+        url = PROVIDERS[endpoint.provider].base_url
+    return f"{url} {endpoint.model}" if url.startswith("https://") else None
+
+
+async def _read_listing(query: str) -> Listing:
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", "roost.providers.listings", *query.split(" ", 1)),
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=pipe,
+        stderr=pipe,
+        cwd="/",
+        env=for_worker(os.environ),
+    )
+    try:
+        async with asyncio.timeout(_TIME_LIMIT_S):
+            output, errors = await process.communicate()
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate()
+    if process.returncode:
+        raise OSError(errors.decode(errors="replace").strip().rpartition("\n")[2] or f"exit {process.returncode}")
+    return msgspec.json.decode(output, type=Listing)
