@@ -3,7 +3,7 @@
 import asyncio
 
 from roost.core.events import EpochStarted
-from roost.core.models import Endpoint
+from roost.core.models import Aws, Endpoint
 from roost.core.spec import Spec
 from roost.providers.gateway import Gateway
 from roost.providers.keys import Keyring
@@ -23,7 +23,8 @@ class Watcher:
 
 def prompt_for(model, api, *entries):
     url = f"{model.url}/v1" if api.startswith("openai") else model.url
-    endpoint = Endpoint(provider="p", model="m", api=api, base_url=url, key_env="KEY")
+    aws = Aws(region="us-east-1", profile=None, scope=url, environ=()) if api == "bedrock" else None
+    endpoint = Endpoint(provider="p", model="m", api=api, base_url=url, key_env="KEY", key_id="id", aws=aws)
     prompt = Prompt(endpoint, Spec(), EpochStarted("p:m", url, "Be brief.", ()), "cache")
     for entry in entries:
         prompt.append(entry)

@@ -75,7 +75,7 @@ def test_an_overflow_passes_on_the_size_that_was_stated(model):
         assert (failure.kind, failure.context_size) == ("overflow", size), step
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", [*APIS, "bedrock"])
 def test_a_scripted_model_can_have_a_context_size(api):
     with ScriptedModel(context_size=500) as model:
         besides_text = len(prompt_for(model, api, Said("x")).body()) - 1
@@ -84,5 +84,6 @@ def test_a_scripted_model_can_have_a_context_size(api):
         with pytest.raises(Failure) as raised:
             ask(model, prompt_for(model, api, Said("x" * (2001 - besides_text))))
 
-    assert (raised.value.kind, raised.value.context_size) == ("overflow", None if api == "openai-responses" else 500)
+    stated = 500 if api in ("openai-chat", "anthropic") else None
+    assert (raised.value.kind, raised.value.context_size) == ("overflow", stated)
     assert (len(model.requests), len(model.refused)) == (2, 1)

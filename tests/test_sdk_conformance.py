@@ -78,9 +78,13 @@ def hear_responses(model):
     return Heard(response.output_text, thinking, calls, stop, tokens)
 
 
-def hear_anthropic(model):
+def connect_to_bedrock(**options):
+    return anthropic.AnthropicBedrock(aws_region="us-east-1", **options)
+
+
+def hear_anthropic(model, client=anthropic.Anthropic):
     options = {"model": "m", "messages": QUESTION, "max_tokens": 100}
-    with connect(anthropic.Anthropic, model.url, model) as sdk, sdk.messages.stream(**options) as stream:
+    with connect(client, model.url, model) as sdk, sdk.messages.stream(**options) as stream:
         message = stream.get_final_message()
     text = "".join(block.text for block in message.content if block.type == "text")
     thinking = next(((block.thinking, block.signature) for block in message.content if block.type == "thinking"), None)
@@ -154,6 +158,19 @@ def test_the_sdk_raises_the_scripted_errors(model, api):
         HEAR[api](model)
     with pytest.raises(sdk.APIConnectionError):
         HEAR[api](model)
+
+
+def test_the_sdk_takes_the_scripted_model_for_bedrock(model):
+    model.inject(Reply(TEXT, CALLS, "Hm."), HttpError(429, "Too many tokens"), Cut(how="error"))
+    calls = [("call_1_0", "read_file", {"path": "é.txt"}), ("call_1_1", "list_dir", {})]
+
+    heard = hear_anthropic(model, connect_to_bedrock)
+    assert heard == Heard(TEXT, ("Hm.", "signed:Hm."), calls, "tool_use", (100, 40, 20))
+    with pytest.raises(anthropic.RateLimitError, match="Too many tokens"):
+        hear_anthropic(model, connect_to_bedrock)
+    with pytest.raises(anthropic.APIStatusError, match=r"overloaded.*serviceUnavailableException"):
+        hear_anthropic(model, connect_to_bedrock)
+    assert {(request.api, request.model) for request in model.requests} == {("bedrock", "m")}
 
 
 @cache
@@ -291,6 +308,16 @@ def test_every_request_fits_the_sdk_types(roost, api):
         spoil(reduce(getitem, place, spoiled[history]))
         assert misfits(spoiled, REQUEST[api]) == [f"{at}.{fault}"]
     assert misfits(bodies[1] | {"stream": 1, "extra": 1}, REQUEST[api]) == ["$.stream is wrong", "$.extra is unknown"]
+
+
+def test_every_request_to_bedrock_fits_the_sdk_types(roost):
+    roost.env |= roost.model.bedrock_environ | {"AWS_BEARER_TOKEN_BEDROCK": roost.model.key}
+    for body in converse(roost, reasoning_effort="high", max_tokens=500):
+        assert body.pop("anthropic_version") == "bedrock-2023-05-31"
+        assert misfits(body, REQUEST["anthropic"]) == ["$.model is missing", "$.stream is missing"]
+        # The server takes at most four breakpoints, so the one at the end has to move along.
+        assert "cache_control" in body["messages"][-1]["content"][-1]
+        assert json.dumps(body).count('"cache_control"') == 2
 
 
 @every_api

@@ -15,6 +15,7 @@ from roost.core.config import Config
 from roost.core.errors import RoostError
 from roost.core.limits import MIB
 from roost.core.views import Status
+from roost.home.aws import in_region
 from roost.home.files import load_config
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
@@ -97,6 +98,9 @@ def _model(home: Home, environ: Mapping[str, str]) -> Verdict:
     except RoostError as error:
         return "warning", error.message
     endpoint = models.resolve(model, config.providers, environ)
+    endpoint = in_region(endpoint, config.defaults, environ)
+    if endpoint.aws and (endpoint.aws.profile or not endpoint.key_id):
+        return "ok", f"{model} at {endpoint.base_url} (not contacted; credentials are looked up on first use)"
     if endpoint.key_env and not endpoint.key_id:
         return "warning", f"{model} needs {endpoint.key_env}, which is not set here"
     return "ok", f"{model} at {endpoint.base_url} (not contacted)"

@@ -12,6 +12,13 @@ _FOR_COMMANDS = (
 )
 # What Python needs in order to find Roost the way that its parent did.
 _FOR_PYTHON = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "PYTHONPYCACHEPREFIX", "LD_LIBRARY_PATH")
+# Where botocore looks for credentials. These are stored too.
+_FOR_AWS = (
+    *("HOME", "PATH", "AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CONFIG_FILE"),
+    *("AWS_SHARED_CREDENTIALS_FILE", "AWS_ROLE_ARN", "AWS_ROLE_SESSION_NAME", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+    *("AWS_CA_BUNDLE", "AWS_ENDPOINT_URL_STS"),
+)
+_NO_METADATA = "AWS_EC2_METADATA_DISABLED"
 _XDG_KINDS = ("CONFIG", "DATA", "STATE", "CACHE")
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
@@ -26,6 +33,12 @@ def for_programs(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in _only(environ, names).items() if name not in _PROXIES or "@" not in value}
 
 
+def for_aws(environ: Mapping[str, str]) -> dict[str, str]:
+    """Laid over the supervisor's, so either can forbid the instance metadata service and neither can allow it."""
+    kept = {name: value for name, value in _only(environ, _FOR_AWS).items() if value}
+    return kept | ({_NO_METADATA: "true"} if environ.get(_NO_METADATA, "").strip().lower() == "true" else {})
+
+
 def for_worker(environ: Mapping[str, str]) -> dict[str, str]:
     return _only(environ, ("PATH", "HOME")) | _for_python(environ)
 
@@ -37,7 +50,9 @@ def for_helper(agents: Mapping[str, str], workers: Mapping[str, str]) -> dict[st
 
 
 def for_supervisor(environ: Mapping[str, str]) -> dict[str, str]:
-    return _only(environ, (*_FOR_COMMANDS, *_PROXIES, "ROOST_PAUSE_AT", "ROOST_CGROUPS")) | _for_python(environ)
+    return _only(environ, (*_FOR_COMMANDS, *_PROXIES, _NO_METADATA, "ROOST_PAUSE_AT", "ROOST_CGROUPS")) | _for_python(
+        environ
+    )
 
 
 def encodable(environ: Mapping[str, str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from roost.core.errors import RoostError, suggest
 
-Api = Literal["openai-chat", "openai-responses", "anthropic"]
+Api = Literal["openai-chat", "openai-responses", "anthropic", "bedrock"]
 Quirk = Literal[
     "max_completion_tokens",  # the name of the output cap, instead of max_tokens
     "always_reasoning_content",  # every assistant message must carry the field, even empty
@@ -32,8 +32,19 @@ class Provider(msgspec.Struct, frozen=True, kw_only=True):
     def key_in(self, environ: Mapping[str, str]) -> str:
         return environ.get(self.api_key_env or "", "").strip()
 
+    def access_keys_in(self, environ: Mapping[str, str]) -> str:
+        """AWS's id, secret and session token are good only together, so they are one key, with a line each."""
+        parts = [environ.get(name, "").strip() for name in AWS_ACCESS_KEYS.split()]
+        return "\n".join(parts) if self.api == "bedrock" and all(parts[:2]) else ""
+
 
 OPENAI_URL = "https://api.openai.com/v1"
+BEDROCK_URL = "https://bedrock-runtime.{region}.amazonaws.com"
+AWS_ACCESS_KEYS = "AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN"
+NO_BOTOCORE = (
+    "signing requests to Bedrock needs Roost's bedrock extra; install Roost again as `PATH_TO_ROOST[bedrock]` or "
+    "`roost-agents[bedrock] @ git+URL`, or use AWS_BEARER_TOKEN_BEDROCK, which needs no extra"
+)
 
 # With no model named anywhere, the first of these whose key is set supplies its default.
 PROVIDERS = {
@@ -67,10 +78,26 @@ PROVIDERS = {
     "openrouter": Provider(
         base_url="https://openrouter.ai/api/v1", api_key_env="OPENROUTER_API_KEY", default_model="openrouter/auto"
     ),
+    "bedrock": Provider(
+        api="bedrock",
+        base_url=BEDROCK_URL,
+        api_key_env="AWS_BEARER_TOKEN_BEDROCK",
+        base_url_env="AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+        default_model="global.anthropic.claude-sonnet-5-5",
+    ),
     "ollama": Provider(base_url="http://127.0.0.1:11434/v1"),
     "llamacpp": Provider(base_url="http://127.0.0.1:8080/v1"),
     "vllm": Provider(base_url="http://127.0.0.1:8000/v1"),
 }
+
+
+class Aws(msgspec.Struct, frozen=True, kw_only=True):
+    """How an agent reaches Bedrock."""
+
+    region: str
+    profile: str | None  # the spec's, which rules out every other source of credentials
+    scope: str  # the base URL before the region is put in; keys are bound to this, as they are good in any region
+    environ: tuple[tuple[str, str], ...]  # what the creator's says about where credentials are
 
 
 class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
@@ -84,6 +111,7 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
     key_env: str | None = None
     key_id: str | None = None  # tells the creator's key from other keys for the same server
     quirks: tuple[Quirk, ...] = ()
+    aws: Aws | None = None
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -183,7 +211,7 @@ def resolve(
         quirks += ("max_completion_tokens",)
     elif "chat_on_other_servers" in quirks:
         api = "openai-chat"
-    key = provider.key_in(environ)
+    key = provider.key_in(environ) or provider.access_keys_in(environ)
     return Endpoint(
         provider=name,
         model=model_id,

@@ -19,6 +19,7 @@ from roost.providers.wire import (
     Replied,
     Reply,
     Said,
+    Wire,
     arguments_object,
     content_of,
     images_apart,
@@ -28,7 +29,7 @@ from roost.providers.wire import (
 _VERSION = "2026-10-21"
 _LAST_VERSION_WITH_TEMPERATURE = "2023-06-01"
 _DEFAULT_MAX_TOKENS = 32_000  # the API demands a figure
-_CACHE = {"type": "ephemeral"}
+CACHE = {"type": "ephemeral"}
 _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "end"),
     **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), "length"),
@@ -43,8 +44,8 @@ _DELTA_FIELDS = {
 }
 
 
-class Anthropic:
-    path: ClassVar[str] = "/v1/messages"
+class Anthropic(Wire):
+    path = "/v1/messages"
     history_field: ClassVar[str] = "messages"
 
     def __init__(self, endpoint: Endpoint, spec: Spec) -> None:
@@ -66,8 +67,8 @@ class Anthropic:
             thinking={"type": "adaptive"} if effort else None,
             output_config={"effort": effort} if effort else None,
             # One breakpoint that an agent's chats share, and one that follows the end of this conversation.
-            system=[{"type": "text", "text": epoch.system_prompt, "cache_control": _CACHE}],
-            cache_control=_CACHE,
+            system=[{"type": "text", "text": epoch.system_prompt, "cache_control": CACHE}],
+            cache_control=CACHE,
             tools=tools or None,
         )
 

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import logging
 import os
-import sys
 
 import msgspec
 
 from roost.core.environ import for_worker
-from roost.core.models import PROVIDERS, Endpoint, Listing
+from roost.core.models import BEDROCK_URL, PROVIDERS, Endpoint, Listing
+from roost.providers.aside import run_module
 
 __all__ = ["Catalog", "Listing"]
 
@@ -61,7 +61,7 @@ class Catalog:
                     await asyncio.to_thread(self._save)
                     self._known[query] = self._saved.listings[query]
         except (OSError, ValueError, ImportError, msgspec.DecodeError) as error:
-            log.warning("no price or context size for %s: %s", query, str(error) or "the lookup took too long")
+            log.warning("no price or context size for %s: %s", query, error)
             self._known[query] = Listing()
         finally:
             del self._lookups[query]
@@ -88,27 +88,11 @@ def _query_for(endpoint: Endpoint) -> str | None:
         return None
     if endpoint.provider in ("openai", "anthropic"):  # a proxy passes the model's name on
         url = PROVIDERS[endpoint.provider].base_url
+    elif endpoint.aws:
+        url = BEDROCK_URL.format(region=endpoint.aws.region)
     return f"{url} {endpoint.model}" if url.startswith("https://") else None
 
 
 async def _read_listing(query: str) -> Listing:
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "roost.providers.listings", *query.split(" ", 1)),
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=pipe,
-        stderr=pipe,
-        cwd="/",
-        env=for_worker(os.environ),
-    )
-    try:
-        async with asyncio.timeout(_TIME_LIMIT_S):
-            output, errors = await process.communicate()
-    finally:
-        if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                process.kill()
-            await process.communicate()
-    if process.returncode:
-        raise OSError(errors.decode(errors="replace").strip().rpartition("\n")[2] or f"exit {process.returncode}")
+    output = await run_module("roost.providers.listings", query.split(" ", 1), for_worker(os.environ), _TIME_LIMIT_S)
     return msgspec.json.decode(output, type=Listing)

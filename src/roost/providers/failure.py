@@ -61,6 +61,8 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failu
         error = body.decode(errors="replace")
     failure = from_error(error, status)
     failure.retry_after = _retry_after(headers)
+    if status == 403 and "x-amzn-errortype" in headers:  # how AWS says unknown, expired and not permitted alike
+        failure.kind = "authentication"
     if headers.get("x-should-retry") == "false" and failure.kind == "transient":
         failure.kind = "fatal"
     return failure
@@ -75,7 +77,8 @@ def from_error(error: Any, status: int | None = None) -> Failure:
     fields = error if isinstance(error, dict) else {"message": error}
     if status in (None, 200):
         status = fields["code"] if isinstance(fields.get("code"), int) else None
-    said = " ".join(str(fields.get("message") or fields.get("detail") or fields.get("type") or "").split())[:2000]
+    said = next((str(fields[name]) for name in ("message", "Message", "detail", "type") if fields.get(name)), "")
+    said = " ".join(said.split())[:2000]
     if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):
         said += f" ({' '.join(str(metadata['raw']).split())[:1000]})"  # what OpenRouter was told by the provider
     signs = " ".join([said, *(str(fields.get(name)) for name in ("type", "code", "error_code", "details"))])[:4000]

@@ -6,6 +6,7 @@ import time
 from typing import Protocol
 
 from roost.core.text import one_line
+from roost.providers.aws import Signers
 from roost.providers.failure import Failure
 from roost.providers.keys import Key, Keyring
 from roost.providers.prompt import Prompt
@@ -29,8 +30,10 @@ class Gateway:
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
         self._transport = Transport()
+        self._signers = Signers(keyring)
 
     async def close(self) -> None:
+        await self._signers.close()
         await self._transport.close()
 
     async def call(self, prompt: Prompt, watcher: Watcher) -> tuple[str, Reply]:
@@ -40,17 +43,23 @@ class Gateway:
         """
         endpoint = prompt.endpoint
         retries = 0
+        looked_again = False
         while True:
             if (key := self._keyring.key_for(endpoint)) is None:
                 raise Failure("authentication", self._keyring.why_none(endpoint))
             await _respect_limit(key, endpoint.base_url)
+            signer = None
             try:
-                return await self._transport.stream(prompt, key.secret, watcher.text)
+                signer = await self._signers.signer_for(key, endpoint)
+                return await self._transport.stream(prompt, signer or key.secret, watcher.text)
             except Failure as raised:
                 failure = raised
             message = one_line(self._keyring.mask(failure.message), 500)
             if failure.kind == "authentication":
-                key.refusals[endpoint.model] = message
+                if signer and self._signers.forget(key, signer) and not looked_again:
+                    looked_again = True  # the files may have been renewed since they were read
+                else:
+                    key.refuse(endpoint, message)
                 continue
             kind = "image" if failure.blames_images and prompt.has_images else failure.kind
             if kind not in ("transient", "rate_limit"):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from roost.core.environ import KEY_MASK
 from roost.core.events import Grant
-from roost.core.models import Endpoint, Provider, key_id
+from roost.core.models import AWS_ACCESS_KEYS, Endpoint, Provider, key_id
 
 # Shorter ones are placeholders such as "ollama", and masking those would mangle ordinary text.
 _SHORTEST_SECRET = 12
@@ -16,11 +16,19 @@ _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|DSN|(^|
 
 
 class Key:
-    def __init__(self, secret: str) -> None:
+    def __init__(self, secret: str, variable: str | None = None) -> None:
         self.secret = secret
+        self.variable = variable
         self.id = key_id(secret)
-        self.refusals: dict[str, str] = {}  # by model, since a key may be barred from just one
+        self.refusals: dict[tuple[str, str], str] = {}  # by use, since a key may be barred from just one
         self.not_before = 0.0  # on the monotonic clock; every agent on this key obeys it
+
+    def refuse(self, endpoint: Endpoint, why: str) -> None:
+        self.refusals[_use(endpoint)] = why
+
+
+def _use(endpoint: Endpoint) -> tuple[str, str]:
+    return endpoint.model, endpoint.aws.region if endpoint.aws else ""
 
 
 class Keyring:
@@ -32,16 +40,24 @@ class Keyring:
     def add(self, variable: str, base_url: str, secret: str) -> None:
         keys = self._keys.setdefault((variable, base_url), [])
         if all(key.secret != secret for key in keys):
-            keys.insert(0, Key(secret))
-            confidential = base_url != FOR_MCP or _SECRET_NAME.search(variable) or re.search(r"://.*:.*@", secret)
-            if confidential and len(secret) >= _SHORTEST_SECRET:
-                self._secrets = sorted({secret, *self._secrets}, key=len, reverse=True)
+            keys.insert(0, Key(secret, variable))
+            if variable == AWS_ACCESS_KEYS:
+                self.hide(*secret.split())
+            elif base_url != FOR_MCP or _SECRET_NAME.search(variable) or re.search(r"://.*:.*@", secret):
+                self.hide(secret)
             self._announce()
+
+    def hide(self, *secrets: str) -> None:
+        """Mask these from now on."""
+        long_enough = (secret for secret in secrets if len(secret) >= _SHORTEST_SECRET)
+        self._secrets = sorted({*long_enough, *self._secrets}, key=len, reverse=True)
 
     def take_from(self, environ: Mapping[str, str], providers: Mapping[str, Provider]) -> None:
         for provider in providers.values():
             if provider.api_key_env and (secret := provider.key_in(environ)):
                 self.add(provider.api_key_env, provider.url_for(environ), secret)
+            if secret := provider.access_keys_in(environ):
+                self.add(AWS_ACCESS_KEYS, provider.url_for(environ), secret)
 
     def held(self) -> Iterator[tuple[str, str, str]]:
         """Each key as the arguments of `add`, oldest first."""
@@ -50,7 +66,7 @@ class Keyring:
 
     def key_for(self, endpoint: Endpoint) -> Key | None:
         """The creator's key if it is here and good, else the newest good one for the same server."""
-        good = [key for key in self._candidates(endpoint) if endpoint.model not in key.refusals]
+        good = [key for key in self._candidates(endpoint) if _use(endpoint) not in key.refusals]
         return next((key for key in good if key.id == endpoint.key_id), good[0] if good else None)
 
     def holds_key_for(self, endpoint: Endpoint) -> bool:
@@ -63,20 +79,26 @@ class Keyring:
 
     def why_none(self, endpoint: Endpoint) -> str:
         fix = f"export {endpoint.key_env}, then run `roost up`"
+        if endpoint.aws:
+            fix = f"export {endpoint.key_env or 'a token'} or AWS access keys, then run `roost up`"
         if endpoint.url_from_env:
             fix += " with the same base URL set"
-        if not endpoint.key_env:
+        if endpoint.aws and endpoint.aws.profile:
+            fix = f"mend the AWS profile {endpoint.aws.profile!r}, or name another with `roost set NAME --aws-profile`"
+        elif not endpoint.key_env and not endpoint.aws:
             fix = f"set api_key_env under [providers.{endpoint.provider}], then set the agent's model again"
         if not (keys := self._candidates(endpoint)):
             return f"no key for {endpoint.base_url}; {fix}"
-        refusal = keys[0].refusals.get(endpoint.model)
+        refusal = keys[0].refusals.get(_use(endpoint))
+        if endpoint.aws:
+            return f"no working AWS credentials ({refusal}); {fix}, or try again with `roost start NAME`"
         return f"{endpoint.base_url} refused the key ({refusal}); {fix}, or try it again with `roost start NAME`"
 
     def forgive(self, endpoint: Endpoint) -> None:
         """Give refused keys another try, since a person may have mended the account."""
-        if refused := [key for key in self._candidates(endpoint) if endpoint.model in key.refusals]:
+        if refused := [key for key in self._candidates(endpoint) if _use(endpoint) in key.refusals]:
             for key in refused:
-                del key.refusals[endpoint.model]
+                del key.refusals[_use(endpoint)]
             self._announce()
 
     def mask(self, text: str) -> str:
@@ -99,6 +121,13 @@ class Keyring:
             listener()
 
     def _candidates(self, endpoint: Endpoint) -> list[Key]:
+        if aws := endpoint.aws:
+            # This one stands for whatever botocore finds in the creator's files.
+            found = self._keys.setdefault((None, repr(aws)), [Key("")])
+            variables = (endpoint.key_env, AWS_ACCESS_KEYS)
+            offered = [key for variable in variables for key in self._keys.get((variable, aws.scope), [])]
+            # An agent that was given a key must not turn to the files, and so to another account, for want of it.
+            return found if aws.profile else offered if endpoint.key_id else found + offered
         if endpoint.key_env is None:
             # A server that takes no key still has rate limits and refusals to remember.
             return self._keys.setdefault((None, endpoint.base_url), [Key("")])

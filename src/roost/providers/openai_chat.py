@@ -18,6 +18,7 @@ from roost.providers.wire import (
     Replied,
     Reply,
     Said,
+    Wire,
     arguments_text,
     bearer,
     content_of,
@@ -34,8 +35,8 @@ _STOPS: dict[str, Stop] = {
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
-class OpenAIChat:
-    path: ClassVar[str] = "/chat/completions"
+class OpenAIChat(Wire):
+    path = "/chat/completions"
     history_field: ClassVar[str] = "messages"
 
     def __init__(self, endpoint: Endpoint, spec: Spec) -> None:

@@ -17,6 +17,7 @@ from roost.providers.wire import (
     Replied,
     Reply,
     Said,
+    Wire,
     arguments_text,
     bearer,
     content_of,
@@ -27,8 +28,8 @@ from roost.providers.wire import (
 _INCOMPLETE: dict[str, Stop] = {"max_output_tokens": "length", "content_filter": "refusal"}
 
 
-class OpenAIResponses:
-    path: ClassVar[str] = "/responses"
+class OpenAIResponses(Wire):
+    path = "/responses"
     history_field: ClassVar[str] = "input"
 
     def __init__(self, endpoint: Endpoint, spec: Spec) -> None:

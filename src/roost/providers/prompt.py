@@ -6,11 +6,17 @@ from roost.core.events import EpochStarted
 from roost.core.models import Api, Endpoint
 from roost.core.spec import Spec
 from roost.providers.anthropic import Anthropic
+from roost.providers.bedrock import Bedrock
 from roost.providers.openai_chat import OpenAIChat
 from roost.providers.openai_responses import OpenAIResponses
-from roost.providers.wire import Answered, Entry, Said, Wire
+from roost.providers.wire import Answered, Entry, Json, Said, Wire
 
-_WIRES: dict[Api, type[Wire]] = {"openai-chat": OpenAIChat, "openai-responses": OpenAIResponses, "anthropic": Anthropic}
+_WIRES: dict[Api, type[Wire]] = {
+    "openai-chat": OpenAIChat,
+    "openai-responses": OpenAIResponses,
+    "anthropic": Anthropic,
+    "bedrock": Bedrock,
+}
 
 
 class Prompt:
@@ -22,6 +28,7 @@ class Prompt:
         # The history goes last, and its array is left open.
         envelope[self.wire.history_field] = envelope.pop(self.wire.history_field, [])
         self._open = bytearray(msgspec.json.encode(envelope)[:-2])
+        self._last: tuple[int, Json] | None = None  # the last item, and where it starts
 
     def append(self, entry: Entry) -> None:
         if isinstance(entry, Said):
@@ -31,7 +38,10 @@ class Prompt:
         for item in self.wire.encode(entry):
             if not self._open.endswith(b"["):
                 self._open += b","
+            self._last = len(self._open), item
             self._open += msgspec.json.encode(item)
 
     def body(self) -> bytes:
+        if self._last and (marked := self.wire.as_last(self._last[1])):
+            return b"".join((self._open[: self._last[0]], msgspec.json.encode(marked), b"]}"))
         return b"".join((self._open, b"]}"))

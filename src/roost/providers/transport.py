@@ -8,14 +8,15 @@ from functools import cache
 
 import aiohttp
 import msgspec
+from yarl import URL
 
 from roost import __version__
 from roost.core import limits
-from roost.core.sse import EventParser
+from roost.providers.aws import Signer
 from roost.providers.failure import Failure, from_response
 from roost.providers.prompt import Prompt
 from roost.providers.think import ThinkFilter
-from roost.providers.wire import Reader, Reply
+from roost.providers.wire import Framing, Reader, Reply
 
 _ERROR_BODY_BYTES = 64 * limits.KIB
 _LINGER_S = 0.25
@@ -35,11 +36,14 @@ class Transport:
     async def close(self) -> None:
         await self._session.close()
 
-    async def stream(self, prompt: Prompt, key: str, on_text: Callable[[int, str], None]) -> tuple[str, Reply]:
+    async def stream(self, prompt: Prompt, key: str | Signer, on_text: Callable[[int, str], None]) -> tuple[str, Reply]:
         """Raises Failure."""
-        if not (key.isascii() and key.isprintable()):
+        if not all(part.isascii() and part.isprintable() for part in ([key] if isinstance(key, str) else key.parts)):
             raise Failure("authentication", "it holds characters that no key has")
         url = prompt.endpoint.base_url + prompt.wire.path
+        body = prompt.body()
+        # What is signed has to be the URL as aiohttp will spell it.
+        headers = prompt.wire.headers(key) if isinstance(key, str) else await key.headers(str(URL(url)), body)
         reader, think = prompt.wire.reader(), ThinkFilter()
         shown = 0
 
@@ -52,11 +56,11 @@ class Transport:
         try:
             # A redirect is not followed, because the key would go with it.
             async with self._session.post(
-                url, data=prompt.body(), headers=prompt.wire.headers(key), proxy=_proxy(url), allow_redirects=False
+                url, data=body, headers=headers, proxy=_proxy(url), allow_redirects=False
             ) as response:
                 if response.status != 200:
                     raise from_response(response.status, response.headers, await _start_of(response))
-                await _read_events(response, reader, take)
+                await _read_events(response, prompt.wire.framing(), reader, take)
             reply = reader.finish()
         except aiohttp.ClientSSLError as error:
             raise Failure("fatal", f"no secure connection to {url}: {error}") from None
@@ -67,8 +71,9 @@ class Transport:
         return think.text(), reply
 
 
-async def _read_events(response: aiohttp.ClientResponse, reader: Reader, take: Callable[[str], None]) -> None:
-    parser = EventParser()
+async def _read_events(
+    response: aiohttp.ClientResponse, framing: Framing, reader: Reader, take: Callable[[str], None]
+) -> None:
     size = 0
     before_events: bytes | None = b""
     # Whether a broken stream had already said everything is for the reader to judge.
@@ -76,7 +81,7 @@ async def _read_events(response: aiohttp.ClientResponse, reader: Reader, take: C
         while not reader.done and (chunk := await response.content.readany()):
             if (size := size + len(chunk)) > limits.MODEL_REPLY_BYTES:
                 raise Failure("fatal", f"the reply is over the limit of {limits.MODEL_REPLY_BYTES // limits.MIB} MiB")
-            if events := parser.feed(chunk):
+            if events := framing.feed(chunk):
                 before_events = None
                 take("".join([reader.feed(data) for data in events if data]))
             elif before_events is not None:

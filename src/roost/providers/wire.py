@@ -1,4 +1,4 @@
-"""What the three wire formats have in common."""
+"""What the wire formats have in common."""
 
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Sequence
@@ -11,6 +11,7 @@ from roost.core.images import Image
 from roost.core.models import Endpoint, Usage
 from roost.core.parsing import json_object
 from roost.core.spec import Spec
+from roost.core.sse import EventParser
 
 Json = dict[str, Any]
 
@@ -61,13 +62,18 @@ class Reader(Protocol):
     done: bool
 
     def feed(self, data: bytes) -> str:
-        """Take one server-sent event, and give the text that it adds."""
+        """Take one event, and give the text that it adds."""
 
     def finish(self) -> Reply: ...
 
 
+class Framing(Protocol):
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """Take bytes that may be split anywhere, and give the events that they complete."""
+
+
 class Wire(Protocol):
-    path: ClassVar[str]
+    path: str
     history_field: ClassVar[str]
 
     def __init__(self, endpoint: Endpoint, spec: Spec) -> None: ...
@@ -80,6 +86,13 @@ class Wire(Protocol):
     def encode(self, entry: Entry) -> list[Json]: ...
 
     def reader(self) -> Reader: ...
+
+    def as_last(self, item: Json) -> Json | None:
+        """What to send instead while an encoded item is the last of the history."""
+        return None
+
+    def framing(self) -> Framing:
+        return EventParser()
 
 
 def without_none(**fields: Any) -> Json:

@@ -108,15 +108,20 @@ class Settings:
         return tuple(Grant(name, FOR_MCP, models.key_id(environ[name])) for name in given)
 
     def _builtin(self, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ) -> Setup:
+        from roost.home.aws import in_region
+
         if fields.get("program"):
             raise RoostError("invalid_input", "program needs the kind terminal or acp; use --terminal or --acp")
         if fields.get("system_prompt") and not old and "system_prompt_file" not in fields:
             spec = msgspec.structs.replace(spec, system_prompt_file=None)  # the config's file is only a default
-        if old and "model" not in fields:
-            return msgspec.structs.replace(old, spec=spec)
+        if old and old.endpoint and "model" not in fields:
+            moved = "aws_region" in fields or "aws_profile" in fields
+            endpoint = in_region(old.endpoint, spec, environ, old.endpoint) if moved else old.endpoint
+            return msgspec.structs.replace(old, spec=spec, endpoint=endpoint)
         chosen = fields.get("model") or environ.get("ROOST_MODEL") or self.config.defaults.model
         model = chosen or models.default_model(self.config.providers, environ)
         endpoint = models.resolve(model, self.config.providers, environ, old.endpoint if old else None)
+        endpoint = in_region(endpoint, spec, environ, old.endpoint if old else None)
         inherited = old.environ if old else variables.for_commands(environ)
         return Setup(msgspec.structs.replace(spec, model=model), endpoint, inherited)
 

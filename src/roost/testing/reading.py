@@ -1,4 +1,4 @@
-"""Reads a request in any of the three formats, and refuses a history that a real server would."""
+"""Reads a request in any of the formats, and refuses a history that a real server would."""
 
 import re
 from base64 import b64decode
@@ -14,14 +14,12 @@ _STAMP = re.compile(r"\n\n\[\w{3} \d{4}-\d\d-\d\d \d\d:\d\d [^\n]* · chat [^\n]
 _IMAGES_LABEL = re.compile(r"(\[Images from tool call [^\n]*\])+")
 
 
-def read_request(api: str, headers: Mapping[str, str], body: Json) -> ModelRequest:
+def read_request(api: str, headers: Mapping[str, str], body: Json, model: str) -> ModelRequest:
     """Raises ValueError unless every call is followed by exactly one result."""
     prompt, step, previous = "", 0, "user"
     results: list[str] = []
     unanswered: list[str] = []
-    for kind, call_id, text in {"openai-chat": _chat, "openai-responses": _responses, "anthropic": _anthropic}[api](
-        body
-    ):
+    for kind, call_id, text in {"openai-chat": _chat, "openai-responses": _responses}.get(api, _anthropic)(body):
         if kind == "user" and previous == "result" and not unanswered and _IMAGES_LABEL.fullmatch(text):
             continue
         begins_reply = kind in ("assistant", "call") and previous in ("user", "result")
@@ -42,7 +40,7 @@ def read_request(api: str, headers: Mapping[str, str], body: Json) -> ModelReque
         previous = kind
     if unanswered:
         raise ValueError(f"the tool call {unanswered[0]!r} has no result")
-    return ModelRequest(api, headers, body, prompt, step, results, list(_images(_history(body))), _system(body))
+    return ModelRequest(api, headers, body, prompt, step, results, list(_images(_history(body))), _system(body), model)
 
 
 def _history(body: Json) -> list[Json]:
@@ -51,7 +49,7 @@ def _history(body: Json) -> list[Json]:
 
 
 def _system(body: Json) -> str:
-    inside = (item["content"] for item in _history(body) if item.get("role") in ("system", "developer"))
+    inside = (item.get("content") for item in _history(body) if item.get("role") in ("system", "developer"))
     return _text(body.get("system") or body.get("instructions") or next(inside, ""))
 
 

@@ -59,6 +59,7 @@ class ModelRequest:
     results: list[str]  # of the tool calls since then
     images: list[bytes] = field(default_factory=list)  # all that the request holds, in order
     system: str = ""
+    model: str = ""
 
 
 Step = str | ToolCall | Reply | HttpError | Cut | RawStream

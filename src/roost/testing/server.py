@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
+from roost.testing import bedrock
 from roost.testing.reading import read_request
 from roost.testing.script import Cut, HttpError, ModelRequest, RawStream, Reply, Script, Step, ToolCall
 from roost.testing.streams import error_body, error_event, overflow, stream_of
@@ -18,7 +19,7 @@ _APIS = {"/v1/chat/completions": "openai-chat", "/v1/responses": "openai-respons
 
 
 class ScriptedModel:
-    """Speaks OpenAI Chat Completions, OpenAI Responses and Anthropic Messages, streaming only.
+    """Speaks OpenAI Chat Completions, OpenAI Responses, Anthropic Messages and Bedrock's form of that, streaming only.
 
     The script is a function of the request, or a list. A list is indexed by how many replies the request already
     holds for its last user message, so a retried call gets the same step; past its end, the last step repeats.
@@ -31,6 +32,7 @@ class ScriptedModel:
     ) -> None:
         self.script = script
         self.key = key  # any other is refused with 401
+        self.aws_keys: dict[str, str] = {}  # the secret of each access key id that may sign a request to Bedrock
         self.context_size = context_size
         self.requests: list[ModelRequest] = []
         self.refused: list[ModelRequest] = []  # those that were too large, which are not in `requests`
@@ -57,31 +59,50 @@ class ScriptedModel:
             "ANTHROPIC_API_KEY": self.key,
         }
 
+    @property
+    def bedrock_environ(self) -> dict[str, str]:
+        """Points `bedrock:` models, and the default, at this server. It holds no credentials."""
+        return {
+            "ROOST_MODEL": "bedrock:scripted",
+            "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": self.url,
+            "AWS_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
     def inject(self, *steps: Step) -> None:
         """Answer the next requests with these, ahead of the script. Mostly for faults."""
         self._injected.extend(steps)
 
-    def _answer(self, api: str, headers: Mapping[str, str], body: dict[str, Any], size: int) -> tuple[int, Step]:
+    def _answer(self, api: str, path: str, headers: Mapping[str, str], data: bytes) -> tuple[int, str, Step]:
+        """The request's number, the model that it names, and what to do about it."""
         try:
-            request = read_request(api, headers, body)
-        except (ValueError, LookupError, TypeError) as error:
-            return 0, HttpError(400, f"invalid request: {error}")
+            body = json.loads(data)
+            model = bedrock.model_in(path) or body.get("model", "")
+            request = read_request(api, headers, body, model)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            return 0, "", HttpError(400, f"invalid request: {error}")
         given = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
-        tokens = math.ceil((size - sum(4 * math.ceil(len(image) / 3) for image in request.images)) / 4)
+        refusal = None
+        if api == "bedrock":
+            admitted = given == self.key or bedrock.is_signed(path, headers, data, self.aws_keys)
+            refusal = bedrock.check(body) if admitted else HttpError(403, f"invalid credentials: {given}")
+        elif given != self.key:
+            refusal = HttpError(401, f"incorrect API key: {given}")
+        elif not body.get("stream"):
+            refusal = HttpError(400, "this server only streams")
+        tokens = math.ceil((len(data) - sum(4 * math.ceil(len(image) / 3) for image in request.images)) / 4)
         with self._lock:
-            if given == self.key and self.context_size is not None and tokens > self.context_size:
+            if not refusal and self.context_size is not None and tokens > self.context_size:
                 self.refused.append(request)
-                return 0, overflow(api, tokens, self.context_size)
+                return 0, model, overflow(api, tokens, self.context_size)
             self.requests.append(request)
             serial = len(self.requests)
-            if given != self.key:
-                return serial, HttpError(401, f"incorrect API key: {given}")
-            if not body.get("stream"):
-                return serial, HttpError(400, "this server only streams")
+            if refusal:
+                return serial, model, refusal
             if self._injected:
-                return serial, self._injected.popleft()
+                return serial, model, self._injected.popleft()
         script = self.script
-        return serial, script(request) if callable(script) else script[min(request.step, len(script) - 1)]
+        return serial, model, script(request) if callable(script) else script[min(request.step, len(script) - 1)]
 
 
 class _Server(ThreadingHTTPServer):
@@ -123,25 +144,23 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        if (api := _APIS.get(self.path.partition("?")[0])) is None:
+        if (api := "bedrock" if bedrock.model_in(self.path) else _APIS.get(self.path.partition("?")[0])) is None:
             self._refuse("openai-chat", HttpError(404, f"no such path: {self.path}"))
             return
-        try:
-            body = json.loads(data)
-        except ValueError:
-            body = {}
-        serial, step = self.server.model._answer(api, {k.lower(): v for k, v in self.headers.items()}, body, len(data))
+        serial, model, step = self.server.model._answer(
+            api, self.path, {k.lower(): v for k, v in self.headers.items()}, data
+        )
         if isinstance(step, HttpError):
             self._refuse(api, step)
             return
         self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Content-Type", bedrock.CONTENT_TYPE if api == "bedrock" else "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         if isinstance(step, RawStream):
-            self._send(step.events)
+            self._send(api, step.events)
         else:
-            self._play(api, step, body.get("model", ""), serial)
+            self._play(api, step, model, serial)
         if not self.close_connection or not isinstance(step, Cut):
             self.wfile.write(b"0\r\n\r\n")
 
@@ -151,22 +170,27 @@ class _Handler(BaseHTTPRequestHandler):
             Reply(reply) if isinstance(reply, str) else Reply(calls=[reply]) if isinstance(reply, ToolCall) else reply
         )
         stream = stream_of(api, reply, model, serial)
-        self._send(stream.content)
+        self._send(api, stream.content)
         if reply.hold:
             self.wfile.flush()
             while not reply.hold.wait(0.1):
                 if self.server.closed:
                     raise ConnectionAbortedError
         if not isinstance(step, Cut):
-            self._send([*stream.ending, *([b"data: [DONE]\n\n"] if api == "openai-chat" else [])])
+            self._send(api, [*stream.ending, *([b"data: [DONE]\n\n"] if api == "openai-chat" else [])])
         elif step.how == "error":
-            self._send([error_event(api, len(stream.content))])
+            self._send(
+                api,
+                [bedrock.exception(503, "overloaded") if api == "bedrock" else error_event(api, len(stream.content))],
+            )
         elif step.how == "drop":
             self.close_connection = True
 
-    def _send(self, events: Sequence[Mapping[str, Any] | bytes]) -> None:
+    def _send(self, api: str, events: Sequence[Mapping[str, Any] | bytes]) -> None:
         for event in events:
-            if not isinstance(event, bytes):
+            if not isinstance(event, bytes) and api == "bedrock":
+                event = bedrock.chunk(event)
+            elif not isinstance(event, bytes):
                 name = f"event: {event['type']}\n" if "type" in event else ""
                 event = f"{name}data: {json.dumps(event)}\n\n".encode()
             self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
@@ -174,6 +198,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _refuse(self, api: str, error: HttpError) -> None:
         body = json.dumps(error_body(api, error)).encode()
         self.send_response(error.status)
+        if api == "bedrock":
+            self.send_header("x-amzn-ErrorType", error.code or bedrock.error_type(error.status))
         for name, value in {"Content-Type": "application/json", "Content-Length": len(body), **error.headers}.items():
             self.send_header(name, str(value))
         self.end_headers()

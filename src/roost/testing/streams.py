@@ -18,12 +18,14 @@ class Stream(NamedTuple):
 
 
 def stream_of(api: str, reply: Reply, model: str, serial: int) -> Stream:
-    return {"openai-chat": _chat, "openai-responses": _responses, "anthropic": _anthropic}[api](reply, model, serial)
+    return {"openai-chat": _chat, "openai-responses": _responses}.get(api, _anthropic)(reply, model, serial)
 
 
 def error_body(api: str, error: HttpError) -> Json:
     kinds = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error", 529: "overloaded_error"}
     kind = kinds.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
+    if api == "bedrock":
+        return {"message": error.message}
     fields = {"type": kind, "message": error.message}
     if api == "anthropic":
         return {"type": "error", "error": fields | ({"details": {"error_code": error.code}} if error.code else {})}
@@ -31,6 +33,8 @@ def error_body(api: str, error: HttpError) -> Json:
 
 
 def overflow(api: str, tokens: int, context_size: int) -> HttpError:
+    if api == "bedrock":
+        return HttpError(400, "Input is too long for requested model.")
     if api == "anthropic":
         return HttpError(400, f"prompt is too long: {tokens} tokens > {context_size} maximum")
     message = (

@@ -1,0 +1,34 @@
+"""Runs one of Roost's modules in a short-lived process, for a library that the supervisor is better off without."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+
+
+async def run_module(name: str, arguments: Sequence[str], environ: Mapping[str, str], limit_s: float) -> bytes:
+    """Its output. Raises OSError, with the last thing that it said."""
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", name, *arguments),
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+        cwd="/",
+        env=environ,
+        start_new_session=True,
+    )
+    try:
+        async with asyncio.timeout(limit_s):
+            output, errors = await process.communicate()
+    except TimeoutError:
+        raise TimeoutError(f"the lookup took more than {limit_s:.0f} s") from None
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.communicate()
+    if process.returncode:
+        raise OSError(errors.decode(errors="replace").strip().rpartition("\n")[2] or f"exit {process.returncode}")
+    return output

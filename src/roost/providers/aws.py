@@ -1,0 +1,91 @@
+"""AWS credentials for Bedrock, and signing with them."""
+
+import asyncio
+import os
+import time
+
+import msgspec
+
+from roost.core.environ import for_supervisor
+from roost.core.models import AWS_ACCESS_KEYS, NO_BOTOCORE, Aws, Endpoint
+from roost.providers.aside import run_module
+from roost.providers.failure import Failure
+from roost.providers.keys import Key, Keyring
+
+_TIME_LIMIT_S = 60.0
+
+
+class Found(msgspec.Struct):
+    """What a lookup came to: credentials, or a problem."""
+
+    parts: tuple[str, ...] = ()  # the id, the secret and the session token, which may be empty
+    good_until: float = 0.0
+    problem: str = ""
+    passing: bool = False
+
+
+class Signer(msgspec.Struct, frozen=True):
+    parts: tuple[str, ...]
+    region: str
+
+    async def headers(self, url: str, body: bytes) -> dict[str, str]:
+        return await asyncio.to_thread(self._sign, url, body)
+
+    def _sign(self, url: str, body: bytes) -> dict[str, str]:
+        try:
+            from botocore.auth import SigV4Auth
+            from botocore.awsrequest import AWSRequest
+            from botocore.credentials import Credentials
+        except ImportError:
+            raise Failure("authentication", NO_BOTOCORE) from None
+        access_key, secret, token = self.parts
+        request = AWSRequest("POST", url, {"Content-Type": "application/json"}, body)
+        SigV4Auth(Credentials(access_key, secret, token or None), "bedrock", self.region).add_auth(request)
+        return dict(request.headers.items())
+
+
+class Signers:
+    def __init__(self, keyring: Keyring) -> None:
+        self._keyring = keyring
+        self._found: dict[Key, Found] = {}
+        self._lookups: dict[Key, asyncio.Task[Found]] = {}
+
+    async def close(self) -> None:
+        for task in self._lookups.values():
+            task.cancel()
+        await asyncio.gather(*self._lookups.values(), return_exceptions=True)
+
+    async def signer_for(self, key: Key, endpoint: Endpoint) -> Signer | None:
+        """None for a key that is sent as it is. Raises Failure."""
+        if not (aws := endpoint.aws) or key.variable not in (None, AWS_ACCESS_KEYS):
+            return None
+        if key.variable:
+            return Signer(tuple(key.secret.split("\n", 2)), aws.region)
+        if not (found := self._found.get(key)) or found.good_until < time.time():
+            if key not in self._lookups:
+                self._lookups[key] = asyncio.create_task(self._look_up(key, aws))
+            found = await asyncio.shield(self._lookups[key])
+        if not found.parts:
+            raise Failure("transient" if found.passing else "authentication", found.problem)
+        return Signer(found.parts, aws.region)
+
+    def forget(self, key: Key, refused: Signer) -> bool:
+        """Whether another lookup might give other credentials."""
+        if key in self._found and self._found[key].parts == refused.parts:
+            del self._found[key]
+        return key.variable is None
+
+    async def _look_up(self, key: Key, aws: Aws) -> Found:
+        """botocore takes its settings from the process's environment, and each creator has their own."""
+        arguments = [msgspec.json.encode(aws).decode()]
+        try:
+            output = await run_module(
+                "roost.providers.aws_lookup", arguments, for_supervisor(os.environ), _TIME_LIMIT_S
+            )
+            found = self._found[key] = msgspec.json.decode(output, type=Found)
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            return Found(problem=str(error))
+        finally:
+            del self._lookups[key]
+        self._keyring.hide(*found.parts)
+        return found

@@ -1,0 +1,40 @@
+"""The process that looks for AWS credentials as an agent's creator would, and prints what it found."""
+
+import os
+import sys
+import time
+
+import msgspec
+
+from roost.core.models import NO_BOTOCORE, Aws
+from roost.providers.aws import Found
+
+_KEEP_S = 600
+_KEEP_BRIEFLY_S = 30  # those that would expire, or nearly, in the longer time
+
+
+def look_up(aws: Aws) -> Found:
+    os.environ.update(aws.environ)  # before the import, which already reads HOME
+    try:
+        from botocore import exceptions
+        from botocore.credentials import RefreshableCredentials
+        from botocore.session import Session
+    except ImportError:
+        return Found(problem=NO_BOTOCORE)
+    try:
+        session = Session(profile=aws.profile)
+        session.set_config_variable("region", aws.region)
+        if not (credentials := session.get_credentials()):
+            return Found(problem=f"none were found for the profile {session.profile or 'default'!r}")
+        frozen = credentials.get_frozen_credentials()
+    except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+        return Found(problem=f"cannot get AWS credentials: {error}", passing=True)
+    except Exception as error:  # a credential_process or a broken file can cause nearly any
+        return Found(problem=str(error) or repr(error))
+    ends_soon = isinstance(credentials, RefreshableCredentials) and credentials.refresh_needed(_KEEP_S + 120)
+    parts = (frozen.access_key or "", frozen.secret_key or "", frozen.token or "")
+    return Found(parts, time.time() + (_KEEP_BRIEFLY_S if ends_soon else _KEEP_S))
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(msgspec.json.encode(look_up(msgspec.json.decode(sys.argv[1], type=Aws))))
