@@ -1,20 +1,61 @@
-"""The [web] table of config.toml."""
+"""The [web] table of config.toml, and the limits of the web tools."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from roost.core.models import Provider
+from roost.core.errors import RoostError
+from roost.core.limits import MIB
+from roost.core.models import Provider, check_url
 from roost.core.parsing import parse
+from roost.core.spec import seconds
+
+BODY_BYTES = 5 * MIB  # after decompression
+REDIRECTS = 10
+CALLS_AT_ONCE = 16  # each may hold a whole body
+CONVERSIONS_AT_ONCE = 2
+CONVERSION_MEMORY_BYTES = 1024 * MIB
+
+BRAVE_KEY = "BRAVE_API_KEY"
 
 
 class WebConfig(msgspec.Struct, frozen=True):
+    allow_private: bool | tuple[str, ...] = False
+    timeout: float = 30.0  # for a download with its redirects, and again for its conversion
+    searxng_url: str | None = None
+    brave_url: str = "https://api.search.brave.com"
+
     @property
     def keyed(self) -> dict[str, Provider]:
         """The search services that take a key, in the shape by which the keyring binds one to its server."""
-        return {}
+        return {"web:brave": Provider(base_url=self.brave_url, api_key_env=BRAVE_KEY)}
 
 
 def parse_web(table: Mapping[str, Any]) -> WebConfig:
-    return parse(table, WebConfig)
+    if not isinstance(table, Mapping):
+        raise RoostError("invalid_input", "web must be a table; put its keys under the heading [web]")
+    if "timeout" in table:
+        table = {**table, "timeout": seconds(table["timeout"], "timeout")}
+    config = parse(table, WebConfig)
+    if not config.timeout:
+        raise RoostError("invalid_input", "timeout: must be more than 0")
+    for name in table.keys() & {"searxng_url", "brave_url"}:
+        check_url(getattr(config, name), name)
+    if isinstance(config.allow_private, tuple):
+        _check_entries(config.allow_private)
+    return config
+
+
+def _check_entries(entries: tuple[str, ...]) -> None:
+    from roost.core.addresses import parse_entry
+
+    for entry in entries:
+        try:
+            parse_entry(entry)
+        except ValueError:
+            raise RoostError(
+                "invalid_input",
+                f"allow_private: {entry[:80]!r} is not a host, an address or a range; "
+                'write "wiki.lan", "10.0.0.7" or "10.0.0.0/8", with no scheme, port or wildcard',
+            ) from None

@@ -1,21 +1,32 @@
 """web_fetch and web_search. They run in the supervisor, where the search key is."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from roost.core.jobs import Result
 from roost.core.tools import WebTool
 from roost.core.web import WebConfig
 from roost.providers.keys import Keyring
 
+if TYPE_CHECKING:
+    from roost.builtin.web.runner import Runner
+
 
 class Web:
+    """Loads the rest of this package on first use."""
+
     def __init__(self, config: Callable[[], WebConfig], keyring: Keyring) -> None:
         self._config = config
         self._keyring = keyring
+        self._runner: Runner | None = None
 
     async def close(self) -> None:
-        pass
+        if self._runner:
+            self._runner.close()
 
     async def run(self, tool: WebTool, call_id: str, outputs: str) -> Result:
         """A failure is a result too. The whole of a long one goes in the call's file, in `outputs`."""
-        raise NotImplementedError
+        from roost.builtin.web.runner import Runner
+
+        self._runner = self._runner or Runner(self._keyring)
+        return await self._runner.run(tool, self._config(), call_id, outputs)

@@ -1,0 +1,110 @@
+"""What a model is shown of a response: Markdown, text, a picture, or word that it is none of them."""
+
+import asyncio
+import codecs
+import contextlib
+import os
+import re
+import sys
+from typing import NamedTuple
+
+from roost.builtin.web.client import Response, WebError
+from roost.core import environ
+from roost.core.images import media_type_of
+from roost.core.limits import KIB, MIB
+from roost.core.text import one_line, sniff
+from roost.core.web import BODY_BYTES, CONVERSIONS_AT_ONCE
+
+_TEXT_TYPE = re.compile(r"^text/|[/+](json|xml|javascript)$")
+_HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", re.I)
+_DECLARED = re.compile(rb"""<(?:meta\s[^<>]*charset|\?xml\s[^<>]*encoding)\s*=\s*["']?([\w-]+)""", re.I)
+# On the web, these names stand for larger character sets than they do in Python.
+_WIDER = {"ascii": "cp1252", "iso8859-1": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
+_NOT_CHARSETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined")
+
+
+class Page(NamedTuple):
+    ok: bool
+    text: str
+    images: tuple[bytes, ...] = ()
+
+
+class Pages:
+    def __init__(self) -> None:
+        self._conversions = asyncio.Semaphore(CONVERSIONS_AT_ONCE)
+
+    async def read(self, response: Response, timeout: float) -> Page:
+        ok = 200 <= response.status < 300
+        notes = [f"[Redirected to {response.url}]"] if response.redirected else []
+        if not ok:
+            notes.append(f"[HTTP {response.status}]")
+        size = f"over {BODY_BYTES // MIB} MiB" if response.cut else f"{len(response.body):,} bytes"
+        if image_type := media_type_of(response.body):
+            if response.cut:
+                return Page(False, "\n".join([*notes, f"This image is {size}, which is too large to show."]))
+            return Page(ok, "\n".join([*notes, f"An image ({image_type}, {size})."]), (response.body,))
+        if (text := await asyncio.to_thread(_text_of, response)) is None:
+            kind = one_line(response.media_type, 100) or "no stated type"
+            return Page(False, "\n".join([*notes, f"This is a binary file ({kind}, {size}), so it is not shown."]))
+        if response.cut:
+            notes.append(f"[Only the first {BODY_BYTES // MIB} MiB were read.]")
+        if _is_html(response):
+            async with self._conversions:
+                text = await _markdown(text, response.url, timeout)
+        return Page(ok, "\n".join([*notes, text or "[The page has no text.]"]))
+
+
+def _is_html(response: Response) -> bool:
+    if response.media_type:
+        return response.media_type in ("text/html", "application/xhtml+xml")
+    return bool(_HTML_START.match(response.body[:KIB]))
+
+
+def _text_of(response: Response) -> str | None:
+    """The byte-order mark decides, then the header, then the document's own word, then a guess. None if binary."""
+    body = response.body
+    mark, guess = sniff(body, whole=not response.cut) or (b"", None)
+    if mark and guess:
+        return body[len(mark) :].decode(guess, "replace")
+    says_text = _is_html(response) or _TEXT_TYPE.search(response.media_type)
+    if not says_text and (guess != "utf-8" or body.startswith(b"%PDF-")):
+        return None
+    labels = [response.charset]
+    is_markup = _is_html(response) or response.media_type.endswith("xml")
+    # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+    if is_markup and (declared := _DECLARED.search(body[: 4 * KIB])) and b"utf-16" not in declared[1].lower():
+        labels.append(declared[1].decode())
+    for label in filter(None, [*labels, guess or "utf-8"]):
+        with contextlib.suppress(LookupError, ValueError):
+            if (name := codecs.lookup(label).name) not in _NOT_CHARSETS:
+                text = body.decode(_WIDER.get(name, name), "replace")
+                return None if "\0" in text[:KIB] else text
+    return None
+
+
+async def _markdown(html: str, url: str, timeout: float) -> str:
+    """In a process of its own, since a large page takes seconds and hundreds of megabytes."""
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "roost.builtin.web.markdown", str(timeout)),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+            cwd="/",
+            env=environ.for_worker(os.environ),
+        )
+    except OSError as error:
+        raise WebError(f"Cannot start the conversion of {url} to Markdown: {error}") from None
+    try:
+        async with asyncio.timeout(timeout):
+            markdown, errors = await process.communicate(f"{url}\n{html}".encode(errors="replace"))
+    except TimeoutError:
+        raise WebError(f"{url} could not be turned into Markdown within {timeout:g} s.") from None
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.communicate()
+    if process.returncode:
+        cause = errors.decode(errors="replace").strip().rpartition("\n")[2] or f"exit code {process.returncode}"
+        raise WebError(f"{url} could not be turned into Markdown: {cause}")
+    return markdown.decode(errors="replace")

@@ -1,0 +1,44 @@
+"""Takes one call of a web tool to its result."""
+
+import asyncio
+import contextlib
+import os
+
+from roost.builtin.web.client import Client, WebError
+from roost.builtin.web.pages import Page, Pages
+from roost.builtin.web.search import search
+from roost.core.jobs import Result, output_file
+from roost.core.text import one_line
+from roost.core.tools import WebFetch, WebTool
+from roost.core.web import CALLS_AT_ONCE, WebConfig
+from roost.providers.keys import Keyring
+from roost.worker.output import Output
+
+
+class Runner:
+    def __init__(self, keyring: Keyring) -> None:
+        self._keyring = keyring
+        self._client = Client()
+        self._pages = Pages()
+        self._slots = asyncio.Semaphore(CALLS_AT_ONCE)
+
+    def close(self) -> None:
+        self._client.close()
+
+    async def run(self, tool: WebTool, config: WebConfig, call_id: str, outputs: str) -> Result:
+        async with self._slots:
+            try:
+                if isinstance(tool, WebFetch):
+                    page = await self._pages.read(await self._client.fetch(tool.url, config), config.timeout)
+                else:
+                    page = Page(True, await search(tool, config, self._keyring, self._client))
+            except WebError as error:
+                return Result(call_id, False, one_line(self._keyring.mask(str(error)), 2000))
+            return await asyncio.to_thread(self._result, page, call_id, outputs)
+
+    def _result(self, page: Page, call_id: str, outputs: str) -> Result:
+        with contextlib.suppress(OSError):  # the result will say that the rest could not be saved
+            os.makedirs(outputs, exist_ok=True)
+        with contextlib.closing(Output(output_file(outputs, call_id))) as output:
+            output.add(self._keyring.mask(page.text).encode(errors="replace"))  # first, since a cut could split a key
+            return Result(call_id, page.ok, output.finish(), output.stored, page.images)
