@@ -1,0 +1,170 @@
+import json
+import os
+
+import pytest
+import yaml
+
+from roost import RoostError
+from roost.home.kept import Kept
+from roost.home.skills import check_skills, find_skills
+from roost.testing import Reply, call
+
+ALIASES = "a0: &a0 {k: v}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}, *a{n}]}}\n" for n in range(60))
+
+
+def write(folder, text, file="SKILL.md"):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / file).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return folder / file
+
+
+def skill(description, body="The body."):
+    return f"---\ndescription: {description}\n---\n{body}\n"
+
+
+def found(tmp_path, *places):
+    kept = Kept(str(tmp_path / "kept"))
+    return find_skills([str(tmp_path / place) for place in places], kept), kept.warnings
+
+
+def prompt(roost):
+    return json.dumps(roost.model.requests[-1].body["messages"][0])
+
+
+def warnings(roost):
+    return [warning for event in roost.events("message.warned") for warning in event.data["warnings"]]
+
+
+def test_skills_are_listed_by_description_and_read_on_demand(roost):
+    real = roost.outside / "checkout" / "pdf tools"
+    path = write(real, skill("Fill in forms", "Step one is secret."))
+    notes = write(real / "references", "The notes.", "notes.md")
+    beside = write(real.parent, "Not a skill's.", "beside.md")
+    write(roost.home / "skills" / "deploy", skill("The global way"))
+    (roost.home / "skills" / "pdf").symlink_to(real)
+    write(roost.outside / "data" / "skills" / "deploy", skill("The way of this agent"))
+    write(roost.outside / "named" / "review", skill("Look twice"))
+
+    reads = Reply(calls=[call("read_file", path=str(file)) for file in (path, notes)])
+    body, reference = roost.results(
+        reads, approval="ask", data_dir=roost.outside / "data", skills=[roost.outside / "named"]
+    )
+    assert "Step one is secret." in body and "The notes." in reference
+    for words in ("pdf", "Fill in forms", str(path), "The way of this agent", "Look twice"):
+        assert words in prompt(roost)
+    assert "Step one" not in json.dumps(roost.model.requests[0].body) and "The global way" not in prompt(roost)
+    assert warnings(roost) == []
+
+    assert roost.run(call("read_file", path=str(beside)), name="b", approval="ask").reason == "approval"
+    assert "The global way" in prompt(roost) and "Look twice" not in prompt(roost)
+    assert roost.run(call("write_file", path=str(path), content=""), name="c", approval="ask").reason == "approval"
+
+
+def test_a_broken_skill_names_its_line_and_the_working_version_stays(roost):
+    path = write(roost.outside / "good", skill("Works well"))
+    assert roost.run("Done.", skills=[path.parent]).status == "ok"
+    broken = write(roost.outside / "bad", '---\nname: bad\ndescription: "never closed\nmore: 1\n---\n')
+    (roost.outside / "empty").mkdir()
+    for place, words in [("bad", f"{broken}: line 3"), ("empty", "no SKILL.md"), ("absent", "No such file")]:
+        with pytest.raises(RoostError) as refusal:
+            roost.fleet.update("a", skills=[roost.outside / place])
+        assert words in refusal.value.message
+
+    path.write_text(broken.read_text())
+    new = write(roost.home / "skills" / "new", "---\nname: new\n")
+    roost.kill_supervisor()
+    assert roost.wait(roost.fleet.send("a", "again").id).status == "ok"
+    stays, left_out = warnings(roost)
+    assert stays.startswith(f"{path}: line 3: ") and stays.endswith("its last working version is used")
+    assert left_out.startswith(f"{new}: line 1: ") and left_out.endswith("it is left out")
+    assert "Works well" in prompt(roost) and str(new) not in prompt(roost)
+
+    path.write_text(skill("Works better"))
+    roost.wait(roost.fleet.send("a", "once more").id)
+    assert "Works better" in prompt(roost)
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "description"),
+    [
+        ("---\nname: other\ndescription: Plain\nlicense: MIT\nmetadata:\n  name: inner\n---", "other", "Plain"),
+        (skill("Use when: it's late\n  or: early"), "folder", "Use when: it's late or: early"),
+        (skill("\n  Use when: late"), "folder", "Use when: late"),
+        (skill(">-\n  Folded: over\n  lines\nargument-hint: [file] [line]"), "folder", "Folded: over lines"),
+        (skill("|\n  One\n\n  ---\n  two"), "folder", "One --- two"),
+        (skill("'Quoted: yes' # why"), "folder", "Quoted: yes"),
+        (skill('"Ship it" means this'), "folder", '"Ship it" means this'),
+        ("---\ndescription:\xa0Pasted\n---", "folder", "Pasted"),
+        (skill("`code` first"), "folder", "`code` first"),
+        ("\n--- \nName:\t1.10\t\nDescription: no\n---\n", "1.10", "no"),
+        (skill("Café").replace("\n", "\r\n").encode("utf-16"), "folder", "Café"),
+        (skill("Café").encode("utf-8-sig"), "folder", "Café"),
+        (skill('"a\\e[2J\\ud800"'), "folder", "a\\x1b[2J\\ud800"),
+        (skill("x" * 5000), "folder", "x" * 1023 + "…"),
+        (skill(f"Harmless\n{ALIASES}tag: !!python/name:os.getcwd"), "folder", "Harmless"),
+        ("# Title\n\nThe first\nparagraph.\n\nThe second.\n\n---\n", "folder", "The first paragraph."),
+        ("# Only a title\n", "folder", "Only a title"),
+    ],
+    ids=lambda value: ascii(value)[:30],
+)
+def test_files_as_people_write_them(tmp_path, text, name, description):
+    path = write(tmp_path / "skills" / "folder", text, "Skill.MD")
+    assert found(tmp_path, "skills") == ([(name, description, str(path.resolve()))], [])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "line 1: the file is empty"),
+        ("---\n---\nBody", "line 1: the front matter has no description"),
+        (skill(""), "line 1: the front matter has no description"),
+        ("---\ndescription:tight\n---", "line 2: the front matter must be lines of"),
+        ("\n---\nname: a\ndescription: [a, b]\n---", "line 4: description must be text"),
+        (skill("Use: this\ntools: [a, b\nmore: 1"), "line 3: not valid YAML"),
+        (skill("Fine\nstray words\nmore: 1"), "line 3: not valid YAML"),
+        ("---\nname: a\n  description: b\n---", "line 3: not valid YAML"),
+        (skill("Fine\nbell: \a"), "line 3: not valid YAML: it holds a control character"),
+        (skill('Fine\nfar: "\\UFFFFFFFF"'), "line 3: not valid YAML"),
+        (skill("Fine\ndeep: " + "[" * 5000), "line 3: not valid YAML: values are nested more than 64 deep"),
+        (skill("x" * 20_000), "line 1: the front matter is over the limit"),
+        (b"\0\1", "it is not text"),
+    ],
+    ids=lambda value: ascii(value)[:30],
+)
+def test_a_broken_file_is_refused_with_its_line(tmp_path, text, words):
+    path = write(tmp_path / "folder", text)
+    with pytest.raises(RoostError) as refusal:
+        check_skills([str(path.parent)])
+    assert f"{path.resolve()}: {words}" in refusal.value.message
+
+
+def test_places_that_are_missing_odd_or_clashing(tmp_path):
+    assert found(tmp_path, "home", "data") == ([], [])
+    assert not (tmp_path / "kept").exists()
+    assert [warning.partition(":")[0] for warning in found(tmp_path, "home", "data", "gone")[1]] == [f"{tmp_path}/gone"]
+
+    for folder in ("a", "b"):
+        write(tmp_path / "home" / folder, skill(f"From {folder}\nname: same"))
+    write(tmp_path / "home" / ".hidden", skill("Hidden"))
+    write(tmp_path / "home" / "two\nlines", skill("Odd"))
+    write(tmp_path / "home", "About these.", "README.md")
+    (tmp_path / "home" / "pipe").mkdir()
+    os.mkfifo(tmp_path / "home" / "pipe" / "SKILL.md")
+    write(tmp_path / "one", skill("Named by its file"))
+    write(tmp_path / "one" / "template", skill("Part of it"))
+    skills, (clash, pipe, odd) = found(tmp_path, "home", "data", "one/SKILL.md", "one")
+    assert [entry[:2] for entry in skills] == [("one", "Named by its file"), ("same", "From a")]
+    assert "also named same" in clash and "not a regular file" in pipe and "rename the folder" in odd
+
+
+def test_skills_are_bounded_and_unchanged_text_is_not_parsed_again(tmp_path, monkeypatch):
+    for number in range(201):
+        write(tmp_path / "home" / f"s{number:03}", skill(f"Number {number}"))
+    write(tmp_path / "data" / "own", skill("Mine"))
+    skills, (warning,) = first = found(tmp_path, "home", "data")
+    assert (len(skills), skills[0].name) == (200, "own") and "from s199 on are left out" in warning
+    with pytest.raises(RoostError, match="may have 200 skills"):
+        check_skills([str(tmp_path / "home")])
+
+    monkeypatch.delattr(yaml, "compose")
+    assert found(tmp_path, "home", "data") == first
