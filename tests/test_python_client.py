@@ -23,7 +23,8 @@ def test_both_clients_have_the_same_operations():
 
 
 def test_the_exported_names():
-    assert package.__all__ == ["AgentInfo", "AsyncFleet", "Event", "Fleet", "Receipt", "Request", "RoostError"]
+    classes = ["AgentInfo", "AsyncFleet", "Event", "Fleet", "Receipt", "Request", "RoostError"]
+    assert package.__all__ == [*classes, "tool"]
     assert all(getattr(package, name).__name__ == name for name in package.__all__)
 
 

@@ -7,10 +7,11 @@ if TYPE_CHECKING:
     from roost.client.blocking import Fleet
     from roost.client.fleet import AsyncFleet
     from roost.core.errors import RoostError
+    from roost.core.marking import tool
     from roost.core.views import AgentInfo, Event, Receipt, Request
 
 __version__ = "0.1.0"
-__all__ = ["AgentInfo", "AsyncFleet", "Event", "Fleet", "Receipt", "Request", "RoostError"]
+__all__ = ["AgentInfo", "AsyncFleet", "Event", "Fleet", "Receipt", "Request", "RoostError", "tool"]
 
 # Loaded on first use, so that a worker or a quick command pays only for what it needs.
 _MODULES = {
@@ -21,6 +22,7 @@ _MODULES = {
     "Receipt": "core.views",
     "Request": "core.views",
     "RoostError": "core.errors",
+    "tool": "core.marking",
 }
 
 

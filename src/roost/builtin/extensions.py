@@ -1,14 +1,45 @@
 """An agent's MCP servers and Python tools, as the supervisor sees them. Their code runs only in the worker."""
 
-from collections.abc import Callable
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
-from roost.core.driver import Turn
+import msgspec
+
+from roost.core import limits
+from roost.core.driver import Turn, Worker, WorkerGone
+from roost.core.errors import RoostError
 from roost.core.events import Setup, ToolStarted
+from roost.core.extensions import (
+    CALL_S,
+    DESCRIPTION_CHARS,
+    STARTUP_S,
+    TOOLS_OFFERED,
+    CallFunction,
+    CallServer,
+    Finding,
+    Findings,
+    ListServers,
+    LoadFiles,
+    Offer,
+    Request,
+    Server,
+)
 from roost.core.jobs import Job
+from roost.core.mcp_variables import variables_of
+from roost.core.names import new_id
+from roost.core.offers import safe_name, safe_schema
 from roost.core.spec import Spec
-from roost.core.tools import ToolSchema
+from roost.core.text import one_line, printable
+from roost.core.tools import TOOLS, ToolSchema
+from roost.home.kept import Kept
 from roost.home.layout import AgentFiles, Home
+from roost.home.mcp_servers import check_mcp_config, find_servers, peek_at_servers
+from roost.home.tool_files import ToolFiles, check_tool_files
+from roost.home.toolboxes import Route, Toolbox, load_toolbox, save_toolbox
 
 
 class Survey(NamedTuple):
@@ -20,18 +51,162 @@ class Survey(NamedTuple):
 
 def check_extensions(home: Home, files: AgentFiles, spec: Spec, old: Spec | None) -> set[str]:
     """Refuses a spec that newly names something broken. Gives the variables that its MCP servers need. Blocks."""
-    return set()
+    if not old or spec.mcp_config != old.mcp_config:
+        check_mcp_config(spec)
+    check_tool_files(entry for entry in spec.tool_files if not (old and entry in old.tool_files))
+    return variables_of(peek_at_servers(home, files, spec))
 
 
 class Extensions:
     def __init__(self, home: Home, variable: Callable[[Setup, str], str | None]) -> None:
         self._home = home
         self._variable = variable
+        self._surveyed: WeakValueDictionary[str, Worker] = WeakValueDictionary()  # by agent
 
     async def survey(self, turn: Turn) -> Survey:
-        """At the start of a turn: read the configuration afresh, and ask the worker what tools it makes."""
-        return Survey()
+        """At the start of a turn: read the configuration afresh, and ask the worker what tools it makes.
+
+        A turn that asks again gets the same answer.
+        """
+        toolbox = await self._toolbox(turn)
+        tools = tuple(route.schema for route in toolbox.routes.values())
+        return Survey(tools, tuple(toolbox.servers), toolbox.unavailable, toolbox.warnings)
 
     async def job(self, turn: Turn, started: ToolStarted) -> Job:
         """For a call of one of those tools. The worker and the supervisor may both be new since the survey."""
-        raise NotImplementedError
+        toolbox = await self._toolbox(turn)
+        if not (route := toolbox.routes.get(started.name)):
+            # Still a job, since the worker may hold this call's result. If not, it says that the tool is gone.
+            return _job(turn, started.call, CallFunction("", {}, started.name, {}, 0), STARTUP_S)
+        arguments = {route.renamed.get(name, name): value for name, value in started.arguments.items()}
+        if route.mcp:
+            server = toolbox.servers[route.source]
+            call = CallServer(server, self._variables(turn, [server]), route.tool, arguments)
+            return _job(turn, started.call, call, 2 * server.startup_timeout + route.timeout)
+        folder = os.path.dirname(route.source)
+        texts = {path: text for path, text in toolbox.texts.items() if path.startswith(folder)}
+        function = CallFunction(route.source, texts, route.tool, arguments, route.timeout)
+        return _job(turn, started.call, function, CALL_S + STARTUP_S + route.timeout)  # it may wait for another chat's
+
+    async def _toolbox(self, turn: Turn) -> Toolbox:
+        spec = turn.setup.spec
+        if spec.approval == "readonly":
+            await self._release(turn)
+            return Toolbox()
+        files = self._home.files(turn.agent_id, spec.data_dir)
+        kept = Kept(files.kept)
+
+        def read() -> Toolbox | tuple[list[Server], ToolFiles]:
+            known = load_toolbox(files, turn.message_id)
+            return known or (find_servers(self._home, files, spec, kept), ToolFiles.find(self._home, files, spec, kept))
+
+        if isinstance(found := await asyncio.to_thread(read), Toolbox):
+            return found
+        servers, tool_files = found
+        if not (servers or tool_files.paths()):
+            await self._release(turn)
+            return Toolbox(warnings=tuple(kept.warnings))
+        listed, loaded = await asyncio.gather(self._list(turn, servers), self._load(turn, tool_files, kept))
+
+        def settle() -> Toolbox:
+            save_toolbox(files, turn.message_id, toolbox := _assemble(servers, listed, loaded, kept.warnings))
+            return toolbox
+
+        return await asyncio.to_thread(settle)
+
+    async def _list(self, turn: Turn, servers: list[Server]) -> Findings:
+        request = ListServers(tuple(servers), self._variables(turn, servers))
+        patience = STARTUP_S + 2 * max((server.startup_timeout for server in servers), default=0)
+        try:
+            return await self._ask(turn, request, patience)
+        except RoostError as error:
+            return Findings(tuple(Finding(server.name, False, problems=(error.message,)) for server in servers))
+
+    async def _load(self, turn: Turn, files: ToolFiles, kept: Kept) -> Findings:
+        async def load(paths: tuple[str, ...]) -> Findings:
+            return await self._ask(turn, LoadFiles(paths, files.working.texts), STARTUP_S * (1 + 2 * len(paths)))
+
+        try:
+            findings = await load(files.paths())
+            if stand_ins := files.stand_ins(findings):
+                findings = await load(files.paths(stand_ins))
+                kept.warnings.append(f"until the new tool_files work, the earlier ones stay: {', '.join(stand_ins)}")
+        except RoostError as error:
+            kept.warnings += [f"the Python tools are left out: {error.message}"] if files.paths() else []
+            return Findings()
+        if findings.each:
+            await asyncio.to_thread(files.keep, findings, kept)
+        return findings
+
+    async def _ask(self, turn: Turn, request: Request, patience: float) -> Findings:
+        worker = self._surveyed[turn.agent_id] = await turn.worker()
+        try:
+            return await _ask(worker, _job(turn, new_id("s"), request, patience))
+        except WorkerGone:
+            raise RoostError("unavailable", "the worker died while it was looking for tools") from None
+
+    async def _release(self, turn: Turn) -> None:
+        """A worker that is still up from an earlier turn ends what it started then."""
+        if worker := self._surveyed.pop(turn.agent_id, None):
+            with contextlib.suppress(WorkerGone, RoostError):
+                for nothing in (ListServers((), {}), LoadFiles((), {})):
+                    await _ask(worker, _job(turn, new_id("s"), nothing, STARTUP_S))
+
+    def _variables(self, turn: Turn, servers: Iterable[Server]) -> dict[str, str]:
+        values = {name: self._variable(turn.setup, name) for name in variables_of(servers)}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+def _job(turn: Turn, job_id: str, request: Request, patience: float) -> Job:
+    setup = turn.setup
+    assert setup.spec.dir
+    timeout = min(patience, turn.seconds_left() + limits.DEADLINE_SLACK_S)
+    env = setup.environ | setup.spec.env
+    return Job(job_id, turn.message_id, "", {}, setup.spec.dir, env, timeout, msgspec.json.encode(request))
+
+
+async def _ask(worker: Worker, job: Job) -> Findings:
+    result = await worker.run(job)
+    worker.acknowledge(job.id)
+    if not result.ok:
+        raise RoostError("unavailable", result.output)
+    return msgspec.json.decode(result.answer, type=Findings)
+
+
+def _assemble(servers: Sequence[Server], listed: Findings, loaded: Findings, earlier: Sequence[str]) -> Toolbox:
+    warnings = [problem for finding in loaded.each for problem in finding.problems] + list(earlier)
+    routes: dict[str, Route] = {}
+    for finding in loaded.each:
+        for offer in finding.offers:
+            if offer.name in TOOLS:
+                problem = f"{offer.name} is the name of a built-in tool, so it is left out; rename it"
+                warnings.append(f"{finding.source}: line {offer.line}: {problem}")
+            else:
+                routes[offer.name] = _route(offer.name, offer, finding.source, mcp=False)
+    routes = dict(sorted(routes.items()))
+    for finding in listed.each:
+        state = "" if finding.works else " is unavailable"
+        warnings += [f"MCP server {one_line(finding.source, 80)}{state}: {problem}" for problem in finding.problems]
+        # Names that need no mending come first, so that a newcomer cannot take one of them.
+        for offer in sorted(finding.offers, key=lambda offer: (safe_name(offer.name, ()) != offer.name, offer.name)):
+            name = safe_name(f"mcp_{finding.source}_{offer.name}", routes)
+            routes[name] = _route(name, offer, finding.source, mcp=True)
+    if surplus := list(routes)[TOOLS_OFFERED:]:
+        warnings.append(
+            f"an agent may have {TOOLS_OFFERED} MCP and Python tools, so {len(surplus)} are left out, from "
+            f'{surplus[0]} on; switch some off with "disabled" or "disabledTools"'
+        )
+    answered = {finding.source for finding in listed.each if finding.works}
+    return Toolbox(
+        dict(list(routes.items())[:TOOLS_OFFERED]),
+        {server.name: server for server in servers if server.name in answered},
+        tuple(server.name for server in servers if server.name not in answered),
+        loaded.texts,
+        tuple(dict.fromkeys(map(printable, warnings))),
+    )
+
+
+def _route(name: str, offer: Offer, source: str, *, mcp: bool) -> Route:
+    parameters, renamed = safe_schema(offer.parameters)
+    schema = ToolSchema(name, offer.description[:DESCRIPTION_CHARS] or name, parameters)
+    return Route(schema, source, mcp, offer.name, offer.timeout, renamed)

@@ -15,6 +15,7 @@ class Job(msgspec.Struct, frozen=True, tag="job"):
     dir: str
     env: dict[str, str]
     timeout: float
+    request: bytes = b""  # for MCP servers and Python tools: a `core.extensions.Request`, as JSON
 
 
 class Result(msgspec.Struct, frozen=True, tag="result"):
@@ -23,6 +24,7 @@ class Result(msgspec.Struct, frozen=True, tag="result"):
     output: str
     stored: bool = False  # the whole output is in the job's file
     images: tuple[bytes, ...] = ()
+    answer: bytes = b""  # to a survey, as JSON
 
 
 def output_file(outputs: str, job_id: str) -> str:

@@ -16,6 +16,7 @@ from roost.worker.run import run_job
 from roost.worker.tags import WORKER_TAG
 
 if TYPE_CHECKING:
+    from roost.worker.extensions.jobs import ExtensionJobs
     from roost.worker.hosting.host import Host
 
 # Long enough for a supervisor to restart, however short the agent's idle_timeout is.
@@ -33,6 +34,7 @@ class Server:
         self._forgotten: deque[str] = deque(maxlen=1000)
         self._link_changed = asyncio.Event()
         self._host: Host | None = None
+        self._extensions: ExtensionJobs | None = None
 
     async def serve(self, listener: socket.socket) -> None:
         self._children.start()
@@ -91,6 +93,11 @@ class Server:
 
         return Host(self._children, os.path.dirname(self._outputs), channel)
 
+    def _new_extensions(self) -> "ExtensionJobs":
+        from roost.worker.extensions.jobs import ExtensionJobs
+
+        return ExtensionJobs(self._outputs, self._children)
+
     def _take(self, job: Job) -> None:
         if job.id in self._forgotten:
             self._send(Result(job.id, False, "This call has already run, and its result is no longer held."))
@@ -103,6 +110,9 @@ class Server:
 
     async def _run(self, job: Job) -> Result:
         try:
+            if job.request:
+                self._extensions = self._extensions or self._new_extensions()
+                return await self._extensions.run(job)
             return await run_job(job, self._outputs, self._children)
         except Exception as error:
             traceback.print_exc()

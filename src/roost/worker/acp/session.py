@@ -22,11 +22,11 @@ from roost.worker.acp.calls import Calls
 from roost.worker.acp.conversation import Conversation, Unusable, begin, initialize
 from roost.worker.acp.errors import describe, is_authentication, quieten_sdk
 from roost.worker.acp.permissions import CANCELLED, Permissions
-from roost.worker.acp.program import Program
 from roost.worker.acp.turn import TEXT_CHARS, Turn
 from roost.worker.children import Children
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import describe_failure_to_start
+from roost.worker.program import Program
 
 _SOURCE = "integration:acp"
 _START_VARIABLE = "ROOST_ACP_START_TIMEOUT"
@@ -55,7 +55,7 @@ class AcpSession:
         quieten_sdk()
         env = (opening.profiles[opening.profile].acp_env if opening.profile else {}) | opening.env
         try:
-            self._program = Program(opening.argv, opening.dir, env, children)
+            self._program = Program(opening.argv, opening.dir, env, children, "ACP")
         except (OSError, ValueError) as error:
             self._end(describe_failure_to_start(opening.argv[0], opening.dir, error))
             return

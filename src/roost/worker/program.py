@@ -1,4 +1,4 @@
-"""An ACP agent's process, and the SDK's transport over its pipes. The SDK's own reads lines of any length."""
+"""A process that speaks JSON-RPC over its pipes. The SDKs' own transports read lines of any length."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from roost.worker.hosting.session import describe_exit
 from roost.worker.tags import JOB_TAG, WORKER_TAG
 from roost.worker.tree import end_tree
 
-_LINE_BYTES = 16 * limits.MIB
+LINE_BYTES = 16 * limits.MIB
 _STRAY_LINES = 10_000  # in a row; a few are only a banner or a log
 _TAIL_BYTES = 2 * limits.KIB
 _TAIL_LINES = 12
@@ -25,12 +25,13 @@ _STYLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class Program:
-    def __init__(self, argv: list[str], cwd: str, env: dict[str, str], children: Children) -> None:
+    def __init__(self, argv: list[str], cwd: str, env: dict[str, str], children: Children, protocol: str) -> None:
         """Raises OSError or ValueError if it cannot be started."""
         self.name = os.path.basename(argv[0])
+        self._protocol = protocol
         self._tag = new_id("p")
         self._tail = _Tail()
-        self._reader = asyncio.StreamReader(limit=_LINE_BYTES)
+        self._reader = asyncio.StreamReader(limit=LINE_BYTES)
         self._silent = asyncio.get_running_loop().create_future()
         self._fault: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._pipes: list[asyncio.BaseTransport] = []
@@ -77,7 +78,7 @@ class Program:
         return f"{why}; its last output:\n{tail}" if (tail := self._tail.text()) else why
 
     async def send(self, message: dict[str, Any]) -> None:
-        if self._writer.get_write_buffer_size() > _LINE_BYTES:
+        if self._writer.get_write_buffer_size() > LINE_BYTES:
             self.abort("does not read its input")
         elif not self._writer.is_closing():  # if it is, the end of the output says more than an error here would
             self._writer.write(json.dumps(message).encode() + b"\n")
@@ -92,9 +93,9 @@ class Program:
                     return message
                 self._tail.data_received(line)
             else:
-                self.abort("floods its output with lines that are not ACP; check that it is an ACP agent")
+                self.abort(f"floods its output with lines that are not {self._protocol}; check that it speaks that")
         except ValueError:
-            self.abort(f"wrote a line of over {_LINE_BYTES // limits.MIB} MiB")
+            self.abort(f"wrote a line of over {LINE_BYTES // limits.MIB} MiB")
         await self.close()
         return None
 
@@ -104,7 +105,7 @@ class Program:
 
 
 class _Tail(asyncio.Protocol):
-    """The last of its standard error, and of whatever else it wrote that was not ACP."""
+    """The last of its standard error, and of whatever else it wrote that was not JSON-RPC."""
 
     def __init__(self) -> None:
         self.closed = asyncio.get_running_loop().create_future()

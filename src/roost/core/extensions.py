@@ -1,0 +1,90 @@
+"""What the supervisor asks a worker about MCP servers and Python tools, what it hears back, and the limits on both."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from roost.core import limits
+
+TOOLS_OFFERED = 112  # with the built-in ones, the 128 that OpenAI takes
+SERVERS = 32
+TOOL_FILES = 200
+LISTED_TOOLS = 1000  # of one server
+LISTED_PAGES = 100
+NAME_CHARS = 64
+DESCRIPTION_CHARS = 4096
+SCHEMA_BYTES = 32 * limits.KIB
+RESULT_BYTES = 15 * limits.MIB  # of a Python tool, once encoded
+STARTUP_S = 30  # for a server to connect and list its tools, or for a file to be imported
+CALL_S = limits.EXEC_DEFAULT_S
+CALL_MAX_S = limits.EXEC_MAX_S
+
+
+class Server(Struct, frozen=True):
+    """An entry of an MCP config, with its variables still in place."""
+
+    name: str
+    command: str = ""
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str = ""
+    url: str = ""
+    headers: dict[str, str] = {}
+    sse: bool = False
+    timeout: float = CALL_S
+    startup_timeout: float = STARTUP_S
+    disabled_tools: tuple[str, ...] = ()
+
+
+class Offer(Struct, frozen=True):
+    """A tool, under the name that its server or file gives it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    timeout: float
+    line: int = 0
+
+
+class Finding(Struct, frozen=True):
+    """What came of one server or file. A file can have a problem and still work, in its last working version."""
+
+    source: str
+    works: bool
+    offers: tuple[Offer, ...] = ()
+    problems: tuple[str, ...] = ()
+
+
+class Findings(Struct, frozen=True):
+    each: tuple[Finding, ...] = ()
+    texts: dict[str, str] = {}  # of the Python files in use, and of those beside them that they import
+
+
+class ListServers(Struct, frozen=True, tag=True):
+    """Connections to any other server are closed."""
+
+    servers: tuple[Server, ...]
+    variables: dict[str, str]
+
+
+class CallServer(Struct, frozen=True, tag=True):
+    server: Server
+    variables: dict[str, str]
+    tool: str
+    arguments: dict[str, Any]
+
+
+class LoadFiles(Struct, frozen=True, tag=True):
+    paths: tuple[str, ...]
+    working: dict[str, str]  # the texts to fall back on
+
+
+class CallFunction(Struct, frozen=True, tag=True):
+    path: str
+    texts: dict[str, str]  # as the turn's survey found them
+    tool: str
+    arguments: dict[str, Any]
+    timeout: float
+
+
+Request = ListServers | CallServer | LoadFiles | CallFunction

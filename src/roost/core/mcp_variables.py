@@ -1,0 +1,61 @@
+"""`${VAR}` in an MCP config. Values go in at the last moment, in the worker, and are taken out of what it reports."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+from roost.core.extensions import Server
+
+_REFERENCE = re.compile(r"\$\{(?:(env|input|config|command):(?!-))?([A-Za-z_][\w.-]*)(?::-([^}]*))?\}", re.ASCII)
+_PLACES = ("workspaceFolder", "workspaceFolderBasename", "userHome", "pathSeparator")
+_SHORTEST_HIDDEN = 4  # hiding "1" would only mangle the text
+
+
+def variables_of(servers: Iterable[Server]) -> set[str]:
+    texts = (
+        text
+        for server in servers
+        for text in (server.command, server.cwd, server.url, *server.args, *(server.env | server.headers).values())
+    )
+    references = (match for text in texts for match in _REFERENCE.finditer(text))
+    return {match[2] for match in references if match[1] in (None, "env") and match[2] not in _PLACES}
+
+
+def expand(server: Server, variables: Mapping[str, str], workspace: str, home: str) -> Server:
+    """Raises ValueError with the fix."""
+    known = {**variables, **dict(zip(_PLACES, (workspace, os.path.basename(workspace), home, "/"), strict=True))}
+
+    def value_of(match: re.Match[str]) -> str:
+        kind, name, default = match.groups()
+        if kind not in (None, "env"):
+            raise ValueError(f"only an editor can fill in {match[0]}; write ${{NAME}} there, and export NAME")
+        if default is not None:
+            return known.get(name) or default
+        if name not in known:
+            raise ValueError(f"the variable {name} is not set; export it, then run `roost up`")
+        return known[name]
+
+    def fill(text: str) -> str:
+        return _REFERENCE.sub(value_of, text)
+
+    def path(text: str) -> str:
+        return fill("${userHome}" + text[1:] if text == "~" or text.startswith("~/") else text)
+
+    return msgspec.structs.replace(
+        server,
+        command=path(server.command),
+        args=tuple(map(fill, server.args)),
+        env={name: fill(value) for name, value in server.env.items()},
+        cwd=os.path.join(workspace, path(server.cwd)) if server.cwd else workspace,
+        url=fill(server.url),
+        headers={name: fill(value).strip() for name, value in server.headers.items()},
+    )
+
+
+def hide(text: str, variables: Mapping[str, str]) -> str:
+    """Puts references back in place of values. Line by line, since only a server's last lines may be left."""
+    names = {line.strip(): name for name, value in variables.items() for line in value.splitlines()}
+    values = sorted((value for value in names if len(value) >= _SHORTEST_HIDDEN), key=len, reverse=True)
+    return re.sub("|".join(map(re.escape, values)), lambda match: f"${{{names[match[0]]}}}", text) if values else text

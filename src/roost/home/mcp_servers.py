@@ -1,0 +1,53 @@
+"""Which MCP servers an agent has. These functions block."""
+
+import contextlib
+import os
+
+from roost.core.errors import RoostError
+from roost.core.extensions import SERVERS, Server
+from roost.core.mcp_config import Servers, parse_servers
+from roost.core.spec import Spec, is_inline
+from roost.home.files import read_text
+from roost.home.kept import Kept
+from roost.home.layout import AgentFiles, Home
+
+
+def check_mcp_config(spec: Spec) -> None:
+    path = _file_of(spec)
+    try:
+        parse_servers(read_text(path) if path else spec.mcp_config or {})
+    except ValueError as error:
+        raise RoostError("invalid_input", f"mcp_config: {path}: {error}" if path else f"mcp_config: {error}") from None
+
+
+def find_servers(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[Server]:
+    found: Servers = {}
+    for path in _paths(home, files, spec):
+        found |= kept.load(path, parse_servers) or {}
+    servers = [server for _, server in sorted((found | _inline(spec)).items()) if server]
+    if len(servers) > SERVERS:
+        kept.warnings.append(f"there are more than {SERVERS} MCP servers, so some are left out; disable a few")
+    return servers[:SERVERS]
+
+
+def peek_at_servers(home: Home, files: AgentFiles, spec: Spec) -> list[Server]:
+    """The same, but it keeps nothing and passes over what is broken, since the agent may not exist yet."""
+    found: Servers = {}
+    for path in _paths(home, files, spec):
+        with contextlib.suppress(ValueError):
+            found |= parse_servers(read_text(path))
+    return [server for server in (found | _inline(spec)).values() if server]
+
+
+def _paths(home: Home, files: AgentFiles, spec: Spec) -> list[str]:
+    paths = [path for path in (home.mcp_config, files.mcp_config) if os.path.lexists(path)]
+    named = _file_of(spec)
+    return [*(path for path in paths if path != named), named] if named else paths
+
+
+def _file_of(spec: Spec) -> str | None:
+    return spec.mcp_config if isinstance(spec.mcp_config, str) and not is_inline(spec.mcp_config) else None
+
+
+def _inline(spec: Spec) -> Servers:
+    return parse_servers(spec.mcp_config) if spec.mcp_config and not _file_of(spec) else {}

@@ -1,0 +1,52 @@
+"""What a turn's survey found, on disk, so that the turn keeps its tools through approvals and restarts."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import msgspec
+
+from roost.core.extensions import Server
+from roost.core.tools import ToolSchema
+from roost.home.layout import AgentFiles
+
+_KEPT_TURNS = 32  # an older turn that is still open surveys again
+
+
+class Route(msgspec.Struct, frozen=True):
+    """How a tool that the model knows is called."""
+
+    schema: ToolSchema
+    source: str  # a server's name, or a file
+    mcp: bool
+    tool: str
+    timeout: float
+    renamed: dict[str, str]  # the real names of its arguments
+
+
+class Toolbox(msgspec.Struct, frozen=True):
+    """Holds no variable's value."""
+
+    routes: dict[str, Route] = {}
+    servers: dict[str, Server] = {}  # those that answered
+    unavailable: tuple[str, ...] = ()
+    texts: dict[str, str] = {}
+    warnings: tuple[str, ...] = ()
+
+
+def load_toolbox(files: AgentFiles, message_id: str) -> Toolbox | None:
+    try:
+        with open(f"{files.kept}/turns/{message_id}", "rb") as file:
+            return msgspec.json.decode(file.read(), type=Toolbox)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def save_toolbox(files: AgentFiles, message_id: str, toolbox: Toolbox) -> None:
+    """One that is lost or torn costs only another survey."""
+    with contextlib.suppress(OSError):
+        os.makedirs(files.kept, mode=0o700, exist_ok=True)
+        (turns := Path(files.kept, "turns")).mkdir(exist_ok=True)
+        (turns / message_id).write_bytes(msgspec.json.encode(toolbox))
+        for old in sorted(turns.iterdir(), key=os.path.getmtime)[:-_KEPT_TURNS]:
+            old.unlink()

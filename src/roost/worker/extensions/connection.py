@@ -1,0 +1,203 @@
+"""One connection to an MCP server. It has a task of its own, as the SDK's client must be left where it was entered."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, TypeVar
+
+import httpx2
+from mcp import Client, MCPError
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp_types import METHOD_NOT_FOUND, CallToolResult, Implementation, Tool
+
+from roost import __version__
+from roost.core.extensions import LISTED_PAGES, LISTED_TOOLS, Server
+from roost.worker.children import Children
+from roost.worker.extensions.outcome import Failed
+from roost.worker.extensions.transports import over_http, over_pipes
+from roost.worker.hosting.session import describe_failure_to_start
+from roost.worker.program import Program
+
+T = TypeVar("T")
+
+_GOODBYE_S = 3.0
+
+# What these would write to the worker's log can hold a URL or a header, with its variables filled in.
+for _name in ("mcp", "client", "httpx2", "httpcore2"):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+
+
+class SessionLost(Failed):
+    """The server has forgotten this connection, so it did not run the call."""
+
+
+class Connection:
+    def __init__(self, target: Server, children: Children) -> None:
+        self.target = target
+        self.tools: list[Tool] | None = None
+        self._users = 0
+        self._retired = False
+        self._status = 200
+        self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
+        self._closing: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._life = asyncio.create_task(self._live(children))
+
+    @property
+    def usable(self) -> bool:
+        return not (self._retired or self._closing.done() or self.gone)
+
+    @property
+    def gone(self) -> bool:
+        return self._life.done()
+
+    async def list_tools(self, patience: float) -> list[Tool]:
+        """Raises Failed, and is then closed."""
+        if self._users and self.tools is not None:
+            return self.tools  # a server that does one thing at a time would seem to hang
+        with self._in_use():
+            try:
+                self.tools = await self._ask(_all_tools, patience)
+            except TimeoutError:
+                raise Failed(await self._close(_too_slow(patience))) from None
+            except Exception as error:
+                raise Failed(await self._close(f"could not list its tools: {self._describe(error)}")) from None
+        return self.tools
+
+    async def call(self, tool: str, arguments: dict[str, Any], limits: Server) -> CallToolResult:
+        with self._in_use():
+            try:
+                await self._ask(lambda _: asyncio.sleep(0), limits.startup_timeout)
+            except TimeoutError:
+                raise Failed(f"the call was not made: {await self._close(_too_slow(limits.startup_timeout))}") from None
+            except Failed as failure:
+                raise Failed(f"the call was not made: {failure}") from None
+            try:
+                return await self._ask(lambda client: client.call_tool(tool, arguments), limits.timeout)
+            except TimeoutError:
+                raise Failed(f"timed out after {limits.timeout:g} s; it was told to stop, but may not have") from None
+            except SessionNotFoundError:
+                raise SessionLost(await self._close("has forgotten its session")) from None
+            except (Failed, ConnectionClosedError) as error:
+                why = await self._close(f"broke off: {self._describe(error)}")
+                raise Failed(f"the call may or may not have taken effect: {why}") from None
+            except Exception as error:
+                raise Failed(self._describe(error)) from None
+
+    async def retire(self) -> None:
+        """Another chat's call may finish first."""
+        self._retired = True
+        if not self._users:
+            await self._close("is no longer wanted")
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if self._retired and not self._users:
+                self._end("is no longer wanted")
+
+    async def _ask(self, question: Callable[[Client], Awaitable[T]], patience: float) -> T:
+        async def ask() -> T:
+            return await question(await asyncio.shield(self._client))
+
+        asking = asyncio.create_task(ask())
+        try:
+            async with asyncio.timeout(patience):
+                await asyncio.wait([asking, self._life], return_when=asyncio.FIRST_COMPLETED)
+            if asking.done():
+                return asking.result()
+            raise Failed(self._life.result())
+        finally:
+            asking.cancel()  # the SDK then tells the server
+            asking.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+    def _end(self, why: str) -> None:
+        if not self._closing.done():
+            self._closing.set_result(why)
+
+    async def _close(self, why: str) -> str:
+        """Gives the first reason for its end. `why` follows its name in a sentence."""
+        self._end(why)
+        return await asyncio.shield(self._life)
+
+    async def _live(self, children: Children) -> str:
+        target = self.target
+        if target.url:
+            await self._hold(lambda: over_http(target, lambda status: setattr(self, "_status", status)))
+            return f"it {self._closing.result()}"
+        try:
+            program = Program([target.command, *target.args], target.cwd, target.env, children, "MCP")
+        except (OSError, ValueError) as error:
+            return describe_failure_to_start(target.command, target.cwd, error)
+        await program.connect()
+        ended = asyncio.create_task(program.ended())
+        ended.add_done_callback(lambda _: self._end("has ended"))
+        await self._hold(lambda: over_pipes(program))
+        program.abort(self._closing.result())
+        return await ended
+
+    async def _hold(self, transport: Callable[[], Any]) -> None:
+        session = asyncio.create_task(self._session(transport))
+        await asyncio.wait([self._closing])
+        if self._client.done():
+            await asyncio.wait([session], timeout=_GOODBYE_S)
+        session.cancel()
+
+    async def _session(self, transport: Callable[[], Any]) -> None:
+        """The handshake comes first, because some older servers exit at the newer greeting."""
+        me = Implementation(name="roost", version=__version__)
+        for mode in ("legacy", "auto"):
+            try:
+                async with Client(
+                    transport(), mode=mode, client_info=me, cache=None, validate_tool_results=False
+                ) as client:
+                    self._client.set_result(client)
+                    await asyncio.wait([self._closing])
+            except Exception as error:
+                if self._client.done():
+                    self._end(f"broke off: {self._describe(error)}")
+                elif mode == "auto" or not isinstance(_cause(error), MCPError) or self._status in (401, 403):
+                    self._end(f"could not be reached: {self._describe(error)}")
+            if self._closing.done():
+                return
+
+    def _describe(self, error: BaseException) -> str:
+        cause = _cause(error)
+        if self._status in (401, 403):
+            return f"HTTP {self._status}; check the credentials in its headers"
+        if isinstance(cause, httpx2.ConnectError):
+            return f"{cause}; check its URL, and that it is running"
+        said = str(cause)[:2000] if isinstance(cause, MCPError | Failed) else type(cause).__name__
+        if said == "ValidationError":
+            said = "its answer is not valid MCP"
+        return f"HTTP {self._status} ({said})" if self._status >= 400 else said
+
+
+async def _all_tools(client: Client) -> list[Tool]:
+    tools: list[Tool] = []
+    cursor = None
+    for _ in range(LISTED_PAGES):
+        try:
+            page = await client.list_tools(cursor=cursor)
+        except MCPError as error:
+            if error.code == METHOD_NOT_FOUND and not client.server_capabilities.tools:
+                return []
+            raise
+        tools += page.tools
+        if len(tools) > LISTED_TOOLS:
+            break
+        if not (cursor := page.next_cursor):
+            return tools
+    raise Failed(f"the list is over the limit of {LISTED_TOOLS} tools or {LISTED_PAGES} pages")
+
+
+def _too_slow(patience: float) -> str:
+    return f'did not answer within {patience:g} s; if it is only slow, raise its "startupTimeout"'
+
+
+def _cause(error: BaseException) -> BaseException:
+    return _cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

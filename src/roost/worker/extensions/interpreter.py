@@ -1,0 +1,139 @@
+"""A child process that runs the tools of one folder, one call at a time. It starts again whenever it is needed."""
+
+import asyncio
+import contextlib
+import os
+import sys
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+import msgspec
+
+from roost.core import environ
+from roost.core.extensions import STARTUP_S, CallFunction, Offer
+from roost.core.jobs import Job
+from roost.worker.children import Children
+from roost.worker.extensions.outcome import Failed
+from roost.worker.extensions.runner.modules import read_source
+from roost.worker.hosting.session import describe_failure_to_start
+from roost.worker.program import Program
+
+
+class Interpreter:
+    def __init__(self, folder: str, job: Job, children: Children) -> None:
+        self.folder = folder
+        self.texts: dict[str, str] = {}  # of the folder's modules that the process has imported
+        self._place = job.dir, job.env
+        self._children = children
+        self._offers: dict[str, tuple[Offer, ...]] = {}
+        self._process: tuple[Program, asyncio.Task[str]] | None = None
+        self._lock = asyncio.Lock()
+        self._retired = False
+
+    def serves(self, folder: str, job: Job) -> bool:
+        return (self.folder, self._place) == (folder, (job.dir, job.env))
+
+    def agrees_with(self, texts: Mapping[str, str]) -> bool:
+        return all(texts.get(path, text) == text for path, text in self.texts.items())
+
+    async def is_current(self, paths: list[str]) -> bool:
+        """Whether it runs what is on disk, and can say what these files offer with no wait for a call."""
+        if self._offers.keys() - paths or (self._lock.locked() and paths - self._offers.keys()):
+            return False
+        return await asyncio.to_thread(_on_disk, dict(self.texts))
+
+    async def load(self, path: str, pinned: dict[str, str]) -> tuple[Offer, ...]:
+        """`pinned` texts are used in place of their files. Raises Failed."""
+        if path in self._offers:
+            return self._offers[path]
+        async with self._turn():
+            return await self._load(path, pinned)
+
+    async def call(self, request: CallFunction) -> dict[str, Any]:
+        async with self._turn():
+            try:
+                if request.path not in self._offers:
+                    await self._load(request.path, request.texts)
+            except Failed as failure:
+                raise Failed(f"Not run: {request.path}: {failure}") from None
+            question = {"path": request.path, "tool": request.tool, "arguments": request.arguments}
+            return await self._ask(question, request.timeout)
+
+    async def retire(self) -> None:
+        """Another chat's call may finish first."""
+        self._retired = True
+        if not self._lock.locked():
+            await self._stop()
+
+    @contextlib.asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        async with self._lock:
+            if self._process and self._process[1].done():
+                await self._stop()
+            try:
+                yield
+            finally:
+                if self._retired:
+                    await self._stop()
+
+    async def _load(self, path: str, pinned: dict[str, str]) -> tuple[Offer, ...]:
+        own = {name: text for name, text in pinned.items() if name.startswith(self.folder)}
+        answer = await self._ask({"path": path, "pinned": own}, STARTUP_S)
+        if not answer["ok"]:
+            raise Failed(answer["text"])
+        self._offers[path] = msgspec.convert(answer["offers"], tuple[Offer, ...])
+        return self._offers[path]
+
+    async def _ask(self, question: dict[str, Any], patience: float) -> dict[str, Any]:
+        program, ended = self._process or await self._start()
+        await program.send({"jsonrpc": "2.0", **question})
+        try:
+            async with asyncio.timeout(patience):
+                answer = await program.receive()
+        except TimeoutError:
+            await self._stop()
+            raise Failed(f"timed out after {patience:g} s, and its process was killed") from None
+        except asyncio.CancelledError:
+            await self._stop()
+            raise
+        if not answer:
+            why = await asyncio.shield(ended)
+            await self._stop()
+            raise Failed(why)
+        self.texts |= answer["imported"]
+        return answer
+
+    async def _start(self) -> tuple[Program, asyncio.Task[str]]:
+        directory, agents = self._place
+        ours = environ.for_worker(os.environ)
+        env = ours | agents
+        if search := [each["PYTHONPATH"] for each in (agents, ours) if "PYTHONPATH" in each]:
+            env["PYTHONPATH"] = ":".join(search)
+        argv = [sys.executable, "-P", "-u", "-m", "roost.worker.extensions.runner", self.folder]
+        try:
+            program = Program(argv, directory, env, self._children, "JSON-RPC")
+        except (OSError, ValueError) as error:
+            raise Failed(describe_failure_to_start("Python", directory, error)) from None
+        program.name = "its Python process"
+
+        async def live() -> str:
+            await connected
+            return await program.ended()
+
+        connected = asyncio.create_task(program.connect())
+        self._process = program, asyncio.create_task(live())
+        await asyncio.shield(connected)
+        return self._process
+
+    async def _stop(self) -> None:
+        process, self._process, self._offers, self.texts = self._process, None, {}, {}
+        if process:
+            process[0].abort("was stopped")
+            await asyncio.shield(process[1])
+
+
+def _on_disk(texts: Mapping[str, str]) -> bool:
+    try:
+        return all(read_source(path) == text for path, text in texts.items())
+    except (OSError, ValueError):
+        return False

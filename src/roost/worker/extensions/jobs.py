@@ -1,0 +1,70 @@
+"""Runs the jobs that concern MCP servers and Python tools."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from roost.core.extensions import CallFunction, CallServer, Findings, ListServers, LoadFiles, Request
+from roost.core.jobs import Job, Result, output_file
+from roost.worker.children import Children
+from roost.worker.command import to_the_end
+from roost.worker.extensions.functions import Functions
+from roost.worker.extensions.outcome import Failed, Outcome
+from roost.worker.output import Output
+
+if TYPE_CHECKING:
+    from roost.worker.extensions.servers import Servers
+
+_CHUNK = 64 * 1024
+
+
+class ExtensionJobs:
+    def __init__(self, outputs: str, children: Children) -> None:
+        self._outputs = outputs
+        self._children = children
+        self._functions = Functions(children)
+        self._servers: Servers | None = None
+
+    async def run(self, job: Job) -> Result:
+        try:
+            async with asyncio.timeout(job.timeout):
+                done = await self._serve(msgspec.json.decode(job.request, type=Request), job)
+        except TimeoutError:
+            done = Outcome(False, f"[timed out after {job.timeout:g} s]")
+        except Failed as failure:
+            done = Outcome(False, str(failure))
+        if isinstance(done, Findings):
+            return Result(job.id, True, "", answer=msgspec.json.encode(done))
+        return await to_the_end(lambda: self._bounded(job, done))
+
+    async def _serve(self, request: Request, job: Job) -> Findings | Outcome:
+        match request:
+            case LoadFiles():
+                return await self._functions.load(request, job)
+            case CallFunction(path=""):
+                return Outcome(False, f"Not run: the tool {request.tool} is no longer available.")
+            case CallFunction():
+                return await self._functions.call(request, job)
+            case ListServers(servers=()) if not self._servers:
+                return Findings()
+            case ListServers():
+                return await self._mcp().survey(request, job)
+            case CallServer():
+                return await self._mcp().call(request, job)
+
+    def _mcp(self) -> "Servers":
+        from roost.worker.extensions.servers import Servers
+
+        self._servers = self._servers or Servers(self._children)
+        return self._servers
+
+    def _bounded(self, job: Job, outcome: Outcome) -> Result:
+        output = Output(output_file(self._outputs, job.id))
+        try:
+            data = outcome.text.encode(errors="replace")
+            for start in range(0, len(data), _CHUNK):
+                output.add(data[start : start + _CHUNK])
+            return Result(job.id, outcome.ok, output.finish() or "[no output]", output.stored, outcome.images)
+        finally:
+            output.close()

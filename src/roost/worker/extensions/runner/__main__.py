@@ -1,0 +1,70 @@
+"""python -m roost.worker.extensions.runner FOLDER. Answers each line of its input with one of its output."""
+
+import json
+import os
+import sys
+import traceback
+from typing import Any
+
+import msgspec
+
+from roost.core.extensions import RESULT_BYTES
+from roost.core.limits import MIB
+from roost.worker.extensions.runner.function import Function, Unfit, functions_of
+from roost.worker.extensions.runner.modules import Modules
+
+
+class Runner:
+    def __init__(self, folder: str) -> None:
+        self._modules = Modules(folder)
+        self._functions: dict[str, dict[str, Function]] = {}
+
+    def answer(self, question: dict[str, Any]) -> bytes:
+        path = question["path"]
+        try:
+            if "tool" in question:
+                answer = self._functions[path][question["tool"]].call(question["arguments"])
+            else:
+                with self._modules.loading(path, question["pinned"]) as module:
+                    self._functions[path] = functions_of(module)
+                offers = [function.offer for function in self._functions[path].values()]
+                answer = {"ok": True, "offers": msgspec.to_builtins(offers)}
+        except BaseException as error:  # sys.exit included
+            answer = {"ok": False, "text": self._describe(error, "" if "tool" in question else path)}
+        envelope = {"jsonrpc": "2.0", "imported": self._modules.take_news()}
+        if len(line := json.dumps(answer | envelope)) > RESULT_BYTES:
+            problem = f"its result is over the limit of {RESULT_BYTES // MIB} MiB; have it write a file instead"
+            line = json.dumps({"ok": False, "text": problem} | envelope)
+        return line.encode() + b"\n"
+
+    def _describe(self, error: BaseException, loading: str) -> str:
+        """With the innermost place in the person's own files. The file that is `loading` is named already."""
+        if isinstance(error, Unfit):
+            return str(error)
+        places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+        said = traceback.format_exception_only(error)[-1].strip()
+        if isinstance(error, SyntaxError):
+            places.append((error.filename or "", error.lineno))
+        own = [place for place in places if self._modules.has_read(place[0])]
+        if not own:
+            return getattr(error, "strerror", None) or said[:2000]
+        file, line = own[-1]
+        if not loading:
+            return f"{file}: line {line}: {said}"
+        return f"line {line}{f' of {file}' * (file != loading)}: {said[:2000]}"
+
+
+def main() -> None:
+    # The pipes move out of the way, so that a tool which prints or reads cannot disturb them.
+    questions, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    os.register_at_fork(after_in_child=lambda: os.dup2(2, answers.fileno(), inheritable=False))
+    runner = Runner(sys.argv.pop())
+    for line in questions:
+        answers.write(runner.answer(json.loads(line)))
+        answers.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""The worker's MCP servers. A connection lasts until it dies, or until a survey no longer has its entry."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from mcp import MCPError
+from mcp_types import Tool
+
+from roost.core import limits
+from roost.core.extensions import (
+    DESCRIPTION_CHARS,
+    SCHEMA_BYTES,
+    CallServer,
+    Finding,
+    Findings,
+    ListServers,
+    Offer,
+    Server,
+)
+from roost.core.jobs import Job
+from roost.core.mcp_variables import expand, hide
+from roost.core.text import one_line
+from roost.worker.children import Children
+from roost.worker.extensions.connection import Connection, SessionLost
+from roost.worker.extensions.content import outcome_of
+from roost.worker.extensions.outcome import Failed, Outcome
+
+_LISTED_BYTES = limits.MIB  # of one server's descriptions and schemas
+
+
+class Servers:
+    def __init__(self, children: Children) -> None:
+        self._children = children
+        self._connections: list[Connection] = []
+
+    async def survey(self, request: ListServers, job: Job) -> Findings:
+        wanted: dict[str, Server] = {}
+        findings: dict[str, Finding] = {}
+        for server in request.servers:
+            try:
+                wanted[server.name] = _target(server, request.variables, job)
+            except Failed as failure:
+                findings[server.name] = Finding(server.name, False, problems=(str(failure),))
+        # The old one goes first, since it may hold a lock or a port that its successor needs.
+        unwanted = [each for each in self._connections if each.target != wanted.get(each.target.name)]
+        await asyncio.gather(*(each.retire() for each in unwanted))
+        asked = (
+            self._list(each, wanted[each.name], request.variables) for each in request.servers if each.name in wanted
+        )
+        findings |= {finding.source: finding for finding in await asyncio.gather(*asked)}
+        return Findings(tuple(findings[server.name] for server in request.servers))
+
+    async def call(self, request: CallServer, job: Job) -> Outcome:
+        server = request.server
+
+        async def call() -> Outcome:
+            connection = self._connection(_target(server, request.variables, job))
+            return outcome_of(await connection.call(request.tool, request.arguments, server))
+
+        try:
+            try:
+                return await call()
+            except SessionLost:
+                return await call()
+        except (Failed, MCPError) as error:
+            return Outcome(False, hide(f"MCP server {server.name}: {error}", request.variables))
+
+    async def _list(self, server: Server, target: Server, variables: Mapping[str, str]) -> Finding:
+        while True:
+            connection = self._connection(target)
+            had_worked = connection.tools is not None
+            try:
+                return _finding(server, await connection.list_tools(server.startup_timeout), variables)
+            except Failed as failure:
+                if not had_worked:  # one that has gone stale since the last turn is replaced without a word
+                    return Finding(server.name, False, problems=(hide(str(failure), variables)[:3000],))
+
+    def _connection(self, target: Server) -> Connection:
+        self._connections = [each for each in self._connections if not each.gone]
+        for connection in self._connections:
+            if connection.target == target and connection.usable:
+                return connection
+        self._connections.append(Connection(target, self._children))
+        return self._connections[-1]
+
+
+def _target(server: Server, variables: Mapping[str, str], job: Job) -> Server:
+    """All that decides what is at the other end, and no more."""
+    try:
+        full = expand(server, variables, job.dir, job.env.get("HOME", "/"))
+    except ValueError as error:
+        raise Failed(str(error)) from None
+    env = {"PATH": os.defpath, **job.env, **full.env}
+    return Server(full.name, full.command, full.args, env, full.cwd, full.url, full.headers, full.sse)
+
+
+def _finding(server: Server, tools: list[Tool], variables: Mapping[str, str]) -> Finding:
+    offers: dict[str, Offer] = {}
+    too_large, room = [], _LISTED_BYTES
+    for tool in tools:
+        if tool.name in server.disabled_tools:
+            continue
+        size = len(msgspec.json.encode(tool.input_schema)) + len(tool.name)
+        description = hide(tool.description or tool.title or "", variables)[:DESCRIPTION_CHARS]
+        if size > SCHEMA_BYTES or limits.nests_too_deep(tool.input_schema) or size + len(description) > room:
+            too_large.append(tool.name)
+        else:
+            room -= size + len(description)
+            offers[tool.name] = Offer(tool.name, description, _hidden(tool.input_schema, variables), server.timeout)
+    problem = f"these tools are left out, as their schemas are too large: {one_line(', '.join(too_large), 200)}"
+    return Finding(server.name, True, tuple(offers.values()), (problem,) if too_large else ())
+
+
+def _hidden(value: Any, variables: Mapping[str, str], *, prose: bool = False) -> Any:
+    """A server may quote its settings in a schema, which is logged. What a call has to match is left alone."""
+    if isinstance(value, dict):
+        shown = ("description", "title", "default", "examples")
+        return {key: _hidden(item, variables, prose=key in shown) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_hidden(item, variables, prose=prose) for item in value]
+    return hide(value, variables) if prose and isinstance(value, str) else value

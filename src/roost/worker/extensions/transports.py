@@ -1,0 +1,86 @@
+"""The ways to reach an MCP server, in the form that the SDK's client takes."""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import anyio
+import httpx2
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+from mcp_types import INTERNAL_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
+
+from roost.core.extensions import STARTUP_S, Server
+from roost.worker.program import LINE_BYTES, Program
+
+
+@contextlib.asynccontextmanager
+async def over_pipes(program: Program) -> AsyncIterator[Any]:
+    """The SDK's own would start the process behind the back of the worker's reaper."""
+    heard, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    outgoing, said = anyio.create_memory_object_stream[SessionMessage]()
+
+    async def listen() -> None:
+        with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            while message := await program.receive():
+                try:
+                    await heard.send(SessionMessage(jsonrpc_message_adapter.validate_python(message, by_name=False)))
+                except ValueError:
+                    if "method" not in message and type(message.get("id")) in (int, str):
+                        error = ErrorData(code=INTERNAL_ERROR, message="its answer is not valid JSON-RPC")
+                        await heard.send(SessionMessage(JSONRPCError(jsonrpc="2.0", id=message["id"], error=error)))
+
+    async def speak() -> None:
+        with contextlib.suppress(anyio.ClosedResourceError):
+            async for each in said:
+                await program.send(each.message.model_dump(mode="json", by_alias=True, exclude_unset=True))
+
+    with heard, incoming, outgoing, said:
+        pumps = [asyncio.create_task(listen()), asyncio.create_task(speak())]
+        try:
+            yield incoming, outgoing
+        finally:
+            for pump in pumps:
+                pump.cancel()
+            await asyncio.wait(pumps)
+
+
+@contextlib.asynccontextmanager
+async def over_http(server: Server, note_status: Callable[[int], None]) -> AsyncIterator[Any]:
+    """The SDK's errors leave out the HTTP status, which is what tells a person that a token is wrong."""
+
+    async def watch(response: httpx2.Response) -> None:
+        if response.request.method == "POST" or server.sse:
+            note_status(response.status_code)
+
+    def client(*_: object, **__: object) -> httpx2.AsyncClient:
+        file, folder = server.env.get("SSL_CERT_FILE"), server.env.get("SSL_CERT_DIR")
+        return httpx2.AsyncClient(
+            headers=server.headers,
+            timeout=httpx2.Timeout(STARTUP_S, read=None),
+            verify=ssl.create_default_context(cafile=file, capath=folder) if file or folder else True,
+            proxy=_proxy_for(server),
+            event_hooks={"response": [watch]},
+        )
+
+    if server.sse:
+        async with sse_client(server.url, httpx_client_factory=client) as streams:
+            yield streams
+    else:
+        async with (
+            client() as http,
+            streamable_http_client(server.url, http_client=http, max_sse_event_size=LINE_BYTES) as streams,
+        ):
+            yield streams
+
+
+def _proxy_for(server: Server) -> str | None:
+    """By the agent's variables, as for its commands."""
+    url, env = httpx2.URL(server.url), {name.lower(): value for name, value in server.env.items()}
+    direct = ["localhost", "127.0.0.1", "::1", *env.get("no_proxy", "").replace(",", " ").split()]
+    if any(host == "*" or f".{url.host}".endswith("." + host.lstrip(".")) for host in direct):
+        return None
+    return env.get(f"{url.scheme}_proxy") or None

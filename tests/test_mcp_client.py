@@ -1,0 +1,212 @@
+"""MCP servers as an agent's tools."""
+
+import json
+import re
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+from extending import create, finish, turn, worker_pid
+from hypothesis import given
+from hypothesis import strategies as st
+
+from roost import RoostError
+from roost.core.mcp_config import parse_servers
+from roost.testing import call
+
+from harness import alive, kill, until
+
+FAKE = str(Path(__file__).parent / "fakes/mcp_server.py")
+
+
+def fake(*quirks, **entry):
+    return {"command": sys.executable, "args": ["-IS", FAKE, *quirks], **entry}
+
+
+def write(path, **servers):
+    path.write_text(json.dumps({"mcpServers": servers}, indent=1))
+
+
+def test_tools_are_listed_called_and_bounded(roost):
+    roost.env["MY_SETTING"] = "tangerine-42"
+    entry = fake(env={"SETTING": "${env:MY_SETTING}", "MIX": "${NOPE:-plain} ${workspaceFolder}"}, timeout=1)
+    create(roost, mcp_config={"servers": {"s": entry | {"disabledTools": ["pid"]}, "new": fake("modern")}})
+    assert not roost.events("worker.started")
+    done = turn(
+        roost,
+        call("mcp_s_echo", word="é"),
+        call("mcp_new_echo"),
+        call("mcp_s_env", name="MIX"),
+        call("mcp_s_image"),
+        call("mcp_s_fail"),
+        call("mcp_s_long"),
+        call("mcp_s_hang"),
+        call("mcp_s_die"),
+        call("mcp_s_odd_name"),
+    )
+    echo, modern, env, image, fail, long, hang, die, revived = done.results
+    assert (echo, modern, revived) == ('echo {"word": "\\u00e9"}', "echo {}", "odd_name {}")
+    assert (env, fail, done.warnings) == (f"plain {roost.work} in {roost.work}", "no such row", [])
+    assert image.startswith("[image/png]") and done.images == [b"\x89PNG\r\n\x1a\npixels"]
+    assert len(long) < 40_000 and len(Path(re.search(r"is in (\S+)\]", long)[1]).read_text()) == 200_010
+    assert "timed out after 1 s" in hang and (roost.work / "cancelled").exists()
+    assert "exited with code 1" in die and die.endswith("out of luck")
+    assert [event.data["ok"] for event in roost.events("tool.finished")] == [1, 1, 1, 1, 0, 1, 0, 0, 1]
+
+    names = [name for name in done.tools if name.startswith("mcp_s_")]
+    assert len(names) == 10 and all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in names)
+    assert done.tools["mcp_s_env"]["description"] == "Set up for ${MY_SETTING}."
+    (odd,) = (name for name in names if name.startswith("mcp_s_odd_name_"))
+    properties = {"_filter": {"type": "string"}, "ids": {"type": "array", "items": {}}}
+    assert done.tools[odd]["parameters"] == {"type": "object", "properties": properties}
+    again = turn(roost, call(odd, _filter="a"))
+    assert (again.results, again.tools) == (['odd.name {"$filter": "a"}'], done.tools)
+
+
+class Refusing(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.seen = self.path, self.headers["Authorization"]
+        self.send_error(401)
+
+    def log_message(self, *_):
+        pass
+
+
+def test_a_failed_server_is_reported_alone_and_tried_again(roost):
+    roost.env["MY_SETTING"] = "tangerine-42"
+    with HTTPServer(("127.0.0.1", 0), Refusing) as http:
+        threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{http.server_port}/${{MY_SETTING}}"
+        write(
+            roost.home / "mcp.json",
+            asks=fake("${input:token}"),
+            endless=fake("endless"),
+            fragile=fake("fragile", env={"SETTING": "${MY_SETTING}"}),
+            good=fake(),
+            locked={"serverUrl": url, "headers": {"Authorization": "Bearer ${MY_SETTING}"}},
+            missing={"command": "no-such-program"},
+            mute=fake("mute", startupTimeout=0.3),
+            unset=fake("${NOT_SET}"),
+        )
+        create(roost)
+        first = turn(roost, call("mcp_good_pid"))
+        (roost.work / "mended").touch()
+        second = turn(roost, call("mcp_good_pid"), call("mcp_fragile_echo"))
+        http.shutdown()
+    expected = {
+        "asks": "only an editor can fill in ${input:token}",
+        "endless": "100 pages",
+        "fragile": "cannot log in with ${MY_SETTING}",
+        "locked": "HTTP 401",
+        "missing": "not found on the agent's PATH",
+        "mute": "did not answer within 0.3 s",
+        "unset": "NOT_SET is not set; export it",
+    }
+    for warning, (name, cause) in zip(first.warnings, expected.items(), strict=True):
+        assert warning.startswith(f"MCP server {name} is unavailable") and cause in warning
+    assert http.seen == ("/tangerine-42", "Bearer tangerine-42")
+    assert second.results == [*first.results, "echo {}"] and len(second.warnings) == 6
+    assert not [file for file in roost.home.rglob("*") if file.is_file() and b"tangerine" in file.read_bytes()]
+
+
+def test_a_change_applies_from_the_next_turn_and_a_bad_one_takes_nothing_away(roost):
+    config, data = roost.work / "my mcp.json", roost.outside
+    write(roost.home / "mcp.json", off=fake(), same=fake(), edited={"command": "overridden"})
+    write(data / "mcp.json", off={"disabled": True})
+    write(config, edited=fake())
+    create(roost, mcp_config=config, data_dir=data)
+    pids = call("mcp_same_pid"), call("mcp_edited_pid")
+    first = turn(roost, *pids)
+    assert "mcp_off_pid" not in first.tools and not first.warnings
+
+    write(config, edited=fake("changed"))
+    same, edited = turn(roost, *pids).results
+    assert same == first.results[0] and edited != first.results[1] and not alive(int(first.results[1]))
+
+    config.write_text('{\n  // a remark\n  "edited": {"command" "x"}\n}')
+    broken = turn(roost, *pids)
+    (warning,) = broken.warnings
+    assert broken.results == [same, edited] and warning.startswith(f"{config}: line 3:")
+    for bad, cause in ((config, f"{config}: line 3"), (data / "no.json", "No such file"), ('{"x": {}}', "command")):
+        with pytest.raises(RoostError, match=cause):
+            create(roost, "b", mcp_config=bad)
+
+    roost.fleet.update("a", mcp_config='{"same": {"disabled": true}, "edited": {"disabled": true},}')
+    assert not [name for name in turn(roost).tools if name.startswith("mcp_")]
+    assert not alive(int(same)) and not alive(int(edited))
+
+
+def test_a_call_outlasts_an_approval_a_new_supervisor_and_a_new_worker(roost):
+    write(roost.home / "mcp.json", s=fake(env={"SETTING": "old"}, autoApprove=["env"]))
+    roost.model.script = [call("mcp_s_env", name="SETTING"), "Done."]
+    create(roost, approval="ask")
+    parked = roost.wait(roost.fleet.send("a", "go").id)
+    write(roost.home / "mcp.json", s=fake(env={"SETTING": "new"}))
+    worker = worker_pid(roost)
+    roost.kill_supervisor()
+    kill(worker)
+    roost.fleet.approve(parked.request)
+    assert finish(roost, parked.id).results == [f"old in {roost.work}"]
+
+    roost.fleet.update("a", approval="auto")
+    roost.model.script = [call("mcp_s_hang")]
+    hanging = roost.fleet.send("a", "go")
+    server = roost.pid_in("hanging")
+    beside = turn(roost, call("mcp_s_env", name="SETTING"), call("mcp_s_pid"), chat="other")
+    assert beside.results == [f"new in {roost.work}", str(server)]
+    roost.fleet.cancel(hanging.id)
+    until((roost.work / "cancelled").exists)
+    roost.fleet.stop("a")
+    assert not alive(server)
+
+
+def test_only_a_worker_with_servers_loads_the_sdk(roost):
+    (roost.outside / "mcp").mkdir()
+    loaders = roost.outside / "loaders"
+    poison = f"import os\nwith open({str(loaders)!r}, 'a') as file: print(os.getpid(), file=file)\nos._exit(1)"
+    (roost.outside / "mcp/__init__.py").write_text(poison)
+    (roost.work / "t.py").write_text("import roost\n@roost.tool\ndef one(): return 1")
+    roost.env["PYTHONPATH"] = str(roost.outside)
+    create(roost, "plain")
+    create(roost, "reader", approval="readonly", mcp_config={"s": fake()}, tool_files=[roost.work])
+    turn(roost, name="plain")
+    assert "one" not in turn(roost, name="reader").tools and not roost.events("worker.started")
+    roost.fleet.update("plain", tool_files=[roost.work])
+    assert turn(roost, call("exec", command="true"), call("one"), name="plain").results == ["[exit code 0]", "1"]
+
+    create(roost, mcp_config={"s": fake()})
+    assert not loaders.exists()
+    assert turn(roost).warnings == ["MCP server s is unavailable: the worker died while it was looking for tools"]
+    assert loaders.read_text().split() == [str(worker_pid(roost))]
+
+
+@pytest.mark.parametrize(
+    "shape", ['{"mcpServers": {%s}, "theme": 1}', '/* a\n"b */ {"inputs": [], "servers": {%s,},} // c', "{%s}"]
+)
+def test_every_shape_of_config_means_the_same(shape):
+    (server,) = parse_servers(shape % '"a": {"command": "x", "args": ["//", 8, ",]",], "timeout": 60000}').values()
+    assert (server.name, server.command, server.args, server.timeout) == ("a", "x", ("//", "8", ",]"), 60)
+
+
+@pytest.mark.parametrize(
+    ("entry", "problem"),
+    [
+        ('{"command": "x",\n"args": "y"}', "line 5: server 'b': args: expected `array"),
+        ('{"command": "x",\n"type": "ws"}', "line 5: server 'b': type must be"),
+        ('{\n"url": "example.com"}', "line 5: server 'b': its URL must start"),
+        ('{"comand": "x"}', "line 4: server 'b': it needs a"),
+        ("{\u201ccommand\u201d: 1}", "line 4: .* curly quotes"),
+    ],
+)
+def test_a_bad_entry_names_its_line(entry, problem):
+    with pytest.raises(ValueError, match=problem):
+        parse_servers(f'{{"mcpServers": {{ /*\n*/\n"a": {{"command": "x", "args": [],}},\n"b": {entry}}}}}')
+
+
+@given(st.lists(st.text('/*,]}"\\ \n\xa0')))
+def test_text_is_never_taken_for_a_comment_or_a_trailing_comma(args):
+    config = json.dumps({"a": {"command": "x", "args": args}}, ensure_ascii=False)
+    assert parse_servers(config)["a"].args == tuple(args)
