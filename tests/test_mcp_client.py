@@ -1,5 +1,6 @@
 """MCP servers as an agent's tools."""
 
+import contextlib
 import json
 import re
 import sys
@@ -65,9 +66,16 @@ def test_tools_are_listed_called_and_bounded(roost):
     assert (again.results, again.tools) == (['odd.name {"$filter": "a"}'], done.tools)
 
 
-class Refusing(BaseHTTPRequestHandler):
+class Unhelpful(BaseHTTPRequestHandler):
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path == "/huge":
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            with contextlib.suppress(ConnectionError):
+                self.wfile.write(b" " * (17 << 20))
+            return
         self.server.seen = self.path, self.headers["Authorization"]
         self.send_error(401)
 
@@ -77,7 +85,7 @@ class Refusing(BaseHTTPRequestHandler):
 
 def test_a_failed_server_is_reported_alone_and_tried_again(roost):
     roost.env["MY_SETTING"] = "tangerine-42"
-    with HTTPServer(("127.0.0.1", 0), Refusing) as http:
+    with HTTPServer(("127.0.0.1", 0), Unhelpful) as http:
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{http.server_port}/${{MY_SETTING}}"
         write(
@@ -86,6 +94,7 @@ def test_a_failed_server_is_reported_alone_and_tried_again(roost):
             endless=fake("endless"),
             fragile=fake("fragile", env={"SETTING": "${MY_SETTING}"}),
             good=fake(),
+            huge={"url": f"http://127.0.0.1:{http.server_port}/huge"},
             locked={"serverUrl": url, "headers": {"Authorization": "Bearer ${MY_SETTING}"}},
             missing={"command": "no-such-program"},
             mute=fake("mute", startupTimeout=0.3),
@@ -100,6 +109,7 @@ def test_a_failed_server_is_reported_alone_and_tried_again(roost):
         "asks": "only an editor can fill in ${input:token}",
         "endless": "100 pages",
         "fragile": "cannot log in with ${MY_SETTING}",
+        "huge": "over the limit of 16 MiB",
         "locked": "HTTP 401",
         "missing": "not found on the agent's PATH",
         "mute": "did not answer within 0.3 s",
@@ -108,7 +118,7 @@ def test_a_failed_server_is_reported_alone_and_tried_again(roost):
     for warning, (name, cause) in zip(first.warnings, expected.items(), strict=True):
         assert warning.startswith(f"MCP server {name} is unavailable") and cause in warning
     assert http.seen == ("/tangerine-42", "Bearer tangerine-42")
-    assert second.results == [*first.results, "echo {}"] and len(second.warnings) == 6
+    assert second.results == [*first.results, "echo {}"] and len(second.warnings) == 7
     assert not [file for file in roost.home.rglob("*") if file.is_file() and b"tangerine" in file.read_bytes()]
 
 
@@ -161,6 +171,17 @@ def test_a_call_outlasts_an_approval_a_new_supervisor_and_a_new_worker(roost):
     until((roost.work / "cancelled").exists)
     roost.fleet.stop("a")
     assert not alive(server)
+
+
+@pytest.mark.heavy
+def test_chats_share_one_connection_and_a_surplus_of_tools_is_reported(roost):
+    create(roost, mcp_config={f"s{number:02}": fake() for number in range(11)})
+    roost.model.script = lambda request: request.results[0] if request.results else call("mcp_s00_pid")
+    sent = [roost.fleet.send("a", "go", chat=f"chat {number}") for number in range(4)]
+    turns = [finish(roost, each.id) for each in sent]
+    (pid,) = {roost.fleet.result(each.id).reply for each in sent}
+    assert alive(int(pid)) and sum(name.startswith("mcp_") for name in turns[0].tools) == 112
+    assert all("9 are left out" in done.warnings[0] for done in turns)
 
 
 def test_only_a_worker_with_servers_loads_the_sdk(roost):

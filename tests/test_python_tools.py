@@ -1,5 +1,7 @@
 """Functions marked with @roost.tool."""
 
+from pathlib import Path
+
 import pytest
 from extending import create, finish, turn, worker_pid
 
@@ -171,3 +173,29 @@ def test_an_approved_call_runs_the_version_that_its_turn_began_with(roost):
     roost.fleet.approve(parked.request)
     assert finish(roost, parked.id).results == ["own"]
     assert "mine" not in turn(roost).tools
+
+
+@pytest.mark.heavy
+def test_a_call_runs_once_though_its_supervisor_dies(roost):
+    (roost.outside / "once.py").write_text(
+        "import os, time, roost\n@roost.tool\ndef once():\n"
+        "    with open('runs', 'a') as file: print(os.getpid(), file=file)\n"
+        "    while not os.path.exists('go'): time.sleep(0.01)\n"
+        "    return 'finished'"
+    )
+    sent = roost.spawn(call("once"), "Done.", tool_files=[roost.outside])
+    pid = roost.pid_in("runs")
+    roost.kill_supervisor()
+    (roost.work / "go").touch()
+    assert finish(roost, sent.id).results == ["finished"] and roost.pid_in("runs") == pid
+
+
+@pytest.mark.heavy
+def test_the_examples_in_the_manual_work(roost):
+    page = (Path(__file__).parent.parent / "docs/extensions.md").read_text()
+    config, source = (page.split(f"```{kind}")[1].split("```")[0] for kind in ("jsonc", "python"))
+    (roost.work / "tools.py").write_text(source)
+    (roost.work / "notes.txt").write_text("a b a")
+    create(roost, "b", mcp_config=config)
+    create(roost, tool_files=[roost.work / "tools.py"])
+    assert turn(roost, call("count_words", path="notes.txt", distinct=True)).results == ["2"]

@@ -8,16 +8,17 @@ from pathlib import Path
 
 PNG = b"\x89PNG\r\n\x1a\n" + b"pixels"
 QUIRKS = sys.argv[1:]
+PLAIN = ["echo", "pid", "image", "long", "fail", "hang", "die"]
 ODD = {
-    "type": "object",
+    "required": True,
     "$schema": "http://json-schema.org/draft-07/schema#",
     "anyOf": [{"properties": {"$filter": {"type": "string"}}}, {"properties": {"ids": {"type": "array"}}}],
 }
 TOOLS = [
-    *({"name": name, "inputSchema": {"type": "object"}} for name in "echo pid image long fail hang die".split()),  # noqa: SIM905
+    *({"name": name, "inputSchema": {"type": "object"}} for name in PLAIN),
     {"name": "env", "description": f"Set up for {os.environ.get('SETTING')}.", "inputSchema": {"type": "object"}},
     {"name": "odd.name", "inputSchema": ODD},
-    {"name": "odd_name", "inputSchema": {"type": "object"}},
+    {"name": "odd_name", "inputSchema": {}},
     {"name": "x" * 100, "inputSchema": {"type": "object"}},
 ]
 

@@ -1,8 +1,9 @@
-"""The MCP project's own reference server, over each transport."""
+"""The MCP project's own reference server, over each transport, and one made with its Python SDK."""
 
 import contextlib
 import socket
 import subprocess
+import sys
 
 import pytest
 from extending import create, turn
@@ -72,3 +73,16 @@ def test_http_through_a_restart_and_an_outage(roost, port, transport, kind, path
         assert (done.results, done.warnings) == (["Echo: again"], [])
     (warning,) = turn(roost).warnings
     assert warning.startswith("MCP server all is unavailable") and "that it is running" in warning
+
+
+def test_a_server_made_with_the_python_sdk(roost):
+    source = """
+from mcp.server import MCPServer
+server = MCPServer("sums")
+@server.tool()
+def add(a: int, b: int) -> int:
+    return a + b
+server.run()
+"""
+    create(roost, mcp_config={"sums": {"command": sys.executable, "args": ["-c", source]}})
+    assert turn(roost, call("mcp_sums_add", a=2, b=3)).results == ["5"]

@@ -52,7 +52,7 @@ class Survey(NamedTuple):
 def check_extensions(home: Home, files: AgentFiles, spec: Spec, old: Spec | None) -> set[str]:
     """Refuses a spec that newly names something broken. Gives the variables that its MCP servers need. Blocks."""
     if not old or spec.mcp_config != old.mcp_config:
-        check_mcp_config(spec)
+        check_mcp_config(spec, Kept(files.kept) if old else None)  # a new agent may yet be refused
     check_tool_files(entry for entry in spec.tool_files if not (old and entry in old.tool_files))
     return variables_of(peek_at_servers(home, files, spec))
 

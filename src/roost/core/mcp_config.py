@@ -44,6 +44,8 @@ class _Misshapen(Exception):
 
 def parse_servers(config: str | dict[str, Any]) -> Servers:
     """Raises ValueError, naming the line if there are lines. It quotes no value, since one may be a secret."""
+    if isinstance(config, str) and not config.strip():
+        raise ValueError("line 1: it is empty; write {} for no servers")
     text = _as_plain_json(config) if isinstance(config, str) else ""
     try:
         return {keys[-1]: _server(keys, entry) for keys, entry in _entries(_load(text) if text else config)}
@@ -59,7 +61,7 @@ def _as_plain_json(text: str) -> str:
         return match[0] if match[0].startswith('"') else re.sub(r"[^\n]", " ", match[0])
 
     text = re.sub(rf"{_STRING}|//.*|/\*[\s\S]*?(?:\*/|\Z)|[\ufeff\xa0]", blank, text)
-    return re.sub(rf"{_STRING}|,(?=\s*+[\]}}])", blank, text) or " "
+    return re.sub(rf"{_STRING}|,(?=\s*+[\]}}])", blank, text)
 
 
 def _load(text: str) -> Any:
@@ -105,7 +107,7 @@ def _server(keys: _Keys, fields: Any) -> Server | None:
         raise refuse(f"{field}: {problem[0].lower()}{problem[1:]}", field) from None
     if entry.disabled:
         return None
-    url, kind = entry.url or entry.server_url, re.sub("[-_]", "", entry.type.lower())
+    url, kind = (entry.url or entry.server_url).strip(), re.sub("[-_]", "", entry.type.lower())
     if kind and kind not in _TYPES:
         raise refuse("type must be stdio, http or sse", "type")
     local = kind == "stdio" if kind else bool(entry.command)
@@ -121,7 +123,7 @@ def _server(keys: _Keys, fields: Any) -> Server | None:
     )
     if local:
         args, env = tuple(map(_text, entry.args or ())), _texts(entry.env)
-        return msgspec.structs.replace(server, command=entry.command, args=args, env=env, cwd=entry.cwd or "")
+        return msgspec.structs.replace(server, command=entry.command.strip(), args=args, env=env, cwd=entry.cwd or "")
     return msgspec.structs.replace(server, url=url, headers=_texts(entry.headers), sse=kind == "sse")
 
 

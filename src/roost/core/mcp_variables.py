@@ -43,7 +43,7 @@ def expand(server: Server, variables: Mapping[str, str], workspace: str, home: s
     def path(text: str) -> str:
         return fill("${userHome}" + text[1:] if text == "~" or text.startswith("~/") else text)
 
-    return msgspec.structs.replace(
+    full = msgspec.structs.replace(
         server,
         command=path(server.command),
         args=tuple(map(fill, server.args)),
@@ -52,6 +52,12 @@ def expand(server: Server, variables: Mapping[str, str], workspace: str, home: s
         url=fill(server.url),
         headers={name: fill(value).strip() for name, value in server.headers.items()},
     )
+    if server.url and not full.url.lower().startswith(("http://", "https://")):
+        raise ValueError("its URL must start with http:// or https://")
+    for name, value in full.headers.items():
+        if not ((name + value).isascii() and (name + value).isprintable()):
+            raise ValueError(f"its header {name[:80]!r} holds a character that is not plain ASCII; type it again")
+    return full
 
 
 def hide(text: str, variables: Mapping[str, str]) -> str:

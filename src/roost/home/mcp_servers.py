@@ -12,12 +12,14 @@ from roost.home.kept import Kept
 from roost.home.layout import AgentFiles, Home
 
 
-def check_mcp_config(spec: Spec) -> None:
+def check_mcp_config(spec: Spec, kept: Kept | None) -> None:
     path = _file_of(spec)
     try:
-        parse_servers(read_text(path) if path else spec.mcp_config or {})
+        parse_servers(config := read_text(path) if path else spec.mcp_config or {})
     except ValueError as error:
         raise RoostError("invalid_input", f"mcp_config: {path}: {error}" if path else f"mcp_config: {error}") from None
+    if kept and path:
+        kept.keep(path, str(config))
 
 
 def find_servers(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[Server]:

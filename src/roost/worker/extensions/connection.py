@@ -153,7 +153,12 @@ class Connection:
         for mode in ("legacy", "auto"):
             try:
                 async with Client(
-                    transport(), mode=mode, client_info=me, cache=None, validate_tool_results=False
+                    transport(),
+                    mode=mode,
+                    client_info=me,
+                    cache=None,
+                    validate_tool_results=False,
+                    middleware=[_forgive],
                 ) as client:
                     self._client.set_result(client)
                     await asyncio.wait([self._closing])
@@ -175,6 +180,18 @@ class Connection:
         if said == "ValidationError":
             said = "its answer is not valid MCP"
         return f"HTTP {self._status} ({said})" if self._status >= 400 else said
+
+
+async def _forgive(message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    """The SDK would refuse a whole list of tools over one sloppy schema."""
+    answer = await call_next(message)
+    for tool in answer.get("tools", ()) if message.method == "tools/list" else ():
+        schema = tool["inputSchema"] if isinstance(tool.get("inputSchema"), dict) else {}
+        shapes = {"properties": dict, "required": list}
+        sound = {key: value for key, value in schema.items() if isinstance(value, shapes.get(key, object))}
+        tool["inputSchema"] = sound | {"type": "object"}
+        tool.pop("outputSchema", None)
+    return answer
 
 
 async def _all_tools(client: Client) -> list[Tool]:

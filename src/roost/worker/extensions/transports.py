@@ -14,6 +14,8 @@ from mcp.shared.message import SessionMessage
 from mcp_types import INTERNAL_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
 from roost.core.extensions import STARTUP_S, Server
+from roost.core.limits import MIB
+from roost.worker.extensions.outcome import Failed
 from roost.worker.program import LINE_BYTES, Program
 
 
@@ -55,11 +57,13 @@ async def over_http(server: Server, note_status: Callable[[int], None]) -> Async
     async def watch(response: httpx2.Response) -> None:
         if response.request.method == "POST" or server.sse:
             note_status(response.status_code)
+        if "text/event-stream" not in response.headers.get("content-type", ""):  # the SDK bounds each event
+            response.stream = _Bounded(response.stream)
 
     def client(*_: object, **__: object) -> httpx2.AsyncClient:
         file, folder = server.env.get("SSL_CERT_FILE"), server.env.get("SSL_CERT_DIR")
         return httpx2.AsyncClient(
-            headers=server.headers,
+            headers={"Accept-Encoding": "identity", **server.headers},  # so that the bound below holds
             timeout=httpx2.Timeout(STARTUP_S, read=None),
             verify=ssl.create_default_context(cafile=file, capath=folder) if file or folder else True,
             proxy=_proxy_for(server),
@@ -75,6 +79,21 @@ async def over_http(server: Server, note_status: Callable[[int], None]) -> Async
             streamable_http_client(server.url, http_client=http, max_sse_event_size=LINE_BYTES) as streams,
         ):
             yield streams
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, body: Any) -> None:
+        self._body = body
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._body:
+            if (size := size + len(chunk)) > LINE_BYTES:
+                raise Failed(f"its answer is over the limit of {LINE_BYTES // MIB} MiB")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
 
 
 def _proxy_for(server: Server) -> str | None:
