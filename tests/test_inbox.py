@@ -72,7 +72,7 @@ def test_the_key_of_a_message_is_its_agents_own(roost):
 
 
 def test_concurrent_senders_each_get_one_receipt(roost):
-    roost.fleet.create("a")
+    roost.fleet.create("a", memory_window=100)
     fleet = roost.fleet
 
     def send(number):

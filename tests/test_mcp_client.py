@@ -9,7 +9,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from extending import create, finish, turn, worker_pid
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -17,6 +16,7 @@ from roost import RoostError
 from roost.core.mcp_config import parse_servers
 from roost.testing import call
 
+from extending import create, finish, turn, worker_pid
 from harness import alive, kill, until
 
 FAKE = str(Path(__file__).parent / "fakes/mcp_server.py")

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 import pytest
-from extending import create, finish, turn, worker_pid
 
 import roost as package
 from roost import RoostError
 from roost.testing import call
 
+from extending import create, finish, turn, worker_pid
 from harness import alive, kill
 
 TOOLS = '''\

@@ -6,11 +6,11 @@ import subprocess
 import sys
 
 import pytest
-from extending import create, turn
 
 from roost.testing import call
 
 from components import component
+from extending import create, turn
 from harness import until
 
 pytestmark = pytest.mark.real

@@ -14,6 +14,8 @@ from roost.core.views import Event, Failed
 
 Json = dict[str, Any]
 
+_REFERENCE = "#/components/schemas/{name}"
+
 
 @cache
 def document() -> Json:
@@ -27,7 +29,7 @@ def document() -> Json:
 
 def _operation(route: Route, schemas: Json) -> Json:
     def content(shape: Any, media_type: str = "application/json") -> Json:
-        (schema,), components = msgspec.json.schema_components([shape], ref_template="#/components/schemas/{name}")
+        (schema,), components = msgspec.json.schema_components([shape], ref_template=_REFERENCE)
         schemas.update(components)
         return {"content": {media_type: {"schema": schema}}}
 
@@ -41,7 +43,9 @@ def _operation(route: Route, schemas: Json) -> Json:
     )
     in_path = [(name, "path", {"type": "string"}) for name in re.findall(r"{(\w+)}", route.path)]
     in_query = (
-        [(name, "query", schema) for name, schema in _inline(route.query)["properties"].items()] if route.query else []
+        [(name, "query", schema) for name, schema in _inline(route.query, schemas)["properties"].items()]
+        if route.query
+        else []
     )
     operation: Json = {
         "operationId": route.handler.__name__,
@@ -56,7 +60,7 @@ def _operation(route: Route, schemas: Json) -> Json:
         },
     }
     if route.body:
-        schema = _inline(route.body)
+        schema = _inline(route.body, schemas)
         operation["requestBody"] = {
             "required": bool(schema["required"]),
             "content": {"application/json": {"schema": schema}},
@@ -64,10 +68,11 @@ def _operation(route: Route, schemas: Json) -> Json:
     return operation
 
 
-def _inline(shape: type[msgspec.Struct]) -> Json:
-    _, components = msgspec.json.schema_components([shape])
-    schema: Json = components[shape.__name__] | {"additionalProperties": False}
+def _inline(shape: type[msgspec.Struct], schemas: Json) -> Json:
+    _, components = msgspec.json.schema_components([shape], ref_template=_REFERENCE)
+    schema: Json = components.pop(shape.__name__) | {"additionalProperties": False}
+    schemas.update(components)
     if issubclass(shape, WithSpec):
         del schema["properties"]["spec"]
-        schema["properties"] |= _inline(Spec)["properties"]
+        schema["properties"] |= _inline(Spec, schemas)["properties"]
     return schema

@@ -9,11 +9,13 @@ from msgspec.structs import asdict
 from roost.api.routing import Size, StateReport, WithSpec, route
 from roost.core import limits
 from roost.core.names import MAIN_CHAT
-from roost.core.views import AgentInfo, Entry, Receipt, Request, Screen, Status, Trashed, Why
+from roost.core.views import AgentInfo, Entry, Receipt, Request, Schedule, Screen, Status, Trashed, Upload, Why
 from roost.store.rows import EventRow
 from roost.supervisor import lookup
 from roost.supervisor.feed import Follower
 from roost.supervisor.hosting.terminals import Viewer
+from roost.supervisor.inbox import Letter
+from roost.supervisor.schedules import When
 from roost.supervisor.supervisor import Supervisor
 from roost.supervisor.transcript import read_transcript
 
@@ -151,6 +153,8 @@ class NewMessage(Struct):
     text: str
     key: str | None = None
     chat: str = MAIN_CHAT
+    attachments: tuple[Upload, ...] = ()
+    steer: Annotated[bool, Meta(description="Reach the running turn at its next step, ahead of the queue.")] = False
     create: Annotated[dict[str, Any] | None, Meta(description="Spec fields to create a missing agent with.")] = None
     environ: Environ = None
 
@@ -158,20 +162,24 @@ class NewMessage(Struct):
 @route("POST", "/api/agents/{name}/messages", 202)
 async def send_message(supervisor: Supervisor, name: str, body: NewMessage) -> Receipt:
     """Queue a message. The same key and text give the first receipt again."""
-    return await supervisor.inbox.send(name, body.text, body.key, body.chat, body.create, body.environ)
+    letter = Letter(body.text, body.key, body.attachments, body.chat, body.steer)
+    return await supervisor.inbox.send(name, letter, body.create, body.environ)
 
 
 class NewTask(WithSpec):
     text: str
     name: str | None = None
     key: str | None = None
+    attachments: tuple[Upload, ...] = ()
     environ: Environ = None
 
 
 @route("POST", "/api/tasks", 202)
 async def spawn(supervisor: Supervisor, body: NewTask) -> Receipt:
     """Create an agent and queue its first message, in one commit. The key is unique in the fleet."""
-    return await supervisor.inbox.spawn(body.text, body.name, body.key, body.spec, body.environ)
+    return await supervisor.inbox.spawn(
+        Letter(body.text, body.key, body.attachments), body.name, body.spec, body.environ
+    )
 
 
 class Patience(Struct):
@@ -293,6 +301,55 @@ async def attach(supervisor: Supervisor, name: str, query: Size) -> Viewer:
 async def report_state(supervisor: Supervisor, body: StateReport) -> Why:
     """Report the state of the program in a terminal."""
     return await supervisor.statuses.why(await supervisor.terminals.report(asdict(body)))
+
+
+class OfAgent(Struct):
+    agent: str | None = None
+
+
+@route("GET", "/api/schedules")
+async def list_schedules(supervisor: Supervisor, query: OfAgent) -> list[Schedule]:
+    """List the schedules of an agent, or of the fleet."""
+    return await supervisor.schedules.listing(query.agent)
+
+
+class NewSchedule(Struct):
+    text: str
+    cron: str | None = None
+    every: str | float | None = None
+    at: str | None = None
+    tz: str | None = None
+    chat: str = MAIN_CHAT
+
+
+@route("POST", "/api/agents/{name}/schedules", 201)
+async def add_schedule(supervisor: Supervisor, name: str, body: NewSchedule) -> Schedule:
+    """Send an agent a message by a `cron` expression, at `every` interval, or once `at` a time."""
+    return await supervisor.schedules.add(name, body.chat, body.text, When(body.cron, body.every, body.at, body.tz))
+
+
+@route("DELETE", "/api/schedules/{id}")
+async def remove_schedule(supervisor: Supervisor, id: str) -> Schedule:
+    """Remove a schedule. A run that is open goes on."""
+    return await supervisor.schedules.remove(id)
+
+
+@route("POST", "/api/schedules/{id}/pause")
+async def pause_schedule(supervisor: Supervisor, id: str) -> Schedule:
+    """Pause a schedule."""
+    return await supervisor.schedules.set_paused(id, True)
+
+
+@route("POST", "/api/schedules/{id}/resume")
+async def resume_schedule(supervisor: Supervisor, id: str) -> Schedule:
+    """Let a paused schedule go on from its next due time."""
+    return await supervisor.schedules.set_paused(id, False)
+
+
+@route("POST", "/api/schedules/{id}/run", 202)
+async def run_schedule(supervisor: Supervisor, id: str) -> Receipt:
+    """Queue a schedule's message now, unless its last run is still open."""
+    return await get_message(supervisor, await supervisor.schedules.run_now(id), Patience())
 
 
 @route("GET", "/api/trash")

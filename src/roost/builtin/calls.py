@@ -2,18 +2,18 @@
 
 import asyncio
 import contextlib
+from functools import partial
 
 import msgspec
 
 from roost.builtin.conversation import INTERRUPTED
 from roost.builtin.journal import Journal
-from roost.builtin.services import Services
 from roost.builtin.vetting import Cleared, Settled, vet
 from roost.core import limits
 from roost.core.driver import WorkerGone
 from roost.core.events import Attachment, Call, RequestOpened, ToolFinished, ToolStarted
 from roost.core.jobs import Job, Result, output_file
-from roost.core.tools import TOOLS, WebTool, arguments_of, effect_of
+from roost.core.tools import TOOLS, StoreTool, WebTool, arguments_of, effect_of
 from roost.home.attachments import store_images
 
 WARN_AT_REPEATS = 3
@@ -24,12 +24,12 @@ _HARMLESS = ("read", "fetch")  # these may run side by side, and again after a c
 
 
 class Calls:
-    def __init__(self, journal: Journal, services: Services) -> None:
+    def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._turn = journal.turn
         self._progress = journal.progress
-        self._services = services
-        self._keyring = services.keyring
+        self._services = journal.services
+        self._keyring = journal.services.keyring
 
     async def run_next(self) -> RequestOpened | None:
         """Deal with the next pending call, or the next run of reads. Gives the request if it needs a person."""
@@ -41,7 +41,9 @@ class Calls:
             case RequestOpened():
                 return first
             case Settled():
-                await self._finish(*first)
+                await self._journal.record(self._result(*first))
+            case Cleared(call, tool, hint) if isinstance(tool, StoreTool):
+                self._journal.follow(await self._turn.act(tool, partial(self._result, call, hint)))
             case Cleared():
                 batch = [first]
                 for call in pending[1:_PARALLEL_READS] if first.tool.effect in _HARMLESS else ():
@@ -88,7 +90,7 @@ class Calls:
                     worker.acknowledge(call.id)
                     return
         await self._mask_stored(call)  # the job may have finished before its worker died
-        await self._finish(call, started.hint, False, INTERRUPTED)
+        await self._journal.record(self._result(call, started.hint, False, INTERRUPTED))
 
     async def _job(self, started: ToolStarted) -> Job:
         if started.name not in TOOLS:
@@ -106,13 +108,16 @@ class Calls:
         images: tuple[Attachment, ...] = ()
         if result.images:
             images = await asyncio.to_thread(store_images, self._journal.files.outputs, result.images)
-        await self._finish(call, self._progress.started[call.id].hint, result.ok, result.output, images)
+        hint = self._progress.started[call.id].hint
+        await self._journal.record(self._result(call, hint, result.ok, result.output, images))
 
     async def _mask_stored(self, call: Call) -> None:
         with contextlib.suppress(OSError, ValueError):  # there may be none, or a command may have emptied it
             await asyncio.to_thread(self._keyring.mask_file, output_file(self._journal.files.outputs, call.id))
 
-    async def _finish(self, call: Call, hint: str, ok: bool, output: str, images: tuple[Attachment, ...] = ()) -> None:
+    def _result(
+        self, call: Call, hint: str, ok: bool, output: str, images: tuple[Attachment, ...] = ()
+    ) -> ToolFinished:
         output = self._keyring.mask(output)
         note = None
         if (repeats := self._progress.repeats(call, output)) >= WARN_AT_REPEATS:
@@ -120,4 +125,4 @@ class Calls:
                 f"[You have now repeated this same call {repeats} times with the same result. "
                 f"Try something else, or reply; at {GIVE_UP_AT_REPEATS} the turn is stopped.]"
             )
-        await self._journal.record(ToolFinished(call.id, call.name, hint, ok, output, note, images))
+        return ToolFinished(call.id, call.name, hint, ok, output, note, images)

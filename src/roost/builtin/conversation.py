@@ -2,150 +2,165 @@
 
 from collections.abc import Sequence
 
-import msgspec
+from msgspec.structs import replace
 
+from roost.builtin.lines import WEIGHT_PER_TOKEN, Line, Role, weight_of
+from roost.builtin.progress import Progress
 from roost.core import events as e
+from roost.core.driver import Logged
+from roost.home.attachments import with_attachments
 from roost.providers.wire import Answer, Answered, Entry, Replied, Said
 
-KINDS = (
-    e.EpochStarted,
-    e.MessageStarted,
-    e.ModelReplied,
-    e.ToolStarted,
-    e.ToolFinished,
-    e.RequestOpened,
-    e.RequestClosed,
+KINDS: tuple[type[e.Fact], ...] = (
+    *(e.EpochStarted, e.ChatCompacted, e.MessageStarted, e.MessageJoined, e.FollowUpStarted, e.MessageTold),
+    *(e.ModelReplied, e.ToolStarted, e.ToolFinished, e.RequestOpened, e.RequestClosed),
 )
 INTERRUPTED = "This call was interrupted and may have taken effect, in whole or in part. Check before you repeat it."
 _NEVER_RAN = "This call did not run, because the turn ended first."
 _SAID_NOTHING = "[My reply was empty.]"
 _NUDGE = "[Your reply was empty. Go on with the task, or say what you did and what is left.]"
-
-_Outcome = tuple[str, str, str]  # a tool, its arguments and what came of them
-
-
-class Progress:
-    """How far the current turn has come."""
-
-    def __init__(self) -> None:
-        self.steps = 0
-        self.empty_replies = 0
-        self.reply: e.ModelReplied | None = None
-        self.last_text: str | None = None
-        self.pending: dict[str, e.Call] = {}  # the last reply's calls that have no result yet
-        self.started: dict[str, e.ToolStarted] = {}
-        self.finished: dict[str, e.ToolFinished] = {}
-        self.asked: dict[str, e.RequestOpened] = {}  # by call
-        self.decided: dict[str, e.RequestClosed] = {}  # by request
-        self.always_allowed: list[str] = []
-        self._seen: set[_Outcome] = set()
-        self._steps_with: dict[_Outcome, set[int]] = {}  # since the last outcome that was new
-
-    def repeats(self, call: e.Call, output: str) -> int:
-        """In how many steps, this one included, the call has had this result with nothing new in between."""
-        return len(self._steps_with.get(_outcome(call, output), set()) | {self.steps})
-
-    @property
-    def most_repeats(self) -> int:
-        return max(map(len, self._steps_with.values()), default=0)
-
-    def apply(self, fact: e.Fact) -> None:
-        match fact:
-            case e.ModelReplied():
-                self.steps += 1
-                self.empty_replies += _is_empty(fact)
-                self.reply = fact
-                self.last_text = fact.text or self.last_text
-                self.pending = {call.id: call for call in fact.calls}
-                self.started, self.finished = {}, {}
-            case e.ToolStarted():
-                self.started[fact.call] = fact
-            case e.ToolFinished():
-                self.finished[fact.call] = fact
-                outcome = _outcome(self.pending.pop(fact.call), fact.output)
-                if outcome not in self._seen:
-                    self._seen.add(outcome)
-                    self._steps_with.clear()
-                self._steps_with.setdefault(outcome, set()).add(self.steps)
-            case e.RequestOpened():
-                self.asked[fact.call] = fact
-            case e.RequestClosed():
-                self.decided[fact.request] = fact
-                if fact.always:
-                    asked = (opened for opened in self.asked.values() if opened.request == fact.request)
-                    self.always_allowed += [opened.pattern for opened in asked if opened.pattern]
-
-    def answers(self) -> Answered:
-        """One for every call of the last reply, finished or not: servers refuse a call with no result."""
-        assert self.reply
-        return Answered([self._answer(call) for call in self.reply.calls])
-
-    def _answer(self, call: e.Call) -> Answer:
-        if result := self.finished.get(call.id):
-            text = result.output if result.output.strip() else "[No output]"
-            return Answer(call.wire_id, f"{text}\n\n{result.note}" if result.note else text, result.ok)
-        return Answer(call.wire_id, INTERRUPTED if call.id in self.started else _NEVER_RAN, False)
-
-
-def _is_empty(reply: e.ModelReplied) -> bool:
-    return reply.stop == "end" and not (reply.text or reply.calls)
-
-
-def _outcome(call: e.Call, output: str) -> _Outcome:
-    return call.name, call.arguments, output.replace(call.id, "")  # a long result names its own file
+_STEPS_LEFT_OUT = "[Your first steps on this are left out to save room; the system prompt has a summary.]\n\n"
 
 
 class Conversation:
     def __init__(self) -> None:
-        self.entries: list[Entry] = []  # what the model sees; within an epoch it only grows
+        self.lines: list[Line] = []  # within an epoch it only grows
+        self.weight = 0  # of the lines
         self.epoch: e.EpochStarted | None = None
+        self.fixed_weight = 0  # of the epoch
+        self.compacted = e.ChatCompacted()
+        self.consolidated = e.MemoryConsolidated(0, "", None, None)
         self.turn = Progress()
+        self.turn_began = 0
+        self._seq = 0
         self._epoch_begins = 0
+        self._unweighed_tokens = 0  # by how much the weights fell short of what the server last counted
 
-    def apply(self, fact: e.Fact) -> None:
+    @property
+    def tokens(self) -> int:
+        """An estimate of the next request."""
+        return (self.fixed_weight + self.weight) // WEIGHT_PER_TOKEN + self._unweighed_tokens
+
+    def apply(self, logged: Logged) -> None:
+        fact = logged.fact
+        if isinstance(fact, e.MessageStarted | e.FollowUpStarted):
+            self._close_turn()
+            self.turn_began = logged.seq
+        elif isinstance(fact, e.MessageJoined):
+            self._end_on_a_reply("[I will read the new message first.]")
+        self._seq = logged.seq
         self.turn.apply(fact)
         match fact:
-            case e.MessageStarted(text):
-                self._close_turn()
+            case e.MessageStarted(command=str(command)):
+                self.turn = Progress(command=command)
+            case e.MessageStarted(text, stamp, attachments):
                 self.turn = Progress()
-                self.entries.append(Said(text))
-            case e.ModelReplied() if fact.text or fact.calls:
-                self.entries.append(Replied(fact.text, fact.calls, fact.opaque))
-            case e.ModelReplied() if _is_empty(fact) and self.turn.empty_replies == 1:
-                self._end_on_a_reply(_SAID_NOTHING)
-                self.entries.append(Said(_NUDGE))
+                self._hear("opening", text, stamp, attachments)
+            case e.FollowUpStarted(text, stamp, steps):
+                self.turn = Progress(steps=steps)
+                self._hear("opening", text, stamp, ())
+            case e.MessageJoined(_, text, stamp, attachments):
+                self._hear("steering", text, stamp, attachments)
+            case e.ModelReplied():
+                self._replied(fact)
             case e.ToolFinished() if not self.turn.pending:
-                self.entries.append(self.turn.answers())
+                self._add_results()
+            case e.MemoryConsolidated():
+                self.consolidated = fact
+            case e.ChatCompacted():
+                self._compact(fact)
             case e.EpochStarted():
                 self._leave_epoch()
-                self.epoch = fact
+                self.epoch, self._unweighed_tokens = fact, 0
+                self.fixed_weight = weight_of(fact.system_prompt) + len(repr(fact.tools))
+
+    def cuts(self) -> list[int]:
+        """The indexes of the lines that a request could begin with, with no call parted from its result."""
+        return [
+            index
+            for index, line in enumerate(self.lines)
+            if index and (line.role == "opening" or (line.role in ("step", "reply") and self._follows_a_step(index)))
+        ]
+
+    def _follows_a_step(self, index: int) -> bool:
+        return self.lines[index - 1].role != "opening"
+
+    def _add(self, role: Role, entry: Entry, images: Sequence[Sequence[e.Attachment]] = ()) -> None:
+        self.lines.append(line := Line(role, entry, self._seq, self.turn_began, images))
+        self.weight += line.weight
+
+    def _hear(self, role: Role, text: str, stamp: str, attachments: Sequence[e.Attachment]) -> None:
+        said = Said(with_attachments(text, attachments) + (stamp and f"\n\n{stamp}"))
+        self._add(role, said, [[attachment for attachment in attachments if attachment.media_type]])
+
+    def _replied(self, reply: e.ModelReplied) -> None:
+        if reply.text or reply.calls:
+            self._add("step" if reply.calls else "reply", Replied(reply.text, reply.calls, reply.opaque))
+        elif self.turn.told_last:
+            self._add("reply", Replied("[I have said it all with the message tool.]"))
+        elif self.turn.needs_a_nudge:
+            self._end_on_a_reply(_SAID_NOTHING)
+            self._add("filler", Said(_NUDGE))
+        if reply.usage:
+            counted = reply.usage.input_tokens + reply.usage.output_tokens
+            self._unweighed_tokens = max(0, self._unweighed_tokens + counted - self.tokens)
+
+    def _add_results(self) -> None:
+        """One for every call of the last reply, finished or not: servers refuse a call with no result."""
+        assert self.turn.reply
+        results = [(call, self.turn.finished.get(call.id)) for call in self.turn.reply.calls]
+        answers = [_answer(call, result, started=call.id in self.turn.started) for call, result in results]
+        self._add("results", Answered(answers), [result.images if result else () for _, result in results])
 
     def _close_turn(self) -> None:
         if self.turn.pending:
-            self.entries.append(self.turn.answers())
+            self._add_results()
         self._end_on_a_reply("[This turn was cancelled or cut short before I replied.]")
 
     def _end_on_a_reply(self, stand_in: str) -> None:
         """Tells the model what happened, and keeps the roles alternating, which some chat templates demand."""
-        if self.entries and not isinstance(self.entries[-1], Replied):
-            self.entries.append(Replied(stand_in))
+        if self.lines and not isinstance(self.lines[-1].entry, Replied):
+            self._add("filler", Replied(stand_in))
+
+    def _compact(self, compacted: e.ChatCompacted) -> None:
+        """A new epoch follows."""
+        lines = [line for line in self.lines if line.seq > compacted.after]
+        # What the user asked for stays, word for word, for as long as any of its turn does.
+        asked = [line for line in self.lines if line.seq <= compacted.after and line.turn == compacted.since]
+        if asked := [line for line in asked if line.role in ("opening", "steering")]:
+            text = "\n\n".join(line.texts[0].removeprefix(_STEPS_LEFT_OUT) for line in asked)
+            images = [[image for line in asked for some in line.images for image in some]]
+            lines.insert(0, replace(asked[0], entry=Said(_STEPS_LEFT_OUT + text), images=images))
+        if compacted.drop_images:
+            lines = [line.without_images() for line in lines]
+        if compacted.clip:
+            lines = [line.shortened(compacted.clip, compacted.originals) for line in lines]
+        self.lines, self.weight = lines, sum(line.weight for line in lines)
+        self.compacted, self._epoch_begins = compacted, 0
 
     def _leave_epoch(self) -> None:
         """Signed reasoning is bound to the old prefix, and the provider's ids may not suit the next provider."""
         ids: list[str] = []
-        for index in range(self._epoch_begins, len(self.entries)):
-            match self.entries[index]:
+        for index in range(self._epoch_begins, len(self.lines)):
+            match (line := self.lines[index]).entry:
                 case Replied(text, calls):
                     ids = [call.id for call in calls]
-                    self.entries[index] = Replied(text, _with_own_ids(calls))
+                    self.lines[index] = replace(line, entry=Replied(text, _with_own_ids(calls)))
                 case Answered(answers):
-                    paired = zip(ids, answers, strict=True)
-                    self.entries[index] = Answered([Answer(new_id, old.text, old.ok) for new_id, old in paired])
-        self._epoch_begins = len(self.entries)
+                    paired = [replace(answer, wire_id=new_id) for new_id, answer in zip(ids, answers, strict=True)]
+                    self.lines[index] = replace(line, entry=Answered(paired))
+        self._epoch_begins = len(self.lines)
         if self.turn.pending and (reply := self.turn.reply):  # its answers are still to come, and must match
-            self.turn.reply = msgspec.structs.replace(reply, calls=_with_own_ids(reply.calls))
+            self.turn.reply = replace(reply, calls=_with_own_ids(reply.calls))
             self._epoch_begins -= 1
 
 
+def _answer(call: e.Call, result: e.ToolFinished | None, *, started: bool) -> Answer:
+    if not result:
+        return Answer(call.wire_id, INTERRUPTED if started else _NEVER_RAN, False)
+    text = result.output if result.output.strip() else "[No output]"
+    return Answer(call.wire_id, f"{text}\n\n{result.note}" if result.note else text, result.ok)
+
+
 def _with_own_ids(calls: Sequence[e.Call]) -> tuple[e.Call, ...]:
-    return tuple(msgspec.structs.replace(call, wire_id=call.id) for call in calls)
+    return tuple(replace(call, wire_id=call.id) for call in calls)

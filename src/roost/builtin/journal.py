@@ -1,64 +1,97 @@
 """A turn's conversation, kept level with the log: nothing enters it before it is on disk."""
 
 import asyncio
-import os
+from collections.abc import Sequence
 from typing import Self
 
+from msgspec.structs import replace
+
+from roost.builtin.briefing import places_of, read_briefing
 from roost.builtin.conversation import KINDS, Conversation
 from roost.builtin.epoch import epoch_for, is_for
 from roost.builtin.extensions import Survey
 from roost.builtin.services import Services
 from roost.core.approval import Places
-from roost.core.driver import Turn
-from roost.core.events import EpochStarted, Fact, MessageWarned
-from roost.home.kept import Kept
-from roost.home.skills import find_skills
+from roost.core.driver import Logged, Turn
+from roost.core.events import ChatCompacted, EpochStarted, Fact, MessageWarned
 from roost.providers.prompt import Prompt
+
+_ENCODED_ON_THE_LOOP = 8  # lines
 
 
 class Journal:
-    def __init__(self, turn: Turn, history: list[Fact], services: Services, survey: Survey) -> None:
-        """Blocks: a long history takes a while to fold and encode."""
-        self.turn = turn
-        self.files = files = services.home.files(turn.agent_id, turn.setup.spec.data_dir)
-        kept_files = Kept(files.kept)
-        skills = find_skills([services.home.skills, files.skills, *turn.setup.spec.skills], kept_files)
-        self.warnings = (*survey.warnings, *kept_files.warnings)
-        readable = (files.outputs, *(os.path.dirname(skill.path) for skill in skills))
-        self.places = Places(turn.setup.spec.dir or "", services.home.path, readable)
-        self._conversation = Conversation()
-        for fact in history:
-            self._conversation.apply(fact)
-        self.progress = self._conversation.turn
-        stored = self._conversation.epoch
+    def __init__(self, turn: Turn, services: Services, history: list[Logged]) -> None:
+        """Blocks: a long history takes a while to fold."""
         assert turn.setup.endpoint
-        # Once a turn is under way, only a change of model ends its epoch.
-        kept = stored if stored and self.progress.steps and is_for(stored, turn.setup.endpoint) else None
-        self.epoch: EpochStarted = kept or epoch_for(turn.setup, survey, skills)
-        self._new_epoch = self.epoch != stored
-        if self._new_epoch:
-            self._conversation.apply(self.epoch)
-        self._prompt = Prompt(turn.setup.endpoint, turn.setup.spec, self.epoch, cache_key=turn.agent_id)
+        self.turn = turn
+        self.services = services
+        self.endpoint = turn.setup.endpoint
+        self.files = services.home.files(turn.agent_id, turn.setup.spec.data_dir)
+        self.conversation = Conversation()
+        for logged in history:
+            self.conversation.apply(logged)
+        self.progress = self.conversation.turn
+        self._survey: Survey | None = None
+        self._places: Places | None = None
+        self._prompt: Prompt | None = None
         self._encoded = 0
-        self.prompt()
 
     @classmethod
     async def open(cls, turn: Turn, services: Services) -> Self:
-        survey = await services.extensions.survey(turn)
-        journal = await asyncio.to_thread(cls, turn, await turn.history(KINDS), services, survey)
-        if journal.warnings:
-            await turn.record(MessageWarned(tuple(map(services.keyring.mask, journal.warnings))))
-        if journal._new_epoch:
-            await turn.record(journal.epoch)
-        return journal
+        return await asyncio.to_thread(cls, turn, services, await turn.chat.recent(KINDS))
+
+    @property
+    def epoch(self) -> EpochStarted:
+        assert self.conversation.epoch
+        return self.conversation.epoch
+
+    @property
+    def epoch_holds(self) -> bool:
+        """Once a turn is under way, only a change of model, or compaction, ends its epoch."""
+        epoch = self.conversation.epoch
+        return bool(epoch and self.progress.reply and is_for(epoch, self.endpoint))
+
+    async def renew_epoch(self, compacted: ChatCompacted | None = None) -> None:
+        """Read the agent's files again, and begin a new epoch if they, the spec or the compaction call for one."""
+        setup, mask = self.turn.setup, self.services.keyring.mask
+        first_look = self._survey is None
+        self._survey = survey = self._survey or await self.services.extensions.survey(self.turn)
+        briefing = await asyncio.to_thread(read_briefing, self.services.home, self.files, setup.spec)
+        epoch = epoch_for(setup, self.files, briefing, survey, compacted or self.conversation.compacted)
+        epoch = replace(epoch, system_prompt=mask(epoch.system_prompt))
+        facts: list[Fact] = [compacted, epoch] if compacted else [epoch] if epoch != self.conversation.epoch else []
+        if facts:
+            self._prompt = None
+        if first_look and (warnings := (*survey.warnings, *briefing.warnings)):
+            facts.append(MessageWarned(tuple(map(mask, warnings))))
+        if facts:
+            await self.record(*facts)
+
+    async def places(self) -> Places:
+        if not self._places:
+            self._places = await asyncio.to_thread(places_of, self.services.home, self.files, self.turn.setup.spec)
+        return self._places
 
     async def record(self, *facts: Fact) -> None:
-        await self.turn.record(*facts)
-        for fact in facts:
-            self._conversation.apply(fact)
+        self.follow(await self.turn.record(*facts))
 
-    def prompt(self) -> Prompt:
-        for entry in self._conversation.entries[self._encoded :]:
-            self._prompt.append(entry)
-        self._encoded = len(self._conversation.entries)
-        return self._prompt
+    def follow(self, committed: Sequence[Logged]) -> None:
+        for logged in committed:
+            self.conversation.apply(logged)
+
+    async def prompt(self) -> Prompt:
+        if not self._prompt:
+            self._prompt = Prompt(self.endpoint, self.turn.setup.spec, self.epoch, cache_key=self.turn.agent_id)
+            self._encoded = 0
+        prompt, new = self._prompt, self.conversation.lines[self._encoded :]
+
+        def encode() -> None:
+            for line in new:
+                prompt.append(line.to_send())
+
+        if len(new) > _ENCODED_ON_THE_LOOP or any(line.has_images for line in new):
+            await asyncio.to_thread(encode)
+        else:
+            encode()
+        self._encoded += len(new)
+        return prompt

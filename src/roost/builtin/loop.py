@@ -3,10 +3,11 @@
 import time
 
 from roost.builtin.calls import GIVE_UP_AT_REPEATS, Calls
-from roost.builtin.conversation import Progress
+from roost.builtin.compaction import Compactor
 from roost.builtin.journal import Journal
-from roost.builtin.model import ask_model
+from roost.builtin.progress import Progress
 from roost.builtin.services import Services
+from roost.builtin.step import ask_model
 from roost.core.driver import Rest, Turn
 from roost.core.events import MessageBlocked, MessageEnded
 from roost.providers.failure import Failure
@@ -15,47 +16,54 @@ from roost.providers.failure import Failure
 class BuiltinDriver:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._gateway = services.gateway
-        self._keyring = services.keyring
-        self._price_of = services.price_of
 
     async def close(self) -> None:
-        await self._services.gateway.close()
+        await self._services.memory.close()
+        await self._services.models.close()
         await self._services.web.close()
+
+    def halt(self, agent_id: str) -> None:
+        """End what goes on for an agent between its turns."""
+        self._services.memory.halt(agent_id)
 
     async def run(self, turn: Turn) -> Rest:
         journal = await Journal.open(turn, self._services)
-        calls = Calls(journal, self._services)
-        progress = journal.progress
-        endpoint = journal.prompt().endpoint
-        price = self._price_of(endpoint)
-        if progress.pending and not self._keyring.holds_key_for(endpoint):
+        progress, keyring = journal.progress, self._services.keyring
+        calls, compactor = Calls(journal), Compactor(journal)
+        if progress.command:
+            return await compactor.start_afresh()
+        if not journal.epoch_holds:
+            await compactor.begin_turn()
+        if progress.pending and not keyring.holds_key_for(journal.endpoint):
             # A result may hold the key, and could not be masked. The worker keeps it meanwhile.
-            return MessageBlocked("authentication", self._keyring.why_none(endpoint))
-        while True:
-            if ending := _ending(progress, turn.setup.spec.max_steps):
-                return ending
+            return MessageBlocked("authentication", keyring.why_none(journal.endpoint))
+        while not (ending := _ending(progress, turn.setup.spec.max_steps)):
             if progress.pending:
                 if request := await calls.run_next():
                     return request
                 continue
+            journal.follow(await turn.take_steering())
+            await compactor.before_step()
             try:
-                await journal.record(await ask_model(journal, self._gateway, price))
+                await journal.record(await ask_model(journal))
             except Failure as failure:
-                return _after_failure(failure, progress)
+                if not await _made_smaller(failure, compactor):
+                    return _after_failure(failure, progress)
+        await compactor.after_turn()
+        return ending
 
 
 def _ending(progress: Progress, max_steps: int) -> MessageEnded | None:
     reply, partial = progress.reply, progress.last_text
     if reply and reply.stop == "refusal":
         return MessageEnded("failed", partial, "the model or its content filter refused to go on")
-    if not reply or progress.pending:
+    if progress.pending:
         return None
-    if not reply.calls and reply.stop == "end" and reply.text:
-        return MessageEnded("ok", reply.text)
+    if reply and not reply.calls and reply.stop == "end" and (text := reply.text or progress.told_last):
+        return MessageEnded("ok", text)
     if progress.empty_replies > 1:
         return MessageEnded("failed", partial, "the model gave an empty reply twice; send 'go on', or try another")
-    if not reply.calls and reply.stop == "length":
+    if reply and not reply.calls and reply.stop == "length":
         return MessageEnded("limit", partial, "the reply was cut off at the model's output limit; raise max_tokens")
     if progress.most_repeats >= GIVE_UP_AT_REPEATS:
         return MessageEnded("limit", partial, f"the model repeated one call {GIVE_UP_AT_REPEATS} times with one result")
@@ -64,9 +72,18 @@ def _ending(progress: Progress, max_steps: int) -> MessageEnded | None:
     return None
 
 
+async def _made_smaller(failure: Failure, compactor: Compactor) -> bool:
+    if failure.kind == "image":
+        return await compactor.after_image_refusal(failure.message)
+    return failure.kind == "overflow" and await compactor.after_overflow(failure.context_size)
+
+
 def _after_failure(failure: Failure, progress: Progress) -> Rest:
     if failure.kind == "authentication":
         return MessageBlocked("authentication", failure.message)
     if failure.kind == "rate_limit":
         return MessageBlocked("external_wait", failure.message, time.time() + (failure.retry_after or 0))
-    return MessageEnded("limit" if failure.kind == "overflow" else "failed", progress.last_text, failure.message)
+    if failure.kind == "overflow":
+        advice = "it cannot be made smaller, so shorten the system prompt, give it fewer tools, or take a larger model"
+        return MessageEnded("limit", progress.last_text, f"{failure.message}; {advice}")
+    return MessageEnded("failed", progress.last_text, failure.message)

@@ -1,20 +1,19 @@
 """What all built-in turns share."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from roost.builtin.extensions import Extensions
+from roost.builtin.memory.consolidation import Memory
+from roost.builtin.models import Models
 from roost.builtin.web import Web
-from roost.core.models import Endpoint, Price
 from roost.home.layout import Home
-from roost.providers.gateway import Gateway
 from roost.providers.keys import Keyring
 
 
 class Services(NamedTuple):
     home: Home
-    gateway: Gateway
     keyring: Keyring
+    models: Models
+    memory: Memory
     extensions: Extensions
     web: Web
-    price_of: Callable[[Endpoint], Price | None]

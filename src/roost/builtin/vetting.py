@@ -65,7 +65,7 @@ async def vet(call: Call, journal: Journal) -> Cleared | Settled | RequestOpened
         return RequestOpened(new_id("r"), "question", tool.question, call.id, tool.name)
 
     allow = (*spec.allow, *progress.always_allowed)
-    verdict = approval.judge(tool, mode=spec.approval, allow=allow, places=journal.places)
+    verdict = approval.judge(tool, mode=spec.approval, allow=allow, places=await journal.places())
     if verdict == "refuse":
         return Settled(call, shown, False, "This agent is read-only.")
     # An approval is for the place that the person was shown. A symlink may have been changed since.

@@ -15,6 +15,7 @@ _SECTIONS = {
     "Hand over work": ("work", ("run", "spawn", "send", "wait", "result", "cancel")),
     "See what is going on": ("looking", ("ls", "show", "why", "messages", "events")),
     "Answer agents": ("requests", ("requests", "approve", "deny", "answer")),
+    "Schedules": ("cron", ("cron",)),
     "Terminals": ("terminals", ("attach", "screen", "keys", "report")),
     "Manage agents": ("agents", ("create", "set", "stop", "start", "rm", "trash")),
     "The supervisor": ("daemon", ("up", "down", "restart", "status", "serve", "doctor")),

@@ -64,6 +64,8 @@ def _describe(agent: AgentInfo) -> None:
         "waiting on": agent.waiting_on,
         "outcome": agent.outcome and agent.outcome + " (unread)" * agent.unread,
         "queued": agent.queued or None,
+        "parent": agent.parent,
+        "data": agent.data_dir if agent.kind == "builtin" else None,
         "kind": f"{agent.kind}, in the {agent.runtime} runtime",
         "worker": f"pid {agent.worker_pid}" if agent.worker_pid else "asleep",
         "running": agent.program,
@@ -81,7 +83,8 @@ def _describe(agent: AgentInfo) -> None:
         ("" if n else "recent", call["hint"] + " (failed)" * (not call["ok"]))
         for n, call in enumerate(agent.recent or ())
     ]
-    table(None, [*((label, value) for label, value in rows.items() if value is not None), *recent])
+    warnings = [("warning", warning) for warning in agent.warnings]
+    table(None, [*((label, value) for label, value in rows.items() if value is not None), *recent, *warnings])
 
 
 @click.command()

@@ -23,6 +23,8 @@ def conclude(
     if as_json:
         output.print_json(receipt)
         return exit_code(receipt)
+    for warning in () if calls_shown else receipt.warnings:
+        remark(f"warning: {warning}", fg="yellow")
     if receipt.reply and not reply_shown:
         say(receipt.reply)
     if receipt.status == "limit" and not calls_shown:

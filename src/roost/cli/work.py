@@ -14,6 +14,7 @@ from roost.cli.options import spec_flags, spec_from, text_from, timeout_flag
 from roost.cli.output import json_flag, remark, report, say
 from roost.cli.receipts import conclude, exit_code, summarise
 from roost.client.blocking import Fleet
+from roost.core.commands import command_in
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
 from roost.core.views import Receipt
@@ -21,16 +22,28 @@ from roost.home.layout import Home
 
 name_flag = click.option("--name", help="A name for the agent. Default: one made from the task.")
 key_flag = click.option("--key", help="Makes a retry safe: the same key and text give the first receipt again.")
+attach_flag = click.option(
+    "--attach", multiple=True, type=click.Path(readable=False), help="A file to go with it. The model sees an image."
+)
 
 
 @click.command()
 @click.argument("task")
 @name_flag
 @key_flag
+@attach_flag
 @timeout_flag
 @json_flag
 @spec_flags
-def run(task: str, name: str | None, key: str | None, timeout: float | None, as_json: bool, **spec: Any) -> int:
+def run(
+    task: str,
+    name: str | None,
+    key: str | None,
+    attach: tuple[str, ...],
+    timeout: float | None,
+    as_json: bool,
+    **spec: Any,
+) -> int:
     """Give a new agent a task in this directory, and watch it work.
 
     Ctrl-C cancels the task; closing the terminal does not. TASK - reads standard input.
@@ -38,7 +51,7 @@ def run(task: str, name: str | None, key: str | None, timeout: float | None, as_
     fleet, task, receipt = Fleet(), text_from(task), None
     try:
         with _interrupt_deferred():
-            receipt = fleet.spawn(task, name=name, key=key, **spec_from(spec, dir="."))
+            receipt = fleet.spawn(task, name=name, key=key, attach=attach, **spec_from(spec, dir="."))
         return _see_through(fleet, receipt, timeout, as_json)
     except KeyboardInterrupt:
         if not receipt:
@@ -56,14 +69,15 @@ def run(task: str, name: str | None, key: str | None, timeout: float | None, as_
 @click.argument("task")
 @name_flag
 @key_flag
+@attach_flag
 @json_flag
 @spec_flags
-def spawn(task: str, name: str | None, key: str | None, as_json: bool, **spec: Any) -> None:
+def spawn(task: str, name: str | None, key: str | None, attach: tuple[str, ...], as_json: bool, **spec: Any) -> None:
     """Give a new agent a task in the background, and print its name.
 
     It works in this directory unless --dir names another.
     """
-    receipt = Fleet().spawn(text_from(task), name=name, key=key, **spec_from(spec, dir="."))
+    receipt = Fleet().spawn(text_from(task), name=name, key=key, attach=attach, **spec_from(spec, dir="."))
     report(receipt, as_json, lambda _: say(receipt.agent))
 
 
@@ -71,7 +85,9 @@ def spawn(task: str, name: str | None, key: str | None, as_json: bool, **spec: A
 @click.argument("name")
 @click.argument("text")
 @key_flag
+@attach_flag
 @click.option("--chat", default=MAIN_CHAT, show_default=True, help="Which of its conversations.")
+@click.option("--steer", is_flag=True, help="Reach the running turn at its next step, ahead of the queue.")
 @click.option("--wait", is_flag=True, help="Wait for the reply, and print it.")
 @timeout_flag
 @click.option("--create", is_flag=True, help="Create the agent if it does not exist, from the flags below.")
@@ -81,7 +97,9 @@ def send(
     name: str,
     text: str,
     key: str | None,
+    attach: tuple[str, ...],
     chat: str,
+    steer: bool,
     wait: bool,
     timeout: float | None,
     create: bool,
@@ -90,13 +108,14 @@ def send(
 ) -> int:
     """Queue a message for an agent, and print its id.
 
-    TEXT - reads standard input. A stopped agent is started.
+    TEXT - reads standard input. A stopped agent is started. /new, /stop, /status and /help are commands.
     """
     if spec_from(spec) and not create:
         raise RoostError("invalid_input", "spec flags need --create; to change an agent, use `roost set`")
     fleet = Fleet()
-    receipt = fleet.send(name, text_from(text), key=key, chat=chat, create=spec_from(spec, dir=".") if create else None)
-    if wait or timeout is not None:
+    fields = spec_from(spec, dir=".") if create else None
+    receipt = fleet.send(name, text := text_from(text), key=key, chat=chat, create=fields, attach=attach, steer=steer)
+    if wait or timeout is not None or (receipt.ended and command_in(text, hosted=False)):
         return _see_through(fleet, receipt, timeout, as_json)
     report(receipt, as_json, lambda _: say(receipt.id))
     if receipt.needs_a_person and not as_json:

@@ -31,7 +31,7 @@ class Connection:
     def __init__(self, home: Home, environ: dict[str, str], transport: Transport) -> None:
         self.home = home
         self.environ = environ
-        self._transport = transport
+        self.transport = transport
         self._instance: str | None = None  # of the supervisor that has our keys
 
     async def call(
@@ -105,8 +105,8 @@ class Connection:
                 stopped = await self.probe("POST", "/api/down")
             elif await self.probe("GET", "/api/status"):
                 break  # ours is gone, and someone has already started another
-            await self._transport.sleep(_POLL_S)
-        await self._transport.blocking(lambda: end_orphans(self.home, self.environ))
+            await self.transport.sleep(_POLL_S)
+        await self.transport.blocking(lambda: end_orphans(self.home, self.environ))
         return stopped
 
     async def _open(self, method: str, path: str, fields: Fields | None, timeout: float | None) -> Response:
@@ -117,13 +117,13 @@ class Connection:
                 return await self._send(method, path, fields, timeout, instance)
             except Unreachable:
                 self._instance = None
-                if await self._transport.blocking(self._start_unless_locked):
+                if await self.transport.blocking(self._start_unless_locked):
                     continue
             except RoostError as error:
                 if error.code != "new_supervisor":
                     raise
                 self._instance = None
-            await self._transport.sleep(_POLL_S)
+            await self.transport.sleep(_POLL_S)
         raise self._silent()
 
     async def _offer_keys(self, timeout: float | None) -> str:
@@ -142,7 +142,7 @@ class Connection:
         headers = {"Content-Type": "application/json"} | ({INSTANCE_HEADER: instance} if instance else {})
         path, body = _encode(method, path, fields)
         self.home.check_sockets()
-        response = await self._transport.open(self.home.socket, method, path, headers, body, timeout)
+        response = await self.transport.open(self.home.socket, method, path, headers, body, timeout)
         if response.status >= 400:
             raise _error(await _body(response))
         return response
@@ -161,7 +161,7 @@ class Connection:
 
     async def _outlast_down(self, deadline: float) -> None:
         """A client that was merely waiting replaces a supervisor that died, but does not undo `roost down`."""
-        await self._transport.sleep(_POLL_S)
+        await self.transport.sleep(_POLL_S)
         if self.home.is_down():
             import logging
 
@@ -169,7 +169,7 @@ class Connection:
         while self.home.is_down():
             if time.monotonic() > deadline:
                 raise RoostError("timed_out", "timed out while the supervisor was down; `roost up` lets the work go on")
-            await self._transport.sleep(_POLL_WHILE_DOWN_S)
+            await self.transport.sleep(_POLL_WHILE_DOWN_S)
 
     def _silent(self) -> RoostError:
         return RoostError(

@@ -7,12 +7,13 @@ from urllib.parse import quote
 
 from roost.client.connection import Connection
 from roost.client.transport import Transport
+from roost.client.uploads import Paths, read_uploads
 from roost.core import limits
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT, new_id
 from roost.core.spec import with_paths
-from roost.core.views import AgentInfo, Entry, Event, Receipt, Request, Screen, Status, Trashed, Why
+from roost.core.views import AgentInfo, Entry, Event, Receipt, Request, Schedule, Screen, Status, Trashed, Why
 from roost.home.layout import Home
 
 
@@ -40,15 +41,18 @@ class AsyncFleet:
     async def __aexit__(self, *_: object) -> None:
         """Agents go on working."""
 
-    async def run(self, /, task: str, *, name: str | None = None, key: str | None = None, **spec: Any) -> Receipt:
+    async def run(
+        self, /, task: str, *, name: str | None = None, key: str | None = None, attach: Paths = (), **spec: Any
+    ) -> Receipt:
         """Spawn an agent, and wait until its task has ended or needs a person."""
-        (receipt,) = await self.wait((await self.spawn(task, name=name, key=key, **spec)).id)
+        (receipt,) = await self.wait((await self.spawn(task, name=name, key=key, attach=attach, **spec)).id)
         return receipt
 
-    async def spawn(self, /, task: str, *, name: str | None = None, key: str | None = None, **spec: Any) -> Receipt:
+    async def spawn(
+        self, /, task: str, *, name: str | None = None, key: str | None = None, attach: Paths = (), **spec: Any
+    ) -> Receipt:
         """Create an agent and queue `task`. With no `dir`, the agent gets a directory of its own."""
-        limits.check_message(task)
-        body = {**self._with_caller(spec), "text": task, "name": name, "key": _key(key)}
+        body = {**self._with_caller(spec), **await self._message(task, key, attach), "name": name}
         return await self._call("POST", "/api/tasks", Receipt, body, repeatable=True)
 
     async def create(self, /, name: str, **spec: Any) -> AgentInfo:
@@ -67,10 +71,14 @@ class AsyncFleet:
         key: str | None = None,
         chat: str = MAIN_CHAT,
         create: Mapping[str, Any] | None = None,
+        attach: Paths = (),
+        steer: bool = False,
     ) -> Receipt:
-        """Queue a message. With `create`, an agent that does not exist is made from those spec fields."""
-        limits.check_message(text)
-        body: dict[str, Any] = {"text": text, "key": _key(key), "chat": chat}
+        """Queue a message. With `create`, an agent that does not exist is made from those spec fields.
+
+        With `steer`, it reaches the chat's running turn at its next step, and ends when that turn's message does.
+        """
+        body = {**await self._message(text, key, attach), "chat": chat, "steer": steer}
         if create is not None:
             body |= {"create": _absolute(create), "environ": self._environ}
         return await self._call("POST", _url("agents", name, "messages"), Receipt, body, repeatable=True)
@@ -145,6 +153,41 @@ class AsyncFleet:
         """Answer a question."""
         return await self._decide(request_id, "answer", {"text": text})
 
+    async def schedule(
+        self,
+        name: str,
+        text: str,
+        *,
+        cron: str | None = None,
+        every: str | float | None = None,
+        at: str | None = None,
+        tz: str | None = None,
+        chat: str = MAIN_CHAT,
+    ) -> Schedule:
+        """Send an agent `text` by a `cron` expression, at `every` interval, or once `at` a time."""
+        body = {"text": text, "cron": cron, "every": every, "at": at, "tz": tz, "chat": chat}
+        return await self._call("POST", _url("agents", name, "schedules"), Schedule, body)
+
+    async def schedules(self, name: str | None = None) -> list[Schedule]:
+        """Those of an agent, or all."""
+        return await self._call("GET", "/api/schedules", list[Schedule], {"agent": name})
+
+    async def unschedule(self, schedule_id: str) -> Schedule:
+        """Remove a schedule."""
+        return await self._call("DELETE", _url("schedules", schedule_id), Schedule)
+
+    async def pause_schedule(self, schedule_id: str) -> Schedule:
+        """Keep a schedule from running."""
+        return await self._call("POST", _url("schedules", schedule_id, "pause"), Schedule, repeatable=True)
+
+    async def resume_schedule(self, schedule_id: str) -> Schedule:
+        """Let a paused schedule go on from its next due time."""
+        return await self._call("POST", _url("schedules", schedule_id, "resume"), Schedule, repeatable=True)
+
+    async def run_schedule(self, schedule_id: str) -> Receipt:
+        """Queue a schedule's message now, unless its last run is still open."""
+        return await self._call("POST", _url("schedules", schedule_id, "run"), Receipt)
+
     async def screen(self, name: str, *, scrollback: bool = False) -> Screen:
         """A terminal agent's screen, as text."""
         return await self._call("GET", _url("agents", name, "screen"), Screen, {"scrollback": scrollback})
@@ -201,6 +244,11 @@ class AsyncFleet:
 
     async def _decide(self, request_id: str, action: str, body: Mapping[str, Any]) -> Request:
         return await self._call("POST", _url("requests", request_id, action), Request, body, repeatable=True)
+
+    async def _message(self, text: str, key: str | None, attach: Paths) -> dict[str, Any]:
+        limits.check_message(text)
+        uploads = await self._api.transport.blocking(lambda: read_uploads(attach)) if attach else []
+        return {"text": text, "key": _key(key), "attachments": uploads}
 
     def _with_caller(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         return {**_absolute(spec), "environ": self._environ}

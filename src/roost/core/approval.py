@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from roost.core.errors import RoostError
 from roost.core.shell import simple_commands
-from roost.core.tools import TOOLS, Exec, FileTool, Tool, WebFetch, name_of
+from roost.core.tools import TOOLS, Cron, Exec, FileTool, Spawn, Tool, WebFetch, name_of
 
 Verdict = Literal["allow", "ask", "refuse"]
 
@@ -42,7 +42,7 @@ class Places(NamedTuple):
 
 def judge(tool: Tool, *, mode: str, allow: Iterable[str], places: Places) -> Verdict:
     """The path of a file tool must be resolved."""
-    if tool.effect == "ask" or mode == "auto":
+    if mode == "auto" or _stays_in_roost(tool):
         return "allow"
     if mode == "readonly" and tool.effect not in ("read", "fetch"):
         return "refuse"
@@ -54,6 +54,15 @@ def judge(tool: Tool, *, mode: str, allow: Iterable[str], places: Places) -> Ver
         if inside is not None and not _is_guarded(inside, _parts_below(places.workspace, places.home)):
             return "allow"
     return "allow" if _covered(tool, allow) else "ask"
+
+
+def _stays_in_roost(tool: Tool) -> bool:
+    match tool:
+        case Spawn():
+            return tool.kind == "builtin"  # another program need not ask before it acts, so starting it is a command
+        case Cron():
+            return tool.action == "list"
+    return tool.effect in ("ask", "record")
 
 
 def _is_guarded(path: list[str], home: list[str] | None) -> bool:
@@ -75,7 +84,7 @@ def _parts_below(directory: str, path: str) -> list[str] | None:
 
 def _subject(tool: Tool) -> str:
     match tool:
-        case Exec(subject) | WebFetch(subject):
+        case Exec(subject) | WebFetch(subject) | Spawn(program=subject):
             return subject
     return tool.path if isinstance(tool, FileTool) else ""
 

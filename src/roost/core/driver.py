@@ -1,10 +1,11 @@
 """The contract between the supervisor and a driver, which runs the turns of one kind of agent."""
 
-from collections.abc import Collection
-from typing import Protocol
+from collections.abc import Callable, Collection
+from typing import NamedTuple, Protocol
 
-from roost.core.events import Fact, MessageBlocked, MessageEnded, RequestOpened, Setup
+from roost.core.events import Fact, MemoryConsolidated, MessageBlocked, MessageEnded, RequestOpened, Setup, ToolFinished
 from roost.core.jobs import Job, Result
+from roost.core.tools import StoreTool
 
 # How a stretch of work comes to rest. All but the first leave the message open, with no task behind it.
 Rest = MessageEnded | MessageBlocked | RequestOpened
@@ -25,19 +26,47 @@ class Worker(Protocol):
         """The result is on disk, so the worker may forget it."""
 
 
+class Logged(NamedTuple):
+    seq: int
+    time: float
+    fact: Fact
+
+
+class Chat(Protocol):
+    """One conversation's part of the log. It stays usable when the turn that it came with is over."""
+
+    agent_id: str
+    name: str
+
+    async def recent(self, kinds: Collection[type[Fact]]) -> list[Logged]:
+        """The last consolidation, and the events of these kinds that compaction has not put behind it."""
+
+    async def page(self, kinds: Collection[type[Fact]], after: int, through: int) -> list[Logged]:
+        """The first events of a stretch, as many as are fit to hold at once."""
+
+    async def consolidated(self) -> MemoryConsolidated | None:
+        """The last time that it was."""
+
+    async def record(self, fact: Fact) -> None: ...
+
+
 class Turn(Protocol):
     """One running message."""
 
     message_id: str
     agent_id: str
+    chat: Chat
     setup: Setup  # as it was when the message started, but for a model that was set while it waited for a key
     activity: str | None  # the driver keeps this current, for listings
 
-    async def history(self, kinds: Collection[type[Fact]]) -> list[Fact]:
-        """The chat's events of these kinds, oldest first."""
-
-    async def record(self, *facts: Fact) -> None:
+    async def record(self, *facts: Fact) -> list[Logged]:
         """Returns once they are on disk, all or none."""
+
+    async def act(self, tool: StoreTool, result: Callable[[bool, str], ToolFinished]) -> list[Logged]:
+        """Commit the tool's effect together with its result, so that it happens once."""
+
+    async def take_steering(self) -> list[Logged]:
+        """Let the steering messages that have arrived join this turn."""
 
     def stream(self, offset: int, text: str) -> None:
         """Show whoever is watching a piece of the reply being written. It is not stored."""

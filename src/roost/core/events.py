@@ -7,6 +7,7 @@ import msgspec
 from roost.core.models import Endpoint, Usage
 from roost.core.spec import Spec
 from roost.core.state import Display, FinalStatus, Reason, State
+from roost.core.timing import Timing
 from roost.core.tools import ToolSchema
 
 
@@ -36,6 +37,7 @@ class Setup(msgspec.Struct, frozen=True):
 class AgentCreated(Fact, frozen=True):
     type = "agent.created"
     setup: Setup
+    parent: str | None = None  # the id of the agent that spawned it
 
 
 class AgentChanged(Fact, frozen=True):
@@ -121,11 +123,63 @@ class MessageQueued(Fact, frozen=True):
     text: str
     key: str | None = None
     fleet_key: str | None = None
+    attachments: tuple[Attachment, ...] = ()
+    steer: bool = False
+    command: str | None = None  # such as /new, which is for Roost and not for the model
+    parent: str | None = None  # the message of another agent that sent it, and that gets its result
+    schedule: str | None = None
 
 
 class MessageStarted(Fact, frozen=True):
     type = "message.started"
     text: str
+    stamp: str = ""  # the time and the chat, as the model reads them
+    attachments: tuple[Attachment, ...] = ()
+    command: str | None = None
+
+
+class MessageJoined(Fact, frozen=True):
+    """A steering message has reached the turn of another, and will end when that one does."""
+
+    type = "message.joined"
+    host: str
+    text: str
+    stamp: str
+    attachments: tuple[Attachment, ...] = ()
+
+
+class MessageTold(Fact, frozen=True):
+    """Something for the user, ahead of the reply."""
+
+    type = "message.told"
+    text: str
+
+
+class TurnEnded(Fact, frozen=True):
+    """The chat is free, but the message stays open for a follow-up."""
+
+    type = "turn.ended"
+    status: FinalStatus
+    reply: str | None
+    error: str | None
+    waiting_on: str | None  # None if the follow-up is due already
+
+
+class ChildReported(Fact, frozen=True):
+    type = "child.reported"
+    child: str
+    message: str
+    status: FinalStatus
+    reply: str | None
+    error: str | None
+    seconds_used: float
+
+
+class FollowUpStarted(Fact, frozen=True):
+    type = "turn.followed_up"
+    text: str
+    stamp: str
+    steps: int  # that the message has taken so far
 
 
 class MessageHanded(Fact, frozen=True):
@@ -166,6 +220,7 @@ class MessageEnded(Fact, frozen=True):
     status: FinalStatus
     reply: str | None = None
     error: str | None = None
+    cut_off: bool = False  # it was cancelled while it ran, so there is something to stop
 
 
 class EpochStarted(Fact, frozen=True):
@@ -176,6 +231,38 @@ class EpochStarted(Fact, frozen=True):
     server: str
     system_prompt: str
     tools: tuple[ToolSchema, ...]
+
+
+class ChatCompacted(Fact, frozen=True):
+    """How much of its history a chat's requests hold from now on. Nothing stored is changed."""
+
+    type = "chat.compacted"
+    after: int = 0  # the last event that is left out
+    since: int = 0  # where the turn began that holds the first event to be kept
+    began: int = 0  # the last /new
+    summary: str = ""  # of what is left out, as far as it has been consolidated
+    digest: str = ""  # of the rest, made without a model
+    room: int | None = None  # the context size in tokens that a refusal has shown
+    model: str = ""  # whose size that is
+    # These act once, on what the chat holds by now.
+    clip: int | None = None  # the most characters of any one text
+    originals: str = ""  # the directory with the whole of each clipped message
+    drop_images: bool = False
+
+
+class MemoryConsolidated(Fact, frozen=True):
+    type = "memory.consolidated"
+    through: int  # the last of the chat's events that the memory files account for
+    summary: str
+    usage: Usage | None
+    cost_usd: float | None
+
+
+class MemoryFailed(Fact, frozen=True):
+    type = "memory.failed"
+    error: str
+    usage: Usage | None = Usage(0, 0)
+    cost_usd: float | None = 0.0
 
 
 class Call(msgspec.Struct, frozen=True):
@@ -196,6 +283,7 @@ class ModelReplied(Fact, frozen=True):
     usage: Usage | None = None
     cost_usd: float | None = None
     opaque: Any = None  # signed reasoning and the like, which only the wire format that wrote it understands
+    told: bool = False  # the user has this text already, from the message tool
 
 
 class ModelRetried(Fact, frozen=True):
@@ -242,6 +330,28 @@ class RequestClosed(Fact, frozen=True):
     outcome: Literal["approved", "denied", "answered", "expired", "closed"]  # closed: in the terminal
     answer: str | None = None
     always: bool = False
+
+
+class ScheduleAdded(Fact, frozen=True):
+    type = "schedule.added"
+    schedule: str
+    text: str
+    timing: Timing
+    next_run: float
+
+
+class ScheduleMoved(Fact, frozen=True):
+    """It has fired, let due times go by, been paused or been resumed."""
+
+    type = "schedule.moved"
+    schedule: str
+    next_run: float | None
+    paused: str | None = None  # why
+
+
+class ScheduleRemoved(Fact, frozen=True):
+    type = "schedule.removed"
+    schedule: str
 
 
 FACTS: dict[str, type[Fact]] = {fact.type: fact for fact in Fact.__subclasses__()}

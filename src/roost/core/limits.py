@@ -7,11 +7,15 @@ MIB = 1024 * KIB
 
 MESSAGE_BYTES = MIB
 ATTACHMENT_BYTES = 20 * MIB  # of one message, or of the images in one tool result
+ATTACHMENTS = 20
 HTTP_BODY_BYTES = 32 * MIB
 CONFIG_BYTES = MIB
 SPEC_BYTES = MIB
 NESTING = 64
 INBOX_MESSAGES = 10_000
+CHILD_DEPTH = 4
+OPEN_CHILDREN = 256  # tasks that one message has out at once
+SCHEDULES = 100  # per agent
 NAME_CHARS = 63
 LABEL_CHARS = 200  # an idempotency key or the name of a chat
 DURATION_S = 366 * 24 * 3600
@@ -20,6 +24,7 @@ MODEL_REPLY_BYTES = 64 * MIB  # as streamed, framing included
 MODEL_SILENCE_S = 600
 LINK_FRAME_BYTES = MODEL_REPLY_BYTES + MIB  # room for any call that a reply can hold
 
+PROMPT_DOCUMENT_CHARS = 32 * KIB  # of AGENTS.md, MEMORY.md or a summary, in the system prompt
 RESULT_EDGE_BYTES = 16 * KIB  # the model sees this much of each end of a long result
 STORED_OUTPUT_BYTES = 64 * MIB
 EDITED_FILE_BYTES = 16 * MIB
@@ -49,6 +54,12 @@ def check_message(text: str) -> None:
     check_message_size(len(text.encode(errors="replace")))
     if not text.strip():
         raise RoostError("invalid_input", "the message is empty; say what the agent should do")
+
+
+def check_attachments(sizes: list[int]) -> None:
+    check_size("what is attached", sum(sizes), ATTACHMENT_BYTES, "name the file in the message instead")
+    if len(sizes) > ATTACHMENTS:
+        raise RoostError("too_large", f"a message may have at most {ATTACHMENTS} attachments; send several")
 
 
 def nests_too_deep(value: object) -> bool:

@@ -47,3 +47,11 @@ def printable(text: str) -> str:
 def one_line(text: str, width: int) -> str:
     line = printable(" ".join(text[: width * 8].split()))
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def clipped(text: str, most: int, rest: str = "") -> str:
+    """Its two ends, if it has more than `most` characters. `rest` says where the whole can be found."""
+    if len(text) <= most:
+        return text
+    gap = f"[{len(text) - most:,} characters left out{rest and '; ' + rest}]"
+    return f"{text[: most - most // 2]}\n{gap}\n{text[len(text) - most // 2 :]}"

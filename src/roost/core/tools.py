@@ -115,6 +115,72 @@ class WebSearch(Tool, frozen=True):
     count: Annotated[int, Meta(ge=1, le=20)] = 5
 
 
+class Message(Tool, frozen=True):
+    """Tell the user something now, and go on working. Your final reply reaches them without this."""
+
+    name = "message"
+    effect = "record"
+    text: Text
+
+
+class Spawn(Tool, frozen=True):
+    """Give a task to a new agent, which works alongside you and knows only what you tell it.
+
+    Do not wait or poll for it. End your turn when you have nothing else to do; its result starts another.
+    """
+
+    name = "spawn"
+    effect = "record"
+    task: Text
+    child: Annotated[str, Meta(description="A name for it.")] = ""
+    kind: Literal["builtin", "terminal", "acp"] = "builtin"
+    program: Annotated[str, Meta(description="For terminal and acp: such as claude or codex.")] = ""
+    model: Annotated[str, Meta(description="provider:model. Default: yours.")] = ""
+
+
+class ListChildren(Tool, frozen=True):
+    """List the agents that you have spawned, or give the whole last reply of one."""
+
+    name = "list_children"
+    effect = "record"
+    child: str = ""
+
+
+class MessageChild(Tool, frozen=True):
+    """Send a message to an agent that you spawned. Its reply comes back as the first did."""
+
+    name = "message_child"
+    effect = "record"
+    child: Text
+    text: Text
+    steer: Annotated[bool, Meta(description="Reach the turn that it is in, instead of waiting behind it.")] = False
+
+
+class CancelChild(Tool, frozen=True):
+    """Cancel all that you have asked of an agent that you spawned."""
+
+    name = "cancel_child"
+    effect = "record"
+    child: Text
+
+
+class Cron(Tool, frozen=True):
+    """Schedule a message to yourself in this chat, for a reminder or a recurring task; or list or remove schedules.
+
+    To add one, give text and one of cron, every and at.
+    """
+
+    name = "cron"
+    effect = "record"
+    action: Literal["add", "list", "remove"]
+    text: str = ""
+    cron: Annotated[str, Meta(description="Five fields, such as 0 9 * * 1-5.")] = ""
+    every: Annotated[str, Meta(description="Such as 30m or 2h.")] = ""
+    at: Annotated[str, Meta(description="Once: 2030-01-31T09:00, 09:00, or 20m from now.")] = ""
+    tz: Annotated[str, Meta(description="Such as Europe/Paris. Default: the user's.")] = ""
+    id: Annotated[str, Meta(description="The one to remove.")] = ""
+
+
 class Extension(Tool, frozen=True):
     """A call of an MCP or Python tool. Nothing is known of what it does."""
 
@@ -125,7 +191,8 @@ class Extension(Tool, frozen=True):
 
 FileTool = ReadFile | WriteFile | EditFile | ListDir | Grep | Glob
 WebTool = WebFetch | WebSearch
-TOOLS: dict[str, type[Tool]] = {tool.name: tool for tool in (*get_args(FileTool), Exec, AskUser, *get_args(WebTool))}
+StoreTool = Message | Spawn | ListChildren | MessageChild | CancelChild | Cron
+TOOLS: dict[str, type[Tool]] = {tool.name: tool for tool in get_args(FileTool | Exec | AskUser | WebTool | StoreTool)}
 
 
 class ToolSchema(msgspec.Struct, frozen=True):
@@ -154,7 +221,9 @@ def parse_call(name: str, arguments: str) -> Tool:
 def hint(tool: Tool) -> str:
     """A call in one line, such as read_file("setup.py")."""
     first = next(iter(arguments_of(tool).values()), None)
-    return hint_of(name_of(tool), first) if isinstance(first, str) else f"{name_of(tool)}({'…' * (first is not None)})"
+    if first and isinstance(first, str):
+        return hint_of(name_of(tool), first)
+    return f"{name_of(tool)}({'…' if first else ''})"
 
 
 def name_of(tool: Tool) -> str:

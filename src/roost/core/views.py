@@ -1,4 +1,4 @@
-"""What the API answers with. Sets of values are open, so they are typed as plain text."""
+"""What the API takes and answers with. Sets of values are open, so they are typed as plain text."""
 
 from typing import Any
 
@@ -7,6 +7,13 @@ import msgspec
 from roost.core.state import NEEDS_A_PERSON, OPEN_STATUSES, Display, Evidence
 
 INSTANCE_HEADER = "Roost-Instance"
+
+
+class Upload(msgspec.Struct, frozen=True):
+    """A file that goes with a message. In JSON, its data is in base64."""
+
+    name: str
+    data: bytes
 
 
 class Receipt(msgspec.Struct, frozen=True, kw_only=True):
@@ -28,6 +35,7 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     cost_usd: float | None = 0.0
     created_at: float
     ended_at: float | None = None
+    warnings: list[str] = []  # what was amiss, though the turn went on
 
     @property
     def ended(self) -> bool:
@@ -66,6 +74,9 @@ class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     session: str | None = None  # the id of the program's own conversation
     metadata: Display | None = None
     recent: list[dict[str, Any]] | None = None  # its last finished tool calls; not in listings
+    parent: str | None = None  # the agent that spawned it
+    data_dir: str | None = None
+    warnings: list[str] = []  # since its last message started
 
 
 class Screen(msgspec.Struct, frozen=True):
@@ -116,13 +127,29 @@ class Event(msgspec.Struct, frozen=True, kw_only=True):
 class Entry(msgspec.Struct, frozen=True, kw_only=True):
     """A line of a transcript."""
 
-    role: str  # user, assistant, tool, or roost for a message that did not end well
+    role: str  # user, assistant, tool, child for a child's result, or roost for a warning or a bad end
     text: str
     time: float
     message: str
     chat: str
     status: str | None = None
     tool: str | None = None
+
+
+class Schedule(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    agent: str
+    chat: str
+    text: str
+    cron: str | None
+    every: float | None
+    at: float | None
+    tz: str
+    next_run: float | None  # None while it is paused
+    paused: bool
+    reason: str | None  # why it is paused
+    last_message: str | None
+    last_status: str | None
 
 
 class Trashed(msgspec.Struct, frozen=True):

@@ -50,6 +50,10 @@ def load_image(attachment: Attachment) -> Image | None:
     return Image(media_type, data) if (media_type := media_type_of(data)) else None
 
 
+def with_attachments(text: str, attachments: Iterable[Attachment]) -> str:
+    return text + "".join(f"\n[Attached: {attachment.path}]" for attachment in attachments)
+
+
 def _sync(directory: str) -> None:
     descriptor = os.open(directory, os.O_RDONLY)
     try:

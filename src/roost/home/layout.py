@@ -19,6 +19,7 @@ class Home:
         self.tools = f"{self.path}/tools"
         self.mcp_config = f"{self.path}/mcp.json"
         self.database = f"{self.path}/roost.db"
+        self.catalog = f"{self.path}/run/catalog.json"
         self.log = f"{self.path}/roost.log"
         self.run = f"{self.path}/run"
         self.lock = f"{self.run}/lock"

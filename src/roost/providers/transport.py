@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 
 import aiohttp
 import msgspec
@@ -56,7 +56,7 @@ class Transport:
         try:
             # A redirect is not followed, because the key would go with it.
             async with self._session.post(
-                url, data=body, headers=headers, proxy=_proxy(url), allow_redirects=False
+                url, data=body, headers=headers, proxy=proxy_for(url), allow_redirects=False
             ) as response:
                 if response.status != 200:
                     raise from_response(response.status, response.headers, await _start_of(response))
@@ -105,8 +105,8 @@ async def _start_of(response: aiohttp.ClientResponse) -> bytes:
     return body
 
 
-@cache
-def _proxy(url: str) -> str | None:
+@lru_cache(maxsize=256)
+def proxy_for(url: str) -> str | None:
     """aiohttp's own `trust_env` would look this up in a thread for every request, and send ~/.netrc too."""
     if not any(name.lower().endswith("_proxy") for name in os.environ):
         return None

@@ -56,7 +56,7 @@ class Handle:
     def ending(self) -> bool:
         return self._cause is not None
 
-    def when_gone(self, callback: Callable[[str], None]) -> None:
+    def when_gone(self, callback: Callable[[str], object]) -> None:
         def call(life: asyncio.Task[None]) -> None:
             if not life.cancelled():
                 callback(self._cause or "")

@@ -80,4 +80,38 @@ MIGRATIONS = (
     );
     CREATE INDEX open_requests ON requests (created_at) WHERE status = 'open';
     """,
+    """
+    CREATE INDEX chat_landmarks ON events (agent_id, chat, type)
+        WHERE type IN ('chat.compacted', 'memory.consolidated');
+
+    ALTER TABLE agents ADD parent_id TEXT;
+    ALTER TABLE agents ADD warnings TEXT;
+    CREATE INDEX children ON agents (parent_id) WHERE parent_id IS NOT NULL;
+
+    ALTER TABLE messages ADD place INTEGER NOT NULL DEFAULT 2;
+    ALTER TABLE messages ADD parent_id TEXT;
+    ALTER TABLE messages ADD host_id TEXT;
+    ALTER TABLE messages ADD schedule_id TEXT;
+    ALTER TABLE messages ADD has_news INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE messages ADD is_command INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE messages ADD warnings TEXT;
+    UPDATE messages SET place = 0 WHERE status = 'running';
+    DROP INDEX open_messages;
+    CREATE INDEX open_messages ON messages (agent_id, chat, place) WHERE ended_at IS NULL;
+    CREATE INDEX open_tasks ON messages (parent_id) WHERE parent_id IS NOT NULL AND ended_at IS NULL;
+
+    CREATE TABLE schedules (
+        id TEXT PRIMARY KEY,
+        agent_id TEXT NOT NULL,
+        chat TEXT NOT NULL,
+        text TEXT NOT NULL,
+        timing TEXT NOT NULL,
+        next_run REAL,
+        paused TEXT,
+        last_message TEXT,
+        failures INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX schedules_of_agent ON schedules (agent_id);
+    CREATE INDEX next_runs ON schedules (next_run);
+    """,
 )

@@ -1,29 +1,38 @@
 """Every read of the database."""
 
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from typing import Any, TypeVar
 
 import msgspec
 
-from roost.core.events import FACTS, Fact
+from roost.core.events import Fact
 from roost.core.views import Request
-from roost.store.rows import AgentRow, EventRow, MessageRow
+from roost.store.rows import AgentRow, EventRow, MessageRow, Place, ScheduleRow
 
 R = TypeVar("R", bound=msgspec.Struct)
 F = TypeVar("F", bound=Fact)
+Events = Generator[EventRow, None, None]
 
 _AGENTS = """
     SELECT id, name, setup, stopped, last_ended, outcome, input_tokens, output_tokens, cost_usd, created_at,
         active_at, removed_at, session, exited,
-        EXISTS (SELECT 1 FROM messages INDEXED BY unread_messages WHERE agent_id = agents.id AND unread)
+        EXISTS (SELECT 1 FROM messages INDEXED BY unread_messages WHERE agent_id = agents.id AND unread),
+        parent_id, (SELECT name FROM agents parent WHERE parent.id = agents.parent_id), warnings
     FROM agents"""
 _MESSAGES = """
     SELECT m.seq, m.id, agent_id, chat, status, claimed, suspicion, blocked, blocked_on, blocked_until, request_id,
         seconds_used, clock_since, steps, m.input_tokens, m.output_tokens, m.cost_usd, m.created_at, ended_at,
-        ended_seq, m.setup, a.name, a.stopped, json_extract(a.setup, '$.spec.kind') != 'builtin'
+        ended_seq, m.setup, a.name, a.stopped, json_extract(a.setup, '$.spec.kind') != 'builtin',
+        place, m.parent_id, host_id, schedule_id, has_news, m.warnings
     FROM messages m JOIN agents a ON a.id = agent_id"""
 _OPEN = "messages INDEXED BY open_messages WHERE ended_at IS NULL"
+_FIRST_IN_CHAT = "min(place << 56 | seq) & ~(-1 << 56)"  # its seq
+_OPEN_TASKS = "messages INDEXED BY open_tasks WHERE parent_id IS NOT NULL AND ended_at IS NULL"
+_SCHEDULES = """
+    SELECT s.id, s.agent_id, a.name, s.chat, text, timing, next_run, paused, failures, last_message, m.status, m.blocked
+    FROM schedules s CROSS JOIN agents a ON a.id = s.agent_id LEFT JOIN messages m ON m.id = last_message
+    WHERE a.removed_at IS NULL"""
 _EVENTS = """
     SELECT seq, time, agent_id, message_id, chat, type, data, (SELECT name FROM agents WHERE id = agent_id)
     FROM events"""
@@ -58,6 +67,16 @@ class Queries:
         below = "substr(json_extract(setup, '$.spec.dir') || '/', 1, length(?1) + 1) = ?1 || '/'"
         return self._first(AgentRow, f"{_AGENTS} WHERE removed_at IS NULL AND {below} LIMIT 1", directory)
 
+    def children(self, agent_id: str) -> list[AgentRow]:
+        return self._all(AgentRow, f"{_AGENTS} WHERE parent_id = ? AND removed_at IS NULL ORDER BY rowid", agent_id)
+
+    def ancestors(self, agent_id: str) -> list[str]:
+        """Their ids, the parent first."""
+        sql = """
+            WITH RECURSIVE line (id) AS (SELECT ? UNION SELECT parent_id FROM agents JOIN line USING (id))
+            SELECT id FROM line WHERE id IS NOT NULL"""
+        return [found for (found,) in self._db.execute(sql, (agent_id,))][1:]
+
     def message(self, message_id: str) -> MessageRow | None:
         return self._first(MessageRow, f"{_MESSAGES} WHERE m.id = ?", message_id)
 
@@ -79,14 +98,35 @@ class Queries:
 
     def head(self, agent_id: str, chat: str) -> MessageRow | None:
         """The message that a chat is on, or will take next."""
-        first = f"SELECT min(seq) FROM {_OPEN} AND agent_id = ? AND chat = ?"
+        first = f"SELECT seq FROM {_OPEN} AND agent_id = ? AND chat = ? ORDER BY place, seq LIMIT 1"
         return next(iter(self._messages_among(first, agent_id, chat)), None)
 
     def heads(self, agent_id: str | None = None) -> list[MessageRow]:
         """The head of each chat that has one: of an agent, or of the whole fleet."""
         if agent_id is None:
-            return self._messages_among(f"SELECT min(seq) FROM {_OPEN} GROUP BY agent_id, chat")
-        return self._messages_among(f"SELECT min(seq) FROM {_OPEN} AND agent_id = ? GROUP BY chat", agent_id)
+            return self._messages_among(f"SELECT {_FIRST_IN_CHAT} FROM {_OPEN} GROUP BY agent_id, chat")
+        return self._messages_among(f"SELECT {_FIRST_IN_CHAT} FROM {_OPEN} AND agent_id = ? GROUP BY chat", agent_id)
+
+    def at_place(self, agent_id: str, chat: str, place: Place) -> list[MessageRow]:
+        there = f"SELECT seq FROM {_OPEN} AND agent_id = ? AND chat = ? AND place = ?"
+        return self._messages_among(there, agent_id, chat, place)
+
+    def running(self, agent_id: str) -> list[MessageRow]:
+        return self._messages_among(f"SELECT seq FROM {_OPEN} AND agent_id = ? AND status = 'running'", agent_id)
+
+    def open_tasks(self, message_id: str) -> list[MessageRow]:
+        """What this message has asked of children, and is still to hear of."""
+        return self._messages_among(f"SELECT seq FROM {_OPEN_TASKS} AND parent_id = ?", message_id)
+
+    def askers_of(self, agent_id: str) -> list[MessageRow]:
+        """The messages that are still to hear from this agent."""
+        asked = f"SELECT seq FROM messages WHERE id IN (SELECT parent_id FROM {_OPEN} AND agent_id = ?)"
+        return self._messages_among(asked, agent_id)
+
+    def count_queued(self, agent_id: str) -> int:
+        sql = f"SELECT count(*) FROM {_OPEN} AND agent_id = ? AND status = 'queued'"
+        count: int = self._db.execute(sql, (agent_id,)).fetchone()[0]
+        return count
 
     def count_open(self, agent_id: str) -> int:
         count: int = self._db.execute(f"SELECT count(*) FROM {_OPEN} AND agent_id = ?", (agent_id,)).fetchone()[0]
@@ -101,6 +141,22 @@ class Queries:
     def open_requests_of(self, agent_id: str) -> list[Request]:
         return self._requests("WHERE status = 'open' AND agent_id = ?", agent_id)
 
+    def schedule(self, schedule_id: str) -> ScheduleRow | None:
+        return self._first(ScheduleRow, f"{_SCHEDULES} AND s.id = ?", schedule_id)
+
+    def schedules(self, agent_id: str | None) -> list[ScheduleRow]:
+        if agent_id is None:
+            return self._all(ScheduleRow, f"{_SCHEDULES} ORDER BY s.rowid")
+        return self._all(ScheduleRow, f"{_SCHEDULES} AND s.agent_id = ? ORDER BY s.rowid", agent_id)
+
+    def has_schedules(self) -> bool:
+        return self._db.execute("SELECT 1 FROM schedules LIMIT 1").fetchone() is not None
+
+    def next_schedule(self) -> ScheduleRow | None:
+        """The one that is due first, of those whose last run is over."""
+        free = "next_run IS NOT NULL AND (m.id IS NULL OR m.ended_at IS NOT NULL)"
+        return self._first(ScheduleRow, f"{_SCHEDULES} AND {free} ORDER BY next_run LIMIT 1")
+
     def last_note(self, agent_id: str, incarnation: str) -> int:
         sql = "SELECT noted_number FROM agents WHERE id = ? AND noted_incarnation = ?"
         row = self._db.execute(sql, (agent_id, incarnation)).fetchone()
@@ -114,9 +170,18 @@ class Queries:
         (data,) = self._db.execute("SELECT data FROM events WHERE seq = ?", (seq,)).fetchone()
         return msgspec.json.decode(data, type=kind)
 
-    def history(self, agent_id: str, chat: str, kinds: Collection[type[Fact]]) -> list[Fact]:
-        sql = f"SELECT type, data FROM events WHERE agent_id = ? AND chat = ? AND {_of_kind(kinds)} ORDER BY seq"
-        return [msgspec.json.decode(data, type=FACTS[kind]) for kind, data in self._db.execute(sql, (agent_id, chat))]
+    def history(self, agent_id: str, chat: str, kinds: Collection[type[Fact]], since: int) -> Events:
+        return self._events(
+            f"agent_id = ? AND chat = ? AND seq >= ? AND {_of_kind(kinds)} ORDER BY seq", agent_id, chat, since
+        )
+
+    def landmark(self, agent_id: str, chat: str, kind: type[F]) -> F | None:
+        """A chat's last compaction or consolidation."""
+        sql = """
+            SELECT max(seq) FROM events INDEXED BY chat_landmarks
+            WHERE type IN ('chat.compacted', 'memory.consolidated') AND agent_id = ? AND chat = ? AND type = ?"""
+        (seq,) = self._db.execute(sql, (agent_id, chat, kind.type)).fetchone()
+        return self.fact_at(seq, kind) if seq else None
 
     def events_after(self, seq: int, agent_id: str | None, message: MessageRow | None) -> Iterator[EventRow]:
         if message:
@@ -135,7 +200,7 @@ class Queries:
         where = f"seq > ? AND agent_id = ? AND chat = ? AND message_id = ? AND {_of_kind(kinds)} ORDER BY seq DESC"
         return (event.fact for event in self._events(where, message.seq, message.agent_id, message.chat, message.id))
 
-    def _events(self, clause: str, *values: object) -> Iterator[EventRow]:
+    def _events(self, clause: str, *values: object) -> Events:
         cursor = self._db.execute(f"{_EVENTS} WHERE {clause}", values)
         try:
             yield from (EventRow(*row) for row in cursor)

@@ -1,11 +1,24 @@
 """Rows as the rest of Roost sees them."""
 
+from enum import IntEnum
 from typing import Any
 
 import msgspec
 
+from roost.core.driver import Logged
 from roost.core.events import FACTS, Fact, SessionIdentified, Setup
-from roost.core.state import Reason
+from roost.core.state import OPEN_STATUSES, Reason
+from roost.core.timing import Timing
+
+
+class Place(IntEnum):
+    """Where an open message stands in its chat. The lowest goes first, and among equals the oldest."""
+
+    IN_TURN = 0
+    NEXT = 1  # steering, or a follow-up that is due
+    QUEUED = 2
+    AWAITING = 3  # its children
+    JOINED = 4  # to the turn of another
 
 
 class AgentRow(msgspec.Struct, frozen=True, array_like=True):
@@ -24,6 +37,13 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
     session_json: str | None
     exited: str | None  # how its program ended, until it starts again
     unread: bool
+    parent_id: str | None
+    parent: str | None
+    warnings_json: str | None
+
+    @property
+    def warnings(self) -> list[str]:
+        return msgspec.json.decode(self.warnings_json or "[]", type=list[str])
 
     @property
     def session(self) -> SessionIdentified | None:
@@ -59,11 +79,47 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     agent: str
     agent_stopped: bool
     hosted: bool  # its agent is not the built-in one
+    place: Place
+    parent_id: str | None  # the message that gets its result
+    host_id: str | None  # the message whose turn it has joined
+    schedule_id: str | None
+    has_news: bool  # something has come for it that a follow-up turn must hear
+    warnings_json: str | None
+
+    @property
+    def warnings(self) -> list[str]:
+        return msgspec.json.decode(self.warnings_json or "[]", type=list[str])
+
+    def seconds_used_by(self, now: float) -> float:
+        return self.seconds_used + max(0.0, now - (self.clock_since or now))
 
     @property
     def setup(self) -> Setup:
         assert self.setup_json is not None
         return msgspec.json.decode(self.setup_json, type=Setup)
+
+
+class ScheduleRow(msgspec.Struct, frozen=True, array_like=True):
+    id: str
+    agent_id: str
+    agent: str
+    chat: str
+    text: str
+    timing_json: str
+    next_run: float | None
+    paused: str | None
+    failures: int  # of its last runs, in a row
+    last_message: str | None
+    last_status: str | None
+    last_blocked: Reason | None
+
+    @property
+    def timing(self) -> Timing:
+        return msgspec.json.decode(self.timing_json, type=Timing)
+
+    @property
+    def run_is_open(self) -> bool:
+        return self.last_status in OPEN_STATUSES
 
 
 class EventRow(msgspec.Struct, frozen=True, array_like=True):
@@ -79,6 +135,10 @@ class EventRow(msgspec.Struct, frozen=True, array_like=True):
     @property
     def fact(self) -> Fact:
         return msgspec.json.decode(self.data, type=FACTS[self.type])
+
+    @property
+    def logged(self) -> Logged:
+        return Logged(self.seq or 0, self.time, self.fact)
 
     def to_json(self) -> bytes:
         public: dict[str, Any] = {"seq": self.seq, "agent": self.agent, "time": self.time, "type": self.type}

@@ -6,13 +6,19 @@ import time
 import msgspec
 
 from roost.core import events as e
+from roost.core.driver import Logged
 from roost.core.state import NEEDS_A_PERSON
 from roost.core.text import one_line
 from roost.store.queries import Queries
-from roost.store.rows import AgentRow, EventRow, MessageRow
+from roost.store.rows import AgentRow, EventRow, MessageRow, Place, ScheduleRow
 
 _ADD_USAGE = "input_tokens = input_tokens + ?, output_tokens = output_tokens + ?, cost_usd = cost_usd + ?"
 _UNBLOCK = "blocked = NULL, blocked_on = NULL, blocked_until = NULL, request_id = NULL"
+_STOP_CLOCK = "seconds_used = seconds_used + coalesce(max(0, ? - clock_since), 0), clock_since = NULL"
+_TAKE_UP = f"""
+    status = 'running', place = {Place.IN_TURN}, claimed = 1, clock_since = ?, {_UNBLOCK},
+    setup = (SELECT setup FROM agents WHERE id = agent_id)"""
+_FOR_A_PERSON = "parent_id IS NULL AND host_id IS NULL AND NOT is_command"
 
 
 class Subject(msgspec.Struct, frozen=True):
@@ -24,9 +30,11 @@ class Subject(msgspec.Struct, frozen=True):
     chat: str | None = None
 
     @classmethod
-    def of(cls, row: "AgentRow | MessageRow | Subject") -> "Subject":
+    def of(cls, row: "AgentRow | MessageRow | ScheduleRow | Subject") -> "Subject":
         if isinstance(row, MessageRow):
             return cls(row.agent_id, row.agent, row.id, row.chat)
+        if isinstance(row, ScheduleRow):
+            return cls(row.agent_id, row.agent, None, row.chat)
         return cls(row.id, row.name) if isinstance(row, AgentRow) else row
 
 
@@ -35,14 +43,20 @@ class Transaction(Queries):
         super().__init__(db)
         self.emitted: list[EventRow] = []
 
-    def emit(self, about: AgentRow | MessageRow | Subject, fact: e.Fact) -> None:
+    def emit(self, about: AgentRow | MessageRow | ScheduleRow | Subject, fact: e.Fact) -> Logged:
         subject = Subject.of(about)
         row = time.time(), subject.agent_id, subject.message_id, subject.chat, fact.type, _json(fact)
         sql = "INSERT INTO events (time, agent_id, message_id, chat, type, data) VALUES (?, ?, ?, ?, ?, ?)"
         event = EventRow(self._db.execute(sql, row).lastrowid, *row, subject.agent)
         self._apply_to_request(event, fact)
-        self._apply_to_message(event, fact) if subject.message_id else self._apply_to_agent(event, fact)
+        if subject.message_id:
+            self._apply_to_message(event, fact)
+        elif subject.chat:
+            self._apply_to_chat(event, fact)
+        else:
+            self._apply_to_agent(event, fact)
         self.emitted.append(event)
+        return Logged(event.seq or 0, event.time, fact)
 
     def mark_noted(self, agent_id: str, incarnation: str, number: int) -> None:
         """How far a worker's numbered events have been read, kept in the transaction that logs them."""
@@ -52,7 +66,7 @@ class Transaction(Queries):
 
     def purge(self, agent_id: str) -> None:
         """Erase an agent, events and all."""
-        for table in ("events", "messages", "requests"):
+        for table in ("events", "messages", "requests", "schedules"):
             self._run(f"DELETE FROM {table} WHERE agent_id = ?", agent_id)
         self._run("DELETE FROM agents WHERE id = ?", agent_id)
 
@@ -70,9 +84,9 @@ class Transaction(Queries):
 
     def _apply_to_agent(self, event: EventRow, fact: e.Fact) -> None:
         match fact:
-            case e.AgentCreated(setup):
-                sql = "INSERT INTO agents (id, name, setup, created_at, active_at) VALUES (?1, ?2, ?3, ?4, ?4)"
-                self._run(sql, event.agent_id, event.agent, _json(setup), event.time)
+            case e.AgentCreated(setup, parent):
+                sql = "INSERT INTO agents (id, name, setup, parent_id, created_at, active_at) VALUES (?,?,?,?,?,?)"
+                self._run(sql, event.agent_id, event.agent, _json(setup), parent, event.time, event.time)
                 if not setup.endpoint:  # a program may spend money between messages too
                     self._set_agent(event, "cost_usd = NULL")
             case e.SessionIdentified():
@@ -98,26 +112,59 @@ class Transaction(Queries):
             case e.AgentRestored(name):
                 self._set_agent(event, "removed_at = NULL, name = ?", name)
             case e.AgentRead(through, chat):
-                seen = "unread AND agent_id = ? AND ended_seq <= ? AND chat = coalesce(?, chat)"
+                seen = "unread AND agent_id = ? AND unread <= ? AND chat = coalesce(?, chat)"
                 self._run(f"UPDATE messages SET unread = 0 WHERE {seen}", event.agent_id, through, chat)
+
+    def _apply_to_chat(self, event: EventRow, fact: e.Fact) -> None:
+        match fact:
+            case e.MemoryConsolidated() | e.MemoryFailed():
+                self._set_agent(event, _ADD_USAGE, *_spent(fact))
+                if isinstance(fact, e.MemoryFailed):
+                    self._set_agent(event, "warnings = ?", _json([f"its memory could not be updated: {fact.error}"]))
+            case e.ScheduleAdded(schedule, text, timing, next_run):
+                sql = "INSERT INTO schedules (id, agent_id, chat, text, timing, next_run) VALUES (?, ?, ?, ?, ?, ?)"
+                self._run(sql, schedule, event.agent_id, event.chat, text, _json(timing), next_run)
+            case e.ScheduleMoved(schedule, next_run, paused):
+                moved = "next_run = ?, paused = ?, failures = iif(paused IS NULL, failures, 0)"
+                self._run(f"UPDATE schedules SET {moved} WHERE id = ?", next_run, paused, schedule)
+            case e.ScheduleRemoved(schedule):
+                self._run("DELETE FROM schedules WHERE id = ?", schedule)
 
     def _apply_to_message(self, event: EventRow, fact: e.Fact) -> None:
         match fact:
             case e.ToolFinished():
                 self._run("UPDATE messages SET suspicion = 0 WHERE id = ? AND suspicion", event.message_id)
-            case e.ModelReplied(usage=usage):
-                # An unknown figure is NULL, which makes every total that it joins unknown too.
-                spent = usage and usage.input_tokens, usage and usage.output_tokens, fact.cost_usd
-                self._set_message(event, f"steps = steps + 1, suspicion = 0, {_ADD_USAGE}", *spent)
-                self._set_agent(event, _ADD_USAGE, *spent)
+            case e.ModelReplied():
+                self._set_message(event, f"steps = steps + 1, suspicion = 0, {_ADD_USAGE}", *_spent(fact))
+                self._set_agent(event, _ADD_USAGE, *_spent(fact))
             case e.MessageQueued():
-                self._run(
-                    "INSERT INTO messages (seq, id, agent_id, chat, key, fleet_key, created_at) VALUES (?,?,?,?,?,?,?)",
-                    *(event.seq, event.message_id, event.agent_id, event.chat, fact.key, fact.fleet_key, event.time),
-                )
+                self._insert_message(event, fact)
             case e.MessageStarted():
-                frozen = "setup = (SELECT setup FROM agents WHERE id = agent_id)"
-                self._set_message(event, f"status = 'running', claimed = 1, clock_since = ?, {frozen}", event.time)
+                self._set_message(event, _TAKE_UP, event.time)
+                self._run("UPDATE agents SET warnings = NULL WHERE id = ? AND warnings IS NOT NULL", event.agent_id)
+            case e.FollowUpStarted():
+                self._set_message(event, f"{_TAKE_UP}, has_news = 0", event.time)
+            case e.MessageJoined(host):
+                self._set_message(event, "status = 'running', place = ?, host_id = ?", Place.JOINED, host)
+            case e.MessageWarned(warnings):
+                message = self.message(event.message_id or "")
+                merged = _json(list(dict.fromkeys([*(message.warnings if message else ()), *warnings])))
+                self._set_message(event, "warnings = ?", merged)
+                self._set_agent(event, "warnings = ?", merged)
+            case e.MessageTold():
+                self._set_message(event, "unread = ?", event.seq)
+            case e.TurnEnded(waiting_on=waiting_on):
+                place = Place.AWAITING if waiting_on else Place.NEXT
+                rest = f"place = ?, claimed = 0, suspicion = 0, unread = iif({_FOR_A_PERSON}, ?, unread), {_STOP_CLOCK}"
+                self._set_message(event, f"{rest}, {_UNBLOCK}", place, event.seq, event.time)
+                if waiting_on:
+                    self._block(event, "external_wait", waiting_on)
+            case e.ChildReported():
+                self._set_message(event, "has_news = 1")
+                # The child went on with this message's clock, which has stood still since its turn ended.
+                due = f"place = {Place.NEXT}, seconds_used = max(seconds_used, ?), {_UNBLOCK}"
+                between_turns = f"id = ? AND place != {Place.IN_TURN}"
+                self._run(f"UPDATE messages SET {due} WHERE {between_turns}", fact.seconds_used, event.message_id)
             case e.MessageResumed():
                 resume = f"claimed = 1, suspicion = ?, clock_since = coalesce(clock_since, ?), {_UNBLOCK}"
                 self._set_message(event, resume, fact.suspicion, event.time)
@@ -130,9 +177,38 @@ class Transaction(Queries):
             case e.RequestClosed():
                 self._set_message(event, _UNBLOCK)
             case e.MessageEnded(status):
-                end = f"status = ?, ended_at = ?, ended_seq = ?, unread = ?, claimed = 0, setup = NULL, {_UNBLOCK}"
-                self._set_message(event, end, status, event.time, event.seq, status != "cancelled")
-                self._set_agent(event, "outcome = ?, last_ended = ?", status, event.message_id)
+                self._end_message(event, status)
+
+    def _insert_message(self, event: EventRow, fact: e.MessageQueued) -> None:
+        parent = self.message(fact.parent) if fact.parent else None
+        row = {
+            "seq": event.seq,
+            "id": event.message_id,
+            "agent_id": event.agent_id,
+            "chat": event.chat,
+            "key": fact.key,
+            "fleet_key": fact.fleet_key,
+            "created_at": event.time,
+            "parent_id": fact.parent,
+            "schedule_id": fact.schedule,
+            "is_command": fact.command is not None,
+            "place": Place.NEXT if fact.steer else Place.QUEUED,
+            "seconds_used": parent.seconds_used_by(event.time) if parent else 0,  # so max_time covers children too
+        }
+        self._run(f"INSERT INTO messages ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", *row.values())
+        if fact.schedule:
+            self._run("UPDATE schedules SET last_message = ? WHERE id = ?", event.message_id, fact.schedule)
+
+    def _end_message(self, event: EventRow, status: str) -> None:
+        unread = f"unread = iif({_FOR_A_PERSON} AND ?1 != 'cancelled', ?3, unread)"
+        end = f"status = ?1, ended_at = ?2, ended_seq = ?3, {unread}, claimed = 0, setup = NULL, {_UNBLOCK}"
+        self._set_message(event, end, status, event.time, event.seq)
+        sql = "SELECT is_command, schedule_id FROM messages WHERE id = ?"
+        is_command, schedule = self._db.execute(sql, (event.message_id,)).fetchone()
+        if not is_command:
+            self._set_agent(event, "outcome = ?, last_ended = ?", status, event.message_id)
+        if schedule and status != "cancelled":
+            self._run("UPDATE schedules SET failures = iif(?, 0, failures + 1) WHERE id = ?", status == "ok", schedule)
 
     def _block(
         self, event: EventRow, reason: str, detail: str, *, until: float | None = None, request: str | None = None
@@ -140,8 +216,7 @@ class Transaction(Queries):
         block = "claimed = 0, suspicion = 0, blocked = ?, blocked_on = ?, blocked_until = ?, request_id = ?"
         self._set_message(event, block, reason, detail, until, request)
         if reason in NEEDS_A_PERSON:
-            stop_clock = "seconds_used = seconds_used + max(0, ? - clock_since), clock_since = NULL"
-            self._set_message(event, stop_clock, event.time)
+            self._set_message(event, _STOP_CLOCK, event.time)
 
     def _set_agent(self, event: EventRow, changes: str, *values: object) -> None:
         self._run(f"UPDATE agents SET {changes}, active_at = ? WHERE id = ?", *values, event.time, event.agent_id)
@@ -153,5 +228,10 @@ class Transaction(Queries):
         self._db.execute(sql, values)
 
 
-def _json(value: msgspec.Struct) -> str:
+def _spent(fact: e.ModelReplied | e.MemoryConsolidated | e.MemoryFailed) -> tuple[object, ...]:
+    """An unknown figure is NULL, which makes every total that it joins unknown too."""
+    return fact.usage and fact.usage.input_tokens, fact.usage and fact.usage.output_tokens, fact.cost_usd
+
+
+def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()

@@ -18,12 +18,12 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
-from roost.supervisor import claims, lookup
+from roost.supervisor import endings, lookup
+from roost.supervisor.cancellations import Cancellations
 from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import AgentFacts, Statuses
-from roost.supervisor.turn import discard_uncollected
 from roost.supervisor.workers import Workers
 
 
@@ -38,6 +38,7 @@ class Agents:
         workers: Workers,
         statuses: Statuses,
         programs: Programs,
+        cancellations: Cancellations,
     ) -> None:
         self._home = home
         self._store = store
@@ -47,6 +48,7 @@ class Agents:
         self._workers = workers
         self._statuses = statuses
         self._programs = programs
+        self._cancellations = cancellations
 
     async def create(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AgentInfo:
         check_name(name)
@@ -83,15 +85,14 @@ class Agents:
     async def stop(self, name: str) -> AgentInfo:
         """Cancel what is running and end the worker. What is queued stays queued."""
 
-        def stop(db: Transaction) -> tuple[AgentFacts, list[MessageRow]]:
-            agent = lookup.agent(db, name)
-            running = [head for head in db.heads(agent.id) if head.status == "running"]
-            for message in running:
-                claims.cancel(db, message, "the agent was stopped")
-            claims.expire_requests(db, agent.id)
+        def stop(db: Transaction) -> tuple[int, AgentFacts]:
+            before, agent = db.last_seq(), lookup.agent(db, name)
+            for message in db.running(agent.id):
+                endings.cancel(db, message.id, "the agent was stopped")
+            endings.expire_requests(db, agent.id)
             if not agent.stopped:
                 db.emit(agent, e.AgentStopped())
-            return _facts(db, agent.id), running
+            return before, _facts(db, agent.id)
 
         return await self._halt(*await self._store.write(stop))
 
@@ -114,21 +115,16 @@ class Agents:
                 self._keyring.forgive(its_own)
             self._scheduler.wake((head.agent_id, head.chat))
 
-    async def clear_up_after(self, cancelled: list[MessageRow]) -> None:
-        for message in cancelled:
-            await discard_uncollected(self._home, self._store, message)
-
     async def remove(self, name: str) -> AgentInfo:
         """Move an agent to the trash. No file is touched, so there is nothing to go wrong halfway."""
 
-        def remove(db: Transaction) -> tuple[AgentFacts, list[MessageRow]]:
-            agent = lookup.agent(db, name)
-            messages = db.open_messages(agent.id)
-            for message in messages:
-                claims.cancel(db, message, "the agent was removed")
-            claims.expire_requests(db, agent.id)
+        def remove(db: Transaction) -> tuple[int, AgentFacts]:
+            before, agent = db.last_seq(), lookup.agent(db, name)
+            for message in db.open_messages(agent.id):
+                endings.cancel(db, message.id, "the agent was removed")
+            endings.expire_requests(db, agent.id)
             db.emit(agent, e.AgentRemoved())
-            return _facts(db, agent.id), messages
+            return before, _facts(db, agent.id)
 
         return await self._halt(*await self._store.write(remove))
 
@@ -176,11 +172,10 @@ class Agents:
                 await self._programs.open(facts.agent.id)
         return self._statuses.info(facts)
 
-    async def _halt(self, facts: AgentFacts, cancelled: list[MessageRow]) -> AgentInfo:
-        for message in cancelled:
-            self._scheduler.interrupt(message)
+    async def _halt(self, before: int, facts: AgentFacts) -> AgentInfo:
+        await asyncio.sleep(0)  # so that the turns are interrupted before they find their worker gone
         await self._workers.stop(facts.agent.id, "its agent was stopped")
-        await self.clear_up_after(cancelled)
+        await self._cancellations.carried_out(before)
         return self._statuses.info(facts)
 
 

@@ -5,13 +5,20 @@ no progress since the last raises its suspicion. From the second it is retried a
 along with it.
 """
 
-from roost.core import events as e
-from roost.core.views import Request
-from roost.store.queries import Queries
-from roost.store.rows import MessageRow
-from roost.store.transaction import Transaction
-from roost.supervisor import lookup
+from itertools import takewhile
 
+from roost.core import events as e
+from roost.core import limits
+from roost.core.driver import Logged
+from roost.core.text import clipped, one_line
+from roost.home.clock import stamp
+from roost.store.queries import Queries
+from roost.store.rows import MessageRow, Place
+from roost.store.transaction import Transaction
+from roost.supervisor import endings, lookup
+
+_ALL_RESULTS_CHARS = 64 * limits.KIB
+_LEAST_PER_RESULT = 1000
 ALONE = 2
 _CRASHES_ALONE = 3
 _GUILTY = ALONE + _CRASHES_ALONE
@@ -32,14 +39,16 @@ def suspicion_of(db: Queries, message: MessageRow, *, ours: bool, only_suspect: 
 def claim(db: Transaction, message_id: str, suspicion: int, *, ours: bool) -> MessageRow | None:
     """The message, now running, or None if it is not to run after all."""
     message = db.message(message_id)
-    if not message or message.ended_at or message.agent_stopped:
+    if not message or message.ended_at or message.agent_stopped or message.place >= Place.AWAITING:
         return None
     if suspicion >= _GUILTY:
         error = f"the supervisor crashed {_CRASHES_ALONE} times in a row while it retried this turn alone"
-        db.emit(message, e.MessageEnded("failed", error=error))
+        endings.end_turn(db, message.id, e.MessageEnded("failed", error=error))
         return None
     if message.status == "queued":
-        db.emit(message, e.MessageStarted(db.fact_at(message.seq, e.MessageQueued).text))
+        db.emit(message, _start(db, message))
+    elif message.place == Place.NEXT:
+        db.emit(message, _follow_up(db, message))
     else:
         db.emit(message, e.MessageResumed(after_crash=message.claimed and not ours, suspicion=suspicion))
     return db.message(message_id)
@@ -51,17 +60,38 @@ def release_all(db: Transaction) -> None:
             db.emit(message, e.MessagePaused())
 
 
-def cancel(db: Transaction, message: MessageRow, why: str) -> None:
-    expire_requests(db, message.agent_id, message.id)
-    db.emit(message, e.MessageEnded("cancelled", error=why))
+def take_steering(db: Transaction, host: MessageRow) -> list[Logged]:
+    joined = []
+    for message in waiting_to_steer(db, host):
+        queued = db.fact_at(message.seq, e.MessageQueued)
+        sent = stamp(host.setup, host.chat, "sent while you were working")
+        joined.append(db.emit(message, e.MessageJoined(host.id, queued.text, sent, queued.attachments)))
+    return joined
 
 
-def expire_requests(db: Transaction, agent_id: str, message_id: str | None = None) -> None:
-    """Those of one message, or all of the agent's."""
-    for request in db.open_requests_of(agent_id):
-        if message_id in (None, request.message):
-            close_request(db, request, e.RequestClosed(request.id, "expired"))
+def waiting_to_steer(db: Queries, host: MessageRow) -> list[MessageRow]:
+    return [message for message in db.at_place(host.agent_id, host.chat, Place.NEXT) if message.status == "queued"]
 
 
-def close_request(db: Transaction, request: Request, closed: e.RequestClosed) -> None:
-    db.emit(lookup.message(db, request.message) if request.message else lookup.agent(db, request.agent), closed)
+def _start(db: Queries, message: MessageRow) -> e.MessageStarted:
+    queued = db.fact_at(message.seq, e.MessageQueued)
+    origin = f"sent by schedule {queued.schedule}" if queued.schedule else queued.parent and "from your parent agent"
+    sent = "" if message.hosted else stamp(lookup.agent(db, message.agent).setup, message.chat, origin)
+    return e.MessageStarted(queued.text, sent, queued.attachments, queued.command)
+
+
+def _follow_up(db: Queries, message: MessageRow) -> e.FollowUpStarted:
+    """One turn hears all the results that have come since the last."""
+    facts = db.facts_backwards(message, (e.ChildReported, e.FollowUpStarted))
+    reports = list(takewhile(lambda fact: isinstance(fact, e.ChildReported), facts))[::-1]
+    share = max(_LEAST_PER_RESULT, _ALL_RESULTS_CHARS // len(reports))
+    parts = [_result(report, share) for report in reports if isinstance(report, e.ChildReported)]
+    if left := dict.fromkeys(task.agent for task in db.open_tasks(message.id)):
+        parts.append(f"[Still at work: {one_line(', '.join(left), 500)}. You will hear from them in the same way.]")
+    sent = stamp(lookup.agent(db, message.agent).setup, message.chat, "from Roost, not the user")
+    return e.FollowUpStarted("\n\n".join(parts), sent, message.steps)
+
+
+def _result(report: e.ChildReported, most: int) -> str:
+    heading = f"[Your child {report.child} ended {report.status}{f': {report.error}' if report.error else ''}]"
+    return f"{heading}\n{clipped(report.reply or '', most, 'list_children gives the whole')}".rstrip()

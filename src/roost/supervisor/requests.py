@@ -13,7 +13,7 @@ from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor import claims, lookup
+from roost.supervisor import endings, lookup
 
 Decision = Literal["approved", "denied", "answered"]
 
@@ -38,7 +38,7 @@ class Requests:
             request = _find(db, request_id)
             _check_fits(request, closed)
             if request.status == "open":
-                claims.close_request(db, request, closed)
+                endings.close_request(db, request, closed)
             if always:
                 _always_allow(db, request)
             return _find(db, request_id)

@@ -20,7 +20,7 @@ from roost.supervisor.workers import Workers
 
 Chat = tuple[str, str]  # an agent's id and the name of one of its chats
 
-_WAKING = {e.MessageQueued.type, e.RequestClosed.type, e.MessageEnded.type}
+_WAKING = {e.MessageQueued.type, e.RequestClosed.type, e.MessageEnded.type, e.ChildReported.type}
 _PROGRESS = {e.ModelReplied.type, e.ToolFinished.type}
 
 log = logging.getLogger(__name__)
@@ -92,15 +92,17 @@ class Scheduler:
             self.wake((event.agent_id, event.chat))
         elif event.chat and event.type in _PROGRESS:
             self._acquit((event.agent_id, event.chat))
-        if event.type == e.MessageEnded.type:
+        if event.type in (e.MessageEnded.type, e.TurnEnded.type):
             self._workers.sleep_later(event.agent_id)
 
     def wake(self, chat: Chat) -> None:
         self._keyless.discard(chat)
         if alarm := self._alarms.pop(chat, None):
             alarm.cancel()
-        if chat in self._lanes:
-            self._lanes[chat].again = True
+        if lane := self._lanes.get(chat):
+            lane.again = True
+            if lane.turn:
+                lane.turn.may_be_steered = True
         elif not self._closed:
             lane = self._lanes[chat] = _Lane()
             lane.task = asyncio.create_task(self._drive(chat, lane))
@@ -109,10 +111,10 @@ class Scheduler:
         for chat in list(self._keyless):
             self.wake(chat)
 
-    def interrupt(self, message: MessageRow) -> None:
+    def interrupt(self, chat: Chat, message_id: str) -> None:
         """Stop work on a message whose cancellation has been committed."""
-        lane = self._lanes.get((message.agent_id, message.chat))
-        if lane and lane.work and lane.turn and lane.turn.message_id == message.id:
+        lane = self._lanes.get(chat)
+        if lane and lane.work and lane.turn and lane.turn.message_id == message_id:
             lane.work.cancel()
 
     def hold_on(self, head: MessageRow) -> Hold | None:

@@ -17,6 +17,7 @@ from roost.core.errors import RoostError
 from roost.core.events import Grant, Setup
 from roost.core.profiles import command_for, scope_of
 from roost.core.spec import BUILTIN_FIELDS, Spec, change, with_paths
+from roost.home.aws import in_region
 from roost.home.files import load_config, read_prompt
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
@@ -24,6 +25,9 @@ from roost.home.skills import check_skills
 from roost.providers.keys import FOR_MCP, Keyring
 
 Environ = Mapping[str, str]
+
+_CREATORS_HELD = 256
+_INHERITED_BY_PROGRAMS = ("group", "runtime", "dir", "max_time", "approval", "allow", "env", "idle_timeout")
 
 
 class Settings:
@@ -33,7 +37,9 @@ class Settings:
         self.environ = {name: value for name, value in environ.items() if name != "ROOST_GROUP"}
         self._home = home
         self._keyring = keyring
-        self._offered: dict[str, str] = {}  # the newest value of every variable that a client has shown
+        # The newest value of every variable that a client has shown. Never for keys, which belong with their URL.
+        self._offered: dict[str, str] = {}
+        self._creators: dict[str, Environ] = {}  # of the newest agents, for a child that needs another key
         self.profiles = load_profiles(home)
         self._take_keys(environ)
 
@@ -54,18 +60,24 @@ class Settings:
         """For an MCP config: the spec's value, else the creator's, else that of the last client to have one."""
         if (plain := (setup.environ | setup.spec.env).get(name)) is not None:
             return plain
-        granted = next((grant for grant in setup.grants if grant.variable == name), None)
-        if not granted and name in self._offered:
+        grant = next((grant for grant in setup.grants if grant.variable == name), None)
+        if name in self._offered and not (grant and self._keyring.secret_for(grant)):
             self._keyring.add(name, FOR_MCP, self._offered[name])
             return self._offered[name]
-        if not self._keyring.secret_for(grant := granted or Grant(name, FOR_MCP, "")) and name in self._offered:
-            self._keyring.add(name, FOR_MCP, self._offered[name])
-        return self._keyring.secret_for(grant)
+        return self._keyring.secret_for(grant or Grant(name, FOR_MCP, ""))
 
     async def new_setup(self, agent_id: str, fields: Mapping[str, Any], environ: Environ | None) -> Setup:
         given = {name: value for name, value in fields.items() if value is not None}
         group = (environ or {}).get("ROOST_GROUP")
         return await self.changed_setup(agent_id, None, {"group": group, **given} if group else given, environ)
+
+    async def child_setup(self, agent_id: str, parent_id: str, parent: Setup, fields: Mapping[str, Any]) -> Setup:
+        """Its parent's, so that it has no right that its parent lacks. Its memory is its own."""
+        environ = {**self._creators.get(parent_id, self.environ), **parent.environ}
+        if fields["kind"] == "builtin":
+            return await self.changed_setup(agent_id, parent, {**fields, "data_dir": None}, environ)
+        inherited = {name: getattr(parent.spec, name) for name in _INHERITED_BY_PROGRAMS}
+        return await self.changed_setup(agent_id, None, {**inherited, **fields}, environ)
 
     async def changed_setup(
         self, agent_id: str, old: Setup | None, fields: Mapping[str, Any], environ: Environ | None
@@ -76,16 +88,17 @@ class Settings:
         spec = change(old.spec if old else self.config.defaults, fields)
         if old and spec.kind != old.spec.kind:
             raise RoostError("invalid_input", f"an agent's kind cannot change from {old.spec.kind}; create another")
-        setup = (self._builtin if spec.kind == "builtin" else self._hosted)(spec, old, fields, environ)
-        spec = await asyncio.to_thread(self._with_real_paths, agent_id, setup.spec, fields, new=not old)
+        setup, wanted = await asyncio.to_thread(self._settle, agent_id, spec, old, fields, environ)
         if setup.endpoint:
-            wanted = await asyncio.to_thread(self._check_extensions, agent_id, spec, old.spec if old else None)
-            if not old or "mcp_config" in fields:
-                setup = msgspec.structs.replace(setup, grants=self._grant(wanted, environ))
-        encoded = msgspec.json.encode(spec).decode()
+            grants = old.grants if old and "mcp_config" not in fields else self._grant(wanted, environ)
+            setup = msgspec.structs.replace(setup, grants=grants)
+        encoded = msgspec.json.encode(setup.spec).decode()
         if self._keyring.mask(encoded) != encoded:
             raise RoostError("invalid_input", "the spec holds a provider key, and specs are stored; take it out")
-        return msgspec.structs.replace(setup, spec=spec)
+        self._creators.setdefault(agent_id, environ)
+        if len(self._creators) > _CREATORS_HELD:
+            del self._creators[next(iter(self._creators))]
+        return setup
 
     def _take_keys(self, environ: Environ) -> None:
         self._offered |= environ
@@ -95,11 +108,19 @@ class Settings:
             for variable, secret in secrets.items():
                 self._keyring.add(variable, scope_of(plain), secret)
 
-    def _check_extensions(self, agent_id: str, spec: Spec, old: Spec | None) -> set[str]:
-        """Gives the variables that the agent's MCP servers need."""
-        if not old or spec.skills != old.skills:
+    def _settle(
+        self, agent_id: str, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ
+    ) -> tuple[Setup, set[str]]:
+        """The part that reads files. Also gives the variables that the agent's MCP servers need."""
+        setup = (self._builtin if spec.kind == "builtin" else self._hosted)(spec, old, fields, environ)
+        spec = self._with_real_paths(agent_id, setup.spec, fields, new=not old)
+        setup = msgspec.structs.replace(setup, spec=spec)
+        if not setup.endpoint:
+            return setup, set()
+        if not old or spec.skills != old.spec.skills:
             check_skills(spec.skills)
-        return check_extensions(self._home, self._home.files(agent_id, spec.data_dir), spec, old)
+        files = self._home.files(agent_id, spec.data_dir)
+        return setup, check_extensions(self._home, files, spec, old.spec if old else None)
 
     def _grant(self, variables: set[str], environ: Environ) -> tuple[Grant, ...]:
         given = sorted(name for name in variables if environ.get(name))
@@ -108,8 +129,6 @@ class Settings:
         return tuple(Grant(name, FOR_MCP, models.key_id(environ[name])) for name in given)
 
     def _builtin(self, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ) -> Setup:
-        from roost.home.aws import in_region
-
         if fields.get("program"):
             raise RoostError("invalid_input", "program needs the kind terminal or acp; use --terminal or --acp")
         if fields.get("system_prompt") and not old and "system_prompt_file" not in fields:
@@ -151,6 +170,10 @@ class Settings:
             with_paths({name: value}, partial(_check_absolute, name))
         if spec.system_prompt_file and (new or "system_prompt_file" in fields):
             read_prompt(spec.system_prompt_file)
+        if spec.data_dir and "data_dir" in fields:
+            if os.path.lexists(spec.data_dir) and not os.path.isdir(spec.data_dir):
+                raise RoostError("invalid_input", f"data_dir: {spec.data_dir[:500]} is not a directory; name another")
+            spec = msgspec.structs.replace(spec, data_dir=os.path.realpath(spec.data_dir))
         if spec.dir is None:
             return msgspec.structs.replace(spec, dir=self._home.files(agent_id, spec.data_dir).workspace)
         if "dir" not in fields:

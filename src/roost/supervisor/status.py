@@ -12,8 +12,9 @@ import msgspec
 from roost.core import events as e
 from roost.core.state import AT_REST, NEEDS_A_PERSON, Report, Reports
 from roost.core.views import AgentInfo, Receipt, Why
+from roost.home.layout import Home
 from roost.store.queries import Queries
-from roost.store.rows import AgentRow, EventRow, MessageRow
+from roost.store.rows import AgentRow, EventRow, MessageRow, Place
 from roost.store.store import Store
 from roost.supervisor import lookup
 from roost.supervisor.feed import STALLED, Feed
@@ -24,7 +25,7 @@ from roost.supervisor.workers import Workers
 _SOURCE = "integration:roost"
 _SETTLING = {
     *(e.MessageEnded.type, e.MessageBlocked.type, e.RequestOpened.type),
-    *(e.AgentStopped.type, e.StateChanged.type, STALLED),
+    *(e.AgentStopped.type, e.StateChanged.type, e.TurnEnded.type, STALLED),
 }
 _RECENT_CALLS = 5
 
@@ -38,28 +39,41 @@ class _RecentCall(TypedDict):
 class AgentFacts(NamedTuple):
     agent: AgentRow
     heads: list[MessageRow]
-    open: int
+    queued: int
 
     @classmethod
     def read(cls, db: Queries, agent: AgentRow) -> "AgentFacts":
-        return cls(agent, db.heads(agent.id), db.count_open(agent.id))
+        return cls(agent, db.heads(agent.id), db.count_queued(agent.id))
 
 
 class MessageFacts(NamedTuple):
     message: MessageRow
     ended: e.MessageEnded | None
-    head: MessageRow | None  # of its chat, while it is open
+    head: MessageRow | None  # what has to move for it to end: itself, or the message that its chat is on
+    below: Sequence[MessageRow] = ()  # the same for each task that it waits for, and for theirs in turn
 
     @classmethod
     def read(cls, db: Queries, message_id: str) -> "MessageFacts":
         message = lookup.message(db, message_id)
         if message.ended_seq:
             return cls(message, db.fact_at(message.ended_seq, e.MessageEnded), None)
-        return cls(message, None, db.head(message.agent_id, message.chat))
+        head, *below = _heads_for(db, message)
+        return cls(message, None, head, below)
+
+
+def _heads_for(db: Queries, message: MessageRow) -> list[MessageRow]:
+    if message.host_id:
+        return _heads_for(db, lookup.message(db, message.host_id))
+    if message.place == Place.AWAITING:
+        return [message, *(head for task in db.open_tasks(message.id) for head in _heads_for(db, task))]
+    return [db.head(message.agent_id, message.chat) or message]
 
 
 class Statuses:
-    def __init__(self, store: Store, feed: Feed, scheduler: Scheduler, workers: Workers, programs: Programs) -> None:
+    def __init__(
+        self, home: Home, store: Store, feed: Feed, scheduler: Scheduler, workers: Workers, programs: Programs
+    ) -> None:
+        self._home = home
         self._store = store
         self._feed = feed
         self._scheduler = scheduler
@@ -72,7 +86,7 @@ class Statuses:
             for head in db.heads():
                 heads[head.agent_id].append(head)
             return [
-                AgentFacts(agent, heads[agent.id], db.count_open(agent.id) if heads[agent.id] else 0)
+                AgentFacts(agent, heads[agent.id], db.count_queued(agent.id) if heads[agent.id] else 0)
                 for agent in db.agents(group)
             ]
 
@@ -120,7 +134,7 @@ class Statuses:
             waiting_on=waiting_on or (verdict.detail if verdict.state == "blocked" else None),
             outcome=agent.outcome,
             unread=agent.unread,
-            queued=facts.open - sum(head.status == "running" for head in facts.heads),
+            queued=facts.queued,
             dir=spec.dir,
             branch=None,
             worker_pid=self._workers.pid_of(agent.id),
@@ -133,15 +147,20 @@ class Statuses:
             program=self._programs.foreground_of(agent.id),
             session=session.id if (session := agent.session) else None,
             metadata=reports.display(now),
+            parent=agent.parent,
+            data_dir=self._home.files(agent.id, spec.data_dir).data_dir,
+            warnings=agent.warnings,
         )
 
     def receipt(self, facts: MessageFacts) -> Receipt:
-        message, ended, head = facts
-        hold: tuple[str | None, str | None] = None, None
-        if head and head.agent_stopped:
-            hold = "stopped", f"`roost start {message.agent}`"
-        elif head:
-            hold = self._scheduler.hold_on(head) or (None, None if head.id == message.id else f"message {head.id}")
+        message, ended, head, below = facts
+        reason, waiting_on = self._hold(head) if head else (None, None)
+        if head and not waiting_on and head.id not in (message.id, message.host_id):
+            waiting_on = f"message {head.id}"
+        for task in below:
+            if (theirs := self._hold(task))[0] in (*NEEDS_A_PERSON, "stopped"):
+                head, reason, waiting_on = task, theirs[0], f"{task.agent}, which waits on {theirs[1]}"
+                break
         return Receipt(
             id=message.id,
             agent=message.agent,
@@ -150,8 +169,8 @@ class Statuses:
             error=ended.error if ended else None,
             chat=message.chat,
             seq=message.seq,
-            reason=hold[0],
-            waiting_on=hold[1],
+            reason=reason,
+            waiting_on=waiting_on,
             request=head.request_id if head else None,
             steps=message.steps,
             input_tokens=message.input_tokens,
@@ -159,6 +178,7 @@ class Statuses:
             cost_usd=message.cost_usd,
             created_at=message.created_at,
             ended_at=message.ended_at,
+            warnings=message.warnings,
         )
 
     async def wait(
@@ -201,6 +221,11 @@ class Statuses:
                         await changed.wait()
                 except TimeoutError:
                     out_of_time = True  # one more look, since not every change of detail is announced
+
+    def _hold(self, head: MessageRow) -> tuple[str | None, str | None]:
+        if head.agent_stopped:
+            return "stopped", f"`roost start {head.agent}`"
+        return self._scheduler.hold_on(head) or (None, None)
 
     def _most_pressing(self, group: list[MessageFacts], *, finished: bool) -> Receipt:
         receipts = [self.receipt(facts) for facts in group]

@@ -12,6 +12,11 @@ from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.supervisor import lookup
 
+_SHOWN: tuple[type[e.Fact], ...] = (
+    *(e.MessageStarted, e.MessageJoined, e.ModelReplied, e.MessageTold, e.ChildReported),
+    *(e.MessageWarned, e.TurnEnded, e.MessageEnded),
+)
+
 
 async def read_transcript(
     store: Store, name: str, *, chat: str | None, last: int | None, tools: bool, peek: bool
@@ -35,20 +40,24 @@ def _newest_first(db: Queries, agent_id: str, chat: str | None, tools: bool) -> 
             yield Entry(
                 role="user", text=text, time=message.created_at, message=message.id, chat=message.chat, status="queued"
             )
-    kinds: list[type[e.Fact]] = [e.MessageStarted, e.ModelReplied, e.MessageEnded, *([e.ToolFinished] if tools else [])]
+    kinds: list[type[e.Fact]] = [*_SHOWN, *([e.ToolFinished] if tools else [])]
     for event in db.events_backwards(agent_id, chat, kinds):
         if not (event.message_id and event.chat):
             continue  # a person's own doings in a terminal
         status: str | None = None
         tool: str | None = None
         match event.fact:
-            case e.MessageStarted(text):
+            case e.MessageStarted(text) | e.MessageJoined(text=text):
                 role, status = "user", db.status_of(event.message_id)
-            case e.ModelReplied(text) if text:
+            case e.ModelReplied(text, told=False) | e.MessageTold(text) if text:
                 role = "assistant"
+            case e.ChildReported(child, _, status, reply, error):
+                role, text = "child", f"{child}: {error or reply or ''}"
+            case e.MessageWarned(warnings):
+                role, text = "roost", "\n".join(warnings)
             case e.ToolFinished(hint=tool, output=text, ok=ok):
                 role, status = "tool", "ok" if ok else "failed"
-            case e.MessageEnded(status=status, error=str(text)):
+            case e.MessageEnded(status, error=str(text)) | e.TurnEnded(status, error=str(text)):
                 role = "roost"
             case _:
                 continue

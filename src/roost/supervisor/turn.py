@@ -6,20 +6,23 @@ import logging
 import math
 import os
 import time
-from collections.abc import Awaitable, Callable, Collection
-from typing import TypeVar
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
 
-from roost.core.driver import Driver, Rest, Worker
+from roost.core.driver import Chat, Driver, Logged, Rest, Worker
 from roost.core.errors import RoostError
 from roost.core.events import Fact, MessageBlocked, MessageEnded, ModelReplied, ToolFinished, ToolStarted
 from roost.core.jobs import output_file
+from roost.core.tools import StoreTool
 from roost.home.layout import Home, file_error
 from roost.store.database import Locked
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor import claims
+from roost.supervisor import claims, endings
+from roost.supervisor.chat import StoredChat
+from roost.supervisor.deeds import Deeds
 from roost.supervisor.feed import STALLED, Feed
 from roost.supervisor.workers import Workers
 
@@ -30,36 +33,52 @@ OUTAGE_RETRY_S = 1.0
 log = logging.getLogger(__name__)
 
 
+class Surroundings(NamedTuple):
+    """What all turns share."""
+
+    home: Home
+    store: Store
+    feed: Feed
+    workers: Workers
+    deeds: Deeds
+
+
 class RunningTurn:
-    def __init__(self, message: MessageRow, home: Home, store: Store, feed: Feed, workers: Workers) -> None:
+    def __init__(self, message: MessageRow, surroundings: Surroundings) -> None:
+        self._home, self._store, self._feed, self._workers, self._deeds = surroundings
+        self._message = message
         self.message_id = message.id
         self.agent_id = message.agent_id
+        self.chat: Chat = StoredChat(self._store, message, self._read)
         self.setup = message.setup
         self.activity: str | None = None
         self.stalled: str | None = None  # why it cannot record its next step
-        self._message = message
-        self._home = home
-        self._store = store
-        self._feed = feed
-        self._workers = workers
-        used = message.seconds_used + max(0.0, time.time() - (message.clock_since or math.inf))
+        self.may_be_steered = True  # set again by every new message, which saves most steps a look
+        used = message.seconds_used_by(time.time())
         self._deadline = time.monotonic() + (self.setup.spec.max_time or math.inf) - used
 
-    async def history(self, kinds: Collection[type[Fact]]) -> list[Fact]:
-        return await self._read(lambda db: db.history(self.agent_id, self._message.chat, kinds))
+    async def record(self, *facts: Fact) -> list[Logged]:
+        return await self._write(lambda db: [db.emit(self._message, fact) for fact in facts])
 
-    async def record(self, *facts: Fact) -> None:
-        def record(db: Transaction) -> bool:
-            if db.status_of(self.message_id) != "running":
-                return False
-            for fact in facts:
-                if isinstance(fact, MessageEnded):
-                    claims.expire_requests(db, self.agent_id, self.message_id)
-                db.emit(self._message, fact)
-            return True
+    async def act(self, tool: StoreTool, result: Callable[[bool, str], ToolFinished]) -> list[Logged]:
+        def act(db: Transaction) -> list[Logged]:
+            before = len(db.emitted)
+            db.emit(self._message, result(True, deed(db)))
+            return [event.logged for event in db.emitted[before:] if event.message_id == self.message_id]
 
-        if not await self._despite_outage(lambda: self._store.write(record)):
-            raise asyncio.CancelledError  # a cancellation committed first, and is on its way to this task
+        try:
+            deed = await self._deeds.prepare(self._message, tool)
+            return await self._write(act)
+        except RoostError as error:
+            if not error.is_bad_input:
+                raise
+            return await self.record(result(False, error.message))
+
+    async def take_steering(self) -> list[Logged]:
+        may_be_steered, self.may_be_steered = self.may_be_steered, False
+        if may_be_steered and await self._read(lambda db: bool(claims.waiting_to_steer(db, self._message))):
+            return await self._write(lambda db: claims.take_steering(db, self._message))
+        return []
 
     def stream(self, offset: int, text: str) -> None:
         self._feed.stream(self._message, "text.delta", offset=offset, text=text)
@@ -76,10 +95,12 @@ class RunningTurn:
         if isinstance(rest, MessageEnded):
             await self._workers.drop_jobs(self.agent_id, self.message_id)
             if rest.status != "ok":
-                await discard_uncollected(self._home, self._store, self._message)
+                await discard_uncollected(self._home, self._store, self.message_id)
         elif isinstance(rest, MessageBlocked) and rest.until and rest.until - time.time() > self.seconds_left():
             rest = await self._out_of_time(f"max_time would run out while waiting for {rest.detail}")
-        if rest:
+        if isinstance(ended := rest, MessageEnded):
+            await self._write(lambda db: endings.end_turn(db, self.message_id, ended))
+        elif rest:
             await self.record(rest)
 
     async def _work(self, driver: Driver) -> Rest | None:
@@ -103,6 +124,14 @@ class RunningTurn:
             return next((reply.text for reply in replies if isinstance(reply, ModelReplied) and reply.text), None)
 
         return MessageEnded("limit", await self._read(last_text), error)
+
+    async def _write(self, change: Callable[[Transaction], T]) -> T:
+        def while_running(db: Transaction) -> tuple[T] | None:
+            return (change(db),) if db.status_of(self.message_id) == "running" else None
+
+        if not (written := await self._despite_outage(lambda: self._store.write(while_running))):
+            raise asyncio.CancelledError  # a cancellation committed first, and is on its way to this task
+        return written[0]
 
     async def _read(self, query: Callable[[Queries], T]) -> T:
         return await self._despite_outage(lambda: self._store.read(query))
@@ -136,10 +165,12 @@ class RunningTurn:
             self.stalled = None
 
 
-async def discard_uncollected(home: Home, store: Store, message: MessageRow) -> None:
+async def discard_uncollected(home: Home, store: Store, message_id: str) -> None:
     """Once a message's jobs are gone: delete the long outputs that it never collected, and so never masked."""
 
-    def uncollected(db: Queries) -> set[str]:
+    def uncollected(db: Queries) -> list[str]:
+        if not (message := db.message(message_id)) or message.hosted:
+            return []
         started, finished = set(), set()
         for fact in db.facts_backwards(message, (ModelReplied, ToolStarted, ToolFinished)):
             match fact:
@@ -149,9 +180,8 @@ async def discard_uncollected(home: Home, store: Store, message: MessageRow) -> 
                     finished.add(call)
                 case _:
                     break
-        return started - finished
+        return [output_file(home.outputs(message.agent_id), call) for call in started - finished]
 
-    if message.status == "running" and not message.hosted:
-        for call in await store.read(uncollected):
-            with contextlib.suppress(OSError):
-                await asyncio.to_thread(os.unlink, output_file(home.outputs(message.agent_id), call))
+    for path in await store.read(uncollected):
+        with contextlib.suppress(OSError):
+            await asyncio.to_thread(os.unlink, path)

@@ -3,15 +3,16 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Coroutine
 from typing import Protocol
 from weakref import WeakValueDictionary
 
+from roost.core.background import Background
 from roost.core.errors import RoostError
 from roost.core.events import Fact, WorkerStarted, WorkerStopped
 from roost.runtimes.handle import Handle
 from roost.runtimes.runtime import Runtime
 from roost.store.queries import Queries
+from roost.store.rows import Place
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 
@@ -41,7 +42,7 @@ class Workers:
         self._handles: dict[str, Handle] = {}
         self._naps: dict[str, asyncio.TimerHandle] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._chores: set[asyncio.Task[None]] = set()
+        self._chores = Background()
 
     def __len__(self) -> int:
         return len(self._handles)
@@ -51,7 +52,7 @@ class Workers:
 
     async def adopt(self) -> None:
         """Take over the workers that an earlier supervisor left, and clear up after those that have died."""
-        if adoptions := [self._chore(self._adopt(agent_id)) for agent_id in await self._runtime.find()]:
+        if adoptions := [self._chores.start(self._adopt(agent_id)) for agent_id in await self._runtime.find()]:
             await asyncio.wait(adoptions, timeout=_ADOPTION_PATIENCE_S)
 
     async def get(self, agent_id: str, idle_seconds: float) -> Handle:
@@ -74,7 +75,7 @@ class Workers:
     def sleep_later(self, agent_id: str) -> None:
         """A turn has ended. Unless another is under way by then, the worker stops after the agent's idle_timeout."""
         if agent_id in self._handles or agent_id in self._locks:
-            self._chore(self._set_nap(agent_id))
+            self._chores.start(self._set_nap(agent_id))
 
     async def stop(self, agent_id: str, cause: str) -> None:
         async with self._lock(agent_id):
@@ -85,9 +86,8 @@ class Workers:
             await self.settled(agent_id)
         if stop:
             for agent_id in await self._runtime.find():
-                self._chore(self._wind_down(agent_id))
-        while self._chores:
-            await asyncio.wait(self._chores)
+                self._chores.start(self._wind_down(agent_id))
+        await self._chores.finish()
         for nap in self._naps.values():
             nap.cancel()
         for handle in self._handles.values():
@@ -135,7 +135,7 @@ class Workers:
         if agent := await self._store.read(lambda db: db.agent(agent_id)):
             self._cancel_nap(agent_id)
             self._naps[agent_id] = asyncio.get_running_loop().call_later(
-                agent.setup.spec.idle_timeout, lambda: self._chore(self._nap(agent_id))
+                agent.setup.spec.idle_timeout, lambda: self._chores.start(self._nap(agent_id))
             )
 
     async def _nap(self, agent_id: str) -> None:
@@ -154,7 +154,7 @@ class Workers:
             if self._handles.get(agent_id) is handle:
                 del self._handles[agent_id]
                 self._cancel_nap(agent_id)
-            self._chore(self._note(agent_id, WorkerStopped(cause)))
+            self._chores.start(self._note(agent_id, WorkerStopped(cause)))
 
         self._handles[agent_id] = handle
         handle.when_gone(gone)
@@ -177,17 +177,6 @@ class Workers:
     def _lock(self, agent_id: str) -> asyncio.Lock:
         return self._locks.setdefault(agent_id, asyncio.Lock())
 
-    def _chore(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        def done(task: asyncio.Task[None]) -> None:
-            self._chores.discard(task)
-            if not task.cancelled() and task.exception():
-                log.error("could not look after a worker", exc_info=task.exception())
-
-        task = asyncio.create_task(work)
-        self._chores.add(task)
-        task.add_done_callback(done)
-        return task
-
 
 def _running(db: Queries, agent_id: str) -> set[str]:
-    return {head.id for head in db.heads(agent_id) if head.status == "running"}
+    return {head.id for head in db.heads(agent_id) if head.place == Place.IN_TURN}

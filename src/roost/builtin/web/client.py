@@ -14,7 +14,7 @@ from yarl import URL
 from roost import __version__
 from roost.core.addresses import allows_host, may_connect
 from roost.core.web import BODY_BYTES, CALLS_AT_ONCE, REDIRECTS, WebConfig
-from roost.providers.transport import _proxy
+from roost.providers.transport import proxy_for
 
 _REDIRECT_STATUSES = (301, 302, 303, 307, 308)
 _ACCEPT = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
@@ -102,7 +102,7 @@ def _canonical(host: str) -> str:
 def _route(url: URL, allow_private: bool | Sequence[str]) -> tuple[str | None, list[str]]:
     """The proxy to go through, or else the addresses to connect to. Blocks."""
     host = url.raw_host or ""
-    proxy = _proxy(str(url.origin()))
+    proxy = proxy_for(str(url.origin()))
     if proxy and allows_host(host, allow_private):
         return proxy, []
     try:

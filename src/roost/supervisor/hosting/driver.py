@@ -2,6 +2,7 @@
 
 from roost.core import events as e
 from roost.core.driver import Rest, Turn
+from roost.home.attachments import with_attachments
 from roost.link.hosting import Deliver, Delta
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
@@ -50,6 +51,6 @@ class HostedDriver:
 def _progress(db: Queries, message: MessageRow) -> tuple[str, str | None]:
     last = next(db.events_backwards(message.agent_id, message.chat, [e.MessageHanded]), None)
     handed = last.fact if last and last.message_id == message.id else None
-    return db.fact_at(message.seq, e.MessageQueued).text, handed.incarnation if isinstance(
-        handed, e.MessageHanded
-    ) else None
+    queued = db.fact_at(message.seq, e.MessageQueued)
+    text = with_attachments(queued.text, queued.attachments)
+    return text, handed.incarnation if isinstance(handed, e.MessageHanded) else None

@@ -11,7 +11,7 @@ from roost.core.tools import Exec, ReadFile, Tool, WriteFile
 from roost.link.hosting import Note
 from roost.store.rows import AgentRow
 from roost.store.transaction import Transaction
-from roost.supervisor import claims
+from roost.supervisor import endings
 
 _KINDS: tuple[type[e.Fact], ...] = (
     *(e.ProgramStarted, e.ProgramExited, e.SessionIdentified, e.ToolStarted, e.ToolFinished),
@@ -43,7 +43,7 @@ def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fac
         message = None  # cancelled meanwhile, most likely
     match fact:
         case e.RequestOpened() if not db.request(fact.request) and not agent.stopped:
-            claims.expire_requests(db, agent.id)  # a program asks one thing at a time
+            endings.expire_requests(db, agent.id)  # a program asks one thing at a time
             tool = _tool_of(fact)
             automatic = fact.kind == "approval" and _goes_ahead(tool, agent.setup.spec, home)
             pattern = approval.exact_pattern(tool) if tool else None
@@ -53,10 +53,9 @@ def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fac
         case e.RequestClosed():
             for request in db.open_requests_of(agent.id):
                 if request.id == fact.request:
-                    claims.close_request(db, request, e.RequestClosed(request.id, "closed"))
+                    endings.close_request(db, request, e.RequestClosed(request.id, "closed"))
         case e.MessageEnded() if message:
-            claims.expire_requests(db, agent.id, message.id)
-            db.emit(message, fact)
+            endings.end_turn(db, message.id, fact)
         case e.ModelReplied() if message:
             db.emit(message, fact)
         case e.ToolStarted() | e.ToolFinished():

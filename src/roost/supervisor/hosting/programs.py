@@ -6,12 +6,13 @@ import logging
 import os
 import time
 import zlib
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from roost.core import events as e
+from roost.core.background import Background
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.profiles import command_for
@@ -23,7 +24,7 @@ from roost.runtimes.handle import Handle
 from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor import claims
+from roost.supervisor import endings
 from roost.supervisor.feed import STALLED, Feed
 from roost.supervisor.hold import Hold
 from roost.supervisor.hosting.guest import Guest
@@ -55,20 +56,19 @@ class Programs:
         self._keyless: dict[str, str] = {}
         self._failures: dict[str, tuple[str, str]] = {}  # a message that could not be prepared for, and why
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._chores: set[asyncio.Task[None]] = set()
+        self._chores = Background()
 
     async def start(self) -> None:
         """A request cannot outlive its program, though the supervisor that knew of the end may have died."""
         asking = await self._store.read(lambda db: [db.agent_named(request.agent) for request in db.open_requests()])
         for agent in asking:
             if agent and not agent.setup.endpoint:
-                self._chore(self._bury_unless_alive(agent.id))
+                self._chores.start(self._bury_unless_alive(agent.id))
         for guest in list(self._guests.values()):
             await guest.first_word(_FIRST_WORD_S)
 
     async def close(self) -> None:
-        while self._chores:
-            await asyncio.wait(self._chores)
+        await self._chores.finish()
         for guest in self._guests.values():
             guest.close()
 
@@ -171,7 +171,7 @@ class Programs:
         if event.type == e.RequestClosed.type and isinstance(closed := event.fact, e.RequestClosed):
             guest.decided = closed.request
             if not event.message_id:  # a message's driver does this, once the turn has a slot again
-                self._chore(self.pass_on_decision(guest))
+                self._chores.start(self.pass_on_decision(guest))
         guest.notify()
 
     def on_key(self) -> None:
@@ -184,7 +184,7 @@ class Programs:
             self._host(agent_id, handle)
 
     def worker_lost(self, agent_id: str) -> None:
-        self._chore(self._bury(agent_id, "its worker died"))
+        self._chores.start(self._bury(agent_id, "its worker died"))
 
     def may_sleep(self, agent_id: str) -> bool:
         guest = self._guests.get(agent_id)
@@ -197,13 +197,13 @@ class Programs:
             if standing.may_sleep:
                 self._workers.sleep_later(agent_id)
             if standing.request and not handle.jobs:
-                self._chore(self.pass_on_decision(guest))
+                self._chores.start(self.pass_on_decision(guest))
             self.on_change(agent_id)
 
         guest = self._guests[agent_id] = handle.guest = Guest(
             agent_id, handle, self._home, self._store, self._keyring, changed
         )
-        handle.when_gone(lambda cause: self._chore(self._see_off(guest, cause)))
+        handle.when_gone(lambda cause: self._chores.start(self._see_off(guest, cause)))
         return guest
 
     async def _opening(self, agent: AgentRow) -> Open:
@@ -245,7 +245,7 @@ class Programs:
     async def _bury(self, agent_id: str, exited: str | None) -> None:
         def bury(db: Transaction) -> None:
             if (agent := db.agent(agent_id)) and not agent.setup.endpoint and not agent.removed_at:
-                claims.expire_requests(db, agent_id)
+                endings.expire_requests(db, agent_id)
                 if exited and not agent.exited:
                     db.emit(agent, e.ProgramExited(exited))
                     db.emit(agent, e.StateChanged("exited", None, "integration:roost", exited))
@@ -254,11 +254,6 @@ class Programs:
             await self._store.write(bury)
         except RoostError as error:
             log.warning("the end of the program of %s is not in the log: %s", agent_id, error)
-
-    def _chore(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
 
 
 def _fingerprint(setup: e.Setup) -> str:

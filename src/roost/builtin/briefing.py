@@ -1,0 +1,58 @@
+"""Reads what an agent is to know before it begins: its instructions, the project's, its skills and its memory."""
+
+import os
+from typing import NamedTuple
+
+from roost.builtin.memory.files import read_memory
+from roost.core.approval import Places
+from roost.core.spec import Spec
+from roost.home.files import read_prompt, read_text
+from roost.home.kept import Kept
+from roost.home.layout import AgentFiles, Home
+from roost.home.skills import Skill, find_skills
+
+_PROJECT_FILES = ("AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD")
+
+
+class Briefing(NamedTuple):
+    instructions: str | None
+    project: str
+    skills: list[Skill]
+    memory: str
+    warnings: tuple[str, ...]
+
+
+def read_briefing(home: Home, files: AgentFiles, spec: Spec) -> Briefing:
+    """Blocks."""
+    kept = Kept(files.kept)
+    instructions = read_prompt(spec.system_prompt_file) if spec.system_prompt_file else spec.system_prompt
+    skills, project, memory = _skills(home, files, spec, kept), "", ""
+    try:
+        project = _project_instructions(spec.dir or "")
+    except ValueError as error:
+        kept.warnings.append(f"{spec.dir}/AGENTS.md: {error}; it is left out")
+    try:
+        memory = read_memory(files)
+    except ValueError as error:
+        kept.warnings.append(f"{error}; it is left out")
+    return Briefing(instructions, project, skills, memory, tuple(kept.warnings))
+
+
+def places_of(home: Home, files: AgentFiles, spec: Spec) -> Places:
+    """Blocks."""
+    skills = [os.path.dirname(skill.path) for skill in _skills(home, files, spec, Kept(files.kept))]
+    return Places(spec.dir or "", home.path, (files.outputs, files.memory, files.history, *skills), (files.memory,))
+
+
+def _skills(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[Skill]:
+    return find_skills([home.skills, files.skills, *spec.skills], kept)
+
+
+def _project_instructions(workspace: str) -> str:
+    for path in (f"{workspace}/{name}" for name in _PROJECT_FILES):
+        if os.path.lexists(path):
+            # A repository could otherwise have any file of the user's sent to the model, unasked.
+            if not os.path.realpath(path).startswith(workspace.rstrip("/") + "/"):
+                raise ValueError("it is a link that leads out of the workspace")
+            return read_text(path).strip()
+    return ""

@@ -1,0 +1,81 @@
+"""MEMORY.md and HISTORY.md. People edit them, so Roost only adds and removes lines, in the file's own encoding.
+
+These functions block, and raise ValueError with the file and the cause.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+
+from roost.core import limits
+from roost.core.text import sniff
+from roost.home.files import read_text
+from roost.home.layout import AgentFiles
+from roost.worker import textfile
+
+_SAMPLE_BYTES = 64 * limits.KIB
+
+
+def read_memory(files: AgentFiles) -> str:
+    try:
+        return read_text(files.memory).strip() if os.path.lexists(files.memory) else ""
+    except ValueError as error:
+        raise ValueError(f"{files.memory}: {error}") from None
+
+
+def update_memory(files: AgentFiles, shown: str, remember: Sequence[str], forget: Sequence[str]) -> None:
+    """`shown` is what the model decided on. A line that a person has changed, added or deleted since stays so."""
+    before = {_essence(line) for line in shown.splitlines()}
+    unwanted = {_essence(line) for line in forget} & before - {""} - {_essence(line) for line in remember}
+    if unwanted:
+        _remove_lines(os.path.realpath(files.memory), unwanted)
+    known = before | {_essence(line) for line in read_memory(files).splitlines()}
+    new = {_essence(fact): fact for fact in remember if _essence(fact) not in known | {""}}
+    if new:
+        _append(files.memory, "".join(f"- {_BULLET.sub('', fact)}\n" for fact in new.values()))
+
+
+def add_history(files: AgentFiles, heading: str, source: str, text: str) -> None:
+    """One paragraph on one line, so that grep gives all of it with its date. Each `source` is entered once."""
+    _append(files.history, f"{heading} {' '.join(text.split())} ({source})\n\n", unless=f" ({source})")
+
+
+_BULLET = re.compile(r"^\s*[-*•]\s+")
+
+
+def _essence(line: str) -> str:
+    return " ".join(_BULLET.sub("", line).casefold().split()).rstrip(".")
+
+
+def _remove_lines(path: str, unwanted: set[str]) -> None:
+    try:
+        if os.path.exists(path) and (content := textfile.load(path)):
+            kept = [line for line in content.text.splitlines(keepends=True) if _essence(line) not in unwanted]
+            textfile.save(path, content._replace(text="".join(kept)))
+    except (OSError, textfile.ToolError) as error:
+        raise ValueError(f"{path}: {getattr(error, 'strerror', error)}") from None
+
+
+def _append(path: str, text: str, unless: str | None = None) -> None:
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise ValueError(f"{path}: it is not a regular file")
+        with open(path, "a+b") as file:
+            size = file.tell()
+            file.seek(0)
+            if (found := sniff(file.read(_SAMPLE_BYTES), whole=size <= _SAMPLE_BYTES)) is None:
+                raise ValueError(f"{path}: it is not text")
+            encoding = found[1]
+            file.seek(max(0, size - _SAMPLE_BYTES))
+            tail = file.read().decode(encoding, "replace").lstrip("\ufeff")
+            if unless and unless in tail:
+                return
+            text = text if tail.endswith("\n") or not tail else f"\n{text}"
+            file.write((text.replace("\n", "\r\n") if "\r\n" in tail else text).encode(encoding, "backslashreplace"))
+            file.flush()
+            os.fsync(file)
+        if not size:
+            textfile.sync_directory(os.path.dirname(path))
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None

@@ -1,0 +1,40 @@
+"""A stretch of a chat as plain text: for a model to consolidate, or as an excerpt when none can."""
+
+from collections.abc import Sequence
+
+from roost.builtin.lines import Line
+from roost.core import events as e
+from roost.core.text import clipped, one_line
+from roost.providers.wire import Replied, Said
+
+KINDS: tuple[type[e.Fact], ...] = (
+    *(e.MessageStarted, e.MessageJoined, e.FollowUpStarted, e.MessageTold, e.ModelReplied, e.ToolFinished),
+)
+_RESULT_CHARS = 1500
+_EXCERPT_CHARS = 300
+
+
+def passage(fact: e.Fact) -> str:
+    match fact:
+        case e.MessageStarted(text, stamp, command=None) | e.MessageJoined(_, text, stamp):
+            return f"USER {stamp}: {text}"
+        case e.FollowUpStarted(text):
+            return f"RESULTS: {text}"
+        case e.ModelReplied(text, told=False) | e.MessageTold(text) if text:
+            return f"AGENT: {text}"
+        case e.ToolFinished(hint=hint, ok=ok, output=output):
+            return f"TOOL {hint}{'' if ok else ' failed'}: {clipped(output, _RESULT_CHARS)}"
+    return ""
+
+
+def digest_of(lines: Sequence[Line]) -> str:
+    """The beginning of what each side said, and the calls that were made."""
+    excerpts = []
+    for line in lines:
+        match line.entry:
+            case Said(text) if line.role != "filler":
+                excerpts.append(f"User: {one_line(text, _EXCERPT_CHARS)}")
+            case Replied(text, calls) if line.role != "filler":
+                made = (f"{call.name}({one_line(call.arguments, 80)})" for call in calls)
+                excerpts.append(f"Agent: {one_line(' '.join([text, *made]), _EXCERPT_CHARS)}")
+    return "\n".join(excerpts)

@@ -1,0 +1,78 @@
+"""How far the current turn has come, folded from its events."""
+
+from roost.core import events as e
+from roost.core.tools import Message
+
+_Outcome = tuple[str, str, str]  # a tool, its arguments and what came of them
+
+
+class Progress:
+    def __init__(self, *, steps: int = 0, command: str | None = None) -> None:
+        self.steps = steps  # of the message, so with those of its earlier turns
+        self.command = command
+        self.empty_replies = 0
+        self.reply: e.ModelReplied | None = None
+        self.last_text: str | None = None
+        self.told: list[str] = []
+        self.told_last: str | None = None  # what it told the user just before it fell silent, which is then its reply
+        self.pending: dict[str, e.Call] = {}  # the last reply's calls that have no result yet
+        self.started: dict[str, e.ToolStarted] = {}
+        self.finished: dict[str, e.ToolFinished] = {}
+        self.asked: dict[str, e.RequestOpened] = {}  # by call
+        self.decided: dict[str, e.RequestClosed] = {}  # by request
+        self.always_allowed: list[str] = []
+        self._seen: set[_Outcome] = set()
+        self._steps_with: dict[_Outcome, set[int]] = {}  # since the last outcome that was new
+
+    def repeats(self, call: e.Call, output: str) -> int:
+        """In how many steps, this one included, the call has had this result with nothing new in between."""
+        return len(self._steps_with.get(_outcome(call, output), set()) | {self.steps})
+
+    @property
+    def most_repeats(self) -> int:
+        return max(map(len, self._steps_with.values()), default=0)
+
+    @property
+    def needs_a_nudge(self) -> bool:
+        return bool(self.reply and _is_empty(self.reply) and self.empty_replies == 1 and not self.told_last)
+
+    def apply(self, fact: e.Fact) -> None:
+        match fact:
+            case e.ModelReplied():
+                only_told = self.finished and all(r.name == Message.name and r.ok for r in self.finished.values())
+                self.told_last = self.told[-1] if only_told and _is_empty(fact) else None
+                self.steps += 1
+                self.empty_replies += _is_empty(fact)
+                self.reply = fact
+                self.last_text = fact.text or self.last_text
+                self.pending = {call.id: call for call in fact.calls}
+                self.started, self.finished = {}, {}
+            case e.MessageTold(text):
+                self.told.append(text.strip())
+            case e.MessageJoined():
+                self.finished = {}
+                self._steps_with.clear()
+            case e.ToolStarted():
+                self.started[fact.call] = fact
+            case e.ToolFinished():
+                self.finished[fact.call] = fact
+                outcome = _outcome(self.pending.pop(fact.call), fact.output)
+                if outcome not in self._seen:
+                    self._seen.add(outcome)
+                    self._steps_with.clear()
+                self._steps_with.setdefault(outcome, set()).add(self.steps)
+            case e.RequestOpened():
+                self.asked[fact.call] = fact
+            case e.RequestClosed():
+                self.decided[fact.request] = fact
+                if fact.always:
+                    asked = (opened for opened in self.asked.values() if opened.request == fact.request)
+                    self.always_allowed += [opened.pattern for opened in asked if opened.pattern]
+
+
+def _is_empty(reply: e.ModelReplied) -> bool:
+    return reply.stop == "end" and not (reply.text or reply.calls)
+
+
+def _outcome(call: e.Call, output: str) -> _Outcome:
+    return call.name, call.arguments, output.replace(call.id, "")  # a long result names its own file

@@ -1,0 +1,112 @@
+"""When a schedule is due. Moments are seconds since the epoch."""
+
+import math
+import re
+from datetime import datetime, time, timedelta, tzinfo
+
+import msgspec
+
+from roost.core.errors import RoostError
+from roost.core.spec import seconds
+
+_SHORTEST_INTERVAL_S = 1
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+
+
+class Timing(msgspec.Struct, frozen=True):
+    tz: str
+    cron: str | None = None
+    every: float | None = None
+    at: float | None = None  # its only run; or, with `every`, the moment that intervals are counted from
+
+    @property
+    def once(self) -> bool:
+        return not (self.cron or self.every)
+
+    def next_after(self, moment: float) -> float | None:
+        """Strictly after, so no due time comes twice, and any number of missed ones lead to the same answer."""
+        if self.cron:
+            from cronsim import CronSim
+
+            # In the hour that autumn repeats, the next time by the wall clock may be one that has passed.
+            times = CronSim(self.cron, datetime.fromtimestamp(moment, zone(self.tz)))
+            return next((due.timestamp() for due in times if due.timestamp() > moment), None)
+        assert self.at is not None
+        if self.every:
+            return self.at + (math.floor((moment - self.at) / self.every + 1e-6) + 1) * self.every
+        return self.at if self.at > moment else None
+
+
+def parse_timing(cron: str | None, every: str | float | None, at: str | None, tz: str, now: float) -> Timing:
+    if sum(given not in (None, "") for given in (cron, every, at)) != 1:
+        raise RoostError("invalid_input", "a schedule takes exactly one of cron, every and at")
+    local = zone(tz)
+    if cron:
+        timing = Timing(tz, cron=_checked_cron(cron))
+    elif at:
+        timing = Timing(tz, at=_moment(at.strip(), local, now))
+    elif (interval := seconds(every, "every")) >= _SHORTEST_INTERVAL_S:
+        timing = Timing(tz, every=interval, at=now)
+    else:
+        raise RoostError("invalid_input", f"every: must be at least {_SHORTEST_INTERVAL_S} s")
+    if timing.next_after(now) is None:
+        raise RoostError("invalid_input", f"{cron or at!r} is in the past or never comes; it is {shown(now, local)}")
+    return timing
+
+
+def zone(name: str) -> tzinfo:
+    from zoneinfo import ZoneInfo
+
+    try:
+        return ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise RoostError(
+            "invalid_input", f"tz: {name[:60]!r} is not a time zone; write one like Europe/Paris"
+        ) from None
+
+
+def shown(moment: float, local: tzinfo | None) -> str:
+    return datetime.fromtimestamp(moment).astimezone(local).strftime("%a %Y-%m-%d %H:%M %Z")
+
+
+def described(cron: str | None, every: float | None) -> str:
+    if not every:
+        return cron or "once"
+    unit, size = next((pair for pair in (("d", 86400), ("h", 3600), ("m", 60)) if every % pair[1] == 0), ("s", 1))
+    return f"every {every / size:g}{unit}"
+
+
+def _checked_cron(text: str) -> str:
+    from cronsim import CronSim, CronSimError
+
+    expression = " ".join(_NICKNAMES.get(text.strip().lower(), text).split())
+    try:
+        if len(expression.split()) != 5 or len(expression) > 500:
+            raise ValueError("it needs five fields")
+        CronSim(expression, datetime.now())
+    except (CronSimError, ValueError) as error:
+        advice = "write minute, hour, day, month and weekday, such as '0 9 * * 1-5'"
+        raise RoostError("invalid_input", f"cron: {text[:60]!r} is not valid ({error}); {advice}") from None
+    return expression
+
+
+def _moment(text: str, local: tzinfo, now: float) -> float:
+    if relative := re.fullmatch(r"(?:\+|in )?([\d.]+ ?[smhd])", text):
+        return now + seconds(relative[1], "at")
+    try:
+        if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", text):
+            clock = time.fromisoformat(re.sub(r"^\d:", r"0\g<0>", text))
+            today = datetime.combine(datetime.fromtimestamp(now, local), clock, local)
+            return (today if today.timestamp() > now else today + timedelta(days=1)).timestamp()
+        given = datetime.fromisoformat(text)
+        return given.replace(tzinfo=given.tzinfo or local).timestamp()
+    except (ValueError, OverflowError):
+        raise RoostError(
+            "invalid_input", f"at: {text[:60]!r} is not a time; write 2030-01-31T09:00, 09:00, or 20m from now"
+        ) from None

@@ -1,0 +1,61 @@
+"""One conversation's part of the log, as a driver sees it."""
+
+from collections.abc import Callable, Collection
+from contextlib import closing
+from typing import Protocol, TypeVar
+
+from roost.core import limits
+from roost.core.driver import Logged
+from roost.core.events import ChatCompacted, Fact, MemoryConsolidated
+from roost.store.queries import Queries
+from roost.store.rows import MessageRow
+from roost.store.store import Store
+from roost.store.transaction import Subject, Transaction
+
+T = TypeVar("T")
+
+_PAGE_BYTES = 4 * limits.MIB
+
+
+class Read(Protocol):
+    async def __call__(self, query: Callable[[Queries], T]) -> T: ...
+
+
+class StoredChat:
+    def __init__(self, store: Store, message: MessageRow, read: Read) -> None:
+        self.agent_id = message.agent_id
+        self.name = message.chat
+        self._store = store
+        self._read = read
+
+    async def recent(self, kinds: Collection[type[Fact]]) -> list[Logged]:
+        def read(db: Queries) -> list[Logged]:
+            compacted = db.landmark(self.agent_id, self.name, ChatCompacted)
+            consolidated = db.landmark(self.agent_id, self.name, MemoryConsolidated)
+            events = db.history(self.agent_id, self.name, kinds, compacted.since if compacted else 0)
+            return [*([Logged(0, 0, consolidated)] if consolidated else ()), *(event.logged for event in events)]
+
+        return await self._read(read)
+
+    async def page(self, kinds: Collection[type[Fact]], after: int, through: int) -> list[Logged]:
+        def read(db: Queries) -> list[Logged]:
+            page, size = [], 0
+            with closing(db.history(self.agent_id, self.name, kinds, after + 1)) as events:
+                for event in events:
+                    if size > _PAGE_BYTES or (event.seq or 0) > through:
+                        break
+                    page.append(event.logged)
+                    size += len(event.data)
+            return page
+
+        return await self._read(read)
+
+    async def consolidated(self) -> MemoryConsolidated | None:
+        return await self._read(lambda db: db.landmark(self.agent_id, self.name, MemoryConsolidated))
+
+    async def record(self, fact: Fact) -> None:
+        def record(db: Transaction) -> None:
+            if agent := db.agent(self.agent_id):
+                db.emit(Subject(agent.id, agent.name, None, self.name), fact)
+
+        await self._store.write(record)

@@ -1,0 +1,65 @@
+"""The tools that only change the store. Each becomes a function to run in the transaction that logs its result."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from roost.core import events as e
+from roost.core import limits
+from roost.core.text import one_line
+from roost.core.timing import described, shown, zone
+from roost.core.tools import CancelChild, Cron, ListChildren, Message, MessageChild, Spawn, StoreTool
+from roost.core.views import Schedule
+from roost.providers.keys import Keyring
+from roost.store.rows import MessageRow
+from roost.store.transaction import Transaction
+from roost.supervisor import family, lookup, schedules
+from roost.supervisor.settings import Settings
+
+Deed = Callable[[Transaction], str]
+
+
+class Deeds:
+    def __init__(self, settings: Settings, keyring: Keyring) -> None:
+        self._settings = settings
+        self._keyring = keyring
+
+    async def prepare(self, message: MessageRow, tool: StoreTool) -> Deed:
+        """Both this and the deed raise RoostError, for the model to read."""
+        match msgspec.json.decode(self._keyring.mask(msgspec.json.encode(tool).decode()), type=type(tool)):
+            case Message(text):
+                return lambda db: _tell(db, message, text)
+            case Spawn() as order:
+                child = await family.plan_child(self._settings, message, order)
+                return lambda db: family.spawn(db, message, child)
+            case ListChildren(name):
+                return lambda db: family.list_children(db, message, name)
+            case MessageChild() as note:
+                return lambda db: family.message_child(db, message, note)
+            case CancelChild(name):
+                return lambda db: family.cancel_child(db, message, name)
+            case Cron() as cron:
+                return lambda db: _cron(db, message, cron)
+        raise AssertionError(tool)
+
+
+def _tell(db: Transaction, message: MessageRow, text: str) -> str:
+    limits.check_message(text)
+    db.emit(message, e.MessageTold(text))
+    return "Sent. Do not repeat it."
+
+
+def _cron(db: Transaction, message: MessageRow, cron: Cron) -> str:
+    agent = lookup.agent(db, message.agent)
+    if cron.action == "add":
+        when = schedules.When(cron.cron, cron.every, cron.at, cron.tz)
+        return f"Added {_line(schedules.add(db, agent, message.chat, cron.text, when))}"
+    if cron.action == "remove":
+        return f"Removed {schedules.remove(db, cron.id, of=agent.id).id}."
+    return "\n".join(_line(schedules.view(row)) for row in db.schedules(agent.id)) or "There are no schedules."
+
+
+def _line(schedule: Schedule) -> str:
+    when = described(schedule.cron, schedule.every)
+    due = f"next on {shown(schedule.next_run, zone(schedule.tz))}" if schedule.next_run else "paused"
+    return f"{schedule.id} ({when}; {due}; chat {schedule.chat}): {one_line(schedule.text, 200)}"

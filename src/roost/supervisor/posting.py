@@ -1,0 +1,33 @@
+"""Putting an agent and a message in the store, for whoever asks: a person, a parent or a schedule."""
+
+from roost.core import events as e
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.names import MAIN_CHAT, check_label, name_after, new_id
+from roost.store.rows import AgentRow
+from roost.store.transaction import Subject, Transaction
+
+
+def post(db: Transaction, to: Subject, queued: e.MessageQueued) -> str:
+    """Gives the new message's id."""
+    if queued.command in (None, "/new") and db.count_open(to.agent_id) >= limits.INBOX_MESSAGES:
+        raise RoostError(
+            "inbox_full",
+            f"the inbox of {to.agent} is at its limit of {limits.INBOX_MESSAGES:,} messages; "
+            "wait for some to end, or cancel them",
+        )
+    message_id = new_id("m")
+    db.emit(Subject(to.agent_id, to.agent, message_id, to.chat or MAIN_CHAT), queued)
+    return message_id
+
+
+def check_chat(agent: AgentRow, chat: str) -> None:
+    check_label("chat", chat)
+    if chat != MAIN_CHAT and not agent.setup.endpoint:
+        raise RoostError("invalid_input", f"{agent.name} has one conversation, its program's; leave out --chat")
+
+
+def unused_name(db: Transaction, words: str) -> str:
+    while db.agent_named(name := name_after(words)):
+        continue
+    return name
