@@ -15,6 +15,7 @@ from roost import Fleet
 
 PATIENCE_S = 60
 APIS = ["openai-chat", "openai-responses", "anthropic"]
+FAKE_ACP = [sys.executable, "-I", "-S", str(Path(__file__).with_name("fakes") / "acp_agent.py")]
 
 
 def until(condition, what="the condition"):

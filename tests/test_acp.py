@@ -2,23 +2,19 @@
 
 import json
 import shlex
-import sys
-from pathlib import Path
 
 import psutil
 
-from harness import alive, kill, until
-
-FAKE = [sys.executable, "-I", "-S", str(Path(__file__).with_name("fakes") / "acp_agent.py")]
+from harness import FAKE_ACP, alive, kill, until
 
 
 def spawn(roost, text, program=None, **spec):
-    return roost.spawn(text=text, kind="acp", program=program or shlex.join(FAKE), **spec)
+    return roost.spawn(text=text, kind="acp", program=program or shlex.join(FAKE_ACP), **spec)
 
 
 def add_profile(roost, lines):
     (roost.home / "profiles").mkdir()
-    (roost.home / "profiles/fake.toml").write_text(f"acp = {json.dumps(FAKE)}\n{lines}\n")
+    (roost.home / "profiles/fake.toml").write_text(f"acp = {json.dumps(FAKE_ACP)}\n{lines}\n")
 
 
 def send(roost, text):
@@ -190,7 +186,7 @@ def test_a_login_is_waited_for_and_the_agent_sleeps_when_it_can_come_back(roost)
 
 
 def test_an_agent_that_ignores_a_cancellation_is_ended(roost):
-    message = spawn(roost, "say Busy\ntouch began\nhang", shlex.join([*FAKE, "--forgetful"]))
+    message = spawn(roost, "say Busy\ntouch began\nhang", shlex.join([*FAKE_ACP, "--forgetful"]))
     until((roost.work / "began").exists)
     pid = program_pid(roost)
     roost.fleet.cancel(message.id)
@@ -218,7 +214,7 @@ def test_bad_programs_end_with_a_clear_status_in_bounded_memory(roost):
     error = outcome("yes usage")
     assert "not ACP" in error and error.endswith("usage")
     assert "a line of over 16 MiB" in outcome("cat /dev/zero")
-    assert "over 8 MiB of text" in outcome(shlex.join(FAKE), "babble")
+    assert "over 8 MiB of text" in outcome(shlex.join(FAKE_ACP), "babble")
     add_profile(roost, 'acp_mode = "reckless"')
     assert "refused the mode 'reckless'" in outcome("fake")
     error = outcome("yes stuck >&2; true", env={"ROOST_ACP_START_TIMEOUT": "0.5"})
@@ -228,7 +224,7 @@ def test_bad_programs_end_with_a_clear_status_in_bounded_memory(roost):
 
 def test_an_end_with_no_last_word_proves_nothing_from_pi(roost):
     (roost.home / "profiles").mkdir()
-    (roost.home / "profiles/pi.toml").write_text(f"acp = {json.dumps(FAKE)}")
+    (roost.home / "profiles/pi.toml").write_text(f"acp = {json.dumps(FAKE_ACP)}")
     done = roost.cli("run", "say First\ntool 1\nstop end_turn", "--acp", "pi", "--approval", "auto", code=1)
     assert "unconfirmed" in done.stderr
     assert "may have broken off" in done.stderr

@@ -8,6 +8,7 @@ import pytest
 
 from roost import Fleet
 from roost.cli import roost as cli
+from roost.core.commands import COMMANDS
 from roost.core.errors import HTTP_STATUS, ReportCode
 from roost.core.models import PROVIDERS
 from roost.core.profiles import Keys
@@ -26,6 +27,7 @@ DOCS = Path(__file__).parent.parent / "docs"
         ("commands.md", cli.list_commands(click.Context(cli))),
         ("configuration.md", [*Spec.__struct_fields__, *PROVIDERS]),
         ("tools.md", TOOLS),
+        ("commands.md", COMMANDS),
         ("http.md", HTTP_STATUS.keys() - get_args(ReportCode)),
         ("coding-clis.md", [*get_args(ReportCode), *Keys.__struct_fields__]),
         ("python.md", [name for name in vars(Fleet) if not name.startswith("_")]),
