@@ -5,6 +5,8 @@ import os
 import select
 import termios
 
+from roost.worker.terminal.emulator import Emulator
+
 from harness import PATIENCE_S
 
 
@@ -44,3 +46,25 @@ class Screen:
             return False
         self.text += data
         return bool(data)
+
+
+class Display(Screen):
+    """For a command that redraws: what a person would see, scrollback included."""
+
+    def __init__(self, roost, *arguments, size=(24, 80)):
+        super().__init__(roost, *arguments, size=size)
+        self._emulator = Emulator(size[1], size[0])
+
+    @property
+    def shown(self):
+        return self._emulator.everything()
+
+    def expect(self, text, times=1):
+        while self.shown.count(text) < times:
+            assert self.read(), f"{text!r} never came; the screen has\n{self.shown}"
+
+    def read(self):
+        before = len(self.text)
+        more = super().read()
+        self._emulator.feed(self.text[before:])
+        return more

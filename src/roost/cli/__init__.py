@@ -13,6 +13,7 @@ from roost.core.errors import RoostError, suggest
 # Under each heading of --help, a module and its commands. A module is loaded only when one of them is used.
 _SECTIONS = {
     "Hand over work": ("work", ("run", "spawn", "send", "wait", "result", "cancel")),
+    "Talk": ("chat", ("chat",)),
     "See what is going on": ("looking", ("ls", "show", "why", "messages", "events")),
     "Answer agents": ("requests", ("requests", "approve", "deny", "answer")),
     "Schedules": ("cron", ("cron",)),

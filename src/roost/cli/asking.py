@@ -5,6 +5,9 @@ import select
 import sys
 import termios
 import threading
+from collections.abc import Callable
+from operator import methodcaller
+from typing import Any
 
 import click
 
@@ -13,6 +16,22 @@ from roost.cli.requests import heading, indented
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.views import Request
+
+
+def prompt_for(request: Request) -> str:
+    return "Answer: " if request.kind == "question" else "Allow? [y]es, [a]lways, [n]o [and why]: "
+
+
+def decision(request: Request, typed: str) -> Callable[[Any], Any] | None:
+    """The call on a Fleet or an AsyncFleet that the person means, or None if what they typed decides nothing."""
+    word, _, reason = typed.partition(" ")
+    if request.kind == "question":
+        return methodcaller("answer", request.id, typed) if typed else None
+    if typed.lower() in ("y", "yes", "a", "always"):
+        return methodcaller("approve", request.id, always=typed.lower().startswith("a"))
+    if word.lower().rstrip(",.:") in ("n", "no"):
+        return methodcaller("deny", request.id, reason.strip() or None)
+    return None
 
 
 class Asking:
@@ -36,26 +55,18 @@ class Asking:
             remark(why, dim=True)
 
     def _ask(self) -> None:
-        is_question = self.request.kind == "question"
         while self._unanswered:
-            click.echo("Answer: " if is_question else "Allow? [y]es, [a]lways, [n]o [and why]: ", nl=False, err=True)
+            click.echo(prompt_for(self.request), nl=False, err=True)
             if self._withdrawn in select.select([self._withdrawn, sys.stdin], [], [])[0]:
                 return
             if not (typed := os.read(sys.stdin.fileno(), 65536)):
                 remark(f"\nLeft open as {self.request.id}; see `roost requests`.")
                 return
             try:
-                self._unanswered = not self._decide(typed.decode(errors="replace").strip())
+                if decide := decision(self.request, typed.decode(errors="replace").strip()):
+                    decide(self._fleet)
+                    self._unanswered = False
             except RoostError as error:
                 remark(error.message)
-                return
-
-    def _decide(self, typed: str) -> bool:
-        word, _, reason = typed.partition(" ")
-        if self.request.kind == "question":
-            return bool(typed and self._fleet.answer(self.request.id, typed))
-        if typed.lower() in ("y", "yes", "a", "always"):
-            return bool(self._fleet.approve(self.request.id, always=typed.lower().startswith("a")))
-        if word.lower().rstrip(",.:") in ("n", "no"):
-            return bool(self._fleet.deny(self.request.id, reason.strip() or None))
-        return False
+                if error.code != "invalid_input":  # such as `always` where there is no pattern
+                    return

@@ -7,27 +7,64 @@ import sys
 from collections.abc import Iterator
 
 from roost.cli.asking import Asking
+from roost.cli.narration import SETTLED_ELSEWHERE, WITHDRAWN, Narrator
 from roost.cli.output import remark, say
 from roost.client.blocking import Fleet
-from roost.core.text import one_line
 from roost.core.views import Event, Receipt
 
-_MAY_NEED_A_PERSON = ("request.opened", "message.blocked", "agent.stopped", "agent.state", "message.stalled")
+_MAY_NEED_A_PERSON = (
+    *("request.opened", "request.closed", "message.blocked", "message.stalled"),
+    *("agent.stopped", "agent.state", "turn.ended"),
+)
 
 
 class _TimeIsUp(BaseException):
     pass
 
 
+class _Lines:
+    """A stage that only ever adds to the terminal. A pipe gets nothing from it."""
+
+    def __init__(self) -> None:
+        self.shows_text = sys.stdout.isatty()
+        self._line_is_open = False
+
+    def write(self, text: str) -> None:
+        if self.shows_text and text:
+            say(text, end="")
+            self._line_is_open = not text.endswith("\n")
+
+    def finish(self) -> None:
+        if self._line_is_open:
+            say("")
+        self._line_is_open = False
+
+    def withdraw(self) -> None:
+        if self.shows_text:
+            self.aside(WITHDRAWN)
+
+    def say(self, text: str) -> None:
+        self.finish()
+        say(text) if self.shows_text else remark(text)
+
+    def aside(self, text: str) -> None:
+        self.finish()
+        remark(f"  {text}", dim=True)
+
+    def warn(self, text: str) -> None:
+        self.finish()
+        remark(text, fg="yellow")
+
+
 class LiveView:
     def __init__(self, fleet: Fleet, receipt: Receipt) -> None:
-        self.streams_text = sys.stdout.isatty()  # a pipe gets only the reply, at the end
+        self._stage = _Lines()
+        self.streams_text = self._stage.shows_text  # a pipe gets only the reply, at the end
         self._can_ask = sys.stderr.isatty() and sys.stdin.isatty() and _in_foreground()
         self._fleet = fleet
         self._receipt = receipt
-        self._written = ""  # of the reply that is being streamed
-        self._hinted: set[str] = set()
-        self._last_stall = ""
+        self._narrator = Narrator(self._stage)
+        self._shown = {receipt.id}  # and the message whose turn it steers
         self._asking: Asking | None = None
 
     def watch(self, timeout: float | None) -> None:
@@ -36,83 +73,54 @@ class LiveView:
             with contextlib.suppress(_TimeIsUp), _alarm(timeout):
                 self._follow()
         finally:
-            self._end_line()
-            if self._asking:
-                self._asking.withdraw()
+            self._stage.finish()
+            self._withdraw("")
 
     def _follow(self) -> None:
         if self._receipt.waiting_on and not self._carry_on(self._receipt):
             return
-        # All of the agent's events, because a message that is ahead of this one may need a person too.
-        for event in self._fleet.events(self._receipt.agent, after=self._receipt.seq, follow=True, deltas=True):
+        for event in self._events():
             if event.type == "request.closed" and self._asking and self._asking.request.id == event.data["request"]:
-                self._asking.withdraw(f"({event.data['outcome']} elsewhere)")
-                self._asking = None
-            if event.message == self._receipt.id:
-                self._show(event)
+                self._withdraw(f"({event.data['outcome']} elsewhere)")
+            if event.message in self._shown:
+                if event.type == "message.joined":
+                    self._shown.add(event.data["host"])
+                if event.type != "message.ended" or self.streams_text:
+                    self._narrator.tell(event)
                 if event.type == "message.ended":
                     return
             if event.type in _MAY_NEED_A_PERSON and not self._carry_on(self._fleet.result(self._receipt.id)):
                 return
 
+    def _events(self) -> Iterator[Event]:
+        # All of the agent's events, because a message that is ahead of this one may need a person too.
+        own = self._fleet.events(self._receipt.agent, after=self._receipt.seq, follow=True, deltas=True)
+        for event in own:
+            yield event
+            if event.seq and event.type == "turn.ended":
+                # Now the children's too. The notice that one needs a person is not stored, so a restart could lose it.
+                own.close()
+                yield from self._fleet.events(after=event.seq, follow=True, deltas=True)
+
     def _carry_on(self, receipt: Receipt) -> bool:
+        asked = self._asking and self._asking.request
+        if asked and asked.agent != receipt.agent and asked not in self._fleet.requests():
+            self._withdraw(SETTLED_ELSEWHERE)
         if not receipt.needs_a_person:
-            self._say_held(receipt.waiting_on if receipt.reason or receipt is self._receipt else None)
+            self._narrator.held(receipt.waiting_on if receipt.reason or receipt is self._receipt else None)
             return True
         if not (self._can_ask and receipt.request):
             return False
         for request in self._fleet.requests():
             if request.id == receipt.request and not self._asking:
-                self._end_line()
+                self._stage.finish()
                 self._asking = Asking(self._fleet, request)
         return True
 
-    def _show(self, event: Event) -> None:
-        data = event.data
-        match event.type:
-            case "text.delta" if data["offset"] == len(self._written):
-                self._write(data["text"])
-            case "model.replied":
-                # Deltas are not stored, so some may have been missed. The event has the whole text.
-                if not data["text"].startswith(self._written.rstrip()):
-                    self._end_line()
-                self._write(data["text"][len(self._written) :])
-                self._end_line()
-            case "model.retried":
-                self._aside(f"{data['error']}; retrying in {data['delay']:.1f} s")
-            case "message.resumed" if data["after_crash"]:
-                self._aside("the supervisor was restarted; going on")
-            case "message.resumed":
-                self._end_line()
-            case "message.stalled":
-                self._say_held(data["error"])
-            case "request.opened" if data["kind"] == "question":
-                self._hinted.add(data["call"])  # the question is shown in full
-            case "tool.started" | "tool.finished" if data["call"] not in self._hinted:
-                self._hinted.add(data["call"])
-                self._aside(data["hint"])
-        if event.type == "tool.finished" and not data["ok"]:
-            lines = data["output"].strip().splitlines() or [""]
-            self._aside(f"  {one_line(lines[-1 if data['name'] == 'exec' else 0], 100)}")
-
-    def _say_held(self, waiting_on: str | None) -> None:
-        if waiting_on and waiting_on != self._last_stall:
-            self._last_stall = waiting_on
-            self._aside(f"waiting on {waiting_on}")
-
-    def _write(self, text: str) -> None:
-        if self.streams_text:
-            say(text, end="")
-            self._written += text
-
-    def _end_line(self) -> None:
-        if self._written and not self._written.endswith("\n"):
-            say("")
-        self._written = ""
-
-    def _aside(self, text: str) -> None:
-        self._end_line()
-        remark(f"  {text}", dim=True)
+    def _withdraw(self, why: str) -> None:
+        asking, self._asking = self._asking, None
+        if asking:
+            asking.withdraw(why)
 
 
 def _in_foreground() -> bool:

@@ -1,0 +1,71 @@
+"""chat. prompt_toolkit and rich are loaded only once there is a terminal to draw on."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from roost.cli.options import spec_flags, spec_from
+from roost.cli.output import remark
+from roost.client.blocking import Fleet
+from roost.core.errors import RoostError
+from roost.core.names import MAIN_CHAT, check_label, name_after
+from roost.core.views import AgentInfo
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--chat", "chat_name", default=MAIN_CHAT, show_default=True, help="Which of its conversations.")
+@spec_flags
+def chat(name: str | None, chat_name: str, **spec: Any) -> int:
+    """Talk with an agent, which is created in this directory if need be.
+
+    With no NAME, this directory has one agent that you come back to. In a pipe, each line is a message.
+    """
+    check_label("chat", chat_name)
+    fleet = Fleet()
+    agent = _join_or_create(fleet, _name_for_here() if name is None else name, chat_name, spec_from(spec))
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        from roost.cli.chat.piped import converse
+
+        return converse(fleet, agent.name, chat_name)
+    import asyncio
+
+    from roost.cli.chat.session import Session
+
+    return asyncio.run(Session(agent, chat_name).run())
+
+
+def _join_or_create(fleet: Fleet, name: str, chat_name: str, spec: dict[str, Any]) -> AgentInfo:
+    try:
+        agent = fleet.agent(name)
+    except RoostError as error:
+        if error.code != "not_found":
+            raise
+        _check_chat(name, spec.get("kind", "builtin"), chat_name)
+        agent = fleet.create(name, **{"dir": ".", **spec})
+        remark(f"Created {agent.name} in {agent.dir}", dim=True)
+        return agent
+    if spec:
+        raise RoostError(
+            "invalid_input", f"{agent.name} exists already; leave out the flags, or change it with `roost set {name}`"
+        )
+    _check_chat(name, agent.kind, chat_name)
+    return agent
+
+
+def _check_chat(name: str, kind: str, chat_name: str) -> None:
+    if kind != "builtin" and chat_name != MAIN_CHAT:
+        raise RoostError("invalid_input", f"{name} has one conversation, its program's; leave out --chat")
+
+
+def _name_for_here() -> str:
+    from hashlib import sha256
+
+    try:
+        here = os.getcwd()
+    except FileNotFoundError:
+        raise RoostError("invalid_input", "the current directory no longer exists; change to another") from None
+    slug = name_after(os.path.basename(here)).rpartition("-")[0]
+    return f"{slug}-{sha256(os.fsencode(here)).hexdigest()[:6]}"

@@ -1,0 +1,45 @@
+"""The commands that chat answers itself."""
+
+import os
+import shlex
+from contextlib import suppress
+
+from roost.client.uploads import read_uploads
+from roost.core.commands import COMMANDS, command_in
+from roost.core.errors import RoostError
+
+_LOCAL = {
+    "/help": "List commands and keys",
+    "/attach": "Send FILE with the next message",
+    "/exit": "Leave; work goes on",
+}
+KEYS = {
+    "Enter": "Send; while the agent works, this steers it (a coding CLI gets it next)",
+    "Alt-Enter": "A new line, as does \\ before Enter",
+    "Up, Ctrl-R": "Recall or search earlier input",
+    "Tab": "Complete a command or a file",
+    "Ctrl-C": "Cancel the turn, or else clear the line",
+    "Ctrl-D": "Leave",
+}
+
+
+def commands(*, hosted: bool) -> dict[str, str]:
+    return {name: meaning for name, meaning in COMMANDS.items() if command_in(name, hosted=hosted)} | _LOCAL
+
+
+def local_command(text: str) -> tuple[str, str] | None:
+    """The command and its argument."""
+    word, _, argument = text.strip().partition(" ")
+    word = word.lower()
+    return (word, argument.strip()) if word == "/attach" or (word in _LOCAL and not argument) else None
+
+
+def attachable(argument: str, others: list[str]) -> str:
+    """The path, once it is known that it can go with the others."""
+    if not argument:
+        raise RoostError("invalid_input", "name the file: /attach FILE")
+    if not os.path.lexists(os.path.expanduser(argument)):
+        with suppress(ValueError):  # a terminal quotes the name of a file that is dropped on it
+            (argument,) = shlex.split(argument)
+    read_uploads([*others, argument])
+    return argument

@@ -1,0 +1,101 @@
+"""Markdown from a model, as lines for a terminal. All of its text shows, and none of it is obeyed."""
+
+from typing import ClassVar
+
+from markdown_it import MarkdownIt
+from rich import markdown
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.segment import Segment, Segments
+from rich.syntax import Syntax
+from rich.table import Table
+from rich.text import Text
+
+from roost.core.text import printable
+
+# Each of these rules would hide text, or turn harmless characters into others.
+_PARSER = (
+    MarkdownIt("commonmark", {"html": False})
+    .enable(["strikethrough", "table"])
+    .disable(["reference", "entity", "image", "autolink"])
+)
+_DEEPEST = 12  # beyond it there is no width left, and the parser drops text
+_LIVE_CHARS = 4000
+
+
+class _Code(markdown.CodeBlock):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield Syntax(str(self.text).rstrip(), self.lexer_name, theme="ansi_dark", word_wrap=True, padding=(0, 0, 0, 2))
+
+
+class _Heading(markdown.Heading):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield self.text
+
+
+class _Table(markdown.TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            if isinstance(table, Table):
+                table.show_edge = False
+                for column in table.columns:
+                    column.overflow = "fold"
+            yield table
+
+
+class _Markdown(markdown.Markdown):
+    elements: ClassVar[dict[str, type[markdown.MarkdownElement]]] = {
+        **markdown.Markdown.elements,
+        "fence": _Code,
+        "code_block": _Code,
+        "heading_open": _Heading,
+        "table_open": _Table,
+    }
+
+
+def formatted(source: str) -> RenderableType:
+    document = _Markdown("", hyperlinks=False)
+    document.parsed = _PARSER.parse(source)
+    for token in document.parsed:
+        if token.level > _DEEPEST:
+            return Text(source)
+        for child in token.children or ():
+            if child.type == "softbreak":
+                child.type = "hardbreak"  # in a chat, a new line is meant
+    return document
+
+
+def lines_of(content: RenderableType, width: int) -> list[str]:
+    """Each with its own colour codes, and with no blank one at either end."""
+    console = Console(width=width, force_terminal=True, markup=False, emoji=False, highlight=False)
+    lines = []
+    for segments in console.render_lines(content, pad=False):
+        length = len("".join(segment.text for segment in segments).rstrip())
+        kept = []
+        for text, style, _ in segments:
+            kept.append(Segment(printable(text[: max(length, 0)]), style))
+            length -= len(text)
+        with console.capture() as captured:
+            console.print(Segments(kept), end="", crop=False)
+        lines.append(captured.get())
+    joined = "\n".join(lines).strip("\n")
+    return joined.split("\n") if joined else []
+
+
+def split_finished(source: str) -> tuple[str, str]:
+    """The blocks that no more text could change, and the rest."""
+    lines = source.split("\n")
+    whole = "".join(f"{line}\n" for line in lines[:-1])  # half a line could still turn out to be anything
+    blocks = [(token.type, token.map) for token in _PARSER.parse(whole) if token.level == 0 and token.map]
+    if not blocks:
+        return "", source
+    kind, (start, end) = blocks[-1]
+    closed = kind in ("paragraph_open", "heading_open", "table_open", "fence") and end < len(lines) - 1
+    cut = end if closed else start
+    return "\n".join(lines[:cut]), "\n".join(lines[cut:])
+
+
+def end_of(block: str, rows: int) -> str:
+    """Enough of an unfinished block to fill these rows, so that drawing a long one costs no more than a short one."""
+    lines = block.lstrip("\n").split("\n")
+    head = 2 if lines[0].startswith("|") else 1 if lines[0].startswith(("```", "~~~")) else 0
+    return "\n".join([*lines[:head], "\n".join(lines[head:][-rows - 1 :])[-_LIVE_CHARS:]])

@@ -1,0 +1,116 @@
+"""The conversation on the screen. Finished lines are printed once, and only an unfinished block is ever redrawn."""
+
+from collections.abc import Callable, Mapping
+
+from rich.cells import chop_cells
+from rich.console import RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from roost.cli.chat.markdown import end_of, formatted, lines_of, split_finished
+from roost.cli.chat.screen import Screen
+from roost.cli.narration import WITHDRAWN
+from roost.cli.requests import heading
+from roost.core.text import printable
+from roost.core.views import Request
+
+
+class Page:
+    def __init__(self, screen: Screen, redraw: Callable[[], None]) -> None:
+        self._screen = screen
+        self._redraw = redraw
+        self._unfinished = ""
+        self._grown = False
+        self._live: list[str] = []
+        self._live_size = (0, 0)
+        self._reply_began: int | None = None  # the screen's mark, once a part of the reply has been printed
+        self._interrupted = False  # by other lines, since then
+        self._after_aside = False
+
+    def write(self, text: str) -> None:
+        self._unfinished += text
+        self._grown = True
+        self._redraw()
+
+    def finish(self) -> None:
+        self._print_reply(self._unfinished)
+        self._reset()
+
+    def withdraw(self) -> None:
+        if self._reply_began is not None and (self._interrupted or not self._screen.take_back(self._reply_began)):
+            self.warn(WITHDRAWN)
+        self._reset()
+
+    def say(self, text: str) -> None:
+        self._print(formatted(_safe(text)))
+
+    def aside(self, text: str) -> None:
+        self._print_with_margin("  ", text, "dim", is_aside=True)
+
+    def warn(self, text: str) -> None:
+        self._print(Text(_safe(text), "yellow"))
+
+    def note(self, text: str) -> None:
+        self._print(Text(_safe(text), "dim"))
+
+    def quote(self, text: str) -> None:
+        """What the agent was sent."""
+        self._print_with_margin("> ", text.strip("\n"), "bold")
+        self._after_aside = True
+
+    def ask(self, request: Request) -> None:
+        self._print(Text(printable(heading(request)), "bold yellow"))
+        # Cut at the edge and not between words, so that every space of a command is there to see.
+        width = max(self._screen.columns - 4, 2)
+        for line in printable(request.text).expandtabs(4).split("\n"):
+            for index, piece in enumerate(chop_cells(line, width) or [""]):
+                self._screen.print([f"  {'┆' if index else '│'} {piece}"])
+        self._after_aside = True
+
+    def explain(self, meanings: Mapping[str, str]) -> None:
+        table = Table.grid(Column(style="bold", width=12), Column(overflow="fold"))
+        for row in meanings.items():
+            table.add_row(*row)
+        self._print(table)
+
+    def live(self) -> list[str]:
+        """Print what has been finished since the last frame, and give the last lines of the rest."""
+        size = columns, rows = self._screen.columns, max(self._screen.rows // 2, 1)
+        if self._grown or size != self._live_size:
+            self._settle()
+            lines = lines_of(formatted(_safe(end_of(self._unfinished, rows))), columns)
+            self._live, self._live_size, self._grown = ["", *lines][-rows:] if lines else [], size, False
+        return self._live
+
+    def _settle(self) -> None:
+        source = self._unfinished.removesuffix("\r")  # which may be half of a line's end
+        finished, rest = split_finished(_safe(source))
+        self._unfinished = rest + self._unfinished[len(source) :]
+        self._print_reply(finished)
+
+    def _print_reply(self, source: str) -> None:
+        if source.strip():
+            if self._reply_began is None:
+                self._reply_began, self._interrupted = self._screen.mark(), False
+            self._screen.print(["", *lines_of(formatted(_safe(source)), self._screen.columns)])
+            self._after_aside = False
+
+    def _print_with_margin(self, margin: str, text: str, style: str, *, is_aside: bool = False) -> None:
+        table = Table.grid(Column(width=len(margin), style="cyan"), Column(overflow="fold"))
+        table.add_row(margin, Text(_safe(text), style))
+        self._print(table, is_aside=is_aside)
+
+    def _print(self, content: RenderableType, *, is_aside: bool = False) -> None:
+        self._settle()
+        gap = [] if is_aside and self._after_aside else [""]
+        self._screen.print([*gap, *lines_of(content, self._screen.columns)])
+        self._interrupted, self._after_aside = True, is_aside
+        self._redraw()
+
+    def _reset(self) -> None:
+        self._unfinished, self._grown, self._reply_began = "", True, None
+        self._redraw()
+
+
+def _safe(text: str) -> str:
+    return printable(text.replace("\r\n", "\n"))

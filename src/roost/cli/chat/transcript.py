@@ -1,0 +1,113 @@
+"""Follows one chat's events onto the page, and knows which of its messages are open."""
+
+import asyncio
+import os
+from collections.abc import Callable
+
+from roost.cli.chat.page import Page
+from roost.cli.narration import Narrator
+from roost.client.fleet import AsyncFleet
+from roost.core.errors import RoostError
+from roost.core.state import OPEN_STATUSES
+from roost.core.views import Event
+
+_EXCHANGES = 3
+_ENTRIES = 200
+# Of an exchange that was over before this chat was joined.
+_RECALLED = ("message.queued", "model.replied", "message.told", "child.reported", "message.ended")
+
+
+class Transcript:
+    def __init__(self, fleet: AsyncFleet, name: str, chat: str, page: Page) -> None:
+        self._fleet = fleet
+        self._name = name
+        self._chat = chat
+        self._page = page
+        self._cursor = 0
+        self._advanced = asyncio.Event()
+        self._steering: set[str] = set()
+        self._renewing: set[str] = set()
+        self.open: dict[str, Narrator] = {}  # by message, oldest first
+        self.queued: set[str] = set()
+        self.has_unread = False
+
+    @property
+    def can_be_steered(self) -> bool:
+        """Steering goes ahead of the queue, so it would overtake a /new and be archived by it."""
+        return bool(self.open) and not self._renewing
+
+    async def recall(self) -> None:
+        """Show the last few exchanges, and all of what is under way."""
+        entries = await self._fleet.messages(self._name, chat=self._chat, last=_ENTRIES, peek=True)
+        begun = [entry for entry in entries if entry.status != "queued"]
+        wanted = list(dict.fromkeys(entry.message for entry in begun))[-_EXCHANGES:]
+        still_open = [entry.message for entry in entries if entry.status in OPEN_STATUSES][:1]
+        receipts = [await self._fleet.result(message) for message in (*wanted, *still_open)]
+        receipts += [r for r in await self._fleet.wait(self._name, timeout=0) if r.chat == self._chat and not r.ended]
+        self._cursor = min((receipt.seq - 1 for receipt in receipts), default=0)
+        events = [event async for event in self._fleet.events(self._name, after=self._cursor)]
+        known = {entry.message for entry in entries}
+        over = {event.message for event in events if event.type == "message.ended"}
+        newest = max((event.seq or 0 for event in events if event.message in known), default=0)
+        for event in events:
+            # One that has come and gone since the entries were read is news, unless it is only a command.
+            if event.type == "message.queued" and (event.seq or 0) > newest and not event.data.get("command"):
+                wanted.append(event.message or "")
+            if event.message not in over or (event.message in wanted and event.type in _RECALLED):
+                self._show(event)
+            elif event.type == "message.joined" and event.message in wanted and event.data["host"] in wanted:
+                self._join(event)
+            self._cursor = event.seq or self._cursor
+        self.has_unread = True
+
+    async def follow(self, on_event: Callable[[Event], None]) -> None:
+        async for event in self._fleet.events(self._name, after=self._cursor, follow=True, deltas=True):
+            if event.type == "agent.removed":
+                raise RoostError("unavailable", f"{self._name} was removed; `roost trash restore` brings it back")
+            self._show(event)
+            self._cursor = event.seq or self._cursor
+            self._advanced.set()
+            on_event(event)
+
+    async def reach(self, seq: int) -> None:
+        while self._cursor < seq:
+            self._advanced.clear()
+            await self._advanced.wait()
+
+    def _show(self, event: Event) -> None:
+        if event.chat != self._chat:
+            return
+        if not (message := event.message) or event.type in ("memory.failed", "memory.consolidated", "chat.compacted"):
+            Narrator(self._page).tell(event)  # these may come after their message has ended
+            return
+        if event.type == "message.queued":
+            self._queued(message, event)
+        elif event.type != "text.delta":
+            self.queued.discard(message)
+        if event.type == "message.joined":
+            self._join(event)
+        self.open.setdefault(message, Narrator(self._page)).tell(event)
+        self.has_unread |= event.type in ("message.told", "turn.ended", "message.ended")
+        if event.type == "message.ended":
+            status, error = event.data["status"], event.data["error"] or ""
+            if status != "ok" and message not in self._steering and not error.endswith("/stop"):
+                self._page.warn(f"{status}: {error}" if error else status)
+            del self.open[message]
+            self._steering.discard(message)
+            self._renewing.discard(message)
+
+    def _queued(self, message: str, event: Event) -> None:
+        data = event.data
+        self.queued.add(message)
+        if data.get("command") == "/new":
+            self._renewing.add(message)
+        self._page.quote(data["text"])
+        if data.get("schedule") or data.get("parent"):
+            self._page.aside(f"from schedule {data['schedule']}" if data["schedule"] else "from its parent")
+        for attachment in data.get("attachments", ()):
+            self._page.aside(f"with {os.path.basename(attachment['path'])}")
+
+    def _join(self, event: Event) -> None:
+        if event.message and (host := self.open.get(event.data["host"])):
+            self.open[event.message] = host
+            self._steering.add(event.message)
