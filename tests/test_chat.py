@@ -98,6 +98,7 @@ def test_a_long_reply_streams_once_and_stays_text(roost):
     hostile = "<b>tag</b> [red]markup[/red] [here](http://a.test/x) &#x202e; <http://a.test/%1b> \x1b]0;owned\x07"
     rows = [f"row-{number}." for number in range(90)]
     blocks = [*rows[:30], "\n".join(f"- {row}" for row in rows[30:60]), "\n".join(["```", *rows[60:], "```"])]
+    blocks.insert(30, "| a |\n|---|\n| b | spare cell |")
     reply = "\n\n".join(["**Strong** start", hostile, "<!-- remark -->", "[ref]: http://b.test", *blocks])
     roost.model.inject(Cut(Reply("A false start\n\nthat goes on\n\nand on")))
     roost.model.script = [Reply(reply, hold=hold)]
@@ -112,6 +113,8 @@ def test_a_long_reply_streams_once_and_stays_text(roost):
     assert [row for row in rows if shown.count(row) != 1] == []
     for words in ("Strong start", "<b>tag</b>", "[red]markup[/red]", "http://a.test/x", "<!-- remark -->", "b.test"):
         assert words in shown
+    assert "spare cell" in shown
+    assert "**" not in shown
     assert "retrying" in shown
     assert "false start" not in shown
     assert b"\x1b]" not in screen.text
@@ -199,7 +202,7 @@ def test_told_text_and_children(roost, face):
     screen.expect("│ touch y")
     roost.fleet.approve(roost.fleet.requests()[0].id)
     screen.expect("All is well.")
-    screen.expect("settled elsewhere")
+    screen.expect(" elsewhere)")
     screen.type(CTRL_D * (face == "chat"))
     assert screen.finish() == 0
     for words in ("I will ask a child.", "waiting on its child kid", "kid ended ok: Both are made.", "All is well."):
@@ -263,10 +266,28 @@ def test_a_hosted_agent_gets_lines_in_order(roost, kind):
     fake_cli.install(roost, profile=True)
     acp = shlex.join([sys.executable, "-I", "-S", str(Path(__file__).with_name("fakes") / "acp_agent.py")])
     screen = chat(roost, "a", f"--{kind}", "tui" if kind == "terminal" else acp)
-    screen.type("first\rsecond\r")
-    until(lambda: len(roost.events("message.ended")) == 2, "both replies")
-    assert sent(roost) == ["first", "second"]
-    for event in roost.events("message.ended"):
-        assert event.data["status"] == "ok"
-        screen.expect(event.data["reply"])
+    risky, outcome = ("run touch x", "re: touch x") if kind == "terminal" else ("exec touch x", "allow_once")
+    screen.type(f"say first\r{risky}\r")
+    screen.expect(ALLOW)
+    assert "│ touch x" in screen.shown
+    screen.type("y\r")
+    screen.expect(outcome)
+    assert roost.wait("a").status == "ok"
+    assert sent(roost) == ["say first", risky]
+    leave(screen)
+    assert screen.shown.count("first") == 2
+
+
+def test_a_line_does_not_overtake_new(roost):
+    hold = threading.Event()
+    play(roost, go=[Reply("One.\n\nTwo", hold=hold)])
+    screen = chat(roost, "a")
+    screen.type("go\r")
+    screen.expect("Two")
+    screen.type("/status\r/new\rafter\r")
+    screen.expect("2 queued")
+    hold.set()
+    screen.expect("Heard 'after'")
+    assert screen.shown.index("a is working") < screen.shown.index("Started afresh") < screen.shown.index("Heard")
+    assert screen.shown.count("Two") == 1
     leave(screen)

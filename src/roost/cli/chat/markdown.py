@@ -1,8 +1,10 @@
 """Markdown from a model, as lines for a terminal. All of its text shows, and none of it is obeyed."""
 
+import re
 from typing import ClassVar
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from rich import markdown
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.segment import Segment, Segments
@@ -52,16 +54,41 @@ class _Markdown(markdown.Markdown):
     }
 
 
-def formatted(source: str) -> RenderableType:
-    document = _Markdown("", hyperlinks=False)
-    document.parsed = _PARSER.parse(source)
-    for token in document.parsed:
-        if token.level > _DEEPEST:
-            return Text(source)
+def markdown_lines(source: str, width: int) -> list[str]:
+    rows, lines, block = source.split("\n"), [], []
+    for token in _PARSER.parse(source):
+        block.append(token)
+        if token.level == 0 and token.nesting <= 0:
+            lines += ["", *lines_of(_formatted(block, rows), width)]
+            block = []
+    return lines[1:]
+
+
+def _formatted(block: list[Token], rows: list[str]) -> RenderableType:
+    if block[0].map and _would_lose_text(block, rows):
+        return Text("\n".join(rows[slice(*block[0].map)]))
+    for token in block:
         for child in token.children or ():
             if child.type == "softbreak":
                 child.type = "hardbreak"  # in a chat, a new line is meant
+    document = _Markdown("", hyperlinks=False)
+    document.parsed = block
     return document
+
+
+def _would_lose_text(tokens: list[Token], lines: list[str]) -> bool:
+    """Through deep nesting, a link's title, or a row with more cells than its table has columns."""
+    columns = 0
+    for token in tokens:
+        if token.level > _DEEPEST or any(child.attrs.get("title") for child in token.children or ()):
+            return True
+        if token.map and token.type in ("table_open", "tr_open"):
+            cells = len(re.split(r"(?<!\\)\|", lines[token.map[0]].lstrip("> ").strip().strip("|")))
+            if token.type == "table_open":
+                columns = cells
+            elif cells > columns:
+                return True
+    return False
 
 
 def lines_of(content: RenderableType, width: int) -> list[str]:

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from roost.cli.chat.markdown import end_of, formatted, lines_of, split_finished
+from roost.cli.chat.markdown import end_of, lines_of, markdown_lines, split_finished
 from roost.cli.chat.screen import Screen
 from roost.cli.narration import WITHDRAWN
 from roost.cli.requests import heading
@@ -42,7 +42,7 @@ class Page:
         self._reset()
 
     def say(self, text: str) -> None:
-        self._print(formatted(_safe(text)))
+        self._print_lines(markdown_lines(_safe(text), self._screen.columns))
 
     def aside(self, text: str) -> None:
         self._print_with_margin("  ", text, "dim", is_aside=True)
@@ -78,7 +78,7 @@ class Page:
         size = columns, rows = self._screen.columns, max(self._screen.rows // 2, 1)
         if self._grown or size != self._live_size:
             self._settle()
-            lines = lines_of(formatted(_safe(end_of(self._unfinished, rows))), columns)
+            lines = markdown_lines(_safe(end_of(self._unfinished, rows)), columns)
             self._live, self._live_size, self._grown = ["", *lines][-rows:] if lines else [], size, False
         return self._live
 
@@ -92,7 +92,7 @@ class Page:
         if source.strip():
             if self._reply_began is None:
                 self._reply_began, self._interrupted = self._screen.mark(), False
-            self._screen.print(["", *lines_of(formatted(_safe(source)), self._screen.columns)])
+            self._screen.print(["", *markdown_lines(_safe(source), self._screen.columns)])
             self._after_aside = False
 
     def _print_with_margin(self, margin: str, text: str, style: str, *, is_aside: bool = False) -> None:
@@ -101,9 +101,12 @@ class Page:
         self._print(table, is_aside=is_aside)
 
     def _print(self, content: RenderableType, *, is_aside: bool = False) -> None:
+        self._print_lines(lines_of(content, self._screen.columns), is_aside=is_aside)
+
+    def _print_lines(self, lines: list[str], *, is_aside: bool = False) -> None:
         self._settle()
         gap = [] if is_aside and self._after_aside else [""]
-        self._screen.print([*gap, *lines_of(content, self._screen.columns)])
+        self._screen.print([*gap, *lines])
         self._interrupted, self._after_aside = True, is_aside
         self._redraw()
 
