@@ -19,6 +19,7 @@ from roost.home.aws import in_region
 from roost.home.files import load_config
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
+from roost.home.service.installation import Service
 from roost.runtimes import cgroup
 from roost.store import database
 
@@ -41,6 +42,7 @@ def examine(environ: Mapping[str, str], status: Callable[[], Status | None]) -> 
         "config": lambda: _config(home),
         "database": lambda: _database(home),
         "supervisor": lambda: _supervisor(status()),
+        "service": lambda: _service(environ),
         "model": lambda: _model(home, environ),
         "git": lambda: ("ok", git) if (git := shutil.which("git")) else ("warning", "not on PATH; install it"),
         "stopping": _stopping,
@@ -85,6 +87,18 @@ def _supervisor(status: Status | None) -> Verdict:
     if status.version != __version__:
         return "warning", f"pid {status.pid} is still version {status.version}; run `roost restart`"
     return "ok", f"running as pid {status.pid}"
+
+
+def _service(environ: Mapping[str, str]) -> Verdict:
+    try:
+        found = Service(environ).status()
+    except RoostError as error:
+        return "ok", error.message
+    if not found.installed:
+        return "ok", "none, so after a reboot work waits for a command; see `roost service install`"
+    if not found.active:
+        return "warning", f"{found.name} is not active; see `roost service status`"
+    return "ok", " ".join([f"{found.name} is active.", *found.notes])
 
 
 def _model(home: Home, environ: Mapping[str, str]) -> Verdict:

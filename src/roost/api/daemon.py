@@ -15,7 +15,7 @@ import msgspec
 from roost.api.server import Server
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
-from roost.home.launch import Handover, Started, launch
+from roost.home.launch import Handover, Started, launch, ring_keeper
 from roost.home.layout import Home, file_error
 from roost.supervisor.supervisor import Supervisor
 
@@ -56,13 +56,14 @@ async def _serve(home: Home, handover: Handover, report: Callable[[Started], Non
         except OSError as error:
             raise file_error(error, f"listen on {home.socket}", "run `roost doctor`") from None
         Path(home.down_marker).unlink(missing_ok=True)
+        ring_keeper(home)
         log.info("pid %d is serving %s", os.getpid(), home.socket)
         report(Started())
         how = await supervisor.exit
         log.info("shutting down (%s)", how)
         if how == "down":
             with contextlib.suppress(OSError):
-                Path(home.down_marker).touch()  # so that waiting clients do not start another
+                Path(home.down_marker).touch()  # so that neither waiting clients nor the keeper start another
         await server.close()
     finally:
         await supervisor.close(stop_workers=how == "down")

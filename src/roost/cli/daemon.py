@@ -1,4 +1,4 @@
-"""up, down, restart, status, serve and doctor."""
+"""up, down, restart, status, serve, service and doctor."""
 
 import os
 import time
@@ -8,6 +8,7 @@ import click
 from roost import __version__
 from roost.cli import output
 from roost.cli.output import age, json_flag, report, say
+from roost.cli.service import service as service
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.views import Status

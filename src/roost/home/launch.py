@@ -41,10 +41,7 @@ class Started(msgspec.Struct, frozen=True):
 
 def try_lock(home: Home) -> int | None:
     """A descriptor that holds the home until it is closed, or None if another process holds it."""
-    try:
-        lock = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
-    except OSError as error:
-        raise file_error(error, f"open {home.lock}", "check its owner and permissions") from None
+    lock = _open_lock(home)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -53,19 +50,52 @@ def try_lock(home: Home) -> int | None:
     return lock
 
 
+def wait_until_free(home: Home) -> None:
+    lock = _open_lock(home)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    finally:
+        os.close(lock)
+
+
+def _open_lock(home: Home) -> int:
+    try:
+        return os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise file_error(error, f"open {home.lock}", "check its owner and permissions") from None
+
+
+def bell_of(home: Home) -> str:
+    """The pipe on which the service's keeper waits while there is no supervisor whose lock it could wait for."""
+    return f"{home.run}/bell"
+
+
+def ring_keeper(home: Home) -> None:
+    with contextlib.suppress(OSError):  # no keeper is waiting
+        bell = os.open(bell_of(home), os.O_WRONLY | os.O_NONBLOCK)
+        try:
+            os.write(bell, b"!")
+        finally:
+            os.close(bell)
+
+
 def command(home: Home, lock: int, mode: str) -> list[str]:
     return [sys.executable, "-P", "-m", "roost.api", home.path, str(lock), mode]
 
 
 def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
-    """Stop the workers of a supervisor that died. This needs neither the config nor the database to be sound."""
+    """Do what `down` does, for a supervisor that died. This needs neither the config nor the database to be sound."""
     import subprocess
 
-    if not (os.path.isdir(home.run) and any(name.endswith(".worker") for name in os.listdir(home.run))):
+    if not os.path.isdir(home.run):
         return
     if (lock := try_lock(home)) is None:
         return  # a new supervisor has taken them over
     try:
+        with contextlib.suppress(OSError), open(home.down_marker, "w"):
+            pass  # the keeper may be about to try again
+        if not any(name.endswith(".worker") for name in os.listdir(home.run)):
+            return
         argv = [sys.executable, "-P", "-m", "roost.runtimes", home.path]
         done = subprocess.run(argv, cwd="/", env=environ.for_supervisor(caller), capture_output=True, text=True)
     finally:

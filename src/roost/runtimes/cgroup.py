@@ -1,4 +1,7 @@
-"""Version 2 control groups, where we may make them. No process can leave one by forking or by clearing its tag."""
+"""Version 2 control groups, where we may make them. No process can leave one by forking or by clearing its tag.
+
+No controller is ever enabled for them: systemd could not start the service again in a group that had one.
+"""
 
 import contextlib
 import os

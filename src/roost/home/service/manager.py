@@ -1,0 +1,63 @@
+"""What systemd and launchd have in common."""
+
+import subprocess
+from collections.abc import Mapping
+from typing import Protocol
+
+from roost.core.errors import RoostError
+from roost.core.text import one_line
+
+MARK = "Written by `roost service install`, which overwrites changes."
+
+_PATIENCE_S = 30
+
+
+class Manager(Protocol):
+    kind: str
+    name: str
+    path: str
+
+    def render(self, command: list[str], variables: Mapping[str, str]) -> str: ...
+
+    def enable(self, *, start: bool) -> None: ...
+
+    def disable(self) -> None:
+        """Stop the keeper, while its file is still there."""
+
+    def forget(self) -> None:
+        """Tidy up once the file is gone."""
+
+    def is_active(self) -> bool: ...
+
+    def why_not_at_boot(self) -> str | None: ...
+
+    def how_to_start(self) -> str: ...
+
+
+def run(environ: Mapping[str, str], *command: str) -> str:
+    """Its output. Raises RoostError with its complaint."""
+    try:
+        done = subprocess.run(
+            command,
+            env=environ,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_PATIENCE_S,
+        )
+    except OSError as error:
+        raise RoostError("unavailable", f"cannot run {command[0]}: {error.strerror}") from None
+    except subprocess.TimeoutExpired:
+        raise RoostError("unavailable", f"{command[0]} did not answer in {_PATIENCE_S} s") from None
+    if done.returncode:
+        complaint = one_line(done.stderr or done.stdout, 300) or f"exit code {done.returncode}"
+        raise RoostError("unavailable", f"{command[0]} failed: {complaint}")
+    return done.stdout.strip()
+
+
+def ask(environ: Mapping[str, str], *command: str) -> str | None:
+    """Its output, or None if it failed."""
+    try:
+        return run(environ, *command)
+    except RoostError:
+        return None
