@@ -1,0 +1,6 @@
+"""Git: a worktree for each agent, what changed in it, and merging that back."""
+
+from roost.workspaces.merging import Merge
+from roost.workspaces.workspaces import Workspaces
+
+__all__ = ["Merge", "Workspaces"]

@@ -1,0 +1,76 @@
+"""What has changed in a worktree or a checkout, committed or not."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.trees import Diff, FileChange, Tree
+from roost.workspaces import history, places, snapshot
+from roost.workspaces.branches import HEADS
+from roost.workspaces.git import Git, shown
+
+PATCH_BYTES = 8 * limits.MIB
+
+# The same output whatever the user has configured.
+_DIFF = (
+    *("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--find-renames"),
+    *("--src-prefix=a/", "--dst-prefix=b/", "--submodule=short"),
+)
+_STATUSES = {"A": "added", "D": "deleted", "R": "renamed"}
+
+
+async def diff(where: Tree | str, environ: Mapping[str, str], *, patch: bool) -> Diff:
+    tree = where if isinstance(where, Tree) else None
+    if isinstance(where, Tree):
+        git = await places.at_worktree(where.repo, where.path, environ)
+    elif (place := await places.locate(where, environ)) and place.checkout:
+        git = Git(place.checkout, environ).using(GIT_DIR=place.git_dir, GIT_WORK_TREE=place.checkout)
+    else:
+        raise RoostError("invalid_input", f"{shown(where)} is not in a git checkout, so there is nothing to compare")
+    heads = await snapshot.parents(git)
+    if tree:
+        start = await _fork_point(git, tree, heads)
+    else:
+        start = heads[0] if heads else await git.line("hash-object", "-t", "tree", "--stdin")
+    async with snapshot.scratch_index(git, tree, heads) as scratch:
+        files = await changed(scratch, start)
+        added, removed = sum(file.added or 0 for file in files), sum(file.removed or 0 for file in files)
+        if not patch:
+            return Diff(files, added, removed)
+        result = await scratch.run(*_DIFF, start, "--", cut_at=PATCH_BYTES)
+    whole_lines = result.output[: result.output.rfind(b"\n") + 1]
+    return Diff(files, added, removed, whole_lines.decode(errors="replace"), result.truncated)
+
+
+async def changed(git: Git, *revisions: str) -> list[FileChange]:
+    return await asyncio.to_thread(_parse, await git.fields(*_DIFF, "--raw", "--numstat", "-z", *revisions, "--"))
+
+
+async def _fork_point(git: Git, tree: Tree, heads: Sequence[str]) -> str:
+    target = tree.target and await git.commit_of(HEADS + tree.target)
+    if not heads or not target:
+        return tree.base
+    head = heads[0] if len(heads) == 1 else await history.commit(git, f"{heads[0]}^{{tree}}", heads, "stand-in")
+    target = await history.with_squashed(git, target, head)
+    points = await history.meeting_points(git, head, target, tree.base)
+    if len(points) == 2 and (both := await history.merge(git, points[0], points[1])).clean:
+        return both.tree
+    return points[0] if points else tree.base
+
+
+def _parse(fields: list[str]) -> list[FileChange]:
+    """First comes a status for each file, and then its counts. A rename has two names in both."""
+    statuses: dict[str, str] = {}
+    files = []
+    stream = iter(fields)
+    for field in stream:
+        if field.startswith(":"):
+            letter, name = field.split()[-1][0], next(stream)
+            statuses[next(stream) if letter == "R" else name] = _STATUSES.get(letter, "modified")
+            continue
+        added, removed, name = field.split("\t", 2)
+        old, name = (None, name) if name else (shown(next(stream)), next(stream))
+        plus, minus = (None, None) if added == "-" else (int(added), int(removed))
+        files.append(FileChange(shown(name), statuses.get(name, "modified"), plus, minus, old))
+    return files

@@ -1,0 +1,98 @@
+"""Copies files that git does not track, such as .env, into a worktree. All of it blocks."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.workspaces.git import shown, some
+from roost.workspaces.places import is_within
+
+MOST_FILES = 1000
+MOST_BYTES = 100 * limits.MIB
+MOST_SEARCHED = 500_000
+_FIX = "use narrower patterns, and a setup command for the rest"
+
+
+def check_patterns(patterns: Sequence[str]) -> None:
+    for pattern in patterns:
+        parts = _parts(pattern)
+        if not 0 < len(parts) <= limits.NESTING or pattern.startswith(("/", "~/")) or ".." in parts:
+            raise RoostError(
+                "invalid_input", f"the copy pattern {pattern[:200]!r} must name files inside the checkout, like .env"
+            )
+
+
+def copy_matches(checkout: str, worktree: str, patterns: Sequence[str]) -> tuple[list[str], list[str]]:
+    """What was copied, and warnings."""
+    search = _Search(checkout, os.path.dirname(worktree))
+    found: set[str] = set()
+    warnings = []
+    for pattern in patterns:
+        matched = False
+        for name in search.matches("", _parts(pattern)):
+            matched = True
+            if not os.path.lexists(os.path.join(worktree, name)):  # a tracked file stays as it was committed
+                found.add(name)
+            if len(found) > MOST_FILES:
+                raise RoostError("too_large", f"the copy patterns match over {MOST_FILES:,} files; {_FIX}")
+        if not matched:
+            warnings.append(f"the copy pattern {pattern!r} matched nothing")
+    copied = copy_files(checkout, worktree, sorted(name for name in found if shown(name) == name))
+    if skipped := sorted(found.difference(copied)):
+        warnings.append(f"not copied, since only plain files inside the checkout with UTF-8 names are: {some(skipped)}")
+    return copied, warnings
+
+
+def copy_files(source: str, destination: str, names: Sequence[str]) -> list[str]:
+    """Overwrites nothing, and follows no link out of either directory."""
+    source, destination = os.path.realpath(source), os.path.realpath(destination)
+    copied, size = [], 0
+    for name in names:
+        old, new = os.path.realpath(os.path.join(source, name)), os.path.join(destination, name)
+        if is_within(old, source) and os.path.isfile(old) and os.path.realpath(new) == new and not os.path.lexists(new):
+            size += os.path.getsize(old)
+            limits.check_size("what the copy patterns match", size, MOST_BYTES, _FIX)
+            os.makedirs(os.path.dirname(new), exist_ok=True)
+            shutil.copy2(old, new)
+            copied.append(name)
+    return copied
+
+
+def _parts(pattern: str) -> list[str]:
+    return [part for part in pattern.split("/") if part not in ("", ".")]
+
+
+class _Search:
+    """Unlike `glob`, it is bounded and stays out of links, other repositories and Roost's own worktrees."""
+
+    def __init__(self, top: str, avoided: str) -> None:
+        self._top = top
+        self._avoided = avoided
+        self._searched = 0
+
+    def matches(self, folder: str, parts: list[str]) -> Iterator[str]:
+        """A folder that matches stands for all that is in it."""
+        part, *rest = parts or ["*"]
+        if part == "**" and rest:
+            yield from self.matches(folder, rest)
+        for entry in self._list(folder):
+            if entry.name.lower() == ".git" or not (entry.name == part or fnmatchcase(entry.name, part)):
+                continue
+            name = os.path.join(folder, entry.name)
+            if not entry.is_dir(follow_symlinks=False):
+                yield from () if rest else (name,)
+            elif entry.path != self._avoided and not os.path.lexists(os.path.join(entry.path, ".git")):
+                yield from self.matches(name, parts if part == "**" else rest)
+
+    def _list(self, folder: str) -> list[os.DirEntry[str]]:
+        try:
+            listed = list(os.scandir(os.path.join(self._top, folder)))
+        except OSError:
+            return []
+        self._searched += len(listed) + 1
+        if self._searched > MOST_SEARCHED:
+            raise RoostError("too_large", f"the copy patterns search over {MOST_SEARCHED:,} files; {_FIX}")
+        return listed

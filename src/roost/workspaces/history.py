@@ -1,0 +1,94 @@
+"""Makes and merges commits without touching any file, and knows what has been squashed into what."""
+
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from roost.core.errors import RoostError
+from roost.workspaces.git import ANY_STATUS, Git
+
+# A squash names the commit that it stands for. That survives a rebase, and goes when the squash is reset away.
+SQUASH_TRAILER = "Roost-Squashed"
+_NOBODY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "Roost"), ("EMAIL", "roost@localhost"))
+}
+
+
+class Merged(NamedTuple):
+    tree: str  # with markers in it if there are conflicts
+    clean: bool
+    stages: list[str]  # the index entries of the files in conflict
+
+    @property
+    def conflicts(self) -> list[str]:
+        files = sorted({stage.partition("\t")[2] for stage in self.stages})
+        return files if files or self.clean else ["."]  # a clash of renamed folders may name no file
+
+
+async def commit(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
+    arguments = ("commit-tree", "--no-gpg-sign", *(word for parent in parents for word in ("-p", parent)), tree)
+    feed = (message.replace("\0", "").strip() or "Work by an agent").encode(errors="replace") + b"\n"
+    as_the_user = await git.using("user.useConfigOnly=true").line(*arguments, feed=feed, ok=(0, 128))
+    return as_the_user or await git.using(**_NOBODY).line(*arguments, feed=feed)
+
+
+async def tree_of(git: Git, commit_id: str) -> str:
+    return await git.line("rev-parse", "--verify", f"{commit_id}^{{tree}}")
+
+
+async def descends(git: Git, newer: str, older: str) -> bool:
+    return (await git.run("merge-base", "--is-ancestor", older, newer, ok=(0, 1))).status == 0
+
+
+async def with_squashed(git: Git, tip: str, other: str) -> str:
+    """A stand-in for `tip` that also descends from what was squashed into it since it parted from `other`."""
+    messages = await git.line("log", "--format=%B", "-F", f"--grep={SQUASH_TRAILER}: ", tip, f"^{other}", "--")
+    named = set(re.findall(rf"^{SQUASH_TRAILER}: ([0-9a-f]{{40,64}})$", messages, re.MULTILINE))
+    if not named:
+        return tip
+    kinds = await git.line("cat-file", "--batch-check", feed="\n".join(sorted(named)).encode())
+    present = re.findall(r"^(\w+) commit ", kinds, re.MULTILINE)
+    return await commit(git, f"{tip}^{{tree}}", [tip, *present], "stand-in") if present else tip
+
+
+async def holds(git: Git, tip: str, other: str) -> bool:
+    """Whether `other` was merged or squashed into `tip`."""
+    return await descends(git, await with_squashed(git, tip, other), other)
+
+
+async def meeting_points(git: Git, tip: str, *others: str) -> list[str]:
+    """The merge bases, without any that was squashed into another."""
+    points = (await git.line("merge-base", "--all", tip, *others, ok=(0, 1))).split()
+    for older, newer in itertools.permutations(list(points), 2):
+        if older in points and newer in points and await holds(git, newer, older):
+            points.remove(older)
+    return points
+
+
+async def merge(git: Git, ours: str, theirs: str) -> Merged:
+    sides = [await with_squashed(git, ours, theirs), await with_squashed(git, theirs, ours)]
+    points = await meeting_points(git, *sides)
+    if points and points != (await git.line("merge-base", "--all", *sides)).split():
+        # Before git 2.40, merge-tree can be given its base only as the parent of both sides.
+        named = ((ours, "ours"), (theirs, "theirs"))
+        sides = [await commit(git, f"{side}^{{tree}}", points, name) for side, name in named]
+    result = await git.run("merge-tree", "--write-tree", "--no-messages", "-z", *sides, ok=ANY_STATUS)
+    if "usage:" in result.complaint or "unknown rev --write-tree" in result.complaint:
+        raise RoostError("invalid_input", "this git is too old to merge; install git 2.38 or newer")
+    if "unrelated histories" in result.complaint:
+        raise RoostError("conflict", "the two share no history; in a shallow clone, run `git fetch --unshallow`")
+    if result.status not in (0, 1) or not result.output:
+        raise git.failure("merge-tree", result)
+    tree, *stages = filter(None, os.fsdecode(result.output).split("\0"))
+    return Merged(tree, result.status == 0, stages)
+
+
+async def fast_forward(git: Git, branch: str, commit_id: str) -> None:
+    """Git changes nothing if a file is in the way."""
+    plain = git.using(f"branch.{branch}.mergeOptions=", GIT_REFLOG_ACTION="roost merge")
+    options = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures", "--quiet")
+    await plain.run("merge", *options, commit_id)

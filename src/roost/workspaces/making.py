@@ -1,0 +1,212 @@
+"""Makes an agent's worktree and branch, and takes them away again."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from roost.core.errors import RoostError
+from roost.core.trees import Tree
+from roost.workspaces import branches, copying, history, places
+from roost.workspaces.branches import HEADS
+from roost.workspaces.git import ANY_STATUS, Git, shown, some, to_the_end
+from roost.workspaces.places import Locks, Place
+
+_CLAIM = "roost-claim"
+
+
+class _Claim(msgspec.Struct, frozen=True):
+    """What `discard` has to undo. It lies beside the worktree while that is made, and then in its git directory."""
+
+    repo: str
+    branch: str
+    stamp: str  # in the branch's reflog, to tell it from somebody else's of that name
+
+
+async def create(
+    directory: str,
+    path: str,
+    branch: str,
+    unique: bool,
+    base: str | None,
+    copy: Sequence[str],
+    environ: Mapping[str, str],
+    locks: Locks,
+) -> tuple[Tree, list[str]]:
+    branch = branches.repaired(branch) if unique else branch
+    branches.check_name(branch)
+    copying.check_patterns(copy)
+    place = _usable(await places.locate(directory, environ), directory)
+    git = Git(place.checkout or place.git_dir, environ).using(GIT_DIR=place.git_dir)
+    start, target = await _starting_point(git, base)
+    path = await asyncio.to_thread(_vacant, path)
+    dirty = asyncio.create_task(_uncommitted(git, place, path))
+    try:
+        await to_the_end(asyncio.to_thread(os.makedirs, path, exist_ok=True))
+        async with locks.registry(place.repo):
+            branch = await branches.choose(git, branch, unique=unique)
+            claim = _Claim(place.repo, branch, f"roost: created ({os.urandom(6).hex()})")
+            await to_the_end(_register(git, path, claim, start))
+        own = await places.at_worktree(place.repo, path, environ)
+        await check_out(own)
+        copied, warnings = await to_the_end(asyncio.to_thread(_furnish, own, place, copy, claim))
+        warnings = _left_behind(await dirty, copied) + warnings
+    except BaseException:
+        dirty.cancel()
+        await to_the_end(asyncio.gather(dirty, discard(path, environ, locks), return_exceptions=True))
+        raise
+    tree = Tree(
+        repo=place.repo,
+        checkout=place.checkout,
+        path=path,
+        subdir=place.subdir,
+        branch=branch,
+        base=start,
+        target=target,
+        copied=tuple(copied),
+    )
+    return tree, warnings
+
+
+async def check_out(git: Git) -> None:
+    await git.run("read-tree", "--reset", "-u", "HEAD")
+
+
+async def discard(path: str, environ: Mapping[str, str], locks: Locks) -> None:
+    if claim := await asyncio.to_thread(_keep_claim, path):
+        async with locks.registry(claim.repo):
+            await asyncio.to_thread(places.unregister, claim.repo, path)
+            git, ref = places.at_repo(claim.repo, environ), HEADS + claim.branch
+            latest = await git.line("log", "--walk-reflogs", "-1", "--format=%H %gs", ref, "--", ok=ANY_STATUS)
+            tip, _, reason = latest.partition(" ")
+            if reason == claim.stamp:
+                await git.run("update-ref", "-d", ref, tip)
+    await asyncio.to_thread(places.delete_directory, path)
+    await asyncio.to_thread(_drop_claim, path)
+
+
+async def release(tree: Tree, environ: Mapping[str, str], locks: Locks) -> None:
+    git = places.at_repo(tree.repo, environ)
+    async with locks.worktree(tree.path), locks.registry(tree.repo):
+        await asyncio.to_thread(places.unregister, tree.repo, tree.path)
+        with contextlib.suppress(RoostError):  # in any doubt, the branch stays
+            if await _is_spent(git, tree):
+                await git.run("branch", "-D", "--", tree.branch)  # it refuses one that is checked out
+
+
+async def _is_spent(git: Git, tree: Tree) -> bool:
+    tip = await git.commit_of(HEADS + tree.branch)
+    target = tree.target and await git.commit_of(HEADS + tree.target)
+    if tip and target and await history.holds(git, target, tip):
+        return True
+    if tip != tree.base:
+        return False
+    # The agent added nothing, but its branch may be the last to hold what it started from.
+    holders = await git.line("for-each-ref", "--count=2", "--format=%(refname)", "--contains", tree.base)
+    return "\n" in holders
+
+
+def _usable(place: Place | None, directory: str) -> Place:
+    if place is None:
+        raise RoostError(
+            "invalid_input", f"{shown(directory)} is not in a git repository; run `git init` or work without a worktree"
+        )
+    if place.checkout is None and not place.bare:
+        raise RoostError("invalid_input", f"{shown(directory)} is git's own directory; start from the checkout")
+    for name in (place.repo, place.checkout or "", place.subdir):
+        if shown(name) != name:
+            raise RoostError("invalid_input", f"the path {shown(name)} is not UTF-8; rename it")
+    return place
+
+
+async def _starting_point(git: Git, base: str | None) -> tuple[str, str | None]:
+    """The commit to start from, and the branch to merge into."""
+    if base and branches.repaired(base) == base:
+        name = base.removeprefix(HEADS)
+        if start := await git.commit_of(HEADS + name):
+            return start, name
+    start, head = await asyncio.gather(git.commit_of(base or "HEAD"), git.line("symbolic-ref", "-q", "HEAD", ok=(0, 1)))
+    if start:
+        return start, head.removeprefix(HEADS) if head and shown(head) == head else None
+    if base:
+        raise RoostError("invalid_input", f"{base[:200]!r} is no branch, tag or commit in {git.directory}; name one")
+    raise RoostError("invalid_input", f"{git.directory} has no commit to start from; make one, or name a base")
+
+
+def _vacant(path: str) -> str:
+    if os.path.lexists(path) and (os.path.islink(path) or not os.path.isdir(path) or os.listdir(path)):
+        raise RoostError("conflict", f"{path} is in the way of the worktree; move it")
+    return os.path.realpath(path)
+
+
+async def _register(git: Git, path: str, claim: _Claim, start: str) -> None:
+    await asyncio.to_thread(_write_claim, _beside(path), claim)
+    await git.run("update-ref", "--create-reflog", "-m", claim.stamp, HEADS + claim.branch, start, "")
+    await git.run("worktree", "add", "--quiet", "--no-checkout", "--", path, claim.branch)
+
+
+def _furnish(git: Git, place: Place, copy: Sequence[str], claim: _Claim) -> tuple[list[str], list[str]]:
+    path = git.directory
+    if place.checkout:
+        copied, warnings = copying.copy_matches(place.checkout, path, copy)
+    else:
+        copied, warnings = [], ["nothing was copied, since the repository is bare"] if copy else []
+    inside = os.path.normpath(os.path.join(path, place.subdir))
+    if os.path.realpath(inside) != inside or os.path.isfile(inside):
+        raise RoostError("invalid_input", f"{place.subdir} is not a folder in the base commit; start from the top")
+    os.makedirs(inside, exist_ok=True)
+    if "[submodule" in places.read_note(os.path.join(path, ".gitmodules")):
+        warnings.append("submodules are not initialised in the worktree; use the setup `git submodule update --init`")
+    _write_claim(places.git_file(git, _CLAIM), claim)
+    _drop_claim(path)
+    return copied, warnings
+
+
+async def _uncommitted(git: Git, place: Place, path: str) -> list[str] | None:
+    """None if git cannot tell, which is no reason to refuse."""
+    if place.checkout is None:
+        return []
+    try:
+        changes = await git.fields("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal")
+    except RoostError:
+        return None
+    names = (change[3:] for change in changes)
+    return [name for name in names if not (name.endswith("/") and f"{path}/".startswith(f"{place.checkout}/{name}"))]
+
+
+def _left_behind(uncommitted: list[str] | None, copied: list[str]) -> list[str]:
+    if uncommitted is None:
+        return ["`git status` fails in your checkout; any uncommitted changes there are not in the worktree"]
+    if not (names := sorted(set(uncommitted).difference(copied))):
+        return []
+    count = "1 uncommitted change is" if len(names) == 1 else f"{len(names):,} uncommitted changes are"
+    return [f"{count} left behind in your checkout: {some(names)}"]
+
+
+def _beside(path: str) -> str:
+    parent, name = os.path.split(os.path.normpath(path))
+    return os.path.join(parent, f".{name}.{_CLAIM}")
+
+
+def _write_claim(file: str, claim: _Claim) -> None:
+    places.write_note(file, msgspec.json.encode(claim).decode())
+
+
+def _keep_claim(path: str) -> _Claim | None:
+    """Puts it back beside the worktree, so that a `discard` that is cut short can be repeated."""
+    with contextlib.suppress(msgspec.DecodeError):
+        return msgspec.json.decode(places.read_note(_beside(path)), type=_Claim)
+    if entry := places.entry_named_by(path):
+        with contextlib.suppress(msgspec.DecodeError):
+            claim = msgspec.json.decode(places.read_note(os.path.join(entry, _CLAIM)), type=_Claim)
+            with contextlib.suppress(OSError):
+                _write_claim(_beside(path), claim)
+            return claim
+    return None
+
+
+def _drop_claim(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(_beside(path))

@@ -1,0 +1,77 @@
+"""A scratch index that lists all of the work in a checkout, so that the real one stays as it is."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+
+from roost.core.trees import Tree
+from roost.workspaces.git import ANY_STATUS, Git, joined
+from roost.workspaces.places import git_file, read_note
+
+
+async def parents(git: Git) -> list[str]:
+    """HEAD, and what is being merged into it. Empty before the first commit."""
+    if (head := await git.commit_of("HEAD")) is None:
+        return []
+    return [head, *filter(str.isalnum, (await asyncio.to_thread(read_note, git_file(git, "MERGE_HEAD"))).split())]
+
+
+@asynccontextmanager
+async def scratch_index(git: Git, tree: Tree | None, heads: Sequence[str]) -> AsyncIterator[Git]:
+    """Untracked files are listed in it as empty, so their content is not stored before it is saved."""
+    folder = await asyncio.to_thread(tempfile.mkdtemp, prefix="roost-index-")
+    try:
+        index = os.path.join(folder, "index")
+        scratch = git.using("core.splitIndex=false", "core.ignoreStat=false", GIT_INDEX_FILE=index)
+        try:
+            await asyncio.to_thread(shutil.copy2, git_file(git, "index"), index)  # git relies on its time, too
+        except FileNotFoundError:
+            await scratch.run("read-tree", heads[0] if heads else "--empty")
+        private = await _never_committed(git, tree.copied, heads) if tree else set()
+        if unwanted := [*private, *(await _stray_gitlinks(scratch, tree) if tree else ())]:
+            await scratch.run("update-index", "--force-remove", "-z", "--stdin", feed=joined(unwanted))
+        await _list_untracked(scratch, private, nested=tree is not None)
+        yield scratch
+    finally:
+        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+
+async def _never_committed(git: Git, copied: Collection[str], heads: Sequence[str]) -> set[str]:
+    names = set(copied)
+    for head in heads if names else ():
+        names.difference_update(await git.fields("ls-tree", "-r", "-z", "--name-only", head))
+    return names
+
+
+async def _stray_gitlinks(git: Git, tree: Tree) -> list[str]:
+    """Nested repositories that `git add` took for submodules. Their commits would be lost with the worktree."""
+    raw = await git.fields("diff-index", "--cached", "--raw", "-z", "--diff-filter=A", tree.base, "--")
+    links = [name for modes, name in zip(raw[::2], raw[1::2], strict=True) if modes.split()[1] == "160000"]
+    if not links:
+        return []
+    listed = await git.line("config", "-z", "--file", ".gitmodules", "--get-regexp", r"\.path$", ok=ANY_STATUS)
+    declared = {entry.partition("\n")[2] for entry in listed.split("\0")}
+    return [
+        name
+        for name in links
+        if name not in declared and await asyncio.to_thread(os.path.lexists, os.path.join(tree.path, name, ".git"))
+    ]
+
+
+async def _list_untracked(git: Git, private: Collection[str], *, nested: bool) -> None:
+    """Git shows a nested repository as `name/`, and looks inside only once the index has an entry there."""
+    seen = set(private)
+    while True:
+        others = await git.fields("ls-files", "-z", "--others", "--exclude-standard")
+        names = [name for name in others if name not in seen and (nested or not name.endswith("/"))]
+        if not names:
+            return
+        seen.update(names)
+        empty = await git.line("hash-object", "-w", "--stdin")
+        records = [f"100644 {empty}\t{name}{'.roost-absent' if name.endswith('/') else ''}" for name in names]
+        await git.run("update-index", "-z", "--index-info", feed=joined(records))
+        if not any(name.endswith("/") for name in names):
+            return
