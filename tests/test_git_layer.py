@@ -402,3 +402,34 @@ async def test_work_that_follows_a_squash_has_no_false_conflicts(bench):
     for tree in (first, early, late):
         await bench.spaces.release(tree, bench.environ)
     assert bench.git(bench.repo, "branch") == "* main"
+
+
+@in_loop
+async def test_a_base_sets_the_start_and_only_a_branch_sets_the_target(bench):
+    bench.git(bench.repo, "switch", "-c", "side")
+    side = bench.commit(bench.repo, {"side": ""})
+    bench.git(bench.repo, "tag", "v1")
+    bench.git(bench.repo, "switch", "main")
+    branched, tagged = await bench.create("x", base="side"), await bench.create("y", base="v1")
+    assert (branched.base, branched.target, tagged.base, tagged.target) == (side, "side", side, "main")
+    bench.commit(bench.repo, {"later": ""})
+    write(tagged.path, {"b": None, "b/inside": "", "src/c": None})
+    Path(tagged.path, "src").rmdir()
+    Path(tagged.path, "src").symlink_to("a")
+    expected = {"b": "deleted", "b/inside": "added", "src": "added", "src/c": "deleted"}
+    assert await bench.changes(tagged) == expected
+    await bench.merge(tagged)
+    assert (bench.repo / "src").is_symlink() and exists(bench.repo, "b/inside")
+
+
+@in_loop
+async def test_a_conflict_outside_a_sparse_checkout_is_shown_to_the_agent(bench):
+    full = await bench.create("full")
+    bench.commit(bench.repo, {"src/c": "user\n"})
+    bench.git(bench.repo, "sparse-checkout", "set", "docs")
+    sparse = await bench.create("sparse")
+    assert await bench.take_in(sparse, bench.commit(full.path, {"src/c": "agent\n"})) == ["src/c"]
+    assert "<<<<<<<" in read(sparse.path, "src/c")
+    write(sparse.path, {"src/c": "both\n"})
+    await bench.merge(sparse)
+    assert bench.git(bench.repo, "show", "main:src/c") == "both"

@@ -20,6 +20,7 @@ ANY_STATUS = range(-128, 256)
 _SETTINGS = (
     "core.hooksPath=/dev/null",
     "core.fsmonitor=",
+    "core.ignoreStat=false",
     "core.quotePath=false",
     "gc.auto=0",
     "maintenance.auto=false",

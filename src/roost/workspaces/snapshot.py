@@ -25,7 +25,7 @@ async def scratch_index(git: Git, tree: Tree | None, heads: Sequence[str]) -> As
     folder = await asyncio.to_thread(tempfile.mkdtemp, prefix="roost-index-")
     try:
         index = os.path.join(folder, "index")
-        scratch = git.using("core.splitIndex=false", "core.ignoreStat=false", GIT_INDEX_FILE=index)
+        scratch = git.using("core.splitIndex=false", GIT_INDEX_FILE=index)
         try:
             await asyncio.to_thread(shutil.copy2, git_file(git, "index"), index)  # git relies on its time, too
         except FileNotFoundError:
