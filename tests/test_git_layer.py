@@ -414,8 +414,8 @@ async def test_a_base_sets_the_start_and_only_a_branch_sets_the_target(bench):
     assert (branched.base, branched.target, tagged.base, tagged.target) == (side, "side", side, "main")
     bench.commit(bench.repo, {"later": ""})
     write(tagged.path, {"b": None, "b/inside": "", "src/c": None})
-    Path(tagged.path, "src").rmdir()
-    Path(tagged.path, "src").symlink_to("a")
+    (bench.home / "y/src").rmdir()
+    (bench.home / "y/src").symlink_to("a")
     expected = {"b": "deleted", "b/inside": "added", "src": "added", "src/c": "deleted"}
     assert await bench.changes(tagged) == expected
     await bench.merge(tagged)
