@@ -163,3 +163,35 @@ def test_a_child_of_another_kind_needs_approval_and_no_more_rights_than_its_pare
     for name, spec in {"b": {"approval": "readonly"}, "c": {"tools": ["spawn"]}}.items():
         assert roost.run(name=name, **spec).reply == "Waiting."
     assert len(roost.fleet.agents()) == 4
+
+
+def test_every_message_that_waits_for_a_cancelled_child_is_told(roost):
+    scripts = {
+        "go": [call("spawn", task="work", child="kid"), "Waiting."],
+        "steer": [call("message_child", child="kid", text="faster", steer=True), "Waiting too."],
+        "work": [call("exec", command="echo $$ > pid; until [ -e go ]; do sleep 0.02; done")],
+        "faster": [call("exec", command="sleep 600")],
+        "enough": [call("cancel_child", child="kid"), "Cancelled."],
+    }
+    roost.model.script = lambda request: scripts.get(request.prompt, ["Heard."])[request.step]
+    first = roost.spawn()
+    roost.pid_in("pid")
+    second = roost.fleet.send("a", "steer")
+    until(lambda: roost.fleet.result(second.id).waiting_on == "its child kid")
+    (roost.work / "go").touch()
+    until(lambda: roost.events("message.joined"))
+    roost.fleet.send("a", "enough")
+    assert [roost.wait(message.id).reply for message in (first, second)] == ["Heard.", "Heard."]
+
+
+def test_a_child_is_no_way_round_what_its_parent_is_denied(roost):
+    (roost.home / "mcp.json").write_text('{"mcpServers": {"prod": {"command": "false"}}}')
+    (roost.outside / "mcp.json").write_text('{"mcpServers": {"prod": {"disabled": true}}}')
+    roost.model.script = family([call("spawn", task="t", child="kid"), "Waiting."], lambda _: "Done.")
+    roost.run(data_dir=roost.outside)
+    assert not roost.fleet.agent("kid").warnings  # it did not try that server
+
+    roost.fleet.update("a", approval="readonly")
+    roost.model.script = [call("message_child", child="kid", text="write for me"), "No luck."]
+    roost.wait(roost.fleet.send("a", "again").id)
+    assert "may do more than you" in roost.model.requests[-1].results[0]

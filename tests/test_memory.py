@@ -77,11 +77,14 @@ def test_an_agent_may_edit_its_memory_and_search_its_history_unasked(roost, data
     roost.model.script = [
         call("write_file", path=str(data / "MEMORY.md"), content="- Likes tea\n"),
         call("grep", pattern="Postgres", path=str(data / "HISTORY.md")),
-        call("write_file", path=str(data / "tools/planted.py"), content=""),
+        call("write_file", path="planted.py", content=""),
     ]
+    (roost.work / "planted.py").touch()
+    roost.fleet.update("a", tool_files=[roost.work / "planted.py"])  # so that to edit it is to run code
     assert "planted.py" in roost.wait(roost.fleet.send("a", "go").id).waiting_on
     assert "Chose Postgres" in roost.model.requests[-1].results[1]
     assert (data / "MEMORY.md").read_text() == "- Likes tea\n"
+    assert "MEMORY.md" in roost.wait(roost.fleet.send("a", "again", chat="other").id).waiting_on  # now it exists
 
 
 def test_past_the_window_the_older_half_goes_to_files_that_all_chats_share(roost, data):
@@ -150,6 +153,17 @@ def test_loose_answers_are_repaired_and_failed_ones_lose_nothing(roost, data):
     assert len(roost.events("memory.failed")) == 3
     assert (data / "MEMORY.md").read_text() == "- drinks: FACT one; 2\n"
     assert "topic: tea cups: 3" in (data / "HISTORY.md").read_text()
+
+
+def test_a_passage_that_the_model_refuses_is_set_aside_and_the_rest_is_remembered(roost, data):
+    roost.model.script = lambda r: (
+        Reply(stop="refusal") if is_consolidation(r) and "POISON" in r.prompt else remembering(r)
+    )
+    for text in ("FACT one", "This is just POISON for a filter".rjust(60), "FACT two"):
+        say(roost, text)
+    until(lambda: say(roost, "/new").reply == "Started afresh." and (data / "MEMORY.md").exists())
+    assert (data / "MEMORY.md").read_text() == "- FACT one\n- FACT two\n"
+    assert re.search("Not consolidated: .*POISON", (data / "HISTORY.md").read_text())
 
 
 def test_new_archives_the_chat_and_starts_afresh(roost, data):
@@ -258,6 +272,23 @@ def test_nothing_that_is_too_large_leaves_an_agent_stuck(small):
     assert "shorten the system prompt" in small.wait(small.fleet.send("a", "hopeless").id).error
     small.fleet.update("a", system_prompt=None)
     say(small, "back again")
+
+
+def test_a_refusal_teaches_nothing_false(small, tmp_path):
+    agent = small.fleet.create("a", dir=small.work)
+    say(small, "FACT one")
+    (tmp_path / "big.png").write_bytes(PNG)
+    small.model.inject(HttpError(413, "Request Entity Too Large"))
+    assert "without its images" in say(small, "look", attach=tmp_path / "big.png").warnings[0]
+    small.fleet.update("a", max_tokens=9000)
+    small.model.inject(HttpError(400, "This model's maximum context length is 6000 tokens"))
+    assert "max_tokens (9000)" in small.wait(small.fleet.send("a", "hi").id).error
+    assert not small.events("memory.consolidated")
+
+    with open(f"{agent.data_dir}/MEMORY.md", "w") as memory:
+        memory.write("- a fact\n" * 3000)
+    small.fleet.update("a", max_tokens=None, system_prompt="word " * 2900)  # which leaves next to no room
+    assert "MEMORY.md; shorten it" in "".join(say(small, "hi").warnings + say(small, "again").warnings)
 
 
 def test_a_stated_context_window_is_kept_to_without_a_refusal(small):

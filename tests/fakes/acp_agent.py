@@ -90,8 +90,10 @@ class Agent:
             print(text.splitlines()[0], file=history)
         for line in text.splitlines():
             verb, _, argument = line.partition(" ")
-            if stop := getattr(self, f"do_{verb}")(argument):
+            if stop := getattr(self, f"do_{verb}", lambda _: None)(argument):
                 return {"stopReason": stop}
+        if text.startswith("[The check"):
+            self.do_say("Mended.")
         self.spent += 0.25
         self.update("usage_update", used=1, size=9, cost={"amount": self.spent, "currency": "USD"})
         return {"stopReason": "end_turn", "usage": USAGE}

@@ -9,12 +9,28 @@ from msgspec.structs import asdict
 from roost.api.routing import Size, StateReport, WithSpec, route
 from roost.core import limits
 from roost.core.names import MAIN_CHAT
-from roost.core.views import AgentInfo, Entry, Receipt, Request, Schedule, Screen, Status, Trashed, Upload, Why
+from roost.core.trees import Diff
+from roost.core.views import (
+    AgentInfo,
+    Cost,
+    Entry,
+    Merge,
+    Receipt,
+    Request,
+    Schedule,
+    Screen,
+    Status,
+    Trashed,
+    Upload,
+    Why,
+)
 from roost.store.rows import EventRow
 from roost.supervisor import lookup
+from roost.supervisor.costs import Breakdown, read_costs
 from roost.supervisor.feed import Follower
 from roost.supervisor.hosting.terminals import Viewer
 from roost.supervisor.inbox import Letter
+from roost.supervisor.merges import MergeOrder
 from roost.supervisor.schedules import When
 from roost.supervisor.supervisor import Supervisor
 from roost.supervisor.transcript import read_transcript
@@ -25,6 +41,7 @@ Environ = Annotated[
 ]
 Timeout = Annotated[float, Meta(ge=0, le=limits.DURATION_S)]
 Natural = Annotated[int, Meta(ge=0, le=2**53)]
+After = Annotated[tuple[str, ...], Meta(description="Agents or messages that have to end ok first.")]
 EventPages = AsyncGenerator[list[EventRow], None]
 
 
@@ -154,6 +171,7 @@ class NewMessage(Struct):
     key: str | None = None
     chat: str = MAIN_CHAT
     attachments: tuple[Upload, ...] = ()
+    after: After = ()
     steer: Annotated[bool, Meta(description="Reach the running turn at its next step, ahead of the queue.")] = False
     create: Annotated[dict[str, Any] | None, Meta(description="Spec fields to create a missing agent with.")] = None
     environ: Environ = None
@@ -162,7 +180,7 @@ class NewMessage(Struct):
 @route("POST", "/api/agents/{name}/messages", 202)
 async def send_message(supervisor: Supervisor, name: str, body: NewMessage) -> Receipt:
     """Queue a message. The same key and text give the first receipt again."""
-    letter = Letter(body.text, body.key, body.attachments, body.chat, body.steer)
+    letter = Letter(body.text, body.key, body.attachments, body.chat, body.steer, body.after)
     return await supervisor.inbox.send(name, letter, body.create, body.environ)
 
 
@@ -171,6 +189,7 @@ class NewTask(WithSpec):
     name: str | None = None
     key: str | None = None
     attachments: tuple[Upload, ...] = ()
+    after: After = ()
     environ: Environ = None
 
 
@@ -178,7 +197,7 @@ class NewTask(WithSpec):
 async def spawn(supervisor: Supervisor, body: NewTask) -> Receipt:
     """Create an agent and queue its first message, in one commit. The key is unique in the fleet."""
     return await supervisor.inbox.spawn(
-        Letter(body.text, body.key, body.attachments), body.name, body.spec, body.environ
+        Letter(body.text, body.key, body.attachments, after=body.after), body.name, body.spec, body.environ
     )
 
 
@@ -207,7 +226,7 @@ class Waiting(Struct):
     timeout: Timeout | None = None
 
 
-@route("POST", "/api/wait")
+@route("POST", "/api/wait", waits=True)
 async def wait(supervisor: Supervisor, body: Waiting) -> list[Receipt]:
     """Wait until all targets, or `any`, have ended or (unless `finished`) need a person."""
     return await supervisor.statuses.wait(body.targets, first=body.any, finished=body.finished, timeout=body.timeout)
@@ -301,6 +320,35 @@ async def attach(supervisor: Supervisor, name: str, query: Size) -> Viewer:
 async def report_state(supervisor: Supervisor, body: StateReport) -> Why:
     """Report the state of the program in a terminal."""
     return await supervisor.statuses.why(await supervisor.terminals.report(asdict(body)))
+
+
+class Diffing(Struct):
+    patch: bool = True
+
+
+@route("GET", "/api/agents/{name}/diff")
+async def get_diff(supervisor: Supervisor, name: str, query: Diffing) -> Diff:
+    """An agent's committed, uncommitted and untracked work."""
+    return await supervisor.trees.diff(name, patch=query.patch)
+
+
+@route("POST", "/api/agents/{name}/merge", waits=True)
+async def merge(supervisor: Supervisor, name: str, body: MergeOrder) -> Merge:
+    """Build the result aside, check it, and only then move the target. Hanging up abandons it."""
+    return await supervisor.merges.merge(name, body)
+
+
+class Costing(Struct):
+    by: Breakdown = "agent"
+    group: str | None = None
+    agent: str | None = None
+
+
+@route("GET", "/api/costs")
+async def list_costs(supervisor: Supervisor, query: Costing) -> list[Cost]:
+    """Tokens and cost, by agent, group, day or message."""
+    config = supervisor.settings.config
+    return await supervisor.store.read(lambda db: read_costs(db, config, query.by, query.group, query.agent))
 
 
 class OfAgent(Struct):

@@ -47,6 +47,7 @@ class Route(NamedTuple):
     path: str
     status: int
     handler: Callable[..., Awaitable[Any]]
+    waits: bool  # for as long as it takes, so it is abandoned when its client or the supervisor leaves
 
     @property
     def body(self) -> type[msgspec.Struct] | None:
@@ -60,11 +61,11 @@ class Route(NamedTuple):
 ROUTES: list[Route] = []
 
 
-def route(method: str, path: str, status: int = 200) -> Callable[[Handler], Handler]:
+def route(method: str, path: str, status: int = 200, *, waits: bool = False) -> Callable[[Handler], Handler]:
     """The handler takes the supervisor, the path's variables, and optionally `query` and `body`."""
 
     def register(handler: Handler) -> Handler:
-        ROUTES.append(Route(method, path, status, handler))
+        ROUTES.append(Route(method, path, status, handler, waits))
         return handler
 
     return register

@@ -54,7 +54,7 @@ class Server:
         if self._supervisor.exit.done():
             raise RoostError("new_supervisor", "the supervisor is shutting down; try again")
         work = route.handler(self._supervisor, **arguments)
-        if route.method != "GET" and route.path != "/api/wait":
+        if route.method != "GET" and not route.waits:
             # A client that hangs up must not leave a change committed but not acted on.
             return _json(await asyncio.shield(_tracked(asyncio.ensure_future(work), self._changes)), route.status)
         _tracked(asyncio.current_task(), self._readers)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from roost.builtin.memory.files import read_memory
 from roost.core.approval import Places
-from roost.core.spec import Spec
+from roost.core.spec import Spec, is_inline
 from roost.home.files import read_prompt, read_text
 from roost.home.kept import Kept
 from roost.home.layout import AgentFiles, Home
@@ -41,7 +41,15 @@ def read_briefing(home: Home, files: AgentFiles, spec: Spec) -> Briefing:
 def places_of(home: Home, files: AgentFiles, spec: Spec) -> Places:
     """Blocks."""
     skills = [os.path.dirname(skill.path) for skill in _skills(home, files, spec, Kept(files.kept))]
-    return Places(spec.dir or "", home.path, (files.outputs, files.memory, files.history, *skills), (files.memory,))
+    configured = [spec.mcp_config] if isinstance(spec.mcp_config, str) and not is_inline(spec.mcp_config) else []
+    return Places(
+        spec.dir or "",
+        home.path,
+        readable=(files.outputs, files.memory, files.history, *skills),
+        editable=(files.memory,),
+        creatable=() if os.path.lexists(files.memory) else (files.memory,),  # to replace it could undo a person's edit
+        guarded=[os.path.realpath(path) for path in (files.mcp_config, files.tools, *configured, *spec.tool_files)],
+    )
 
 
 def _skills(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[Skill]:

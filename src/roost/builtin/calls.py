@@ -94,7 +94,7 @@ class Calls:
 
     async def _job(self, started: ToolStarted) -> Job:
         if started.name not in TOOLS:
-            return await self._services.extensions.job(self._turn, started)
+            return await self._services.extensions.job(self._turn, self._journal.conversation.turn_began, started)
         setup = self._turn.setup
         assert setup.spec.dir
         allowed = started.arguments.get("timeout", limits.FILE_TOOL_S)

@@ -13,11 +13,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from roost.builtin.epoch import document_room, stated_room
+from roost.builtin.epoch import document_room, sizing, stated_room
 from roost.builtin.journal import Journal
 from roost.builtin.lines import WEIGHT_PER_TOKEN, Line
 from roost.builtin.memory.consolidation import Order
 from roost.builtin.memory.transcript import digest_of
+from roost.core.errors import RoostError
 from roost.core.events import ChatCompacted, MessageEnded, MessageWarned
 from roost.core.text import clipped
 from roost.providers.wire import Said
@@ -57,6 +58,10 @@ class Compactor:
     async def after_overflow(self, context_size: int | None) -> bool:
         """Whether there is a smaller request to try."""
         refused = self._chat.fixed_weight + self._chat.weight
+        output = (await self._journal.prompt()).max_tokens or 0  # some servers count the room for the reply too
+        if context_size and output and context_size - output <= self._chat.fixed_weight // WEIGHT_PER_TOKEN:
+            raise RoostError("invalid_input", f"max_tokens ({output}) leaves no room in the model's context; lower it")
+        context_size = context_size and context_size - output
         self._learned = min(filter(None, (context_size, self._stated_room(), int(self._chat.tokens * _FULL))))
         await self._make_it_fit()
         if self._chat.fixed_weight + self._chat.weight < refused:
@@ -65,21 +70,21 @@ class Compactor:
             await self._journal.renew_epoch(replace(self._compacted(), room=None))
         return False
 
-    async def after_image_refusal(self, error: str) -> bool:
-        """Whether there were images to go on without."""
+    async def drop_images(self, why: str) -> bool:
+        """Whether there were any to go on without."""
         if not any(line.has_images for line in self._chat.lines):
             return False
         await self._journal.renew_epoch(self._compacted(drop_images=True))
-        await self._journal.record(MessageWarned((f"the model refused an image, and goes on without ({error})",)))
+        await self._journal.record(MessageWarned((f"it goes on without its images: {why}",)))
         return True
 
     async def start_afresh(self) -> MessageEnded:
         now = self._chat.turn_began
-        if self._chat.lines:
-            await self._consolidate_and_wait(now, insist=True)
+        await self._consolidate_and_wait(now, insist=True)
         reply = "Started afresh."
-        if self._chat.consolidated.through < now and (forgotten := self._unremembered(now)):
-            await self._memory.set_aside(self._order(now), digest_of(forgotten))
+        if self._chat.consolidated.through < now:
+            if forgotten := self._unremembered(now):
+                await self._memory.set_aside(self._order(now), digest_of(forgotten))
             reply += " Memory could not be updated yet: HISTORY.md has an excerpt, and Roost will try again."
         await self._journal.record(ChatCompacted(after=now, since=now, began=now))
         return MessageEnded("ok", reply)
@@ -122,12 +127,11 @@ class Compactor:
         sizes = [len(text) for line in lines for text in line.texts]
         allowed = self._free() * _CROWDED * WEIGHT_PER_TOKEN * sum(sizes) / max(1, self._chat.weight)
         allowed = min(allowed, sum(sizes) * _CROWDED)
-        most = max(sizes)
+        most = max(sizes, default=0)
         while most > _SHORTEST_CLIP and sum(min(size, most) for size in sizes) > allowed:
             most = max(_SHORTEST_CLIP, int(most * 0.8))
         if not any(size > most + _SHORTEST_CLIP for size in sizes):
-            if any(line.has_images for line in lines):
-                await self.after_image_refusal("the context is too small for it")
+            await self.drop_images("the context is too small for them")
             return
         too_long = [line for line in lines if isinstance(line.entry, Said) and len(line.entry.text) > most]
         await asyncio.to_thread(_save_originals, too_long, outputs)
@@ -178,7 +182,7 @@ class Compactor:
         return replace(self._chat.compacted, clip=None, originals="", drop_images=False)
 
     def _compacted(self, **changes: Any) -> ChatCompacted:
-        lesson = {"room": self._learned, "model": self._setup.spec.model} if self._learned else {}
+        lesson = {"room": self._learned, "learned_for": sizing(self._setup.spec)} if self._learned else {}
         return replace(self._unchanged(), **lesson, **changes)
 
     def _order(self, through: int) -> Order:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from roost.builtin.lines import WEIGHT_PER_TOKEN, Line, Role, weight_of
+from roost.builtin.lines import WEIGHT_PER_TOKEN, Line, Role, weight_of, weight_of_tools
 from roost.builtin.progress import Progress
 from roost.core import events as e
 from roost.core.driver import Logged
@@ -16,6 +16,8 @@ KINDS: tuple[type[e.Fact], ...] = (
     *(e.ModelReplied, e.ToolStarted, e.ToolFinished, e.RequestOpened, e.RequestClosed),
 )
 INTERRUPTED = "This call was interrupted and may have taken effect, in whole or in part. Check before you repeat it."
+_PROSE_PER_TOKEN = 2.5  # bytes, at the least
+_PREAMBLE_TOKENS = 600  # that a server adds to explain tools
 _NEVER_RAN = "This call did not run, because the turn ended first."
 _SAID_NOTHING = "[My reply was empty.]"
 _NUDGE = "[Your reply was empty. Go on with the task, or say what you did and what is left.]"
@@ -29,17 +31,25 @@ class Conversation:
         self.epoch: e.EpochStarted | None = None
         self.fixed_weight = 0  # of the epoch
         self.compacted = e.ChatCompacted()
-        self.consolidated = e.MemoryConsolidated(0, "", None, None)
+        self.consolidated = e.MemoryConsolidated(0, "")
         self.turn = Progress()
         self.turn_began = 0
         self._seq = 0
         self._epoch_begins = 0
         self._unweighed_tokens = 0  # by how much the weights fell short of what the server last counted
+        self._counted: tuple[int, int] | None = None  # those tokens, and the lines' weight at the time
 
     @property
     def tokens(self) -> int:
         """An estimate of the next request."""
         return (self.fixed_weight + self.weight) // WEIGHT_PER_TOKEN + self._unweighed_tokens
+
+    @property
+    def most_tokens(self) -> int:
+        """A bound on the next request: of what the server has not counted yet, every byte may be a token."""
+        if self._counted:
+            return self._counted[0] + self.weight - self._counted[1]
+        return int(self.fixed_weight / _PROSE_PER_TOKEN) + _PREAMBLE_TOKENS + self.weight
 
     def apply(self, logged: Logged) -> None:
         fact = logged.fact
@@ -71,8 +81,8 @@ class Conversation:
                 self._compact(fact)
             case e.EpochStarted():
                 self._leave_epoch()
-                self.epoch, self._unweighed_tokens = fact, 0
-                self.fixed_weight = weight_of(fact.system_prompt) + len(repr(fact.tools))
+                self.epoch, self._unweighed_tokens, self._counted = fact, 0, None
+                self.fixed_weight = weight_of(fact.system_prompt) + weight_of_tools(fact.tools)
 
     def cuts(self) -> list[int]:
         """The indexes of the lines that a request could begin with, with no call parted from its result."""
@@ -104,6 +114,7 @@ class Conversation:
         if reply.usage:
             counted = reply.usage.input_tokens + reply.usage.output_tokens
             self._unweighed_tokens = max(0, self._unweighed_tokens + counted - self.tokens)
+            self._counted = counted, self.weight
 
     def _add_results(self) -> None:
         """One for every call of the last reply, finished or not: servers refuse a call with no result."""

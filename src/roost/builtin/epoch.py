@@ -2,7 +2,7 @@
 
 from roost.builtin.briefing import Briefing
 from roost.builtin.extensions import Survey
-from roost.builtin.lines import WEIGHT_PER_TOKEN
+from roost.builtin.lines import WEIGHT_PER_TOKEN, weight_of, weight_of_tools
 from roost.core import limits
 from roost.core.events import ChatCompacted, EpochStarted, Setup
 from roost.core.models import Endpoint
@@ -26,42 +26,62 @@ _APPROVALS = {
     "readonly": "You are read-only.",
 }
 _SHARE_OF_CONTEXT = 0.1  # for each document
+_LEAST_DOCUMENT_CHARS = 150
 
 
 def epoch_for(
     setup: Setup, files: AgentFiles, briefing: Briefing, survey: Survey, compacted: ChatCompacted
-) -> EpochStarted:
+) -> tuple[EpochStarted, list[str]]:
+    """Also gives a warning for each file that had to be cut."""
     spec, endpoint = setup.spec, setup.endpoint
     assert endpoint
     names = [name for name in TOOLS if spec.tools is None or name in spec.tools]
     if spec.approval == "readonly":
         names = [name for name in names if TOOLS[name].effect not in ("write", "run")]
-    most = document_room(stated_room(setup, compacted))
-    skills = "\n".join(f"- {skill.name} ({skill.path}): {skill.description}" for skill in briefing.skills)
-    sections = {
-        "Capabilities": _capabilities(spec, [*names, *(tool.name for tool in survey.tools)], survey),
-        "The project's instructions (AGENTS.md)": clipped(briefing.project, most, "read the file for the rest"),
-        "Skills": skills and f"When one of these fits the task, read its file first.\n\n{clipped(skills, 2 * most)}",
-        "Memory": _memory(files, clipped(briefing.memory, most, "read the file for the rest")),
-        "Earlier in this chat": clipped("\n\n".join(filter(None, (compacted.summary, compacted.digest))), most),
-    }
+    tools = (*map(schema_of, names), *survey.tools)
     opening = f"{briefing.instructions or _INSTRUCTIONS}\n\nYour workspace is {spec.dir}"
-    return EpochStarted(
-        *destination(endpoint),
-        system_prompt="\n\n".join([opening, *(f"# {title}\n\n{text}" for title, text in sections.items() if text)]),
-        tools=(*map(schema_of, names), *survey.tools),
-    )
+    room = stated_room(setup, compacted)
+    most = document_room(room and room - (weight_of(opening) + weight_of_tools(tools)) // WEIGHT_PER_TOKEN)
+
+    def fitted(text: str, share: int = 1) -> str:
+        return clipped(text, share * most, "read the file for the rest") if most else ""
+
+    skills = fitted("\n".join(f"- {skill.name} ({skill.path}): {skill.description}" for skill in briefing.skills), 2)
+    sections = {
+        "Capabilities": _capabilities(spec, [tool.name for tool in tools], survey),
+        "The project's instructions (AGENTS.md)": fitted(briefing.project),
+        "Skills": skills and f"When one of these fits the task, read its file first.\n\n{skills}",
+        "Memory": _memory(files, fitted(briefing.memory)),
+        "Earlier in this chat": most
+        and clipped("\n\n".join(filter(None, (compacted.summary, compacted.digest))), most),
+    }
+    prompt = "\n\n".join([opening, *(f"# {title}\n\n{text}" for title, text in sections.items() if text)])
+    documents = {"AGENTS.md": briefing.project, files.memory: briefing.memory}
+    cuts = [
+        f"the system prompt has room for {most:,} of the {len(text):,} characters of {name}; shorten it"
+        for name, text in documents.items()
+        if len(text) > most
+    ]
+    return EpochStarted(*destination(endpoint), prompt, tools), cuts
 
 
 def stated_room(setup: Setup, compacted: ChatCompacted) -> int | None:
     """The context size in tokens, as far as the spec or a refusal has given it."""
-    learned = compacted.room if compacted.model == setup.spec.model else None
+    learned = compacted.room if compacted.learned_for == sizing(setup.spec) else None
     return min(filter(None, (setup.spec.context_window, learned)), default=None)
 
 
+def sizing(spec: Spec) -> str:
+    """What a refusal has shown holds only until one of these changes."""
+    return f"{spec.model} {spec.context_window} {spec.max_tokens}"
+
+
 def document_room(room: int | None) -> int:
-    """In characters."""
-    return min(limits.PROMPT_DOCUMENT_CHARS, int((room or 10**9) * WEIGHT_PER_TOKEN * _SHARE_OF_CONTEXT))
+    """In characters, given the tokens that are to spare."""
+    if room is None:
+        return limits.PROMPT_DOCUMENT_CHARS
+    most = min(limits.PROMPT_DOCUMENT_CHARS, int(room * WEIGHT_PER_TOKEN * _SHARE_OF_CONTEXT))
+    return most if most >= _LEAST_DOCUMENT_CHARS else 0
 
 
 def is_for(epoch: EpochStarted, endpoint: Endpoint) -> bool:

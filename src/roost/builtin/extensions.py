@@ -63,18 +63,18 @@ class Extensions:
         self._variable = variable
         self._surveyed: WeakValueDictionary[str, Worker] = WeakValueDictionary()  # by agent
 
-    async def survey(self, turn: Turn) -> Survey:
+    async def survey(self, turn: Turn, began: int) -> Survey:
         """At the start of a turn: read the configuration afresh, and ask the worker what tools it makes.
 
-        A turn that asks again gets the same answer.
+        A turn that asks again gets the same answer. `began` tells it from the other turns of its message.
         """
-        toolbox = await self._toolbox(turn)
+        toolbox = await self._toolbox(turn, began)
         tools = tuple(route.schema for route in toolbox.routes.values())
         return Survey(tools, tuple(toolbox.servers), toolbox.unavailable, toolbox.warnings)
 
-    async def job(self, turn: Turn, started: ToolStarted) -> Job:
+    async def job(self, turn: Turn, began: int, started: ToolStarted) -> Job:
         """For a call of one of those tools. The worker and the supervisor may both be new since the survey."""
-        toolbox = await self._toolbox(turn)
+        toolbox = await self._toolbox(turn, began)
         if not (route := toolbox.routes.get(started.name)):
             # Still a job, since the worker may hold this call's result. If not, it says that the tool is gone.
             return _job(turn, started.call, CallFunction("", {}, started.name, {}, 0), STARTUP_S)
@@ -88,16 +88,16 @@ class Extensions:
         function = CallFunction(route.source, texts, route.tool, arguments, route.timeout)
         return _job(turn, started.call, function, CALL_S + STARTUP_S + route.timeout)  # it may wait for another chat's
 
-    async def _toolbox(self, turn: Turn) -> Toolbox:
+    async def _toolbox(self, turn: Turn, began: int) -> Toolbox:
         spec = turn.setup.spec
         if spec.approval == "readonly":
             await self._release(turn)
             return Toolbox()
-        files = self._home.files(turn.agent_id, spec.data_dir)
+        files = self._home.files(turn.agent_id, spec.data_dir, turn.setup.parents_data)
         kept = Kept(files.kept)
 
         def read() -> Toolbox | tuple[list[Server], ToolFiles]:
-            known = load_toolbox(files, turn.message_id)
+            known = load_toolbox(files, f"{turn.message_id}-{began}")
             return known or (find_servers(self._home, files, spec, kept), ToolFiles.find(self._home, files, spec, kept))
 
         if isinstance(found := await asyncio.to_thread(read), Toolbox):
@@ -109,7 +109,9 @@ class Extensions:
         listed, loaded = await asyncio.gather(self._list(turn, servers), self._load(turn, tool_files, kept))
 
         def settle() -> Toolbox:
-            save_toolbox(files, turn.message_id, toolbox := _assemble(servers, listed, loaded, kept.warnings))
+            save_toolbox(
+                files, f"{turn.message_id}-{began}", toolbox := _assemble(servers, listed, loaded, kept.warnings)
+            )
             return toolbox
 
         return await asyncio.to_thread(settle)

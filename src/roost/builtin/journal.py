@@ -26,7 +26,7 @@ class Journal:
         self.turn = turn
         self.services = services
         self.endpoint = turn.setup.endpoint
-        self.files = services.home.files(turn.agent_id, turn.setup.spec.data_dir)
+        self.files = services.home.files(turn.agent_id, turn.setup.spec.data_dir, turn.setup.parents_data)
         self.conversation = Conversation()
         for logged in history:
             self.conversation.apply(logged)
@@ -55,14 +55,17 @@ class Journal:
         """Read the agent's files again, and begin a new epoch if they, the spec or the compaction call for one."""
         setup, mask = self.turn.setup, self.services.keyring.mask
         first_look = self._survey is None
-        self._survey = survey = self._survey or await self.services.extensions.survey(self.turn)
+        self._survey = survey = self._survey or await self.services.extensions.survey(
+            self.turn, self.conversation.turn_began
+        )
         briefing = await asyncio.to_thread(read_briefing, self.services.home, self.files, setup.spec)
-        epoch = epoch_for(setup, self.files, briefing, survey, compacted or self.conversation.compacted)
+        epoch, cuts = epoch_for(setup, self.files, briefing, survey, compacted or self.conversation.compacted)
         epoch = replace(epoch, system_prompt=mask(epoch.system_prompt))
         facts: list[Fact] = [compacted, epoch] if compacted else [epoch] if epoch != self.conversation.epoch else []
         if facts:
             self._prompt = None
-        if first_look and (warnings := (*survey.warnings, *briefing.warnings)):
+        trouble = self.services.memory.trouble(self.turn.chat)
+        if first_look and (warnings := (*survey.warnings, *briefing.warnings, *cuts, *trouble)):
             facts.append(MessageWarned(tuple(map(mask, warnings))))
         if facts:
             await self.record(*facts)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from roost.core.events import Attachment, Call
 from roost.core.images import Image
 from roost.core.text import clipped
+from roost.core.tools import ToolSchema
 from roost.home.attachments import load_image
 from roost.providers.wire import Answered, Entry, Replied, Said
 
@@ -79,6 +80,10 @@ class Line(msgspec.Struct, frozen=True):
 
 def weight_of(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def weight_of_tools(tools: Sequence[ToolSchema]) -> int:
+    return len(msgspec.json.encode(tools)) + _FRAMING * len(tools)
 
 
 def _without_arguments(call: Call) -> Call:

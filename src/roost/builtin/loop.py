@@ -7,7 +7,7 @@ from roost.builtin.compaction import Compactor
 from roost.builtin.journal import Journal
 from roost.builtin.progress import Progress
 from roost.builtin.services import Services
-from roost.builtin.step import ask_model
+from roost.builtin.step import take_step
 from roost.core.driver import Rest, Turn
 from roost.core.events import MessageBlocked, MessageEnded
 from roost.providers.failure import Failure
@@ -45,7 +45,7 @@ class BuiltinDriver:
             journal.follow(await turn.take_steering())
             await compactor.before_step()
             try:
-                await journal.record(await ask_model(journal))
+                await take_step(journal)
             except Failure as failure:
                 if not await _made_smaller(failure, compactor):
                     return _after_failure(failure, progress)
@@ -74,7 +74,7 @@ def _ending(progress: Progress, max_steps: int) -> MessageEnded | None:
 
 async def _made_smaller(failure: Failure, compactor: Compactor) -> bool:
     if failure.kind == "image":
-        return await compactor.after_image_refusal(failure.message)
+        return await compactor.drop_images(f"the model refused an image ({failure.message})")
     return failure.kind == "overflow" and await compactor.after_overflow(failure.context_size)
 
 

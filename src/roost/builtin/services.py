@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from roost.builtin.extensions import Extensions
-from roost.builtin.memory.consolidation import Memory
+from roost.builtin.memory.keeper import MemoryKeeper
 from roost.builtin.models import Models
 from roost.builtin.web import Web
 from roost.home.layout import Home
@@ -14,6 +14,6 @@ class Services(NamedTuple):
     home: Home
     keyring: Keyring
     models: Models
-    memory: Memory
+    memory: MemoryKeeper
     extensions: Extensions
     web: Web

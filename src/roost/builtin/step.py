@@ -1,6 +1,9 @@
 """One model call of a turn, as an event."""
 
+import msgspec
+
 from roost.builtin.journal import Journal
+from roost.builtin.models import Answer, Ask
 from roost.core.driver import Turn
 from roost.core.events import Call, ModelReplied, ModelRetried
 
@@ -18,14 +21,26 @@ class _Watcher:
         await self._turn.record(ModelRetried(error, round(delay, 3)))
 
 
-async def ask_model(journal: Journal) -> ModelReplied:
-    turn = journal.turn
+async def take_step(journal: Journal) -> None:
+    """Raises Failure or OverBudget."""
+    turn, prompt = journal.turn, await journal.prompt()
     turn.activity = "waiting for the model"
-    text, reply, cost = await journal.services.models.call(await journal.prompt(), _Watcher(turn))
+    ask = Ask(turn.agent_id, turn.setup, prompt, journal.conversation.most_tokens)
+    async with journal.services.models.call(ask, _Watcher(turn)) as answer:
+        await journal.record(_event(journal, answer))
+    if answer.cut_by_cap:
+        raise answer.cut_by_cap
+
+
+def _event(journal: Journal, answer: Answer) -> ModelReplied:
+    mask, reply = journal.services.keyring.mask, answer.reply
+    text = mask(answer.text)
     calls: dict[str, Call] = {}
     for index, raw in enumerate(reply.calls):
-        call_id = f"{turn.message_id}_{journal.progress.steps + 1}_{index}"
+        call_id = f"{journal.turn.message_id}_{journal.progress.steps + 1}_{index}"
         wire_id = raw.wire_id if raw.wire_id and raw.wire_id not in calls else call_id
-        calls[wire_id] = Call(call_id, wire_id, raw.name or "unnamed", raw.arguments)
+        calls[wire_id] = Call(call_id, wire_id, raw.name or "unnamed", mask(raw.arguments))
     told = text.strip() in journal.progress.told
-    return ModelReplied(text, tuple(calls.values()), reply.stop, reply.usage, cost, reply.opaque, told)
+    encoded = msgspec.json.encode(reply.opaque).decode() if reply.opaque else ""
+    opaque = reply.opaque if mask(encoded) == encoded else None  # masked, it would no longer match its signature
+    return ModelReplied(text, tuple(calls.values()), reply.stop, opaque=opaque, told=told, **answer.spent)

@@ -16,10 +16,11 @@ _SECTIONS = {
     "Talk": ("chat", ("chat",)),
     "See what is going on": ("looking", ("ls", "show", "why", "messages", "events")),
     "Answer agents": ("requests", ("requests", "approve", "deny", "answer")),
+    "Review and merge": ("review", ("diff", "merge", "cost")),
     "Schedules": ("cron", ("cron",)),
     "Terminals": ("terminals", ("attach", "screen", "keys", "report")),
     "Manage agents": ("agents", ("create", "set", "stop", "start", "rm", "trash")),
-    "The supervisor": ("daemon", ("up", "down", "restart", "status", "serve", "doctor")),
+    "The supervisor": ("daemon", ("up", "down", "restart", "status", "serve", "service", "doctor")),
     "Try it": ("demo", ("demo",)),
 }
 _MODULES = {name: module for module, names in _SECTIONS.values() for name in names}

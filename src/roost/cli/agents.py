@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
-from roost.cli.options import spec_flags, spec_from
-from roost.cli.output import age, json_flag, remark, report, say, table
+from roost.cli.options import group_flag, members, spec_flags, spec_from
+from roost.cli.output import age, json_flag, remark, report, say, table, warn
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.views import AgentInfo, Trashed
 
-names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=True)
+names_argument = click.argument("names", metavar="NAME...", nargs=-1)
 
 
 @click.command()
@@ -21,7 +21,9 @@ names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=T
 @spec_flags
 def create(name: str, as_json: bool, **spec: Any) -> None:
     """Create an agent in this directory, with nothing to do yet."""
-    report(Fleet().create(name, **spec_from(spec, dir=".")), as_json, lambda agent: say(agent.name))
+    agent = Fleet().create(name, **spec_from(spec, dir="."))
+    report(agent, as_json, lambda _: say(agent.name))
+    warn(agent.warnings)
 
 
 @click.command("set")
@@ -42,35 +44,42 @@ def set_spec(name: str, reset: tuple[str, ...], as_json: bool, **spec: Any) -> N
 
 @click.command()
 @names_argument
+@group_flag("Stop")
 @json_flag
-def stop(names: tuple[str, ...], as_json: bool) -> None:
+def stop(names: tuple[str, ...], group: str | None, as_json: bool) -> None:
     """Cancel what agents are doing and end their processes.
 
     Queued messages wait for `start` or the next `send`.
     """
-    _each(names, Fleet.stop, "stopped {}", as_json)
+    _each(names, group, Fleet.stop, "stopped {}", as_json)
 
 
 @click.command()
 @names_argument
+@group_flag("Start")
 @json_flag
-def start(names: tuple[str, ...], as_json: bool) -> None:
+def start(names: tuple[str, ...], group: str | None, as_json: bool) -> None:
     """Let stopped agents go on."""
-    _each(names, Fleet.start, "started {}", as_json)
+    _each(names, group, Fleet.start, "started {}", as_json)
 
 
 @click.command()
 @names_argument
+@group_flag("Remove")
 @json_flag
-def rm(names: tuple[str, ...], as_json: bool) -> None:
+def rm(names: tuple[str, ...], group: str | None, as_json: bool) -> None:
     """Move agents to the trash."""
-    _each(names, Fleet.remove, "removed {0}; `roost trash restore {0}` brings it back", as_json)
+    _each(names, group, Fleet.remove, "removed {0}; `roost trash restore {0}` brings it back", as_json)
 
 
-def _each(names: tuple[str, ...], action: Callable[[Fleet, str], AgentInfo], done: str, as_json: bool) -> None:
+def _each(
+    names: tuple[str, ...], group: str | None, action: Callable[[Fleet, str], AgentInfo], done: str, as_json: bool
+) -> None:
     fleet = Fleet()
-    known = dict.fromkeys(fleet.agent(name).name for name in names)  # first, so that a typo changes nothing
-    agents = [action(fleet, name) for name in known]
+    known = dict.fromkeys(fleet.agent(name).name for name in members(fleet, group, names))  # a typo changes nothing
+    # The newest are halted first, or each would take the slot of the one before.
+    step = 1 if action is Fleet.start else -1
+    agents = [action(fleet, name) for name in list(known)[::step]][::step]
     report(agents, as_json, lambda _: say("\n".join(map(done.format, known))))
 
 
@@ -124,7 +133,9 @@ def empty(which: tuple[str, ...], yes: bool, as_json: bool) -> None:
     if chosen and not yes:
         if not sys.stdin.isatty():
             raise RoostError("invalid_input", "this cannot be undone; add --yes to go ahead")
-        click.confirm(f"Erase {len(chosen)} for good, with their history and own workspaces?", abort=True, err=True)
+        click.confirm(
+            f"Erase {len(chosen)} for good, with their history, own workspaces and worktrees?", abort=True, err=True
+        )
     report([fleet.purge(one) for one in chosen], as_json, _list_erased)
 
 

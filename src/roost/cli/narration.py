@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from roost.core.text import one_line
-from roost.core.tools import Message
+from roost.core.tools import Message, hint_of
 from roost.core.views import Event
 
 WITHDRAWN = "(the unfinished reply above is withdrawn)"
@@ -62,6 +62,10 @@ class Narrator:
                     self._stage.warn(f"warning: {warning}")
             case "message.joined":
                 self._stage.aside("steering the running turn")
+            case "command.started":
+                self._stage.aside(hint_of(data["purpose"], data["command"]))
+            case "turn.restarting":
+                self._stage.aside(f"restart {data['attempt']} is due")
             case "memory.failed":
                 self._stage.warn(f"warning: its memory could not be updated: {data['error']}")
             case "child.reported":

@@ -1,12 +1,13 @@
 """Arguments that several commands share. The spec's flags are generated from its fields."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import click
 import msgspec
 
+from roost.client.blocking import Fleet
 from roost.core import limits, text
 from roost.core.errors import RoostError
 from roost.core.spec import DURATION_FIELDS, PATH_FIELDS, Spec, seconds
@@ -19,9 +20,10 @@ _HOSTED_KINDS = {"acp": "over ACP", "terminal": "in a terminal"}
 def spec_flags(command: F) -> F:
     for field in reversed(msgspec.structs.fields(Spec)):
         shape, *_, meta = get_args(field.type)
-        shown = isinstance(field.default, int | float | str) and field.name not in ("kind", "runtime")
+        shown = isinstance(field.default, int | float | str) and field.name not in ("kind", "runtime", "worktree")
         default = f" Default: {str(field.default).removesuffix('.0')}." if shown else ""
         flag = "--" + field.name.replace("_", "-")
+        flag += "/--no-worktree" * (field.name == "worktree")
         command = click.option(flag, help=meta.description + default, **_settings(field.name, shape))(command)
     for kind, how in _HOSTED_KINDS.items():
         explanation = f"Run a profile (claude, codex, gemini, opencode, pi) or any command line {how}."
@@ -32,6 +34,8 @@ def spec_flags(command: F) -> F:
 def _settings(name: str, shape: Any) -> dict[str, Any]:
     while get_origin(shape) is Annotated or type(None) in get_args(shape):
         shape = get_args(shape)[0]
+    if name == "worktree":
+        return {"default": None}
     if name in DURATION_FIELDS:
         return {"metavar": "DURATION"}
     if name in PATH_FIELDS:
@@ -66,6 +70,20 @@ def _duration(_: click.Context, option: click.Parameter, value: str | None) -> f
 timeout_flag = click.option(
     "--timeout", metavar="DURATION", callback=_duration, help="Stop waiting after this long. The work goes on."
 )
+
+
+def group_flag(action: str) -> Callable[[F], F]:
+    return click.option("--group", help=f"{action} every agent of this group.")
+
+
+def members(fleet: Fleet, group: str | None, names: Sequence[str]) -> list[str]:
+    """The names that were given, and those of the group."""
+    if not (names or group):
+        raise click.UsageError("Name an agent, or give --group.", click.get_current_context())
+    found = [agent.name for agent in fleet.agents(group=group)] if group else []
+    if group and not found:
+        raise RoostError("not_found", f"there is no agent in the group {group[:80]!r}; `roost ls --all` lists them")
+    return list(dict.fromkeys([*names, *found]))
 
 
 def text_from(argument: str) -> str:

@@ -18,7 +18,7 @@ T = TypeVar("T")
 OK, NOT_OK, BAD_INPUT, NEEDS_A_PERSON, TIMED_OUT, INTERRUPTED = 0, 1, 2, 3, 124, 130
 
 COLOURS = {
-    **dict.fromkeys(("ok", "done"), "green"),
+    **dict.fromkeys(("ok", "done", "passed"), "green"),
     **dict.fromkeys(("working", "running"), "cyan"),
     **dict.fromkeys(("blocked", "limit", "warning"), "yellow"),
     **dict.fromkeys(("failed", "interrupted", "problem"), "red"),
@@ -34,6 +34,11 @@ def say(text: str, *, end: str = "\n") -> None:
 def remark(text: str, **style: Any) -> None:
     text = _showable(text, sys.stderr)
     click.echo(click.style(text, **style) if style else text, err=True)
+
+
+def warn(warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        remark(f"warning: {warning}", fg="yellow")
 
 
 def print_json(value: object) -> None:
@@ -54,10 +59,16 @@ def fail(error: RoostError) -> int:
 
 def table(header: Sequence[str] | None, rows: Sequence[Sequence[object]], *, fit: bool = False) -> None:
     """With `fit`, the last column is cut to the width of a terminal."""
-    lines = [[_showable(one_line("" if cell is None else str(cell), 500), sys.stdout) for cell in row] for row in rows]
+    for line in table_lines(header, rows, sys.stdout, fit=fit):
+        click.echo(line)
+
+
+def table_lines(header: Sequence[str] | None, rows: Sequence[Sequence[object]], stream: Any, *, fit: bool) -> list[str]:
+    lines = [[_showable(one_line("" if cell is None else str(cell), 500), stream) for cell in row] for row in rows]
     lines = [list(header), *lines] if header else lines
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)][:-1]
-    room = shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths) if fit and sys.stdout.isatty() else 500
+    room = shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths) if fit and stream.isatty() else 500
+    shown = []
     for line in lines:
         cells = [
             *(cell.ljust(width) for cell, width in zip(line, widths, strict=False)),
@@ -65,13 +76,17 @@ def table(header: Sequence[str] | None, rows: Sequence[Sequence[object]], *, fit
         ]
         if header and line is lines[0]:
             cells = [click.style(cell, dim=True) for cell in cells]
-        elif sys.stdout.isatty():
+        elif stream.isatty():
             cells = [click.style(cell, fg=COLOURS.get(cell.partition(" ")[0])) for cell in cells]
-        click.echo("  ".join(cells).rstrip())
+        shown.append("  ".join(cells).rstrip())
+    return shown
 
 
 def age(moment: float) -> str:
-    seconds = max(0.0, time.time() - moment)
+    return duration(max(0.0, time.time() - moment))
+
+
+def duration(seconds: float) -> str:
     unit, size = next((pair for pair in (("d", 86400), ("h", 3600), ("m", 60)) if seconds >= pair[1]), ("s", 1))
     return f"{int(seconds // size)}{unit}"
 

@@ -23,8 +23,7 @@ def conclude(
     if as_json:
         output.print_json(receipt)
         return exit_code(receipt)
-    for warning in () if calls_shown else receipt.warnings:
-        remark(f"warning: {warning}", fg="yellow")
+    output.warn(() if calls_shown else receipt.warnings)
     if receipt.reply and not reply_shown:
         say(receipt.reply)
     if receipt.status == "limit" and not calls_shown:

@@ -4,13 +4,13 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
 
-from roost.cli import output
-from roost.cli.options import spec_flags, spec_from, text_from, timeout_flag
+from roost.cli import board, output
+from roost.cli.options import group_flag, members, spec_flags, spec_from, text_from, timeout_flag
 from roost.cli.output import json_flag, remark, report, say
 from roost.cli.receipts import conclude, exit_code, summarise
 from roost.client.blocking import Fleet
@@ -22,6 +22,9 @@ from roost.home.layout import Home
 
 name_flag = click.option("--name", help="A name for the agent. Default: one made from the task.")
 key_flag = click.option("--key", help="Makes a retry safe: the same key and text give the first receipt again.")
+after_flag = click.option(
+    "--after", multiple=True, metavar="NAME|ID", help="Start once this has ended ok, from its work and with its reply."
+)
 attach_flag = click.option(
     "--attach", multiple=True, type=click.Path(readable=False), help="A file to go with it. The model sees an image."
 )
@@ -32,6 +35,7 @@ attach_flag = click.option(
 @name_flag
 @key_flag
 @attach_flag
+@after_flag
 @timeout_flag
 @json_flag
 @spec_flags
@@ -40,6 +44,7 @@ def run(
     name: str | None,
     key: str | None,
     attach: tuple[str, ...],
+    after: tuple[str, ...],
     timeout: float | None,
     as_json: bool,
     **spec: Any,
@@ -51,7 +56,7 @@ def run(
     fleet, task, receipt = Fleet(), text_from(task), None
     try:
         with _interrupt_deferred():
-            receipt = fleet.spawn(task, name=name, key=key, attach=attach, **spec_from(spec, dir="."))
+            receipt = fleet.spawn(task, name=name, key=key, attach=attach, after=after, **spec_from(spec, dir="."))
         return _see_through(fleet, receipt, timeout, as_json)
     except KeyboardInterrupt:
         if not receipt:
@@ -70,15 +75,26 @@ def run(
 @name_flag
 @key_flag
 @attach_flag
+@after_flag
 @json_flag
 @spec_flags
-def spawn(task: str, name: str | None, key: str | None, attach: tuple[str, ...], as_json: bool, **spec: Any) -> None:
+def spawn(
+    task: str,
+    name: str | None,
+    key: str | None,
+    attach: tuple[str, ...],
+    after: tuple[str, ...],
+    as_json: bool,
+    **spec: Any,
+) -> None:
     """Give a new agent a task in the background, and print its name.
 
-    It works in this directory unless --dir names another.
+    In a git repository it gets a worktree and a branch of its own, unless you give --dir or --no-worktree.
     """
-    receipt = Fleet().spawn(text_from(task), name=name, key=key, attach=attach, **spec_from(spec, dir="."))
+    fields = spec_from(spec, dir=".", **({} if spec["dir"] else {"worktree": "auto"}))
+    receipt = Fleet().spawn(text_from(task), name=name, key=key, attach=attach, after=after, **fields)
     report(receipt, as_json, lambda _: say(receipt.agent))
+    _remark_on(receipt)
 
 
 @click.command()
@@ -86,6 +102,7 @@ def spawn(task: str, name: str | None, key: str | None, attach: tuple[str, ...],
 @click.argument("text")
 @key_flag
 @attach_flag
+@after_flag
 @click.option("--chat", default=MAIN_CHAT, show_default=True, help="Which of its conversations.")
 @click.option("--steer", is_flag=True, help="Reach the running turn at its next step, ahead of the queue.")
 @click.option("--wait", is_flag=True, help="Wait for the reply, and print it.")
@@ -98,6 +115,7 @@ def send(
     text: str,
     key: str | None,
     attach: tuple[str, ...],
+    after: tuple[str, ...],
     chat: str,
     steer: bool,
     wait: bool,
@@ -114,26 +132,38 @@ def send(
         raise RoostError("invalid_input", "spec flags need --create; to change an agent, use `roost set`")
     fleet = Fleet()
     fields = spec_from(spec, dir=".") if create else None
-    receipt = fleet.send(name, text := text_from(text), key=key, chat=chat, create=fields, attach=attach, steer=steer)
+    receipt = fleet.send(
+        name, text := text_from(text), key=key, chat=chat, create=fields, attach=attach, after=after, steer=steer
+    )
     if wait or timeout is not None or (receipt.ended and command_in(text, hosted=False)):
         return _see_through(fleet, receipt, timeout, as_json)
     report(receipt, as_json, lambda _: say(receipt.id))
-    if receipt.needs_a_person and not as_json:
-        remark(f"queued; {receipt.agent} is waiting on {receipt.waiting_on}")
+    _remark_on(receipt)
     return output.OK
 
 
 @click.command()
-@click.argument("targets", metavar="NAME|MESSAGE_ID...", nargs=-1, required=True)
+@click.argument("targets", metavar="NAME|MESSAGE_ID...", nargs=-1)
+@group_flag("Wait for")
 @click.option("--any", "first", is_flag=True, help="Return when the first one is ready, not all.")
 @click.option("--finished", is_flag=True, help="Keep waiting while a person is needed.")
 @timeout_flag
 @json_flag
-def wait(targets: tuple[str, ...], first: bool, finished: bool, timeout: float | None, as_json: bool) -> int:
-    """Wait until agents or messages have ended, or need a person."""
-    fleet = Fleet()
+def wait(
+    targets: Sequence[str], group: str | None, first: bool, finished: bool, timeout: float | None, as_json: bool
+) -> int:
+    """Wait until agents or messages have ended, or need a person.
+
+    With no name, the group is $ROOST_GROUP.
+    """
+    fleet, group = Fleet(), group or (None if targets else os.environ.get("ROOST_GROUP"))
+    targets = members(fleet, group, targets)
     agents = {target: fleet.agent(target, prefix=True) for target in targets if not target.startswith("m_")}
     names = [agents[target].name if target in agents else target for target in targets]
+    several = len(targets) > 1 or bool(group)
+    if several and sys.stderr.isatty():
+        board.watch(fleet, names, first=first, finished=finished, timeout=timeout)
+        timeout = 0
     receipts = fleet.wait(*names, any=first, finished=finished, timeout=timeout)
     codes = {exit_code(receipt, finished=finished) for receipt in receipts}
     # A person may have set a program going with no message, and then no receipt tells of it.
@@ -150,10 +180,10 @@ def wait(targets: tuple[str, ...], first: bool, finished: bool, timeout: float |
         output.print_json(receipts)
     elif not receipts:
         remark("nothing to wait for: no message has been sent")
-    elif len(targets) == 1:
-        conclude(fleet, receipts[0], as_json=False)
+    elif several:
+        board.summarise(fleet, receipts)
     else:
-        summarise(receipts)
+        conclude(fleet, receipts[0], as_json=False)
     return max(codes, default=output.OK)
 
 
@@ -179,6 +209,14 @@ def cancel(targets: tuple[str, ...], queued: bool, as_json: bool) -> None:
     fleet.wait(*targets, timeout=0)  # first, so that a typo changes nothing
     receipts = [receipt for target in targets for receipt in fleet.cancel(target, queued=queued)]
     report(receipts, as_json, lambda _: summarise(receipts) if receipts else remark("nothing to cancel"))
+
+
+def _remark_on(receipt: Receipt) -> None:
+    output.warn(receipt.warnings)
+    if receipt.status == "cancelled":
+        remark(f"cancelled: {receipt.error}")
+    elif receipt.needs_a_person:
+        remark(f"queued; {receipt.agent} is waiting on {receipt.waiting_on}")
 
 
 def _see_through(fleet: Fleet, receipt: Receipt, timeout: float | None, as_json: bool) -> int:

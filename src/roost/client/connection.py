@@ -35,12 +35,19 @@ class Connection:
         self._instance: str | None = None  # of the supervisor that has our keys
 
     async def call(
-        self, method: str, path: str, returns: type[T], fields: Fields | None = None, *, repeatable: bool = False
+        self,
+        method: str,
+        path: str,
+        returns: type[T],
+        fields: Fields | None = None,
+        *,
+        repeatable: bool = False,
+        patient: bool = False,
     ) -> T:
-        """`fields` are the query of a GET and the body of anything else."""
+        """`fields` are the query of a GET and the body of anything else. A `patient` call may take any time."""
         for _ in range(_ATTEMPTS if repeatable or method == "GET" else 1):
             try:
-                return await _decoded(await self._open(method, path, fields, _ANSWER_S), returns)
+                return await _decoded(await self._open(method, path, fields, None if patient else _ANSWER_S), returns)
             except Broken:
                 continue
             except TimeoutError:

@@ -1,7 +1,7 @@
 """Every operation, written once. `Fleet` runs these same coroutines over a blocking transport."""
 
 import os
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -13,8 +13,24 @@ from roost.core.environ import encodable
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT, new_id
 from roost.core.spec import with_paths
-from roost.core.views import AgentInfo, Entry, Event, Receipt, Request, Schedule, Screen, Status, Trashed, Why
+from roost.core.trees import Diff
+from roost.core.views import (
+    AgentInfo,
+    Cost,
+    Entry,
+    Event,
+    Merge,
+    Receipt,
+    Request,
+    Schedule,
+    Screen,
+    Status,
+    Trashed,
+    Why,
+)
 from roost.home.layout import Home
+
+Targets = str | Sequence[str]
 
 
 class AsyncFleet:
@@ -42,22 +58,45 @@ class AsyncFleet:
         """Agents go on working."""
 
     async def run(
-        self, /, task: str, *, name: str | None = None, key: str | None = None, attach: Paths = (), **spec: Any
+        self,
+        /,
+        task: str,
+        *,
+        name: str | None = None,
+        key: str | None = None,
+        attach: Paths = (),
+        after: Targets = (),
+        **spec: Any,
     ) -> Receipt:
         """Spawn an agent, and wait until its task has ended or needs a person."""
-        (receipt,) = await self.wait((await self.spawn(task, name=name, key=key, attach=attach, **spec)).id)
+        (receipt,) = await self.wait(
+            (await self.spawn(task, name=name, key=key, attach=attach, after=after, **spec)).id
+        )
         return receipt
 
     async def spawn(
-        self, /, task: str, *, name: str | None = None, key: str | None = None, attach: Paths = (), **spec: Any
+        self,
+        /,
+        task: str,
+        *,
+        name: str | None = None,
+        key: str | None = None,
+        attach: Paths = (),
+        after: Targets = (),
+        **spec: Any,
     ) -> Receipt:
-        """Create an agent and queue `task`. With no `dir`, the agent gets a directory of its own."""
-        body = {**self._with_caller(spec), **await self._message(task, key, attach), "name": name}
-        return await self._call("POST", "/api/tasks", Receipt, body, repeatable=True)
+        """Create an agent and queue `task`. With no `dir`, the agent gets a directory of its own.
+
+        `after` names agents or messages that have to end ok first.
+        """
+        body = {**self._with_caller(spec), **await self._message(task, key, attach, after), "name": name}
+        return await self._call("POST", "/api/tasks", Receipt, body, repeatable=True, patient=True)
 
     async def create(self, /, name: str, **spec: Any) -> AgentInfo:
         """Create an agent with nothing to do yet."""
-        return await self._call("POST", "/api/agents", AgentInfo, {**self._with_caller(spec), "name": name})
+        return await self._call(
+            "POST", "/api/agents", AgentInfo, {**self._with_caller(spec), "name": name}, patient=True
+        )
 
     async def update(self, /, name: str, **spec: Any) -> AgentInfo:
         """Change spec fields, from the next turn on. None resets one."""
@@ -73,12 +112,13 @@ class AsyncFleet:
         create: Mapping[str, Any] | None = None,
         attach: Paths = (),
         steer: bool = False,
+        after: Targets = (),
     ) -> Receipt:
         """Queue a message. With `create`, an agent that does not exist is made from those spec fields.
 
         With `steer`, it reaches the chat's running turn at its next step, and ends when that turn's message does.
         """
-        body = {**await self._message(text, key, attach), "chat": chat, "steer": steer}
+        body = {**await self._message(text, key, attach, after), "chat": chat, "steer": steer}
         if create is not None:
             body |= {"create": _absolute(create), "environ": self._environ}
         return await self._call("POST", _url("agents", name, "messages"), Receipt, body, repeatable=True)
@@ -152,6 +192,21 @@ class AsyncFleet:
     async def answer(self, request_id: str, text: str) -> Request:
         """Answer a question."""
         return await self._decide(request_id, "answer", {"text": text})
+
+    async def diff(self, name: str, *, patch: bool = True) -> Diff:
+        """An agent's committed, uncommitted and untracked work. Without `patch`, only the counts."""
+        return await self._call("GET", _url("agents", name, "diff"), Diff, {"patch": patch})
+
+    async def merge(
+        self, name: str, *, into: str | None = None, squash: bool = False, message: str | None = None, fix: bool = False
+    ) -> Merge:
+        """Merge an agent's work, if the result passes its check. With `fix`, a problem goes back to the agent."""
+        body = {"into": into, "squash": squash, "message": message, "fix": fix}
+        return await self._call("POST", _url("agents", name, "merge"), Merge, body, repeatable=True, patient=True)
+
+    async def costs(self, by: str = "agent", *, group: str | None = None, agent: str | None = None) -> list[Cost]:
+        """Tokens and cost, `by` agent, group, day or message."""
+        return await self._call("GET", "/api/costs", list[Cost], {"by": by, "group": group, "agent": agent})
 
     async def schedule(
         self,
@@ -245,10 +300,11 @@ class AsyncFleet:
     async def _decide(self, request_id: str, action: str, body: Mapping[str, Any]) -> Request:
         return await self._call("POST", _url("requests", request_id, action), Request, body, repeatable=True)
 
-    async def _message(self, text: str, key: str | None, attach: Paths) -> dict[str, Any]:
+    async def _message(self, text: str, key: str | None, attach: Paths, after: Targets) -> dict[str, Any]:
         limits.check_message(text)
         uploads = await self._api.transport.blocking(lambda: read_uploads(attach)) if attach else []
-        return {"text": text, "key": _key(key), "attachments": uploads}
+        earlier = [after] if isinstance(after, str) else after
+        return {"text": text, "key": _key(key), "attachments": uploads, "after": earlier}
 
     def _with_caller(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         return {**_absolute(spec), "environ": self._environ}

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from roost.core.errors import RoostError
 from roost.core.shell import simple_commands
-from roost.core.tools import TOOLS, Cron, Exec, FileTool, Spawn, Tool, WebFetch, name_of
+from roost.core.tools import TOOLS, Cron, EditFile, Exec, FileTool, Spawn, Tool, WebFetch, name_of
 
 Verdict = Literal["allow", "ask", "refuse"]
 
@@ -37,7 +37,9 @@ class Places(NamedTuple):
     workspace: str
     home: str
     readable: Sequence[str] = ()  # files and directories of the agent's own, outside its workspace
-    writable: Sequence[str] = ()
+    editable: Sequence[str] = ()
+    creatable: Sequence[str] = ()
+    guarded: Sequence[str] = ()  # what is run unasked, so that to change it is as good as a command
 
 
 def judge(tool: Tool, *, mode: str, allow: Iterable[str], places: Places) -> Verdict:
@@ -47,11 +49,13 @@ def judge(tool: Tool, *, mode: str, allow: Iterable[str], places: Places) -> Ver
     if mode == "readonly" and tool.effect not in ("read", "fetch"):
         return "refuse"
     if isinstance(tool, FileTool):
-        free = (places.workspace, *places.readable) if tool.effect == "read" else places.writable
+        changeable = places.editable if isinstance(tool, EditFile) else places.creatable
+        free = (places.workspace, *places.readable) if tool.effect == "read" else changeable
         if any(_parts_below(place, tool.path) is not None for place in free):
             return "allow"
         inside = _parts_below(places.workspace, tool.path)
-        if inside is not None and not _is_guarded(inside, _parts_below(places.workspace, places.home)):
+        is_run = any(_parts_below(place.lower(), tool.path.lower()) is not None for place in places.guarded)
+        if inside is not None and not is_run and not _is_guarded(inside, _parts_below(places.workspace, places.home)):
             return "allow"
     return "allow" if _covered(tool, allow) else "ask"
 

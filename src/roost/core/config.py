@@ -1,4 +1,4 @@
-"""The meaning of config.toml: defaults for new agents, the cap on running turns, providers and prices."""
+"""The meaning of config.toml: defaults for new agents, caps, providers and prices."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -7,26 +7,38 @@ from typing import Any
 import msgspec
 
 from roost.core.errors import RoostError
-from roost.core.models import PROVIDERS, Price, Provider, check_url
+from roost.core.models import PROVIDERS, Dollars, Price, Provider, check_url
 from roost.core.parsing import check_keys, parse
 from roost.core.spec import Count, Spec, change
 from roost.core.web import WebConfig, parse_web
 
 
+class Group(msgspec.Struct, frozen=True):
+    max_running: Count | None = None
+    budget_usd: Dollars | None = None
+
+
 class Config(msgspec.Struct, frozen=True):
     max_running: Count = 16
+    daily_budget_usd: Dollars | None = None
+    groups: dict[str, Group] = {}
     defaults: Spec = msgspec.field(default_factory=Spec)
     providers: dict[str, Provider] = msgspec.field(default_factory=lambda: dict(PROVIDERS))
     prices: dict[str, Price] = {}
     web: WebConfig = msgspec.field(default_factory=WebConfig)
 
+    def group(self, name: str | None) -> Group:
+        return self.groups.get(name or "", _NO_CAPS)
 
-_SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name not in ("dir", "data_dir"))
+
+_NO_CAPS = Group()
+_FLEET_KEYS = ("max_running", "daily_budget_usd")
+_SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name not in ("dir", "data_dir", "branch"))
 
 
 def parse_config(table: Mapping[str, Any]) -> Config:
-    check_keys(table, (*_SPEC_KEYS, "max_running", "providers", "prices", "web"))
-    config = parse({key: table[key] for key in table.keys() & {"max_running"}}, Config)
+    check_keys(table, (*_SPEC_KEYS, *_FLEET_KEYS, "groups", "providers", "prices", "web"))
+    config = parse({key: table[key] for key in table.keys() & _FLEET_KEYS}, Config)
     for name, row in _tables(table, "providers"):
         with _inside(f"[providers.{name}]"):
             built_in = msgspec.structs.asdict(PROVIDERS[name]) if name in PROVIDERS else {}
@@ -34,6 +46,9 @@ def parse_config(table: Mapping[str, Any]) -> Config:
                 built_in.pop("quirks", None)  # they were about the format that it no longer uses
             config.providers[name] = parse({**built_in, **row}, Provider)
             check_url(config.providers[name].base_url, "base_url")
+    for name, row in _tables(table, "groups"):
+        with _inside(f"[groups.{name}]"):
+            config.groups[name] = parse(row, Group)
     for model, row in _tables(table, "prices"):
         with _inside(f'[prices."{model}"]'):
             config.prices[model] = parse(row, Price)

@@ -1,6 +1,7 @@
 """The contract between the supervisor and a driver, which runs the turns of one kind of agent."""
 
 from collections.abc import Callable, Collection
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
 from roost.core.events import Fact, MemoryConsolidated, MessageBlocked, MessageEnded, RequestOpened, Setup, ToolFinished
@@ -13,6 +14,31 @@ Rest = MessageEnded | MessageBlocked | RequestOpened
 
 class WorkerGone(Exception):
     """The worker, and every process that it started, is known to have ended."""
+
+
+class OverBudget(Exception):
+    def __init__(self, message: str, *, daily: bool) -> None:
+        super().__init__(message)
+        self._daily = daily
+
+    def ending(self, partial: str | None) -> MessageEnded:
+        return MessageEnded("limit", partial, str(self), cause="daily_budget" if self._daily else "budget")
+
+
+class Allowance(NamedTuple):
+    usd: float
+    max_tokens: int
+    short: OverBudget | None  # what to say if the reply is cut, when the caps allow less than was asked for
+
+
+class Purse(Protocol):
+    def reserve(
+        self, agent_id: str, setup: Setup, input_tokens: int, output_tokens: int
+    ) -> AbstractAsyncContextManager[Allowance | None]:
+        """Hold the most that a call can cost, until its true cost has been committed. Raises OverBudget."""
+
+    async def check(self, agent_id: str, setup: Setup, *, cost_is_known: bool = True) -> None:
+        """For a program, which cannot ask before each call. Raises OverBudget."""
 
 
 class Worker(Protocol):

@@ -9,6 +9,7 @@ from roost.core.spec import Spec
 from roost.core.state import Display, FinalStatus, Reason, State
 from roost.core.timing import Timing
 from roost.core.tools import ToolSchema
+from roost.core.trees import Tree
 
 
 class Fact(msgspec.Struct, frozen=True):
@@ -32,6 +33,9 @@ class Setup(msgspec.Struct, frozen=True):
     endpoint: Endpoint | None  # only a built-in agent has one
     environ: dict[str, str]
     grants: tuple[Grant, ...] = ()
+    tree: Tree | None = None
+    parents_data: str | None = None  # a child has the skills, tools and MCP servers of this data directory
+    metered: bool = True  # whether its use of a model can be seen
 
 
 class AgentCreated(Fact, frozen=True):
@@ -60,6 +64,11 @@ class AgentRemoved(Fact, frozen=True):
 class AgentRestored(Fact, frozen=True):
     type = "agent.restored"
     name: str
+
+
+class AgentWarned(Fact, frozen=True):
+    type = "agent.warned"
+    warnings: tuple[str, ...]
 
 
 class AgentRead(Fact, frozen=True):
@@ -104,6 +113,16 @@ class ProgramExited(Fact, frozen=True):
     type = "program.exited"
     detail: str
 
+    @property
+    def clean(self) -> bool:
+        return self.detail.partition(";")[0].endswith(" exited with code 0")
+
+
+class ProgramRestarting(Fact, frozen=True):
+    type = "program.restarting"
+    attempt: int
+    delay: float | None  # None: Roost has given up
+
 
 class SessionIdentified(Fact, frozen=True):
     """The program's own conversation, and how to come back to it. With no id, there is none to come back to."""
@@ -128,6 +147,13 @@ class MessageQueued(Fact, frozen=True):
     command: str | None = None  # such as /new, which is for Roost and not for the model
     parent: str | None = None  # the message of another agent that sent it, and that gets its result
     schedule: str | None = None
+    after: tuple[str, ...] = ()  # the messages that have to end ok first
+
+
+class MessageReleased(Fact, frozen=True):
+    """All that it was to come after has ended ok."""
+
+    type = "message.released"
 
 
 class MessageStarted(Fact, frozen=True):
@@ -221,6 +247,51 @@ class MessageEnded(Fact, frozen=True):
     reply: str | None = None
     error: str | None = None
     cut_off: bool = False  # it was cancelled while it ran, so there is something to stop
+    cause: Literal["budget", "daily_budget", "check", "preparation"] | None = None  # if not the turn itself
+
+
+class RestartDue(Fact, frozen=True):
+    type = "turn.restarting"
+    attempt: int
+    error: str
+
+
+class CheckDue(Fact, frozen=True):
+    """The agent has replied, and the message is ok if its check passes."""
+
+    type = "check.due"
+    reply: str | None
+
+
+class CommandStarted(Fact, frozen=True):
+    """One of the spec's. It is started again if its worker dies."""
+
+    type = "command.started"
+    purpose: Literal["setup", "check"]
+    job: str
+    command: str
+    incarnation: str
+
+
+class CommandFinished(Fact, frozen=True):
+    type = "command.finished"
+    purpose: Literal["setup", "check"]
+    command: str
+    ok: bool
+    output: str
+
+
+class WorkTakenIn(Fact, frozen=True):
+    """Its workspace holds the work of what it came after."""
+
+    type = "work.taken_in"
+    commits: tuple[str, ...]
+
+
+class WorkMerged(Fact, frozen=True):
+    type = "work.merged"
+    target: str
+    commit: str
 
 
 class EpochStarted(Fact, frozen=True):
@@ -243,7 +314,7 @@ class ChatCompacted(Fact, frozen=True):
     summary: str = ""  # of what is left out, as far as it has been consolidated
     digest: str = ""  # of the rest, made without a model
     room: int | None = None  # the context size in tokens that a refusal has shown
-    model: str = ""  # whose size that is
+    learned_for: str = ""  # the model and the settings that it was shown for
     # These act once, on what the chat holds by now.
     clip: int | None = None  # the most characters of any one text
     originals: str = ""  # the directory with the whole of each clipped message
@@ -254,8 +325,9 @@ class MemoryConsolidated(Fact, frozen=True):
     type = "memory.consolidated"
     through: int  # the last of the chat's events that the memory files account for
     summary: str
-    usage: Usage | None
-    cost_usd: float | None
+    usage: Usage | None = Usage(0, 0)
+    cost_usd: float | None = 0.0
+    reserved_usd: float = 0.0
 
 
 class MemoryFailed(Fact, frozen=True):
@@ -263,6 +335,7 @@ class MemoryFailed(Fact, frozen=True):
     error: str
     usage: Usage | None = Usage(0, 0)
     cost_usd: float | None = 0.0
+    reserved_usd: float = 0.0
 
 
 class Call(msgspec.Struct, frozen=True):
@@ -284,6 +357,20 @@ class ModelReplied(Fact, frozen=True):
     cost_usd: float | None = None
     opaque: Any = None  # signed reasoning and the like, which only the wire format that wrote it understands
     told: bool = False  # the user has this text already, from the message tool
+    reserved_usd: float = 0.0  # what counts towards caps if the cost is not known
+
+
+class UsageReported(Fact, frozen=True):
+    """By a program, while it works."""
+
+    type = "usage.reported"
+    model: str | None
+    usage: Usage | None
+    cost_usd: float | None = None
+    reserved_usd: float = 0.0
+
+
+Spending = ModelReplied | UsageReported | MemoryConsolidated | MemoryFailed
 
 
 class ModelRetried(Fact, frozen=True):

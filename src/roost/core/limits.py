@@ -15,6 +15,7 @@ NESTING = 64
 INBOX_MESSAGES = 10_000
 CHILD_DEPTH = 4
 OPEN_CHILDREN = 256  # tasks that one message has out at once
+DEPENDENCIES = 100  # of one message
 SCHEDULES = 100  # per agent
 NAME_CHARS = 63
 LABEL_CHARS = 200  # an idempotency key or the name of a chat

@@ -152,6 +152,13 @@ class Price(_Rates, frozen=True):
             total += usage.cache_write_tokens * (rates.cache_write - rates.input)
         return total / 1e6 + self.per_call
 
+    @property
+    def is_free(self) -> bool:
+        return self.most_for(10**9, 10**9) == 0
+
+    def cost_of(self, usage: Usage | None) -> float | None:
+        return self.of(usage) if usage else 0.0 if self.is_free else None
+
     def most_for(self, input_tokens: int, output_tokens: int) -> float:
         """The most that a call of up to this size can cost, however its input is cached."""
         sizes = (

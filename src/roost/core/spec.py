@@ -10,13 +10,17 @@ from msgspec import Meta
 
 from roost.core import limits
 from roost.core.errors import RoostError, suggest
+from roost.core.models import Dollars
+from roost.core.names import check_label
 from roost.core.parsing import check_keys, parse
 
 Approval = Literal["ask", "auto", "readonly"]
+RestartPolicy = Literal["never", "on-failure", "always"]
+Tries = Annotated[int, Meta(ge=0, le=100)]
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Seconds = Annotated[float, Meta(extra_json_schema={"type": ["number", "string"], "examples": [90, "10m"]})]
 
-DURATION_FIELDS = ("max_time", "idle_timeout")
+DURATION_FIELDS = ("max_time", "idle_timeout", "check_timeout", "restart_delay")
 PATH_FIELDS = ("dir", "data_dir", "system_prompt_file", "mcp_config", "tool_files", "skills")
 # A program that does its own thinking could not be held to these.
 BUILTIN_FIELDS = (
@@ -24,8 +28,15 @@ BUILTIN_FIELDS = (
     *("max_tokens", "max_steps", "memory_window", "context_window"),
     *("tools", "tool_files", "mcp_config", "skills", "aws_profile", "aws_region"),
 )
+WORKTREE_FIELDS = ("base", "branch", "copy", "setup")
+_LONGEST_RESTART_DELAY_S = 600
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_CHOICES = {"kind": ("builtin", "terminal", "acp"), "runtime": ("process",), "approval": get_args(Approval)}
+_CHOICES = {
+    "kind": ("builtin", "terminal", "acp"),
+    "runtime": ("process",),
+    "approval": get_args(Approval),
+    "restart_policy": get_args(RestartPolicy),
+}
 
 
 def _help(text: str) -> Meta:
@@ -34,11 +45,16 @@ def _help(text: str) -> Meta:
 
 class Spec(msgspec.Struct, frozen=True, kw_only=True):
     description: Annotated[str | None, _help("What the agent is for.")] = None
-    group: Annotated[str | None, _help("A label for listings. Default: $ROOST_GROUP.")] = None
+    group: Annotated[str | None, _help("A label for listings, caps and bulk commands. Default: $ROOST_GROUP.")] = None
     kind: Annotated[str, _help("What thinks: builtin, terminal or acp.")] = "builtin"
     program: Annotated[str | None, _help("For terminal and acp: a profile's name or a command line.")] = None
     runtime: Annotated[str, _help("Where its tools run: process.")] = "process"
     dir: Annotated[str | None, _help("The directory that it works in.")] = None
+    worktree: Annotated[bool | Literal["auto"], _help("Work in a new git worktree of that directory instead.")] = False
+    base: Annotated[str | None, _help("What the worktree starts from. Default: HEAD.")] = None
+    branch: Annotated[str | None, _help("The worktree's new branch. Default: roost/NAME.")] = None
+    copy: Annotated[tuple[str, ...], _help("Files to copy into the worktree, such as .env.")] = ()
+    setup: Annotated[str | None, _help("A command that makes a new worktree ready for work.")] = None
     data_dir: Annotated[str | None, _help("Where its memory, skills and tools are. Default: in the home.")] = None
     model: Annotated[str | None, _help("provider:model. Default: $ROOST_MODEL, the config, or by key.")] = None
     system_prompt: Annotated[str | None, _help("Replaces the default instructions.")] = None
@@ -48,6 +64,15 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     max_tokens: Annotated[Count | None, _help("Output tokens per model call.")] = None
     max_steps: Annotated[Count, _help("Model calls per message.")] = 100
     max_time: Annotated[Seconds | None, _help("Time per message, not counting waits for a person.")] = None
+    budget_usd: Annotated[Dollars | None, _help("The most that it and its children may ever spend.")] = None
+    check: Annotated[str | None, _help("A command that has to pass for a message to end ok.")] = None
+    check_retries: Annotated[Tries, _help("How often a failing check goes back to the agent.")] = 3
+    check_timeout: Annotated[Seconds, _help("Time for the check, and for setup.")] = 1800.0
+    restart_policy: Annotated[RestartPolicy, _help("Whether to go on after a turn fails or its program ends.")] = (
+        "never"
+    )
+    restart_delay: Annotated[Seconds, _help("The first wait before a restart; each one doubles it.")] = 1.0
+    max_restarts: Annotated[Tries, _help("Restarts in a row before it gives up.")] = 5
     memory_window: Annotated[Count, _help("Messages and replies that a chat holds before it is consolidated.")] = 50
     context_window: Annotated[Count | None, _help("The model's context size in tokens, if Roost has it wrong.")] = None
     tools: Annotated[tuple[str, ...] | None, _help("Which built-in tools it has. Default: all.")] = None
@@ -60,6 +85,9 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     idle_timeout: Annotated[Seconds, _help("How long its worker stays up after a turn.")] = 300.0
     aws_profile: Annotated[str | None, _help("For Bedrock. Default: $AWS_PROFILE.")] = None
     aws_region: Annotated[str | None, _help("For Bedrock. Default: $AWS_REGION, or the profile's.")] = None
+
+    def delay_before(self, restart: int) -> float:
+        return min(self.restart_delay * 2.0 ** (restart - 1), max(self.restart_delay, _LONGEST_RESTART_DELAY_S))
 
 
 def seconds(value: object, what: str) -> float:
@@ -113,6 +141,13 @@ def _check(spec: Spec) -> None:
     limits.check_size("the spec", len(msgspec.json.encode(spec)), limits.SPEC_BYTES, "shorten it")
     if spec.max_time == 0:
         raise RoostError("invalid_input", "max_time: must be more than 0; leave it out for no limit")
+    if spec.check_timeout == 0:
+        raise RoostError("invalid_input", "check_timeout: must be more than 0")
+    for name, command in (("check", spec.check), ("setup", spec.setup)):
+        if command is not None and (not command.strip() or "\0" in command):
+            raise RoostError("invalid_input", f"{name}: give a shell command, or leave it out")
+    if spec.group is not None:
+        check_label("group", spec.group)
     for tool in spec.tools or ():
         if tool not in TOOLS:
             advice = suggest(tool, TOOLS, f"choose from {', '.join(TOOLS)}")

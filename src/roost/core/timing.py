@@ -10,6 +10,7 @@ from roost.core.errors import RoostError
 from roost.core.spec import seconds
 
 _SHORTEST_INTERVAL_S = 1
+_FURTHEST_S = 100 * 365 * 86400
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -50,7 +51,9 @@ def parse_timing(cron: str | None, every: str | float | None, at: str | None, tz
     if cron:
         timing = Timing(tz, cron=_checked_cron(cron))
     elif at:
-        timing = Timing(tz, at=_moment(at.strip(), local, now))
+        if (moment := _moment(at.strip(), local, now)) > now + _FURTHEST_S:
+            raise RoostError("invalid_input", f"at: {at[:60]!r} is more than 100 years away")
+        timing = Timing(tz, at=moment)
     elif (interval := seconds(every, "every")) >= _SHORTEST_INTERVAL_S:
         timing = Timing(tz, every=interval, at=now)
     else:

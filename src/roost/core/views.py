@@ -36,6 +36,8 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     created_at: float
     ended_at: float | None = None
     warnings: list[str] = []  # what was amiss, though the turn went on
+    check: str | None = None  # running, passed or failed; None if none has run
+    seconds: float = 0.0  # that it has taken, as max_time counts them
 
     @property
     def ended(self) -> bool:
@@ -150,6 +152,29 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
     reason: str | None  # why it is paused
     last_message: str | None
     last_status: str | None
+
+
+class Cost(msgspec.Struct, frozen=True, kw_only=True):
+    name: str | None  # of the agent or group, the day, or the message's id
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    known_usd: float  # the part of it that is known
+    cap_usd: float | None = None
+
+
+class Merge(msgspec.Struct, frozen=True, kw_only=True):
+    agent: str
+    status: str  # merged, up_to_date, conflict, check_failed or blocked
+    target: str
+    commit: str | None = None
+    files: list[str] = []  # that changed, that conflict, or that are in the way
+    output: str | None = None  # of a check that failed
+    message: str | None = None  # that handed the problem back to the agent
+
+    @property
+    def ok(self) -> bool:
+        return self.status in ("merged", "up_to_date")
 
 
 class Trashed(msgspec.Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""Reads the files that people write: the config and system prompts."""
+"""The files that people look after: the config, system prompts and workspaces."""
 
 import os
 import re
@@ -8,8 +8,8 @@ import tomllib
 from roost.core import limits, text
 from roost.core.config import Config, parse_config
 from roost.core.errors import RoostError
-from roost.core.spec import with_paths
-from roost.home.layout import Home
+from roost.core.spec import Spec, with_paths
+from roost.home.layout import Home, file_error
 
 
 def read_text(path: str) -> str:
@@ -34,6 +34,19 @@ def read_prompt(path: str) -> str:
         return read_text(path).strip()
     except ValueError as error:
         raise RoostError("invalid_input", f"cannot read system_prompt_file {path}: {error}") from None
+
+
+def ensure_directory(home: Home, agent_id: str, spec: Spec) -> None:
+    """Only a workspace of the agent's own is ever made afresh."""
+    directory = spec.dir or ""
+    if directory == home.files(agent_id, spec.data_dir).workspace:
+        try:
+            os.makedirs(directory, exist_ok=True)
+        except OSError as error:
+            raise file_error(error, f"create {directory}", "run `roost doctor`") from None
+    if not os.path.isdir(directory):
+        fix = "spawn a new agent, with --base for its branch" if spec.worktree else "set another with --dir"
+        raise RoostError("not_found", f"the directory {directory} is gone; bring it back, or {fix}")
 
 
 def load_config(home: Home) -> Config:

@@ -34,8 +34,8 @@ class Home:
     def agent_dir(self, agent_id: str) -> str:
         return f"{self.path}/agents/{agent_id}"
 
-    def files(self, agent_id: str, data_dir: str | None) -> "AgentFiles":
-        return AgentFiles(self, agent_id, data_dir or self.agent_dir(agent_id))
+    def files(self, agent_id: str, data_dir: str | None, parents_data: str | None = None) -> "AgentFiles":
+        return AgentFiles(self, agent_id, data_dir or self.agent_dir(agent_id), parents_data)
 
     def outputs(self, agent_id: str) -> str:
         return f"{self.agent_dir(agent_id)}/outputs"
@@ -73,14 +73,16 @@ class Home:
 class AgentFiles:
     """One agent's files. Those in its data directory are for people to edit; any of them may be missing."""
 
-    def __init__(self, home: Home, agent_id: str, data_dir: str) -> None:
+    def __init__(self, home: Home, agent_id: str, data_dir: str, parents_data: str | None) -> None:
         self.data_dir = data_dir
         self.workspace = f"{data_dir}/workspace"  # unless its spec names another
+        self.worktree = f"{home.agent_dir(agent_id)}/worktree"
+        self.merging = f"{home.agent_dir(agent_id)}/merging"
         self.memory = f"{data_dir}/MEMORY.md"
         self.history = f"{data_dir}/HISTORY.md"
-        self.skills = f"{data_dir}/skills"
-        self.tools = f"{data_dir}/tools"
-        self.mcp_config = f"{data_dir}/mcp.json"
+        self.skills = f"{parents_data or data_dir}/skills"
+        self.tools = f"{parents_data or data_dir}/tools"
+        self.mcp_config = f"{parents_data or data_dir}/mcp.json"
         self.outputs = home.outputs(agent_id)
         self.kept = f"{home.agent_dir(agent_id)}/kept"
 

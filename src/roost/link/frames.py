@@ -5,7 +5,7 @@ import msgspec
 from roost.core.jobs import Job, Result
 from roost.link.hosting import FromHost, ToHost
 
-VERSION = 1
+VERSION = 2
 
 
 class Hello(msgspec.Struct, frozen=True, tag="hello"):

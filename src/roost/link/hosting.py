@@ -27,11 +27,12 @@ class Open(msgspec.Struct, frozen=True, kw_only=True, tag="open"):
 
 
 class Deliver(msgspec.Struct, frozen=True, tag="deliver"):
-    """A worker delivers each message id once, however often it is sent. `Drop` with that id interrupts it."""
+    """A worker delivers each turn once, however often it is sent. `Drop` with the message's id interrupts it."""
 
     message: str
     text: str
     seconds_left: float
+    turn: int = 0  # tells a follow-up from the turns before it
 
 
 class Decide(msgspec.Struct, frozen=True, tag="decide"):

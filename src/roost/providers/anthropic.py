@@ -28,7 +28,7 @@ from roost.providers.wire import (
 
 _VERSION = "2026-10-21"
 _LAST_VERSION_WITH_TEMPERATURE = "2023-06-01"
-_DEFAULT_MAX_TOKENS = 32_000  # the API demands a figure
+DEFAULT_MAX_TOKENS = 32_000  # the API demands a figure
 CACHE = {"type": "ephemeral"}
 _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "end"),
@@ -62,7 +62,7 @@ class Anthropic(Wire):
         return without_none(
             model=self._endpoint.model,
             stream=True,
-            max_tokens=self._spec.max_tokens or _DEFAULT_MAX_TOKENS,
+            max_tokens=self._spec.max_tokens or DEFAULT_MAX_TOKENS,
             temperature=self._spec.temperature,
             thinking={"type": "adaptive"} if effort else None,
             output_config={"effort": effort} if effort else None,

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 
 import msgspec
 
@@ -14,6 +15,8 @@ from roost.providers.aside import run_module
 __all__ = ["Catalog", "Listing"]
 
 _TIME_LIMIT_S = 20.0
+_MOST_MODELS = 1000
+_THEIR_NAMES = re.compile(r"gpt|^o\d|codex|computer-use|claude", re.I)
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +45,14 @@ class Catalog:
 
     async def lookup(self, endpoint: Endpoint) -> Listing:
         """Empty if the model is not listed, or the list cannot be read."""
-        if not (query := _query_for(endpoint)):
-            return Listing()
+        return await self._lookup(query) if (query := _query_for(endpoint)) else Listing()
+
+    async def lookup_by_name(self, model: str) -> Listing:
+        """For a model that a program names, with no word of its server."""
+        worth_asking = model.isprintable() and len(model) < 200 and len(self._known) < _MOST_MODELS
+        return await self._lookup(f" {model}") if worth_asking else self._known.get(f" {model}", Listing())
+
+    async def _lookup(self, query: str) -> Listing:
         if query not in self._known:
             if query not in self._lookups:
                 self._lookups[query] = asyncio.create_task(self._learn(query))
@@ -86,8 +95,11 @@ def _query_for(endpoint: Endpoint) -> str | None:
     url = endpoint.base_url
     if endpoint.provider in ("ollama", "llamacpp", "vllm"):
         return None
-    if endpoint.provider in ("openai", "anthropic"):  # a proxy passes the model's name on
+    if endpoint.provider in ("openai", "anthropic"):
         url = PROVIDERS[endpoint.provider].base_url
+        # A proxy passes the model's name on. Any other name is a compatible server's own, and not worth a process.
+        if url != endpoint.base_url and not _THEIR_NAMES.search(endpoint.model):
+            return None
     elif endpoint.aws:
         url = BEDROCK_URL.format(region=endpoint.aws.region)
     return f"{url} {endpoint.model}" if url.startswith("https://") else None

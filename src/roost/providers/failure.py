@@ -102,7 +102,7 @@ def from_error(error: Any, status: int | None = None) -> Failure:
     else:
         lasting = (status < 500 and status not in (408, 409)) if status else _REFUSED.search(signs)
         failure = Failure("fatal" if lasting else "transient", message)
-    failure.blames_images = blames_images
+    failure.blames_images = blames_images or status == 413  # which is about bytes
     return failure
 
 

@@ -15,7 +15,7 @@ _RATES = ("input", "output", "cache_read", "cache_write")
 
 def listing_for(url: str, name: str, now: datetime) -> Listing:
     try:
-        _, model = get_snapshot().find_provider_model(name, None, None, url)
+        _, model = get_snapshot().find_provider_model(name, None, None, url or None)
     except LookupError:
         return Listing()
     return Listing(model.context_window, _dearest(_still_to_apply(model, now)))

@@ -23,11 +23,9 @@ class Prompt:
     def __init__(self, endpoint: Endpoint, spec: Spec, epoch: EpochStarted, cache_key: str) -> None:
         self.endpoint = endpoint
         self.has_images = False
-        self.wire = _WIRES[endpoint.api](endpoint, spec)
-        envelope = self.wire.envelope(epoch, cache_key)
-        # The history goes last, and its array is left open.
-        envelope[self.wire.history_field] = envelope.pop(self.wire.history_field, [])
-        self._open = bytearray(msgspec.json.encode(envelope)[:-2])
+        self._spec, self._epoch, self._cache_key = spec, epoch, cache_key
+        self._open = bytearray(self._envelope())
+        self._envelope_size = len(self._open)
         self._last: tuple[int, Json] | None = None  # the last item, and where it starts
 
     def append(self, entry: Entry) -> None:
@@ -41,7 +39,25 @@ class Prompt:
             self._last = len(self._open), item
             self._open += msgspec.json.encode(item)
 
+    @property
+    def max_tokens(self) -> int | None:
+        return self._spec.max_tokens
+
+    def limit_output(self, max_tokens: int) -> None:
+        if max_tokens != self._spec.max_tokens:
+            self._spec = msgspec.structs.replace(self._spec, max_tokens=max_tokens)
+            self._open[: self._envelope_size] = envelope = self._envelope()
+            self._last = self._last and (self._last[0] + len(envelope) - self._envelope_size, self._last[1])
+            self._envelope_size = len(envelope)
+
     def body(self) -> bytes:
         if self._last and (marked := self.wire.as_last(self._last[1])):
             return b"".join((self._open[: self._last[0]], msgspec.json.encode(marked), b"]}"))
         return b"".join((self._open, b"]}"))
+
+    def _envelope(self) -> bytes:
+        self.wire = _WIRES[self.endpoint.api](self.endpoint, self._spec)
+        envelope = self.wire.envelope(self._epoch, self._cache_key)
+        # The history goes last, and its array is left open.
+        envelope[self.wire.history_field] = envelope.pop(self.wire.history_field, [])
+        return msgspec.json.encode(envelope)[:-2]

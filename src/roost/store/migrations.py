@@ -86,6 +86,10 @@ MIGRATIONS = (
 
     ALTER TABLE agents ADD parent_id TEXT;
     ALTER TABLE agents ADD warnings TEXT;
+    ALTER TABLE agents ADD is_set_up INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE agents ADD restarts INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE agents ADD family_usd REAL NOT NULL DEFAULT 0;
+    UPDATE agents SET family_usd = (SELECT total(cost_usd) FROM messages WHERE agent_id = agents.id);
     CREATE INDEX children ON agents (parent_id) WHERE parent_id IS NOT NULL;
 
     ALTER TABLE messages ADD place INTEGER NOT NULL DEFAULT 2;
@@ -95,10 +99,42 @@ MIGRATIONS = (
     ALTER TABLE messages ADD has_news INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE messages ADD is_command INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE messages ADD warnings TEXT;
+    ALTER TABLE messages ADD is_task INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE messages ADD must_take_in INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE messages ADD check_status TEXT;
+    ALTER TABLE messages ADD failed_checks INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE messages ADD restarts INTEGER NOT NULL DEFAULT 0;
+    UPDATE messages SET clock_since = NULL WHERE ended_at IS NOT NULL;
     UPDATE messages SET place = 0 WHERE status = 'running';
     DROP INDEX open_messages;
     CREATE INDEX open_messages ON messages (agent_id, chat, place) WHERE ended_at IS NULL;
     CREATE INDEX open_tasks ON messages (parent_id) WHERE parent_id IS NOT NULL AND ended_at IS NULL;
+
+    CREATE TABLE dependencies (
+        after_id TEXT NOT NULL,
+        message_id TEXT NOT NULL,
+        PRIMARY KEY (after_id, message_id)
+    ) WITHOUT ROWID;
+    CREATE INDEX dependencies_of_message ON dependencies (message_id);
+
+    -- It outlives its agents, so that erasing them frees no budget. `counted_usd` is what the caps count.
+    CREATE TABLE ledger (
+        day TEXT NOT NULL,
+        agent_id TEXT NOT NULL,
+        grp TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        input_tokens INTEGER,
+        output_tokens INTEGER,
+        cost_usd REAL,
+        known_usd REAL NOT NULL,
+        counted_usd REAL NOT NULL,
+        PRIMARY KEY (day, agent_id, grp)
+    ) WITHOUT ROWID;
+    CREATE INDEX ledger_of_group ON ledger (grp);
+    INSERT INTO ledger
+        SELECT date(active_at, 'unixepoch', 'localtime'), id, coalesce(json_extract(setup, '$.spec.group'), ''), name,
+            input_tokens, output_tokens, cost_usd, family_usd, family_usd
+        FROM agents WHERE input_tokens IS NOT 0;
 
     CREATE TABLE schedules (
         id TEXT PRIMARY KEY,

@@ -2,12 +2,12 @@
 
 import sqlite3
 from collections.abc import Collection, Generator, Iterator
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
 from roost.core.events import Fact
-from roost.core.views import Request
+from roost.core.views import Cost, Request
 from roost.store.rows import AgentRow, EventRow, MessageRow, Place, ScheduleRow
 
 R = TypeVar("R", bound=msgspec.Struct)
@@ -18,13 +18,15 @@ _AGENTS = """
     SELECT id, name, setup, stopped, last_ended, outcome, input_tokens, output_tokens, cost_usd, created_at,
         active_at, removed_at, session, exited,
         EXISTS (SELECT 1 FROM messages INDEXED BY unread_messages WHERE agent_id = agents.id AND unread),
-        parent_id, (SELECT name FROM agents parent WHERE parent.id = agents.parent_id), warnings
+        parent_id, (SELECT name FROM agents parent WHERE parent.id = agents.parent_id),
+        is_set_up, restarts, family_usd, warnings
     FROM agents"""
 _MESSAGES = """
     SELECT m.seq, m.id, agent_id, chat, status, claimed, suspicion, blocked, blocked_on, blocked_until, request_id,
         seconds_used, clock_since, steps, m.input_tokens, m.output_tokens, m.cost_usd, m.created_at, ended_at,
         ended_seq, m.setup, a.name, a.stopped, json_extract(a.setup, '$.spec.kind') != 'builtin',
-        place, m.parent_id, host_id, schedule_id, has_news, m.warnings
+        place, m.parent_id, host_id, schedule_id, has_news, is_command, is_task, must_take_in, check_status,
+        failed_checks, m.restarts, json_extract(a.setup, '$.spec.group'), m.warnings
     FROM messages m JOIN agents a ON a.id = agent_id"""
 _OPEN = "messages INDEXED BY open_messages WHERE ended_at IS NULL"
 _FIRST_IN_CHAT = "min(place << 56 | seq) & ~(-1 << 56)"  # its seq
@@ -118,10 +120,59 @@ class Queries:
         """What this message has asked of children, and is still to hear of."""
         return self._messages_among(f"SELECT seq FROM {_OPEN_TASKS} AND parent_id = ?", message_id)
 
-    def askers_of(self, agent_id: str) -> list[MessageRow]:
-        """The messages that are still to hear from this agent."""
-        asked = f"SELECT seq FROM messages WHERE id IN (SELECT parent_id FROM {_OPEN} AND agent_id = ?)"
-        return self._messages_among(asked, agent_id)
+    def dependencies(self, message_id: str) -> list[MessageRow]:
+        """What this message is to come after."""
+        ids = "SELECT after_id FROM dependencies WHERE message_id = ?"
+        return self._messages_among(f"SELECT seq FROM messages WHERE id IN ({ids})", message_id)
+
+    def dependants(self, message_id: str) -> list[MessageRow]:
+        ids = "SELECT message_id FROM dependencies WHERE after_id = ?"
+        return self._messages_among(f"SELECT seq FROM messages WHERE id IN ({ids}) AND ended_at IS NULL", message_id)
+
+    def waiting_for(self, agent_id: str) -> list[MessageRow]:
+        """The messages that are still to hear from this agent, as parents or dependants."""
+        theirs = f"FROM {_OPEN} AND agent_id = ?1"
+        dependants = f"SELECT message_id FROM dependencies WHERE after_id IN (SELECT id {theirs})"
+        ids = f"SELECT parent_id {theirs} UNION {dependants}"
+        return self._messages_among(f"SELECT seq FROM messages WHERE id IN ({ids}) AND ended_at IS NULL", agent_id)
+
+    def first_message(self, agent_id: str) -> MessageRow | None:
+        return next(iter(self._messages_among("SELECT min(seq) FROM messages WHERE agent_id = ?", agent_id)), None)
+
+    def last_ok(self, agent_id: str) -> MessageRow | None:
+        last = "SELECT max(seq) FROM messages WHERE agent_id = ? AND status = 'ok' AND NOT is_command"
+        return next(iter(self._messages_among(last, agent_id)), None)
+
+    def agents_at_work_in(self, directory: str, most: int) -> list[AgentRow]:
+        """Those that may write there."""
+        busy = f"id IN (SELECT DISTINCT agent_id FROM {_OPEN}) AND NOT stopped"
+        there = "json_extract(setup, '$.spec.dir') = ? AND json_extract(setup, '$.spec.approval') != 'readonly'"
+        return self._all(AgentRow, f"{_AGENTS} WHERE {busy} AND {there} LIMIT ?", directory, most)
+
+    def agents_with_no_program(self) -> list[AgentRow]:
+        return self._all(AgentRow, f"{_AGENTS} WHERE exited IS NOT NULL AND removed_at IS NULL AND NOT stopped")
+
+    def spent(self, column: Literal["day", "grp"], value: str) -> float:
+        sql = f"SELECT total(counted_usd) FROM ledger WHERE {column} = ?"
+        spent: float = self._db.execute(sql, (value,)).fetchone()[0]
+        return spent
+
+    def costs(self, by: Literal["agent", "group", "day"], group: str | None, agent_id: str | None) -> list[Cost]:
+        key, name = {"agent": ("agent_id", "agent"), "group": ("grp", "nullif(grp, '')"), "day": ("day", "day")}[by]
+        totals = (f"iif(count({n}) = count(*), sum({n}), NULL)" for n in ("input_tokens", "output_tokens", "cost_usd"))
+        cap = "(SELECT json_extract(setup, '$.spec.budget_usd') FROM agents WHERE id = agent_id)"
+        sql = f"""
+            SELECT {name}, {", ".join(totals)}, total(known_usd), {cap if by == "agent" else "NULL"} FROM ledger
+            WHERE grp = coalesce(?, grp) AND agent_id = coalesce(?, agent_id) GROUP BY {key} ORDER BY 1"""
+        return self._costs(sql, group, agent_id)
+
+    def message_costs(self, group: str | None, agent_id: str | None) -> list[Cost]:
+        sql = """
+            SELECT m.id, m.input_tokens, m.output_tokens, m.cost_usd, coalesce(m.cost_usd, 0), NULL
+            FROM agents a JOIN messages m ON a.id = agent_id
+            WHERE (?1 IS NULL OR json_extract(a.setup, '$.spec.group') = ?1) AND a.id = coalesce(?2, a.id)
+                AND NOT is_command ORDER BY seq"""
+        return self._costs(sql, group, agent_id)
 
     def count_queued(self, agent_id: str) -> int:
         sql = f"SELECT count(*) FROM {_OPEN} AND agent_id = ? AND status = 'queued'"
@@ -213,6 +264,9 @@ class Queries:
     def _requests(self, clause: str, *values: object) -> list[Request]:
         rows = self._db.execute(f"{_REQUESTS} {clause}", values)
         return [Request(**dict(zip(Request.__struct_fields__, row, strict=True))) for row in rows]
+
+    def _costs(self, sql: str, *values: object) -> list[Cost]:
+        return [Cost(**dict(zip(Cost.__struct_fields__, row, strict=True))) for row in self._db.execute(sql, values)]
 
     def _all(self, shape: type[R], sql: str, *values: Any) -> list[R]:
         return [msgspec.convert(row, shape, strict=False) for row in self._db.execute(sql, values)]

@@ -39,6 +39,9 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
     unread: bool
     parent_id: str | None
     parent: str | None
+    is_set_up: bool
+    restarts: int  # of its program, in a row
+    family_usd: float  # what it and its descendants have spent, as caps count it
     warnings_json: str | None
 
     @property
@@ -84,11 +87,22 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     host_id: str | None  # the message whose turn it has joined
     schedule_id: str | None
     has_news: bool  # something has come for it that a follow-up turn must hear
+    is_command: bool
+    is_task: bool  # nobody is in a conversation with it: it was spawned, or sent by a parent or a schedule
+    must_take_in: bool  # the work of what it came after
+    check: str | None
+    failed_checks: int
+    restarts: int
+    group: str | None
     warnings_json: str | None
 
     @property
     def warnings(self) -> list[str]:
         return msgspec.json.decode(self.warnings_json or "[]", type=list[str])
+
+    @property
+    def between_turns(self) -> bool:
+        return self.place != Place.IN_TURN
 
     def seconds_used_by(self, now: float) -> float:
         return self.seconds_used + max(0.0, now - (self.clock_since or now))

@@ -13,11 +13,17 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow, MessageRow, Place, ScheduleRow
 
 _ADD_USAGE = "input_tokens = input_tokens + ?, output_tokens = output_tokens + ?, cost_usd = cost_usd + ?"
+_ADD_TO_LEDGER = """
+    INSERT INTO ledger SELECT ?1, id, coalesce(json_extract(setup, '$.spec.group'), ''), name, ?2, ?3, ?4, ?5, ?6
+    FROM agents WHERE id = ?7
+    ON CONFLICT (day, agent_id, grp) DO UPDATE SET input_tokens = input_tokens + ?2, output_tokens = output_tokens + ?3,
+        cost_usd = cost_usd + ?4, known_usd = known_usd + ?5, counted_usd = counted_usd + ?6"""
 _UNBLOCK = "blocked = NULL, blocked_on = NULL, blocked_until = NULL, request_id = NULL"
 _STOP_CLOCK = "seconds_used = seconds_used + coalesce(max(0, ? - clock_since), 0), clock_since = NULL"
 _TAKE_UP = f"""
     status = 'running', place = {Place.IN_TURN}, claimed = 1, clock_since = ?, {_UNBLOCK},
     setup = (SELECT setup FROM agents WHERE id = agent_id)"""
+_PUT_DOWN = f"claimed = 0, check_status = nullif(check_status, 'running'), {_UNBLOCK}, {_STOP_CLOCK}"
 _FOR_A_PERSON = "parent_id IS NULL AND host_id IS NULL AND NOT is_command"
 
 
@@ -49,6 +55,8 @@ class Transaction(Queries):
         sql = "INSERT INTO events (time, agent_id, message_id, chat, type, data) VALUES (?, ?, ?, ?, ?, ?)"
         event = EventRow(self._db.execute(sql, row).lastrowid, *row, subject.agent)
         self._apply_to_request(event, fact)
+        if isinstance(fact, e.Spending):
+            self._spend(event, fact)
         if subject.message_id:
             self._apply_to_message(event, fact)
         elif subject.chat:
@@ -66,9 +74,21 @@ class Transaction(Queries):
 
     def purge(self, agent_id: str) -> None:
         """Erase an agent, events and all."""
+        messages = "(SELECT id FROM messages WHERE agent_id = ?1)"
+        self._run(f"DELETE FROM dependencies WHERE message_id IN {messages} OR after_id IN {messages}", agent_id)
         for table in ("events", "messages", "requests", "schedules"):
             self._run(f"DELETE FROM {table} WHERE agent_id = ?", agent_id)
         self._run("DELETE FROM agents WHERE id = ?", agent_id)
+
+    def _spend(self, event: EventRow, fact: e.Spending) -> None:
+        """An unknown figure is NULL, which makes every total that it joins unknown too."""
+        spent = fact.usage and fact.usage.input_tokens, fact.usage and fact.usage.output_tokens, fact.cost_usd
+        counted = fact.reserved_usd if fact.cost_usd is None else fact.cost_usd
+        self._set_agent(event, _ADD_USAGE, *spent)
+        self._set_message(event, _ADD_USAGE, *spent)
+        self._run(_ADD_TO_LEDGER, today(), *spent, fact.cost_usd or 0, counted, event.agent_id)
+        for agent_id in (event.agent_id, *self.ancestors(event.agent_id)) if counted else ():
+            self._run("UPDATE agents SET family_usd = family_usd + ? WHERE id = ?", counted, agent_id)
 
     def _apply_to_request(self, event: EventRow, fact: e.Fact) -> None:
         match fact:
@@ -87,7 +107,7 @@ class Transaction(Queries):
             case e.AgentCreated(setup, parent):
                 sql = "INSERT INTO agents (id, name, setup, parent_id, created_at, active_at) VALUES (?,?,?,?,?,?)"
                 self._run(sql, event.agent_id, event.agent, _json(setup), parent, event.time, event.time)
-                if not setup.endpoint:  # a program may spend money between messages too
+                if not setup.metered:  # it may spend money between messages too
                     self._set_agent(event, "cost_usd = NULL")
             case e.SessionIdentified():
                 self._set_agent(event, "session = ?", _json(fact) if fact.id else None)
@@ -95,6 +115,10 @@ class Transaction(Queries):
                 self._set_agent(event, "exited = NULL")
             case e.ProgramExited(detail):
                 self._set_agent(event, "exited = ?", detail)
+            case e.ProgramRestarting(attempt):
+                self._set_agent(event, "restarts = ?", attempt)
+            case e.AgentWarned(warnings):
+                self._set_agent(event, "warnings = ?", _json(warnings))
             case e.AgentChanged(setup):
                 self._set_agent(event, "setup = ?", _json(setup))
                 if setup.endpoint:  # a turn that waits for a key may never get one, so it takes the new model now
@@ -105,7 +129,7 @@ class Transaction(Queries):
                         *(_json(setup.endpoint), setup.spec.model, event.agent_id),
                     )
             case e.AgentStopped() | e.AgentStarted():
-                self._set_agent(event, "stopped = ?", isinstance(fact, e.AgentStopped))
+                self._set_agent(event, "stopped = ?, restarts = 0", isinstance(fact, e.AgentStopped))
             case e.AgentRemoved():
                 self._set_agent(event, "removed_at = ?", event.time)
                 self._run("UPDATE messages SET fleet_key = NULL WHERE agent_id = ?", event.agent_id)
@@ -117,10 +141,8 @@ class Transaction(Queries):
 
     def _apply_to_chat(self, event: EventRow, fact: e.Fact) -> None:
         match fact:
-            case e.MemoryConsolidated() | e.MemoryFailed():
-                self._set_agent(event, _ADD_USAGE, *_spent(fact))
-                if isinstance(fact, e.MemoryFailed):
-                    self._set_agent(event, "warnings = ?", _json([f"its memory could not be updated: {fact.error}"]))
+            case e.MemoryFailed(error):
+                self._set_agent(event, "warnings = ?", _json([f"its memory could not be updated: {error}"]))
             case e.ScheduleAdded(schedule, text, timing, next_run):
                 sql = "INSERT INTO schedules (id, agent_id, chat, text, timing, next_run) VALUES (?, ?, ?, ?, ?, ?)"
                 self._run(sql, schedule, event.agent_id, event.chat, text, _json(timing), next_run)
@@ -135,8 +157,18 @@ class Transaction(Queries):
             case e.ToolFinished():
                 self._run("UPDATE messages SET suspicion = 0 WHERE id = ? AND suspicion", event.message_id)
             case e.ModelReplied():
-                self._set_message(event, f"steps = steps + 1, suspicion = 0, {_ADD_USAGE}", *_spent(fact))
-                self._set_agent(event, _ADD_USAGE, *_spent(fact))
+                self._set_message(event, "steps = steps + 1, suspicion = 0")
+            case e.CheckDue():
+                self._set_message(event, f"check_status = 'running', {_UNBLOCK}")
+            case e.CommandFinished("check", ok=ok):
+                checked = "check_status = ?, failed_checks = failed_checks + ?"
+                self._set_message(event, checked, "passed" if ok else "failed", not ok)
+            case e.CommandFinished("setup", ok=True):
+                self._set_agent(event, "is_set_up = 1")
+            case e.WorkTakenIn():
+                self._set_message(event, "must_take_in = 0")
+            case e.RestartDue(attempt):
+                self._set_message(event, "restarts = ?", attempt)
             case e.MessageQueued():
                 self._insert_message(event, fact)
             case e.MessageStarted():
@@ -155,8 +187,8 @@ class Transaction(Queries):
                 self._set_message(event, "unread = ?", event.seq)
             case e.TurnEnded(waiting_on=waiting_on):
                 place = Place.AWAITING if waiting_on else Place.NEXT
-                rest = f"place = ?, claimed = 0, suspicion = 0, unread = iif({_FOR_A_PERSON}, ?, unread), {_STOP_CLOCK}"
-                self._set_message(event, f"{rest}, {_UNBLOCK}", place, event.seq, event.time)
+                rest = f"place = ?, suspicion = 0, unread = iif({_FOR_A_PERSON}, ?, unread), {_PUT_DOWN}"
+                self._set_message(event, rest, place, event.seq, event.time)
                 if waiting_on:
                     self._block(event, "external_wait", waiting_on)
             case e.ChildReported():
@@ -174,7 +206,7 @@ class Transaction(Queries):
                 self._block(event, reason, detail, until=until)
             case e.RequestOpened(automatic=False):
                 self._block(event, fact.kind, f"{fact.request}: {one_line(fact.text, 200)}", request=fact.request)
-            case e.RequestClosed():
+            case e.RequestClosed() | e.MessageReleased():
                 self._set_message(event, _UNBLOCK)
             case e.MessageEnded(status):
                 self._end_message(event, status)
@@ -192,17 +224,21 @@ class Transaction(Queries):
             "parent_id": fact.parent,
             "schedule_id": fact.schedule,
             "is_command": fact.command is not None,
+            "is_task": bool(fact.fleet_key or fact.parent or fact.schedule),
+            "must_take_in": bool(fact.after),
             "place": Place.NEXT if fact.steer else Place.QUEUED,
             "seconds_used": parent.seconds_used_by(event.time) if parent else 0,  # so max_time covers children too
         }
         self._run(f"INSERT INTO messages ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", *row.values())
+        for after_id in fact.after:
+            self._run("INSERT INTO dependencies VALUES (?, ?)", after_id, event.message_id)
         if fact.schedule:
             self._run("UPDATE schedules SET last_message = ? WHERE id = ?", event.message_id, fact.schedule)
 
     def _end_message(self, event: EventRow, status: str) -> None:
-        unread = f"unread = iif({_FOR_A_PERSON} AND ?1 != 'cancelled', ?3, unread)"
-        end = f"status = ?1, ended_at = ?2, ended_seq = ?3, {unread}, claimed = 0, setup = NULL, {_UNBLOCK}"
-        self._set_message(event, end, status, event.time, event.seq)
+        unread = f"unread = iif({_FOR_A_PERSON} AND ?, ?, unread)"
+        end = f"status = ?, ended_at = ?, ended_seq = ?, setup = NULL, {unread}, {_PUT_DOWN}"
+        self._set_message(event, end, status, event.time, event.seq, status != "cancelled", event.seq, event.time)
         sql = "SELECT is_command, schedule_id FROM messages WHERE id = ?"
         is_command, schedule = self._db.execute(sql, (event.message_id,)).fetchone()
         if not is_command:
@@ -228,9 +264,8 @@ class Transaction(Queries):
         self._db.execute(sql, values)
 
 
-def _spent(fact: e.ModelReplied | e.MemoryConsolidated | e.MemoryFailed) -> tuple[object, ...]:
-    """An unknown figure is NULL, which makes every total that it joins unknown too."""
-    return fact.usage and fact.usage.input_tokens, fact.usage and fact.usage.output_tokens, fact.cost_usd
+def today() -> str:
+    return time.strftime("%Y-%m-%d")
 
 
 def _json(value: object) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import shutil
 from collections.abc import Mapping
 from typing import Any
@@ -10,20 +9,22 @@ from typing import Any
 from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.models import Endpoint
-from roost.core.names import check_name, new_id
+from roost.core.names import check_name
 from roost.core.views import AgentInfo, Trashed
+from roost.home.files import ensure_directory
 from roost.home.layout import Home, file_error
 from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
-from roost.supervisor import endings, lookup
+from roost.supervisor import endings, lookup, runs
 from roost.supervisor.cancellations import Cancellations
 from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import AgentFacts, Statuses
+from roost.supervisor.trees import Trees
 from roost.supervisor.workers import Workers
 
 
@@ -39,6 +40,7 @@ class Agents:
         statuses: Statuses,
         programs: Programs,
         cancellations: Cancellations,
+        trees: Trees,
     ) -> None:
         self._home = home
         self._store = store
@@ -49,21 +51,24 @@ class Agents:
         self._statuses = statuses
         self._programs = programs
         self._cancellations = cancellations
+        self._trees = trees
 
     async def create(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AgentInfo:
         check_name(name)
-        agent_id = new_id("a")
-        setup = await self._settings.new_setup(agent_id, fields, environ)
+        fix = "choose another name, or change it with `roost set`"
+        await self._store.read(lambda db: lookup.check_free(db, name, fix))
 
         def create(db: Transaction) -> AgentFacts:
-            lookup.check_free(db, name, "choose another name, or change it with `roost set`")
-            db.emit(Subject(agent_id, name), e.AgentCreated(setup))
-            return _facts(db, agent_id)
+            lookup.check_free(db, name, fix)
+            db.emit(agent := Subject(draft.id, name), e.AgentCreated(draft.setup))
+            if draft.warnings:
+                db.emit(agent, e.AgentWarned(draft.warnings))
+            return _facts(db, draft.id)
 
-        facts = await self._store.write(create)
-        if setup.spec.dir == (own := self._home.files(agent_id, setup.spec.data_dir).workspace):
-            with contextlib.suppress(OSError):  # its first turn tries again, and reports a failure
-                await asyncio.to_thread(os.makedirs, own)
+        async with self._trees.draft(name, fields, environ) as draft:
+            facts = await self._store.write(create)
+        with contextlib.suppress(RoostError):  # its first turn tries again, and reports a failure
+            await asyncio.to_thread(ensure_directory, self._home, draft.id, draft.setup.spec)
         return await self._show_terminal(facts)
 
     async def change(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AgentInfo:
@@ -73,6 +78,8 @@ class Agents:
             db.emit(agent, e.AgentChanged(setup))
             if "program" in fields:
                 db.emit(agent, e.SessionIdentified(None))
+            if "budget_usd" in fields:
+                runs.after_new_budget(db, agent.id)
             return _facts(db, agent.id)
 
         while True:
@@ -98,7 +105,7 @@ class Agents:
 
     async def start(self, name: str) -> AgentInfo:
         def start(db: Transaction) -> AgentFacts:
-            if (agent := lookup.agent(db, name)).stopped:
+            if (agent := lookup.agent(db, name)).stopped or agent.restarts:
                 db.emit(agent, e.AgentStarted())
             return _facts(db, agent.id)
 
@@ -154,6 +161,7 @@ class Agents:
             return agent
 
         agent = await self._store.write(purge)
+        await self._trees.release(agent.setup)
         directory = self._home.agent_dir(agent.id)
         try:
             await asyncio.to_thread(shutil.rmtree, directory)

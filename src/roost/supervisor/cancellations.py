@@ -7,8 +7,8 @@ from roost.core.events import MessageEnded
 from roost.home.layout import Home
 from roost.store.rows import EventRow
 from roost.store.store import Store
+from roost.supervisor.jobs import discard_uncollected
 from roost.supervisor.scheduler import Scheduler
-from roost.supervisor.turn import discard_uncollected
 from roost.supervisor.workers import Workers
 
 

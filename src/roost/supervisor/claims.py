@@ -5,33 +5,27 @@ no progress since the last raises its suspicion. From the second it is retried a
 along with it.
 """
 
-from itertools import takewhile
-
 from roost.core import events as e
-from roost.core import limits
 from roost.core.driver import Logged
-from roost.core.text import clipped, one_line
 from roost.home.clock import stamp
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow, Place
 from roost.store.transaction import Transaction
-from roost.supervisor import endings, lookup
+from roost.supervisor import dependencies, endings, follow_ups, lookup
 
-_ALL_RESULTS_CHARS = 64 * limits.KIB
-_LEAST_PER_RESULT = 1000
 ALONE = 2
 _CRASHES_ALONE = 3
 _GUILTY = ALONE + _CRASHES_ALONE
+_WAITS = (e.ToolStarted, e.CommandStarted)
+_STEPS = (e.ToolFinished, e.CommandFinished, e.ModelReplied)
 
 
 def suspicion_of(db: Queries, message: MessageRow, *, ours: bool, only_suspect: bool) -> int:
     """`ours` says that this supervisor has claimed it, and was kept by an error from putting it down."""
     if ours or not message.claimed or message.hosted:  # a hosted turn runs in its worker, so it crashed nothing here
         return message.suspicion
-    last = next(
-        db.events_backwards(message.agent_id, message.chat, (e.ToolStarted, e.ToolFinished, e.ModelReplied)), None
-    )
-    if last and last.message_id == message.id and last.type == e.ToolStarted.type:
+    last = next(db.events_backwards(message.agent_id, message.chat, (*_WAITS, *_STEPS)), None)
+    if last and last.message_id == message.id and isinstance(last.fact, _WAITS):
         return 0  # it was only waiting for its worker, and a long command may see many restarts
     return max(message.suspicion + 1, ALONE if only_suspect else 1)
 
@@ -43,7 +37,7 @@ def claim(db: Transaction, message_id: str, suspicion: int, *, ours: bool) -> Me
         return None
     if suspicion >= _GUILTY:
         error = f"the supervisor crashed {_CRASHES_ALONE} times in a row while it retried this turn alone"
-        endings.end_turn(db, message.id, e.MessageEnded("failed", error=error))
+        endings.end(db, message, e.MessageEnded("failed", error=error))
         return None
     if message.status == "queued":
         db.emit(message, _start(db, message))
@@ -76,22 +70,11 @@ def waiting_to_steer(db: Queries, host: MessageRow) -> list[MessageRow]:
 def _start(db: Queries, message: MessageRow) -> e.MessageStarted:
     queued = db.fact_at(message.seq, e.MessageQueued)
     origin = f"sent by schedule {queued.schedule}" if queued.schedule else queued.parent and "from your parent agent"
+    text = queued.text + (dependencies.replies_before(db, message) if queued.after else "")
     sent = "" if message.hosted else stamp(lookup.agent(db, message.agent).setup, message.chat, origin)
-    return e.MessageStarted(queued.text, sent, queued.attachments, queued.command)
+    return e.MessageStarted(text, sent, queued.attachments, queued.command)
 
 
 def _follow_up(db: Queries, message: MessageRow) -> e.FollowUpStarted:
-    """One turn hears all the results that have come since the last."""
-    facts = db.facts_backwards(message, (e.ChildReported, e.FollowUpStarted))
-    reports = list(takewhile(lambda fact: isinstance(fact, e.ChildReported), facts))[::-1]
-    share = max(_LEAST_PER_RESULT, _ALL_RESULTS_CHARS // len(reports))
-    parts = [_result(report, share) for report in reports if isinstance(report, e.ChildReported)]
-    if left := dict.fromkeys(task.agent for task in db.open_tasks(message.id)):
-        parts.append(f"[Still at work: {one_line(', '.join(left), 500)}. You will hear from them in the same way.]")
     sent = stamp(lookup.agent(db, message.agent).setup, message.chat, "from Roost, not the user")
-    return e.FollowUpStarted("\n\n".join(parts), sent, message.steps)
-
-
-def _result(report: e.ChildReported, most: int) -> str:
-    heading = f"[Your child {report.child} ended {report.status}{f': {report.error}' if report.error else ''}]"
-    return f"{heading}\n{clipped(report.reply or '', most, 'list_children gives the whole')}".rstrip()
+    return e.FollowUpStarted(follow_ups.news_for(db, message), sent, message.steps)

@@ -10,47 +10,102 @@ from roost.core.text import clipped, one_line
 from roost.core.views import Request
 from roost.store.rows import MessageRow, Place
 from roost.store.transaction import Transaction
-from roost.supervisor import lookup, runs
+from roost.supervisor import dependencies, lookup, runs
+
+_Doomed = list[tuple[str, str]]  # messages to cancel, each with the reason
 
 _REPORTED_CHARS = 2 * limits.RESULT_EDGE_BYTES
 
 
 def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded) -> None:
-    """The message ends with its turn, unless there are children to hear from."""
+    """The message ends with its turn, unless there are children to hear from, a check to pass or a restart to make."""
     message = lookup.message(db, message_id)
-    children = list(dict.fromkeys(task.agent for task in db.open_tasks(message.id)))
-    if not (children or message.has_news):
-        end(db, message, ended)
-        return
+    spec = message.setup.spec
     expire_requests(db, message.agent_id, message.id)
-    waiting_on = one_line(f"its {'child' if len(children) == 1 else 'children'} {', '.join(children)}", 200)
-    db.emit(message, e.TurnEnded(ended.status, ended.reply, ended.error, None if message.has_news else waiting_on))
+    if ended.reply is None:
+        earlier = (turn.reply for turn in db.facts_backwards(message, [e.TurnEnded]) if isinstance(turn, e.TurnEnded))
+        ended = replace(ended, reply=next(earlier, None))
+    children = list(dict.fromkeys(task.agent for task in db.open_tasks(message.id)))
+    if ended.status != "ok" and (children or message.has_news):
+        db.emit(message, e.MessageWarned((f"one of its turns ended {ended.status}: {ended.error}",)))
+    broke_off = ended.status in ("failed", "interrupted") and not ended.cause
+    if broke_off and spec.restart_policy != "never" and message.restarts < spec.max_restarts:
+        delay = spec.delay_before(message.restarts + 1)
+        db.emit(message, e.RestartDue(message.restarts + 1, one_line(ended.error or ended.status, 500)))
+        _leave_open(db, message, ended, None)
+        db.emit(
+            message, e.MessageBlocked("external_wait", f"a restart after: {ended.error}"[:300], time.time() + delay)
+        )
+    elif message.has_news:
+        _leave_open(db, message, ended, None)
+    elif children:
+        noun = "child" if len(children) == 1 else "children"
+        _leave_open(db, message, ended, one_line(f"its {noun} {', '.join(children)}", 200))
+    elif ended.status == "ok" and spec.check and not message.is_command:
+        db.emit(message, e.CheckDue(ended.reply))
+    elif broke_off and message.restarts:
+        end(db, message, replace(ended, error=f"gave up after {message.restarts} restarts: {ended.error}"))
+    else:
+        end(db, message, ended)
 
 
-def cancel(db: Transaction, message_id: str, why: str, *, report: bool = True) -> None:
-    """A steering message takes the turn that it joined with it. One that has ended keeps its status."""
+def end_check(db: Transaction, message_id: str, checked: e.CommandFinished) -> None:
+    db.emit(lookup.message(db, message_id), checked)
     message = lookup.message(db, message_id)
-    if message.host_id and not message.ended_at:
-        cancel(db, message.host_id, why, report=report)
-    elif not message.ended_at:
-        end(db, message, e.MessageEnded("cancelled", error=why, cut_off=message.place == Place.IN_TURN), report=report)
+    reply = next(due.reply for due in db.facts_backwards(message, [e.CheckDue]) if isinstance(due, e.CheckDue))
+    failure = f"the check `{one_line(checked.command, 100)}` failed"
+    if checked.ok:
+        end(db, message, e.MessageEnded("ok", reply))
+    elif message.failed_checks <= message.setup.spec.check_retries:
+        _leave_open(db, message, e.MessageEnded("failed", reply, f"{failure}, and goes back to the agent"), None)
+    else:
+        end(db, message, e.MessageEnded("failed", reply, f"{failure}:\n{checked.output}", cause="check"))
 
 
-def end(db: Transaction, message: MessageRow, ended: e.MessageEnded, *, report: bool = True) -> None:
-    """What it has asked of children is cancelled, since nobody is left to hear of it."""
+def cancel(db: Transaction, message_id: str, why: str, *, by: str | None = None) -> None:
+    """One that has ended keeps its status. The message that cancels it, if one does, needs no report."""
+    _cancel_all(db, _cancel(db, message_id, why, by))
+
+
+def end(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> None:
+    _cancel_all(db, _end(db, message, ended, set()))
+
+
+def _leave_open(db: Transaction, message: MessageRow, ended: e.MessageEnded, waiting_on: str | None) -> None:
+    db.emit(message, e.TurnEnded(ended.status, ended.reply, ended.error, waiting_on))
+
+
+def _cancel_all(db: Transaction, doomed: _Doomed) -> None:
+    """Not by recursion, since a chain of dependants may be thousands long."""
+    while doomed:
+        doomed += _cancel(db, *doomed.pop(), None)
+
+
+def _cancel(db: Transaction, message_id: str, why: str, by: str | None) -> _Doomed:
+    if (message := lookup.message(db, message_id)).ended_at:
+        return []
+    if message.host_id and not message.parent_id:  # a person's steering takes the turn that it joined with it
+        message = lookup.message(db, message.host_id)
+    return _end(db, message, e.MessageEnded("cancelled", error=why, cut_off=not message.between_turns), {by})
+
+
+def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, told: set[str | None]) -> _Doomed:
+    """Gives what cannot go on without it: dependants, and what it has asked of children."""
     expire_requests(db, message.agent_id, message.id)
     db.emit(message, ended)
-    if report and message.parent_id:
+    if message.parent_id and message.parent_id not in told:
+        told.add(message.parent_id)
         _report(db, message, ended)
     if message.schedule_id:
         runs.after_run(db, message.schedule_id, ended)
-    if message.status != "running":
-        return
-    for steering in db.at_place(message.agent_id, message.chat, Place.JOINED):
-        if steering.host_id == message.id:
-            end(db, steering, replace(ended, cut_off=False), report=report and steering.parent_id != message.parent_id)
-    for task in db.open_tasks(message.id):
-        cancel(db, task.id, f"the message of {message.agent} that asked for it ended {ended.status}")
+    doomed = [(other.id, why) for other in db.dependants(message.id) if (why := dependencies.settle(db, other))]
+    if message.status == "running" and not message.host_id:
+        for steering in db.at_place(message.agent_id, message.chat, Place.JOINED):
+            if steering.host_id == message.id:
+                doomed += _end(db, steering, replace(ended, cut_off=False), told)
+        why = f"the message of {message.agent} that asked for it ended {ended.status}"
+        doomed += [(task.id, why) for task in db.open_tasks(message.id)]
+    return doomed
 
 
 def expire_requests(db: Transaction, agent_id: str, message_id: str | None = None) -> None:

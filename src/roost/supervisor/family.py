@@ -1,27 +1,21 @@
-"""Children: what a parent may do with them, and how it comes to know that one needs a person."""
+"""Children: what a parent may do with them."""
 
 import msgspec
 
 from roost.core import events as e
 from roost.core import limits
-from roost.core.background import Background
 from roost.core.errors import RoostError, suggest
 from roost.core.names import check_name, new_id
+from roost.core.spec import Spec
 from roost.core.text import clipped, one_line
-from roost.core.tools import Exec, MessageChild, Spawn
+from roost.core.tools import TOOLS, Exec, MessageChild, Spawn
 from roost.store.queries import Queries
-from roost.store.rows import AgentRow, EventRow, MessageRow
-from roost.store.store import Store
+from roost.store.rows import AgentRow, MessageRow
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor import endings, posting
-from roost.supervisor.feed import STALLED, Feed
 from roost.supervisor.settings import Settings
 
 _LISTED = 200
-_MAY_CHANGE_WHO_IS_NEEDED = {
-    *(e.RequestOpened.type, e.RequestClosed.type, e.MessageBlocked.type, e.AgentStopped.type),
-    *(e.StateChanged.type, STALLED),
-}
 
 
 class NewChild(msgspec.Struct, frozen=True):
@@ -56,6 +50,8 @@ def spawn(db: Transaction, parent: MessageRow, child: NewChild) -> str:
 def message_child(db: Transaction, parent: MessageRow, order: MessageChild) -> str:
     limits.check_message(order.text)
     child = _child(db, parent, order.child)
+    if _may_do_more(child.setup.spec, parent.setup.spec):
+        raise RoostError("conflict", f"{child.name} may do more than you now may; spawn another")
     _give(db, parent, Subject.of(child), order.text, steer=order.steer and child.setup.endpoint is not None)
     return f"Queued, but a person has stopped {child.name}." if child.stopped else f"Sent to {child.name}."
 
@@ -63,8 +59,8 @@ def message_child(db: Transaction, parent: MessageRow, order: MessageChild) -> s
 def cancel_child(db: Transaction, parent: MessageRow, name: str) -> str:
     child = _child(db, parent, name)
     tasks = [task for task in db.open_messages(child.id) if task.parent_id]
-    for task in tasks:  # another of the parent's messages may be waiting for one, and must be told
-        endings.cancel(db, task.id, f"cancelled by {parent.agent}", report=task.parent_id != parent.id)
+    for task in tasks:
+        endings.cancel(db, task.id, f"cancelled by {parent.agent}", by=parent.id)
     return f"Cancelled the work of {child.name}." if tasks else f"{child.name} has nothing to cancel."
 
 
@@ -79,6 +75,13 @@ def _give(db: Transaction, parent: MessageRow, child: Subject, text: str, *, ste
     if len(db.open_tasks(parent.id)) >= limits.OPEN_CHILDREN:
         raise RoostError("too_large", f"at most {limits.OPEN_CHILDREN} tasks may be out at once; wait for results")
     posting.post(db, child, e.MessageQueued(text, steer=steer, parent=parent.id))
+
+
+def _may_do_more(child: Spec, parent: Spec) -> bool:
+    rank = ("readonly", "ask", "auto").index
+    theirs = [Exec.name] if child.program else TOOLS if child.tools is None else child.tools
+    has_other_tools = parent.tools is not None and not set(theirs) <= set(parent.tools)
+    return rank(child.approval) > rank(parent.approval) or has_other_tools
 
 
 def _child(db: Queries, parent: MessageRow, name: str) -> AgentRow:
@@ -97,23 +100,3 @@ def _describe(db: Queries, child: AgentRow, most: int) -> str:
         return f"{child.name}: idle"
     ended = db.fact_at(last.ended_seq, e.MessageEnded)
     return f"{child.name}: ended {ended.status}\n" + clipped("\n".join(filter(None, (ended.error, ended.reply))), most)
-
-
-class Escalation:
-    """Whoever waits for a parent must look again when its child comes to need a person, or ceases to."""
-
-    def __init__(self, store: Store, feed: Feed) -> None:
-        self._store = store
-        self._feed = feed
-        self._background = Background()
-
-    def on_event(self, event: EventRow) -> None:
-        if event.type in _MAY_CHANGE_WHO_IS_NEEDED:
-            self._background.start(self._tell_parents(event))
-
-    async def close(self) -> None:
-        await self._background.cancel()
-
-    async def _tell_parents(self, event: EventRow) -> None:
-        for parent in await self._store.read(lambda db: db.askers_of(event.agent_id)):
-            self._feed.stream(parent, STALLED, error=None)  # which brings this here again, for the grandparent

@@ -11,7 +11,7 @@ from roost.core import limits
 from roost.core.commands import command_in
 from roost.core.errors import RoostError
 from roost.core.models import Endpoint
-from roost.core.names import MAIN_CHAT, check_label, check_name, new_id
+from roost.core.names import MAIN_CHAT, check_label, check_name, name_after
 from roost.core.views import Receipt, Upload
 from roost.home import attachments
 from roost.home.layout import Home
@@ -20,11 +20,12 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
-from roost.supervisor import commands, endings, lookup, posting
+from roost.supervisor import commands, dependencies, endings, lookup, posting
 from roost.supervisor.agents import Agents
 from roost.supervisor.cancellations import Cancellations
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import MessageFacts, Statuses
+from roost.supervisor.trees import Draft, Trees
 
 
 class Letter(NamedTuple):
@@ -35,11 +36,14 @@ class Letter(NamedTuple):
     uploads: Sequence[Upload] = ()
     chat: str = MAIN_CHAT
     steer: bool = False
+    after: Sequence[str] = ()
 
     def check(self) -> None:
         limits.check_message(self.text)
         limits.check_attachments([len(upload.data) for upload in self.uploads])
         check_label("chat", self.chat)
+        if self.steer and self.after:
+            raise RoostError("invalid_input", "a message cannot both steer and come after another; choose one")
         if self.key is not None:
             check_label("key", self.key)
 
@@ -54,6 +58,7 @@ class Inbox:
         statuses: Statuses,
         agents: Agents,
         cancellations: Cancellations,
+        trees: Trees,
     ) -> None:
         self._home = home
         self._store = store
@@ -62,6 +67,7 @@ class Inbox:
         self._statuses = statuses
         self._agents = agents
         self._cancellations = cancellations
+        self._trees = trees
 
     async def spawn(
         self, letter: Letter, name: str | None, fields: Mapping[str, Any], environ: Environ | None
@@ -75,23 +81,28 @@ class Inbox:
             first = db.message_keyed_in_fleet(letter.key) if letter.key else None
             if name and not first:
                 lookup.check_free(db, name, "choose another name, or give it the task with `roost send`")
+            if not first:
+                dependencies.bind(db, letter.after)  # so that a typo costs no worktree
             return _repeat_of(db, first, self._keyring.mask(letter.text))
 
         if repeat := await self._store.read(accepted_before):
             return self._statuses.receipt(repeat)
-        agent_id = new_id("a")
-        setup = await self._settings.new_setup(agent_id, fields, environ)
-        queued = replace(await self._sealed(letter, agent_id), fleet_key=letter.key)
+        chosen = name or name_after(self._keyring.mask(letter.text))
 
         def spawn(db: Transaction) -> MessageFacts:
             if repeat := accepted_before(db):
                 return repeat
-            agent = Subject(agent_id, name or posting.unused_name(db, queued.text))
-            db.emit(agent, e.AgentCreated(setup))
-            return MessageFacts.read(db, posting.post(db, agent, queued))
+            free = posting.unused_name(db, queued.text) if db.agent_named(chosen) else chosen
+            bound = replace(queued, after=dependencies.bind(db, letter.after))
+            db.emit(Subject(draft.id, free), e.AgentCreated(draft.setup))
+            return MessageFacts.read(
+                db, _deliver(db, lookup.agent(db, free), MAIN_CHAT, bound, f"{free} is idle", draft.warnings)
+            )
 
-        facts = await self._store.write(spawn)
-        self._agents.rouse(setup.endpoint, [])
+        async with self._trees.draft(chosen, fields, environ) as draft:
+            queued = replace(await self._sealed(letter, draft.id), fleet_key=letter.key)
+            facts = await self._store.write(spawn)
+        self._agents.rouse(draft.setup.endpoint, [])
         return self._statuses.receipt(facts)
 
     async def send(
@@ -99,34 +110,37 @@ class Inbox:
     ) -> Receipt:
         """With `create`, an agent that does not exist is made from those fields, in the same commit."""
         letter.check()
-        new_agent: tuple[Subject, e.AgentCreated] | None = None
-        agent_id = ""  # only files need it ahead of the commit
-        if create is not None and not await self._store.read(lambda db: db.agent_named(name)):
-            check_name(name)
-            agent_id = new_id("a")
-            new_agent = (
-                Subject(agent_id, name),
-                e.AgentCreated(await self._settings.new_setup(agent_id, create, environ)),
-            )
-        elif letter.uploads:
+        await self._settings.refresh()
+        if create is None or await self._store.read(lambda db: bool(db.agent_named(name))):
+            return await self._send(name, letter, None)
+        check_name(name)
+        async with self._trees.draft(name, create, environ) as draft:
+            return await self._send(name, letter, draft)
+
+    async def _send(self, name: str, letter: Letter, draft: Draft | None) -> Receipt:
+        agent_id = draft.id if draft else ""  # only files need it ahead of the commit
+        if letter.uploads and not draft:
             agent_id = (await self._store.read(lambda db: lookup.agent(db, name))).id
         queued = replace(await self._sealed(letter, agent_id), key=letter.key)
+        asks_status = command_in(queued.text, hosted=False) == "/status" and not draft
+        status = commands.status_of(await self._statuses.agent(name)) if asks_status else f"{name} is idle"
 
         def send(db: Transaction) -> tuple[int, MessageFacts, Endpoint | None, list[MessageRow]]:
             before = db.last_seq()
-            if new_agent and not db.agent_named(name):
-                db.emit(*new_agent)
+            if draft and not db.agent_named(name):
+                db.emit(Subject(draft.id, name), e.AgentCreated(draft.setup))
             agent = lookup.agent(db, name)
             if letter.key and (repeat := _repeat_of(db, db.message_keyed(agent.id, letter.key), queued.text)):
                 return before, repeat, None, []
-            facts = MessageFacts.read(db, _deliver(db, agent, letter.chat, queued, status))
+            bound = replace(queued, after=dependencies.bind(db, letter.after))
+            facts = MessageFacts.read(
+                db, _deliver(db, agent, letter.chat, bound, status, draft.warnings if draft else ())
+            )
             if facts.ended:
                 return before, facts, None, []
             heads = db.heads(agent.id) if agent.stopped else [facts.head] if facts.head else []
             return before, facts, agent.setup.endpoint, heads
 
-        asks_status = command_in(queued.text, hosted=False) == "/status" and not new_agent
-        status = commands.status_of(await self._statuses.agent(name)) if asks_status else f"{name} is idle"
         before, facts, endpoint, heads = await self._store.write(send)
         self._agents.rouse(endpoint, heads)
         if facts.ended:
@@ -174,19 +188,41 @@ class Inbox:
         return attachments.store(directory, upload.name, masked)
 
 
-def _deliver(db: Transaction, agent: AgentRow, chat: str, queued: e.MessageQueued, status: str) -> str:
+def _deliver(
+    db: Transaction, agent: AgentRow, chat: str, queued: e.MessageQueued, status: str, warnings: Sequence[str]
+) -> str:
     hosted = not agent.setup.endpoint
     posting.check_chat(agent, chat)
     if queued.steer and hosted:
         raise RoostError("invalid_input", "only the built-in agent can be steered; leave out --steer, or attach")
     if command := command_in(queued.text, hosted=hosted):
         queued = replace(queued, command=command, steer=False)
-    to = Subject(agent.id, agent.name, None, chat)
     if command and command != "/new":
-        return commands.answer(db, to, queued, status)
+        return commands.answer(db, Subject(agent.id, agent.name, None, chat), replace(queued, after=()), status)
     if agent.stopped:
         db.emit(agent, e.AgentStarted())
-    return posting.post(db, to, queued)
+    return _post(db, agent, chat, queued, warnings)
+
+
+def _post(db: Transaction, agent: AgentRow, chat: str, queued: e.MessageQueued, warnings: Sequence[str]) -> str:
+    to = Subject(agent.id, agent.name, None, chat)
+    message_id = posting.post(db, to, queued)
+    if all_warnings := (*warnings, *(() if queued.after or queued.command else _sharing(db, agent))):
+        db.emit(replace(to, message_id=message_id), e.MessageWarned(all_warnings))
+    if queued.after and (why := dependencies.settle(db, lookup.message(db, message_id))):
+        endings.cancel(db, message_id, why)
+    return message_id
+
+
+def _sharing(db: Queries, agent: AgentRow) -> list[str]:
+    """A parent and its children share a directory on purpose."""
+    spec = agent.setup.spec
+    if not spec.dir or agent.id in spec.dir or spec.approval == "readonly":
+        return []
+    family = (agent.id, *db.ancestors(agent.id))[-1]
+    others = [o.name for o in db.agents_at_work_in(spec.dir, 4) if (o.id, *db.ancestors(o.id))[-1] != family]
+    advice = "they may overwrite each other's changes, which --worktree prevents"
+    return [f"{spec.dir} is also the directory of {', '.join(others[:3])}, at work; {advice}"] if others else []
 
 
 def _repeat_of(db: Queries, first: MessageRow | None, text: str) -> MessageFacts | None:

@@ -26,6 +26,11 @@ def message(db: Queries, message_id: str) -> MessageRow:
     raise RoostError("not_found", f"there is no message {message_id[:80]!r}; `send` and `spawn --json` print the id")
 
 
+def is_message_id(db: Queries, target: str) -> bool:
+    """An agent may have a name that begins like one."""
+    return bool(db.status_of(target) or (target.startswith("m_") and not db.names_from(target, 1)))
+
+
 def check_free(db: Queries, name: str, fix: str) -> None:
     if taken := db.agent_named(name):
         raise RoostError("conflict", f"an agent named {taken.name!r} already exists; {fix}")

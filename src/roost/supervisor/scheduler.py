@@ -1,12 +1,10 @@
-"""Runs each chat's messages in order, under the fleet's cap. A chat with nothing it can do has no task."""
+"""Runs each chat's messages in order, under the caps. A chat with nothing it can do has no task."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping
 
 from roost.core import events as e
-from roost.core.driver import Driver
 from roost.core.errors import RoostError
 from roost.providers.keys import Keyring
 from roost.store.queries import Queries
@@ -15,12 +13,17 @@ from roost.store.store import Store
 from roost.supervisor import claims
 from roost.supervisor.hold import Hold
 from roost.supervisor.hosting.programs import Programs
+from roost.supervisor.runner import Runner
+from roost.supervisor.slots import Slots
 from roost.supervisor.turn import OUTAGE_RETRY_S, RunningTurn
 from roost.supervisor.workers import Workers
 
 Chat = tuple[str, str]  # an agent's id and the name of one of its chats
 
-_WAKING = {e.MessageQueued.type, e.RequestClosed.type, e.MessageEnded.type, e.ChildReported.type}
+_WAKING = {
+    *(e.MessageQueued.type, e.MessageReleased.type, e.RequestClosed.type, e.ChildReported.type),
+    *(e.CheckDue.type, e.TurnEnded.type, e.MessageEnded.type),
+}
 _PROGRESS = {e.ModelReplied.type, e.ToolFinished.type}
 
 log = logging.getLogger(__name__)
@@ -44,18 +47,15 @@ class Scheduler:
         workers: Workers,
         programs: Programs,
         keyring: Keyring,
-        drivers: Mapping[str, Driver],
-        new_turn: Callable[[MessageRow], RunningTurn],
-        max_running: int,
+        runner: Runner,
+        slots: Slots,
     ) -> None:
-        self.max_running = max_running
         self._store = store
         self._workers = workers
         self._programs = programs
         self._keyring = keyring
-        self._drivers = drivers
-        self._new_turn = new_turn
-        self._slots = asyncio.Semaphore(max_running)
+        self._runner = runner
+        self._slots = slots
         self._lanes: dict[Chat, _Lane] = {}
         self._alarms: dict[Chat, asyncio.TimerHandle] = {}
         self._keyless: set[Chat] = set()
@@ -166,32 +166,37 @@ class Scheduler:
         if self._parked(head):
             self._wake_when_ready(chat, head)
             return
-        if head.status == "queued" and self._programs.hold_on(head):
+        if head.between_turns and self._programs.hold_on(head):
             return  # the programs wake it
         try:
             if suspicion >= claims.ALONE:
-                await _acquire(self._quarantine, lane, "another turn that is being retried alone after a crash")
-                self._quarantined = chat
-            await _acquire(self._slots, lane, f"a free slot (max_running is {self.max_running})")
-            try:
-                if head.hosted and head.status == "queued" and not await self._programs.prepare(head):
-                    return
-                lane.again = True
-                ours = head.id == lane.claimed
-                message = await self._store.write(lambda db: claims.claim(db, head.id, suspicion, ours=ours))
-                lane.waiting_on = None
-                if message:
-                    lane.claimed = message.id
-                    await self._run(lane, message)
-            finally:
-                self._slots.release()
+                if self._quarantine.locked():
+                    lane.waiting_on = "another turn that is being retried alone after a crash"
+                await self._quarantine.acquire()
+                self._quarantined, lane.waiting_on = chat, None
+            shortage = self._slots.shortage(head.group)
+            lane.waiting_on = shortage or lane.waiting_on
+            async with self._slots.hold(head):
+                lane.waiting_on = None if shortage else lane.waiting_on
+                await self._take_up(lane, head, suspicion)
         finally:
             self._acquit(chat)
 
+    async def _take_up(self, lane: _Lane, head: MessageRow, suspicion: int) -> None:
+        if head.hosted and head.between_turns and not await self._programs.prepare(head):
+            return
+        lane.again = True
+        ours = head.id == lane.claimed
+        message = await self._store.write(lambda db: claims.claim(db, head.id, suspicion, ours=ours))
+        lane.waiting_on = None
+        if message:
+            lane.claimed = message.id
+            await self._run(lane, message)
+
     async def _run(self, lane: _Lane, message: MessageRow) -> None:
         # No await comes between the claim and here, so `interrupt` cannot miss the turn.
-        lane.turn = turn = self._new_turn(message)
-        lane.work = work = asyncio.create_task(turn.run(self._drivers[turn.setup.spec.kind]))
+        lane.turn = turn = self._runner.new_turn(message)
+        lane.work = work = asyncio.create_task(self._runner.run(turn))
         try:
             await asyncio.wait([work])
             if work.cancelled():
@@ -213,11 +218,3 @@ class Scheduler:
         if self._quarantined == chat:
             self._quarantined = None
             self._quarantine.release()
-
-
-async def _acquire(gate: asyncio.Lock | asyncio.Semaphore, lane: _Lane, waiting_on: str) -> None:
-    if gate.locked():
-        lane.waiting_on = waiting_on
-    await gate.acquire()
-    if lane.waiting_on == waiting_on:
-        lane.waiting_on = None

@@ -71,14 +71,12 @@ class Schedules:
         return await self._store.write(lambda db: remove(db, schedule_id))
 
     async def set_paused(self, schedule_id: str, paused: bool) -> Schedule:
-        """What fell due during a pause is not made up for, unless it was the schedule's only run."""
-
         def move(db: Transaction) -> Schedule:
             schedule = _find(db, schedule_id)
             if paused and not schedule.paused:
                 db.emit(schedule, e.ScheduleMoved(schedule.id, None, "paused by a person"))
             elif schedule.paused and not paused:
-                db.emit(schedule, e.ScheduleMoved(schedule.id, schedule.timing.next_after(time.time()) or time.time()))
+                runs.resume(db, schedule)
             return view(_find(db, schedule_id))
 
         return await self._store.write(move)

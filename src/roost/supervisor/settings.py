@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from roost.builtin.extensions import check_extensions
 from roost.core import environ as variables
@@ -16,17 +17,21 @@ from roost.core.config import Config
 from roost.core.errors import RoostError
 from roost.core.events import Grant, Setup
 from roost.core.profiles import command_for, scope_of
-from roost.core.spec import BUILTIN_FIELDS, Spec, change, with_paths
+from roost.core.spec import BUILTIN_FIELDS, WORKTREE_FIELDS, Spec, change, with_paths
 from roost.home.aws import in_region
 from roost.home.files import load_config, read_prompt
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
 from roost.home.skills import check_skills
+from roost.providers.catalog import Catalog
 from roost.providers.keys import FOR_MCP, Keyring
+from roost.providers.prices import Prices, program_key
 
 Environ = Mapping[str, str]
 
 _CREATORS_HELD = 256
+# A child works in its parent's directory, under its parent's check and budget.
+_NOT_FOR_CHILDREN = ("data_dir", "worktree", *WORKTREE_FIELDS, "check", "budget_usd")
 _INHERITED_BY_PROGRAMS = ("group", "runtime", "dir", "max_time", "approval", "allow", "env", "idle_timeout")
 
 
@@ -40,21 +45,32 @@ class Settings:
         # The newest value of every variable that a client has shown. Never for keys, which belong with their URL.
         self._offered: dict[str, str] = {}
         self._creators: dict[str, Environ] = {}  # of the newest agents, for a child that needs another key
+        self._config_version = _version_of(home.config)
+        self.on_config: Callable[[], None] = lambda: None
+        self.prices = Prices(Catalog(home.catalog), lambda: self.config.prices)
         self.profiles = load_profiles(home)
         self._take_keys(environ)
 
     async def reload(self) -> None:
-        self.config, self.profiles = await asyncio.to_thread(
-            lambda: (load_config(self._home), load_profiles(self._home))
+        self._config_version, self.config, self.profiles = await asyncio.to_thread(
+            lambda: (_version_of(self._home.config), load_config(self._home), load_profiles(self._home))
         )
+        self.on_config()
+
+    async def refresh(self) -> None:
+        """Cheap while the config is unchanged. A broken one must not keep anyone from their agents."""
+        if await asyncio.to_thread(_version_of, self._home.config) != self._config_version:
+            with contextlib.suppress(RoostError):
+                await self.reload()
 
     async def take_keys(self, environ: Environ) -> None:
-        with contextlib.suppress(RoostError):  # a broken config must not keep anyone from their agents
+        with contextlib.suppress(RoostError):
             await self.reload()
         self._take_keys(environ)
 
-    def price_of(self, endpoint: models.Endpoint) -> models.Price | None:
-        return self.config.prices.get(f"{endpoint.provider}:{endpoint.model}")
+    def is_capped(self, spec: Spec) -> bool:
+        caps = spec.budget_usd, self.config.group(spec.group).budget_usd, self.config.daily_budget_usd
+        return any(cap is not None for cap in caps)
 
     def variable(self, setup: Setup, name: str) -> str | None:
         """For an MCP config: the spec's value, else the creator's, else that of the last client to have one."""
@@ -69,17 +85,31 @@ class Settings:
     async def new_setup(self, agent_id: str, fields: Mapping[str, Any], environ: Environ | None) -> Setup:
         given = {name: value for name, value in fields.items() if value is not None}
         group = (environ or {}).get("ROOST_GROUP")
-        return await self.changed_setup(agent_id, None, {"group": group, **given} if group else given, environ)
+        return await self._derive(agent_id, None, {"group": group, **given} if group else given, environ)
 
     async def child_setup(self, agent_id: str, parent_id: str, parent: Setup, fields: Mapping[str, Any]) -> Setup:
         """Its parent's, so that it has no right that its parent lacks. Its memory is its own."""
         environ = {**self._creators.get(parent_id, self.environ), **parent.environ}
+        fields = {**dict.fromkeys(_NOT_FOR_CHILDREN), **fields}
         if fields["kind"] == "builtin":
-            return await self.changed_setup(agent_id, parent, {**fields, "data_dir": None}, environ)
-        inherited = {name: getattr(parent.spec, name) for name in _INHERITED_BY_PROGRAMS}
-        return await self.changed_setup(agent_id, None, {**inherited, **fields}, environ)
+            setup = await self._derive(agent_id, replace(parent, tree=None), fields, environ)
+        else:
+            inherited = {name: getattr(parent.spec, name) for name in _INHERITED_BY_PROGRAMS}
+            setup = await self._derive(agent_id, None, {**inherited, **fields}, environ)
+        return replace(
+            setup, parents_data=parent.parents_data or self._home.files(parent_id, parent.spec.data_dir).data_dir
+        )
 
     async def changed_setup(
+        self, agent_id: str, old: Setup, fields: Mapping[str, Any], environ: Environ | None
+    ) -> Setup:
+        for name in fields.keys() & {"worktree", "base", "branch", "copy", *(["dir"] if old.tree else ())}:
+            raise RoostError(
+                "invalid_input", f"{name}: an agent's worktree is settled when it is created; create another"
+            )
+        return replace(await self._derive(agent_id, old, fields, environ), tree=old.tree, parents_data=old.parents_data)
+
+    async def _derive(
         self, agent_id: str, old: Setup | None, fields: Mapping[str, Any], environ: Environ | None
     ) -> Setup:
         await self.reload()
@@ -91,13 +121,27 @@ class Settings:
         setup, wanted = await asyncio.to_thread(self._settle, agent_id, spec, old, fields, environ)
         if setup.endpoint:
             grants = old.grants if old and "mcp_config" not in fields else self._grant(wanted, environ)
-            setup = msgspec.structs.replace(setup, grants=grants)
+            setup = replace(setup, grants=grants)
         encoded = msgspec.json.encode(setup.spec).decode()
         if self._keyring.mask(encoded) != encoded:
             raise RoostError("invalid_input", "the spec holds a provider key, and specs are stored; take it out")
+        if not old or fields.keys() & {"budget_usd", "group", "model", "program"}:
+            setup = await self._checked_for_caps(setup)
         self._creators.setdefault(agent_id, environ)
         if len(self._creators) > _CREATORS_HELD:
             del self._creators[next(iter(self._creators))]
+        return setup
+
+    async def _checked_for_caps(self, setup: Setup) -> Setup:
+        """A cap that cannot be enforced is refused."""
+        spec = setup.spec
+        if spec.program:
+            profile = self.profiles.get(command_for(spec.program, spec.kind, self.profiles)[1] or "")
+            price = await self.prices.of_program(spec.program, None)
+            metered = spec.kind == "acp" or (profile and (profile.log or profile.hooks)) or (price and price.is_free)
+            setup = replace(setup, metered=bool(metered))
+        if self.is_capped(spec) and not (await self.prices.of(setup.endpoint) if setup.endpoint else setup.metered):
+            raise unpriced(setup)
         return setup
 
     def _take_keys(self, environ: Environ) -> None:
@@ -114,7 +158,7 @@ class Settings:
         """The part that reads files. Also gives the variables that the agent's MCP servers need."""
         setup = (self._builtin if spec.kind == "builtin" else self._hosted)(spec, old, fields, environ)
         spec = self._with_real_paths(agent_id, setup.spec, fields, new=not old)
-        setup = msgspec.structs.replace(setup, spec=spec)
+        setup = replace(setup, spec=spec)
         if not setup.endpoint:
             return setup, set()
         if not old or spec.skills != old.spec.skills:
@@ -132,17 +176,17 @@ class Settings:
         if fields.get("program"):
             raise RoostError("invalid_input", "program needs the kind terminal or acp; use --terminal or --acp")
         if fields.get("system_prompt") and not old and "system_prompt_file" not in fields:
-            spec = msgspec.structs.replace(spec, system_prompt_file=None)  # the config's file is only a default
+            spec = replace(spec, system_prompt_file=None)  # the config's file is only a default
         if old and old.endpoint and "model" not in fields:
             moved = "aws_region" in fields or "aws_profile" in fields
             endpoint = in_region(old.endpoint, spec, environ, old.endpoint) if moved else old.endpoint
-            return msgspec.structs.replace(old, spec=spec, endpoint=endpoint)
+            return replace(old, spec=spec, endpoint=endpoint)
         chosen = fields.get("model") or environ.get("ROOST_MODEL") or self.config.defaults.model
         model = chosen or models.default_model(self.config.providers, environ)
         endpoint = models.resolve(model, self.config.providers, environ, old.endpoint if old else None)
         endpoint = in_region(endpoint, spec, environ, old.endpoint if old else None)
         inherited = old.environ if old else variables.for_commands(environ)
-        return Setup(msgspec.structs.replace(spec, model=model), endpoint, inherited)
+        return Setup(replace(spec, model=model), endpoint, inherited)
 
     def _hosted(self, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ) -> Setup:
         for name in BUILTIN_FIELDS:
@@ -158,7 +202,7 @@ class Settings:
         if spec.model and not (profile and profile.model_args and spec.kind == "terminal"):
             raise RoostError("invalid_input", "Roost cannot choose this program's model; use its own flags or config")
         if old and "program" not in fields:
-            return msgspec.structs.replace(old, spec=spec)
+            return replace(old, spec=spec)
         plain, secrets = profile.granted(environ) if profile else ({}, {})
         grants = (
             Grant(variable, scope_of(plain), models.key_id(secret)) for variable, secret in sorted(secrets.items())
@@ -173,15 +217,37 @@ class Settings:
         if spec.data_dir and "data_dir" in fields:
             if os.path.lexists(spec.data_dir) and not os.path.isdir(spec.data_dir):
                 raise RoostError("invalid_input", f"data_dir: {spec.data_dir[:500]} is not a directory; name another")
-            spec = msgspec.structs.replace(spec, data_dir=os.path.realpath(spec.data_dir))
+            spec = replace(spec, data_dir=os.path.realpath(spec.data_dir))
+        if spec.dir is None and spec.worktree is True:
+            raise RoostError("invalid_input", "worktree: give dir too, a directory in the repository")
         if spec.dir is None:
-            return msgspec.structs.replace(spec, dir=self._home.files(agent_id, spec.data_dir).workspace)
+            spec = replace(spec, worktree=False)
+            return replace(spec, dir=self._home.files(agent_id, spec.data_dir).workspace)
         if "dir" not in fields:
             return spec
         if not os.path.isdir(spec.dir):
             problem = "is not a directory" if os.path.exists(spec.dir) else "does not exist"
             raise RoostError("invalid_input", f"the directory {spec.dir[:500]} {problem}; create it, or name another")
-        return msgspec.structs.replace(spec, dir=os.path.realpath(spec.dir))
+        return replace(spec, dir=os.path.realpath(spec.dir))
+
+
+def unpriced(setup: Setup) -> RoostError:
+    program = setup.spec.program
+    name = program_key(program) if program else setup.spec.model
+    fix = f'put [prices."{name}"] in config.toml, with input and output in USD per million tokens (0 if it is free)'
+    if not setup.metered:
+        fix = (
+            f'it reports no usage, so lift the cap; or, if it is free, give [prices."{name}"] an input and output of 0'
+        )
+    return RoostError("invalid_input", f"a cap on spending cannot hold while the cost of {name} is unknown; {fix}")
+
+
+def _version_of(path: str) -> tuple[int, ...]:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return ()
+    return found.st_ino, found.st_mtime_ns, found.st_size
 
 
 def _check_absolute(field: str, path: str) -> str:

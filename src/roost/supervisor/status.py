@@ -28,6 +28,7 @@ _SETTLING = {
     *(e.AgentStopped.type, e.StateChanged.type, e.TurnEnded.type, STALLED),
 }
 _RECENT_CALLS = 5
+_DEEPEST_LOOK = 500  # messages, for one that needs a person
 
 
 class _RecentCall(TypedDict):
@@ -50,23 +51,33 @@ class MessageFacts(NamedTuple):
     message: MessageRow
     ended: e.MessageEnded | None
     head: MessageRow | None  # what has to move for it to end: itself, or the message that its chat is on
-    below: Sequence[MessageRow] = ()  # the same for each task that it waits for, and for theirs in turn
+    below: Sequence[MessageRow] = ()  # the same for all that it waits for: children, and what it comes after
 
     @classmethod
     def read(cls, db: Queries, message_id: str) -> "MessageFacts":
         message = lookup.message(db, message_id)
         if message.ended_seq:
             return cls(message, db.fact_at(message.ended_seq, e.MessageEnded), None)
-        head, *below = _heads_for(db, message)
-        return cls(message, None, head, below)
+        head = _head_for(db, message)
+        below, seen = [head], {head.id}
+        for found in below:  # which grows meanwhile
+            for awaited in _awaited_by(db, found):
+                if (theirs := _head_for(db, awaited)).id not in seen and len(below) < _DEEPEST_LOOK:
+                    seen.add(theirs.id)
+                    below.append(theirs)
+        return cls(message, None, head, below[1:])
 
 
-def _heads_for(db: Queries, message: MessageRow) -> list[MessageRow]:
-    if message.host_id:
-        return _heads_for(db, lookup.message(db, message.host_id))
+def _head_for(db: Queries, message: MessageRow) -> MessageRow:
+    message = lookup.message(db, message.host_id) if message.host_id else message
+    return message if message.place == Place.AWAITING else db.head(message.agent_id, message.chat) or message
+
+
+def _awaited_by(db: Queries, message: MessageRow) -> list[MessageRow]:
     if message.place == Place.AWAITING:
-        return [message, *(head for task in db.open_tasks(message.id) for head in _heads_for(db, task))]
-    return [db.head(message.agent_id, message.chat) or message]
+        return db.open_tasks(message.id)
+    held = message.status == "queued" and message.blocked
+    return [other for other in db.dependencies(message.id) if not other.ended_at] if held else []
 
 
 class Statuses:
@@ -114,7 +125,8 @@ class Statuses:
 
     def info(self, facts: AgentFacts) -> AgentInfo:
         agent, now = facts.agent, time.monotonic()
-        spec = agent.setup.spec
+        setup = agent.setup
+        spec = setup.spec
         reports = self._reports(facts, now)
         deciding = reports.resolve(now)
         verdict = deciding or Report(_SOURCE, "unknown", now)
@@ -136,7 +148,7 @@ class Statuses:
             unread=agent.unread,
             queued=facts.queued,
             dir=spec.dir,
-            branch=None,
+            branch=setup.tree.branch if setup.tree else None,
             worker_pid=self._workers.pid_of(agent.id),
             cost_usd=agent.cost_usd,
             input_tokens=agent.input_tokens,
@@ -179,6 +191,8 @@ class Statuses:
             created_at=message.created_at,
             ended_at=message.ended_at,
             warnings=message.warnings,
+            check=message.check,
+            seconds=round(message.seconds_used_by(time.time()), 3),
         )
 
     async def wait(
@@ -238,9 +252,12 @@ class Statuses:
         reports = Reports(seen)
         verdict = reports.resolve(now)
         moving = any(not self._scheduler.hold_on(head) for head in facts.heads)
-        if moving and verdict and verdict.state in AT_REST:
-            # The program has not noticed its message yet, or the end of its turn is still being confirmed.
-            reports.add(Report(_SOURCE, "working", now, detail="a message is under way"))
+        if own.reason == "external_wait" and verdict and verdict.state in AT_REST:
+            reports.add(own)  # for a slot, a restart or another agent
+        elif moving and verdict and verdict.state in (*AT_REST, "exited"):
+            # The program has not noticed its message yet, or the end of its turn is being confirmed or checked.
+            doing = self._scheduler.activity_of(facts.heads[0])
+            reports.add(Report(_SOURCE, "working", now, detail=doing or "a message is under way"))
         return reports
 
     def _own_report(self, facts: AgentFacts, now: float) -> Report:
@@ -269,7 +286,7 @@ class _Reader(NamedTuple):
 
 
 def _reader_for(db: Queries, target: str) -> _Reader:
-    if db.status_of(target) or (target.startswith("m_") and not db.names_from(target, 1)):
+    if lookup.is_message_id(db, target):
         return _Reader(lookup.message(db, target).agent_id, False, lambda db: [MessageFacts.read(db, target)])
     agent_id = lookup.agent(db, target).id
 

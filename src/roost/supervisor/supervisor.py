@@ -3,43 +3,48 @@
 import asyncio
 import os
 import time
-from functools import partial
 from typing import Literal
 
 from roost import __version__
 from roost.builtin.extensions import Extensions
 from roost.builtin.loop import BuiltinDriver
-from roost.builtin.memory.consolidation import Memory
+from roost.builtin.memory.keeper import MemoryKeeper
 from roost.builtin.models import Models
 from roost.builtin.services import Services
 from roost.builtin.web import Web
+from roost.core.driver import Driver
 from roost.core.events import AgentRemoved, AgentStopped
 from roost.core.names import MAIN_CHAT, new_id
 from roost.core.views import Status
 from roost.home.files import load_config
 from roost.home.launch import Handover, HeldKey
 from roost.home.layout import Home
-from roost.providers.catalog import Catalog
 from roost.providers.gateway import Gateway
 from roost.providers.keys import Keyring
 from roost.runtimes.process import ProcessRuntime
 from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.supervisor.agents import Agents
+from roost.supervisor.budgets import Budgets
 from roost.supervisor.cancellations import Cancellations
 from roost.supervisor.deeds import Deeds
-from roost.supervisor.family import Escalation
+from roost.supervisor.escalation import Escalation
 from roost.supervisor.feed import Feed
 from roost.supervisor.hosting.driver import HostedDriver
 from roost.supervisor.hosting.programs import Programs
+from roost.supervisor.hosting.restarts import Restarts
 from roost.supervisor.hosting.terminals import Terminals
 from roost.supervisor.inbox import Inbox
+from roost.supervisor.merges import Merges
 from roost.supervisor.requests import Requests
+from roost.supervisor.runner import Runner
 from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.schedules import Schedules
 from roost.supervisor.settings import Environ, Settings
+from roost.supervisor.slots import Slots
 from roost.supervisor.status import Statuses
-from roost.supervisor.turn import RunningTurn, Surroundings
+from roost.supervisor.trees import Trees
+from roost.supervisor.turn import Surroundings
 from roost.supervisor.workers import Workers
 
 # `down` stops the workers too, `restart` starts a successor, and `leave` does neither.
@@ -59,51 +64,52 @@ class Supervisor:
         self.settings = settings = Settings(home, load_config(home), handover.environ, keyring)
         self.feed = feed = Feed()
         self.store = store = Store(home.database, feed.publish)
-        extensions = Extensions(home, settings.variable)
-        web = Web(lambda: settings.config.web, keyring)
-        models = Models(Gateway(keyring), Catalog(home.catalog), settings.price_of)
-        self._builtin = BuiltinDriver(Services(home, keyring, models, Memory(models, keyring), extensions, web))
         self._workers = workers = Workers(ProcessRuntime(home), store)
         self._programs = workers.observer = programs = Programs(home, store, feed, settings, keyring, workers)
-        hosted = HostedDriver(store, programs)
-        self._scheduler = scheduler = Scheduler(
-            store,
-            workers,
-            programs,
-            keyring,
-            drivers={"builtin": self._builtin, "terminal": hosted, "acp": hosted},
-            new_turn=partial(
-                RunningTurn, surroundings=Surroundings(home, store, feed, workers, Deeds(settings, keyring))
-            ),
-            max_running=settings.config.max_running,
-        )
+        self.trees = trees = Trees(home, store, settings)
+        budgets, slots = Budgets(store, settings), Slots(lambda: settings.config)
+        self._builtin = _builtin_driver(home, settings, keyring, budgets)
+        hosted = HostedDriver(store, programs, budgets)
+        drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted}
+        runner = Runner(Surroundings(home, store, feed, workers, Deeds(settings, keyring)), drivers, trees, keyring)
+        self._scheduler = scheduler = Scheduler(store, workers, programs, keyring, runner, slots)
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
         self._escalation = Escalation(store, feed)
+        self._restarts = Restarts(store, programs)
         self.schedules = Schedules(store, keyring)
-        for part in (scheduler, programs, cancellations, self._escalation, self.schedules):
+        self.statuses = statuses = Statuses(home, store, feed, scheduler, workers, programs)
+        self.terminals = Terminals(store, programs)
+        self.agents = Agents(
+            home, store, settings, keyring, scheduler, workers, statuses, programs, cancellations, trees
+        )
+        self.inbox = Inbox(home, store, settings, keyring, statuses, self.agents, cancellations, trees)
+        self.requests = Requests(store, keyring)
+        self.merges = Merges(home, store, keyring, workers, trees, self.inbox)
+
+        for part in (scheduler, programs, cancellations, self._escalation, self._restarts, self.schedules):
             feed.listen(part.on_event)
         feed.listen(self._halt_builtin)
         keyring.listeners += [scheduler.on_key, programs.on_key]
         programs.on_change = lambda agent_id: scheduler.wake((agent_id, MAIN_CHAT))
-        self.statuses = Statuses(home, store, feed, scheduler, workers, programs)
-        self.terminals = Terminals(store, programs)
-        self.agents = Agents(home, store, settings, keyring, scheduler, workers, self.statuses, programs, cancellations)
-        self.inbox = Inbox(home, store, settings, keyring, self.statuses, self.agents, cancellations)
-        self.requests = Requests(store, keyring)
+        settings.on_config = slots.hand_out
 
     async def start(self) -> None:
         await self._workers.adopt()
         await self._programs.start()
         await self._scheduler.start()
+        await self._restarts.start()
+        await self.trees.sweep()
         self.schedules.start()
 
     async def close(self, *, stop_workers: bool) -> None:
         await self.schedules.close()
+        await self._restarts.close()
         await self._scheduler.close()
         await self._cancellations.close()
         await self._workers.close(stop=stop_workers)
         await self._programs.close()
         await self._builtin.close()
+        await self.settings.prices.catalog.close()
         await self._escalation.close()
         await self.store.close()
 
@@ -116,7 +122,7 @@ class Supervisor:
             instance=self.instance,
             started_at=self._started_at,
             running=self._scheduler.running,
-            max_running=self._scheduler.max_running,
+            max_running=self.settings.config.max_running,
             workers=len(self._workers),
         )
 
@@ -136,3 +142,9 @@ class Supervisor:
     def _halt_builtin(self, event: EventRow) -> None:
         if event.type in (AgentStopped.type, AgentRemoved.type):
             self._builtin.halt(event.agent_id)
+
+
+def _builtin_driver(home: Home, settings: Settings, keyring: Keyring, budgets: Budgets) -> BuiltinDriver:
+    models = Models(Gateway(keyring), settings.prices, budgets)
+    extensions, web = Extensions(home, settings.variable), Web(lambda: settings.config.web, keyring)
+    return BuiltinDriver(Services(home, keyring, models, MemoryKeeper(models, keyring), extensions, web))

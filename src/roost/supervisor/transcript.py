@@ -6,6 +6,7 @@ from itertools import islice
 
 from roost.core import events as e
 from roost.core.errors import RoostError
+from roost.core.tools import hint_of
 from roost.core.views import Entry
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
@@ -14,7 +15,7 @@ from roost.supervisor import lookup
 
 _SHOWN: tuple[type[e.Fact], ...] = (
     *(e.MessageStarted, e.MessageJoined, e.ModelReplied, e.MessageTold, e.ChildReported),
-    *(e.MessageWarned, e.TurnEnded, e.MessageEnded),
+    *(e.MessageWarned, e.CommandFinished, e.TurnEnded, e.MessageEnded),
 )
 
 
@@ -53,6 +54,8 @@ def _newest_first(db: Queries, agent_id: str, chat: str | None, tools: bool) -> 
                 role = "assistant"
             case e.ChildReported(child, _, status, reply, error):
                 role, text = "child", f"{child}: {error or reply or ''}"
+            case e.CommandFinished(purpose, command, ok, text) if tools:
+                role, tool, status = "tool", hint_of(purpose, command), "ok" if ok else "failed"
             case e.MessageWarned(warnings):
                 role, text = "roost", "\n".join(warnings)
             case e.ToolFinished(hint=tool, output=text, ok=ok):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Iterator
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -43,6 +44,7 @@ class Workers:
         self._naps: dict[str, asyncio.TimerHandle] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._chores = Background()
+        self._kept_awake: list[str] = []
 
     def __len__(self) -> int:
         return len(self._handles)
@@ -76,6 +78,16 @@ class Workers:
         """A turn has ended. Unless another is under way by then, the worker stops after the agent's idle_timeout."""
         if agent_id in self._handles or agent_id in self._locks:
             self._chores.start(self._set_nap(agent_id))
+
+    @contextlib.contextmanager
+    def kept_awake(self, agent_id: str) -> Iterator[None]:
+        """For a job that belongs to no turn."""
+        self._kept_awake.append(agent_id)
+        try:
+            yield
+        finally:
+            self._kept_awake.remove(agent_id)
+            self.sleep_later(agent_id)
 
     async def stop(self, agent_id: str, cause: str) -> None:
         async with self._lock(agent_id):
@@ -141,7 +153,8 @@ class Workers:
     async def _nap(self, agent_id: str) -> None:
         self._naps.pop(agent_id, None)
         async with self._lock(agent_id):
-            if not await self._store.read(lambda db: _running(db, agent_id)) and self.observer.may_sleep(agent_id):
+            busy = await self._store.read(lambda db: _running(db, agent_id)) or agent_id in self._kept_awake
+            if not busy and self.observer.may_sleep(agent_id):
                 await self._stop(agent_id, IDLE)
 
     async def _stop(self, agent_id: str, cause: str) -> None:

@@ -73,7 +73,7 @@ class Server:
                         self._take(job)
                     case Ack(job_id):
                         self._forget(job_id)
-                    case Drop(job_id) if self._host:
+                    case Drop(job_id) if self._host and job_id not in self._jobs:
                         self._host.drop(job_id)
                     case Drop(job_id):
                         self._drop(job_id)

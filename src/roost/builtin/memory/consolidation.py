@@ -1,25 +1,22 @@
-"""Turns the old part of a chat into memory, in the background: one consolidation for each chat at a time.
+"""One consolidation: a stretch of a chat, read from the log in parts that fit a request, becomes memory.
 
-It reads from the log, from where the last one stopped, and commits only once the files are on disk. So one that fails
-or is cut off loses nothing, and the next takes its part as well.
+Each part is committed only once the files are on disk. So one that fails or is cut off loses nothing, and the next
+takes its part as well.
 """
 
 import asyncio
-import contextlib
 import time
 from datetime import datetime
-from typing import NamedTuple
-from weakref import WeakValueDictionary
+from typing import Any, NamedTuple
 
 from roost.builtin.epoch import destination, document_room
-from roost.builtin.lines import WEIGHT_PER_TOKEN
+from roost.builtin.lines import WEIGHT_PER_TOKEN, weight_of
 from roost.builtin.memory import notes, transcript
 from roost.builtin.memory.files import add_history, read_memory, update_memory
-from roost.builtin.models import Models
-from roost.core.background import Background
-from roost.core.driver import Chat, Logged
+from roost.builtin.models import Ask, Models
+from roost.core.driver import Chat, OverBudget
+from roost.core.errors import RoostError
 from roost.core.events import EpochStarted, MemoryConsolidated, MemoryFailed, Setup
-from roost.core.models import Usage
 from roost.core.text import clipped, one_line
 from roost.home.clock import zone_for
 from roost.home.layout import AgentFiles
@@ -30,11 +27,8 @@ from roost.providers.wire import Said
 
 _TRANSCRIPT_SHARE = 0.5  # of the context
 _SMALLEST_ROOM = 500  # tokens
-_MOST_SKIPPED = 15
-_PATIENCE_S = 180.0  # of a turn that cannot go on without it
 _EXCERPT_CHARS = 32_000
-
-_Key = tuple[str, str]  # an agent's id and a chat
+_HARMLESS = "USER: Good morning.\n\nAGENT: Good morning!"
 
 
 class Order(NamedTuple):
@@ -45,137 +39,127 @@ class Order(NamedTuple):
     began: int  # the last /new, which no summary reaches across
     room: int  # the context size, in tokens
 
-    @property
-    def key(self) -> _Key:
-        return self.chat.agent_id, self.chat.name
+
+class _Part(NamedTuple):
+    passages: list[str]
+    source: str
+    time: float
+    through: int
 
 
-class Memory:
-    def __init__(self, models: Models, keyring: Keyring) -> None:
+class Unfinished(Exception):
+    """The failure has been committed."""
+
+
+class _Refused(Unfinished):
+    """By the model or its server, so perhaps for what the part holds."""
+
+
+class Consolidation:
+    def __init__(self, order: Order, models: Models, keyring: Keyring, files_lock: asyncio.Lock) -> None:
+        self._order = order
+        self._room = order.room
         self._models = models
         self._keyring = keyring
-        self._background = Background()
-        self._running: dict[_Key, asyncio.Task[None]] = {}
-        self._failures: dict[_Key, int] = {}  # in a row
-        self._to_skip: dict[_Key, int] = {}  # so that a model that cannot do it is not paid for at every turn
-        self._writing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by data directory
+        self._files_lock = files_lock
+        self._done = MemoryConsolidated(0, "")
 
-    def begin(self, order: Order) -> None:
-        if order.key in self._running:
-            return
-        if self._to_skip.get(order.key):
-            self._to_skip[order.key] -= 1
-            return
-        task = self._running[order.key] = self._background.start(self._consolidate(order))
-        task.add_done_callback(lambda _: self._running.pop(order.key))
-
-    async def see_through(self, order: Order, *, insist: bool) -> None:
-        """Returns when it is done, has failed, or is taking too long."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_S):
-                await self._outwait(order.key)
-                if insist:
-                    self._to_skip.pop(order.key, None)
-                self.begin(order)
-                await self._outwait(order.key)
-
-    async def set_aside(self, order: Order, excerpt: str) -> None:
-        """For lines that leave the context before they are consolidated."""
-        text = f"Excerpt, not yet consolidated: {clipped(excerpt, _EXCERPT_CHARS)}"
-        source = f"chat {order.chat.name}, up to event {order.through}"
-        with contextlib.suppress(ValueError):  # the log has it all
-            async with self._lock(order):
-                await asyncio.to_thread(lambda: add_history(order.files, _dated(order, time.time()), source, text))
-
-    def halt(self, agent_id: str) -> None:
-        for (owner, _), task in self._running.items():
-            if owner == agent_id:
-                task.cancel()
-
-    async def close(self) -> None:
-        await self._background.cancel()
-
-    async def _outwait(self, key: _Key) -> None:
-        if task := self._running.get(key):
-            await asyncio.wait([task])
-
-    async def _consolidate(self, order: Order) -> None:
-        done = await order.chat.consolidated() or MemoryConsolidated(0, "", None, None)
-        while done.through < order.through:
+    async def run(self, *, stubborn: bool) -> None:
+        """With `stubborn`, a passage that the model will not take is found by halving, and set aside."""
+        self._done = await self._order.chat.consolidated() or self._done
+        most: int | None = None
+        while self._done.through < self._order.through:
+            part = await self._next_part(most)
             try:
-                outcome = await self._consolidate_part(order, done)
-            except Failure as failure:
-                if failure.kind == "overflow" and order.room > _SMALLEST_ROOM:
-                    order = order._replace(room=min(order.room // 2, failure.context_size or order.room))
-                    continue
-                outcome = MemoryFailed(failure.message)
-            except ValueError as error:
-                outcome = MemoryFailed(str(error))
-            await order.chat.record(outcome)
-            if isinstance(outcome, MemoryFailed):
-                failures = self._failures[order.key] = self._failures.get(order.key, 0) + 1
-                self._to_skip[order.key] = min(2 ** min(failures - 1, 10) - 1, _MOST_SKIPPED)
-                return
-            self._failures.pop(order.key, None)
-            self._to_skip.pop(order.key, None)
-            done = outcome
+                await self._note(part)
+                most = None
+            except _Refused:
+                if not stubborn:
+                    raise
+                if most is None or most == 1:
+                    await self._note(part._replace(passages=[_HARMLESS]), trial=True)  # or it takes nothing at all
+                if most == 1:
+                    await self.set_aside(part.source, f"Not consolidated: {part.passages[0]}")
+                    await self._commit(MemoryConsolidated(part.through, self._summary))
+                most = None if most == 1 else max(1, len(part.passages) // 2)
 
-    async def _consolidate_part(self, order: Order, done: MemoryConsolidated) -> MemoryConsolidated | MemoryFailed:
-        """As much as fits in one request."""
-        end = min(order.through, order.began) if done.through < order.began else order.through
-        summary = "" if done.through == order.began else done.summary
-        events = await order.chat.page(transcript.KINDS, done.through, end)
-        text, taken = await asyncio.to_thread(
-            _transcript, events, int(order.room * _TRANSCRIPT_SHARE * WEIGHT_PER_TOKEN)
-        )
+    async def set_aside(self, source: str, excerpt: str) -> None:
+        """Raises Unfinished."""
+        heading, text = self._dated(time.time()), clipped(excerpt, _EXCERPT_CHARS)
+        try:
+            async with self._files_lock:
+                await asyncio.to_thread(add_history, self._order.files, heading, source, text)
+        except ValueError as error:
+            raise await self._failed(Unfinished, error) from None
+
+    @property
+    def _summary(self) -> str:
+        return "" if self._done.through == self._order.began else self._done.summary
+
+    async def _next_part(self, most: int | None) -> _Part:
+        order, after = self._order, self._done.through
+        end = min(order.through, order.began) if after < order.began else order.through
+        events = await order.chat.page(transcript.KINDS, after, end)
+        weight = int(self._room * _TRANSCRIPT_SHARE * WEIGHT_PER_TOKEN)
+        passages, taken = await asyncio.to_thread(transcript.passages, events, weight, most)
         more = taken < len(events) or bool(events and await order.chat.page(transcript.KINDS, events[-1].seq, end))
         through = events[taken - 1].seq if more else end
-        if not text:
-            return MemoryConsolidated(through, summary, Usage(0, 0), 0.0)
-
-        most, endpoint = document_room(order.room), order.setup.endpoint
-        assert endpoint
-        memory = await asyncio.to_thread(read_memory, order.files)
-        prompt = Prompt(
-            endpoint,
-            order.setup.spec,
-            EpochStarted(*destination(endpoint), notes.INSTRUCTIONS, ()),
-            order.chat.agent_id,
+        return _Part(
+            passages, f"chat {order.chat.name}, events {after + 1}-{through}", events[0].time if events else 0, through
         )
-        prompt.append(Said(self._keyring.mask(notes.question(clipped(memory, most), clipped(summary, most), text))))
-        answer, reply, cost = await self._models.call(prompt)
+
+    async def _note(self, part: _Part, *, trial: bool = False) -> None:
+        if not part.passages:
+            await self._commit(MemoryConsolidated(part.through, self._summary))
+            return
         try:
-            if reply.stop != "end":  # repaired, it would pass for whole
-                raise ValueError("the model's answer was cut off or refused")
-            noted = await asyncio.to_thread(notes.read_notes, self._keyring.mask(answer))
-            async with self._lock(order):
-                await asyncio.to_thread(_write, order, memory, noted, events[0], through)
-        except ValueError as error:
-            return MemoryFailed(one_line(str(error), 500), reply.usage, cost)
-        return MemoryConsolidated(through, noted.summary, reply.usage, cost)
+            memory = await asyncio.to_thread(read_memory, self._order.files)
+            shown = clipped(memory, document_room(self._room))
+            async with self._models.call(self._ask(shown, part)) as answer:
+                try:
+                    noted = await asyncio.to_thread(
+                        notes.read_notes, self._keyring.mask(answer.text), answer.reply.stop
+                    )
+                except ValueError as error:
+                    raise await self._failed(_Refused, error, **answer.spent) from None
+                if trial:
+                    await self._commit(MemoryConsolidated(self._done.through, self._done.summary, **answer.spent))
+                    return
+                try:
+                    async with self._files_lock:
+                        await asyncio.to_thread(self._write, part, memory, shown, noted)
+                except ValueError as error:
+                    raise await self._failed(Unfinished, error, **answer.spent) from None
+                await self._commit(MemoryConsolidated(part.through, noted.summary, **answer.spent))
+        except Failure as failure:
+            if failure.kind != "overflow" or self._room <= _SMALLEST_ROOM:
+                raise await self._failed(_Refused if failure.kind == "fatal" else Unfinished, failure) from None
+            self._room = min(self._room // 2, failure.context_size or self._room)  # so the next part is smaller
+        except (ValueError, OverBudget, RoostError) as error:
+            raise await self._failed(Unfinished, error) from None
 
-    def _lock(self, order: Order) -> asyncio.Lock:
-        return self._writing.setdefault(order.files.data_dir, asyncio.Lock())
+    def _ask(self, memory: str, part: _Part) -> Ask:
+        setup, agent_id = self._order.setup, self._order.chat.agent_id
+        assert setup.endpoint
+        summary = clipped(self._summary, document_room(self._room))
+        question = self._keyring.mask(notes.question(memory, summary, "\n\n".join(part.passages)))
+        epoch = EpochStarted(*destination(setup.endpoint), notes.INSTRUCTIONS, ())
+        prompt = Prompt(setup.endpoint, setup.spec, epoch, agent_id)
+        prompt.append(Said(question))
+        return Ask(agent_id, setup, prompt, weight_of(notes.INSTRUCTIONS + question))
 
+    def _write(self, part: _Part, memory: str, shown: str, noted: notes.Notes) -> None:
+        forgotten = "".join(f" Forgotten: {line}" for line in noted.forget)
+        add_history(self._order.files, self._dated(part.time), part.source, noted.history + forgotten)
+        update_memory(self._order.files, memory, shown, noted.remember, noted.forget)
 
-def _transcript(events: list[Logged], most: int) -> tuple[str, int]:
-    """The text of the first events, and how many that is."""
-    passages: list[str] = []
-    left = most
-    for event in events:
-        passage = clipped(transcript.passage(event.fact), most)
-        if (left := left - len(passage)) < 0 and any(passages):
-            break
-        passages.append(passage)
-    return "\n\n".join(filter(None, passages)), len(passages)
+    async def _commit(self, done: MemoryConsolidated) -> None:
+        await self._order.chat.record(done)
+        self._done = done
 
+    async def _failed(self, kind: type[Unfinished], error: Exception, **spent: Any) -> Unfinished:
+        await self._order.chat.record(failed := MemoryFailed(one_line(str(error), 500), **spent))
+        return kind(failed.error)
 
-def _write(order: Order, memory: str, noted: notes.Notes, first: Logged, through: int) -> None:
-    forgotten = "".join(f" Forgotten: {line}" for line in noted.forget)
-    source = f"chat {order.chat.name}, events {first.seq}-{through}"
-    add_history(order.files, _dated(order, first.time), source, noted.history + forgotten)
-    update_memory(order.files, memory, noted.remember, noted.forget)
-
-
-def _dated(order: Order, moment: float) -> str:
-    return datetime.fromtimestamp(moment, zone_for(order.setup)).strftime("[%Y-%m-%d %H:%M]")
+    def _dated(self, moment: float) -> str:
+        return datetime.fromtimestamp(moment, zone_for(self._order.setup)).strftime("[%Y-%m-%d %H:%M]")

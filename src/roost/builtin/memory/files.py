@@ -23,14 +23,13 @@ def read_memory(files: AgentFiles) -> str:
         raise ValueError(f"{files.memory}: {error}") from None
 
 
-def update_memory(files: AgentFiles, shown: str, remember: Sequence[str], forget: Sequence[str]) -> None:
-    """`shown` is what the model decided on. A line that a person has changed, added or deleted since stays so."""
-    before = {_essence(line) for line in shown.splitlines()}
-    unwanted = {_essence(line) for line in forget} & before - {""} - {_essence(line) for line in remember}
-    if unwanted:
+def update_memory(files: AgentFiles, before: str, shown: str, remember: Sequence[str], forget: Sequence[str]) -> None:
+    """The model decided on `shown`, which is all or part of `before`. What a person has changed since stays so."""
+    seen = _essences(shown)
+    if unwanted := {_essence(line) for line in forget} & seen - {""} - {_essence(line) for line in remember}:
         _remove_lines(os.path.realpath(files.memory), unwanted)
-    known = before | {_essence(line) for line in read_memory(files).splitlines()}
-    new = {_essence(fact): fact for fact in remember if _essence(fact) not in known | {""}}
+    known = seen | (_essences(read_memory(files)) - _essences(before)) | {""}
+    new = {_essence(fact): fact for fact in remember if _essence(fact) not in known}
     if new:
         _append(files.memory, "".join(f"- {_BULLET.sub('', fact)}\n" for fact in new.values()))
 
@@ -41,6 +40,10 @@ def add_history(files: AgentFiles, heading: str, source: str, text: str) -> None
 
 
 _BULLET = re.compile(r"^\s*[-*•]\s+")
+
+
+def _essences(text: str) -> set[str]:
+    return set(map(_essence, text.splitlines()))
 
 
 def _essence(line: str) -> str:

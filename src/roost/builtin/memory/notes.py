@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from roost.core import limits
+from roost.core.events import Stop
 
 INSTRUCTIONS = """\
 You consolidate the memory of an agent. The transcript that you are given is about to leave its context. It is \
@@ -32,10 +33,12 @@ def question(memory: str, summary: str, transcript: str) -> str:
     return "\n\n".join(f"<{name}>\n{text or '(empty)'}\n</{name}>" for name, text in parts.items())
 
 
-def read_notes(answer: str) -> Notes:
+def read_notes(answer: str, stop: Stop) -> Notes:
     """Models fence their JSON, bend it, rename its keys and nest its values. Blocks, and raises ValueError."""
     from json_repair import loads
 
+    if stop != "end":  # repaired, it would pass for whole
+        raise ValueError("the model's answer was cut off or refused")
     try:
         found = loads(answer[: 256 * limits.KIB])
     except (RecursionError, LookupError, TypeError):

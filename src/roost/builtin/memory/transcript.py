@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from roost.builtin.lines import Line
+from roost.builtin.lines import Line, weight_of
 from roost.core import events as e
+from roost.core.driver import Logged
 from roost.core.text import clipped, one_line
 from roost.providers.wire import Replied, Said
 
@@ -14,7 +15,22 @@ _RESULT_CHARS = 1500
 _EXCERPT_CHARS = 300
 
 
-def passage(fact: e.Fact) -> str:
+def passages(events: Sequence[Logged], weight: int, most: int | None) -> tuple[list[str], int]:
+    """The first events as text, within a weight and a number; and how many events that is."""
+    found: list[str] = []
+    left = weight
+    for taken, event in enumerate(events):
+        if not (text := _passage(event.fact)):
+            continue
+        text = clipped(text, weight * len(text) // weight_of(text))
+        left -= weight_of(text)
+        if found and (left < 0 or len(found) == most):
+            return found, taken
+        found.append(text)
+    return found, len(events)
+
+
+def _passage(fact: e.Fact) -> str:
     match fact:
         case e.MessageStarted(text, stamp, command=None) | e.MessageJoined(_, text, stamp):
             return f"USER {stamp}: {text}"

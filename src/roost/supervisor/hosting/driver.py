@@ -1,7 +1,7 @@
 """The driver of hosted turns. It hands a message over once, then only waits: the worker's notes tell the rest."""
 
 from roost.core import events as e
-from roost.core.driver import Rest, Turn
+from roost.core.driver import Purse, Rest, Turn
 from roost.home.attachments import with_attachments
 from roost.link.hosting import Deliver, Delta
 from roost.store.queries import Queries
@@ -16,7 +16,8 @@ _GONE = (
 
 
 class HostedDriver:
-    def __init__(self, store: Store, programs: Programs) -> None:
+    def __init__(self, store: Store, programs: Programs, purse: Purse) -> None:
+        self._purse = purse
         self._store = store
         self._programs = programs
 
@@ -27,9 +28,10 @@ class HostedDriver:
 
         if failure := self._programs.failure_of(turn.agent_id, turn.message_id):
             return e.MessageEnded("failed", error=failure)
-        text, handed_to = await self._store.read(lambda db: _progress(db, lookup.message(db, turn.message_id)))
+        text, number, handed_to = await self._store.read(lambda db: _progress(db, lookup.message(db, turn.message_id)))
         guest = await self._programs.find(turn.agent_id)
         if not handed_to:
+            await self._purse.check(turn.agent_id, turn.setup)
             guest = guest or await self._programs.open(turn.agent_id, turn.message_id)
             await turn.record(e.MessageHanded(handed_to := guest.handle.incarnation))
         if not guest or guest.handle.incarnation != handed_to:
@@ -37,20 +39,32 @@ class HostedDriver:
 
         guest.on_text = stream
         guest.handle.jobs[turn.message_id] = turn.message_id
-        guest.send(Deliver(turn.message_id, text, turn.seconds_left()))
+        guest.send(Deliver(turn.message_id, text, turn.seconds_left(), number))
+        spent: float | None = 0.0
         while not guest.gone:
             changed = guest.next_change()
             message = await self._store.read(lambda db: lookup.message(db, turn.message_id))
-            if not message.claimed:
+            if not message.claimed or message.check == "running":
                 return None  # it has ended, or waits for a person
+            if message.cost_usd != spent:
+                spent = message.cost_usd
+                await self._purse.check(turn.agent_id, turn.setup, cost_is_known=spent is not None)
             await self._programs.pass_on_decision(guest)
             await changed.wait()
         return e.MessageEnded("interrupted", error=_GONE)
 
 
-def _progress(db: Queries, message: MessageRow) -> tuple[str, str | None]:
-    last = next(db.events_backwards(message.agent_id, message.chat, [e.MessageHanded]), None)
-    handed = last.fact if last and last.message_id == message.id else None
-    queued = db.fact_at(message.seq, e.MessageQueued)
-    text = with_attachments(queued.text, queued.attachments)
-    return text, handed.incarnation if isinstance(handed, e.MessageHanded) else None
+def _progress(db: Queries, message: MessageRow) -> tuple[str, int, str | None]:
+    """This turn's text and number, and the incarnation that it was handed to."""
+    handed_to = None
+    for event in db.events_backwards(
+        message.agent_id, message.chat, (e.MessageHanded, e.MessageStarted, e.FollowUpStarted)
+    ):
+        match event.fact if event.message_id == message.id else None:
+            case e.MessageHanded(incarnation):
+                handed_to = incarnation
+            case e.MessageStarted(text, attachments=attachments):
+                return with_attachments(text, attachments), 0, handed_to
+            case e.FollowUpStarted(text):
+                return text, event.seq or 0, handed_to
+    raise AssertionError("a running message has started")

@@ -17,6 +17,7 @@ from roost.core.state import Display, Report, Reports
 from roost.home.layout import Home
 from roost.link.hosting import Decide, Deliver, Delta, FromHost, Note, Noted, Open, Query, Response, Shown, Standing
 from roost.providers.keys import Keyring
+from roost.providers.prices import Prices
 from roost.runtimes.handle import Handle
 from roost.store.store import Store
 from roost.store.transaction import Transaction
@@ -32,7 +33,14 @@ log = logging.getLogger(__name__)
 
 class Guest:
     def __init__(
-        self, agent_id: str, handle: Handle, home: Home, store: Store, keyring: Keyring, on_change: Callable[[], None]
+        self,
+        agent_id: str,
+        handle: Handle,
+        home: Home,
+        store: Store,
+        keyring: Keyring,
+        prices: Prices,
+        on_change: Callable[[], None],
     ) -> None:
         self.agent_id = agent_id
         self.handle = handle
@@ -47,6 +55,7 @@ class Guest:
         self._home = home
         self._store = store
         self._keyring = keyring
+        self._prices = prices
         self._on_change = on_change
         self._changed = asyncio.Event()
         self._unconfirmed: dict[type, Open | Deliver | Decide] = {}  # sent again after a lost link
@@ -153,13 +162,16 @@ class Guest:
 
     async def _commit(self, batch: list[Note]) -> None:
         incarnation = self.handle.incarnation
-        await self._store.write(
-            lambda db: notes.commit(db, self.agent_id, incarnation, batch, self._keyring.mask, self._home.path)
-        )
-        self.handle.send(Noted(batch[-1].number))
-        for note in batch:
+        facts = await notes.priced(notes.read(batch, self._keyring.mask), self.agent_id, self._store, self._prices)
+        for note in batch:  # first, since a follow-up turn may begin as soon as this is committed
             if note.event == e.MessageEnded.type:
                 self.handle.jobs.pop(note.message or "", None)
+        await self._store.write(
+            lambda db: notes.commit(
+                db, self.agent_id, incarnation, list(zip(batch, facts, strict=True)), self._home.path
+            )
+        )
+        self.handle.send(Noted(batch[-1].number))
 
     async def _take(self, standing: Standing) -> None:
         now = time.monotonic()

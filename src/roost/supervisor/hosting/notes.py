@@ -3,43 +3,73 @@
 from collections.abc import Callable, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from roost.core import approval
 from roost.core import events as e
 from roost.core.spec import Spec
 from roost.core.tools import Exec, ReadFile, Tool, WriteFile
 from roost.link.hosting import Note
+from roost.providers.prices import Prices
 from roost.store.rows import AgentRow
+from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor import endings
 
 _KINDS: tuple[type[e.Fact], ...] = (
     *(e.ProgramStarted, e.ProgramExited, e.SessionIdentified, e.ToolStarted, e.ToolFinished),
-    *(e.RequestOpened, e.RequestClosed, e.ModelReplied, e.MessageEnded),
+    *(e.RequestOpened, e.RequestClosed, e.ModelReplied, e.UsageReported, e.MessageEnded),
 )
 _ALLOWED = {kind.type: kind for kind in _KINDS}
 
 
+def read(notes: Sequence[Note], mask: Callable[[str], str]) -> list[e.Fact | None]:
+    def decoded(note: Note) -> e.Fact | None:
+        try:
+            return msgspec.json.decode(mask(note.data.decode()), type=_ALLOWED[note.event])
+        except (KeyError, ValueError, RecursionError, msgspec.DecodeError):
+            return None
+
+    return [decoded(note) for note in notes]
+
+
+async def priced(facts: list[e.Fact | None], agent_id: str, store: Store, prices: Prices) -> list[e.Fact | None]:
+    """A program's own figure stands. Where it gives only tokens, or nothing, the cost is worked out here."""
+
+    async def with_cost(fact: e.Fact | None) -> e.Fact | None:
+        if not isinstance(fact, e.ModelReplied | e.UsageReported):
+            return fact
+        if fact.usage and not all(0 <= count < 2**40 for count in msgspec.structs.astuple(fact.usage)):
+            fact = replace(fact, usage=None)
+        cost = fact.cost_usd if fact.cost_usd is not None and 0 <= fact.cost_usd < 10**6 else None
+        if cost is None and (agent := await store.read(lambda db: db.agent(agent_id))):
+            model = fact.model if isinstance(fact, e.UsageReported) else None
+            price = await prices.of_program(agent.setup.spec.program or "", model)
+            cost = price.cost_of(fact.usage) if price else None
+        return replace(fact, cost_usd=cost, reserved_usd=0.0)
+
+    return [await with_cost(fact) for fact in facts]
+
+
 def commit(
-    db: Transaction, agent_id: str, incarnation: str, notes: Sequence[Note], mask: Callable[[str], str], home: str
+    db: Transaction, agent_id: str, incarnation: str, notes: Sequence[tuple[Note, e.Fact | None]], home: str
 ) -> None:
     agent, last = db.agent(agent_id), db.last_note(agent_id, incarnation)
     if not agent or agent.removed_at:
         return
-    for note in notes:
+    for note, fact in notes:
         if note.number > last:
             last = note.number
-            try:
-                fact = msgspec.json.decode(mask(note.data.decode()), type=_ALLOWED[note.event])
-            except (KeyError, ValueError, RecursionError, msgspec.DecodeError):
-                continue
-            _apply(db, agent, note.message, fact, home)
+            if fact:
+                _apply(db, agent, note.message, fact, home)
     db.mark_noted(agent_id, incarnation, last)
 
 
 def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fact, home: str) -> None:
     message = db.message(message_id) if message_id else None
-    if message and (message.agent_id != agent.id or message.status != "running"):
+    if message and (
+        message.agent_id != agent.id or message.ended_at or message.between_turns or message.check == "running"
+    ):
         message = None  # cancelled meanwhile, most likely
     match fact:
         case e.RequestOpened() if not db.request(fact.request) and not agent.stopped:
@@ -47,7 +77,7 @@ def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fac
             tool = _tool_of(fact)
             automatic = fact.kind == "approval" and _goes_ahead(tool, agent.setup.spec, home)
             pattern = approval.exact_pattern(tool) if tool else None
-            db.emit(message or agent, msgspec.structs.replace(fact, pattern=pattern, automatic=automatic))
+            db.emit(message or agent, replace(fact, pattern=pattern, automatic=automatic))
             if automatic:
                 db.emit(message or agent, e.RequestClosed(fact.request, "approved"))
         case e.RequestClosed():
@@ -58,7 +88,9 @@ def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fac
             endings.end_turn(db, message.id, fact)
         case e.ModelReplied() if message:
             db.emit(message, fact)
-        case e.ToolStarted() | e.ToolFinished():
+        case e.ModelReplied() if fact.usage or fact.cost_usd:  # too late for its message, but spent all the same
+            db.emit(agent, e.UsageReported(None, fact.usage, fact.cost_usd))
+        case e.ToolStarted() | e.ToolFinished() | e.UsageReported():
             db.emit(message or agent, fact)
         case e.ProgramStarted() | e.ProgramExited() | e.SessionIdentified():
             db.emit(agent, fact)

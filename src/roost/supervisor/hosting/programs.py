@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 import time
 import zlib
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.profiles import command_for
 from roost.core.state import Report
+from roost.home.files import ensure_directory
 from roost.home.layout import Home
 from roost.link.hosting import Decide, Open
 from roost.providers.keys import Keyring
@@ -81,20 +81,20 @@ class Programs:
         return guest.standing.program if guest and guest.standing else None
 
     def hold_on(self, head: MessageRow) -> Hold | None:
-        if head.agent_id in self._keyless and head.status == "queued":
+        if head.agent_id in self._keyless and head.between_turns:
             return Hold("authentication", self._keyless[head.agent_id])
         guest = self._guests.get(head.agent_id)
-        if not (guest and (standing := guest.standing) and standing.running):
+        if head.check == "running" or not (guest and (standing := guest.standing) and standing.running):
             return None
         verdict = guest.verdict
         # A decision takes a moment to reach the program, and the log knows best about a running message's request.
-        in_hand = standing.request and (standing.request == guest.decided or head.status == "running")
+        in_hand = standing.request and (standing.request == guest.decided or not head.between_turns)
         if verdict and verdict.state == "blocked" and not in_hand:
             if verdict.source == "integration:acp" and not standing.request:  # it has no terminal to attach to
                 return Hold(verdict.reason or "unknown", verdict.detail or "it is waiting for someone")
             what = f"request {standing.request}" if standing.request else f"`roost attach {head.agent}`"
             return Hold(verdict.reason or "unknown", f"{what}: {verdict.detail or 'it is waiting for someone'}")
-        return Hold(None, standing.holdup) if standing.holdup and head.status == "queued" else None
+        return Hold(None, standing.holdup) if standing.holdup and head.between_turns else None
 
     async def find(self, agent_id: str) -> Guest | None:
         await self._workers.settled(agent_id)
@@ -166,7 +166,7 @@ class Programs:
     def on_event(self, event: EventRow) -> None:
         if not (guest := self._guests.get(event.agent_id)):
             return
-        if event.type == e.MessageEnded.type and guest.opened_for == event.message_id:
+        if event.type in (e.MessageEnded.type, e.TurnEnded.type) and guest.opened_for == event.message_id:
             guest.opened_for = None
         if event.type == e.RequestClosed.type and isinstance(closed := event.fact, e.RequestClosed):
             guest.decided = closed.request
@@ -201,7 +201,7 @@ class Programs:
             self.on_change(agent_id)
 
         guest = self._guests[agent_id] = handle.guest = Guest(
-            agent_id, handle, self._home, self._store, self._keyring, changed
+            agent_id, handle, self._home, self._store, self._keyring, self._settings.prices, changed
         )
         handle.when_gone(lambda cause: self._chores.start(self._see_off(guest, cause)))
         return guest
@@ -212,9 +212,8 @@ class Programs:
         secrets = {grant.variable: self._keyring.secret_for(grant) or "" for grant in setup.grants}
         if missing := " and ".join(variable for variable, secret in secrets.items() if not secret):
             raise _NoKey("conflict", f"no key; export {missing} as when the agent was created, then run `roost up`")
-        if spec.dir == self._home.files(agent.id, spec.data_dir).workspace:
-            with contextlib.suppress(OSError):  # the worker reports a directory that is not there
-                await asyncio.to_thread(os.makedirs, spec.dir, exist_ok=True)
+        with contextlib.suppress(RoostError):  # the worker reports a directory that is not there
+            await asyncio.to_thread(ensure_directory, self._home, agent.id, spec)
         argv, profile = command_for(spec.program or "", spec.kind, self._settings.profiles)
         return Open(
             id=new_id("o"),

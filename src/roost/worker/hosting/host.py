@@ -5,9 +5,9 @@ import math
 import time
 import traceback
 from collections import deque
-from collections.abc import Coroutine
 
 from roost.core import limits
+from roost.core.background import Background
 from roost.core.errors import RoostError
 from roost.core.events import MessageEnded
 from roost.link.channel import Channel
@@ -26,12 +26,12 @@ class Host:
         self._outbox.on_standing = self._keep_time
         self._session: Session | None = None
         self._last_open: str | None = None
-        self._taken: deque[str] = deque(maxlen=1000)
+        self._taken: deque[tuple[str, int]] = deque(maxlen=1000)
         self._turns: dict[str, asyncio.Task[None]] = {}
         self._one_at_a_time = asyncio.Lock()
         self._timeout: asyncio.Timeout | None = None
         self._seconds_left: float | None = None  # while the clock is stopped
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Background()
 
     @property
     def message(self) -> str | None:
@@ -54,19 +54,18 @@ class Host:
                 self._open(frame)
             case Noted(number):
                 self._outbox.acknowledge(number)
-            case Deliver() if self._session and frame.message not in self._taken:
-                self._taken.append(frame.message)
-                self._turns[frame.message] = self._start(self._converse(frame))
+            case Deliver() if self._session and (frame.message, frame.turn) not in self._taken:
+                self._taken.append((frame.message, frame.turn))
+                self._turns[frame.message] = self._tasks.start(self._converse(frame))
                 self._turns[frame.message].add_done_callback(lambda _: self._turns.pop(frame.message))
             case Decide() if self._session:
                 self._session.decide(frame)
             case Query() if self._session:
-                self._start(self._answer(self._session, frame))
+                self._tasks.start(self._answer(self._session, frame))
             case View() | Typed() | Leave() if self._session:
                 self._session.view(frame)
 
     def drop(self, message: str) -> None:
-        self._taken.append(message)
         if turn := self._turns.get(message):
             turn.add_done_callback(lambda _: self._outbox.send(Dropped(message)))
             if not turn.cancelling():
@@ -131,9 +130,3 @@ class Host:
             self._outbox.send(Response(query.id, await session.answer(query)))
         except RoostError as error:
             self._outbox.send(Response(query.id, error=(error.code, error.message)))
-
-    def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task

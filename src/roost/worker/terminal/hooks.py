@@ -46,10 +46,12 @@ class Hook(msgspec.Struct):
     error: Any = None
     background_tasks: list[Any] | None = None
     usage: dict[str, tuple[int, int, int, int]] = {}
+    models: dict[str, str | None] = {}  # by the same keys
 
     def mark(self, signs: Signs, known_tasks: set[str]) -> None:
         """`known_tasks` were already running in the background before this turn."""
-        signs.usage |= {call: Usage(*counts) for call, counts in self.usage.items()}
+        for call, counts in self.usage.items():
+            signs.count(call, self.models.get(call), Usage(*counts))
         match self.hook_event_name:
             case "UserPromptSubmit":
                 signs.submitted = signs.worked = True

@@ -117,9 +117,8 @@ def _claude(row: Row, signs: Signs, seen: set[str]) -> State | None:
     message, text = row["message"], _text(row["message"]["content"])
     if row["type"] == "assistant" and (usage := message.get("usage")) and signs.log_began:
         read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
-        signs.usage[message["id"]] = Usage(
-            usage["input_tokens"] + read + written, usage["output_tokens"], read, written
-        )
+        counted = Usage(usage["input_tokens"] + read + written, usage["output_tokens"], read, written)
+        signs.count(message["id"], message.get("model"), counted)
     if row.get("isSidechain"):
         return None
     if row["type"] == "user":
@@ -135,15 +134,16 @@ def _claude(row: Row, signs: Signs, seen: set[str]) -> State | None:
 
 
 def _codex(row: Row, signs: Signs, seen: set[str]) -> State | None:
+    if row["type"] == "turn_context":
+        signs.model = row["payload"]["model"]
     event = row["payload"] if row["type"] == "event_msg" else {}
     match event.get("type"):
         case "task_started":
             return _begin(signs)
         case "token_count" if signs.log_began:
             last, total = event["info"]["last_token_usage"], str(event["info"]["total_token_usage"])
-            signs.usage[total] = Usage(
-                last["input_tokens"], last["output_tokens"], last.get("cached_input_tokens") or 0
-            )
+            counted = Usage(last["input_tokens"], last["output_tokens"], last.get("cached_input_tokens") or 0)
+            signs.count(total, signs.model, counted)
         case "turn_aborted":
             return _end(signs, interrupted=True)
         case "task_complete":
@@ -166,7 +166,8 @@ def _gemini(row: Row, signs: Signs, seen: set[str]) -> State | None:
     if row["type"] != "gemini" or not signs.log_began:
         return None
     if tokens := row.get("tokens"):
-        signs.usage[row["id"]] = Usage(tokens["input"], tokens["output"], tokens.get("cached") or 0)
+        written = tokens["output"] + (tokens.get("thoughts") or 0)
+        signs.count(row["id"], row.get("model"), Usage(tokens["input"], written, tokens.get("cached") or 0))
     if row.get("toolCalls") or not text:
         signs.finished = signs.log_ended = False
         return "working"

@@ -18,7 +18,7 @@ export const Roost = async () => {
   return {
     "chat.message": async ({ sessionID }) => {
       if (children.has(sessionID)) return;
-      turn = { session_id: sessionID, reply: "", usage: {}, end: "Stop" };
+      turn = { session_id: sessionID, reply: "", usage: {}, models: {}, end: "Stop" };
       tell({ hook_event_name: "UserPromptSubmit", session_id: sessionID });
     },
     "tool.execute.after": async ({ tool, args }, { metadata }) => {
@@ -32,6 +32,7 @@ export const Roost = async () => {
         const { input, output, cache } = it.info.tokens;
         if (it.info.sessionID === turn.session_id) assistant.add(it.info.id);
         turn.usage[it.info.id] = [input + cache.read + cache.write, output, cache.read, cache.write];
+        turn.models[it.info.id] = it.info.modelID;
       }
       if (type === "message.part.updated" && it.part.type === "text" && assistant.has(it.part.messageID)) turn.reply = it.part.text;
       if (it.sessionID !== turn.session_id) return;

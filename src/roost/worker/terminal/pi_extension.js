@@ -30,6 +30,7 @@ export default function (pi) {
       error: last.errorMessage ?? `the reply ended with ${last.stopReason}`,
       last_assistant_message: (last.content ?? []).map((part) => part.text ?? "").join(""),
       usage: Object.fromEntries(replies.map((reply, index) => [`${reply.timestamp}.${index}`, counts(reply.usage)])),
+      models: Object.fromEntries(replies.map((reply, index) => [`${reply.timestamp}.${index}`, reply.model])),
     });
   });
 }

@@ -101,6 +101,8 @@ class TerminalSession:
 
     def _publish(self) -> None:
         console = self._console
+        while console.signs.unreported:
+            self._outbox.note(console.signs.unreported.pop(0))
         if not self._dialogs.update():
             return
         if console.exit:

@@ -1,7 +1,9 @@
 """What has been heard about the current turn, from whichever source."""
 
 import msgspec
+from msgspec.structs import astuple
 
+from roost.core.events import UsageReported
 from roost.core.models import Usage
 
 
@@ -15,12 +17,14 @@ class Signs(msgspec.Struct):
     reply: str | None = None
     background: list[str] = []  # tasks that the turn started, and that are still running
     usage: dict[str, Usage] = {}  # by model call, since logs repeat themselves
+    unreported: list[UsageReported] = []
+    model: str | None = None  # for a log that names it once in a turn
     log_began: bool = False
     log_ended: bool = False
 
-    def total_usage(self) -> Usage | None:
-        return (
-            Usage(*map(sum, zip(*map(msgspec.structs.astuple, self.usage.values()), strict=True)))
-            if self.usage
-            else None
-        )
+    def count(self, call: str, model: object, usage: Usage) -> None:
+        before = self.usage.get(call, Usage(0, 0))
+        more = [max(0, new - old) for new, old in zip(astuple(usage), astuple(before), strict=True)]
+        self.usage[call] = Usage(*map(max, astuple(usage), astuple(before)))
+        if any(more):
+            self.unreported.append(UsageReported(model if isinstance(model, str) else None, Usage(*more)))

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from roost.core.events import MessageEnded, ModelReplied
+from roost.core.models import Usage
 from roost.core.state import AT_REST, FinalStatus
 from roost.core.text import printable
 from roost.worker.hosting.outbox import Outbox
@@ -62,7 +63,8 @@ class Turn:
             await console.next_look(within=_POLL_S if just_stopped else 1.0)
         status, error = ending
         reply = self._reply(status)
-        self._outbox.note(ModelReplied(reply or "", (), "end", console.signs.total_usage()))
+        spent = (Usage(0, 0), 0.0) if console.signs.usage else (None, None)  # what is known has been reported
+        self._outbox.note(ModelReplied(reply or "", (), "end", *spent))
         return MessageEnded(status, reply, error)
 
     def _untypable(self, text: str) -> str | None:

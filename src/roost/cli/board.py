@@ -1,0 +1,97 @@
+"""Several messages as a table: live while `wait` waits, and once more when it is over."""
+
+import contextlib
+import math
+import os
+import shutil
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+import click
+
+from roost.cli import output
+from roost.client.blocking import Fleet
+from roost.core.errors import RoostError
+from roost.core.views import Receipt
+from roost.home.layout import Home
+
+_REDRAW_S = 1.0
+_NO_WRAP, _WRAP, _ERASE_DOWN = "\x1b[?7l", "\x1b[?7h", "\x1b[J"
+
+
+def watch(fleet: Fleet, targets: Sequence[str], *, first: bool, finished: bool, timeout: float | None) -> None:
+    """On standard error, which is a terminal. It leaves nothing behind."""
+    deadline, drawn, patience = time.monotonic() + (math.inf if timeout is None else timeout), 0, 0.0
+    try:
+        while True:
+            began = time.monotonic()
+            try:
+                receipts = fleet.wait(*targets, any=first, finished=finished, timeout=patience)
+            except RoostError as error:
+                if error.code != "timed_out":
+                    raise
+                while Home.of(os.environ).is_down():  # asking again would undo `roost down`
+                    if time.monotonic() >= deadline:
+                        raise
+                    time.sleep(_REDRAW_S)
+                continue
+            if time.monotonic() - began < patience or time.monotonic() >= deadline:
+                return
+            lines = _live(fleet, receipts)
+            click.echo(_back(drawn) + _NO_WRAP + "\n".join(lines) + _WRAP, err=True)
+            drawn, patience = len(lines), max(0.0, min(_REDRAW_S, deadline - time.monotonic()))
+    finally:
+        click.echo(_back(drawn), nl=False, err=True)
+
+
+def summarise(fleet: Fleet, receipts: Sequence[Receipt]) -> None:
+    agents = {agent.name: agent for agent in fleet.agents()}
+
+    def size(name: str) -> str:
+        with contextlib.suppress(RoostError):  # its worktree may be gone
+            if name in agents and agents[name].branch:
+                diff = fleet.diff(name, patch=False)
+                return f"{len(diff.files)} {'file' if len(diff.files) == 1 else 'files'} +{diff.added} -{diff.removed}"
+        return "-"
+
+    rows = [
+        (r.agent, r.status, r.check or "-", size(r.agent), *_time_and_cost(r), r.error or r.waiting_on or r.reply)
+        for r in receipts
+    ]
+    output.table(("AGENT", "STATUS", "CHECK", "DIFF", "TIME", "COST", "DETAIL"), rows, fit=True)
+    output.remark(_tally(receipts), dim=True)
+
+
+def _live(fleet: Fleet, receipts: list[Receipt]) -> list[str]:
+    doing = {agent.name: agent.activity for agent in fleet.agents()}
+    room = max(1, shutil.get_terminal_size().lines - 4)
+    if len(shown := receipts) > room:
+        shown = sorted(receipts, key=lambda r: (not r.needs_a_person, r.ended, r.status == "queued"))[:room]
+    rows = [
+        (
+            r.agent,
+            r.status,
+            r.check or "-",
+            *_time_and_cost(r),
+            r.error if r.ended else r.waiting_on or doing.get(r.agent),
+        )
+        for r in shown
+    ]
+    header = ("AGENT", "STATUS", "CHECK", "TIME", "COST", "NOW")
+    return [*output.table_lines(header, rows, sys.stderr, fit=True), _tally(receipts)]
+
+
+def _time_and_cost(receipt: Receipt) -> tuple[str, str]:
+    return output.duration(receipt.seconds), "?" if receipt.cost_usd is None else output.dollars(receipt.cost_usd)
+
+
+def _tally(receipts: Sequence[Receipt]) -> str:
+    counts = ", ".join(f"{count} {status}" for status, count in Counter(r.status for r in receipts).most_common())
+    known = output.dollars(sum(r.cost_usd or 0 for r in receipts))
+    return f"{counts}; {known}{' and more that is unknown' * any(r.cost_usd is None for r in receipts)}"
+
+
+def _back(lines: int) -> str:
+    return f"\x1b[{lines}F{_ERASE_DOWN}" if lines else ""

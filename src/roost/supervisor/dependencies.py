@@ -1,0 +1,57 @@
+"""`after`: a message that starts once others have ended ok."""
+
+from collections.abc import Sequence
+
+from roost.core import events as e
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.text import clipped, one_line
+from roost.store.queries import Queries
+from roost.store.rows import MessageRow
+from roost.store.transaction import Transaction
+from roost.supervisor import lookup
+
+_REPLY_CHARS = 2 * limits.RESULT_EDGE_BYTES
+
+
+def bind(db: Queries, targets: Sequence[str]) -> tuple[str, ...]:
+    """An agent stands for the last message that it has been sent."""
+    if len(targets) > limits.DEPENDENCIES:
+        raise RoostError("too_large", f"a message may come after at most {limits.DEPENDENCIES} others")
+    return tuple(dict.fromkeys(_current(db, target) for target in targets))
+
+
+def settle(db: Transaction, message: MessageRow) -> str | None:
+    """Hold or release a queued message. Gives the reason instead, if it has to be cancelled."""
+    earlier = db.dependencies(message.id)
+    for other in earlier:
+        if other.ended_seq and other.status != "ok":
+            error = db.fact_at(other.ended_seq, e.MessageEnded).error or ""
+            return (
+                f"it was to come after {other.agent} ({other.id}), which ended {other.status}: {one_line(error, 200)}"
+            )
+    if waiting := [f"{other.agent} ({other.id})" for other in earlier if not other.ended_at]:
+        db.emit(message, e.MessageBlocked("external_wait", one_line(", ".join(waiting), 500)))
+    elif message.blocked:
+        db.emit(message, e.MessageReleased())
+    return None
+
+
+def replies_before(db: Queries, message: MessageRow) -> str:
+    """What a dependant is told, after its own text."""
+    replies = (
+        (other.agent, db.fact_at(other.ended_seq or 0, e.MessageEnded).reply) for other in db.dependencies(message.id)
+    )
+    return "".join(
+        f"\n\n[This comes after the work of {agent}, which replied:]\n{clipped(reply or '', _REPLY_CHARS)}"
+        for agent, reply in replies
+    )
+
+
+def _current(db: Queries, target: str) -> str:
+    if lookup.is_message_id(db, target):
+        return lookup.message(db, target).id
+    agent = lookup.agent(db, target)
+    if current := last.id if (last := db.last_open(agent.id)) else agent.last_ended:
+        return current
+    raise RoostError("invalid_input", f"after: {agent.name} has had no message to come after; send it one first")

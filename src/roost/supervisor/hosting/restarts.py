@@ -1,0 +1,71 @@
+"""Starts a program again when it ends, as its agent's restart_policy says. A turn that broke off is another matter."""
+
+import asyncio
+import contextlib
+from itertools import chain, islice, repeat
+
+from roost.core import events as e
+from roost.core.background import Background
+from roost.core.errors import RoostError
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow, EventRow
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+from roost.supervisor.hosting.programs import Programs
+
+_HEALTHY_S = 60.0  # a program that has lived this long starts the count afresh
+_LIFE = (e.ProgramStarted, e.ProgramExited, e.ProgramRestarting)
+
+
+class Restarts:
+    def __init__(self, store: Store, programs: Programs) -> None:
+        self._store = store
+        self._programs = programs
+        self._background = Background()
+        self._closed = False
+
+    async def start(self) -> None:
+        for agent in await self._store.read(Queries.agents_with_no_program):
+            if _is_due(agent):
+                self._background.start(self._restart(agent.id))
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._background.cancel()
+
+    def on_event(self, event: EventRow) -> None:
+        if event.type == e.ProgramExited.type and not self._closed:
+            self._background.start(self._restart(event.agent_id))
+
+    async def _restart(self, agent_id: str) -> None:
+        if (delay := await self._store.write(lambda db: _plan(db, agent_id))) is None:
+            return
+        await asyncio.sleep(delay)
+        if _is_due(await self._store.read(lambda db: db.agent(agent_id))):
+            with contextlib.suppress(RoostError):  # its next message says what is wrong
+                await self._programs.open(agent_id)
+
+
+def _is_due(agent: AgentRow | None) -> bool:
+    if not agent or not agent.exited or agent.stopped or agent.removed_at:
+        return False
+    policy = agent.setup.spec.restart_policy
+    return policy == "always" or (policy == "on-failure" and not e.ProgramExited(agent.exited).clean)
+
+
+def _plan(db: Transaction, agent_id: str) -> float | None:
+    """Gives the time to wait. An open message starts the program by itself."""
+    if not (agent := db.agent(agent_id)) or not _is_due(agent) or db.heads(agent_id):
+        return None
+    spec = agent.setup.spec
+    ended, began = islice(chain(db.events_backwards(agent_id, None, _LIFE), repeat(None)), 2)
+    if ended and ended.type == e.ProgramRestarting.type:  # planned already, by a supervisor that is gone
+        return None if agent.restarts > spec.max_restarts else 0.0
+    healthy = ended and began and began.type == e.ProgramStarted.type and ended.time - began.time >= _HEALTHY_S
+    attempt = 1 if healthy else agent.restarts + 1
+    delay = spec.delay_before(attempt) if attempt <= spec.max_restarts else None
+    db.emit(agent, e.ProgramRestarting(attempt, delay))
+    if delay is None:
+        advice = f"`roost start {agent.name}` tries again"
+        db.emit(agent, e.AgentWarned((f"gave up after {spec.max_restarts} restarts of its program; {advice}",)))
+    return delay

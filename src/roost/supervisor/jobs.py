@@ -1,0 +1,50 @@
+"""Jobs, as far as the supervisor itself makes them or clears up after them."""
+
+import asyncio
+import contextlib
+import os
+
+from roost.core.events import CommandFinished, CommandStarted, ModelReplied, Setup, ToolFinished, ToolStarted
+from roost.core.jobs import Job, Result, output_file
+from roost.core.tools import Exec
+from roost.home.layout import Home
+from roost.providers.keys import Keyring
+from roost.store.queries import Queries
+from roost.store.store import Store
+
+
+def shell_job(job_id: str, owner: str, setup: Setup, command: str, directory: str, timeout: float) -> Job:
+    return Job(job_id, owner, Exec.name, {"command": command}, directory, setup.environ | setup.spec.env, timeout)
+
+
+async def masked_output(result: Result, keyring: Keyring, outputs: str) -> str:
+    """Its file, if it has one, is masked too."""
+    if result.stored:
+        with contextlib.suppress(OSError, ValueError):
+            await asyncio.to_thread(keyring.mask_file, output_file(outputs, result.id))
+    return keyring.mask(result.output)
+
+
+async def discard_uncollected(home: Home, store: Store, message_id: str) -> None:
+    """Once a message's jobs are gone: delete the long outputs that it never collected, and so never masked."""
+
+    def uncollected(db: Queries) -> list[str]:
+        if not (message := db.message(message_id)):
+            return []
+        match next(db.facts_backwards(message, (CommandStarted, CommandFinished)), None):
+            case CommandStarted(job=job):
+                return [output_file(home.outputs(message.agent_id), job)]
+        started, finished = set(), set()
+        for fact in () if message.hosted else db.facts_backwards(message, (ModelReplied, ToolStarted, ToolFinished)):
+            match fact:
+                case ToolStarted(call):
+                    started.add(call)
+                case ToolFinished(call):
+                    finished.add(call)
+                case _:
+                    break
+        return [output_file(home.outputs(message.agent_id), call) for call in started - finished]
+
+    for path in await store.read(uncollected):
+        with contextlib.suppress(OSError):
+            await asyncio.to_thread(os.unlink, path)

@@ -1,0 +1,131 @@
+"""`merge`: build the result aside, run the agent's check on it, and only then move the target."""
+
+import asyncio
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
+
+from roost.core import events as e
+from roost.core.driver import WorkerGone
+from roost.core.errors import RoostError
+from roost.core.names import new_id
+from roost.core.text import one_line
+from roost.core.views import Merge
+from roost.home.layout import Home
+from roost.providers.keys import Keyring
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow
+from roost.store.store import Store
+from roost.supervisor import follow_ups, lookup
+from roost.supervisor.inbox import Inbox, Letter
+from roost.supervisor.jobs import masked_output, shell_job
+from roost.supervisor.trees import Trees
+from roost.supervisor.workers import Workers
+
+if TYPE_CHECKING:
+    from roost.workspaces import Merge as Prepared
+
+
+class MergeOrder(msgspec.Struct):
+    into: Annotated[str | None, Meta(description="Default: the branch that the agent was spawned from.")] = None
+    squash: bool = False
+    message: Annotated[str | None, Meta(description="Of the commit. Default: the agent's first task.")] = None
+    fix: Annotated[bool, Meta(description="Hand a conflict or a failing check back to the agent.")] = False
+
+
+class Merges:
+    def __init__(
+        self, home: Home, store: Store, keyring: Keyring, workers: Workers, trees: Trees, inbox: Inbox
+    ) -> None:
+        self._home = home
+        self._store = store
+        self._keyring = keyring
+        self._workers = workers
+        self._trees = trees
+        self._inbox = inbox
+
+    async def merge(self, name: str, order: MergeOrder) -> Merge:
+        agent, task = await self._store.read(lambda db: _at_rest(db, name))
+        setup = agent.setup
+        assert setup.tree
+        async with self._trees.git.merging(
+            setup.tree,
+            self._home.files(agent.id, None).merging,
+            into=order.into,
+            squash=order.squash,
+            message=order.message or f"{one_line(task, 72)}\n\nThe work of the agent {agent.name}.",
+            environ=setup.environ,
+            need_files=bool(setup.spec.check),
+        ) as prepared:
+            outcome = await self._land(agent, prepared)
+        if order.fix and outcome.status in ("conflict", "check_failed"):
+            return replace(outcome, message=await self._hand_back(agent, outcome, prepared.target_commit))
+        return outcome
+
+    async def _land(self, agent: AgentRow, prepared: "Prepared") -> Merge:
+        outcome = Merge(agent=agent.name, status="up_to_date", target=prepared.target)
+        if prepared.conflicts:
+            return replace(outcome, status="conflict", files=prepared.conflicts)
+        if not (commit := prepared.commit):
+            return outcome
+        if in_the_way := await prepared.blocked_by():  # before a check that may take long
+            return replace(outcome, status="blocked", files=in_the_way)
+        changed = [file.path for file in prepared.files]
+        if prepared.path and (failure := await self._check(agent, prepared.path)):
+            return replace(outcome, status="check_failed", files=changed, output=failure)
+        if in_the_way := await prepared.land():
+            return replace(outcome, status="blocked", files=in_the_way)
+        await self._store.write(lambda db: db.emit(agent, e.WorkMerged(prepared.target, commit)))
+        return replace(outcome, status="merged", commit=commit, files=changed)
+
+    async def _check(self, agent: AgentRow, aside: str) -> str | None:
+        """Gives the output of the command that failed."""
+        setup, owner = agent.setup, new_id("merge")
+        assert setup.tree
+        directory = os.path.join(aside, setup.tree.subdir)
+        with self._workers.kept_awake(agent.id):
+            try:
+                for command in filter(None, (setup.spec.setup, setup.spec.check)):
+                    worker = await self._workers.get(agent.id, setup.spec.idle_timeout)
+                    job = shell_job(new_id("j"), owner, setup, command, directory, setup.spec.check_timeout)
+                    result = await worker.run(job)
+                    output = await masked_output(result, self._keyring, self._home.outputs(agent.id))
+                    worker.acknowledge(job.id)
+                    if not result.ok:
+                        return f"$ {command}\n{output}"
+            except WorkerGone:
+                raise RoostError("unavailable", "the agent's worker ended during the check; merge again") from None
+            finally:
+                await asyncio.shield(self._workers.drop_jobs(agent.id, owner))
+        return None
+
+    async def _hand_back(self, agent: AgentRow, outcome: Merge, target_commit: str) -> str:
+        """The target is merged into the agent's worktree, so that it sees the same trouble and needs no git command."""
+        setup = agent.setup
+        assert setup.tree
+        conflicts = await self._trees.git.take_in(setup.tree, target_commit, setup.environ, leave_conflicts=True)
+        text = f"Your work could not be merged into {outcome.target}, so that has been merged into your workspace. "
+        if conflicts:
+            files = "\n".join(os.path.join(setup.tree.path, name) for name in conflicts[:200])
+            text += (
+                f"Resolve the conflicts in these files, keeping what both sides meant, and leave no markers:\n{files}"
+            )
+        else:
+            text += follow_ups.check_failure(setup.spec.check or "", outcome.output or "")
+        return (await self._inbox.send(agent.name, Letter(text, None), None, None)).id
+
+
+def _at_rest(db: Queries, name: str) -> tuple[AgentRow, str]:
+    """The agent, and its first task."""
+    agent = lookup.agent(db, name)
+    if not agent.setup.tree:
+        raise RoostError(
+            "invalid_input", f"{agent.name} has no worktree; its changes are in {agent.setup.spec.dir} already"
+        )
+    if db.running(agent.id) or (db.heads(agent.id) and not agent.stopped):
+        raise RoostError("conflict", f"{agent.name} is still at work; `roost wait {agent.name}`, or stop it")
+    first = db.first_message(agent.id)
+    return agent, db.fact_at(first.seq, e.MessageQueued).text.strip().partition("\n")[0] if first else agent.name

@@ -1,0 +1,117 @@
+"""A turn from end to end, for every kind: get its workspace ready, drive it, check it, and record the outcome."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Mapping
+from weakref import WeakValueDictionary
+
+from roost.core import events as e
+from roost.core.driver import Driver, OverBudget, Rest
+from roost.core.errors import RoostError
+from roost.home.files import ensure_directory
+from roost.providers.keys import Keyring
+from roost.store.queries import Queries
+from roost.store.rows import MessageRow
+from roost.store.transaction import Transaction
+from roost.supervisor import endings, lookup
+from roost.supervisor.jobs import discard_uncollected
+from roost.supervisor.spec_commands import SpecCommands
+from roost.supervisor.trees import Trees
+from roost.supervisor.turn import RunningTurn, Surroundings
+
+log = logging.getLogger(__name__)
+
+
+class Runner:
+    def __init__(
+        self, surroundings: Surroundings, drivers: Mapping[str, Driver], trees: Trees, keyring: Keyring
+    ) -> None:
+        self._surroundings = surroundings
+        self._home = surroundings.home
+        self._drivers = drivers
+        self._trees = trees
+        self._commands = SpecCommands(surroundings.home, keyring)
+        self._setting_up: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by agent
+
+    def new_turn(self, message: MessageRow) -> RunningTurn:
+        return RunningTurn(message, self._surroundings)
+
+    async def run(self, turn: RunningTurn) -> None:
+        if turn.message.check != "running":
+            await self._see_through(turn, self._drive(turn))
+        if (
+            turn.setup.spec.check
+            and (await turn.read(lambda db: lookup.message(db, turn.message_id))).check == "running"
+        ):
+            await self._see_through(turn, self._check(turn))
+
+    async def _drive(self, turn: RunningTurn) -> Rest | None:
+        try:
+            await turn.despite_outage(
+                lambda: asyncio.to_thread(ensure_directory, self._home, turn.agent_id, turn.setup.spec)
+            )
+            if turn.message.must_take_in:
+                await turn.record(*await self._trees.take_in_earlier_work(turn.message))
+            if turn.setup.tree and turn.setup.spec.setup:
+                await self._set_up(turn)
+        except RoostError as error:
+            return e.MessageEnded("failed", error=error.message, cause="preparation")
+        return await self._drivers[turn.setup.spec.kind].run(turn)
+
+    async def _set_up(self, turn: RunningTurn) -> None:
+        async with self._setting_up.setdefault(turn.agent_id, asyncio.Lock()):
+            if (agent := await turn.read(lambda db: db.agent(turn.agent_id))) and not agent.is_set_up:
+                finished = await self._commands.run(turn, "setup", Transaction.emit)
+                if not finished.ok:
+                    fix = "change it with `roost set --setup`, then send the message again"
+                    raise RoostError("invalid_input", f"setup failed; {fix}:\n{finished.output}")
+
+    async def _check(self, turn: RunningTurn) -> None:
+        await self._commands.run(turn, "check", lambda db, message, checked: endings.end_check(db, message.id, checked))
+
+    async def _see_through(self, turn: RunningTurn, work: Awaitable[Rest | None]) -> None:
+        rest = await self._within_limits(turn, work)
+        if isinstance(rest, e.MessageBlocked) and rest.until and rest.until - time.time() > turn.seconds_left():
+            rest = await _at_limit(turn, f"max_time would run out while waiting for {rest.detail}")
+        if isinstance(ended := rest, e.MessageEnded):
+            await self._surroundings.workers.drop_jobs(turn.agent_id, turn.message_id)
+            if ended.status != "ok":
+                await discard_uncollected(self._home, self._surroundings.store, turn.message_id)
+            await turn.write(lambda db: _end_turn(db, turn.message_id, ended))
+        elif rest:
+            await turn.record(rest)
+
+    async def _within_limits(self, turn: RunningTurn, work: Awaitable[Rest | None]) -> Rest | None:
+        max_time = turn.setup.spec.max_time
+        timeout = asyncio.timeout(turn.seconds_left() if max_time else None)
+        try:
+            async with timeout:
+                return await work
+        except OverBudget as over:
+            return over.ending(await _last_text(turn))
+        except RoostError as error:
+            return e.MessageEnded("failed", error=error.message, cause="preparation" if error.is_bad_input else None)
+        except Exception as error:
+            if timeout.expired():
+                return await _at_limit(turn, f"reached max_time ({max_time:g} s); raise it, or send 'go on'")
+            log.exception("the turn for %s crashed", turn.message_id)
+            return e.MessageEnded("failed", error=f"a bug in Roost ({type(error).__name__}); see {self._home.log}")
+
+
+def _end_turn(db: Transaction, message_id: str, ended: e.MessageEnded) -> None:
+    """A program may have ended the turn by itself while it was being stopped."""
+    if not lookup.message(db, message_id).between_turns:
+        endings.end_turn(db, message_id, ended)
+
+
+async def _at_limit(turn: RunningTurn, error: str) -> e.MessageEnded:
+    return e.MessageEnded("limit", await _last_text(turn), error)
+
+
+async def _last_text(turn: RunningTurn) -> str | None:
+    def read(db: Queries) -> str | None:
+        replies = db.facts_backwards(turn.message, [e.ModelReplied])
+        return next((reply.text for reply in replies if isinstance(reply, e.ModelReplied) and reply.text), None)
+
+    return await turn.read(read)

@@ -1,0 +1,54 @@
+"""The caps on running turns, of the fleet and of each group, and the order in which turns get a slot.
+
+Each group is two parties: its conversations and its tasks. A free slot goes to the party that holds fewest, and among
+equals to the one that has waited longest, so a backlog cannot keep a person's message from the next slot.
+"""
+
+import asyncio
+import contextlib
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Callable
+
+from roost.core.config import Config
+from roost.store.rows import MessageRow
+
+_Party = tuple[str | None, bool]
+
+
+class Slots:
+    def __init__(self, config: Callable[[], Config]) -> None:
+        self._config = config
+        self._held: Counter[_Party] = Counter()
+        self._waiting: dict[_Party, deque[asyncio.Future[None]]] = {}  # the party that was served last is last
+
+    def shortage(self, group: str | None) -> str | None:
+        """What a turn of this group would have to wait for."""
+        config = self._config()
+        if (most := config.group(group).max_running) and self._held[group, True] + self._held[group, False] >= most:
+            return f"a free slot (max_running of the group {group} is {most})"
+        return (
+            f"a free slot (max_running is {config.max_running})" if self._held.total() >= config.max_running else None
+        )
+
+    @contextlib.asynccontextmanager
+    async def hold(self, message: MessageRow) -> AsyncIterator[None]:
+        party, granted = (message.group, message.is_task), asyncio.get_running_loop().create_future()
+        line = self._waiting.setdefault(party, deque())
+        line.appendleft(granted) if message.status == "running" else line.append(granted)  # finish what is begun
+        try:
+            self.hand_out()
+            await granted
+            yield
+        finally:
+            if not granted.cancelled():
+                self._held -= Counter([party])
+                self.hand_out()
+
+    def hand_out(self) -> None:
+        while eligible := [party for party in self._waiting if not self.shortage(party[0])]:
+            line = self._waiting.pop(party := min(eligible, key=self._held.__getitem__))
+            if not (granted := line.popleft()).cancelled():
+                granted.set_result(None)
+                self._held[party] += 1
+            if line:
+                self._waiting[party] = line

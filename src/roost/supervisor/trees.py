@@ -1,0 +1,132 @@
+"""Agents' worktrees: made before the agent is committed, undone if it never is, and released when it is erased."""
+
+import asyncio
+import contextlib
+import logging
+import shutil
+from collections.abc import AsyncIterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec.structs import replace
+
+from roost.core import events as e
+from roost.core.errors import RoostError
+from roost.core.names import new_id
+from roost.core.spec import WORKTREE_FIELDS
+from roost.core.trees import Diff
+from roost.home.layout import Home, file_error
+from roost.store.rows import MessageRow
+from roost.store.store import Store
+from roost.supervisor import lookup
+from roost.supervisor.settings import Environ, Settings
+
+if TYPE_CHECKING:
+    from roost.workspaces import Workspaces
+
+log = logging.getLogger(__name__)
+
+
+class Draft(NamedTuple):
+    """An agent that is ready to be committed."""
+
+    id: str
+    setup: e.Setup
+    warnings: tuple[str, ...] = ()
+
+
+class Trees:
+    def __init__(self, home: Home, store: Store, settings: Settings) -> None:
+        self._home = home
+        self._store = store
+        self._settings = settings
+
+    @cached_property
+    def git(self) -> "Workspaces":
+        from roost.workspaces import Workspaces
+
+        return Workspaces()
+
+    @contextlib.asynccontextmanager
+    async def draft(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AsyncIterator[Draft]:
+        agent_id = new_id("a")
+        setup = await self._settings.new_setup(agent_id, fields, environ)
+        spec = setup.spec
+        assert spec.dir
+        if not (spec.worktree is True or (spec.worktree and await self.git.in_repository(spec.dir, setup.environ))):
+            for field in WORKTREE_FIELDS:
+                if fields.get(field):
+                    raise RoostError("invalid_input", f"{field} is for a worktree; add --worktree, in a git repository")
+            yield Draft(agent_id, replace(setup, spec=replace(spec, worktree=False)))
+            return
+        try:
+            await asyncio.to_thread(self._begin, agent_id)
+        except OSError as error:
+            raise file_error(error, "make a worktree", "run `roost doctor`") from None
+        try:
+            yield await self._with_worktree(agent_id, name, setup)
+        finally:
+            await self._settle(agent_id, setup.environ)
+
+    async def sweep(self) -> None:
+        """After a crash between making a worktree and committing its agent."""
+        for mark in await asyncio.to_thread(lambda: list(Path(self._home.run).glob("*.draft-agent"))):
+            await self._settle(mark.stem, self._settings.environ)
+
+    async def release(self, setup: e.Setup) -> None:
+        if setup.tree:
+            await self.git.release(setup.tree, setup.environ)
+
+    async def diff(self, name: str, *, patch: bool) -> Diff:
+        setup = (await self._store.read(lambda db: lookup.agent(db, name))).setup
+        return await self.git.diff(setup.tree or setup.spec.dir or "", setup.environ, patch=patch)
+
+    async def take_in_earlier_work(self, message: MessageRow) -> list[e.Fact]:
+        """Bring the work of what a message comes after into its worktree. Doing so twice is harmless."""
+        earlier = await self._store.read(lambda db: [db.agent(m.agent_id) for m in db.dependencies(message.id)])
+        setup, commits, warnings = message.setup, [], []
+        for agent in {agent.id: agent for agent in earlier if agent and agent.id != message.agent_id}.values():
+            theirs = agent.setup.tree
+            if not (theirs and setup.tree and theirs.repo == setup.tree.repo):
+                if bool(theirs) != bool(setup.tree) and agent.setup.spec.dir != setup.spec.dir:
+                    warnings.append(f"it does not have the files of {agent.name}; for that, both need a worktree")
+                continue
+            commits.append(await self.git.save(theirs, f"The work of {agent.name}", agent.setup.environ))
+            if conflicts := await self.git.take_in(setup.tree, commits[-1], setup.environ, leave_conflicts=False):
+                files = ", ".join(conflicts[:20])
+                raise RoostError(
+                    "conflict", f"it cannot start from the work of {agent.name}, which conflicts in {files}"
+                )
+        return [e.WorkTakenIn(tuple(commits)), *([e.MessageWarned(tuple(warnings))] if warnings else ())]
+
+    async def _with_worktree(self, agent_id: str, name: str, setup: e.Setup) -> Draft:
+        spec = setup.spec
+        tree, warnings = await self.git.create(
+            spec.dir or "",
+            self._home.files(agent_id, None).worktree,
+            branch=spec.branch or f"roost/{name}",
+            unique=not spec.branch,
+            base=spec.base,
+            copy=spec.copy,
+            environ=setup.environ,
+        )
+        spec = replace(spec, worktree=True, dir=str(Path(tree.path, tree.subdir)))
+        return Draft(agent_id, replace(setup, spec=spec, tree=tree), tuple(warnings))
+
+    async def _settle(self, agent_id: str, environ: Environ) -> None:
+        try:
+            if not await self._store.read(lambda db: db.agent(agent_id)):
+                await self.git.discard(self._home.files(agent_id, None).worktree, environ)
+                await asyncio.to_thread(shutil.rmtree, self._home.agent_dir(agent_id), ignore_errors=True)
+            await asyncio.to_thread(self._mark(agent_id).unlink)
+        except (RoostError, OSError) as error:  # the mark stays, for the next start
+            log.warning("the unused worktree of %s is still there: %s", agent_id, error)
+
+    def _begin(self, agent_id: str) -> None:
+        self._mark(agent_id).touch()
+        with contextlib.suppress(FileExistsError), open(f"{self._home.path}/agents/.gitignore", "x") as file:
+            file.write("*\n")  # the home may be inside the repository
+
+    def _mark(self, agent_id: str) -> Path:
+        return Path(self._home.run, f"{agent_id}.draft-agent")

@@ -1,0 +1,35 @@
+"""A git repository in a test's work directory, and a model that does to it what each task says."""
+
+import re
+import subprocess
+
+from roost.testing import call
+
+
+def git(directory, *arguments):
+    identity = ("-c", "user.name=Test", "-c", "user.email=test@example.com")
+    environ = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/nonexistent"}
+    done = subprocess.run(["git", *identity, *arguments], cwd=directory, env=environ, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def commit(directory, **files):
+    for name, content in files.items():
+        (directory / name).write_text(content)
+    git(directory, "add", "--all")
+    git(directory, "commit", "--quiet", "--allow-empty", "-m", "A commit")
+    return git(directory, "rev-parse", "HEAD")
+
+
+def init(directory, **files):
+    git(directory, "init", "--quiet", "--initial-branch=main")
+    return commit(directory, **files)
+
+
+def obedient(request):
+    """Runs the `$ COMMAND` on the first line of its message. Told of trouble, it runs the one in the file `remedy`."""
+    if request.step:
+        return f"Did {request.prompt.splitlines()[0]}"
+    command = re.match(r"\$ (.*)", request.prompt)
+    return call("exec", command=command[1] if command else "sh remedy; rm -f remedy")
