@@ -76,8 +76,9 @@ def test_missed_runs_merge_into_one_whatever_crashes(roost, side):
     roost.fleet.create("a")
     added = roost.fleet.schedule("a", "tick", every="1h")
     turn_back(roost, 50 * 3600)
-    roost.popen("up", env={"ROOST_PAUSE_AT": f"{side}:message.queued:1"})
+    client = roost.popen("up", env={"ROOST_PAUSE_AT": f"{side}:message.queued:1"})
     (supervisor,) = until(lambda: stopped_supervisors(roost))
+    kill(client.pid)  # or it would start another like it
     kill(supervisor.pid)
     until(lambda: roost.events("message.ended"))
     assert len(runs(roost)) == 1

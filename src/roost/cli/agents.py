@@ -77,8 +77,8 @@ def _each(
 ) -> None:
     fleet = Fleet()
     known = dict.fromkeys(fleet.agent(name).name for name in members(fleet, group, names))  # a typo changes nothing
-    # The newest are halted first, or each would take the slot of the one before.
-    step = 1 if action is Fleet.start else -1
+    # The newest of a group are halted first, or each would take the slot of the one before.
+    step = -1 if group and action is not Fleet.start else 1
     agents = [action(fleet, name) for name in list(known)[::step]][::step]
     report(agents, as_json, lambda _: say("\n".join(map(done.format, known))))
 
