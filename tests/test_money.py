@@ -7,7 +7,7 @@ import pytest
 
 from roost.testing import HttpError, Reply, call
 
-from harness import FAKE_ACP, until
+from harness import FAKE_ACP, kill, until
 
 # A call costs $0.10, and may cost $0.11 at the most with these settings.
 PRICED = 'max_tokens = 22\n{}\n[prices."openai:scripted"]\ninput = 0\noutput = 5000\n'
@@ -67,6 +67,29 @@ def test_at_a_cap_a_message_ends_limit_and_raising_it_lets_work_go_on(roost, sco
     assert roost.fleet.costs(scope)[0].cap_usd == 0.55
 
 
+def test_a_cap_that_is_set_in_the_middle_of_a_turn_holds(roost):
+    roost.configure(PRICED.format(""))
+    release = threading.Event()
+    roost.model.script = lambda request: Reply(calls=[endless(request)], hold=release)
+    receipt = roost.spawn()
+    until(lambda: roost.model.requests)
+    roost.cli("set", "a", "--budget-usd", "0.25")
+    assert "not a number" in roost.cli("set", "a", "--budget-usd", "nan", code=2).stderr
+    release.set()
+    assert roost.wait(receipt.id).steps == 2
+
+
+def test_a_program_that_reports_no_cost_is_unknown_and_gets_one_turn_under_a_cap(roost):
+    roost.fleet.create("a", kind="acp", program=shlex.join(FAKE_ACP), dir=roost.work, budget_usd=1)
+    first = roost.fleet.send("a", "touch began\nhang")
+    until((roost.work / "began").exists)
+    kill(roost.fleet.agent("a").worker_pid)
+    assert roost.wait(first.id).cost_usd is None
+    assert "is unknown" in roost.wait(roost.fleet.send("a", "say hello").id).error
+    roost.fleet.update("a", budget_usd=2)
+    assert roost.wait(roost.fleet.send("a", "say hello").id).cost_usd == 0.25
+
+
 def test_a_call_is_given_no_more_output_than_the_cap_can_pay_for(roost):
     roost.configure('[prices."openai:scripted"]\ninput = 0\noutput = 100')
     cut = roost.run(Reply("As far as", stop="length"), budget_usd=0.5)
@@ -82,6 +105,7 @@ def test_fifty_parallel_children_spend_no_more_than_one_cap(roost):
     assert len(roost.fleet.agents()) == 51
     assert len(roost.model.requests) * 0.1 == pytest.approx(spent(roost))
     assert 2.85 < spent(roost) <= 3
+    assert f"(${spent(roost):.2f} with children)" in roost.cli("cost").stdout
 
 
 def test_a_program_is_counted_by_what_it_reports_and_stopped_at_the_cap(roost):

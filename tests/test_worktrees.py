@@ -132,9 +132,32 @@ def test_merge_changes_nothing_until_the_result_passes_and_nothing_of_yours_is_i
     assert roost.json("merge", "a")["status"] == "up_to_date"
 
 
+def test_markers_that_an_agent_leaves_are_handed_back_again(roost, repo):
+    work(roost, "echo mine > notes")
+    commit(repo, notes="theirs\n")
+    roost.wait(roost.fleet.merge("a", fix=True).message)
+    again = roost.fleet.merge("a", fix=True)
+    assert (again.status, "markers remain" in again.output) == ("conflict", True)
+    assert roost.wait(again.message).status == "ok"
+
+
 def test_an_agent_that_is_at_work_or_has_no_worktree_is_not_merged_and_sharing_is_warned_of(roost, repo):
     roost.cli("spawn", "$ sleep 600", "--name", "a")
     assert "still at work" in roost.cli("merge", "a", code=2).stderr
     assert not roost.cli("spawn", "$ sleep 600", "--name", "b", "--no-worktree").stderr
     assert "also the directory of b" in roost.cli("spawn", "$ true", "--no-worktree").stderr
     assert "no worktree" in roost.cli("merge", "b", code=2).stderr
+
+
+def test_a_dependant_starts_from_the_work_of_its_very_message_and_its_program_after_that(roost, repo):
+    gate = roost.outside / "gate"
+    roost.fleet.spawn(f"$ until [ -e {gate} ]; do sleep 0.02; done", name="slow")
+    work(roost, "echo 'exec cat' > agent")
+    spec = {"dir": repo, "worktree": True, "kind": "terminal", "program": "sh ./ready", "setup": "cp agent ready"}
+    dependant = roost.fleet.spawn("hello", name="b", after=["a", "slow"], **spec)
+    roost.wait(roost.fleet.send("a", "$ touch later").id)
+    roost.fleet.remove("a")
+    assert "b has yet to start" in roost.cli("trash", "empty", "--yes", code=2).stderr
+    gate.touch()
+    assert "hello" in roost.wait(dependant.id).reply
+    assert [change.path for change in roost.fleet.diff("b").files] == ["agent", "ready"]

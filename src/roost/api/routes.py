@@ -120,7 +120,7 @@ async def change_agent(supervisor: Supervisor, name: str, body: Changes) -> Agen
 @route("DELETE", "/api/agents/{name}")
 async def remove_agent(supervisor: Supervisor, name: str) -> AgentInfo:
     """Cancel an agent's open messages and move it to the trash."""
-    return await supervisor.agents.remove(name)
+    return (await supervisor.agents.remove(lambda db: [lookup.agent(db, name)]))[0]
 
 
 @route("GET", "/api/agents/{name}/why")
@@ -132,7 +132,19 @@ async def explain_agent(supervisor: Supervisor, name: str) -> Why:
 @route("POST", "/api/agents/{name}/stop")
 async def stop_agent(supervisor: Supervisor, name: str) -> AgentInfo:
     """Cancel what is running and end the worker's process tree. Queued messages stay queued."""
-    return await supervisor.agents.stop(name)
+    return (await supervisor.agents.stop(lambda db: [lookup.agent(db, name)]))[0]
+
+
+@route("POST", "/api/groups/{group}/stop")
+async def stop_group(supervisor: Supervisor, group: str) -> list[AgentInfo]:
+    """Stop every agent of a group at once."""
+    return await supervisor.agents.stop(lambda db: db.agents(group))
+
+
+@route("DELETE", "/api/groups/{group}")
+async def remove_group(supervisor: Supervisor, group: str) -> list[AgentInfo]:
+    """Move every agent of a group to the trash at once."""
+    return await supervisor.agents.remove(lambda db: db.agents(group))
 
 
 @route("POST", "/api/agents/{name}/start")

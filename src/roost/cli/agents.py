@@ -77,9 +77,9 @@ def _each(
 ) -> None:
     fleet = Fleet()
     known = dict.fromkeys(fleet.agent(name).name for name in members(fleet, group, names))  # a typo changes nothing
-    # The newest of a group are halted first, or each would take the slot of the one before.
-    step = -1 if group and action is not Fleet.start else 1
-    agents = [action(fleet, name) for name in list(known)[::step]][::step]
+    at_once = {Fleet.stop: fleet.stop_group, Fleet.remove: fleet.remove_group}.get(action)
+    together = {agent.name: agent for agent in at_once(group)} if group and at_once else {}
+    agents = [together.get(name) or action(fleet, name) for name in known]
     report(agents, as_json, lambda _: say("\n".join(map(done.format, known))))
 
 

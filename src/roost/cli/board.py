@@ -7,14 +7,14 @@ import shutil
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import click
 
 from roost.cli import output
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
-from roost.core.views import Receipt
+from roost.core.views import AgentInfo, Receipt
 from roost.home.layout import Home
 
 _REDRAW_S = 1.0
@@ -61,11 +61,12 @@ def summarise(fleet: Fleet, receipts: Sequence[Receipt]) -> None:
         for r in receipts
     ]
     output.table(("AGENT", "STATUS", "CHECK", "DIFF", "TIME", "COST", "DETAIL"), rows, fit=True)
-    output.remark(_tally(receipts), dim=True)
+    output.remark(_tally(receipts, agents), dim=True)
 
 
 def _live(fleet: Fleet, receipts: list[Receipt]) -> list[str]:
-    doing = {agent.name: agent.activity for agent in fleet.agents()}
+    agents = {agent.name: agent for agent in fleet.agents()}
+    doing = {name: agent.activity for name, agent in agents.items()}
     room = max(1, shutil.get_terminal_size().lines - 4)
     if len(shown := receipts) > room:
         shown = sorted(receipts, key=lambda r: (not r.needs_a_person, r.ended, r.status == "queued"))[:room]
@@ -80,16 +81,20 @@ def _live(fleet: Fleet, receipts: list[Receipt]) -> list[str]:
         for r in shown
     ]
     header = ("AGENT", "STATUS", "CHECK", "TIME", "COST", "NOW")
-    return [*output.table_lines(header, rows, sys.stderr, fit=True), _tally(receipts)]
+    return [*output.table_lines(header, rows, sys.stderr, fit=True), _tally(receipts, agents)]
 
 
 def _time_and_cost(receipt: Receipt) -> tuple[str, str]:
-    return output.duration(receipt.seconds), "?" if receipt.cost_usd is None else output.dollars(receipt.cost_usd)
+    return output.duration(receipt.seconds), "?" if receipt.cost_usd is None else output.dollars(
+        receipt.cost_usd + receipt.children_usd
+    )
 
 
-def _tally(receipts: Sequence[Receipt]) -> str:
+def _tally(receipts: Sequence[Receipt], agents: Mapping[str, AgentInfo]) -> str:
     counts = ", ".join(f"{count} {status}" for status, count in Counter(r.status for r in receipts).most_common())
-    known = output.dollars(sum(r.cost_usd or 0 for r in receipts))
+    listed = {receipt.agent for receipt in receipts}
+    parents = (r for r in receipts if r.agent not in agents or agents[r.agent].parent not in listed)
+    known = output.dollars(sum((r.cost_usd or 0) + r.children_usd for r in parents))
     return f"{counts}; {known}{' and more that is unknown' * any(r.cost_usd is None for r in receipts)}"
 
 

@@ -1,5 +1,6 @@
 """diff, merge and cost."""
 
+import os
 import sys
 from typing import Any
 
@@ -53,6 +54,7 @@ def _patch(changes: Diff) -> None:
         styled = (
             click.style(line, **next((s for starts, s in _STYLES if line.startswith(starts)), {})) for line in lines
         )
+        os.environ.setdefault("LESS", "FRX")  # as git does: colours, and no pager for one screen
         click.echo_via_pager("\n".join(styled), color=True)
     else:
         click.echo(changes.patch.encode(), nl=False)  # as it is, so that `git apply` takes it
@@ -76,6 +78,7 @@ def merge(name: str, as_json: bool, **order: Any) -> int:
     if sys.stderr.isatty() and (check := fleet.agent(name).spec["check"]):
         remark(f"building the result, to check it with: {check}", dim=True)
     report(outcome := fleet.merge(name, **order), as_json, _explain)
+    output.warn(outcome.warnings)
     return output.OK if outcome.ok else output.NOT_OK
 
 
@@ -89,6 +92,7 @@ def _explain(outcome: Merge) -> None:
         say(f"{outcome.target} has the work of {outcome.agent} already")
         return
     problem = _PROBLEMS.get(outcome.status, outcome.status).format(target=outcome.target)
+    problem = "its worktree is not in order" if outcome.status == "conflict" and outcome.output else problem
     remark(f"{outcome.agent} is not merged: {problem}:", fg="red")
     remark(outcome.output or "\n".join(f"  {file}" for file in outcome.files))
     if outcome.message:
@@ -122,6 +126,8 @@ def _costs(by: str, costs: list[Cost]) -> None:
         tokens = ("unknown" if count is None else f"{count:,}" for count in (cost.input_tokens, cost.output_tokens))
         partly = cost.cost_usd is None and cost.known_usd
         amount = f"over {dollars(cost.known_usd)}" if partly else dollars(cost.cost_usd)
+        if (cost.family_usd or 0) > cost.known_usd + 1e-9:
+            amount += f" ({dollars(cost.family_usd)} with children)"
         return cost.name or "(none)", *tokens, amount, "-" if cost.cap_usd is None else dollars(cost.cap_usd)
 
     summed = Cost(name="total", **{f: total(f) for f in ("input_tokens", "output_tokens", "cost_usd", "known_usd")})

@@ -191,6 +191,9 @@ def _encode(method: str, path: str, fields: Fields | None) -> tuple[str, bytes |
             given = {name: value for name, value in (fields or {}).items() if value is not None}
             query = urlencode({name: int(value) if isinstance(value, bool) else value for name, value in given.items()})
             return f"{path}?{query}" if query else path, None
+        for name, value in (fields or {}).items():
+            if isinstance(value, float) and not math.isfinite(value):  # JSON would make it null, which resets a field
+                raise RoostError("invalid_input", f"{name}: {value} is not a number that Roost can use")
         body = msgspec.json.encode(fields or {}, enc_hook=os.fspath)
     except UnicodeEncodeError:
         raise RoostError("invalid_input", "some of the text is not valid UTF-8; convert it first") from None

@@ -267,6 +267,14 @@ class AsyncFleet:
         """Cancel an agent's messages and move it to the trash."""
         return await self._call("DELETE", _url("agents", name), AgentInfo)
 
+    async def stop_group(self, group: str) -> list[AgentInfo]:
+        """Stop every agent of a group at once."""
+        return await self._call("POST", _url("groups", group, "stop"), list[AgentInfo], repeatable=True)
+
+    async def remove_group(self, group: str) -> list[AgentInfo]:
+        """Move every agent of a group to the trash at once."""
+        return await self._call("DELETE", _url("groups", group), list[AgentInfo])
+
     async def trash(self) -> list[Trashed]:
         """Removed agents."""
         return await self._call("GET", "/api/trash", list[Trashed])

@@ -199,6 +199,7 @@ class ChildReported(Fact, frozen=True):
     reply: str | None
     error: str | None
     seconds_used: float
+    known_usd: float  # with its own children
 
 
 class FollowUpStarted(Fact, frozen=True):
@@ -279,6 +280,13 @@ class CommandFinished(Fact, frozen=True):
     command: str
     ok: bool
     output: str
+
+
+class WorkSaved(Fact, frozen=True):
+    """As its message left it, for dependants."""
+
+    type = "work.saved"
+    commit: str
 
 
 class WorkTakenIn(Fact, frozen=True):

@@ -38,6 +38,7 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     warnings: list[str] = []  # what was amiss, though the turn went on
     check: str | None = None  # running, passed or failed; None if none has run
     seconds: float = 0.0  # that it has taken, as max_time counts them
+    children_usd: float = 0.0  # what the children that have reported to it are known to have cost
 
     @property
     def ended(self) -> bool:
@@ -161,6 +162,7 @@ class Cost(msgspec.Struct, frozen=True, kw_only=True):
     cost_usd: float | None
     known_usd: float  # the part of it that is known
     cap_usd: float | None = None
+    family_usd: float | None = None  # of an agent or a message: with its descendants
 
 
 class Merge(msgspec.Struct, frozen=True, kw_only=True):
@@ -169,8 +171,9 @@ class Merge(msgspec.Struct, frozen=True, kw_only=True):
     target: str
     commit: str | None = None
     files: list[str] = []  # that changed, that conflict, or that are in the way
-    output: str | None = None  # of a check that failed
+    output: str | None = None  # of a check that failed, or why the work could not be saved
     message: str | None = None  # that handed the problem back to the agent
+    warnings: list[str] = []
 
     @property
     def ok(self) -> bool:

@@ -101,6 +101,8 @@ MIGRATIONS = (
     ALTER TABLE messages ADD warnings TEXT;
     ALTER TABLE messages ADD is_task INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE messages ADD must_take_in INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE messages ADD work_commit TEXT;
+    ALTER TABLE messages ADD children_usd REAL NOT NULL DEFAULT 0;
     ALTER TABLE messages ADD check_status TEXT;
     ALTER TABLE messages ADD failed_checks INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE messages ADD restarts INTEGER NOT NULL DEFAULT 0;

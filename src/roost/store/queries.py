@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from roost.core.events import Fact
+from roost.core.events import AgentChanged, Fact
 from roost.core.views import Cost, Request
 from roost.store.rows import AgentRow, EventRow, MessageRow, Place, ScheduleRow
 
@@ -25,8 +25,9 @@ _MESSAGES = """
     SELECT m.seq, m.id, agent_id, chat, status, claimed, suspicion, blocked, blocked_on, blocked_until, request_id,
         seconds_used, clock_since, steps, m.input_tokens, m.output_tokens, m.cost_usd, m.created_at, ended_at,
         ended_seq, m.setup, a.name, a.stopped, json_extract(a.setup, '$.spec.kind') != 'builtin',
-        place, m.parent_id, host_id, schedule_id, has_news, is_command, is_task, must_take_in, check_status,
-        failed_checks, m.restarts, json_extract(a.setup, '$.spec.group'), m.warnings
+        place, m.parent_id, host_id, schedule_id, has_news, is_command, is_task, must_take_in,
+        NOT is_set_up AND json_extract(a.setup, '$.spec.setup') NOTNULL AND json_extract(a.setup, '$.tree') NOTNULL,
+        work_commit, children_usd, check_status, failed_checks, m.restarts, json_extract(a.setup, '$.spec.group'), m.warnings
     FROM messages m JOIN agents a ON a.id = agent_id"""
 _OPEN = "messages INDEXED BY open_messages WHERE ended_at IS NULL"
 _FIRST_IN_CHAT = "min(place << 56 | seq) & ~(-1 << 56)"  # its seq
@@ -139,9 +140,20 @@ class Queries:
     def first_message(self, agent_id: str) -> MessageRow | None:
         return next(iter(self._messages_among("SELECT min(seq) FROM messages WHERE agent_id = ?", agent_id)), None)
 
-    def last_ok(self, agent_id: str) -> MessageRow | None:
-        last = "SELECT max(seq) FROM messages WHERE agent_id = ? AND status = 'ok' AND NOT is_command"
-        return next(iter(self._messages_among(last, agent_id)), None)
+    def awaited_work(self, agent_id: str) -> list[MessageRow]:
+        """An agent's ok messages whose work a dependant has yet to take in."""
+        waiting = "SELECT id FROM messages INDEXED BY open_messages WHERE ended_at IS NULL AND must_take_in"
+        ids = f"SELECT after_id FROM dependencies WHERE message_id IN ({waiting})"
+        return self._messages_among(
+            f"SELECT seq FROM messages WHERE id IN ({ids}) AND +agent_id = ? AND status = 'ok'", agent_id
+        )
+
+    def hides_its_cost(self, agent_id: str) -> MessageRow | None:
+        """A message of unknown cost, if none has had a known one since the agent was last changed."""
+        changed = next(self.events_backwards(agent_id, None, [AgentChanged]), None)
+        since = "FROM messages WHERE agent_id = ?1 AND seq > ?2 AND ended_at IS NOT NULL"
+        sql = f"SELECT max(seq) {since} AND cost_usd IS NULL AND NOT EXISTS (SELECT 1 {since} AND cost_usd > 0)"
+        return next(iter(self._messages_among(sql, agent_id, changed.seq if changed else 0)), None)
 
     def agents_at_work_in(self, directory: str, most: int) -> list[AgentRow]:
         """Those that may write there."""
@@ -160,15 +172,17 @@ class Queries:
     def costs(self, by: Literal["agent", "group", "day"], group: str | None, agent_id: str | None) -> list[Cost]:
         key, name = {"agent": ("agent_id", "agent"), "group": ("grp", "nullif(grp, '')"), "day": ("day", "day")}[by]
         totals = (f"iif(count({n}) = count(*), sum({n}), NULL)" for n in ("input_tokens", "output_tokens", "cost_usd"))
-        cap = "(SELECT json_extract(setup, '$.spec.budget_usd') FROM agents WHERE id = agent_id)"
+        of_agent = "(SELECT {} FROM agents WHERE id = agent_id)".format
+        cap = f"""{of_agent("json_extract(setup, '$.spec.budget_usd')")}, {of_agent("family_usd")}"""
         sql = f"""
-            SELECT {name}, {", ".join(totals)}, total(known_usd), {cap if by == "agent" else "NULL"} FROM ledger
+            SELECT {name}, {", ".join(totals)}, total(known_usd), {cap if by == "agent" else "NULL, NULL"} FROM ledger
             WHERE grp = coalesce(?, grp) AND agent_id = coalesce(?, agent_id) GROUP BY {key} ORDER BY 1"""
         return self._costs(sql, group, agent_id)
 
     def message_costs(self, group: str | None, agent_id: str | None) -> list[Cost]:
         sql = """
-            SELECT m.id, m.input_tokens, m.output_tokens, m.cost_usd, coalesce(m.cost_usd, 0), NULL
+            SELECT m.id, m.input_tokens, m.output_tokens, m.cost_usd, coalesce(m.cost_usd, 0), NULL,
+                m.cost_usd + children_usd
             FROM agents a JOIN messages m ON a.id = agent_id
             WHERE (?1 IS NULL OR json_extract(a.setup, '$.spec.group') = ?1) AND a.id = coalesce(?2, a.id)
                 AND NOT is_command ORDER BY seq"""

@@ -90,6 +90,9 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     is_command: bool
     is_task: bool  # nobody is in a conversation with it: it was spawned, or sent by a parent or a schedule
     must_take_in: bool  # the work of what it came after
+    must_set_up: bool  # its agent's worktree
+    work_commit: str | None  # what its dependants start from
+    children_usd: float  # as far as it is known
     check: str | None
     failed_checks: int
     restarts: int

@@ -121,6 +121,12 @@ class Transaction(Queries):
                 self._set_agent(event, "warnings = ?", _json(warnings))
             case e.AgentChanged(setup):
                 self._set_agent(event, "setup = ?", _json(setup))
+                cap = "setup = json_set(setup, '$.spec.budget_usd', ?)"  # which is how one stops a runaway
+                self._run(
+                    f"UPDATE messages SET {cap} WHERE agent_id = ? AND ended_at IS NULL",
+                    setup.spec.budget_usd,
+                    event.agent_id,
+                )
                 if setup.endpoint:  # a turn that waits for a key may never get one, so it takes the new model now
                     model = "setup = json_set(setup, '$.endpoint', json(?), '$.spec.model', ?)"
                     keyless = "agent_id = ? AND ended_at IS NULL AND blocked = 'authentication'"
@@ -165,6 +171,8 @@ class Transaction(Queries):
                 self._set_message(event, checked, "passed" if ok else "failed", not ok)
             case e.CommandFinished("setup", ok=True):
                 self._set_agent(event, "is_set_up = 1")
+            case e.WorkSaved(commit):
+                self._set_message(event, "work_commit = ?", commit)
             case e.WorkTakenIn():
                 self._set_message(event, "must_take_in = 0")
             case e.RestartDue(attempt):
@@ -192,7 +200,7 @@ class Transaction(Queries):
                 if waiting_on:
                     self._block(event, "external_wait", waiting_on)
             case e.ChildReported():
-                self._set_message(event, "has_news = 1")
+                self._set_message(event, "has_news = 1, children_usd = children_usd + ?", fact.known_usd)
                 # The child went on with this message's clock, which has stood still since its turn ended.
                 due = f"place = {Place.NEXT}, seconds_used = max(seconds_used, ?), {_UNBLOCK}"
                 between_turns = f"id = ? AND place != {Place.IN_TURN}"

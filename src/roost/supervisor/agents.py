@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from roost.core import events as e
@@ -26,6 +26,8 @@ from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import AgentFacts, Statuses
 from roost.supervisor.trees import Trees
 from roost.supervisor.workers import Workers
+
+Choice = Callable[[Queries], list[AgentRow]]
 
 
 class Agents:
@@ -89,19 +91,16 @@ class Agents:
                 self.rouse(setup.endpoint, facts.heads)
                 return self._statuses.info(facts)
 
-    async def stop(self, name: str) -> AgentInfo:
+    async def stop(self, choose: Choice) -> list[AgentInfo]:
         """Cancel what is running and end the worker. What is queued stays queued."""
 
-        def stop(db: Transaction) -> tuple[int, AgentFacts]:
-            before, agent = db.last_seq(), lookup.agent(db, name)
+        def stop(db: Transaction, agent: AgentRow) -> None:
             for message in db.running(agent.id):
                 endings.cancel(db, message.id, "the agent was stopped")
-            endings.expire_requests(db, agent.id)
             if not agent.stopped:
                 db.emit(agent, e.AgentStopped())
-            return before, _facts(db, agent.id)
 
-        return await self._halt(*await self._store.write(stop))
+        return await self._halt(choose, stop)
 
     async def start(self, name: str) -> AgentInfo:
         def start(db: Transaction) -> AgentFacts:
@@ -122,18 +121,15 @@ class Agents:
                 self._keyring.forgive(its_own)
             self._scheduler.wake((head.agent_id, head.chat))
 
-    async def remove(self, name: str) -> AgentInfo:
-        """Move an agent to the trash. No file is touched, so there is nothing to go wrong halfway."""
+    async def remove(self, choose: Choice) -> list[AgentInfo]:
+        """Move agents to the trash. No file is touched, so there is nothing to go wrong halfway."""
 
-        def remove(db: Transaction) -> tuple[int, AgentFacts]:
-            before, agent = db.last_seq(), lookup.agent(db, name)
+        def remove(db: Transaction, agent: AgentRow) -> None:
             for message in db.open_messages(agent.id):
                 endings.cancel(db, message.id, "the agent was removed")
-            endings.expire_requests(db, agent.id)
             db.emit(agent, e.AgentRemoved())
-            return before, _facts(db, agent.id)
 
-        return await self._halt(*await self._store.write(remove))
+        return await self._halt(choose, remove)
 
     async def trash(self) -> list[Trashed]:
         return [_trashed(agent) for agent in await self._store.read(Queries.trash)]
@@ -157,6 +153,11 @@ class Agents:
             agent = _in_trash(db, which)
             if user := db.agent_working_in(self._home.agent_dir(agent.id)):
                 raise RoostError("conflict", f"{user.name} works in the directory of {agent.name}; remove it first")
+            for awaited in db.awaited_work(agent.id)[:1]:
+                names = ", ".join(message.agent for message in db.dependants(awaited.id))
+                raise RoostError(
+                    "conflict", f"{names} has yet to start from the work of {agent.name}; wait, or cancel it"
+                )
             db.purge(agent.id)
             return agent
 
@@ -173,18 +174,30 @@ class Agents:
 
     async def _show_terminal(self, facts: AgentFacts) -> AgentInfo:
         """A terminal is of use before it has a message: a person may have to log in there."""
-        if facts.agent.setup.spec.kind == "terminal" and not facts.heads:
+        setup = facts.agent.setup
+        is_ready = facts.agent.is_set_up or not (setup.tree and setup.spec.setup)
+        if setup.spec.kind == "terminal" and is_ready and not facts.heads:
             with contextlib.suppress(
                 RoostError
             ):  # the agent exists all the same, and a message would say what is wrong
                 await self._programs.open(facts.agent.id)
         return self._statuses.info(facts)
 
-    async def _halt(self, before: int, facts: AgentFacts) -> AgentInfo:
+    async def _halt(self, choose: Choice, halt: Callable[[Transaction, AgentRow], None]) -> list[AgentInfo]:
+        """In one commit, or each would start in the slot of the one before."""
+
+        def halt_all(db: Transaction) -> tuple[int, list[AgentFacts]]:
+            before, agents = db.last_seq(), choose(db)
+            for agent in agents:
+                endings.expire_requests(db, agent.id)
+                halt(db, agent)
+            return before, [_facts(db, agent.id) for agent in agents]
+
+        before, halted = await self._store.write(halt_all)
         await asyncio.sleep(0)  # so that the turns are interrupted before they find their worker gone
-        await self._workers.stop(facts.agent.id, "its agent was stopped")
+        await asyncio.gather(*(self._workers.stop(facts.agent.id, "its agent was stopped") for facts in halted))
         await self._cancellations.carried_out(before)
-        return self._statuses.info(facts)
+        return [self._statuses.info(facts) for facts in halted]
 
 
 def _facts(db: Queries, agent_id: str) -> AgentFacts:

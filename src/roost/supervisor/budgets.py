@@ -6,19 +6,22 @@ does not fit beside the calls in flight waits for them.
 
 import asyncio
 import contextlib
+import time
 from bisect import bisect_right
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from roost.core.config import Config
 from roost.core.driver import Allowance, OverBudget
-from roost.core.events import Setup
+from roost.core.events import AgentChanged, Setup
 from roost.core.models import Price
 from roost.store.queries import Queries
+from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.store.transaction import today
 from roost.supervisor.settings import Settings, unpriced
 
+_CONFIG_STALE_S = 1.0
 _LEAST_OUTPUT_TOKENS = 1024  # a call that can afford less is not worth making
 
 
@@ -46,6 +49,8 @@ class Budgets:
         self._store = store
         self._settings = settings
         self._reservations: list[_Reservation] = []
+        self._changed: set[str] = set()  # agents that may have been given a cap in the middle of a turn
+        self._config_seen_at = 0.0
         self._one_at_a_time = asyncio.Lock()
 
     @contextlib.asynccontextmanager
@@ -53,7 +58,8 @@ class Budgets:
         self, agent_id: str, setup: Setup, input_tokens: int, output_tokens: int
     ) -> AsyncIterator[Allowance | None]:
         if not (
-            self._may_be_capped(setup) and (held := await self._hold(agent_id, setup, input_tokens, output_tokens))
+            await self._may_be_capped(agent_id, setup)
+            and (held := await self._hold(agent_id, setup, input_tokens, output_tokens))
         ):
             yield None
             return
@@ -64,22 +70,28 @@ class Budgets:
             held.released.set()
 
     async def check(self, agent_id: str, setup: Setup, *, cost_is_known: bool = True) -> None:
-        if not (self._may_be_capped(setup) and (caps := await self._caps(agent_id))):
+        if not (await self._may_be_capped(agent_id, setup) and (caps := await self._caps(agent_id))):
             return
         price = await self._settings.prices.of_program(setup.spec.program or "", None)
         if price and price.is_free:
             return
-        last = await self._store.read(lambda db: db.last_ok(agent_id))
-        if not (setup.metered and cost_is_known) or (
-            last and last.cost_usd is None and not (price and last.input_tokens)
-        ):
+        hidden = await self._store.read(lambda db: db.hides_its_cost(agent_id))
+        if not (setup.metered and cost_is_known) or (hidden and not (price and hidden.input_tokens)):
             raise unpriced(setup)
         for cap in caps:
             if cap.spent >= cap.usd:
                 raise cap.reached()
 
-    def _may_be_capped(self, setup: Setup) -> bool:
-        return setup.parents_data is not None or self._settings.is_capped(setup.spec)
+    def on_event(self, event: EventRow) -> None:
+        if event.type == AgentChanged.type:
+            self._changed.add(event.agent_id)
+
+    async def _may_be_capped(self, agent_id: str, setup: Setup) -> bool:
+        """Most calls are under no cap, and this spares them the database."""
+        if time.monotonic() > self._config_seen_at + _CONFIG_STALE_S:
+            self._config_seen_at = time.monotonic()
+            await self._settings.refresh()
+        return setup.parents_data is not None or agent_id in self._changed or self._settings.is_capped(setup.spec)
 
     async def _hold(self, agent_id: str, setup: Setup, input_tokens: int, wanted: int) -> _Reservation | None:
         assert setup.endpoint

@@ -21,6 +21,14 @@ def bind(db: Queries, targets: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_current(db, target) for target in targets))
 
 
+def check_no_circle(db: Queries, agent_id: str, after: Sequence[str]) -> None:
+    """An ancestor may yet send this agent a task, which would queue behind what waits for that ancestor."""
+    ancestors = db.ancestors(agent_id) if after else []
+    for other in (lookup.message(db, message_id) for message_id in after):
+        if other.agent_id in ancestors and not other.ended_at:
+            raise RoostError("conflict", f"after: {other.agent} could be waiting for its own child; wait, then send")
+
+
 def settle(db: Transaction, message: MessageRow) -> str | None:
     """Hold or release a queued message. Gives the reason instead, if it has to be cancelled."""
     earlier = db.dependencies(message.id)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from roost.core import events as e
 from roost.core import limits
+from roost.core.models import Usage
 from roost.core.text import clipped, one_line
 from roost.core.views import Request
 from roost.store.rows import MessageRow, Place
@@ -22,6 +23,7 @@ def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded) -> None:
     message = lookup.message(db, message_id)
     spec = message.setup.spec
     expire_requests(db, message.agent_id, message.id)
+    _note_unreported(db, message)
     if ended.reply is None:
         earlier = (turn.reply for turn in db.facts_backwards(message, [e.TurnEnded]) if isinstance(turn, e.TurnEnded))
         ended = replace(ended, reply=next(earlier, None))
@@ -86,6 +88,7 @@ def _cancel(db: Transaction, message_id: str, why: str, by: str | None) -> _Doom
         return []
     if message.host_id and not message.parent_id:  # a person's steering takes the turn that it joined with it
         message = lookup.message(db, message.host_id)
+    _note_unreported(db, message)
     return _end(db, message, e.MessageEnded("cancelled", error=why, cut_off=not message.between_turns), {by})
 
 
@@ -119,8 +122,19 @@ def close_request(db: Transaction, request: Request, closed: e.RequestClosed) ->
     db.emit(lookup.message(db, request.message) if request.message else lookup.agent(db, request.agent), closed)
 
 
+def _note_unreported(db: Transaction, message: MessageRow) -> None:
+    """A program whose turn is cut off before it has reported any usage may have spent anything."""
+    kinds = (e.MessageHanded, e.ModelReplied, e.UsageReported)
+    for fact in db.facts_backwards(message, kinds) if message.hosted and not message.between_turns else ():
+        if isinstance(fact, e.MessageHanded):
+            db.emit(message, e.UsageReported(None, None))
+        if not (isinstance(fact, e.ModelReplied) and fact.usage == Usage(0, 0)):
+            return
+
+
 def _report(db: Transaction, task: MessageRow, ended: e.MessageEnded) -> None:
     if (parent := db.message(task.parent_id or "")) and not parent.ended_at:
         reply = ended.reply and clipped(ended.reply, _REPORTED_CHARS)
         used = task.seconds_used_by(time.time())
-        db.emit(parent, e.ChildReported(task.agent, task.id, ended.status, reply, ended.error, used))
+        known = (task.cost_usd or 0) + task.children_usd
+        db.emit(parent, e.ChildReported(task.agent, task.id, ended.status, reply, ended.error, used, known))

@@ -206,6 +206,7 @@ def _deliver(
 
 def _post(db: Transaction, agent: AgentRow, chat: str, queued: e.MessageQueued, warnings: Sequence[str]) -> str:
     to = Subject(agent.id, agent.name, None, chat)
+    dependencies.check_no_circle(db, agent.id, queued.after)
     message_id = posting.post(db, to, queued)
     if all_warnings := (*warnings, *(() if queued.after or queued.command else _sharing(db, agent))):
         db.emit(replace(to, message_id=message_id), e.MessageWarned(all_warnings))

@@ -51,12 +51,21 @@ class Merges:
         agent, task = await self._store.read(lambda db: _at_rest(db, name))
         setup = agent.setup
         assert setup.tree
+        message = order.message or f"{one_line(task, 72)}\n\nThe work of the agent {agent.name}."
+        try:
+            await self._trees.git.save(setup.tree, message, setup.environ)
+        except RoostError as error:
+            if error.code != "conflict":
+                raise
+            sent = await self._tell(agent, f"Your work cannot be merged: {error}") if order.fix else None
+            target = order.into or setup.tree.target or ""
+            return Merge(agent=agent.name, status="conflict", target=target, output=error.message, message=sent)
         async with self._trees.git.merging(
             setup.tree,
             self._home.files(agent.id, None).merging,
             into=order.into,
             squash=order.squash,
-            message=order.message or f"{one_line(task, 72)}\n\nThe work of the agent {agent.name}.",
+            message=message,
             environ=setup.environ,
             need_files=bool(setup.spec.check),
         ) as prepared:
@@ -67,6 +76,8 @@ class Merges:
 
     async def _land(self, agent: AgentRow, prepared: "Prepared") -> Merge:
         outcome = Merge(agent=agent.name, status="up_to_date", target=prepared.target)
+        if agent.outcome not in (None, "ok"):
+            outcome = replace(outcome, warnings=[f"the last message of {agent.name} ended {agent.outcome}"])
         if prepared.conflicts:
             return replace(outcome, status="conflict", files=prepared.conflicts)
         if not (commit := prepared.commit):
@@ -106,6 +117,7 @@ class Merges:
         """The target is merged into the agent's worktree, so that it sees the same trouble and needs no git command."""
         setup = agent.setup
         assert setup.tree
+        await self._store.read(lambda db: _at_rest(db, agent.name))  # it may have been sent something meanwhile
         conflicts = await self._trees.git.take_in(setup.tree, target_commit, setup.environ, leave_conflicts=True)
         text = f"Your work could not be merged into {outcome.target}, so that has been merged into your workspace. "
         if conflicts:
@@ -115,6 +127,9 @@ class Merges:
             )
         else:
             text += follow_ups.check_failure(setup.spec.check or "", outcome.output or "")
+        return await self._tell(agent, text)
+
+    async def _tell(self, agent: AgentRow, text: str) -> str:
         return (await self._inbox.send(agent.name, Letter(text, None), None, None)).id
 
 

@@ -51,9 +51,11 @@ class Runner:
             await turn.despite_outage(
                 lambda: asyncio.to_thread(ensure_directory, self._home, turn.agent_id, turn.setup.spec)
             )
+            if turn.setup.tree:
+                await self._trees.save_awaited_work(turn.agent_id)
             if turn.message.must_take_in:
                 await turn.record(*await self._trees.take_in_earlier_work(turn.message))
-            if turn.setup.tree and turn.setup.spec.setup:
+            if turn.message.must_set_up and turn.setup.spec.setup:
                 await self._set_up(turn)
         except RoostError as error:
             return e.MessageEnded("failed", error=error.message, cause="preparation")

@@ -41,7 +41,10 @@ def after_run(db: Transaction, schedule_id: str, ended: e.MessageEnded) -> None:
     if not (schedule := db.schedule(schedule_id)) or schedule.next_run is None:
         return
     if ended.cause == "budget":
-        db.emit(schedule, e.ScheduleMoved(schedule.id, None, f"{_AT_A_CAP} {ended.error}"))
+        db.emit(
+            schedule,
+            e.ScheduleMoved(schedule.id, None, f"{_AT_A_CAP} {ended.error}; `roost cron resume` lets it go on"),
+        )
     elif schedule.failures >= FAILURES_TO_PAUSE:
         why = f"{schedule.failures} runs in a row ended badly ({ended.status}: {one_line(ended.error or '', 200)})"
         db.emit(schedule, e.ScheduleMoved(schedule.id, None, why))

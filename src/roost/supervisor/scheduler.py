@@ -183,7 +183,9 @@ class Scheduler:
             self._acquit(chat)
 
     async def _take_up(self, lane: _Lane, head: MessageRow, suspicion: int) -> None:
-        if head.hosted and head.between_turns and not await self._programs.prepare(head):
+        # A program reads its workspace as it starts. If that is not ready, the driver starts it later.
+        is_ready = not (head.must_take_in or head.must_set_up)
+        if head.hosted and head.between_turns and is_ready and not await self._programs.prepare(head):
             return
         lane.again = True
         ours = head.id == lane.claimed

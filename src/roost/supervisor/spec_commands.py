@@ -39,7 +39,7 @@ class SpecCommands:
             worker = await turn.worker()
             if not attempts or attempts[0].incarnation != worker.incarnation:
                 if len(attempts) >= _ATTEMPTS:
-                    raise RoostError("unavailable", f"the agent's worker died {_ATTEMPTS} times during the {purpose}")
+                    raise RoostError("conflict", f"the agent's worker died {_ATTEMPTS} times during the {purpose}")
                 attempts.insert(0, e.CommandStarted(purpose, new_id("j"), command, worker.incarnation))
                 await turn.record(attempts[0])
             timeout = min(spec.check_timeout, turn.seconds_left() + limits.DEADLINE_SLACK_S)

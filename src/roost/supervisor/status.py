@@ -192,6 +192,7 @@ class Statuses:
             ended_at=message.ended_at,
             warnings=message.warnings,
             check=message.check,
+            children_usd=message.children_usd,
             seconds=round(message.seconds_used_by(time.time()), 3),
         )
 

@@ -86,7 +86,7 @@ class Supervisor:
         self.requests = Requests(store, keyring)
         self.merges = Merges(home, store, keyring, workers, trees, self.inbox)
 
-        for part in (scheduler, programs, cancellations, self._escalation, self._restarts, self.schedules):
+        for part in (scheduler, programs, budgets, cancellations, self._escalation, self._restarts, self.schedules):
             feed.listen(part.on_event)
         feed.listen(self._halt_builtin)
         keyring.listeners += [scheduler.on_key, programs.on_key]

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -17,7 +18,8 @@ from roost.core.names import new_id
 from roost.core.spec import WORKTREE_FIELDS
 from roost.core.trees import Diff
 from roost.home.layout import Home, file_error
-from roost.store.rows import MessageRow
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.supervisor import lookup
 from roost.supervisor.settings import Environ, Settings
@@ -41,6 +43,7 @@ class Trees:
         self._home = home
         self._store = store
         self._settings = settings
+        self._saving: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by message
 
     @cached_property
     def git(self) -> "Workspaces":
@@ -82,23 +85,53 @@ class Trees:
         setup = (await self._store.read(lambda db: lookup.agent(db, name))).setup
         return await self.git.diff(setup.tree or setup.spec.dir or "", setup.environ, patch=patch)
 
+    async def save_awaited_work(self, agent_id: str) -> None:
+        """Before an agent goes on, so that its dependants get the work of the very message that they come after."""
+        for message in await self._store.read(lambda db: db.awaited_work(agent_id)):
+            with contextlib.suppress(RoostError):  # the dependant tries again, and is the one to fail
+                await self._work_of(message.id)
+
     async def take_in_earlier_work(self, message: MessageRow) -> list[e.Fact]:
         """Bring the work of what a message comes after into its worktree. Doing so twice is harmless."""
-        earlier = await self._store.read(lambda db: [db.agent(m.agent_id) for m in db.dependencies(message.id)])
+        earlier = await self._store.read(lambda db: [(m, db.agent(m.agent_id)) for m in db.dependencies(message.id)])
         setup, commits, warnings = message.setup, [], []
-        for agent in {agent.id: agent for agent in earlier if agent and agent.id != message.agent_id}.values():
+        for other, agent in earlier:
+            if not agent or agent.id == message.agent_id:
+                continue
             theirs = agent.setup.tree
             if not (theirs and setup.tree and theirs.repo == setup.tree.repo):
                 if bool(theirs) != bool(setup.tree) and agent.setup.spec.dir != setup.spec.dir:
                     warnings.append(f"it does not have the files of {agent.name}; for that, both need a worktree")
                 continue
-            commits.append(await self.git.save(theirs, f"The work of {agent.name}", agent.setup.environ))
+            commits.append(await self._work_of(other.id))
             if conflicts := await self.git.take_in(setup.tree, commits[-1], setup.environ, leave_conflicts=False):
                 files = ", ".join(conflicts[:20])
                 raise RoostError(
                     "conflict", f"it cannot start from the work of {agent.name}, which conflicts in {files}"
                 )
         return [e.WorkTakenIn(tuple(commits)), *([e.MessageWarned(tuple(warnings))] if warnings else ())]
+
+    async def _work_of(self, message_id: str) -> str:
+        def read(db: Queries) -> tuple[MessageRow, AgentRow, bool]:
+            message = lookup.message(db, message_id)
+            agent = db.agent(message.agent_id)
+            assert agent
+            last = next(db.events_backwards(agent.id, None, (e.MessageHanded, e.ToolStarted)), None)
+            return message, agent, bool(last and (last.seq or 0) > (message.ended_seq or 0))
+
+        async with self._saving.setdefault(message_id, asyncio.Lock()):
+            message, agent, has_gone_on = await self._store.read(read)
+            if message.work_commit:
+                return message.work_commit
+            if has_gone_on:
+                fix = "name the agent, to come after its last message"
+                raise RoostError(
+                    "conflict", f"{agent.name} has worked on since {message.id}, so that work is no more; {fix}"
+                )
+            assert agent.setup.tree
+            commit = await self.git.save(agent.setup.tree, f"The work of {agent.name}", agent.setup.environ)
+            await self._store.write(lambda db: db.emit(message, e.WorkSaved(commit)))
+            return commit
 
     async def _with_worktree(self, agent_id: str, name: str, setup: e.Setup) -> Draft:
         spec = setup.spec

@@ -22,6 +22,7 @@ class Restarts:
         self._store = store
         self._programs = programs
         self._background = Background()
+        self._put_off: set[str] = set()  # until their messages have ended
         self._closed = False
 
     async def start(self) -> None:
@@ -34,11 +35,16 @@ class Restarts:
         await self._background.cancel()
 
     def on_event(self, event: EventRow) -> None:
-        if event.type == e.ProgramExited.type and not self._closed:
+        put_off = event.type == e.MessageEnded.type and event.agent_id in self._put_off
+        if (put_off or event.type == e.ProgramExited.type) and not self._closed:
             self._background.start(self._restart(event.agent_id))
 
     async def _restart(self, agent_id: str) -> None:
-        if (delay := await self._store.write(lambda db: _plan(db, agent_id))) is None:
+        self._put_off.add(agent_id)
+        delay, has_message = await self._store.write(lambda db: (_plan(db, agent_id), bool(db.heads(agent_id))))
+        if not has_message:
+            self._put_off.discard(agent_id)
+        if delay is None:
             return
         await asyncio.sleep(delay)
         if _is_due(await self._store.read(lambda db: db.agent(agent_id))):
