@@ -77,7 +77,7 @@ def _each(
 ) -> None:
     fleet = Fleet()
     known = dict.fromkeys(fleet.agent(name).name for name in members(fleet, group, names))  # a typo changes nothing
-    at_once = {Fleet.stop: fleet.stop_group, Fleet.remove: fleet.remove_group}.get(action)
+    at_once = fleet.stop_group if action is Fleet.stop else fleet.remove_group if action is Fleet.remove else None
     together = {agent.name: agent for agent in at_once(group)} if group and at_once else {}
     agents = [together.get(name) or action(fleet, name) for name in known]
     report(agents, as_json, lambda _: say("\n".join(map(done.format, known))))

@@ -27,7 +27,8 @@ _MESSAGES = """
         ended_seq, m.setup, a.name, a.stopped, json_extract(a.setup, '$.spec.kind') != 'builtin',
         place, m.parent_id, host_id, schedule_id, has_news, is_command, is_task, must_take_in,
         NOT is_set_up AND json_extract(a.setup, '$.spec.setup') NOTNULL AND json_extract(a.setup, '$.tree') NOTNULL,
-        work_commit, children_usd, check_status, failed_checks, m.restarts, json_extract(a.setup, '$.spec.group'), m.warnings
+        work_commit, children_usd, check_status, failed_checks, m.restarts,
+        json_extract(a.setup, '$.spec.group'), m.warnings
     FROM messages m JOIN agents a ON a.id = agent_id"""
 _OPEN = "messages INDEXED BY open_messages WHERE ended_at IS NULL"
 _FIRST_IN_CHAT = "min(place << 56 | seq) & ~(-1 << 56)"  # its seq
