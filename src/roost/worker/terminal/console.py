@@ -25,6 +25,8 @@ _DETECT_EVERY_S = 0.5
 _TYPIST_S = 1.0
 _KEY_GAP_S = 0.15  # two Escapes in one read would be taken for one key
 _CAPTURE_BYTES = 64 * 1024
+# Gemini shows its input box just before it asks for trust, and Enter would grant that.
+_FALSE_START_S: dict[str | None, float] = {"gemini": 2.0}
 
 
 class Console:
@@ -93,6 +95,11 @@ class Console:
             and any(waits_for_a_line(process.pid) for process in self.foreground)
         )
 
+    @property
+    def _settled_at(self) -> float:
+        """When an input box that has yet to take a message can be believed."""
+        return 0 if self.signs.submitted else self.evidence.sighted_at + _FALSE_START_S.get(self.evidence.program, 0)
+
     def holdup(self) -> str | None:
         """Why nothing may be typed now."""
         verdict, empty = self.verdict, self.input_is_empty
@@ -111,6 +118,8 @@ class Console:
             return (
                 f"a person: {self._left_behind_by} has quit, and the shell would run the message; press any key there"
             )
+        if time.monotonic() < self._settled_at:
+            return "its screen to settle"
         if time.monotonic() < self.loading_until:
             return "the program, which is loading its conversation"
         if time.monotonic() - self.draft.typed_at < _TYPIST_S or (bool(self.draft) if empty is None else not empty):
@@ -226,7 +235,7 @@ class Console:
         self._previous_look = now
         # Start-up makes no sound when a program is a plain filter, so the first seconds are looked at anyway.
         settling = self.quiet_for < 3 and self.holdup() is not None
-        moments = [self.evidence.next_look(now), self.draft.typed_at + _TYPIST_S, self.loading_until]
+        moments = [self.evidence.next_look(now), self.draft.typed_at + _TYPIST_S, self.loading_until, self._settled_at]
         moments += [now + QUIET_S] if settling or self.viewers.any_behind else []
         if upcoming := [moment for moment in moments if moment and moment > now]:
             self.look_soon(min(upcoming) - now + 0.002)

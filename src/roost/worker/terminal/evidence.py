@@ -82,6 +82,11 @@ class Evidence:
         return Reports(self.reports()).resolve(now)
 
     @property
+    def sighted_at(self) -> float:
+        """Since when the rule that matches now has matched."""
+        return self._manifest.at if self._manifest else -STANDING
+
+    @property
     def asks_something(self) -> bool:
         """Whatever anyone claims."""
         return self.question is not None and not self._at_prompt

@@ -39,6 +39,7 @@ class Hook(msgspec.Struct):
     transcript_path: str | None = None
     cwd: str | None = None
     source: Any = None
+    model: Any = None
     tool_name: str = ""
     tool_input: Any = None
     tool_response: Any = None
@@ -55,6 +56,8 @@ class Hook(msgspec.Struct):
         match self.hook_event_name:
             case "UserPromptSubmit":
                 signs.submitted = signs.worked = True
+                if isinstance(self.model, str):  # Codex's log has named it already, in the part that is skipped
+                    signs.model = self.model
             case "Stop":
                 signs.finished, signs.failure = True, None
                 signs.reply = self.last_assistant_message or signs.reply
