@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-CACHE = ROOT / ".cache/benchmarks"
+CACHE = (ROOT / ".cache/benchmarks").resolve()  # checkouts that share it must not reinstall each other's peers
 TIKTOKEN_CACHE = CACHE / "tiktoken"
 
 

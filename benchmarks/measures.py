@@ -47,8 +47,8 @@ def quick_command(stage: Stage) -> float:
     if stage.contestant is ROOST:
         for index in range(LISTED_AGENTS):
             stage.fleet.create(f"agent-{index}")
-    _time_to_exit(stage)
-    return _time_to_exit(stage)
+    stage.time(*stage.contestant.quick)
+    return stage.time(*stage.contestant.quick)
 
 
 def worker_rss(stage: Stage) -> float:
@@ -100,10 +100,3 @@ def _time_to_reply(stage: Stage) -> float:
         if not any(turn.reply_mark in line for line in process.output):
             raise Invalid("no reply was printed")
         return 1000 * (time.perf_counter() - began)
-
-
-def _time_to_exit(stage: Stage) -> float:
-    began = time.perf_counter()
-    with stage.start(*stage.contestant.quick):
-        pass
-    return 1000 * (time.perf_counter() - began)

@@ -31,7 +31,7 @@ def _cells(row: Row, samples: Samples) -> list[str]:
         return [*cells, "", ""]
     return [
         *cells,
-        f"≤ {row.target:g}{'x' if row.peers else ' ' + row.unit}",
+        f"≤ {row.target:g}{'x' if row.peers or row.unit == 'x' else ' ' + row.unit}",
         "met" if score <= row.target else "missed",
     ]
 

@@ -1,10 +1,10 @@
-"""The table's rows and targets. To add one, write a function in `measures` or `terminals`, and list it here."""
+"""The table's rows and targets. To add one, write a function in a module like `measures`, and list it here."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from benchmarks import measures as m
-from benchmarks import terminals
+from benchmarks import terminals, worktrees
 from benchmarks.lineup import ROOST, Contestant
 from benchmarks.stage import Stage
 
@@ -31,6 +31,7 @@ ROWS = (
     Row("cold", "Cold start to reply", "ms", m.cold_reply, m.cold_reply, 0.5),
     Row("warm", "Start to reply, supervisor up", "ms", m.warm_reply, m.cold_reply, None),
     Row("ls", "`roost ls`, or `--help` or import", "ms", m.quick_command, m.quick_command, 0.2),
+    Row("spawn", "`spawn` over `git worktree add` plus `roost ls`", "x", worktrees.spawn_ratio, None, 1.3),
     Row("worker", "Worker RSS", "MB", m.worker_rss, None, 25),
     Row("state", "Terminal's change of state to a client, p95", "ms", terminals.state_latency, None, 100),
     Row("quiet", "20 quiet terminals, share of a core", "%", terminals.quiet_cpu, None, 1),

@@ -4,6 +4,7 @@ import json
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -92,6 +93,13 @@ class Stage:
             child.wait()
         if child.returncode:
             raise Invalid(f"{command[0]} exited with {child.returncode}")
+
+    def time(self, *command: str) -> float:
+        """From its start to its exit, in milliseconds."""
+        began = time.perf_counter()
+        with self.start(*command):
+            pass
+        return 1000 * (time.perf_counter() - began)
 
     def stop_daemons(self) -> None:
         if self.contestant is ROOST:
