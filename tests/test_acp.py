@@ -4,6 +4,7 @@ import json
 import shlex
 
 import psutil
+import pytest
 
 from harness import FAKE_ACP, alive, kill, until
 
@@ -162,6 +163,7 @@ def test_a_turn_outlives_the_supervisor_and_a_conversation_its_worker(roost):
     assert roost.fleet.agent("a").session not in (None, session)
 
 
+@pytest.mark.heavy
 def test_a_login_is_waited_for_and_the_agent_sleeps_when_it_can_come_back(roost):
     (logged_out := roost.work / "logged-out").touch()
     message = spawn(roost, "say In")
@@ -185,6 +187,7 @@ def test_a_login_is_waited_for_and_the_agent_sleeps_when_it_can_come_back(roost)
     assert state(roost) == ("done", None) and not alive(program_pid(roost))
 
 
+@pytest.mark.heavy
 def test_an_agent_that_ignores_a_cancellation_is_ended(roost):
     message = spawn(roost, "say Busy\ntouch began\nhang", shlex.join([*FAKE_ACP, "--forgetful"]))
     until((roost.work / "began").exists)
@@ -197,6 +200,7 @@ def test_an_agent_that_ignores_a_cancellation_is_ended(roost):
     assert len({event.data["id"] for event in roost.events("session.identified")}) == 2
 
 
+@pytest.mark.heavy
 def test_bad_programs_end_with_a_clear_status_in_bounded_memory(roost):
     def outcome(program, text="say Hello", **spec):
         roost.fleet.update("a", program=program, **spec)

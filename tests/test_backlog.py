@@ -3,6 +3,8 @@
 import shlex
 from pathlib import Path
 
+import pytest
+
 from roost.testing import HttpError
 
 import fake_cli
@@ -29,6 +31,7 @@ output = 0
 """
 
 
+@pytest.mark.heavy
 def test_the_overnight_backlog(roost):
     repo, gate = roost.work, roost.outside / "gate"
     init(repo, shared="original\n", **{".gitignore": "turns.jsonl\n" + "?" * 32 + "\n"})  # the fakes' own records

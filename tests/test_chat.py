@@ -45,6 +45,7 @@ def sent(roost):
     return [event.data["text"] for event in roost.events("message.queued")]
 
 
+@pytest.mark.heavy
 def test_typing_history_and_coming_back(roost):
     roost.env["SERVICE_TOKEN"] = "tok-0123456789"
     (roost.work / "my notes.txt").write_text("notes")

@@ -111,6 +111,7 @@ def test_a_turn_that_breaks_off_is_restarted_with_back_off_until_roost_gives_up(
     assert waits == pytest.approx([0.05, 0.1, 0.2], abs=0.02)
 
 
+@pytest.mark.heavy
 def test_an_interrupted_program_is_started_again_for_its_message(roost):
     text = "touch began\nawait go\nsay finished"
     receipt = roost.spawn(

@@ -32,7 +32,9 @@ def fault_points():
         seen[kind] += 1
         if (point := f"{kind}:{seen[kind]}") not in SHARE_A_COMMIT_WITH_THE_NEXT:
             for victim in ("supervisor", "worker") if seen["worker.started"] else ("supervisor",):
-                yield from ((victim, f"{side}:{point}") for side in ("before", "after"))
+                for side in ("before", "after"):
+                    marks = () if (victim, side) == ("supervisor", "after") else pytest.mark.heavy
+                    yield pytest.param(victim, f"{side}:{point}", marks=marks)
 
 
 def see_it_through(roost):

@@ -169,6 +169,7 @@ async def test_bad_input_is_refused_and_leaves_nothing(bench):
 
 
 @in_loop
+@pytest.mark.heavy
 async def test_many_at_once_get_valid_branches_of_their_own(bench):
     trees = await asyncio.gather(*(bench.create(f"n{number}", branch="roost/same") for number in range(30)))
     assert len({tree.branch for tree in trees}) == 30 and all(read(tree.path, "a") == LINES for tree in trees)

@@ -149,6 +149,7 @@ def test_a_change_applies_from_the_next_turn_and_a_bad_one_takes_nothing_away(ro
     assert not alive(int(same)) and not alive(int(edited))
 
 
+@pytest.mark.heavy
 def test_a_call_outlasts_an_approval_a_new_supervisor_and_a_new_worker(roost):
     write(roost.home / "mcp.json", s=fake(env={"SETTING": "old"}, autoApprove=["env"]))
     roost.model.script = [call("mcp_s_env", name="SETTING"), "Done."]

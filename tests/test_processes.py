@@ -84,6 +84,7 @@ def test_an_idle_worker_sleeps_but_never_in_the_middle_of_a_turn(roost):
     assert roost.model.requests[-1].results == ["awake\n[exit code 0]"]
 
 
+@pytest.mark.heavy
 def test_an_abandoned_worker_leaves_by_itself(roost):
     roost.results(call("exec", command="sleep 600 & echo $! > pid"), idle_timeout=4)
     worker = roost.fleet.agent("a").worker_pid

@@ -125,6 +125,7 @@ def test_functions_are_described_checked_and_contained(roost):
     assert turn(roost, call("greet")).results[0].startswith("hello 1") and not alive(pid)
 
 
+@pytest.mark.heavy
 def test_files_are_reloaded_and_a_broken_one_takes_nothing_away(roost):
     tool_file(roost.home / "tools/email.py", "shared", "WORD")
     tool_file(roost.home / "tools/clash.py", "mine", "'global'")

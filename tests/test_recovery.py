@@ -133,6 +133,7 @@ def test_a_cancellation_that_was_committed_but_not_signalled_is_carried_out(roos
     assert roost.fleet.result(receipt.id).status == "cancelled"
 
 
+@pytest.mark.heavy
 def test_a_turn_that_keeps_crashing_fails_and_takes_no_other_with_it(roost):
     never, at_last = threading.Event(), threading.Event()
     roost.model.script = lambda request: Reply("Fine.", hold=never if request.prompt == "poison" else at_last)
@@ -156,6 +157,7 @@ def database_of(roost):
     return contextlib.closing(sqlite3.connect(roost.home / "roost.db", isolation_level=None))
 
 
+@pytest.mark.heavy
 def test_a_turn_waits_while_another_program_locks_the_database(roost):
     receipt = roost.spawn(call("exec", command=GATED), "Done.")
     roost.pid_in("pid")

@@ -24,6 +24,7 @@ def test_a_cut_stream_is_retried_and_none_of_it_is_kept(roost, api):
     assert not (roost.work / "x").exists()
 
 
+@pytest.mark.heavy
 def test_a_stream_that_is_always_cut_fails(roost):
     roost.model.inject(*[HttpError(503, headers=AT_ONCE)] * 4)
     receipt = roost.run(Cut(Reply("Half a")))
@@ -55,6 +56,7 @@ def test_retry_after_holds_back_every_agent_on_the_key(roost):
     assert min(times[1:]) - times[0] >= 2
 
 
+@pytest.mark.heavy
 def test_a_long_rate_limit_parks_the_turn_which_resumes_by_itself(roost):
     roost.model.inject(HttpError(429, headers={"Retry-After": "12"}))
     receipt = roost.spawn("Done.")

@@ -92,6 +92,7 @@ def stopped_supervisors(roost):
     ]
 
 
+@pytest.mark.heavy
 def test_runs_do_not_pile_up_behind_a_busy_or_stopped_agent(roost):
     release = threading.Event()
     roost.spawn(Reply("Done.", hold=release))

@@ -208,6 +208,7 @@ def test_work_and_schedules_go_on_after_a_reboot_with_no_client(roost, manager):
 
 
 @linux
+@pytest.mark.heavy
 def test_the_service_gets_on_with_commands_and_leaves_workers_alone(roost, manager):
     receipt = roost.spawn(call("exec", command=GATED), "Done.")
     command, worker, supervisor = roost.pid_in("pid"), roost.fleet.agent("a").worker_pid, roost.fleet.status().pid

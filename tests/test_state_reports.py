@@ -83,6 +83,7 @@ def test_a_report_expires_with_nobody_looking_and_the_queue_moves_on(roost, tui)
     assert roost.events("message.started")[0].time - reported.time > 2
 
 
+@pytest.mark.heavy
 def test_a_script_inside_the_terminal_can_prove_the_end_of_a_turn(roost):
     create(roost, "bash --norc")
     assert say(roost, "echo built; roost report --agent bash --state done").status == "ok"

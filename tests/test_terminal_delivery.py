@@ -44,6 +44,7 @@ def test_the_enter_after_an_answer_does_not_answer_the_next_question(roost):
     assert roost.wait(first.id, finished=True).reply.endswith("got y,n")
 
 
+@pytest.mark.heavy
 def test_what_only_looks_like_a_prompt_or_a_menu(roost):
     create(roost, "bash --norc")
     assert say(roost, "printf '####'; sleep 1; echo done").reply.endswith("####done")
@@ -98,6 +99,7 @@ def test_a_filter_with_no_prompt_gets_its_messages(roost):
 
 
 @pytest.mark.parametrize("profile", [False, True])
+@pytest.mark.heavy
 def test_a_long_paste_is_one_identical_turn_though_enter_is_ignored_at_first(roost, profile):
     install(roost, profile=profile)
     create(roost, "tui osc slow-enter")
@@ -106,6 +108,7 @@ def test_a_long_paste_is_one_identical_turn_though_enter_is_ignored_at_first(roo
     assert [turn["text"] for turn in turns(roost)] == [LONG, r"no \x1b[201~\rway out"]
 
 
+@pytest.mark.heavy
 def test_a_message_that_never_goes_in_is_visibly_undelivered_and_not_retyped(roost):
     install(roost)
     create(roost, "tui osc deaf")
@@ -118,6 +121,7 @@ def test_a_message_that_never_goes_in_is_visibly_undelivered_and_not_retyped(roo
 
 
 @pytest.mark.parametrize("profile", [False, True])
+@pytest.mark.heavy
 def test_a_persons_draft_is_never_joined_to_a_message(roost, profile):
     install(roost, profile=profile)
     create(roost, "tui osc")
@@ -146,6 +150,7 @@ def test_a_message_waits_out_a_first_run_screen_and_says_why(roost):
 
 
 @pytest.mark.parametrize("program", ["tui", "tui osc"])
+@pytest.mark.heavy
 def test_nothing_is_typed_into_a_menu_that_no_rule_knows(roost, program):
     install(roost)
     create(roost, program)
@@ -200,6 +205,7 @@ def test_an_escape_that_fires_no_hook_is_noticed(roost):
     create(roost, "tui")
     receipt = roost.fleet.send("a", "wait never")
     until(lambda: roost.fleet.agent("a").source == "integration:hook")
+    shows(roost, "[busy]")
     roost.cli("keys", "a", "esc")
     assert roost.wait(receipt.id).status == "unconfirmed"
     assert roost.fleet.agent("a").source == "manifest:tui"
@@ -283,6 +289,7 @@ def test_only_a_program_that_can_be_resumed_is_put_to_sleep(roost):
     assert say(roost, "echo $kept", name="shell").reply == "yes"
 
 
+@pytest.mark.heavy
 def test_programs_that_misbehave(roost):
     install(roost)
     flood = shlex.join(
