@@ -144,6 +144,7 @@ class MessageQueued(Fact, frozen=True):
     fleet_key: str | None = None
     attachments: tuple[Attachment, ...] = ()
     steer: bool = False
+    spawned: bool = False  # together with its agent
     command: str | None = None  # such as /new, which is for Roost and not for the model
     parent: str | None = None  # the message of another agent that sent it, and that gets its result
     schedule: str | None = None

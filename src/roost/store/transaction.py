@@ -232,7 +232,7 @@ class Transaction(Queries):
             "parent_id": fact.parent,
             "schedule_id": fact.schedule,
             "is_command": fact.command is not None,
-            "is_task": bool(fact.fleet_key or fact.parent or fact.schedule),
+            "is_task": bool(fact.spawned or fact.parent or fact.schedule),
             "must_take_in": bool(fact.after),
             "place": Place.NEXT if fact.steer else Place.QUEUED,
             "seconds_used": parent.seconds_used_by(event.time) if parent else 0,  # so max_time covers children too

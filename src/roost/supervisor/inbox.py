@@ -100,7 +100,7 @@ class Inbox:
             )
 
         async with self._trees.draft(chosen, fields, environ) as draft:
-            queued = replace(await self._sealed(letter, draft.id), fleet_key=letter.key)
+            queued = replace(await self._sealed(letter, draft.id), fleet_key=letter.key, spawned=True)
             facts = await self._store.write(spawn)
         self._agents.rouse(draft.setup.endpoint, [])
         return self._statuses.receipt(facts)
