@@ -9,6 +9,8 @@ from msgspec.structs import asdict
 from roost.api.routing import Size, StateReport, WithSpec, route
 from roost.core import limits
 from roost.core.names import MAIN_CHAT
+from roost.core.secrets import Secret
+from roost.core.snapshots import Restored, Snapshot
 from roost.core.trees import Diff
 from roost.core.views import (
     AgentInfo,
@@ -59,6 +61,7 @@ async def status(supervisor: Supervisor) -> Status:
 async def offer_keys(supervisor: Supervisor, body: Caller) -> Status:
     """Hand over the provider keys that are in an environment. They are held in memory only."""
     await supervisor.settings.take_keys(body.environ or {})
+    await supervisor.secrets.take_password(body.environ or {})
     return supervisor.status()
 
 
@@ -410,6 +413,62 @@ async def resume_schedule(supervisor: Supervisor, id: str) -> Schedule:
 async def run_schedule(supervisor: Supervisor, id: str) -> Receipt:
     """Queue a schedule's message now, unless its last run is still open."""
     return await get_message(supervisor, await supervisor.schedules.run_now(id), Patience())
+
+
+@route("GET", "/api/secrets")
+async def list_secrets(supervisor: Supervisor) -> list[Secret]:
+    """List the names of the stored secrets. No route gives a value."""
+    return await supervisor.secrets.listing()
+
+
+class NewSecret(Struct):
+    value: str
+    password: Annotated[str | None, Meta(description="Of the encrypted file, where there is no OS keyring.")] = None
+    environ: Environ = None
+
+
+@route("PUT", "/api/secrets/{name}")
+async def set_secret(supervisor: Supervisor, name: str, body: NewSecret) -> Secret:
+    """Store a secret. A provider's key is bound to the base URL in `environ`."""
+    return await supervisor.secrets.set(name, body.value, body.password, body.environ)
+
+
+class Password(Struct):
+    password: str | None = None
+
+
+@route("DELETE", "/api/secrets/{name}")
+async def remove_secret(supervisor: Supervisor, name: str, body: Password) -> Secret:
+    """Delete a secret."""
+    return await supervisor.secrets.remove(name, body.password)
+
+
+@route("POST", "/api/unlock")
+async def unlock(supervisor: Supervisor, body: Password) -> list[Secret]:
+    """Open the encrypted file of secrets, until the supervisor is stopped."""
+    return await supervisor.secrets.unlock(body.password)
+
+
+class Archive(Struct):
+    file: Annotated[str, Meta(description="An absolute path on the supervisor's machine.")]
+
+
+@route("POST", "/api/agents/{name}/snapshot", waits=True)
+async def snapshot(supervisor: Supervisor, name: str, body: Archive) -> Snapshot:
+    """Write an agent, with its history, memory and workspace, to one archive."""
+    return await supervisor.snapshots.write(name, body.file)
+
+
+class Restoration(WithSpec):
+    file: str
+    name: str | None = None
+    environ: Environ = None
+
+
+@route("POST", "/api/restore", 201)
+async def restore(supervisor: Supervisor, body: Restoration) -> Restored:
+    """Make a stopped agent from an archive. Spec fields replace those in it."""
+    return await supervisor.snapshots.restore(body.file, body.name, body.spec, body.environ)
 
 
 @route("GET", "/api/trash")

@@ -1,10 +1,12 @@
 """Reads what an agent is to know before it begins: its instructions, the project's, its skills and its memory."""
 
+import contextlib
 import os
 from typing import NamedTuple
 
-from roost.builtin.memory.files import read_memory
+from roost.builtin.memory.files import read_memory, show_in_isolation
 from roost.core.approval import Places
+from roost.core.events import Setup
 from roost.core.spec import Spec, is_inline
 from roost.home.files import read_prompt, read_text
 from roost.home.kept import Kept
@@ -22,19 +24,22 @@ class Briefing(NamedTuple):
     warnings: tuple[str, ...]
 
 
-def read_briefing(home: Home, files: AgentFiles, spec: Spec) -> Briefing:
+def read_briefing(home: Home, files: AgentFiles, setup: Setup) -> Briefing:
     """Blocks."""
+    spec = setup.spec
     kept = Kept(files.kept)
     instructions = read_prompt(spec.system_prompt_file) if spec.system_prompt_file else spec.system_prompt
     skills, project, memory = _skills(home, files, spec, kept), "", ""
     try:
-        project = _project_instructions(spec.dir or "")
+        project = _project_instructions(spec.dir or "", setup.root or spec.dir or "")
     except ValueError as error:
         kept.warnings.append(f"{spec.dir}/AGENTS.md: {error}; it is left out")
     try:
         memory = read_memory(files)
     except ValueError as error:
         kept.warnings.append(f"{error}; it is left out")
+    if spec.isolated:
+        show_in_isolation(files)
     return Briefing(instructions, project, skills, memory, tuple(kept.warnings))
 
 
@@ -45,6 +50,7 @@ def places_of(home: Home, files: AgentFiles, spec: Spec) -> Places:
     return Places(
         spec.dir or "",
         home.path,
+        isolated=spec.isolated,
         readable=(files.outputs, files.memory, files.history, *skills),
         editable=(files.memory,),
         creatable=() if os.path.lexists(files.memory) else (files.memory,),  # to replace it could undo a person's edit
@@ -56,11 +62,9 @@ def _skills(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[Skill
     return find_skills([home.skills, files.skills, *spec.skills], kept)
 
 
-def _project_instructions(workspace: str) -> str:
-    for path in (f"{workspace}/{name}" for name in _PROJECT_FILES):
-        if os.path.lexists(path):
-            # A repository could otherwise have any file of the user's sent to the model, unasked.
-            if not os.path.realpath(path).startswith(workspace.rstrip("/") + "/"):
-                raise ValueError("it is a link that leads out of the workspace")
-            return read_text(path).strip()
+def _project_instructions(workspace: str, root: str) -> str:
+    """Through a link out of the workspace, any file of the user's could be sent to the model."""
+    for name in _PROJECT_FILES:
+        with contextlib.suppress(FileNotFoundError):
+            return read_text(f"{workspace}/{name}", within=root).strip()
     return ""

@@ -56,6 +56,8 @@ class Calls:
 
     async def _start(self, batch: list[Cleared]) -> None:
         needs_worker = any(cleared.tool.effect != "fetch" for cleared in batch)
+        if needs_worker:
+            await self._turn.environment()  # a missing secret must hold the call up before it counts as started
         incarnation = (await self._turn.worker()).incarnation if needs_worker else ""
         await self._journal.record(
             *(ToolStarted(call.id, call.name, arguments_of(tool), hint, incarnation) for call, tool, hint in batch)
@@ -99,7 +101,7 @@ class Calls:
         assert setup.spec.dir
         allowed = started.arguments.get("timeout", limits.FILE_TOOL_S)
         timeout = min(allowed, self._turn.seconds_left() + limits.DEADLINE_SLACK_S)
-        env = setup.environ | setup.spec.env
+        env = await self._turn.environment()
         return Job(started.call, self._turn.message_id, started.name, started.arguments, setup.spec.dir, env, timeout)
 
     async def _accept(self, call: Call, result: Result) -> None:

@@ -51,7 +51,7 @@ def epoch_for(
         "Capabilities": _capabilities(spec, [tool.name for tool in tools], survey),
         "The project's instructions (AGENTS.md)": fitted(briefing.project),
         "Skills": skills and f"When one of these fits the task, read its file first.\n\n{skills}",
-        "Memory": _memory(files, fitted(briefing.memory)),
+        "Memory": _memory(spec, files, fitted(briefing.memory)),
         "Earlier in this chat": most
         and clipped("\n\n".join(filter(None, (compacted.summary, compacted.digest))), most),
     }
@@ -98,11 +98,18 @@ def _capabilities(spec: Spec, tools: list[str], survey: Survey) -> str:
         "MCP servers": survey.servers,
         "MCP servers that are unavailable for now": survey.unavailable,
         "Variables set for your commands": sorted(spec.env),
+        "Secrets that your commands have, as variables (aws: as AWS credentials)": spec.secrets,
     }
     listed = [f"{kind}: {', '.join(names)}" for kind, names in granted.items() if names]
-    return "\n".join([*listed, _APPROVALS[spec.approval]]) if tools else ""
+    if spec.isolated:
+        network = "It has a network." if spec.has_network else "It has no network."
+        listed.append(f"Your commands run in isolation, where only your workspace and home are yours. {network}")
+    if spec.approval == "readonly" or not spec.isolated:
+        listed.append(_APPROVALS[spec.approval])
+    return "\n".join(listed) if tools else ""
 
 
-def _memory(files: AgentFiles, text: str) -> str:
-    where = f"Lasting facts are in {files.memory}. Search {files.history} for what happened in past conversations."
+def _memory(spec: Spec, files: AgentFiles, text: str) -> str:
+    memory, history = (files.copy_of(path) if spec.isolated else path for path in (files.memory, files.history))
+    where = f"Lasting facts are in {memory}. Search {history} for what happened in past conversations."
     return f"{where}\n\n{text}" if text else where

@@ -11,7 +11,7 @@ import msgspec
 
 from roost.core import limits
 from roost.core.driver import Turn, Worker, WorkerGone
-from roost.core.errors import RoostError
+from roost.core.errors import Obstacle, RoostError
 from roost.core.events import Setup, ToolStarted
 from roost.core.extensions import (
     CALL_S,
@@ -77,16 +77,18 @@ class Extensions:
         toolbox = await self._toolbox(turn, began)
         if not (route := toolbox.routes.get(started.name)):
             # Still a job, since the worker may hold this call's result. If not, it says that the tool is gone.
-            return _job(turn, started.call, CallFunction("", {}, started.name, {}, 0), STARTUP_S)
+            return await _job(turn, started.call, CallFunction("", {}, started.name, {}, 0), STARTUP_S)
         arguments = {route.renamed.get(name, name): value for name, value in started.arguments.items()}
         if route.mcp:
             server = toolbox.servers[route.source]
-            call = CallServer(server, self._variables(turn, [server]), route.tool, arguments)
-            return _job(turn, started.call, call, 2 * server.startup_timeout + route.timeout)
+            call = CallServer(server, await self._variables(turn, [server]), route.tool, arguments)
+            return await _job(turn, started.call, call, 2 * server.startup_timeout + route.timeout)
         folder = os.path.dirname(route.source)
         texts = {path: text for path, text in toolbox.texts.items() if path.startswith(folder)}
         function = CallFunction(route.source, texts, route.tool, arguments, route.timeout)
-        return _job(turn, started.call, function, CALL_S + STARTUP_S + route.timeout)  # it may wait for another chat's
+        return await _job(
+            turn, started.call, function, CALL_S + STARTUP_S + route.timeout
+        )  # it may wait for another chat's
 
     async def _toolbox(self, turn: Turn, began: int) -> Toolbox:
         spec = turn.setup.spec
@@ -117,10 +119,12 @@ class Extensions:
         return await asyncio.to_thread(settle)
 
     async def _list(self, turn: Turn, servers: list[Server]) -> Findings:
-        request = ListServers(tuple(servers), self._variables(turn, servers))
+        request = ListServers(tuple(servers), await self._variables(turn, servers))
         patience = STARTUP_S + 2 * max((server.startup_timeout for server in servers), default=0)
         try:
             return await self._ask(turn, request, patience)
+        except Obstacle:
+            raise
         except RoostError as error:
             return Findings(tuple(Finding(server.name, False, problems=(error.message,)) for server in servers))
 
@@ -133,6 +137,8 @@ class Extensions:
             if stand_ins := files.stand_ins(findings):
                 findings = await load(files.paths(stand_ins))
                 kept.warnings.append(f"until the new tool_files work, the earlier ones stay: {', '.join(stand_ins)}")
+        except Obstacle:
+            raise
         except RoostError as error:
             kept.warnings += [f"the Python tools are left out: {error.message}"] if files.paths() else []
             return Findings()
@@ -143,7 +149,7 @@ class Extensions:
     async def _ask(self, turn: Turn, request: Request, patience: float) -> Findings:
         worker = self._surveyed[turn.agent_id] = await turn.worker()
         try:
-            return await _ask(worker, _job(turn, new_id("s"), request, patience))
+            return await _ask(worker, await _job(turn, new_id("s"), request, patience))
         except WorkerGone:
             raise RoostError("unavailable", "the worker died while it was looking for tools") from None
 
@@ -152,18 +158,24 @@ class Extensions:
         if worker := self._surveyed.pop(turn.agent_id, None):
             with contextlib.suppress(WorkerGone, RoostError):
                 for nothing in (ListServers((), {}), LoadFiles((), {})):
-                    await _ask(worker, _job(turn, new_id("s"), nothing, STARTUP_S))
+                    await _ask(worker, await _job(turn, new_id("s"), nothing, STARTUP_S))
 
-    def _variables(self, turn: Turn, servers: Iterable[Server]) -> dict[str, str]:
-        values = {name: self._variable(turn.setup, name) for name in variables_of(servers)}
+    async def _variables(self, turn: Turn, servers: Iterable[Server]) -> dict[str, str]:
+        """An isolated agent could read them, so it gets only what its commands have anyway."""
+        values: dict[str, str | None] = {}
+        own = await turn.environment()
+        for name in variables_of(servers):
+            values[name] = (
+                own.get(name) if name in own or turn.setup.spec.isolated else self._variable(turn.setup, name)
+            )
         return {name: value for name, value in values.items() if value is not None}
 
 
-def _job(turn: Turn, job_id: str, request: Request, patience: float) -> Job:
+async def _job(turn: Turn, job_id: str, request: Request, patience: float) -> Job:
     setup = turn.setup
     assert setup.spec.dir
     timeout = min(patience, turn.seconds_left() + limits.DEADLINE_SLACK_S)
-    env = setup.environ | setup.spec.env
+    env = await turn.environment()
     return Job(job_id, turn.message_id, "", {}, setup.spec.dir, env, timeout, msgspec.json.encode(request))
 
 

@@ -58,7 +58,7 @@ class Journal:
         self._survey = survey = self._survey or await self.services.extensions.survey(
             self.turn, self.conversation.turn_began
         )
-        briefing = await asyncio.to_thread(read_briefing, self.services.home, self.files, setup.spec)
+        briefing = await asyncio.to_thread(read_briefing, self.services.home, self.files, setup)
         epoch, cuts = epoch_for(setup, self.files, briefing, survey, compacted or self.conversation.compacted)
         epoch = replace(epoch, system_prompt=mask(epoch.system_prompt))
         facts: list[Fact] = [compacted, epoch] if compacted else [epoch] if epoch != self.conversation.epoch else []

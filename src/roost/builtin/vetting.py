@@ -88,6 +88,8 @@ def _parse(call: Call, offered: list[str], *, cut: bool) -> Tool:
 
 def _resolve(path: str, journal: Journal) -> str:
     setup = journal.turn.setup
+    if setup.spec.isolated:  # its symlinks mean something else out here, and are not ours to follow
+        return os.path.join(setup.spec.dir or "", journal.files.home + path[1:] if path[:2] in ("~", "~/") else path)
     if (path == "~" or path.startswith("~/")) and "HOME" in setup.environ:
         path = setup.environ["HOME"] + path[1:]
     resolved = os.path.realpath(os.path.join(setup.spec.dir or "", path))

@@ -20,6 +20,8 @@ _SECTIONS = {
     "Schedules": ("cron", ("cron",)),
     "Terminals": ("terminals", ("attach", "screen", "keys", "report")),
     "Manage agents": ("agents", ("create", "set", "stop", "start", "rm", "trash")),
+    "Secrets": ("secrets", ("secret",)),
+    "Move agents": ("snapshots", ("snapshot", "restore")),
     "The supervisor": ("daemon", ("up", "down", "restart", "status", "serve", "service", "doctor")),
     "Try it": ("demo", ("demo",)),
 }

@@ -14,6 +14,7 @@ from roost.core.spec import DURATION_FIELDS, PATH_FIELDS, Spec, seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_SWITCHES = ("worktree", "network")
 _HOSTED_KINDS = {"acp": "over ACP", "terminal": "in a terminal"}
 
 
@@ -23,7 +24,7 @@ def spec_flags(command: F) -> F:
         shown = isinstance(field.default, int | float | str) and field.name not in ("kind", "runtime", "worktree")
         default = f" Default: {str(field.default).removesuffix('.0')}." if shown else ""
         flag = "--" + field.name.replace("_", "-")
-        flag += "/--no-worktree" * (field.name == "worktree")
+        flag += f"/--no-{field.name}" * (field.name in _SWITCHES)
         command = click.option(flag, help=meta.description + default, **_settings(field.name, shape))(command)
     for kind, how in _HOSTED_KINDS.items():
         explanation = f"Run a profile (claude, codex, gemini, opencode, pi) or any command line {how}."
@@ -34,7 +35,7 @@ def spec_flags(command: F) -> F:
 def _settings(name: str, shape: Any) -> dict[str, Any]:
     while get_origin(shape) is Annotated or type(None) in get_args(shape):
         shape = get_args(shape)[0]
-    if name == "worktree":
+    if name in _SWITCHES:
         return {"default": None}
     if name in DURATION_FIELDS:
         return {"metavar": "DURATION"}
@@ -43,7 +44,10 @@ def _settings(name: str, shape: Any) -> dict[str, Any]:
     if get_origin(shape) is Literal:
         return {"type": click.Choice(get_args(shape))}
     if get_origin(shape) in (tuple, dict):
-        return {"multiple": True, "metavar": {"env": "NAME=VALUE", "tools": "NAME,..."}.get(name, "PATTERN")}
+        return {
+            "multiple": True,
+            "metavar": {"env": "NAME=VALUE", "tools": "NAME,...", "secrets": "NAME,..."}.get(name, "PATTERN"),
+        }
     return {"type": shape}
 
 
@@ -54,8 +58,8 @@ def spec_from(flags: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
         if "kind" in spec or "program" in spec:
             raise RoostError("invalid_input", "--terminal and --acp each set the kind and the program; give only one")
         spec |= {"kind": kind, "program": spec.pop(kind)}
-    if "tools" in spec:
-        spec["tools"] = [name for listed in spec["tools"] for name in listed.replace(",", " ").split()]
+    for field in spec.keys() & {"tools", "secrets"}:
+        spec[field] = [name for listed in spec[field] for name in listed.replace(",", " ").split()]
     if "env" in spec:
         if not all("=" in pair for pair in spec["env"]):
             raise RoostError("invalid_input", "--env takes NAME=VALUE")

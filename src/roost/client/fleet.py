@@ -12,6 +12,8 @@ from roost.core import limits
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT, new_id
+from roost.core.secrets import Secret
+from roost.core.snapshots import Restored, Snapshot
 from roost.core.spec import with_paths
 from roost.core.trees import Diff
 from roost.core.views import (
@@ -287,6 +289,32 @@ class AsyncFleet:
         """Erase a removed agent for good."""
         return await self._call("DELETE", _url("trash", which), Trashed)
 
+    async def secrets(self) -> list[Secret]:
+        """The stored secrets, by name only."""
+        return await self._call("GET", "/api/secrets", list[Secret])
+
+    async def set_secret(self, name: str, value: str, *, password: str | None = None) -> Secret:
+        """Store a secret. Where there is no OS keyring, it takes a `password`, or ROOST_PASSWORD."""
+        body = {"value": value, "password": password, "environ": self._environ}
+        return await self._call("PUT", _url("secrets", name), Secret, body, repeatable=True)
+
+    async def remove_secret(self, name: str, *, password: str | None = None) -> Secret:
+        """Delete a secret."""
+        return await self._call("DELETE", _url("secrets", name), Secret, {"password": password})
+
+    async def unlock(self, password: str) -> list[Secret]:
+        """Open the encrypted file of secrets."""
+        return await self._call("POST", "/api/unlock", list[Secret], {"password": password}, repeatable=True)
+
+    async def snapshot(self, name: str, file: str | os.PathLike[str]) -> Snapshot:
+        """Write an agent, with its history, memory and workspace but no secrets, to one archive."""
+        return await self._call("POST", _url("agents", name, "snapshot"), Snapshot, {"file": _path(file)}, patient=True)
+
+    async def restore(self, /, file: str | os.PathLike[str], *, name: str | None = None, **spec: Any) -> Restored:
+        """Make a stopped agent from an archive. `**spec` replaces fields of the archived spec."""
+        body = {**self._with_caller(spec), "file": _path(file), "name": name}
+        return await self._call("POST", "/api/restore", Restored, body, patient=True)
+
     async def up(self) -> Status:
         """Make sure that the supervisor is running and has this environment's keys."""
         return await self._call("GET", "/api/status", Status)
@@ -324,8 +352,12 @@ def _key(key: str | None) -> str:
 
 
 def _absolute(spec: Mapping[str, Any]) -> dict[str, Any]:
+    return with_paths(spec, _path)
+
+
+def _path(path: str | os.PathLike[str]) -> str:
     try:
-        return with_paths(spec, lambda path: os.path.abspath(os.path.expanduser(path)))
+        return os.path.abspath(os.path.expanduser(path))
     except FileNotFoundError:
         raise RoostError("invalid_input", "the current directory no longer exists; change to another") from None
 

@@ -40,6 +40,7 @@ class Places(NamedTuple):
     editable: Sequence[str] = ()
     creatable: Sequence[str] = ()
     guarded: Sequence[str] = ()  # what is run unasked, so that to change it is as good as a command
+    isolated: bool = False
 
 
 def judge(tool: Tool, *, mode: str, allow: Iterable[str], places: Places) -> Verdict:
@@ -48,6 +49,8 @@ def judge(tool: Tool, *, mode: str, allow: Iterable[str], places: Places) -> Ver
         return "allow"
     if mode == "readonly" and tool.effect not in ("read", "fetch"):
         return "refuse"
+    if places.isolated and (tool.effect in ("read", "write", "run") or isinstance(tool, Spawn)):
+        return "allow"
     if isinstance(tool, FileTool):
         changeable = places.editable if isinstance(tool, EditFile) else places.creatable
         free = (places.workspace, *places.readable) if tool.effect == "read" else changeable

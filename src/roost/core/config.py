@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from roost.core.docker import DockerConfig
 from roost.core.errors import RoostError
 from roost.core.models import PROVIDERS, Dollars, Price, Provider, check_url
 from roost.core.parsing import check_keys, parse
@@ -21,6 +22,7 @@ class Group(msgspec.Struct, frozen=True):
 class Config(msgspec.Struct, frozen=True):
     max_running: Count = 16
     daily_budget_usd: Dollars | None = None
+    docker: DockerConfig = msgspec.field(default_factory=DockerConfig)
     groups: dict[str, Group] = {}
     defaults: Spec = msgspec.field(default_factory=Spec)
     providers: dict[str, Provider] = msgspec.field(default_factory=lambda: dict(PROVIDERS))
@@ -37,7 +39,7 @@ _SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name not in ("dir"
 
 
 def parse_config(table: Mapping[str, Any]) -> Config:
-    check_keys(table, (*_SPEC_KEYS, *_FLEET_KEYS, "groups", "providers", "prices", "web"))
+    check_keys(table, (*_SPEC_KEYS, *_FLEET_KEYS, "docker", "groups", "providers", "prices", "web"))
     config = parse({key: table[key] for key in table.keys() & _FLEET_KEYS}, Config)
     for name, row in _tables(table, "providers"):
         with _inside(f"[providers.{name}]"):
@@ -55,7 +57,10 @@ def parse_config(table: Mapping[str, Any]) -> Config:
     defaults = change(Spec(), {key: value for key, value in table.items() if key in _SPEC_KEYS})
     with _inside("[web]"):
         web = parse_web(table.get("web", {}))
-    return msgspec.structs.replace(config, defaults=defaults, web=web)
+    with _inside("[docker]"):
+        if not isinstance(docker := table.get("docker", {}), dict):
+            raise RoostError("invalid_input", "it must be a table")
+        return msgspec.structs.replace(config, defaults=defaults, web=web, docker=parse(docker, DockerConfig))
 
 
 def _tables(table: Mapping[str, Any], key: str) -> list[tuple[str, dict[str, Any]]]:

@@ -99,6 +99,9 @@ class Turn(Protocol):
 
     def seconds_left(self) -> float: ...
 
+    async def environment(self) -> dict[str, str]:
+        """For the agent's commands, with the secrets that it has been granted. Raises Obstacle."""
+
     async def worker(self) -> Worker:
         """The agent's worker, started if need be."""
 

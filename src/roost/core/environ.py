@@ -40,6 +40,25 @@ def for_aws(environ: Mapping[str, str]) -> dict[str, str]:
     return kept | ({_NO_METADATA: "true"} if environ.get(_NO_METADATA, "").strip().lower() == "true" else {})
 
 
+def for_engine(environ: Mapping[str, str]) -> dict[str, str]:
+    """What a container engine's client needs, beside PATH and HOME."""
+    names = ("HOST", "CONTEXT", "CONFIG", "CERT_PATH", "TLS_VERIFY")
+    return _only(environ, (*(f"DOCKER_{name}" for name in names), "CONTAINER_HOST", "XDG_RUNTIME_DIR"))
+
+
+def for_isolation(inherited: Mapping[str, str], *, own_system: bool) -> dict[str, str]:
+    """Without what names a place that cannot be seen from inside. With `own_system`, that is every place."""
+
+    def stays(name: str, value: str) -> bool:
+        if name in ("HOME", "TMPDIR") or name.startswith("XDG_"):
+            return False
+        if own_system:
+            return not (value.startswith("/") or name in ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "USER", "LOGNAME"))
+        return name == "PATH" or not value.startswith("/") or value.startswith(("/usr/", "/bin/", "/etc/", "/opt/"))
+
+    return {name: value for name, value in inherited.items() if stays(name, value)}
+
+
 def for_worker(environ: Mapping[str, str]) -> dict[str, str]:
     return _only(environ, ("PATH", "HOME")) | _for_python(environ)
 

@@ -24,6 +24,7 @@ Code = Literal[
     "invalid_input",
     "invalid_config",
     "unknown_model",
+    "locked",
     "not_found",
     "conflict",
     "new_supervisor",
@@ -41,6 +42,7 @@ HTTP_STATUS: dict[Code, int] = {
     "invalid_input": 400,
     "invalid_config": 400,
     "unknown_model": 400,
+    "locked": 423,
     "not_found": 404,
     "conflict": 409,
     "new_supervisor": 412,
@@ -71,6 +73,14 @@ class RoostError(Exception):
 
     def to_json(self) -> dict[str, dict[str, str]]:
         return {"error": {"code": self.code, "message": self.message}}
+
+
+class Obstacle(RoostError):
+    """Something that a person can clear away, such as a stopped container engine. A message waits for that."""
+
+    def __init__(self, message: str, reason: Literal["tool_error", "authentication"] = "tool_error") -> None:
+        super().__init__("unavailable", message)
+        self.reason = reason
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str) -> str:

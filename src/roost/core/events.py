@@ -35,6 +35,8 @@ class Setup(msgspec.Struct, frozen=True):
     grants: tuple[Grant, ...] = ()
     tree: Tree | None = None
     parents_data: str | None = None  # a child has the skills, tools and MCP servers of this data directory
+    root: str | None = None  # in isolation: the directory that it may write, which is its `dir` or holds it
+    engine: dict[str, str] = {}  # its creator's DOCKER_HOST and the like
     metered: bool = True  # whether its use of a model can be seen
 
 
@@ -79,7 +81,7 @@ class AgentRead(Fact, frozen=True):
 
 class WorkerStarted(Fact, frozen=True):
     type = "worker.started"
-    pid: int
+    pid: int | None
     incarnation: str
 
 
@@ -152,7 +154,7 @@ class MessageQueued(Fact, frozen=True):
 
 
 class MessageReleased(Fact, frozen=True):
-    """All that it was to come after has ended ok."""
+    """All that it was to come after has ended ok, or what was in its way may be gone."""
 
     type = "message.released"
 

@@ -16,12 +16,13 @@ from roost.core.parsing import check_keys, parse
 
 Approval = Literal["ask", "auto", "readonly"]
 RestartPolicy = Literal["never", "on-failure", "always"]
+Size = Annotated[str, Meta(pattern=r"^[1-9]\d{0,5}[mgMG]$")]
 Tries = Annotated[int, Meta(ge=0, le=100)]
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Seconds = Annotated[float, Meta(extra_json_schema={"type": ["number", "string"], "examples": [90, "10m"]})]
 
 DURATION_FIELDS = ("max_time", "idle_timeout", "check_timeout", "restart_delay")
-PATH_FIELDS = ("dir", "data_dir", "system_prompt_file", "mcp_config", "tool_files", "skills")
+PATH_FIELDS = ("dir", "data_dir", "system_prompt_file", "mcp_config", "tool_files", "skills", "mounts")
 # A program that does its own thinking could not be held to these.
 BUILTIN_FIELDS = (
     *("system_prompt", "system_prompt_file", "temperature", "reasoning_effort"),
@@ -29,11 +30,13 @@ BUILTIN_FIELDS = (
     *("tools", "tool_files", "mcp_config", "skills", "aws_profile", "aws_region"),
 )
 WORKTREE_FIELDS = ("base", "branch", "copy", "setup")
+ISOLATED_RUNTIMES = ("sandbox", "docker")
+DOCKER_FIELDS = ("image", "memory_limit", "cpus", "max_processes")
 _LONGEST_RESTART_DELAY_S = 600
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _CHOICES = {
     "kind": ("builtin", "terminal", "acp"),
-    "runtime": ("process",),
+    "runtime": ("process", *ISOLATED_RUNTIMES),
     "approval": get_args(Approval),
     "restart_policy": get_args(RestartPolicy),
 }
@@ -48,7 +51,13 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     group: Annotated[str | None, _help("A label for listings, caps and bulk commands. Default: $ROOST_GROUP.")] = None
     kind: Annotated[str, _help("What thinks: builtin, terminal or acp.")] = "builtin"
     program: Annotated[str | None, _help("For terminal and acp: a profile's name or a command line.")] = None
-    runtime: Annotated[str, _help("Where its tools run: process.")] = "process"
+    runtime: Annotated[str, _help("Where its tools run: process, sandbox or docker.")] = "process"
+    network: Annotated[bool | None, _help("In isolation. Default: off for builtin, on for a program.")] = None
+    mounts: Annotated[tuple[str, ...], _help("More for it to see in isolation: PATH[:INSIDE][:rw].")] = ()
+    image: Annotated[str | None, _help("For docker: an image of yours to add the worker to.")] = None
+    memory_limit: Annotated[Size, _help("For docker.")] = "4g"
+    cpus: Annotated[Annotated[float, Meta(ge=0.01, le=1024)], _help("For docker.")] = 2.0
+    max_processes: Annotated[Count, _help("For docker.")] = 1024
     dir: Annotated[str | None, _help("The directory that it works in.")] = None
     worktree: Annotated[bool | Literal["auto"], _help("Work in a new git worktree of that directory instead.")] = False
     base: Annotated[str | None, _help("What the worktree starts from. Default: HEAD.")] = None
@@ -82,9 +91,18 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     approval: Annotated[Approval, _help("What happens to commands and to paths outside its directory.")] = "ask"
     allow: Annotated[tuple[str, ...], _help("Calls that need no approval, such as 'exec(pytest *)'.")] = ()
     env: Annotated[dict[str, str], _help("Extra variables for its commands; stored as plain text.")] = {}
+    secrets: Annotated[tuple[str, ...], _help("Names from `roost secret` for its commands, or aws:PROFILE.")] = ()
     idle_timeout: Annotated[Seconds, _help("How long its worker stays up after a turn.")] = 300.0
     aws_profile: Annotated[str | None, _help("For Bedrock. Default: $AWS_PROFILE.")] = None
     aws_region: Annotated[str | None, _help("For Bedrock. Default: $AWS_REGION, or the profile's.")] = None
+
+    @property
+    def isolated(self) -> bool:
+        return self.runtime in ISOLATED_RUNTIMES
+
+    @property
+    def has_network(self) -> bool:
+        return self.kind != "builtin" if self.network is None else self.network
 
     def delay_before(self, restart: int) -> float:
         return min(self.restart_delay * 2.0 ** (restart - 1), max(self.restart_delay, _LONGEST_RESTART_DELAY_S))
@@ -146,6 +164,11 @@ def _check(spec: Spec) -> None:
     for name, command in (("check", spec.check), ("setup", spec.setup)):
         if command is not None and (not command.strip() or "\0" in command):
             raise RoostError("invalid_input", f"{name}: give a shell command, or leave it out")
+    for secret in spec.secrets:
+        if not re.fullmatch(r"[A-Za-z_]\w{0,199}|aws:[^\s]{1,200}", secret, re.ASCII):
+            raise RoostError("invalid_input", "secrets: give names, such as GITHUB_TOKEN or aws:PROFILE, and no values")
+    if spec.image is not None and not re.fullmatch(r"\w[\w./:@-]{0,400}", spec.image, re.ASCII):
+        raise RoostError("invalid_input", f"image: {spec.image[:80]!r} is not the name of an image")
     if spec.group is not None:
         check_label("group", spec.group)
     for tool in spec.tools or ():

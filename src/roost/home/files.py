@@ -9,17 +9,20 @@ from roost.core import limits, text
 from roost.core.config import Config, parse_config
 from roost.core.errors import RoostError
 from roost.core.spec import Spec, with_paths
+from roost.home.beneath import open_beneath
 from roost.home.layout import Home, file_error
 
 
-def read_text(path: str) -> str:
-    """Raises ValueError with the cause."""
+def read_text(path: str, *, within: str | None = None) -> str:
+    """Raises ValueError with the cause. With `within`, no link may lead out of that, and FileNotFoundError passes."""
     try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
+        if not (within or stat.S_ISREG(os.stat(path).st_mode)):
             raise ValueError("it is not a regular file")
-        with open(path, "rb") as file:
+        with open_beneath(within, path) if within else open(path, "rb") as file:
             data = file.read(limits.CONFIG_BYTES + 1)
     except OSError as error:
+        if within and isinstance(error, FileNotFoundError):
+            raise
         raise ValueError(error.strerror) from None
     if len(data) > limits.CONFIG_BYTES:
         raise ValueError(f"it is over the limit of {limits.CONFIG_BYTES // limits.MIB} MiB")

@@ -94,7 +94,7 @@ def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
     try:
         with contextlib.suppress(OSError), open(home.down_marker, "w"):
             pass  # the keeper may be about to try again
-        if not any(name.endswith(".worker") for name in os.listdir(home.run)):
+        if not any(name.endswith((".worker", ".container")) for name in os.listdir(home.run)):
             return
         argv = [sys.executable, "-P", "-m", "roost.runtimes", home.path]
         done = subprocess.run(argv, cwd="/", env=environ.for_supervisor(caller), capture_output=True, text=True)

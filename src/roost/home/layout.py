@@ -16,6 +16,7 @@ class Home:
         self.config = f"{self.path}/config.toml"
         self.profiles = f"{self.path}/profiles"
         self.skills = f"{self.path}/skills"
+        self.skeletons = f"{self.path}/skel"
         self.tools = f"{self.path}/tools"
         self.mcp_config = f"{self.path}/mcp.json"
         self.database = f"{self.path}/roost.db"
@@ -76,6 +77,7 @@ class AgentFiles:
     def __init__(self, home: Home, agent_id: str, data_dir: str, parents_data: str | None) -> None:
         self.data_dir = data_dir
         self.workspace = f"{data_dir}/workspace"  # unless its spec names another
+        self.home = f"{home.agent_dir(agent_id)}/home"  # in isolation; only its worker may follow what is in there
         self.worktree = f"{home.agent_dir(agent_id)}/worktree"
         self.merging = f"{home.agent_dir(agent_id)}/merging"
         self.memory = f"{data_dir}/MEMORY.md"
@@ -85,6 +87,10 @@ class AgentFiles:
         self.mcp_config = f"{parents_data or data_dir}/mcp.json"
         self.outputs = home.outputs(agent_id)
         self.kept = f"{home.agent_dir(agent_id)}/kept"
+
+    def copy_of(self, path: str) -> str:
+        """Where an isolated agent can read a file of its data directory."""
+        return f"{self.outputs}/{os.path.basename(path)}"
 
 
 def _short_dir(home: str) -> str:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from roost.core.errors import RoostError
 from roost.home.layout import Home
-from roost.runtimes.process import ProcessRuntime
+from roost.runtimes.every import Runtimes
 
 
 async def stop_all(home: Home) -> None:
-    runtime = ProcessRuntime(home)
+    runtime = Runtimes(home)
     await asyncio.gather(*map(runtime.stop, await runtime.find()))
 
 

@@ -19,6 +19,7 @@ from roost.runtimes.runtime import Runtime
 
 _ANSWER_S = 30.0  # a worker that is this late with any answer is taken to be hung
 _RESULT_CHARS = 16 * limits.RESULT_EDGE_BYTES
+DIED = "it died"
 _LINK_LOSSES = 5  # in a row, with no frame in between
 
 log = logging.getLogger(__name__)
@@ -34,11 +35,13 @@ class Guest(Protocol):
 
 
 class Handle:
-    def __init__(self, runtime: Runtime, agent_id: str, channel: Channel, hello: Hello) -> None:
+    def __init__(self, runtime: Runtime, agent_id: str, channel: Channel, hello: Hello, pid: int | None) -> None:
         self.incarnation = hello.incarnation
-        self.pid = hello.pid
+        self.pid = pid
+        self.plan = hello.plan
         self.jobs = dict(hello.jobs)  # those that the worker holds, with their messages
         self.hosting = hello.hosting
+        self.mishap: str | None = None  # why it died, if its runtime knows
         self.guest: Guest | None = None
         self._runtime = runtime
         self._agent_id = agent_id
@@ -50,7 +53,7 @@ class Handle:
     @classmethod
     async def connect(cls, runtime: Runtime, agent_id: str) -> Self | None:
         greeted = await _greet(runtime, agent_id)
-        return cls(runtime, agent_id, *greeted) if greeted else None
+        return cls(runtime, agent_id, *greeted, await runtime.pid_of(agent_id)) if greeted else None
 
     @property
     def ending(self) -> bool:
@@ -121,10 +124,11 @@ class Handle:
                 self._channel.send(frame)
             if self.guest:
                 self.guest.reconnected()
-        self._cause = self._cause or "it died"
+        self._cause = self._cause or DIED
         self._channel.close()
         try:
-            await self._runtime.stop(self._agent_id)
+            if (known := await self._runtime.stop(self._agent_id)) and self._cause == DIED:
+                self._cause = self.mishap = known
         except RoostError as error:
             log.error("%s", error)  # and the runtime will refuse to start a replacement
 

@@ -1,6 +1,7 @@
-"""The `process` runtime: a detached Python process on this machine, with the user's own rights."""
+"""The `process` and `sandbox` runtimes: a detached Python process on this machine, by itself or under bubblewrap."""
 
 import asyncio
+import contextlib
 import os
 import socket
 import subprocess
@@ -12,10 +13,12 @@ import msgspec
 from roost.core import environ
 from roost.core.errors import RoostError
 from roost.core.names import new_id
+from roost.core.plans import Plan
 from roost.home.layout import Home, file_error
 from roost.link.channel import Channel
 from roost.runtimes import cgroup
-from roost.worker.tags import WORKER_TAG
+from roost.runtimes.runtime import Progress
+from roost.worker.tags import PLAN_TAG, WORKER_TAG
 
 
 class _Trace(msgspec.Struct):
@@ -34,10 +37,10 @@ class ProcessRuntime:
     async def find(self) -> list[str]:
         return await asyncio.to_thread(lambda: [trace.stem for trace in Path(self._home.run).glob("*.worker")])
 
-    async def start(self, agent_id: str, idle_seconds: float) -> None:
+    async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
         await self.stop(agent_id)
         try:
-            await asyncio.to_thread(self._start, agent_id, idle_seconds)
+            await asyncio.to_thread(self._start, agent_id, plan)
         except OSError as error:
             raise file_error(error, "start a worker", "run `roost doctor`") from None
 
@@ -47,13 +50,25 @@ class ProcessRuntime:
         except (FileNotFoundError, ConnectionError):
             return None
 
-    async def stop(self, agent_id: str) -> None:
+    async def stop(self, agent_id: str) -> str | None:
         await asyncio.to_thread(self._stop, agent_id)
+        return None
 
-    def _start(self, agent_id: str, idle_seconds: float) -> None:
+    async def pid_of(self, agent_id: str) -> int | None:
+        if child := self._children.get(agent_id):
+            return child.pid
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(await asyncio.to_thread(self._trace(agent_id).read_bytes), type=_Trace).pid
+        return None
+
+    def _start(self, agent_id: str, plan: Plan) -> None:
         self._home.prepare()
-        outputs = self._home.outputs(agent_id)
-        os.makedirs(outputs, exist_ok=True)
+        os.makedirs(self._home.outputs(agent_id), exist_ok=True)
+        enclosure, env = [], environ.for_worker(os.environ)
+        if plan.runtime == "sandbox":
+            from roost.runtimes import sandbox
+
+            enclosure, env = sandbox.command(plan), {**env, "HOME": plan.home, PLAN_TAG: plan.fingerprint}
         incarnation = new_id("w")
         trace = _Trace(incarnation, cgroup.place_for(f"roost-{incarnation}"))
         self._write_trace(agent_id, trace)
@@ -66,12 +81,21 @@ class ProcessRuntime:
             listener.bind(self._socket(agent_id))
             listener.listen()
             child = self._children[agent_id] = subprocess.Popen(
-                [sys.executable, "-P", "-m", "roost.worker", str(listener.fileno()), outputs, str(idle_seconds)],
+                [
+                    *enclosure,
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "roost.worker",
+                    str(listener.fileno()),
+                    plan.outputs,
+                    str(plan.idle_seconds),
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 cwd="/",
-                env={**environ.for_worker(os.environ), WORKER_TAG: incarnation},
+                env={**env, WORKER_TAG: incarnation},
                 pass_fds=[listener.fileno()],
                 start_new_session=True,
             )

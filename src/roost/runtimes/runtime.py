@@ -1,19 +1,29 @@
 """What every runtime does. An agent has at most one worker, which goes by the agent's id."""
 
+from collections.abc import Callable
 from typing import Protocol
 
+from roost.core.plans import Plan
 from roost.link.channel import Channel
+
+Progress = Callable[[str], None]  # told what a slow start is doing
 
 
 class Runtime(Protocol):
     async def find(self) -> list[str]:
         """The agents whose worker has been started and not yet confirmed gone."""
 
-    async def start(self, agent_id: str, idle_seconds: float) -> None:
-        """Start a worker, once anything that is left of an earlier one is gone. Raises RoostError."""
+    async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
+        """Start a worker, once anything that is left of an earlier one is gone. Raises Obstacle or RoostError."""
 
     async def connect(self, agent_id: str) -> Channel | None:
         """None if nothing answers."""
 
-    async def stop(self, agent_id: str) -> None:
-        """Return once the worker and everything that it started are gone. Raises RoostError if that is not certain."""
+    async def stop(self, agent_id: str) -> str | None:
+        """Return once the worker and everything that it started are gone. Raises RoostError if that is not certain.
+
+        If it had ended by itself, and the runtime knows why, this gives the cause.
+        """
+
+    async def pid_of(self, agent_id: str) -> int | None:
+        """On this machine, if it is there. What a worker says of itself is not believed."""

@@ -7,7 +7,7 @@ import msgspec
 
 from roost.core.driver import Logged
 from roost.core.events import FACTS, Fact, SessionIdentified, Setup
-from roost.core.state import OPEN_STATUSES, Reason
+from roost.core.state import NEEDS_A_PERSON, OPEN_STATUSES, Reason
 from roost.core.timing import Timing
 
 
@@ -102,6 +102,11 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     @property
     def warnings(self) -> list[str]:
         return msgspec.json.decode(self.warnings_json or "[]", type=list[str])
+
+    @property
+    def at_an_obstacle(self) -> bool:
+        """It waits for a person, but looks again now and then."""
+        return self.blocked in NEEDS_A_PERSON and self.blocked_until is not None
 
     @property
     def between_turns(self) -> bool:

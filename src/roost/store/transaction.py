@@ -127,6 +127,10 @@ class Transaction(Queries):
                     setup.spec.budget_usd,
                     event.agent_id,
                 )
+
+                at_an_obstacle = "blocked != 'external_wait' AND blocked_until IS NOT NULL"  # which this may clear away
+                sql = f"UPDATE messages SET setup = ? WHERE agent_id = ? AND ended_at IS NULL AND {at_an_obstacle}"
+                self._run(sql, _json(setup), event.agent_id)
                 if setup.endpoint:  # a turn that waits for a key may never get one, so it takes the new model now
                     model = "setup = json_set(setup, '$.endpoint', json(?), '$.spec.model', ?)"
                     keyless = "agent_id = ? AND ended_at IS NULL AND blocked = 'authentication'"

@@ -18,7 +18,7 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
-from roost.supervisor import endings, lookup, runs
+from roost.supervisor import endings, lookup, posting, runs
 from roost.supervisor.cancellations import Cancellations
 from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.scheduler import Scheduler
@@ -80,6 +80,7 @@ class Agents:
             db.emit(agent, e.AgentChanged(setup))
             if "program" in fields:
                 db.emit(agent, e.SessionIdentified(None))
+            posting.retry_obstacles(db, agent.id)
             if "budget_usd" in fields:
                 runs.after_new_budget(db, agent.id)
             return _facts(db, agent.id)
@@ -106,6 +107,7 @@ class Agents:
         def start(db: Transaction) -> AgentFacts:
             if (agent := lookup.agent(db, name)).stopped or agent.restarts:
                 db.emit(agent, e.AgentStarted())
+            posting.retry_obstacles(db, agent.id)
             return _facts(db, agent.id)
 
         facts = await self._store.write(start)

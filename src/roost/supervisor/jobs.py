@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 
-from roost.core.events import CommandFinished, CommandStarted, ModelReplied, Setup, ToolFinished, ToolStarted
+from roost.core.events import CommandFinished, CommandStarted, ModelReplied, ToolFinished, ToolStarted
 from roost.core.jobs import Job, Result, output_file
 from roost.core.tools import Exec
 from roost.home.layout import Home
@@ -13,8 +13,8 @@ from roost.store.queries import Queries
 from roost.store.store import Store
 
 
-def shell_job(job_id: str, owner: str, setup: Setup, command: str, directory: str, timeout: float) -> Job:
-    return Job(job_id, owner, Exec.name, {"command": command}, directory, setup.environ | setup.spec.env, timeout)
+def shell_job(job_id: str, owner: str, env: dict[str, str], command: str, directory: str, timeout: float) -> Job:
+    return Job(job_id, owner, Exec.name, {"command": command}, directory, env, timeout)
 
 
 async def masked_output(result: Result, keyring: Keyring, outputs: str) -> str:

@@ -22,6 +22,7 @@ from roost.store.store import Store
 from roost.supervisor import follow_ups, lookup
 from roost.supervisor.inbox import Inbox, Letter
 from roost.supervisor.jobs import masked_output, shell_job
+from roost.supervisor.provisions import Provisions
 from roost.supervisor.trees import Trees
 from roost.supervisor.workers import Workers
 
@@ -38,7 +39,14 @@ class MergeOrder(msgspec.Struct):
 
 class Merges:
     def __init__(
-        self, home: Home, store: Store, keyring: Keyring, workers: Workers, trees: Trees, inbox: Inbox
+        self,
+        home: Home,
+        store: Store,
+        keyring: Keyring,
+        workers: Workers,
+        trees: Trees,
+        inbox: Inbox,
+        provisions: Provisions,
     ) -> None:
         self._home = home
         self._store = store
@@ -46,6 +54,7 @@ class Merges:
         self._workers = workers
         self._trees = trees
         self._inbox = inbox
+        self._provisions = provisions
 
     async def merge(self, name: str, order: MergeOrder) -> Merge:
         agent, task = await self._store.read(lambda db: _at_rest(db, name))
@@ -100,8 +109,9 @@ class Merges:
         with self._workers.kept_awake(agent.id):
             try:
                 for command in filter(None, (setup.spec.setup, setup.spec.check)):
-                    worker = await self._workers.get(agent.id, setup.spec.idle_timeout)
-                    job = shell_job(new_id("j"), owner, setup, command, directory, setup.spec.check_timeout)
+                    env = await self._provisions.environment(agent.id, setup)
+                    worker = await self._workers.get(agent.id, await self._provisions.plan(agent.id, setup))
+                    job = shell_job(new_id("j"), owner, env, command, directory, setup.spec.check_timeout)
                     result = await worker.run(job)
                     output = await masked_output(result, self._keyring, self._home.outputs(agent.id))
                     worker.acknowledge(job.id)

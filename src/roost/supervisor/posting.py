@@ -31,3 +31,10 @@ def unused_name(db: Transaction, words: str) -> str:
     while db.agent_named(name := name_after(words)):
         continue
     return name
+
+
+def retry_obstacles(db: Transaction, agent_id: str | None) -> None:
+    """A person may have cleared them away: for one agent, or for all."""
+    for head in db.heads(agent_id):
+        if head.at_an_obstacle:
+            db.emit(head, e.MessageReleased())

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from roost.core import events as e
 from roost.core.driver import Driver, OverBudget, Rest
-from roost.core.errors import RoostError
+from roost.core.errors import Obstacle, RoostError
 from roost.home.files import ensure_directory
 from roost.providers.keys import Keyring
 from roost.store.queries import Queries
@@ -19,6 +19,8 @@ from roost.supervisor.jobs import discard_uncollected
 from roost.supervisor.spec_commands import SpecCommands
 from roost.supervisor.trees import Trees
 from roost.supervisor.turn import RunningTurn, Surroundings
+
+_OBSTACLE_RETRY_S = 60.0
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +59,8 @@ class Runner:
                 await turn.record(*await self._trees.take_in_earlier_work(turn.message))
             if turn.message.must_set_up and turn.setup.spec.setup:
                 await self._set_up(turn)
+        except Obstacle:
+            raise
         except RoostError as error:
             return e.MessageEnded("failed", error=error.message, cause="preparation")
         return await self._drivers[turn.setup.spec.kind].run(turn)
@@ -74,7 +78,8 @@ class Runner:
 
     async def _see_through(self, turn: RunningTurn, work: Awaitable[Rest | None]) -> None:
         rest = await self._within_limits(turn, work)
-        if isinstance(rest, e.MessageBlocked) and rest.until and rest.until - time.time() > turn.seconds_left():
+        until = rest.until if isinstance(rest, e.MessageBlocked) and rest.reason == "external_wait" else None
+        if isinstance(rest, e.MessageBlocked) and until and until - time.time() > turn.seconds_left():
             rest = await _at_limit(turn, f"max_time would run out while waiting for {rest.detail}")
         if isinstance(ended := rest, e.MessageEnded):
             await self._surroundings.workers.drop_jobs(turn.agent_id, turn.message_id)
@@ -90,6 +95,8 @@ class Runner:
         try:
             async with timeout:
                 return await work
+        except Obstacle as obstacle:
+            return e.MessageBlocked(obstacle.reason, obstacle.message, time.time() + _OBSTACLE_RETRY_S)
         except OverBudget as over:
             return over.ending(await _last_text(turn))
         except RoostError as error:

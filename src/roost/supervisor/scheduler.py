@@ -132,6 +132,8 @@ class Scheduler:
     def _parked(self, head: MessageRow) -> Hold | None:
         if head.blocked is None:
             return None
+        if head.at_an_obstacle:
+            return Hold(head.blocked, head.blocked_on or "") if (head.blocked_until or 0) > time.time() else None
         if head.blocked == "authentication" and (endpoint := head.setup.endpoint) and self._keyring.key_for(endpoint):
             return None
         if head.blocked_until is None:
@@ -209,7 +211,7 @@ class Scheduler:
             lane.turn = lane.work = None
 
     def _wake_when_ready(self, chat: Chat, head: MessageRow) -> None:
-        if head.blocked == "authentication":
+        if head.blocked == "authentication" and not head.at_an_obstacle:
             self._keyless.add(chat)
         elif head.blocked_until and chat not in self._alarms:
             self._alarms[chat] = asyncio.get_running_loop().call_later(

@@ -17,8 +17,9 @@ from roost.core.config import Config
 from roost.core.errors import RoostError
 from roost.core.events import Grant, Setup
 from roost.core.profiles import command_for, scope_of
-from roost.core.spec import BUILTIN_FIELDS, WORKTREE_FIELDS, Spec, change, with_paths
+from roost.core.spec import BUILTIN_FIELDS, DOCKER_FIELDS, WORKTREE_FIELDS, Spec, change, with_paths
 from roost.home.aws import in_region
+from roost.home.enclosure import check_enclosure
 from roost.home.files import load_config, read_prompt
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
@@ -32,7 +33,10 @@ Environ = Mapping[str, str]
 _CREATORS_HELD = 256
 # A child works in its parent's directory, under its parent's check and budget.
 _NOT_FOR_CHILDREN = ("data_dir", "worktree", *WORKTREE_FIELDS, "check", "budget_usd")
-_INHERITED_BY_PROGRAMS = ("group", "runtime", "dir", "max_time", "approval", "allow", "env", "idle_timeout")
+_INHERITED_BY_PROGRAMS = (
+    *("group", "dir", "max_time", "approval", "allow", "env", "secrets", "idle_timeout"),
+    *("runtime", "mounts"),
+)
 
 
 class Settings:
@@ -95,7 +99,17 @@ class Settings:
             setup = await self._derive(agent_id, replace(parent, tree=None), fields, environ)
         else:
             inherited = {name: getattr(parent.spec, name) for name in _INHERITED_BY_PROGRAMS}
-            setup = await self._derive(agent_id, None, {**inherited, **fields}, environ)
+            if parent.spec.isolated:  # so that it has a network only if its parent has
+                inherited["network"] = parent.spec.has_network
+                inherited |= {
+                    name: getattr(parent.spec, name) for name in DOCKER_FIELDS * (parent.spec.runtime == "docker")
+                }
+            # Not `dir`, which would be resolved afresh, and may hold a link of the parent's making by now.
+            setup = await self._derive(
+                agent_id, None, {**inherited, **fields, "dir": parent.root or parent.spec.dir}, environ
+            )
+            setup = replace(setup, spec=replace(setup.spec, dir=parent.spec.dir))
+        setup = replace(setup, root=parent.root, engine=parent.engine)
         return replace(
             setup, parents_data=parent.parents_data or self._home.files(parent_id, parent.spec.data_dir).data_dir
         )
@@ -107,7 +121,20 @@ class Settings:
             raise RoostError(
                 "invalid_input", f"{name}: an agent's worktree is settled when it is created; create another"
             )
-        return replace(await self._derive(agent_id, old, fields, environ), tree=old.tree, parents_data=old.parents_data)
+        setup = replace(
+            await self._derive(agent_id, old, fields, environ), tree=old.tree, parents_data=old.parents_data
+        )
+        if old.tree and setup.spec.isolated != old.spec.isolated:
+            fix = "move it with `roost snapshot` and `roost restore --runtime`"
+            raise RoostError(
+                "invalid_input", f"runtime: an agent with a worktree cannot enter or leave isolation; {fix}"
+            )
+        await self.check_isolation(agent_id, setup)
+        return setup
+
+    async def check_isolation(self, agent_id: str, setup: Setup) -> None:
+        if setup.spec.isolated:
+            await asyncio.to_thread(check_enclosure, self._home, agent_id, setup)
 
     async def _derive(
         self, agent_id: str, old: Setup | None, fields: Mapping[str, Any], environ: Environ | None
@@ -158,7 +185,12 @@ class Settings:
         """The part that reads files. Also gives the variables that the agent's MCP servers need."""
         setup = (self._builtin if spec.kind == "builtin" else self._hosted)(spec, old, fields, environ)
         spec = self._with_real_paths(agent_id, setup.spec, fields, new=not old)
-        setup = replace(setup, spec=spec)
+        _check_enforceable(spec, fields)
+        root = old.root if old and old.root and "dir" not in fields else spec.dir
+        engine = old.engine if old and "runtime" not in fields else variables.for_engine(environ)
+        setup = replace(
+            setup, spec=spec, root=root if spec.isolated else None, engine=engine if spec.runtime == "docker" else {}
+        )
         if not setup.endpoint:
             return setup, set()
         if not old or spec.skills != old.spec.skills:
@@ -240,6 +272,14 @@ def unpriced(setup: Setup) -> RoostError:
             f'it reports no usage, so lift the cap; or, if it is free, give [prices."{name}"] an input and output of 0'
         )
     return RoostError("invalid_input", f"a cap on spending cannot hold while the cost of {name} is unknown; {fix}")
+
+
+def _check_enforceable(spec: Spec, fields: Mapping[str, Any]) -> None:
+    for name in DOCKER_FIELDS if spec.runtime != "docker" else ():
+        if fields.get(name) is not None:
+            raise RoostError("invalid_input", f"{name} is for a container; add --runtime docker")
+    if not spec.isolated and (fields.get("network") is False or fields.get("mounts")):
+        raise RoostError("invalid_input", "network and mounts are for isolation; add --runtime sandbox or docker")
 
 
 def _version_of(path: str) -> tuple[int, ...]:

@@ -35,6 +35,7 @@ class SpecCommands:
         command = getattr(spec, purpose)
         turn.activity = hint_of(purpose, command)
         attempts = await turn.read(lambda db: _unfinished(db, turn.message))
+        env = await turn.environment()
         while True:
             worker = await turn.worker()
             if not attempts or attempts[0].incarnation != worker.incarnation:
@@ -43,7 +44,7 @@ class SpecCommands:
                 attempts.insert(0, e.CommandStarted(purpose, new_id("j"), command, worker.incarnation))
                 await turn.record(attempts[0])
             timeout = min(spec.check_timeout, turn.seconds_left() + limits.DEADLINE_SLACK_S)
-            job = shell_job(attempts[0].job, turn.message_id, turn.setup, command, spec.dir or "", timeout)
+            job = shell_job(attempts[0].job, turn.message_id, env, command, spec.dir or "", timeout)
             with contextlib.suppress(WorkerGone):
                 result = await worker.run(job)
                 break

@@ -21,7 +21,7 @@ from roost.home.launch import Handover, HeldKey
 from roost.home.layout import Home
 from roost.providers.gateway import Gateway
 from roost.providers.keys import Keyring
-from roost.runtimes.process import ProcessRuntime
+from roost.runtimes.every import Runtimes
 from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.supervisor.agents import Agents
@@ -36,12 +36,15 @@ from roost.supervisor.hosting.restarts import Restarts
 from roost.supervisor.hosting.terminals import Terminals
 from roost.supervisor.inbox import Inbox
 from roost.supervisor.merges import Merges
+from roost.supervisor.provisions import Provisions
 from roost.supervisor.requests import Requests
 from roost.supervisor.runner import Runner
 from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.schedules import Schedules
+from roost.supervisor.secrets import Secrets
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.slots import Slots
+from roost.supervisor.snapshots import Snapshots
 from roost.supervisor.status import Statuses
 from roost.supervisor.trees import Trees
 from roost.supervisor.turn import Surroundings
@@ -64,14 +67,20 @@ class Supervisor:
         self.settings = settings = Settings(home, load_config(home), handover.environ, keyring)
         self.feed = feed = Feed()
         self.store = store = Store(home.database, feed.publish)
-        self._workers = workers = Workers(ProcessRuntime(home), store)
-        self._programs = workers.observer = programs = Programs(home, store, feed, settings, keyring, workers)
-        self.trees = trees = Trees(home, store, settings)
+        self._workers = workers = Workers(Runtimes(home), store)
+        self.secrets = Secrets(home, store, settings, keyring)
+        provisions = Provisions(home, settings, self.secrets)
+        self._programs = workers.observer = programs = Programs(
+            home, store, feed, settings, keyring, workers, provisions
+        )
+        self.trees = trees = Trees(home, store, settings, workers, provisions)
         budgets, slots = Budgets(store, settings), Slots(lambda: settings.config)
         self._builtin = _builtin_driver(home, settings, keyring, budgets)
         hosted = HostedDriver(store, programs, budgets)
         drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted}
-        runner = Runner(Surroundings(home, store, feed, workers, Deeds(settings, keyring)), drivers, trees, keyring)
+        runner = Runner(
+            Surroundings(home, store, feed, workers, Deeds(settings, keyring), provisions), drivers, trees, keyring
+        )
         self._scheduler = scheduler = Scheduler(store, workers, programs, keyring, runner, slots)
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
         self._escalation = Escalation(store, feed)
@@ -84,7 +93,8 @@ class Supervisor:
         )
         self.inbox = Inbox(home, store, settings, keyring, statuses, self.agents, cancellations, trees)
         self.requests = Requests(store, keyring)
-        self.merges = Merges(home, store, keyring, workers, trees, self.inbox)
+        self.merges = Merges(home, store, keyring, workers, trees, self.inbox, provisions)
+        self.snapshots = Snapshots(home, store, settings, keyring, trees, statuses)
 
         for part in (scheduler, programs, budgets, cancellations, self._escalation, self._restarts, self.schedules):
             feed.listen(part.on_event)
@@ -94,6 +104,7 @@ class Supervisor:
         settings.on_config = slots.hand_out
 
     async def start(self) -> None:
+        await self.secrets.start()
         await self._workers.adopt()
         await self._programs.start()
         await self._scheduler.start()
@@ -109,6 +120,7 @@ class Supervisor:
         await self._workers.close(stop=stop_workers)
         await self._programs.close()
         await self._builtin.close()
+        await self.secrets.close()
         await self.settings.prices.catalog.close()
         await self._escalation.close()
         await self.store.close()

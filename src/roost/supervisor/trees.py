@@ -22,7 +22,9 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.supervisor import lookup
+from roost.supervisor.provisions import Provisions
 from roost.supervisor.settings import Environ, Settings
+from roost.supervisor.workers import Workers
 
 if TYPE_CHECKING:
     from roost.workspaces import Workspaces
@@ -39,7 +41,9 @@ class Draft(NamedTuple):
 
 
 class Trees:
-    def __init__(self, home: Home, store: Store, settings: Settings) -> None:
+    def __init__(self, home: Home, store: Store, settings: Settings, workers: Workers, provisions: Provisions) -> None:
+        self._workers = workers
+        self._provisions = provisions
         self._home = home
         self._store = store
         self._settings = settings
@@ -61,14 +65,18 @@ class Trees:
             for field in WORKTREE_FIELDS:
                 if fields.get(field):
                     raise RoostError("invalid_input", f"{field} is for a worktree; add --worktree, in a git repository")
-            yield Draft(agent_id, replace(setup, spec=replace(spec, worktree=False)))
+            setup = replace(setup, spec=replace(spec, worktree=False))
+            await self._settings.check_isolation(agent_id, setup)
+            yield Draft(agent_id, setup)
             return
         try:
             await asyncio.to_thread(self._begin, agent_id)
         except OSError as error:
             raise file_error(error, "make a worktree", "run `roost doctor`") from None
         try:
-            yield await self._with_worktree(agent_id, name, setup)
+            draft = await self._with_worktree(agent_id, name, setup)
+            await self._settings.check_isolation(agent_id, draft.setup)
+            yield draft
         finally:
             await self._settle(agent_id, setup.environ)
 
@@ -90,6 +98,11 @@ class Trees:
         for message in await self._store.read(lambda db: db.awaited_work(agent_id)):
             with contextlib.suppress(RoostError):  # the dependant tries again, and is the one to fail
                 await self._work_of(message.id)
+
+    async def committed_head(self, agent: AgentRow) -> str:
+        """The commit that an agent with a worktree is on, now in the user's repository. Its files are left alone."""
+        assert agent.setup.tree
+        return await self.git.head(agent.setup.tree, agent.setup.environ)
 
     async def take_in_earlier_work(self, message: MessageRow) -> list[e.Fact]:
         """Bring the work of what a message comes after into its worktree. Doing so twice is harmless."""
@@ -145,7 +158,9 @@ class Trees:
             environ=setup.environ,
         )
         spec = replace(spec, worktree=True, dir=str(Path(tree.path, tree.subdir)))
-        return Draft(agent_id, replace(setup, spec=spec, tree=tree), tuple(warnings))
+        return Draft(
+            agent_id, replace(setup, spec=spec, tree=tree, root=tree.path if spec.isolated else None), tuple(warnings)
+        )
 
     async def _settle(self, agent_id: str, environ: Environ) -> None:
         try:

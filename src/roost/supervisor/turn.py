@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from roost.core.driver import Chat, Logged, Worker
 from roost.core.errors import RoostError
 from roost.core.events import Fact, ToolFinished
+from roost.core.plans import Plan
 from roost.core.tools import StoreTool
 from roost.home.layout import Home
 from roost.store.database import Locked
@@ -20,6 +21,7 @@ from roost.supervisor import claims
 from roost.supervisor.chat import StoredChat
 from roost.supervisor.deeds import Deeds
 from roost.supervisor.feed import STALLED, Feed
+from roost.supervisor.provisions import Provisions
 from roost.supervisor.workers import Workers
 
 T = TypeVar("T")
@@ -35,11 +37,13 @@ class Surroundings(NamedTuple):
     feed: Feed
     workers: Workers
     deeds: Deeds
+    provisions: Provisions
 
 
 class RunningTurn:
     def __init__(self, message: MessageRow, surroundings: Surroundings) -> None:
-        self._home, self._store, self._feed, self._workers, self._deeds = surroundings
+        self._home, self._store, self._feed, self._workers, self._deeds, self._provisions = surroundings
+        self._plan: Plan | None = None
         self.message = message
         self.message_id = message.id
         self.agent_id = message.agent_id
@@ -80,8 +84,17 @@ class RunningTurn:
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
 
+    async def environment(self) -> dict[str, str]:
+        return await self._provisions.environment(self.agent_id, self.setup)
+
     async def worker(self) -> Worker:
-        return await self.despite_outage(lambda: self._workers.get(self.agent_id, self.setup.spec.idle_timeout))
+        plan = self._plan = self._plan or await self._provisions.plan(self.agent_id, self.setup)
+        return await self.despite_outage(lambda: self._workers.get(self.agent_id, plan, self.message_id, self._stall))
+
+    def _stall(self, why: str) -> None:
+        if why != self.stalled:
+            self.stalled = why
+            self._feed.stream(self.message, STALLED, error=why)
 
     async def write(self, change: Callable[[Transaction], T]) -> T:
         def while_running(db: Transaction) -> tuple[T] | None:
@@ -103,9 +116,7 @@ class RunningTurn:
                 except RoostError as error:
                     if error.code != "disk_full" and not isinstance(error, Locked):
                         raise
-                    if not self.stalled:
-                        self._feed.stream(self.message, STALLED, error=error.message)
-                    self.stalled = error.message
+                    self._stall(error.message)
                 await asyncio.sleep(OUTAGE_RETRY_S)
         finally:
             self.stalled = None

@@ -8,10 +8,11 @@ from typing import Protocol
 from weakref import WeakValueDictionary
 
 from roost.core.background import Background
-from roost.core.errors import RoostError
-from roost.core.events import Fact, WorkerStarted, WorkerStopped
+from roost.core.errors import Obstacle, RoostError
+from roost.core.events import AgentWarned, Fact, WorkerStarted, WorkerStopped
+from roost.core.plans import Plan
 from roost.runtimes.handle import Handle
-from roost.runtimes.runtime import Runtime
+from roost.runtimes.runtime import Progress, Runtime
 from roost.store.queries import Queries
 from roost.store.rows import Place
 from roost.store.store import Store
@@ -20,9 +21,14 @@ from roost.store.transaction import Transaction
 _ADOPTION_PATIENCE_S = 2.0  # one hung worker must not keep the supervisor from serving
 _DROP_PATIENCE_S = 2.0
 _START_ATTEMPTS = 2
+_REPLACEMENT_POLL_S = 0.2
 IDLE = "it was idle"
 
 log = logging.getLogger(__name__)
+
+
+def _unheard(_: str) -> None:
+    """Nobody is watching."""
 
 
 class Observer(Protocol):
@@ -57,12 +63,15 @@ class Workers:
         if adoptions := [self._chores.start(self._adopt(agent_id)) for agent_id in await self._runtime.find()]:
             await asyncio.wait(adoptions, timeout=_ADOPTION_PATIENCE_S)
 
-    async def get(self, agent_id: str, idle_seconds: float) -> Handle:
-        handle = self._handles.get(agent_id)
-        if handle and not handle.ending and agent_id not in self._locks:
+    async def get(self, agent_id: str, plan: Plan, owner: str | None = None, progress: Progress = _unheard) -> Handle:
+        """A worker that was started under another plan is replaced, once it is done with the jobs of other messages."""
+        while (handle := self._handles.get(agent_id)) and not _suits(handle, plan, owner) and handle.jobs:
+            progress("its worker, which has to be replaced but is still in use")
+            await asyncio.sleep(_REPLACEMENT_POLL_S)
+        if handle and _suits(handle, plan, owner) and agent_id not in self._locks:
             return handle
         # A cancelled turn must not leave a worker half started.
-        return await asyncio.shield(self._get(agent_id, idle_seconds))
+        return await asyncio.shield(self._get(agent_id, plan, owner, progress))
 
     async def settled(self, agent_id: str) -> None:
         """Return once no adoption, start or stop of this agent's worker is under way."""
@@ -112,24 +121,26 @@ class Workers:
                 await asyncio.wait_for(asyncio.gather(*map(handle.drop, handle.jobs)), _DROP_PATIENCE_S)
         await self.stop(agent_id, "the supervisor went down")
 
-    async def _get(self, agent_id: str, idle_seconds: float) -> Handle:
+    async def _get(self, agent_id: str, plan: Plan, owner: str | None, progress: Progress) -> Handle:
         async with self._lock(agent_id):
-            if (handle := self._handles.get(agent_id)) and not handle.ending:
+            if (handle := self._handles.get(agent_id)) and _suits(handle, plan, owner):
                 return handle
             for _ in range(_START_ATTEMPTS):
                 await self._stop(agent_id, "it was replaced")
-                await self._runtime.start(agent_id, idle_seconds)
+                await self._runtime.start(agent_id, plan, progress)
                 if handle := await Handle.connect(self._runtime, agent_id):
                     self._hold(agent_id, handle)
                     await self._note(agent_id, WorkerStarted(handle.pid, handle.incarnation))
                     return handle
-            await self._runtime.stop(agent_id)
-        raise RoostError("unavailable", f"the worker died as it started; see agents/{agent_id}/worker.log in the home")
+            cause = await self._runtime.stop(agent_id)
+        problem = f"the worker died as it started: {cause or f'see agents/{agent_id}/worker.log in the home'}"
+        raise Obstacle(problem) if plan.fingerprint else RoostError("unavailable", problem)
 
     async def _adopt(self, agent_id: str) -> None:
         async with self._lock(agent_id):
             if not (handle := await Handle.connect(self._runtime, agent_id)):
-                await self._runtime.stop(agent_id)
+                if mishap := await self._runtime.stop(agent_id):
+                    await self._note(agent_id, WorkerStopped(mishap), _warning(mishap))
                 self.observer.worker_lost(agent_id)
                 return
             self._hold(agent_id, handle)
@@ -167,7 +178,9 @@ class Workers:
             if self._handles.get(agent_id) is handle:
                 del self._handles[agent_id]
                 self._cancel_nap(agent_id)
-            self._chores.start(self._note(agent_id, WorkerStopped(cause)))
+            self._chores.start(
+                self._note(agent_id, WorkerStopped(cause), *([_warning(cause)] if handle.mishap else ()))
+            )
 
         self._handles[agent_id] = handle
         handle.when_gone(gone)
@@ -177,18 +190,27 @@ class Workers:
         if nap := self._naps.pop(agent_id, None):
             nap.cancel()
 
-    async def _note(self, agent_id: str, fact: Fact) -> None:
+    async def _note(self, agent_id: str, *facts: Fact) -> None:
         def note(db: Transaction) -> None:
             if agent := db.agent(agent_id):
-                db.emit(agent, fact)
+                for fact in facts:
+                    db.emit(agent, fact)
 
         try:
             await self._store.write(note)
         except RoostError as error:  # nothing is derived from these events, so work need not wait for the disk
-            log.warning("%s of %s is not in the log: %s", fact.type, agent_id, error)
+            log.warning("%s of %s is not in the log: %s", facts[0].type, agent_id, error)
 
     def _lock(self, agent_id: str) -> asyncio.Lock:
         return self._locks.setdefault(agent_id, asyncio.Lock())
+
+
+def _suits(handle: Handle, plan: Plan, owner: str | None) -> bool:
+    return not handle.ending and (handle.plan == plan.fingerprint or owner in handle.jobs.values())
+
+
+def _warning(mishap: str) -> AgentWarned:
+    return AgentWarned((f"its worker ended, and is replaced when it is next needed: {mishap}",))
 
 
 def _running(db: Queries, agent_id: str) -> set[str]:

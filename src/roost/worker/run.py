@@ -10,11 +10,12 @@ import msgspec
 
 from roost.core import environ
 from roost.core.jobs import Job, Result, output_file
-from roost.core.tools import TOOLS, EditFile, Exec, Glob, Grep, ListDir, ReadFile, WriteFile
+from roost.core.tools import TOOLS, EditFile, Exec, FileTool, Glob, Grep, ListDir, ReadFile, WriteFile
 from roost.worker import editing, reading
 from roost.worker.children import Children
 from roost.worker.command import run_command, to_the_end
 from roost.worker.output import Output
+from roost.worker.tags import PLAN_TAG
 from roost.worker.textfile import ToolError
 
 # Nobody is at a terminal, so nothing may wait for one.
@@ -23,6 +24,8 @@ _UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR":
 
 async def run_job(job: Job, outputs: str, children: Children) -> Result:
     tool = msgspec.convert(job.arguments, TOOLS[job.tool])
+    if isinstance(tool, FileTool) and PLAN_TAG in os.environ and "\0" not in tool.path:
+        tool = msgspec.structs.replace(tool, path=await asyncio.to_thread(os.path.realpath, tool.path))
     output = Output(output_file(outputs, job.id))
     try:
         if isinstance(tool, Exec):

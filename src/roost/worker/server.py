@@ -7,13 +7,15 @@ import traceback
 from collections import deque
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from roost.core.jobs import Job, Result
 from roost.link.channel import Channel, LinkLost
-from roost.link.frames import VERSION, Ack, Drop, Dropped, Hello
-from roost.link.hosting import ToHost
+from roost.link.frames import VERSION, Ack, Drop, Dropped, Frame, Hello
+from roost.link.hosting import Open, ToHost
 from roost.worker.children import Children
 from roost.worker.run import run_job
-from roost.worker.tags import WORKER_TAG
+from roost.worker.tags import PLAN_TAG, WORKER_TAG
 
 if TYPE_CHECKING:
     from roost.worker.extensions.jobs import ExtensionJobs
@@ -63,12 +65,13 @@ class Server:
         held = {job_id: message for job_id, (message, _) in self._jobs.items()}
         if self._host and self._host.message:
             held[self._host.message] = self._host.message
-        channel.send(Hello(VERSION, self._incarnation, os.getpid(), held, hosting=self._host is not None))
+        plan = os.environ.get(PLAN_TAG, "")
+        channel.send(Hello(VERSION, self._incarnation, os.getpid(), held, self._host is not None, plan))
         if self._host:
             self._host.connect(channel)
         try:
             while True:
-                match await channel.receive():
+                match _with_own_environment(await channel.receive()):
                     case Job() as job:
                         self._take(job)
                     case Ack(job_id):
@@ -142,3 +145,11 @@ class Server:
     def _send(self, frame: Result | Dropped) -> None:
         if self._channel:
             self._channel.send(frame)
+
+
+def _with_own_environment(frame: Frame) -> Frame:
+    """In isolation the worker's environment is the image's, and has nothing to hide."""
+    if isinstance(frame, Job | Open) and PLAN_TAG in os.environ:
+        own = {name: value for name, value in os.environ.items() if name != PLAN_TAG}
+        return msgspec.structs.replace(frame, env=own | frame.env)
+    return frame

@@ -2,4 +2,5 @@
 
 WORKER_TAG = "ROOST_WORKER"
 JOB_TAG = "ROOST_JOB"
+PLAN_TAG = "ROOST_PLAN"  # set in isolation, to the fingerprint of what the worker can see
 SOCKET_VARIABLE = "ROOST_AGENT_SOCKET"  # in a terminal: the worker's own socket, for hooks and reports

@@ -49,6 +49,10 @@ class Workspaces:
         with _explained():
             return await changes.diff(where, environ, patch=patch)
 
+    async def head(self, tree: Tree, environ: Mapping[str, str]) -> str:
+        with _explained():
+            return await (await places.at_worktree(tree.repo, tree.path, environ)).commit_of("HEAD") or tree.base
+
     async def save(self, tree: Tree, message: str, environ: Mapping[str, str]) -> str:
         """Commits what is uncommitted, and gives the tip of the agent's branch."""
         with _explained():

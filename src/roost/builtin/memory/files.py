@@ -3,8 +3,11 @@
 These functions block, and raise ValueError with the file and the cause.
 """
 
+import contextlib
+import filecmp
 import os
 import re
+import shutil
 from collections.abc import Sequence
 
 from roost.core import limits
@@ -21,6 +24,15 @@ def read_memory(files: AgentFiles) -> str:
         return read_text(files.memory).strip() if os.path.lexists(files.memory) else ""
     except ValueError as error:
         raise ValueError(f"{files.memory}: {error}") from None
+
+
+def show_in_isolation(files: AgentFiles) -> None:
+    """An isolated agent cannot see its data directory, so it gets copies to read."""
+    for path in (files.memory, files.history):
+        with contextlib.suppress(OSError):
+            if not (os.path.exists(copy := files.copy_of(path)) and filecmp.cmp(path, copy)) and os.path.isfile(path):
+                os.makedirs(files.outputs, exist_ok=True)
+                shutil.copy2(path, copy)
 
 
 def update_memory(files: AgentFiles, before: str, shown: str, remember: Sequence[str], forget: Sequence[str]) -> None:

@@ -27,7 +27,7 @@ class HostedDriver:
                 turn.stream(delta.offset, delta.text)
 
         if failure := self._programs.failure_of(turn.agent_id, turn.message_id):
-            return e.MessageEnded("failed", error=failure)
+            raise failure
         text, number, handed_to = await self._store.read(lambda db: _progress(db, lookup.message(db, turn.message_id)))
         guest = await self._programs.find(turn.agent_id)
         if not handed_to:

@@ -109,7 +109,7 @@ def _tool_of(request: e.RequestOpened) -> Tool | None:
 
 
 def _goes_ahead(tool: Tool | None, spec: Spec, home: str) -> bool:
-    if not (tool and spec.dir):
-        return spec.approval == "auto"
+    if spec.isolated or not (tool and spec.dir):
+        return spec.isolated or spec.approval == "auto"
     places = approval.Places(spec.dir, home)
     return approval.judge(tool, mode=spec.approval, allow=spec.allow, places=places) == "allow"

@@ -6,6 +6,7 @@ import logging
 import time
 import zlib
 from collections.abc import Callable
+from functools import partial
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -14,7 +15,9 @@ from roost.core import events as e
 from roost.core.background import Background
 from roost.core.errors import RoostError
 from roost.core.names import new_id
+from roost.core.plans import HOOK_SOCKET
 from roost.core.profiles import command_for
+from roost.core.spec import DOCKER_FIELDS
 from roost.core.state import Report
 from roost.home.files import ensure_directory
 from roost.home.layout import Home
@@ -28,6 +31,7 @@ from roost.supervisor import endings
 from roost.supervisor.feed import STALLED, Feed
 from roost.supervisor.hold import Hold
 from roost.supervisor.hosting.guest import Guest
+from roost.supervisor.provisions import Provisions
 from roost.supervisor.settings import Settings
 from roost.supervisor.workers import IDLE, Workers
 
@@ -43,7 +47,14 @@ class _NoKey(RoostError):
 
 class Programs:
     def __init__(
-        self, home: Home, store: Store, feed: Feed, settings: Settings, keyring: Keyring, workers: Workers
+        self,
+        home: Home,
+        store: Store,
+        feed: Feed,
+        settings: Settings,
+        keyring: Keyring,
+        workers: Workers,
+        provisions: Provisions,
     ) -> None:
         self.on_change: Callable[[str], None] = lambda agent_id: None  # its first message may be able to move now
         self._home = home
@@ -52,9 +63,11 @@ class Programs:
         self._settings = settings
         self._keyring = keyring
         self._workers = workers
+        self._provisions = provisions
         self._guests: dict[str, Guest] = {}
         self._keyless: dict[str, str] = {}
-        self._failures: dict[str, tuple[str, str]] = {}  # a message that could not be prepared for, and why
+        self._starting: dict[str, str] = {}  # what a slow start is doing
+        self._failures: dict[str, tuple[str, RoostError]] = {}  # a message that could not be prepared for, and why
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._chores = Background()
 
@@ -83,6 +96,8 @@ class Programs:
     def hold_on(self, head: MessageRow) -> Hold | None:
         if head.agent_id in self._keyless and head.between_turns:
             return Hold("authentication", self._keyless[head.agent_id])
+        if doing := self._starting.get(head.agent_id):
+            return Hold("external_wait", doing)
         guest = self._guests.get(head.agent_id)
         if head.check == "running" or not (guest and (standing := guest.standing) and standing.running):
             return None
@@ -119,8 +134,16 @@ class Programs:
                 elif standing.running or (message_id and guest.opened_for == message_id):
                     return guest
             frame = await self._opening(agent)
-            handle = await self._workers.get(agent_id, agent.setup.spec.idle_timeout)
-            guest = self._guests.get(agent_id) or self._host(agent_id, handle)
+            plan = await self._provisions.plan(agent_id, agent.setup)
+            try:
+                handle = await self._workers.get(
+                    agent_id, plan, message_id, partial(self._starting.__setitem__, agent_id)
+                )
+            finally:
+                self._starting.pop(agent_id, None)
+            if (guest := self._guests.get(agent_id)) and guest.handle is not handle:
+                guest = await self.find(agent_id)  # once the one before has been seen off
+            guest = guest or self._host(agent_id, handle)
             guest.opened_for = message_id
             await guest.open(frame)
             return guest
@@ -139,7 +162,7 @@ class Programs:
         except RoostError as error:
             if error.code == "disk_full":
                 raise
-            self._failures[head.agent_id] = head.id, error.message
+            self._failures[head.agent_id] = head.id, error
             return True
 
         def decided() -> bool:
@@ -152,7 +175,7 @@ class Programs:
             self._feed.stream(head, STALLED, error=hold.waiting_on)
         return not hold
 
-    def failure_of(self, agent_id: str, message_id: str) -> str | None:
+    def failure_of(self, agent_id: str, message_id: str) -> RoostError | None:
         failed, why = self._failures.pop(agent_id, (None, None))
         return why if failed == message_id else None
 
@@ -225,8 +248,8 @@ class Programs:
             profile=profile,
             profiles=self._settings.profiles,
             dir=spec.dir,
-            env=setup.environ | secrets | spec.env,
-            socket=self._home.hook_socket(agent.id),
+            env=secrets | await self._provisions.environment(agent.id, setup),
+            socket=HOOK_SOCKET if spec.isolated else self._home.hook_socket(agent.id),
         )
 
     async def _see_off(self, guest: Guest, cause: str) -> None:
@@ -258,4 +281,6 @@ class Programs:
 def _fingerprint(setup: e.Setup) -> str:
     """Of what a running program cannot be told: when it changes, the program is started again."""
     spec = setup.spec
-    return str(zlib.crc32(msgspec.json.encode((spec.program, spec.model, spec.dir, spec.env, setup.environ))))
+    isolation = [getattr(spec, name) for name in ("runtime", "network", "mounts", *DOCKER_FIELDS)]
+    told = spec.program, spec.model, spec.dir, spec.env, spec.secrets, setup.environ, isolation
+    return str(zlib.crc32(msgspec.json.encode(told)))

@@ -1,0 +1,46 @@
+"""What a runtime needs to know in order to start an agent's worker."""
+
+import zlib
+
+import msgspec
+
+from roost.core.docker import DockerConfig
+
+HOOK_SOCKET = "/tmp/.roost-hook.sock"  # in isolation, where /tmp is the worker's own
+
+
+class Mount(msgspec.Struct, frozen=True):
+    source: str  # with no symlink left in it
+    target: str
+    writable: bool = False
+
+
+class Container(msgspec.Struct, frozen=True, kw_only=True):
+    image: str | None
+    memory_limit: str
+    cpus: float
+    max_processes: int
+    config: DockerConfig
+    environ: dict[str, str]  # for the engine's client
+
+
+class Plan(msgspec.Struct, frozen=True, kw_only=True):
+    runtime: str
+    idle_seconds: float
+    outputs: str  # where the worker keeps long results
+    # The rest is for isolation.
+    home: str = ""
+    mounts: tuple[Mount, ...] = ()  # all that it sees of the host but the system; a directory before what is in it
+    hidden: tuple[str, ...] = ()  # even if they lie among the system's files
+    network: bool = False
+    path: str = ""  # its creator's PATH
+    program: str | None = None  # the command that it hosts
+    container: Container | None = None
+    files: tuple[int, ...] = ()  # the inodes of the sources: a mount goes on showing what has been replaced
+
+    @property
+    def fingerprint(self) -> str:
+        """Empty for a worker that is not isolated, since any such will do."""
+        if not self.home:
+            return ""
+        return f"{zlib.crc32(msgspec.json.encode(msgspec.structs.replace(self, idle_seconds=0))):08x}"

@@ -1,0 +1,107 @@
+"""The bubblewrap command for a worker: the system read-only, its plan's mounts, and its own namespaces. It blocks."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+
+import roost
+from roost.core.errors import Obstacle
+from roost.core.plans import Plan
+
+# Only these, so that no socket under /run, /var or /tmp, and nobody's home, can be reached.
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store", "/sys")
+_ROOTS_OWN = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private")
+_NAMESPACES = ("--unshare-all", "--new-session", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev")
+_OR_DOCKER = "or use --runtime docker"
+
+_proven: set[str] = set()
+
+
+def command(plan: Plan) -> list[str]:
+    """What goes ahead of the worker's own command line."""
+    arguments = [_bubblewrap(plan.path), *_NAMESPACES, *_system(), "--perms", "1777", "--tmpfs", "/tmp"]
+    for path in (*plan.hidden, *_ROOTS_OWN):
+        if _is_system(path) and os.path.exists(path):
+            arguments += ["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", "/dev/null", path]
+    if plan.network:
+        resolver = os.path.realpath("/etc/resolv.conf")  # often a link into /run
+        arguments += ["--share-net", "--ro-bind-try", resolver, resolver]
+    needed = {*_roost_itself(), *(_installation_of(plan.program, plan.path) if plan.program else ())}
+    for path in sorted(needed):
+        if not any(_holds(path, hidden) for hidden in plan.hidden) and not _visible(path, plan):
+            arguments += ["--ro-bind-try", path, path]
+    for mount in plan.mounts:
+        arguments += ["--bind" if mount.writable else "--ro-bind", mount.source, mount.target]
+    # The host runs this code too, so it stays read-only even if it lies in the workspace.
+    for path in sorted(_roost_itself()):
+        if any(mount.writable and _holds(mount.source, path) for mount in plan.mounts):
+            raise Obstacle(f"Roost itself is installed in {path}, which the agent could change; install it elsewhere")
+    return [*arguments, "--remount-ro", "/", "--chdir", "/", "--"]
+
+
+def _bubblewrap(path: str) -> str:
+    if sys.platform != "linux":
+        raise Obstacle("the sandbox needs Linux; use --runtime docker")
+    if not (found := shutil.which("bwrap", path=os.defpath) or shutil.which("bwrap", path=path)):
+        raise Obstacle(f"the sandbox needs bubblewrap; install it (apt install bubblewrap), {_OR_DOCKER}")
+    if found not in _proven:
+        trial = subprocess.run(
+            [found, *_NAMESPACES, *_system(), "--", "/bin/sh", "-c", ":"], capture_output=True, env={}
+        )
+        if trial.returncode:
+            said = trial.stderr.decode(errors="replace").strip()[:300]
+            raise Obstacle(f"bubblewrap does not work here ({said}); allow unprivileged user namespaces, {_OR_DOCKER}")
+        _proven.add(found)
+    return found
+
+
+def _system() -> Iterator[str]:
+    for path in _SYSTEM:
+        yield from ("--symlink", os.readlink(path), path) if os.path.islink(path) else ("--ro-bind-try", path, path)
+
+
+def _roost_itself() -> set[str]:
+    given = {sys.prefix, sys.base_prefix, os.path.dirname(os.path.dirname(roost.__file__))}
+    given |= {entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))}
+    if os.path.islink(sys.executable):  # it may lead through another link, to a prefix of another name
+        given.add(
+            os.path.dirname(os.path.dirname(os.path.join(os.path.dirname(sys.executable), os.readlink(sys.executable))))
+        )
+    return given | set(map(os.path.realpath, given))
+
+
+def _installation_of(program: str, path: str, *, with_interpreter: bool = True) -> Iterator[str]:
+    """A coding CLI is often installed in the user's home, and so is the Node.js that runs it."""
+    if not (found := shutil.which(program, path=path)):
+        return
+    real = os.path.realpath(found)
+    packages, is_package, _ = real.partition("/node_modules/")
+    if is_package:  # the link has to stay one, since the script finds its files by where it really is
+        yield from (os.path.dirname(found), packages + is_package.rstrip("/"))
+    else:
+        yield from (found, real)
+        if (
+            os.path.isdir(libraries := os.path.join(os.path.dirname(os.path.dirname(real)), "lib"))
+            and not with_interpreter
+        ):
+            yield from (os.path.dirname(found), os.path.dirname(real), libraries)
+    with open(real, "rb") as file:
+        first_line = file.readline(256)
+    if with_interpreter and first_line.startswith(b"#!") and (words := os.fsdecode(first_line[2:]).split()):
+        interpreter = words[-1] if words[0].endswith("/env") else words[0]
+        yield from _installation_of(interpreter, path, with_interpreter=False)
+
+
+def _visible(path: str, plan: Plan) -> bool:
+    shown = _is_system(path) and not any(_holds(hidden, path) for hidden in plan.hidden if hidden != "/")
+    return shown or any(_holds(mount.target, path) for mount in plan.mounts)
+
+
+def _is_system(path: str) -> bool:
+    return any(_holds(top, path) for top in _SYSTEM)
+
+
+def _holds(directory: str, path: str) -> bool:
+    return f"{path}/".startswith(directory.rstrip("/") + "/")
