@@ -13,7 +13,7 @@ import msgspec
 
 from roost.core import events as e
 from roost.core.background import Background
-from roost.core.errors import RoostError
+from roost.core.errors import Obstacle, RoostError
 from roost.core.names import new_id
 from roost.core.plans import HOOK_SOCKET
 from roost.core.profiles import command_for
@@ -41,7 +41,7 @@ _FIRST_WORD_S = 2.0
 log = logging.getLogger(__name__)
 
 
-class _NoKey(RoostError):
+class _NoKey(Obstacle):
     pass
 
 
@@ -234,7 +234,9 @@ class Programs:
         assert spec.dir
         secrets = {grant.variable: self._keyring.secret_for(grant) or "" for grant in setup.grants}
         if missing := " and ".join(variable for variable, secret in secrets.items() if not secret):
-            raise _NoKey("conflict", f"no key; export {missing} as when the agent was created, then run `roost up`")
+            raise _NoKey(
+                f"no key; export {missing} as when the agent was created, then run `roost up`", "authentication"
+            )
         with contextlib.suppress(RoostError):  # the worker reports a directory that is not there
             await asyncio.to_thread(ensure_directory, self._home, agent.id, spec)
         argv, profile = command_for(spec.program or "", spec.kind, self._settings.profiles)
