@@ -83,6 +83,7 @@ class WorkerStarted(Fact, frozen=True):
     type = "worker.started"
     pid: int | None
     incarnation: str
+    plan: str = ""
 
 
 class WorkerStopped(Fact, frozen=True):

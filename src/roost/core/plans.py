@@ -33,7 +33,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     mounts: tuple[Mount, ...] = ()  # all that it sees of the host but the system; a directory before what is in it
     hidden: tuple[str, ...] = ()  # even if they lie among the system's files
     network: bool = False
-    path: str = ""  # its creator's PATH
+    path: str = ""  # where the host may look for programs
     program: str | None = None  # the command that it hosts
     container: Container | None = None
     files: tuple[int, ...] = ()  # the inodes of the sources: a mount goes on showing what has been replaced

@@ -5,6 +5,7 @@ Everything is mounted at the path that it has outside, so a path means the same 
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 
 from roost.core.errors import RoostError
@@ -25,18 +26,20 @@ def check_enclosure(home: Home, agent_id: str, setup: Setup) -> None:
             raise RoostError("invalid_input", f"mounts: {mount.source} does not exist; create it, or leave it out")
     its_own = root in (files.workspace, files.worktree) or setup.parents_data
     for path in (*(() if its_own else [root]), *(mount.source for mount in extra)):
-        if _holds(path, home.path) or _holds(path, users_home) or _holds(path, home.sockets):
+        if holds(path, home.path) or holds(path, users_home) or holds(path, home.sockets):
             raise RoostError("invalid_input", f"{path} holds your home or Roost's, which isolation hides; name less")
-        if _holds(home.path, path) or _holds(home.sockets, path):
+        if holds(home.path, path) or holds(home.sockets, path):
             raise RoostError("invalid_input", f"{path} is in Roost's home, which isolation hides; name another place")
-    for writable in _writable(setup):
-        if _holds(writable, files.data_dir):
-            raise RoostError("invalid_input", f"data_dir must lie outside {writable}, which the agent may write")
-        for path in _read_by_the_host(setup):
-            if _holds(writable, path) and os.path.realpath(path) != path:
-                raise RoostError(
-                    "invalid_input", f"{path} leads through a link that the agent could change; name the real file"
-                )
+    if os.path.realpath(root) != root:
+        raise RoostError("invalid_input", f"{root} now leads through a link; set the agent's directory again")
+    configuring = [files.data_dir, *_read_by_the_host(setup)]
+    given = {mount.partition(":")[0]: parsed for mount, parsed in zip(spec.mounts, extra, strict=True)}
+    for place in writable_places(setup):
+        sources = (path for path, mount in given.items() if not (mount.writable and mount.source == place))
+        for path in (*configuring, *sources):
+            if any(holds(place, step) for step in _way_to(path)):
+                fix = f"move it out of {place}, or use --worktree"
+                raise RoostError("invalid_input", f"the agent could change {path}, which Roost reads for it; {fix}")
 
 
 def mounts_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
@@ -47,16 +50,29 @@ def mounts_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
     if not spec.program:
         places = [home.skills, files.skills, *spec.skills]
         shown += [os.path.dirname(skill.path) for skill in find_skills(places, Kept(files.kept))]
-    writable = _writable(setup)
-    mounts += [
-        Mount(os.path.realpath(path), path)
-        for path in shown
-        if os.path.exists(path) and not any(_holds(place, os.path.realpath(path)) for place in writable)
-    ]
-    # The user's own git would run a hook or a filter that was put there.
-    for path in (*_read_by_the_host(setup), *([] if _is_private(home, root) else [f"{root}/.git"])):
-        mounts += [mount for place in writable for mount in _locked(place, path)]
+    mounts += [Mount(os.path.realpath(path), path) for path in shown if os.path.exists(path)]
+    # The host runs what is in these: Roost's own code, and the hooks and filters of the user's repository.
+    is_its_own = holds(home.path, root) or root == files.workspace
+    for path in (*map(os.path.realpath, installation()), *([] if is_its_own else [f"{root}/.git"])):
+        mounts += [mount for place in writable_places(setup) for mount in _locked(place, path)]
     return sorted({mount.target: mount for mount in mounts}.values(), key=lambda mount: mount.target.split("/"))
+
+
+def installation() -> set[str]:
+    """The directories of Roost and of its Python."""
+    given = {sys.prefix, sys.base_prefix, os.path.dirname(os.path.dirname(__file__))}
+    given |= {entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))}
+    if os.path.islink(sys.executable):  # it may lead through a prefix of another name
+        interpreter = os.path.join(os.path.dirname(sys.executable), os.readlink(sys.executable))
+        given.add(os.path.dirname(os.path.dirname(interpreter)))
+    return given | set(map(os.path.realpath, given))
+
+
+def trusted_path(setup: Setup) -> str:
+    """The creator's PATH for the host to use, so without what the agent could put a program in."""
+    places = writable_places(setup)
+    entries = (entry for entry in setup.environ.get("PATH", os.defpath).split(":") if entry.startswith("/"))
+    return ":".join(e for e in entries if not any(holds(place, step) for place in places for step in _way_to(e)))
 
 
 def furnish(home: Home, files: AgentFiles, profile: str | None) -> None:
@@ -72,6 +88,13 @@ def furnish(home: Home, files: AgentFiles, profile: str | None) -> None:
     os.rename(draft, files.home)
 
 
+def _way_to(path: str) -> Iterator[str]:
+    """Each directory that is passed through, as it really is."""
+    while path != "/":
+        yield os.path.realpath(path)
+        path = os.path.dirname(path)
+
+
 def _special_files(directory: str, names: list[str]) -> list[str]:
     kinds = os.path.isfile, os.path.isdir, os.path.islink
     return [name for name in names if not any(kind(f"{directory}/{name}") for kind in kinds)]
@@ -79,12 +102,12 @@ def _special_files(directory: str, names: list[str]) -> list[str]:
 
 def _locked(writable: str, path: str) -> Iterator[Mount]:
     """Read-only, with each directory on the way a mount of its own, since those cannot be renamed."""
-    if not _holds(writable, path) or not os.path.lexists(path):
+    if not holds(writable, path) or not os.path.lexists(path):
         return
     if os.path.realpath(path) != path:
         raise RoostError("invalid_input", f"{path} leads through a link, so it cannot be protected; remove that link")
     yield Mount(path, path)
-    while _holds(writable, path := os.path.dirname(path)) and path != writable:
+    while holds(writable, path := os.path.dirname(path)) and path != writable:
         yield Mount(path, path, True)
 
 
@@ -94,7 +117,7 @@ def _read_by_the_host(setup: Setup) -> list[str]:
     return [path for path in (spec.system_prompt_file, config, *spec.tool_files, *spec.skills) if path]
 
 
-def _writable(setup: Setup) -> list[str]:
+def writable_places(setup: Setup) -> list[str]:
     return [_root(setup), *(mount.source for mount in map(_parse, setup.spec.mounts) if mount.writable)]
 
 
@@ -115,9 +138,5 @@ def _root(setup: Setup) -> str:
     return setup.root
 
 
-def _is_private(home: Home, root: str) -> bool:
-    return _holds(home.path, root)
-
-
-def _holds(directory: str, path: str) -> bool:
+def holds(directory: str, path: str) -> bool:
     return f"{path}/".startswith(directory.rstrip("/") + "/")

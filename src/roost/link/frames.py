@@ -16,7 +16,6 @@ class Hello(msgspec.Struct, frozen=True, tag="hello"):
     pid: int
     jobs: dict[str, str]  # every job not yet acknowledged, with its message
     hosting: bool = False  # its notes and its standing follow
-    plan: str = ""  # the fingerprint of its isolation
 
 
 class Ack(msgspec.Struct, frozen=True, tag="ack"):

@@ -38,7 +38,7 @@ class Handle:
     def __init__(self, runtime: Runtime, agent_id: str, channel: Channel, hello: Hello, pid: int | None) -> None:
         self.incarnation = hello.incarnation
         self.pid = pid
-        self.plan = hello.plan
+        self.plan: str | None = None  # the fingerprint of what it was started under, if that is known
         self.jobs = dict(hello.jobs)  # those that the worker holds, with their messages
         self.hosting = hello.hosting
         self.mishap: str | None = None  # why it died, if its runtime knows

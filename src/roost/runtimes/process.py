@@ -20,6 +20,8 @@ from roost.runtimes import cgroup
 from roost.runtimes.runtime import Progress
 from roost.worker.tags import PLAN_TAG, WORKER_TAG
 
+_BUBBLEWRAP_PROCESSES = 2  # above the worker: itself, and the init of the new namespace
+
 
 class _Trace(msgspec.Struct):
     """Written before a worker starts and removed once its tree is gone, so that no crash loses track of one."""
@@ -27,6 +29,7 @@ class _Trace(msgspec.Struct):
     incarnation: str
     cgroup: str | None
     pid: int | None = None
+    sandboxed: bool = False
 
 
 class ProcessRuntime:
@@ -55,10 +58,15 @@ class ProcessRuntime:
         return None
 
     async def pid_of(self, agent_id: str) -> int | None:
-        if child := self._children.get(agent_id):
-            return child.pid
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(await asyncio.to_thread(self._trace(agent_id).read_bytes), type=_Trace).pid
+        return await asyncio.to_thread(self._pid_of, agent_id)
+
+    def _pid_of(self, agent_id: str) -> int | None:
+        with contextlib.suppress(OSError, ValueError, IndexError, msgspec.DecodeError):
+            trace = msgspec.json.decode(self._trace(agent_id).read_bytes(), type=_Trace)
+            pid = trace.pid
+            for _ in range(_BUBBLEWRAP_PROCESSES if trace.sandboxed else 0):
+                pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
+            return pid
         return None
 
     def _start(self, agent_id: str, plan: Plan) -> None:
@@ -70,7 +78,7 @@ class ProcessRuntime:
 
             enclosure, env = sandbox.command(plan), {**env, "HOME": plan.home, PLAN_TAG: plan.fingerprint}
         incarnation = new_id("w")
-        trace = _Trace(incarnation, cgroup.place_for(f"roost-{incarnation}"))
+        trace = _Trace(incarnation, cgroup.place_for(f"roost-{incarnation}"), sandboxed=bool(enclosure))
         self._write_trace(agent_id, trace)
         # Bound here, so that connecting works at once and needs no polling while the worker loads.
         with (

@@ -6,9 +6,9 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-import roost
 from roost.core.errors import Obstacle
 from roost.core.plans import Plan
+from roost.home.enclosure import holds, installation
 
 # Only these, so that no socket under /run, /var or /tmp, and nobody's home, can be reached.
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store", "/sys")
@@ -28,16 +28,15 @@ def command(plan: Plan) -> list[str]:
     if plan.network:
         resolver = os.path.realpath("/etc/resolv.conf")  # often a link into /run
         arguments += ["--share-net", "--ro-bind-try", resolver, resolver]
-    needed = {*_roost_itself(), *(_installation_of(plan.program, plan.path) if plan.program else ())}
+    needed = {*installation(), *(_installation_of(plan.program, plan) if plan.program else ())}
+    needed = {
+        path for path in needed if not (any(holds(path, hidden) for hidden in plan.hidden) or _visible(path, plan))
+    }
     for path in sorted(needed):
-        if not any(_holds(path, hidden) for hidden in plan.hidden) and not _visible(path, plan):
+        if not any(holds(other, path) for other in needed - {path}):
             arguments += ["--ro-bind-try", path, path]
     for mount in plan.mounts:
         arguments += ["--bind" if mount.writable else "--ro-bind", mount.source, mount.target]
-    # The host runs this code too, so it stays read-only even if it lies in the workspace.
-    for path in sorted(_roost_itself()):
-        if any(mount.writable and _holds(mount.source, path) for mount in plan.mounts):
-            raise Obstacle(f"Roost itself is installed in {path}, which the agent could change; install it elsewhere")
     return [*arguments, "--remount-ro", "/", "--chdir", "/", "--"]
 
 
@@ -62,21 +61,13 @@ def _system() -> Iterator[str]:
         yield from ("--symlink", os.readlink(path), path) if os.path.islink(path) else ("--ro-bind-try", path, path)
 
 
-def _roost_itself() -> set[str]:
-    given = {sys.prefix, sys.base_prefix, os.path.dirname(os.path.dirname(roost.__file__))}
-    given |= {entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))}
-    if os.path.islink(sys.executable):  # it may lead through another link, to a prefix of another name
-        given.add(
-            os.path.dirname(os.path.dirname(os.path.join(os.path.dirname(sys.executable), os.readlink(sys.executable))))
-        )
-    return given | set(map(os.path.realpath, given))
-
-
-def _installation_of(program: str, path: str, *, with_interpreter: bool = True) -> Iterator[str]:
+def _installation_of(program: str, plan: Plan, *, with_interpreter: bool = True) -> Iterator[str]:
     """A coding CLI is often installed in the user's home, and so is the Node.js that runs it."""
-    if not (found := shutil.which(program, path=path)):
+    if not (found := shutil.which(program, path=plan.path)):
         return
     real = os.path.realpath(found)
+    if any(mount.writable and holds(mount.source, path) for mount in plan.mounts for path in (found, real)):
+        return  # the agent must have no say in what is shown to it
     packages, is_package, _ = real.partition("/node_modules/")
     if is_package:  # the link has to stay one, since the script finds its files by where it really is
         yield from (os.path.dirname(found), packages + is_package.rstrip("/"))
@@ -91,17 +82,13 @@ def _installation_of(program: str, path: str, *, with_interpreter: bool = True) 
         first_line = file.readline(256)
     if with_interpreter and first_line.startswith(b"#!") and (words := os.fsdecode(first_line[2:]).split()):
         interpreter = words[-1] if words[0].endswith("/env") else words[0]
-        yield from _installation_of(interpreter, path, with_interpreter=False)
+        yield from _installation_of(interpreter, plan, with_interpreter=False)
 
 
 def _visible(path: str, plan: Plan) -> bool:
-    shown = _is_system(path) and not any(_holds(hidden, path) for hidden in plan.hidden if hidden != "/")
-    return shown or any(_holds(mount.target, path) for mount in plan.mounts)
+    shown = _is_system(path) and not any(holds(hidden, path) for hidden in plan.hidden if hidden != "/")
+    return shown or any(holds(mount.target, path) for mount in plan.mounts)
 
 
 def _is_system(path: str) -> bool:
-    return any(_holds(top, path) for top in _SYSTEM)
-
-
-def _holds(directory: str, path: str) -> bool:
-    return f"{path}/".startswith(directory.rstrip("/") + "/")
+    return any(holds(top, path) for top in _SYSTEM)

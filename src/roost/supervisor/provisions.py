@@ -8,7 +8,7 @@ from roost.core.errors import Obstacle, RoostError
 from roost.core.events import Setup
 from roost.core.plans import Container, Plan
 from roost.core.profiles import command_for
-from roost.home.enclosure import check_enclosure, furnish, mounts_for
+from roost.home.enclosure import check_enclosure, furnish, mounts_for, trusted_path
 from roost.home.files import ensure_directory
 from roost.home.layout import Home, file_error
 from roost.supervisor.secrets import Secrets
@@ -44,6 +44,8 @@ class Provisions:
         argv, profile = (
             command_for(spec.program, spec.kind, self._settings.profiles) if spec.program else ([None], None)
         )
+        if setup.parents_data:  # its parent chose the program, and is to gain neither a file nor a login by that
+            argv, profile = argv if profile and "/" not in (argv[0] or "") else [None], None
         ensure_directory(self._home, agent_id, spec)
         furnish(self._home, files, profile)
         try:
@@ -59,7 +61,7 @@ class Provisions:
             mounts=tuple(mounts),
             hidden=(self._home.path, os.path.realpath(setup.environ.get("HOME") or "/nonexistent")),
             network=spec.has_network,
-            path=setup.environ.get("PATH", os.defpath),
+            path=trusted_path(setup),
             program=argv[0],
             container=self._container(setup) if spec.runtime == "docker" else None,
             files=tuple(os.stat(mount.source).st_ino for mount in mounts),
@@ -73,5 +75,5 @@ class Provisions:
             cpus=spec.cpus,
             max_processes=spec.max_processes,
             config=self._settings.config.docker,
-            environ={name: value for name, value in setup.environ.items() if name in ("PATH", "HOME")} | setup.engine,
+            environ={"PATH": trusted_path(setup), "HOME": setup.environ.get("HOME", "/"), **setup.engine},
         )

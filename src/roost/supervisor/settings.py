@@ -108,7 +108,8 @@ class Settings:
             setup = await self._derive(
                 agent_id, None, {**inherited, **fields, "dir": parent.root or parent.spec.dir}, environ
             )
-            setup = replace(setup, spec=replace(setup.spec, dir=parent.spec.dir))
+            grants = () if parent.spec.isolated else setup.grants  # its parent could read a key, and has none
+            setup = replace(setup, spec=replace(setup.spec, dir=parent.spec.dir), grants=grants)
         setup = replace(setup, root=parent.root, engine=parent.engine)
         return replace(
             setup, parents_data=parent.parents_data or self._home.files(parent_id, parent.spec.data_dir).data_dir

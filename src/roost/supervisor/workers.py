@@ -129,8 +129,9 @@ class Workers:
                 await self._stop(agent_id, "it was replaced")
                 await self._runtime.start(agent_id, plan, progress)
                 if handle := await Handle.connect(self._runtime, agent_id):
+                    handle.plan = plan.fingerprint
                     self._hold(agent_id, handle)
-                    await self._note(agent_id, WorkerStarted(handle.pid, handle.incarnation))
+                    await self._note(agent_id, WorkerStarted(handle.pid, handle.incarnation, handle.plan))
                     return handle
             cause = await self._runtime.stop(agent_id)
         problem = f"the worker died as it started: {cause or f'see agents/{agent_id}/worker.log in the home'}"
@@ -144,7 +145,11 @@ class Workers:
                 self.observer.worker_lost(agent_id)
                 return
             self._hold(agent_id, handle)
-            agent = await self._store.read(lambda db: db.agent(agent_id))
+            agent, started = await self._store.read(
+                lambda db: (db.agent(agent_id), next(db.events_backwards(agent_id, None, [WorkerStarted]), None))
+            )
+            if started and isinstance(fact := started.fact, WorkerStarted) and fact.incarnation == handle.incarnation:
+                handle.plan = fact.plan
             if not agent or agent.stopped or agent.removed_at:
                 await self._stop(agent_id, "its agent was stopped")
                 return

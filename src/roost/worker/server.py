@@ -65,8 +65,7 @@ class Server:
         held = {job_id: message for job_id, (message, _) in self._jobs.items()}
         if self._host and self._host.message:
             held[self._host.message] = self._host.message
-        plan = os.environ.get(PLAN_TAG, "")
-        channel.send(Hello(VERSION, self._incarnation, os.getpid(), held, self._host is not None, plan))
+        channel.send(Hello(VERSION, self._incarnation, os.getpid(), held, hosting=self._host is not None))
         if self._host:
             self._host.connect(channel)
         try:

@@ -1,0 +1,243 @@
+"""What every runtime does alike, and what the isolated ones keep from an agent."""
+
+import os
+import shutil
+import socket
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+
+from roost.testing import call
+
+import fake_cli
+from harness import kill, until
+from repos import git, init, obedient
+
+pytestmark = pytest.mark.real
+
+FAKES = Path(__file__).parent.parent / "fakes"
+GATED = "echo x >> runs; until [ -e go ]; do sleep 0.02; done; echo finished"
+ISOLATED = ["sandbox"]
+
+
+@pytest.fixture(params=["process", *ISOLATED])
+def runtime(request, roost):
+    return request.param
+
+
+isolated = pytest.mark.parametrize("runtime", ISOLATED, indirect=True)
+
+
+def shell(roost, command, name="a"):
+    roost.model.script = [call("exec", command=command), "Done."]
+    assert roost.wait(roost.fleet.send(name, "go").id).status == "ok"
+    return roost.model.requests[-1].results[0]
+
+
+def sleeper():
+    """A command for a process that can be found from outside, whatever its pid is inside, and a test for it."""
+    seconds = f"600.{uuid.uuid4().int % 10**9}"
+    return f"sleep {seconds}", lambda: any(
+        p.info["cmdline"] == ["sleep", seconds] for p in psutil.process_iter(["cmdline"])
+    )
+
+
+def test_tools_skills_attachments_and_memory(roost, runtime):
+    for path, text in {
+        "skills/tea/SKILL.md": "---\ndescription: Make tea.\n---\nBoil water.",
+        "tools/double.py": "import roost\n@roost.tool\ndef double(n: int) -> int:\n    'Twice.'\n    return 2 * n\n",
+    }.items():
+        (roost.home / path).parent.mkdir(parents=True)
+        (roost.home / path).write_text(text)
+    (roost.outside / "data").mkdir()
+    (roost.outside / "data/HISTORY.md").write_text("Chose Postgres.\n")
+    (roost.outside / "letter").write_text("Dear agent")
+    (roost.work / "link").symlink_to("dir/made")
+
+    def script(request):
+        return [
+            call("write_file", path="dir/made", content="one\n"),
+            call("edit_file", path="link", old_text="one", new_text="two"),
+            call("grep", pattern="two"),
+            call("exec", command="seq 100000"),
+            call(
+                "read_file",
+                path=request.results[-1].partition("output is in ")[2].partition("]")[0] if request.results else "",
+                offset=50000,
+                limit=1,
+            ),
+            call("read_file", path=str(roost.home / "skills/tea/SKILL.md")),
+            call("read_file", path=request.prompt.partition("Attached: ")[2].rstrip("]")),
+            call("read_file", path=request.system.partition("Search ")[2].partition(" for what")[0]),
+            call("double", n=21),
+            "Done.",
+        ][request.step]
+
+    roost.model.script = script
+    assert roost.run(runtime=runtime, data_dir=roost.outside / "data", attach=roost.outside / "letter").status == "ok"
+    _, _, found, _, line, skill, letter, history, doubled = roost.model.requests[-1].results
+    assert (found, line[:6], letter, history, doubled) == (
+        "dir/made:1:two",
+        "50000\n",
+        "Dear agent",
+        "Chose Postgres.\n",
+        "42",
+    )
+    assert "Boil water." in skill
+    assert (roost.work / "dir/made").stat().st_uid == os.getuid() or os.getuid() == 0
+
+
+def test_a_terminal_agent_with_hooks_and_an_acp_agent(roost, runtime):
+    fake_cli.install(roost, profile=True)
+    (roost.work / "tui").write_text("#!/usr/bin/env python3\n" + (FAKES / "tui.py").read_text())
+    (roost.work / "tui").chmod(0o755)
+    fake_cli.create(roost, "./tui", runtime=runtime, approval="auto", network=None)
+    assert fake_cli.say(roost, "say hi").reply == "re: hi"  # only a hook can make it ok, and give this reply
+    assert roost.fleet.agent("a").outcome == "ok"
+    shutil.copy(FAKES / "acp_agent.py", roost.work)
+    assert roost.run(name="b", text="say hi", kind="acp", program="python3 acp_agent.py", runtime=runtime).reply == "hi"
+
+
+def test_a_stdio_mcp_server(roost, runtime):
+    shutil.copy(FAKES / "mcp_server.py", roost.work)
+    servers = {"fake": {"command": "python3", "args": ["mcp_server.py"], "env": {"WORD": "${WORD}"}}}
+    spec = {"runtime": runtime, "mcp_config": servers, "env": {"WORD": "hello"}}
+    assert roost.results(call("mcp_fake_env", name="WORD"), **spec) == [f"hello in {roost.work}"]
+
+
+def test_check_diff_and_merge(roost, runtime):
+    init(roost.work, notes="one\n")
+    roost.model.script = obedient
+    text = "$ echo two >> notes; echo 'touch fixed' > remedy"
+    assert roost.run(text=text, runtime=runtime, worktree=True, check="ls fixed").check == "passed"
+    assert [change.path for change in roost.fleet.diff("a").files] == ["fixed", "notes"]
+    assert roost.fleet.merge("a").status == "merged"
+    assert ((roost.work / "notes").read_text(), git(roost.work, "status", "--short")) == ("one\ntwo\n", "")
+
+
+def test_cancel_ends_the_command_and_stop_ends_everything(roost, runtime):
+    (command, runs), (daemon, daemon_runs) = sleeper(), sleeper()
+    roost.fleet.create("a", dir=roost.work, runtime=runtime, approval="auto")
+    shell(roost, f"setsid {daemon} > /dev/null 2>&1 &")
+    roost.model.script = [call("exec", command=f"{command}; true")]
+    roost.fleet.send("a", "go")
+    until(runs)
+    roost.fleet.cancel("a")
+    assert (runs(), daemon_runs()) == (False, True)
+    roost.fleet.stop("a")
+    assert not daemon_runs()
+
+
+def test_sleep_and_wake_keep_the_workspace_and_the_home(roost, runtime):
+    roost.fleet.create("a", runtime=runtime, approval="auto", idle_timeout=0.1)
+    assert roost.wait(roost.fleet.send("a", "no tool is needed").id).status == "ok"
+    assert not roost.events("worker.started")
+    shell(roost, "echo one > here; echo two > ~/there")
+    until(lambda: roost.events("worker.stopped"))
+    assert shell(roost, "cat here ~/there").startswith("one\ntwo\n")
+    assert len(roost.events("worker.started")) == 2
+
+
+@pytest.mark.parametrize("victim", ["supervisor", "link", "worker"])
+def test_a_kill_in_the_middle_of_a_command(roost, runtime, victim):
+    receipt = roost.spawn(call("exec", command=GATED), "Done.", runtime=runtime)
+    until((roost.work / "runs").exists)
+    agent = roost.fleet.agent("a")
+    if victim == "supervisor":
+        roost.kill_supervisor()
+    elif victim == "worker":
+        kill(agent.worker_pid)
+        roost.wait(receipt.id)
+    elif runtime == "docker":
+        (relay,) = psutil.Process(roost.fleet.status().pid).children()
+        kill(relay.pid)
+    else:
+        with socket.socket(socket.AF_UNIX) as usurper:  # a worker serves only its latest connection
+            usurper.connect(f"{os.path.dirname(roost.fleet.status().socket)}/{agent.id}.sock")
+            while usurper.recv(4096):
+                pass
+    (roost.work / "go").touch()
+    assert roost.wait(receipt.id).status == "ok"
+    assert ("may have taken effect" if victim == "worker" else "finished") in roost.model.requests[-1].results[0]
+    assert (roost.work / "runs").read_text() == "x\n"
+    assert len(roost.events("worker.started")) == 1
+
+
+@isolated
+def test_from_inside_there_is_no_key_no_other_file_no_supervisor_and_no_other_agent(roost, runtime):
+    private = roost.outside / "private"
+    private.write_text("classified")
+    other = Path(roost.fleet.create("other").dir)
+    (other / "theirs").write_text("classified")
+    command, runs = sleeper()
+    roost.fleet.update("other", approval="auto")
+    shell(roost, f"{command} > /dev/null 2>&1 &", "other")
+    until(runs)
+    roost.fleet.create("a", dir=roost.work, runtime=runtime)  # under `ask`, and nothing here asks
+
+    for path in (private, other / "theirs", roost.home / "roost.db", roost.fleet.status().socket):
+        assert "No such file" in shell(roost, f"ls {path}")
+    seen = shell(
+        roost, f"cat /proc/*/environ /proc/*/cmdline | tr '\\0' ' ' > seen; touch {private}.new /usr/new /etc/new"
+    )
+    assert "touch: " in seen
+    assert not any(path.exists() for path in (Path(f"{private}.new"), Path("/usr/new"), Path("/etc/new")))
+    assert not any(text in (roost.work / "seen").read_text() for text in (roost.model.key, command, "roost.api"))
+
+
+@isolated
+def test_the_network_is_off_until_it_is_asked_for(roost, runtime):
+    port = roost.model.url.rpartition(":")[2]
+    knock = f"(: < /dev/tcp/127.0.0.1/{port}) 2>&1 && echo connected"
+    roost.fleet.create("a", dir=roost.work, runtime=runtime)
+    assert "Connection refused" in shell(roost, knock)
+    roost.fleet.update("a", network=True)
+    assert shell(roost, knock).startswith("connected")
+    roost.fleet.update("a", network=False)
+    assert "Connection refused" in shell(roost, knock)
+
+
+@isolated
+def test_mounts_are_read_only_unless_said_and_so_is_the_users_git(roost, runtime):
+    init(roost.work)
+    for name in ("ro", "rw"):
+        (roost.outside / name).mkdir()
+    roost.fleet.create(
+        "a", dir=roost.work, runtime=runtime, mounts=[f"{roost.outside}/ro:/data", f"{roost.outside}/rw:rw"]
+    )
+    shell(roost, f"touch /data/x {roost.outside}/rw/x .git/hooks/pre-commit; mv .git old; git status > status")
+    assert [os.listdir(roost.outside / name) for name in ("ro", "rw")] == [[], ["x"]]
+    assert sorted(os.listdir(roost.work)) == [".git", "status"]
+    assert not (roost.work / ".git/hooks/pre-commit").exists()
+    assert "On branch main" in (roost.work / "status").read_text()
+
+
+@isolated
+def test_the_host_follows_no_link_that_an_agent_plants(roost, runtime):
+    private = roost.outside / "private"
+    private.write_text("classified " + roost.model.key)
+    agent = roost.fleet.create("a", dir=roost.work, runtime=runtime)
+    shell(roost, f"ln -s {private} AGENTS.md; ln -s {private} link; ln -s {private} {agent.data_dir}/outputs/MEMORY.md")
+    roost.model.script = [call("read_file", path="link"), "Done."]
+    receipt = roost.wait(roost.fleet.send("a", "again").id)
+    assert "leads out of the workspace" in receipt.warnings[0]
+    assert "classified" not in str(roost.model.requests[-1].body)
+    assert not os.listdir(f"{agent.data_dir}/outputs")
+    roost.fleet.purge(roost.fleet.remove("a").id)
+    assert private.read_text() == "classified " + roost.model.key
+
+
+@isolated
+def test_a_child_stays_in_its_parents_isolation_and_gains_no_key(roost, runtime):
+    fake_cli.install(roost, profile=True)
+    roost.env["TUI_API_KEY"] = "a-key-for-the-program"
+    (roost.work / "tui").write_text("#!/usr/bin/env python3\n" + (FAKES / "tui.py").read_text())
+    (roost.work / "tui").chmod(0o755)
+    spawn = call("spawn", task="say hi", child="kid", kind="terminal", program="./tui")
+    roost.model.script = lambda request: spawn if request.prompt == "go" and not request.step else "Done."
+    assert roost.run(runtime=runtime, approval="ask").status == "ok"
+    spec = roost.fleet.agent("kid").spec
+    assert (spec["runtime"], spec["network"]) == (runtime, False)
+    assert [turn["key"] for turn in fake_cli.turns(roost)] == [None]
