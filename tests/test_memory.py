@@ -70,6 +70,11 @@ def test_the_system_prompt_holds_the_project_the_memory_and_the_capabilities_but
     assert "AGENTS.md: it is a link that leads out" in warned.stderr
     assert "not for models" not in roost.model.requests[-1].system
 
+    (data / "PROMPT.md").write_text("Be wordy.")
+    roost.fleet.update("a", system_prompt=None)
+    say(roost, "once more")
+    assert roost.model.requests[-1].system.startswith("Be wordy.")
+
 
 def test_an_agent_may_edit_its_memory_and_search_its_history_unasked(roost, data):
     (data / "HISTORY.md").write_text("[2026-01-01 10:00] Chose Postgres.\n")

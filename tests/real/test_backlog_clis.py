@@ -1,5 +1,7 @@
 """The backlog on real coding CLIs: worktrees and their trust, checks, cost, caps and merging."""
 
+import shutil
+
 import pytest
 
 from roost.testing import call
@@ -92,3 +94,19 @@ def test_a_worktree_has_no_trust_that_its_repository_lacks_and_one_answer_serves
     fleet.keys("a", *{"claude": ["down", "enter"], "codex": ["enter"]}[name])
     assert roost.wait(message, finished=True).status == "ok"
     assert roost.wait(roost.spawn(name="b", program=name, **TERMINAL).id).status == "ok"
+
+
+@pytest.mark.parametrize(("kind", "name"), [("terminal", "claude"), ("terminal", "codex"), ("acp", "claude")])
+def test_a_cli_works_in_the_sandbox_from_its_skeleton_and_resumes_there(roost, clis, kind, name):
+    cli, skeleton = clis(name), roost.home / "skel" / name
+    shutil.copytree(cli.home, skeleton)
+    for settings in (*skeleton.glob(".claude.json"), *skeleton.glob(".codex/config.toml")):
+        settings.write_text(settings.read_text().replace(str(roost.work), "{workspace}"))
+    (roost.outside / "private").write_text("classified")
+    cli.script({"make-it": [cli.shell(f"cat {roost.outside}/private > made 2>&1"), "Made."], "again": ["Back."]})
+    receipt = roost.spawn(text="make-it", kind=kind, program=name, runtime="sandbox", approval="ask")
+    assert roost.wait(receipt.id, finished=True).reply == "Made."
+    assert "No such file" in (roost.work / "made").read_text()
+    roost.fleet.stop("a")
+    assert roost.wait(roost.fleet.send("a", "again").id, finished=True).reply == "Back."
+    assert cli.heard("make-it") == 1

@@ -29,6 +29,8 @@ def read_briefing(home: Home, files: AgentFiles, setup: Setup) -> Briefing:
     spec = setup.spec
     kept = Kept(files.kept)
     instructions = read_prompt(spec.system_prompt_file) if spec.system_prompt_file else spec.system_prompt
+    if instructions is None and os.path.lexists(files.prompt):
+        instructions = kept.load(files.prompt, str.strip)
     skills, project, memory = _skills(home, files, spec, kept), "", ""
     try:
         project = _project_instructions(spec.dir or "", setup.root or spec.dir or "")

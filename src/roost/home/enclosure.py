@@ -7,6 +7,10 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import msgspec
 
 from roost.core.errors import RoostError
 from roost.core.events import Setup
@@ -75,7 +79,7 @@ def trusted_path(setup: Setup) -> str:
     return ":".join(e for e in entries if not any(holds(place, step) for place in places for step in _way_to(e)))
 
 
-def furnish(home: Home, files: AgentFiles, profile: str | None) -> None:
+def furnish(home: Home, files: AgentFiles, profile: str | None, root: str) -> None:
     """A new private home starts as a copy of its profile's skeleton, where a person may have logged in."""
     os.makedirs(files.outputs, exist_ok=True)
     if os.path.isdir(files.home):
@@ -83,9 +87,16 @@ def furnish(home: Home, files: AgentFiles, profile: str | None) -> None:
     draft = f"{files.home}.draft"
     shutil.rmtree(draft, ignore_errors=True)
     if profile and os.path.isdir(skeleton := f"{home.skeletons}/{profile}"):
-        shutil.copytree(skeleton, draft, symlinks=True, ignore=_special_files)
+        shutil.copytree(skeleton, draft, symlinks=True, ignore=_special_files, copy_function=partial(_copy, root))
     os.makedirs(draft, mode=0o700, exist_ok=True)
     os.rename(draft, files.home)
+
+
+def _copy(root: str, source: str, target: str) -> None:
+    """CLIs remember trust by path, and a skeleton cannot know that of a workspace to come."""
+    shutil.copy2(source, target)
+    if source.endswith((".json", ".toml")) and b"{workspace}" in (content := Path(source).read_bytes()):
+        Path(target).write_bytes(content.replace(b"{workspace}", msgspec.json.encode(root)[1:-1]))
 
 
 def _way_to(path: str) -> Iterator[str]:

@@ -81,6 +81,7 @@ class AgentFiles:
         self.worktree = f"{home.agent_dir(agent_id)}/worktree"
         self.merging = f"{home.agent_dir(agent_id)}/merging"
         self.memory = f"{data_dir}/MEMORY.md"
+        self.prompt = f"{parents_data or data_dir}/PROMPT.md"
         self.history = f"{data_dir}/HISTORY.md"
         self.skills = f"{parents_data or data_dir}/skills"
         self.tools = f"{parents_data or data_dir}/tools"

@@ -28,13 +28,17 @@ def command(plan: Plan) -> list[str]:
     if plan.network:
         resolver = os.path.realpath("/etc/resolv.conf")  # often a link into /run
         arguments += ["--share-net", "--ro-bind-try", resolver, resolver]
-    needed = {*installation(), *(_installation_of(plan.program, plan) if plan.program else ())}
+    links = dict(_launchers(plan.program, plan)) if plan.program else {}
+    needed = installation() | {path for real in links.values() for path in _installation_of(real)}
     needed = {
         path for path in needed if not (any(holds(path, hidden) for hidden in plan.hidden) or _visible(path, plan))
     }
     for path in sorted(needed):
         if not any(holds(other, path) for other in needed - {path}):
             arguments += ["--ro-bind-try", path, path]
+    for found, real in links.items():
+        if not (_visible(found, plan) or any(holds(path, found) for path in needed)):
+            arguments += ["--symlink", real, found]
     for mount in plan.mounts:
         arguments += ["--bind" if mount.writable else "--ro-bind", mount.source, mount.target]
     return [*arguments, "--remount-ro", "/", "--chdir", "/", "--"]
@@ -61,28 +65,26 @@ def _system() -> Iterator[str]:
         yield from ("--symlink", os.readlink(path), path) if os.path.islink(path) else ("--ro-bind-try", path, path)
 
 
-def _installation_of(program: str, plan: Plan, *, with_interpreter: bool = True) -> Iterator[str]:
-    """A coding CLI is often installed in the user's home, and so is the Node.js that runs it."""
-    if not (found := shutil.which(program, path=plan.path)):
+def _launchers(program: str, plan: Plan, depth: int = 2) -> Iterator[tuple[str, str]]:
+    """A program and its interpreter, as found on the PATH and as they really are. Either may be in the user's home."""
+    if not (depth and (found := shutil.which(program, path=plan.path)) and found.startswith("/")):
         return
     real = os.path.realpath(found)
     if any(mount.writable and holds(mount.source, path) for mount in plan.mounts for path in (found, real)):
         return  # the agent must have no say in what is shown to it
-    packages, is_package, _ = real.partition("/node_modules/")
-    if is_package:  # the link has to stay one, since the script finds its files by where it really is
-        yield from (os.path.dirname(found), packages + is_package.rstrip("/"))
-    else:
-        yield from (found, real)
-        if (
-            os.path.isdir(libraries := os.path.join(os.path.dirname(os.path.dirname(real)), "lib"))
-            and not with_interpreter
-        ):
-            yield from (os.path.dirname(found), os.path.dirname(real), libraries)
+    yield found, real
     with open(real, "rb") as file:
         first_line = file.readline(256)
-    if with_interpreter and first_line.startswith(b"#!") and (words := os.fsdecode(first_line[2:]).split()):
-        interpreter = words[-1] if words[0].endswith("/env") else words[0]
-        yield from _installation_of(interpreter, plan, with_interpreter=False)
+    if first_line.startswith(b"#!") and (words := os.fsdecode(first_line[2:]).split()):
+        yield from _launchers(words[-1] if words[0].endswith("/env") else words[0], plan, depth - 1)
+
+
+def _installation_of(real: str) -> list[str]:
+    packages, is_package, _ = real.partition("/node_modules/")
+    if is_package:
+        return [f"{packages}/node_modules"]
+    is_interpreter = os.path.basename(real).startswith(("node", "python"))
+    return [real, *[f"{os.path.dirname(os.path.dirname(real))}/lib"] * is_interpreter]
 
 
 def _visible(path: str, plan: Plan) -> bool:

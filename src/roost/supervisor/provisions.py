@@ -47,7 +47,7 @@ class Provisions:
         if setup.parents_data:  # its parent chose the program, and is to gain neither a file nor a login by that
             argv, profile = argv if profile and "/" not in (argv[0] or "") else [None], None
         ensure_directory(self._home, agent_id, spec)
-        furnish(self._home, files, profile)
+        furnish(self._home, files, profile, setup.root or "")
         try:
             check_enclosure(self._home, agent_id, setup)  # again, since files may have moved
             mounts = mounts_for(self._home, agent_id, setup)
