@@ -121,23 +121,7 @@ class Transaction(Queries):
                 self._set_agent(event, "warnings = ?", _json(warnings))
             case e.AgentChanged(setup):
                 self._set_agent(event, "setup = ?", _json(setup))
-                cap = "setup = json_set(setup, '$.spec.budget_usd', ?)"  # which is how one stops a runaway
-                self._run(
-                    f"UPDATE messages SET {cap} WHERE agent_id = ? AND ended_at IS NULL",
-                    setup.spec.budget_usd,
-                    event.agent_id,
-                )
-
-                at_an_obstacle = "blocked != 'external_wait' AND blocked_until IS NOT NULL"  # which this may clear away
-                sql = f"UPDATE messages SET setup = ? WHERE agent_id = ? AND ended_at IS NULL AND {at_an_obstacle}"
-                self._run(sql, _json(setup), event.agent_id)
-                if setup.endpoint:  # a turn that waits for a key may never get one, so it takes the new model now
-                    model = "setup = json_set(setup, '$.endpoint', json(?), '$.spec.model', ?)"
-                    keyless = "agent_id = ? AND ended_at IS NULL AND blocked = 'authentication'"
-                    self._run(
-                        f"UPDATE messages SET {model}, {_UNBLOCK} WHERE {keyless}",
-                        *(_json(setup.endpoint), setup.spec.model, event.agent_id),
-                    )
+                self._change_running(event.agent_id, setup)
             case e.AgentStopped() | e.AgentStarted():
                 self._set_agent(event, "stopped = ?, restarts = 0", isinstance(fact, e.AgentStopped))
             case e.AgentRemoved():
@@ -148,6 +132,23 @@ class Transaction(Queries):
             case e.AgentRead(through, chat):
                 seen = "unread AND agent_id = ? AND unread <= ? AND chat = coalesce(?, chat)"
                 self._run(f"UPDATE messages SET unread = 0 WHERE {seen}", event.agent_id, through, chat)
+
+    def _change_running(self, agent_id: str, setup: e.Setup) -> None:
+        """A running message keeps the setup that it began with, except for these."""
+
+        def change(changes: str, which: str, *values: object) -> None:
+            running = f"agent_id = ? AND ended_at IS NULL AND {which}"
+            self._run(f"UPDATE messages SET {changes} WHERE {running}", *values, agent_id)
+
+        # A cap is how one stops a runaway.
+        change("setup = json_set(setup, '$.spec.budget_usd', ?)", "true", setup.spec.budget_usd)
+        # The change may be what clears an obstacle away. A check that is due stays so.
+        check = "coalesce(?, iif(check_status = 'running', json_extract(setup, '$.spec.check'), NULL))"
+        at_an_obstacle = "blocked != 'external_wait' AND blocked_until IS NOT NULL"
+        change(f"setup = json_set(?, '$.spec.check', {check})", at_an_obstacle, _json(setup), setup.spec.check)
+        if setup.endpoint:  # a turn that waits for a key may never get one
+            model = f"setup = json_set(setup, '$.endpoint', json(?), '$.spec.model', ?), {_UNBLOCK}"
+            change(model, "blocked = 'authentication'", _json(setup.endpoint), setup.spec.model)
 
     def _apply_to_chat(self, event: EventRow, fact: e.Fact) -> None:
         match fact:
