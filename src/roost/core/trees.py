@@ -2,6 +2,8 @@
 
 import msgspec
 
+GIT_JOB = "roost:git"  # in place of a tool's name, for the job that runs git in an isolated agent's worker
+
 
 class Tree(msgspec.Struct, frozen=True, kw_only=True):
     repo: str  # the real path of git's common directory, which identifies the repository
@@ -12,6 +14,7 @@ class Tree(msgspec.Struct, frozen=True, kw_only=True):
     base: str  # the commit that it started from
     target: str | None  # the branch that a merge moves by default
     copied: tuple[str, ...] = ()
+    private: bool = False  # a clone for an isolated agent, in which the host runs no git
 
 
 class FileChange(msgspec.Struct, frozen=True):

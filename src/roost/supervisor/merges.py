@@ -1,6 +1,5 @@
 """`merge`: build the result aside, run the agent's check on it, and only then move the target."""
 
-import asyncio
 import os
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,18 +50,21 @@ class Merges:
         self._home = home
         self._store = store
         self._keyring = keyring
-        self._workers = workers
         self._trees = trees
         self._inbox = inbox
         self._provisions = provisions
 
     async def merge(self, name: str, order: MergeOrder) -> Merge:
         agent, task = await self._store.read(lambda db: _at_rest(db, name))
+        async with self._trees.errands.awake(agent.id):
+            return await self._merge(agent, task, order)
+
+    async def _merge(self, agent: AgentRow, task: str, order: MergeOrder) -> Merge:
         setup = agent.setup
         assert setup.tree
         message = order.message or f"{one_line(task, 72)}\n\nThe work of the agent {agent.name}."
         try:
-            await self._trees.git.save(setup.tree, message, setup.environ)
+            await self._trees.save(agent, message)
         except RoostError as error:
             if error.code != "conflict":
                 raise
@@ -77,6 +79,7 @@ class Merges:
             message=message,
             environ=setup.environ,
             need_files=bool(setup.spec.check),
+            worker=self._trees.errands.git_worker(agent.id, setup),
         ) as prepared:
             outcome = await self._land(agent, prepared)
         if order.fix and outcome.status in ("conflict", "check_failed"):
@@ -103,24 +106,19 @@ class Merges:
 
     async def _check(self, agent: AgentRow, aside: str) -> str | None:
         """Gives the output of the command that failed."""
-        setup, owner = agent.setup, new_id("merge")
+        setup = agent.setup
         assert setup.tree
         directory = os.path.join(aside, setup.tree.subdir)
-        with self._workers.kept_awake(agent.id):
+        for command in filter(None, (setup.spec.setup, setup.spec.check)):
+            env = await self._provisions.environment(agent.id, setup)
+            job = shell_job(new_id("j"), new_id("merge"), env, command, directory, setup.spec.check_timeout)
             try:
-                for command in filter(None, (setup.spec.setup, setup.spec.check)):
-                    env = await self._provisions.environment(agent.id, setup)
-                    worker = await self._workers.get(agent.id, await self._provisions.plan(agent.id, setup))
-                    job = shell_job(new_id("j"), owner, env, command, directory, setup.spec.check_timeout)
-                    result = await worker.run(job)
-                    output = await masked_output(result, self._keyring, self._home.outputs(agent.id))
-                    worker.acknowledge(job.id)
-                    if not result.ok:
-                        return f"$ {command}\n{output}"
+                result = await self._trees.errands.run(agent.id, setup, job)
             except WorkerGone:
                 raise RoostError("unavailable", "the agent's worker ended during the check; merge again") from None
-            finally:
-                await asyncio.shield(self._workers.drop_jobs(agent.id, owner))
+            output = await masked_output(result, self._keyring, self._home.outputs(agent.id))
+            if not result.ok:
+                return f"$ {command}\n{output}"
         return None
 
     async def _hand_back(self, agent: AgentRow, outcome: Merge, target_commit: str) -> str:
@@ -128,7 +126,7 @@ class Merges:
         setup = agent.setup
         assert setup.tree
         await self._store.read(lambda db: _at_rest(db, agent.name))  # it may have been sent something meanwhile
-        conflicts = await self._trees.git.take_in(setup.tree, target_commit, setup.environ, leave_conflicts=True)
+        conflicts = await self._trees.take_in(agent.id, setup, target_commit, leave_conflicts=True)
         text = f"Your work could not be merged into {outcome.target}, so that has been merged into your workspace. "
         if conflicts:
             files = "\n".join(os.path.join(setup.tree.path, name) for name in conflicts[:200])

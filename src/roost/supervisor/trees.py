@@ -22,6 +22,7 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.supervisor import lookup
+from roost.supervisor.errands import Errands
 from roost.supervisor.provisions import Provisions
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.workers import Workers
@@ -42,8 +43,7 @@ class Draft(NamedTuple):
 
 class Trees:
     def __init__(self, home: Home, store: Store, settings: Settings, workers: Workers, provisions: Provisions) -> None:
-        self._workers = workers
-        self._provisions = provisions
+        self.errands = Errands(home, store, workers, provisions)
         self._home = home
         self._store = store
         self._settings = settings
@@ -61,6 +61,8 @@ class Trees:
         setup = await self._settings.new_setup(agent_id, fields, environ)
         spec = setup.spec
         assert spec.dir
+        if spec.worktree:
+            await self._check_trusted(spec.dir)
         if not (spec.worktree is True or (spec.worktree and await self.git.in_repository(spec.dir, setup.environ))):
             for field in WORKTREE_FIELDS:
                 if fields.get(field):
@@ -88,10 +90,25 @@ class Trees:
     async def release(self, setup: e.Setup) -> None:
         if setup.tree:
             await self.git.release(setup.tree, setup.environ)
+            if owner := self._owner_of(setup.tree.path):
+                await self.git.delete(self._home.agent_dir(owner))
 
     async def diff(self, name: str, *, patch: bool) -> Diff:
-        setup = (await self._store.read(lambda db: lookup.agent(db, name))).setup
-        return await self.git.diff(setup.tree or setup.spec.dir or "", setup.environ, patch=patch)
+        agent = await self._store.read(lambda db: lookup.agent(db, name))
+        setup, worker = agent.setup, self.errands.git_worker(agent.id, agent.setup)
+        if not (worker or setup.tree):
+            await self._check_trusted(setup.spec.dir or "")
+        return await self.git.diff(setup.tree or setup.spec.dir or "", setup.environ, patch=patch, worker=worker)
+
+    async def save(self, agent: AgentRow, message: str) -> str:
+        assert agent.setup.tree
+        worker = self.errands.git_worker(agent.id, agent.setup)
+        return await self.git.save(agent.setup.tree, message, agent.setup.environ, worker=worker)
+
+    async def take_in(self, agent_id: str, setup: e.Setup, commit: str, *, leave_conflicts: bool) -> list[str]:
+        assert setup.tree
+        worker = self.errands.git_worker(agent_id, setup)
+        return await self.git.take_in(setup.tree, commit, setup.environ, leave_conflicts=leave_conflicts, worker=worker)
 
     async def save_awaited_work(self, agent_id: str) -> None:
         """Before an agent goes on, so that its dependants get the work of the very message that they come after."""
@@ -102,7 +119,8 @@ class Trees:
     async def committed_head(self, agent: AgentRow) -> str:
         """The commit that an agent with a worktree is on, now in the user's repository. Its files are left alone."""
         assert agent.setup.tree
-        return await self.git.head(agent.setup.tree, agent.setup.environ)
+        worker = self.errands.git_worker(agent.id, agent.setup)
+        return await self.git.head(agent.setup.tree, agent.setup.environ, worker=worker)
 
     async def take_in_earlier_work(self, message: MessageRow) -> list[e.Fact]:
         """Bring the work of what a message comes after into its worktree. Doing so twice is harmless."""
@@ -117,7 +135,7 @@ class Trees:
                     warnings.append(f"it does not have the files of {agent.name}; for that, both need a worktree")
                 continue
             commits.append(await self._work_of(other.id))
-            if conflicts := await self.git.take_in(setup.tree, commits[-1], setup.environ, leave_conflicts=False):
+            if conflicts := await self.take_in(message.agent_id, setup, commits[-1], leave_conflicts=False):
                 files = ", ".join(conflicts[:20])
                 raise RoostError(
                     "conflict", f"it cannot start from the work of {agent.name}, which conflicts in {files}"
@@ -141,10 +159,21 @@ class Trees:
                 raise RoostError(
                     "conflict", f"{agent.name} has worked on since {message.id}, so that work is no more; {fix}"
                 )
-            assert agent.setup.tree
-            commit = await self.git.save(agent.setup.tree, f"The work of {agent.name}", agent.setup.environ)
+            commit = await self.save(agent, f"The work of {agent.name}")
             await self._store.write(lambda db: db.emit(message, e.WorkSaved(commit)))
             return commit
+
+    async def _check_trusted(self, directory: str) -> None:
+        """Git on the host would obey the configuration that an isolated agent has written."""
+        owner = self._owner_of(directory)
+        if owner and (agent := await self._store.read(lambda db: db.agent(owner))) and agent.setup.spec.isolated:
+            fix = "use your own checkout, with --after to start from its work"
+            raise RoostError("invalid_input", f"git is not run in the files of the isolated agent {agent.name}; {fix}")
+
+    def _owner_of(self, path: str) -> str | None:
+        """The id of the agent in whose part of the home this is."""
+        inside = path.removeprefix(self._home.agent_dir(""))
+        return inside.partition("/")[0] if inside != path else None
 
     async def _with_worktree(self, agent_id: str, name: str, setup: e.Setup) -> Draft:
         spec = setup.spec
@@ -155,6 +184,7 @@ class Trees:
             unique=not spec.branch,
             base=spec.base,
             copy=spec.copy,
+            private=spec.isolated,
             environ=setup.environ,
         )
         spec = replace(spec, worktree=True, dir=str(Path(tree.path, tree.subdir)))

@@ -1,9 +1,11 @@
 """Runs one job with the tool that it names."""
 
 import asyncio
+import contextlib
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from functools import partial
 
 import msgspec
@@ -11,6 +13,7 @@ import msgspec
 from roost.core import environ
 from roost.core.jobs import Job, Result, output_file
 from roost.core.tools import TOOLS, EditFile, Exec, FileTool, Glob, Grep, ListDir, ReadFile, WriteFile
+from roost.core.trees import GIT_JOB
 from roost.worker import editing, reading
 from roost.worker.children import Children
 from roost.worker.command import run_command, to_the_end
@@ -23,6 +26,9 @@ _UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR":
 
 
 async def run_job(job: Job, outputs: str, children: Children) -> Result:
+    if job.tool == GIT_JOB:
+        with contextlib.closing(Output(output_file(outputs, job.id))) as output:
+            return await _run_helper("roost.workspaces.inside", job.arguments["folders"], job, output, children)
     tool = msgspec.convert(job.arguments, TOOLS[job.tool])
     if isinstance(tool, FileTool) and PLAN_TAG in os.environ and "\0" not in tool.path:
         tool = msgspec.structs.replace(tool, path=await asyncio.to_thread(os.path.realpath, tool.path))
@@ -35,9 +41,7 @@ async def run_job(job: Job, outputs: str, children: Children) -> Result:
         if isinstance(tool, Grep | Glob):
             # In a process of its own, because a regular expression can run for ever and a thread cannot be killed.
             arguments = job.dir, job.tool, msgspec.json.encode(tool).decode()
-            argv = [sys.executable, "-P", "-m", "roost.worker.search", *arguments]
-            elsewhere, env = msgspec.structs.replace(job, dir="/"), environ.for_helper(job.env, os.environ)
-            return await run_command(argv, elsewhere, env, output, children, show_exit=False)
+            return await _run_helper("roost.worker.search", arguments, job, output, children)
         assert isinstance(tool, ReadFile | WriteFile | EditFile | ListDir)
         work = partial(_run_file_tool, tool, job.timeout)
         text = await (asyncio.to_thread(work) if tool.effect == "read" else to_the_end(work))
@@ -48,6 +52,12 @@ async def run_job(job: Job, outputs: str, children: Children) -> Result:
         return Result(job.id, False, _encodable(f"{error.strerror}: {error.filename or getattr(tool, 'path', '')}"))
     finally:
         output.close()
+
+
+async def _run_helper(module: str, arguments: Sequence[str], job: Job, output: Output, children: Children) -> Result:
+    argv = [sys.executable, "-P", "-m", module, *arguments]
+    elsewhere, env = msgspec.structs.replace(job, dir="/"), environ.for_helper(job.env, os.environ)
+    return await run_command(argv, elsewhere, env, output, children, show_exit=False)
 
 
 def _run_file_tool(tool: ReadFile | WriteFile | EditFile | ListDir, timeout: float) -> str:

@@ -1,6 +1,7 @@
 """Git: a worktree for each agent, what changed in it, and merging that back."""
 
 from roost.workspaces.merging import Merge
+from roost.workspaces.transfer import Worker
 from roost.workspaces.workspaces import Workspaces
 
-__all__ = ["Merge", "Workspaces"]
+__all__ = ["Merge", "Worker", "Workspaces"]

@@ -20,17 +20,20 @@ _DIFF = (
 _STATUSES = {"A": "added", "D": "deleted", "R": "renamed"}
 
 
-async def diff(where: Tree | str, environ: Mapping[str, str], *, patch: bool) -> Diff:
-    tree = where if isinstance(where, Tree) else None
-    if isinstance(where, Tree):
-        git = await places.at_worktree(where.repo, where.path, environ)
-    elif (place := await places.locate(where, environ)) and place.checkout:
-        git = Git(place.checkout, environ).using(GIT_DIR=place.git_dir, GIT_WORK_TREE=place.checkout)
-    else:
-        raise RoostError("invalid_input", f"{shown(where)} is not in a git checkout, so there is nothing to compare")
+async def at_checkout(directory: str, environ: Mapping[str, str]) -> Git:
+    if (place := await places.locate(directory, environ)) and place.checkout:
+        return Git(place.checkout, environ).using(GIT_DIR=place.git_dir, GIT_WORK_TREE=place.checkout)
+    raise RoostError("invalid_input", f"{shown(directory)} is not in a git checkout, so there is nothing to compare")
+
+
+async def target_of(git: Git, tree: Tree) -> str | None:
+    return await git.commit_of(HEADS + tree.target) if tree.target else None
+
+
+async def diff(git: Git, tree: Tree | None, target: str | None, *, patch: bool) -> Diff:
     heads = await snapshot.parents(git)
     if tree:
-        start = await _fork_point(git, tree, heads)
+        start = await _fork_point(git, tree, target, heads)
     else:
         start = heads[0] if heads else await git.line("hash-object", "-t", "tree", "--stdin")
     async with snapshot.scratch_index(git, tree, heads) as scratch:
@@ -47,8 +50,7 @@ async def changed(git: Git, *revisions: str) -> list[FileChange]:
     return await asyncio.to_thread(_parse, await git.fields(*_DIFF, "--raw", "--numstat", "-z", *revisions, "--"))
 
 
-async def _fork_point(git: Git, tree: Tree, heads: Sequence[str]) -> str:
-    target = tree.target and await git.commit_of(HEADS + tree.target)
+async def _fork_point(git: Git, tree: Tree, target: str | None, heads: Sequence[str]) -> str:
     if not heads or not target:
         return tree.base
     head = heads[0] if len(heads) == 1 else await history.commit(git, f"{heads[0]}^{{tree}}", heads, "stand-in")

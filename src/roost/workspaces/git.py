@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import signal
-from collections.abc import Awaitable, Container, Mapping, Sequence
+from collections.abc import Awaitable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from roost.core import limits, text
 from roost.core.errors import RoostError
@@ -41,6 +42,13 @@ class Result(NamedTuple):
     truncated: bool
 
 
+class Streams(NamedTuple):
+    """Files in place of pipes, for what is too large to hold."""
+
+    input: BinaryIO | None = None
+    output: BinaryIO | None = None
+
+
 @dataclass(frozen=True)
 class Git:
     directory: str
@@ -63,9 +71,14 @@ class Git:
         return found if found.isalnum() else None
 
     async def run(
-        self, *arguments: str, feed: bytes = b"", ok: Container[int] = (0,), cut_at: int | None = None
+        self,
+        *arguments: str,
+        feed: bytes = b"",
+        ok: Container[int] = (0,),
+        cut_at: int | None = None,
+        streams: Streams | None = None,
     ) -> Result:
-        process = await self._start(arguments)
+        process = await self._start(arguments, streams or Streams())
         try:
             async with asyncio.timeout(TIME_LIMIT_S):
                 result = await _converse(process, feed, cut_at or OUTPUT_BYTES)
@@ -88,7 +101,7 @@ class Git:
             f"git {command} failed in {shown(self.directory)}: {result.complaint or f'status {result.status}'}",
         )
 
-    async def _start(self, arguments: Sequence[str]) -> asyncio.subprocess.Process:
+    async def _start(self, arguments: Sequence[str], streams: Streams) -> asyncio.subprocess.Process:
         environ = {k: v for k, v in self.environ.items() if not k.startswith("GIT_") or k.startswith(_HARMLESS)}
         environ |= {**_QUIET, **self.variables, "GIT_CONFIG_COUNT": str(len(self.settings))}
         for number, setting in enumerate(self.settings):
@@ -98,8 +111,8 @@ class Git:
         try:
             return await asyncio.create_subprocess_exec(
                 *("git", "-C", self.directory, *arguments),
-                stdin=pipe,
-                stdout=pipe,
+                stdin=streams.input or pipe,
+                stdout=streams.output or pipe,
                 stderr=pipe,
                 env=environ,
                 cwd="/",
@@ -129,6 +142,17 @@ async def to_the_end(work: Awaitable[T]) -> T:
     return task.result()
 
 
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"cannot use {shown(str(error.filename or 'a file'))}: {error.strerror}"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise RoostError("disk_full", f"{cause}; free some space") from None
+        raise RoostError("conflict", f"{cause}; put that right and try again") from None
+
+
 def joined(records: Sequence[str]) -> bytes:
     """The input of a command that was given -z."""
     return os.fsencode("".join(f"{record}\0" for record in records))
@@ -145,13 +169,14 @@ def some(paths: Sequence[str], most: int = 5) -> str:
 
 
 async def _converse(process: asyncio.subprocess.Process, feed: bytes, most: int) -> Result:
-    assert process.stdin and process.stdout and process.stderr
-    process.stdin.write(feed)
-    process.stdin.close()
+    assert process.stderr
+    if process.stdin:
+        process.stdin.write(feed)
+        process.stdin.close()
     complaint = asyncio.create_task(_tail(process.stderr))
     try:
         output = bytearray()
-        while chunk := await process.stdout.read(limits.MIB):
+        while process.stdout and (chunk := await process.stdout.read(limits.MIB)):
             output += chunk
             if len(output) > most:
                 return Result(0, bytes(output[:most]), "", True)
@@ -170,12 +195,12 @@ async def _tail(stream: asyncio.StreamReader) -> bytes:
 
 async def _stop(process: asyncio.subprocess.Process) -> None:
     """Gently first, so that git removes its lock files."""
-    assert process.stdout
     for signal_number in (signal.SIGTERM, signal.SIGKILL):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal_number)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(2):
-                await _tail(process.stdout)
+                if process.stdout:
+                    await _tail(process.stdout)
                 await process.wait()
                 return

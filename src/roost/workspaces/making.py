@@ -9,7 +9,7 @@ import msgspec
 
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
-from roost.workspaces import branches, copying, history, places
+from roost.workspaces import branches, cloning, copying, history, places
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, shown, some, to_the_end
 from roost.workspaces.places import Locks, Place
@@ -18,7 +18,10 @@ _CLAIM = "roost-claim"
 
 
 class _Claim(msgspec.Struct, frozen=True):
-    """What `discard` has to undo. It lies beside the worktree while that is made, and then in its git directory."""
+    """What `discard` has to undo. It lies beside the worktree while that is made, and then in its git directory.
+
+    That of a clone stays beside it, out of its agent's reach.
+    """
 
     repo: str
     branch: str
@@ -32,6 +35,7 @@ async def create(
     unique: bool,
     base: str | None,
     copy: Sequence[str],
+    private: bool,
     environ: Mapping[str, str],
     locks: Locks,
 ) -> tuple[Tree, list[str]]:
@@ -48,10 +52,15 @@ async def create(
         async with locks.registry(place.repo):
             branch = await branches.choose(git, branch, unique=unique)
             claim = _Claim(place.repo, branch, f"roost: created ({os.urandom(6).hex()})")
-            await to_the_end(_register(git, path, claim, start))
-        own = await places.at_worktree(place.repo, path, environ)
-        await check_out(own)
-        copied, warnings = await to_the_end(asyncio.to_thread(_furnish, own, place, copy, claim))
+            await to_the_end(_make_branch(git, path, claim, start))
+            if not private:
+                await to_the_end(git.run("worktree", "add", "--quiet", "--no-checkout", "--", path, branch))
+        if private:
+            await check_out(await cloning.clone(git, place.repo, path, branch))
+        else:
+            await check_out(own := await places.at_worktree(place.repo, path, environ))
+            await to_the_end(asyncio.to_thread(_move_claim, own, claim))
+        copied, warnings = await to_the_end(asyncio.to_thread(_furnish, path, place, copy))
         warnings = _left_behind(await dirty, copied) + warnings
     except BaseException:
         dirty.cancel()
@@ -66,6 +75,7 @@ async def create(
         base=start,
         target=target,
         copied=tuple(copied),
+        private=private,
     )
     return tree, warnings
 
@@ -141,14 +151,17 @@ def _vacant(path: str) -> str:
     return os.path.realpath(path)
 
 
-async def _register(git: Git, path: str, claim: _Claim, start: str) -> None:
+async def _make_branch(git: Git, path: str, claim: _Claim, start: str) -> None:
     await asyncio.to_thread(_write_claim, _beside(path), claim)
     await git.run("update-ref", "--create-reflog", "-m", claim.stamp, HEADS + claim.branch, start, "")
-    await git.run("worktree", "add", "--quiet", "--no-checkout", "--", path, claim.branch)
 
 
-def _furnish(git: Git, place: Place, copy: Sequence[str], claim: _Claim) -> tuple[list[str], list[str]]:
-    path = git.directory
+def _move_claim(git: Git, claim: _Claim) -> None:
+    _write_claim(places.git_file(git, _CLAIM), claim)
+    _drop_claim(git.directory)
+
+
+def _furnish(path: str, place: Place, copy: Sequence[str]) -> tuple[list[str], list[str]]:
     if place.checkout:
         copied, warnings = copying.copy_matches(place.checkout, path, copy)
     else:
@@ -159,8 +172,6 @@ def _furnish(git: Git, place: Place, copy: Sequence[str], claim: _Claim) -> tupl
     os.makedirs(inside, exist_ok=True)
     if "[submodule" in places.read_note(os.path.join(path, ".gitmodules")):
         warnings.append("submodules are not initialised in the worktree; use the setup `git submodule update --init`")
-    _write_claim(places.git_file(git, _CLAIM), claim)
-    _drop_claim(path)
     return copied, warnings
 
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 from roost.core.errors import RoostError
 from roost.core.trees import FileChange, Tree
-from roost.workspaces import branches, changes, copying, history, making, obstacles, places, saving
+from roost.workspaces import branches, changes, history, obstacles, places
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, shown, to_the_end
 from roost.workspaces.places import Locks
+from roost.workspaces.sites import Site
 
 
 @dataclass
@@ -62,6 +63,7 @@ class Merge:
 
 @asynccontextmanager
 async def merging(
+    site: Site,
     tree: Tree,
     aside: str,
     into: str | None,
@@ -73,21 +75,14 @@ async def merging(
 ) -> AsyncIterator[Merge]:
     target = _target_of(tree, into)
     async with locks.worktree(aside), locks.target(tree.repo, target):
-        git = await places.at_worktree(tree.repo, tree.path, environ)
+        git = await site.for_merging()
         if (old := await git.commit_of(HEADS + target)) is None:
             raise RoostError("not_found", f"there is no branch {target} in {tree.repo}; name another to merge into")
-        async with locks.worktree(tree.path):
-            work = await saving.save(git, tree, message, locks)
+        work = await site.save(message)
         merge = Merge(places.at_repo(tree.repo, environ), tree, locks, target, old)
         await _build(git, merge, work, squash, message)
-        try:
-            await _clear(tree, aside, locks)
-            if merge.commit and need_files:
-                await _lay_out(git, tree, aside, merge.commit, locks)
-                merge.path = aside
+        async with site.laid_out(aside, merge.commit if need_files else None) as merge.path:
             yield merge
-        finally:
-            await to_the_end(_clear(tree, aside, locks))
 
 
 def _target_of(tree: Tree, into: str | None) -> str:
@@ -115,16 +110,3 @@ async def _build(git: Git, merge: Merge, work: str, squash: bool, message: str) 
     else:
         merge.commit = await history.commit(git, merged.tree, [old, work], message)
     merge.files = await changes.changed(git, old, merge.commit)
-
-
-async def _lay_out(git: Git, tree: Tree, aside: str, commit: str, locks: Locks) -> None:
-    async with locks.registry(tree.repo):
-        await to_the_end(git.run("worktree", "add", "--quiet", "--no-checkout", "--detach", "--", aside, commit))
-    await making.check_out(await places.at_worktree(tree.repo, aside, git.environ))
-    await to_the_end(asyncio.to_thread(copying.copy_files, tree.path, aside, tree.copied))
-
-
-async def _clear(tree: Tree, aside: str, locks: Locks) -> None:
-    async with locks.registry(tree.repo):
-        await to_the_end(asyncio.to_thread(places.unregister, tree.repo, aside))
-    await asyncio.to_thread(places.delete_directory, aside)

@@ -5,6 +5,7 @@ import contextlib
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
@@ -81,6 +82,11 @@ async def at_worktree(repo: str, path: str, environ: Mapping[str, str]) -> Git:
     return Git(path, environ).using(GIT_DIR=await asyncio.to_thread(_checked_entry, repo, path), GIT_WORK_TREE=path)
 
 
+def at_clone(path: str, environ: Mapping[str, str]) -> Git:
+    """On the host, only until its agent first runs."""
+    return Git(path, environ).using(GIT_DIR=f"{path}/.git", GIT_WORK_TREE=path)
+
+
 def git_file(git: Git, name: str = "") -> str:
     return os.path.join(git.variables["GIT_DIR"], name)
 
@@ -126,16 +132,33 @@ def unregister(repo: str, path: str) -> None:
 
 
 def delete_directory(path: str) -> None:
-    """It takes more than one try if a check left read-only folders, or an orphaned git is still writing."""
+    """It follows no link, even one that is made meanwhile.
+
+    It takes more than one try if a check left read-only folders, or an orphaned git is still writing.
+    """
     for _ in range(20):
-        shutil.rmtree(path, ignore_errors=True)
-        if not os.path.isdir(path) or os.path.islink(path):
-            return
-        for parent, folders, _files in os.walk(path):
-            for folder in (parent, *(os.path.join(parent, name) for name in folders)):
-                with contextlib.suppress(OSError):
-                    if not os.path.islink(folder):
-                        os.chmod(folder, 0o700)
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+        with contextlib.suppress(OSError, RecursionError):
+            shutil.rmtree(path, ignore_errors=True)
+            if not os.path.lexists(path):
+                return
+            _open_up(path, None)
+            for _parent, folders, _files, descriptor in os.fwalk(path):
+                for name in folders:
+                    _open_up(name, descriptor)
+
+
+def _open_up(folder: str, within: int | None) -> None:
+    with contextlib.suppress(OSError):
+        if sys.platform == "linux":  # where not every libc can chmod without following
+            descriptor = os.open(folder, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=within)
+            try:
+                os.chmod(f"/proc/self/fd/{descriptor}", 0o700)
+            finally:
+                os.close(descriptor)
+        else:
+            os.chmod(folder, 0o700, dir_fd=within, follow_symlinks=False)
 
 
 def is_within(path: str, top: str) -> bool:

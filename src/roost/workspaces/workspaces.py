@@ -1,18 +1,23 @@
 """The face of this floor."""
 
-import errno
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from roost.core.errors import RoostError
 from roost.core.trees import Diff, Tree
-from roost.workspaces import changes, making, places, saving
-from roost.workspaces.git import shown
+from roost.workspaces import changes, clones, making, places
+from roost.workspaces.git import explained
 from roost.workspaces.merging import Merge, merging
+from roost.workspaces.sites import Site, Worktree
+from roost.workspaces.transfer import Worker
 
 
 class Workspaces:
-    """One for each supervisor, since it holds the locks. Git sees no environment but `environ`."""
+    """One for each supervisor, since it holds the locks. Git sees no environment but `environ`.
+
+    For an isolated agent, give its `worker`.
+    """
 
     def __init__(self) -> None:
         self._locks = places.Locks()
@@ -30,42 +35,57 @@ class Workspaces:
         unique: bool,
         base: str | None = None,
         copy: Sequence[str] = (),
+        private: bool = False,
         environ: Mapping[str, str],
     ) -> tuple[Tree, list[str]]:
         """A worktree at `path` and warnings about it, or nothing at all."""
-        with _explained():
-            return await making.create(directory, path, branch, unique, base, copy, environ, self._locks)
+        with explained():
+            return await making.create(directory, path, branch, unique, base, copy, private, environ, self._locks)
 
     async def discard(self, path: str, environ: Mapping[str, str]) -> None:
         """Undoes a `create`, however far it got."""
-        with _explained():
+        with explained():
             await making.discard(path, environ, self._locks)
 
     async def release(self, tree: Tree, environ: Mapping[str, str]) -> None:
         """Unregisters the worktree, and deletes its branch unless work would go with it. The files stay."""
         await making.release(tree, environ, self._locks)
 
-    async def diff(self, where: Tree | str, environ: Mapping[str, str], *, patch: bool) -> Diff:
-        with _explained():
-            return await changes.diff(where, environ, patch=patch)
+    async def delete(self, directory: str) -> None:
+        """Follows no link, and copes with read-only folders."""
+        await asyncio.to_thread(places.delete_directory, directory)
 
-    async def head(self, tree: Tree, environ: Mapping[str, str]) -> str:
-        with _explained():
-            return await (await places.at_worktree(tree.repo, tree.path, environ)).commit_of("HEAD") or tree.base
+    async def diff(
+        self, where: Tree | str, environ: Mapping[str, str], *, patch: bool, worker: Worker | None = None
+    ) -> Diff:
+        with explained():
+            if isinstance(where, Tree):
+                return await self._site(where, environ, worker).diff(patch)
+            if worker:
+                return await clones.diff_in_place(where, patch, worker, self._locks)
+            return await changes.diff(await changes.at_checkout(where, environ), None, None, patch=patch)
 
-    async def save(self, tree: Tree, message: str, environ: Mapping[str, str]) -> str:
+    async def head(self, tree: Tree, environ: Mapping[str, str], *, worker: Worker | None = None) -> str:
+        with explained():
+            return await self._site(tree, environ, worker).head()
+
+    async def save(self, tree: Tree, message: str, environ: Mapping[str, str], *, worker: Worker | None = None) -> str:
         """Commits what is uncommitted, and gives the tip of the agent's branch."""
-        with _explained():
-            async with self._locks.worktree(tree.path):
-                git = await places.at_worktree(tree.repo, tree.path, environ)
-                return await saving.save(git, tree, message, self._locks)
+        with explained():
+            return await self._site(tree, environ, worker).save(message)
 
-    async def take_in(self, tree: Tree, commit: str, environ: Mapping[str, str], *, leave_conflicts: bool) -> list[str]:
+    async def take_in(
+        self,
+        tree: Tree,
+        commit: str,
+        environ: Mapping[str, str],
+        *,
+        leave_conflicts: bool,
+        worker: Worker | None = None,
+    ) -> list[str]:
         """Saves, merges the commit into the worktree, and gives the files that conflict."""
-        with _explained():
-            async with self._locks.worktree(tree.path):
-                git = await places.at_worktree(tree.repo, tree.path, environ)
-                return await saving.take_in(git, tree, commit, leave_conflicts, self._locks)
+        with explained():
+            return await self._site(tree, environ, worker).take_in(commit, leave_conflicts)
 
     @asynccontextmanager
     async def merging(
@@ -78,21 +98,22 @@ class Workspaces:
         message: str,
         environ: Mapping[str, str],
         need_files: bool = True,
+        worker: Worker | None = None,
     ) -> AsyncIterator[Merge]:
         """Saves and builds the result. Whatever is at `aside_path` is deleted, before and after."""
-        prepared = merging(tree, aside_path, into, squash, message, need_files, environ, self._locks)
+        site = self._site(tree, environ, worker)
+        prepared = merging(site, tree, aside_path, into, squash, message, need_files, environ, self._locks)
         async with AsyncExitStack() as stack:
-            with _explained():
+            with explained():
                 merge = await stack.enter_async_context(prepared)
             yield merge
 
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = f"cannot use {shown(str(error.filename or 'a file'))}: {error.strerror}"
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise RoostError("disk_full", f"{cause}; free some space") from None
-        raise RoostError("conflict", f"{cause}; put that right and try again") from None
+    def _site(self, tree: Tree, environ: Mapping[str, str], worker: Worker | None) -> Site:
+        if tree.private:
+            assert worker
+            return clones.Clone(tree, environ, self._locks, worker)
+        if worker:
+            raise RoostError(
+                "conflict", f"{tree.path} is not a private clone, so git is not run there; take the files by hand"
+            )
+        return Worktree(tree, environ, self._locks)

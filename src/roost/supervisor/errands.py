@@ -1,0 +1,85 @@
+"""Jobs that belong to no turn: the check of a merge, and git for an isolated agent."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from roost.core.driver import WorkerGone
+from roost.core.errors import RoostError
+from roost.core.events import Setup
+from roost.core.jobs import Job, Result
+from roost.core.names import new_id
+from roost.core.text import one_line
+from roost.core.trees import GIT_JOB
+from roost.home.layout import Home
+from roost.store.store import Store
+from roost.supervisor.provisions import Provisions
+from roost.supervisor.workers import Workers
+
+if TYPE_CHECKING:
+    from roost.workspaces import Worker
+
+_GIT_TIME_LIMIT_S = 900
+
+
+class Errands:
+    def __init__(self, home: Home, store: Store, workers: Workers, provisions: Provisions) -> None:
+        self._home = home
+        self._store = store
+        self._workers = workers
+        self._provisions = provisions
+        self._under_way: list[str] = []
+
+    @contextlib.asynccontextmanager
+    async def awake(self, agent_id: str) -> AsyncIterator[None]:
+        """A stopped agent has a worker only until the last of these is over."""
+        self._under_way.append(agent_id)
+        try:
+            with self._workers.kept_awake(agent_id):
+                yield
+        finally:
+            self._under_way.remove(agent_id)
+            agent = await self._store.read(lambda db: db.agent(agent_id))
+            is_halted = not agent or agent.stopped or agent.removed_at
+            if is_halted and agent_id not in self._under_way and self._workers.pid_of(agent_id):
+                await asyncio.shield(self._workers.stop(agent_id, "its agent was stopped"))
+
+    async def run(self, agent_id: str, setup: Setup, job: Job) -> Result:
+        """Raises WorkerGone. A cancellation ends the job."""
+        async with self.awake(agent_id):
+            try:
+                worker = await self._workers.get(agent_id, await self._provisions.plan(agent_id, setup))
+                result = await worker.run(job)
+                worker.acknowledge(job.id)
+                return result
+            finally:
+                await asyncio.shield(self._workers.drop_jobs(agent_id, job.message))
+
+    def git_worker(self, agent_id: str, setup: Setup) -> "Worker | None":
+        """None if git may run on the host."""
+        from roost.workspaces import Worker
+
+        async def run(incoming: str, outgoing: str, writes: bool) -> None:
+            spec = setup.spec
+            env = await self._provisions.environment(agent_id, replace(setup, spec=replace(spec, secrets=(), env={})))
+            able = setup
+            if writes and spec.approval == "readonly":
+                # It must get the work that it comes after. Its next turn replaces this worker, and its home has no say.
+                able = replace(setup, spec=replace(spec, approval="ask"))
+                env["GIT_CONFIG_GLOBAL"] = "/dev/null"
+            job = Job(
+                new_id("j"), new_id("git"), GIT_JOB, {"folders": [incoming, outgoing]}, "/", env, _GIT_TIME_LIMIT_S
+            )
+            try:
+                result = await self.run(agent_id, able, job)
+            except WorkerGone:
+                raise RoostError("unavailable", "the agent's worker ended while git ran in it; try again") from None
+            if not result.ok:
+                said = one_line(result.output[-500:], 500)
+                raise RoostError("unavailable", f"git could not be run in the agent's worker: {said}")
+
+        files = self._home.files(agent_id, None)
+        return Worker(files.home, files.outputs, run) if setup.spec.isolated else None

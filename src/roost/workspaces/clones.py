@@ -1,0 +1,111 @@
+"""The host's side of a private clone. Git runs here only on the user's repository."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from roost.core.errors import RoostError
+from roost.core.trees import Diff, Tree
+from roost.workspaces import branches, bundles, changes, history, places
+from roost.workspaces.branches import HEADS
+from roost.workspaces.git import ANY_STATUS, Git, shown, to_the_end
+from roost.workspaces.orders import Answer, Compare, LayOut, Order, Report, Save, TakeIn
+from roost.workspaces.transfer import Worker, garbled, transfer
+
+
+async def diff_in_place(directory: str, patch: bool, worker: Worker, locks: places.Locks) -> Diff:
+    async with transfer(worker, locks) as carrier:
+        return _diff_in(await carrier.ask(Compare(directory, None, patch)))
+
+
+@dataclass(frozen=True)
+class Clone:
+    tree: Tree
+    environ: Mapping[str, str]
+    locks: places.Locks
+    worker: Worker
+
+    async def diff(self, patch: bool) -> Diff:
+        target = await changes.target_of(await self._git(), self.tree)
+        return _diff_in(await self._ask(Compare(self.tree, target, patch), target))
+
+    async def head(self) -> str:
+        return (await self._ask(Report(self.tree, await self._known()))).head or self.tree.base
+
+    async def save(self, message: str) -> str:
+        if not (tip := (await self._ask(Save(self.tree, await self._known(), message))).tip):
+            raise garbled("it names no commit")
+        return tip
+
+    async def take_in(self, commit: str, leave_conflicts: bool) -> list[str]:
+        if (theirs := await (await self._git()).commit_of(commit)) is None:
+            raise RoostError("not_found", f"{commit[:200]!r} is not a commit in {self.tree.repo}; name one that is")
+        order = TakeIn(self.tree, [*await self._known(), theirs], theirs, leave_conflicts)
+        return (await self._ask(order, theirs)).conflicts
+
+    async def for_merging(self) -> Git:
+        git, checkout = await self._git(), self.tree.checkout
+        if checkout is not None and await asyncio.to_thread(os.path.isdir, checkout):
+            return Git(checkout, self.environ).using(GIT_DIR=self.tree.repo, GIT_WORK_TREE=checkout)
+        return git
+
+    @asynccontextmanager
+    async def laid_out(self, aside: str, commit: str | None) -> AsyncIterator[str | None]:
+        path = f"{self.worker.home}/.roost-{os.path.basename(aside)}"  # `aside` itself is not seen from inside
+        try:
+            await to_the_end(asyncio.to_thread(places.delete_directory, path))
+            if commit:
+                await self._ask(LayOut(self.tree, commit, path), commit)
+            yield path if commit else None
+        finally:
+            await to_the_end(asyncio.to_thread(places.delete_directory, path))
+
+    async def _git(self) -> Git:
+        if not await asyncio.to_thread(os.path.isdir, repo := self.tree.repo):
+            raise RoostError(
+                "not_found", f"the repository {repo} is gone; put it back, or take the files from {self.tree.path}"
+            )
+        return places.at_repo(repo, self.environ)
+
+    async def _known(self) -> list[str]:
+        git = await self._git()
+        tips = await asyncio.gather(git.commit_of(HEADS + self.tree.branch), changes.target_of(git, self.tree))
+        return [self.tree.base, *filter(None, tips)]
+
+    async def _ask(self, order: Order, needed: str | None = None) -> Answer:
+        git, base = await self._git(), self.tree.base
+        async with transfer(self.worker, self.locks) as carrier:
+            if needed:  # with what was squashed into it, without which the two would seem to part earlier
+                await bundles.write(git, carrier.outgoing, [await history.with_squashed(git, needed, base)], [base])
+            answer = await carrier.ask(order)
+            if isinstance(order, Report) and (tips := [tip for tip in (answer.head, answer.tip) if tip]):
+                await bundles.read_untrusted(git, carrier.incoming, tips)
+                if answer.tip:
+                    await self._move_branch(git, answer.tip)
+            return answer
+
+    async def _move_branch(self, git: Git, new: str) -> None:
+        """The agent may rewrite its own commits, but not drop those that a person has put on its branch."""
+        branch = self.tree.branch
+        if (old := await git.commit_of(HEADS + branch)) == new:
+            return
+        await asyncio.to_thread(branches.check_at_rest, self.tree.repo, branch)
+        if other := await branches.checkout_of(git, self.tree, branch, self.locks):
+            raise RoostError(
+                "invalid_input", f"{branch} is checked out in {shown(other)}; switch that to another branch"
+            )
+        if old and not await history.descends(git, new, old):
+            latest = await git.line("log", "--walk-reflogs", "-1", "--format=%gs", HEADS + branch, "--", ok=ANY_STATUS)
+            if latest and not latest.startswith("roost: "):
+                fix = f"keep them under another name, with `git branch -m {branch} NAME`"
+                raise RoostError("invalid_input", f"{branch} has commits of yours that the agent lacks; {fix}")
+        swap = (HEADS + branch, new, old or "")
+        await to_the_end(git.run("update-ref", "--no-deref", "--create-reflog", "-m", "roost: save", *swap))
+
+
+def _diff_in(answer: Answer) -> Diff:
+    if answer.diff is None:
+        raise garbled("it has no diff")
+    return answer.diff

@@ -1,0 +1,95 @@
+"""Carries an order and commits to an isolated agent's worker, and its answer and commits back."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from roost.core import limits, text
+from roost.core.errors import RoostError
+from roost.home.beneath import open_beneath
+from roost.workspaces import places
+from roost.workspaces.git import to_the_end
+from roost.workspaces.orders import ANSWER, BUNDLE, ORDER, Answer, Order, Save, TakeIn
+
+ANSWER_BYTES = 64 * limits.MIB
+BUNDLE_BYTES = 1024 * limits.MIB
+
+
+@dataclass(frozen=True)
+class Worker:
+    home: str  # the agent's to write
+    outputs: str  # the host's to write
+    # Runs `roost.workspaces.inside` on two folders. The flag says whether it must be able to write the workspace.
+    run: Callable[[str, str, bool], Awaitable[None]]
+
+
+class Transfer:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._to_worker = f"{worker.outputs}/git-transfer"
+        self._from_worker = f"{worker.home}/.roost-transfer"
+        self.outgoing = f"{self._to_worker}/{BUNDLE}"  # where to put commits before `ask`
+        self.incoming = (
+            f"{self._to_worker}/copy.bundle"  # of those that came back, if any did; the agent cannot change it
+        )
+
+    async def ask(self, order: Order) -> Answer:
+        await asyncio.to_thread(Path(self._to_worker, ORDER).write_bytes, msgspec.json.encode(order))
+        await self._worker.run(self._to_worker, self._from_worker, isinstance(order, Save | TakeIn))
+        try:
+            return await to_the_end(asyncio.to_thread(self._collect))
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise garbled(str(error)) from None
+
+    def clear(self) -> None:
+        places.delete_directory(self._to_worker)
+        places.delete_directory(self._from_worker)
+
+    def prepare(self) -> None:
+        self.clear()
+        os.makedirs(self._to_worker)
+
+    def _collect(self) -> Answer:
+        answer = msgspec.json.decode(b"".join(self._chunks(ANSWER, ANSWER_BYTES)), type=Answer)
+        if failure := answer.failure:
+            raise RoostError(failure.code, text.printable(failure.message[: 4 * limits.KIB]))
+        if answer.bundled:
+            with open(self.incoming, "wb") as copy:
+                copy.writelines(self._chunks(BUNDLE, BUNDLE_BYTES))
+        return answer
+
+    def _chunks(self, name: str, most: int) -> Iterator[bytes]:
+        try:
+            file = open_beneath(self._worker.home, f"{self._from_worker}/{name}")
+        except OSError as error:
+            raise garbled(f"{name}: {error.strerror}") from None
+        with file:
+            left = os.fstat(file.fileno()).st_size  # it may go on growing
+            limits.check_size(f"the agent's {name}", left, most, "have it leave large files out of git")
+            while chunk := file.read(min(left, limits.MIB)):
+                left -= len(chunk)
+                yield chunk
+
+
+@asynccontextmanager
+async def transfer(worker: Worker, locks: places.Locks) -> AsyncIterator[Transfer]:
+    async with locks.worktree(worker.home):
+        under_way = Transfer(worker)
+        try:
+            await to_the_end(asyncio.to_thread(under_way.prepare))
+            yield under_way
+        finally:
+            await to_the_end(asyncio.to_thread(under_way.clear))
+
+
+def garbled(why: str) -> RoostError:
+    return RoostError(
+        "conflict",
+        f"git's answer from the agent's worker cannot be used ({text.one_line(why, 200)}); "
+        "have the agent undo what it changed in its git configuration, and try again",
+    )
