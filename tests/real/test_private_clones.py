@@ -1,11 +1,12 @@
 """diff, merge, --after and the trash for isolated agents, whose clones the host must never trust."""
 
 import os
+import shlex
 from pathlib import Path
 
 import pytest
 
-from harness import until
+from harness import FAKE_ACP, until
 from repos import commit, git, init, obedient
 
 pytestmark = pytest.mark.real
@@ -231,3 +232,16 @@ def test_git_in_the_worker_ends_with_the_request(roost, repo, work):
     client.kill()
     tell(roost, "flock -w 50 .git/held git config --unset filter.x.clean")
     assert "notes" in changed(roost)
+
+
+def test_a_program_starts_from_earlier_work_and_is_merged(roost, repo, work, runtime):
+    work("echo two >> notes")
+    (repo / ".git/info/exclude").write_text("?" * 32)  # the file in which this program keeps its conversation
+    program = {"kind": "acp", "program": shlex.join(["env", *FAKE_ACP]), "mounts": [FAKE_ACP[-1]], "runtime": runtime}
+    receipt = roost.fleet.spawn(
+        "touch made\nsay done", name="b", dir=repo, worktree=True, after=["a"], check="ls made", **program
+    )
+    assert (ended := roost.wait(receipt.id)).status == "ok", ended
+    assert changed(roost, "b") == {"notes": "modified", "made": "added"}
+    assert roost.json("merge", "b")["status"] == "merged"
+    assert (repo / "made").exists()
