@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import shutil
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,7 +12,7 @@ from roost.core.models import Endpoint
 from roost.core.names import check_name
 from roost.core.views import AgentInfo, Trashed
 from roost.home.files import ensure_directory
-from roost.home.layout import Home, file_error
+from roost.home.layout import Home
 from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
@@ -164,14 +164,9 @@ class Agents:
             return agent
 
         agent = await self._store.write(purge)
-        await self._trees.release(agent.setup)
-        directory = self._home.agent_dir(agent.id)
-        try:
-            await asyncio.to_thread(shutil.rmtree, directory)
-        except FileNotFoundError:
-            pass
-        except OSError as error:
-            raise file_error(error, f"delete {directory}", "the agent is erased; delete that by hand") from None
+        await self._trees.erase(agent)
+        if await asyncio.to_thread(os.path.lexists, directory := self._home.agent_dir(agent.id)):
+            raise RoostError("unavailable", f"cannot delete {directory}; the agent is erased, so delete that by hand")
         return _trashed(agent)
 
     async def _show_terminal(self, facts: AgentFacts) -> AgentInfo:

@@ -23,7 +23,6 @@ from roost.supervisor.inbox import Inbox, Letter
 from roost.supervisor.jobs import masked_output, shell_job
 from roost.supervisor.provisions import Provisions
 from roost.supervisor.trees import Trees
-from roost.supervisor.workers import Workers
 
 if TYPE_CHECKING:
     from roost.workspaces import Merge as Prepared
@@ -42,7 +41,6 @@ class Merges:
         home: Home,
         store: Store,
         keyring: Keyring,
-        workers: Workers,
         trees: Trees,
         inbox: Inbox,
         provisions: Provisions,

@@ -93,7 +93,7 @@ class Supervisor:
         )
         self.inbox = Inbox(home, store, settings, keyring, statuses, self.agents, cancellations, trees)
         self.requests = Requests(store, keyring)
-        self.merges = Merges(home, store, keyring, workers, trees, self.inbox, provisions)
+        self.merges = Merges(home, store, keyring, trees, self.inbox, provisions)
         self.snapshots = Snapshots(home, store, settings, keyring, trees, statuses)
 
         for part in (scheduler, programs, budgets, cancellations, self._escalation, self._restarts, self.schedules):

@@ -87,11 +87,11 @@ class Trees:
         for mark in await asyncio.to_thread(lambda: list(Path(self._home.run).glob("*.draft-agent"))):
             await self._settle(mark.stem, self._settings.environ)
 
-    async def release(self, setup: e.Setup) -> None:
-        if setup.tree:
-            await self.git.release(setup.tree, setup.environ)
-            if owner := self._owner_of(setup.tree.path):
-                await self.git.delete(self._home.agent_dir(owner))
+    async def erase(self, agent: AgentRow) -> None:
+        """Its directory in the home, even with read-only folders in it, and its place in the user's repository."""
+        if agent.setup.tree:
+            await self.git.release(agent.setup.tree, agent.setup.environ)
+        await self.git.delete(self._home.agent_dir(agent.id))
 
     async def diff(self, name: str, *, patch: bool) -> Diff:
         agent = await self._store.read(lambda db: lookup.agent(db, name))
