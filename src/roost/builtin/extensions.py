@@ -15,9 +15,7 @@ from roost.core.errors import Obstacle, RoostError
 from roost.core.events import Setup, ToolStarted
 from roost.core.extensions import (
     CALL_S,
-    DESCRIPTION_CHARS,
     STARTUP_S,
-    TOOLS_OFFERED,
     CallFunction,
     CallServer,
     Finding,
@@ -205,14 +203,14 @@ def _assemble(servers: Sequence[Server], listed: Findings, loaded: Findings, ear
         for offer in sorted(finding.offers, key=lambda offer: (safe_name(offer.name, ()) != offer.name, offer.name)):
             name = safe_name(f"mcp_{finding.source}_{offer.name}", routes)
             routes[name] = _route(name, offer, finding.source, mcp=True)
-    if surplus := list(routes)[TOOLS_OFFERED:]:
+    if surplus := list(routes)[limits.TOOLS_OFFERED :]:
         warnings.append(
-            f"an agent may have {TOOLS_OFFERED} MCP and Python tools, so {len(surplus)} are left out, from "
+            f"an agent may have {limits.TOOLS_OFFERED} MCP and Python tools, so {len(surplus)} are left out, from "
             f'{surplus[0]} on; switch some off with "disabled" or "disabledTools"'
         )
     answered = {finding.source for finding in listed.each if finding.works}
     return Toolbox(
-        dict(list(routes.items())[:TOOLS_OFFERED]),
+        dict(list(routes.items())[: limits.TOOLS_OFFERED]),
         {server.name: server for server in servers if server.name in answered},
         tuple(server.name for server in servers if server.name not in answered),
         loaded.texts,
@@ -222,5 +220,5 @@ def _assemble(servers: Sequence[Server], listed: Findings, loaded: Findings, ear
 
 def _route(name: str, offer: Offer, source: str, *, mcp: bool) -> Route:
     parameters, renamed = safe_schema(offer.parameters)
-    schema = ToolSchema(name, offer.description[:DESCRIPTION_CHARS] or name, parameters)
+    schema = ToolSchema(name, offer.description[: limits.TOOL_DESCRIPTION_CHARS] or name, parameters)
     return Route(schema, source, mcp, offer.name, offer.timeout, renamed)

@@ -1,4 +1,4 @@
-"""What the supervisor asks a worker about MCP servers and Python tools, what it hears back, and the limits on both."""
+"""What the supervisor asks a worker about MCP servers and Python tools, and what it hears back."""
 
 from typing import Any
 
@@ -6,15 +6,7 @@ from msgspec import Struct
 
 from roost.core import limits
 
-TOOLS_OFFERED = 112  # with the built-in ones, the 128 that OpenAI takes
-SERVERS = 32
-TOOL_FILES = 200
-LISTED_TOOLS = 1000  # of one server
-LISTED_PAGES = 100
 NAME_CHARS = 64
-DESCRIPTION_CHARS = 4096
-SCHEMA_BYTES = 32 * limits.KIB
-RESULT_BYTES = 15 * limits.MIB  # of a Python tool, once encoded
 STARTUP_S = 30  # for a server to connect and list its tools, or for a file to be imported
 CALL_S = limits.EXEC_DEFAULT_S
 CALL_MAX_S = limits.EXEC_MAX_S

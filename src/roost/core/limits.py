@@ -35,6 +35,32 @@ FILE_TOOL_S = 60
 DEADLINE_SLACK_S = 1.0  # so that a worker enforces max_time only if the supervisor is not there to do it
 SEARCH_RESULTS = 500
 
+DOWNLOAD_BYTES = 5 * MIB  # after decompression
+REDIRECTS = 10
+WEB_CALLS_AT_ONCE = 16  # each may hold a whole body
+CONVERSIONS_AT_ONCE = 2
+CONVERSION_MEMORY_BYTES = 1024 * MIB
+
+SKILLS = 200
+SKILL_NAME_CHARS = 64
+SKILL_DESCRIPTION_CHARS = 1024
+FRONT_MATTER_CHARS = 16 * 1024
+
+TOOLS_OFFERED = 112  # with the built-in ones, the 128 that OpenAI takes
+MCP_SERVERS = 32
+TOOL_FILES = 200
+LISTED_TOOLS = 1000  # of one server
+LISTED_PAGES = 100
+TOOL_DESCRIPTION_CHARS = 4096
+SCHEMA_BYTES = 32 * KIB
+PYTHON_RESULT_BYTES = 15 * MIB  # of a Python tool, once encoded
+
+PATCH_BYTES = 8 * MIB
+COPIED_FILES = 1000
+COPIED_BYTES = 100 * MIB
+GIT_S = 600
+BUNDLE_BYTES = 1024 * MIB
+
 SCROLLBACK_LINES = 5000
 TERMINAL_CELLS = 500  # on each side
 REPORT_BYTES = MIB  # of a state report or a hook's input

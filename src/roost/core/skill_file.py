@@ -9,10 +9,6 @@ import yaml
 from roost.core import limits
 from roost.core.text import one_line
 
-NAME_CHARS = 64
-DESCRIPTION_CHARS = 1024
-FRONT_MATTER_CHARS = 16 * 1024
-
 _OPENING = re.compile(r"[\s\ufeff]*---+[^\S\n]*$", re.M)
 _CLOSING = re.compile(r"^(---+|\.\.\.)[^\S\n]*$", re.M)
 # A top-level key and its value. Only a description is taken to run on over indented lines.
@@ -29,19 +25,21 @@ _PROSE = re.compile(  # that YAML takes for syntax
 def describe(text: str) -> tuple[str, str]:
     """Its name, which may be empty, and its description, each in one line. Raises ValueError, naming the line."""
     if not (opening := _OPENING.match(text)):
-        return "", _first_paragraph(text[:FRONT_MATTER_CHARS])
+        return "", _first_paragraph(text[: limits.FRONT_MATTER_CHARS])
     first_line = opening[0].count("\n") + 1
     if not (closing := _CLOSING.search(text, opening.end())):
         raise ValueError(f"line {first_line}: the front matter never ends; close it with a line of ---")
-    if closing.start() - opening.end() > FRONT_MATTER_CHARS:
-        raise ValueError(f"line {first_line}: the front matter is over the limit of {FRONT_MATTER_CHARS:,} characters")
+    if closing.start() - opening.end() > limits.FRONT_MATTER_CHARS:
+        raise ValueError(
+            f"line {first_line}: the front matter is over the limit of {limits.FRONT_MATTER_CHARS:,} characters"
+        )
     return _front_matter(text[opening.end() : closing.start()], first_line)
 
 
 def _first_paragraph(text: str) -> str:
     """A heading counts only if there is nothing else."""
     prose = re.sub(r"^(#+ .*|.+\n(===+|---+) *)$", "", text, flags=re.M).strip() or text.strip().lstrip("#")
-    if not (description := one_line(re.split(r"\n\s*\n", prose)[0], DESCRIPTION_CHARS)):
+    if not (description := one_line(re.split(r"\n\s*\n", prose)[0], limits.SKILL_DESCRIPTION_CHARS)):
         raise ValueError("line 1: the file is empty; say what the skill is for")
     return description
 
@@ -67,7 +65,9 @@ def _fields(source: str, first_line: int) -> tuple[str, str]:
             found[field] = "" if value.tag.endswith(":null") else value.value.strip()
     if not found["description"]:
         raise ValueError(f"line {first_line}: the front matter has no description; add one that says when to use it")
-    return one_line(found["name"], NAME_CHARS), one_line(found["description"], DESCRIPTION_CHARS)
+    return one_line(found["name"], limits.SKILL_NAME_CHARS), one_line(
+        found["description"], limits.SKILL_DESCRIPTION_CHARS
+    )
 
 
 def _compose(source: str, first_line: int) -> yaml.Node | None:

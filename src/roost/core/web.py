@@ -6,16 +6,9 @@ from typing import Any
 import msgspec
 
 from roost.core.errors import RoostError
-from roost.core.limits import MIB
 from roost.core.models import Provider, check_url
 from roost.core.parsing import parse
 from roost.core.spec import seconds
-
-BODY_BYTES = 5 * MIB  # after decompression
-REDIRECTS = 10
-CALLS_AT_ONCE = 16  # each may hold a whole body
-CONVERSIONS_AT_ONCE = 2
-CONVERSION_MEMORY_BYTES = 1024 * MIB
 
 BRAVE_KEY = "BRAVE_API_KEY"
 

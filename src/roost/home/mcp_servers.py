@@ -3,8 +3,9 @@
 import contextlib
 import os
 
+from roost.core import limits
 from roost.core.errors import RoostError
-from roost.core.extensions import SERVERS, Server
+from roost.core.extensions import Server
 from roost.core.mcp_config import Servers, parse_servers
 from roost.core.spec import Spec, is_inline
 from roost.home.files import read_text
@@ -27,9 +28,11 @@ def find_servers(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[
     for path in _paths(home, files, spec):
         found |= kept.load(path, parse_servers) or {}
     servers = [server for _, server in sorted((found | _inline(spec)).items()) if server]
-    if len(servers) > SERVERS:
-        kept.warnings.append(f"there are more than {SERVERS} MCP servers, so some are left out; disable a few")
-    return servers[:SERVERS]
+    if len(servers) > limits.MCP_SERVERS:
+        kept.warnings.append(
+            f"there are more than {limits.MCP_SERVERS} MCP servers, so some are left out; disable a few"
+        )
+    return servers[: limits.MCP_SERVERS]
 
 
 def peek_at_servers(home: Home, files: AgentFiles, spec: Spec) -> list[Server]:

@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, NoReturn
 
+from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.text import one_line, printable
 from roost.home.files import read_text
 from roost.home.kept import Kept
 
-MAX_SKILLS = 200
 _OWN_PLACES = 2  # the home's and the data directory's come first, and need not exist
 
 
@@ -33,8 +33,8 @@ def find_skills(places: Sequence[str], kept: Kept) -> list[Skill]:
         for folder, path in _skill_files(place, warn, own=index < _OWN_PLACES):
             if path in seen:
                 continue
-            if len(seen) == MAX_SKILLS:
-                warn(f"{place}: an agent may have {MAX_SKILLS} skills; those from {folder} on are left out")
+            if len(seen) == limits.SKILLS:
+                warn(f"{place}: an agent may have {limits.SKILLS} skills; those from {folder} on are left out")
                 break
             seen.add(path)
             if described := kept.load(path, _describe):
@@ -51,8 +51,8 @@ def check_skills(places: Sequence[str]) -> None:
     for place in places:
         for _, path in _skill_files(place, _refuse, own=False):
             seen.add(path)
-            if len(seen) > MAX_SKILLS:
-                _refuse(f"{place}: an agent may have {MAX_SKILLS} skills; name fewer")
+            if len(seen) > limits.SKILLS:
+                _refuse(f"{place}: an agent may have {limits.SKILLS} skills; name fewer")
             try:
                 _describe(read_text(path))
             except ValueError as error:

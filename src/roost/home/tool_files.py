@@ -6,8 +6,9 @@ from typing import Self
 
 import msgspec
 
+from roost.core import limits
 from roost.core.errors import RoostError
-from roost.core.extensions import TOOL_FILES, Findings
+from roost.core.extensions import Findings
 from roost.core.spec import Spec
 from roost.home.files import read_text
 from roost.home.kept import Kept
@@ -83,8 +84,10 @@ def _listing(folder: str, problems: list[str]) -> list[str]:
     except OSError as error:
         problems.append(f"{folder}: {error.strerror}")
         return []
-    if len(names) > TOOL_FILES:
-        problems.append(f"{folder}: it has more than {TOOL_FILES} Python files; give the tools a folder of their own")
+    if len(names) > limits.TOOL_FILES:
+        problems.append(
+            f"{folder}: it has more than {limits.TOOL_FILES} Python files; give the tools a folder of their own"
+        )
         return []
     problems += [f"{folder}: {name!a} is not a plain name; rename it" for name in names if not name.isprintable()]
     return [os.path.join(folder, name) for name in names if name.isprintable()]

@@ -10,8 +10,6 @@ from roost.workspaces import history, places, snapshot
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, shown
 
-PATCH_BYTES = 8 * limits.MIB
-
 # The same output whatever the user has configured.
 _DIFF = (
     *("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--find-renames"),
@@ -41,7 +39,7 @@ async def diff(git: Git, tree: Tree | None, target: str | None, *, patch: bool) 
         added, removed = sum(file.added or 0 for file in files), sum(file.removed or 0 for file in files)
         if not patch:
             return Diff(files, added, removed)
-        result = await scratch.run(*_DIFF, start, "--", cut_at=PATCH_BYTES)
+        result = await scratch.run(*_DIFF, start, "--", cut_at=limits.PATCH_BYTES)
     whole_lines = result.output[: result.output.rfind(b"\n") + 1]
     return Diff(files, added, removed, whole_lines.decode(errors="replace"), result.truncated)
 

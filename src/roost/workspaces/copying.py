@@ -10,8 +10,6 @@ from roost.core.errors import RoostError
 from roost.workspaces.git import shown, some
 from roost.workspaces.places import is_within
 
-MOST_FILES = 1000
-MOST_BYTES = 100 * limits.MIB
 MOST_SEARCHED = 500_000
 _FIX = "use narrower patterns, and a setup command for the rest"
 
@@ -36,8 +34,8 @@ def copy_matches(checkout: str, worktree: str, patterns: Sequence[str]) -> tuple
             matched = True
             if not os.path.lexists(os.path.join(worktree, name)):  # a tracked file stays as it was committed
                 found.add(name)
-            if len(found) > MOST_FILES:
-                raise RoostError("too_large", f"the copy patterns match over {MOST_FILES:,} files; {_FIX}")
+            if len(found) > limits.COPIED_FILES:
+                raise RoostError("too_large", f"the copy patterns match over {limits.COPIED_FILES:,} files; {_FIX}")
         if not matched:
             warnings.append(f"the copy pattern {pattern!r} matched nothing")
     copied = copy_files(checkout, worktree, sorted(name for name in found if shown(name) == name))
@@ -54,7 +52,7 @@ def copy_files(source: str, destination: str, names: Sequence[str]) -> list[str]
         old, new = os.path.realpath(os.path.join(source, name)), os.path.join(destination, name)
         if is_within(old, source) and os.path.isfile(old) and os.path.realpath(new) == new and not os.path.lexists(new):
             size += os.path.getsize(old)
-            limits.check_size("what the copy patterns match", size, MOST_BYTES, _FIX)
+            limits.check_size("what the copy patterns match", size, limits.COPIED_BYTES, _FIX)
             os.makedirs(os.path.dirname(new), exist_ok=True)
             shutil.copy2(old, new)
             copied.append(name)

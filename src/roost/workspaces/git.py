@@ -14,7 +14,6 @@ from roost.core.errors import RoostError
 
 T = TypeVar("T")
 
-TIME_LIMIT_S = 600
 OUTPUT_BYTES = 256 * limits.MIB
 ANY_STATUS = range(-128, 256)
 
@@ -80,11 +79,11 @@ class Git:
     ) -> Result:
         process = await self._start(arguments, streams or Streams())
         try:
-            async with asyncio.timeout(TIME_LIMIT_S):
+            async with asyncio.timeout(limits.GIT_S):
                 result = await _converse(process, feed, cut_at or OUTPUT_BYTES)
         except TimeoutError:
             raise RoostError(
-                "timed_out", f"git {arguments[0]} took over {TIME_LIMIT_S} s in {self.directory}; try it there by hand"
+                "timed_out", f"git {arguments[0]} took over {limits.GIT_S} s in {self.directory}; try it there by hand"
             ) from None
         finally:
             if process.returncode is None:

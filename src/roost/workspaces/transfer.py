@@ -17,7 +17,6 @@ from roost.workspaces.git import to_the_end
 from roost.workspaces.orders import ANSWER, BUNDLE, ORDER, Answer, Order, Save, TakeIn
 
 ANSWER_BYTES = 64 * limits.MIB
-BUNDLE_BYTES = 1024 * limits.MIB
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Transfer:
             raise RoostError(failure.code, text.printable(failure.message[: 4 * limits.KIB]))
         if answer.bundled:
             with open(self.incoming, "wb") as copy:
-                copy.writelines(self._chunks(BUNDLE, BUNDLE_BYTES))
+                copy.writelines(self._chunks(BUNDLE, limits.BUNDLE_BYTES))
         return answer
 
     def _chunks(self, name: str, most: int) -> Iterator[bytes]:

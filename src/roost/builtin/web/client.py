@@ -12,8 +12,9 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from roost import __version__
+from roost.core import limits
 from roost.core.addresses import allows_host, may_connect
-from roost.core.web import BODY_BYTES, CALLS_AT_ONCE, REDIRECTS, WebConfig
+from roost.core.web import WebConfig
 from roost.providers.transport import proxy_for
 
 _REDIRECT_STATUSES = (301, 302, 303, 307, 308)
@@ -38,7 +39,7 @@ class Response(NamedTuple):
 class Client:
     def __init__(self) -> None:
         # A lookup cannot be cancelled, and slow ones must not fill the pool that the supervisor's file work uses.
-        self._lookups = ThreadPoolExecutor(CALLS_AT_ONCE, "lookup")
+        self._lookups = ThreadPoolExecutor(limits.WEB_CALLS_AT_ONCE, "lookup")
 
     def close(self) -> None:
         self._lookups.shutdown(wait=False, cancel_futures=True)
@@ -47,7 +48,7 @@ class Client:
         """For a URL that a model chose: every hop is held to the address rule."""
         url = _parse(wanted)
         async with _within(config.timeout, url):
-            for hop in range(REDIRECTS + 1):
+            for hop in range(limits.REDIRECTS + 1):
                 try:
                     response = await _get(url, _ACCEPT, *await self._route(url, config.allow_private))
                 except WebError as error:
@@ -55,7 +56,7 @@ class Client:
                 if response.location is None:
                     return response._replace(redirected=hop > 0)
                 url = _parse(response.location, url)
-        raise WebError(f"Gave up after {REDIRECTS} redirects, the last to {url}")
+        raise WebError(f"Gave up after {limits.REDIRECTS} redirects, the last to {url}")
 
     async def ask(self, service: str, query: Mapping[str, str], headers: Mapping[str, str], timeout: float) -> Response:
         """For a server that the user named, which may be private. A key would go with a redirect, so none is taken."""
@@ -171,9 +172,9 @@ async def _read(url: URL, response: aiohttp.ClientResponse) -> Response:
     if response.status in _REDIRECT_STATUSES and "Location" in response.headers:
         return Response(str(url), response.status, location=response.headers["Location"])
     body = bytearray()
-    while len(body) <= BODY_BYTES and (chunk := await response.content.read(64 * 1024)):
+    while len(body) <= limits.DOWNLOAD_BYTES and (chunk := await response.content.read(64 * 1024)):
         body += chunk
     media_type = response.content_type if "Content-Type" in response.headers else ""
-    cut = len(body) > BODY_BYTES
-    del body[BODY_BYTES:]
+    cut = len(body) > limits.DOWNLOAD_BYTES
+    del body[limits.DOWNLOAD_BYTES :]
     return Response(str(url), response.status, media_type, response.charset, bytes(body), cut)

@@ -10,10 +10,10 @@ from urllib.parse import urljoin
 from bs4 import BeautifulSoup
 from markdownify import ATX, MarkdownConverter
 
+from roost.core import limits
 from roost.core.limits import MIB
-from roost.core.web import BODY_BYTES, CONVERSION_MEMORY_BYTES
 
-_MARKDOWN_BYTES = 2 * BODY_BYTES  # absolute links can make it longer than its source
+_MARKDOWN_BYTES = 2 * limits.DOWNLOAD_BYTES  # absolute links can make it longer than its source
 
 
 def to_markdown(html: str, url: str) -> str:
@@ -50,7 +50,7 @@ def _absolute(base: str, link: str) -> str:
 def main() -> None:
     signal.alarm(int(float(sys.argv[1])) + 2)  # in case the supervisor is no longer there to end it
     with contextlib.suppress(ValueError, OSError):  # macOS has no such limit
-        resource.setrlimit(resource.RLIMIT_AS, (CONVERSION_MEMORY_BYTES, CONVERSION_MEMORY_BYTES))
+        resource.setrlimit(resource.RLIMIT_AS, (limits.CONVERSION_MEMORY_BYTES, limits.CONVERSION_MEMORY_BYTES))
     sys.setrecursionlimit(3000)  # the parser nests each <p> or <li> that was left open in the one before
     url, _, html = sys.stdin.buffer.read().decode().partition("\n")
     markdown = to_markdown(html, url).encode(errors="replace")

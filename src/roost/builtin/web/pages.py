@@ -9,11 +9,10 @@ import sys
 from typing import NamedTuple
 
 from roost.builtin.web.client import Response, WebError
-from roost.core import environ
+from roost.core import environ, limits
 from roost.core.images import media_type_of
 from roost.core.limits import KIB, MIB
 from roost.core.text import one_line, sniff
-from roost.core.web import BODY_BYTES, CONVERSIONS_AT_ONCE
 
 _TEXT_TYPE = re.compile(r"^text/|[/+](json|xml|javascript)$")
 _HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", re.I)
@@ -31,14 +30,14 @@ class Page(NamedTuple):
 
 class Pages:
     def __init__(self) -> None:
-        self._conversions = asyncio.Semaphore(CONVERSIONS_AT_ONCE)
+        self._conversions = asyncio.Semaphore(limits.CONVERSIONS_AT_ONCE)
 
     async def read(self, response: Response, timeout: float) -> Page:
         ok = 200 <= response.status < 300
         notes = [f"[Redirected to {response.url}]"] if response.redirected else []
         if not ok:
             notes.append(f"[HTTP {response.status}]")
-        size = f"over {BODY_BYTES // MIB} MiB" if response.cut else f"{len(response.body):,} bytes"
+        size = f"over {limits.DOWNLOAD_BYTES // MIB} MiB" if response.cut else f"{len(response.body):,} bytes"
         if image_type := media_type_of(response.body):
             if response.cut:
                 return Page(False, "\n".join([*notes, f"This image is {size}, which is too large to show."]))
@@ -47,7 +46,7 @@ class Pages:
             kind = one_line(response.media_type, 100) or "no stated type"
             return Page(False, "\n".join([*notes, f"This is a binary file ({kind}, {size}), so it is not shown."]))
         if response.cut:
-            notes.append(f"[Only the first {BODY_BYTES // MIB} MiB were read.]")
+            notes.append(f"[Only the first {limits.DOWNLOAD_BYTES // MIB} MiB were read.]")
         if _is_html(response):
             async with self._conversions:
                 text = await _markdown(text, response.url, timeout)

@@ -7,10 +7,11 @@ import os
 from roost.builtin.web.client import Client, WebError
 from roost.builtin.web.pages import Page, Pages
 from roost.builtin.web.search import search
+from roost.core import limits
 from roost.core.jobs import Result, output_file
 from roost.core.text import one_line
 from roost.core.tools import WebFetch, WebTool
-from roost.core.web import CALLS_AT_ONCE, WebConfig
+from roost.core.web import WebConfig
 from roost.providers.keys import Keyring
 from roost.worker.output import Output
 
@@ -20,7 +21,7 @@ class Runner:
         self._keyring = keyring
         self._client = Client()
         self._pages = Pages()
-        self._slots = asyncio.Semaphore(CALLS_AT_ONCE)
+        self._slots = asyncio.Semaphore(limits.WEB_CALLS_AT_ONCE)
 
     def close(self) -> None:
         self._client.close()

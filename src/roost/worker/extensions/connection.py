@@ -12,7 +12,8 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp_types import METHOD_NOT_FOUND, CallToolResult, Implementation, Tool
 
 from roost import __version__
-from roost.core.extensions import LISTED_PAGES, LISTED_TOOLS, Server
+from roost.core import limits
+from roost.core.extensions import Server
 from roost.worker.children import Children
 from roost.worker.extensions.outcome import Failed
 from roost.worker.extensions.transports import over_http, over_pipes
@@ -197,7 +198,7 @@ async def _forgive(message: Any, call_next: Callable[[Any], Awaitable[dict[str, 
 async def _all_tools(client: Client) -> list[Tool]:
     tools: list[Tool] = []
     cursor = None
-    for _ in range(LISTED_PAGES):
+    for _ in range(limits.LISTED_PAGES):
         try:
             page = await client.list_tools(cursor=cursor)
         except MCPError as error:
@@ -205,11 +206,11 @@ async def _all_tools(client: Client) -> list[Tool]:
                 return []
             raise
         tools += page.tools
-        if len(tools) > LISTED_TOOLS:
+        if len(tools) > limits.LISTED_TOOLS:
             break
         if not (cursor := page.next_cursor):
             return tools
-    raise Failed(f"the list is over the limit of {LISTED_TOOLS} tools or {LISTED_PAGES} pages")
+    raise Failed(f"the list is over the limit of {limits.LISTED_TOOLS} tools or {limits.LISTED_PAGES} pages")
 
 
 def _too_slow(patience: float) -> str:

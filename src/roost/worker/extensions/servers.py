@@ -10,16 +10,7 @@ from mcp import MCPError
 from mcp_types import Tool
 
 from roost.core import limits
-from roost.core.extensions import (
-    DESCRIPTION_CHARS,
-    SCHEMA_BYTES,
-    CallServer,
-    Finding,
-    Findings,
-    ListServers,
-    Offer,
-    Server,
-)
+from roost.core.extensions import CallServer, Finding, Findings, ListServers, Offer, Server
 from roost.core.jobs import Job
 from roost.core.mcp_variables import expand, hide
 from roost.core.text import one_line
@@ -104,8 +95,8 @@ def _finding(server: Server, tools: list[Tool], variables: Mapping[str, str]) ->
         if tool.name in server.disabled_tools:
             continue
         size = len(msgspec.json.encode(tool.input_schema)) + len(tool.name)
-        description = hide(tool.description or tool.title or "", variables)[:DESCRIPTION_CHARS]
-        if size > SCHEMA_BYTES or limits.nests_too_deep(tool.input_schema) or size + len(description) > room:
+        description = hide(tool.description or tool.title or "", variables)[: limits.TOOL_DESCRIPTION_CHARS]
+        if size > limits.SCHEMA_BYTES or limits.nests_too_deep(tool.input_schema) or size + len(description) > room:
             too_large.append(tool.name)
         else:
             room -= size + len(description)

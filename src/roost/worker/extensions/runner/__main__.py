@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from roost.core.extensions import RESULT_BYTES
+from roost.core import limits
 from roost.core.limits import MIB
 from roost.worker.extensions.runner.function import Function, Unfit, functions_of
 from roost.worker.extensions.runner.modules import Modules
@@ -32,8 +32,10 @@ class Runner:
         except BaseException as error:  # sys.exit included
             answer = {"ok": False, "text": self._describe(error, "" if "tool" in question else path)}
         envelope = {"jsonrpc": "2.0", "imported": self._modules.take_news()}
-        if len(line := json.dumps(answer | envelope)) > RESULT_BYTES:
-            problem = f"its result is over the limit of {RESULT_BYTES // MIB} MiB; have it write a file instead"
+        if len(line := json.dumps(answer | envelope)) > limits.PYTHON_RESULT_BYTES:
+            problem = (
+                f"its result is over the limit of {limits.PYTHON_RESULT_BYTES // MIB} MiB; have it write a file instead"
+            )
             line = json.dumps({"ok": False, "text": problem} | envelope)
         return line.encode() + b"\n"
 

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from roost.core.extensions import CALL_MAX_S, CALL_S, NAME_CHARS, SCHEMA_BYTES, Offer
+from roost.core import limits
+from roost.core.extensions import CALL_MAX_S, CALL_S, NAME_CHARS, Offer
 from roost.core.images import media_type_of
 from roost.core.limits import KIB
 from roost.core.marking import MARK, Mark
@@ -90,8 +91,8 @@ class Function:
                 with contextlib.suppress(TypeError):
                     field["default"] = msgspec.json.decode(msgspec.json.encode(parameter.default))
         schema |= {"$defs": definitions} if definitions else {}
-        if len(msgspec.json.encode(schema)) > SCHEMA_BYTES:
-            raise ValueError(f"its schema is over the limit of {SCHEMA_BYTES // KIB} KiB")
+        if len(msgspec.json.encode(schema)) > limits.SCHEMA_BYTES:
+            raise ValueError(f"its schema is over the limit of {limits.SCHEMA_BYTES // KIB} KiB")
         return schema
 
 
