@@ -1,8 +1,118 @@
 """secret set, ls, rm and unlock."""
 
+import sys
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
 import click
+
+from roost.cli import output
+from roost.cli.output import json_flag, report, say
+from roost.client.blocking import Fleet
+from roost.core import secrets, text
+from roost.core.errors import RoostError
+from roost.core.secrets import Secret
+
+T = TypeVar("T")
+
+_PLACES = {"keyring": "the OS keyring", "file": "the encrypted file"}
 
 
 @click.group()
 def secret() -> None:
     """Store secrets, for providers and for agents that are granted them."""
+
+
+@secret.command("set", context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
+@click.argument("name")
+@json_flag
+@click.pass_context
+def set_(context: click.Context, name: str, as_json: bool) -> None:
+    """Store a value, from a prompt or standard input."""
+    if context.args or "=" in name:
+        raise RoostError(
+            "invalid_input",
+            "a value on the command line shows in `ps` and the shell's history; "
+            "give only the name, then type the value or pipe it in",
+        )
+    secrets.check_name(name)
+    value = _ask(f"Value of {name}") if sys.stdin.isatty() else _piped()
+    secrets.check_value(value)
+    fleet = Fleet()
+    stored = _with_password(fleet, lambda password: fleet.set_secret(name, value, password=password))
+    output.warn(stored.warnings)
+    report(stored, as_json, lambda _: say(f"stored {name} in {_PLACES[stored.kept_in]}"))
+
+
+@secret.command()
+@json_flag
+def ls(as_json: bool) -> None:
+    """List the names, never the values."""
+    report(Fleet().secrets(), as_json, _table)
+
+
+@secret.command()
+@click.argument("name")
+@json_flag
+def rm(name: str, as_json: bool) -> None:
+    """Delete a secret."""
+    secrets.check_name(name)
+    fleet = Fleet()
+    removed = _with_password(fleet, lambda password: fleet.remove_secret(name, password=password))
+    report(removed, as_json, lambda _: say(f"removed {name}"))
+
+
+@secret.command()
+@json_flag
+def unlock(as_json: bool) -> None:
+    """Open the secrets, until the supervisor is stopped."""
+    fleet = Fleet()
+    report(_with_password(fleet, lambda password: fleet.unlock(password or "")), as_json, _table)
+
+
+def _table(found: Sequence[Secret]) -> None:
+    if found:
+        output.table(("NAME", "KEPT IN", "STATE"), [(each.name, each.kept_in, each.state) for each in found])
+    else:
+        output.remark("no secrets; `roost secret set NAME` stores one")
+
+
+def _with_password(fleet: Fleet, action: Callable[[str | None], T]) -> T:
+    try:
+        return action(None)
+    except RoostError as error:
+        if error.code != "locked" or not _has_terminal():
+            raise
+    if fleet.secrets():
+        return action(_ask("Password"))
+    output.remark("There is no OS keyring, so secrets go in a file that is encrypted under a password.")
+    if (password := _ask("New password")) != _ask("The same again"):
+        raise RoostError("invalid_input", "the passwords differ, so nothing was stored; try again")
+    return action(password)
+
+
+def _has_terminal() -> bool:
+    """Standard input may be the pipe that brought the value."""
+    try:
+        with open("/dev/tty", "rb"):
+            return sys.stderr.isatty()
+    except OSError:
+        return False
+
+
+def _ask(what: str) -> str:
+    try:
+        return str(click.prompt(what, hide_input=True, err=True))
+    except UnicodeError:
+        raise RoostError("invalid_input", "what was typed is not UTF-8; check the terminal's encoding") from None
+
+
+def _piped() -> str:
+    most = 2 * secrets.VALUE_BYTES + 8  # it may be UTF-16, with a mark and a newline
+    if len(data := sys.stdin.buffer.read(most + 1)) > most:
+        secrets.check_size(len(data))
+    try:
+        value = text.decode(data)
+    except ValueError:
+        raise RoostError("invalid_input", "standard input is not text; encode it as base64") from None
+    return value[:-2] if value.endswith("\r\n") else value.removesuffix("\n")

@@ -40,6 +40,19 @@ def for_aws(environ: Mapping[str, str]) -> dict[str, str]:
     return kept | ({_NO_METADATA: "true"} if environ.get(_NO_METADATA, "").strip().lower() == "true" else {})
 
 
+def for_aws_grant(environ: Mapping[str, str]) -> dict[str, str]:
+    """Only the profile that was granted says who and where."""
+    chosen = ("AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE")
+    return {name: value for name, value in for_aws(environ).items() if name not in chosen}
+
+
+def for_keyring(environ: Mapping[str, str]) -> dict[str, str]:
+    """What chooses the OS keyring, and reaches it."""
+    session = ("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "XDG_CURRENT_DESKTOP", "DISPLAY", "WAYLAND_DISPLAY")
+    settings = (name for name in environ if name.startswith("KEYRING_PROPERTY_"))
+    return _only(environ, (*session, *settings, "HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "PYTHON_KEYRING_BACKEND"))
+
+
 def for_engine(environ: Mapping[str, str]) -> dict[str, str]:
     """What a container engine's client needs, beside PATH and HOME."""
     names = ("HOST", "CONTEXT", "CONFIG", "CERT_PATH", "TLS_VERIFY")

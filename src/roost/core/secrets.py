@@ -1,7 +1,54 @@
-"""What may be said of a secret."""
+"""What may be said of a secret, and what may be stored as one."""
+
+import re
+from typing import Literal
 
 import msgspec
+
+from roost.core.errors import RoostError
+
+PASSWORD = "ROOST_PASSWORD"
+VALUE_BYTES = 32 * 1024
+MOST_SECRETS = 200
+SHORTEST_MASKED = 8  # masking anything shorter would mangle ordinary text
+
+Place = Literal["keyring", "file"]
 
 
 class Secret(msgspec.Struct, frozen=True, kw_only=True):
     name: str
+    kept_in: Place
+    state: Literal["ready", "locked", "missing", "removed"]  # missing: the keyring no longer has it
+    warnings: tuple[str, ...] = ()
+
+
+def check_name(name: str) -> None:
+    """A bad name is not repeated, since it may be a value in the wrong place."""
+    if not re.fullmatch(r"[A-Za-z_]\w{0,199}", name, re.ASCII):
+        raise RoostError("invalid_input", "a secret is named like a variable, such as GITHUB_TOKEN")
+    if name == PASSWORD:
+        raise RoostError("invalid_input", f"{PASSWORD} opens the secrets, and cannot be one of them")
+
+
+def check_size(size: int) -> None:
+    if size > VALUE_BYTES:
+        raise RoostError("too_large", f"the value is over the limit of {VALUE_BYTES // 1024} KiB; store less")
+
+
+def check_value(value: str) -> None:
+    check_size(len(value.encode()))
+    if not value.strip():
+        raise RoostError("invalid_input", "the value is empty; type it at the prompt, or pipe it in")
+    if "\0" in value:
+        raise RoostError("invalid_input", "the value holds a NUL, which no variable can; encode it as base64")
+
+
+def spellings(value: str) -> set[str]:
+    """The forms in which a value may turn up: whole or by the line, and plain or escaped for JSON."""
+    import json
+
+    forms = {part.strip() for part in (value, *value.splitlines()) if len(part.strip()) >= SHORTEST_MASKED}
+    as_bytes = {form.encode().decode("latin-1") for form in forms}  # attachments are masked in this reading
+    for _ in range(2):  # a command may print JSON, which an event then escapes again
+        forms |= {json.dumps(form, ensure_ascii=plain)[1:-1] for form in forms for plain in (True, False)}
+    return forms | as_bytes

@@ -8,11 +8,13 @@ import sys
 from collections.abc import Mapping, Sequence
 
 
-async def run_module(name: str, arguments: Sequence[str], environ: Mapping[str, str], limit_s: float) -> bytes:
-    """Its output. Raises OSError, with the last thing that it said."""
+async def run_module(
+    name: str, arguments: Sequence[str], environ: Mapping[str, str], limit_s: float, given: bytes = b""
+) -> bytes:
+    """Its output, with `given` as its input. Raises OSError, with the last thing that it said."""
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", name, *arguments),
-        stdin=asyncio.subprocess.DEVNULL,
+        stdin=asyncio.subprocess.PIPE if given else asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
         cwd="/",
@@ -21,7 +23,7 @@ async def run_module(name: str, arguments: Sequence[str], environ: Mapping[str, 
     )
     try:
         async with asyncio.timeout(limit_s):
-            output, errors = await process.communicate()
+            output, errors = await process.communicate(given or None)
     except TimeoutError:
         raise TimeoutError(f"the lookup took more than {limit_s:.0f} s") from None
     finally:

@@ -22,6 +22,7 @@ class Found(msgspec.Struct):
     good_until: float = 0.0
     problem: str = ""
     passing: bool = False
+    region: str = ""
 
 
 class Signer(msgspec.Struct, frozen=True):
@@ -61,13 +62,17 @@ class Signers:
             return None
         if key.variable:
             return Signer(tuple(key.secret.split("\n", 2)), aws.region)
-        if not (found := self._found.get(key)) or found.good_until < time.time():
-            if key not in self._lookups:
-                self._lookups[key] = asyncio.create_task(self._look_up(key, aws))
-            found = await asyncio.shield(self._lookups[key])
-        if not found.parts:
+        if not (found := await self.credentials(key, aws)).parts:
             raise Failure("transient" if found.passing else "authentication", found.problem)
         return Signer(found.parts, aws.region)
+
+    async def credentials(self, key: Key, aws: Aws) -> Found:
+        """Kept under `key`, and looked up again before they expire."""
+        if (found := self._found.get(key)) and found.good_until >= time.time():
+            return found
+        if key not in self._lookups:
+            self._lookups[key] = asyncio.create_task(self._look_up(key, aws))
+        return await asyncio.shield(self._lookups[key])
 
     def forget(self, key: Key, refused: Signer) -> bool:
         """Whether another lookup might give other credentials."""

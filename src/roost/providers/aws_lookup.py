@@ -23,7 +23,9 @@ def look_up(aws: Aws) -> Found:
         return Found(problem=NO_BOTOCORE)
     try:
         session = Session(profile=aws.profile)
-        session.set_config_variable("region", aws.region)
+        if aws.region:
+            session.set_config_variable("region", aws.region)
+        region = session.get_config_variable("region") or ""
         if not (credentials := session.get_credentials()):
             return Found(problem=f"none were found for the profile {session.profile or 'default'!r}")
         frozen = credentials.get_frozen_credentials()
@@ -33,7 +35,7 @@ def look_up(aws: Aws) -> Found:
         return Found(problem=str(error) or repr(error))
     ends_soon = isinstance(credentials, RefreshableCredentials) and credentials.refresh_needed(_KEEP_S + 120)
     parts = (frozen.access_key or "", frozen.secret_key or "", frozen.token or "")
-    return Found(parts, time.time() + (_KEEP_BRIEFLY_S if ends_soon else _KEEP_S))
+    return Found(parts, time.time() + (_KEEP_BRIEFLY_S if ends_soon else _KEEP_S), region=region)
 
 
 if __name__ == "__main__":

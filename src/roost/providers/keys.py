@@ -2,16 +2,19 @@
 
 import mmap
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from roost.core.environ import KEY_MASK
+from roost.core.errors import RoostError
 from roost.core.events import Grant
 from roost.core.models import AWS_ACCESS_KEYS, Endpoint, Provider, key_id
+from roost.core.secrets import PASSWORD, spellings
 
 # Shorter ones are placeholders such as "ollama", and masking those would mangle ordinary text.
 _SHORTEST_SECRET = 12
 # The scope of a variable that an MCP config refers to. Many are mere paths, so its name says whether to mask it.
 FOR_MCP = "mcp"
+_FOR_SUCCESSOR = "successor"  # the scope in which the password crosses a restart
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|DSN|(^|_)PAT$", re.I)
 
 
@@ -34,10 +37,21 @@ def _use(endpoint: Endpoint) -> tuple[str, str]:
 class Keyring:
     def __init__(self) -> None:
         self._keys: dict[tuple[str | None, str], list[Key]] = {}  # by variable and base URL, newest first
+        self._stored: dict[tuple[str | None, str], Key] = {}  # from `roost secret`; a successor reads them itself
         self._secrets: list[str] = []
+        self.password: str | None = None  # of the encrypted file
+        self.locked: dict[str, str] = {}  # why a stored variable cannot be read
         self.listeners: list[Callable[[], None]] = []  # told when a key arrives, or is to be tried again
 
     def add(self, variable: str, base_url: str, secret: str) -> None:
+        if variable == PASSWORD:
+            if base_url == FOR_MCP:
+                raise RoostError(
+                    "invalid_input", f"{PASSWORD} is never given to an MCP server; take it out of the config"
+                )
+            if base_url == _FOR_SUCCESSOR:
+                self.password = secret
+            return
         keys = self._keys.setdefault((variable, base_url), [])
         if all(key.secret != secret for key in keys):
             keys.insert(0, Key(secret, variable))
@@ -52,6 +66,23 @@ class Keyring:
         long_enough = (secret for secret in secrets if len(secret) >= _SHORTEST_SECRET)
         self._secrets = sorted({*long_enough, *self._secrets}, key=len, reverse=True)
 
+    def hide_fully(self, *secrets: str) -> None:
+        """For values that are known to be secret: shorter ones too, and in every spelling."""
+        forms = (form for secret in secrets for form in spellings(secret))
+        self._secrets = sorted({*forms, *self._secrets}, key=len, reverse=True)
+
+    def replace_stored(self, keys: Iterable[tuple[str, str, str]]) -> None:
+        """Each as the arguments of `add`. One that is unchanged keeps its refusals and its rate limit."""
+        before, self._stored = self._stored, {}
+        for variable, base_url, secret in keys:
+            old = before.get((variable, base_url))
+            self._stored[variable, base_url] = old if old and old.secret == secret else Key(secret, variable)
+        if self._stored != before:
+            self._announce()
+
+    def stored(self, variable: str | None, base_url: str) -> Key | None:
+        return self._stored.get((variable, base_url))
+
     def take_from(self, environ: Mapping[str, str], providers: Mapping[str, Provider]) -> None:
         for provider in providers.values():
             if provider.api_key_env and (secret := provider.key_in(environ)):
@@ -63,6 +94,8 @@ class Keyring:
         """Each key as the arguments of `add`, oldest first."""
         for (variable, base_url), keys in self._keys.items():
             yield from ((variable, base_url, key.secret) for key in reversed(keys) if variable)
+        if self.password:
+            yield PASSWORD, _FOR_SUCCESSOR, self.password
 
     def key_for(self, endpoint: Endpoint) -> Key | None:
         """The creator's key if it is here and good, else the newest good one for the same server."""
@@ -74,7 +107,7 @@ class Keyring:
         return bool(self._candidates(endpoint))
 
     def secret_for(self, grant: Grant) -> str | None:
-        keys = self._keys.get((grant.variable, grant.scope), [])
+        keys = self._known(grant.variable, grant.scope)
         return next((key.secret for key in keys if key.id == grant.key_id), keys[0].secret if keys else None)
 
     def why_none(self, endpoint: Endpoint) -> str:
@@ -87,6 +120,8 @@ class Keyring:
             fix = f"mend the AWS profile {endpoint.aws.profile!r}, or name another with `roost set NAME --aws-profile`"
         elif not endpoint.key_env and not endpoint.aws:
             fix = f"set api_key_env under [providers.{endpoint.provider}], then set the agent's model again"
+        if endpoint.key_env in self.locked:
+            fix = f"{endpoint.key_env} is stored, but {self.locked[endpoint.key_env]}"
         if not (keys := self._candidates(endpoint)):
             return f"no key for {endpoint.base_url}; {fix}"
         refusal = keys[0].refusals.get(_use(endpoint))
@@ -110,9 +145,9 @@ class Keyring:
         """In place, and blocking."""
         with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as content:
             for secret in map(str.encode, self._secrets):
-                at = 0
+                at, cover = 0, (KEY_MASK.encode() if len(secret) >= len(KEY_MASK) else b"").ljust(len(secret), b"*")
                 while (at := content.find(secret, at)) >= 0:
-                    content[at : at + len(secret)] = KEY_MASK.encode().ljust(len(secret), b"*")
+                    content[at : at + len(secret)] = cover
                     at += len(secret)
             content.flush()
 
@@ -125,10 +160,14 @@ class Keyring:
             # This one stands for whatever botocore finds in the creator's files.
             found = self._keys.setdefault((None, repr(aws)), [Key("")])
             variables = (endpoint.key_env, AWS_ACCESS_KEYS)
-            offered = [key for variable in variables for key in self._keys.get((variable, aws.scope), [])]
+            offered = [key for variable in variables for key in self._known(variable, aws.scope)]
             # An agent that was given a key must not turn to the files, and so to another account, for want of it.
             return found if aws.profile else offered if endpoint.key_id else found + offered
         if endpoint.key_env is None:
             # A server that takes no key still has rate limits and refusals to remember.
             return self._keys.setdefault((None, endpoint.base_url), [Key("")])
-        return self._keys.get((endpoint.key_env, endpoint.base_url), [])
+        return self._known(endpoint.key_env, endpoint.base_url)
+
+    def _known(self, variable: str | None, base_url: str) -> list[Key]:
+        offered = self._keys.get((variable, base_url), [])
+        return [stored, *offered] if (stored := self.stored(variable, base_url)) else offered

@@ -1,0 +1,33 @@
+"""Lets git use a granted GitHub token, which stays in the environment and reaches no file, URL or command line."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from roost.core.errors import RoostError
+
+_TOKENS = ("GH_TOKEN", "GITHUB_TOKEN")  # in the order in which `gh` looks
+_HELPER = """!f() { if [ "$1" = get ]; then printf 'username=x-access-token\\npassword=%s\\n' "$TOKEN"; fi; }; f"""
+
+
+def git_variables(granted: Collection[str], env: Mapping[str, str]) -> dict[str, str]:
+    """To be laid over the spec's `env`, after whose own git settings these come."""
+    if not (token := next((name for name in _TOKENS if name in granted), None)):
+        return {}
+    if not re.fullmatch(r"[0-9]{1,4}", count := env.get("GIT_CONFIG_COUNT", "").strip() or "0"):
+        raise RoostError("invalid_input", "env: GIT_CONFIG_COUNT must be a number")
+    first, key = int(count), f"credential.{_server(env)}.helper"
+    return {
+        "GIT_CONFIG_COUNT": str(first + 2),
+        f"GIT_CONFIG_KEY_{first}": key,
+        f"GIT_CONFIG_VALUE_{first}": "",  # drops the other helpers, which git would ask to store the token
+        f"GIT_CONFIG_KEY_{first + 1}": key,
+        f"GIT_CONFIG_VALUE_{first + 1}": _HELPER.replace("TOKEN", token),
+    }
+
+
+def _server(env: Mapping[str, str]) -> str:
+    url = (env.get("GITHUB_SERVER_URL") or f"https://{env.get('GH_HOST') or 'github.com'}").strip().rstrip("/")
+    if not re.fullmatch(r"https?://[a-z0-9][a-z0-9.-]*(:[0-9]{1,5})?", url, re.ASCII | re.I):
+        fix = "write GH_HOST=git.example.com or GITHUB_SERVER_URL=https://git.example.com"
+        raise RoostError("invalid_input", f"env: the server for the GitHub token must be one host; {fix}")
+    return url
