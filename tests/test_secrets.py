@@ -9,13 +9,14 @@ from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import psutil
 import pytest
 
 from roost import Fleet, RoostError
 from roost.testing import ScriptedModel, call
 
 import repos
-from harness import until
+from harness import FAKE_ACP, until
 from pseudo_terminal import Screen
 
 PASSWORD = "correct horse battery"
@@ -182,6 +183,22 @@ def test_a_stored_key_outlasts_a_reboot_and_goes_only_to_its_server(roost):
     roost.fleet.remove_secret("OPENAI_API_KEY")
     roost.fleet.send("a", "once more")
     assert "no key" in held_up(roost)
+
+
+def test_a_hosted_program_gets_its_grants_and_its_profiles_stored_key(roost):
+    (roost.home / "profiles").mkdir()
+    (roost.home / "profiles/fake.toml").write_text(f'acp = {json.dumps(FAKE_ACP)}\nenv = ["FAKE_KEY"]\n')
+    creator = Fleet(environ=roost.env | {"FAKE_KEY": "the-exported-key"})
+    receipt = creator.spawn("settings", name="a", dir=roost.work, kind="acp", program="fake", secrets=["FROM_PROFILE"])
+    assert "roost secret set FROM_PROFILE" in held_up(roost)
+    roost.fleet.set_secret("FROM_PROFILE", TOKEN)
+    assert json.loads(roost.wait(receipt.id, finished=True).reply) == {"env": MASK}
+
+    roost.fleet.set_secret("FAKE_KEY", "the-stored-key")
+    roost.fleet.down()
+    assert roost.wait(roost.fleet.send("a", "settings").id).status == "ok"
+    program = psutil.Process(roost.events("program.started")[-1].data["pid"])
+    assert program.environ()["FAKE_KEY"] == "the-stored-key"
 
 
 @contextlib.contextmanager
