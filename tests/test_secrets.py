@@ -319,3 +319,26 @@ def test_a_keyring_that_hangs_is_given_up_on(roost):
     (roost.outside / "hung").touch()
     assert "took more than" in roost.cli("secret", "set", "A", input=TOKEN, code=1).stderr
     assert roost.fleet.secrets() == []
+
+
+def test_a_hosted_programs_notes_wait_for_a_locked_file(roost, no_keyring):
+    roost.fleet.set_secret("FROM_PROFILE", TOKEN, password=PASSWORD)
+    text = "touch begun\nawait go\nsettings\ntouch said"
+    receipt = roost.spawn(text=text, kind="acp", program=" ".join(FAKE_ACP), secrets=["FROM_PROFILE"])
+    until((roost.work / "begun").exists)
+    roost.kill_supervisor()
+    (roost.work / "go").touch()
+    until((roost.work / "said").exists)
+    assert not roost.wait(receipt.id).reply
+    assert "roost secret unlock" in held_up(roost)
+    roost.fleet.unlock(PASSWORD)
+    assert json.loads(roost.wait(receipt.id, finished=True).reply) == {"env": MASK}
+    assert not files_with(TOKEN, roost.home)
+
+
+def test_a_stored_key_chooses_the_default_model(roost):
+    for name in ("ROOST_MODEL", "ANTHROPIC_API_KEY"):
+        del roost.env[name]
+    roost.fleet.set_secret("OPENAI_API_KEY", roost.env.pop("OPENAI_API_KEY"))
+    assert roost.run("Done.").status == "ok"
+    assert roost.fleet.agent("a").model.startswith("openai:")

@@ -91,6 +91,7 @@ class Calls:
                     await self._accept(call, await worker.run(await self._job(started)))
                     worker.acknowledge(call.id)
                     return
+        await self._turn.environment()  # a locked secret could not be masked
         await self._mask_stored(call)  # the job may have finished before its worker died
         await self._journal.record(self._result(call, started.hint, False, INTERRUPTED))
 

@@ -215,11 +215,19 @@ class Settings:
             endpoint = in_region(old.endpoint, spec, environ, old.endpoint) if moved else old.endpoint
             return replace(old, spec=spec, endpoint=endpoint)
         chosen = fields.get("model") or environ.get("ROOST_MODEL") or self.config.defaults.model
-        model = chosen or models.default_model(self.config.providers, environ)
+        model = chosen or models.default_model(self.config.providers, self._with_stored_keys(environ))
         endpoint = models.resolve(model, self.config.providers, environ, old.endpoint if old else None)
         endpoint = in_region(endpoint, spec, environ, old.endpoint if old else None)
         inherited = old.environ if old else variables.for_commands(environ)
         return Setup(replace(spec, model=model), endpoint, inherited)
+
+    def _with_stored_keys(self, environ: Environ) -> Environ:
+        """Only where the environment has no key of its own."""
+        providers = [provider for provider in self.config.providers.values() if provider.default_model]
+        if any(provider.key_in(environ) for provider in providers):
+            return environ
+        stored = (self._keyring.stored(provider.api_key_env, provider.url_for(environ)) for provider in providers)
+        return {key.variable: key.secret for key in stored if key and key.variable}
 
     def _hosted(self, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ) -> Setup:
         for name in BUILTIN_FIELDS:

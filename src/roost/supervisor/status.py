@@ -250,6 +250,8 @@ class Statuses:
         own = self._own_report(facts, now)
         if own.state == "exited" or (seen := self._programs.reports_of(facts.agent.id)) is None:
             return Reports([own])
+        if not seen and own.reason == "authentication":  # its reports wait with its notes, for a locked secret
+            return Reports([own])
         reports = Reports(seen)
         verdict = reports.resolve(now)
         moving = any(not self._scheduler.hold_on(head) for head in facts.heads)

@@ -37,6 +37,7 @@ class HostedDriver:
         if not guest or guest.handle.incarnation != handed_to:
             return e.MessageEnded("interrupted", error=_GONE)
 
+        await turn.environment()  # while a secret is locked, what the program says is held back
         guest.on_text = stream
         guest.handle.jobs[turn.message_id] = turn.message_id
         guest.send(Deliver(turn.message_id, text, turn.seconds_left(), number))

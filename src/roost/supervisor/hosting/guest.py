@@ -19,6 +19,7 @@ from roost.link.hosting import Decide, Deliver, Delta, FromHost, Note, Noted, Op
 from roost.providers.keys import Keyring
 from roost.providers.prices import Prices
 from roost.runtimes.handle import Handle
+from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.hosting import notes
@@ -64,6 +65,7 @@ class Guest:
         self._logged_display: Display | None = None
         self._inbox: list[Note | Standing | Response] = []
         self._pump: asyncio.Task[None] | None = None
+        self._held_back = False
 
     @property
     def verdict(self) -> Report | None:
@@ -126,7 +128,7 @@ class Guest:
             show(None)
 
     async def drained(self) -> None:
-        if self._pump:
+        if self._pump and not self._held_back:
             await asyncio.wait([self._pump], timeout=_ANSWER_S)
 
     def close(self) -> None:
@@ -161,6 +163,10 @@ class Guest:
             self.notify()
 
     async def _commit(self, batch: list[Note]) -> None:
+        while await self._store.read(self._has_a_locked_secret) if self._keyring.locked else False:
+            self._held_back = True  # they could not be masked, and the worker keeps them meanwhile
+            await self.until(lambda: not self._keyring.locked, OUTAGE_RETRY_S)
+        self._held_back = False
         incarnation = self.handle.incarnation
         facts = await notes.priced(notes.read(batch, self._keyring.mask), self.agent_id, self._store, self._prices)
         for note in batch:  # first, since a follow-up turn may begin as soon as this is committed
@@ -172,6 +178,10 @@ class Guest:
             )
         )
         self.handle.send(Noted(batch[-1].number))
+
+    def _has_a_locked_secret(self, db: Queries) -> bool:
+        agent = db.agent(self.agent_id)
+        return bool(agent and self._keyring.locked.keys() & agent.setup.spec.secrets)
 
     async def _take(self, standing: Standing) -> None:
         now = time.monotonic()
