@@ -1,0 +1,1 @@
+"""Snapshots: what goes into one, and what may come out of one."""

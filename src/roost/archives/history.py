@@ -1,0 +1,164 @@
+"""An agent's events as lines of JSON, and back under new ids. These functions block."""
+
+import os
+import re
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import IO, Annotated, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from roost.archives import format
+from roost.archives.format import Damaged
+from roost.archives.masking import Masker
+from roost.core import events as e
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.names import check_label, new_id
+from roost.core.timing import Timing, parse_timing, zone
+from roost.store.replay import Replay
+from roost.store.rows import EventRow
+from roost.store.transaction import Subject, Transaction
+
+ORIGINAL = re.compile(r"message-(\d{1,18})\.txt")  # the whole of a clipped message, among the outputs
+
+# Nothing here says how an agent is set up or what it runs. Without its epochs, a chat begins a new one.
+_OF_A_MESSAGE: tuple[type[e.Fact], ...] = (
+    *(e.MessageQueued, e.MessageStarted, e.MessageJoined, e.MessageTold, e.MessageWarned, e.MessageEnded),
+    *(e.TurnEnded, e.ChildReported, e.FollowUpStarted, e.ModelReplied, e.RequestOpened, e.RequestClosed),
+)
+_OTHERS: tuple[type[e.Fact], ...] = (
+    *(e.ToolStarted, e.ToolFinished, e.UsageReported, e.CommandFinished, e.AgentRead),
+    *(e.ChatCompacted, e.MemoryConsolidated, e.MemoryFailed, e.ScheduleAdded, e.ScheduleMoved, e.ScheduleRemoved),
+)
+_TRAVELLING = {kind.type: kind for kind in (*_OF_A_MESSAGE, *_OTHERS)}
+_LAST_MOMENT = 1e11
+
+
+class _Line(msgspec.Struct):
+    seq: int
+    time: Annotated[float, msgspec.Meta(ge=0, le=_LAST_MOMENT)]
+    type: str
+    message: str | None
+    chat: str | None
+    data: dict[str, Any]
+
+
+def write_events(events: Iterable[EventRow], file: IO[bytes], masker: Masker) -> tuple[set[str], bool]:
+    """Gives the names of the attachments, and whether anything was masked."""
+    names, masked = set(), False
+    for event in events:
+        if event.type not in _TRAVELLING:
+            continue
+        data = masker.value(stored := msgspec.json.decode(event.data))
+        masked |= data != stored
+        for attachment in (*data.get("attachments", ()), *data.get("images", ())):
+            attachment["path"] = os.path.basename(attachment["path"])
+            names.add(attachment["path"])
+        line = _Line(event.seq or 0, event.time, event.type, event.message_id, event.chat, data)
+        file.write(msgspec.json.encode(line) + b"\n")
+    limits.check_size("its history", file.tell(), format.MOST_EVENT_BYTES, "copy its data directory instead")
+    return names, masked
+
+
+class Replayer:
+    def __init__(self, agent: Subject, outputs: str, masker: Masker) -> None:
+        self._agent = agent
+        self._outputs = outputs
+        self._masker = masker
+        self._ids: dict[tuple[str, str], str] = {}
+        self._old, self._new = [0], [0]  # seqs
+
+    def replay(self, db: Transaction, file: str) -> None:
+        replay, agent_id = Replay(db), self._agent.agent_id
+        with open(file, "rb") as lines:
+            for number, text in enumerate(lines, 1):
+                try:
+                    self._repeat(replay, msgspec.json.decode(text, type=_Line))
+                except (msgspec.DecodeError, ValueError, RecursionError, RoostError) as error:
+                    raise Damaged(f"event {number} of its history is not valid ({error})") from None
+        replay.finish(agent_id)
+        if db.running(agent_id) or any(message.blocked for message in db.open_messages(agent_id)):
+            raise Damaged("a message in it is still running")
+        if db.count_open(agent_id) > limits.INBOX_MESSAGES or len(db.schedules(agent_id)) > limits.SCHEDULES:
+            raise Damaged("it has more queued messages or schedules than an agent may")
+        for request in db.open_requests_of(agent_id):
+            db.emit(self._agent, e.RequestClosed(request.id, "expired"))
+        self._renumber_originals()
+
+    def _repeat(self, replay: Replay, line: _Line) -> None:
+        if line.type not in _TRAVELLING or line.seq <= self._old[-1]:
+            raise ValueError("it is out of order, or of a type that a snapshot does not hold")
+        fact = msgspec.convert(self._masker.value(line.data), _TRAVELLING[line.type])
+        if not line.message and isinstance(fact, e.RequestOpened | e.RequestClosed):
+            return  # a dialog of a program that is gone
+        if isinstance(fact, e.CommandFinished) and fact.purpose == "setup":
+            return  # what it installed has not come along, so it has to run again
+        if line.chat is not None:
+            check_label("chat", line.chat)
+        if line.message:
+            fits = line.chat and (("m", line.message) in self._ids) != isinstance(fact, e.MessageQueued)
+        else:
+            fits = not isinstance(fact, _OF_A_MESSAGE)
+        if not fits or (isinstance(fact, e.Spending) and min(fact.cost_usd or 0, fact.reserved_usd) < 0):
+            raise ValueError("it does not fit with its message")
+        subject = replace(self._agent, message_id=self._id("m", line.message) if line.message else None, chat=line.chat)
+        self._new.append(replay.repeat(subject, self._moved(fact), line.time))
+        self._old.append(line.seq)
+
+    def _moved(self, fact: e.Fact) -> e.Fact:
+        if isinstance(fact, e.MessageQueued | e.MessageStarted | e.MessageJoined):
+            fact = replace(fact, attachments=self._here(fact.attachments))
+        match fact:
+            case e.MessageQueued():
+                task = new_id("auto") if fact.fleet_key or fact.parent else None  # a key of the fleet marks a task
+                schedule = fact.schedule and self._id("c", fact.schedule)
+                return replace(fact, fleet_key=task, parent=None, after=(), schedule=schedule)
+            case e.MessageJoined():
+                return replace(fact, host=self._id("m", fact.host))
+            case e.ToolFinished():
+                return replace(fact, images=self._here(fact.images))
+            case e.RequestOpened() | e.RequestClosed():
+                return replace(fact, request=self._id("r", fact.request))
+            case e.AgentRead() | e.MemoryConsolidated():
+                return replace(fact, through=self._seq(fact.through))
+            case e.ChatCompacted():
+                marks = {name: self._seq(getattr(fact, name)) for name in ("after", "since", "began")}
+                return replace(fact, originals=fact.originals and self._outputs, **marks)
+            case e.ScheduleAdded() | e.ScheduleMoved() | e.ScheduleRemoved():
+                _check_times(getattr(fact, "timing", None), getattr(fact, "next_run", None))
+                return replace(fact, schedule=self._id("c", fact.schedule))
+        return fact
+
+    def _id(self, prefix: str, old: str) -> str:
+        return self._ids.setdefault((prefix, old), new_id(prefix))
+
+    def _seq(self, old: int) -> int:
+        """That of the last event up to this one."""
+        return self._new[bisect_right(self._old, max(old, 0)) - 1]
+
+    def _here(self, attachments: Iterable[e.Attachment]) -> tuple[e.Attachment, ...]:
+        if any("/" in each.path or not format.is_plain(each.path) for each in attachments):
+            raise ValueError("an attachment leads outside")
+        return tuple(replace(each, path=f"{self._outputs}/{each.path}") for each in attachments)
+
+    def _renumber_originals(self) -> None:
+        """In two steps, since a new name may be another's old one."""
+        found = [match for name in os.listdir(self._outputs) if (match := ORIGINAL.fullmatch(name))]
+        for match in found:
+            os.rename(f"{self._outputs}/{match[0]}", f"{self._outputs}/{match[0]}.old")
+        for match in found:
+            os.rename(f"{self._outputs}/{match[0]}.old", f"{self._outputs}/message-{self._seq(int(match[1]))}.txt")
+
+
+def _check_times(timing: Timing | None, next_run: float | None) -> None:
+    """One timer serves the whole fleet, and must not trip over these."""
+    if not all(0 <= (moment or 0) <= _LAST_MOMENT for moment in (next_run, timing and timing.at)):
+        raise ValueError("its time is out of range")
+    if timing:
+        zone(timing.tz)
+        if timing.cron or timing.every is not None:
+            parse_timing(timing.cron, timing.every, None, timing.tz, 0)
+        if not timing.cron and timing.at is None:
+            raise ValueError("its schedule has no time")

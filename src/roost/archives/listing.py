@@ -1,0 +1,133 @@
+"""Which files go into an archive. Directories are opened by descriptor, so no link is followed even in a race."""
+
+import asyncio
+import os
+import re
+import stat
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from roost.archives import format
+from roost.archives.masking import Masker
+from roost.home.beneath import open_beneath
+from roost.workspaces.portable import Mirror
+from roost.workspaces.git import some
+
+_ENV_FILE = re.compile(r"\.env(\.(?!example$|sample$|template$).*)?", re.I)
+_RULES_BYTES = 1 << 20
+
+
+class Entry(NamedTuple):
+    name: str  # in the archive
+    mode: int = stat.S_IFDIR
+    root: str = ""
+    path: str = ""  # below the root
+    target: str = ""  # of a link
+
+
+class Listing:
+    def __init__(self, masker: Masker, private: Collection[str]) -> None:
+        """`private` has the paths that stay behind whatever they hold."""
+        self.entries: list[Entry] = []
+        self.remarks: defaultdict[str, list[str]] = defaultdict(list)  # names, by what became of them
+        self._masker = masker
+        self._private = private
+        self._seen: set[str] = set()
+        self._size = 0
+
+    @property
+    def notes(self) -> list[str]:
+        return [self._masker.text(f"{what}: {some(names, 20)}") for what, names in self.remarks.items()]
+
+    def add_folder(self, name: str) -> None:
+        self.entries.append(Entry(name))
+
+    async def add(self, name: str, root: str, path: str, mirror: Mirror | None = None) -> bool:
+        """A file, or a folder with all in it, a level at a time so that an ignored one is never entered."""
+        before = len(self.entries)
+        level = await asyncio.to_thread(self._first, name, root, path)
+        while level:
+            if mirror:
+                ignored = await mirror.ignored([(entry.path, stat.S_ISDIR(entry.mode)) for entry, _ in level])
+                for entry, _ in level:
+                    if entry.path in ignored:
+                        self.remarks["left out, as git ignores them"].append(entry.name)
+                level = [found for found in level if found[0].path not in ignored]
+            level = await asyncio.to_thread(self._descend, level, mirror)
+        return len(self.entries) > before
+
+    def _first(self, name: str, root: str, path: str) -> list[tuple[Entry, int]]:
+        if path == ".":
+            return [(Entry(name, stat.S_IFDIR, root, ""), 0)] if os.path.isdir(root) else []
+        folder, only = os.path.split(path)
+        found = self._read(Entry(name, stat.S_IFDIR, root, folder), only)
+        return [(entry._replace(name=name), size) for entry, size in found]
+
+    def _descend(self, level: Sequence[tuple[Entry, int]], mirror: Mirror | None) -> list[tuple[Entry, int]]:
+        below: list[tuple[Entry, int]] = []
+        for entry, size in level:
+            if why := self._objection(entry, mirror):
+                self.remarks[f"left out, as {why}"].append(entry.name)
+                continue
+            self.entries.append(entry)
+            self._seen.add(format.folded(entry.name))
+            self._size += size
+            if stat.S_ISDIR(entry.mode):
+                below += (inside := self._read(entry))
+                for rules, _ in inside if mirror else ():
+                    if mirror and rules.name.endswith("/.gitignore") and stat.S_ISREG(rules.mode):
+                        with open_beneath(rules.root, f"{rules.root}/{rules.path}") as file:
+                            mirror.add_rules(rules.path, file.read(_RULES_BYTES))
+            format.check_room(self._size, len(self.entries) + len(below))
+        return below
+
+    def _objection(self, entry: Entry, mirror: Mirror | None) -> str | None:
+        base = os.path.basename(entry.name)
+        is_env = (
+            stat.S_ISREG(entry.mode) and _ENV_FILE.fullmatch(base) and not (mirror and entry.path in mirror.tracked)
+        )
+        if is_env or f"{entry.root}/{entry.path}" in self._private:
+            return "they may hold secrets"
+        if format.is_git(base):
+            return "they are the history of nested repositories"
+        if self._masker.text(entry.name + entry.target) != entry.name + entry.target:
+            return "their names hold secrets"
+        if format.folded(entry.name) in self._seen:
+            return "their names differ from others only in case"
+        if stat.S_ISLNK(entry.mode):
+            in_workspace = entry.name.startswith(f"{format.WORKSPACE}/")
+            if not (in_workspace and format.stays_inside(entry.path, entry.target)):
+                return "they are links that may lead outside the workspace"
+        elif not (stat.S_ISREG(entry.mode) or stat.S_ISDIR(entry.mode)):
+            return "they are special files"
+        return None
+
+    def _read(self, folder: Entry, only: str | None = None) -> list[tuple[Entry, int]]:
+        found, descriptor = [], None
+        try:
+            descriptor = os.open(folder.root, os.O_RDONLY | os.O_DIRECTORY)
+            for part in filter(None, folder.path.split("/")):
+                inner = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor)
+                os.close(descriptor)
+                descriptor = inner
+            for name in [only] if only else sorted(os.listdir(descriptor)):
+                if (name == ".git" and folder.name == format.WORKSPACE) or name == "__pycache__":
+                    continue
+                try:
+                    status = os.lstat(name, dir_fd=descriptor)
+                except FileNotFoundError:
+                    continue
+                target = os.readlink(name, dir_fd=descriptor) if stat.S_ISLNK(status.st_mode) else ""
+                path = os.path.join(folder.path, name)
+                found.append(
+                    (Entry(f"{folder.name}/{name}", status.st_mode, folder.root, path, target), status.st_size)
+                )
+        except FileNotFoundError:
+            pass
+        except OSError:
+            self.remarks["left out, as they cannot be read"].append(folder.name)
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
+        return found

@@ -1,0 +1,118 @@
+"""Turns what was unpacked into the spec and the files of a new agent, and says what that would do."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from roost.archives import format
+from roost.archives.format import Damaged, Manifest
+from roost.archives.packing import sync
+from roost.core import events as e
+from roost.core.errors import RoostError
+from roost.core.mcp_variables import variables_of
+from roost.core.spec import BUILTIN_FIELDS, DOCKER_FIELDS, ISOLATED_RUNTIMES, Spec, change, is_inline, with_paths
+from roost.core.timing import described
+from roost.home.kept import Kept
+from roost.home.layout import Home
+from roost.home.mcp_servers import peek_at_servers
+from roost.home.tool_files import ToolFiles
+from roost.store.queries import Queries
+from roost.workspaces import copying, places
+
+
+def fields_for(manifest: Manifest, given: Mapping[str, Any], notes: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The new agent's fields, and apart from them those that name archived files. Blocks."""
+    for field in given.keys() & {"data_dir", "base"}:
+        raise RoostError("invalid_input", f"{field}: a restored agent's comes from the snapshot; leave it out")
+    try:
+        spec = change(Spec(), {k: v for k, v in manifest.spec.items() if k not in format.LOCAL_FIELDS})
+    except RoostError as error:
+        raise Damaged(f"its spec is not valid ({error.message})") from None
+    if given.get("kind", spec.kind) != spec.kind:
+        raise RoostError("invalid_input", f"an agent's kind cannot change from {spec.kind}; leave that out")
+    runtime, unfit = given.get("runtime", spec.runtime), [*format.LOCAL_FIELDS, *given]
+    unfit += [*BUILTIN_FIELDS] * (spec.kind != "builtin") + [*DOCKER_FIELDS] * (runtime != "docker")
+    unfit += ["network", "mounts"] * (runtime not in ISOLATED_RUNTIMES) + ["setup"] * ("dir" not in given)
+    unfit += ["system_prompt_file"] * ("system_prompt" in given)
+    if spec.setup and "dir" not in given:
+        notes.append(f"its setup is left out, since that is for a worktree, which --dir gives: {spec.setup}")
+    fields = {name: getattr(spec, name) for name in Spec.__struct_fields__ if name not in unfit}
+    if absent := [mount for mount in fields.get("mounts", ()) if not os.path.exists(mount.partition(":")[0])]:
+        fields["mounts"] = [mount for mount in spec.mounts if mount not in absent]
+        notes.append(f"mounts that are not on this machine are left out: {', '.join(absent)}")
+    named = {name: fields.pop(name) for name in format.FILE_FIELDS if fields.get(name)}
+    return {**fields, "worktree": "dir" in given, **given}, named
+
+
+def located(named: Mapping[str, Any], data_dir: str) -> dict[str, Any]:
+    def here(path: str) -> str:
+        if not (format.is_plain(path) and path.startswith(f"{format.NAMED}/")):
+            raise Damaged(f"its spec names {path[:200]!r}, which is outside it")
+        return f"{data_dir}/{path}"
+
+    for name, value in named.items():  # `with_paths` passes over what looks like JSON
+        if name != "mcp_config" and any(map(is_inline, [value] if isinstance(value, str) else value)):
+            raise Damaged(f"its {name} is no path")
+    return with_paths(named, here)
+
+
+def move_in(home: Home, agent_id: str, setup: e.Setup, manifest: Manifest, unpacked: str) -> e.Setup:
+    """Blocks."""
+    files, tree = home.files(agent_id, None), setup.tree
+    for section in (format.DATA, format.OUTPUTS, format.WORKSPACE):
+        os.makedirs(f"{unpacked}/{section}", exist_ok=True)
+    top = tree.path if tree else files.workspace
+    for name in set(os.listdir(top)) - {".git"} if tree else ():
+        path = f"{top}/{name}"
+        (places.delete_directory if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
+    for section, place in ((format.DATA, files.data_dir), (format.OUTPUTS, files.outputs), (format.WORKSPACE, top)):
+        os.makedirs(place, exist_ok=True)
+        for name in os.listdir(f"{unpacked}/{section}"):
+            os.rename(f"{unpacked}/{section}/{name}", f"{place}/{name}")
+        sync(place)
+        sync(os.path.dirname(place))
+    subdir = (tree and tree.subdir) or manifest.subdir
+    directory = os.path.normpath(f"{top}/{subdir}")
+    if os.path.realpath(directory) != directory or not os.path.isdir(directory):
+        raise RoostError("invalid_input", f"{subdir} is not a folder in the snapshot; give the repository's top")
+    if tree:
+        copying.copy_files(tree.checkout or top, top, tree.copied)
+        tree = replace(tree, base=manifest.base or tree.base, subdir=subdir)
+    spec = replace(setup.spec, dir=directory, data_dir=None, base=tree and tree.base)
+    return replace(setup, spec=spec, tree=tree, root=top if spec.isolated else None)
+
+
+def prospects(home: Home, agent_id: str, setup: e.Setup) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """What its settings would run, and what it would be granted. Blocks."""
+    spec, files = setup.spec, home.files(agent_id, None)
+    servers = [] if spec.program else peek_at_servers(home, files, spec)
+    commands = [
+        f"{s.name}: {s.url or shlex.join([*(f'{k}={v}' for k, v in s.env.items()), s.command, *s.args])}"
+        for s in servers
+    ]
+    would_run = {name: [value] for name in ("program", "image", "setup", "check") if (value := getattr(spec, name))}
+    would_run["mcp"] = commands
+    would_run["tool_files"] = [] if spec.program else list(ToolFiles.find(home, files, spec, Kept(files.kept)).paths())
+    granted: dict[str, list[str]] = {
+        "runtime": [spec.runtime],
+        "network": ["on" if spec.has_network or not spec.isolated else "off"],
+        "approval": [spec.approval],
+        "model": [spec.model] if spec.model else [],
+        "aws_profile": [spec.aws_profile] if spec.aws_profile else [],
+        "allow": list(spec.allow),
+        "secrets": list(spec.secrets),
+        "variables": sorted({grant.variable for grant in setup.grants} | variables_of(servers)),
+        "mounts": list(spec.mounts),
+        "env": [f"{name}={value}" for name, value in spec.env.items()],
+    }
+    return would_run, granted
+
+
+def pending(db: Queries, agent_id: str) -> dict[str, list[str]]:
+    return {
+        "queued": [db.fact_at(message.seq, e.MessageQueued).text for message in db.open_messages(agent_id)],
+        "schedules": [f"{described(s.timing.cron, s.timing.every)}: {s.text}" for s in db.schedules(agent_id)],
+    }
