@@ -137,6 +137,33 @@ def test_a_restored_chat_goes_on_from_where_it_was_compacted(roost, tmp_path):
         assert str(copy) in said[2]
 
 
+def test_what_the_spec_names_survives_two_moves(roost, tmp_path):
+    (roost.work / "sub").mkdir()
+    init(roost.work, notes="one", **{"sub/file": "x", ".gitignore": "*.log\n!kept.log\n"})
+    (skill := roost.outside / "fishing").mkdir()
+    (skill / "SKILL.md").write_text("---\nname: fishing\ndescription: How to fish.\n---\nWait.")
+    (tool := roost.outside / "net.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    server = {"command": "serve", "env": {"API_TOKEN": TOKEN, "MAX_TOKENS": "4096"}}
+    spec = {"skills": [skill / "SKILL.md"], "tool_files": [tool], "mcp_config": {"mcpServers": {"s": server}}}
+    work = Path(roost.fleet.create("a", dir=roost.work / "sub", worktree=True, **spec).dir)
+    for name in ("kept.log", "lost.log", ":(odd) é*"):
+        (work / name).touch()
+    for old, new in ("ab", "bc"):
+        roost.fleet.snapshot(old, tmp_path / old)
+        restored = roost.fleet.restore(tmp_path / old, name=new)
+    data = roost.home / "agents" / restored.agent.id
+    assert restored.agent.dir == str(data / "workspace/sub")
+    assert sorted(os.listdir(restored.agent.dir)) == [":(odd) é*", "file", "kept.log"]
+    assert git(restored.agent.dir, "show", "HEAD:notes") == (data / "workspace/notes").read_text() == "one"
+    assert restored.would_run == {
+        "mcp": ["s: 'API_TOKEN=${API_TOKEN}' MAX_TOKENS=4096 serve"],
+        "tool_files": [str(data / "named/tool_files-0/net.py")],
+    }
+    assert restored.granted["variables"] == ["API_TOKEN"]
+    assert restored.agent.spec["skills"] == [str(data / "named/skills-0/fishing")]
+    assert not (tmp_path / "ran").exists()
+
+
 def test_a_committed_key_and_a_running_message_stay_out(roost, tmp_path):
     init(roost.work, config=roost.env["OPENAI_API_KEY"])
     commit(roost.work, config="clean")

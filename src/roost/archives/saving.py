@@ -34,6 +34,8 @@ class Saving:
         self._setup = setup = agent.setup
         self._files = home.files(agent.id, setup.spec.data_dir, setup.parents_data)
         self._top = setup.tree.path if setup.tree else setup.root or setup.spec.dir or ""
+        if is_within(self._top, self._files.workspace):  # a restored agent may work in a folder of its own workspace
+            self._top = self._files.workspace
         self._copied = setup.tree.copied if setup.tree else ()
         private = {home.path, self._files.data_dir, *(f"{self._top}/{name}" for name in self._copied)}
         self._listing = Listing(masker, private)
