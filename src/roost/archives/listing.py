@@ -11,8 +11,8 @@ from typing import NamedTuple
 from roost.archives import format
 from roost.archives.masking import Masker
 from roost.home.beneath import open_beneath
-from roost.workspaces.portable import Mirror
 from roost.workspaces.git import some
+from roost.workspaces.portable import Mirror
 
 _ENV_FILE = re.compile(r"\.env(\.(?!example$|sample$|template$).*)?", re.I)
 _RULES_BYTES = 1 << 20

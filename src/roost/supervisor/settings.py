@@ -152,7 +152,9 @@ class Settings:
             setup = replace(setup, grants=grants)
         encoded = msgspec.json.encode(setup.spec).decode()
         if self._keyring.mask(encoded) != encoded:
-            raise RoostError("invalid_input", "the spec holds a provider key or a secret, and specs are stored; take it out")
+            raise RoostError(
+                "invalid_input", "the spec holds a provider key or a secret, and specs are stored; take it out"
+            )
         if not old or fields.keys() & {"budget_usd", "group", "model", "program"}:
             setup = await self._checked_for_caps(setup)
         self._creators.setdefault(agent_id, environ)
