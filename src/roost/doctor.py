@@ -1,5 +1,6 @@
 """Looks a home over without starting its supervisor or changing anything."""
 
+import asyncio
 import os
 import shutil
 import sqlite3
@@ -12,7 +13,8 @@ import msgspec
 from roost import __version__
 from roost.core import models
 from roost.core.config import Config
-from roost.core.errors import RoostError
+from roost.core.environ import for_engine
+from roost.core.errors import Obstacle, RoostError
 from roost.core.limits import MIB
 from roost.core.views import Status
 from roost.home.aws import in_region
@@ -21,6 +23,7 @@ from roost.home.layout import Home
 from roost.home.profiles import load_profiles
 from roost.home.service.installation import Service
 from roost.runtimes import cgroup
+from roost.runtimes.docker.engine import Engine
 from roost.store import database
 
 Verdict = tuple[Literal["ok", "warning", "problem"], str]
@@ -46,6 +49,8 @@ def examine(environ: Mapping[str, str], status: Callable[[], Status | None]) -> 
         "model": lambda: _model(home, environ),
         "git": lambda: ("ok", git) if (git := shutil.which("git")) else ("warning", "not on PATH; install it"),
         "stopping": _stopping,
+        "sandbox": lambda: _sandbox(home, environ),
+        "docker": lambda: _docker(home, environ),
     }
     findings = []
     for name, check in checks.items():
@@ -102,10 +107,7 @@ def _service(environ: Mapping[str, str]) -> Verdict:
 
 
 def _model(home: Home, environ: Mapping[str, str]) -> Verdict:
-    try:
-        config = load_config(home)
-    except RoostError:
-        config = Config()  # reported under its own name
+    config = _usable_config(home)
     chosen = environ.get("ROOST_MODEL") or config.defaults.model
     try:
         model = chosen or models.default_model(config.providers, environ)
@@ -126,3 +128,33 @@ def _stopping() -> Verdict:
     if sys.platform == "linux":
         return "ok", "process trees are tracked by parentage and an environment tag"
     return "warning", "a daemon that clears its environment can outlive its agent on this system"
+
+
+def _sandbox(home: Home, environ: Mapping[str, str]) -> Verdict:
+    if found := shutil.which("bwrap", path=f"{os.defpath}:{environ.get('PATH', '')}"):
+        return "ok", f"{found} (not tried)"
+    if _usable_config(home).defaults.runtime == "sandbox":
+        return "problem", "the config asks for the sandbox, which needs Linux and bubblewrap; install it, or use docker"
+    return "ok", "no bubblewrap, which only --runtime sandbox needs"
+
+
+def _docker(home: Home, environ: Mapping[str, str]) -> Verdict:
+    config = _usable_config(home)
+    is_needed = config.defaults.runtime == "docker"
+    basics = {name: environ[name] for name in ("PATH", "HOME") if name in environ}
+    try:
+        engine = Engine.find(config.docker, basics | for_engine(environ))
+    except Obstacle:
+        if is_needed:
+            raise
+        return "ok", "no Docker or Podman, which only --runtime docker needs"
+    if not is_needed:
+        return "ok", f"{engine.command} (not contacted)"
+    return "ok", f"{engine.command} reaches an engine of version {asyncio.run(engine.traits()).version}"
+
+
+def _usable_config(home: Home) -> Config:
+    try:
+        return load_config(home)
+    except RoostError:
+        return Config()  # reported under its own name

@@ -1,6 +1,7 @@
 import contextlib
 
 import pytest
+from docker_engine import docker_engine  # noqa: F401
 
 from roost.testing import ScriptedModel
 

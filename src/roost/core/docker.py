@@ -1,7 +1,13 @@
 """The [docker] table of config.toml."""
 
+from typing import Annotated
+
 import msgspec
+
+_Word = Annotated[str, msgspec.Meta(min_length=1, max_length=1024)]
 
 
 class DockerConfig(msgspec.Struct, frozen=True):
-    base_image: str = "python:3.12-slim"
+    base_image: _Word = "python:3.12-slim"
+    command: _Word | None = None  # the engine's client; by default docker, or else podman
+    network: _Word | None = None  # for agents that have one; by default the engine's own choice

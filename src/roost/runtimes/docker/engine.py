@@ -1,0 +1,144 @@
+"""A container engine, as reached through its command."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import sys
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Mapping
+from subprocess import DEVNULL, PIPE, STDOUT
+from typing import IO, Any, NamedTuple, Self
+
+import msgspec
+
+from roost.core.docker import DockerConfig
+from roost.core.errors import Obstacle
+
+_ANSWER_S = 60.0
+_LAST_LINES = 15
+_UNREACHABLE = ("cannot connect to", "error during connect", "failed to connect", "unable to connect")
+_CAPS = {"MemoryLimit": "memory", "CpuCfsQuota": "cpu", "PidsLimit": "pids"}
+
+
+class Answer(NamedTuple):
+    ok: bool
+    output: str
+    complaint: str
+
+
+class Traits(NamedTuple):
+    version: str
+    cpus: int
+    rootless_podman: bool
+    root_is_the_user: bool  # only a container's uid 0 owns the user's files
+
+
+class Engine(msgspec.Struct, frozen=True):
+    command: str
+    environ: dict[str, str]
+
+    @classmethod
+    def find(cls, config: DockerConfig, environ: Mapping[str, str]) -> Self:
+        names = [config.command] if config.command else ["docker", "podman"]
+        for name in names:
+            if found := shutil.which(name, path=environ.get("PATH", os.defpath)):
+                return cls(found, dict(environ))
+        raise Obstacle(
+            f"there is no {' or '.join(names)} command; install Docker or Podman, "
+            "or give its path as `command` under [docker] in config.toml"
+        )
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.command)
+
+    @property
+    def key(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    async def ask(self, *arguments: str) -> Answer:
+        """Raises Obstacle if the engine itself gives no answer."""
+        try:
+            async with asyncio.timeout(_ANSWER_S), self._running(arguments, DEVNULL, PIPE) as client:
+                output, complaint = (data.decode(errors="replace").strip() for data in await client.communicate())
+        except TimeoutError:
+            raise Obstacle(f"`{self.name} {arguments[0]}` took over {_ANSWER_S:g} s; restart the engine") from None
+        if client.returncode:
+            self._check_reached(complaint)
+        return Answer(not client.returncode, output, complaint)
+
+    async def demand(self, *arguments: str) -> str:
+        if not (answer := await self.ask(*arguments)).ok:
+            raise Obstacle(f"`{self.name} {arguments[0]}` failed; check the engine: {brief(answer.complaint)}")
+        return answer.output
+
+    async def follow(self, *arguments: str, heard: Callable[[str], None], stdin: IO[bytes] | int = DEVNULL) -> Answer:
+        """For a long command. Its complaint is its last lines."""
+        last: deque[str] = deque(maxlen=_LAST_LINES)
+        async with self._running(arguments, stdin, STDOUT) as client:
+            assert client.stdout
+            while not client.stdout.at_eof():
+                with contextlib.suppress(ValueError):  # a line that is too long is dropped
+                    if line := brief((await client.stdout.readline()).decode(errors="replace")):
+                        last.append(line)
+                        heard(line)
+            return Answer(not await client.wait(), "", "\n".join(last))
+
+    async def traits(self) -> Traits:
+        try:
+            info: dict[str, Any] = msgspec.json.decode(await self.demand("info", "--format", "{{json .}}"), type=dict)
+        except msgspec.DecodeError:
+            raise Obstacle(f"{self.command} does not answer as Docker or Podman; check `command` in [docker]") from None
+        if errors := " ".join(info.get("ServerErrors") or ()):
+            self._check_reached(errors)
+            raise Obstacle(f"the container engine does not work; check it with `{self.name} info`: {brief(errors)}")
+        if host := info.get("host"):  # Podman refuses a cap that it cannot enforce by itself
+            rootless = bool(host.get("security", {}).get("rootless"))
+            return Traits(info.get("version", {}).get("Version", ""), host.get("cpus", 0), rootless, False)
+        in_own_vm = info.get("OperatingSystem") == "Docker Desktop" and "WSL" not in info.get("KernelVersion", "")
+        shifted = "name=rootless" in (info.get("SecurityOptions") or ()) or (in_own_vm and sys.platform == "linux")
+        if caps := " and ".join(cap for field, cap in _CAPS.items() if info.get(field) is False):
+            raise Obstacle(f"the container engine cannot limit {caps}; enable or delegate those cgroup controllers")
+        return Traits(info.get("ServerVersion", ""), info.get("NCPU", 0), False, shifted)
+
+    @contextlib.asynccontextmanager
+    async def _running(
+        self, arguments: tuple[str, ...], stdin: IO[bytes] | int, stderr: int
+    ) -> AsyncIterator[asyncio.subprocess.Process]:
+        try:
+            client = await asyncio.create_subprocess_exec(
+                *(self.command, *arguments),
+                stdin=stdin,
+                stdout=PIPE,
+                stderr=stderr,
+                env=self.environ,
+                cwd="/",
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise Obstacle(f"cannot run {self.command}: {error.strerror}; install it again") from None
+        try:
+            yield client
+        finally:
+            if client.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(client.pid, signal.SIGKILL)  # with its plugins
+                await client.wait()
+
+    def _check_reached(self, complaint: str) -> None:
+        said = complaint.lower()
+        if "permission denied" in said and "connect" in said:
+            raise Obstacle(
+                "you have no permission on the container engine; join the docker group, log in again and run "
+                f"`roost restart`, or use a rootless engine: {brief(complaint)}"
+            )
+        if any(words in said for words in _UNREACHABLE):
+            where = self.environ.get("DOCKER_HOST") or "its usual place"
+            raise Obstacle(f"no container engine answers at {where}; start it: {brief(complaint)}")
+
+
+def brief(text: str) -> str:
+    """One short line with no control characters, since an image or an agent may have written it."""
+    return " ".join("".join(each if each.isprintable() else " " for each in text[:2000]).split())[:400]

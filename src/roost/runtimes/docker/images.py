@@ -1,0 +1,106 @@
+"""Finds or builds the image for a container. Agents that need the same one share its build."""
+
+import asyncio
+import re
+import tempfile
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from roost.core.errors import Obstacle
+from roost.core.plans import Container
+from roost.runtimes.docker import recipe
+from roost.runtimes.docker.engine import Engine, brief
+from roost.runtimes.docker.user import User
+from roost.runtimes.runtime import Progress
+
+_NAME = re.compile(r"[A-Za-z0-9][\w.:/@-]{0,511}", re.ASCII)
+
+
+class _Effort(NamedTuple):
+    task: asyncio.Task[tuple[str, str]]
+    watchers: list[Progress]
+
+
+class Images:
+    def __init__(self) -> None:
+        self._efforts: dict[object, _Effort] = {}
+        self._known: dict[object, tuple[str, str]] = {}  # the base's id, and the tag that was built on it
+
+    async def get(self, engine: Engine, container: Container, user: User, progress: Progress) -> str:
+        base = container.image or container.config.base_image
+        if not _NAME.fullmatch(base):
+            raise Obstacle(f"{brief(base)!r} is not the name of an image; give one like python:3.12-slim")
+        key = engine.key, container.image, container.config
+        if known := self._known.get(key):
+            answer = await engine.ask("image", "inspect", "--format", "{{.Id}}", base, known[1])
+            if answer.ok and answer.output.startswith(known[0]):
+                return known[1]
+        self._known[key] = known = await self._share(
+            key, lambda tell: _prepare(engine, base, container, user, tell), progress
+        )
+        return known[1]
+
+    async def _share(
+        self, key: object, work: Callable[[Progress], Awaitable[tuple[str, str]]], progress: Progress
+    ) -> tuple[str, str]:
+        """The work is given up when nobody waits for it any more."""
+
+        def tell(line: str) -> None:
+            for watcher in effort.watchers:
+                watcher(line)
+
+        async def run() -> tuple[str, str]:
+            return await work(tell)
+
+        if key not in self._efforts:
+            self._efforts[key] = _Effort(asyncio.create_task(run()), [])
+        effort = self._efforts[key]
+        effort.watchers.append(progress)
+        try:
+            return await asyncio.shield(effort.task)
+        finally:
+            effort.watchers.remove(progress)
+            if not effort.watchers:
+                del self._efforts[key]
+                effort.task.cancel()
+                await asyncio.wait([effort.task])
+
+
+async def _prepare(engine: Engine, base: str, container: Container, user: User, tell: Progress) -> tuple[str, str]:
+    is_default = container.image is None
+    if not (base_id := await _id_of(engine, base)):
+        if not is_default or base.startswith("localhost/"):
+            raise Obstacle(f"the engine has no image {base}; build it, or run `{engine.name} pull {base}`")
+        pulled = await engine.follow("pull", base, heard=lambda line: tell(f"the download of {base}: {line}"))
+        if not (base_id := await _id_of(engine, base)):
+            raise Obstacle(f"cannot pull {base}; check the network, or base_image in [docker]:\n{pulled.complaint}")
+    tag = await asyncio.to_thread(recipe.tag_for, base_id, user.uid, user.gid, with_git=is_default)
+    if await _id_of(engine, tag):
+        return base_id, tag
+
+    tell(f"its image, which is built on {base} once")
+    probe = await engine.ask(
+        *("run", "--rm", "--pull=never", "--network=none", "--cap-drop=ALL", "--entrypoint=/bin/sh"),
+        *(base, "-c", recipe.PROBE),
+    )
+    if not (probe.ok and probe.output):
+        said = f" ({brief(probe.complaint)})" if probe.complaint else ""
+        raise Obstacle(f"the image {base} needs /bin/sh and Python 3.11 or later on its PATH{said}; add them to it")
+    with tempfile.TemporaryFile() as context:
+        await asyncio.to_thread(
+            recipe.write_context, context, base, probe.output, user.uid, user.gid, with_git=is_default
+        )
+        network = ["--network=host"] if container.config.network == "host" else []  # BuildKit takes no named one
+        built = await engine.follow(
+            *("build", "--force-rm", *network, "--tag", tag, "-"),
+            heard=lambda line: tell(f"the build of its image: {line}"),
+            stdin=context,
+        )
+    if not built.ok:
+        raise Obstacle(f"the worker could not be added to {base}; mend that image, or name another:\n{built.complaint}")
+    return base_id, tag
+
+
+async def _id_of(engine: Engine, image: str) -> str | None:
+    answer = await engine.ask("image", "inspect", "--format", "{{.Id}}", image)
+    return answer.output if answer.ok else None

@@ -1,0 +1,90 @@
+"""Lends root's files to a container that does not run as root. These functions block.
+
+Through an id-mapped mount, a stand-in user owns what root owns, and what it writes belongs to root. No file changes.
+The mounts are needed on the host only until the container has its own copies.
+"""
+
+import contextlib
+import ctypes
+import os
+import struct
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from roost.core.errors import Obstacle
+
+STAND_IN = 60999
+
+# System calls that the C library may have no wrapper for, and their flags.
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_AT_FDCWD, _AT_EMPTY_PATH = -100, 0x1000
+_OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH = 1, 4
+_MOUNT_ATTR_IDMAP, _MS_PRIVATE = 0x100000, 0x40000
+_MNT_DETACH, _CLONE_NEWUSER = 2, 0x10000000
+
+
+def lend(incarnation: str, sources: list[str]) -> list[str]:
+    """Gives the paths to mount in their stead."""
+    points = [_shelf(incarnation) / str(index) for index in range(len(sources))]
+    for source, point in zip(sources, points, strict=True):
+        try:
+            point.parent.mkdir(mode=0o700, exist_ok=True)
+            point.mkdir() if os.path.isdir(source) else point.touch()
+            _mount(source, point)
+        except OSError as error:
+            raise Obstacle(
+                f"Roost runs as root and its containers do not, which takes an id-mapped mount of {source}: "
+                f"{error.strerror}; run Roost as an ordinary user"
+            ) from None
+    return list(map(str, points))
+
+
+def take_back(incarnation: str) -> None:
+    """Never recursive: behind a point that is still mounted lie the user's files."""
+    with contextlib.suppress(FileNotFoundError):
+        for point in _shelf(incarnation).iterdir():
+            _libc().umount2(bytes(point), _MNT_DETACH)
+            point.rmdir() if point.is_dir() else point.unlink()
+        _shelf(incarnation).rmdir()
+
+
+def _shelf(incarnation: str) -> Path:
+    return Path(f"/run/roost-{incarnation}")  # where nothing that clears old files would walk in
+
+
+def _mount(source: str, point: Path) -> None:
+    attributes = struct.pack("4Q", _MOUNT_ATTR_IDMAP, 0, _MS_PRIVATE, _mapping())
+    tree = _call(_OPEN_TREE, _AT_FDCWD, os.fsencode(source), _OPEN_TREE_CLONE | os.O_CLOEXEC)
+    try:
+        _call(_MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH, attributes, len(attributes))
+        _call(_MOVE_MOUNT, tree, b"", _AT_FDCWD, bytes(point), _MOVE_MOUNT_F_EMPTY_PATH)
+    finally:
+        os.close(tree)
+
+
+@cache
+def _mapping() -> int:
+    """The kernel takes the mapping as a user namespace, and only a process can make one."""
+    code = f"import ctypes, os; ctypes.CDLL(None).unshare({_CLONE_NEWUSER}); os.write(1, b'.'); os.read(0, 1)"
+    with subprocess.Popen(
+        [sys.executable, "-I", "-S", "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as maker:
+        assert maker.stdout
+        maker.stdout.read(1)
+        for table in ("uid_map", "gid_map"):
+            Path(f"/proc/{maker.pid}/{table}").write_text(f"0 {STAND_IN} 1\n1 1 {STAND_IN - 1}\n")
+        return os.open(f"/proc/{maker.pid}/ns/user", os.O_RDONLY)
+
+
+def _call(*arguments: int | bytes) -> int:
+    result: int = _libc().syscall(*(ctypes.c_long(each) if isinstance(each, int) else each for each in arguments))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)

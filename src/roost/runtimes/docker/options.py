@@ -1,0 +1,33 @@
+"""A plan as the arguments of `docker run`."""
+
+from collections.abc import Iterator
+
+from roost.core.plans import Plan
+from roost.runtimes.docker.engine import Traits
+from roost.runtimes.docker.recipe import PYTHON
+from roost.runtimes.docker.user import User
+from roost.worker.tags import PLAN_TAG, WORKER_TAG
+
+LINK_SOCKET = "/tmp/.roost-link.sock"  # not on a mount, since no socket crosses one on Docker Desktop
+
+# The client would fill these in from its own configuration, passwords and all.
+_PROXIES = [case(f"{kind}_proxy") for kind in ("http", "https", "ftp", "all") for case in (str.lower, str.upper)]
+
+
+def for_run(plan: Plan, sources: list[str], image: str, incarnation: str, user: User, engine: Traits) -> Iterator[str]:
+    container = plan.container
+    assert container
+    yield from ("--detach", "--pull=never", "--init", "--no-healthcheck", "--workdir=/")
+    yield from (f"--user={user.uid}:{user.gid}", *user.options, "--cap-drop=ALL", "--security-opt=no-new-privileges")
+    yield from (f"--memory={container.memory_limit}", f"--memory-swap={container.memory_limit}")
+    yield f"--cpus={min(container.cpus, engine.cpus or container.cpus):.2f}"  # it refuses more than it has
+    yield f"--pids-limit={container.max_processes}"
+    if network := container.config.network if plan.network else "none":
+        yield f"--network={network}"
+    for mount, source in zip(plan.mounts, sources, strict=True):
+        fields = ["type=bind", f"source={source}", f"target={mount.target}", *(() if mount.writable else ["readonly"])]
+        yield "--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields)  # a line of CSV
+    variables = (f"HOME={plan.home}", f"{WORKER_TAG}={incarnation}", f"{PLAN_TAG}={plan.fingerprint}", *_PROXIES)
+    yield from (f"--env={variable}" for variable in variables)
+    yield from (f"--entrypoint={PYTHON}", image)
+    yield from ("-I", "-m", "roost.worker", LINK_SOCKET, plan.outputs, str(plan.idle_seconds))

@@ -1,0 +1,160 @@
+"""What is added to an image so that a worker can run in it. These functions block."""
+
+import hashlib
+import io
+import re
+import sysconfig
+import tarfile
+from collections.abc import Iterator
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import IO
+
+import roost
+
+PYTHON = "/opt/roost/venv/bin/python"  # on nobody's PATH, so the agent's own Python sees nothing of Roost's
+RELAY = "/opt/roost/source/roost/worker/relay.py"
+
+# Prints the ABI of the image's first Python that will do.
+PROBE = """
+for python in python3 python python3.14 python3.13 python3.12 python3.11; do
+    "$python" -c 'import sys, sysconfig; sys.version_info < (3, 11) and sys.exit(1)
+print(sysconfig.get_config_var("SOABI"), sys.executable)' 2>/dev/null && exit
+done
+exit 1
+"""
+
+_FLOORS = ("core", "link", "worker", "workspaces")
+_NEEDED = ("msgspec", "psutil", "pyghostty", "agent-client-protocol", "mcp")
+
+_DOCKERFILE = """FROM {base}
+USER 0:0
+COPY dependencies /opt/roost/
+RUN ["/bin/sh", "/opt/roost/dependencies.sh"]
+COPY worker /opt/roost/
+RUN ["/bin/sh", "/opt/roost/worker.sh"]
+"""
+
+_GIT = """
+if ! command -v git >/dev/null; then
+    if command -v apt-get >/dev/null; then
+        apt-get update && apt-get install -y --no-install-recommends git ca-certificates
+        rm -rf /var/lib/apt/lists/*
+    elif command -v apk >/dev/null; then
+        apk add --no-cache git
+    else
+        dnf install -y git
+    fi
+    git --version
+fi
+"""
+
+# Copies that do not load here (built for a newer C library, say) give way to pip's.
+_DEPENDENCIES = """
+cd /opt/roost
+python=$(cat python)
+"$python" -m venv --without-pip venv
+site=$(echo venv/lib/python*/site-packages)
+printf '/opt/roost/source\\n/opt/roost/packages\\n' >"$site/roost.pth"
+if ! venv/bin/python -B -c 'import msgspec, psutil, pyghostty, acp, mcp' 2>/dev/null; then
+    rm -rf packages
+    installer=$python
+    "$python" -m pip --version || { "$python" -m venv installer && installer=installer/bin/python; }
+    "$installer" -m pip install --no-cache-dir --no-compile --target packages -c versions.txt $(cat needed.txt)
+    rm -rf installer
+fi
+venv/bin/python -m compileall -qq packages || true
+# Python tools may use what the image has, which comes after Roost's own.
+"$python" -c 'import site
+for path in site.getsitepackages(): print(f"import site; site.addsitedir({path!a})")' >>"$site/roost.pth"
+"""
+
+# Mounts keep their paths, so the way to one may lead through a home of the image's.
+_WORKER = """
+/opt/roost/venv/bin/python -m compileall -q /opt/roost/source
+/opt/roost/venv/bin/python -c 'import roost.worker.server'
+grep -q '^[^:]*:[^:]*:{uid}:' /etc/passwd || echo 'roost:x:{uid}:{gid}::/tmp:/bin/sh' >>/etc/passwd
+grep -q '^[^:]*:[^:]*:{gid}:' /etc/group || echo 'roost:x:{gid}:' >>/etc/group
+printf '\\n[safe]\\n\\tdirectory = *\\n' >>/etc/gitconfig
+chmod a+x /root /home/* 2>/dev/null || true
+mkdir -p /tmp && chmod 1777 /tmp
+"""
+
+
+def tag_for(base_id: str, uid: int, gid: int, *, with_git: bool) -> str:
+    recipe = (base_id, uid, gid, with_git, _DOCKERFILE, _GIT, _DEPENDENCIES, _WORKER, _digest())
+    return f"localhost/roost-worker:{hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]}"
+
+
+def write_context(file: IO[bytes], base: str, probed: str, uid: int, gid: int, *, with_git: bool) -> None:
+    abi, _, python = probed.partition(" ")
+    texts = {
+        "Dockerfile": _DOCKERFILE.format(base=base),
+        "dependencies/dependencies.sh": "set -e\n" + _GIT * with_git + _DEPENDENCIES,
+        "dependencies/python": python,
+        "dependencies/needed.txt": "\n".join(_NEEDED),
+        "dependencies/versions.txt": _versions(),
+        "worker/worker.sh": "set -e\n" + _WORKER.format(uid=uid, gid=gid),
+    }
+    with tarfile.open(fileobj=file, mode="w") as archive:
+
+        def add(name: str, content: bytes) -> None:
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+
+        for name, text in texts.items():
+            add(name, text.encode())
+        for name, content in _source():
+            add(f"worker/source/{name}", content)
+        if abi == sysconfig.get_config_var("SOABI"):
+            for name, content in _installed_files():
+                add(f"dependencies/packages/{name}", content)
+    file.seek(0)
+
+
+@cache
+def _digest() -> str:
+    return hashlib.sha256(repr((_versions(), list(_source()))).encode()).hexdigest()
+
+
+def _source() -> Iterator[tuple[str, bytes]]:
+    package = Path(roost.__file__).parent
+    for path in sorted(
+        [package / "__init__.py", *(each for floor in _FLOORS for each in package.glob(f"{floor}/**/*"))]
+    ):
+        if path.is_file() and "__pycache__" not in path.parts:
+            yield str(path.relative_to(package.parent)), path.read_bytes()
+
+
+def _installed_files() -> Iterator[tuple[str, bytes]]:
+    for distribution in _distributions().values():
+        for name in distribution.files or ():
+            if not {"..", "/", "__pycache__"} & set(name.parts) and (path := Path(name.locate())).is_file():
+                yield str(name), path.read_bytes()
+
+
+def _versions() -> str:
+    return "".join(f"{name}=={each.version}\n" for name, each in sorted(_distributions().items()))
+
+
+@cache
+def _distributions() -> dict[str, metadata.Distribution]:
+    """What the worker needs, and what that needs. A requirement for another platform is simply not installed."""
+    found: dict[str, metadata.Distribution] = {}
+    wanted = list(_NEEDED)
+    seen = set(wanted)
+    while wanted:
+        name, *extras = re.findall(r"[\w.-]+", wanted.pop())
+        try:
+            distribution = found[re.sub(r"[_.-]+", "-", name).lower()] = metadata.distribution(name)
+        except metadata.PackageNotFoundError:
+            continue
+        for requirement in distribution.requires or ():
+            only_for = re.findall(r"""extra\s*==\s*["']([^"']+)""", requirement)
+            named = re.match(r"[\w.-]+\s*(\[[^]]*])?", requirement)
+            if named and named[0] not in seen and (not only_for or set(only_for) & set(extras)):
+                seen.add(named[0])
+                wanted.append(named[0])
+    return found

@@ -1,0 +1,213 @@
+"""Starts, reaches and removes containers. Only those with this home's label are ever touched."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from roost.core.errors import Obstacle
+from roost.core.names import new_id
+from roost.core.plans import Container, Plan
+from roost.home.layout import Home, file_error
+from roost.link.channel import Channel
+from roost.runtimes.docker import lending, options
+from roost.runtimes.docker.engine import Engine, Traits, brief
+from roost.runtimes.docker.images import Images
+from roost.runtimes.docker.recipe import PYTHON, RELAY
+from roost.runtimes.docker.user import User, user_on
+from roost.runtimes.runtime import Progress
+
+_RELAY_S = 30.0
+_SETTLING_S = 2.0  # the engine learns of a container's end, and of its cause, a little after the link does
+_REMOVAL_S = 20.0
+_POLL_S = 0.05
+_SIGKILLED = 137
+_REMOVED = "its container was removed by hand"
+
+
+class _Trace(msgspec.Struct):
+    """Written before a container is made and removed once it is gone, so that no crash loses track of one."""
+
+    engine: Engine
+    home: str  # a copy of a home must not take over the original's containers
+    incarnation: str
+    memory_limit: str
+    container: str | None = None
+
+
+class DockerRuntime:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._images = Images()
+        self._traits: dict[bytes, Traits] = {}
+        self._awaiting_image: dict[str, asyncio.Task[str]] = {}
+        self._relays: dict[str, subprocess.Popen[bytes]] = {}
+        self._silent: set[str] = set()  # whose worker did not answer the last time
+        self._stopping: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def find(self) -> list[str]:
+        return await asyncio.to_thread(lambda: [trace.stem for trace in Path(self._home.run).glob("*.container")])
+
+    async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
+        assert plan.container
+        await self.stop(agent_id)
+        try:
+            engine = await asyncio.to_thread(Engine.find, plan.container.config, plan.container.environ)
+            traits = self._traits[engine.key] = self._traits.get(engine.key) or await engine.traits()
+            user = user_on(traits)
+            image = await self._image(agent_id, engine, plan.container, user, progress)
+            trace = _Trace(engine, self._home.path, new_id("w"), plan.container.memory_limit)
+            await asyncio.to_thread(self._write_trace, agent_id, trace)
+            try:
+                trace.container = await self._run(agent_id, plan, trace, image, user, traits)
+            except Obstacle:
+                self._traits.pop(engine.key, None)
+                await self.stop(agent_id)
+                raise
+            await asyncio.to_thread(self._write_trace, agent_id, trace)
+        except OSError as error:
+            raise file_error(error, "start a container", "run `roost doctor`") from None
+
+    def abandon(self, agent_id: str) -> None:
+        """A start that still waits for its image raises Obstacle now."""
+        if waiting := self._awaiting_image.get(agent_id):
+            waiting.cancel()
+
+    async def connect(self, agent_id: str) -> Channel | None:
+        trace = await asyncio.to_thread(self._read_trace, agent_id)
+        if not (trace and trace.container and trace.home == self._home.path):
+            return None
+        await self._end_relay(agent_id)
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.suppress(OSError):
+            self._relays[agent_id] = await asyncio.to_thread(_relay, trace.engine, trace.container, theirs)
+        reader, writer = await asyncio.open_unix_connection(sock=ours)
+        with contextlib.suppress(OSError):
+            if await asyncio.wait_for(reader.read(1), _RELAY_S) == b"\n":
+                self._silent.discard(agent_id)
+                return Channel(reader, writer)
+        writer.transport.abort()
+        self._silent.add(agent_id)
+        return None
+
+    async def stop(self, agent_id: str) -> str | None:
+        async with self._stopping.setdefault(agent_id, asyncio.Lock()):
+            cause = None
+            await self._end_relay(agent_id)
+            if trace := await asyncio.to_thread(self._read_trace, agent_id):
+                found = await self._containers(agent_id, trace.engine)
+                if agent_id in self._silent and trace.container:
+                    cause = await _cause_of_end(trace, trace.container) if trace.container in found else _REMOVED
+                await self._remove(agent_id, trace.engine, found)
+                await asyncio.to_thread(lending.take_back, trace.incarnation)
+            await asyncio.to_thread(self._trace(agent_id).unlink, missing_ok=True)
+            self._silent.discard(agent_id)
+            return cause
+
+    async def pid_of(self, agent_id: str) -> int | None:
+        return None  # the engine may be in a virtual machine, where a pid means another process
+
+    async def _image(self, agent_id: str, engine: Engine, container: Container, user: User, progress: Progress) -> str:
+        waiting = asyncio.create_task(self._images.get(engine, container, user, progress))
+        self._awaiting_image[agent_id] = waiting
+        try:
+            await asyncio.wait([waiting])
+        finally:
+            waiting.cancel()
+            del self._awaiting_image[agent_id]
+        if waiting.cancelled():
+            raise Obstacle("the build of its image was given up; `roost start` takes it up again")
+        return waiting.result()
+
+    async def _run(self, agent_id: str, plan: Plan, trace: _Trace, image: str, user: User, traits: Traits) -> str:
+        sources = [mount.source for mount in plan.mounts]
+        if user.stands_in_for_root:
+            sources = await asyncio.to_thread(lending.lend, trace.incarnation, sources)
+        labels = (*self._labels(agent_id), f"roost.incarnation={trace.incarnation}")
+        started = await trace.engine.ask(
+            *("run", f"--name=roost-{agent_id}-{trace.incarnation}", *(f"--label={label}" for label in labels)),
+            *options.for_run(plan, sources, image, trace.incarnation, user, traits),
+        )
+        await asyncio.to_thread(lending.take_back, trace.incarnation)
+        if not started.ok:
+            fix = "check the agent's mounts and limits, and [docker] in config.toml"
+            raise Obstacle(f"the engine would not start its container; {fix}: {brief(started.complaint)}")
+        return started.output
+
+    async def _remove(self, agent_id: str, engine: Engine, found: list[str]) -> None:
+        deadline = time.monotonic() + _REMOVAL_S
+        while found:
+            answer = await engine.ask("rm", "--force", "--volumes", *found)
+            if found := await self._containers(agent_id, engine):
+                if time.monotonic() > deadline:
+                    fix = f"run `{engine.name} rm --force {found[0][:12]}`"
+                    raise Obstacle(f"a container would not go; {fix}: {brief(answer.complaint)}")
+                await asyncio.sleep(_POLL_S)
+
+    async def _containers(self, agent_id: str, engine: Engine) -> list[str]:
+        filters = (f"--filter=label={label}" for label in self._labels(agent_id))
+        return (await engine.demand("ps", "--all", "--quiet", "--no-trunc", *filters)).split()
+
+    async def _end_relay(self, agent_id: str) -> None:
+        if relay := self._relays.pop(agent_id, None):
+            relay.kill()
+            await asyncio.to_thread(relay.wait)
+
+    def _labels(self, agent_id: str) -> tuple[str, str]:
+        return f"roost.home={self._home.path}", f"roost.agent={agent_id}"
+
+    def _read_trace(self, agent_id: str) -> _Trace | None:
+        try:
+            return msgspec.json.decode(self._trace(agent_id).read_bytes(), type=_Trace)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+    def _write_trace(self, agent_id: str, trace: _Trace) -> None:
+        """Synced, since a container outlives a power cut, if only as a stopped one."""
+        self._home.prepare()
+        draft = self._trace(agent_id).with_suffix(".draft")
+        with draft.open("wb", buffering=0) as file:
+            file.write(msgspec.json.encode(trace))
+            os.fsync(file.fileno())
+        draft.replace(self._trace(agent_id))
+
+    def _trace(self, agent_id: str) -> Path:
+        return Path(self._home.run, f"{agent_id}.container")
+
+
+def _relay(engine: Engine, container: str, stream: socket.socket) -> subprocess.Popen[bytes]:
+    """It ends when the other end of the stream is closed, even by the supervisor's death."""
+    return subprocess.Popen(
+        [engine.command, "exec", "--interactive", container, PYTHON, "-I", "-S", RELAY, options.LINK_SOCKET],
+        stdin=stream.fileno(),
+        stdout=stream.fileno(),
+        stderr=subprocess.DEVNULL,
+        env=engine.environ,
+        cwd="/",
+        start_new_session=True,
+    )
+
+
+async def _cause_of_end(trace: _Trace, container: str) -> str | None:
+    deadline = time.monotonic() + _SETTLING_S
+    while True:
+        answer = await trace.engine.ask("container", "inspect", "--format", "{{json .State}}", container)
+        state: dict[str, Any] = msgspec.json.decode(answer.output) if answer.ok else {"Status": "removing"}
+        if state["Status"] == "removing":
+            return _REMOVED
+        if not state["Running"] and state["OOMKilled"]:
+            return f"its container ran out of memory; raise memory_limit, which is {trace.memory_limit}"
+        if not (state["Running"] or state["ExitCode"] == _SIGKILLED) or time.monotonic() > deadline:
+            break
+        await asyncio.sleep(_POLL_S)
+    if state["Running"] or not state["ExitCode"]:  # 0 is a worker that left because nobody came
+        return None
+    last_words = brief((await trace.engine.ask("logs", "--tail=1", container)).complaint)
+    return f"its container ended with code {state['ExitCode']}" + (f": {last_words}" if last_words else "")

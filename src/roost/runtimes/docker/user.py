@@ -1,0 +1,24 @@
+"""Who a worker is inside its container."""
+
+import os
+from typing import NamedTuple
+
+from roost.runtimes.docker.engine import Traits
+from roost.runtimes.docker.lending import STAND_IN
+
+
+class User(NamedTuple):
+    uid: int
+    gid: int
+    options: tuple[str, ...] = ()
+    stands_in_for_root: bool = False
+
+
+def user_on(engine: Traits) -> User:
+    if engine.rootless_podman:
+        return User(os.getuid(), os.getgid(), ("--userns=keep-id",))
+    if engine.root_is_the_user:
+        return User(0, 0)
+    if os.getuid() == 0:
+        return User(STAND_IN, STAND_IN, stands_in_for_root=True)
+    return User(os.getuid(), os.getgid())
