@@ -5,7 +5,7 @@ import signal
 import sys
 from collections import defaultdict
 
-from benchmarks import install, report
+from benchmarks import install, isolation, report
 from benchmarks.lineup import LINEUP
 from benchmarks.model import Model, serving
 from benchmarks.rows import ROWS, Row, Samples
@@ -34,11 +34,17 @@ def main() -> None:
     names = [row.name for row in ROWS]
     parser = argparse.ArgumentParser(prog="benchmarks/run", description="Measure Roost beside its peers.")
     parser.add_argument("--runs", type=int, default=5, metavar="N", help="samples behind each median (default: 5)")
-    parser.add_argument("--rows", nargs="+", choices=names, default=names, metavar="ROW", help=", ".join(names))
+    parser.add_argument("--rows", nargs="+", choices=names, metavar="ROW", help=", ".join(names))
     options = parser.parse_args()
     if options.runs < 1:
         parser.error("--runs must be at least 1")
-    rows = [row for row in ROWS if row.name in options.rows]
+    rows = [row for row in ROWS if row.name in (options.rows or names)]
+    if not isolation.has_engine() and (left_out := [row.name for row in rows if row.needs_engine]):
+        problem = f"{' and '.join(left_out)} cannot be measured until DOCKER_HOST names an engine"
+        if options.rows:
+            parser.error(problem)
+        print(problem, file=sys.stderr)
+        rows = [row for row in rows if not row.needs_engine]
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, or a supervisor would stay behind
     try:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from benchmarks import isolation, terminals, worktrees
 from benchmarks import measures as m
-from benchmarks import terminals, worktrees
 from benchmarks.lineup import ROOST, Contestant
 from benchmarks.stage import Stage
 
@@ -20,6 +20,7 @@ class Row:
     roost: Measure
     peers: Measure | None
     target: float | None  # the highest ratio to the best peer; with no peers, the highest figure
+    needs_engine: bool = False
 
     def measure_of(self, contestant: Contestant) -> Measure | None:
         return self.roost if contestant is ROOST else self.peers
@@ -33,6 +34,9 @@ ROWS = (
     Row("ls", "`roost ls`, or `--help` or import", "ms", m.quick_command, m.quick_command, 0.2),
     Row("spawn", "`spawn` over `git worktree add` plus `roost ls`", "x", worktrees.spawn_ratio, None, 1.3),
     Row("worker", "Worker RSS", "MB", m.worker_rss, None, 25),
+    Row("sandbox", "Added to the first tool result by the sandbox", "ms", isolation.sandbox_delay, None, 50),
+    Row("docker", "First tool result in a container, over `docker run`", "x", isolation.docker_ratio, None, 1.5, True),
+    Row("lazy", "Started for a reply with no tool", "containers", isolation.containers_for_a_reply, None, 0, True),
     Row("state", "Terminal's change of state to a client, p95", "ms", terminals.state_latency, None, 100),
     Row("quiet", "20 quiet terminals, share of a core", "%", terminals.quiet_cpu, None, 1),
     Row("echo", "Added to an echoed key by `attach`", "ms", terminals.attach_delay, None, 5),
