@@ -137,7 +137,7 @@ def test_a_worker_that_is_left_alone_ends_its_container(roost, engine):
 def test_each_obstacle_is_named_and_the_message_waits(roost, engine):
     def blocked_on(*phrases):
         roost.cli("start", "a")
-        until(lambda: all(phrase in roost.cli("why", "a").stdout for phrase in phrases), phrases)
+        until(lambda: all(phrase in str(roost.fleet.why("a")) for phrase in phrases), phrases)
         assert roost.fleet.agent("a").state == "blocked"
 
     socket, client = roost.outside / "engine.sock", roost.outside / "client"

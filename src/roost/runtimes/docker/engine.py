@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import signal
 import sys
@@ -19,6 +20,8 @@ from roost.core.errors import Obstacle
 _ANSWER_S = 60.0
 _LAST_LINES = 15
 _UNREACHABLE = ("cannot connect to", "error during connect", "failed to connect", "unable to connect")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_CHATTER = ("--->", "Removing intermediate", "DEPRECATED", "Install the buildx", "https://docs.docker.com/go/")
 _CAPS = {"MemoryLimit": "memory", "CpuCfsQuota": "cpu", "PidsLimit": "pids"}
 
 
@@ -81,7 +84,8 @@ class Engine(msgspec.Struct, frozen=True):
             assert client.stdout
             while not client.stdout.at_eof():
                 with contextlib.suppress(ValueError):  # a line that is too long is dropped
-                    if line := brief((await client.stdout.readline()).decode(errors="replace")):
+                    line = brief((await client.stdout.readline()).decode(errors="replace"))
+                    if line and not line.startswith(_CHATTER):
                         last.append(line)
                         heard(line)
             return Answer(not await client.wait(), "", "\n".join(last))
@@ -141,4 +145,5 @@ class Engine(msgspec.Struct, frozen=True):
 
 def brief(text: str) -> str:
     """One short line with no control characters, since an image or an agent may have written it."""
-    return " ".join("".join(each if each.isprintable() else " " for each in text[:2000]).split())[:400]
+    plain = "".join(each if each.isprintable() else " " for each in _COLOUR.sub("", text[:2000]))
+    return " ".join(plain.split())[:400]

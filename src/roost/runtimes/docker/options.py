@@ -27,7 +27,8 @@ def for_run(plan: Plan, sources: list[str], image: str, incarnation: str, user: 
     for mount, source in zip(plan.mounts, sources, strict=True):
         fields = ["type=bind", f"source={source}", f"target={mount.target}", *(() if mount.writable else ["readonly"])]
         yield "--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields)  # a line of CSV
-    variables = (f"HOME={plan.home}", f"{WORKER_TAG}={incarnation}", f"{PLAN_TAG}={plan.fingerprint}", *_PROXIES)
+    variables = (f"HOME={plan.home}", f"{PLAN_TAG}={plan.fingerprint}", *_PROXIES)
     yield from (f"--env={variable}" for variable in variables)
-    yield from (f"--entrypoint={PYTHON}", image)
+    # The tag is not the container's: a worker that leaves ends all that bears it, which must not include the init.
+    yield from ("--entrypoint=env", image, f"{WORKER_TAG}={incarnation}", PYTHON)
     yield from ("-I", "-m", "roost.worker", LINK_SOCKET, plan.outputs, str(plan.idle_seconds))
