@@ -25,7 +25,7 @@ done
 exit 1
 """
 
-_FLOORS = ("core", "link", "worker", "workspaces")
+_FLOORS = ("core", "home", "link", "worker", "workspaces")
 _NEEDED = ("msgspec", "psutil", "pyghostty", "agent-client-protocol", "mcp")
 
 _DOCKERFILE = """FROM {base}
