@@ -169,3 +169,18 @@ def test_each_obstacle_is_named_and_the_message_waits(roost, engine):
     roost.cli("start", "a")
     assert roost.wait(receipt.id, finished=True).status == "ok"
     assert roost.model.requests[-1].results == ["at last\n[exit code 0]"]
+
+
+def test_a_build_shows_progress_and_holds_up_neither_stop_nor_down(roost, engine):
+    engine.build(
+        "localhost/slow:1",
+        "RUN echo 'print(\"stuck\", flush=True); import time; time.sleep(600)' > /usr/lib/python3.11/venv/__main__.py",
+    )
+    roost.spawn(shell("true"), "Done.", runtime="docker", image="localhost/slow:1")
+    until(lambda: "stuck" in str(roost.fleet.agent("a")), "the build's output")
+    roost.cli("stop", "a")
+    roost.model.script = [shell("true"), "Done."]
+    roost.fleet.send("a", "again")
+    until(lambda: "stuck" in str(roost.fleet.agent("a")), "the build's output")
+    roost.cli("down")
+    until(lambda: not engine.docker("ps", "--quiet"), "the build to end")

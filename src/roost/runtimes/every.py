@@ -32,6 +32,10 @@ class Runtimes:
     async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
         await (self._docker if plan.runtime == "docker" else self._process).start(agent_id, plan, progress)
 
+    def abandon(self, agent_id: str) -> None:
+        if "_docker" in vars(self):
+            self._docker.abandon(agent_id)
+
     async def connect(self, agent_id: str) -> Channel | None:
         return await (await self._holding(agent_id)).connect(agent_id)
 

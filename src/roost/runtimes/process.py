@@ -47,6 +47,9 @@ class ProcessRuntime:
         except OSError as error:
             raise file_error(error, "start a worker", "run `roost doctor`") from None
 
+    def abandon(self, agent_id: str) -> None:
+        """No start takes long."""
+
     async def connect(self, agent_id: str) -> Channel | None:
         try:
             return Channel(*await asyncio.open_unix_connection(self._socket(agent_id)))

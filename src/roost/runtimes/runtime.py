@@ -16,6 +16,9 @@ class Runtime(Protocol):
     async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
         """Start a worker, once anything that is left of an earlier one is gone. Raises Obstacle or RoostError."""
 
+    def abandon(self, agent_id: str) -> None:
+        """Make a start that may yet take long, such as one that builds an image, raise Obstacle now."""
+
     async def connect(self, agent_id: str) -> Channel | None:
         """None if nothing answers."""
 

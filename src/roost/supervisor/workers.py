@@ -71,7 +71,7 @@ class Workers:
         if handle and _suits(handle, plan, owner) and agent_id not in self._locks:
             return handle
         # A cancelled turn must not leave a worker half started.
-        return await asyncio.shield(self._get(agent_id, plan, owner, progress))
+        return await asyncio.shield(self._chores.start(self._get(agent_id, plan, owner, progress)))
 
     async def settled(self, agent_id: str) -> None:
         """Return once no adoption, start or stop of this agent's worker is under way."""
@@ -99,11 +99,13 @@ class Workers:
             self.sleep_later(agent_id)
 
     async def stop(self, agent_id: str, cause: str) -> None:
+        self._runtime.abandon(agent_id)
         async with self._lock(agent_id):
             await self._stop(agent_id, cause)
 
     async def close(self, *, stop: bool) -> None:
         for agent_id in list(self._locks):
+            self._runtime.abandon(agent_id)
             await self.settled(agent_id)
         if stop:
             for agent_id in await self._runtime.find():
