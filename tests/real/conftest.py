@@ -1,11 +1,11 @@
 import contextlib
 
 import pytest
-from docker_engine import docker_engine  # noqa: F401
 
 from roost.testing import ScriptedModel
 
 from clis import Cli, loopback_only
+from docker_engine import docker_engine, use_docker  # noqa: F401
 
 
 @pytest.fixture
@@ -20,3 +20,11 @@ def model(request):
 def clis(roost):
     """`clis("claude")` sets that CLI up for this test's agents. Call it before the first of them is created."""
     return lambda name, **options: Cli(name, roost, **options)
+
+
+@pytest.fixture(params=["process", "sandbox", "docker"])
+def runtime(request, roost):
+    """Each in turn, ready for use."""
+    if request.param == "docker":
+        use_docker(roost, request.getfixturevalue("docker_engine"))
+    return request.param

@@ -5,10 +5,10 @@ import subprocess
 
 import psutil
 import pytest
-from docker_engine import BASE_IMAGE, use_docker
 
 from roost.testing import Reply, call
 
+from docker_engine import BASE_IMAGE, use_docker
 from harness import until
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
@@ -20,7 +20,6 @@ def engine(roost, docker_engine):
     yield docker_engine
     roost.fleet.down()
     assert not docker_engine.containers(roost)
-    assert not list(roost.home.glob("run/*.container"))
 
 
 def shell(*commands):

@@ -9,12 +9,11 @@ import pytest
 from harness import FAKE_ACP, until
 from repos import commit, git, init, obedient
 
-pytestmark = pytest.mark.real
-
-
-@pytest.fixture(params=["sandbox"])
-def runtime(request):
-    return request.param
+pytestmark = [
+    pytest.mark.real,
+    pytest.mark.timeout(300),
+    pytest.mark.parametrize("runtime", ["sandbox", "docker"], indirect=True),
+]
 
 
 @pytest.fixture
@@ -141,7 +140,7 @@ def test_a_persons_commits_on_the_branch_stay_and_the_agent_may_rewrite_its_own(
     assert git(repo, "rev-parse", "roost/a") == mine
 
 
-def test_what_an_agent_plants_has_no_effect_on_the_host(roost, repo, work):
+def test_what_an_agent_plants_has_no_effect_on_the_host(roost, repo, work, tmp_path_factory):
     folder = roost.outside / "folder"
     folder.mkdir()
     (folder / "file").write_text("private\n")
@@ -153,7 +152,8 @@ def test_what_an_agent_plants_has_no_effect_on_the_host(roost, repo, work):
 
     before = state()
     (repo / ".env").write_text("A=1\n")
-    clone = work("true", dir=repo / "sub", copy=[".env"], check="true").parent
+    decoy = f"{tmp_path_factory.mktemp('decoy')}:{folder}:rw"  # so that a link to the folder also works inside
+    clone = work("true", dir=repo / "sub", copy=[".env"], check="true", mounts=[decoy]).parent
     (clone / "trap").write_text(f"#!/bin/sh\ntouch {clone}/.git/sprung {roost.outside}/ran 2>/dev/null\ncat\n")
     hooks = "pre-commit post-commit post-checkout post-merge reference-transaction post-index-change"
     tell(
@@ -169,12 +169,12 @@ def test_what_an_agent_plants_has_no_effect_on_the_host(roost, repo, work):
     assert "isolated agent a" in roost.cli("spawn", "x", "--dir", clone, "--worktree", code=2).stderr
     assert os.readlink(repo / "notes") == f"{folder}/file"
 
-    # A filter runs in the middle of a transfer. Inside, the folder is one of the worker's own /tmp.
+    # A filter runs in the middle of a transfer.
     for plant in (
         f"ln -sf {folder}/file ~/.roost-transfer/commits.bundle",
         f"rm -r ~/.roost-transfer; ln -s {folder} ~/.roost-transfer",
     ):
-        tell(roost, f"git config filter.x.clean 'mkdir -p {folder}; {plant}; cat'; echo more >> file")
+        tell(roost, f"git config filter.x.clean '{plant}; cat'; echo more >> file")
         assert "leads out" in roost.json("merge", "a", code=1)["output"]
 
     tell(roost, f"cd ..; git config --unset filter.x.clean; mv sub moved; ln -s {folder} sub")
@@ -237,7 +237,12 @@ def test_git_in_the_worker_ends_with_the_request(roost, repo, work):
 def test_a_program_starts_from_earlier_work_and_is_merged(roost, repo, work, runtime):
     work("echo two >> notes")
     (repo / ".git/info/exclude").write_text("?" * 32)  # the file in which this program keeps its conversation
-    program = {"kind": "acp", "program": shlex.join(["env", *FAKE_ACP]), "mounts": [FAKE_ACP[-1]], "runtime": runtime}
+    program = {
+        "kind": "acp",
+        "program": shlex.join(["python3", FAKE_ACP[-1]]),
+        "mounts": [FAKE_ACP[-1]],
+        "runtime": runtime,
+    }
     receipt = roost.fleet.spawn(
         "touch made\nsay done", name="b", dir=repo, worktree=True, after=["a"], check="ls made", **program
     )

@@ -15,19 +15,13 @@ import fake_cli
 from harness import kill, until
 from repos import git, init, obedient
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 
 FAKES = Path(__file__).parent.parent / "fakes"
 GATED = "echo x >> runs; until [ -e go ]; do sleep 0.02; done; echo finished"
-ISOLATED = ["sandbox"]
 
 
-@pytest.fixture(params=["process", *ISOLATED])
-def runtime(request, roost):
-    return request.param
-
-
-isolated = pytest.mark.parametrize("runtime", ISOLATED, indirect=True)
+isolated = pytest.mark.parametrize("runtime", ["sandbox", "docker"], indirect=True)
 
 
 def shell(roost, command, name="a"):
@@ -141,12 +135,16 @@ def test_sleep_and_wake_keep_the_workspace_and_the_home(roost, runtime):
 
 
 @pytest.mark.parametrize("victim", ["supervisor", "link", "worker"])
-def test_a_kill_in_the_middle_of_a_command(roost, runtime, victim):
+def test_a_kill_in_the_middle_of_a_command(request, roost, runtime, victim):
     receipt = roost.spawn(call("exec", command=GATED), "Done.", runtime=runtime)
     until((roost.work / "runs").exists)
     agent = roost.fleet.agent("a")
     if victim == "supervisor":
         roost.kill_supervisor()
+    elif (victim, runtime) == ("worker", "docker"):
+        engine = request.getfixturevalue("docker_engine")
+        engine.docker("kill", *engine.containers(roost))
+        roost.wait(receipt.id)
     elif victim == "worker":
         kill(agent.worker_pid)
         roost.wait(receipt.id)

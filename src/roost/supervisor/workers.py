@@ -55,7 +55,11 @@ class Workers:
     def __len__(self) -> int:
         return len(self._handles)
 
+    def __contains__(self, agent_id: str) -> bool:
+        return agent_id in self._handles
+
     def pid_of(self, agent_id: str) -> int | None:
+        """None also for a worker in a container."""
         return handle.pid if (handle := self._handles.get(agent_id)) else None
 
     async def adopt(self) -> None:
