@@ -18,7 +18,7 @@ MOST_MANIFEST_BYTES = 4 * limits.MIB
 MANIFEST, EVENTS, BUNDLE, END = "manifest.json", "events.jsonl", "history.bundle", "end"
 DATA, OUTPUTS, WORKSPACE = "data", "outputs", "workspace"
 NAMED = "named"  # in DATA: the files that the spec names
-DATA_NAMES = ("MEMORY.md", "HISTORY.md", "mcp.json", "skills", "tools", NAMED)
+DATA_NAMES = ("MEMORY.md", "HISTORY.md", "PROMPT.md", "mcp.json", "skills", "tools", NAMED)
 FILE_FIELDS = ("system_prompt_file", "mcp_config", "tool_files", "skills")  # their paths are relative to DATA
 LOCAL_FIELDS = ("dir", "data_dir", "worktree", "base", "branch", "copy")  # these never travel
 

@@ -5,15 +5,10 @@ from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 from roost.core import limits
+from roost.core.credentials import looks_like_credential
 from roost.core.environ import KEY_MASK
 
-_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH(?!OR(?!I))|COOKIE|DSN|(^|_)PAT$", re.I)
-_VALUE = re.compile(
-    r"^(Bearer |Basic |sk-|gh[pousr]_|github_pat_|glpat-|xox.-|AKIA)|://[^/@:]*:[^/@]+@|[?&]\w*(key|token)=", re.I
-)
 _PAIR = re.compile(r'"([\w.-]{1,200})"(\s*:\s*)"((?:[^"\\\n]|\\.)*+)"')
-_REFERENCE = re.compile(r"\$\{[^}:]*(:[^-}][^}]*)?\}")  # with no default, which could be the secret
-_SETTING = re.compile(r"\d{0,5}|true|false", re.I)  # such as MAX_TOKENS
 _SHORTEST = 12  # masking a shorter one everywhere would mangle ordinary text
 _LONGEST = 64 * limits.KIB
 
@@ -25,7 +20,7 @@ class Masker:
 
     def is_credential(self, name: str, value: str) -> bool:
         """If so, it is masked from now on."""
-        if _SETTING.fullmatch(value) or _REFERENCE.search(value) or not (_NAME.search(name) or _VALUE.search(value)):
+        if not looks_like_credential(name, value):
             return False
         secret = re.sub(r"^(Bearer|Basic) ", "", value)
         if len(secret) >= _SHORTEST and not secret.startswith(("/", "~/")):

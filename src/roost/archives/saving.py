@@ -18,6 +18,7 @@ from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.snapshots import Snapshot
 from roost.core.spec import is_inline
+from roost.home.exposure import check_unexposed
 from roost.home.files import read_text
 from roost.home.layout import Home
 from roost.store.queries import Queries
@@ -130,7 +131,7 @@ class Saving:
     async def _list_data(self, spec: dict[str, Any]) -> None:
         files, listing = self._files, self._listing
         listing.add_folder(format.DATA)
-        for path in (files.memory, files.history, files.mcp_config, files.skills, files.tools):
+        for path in (files.memory, files.history, files.prompt, files.mcp_config, files.skills, files.tools):
             await listing.add(f"{format.DATA}/{os.path.basename(path)}", *os.path.split(path))
         listing.add_folder(f"{format.DATA}/{format.NAMED}")
         for field in format.FILE_FIELDS:
@@ -186,13 +187,14 @@ class Saving:
             why_not = "an isolated agent could write its repository"
             if not setup.spec.isolated:
                 try:
-                    repo, head = await portable.checkout_at(self._top, setup.environ) or (None, None)
+                    await asyncio.to_thread(check_unexposed, self._home, self._top)
+                    repo, head = await portable.checkout_at(self._top, setup.host_environ) or (None, None)
                     why_not = None
                 except RoostError as error:
                     why_not = error.message
         mirror = None
         with contextlib.suppress(GitMissing):
-            mirror = await portable.Mirror(self._scratch, setup.environ).open(repo, head)
+            mirror = await portable.Mirror(self._scratch, setup.host_environ).open(repo, head)
         await self._listing.add(format.WORKSPACE, self._top, ".", mirror)
         if mirror and head:
             try:

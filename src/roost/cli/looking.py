@@ -53,6 +53,13 @@ def show(name: str, as_json: bool) -> None:
     report(Fleet().agent(name, prefix=True), as_json, _describe)
 
 
+def _worker(agent: AgentInfo) -> str:
+    if not agent.worker_runtime:
+        return "asleep"
+    behind = f", still in the {agent.worker_runtime} runtime" * (agent.worker_runtime != agent.runtime)
+    return (f"pid {agent.worker_pid}" if agent.worker_pid else "up") + behind
+
+
 def _describe(agent: AgentInfo) -> None:
     known = agent.input_tokens is not None
     shown = agent.metadata
@@ -67,7 +74,7 @@ def _describe(agent: AgentInfo) -> None:
         "parent": agent.parent,
         "data": agent.data_dir if agent.kind == "builtin" else None,
         "kind": f"{agent.kind}, in the {agent.runtime} runtime",
-        "worker": f"pid {agent.worker_pid}" if agent.worker_pid else "asleep",
+        "worker": _worker(agent),
         "running": agent.program,
         "session": agent.session,
         **({"title": shown.title, "shown as": shown.display_agent, "label": shown.state_label} if shown else {}),

@@ -38,6 +38,12 @@ class Setup(msgspec.Struct, frozen=True):
     root: str | None = None  # in isolation: the directory that it may write, which is its `dir` or holds it
     engine: dict[str, str] = {}  # its creator's DOCKER_HOST and the like
     metered: bool = True  # whether its use of a model can be seen
+    host_path: str | None = None  # in isolation: its PATH, without the places that it could put a program in
+
+    @property
+    def host_environ(self) -> dict[str, str]:
+        """For what the host runs on its behalf."""
+        return self.environ if self.host_path is None else self.environ | {"PATH": self.host_path}
 
 
 class AgentCreated(Fact, frozen=True):

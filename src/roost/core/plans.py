@@ -43,4 +43,4 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         """Empty for a worker that is not isolated, since any such will do."""
         if not self.home:
             return ""
-        return f"{zlib.crc32(msgspec.json.encode(msgspec.structs.replace(self, idle_seconds=0))):08x}"
+        return f"{self.runtime}:{zlib.crc32(msgspec.json.encode(msgspec.structs.replace(self, idle_seconds=0))):08x}"

@@ -66,7 +66,8 @@ class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     queued: int
     dir: str | None
     branch: str | None
-    worker_pid: int | None
+    worker_pid: int | None  # not of one in a container
+    worker_runtime: str | None = None  # where its worker is, if one is up; it follows `runtime` at the next turn
     cost_usd: float | None
     input_tokens: int | None
     output_tokens: int | None

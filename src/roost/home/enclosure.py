@@ -3,6 +3,7 @@
 Everything is mounted at the path that it has outside, so a path means the same to the model, the worker and the user.
 """
 
+import glob
 import os
 import shutil
 import sys
@@ -20,6 +21,8 @@ from roost.home.kept import Kept
 from roost.home.layout import AgentFiles, Home
 from roost.home.skills import find_skills
 
+_MOST_LINKS = 40  # as many as Linux follows
+
 
 def check_enclosure(home: Home, agent_id: str, setup: Setup) -> None:
     """Refuses a mount that holds too much, and one that gives the agent a say over what the host reads."""
@@ -28,7 +31,7 @@ def check_enclosure(home: Home, agent_id: str, setup: Setup) -> None:
     for mount in extra:
         if not os.path.exists(mount.source):
             raise RoostError("invalid_input", f"mounts: {mount.source} does not exist; create it, or leave it out")
-    its_own = root in (files.workspace, files.worktree) or setup.parents_data
+    its_own = _is_an_agents_own(home, agent_id, setup)
     for path in (*(() if its_own else [root]), *(mount.source for mount in extra)):
         if holds(path, home.path) or holds(path, users_home) or holds(path, home.sockets):
             raise RoostError("invalid_input", f"{path} holds your home or Roost's, which isolation hides; name less")
@@ -36,14 +39,20 @@ def check_enclosure(home: Home, agent_id: str, setup: Setup) -> None:
             raise RoostError("invalid_input", f"{path} is in Roost's home, which isolation hides; name another place")
     if os.path.realpath(root) != root:
         raise RoostError("invalid_input", f"{root} now leads through a link; set the agent's directory again")
-    configuring = [files.data_dir, *_read_by_the_host(setup)]
+    configuring = _read_by_the_host(home, files, setup)
     given = {mount.partition(":")[0]: parsed for mount, parsed in zip(spec.mounts, extra, strict=True)}
     for place in writable_places(setup):
         sources = (path for path, mount in given.items() if not (mount.writable and mount.source == place))
         for path in (*configuring, *sources):
-            if any(holds(place, step) for step in _way_to(path)):
+            if _passes(path, place):
                 fix = f"move it out of {place}, or use --worktree"
                 raise RoostError("invalid_input", f"the agent could change {path}, which Roost reads for it; {fix}")
+        for variable in ("PYTHONPATH", "LD_LIBRARY_PATH"):
+            if any(
+                entry.startswith("/") and _passes(entry, place) for entry in os.environ.get(variable, "").split(":")
+            ):
+                fix = "unset it and run `roost down`, or use --worktree"
+                raise RoostError("invalid_input", f"Roost loads code from {place}, by way of {variable}; {fix}")
 
 
 def mounts_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
@@ -56,8 +65,9 @@ def mounts_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
         shown += [os.path.dirname(skill.path) for skill in find_skills(places, Kept(files.kept))]
     mounts += [Mount(os.path.realpath(path), path) for path in shown if os.path.exists(path)]
     # The host runs what is in these: Roost's own code, and the hooks and filters of the user's repository.
-    is_its_own = holds(home.path, root) or root == files.workspace
-    for path in (*map(os.path.realpath, installation()), *([] if is_its_own else [f"{root}/.git"])):
+    its_own = root if _is_an_agents_own(home, agent_id, setup) else None
+    repositories = [f"{place}/.git" for place in writable_places(setup) if place != its_own]
+    for path in (*map(os.path.realpath, installation()), *repositories, *([setup.tree.repo] if setup.tree else ())):
         mounts += [mount for place in writable_places(setup) for mount in _locked(place, path)]
     return sorted({mount.target: mount for mount in mounts}.values(), key=lambda mount: mount.target.split("/"))
 
@@ -75,8 +85,9 @@ def installation() -> set[str]:
 def trusted_path(setup: Setup) -> str:
     """The creator's PATH for the host to use, so without what the agent could put a program in."""
     places = writable_places(setup)
-    entries = (entry for entry in setup.environ.get("PATH", os.defpath).split(":") if entry.startswith("/"))
-    return ":".join(e for e in entries if not any(holds(place, step) for place in places for step in _way_to(e)))
+    entries = (entry for entry in setup.host_environ.get("PATH", os.defpath).split(":") if entry.startswith("/"))
+    # Never empty, which would mean the current directory.
+    return ":".join(entry for entry in entries if not any(_passes(entry, place) for place in places)) or "/usr/bin"
 
 
 def furnish(home: Home, files: AgentFiles, profile: str | None, root: str) -> None:
@@ -99,11 +110,17 @@ def _copy(root: str, source: str, target: str) -> None:
         Path(target).write_bytes(content.replace(b"{workspace}", msgspec.json.encode(root)[1:-1]))
 
 
-def _way_to(path: str) -> Iterator[str]:
-    """Each directory that is passed through, as it really is."""
-    while path != "/":
-        yield os.path.realpath(path)
-        path = os.path.dirname(path)
+def _passes(path: str, place: str) -> bool:
+    """Whether whoever can write to the place has a say in where the path leads, at any hop of any link."""
+    at, ahead, links = "/", path.split("/")[::-1], 0
+    while ahead:
+        if holds(place, at := os.path.normpath(os.path.join(at, ahead.pop()))):
+            return True
+        if links < _MOST_LINKS and os.path.islink(at):
+            target, links = os.readlink(at), links + 1
+            ahead += target.split("/")[::-1]
+            at = "/" if target.startswith("/") else os.path.dirname(at)
+    return False
 
 
 def _special_files(directory: str, names: list[str]) -> list[str]:
@@ -122,10 +139,24 @@ def _locked(writable: str, path: str) -> Iterator[Mount]:
         yield Mount(path, path, True)
 
 
-def _read_by_the_host(setup: Setup) -> list[str]:
+def _read_by_the_host(home: Home, files: AgentFiles, setup: Setup) -> list[str]:
+    """Any of these may be a link to somewhere else."""
     spec = setup.spec
     config = spec.mcp_config if isinstance(spec.mcp_config, str) and not is_inline(spec.mcp_config) else None
-    return [path for path in (spec.system_prompt_file, config, *spec.tool_files, *spec.skills) if path]
+    single = [home.config, home.mcp_config, files.data_dir, files.mcp_config, files.prompt, files.memory, files.history]
+    single += filter(None, (spec.system_prompt_file, config))
+    folders = [home.profiles, home.tools, home.skills, files.tools, files.skills, *spec.tool_files, *spec.skills]
+    inside = (f"{glob.escape(folder)}/{pattern}" for folder in folders for pattern in ("*", "*/SKILL.md"))
+    return [*single, *folders, *(path for pattern in inside for path in glob.glob(pattern))]
+
+
+def _is_an_agents_own(home: Home, agent_id: str, setup: Setup) -> bool:
+    """Whether its root was made by Roost for it, or for an ancestor."""
+    owner, name = os.path.split(_root(setup))
+    if setup.parents_data and os.path.dirname(owner) == os.path.dirname(home.agent_dir(agent_id)):
+        return name in ("workspace", "worktree")
+    owners = home.agent_dir(agent_id), setup.spec.data_dir, setup.parents_data
+    return owner in owners and name in ("workspace", "worktree")
 
 
 def writable_places(setup: Setup) -> list[str]:

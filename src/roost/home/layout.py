@@ -18,6 +18,7 @@ class Home:
         self.skills = f"{self.path}/skills"
         self.skeletons = f"{self.path}/skel"
         self.tools = f"{self.path}/tools"
+        self.exposed = f"{self.path}/exposed"
         self.mcp_config = f"{self.path}/mcp.json"
         self.database = f"{self.path}/roost.db"
         self.catalog = f"{self.path}/run/catalog.json"

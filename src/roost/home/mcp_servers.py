@@ -4,6 +4,7 @@ import contextlib
 import os
 
 from roost.core import limits
+from roost.core.credentials import looks_like_credential
 from roost.core.errors import RoostError
 from roost.core.extensions import Server
 from roost.core.mcp_config import Servers, parse_servers
@@ -26,7 +27,13 @@ def check_mcp_config(spec: Spec, kept: Kept | None) -> None:
 def find_servers(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[Server]:
     found: Servers = {}
     for path in _paths(home, files, spec):
-        found |= kept.load(path, parse_servers) or {}
+        here = kept.load(path, parse_servers) or {}
+        if spec.isolated and path == home.mcp_config != _file_of(spec):  # it was not written with this agent in mind
+            for name in [name for name, server in here.items() if server and _holds_a_credential(server)]:
+                here = {**here, name: None}
+                fix = "write it as ${NAME}, and grant that with --secrets"
+                kept.warnings.append(f"{path}: {name} is left out, since the agent could read its credential; {fix}")
+        found |= here
     servers = [server for _, server in sorted((found | _inline(spec)).items()) if server]
     if len(servers) > limits.MCP_SERVERS:
         kept.warnings.append(
@@ -42,6 +49,11 @@ def peek_at_servers(home: Home, files: AgentFiles, spec: Spec) -> list[Server]:
         with contextlib.suppress(ValueError):
             found |= parse_servers(read_text(path))
     return [server for server in (found | _inline(spec)).values() if server]
+
+
+def _holds_a_credential(server: Server) -> bool:
+    unnamed = (("", value) for value in (server.url, *server.args))
+    return any(looks_like_credential(*pair) for pair in (*server.env.items(), *server.headers.items(), *unnamed))
 
 
 def _paths(home: Home, files: AgentFiles, spec: Spec) -> list[str]:

@@ -56,6 +56,11 @@ class Handle:
         return cls(runtime, agent_id, *greeted, await runtime.pid_of(agent_id)) if greeted else None
 
     @property
+    def runtime(self) -> str:
+        """The one that it is in, which its agent's spec may no longer name."""
+        return "unknown" if self.plan is None else self.plan.partition(":")[0] or "process"
+
+    @property
     def ending(self) -> bool:
         return self._cause is not None
 

@@ -50,7 +50,7 @@ def spawn(db: Transaction, parent: MessageRow, child: NewChild) -> str:
 def message_child(db: Transaction, parent: MessageRow, order: MessageChild) -> str:
     limits.check_message(order.text)
     child = _child(db, parent, order.child)
-    if _may_do_more(child.setup.spec, parent.setup.spec):
+    if _may_do_more(child.setup.spec, parent.setup.spec) or _reaches_further(child.setup, parent.setup):
         raise RoostError("conflict", f"{child.name} may do more than you now may; spawn another")
     _give(db, parent, Subject.of(child), order.text, steer=order.steer and child.setup.endpoint is not None)
     return f"Queued, but a person has stopped {child.name}." if child.stopped else f"Sent to {child.name}."
@@ -82,6 +82,14 @@ def _may_do_more(child: Spec, parent: Spec) -> bool:
     theirs = [Exec.name] if child.program else TOOLS if child.tools is None else child.tools
     has_other_tools = parent.tools is not None and not set(theirs) <= set(parent.tools)
     return rank(child.approval) > rank(parent.approval) or has_other_tools
+
+
+def _reaches_further(child: e.Setup, parent: e.Setup) -> bool:
+    theirs, ours = child.spec, parent.spec
+    if not set(theirs.secrets) <= set(ours.secrets):
+        return True
+    sees_no_more = theirs.isolated and child.root == parent.root and set(theirs.mounts) <= set(ours.mounts)
+    return ours.isolated and not (sees_no_more and theirs.has_network <= ours.has_network)
 
 
 def _child(db: Queries, parent: MessageRow, name: str) -> AgentRow:

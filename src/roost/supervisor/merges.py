@@ -75,7 +75,7 @@ class Merges:
             into=order.into,
             squash=order.squash,
             message=message,
-            environ=setup.environ,
+            environ=setup.host_environ,
             need_files=bool(setup.spec.check),
             worker=self._trees.errands.git_worker(agent.id, setup),
         ) as prepared:

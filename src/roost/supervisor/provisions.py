@@ -8,7 +8,8 @@ from roost.core.errors import Obstacle, RoostError
 from roost.core.events import Setup
 from roost.core.plans import Container, Plan
 from roost.core.profiles import command_for
-from roost.home.enclosure import check_enclosure, furnish, mounts_for, trusted_path
+from roost.home.enclosure import check_enclosure, furnish, mounts_for, writable_places
+from roost.home.exposure import record_exposure
 from roost.home.files import ensure_directory
 from roost.home.layout import Home, file_error
 from roost.supervisor.secrets import Secrets
@@ -53,6 +54,8 @@ class Provisions:
             mounts = mounts_for(self._home, agent_id, setup)
         except RoostError as error:
             raise Obstacle(error.message) from None
+        # A clone needs no mark, since its agent cannot leave isolation.
+        record_exposure(self._home, [place for place in writable_places(setup) if place != files.worktree], mounts)
         return Plan(
             runtime=spec.runtime,
             idle_seconds=spec.idle_timeout,
@@ -61,7 +64,7 @@ class Provisions:
             mounts=tuple(mounts),
             hidden=(self._home.path, os.path.realpath(setup.environ.get("HOME") or "/nonexistent")),
             network=spec.has_network,
-            path=trusted_path(setup),
+            path=setup.host_path or "",
             program=argv[0],
             container=self._container(setup) if spec.runtime == "docker" else None,
             files=tuple(os.stat(mount.source).st_ino for mount in mounts),
@@ -75,5 +78,5 @@ class Provisions:
             cpus=spec.cpus,
             max_processes=spec.max_processes,
             config=self._settings.config.docker,
-            environ={"PATH": trusted_path(setup), "HOME": setup.environ.get("HOME", "/"), **setup.engine},
+            environ={"PATH": setup.host_path or "", "HOME": setup.environ.get("HOME", "/"), **setup.engine},
         )

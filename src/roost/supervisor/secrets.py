@@ -127,6 +127,8 @@ class Secrets:
         """Not by the spec's `env`: a config file can name a command, which would run outside any isolation."""
         creators = dict(setup.endpoint.aws.environ) if setup.endpoint and setup.endpoint.aws else setup.environ
         environ = for_aws_grant({**self._settings.environ, **creators})
+        if setup.host_path is not None:
+            environ["PATH"] = setup.host_path
         aws = Aws(region="", profile=profile, scope="", environ=tuple(environ.items()))
         found = await self._signers.credentials(self._aws_keys.setdefault(aws, Key("")), aws)
         if not found.parts:

@@ -19,7 +19,7 @@ from roost.core.events import Grant, Setup
 from roost.core.profiles import command_for, scope_of
 from roost.core.spec import BUILTIN_FIELDS, DOCKER_FIELDS, WORKTREE_FIELDS, Spec, change, with_paths
 from roost.home.aws import in_region
-from roost.home.enclosure import check_enclosure
+from roost.home.enclosure import check_enclosure, trusted_path
 from roost.home.files import load_config, read_prompt
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
@@ -194,6 +194,10 @@ class Settings:
         setup = replace(
             setup, spec=spec, root=root if spec.isolated else None, engine=engine if spec.runtime == "docker" else {}
         )
+        # What it has planted stays where it is when its spec changes.
+        setup = replace(setup, host_path=old.host_path if old else None)
+        if spec.isolated:
+            setup = replace(setup, host_path=trusted_path(setup))
         if not setup.endpoint:
             return setup, set()
         if not old or spec.skills != old.spec.skills:

@@ -43,6 +43,8 @@ class Snapshots:
         from roost.archives.saving import Saving
 
         agent = await self._store.read(lambda db: lookup.agent(db, name))
+        for secret, why in self._keyring.locked.items():
+            raise RoostError("conflict", f"the secret {secret} could not be kept out of the snapshot, because {why}")
         head = await self._trees.committed_head(agent) if agent.setup.tree else None
         try:
             async with self._provisional(new_id("a")) as scratch:

@@ -150,6 +150,7 @@ class Statuses:
             dir=spec.dir,
             branch=setup.tree.branch if setup.tree else None,
             worker_pid=self._workers.pid_of(agent.id),
+            worker_runtime=self._workers.runtime_of(agent.id),
             cost_usd=agent.cost_usd,
             input_tokens=agent.input_tokens,
             output_tokens=agent.output_tokens,

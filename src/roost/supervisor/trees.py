@@ -17,6 +17,7 @@ from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.spec import WORKTREE_FIELDS
 from roost.core.trees import Diff
+from roost.home.exposure import check_unexposed
 from roost.home.layout import Home, file_error
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
@@ -63,7 +64,9 @@ class Trees:
         assert spec.dir
         if spec.worktree:
             await self._check_trusted(spec.dir)
-        if not (spec.worktree is True or (spec.worktree and await self.git.in_repository(spec.dir, setup.environ))):
+        if not (
+            spec.worktree is True or (spec.worktree and await self.git.in_repository(spec.dir, setup.host_environ))
+        ):
             for field in WORKTREE_FIELDS:
                 if fields.get(field):
                     raise RoostError("invalid_input", f"{field} is for a worktree; add --worktree, in a git repository")
@@ -80,7 +83,7 @@ class Trees:
             await self._settings.check_isolation(agent_id, draft.setup)
             yield draft
         finally:
-            await self._settle(agent_id, setup.environ)
+            await self._settle(agent_id, setup.host_environ)
 
     async def sweep(self) -> None:
         """After a crash between making a worktree and committing its agent."""
@@ -90,7 +93,7 @@ class Trees:
     async def erase(self, agent: AgentRow) -> None:
         """Its directory in the home, even with read-only folders in it, and its place in the user's repository."""
         if agent.setup.tree:
-            await self.git.release(agent.setup.tree, agent.setup.environ)
+            await self.git.release(agent.setup.tree, agent.setup.host_environ)
         await self.git.delete(self._home.agent_dir(agent.id))
 
     async def diff(self, name: str, *, patch: bool) -> Diff:
@@ -98,17 +101,19 @@ class Trees:
         setup, worker = agent.setup, self.errands.git_worker(agent.id, agent.setup)
         if not (worker or setup.tree):
             await self._check_trusted(setup.spec.dir or "")
-        return await self.git.diff(setup.tree or setup.spec.dir or "", setup.environ, patch=patch, worker=worker)
+        return await self.git.diff(setup.tree or setup.spec.dir or "", setup.host_environ, patch=patch, worker=worker)
 
     async def save(self, agent: AgentRow, message: str) -> str:
         assert agent.setup.tree
         worker = self.errands.git_worker(agent.id, agent.setup)
-        return await self.git.save(agent.setup.tree, message, agent.setup.environ, worker=worker)
+        return await self.git.save(agent.setup.tree, message, agent.setup.host_environ, worker=worker)
 
     async def take_in(self, agent_id: str, setup: e.Setup, commit: str, *, leave_conflicts: bool) -> list[str]:
         assert setup.tree
         worker = self.errands.git_worker(agent_id, setup)
-        return await self.git.take_in(setup.tree, commit, setup.environ, leave_conflicts=leave_conflicts, worker=worker)
+        return await self.git.take_in(
+            setup.tree, commit, setup.host_environ, leave_conflicts=leave_conflicts, worker=worker
+        )
 
     async def save_awaited_work(self, agent_id: str) -> None:
         """Before an agent goes on, so that its dependants get the work of the very message that they come after."""
@@ -120,7 +125,7 @@ class Trees:
         """The commit that an agent with a worktree is on, now in the user's repository. Its files are left alone."""
         assert agent.setup.tree
         worker = self.errands.git_worker(agent.id, agent.setup)
-        return await self.git.head(agent.setup.tree, agent.setup.environ, worker=worker)
+        return await self.git.head(agent.setup.tree, agent.setup.host_environ, worker=worker)
 
     async def take_in_earlier_work(self, message: MessageRow) -> list[e.Fact]:
         """Bring the work of what a message comes after into its worktree. Doing so twice is harmless."""
@@ -169,6 +174,7 @@ class Trees:
         if owner and (agent := await self._store.read(lambda db: db.agent(owner))) and agent.setup.spec.isolated:
             fix = "use your own checkout, with --after to start from its work"
             raise RoostError("invalid_input", f"git is not run in the files of the isolated agent {agent.name}; {fix}")
+        await asyncio.to_thread(check_unexposed, self._home, directory)
 
     def _owner_of(self, path: str) -> str | None:
         """The id of the agent in whose part of the home this is."""
@@ -185,7 +191,7 @@ class Trees:
             base=spec.base,
             copy=spec.copy,
             private=spec.isolated,
-            environ=setup.environ,
+            environ=setup.host_environ,
         )
         spec = replace(spec, worktree=True, dir=str(Path(tree.path, tree.subdir)))
         return Draft(

@@ -55,8 +55,9 @@ class Workers:
     def __len__(self) -> int:
         return len(self._handles)
 
-    def __contains__(self, agent_id: str) -> bool:
-        return agent_id in self._handles
+    def runtime_of(self, agent_id: str) -> str | None:
+        """None if it has no worker."""
+        return handle.runtime if (handle := self._handles.get(agent_id)) else None
 
     def pid_of(self, agent_id: str) -> int | None:
         """None also for a worker in a container."""
@@ -145,17 +146,18 @@ class Workers:
 
     async def _adopt(self, agent_id: str) -> None:
         async with self._lock(agent_id):
+            started = await self._store.read(
+                lambda db: next(db.events_backwards(agent_id, None, [WorkerStarted]), None)
+            )
             if not (handle := await Handle.connect(self._runtime, agent_id)):
                 if mishap := await self._runtime.stop(agent_id):
                     await self._note(agent_id, WorkerStopped(mishap), _warning(mishap))
                 self.observer.worker_lost(agent_id)
                 return
-            self._hold(agent_id, handle)
-            agent, started = await self._store.read(
-                lambda db: (db.agent(agent_id), next(db.events_backwards(agent_id, None, [WorkerStarted]), None))
-            )
             if started and isinstance(fact := started.fact, WorkerStarted) and fact.incarnation == handle.incarnation:
                 handle.plan = fact.plan
+            self._hold(agent_id, handle)
+            agent = await self._store.read(lambda db: db.agent(agent_id))
             if not agent or agent.stopped or agent.removed_at:
                 await self._stop(agent_id, "its agent was stopped")
                 return

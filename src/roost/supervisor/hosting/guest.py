@@ -174,7 +174,12 @@ class Guest:
                 self.handle.jobs.pop(note.message or "", None)
         await self._store.write(
             lambda db: notes.commit(
-                db, self.agent_id, incarnation, list(zip(batch, facts, strict=True)), self._home.path
+                db,
+                self.agent_id,
+                incarnation,
+                list(zip(batch, facts, strict=True)),
+                self._home.path,
+                self.handle.runtime,
             )
         )
         self.handle.send(Noted(batch[-1].number))

@@ -52,7 +52,12 @@ async def priced(facts: list[e.Fact | None], agent_id: str, store: Store, prices
 
 
 def commit(
-    db: Transaction, agent_id: str, incarnation: str, notes: Sequence[tuple[Note, e.Fact | None]], home: str
+    db: Transaction,
+    agent_id: str,
+    incarnation: str,
+    notes: Sequence[tuple[Note, e.Fact | None]],
+    home: str,
+    runtime: str,
 ) -> None:
     agent, last = db.agent(agent_id), db.last_note(agent_id, incarnation)
     if not agent or agent.removed_at:
@@ -61,11 +66,11 @@ def commit(
         if note.number > last:
             last = note.number
             if fact:
-                _apply(db, agent, note.message, fact, home)
+                _apply(db, agent, note.message, fact, home, runtime)
     db.mark_noted(agent_id, incarnation, last)
 
 
-def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fact, home: str) -> None:
+def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fact, home: str, runtime: str) -> None:
     message = db.message(message_id) if message_id else None
     if message and (
         message.agent_id != agent.id or message.ended_at or message.between_turns or message.check == "running"
@@ -75,7 +80,7 @@ def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fac
         case e.RequestOpened() if not db.request(fact.request) and not agent.stopped:
             endings.expire_requests(db, agent.id)  # a program asks one thing at a time
             tool = _tool_of(fact)
-            automatic = fact.kind == "approval" and _goes_ahead(tool, agent.setup.spec, home)
+            automatic = fact.kind == "approval" and _goes_ahead(tool, agent.setup.spec, home, runtime)
             pattern = approval.exact_pattern(tool) if tool else None
             db.emit(message or agent, replace(fact, pattern=pattern, automatic=automatic))
             if automatic:
@@ -108,8 +113,10 @@ def _tool_of(request: e.RequestOpened) -> Tool | None:
     return None
 
 
-def _goes_ahead(tool: Tool | None, spec: Spec, home: str) -> bool:
-    if spec.isolated or not (tool and spec.dir):
-        return spec.isolated or spec.approval == "auto"
+def _goes_ahead(tool: Tool | None, spec: Spec, home: str, runtime: str) -> bool:
+    if spec.isolated and runtime == spec.runtime:  # a program that started before the change is not isolated yet
+        return True
+    if not (tool and spec.dir):
+        return spec.approval == "auto"
     places = approval.Places(spec.dir, home)
     return approval.judge(tool, mode=spec.approval, allow=spec.allow, places=places) == "allow"
