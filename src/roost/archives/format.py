@@ -10,10 +10,6 @@ from roost.core import limits
 from roost.core.errors import RoostError
 
 VERSION = 1
-MOST_BYTES = 4096 * limits.MIB  # unpacked
-MOST_MEMBERS = 200_000
-MOST_EVENT_BYTES = 256 * limits.MIB  # they are replayed in one commit
-MOST_MANIFEST_BYTES = 4 * limits.MIB
 
 MANIFEST, EVENTS, BUNDLE, END = "manifest.json", "events.jsonl", "history.bundle", "end"
 DATA, OUTPUTS, WORKSPACE = "data", "outputs", "workspace"
@@ -40,8 +36,8 @@ class Damaged(Exception):
 
 
 def check_room(size: int, members: int) -> None:
-    if size > MOST_BYTES or members > MOST_MEMBERS:
-        most = f"{MOST_BYTES // limits.MIB:,} MiB unpacked and {MOST_MEMBERS:,} files"
+    if size > limits.SNAPSHOT_BYTES or members > limits.SNAPSHOT_MEMBERS:
+        most = f"{limits.SNAPSHOT_BYTES // limits.MIB:,} MiB unpacked and {limits.SNAPSHOT_MEMBERS:,} files"
         raise RoostError("too_large", f"a snapshot may hold {most}; make one with the big folders in .gitignore")
 
 

@@ -58,7 +58,7 @@ def write_events(events: Iterable[EventRow], file: IO[bytes], masker: Masker) ->
             names.add(attachment["path"])
         line = _Line(event.seq or 0, event.time, event.type, event.message_id, event.chat, data)
         file.write(msgspec.json.encode(line) + b"\n")
-    limits.check_size("its history", file.tell(), format.MOST_EVENT_BYTES, "copy its data directory instead")
+    limits.check_size("its history", file.tell(), limits.SNAPSHOT_EVENT_BYTES, "copy its data directory instead")
     return names, masked
 
 

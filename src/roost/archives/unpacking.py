@@ -17,7 +17,7 @@ from roost.core import limits
 from roost.core.errors import RoostError
 
 _HEADER_BYTES = 64 * limits.KIB
-_LARGEST = {format.MANIFEST: format.MOST_MANIFEST_BYTES, format.EVENTS: format.MOST_EVENT_BYTES}
+_LARGEST = {format.MANIFEST: limits.SNAPSHOT_MANIFEST_BYTES, format.EVENTS: limits.SNAPSHOT_EVENT_BYTES}
 
 
 class _Versioned(msgspec.Struct):

@@ -9,7 +9,7 @@ import click
 from roost.cli import output
 from roost.cli.output import json_flag, report, say
 from roost.client.blocking import Fleet
-from roost.core import secrets, text
+from roost.core import limits, secrets, text
 from roost.core.errors import RoostError
 from roost.core.secrets import Secret
 
@@ -108,7 +108,7 @@ def _ask(what: str) -> str:
 
 
 def _piped() -> str:
-    most = 2 * secrets.VALUE_BYTES + 8  # it may be UTF-16, with a mark and a newline
+    most = 2 * limits.SECRET_BYTES + 8  # it may be UTF-16, with a mark and a newline
     if len(data := sys.stdin.buffer.read(most + 1)) > most:
         secrets.check_size(len(data))
     try:

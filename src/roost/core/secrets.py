@@ -5,11 +5,10 @@ from typing import Literal
 
 import msgspec
 
+from roost.core import limits
 from roost.core.errors import RoostError
 
 PASSWORD = "ROOST_PASSWORD"
-VALUE_BYTES = 32 * 1024
-MOST_SECRETS = 200
 SHORTEST_MASKED = 8  # masking anything shorter would mangle ordinary text
 
 Place = Literal["keyring", "file"]
@@ -31,8 +30,8 @@ def check_name(name: str) -> None:
 
 
 def check_size(size: int) -> None:
-    if size > VALUE_BYTES:
-        raise RoostError("too_large", f"the value is over the limit of {VALUE_BYTES // 1024} KiB; store less")
+    if size > limits.SECRET_BYTES:
+        raise RoostError("too_large", f"the value is over the limit of {limits.SECRET_BYTES // 1024} KiB; store less")
 
 
 def check_value(value: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from roost.core import secrets
+from roost.core import limits, secrets
 from roost.core.background import Background
 from roost.core.environ import for_aws_grant, for_keyring, for_worker
 from roost.core.errors import Code, Obstacle, RoostError
@@ -177,8 +177,8 @@ class Secrets:
             try:
                 async with self._lock:
                     await self._look()
-                    if order.entry and order.name not in self._names and len(self._names) >= secrets.MOST_SECRETS:
-                        raise RoostError("too_large", f"the limit is {secrets.MOST_SECRETS} secrets; remove some")
+                    if order.entry and order.name not in self._names and len(self._names) >= limits.SECRETS:
+                        raise RoostError("too_large", f"the limit is {limits.SECRETS} secrets; remove some")
                     if self._index or order.entry:
                         await self._ask_vault(order, environ)
             except RoostError as error:
