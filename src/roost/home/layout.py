@@ -64,12 +64,15 @@ class Home:
 
     def check_sockets(self) -> None:
         """Keys cross these sockets, so a directory in /tmp that someone else could have made is not used."""
-        if self.sockets != self.run and os.path.lexists(self.sockets):
+        if self.sockets == self.run:
+            return
+        try:
             found = os.lstat(self.sockets)
-            if found.st_uid != os.getuid() or found.st_mode != stat.S_IFDIR | 0o700:
-                raise RoostError(
-                    "unavailable", f"{self.sockets} is not private to you; remove it, or use a shorter ROOST_HOME"
-                )
+        except FileNotFoundError:
+            return
+        if found.st_uid != os.getuid() or found.st_mode != stat.S_IFDIR | 0o700:
+            fix = "remove it, or use a shorter ROOST_HOME"
+            raise RoostError("unavailable", f"{self.sockets} is not private to you; {fix}")
 
 
 class AgentFiles:

@@ -47,7 +47,8 @@ class HostedDriver:
             message = await self._store.read(lambda db: lookup.message(db, turn.message_id))
             if not message.claimed or message.check == "running":
                 return None  # it has ended, or waits for a person
-            if message.cost_usd != spent:
+            # An ACP agent reports just before its turn ends, when there is nothing left to interrupt.
+            if message.cost_usd != spent and turn.setup.spec.kind != "acp":
                 spent = message.cost_usd
                 await self._purse.check(turn.agent_id, turn.setup, cost_is_known=spent is not None)
             await self._programs.pass_on_decision(guest)

@@ -47,6 +47,7 @@ class Dialogs:
         self._open: Dialog | None = None
         self._asked: list[Asked] = []
         self._seen: tuple[str | None, float] = None, 0.0
+        self._looked_busy = False  # while what is in `_seen` has lasted
         self._answering: asyncio.Task[None] | None = None
         self._decided: str | None = None
 
@@ -69,7 +70,7 @@ class Dialogs:
         dialog = self._dialog() if blocked else None
         identity = dialog.identity if dialog else "" if blocked else None
         if identity != self._seen[0]:
-            self._seen = identity, now
+            self._seen, self._looked_busy = (identity, now), False
         if (self._answering and not self._answering.done()) or (self._open and self._open.identity == identity):
             return True
         if (wait := self._seen[1] + self._patience(dialog, blocked) - now) > 0:
@@ -95,7 +96,9 @@ class Dialogs:
             return 0
         if dialog and dialog.asked:  # a mere name may also be in the dialog of a call that is yet to be heard of
             return 0 if dialog.asked.tool == "exec" else _HOOK_LAG_S
-        if sighting and sighting.rule.state == "working":
+        # Remembered, since a screen that is half redrawn for the dialog looks like nothing at all.
+        self._looked_busy |= bool(sighting and sighting.rule.state == "working")
+        if self._looked_busy:
             return _DIALOG_LAG_S
         if profile and profile.rules and not (sighting and sighting.rule.state == "blocked"):
             return _HOOK_LAG_S
