@@ -88,8 +88,15 @@ def test_a_reply_cut_at_max_tokens_ends_as_limit(roost):
     assert receipt.input_tokens > 0
 
 
-def test_a_conversation_that_overflows_the_context_ends_as_limit(roost):
-    receipt = roost.run(text="hen " * 2 * CONTEXT_TOKENS, model=MODEL, tools=[], **SPEC)
+def test_a_message_that_overflows_the_context_is_cut_to_fit(roost):
+    receipt = roost.run(text="hen " * 2 * CONTEXT_TOKENS, model=MODEL, tools=[], max_tokens=5, **SPEC)
+
+    assert receipt.reply and 0 < receipt.input_tokens < CONTEXT_TOKENS, receipt
+    assert "it saw both ends" in receipt.warnings[0]
+
+
+def test_a_system_prompt_that_overflows_it_ends_as_limit(roost):
+    receipt = roost.run(model=MODEL, tools=[], system_prompt="hen " * 2 * CONTEXT_TOKENS)
 
     assert receipt.status == "limit", receipt
     assert re.search(rf"no longer fits.*HTTP 400.*\b{CONTEXT_TOKENS}\b", receipt.error)
