@@ -7,7 +7,7 @@ from typing import NamedTuple
 from roost.builtin.memory.files import read_memory, show_in_isolation
 from roost.core.approval import Places
 from roost.core.events import Setup
-from roost.core.spec import Spec, is_inline
+from roost.core.spec import Spec
 from roost.home.files import read_prompt, read_text
 from roost.home.kept import Kept
 from roost.home.layout import AgentFiles, Home
@@ -48,7 +48,7 @@ def read_briefing(home: Home, files: AgentFiles, setup: Setup) -> Briefing:
 def places_of(home: Home, files: AgentFiles, spec: Spec) -> Places:
     """Blocks."""
     skills = [os.path.dirname(skill.path) for skill in _skills(home, files, spec, Kept(files.kept))]
-    configured = [spec.mcp_config] if isinstance(spec.mcp_config, str) and not is_inline(spec.mcp_config) else []
+    configured = [] if spec.mcp_file is None else [spec.mcp_file]
     return Places(
         spec.dir or "",
         home.path,

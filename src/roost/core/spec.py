@@ -101,6 +101,11 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
         return self.runtime in ISOLATED_RUNTIMES
 
     @property
+    def mcp_file(self) -> str | None:
+        """`mcp_config`, if that is a path."""
+        return self.mcp_config if isinstance(self.mcp_config, str) and not is_inline(self.mcp_config) else None
+
+    @property
     def has_network(self) -> bool:
         return self.kind != "builtin" if self.network is None else self.network
 

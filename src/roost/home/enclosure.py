@@ -16,7 +16,6 @@ import msgspec
 from roost.core.errors import RoostError
 from roost.core.events import Setup
 from roost.core.plans import Mount
-from roost.core.spec import is_inline
 from roost.home.kept import Kept
 from roost.home.layout import AgentFiles, Home
 from roost.home.skills import find_skills
@@ -66,9 +65,10 @@ def mounts_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
     mounts += [Mount(os.path.realpath(path), path) for path in shown if os.path.exists(path)]
     # The host runs what is in these: Roost's own code, and the hooks and filters of the user's repository.
     its_own = root if _is_an_agents_own(home, agent_id, setup) else None
-    repositories = [f"{place}/.git" for place in writable_places(setup) if place != its_own]
+    writable = writable_places(setup)
+    repositories = [f"{place}/.git" for place in writable if place != its_own]
     for path in (*map(os.path.realpath, installation()), *repositories, *([setup.tree.repo] if setup.tree else ())):
-        mounts += [mount for place in writable_places(setup) for mount in _locked(place, path)]
+        mounts += [mount for place in writable for mount in _locked(place, path)]
     return sorted({mount.target: mount for mount in mounts}.values(), key=lambda mount: mount.target.split("/"))
 
 
@@ -142,9 +142,8 @@ def _locked(writable: str, path: str) -> Iterator[Mount]:
 def _read_by_the_host(home: Home, files: AgentFiles, setup: Setup) -> list[str]:
     """Any of these may be a link to somewhere else."""
     spec = setup.spec
-    config = spec.mcp_config if isinstance(spec.mcp_config, str) and not is_inline(spec.mcp_config) else None
     single = [home.config, home.mcp_config, files.data_dir, files.mcp_config, files.prompt, files.memory, files.history]
-    single += filter(None, (spec.system_prompt_file, config))
+    single += filter(None, (spec.system_prompt_file, spec.mcp_file))
     folders = [home.profiles, home.tools, home.skills, files.tools, files.skills, *spec.tool_files, *spec.skills]
     inside = (f"{glob.escape(folder)}/{pattern}" for folder in folders for pattern in ("*", "*/SKILL.md"))
     return [*single, *folders, *(path for pattern in inside for path in glob.glob(pattern))]
@@ -153,10 +152,9 @@ def _read_by_the_host(home: Home, files: AgentFiles, setup: Setup) -> list[str]:
 def _is_an_agents_own(home: Home, agent_id: str, setup: Setup) -> bool:
     """Whether its root was made by Roost for it, or for an ancestor."""
     owner, name = os.path.split(_root(setup))
-    if setup.parents_data and os.path.dirname(owner) == os.path.dirname(home.agent_dir(agent_id)):
-        return name in ("workspace", "worktree")
-    owners = home.agent_dir(agent_id), setup.spec.data_dir, setup.parents_data
-    return owner in owners and name in ("workspace", "worktree")
+    is_in_the_home = os.path.dirname(owner) == os.path.dirname(home.agent_dir(agent_id))
+    is_its_own = owner in (home.agent_dir(agent_id), setup.spec.data_dir, setup.parents_data)
+    return name in ("workspace", "worktree") and (is_its_own or bool(setup.parents_data and is_in_the_home))
 
 
 def writable_places(setup: Setup) -> list[str]:

@@ -26,8 +26,11 @@ def record_exposure(home: Home, places: Sequence[str], mounts: Sequence[Mount]) 
 def check_unexposed(home: Home, directory: str) -> None:
     start = Path(os.path.realpath(directory))
     found = next(filter(None, map(_repository_at, (start, *start.parents))), None)
+    if not found:
+        return
     # A checkout's own top is passed over, since its `.git` may have been read-only.
-    for path in (found, *(found.parents[1:] if found.name == ".git" else found.parents)) if found else ():
+    above = found.parents[1:] if found.name == ".git" else found.parents
+    for path in (found, *above):
         if (mark := _mark(home, str(path))).exists():
             fix = f"if you trust its config and hooks, delete {mark}"
             raise RoostError("invalid_input", f"an isolated agent could write {found}, so git is not run there; {fix}")

@@ -42,6 +42,10 @@ class Home:
     def outputs(self, agent_id: str) -> str:
         return f"{self.agent_dir(agent_id)}/outputs"
 
+    def draft_mark(self, agent_id: str) -> str:
+        """There while an agent has files but is not yet committed."""
+        return f"{self.run}/{agent_id}.draft-agent"
+
     def hook_socket(self, agent_id: str) -> str:
         return f"{self.sockets}/{agent_id}.hook"
 

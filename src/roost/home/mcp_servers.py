@@ -8,14 +8,14 @@ from roost.core.credentials import looks_like_credential
 from roost.core.errors import RoostError
 from roost.core.extensions import Server
 from roost.core.mcp_config import Servers, parse_servers
-from roost.core.spec import Spec, is_inline
+from roost.core.spec import Spec
 from roost.home.files import read_text
 from roost.home.kept import Kept
 from roost.home.layout import AgentFiles, Home
 
 
 def check_mcp_config(spec: Spec, kept: Kept | None) -> None:
-    path = _file_of(spec)
+    path = spec.mcp_file
     try:
         parse_servers(config := read_text(path) if path else spec.mcp_config or {})
     except ValueError as error:
@@ -28,7 +28,7 @@ def find_servers(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[
     found: Servers = {}
     for path in _paths(home, files, spec):
         here = kept.load(path, parse_servers) or {}
-        if spec.isolated and path == home.mcp_config != _file_of(spec):  # it was not written with this agent in mind
+        if spec.isolated and path == home.mcp_config != spec.mcp_file:  # it was not written with this agent in mind
             for name in [name for name, server in here.items() if server and _holds_a_credential(server)]:
                 here = {**here, name: None}
                 fix = "write it as ${NAME}, and grant that with --secrets"
@@ -58,13 +58,9 @@ def _holds_a_credential(server: Server) -> bool:
 
 def _paths(home: Home, files: AgentFiles, spec: Spec) -> list[str]:
     paths = [path for path in (home.mcp_config, files.mcp_config) if os.path.lexists(path)]
-    named = _file_of(spec)
+    named = spec.mcp_file
     return [*(path for path in paths if path != named), named] if named else paths
 
 
-def _file_of(spec: Spec) -> str | None:
-    return spec.mcp_config if isinstance(spec.mcp_config, str) and not is_inline(spec.mcp_config) else None
-
-
 def _inline(spec: Spec) -> Servers:
-    return parse_servers(spec.mcp_config) if spec.mcp_config and not _file_of(spec) else {}
+    return parse_servers(spec.mcp_config) if spec.mcp_config and not spec.mcp_file else {}

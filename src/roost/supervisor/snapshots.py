@@ -138,7 +138,7 @@ class Snapshots:
                 await asyncio.to_thread(delete_directory, directory)
             await asyncio.to_thread(mark.unlink, missing_ok=True)
 
-        directory, mark = self._home.agent_dir(agent_id), Path(self._home.run, f"{agent_id}.draft-agent")
+        directory, mark = self._home.agent_dir(agent_id), Path(self._home.draft_mark(agent_id))
         try:
             await to_the_end(asyncio.to_thread(mark.touch))
             await to_the_end(asyncio.to_thread(os.makedirs, directory, exist_ok=True))

@@ -213,4 +213,4 @@ class Trees:
             file.write("*\n")  # the home may be inside the repository
 
     def _mark(self, agent_id: str) -> Path:
-        return Path(self._home.run, f"{agent_id}.draft-agent")
+        return Path(self._home.draft_mark(agent_id))
