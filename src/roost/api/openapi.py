@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from roost import __version__
-from roost.api.routes import EventPages
+from roost.api.routes.shapes import EventPages
 from roost.api.routing import ROUTES, Route, WithSpec
 from roost.core.spec import Spec
 from roost.core.views import Event, Failed

@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from roost.api.routes import EventPages
+from roost.api.routes.shapes import EventPages
 from roost.api.routing import ROUTES, Route, StateReport, parse_body
 from roost.api.websocket import serve_viewer
 from roost.core import limits

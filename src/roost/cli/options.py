@@ -15,6 +15,7 @@ from roost.core.spec import DURATION_FIELDS, PATH_FIELDS, Spec, seconds
 F = TypeVar("F", bound=Callable[..., Any])
 
 _SWITCHES = ("worktree", "network")
+_METAVARS = {"env": "NAME=VALUE", "params": "KEY=VALUE", "tools": "NAME,...", "secrets": "NAME,..."}
 _HOSTED_KINDS = {"acp": "over ACP", "terminal": "in a terminal"}
 
 
@@ -24,8 +25,11 @@ def spec_flags(command: F) -> F:
         shown = isinstance(field.default, int | float | str) and field.name not in ("kind", "runtime", "worktree")
         default = f" Default: {str(field.default).removesuffix('.0')}." if shown else ""
         flag = "--" + field.name.replace("_", "-")
+        flag = "--param" if field.name == "params" else flag
         flag += f"/--no-{field.name}" * (field.name in _SWITCHES)
-        command = click.option(flag, help=meta.description + default, **_settings(field.name, shape))(command)
+        command = click.option(flag, field.name, help=meta.description + default, **_settings(field.name, shape))(
+            command
+        )
     for kind, how in _HOSTED_KINDS.items():
         explanation = f"Run a profile (claude, codex, gemini, opencode, pi) or any command line {how}."
         command = click.option(f"--{kind}", metavar="PROGRAM", help=explanation)(command)
@@ -46,7 +50,7 @@ def _settings(name: str, shape: Any) -> dict[str, Any]:
     if get_origin(shape) in (tuple, dict):
         return {
             "multiple": True,
-            "metavar": {"env": "NAME=VALUE", "tools": "NAME,...", "secrets": "NAME,..."}.get(name, "PATTERN"),
+            "metavar": _METAVARS.get(name, "PATTERN"),
         }
     return {"type": shape}
 
@@ -60,10 +64,10 @@ def spec_from(flags: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
         spec |= {"kind": kind, "program": spec.pop(kind)}
     for field in spec.keys() & {"tools", "secrets"}:
         spec[field] = [name for listed in spec[field] for name in listed.replace(",", " ").split()]
-    if "env" in spec:
-        if not all("=" in pair for pair in spec["env"]):
-            raise RoostError("invalid_input", "--env takes NAME=VALUE")
-        spec["env"] = dict(pair.split("=", 1) for pair in spec["env"])
+    for field in spec.keys() & {"env", "params"}:
+        if not all("=" in pair for pair in spec[field]):
+            raise RoostError("invalid_input", f"--{field.removesuffix('s')} takes {_METAVARS[field]}")
+        spec[field] = dict(pair.split("=", 1) for pair in spec[field])
     return spec
 
 

@@ -94,6 +94,7 @@ class Fleet:
     stop = _blocking(AsyncFleet.stop)
     start = _blocking(AsyncFleet.start)
     remove = _blocking(AsyncFleet.remove)
+    batch = _blocking(AsyncFleet.batch)
     stop_group = _blocking(AsyncFleet.stop_group)
     remove_group = _blocking(AsyncFleet.remove_group)
     trash = _blocking(AsyncFleet.trash)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 from urllib.parse import quote
 
 from roost.client.connection import Connection
@@ -94,11 +94,10 @@ class AsyncFleet:
         body = {**self._with_caller(spec), **await self._message(task, key, attach, after), "name": name}
         return await self._call("POST", "/api/tasks", Receipt, body, repeatable=True, patient=True)
 
-    async def create(self, /, name: str, **spec: Any) -> AgentInfo:
-        """Create an agent with nothing to do yet."""
-        return await self._call(
-            "POST", "/api/agents", AgentInfo, {**self._with_caller(spec), "name": name}, patient=True
-        )
+    async def create(self, /, name: str, *, stopped: bool = False, **spec: Any) -> AgentInfo:
+        """Create an agent with nothing to do yet. If it is `stopped`, its program waits for `start` or `send`."""
+        body = {**self._with_caller(spec), "name": name, "stopped": stopped}
+        return await self._call("POST", "/api/agents", AgentInfo, body, patient=True)
 
     async def update(self, /, name: str, **spec: Any) -> AgentInfo:
         """Change spec fields, from the next turn on. None resets one."""
@@ -268,6 +267,13 @@ class AsyncFleet:
     async def remove(self, name: str) -> AgentInfo:
         """Cancel an agent's messages and move it to the trash."""
         return await self._call("DELETE", _url("agents", name), AgentInfo)
+
+    async def batch(self, action: Literal["start", "stop", "remove"], names: Sequence[str]) -> list[AgentInfo]:
+        """Do one thing to many agents, in one commit."""
+        body = {"action": action, "names": names}
+        return await self._call(
+            "POST", "/api/batch", list[AgentInfo], body, repeatable=action != "remove", patient=True
+        )
 
     async def stop_group(self, group: str) -> list[AgentInfo]:
         """Stop every agent of a group at once."""

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal
 import msgspec
 
 from roost.core.models import Endpoint, Usage
+from roost.core.pinned import Pinned
 from roost.core.spec import Spec
 from roost.core.state import Display, FinalStatus, Reason, State
 from roost.core.timing import Timing
@@ -39,6 +40,7 @@ class Setup(msgspec.Struct, frozen=True):
     engine: dict[str, str] = {}  # its creator's DOCKER_HOST and the like
     metered: bool = True  # whether its use of a model can be seen
     host_path: str | None = None  # in isolation: its PATH, without the places that it could put a program in
+    blueprint: Pinned | None = None
 
     @property
     def host_environ(self) -> dict[str, str]:

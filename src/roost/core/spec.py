@@ -49,6 +49,8 @@ def _help(text: str) -> Meta:
 class Spec(msgspec.Struct, frozen=True, kw_only=True):
     description: Annotated[str | None, _help("What the agent is for.")] = None
     group: Annotated[str | None, _help("A label for listings, caps and bulk commands. Default: $ROOST_GROUP.")] = None
+    blueprint: Annotated[str | None, _help("A template to start from: author/name:version.")] = None
+    params: Annotated[dict[str, Any], _help("Values for its blueprint or its Python class.")] = {}
     kind: Annotated[str, _help("What thinks: builtin, terminal or acp.")] = "builtin"
     program: Annotated[str | None, _help("For terminal and acp: a profile's name or a command line.")] = None
     runtime: Annotated[str, _help("Where its tools run: process, sandbox or docker.")] = "process"

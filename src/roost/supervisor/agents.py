@@ -55,7 +55,9 @@ class Agents:
         self._cancellations = cancellations
         self._trees = trees
 
-    async def create(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AgentInfo:
+    async def create(
+        self, name: str, fields: Mapping[str, Any], environ: Environ | None, *, stopped: bool = False
+    ) -> AgentInfo:
         check_name(name)
         fix = "choose another name, or change it with `roost set`"
         await self._store.read(lambda db: lookup.check_free(db, name, fix))
@@ -63,6 +65,8 @@ class Agents:
         def create(db: Transaction) -> AgentFacts:
             lookup.check_free(db, name, fix)
             db.emit(agent := Subject(draft.id, name), e.AgentCreated(draft.setup))
+            if stopped:
+                db.emit(agent, e.AgentStopped())
             if draft.warnings:
                 db.emit(agent, e.AgentWarned(draft.warnings))
             return _facts(db, draft.id)
@@ -103,16 +107,18 @@ class Agents:
 
         return await self._halt(choose, stop)
 
-    async def start(self, name: str) -> AgentInfo:
-        def start(db: Transaction) -> AgentFacts:
-            if (agent := lookup.agent(db, name)).stopped or agent.restarts:
-                db.emit(agent, e.AgentStarted())
-            posting.retry_obstacles(db, agent.id)
-            return _facts(db, agent.id)
+    async def start(self, choose: Choice) -> list[AgentInfo]:
+        def start(db: Transaction) -> list[AgentFacts]:
+            for agent in (agents := choose(db)):
+                if agent.stopped or agent.restarts:
+                    db.emit(agent, e.AgentStarted())
+                posting.retry_obstacles(db, agent.id)
+            return [_facts(db, agent.id) for agent in agents]
 
-        facts = await self._store.write(start)
-        self.rouse(facts.agent.setup.endpoint, facts.heads)
-        return await self._show_terminal(facts)
+        started = await self._store.write(start)
+        for facts in started:
+            self.rouse(facts.agent.setup.endpoint, facts.heads)
+        return await asyncio.gather(*map(self._show_terminal, started))
 
     def rouse(self, endpoint: Endpoint | None, heads: list[MessageRow]) -> None:
         """A person wants an agent to move, so even a key that was refused gets another try."""

@@ -1,0 +1,128 @@
+"""Agents, groups and the trash."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from roost.api.routes.shapes import Environ
+from roost.api.routing import WithSpec, route
+from roost.core.views import (
+    AgentInfo,
+    Trashed,
+    Why,
+)
+from roost.supervisor import lookup
+from roost.supervisor.supervisor import Supervisor
+
+
+class InGroup(Struct):
+    group: str | None = None
+
+
+@route("GET", "/api/agents")
+async def list_agents(supervisor: Supervisor, query: InGroup) -> list[AgentInfo]:
+    """List agents, oldest first."""
+    return await supervisor.statuses.agents(query.group)
+
+
+class NewAgent(WithSpec):
+    name: str
+    stopped: Annotated[bool, Meta(description="Leave it stopped, so that its program does not start yet.")] = False
+    environ: Environ = None
+
+
+@route("POST", "/api/agents", 201)
+async def create_agent(supervisor: Supervisor, body: NewAgent) -> AgentInfo:
+    """Create an agent. With no `dir`, it gets a directory of its own."""
+    return await supervisor.agents.create(body.name, body.spec, body.environ, stopped=body.stopped)
+
+
+class ByPrefix(Struct):
+    prefix: bool = False
+
+
+@route("GET", "/api/agents/{name}")
+async def get_agent(supervisor: Supervisor, name: str, query: ByPrefix) -> AgentInfo:
+    """Describe an agent. With `prefix`, the unique beginning of a name will do."""
+    return await supervisor.statuses.agent(name, prefix=query.prefix)
+
+
+class Changes(WithSpec):
+    environ: Environ = None
+
+
+@route("PATCH", "/api/agents/{name}")
+async def change_agent(supervisor: Supervisor, name: str, body: Changes) -> AgentInfo:
+    """Change spec fields, from the next turn on. Null resets one."""
+    return await supervisor.agents.change(name, body.spec, body.environ)
+
+
+@route("DELETE", "/api/agents/{name}")
+async def remove_agent(supervisor: Supervisor, name: str) -> AgentInfo:
+    """Cancel an agent's open messages and move it to the trash."""
+    return (await supervisor.agents.remove(lambda db: [lookup.agent(db, name)]))[0]
+
+
+@route("GET", "/api/agents/{name}/why")
+async def explain_agent(supervisor: Supervisor, name: str) -> Why:
+    """List the reports behind an agent's state."""
+    return await supervisor.statuses.why(name)
+
+
+@route("POST", "/api/agents/{name}/stop")
+async def stop_agent(supervisor: Supervisor, name: str) -> AgentInfo:
+    """Cancel what is running and end the worker's process tree. Queued messages stay queued."""
+    return (await supervisor.agents.stop(lambda db: [lookup.agent(db, name)]))[0]
+
+
+@route("POST", "/api/groups/{group}/stop")
+async def stop_group(supervisor: Supervisor, group: str) -> list[AgentInfo]:
+    """Stop every agent of a group at once."""
+    return await supervisor.agents.stop(lambda db: db.agents(group))
+
+
+@route("DELETE", "/api/groups/{group}")
+async def remove_group(supervisor: Supervisor, group: str) -> list[AgentInfo]:
+    """Move every agent of a group to the trash at once."""
+    return await supervisor.agents.remove(lambda db: db.agents(group))
+
+
+@route("POST", "/api/agents/{name}/start")
+async def start_agent(supervisor: Supervisor, name: str) -> AgentInfo:
+    """Let a stopped agent go on, and try a refused key again."""
+    return (await supervisor.agents.start(lambda db: [lookup.agent(db, name)]))[0]
+
+
+class Batch(Struct):
+    action: Literal["start", "stop", "remove"]
+    names: list[str]
+
+
+@route("POST", "/api/batch")
+async def batch(supervisor: Supervisor, body: Batch) -> list[AgentInfo]:
+    """Start, stop or remove these agents in one commit. An unknown name changes nothing."""
+    agents = supervisor.agents
+    act = {"start": agents.start, "stop": agents.stop, "remove": agents.remove}[body.action]
+    return await act(lambda db: list({one.id: one for one in (lookup.agent(db, n) for n in body.names)}.values()))
+
+
+@route("GET", "/api/trash")
+async def list_trash(supervisor: Supervisor) -> list[Trashed]:
+    """List removed agents."""
+    return await supervisor.agents.trash()
+
+
+class Renaming(Struct):
+    name: str | None = None
+
+
+@route("POST", "/api/trash/{which}/restore")
+async def untrash(supervisor: Supervisor, which: str, body: Renaming) -> AgentInfo:
+    """Bring a removed agent back, by id or name, with its history and files."""
+    return await supervisor.agents.untrash(which, body.name)
+
+
+@route("DELETE", "/api/trash/{which}")
+async def purge(supervisor: Supervisor, which: str) -> Trashed:
+    """Erase a removed agent for good. A directory that a user supplied is not touched."""
+    return await supervisor.agents.purge(which)

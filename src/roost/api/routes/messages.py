@@ -1,0 +1,131 @@
+"""Messages, their receipts and the log."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from roost.api.routes.shapes import After, Environ, EventPages, Natural, Timeout
+from roost.api.routing import WithSpec, route
+from roost.core.names import MAIN_CHAT
+from roost.core.views import (
+    Entry,
+    Receipt,
+    Upload,
+)
+from roost.supervisor import lookup
+from roost.supervisor.feed import Follower
+from roost.supervisor.inbox import Letter
+from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.transcript import read_transcript
+
+
+class Cancellation(Struct):
+    queued: bool = False
+
+
+@route("POST", "/api/agents/{name}/cancel")
+async def cancel_agent(supervisor: Supervisor, name: str, body: Cancellation) -> list[Receipt]:
+    """Cancel the current message of each chat; with `queued`, those behind it too."""
+    return await supervisor.inbox.cancel_agent(name, queued_too=body.queued)
+
+
+class Reading(Struct):
+    last: Natural | None = None
+    chat: str | None = None
+    tools: bool = False
+    peek: bool = False
+
+
+@route("GET", "/api/agents/{name}/messages")
+async def read_messages(supervisor: Supervisor, name: str, query: Reading) -> list[Entry]:
+    """Read the conversation and, unless `peek`, mark it read."""
+    return await read_transcript(
+        supervisor.store, name, chat=query.chat, last=query.last, tools=query.tools, peek=query.peek
+    )
+
+
+class NewMessage(Struct):
+    text: str
+    key: str | None = None
+    chat: str = MAIN_CHAT
+    attachments: tuple[Upload, ...] = ()
+    after: After = ()
+    steer: Annotated[bool, Meta(description="Reach the running turn at its next step, ahead of the queue.")] = False
+    create: Annotated[dict[str, Any] | None, Meta(description="Spec fields to create a missing agent with.")] = None
+    environ: Environ = None
+
+
+@route("POST", "/api/agents/{name}/messages", 202)
+async def send_message(supervisor: Supervisor, name: str, body: NewMessage) -> Receipt:
+    """Queue a message. The same key and text give the first receipt again."""
+    letter = Letter(body.text, body.key, body.attachments, body.chat, body.steer, body.after)
+    return await supervisor.inbox.send(name, letter, body.create, body.environ)
+
+
+class NewTask(WithSpec):
+    text: str
+    name: str | None = None
+    key: str | None = None
+    attachments: tuple[Upload, ...] = ()
+    after: After = ()
+    environ: Environ = None
+
+
+@route("POST", "/api/tasks", 202)
+async def spawn(supervisor: Supervisor, body: NewTask) -> Receipt:
+    """Create an agent and queue its first message, in one commit. The key is unique in the fleet."""
+    return await supervisor.inbox.spawn(
+        Letter(body.text, body.key, body.attachments, after=body.after), body.name, body.spec, body.environ
+    )
+
+
+class Patience(Struct):
+    wait: Timeout = 0
+
+
+@route("GET", "/api/messages/{id}")
+async def get_message(supervisor: Supervisor, id: str, query: Patience) -> Receipt:
+    """Fetch a receipt, after waiting up to `wait` seconds for the message to end."""
+    await supervisor.store.read(lambda db: lookup.message(db, id))
+    (receipt,) = await supervisor.statuses.wait([id], first=False, finished=True, timeout=query.wait)
+    return receipt
+
+
+@route("POST", "/api/messages/{id}/cancel")
+async def cancel_message(supervisor: Supervisor, id: str) -> Receipt:
+    """Cancel one message. One that has ended keeps its status."""
+    return await supervisor.inbox.cancel_message(id)
+
+
+class Waiting(Struct):
+    targets: Annotated[list[str], Meta(description="Names of agents and ids of messages.")]
+    any: bool = False
+    finished: bool = False
+    timeout: Timeout | None = None
+
+
+@route("POST", "/api/wait", waits=True)
+async def wait(supervisor: Supervisor, body: Waiting) -> list[Receipt]:
+    """Wait until all targets, or `any`, have ended or (unless `finished`) need a person."""
+    return await supervisor.statuses.wait(body.targets, first=body.any, finished=body.finished, timeout=body.timeout)
+
+
+class Following(Struct):
+    after: Natural = 0
+    agent: str | None = None
+    message: str | None = None
+    follow: bool = True
+    deltas: bool = False
+
+
+@route("GET", "/api/events")
+async def events(supervisor: Supervisor, query: Following) -> EventPages:
+    """Stream the log as server-sent events, from `after` or the Last-Event-ID header."""
+    agent_id, message = await supervisor.store.read(
+        lambda db: (
+            None if query.agent is None else lookup.agent(db, query.agent).id,
+            None if query.message is None else lookup.message(db, query.message),
+        )
+    )
+    follower = Follower(supervisor.store, supervisor.feed, query.after, agent_id, message, query.deltas)
+    return follower.pages(follow=query.follow)

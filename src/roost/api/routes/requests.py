@@ -1,0 +1,45 @@
+"""Approvals and questions."""
+
+from msgspec import Struct
+
+from roost.api.routing import route
+from roost.core.views import (
+    Request,
+)
+from roost.supervisor.supervisor import Supervisor
+
+
+@route("GET", "/api/requests")
+async def list_requests(supervisor: Supervisor) -> list[Request]:
+    """List open approvals and questions, oldest first."""
+    return await supervisor.requests.open()
+
+
+class Approval(Struct):
+    always: bool = False
+
+
+@route("POST", "/api/requests/{id}/approve")
+async def approve(supervisor: Supervisor, id: str, body: Approval) -> Request:
+    """Let a call run. With `always`, the request's pattern joins the agent's `allow`."""
+    return await supervisor.requests.decide(id, "approved", always=body.always)
+
+
+class Denial(Struct):
+    reason: str | None = None
+
+
+@route("POST", "/api/requests/{id}/deny")
+async def deny(supervisor: Supervisor, id: str, body: Denial) -> Request:
+    """Refuse a call, or decline a question. The model is told, and goes on."""
+    return await supervisor.requests.decide(id, "denied", body.reason)
+
+
+class Answer(Struct):
+    text: str
+
+
+@route("POST", "/api/requests/{id}/answer")
+async def answer(supervisor: Supervisor, id: str, body: Answer) -> Request:
+    """Answer a question."""
+    return await supervisor.requests.decide(id, "answered", body.text)

@@ -1,0 +1,44 @@
+"""Stored secrets."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from roost.api.routes.shapes import Environ
+from roost.api.routing import route
+from roost.core.secrets import Secret
+from roost.supervisor.supervisor import Supervisor
+
+
+@route("GET", "/api/secrets")
+async def list_secrets(supervisor: Supervisor) -> list[Secret]:
+    """List the names of the stored secrets. No route gives a value."""
+    return await supervisor.secrets.listing()
+
+
+class NewSecret(Struct):
+    value: str
+    password: Annotated[str | None, Meta(description="Of the encrypted file, where there is no OS keyring.")] = None
+    environ: Environ = None
+
+
+@route("PUT", "/api/secrets/{name}")
+async def set_secret(supervisor: Supervisor, name: str, body: NewSecret) -> Secret:
+    """Store a secret. A provider's key is bound to the base URL in `environ`."""
+    return await supervisor.secrets.set(name, body.value, body.password, body.environ)
+
+
+class Password(Struct):
+    password: str | None = None
+
+
+@route("DELETE", "/api/secrets/{name}")
+async def remove_secret(supervisor: Supervisor, name: str, body: Password) -> Secret:
+    """Delete a secret."""
+    return await supervisor.secrets.remove(name, body.password)
+
+
+@route("POST", "/api/unlock")
+async def unlock(supervisor: Supervisor, body: Password) -> list[Secret]:
+    """Open the encrypted file of secrets, until the supervisor is stopped."""
+    return await supervisor.secrets.unlock(body.password)

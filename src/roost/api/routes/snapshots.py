@@ -1,0 +1,32 @@
+"""Snapshots."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from roost.api.routes.shapes import Environ
+from roost.api.routing import WithSpec, route
+from roost.core.snapshots import Restored, Snapshot
+from roost.supervisor.supervisor import Supervisor
+
+
+class Archive(Struct):
+    file: Annotated[str, Meta(description="An absolute path on the supervisor's machine.")]
+
+
+@route("POST", "/api/agents/{name}/snapshot", waits=True)
+async def snapshot(supervisor: Supervisor, name: str, body: Archive) -> Snapshot:
+    """Write an agent, with its history, memory and workspace, to one archive."""
+    return await supervisor.snapshots.write(name, body.file)
+
+
+class Restoration(WithSpec):
+    file: str
+    name: str | None = None
+    environ: Environ = None
+
+
+@route("POST", "/api/restore", 201)
+async def restore(supervisor: Supervisor, body: Restoration) -> Restored:
+    """Make a stopped agent from an archive. Spec fields replace those in it."""
+    return await supervisor.snapshots.restore(body.file, body.name, body.spec, body.environ)

@@ -1,0 +1,52 @@
+"""The supervisor itself."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from roost.api.routes.shapes import Environ
+from roost.api.routing import route
+from roost.core.views import (
+    Status,
+)
+from roost.supervisor.supervisor import Supervisor
+
+
+class Caller(Struct):
+    environ: Environ = None
+
+
+@route("GET", "/api/status")
+async def status(supervisor: Supervisor) -> Status:
+    """Describe the supervisor."""
+    return supervisor.status()
+
+
+@route("POST", "/api/keys")
+async def offer_keys(supervisor: Supervisor, body: Caller) -> Status:
+    """Hand over the provider keys that are in an environment. They are held in memory only."""
+    await supervisor.settings.take_keys(body.environ or {})
+    await supervisor.secrets.take_password(body.environ or {})
+    return supervisor.status()
+
+
+@route("POST", "/api/restart", 202)
+async def restart(supervisor: Supervisor, body: Caller) -> Status:
+    """Replace the supervisor. Keys are handed over and workers go on."""
+    await supervisor.request_restart(body.environ)
+    return supervisor.status()
+
+
+@route("POST", "/api/down", 202)
+async def down(supervisor: Supervisor) -> Status:
+    """Stop the supervisor and all workers. Open messages go on when it next starts."""
+    supervisor.request_exit("down")
+    return supervisor.status()
+
+
+@route("GET", "/api/openapi.json")
+async def openapi(supervisor: Supervisor) -> dict[str, Any]:
+    """This document."""
+    from roost.api.openapi import document
+
+    return document()
