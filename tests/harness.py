@@ -126,6 +126,7 @@ class Roost:
             (self.home / "config.toml").unlink()
         self.fleet.down()
         assert not list(self.home.glob("run/*.worker")), "a worker was left behind"
+        assert not list(self.home.glob("run/*.tenant")), "a tenant was left behind"
         assert not list(self.home.glob("run/*.container")), "a container was left behind"
         for log in (*self.home.glob("roost.log"), *self.home.glob("agents/*/worker.log")):
             assert "Traceback" not in log.read_text(), log.read_text()

@@ -9,16 +9,19 @@ if TYPE_CHECKING:
     from roost.core.errors import RoostError
     from roost.core.marking import tool
     from roost.core.views import AgentInfo, Event, Receipt, Request
+    from roost.worker.python.agent import Agent, Message
 
 __version__ = "0.1.0"
-__all__ = ["AgentInfo", "AsyncFleet", "Event", "Fleet", "Receipt", "Request", "RoostError", "tool"]
+__all__ = ["Agent", "AgentInfo", "AsyncFleet", "Event", "Fleet", "Message", "Receipt", "Request", "RoostError", "tool"]
 
 # Loaded on first use, so that a worker or a quick command pays only for what it needs.
 _MODULES = {
+    "Agent": "worker.python.agent",
     "AgentInfo": "core.views",
     "AsyncFleet": "client.fleet",
     "Event": "core.views",
     "Fleet": "client.blocking",
+    "Message": "worker.python.agent",
     "Receipt": "core.views",
     "Request": "core.views",
     "RoostError": "core.errors",

@@ -22,7 +22,7 @@ def clis(roost):
     return lambda name, **options: Cli(name, roost, **options)
 
 
-@pytest.fixture(params=["process", "sandbox", "docker"])
+@pytest.fixture(params=["task", "thread", "process", "sandbox", "docker"])
 def runtime(request, roost):
     """Each in turn, ready for use."""
     if request.param == "docker":

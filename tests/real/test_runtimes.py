@@ -94,6 +94,14 @@ def test_a_terminal_agent_with_hooks_and_an_acp_agent(roost, runtime):
     assert roost.run(name="b", text="say hi", kind="acp", program="python3 acp_agent.py", runtime=runtime).reply == "hi"
 
 
+def test_a_python_agent_keeps_its_data_and_has_children(roost, runtime):
+    shutil.copy(FAKES / "agents.py", roost.outside)
+    spec = {"kind": "python", "program": f"{roost.outside}/agents.py:Probe", "runtime": runtime}
+    assert roost.run(text="fan 2", **spec).reply == "0 1"
+    roost.fleet.stop("a")
+    assert roost.wait(roost.fleet.send("a", "log").id).reply == "setup teardown setup"
+
+
 def test_a_stdio_mcp_server(roost, runtime):
     shutil.copy(FAKES / "mcp_server.py", roost.work)
     servers = {"fake": {"command": "python3", "args": ["mcp_server.py"], "env": {"WORD": "${WORD}"}}}
@@ -153,7 +161,8 @@ def test_a_kill_in_the_middle_of_a_command(request, roost, runtime, victim):
         kill(relay.pid)
     else:
         with socket.socket(socket.AF_UNIX) as usurper:  # a worker serves only its latest connection
-            usurper.connect(f"{os.path.dirname(roost.fleet.status().socket)}/{agent.id}.sock")
+            worker = "shared" if runtime in ("task", "thread") else agent.id
+            usurper.connect(f"{os.path.dirname(roost.fleet.status().socket)}/{worker}.sock")
             while usurper.recv(4096):
                 pass
     (roost.work / "go").touch()

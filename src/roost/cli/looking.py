@@ -72,7 +72,7 @@ def _describe(agent: AgentInfo) -> None:
         "outcome": agent.outcome and agent.outcome + " (unread)" * agent.unread,
         "queued": agent.queued or None,
         "parent": agent.parent,
-        "data": agent.data_dir if agent.kind == "builtin" else None,
+        "data": agent.data_dir if agent.kind in ("builtin", "python") else None,
         "kind": f"{agent.kind}, in the {agent.runtime} runtime",
         "worker": _worker(agent),
         "running": agent.program,

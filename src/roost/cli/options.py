@@ -16,7 +16,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _SWITCHES = ("worktree", "network")
 _METAVARS = {"env": "NAME=VALUE", "params": "KEY=VALUE", "tools": "NAME,...", "secrets": "NAME,..."}
-_HOSTED_KINDS = {"acp": "over ACP", "terminal": "in a terminal"}
+_A_PROGRAM = "Run a profile (claude, codex, gemini, opencode, pi) or any command line"
+_HOSTED_KINDS = {
+    "python": ("CLASS", "Run a subclass of roost.Agent: file.py:Class or module:Class."),
+    "acp": ("PROGRAM", f"{_A_PROGRAM} over ACP."),
+    "terminal": ("PROGRAM", f"{_A_PROGRAM} in a terminal."),
+}
 
 
 def spec_flags(command: F) -> F:
@@ -30,9 +35,8 @@ def spec_flags(command: F) -> F:
         command = click.option(flag, field.name, help=meta.description + default, **_settings(field.name, shape))(
             command
         )
-    for kind, how in _HOSTED_KINDS.items():
-        explanation = f"Run a profile (claude, codex, gemini, opencode, pi) or any command line {how}."
-        command = click.option(f"--{kind}", metavar="PROGRAM", help=explanation)(command)
+    for kind, (metavar, explanation) in _HOSTED_KINDS.items():
+        command = click.option(f"--{kind}", metavar=metavar, help=explanation)(command)
     return command
 
 
@@ -60,7 +64,7 @@ def spec_from(flags: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
     spec = defaults | {name: value for name, value in flags.items() if value not in (None, ())}
     for kind in _HOSTED_KINDS.keys() & spec.keys():
         if "kind" in spec or "program" in spec:
-            raise RoostError("invalid_input", "--terminal and --acp each set the kind and the program; give only one")
+            raise RoostError("invalid_input", "--terminal, --acp and --python each set the kind and program; give one")
         spec |= {"kind": kind, "program": spec.pop(kind)}
     for field in spec.keys() & {"tools", "secrets"}:
         spec[field] = [name for listed in spec[field] for name in listed.replace(",", " ").split()]

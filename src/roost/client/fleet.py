@@ -9,6 +9,7 @@ from roost.client.connection import Connection
 from roost.client.transport import Transport
 from roost.client.uploads import Paths, read_uploads
 from roost.core import limits
+from roost.core.classes import ClassName
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT, new_id
@@ -358,7 +359,10 @@ def _key(key: str | None) -> str:
 
 
 def _absolute(spec: Mapping[str, Any]) -> dict[str, Any]:
-    return with_paths(spec, _path)
+    fields = with_paths(spec, _path)
+    if spec.get("kind") == "python" and (wanted := ClassName.parse(str(spec.get("program") or "_:_"))).is_file:
+        fields["program"] = f"{_path(wanted.source)}:{wanted.name}"
+    return fields
 
 
 def _path(path: str | os.PathLike[str]) -> str:

@@ -34,6 +34,11 @@ def for_programs(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in _only(environ, names).items() if name not in _PROXIES or "@" not in value}
 
 
+def for_classes(environ: Mapping[str, str]) -> dict[str, str]:
+    """A Python agent imports from where its creator would."""
+    return for_programs(environ) | _only(_for_python(environ), ("PYTHONPATH",))
+
+
 def for_aws(environ: Mapping[str, str]) -> dict[str, str]:
     """Laid over the supervisor's, so either can forbid the instance metadata service and neither can allow it."""
     kept = {name: value for name, value in _only(environ, _FOR_AWS).items() if value}

@@ -81,6 +81,20 @@ class AgentWarned(Fact, frozen=True):
     warnings: tuple[str, ...]
 
 
+class AgentRaised(Fact, frozen=True):
+    """The code of a Python agent did."""
+
+    type = "agent.raised"
+    method: str  # import, __init__, setup, handle, run or teardown; or stop, if it would not
+    exception: str  # its class, with the module unless it is built in
+    text: str
+    traceback: str
+
+    @property
+    def summary(self) -> str:
+        return f"{self.method} raised {self.exception}: {self.text}".removesuffix(": ")
+
+
 class AgentRead(Fact, frozen=True):
     type = "agent.read"
     through: int  # the last event that the reader could have seen
@@ -126,7 +140,7 @@ class ProgramExited(Fact, frozen=True):
 
     @property
     def clean(self) -> bool:
-        return self.detail.partition(";")[0].endswith(" exited with code 0")
+        return self.detail.partition(";")[0].endswith((" exited with code 0", "(): it has returned"))
 
 
 class ProgramRestarting(Fact, frozen=True):

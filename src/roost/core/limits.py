@@ -53,7 +53,10 @@ LISTED_TOOLS = 1000  # of one server
 LISTED_PAGES = 100
 TOOL_DESCRIPTION_CHARS = 4096
 SCHEMA_BYTES = 32 * KIB
-PYTHON_RESULT_BYTES = 15 * MIB  # of a Python tool, once encoded
+PYTHON_RESULT_BYTES = 15 * MIB  # of a Python tool or agent, once encoded
+
+PYTHON_CANCEL_S = 5  # for `handle` to end once its message is cancelled
+PYTHON_STOP_S = 10  # for all of an agent's code to end, `teardown` included
 
 PATCH_BYTES = 8 * MIB
 COPIED_FILES = 1000

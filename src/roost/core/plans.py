@@ -7,6 +7,8 @@ import msgspec
 from roost.core.docker import DockerConfig
 
 HOOK_SOCKET = "/tmp/.roost-hook.sock"  # in isolation, where /tmp is the worker's own
+SHARED = "shared"  # what the shared worker goes by, in place of an agent's id
+TENANT_TRACE = ".tenant"  # `run/ID.tenant` exists from before it runs anything of an agent's until that is gone
 
 
 class Mount(msgspec.Struct, frozen=True):
@@ -40,7 +42,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def fingerprint(self) -> str:
-        """Empty for a worker that is not isolated, since any such will do."""
+        """Any worker of the runtime will do, unless it is isolated."""
         if not self.home:
-            return ""
+            return "" if self.runtime == "process" else self.runtime
         return f"{self.runtime}:{zlib.crc32(msgspec.json.encode(msgspec.structs.replace(self, idle_seconds=0))):08x}"

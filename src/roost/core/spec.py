@@ -31,12 +31,13 @@ BUILTIN_FIELDS = (
 )
 WORKTREE_FIELDS = ("base", "branch", "copy", "setup")
 ISOLATED_RUNTIMES = ("sandbox", "docker")
+SHARED_RUNTIMES = ("task", "thread")
 DOCKER_FIELDS = ("image", "memory_limit", "cpus", "max_processes")
 _LONGEST_RESTART_DELAY_S = 600
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _CHOICES = {
-    "kind": ("builtin", "terminal", "acp"),
-    "runtime": ("process", *ISOLATED_RUNTIMES),
+    "kind": ("builtin", "terminal", "acp", "python"),
+    "runtime": (*SHARED_RUNTIMES, "process", *ISOLATED_RUNTIMES),
     "approval": get_args(Approval),
     "restart_policy": get_args(RestartPolicy),
 }
@@ -51,9 +52,9 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     group: Annotated[str | None, _help("A label for listings, caps and bulk commands. Default: $ROOST_GROUP.")] = None
     blueprint: Annotated[str | None, _help("A template to start from: author/name:version.")] = None
     params: Annotated[dict[str, Any], _help("Values for its blueprint or its Python class.")] = {}
-    kind: Annotated[str, _help("What thinks: builtin, terminal or acp.")] = "builtin"
-    program: Annotated[str | None, _help("For terminal and acp: a profile's name or a command line.")] = None
-    runtime: Annotated[str, _help("Where its tools run: process, sandbox or docker.")] = "process"
+    kind: Annotated[str, _help("What thinks: builtin, terminal, acp or python.")] = "builtin"
+    program: Annotated[str | None, _help("A profile's name or a command line; for python, a class.")] = None
+    runtime: Annotated[str, _help("Where its worker is: task, thread, process, sandbox or docker.")] = "process"
     network: Annotated[bool | None, _help("In isolation. Default: off for builtin, on for a program.")] = None
     mounts: Annotated[tuple[str, ...], _help("More for it to see in isolation: PATH[:INSIDE][:rw].")] = ()
     image: Annotated[str | None, _help("For docker: an image of yours to add the worker to.")] = None

@@ -39,6 +39,11 @@ def decode(data: bytes) -> str:
     return data[len(mark) :].decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
 
 
+def encodable(text: str) -> str:
+    """File names need not be UTF-8, but frames must."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def printable(text: str) -> str:
     """Spell out whatever a terminal would obey instead of showing."""
     return re.sub(_UNSAFE, lambda match: ascii(match[0])[1:-1], text)

@@ -138,6 +138,23 @@ class Spawn(Tool, frozen=True):
     model: Annotated[str, Meta(description="provider:model. Default: yours.")] = ""
 
 
+class Delegate(Tool, frozen=True):
+    """`spawn` for code, which may give spec fields and is told only the name."""
+
+    name = "delegate"
+    effect = "record"
+    task: Text
+    child: str = ""
+    spec: dict[str, Any] = {}
+
+
+class Roster(Tool, frozen=True):
+    """`list_children` for code, as JSON."""
+
+    name = "roster"
+    effect = "record"
+
+
 class ListChildren(Tool, frozen=True):
     """List the agents that you have spawned, or give the whole last reply of one."""
 
@@ -192,6 +209,8 @@ class Extension(Tool, frozen=True):
 FileTool = ReadFile | WriteFile | EditFile | ListDir | Grep | Glob
 WebTool = WebFetch | WebSearch
 StoreTool = Message | Spawn | ListChildren | MessageChild | CancelChild | Cron
+# What a hosted program may ask of the supervisor.
+Orderable = Message | Spawn | Delegate | ListChildren | Roster | MessageChild | CancelChild
 TOOLS: dict[str, type[Tool]] = {tool.name: tool for tool in get_args(FileTool | Exec | AskUser | WebTool | StoreTool)}
 
 

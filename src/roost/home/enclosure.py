@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from roost.core.classes import ClassName
 from roost.core.errors import RoostError
 from roost.core.events import Setup
 from roost.core.plans import Mount
@@ -62,6 +63,8 @@ def mounts_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
     if not spec.program:
         places = [home.skills, files.skills, *spec.skills]
         shown += [os.path.dirname(skill.path) for skill in find_skills(places, Kept(files.kept))]
+    if spec.kind == "python" and (source := ClassName.parse(spec.program or "").source).startswith("/"):
+        shown += [] if any(_passes(source, place) for place in writable_places(setup)) else [source]
     mounts += [Mount(os.path.realpath(path), path) for path in shown if os.path.exists(path)]
     # The host runs what is in these: Roost's own code, and the hooks and filters of the user's repository.
     its_own = root if _is_an_agents_own(home, agent_id, setup) else None

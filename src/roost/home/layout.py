@@ -3,8 +3,12 @@
 import os
 import stat
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from roost.core.errors import RoostError
+
+if TYPE_CHECKING:
+    from roost.core.spec import Spec
 
 # A socket's path may have 103 bytes on macOS; this leaves room for the longest file name.
 _SOCKET_DIR_BYTES = 78
@@ -38,6 +42,11 @@ class Home:
 
     def files(self, agent_id: str, data_dir: str | None, parents_data: str | None = None) -> "AgentFiles":
         return AgentFiles(self, agent_id, data_dir or self.agent_dir(agent_id), parents_data)
+
+    def data_of(self, agent_id: str, spec: "Spec") -> str:
+        """A Python agent writes to its own, so that is where nothing is read on its behalf, whatever its runtime."""
+        files = self.files(agent_id, spec.data_dir)
+        return f"{files.home}/data" if spec.kind == "python" and not spec.data_dir else files.data_dir
 
     def outputs(self, agent_id: str) -> str:
         return f"{self.agent_dir(agent_id)}/outputs"

@@ -5,9 +5,23 @@ from typing import Any, Literal
 import msgspec
 
 from roost.core.errors import Code
-from roost.core.events import SessionIdentified
+from roost.core.events import ChildReported, SessionIdentified
 from roost.core.profiles import Profile
 from roost.core.state import Report
+
+ORDER = "order"  # as the event of a note: its data is an `Order`
+
+
+class PythonClass(msgspec.Struct, frozen=True, kw_only=True):
+    """What a Python agent is made from."""
+
+    name: str
+    runtime: str
+    folders: tuple[str, ...]  # to import from
+    params: dict[str, Any]
+    components: dict[str, dict[str, Any]]
+    data_dir: str
+    secrets: tuple[str, ...]  # which of its variables they are
 
 
 class Open(msgspec.Struct, frozen=True, kw_only=True, tag="open"):
@@ -24,6 +38,16 @@ class Open(msgspec.Struct, frozen=True, kw_only=True, tag="open"):
     dir: str
     env: dict[str, str]
     socket: str  # where to listen for hooks and reports
+    python: PythonClass | None = None
+
+
+class Particulars(msgspec.Struct, frozen=True):
+    """A message in its parts, for code, which cannot make do with prose."""
+
+    text: str
+    attachments: tuple[str, ...]
+    results: tuple[ChildReported, ...]
+    pending: tuple[str, ...]
 
 
 class Deliver(msgspec.Struct, frozen=True, tag="deliver"):
@@ -33,6 +57,7 @@ class Deliver(msgspec.Struct, frozen=True, tag="deliver"):
     text: str
     seconds_left: float
     turn: int = 0  # tells a follow-up from the turns before it
+    particulars: Particulars | None = None
 
 
 class Decide(msgspec.Struct, frozen=True, tag="decide"):
@@ -50,6 +75,22 @@ class Note(msgspec.Struct, frozen=True, tag="note"):
     message: str | None
     event: str  # its type
     data: bytes
+
+
+class Order(msgspec.Struct, frozen=True):
+    """A tool that changes only the store. Being a note, it takes effect once."""
+
+    call: str
+    tool: str
+    arguments: dict[str, Any]
+
+
+class Obeyed(msgspec.Struct, frozen=True, tag="obeyed"):
+    """It comes ahead of the `Noted` for its order, so it cannot be lost."""
+
+    call: str
+    ok: bool
+    output: str
 
 
 class Noted(msgspec.Struct, frozen=True, tag="noted"):
@@ -72,6 +113,7 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
     program: str | None = None  # in the foreground
     may_sleep: bool = False  # nothing would be lost by stopping it
     # The rest is filled in by the outbox.
+    kind: str = "terminal"
     opened: str = ""
     fingerprint: str = ""
     now: float = 0.0  # on the clock of the reports
@@ -79,7 +121,7 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
 
 class Query(msgspec.Struct, frozen=True, tag="query"):
     id: str
-    what: Literal["screen", "keys", "report"]
+    what: Literal["screen", "keys", "report", "finish"]
     fields: dict[str, Any]
 
 
@@ -111,5 +153,5 @@ class Shown(msgspec.Struct, frozen=True, tag="shown"):
     data: bytes
 
 
-ToHost = Open | Deliver | Decide | Noted | Query | View | Typed | Leave
+ToHost = Open | Deliver | Decide | Obeyed | Noted | Query | View | Typed | Leave
 FromHost = Note | Delta | Standing | Response | Shown

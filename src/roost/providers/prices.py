@@ -1,6 +1,7 @@
 """What a model costs: by the config, or else by the catalog."""
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Mapping
 
@@ -32,7 +33,8 @@ class Prices:
 
 
 def program_key(program: str) -> str:
-    return f"program:{os.path.basename(shlex.split(program)[0])}"
+    is_a_class = re.fullmatch(r"/.*\.py:\w+", program)  # whose path is not quoted
+    return f"program:{os.path.basename(program if is_a_class else shlex.split(program)[0])}"
 
 
 def _key(endpoint: Endpoint) -> str:

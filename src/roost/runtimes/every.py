@@ -2,21 +2,31 @@
 
 import asyncio
 import os
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from roost.core.plans import Plan
+from roost.core.plans import SHARED, TENANT_TRACE, Plan
+from roost.core.spec import SHARED_RUNTIMES
 from roost.home.layout import Home
-from roost.link.channel import Channel
+from roost.link.channel import Link
 from roost.runtimes.process import ProcessRuntime
 from roost.runtimes.runtime import Progress, Runtime
+
+if TYPE_CHECKING:
+    from roost.runtimes.shared import SharedRuntime
 
 CONTAINER_TRACE = ".container"  # `run/ID.container` exists from before a container is made until it is gone
 
 
 class Runtimes:
+    """`find` comes first. From then on it knows of every worker, since its caller holds the home's lock."""
+
     def __init__(self, home: Home) -> None:
+        self.on_release: Callable[[str], object] = lambda agent_id: None  # it is worth stopping again
         self._home = home
         self._process = ProcessRuntime(home)
+        self._holders: dict[str, Runtime] = {}
 
     @cached_property
     def _docker(self) -> Runtime:
@@ -24,27 +34,50 @@ class Runtimes:
 
         return DockerRuntime(self._home)
 
+    @cached_property
+    def _shared(self) -> "SharedRuntime":
+        from roost.runtimes.shared import SharedRuntime
+
+        return SharedRuntime(self._home, self._process, lambda agent_id: self.on_release(agent_id))
+
+    @property
+    def lingering(self) -> Mapping[str, str]:
+        """The agents that were stopped but could not be killed, each with what still runs of it."""
+        return self._shared.lingering if "_shared" in vars(self) else {}
+
     async def find(self) -> list[str]:
         names = await asyncio.to_thread(os.listdir, self._home.run)
-        has_containers = any(name.endswith(CONTAINER_TRACE) for name in names)
-        return [*await self._process.find(), *(await self._docker.find() if has_containers else ())]
+        runtimes: list[Runtime] = [self._process]
+        runtimes += [self._docker] if any(name.endswith(CONTAINER_TRACE) for name in names) else []
+        runtimes += [self._shared] if any(name.endswith((TENANT_TRACE, f"{SHARED}.worker")) for name in names) else []
+        for runtime in runtimes:
+            self._holders |= dict.fromkeys(await runtime.find(), runtime)
+        self._holders.pop(SHARED, None)
+        return list(self._holders)
 
     async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
-        await (self._docker if plan.runtime == "docker" else self._process).start(agent_id, plan, progress)
+        await self.stop(agent_id)
+        runtime: Runtime = self._process
+        if plan.runtime == "docker":
+            runtime = self._docker
+        elif plan.runtime in SHARED_RUNTIMES:
+            runtime = self._shared
+        self._holders[agent_id] = runtime
+        await runtime.start(agent_id, plan, progress)
 
     def abandon(self, agent_id: str) -> None:
-        if "_docker" in vars(self):
-            self._docker.abandon(agent_id)
+        if holder := self._holders.get(agent_id):
+            holder.abandon(agent_id)
 
-    async def connect(self, agent_id: str) -> Channel | None:
-        return await (await self._holding(agent_id)).connect(agent_id)
+    async def connect(self, agent_id: str) -> Link | None:
+        return await holder.connect(agent_id) if (holder := self._holders.get(agent_id)) else None
 
     async def stop(self, agent_id: str) -> str | None:
-        return await (await self._holding(agent_id)).stop(agent_id)
+        if not (holder := self._holders.get(agent_id)):
+            return None
+        cause = await holder.stop(agent_id)
+        self._holders.pop(agent_id, None)
+        return cause
 
     async def pid_of(self, agent_id: str) -> int | None:
-        return await (await self._holding(agent_id)).pid_of(agent_id)
-
-    async def _holding(self, agent_id: str) -> Runtime:
-        contained = await asyncio.to_thread(os.path.exists, f"{self._home.run}/{agent_id}{CONTAINER_TRACE}")
-        return self._docker if contained else self._process
+        return await holder.pid_of(agent_id) if (holder := self._holders.get(agent_id)) else None

@@ -12,7 +12,7 @@ from roost.core import limits
 from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
 from roost.core.jobs import Job, Result
-from roost.link.channel import Channel, LinkLost
+from roost.link.channel import Link, LinkLost
 from roost.link.frames import VERSION, Ack, Drop, Dropped, Hello
 from roost.link.hosting import FromHost, ToHost
 from roost.runtimes.runtime import Runtime
@@ -35,7 +35,7 @@ class Guest(Protocol):
 
 
 class Handle:
-    def __init__(self, runtime: Runtime, agent_id: str, channel: Channel, hello: Hello, pid: int | None) -> None:
+    def __init__(self, runtime: Runtime, agent_id: str, channel: Link, hello: Hello, pid: int | None) -> None:
         self.incarnation = hello.incarnation
         self.pid = pid
         self.plan: str | None = None  # the fingerprint of what it was started under, if that is known
@@ -155,13 +155,17 @@ class Handle:
         return heard
 
 
-async def _greet(runtime: Runtime, agent_id: str) -> tuple[Channel, Hello] | None:
-    if not (channel := await runtime.connect(agent_id)):
-        return None
+async def _greet(runtime: Runtime, agent_id: str) -> tuple[Link, Hello] | None:
+    link = await runtime.connect(agent_id)
+    return (link, hello) if link and (hello := await greet(link)) else None
+
+
+async def greet(link: Link) -> Hello | None:
+    """Closes a link that does not open as it should."""
     with contextlib.suppress(LinkLost, TimeoutError):
         async with asyncio.timeout(_ANSWER_S):
-            hello = await channel.receive()
+            hello = await link.receive()
         if isinstance(hello, Hello) and hello.version == VERSION:
-            return channel, hello
-    channel.close()
+            return hello
+    link.close()
     return None

@@ -13,7 +13,7 @@ import msgspec
 from roost.core import environ
 from roost.core.errors import RoostError
 from roost.core.names import new_id
-from roost.core.plans import Plan
+from roost.core.plans import SHARED, Plan
 from roost.home.layout import Home, file_error
 from roost.link.channel import Channel
 from roost.runtimes import cgroup
@@ -100,7 +100,7 @@ class ProcessRuntime:
                     "roost.worker",
                     str(listener.fileno()),
                     plan.outputs,
-                    str(plan.idle_seconds),
+                    SHARED if plan.runtime == SHARED else str(plan.idle_seconds),
                 ],
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from roost.core.plans import Plan
-from roost.link.channel import Channel
+from roost.link.channel import Link
 
 Progress = Callable[[str], None]  # told what a slow start is doing
 
@@ -19,7 +19,7 @@ class Runtime(Protocol):
     def abandon(self, agent_id: str) -> None:
         """Make a start that may yet take long, such as one that builds an image, raise Obstacle now."""
 
-    async def connect(self, agent_id: str) -> Channel | None:
+    async def connect(self, agent_id: str) -> Link | None:
         """None if nothing answers."""
 
     async def stop(self, agent_id: str) -> str | None:

@@ -198,6 +198,12 @@ class Queries:
         count: int = self._db.execute(f"SELECT count(*) FROM {_OPEN} AND agent_id = ?", (agent_id,)).fetchone()[0]
         return count
 
+    def count_open_below(self, agent_id: str) -> int:
+        """Of all its children."""
+        sql = f"SELECT count(*) FROM {_OPEN} AND agent_id IN (SELECT id FROM agents WHERE parent_id = ?)"
+        count: int = self._db.execute(sql, (agent_id,)).fetchone()[0]
+        return count
+
     def request(self, request_id: str) -> Request | None:
         return next(iter(self._requests("WHERE r.id = ?", request_id)), None)
 

@@ -119,6 +119,8 @@ class Transaction(Queries):
                 self._set_agent(event, "restarts = ?", attempt)
             case e.AgentWarned(warnings):
                 self._set_agent(event, "warnings = ?", _json(warnings))
+            case e.AgentRaised():
+                self._set_agent(event, "warnings = ?", _json([f"{fact.summary}\n{fact.traceback}".rstrip()]))
             case e.AgentChanged(setup):
                 self._set_agent(event, "setup = ?", _json(setup))
                 self._change_running(event.agent_id, setup)

@@ -75,7 +75,7 @@ class Agents:
             facts = await self._store.write(create)
         with contextlib.suppress(RoostError):  # its first turn tries again, and reports a failure
             await asyncio.to_thread(ensure_directory, self._home, draft.id, draft.setup.spec)
-        return await self._show_terminal(facts)
+        return (await self._start_programs([facts]))[0]
 
     async def change(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AgentInfo:
         def change(db: Transaction) -> AgentFacts | None:
@@ -118,7 +118,7 @@ class Agents:
         started = await self._store.write(start)
         for facts in started:
             self.rouse(facts.agent.setup.endpoint, facts.heads)
-        return await asyncio.gather(*map(self._show_terminal, started))
+        return await self._start_programs(started)
 
     def rouse(self, endpoint: Endpoint | None, heads: list[MessageRow]) -> None:
         """A person wants an agent to move, so even a key that was refused gets another try."""
@@ -175,16 +175,19 @@ class Agents:
             raise RoostError("unavailable", f"cannot delete {directory}; the agent is erased, so delete that by hand")
         return _trashed(agent)
 
-    async def _show_terminal(self, facts: AgentFacts) -> AgentInfo:
-        """A terminal is of use before it has a message: a person may have to log in there."""
-        setup = facts.agent.setup
-        is_ready = facts.agent.is_set_up or not (setup.tree and setup.spec.setup)
-        if setup.spec.kind == "terminal" and is_ready and not facts.heads:
+    async def _start_programs(self, agents: list[AgentFacts]) -> list[AgentInfo]:
+        """Some are of use before they have a message: a person may have to log in, and `run` needs none."""
+
+        async def start(agent_id: str) -> None:
             with contextlib.suppress(
                 RoostError
             ):  # the agent exists all the same, and a message would say what is wrong
-                await self._programs.open(facts.agent.id)
-        return self._statuses.info(facts)
+                await self._programs.start_up(agent_id)
+
+        if due := [start(facts.agent.id) for facts in agents if _starts_unasked(facts)]:
+            await asyncio.gather(*due)
+            agents = await self._store.read(lambda db: [_facts(db, facts.agent.id) for facts in agents])
+        return [self._statuses.info(facts) for facts in agents]
 
     async def _halt(self, choose: Choice, halt: Callable[[Transaction, AgentRow], None]) -> list[AgentInfo]:
         """In one commit, or each would start in the slot of the one before."""
@@ -198,9 +201,24 @@ class Agents:
 
         before, halted = await self._store.write(halt_all)
         await asyncio.sleep(0)  # so that the turns are interrupted before they find their worker gone
-        await asyncio.gather(*(self._workers.stop(facts.agent.id, "its agent was stopped") for facts in halted))
+        problems = await asyncio.gather(*(self._stop_worker(facts.agent) for facts in halted))
         await self._cancellations.carried_out(before)
+        if any(problems):
+            raise RoostError("unavailable", "\n".join(filter(None, problems)))
         return [self._statuses.info(facts) for facts in halted]
+
+    async def _stop_worker(self, agent: AgentRow) -> str | None:
+        try:
+            await self._workers.stop(agent.id, "its agent was stopped")
+        except RoostError as error:
+            return f"{agent.name}: {error}"
+        return None
+
+
+def _starts_unasked(facts: AgentFacts) -> bool:
+    agent, setup = facts.agent, facts.agent.setup
+    is_ready = agent.is_set_up or not (setup.tree and setup.spec.setup)
+    return setup.spec.kind in ("terminal", "python") and is_ready and not (facts.heads or agent.stopped)
 
 
 def _facts(db: Queries, agent_id: str) -> AgentFacts:

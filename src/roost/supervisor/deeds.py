@@ -6,14 +6,26 @@ import msgspec
 
 from roost.core import events as e
 from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.names import MAIN_CHAT
 from roost.core.text import one_line
 from roost.core.timing import described, shown, zone
-from roost.core.tools import CancelChild, Cron, ListChildren, Message, MessageChild, Spawn, StoreTool
+from roost.core.tools import (
+    CancelChild,
+    Cron,
+    Delegate,
+    ListChildren,
+    Message,
+    MessageChild,
+    Orderable,
+    Spawn,
+    StoreTool,
+)
 from roost.core.views import Schedule
 from roost.providers.keys import Keyring
-from roost.store.rows import MessageRow
 from roost.store.transaction import Transaction
 from roost.supervisor import family, lookup, schedules
+from roost.supervisor.family import Parent
 from roost.supervisor.settings import Settings
 
 Deed = Callable[[Transaction], str]
@@ -22,38 +34,44 @@ Deed = Callable[[Transaction], str]
 class Deeds:
     def __init__(self, settings: Settings, keyring: Keyring) -> None:
         self._settings = settings
-        self._keyring = keyring
+        self.mask = keyring.mask
 
-    async def prepare(self, message: MessageRow, tool: StoreTool) -> Deed:
+    async def prepare(self, parent: Parent, tool: StoreTool | Orderable) -> Deed:
         """Both this and the deed raise RoostError, for the model to read."""
-        match msgspec.json.decode(self._keyring.mask(msgspec.json.encode(tool).decode()), type=type(tool)):
+        match msgspec.json.decode(self.mask(msgspec.json.encode(tool).decode()), type=type(tool)):
             case Message(text):
-                return lambda db: _tell(db, message, text)
+                return lambda db: _tell(db, parent, text)
+            case Delegate() as order:
+                child = await family.plan_child(self._settings, parent, order)
+                return lambda db: family.spawn(db, parent, child)
             case Spawn() as order:
-                child = await family.plan_child(self._settings, message, order)
-                return lambda db: family.spawn(db, message, child)
+                child = await family.plan_child(self._settings, parent, order)
+                then = "Its result will come as a new message, once this turn is over."
+                return lambda db: f"Started {family.spawn(db, parent, child)}. {then}"
             case ListChildren(name):
-                return lambda db: family.list_children(db, message, name)
+                return lambda db: family.list_children(db, parent, name)
             case MessageChild() as note:
-                return lambda db: family.message_child(db, message, note)
+                return lambda db: family.message_child(db, parent, note)
             case CancelChild(name):
-                return lambda db: family.cancel_child(db, message, name)
+                return lambda db: family.cancel_child(db, parent, name)
             case Cron() as cron:
-                return lambda db: _cron(db, message, cron)
+                return lambda db: _cron(db, parent, cron)
         raise AssertionError(tool)
 
 
-def _tell(db: Transaction, message: MessageRow, text: str) -> str:
+def _tell(db: Transaction, parent: Parent, text: str) -> str:
     limits.check_message(text)
-    db.emit(message, e.MessageTold(text))
+    if not parent.message_id:
+        raise RoostError("conflict", "nobody has sent a message that this could be an answer to")
+    db.emit(parent.subject, e.MessageTold(text))
     return "Sent. Do not repeat it."
 
 
-def _cron(db: Transaction, message: MessageRow, cron: Cron) -> str:
-    agent = lookup.agent(db, message.agent)
+def _cron(db: Transaction, parent: Parent, cron: Cron) -> str:
+    agent = lookup.agent(db, parent.agent)
     if cron.action == "add":
         when = schedules.When(cron.cron, cron.every, cron.at, cron.tz)
-        return f"Added {_line(schedules.add(db, agent, message.chat, cron.text, when))}"
+        return f"Added {_line(schedules.add(db, agent, parent.chat or MAIN_CHAT, cron.text, when))}"
     if cron.action == "remove":
         return f"Removed {schedules.remove(db, cron.id, of=agent.id).id}."
     return "\n".join(_line(schedules.view(row)) for row in db.schedules(agent.id)) or "There are no schedules."

@@ -1,14 +1,19 @@
 """Children: what a parent may do with them."""
 
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
 import msgspec
 
 from roost.core import events as e
 from roost.core import limits
+from roost.core.classes import ClassName
 from roost.core.errors import RoostError, suggest
 from roost.core.names import check_name, new_id
+from roost.core.parsing import check_keys
 from roost.core.spec import Spec
 from roost.core.text import clipped, one_line
-from roost.core.tools import TOOLS, Exec, MessageChild, Spawn
+from roost.core.tools import TOOLS, Delegate, Exec, MessageChild, Spawn
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.transaction import Subject, Transaction
@@ -16,38 +21,64 @@ from roost.supervisor import endings, posting
 from roost.supervisor.settings import Settings
 
 _LISTED = 200
+# All else is the parent's, since it could be more than the parent may do.
+_FOR_A_PARENT_TO_CHOOSE = (
+    *("description", "kind", "program", "blueprint", "params", "model", "system_prompt", "temperature"),
+    *("reasoning_effort", "max_tokens", "max_steps", "tools", "check", "check_retries", "budget_usd"),
+)
+
+
+class Parent(NamedTuple):
+    """An agent that acts: for a message, which then hears of the results, or of its own accord."""
+
+    agent_id: str
+    agent: str
+    setup: e.Setup
+    message_id: str | None = None
+    chat: str | None = None
+
+    @classmethod
+    def at_work_on(cls, message: MessageRow) -> "Parent":
+        return cls(message.agent_id, message.agent, message.setup, message.id, message.chat)
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.agent_id, self.agent, self.message_id, self.chat)
 
 
 class NewChild(msgspec.Struct, frozen=True):
     id: str
     setup: e.Setup
-    order: Spawn
+    order: Spawn | Delegate
 
 
-async def plan_child(settings: Settings, parent: MessageRow, order: Spawn) -> NewChild:
+async def plan_child(settings: Settings, parent: Parent, order: Spawn | Delegate) -> NewChild:
     setup = parent.setup
     limits.check_message(order.task)
     if order.child:
         check_name(order.child)
-    if order.kind != "builtin" and setup.spec.tools is not None and Exec.name not in setup.spec.tools:
+    if isinstance(order, Delegate):
+        fields = _delegated(order.spec, setup.spec)
+    elif order.kind != "builtin" and setup.spec.tools is not None and Exec.name not in setup.spec.tools:
         raise RoostError("invalid_input", "another program could run commands, and you may not; spawn a builtin one")
-    child_id = new_id("a")
-    fields = {"kind": order.kind, "program": order.program, "model": order.model}
-    given = {"description": one_line(order.task, 100), **{name: value for name, value in fields.items() if value}}
+    else:
+        fields = {name: value for name in ("kind", "program", "model") if (value := getattr(order, name))}
+    child_id, given = new_id("a"), {"description": one_line(order.task, 100), **fields}
     return NewChild(child_id, await settings.child_setup(child_id, parent.agent_id, setup, given), order)
 
 
-def spawn(db: Transaction, parent: MessageRow, child: NewChild) -> str:
+def spawn(db: Transaction, parent: Parent, child: NewChild) -> str:
+    """Gives its name."""
     if len(db.ancestors(parent.agent_id)) >= limits.CHILD_DEPTH:
         raise RoostError("too_large", f"children may be at most {limits.CHILD_DEPTH} deep; do this yourself")
     wanted = child.order.child
     name = wanted if wanted and not db.agent_named(wanted) else posting.unused_name(db, wanted or child.order.task)
     db.emit(Subject(child.id, name), e.AgentCreated(child.setup, parent.agent_id))
     _give(db, parent, Subject(child.id, name), child.order.task)
-    return f"Started {name}. Its result will come as a new message, once this turn is over."
+    return name
 
 
-def message_child(db: Transaction, parent: MessageRow, order: MessageChild) -> str:
+def message_child(db: Transaction, parent: Parent, order: MessageChild) -> str:
     limits.check_message(order.text)
     child = _child(db, parent, order.child)
     if _may_do_more(child.setup.spec, parent.setup.spec) or _reaches_further(child.setup, parent.setup):
@@ -56,25 +87,58 @@ def message_child(db: Transaction, parent: MessageRow, order: MessageChild) -> s
     return f"Queued, but a person has stopped {child.name}." if child.stopped else f"Sent to {child.name}."
 
 
-def cancel_child(db: Transaction, parent: MessageRow, name: str) -> str:
+def cancel_child(db: Transaction, parent: Parent, name: str) -> str:
     child = _child(db, parent, name)
-    tasks = [task for task in db.open_messages(child.id) if task.parent_id]
+    tasks = [task for task in db.open_messages(child.id) if task.parent_id or not parent.message_id]
     for task in tasks:
-        endings.cancel(db, task.id, f"cancelled by {parent.agent}", by=parent.id)
+        endings.cancel(db, task.id, f"cancelled by {parent.agent}", by=parent.message_id)
     return f"Cancelled the work of {child.name}." if tasks else f"{child.name} has nothing to cancel."
 
 
-def list_children(db: Queries, parent: MessageRow, name: str) -> str:
+def list_children(db: Queries, parent: Parent, name: str) -> str:
     if name:
         return _describe(db, _child(db, parent, name), 8 * limits.RESULT_EDGE_BYTES)
     children = db.children(parent.agent_id)[-_LISTED:]
     return "\n".join(one_line(_describe(db, child, 10**6), 150) for child in children) or "You have no children."
 
 
-def _give(db: Transaction, parent: MessageRow, child: Subject, text: str, *, steer: bool = False) -> None:
-    if len(db.open_tasks(parent.id)) >= limits.OPEN_CHILDREN:
+def roster(db: Queries, agent_id: str) -> str:
+    def latest(child: AgentRow) -> tuple[str, str, str | None, str | None]:
+        task = db.last_open(child.id) or db.message(child.last_ended or "")
+        if not (task and task.ended_seq):
+            return child.name, task.status if task else "idle", None, None
+        ended = db.fact_at(task.ended_seq, e.MessageEnded)
+        return child.name, ended.status, ended.reply and clipped(ended.reply, 2 * limits.RESULT_EDGE_BYTES), ended.error
+
+    return msgspec.json.encode([latest(child) for child in db.children(agent_id)[-_LISTED:]]).decode()
+
+
+def _delegated(fields: Mapping[str, Any], parent: Spec) -> dict[str, Any]:
+    """A Python child is a class from its parent's own file or module, unless it comes from a blueprint."""
+    for name in (fields.keys() & Spec.__struct_fields__).difference(_FOR_A_PARENT_TO_CHOOSE):
+        raise RoostError("invalid_input", f"{name}: a child has its parent's; leave it out")
+    check_keys(fields, _FOR_A_PARENT_TO_CHOOSE)
+    given = {name: value for name, value in fields.items() if value is not None}
+    if given.get("kind") != "python" and "program" not in given:
+        return given
+    if given.get("kind", "python") != "python" and "blueprint" not in given:
+        return given
+    if "blueprint" in given or parent.kind != "python" or not isinstance(params := given.get("params", {}), dict):
+        raise RoostError(
+            "invalid_input", "give a class from the agent's own module with a dict of params, or a blueprint"
+        )
+    own = ClassName.parse(parent.program or "")
+    if not (name := str(given.get("program", own.name))).isidentifier():
+        raise RoostError("invalid_input", f"program: give a class from {own.source}, or use a blueprint")
+    inherited = {"blueprint": parent.blueprint} if parent.blueprint else {}
+    return given | inherited | {"kind": "python", "program": f"{own.source}:{name}", "params": parent.params | params}
+
+
+def _give(db: Transaction, parent: Parent, child: Subject, text: str, *, steer: bool = False) -> None:
+    out = len(db.open_tasks(parent.message_id)) if parent.message_id else db.count_open_below(parent.agent_id)
+    if out >= limits.OPEN_CHILDREN:
         raise RoostError("too_large", f"at most {limits.OPEN_CHILDREN} tasks may be out at once; wait for results")
-    posting.post(db, child, e.MessageQueued(text, steer=steer, parent=parent.id))
+    posting.post(db, child, e.MessageQueued(text, steer=steer, parent=parent.message_id))
 
 
 def _may_do_more(child: Spec, parent: Spec) -> bool:
@@ -92,7 +156,7 @@ def _reaches_further(child: e.Setup, parent: e.Setup) -> bool:
     return ours.isolated and not (sees_no_more and theirs.has_network <= ours.has_network)
 
 
-def _child(db: Queries, parent: MessageRow, name: str) -> AgentRow:
+def _child(db: Queries, parent: Parent, name: str) -> AgentRow:
     if (child := db.agent_named(name)) and child.parent_id == parent.agent_id:
         return child
     advice = suggest(name, [child.name for child in db.children(parent.agent_id)], "list_children names them")

@@ -43,7 +43,9 @@ class Provisions:
     def _isolation(self, agent_id: str, setup: Setup) -> Plan:
         spec, files = setup.spec, self._home.files(agent_id, None)
         argv, profile = (
-            command_for(spec.program, spec.kind, self._settings.profiles) if spec.program else ([None], None)
+            command_for(spec.program, spec.kind, self._settings.profiles)
+            if spec.program and spec.kind != "python"
+            else ([None], None)
         )
         if setup.parents_data:  # its parent chose the program, and is to gain neither a file nor a login by that
             argv, profile = argv if profile and "/" not in (argv[0] or "") else [None], None

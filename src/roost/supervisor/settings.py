@@ -27,6 +27,7 @@ from roost.home.skills import check_skills
 from roost.providers.catalog import Catalog
 from roost.providers.keys import FOR_MCP, Keyring
 from roost.providers.prices import Prices, program_key
+from roost.supervisor.hosting import classes
 
 Environ = Mapping[str, str]
 
@@ -95,7 +96,7 @@ class Settings:
         """Its parent's, so that it has no right that its parent lacks. Its memory is its own."""
         environ = {**self._creators.get(parent_id, self.environ), **parent.environ}
         fields = {**dict.fromkeys(_NOT_FOR_CHILDREN), **fields}
-        if fields["kind"] == "builtin":
+        if fields.get("kind") == "builtin" == parent.spec.kind:
             setup = await self._derive(agent_id, replace(parent, tree=None), fields, environ)
         else:
             inherited = {name: getattr(parent.spec, name) for name in _INHERITED_BY_PROGRAMS}
@@ -165,7 +166,7 @@ class Settings:
     async def _checked_for_caps(self, setup: Setup) -> Setup:
         """A cap that cannot be enforced is refused."""
         spec = setup.spec
-        if spec.program:
+        if spec.program and spec.kind != "python":
             profile = self.profiles.get(command_for(spec.program, spec.kind, self.profiles)[1] or "")
             price = await self.prices.of_program(spec.program, None)
             metered = spec.kind == "acp" or (profile and (profile.log or profile.hooks)) or (price and price.is_free)
@@ -213,7 +214,7 @@ class Settings:
 
     def _builtin(self, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ) -> Setup:
         if fields.get("program"):
-            raise RoostError("invalid_input", "program needs the kind terminal or acp; use --terminal or --acp")
+            raise RoostError("invalid_input", "program needs another kind; use --terminal, --acp or --python")
         if fields.get("system_prompt") and not old and "system_prompt_file" not in fields:
             spec = replace(spec, system_prompt_file=None)  # the config's file is only a default
         if old and old.endpoint and "model" not in fields:
@@ -245,6 +246,10 @@ class Settings:
             )
         if not old:  # the config's defaults for these were meant for the built-in agent
             spec = change(spec, {**dict.fromkeys(BUILTIN_FIELDS), "model": fields.get("model")})
+        if spec.kind == "python":
+            is_new = not old or "program" in fields
+            spec = classes.checked(spec, is_new_program=is_new)
+            return replace(old, spec=spec) if old and not is_new else Setup(spec, None, variables.for_classes(environ))
         profile = self.profiles.get(command_for(spec.program or "", spec.kind, self.profiles)[1] or "")
         if spec.model and not (profile and profile.model_args and spec.kind == "terminal"):
             raise RoostError("invalid_input", "Roost cannot choose this program's model; use its own flags or config")
@@ -282,6 +287,8 @@ def unpriced(setup: Setup) -> RoostError:
     program = setup.spec.program
     name = program_key(program) if program else setup.spec.model
     fix = f'put [prices."{name}"] in config.toml, with input and output in USD per million tokens (0 if it is free)'
+    if setup.spec.kind == "python":
+        fix = f"have it call self.spent() for each message, with 0 if that is free; or {fix}"
     if not setup.metered:
         fix = (
             f'it reports no usage, so lift the cap; or, if it is free, give [prices."{name}"] an input and output of 0'

@@ -161,7 +161,7 @@ class Statuses:
             session=session.id if (session := agent.session) else None,
             metadata=reports.display(now),
             parent=agent.parent,
-            data_dir=self._home.files(agent.id, spec.data_dir).data_dir,
+            data_dir=self._home.data_of(agent.id, spec),
             warnings=agent.warnings,
         )
 
@@ -248,6 +248,8 @@ class Statuses:
         return next((receipt for receipt in receipts if receipt.needs_a_person and not finished), receipts[-1])
 
     def _reports(self, facts: AgentFacts, now: float) -> Reports:
+        if lingering := self._workers.lingering(facts.agent.id):
+            return Reports([Report(_SOURCE, "working", now, detail=f"its code will not stop: {lingering}")])
         own = self._own_report(facts, now)
         if own.state == "exited" or (seen := self._programs.reports_of(facts.agent.id)) is None:
             return Reports([own])

@@ -31,6 +31,7 @@ from roost.supervisor.deeds import Deeds
 from roost.supervisor.escalation import Escalation
 from roost.supervisor.feed import Feed
 from roost.supervisor.hosting.driver import HostedDriver
+from roost.supervisor.hosting.orders import Orders
 from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.hosting.restarts import Restarts
 from roost.supervisor.hosting.terminals import Terminals
@@ -70,17 +71,16 @@ class Supervisor:
         self._workers = workers = Workers(Runtimes(home), store)
         self.secrets = Secrets(home, store, settings, keyring)
         provisions = Provisions(home, settings, self.secrets)
+        deeds = Deeds(settings, keyring)
         self._programs = workers.observer = programs = Programs(
-            home, store, feed, settings, keyring, workers, provisions
+            home, store, feed, settings, keyring, workers, provisions, Orders(store, deeds)
         )
         self.trees = trees = Trees(home, store, settings, workers, provisions)
         budgets, slots = Budgets(store, settings), Slots(lambda: settings.config)
         self._builtin = _builtin_driver(home, settings, keyring, budgets)
         hosted = HostedDriver(store, programs, budgets)
-        drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted}
-        runner = Runner(
-            Surroundings(home, store, feed, workers, Deeds(settings, keyring), provisions), drivers, trees, keyring
-        )
+        drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted, "python": hosted}
+        runner = Runner(Surroundings(home, store, feed, workers, deeds, provisions), drivers, trees, keyring)
         self._scheduler = scheduler = Scheduler(store, workers, programs, keyring, runner, slots)
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
         self._escalation = Escalation(store, feed)

@@ -20,6 +20,7 @@ from roost.store.transaction import Transaction
 from roost.supervisor import claims
 from roost.supervisor.chat import StoredChat
 from roost.supervisor.deeds import Deeds
+from roost.supervisor.family import Parent
 from roost.supervisor.feed import STALLED, Feed
 from roost.supervisor.provisions import Provisions
 from roost.supervisor.workers import Workers
@@ -65,7 +66,7 @@ class RunningTurn:
             return [event.logged for event in db.emitted[before:] if event.message_id == self.message_id]
 
         try:
-            deed = await self._deeds.prepare(self.message, tool)
+            deed = await self._deeds.prepare(Parent.at_work_on(self.message), tool)
             return await self.write(act)
         except RoostError as error:
             if not error.is_bad_input:

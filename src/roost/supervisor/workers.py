@@ -11,18 +11,21 @@ from roost.core.background import Background
 from roost.core.errors import Obstacle, RoostError
 from roost.core.events import AgentWarned, Fact, WorkerStarted, WorkerStopped
 from roost.core.plans import Plan
+from roost.runtimes.every import Runtimes
 from roost.runtimes.handle import Handle
-from roost.runtimes.runtime import Progress, Runtime
+from roost.runtimes.runtime import Progress
 from roost.store.queries import Queries
 from roost.store.rows import Place
 from roost.store.store import Store
 from roost.store.transaction import Transaction
+from roost.supervisor import posting
 
 _ADOPTION_PATIENCE_S = 2.0  # one hung worker must not keep the supervisor from serving
 _DROP_PATIENCE_S = 2.0
 _START_ATTEMPTS = 2
 _REPLACEMENT_POLL_S = 0.2
 IDLE = "it was idle"
+DOWN = "the supervisor went down"
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +42,14 @@ class Observer(Protocol):
 
     def may_sleep(self, agent_id: str) -> bool: ...
 
+    async def wind_up(self, agent_id: str) -> None:
+        """Its worker is about to be ended."""
+
 
 class Workers:
     observer: Observer
 
-    def __init__(self, runtime: Runtime, store: Store) -> None:
+    def __init__(self, runtime: Runtimes, store: Store) -> None:
         self._runtime = runtime
         self._store = store
         self._handles: dict[str, Handle] = {}
@@ -51,6 +57,7 @@ class Workers:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._chores = Background()
         self._kept_awake: list[str] = []
+        runtime.on_release = lambda agent_id: self._chores.start(self._release(agent_id))
 
     def __len__(self) -> int:
         return len(self._handles)
@@ -62,6 +69,10 @@ class Workers:
     def pid_of(self, agent_id: str) -> int | None:
         """None also for a worker in a container."""
         return handle.pid if (handle := self._handles.get(agent_id)) else None
+
+    def lingering(self, agent_id: str) -> str | None:
+        """What is still running of a worker that has been stopped."""
+        return self._runtime.lingering.get(agent_id)
 
     async def adopt(self) -> None:
         """Take over the workers that an earlier supervisor left, and clear up after those that have died."""
@@ -126,7 +137,8 @@ class Workers:
         if (handle := self._handles.get(agent_id)) and not (handle.guest or handle.hosting):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.gather(*map(handle.drop, handle.jobs)), _DROP_PATIENCE_S)
-        await self.stop(agent_id, "the supervisor went down")
+        with contextlib.suppress(Obstacle):  # it goes with the last of those that share its worker
+            await self.stop(agent_id, DOWN)
 
     async def _get(self, agent_id: str, plan: Plan, owner: str | None, progress: Progress) -> Handle:
         async with self._lock(agent_id):
@@ -183,8 +195,15 @@ class Workers:
 
     async def _stop(self, agent_id: str, cause: str) -> None:
         if handle := self._handles.get(agent_id):
+            await self.observer.wind_up(agent_id)
             await handle.stop(cause)
         await self._runtime.stop(agent_id)
+
+    async def _release(self, agent_id: str) -> None:
+        async with self._lock(agent_id):
+            if agent_id not in self._handles:
+                await self._runtime.stop(agent_id)
+        await self._store.write(lambda db: posting.retry_obstacles(db, agent_id))
 
     def _hold(self, agent_id: str, handle: Handle) -> None:
         def gone(cause: str) -> None:

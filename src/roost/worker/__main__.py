@@ -1,14 +1,37 @@
-"""python -m roost.worker LISTENING_FD|SOCKET_PATH OUTPUTS_DIR IDLE_SECONDS, with its tags in the environment."""
+"""python -m roost.worker LISTENING_FD|SOCKET_PATH OUTPUTS_DIR IDLE_SECONDS, with its tags in the environment.
+
+With `shared` for IDLE_SECONDS it is the shared worker, and the directory is where it keeps the traces of its tenants.
+"""
 
 import asyncio
 import os
 import socket
 import sys
 
+from roost.link.channel import Channel
+from roost.worker.children import Children, start_reaping
 from roost.worker.server import Server
 from roost.worker.tags import WORKER_TAG
 
-where, outputs, idle_seconds = sys.argv[1:]
+
+async def serve(listener: socket.socket, directory: str, idle_seconds: str) -> None:
+    incarnation = os.environ[WORKER_TAG]
+    start_reaping()
+    if idle_seconds == "shared":
+        from roost.worker.tenants import Tenants
+
+        server: Server | Tenants = Tenants(incarnation, directory)
+    else:
+        server = Server(incarnation, directory, float(idle_seconds), Children({}))
+    await asyncio.start_unix_server(lambda reader, writer: server.attend(Channel(reader, writer)), sock=listener)
+    await server.until_abandoned()
+    from roost.worker.tree import end_tree
+
+    end_tree(WORKER_TAG, incarnation, leader=os.getpid())
+    os._exit(0)  # without waiting for the threads of Python agents
+
+
+where, directory, idle_seconds = sys.argv[1:]
 if where.isdecimal():
     listener = socket.socket(fileno=int(where))
     listener.set_inheritable(False)
@@ -16,5 +39,5 @@ else:
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(where)
     listener.listen()
-os.makedirs(outputs, exist_ok=True)
-asyncio.run(Server(os.environ[WORKER_TAG], outputs, float(idle_seconds)).serve(listener))
+os.makedirs(directory, exist_ok=True)
+asyncio.run(serve(listener, directory, idle_seconds))

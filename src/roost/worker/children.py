@@ -8,21 +8,42 @@ import subprocess
 import sys
 from functools import partial
 
+from roost.worker.tags import WORKER_TAG
+
 _PR_SET_CHILD_SUBREAPER = 36
+_WNOTHREAD = 0x20000000
+
+_waiting: dict[int, tuple[subprocess.Popen[bytes], asyncio.Future[int]]] = {}
+
+
+def start_reaping() -> None:
+    asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, _reap)
+    if sys.platform == "linux":
+        # A daemon that leaves its parent then becomes our child, not init's, and can still be found.
+        with contextlib.suppress(ImportError):
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _reap() -> None:
+    """Not what a Python agent has started, on its own thread: `subprocess` takes a stolen exit code for 0."""
+    whom, options = ([-1], os.WNOHANG | _WNOTHREAD) if sys.platform == "linux" else (list(_waiting), os.WNOHANG)
+    for wanted in whom:
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(wanted, options))[0]:
+                pid, status = ended
+                if pid in _waiting:
+                    process, exited = _waiting.pop(pid)
+                    process.returncode = os.waitstatus_to_exitcode(status)
+                    exited.set_result(process.returncode)
 
 
 class Children:
-    def __init__(self) -> None:
-        self._waiting: dict[int, tuple[subprocess.Popen[bytes], asyncio.Future[int]]] = {}
+    """Those of one agent."""
 
-    def start(self) -> None:
-        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._reap)
-        if sys.platform == "linux":
-            # A daemon that leaves its parent then becomes our child, not init's, and can still be found.
-            with contextlib.suppress(ImportError):
-                import ctypes
-
-                ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    def __init__(self, tags: dict[str, str]) -> None:
+        self.tags = {WORKER_TAG: os.environ[WORKER_TAG], **tags}
 
     def spawn(
         self, argv: list[str], cwd: str, env: dict[str, str], streams: tuple[int, int, int], *, terminal: bool = False
@@ -34,7 +55,7 @@ class Children:
         process = subprocess.Popen(
             argv,
             cwd=cwd,
-            env=env,
+            env=env | self.tags,
             stdin=streams[0],
             stdout=streams[1],
             stderr=streams[2],
@@ -42,14 +63,5 @@ class Children:
             preexec_fn=partial(os.login_tty, 0) if terminal else None,
         )
         exited = asyncio.get_running_loop().create_future()
-        self._waiting[process.pid] = process, exited
+        _waiting[process.pid] = process, exited
         return process.pid, exited
-
-    def _reap(self) -> None:
-        with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                pid, status = ended
-                if pid in self._waiting:
-                    process, exited = self._waiting.pop(pid)
-                    process.returncode = os.waitstatus_to_exitcode(status)
-                    exited.set_result(process.returncode)

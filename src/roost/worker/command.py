@@ -9,7 +9,7 @@ from typing import TypeVar
 from roost.core.jobs import Job, Result
 from roost.worker.children import Children
 from roost.worker.output import Output
-from roost.worker.tags import JOB_TAG, WORKER_TAG
+from roost.worker.tags import JOB_TAG
 
 T = TypeVar("T")
 
@@ -22,8 +22,7 @@ async def run_command(
 ) -> Result:
     pipe = _Pipe(output)
     try:
-        tags = {WORKER_TAG: os.environ[WORKER_TAG], JOB_TAG: job.id}
-        pid, exited = children.spawn(argv, job.dir, env | tags, (DEVNULL, pipe.write_end, pipe.write_end))
+        pid, exited = children.spawn(argv, job.dir, env | {JOB_TAG: job.id}, (DEVNULL, pipe.write_end, pipe.write_end))
     finally:
         os.close(pipe.write_end)
     try:

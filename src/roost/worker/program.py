@@ -12,7 +12,7 @@ from roost.core.names import new_id
 from roost.core.text import printable
 from roost.worker.children import Children
 from roost.worker.hosting.session import describe_exit
-from roost.worker.tags import JOB_TAG, WORKER_TAG
+from roost.worker.tags import JOB_TAG
 from roost.worker.tree import end_tree
 
 LINE_BYTES = 16 * limits.MIB
@@ -38,8 +38,7 @@ class Program:
         (its_input, self._input), (self._output, its_output), (self._errors, its_errors) = (os.pipe() for _ in range(3))
         theirs = its_input, its_output, its_errors
         try:
-            tags = {WORKER_TAG: os.environ[WORKER_TAG], JOB_TAG: self._tag}
-            self.pid, self._exited = children.spawn(argv, cwd, env | tags, theirs)
+            self.pid, self._exited = children.spawn(argv, cwd, env | {JOB_TAG: self._tag}, theirs)
         except (OSError, ValueError):
             _close(self._input, self._output, self._errors)
             raise

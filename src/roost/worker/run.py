@@ -12,6 +12,7 @@ import msgspec
 
 from roost.core import environ
 from roost.core.jobs import Job, Result, output_file
+from roost.core.text import encodable
 from roost.core.tools import TOOLS, EditFile, Exec, FileTool, Glob, Grep, ListDir, ReadFile, WriteFile
 from roost.core.trees import GIT_JOB
 from roost.worker import editing, reading
@@ -45,11 +46,11 @@ async def run_job(job: Job, outputs: str, children: Children) -> Result:
         assert isinstance(tool, ReadFile | WriteFile | EditFile | ListDir)
         work = partial(_run_file_tool, tool, job.timeout)
         text = await (asyncio.to_thread(work) if tool.effect == "read" else to_the_end(work))
-        return Result(job.id, True, _encodable(text))
+        return Result(job.id, True, encodable(text))
     except (ToolError, ValueError) as error:
-        return Result(job.id, False, _encodable(str(error)))
+        return Result(job.id, False, encodable(str(error)))
     except OSError as error:
-        return Result(job.id, False, _encodable(f"{error.strerror}: {error.filename or getattr(tool, 'path', '')}"))
+        return Result(job.id, False, encodable(f"{error.strerror}: {error.filename or getattr(tool, 'path', '')}"))
     finally:
         output.close()
 
@@ -71,8 +72,3 @@ def _run_file_tool(tool: ReadFile | WriteFile | EditFile | ListDir, timeout: flo
             return editing.write_file(tool)
         case EditFile():
             return editing.edit_file(tool)
-
-
-def _encodable(text: str) -> str:
-    """File names need not be UTF-8, but frames must."""
-    return text.encode(errors="backslashreplace").decode()

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import socket
 import traceback
 from collections import deque
 from typing import TYPE_CHECKING
@@ -10,43 +9,35 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from roost.core.jobs import Job, Result
-from roost.link.channel import Channel, LinkLost
+from roost.link.channel import Link, LinkLost
 from roost.link.frames import VERSION, Ack, Drop, Dropped, Frame, Hello
 from roost.link.hosting import Open, ToHost
 from roost.worker.children import Children
 from roost.worker.run import run_job
-from roost.worker.tags import PLAN_TAG, WORKER_TAG
+from roost.worker.tags import PLAN_TAG
 
 if TYPE_CHECKING:
     from roost.worker.extensions.jobs import ExtensionJobs
     from roost.worker.hosting.host import Host
 
 # Long enough for a supervisor to restart, however short the agent's idle_timeout is.
-_LEAST_WAIT_ALONE_S = 5.0
+LEAST_WAIT_ALONE_S = 5.0
 
 
 class Server:
-    def __init__(self, incarnation: str, outputs: str, idle_seconds: float) -> None:
+    def __init__(self, incarnation: str, outputs: str, idle_seconds: float, children: Children) -> None:
         self._incarnation = incarnation
         self._outputs = outputs
-        self._wait_alone = max(idle_seconds, _LEAST_WAIT_ALONE_S)
-        self._children = Children()
-        self._channel: Channel | None = None
+        self._wait_alone = max(idle_seconds, LEAST_WAIT_ALONE_S)
+        self._children = children
+        self._channel: Link | None = None
         self._jobs: dict[str, tuple[str, asyncio.Task[Result]]] = {}
         self._forgotten: deque[str] = deque(maxlen=1000)
         self._link_changed = asyncio.Event()
         self._host: Host | None = None
         self._extensions: ExtensionJobs | None = None
 
-    async def serve(self, listener: socket.socket) -> None:
-        self._children.start()
-        await asyncio.start_unix_server(self._attend, sock=listener)
-        await self._until_abandoned()
-        from roost.worker.tree import end_tree
-
-        end_tree(WORKER_TAG, self._incarnation, leader=os.getpid())
-
-    async def _until_abandoned(self) -> None:
+    async def until_abandoned(self) -> None:
         """A connected supervisor decides when we sleep. Alone, we stay only while it may come for a result."""
         while True:
             self._link_changed.clear()
@@ -57,10 +48,10 @@ class Server:
                 if home_is_gone or not (self._jobs or (self._host and self._host.must_stay)):
                     return
 
-    async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def attend(self, channel: Link) -> None:
         if self._channel:
             self._channel.close()
-        self._channel = channel = Channel(reader, writer)
+        self._channel = channel
         self._link_changed.set()
         held = {job_id: message for job_id, (message, _) in self._jobs.items()}
         if self._host and self._host.message:
@@ -90,7 +81,22 @@ class Server:
                     self._host.connect(None)
                 self._link_changed.set()
 
-    def _new_host(self, channel: Channel) -> "Host":
+    async def finish(self) -> str | None:
+        """For a worker whose process lives on. Gives what is still running, of the code that runs in this process."""
+        if self._channel:
+            self._channel.close()
+        for _, task in self._jobs.values():
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.gather(*(task for _, task in self._jobs.values()), return_exceptions=True)
+        return await self._host.finish() if self._host else None
+
+    async def close(self) -> None:
+        """After `finish`, and once its processes have been ended. Waits for whatever was still running."""
+        if self._host:
+            await self._host.close()
+
+    def _new_host(self, channel: Link) -> "Host":
         from roost.worker.hosting.host import Host
 
         return Host(self._children, os.path.dirname(self._outputs), channel)

@@ -12,8 +12,8 @@ _GRACE_S = 1.0  # between SIGTERM and SIGKILL, so that a program such as git can
 _PATIENCE_S = 10.0
 
 
-def end_tree(tag: str, value: str, *, leader: int | None = None, last: int | None = None) -> bool:
-    """End every process that has `tag=value` in its environment or is in `leader`'s session, and their descendants.
+def end_tree(tag: str, *values: str, leader: int | None = None, last: int | None = None) -> bool:
+    """End every process that has `tag` set to one of `values` or is in `leader`'s session, and their descendants.
 
     `last` is a subreaper among them. It dies after the others, so that none can slip away as an orphan.
     Blocks, and says whether all are gone. The caller is never among them.
@@ -22,7 +22,7 @@ def end_tree(tag: str, value: str, *, leader: int | None = None, last: int | Non
     found: set[psutil.Process] = set()
     asked: set[psutil.Process] = set()
     pause = 0.002
-    while found := _members(tag, value, leader, found):
+    while found := _members(tag, values, leader, found):
         waited = time.monotonic() - began
         if waited > _PATIENCE_S:
             return False
@@ -43,7 +43,7 @@ def _signal(processes: set[psutil.Process], number: signal.Signals) -> None:
             process.send_signal(number)  # psutil refuses a pid that has been reused
 
 
-def _members(tag: str, value: str, leader: int | None, known: set[psutil.Process]) -> set[psutil.Process]:
+def _members(tag: str, values: tuple[str, ...], leader: int | None, known: set[psutil.Process]) -> set[psutil.Process]:
     children = defaultdict(list)
     roots = []
     for pid in psutil.pids():
@@ -54,7 +54,7 @@ def _members(tag: str, value: str, leader: int | None, known: set[psutil.Process
                 if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
                     continue
                 children[process.ppid()].append(process)
-            if process in known or os.getsid(pid) == leader or process.environ().get(tag) == value:
+            if process in known or os.getsid(pid) == leader or process.environ().get(tag) in values:
                 roots.append(process)
     members = set()
     while roots:

@@ -3,7 +3,7 @@
 from roost.core import events as e
 from roost.core.driver import Purse, Rest, Turn
 from roost.home.attachments import with_attachments
-from roost.link.hosting import Deliver, Delta
+from roost.link.hosting import Deliver, Delta, Particulars
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.store.store import Store
@@ -40,20 +40,37 @@ class HostedDriver:
         await turn.environment()  # while a secret is locked, what the program says is held back
         guest.on_text = stream
         guest.handle.jobs[turn.message_id] = turn.message_id
-        guest.send(Deliver(turn.message_id, text, turn.seconds_left(), number))
+        kind = turn.setup.spec.kind
+        parts = await self._store.read(lambda db: _particulars(db, turn.message_id)) if kind == "python" else None
+        guest.send(Deliver(turn.message_id, text, turn.seconds_left(), number, parts))
         spent: float | None = 0.0
         while not guest.gone:
             changed = guest.next_change()
             message = await self._store.read(lambda db: lookup.message(db, turn.message_id))
             if not message.claimed or message.check == "running":
                 return None  # it has ended, or waits for a person
-            # An ACP agent reports just before its turn ends, when there is nothing left to interrupt.
-            if message.cost_usd != spent and turn.setup.spec.kind != "acp":
+            # What is reported just before a turn ends leaves nothing to interrupt.
+            at_the_end = kind == "acp" or (kind == "python" and message.cost_usd is None)
+            if message.cost_usd != spent and not at_the_end:
                 spent = message.cost_usd
                 await self._purse.check(turn.agent_id, turn.setup, cost_is_known=spent is not None)
             await self._programs.pass_on_decision(guest)
             await changed.wait()
         return e.MessageEnded("interrupted", error=_GONE)
+
+
+def _particulars(db: Queries, message_id: str) -> Particulars:
+    message = lookup.message(db, message_id)
+    started = next(
+        fact for fact in db.facts_backwards(message, [e.MessageStarted]) if isinstance(fact, e.MessageStarted)
+    )
+    results = [fact for fact in db.facts_backwards(message, [e.ChildReported]) if isinstance(fact, e.ChildReported)]
+    return Particulars(
+        started.text,
+        tuple(attachment.path for attachment in started.attachments),
+        tuple(reversed(results)),
+        tuple(dict.fromkeys(task.agent for task in db.open_tasks(message_id))),
+    )
 
 
 def _progress(db: Queries, message: MessageRow) -> tuple[str, int, str | None]:

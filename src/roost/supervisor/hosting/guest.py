@@ -15,7 +15,20 @@ from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.state import Display, Report, Reports
 from roost.home.layout import Home
-from roost.link.hosting import Decide, Deliver, Delta, FromHost, Note, Noted, Open, Query, Response, Shown, Standing
+from roost.link.hosting import (
+    ORDER,
+    Decide,
+    Deliver,
+    Delta,
+    FromHost,
+    Note,
+    Noted,
+    Open,
+    Query,
+    Response,
+    Shown,
+    Standing,
+)
 from roost.providers.keys import Keyring
 from roost.providers.prices import Prices
 from roost.runtimes.handle import Handle
@@ -23,6 +36,7 @@ from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.hosting import notes
+from roost.supervisor.hosting.orders import Orders
 from roost.supervisor.turn import OUTAGE_RETRY_S
 
 _ANSWER_S = 20.0
@@ -41,6 +55,7 @@ class Guest:
         store: Store,
         keyring: Keyring,
         prices: Prices,
+        orders: Orders,
         on_change: Callable[[], None],
     ) -> None:
         self.agent_id = agent_id
@@ -57,6 +72,7 @@ class Guest:
         self._store = store
         self._keyring = keyring
         self._prices = prices
+        self._orders = orders
         self._on_change = on_change
         self._changed = asyncio.Event()
         self._unconfirmed: dict[type, Open | Deliver | Decide] = {}  # sent again after a lost link
@@ -71,6 +87,10 @@ class Guest:
     def verdict(self) -> Report | None:
         return Reports(self.reports).resolve(time.monotonic())
 
+    @property
+    def is_python(self) -> bool:
+        return bool(self.standing and self.standing.kind == "python")
+
     def send(self, frame: Open | Deliver | Decide) -> None:
         self._unconfirmed[type(frame)] = frame
         self.handle.send(frame)
@@ -83,7 +103,7 @@ class Guest:
     async def first_word(self, timeout: float) -> None:
         await self.until(lambda: self.standing, timeout)
 
-    async def ask(self, what: Literal["screen", "keys", "report"], fields: dict[str, Any]) -> dict[str, Any]:
+    async def ask(self, what: Literal["screen", "keys", "report", "finish"], fields: dict[str, Any]) -> dict[str, Any]:
         """Returns once whatever the query changed has been committed."""
         query = Query(new_id("q"), what, fields)
         self._queries[query.id] = None
@@ -144,13 +164,14 @@ class Guest:
     async def _work_through_inbox(self) -> None:
         """In order, so that a request is in the log before the state that it explains is seen."""
         while self._inbox:
-            batch = [
-                frame for frame in takewhile(lambda f: isinstance(f, Note), self._inbox) if isinstance(frame, Note)
-            ]
+            events = takewhile(lambda frame: isinstance(frame, Note) and frame.event != ORDER, self._inbox)
+            batch = [frame for frame in events if isinstance(frame, Note)]
             try:
                 match self._inbox[0]:
-                    case Note():
+                    case Note() if batch:
                         await self._commit(batch)
+                    case Note() as order:
+                        await self._obey(order)
                     case Standing() as standing:
                         await self._take(standing)
                     case Response() as response if response.id in self._queries:
@@ -162,11 +183,20 @@ class Guest:
             del self._inbox[: len(batch) or 1]
             self.notify()
 
-    async def _commit(self, batch: list[Note]) -> None:
+    async def _obey(self, order: Note) -> None:
+        await self._until_unlocked()
+        handle = self.handle
+        handle.send(await self._orders.obey(self.agent_id, handle.incarnation, handle.runtime, order))
+        handle.send(Noted(order.number))
+
+    async def _until_unlocked(self) -> None:
         while await self._store.read(self._has_a_locked_secret) if self._keyring.locked else False:
-            self._held_back = True  # they could not be masked, and the worker keeps them meanwhile
+            self._held_back = True  # its notes could not be masked, and the worker keeps them meanwhile
             await self.until(lambda: not self._keyring.locked, OUTAGE_RETRY_S)
         self._held_back = False
+
+    async def _commit(self, batch: list[Note]) -> None:
+        await self._until_unlocked()
         incarnation = self.handle.incarnation
         facts = await notes.priced(notes.read(batch, self._keyring.mask), self.agent_id, self._store, self._prices)
         for note in batch:  # first, since a follow-up turn may begin as soon as this is committed

@@ -18,7 +18,7 @@ from roost.supervisor import endings
 
 _KINDS: tuple[type[e.Fact], ...] = (
     *(e.ProgramStarted, e.ProgramExited, e.SessionIdentified, e.ToolStarted, e.ToolFinished),
-    *(e.RequestOpened, e.RequestClosed, e.ModelReplied, e.UsageReported, e.MessageEnded),
+    *(e.RequestOpened, e.RequestClosed, e.ModelReplied, e.UsageReported, e.MessageEnded, e.AgentRaised),
 )
 _ALLOWED = {kind.type: kind for kind in _KINDS}
 
@@ -86,16 +86,19 @@ def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fac
             if automatic:
                 db.emit(message or agent, e.RequestClosed(fact.request, "approved"))
         case e.RequestClosed():
+            withdrawn = fact.outcome == "expired"
             for request in db.open_requests_of(agent.id):
                 if request.id == fact.request:
-                    endings.close_request(db, request, e.RequestClosed(request.id, "closed"))
+                    endings.close_request(
+                        db, request, e.RequestClosed(request.id, "expired" if withdrawn else "closed")
+                    )
         case e.MessageEnded() if message:
             endings.end_turn(db, message.id, fact)
         case e.ModelReplied() if message:
             db.emit(message, fact)
         case e.ModelReplied() if fact.usage or fact.cost_usd:  # too late for its message, but spent all the same
             db.emit(agent, e.UsageReported(None, fact.usage, fact.cost_usd))
-        case e.ToolStarted() | e.ToolFinished() | e.UsageReported():
+        case e.ToolStarted() | e.ToolFinished() | e.UsageReported() | e.AgentRaised():
             db.emit(message or agent, fact)
         case e.ProgramStarted() | e.ProgramExited() | e.SessionIdentified():
             db.emit(agent, fact)

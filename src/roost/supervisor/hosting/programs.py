@@ -30,13 +30,16 @@ from roost.store.transaction import Transaction
 from roost.supervisor import endings
 from roost.supervisor.feed import STALLED, Feed
 from roost.supervisor.hold import Hold
+from roost.supervisor.hosting import classes
 from roost.supervisor.hosting.guest import Guest
+from roost.supervisor.hosting.orders import Orders
 from roost.supervisor.provisions import Provisions
 from roost.supervisor.settings import Settings
-from roost.supervisor.workers import IDLE, Workers
+from roost.supervisor.workers import DOWN, IDLE, Workers
 
 _STARTING_S = 15.0  # how long a program that is starting may keep a slot
 _FIRST_WORD_S = 2.0
+_SPENT = "its code had ended"
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +58,7 @@ class Programs:
         keyring: Keyring,
         workers: Workers,
         provisions: Provisions,
+        orders: Orders,
     ) -> None:
         self.on_change: Callable[[str], None] = lambda agent_id: None  # its first message may be able to move now
         self._home = home
@@ -64,6 +68,7 @@ class Programs:
         self._keyring = keyring
         self._workers = workers
         self._provisions = provisions
+        self._orders = orders
         self._guests: dict[str, Guest] = {}
         self._keyless: dict[str, str] = {}
         self._starting: dict[str, str] = {}  # what a slow start is doing
@@ -104,8 +109,10 @@ class Programs:
         verdict = guest.verdict
         # A decision takes a moment to reach the program, and the log knows best about a running message's request.
         in_hand = standing.request and (standing.request == guest.decided or not head.between_turns)
-        if verdict and verdict.state == "blocked" and not in_hand:
-            if verdict.source == "integration:acp" and not standing.request:  # it has no terminal to attach to
+        # What holds up a Python agent's `run` is no concern of its messages.
+        elsewhere = guest.is_python and head.between_turns and not standing.holdup
+        if verdict and verdict.state == "blocked" and not (in_hand or elsewhere):
+            if standing.kind != "terminal" and not standing.request:
                 return Hold(verdict.reason or "unknown", verdict.detail or "it is waiting for someone")
             what = f"request {standing.request}" if standing.request else f"`roost attach {head.agent}`"
             return Hold(verdict.reason or "unknown", f"{what}: {verdict.detail or 'it is waiting for someone'}")
@@ -133,6 +140,9 @@ class Programs:
                     await self.find(agent_id)
                 elif standing.running or (message_id and guest.opened_for == message_id):
                     return guest
+                elif guest.is_python:
+                    await self._workers.stop(agent_id, _SPENT)
+                    await self.find(agent_id)
             frame = await self._opening(agent)
             plan = await self._provisions.plan(agent_id, agent.setup)
             try:
@@ -147,6 +157,17 @@ class Programs:
             guest.opened_for = message_id
             await guest.open(frame)
             return guest
+
+    async def start_up(self, agent_id: str) -> None:
+        """For a person who has started it. A Python agent is up once its `setup` is over, or needs someone."""
+        guest = await self.open(agent_id)
+
+        def is_up() -> bool:
+            verdict = guest.verdict
+            return not (guest.standing and guest.standing.holdup) or bool(verdict and verdict.state == "blocked")
+
+        if guest.is_python:
+            await guest.until(is_up, _STARTING_S)
 
     async def prepare(self, head: MessageRow) -> bool:
         """Whether the message is to start now. If not, it stays queued, and `on_change` says when to look again.
@@ -191,6 +212,7 @@ class Programs:
             return
         if event.type in (e.MessageEnded.type, e.TurnEnded.type) and guest.opened_for == event.message_id:
             guest.opened_for = None
+            self._retire_if_spent(guest)
         if event.type == e.RequestClosed.type and isinstance(closed := event.fact, e.RequestClosed):
             guest.decided = closed.request
             if not event.message_id:  # a message's driver does this, once the turn has a slot again
@@ -213,18 +235,40 @@ class Programs:
         guest = self._guests.get(agent_id)
         return not guest or bool(guest.standing and guest.standing.may_sleep)
 
+    async def wind_up(self, agent_id: str) -> None:
+        if (guest := self._guests.get(agent_id)) and guest.is_python and not guest.handle.ending:
+            with contextlib.suppress(RoostError):  # then it is ended without its teardown
+                await guest.ask("finish", {})
+
+    def _retire_if_spent(self, guest: Guest) -> None:
+        """A Python agent that has exited may have left threads running in its worker."""
+
+        def is_spent() -> bool:
+            has_exited = guest.is_python and guest.standing and not guest.standing.running
+            return bool(has_exited and not guest.opened_for and self._guests.get(guest.agent_id) is guest)
+
+        async def retire() -> None:
+            async with self._locks.setdefault(guest.agent_id, asyncio.Lock()):
+                if is_spent():
+                    with contextlib.suppress(Obstacle):  # its state says so
+                        await self._workers.stop(guest.agent_id, _SPENT)
+
+        if is_spent():
+            self._chores.start(retire())
+
     def _host(self, agent_id: str, handle: Handle) -> Guest:
         def changed() -> None:
             standing = guest.standing
             assert standing
             if standing.may_sleep:
                 self._workers.sleep_later(agent_id)
+            self._retire_if_spent(guest)
             if standing.request and not handle.jobs:
                 self._chores.start(self.pass_on_decision(guest))
             self.on_change(agent_id)
 
         guest = self._guests[agent_id] = handle.guest = Guest(
-            agent_id, handle, self._home, self._store, self._keyring, self._settings.prices, changed
+            agent_id, handle, self._home, self._store, self._keyring, self._settings.prices, self._orders, changed
         )
         handle.when_gone(lambda cause: self._chores.start(self._see_off(guest, cause)))
         return guest
@@ -239,7 +283,11 @@ class Programs:
             )
         with contextlib.suppress(RoostError):  # the worker reports a directory that is not there
             await asyncio.to_thread(ensure_directory, self._home, agent.id, spec)
-        argv, profile = command_for(spec.program or "", spec.kind, self._settings.profiles)
+        is_python = spec.kind == "python"
+        profiles = {} if is_python else self._settings.profiles
+        argv, profile = (
+            ([str(classes.located(setup))], None) if is_python else command_for(spec.program or "", spec.kind, profiles)
+        )
         return Open(
             id=new_id("o"),
             fingerprint=_fingerprint(setup),
@@ -248,16 +296,18 @@ class Programs:
             model=spec.model,
             resume=agent.session,
             profile=profile,
-            profiles=self._settings.profiles,
+            profiles=profiles,
             dir=spec.dir,
             env=secrets | await self._provisions.environment(agent.id, setup),
             socket=HOOK_SOCKET if spec.isolated else self._home.hook_socket(agent.id),
+            python=classes.made_from(self._home, agent.id, agent.name, setup) if is_python else None,
         )
 
     async def _see_off(self, guest: Guest, cause: str) -> None:
         await guest.drained()
         ran = guest.standing is None or guest.standing.running
-        await self._bury(guest.agent_id, f"its worker ended: {cause}" if ran and cause != IDLE else None)
+        asleep = cause == IDLE or (cause == DOWN and guest.is_python and guest.standing and guest.standing.may_sleep)
+        await self._bury(guest.agent_id, f"its worker ended: {cause}" if ran and not asleep else None)
         del self._guests[guest.agent_id]
         guest.close()
         self.on_change(guest.agent_id)
@@ -284,5 +334,16 @@ def _fingerprint(setup: e.Setup) -> str:
     """Of what a running program cannot be told: when it changes, the program is started again."""
     spec = setup.spec
     isolation = [getattr(spec, name) for name in ("runtime", "network", "mounts", *DOCKER_FIELDS)]
-    told = spec.program, spec.model, spec.dir, spec.env, spec.secrets, setup.environ, isolation
+    told = (
+        spec.program,
+        spec.model,
+        spec.dir,
+        spec.env,
+        spec.secrets,
+        setup.environ,
+        isolation,
+        spec.params,
+        spec.blueprint,
+        spec.data_dir,
+    )
     return str(zlib.crc32(msgspec.json.encode(told)))

@@ -12,6 +12,7 @@ from roost.store.rows import AgentRow, EventRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.hosting.programs import Programs
+from roost.supervisor.workers import DOWN
 
 _HEALTHY_S = 60.0  # a program that has lived this long starts the count afresh
 _LIFE = (e.ProgramStarted, e.ProgramExited, e.ProgramRestarting)
@@ -55,14 +56,23 @@ class Restarts:
 def _is_due(agent: AgentRow | None) -> bool:
     if not agent or not agent.exited or agent.stopped or agent.removed_at:
         return False
+    if _was_only_paused(agent):
+        return True
     policy = agent.setup.spec.restart_policy
     return policy == "always" or (policy == "on-failure" and not e.ProgramExited(agent.exited).clean)
+
+
+def _was_only_paused(agent: AgentRow) -> bool:
+    """Like an open message, a Python agent's `run` goes on after `roost down`."""
+    return agent.setup.spec.kind == "python" and (agent.exited or "").endswith(DOWN)
 
 
 def _plan(db: Transaction, agent_id: str) -> float | None:
     """Gives the time to wait. An open message starts the program by itself."""
     if not (agent := db.agent(agent_id)) or not _is_due(agent) or db.heads(agent_id):
         return None
+    if _was_only_paused(agent):
+        return 0.0
     spec = agent.setup.spec
     ended, began = islice(chain(db.events_backwards(agent_id, None, _LIFE), repeat(None)), 2)
     if ended and ended.type == e.ProgramRestarting.type:  # planned already, by a supervisor that is gone

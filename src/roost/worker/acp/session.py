@@ -16,7 +16,7 @@ from roost.core.errors import RoostError
 from roost.core.events import MessageEnded, ProgramExited, ProgramStarted, SessionIdentified
 from roost.core.state import AT_REST, STANDING, Reason, Report, State
 from roost.core.text import one_line
-from roost.link.hosting import Decide, Leave, Open, Query, Standing, Typed, View
+from roost.link.hosting import Decide, Deliver, Leave, Open, Query, Standing, Typed, View
 from roost.worker.acp import quirks
 from roost.worker.acp.calls import Calls
 from roost.worker.acp.conversation import Conversation, Unusable, begin, initialize
@@ -63,7 +63,7 @@ class AcpSession:
         self._stand()
         self._life = asyncio.create_task(self._live())
 
-    async def converse(self, text: str) -> MessageEnded:
+    async def converse(self, delivery: Deliver) -> MessageEnded:
         await self._started.wait()
         if self._exit or not (conversation := self._conversation):
             return MessageEnded("failed", error=self._login or self._exit)
@@ -75,7 +75,7 @@ class AcpSession:
         self._turn = Turn(self._outbox, self._program.name, hides_failures=self._opening.profile == "pi")
         self._stand()
         try:
-            return await self._prompt(conversation, self._turn, text)
+            return await self._prompt(conversation, self._turn, delivery.text)
         finally:
             self._permissions.withdraw()
             self._calls.abandon()

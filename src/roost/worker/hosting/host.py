@@ -10,16 +10,16 @@ from roost.core import limits
 from roost.core.background import Background
 from roost.core.errors import RoostError
 from roost.core.events import MessageEnded
-from roost.link.channel import Channel
+from roost.link.channel import Link
 from roost.link.frames import Dropped
-from roost.link.hosting import Decide, Deliver, Leave, Noted, Open, Query, Response, ToHost, Typed, View
+from roost.link.hosting import Decide, Deliver, Leave, Noted, Obeyed, Open, Query, Response, ToHost, Typed, View
 from roost.worker.children import Children
 from roost.worker.hosting.outbox import Outbox
-from roost.worker.hosting.session import Session, Unstartable
+from roost.worker.hosting.session import Resident, Session, Unstartable
 
 
 class Host:
-    def __init__(self, children: Children, directory: str, channel: Channel) -> None:
+    def __init__(self, children: Children, directory: str, channel: Link) -> None:
         self._children = children
         self._directory = directory
         self._outbox = Outbox(channel)
@@ -43,7 +43,7 @@ class Host:
         standing = self._outbox.standing
         return self._outbox.holds_notes or bool(standing and standing.running)
 
-    def connect(self, channel: Channel | None) -> None:
+    def connect(self, channel: Link | None) -> None:
         self._outbox.connect(channel)
         if self._session:
             self._session.view(Leave(""))  # viewers come through the link, so all have gone with it
@@ -54,6 +54,8 @@ class Host:
                 self._open(frame)
             case Noted(number):
                 self._outbox.acknowledge(number)
+            case Obeyed():
+                self._outbox.obeyed(frame)
             case Deliver() if self._session and (frame.message, frame.turn) not in self._taken:
                 self._taken.append((frame.message, frame.turn))
                 self._turns[frame.message] = self._tasks.start(self._converse(frame))
@@ -73,11 +75,24 @@ class Host:
         else:
             self._outbox.send(Dropped(message))
 
+    async def finish(self) -> str | None:
+        """Ends code that runs in this process, which no signal can. Gives what is still running."""
+        return await self._session.finish() if isinstance(self._session, Resident) else None
+
+    async def close(self) -> None:
+        """Once its processes have been ended."""
+        if isinstance(self._session, Resident):
+            await self._session.gone()
+        await self._tasks.cancel()
+        if self._session:
+            self._session.close()
+
     def _open(self, opening: Open) -> None:
         standing = self._outbox.standing
         start = opening.id != self._last_open and not (standing and standing.running)
         self._last_open = opening.id
         if start:
+            self._outbox.kind = opening.kind
             if self._session:
                 self._session.close()
             try:
@@ -88,6 +103,10 @@ class Host:
 
     def _session_for(self, opening: Open) -> Session:
         # Each kind is heavy to import, and a worker needs only one.
+        if opening.kind == "python":
+            from roost.worker.python.session import PythonSession
+
+            return PythonSession(opening, self._outbox, self._children)
         if opening.kind == "acp":
             from roost.worker.acp.session import AcpSession
 
@@ -103,7 +122,7 @@ class Host:
             limit = delivery.seconds_left + limits.DEADLINE_SLACK_S if math.isfinite(delivery.seconds_left) else None
             try:
                 async with asyncio.timeout(limit) as self._timeout:
-                    self._outbox.note(await self._session.converse(delivery.text))
+                    self._outbox.note(await self._session.converse(delivery))
             except TimeoutError:
                 self._outbox.note(MessageEnded("limit", error="reached max_time; raise it, or send 'go on'"))
             except Exception as error:

@@ -1,5 +1,6 @@
 """What a hosted program has to tell the supervisor, kept for as long as there is none to tell."""
 
+import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
@@ -8,19 +9,24 @@ import msgspec
 
 from roost.core import events as e
 from roost.core import limits
-from roost.link.channel import Channel
+from roost.core.errors import RoostError
+from roost.core.names import new_id
+from roost.core.tools import Orderable, arguments_of
+from roost.link.channel import Link
 from roost.link.frames import Dropped
-from roost.link.hosting import Delta, FromHost, Note, Open, Standing
+from roost.link.hosting import ORDER, Delta, FromHost, Note, Obeyed, Open, Order, Standing
 
 
 class Outbox:
-    def __init__(self, channel: Channel | None) -> None:
+    def __init__(self, channel: Link | None) -> None:
         self.message: str | None = None  # the one being worked on, which notes are attributed to
+        self.kind = ""
         self.standing: Standing | None = None
         self.on_standing: Callable[[], None] = lambda: None
         self._channel = channel
         self._notes: deque[Note] = deque()
         self._count = 0
+        self._orders: dict[str, asyncio.Future[Obeyed]] = {}
         self._opened = self._fingerprint = ""
 
     @property
@@ -31,13 +37,28 @@ class Outbox:
     def congested(self) -> bool:
         return self._channel is None or self._channel.backlog > limits.VIEWER_BACKLOG_BYTES
 
-    def note(self, fact: e.Fact) -> None:
-        """It reaches the log once, in order, whatever happens to the supervisor."""
-        if len(self._notes) >= limits.HELD_NOTES and isinstance(fact, e.ToolStarted | e.ToolFinished):
-            return
-        self._count += 1
-        self._notes.append(Note(self._count, self.message, fact.type, msgspec.json.encode(fact)))
-        self.send(self._notes[-1])
+    def note(self, fact: e.Fact, *, aside: bool = False) -> None:
+        """It reaches the log once, in order, whatever happens to the supervisor. An `aside` is about no message."""
+        if len(self._notes) < limits.HELD_NOTES or not isinstance(fact, e.ToolStarted | e.ToolFinished):
+            self._keep(fact.type, fact, aside)
+
+    async def order(self, tool: Orderable, *, aside: bool = False) -> str:
+        """Have the supervisor do this, once, however long it is away. Raises RoostError if it refuses."""
+        order = Order(new_id("c"), tool.name, arguments_of(tool))
+        limits.check_size("the order", len(msgspec.json.encode(order)), 4 * limits.MESSAGE_BYTES, "send less")
+        self._keep(ORDER, order, aside)
+        self._orders[order.call] = asyncio.get_running_loop().create_future()
+        try:
+            obeyed = await self._orders[order.call]
+        finally:
+            del self._orders[order.call]
+        if not obeyed.ok:
+            raise RoostError("invalid_input", obeyed.output)
+        return obeyed.output
+
+    def obeyed(self, obeyed: Obeyed) -> None:
+        if (waiting := self._orders.get(obeyed.call)) and not waiting.done():
+            waiting.set_result(obeyed)
 
     def stand(self, standing: Standing) -> None:
         """Cheap when nothing has changed."""
@@ -64,16 +85,26 @@ class Outbox:
         while self._notes and self._notes[0].number <= number:
             self._notes.popleft()
 
-    def connect(self, channel: Channel | None) -> None:
+    def connect(self, channel: Link | None) -> None:
         self._channel = channel
         for note in self._notes:
             self.send(note)
         self._send_standing()
 
+    def _keep(self, event: str, data: e.Fact | Order, aside: bool) -> None:
+        encoded = msgspec.json.encode(data)
+        self._count += 1
+        self._notes.append(Note(self._count, None if aside else self.message, event, encoded))
+        self.send(self._notes[-1])
+
     def _send_standing(self) -> None:
         if self.standing:
             self.send(
                 msgspec.structs.replace(
-                    self.standing, opened=self._opened, fingerprint=self._fingerprint, now=time.monotonic()
+                    self.standing,
+                    kind=self.kind,
+                    opened=self._opened,
+                    fingerprint=self._fingerprint,
+                    now=time.monotonic(),
                 )
             )

@@ -1,12 +1,13 @@
 """What a kind of hosted program has to do."""
 
 import time
+from abc import ABC, abstractmethod
 from typing import Protocol
 
 from roost.core.errors import RoostError
 from roost.core.events import MessageEnded, ProgramExited
 from roost.core.state import STANDING, Report
-from roost.link.hosting import Decide, Leave, Query, Standing, Typed, View
+from roost.link.hosting import Decide, Deliver, Leave, Query, Standing, Typed, View
 from roost.worker.hosting.outbox import Outbox
 
 
@@ -17,7 +18,7 @@ class Session(Protocol):
     tool calls and its requests. A program that cannot be started counts as one that has exited.
     """
 
-    async def converse(self, text: str) -> MessageEnded:
+    async def converse(self, delivery: Deliver) -> MessageEnded:
         """Deliver one message and see its turn through. If the program has exited, say so, with its last output.
 
         When cancelled, interrupt the program before letting the cancellation pass, and take no more than 10 s over it.
@@ -34,6 +35,18 @@ class Session(Protocol):
         """Its program has exited, and another run is about to take its place."""
 
 
+class Resident(ABC):
+    """A session whose program runs in the worker's own process."""
+
+    @abstractmethod
+    async def finish(self) -> str | None:
+        """End it, and wait as long as is fair. Gives what is still running."""
+
+    @abstractmethod
+    async def gone(self) -> None:
+        """Wait for that to end too."""
+
+
 class Unstartable:
     """Stands in for a session that could not even be set up."""
 
@@ -42,7 +55,7 @@ class Unstartable:
         outbox.note(ProgramExited(why))
         stand_exited(outbox, why, time.monotonic())
 
-    async def converse(self, text: str) -> MessageEnded:
+    async def converse(self, delivery: Deliver) -> MessageEnded:
         return MessageEnded("failed", error=self._why)
 
     def decide(self, decision: Decide) -> None:

@@ -14,7 +14,7 @@ from roost.core.state import AT_REST, STANDING, Report
 from roost.core.text import printable
 from roost.core.tools import hint_of
 from roost.core.views import Screen
-from roost.link.hosting import Decide, Leave, Open, Query, Standing, Typed, View
+from roost.link.hosting import Decide, Deliver, Leave, Open, Query, Standing, Typed, View
 from roost.worker.children import Children
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import describe_exit, describe_failure_to_start, stand_exited
@@ -61,10 +61,10 @@ class TerminalSession:
         exited.add_done_callback(lambda code: self._on_exit(describe_exit(plan.argv[0], code.result())))
         console.look()
 
-    async def converse(self, text: str) -> e.MessageEnded:
+    async def converse(self, delivery: Deliver) -> e.MessageEnded:
         self._older_tasks = set(self._tasks)
         try:
-            return await Turn(self._console, self._dialogs, self._outbox).run(text)
+            return await Turn(self._console, self._dialogs, self._outbox).run(delivery.text)
         finally:
             self._console.signs.background = []
             self._console.look_soon(0)

@@ -1,0 +1,145 @@
+"""The `task` and `thread` runtimes: a tenancy in the one worker process that all such agents share."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+
+from roost.core import limits
+from roost.core.errors import Obstacle
+from roost.core.plans import SHARED, TENANT_TRACE, Plan
+from roost.home.layout import Home
+from roost.link.channel import Link
+from roost.link.trunk import Admit, Control, Enter, Evict, Evicted, Trunk
+from roost.runtimes.handle import greet
+from roost.runtimes.process import ProcessRuntime
+from roost.runtimes.runtime import Progress
+
+_EVICTION_S = limits.PYTHON_STOP_S + 20.0  # a worker that takes longer is hung, for all its tenants
+
+
+class SharedRuntime:
+    def __init__(self, home: Home, process: ProcessRuntime, on_release: Callable[[str], object]) -> None:
+        self.lingering: dict[str, str] = {}  # tenants that were stopped, and what still runs of them
+        self._home = home
+        self._process = process
+        self._on_release = on_release
+        self._tenants: set[str] = set()
+        self._trunk: Trunk | None = None
+        self._pump: asyncio.Task[None] | None = None
+        self._pid: int | None = None
+        self._lanes = itertools.count()
+        self._evictions: dict[str, asyncio.Future[bool]] = {}  # whether the worker answered
+        self._lock = asyncio.Lock()
+
+    async def find(self) -> list[str]:
+        found = await asyncio.to_thread(lambda: [trace.stem for trace in Path(self._home.run).glob(f"*{TENANT_TRACE}")])
+        self._tenants.update(found)
+        await self._end_unless_needed()
+        return found
+
+    async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
+        await self.stop(agent_id)
+        async with self._lock:
+            if not await self._reach():
+                await self._end()
+                await self._process.start(
+                    SHARED, Plan(runtime=SHARED, idle_seconds=0, outputs=self._home.run), progress
+                )
+            self._tenants.add(agent_id)
+            if trunk := await self._reach():
+                trunk.send(Admit(agent_id, plan.outputs, plan.idle_seconds))
+
+    def abandon(self, agent_id: str) -> None:
+        """No start takes long."""
+
+    async def connect(self, agent_id: str) -> Link | None:
+        async with self._lock:
+            if not (trunk := await self._reach()):
+                return None
+            trunk.send(Enter(agent_id, number := next(self._lanes)))
+            return trunk.lane(number)
+
+    async def stop(self, agent_id: str) -> str | None:
+        if agent_id not in self._tenants:
+            return None
+        await self._evict(agent_id)
+        if agent_id not in self.lingering:
+            self._tenants.discard(agent_id)
+        await self._end_unless_needed()
+        if lingering := self.lingering.get(agent_id):
+            fix = f"wait for it, or end the worker that it shares, with all its agents: `kill {self._pid}`"
+            raise Obstacle(f"its code has not stopped ({lingering}); {fix}")
+        self._tenants.discard(agent_id)
+        await asyncio.to_thread(self._clear_up_after, agent_id)
+        return None
+
+    async def pid_of(self, agent_id: str) -> int | None:
+        return self._pid
+
+    async def _reach(self) -> Trunk | None:
+        if not self._trunk and (channel := await self._process.connect(SHARED)) and await greet(channel):
+            self._pid = await self._process.pid_of(SHARED)
+            self._trunk = Trunk(channel)
+            self._pump = asyncio.create_task(self._listen(self._trunk))
+        return self._trunk
+
+    async def _listen(self, trunk: Trunk) -> None:
+        await trunk.pump(self._hear)
+        self._trunk = None
+        for eviction in self._evictions.values():
+            if not eviction.done():
+                eviction.set_result(False)
+        for agent_id in list(self.lingering):
+            self._on_release(agent_id)
+
+    def _hear(self, frame: Control) -> None:
+        if not isinstance(frame, Evicted):
+            return
+        if frame.lingering:
+            self.lingering[frame.agent_id] = frame.lingering
+        elif self.lingering.pop(frame.agent_id, None):
+            self._on_release(frame.agent_id)
+        if (eviction := self._evictions.get(frame.agent_id)) and not eviction.done():
+            eviction.set_result(True)
+
+    async def _evict(self, agent_id: str) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_EVICTION_S):
+                while trunk := await self._reach_in_turn():
+                    if (eviction := self._evictions.get(agent_id)) is None or eviction.done():
+                        eviction = self._evictions[agent_id] = asyncio.get_running_loop().create_future()
+                        trunk.send(Evict(agent_id))
+                    if await asyncio.shield(eviction):
+                        self._evictions.pop(agent_id, None)
+                        return
+                return
+        async with self._lock:
+            await self._end()
+
+    async def _reach_in_turn(self) -> Trunk | None:
+        """If nothing answers, what is left of the worker is ended."""
+        async with self._lock:
+            if not (trunk := await self._reach()):
+                await self._end()
+            return trunk
+
+    async def _end_unless_needed(self) -> None:
+        async with self._lock:
+            if len(self._tenants) <= len(self.lingering):
+                await self._end()
+
+    async def _end(self) -> None:
+        await self._process.stop(SHARED)
+        if self._trunk and self._pump:
+            self._trunk.channel.close()
+            await self._pump
+        self._evictions.clear()
+        released, self.lingering = self.lingering, {}
+        for agent_id in released:
+            self._on_release(agent_id)
+
+    def _clear_up_after(self, agent_id: str) -> None:
+        for leftover in (self._home.hook_socket(agent_id), f"{self._home.run}/{agent_id}{TENANT_TRACE}"):
+            Path(leftover).unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The `python` kind: an instance of a person's own class, living in the worker's process."""

@@ -1,0 +1,159 @@
+"""The way from an agent's code, on whatever thread it is, to the worker's loop."""
+
+import asyncio
+import concurrent.futures
+import contextvars
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import msgspec
+
+from roost.core import limits
+from roost.core.events import RequestClosed, RequestOpened, UsageReported
+from roost.core.names import new_id
+from roost.core.state import State
+from roost.core.text import encodable, one_line
+from roost.core.tools import CancelChild, Delegate, MessageChild, Orderable, Roster
+from roost.link.hosting import Decide
+from roost.worker.hosting.outbox import Outbox
+from roost.worker.python.agent import Child
+
+_STATES: tuple[State, ...] = ("working", "idle", "blocked")
+_REPORT_GAP_S = 0.05  # a tight loop may report all the time
+
+
+class Errand:
+    """One call of one of the agent's methods."""
+
+    def __init__(self, method: str) -> None:
+        self.method = method
+        self.state: tuple[State, str | None] | None = None  # as it has reported
+        self.has_spent = False
+        self.called_off = threading.Event()
+        self.waits: set[asyncio.Task[Any]] = set()
+
+    @property
+    def aside(self) -> bool:
+        return self.method != "handle"
+
+    def call_off(self) -> None:
+        self.called_off.set()
+        for wait in self.waits:
+            wait.cancel()
+
+
+ERRAND = contextvars.ContextVar[Errand]("errand")
+
+
+class Line:
+    def __init__(self, outbox: Outbox, on_change: Callable[[], None]) -> None:
+        self.turn: Errand | None = None
+        self.life = Errand("setup")  # then run, then teardown
+        self.question: RequestOpened | None = None
+        self._outbox = outbox
+        self._on_change = on_change
+        self._loop = asyncio.get_running_loop()
+        self._one_question = asyncio.Lock()
+        self._answer: asyncio.Future[str | None] | None = None
+        self._report_is_due = False
+
+    def report(self, state: State, detail: str | None) -> None:
+        if state not in _STATES:
+            raise ValueError(f"a state is one of {', '.join(_STATES)}, not {state!r}")
+        errand = self._errand()
+        if errand.called_off.is_set() and not errand.aside and not _in_a_loop():
+            raise asyncio.CancelledError  # sync code has no other way to be interrupted
+        errand.state = state, None if detail is None else one_line(str(detail), 200)
+        if not self._report_is_due:
+            self._report_is_due = True
+            self._loop.call_soon_threadsafe(self._loop.call_later, _REPORT_GAP_S, self._pass_on_report)
+
+    def spent(self, cost_usd: float | None, model: str | None, input_tokens: int, output_tokens: int) -> None:
+        usage = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+        fact = msgspec.convert({"model": model, "usage": usage, "cost_usd": cost_usd}, UsageReported)
+        if min(cost_usd or 0, input_tokens, output_tokens) < 0:
+            raise ValueError("what was spent cannot be negative")
+        errand = self._errand()
+        errand.has_spent = True
+        self._loop.call_soon_threadsafe(lambda: self._outbox.note(fact, aside=errand is not self.turn))
+
+    def ask(self, question: str) -> Any:
+        limits.check_message(question)
+        return self._wait_for(lambda errand: self._ask(encodable(question), errand))
+
+    def spawn(self, task: str, name: str | None, spec: dict[str, Any]) -> Any:
+        if isinstance(program := spec.get("program"), type):
+            spec = spec | {"program": program.__name__}
+        return self._order(Delegate(task, name or "", spec), str)
+
+    def send(self, child: str, text: str) -> Any:
+        return self._order(MessageChild(child, text), lambda _: None)
+
+    def cancel(self, child: str) -> Any:
+        return self._order(CancelChild(child), lambda _: None)
+
+    def children(self) -> Any:
+        return self._order(Roster(), lambda listing: msgspec.json.decode(listing, type=list[Child]))
+
+    def decide(self, decision: Decide) -> None:
+        if self.question and self.question.request == decision.request and self._answer and not self._answer.done():
+            self._answer.set_result(decision.answer if decision.outcome == "answered" else None)
+
+    def _errand(self) -> Errand:
+        """A thread of the agent's own has no context, and most likely serves the message that is under way."""
+        return ERRAND.get(None) or self.turn or self.life
+
+    def _pass_on_report(self) -> None:
+        self._report_is_due = False
+        self._on_change()
+
+    def _order(self, tool: Orderable, read: Callable[[str], object]) -> Any:
+        async def order(errand: Errand) -> object:
+            return read(await self._outbox.order(tool, aside=errand is not self.turn))
+
+        return self._wait_for(order)
+
+    def _wait_for(self, work: Callable[[Errand], Coroutine[Any, Any, object]]) -> Any:
+        errand = self._errand()
+
+        async def unless_called_off() -> object:
+            if errand.called_off.is_set():
+                raise asyncio.CancelledError
+            task = asyncio.current_task()
+            assert task
+            errand.waits.add(task)
+            task.add_done_callback(errand.waits.discard)
+            return await work(errand)
+
+        future = asyncio.run_coroutine_threadsafe(unless_called_off(), self._loop)
+        if _in_a_loop():
+            return asyncio.wrap_future(future)
+        try:
+            return future.result()
+        except concurrent.futures.CancelledError:
+            raise asyncio.CancelledError from None  # which `except Exception` lets through
+
+    async def _ask(self, text: str, errand: Errand) -> str | None:
+        async with self._one_question:
+            aside = errand is not self.turn
+            self.question = question = RequestOpened(new_id("r"), "question", text, new_id("c"), None)
+            self._answer = self._loop.create_future()
+            self._outbox.note(question, aside=aside)
+            self._on_change()
+            try:
+                return await self._answer
+            except asyncio.CancelledError:
+                self._outbox.note(RequestClosed(question.request, "expired"), aside=aside)
+                raise
+            finally:
+                self.question = self._answer = None
+                self._on_change()
+
+
+def _in_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

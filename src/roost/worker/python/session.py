@@ -1,0 +1,299 @@
+"""One life of a Python agent, from its import to its teardown."""
+
+import asyncio
+import inspect
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from io import TextIOWrapper
+from pathlib import Path
+from typing import Any
+
+from roost.core import events as e
+from roost.core import limits
+from roost.core.classes import ClassName
+from roost.core.errors import RoostError
+from roost.core.models import Usage
+from roost.core.spec import SHARED_RUNTIMES
+from roost.core.state import STANDING, Reason, Report, State
+from roost.core.text import encodable, one_line
+from roost.link.hosting import Decide, Deliver, Leave, Open, Query, Standing, Typed, View
+from roost.worker.children import Children
+from roost.worker.hosting.outbox import Outbox
+from roost.worker.hosting.session import Resident
+from roost.worker.python import loading
+from roost.worker.python.agent import Agent, Child, Message
+from roost.worker.python.frames import raised
+from roost.worker.python.line import Errand, Line
+from roost.worker.python.seat import Outcome, Seat
+
+_SOURCE = "integration:python"
+_METHODS = ("setup", "handle", "run", "teardown")
+_SLOW_S = 2.0  # after this, a turn looks whether its loop is turning at all
+
+if isinstance(sys.stdout, TextIOWrapper):
+    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # it is worker.log
+
+
+class PythonSession(Resident):
+    def __init__(self, opening: Open, outbox: Outbox, children: Children) -> None:
+        assert opening.python
+        self._made_from = opening.python
+        self._class_name = ClassName.parse(opening.argv[0])
+        self._dir = opening.dir
+        self._env = opening.env | children.tags
+        self._outbox = outbox
+        self._line = Line(outbox, self._stand)
+        self._seat = Seat(opening.python.name, shares_loop=opening.python.runtime == "task")
+        self._stopping = threading.Event()
+        self._agent: Agent | None = None  # once it is set up
+        self._calls: dict[Errand, asyncio.Future[Outcome]] = {}  # under way
+        self._settled = asyncio.Event()  # it is set up, or never will be
+        self._ending: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()  # why; None if asked to
+        self._exit: str | None = None
+        self._had_turn = False
+        self._report = Report(_SOURCE, "unknown", time.monotonic())
+        outbox.note(e.ProgramStarted(os.getpid()))
+        self._stand()
+        self._life = asyncio.create_task(self._live())
+        self._last_rites: asyncio.Task[None] | None = None
+
+    async def converse(self, delivery: Deliver) -> e.MessageEnded:
+        await self._settled.wait()
+        if self._ending.done() or not self._agent:
+            return self._broken_off()
+        self._line.turn = turn = Errand("handle")
+        call = self._call(turn, partial(self._agent.handle, _message(delivery, turn)), self._agent.handle)
+        try:
+            await self._watch(turn, call)
+        except asyncio.CancelledError:
+            self._seat.interrupt(turn)
+            if not (await asyncio.wait([call], timeout=limits.PYTHON_CANCEL_S))[0]:
+                late = f"handle went on for {limits.PYTHON_CANCEL_S} s after its message was cancelled"
+                self._fail(await self._refusal(late), patience=0)
+            raise
+        finally:
+            turn.call_off()
+            self._line.turn, self._had_turn = None, True
+            self._stand()
+        if not call.done() or (self._ending.done() and isinstance(call.result().error, asyncio.CancelledError)):
+            return self._broken_off()
+        return self._conclude(turn, call.result())
+
+    def decide(self, decision: Decide) -> None:
+        self._line.decide(decision)
+
+    async def answer(self, query: Query) -> dict[str, object]:
+        if query.what != "finish":
+            raise RoostError("invalid_input", "a Python agent has no terminal; `roost messages` shows its work")
+        await self.finish()
+        return {}
+
+    def view(self, frame: View | Typed | Leave) -> None:
+        """There is no terminal."""
+
+    def close(self) -> None:
+        """Everything was let go when it ended."""
+
+    async def finish(self) -> str | None:
+        await asyncio.shield(self._end(None))
+        return None if self._life.done() else await self._seat.whereabouts()
+
+    async def gone(self) -> None:
+        await asyncio.wait([self._life])
+
+    async def _live(self) -> None:
+        if agent := await self._set_up():
+            self._agent = agent
+            if _defines(agent, "run") and not self._ending.done():
+                self._line.life = Errand("run")
+                self._call(self._line.life, agent.run).add_done_callback(lambda call: self._after_run(call.result()))
+            self._settled.set()
+            self._stand()
+            await self._ending
+        while self._calls:
+            await asyncio.wait(self._calls.values())
+        if agent and _defines(agent, "teardown"):
+            self._line.life = Errand("teardown")
+            if error := (await self._call(self._line.life, agent.teardown)).error:
+                self._outbox.note(raised("teardown", error), aside=True)
+        self._line.life.call_off()
+        await self._seat.vacate()
+
+    async def _set_up(self) -> Agent | None:
+        made_from, errand = self._made_from, self._line.life
+        try:
+            os.makedirs(made_from.data_dir, exist_ok=True)
+            if made_from.runtime in SHARED_RUNTIMES:
+                loaded = Outcome(await loading.load_among_others(self._class_name, made_from.folders))
+            else:
+                load = partial(loading.load_alone, self._class_name, made_from.folders, self._dir, self._env)
+                loaded = await self._call(errand, load)
+        except Exception as error:
+            loaded = Outcome(error=error)
+        if self._has_failed("import", loaded):
+            return None
+        agent: Agent = object.__new__(loaded.value)
+        vars(agent).update(
+            _roost=self._line,
+            name=made_from.name,
+            params=made_from.params,
+            components=made_from.components,
+            dir=Path(self._dir),
+            data_dir=Path(made_from.data_dir),
+            secrets={name: self._env[name] for name in made_from.secrets},
+            env=self._env,
+            stopping=self._stopping,
+        )
+        # `__init__` runs where the first of its methods does, since what it makes may be bound to a thread or a loop.
+        first = next(getattr(agent, name) for name in _METHODS if _defines(agent, name))
+        for name in ("__init__", "setup"):
+            if _defines(agent, name) and self._has_failed(name, await self._call(errand, getattr(agent, name), first)):
+                return None
+        return agent
+
+    def _call(self, errand: Errand, function: Callable[[], Any], like: object = None) -> asyncio.Future[Outcome]:
+        def done(_: object) -> None:
+            del self._calls[errand]
+
+        call = self._calls[errand] = self._seat.call(
+            errand, function, on_loop=inspect.iscoroutinefunction(like or function)
+        )
+        call.add_done_callback(done)
+        self._stand()
+        return call
+
+    async def _watch(self, turn: Errand, call: asyncio.Future[Outcome]) -> None:
+        either: list[asyncio.Future[Any]] = [call, self._ending]
+        await asyncio.wait(either, timeout=_SLOW_S, return_when=asyncio.FIRST_COMPLETED)
+        if not (call.done() or turn.state) and (obstruction := await self._seat.obstruction()):
+            turn.state = turn.state or ("working", obstruction)
+            self._stand()
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not call.done():
+            await asyncio.wait([call], timeout=limits.PYTHON_CANCEL_S)
+
+    def _conclude(self, turn: Errand, outcome: Outcome) -> e.MessageEnded:
+        if not outcome.error:
+            try:
+                reply = _as_text(outcome.value)
+            except Exception as error:
+                outcome = Outcome(error=error)
+        if outcome.error:
+            self._outbox.note(fact := raised("handle", outcome.error))
+            return e.MessageEnded("failed", error=f"{fact.summary}\n{fact.traceback}".rstrip())
+        # Unless it has said what it spent, that is unknown.
+        self._outbox.note(e.ModelReplied(reply, (), "end", *((Usage(0, 0), 0.0) if turn.has_spent else ())))
+        return e.MessageEnded("ok", reply)
+
+    def _broken_off(self) -> e.MessageEnded:
+        why = self._ending.result()
+        return e.MessageEnded("failed", error=why) if why else e.MessageEnded("interrupted", error="it was stopped")
+
+    def _after_run(self, outcome: Outcome) -> None:
+        assert self._agent
+        if not self._has_failed("run", outcome) and not _defines(self._agent, "handle"):
+            self._end(f"{self._class_name.name}.run(): it has returned")
+        self._stand()
+
+    def _has_failed(self, method: str, outcome: Outcome) -> bool:
+        if outcome.error and not (self._ending.done() and isinstance(outcome.error, asyncio.CancelledError)):
+            self._fail(raised(method, outcome.error))
+        return outcome.error is not None
+
+    def _fail(self, fact: e.AgentRaised, patience: float = limits.PYTHON_STOP_S) -> None:
+        self._outbox.note(fact, aside=True)
+        self._end(f"{fact.summary}\n{fact.traceback}".rstrip(), patience)
+
+    def _end(self, why: str | None, patience: float = limits.PYTHON_STOP_S) -> "asyncio.Task[None]":
+        if not self._last_rites:
+            self._ending.set_result(why)
+            self._stopping.set()
+            self._settled.set()
+            for errand in self._calls:
+                self._seat.interrupt(errand)
+            self._last_rites = asyncio.create_task(self._see_out(why, patience))
+            self._stand()
+        return self._last_rites
+
+    async def _see_out(self, why: str | None, patience: float) -> None:
+        await asyncio.wait([self._life], timeout=patience)
+        if patience and not self._life.done():
+            self._outbox.note(await self._refusal(f"it had not stopped after {patience} s"), aside=True)
+        if why:
+            self._exit = why.partition("\n")[0]
+            self._outbox.note(e.ProgramExited(self._exit))
+            self._stand()
+
+    async def _refusal(self, what: str) -> e.AgentRaised:
+        return e.AgentRaised("stop", "TimeoutError", f"{what}; {await self._seat.whereabouts()}", "")
+
+    def _state(self) -> tuple[State, Reason | None, str | None]:
+        line = self._line
+        if self._exit:
+            return "exited", None, self._exit
+        if line.question:
+            return "blocked", "question", one_line(line.question.text, 200)
+        if self._ending.done():
+            return "working", None, "stopping"
+        if line.turn:
+            state, detail = line.turn.state or ("working", None)
+            if state != "blocked":
+                return "working", None, detail or "handling a message"
+        elif not self._agent:
+            state, detail = line.life.state or ("working", "starting")
+        elif line.life in self._calls:
+            state, detail = line.life.state or ("working", "running")
+        else:
+            state, detail = "idle", None
+        if state == "idle" and self._had_turn:
+            state = "done"
+        return state, "external_wait" if state == "blocked" else None, detail
+
+    def _stand(self) -> None:
+        if self._ending.done() and not self._ending.result() and not self._line.question:
+            return  # whoever has asked it to finish knows what that means: a sleep is no exit
+        state, reason, detail = self._state()
+        if (state, reason, detail) != (self._report.state, self._report.reason, self._report.detail):
+            self._report = Report(_SOURCE, state, time.monotonic(), STANDING, reason, detail)
+        question, agent = self._line.question, self._agent
+        holdup = "its end" if self._ending.done() else "its setup" if not agent else None
+        at_rest = agent and not (holdup or question or self._line.turn or _defines(agent, "run"))
+        standing = Standing(
+            reports=[self._report],
+            running=not self._exit,
+            holdup=None if self._exit else holdup,
+            request=question.request if question else None,
+            may_sleep=bool(self._exit or at_rest),
+        )
+        self._outbox.stand(standing)
+
+
+def _defines(agent: Agent, method: str) -> bool:
+    return getattr(type(agent), method) is not getattr(Agent, method)
+
+
+def _message(delivery: Deliver, turn: Errand) -> Message:
+    parts = delivery.particulars
+    assert parts
+    return Message(
+        id=delivery.message,
+        text=parts.text,
+        attachments=tuple(map(Path, parts.attachments)),
+        feedback=delivery.text if delivery.turn else None,
+        results=tuple(Child(result.child, result.status, result.reply, result.error) for result in parts.results),
+        pending=parts.pending,
+        cancelled=turn.called_off,
+    )
+
+
+def _as_text(value: object) -> str:
+    is_data = isinstance(value, dict | list | tuple | bool)
+    text = "" if value is None else json.dumps(value, ensure_ascii=False, default=str) if is_data else str(value)
+    reply = encodable(text)
+    limits.check_size("its reply", len(json.dumps(reply)), limits.PYTHON_RESULT_BYTES, "have it write a file instead")
+    return reply

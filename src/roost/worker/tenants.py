@@ -1,0 +1,113 @@
+"""The shared worker. To each of its tenants it is a worker like any other, but for having no process of its own."""
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+
+from roost.core.background import Background
+from roost.core.names import new_id
+from roost.core.plans import TENANT_TRACE
+from roost.link.channel import Channel
+from roost.link.frames import VERSION, Hello
+from roost.link.trunk import Admit, Control, Enter, Evict, Evicted, Trunk
+from roost.worker.children import Children
+from roost.worker.server import LEAST_WAIT_ALONE_S, Server
+from roost.worker.tags import TENANT_TAG
+from roost.worker.tree import end_tree
+
+
+class _Tenant:
+    def __init__(self, admit: Admit) -> None:
+        self.incarnation = new_id("w")
+        children = Children({TENANT_TAG: self.incarnation})
+        self.server = Server(self.incarnation, admit.outputs, admit.idle_seconds, children)
+        self.stay: asyncio.Task[None] | None = None  # until it has to leave
+        self.lingering: str | None = None
+
+
+class Tenants:
+    def __init__(self, incarnation: str, traces: str) -> None:
+        self._incarnation = incarnation
+        self._traces = traces
+        self._tenants: dict[str, _Tenant] = {}
+        self._trunk: Trunk | None = None
+        self._changed = asyncio.Event()
+        self._tasks = Background()
+        self._doomed: list[str] = []
+        self._sweep: asyncio.Task[bool] | None = None
+        self._sweeping = asyncio.Lock()
+
+    async def until_abandoned(self) -> None:
+        """With no supervisor, each tenant leaves in its own time."""
+        while True:
+            self._changed.clear()
+            needed = self._trunk or any(not tenant.lingering for tenant in self._tenants.values())
+            try:
+                await asyncio.wait_for(self._changed.wait(), None if needed else LEAST_WAIT_ALONE_S)
+            except TimeoutError:
+                return
+
+    async def attend(self, channel: Channel) -> None:
+        if self._trunk:
+            self._trunk.channel.close()
+        self._trunk = trunk = Trunk(channel)
+        self._changed.set()
+        channel.send(Hello(VERSION, self._incarnation, os.getpid(), {}))
+        await trunk.pump(lambda frame: self._obey(trunk, frame))
+        if self._trunk is trunk:
+            self._trunk = None
+            self._changed.set()
+
+    def _obey(self, trunk: Trunk, frame: Control) -> None:
+        tenant = self._tenants.get(frame.agent_id)
+        match frame:
+            case Admit(agent_id, outputs) if not tenant:
+                with contextlib.suppress(OSError):  # then it cannot be entered, and the supervisor says so
+                    os.makedirs(outputs, exist_ok=True)
+                    Path(self._traces, agent_id + TENANT_TRACE).touch()
+                    tenant = self._tenants[agent_id] = _Tenant(frame)
+                    tenant.stay = asyncio.create_task(tenant.server.until_abandoned())
+                    tenant.stay.add_done_callback(lambda _: self._tasks.start(self._see_out(agent_id)))
+            case Enter(lane=number) if tenant and tenant.stay:
+                self._tasks.start(tenant.server.attend(trunk.lane(number)))
+            case Enter(lane=number):
+                trunk.lane(number).close()
+            case Evict() if tenant and tenant.stay:
+                tenant.stay.cancel()
+            case Evict(agent_id) if not tenant or tenant.lingering:
+                trunk.send(Evicted(agent_id, tenant.lingering if tenant else None))
+
+    async def _see_out(self, agent_id: str) -> None:
+        tenant = self._tenants[agent_id]
+        tenant.stay = None
+        lingering = await tenant.server.finish()
+        while not await self._end_processes(tenant) and not lingering:
+            self._tell(agent_id, f"some processes with {TENANT_TAG}={tenant.incarnation} in their environment live on")
+        if lingering:
+            self._tell(agent_id, lingering)
+        await tenant.server.close()
+        if lingering:
+            await self._end_processes(tenant)
+        self._tell(agent_id, None)
+
+    def _tell(self, agent_id: str, lingering: str | None) -> None:
+        if lingering:
+            self._tenants[agent_id].lingering = lingering
+        else:
+            del self._tenants[agent_id]
+        self._changed.set()
+        if self._trunk:
+            self._trunk.send(Evicted(agent_id, lingering))
+
+    async def _end_processes(self, tenant: _Tenant) -> bool:
+        """Tenants that leave together share one search of the machine's processes."""
+
+        async def sweep() -> bool:
+            async with self._sweeping:
+                doomed, self._doomed, self._sweep = self._doomed, [], None
+                return await asyncio.to_thread(end_tree, TENANT_TAG, *doomed)
+
+        self._doomed.append(tenant.incarnation)
+        self._sweep = self._sweep or asyncio.create_task(sweep())
+        return await self._sweep
