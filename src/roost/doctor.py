@@ -16,7 +16,7 @@ from roost.core.config import Config
 from roost.core.environ import for_engine
 from roost.core.errors import Obstacle, RoostError
 from roost.core.limits import MIB
-from roost.core.views import Status
+from roost.core.views import Status, Token
 from roost.home.aws import in_region
 from roost.home.files import load_config
 from roost.home.layout import Home
@@ -37,7 +37,11 @@ class Finding(msgspec.Struct):
     detail: str
 
 
-def examine(environ: Mapping[str, str], status: Callable[[], Status | None]) -> list[Finding]:
+def examine(
+    environ: Mapping[str, str], status: Callable[[], Status | None], whoami: Callable[[], Token]
+) -> list[Finding]:
+    if environ.get("ROOST_URL"):
+        return _run({"supervisor": lambda: _supervisor(status()), "token": lambda: _token(whoami())})
     home = Home.of(environ)
     checks: dict[str, Callable[[], Verdict]] = {
         "roost": lambda: ("ok", f"{__version__}, Python {sys.version.split()[0]}, SQLite {sqlite3.sqlite_version}"),
@@ -52,6 +56,10 @@ def examine(environ: Mapping[str, str], status: Callable[[], Status | None]) -> 
         "sandbox": lambda: _sandbox(home, environ),
         "docker": lambda: _docker(home, environ),
     }
+    return _run(checks)
+
+
+def _run(checks: Mapping[str, Callable[[], Verdict]]) -> list[Finding]:
     findings = []
     for name, check in checks.items():
         try:
@@ -91,7 +99,13 @@ def _supervisor(status: Status | None) -> Verdict:
         return "ok", "not running; it starts when a command needs it"
     if status.version != __version__:
         return "warning", f"pid {status.pid} is still version {status.version}; run `roost restart`"
-    return "ok", f"running as pid {status.pid}"
+    if status.warnings:
+        return "warning", f"running as pid {status.pid}, but {'; '.join(status.warnings)}"
+    return "ok", f"running as pid {status.pid}" + (f", listening on {status.url}" if status.url else "")
+
+
+def _token(token: Token) -> Verdict:
+    return "ok", f"{token.name}, with the scope {token.scope}; for the other checks, run this on that machine"
 
 
 def _service(environ: Mapping[str, str]) -> Verdict:

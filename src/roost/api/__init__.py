@@ -1,1 +1,1 @@
-"""HTTP on a Unix socket, and the process that serves it."""
+"""HTTP on a Unix socket and, on request, TCP; and the process that serves it."""

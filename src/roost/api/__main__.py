@@ -1,10 +1,10 @@
-"""python -m roost.api HOME LOCK_FD detached|foreground. `roost.home.launch` builds this command."""
+"""python -m roost.api HOME LOCK_FD detached|foreground [API_JSON]. `roost.home.launch` builds this command."""
 
 import gc
 import os
 import sys
 
-path, lock, mode = sys.argv[1:]
+path, lock, mode, *api = sys.argv[1:]
 if mode == "detached" and os.fork():
     os._exit(0)  # so that a long-lived client is not left with a child to collect
 
@@ -15,4 +15,4 @@ from roost.home.layout import Home  # noqa: E402
 
 gc.freeze()
 gc.enable()
-sys.exit(main(Home(path), int(lock), detached=mode == "detached"))
+sys.exit(main(Home(path), int(lock), *api, detached=mode == "detached"))

@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -19,22 +20,26 @@ from roost.home.launch import Handover, Started, launch, ring_keeper
 from roost.home.layout import Home, file_error
 from roost.supervisor.supervisor import Supervisor
 
+if TYPE_CHECKING:
+    from roost.api.listener import Listener
+
 log = logging.getLogger("roost")
 
 
-def main(home: Home, lock: int, *, detached: bool) -> int:
+def main(home: Home, lock: int, api: str = "{}", *, detached: bool) -> int:
     os.set_inheritable(lock, False)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.raiseExceptions = False  # the log's disk may be full
     with contextlib.suppress(ValueError, OSError):  # every worker and every model call holds a descriptor
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10240) if hard > 0 else 10240), hard))
-    handover = (
-        msgspec.json.decode(sys.stdin.buffer.read(), type=Handover) if detached else Handover(encodable(os.environ))
-    )
+    if detached:
+        handover = msgspec.json.decode(sys.stdin.buffer.read(), type=Handover)
+    else:
+        handover = Handover(encodable(os.environ), api=msgspec.json.decode(api))
     report = _tell_launcher if detached else _tell_terminal
     try:
-        successor = asyncio.run(_serve(home, handover, report))
+        successor = asyncio.run(_serve(home, handover, report, detached=detached))
     except RoostError as error:
         report(Started(error.code, error.message))
         return 2 if error.is_bad_input else 1
@@ -43,18 +48,26 @@ def main(home: Home, lock: int, *, detached: bool) -> int:
     return 0
 
 
-async def _serve(home: Home, handover: Handover, report: Callable[[Started], None]) -> Handover | None:
+async def _serve(
+    home: Home, handover: Handover, report: Callable[[Started], None], *, detached: bool
+) -> Handover | None:
     supervisor = Supervisor(home, handover)
     server = Server(supervisor)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, supervisor.request_exit, "leave")
     how = "leave"
     try:
+        listener = await _bind(supervisor, or_go_on=detached)
         await supervisor.start()
         try:
             await server.start()
         except OSError as error:
             raise file_error(error, f"listen on {home.socket}", "run `roost doctor`") from None
+        if listener:
+            await server.listen(listener)
+            log.info("listening on %s", listener.url)
+        for warning in supervisor.warnings:
+            log.warning(warning)
         Path(home.down_marker).unlink(missing_ok=True)
         ring_keeper(home)
         log.info("pid %d is serving %s", os.getpid(), home.socket)
@@ -72,6 +85,28 @@ async def _serve(home: Home, handover: Handover, report: Callable[[Started], Non
         with contextlib.suppress(OSError):
             os.rmdir(home.sockets)
     return supervisor.handover() if how == "restart" else None
+
+
+async def _bind(supervisor: Supervisor, *, or_go_on: bool) -> "Listener | None":
+    """In the background, a port that is taken must not keep the owner from their agents."""
+    config = supervisor.api_config()
+    if config.listen is None:
+        return None
+    from roost.api.listener import bind
+
+    try:
+        listener = await asyncio.to_thread(bind, supervisor.home, config)
+    except RoostError as error:
+        if not or_go_on:
+            raise
+        supervisor.warnings.append(f"{error}, then run `roost restart`")
+        return None
+    if "listen" in supervisor.api_flags:
+        supervisor.api_flags["listen"] = listener.address  # so that a successor gets the same port
+    if listener.is_exposed:
+        risk = "so tokens and messages can be read on the way; give it a TLS certificate, or use a tunnel"
+        supervisor.warnings.append(f"{listener.url} is plain HTTP beyond this machine, {risk}")
+    return listener
 
 
 def _tell_launcher(started: Started) -> None:

@@ -1,15 +1,25 @@
 """A route is a typed function. Its signature drives both the checking of requests and the OpenAPI document."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar, get_origin
 
 import msgspec
 
 from roost.core import limits
 from roost.core.parsing import check_keys, parse
 from roost.core.spec import Spec
+from roost.supervisor.tokens import Scope
+
+KEY_HEADER = "Idempotency-Key"
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+
+
+class Text(NamedTuple):
+    """An answer that is not JSON."""
+
+    text: str
+    content_type: str
 
 
 class WithSpec(msgspec.Struct, kw_only=True):
@@ -48,6 +58,23 @@ class Route(NamedTuple):
     status: int
     handler: Callable[..., Awaitable[Any]]
     waits: bool  # for as long as it takes, so it is abandoned when its client or the supervisor leaves
+    scopes: tuple[Scope, ...]  # of the tokens that may call it
+    public: bool  # it needs no token
+
+    @property
+    def returns(self) -> Any:
+        return self.handler.__annotations__["return"]
+
+    @property
+    def is_listing(self) -> bool:
+        return self.method == "GET" and get_origin(self.returns) is list
+
+    @property
+    def takes_key(self) -> bool:
+        return self.method == "POST" and self.body is not None and "key" in self.body.__struct_fields__
+
+    def takes(self, argument: str) -> bool:
+        return argument in self.handler.__annotations__
 
     @property
     def body(self) -> type[msgspec.Struct] | None:
@@ -61,11 +88,24 @@ class Route(NamedTuple):
 ROUTES: list[Route] = []
 
 
-def route(method: str, path: str, status: int = 200, *, waits: bool = False) -> Callable[[Handler], Handler]:
-    """The handler takes the supervisor, the path's variables, and optionally `query` and `body`."""
+def route(
+    method: str,
+    path: str,
+    status: int = 200,
+    *,
+    waits: bool = False,
+    scopes: tuple[Scope, ...] | None = None,
+    public: bool = False,
+) -> Callable[[Handler], Handler]:
+    """The handler takes the supervisor, the path's variables, and optionally `query`, `body`, `caller` and `page`.
+
+    `scopes` may call it beside `full`. By default that is `read` for a GET, and none for anything else.
+    """
+    reading: tuple[Scope, ...] = ("read",) if method == "GET" else ()
+    allowed: tuple[Scope, ...] = (*(reading if scopes is None else scopes), "full")
 
     def register(handler: Handler) -> Handler:
-        ROUTES.append(Route(method, path, status, handler, waits))
+        ROUTES.append(Route(method, path, status, handler, waits, allowed, public))
         return handler
 
     return register

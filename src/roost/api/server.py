@@ -3,15 +3,19 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Collection, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
+from roost.api.access import admit
+from roost.api.paging import Page
 from roost.api.routes.shapes import EventPages
-from roost.api.routing import ROUTES, Route, StateReport, parse_body
+from roost.api.routing import KEY_HEADER, ROUTES, Route, StateReport, Text, parse_body
 from roost.api.websocket import serve_viewer
 from roost.core import limits
 from roost.core.errors import HTTP_STATUS, Code, RoostError
@@ -19,6 +23,9 @@ from roost.core.parsing import json_object, parse
 from roost.core.views import INSTANCE_HEADER
 from roost.supervisor.hosting.terminals import Viewer
 from roost.supervisor.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from roost.api.listener import Listener
 
 log = logging.getLogger(__name__)
 
@@ -28,41 +35,64 @@ class Server:
         self._supervisor = supervisor
         self._changes: set[asyncio.Task[Any]] = set()
         self._readers: set[asyncio.Task[Any]] = set()
-        app = web.Application(client_max_size=limits.HTTP_BODY_BYTES, middlewares=[_errors_as_json])
-        for route in ROUTES:
-            app.router.add_route(route.method, route.path, partial(self._handle, route))
-        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=2)
+        self._runners: list[web.AppRunner] = []
 
     async def start(self) -> None:
-        await self._runner.setup()
-        await web.UnixSite(self._runner, self._supervisor.home.socket, backlog=1024).start()
+        await web.UnixSite(await self._runner(None), self._supervisor.home.socket, backlog=1024).start()
+
+    async def listen(self, listener: "Listener") -> None:
+        """Serve on TCP too."""
+        runner = await self._runner(listener.hosts)
+        await web.SockSite(runner, listener.port, ssl_context=listener.tls, backlog=1024).start()
+        self._supervisor.url = listener.url
 
     async def close(self) -> None:
         """Changes that were accepted are finished. Waiting clients are cut off, and find the next supervisor."""
-        for site in self._runner.sites:
+        for site in [site for runner in self._runners for site in runner.sites]:
             await site.stop()
         for reader in self._readers:
             reader.cancel()
         await asyncio.gather(*self._changes, return_exceptions=True)
-        await self._runner.cleanup()
+        await asyncio.gather(*(runner.cleanup() for runner in self._runners))
 
-    async def _handle(self, route: Route, request: web.Request) -> web.StreamResponse:
+    async def _runner(self, hosts: Collection[str] | None) -> web.AppRunner:
+        app = web.Application(client_max_size=limits.HTTP_BODY_BYTES, middlewares=[_errors_as_json])
+        for route in ROUTES:
+            app.router.add_route(route.method, route.path, partial(self._handle, route, hosts))
+        runner = web.AppRunner(
+            app, access_log=None, logger=log, handler_cancellation=True, shutdown_timeout=2, auto_decompress=False
+        )
+        await runner.setup()
+        self._runners.append(runner)
+        return runner
+
+    async def _handle(self, route: Route, hosts: Collection[str] | None, request: web.Request) -> web.StreamResponse:
+        tokens = self._supervisor.tokens
+        admit(request, route, tokens, hosts)  # before a byte of the body is kept
         # A client names the supervisor that it gave its keys to. A new one must get them before it does anything.
         if request.headers.get(INSTANCE_HEADER, self._supervisor.instance) != self._supervisor.instance:
             raise RoostError("new_supervisor", "the supervisor has been replaced; offer it your keys and try again")
         arguments = await _arguments(route, request)
+        caller = arguments["caller"] = admit(request, route, tokens, hosts)  # it may have been revoked meanwhile
         if self._supervisor.exit.done():
             raise RoostError("new_supervisor", "the supervisor is shutting down; try again")
-        work = route.handler(self._supervisor, **arguments)
+        work = route.handler(
+            self._supervisor, **{name: value for name, value in arguments.items() if route.takes(name)}
+        )
         if route.method != "GET" and not route.waits:
             # A client that hangs up must not leave a change committed but not acted on.
             return _json(await asyncio.shield(_tracked(asyncio.ensure_future(work), self._changes)), route.status)
-        _tracked(asyncio.current_task(), self._readers)
-        answer = await work
-        if route.handler.__annotations__["return"] == EventPages:
-            return await _stream(request, answer)
-        if isinstance(answer, Viewer):
-            return await serve_viewer(request, answer)
+        with tokens.in_use(caller, _tracked(asyncio.current_task(), self._readers).cancel):
+            answer = await work
+            if route.returns == EventPages:
+                return await _stream(request, answer)
+            if isinstance(answer, Viewer):
+                return await serve_viewer(request, answer)
+        if isinstance(answer, Text):
+            return web.Response(body=answer.text.encode(), headers={"Content-Type": answer.content_type})
+        if route.is_listing:
+            part, headers = arguments["page"].of(answer, request.rel_url)
+            return _json(part, route.status, headers)
         return _json(answer, route.status)
 
 
@@ -77,20 +107,32 @@ async def _arguments(route: Route, request: web.Request) -> dict[str, Any]:
     query = dict(request.query)
     if not all(value.isprintable() for value in (*arguments.values(), *query, *query.values())):
         raise RoostError("invalid_input", "the path or query holds characters that no name or id has")
+    if route.is_listing:
+        paging = {name: query.pop(name) for name in Page.__struct_fields__ if name in query}
+        arguments["page"] = parse(paging, Page, strict=False)
     if route.query:
         if "after" in route.query.__struct_fields__ and request.headers.get("Last-Event-ID", "").isdecimal():
             query["after"] = request.headers["Last-Event-ID"]
         arguments["query"] = parse(query, route.query, strict=False)
     if route.body:
-        if (request.content_length or 0) > limits.HTTP_BODY_BYTES:
-            raise web.HTTPRequestEntityTooLarge(limits.HTTP_BODY_BYTES, request.content_length or 0)
-        try:
-            fields = json_object(await request.read() or b"{}")
-        except ValueError as error:
-            code: Code = "invalid_payload" if route.body is StateReport else "invalid_input"
-            raise RoostError(code, f"the body must be a JSON object ({error})") from None
+        fields = await _fields(route, request)
+        if route.takes_key and KEY_HEADER in request.headers:
+            key = request.headers[KEY_HEADER].strip('"')  # the standard quotes it, and few senders do
+            if fields.get("key") not in (None, key):
+                raise RoostError("invalid_input", f"`key` and the {KEY_HEADER} header differ; give only one")
+            fields["key"] = key
         arguments["body"] = parse_body(fields, route.body)
     return arguments
+
+
+async def _fields(route: Route, request: web.Request) -> dict[str, Any]:
+    if (request.content_length or 0) > limits.HTTP_BODY_BYTES:
+        raise web.HTTPRequestEntityTooLarge(limits.HTTP_BODY_BYTES, request.content_length or 0)
+    try:
+        return json_object(await request.read() or b"{}")
+    except (ValueError, web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
+        code: Code = "invalid_payload" if route.body is StateReport else "invalid_input"
+        raise RoostError(code, f"the body must be a JSON object ({error})") from None
 
 
 async def _stream(request: web.Request, pages: EventPages) -> web.StreamResponse:
@@ -114,7 +156,8 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
     try:
         return await handler(request)
     except RoostError as error:
-        return _json(error.to_json(), HTTP_STATUS[error.code])
+        challenge = {"WWW-Authenticate": "Bearer"} if error.code == "unauthorized" else None
+        return _json(error.to_json(), HTTP_STATUS[error.code], challenge)
     except web.HTTPRequestEntityTooLarge:
         limit = limits.HTTP_BODY_BYTES // limits.MIB
         return _json(RoostError("too_large", f"the body is over the limit of {limit} MiB; send less").to_json(), 413)
@@ -122,11 +165,22 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         missing = RoostError(
             "not_found", f"there is no route {request.method} {request.raw_path[:200]!r}; see /api/openapi.json"
         )
-        return _json(missing.to_json(), error.status)
+        return _json(
+            missing.to_json(), error.status, {"Allow": error.headers["Allow"]} if error.status == 405 else None
+        )
     except Exception as error:
         log.exception("%s %r failed", request.method, request.raw_path)
         return _json(RoostError("internal", f"a bug in Roost ({type(error).__name__}); see roost.log").to_json(), 500)
 
 
-def _json(value: object, status: int) -> web.Response:
-    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
+def _json(value: object, status: int, headers: Mapping[str, str] | None = None) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, headers=headers, content_type="application/json")
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp would log what is not HTTP, so that a stranger could fill the log, or a token end up in it."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError))
+
+
+log.addFilter(_is_our_fault)

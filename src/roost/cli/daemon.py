@@ -4,6 +4,7 @@ import os
 import time
 
 import click
+import msgspec
 
 from roost import __version__
 from roost.cli import output
@@ -23,6 +24,9 @@ def _describe(status: Status) -> None:
         f"running as pid {status.pid} for {age(status.started_at)}, version {status.version}, on {status.socket}\n"
         f"{status.running} of at most {status.max_running} turns running, {status.workers} workers awake"
     )
+    if status.url:
+        say(f"listening on {status.url}")
+    output.warn(status.warnings)
     if status.version != __version__:
         output.remark(f"this command is version {__version__}; `roost restart` brings the supervisor up to date")
 
@@ -62,19 +66,33 @@ def status(as_json: bool) -> int:
 
 
 @click.command()
-def serve() -> None:
+@click.option(
+    "--listen", metavar="[HOST:]PORT", help="Serve the API on TCP too, to those with a token. Default host: loopback."
+)
+@click.option("--tls-cert", type=click.Path(dir_okay=False, exists=True), help="A certificate in PEM form, for HTTPS.")
+@click.option("--tls-key", type=click.Path(dir_okay=False, exists=True), help="Its private key.")
+def serve(listen: str | None, **files: str | None) -> None:
     """Run the supervisor in the foreground.
 
-    Ctrl-C or SIGTERM ends it and leaves workers running, for the next one to take over.
+    Ctrl-C or SIGTERM ends it and leaves workers running, for the next one to take over. The flags are laid over [api]
+    in the config, and last through `roost restart`.
     """
+    from roost.home.files import load_config
+
     home = Home.of(os.environ)
+    flags = {name: os.path.abspath(path) for name, path in files.items() if path}
+    flags |= {} if listen is None else {"listen": listen}
+    api = msgspec.structs.replace(load_config(home).api, **flags)
+    api.check()
+    if flags and api.listen is None:
+        raise RoostError("invalid_input", "TLS needs a port to serve on; add --listen")
     home.prepare()
     while (lock := launch.try_lock(home)) is None:
-        if running := Fleet().status():
+        if running := Fleet(home.path, environ={}).status():
             raise RoostError("conflict", f"a supervisor is already running as pid {running.pid}; `roost down` stops it")
         time.sleep(0.05)  # one is just starting or stopping
     os.set_inheritable(lock, True)
-    command = launch.command(home, lock, "foreground")
+    command = [*launch.command(home, lock, "foreground"), msgspec.json.encode(flags).decode()]
     os.execv(command[0], command)
 
 
@@ -84,6 +102,6 @@ def doctor(as_json: bool) -> int:
     """Check the home, config, database and model choice."""
     from roost.doctor import examine
 
-    findings = examine(os.environ, Fleet().status)
+    findings = examine(os.environ, lambda: Fleet().status(), lambda: Fleet().whoami())
     report(findings, as_json, lambda _: output.table(None, [(f.status, f.check, f.detail) for f in findings]))
     return output.NOT_OK if any(finding.status == "problem" for finding in findings) else output.OK

@@ -1,13 +1,14 @@
-"""The transport of AsyncFleet. Connecting to a Unix socket costs so little that no connection is kept."""
+"""The transport of AsyncFleet. It keeps no connection, so there is nothing to close."""
 
 import asyncio
+import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
 import aiohttp
 
-from roost.client.transport import Broken, Response, Unreachable
+from roost.client.transport import CONNECT_S, Address, Broken, Response, Site, Unreachable, keep_alive
 
 T = TypeVar("T")
 
@@ -15,21 +16,18 @@ T = TypeVar("T")
 class AsyncTransport:
     async def open(
         self,
-        socket_path: str,
+        address: Address,
         method: str,
         url: str,
         headers: Mapping[str, str],
         body: bytes | None,
         timeout: float | None,
     ) -> Response:
-        session = aiohttp.ClientSession(
-            connector=aiohttp.UnixConnector(socket_path), timeout=aiohttp.ClientTimeout(sock_read=timeout)
-        )
+        session, root = open_session(address, timeout)
         try:
-            with _translated():
-                return _Response(
-                    session, await session.request(method, f"http://roost{url}", headers=headers, data=body)
-                )
+            with _translated(), _connecting(address):
+                response = await session.request(method, root + url, headers=headers, data=body, allow_redirects=False)
+                return _Response(session, response)
         except BaseException:
             await session.close()
             raise
@@ -39,6 +37,18 @@ class AsyncTransport:
 
     async def blocking(self, function: Callable[[], T]) -> T:
         return await asyncio.to_thread(function)
+
+
+def open_session(address: Address, timeout: float | None) -> tuple[aiohttp.ClientSession, str]:
+    """Also gives the URL that paths are added to."""
+    if isinstance(address, str):
+        patience = aiohttp.ClientTimeout(sock_read=timeout)
+        return aiohttp.ClientSession(connector=aiohttp.UnixConnector(address), timeout=patience), "http://roost"
+    connector = aiohttp.TCPConnector(
+        ssl=address.tls or True, socket_factory=lambda found: keep_alive(socket.socket(*found[:3]))
+    )
+    patience = aiohttp.ClientTimeout(connect=CONNECT_S, sock_read=timeout)
+    return aiohttp.ClientSession(connector=connector, timeout=patience), address.url
 
 
 class _Response:
@@ -57,12 +67,20 @@ class _Response:
 
 
 @contextmanager
+def _connecting(address: Address) -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        raise address.failure(error.__cause__ or error) if isinstance(address, Site) else Unreachable from None
+
+
+@contextmanager
 def _translated() -> Iterator[None]:
     try:
         yield
-    except TimeoutError:
+    except TimeoutError as error:
+        if error.errno:  # not the caller's time limit, but the network's
+            raise Broken from None
         raise
-    except aiohttp.ClientConnectorError:
-        raise Unreachable from None
     except (aiohttp.ClientError, OSError):
         raise Broken from None

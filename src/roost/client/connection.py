@@ -1,38 +1,65 @@
-"""Finds or starts the supervisor, gives it the caller's keys, and carries requests across its restarts."""
+"""Carries requests to a supervisor, across its restarts."""
 
 import math
 import os
 import time
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any, TypeVar, cast
 from urllib.parse import urlencode
 
 import msgspec
 
-from roost.client.transport import Broken, Response, Transport, Unreachable
+from roost.client.transport import Address, Broken, Response, Transport, Unreachable
 from roost.core import limits
 from roost.core.errors import Code, RoostError
 from roost.core.sse import EventParser
-from roost.core.views import INSTANCE_HEADER, Event, Failed, Receipt, Status
-from roost.home.launch import Handover, end_orphans, launch, try_lock
+from roost.core.views import Event, Failed, Receipt, Status
 from roost.home.layout import Home
 
 T = TypeVar("T")
 Fields = Mapping[str, Any]
 
-_ANSWER_S = 90.0  # stopping a stubborn process tree is the slowest thing that the supervisor does
+ANSWER_S = 90.0  # stopping a stubborn process tree is the slowest thing that the supervisor does
 _LATE_S = 5.0
 _ATTEMPTS = 5
-_POLL_S = 0.01  # only while another process starts or stops the supervisor
-_POLL_WHILE_DOWN_S = 0.25
+_FROM_A_PROXY = (502, 503, 504)
 
 
-class Connection:
-    def __init__(self, home: Home, environ: dict[str, str], transport: Transport) -> None:
-        self.home = home
-        self.environ = environ
+class Connection(ABC):
+    environ: dict[str, str] | None = None  # what the supervisor is told of the caller's
+
+    def __init__(self, address: Address, token: str | None, transport: Transport) -> None:
+        self.address = address
+        self.credentials = _credentials(token)
         self.transport = transport
-        self._instance: str | None = None  # of the supervisor that has our keys
+
+    @abstractmethod
+    def path(self, path: str | os.PathLike[str]) -> str:
+        """What the supervisor should be told for this path."""
+
+    def is_down(self) -> bool:
+        """Whether `roost down` is known to be why there is no supervisor."""
+        return False
+
+    @abstractmethod
+    async def status(self) -> Status | None: ...
+
+    @abstractmethod
+    async def down(self) -> Status | None: ...
+
+    @abstractmethod
+    async def outlast(self, deadline: float) -> None:
+        """After a lost connection, wait until it is worth trying again."""
+
+    @abstractmethod
+    async def _open(self, method: str, path: str, fields: Fields | None, timeout: float | None) -> Response: ...
+
+    @abstractmethod
+    def _cut_off(self) -> RoostError: ...
+
+    @abstractmethod
+    def _silent(self) -> RoostError: ...
 
     async def call(
         self,
@@ -47,14 +74,14 @@ class Connection:
         """`fields` are the query of a GET and the body of anything else. A `patient` call may take any time."""
         for _ in range(_ATTEMPTS if repeatable or method == "GET" else 1):
             try:
-                return await _decoded(await self._open(method, path, fields, None if patient else _ANSWER_S), returns)
+                return await self._decoded(
+                    await self._open(method, path, fields, None if patient else ANSWER_S), returns
+                )
             except Broken:
                 continue
             except TimeoutError:
                 raise self._silent() from None
-        raise RoostError(
-            "unavailable", f"the supervisor died before it answered; check with `roost ls`, and see {self.home.log}"
-        )
+        raise self._cut_off()
 
     async def wait(self, fields: Fields, timeout: float | None) -> list[Receipt]:
         deadline = math.inf if timeout is None else time.monotonic() + timeout
@@ -62,11 +89,11 @@ class Connection:
             left = None if timeout is None else max(0.0, deadline - time.monotonic())
             try:
                 patience = None if left is None else left + _LATE_S
-                return await _decoded(
+                return await self._decoded(
                     await self._open("POST", "/api/wait", {**fields, "timeout": left}, patience), list[Receipt]
                 )
             except Broken:
-                await self._outlast_down(deadline)
+                await self.outlast(deadline)
             except TimeoutError:
                 raise RoostError("timed_out", self._silent().message) from None
 
@@ -79,20 +106,20 @@ class Connection:
                     while chunk := await response.read():
                         for data in parser.feed(chunk):
                             if data.startswith(b'{"error"'):
-                                raise _error(data)
-                            event = msgspec.json.decode(data, type=Event)
+                                raise _error(data) or Broken
+                            event = _decode(data, Event)
                             after = event.seq or after
                             yield event
                     return
                 finally:
                     await response.close()
             except Broken:
-                await self._outlast_down(math.inf)
+                await self.outlast(math.inf)
 
-    async def probe(self, method: str, path: str) -> Status | None:
+    async def _probe(self, method: str, path: str) -> Status | None:
         """Without starting a supervisor or giving it keys. None if there is none."""
         try:
-            return await _decoded(await self._send(method, path, None, _ANSWER_S, None), Status)
+            return await self._decoded(await self._send(method, path, None, ANSWER_S, self.credentials), Status)
         except (Unreachable, Broken):
             return None
         except TimeoutError:
@@ -102,87 +129,62 @@ class Connection:
                 return None
             raise
 
-    async def down(self) -> Status | None:
-        stopped = None
-        deadline = time.monotonic() + _ANSWER_S
-        while os.path.exists(self.home.lock) and not self._lock_is_free():
-            if time.monotonic() > deadline:
-                raise self._silent()
-            if not stopped:
-                stopped = await self.probe("POST", "/api/down")
-            elif await self.probe("GET", "/api/status"):
-                break  # ours is gone, and someone has already started another
-            await self.transport.sleep(_POLL_S)
-        await self.transport.blocking(lambda: end_orphans(self.home, self.environ))
-        return stopped
-
-    async def _open(self, method: str, path: str, fields: Fields | None, timeout: float | None) -> Response:
-        deadline = time.monotonic() + _ANSWER_S
-        while time.monotonic() < deadline:
-            try:
-                instance = self._instance or await self._offer_keys(timeout)
-                return await self._send(method, path, fields, timeout, instance)
-            except Unreachable:
-                self._instance = None
-                if await self.transport.blocking(self._start_unless_locked):
-                    continue
-            except RoostError as error:
-                if error.code != "new_supervisor":
-                    raise
-                self._instance = None
-            await self.transport.sleep(_POLL_S)
-        raise self._silent()
-
-    async def _offer_keys(self, timeout: float | None) -> str:
-        try:
-            status = await _decoded(
-                await self._send("POST", "/api/keys", {"environ": self.environ}, timeout, None), Status
-            )
-        except Broken:
-            raise Unreachable from None  # the caller's own request has not been sent
-        self._instance = status.instance
-        return status.instance
-
     async def _send(
-        self, method: str, path: str, fields: Fields | None, timeout: float | None, instance: str | None
+        self,
+        method: str,
+        path: str,
+        fields: Fields | None,
+        timeout: float | None,
+        headers: Mapping[str, str],
     ) -> Response:
-        headers = {"Content-Type": "application/json"} | ({INSTANCE_HEADER: instance} if instance else {})
         path, body = _encode(method, path, fields)
-        self.home.check_sockets()
-        response = await self.transport.open(self.home.socket, method, path, headers, body, timeout)
-        if response.status >= 400:
-            raise _error(await _body(response))
-        return response
+        headers = {"Content-Type": "application/json", **headers}
+        response = await self.transport.open(self.address, method, path, headers, body, timeout)
+        if response.status < 300:
+            return response
+        body = await _body(response)
+        if error := _error(body):
+            raise error
+        if response.status in _FROM_A_PROXY:
+            raise Broken
+        # Refused by the HTTP server itself, as a URL that is too long is, or by another server altogether.
+        words = body[:100].decode(errors="replace")
+        raise RoostError("invalid_input", f"the request was refused with status {response.status}: {words}")
 
-    def _start_unless_locked(self) -> bool:
-        self.home.prepare()
-        if (lock := try_lock(self.home)) is None:
-            return False
-        launch(self.home, lock, Handover(self.environ))
-        return True
+    async def _decoded(self, response: Response, returns: type[T]) -> T:
+        return _decode(await _body(response), returns)
 
-    def _lock_is_free(self) -> bool:
-        if (lock := try_lock(self.home)) is not None:
-            os.close(lock)
-        return lock is not None
 
-    async def _outlast_down(self, deadline: float) -> None:
-        """A client that was merely waiting replaces a supervisor that died, but does not undo `roost down`."""
-        await self.transport.sleep(_POLL_S)
-        if self.home.is_down():
-            import logging
+def connect(
+    home: str | os.PathLike[str] | None,
+    environ: Mapping[str, str],
+    url: str | None,
+    token: str | None,
+    transport: Transport,
+) -> Connection:
+    """Arguments beat variables, and ROOST_TOKEN goes to no other place than the one that it came with."""
+    usual_url, usual_home = environ.get("ROOST_URL") or None, Home.of(environ)
+    if url := url or (None if home else usual_url):
+        from roost.client.remote import RemoteConnection
 
-            logging.getLogger("roost").warning("The supervisor was stopped. Waiting for `roost up`.")
-        while self.home.is_down():
-            if time.monotonic() > deadline:
-                raise RoostError("timed_out", "timed out while the supervisor was down; `roost up` lets the work go on")
-            await self.transport.sleep(_POLL_WHILE_DOWN_S)
+        if token is None and usual_url in (url, None):
+            token = environ.get("ROOST_TOKEN") or None
+        return RemoteConnection(url, token, environ.get("ROOST_CA_FILE"), transport)
+    from roost.client.local import LocalConnection
 
-    def _silent(self) -> RoostError:
-        return RoostError(
-            "unavailable",
-            f"the supervisor is not answering; see {self.home.log}, which has its pid. Killing it loses no work",
-        )
+    chosen = Home(home) if home else usual_home
+    if token is None and not usual_url and chosen.path == usual_home.path:
+        token = environ.get("ROOST_TOKEN") or None
+    return LocalConnection(chosen, environ, token, transport)
+
+
+def _credentials(token: str | None) -> dict[str, str]:
+    if token is None:
+        return {}
+    token = token.strip()
+    if not (0 < len(token) <= limits.LABEL_CHARS and token.isascii() and token.isprintable()):
+        raise RoostError("unauthorized", "that is not a token; give the line that `roost token add` printed")
+    return {"Authorization": f"Bearer {token}"}
 
 
 def _encode(method: str, path: str, fields: Fields | None) -> tuple[str, bytes | None]:
@@ -213,13 +215,17 @@ async def _body(response: Response) -> bytes:
         await response.close()
 
 
-async def _decoded(response: Response, returns: type[T]) -> T:
-    return msgspec.json.decode(await _body(response), type=returns)
+def _decode(body: bytes, returns: type[T]) -> T:
+    try:
+        return msgspec.json.decode(body, type=returns)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        fix = "check ROOST_URL if it is set, and that both ends are the same version"
+        raise RoostError("unavailable", f"the answer is not one that Roost gives ({error}); {fix}") from None
 
 
-def _error(body: bytes) -> RoostError:
+def _error(body: bytes) -> RoostError | None:
     try:
         problem = msgspec.json.decode(body, type=Failed).error
-    except msgspec.DecodeError:  # refused by the HTTP server itself, as a URL that is too long is
-        return RoostError("invalid_input", f"the request was refused: {body[:100].decode(errors='replace')}")
+    except (msgspec.DecodeError, UnicodeError):
+        return None
     return RoostError(cast(Code, problem.code), problem.message)

@@ -2,14 +2,15 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Callable
 from urllib.parse import quote
 
 import aiohttp
 
+from roost.client.async_transport import open_session
 from roost.client.fleet import AsyncFleet
 from roost.core.errors import RoostError
-from roost.home.layout import Home
 
 
 class Attachment:
@@ -17,6 +18,7 @@ class Attachment:
 
     def __init__(self, fleet: AsyncFleet, name: str, size: Callable[[], tuple[int, int]]) -> None:
         self._fleet = fleet
+        self._api = fleet._api
         self._name = name
         self._size = size
         self._outgoing: asyncio.Queue[bytes | None] = asyncio.Queue()
@@ -30,20 +32,24 @@ class Attachment:
     async def run(self, show: Callable[[bytes], None]) -> str:
         """Until the program ends. Gives the reason."""
         while True:
-            status = await self._fleet.up()
+            await self._fleet.up()
             with contextlib.suppress(aiohttp.ClientConnectionError, ConnectionError):
-                if ended := await self._relay(status.socket, show):
+                if ended := await self._relay(show):
                     return ended
             await asyncio.sleep(0.1)
-            if Home(status.home).is_down():
+            if self._api.is_down():
                 return "the supervisor was stopped"
+            await self._api.outlast(math.inf)
             self._outgoing = asyncio.Queue()
 
-    async def _relay(self, socket_path: str, show: Callable[[bytes], None]) -> str | None:
-        url = f"http://roost/api/agents/{quote(self._name, safe='')}/terminal"
-        async with aiohttp.ClientSession(connector=aiohttp.UnixConnector(socket_path)) as session:
+    async def _relay(self, show: Callable[[bytes], None]) -> str | None:
+        session, root = open_session(self._api.address, None)
+        url = f"{root}/api/agents/{quote(self._name, safe='')}/terminal"
+        async with session:
             try:
-                socket = await session.ws_connect(url, params=self._dimensions(), max_msg_size=0)
+                socket = await session.ws_connect(
+                    url, params=self._dimensions(), headers=self._api.credentials, max_msg_size=0
+                )
             except aiohttp.WSServerHandshakeError as error:
                 if error.status == 412:
                     return None

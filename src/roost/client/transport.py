@@ -4,9 +4,53 @@ import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import BinaryIO, Protocol, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar
+
+from roost.core.errors import RoostError
+
+if TYPE_CHECKING:
+    import ssl
 
 T = TypeVar("T")
+
+CONNECT_S = 10.0
+_LINE_BYTES = 65536
+# So that a wait notices within about a minute that the network has gone, as it does when a laptop sleeps.
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
+
+
+class Site:
+    """A server on TCP."""
+
+    def __init__(self, host: str, port: int, prefix: str, tls: "ssl.SSLContext | None") -> None:
+        self.host = host
+        self.port = port
+        self.prefix = prefix  # of every path, behind a proxy
+        self.tls = tls
+        self.authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        self.url = f"{'https' if tls else 'http'}://{self.authority}{prefix}"
+
+    def failure(self, error: BaseException) -> Exception:
+        """What it means that connecting failed in this way."""
+        if problem := getattr(error, "verify_message", None):
+            fix = "if it is your own, name its file in ROOST_CA_FILE, and use a host name that it lists"
+            return RoostError("unavailable", f"the certificate of {self.url} is not trusted ({problem}); {fix}")
+        if getattr(error, "library", None) == "SSL" and "EOF" not in str(error):
+            return RoostError("unavailable", f"{self.url} does not speak TLS; if it has no certificate, write http://")
+        if isinstance(error, ConnectionRefusedError):
+            return Unreachable("nothing is listening there")
+        return Unreachable(getattr(error, "strerror", None) or "it does not answer")
+
+
+Address = str | Site  # the path of a Unix socket, or a site
+
+
+def keep_alive(connection: socket.socket) -> socket.socket:
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return connection
 
 
 class Unreachable(Exception):
@@ -31,7 +75,7 @@ class Transport(Protocol):
 
     async def open(
         self,
-        socket_path: str,
+        address: Address,
         method: str,
         url: str,
         headers: Mapping[str, str],
@@ -49,21 +93,17 @@ class BlockingTransport:
 
     async def open(
         self,
-        socket_path: str,
+        address: Address,
         method: str,
         url: str,
         headers: Mapping[str, str],
         body: bytes | None,
         timeout: float | None,
     ) -> Response:
-        fields = {"Host": "roost", "Connection": "close", "Content-Length": str(len(body or b"")), **headers}
-        head = f"{method} {url} HTTP/1.1\r\n" + "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-        with socket.socket(socket.AF_UNIX) as connection:  # its file keeps it open
-            connection.settimeout(timeout)
-            try:
-                connection.connect(socket_path)
-            except OSError:
-                raise Unreachable from None
+        host, prefix = ("roost", "") if isinstance(address, str) else (address.authority, address.prefix)
+        fields = {"Host": host, "Connection": "close", "Content-Length": str(len(body or b"")), **headers}
+        head = f"{method} {prefix}{url} HTTP/1.1\r\n" + "".join(f"{name}: {text}\r\n" for name, text in fields.items())
+        with _connected(address, timeout) as connection:  # its file keeps it open
             file = connection.makefile("rb")
             try:
                 with _translated():
@@ -78,6 +118,27 @@ class BlockingTransport:
 
     async def blocking(self, function: Callable[[], T]) -> T:
         return function()
+
+
+def _connected(address: Address, timeout: float | None) -> socket.socket:
+    if isinstance(address, str):
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(timeout)
+        try:
+            connection.connect(address)
+        except OSError:
+            connection.close()
+            raise Unreachable from None
+        return connection
+    try:
+        connection = keep_alive(socket.create_connection((address.host, address.port), CONNECT_S))
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if address.tls:
+            connection = address.tls.wrap_socket(connection, server_hostname=address.host)
+    except OSError as error:
+        raise address.failure(error) from None
+    connection.settimeout(timeout)
+    return connection
 
 
 class _BlockingResponse:
@@ -104,7 +165,7 @@ class _BlockingResponse:
         self._file.close()
 
     def _line(self) -> bytes:
-        if not (line := self._file.readline()).endswith(b"\n"):
+        if not (line := self._file.readline(_LINE_BYTES)).endswith(b"\n"):
             raise Broken
         return line.strip()
 
@@ -113,7 +174,9 @@ class _BlockingResponse:
 def _translated() -> Iterator[None]:
     try:
         yield
-    except TimeoutError:
+    except TimeoutError as error:
+        if error.errno:  # not the caller's time limit, but the network's
+            raise Broken from None
         raise
     except (OSError, ValueError, IndexError):
         raise Broken from None

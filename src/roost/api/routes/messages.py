@@ -1,15 +1,19 @@
 """Messages, their receipts and the log."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from roost.api.access import refusal
+from roost.api.paging import Page
 from roost.api.routes.shapes import After, Environ, EventPages, Natural, Timeout
 from roost.api.routing import WithSpec, route
 from roost.core.names import MAIN_CHAT
 from roost.core.views import (
     Entry,
     Receipt,
+    Token,
     Upload,
 )
 from roost.supervisor import lookup
@@ -37,11 +41,10 @@ class Reading(Struct):
 
 
 @route("GET", "/api/agents/{name}/messages")
-async def read_messages(supervisor: Supervisor, name: str, query: Reading) -> list[Entry]:
-    """Read the conversation and, unless `peek`, mark it read."""
-    return await read_transcript(
-        supervisor.store, name, chat=query.chat, last=query.last, tools=query.tools, peek=query.peek
-    )
+async def read_messages(supervisor: Supervisor, name: str, query: Reading, caller: Token, page: Page) -> list[Entry]:
+    """Read the conversation. Unless you `peek`, ask for a page or may only read, this marks it read."""
+    peek = query.peek or not page.is_whole or caller.scope != "full"
+    return await read_transcript(supervisor.store, name, chat=query.chat, last=query.last, tools=query.tools, peek=peek)
 
 
 class NewMessage(Struct):
@@ -55,11 +58,24 @@ class NewMessage(Struct):
     environ: Environ = None
 
 
-@route("POST", "/api/agents/{name}/messages", 202)
-async def send_message(supervisor: Supervisor, name: str, body: NewMessage) -> Receipt:
+@route("POST", "/api/agents/{name}/messages", 202, scopes=("send",))
+async def send_message(supervisor: Supervisor, name: str, body: NewMessage, caller: Token) -> Receipt:
     """Queue a message. The same key and text give the first receipt again."""
     letter = Letter(body.text, body.key, body.attachments, body.chat, body.steer, body.after)
-    return await supervisor.inbox.send(name, letter, body.create, body.environ)
+    if caller.scope == "full":
+        return await supervisor.inbox.send(name, letter, body.create, body.environ)
+    if body.create is not None and not await supervisor.store.read(lambda db: db.agent_named(name)):
+        raise refusal(caller, "creating an agent")
+    await _check_targets(supervisor, caller, body.after)
+    return await supervisor.inbox.send(name, letter, None, None)
+
+
+async def _check_targets(supervisor: Supervisor, caller: Token, targets: Sequence[str]) -> None:
+    """An agent's name leads to the replies that others got. A message's id is known only to its sender."""
+    if caller.scope != "send" or not targets:
+        return
+    if not await supervisor.store.read(lambda db: all(lookup.is_message_id(db, target) for target in targets)):
+        raise refusal(caller, "naming an agent instead of a message's id")
 
 
 class NewTask(WithSpec):
@@ -83,7 +99,7 @@ class Patience(Struct):
     wait: Timeout = 0
 
 
-@route("GET", "/api/messages/{id}")
+@route("GET", "/api/messages/{id}", scopes=("read", "send"))
 async def get_message(supervisor: Supervisor, id: str, query: Patience) -> Receipt:
     """Fetch a receipt, after waiting up to `wait` seconds for the message to end."""
     await supervisor.store.read(lambda db: lookup.message(db, id))
@@ -104,9 +120,10 @@ class Waiting(Struct):
     timeout: Timeout | None = None
 
 
-@route("POST", "/api/wait", waits=True)
-async def wait(supervisor: Supervisor, body: Waiting) -> list[Receipt]:
+@route("POST", "/api/wait", waits=True, scopes=("read", "send"))
+async def wait(supervisor: Supervisor, body: Waiting, caller: Token) -> list[Receipt]:
     """Wait until all targets, or `any`, have ended or (unless `finished`) need a person."""
+    await _check_targets(supervisor, caller, body.targets)
     return await supervisor.statuses.wait(body.targets, first=body.any, finished=body.finished, timeout=body.timeout)
 
 

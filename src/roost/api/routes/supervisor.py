@@ -1,5 +1,6 @@
 """The supervisor itself."""
 
+import asyncio
 from typing import Any
 
 from msgspec import Struct
@@ -16,7 +17,7 @@ class Caller(Struct):
     environ: Environ = None
 
 
-@route("GET", "/api/status")
+@route("GET", "/api/status", scopes=("read", "send"))
 async def status(supervisor: Supervisor) -> Status:
     """Describe the supervisor."""
     return supervisor.status()
@@ -33,6 +34,11 @@ async def offer_keys(supervisor: Supervisor, body: Caller) -> Status:
 @route("POST", "/api/restart", 202)
 async def restart(supervisor: Supervisor, body: Caller) -> Status:
     """Replace the supervisor. Keys are handed over and workers go on."""
+    await supervisor.settings.reload()
+    if (config := supervisor.api_config()).listen is not None:
+        from roost.api.listener import load_tls
+
+        await asyncio.to_thread(load_tls, supervisor.home, config)  # or a caller from afar would be locked out
     await supervisor.request_restart(body.environ)
     return supervisor.status()
 
@@ -44,7 +50,7 @@ async def down(supervisor: Supervisor) -> Status:
     return supervisor.status()
 
 
-@route("GET", "/api/openapi.json")
+@route("GET", "/api/openapi.json", scopes=("read", "send"))
 async def openapi(supervisor: Supervisor) -> dict[str, Any]:
     """This document."""
     from roost.api.openapi import document

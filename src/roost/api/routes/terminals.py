@@ -35,7 +35,7 @@ async def press_keys(supervisor: Supervisor, name: str, body: Keystrokes) -> Scr
     return await supervisor.terminals.keys(name, body.keys, literal=body.literal)
 
 
-@route("GET", "/api/agents/{name}/terminal", 101)
+@route("GET", "/api/agents/{name}/terminal", 101, scopes=())
 async def attach(supervisor: Supervisor, name: str, query: Size) -> Viewer:
     """Attach over a WebSocket: binary messages are the terminal's bytes, and a text one with a size resizes it."""
     return await supervisor.terminals.viewer(name, query.columns, query.rows)

@@ -1,0 +1,116 @@
+"""Finds or starts the supervisor of a home, and gives it the caller's keys."""
+
+import os
+import time
+from collections.abc import Mapping
+
+from roost.client.connection import ANSWER_S, Connection, Fields
+from roost.client.transport import Broken, Response, Transport, Unreachable
+from roost.core.errors import RoostError
+from roost.core.views import INSTANCE_HEADER, Status
+from roost.home.launch import Handover, end_orphans, launch, try_lock
+from roost.home.layout import Home
+
+_POLL_S = 0.01  # only while another process starts or stops the supervisor
+_POLL_WHILE_DOWN_S = 0.25
+
+
+class LocalConnection(Connection):
+    environ: dict[str, str]
+
+    def __init__(self, home: Home, environ: Mapping[str, str], token: str | None, transport: Transport) -> None:
+        super().__init__(home.socket, token, transport)
+        self.home = home
+        self.environ = {name: value for name, value in environ.items() if name != "ROOST_TOKEN"}
+        self._instance: str | None = None  # of the supervisor that has our keys
+
+    def path(self, path: str | os.PathLike[str]) -> str:
+        try:
+            return os.path.abspath(os.path.expanduser(path))
+        except FileNotFoundError:
+            raise RoostError("invalid_input", "the current directory no longer exists; change to another") from None
+
+    def is_down(self) -> bool:
+        return self.home.is_down()
+
+    async def status(self) -> Status | None:
+        self.home.check_sockets()
+        return await self._probe("GET", "/api/status")
+
+    async def down(self) -> Status | None:
+        self.home.check_sockets()
+        stopped = None
+        deadline = time.monotonic() + ANSWER_S
+        while os.path.exists(self.home.lock) and not self._lock_is_free():
+            if time.monotonic() > deadline:
+                raise self._silent()
+            if not stopped:
+                stopped = await self._probe("POST", "/api/down")
+            elif await self._probe("GET", "/api/status"):
+                break  # ours is gone, and someone has already started another
+            await self.transport.sleep(_POLL_S)
+        await self.transport.blocking(lambda: end_orphans(self.home, self.environ))
+        return stopped
+
+    async def _open(self, method: str, path: str, fields: Fields | None, timeout: float | None) -> Response:
+        deadline = time.monotonic() + ANSWER_S
+        while time.monotonic() < deadline:
+            self.home.check_sockets()
+            try:
+                instance = self._instance or await self._offer_keys(timeout)
+                return await self._send(method, path, fields, timeout, {**self.credentials, INSTANCE_HEADER: instance})
+            except Unreachable:
+                self._instance = None
+                if await self.transport.blocking(self._start_unless_locked):
+                    continue
+            except RoostError as error:
+                if error.code != "new_supervisor":
+                    raise
+                self._instance = None
+            await self.transport.sleep(_POLL_S)
+        raise self._silent()
+
+    async def _offer_keys(self, timeout: float | None) -> str:
+        """They are this process's own to give, whatever the scope of its token."""
+        try:
+            offer = await self._send("POST", "/api/keys", {"environ": self.environ}, timeout, {})
+            status = await self._decoded(offer, Status)
+        except Broken:
+            raise Unreachable from None  # the caller's own request has not been sent
+        self._instance = status.instance
+        return status.instance
+
+    def _start_unless_locked(self) -> bool:
+        self.home.prepare()
+        if (lock := try_lock(self.home)) is None:
+            return False
+        launch(self.home, lock, Handover(self.environ))
+        return True
+
+    def _lock_is_free(self) -> bool:
+        if (lock := try_lock(self.home)) is not None:
+            os.close(lock)
+        return lock is not None
+
+    async def outlast(self, deadline: float) -> None:
+        """A client that was merely waiting replaces a supervisor that died, but does not undo `roost down`."""
+        await self.transport.sleep(_POLL_S)
+        if self.home.is_down():
+            import logging
+
+            logging.getLogger("roost").warning("The supervisor was stopped. Waiting for `roost up`.")
+        while self.home.is_down():
+            if time.monotonic() > deadline:
+                raise RoostError("timed_out", "timed out while the supervisor was down; `roost up` lets the work go on")
+            await self.transport.sleep(_POLL_WHILE_DOWN_S)
+
+    def _cut_off(self) -> RoostError:
+        return RoostError(
+            "unavailable", f"the supervisor died before it answered; check with `roost ls`, and see {self.home.log}"
+        )
+
+    def _silent(self) -> RoostError:
+        return RoostError(
+            "unavailable",
+            f"the supervisor is not answering; see {self.home.log}, which has its pid. Killing it loses no work",
+        )

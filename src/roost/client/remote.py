@@ -1,0 +1,121 @@
+"""A supervisor at a URL. It is never started from here, and gets none of this machine's variables or paths."""
+
+import logging
+import os
+import time
+from typing import TYPE_CHECKING
+from urllib.parse import quote, urlsplit
+
+from roost.client.connection import ANSWER_S, Connection, Fields
+from roost.client.transport import Broken, Response, Site, Transport, Unreachable
+from roost.core.errors import RoostError
+from roost.core.network import is_loopback
+from roost.core.views import Status
+
+if TYPE_CHECKING:
+    import ssl
+
+log = logging.getLogger("roost")
+
+_RESTART_S = 15.0  # how long a supervisor that has answered before may be away
+_POLL_S = 0.1
+_POLL_WHILE_AWAY_S = 1.0
+
+
+class RemoteConnection(Connection):
+    def __init__(self, url: str, token: str | None, ca_file: str | None, transport: Transport) -> None:
+        self._site = _site_at(url, ca_file)
+        super().__init__(self._site, token, transport)
+        self._has_answered = False
+        if not (self._site.tls or is_loopback(self._site.host)):
+            log.warning("warning: %s is plain HTTP, so the token can be read on the way; use https", self._site.url)
+
+    def path(self, path: str | os.PathLike[str]) -> str:
+        if not os.path.isabs(path := os.fspath(path)):
+            fix = "give an absolute path on that machine"
+            raise RoostError("invalid_input", f"{path[:200]!r} means nothing to {self._site.url}; {fix}")
+        return path
+
+    async def status(self) -> Status:
+        """From here, a supervisor that is not running cannot be told from one that cannot be reached."""
+        return await self.call("GET", "/api/status", Status)
+
+    async def down(self) -> Status:
+        stopped = await self.call("POST", "/api/down", Status)
+        deadline = time.monotonic() + ANSWER_S
+        while (found := await self._probe("GET", "/api/status")) and found.instance == stopped.instance:
+            if time.monotonic() > deadline:
+                raise self._silent()
+            await self.transport.sleep(_POLL_S)
+        return stopped
+
+    async def outlast(self, deadline: float) -> None:
+        warn_at: float | None = time.monotonic() + _RESTART_S
+        while True:
+            await self.transport.sleep(_POLL_S if warn_at else _POLL_WHILE_AWAY_S)
+            try:
+                await (await self._send("GET", "/healthz", None, _RESTART_S, {})).close()
+                return
+            except RoostError:
+                return  # the caller's own request will meet the same refusal
+            except (TimeoutError, Unreachable, Broken):
+                pass
+            if time.monotonic() > deadline:
+                raise RoostError("timed_out", f"timed out while {self._site.url} could not be reached")
+            if warn_at and time.monotonic() > warn_at:
+                warn_at = None
+                log.warning("%s cannot be reached. Waiting for it.", self._site.url)
+
+    async def _open(self, method: str, path: str, fields: Fields | None, timeout: float | None) -> Response:
+        deadline = time.monotonic() + _RESTART_S
+        while True:
+            try:
+                response = await self._send(method, path, fields, timeout, self.credentials)
+            except Unreachable as error:
+                if not self._has_answered or time.monotonic() > deadline:
+                    fix = "check ROOST_URL, and that `roost status` there shows it"
+                    raise RoostError("unavailable", f"cannot reach {self._site.url}: {error}; {fix}") from None
+            except RoostError as error:
+                if error.code != "new_supervisor" or time.monotonic() > deadline:
+                    raise
+                self._has_answered = True
+            else:
+                self._has_answered = True
+                return response
+            await self.transport.sleep(_POLL_S)
+
+    def _cut_off(self) -> RoostError:
+        if not (self._has_answered or self._site.tls):
+            fix = "if it uses TLS, write https://; else check with `roost ls` what was done"
+        else:
+            fix = "check with `roost ls` what was done"
+        return RoostError("unavailable", f"{self._site.url} hung up before it answered; {fix}")
+
+    def _silent(self) -> RoostError:
+        return RoostError("unavailable", f"{self._site.url} is not answering; see roost.log on that machine")
+
+
+def _site_at(url: str, ca_file: str | None) -> Site:
+    try:
+        parts = urlsplit(url.strip())
+        host, port = (parts.hostname or "").encode("idna").decode(), parts.port
+        if parts.scheme not in ("http", "https") or not host or not host.isprintable() or " " in host:
+            raise ValueError
+        if parts.username is not None or parts.query or parts.fragment:
+            raise ValueError
+        prefix = quote(parts.path.rstrip("/"), safe="/%")
+    except ValueError:  # the URL is not repeated, since it may hold a password
+        fix = "write it as https://HOST:PORT or http://HOST:PORT, with the token in ROOST_TOKEN"
+        raise RoostError("invalid_input", f"ROOST_URL is not the address of a supervisor; {fix}") from None
+    tls = _trusting(ca_file) if parts.scheme == "https" else None
+    return Site(host, port or (443 if tls else 80), prefix, tls)
+
+
+def _trusting(ca_file: str | None) -> "ssl.SSLContext":
+    import ssl
+
+    try:
+        return ssl.create_default_context(cafile=os.path.expanduser(ca_file) if ca_file else None)
+    except (OSError, ValueError):
+        fix = "ROOST_CA_FILE must name a file with a certificate in PEM form"
+        raise RoostError("invalid_input", f"cannot read a certificate from {ca_file!r}; {fix}") from None

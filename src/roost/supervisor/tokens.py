@@ -1,0 +1,87 @@
+"""The tokens that open the API. Each is shown once, and only its hash is kept."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from typing import Literal
+
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.names import check_name
+from roost.core.views import NewToken, Token
+from roost.store.queries import Queries
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+
+Scope = Literal["full", "read", "send"]
+
+OWNER = Token(None, "full", None)  # whoever can open the home's socket, and shows no token
+
+
+class Tokens:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._by_digest: dict[str, Token] = {}  # so that a stranger's request costs no query
+        self._in_use: dict[Callable[[], object], Token] = {}
+        self._changing = asyncio.Lock()
+
+    async def start(self) -> None:
+        self._by_digest = await self._store.read(Queries.tokens)
+
+    def listing(self) -> list[Token]:
+        return list(self._by_digest.values())
+
+    def identify(self, secret: str) -> Token:
+        if token := self._by_digest.get(_digest(secret)):
+            return token
+        raise RoostError(
+            "unauthorized", "the token is wrong or has been revoked; `roost token add` on the server makes a new one"
+        )
+
+    async def add(self, name: str, scope: Scope) -> NewToken:
+        check_name(name)
+        # With this much chance in it, a slow or salted hash would add nothing.
+        secret, token = f"roost_{os.urandom(32).hex()}", Token(name, scope, time.time())
+        async with self._changing:
+            if taken := self._named(name):
+                fix = "choose another name, or revoke it with `roost token rm`"
+                raise RoostError("conflict", f"a token named {taken.name!r} already exists; {fix}")
+            if len(self._by_digest) >= limits.TOKENS:
+                raise RoostError("too_large", f"there may be at most {limits.TOKENS:,} tokens; revoke some")
+            await self._change(lambda db: db.add_token(_digest(secret), token))
+        return NewToken(token.name, token.scope, token.created_at, secret)
+
+    async def revoke(self, name: str) -> Token:
+        async with self._changing:
+            if not (token := self._named(name)):
+                raise RoostError("not_found", f"there is no token {name[:80]!r}; `roost token ls` lists them")
+            await self._change(lambda db: db.remove_token(str(token.name)))
+        for end in [end for end, used in self._in_use.items() if used == token]:
+            end()
+        return token
+
+    @contextmanager
+    def in_use(self, token: Token, end: Callable[[], object]) -> Iterator[None]:
+        """Calls `end` if the token is revoked meanwhile."""
+        self._in_use[end] = token
+        try:
+            yield
+        finally:
+            del self._in_use[end]
+
+    def _named(self, name: str) -> Token | None:
+        return next((token for token in self.listing() if str(token.name).lower() == name.lower()), None)
+
+    async def _change(self, change: Callable[[Transaction], None]) -> None:
+        def changed(db: Transaction) -> dict[str, Token]:
+            change(db)
+            return db.tokens()
+
+        self._by_digest = await self._store.write(changed)
+
+
+def _digest(secret: str) -> str:
+    return sha256(secret.encode(errors="replace")).hexdigest()
