@@ -23,6 +23,7 @@ _SECTIONS = {
     "Secrets": ("secrets", ("secret",)),
     "Move agents": ("snapshots", ("snapshot", "restore")),
     "The supervisor": ("daemon", ("up", "down", "restart", "status", "serve", "service", "doctor")),
+    "Reach it from elsewhere": ("tokens", ("token",)),
     "Try it": ("demo", ("demo",)),
 }
 _MODULES = {name: module for module, names in _SECTIONS.values() for name in names}

@@ -52,8 +52,15 @@ class _NeverSuspending(AsyncFleet):
 class Fleet:
     __doc__ = AsyncFleet.__doc__
 
-    def __init__(self, home: str | os.PathLike[str] | None = None, *, environ: Mapping[str, str] | None = None) -> None:
-        self._operations = _NeverSuspending(home, environ=environ)
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        environ: Mapping[str, str] | None = None,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        self._operations = _NeverSuspending(home, environ=environ, url=url, token=token)
 
     def __enter__(self) -> Self:
         self.up()
@@ -106,6 +113,10 @@ class Fleet:
     unlock = _blocking(AsyncFleet.unlock)
     snapshot = _blocking(AsyncFleet.snapshot)
     restore = _blocking(AsyncFleet.restore)
+    tokens = _blocking(AsyncFleet.tokens)
+    add_token = _blocking(AsyncFleet.add_token)
+    remove_token = _blocking(AsyncFleet.remove_token)
+    whoami = _blocking(AsyncFleet.whoami)
     up = _blocking(AsyncFleet.up)
     status = _blocking(AsyncFleet.status)
     restart = _blocking(AsyncFleet.restart)

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
-from roost.client.connection import Connection
+from roost.client.connection import connect
 from roost.client.transport import Transport
 from roost.client.uploads import Paths, read_uploads
 from roost.core import limits
@@ -22,15 +22,16 @@ from roost.core.views import (
     Entry,
     Event,
     Merge,
+    NewToken,
     Receipt,
     Request,
     Schedule,
     Screen,
     Status,
+    Token,
     Trashed,
     Why,
 )
-from roost.home.layout import Home
 
 Targets = str | Sequence[str]
 
@@ -39,12 +40,20 @@ class AsyncFleet:
     """The agents of one home. Calls start the supervisor when need be, and raise RoostError.
 
     `environ`, by default the process's own, supplies ROOST_HOME, provider keys, base URLs and the PATH of new agents.
+    With `url` and `token`, or ROOST_URL and ROOST_TOKEN, the agents are another machine's, and `environ` stays here.
     `**spec` takes the fields that docs/configuration.md lists.
     """
 
-    def __init__(self, home: str | os.PathLike[str] | None = None, *, environ: Mapping[str, str] | None = None) -> None:
-        self._environ = encodable(os.environ if environ is None else environ)
-        self._api = Connection(Home(home) if home else Home.of(self._environ), self._environ, self._transport())
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        environ: Mapping[str, str] | None = None,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        self._api = connect(home, encodable(os.environ if environ is None else environ), url, token, self._transport())
+        self._environ = self._api.environ
         self._call = self._api.call
 
     def _transport(self) -> Transport:
@@ -121,7 +130,7 @@ class AsyncFleet:
         """
         body = {**await self._message(text, key, attach, after), "chat": chat, "steer": steer}
         if create is not None:
-            body |= {"create": _absolute(create), "environ": self._environ}
+            body |= {"create": with_paths(create, self._api.path), "environ": self._environ}
         return await self._call("POST", _url("agents", name, "messages"), Receipt, body, repeatable=True)
 
     async def wait(
@@ -314,12 +323,30 @@ class AsyncFleet:
 
     async def snapshot(self, name: str, file: str | os.PathLike[str]) -> Snapshot:
         """Write an agent, with its history, memory and workspace but no secrets, to one archive."""
-        return await self._call("POST", _url("agents", name, "snapshot"), Snapshot, {"file": _path(file)}, patient=True)
+        return await self._call(
+            "POST", _url("agents", name, "snapshot"), Snapshot, {"file": self._api.path(file)}, patient=True
+        )
 
     async def restore(self, /, file: str | os.PathLike[str], *, name: str | None = None, **spec: Any) -> Restored:
         """Make a stopped agent from an archive. `**spec` replaces fields of the archived spec."""
-        body = {**self._with_caller(spec), "file": _path(file), "name": name}
+        body = {**self._with_caller(spec), "file": self._api.path(file), "name": name}
         return await self._call("POST", "/api/restore", Restored, body, patient=True)
+
+    async def tokens(self) -> list[Token]:
+        """The tokens that open the API, without their secrets."""
+        return await self._call("GET", "/api/tokens", list[Token])
+
+    async def add_token(self, name: str, scope: str) -> NewToken:
+        """Make a token with the scope full, read or send. Its secret, `token`, cannot be fetched again."""
+        return await self._call("POST", "/api/tokens", NewToken, {"name": name, "scope": scope})
+
+    async def remove_token(self, name: str) -> Token:
+        """Revoke a token, and end what it has open."""
+        return await self._call("DELETE", _url("tokens", name), Token)
+
+    async def whoami(self) -> Token:
+        """The name and scope of the token in use. With none, the name is None and the scope is full."""
+        return await self._call("GET", "/api/token", Token)
 
     async def up(self) -> Status:
         """Make sure that the supervisor is running and has this environment's keys."""
@@ -327,7 +354,7 @@ class AsyncFleet:
 
     async def status(self) -> Status | None:
         """None if the supervisor is not running. This does not start it."""
-        return await self._api.probe("GET", "/api/status")
+        return await self._api.status()
 
     async def restart(self) -> Status:
         """Replace the supervisor. It keeps its keys, and workers go on."""
@@ -349,23 +376,12 @@ class AsyncFleet:
         return {"text": text, "key": _key(key), "attachments": uploads, "after": earlier}
 
     def _with_caller(self, spec: Mapping[str, Any]) -> dict[str, Any]:
-        return {**_absolute(spec), "environ": self._environ}
+        return {**with_paths(spec, self._api.path), "environ": self._environ}
 
 
 def _key(key: str | None) -> str:
     """With a key of some kind, a request can be sent again when the supervisor dies before it answers."""
     return new_id("auto") if key is None else key
-
-
-def _absolute(spec: Mapping[str, Any]) -> dict[str, Any]:
-    return with_paths(spec, _path)
-
-
-def _path(path: str | os.PathLike[str]) -> str:
-    try:
-        return os.path.abspath(os.path.expanduser(path))
-    except FileNotFoundError:
-        raise RoostError("invalid_input", "the current directory no longer exists; change to another") from None
 
 
 def _url(collection: str, name: str, action: str = "") -> str:

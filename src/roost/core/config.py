@@ -9,6 +9,7 @@ import msgspec
 from roost.core.docker import DockerConfig
 from roost.core.errors import RoostError
 from roost.core.models import PROVIDERS, Dollars, Price, Provider, check_url
+from roost.core.network import ApiConfig
 from roost.core.parsing import check_keys, parse
 from roost.core.spec import Count, Spec, change
 from roost.core.web import WebConfig, parse_web
@@ -22,6 +23,7 @@ class Group(msgspec.Struct, frozen=True):
 class Config(msgspec.Struct, frozen=True):
     max_running: Count = 16
     daily_budget_usd: Dollars | None = None
+    api: ApiConfig = msgspec.field(default_factory=ApiConfig)
     docker: DockerConfig = msgspec.field(default_factory=DockerConfig)
     groups: dict[str, Group] = {}
     defaults: Spec = msgspec.field(default_factory=Spec)
@@ -39,7 +41,7 @@ _SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name not in ("dir"
 
 
 def parse_config(table: Mapping[str, Any]) -> Config:
-    check_keys(table, (*_SPEC_KEYS, *_FLEET_KEYS, "docker", "groups", "providers", "prices", "web"))
+    check_keys(table, (*_SPEC_KEYS, *_FLEET_KEYS, "api", "docker", "groups", "providers", "prices", "web"))
     config = parse({key: table[key] for key in table.keys() & _FLEET_KEYS}, Config)
     for name, row in _tables(table, "providers"):
         with _inside(f"[providers.{name}]"):
@@ -55,6 +57,11 @@ def parse_config(table: Mapping[str, Any]) -> Config:
         with _inside(f'[prices."{model}"]'):
             config.prices[model] = parse(row, Price)
     defaults = change(Spec(), {key: value for key, value in table.items() if key in _SPEC_KEYS})
+    with _inside("[api]"):
+        if not isinstance(api := table.get("api", {}), dict):
+            raise RoostError("invalid_input", "it must be a table")
+        config = msgspec.structs.replace(config, api=parse(api, ApiConfig))
+        config.api.check()
     with _inside("[web]"):
         web = parse_web(table.get("web", {}))
     with _inside("[docker]"):

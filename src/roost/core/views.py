@@ -198,6 +198,18 @@ class Status(msgspec.Struct, frozen=True):
     running: int
     max_running: int
     workers: int
+    url: str | None = None  # where it listens on TCP
+    warnings: list[str] = []
+
+
+class Token(msgspec.Struct, frozen=True):
+    name: str | None  # None for the home's owner, who needs no token
+    scope: str
+    created_at: float | None
+
+
+class NewToken(Token, frozen=True):
+    token: str  # the secret, which is shown only this once
 
 
 class Problem(msgspec.Struct, frozen=True):

@@ -30,6 +30,7 @@ class Handover(msgspec.Struct, frozen=True):
 
     environ: dict[str, str]
     keys: list[HeldKey] = []
+    api: dict[str, str] = {}  # the flags of `roost serve`, which are laid over [api] in the config
 
 
 class Started(msgspec.Struct, frozen=True):

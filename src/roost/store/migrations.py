@@ -152,4 +152,12 @@ MIGRATIONS = (
     CREATE INDEX schedules_of_agent ON schedules (agent_id);
     CREATE INDEX next_runs ON schedules (next_run);
     """,
+    """
+    CREATE TABLE tokens (
+        digest TEXT NOT NULL UNIQUE,
+        name TEXT NOT NULL UNIQUE COLLATE NOCASE,
+        scope TEXT NOT NULL,
+        created_at REAL NOT NULL
+    );
+    """,
 )

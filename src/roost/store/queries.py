@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from roost.core.events import AgentChanged, Fact
-from roost.core.views import Cost, Request
+from roost.core.views import Cost, Request, Token
 from roost.store.rows import AgentRow, EventRow, MessageRow, Place, ScheduleRow
 
 R = TypeVar("R", bound=msgspec.Struct)
@@ -71,6 +71,11 @@ class Queries:
         below = "substr(json_extract(setup, '$.spec.dir') || '/', 1, length(?1) + 1) = ?1 || '/'"
         return self._first(AgentRow, f"{_AGENTS} WHERE removed_at IS NULL AND {below} LIMIT 1", directory)
 
+    def tokens(self) -> dict[str, Token]:
+        """By their digests."""
+        rows = self._db.execute("SELECT digest, name, scope, created_at FROM tokens ORDER BY rowid")
+        return {digest: Token(*fields) for digest, *fields in rows}
+
     def children(self, agent_id: str) -> list[AgentRow]:
         return self._all(AgentRow, f"{_AGENTS} WHERE parent_id = ? AND removed_at IS NULL ORDER BY rowid", agent_id)
 
@@ -93,6 +98,9 @@ class Queries:
     def status_of(self, message_id: str) -> str | None:
         row = self._db.execute("SELECT status FROM messages WHERE id = ?", (message_id,)).fetchone()
         return row[0] if row else None
+
+    def count_by_status(self) -> dict[str, int]:
+        return dict(self._db.execute("SELECT status, count(*) FROM messages GROUP BY status"))
 
     def open_messages(self, agent_id: str) -> list[MessageRow]:
         return self._messages_among(f"SELECT seq FROM {_OPEN} AND agent_id = ?", agent_id)

@@ -9,6 +9,7 @@ from roost.core import events as e
 from roost.core.driver import Logged
 from roost.core.state import NEEDS_A_PERSON
 from roost.core.text import one_line
+from roost.core.views import Token
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow, MessageRow, Place, ScheduleRow
 
@@ -65,6 +66,12 @@ class Transaction(Queries):
             self._apply_to_agent(event, fact)
         self.emitted.append(event)
         return Logged(event.seq or 0, event.time, fact)
+
+    def add_token(self, digest: str, token: Token) -> None:
+        self._db.execute("INSERT INTO tokens VALUES (?, ?, ?, ?)", (digest, token.name, token.scope, token.created_at))
+
+    def remove_token(self, name: str) -> None:
+        self._db.execute("DELETE FROM tokens WHERE name = ?", (name,))
 
     def mark_noted(self, agent_id: str, incarnation: str, number: int) -> None:
         """How far a worker's numbered events have been read, kept in the transaction that logs them."""

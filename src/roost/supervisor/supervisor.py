@@ -5,6 +5,8 @@ import os
 import time
 from typing import Literal
 
+from msgspec.structs import replace
+
 from roost import __version__
 from roost.builtin.extensions import Extensions
 from roost.builtin.loop import BuiltinDriver
@@ -15,6 +17,7 @@ from roost.builtin.web import Web
 from roost.core.driver import Driver
 from roost.core.events import AgentRemoved, AgentStopped
 from roost.core.names import MAIN_CHAT, new_id
+from roost.core.network import ApiConfig
 from roost.core.views import Status
 from roost.home.files import load_config
 from roost.home.launch import Handover, HeldKey
@@ -46,6 +49,7 @@ from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.slots import Slots
 from roost.supervisor.snapshots import Snapshots
 from roost.supervisor.status import Statuses
+from roost.supervisor.tokens import Tokens
 from roost.supervisor.trees import Trees
 from roost.supervisor.turn import Surroundings
 from roost.supervisor.workers import Workers
@@ -60,6 +64,9 @@ class Supervisor:
         self.home = home
         self.instance = new_id("s")
         self.exit: asyncio.Future[Exit] = asyncio.get_running_loop().create_future()
+        self.api_flags = dict(handover.api)
+        self.url: str | None = None
+        self.warnings: list[str] = []
         self._started_at = time.time()
         self._keyring = keyring = Keyring()
         for key in handover.keys:
@@ -68,6 +75,7 @@ class Supervisor:
         self.feed = feed = Feed()
         self.store = store = Store(home.database, feed.publish)
         self._workers = workers = Workers(Runtimes(home), store)
+        self.tokens = Tokens(store)
         self.secrets = Secrets(home, store, settings, keyring)
         provisions = Provisions(home, settings, self.secrets)
         self._programs = workers.observer = programs = Programs(
@@ -104,6 +112,7 @@ class Supervisor:
         settings.on_config = slots.hand_out
 
     async def start(self) -> None:
+        await self.tokens.start()
         await self.secrets.start()
         await self._workers.adopt()
         await self._programs.start()
@@ -136,7 +145,12 @@ class Supervisor:
             running=self._scheduler.running,
             max_running=self.settings.config.max_running,
             workers=len(self._workers),
+            url=self.url,
+            warnings=self.warnings,
         )
+
+    def api_config(self) -> ApiConfig:
+        return replace(self.settings.config.api, **self.api_flags)
 
     def request_exit(self, how: Exit) -> None:
         if not self.exit.done():
@@ -149,7 +163,7 @@ class Supervisor:
         self.request_exit("restart")
 
     def handover(self) -> Handover:
-        return Handover(self.settings.environ, [HeldKey(*key) for key in self._keyring.held()])
+        return Handover(self.settings.environ, [HeldKey(*key) for key in self._keyring.held()], self.api_flags)
 
     def _halt_builtin(self, event: EventRow) -> None:
         if event.type in (AgentStopped.type, AgentRemoved.type):
