@@ -130,3 +130,7 @@ def test_the_openapi_document_describes_the_routes(http_api):
     assert "Receipt" in references
     assert references <= document["components"]["schemas"].keys()
     assert "#/$defs" not in json.dumps(document)
+    operations = [operation for path in document["paths"].values() for operation in path.values()]
+    assert len({operation["operationId"] for operation in operations if operation["summary"]}) == len(operations)
+    listing = document["paths"]["/api/agents"]["get"]
+    assert [parameter["name"] for parameter in listing["parameters"]] == ["group", "limit", "offset"]

@@ -7,14 +7,30 @@ from typing import Any
 import msgspec
 
 from roost import __version__
+from roost.api.paging import TOTAL_HEADER, Page
 from roost.api.routes.shapes import EventPages
-from roost.api.routing import ROUTES, Route, WithSpec
+from roost.api.routing import KEY_HEADER, ROUTES, Route, StateReport, Text, WithSpec
+from roost.core.errors import HTTP_STATUS
 from roost.core.spec import Spec
 from roost.core.views import Event, Failed
 
 Json = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{name}"
+_TEXT, _NULL = {"type": "string"}, {"type": "null"}
+_ABOUT = (
+    "Paths are absolute and on the supervisor's machine. Times are seconds since 1970, and what is not known is null. "
+    "Expect new fields, and new values in those that there are."
+)
+_TOKEN = {
+    "type": "http",
+    "scheme": "bearer",
+    "description": "From `roost token add`. An operation's `x-scopes` may call it. The home's socket needs none.",
+}
+_PAGE_HEADERS = {
+    TOTAL_HEADER: {"description": "Of the whole listing.", "required": True, "schema": {"type": "integer"}},
+    "Link": {"description": "The next page, if there is one.", "schema": _TEXT},
+}
 
 
 @cache
@@ -23,41 +39,24 @@ def document() -> Json:
     paths: dict[str, Json] = {}
     for route in ROUTES:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
-    info = {"title": "Roost", "version": __version__}
-    return {"openapi": "3.1.0", "info": info, "paths": paths, "components": {"schemas": schemas}}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Roost", "version": __version__, "description": _ABOUT},
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {"schemas": schemas, "responses": _failures(schemas), "securitySchemes": {"token": _TOKEN}},
+    }
 
 
 def _operation(route: Route, schemas: Json) -> Json:
-    def content(shape: Any, media_type: str = "application/json") -> Json:
-        (schema,), components = msgspec.json.schema_components([shape], ref_template=_REFERENCE)
-        schemas.update(components)
-        return {"content": {media_type: {"schema": schema}}}
-
-    returns = route.handler.__annotations__["return"]
-    answer = (
-        content(Event, "text/event-stream")
-        if returns == EventPages
-        else {}
-        if route.status == 101
-        else content(returns)
-    )
-    in_path = [(name, "path", {"type": "string"}) for name in re.findall(r"{(\w+)}", route.path)]
-    in_query = (
-        [(name, "query", schema) for name, schema in _inline(route.query, schemas)["properties"].items()]
-        if route.query
-        else []
-    )
+    failures = {str(status): {"$ref": f"#/components/responses/Error{status}"} for status in _codes()}
     operation: Json = {
         "operationId": route.handler.__name__,
         "summary": route.handler.__doc__,
-        "parameters": [
-            {"name": name, "in": place, "required": place == "path", "schema": schema}
-            for name, place, schema in in_path + in_query
-        ],
-        "responses": {
-            str(route.status): {"description": "Success", **answer},
-            "default": {"description": "A refusal or a failure", **content(Failed)},
-        },
+        "tags": [route.handler.__module__.rpartition(".")[2]],
+        **({"security": []} if route.public else {"x-scopes": list(route.scopes)}),
+        "parameters": _parameters(route, schemas),
+        "responses": {str(route.status): {"description": "Success", **_answer(route, schemas)}, **failures},
     }
     if route.body:
         schema = _inline(route.body, schemas)
@@ -68,11 +67,75 @@ def _operation(route: Route, schemas: Json) -> Json:
     return operation
 
 
+def _parameters(route: Route, schemas: Json) -> list[Json]:
+    found = [(name, "path", _TEXT) for name in re.findall(r"{(\w+)}", route.path)]
+    shapes: list[type[msgspec.Struct] | None] = [route.query, Page if route.is_listing else None]
+    for shape in filter(None, shapes):
+        found += [(name, "query", _never_null(field)) for name, field in _inline(shape, schemas)["properties"].items()]
+    if route.takes_key:
+        found.append((KEY_HEADER, "header", _TEXT | {"description": "The same as `key` in the body."}))
+    if route.returns == EventPages:
+        found.append(("Last-Event-ID", "header", _TEXT | {"description": "The same as `after`, which it beats."}))
+    return [{"name": name, "in": place, "required": place == "path", "schema": schema} for name, place, schema in found]
+
+
+def _answer(route: Route, schemas: Json) -> Json:
+    if route.status == 101:
+        return {"description": "A WebSocket"}
+    if route.returns is Text:
+        return {"content": {"text/plain": {"schema": _TEXT}}}
+    if route.returns == EventPages:
+        data = _TEXT | {"contentMediaType": "application/json", "contentSchema": _schema(Event, schemas)}
+        event = {"type": "object", "required": ["data"], "properties": {"id": _TEXT, "event": _TEXT, "data": data}}
+        return {
+            "description": "Each `id` is the event's `seq`. An event named `error` holds an error and ends the stream.",
+            "content": {"text/event-stream": {"schema": event}},
+        }
+    return _json(route.returns, schemas) | ({"headers": _PAGE_HEADERS} if route.is_listing else {})
+
+
+def _codes() -> dict[int, list[str]]:
+    statuses = sorted(set(HTTP_STATUS.values()))
+    return {status: [code for code, its in HTTP_STATUS.items() if its == status] for status in statuses}
+
+
+def _failures(schemas: Json) -> Json:
+    return {
+        f"Error{status}": {"description": f"With the code {', '.join(codes)}.", **_json(Failed, schemas)}
+        for status, codes in _codes().items()
+    }
+
+
+def _json(shape: Any, schemas: Json) -> Json:
+    return {"content": {"application/json": {"schema": _schema(shape, schemas)}}}
+
+
+def _schema(shape: Any, schemas: Json) -> Json:
+    (schema,), components = msgspec.json.schema_components([shape], ref_template=_REFERENCE)
+    schemas.update(components)
+    return schema
+
+
 def _inline(shape: type[msgspec.Struct], schemas: Json) -> Json:
     _, components = msgspec.json.schema_components([shape], ref_template=_REFERENCE)
-    schema: Json = components.pop(shape.__name__) | {"additionalProperties": False}
+    schema: Json = components.pop(shape.__name__) | {"additionalProperties": shape is StateReport}
     schemas.update(components)
     if issubclass(shape, WithSpec):
         del schema["properties"]["spec"]
-        schema["properties"] |= _inline(Spec, schemas)["properties"]
+        schema["properties"] |= {name: _or_null(field) for name, field in _inline(Spec, schemas)["properties"].items()}
     return schema
+
+
+def _or_null(field: Json) -> Json:
+    """Null stands for a spec field's default, which the config may have changed."""
+    shape = {key: value for key, value in field.items() if key not in ("description", "default")}
+    choices = [choice for choice in shape.get("anyOf", [shape]) if choice != _NULL]
+    return {"description": field["description"], "anyOf": [*choices, _NULL]}
+
+
+def _never_null(field: Json) -> Json:
+    """A query has no way to say null, except by leaving the name out."""
+    if _NULL not in field.get("anyOf", ()):
+        return field
+    (shape,) = (choice for choice in field["anyOf"] if choice != _NULL)
+    return {**shape, **{key: value for key, value in field.items() if key not in ("anyOf", "default")}}

@@ -28,20 +28,24 @@ class WithSpec(msgspec.Struct, kw_only=True):
     spec: dict[str, Any] = {}
 
 
+def _about(text: str) -> msgspec.Meta:
+    return msgspec.Meta(description=text)
+
+
 class StateReport(msgspec.Struct):
     """Its fields are checked by the rules of reports, which have an error code for each. Others are ignored."""
 
-    target: Any = None
-    source: Any = None
-    agent: Any = None
-    state: Any = None
-    blocked_reason: Any = None
-    ttl_ms: Any = None
-    detail: Any = None
-    metadata: Any = None
-    agent_session_id: Any = None
-    resume_argv: Any = None
-    activity: Any = None
+    target: Annotated[Any, _about("The name of the terminal agent.")] = None
+    source: Annotated[Any, _about("TIER:NAME, such as custom:mine.")] = None
+    agent: Annotated[Any, _about("The program in its terminal, such as claude.")] = None
+    state: Annotated[Any, _about("unknown, idle, working, blocked, done or exited.")] = None
+    blocked_reason: Annotated[Any, _about("Only with blocked: approval, question, authentication, ...")] = None
+    ttl_ms: Annotated[Any, _about("How long the report holds, as an integer.")] = None
+    detail: Annotated[Any, _about("A few words on the state.")] = None
+    metadata: Annotated[Any, _about("An object with title, display_agent, state_label and tokens.")] = None
+    agent_session_id: Annotated[Any, _about("The id of the program's own conversation.")] = None
+    resume_argv: Annotated[Any, _about("The command that resumes it, as an array of words.")] = None
+    activity: Annotated[Any, _about("A finished call: {command, ok} or {file, change}.")] = None
 
 
 Cells = Annotated[int, msgspec.Meta(ge=1, le=limits.TERMINAL_CELLS)]

@@ -10,7 +10,7 @@ from roost.client.connection import ANSWER_S, Connection, Fields
 from roost.client.transport import Broken, Response, Site, Transport, Unreachable
 from roost.core.errors import RoostError
 from roost.core.network import is_loopback
-from roost.core.views import Status
+from roost.core.views import Receipt, Status
 
 if TYPE_CHECKING:
     import ssl
@@ -40,6 +40,11 @@ class RemoteConnection(Connection):
         """From here, a supervisor that is not running cannot be told from one that cannot be reached."""
         return await self.call("GET", "/api/status", Status)
 
+    async def wait(self, fields: Fields, timeout: float | None) -> list[Receipt]:
+        if not self._has_answered:  # so that a wrong address is not waited for like a supervisor that is away
+            await self.status()
+        return await super().wait(fields, timeout)
+
     async def down(self) -> Status:
         stopped = await self.call("POST", "/api/down", Status)
         deadline = time.monotonic() + ANSWER_S
@@ -50,6 +55,8 @@ class RemoteConnection(Connection):
         return stopped
 
     async def outlast(self, deadline: float) -> None:
+        if not self._has_answered:
+            raise self._cut_off()
         warn_at: float | None = time.monotonic() + _RESTART_S
         while True:
             await self.transport.sleep(_POLL_S if warn_at else _POLL_WHILE_AWAY_S)

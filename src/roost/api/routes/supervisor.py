@@ -6,7 +6,8 @@ from typing import Any
 from msgspec import Struct
 
 from roost.api.routes.shapes import Environ
-from roost.api.routing import route
+from roost.api.routing import Text, route
+from roost.core.errors import RoostError
 from roost.core.views import (
     Status,
 )
@@ -21,6 +22,28 @@ class Caller(Struct):
 async def status(supervisor: Supervisor) -> Status:
     """Describe the supervisor."""
     return supervisor.status()
+
+
+class Health(Struct):
+    status: str
+
+
+@route("GET", "/healthz", public=True)
+async def health(supervisor: Supervisor) -> Health:
+    """Whether the supervisor answers and can read its database. This alone needs no token."""
+    try:
+        await supervisor.store.read(lambda db: db.last_seq())
+    except RoostError as error:  # whose message names paths
+        raise RoostError(error.code, "the database cannot be read; run `roost doctor`") from None
+    return Health("ok")
+
+
+@route("GET", "/metrics")
+async def metrics(supervisor: Supervisor) -> Text:
+    """Numbers for Prometheus."""
+    from roost.supervisor.metrics import read_metrics
+
+    return Text(await read_metrics(supervisor), "text/plain; version=0.0.4; charset=utf-8")
 
 
 @route("POST", "/api/keys")

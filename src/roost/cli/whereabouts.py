@@ -1,0 +1,28 @@
+"""What a command does differently when ROOST_URL or ROOST_TOKEN is set."""
+
+import os
+from typing import Any
+
+from roost.client.blocking import Fleet
+from roost.home.layout import Home
+
+
+def is_remote() -> bool:
+    return bool(os.environ.get("ROOST_URL"))
+
+
+def is_down() -> bool:
+    """Whether `roost down` is known to be why there is no supervisor."""
+    return not is_remote() and Home.of(os.environ).is_down()
+
+
+def here(**more: Any) -> dict[str, Any]:
+    """The spec fields that a new agent takes from this shell. On another machine it gets a directory of its own."""
+    if not is_remote():
+        return {"dir": ".", **more}
+    return {"group": group} if (group := os.environ.get("ROOST_GROUP")) else {}
+
+
+def may_read(fleet: Fleet) -> bool:
+    """Whether it can see more than receipts."""
+    return not os.environ.get("ROOST_TOKEN") or fleet.whoami().scope != "send"
