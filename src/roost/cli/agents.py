@@ -8,6 +8,7 @@ import click
 
 from roost.cli.options import group_flag, members, spec_flags, spec_from
 from roost.cli.output import age, json_flag, remark, report, say, table, warn
+from roost.cli.whereabouts import here
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.views import AgentInfo, Trashed
@@ -21,7 +22,7 @@ names_argument = click.argument("names", metavar="NAME...", nargs=-1)
 @spec_flags
 def create(name: str, as_json: bool, **spec: Any) -> None:
     """Create an agent in this directory, with nothing to do yet."""
-    agent = Fleet().create(name, **spec_from(spec, dir="."))
+    agent = Fleet().create(name, **spec_from(spec, **here()))
     report(agent, as_json, lambda _: say(agent.name))
     warn(agent.warnings)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import shutil
 import sys
 import time
@@ -12,10 +11,10 @@ from collections.abc import Mapping, Sequence
 import click
 
 from roost.cli import output
+from roost.cli.whereabouts import is_down
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.views import AgentInfo, Receipt
-from roost.home.layout import Home
 
 _REDRAW_S = 1.0
 _NO_WRAP, _WRAP, _ERASE_DOWN = "\x1b[?7l", "\x1b[?7h", "\x1b[J"
@@ -32,7 +31,7 @@ def watch(fleet: Fleet, targets: Sequence[str], *, first: bool, finished: bool, 
             except RoostError as error:
                 if error.code != "timed_out":
                     raise
-                while Home.of(os.environ).is_down():  # asking again would undo `roost down`
+                while is_down():  # asking again would undo `roost down`
                     if time.monotonic() >= deadline:
                         raise
                     time.sleep(_REDRAW_S)

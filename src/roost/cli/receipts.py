@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from roost.cli import output
 from roost.cli.output import remark, say
 from roost.cli.requests import describe
+from roost.cli.whereabouts import may_read
 from roost.client.blocking import Fleet
 from roost.core.views import Receipt
 
@@ -26,7 +27,7 @@ def conclude(
     output.warn(() if calls_shown else receipt.warnings)
     if receipt.reply and not reply_shown:
         say(receipt.reply)
-    if receipt.status == "limit" and not calls_shown:
+    if receipt.status == "limit" and not calls_shown and may_read(fleet):
         _show_partial_work(fleet, receipt)
     if receipt.status != "ok":
         remark(_explain(fleet, receipt), fg="red" if receipt.status == "failed" else "yellow")
@@ -42,7 +43,7 @@ def _explain(fleet: Fleet, receipt: Receipt) -> str:
     if receipt.ended:
         return f"{receipt.agent}: {receipt.status}: {receipt.error}"
     then = f"`roost wait {receipt.agent}`"
-    for request in fleet.requests() if receipt.request else ():
+    for request in fleet.requests() if receipt.request and may_read(fleet) else ():
         if request.id == receipt.request:
             return f"{describe(request)}\nThen {then}."
     if receipt.reason == "authentication":

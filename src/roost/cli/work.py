@@ -13,12 +13,12 @@ from roost.cli import board, output
 from roost.cli.options import group_flag, members, spec_flags, spec_from, text_from, timeout_flag
 from roost.cli.output import json_flag, remark, report, say
 from roost.cli.receipts import conclude, exit_code, summarise
+from roost.cli.whereabouts import here, is_down, may_read
 from roost.client.blocking import Fleet
 from roost.core.commands import command_in
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
 from roost.core.views import Receipt
-from roost.home.layout import Home
 
 name_flag = click.option("--name", help="A name for the agent. Default: one made from the task.")
 key_flag = click.option("--key", help="Makes a retry safe: the same key and text give the first receipt again.")
@@ -56,14 +56,14 @@ def run(
     fleet, task, receipt = Fleet(), text_from(task), None
     try:
         with _interrupt_deferred():
-            receipt = fleet.spawn(task, name=name, key=key, attach=attach, after=after, **spec_from(spec, dir="."))
+            receipt = fleet.spawn(task, name=name, key=key, attach=attach, after=after, **spec_from(spec, **here()))
         return _see_through(fleet, receipt, timeout, as_json)
     except KeyboardInterrupt:
         if not receipt:
             raise
         if sys.stderr.isatty():
             remark("")
-        if Home.of(os.environ).is_down():  # cancelling would start the supervisor, and with it the whole fleet
+        if is_down():  # cancelling would start the supervisor, and with it the whole fleet
             raise RoostError(
                 "unavailable", f"the supervisor is down, so {receipt.id} is still open; `roost cancel` ends it"
             ) from None
@@ -91,7 +91,7 @@ def spawn(
 
     In a git repository it gets a worktree and a branch of its own, unless you give --dir or --no-worktree.
     """
-    fields = spec_from(spec, dir=".", **({} if spec["dir"] else {"worktree": "auto"}))
+    fields = spec_from(spec, **(here() if spec["dir"] else here(worktree="auto")))
     receipt = Fleet().spawn(text_from(task), name=name, key=key, attach=attach, after=after, **fields)
     report(receipt, as_json, lambda _: say(receipt.agent))
     _remark_on(receipt)
@@ -131,7 +131,7 @@ def send(
     if spec_from(spec) and not create:
         raise RoostError("invalid_input", "spec flags need --create; to change an agent, use `roost set`")
     fleet = Fleet()
-    fields = spec_from(spec, dir=".") if create else None
+    fields = spec_from(spec, **here()) if create else None
     receipt = fleet.send(
         name, text := text_from(text), key=key, chat=chat, create=fields, attach=attach, after=after, steer=steer
     )
@@ -161,7 +161,7 @@ def wait(
     agents = {target: fleet.agent(target, prefix=True) for target in targets if not target.startswith("m_")}
     names = [agents[target].name if target in agents else target for target in targets]
     several = len(targets) > 1 or bool(group)
-    if several and sys.stderr.isatty():
+    if several and sys.stderr.isatty() and may_read(fleet):
         board.watch(fleet, names, first=first, finished=finished, timeout=timeout)
         timeout = 0
     receipts = fleet.wait(*names, any=first, finished=finished, timeout=timeout)
@@ -181,7 +181,7 @@ def wait(
     elif not receipts:
         remark("nothing to wait for: no message has been sent")
     elif several:
-        board.summarise(fleet, receipts)
+        board.summarise(fleet, receipts) if may_read(fleet) else summarise(receipts)
     else:
         conclude(fleet, receipts[0], as_json=False)
     return max(codes, default=output.OK)
@@ -220,13 +220,13 @@ def _remark_on(receipt: Receipt) -> None:
 
 
 def _see_through(fleet: Fleet, receipt: Receipt, timeout: float | None, as_json: bool) -> int:
-    if as_json or receipt.ended or not (sys.stdout.isatty() or sys.stderr.isatty()):
+    if as_json or receipt.ended or not (sys.stdout.isatty() or sys.stderr.isatty()) or not may_read(fleet):
         return conclude(fleet, fleet.wait(receipt.id, timeout=timeout)[0], as_json)
     from roost.cli.live import LiveView
 
     view = LiveView(fleet, receipt)
     view.watch(timeout)
-    if Home.of(os.environ).is_down():
+    if is_down():
         raise RoostError("timed_out", "timed out while the supervisor was down; `roost up` lets the work go on")
     return conclude(fleet, fleet.result(receipt.id), as_json=False, reply_shown=view.streams_text, calls_shown=True)
 

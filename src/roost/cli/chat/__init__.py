@@ -8,6 +8,7 @@ import click
 
 from roost.cli.options import spec_flags, spec_from
 from roost.cli.output import remark
+from roost.cli.whereabouts import here, is_remote
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT, check_label, name_after
@@ -44,7 +45,7 @@ def _join_or_create(fleet: Fleet, name: str, chat_name: str, spec: dict[str, Any
         if error.code != "not_found":
             raise
         _check_chat(name, spec.get("kind", "builtin"), chat_name)
-        agent = fleet.create(name, **{"dir": ".", **spec})
+        agent = fleet.create(name, **(here() | spec))
         remark(f"Created {agent.name} in {agent.dir}", dim=True)
         return agent
     if spec:
@@ -63,9 +64,11 @@ def _check_chat(name: str, kind: str, chat_name: str) -> None:
 def _name_for_here() -> str:
     from hashlib import sha256
 
+    if is_remote():
+        raise RoostError("invalid_input", "this directory has no agent on another machine; give a NAME")
     try:
-        here = os.getcwd()
+        directory = os.getcwd()
     except FileNotFoundError:
         raise RoostError("invalid_input", "the current directory no longer exists; change to another") from None
-    slug = name_after(os.path.basename(here)).rpartition("-")[0]
-    return f"{slug}-{sha256(os.fsencode(here)).hexdigest()[:6]}"
+    slug = name_after(os.path.basename(directory)).rpartition("-")[0]
+    return f"{slug}-{sha256(os.fsencode(directory)).hexdigest()[:6]}"

@@ -16,6 +16,7 @@ from roost.cli.chat.page import Page
 from roost.cli.chat.prompt import Prompt
 from roost.cli.chat.transcript import Transcript
 from roost.cli.narration import SETTLED_ELSEWHERE
+from roost.cli.whereabouts import is_down
 from roost.client.fleet import AsyncFleet
 from roost.core.commands import command_in
 from roost.core.errors import RoostError
@@ -34,9 +35,8 @@ class Session:
         self._agent = agent
         self._chat = chat
         self._hosted = agent.kind != "builtin"
-        self._home = Home.of(os.environ)
         self._fleet = AsyncFleet()
-        history = PrivateHistory(f"{self._home.path}/chat_history", os.environ)
+        history = PrivateHistory(f"{Home.of(os.environ).path}/chat_history", os.environ)
         self._prompt = Prompt(history, commands(hosted=self._hosted), self._on_line, self._on_interrupt)
         self._page = self._prompt.page
         self._transcript = Transcript(self._fleet, agent.name, chat, self._page)
@@ -83,7 +83,7 @@ class Session:
         name = self._agent.name
         back = f"`roost chat {name}{'' if self._chat == MAIN_CHAT else ' --chat ' + shlex.quote(self._chat)}`"
         state = "keeps working" if self._transcript.open else "keeps this conversation"
-        if self._asked or (self._transcript.open and self._home.is_down()):
+        if self._asked or (self._transcript.open and is_down()):
             state = "still waits for your answer" if self._asked else "goes on after `roost up`"
         self._page.note(f"{name} {state}; come back with {back}.")
 
@@ -103,7 +103,7 @@ class Session:
                 self._outbox.put_nowait(partial(self._send, text))
 
     def _on_interrupt(self) -> None:
-        if self._transcript.open and self._home.is_down():  # cancelling would start it, and with it the whole fleet
+        if self._transcript.open and is_down():  # cancelling would start it, and with it the whole fleet
             self._page.warn("The supervisor is down, so nothing runs. /stop starts it and cancels; Ctrl-D leaves.")
         elif self._transcript.open or self._unsent:
             self._on_line("/stop", None)
@@ -161,7 +161,7 @@ class Session:
         if not command_in(text, hosted=self._hosted):
             attach, self._attached = self._attached, []
         try:
-            if not self._home.is_down():
+            if not is_down():
                 await self._transcript.reach(self._sent_through)
             steer = not self._hosted and self._transcript.can_be_steered
             receipt = await self._fleet.send(self._agent.name, text, chat=self._chat, attach=attach, steer=steer)
@@ -175,7 +175,7 @@ class Session:
     async def _keep_looking(self) -> None:
         while True:
             self._changed.clear()
-            if self._home.is_down():  # any call would start the supervisor
+            if is_down():  # any call would start the supervisor
                 self._prompt.show_status("the supervisor is down")
             else:
                 try:
@@ -184,7 +184,7 @@ class Session:
                     self._prompt.show_status(error.message)
             await asyncio.sleep(_BETWEEN_LOOKS_S)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_S if self._transcript.open or self._home.is_down() else None):
+                async with asyncio.timeout(_LOOK_S if self._transcript.open or is_down() else None):
                     await self._changed.wait()
 
     async def _look(self) -> None:
@@ -214,7 +214,7 @@ class Session:
                 self._prompt.offer(self._asked)
 
     async def _mark_read(self) -> None:
-        if self._transcript.has_unread and not self._home.is_down():
+        if self._transcript.has_unread and not is_down():
             self._transcript.has_unread = False
             await self._fleet.messages(self._agent.name, chat=self._chat, last=len(self._transcript.queued) + 1)
 
