@@ -8,6 +8,8 @@ import pytest
 
 from roost.testing import call
 
+from listening import Http, listen
+
 
 class Api:
     def __init__(self, roost):
@@ -110,7 +112,9 @@ def test_the_event_stream_resumes_without_gaps(roost, http_api):
     assert {"seq", "agent", "time", "type", "data"} <= seen[0].keys()
 
 
-def test_a_reader_that_stalls_holds_nobody_up_and_misses_nothing(roost, http_api):
+@pytest.mark.parametrize("over", ["socket", pytest.param("tcp", marks=pytest.mark.heavy)])
+def test_a_reader_that_stalls_holds_nobody_up_and_misses_nothing(roost, over):
+    http_api = Http(listen(roost), roost.fleet.add_token("slow", "read").token) if over == "tcp" else Api(roost)
     roost.model.script = [call("ask_user", question="Hold on")]
     with http_api.open("GET", "/api/events") as stream:
         roost.run()

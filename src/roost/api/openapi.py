@@ -8,7 +8,7 @@ import msgspec
 
 from roost import __version__
 from roost.api.paging import TOTAL_HEADER, Page
-from roost.api.routes.shapes import EventPages
+from roost.api.routes.shapes import EventPages, Key
 from roost.api.routing import KEY_HEADER, ROUTES, Route, StateReport, Text, WithSpec
 from roost.core.errors import HTTP_STATUS
 from roost.core.spec import Spec
@@ -39,6 +39,9 @@ def document() -> Json:
     paths: dict[str, Json] = {}
     for route in ROUTES:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
+    for schema in schemas.values():
+        for field in schema.get("properties", {}).values():
+            _simplify_tuple(field)
     return {
         "openapi": "3.1.0",
         "info": {"title": "Roost", "version": __version__, "description": _ABOUT},
@@ -73,7 +76,7 @@ def _parameters(route: Route, schemas: Json) -> list[Json]:
     for shape in filter(None, shapes):
         found += [(name, "query", _never_null(field)) for name, field in _inline(shape, schemas)["properties"].items()]
     if route.takes_key:
-        found.append((KEY_HEADER, "header", _TEXT | {"description": "The same as `key` in the body."}))
+        found.append((KEY_HEADER, "header", _schema(Key, schemas) | {"description": "The same as `key` in the body."}))
     if route.returns == EventPages:
         found.append(("Last-Event-ID", "header", _TEXT | {"description": "The same as `after`, which it beats."}))
     return [{"name": name, "in": place, "required": place == "path", "schema": schema} for name, place, schema in found]
@@ -124,6 +127,12 @@ def _inline(shape: type[msgspec.Struct], schemas: Json) -> Json:
         del schema["properties"]["spec"]
         schema["properties"] |= {name: _or_null(field) for name, field in _inline(Spec, schemas)["properties"].items()}
     return schema
+
+
+def _simplify_tuple(field: Json) -> None:
+    """Many tools cannot read `prefixItems`, and items that are all alike do not need it."""
+    if (items := field.get("prefixItems")) and all(item == items[0] for item in items):
+        field["items"] = field.pop("prefixItems")[0]
 
 
 def _or_null(field: Json) -> Json:

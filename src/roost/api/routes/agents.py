@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from roost.api.routes.shapes import Environ
+from roost.api.routes.shapes import Environ, Name
 from roost.api.routing import WithSpec, route
 from roost.core.views import (
     AgentInfo,
@@ -26,7 +26,7 @@ async def list_agents(supervisor: Supervisor, query: InGroup) -> list[AgentInfo]
 
 
 class NewAgent(WithSpec):
-    name: str
+    name: Name
     stopped: Annotated[bool, Meta(description="Leave it stopped, so that its program does not start yet.")] = False
     environ: Environ = None
 
@@ -113,7 +113,7 @@ async def list_trash(supervisor: Supervisor) -> list[Trashed]:
 
 
 class Renaming(Struct):
-    name: str | None = None
+    name: Name | None = None
 
 
 @route("POST", "/api/trash/{which}/restore")

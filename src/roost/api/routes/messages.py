@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from roost.api.access import refusal
 from roost.api.paging import Page
-from roost.api.routes.shapes import After, Environ, EventPages, Natural, Timeout
+from roost.api.routes.shapes import After, Environ, EventPages, Key, Name, Natural, Timeout, Words
 from roost.api.routing import WithSpec, route
 from roost.core.names import MAIN_CHAT
 from roost.core.views import (
@@ -48,8 +48,8 @@ async def read_messages(supervisor: Supervisor, name: str, query: Reading, calle
 
 
 class NewMessage(Struct):
-    text: str
-    key: str | None = None
+    text: Words
+    key: Key | None = None
     chat: str = MAIN_CHAT
     attachments: tuple[Upload, ...] = ()
     after: After = ()
@@ -79,9 +79,9 @@ async def _check_targets(supervisor: Supervisor, caller: Token, targets: Sequenc
 
 
 class NewTask(WithSpec):
-    text: str
-    name: str | None = None
-    key: str | None = None
+    text: Words
+    name: Name | None = None
+    key: Key | None = None
     attachments: tuple[Upload, ...] = ()
     after: After = ()
     environ: Environ = None

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from roost.api.routes.shapes import Words
 from roost.api.routing import route
 from roost.core.views import (
     Request,
@@ -36,7 +37,7 @@ async def deny(supervisor: Supervisor, id: str, body: Denial) -> Request:
 
 
 class Answer(Struct):
-    text: str
+    text: Words
 
 
 @route("POST", "/api/requests/{id}/answer")

@@ -1,8 +1,11 @@
 """Schedules."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from roost.api.routes.messages import Patience, get_message
+from roost.api.routes.shapes import Words
 from roost.api.routing import route
 from roost.core.names import MAIN_CHAT
 from roost.core.views import (
@@ -24,9 +27,9 @@ async def list_schedules(supervisor: Supervisor, query: OfAgent) -> list[Schedul
 
 
 class NewSchedule(Struct):
-    text: str
+    text: Words
     cron: str | None = None
-    every: str | float | None = None
+    every: Annotated[str | float | None, Meta(examples=["2h"])] = None
     at: str | None = None
     tz: str | None = None
     chat: str = MAIN_CHAT

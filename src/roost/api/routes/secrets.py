@@ -17,7 +17,7 @@ async def list_secrets(supervisor: Supervisor) -> list[Secret]:
 
 
 class NewSecret(Struct):
-    value: str
+    value: Annotated[str, Meta(examples=["not-a-real-secret"])]
     password: Annotated[str | None, Meta(description="Of the encrypted file, where there is no OS keyring.")] = None
     environ: Environ = None
 

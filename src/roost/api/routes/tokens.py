@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from roost.api.routes.shapes import Name
 from roost.api.routing import route
 from roost.core.views import NewToken, Token
 from roost.supervisor.supervisor import Supervisor
@@ -21,7 +22,7 @@ async def list_tokens(supervisor: Supervisor) -> list[Token]:
 
 
 class TokenOrder(Struct):
-    name: str
+    name: Name
     scope: Scope
 
 
