@@ -10,7 +10,8 @@ from roost.core.errors import RoostError
 MAIN_CHAT = "main"
 SLUG_CHARS = 24
 
-_NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_.-]{{0,{limits.NAME_CHARS - 1}}}")
+NAME_PATTERN = rf"[A-Za-z0-9][A-Za-z0-9_.-]{{0,{limits.NAME_CHARS - 1}}}"
+_NAME = re.compile(NAME_PATTERN)
 
 
 def new_id(prefix: str) -> str:
