@@ -137,6 +137,7 @@ class ProgramStarted(Fact, frozen=True):
 class ProgramExited(Fact, frozen=True):
     type = "program.exited"
     detail: str
+    mishap: bool = False  # its worker died, or could not be started
 
     @property
     def clean(self) -> bool:

@@ -80,6 +80,8 @@ class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     recent: list[dict[str, Any]] | None = None  # its last finished tool calls; not in listings
     parent: str | None = None  # the agent that spawned it
     data_dir: str | None = None
+    overridden: tuple[str, ...] = ()  # the spec fields that were given, and win over its blueprint's
+    stopped: bool = False  # by a person, as opposed to having exited
     warnings: list[str] = []  # since its last message started
 
 
@@ -199,6 +201,7 @@ class Status(msgspec.Struct, frozen=True):
     max_running: int
     workers: int
     url: str | None = None  # where it listens on TCP
+    last_seq: int = 0  # of the newest event
     warnings: list[str] = []
 
 

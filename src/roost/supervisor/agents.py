@@ -177,14 +177,7 @@ class Agents:
 
     async def _start_programs(self, agents: list[AgentFacts]) -> list[AgentInfo]:
         """Some are of use before they have a message: a person may have to log in, and `run` needs none."""
-
-        async def start(agent_id: str) -> None:
-            with contextlib.suppress(
-                RoostError
-            ):  # the agent exists all the same, and a message would say what is wrong
-                await self._programs.start_up(agent_id)
-
-        if due := [start(facts.agent.id) for facts in agents if _starts_unasked(facts)]:
+        if due := [self._programs.start_up(facts.agent.id) for facts in agents if _starts_unasked(facts)]:
             await asyncio.gather(*due)
             agents = await self._store.read(lambda db: [_facts(db, facts.agent.id) for facts in agents])
         return [self._statuses.info(facts) for facts in agents]

@@ -162,6 +162,7 @@ class Statuses:
             metadata=reports.display(now),
             parent=agent.parent,
             data_dir=self._home.data_of(agent.id, spec),
+            stopped=agent.stopped,
             warnings=agent.warnings,
         )
 

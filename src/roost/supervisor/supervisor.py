@@ -25,6 +25,7 @@ from roost.home.layout import Home
 from roost.providers.gateway import Gateway
 from roost.providers.keys import Keyring
 from roost.runtimes.every import Runtimes
+from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.supervisor.agents import Agents
@@ -112,6 +113,7 @@ class Supervisor:
         settings.on_config = slots.hand_out
 
     async def start(self) -> None:
+        self.feed.last_seq = await self.store.read(Queries.last_seq)
         await self.tokens.start()
         await self.secrets.start()
         await self._workers.adopt()
@@ -146,6 +148,7 @@ class Supervisor:
             max_running=self.settings.config.max_running,
             workers=len(self._workers),
             url=self.url,
+            last_seq=self.feed.last_seq,
             warnings=self.warnings,
         )
 

@@ -23,7 +23,7 @@ from roost.home.files import ensure_directory
 from roost.home.layout import Home
 from roost.link.hosting import Decide, Open
 from roost.providers.keys import Keyring
-from roost.runtimes.handle import Handle
+from roost.runtimes.handle import DIED, Handle
 from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
@@ -160,12 +160,23 @@ class Programs:
 
     async def start_up(self, agent_id: str) -> None:
         """For a person who has started it. A Python agent is up once its `setup` is over, or needs someone."""
-        guest = await self.open(agent_id)
 
         def is_up() -> bool:
             verdict = guest.verdict
             return not (guest.standing and guest.standing.holdup) or bool(verdict and verdict.state == "blocked")
 
+        def note_failure(db: Transaction) -> None:
+            agent = db.agent(agent_id)
+            if agent and agent.setup.spec.kind == "python" and not (agent.stopped or agent.removed_at):
+                db.emit(agent, e.ProgramExited(problem, mishap=True))  # or it would seem idle, with its `run` not run
+                db.emit(agent, e.AgentWarned((problem,)))
+
+        try:
+            guest = await self.open(agent_id)
+        except RoostError as error:  # the agent exists all the same, and a message would say what is wrong
+            problem = f"it could not be started: {error}"
+            await self._store.write(note_failure)
+            return
         if guest.is_python:
             await guest.until(is_up, _STARTING_S)
 
@@ -229,7 +240,7 @@ class Programs:
             self._host(agent_id, handle)
 
     def worker_lost(self, agent_id: str) -> None:
-        self._chores.start(self._bury(agent_id, "its worker died"))
+        self._chores.start(self._bury(agent_id, "its worker died", mishap=True))
 
     def may_sleep(self, agent_id: str) -> bool:
         guest = self._guests.get(agent_id)
@@ -307,7 +318,8 @@ class Programs:
         await guest.drained()
         ran = guest.standing is None or guest.standing.running
         asleep = cause == IDLE or (cause == DOWN and guest.is_python and guest.standing and guest.standing.may_sleep)
-        await self._bury(guest.agent_id, f"its worker ended: {cause}" if ran and not asleep else None)
+        exited = f"its worker ended: {cause}" if ran and not asleep else None
+        await self._bury(guest.agent_id, exited, mishap=cause in (DIED, guest.handle.mishap))
         del self._guests[guest.agent_id]
         guest.close()
         self.on_change(guest.agent_id)
@@ -316,12 +328,12 @@ class Programs:
         if not await self.find(agent_id):
             await self._bury(agent_id, None)
 
-    async def _bury(self, agent_id: str, exited: str | None) -> None:
+    async def _bury(self, agent_id: str, exited: str | None, *, mishap: bool = False) -> None:
         def bury(db: Transaction) -> None:
             if (agent := db.agent(agent_id)) and not agent.setup.endpoint and not agent.removed_at:
                 endings.expire_requests(db, agent_id)
                 if exited and not agent.exited:
-                    db.emit(agent, e.ProgramExited(exited))
+                    db.emit(agent, e.ProgramExited(exited, mishap))
                     db.emit(agent, e.StateChanged("exited", None, "integration:roost", exited))
 
         try:

@@ -6,7 +6,7 @@ from itertools import chain, islice, repeat
 
 from roost.core import events as e
 from roost.core.background import Background
-from roost.core.errors import RoostError
+from roost.core.errors import Obstacle, RoostError
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow
 from roost.store.store import Store
@@ -15,6 +15,7 @@ from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.workers import DOWN
 
 _HEALTHY_S = 60.0  # a program that has lived this long starts the count afresh
+_OBSTACLE_RETRY_S = 10.0
 _LIFE = (e.ProgramStarted, e.ProgramExited, e.ProgramRestarting)
 
 
@@ -48,9 +49,15 @@ class Restarts:
         if delay is None:
             return
         await asyncio.sleep(delay)
-        if _is_due(await self._store.read(lambda db: db.agent(agent_id))):
-            with contextlib.suppress(RoostError):  # its next message says what is wrong
+        while _is_due(await self._store.read(lambda db: db.agent(agent_id))):
+            try:
                 await self._programs.open(agent_id)
+            except Obstacle:  # such as secrets that are locked after a reboot
+                await asyncio.sleep(_OBSTACLE_RETRY_S)
+                continue
+            except RoostError:  # its next message says what is wrong
+                pass
+            return
 
 
 def _is_due(agent: AgentRow | None) -> bool:
