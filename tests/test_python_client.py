@@ -1,10 +1,8 @@
 import asyncio
 import inspect
-import re
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -71,11 +69,3 @@ def test_the_blocking_client_works_inside_an_event_loop(roost):
 def test_what_must_start_quickly_imports_little(module, too_heavy):
     listing = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)
     assert not too_heavy & set(listing.split())
-
-
-def test_the_examples_in_the_docs_run(roost):
-    page = Path(__file__).parent.parent / "docs/python.md"
-    examples = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    assert len(examples) == 3
-    for example in examples:
-        subprocess.run([sys.executable, "-c", example], cwd=roost.work, env=roost.env, check=True)

@@ -1,7 +1,6 @@
 """Starts a program again when it ends, as its agent's restart_policy says. A turn that broke off is another matter."""
 
 import asyncio
-import contextlib
 from itertools import chain, islice, repeat
 
 from roost.core import events as e
