@@ -1,0 +1,116 @@
+"""HTTP for services whose URLs may hold a token, so no error repeats a URL."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import NamedTuple, TypeVar
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from roost import __version__
+from roost.channels.protocol import Trouble
+from roost.core import limits
+from roost.providers.transport import proxy_for
+
+T = TypeVar("T")
+
+_ANSWER_BYTES = 8 * limits.MIB
+_LONGEST_RETRY_AFTER_S = 3600.0
+
+
+class Answer(NamedTuple):
+    status: int
+    retry_after: float
+    body: bytes
+
+    def read(self, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self.body, type=shape)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            problem = f"HTTP {self.status}, with a body that is not the service's"
+            raise Trouble(problem, retry_after=self.retry_after) from None
+
+
+class Http:
+    def __init__(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": f"roost/{__version__}"},
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def post(
+        self, url: str, body: object, headers: Mapping[str, str] | None = None, limit_s: float = limits.POST_S
+    ) -> Answer:
+        """`body` is sent as JSON; bytes are taken to be that already."""
+        data = body if isinstance(body, bytes) else msgspec.json.encode(body)
+        headers = {"Content-Type": "application/json; charset=utf-8", **(headers or {})}
+        answer = await self._request("POST", url, data, headers, limit_s, _ANSWER_BYTES)
+        return answer._replace(body=answer.body[:_ANSWER_BYTES])
+
+    async def download(self, url: str, headers: Mapping[str, str] | None = None) -> bytes:
+        answer = await self._request("GET", url, None, headers or {}, limits.POST_S, limits.ATTACHMENT_BYTES)
+        if answer.status != 200:
+            final = answer.status < 500 and answer.status != 429
+            raise Trouble(f"HTTP {answer.status}", final=final, retry_after=answer.retry_after)
+        if len(answer.body) > limits.ATTACHMENT_BYTES:
+            raise Trouble(f"it is over the limit of {limits.ATTACHMENT_BYTES // limits.MIB} MiB", final=True)
+        return answer.body
+
+    @contextlib.asynccontextmanager
+    async def socket(self, url: str) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        with _translated(url):
+            async with self._session.ws_connect(url, heartbeat=30, proxy=_proxy(url)) as socket:
+                yield socket
+
+    async def _request(
+        self, method: str, url: str, data: bytes | None, headers: Mapping[str, str], limit_s: float, most: int
+    ) -> Answer:
+        """Reads no further than just past `most` bytes. A redirect is not followed, because the token would go too."""
+        timeout, body = aiohttp.ClientTimeout(total=limit_s), bytearray()
+        with _translated(url):
+            async with self._session.request(
+                method, url, data=data, headers=headers, timeout=timeout, proxy=_proxy(url), allow_redirects=False
+            ) as response:
+                while len(body) <= most and (chunk := await response.content.readany()):
+                    body += chunk
+        asked = response.headers.get("Retry-After", "")
+        wait = float(asked) if asked.isdecimal() else float(response.status == 429)
+        return Answer(response.status, bounded_wait(wait), bytes(body))
+
+
+def bounded_wait(seconds: float) -> float:
+    return max(0.0, min(seconds, _LONGEST_RETRY_AFTER_S))
+
+
+def bearer(token: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def _proxy(url: str) -> str | None:
+    parts = URL(url)
+    return proxy_for(str(parts.origin().with_scheme(parts.scheme.replace("ws", "http"))))
+
+
+@contextlib.contextmanager
+def _translated(url: str) -> Iterator[None]:
+    try:
+        host = URL(url).origin().host
+    except ValueError:
+        raise Trouble("the address is not a URL", final=True) from None
+    try:
+        yield
+    except TimeoutError:
+        raise Trouble(f"{host} did not answer in time") from None
+    except aiohttp.ClientSSLError:
+        raise Trouble(f"no secure connection to {host}; check its certificate") from None
+    except aiohttp.ClientConnectorError as error:
+        why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise Trouble(f"cannot connect to {host}:{error.port} ({why})") from None
+    except (aiohttp.ClientError, ConnectionError) as error:
+        raise Trouble(f"the connection to {host} broke ({type(error).__name__})") from None

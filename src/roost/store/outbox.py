@@ -1,0 +1,144 @@
+"""The outbox: what is to be posted outside, and what has lately become of such posts."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from roost.core import limits
+from roost.store.queries import Queries
+
+State = Literal["waiting", "sent", "failed", "dropped"]
+
+
+class Address(NamedTuple):
+    outlet: str
+    lane: str  # a chat's name, else the outlet's again. The posts of one lane leave in order.
+    thread: str = ""
+
+
+class PostRow(NamedTuple):
+    id: int
+    outlet: str
+    lane: str
+    thread: str
+    cause: str
+    agent_id: str | None
+    request_id: str | None
+    edits: int | None  # the post that it replaces
+    created_at: float
+    state: State
+    attempts: int
+    not_before: float  # as the service has asked
+    error: str | None
+    reference: str | None  # the service's own, once it is sent
+    body: str
+
+    @property
+    def address(self) -> Address:
+        return Address(self.outlet, self.lane, self.thread)
+
+
+class Health(NamedTuple):
+    waiting: int
+    failed: int
+    last_sent: float | None
+    error: str | None  # of the last attempt, or of a post that is still being tried
+
+
+_POSTS = f"SELECT {', '.join(PostRow._fields)} FROM outbox"
+_OF_OPEN_REQUEST = "EXISTS (SELECT 1 FROM requests WHERE id = request_id AND status = 'open')"
+
+
+class Outbox:
+    def __init__(self, within: Queries) -> None:
+        self._db = within._db
+
+    def add(
+        self,
+        to: Address,
+        cause: str,
+        bodies: Sequence[str],
+        *,
+        agent_id: str | None = None,
+        request_id: str | None = None,
+        edits: int | None = None,
+    ) -> None:
+        """Nothing is added for a cause that this outlet has had."""
+        if self.has(to.outlet, cause):
+            return
+        columns = "outlet, lane, thread, cause, agent_id, request_id, edits, created_at, body"
+        rows = [(*to, cause, agent_id, request_id, edits, time.time(), body) for body in bodies]
+        self._db.executemany(f"INSERT INTO outbox ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def add_tried(self, to: Address, cause: str, body: str, error: str | None) -> None:
+        """A post that has gone ahead of the queue, and is not to be tried again."""
+        self.add(to, cause, [body])
+        tried = "state = iif(?1 IS NULL, 'sent', 'failed'), error = ?1, attempts = 1, tried_at = created_at"
+        self._all(f"UPDATE outbox SET {tried} WHERE outlet = ?2 AND cause = ?3", error, to.outlet, cause)
+        self.trim(to.outlet)
+
+    def trim(self, outlet: str) -> None:
+        """Past the limit the oldest are given up, and requests last of all."""
+        waiting = "outlet = ? AND state = 'waiting' ORDER BY request_id IS NULL, id DESC LIMIT -1 OFFSET ?"
+        for (cause,) in self._all(f"SELECT cause FROM outbox WHERE {waiting}", outlet, limits.OUTBOX_POSTS):
+            self.give_up(outlet, cause, "failed", f"the outbox was at its limit of {limits.OUTBOX_POSTS:,} posts")
+        past = "SELECT id FROM outbox WHERE outlet = ? AND state != 'waiting' ORDER BY id DESC LIMIT -1 OFFSET ?"
+        self._all(f"DELETE FROM outbox WHERE id IN ({past}) AND NOT {_OF_OPEN_REQUEST}", outlet, limits.OUTBOX_POSTS)
+
+    def note_sent(self, post_id: int, reference: str | None) -> None:
+        sent = "state = 'sent', attempts = attempts + 1, tried_at = ?, error = NULL, reference = ?"
+        self._all(f"UPDATE outbox SET {sent} WHERE id = ?", time.time(), reference, post_id)
+
+    def note_trouble(self, post_id: int, error: str, retry_after: float) -> None:
+        tried = "attempts = attempts + 1, tried_at = ?1, not_before = ?1 + ?2, error = ?3"
+        self._all(f"UPDATE outbox SET {tried} WHERE id = ?4", time.time(), retry_after, error, post_id)
+
+    def give_up(self, outlet: str, cause: str, state: State, why: str) -> None:
+        """All that is left of one cause, so that no button follows a text with a part missing."""
+        left = "outlet = ? AND cause = ? AND state = 'waiting'"
+        self._all(f"UPDATE outbox SET state = ?, error = ? WHERE {left}", state, why, outlet, cause)
+
+    def has(self, outlet: str, cause: str) -> bool:
+        return bool(self._all("SELECT 1 FROM outbox WHERE outlet = ? AND cause = ? LIMIT 1", outlet, cause))
+
+    def post(self, post_id: int) -> PostRow | None:
+        return next(iter(self._posts("id = ?", post_id)), None)
+
+    def lanes(self) -> list[str]:
+        return [lane for (lane,) in self._all("SELECT DISTINCT lane FROM outbox WHERE state = 'waiting'")]
+
+    def first_in(self, lane: str) -> PostRow | None:
+        return next(iter(self._posts("lane = ? AND state = 'waiting' ORDER BY id LIMIT 1", lane)), None)
+
+    def of_request(self, request_id: str) -> list[PostRow]:
+        return self._posts("request_id = ? ORDER BY id", request_id)
+
+    def open_questions(self, lane: str) -> list[PostRow]:
+        questions = "SELECT id FROM requests WHERE status = 'open' AND kind = 'question'"
+        return self._posts(f"request_id IN ({questions}) AND +lane = ? ORDER BY id", lane)
+
+    def newest(self, most: int) -> list[PostRow]:
+        return self._posts("true ORDER BY id DESC LIMIT ?", most)[::-1]
+
+    def health(self, outlet: str) -> Health:
+        counts = "total(state = 'waiting'), total(state = 'failed'), max(iif(state = 'sent', tried_at, NULL))"
+        ((waiting, failed, last_sent),) = self._all(f"SELECT {counts} FROM outbox WHERE outlet = ?", outlet)
+        tried = "outlet = ? AND attempts AND state != 'dropped' ORDER BY state != 'waiting', tried_at DESC LIMIT 1"
+        errors = self._all(f"SELECT error FROM outbox WHERE {tried}", outlet)
+        return Health(int(waiting), int(failed), last_sent, errors[0][0] if errors else None)
+
+    def keep_thread(self, schedule_id: str, agent_id: str, thread: str) -> None:
+        self._all("INSERT INTO schedule_threads VALUES (?, ?, ?)", schedule_id, agent_id, thread)
+
+    def thread_of(self, schedule_id: str) -> str:
+        rows = self._all("SELECT thread FROM schedule_threads WHERE schedule_id = ?", schedule_id)
+        return rows[0][0] if rows else ""
+
+    def key_of(self, message_id: str) -> str:
+        return self._all("SELECT key FROM messages WHERE id = ?", message_id)[0][0] or ""
+
+    def _posts(self, clause: str, *values: object) -> list[PostRow]:
+        return [PostRow(*row) for row in self._all(f"{_POSTS} WHERE {clause}", *values)]
+
+    def _all(self, sql: str, *values: object) -> list[Any]:
+        return self._db.execute(sql, values).fetchall()

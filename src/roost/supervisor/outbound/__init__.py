@@ -1,0 +1,40 @@
+"""Notifications and chat channels. The rest of this package is loaded only once the config has one."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from roost.supervisor.settings import Settings
+
+if TYPE_CHECKING:
+    from roost.supervisor.outbound.office import Office
+
+
+class Outbound:
+    def __init__(self, settings: Settings, open_office: "Callable[[], Office]") -> None:
+        self._settings = settings
+        self._open_office = open_office
+        self._office: Office | None = None
+        self._serving = False
+
+    def configure(self) -> None:
+        """The config or a token may have changed. From here on, every commit adds the posts that it causes."""
+        config = self._settings.config
+        if self._office or config.notify or config.channels:
+            self._office = self._office or self._open_office()
+            self._office.configure(serve=self._serving)
+
+    def start(self) -> None:
+        """Only now may messages come in."""
+        self._serving = True
+        self.configure()
+
+    async def close(self) -> None:
+        self._serving = False
+        if self._office:
+            await self._office.close()
+
+    async def office(self) -> "Office":
+        """For a person who asks, and who should hear of a broken config."""
+        self._office = self._office or self._open_office()
+        await self._settings.reload()
+        return self._office

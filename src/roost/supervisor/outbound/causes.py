@@ -1,0 +1,82 @@
+"""Which events are worth a notification, and what it says."""
+
+from itertools import islice
+from typing import NamedTuple
+
+from roost.core import events as e
+from roost.core.outlets import Cause
+from roost.core.state import NEEDS_A_PERSON
+from roost.store.rows import EventRow, MessageRow
+from roost.store.transaction import Transaction, today
+from roost.supervisor.runs import BY_A_PERSON
+
+
+class News(NamedTuple):
+    key: str  # the same for every event that has the same cause
+    cause: Cause
+    title: str
+    text: str
+    advice: str = ""
+    status: str | None = None
+    request: e.RequestOpened | None = None
+
+
+def news_of(db: Transaction, event: EventRow, fact: e.Fact, message: MessageRow | None) -> News | None:
+    agent, once = event.agent, f"event:{event.seq}"
+    match fact:
+        case e.RequestOpened(request, kind, text, automatic=False):
+            wish = "asks" if kind == "question" else f"needs approval {'to run' if fact.tool == 'exec' else 'for'}"
+            accept = f"roost answer {request} TEXT" if kind == "question" else f"roost approve {request}"
+            return News(request, "needs_person", f"{agent} {wish}:", text, accept, request=fact)
+        case e.MessageBlocked(reason, detail) if message and reason in NEEDS_A_PERSON:
+            # It looks again every minute, and is blocked again each time.
+            key = f"blocked:{message.id}:{message.steps}:{reason}"
+            return News(key, "needs_person", f"{agent} is blocked on {reason}", detail)
+        case e.StateChanged() if _is_newly_stuck(db, event, fact):
+            return News(
+                once, "needs_person", f"{agent} needs you ({fact.reason})", fact.detail or "", f"roost why {agent}"
+            )
+        case e.ProgramRestarting(attempt, None):
+            text = f"Its program ended again after {attempt - 1} restarts."
+            return News(once, "failed", f"{agent} was given up", text, f"roost start {agent}")
+        case e.ScheduleMoved(schedule, _, str(why)) if why != BY_A_PERSON and not _ends_a_run(db):
+            return News(once, "failed", f"a schedule of {agent} is paused", why, f"roost cron resume {schedule}")
+        # A parent hears of its children, and whoever cancels a message knows it.
+        case e.MessageEnded(status) if message and status != "cancelled":
+            for_a_person = not (message.parent_id or message.host_id or message.is_command)
+            return _ending(db, message, fact) if for_a_person else None
+    return None
+
+
+def pause_after(db: Transaction, message: MessageRow) -> str:
+    """What to add about a run whose end has paused its schedule."""
+    schedule = db.schedule(message.schedule_id) if message.schedule_id else None
+    if not (schedule and schedule.paused and schedule.paused != BY_A_PERSON):
+        return ""
+    return f"\nIts schedule is paused; `roost cron resume {schedule.id}` lets it go on."
+
+
+def _ending(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> News:
+    agent, key, advice = message.agent, message.id, f"roost result {message.id}"
+    if ended.status == "ok":
+        cause: Cause = "scheduled" if message.schedule_id else "finished"
+        return News(key, cause, f"{agent} finished", ended.reply or "", advice, "ok")
+    text = (ended.error or "") + pause_after(db, message)
+    if ended.status != "limit":
+        return News(key, "failed", f"{agent} ended {ended.status}", text, advice, ended.status)
+    if ended.cause:  # every message behind this one meets the same cap, which the error names up to its first ";"
+        day = today() if ended.cause == "daily_budget" else ""
+        key = f"cap:{message.agent_id}:{day}:{text.partition(';')[0]}"
+    return News(key, "cap", f"{agent} reached a cap", text, advice, "limit")
+
+
+def _ends_a_run(db: Transaction) -> bool:
+    return any(event.type == e.MessageEnded.type for event in db.emitted)
+
+
+def _is_newly_stuck(db: Transaction, event: EventRow, state: e.StateChanged) -> bool:
+    """An approval or a question comes as a request, and each new supervisor logs a program's state afresh."""
+    if state.reason not in ("authentication", "tool_error", "unknown") or db.open_requests_of(event.agent_id):
+        return False
+    earlier = [row.fact for row in islice(db.events_backwards(event.agent_id, None, [e.StateChanged]), 1, 2)]
+    return not any(isinstance(fact, e.StateChanged) and fact.reason == state.reason for fact in earlier)

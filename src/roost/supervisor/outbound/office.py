@@ -1,0 +1,237 @@
+"""Keeps the outlets in step with the config, carries posts to them, and says how they are doing."""
+
+import asyncio
+import contextlib
+import time
+from functools import partial
+
+import msgspec
+
+from roost.channels.http import Http
+from roost.channels.notifiers import notify
+from roost.channels.protocol import Notice, Post, Trouble
+from roost.core import limits
+from roost.core.background import Background
+from roost.core.environ import for_commands, for_keyring
+from roost.core.errors import RoostError, suggest
+from roost.core.names import new_id
+from roost.core.outlets import ChannelConfig, Outgoing, Outlet, Target
+from roost.core.text import one_line
+from roost.providers.keys import Keyring
+from roost.store.outbox import Address, Health, Outbox, PostRow
+from roost.store.queries import Queries
+from roost.store.rows import EventRow
+from roost.store.store import Store
+from roost.supervisor.agents import Agents
+from roost.supervisor.feed import Feed
+from roost.supervisor.inbox import Inbox
+from roost.supervisor.outbound import herald, wording
+from roost.supervisor.outbound.courier import Courier
+from roost.supervisor.outbound.hints import Hints
+from roost.supervisor.outbound.link import Link, access
+from roost.supervisor.outbound.reception import Reception, problem_with
+from roost.supervisor.outbound.tokens import Tokens
+from roost.supervisor.requests import Requests
+from roost.supervisor.secrets import Secrets
+from roost.supervisor.settings import Settings
+
+_TO_CONNECT_S = 3.0
+
+
+class Office:
+    def __init__(
+        self,
+        store: Store,
+        feed: Feed,
+        settings: Settings,
+        keyring: Keyring,
+        secrets: Secrets,
+        agents: Agents,
+        inbox: Inbox,
+        requests: Requests,
+    ) -> None:
+        self._store = store
+        self._settings = settings
+        self._keyring = keyring
+        self._tokens = Tokens(settings, secrets, keyring)
+        self._http = Http()
+        self._links: dict[str, Link] = {}
+        self._listeners: dict[str, asyncio.Task[None]] = {}
+        self._courier = Courier(store, self)
+        self._reception = Reception(store, settings, keyring, agents, inbox, requests, self._courier)
+        self._hints = Hints(store, settings, self._links, self._courier)
+        self._background = Background()
+        self._in_force: object = None  # None until it serves
+        feed.listen(self._on_event)
+
+    def configure(self, *, serve: bool) -> None:
+        config = self._settings.config
+        self._store.derive = (
+            partial(herald.tell, config, self._keyring.mask) if config.notify or config.channels else None
+        )
+        accesses = {name: access(channel, self._tokens) for name, channel in config.channels.items()}
+        wanted = accesses, config.notify, [self._token_or_trouble(target) for target in config.notify.values()]
+        if not serve or wanted == self._in_force:
+            return
+        self._in_force = wanted
+        for name in [name for name, link in self._links.items() if link.access != accesses.get(name)]:
+            del self._links[name]
+            self._listeners.pop(name).cancel()
+        for name in accesses.keys() - self._links.keys():
+            self._links[name] = Link(name, config.channels[name], self._tokens, self._http, self._reception)
+            self._listeners[name] = self._background.start(self._links[name].listen())
+        self._courier.hurry()
+
+    async def close(self) -> None:
+        self._in_force = None
+        await self._background.cancel()
+        await self._hints.close()
+        await self._courier.close()
+        await self._http.close()
+
+    async def outlets(self) -> list[Outlet]:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(
+                asyncio.gather(*(link.has_tried.wait() for link in self._links.values())), _TO_CONNECT_S
+            )
+        config, links = self._settings.config, dict(self._links)
+        troubles = {name: self._token_or_trouble(target)[1] for name, target in config.notify.items()}
+
+        def read(db: Queries) -> list[Outlet]:
+            return [
+                *(_target(db, name, target, troubles[name]) for name, target in config.notify.items()),
+                *(
+                    self._channel(db, channel, links[name])
+                    for name, channel in config.channels.items()
+                    if name in links
+                ),
+            ]
+
+        return await self._store.read(read)
+
+    async def outbox(self, last: int) -> list[Outgoing]:
+        return await self._store.read(lambda db: [_outgoing(row) for row in Outbox(db).newest(last)])
+
+    async def test(self, which: str | None) -> list[Outlet]:
+        """Ahead of the queue, and tried once. A channel only has its token checked, since it has no chat of its own."""
+        config = self._settings.config
+        names = [*(f"notify.{name}" for name in config.notify), *(f"channels.{name}" for name in config.channels)]
+        chosen = [name for name in names if which in (None, name, name.partition(".")[2])]
+        if not chosen:
+            advice = suggest(which or "", names, "add [notify.NAME] or [channels.NAME] to config.toml")
+            raise RoostError(
+                "not_found", f"there is no target or channel {repr(which[:80]) if which else 'yet'}; {advice}"
+            )
+        errors = dict(zip(chosen, await asyncio.gather(*map(self._try, chosen)), strict=True))
+        self._courier.hurry()
+        return [
+            msgspec.structs.replace(outlet, state="failing", error=errors[outlet.name])
+            if errors[outlet.name]
+            else msgspec.structs.replace(outlet, state="ok", error=None)
+            if outlet.name.startswith("notify.")
+            else outlet
+            for outlet in await self.outlets()
+            if outlet.name in errors
+        ]
+
+    def serves(self, address: Address) -> bool:
+        config, (table, _, name) = self._settings.config, address.outlet.partition(".")
+        if table == "channels":
+            return name in config.channels
+        return name in config.notify and address == herald.address_of(name, config)
+
+    def wait_for(self, address: Address) -> float:
+        channel, _, chat = address.lane.partition(":")
+        return self._links[channel].wait_for(chat) if chat else 0.0
+
+    async def carry(self, address: Address, body: str, replacing: str | None) -> str | None:
+        channel, _, chat = address.lane.partition(":")
+        try:
+            if not self.serves(address):
+                raise Trouble("it left the config")
+            if not chat:
+                target = self._settings.config.notify[address.outlet.partition(".")[2]]
+                environ = for_commands(self._settings.environ) | for_keyring(self._settings.offered)
+                notice = msgspec.json.decode(body, type=Notice)
+                await notify(target, notice, self._tokens.get(target.token_env), self._http, environ)
+                return None
+            link, post = self._links[channel], wording.decoded(body)
+            if replacing:
+                await link.paced(chat, lambda service: service.edit(chat, replacing, post))
+                return None
+            return await link.paced(chat, lambda service: service.send(chat, address.thread, post))
+        except Trouble as trouble:
+            raise Trouble(self._tokens.shown(trouble), final=trouble.final, retry_after=trouble.retry_after) from None
+
+    def _on_event(self, event: EventRow) -> None:
+        if self._in_force and self._store.derive:
+            self._hints.on_event(event)
+            if event.type in herald.TELLING:
+                self._courier.wake()
+
+    def _token_or_trouble(self, target: Target) -> tuple[str, str | None]:
+        try:
+            return self._tokens.get(target.token_env), None
+        except Trouble as trouble:
+            return "", str(trouble)
+
+    async def _try(self, outlet: str) -> str | None:
+        """Gives the error."""
+        table, _, name = outlet.partition(".")
+        if table == "channels":
+            try:
+                await self._links[name].channel.identify()
+            except Trouble as trouble:
+                return self._tokens.shown(trouble)
+            return None
+        to, text = herald.address_of(name, self._settings.config), f"If you can read this, {outlet} works."
+        notice = Notice(id=new_id("n"), cause="test", time=time.time(), title="Roost: a test", text=text)
+        body = msgspec.json.encode(notice if to.lane == outlet else Post(f"{notice.title}\n{text}")).decode()
+        error = None
+        try:
+            await asyncio.wait_for(self.carry(to, body, None), limits.POST_S + 1)
+        except (Trouble, TimeoutError) as trouble:
+            error = str(trouble) or "the service has asked for a longer pause; try again later"
+        await self._store.write(lambda db: Outbox(db).add_tried(to, notice.id, body, error))
+        return error
+
+    def _channel(self, db: Queries, config: ChannelConfig, link: Link) -> Outlet:
+        health = Outbox(db).health(outlet := f"channels.{link.name}")
+        notes = [] if config.allow else ["allow is empty, so no one is served"]
+        if (stranger := self._reception.strangers.get(link.name)) and stranger[0] not in config.allow:
+            sender, chat, when = stranger
+            notes.append(f"ignored user {sender} in the chat {link.name}:{chat} {time.time() - when:.0f} s ago")
+        error = link.error or problem_with(config, db.agent_named(config.agent or "")) or health.error
+        return _outlet(outlet, config.kind, "ok" if link.has_tried.is_set() else "connecting", error, notes, health)
+
+
+def _target(db: Queries, name: str, target: Target, trouble: str | None) -> Outlet:
+    health = Outbox(db).health(outlet := f"notify.{name}")
+    return _outlet(outlet, target.kind, "ok" if health.last_sent else "untried", trouble or health.error, [], health)
+
+
+def _outlet(name: str, kind: str, state: str, error: str | None, notes: list[str], health: Health) -> Outlet:
+    return Outlet(
+        name=name,
+        kind=kind,
+        state="failing" if error else state,
+        error=error,
+        notes=notes,
+        waiting=health.waiting,
+        failed=health.failed,
+        last_sent=health.last_sent,
+    )
+
+
+def _outgoing(row: PostRow) -> Outgoing:
+    body = msgspec.json.decode(row.body)
+    return Outgoing(
+        id=row.id,
+        outlet=row.outlet,
+        chat=None if row.lane == row.outlet else row.lane,
+        state=row.state,
+        attempts=row.attempts,
+        error=row.error,
+        created_at=row.created_at,
+        text=one_line(" ".join(body.get(part, "") for part in ("title", "text", "exact", "footer")), 200),
+    )
