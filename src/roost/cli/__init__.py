@@ -18,6 +18,7 @@ _SECTIONS = {
     "Answer agents": ("requests", ("requests", "approve", "deny", "answer")),
     "Review and merge": ("review", ("diff", "merge", "cost")),
     "Schedules": ("cron", ("cron",)),
+    "Notifications and chat apps": ("notify", ("notify",)),
     "Terminals": ("terminals", ("attach", "screen", "keys", "report")),
     "Manage agents": ("agents", ("create", "set", "stop", "start", "rm", "trash")),
     "Secrets": ("secrets", ("secret",)),

@@ -12,6 +12,7 @@ from roost.core import limits
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT, new_id
+from roost.core.outlets import Outgoing, Outlet
 from roost.core.secrets import Secret
 from roost.core.snapshots import Restored, Snapshot
 from roost.core.spec import with_paths
@@ -243,6 +244,18 @@ class AsyncFleet:
     async def run_schedule(self, schedule_id: str) -> Receipt:
         """Queue a schedule's message now, unless its last run is still open."""
         return await self._call("POST", _url("schedules", schedule_id, "run"), Receipt)
+
+    async def outlets(self) -> list[Outlet]:
+        """The notification targets and chat channels of the config, and how each is doing."""
+        return await self._call("GET", "/api/outlets", list[Outlet])
+
+    async def test_outlets(self, name: str | None = None) -> list[Outlet]:
+        """Send a test to one target or to all, and check the tokens of channels."""
+        return await self._call("POST", "/api/outlets/test", list[Outlet], {"name": name}, patient=True)
+
+    async def outbox(self, *, last: int = 20) -> list[Outgoing]:
+        """The newest posts to targets and chats, and what became of them."""
+        return await self._call("GET", "/api/outbox", list[Outgoing], {"last": last})
 
     async def screen(self, name: str, *, scrollback: bool = False) -> Screen:
         """A terminal agent's screen, as text."""

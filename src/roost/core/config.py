@@ -9,6 +9,7 @@ import msgspec
 from roost.core.docker import DockerConfig
 from roost.core.errors import RoostError
 from roost.core.models import PROVIDERS, Dollars, Price, Provider, check_url
+from roost.core.outlets import ChannelConfig, Target, parse_channel, parse_target
 from roost.core.parsing import check_keys, parse
 from roost.core.spec import Count, Spec, change
 from roost.core.web import WebConfig, parse_web
@@ -28,6 +29,8 @@ class Config(msgspec.Struct, frozen=True):
     providers: dict[str, Provider] = msgspec.field(default_factory=lambda: dict(PROVIDERS))
     prices: dict[str, Price] = {}
     web: WebConfig = msgspec.field(default_factory=WebConfig)
+    notify: dict[str, Target] = {}
+    channels: dict[str, ChannelConfig] = {}
 
     def group(self, name: str | None) -> Group:
         return self.groups.get(name or "", _NO_CAPS)
@@ -39,7 +42,9 @@ _SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name not in ("dir"
 
 
 def parse_config(table: Mapping[str, Any]) -> Config:
-    check_keys(table, (*_SPEC_KEYS, *_FLEET_KEYS, "docker", "groups", "providers", "prices", "web"))
+    check_keys(
+        table, (*_SPEC_KEYS, *_FLEET_KEYS, "docker", "groups", "providers", "prices", "web", "notify", "channels")
+    )
     config = parse({key: table[key] for key in table.keys() & _FLEET_KEYS}, Config)
     for name, row in _tables(table, "providers"):
         with _inside(f"[providers.{name}]"):
@@ -54,6 +59,12 @@ def parse_config(table: Mapping[str, Any]) -> Config:
     for model, row in _tables(table, "prices"):
         with _inside(f'[prices."{model}"]'):
             config.prices[model] = parse(row, Price)
+    for name, row in _tables(table, "channels"):
+        with _inside(f"[channels.{name}]"):
+            config.channels[name] = parse_channel(name, row)
+    for name, row in _tables(table, "notify"):
+        with _inside(f"[notify.{name}]"):
+            config.notify[name] = parse_target(name, row, config.channels)
     defaults = change(Spec(), {key: value for key, value in table.items() if key in _SPEC_KEYS})
     with _inside("[web]"):
         web = parse_web(table.get("web", {}))

@@ -69,6 +69,14 @@ SNAPSHOT_MEMBERS = 200_000
 SNAPSHOT_EVENT_BYTES = 256 * MIB  # they are replayed in one commit
 SNAPSHOT_MANIFEST_BYTES = 4 * MIB
 
+OUTBOX_POSTS = 1000  # waiting for one outlet; as many past ones are remembered
+OUTBOX_S = 24 * 3600  # for which a post is tried
+POST_S = 20  # for one attempt
+NOTICE_CHARS = 32 * KIB
+CHAT_NOTICE_CHARS = 2000
+CHAT_REPLY_CHARS = 50_000
+CHAT_REQUEST_CHARS = 16_000  # a longer one cannot be approved in a chat
+
 SCROLLBACK_LINES = 5000
 TERMINAL_CELLS = 500  # on each side
 REPORT_BYTES = MIB  # of a state report or a hook's input

@@ -152,4 +152,33 @@ MIGRATIONS = (
     CREATE INDEX schedules_of_agent ON schedules (agent_id);
     CREATE INDEX next_runs ON schedules (next_run);
     """,
+    """
+    CREATE TABLE outbox (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        outlet TEXT NOT NULL,
+        lane TEXT NOT NULL,
+        thread TEXT NOT NULL,
+        cause TEXT NOT NULL,
+        agent_id TEXT,
+        request_id TEXT,
+        edits INTEGER,
+        created_at REAL NOT NULL,
+        state TEXT NOT NULL DEFAULT 'waiting',
+        attempts INTEGER NOT NULL DEFAULT 0,
+        tried_at REAL,
+        not_before REAL NOT NULL DEFAULT 0,
+        error TEXT,
+        reference TEXT,
+        body TEXT NOT NULL
+    );
+    CREATE INDEX causes ON outbox (outlet, cause);
+    CREATE INDEX waiting_posts ON outbox (lane) WHERE state = 'waiting';
+    CREATE INDEX posts_of_request ON outbox (request_id) WHERE request_id IS NOT NULL;
+
+    CREATE TABLE schedule_threads (
+        schedule_id TEXT PRIMARY KEY,
+        agent_id TEXT NOT NULL,
+        thread TEXT NOT NULL
+    ) WITHOUT ROWID;
+    """,
 )

@@ -33,6 +33,7 @@ class _Write(msgspec.Struct):
 class Store:
     def __init__(self, path: str, on_commit: Callable[[EventRow], None]) -> None:
         """`on_commit` is called on the loop for every event, in order, before its writer resumes."""
+        self.derive: Callable[[Transaction], None] | None = None  # adds to each change, in its commit
         self._path = path
         self._on_commit = on_commit
         self._loop = asyncio.get_running_loop()
@@ -104,11 +105,11 @@ class Store:
     def _apply(self, write: _Write, *, alone: bool) -> list[EventRow]:
         transaction = Transaction(self._writing)
         if alone:
-            write.result = write.change(transaction)
+            self._change(write, transaction)
             return transaction.emitted
         self._writing.execute("SAVEPOINT one")
         try:
-            write.result = write.change(transaction)
+            self._change(write, transaction)
         except Exception as error:
             if isinstance(error, sqlite3.Error) and not isinstance(error, sqlite3.IntegrityError):
                 raise  # SQLite may have rolled back the whole group
@@ -116,6 +117,11 @@ class Store:
             write.error = error
         self._writing.execute("RELEASE one")
         return [] if write.error else transaction.emitted
+
+    def _change(self, write: _Write, transaction: Transaction) -> None:
+        write.result = write.change(transaction)
+        if derive := self.derive:
+            derive(transaction)
 
     def _announce(self, group: list[_Write], events: list[EventRow]) -> None:
         for write in group:

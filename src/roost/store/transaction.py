@@ -76,7 +76,7 @@ class Transaction(Queries):
         """Erase an agent, events and all."""
         messages = "(SELECT id FROM messages WHERE agent_id = ?1)"
         self._run(f"DELETE FROM dependencies WHERE message_id IN {messages} OR after_id IN {messages}", agent_id)
-        for table in ("events", "messages", "requests", "schedules"):
+        for table in ("events", "messages", "requests", "schedules", "schedule_threads", "outbox"):
             self._run(f"DELETE FROM {table} WHERE agent_id = ?", agent_id)
         self._run("DELETE FROM agents WHERE id = ?", agent_id)
 

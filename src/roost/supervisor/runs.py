@@ -10,6 +10,7 @@ from roost.store.transaction import Subject, Transaction
 from roost.supervisor import posting
 
 FAILURES_TO_PAUSE = 5
+BY_A_PERSON = "paused by a person"
 _AT_A_CAP = "its last run"
 
 

@@ -74,7 +74,7 @@ class Schedules:
         def move(db: Transaction) -> Schedule:
             schedule = _find(db, schedule_id)
             if paused and not schedule.paused:
-                db.emit(schedule, e.ScheduleMoved(schedule.id, None, "paused by a person"))
+                db.emit(schedule, e.ScheduleMoved(schedule.id, None, runs.BY_A_PERSON))
             elif schedule.paused and not paused:
                 runs.resume(db, schedule)
             return view(_find(db, schedule_id))

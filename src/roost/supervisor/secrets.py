@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 
 class Secrets:
     def __init__(self, home: Home, store: Store, settings: Settings, keyring: Keyring) -> None:
+        self.on_offer: Callable[[], None] = lambda: None  # a client has shown its variables, or changed a secret
         self._home = home
         self._store = store
         self._settings = settings
@@ -77,6 +78,9 @@ class Secrets:
         variables = {name: await self._value_of(name) for name in setup.spec.secrets if not name.startswith("aws:")}
         from_aws = await self._aws_variables(profiles.pop(), setup) if profiles else {}
         return variables | git_variables(variables, setup.spec.env) | from_aws
+
+    def stored(self, name: str) -> str | None:
+        return entry.value if (entry := self._entries.get(name)) else None
 
     async def listing(self) -> list[Secret]:
         async with self._lock:
@@ -246,6 +250,7 @@ class Secrets:
 
     async def _wake(self) -> None:
         """Not from `start`, since no turn may run before the workers have been taken over."""
+        self.on_offer()
         if self._has_news:
             self._has_news = False
             with contextlib.suppress(RoostError):  # they look again by themselves, later

@@ -47,10 +47,10 @@ class Settings:
         self._home = home
         self._keyring = keyring
         # The newest value of every variable that a client has shown. Never for keys, which belong with their URL.
-        self._offered: dict[str, str] = {}
+        self.offered: dict[str, str] = {}
         self._creators: dict[str, Environ] = {}  # of the newest agents, for a child that needs another key
         self._config_version = _version_of(home.config)
-        self.on_config: Callable[[], None] = lambda: None
+        self.on_config: list[Callable[[], None]] = []
         self.prices = Prices(Catalog(home.catalog), lambda: self.config.prices)
         self.profiles = load_profiles(home)
         self._take_keys(environ)
@@ -59,7 +59,8 @@ class Settings:
         self._config_version, self.config, self.profiles = await asyncio.to_thread(
             lambda: (_version_of(self._home.config), load_config(self._home), load_profiles(self._home))
         )
-        self.on_config()
+        for listener in self.on_config:
+            listener()
 
     async def refresh(self) -> None:
         """Cheap while the config is unchanged. A broken one must not keep anyone from their agents."""
@@ -81,9 +82,9 @@ class Settings:
         if (plain := (setup.environ | setup.spec.env).get(name)) is not None:
             return plain
         grant = next((grant for grant in setup.grants if grant.variable == name), None)
-        if name in self._offered and not (grant and self._keyring.secret_for(grant)):
-            self._keyring.add(name, FOR_MCP, self._offered[name])
-            return self._offered[name]
+        if name in self.offered and not (grant and self._keyring.secret_for(grant)):
+            self._keyring.add(name, FOR_MCP, self.offered[name])
+            return self.offered[name]
         return self._keyring.secret_for(grant or Grant(name, FOR_MCP, ""))
 
     async def new_setup(self, agent_id: str, fields: Mapping[str, Any], environ: Environ | None) -> Setup:
@@ -175,7 +176,7 @@ class Settings:
         return setup
 
     def _take_keys(self, environ: Environ) -> None:
-        self._offered |= environ
+        self.offered |= environ
         self._keyring.take_from(environ, {**self.config.providers, **self.config.web.keyed})
         for profile in self.profiles.values():
             plain, secrets = profile.granted(environ)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from roost import __version__
 from roost.builtin.extensions import Extensions
@@ -36,6 +36,7 @@ from roost.supervisor.hosting.restarts import Restarts
 from roost.supervisor.hosting.terminals import Terminals
 from roost.supervisor.inbox import Inbox
 from roost.supervisor.merges import Merges
+from roost.supervisor.outbound import Outbound
 from roost.supervisor.provisions import Provisions
 from roost.supervisor.requests import Requests
 from roost.supervisor.runner import Runner
@@ -49,6 +50,9 @@ from roost.supervisor.status import Statuses
 from roost.supervisor.trees import Trees
 from roost.supervisor.turn import Surroundings
 from roost.supervisor.workers import Workers
+
+if TYPE_CHECKING:
+    from roost.supervisor.outbound.office import Office
 
 # `down` stops the workers too, `restart` starts a successor, and `leave` does neither.
 Exit = Literal["down", "restart", "leave"]
@@ -95,24 +99,29 @@ class Supervisor:
         self.requests = Requests(store, keyring)
         self.merges = Merges(home, store, keyring, trees, self.inbox, provisions)
         self.snapshots = Snapshots(home, store, settings, keyring, trees, statuses)
+        self.outbound = Outbound(settings, self._open_office)
 
         for part in (scheduler, programs, budgets, cancellations, self._escalation, self._restarts, self.schedules):
             feed.listen(part.on_event)
         feed.listen(self._halt_builtin)
         keyring.listeners += [scheduler.on_key, programs.on_key]
         programs.on_change = lambda agent_id: scheduler.wake((agent_id, MAIN_CHAT))
-        settings.on_config = slots.hand_out
+        settings.on_config += [slots.hand_out, self.outbound.configure]
+        self.secrets.on_offer = self.outbound.configure
 
     async def start(self) -> None:
         await self.secrets.start()
+        self.outbound.configure()
         await self._workers.adopt()
         await self._programs.start()
         await self._scheduler.start()
         await self._restarts.start()
         await self.trees.sweep()
         self.schedules.start()
+        self.outbound.start()
 
     async def close(self, *, stop_workers: bool) -> None:
+        await self.outbound.close()
         await self.schedules.close()
         await self._restarts.close()
         await self._scheduler.close()
@@ -150,6 +159,13 @@ class Supervisor:
 
     def handover(self) -> Handover:
         return Handover(self.settings.environ, [HeldKey(*key) for key in self._keyring.held()])
+
+    def _open_office(self) -> "Office":
+        from roost.supervisor.outbound.office import Office
+
+        return Office(
+            self.store, self.feed, self.settings, self._keyring, self.secrets, self.agents, self.inbox, self.requests
+        )
 
     def _halt_builtin(self, event: EventRow) -> None:
         if event.type in (AgentStopped.type, AgentRemoved.type):

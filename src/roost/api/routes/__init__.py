@@ -1,3 +1,14 @@
 """The routes, which register themselves. Each only passes its arguments on."""
 
-from roost.api.routes import agents, messages, requests, review, schedules, secrets, snapshots, supervisor, terminals  # noqa: F401
+from roost.api.routes import (  # noqa: F401
+    agents,
+    messages,
+    outlets,
+    requests,
+    review,
+    schedules,
+    secrets,
+    snapshots,
+    supervisor,
+    terminals,
+)
