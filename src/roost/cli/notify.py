@@ -27,7 +27,10 @@ def list_outlets(as_json: bool) -> None:
 @click.argument("name", required=False)
 @json_flag
 def test(name: str | None, as_json: bool) -> int:
-    """Send a test to a target or to all, and check the tokens of channels."""
+    """Send a test to a target, or to all.
+
+    A channel has its token checked. Exits 1 if any is failing.
+    """
     outlets = Fleet().test_outlets(name)
     report(outlets, as_json, _list)
     return OK if all(outlet.state == "ok" for outlet in outlets) else NOT_OK

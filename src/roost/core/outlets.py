@@ -119,6 +119,10 @@ def parse_target(name: str, row: Mapping[str, Any], channels: Mapping[str, Chann
     channel, _, chat = target.chat.partition(":")
     if kind == "chat" and not (channel in channels and re.fullmatch(CHAT_ID, chat)):
         raise RoostError("invalid_input", 'chat: write "CHANNEL:CHAT_ID", where [channels.CHANNEL] is in this file')
+    if kind == "chat" and channels[channel].kind == "slack" and chat[0] in "UW":
+        raise RoostError(
+            "invalid_input", "chat: that is a user; give the id of a conversation, which begins with D or C"
+        )
     return target
 
 

@@ -25,9 +25,8 @@ def news_of(db: Transaction, event: EventRow, fact: e.Fact, message: MessageRow 
     agent, once = event.agent, f"event:{event.seq}"
     match fact:
         case e.RequestOpened(request, kind, text, automatic=False):
-            wish = "asks" if kind == "question" else f"needs approval {'to run' if fact.tool == 'exec' else 'for'}"
             accept = f"roost answer {request} TEXT" if kind == "question" else f"roost approve {request}"
-            return News(request, "needs_person", f"{agent} {wish}:", text, accept, request=fact)
+            return News(request, "needs_person", f"{agent} {_wish(db, event, fact)}:", text, accept, request=fact)
         case e.MessageBlocked(reason, detail) if message and reason in NEEDS_A_PERSON:
             # It looks again every minute, and is blocked again each time.
             key = f"blocked:{message.id}:{message.steps}:{reason}"
@@ -54,6 +53,14 @@ def pause_after(db: Transaction, message: MessageRow) -> str:
     if not (schedule and schedule.paused and schedule.paused != BY_A_PERSON):
         return ""
     return f"\nIts schedule is paused; `roost cron resume {schedule.id}` lets it go on."
+
+
+def _wish(db: Transaction, event: EventRow, request: e.RequestOpened) -> str:
+    if request.kind == "question":
+        return "asks"
+    if not request.tool and (agent := db.agent(event.agent_id)) and agent.setup.spec.kind == "terminal":
+        return "needs approval, and only its screen says for what. This may not be all"
+    return "needs approval to run" if request.tool == "exec" else "needs approval for"
 
 
 def _ending(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> News:

@@ -11,7 +11,7 @@ from roost.channels.protocol import Notice, Post
 from roost.core import events as e
 from roost.core import limits
 from roost.core.config import Config
-from roost.core.names import new_id
+from roost.core.names import MAIN_CHAT, new_id
 from roost.core.text import clipped
 from roost.store.outbox import Address, Outbox
 from roost.store.rows import EventRow, MessageRow
@@ -36,12 +36,20 @@ def tell(config: Config, mask: Callable[[str], str], db: Transaction) -> None:
         if event.type in TELLING:
             herald = herald or _Herald(config, mask, db)
             try:
-                herald.tell(event)
+                herald.tell(event, event.fact)
             except sqlite3.Error:
                 raise
             except Exception:  # a bug here must not cost the work itself
                 log.exception("event %s could not be posted", event.seq)
     if herald:
+        herald.finish()
+
+
+def tell_of_stall(config: Config, mask: Callable[[str], str], stalled: EventRow, db: Transaction) -> None:
+    """A program that cannot start for want of a key leaves no event. Each new supervisor finds that out again."""
+    if (message := db.message(stalled.message_id or "")) and not message.ended_at:
+        herald = _Herald(config, mask, db)
+        herald.tell(stalled, e.MessageBlocked("authentication", msgspec.json.decode(stalled.data)["error"]))
         herald.finish()
 
 
@@ -62,13 +70,14 @@ class _Herald:
         for outlet in self._filled:
             self._outbox.trim(outlet)
 
-    def tell(self, event: EventRow) -> None:
-        fact = event.fact
+    def tell(self, event: EventRow, fact: e.Fact) -> None:
         if isinstance(fact, e.RequestClosed):
             return self._settle(event, fact)
         if isinstance(fact, e.ScheduleAdded):
             return self._keep_thread(event, fact)
         message = self._db.message(event.message_id) if event.message_id else None
+        if isinstance(fact, e.StateChanged) and fact.reason:
+            message = self._db.head(event.agent_id, MAIN_CHAT)  # which is what it holds up
         origin = origin_of(self._db, message, self._config.channels) if message else None
         if message and origin:
             self._reply(event, fact, message, origin)

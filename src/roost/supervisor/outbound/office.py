@@ -23,7 +23,7 @@ from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.supervisor.agents import Agents
-from roost.supervisor.feed import Feed
+from roost.supervisor.feed import STALLED, Feed
 from roost.supervisor.inbox import Inbox
 from roost.supervisor.outbound import herald, wording
 from roost.supervisor.outbound.courier import Courier
@@ -124,15 +124,7 @@ class Office:
             )
         errors = dict(zip(chosen, await asyncio.gather(*map(self._try, chosen)), strict=True))
         self._courier.hurry()
-        return [
-            msgspec.structs.replace(outlet, state="failing", error=errors[outlet.name])
-            if errors[outlet.name]
-            else msgspec.structs.replace(outlet, state="ok", error=None)
-            if outlet.name.startswith("notify.")
-            else outlet
-            for outlet in await self.outlets()
-            if outlet.name in errors
-        ]
+        return [_after_test(outlet, errors[outlet.name]) for outlet in await self.outlets() if outlet.name in errors]
 
     def serves(self, address: Address) -> bool:
         config, (table, _, name) = self._settings.config, address.outlet.partition(".")
@@ -164,10 +156,19 @@ class Office:
             raise Trouble(self._tokens.shown(trouble), final=trouble.final, retry_after=trouble.retry_after) from None
 
     def _on_event(self, event: EventRow) -> None:
-        if self._in_force and self._store.derive:
+        if not self._store.derive:
+            return
+        if event.type == STALLED and msgspec.json.decode(event.data).get("reason") == "authentication":
+            self._background.start(self._tell_of_stall(event))
+        elif self._in_force:
             self._hints.on_event(event)
             if event.type in herald.TELLING:
                 self._courier.wake()
+
+    async def _tell_of_stall(self, event: EventRow) -> None:
+        await self._store.write(partial(herald.tell_of_stall, self._settings.config, self._keyring.mask, event))
+        if self._in_force:
+            self._courier.wake()
 
     def _token_or_trouble(self, target: Target) -> tuple[str, str | None]:
         try:
@@ -221,6 +222,12 @@ def _outlet(name: str, kind: str, state: str, error: str | None, notes: list[str
         failed=health.failed,
         last_sent=health.last_sent,
     )
+
+
+def _after_test(outlet: Outlet, error: str | None) -> Outlet:
+    if not error and outlet.name.startswith("channels."):
+        return outlet  # a good token says nothing of its connection
+    return msgspec.structs.replace(outlet, state="failing" if error else "ok", error=error)
 
 
 def _outgoing(row: PostRow) -> Outgoing:
