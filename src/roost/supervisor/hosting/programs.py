@@ -157,7 +157,7 @@ class Programs:
             guest = await self.open(head.agent_id, head.id)
         except _NoKey as error:
             self._keyless[head.agent_id] = error.message
-            self._feed.stream(head, STALLED, error=error.message)
+            self._feed.stream(head, STALLED, error=error.message, reason="authentication")
             return False
         except RoostError as error:
             if error.code == "disk_full":
