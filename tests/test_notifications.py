@@ -192,6 +192,9 @@ def test_programs_are_told_of_and_neither_a_restore_nor_a_decided_request_is(roo
     report = {"target": "cli", "source": "custom:test", "state": "blocked", "blocked_reason": "authentication"}
     roost.fleet.report(report | {"agent": "cat", "ttl_ms": 60000})
     until(lambda: len(notices(roost, hook)) == 3)
+    (roost.work / "loop.py").write_text("import roost\nclass Loop(roost.Agent):\n    def run(self): 1 / 0")
+    roost.fleet.create("class", kind="python", program=f"{roost.work}/loop.py:Loop")
+    until(lambda: len(notices(roost, hook)) == 4)
     roost.fleet.restart()
     hook.status = 503
     asked = roost.run(name="acp", text="exec true", kind="acp", program=shlex.join(FAKE_ACP), approval="ask")
@@ -199,7 +202,7 @@ def test_programs_are_told_of_and_neither_a_restore_nor_a_decided_request_is(roo
     roost.wait(asked.id)
     hook.status = 200
     assert [notice["title"] for notice in notices(roost, hook)] == [
-        *("a finished", "looping was given up", "cli needs you (authentication)", "acp finished")
+        *("a finished", "looping was given up", "cli needs you (authentication)", "class crashed", "acp finished")
     ]
 
 

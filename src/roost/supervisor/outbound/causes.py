@@ -38,6 +38,8 @@ def news_of(db: Transaction, event: EventRow, fact: e.Fact, message: MessageRow 
         case e.ProgramRestarting(attempt, None):
             text = f"Its program ended again after {attempt - 1} restarts."
             return News(once, "failed", f"{agent} was given up", text, f"roost start {agent}")
+        case e.AgentRaised(method) if method not in ("teardown", "stop") and _stays_down(db, event.agent_id):
+            return News(once, "failed", f"{agent} crashed", fact.summary, f"roost show {agent}")
         case e.ScheduleMoved(schedule, _, str(why)) if why != BY_A_PERSON and not _ends_a_run(db):
             return News(once, "failed", f"a schedule of {agent} is paused", why, f"roost cron resume {schedule}")
         # A parent hears of its children, and whoever cancels a message knows it.
@@ -75,6 +77,12 @@ def _ending(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> News
         day = today() if ended.cause == "daily_budget" else ""
         key = f"cap:{message.agent_id}:{day}:{text.partition(';')[0]}"
     return News(key, "cap", f"{agent} reached a cap", text, advice, "limit")
+
+
+def _stays_down(db: Transaction, agent_id: str) -> bool:
+    """Otherwise it is told of when its message ends, or its restarts do."""
+    agent = db.agent(agent_id)
+    return bool(agent and agent.setup.spec.restart_policy == "never" and not db.heads(agent_id))
 
 
 def _ends_a_run(db: Transaction) -> bool:
