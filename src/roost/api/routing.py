@@ -1,15 +1,25 @@
 """A route is a typed function. Its signature drives both the checking of requests and the OpenAPI document."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar, get_origin
 
 import msgspec
 
 from roost.core import limits
 from roost.core.parsing import check_keys, parse
 from roost.core.spec import Spec
+from roost.supervisor.tokens import Scope
+
+KEY_HEADER = "Idempotency-Key"
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+
+
+class Text(NamedTuple):
+    """An answer that is not JSON."""
+
+    text: str
+    content_type: str
 
 
 class WithSpec(msgspec.Struct, kw_only=True):
@@ -18,20 +28,24 @@ class WithSpec(msgspec.Struct, kw_only=True):
     spec: dict[str, Any] = {}
 
 
+def _about(text: str) -> msgspec.Meta:
+    return msgspec.Meta(description=text)
+
+
 class StateReport(msgspec.Struct):
     """Its fields are checked by the rules of reports, which have an error code for each. Others are ignored."""
 
-    target: Any = None
-    source: Any = None
-    agent: Any = None
-    state: Any = None
-    blocked_reason: Any = None
-    ttl_ms: Any = None
-    detail: Any = None
-    metadata: Any = None
-    agent_session_id: Any = None
-    resume_argv: Any = None
-    activity: Any = None
+    target: Annotated[Any, _about("The name of the terminal agent.")] = None
+    source: Annotated[Any, _about("TIER:NAME, such as custom:mine.")] = None
+    agent: Annotated[Any, _about("The program in its terminal, such as claude.")] = None
+    state: Annotated[Any, _about("unknown, idle, working, blocked, done or exited.")] = None
+    blocked_reason: Annotated[Any, _about("Only with blocked: approval, question, authentication, ...")] = None
+    ttl_ms: Annotated[Any, _about("How long the report holds, as an integer.")] = None
+    detail: Annotated[Any, _about("A few words on the state.")] = None
+    metadata: Annotated[Any, _about("An object with title, display_agent, state_label and tokens.")] = None
+    agent_session_id: Annotated[Any, _about("The id of the program's own conversation.")] = None
+    resume_argv: Annotated[Any, _about("The command that resumes it, as an array of words.")] = None
+    activity: Annotated[Any, _about("A finished call: {command, ok} or {file, change}.")] = None
 
 
 Cells = Annotated[int, msgspec.Meta(ge=1, le=limits.TERMINAL_CELLS)]
@@ -48,6 +62,23 @@ class Route(NamedTuple):
     status: int
     handler: Callable[..., Awaitable[Any]]
     waits: bool  # for as long as it takes, so it is abandoned when its client or the supervisor leaves
+    scopes: tuple[Scope, ...]  # of the tokens that may call it
+    public: bool  # it needs no token
+
+    @property
+    def returns(self) -> Any:
+        return self.handler.__annotations__["return"]
+
+    @property
+    def is_listing(self) -> bool:
+        return self.method == "GET" and get_origin(self.returns) is list
+
+    @property
+    def takes_key(self) -> bool:
+        return self.method == "POST" and self.body is not None and "key" in self.body.__struct_fields__
+
+    def takes(self, argument: str) -> bool:
+        return argument in self.handler.__annotations__
 
     @property
     def body(self) -> type[msgspec.Struct] | None:
@@ -61,11 +92,24 @@ class Route(NamedTuple):
 ROUTES: list[Route] = []
 
 
-def route(method: str, path: str, status: int = 200, *, waits: bool = False) -> Callable[[Handler], Handler]:
-    """The handler takes the supervisor, the path's variables, and optionally `query` and `body`."""
+def route(
+    method: str,
+    path: str,
+    status: int = 200,
+    *,
+    waits: bool = False,
+    scopes: tuple[Scope, ...] | None = None,
+    public: bool = False,
+) -> Callable[[Handler], Handler]:
+    """The handler takes the supervisor, the path's variables, and optionally `query`, `body`, `caller` and `page`.
+
+    `scopes` may call it beside `full`. By default that is `read` for a GET, and none for anything else.
+    """
+    reading: tuple[Scope, ...] = ("read",) if method == "GET" else ()
+    allowed: tuple[Scope, ...] = (*(reading if scopes is None else scopes), "full")
 
     def register(handler: Handler) -> Handler:
-        ROUTES.append(Route(method, path, status, handler, waits))
+        ROUTES.append(Route(method, path, status, handler, waits, allowed, public))
         return handler
 
     return register

@@ -153,6 +153,14 @@ MIGRATIONS = (
     CREATE INDEX next_runs ON schedules (next_run);
     """,
     """
+    CREATE TABLE tokens (
+        digest TEXT NOT NULL UNIQUE,
+        name TEXT NOT NULL UNIQUE COLLATE NOCASE,
+        scope TEXT NOT NULL,
+        created_at REAL NOT NULL
+    );
+    """,
+    """
     CREATE TABLE outbox (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         outlet TEXT NOT NULL,

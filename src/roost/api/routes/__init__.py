@@ -11,4 +11,5 @@ from roost.api.routes import (  # noqa: F401
     snapshots,
     supervisor,
     terminals,
+    tokens,
 )
