@@ -96,10 +96,16 @@ def test_slack_chats_keep_their_histories_and_threads(roost, slack):
     (second,) = (request for request in roost.model.requests if request.prompt.startswith("public"))
     assert second.images == [PNG] and "a.example" not in str(second.body)
 
+    for made_up in ({"chat": "slack:DSTRANGER"}, {"key": "chat/slack:DSTRANGER//1"}, {"chat": "slack:D1"}):
+        roost.wait(roost.fleet.send("bot", "from the desk", **made_up).id)
+    assert [post.chat for post in roost.fleet.outbox() if "desk" in post.text] == ["slack:D1"]
+
     roost.configure(slack.config.replace('["UME"]', "[]") + 'agent = "bot"')
     slack.write("UME", "struck off")
     slack.drained()
-    assert len(roost.events("message.queued")) == 2
+    assert len(roost.events("message.queued")) == 5
+    roost.wait(roost.fleet.send("bot", "afterwards", chat="slack:D1").id)
+    assert not any("afterwards" in post.text for post in roost.fleet.outbox())
     assert "no one is served" in roost.fleet.outlets()[0].notes[0]
 
 

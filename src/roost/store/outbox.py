@@ -127,6 +127,13 @@ class Outbox:
         errors = self._all(f"SELECT error FROM outbox WHERE {tried}", outlet)
         return Health(int(waiting), int(failed), last_sent, errors[0][0] if errors else None)
 
+    def keep_sender(self, chat: str, sender: str) -> None:
+        self._all("INSERT OR IGNORE INTO chat_senders VALUES (?, ?)", chat, sender)
+
+    def senders_in(self, chat: str) -> set[str]:
+        """Those who were listed when they wrote there."""
+        return {sender for (sender,) in self._all("SELECT sender FROM chat_senders WHERE chat = ?", chat)}
+
     def keep_thread(self, schedule_id: str, agent_id: str, thread: str) -> None:
         self._all("INSERT INTO schedule_threads VALUES (?, ?, ?)", schedule_id, agent_id, thread)
 

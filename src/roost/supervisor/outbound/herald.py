@@ -78,7 +78,7 @@ class _Herald:
         message = self._db.message(event.message_id) if event.message_id else None
         if isinstance(fact, e.StateChanged) and fact.reason:
             message = self._db.head(event.agent_id, MAIN_CHAT)  # which is what it holds up
-        origin = origin_of(self._db, message, self._config.channels) if message else None
+        origin = origin_of(self._db, message, self._config) if message else None
         if message and origin:
             self._reply(event, fact, message, origin)
         if news := news_of(self._db, event, fact, message):
@@ -134,7 +134,7 @@ class _Herald:
         """The cron tool's result is in the same commit, and says which message it worked for."""
         for other in self._db.emitted:
             if other.type == e.ToolFinished.type and (message := self._db.message(other.message_id or "")):
-                origin = origin_of(self._db, message, self._config.channels)
+                origin = origin_of(self._db, message, self._config)
                 if origin and origin.thread:
                     self._outbox.keep_thread(added.schedule, event.agent_id, origin.thread)
 

@@ -61,7 +61,7 @@ class Hints:
     async def _accompany(self, message_id: str, turn: _Turn) -> None:
         def read(db: Queries) -> Address | None:
             message = db.message(message_id)
-            return origin_of(db, message, self._settings.config.channels) if message and not message.parent_id else None
+            return origin_of(db, message, self._settings.config) if message and not message.parent_id else None
 
         await asyncio.sleep(_FIRST_S)
         origin = await self._store.read(read)

@@ -4,10 +4,10 @@ The key of an incoming message says so. It is committed with the message, and ma
 """
 
 import re
-from collections.abc import Mapping
 
 from roost.channels.protocol import Incoming
-from roost.core.outlets import CHAT_ID, ChannelConfig
+from roost.core.config import Config
+from roost.core.outlets import CHAT_ID
 from roost.store.outbox import Address, Outbox
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
@@ -28,9 +28,9 @@ def own_agent(channel: str, chat: str) -> str:
     return f"{channel}-{chat}"
 
 
-def origin_of(db: Queries, message: MessageRow, channels: Mapping[str, ChannelConfig]) -> Address | None:
+def origin_of(db: Queries, message: MessageRow, config: Config) -> Address | None:
     """A child's task has that of the message that it works for."""
-    if not channels:
+    if not config.channels:
         return None
     while message.parent_id and (parent := db.message(message.parent_id)):
         message = parent
@@ -40,7 +40,17 @@ def origin_of(db: Queries, message: MessageRow, channels: Mapping[str, ChannelCo
         channel, _, chat = message.chat.partition(":")
         thread = Outbox(db).thread_of(message.schedule_id) if message.schedule_id else ""
     if message.schedule_id and message.hosted:  # its one chat is `main`, so only its name can tell
-        for name, config in channels.items():
-            if config.blueprint and message.agent.startswith(prefix := own_agent(name, "")):
+        for name, bound in config.channels.items():
+            if bound.blueprint and message.agent.startswith(prefix := own_agent(name, "")):
                 channel, chat = name, message.agent.removeprefix(prefix)
-    return address(channel, chat, thread) if channel in channels and re.fullmatch(CHAT_ID, chat) else None
+    return address(channel, chat, thread) if _is_served(db, config, channel, chat) else None
+
+
+def _is_served(db: Queries, config: Config, channel: str, chat: str) -> bool:
+    """Anyone who may send can make up a key or a chat's name, and must not have the reply posted to a stranger."""
+    if channel not in config.channels:
+        return False
+    lane = f"{channel}:{chat}"
+    people = {chat, *Outbox(db).senders_in(lane)}  # a private chat on Telegram has the id of its user
+    is_target = any(target.chat == lane for target in config.notify.values())
+    return is_target or not people.isdisjoint(config.channels[channel].allow)

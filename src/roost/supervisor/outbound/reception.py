@@ -73,6 +73,8 @@ class Reception:
             if problem := problem_with(config, agent) or (not name and "this channel only brings notifications"):
                 raise RoostError("invalid_input", problem)
             assert agent
+            if incoming.sender not in await self._store.read(lambda db: Outbox(db).senders_in(origin.lane)):
+                await self._store.write(lambda db: Outbox(db).keep_sender(origin.lane, incoming.sender))
             uploads = [await _fetch(file) for file in incoming.files[: limits.ATTACHMENTS + 1]]
             chat = origin.lane if agent.setup.endpoint else MAIN_CHAT
             receipt = await self._inbox.send(
