@@ -30,6 +30,7 @@ HARMLESS_FIELDS = """
 HARMLESS_ROUTES = {
     "agents",
     "messages",
+    "outlets",
     "requests",
     "review",
     "schedules",
@@ -44,6 +45,7 @@ LEFT_OUT = {
     "attach": "is a WebSocket",
     "snapshot": "writes to any path",
     "restore": "reads any path",
+    "test_outlets": "posts to the targets of the config",
 }
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_headers_conformance,"
 CHECKS += "response_schema_conformance,ignored_auth"

@@ -183,6 +183,12 @@ MIGRATIONS = (
     CREATE INDEX waiting_posts ON outbox (lane) WHERE state = 'waiting';
     CREATE INDEX posts_of_request ON outbox (request_id) WHERE request_id IS NOT NULL;
 
+    CREATE TABLE chat_senders (
+        chat TEXT NOT NULL,
+        sender TEXT NOT NULL,
+        PRIMARY KEY (chat, sender)
+    ) WITHOUT ROWID;
+
     CREATE TABLE schedule_threads (
         schedule_id TEXT PRIMARY KEY,
         agent_id TEXT NOT NULL,
