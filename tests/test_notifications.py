@@ -195,6 +195,11 @@ def test_programs_are_told_of_and_neither_a_restore_nor_a_decided_request_is(roo
     (roost.work / "loop.py").write_text("import roost\nclass Loop(roost.Agent):\n    def run(self): 1 / 0")
     roost.fleet.create("class", kind="python", program=f"{roost.work}/loop.py:Loop")
     until(lambda: len(notices(roost, hook)) == 4)
+    (roost.work / "idle.py").write_text(
+        "import roost\nclass Idle(roost.Agent):\n    def run(self): self.stopping.wait()"
+    )
+    kill(roost.fleet.create("killed", kind="python", program=f"{roost.work}/idle.py:Idle").worker_pid)
+    until(lambda: len(notices(roost, hook)) == 5)
     roost.fleet.restart()
     hook.status = 503
     asked = roost.run(name="acp", text="exec true", kind="acp", program=shlex.join(FAKE_ACP), approval="ask")
@@ -202,7 +207,14 @@ def test_programs_are_told_of_and_neither_a_restore_nor_a_decided_request_is(roo
     roost.wait(asked.id)
     hook.status = 200
     assert [notice["title"] for notice in notices(roost, hook)] == [
-        *("a finished", "looping was given up", "cli needs you (authentication)", "class crashed", "acp finished")
+        *(
+            "a finished",
+            "looping was given up",
+            "cli needs you (authentication)",
+            "class crashed",
+            "killed crashed",
+            "acp finished",
+        )
     ]
 
 

@@ -40,6 +40,8 @@ def news_of(db: Transaction, event: EventRow, fact: e.Fact, message: MessageRow 
             return News(once, "failed", f"{agent} was given up", text, f"roost start {agent}")
         case e.AgentRaised(method) if method not in ("teardown", "stop") and _stays_down(db, event.agent_id):
             return News(once, "failed", f"{agent} crashed", fact.summary, f"roost show {agent}")
+        case e.ProgramExited(detail, mishap=True) if _stays_down(db, event.agent_id):
+            return News(once, "failed", f"{agent} crashed", detail, f"roost show {agent}")
         case e.ScheduleMoved(schedule, _, str(why)) if why != BY_A_PERSON and not _ends_a_run(db):
             return News(once, "failed", f"a schedule of {agent} is paused", why, f"roost cron resume {schedule}")
         # A parent hears of its children, and whoever cancels a message knows it.
@@ -80,9 +82,9 @@ def _ending(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> News
 
 
 def _stays_down(db: Transaction, agent_id: str) -> bool:
-    """Otherwise it is told of when its message ends, or its restarts do."""
-    agent = db.agent(agent_id)
-    return bool(agent and agent.setup.spec.restart_policy == "never" and not db.heads(agent_id))
+    """Only a Python agent works without a message. The end of one, or of its restarts, is told of anyway."""
+    spec = agent.setup.spec if (agent := db.agent(agent_id)) else None
+    return bool(spec and spec.kind == "python" and spec.restart_policy == "never" and not db.heads(agent_id))
 
 
 def _ends_a_run(db: Transaction) -> bool:

@@ -23,7 +23,7 @@ from roost.supervisor.outbound.origins import origin_of
 TELLING = {
     *(e.RequestOpened.type, e.RequestClosed.type, e.MessageBlocked.type, e.StateChanged.type),
     *(e.MessageTold.type, e.TurnEnded.type, e.MessageEnded.type),
-    *(e.ProgramRestarting.type, e.AgentRaised.type, e.ScheduleAdded.type, e.ScheduleMoved.type),
+    *(e.ProgramRestarting.type, e.ProgramExited.type, e.AgentRaised.type, e.ScheduleAdded.type, e.ScheduleMoved.type),
 }
 
 log = logging.getLogger(__name__)
