@@ -3,6 +3,7 @@
 from roost.api.routes import (  # noqa: F401
     agents,
     messages,
+    outlets,
     requests,
     review,
     schedules,

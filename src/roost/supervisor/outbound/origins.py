@@ -1,0 +1,56 @@
+"""Which chat and thread a message came from.
+
+The key of an incoming message says so. It is committed with the message, and makes a second delivery the same message.
+"""
+
+import re
+
+from roost.channels.protocol import Incoming
+from roost.core.config import Config
+from roost.core.outlets import CHAT_ID
+from roost.store.outbox import Address, Outbox
+from roost.store.queries import Queries
+from roost.store.rows import MessageRow
+
+_KEY = re.compile(rf"chat/([\w-]+):({CHAT_ID})/([\d.]*)/.+")
+
+
+def key_for(channel: str, incoming: Incoming) -> str:
+    return f"chat/{channel}:{incoming.chat}/{incoming.thread}/{incoming.id}"
+
+
+def address(channel: str, chat: str, thread: str) -> Address:
+    return Address(f"channels.{channel}", f"{channel}:{chat}", thread)
+
+
+def own_agent(channel: str, chat: str) -> str:
+    """The name of the agent that a blueprint makes for a chat."""
+    return f"{channel}-{chat}"
+
+
+def origin_of(db: Queries, message: MessageRow, config: Config) -> Address | None:
+    """A child's task has that of the message that it works for."""
+    if not config.channels:
+        return None
+    while message.parent_id and (parent := db.message(message.parent_id)):
+        message = parent
+    if keyed := _KEY.fullmatch(Outbox(db).key_of(message.id)):
+        channel, chat, thread = keyed.groups()
+    else:
+        channel, _, chat = message.chat.partition(":")
+        thread = Outbox(db).thread_of(message.schedule_id) if message.schedule_id else ""
+    if message.schedule_id and message.hosted:  # its one chat is `main`, so only its name can tell
+        for name, bound in config.channels.items():
+            if bound.blueprint and message.agent.startswith(prefix := own_agent(name, "")):
+                channel, chat = name, message.agent.removeprefix(prefix)
+    return address(channel, chat, thread) if _is_served(db, config, channel, chat) else None
+
+
+def _is_served(db: Queries, config: Config, channel: str, chat: str) -> bool:
+    """Anyone who may send can make up a key or a chat's name, and must not have the reply posted to a stranger."""
+    if channel not in config.channels:
+        return False
+    lane = f"{channel}:{chat}"
+    people = {chat, *Outbox(db).senders_in(lane)}  # a private chat on Telegram has the id of its user
+    is_target = any(target.chat == lane for target in config.notify.values())
+    return is_target or not people.isdisjoint(config.channels[channel].allow)
