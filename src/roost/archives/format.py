@@ -9,16 +9,26 @@ import msgspec
 from roost.core import limits
 from roost.core.errors import RoostError
 
-VERSION = 1
+VERSION = 2  # a snapshot with no blueprint in it is still of version 1
 
 MANIFEST, EVENTS, BUNDLE, END = "manifest.json", "events.jsonl", "history.bundle", "end"
 DATA, OUTPUTS, WORKSPACE = "data", "outputs", "workspace"
+BLUEPRINTS = "blueprints"  # in it, by number: the agent's own, then the components
 NAMED = "named"  # in DATA: the files that the spec names
 DATA_NAMES = ("MEMORY.md", "HISTORY.md", "PROMPT.md", "mcp.json", "skills", "tools", NAMED)
 FILE_FIELDS = ("system_prompt_file", "mcp_config", "tool_files", "skills")  # their paths are relative to DATA
 LOCAL_FIELDS = ("dir", "data_dir", "worktree", "base", "branch", "copy")  # these never travel
 
 Commit = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
+
+
+class Origin(msgspec.Struct, frozen=True, kw_only=True):
+    """What an agent has from its blueprint."""
+
+    folders: Annotated[int, msgspec.Meta(ge=1, le=limits.COMPONENTS + 1)]
+    given: tuple[str, ...]
+    rendered: tuple[str, ...]  # these fields are rendered again
+    approved: tuple[str, ...]  # what was added to the blueprint's `allow`
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -29,6 +39,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     head: Commit | None = None  # the tip of the bundle
     base: Commit | None = None  # what its work started from
     notes: list[str] = []
+    blueprint: Origin | None = None
 
 
 class Damaged(Exception):

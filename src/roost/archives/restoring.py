@@ -25,7 +25,7 @@ from roost.workspaces import copying, places
 
 def fields_for(manifest: Manifest, given: Mapping[str, Any], notes: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The new agent's fields, and apart from them those that name archived files. Blocks."""
-    for field in given.keys() & {"data_dir", "base"}:
+    for field in given.keys() & {"data_dir", "base", "blueprint"}:
         raise RoostError("invalid_input", f"{field}: a restored agent's comes from the snapshot; leave it out")
     try:
         spec = change(Spec(), {k: v for k, v in manifest.spec.items() if k not in format.LOCAL_FIELDS})
@@ -37,6 +37,7 @@ def fields_for(manifest: Manifest, given: Mapping[str, Any], notes: list[str]) -
     unfit += [*BUILTIN_FIELDS] * (spec.kind != "builtin") + [*DOCKER_FIELDS] * (runtime != "docker")
     unfit += ["network", "mounts"] * (runtime not in ISOLATED_RUNTIMES) + ["setup"] * ("dir" not in given)
     unfit += ["system_prompt_file"] * ("system_prompt" in given)
+    unfit += manifest.blueprint.rendered if manifest.blueprint else ()
     if spec.setup and "dir" not in given:
         notes.append(f"its setup is left out, since that is for a worktree, which --dir gives: {spec.setup}")
     fields = {name: getattr(spec, name) for name in Spec.__struct_fields__ if name not in unfit}
@@ -44,7 +45,23 @@ def fields_for(manifest: Manifest, given: Mapping[str, Any], notes: list[str]) -
         fields["mounts"] = [mount for mount in spec.mounts if mount not in absent]
         notes.append(f"mounts that are not on this machine are left out: {', '.join(absent)}")
     named = {name: fields.pop(name) for name in format.FILE_FIELDS if fields.get(name)}
-    return {**fields, "worktree": "dir" in given, **given}, named
+    params = {"params": spec.params | given["params"]} if isinstance(given.get("params"), dict) else {}
+    return {**fields, "worktree": "dir" in given, **given, **params}, named
+
+
+def blueprint_folders(manifest: Manifest, unpacked: str) -> list[str]:
+    return [
+        f"{unpacked}/{format.BLUEPRINTS}/{n}" for n in range(manifest.blueprint.folders if manifest.blueprint else 0)
+    ]
+
+
+def as_it_was_given(setup: e.Setup, manifest: Manifest, given: Mapping[str, Any]) -> e.Setup:
+    """Nearly every field had to be named to restore it, but only those that a person set win over its blueprint."""
+    if not (setup.blueprint and (origin := manifest.blueprint)):
+        return setup
+    pinned = replace(setup.blueprint, given=tuple(sorted({*origin.given, *given} & {*setup.blueprint.given})))
+    allow = [*setup.spec.allow, *(() if "allow" in given else origin.approved)]
+    return replace(setup, blueprint=pinned, spec=change(setup.spec, {"allow": allow}))
 
 
 def located(named: Mapping[str, Any], data_dir: str) -> dict[str, Any]:
@@ -95,6 +112,8 @@ def prospects(home: Home, agent_id: str, setup: e.Setup) -> tuple[dict[str, list
     ]
     would_run = {name: [value] for name in ("program", "image", "setup", "check") if (value := getattr(spec, name))}
     would_run["mcp"] = commands
+    if setup.blueprint:
+        would_run |= {"blueprint": [setup.blueprint.id], "requirement": list(setup.blueprint.requirements)}
     would_run["tool_files"] = [] if spec.program else list(ToolFiles.find(home, files, spec, Kept(files.kept)).paths())
     granted: dict[str, list[str]] = {
         "runtime": [spec.runtime],

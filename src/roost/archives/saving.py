@@ -49,6 +49,7 @@ class Saving:
         last, links = await self._store.read(lambda db: (self._at_rest(db), _links(db, agent)))
         self._notes += links
         spec = await asyncio.to_thread(self._spec)
+        origin = await self._list_blueprint(spec)
         await self._list_data(spec)
         await self._save_events(last)
         head = await self._save_workspace(head)
@@ -57,13 +58,14 @@ class Saving:
             entry.path == subdir and entry.name.startswith(format.WORKSPACE) for entry in self._listing.entries
         )
         manifest = format.Manifest(
-            version=format.VERSION,
+            version=format.VERSION if origin else 1,
             name=agent.name,
             spec=self._masker.value(spec),
             subdir=subdir if is_there else "",
             head=head,
             base=tree.base if tree and head else head,
             notes=self._notes + self._listing.notes,
+            blueprint=origin,
         )
         packer = Packer(self._masker, self._scratch, [f"{format.DATA}/{spec.get('mcp_config')}"])
         draft = os.path.join(os.path.dirname(file), f".roost-{os.urandom(6).hex()}.draft")
@@ -111,10 +113,11 @@ class Saving:
         """Also shows the masker every credential, before anything is written."""
         spec, masker = self._setup.spec, self._masker
         fields = {k: v for k, v in msgspec.structs.asdict(spec).items() if k not in format.LOCAL_FIELDS}
-        secret = [name for name, value in spec.env.items() if masker.is_credential(name, value)]
-        fields["env"] = {name: value for name, value in spec.env.items() if name not in secret}
-        if secret:
-            self._notes.append(f"left out of env, as they look like credentials: {', '.join(secret)}")
+        for field in ("env", "params"):
+            texts = ((name, value) for name, value in fields[field].items() if isinstance(value, str))
+            if secret := [name for name, value in texts if masker.is_credential(name, value)]:
+                fields[field] = {name: value for name, value in fields[field].items() if name not in secret}
+                self._notes.append(f"left out of {field}, as they look like credentials: {', '.join(secret)}")
         paths = [self._files.mcp_config]
         if isinstance(config := spec.mcp_config, str) and not is_inline(config):
             paths.append(config)
@@ -127,6 +130,22 @@ class Saving:
             with contextlib.suppress(ValueError, FileNotFoundError):
                 masker.mcp_config(read_text(path, within=self._top if is_within(path, self._top) else None))
         return fields
+
+    async def _list_blueprint(self, spec: dict[str, Any]) -> format.Origin | None:
+        if not (pinned := self._setup.blueprint):
+            return None
+        self._listing.add_folder(format.BLUEPRINTS)
+        for number, folder in enumerate(pinned.folders):
+            if not await self._listing.add(f"{format.BLUEPRINTS}/{number}", folder, "."):
+                raise RoostError("invalid_blueprint", f"the files of {pinned.id} are missing; add it again")
+        spec |= dict.fromkeys({*format.FILE_FIELDS} & {*pinned.rendered})
+        approved = [pattern for pattern in spec["allow"] if "allow" in pinned.rendered and pattern not in pinned.allow]
+        return format.Origin(
+            folders=len(pinned.folders),
+            given=pinned.given,
+            rendered=pinned.rendered,
+            approved=tuple(self._masker.value(approved)),
+        )
 
     async def _list_data(self, spec: dict[str, Any]) -> None:
         files, listing = self._files, self._listing

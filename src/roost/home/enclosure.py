@@ -13,11 +13,13 @@ from pathlib import Path
 
 import msgspec
 
+from roost.core.docker import DockerConfig
 from roost.core.errors import RoostError
 from roost.core.events import Setup
-from roost.core.plans import Mount
+from roost.core.plans import Container, Mount
 from roost.home.kept import Kept
 from roost.home.layout import AgentFiles, Home
+from roost.home.packages import packages_of
 from roost.home.skills import find_skills
 
 _MOST_LINKS = 40  # as many as Linux follows
@@ -59,6 +61,7 @@ def mounts_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
     mounts = [Mount(root, root, spec.approval != "readonly"), Mount(files.home, files.home, True)]
     mounts += [Mount(files.outputs, files.outputs), *map(_parse, spec.mounts)]
     shown = [] if spec.program else [home.tools, files.tools, *spec.tool_files]
+    shown += filter(None, (*(setup.blueprint.folders if setup.blueprint else ()), packages_of(home, setup)))
     if not spec.program:
         places = [home.skills, files.skills, *spec.skills]
         shown += [os.path.dirname(skill.path) for skill in find_skills(places, Kept(files.kept))]
@@ -70,6 +73,19 @@ def mounts_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
     for path in (*map(os.path.realpath, installation()), *repositories, *([setup.tree.repo] if setup.tree else ())):
         mounts += [mount for place in writable for mount in _locked(place, path)]
     return sorted({mount.target: mount for mount in mounts}.values(), key=lambda mount: mount.target.split("/"))
+
+
+def container_for(setup: Setup, config: DockerConfig) -> Container:
+    spec = setup.spec
+    return Container(
+        image=spec.image,
+        memory_limit=spec.memory_limit.lower(),
+        cpus=spec.cpus,
+        max_processes=spec.max_processes,
+        config=config,
+        environ={"PATH": setup.host_path or "", "HOME": setup.environ.get("HOME", "/"), **setup.engine},
+        requirements=setup.blueprint.requirements if setup.blueprint else (),
+    )
 
 
 def installation() -> set[str]:

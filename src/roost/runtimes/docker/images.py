@@ -4,16 +4,20 @@ import asyncio
 import re
 import tempfile
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
-from roost.core.errors import Obstacle
+from roost.core.errors import Obstacle, RoostError
 from roost.core.plans import Container
 from roost.runtimes.docker import recipe
-from roost.runtimes.docker.engine import Engine, brief
-from roost.runtimes.docker.user import User
+from roost.runtimes.docker.engine import Answer, Engine, brief
+from roost.runtimes.docker.user import User, user_on
 from roost.runtimes.runtime import Progress
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.:/@-]{0,511}", re.ASCII)
+
+
+class _Uninstallable(Obstacle):
+    pass
 
 
 class _Effort(NamedTuple):
@@ -27,6 +31,14 @@ class Images:
         self._known: dict[object, tuple[str, str]] = {}  # the base's id, and the tag that was built on it
 
     async def get(self, engine: Engine, container: Container, user: User, progress: Progress) -> str:
+        base = await self._with_worker(engine, container, user, progress)
+        if not container.requirements:
+            return base
+        if not await _id_of(engine, tag := recipe.tag_with(base, container.requirements)):
+            await self._share((engine.key, tag), lambda tell: _require(engine, base, tag, container, tell), progress)
+        return tag
+
+    async def _with_worker(self, engine: Engine, container: Container, user: User, progress: Progress) -> str:
         base = container.image or container.config.base_image
         if not _NAME.fullmatch(base):
             raise Obstacle(f"{brief(base)!r} is not the name of an image; give one like python:3.12-slim")
@@ -66,6 +78,17 @@ class Images:
                 await asyncio.wait([effort.task])
 
 
+async def try_requirements(container: Container) -> None:
+    """Builds ahead of need. Any other trouble, such as a stopped engine, is left for the agent's first turn."""
+    try:
+        engine = await asyncio.to_thread(Engine.find, container.config, container.environ)
+        await Images().get(engine, container, user_on(await engine.traits()), lambda _: None)
+    except _Uninstallable as error:
+        raise RoostError("invalid_blueprint", error.message) from None
+    except (Obstacle, OSError):
+        pass
+
+
 async def _prepare(engine: Engine, base: str, container: Container, user: User, tell: Progress) -> tuple[str, str]:
     is_default = container.image is None
     if not (base_id := await _id_of(engine, base)):
@@ -90,15 +113,29 @@ async def _prepare(engine: Engine, base: str, container: Container, user: User, 
         await asyncio.to_thread(
             recipe.write_context, context, base, probe.output, user.uid, user.gid, with_git=is_default
         )
-        network = ["--network=host"] if container.config.network == "host" else []  # BuildKit takes no named one
-        built = await engine.follow(
-            *("build", "--force-rm", *network, "--tag", tag, "-"),
-            heard=lambda line: tell(f"the build of its image: {line}"),
-            stdin=context,
-        )
+        built = await _build(engine, tag, context, container, tell)
     if not built.ok:
         raise Obstacle(f"the worker could not be added to {base}; mend that image, or name another:\n{built.complaint}")
     return base_id, tag
+
+
+async def _require(engine: Engine, base: str, tag: str, container: Container, tell: Progress) -> tuple[str, str]:
+    with tempfile.TemporaryFile() as context:
+        await asyncio.to_thread(recipe.write_requirements, context, base, container.requirements)
+        built = await _build(engine, tag, context, container, tell)
+    if not built.ok:
+        fix = "mend them, or the image's pip"
+        raise _Uninstallable(f"the blueprint's requirements could not be added to its image; {fix}:\n{built.complaint}")
+    return base, tag
+
+
+async def _build(engine: Engine, tag: str, context: IO[bytes], container: Container, tell: Progress) -> Answer:
+    network = ["--network=host"] if container.config.network == "host" else []  # BuildKit takes no named one
+    return await engine.follow(
+        *("build", "--force-rm", *network, "--tag", tag, "-"),
+        heard=lambda line: tell(f"the build of its image: {line}"),
+        stdin=context,
+    )
 
 
 async def _id_of(engine: Engine, image: str) -> str | None:

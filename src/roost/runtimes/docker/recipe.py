@@ -3,15 +3,17 @@
 import hashlib
 import io
 import re
+import shlex
 import sysconfig
 import tarfile
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import IO
 
 import roost
+from roost.core.pinned import PACKAGES_IN_IMAGE
 
 PYTHON = "/opt/roost/venv/bin/python"  # on nobody's PATH, so the agent's own Python sees nothing of Roost's
 RELAY = "/opt/roost/source/roost/worker/relay.py"
@@ -81,6 +83,36 @@ chmod a+x /root /home/* 2>/dev/null || true
 mkdir -p /tmp && chmod 1777 /tmp
 """
 
+_REQUIRING = """FROM {base}
+COPY wanted /opt/roost/wanted/
+RUN ["/bin/sh", "/opt/roost/wanted/install.sh"]
+"""
+
+_INSTALL = """set -e
+cd /opt/roost
+installer=$(cat python)
+"$installer" -m pip --version >/dev/null 2>&1 || {{ "$installer" -m venv installer && installer=installer/bin/python; }}
+"$installer" -m pip install --quiet --no-cache-dir --disable-pip-version-check --target {target} -- {lines}
+chmod -R a+rX {target}
+rm -rf installer wanted
+"""
+
+
+def tag_with(tag: str, requirements: Sequence[str]) -> str:
+    return f"{tag}-{hashlib.sha256(repr((_REQUIRING, _INSTALL, requirements)).encode()).hexdigest()[:20]}"
+
+
+def write_requirements(file: IO[bytes], base: str, requirements: Sequence[str]) -> None:
+    """The context of a layer on a worker's image. Its Python may not be the host's, so it installs for itself."""
+    wheels = {path: f"wanted/{n}/{Path(path).name}" for n, path in enumerate(requirements) if path.startswith("/")}
+    lines = shlex.join(f"./{wheels[line]}" if line in wheels else line for line in requirements)
+    with tarfile.open(fileobj=file, mode="w") as archive:
+        _add(archive, "Dockerfile", _REQUIRING.format(base=base).encode())
+        _add(archive, "wanted/install.sh", _INSTALL.format(target=PACKAGES_IN_IMAGE, lines=lines).encode())
+        for path, name in wheels.items():
+            _add(archive, name, Path(path).read_bytes())
+    file.seek(0)
+
 
 def tag_for(base_id: str, uid: int, gid: int, *, with_git: bool) -> str:
     recipe = (base_id, uid, gid, with_git, _DOCKERFILE, _GIT, _DEPENDENCIES, _WORKER, _digest())
@@ -98,12 +130,7 @@ def write_context(file: IO[bytes], base: str, probed: str, uid: int, gid: int, *
         "worker/worker.sh": "set -e\n" + _WORKER.format(uid=uid, gid=gid),
     }
     with tarfile.open(fileobj=file, mode="w") as archive:
-
-        def add(name: str, content: bytes) -> None:
-            entry = tarfile.TarInfo(name)
-            entry.size = len(content)
-            archive.addfile(entry, io.BytesIO(content))
-
+        add = partial(_add, archive)
         for name, text in texts.items():
             add(name, text.encode())
         for name, content in _source():
@@ -112,6 +139,12 @@ def write_context(file: IO[bytes], base: str, probed: str, uid: int, gid: int, *
             for name, content in _installed_files():
                 add(f"dependencies/packages/{name}", content)
     file.seek(0)
+
+
+def _add(archive: tarfile.TarFile, name: str, content: bytes) -> None:
+    entry = tarfile.TarInfo(name)
+    entry.size = len(content)
+    archive.addfile(entry, io.BytesIO(content))
 
 
 @cache

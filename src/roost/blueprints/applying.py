@@ -1,0 +1,96 @@
+"""From the fields that a person gave to those that an agent gets: the config's, then its blueprint's, then theirs."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from roost.blueprints import params as typed
+from roost.blueprints.bundle import Bundle
+from roost.core.errors import RoostError
+from roost.core.events import Setup
+from roost.core.pinned import Pinned
+from roost.core.spec import DOCKER_FIELDS, Spec, change
+
+_OWN = ("blueprint", "params")
+_DERIVED = ("kind", "model", "dir")  # every agent has these, whether or not a person set them
+
+
+class Applied(NamedTuple):
+    fields: dict[str, Any]  # for a changed agent, only those that change
+    pinned: Pinned | None
+
+
+def apply(bundle: Bundle | None, old: Setup | None, fields: Mapping[str, Any], defaults: Spec) -> Applied:
+    """`bundle` is what the agent is to have from now on."""
+    before = old.blueprint if old else None
+    overrides = typed.merged(old.spec.params if old and (bundle or not before) else {}, fields.get("params", {}))
+    stated = {name: value for name, value in fields.items() if name not in _OWN}
+    given = _given(old, stated, defaults)
+    undone = {name: getattr(defaults, name) for name in (before.rendered if before else ()) if name not in given}
+    if not bundle:
+        kind = stated.get("kind") or (old.spec if old else defaults).kind
+        return Applied({**_changes(old, undone), **fields, "params": _untyped(overrides, kind)}, None)
+
+    if (stated.get("kind") or bundle.root.kind) != bundle.root.kind:
+        raise RoostError(
+            "invalid_input", f"{bundle.root.id} makes agents of the kind {bundle.root.kind}; leave that out"
+        )
+    if old and (stale := sorted(overrides.keys() - bundle.declared.keys() - (fields.get("params") or {}).keys())):
+        raise RoostError("invalid_input", f"{bundle.root.id} has no param {stale[0]!r}; add --reset params.{stale[0]}")
+    values = bundle.values(overrides := bundle.accept(overrides))
+    rendered = {name: value for name, value in bundle.render(values).items() if name not in given or name == "kind"}
+    runtime = rendered.get("runtime") or stated.get("runtime") or (old.spec if old else defaults).runtime
+    if runtime != "docker":
+        rendered = {name: value for name, value in rendered.items() if name not in DOCKER_FIELDS}
+    allow = change(Spec(), {"allow": rendered.get("allow")}).allow
+    pinned = Pinned(
+        id=str(bundle.root.id),
+        folders=tuple(member.folder for member in bundle.members),
+        params=bundle.own_values(bundle.root, values),
+        components={member.id.package: bundle.own_values(member, values) for member in bundle.components},
+        requirements=bundle.requirements,
+        given=given,
+        rendered=tuple(name for name in rendered if name != "kind"),
+        allow=allow,
+    )
+    wanted = undone | rendered
+    if old and before and "allow" in wanted and "allow" not in stated:
+        approved = (pattern for pattern in old.spec.allow if pattern not in before.allow)
+        wanted["allow"] = list(dict.fromkeys([*wanted["allow"], *approved]))
+    reset = {name: rendered[name] for name in stated.keys() & rendered.keys()}
+    if "runtime" in stated and rendered.get("network") is False:  # so that it is refused where it cannot hold
+        reset["network"] = False
+    return Applied({**_changes(old, wanted), **stated, **reset, "blueprint": pinned.id, "params": overrides}, pinned)
+
+
+def leaves_rendering_alone(fields: Mapping[str, Any]) -> bool:
+    return not (fields.keys() & {*_OWN, "runtime"}) and None not in fields.values()
+
+
+def with_given(pinned: Pinned, fields: Mapping[str, Any]) -> Pinned:
+    return replace(pinned, given=tuple(sorted({*pinned.given, *fields})))
+
+
+def _given(old: Setup | None, stated: Mapping[str, Any], defaults: Spec) -> tuple[str, ...]:
+    earlier = set(old.blueprint.given if old and old.blueprint else ())
+    if old and not old.blueprint:
+        differing = (name for name in Spec.__struct_fields__ if getattr(old.spec, name) != getattr(defaults, name))
+        earlier = set(differing) - {*_OWN, *_DERIVED}
+    return tuple(sorted(name for name in earlier | stated.keys() if stated.get(name, True) is not None))
+
+
+def _changes(old: Setup | None, wanted: dict[str, Any]) -> dict[str, Any]:
+    """To name a field has effects of its own: a program, for one, begins a new conversation."""
+    if not old:
+        return wanted
+    after = change(old.spec, wanted)
+    return {name: value for name, value in wanted.items() if getattr(after, name) != getattr(old.spec, name)}
+
+
+def _untyped(overrides: dict[str, Any], kind: str) -> dict[str, Any]:
+    if overrides and kind != "python":
+        raise RoostError("invalid_input", "params are for a blueprint or a Python agent; add --blueprint or --python")
+    params = {key: value if (text := typed.typed_text(value)) is None else text for key, value in overrides.items()}
+    typed.check_size(params)
+    return params

@@ -1,0 +1,120 @@
+"""Everything that can be known of a blueprint without running it. These functions block."""
+
+import ast
+import contextlib
+import os
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import Any
+
+from roost.blueprints import folders
+from roost.blueprints.bundle import Bundle
+from roost.blueprints.manifest import inside
+from roost.blueprints.placeholders import names_in
+from roost.blueprints.requirements import requirement_of
+from roost.core import text
+from roost.core.errors import RoostError
+from roost.core.mcp_config import parse_servers
+from roost.core.spec import BUILTIN_FIELDS, Spec, change
+from roost.home.skills import check_skills
+from roost.home.tool_files import check_tool_files
+
+_STAND_INS: dict[str, Any] = {"str": "x", "int": 1, "float": 1.0, "bool": True, "list": ["x"], "dict": {}}
+
+
+@contextlib.contextmanager
+def blamed(origin: str, folder: str) -> Iterator[None]:
+    """What goes wrong with the copy in `folder` is a fault of the blueprint at `origin`."""
+    try:
+        yield
+    except RoostError as error:
+        raise RoostError("invalid_blueprint", f"{origin}: {error.message.replace(f'{folder}/', '')}") from None
+
+
+def check(bundle: Bundle) -> None:
+    """Of its root; each component has its own turn."""
+    root = bundle.root
+    for line in root.requirements:
+        _check_requirement(line)
+    for file in folders.files_in(root.folder):
+        if file.name.lower().endswith(".py"):
+            _parse(f"{root.folder}/{file.name}")
+    spec = _trial_spec(bundle)
+    check_skills(spec.skills)
+    check_tool_files(spec.tool_files)
+    if root.kind == "builtin" and "program" in root.spec:
+        raise RoostError("invalid_input", "program needs a kind, such as python, terminal or acp")
+    if root.kind != "builtin":
+        for field in sorted(root.spec.keys() & BUILTIN_FIELDS):
+            raise RoostError("invalid_input", f"{field} is only for built-in agents; take it out")
+        if not isinstance(program := root.spec.get("program"), str):
+            raise RoostError("invalid_input", f"the kind {root.kind} needs a program; add one under [spec]")
+        if root.kind == "python":
+            _find_class(bundle, program)
+
+
+def _trial_spec(bundle: Bundle) -> Spec:
+    """With the defaults. A field that takes a required param can be judged only once that has a value."""
+    declared = bundle.declared
+    required = {key: _STAND_INS[each.type] for key, each in declared.items() if each.default is None}
+    fields = bundle.render(bundle.values(required))
+    unknown = {field for field, written in bundle.root.template.items() if names_in(written) & required.keys()}
+    spec = change(Spec(), {field: value for field, value in fields.items() if field not in unknown})
+    try:
+        parse_servers(spec.mcp_config or {})
+    except ValueError as error:
+        raise RoostError("invalid_input", f"mcp_config: {error}") from None
+    return spec
+
+
+def _check_requirement(line: str) -> None:
+    try:
+        url = requirement_of(line).url
+    except (ValueError, RecursionError):
+        fix = "write it as in 'httpx>=0.27', or give the path of a wheel in the blueprint"
+        raise RoostError("invalid_input", f"requirements: {line[:200]!r} is not a requirement; {fix}") from None
+    if url and not url.lower().removeprefix("git+").startswith(("https://", "http://", "ssh://")):
+        raise RoostError("invalid_input", f"requirements: {line[:200]} is outside the blueprint; copy its wheel in")
+
+
+def _parse(path: str) -> ast.Module:
+    try:
+        with open(path, "rb") as file:
+            tree = ast.parse(text.decode(file.read()), path)
+        compile(tree, path, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise RoostError("invalid_input", f"{path}: line {error.lineno or 1}: {error.msg}") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise RoostError("invalid_input", f"{path}: {str(error) or 'it is nested too deeply'}") from None
+    return tree
+
+
+def _find_class(bundle: Bundle, program: str) -> None:
+    place, _, name = program.rpartition(":")
+    parts = place.split(".")
+    if not (name.isidentifier() and (place.endswith(".py") or all(map(str.isidentifier, parts)))):
+        raise RoostError("invalid_input", f"program: {program[:200]!r} is neither file.py:Class nor module:Class")
+    if place.endswith(".py"):
+        path = f"{bundle.root.folder}/{inside(bundle.root.folder, 'program', place)}"
+    else:
+        stems = (os.path.join(member.folder, *parts) for member in bundle.members)
+        paths = (stem + ending for stem in stems for ending in ("/__init__.py", ".py"))
+        if not (path := next(filter(os.path.isfile, paths), "")):
+            if bundle.requirements or (parts[0] != "__main__" and find_spec(parts[0])):
+                return  # it is installed, or may be
+            raise RoostError("invalid_input", f"program: there is no module {place}; add it, or a requirement with it")
+    if not {name, "*"} & set(_defined_in(_parse(path))):
+        raise RoostError("invalid_input", f"program: {place} has no class {name}; define it there, or mend the name")
+
+
+def _defined_in(node: ast.AST) -> Iterator[str]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.ClassDef):
+            yield child.name
+        elif isinstance(child, ast.alias):
+            yield child.asname or child.name
+        elif isinstance(child, ast.Assign | ast.AnnAssign):
+            targets = child.targets if isinstance(child, ast.Assign) else [child.target]
+            yield from (target.id for target in targets if isinstance(target, ast.Name))
+        elif not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.expr):
+            yield from _defined_in(child)

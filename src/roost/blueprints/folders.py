@@ -1,0 +1,88 @@
+"""A blueprint's files: which count, their hash, and copies of them. These functions block."""
+
+import hashlib
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from roost.core import limits
+from roost.core.errors import RoostError
+
+_LEFT_OUT = {".git", ".env", ".venv", ".DS_Store", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+
+
+class File(NamedTuple):
+    name: str  # below the folder
+    size: int
+    executable: bool
+    changed: int
+
+
+def files_in(folder: str) -> list[File]:
+    """Raises RoostError or OSError."""
+    files: dict[str, File] = {}
+    size = 0
+    for count, (name, status) in enumerate(_walk(os.path.realpath(folder), ""), 1):
+        size += status.st_size
+        if count > limits.BLUEPRINT_FILES or size > limits.BLUEPRINT_BYTES or name.count("/") >= limits.NESTING:
+            most = f"{limits.BLUEPRINT_FILES:,} files and folders, {limits.BLUEPRINT_BYTES // limits.MIB} MiB in all"
+            raise RoostError("too_large", f"a blueprint may hold {most}; give it a folder of its own")
+        if stat.S_ISREG(status.st_mode):
+            file = File(name, status.st_size, bool(status.st_mode & stat.S_IXUSR), status.st_ctime_ns)
+            if (other := files.setdefault(name.casefold(), file)) is not file:
+                raise RoostError("invalid_input", f"{name} and {other.name} differ only in case; rename one")
+    return sorted(files.values())
+
+
+def digest_of(folder: str, files: list[File]) -> str:
+    whole = hashlib.sha256()
+    for file in files:
+        with open(f"{folder}/{file.name}", "rb") as content:
+            digest = hashlib.file_digest(content, "sha256").hexdigest()
+        whole.update(f"{digest} {file.executable:d} {file.name}\n".encode())
+    return whole.hexdigest()
+
+
+def copy(source: str, target: str) -> None:
+    os.makedirs(target)
+    for file in files_in(source):
+        os.makedirs(os.path.dirname(path := f"{target}/{file.name}"), exist_ok=True)
+        shutil.copyfile(f"{source}/{file.name}", path)
+        os.chmod(path, 0o555 if file.executable else 0o444)
+
+
+def publish(draft: str, folder: str) -> None:
+    """On disk, whole, before it has its name."""
+    for parent, _, names in os.walk(draft):
+        for path in (*(f"{parent}/{name}" for name in names), parent):
+            if not os.path.islink(path):
+                _sync(path)
+    os.rename(draft, folder)
+    _sync(os.path.dirname(folder))
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _walk(top: str, below: str) -> Iterator[tuple[str, os.stat_result]]:
+    with os.scandir(f"{top}/{below}") as entries:
+        for entry in entries:
+            if entry.name in _LEFT_OUT:
+                continue
+            if not (name := below + entry.name).isprintable():
+                raise RoostError("invalid_input", f"{name!a} is not a plain name; rename it")
+            if entry.is_symlink() and not (entry.is_file() and os.path.realpath(entry).startswith(f"{top}/")):
+                problem = "is a link to a folder, or to something outside the blueprint"
+                raise RoostError("invalid_input", f"{name} {problem}; put a copy in its place")
+            if not (entry.is_file() or entry.is_dir()):
+                raise RoostError("invalid_input", f"{name} is not a regular file; remove it")
+            yield name, entry.stat()
+            if entry.is_dir():
+                yield from _walk(top, f"{name}/")

@@ -1,0 +1,127 @@
+"""Reads blueprint.toml, and the prompt and MCP config that it names. These functions block."""
+
+import os
+from typing import Any
+
+import msgspec
+
+from roost.blueprints.params import Declared, declare
+from roost.blueprints.placeholders import names_in
+from roost.core.blueprints import MANIFEST
+from roost.core.errors import RoostError
+from roost.core.mcp_config import server_entries
+from roost.core.parsing import check_keys, parse
+from roost.core.public_id import LATEST, PublicId
+from roost.core.spec import Spec, is_inline
+from roost.home.files import parse_toml, read_text
+
+FILE_LISTS = ("tool_files", "skills")
+_FOR_THE_CREATOR = ("blueprint", "params", "dir", "data_dir", "worktree", "base", "branch", "mounts")
+
+
+class _Written(msgspec.Struct):
+    id: str
+    description: str | None = None
+    components: list[str] = []
+    requirements: list[str] = []
+    spec: dict[str, Any] = {}
+    params: dict[str, Any] = {}
+
+
+class Blueprint(msgspec.Struct, frozen=True, kw_only=True):
+    id: PublicId
+    digest: str
+    folder: str
+    description: str | None
+    components: tuple[PublicId, ...]
+    requirements: tuple[str, ...]
+    params: dict[str, Declared]
+    spec: dict[str, Any]  # as it was written
+    template: dict[str, Any]  # the same, with its prompt and MCP servers read in, and its paths checked
+
+    @property
+    def kind(self) -> str:
+        return str(self.spec.get("kind", "builtin"))
+
+
+def read_blueprint(folder: str, digest: str) -> Blueprint:
+    try:
+        table = parse_toml(read_text(f"{folder}/{MANIFEST}"))
+    except ValueError as error:
+        raise RoostError("invalid_input", f"{MANIFEST}: {error}") from None
+    for key in sorted((table.keys() & Spec.__struct_fields__) - {*_Written.__struct_fields__}):
+        raise RoostError("invalid_input", f"{key} belongs under [spec]; move it there")
+    written = parse(table, _Written)
+    for key in written.spec.keys() & {"id", "components", "requirements"}:
+        raise RoostError("invalid_input", f"{key} is under [spec]; move it to the top, before the first table")
+    return Blueprint(
+        id=_exact(written.id),
+        digest=digest,
+        folder=folder,
+        description=written.description,
+        components=tuple(dict.fromkeys(map(_exact, written.components))),
+        requirements=tuple(_requirement(folder, line.strip()) for line in written.requirements),
+        params={key: declare(key, value) for key, value in written.params.items()},
+        spec=written.spec,
+        template=_template(folder, written.spec),
+    )
+
+
+def inside(folder: str, field: str, path: Any) -> str:
+    """The path, tidied, of something that the blueprint holds."""
+    if not isinstance(path, str) or not path.isprintable() or names_in(path):
+        raise RoostError("invalid_input", f"{field}: give the path of a file in the blueprint, with no param in it")
+    tidy = os.path.normpath(path.replace("\\", "/"))
+    if tidy.startswith(("/", "~")) or tidy.partition("/")[0] == "..":
+        raise RoostError("invalid_input", f"{field}: {path[:200]} is outside the blueprint; copy it in")
+    if not (path and os.path.exists(f"{folder}/{tidy}")):
+        raise RoostError("invalid_input", f"{field}: the blueprint has no {path[:200]!r}; add it, or mend the name")
+    return tidy
+
+
+def is_wheel(requirement: str) -> bool:
+    """One of the blueprint's own, rather than one at a URL."""
+    return requirement.endswith(".whl") and "://" not in requirement
+
+
+def _exact(text: str) -> PublicId:
+    if (found := PublicId.from_str(text)).version == LATEST:
+        raise RoostError("invalid_input", f"{text} needs an exact version, as in {found.package}:1.0.0")
+    return found
+
+
+def _requirement(folder: str, line: str) -> str:
+    return inside(folder, "requirements", line) if is_wheel(line) else line
+
+
+def _template(folder: str, spec: dict[str, Any]) -> dict[str, Any]:
+    for field in spec.keys() & _FOR_THE_CREATOR:
+        fix = "make it a table of its own, [params]" if field == "params" else "it is for whoever creates an agent"
+        raise RoostError("invalid_input", f"{field} cannot be under [spec]; {fix}")
+    check_keys(spec, tuple(field for field in Spec.__struct_fields__ if field not in _FOR_THE_CREATOR))
+    template = dict(spec)
+    if not isinstance(kind := spec.get("kind", ""), str) or names_in(kind):
+        raise RoostError("invalid_input", "kind: give it as plain text, with no param in it")
+    for field in spec.keys() & FILE_LISTS:
+        paths = spec[field] if isinstance(spec[field], list) else [spec[field]]
+        template[field] = [inside(folder, field, path) for path in paths]
+    if "system_prompt_file" in spec:
+        template["system_prompt"] = _text(folder, "system_prompt_file", template.pop("system_prompt_file")).strip()
+    if not isinstance(template.get("system_prompt", ""), str):
+        raise RoostError("invalid_input", "system_prompt: give it as text")
+    if "mcp_config" in spec:
+        config = spec["mcp_config"]
+        if not (isinstance(config, dict) or (isinstance(config, str) and is_inline(config))):
+            config = _text(folder, "mcp_config", config)
+        try:
+            template["mcp_config"] = server_entries(config)
+        except ValueError as error:
+            raise RoostError("invalid_input", f"mcp_config: {error}") from None
+    return template
+
+
+def _text(folder: str, field: str, path: Any) -> str:
+    try:
+        return read_text(f"{folder}/{inside(folder, field, path)}")
+    except ValueError as error:
+        raise RoostError("invalid_input", f"{field}: {path}: {error}") from None

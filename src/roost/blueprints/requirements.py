@@ -1,0 +1,126 @@
+"""Installs Python requirements in a folder of their own, or finds that Roost's own Python lacks them."""
+
+import asyncio
+import contextlib
+import glob
+import os
+import shlex
+import shutil
+import signal
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Mapping
+from importlib import metadata
+from importlib.util import find_spec
+
+from packaging.requirements import Requirement
+from packaging.utils import parse_wheel_filename
+
+from roost.blueprints import folders
+from roost.blueprints.manifest import is_wheel
+from roost.core import limits
+from roost.core.environ import for_programs
+from roost.core.errors import Code, RoostError
+from roost.core.names import new_id
+from roost.home.layout import file_error
+from roost.workspaces.git import to_the_end
+
+_FOR_INSTALLERS = ("PIP_", "UV_", "NETRC", "REQUESTS_CA_BUNDLE", "SSH_AUTH_SOCK")
+_LAST_LINES = 8
+
+
+def requirement_of(line: str) -> Requirement:
+    """Raises ValueError."""
+    if is_wheel(line):
+        name, version, _, _ = parse_wheel_filename(os.path.basename(line))
+        return Requirement(f"{name}=={version}")
+    return Requirement(line)
+
+
+def check_met(lines: Iterable[str], runtime: str) -> None:
+    """Blocks."""
+    if unmet := [line for line in lines if not _is_met(requirement_of(line), "", set())]:
+        fix = f"use --runtime process, or install them beside Roost: {shlex.join([sys.executable, '-m', 'pip'])}"
+        problem = f"the {runtime} runtime shares Roost's own Python, which lacks what the blueprint requires"
+        raise RoostError("invalid_input", f"{problem}; {fix} install {shlex.join(unmet)}")
+
+
+def _is_met(wanted: Requirement, extra: str, seen: set[str]) -> bool:
+    if (wanted.marker and not wanted.marker.evaluate({"extra": extra})) or str(wanted) in seen:
+        return True
+    seen.add(str(wanted))
+    try:
+        found = metadata.distribution(wanted.name)
+    except metadata.PackageNotFoundError:
+        return False
+    needs = ((Requirement(line), its_extra) for its_extra in wanted.extras for line in found.requires or ())
+    return wanted.specifier.contains(found.version, prereleases=True) and all(_is_met(*need, seen) for need in needs)
+
+
+async def install(lines: Iterable[str], folder: str, environ: Mapping[str, str], *, only_wheels: bool) -> None:
+    """The folder appears whole or not at all."""
+    passed = {
+        name: value
+        for name, value in environ.items()
+        if name.startswith(_FOR_INSTALLERS) or name.lower().endswith("_proxy")
+    }
+    variables, draft = for_programs(environ) | passed, f"{folder}.{new_id('draft')}"
+    try:
+        installer = await asyncio.to_thread(_installer, variables.get("PATH", os.defpath))
+        await to_the_end(asyncio.to_thread(_begin, folder, draft))
+        options = ["--quiet", "--target", draft, *["--only-binary", ":all:"] * only_wheels]
+        await _run([*installer, *options, "--", *lines], draft, variables)
+        await to_the_end(asyncio.to_thread(folders.publish, draft, folder))
+    except OSError as error:
+        raise file_error(error, "install the blueprint's requirements", "run `roost doctor`") from None
+    finally:
+        await to_the_end(asyncio.to_thread(shutil.rmtree, draft, ignore_errors=True))
+
+
+def _begin(folder: str, draft: str) -> None:
+    for leftover in glob.glob(f"{glob.escape(folder)}.draft*"):
+        shutil.rmtree(leftover, ignore_errors=True)
+    os.makedirs(draft)
+
+
+def _installer(path: str) -> list[str]:
+    if uv := shutil.which("uv", path=":".join(entry for entry in path.split(":") if entry.startswith("/"))):
+        return [uv, "pip", "install", "--python", sys.executable, "--link-mode", "copy"]
+    for pip in _pips():
+        return [sys.executable, "-I", *pip, "install", "--no-input", "--disable-pip-version-check"]
+    raise RoostError("unavailable", "the blueprint has requirements, and there is neither uv nor pip; install one")
+
+
+def _pips() -> Iterator[list[str]]:
+    """A virtual environment may have none of its own, but its Python keeps a wheel to make one from."""
+    if find_spec("pip"):
+        yield ["-m", "pip"]
+    for place in (sysconfig.get_config_var("WHEEL_PKG_DIR"), f"{sysconfig.get_path('stdlib')}/ensurepip/_bundled"):
+        yield from ([f"{wheel}/pip"] for wheel in glob.glob(f"{glob.escape(place or '/nonexistent')}/pip-*.whl"))
+
+
+async def _run(command: list[str], directory: str, environ: Mapping[str, str]) -> None:
+    process = await asyncio.create_subprocess_exec(
+        *command,
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+        cwd=directory,
+        env=environ,
+        start_new_session=True,
+    )
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(), limits.INSTALL_S)
+    except TimeoutError:
+        problem = f"installing the blueprint's requirements took over {limits.INSTALL_S} s"
+        raise RoostError("timed_out", f"{problem}; check the package index, and try again") from None
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await to_the_end(process.wait())
+    if process.returncode:
+        said = "\n".join(output.decode(errors="replace").strip().splitlines()[-_LAST_LINES:])[-1500:]
+        fix = "mend them, or the installer's package index"
+        code: Code = "disk_full" if "No space left on device" in said else "invalid_blueprint"
+        raise RoostError(code, f"the blueprint's requirements could not be installed; {fix}:\n{said}")

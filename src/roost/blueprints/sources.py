@@ -1,0 +1,128 @@
+"""Where blueprints come from: folders, git repositories, and registries of either kind."""
+
+import asyncio
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from roost.blueprints.shipping import SHIPPED
+from roost.core.blueprints import has_manifest, is_git_url
+from roost.core.environ import for_programs
+from roost.core.errors import Code, RoostError
+from roost.core.names import new_id
+from roost.core.public_id import LATEST, PublicId, is_id
+from roost.workspaces.git import Git
+
+_FOR_GIT = ("SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "GIT_ASKPASS", "GIT_SSL_CAINFO")
+
+
+class Found(NamedTuple):
+    folder: str
+    origin: str  # for a person to read
+    id: PublicId | None = None  # what it was filed under
+
+
+class Sources:
+    def __init__(
+        self, registries: Sequence[str], scratch: str, environ: Mapping[str, str], *, local: bool, remote: bool
+    ) -> None:
+        self._registries = list(dict.fromkeys(registries))
+        self._scratch = scratch
+        self._environ = environ
+        self._wanted = (False, True) if local == remote else (remote,)  # whether a registry is in git
+        self._opened: dict[str, str] = {}
+
+    async def open(self, source: str) -> Found:
+        """A folder, or a clone of a repository."""
+        if source not in self._opened:
+            if await asyncio.to_thread(_is_git, source):
+                self._opened[source] = await self._clone(source)
+            elif await asyncio.to_thread(os.path.isdir, source):
+                self._opened[source] = source
+            else:
+                raise RoostError("not_found", f"there is no folder {source[:500]}; create it, or name another")
+        return Found(self._opened[source], _shown(source))
+
+    async def find(self, wanted: PublicId) -> Found | None:
+        """In the first registry that has it. Those in git are cloned only if the others do not."""
+        for registry in await asyncio.to_thread(self._searched):
+            if await asyncio.to_thread(_is_missing, registry):
+                continue
+            if found := await asyncio.to_thread(_find_in, await self.open(registry), wanted):
+                return found
+        return await asyncio.to_thread(_find_in, Found(SHIPPED, "Roost"), wanted)
+
+    def nowhere(self, wanted: PublicId, user: PublicId | None) -> RoostError:
+        """Blocks."""
+        what = f"{wanted}, which {user} needs," if user else str(wanted)
+        searched = [_shown(place) + " (missing)" * _is_missing(place) for place in self._searched()]
+        kind = "" if len(self._wanted) > 1 else "remote " if self._wanted[0] else "local "
+        where = f"is not in {' or '.join(searched)}" if searched else f"is not here, and there is no {kind}registry"
+        return RoostError("not_found", f"{what} {where}; add it from its folder, or name a registry with --registry")
+
+    def _searched(self) -> list[str]:
+        return [place for in_git in self._wanted for place in self._registries if _is_git(place) == in_git]
+
+    async def _clone(self, source: str) -> str:
+        url, target = _url(source), f"{self._scratch}/{new_id('clone')}"
+        branch = [f"--branch={ref}"] if (ref := source[len(url) + 1 :]) else []
+        passed = {
+            name: value for name, value in self._environ.items() if name in _FOR_GIT or name.lower().endswith("_proxy")
+        }
+        git = Git(self._scratch, for_programs(self._environ), passed).using("core.autocrlf=false")
+        cloned = await git.run("clone", "--quiet", "--depth=1", "--no-local", *branch, "--", url, target, ok=range(256))
+        if cloned.status:
+            is_absent = re.search("not found|not exist|not appear to be", cloned.complaint)
+            code: Code = "not_found" if is_absent else "unavailable"
+            fix = "check the URL and your access to it"
+            raise RoostError(code, f"cannot fetch {_shown(source)}; {fix}: {_shown(cloned.complaint)}")
+        return target
+
+
+def _find_in(registry: Found, wanted: PublicId) -> Found | None:
+    """Blocks."""
+    filed = (
+        (f"{wanted.package}:{version}", f"{author}/{name}/{version}")
+        for author in _named(registry.folder, wanted.author)
+        for name in _named(f"{registry.folder}/{author}", wanted.name)
+        for version in _named(f"{registry.folder}/{author}/{name}", None)
+    )
+    ids = {PublicId.from_str(text): below for text, below in filed if is_id(text)}
+    versions = {
+        found: below
+        for found, below in ids.items()
+        if wanted.covers(found) and found.version != LATEST and has_manifest(f"{registry.folder}/{below}")
+    }
+    if not versions:
+        return None
+    folder = f"{registry.folder}/{(below := versions[max(versions)])}"
+    is_a_clone = registry.folder != registry.origin
+    if is_a_clone and not os.path.realpath(folder).startswith(f"{os.path.realpath(registry.folder)}/"):
+        raise RoostError("invalid_blueprint", f"{below} leads outside {registry.origin}; put a copy in its place")
+    return Found(folder, f"{below} in {registry.origin}", max(versions))
+
+
+def _named(folder: str, name: str | None) -> list[str]:
+    try:
+        return [found for found in os.listdir(folder) if name in (found.lower(), None)]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _url(source: str) -> str:
+    """Without its #branch or #tag."""
+    return source.partition("#")[0] if is_git_url(source) else source
+
+
+def _is_missing(registry: str) -> bool:
+    return not (is_git_url(registry) or os.path.isdir(registry))
+
+
+def _is_git(source: str) -> bool:
+    return is_git_url(source) or all(os.path.exists(f"{source}/{name}") for name in ("HEAD", "objects", "refs"))
+
+
+def _shown(text: str) -> str:
+    """Without the password or token that a URL may hold."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)

@@ -1,0 +1,82 @@
+"""The index of stored blueprints. Files are there before their row, and are deleted only once it is gone."""
+
+import sqlite3
+from collections.abc import Collection, Iterable
+
+import msgspec
+
+from roost.core.errors import RoostError
+from roost.core.pinned import Pinned
+
+
+class BlueprintRow(msgspec.Struct, frozen=True, array_like=True):
+    digest: str
+    id: str
+    description: str | None
+    parts: str  # the digests of its components, direct or not
+    packages: str  # the key of its requirements
+    added: bool = False
+    kept: bool = False  # it was removed, but its files are to stay
+    private: bool = False  # it came in a snapshot, and is only for that agent
+
+    @property
+    def digests(self) -> list[str]:
+        return [self.digest, *self.parts.split()]
+
+
+class Index:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def rows(self) -> dict[str, BlueprintRow]:
+        """By digest, oldest first."""
+        found = self._db.execute(f"SELECT {', '.join(BlueprintRow.__struct_fields__)} FROM blueprints ORDER BY rowid")
+        return {row[0]: msgspec.convert(row, BlueprintRow, strict=False) for row in found}
+
+    def listed(self) -> dict[str, BlueprintRow]:
+        """By id: those that were added, and their components."""
+        rows = self.rows()
+        return {rows[digest].id: rows[digest] for row in rows.values() if row.added for digest in row.digests}
+
+    def agents(self) -> dict[str, list[str]]:
+        """Their names, by the digest of their blueprint."""
+        names: dict[str, list[str]] = {}
+        sql = "SELECT blueprints, name FROM agents WHERE blueprints IS NOT NULL AND removed_at IS NULL ORDER BY rowid"
+        for digests, name in self._db.execute(sql):
+            names.setdefault(digests.partition(" ")[0], []).append(name)
+        return names
+
+    def put(self, rows: Iterable[BlueprintRow]) -> None:
+        for row in rows:
+            self._db.execute(
+                "INSERT OR REPLACE INTO blueprints VALUES (?, ?, ?, ?, ?, ?, ?, ?)", msgspec.structs.astuple(row)
+            )
+
+    def pin(self, agent_id: str, pinned: Pinned | None) -> None:
+        """In the agent's own commit, so that a removal either sees the agent or is seen by it."""
+        digests = " ".join(pinned.digests) if pinned else None
+        sql = "UPDATE agents SET blueprints = ?1 WHERE id = ?2 AND blueprints IS NOT ?1"
+        if self._db.execute(sql, (digests, agent_id)).rowcount and pinned:
+            if pinned.digests - self.rows().keys():
+                raise RoostError("not_found", f"{pinned.id} has just been removed; add it again")
+            self.bring_back(agent_id)
+
+    def bring_back(self, agent_id: str) -> None:
+        """An agent's blueprint counts as added, unless an id in it has come to mean other files."""
+        (digests,) = self._db.execute("SELECT blueprints FROM agents WHERE id = ?", (agent_id,)).fetchone()
+        if not digests or (root := (rows := self.rows())[digests.partition(" ")[0]]).added or root.private:
+            return
+        listed, (_, *parts) = self.listed(), digests.split()
+        if all(listed.get(rows[digest].id, rows[digest]).digest == digest for digest in digests.split()):
+            self.put([msgspec.structs.replace(root, parts=" ".join(parts), added=True, kept=False)])
+
+    def forget_unused(self, held: Collection[str]) -> list[BlueprintRow]:
+        """Gives the rows that stay. An agent in the trash counts, as does a turn whose agent has moved on."""
+        rows, needed = self.rows(), set(held)
+        for (digests,) in self._db.execute("SELECT DISTINCT blueprints FROM agents WHERE blueprints IS NOT NULL"):
+            needed.update(digests.split())
+        running = "messages INDEXED BY open_messages, json_each(setup, '$.blueprint.folders') WHERE ended_at IS NULL"
+        needed.update(folder.rpartition("/")[2] for (folder,) in self._db.execute(f"SELECT value FROM {running}"))
+        needed.update(digest for row in rows.values() if row.added or row.kept for digest in row.digests)
+        self._db.executemany("DELETE FROM blueprints WHERE digest = ?", [(digest,) for digest in rows.keys() - needed])
+        return [row for row in rows.values() if row.digest in needed]

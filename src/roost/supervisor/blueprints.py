@@ -1,0 +1,279 @@
+"""A home's blueprints: adding, listing and removing them. What fetches and checks one is imported on need."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
+
+from roost.blueprints.bundle import Bundle
+from roost.blueprints.shelf import Shelf
+from roost.blueprints.shipping import shipped
+from roost.core.blueprints import BlueprintInfo, is_git_url
+from roost.core.errors import RoostError, suggest
+from roost.core.names import new_id
+from roost.core.public_id import PublicId
+from roost.home.layout import Home, file_error
+from roost.home.packages import key_of
+from roost.store.blueprints import BlueprintRow, Index
+from roost.store.store import Store
+
+if TYPE_CHECKING:
+    from roost.blueprints.sources import Found
+
+_NAMED_AGENTS = 10
+
+
+class Search(NamedTuple):
+    registries: Sequence[str]
+    environ: Mapping[str, str]
+    local: bool = False
+    remote: bool = False
+
+
+class Blueprints:
+    def __init__(self, home: Home, store: Store) -> None:
+        self.shelf = Shelf(home)
+        self._home = home
+        self._store = store
+        self._changing = asyncio.Lock()
+        self._drafts: dict[str, list[str]] = {}  # each with the digests that it has stored, but may not have indexed
+
+    async def listing(self) -> list[BlueprintInfo]:
+        return await self._describe(None)
+
+    async def get(self, text: str) -> BlueprintInfo:
+        (info,) = await self._describe(PublicId.from_str(text))
+        return info
+
+    async def bundle(self, text: str) -> Bundle:
+        """For an agent. One that ships with Roost is stored when it is first used."""
+        listed = await self._store.read(lambda db: db.blueprints.listed())
+        chosen = await asyncio.to_thread(_choose, PublicId.from_str(text), listed)
+        if row := listed.get(str(chosen)):
+            return await asyncio.to_thread(self._open, row)
+        await self.add(str(chosen), Search((), {}))
+        return await self.bundle(str(chosen))
+
+    async def check(self, source: str, search: Search) -> BlueprintInfo:
+        async with self._draft() as scratch:
+            return replace((await self._gather(source, search, scratch, False)).info(), path=None)
+
+    async def add(self, source: str, search: Search, *, restore: bool = False) -> BlueprintInfo:
+        async with self._draft() as scratch:
+            bundle = await self._gather(source, search, scratch, restore)
+            await asyncio.to_thread(shipped)
+            await self._store.read(lambda db: _check_fits(db.blueprints, bundle))
+            stored = await self._put(bundle, scratch)
+            await self._store.write(lambda db: self._admit(db.blueprints, stored))
+        return await self.get(str(bundle.root.id))
+
+    async def remove(self, text: str, *, keep_files: bool) -> BlueprintInfo:
+        def remove(index: Index) -> None:
+            listed = index.listed()
+            if names := index.agents().get(info.digest):
+                some = ", ".join(names[:_NAMED_AGENTS]) + " and more" * (len(names) > _NAMED_AGENTS)
+                raise RoostError("conflict", f"{info.id} has agents: {some}; remove them first")
+            if not ((row := listed.get(info.id)) and row.added):
+                if users := _users(listed.values(), info.digest):
+                    raise RoostError("conflict", f"{info.id} is a component of {', '.join(users)}; remove that instead")
+                if info.shipped:
+                    raise RoostError("conflict", f"{info.id} ships with Roost, and takes no room until it is used")
+                raise RoostError("not_found", f"{info.id} has just been removed")
+            index.put([replace(row, added=False, kept=keep_files)])
+
+        info = await self.get(text)
+        await self._store.write(lambda db: remove(db.blueprints))
+        await self.sweep()
+        return replace(info, added=False)
+
+    @contextlib.asynccontextmanager
+    async def brought(self, places: Sequence[str], notes: list[str]) -> AsyncIterator[Bundle]:
+        """The blueprint in a snapshot. It is listed once its agent is committed, unless it could pass for another."""
+        from roost.blueprints.gathering import gather_from
+
+        def enter(index: Index) -> bool:
+            known, ours = index.rows(), {member.digest for member in stored.members}
+            others = [(PublicId.from_str(row.id), row.digest) for row in index.listed().values()]
+            others += [(each.root.id, each.root.digest) for each in shipped().values()]
+            packages = {member.id.package for member in stored.members if (member.id, member.digest) not in others}
+            private = any(other.package in packages and digest not in ours for other, digest in others)
+            index.put(replace(row, private=private) for row in self._rows(stored) if row.digest not in known)
+            return private
+
+        try:
+            async with self._draft() as scratch:
+                stored = await self._put(await gather_from(places, scratch), scratch)
+                await asyncio.to_thread(shipped)
+                if await self._store.write(lambda db: enter(db.blueprints)):
+                    notes.append(f"it keeps {stored.root.id} to itself, since this home has others of that name")
+                yield stored
+        finally:
+            await self.sweep()
+
+    async def sweep(self) -> None:
+        """Delete the files that nothing needs any more."""
+        from roost.workspaces.git import to_the_end
+
+        async def sweep() -> None:
+            async with self._changing:
+                held = [digest for digests in self._drafts.values() for digest in digests]
+                rows = await self._store.write(lambda db: db.blueprints.forget_unused(held))
+                digests, packages = {*held, *(row.digest for row in rows)}, {row.packages for row in rows}
+                await asyncio.to_thread(self.shelf.sweep, digests, self._drafts, packages)
+
+        await to_the_end(sweep())
+
+    async def _gather(self, source: str, search: Search, scratch: str, restore: bool) -> Bundle:
+        from roost.blueprints.gathering import gather
+        from roost.blueprints.sources import Found, Sources
+
+        async def find(wanted: PublicId, user: PublicId | None = None) -> Found:
+            """A component is what this home has by that id. What a person asks for is looked up afresh."""
+            own = await asyncio.to_thread(self._intact, stored, wanted)
+            if not (found := (own if user or restore else None) or await sources.find(wanted) or own):
+                raise await asyncio.to_thread(sources.nowhere, wanted, user)
+            return found
+
+        for place in (source, *search.registries):
+            if not (place.isprintable() and (place.startswith("/") or is_git_url(place) or place is source)):
+                raise RoostError("invalid_input", f"{place[:200]!r} is neither an absolute path nor a git URL")
+        sources = Sources(search.registries, scratch, search.environ, local=search.local, remote=search.remote)
+        stored = await self._store.read(lambda db: _candidates(db.blueprints, restore))
+        is_place = source.startswith("/") or is_git_url(source)
+        return await gather(
+            await (sources.open(source) if is_place else find(PublicId.from_str(source))), find, scratch
+        )
+
+    def _intact(self, rows: Sequence[BlueprintRow], wanted: PublicId) -> "Found | None":
+        from roost.blueprints.sources import Found
+
+        for row in sorted(rows, key=lambda row: PublicId.from_str(row.id), reverse=True):
+            if wanted.covers(found := PublicId.from_str(row.id)):
+                with contextlib.suppress(ValueError):
+                    return Found(self.shelf.read(self.shelf.folder(row.digest)).folder, row.id, found)
+        return None
+
+    async def _put(self, bundle: Bundle, scratch: str) -> Bundle:
+        from roost.workspaces.git import to_the_end
+
+        async with self._changing:
+            self._drafts[os.path.basename(scratch)] = [member.digest for member in bundle.members]
+            return await to_the_end(asyncio.to_thread(self.shelf.put, bundle))
+
+    def _admit(self, index: Index, bundle: Bundle) -> None:
+        _check_fits(index, bundle)
+        known, (root, *components) = index.rows(), self._rows(bundle)
+        index.put([replace(root, added=True)])
+        for row in components:
+            was = known.get(row.digest, row)
+            index.put([replace(row, added=was.added, kept=was.kept)])
+
+    def _rows(self, bundle: Bundle) -> list[BlueprintRow]:
+        return [
+            BlueprintRow(
+                member.digest,
+                str(member.id),
+                member.description,
+                " ".join(component.digest for component in own.components),
+                key_of(own.requirements),
+            )
+            for member, own in ((member, bundle.of(member)) for member in bundle.members)
+        ]
+
+    def _open(self, row: BlueprintRow) -> Bundle:
+        return self.shelf.open(row.id, [self.shelf.folder(digest) for digest in row.digests])
+
+    async def _describe(self, wanted: PublicId | None) -> list[BlueprintInfo]:
+        def one(public_id: PublicId) -> BlueprintInfo:
+            row, ours = listed.get(str(public_id)), shipped().get(public_id)
+            try:
+                info = (self._open(row) if row else shipped()[public_id]).info()
+            except RoostError as error:
+                assert row
+                components = [other.id for other in listed.values() if other.digest in row.digests[1:]]
+                info = BlueprintInfo(
+                    id=row.id,
+                    digest=row.digest,
+                    path=self.shelf.folder(row.digest),
+                    description=row.description,
+                    components=components,
+                    problem=error.message,
+                )
+            relations = {"agents": agents.get(info.digest, []), "used_by": _users(listed.values(), info.digest)}
+            return replace(info, added=bool(row and row.added), shipped=bool(ours), **relations)
+
+        def describe() -> list[BlueprintInfo]:
+            return list(map(one, [_choose(wanted, listed)] if wanted else sorted(_ids(listed))))
+
+        listed, agents = await self._store.read(lambda db: (db.blueprints.listed(), db.blueprints.agents()))
+        return await asyncio.to_thread(describe)
+
+    @contextlib.asynccontextmanager
+    async def _draft(self) -> AsyncIterator[str]:
+        from roost.workspaces.git import shown, to_the_end
+
+        scratch = self.shelf.folder(name := new_id("draft"))
+        self._drafts[name] = []
+        try:
+            await to_the_end(asyncio.to_thread(os.makedirs, scratch))
+            yield scratch
+        except OSError as error:
+            raise file_error(error, f"copy {shown(str(error.filename or 'the blueprint'))}", "mend that") from None
+        finally:
+            del self._drafts[name]
+            await to_the_end(asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True))
+
+
+def _ids(listed: Mapping[str, BlueprintRow]) -> set[PublicId]:
+    return {*map(PublicId.from_str, listed), *shipped()}
+
+
+def _choose(wanted: PublicId, listed: Mapping[str, BlueprintRow]) -> PublicId:
+    if fitting := list(filter(wanted.covers, known := _ids(listed))):
+        return max(fitting)
+    fix = f"`roost blueprint add {wanted}` fetches it from a registry"
+    if versions := [other.version for other in sorted(known) if other.package == wanted.package]:
+        advice = f"there is {', '.join(versions)}, and {fix}"
+    else:
+        advice = suggest(wanted.package, {other.package for other in known}, fix)
+    raise RoostError("not_found", f"there is no blueprint {wanted} in this home; {advice}")
+
+
+def _users(listed: Iterable[BlueprintRow], digest: str) -> list[str]:
+    return sorted(row.id for row in listed if row.added and digest in row.digests[1:])
+
+
+def _candidates(index: Index, restore: bool) -> list[BlueprintRow]:
+    """Among those of one id, the first is preferred."""
+    rows = index.rows()
+    kept = [rows[digest] for row in reversed(rows.values()) if row.kept and restore for digest in row.digests]
+    return [*index.listed().values(), *kept]
+
+
+def _check_fits(index: Index, bundle: Bundle) -> None:
+    """Two versions of one blueprint may differ in their components, or no agent could move from one to the other."""
+    from roost.blueprints.gathering import version_conflict
+
+    listed = index.listed()
+    taken = {str(public_id): ours.root.digest for public_id, ours in shipped().items()}
+    taken |= {row.id: row.digest for row in listed.values()}
+    for member in bundle.members:
+        if taken.get(str(member.id), member.digest) != member.digest:
+            fix = f"give this one a new version, or remove that one with `roost blueprint rm {member.id}`"
+            raise RoostError("conflict", f"{member.id} is here already, with other content; {fix}")
+    if (row := listed.get(str(bundle.root.id))) and row.added:
+        return
+    clashes = []
+    for component in bundle.components:
+        for row in listed.values():
+            used, users = PublicId.from_str(row.id), map(PublicId.from_str, _users(listed.values(), row.digest))
+            others = [user for user in users if user.package != bundle.root.id.package]
+            if others and used.package == component.id.package and used != component.id:
+                wanting = [member.id for member in bundle.members if component.id in member.components]
+                clashes.append((component.id, list(dict.fromkeys([bundle.root.id, *wanting])), used, others))
+    if clashes:
+        raise version_conflict(clashes)
