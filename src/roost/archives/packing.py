@@ -18,6 +18,7 @@ from roost.archives.listing import Entry, Listing
 from roost.archives.masking import Masker
 from roost.core import limits, text
 from roost.home.beneath import open_beneath
+from roost.home.syncing import sync
 
 _MCP_FILE = re.compile(r"mcp[^/]*\.jsonc?$", re.I)
 
@@ -109,11 +110,3 @@ def publish(draft: str, file: str) -> int:
         os.rename(draft, file)
     sync(os.path.dirname(file))
     return os.path.getsize(file)
-
-
-def sync(directory: str) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

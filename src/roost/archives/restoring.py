@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from roost.archives import format
 from roost.archives.format import Damaged, Manifest
-from roost.archives.packing import sync
 from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.mcp_variables import variables_of
@@ -18,6 +17,7 @@ from roost.core.timing import described
 from roost.home.kept import Kept
 from roost.home.layout import Home
 from roost.home.mcp_servers import peek_at_servers
+from roost.home.syncing import sync
 from roost.home.tool_files import ToolFiles
 from roost.store.queries import Queries
 from roost.workspaces import copying, places

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from roost.core import limits
 from roost.core.errors import RoostError
+from roost.home.syncing import sync
 
 _LEFT_OUT = {".git", ".env", ".venv", ".DS_Store", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 
@@ -58,17 +59,9 @@ def publish(draft: str, folder: str) -> None:
     for parent, _, names in os.walk(draft):
         for path in (*(f"{parent}/{name}" for name in names), parent):
             if not os.path.islink(path):
-                _sync(path)
+                sync(path)
     os.rename(draft, folder)
-    _sync(os.path.dirname(folder))
-
-
-def _sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync(os.path.dirname(folder))
 
 
 def _walk(top: str, below: str) -> Iterator[tuple[str, os.stat_result]]:

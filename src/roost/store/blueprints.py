@@ -16,7 +16,8 @@ class BlueprintRow(msgspec.Struct, frozen=True, array_like=True):
     parts: str  # the digests of its components, direct or not
     packages: str  # the key of its requirements
     added: bool = False
-    kept: bool = False  # it was removed, but its files are to stay
+    removed: bool = False
+    kept: bool = False  # its files are to stay, though it was removed
     private: bool = False  # it came in a snapshot, and is only for that agent
 
     @property
@@ -49,7 +50,7 @@ class Index:
     def put(self, rows: Iterable[BlueprintRow]) -> None:
         for row in rows:
             self._db.execute(
-                "INSERT OR REPLACE INTO blueprints VALUES (?, ?, ?, ?, ?, ?, ?, ?)", msgspec.structs.astuple(row)
+                "INSERT OR REPLACE INTO blueprints VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", msgspec.structs.astuple(row)
             )
 
     def pin(self, agent_id: str, pinned: Pinned | None) -> None:
@@ -57,7 +58,7 @@ class Index:
         digests = " ".join(pinned.digests) if pinned else None
         sql = "UPDATE agents SET blueprints = ?1 WHERE id = ?2 AND blueprints IS NOT ?1"
         if self._db.execute(sql, (digests, agent_id)).rowcount and pinned:
-            if pinned.digests - self.rows().keys():
+            if pinned.digests - (rows := self.rows()).keys() or self._is_gone(rows[pinned.digests[0]]):
                 raise RoostError("not_found", f"{pinned.id} has just been removed; add it again")
             self.bring_back(agent_id)
 
@@ -68,7 +69,7 @@ class Index:
             return
         listed, (_, *parts) = self.listed(), digests.split()
         if all(listed.get(rows[digest].id, rows[digest]).digest == digest for digest in digests.split()):
-            self.put([msgspec.structs.replace(root, parts=" ".join(parts), added=True, kept=False)])
+            self.put([msgspec.structs.replace(root, parts=" ".join(parts), added=True, removed=False, kept=False)])
 
     def forget_unused(self, held: Collection[str]) -> list[BlueprintRow]:
         """Gives the rows that stay. An agent in the trash counts, as does a turn whose agent has moved on."""
@@ -80,3 +81,7 @@ class Index:
         needed.update(digest for row in rows.values() if row.added or row.kept for digest in row.digests)
         self._db.executemany("DELETE FROM blueprints WHERE digest = ?", [(digest,) for digest in rows.keys() - needed])
         return [row for row in rows.values() if row.digest in needed]
+
+    def _is_gone(self, row: BlueprintRow) -> bool:
+        """Not for the child of an agent that came out of the trash and could not bring it back."""
+        return row.removed and row not in self.listed().values() and len(self.agents()[row.digest]) == 1

@@ -69,6 +69,7 @@ class Blueprints:
             await self._store.read(lambda db: _check_fits(db.blueprints, bundle))
             stored = await self._put(bundle, scratch)
             await self._store.write(lambda db: self._admit(db.blueprints, stored))
+        await self.sweep()  # what an addition that was cut off has left
         return await self.get(str(bundle.root.id))
 
     async def remove(self, text: str, *, keep_files: bool) -> BlueprintInfo:
@@ -83,7 +84,7 @@ class Blueprints:
                 if info.shipped:
                     raise RoostError("conflict", f"{info.id} ships with Roost, and takes no room until it is used")
                 raise RoostError("not_found", f"{info.id} has just been removed")
-            index.put([replace(row, added=False, kept=keep_files)])
+            index.put([replace(row, added=False, removed=True, kept=keep_files)])
 
         info = await self.get(text)
         await self._store.write(lambda db: remove(db.blueprints))
@@ -101,7 +102,8 @@ class Blueprints:
             others += [(each.root.id, each.root.digest) for each in shipped().values()]
             packages = {member.id.package for member in stored.members if (member.id, member.digest) not in others}
             private = any(other.package in packages and digest not in ours for other, digest in others)
-            index.put(replace(row, private=private) for row in self._rows(stored) if row.digest not in known)
+            rows = (known.get(row.digest, row) for row in self._rows(stored))
+            index.put(replace(row, private=private, removed=False) for row in rows if not row.added)
             return private
 
         try:

@@ -90,11 +90,17 @@ RUN ["/bin/sh", "/opt/roost/wanted/install.sh"]
 
 _INSTALL = """set -e
 cd /opt/roost
-installer=$(cat python)
-"$installer" -m pip --version >/dev/null 2>&1 || {{ "$installer" -m venv installer && installer=installer/bin/python; }}
-"$installer" -m pip install --quiet --no-cache-dir --disable-pip-version-check --target {target} -- {lines}
+python=$(cat python)
+pip="-m pip"
+if ! "$python" -c 'import pip' 2>/dev/null; then  # the wheel that it would make one from will do
+    bundled=$("$python" -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')/ensurepip/_bundled
+    for wheel in "$bundled"/pip-*.whl /usr/share/python-wheels/pip-*.whl; do
+        [ ! -f "$wheel" ] || pip=$wheel/pip
+    done
+fi
+"$python" $pip install --quiet --no-cache-dir --disable-pip-version-check --target {target} -- {lines}
 chmod -R a+rX {target}
-rm -rf installer wanted
+rm -rf wanted
 """
 
 

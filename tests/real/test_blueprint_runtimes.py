@@ -1,0 +1,42 @@
+"""A blueprint's files and requirements, in isolation."""
+
+import pytest
+
+from roost.testing import Reply, call
+
+from blueprinting import TOOL, offline, refused, wheel, write
+
+pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
+
+BODY = """
+[spec]
+tool_files = ["tool.py"]
+check = "sh {{blueprint_dir}}/check.sh"
+[params]
+size = 3
+"""
+
+
+@pytest.mark.parametrize("runtime", ["sandbox", "docker"], indirect=True)
+def test_they_can_be_used_but_not_changed(roost, runtime):
+    offline(roost)
+    folder = roost.outside / "b"
+    files = {"tool.py": TOOL, "check.sh": "echo $ROOST_PARAMS > checked"}
+    roost.fleet.add_blueprint(
+        write(folder, "acme/b:1", BODY, requirements=[wheel(folder, "shout", "1.5")], files=files)
+    )
+    meddle = (
+        'for place in "$ROOST_PACKAGES" "$ROOST_BLUEPRINT_PATH"; do ls "$place"; touch "$place/x" && echo wrote; done'
+    )
+    calls = Reply(calls=[call("probe"), call("exec", command=meddle)])
+    probed, meddled = roost.results(calls, blueprint="acme/b", runtime=runtime)
+    assert probed == "1.5 {'size': 3}"
+    assert ("shout.py" in meddled, "check.sh" in meddled, "wrote" in meddled) == (True, True, False)
+    assert (roost.work / "checked").read_text() == '{"size":3}\n'
+
+    if runtime != "docker":
+        return  # on the host, this fails as it does for a process
+    broken = {"shout-2.0-py3-none-any.whl": "no archive"}
+    roost.fleet.add_blueprint(write(roost.outside / "c", "acme/c:1", requirements=broken, files=broken))
+    with refused("invalid_blueprint", "requirements could not be", "shout"):
+        roost.fleet.create("c", blueprint="acme/c", runtime=runtime)
