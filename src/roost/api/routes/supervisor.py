@@ -1,11 +1,13 @@
 """The supervisor itself."""
 
+import asyncio
 from typing import Any
 
 from msgspec import Struct
 
 from roost.api.routes.shapes import Environ
-from roost.api.routing import route
+from roost.api.routing import Text, route
+from roost.core.errors import RoostError
 from roost.core.views import (
     Status,
 )
@@ -16,10 +18,32 @@ class Caller(Struct):
     environ: Environ = None
 
 
-@route("GET", "/api/status")
+@route("GET", "/api/status", scopes=("read", "send"))
 async def status(supervisor: Supervisor) -> Status:
     """Describe the supervisor."""
     return supervisor.status()
+
+
+class Health(Struct):
+    status: str
+
+
+@route("GET", "/healthz", public=True)
+async def health(supervisor: Supervisor) -> Health:
+    """Whether the supervisor answers and can read its database. This alone needs no token."""
+    try:
+        await supervisor.store.read(lambda db: db.last_seq())
+    except RoostError as error:  # whose message names paths
+        raise RoostError(error.code, "the database cannot be read; run `roost doctor`") from None
+    return Health("ok")
+
+
+@route("GET", "/metrics")
+async def metrics(supervisor: Supervisor) -> Text:
+    """Numbers for Prometheus."""
+    from roost.supervisor.metrics import read_metrics
+
+    return Text(await read_metrics(supervisor), "text/plain; version=0.0.4; charset=utf-8")
 
 
 @route("POST", "/api/keys")
@@ -33,6 +57,11 @@ async def offer_keys(supervisor: Supervisor, body: Caller) -> Status:
 @route("POST", "/api/restart", 202)
 async def restart(supervisor: Supervisor, body: Caller) -> Status:
     """Replace the supervisor. Keys are handed over and workers go on."""
+    await supervisor.settings.reload()
+    if (config := supervisor.api_config()).listen is not None:
+        from roost.api.listener import load_tls
+
+        await asyncio.to_thread(load_tls, supervisor.home, config)  # or a caller from afar would be locked out
     await supervisor.request_restart(body.environ)
     return supervisor.status()
 
@@ -44,7 +73,7 @@ async def down(supervisor: Supervisor) -> Status:
     return supervisor.status()
 
 
-@route("GET", "/api/openapi.json")
+@route("GET", "/api/openapi.json", scopes=("read", "send"))
 async def openapi(supervisor: Supervisor) -> dict[str, Any]:
     """This document."""
     from roost.api.openapi import document
