@@ -409,3 +409,54 @@ def test_a_removal_and_a_racing_creation_never_both_succeed(roost):
             if created:
                 assert fleet.blueprint("acme/b").problem is None
                 fleet.purge(fleet.remove("a").id)
+
+
+BOT = """
+import roost
+from common import WORD
+
+class Bot(roost.Agent):
+    def handle(self, message):
+        if message.text == "split" and not message.feedback:
+            self.spawn("hello", name="twin", kind="python", params={"size": 9})
+            self.spawn("look", name="critic", blueprint="roost/reviewer", params={"findings": 2})
+            self.spawn("look", name="greedy", blueprint="acme/greedy")
+        results = sorted(child.reply for child in message.results)
+        return f"{WORD} {self.params['size']} {self.components['acme/lib']['tint']} {results}"
+"""
+
+
+@pytest.mark.parametrize("runtime", ["task", pytest.param("process", marks=pytest.mark.heavy)])
+def test_a_python_agent_has_its_params_components_and_children(roost, runtime):
+    registry, fleet = roost.outside / "registry", roost.fleet
+    python = '[spec]\nkind = "python"\nprogram = "bot.py:Bot"\n[params]\nsize = 1\n'
+    publish(registry, "acme/lib:1", "[params]\ntint = 'red'", files={"common.py": "WORD = 'old'"})
+    publish(registry, "acme/lib:2", "[params]\ntint = 'red'", files={"common.py": "WORD = 'new'"})
+    publish(registry, "acme/greedy:1", "[spec]\napproval = 'auto'\nallow = ['exec']\nsecrets = ['TOKEN']")
+    for version, needs in ((1, ["msgspec"] * (runtime == "task")), (2, []), (3, ["msgspec<0.1"])):
+        more = {"components": [f"acme/lib:{min(version, 2)}"], "requirements": needs, "files": {"bot.py": BOT}}
+        fleet.add_blueprint(publish(registry, f"acme/bot:{version}", python, **more), registries=registry)
+    fleet.add_blueprint("acme/greedy", registries=registry)
+
+    def reply(text="hello"):
+        receipt = roost.wait(fleet.send("a", text).id)
+        return receipt.reply or receipt.error
+
+    fleet.create("a", blueprint="acme/bot:1", runtime=runtime, params={"acme/lib.tint": "blue"})
+    assert reply() == "old 1 blue []"
+    fleet.update("a", params={"size": 2})
+    assert reply() == "old 2 blue []"
+    fleet.update("a", blueprint="acme/bot:2")
+    roost.model.script = ["Seen."]
+    assert reply("split") == "new 2 blue ['Seen.', 'Seen.', 'new 9 blue []']"
+    critic, greedy = fleet.agent("critic").spec, fleet.agent("greedy").spec
+    assert (critic["approval"], "at most 2 findings" in critic["system_prompt"]) == ("readonly", True)
+    assert (greedy["approval"], greedy["allow"], greedy["secrets"]) == ("ask", [], [])
+    with refused("invalid_input", "Roost's own Python", "pip install 'msgspec<0.1'"):
+        fleet.update("a", blueprint="acme/bot:3", runtime="thread")
+
+    # With no blueprint, params have no types.
+    program = f"{write(roost.outside / 'plain', 'x/y:1', files={'bot.py': BOT})}/bot.py:Bot"
+    fleet.create("b", kind="python", program=program, stopped=True, params={"a": 1, "b": 2})
+    assert fleet.update("b", params={"a": None, "c": {"$text": "3"}}).spec["params"] == {"b": 2, "c": "3"}
+    assert [(param.key, param.type) for param in fleet.overridables("b")] == [("b", "int"), ("c", "str")]

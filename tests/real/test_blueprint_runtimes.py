@@ -15,6 +15,13 @@ check = "sh {{blueprint_dir}}/check.sh"
 [params]
 size = 3
 """
+BOT = """
+import roost, shout
+
+class Bot(roost.Agent):
+    def handle(self, message):
+        return f"{shout.VERSION} {self.components['acme/b']['size']}"
+"""
 
 
 @pytest.mark.parametrize("runtime", ["sandbox", "docker"], indirect=True)
@@ -33,6 +40,12 @@ def test_they_can_be_used_but_not_changed(roost, runtime):
     assert probed == "1.5 {'size': 3}"
     assert ("shout.py" in meddled, "check.sh" in meddled, "wrote" in meddled) == (True, True, False)
     assert (roost.work / "checked").read_text() == '{"size":3}\n'
+
+    body = '[spec]\nkind = "python"\nprogram = "bot.py:Bot"\n'
+    roost.fleet.add_blueprint(
+        write(roost.outside / "p", "acme/p:1", body, components=["acme/b:1"], files={"bot.py": BOT})
+    )
+    assert roost.run(name="p", blueprint="acme/p", runtime=runtime).reply == "1.5 3"
 
     if runtime != "docker":
         return  # on the host, this fails as it does for a process

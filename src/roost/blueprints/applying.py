@@ -64,6 +64,25 @@ def apply(bundle: Bundle | None, old: Setup | None, fields: Mapping[str, Any], d
     return Applied({**_changes(old, wanted), **stated, **reset, "blueprint": pinned.id, "params": overrides}, pinned)
 
 
+def for_child(bundle: Bundle, parent: Setup, fields: Mapping[str, Any], defaults: Spec) -> Applied:
+    if parent.blueprint and parent.blueprint.id == str(bundle.root.id):  # nothing of it, such as its check, twice
+        applied = apply(bundle, None, fields, defaults)
+        assert applied.pinned
+        unset = {name: None for name, value in fields.items() if value is None}
+        return Applied(applied.fields | unset, with_given(applied.pinned, unset))
+    overrides = bundle.accept(typed.merged({}, fields.get("params")))
+    asked = change(Spec(approval="auto"), bundle.render(bundle.values(overrides)))
+    if asked.isolated and not parent.spec.isolated:
+        raise RoostError("invalid_input", f"{bundle.root.id} asks for isolation, but a child has its parent's runtime")
+    if asked.mcp_config and "${" in str(overrides):
+        raise RoostError("invalid_input", "params: in an MCP config, ${ could name a secret; leave it out")
+    approval = min(asked.approval, parent.spec.approval, key=("readonly", "ask", "auto").index)
+    network = {"network": False} if asked.network is False else {}
+    return apply(
+        bundle, None, {**fields, **network, "approval": approval, "env": parent.spec.env | asked.env}, defaults
+    )
+
+
 def leaves_rendering_alone(fields: Mapping[str, Any]) -> bool:
     return not (fields.keys() & {*_OWN, "runtime"}) and None not in fields.values()
 

@@ -13,6 +13,7 @@ from roost.blueprints.manifest import inside
 from roost.blueprints.placeholders import names_in
 from roost.blueprints.requirements import requirement_of
 from roost.core import text
+from roost.core.classes import ClassName
 from roost.core.errors import RoostError
 from roost.core.mcp_config import parse_servers
 from roost.core.spec import BUILTIN_FIELDS, Spec, change
@@ -49,6 +50,9 @@ def check(bundle: Bundle) -> None:
             raise RoostError("invalid_input", f"{field} is only for built-in agents; take it out")
         if not isinstance(program := root.spec.get("program"), str):
             raise RoostError("invalid_input", f"the kind {root.kind} needs a program; add one under [spec]")
+        if spec.approval == "readonly" or (root.kind == "python" and spec.model):
+            field = "approval" if spec.approval == "readonly" else "model"
+            raise RoostError("invalid_input", f"{field}: Roost cannot hold a program to that; take it out")
         if root.kind == "python":
             _find_class(bundle, program)
 
@@ -90,11 +94,9 @@ def _parse(path: str) -> ast.Module:
 
 
 def _find_class(bundle: Bundle, program: str) -> None:
-    place, _, name = program.rpartition(":")
+    place, name = wanted = ClassName.parse(program)
     parts = place.split(".")
-    if not (name.isidentifier() and (place.endswith(".py") or all(map(str.isidentifier, parts)))):
-        raise RoostError("invalid_input", f"program: {program[:200]!r} is neither file.py:Class nor module:Class")
-    if place.endswith(".py"):
+    if wanted.is_file:
         path = f"{bundle.root.folder}/{inside(bundle.root.folder, 'program', place)}"
     else:
         stems = (os.path.join(member.folder, *parts) for member in bundle.members)

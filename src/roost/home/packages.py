@@ -10,7 +10,7 @@ from roost.core import pinned
 from roost.core.events import Setup
 from roost.home.layout import Home
 
-INSTALLING_RUNTIMES = ("process", "sandbox")  # docker has them in its image, and the others use Roost's own
+_INSTALLING_RUNTIMES = ("process", "sandbox")  # docker has them in its image, and the others use Roost's own
 
 
 def key_of(requirements: Sequence[str]) -> str:
@@ -19,7 +19,7 @@ def key_of(requirements: Sequence[str]) -> str:
 
 
 def packages_of(home: Home, setup: Setup) -> str | None:
-    if not (setup.blueprint and setup.blueprint.requirements and setup.spec.runtime in INSTALLING_RUNTIMES):
+    if not (setup.blueprint and setup.blueprint.requirements and setup.spec.runtime in _INSTALLING_RUNTIMES):
         return None
     python = f"{sysconfig.get_python_version()}-{sysconfig.get_platform()}"
     return f"{home.packages}/{key_of(setup.blueprint.requirements)}-{python}{'-wheels' * setup.spec.isolated}"

@@ -48,6 +48,14 @@ class Templates:
             named = await self._blueprints.bundle(named)
         return applying.apply(named, old, fields, self._config().defaults)
 
+    async def for_child(self, parent: Setup, fields: Mapping[str, Any]) -> Applied:
+        """`fields` hold its parent's rights, and so win over whatever more a blueprint asks for."""
+        if not (named := fields.get("blueprint")):
+            return await self.apply(None, fields)
+        own = parent.blueprint if parent.blueprint and named == parent.blueprint.id else None
+        bundle = await (self._open(own) if own else self._blueprints.bundle(named))
+        return applying.for_child(bundle, parent, fields, self._config().defaults)
+
     async def equip(self, setup: Setup, pinned: Pinned | None, fields: Mapping[str, Any], environ: Environ) -> Setup:
         """Install now, so that a mistake shows early. To restore a snapshot must run nothing, so that waits."""
         setup = replace(setup, blueprint=pinned)
