@@ -14,7 +14,7 @@ from roost import Fleet, PublicId, RoostError
 from roost.testing import call
 
 from blueprinting import TOOL, added, offline, publish, refused, wheel, write
-from harness import PATIENCE_S
+from harness import PATIENCE_S, alive
 from repos import git, init
 
 NOTES = """
@@ -91,6 +91,7 @@ def test_params_reach_the_prompt_spec_commands_and_tools_and_can_be_changed(roos
     before = fleet.agent("a").spec
     for params, words in (
         ({"step": 1}, "did you mean 'steps'"),
+        ({"step": None}, "did you mean 'steps'"),
         ({"book": "x"}, "did you mean 'acme/notes.book'"),
         ({"steps": "5"}, "not a whole number"),
         ({"steps": True}, "not a whole number"),
@@ -455,8 +456,25 @@ def test_a_python_agent_has_its_params_components_and_children(roost, runtime):
     with refused("invalid_input", "Roost's own Python", "pip install 'msgspec<0.1'"):
         fleet.update("a", blueprint="acme/bot:3", runtime="thread")
 
+    with refused("invalid_input", "--program"):
+        fleet.update("a", blueprint=None)
+
     # With no blueprint, params have no types.
     program = f"{write(roost.outside / 'plain', 'x/y:1', files={'bot.py': BOT})}/bot.py:Bot"
     fleet.create("b", kind="python", program=program, stopped=True, params={"a": 1, "b": 2})
     assert fleet.update("b", params={"a": None, "c": {"$text": "3"}}).spec["params"] == {"b": 2, "c": "3"}
     assert [(param.key, param.type) for param in fleet.overridables("b")] == [("b", "int"), ("c", "str")]
+
+
+@pytest.mark.heavy
+def test_down_ends_an_installer_that_hangs(roost):
+    (uv := roost.outside / "uv").write_text(f"#!/bin/sh\necho $$ > {roost.work}/pid\nexec sleep 600\n")
+    uv.chmod(0o755)
+    roost.env["PATH"] = f"{roost.outside}:{roost.env['PATH']}"
+    roost.fleet.add_blueprint(write(roost.outside / "b", "acme/b:1", requirements=["shout"]))
+    creating = roost.popen("create", "a", "--blueprint", "acme/b")
+    installer = roost.pid_in("pid")
+    roost.fleet.down()
+    assert "before the requirements were installed" in creating.communicate(timeout=PATIENCE_S)[1]
+    assert not alive(installer)
+    assert roost.fleet.agents() == os.listdir(roost.home / "packages") == []

@@ -9,7 +9,7 @@ import msgspec
 from roost.core import limits
 from roost.core.errors import RoostError
 
-VERSION = 2  # a snapshot with no blueprint in it is still of version 1
+VERSION = 1
 
 MANIFEST, EVENTS, BUNDLE, END = "manifest.json", "events.jsonl", "history.bundle", "end"
 DATA, OUTPUTS, WORKSPACE = "data", "outputs", "workspace"

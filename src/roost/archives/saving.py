@@ -58,7 +58,7 @@ class Saving:
             entry.path == subdir and entry.name.startswith(format.WORKSPACE) for entry in self._listing.entries
         )
         manifest = format.Manifest(
-            version=format.VERSION if origin else 1,
+            version=format.VERSION,
             name=agent.name,
             spec=self._masker.value(spec),
             subdir=subdir if is_there else "",

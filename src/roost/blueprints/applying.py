@@ -30,14 +30,17 @@ def apply(bundle: Bundle | None, old: Setup | None, fields: Mapping[str, Any], d
     undone = {name: getattr(defaults, name) for name in (before.rendered if before else ()) if name not in given}
     if not bundle:
         kind = stated.get("kind") or (old.spec if old else defaults).kind
+        if "program" in undone and kind != "builtin":
+            raise RoostError("invalid_input", "its program comes from its blueprint; give another with --program")
         return Applied({**_changes(old, undone), **fields, "params": _untyped(overrides, kind)}, None)
 
-    if (stated.get("kind") or bundle.root.kind) != bundle.root.kind:
+    if (kind := stated.get("kind") or (old.spec if old else bundle.root).kind) != bundle.root.kind:
         raise RoostError(
-            "invalid_input", f"{bundle.root.id} makes agents of the kind {bundle.root.kind}; leave that out"
+            "invalid_input", f"{bundle.root.id} makes agents of the kind {bundle.root.kind}, not {kind}; choose another"
         )
     if old and (stale := sorted(overrides.keys() - bundle.declared.keys() - (fields.get("params") or {}).keys())):
         raise RoostError("invalid_input", f"{bundle.root.id} has no param {stale[0]!r}; add --reset params.{stale[0]}")
+    bundle.check_keys((fields.get("params") or {}).keys() - (old.spec.params if old else ()))
     values = bundle.values(overrides := bundle.accept(overrides))
     rendered = {name: value for name, value in bundle.render(values).items() if name not in given or name == "kind"}
     runtime = rendered.get("runtime") or stated.get("runtime") or (old.spec if old else defaults).runtime

@@ -1,7 +1,7 @@
 """A blueprint together with its components, and the spec that they make."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from roost.blueprints import params as typed
@@ -43,13 +43,17 @@ class Bundle(NamedTuple):
         visit(member)
         return Bundle(member, tuple(needed.values()))
 
-    def accept(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    def check_keys(self, keys: Iterable[str]) -> None:
         declared = self.declared
-        for key in sorted(overrides.keys() - declared.keys()):
+        for key in sorted(keys - declared.keys()):
             of_components = [known for known in declared if known.endswith(f".{key}")]
             advice = suggest(key, declared, f"it has {', '.join(declared) or 'none'}")
             advice = f"did you mean {of_components[0]!r}?" if of_components else advice
             raise RoostError("invalid_input", f"{self.root.id} has no param {key[:200]!r}; {advice}")
+
+    def accept(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        self.check_keys(overrides.keys())
+        declared = self.declared
         return {key: declared[key].accept(key, value) for key, value in overrides.items()}
 
     def values(self, overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -51,11 +51,18 @@ class Blueprints:
 
     async def bundle(self, text: str) -> Bundle:
         """For an agent. One that ships with Roost is stored when it is first used."""
+        if str(text).startswith((".", "/", "~")) or is_git_url(str(text)):
+            raise RoostError("invalid_input", "blueprint: give an id, which `roost blueprint add FOLDER|URL` prints")
         listed = await self._store.read(lambda db: db.blueprints.listed())
         chosen = await asyncio.to_thread(_choose, PublicId.from_str(text), listed)
         if row := listed.get(str(chosen)):
-            return await asyncio.to_thread(self._open, row)
-        await self.add(str(chosen), Search((), {}))
+            try:
+                return await asyncio.to_thread(self._open, row)
+            except RoostError:  # its files may be gone because it has just been removed
+                if await self._store.read(lambda db: row.digest in db.blueprints.rows()):
+                    raise
+        else:
+            await self.add(str(chosen), Search((), {}))
         return await self.bundle(str(chosen))
 
     async def check(self, source: str, search: Search) -> BlueprintInfo:
