@@ -29,6 +29,7 @@ HARMLESS_FIELDS = """
 """.split()  # noqa: SIM905
 HARMLESS_ROUTES = {
     "agents",
+    "blueprints",
     "messages",
     "requests",
     "review",
@@ -44,6 +45,8 @@ LEFT_OUT = {
     "attach": "is a WebSocket",
     "snapshot": "writes to any path",
     "restore": "reads any path",
+    "add_blueprint": "reads any path or URL",
+    "check_blueprint": "reads any path or URL",
 }
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_headers_conformance,"
 CHECKS += "response_schema_conformance,ignored_auth"
@@ -85,11 +88,13 @@ def furnish(roost):
     for name in ("remove_agent", "untrash", "purge", "stop_agent"):
         fleet.create(name)
     fleet.batch("remove", ["untrash", "purge"])
+    fleet.add_blueprint("roost/coder")
     fleet.add_token("spare", "read")
     fleet.set_secret("SOME_SECRET", "not-a-real-secret")
     return {
         "agents": "a",
         "messages": ended.id,
+        "blueprints": "roost%2Fcoder",
         "tokens": "spare",
         "secrets": "SOME_SECRET",
         **asked,

@@ -8,11 +8,24 @@ if TYPE_CHECKING:
     from roost.client.fleet import AsyncFleet
     from roost.core.errors import RoostError
     from roost.core.marking import tool
+    from roost.core.public_id import PublicId
     from roost.core.views import AgentInfo, Event, Receipt, Request
     from roost.worker.python.agent import Agent, Message
 
 __version__ = "0.1.0"
-__all__ = ["Agent", "AgentInfo", "AsyncFleet", "Event", "Fleet", "Message", "Receipt", "Request", "RoostError", "tool"]
+__all__ = [
+    "Agent",
+    "AgentInfo",
+    "AsyncFleet",
+    "Event",
+    "Fleet",
+    "Message",
+    "PublicId",
+    "Receipt",
+    "Request",
+    "RoostError",
+    "tool",
+]
 
 # Loaded on first use, so that a worker or a quick command pays only for what it needs.
 _MODULES = {
@@ -22,6 +35,7 @@ _MODULES = {
     "Event": "core.views",
     "Fleet": "client.blocking",
     "Message": "worker.python.agent",
+    "PublicId": "core.public_id",
     "Receipt": "core.views",
     "Request": "core.views",
     "RoostError": "core.errors",

@@ -20,6 +20,7 @@ _SECTIONS = {
     "Schedules": ("cron", ("cron",)),
     "Terminals": ("terminals", ("attach", "screen", "keys", "report")),
     "Manage agents": ("agents", ("create", "set", "stop", "start", "rm", "trash")),
+    "Blueprints": ("blueprints", ("blueprint",)),
     "Secrets": ("secrets", ("secret",)),
     "Move agents": ("snapshots", ("snapshot", "restore")),
     "The supervisor": ("daemon", ("up", "down", "restart", "status", "serve", "service", "doctor")),
@@ -44,7 +45,7 @@ class _Roost(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, (_, names) in _SECTIONS.items():
             with formatter.section(heading):
-                formatter.write_dl([(name.ljust(8), _load(name).get_short_help_str(100)) for name in names])
+                formatter.write_dl([(name.ljust(9), _load(name).get_short_help_str(100)) for name in names])
 
 
 def _load(name: str) -> click.Command:

@@ -29,15 +29,19 @@ def create(name: str, as_json: bool, **spec: Any) -> None:
 
 @click.command("set")
 @click.argument("name")
-@click.option("--reset", multiple=True, metavar="FIELD", help="Put a field back to its default.")
+@click.option("--reset", multiple=True, metavar="FIELD", help="Put a field, or params.KEY, back to its default.")
 @json_flag
 @spec_flags
 def set_spec(name: str, reset: tuple[str, ...], as_json: bool, **spec: Any) -> None:
     """Change an agent's spec, from its next turn on.
 
-    A list, such as --allow, is replaced whole.
+    A list, such as --allow, is replaced whole. --param changes only the keys that it names.
     """
-    changes = dict.fromkeys(field.replace("-", "_") for field in reset) | spec_from(spec)
+    changes = dict.fromkeys(field.replace("-", "_") for field in reset if not field.startswith("params."))
+    if keys := dict.fromkeys(field.removeprefix("params.") for field in reset if field.startswith("params.")):
+        changes["params"] = keys
+    given = spec_from(spec)
+    changes |= given | ({"params": keys | given["params"]} if "params" in given else {})
     if not changes:
         raise RoostError("invalid_input", "nothing to change; give a flag such as --model (see `roost set --help`)")
     report(Fleet().update(name, **changes), as_json, lambda agent: say(f"changed {', '.join(changes)} of {agent.name}"))

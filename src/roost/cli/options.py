@@ -9,6 +9,7 @@ import msgspec
 
 from roost.client.blocking import Fleet
 from roost.core import limits, text
+from roost.core.blueprints import AS_TEXT
 from roost.core.errors import RoostError
 from roost.core.spec import DURATION_FIELDS, PATH_FIELDS, Spec, seconds
 
@@ -72,6 +73,8 @@ def spec_from(flags: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
         if not all("=" in pair for pair in spec[field]):
             raise RoostError("invalid_input", f"--{field.removesuffix('s')} takes {_METAVARS[field]}")
         spec[field] = dict(pair.split("=", 1) for pair in spec[field])
+    if "params" in spec:
+        spec["params"] = {key: {AS_TEXT: typed} for key, typed in spec["params"].items()}
     return spec
 
 

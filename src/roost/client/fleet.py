@@ -6,13 +6,16 @@ from typing import Any, Literal, Self
 from urllib.parse import quote
 
 from roost.client.connection import connect
+from roost.client.sources import Registries, Source, locate
 from roost.client.transport import Transport
 from roost.client.uploads import Paths, read_uploads
 from roost.core import limits
+from roost.core.blueprints import BlueprintInfo, Param
 from roost.core.classes import ClassName
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT, new_id
+from roost.core.public_id import PublicId
 from roost.core.secrets import Secret
 from roost.core.snapshots import Restored, Snapshot
 from roost.core.spec import with_paths
@@ -111,7 +114,9 @@ class AsyncFleet:
 
     async def update(self, /, name: str, **spec: Any) -> AgentInfo:
         """Change spec fields, from the next turn on. None resets one."""
-        return await self._call("PATCH", _url("agents", name), AgentInfo, self._with_caller(spec), repeatable=True)
+        return await self._call(
+            "PATCH", _url("agents", name), AgentInfo, self._with_caller(spec), repeatable=True, patient=True
+        )
 
     async def send(
         self,
@@ -132,7 +137,9 @@ class AsyncFleet:
         body = {**await self._message(text, key, attach, after), "chat": chat, "steer": steer}
         if create is not None:
             body |= {"create": self._located(create), "environ": self._environ}
-        return await self._call("POST", _url("agents", name, "messages"), Receipt, body, repeatable=True)
+        return await self._call(
+            "POST", _url("agents", name, "messages"), Receipt, body, repeatable=True, patient=bool(create)
+        )
 
     async def wait(
         self, *targets: str, any: bool = False, finished: bool = False, timeout: float | None = None
@@ -333,6 +340,45 @@ class AsyncFleet:
         body = {**self._with_caller(spec), "file": self._api.path(file), "name": name}
         return await self._call("POST", "/api/restore", Restored, body, patient=True)
 
+    async def add_blueprint(
+        self,
+        source: Source,
+        *,
+        local: bool = False,
+        remote: bool = False,
+        restore: bool = False,
+        registries: Registries = (),
+    ) -> BlueprintInfo:
+        """Store a blueprint with its components, from a folder, a git URL, or an id that a registry has.
+
+        `local` and `remote` search only folders or only git. `restore` prefers the files that a removal kept.
+        """
+        body = {**await self._source(source, registries), "local": local, "remote": remote, "restore": restore}
+        return await self._call("POST", "/api/blueprints", BlueprintInfo, body, repeatable=True, patient=True)
+
+    async def check_blueprint(
+        self, source: Source, *, local: bool = False, remote: bool = False, registries: Registries = ()
+    ) -> BlueprintInfo:
+        """Fetch and check a blueprint as `add_blueprint` does, and store nothing."""
+        body = {**await self._source(source, registries), "local": local, "remote": remote}
+        return await self._call("POST", "/api/blueprint-checks", BlueprintInfo, body, repeatable=True, patient=True)
+
+    async def blueprints(self) -> list[BlueprintInfo]:
+        """Those that were added, their components, and those that ship with Roost."""
+        return await self._call("GET", "/api/blueprints", list[BlueprintInfo])
+
+    async def blueprint(self, id: str | PublicId) -> BlueprintInfo:
+        """One blueprint. With no version, or `latest`, the highest in this home."""
+        return await self._call("GET", _blueprint_url(id), BlueprintInfo)
+
+    async def remove_blueprint(self, id: str | PublicId, *, keep_files: bool = False) -> BlueprintInfo:
+        """Remove one that has no agents, and the components that only it needed."""
+        return await self._call("DELETE", _blueprint_url(id), BlueprintInfo, {"keep_files": keep_files})
+
+    async def overridables(self, agent_name: str) -> list[Param]:
+        """The params of an agent and of its components, with their types, defaults and values."""
+        return await self._call("GET", _url("agents", agent_name, "params"), list[Param])
+
     async def tokens(self) -> list[Token]:
         """The tokens that open the API, without their secrets."""
         return await self._call("GET", "/api/tokens", list[Token])
@@ -376,11 +422,17 @@ class AsyncFleet:
         earlier = [after] if isinstance(after, str) else after
         return {"text": text, "key": _key(key), "attachments": uploads, "after": earlier}
 
+    async def _source(self, source: Source, registries: Registries) -> dict[str, Any]:
+        located = await self._api.transport.blocking(lambda: locate(source, registries, self._api.path))
+        return {**located, "environ": self._environ}
+
     def _located(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         fields = with_paths(spec, self._api.path)
         if spec.get("kind") == "python" and spec.get("program"):
             wanted = ClassName.parse(str(spec["program"]))
             fields["program"] = f"{self._api.path(wanted.source) if wanted.is_file else wanted.source}:{wanted.name}"
+        if isinstance(spec.get("blueprint"), PublicId):
+            fields["blueprint"] = str(spec["blueprint"])
         return fields
 
     def _with_caller(self, spec: Mapping[str, Any]) -> dict[str, Any]:
@@ -390,6 +442,10 @@ class AsyncFleet:
 def _key(key: str | None) -> str:
     """With a key of some kind, a request can be sent again when the supervisor dies before it answers."""
     return new_id("auto") if key is None else key
+
+
+def _blueprint_url(id: str | PublicId) -> str:
+    return _url("blueprints", str(PublicId.from_str(str(id))))
 
 
 def _url(collection: str, name: str, action: str = "") -> str:

@@ -24,6 +24,7 @@ class Config(msgspec.Struct, frozen=True):
     max_running: Count = 16
     daily_budget_usd: Dollars | None = None
     api: ApiConfig = msgspec.field(default_factory=ApiConfig)
+    registries: tuple[str, ...] = ()  # of blueprints
     docker: DockerConfig = msgspec.field(default_factory=DockerConfig)
     groups: dict[str, Group] = {}
     defaults: Spec = msgspec.field(default_factory=Spec)
@@ -36,8 +37,9 @@ class Config(msgspec.Struct, frozen=True):
 
 
 _NO_CAPS = Group()
-_FLEET_KEYS = ("max_running", "daily_budget_usd")
-_SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name not in ("dir", "data_dir", "branch"))
+_FLEET_KEYS = ("max_running", "daily_budget_usd", "registries")
+_NO_DEFAULT = ("dir", "data_dir", "branch", "blueprint", "params")
+_SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name not in _NO_DEFAULT)
 
 
 def parse_config(table: Mapping[str, Any]) -> Config:

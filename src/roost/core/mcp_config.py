@@ -54,6 +54,15 @@ def parse_servers(config: str | dict[str, Any]) -> Servers:
         raise ValueError(where + error.problem) from None
 
 
+def server_entries(config: str | dict[str, Any]) -> dict[str, Any]:
+    """Each server as it was written, by name. Raises ValueError."""
+    try:
+        table = _load(_as_plain_json(config)) if isinstance(config, str) else config
+        return {keys[-1]: entry for keys, entry in _entries(table)}
+    except _Misshapen as error:
+        raise ValueError(error.problem) from None
+
+
 def _as_plain_json(text: str) -> str:
     """Comments and trailing commas become spaces, so that everything else stays on its line."""
 

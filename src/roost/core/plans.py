@@ -17,13 +17,14 @@ class Mount(msgspec.Struct, frozen=True):
     writable: bool = False
 
 
-class Container(msgspec.Struct, frozen=True, kw_only=True):
+class Container(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     image: str | None
     memory_limit: str
     cpus: float
     max_processes: int
     config: DockerConfig
     environ: dict[str, str]  # for the engine's client
+    requirements: tuple[str, ...] = ()  # of its blueprint, which get a layer of the image
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):

@@ -9,6 +9,7 @@ from roost.core import limits
 from roost.core.events import Attachment
 from roost.core.images import Image, media_type_of
 from roost.home.layout import file_error
+from roost.home.syncing import sync
 
 
 def store(directory: str, name: str, data: bytes) -> Attachment:
@@ -23,7 +24,7 @@ def store(directory: str, name: str, data: bytes) -> Attachment:
             file.flush()
             os.fsync(file)
         os.replace(draft, path)
-        _sync(directory)
+        sync(directory)
     except OSError as error:
         if os.path.lexists(draft):
             os.unlink(draft)
@@ -52,11 +53,3 @@ def load_image(attachment: Attachment) -> Image | None:
 
 def with_attachments(text: str, attachments: Iterable[Attachment]) -> str:
     return text + "".join(f"\n[Attached: {attachment.path}]" for attachment in attachments)
-
-
-def _sync(directory: str) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -5,7 +5,10 @@ import re
 import stat
 import tomllib
 
+from msgspec.structs import replace
+
 from roost.core import limits, text
+from roost.core.blueprints import is_git_url
 from roost.core.config import Config, parse_config
 from roost.core.errors import RoostError
 from roost.core.spec import Spec, with_paths
@@ -53,11 +56,15 @@ def ensure_directory(home: Home, agent_id: str, spec: Spec) -> None:
 
 
 def load_config(home: Home) -> Config:
+    def here(path: str) -> str:
+        return os.path.join(home.path, os.path.expanduser(path))
+
     if not os.path.lexists(home.config):
         return Config()
     try:
         table = parse_toml(read_text(home.config))
-        return parse_config(with_paths(table, lambda path: os.path.join(home.path, os.path.expanduser(path))))
+        config = parse_config(with_paths(table, here))
+        return replace(config, registries=tuple(each if is_git_url(each) else here(each) for each in config.registries))
     except (ValueError, RoostError) as error:
         raise RoostError("invalid_config", f"{home.config}: {error}") from None
 

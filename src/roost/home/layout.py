@@ -22,6 +22,8 @@ class Home:
         self.skills = f"{self.path}/skills"
         self.skeletons = f"{self.path}/skel"
         self.tools = f"{self.path}/tools"
+        self.blueprints = f"{self.path}/blueprints"
+        self.packages = f"{self.path}/packages"
         self.exposed = f"{self.path}/exposed"
         self.mcp_config = f"{self.path}/mcp.json"
         self.database = f"{self.path}/roost.db"

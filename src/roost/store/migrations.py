@@ -160,4 +160,19 @@ MIGRATIONS = (
         created_at REAL NOT NULL
     );
     """,
+    """
+    CREATE TABLE blueprints (
+        digest TEXT PRIMARY KEY,
+        id TEXT NOT NULL,
+        description TEXT,
+        parts TEXT NOT NULL,
+        packages TEXT NOT NULL,
+        added INTEGER NOT NULL,
+        removed INTEGER NOT NULL,
+        kept INTEGER NOT NULL,
+        private INTEGER NOT NULL
+    );
+    ALTER TABLE agents ADD blueprints TEXT;  -- the digests of its own and of the components
+    CREATE INDEX agents_of_blueprint ON agents (blueprints, removed_at, name) WHERE blueprints IS NOT NULL
+    """,
 )

@@ -8,6 +8,7 @@ import msgspec
 
 from roost.core.events import AgentChanged, Fact
 from roost.core.views import Cost, Request, Token
+from roost.store.blueprints import Index
 from roost.store.rows import AgentRow, EventRow, MessageRow, Place, ScheduleRow
 
 R = TypeVar("R", bound=msgspec.Struct)
@@ -48,6 +49,10 @@ _REQUESTS = """
 class Queries:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+
+    @property
+    def blueprints(self) -> Index:
+        return Index(self._db)
 
     def agent(self, agent_id: str) -> AgentRow | None:
         return self._first(AgentRow, f"{_AGENTS} WHERE id = ?", agent_id)

@@ -114,6 +114,7 @@ class Transaction(Queries):
             case e.AgentCreated(setup, parent):
                 sql = "INSERT INTO agents (id, name, setup, parent_id, created_at, active_at) VALUES (?,?,?,?,?,?)"
                 self._run(sql, event.agent_id, event.agent, _json(setup), parent, event.time, event.time)
+                self.blueprints.pin(event.agent_id, setup.blueprint)
                 if not setup.metered:  # it may spend money between messages too
                     self._set_agent(event, "cost_usd = NULL")
             case e.SessionIdentified():
@@ -130,6 +131,7 @@ class Transaction(Queries):
                 self._set_agent(event, "warnings = ?", _json([f"{fact.summary}\n{fact.traceback}".rstrip()]))
             case e.AgentChanged(setup):
                 self._set_agent(event, "setup = ?", _json(setup))
+                self.blueprints.pin(event.agent_id, setup.blueprint)
                 self._change_running(event.agent_id, setup)
             case e.AgentStopped() | e.AgentStarted():
                 self._set_agent(event, "stopped = ?, restarts = 0", isinstance(fact, e.AgentStopped))
@@ -138,6 +140,7 @@ class Transaction(Queries):
                 self._run("UPDATE messages SET fleet_key = NULL WHERE agent_id = ?", event.agent_id)
             case e.AgentRestored(name):
                 self._set_agent(event, "removed_at = NULL, name = ?", name)
+                self.blueprints.bring_back(event.agent_id)
             case e.AgentRead(through, chat):
                 seen = "unread AND agent_id = ? AND unread <= ? AND chat = coalesce(?, chat)"
                 self._run(f"UPDATE messages SET unread = 0 WHERE {seen}", event.agent_id, through, chat)

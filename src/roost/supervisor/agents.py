@@ -82,10 +82,10 @@ class Agents:
             if lookup.agent(db, name).setup_json != agent.setup_json:
                 return None  # changed by someone else since it was read, so start again from theirs
             db.emit(agent, e.AgentChanged(setup))
-            if "program" in fields:
+            if "program" in fields or setup.spec.program != agent.setup.spec.program:
                 db.emit(agent, e.SessionIdentified(None))
             posting.retry_obstacles(db, agent.id)
-            if "budget_usd" in fields:
+            if "budget_usd" in fields or setup.spec.budget_usd != agent.setup.spec.budget_usd:
                 runs.after_new_budget(db, agent.id)
             return _facts(db, agent.id)
 
@@ -171,6 +171,7 @@ class Agents:
 
         agent = await self._store.write(purge)
         await self._trees.erase(agent)
+        await self._settings.templates.release(agent.setup)
         if await asyncio.to_thread(os.path.lexists, directory := self._home.agent_dir(agent.id)):
             raise RoostError("unavailable", f"cannot delete {directory}; the agent is erased, so delete that by hand")
         return _trashed(agent)

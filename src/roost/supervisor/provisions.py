@@ -6,12 +6,13 @@ import os
 from roost.core import environ
 from roost.core.errors import Obstacle, RoostError
 from roost.core.events import Setup
-from roost.core.plans import Container, Plan
+from roost.core.plans import Plan
 from roost.core.profiles import command_for
-from roost.home.enclosure import check_enclosure, furnish, mounts_for, writable_places
+from roost.home.enclosure import check_enclosure, container_for, furnish, mounts_for, writable_places
 from roost.home.exposure import record_exposure
 from roost.home.files import ensure_directory
 from roost.home.layout import Home, file_error
+from roost.home.packages import blueprint_variables
 from roost.supervisor.secrets import Secrets
 from roost.supervisor.settings import Settings
 
@@ -28,9 +29,15 @@ class Provisions:
         if spec.isolated:
             inherited = environ.for_isolation(inherited, own_system=spec.runtime == "docker")
             inherited["HOME"] = self._home.files(agent_id, None).home
+        inherited = inherited | blueprint_variables(self._home, setup)
         return inherited | spec.env | (await self._secrets.granted(setup) if spec.secrets else {})
 
+    async def ready(self, setup: Setup) -> None:
+        """Its blueprint's files are whole, and its requirements installed. Raises Obstacle."""
+        await self._settings.templates.ready(setup, self._settings.environ)
+
     async def plan(self, agent_id: str, setup: Setup) -> Plan:
+        await self.ready(setup)
         spec = setup.spec
         if not spec.isolated:
             return Plan(runtime=spec.runtime, idle_seconds=spec.idle_timeout, outputs=self._home.outputs(agent_id))
@@ -68,17 +75,6 @@ class Provisions:
             network=spec.has_network,
             path=setup.host_path or "",
             program=argv[0],
-            container=self._container(setup) if spec.runtime == "docker" else None,
+            container=container_for(setup, self._settings.config.docker) if spec.runtime == "docker" else None,
             files=tuple(os.stat(mount.source).st_ino for mount in mounts),
-        )
-
-    def _container(self, setup: Setup) -> Container:
-        spec = setup.spec
-        return Container(
-            image=spec.image,
-            memory_limit=spec.memory_limit.lower(),
-            cpus=spec.cpus,
-            max_processes=spec.max_processes,
-            config=self._settings.config.docker,
-            environ={"PATH": setup.host_path or "", "HOME": setup.environ.get("HOME", "/"), **setup.engine},
         )

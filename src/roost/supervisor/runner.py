@@ -53,6 +53,7 @@ class Runner:
             await turn.despite_outage(
                 lambda: asyncio.to_thread(ensure_directory, self._home, turn.agent_id, turn.setup.spec)
             )
+            await self._surroundings.provisions.ready(turn.setup)
             if turn.setup.tree:
                 await self._trees.save_awaited_work(turn.agent_id)
             if turn.message.must_take_in:

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from roost.blueprints.applying import with_given
 from roost.builtin.extensions import check_extensions
 from roost.core import environ as variables
 from roost.core import models
@@ -28,6 +29,7 @@ from roost.providers.catalog import Catalog
 from roost.providers.keys import FOR_MCP, Keyring
 from roost.providers.prices import Prices, program_key
 from roost.supervisor.hosting import classes
+from roost.supervisor.templates import Templates
 
 Environ = Mapping[str, str]
 
@@ -41,6 +43,8 @@ _INHERITED_BY_PROGRAMS = (
 
 
 class Settings:
+    templates: Templates
+
     def __init__(self, home: Home, config: Config, environ: Environ, keyring: Keyring) -> None:
         self.config = config
         # Stands in for the environment of a caller that sends none.
@@ -90,7 +94,7 @@ class Settings:
     async def new_setup(self, agent_id: str, fields: Mapping[str, Any], environ: Environ | None) -> Setup:
         given = {name: value for name, value in fields.items() if value is not None}
         group = (environ or {}).get("ROOST_GROUP")
-        return await self._derive(agent_id, None, {"group": group, **given} if group else given, environ)
+        return await self._templated(agent_id, None, {"group": group, **given} if group else given, environ)
 
     async def child_setup(self, agent_id: str, parent_id: str, parent: Setup, fields: Mapping[str, Any]) -> Setup:
         """Its parent's, so that it has no right that its parent lacks. Its memory is its own."""
@@ -98,6 +102,7 @@ class Settings:
         fields = {**dict.fromkeys(_NOT_FOR_CHILDREN), **fields}
         if fields.get("kind") == "builtin" == parent.spec.kind:
             setup = await self._derive(agent_id, replace(parent, tree=None), fields, environ)
+            setup = replace(setup, blueprint=parent.blueprint and with_given(parent.blueprint, fields))
         else:
             inherited = {name: getattr(parent.spec, name) for name in _INHERITED_BY_PROGRAMS}
             if parent.spec.isolated:  # so that it has a network only if its parent has
@@ -106,9 +111,10 @@ class Settings:
                     name: getattr(parent.spec, name) for name in DOCKER_FIELDS * (parent.spec.runtime == "docker")
                 }
             # Not `dir`, which would be resolved afresh, and may hold a link of the parent's making by now.
-            setup = await self._derive(
-                agent_id, None, {**inherited, **fields, "dir": parent.root or parent.spec.dir}, environ
+            applied = await self.templates.for_child(
+                parent, {**inherited, **fields, "dir": parent.root or parent.spec.dir}
             )
+            setup = replace(await self._derive(agent_id, None, applied.fields, environ), blueprint=applied.pinned)
             grants = () if parent.spec.isolated else setup.grants  # its parent could read a key, and has none
             setup = replace(setup, spec=replace(setup.spec, dir=parent.spec.dir), grants=grants)
         setup = replace(setup, root=parent.root, engine=parent.engine)
@@ -124,7 +130,7 @@ class Settings:
                 "invalid_input", f"{name}: an agent's worktree is settled when it is created; create another"
             )
         setup = replace(
-            await self._derive(agent_id, old, fields, environ), tree=old.tree, parents_data=old.parents_data
+            await self._templated(agent_id, old, fields, environ), tree=old.tree, parents_data=old.parents_data
         )
         if old.tree and setup.spec.isolated != old.spec.isolated:
             fix = "move it with `roost snapshot` and `roost restore --runtime`"
@@ -137,6 +143,13 @@ class Settings:
     async def check_isolation(self, agent_id: str, setup: Setup) -> None:
         if setup.spec.isolated:
             await asyncio.to_thread(check_enclosure, self._home, agent_id, setup)
+
+    async def _templated(
+        self, agent_id: str, old: Setup | None, fields: Mapping[str, Any], environ: Environ | None
+    ) -> Setup:
+        applied = await self.templates.apply(old, fields)
+        setup = await self._derive(agent_id, old, applied.fields, environ)
+        return await self.templates.equip(setup, applied.pinned, fields, self.environ if environ is None else environ)
 
     async def _derive(
         self, agent_id: str, old: Setup | None, fields: Mapping[str, Any], environ: Environ | None

@@ -17,6 +17,7 @@ from roost.providers.keys import Keyring
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor import lookup
+from roost.supervisor.blueprints import Blueprints
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import AgentFacts, Statuses
 from roost.supervisor.trees import Trees
@@ -29,7 +30,14 @@ _NAME_TAKEN = "restore this one under another name, with --name"
 
 class Snapshots:
     def __init__(
-        self, home: Home, store: Store, settings: Settings, keyring: Keyring, trees: Trees, statuses: Statuses
+        self,
+        home: Home,
+        store: Store,
+        settings: Settings,
+        keyring: Keyring,
+        trees: Trees,
+        statuses: Statuses,
+        blueprints: Blueprints,
     ) -> None:
         self._home = home
         self._store = store
@@ -37,6 +45,7 @@ class Snapshots:
         self._keyring = keyring
         self._trees = trees
         self._statuses = statuses
+        self._blueprints = blueprints
 
     async def write(self, name: str, file: str) -> Snapshot:
         from roost.archives.masking import Masker
@@ -92,13 +101,17 @@ class Snapshots:
         home, notes = self._home, list(manifest.notes)
         fields, named = await asyncio.to_thread(restoring.fields_for, manifest, given, notes)
         await self._take_history(name, manifest, unpacked, fields, environ)
-        async with self._trees.draft(name, fields, environ) as draft, contextlib.AsyncExitStack() as stack:
+        async with contextlib.AsyncExitStack() as stack:
+            if places := restoring.blueprint_folders(manifest, unpacked):
+                fields["blueprint"] = await stack.enter_async_context(self._blueprints.brought(places, notes))
+            draft = await stack.enter_async_context(self._trees.draft(name, fields, environ))
             if not draft.setup.tree:  # or else the draft sees to this
                 await stack.enter_async_context(self._provisional(draft.id))
             setup = await asyncio.to_thread(restoring.move_in, home, draft.id, draft.setup, manifest, unpacked)
             if setup.endpoint:  # naming mcp_config has the variables of its servers granted, now that they are there
                 named = {"mcp_config": setup.spec.mcp_config} | restoring.located(named, home.agent_dir(draft.id))
             setup = await self._settings.changed_setup(draft.id, setup, named, environ)
+            setup = restoring.as_it_was_given(setup, manifest, given)
             would_run, granted = await asyncio.to_thread(restoring.prospects, home, draft.id, setup)
             facts, pending = await self._store.write(commit)
         return Restored(

@@ -29,6 +29,7 @@ from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.supervisor.agents import Agents
+from roost.supervisor.blueprints import Blueprints
 from roost.supervisor.budgets import Budgets
 from roost.supervisor.cancellations import Cancellations
 from roost.supervisor.deeds import Deeds
@@ -51,6 +52,7 @@ from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.slots import Slots
 from roost.supervisor.snapshots import Snapshots
 from roost.supervisor.status import Statuses
+from roost.supervisor.templates import Templates
 from roost.supervisor.tokens import Tokens
 from roost.supervisor.trees import Trees
 from roost.supervisor.turn import Surroundings
@@ -76,6 +78,9 @@ class Supervisor:
         self.settings = settings = Settings(home, load_config(home), handover.environ, keyring)
         self.feed = feed = Feed()
         self.store = store = Store(home.database, feed.publish)
+        self.blueprints = blueprints = Blueprints(home, store)
+        self.templates = settings.templates = Templates(home, store, blueprints, lambda: settings.config)
+        self.exit.add_done_callback(lambda _: self.templates.abandon())
         self._workers = workers = Workers(Runtimes(home), store)
         self.tokens = Tokens(store)
         self.secrets = Secrets(home, store, settings, keyring)
@@ -103,7 +108,7 @@ class Supervisor:
         self.inbox = Inbox(home, store, settings, keyring, statuses, self.agents, cancellations, trees)
         self.requests = Requests(store, keyring)
         self.merges = Merges(home, store, keyring, trees, self.inbox, provisions)
-        self.snapshots = Snapshots(home, store, settings, keyring, trees, statuses)
+        self.snapshots = Snapshots(home, store, settings, keyring, trees, statuses, blueprints)
 
         for part in (scheduler, programs, budgets, cancellations, self._escalation, self._restarts, self.schedules):
             feed.listen(part.on_event)
