@@ -12,9 +12,9 @@ import msgspec
 
 from roost.archives import format
 from roost.archives.format import Damaged, Manifest
-from roost.archives.packing import sync
 from roost.core import limits
 from roost.core.errors import RoostError
+from roost.home.syncing import sync
 
 _HEADER_BYTES = 64 * limits.KIB
 _LARGEST = {format.MANIFEST: limits.SNAPSHOT_MANIFEST_BYTES, format.EVENTS: limits.SNAPSHOT_EVENT_BYTES}
@@ -100,7 +100,7 @@ def _problem(member: tarfile.TarInfo, seen: set[str], folders: set[str]) -> str 
     if rest:
         known = top != format.DATA or rest.partition("/")[0] in format.DATA_NAMES
     elif member.isdir():
-        known = top in (format.DATA, format.OUTPUTS, format.WORKSPACE)
+        known = top in (format.DATA, format.OUTPUTS, format.WORKSPACE, format.BLUEPRINTS)
     else:
         known = top in (format.MANIFEST, format.EVENTS, format.BUNDLE, format.END)
     return None if known and member.name.count("/") <= 4 * limits.NESTING else "has no place in a snapshot"
