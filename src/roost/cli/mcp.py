@@ -1,0 +1,52 @@
+"""mcp."""
+
+import os
+import sys
+
+import click
+
+from roost.cli import output
+from roost.core.errors import RoostError
+
+
+@click.command()
+@click.option(
+    "--dir",
+    "directories",
+    multiple=True,
+    type=click.Path(readable=False),
+    help="A directory that callers may use; the first is the project. Default: the current one.",
+)
+@click.option("--listen", metavar="[HOST:]PORT", help="Serve streamable HTTP, to those with a token, and not stdio.")
+def mcp(directories: tuple[str, ...], listen: str | None) -> None:
+    """Give an editor's agent the fleet, as MCP tools.
+
+    The editor runs this command: claude mcp add roost -- roost mcp
+    """
+    import asyncio
+
+    from roost.client.caller import CallersFleet
+
+    fleet = CallersFleet().offering(directories)
+    is_local = not os.environ.get("ROOST_URL")
+    for directory in directories * is_local:
+        if not os.path.isdir(os.path.expanduser(directory)):
+            raise RoostError("invalid_input", f"--dir: {directory[:500]} is not a directory; name another")
+    if listen is not None:
+        from roost.home.files import load_config
+        from roost.home.layout import Home
+        from roost.mcp.http import serve_http
+
+        asyncio.run(serve_http(listen, load_config(Home.of(os.environ)).api.hosts, directories, _announce))
+        return
+    if sys.stdin.isatty():
+        output.remark("This speaks MCP on standard input. Have an editor run it, or press Ctrl-D.")
+    from roost.mcp.server import serve_stdio
+
+    asyncio.run(serve_stdio(fleet))
+
+
+def _announce(url: str, is_exposed: bool) -> None:
+    output.remark(f"serving MCP on {url}, to those with a token from `roost token add`")
+    if is_exposed:
+        output.warn(["this is plain HTTP beyond this machine, so tokens can be read on the way; put TLS in front"])

@@ -1,0 +1,38 @@
+"""The client as `roost mcp` uses it. The supervisor holds these operations to the rights of a caller."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from roost.client.fleet import AsyncFleet, _key, _url
+from roost.core.callers import Action, Dispatch
+from roost.core.spec import with_paths
+from roost.core.views import Receipt
+
+
+class CallersFleet(AsyncFleet):
+    _offered: Sequence[str] = ()
+
+    def offering(self, directories: Sequence[str]) -> Self:
+        """Those that the caller may name. With none, it is the current one, if the supervisor is on this machine."""
+        is_local = self._environ is not None
+        self._offered = [self._api.path(directory) for directory in directories or ["."] * is_local]
+        return self
+
+    async def send_as_caller(self, name: str, text: str, key: str | None, fields: Mapping[str, Any]) -> Dispatch:
+        return await self._dispatch(_url("mcp/agents", name, "messages"), {"text": text}, key, fields)
+
+    async def spawn_as_caller(
+        self, name: str | None, text: str, key: str | None, fields: Mapping[str, Any]
+    ) -> Dispatch:
+        return await self._dispatch("/api/mcp/tasks", {"text": text, "name": name}, key, fields)
+
+    async def act_as_caller(self, action: Action, target: str) -> list[Receipt]:
+        body = {"action": action, "target": target, **self._caller()}
+        return await self._call("POST", "/api/mcp/actions", list[Receipt], body, repeatable=action != "cancel")
+
+    async def _dispatch(self, url: str, body: dict[str, Any], key: str | None, fields: Mapping[str, Any]) -> Dispatch:
+        body |= {"key": _key(key), "fields": with_paths(fields, self._api.path), **self._caller()}
+        return await self._call("POST", url, Dispatch, body, repeatable=True, patient=True)
+
+    def _caller(self) -> dict[str, Any]:
+        return {"environ": self._environ, "offered": self._offered}

@@ -1,0 +1,78 @@
+"""The tools over streamable HTTP. Each request's token goes on to the API, which knows what it may do."""
+
+import os
+import socket
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+import uvicorn
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from roost.client.caller import CallersFleet
+from roost.core import limits
+from roost.core.errors import HTTP_STATUS, RoostError
+from roost.core.network import check_host_and_origin, is_loopback, join_address, split_address
+from roost.mcp.server import server_for
+
+_TOKENS_HELD = 64
+_BODY_BYTES = 8 * limits.MESSAGE_BYTES  # JSON may spell a byte in six
+
+
+async def serve_http(
+    listen: str, hosts: Sequence[str], offered: Sequence[str], announce: Callable[[str, bool], None]
+) -> None:
+    """`announce` gets the URL, and whether other machines can reach it."""
+    host, number = split_address(listen)
+
+    @lru_cache(_TOKENS_HELD)
+    def fleet_with(token: str) -> CallersFleet:
+        return CallersFleet(token=token).offering(offered)
+
+    def fleet_of(request: Request | None) -> CallersFleet:
+        scheme, _, token = (request.headers.get("Authorization", "") if request else "").partition(" ")
+        if scheme.lower() != "bearer" or not (token := token.strip()):  # with none, the client would be the owner
+            fix = "send `Authorization: Bearer TOKEN`; `roost token add` makes one"
+            raise RoostError("unauthorized", f"this needs a token; {fix}")
+        return fleet_with(token)
+
+    app = server_for(lambda context: fleet_of(context.request)).streamable_http_app(
+        stateless_http=True,
+        json_response=True,
+        json_cancel_on_disconnect=True,
+        max_request_body_size=_BODY_BYTES,
+        transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),  # the guard sees to it
+    )
+    with _bind(host, number) as port:
+        bound, number = port.getsockname()[:2]
+        guarded = _guarded(app, (host, bound, *hosts), fleet_of)
+        config = uvicorn.Config(guarded, log_level="error", ws="none", timeout_graceful_shutdown=1, interface="asgi3")
+        announce(f"http://{join_address(host, number)}/mcp", not is_loopback(bound))
+        await uvicorn.Server(config).serve([port])
+
+
+def _guarded(app: ASGIApp, hosts: Sequence[str], fleet_of: Callable[[Request], CallersFleet]) -> ASGIApp:
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        answer = app
+        if scope["type"] == "http":
+            request = Request(scope)
+            try:
+                check_host_and_origin(request.headers.get("Host"), request.headers.get("Origin"), hosts)
+                await fleet_of(request).whoami()  # every time, since it may have been revoked
+            except RoostError as error:
+                challenge = {"WWW-Authenticate": "Bearer"} if error.code == "unauthorized" else None
+                answer = JSONResponse(error.to_json(), HTTP_STATUS.get(error.code, 500), challenge)
+        await answer(scope, receive, send)
+
+    return guarded
+
+
+def _bind(host: str, number: int) -> socket.socket:
+    try:
+        return socket.create_server((host, number), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "the name is not known"
+        fix = "choose a free port, and an address of this machine"
+        raise RoostError("unavailable", f"cannot listen on {join_address(host, number)}: {cause}; {fix}") from None

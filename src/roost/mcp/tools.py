@@ -1,0 +1,141 @@
+"""Each tool as calls of the client."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from roost.client.caller import CallersFleet
+from roost.core import mcp_tools as t
+from roost.core.callers import Dispatch
+from roost.core.mcp_tools import Reply
+from roost.core.text import clipped
+from roost.core.views import AgentInfo, Receipt
+
+TOOLS = (
+    t.SendMessage,
+    t.GetMessages,
+    t.ListAgents,
+    t.StopAgent,
+    t.SpawnAgent,
+    t.Wait,
+    t.GetResult,
+    t.Cancel,
+    t.GetDiff,
+)
+
+_WAITED_CHARS = 4000  # of each reply
+_LISTED_FILES = 200
+
+
+async def perform(fleet: CallersFleet, tool: t.McpTool) -> Reply:
+    match tool:
+        case t.SendMessage():
+            fields = _fields(tool, "aws_profile", "aws_region", "system_prompt", "system_prompt_file", "data_dir")
+            fields |= {"description": tool.description, "tool_files": tool.tools or None}
+            fields["mcp_config"] = tool.mcp_config_file or tool.mcp_config
+            return _dispatched(await fleet.send_as_caller(tool.agent_id, tool.message, tool.key, fields))
+        case t.SpawnAgent():
+            fields = _fields(tool, "kind", "program", "blueprint", "params", "model", "check", "approval")
+            fields |= _fields(tool, "dir", "description")
+            return _dispatched(await fleet.spawn_as_caller(tool.agent_id, tool.task, tool.key, fields))
+        case t.GetMessages():
+            return await _messages(fleet, tool)
+        case t.ListAgents(unread_only):
+            return {"agents": [_agent(agent) for agent in await fleet.agents() if agent.unread or not unread_only]}
+        case t.StopAgent(name):
+            await fleet.act_as_caller("stop", name)
+            return {"message": f"Agent {name} has been stopped."}
+        case t.Wait(targets, timeout, first):
+            receipts = await fleet.wait(*targets, any=first, timeout=timeout)
+            settled = [receipt.ended or receipt.needs_a_person for receipt in receipts]
+            timed_out = bool(settled) and not (any if first else all)(settled)
+            return {"timed_out": timed_out, "results": [_result(receipt, _WAITED_CHARS) for receipt in receipts]}
+        case t.GetResult(message_id):
+            return _result(await fleet.result(message_id))
+        case t.Cancel(target):
+            return {"results": [_result(one, _WAITED_CHARS) for one in await fleet.act_as_caller("cancel", target)]}
+        case t.GetDiff():
+            return await _diff(fleet, tool)
+    raise AssertionError(tool)
+
+
+def _fields(tool: t.McpTool, *names: str) -> dict[str, Any]:
+    """Models fill in empty text for an argument that they do not mean to give."""
+    return {name: getattr(tool, name) or None for name in names}
+
+
+def _dispatched(dispatch: Dispatch) -> Reply:
+    receipt = dispatch.receipt
+    return {
+        "status": "dispatched",
+        "agent_id": receipt.agent,
+        "message_id": receipt.id,
+        "message": "; ".join([f"The message is {receipt.status}", *dispatch.notices]) + ".",
+        "runtime": dispatch.runtime,
+        "network": dispatch.network,
+    }
+
+
+async def _messages(fleet: CallersFleet, tool: t.GetMessages) -> Reply:
+    # The state comes first: if it says that the work is over, the messages that are read after it hold the reply.
+    agent = await fleet.agent(tool.agent_id)
+    if tool.auto_restart and agent.state == "exited":
+        await fleet.act_as_caller("start", agent.name)
+        agent = await fleet.agent(agent.name)
+    last = tool.count if tool.count > 0 else None
+    entries = await fleet.messages(agent.name, last=last, tools=tool.include_tool_messages)
+    return {
+        "agent_id": agent.name,
+        "container_id": agent.container,
+        "data_dir": agent.data_dir,
+        **_progress(agent),
+        "messages": [
+            {"role": entry.role, "content": [{"text": entry.text}], **_if_any(tool=entry.tool)} for entry in entries
+        ],
+    }
+
+
+def _agent(agent: AgentInfo) -> Reply:
+    return {
+        "agent_id": agent.name,
+        "status": "stopped" if agent.state == "exited" else "running",
+        "created_at": _time(agent.created_at),
+        "last_activity": _time(agent.active_at),
+        "last_read": _time(agent.read_at) if agent.read_at else None,
+        "data_dir": agent.data_dir,
+        "description": agent.spec.get("description"),
+        "has_unread": agent.unread,
+        **_progress(agent),
+    }
+
+
+def _progress(agent: AgentInfo) -> Reply:
+    processing = agent.state in ("working", "blocked") or (agent.queued > 0 and agent.state != "exited")
+    outcome = None if processing else agent.outcome
+    return {"processing": processing, **_if_any(outcome=outcome, blocked=agent.reason, waiting_on=agent.waiting_on)}
+
+
+def _result(receipt: Receipt, most: int | None = None) -> Reply:
+    reply = clipped(receipt.reply, most, "get_result has all") if receipt.reply and most else receipt.reply
+    more = _if_any(error=receipt.error, blocked=receipt.reason, waiting_on=receipt.waiting_on)
+    more |= _if_any(check=receipt.check, warnings=receipt.warnings)
+    return {"agent_id": receipt.agent, "message_id": receipt.id, "outcome": receipt.status, "reply": reply, **more}
+
+
+async def _diff(fleet: CallersFleet, tool: t.GetDiff) -> Reply:
+    diff = await fleet.diff(tool.agent_id, patch=tool.max_chars > 0)
+    patch = diff.patch or ""
+    return {
+        "files": [f"{file.status} {file.path}" for file in diff.files[:_LISTED_FILES]],
+        "added": diff.added,
+        "removed": diff.removed,
+        "patch": patch[: tool.max_chars],
+        "truncated": diff.truncated or len(patch) > tool.max_chars or len(diff.files) > _LISTED_FILES,
+    }
+
+
+def _if_any(**fields: object) -> Reply:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")

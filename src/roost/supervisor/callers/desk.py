@@ -1,0 +1,201 @@
+"""What a caller can change: it sends, spawns, stops, starts and cancels."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from roost.core.callers import Action, Dispatch
+from roost.core.errors import RoostError
+from roost.core.profiles import command_for
+from roost.core.spec import change, is_inline
+from roost.core.views import Receipt
+from roost.home.enclosure import holds
+from roost.home.layout import Home
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow
+from roost.store.store import Store
+from roost.supervisor import lookup
+from roost.supervisor.agents import Agents
+from roost.supervisor.callers import rights
+from roost.supervisor.callers.isolation import Isolation
+from roost.supervisor.callers.places import Places
+from roost.supervisor.inbox import Inbox, Letter
+from roost.supervisor.settings import Environ, Settings
+
+Fields = dict[str, Any]
+
+_UPDATED = ("description", "mcp_config", "tool_files")
+_PROMPTS = ("system_prompt", "system_prompt_file")
+
+
+class Caller(NamedTuple):
+    """All of it comes from the person's own `roost mcp`, not from the model."""
+
+    environ: Environ
+    offered: tuple[str, ...]  # directories
+    only_sends: bool = False
+
+
+class Desk:
+    def __init__(self, home: Home, store: Store, settings: Settings, agents: Agents, inbox: Inbox) -> None:
+        self._home = home
+        self._store = store
+        self._settings = settings
+        self._agents = agents
+        self._inbox = inbox
+        self._isolation = Isolation()
+
+    async def send(self, caller: Caller, name: str, letter: Letter, fields: Mapping[str, Any]) -> Dispatch:
+        """The fields make a missing agent, and some of them update one that exists."""
+        letter.check()
+        given = _given(fields)
+
+        def read(db: Queries) -> tuple[AgentRow | None, bool, bool]:
+            if not (agent := db.agent_named(name)):
+                return None, False, False
+            return agent, bool(db.first_message(agent.id)), bool(db.message_keyed(agent.id, letter.key or ""))
+
+        agent, has_history, is_repeat = await self._store.read(read)
+        if caller.only_sends and (given or not agent):
+            raise RoostError("forbidden", "to create or change an agent, a token needs the scope full")
+        if not agent:
+            new = await self._new(caller, given)
+            admitted = letter._replace(admit=lambda db, made: self._admit(db, made, caller, new))
+            return await self._dispatched(await self._inbox.send(name, admitted, new, caller.environ), [])
+        await self._check_reach(caller, agent)
+        notices = [] if is_repeat else await self._update(caller, agent, given, has_history=has_history)
+        admitted = letter._replace(admit=lambda _, found: _check_same(agent, found))
+        return await self._dispatched(await self._inbox.send(name, admitted, None, caller.environ), notices)
+
+    async def spawn(self, caller: Caller, name: str | None, letter: Letter, fields: Mapping[str, Any]) -> Dispatch:
+        letter.check()
+        project = await asyncio.to_thread(lambda: self._places(caller).project)
+        new = await self._new(caller, ({"dir": project} if project else {}) | _given(fields))
+        admitted = letter._replace(admit=lambda db, made: self._admit(db, made, caller, new))
+        return await self._dispatched(await self._inbox.spawn(admitted, name, new, caller.environ), [])
+
+    async def act(self, caller: Caller, action: Action, target: str) -> list[Receipt]:
+        """Gives the messages that were cancelled. Only `cancel` takes the id of a message."""
+
+        def find(db: Queries) -> tuple[AgentRow, bool]:
+            is_message = action == "cancel" and lookup.is_message_id(db, target)
+            agent = db.agent(lookup.message(db, target).agent_id) if is_message else lookup.agent(db, target)
+            assert agent
+            return agent, is_message
+
+        agent, is_message = await self._store.read(find)
+        await self._check_reach(caller, agent)
+        if is_message:
+            return [await self._inbox.cancel_message(target)]
+        if action == "cancel":
+            return await self._inbox.cancel_agent(target, queued_too=True)
+        await (self._agents.stop if action == "stop" else self._agents.start)(lambda db: [lookup.agent(db, target)])
+        return []
+
+    async def _new(self, caller: Caller, given: Fields) -> Fields:
+        await self._settings.refresh()
+        config = self._settings.config
+        isolation = await self._isolation.fields(config, caller.environ)
+        asked = change(config.defaults, given | isolation)
+        rights.check_not_raised(asked, config.defaults)
+        rights.check_commands(asked, given, config.defaults)
+        in_a_worktree = {"worktree": "auto"} if "dir" in given else {}
+        return await self._vetted(caller, given) | isolation | in_a_worktree | {"open_to_mcp": True}
+
+    async def _update(self, caller: Caller, agent: AgentRow, given: Fields, *, has_history: bool) -> list[str]:
+        spec, notices = agent.setup.spec, []
+        change(spec, given)
+        taken = (*_UPDATED, *(() if has_history else _PROMPTS))
+        now = {"data_dir": self._home.files(agent.id, spec.data_dir).data_dir}
+        for name in sorted(given.keys() - taken):
+            if name in _PROMPTS:
+                notices.append(f"{name} is ignored, since the agent has history")
+            elif given[name] != now.get(name, getattr(spec, name)):
+                notices.append(f"{name} is ignored, since the agent exists")
+        vetted = await self._vetted(caller, {name: given[name] for name in given.keys() & taken})
+        if changes := {name: value for name, value in vetted.items() if value != getattr(spec, name)}:
+            if not spec.open_to_mcp:
+                raise _closed(agent, "a caller of MCP cannot change it")
+            await self._agents.change(agent.name, changes, caller.environ)
+        return notices
+
+    async def _vetted(self, caller: Caller, given: Fields) -> Fields:
+        """With each path checked, and each file read or copied."""
+        fields, profiles = dict(given), self._settings.profiles
+
+        def vet() -> None:
+            places = self._places(caller)
+            if "dir" in fields:
+                fields["dir"] = places.directory(fields["dir"])
+            if "data_dir" in fields:
+                fields["data_dir"] = places.data_dir(fields["data_dir"])
+            if fields.get("kind") in ("terminal", "acp") and "program" in fields:
+                (program, *_), _ = command_for(fields["program"], fields["kind"], profiles)
+                if "/" in program:
+                    places.check_program(program)
+            if "system_prompt_file" in fields:
+                fields["system_prompt"] = places.read("system_prompt_file", fields["system_prompt_file"]).strip()
+            if "system_prompt" in fields:
+                fields["system_prompt_file"] = None
+            if isinstance(path := fields.get("mcp_config"), str) and not is_inline(path):
+                fields["mcp_config"] = places.copy_mcp_config(path)
+            if "tool_files" in fields:
+                copies = places.copy_tools(fields["tool_files"])
+                fields["tool_files"] = (*self._settings.config.defaults.tool_files, *copies)
+
+        if fields.keys() - {"description"}:
+            await asyncio.to_thread(vet)
+        return fields
+
+    def _places(self, caller: Caller) -> Places:
+        """Blocks."""
+        return Places(self._home, caller.environ, caller.offered)
+
+    def _admit(self, db: Queries, agent: AgentRow, caller: Caller, fields: Fields) -> None:
+        """In the commit that makes it, when its blueprint has had its say."""
+        setup = agent.setup
+        if not setup.spec.open_to_mcp:
+            raise _closed(agent, "it was made just now by someone else")
+        rights.check_not_raised(setup.spec, self._settings.config.defaults)
+        if setup.tree and holds(setup.tree.checkout or setup.tree.repo, caller.environ.get("HOME", "")):
+            raise RoostError("invalid_input", "dir: its repository is the user's whole home; name another")
+        if "data_dir" in fields or ("dir" in fields and not setup.tree):
+            rights.check_apart(db, agent)
+
+    async def _check_reach(self, caller: Caller, agent: AgentRow) -> None:
+        setup = agent.setup
+        if setup.spec.open_to_mcp:
+            return
+        await self._settings.refresh()
+        config = self._settings.config
+        isolated = bool(await self._isolation.fields(config, caller.environ))
+        beyond = rights.beyond_a_caller(setup, config.defaults, isolated=isolated)
+        directory = (setup.tree.checkout or setup.tree.repo) if setup.tree else setup.root or setup.spec.dir or ""
+        if directory != self._home.files(agent.id, None).workspace:
+            try:
+                await asyncio.to_thread(lambda: self._places(caller).directory(directory))
+            except RoostError:
+                beyond.append("dir")
+        if beyond:
+            raise _closed(agent, f"its {', '.join(beyond)} may give it more rights than a caller of MCP has")
+
+    async def _dispatched(self, receipt: Receipt, notices: list[str]) -> Dispatch:
+        spec = (await self._store.read(lambda db: lookup.agent(db, receipt.agent))).setup.spec
+        if not (spec.isolated or self._settings.config.names_runtime):
+            notices.append("it runs without isolation")
+        return Dispatch(receipt, spec.runtime, spec.has_network or not spec.isolated, [*notices, *receipt.warnings])
+
+
+def _given(fields: Mapping[str, Any]) -> Fields:
+    rights.check_fields(fields)
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _check_same(checked: AgentRow, found: AgentRow) -> None:
+    if found.id != checked.id:
+        raise RoostError("conflict", f"{found.name} was replaced just now; send the message again")
+
+
+def _closed(agent: AgentRow, why: str) -> RoostError:
+    fix = f"a person can allow that with `roost set {agent.name} --open-to-mcp`"
+    return RoostError("forbidden", f"{agent.name} is a person's agent, and {why}; {fix}")

@@ -1,0 +1,135 @@
+"""Which paths a caller may name. These functions block.
+
+A file is read once, when it is named. If it were read at every turn, an agent could put a link in its place.
+"""
+
+import glob
+import os
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.mcp_config import parse_servers
+from roost.home import attachments
+from roost.home.enclosure import holds
+from roost.home.files import read_text
+from roost.home.layout import Home
+from roost.home.tool_files import check_tool_files
+
+_SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/opt", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run")
+_READ_IN_A_DATA_DIR = ("*.md", "mcp.json", "workspace", "tools", "tools/*", "skills", "skills/*", "skills/*/SKILL.md")
+_OFFER = "a person can offer its directory with `roost mcp --dir`"
+
+
+class Places:
+    def __init__(self, home: Home, environ: Mapping[str, str], offered: Sequence[str]) -> None:
+        self._home = home
+        self._users_home = os.path.realpath(environ.get("HOME") or os.path.expanduser("~"))
+        self._temporary = [_real("TMPDIR", path) for path in ("/tmp", environ.get("TMPDIR", "")) if path[:1] == "/"]
+        # Some editors start their servers in the home or in /, which offers nothing.
+        self._offered = [real for path in offered if not holds(real := _real("--dir", path), self._users_home)]
+
+    @property
+    def project(self) -> str | None:
+        return next(iter(self._offered), None)
+
+    def directory(self, path: str) -> str:
+        if not self._offer_of("dir", real := _real("dir", path)):
+            raise _refusal("dir", path, f"is outside the project; {_OFFER}")
+        return real
+
+    def data_dir(self, path: str) -> str:
+        if not self._offer_of("data_dir", real := _real("data_dir", path)):
+            self._check_ordinary("data_dir", real)
+        for pattern in _READ_IN_A_DATA_DIR:
+            for link in filter(os.path.islink, glob.glob(f"{glob.escape(real)}/{pattern}")):
+                raise _refusal("data_dir", link, "is a link; put a copy there, or name another directory")
+        return real
+
+    def check_program(self, path: str) -> None:
+        """An isolated agent is shown its program, wherever that is."""
+        real = _real("program", path)
+        if holds(self._users_home, real) and not self._offer_of("program", real):
+            raise _refusal("program", path, f"is outside the project; {_OFFER}")
+        self._check_not_roosts("program", real)
+
+    def read(self, field: str, path: str) -> str:
+        real = _real(field, path)
+        try:
+            return read_text(real, within=self._root_of(field, real))
+        except FileNotFoundError:
+            raise _refusal(field, path, "does not exist") from None
+        except ValueError as error:
+            raise _refusal(field, path, f"cannot be read: {error}") from None
+
+    def copy_tools(self, entries: Sequence[str]) -> list[str]:
+        """Into the home, so that what a person approves is what runs."""
+        paths = []
+        for entry in entries:
+            self._root_of("tools", real := _real("tools", entry))
+            paths += sorted(glob.glob(f"{glob.escape(real)}/[!_]*.[pP][yY]")) if os.path.isdir(real) else [real]
+        if len(paths) > limits.TOOL_FILES:
+            raise RoostError("too_large", f"tools: there may be at most {limits.TOOL_FILES} files; name fewer")
+        texts = [self.read("tools", path) for path in paths]
+        check_tool_files(paths)
+        return list(map(self._copy, paths, texts))
+
+    def copy_mcp_config(self, path: str) -> str:
+        """Not into the spec, which is logged, since it may hold a credential."""
+        try:
+            parse_servers(text := self.read("mcp_config_file", path))
+        except ValueError as error:
+            raise RoostError("invalid_input", f"mcp_config_file: {path[:500]}: {error}") from None
+        return self._copy(path, text)
+
+    def _copy(self, path: str, text: str) -> str:
+        """Each has a folder of its own, so that a tool file can import no other."""
+        folder = f"{copies_in(self._home)}/{sha256(text.encode()).hexdigest()[:32]}"
+        return attachments.store(folder, path, text.encode()).path
+
+    def _root_of(self, field: str, real: str) -> str:
+        if os.path.basename(real).lower().startswith(".env"):
+            raise _refusal(field, real, "is the kind of file that holds keys; name another")
+        if offer := self._offer_of(field, real):
+            return offer
+        temporary = next((place for place in self._temporary if holds(place, real)), None)
+        if not temporary or holds(self._users_home, real):
+            raise _refusal(field, real, f"is outside the project and the temporary directory; {_OFFER}")
+        return temporary
+
+    def _offer_of(self, field: str, real: str) -> str | None:
+        self._check_not_roosts(field, real)
+        if ".git" in real.lower().split("/"):
+            raise _refusal(field, real, "belongs to git; name another place")
+        return next((place for place in self._offered if holds(place, real)), None)
+
+    def _check_not_roosts(self, field: str, real: str) -> None:
+        if any(_inside(place, real) for place in (self._home.path, self._home.sockets)):
+            raise _refusal(field, real, "is in Roost's home; name another place")
+
+    def _check_ordinary(self, field: str, real: str) -> None:
+        if _inside(real, self._users_home) or _inside(real, self._home.path):
+            raise _refusal(field, real, "holds the user's home or Roost's; name a directory of its own")
+        settings = (*map(os.path.realpath, _SYSTEM), f"{self._users_home}/Library")
+        if "/." in real or any(_inside(place, real) for place in settings):
+            raise _refusal(field, real, f"is hidden or belongs to the system; name another, or {_OFFER}")
+
+
+def copies_in(home: Home) -> str:
+    return f"{home.path}/given"
+
+
+def _inside(directory: str, path: str) -> bool:
+    """Some file systems ignore case."""
+    return holds(directory.lower(), path.lower())
+
+
+def _real(field: str, path: str) -> str:
+    if not os.path.isabs(path) or "\0" in path:
+        raise RoostError("invalid_input", f"{field}: {path[:200]!r} must be an absolute path")
+    return os.path.realpath(path)
+
+
+def _refusal(field: str, path: str, why: str) -> RoostError:
+    return RoostError("invalid_input", f"{field}: {path[:500]} {why}")

@@ -1,0 +1,95 @@
+"""What a caller may ask for, and of which agents. The lists name what is allowed, so a new spec field is not."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from roost.core.approval import Places, judge
+from roost.core.errors import RoostError
+from roost.core.events import Setup
+from roost.core.spec import Spec
+from roost.core.tools import Exec, Spawn, Tool
+from roost.home.enclosure import holds, writable_places
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow
+
+_GIVEN = (
+    *("description", "kind", "program", "blueprint", "params", "model", "approval", "check", "dir", "data_dir"),
+    *("system_prompt", "system_prompt_file", "tool_files", "mcp_config", "aws_profile", "aws_region"),
+)
+# In these, a person's agent may differ from the config and still have no right that a caller's would lack.
+_HARMLESS = (
+    *("description", "group", "model", "system_prompt", "system_prompt_file", "temperature", "reasoning_effort"),
+    *("max_tokens", "memory_window", "context_window", "idle_timeout", "data_dir", "worktree", "base", "branch"),
+    *("max_steps", "max_time", "budget_usd", "check_retries", "check_timeout", "skills"),
+    *("restart_policy", "restart_delay", "max_restarts"),
+)
+_WEIGHED = ("approval", "allow", "secrets", "mounts", "tools", "runtime", "network", "dir")
+_RANKS = ("readonly", "ask", "auto")
+
+
+def check_fields(fields: Mapping[str, Any]) -> None:
+    for name in fields:
+        if name not in _GIVEN:
+            raise RoostError("invalid_input", f"{name[:80]}: a caller of MCP cannot set this; a person can")
+
+
+def check_commands(asked: Spec, fields: Mapping[str, Any], defaults: Spec) -> None:
+    """Without isolation, the config has to allow them, as it would for an agent that runs or spawns the same."""
+    calls: list[tuple[str, Tool, str]] = []
+    if "program" in fields:
+        calls.append(("program", Spawn("", kind="terminal", program=asked.program or ""), "spawn"))
+    if "check" in fields:
+        calls.append(("check", Exec(asked.check or ""), "exec"))
+    for name, call, tool in () if asked.isolated else calls:
+        if judge(call, mode=defaults.approval, allow=defaults.allow, places=Places("", "")) != "allow":
+            fix = f"a person can allow it with allow = [{f'{tool}({fields[name][:200]})'!r}] in config.toml"
+            raise RoostError("invalid_input", f"{name}: it would run without isolation; {fix}")
+
+
+def check_not_raised(spec: Spec, defaults: Spec) -> None:
+    for name in _raised(spec, defaults):
+        raise RoostError("invalid_input", f"{name}: a caller of MCP cannot go beyond what config.toml gives")
+
+
+def beyond_a_caller(setup: Setup, defaults: Spec, *, isolated: bool) -> list[str]:
+    """The fields that give a person's agent more than a caller's would have. `isolated` says how those run."""
+    spec = setup.spec
+    others = (name for name in Spec.__struct_fields__ if name not in (*_HARMLESS, *_WEIGHED))
+    beyond = [*_raised(spec, defaults), *(name for name in others if getattr(spec, name) != getattr(defaults, name))]
+    acts_unasked = spec.approval == "auto" or spec.allow or spec.check
+    if isolated and not spec.isolated and acts_unasked:
+        beyond.append("runtime")
+    if spec.isolated and spec.has_network and defaults.network is False:
+        beyond.append("network")
+    return beyond
+
+
+def check_apart(db: Queries, agent: AgentRow) -> None:
+    """The host follows links in a data directory, so no agent of a caller's may be able to write to another's."""
+    ours = agent.setup
+    for other in (*db.agents(), *db.trash()):
+        theirs = other.setup
+        is_taken = ours.spec.data_dir == theirs.spec.data_dir is not None and not theirs.spec.open_to_mcp
+        if other.id != agent.id and (is_taken or _can_write(ours, theirs) or _can_write(theirs, ours)):
+            where = " (in the trash)" if other.removed_at else ""
+            raise RoostError(
+                "conflict", f"its data_dir or dir would overlap with those of {other.name}{where}; name another place"
+            )
+
+
+def _can_write(writer: Setup, owner: Setup) -> bool:
+    if not (writer.spec.isolated and (data_dir := owner.spec.data_dir)):
+        return False
+    read = (f"{data_dir}/tools", f"{data_dir}/skills")
+    return any(
+        holds(place, data_dir) or any(holds(folder, place) for folder in read) for place in writable_places(writer)
+    )
+
+
+def _raised(spec: Spec, defaults: Spec) -> list[str]:
+    raised = [name for name in ("allow", "secrets", "mounts") if {*getattr(spec, name)} - {*getattr(defaults, name)}]
+    if _RANKS.index(spec.approval) > _RANKS.index(defaults.approval):
+        raised.append("approval")
+    if defaults.tools is not None and (spec.tools is None or {*spec.tools} - {*defaults.tools}) and not spec.program:
+        raised.append("tools")
+    return raised
