@@ -24,6 +24,7 @@ _SECTIONS = {
     "Move agents": ("snapshots", ("snapshot", "restore")),
     "The supervisor": ("daemon", ("up", "down", "restart", "status", "serve", "service", "doctor")),
     "Reach it from elsewhere": ("tokens", ("token",)),
+    "Serve editors": ("mcp", ("mcp",)),
     "Try it": ("demo", ("demo",)),
 }
 _MODULES = {name: module for module, names in _SECTIONS.values() for name in names}

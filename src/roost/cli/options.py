@@ -14,7 +14,7 @@ from roost.core.spec import DURATION_FIELDS, PATH_FIELDS, Spec, seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SWITCHES = ("worktree", "network")
+_SWITCHES = ("worktree", "network", "open_to_mcp")
 _METAVARS = {"env": "NAME=VALUE", "params": "KEY=VALUE", "tools": "NAME,...", "secrets": "NAME,..."}
 _HOSTED_KINDS = {"acp": "over ACP", "terminal": "in a terminal"}
 
@@ -22,11 +22,11 @@ _HOSTED_KINDS = {"acp": "over ACP", "terminal": "in a terminal"}
 def spec_flags(command: F) -> F:
     for field in reversed(msgspec.structs.fields(Spec)):
         shape, *_, meta = get_args(field.type)
-        shown = isinstance(field.default, int | float | str) and field.name not in ("kind", "runtime", "worktree")
+        shown = isinstance(field.default, int | float | str) and field.name not in ("kind", "runtime", *_SWITCHES)
         default = f" Default: {str(field.default).removesuffix('.0')}." if shown else ""
         flag = "--" + field.name.replace("_", "-")
         flag = "--param" if field.name == "params" else flag
-        flag += f"/--no-{field.name}" * (field.name in _SWITCHES)
+        flag += f"/--no-{flag[2:]}" * (field.name in _SWITCHES)
         command = click.option(flag, field.name, help=meta.description + default, **_settings(field.name, shape))(
             command
         )

@@ -27,6 +27,7 @@ class Config(msgspec.Struct, frozen=True):
     docker: DockerConfig = msgspec.field(default_factory=DockerConfig)
     groups: dict[str, Group] = {}
     defaults: Spec = msgspec.field(default_factory=Spec)
+    names_runtime: bool = False  # so `defaults.runtime` is a choice, even if it is process
     providers: dict[str, Provider] = msgspec.field(default_factory=lambda: dict(PROVIDERS))
     prices: dict[str, Price] = {}
     web: WebConfig = msgspec.field(default_factory=WebConfig)
@@ -43,6 +44,7 @@ _SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name not in ("dir"
 def parse_config(table: Mapping[str, Any]) -> Config:
     check_keys(table, (*_SPEC_KEYS, *_FLEET_KEYS, "api", "docker", "groups", "providers", "prices", "web"))
     config = parse({key: table[key] for key in table.keys() & _FLEET_KEYS}, Config)
+    config = msgspec.structs.replace(config, names_runtime="runtime" in table)
     for name, row in _tables(table, "providers"):
         with _inside(f"[providers.{name}]"):
             built_in = msgspec.structs.asdict(PROVIDERS[name]) if name in PROVIDERS else {}

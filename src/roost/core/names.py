@@ -17,6 +17,10 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{os.urandom(7).hex()}"
 
 
+def container_name(agent_id: str, incarnation: str) -> str:
+    return f"roost-{agent_id}-{incarnation}"
+
+
 def check_name(name: str) -> None:
     if not _NAME.fullmatch(name):
         raise RoostError(

@@ -80,6 +80,8 @@ class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     recent: list[dict[str, Any]] | None = None  # its last finished tool calls; not in listings
     parent: str | None = None  # the agent that spawned it
     data_dir: str | None = None
+    container: str | None = None  # the name of its worker's
+    read_at: float | None = None  # when a reply of its was last marked read
     warnings: list[str] = []  # since its last message started
 
 

@@ -21,7 +21,7 @@ _proven: set[str] = set()
 
 def command(plan: Plan) -> list[str]:
     """What goes ahead of the worker's own command line."""
-    arguments = [_bubblewrap(plan.path), *_NAMESPACES, *_system(), "--perms", "1777", "--tmpfs", "/tmp"]
+    arguments = [bubblewrap(plan.path), *_NAMESPACES, *_system(), "--perms", "1777", "--tmpfs", "/tmp"]
     for path in (*plan.hidden, *_ROOTS_OWN):
         if _is_system(path) and os.path.exists(path):
             arguments += ["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", "/dev/null", path]
@@ -44,7 +44,7 @@ def command(plan: Plan) -> list[str]:
     return [*arguments, "--remount-ro", "/", "--chdir", "/", "--"]
 
 
-def _bubblewrap(path: str) -> str:
+def bubblewrap(path: str) -> str:
     if sys.platform != "linux":
         raise Obstacle("the sandbox needs Linux; use --runtime docker")
     if not (found := shutil.which("bwrap", path=os.defpath) or shutil.which("bwrap", path=path)):

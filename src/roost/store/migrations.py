@@ -160,4 +160,7 @@ MIGRATIONS = (
         created_at REAL NOT NULL
     );
     """,
+    """
+    ALTER TABLE agents ADD COLUMN read_at REAL;
+    """,
 )

@@ -43,6 +43,7 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
     restarts: int  # of its program, in a row
     family_usd: float  # what it and its descendants have spent, as caps count it
     warnings_json: str | None
+    read_at: float | None
 
     @property
     def warnings(self) -> list[str]:

@@ -139,6 +139,7 @@ class Transaction(Queries):
             case e.AgentRead(through, chat):
                 seen = "unread AND agent_id = ? AND unread <= ? AND chat = coalesce(?, chat)"
                 self._run(f"UPDATE messages SET unread = 0 WHERE {seen}", event.agent_id, through, chat)
+                self._run("UPDATE agents SET read_at = ? WHERE id = ?", event.time, event.agent_id)
 
     def _change_running(self, agent_id: str, setup: e.Setup) -> None:
         """A running message keeps the setup that it began with, except for these."""

@@ -37,6 +37,7 @@ class Letter(NamedTuple):
     chat: str = MAIN_CHAT
     steer: bool = False
     after: Sequence[str] = ()
+    admit: Callable[[Queries, AgentRow], None] = lambda *_: None  # may refuse its agent, in the same commit
 
     def check(self) -> None:
         limits.check_message(self.text)
@@ -95,9 +96,8 @@ class Inbox:
             free = posting.unused_name(db, queued.text) if db.agent_named(chosen) else chosen
             bound = replace(queued, after=dependencies.bind(db, letter.after))
             db.emit(Subject(draft.id, free), e.AgentCreated(draft.setup))
-            return MessageFacts.read(
-                db, _deliver(db, lookup.agent(db, free), MAIN_CHAT, bound, f"{free} is idle", draft.warnings)
-            )
+            letter.admit(db, agent := lookup.agent(db, free))
+            return MessageFacts.read(db, _deliver(db, agent, MAIN_CHAT, bound, f"{free} is idle", draft.warnings))
 
         async with self._trees.draft(chosen, fields, environ) as draft:
             queued = replace(await self._sealed(letter, draft.id), fleet_key=letter.key, spawned=True)
@@ -129,7 +129,7 @@ class Inbox:
             before = db.last_seq()
             if draft and not db.agent_named(name):
                 db.emit(Subject(draft.id, name), e.AgentCreated(draft.setup))
-            agent = lookup.agent(db, name)
+            letter.admit(db, agent := lookup.agent(db, name))
             if letter.key and (repeat := _repeat_of(db, db.message_keyed(agent.id, letter.key), queued.text)):
                 return before, repeat, None, []
             bound = replace(queued, after=dependencies.bind(db, letter.after))

@@ -15,6 +15,7 @@ from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.store.transaction import Transaction
 from roost.supervisor import endings, lookup
+from roost.supervisor.callers.consent import Consent
 from roost.supervisor.jobs import discard_uncollected
 from roost.supervisor.spec_commands import SpecCommands
 from roost.supervisor.trees import Trees
@@ -27,12 +28,18 @@ log = logging.getLogger(__name__)
 
 class Runner:
     def __init__(
-        self, surroundings: Surroundings, drivers: Mapping[str, Driver], trees: Trees, keyring: Keyring
+        self,
+        surroundings: Surroundings,
+        drivers: Mapping[str, Driver],
+        trees: Trees,
+        keyring: Keyring,
+        consent: Consent,
     ) -> None:
         self._surroundings = surroundings
         self._home = surroundings.home
         self._drivers = drivers
         self._trees = trees
+        self._consent = consent
         self._commands = SpecCommands(surroundings.home, keyring)
         self._setting_up: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by agent
 
@@ -49,6 +56,8 @@ class Runner:
             await self._see_through(turn, self._check(turn))
 
     async def _drive(self, turn: RunningTurn) -> Rest | None:
+        if unapproved := await self._consent.missing(turn):
+            return unapproved
         try:
             await turn.despite_outage(
                 lambda: asyncio.to_thread(ensure_directory, self._home, turn.agent_id, turn.setup.spec)

@@ -162,6 +162,8 @@ class Statuses:
             metadata=reports.display(now),
             parent=agent.parent,
             data_dir=self._home.files(agent.id, spec.data_dir).data_dir,
+            container=self._workers.container_of(agent.id),
+            read_at=agent.read_at,
             warnings=agent.warnings,
         )
 

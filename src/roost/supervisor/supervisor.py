@@ -29,6 +29,8 @@ from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.supervisor.agents import Agents
 from roost.supervisor.budgets import Budgets
+from roost.supervisor.callers.consent import Consent
+from roost.supervisor.callers.desk import Desk
 from roost.supervisor.cancellations import Cancellations
 from roost.supervisor.deeds import Deeds
 from roost.supervisor.escalation import Escalation
@@ -86,9 +88,8 @@ class Supervisor:
         self._builtin = _builtin_driver(home, settings, keyring, budgets)
         hosted = HostedDriver(store, programs, budgets)
         drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted}
-        runner = Runner(
-            Surroundings(home, store, feed, workers, Deeds(settings, keyring), provisions), drivers, trees, keyring
-        )
+        surroundings = Surroundings(home, store, feed, workers, Deeds(settings, keyring), provisions)
+        runner = Runner(surroundings, drivers, trees, keyring, Consent(home, settings, keyring))
         self._scheduler = scheduler = Scheduler(store, workers, programs, keyring, runner, slots)
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
         self._escalation = Escalation(store, feed)
@@ -100,6 +101,7 @@ class Supervisor:
             home, store, settings, keyring, scheduler, workers, statuses, programs, cancellations, trees
         )
         self.inbox = Inbox(home, store, settings, keyring, statuses, self.agents, cancellations, trees)
+        self.desk = Desk(home, store, settings, self.agents, self.inbox)
         self.requests = Requests(store, keyring)
         self.merges = Merges(home, store, keyring, trees, self.inbox, provisions)
         self.snapshots = Snapshots(home, store, settings, keyring, trees, statuses)

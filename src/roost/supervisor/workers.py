@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from roost.core.background import Background
 from roost.core.errors import Obstacle, RoostError
 from roost.core.events import AgentWarned, Fact, WorkerStarted, WorkerStopped
+from roost.core.names import container_name
 from roost.core.plans import Plan
 from roost.runtimes.handle import Handle
 from roost.runtimes.runtime import Progress, Runtime
@@ -58,6 +59,10 @@ class Workers:
     def runtime_of(self, agent_id: str) -> str | None:
         """None if it has no worker."""
         return handle.runtime if (handle := self._handles.get(agent_id)) else None
+
+    def container_of(self, agent_id: str) -> str | None:
+        handle = self._handles.get(agent_id)
+        return container_name(agent_id, handle.incarnation) if handle and handle.runtime == "docker" else None
 
     def pid_of(self, agent_id: str) -> int | None:
         """None also for a worker in a container."""

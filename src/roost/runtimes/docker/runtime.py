@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from roost.core.errors import Obstacle
-from roost.core.names import new_id
+from roost.core.names import container_name, new_id
 from roost.core.plans import Container, Plan
 from roost.home.layout import Home, file_error
 from roost.link.channel import Channel
@@ -132,7 +132,8 @@ class DockerRuntime:
             sources = await asyncio.to_thread(lending.lend, trace.incarnation, sources)
         labels = (*self._labels(agent_id), f"roost.incarnation={trace.incarnation}")
         started = await trace.engine.ask(
-            *("run", f"--name=roost-{agent_id}-{trace.incarnation}", *(f"--label={label}" for label in labels)),
+            *("run", f"--name={container_name(agent_id, trace.incarnation)}"),
+            *(f"--label={label}" for label in labels),
             *options.for_run(plan, sources, image, trace.incarnation, user, traits),
         )
         await asyncio.to_thread(lending.take_back, trace.incarnation)
