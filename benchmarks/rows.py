@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import isolation, terminals, worktrees
+from benchmarks import callers, isolation, terminals, worktrees
 from benchmarks import measures as m
 from benchmarks.lineup import ROOST, Contestant
 from benchmarks.stage import Stage
@@ -33,6 +33,8 @@ ROWS = (
     Row("warm", "Start to reply, supervisor up", "ms", m.warm_reply, m.cold_reply, None),
     Row("ls", "`roost ls`, or `--help` or import", "ms", m.quick_command, m.quick_command, 0.2),
     Row("spawn", "`spawn` over `git worktree add` plus `roost ls`", "x", worktrees.spawn_ratio, None, 1.3),
+    Row("mcp", "`send_message` over MCP", "ms", callers.send_to_an_agent, None, 20),
+    Row("mcp-new", "`send_message` that creates its agent", "ms", callers.send_to_a_new_agent, None, 20),
     Row("worker", "Worker RSS", "MB", m.worker_rss, None, 25),
     Row("sandbox", "Added to the first tool result by the sandbox", "ms", isolation.sandbox_delay, None, 50),
     Row("docker", "First tool result in a container, over `docker run`", "x", isolation.docker_ratio, None, 1.5, True),

@@ -43,11 +43,17 @@ class Editor:
 
 @contextlib.contextmanager
 def connected(target, **options):
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(Client(target, **options)) as client:
-        yield Editor(portal, client)
+    with start_blocking_portal() as portal:
+        client = portal.wrap_async_context_manager(Client(target, **options))
+        editor = Editor(portal, client.__enter__())
+        try:
+            yield editor
+        finally:
+            client.__exit__(None, None, None)  # or a failed assertion would be buried in exception groups
 
 
-def editor_of(roost, *arguments, under=(), **options):
+def editor_of(roost, *arguments, **options):
     """It starts the server in the work directory, and ends it on leaving."""
-    command, *words = [*under, sys.executable, "-P", "-m", "roost", "mcp", *map(str, arguments)]
-    return connected(StdioServerParameters(command=command, args=words, env=roost.env, cwd=roost.work), **options)
+    words = ["-P", "-m", "roost", "mcp", *map(str, arguments)]
+    server = StdioServerParameters(command=sys.executable, args=words, env=roost.env, cwd=roost.work)
+    return connected(server, **options)

@@ -1,7 +1,6 @@
 """`roost mcp` with real isolation, and driven by real clients."""
 
 import json
-import shutil
 import subprocess
 import sys
 import threading
@@ -20,7 +19,14 @@ from repos import init, obedient
 pytestmark = pytest.mark.real
 
 SERVER = [sys.executable, "-P", "-m", "roost", "mcp"]
+NO_ENGINE = '[docker]\ncommand = "/nonexistent"\n'
 TASKS = ("task one", "task two", "task three")
+
+
+@pytest.fixture(autouse=True)
+def no_engine(roost):
+    """Where the sandbox does not work, the machine's own engine must not be asked."""
+    roost.configure(NO_ENGINE)
 
 
 def test_a_callers_agents_are_in_the_sandbox_with_the_network_on(roost):
@@ -37,7 +43,7 @@ def test_a_callers_agents_are_in_the_sandbox_with_the_network_on(roost):
         sent = editor.ok("send_message", agent_id="a", message="go", tools=["peek.py"], data_dir="../data")
         assert (sent["runtime"], sent["network"]) == ("sandbox", True)
         assert editor.wait("a")["outcome"] == "ok"
-        assert [result.strip().lower() for result in roost.model.requests[-1].results] == ["false", "on"]
+        assert [result.split()[0] for result in roost.model.requests[-1].results] == ["false", "on"]
         # Or `a` could put a link to any file of the user's where the other's memory is read from.
         assert "overlap" in editor.refusal("send_message", agent_id="b", message="go", data_dir="../data/workspace/b")
 
@@ -52,24 +58,24 @@ def test_a_callers_agents_are_in_the_sandbox_with_the_network_on(roost):
         roost.fleet.update("a", runtime="process", network=None)
         assert editor.ask("a")["blocked"] == "approval"  # its tool file was never approved for this
 
-        roost.configure('approval = "auto"\nnetwork = false\n')
+        roost.configure('approval = "auto"\nnetwork = false\n' + NO_ENGINE)
         assert not editor.ok("send_message", agent_id="d", message="$ true")["network"]
         roost.fleet.create("host", network=None)
         assert "its runtime" in editor.refusal("send_message", agent_id="host", message="$ true")
 
 
 def test_with_no_sandbox_it_is_docker_and_with_neither_the_reply_says_so(roost, docker_engine):
-    hide = 'mount --bind /bin/false "$0" && exec "$@"'
-    without_a_sandbox = ["unshare", "--mount", "sh", "-c", hide, shutil.which("bwrap")]
+    (roost.outside / "bwrap").symlink_to("/bin/false")  # as where user namespaces are forbidden
+    (roost.outside / "sitecustomize.py").write_text(f"import os\nos.defpath = '{roost.outside}:' + os.defpath\n")
+    roost.env["PYTHONPATH"] = str(roost.outside)
     roost.model.script = obedient
-    roost.configure('[docker]\ncommand = "/nonexistent/docker"\n')
-    with editor_of(roost, under=without_a_sandbox) as editor:
+    with editor_of(roost) as editor:
         sent = editor.ok("send_message", agent_id="a", message="$ true")
         assert sent["runtime"] == "process" and "without isolation" in sent["message"]
     roost.fleet.down()
     roost.configure("")
     use_docker(roost, docker_engine)
-    with editor_of(roost, under=without_a_sandbox) as editor:
+    with editor_of(roost) as editor:
         assert editor.ok("send_message", agent_id="b", message="$ true")["runtime"] == "docker"
         assert editor.wait("b")["outcome"] == "ok"
         container = editor.ok("get_messages", agent_id="b")["container_id"]
