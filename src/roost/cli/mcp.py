@@ -1,6 +1,7 @@
 """mcp."""
 
 import os
+import signal
 import sys
 
 import click
@@ -40,9 +41,10 @@ def mcp(directories: tuple[str, ...], listen: str | None) -> None:
         asyncio.run(serve_http(listen, load_config(Home.of(os.environ)).api.hosts, directories, _announce))
         return
     if sys.stdin.isatty():
-        output.remark("This speaks MCP on standard input. Have an editor run it, or press Ctrl-D.")
+        output.remark("This speaks MCP on standard input; have an editor run it.")
     from roost.mcp.server import serve_stdio
 
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the thread that reads its input could not be interrupted
     asyncio.run(serve_stdio(fleet))
 
 

@@ -36,7 +36,7 @@ class SendMessage(McpTool, frozen=True):
     system_prompt_file: str | None = None
     tools: Annotated[list[str] | None, Meta(description="Paths of Python tool files.")] = None
     data_dir: Annotated[str | None, Meta(description="Holds its workspace and memory.")] = None
-    mcp_config: Annotated[dict[str, Any] | None, Meta(description='{"mcpServers": {...}}')] = None
+    mcp_config: Annotated[dict[str, Any] | str | None, Meta(description='{"mcpServers": {...}}')] = None
     mcp_config_file: str | None = None
     description: str | None = None
     key: Key = None
