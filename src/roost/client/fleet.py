@@ -1,7 +1,7 @@
 """Every operation, written once. `Fleet` runs these same coroutines over a blocking transport."""
 
 import os
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
@@ -9,6 +9,7 @@ from roost.client.connection import connect
 from roost.client.transport import Transport
 from roost.client.uploads import Paths, read_uploads
 from roost.core import limits
+from roost.core.classes import ClassName
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT, new_id
@@ -130,7 +131,7 @@ class AsyncFleet:
         """
         body = {**await self._message(text, key, attach, after), "chat": chat, "steer": steer}
         if create is not None:
-            body |= {"create": with_paths(create, self._api.path), "environ": self._environ}
+            body |= {"create": _absolute(create, self._api.path), "environ": self._environ}
         return await self._call("POST", _url("agents", name, "messages"), Receipt, body, repeatable=True)
 
     async def wait(
@@ -376,12 +377,19 @@ class AsyncFleet:
         return {"text": text, "key": _key(key), "attachments": uploads, "after": earlier}
 
     def _with_caller(self, spec: Mapping[str, Any]) -> dict[str, Any]:
-        return {**with_paths(spec, self._api.path), "environ": self._environ}
+        return {**_absolute(spec, self._api.path), "environ": self._environ}
 
 
 def _key(key: str | None) -> str:
     """With a key of some kind, a request can be sent again when the supervisor dies before it answers."""
     return new_id("auto") if key is None else key
+
+
+def _absolute(spec: Mapping[str, Any], path: Callable[[str], str]) -> dict[str, Any]:
+    fields = with_paths(spec, path)
+    if spec.get("kind") == "python" and (wanted := ClassName.parse(str(spec.get("program") or "_:_"))).is_file:
+        fields["program"] = f"{path(wanted.source)}:{wanted.name}"
+    return fields
 
 
 def _url(collection: str, name: str, action: str = "") -> str:

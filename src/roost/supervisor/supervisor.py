@@ -36,6 +36,7 @@ from roost.supervisor.deeds import Deeds
 from roost.supervisor.escalation import Escalation
 from roost.supervisor.feed import Feed
 from roost.supervisor.hosting.driver import HostedDriver
+from roost.supervisor.hosting.orders import Orders
 from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.hosting.restarts import Restarts
 from roost.supervisor.hosting.terminals import Terminals
@@ -80,15 +81,16 @@ class Supervisor:
         self.tokens = Tokens(store)
         self.secrets = Secrets(home, store, settings, keyring)
         provisions = Provisions(home, settings, self.secrets)
+        deeds = Deeds(settings, keyring)
         self._programs = workers.observer = programs = Programs(
-            home, store, feed, settings, keyring, workers, provisions
+            home, store, feed, settings, keyring, workers, provisions, Orders(store, deeds)
         )
         self.trees = trees = Trees(home, store, settings, workers, provisions)
         budgets, slots = Budgets(store, settings), Slots(lambda: settings.config)
         self._builtin = _builtin_driver(home, settings, keyring, budgets)
         hosted = HostedDriver(store, programs, budgets)
-        drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted}
-        surroundings = Surroundings(home, store, feed, workers, Deeds(settings, keyring), provisions)
+        drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted, "python": hosted}
+        surroundings = Surroundings(home, store, feed, workers, deeds, provisions)
         runner = Runner(surroundings, drivers, trees, keyring, Consent(home, settings, keyring))
         self._scheduler = scheduler = Scheduler(store, workers, programs, keyring, runner, slots)
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
