@@ -29,6 +29,7 @@ class Agent:
         self.answers = queue.Queue()
         self.writing = threading.Lock()
         self.spent = 0
+        self.servers, self.server = [], None
 
     def serve(self):
         for line in sys.stdin:
@@ -63,8 +64,9 @@ class Agent:
     def initialize(self, _):
         return {"protocolVersion": 1, "agentCapabilities": {"loadSession": "--forgetful" not in sys.argv}}
 
-    def new(self, _):
+    def new(self, params):
         self.check_login()
+        self.servers = params["mcpServers"]
         self.session = uuid.uuid4().hex
         return {"sessionId": self.session}
 
@@ -72,7 +74,7 @@ class Agent:
         self.check_login()
         if not Path(params["sessionId"]).exists():
             raise Refusal(-32002, "no such conversation")
-        self.session = params["sessionId"]
+        self.session, self.servers = params["sessionId"], params["mcpServers"]
         self.do_say("Replayed history")
         self.update("tool_call", toolCallId="old", title="Replayed history", status="completed")
         return {}
@@ -94,6 +96,8 @@ class Agent:
                 return {"stopReason": stop}
         if text.startswith("[The check"):
             self.do_say("Mended.")
+        if text.startswith("[Your child"):
+            self.do_say(f"Heard {text}")
         self.spent += 0.25
         self.update("usage_update", used=1, size=9, cost={"amount": self.spent, "currency": "USD"})
         return {"stopReason": "end_turn", "usage": USAGE}
@@ -134,6 +138,25 @@ class Agent:
         self.do_await(file)
         self.send(method="$/cancel_request", params={"requestId": "w"})
         self.answers.get()
+
+    def do_mcp(self, call):
+        """`mcp TOOL JSON` says the result, on a line of its own."""
+        if not self.server:
+            ((command, args, env),) = [(s["command"], s["args"], s["env"]) for s in self.servers]
+            env = {variable["name"]: variable["value"] for variable in env}
+            self.server = subprocess.Popen([command, *args], env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            info = {"name": "fake", "version": "1"}
+            self.ask_server("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=info)
+            self.server.stdin.write(b'{"jsonrpc": "2.0", "method": "notifications/initialized"}\n')
+        name, _, arguments = call.partition(" ")
+        result = self.ask_server("tools/call", name=name, arguments=json.loads(arguments or "{}"))
+        self.do_say(result["content"][0]["text"] + "\n")
+
+    def ask_server(self, method, **params):
+        self.server.stdin.write(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode())
+        self.server.stdin.write(b"\n")
+        self.server.stdin.flush()
+        return json.loads(self.server.stdout.readline())["result"]
 
     def do_say(self, text):
         self.update("agent_message_chunk", content={"type": "text", "text": text})

@@ -181,6 +181,8 @@ def _in_namespaces(step, request):
     """Codex offers some tools in groups, and wants a call to name the group."""
     if isinstance(step, Reply):
         return dataclasses.replace(step, calls=[_in_namespaces(each, request) for each in step.calls])
+    if isinstance(step, ToolCall) and step.namespace:
+        return step
     for group in request.body["tools"]:
         if isinstance(step, ToolCall) and any(tool.get("name") == step.name for tool in group.get("tools", ())):
             return dataclasses.replace(step, namespace=group["name"])

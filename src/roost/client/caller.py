@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from roost.client.fleet import AsyncFleet, _key, _url
+from roost.client.fleet import AsyncFleet, _absolute, _key, _url
 from roost.core.callers import Action, Dispatch
-from roost.core.spec import with_paths
 from roost.core.views import Receipt
 
 
@@ -31,7 +30,7 @@ class CallersFleet(AsyncFleet):
         return await self._call("POST", "/api/mcp/actions", list[Receipt], body, repeatable=action != "cancel")
 
     async def _dispatch(self, url: str, body: dict[str, Any], key: str | None, fields: Mapping[str, Any]) -> Dispatch:
-        body |= {"key": _key(key), "fields": with_paths(fields, self._api.path), **self._caller()}
+        body |= {"key": _key(key), "fields": _absolute(fields, self._api.path), **self._caller()}
         return await self._call("POST", url, Dispatch, body, repeatable=True, patient=True)
 
     def _caller(self) -> dict[str, Any]:

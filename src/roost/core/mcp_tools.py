@@ -12,6 +12,8 @@ from msgspec import Meta
 from roost.core.errors import RoostError, suggest
 from roost.core.parsing import parse
 
+WAITED_CHARS = 4000  # of each reply that `wait` gives
+
 Reply = dict[str, Any]
 Key = Annotated[str | None, Meta(description="Makes a retry safe: the same key and text are one message.")]
 

@@ -29,6 +29,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
     bottom: str | None = None  # searched in the last `lines` lines that are not blank
     lines: Annotated[int, Meta(ge=1, le=200)] = 4
     request: bool = False  # whether the dialog may be answered from outside the terminal
+    approve: Words = ()  # for a dialog that does not take the profile's keys
 
 
 class Keys(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,6 +46,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     session_args: Words = ()  # for a CLI that lets its caller choose the {session} id
     resume_args: Words = ()
     model_args: Words = ()
+    team_args: Words = ()  # give it an MCP server, whose command stands in {server_json} or {server_toml}
     env: Words = ()  # variables that it inherits from its creator; * is a wildcard
     secrets: Words = ()  # those among them that hold a credential, though their names do not say so
     hooks: Literal["claude", "codex", "opencode", "pi"] | None = None
@@ -88,7 +90,7 @@ def parse_profile(name: str, table: Mapping[str, Any], base: Profile | None) -> 
     profile = parse(msgspec.to_builtins(fields), Profile)
     if not profile.programs:
         raise RoostError("invalid_input", "programs: name at least one")
-    for keys in msgspec.structs.astuple(profile.keys):
+    for keys in (*msgspec.structs.astuple(profile.keys), *(rule.approve for rule in profile.rules)):
         check_key_names(keys)
     for number, rule in enumerate(profile.rules, 1):
         if not (rule.title or rule.cursor or rule.bottom):

@@ -22,7 +22,6 @@ TOOLS = (
     t.GetDiff,
 )
 
-_WAITED_CHARS = 4000  # of each reply
 _LISTED_FILES = 200
 
 
@@ -48,11 +47,11 @@ async def perform(fleet: CallersFleet, tool: t.McpTool) -> Reply:
             receipts = await fleet.wait(*targets, any=first, timeout=timeout)
             settled = [receipt.ended or receipt.needs_a_person for receipt in receipts]
             timed_out = bool(settled) and not (any if first else all)(settled)
-            return {"timed_out": timed_out, "results": [_result(receipt, _WAITED_CHARS) for receipt in receipts]}
+            return {"timed_out": timed_out, "results": [_result(receipt, t.WAITED_CHARS) for receipt in receipts]}
         case t.GetResult(message_id):
             return _result(await fleet.result(message_id))
         case t.Cancel(target):
-            return {"results": [_result(one, _WAITED_CHARS) for one in await fleet.act_as_caller("cancel", target)]}
+            return {"results": [_result(one, t.WAITED_CHARS) for one in await fleet.act_as_caller("cancel", target)]}
         case t.GetDiff():
             return await _diff(fleet, tool)
     raise AssertionError(tool)

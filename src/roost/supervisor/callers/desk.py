@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from roost.core.callers import Action, Dispatch
+from roost.core.classes import ClassName
 from roost.core.errors import RoostError
 from roost.core.profiles import command_for
 from roost.core.spec import change, is_inline
@@ -100,13 +101,13 @@ class Desk:
         rights.check_not_raised(asked, config.defaults)
         rights.check_commands(asked, given, config.defaults)
         in_a_worktree = {"worktree": "auto"} if "dir" in given else {}
-        return await self._vetted(caller, given) | isolation | in_a_worktree | {"open_to_mcp": True}
+        return await self._vetted(caller, given | isolation) | in_a_worktree | {"open_to_mcp": True}
 
     async def _update(self, caller: Caller, agent: AgentRow, given: Fields, *, has_history: bool) -> list[str]:
         spec, notices = agent.setup.spec, []
         change(spec, given)
         taken = (*_UPDATED, *(() if has_history else _PROMPTS))
-        now = {"data_dir": self._home.files(agent.id, spec.data_dir).data_dir}
+        now = {"data_dir": self._home.data_of(agent.id, spec)}
         for name in sorted(given.keys() - taken):
             if name in _PROMPTS:
                 notices.append(f"{name} is ignored, since the agent has history")
@@ -133,6 +134,10 @@ class Desk:
                 (program, *_), _ = command_for(fields["program"], fields["kind"], profiles)
                 if "/" in program:
                     places.check_program(program)
+            if fields.get("kind") == "python" and fields.get("runtime") and "blueprint" not in fields:
+                wanted = ClassName.parse(fields.get("program", ""))
+                if wanted.is_file:  # which is shown to it, wherever that leads by then
+                    fields["program"] = str(wanted._replace(source=places.copy("program", wanted.source)))
             if "system_prompt_file" in fields:
                 fields["system_prompt"] = places.read("system_prompt_file", fields["system_prompt_file"]).strip()
             if "system_prompt" in fields:
@@ -143,7 +148,7 @@ class Desk:
                 copies = places.copy_tools(fields["tool_files"])
                 fields["tool_files"] = (*self._settings.config.defaults.tool_files, *copies)
 
-        if fields.keys() - {"description"}:
+        if fields.keys() - {"description", "runtime", "network"}:
             await asyncio.to_thread(vet)
         return fields
 
@@ -157,6 +162,9 @@ class Desk:
         if not setup.spec.open_to_mcp:
             raise _closed(agent, "it was made just now by someone else")
         rights.check_not_raised(setup.spec, self._settings.config.defaults)
+        if fields.get("params") and "blueprint" in fields:  # which may have become words of its commands
+            filled_in = ("check", "setup", *(["program"] if setup.spec.kind != "python" else []))
+            rights.check_commands(setup.spec, filled_in, self._settings.config.defaults)
         if setup.tree and holds(setup.tree.checkout or setup.tree.repo, caller.environ.get("HOME", "")):
             raise RoostError("invalid_input", "dir: its repository is the user's whole home; name another")
         if "data_dir" in fields or ("dir" in fields and not setup.tree):

@@ -75,6 +75,9 @@ class Places:
         check_tool_files(paths)
         return list(map(self._copy, paths, texts))
 
+    def copy(self, field: str, path: str) -> str:
+        return self._copy(path, self.read(field, path))
+
     def copy_mcp_config(self, path: str) -> str:
         """Not into the spec, which is logged, since it may hold a credential."""
         try:

@@ -1,13 +1,13 @@
 """What a caller may ask for, and of which agents. The lists name what is allowed, so a new spec field is not."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from roost.core.approval import Places, judge
+from roost.core.approval import Places, exact_pattern, judge
 from roost.core.errors import RoostError
 from roost.core.events import Setup
 from roost.core.spec import Spec
-from roost.core.tools import Exec, Spawn, Tool
+from roost.core.tools import Exec, Spawn
 from roost.home.enclosure import holds, writable_places
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
@@ -31,18 +31,18 @@ def check_fields(fields: Mapping[str, Any]) -> None:
     for name in fields:
         if name not in _GIVEN:
             raise RoostError("invalid_input", f"{name[:80]}: a caller of MCP cannot set this; a person can")
+    if fields.get("blueprint") and (fields.get("kind") or fields.get("program")):
+        raise RoostError("invalid_input", "a blueprint has its own kind and program; leave those out")
 
 
-def check_commands(asked: Spec, fields: Mapping[str, Any], defaults: Spec) -> None:
+def check_commands(spec: Spec, chosen: Collection[str], defaults: Spec) -> None:
     """Without isolation, the config has to allow them, as it would for an agent that runs or spawns the same."""
-    calls: list[tuple[str, Tool, str]] = []
-    if "program" in fields:
-        calls.append(("program", Spawn("", kind="terminal", program=asked.program or ""), "spawn"))
-    if "check" in fields:
-        calls.append(("check", Exec(asked.check or ""), "exec"))
-    for name, call, tool in () if asked.isolated else calls:
+    for name in () if spec.isolated else sorted({"program", "check", "setup"}.intersection(chosen)):
+        if (command := getattr(spec, name)) in (None, getattr(defaults, name)):
+            continue
+        call = Spawn("", kind="terminal", program=command) if name == "program" else Exec(command)
         if judge(call, mode=defaults.approval, allow=defaults.allow, places=Places("", "")) != "allow":
-            fix = f"a person can allow it with allow = [{f'{tool}({fields[name][:200]})'!r}] in config.toml"
+            fix = f"a person can allow it with allow = [{exact_pattern(call)[:500]!r}] in config.toml"
             raise RoostError("invalid_input", f"{name}: it would run without isolation; {fix}")
 
 

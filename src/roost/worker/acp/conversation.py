@@ -1,6 +1,7 @@
 """Gets an agent as far as a conversation that can take prompts."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import acp
 from acp import RequestError, schema
@@ -10,6 +11,7 @@ from roost import __version__
 from roost.link.hosting import Open
 from roost.worker.acp.errors import describe, is_authentication
 from roost.worker.acp.quirks import greeting_of
+from roost.worker.team.command import SERVER_NAME, Command
 
 
 class Unusable(Exception):
@@ -49,11 +51,19 @@ async def _resume_or_create(
     resumable, lost = bool(abilities.load_session), None
     if resumable and (earlier := opening.resume and opening.resume.id):
         try:
-            await agent.load_session(cwd=opening.dir, session_id=earlier)
+            await agent.load_session(cwd=opening.dir, session_id=earlier, mcp_servers=_servers(opening))
             return Conversation(earlier, resumable, identified=True)
         except RequestError as error:
             if is_authentication(error):
                 raise
             lost = f"could not resume its conversation {earlier} ({describe(error)})"
-    created = await agent.new_session(cwd=opening.dir)
+    created = await agent.new_session(cwd=opening.dir, mcp_servers=_servers(opening))
     return Conversation(created.session_id, resumable, lost=lost, greeting=greeting_of(created))
+
+
+def _servers(opening: Open) -> list[Any]:
+    if not opening.team:
+        return []
+    command, args, env = Command.for_socket(opening.socket)
+    variables = [schema.EnvVariable(name=name, value=value) for name, value in env.items()]
+    return [schema.McpServerStdio(name=SERVER_NAME, command=command, args=args, env=variables)]

@@ -24,9 +24,11 @@ from roost.worker.acp.errors import describe, is_authentication, quieten_sdk
 from roost.worker.acp.permissions import CANCELLED, Permissions
 from roost.worker.acp.turn import TEXT_CHARS, Turn
 from roost.worker.children import Children
+from roost.worker.hosting.listener import Listener
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import describe_failure_to_start
 from roost.worker.program import Program
+from roost.worker.team.tools import handlers_for
 
 _SOURCE = "integration:acp"
 _START_VARIABLE = "ROOST_ACP_START_TIMEOUT"
@@ -54,7 +56,9 @@ class AcpSession:
         self._report = Report(_SOURCE, "unknown", time.monotonic())
         quieten_sdk()
         env = (opening.profiles[opening.profile].acp_env if opening.profile else {}) | opening.env
+        self._listener: Listener | None = None
         try:
+            self._listener = Listener(opening.socket, handlers_for(opening, outbox)) if opening.team else None
             self._program = Program(opening.argv, opening.dir, env, children, "ACP")
         except (OSError, ValueError) as error:
             self._end(describe_failure_to_start(opening.argv[0], opening.dir, error))
@@ -250,6 +254,8 @@ class AcpSession:
 
     def _end(self, why: str) -> None:
         self._exit = why
+        if self._listener:
+            self._listener.close()
         self._permissions.withdraw()
         self._calls.abandon()
         if not self._refused:  # then it is blocked, and put away as if to sleep

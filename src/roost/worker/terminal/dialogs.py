@@ -32,6 +32,7 @@ class Dialog(NamedTuple):
     text: str
     asked: Asked | None = None
     plain: bool = False  # no rule knows it, so it is answered as a line of text
+    approve: tuple[str, ...] = ()
 
     @property
     def identity(self) -> str:
@@ -115,7 +116,7 @@ class Dialogs:
             if sighting.rule.reason != "approval":
                 return Dialog("question", sighting.text or foot)
             asked = self._matching(sighting.text)
-            return Dialog("approval", asked.text if asked else sighting.text or foot, asked)
+            return Dialog("approval", asked.text if asked else sighting.text or foot, asked, approve=sighting.rule.approve)
         # Logins and questions of trust come before or between turns, and are for a person at the terminal.
         if (
             (console.profile and console.profile.rules)
@@ -180,7 +181,8 @@ class Dialogs:
             if gone():
                 pass  # a person was quicker
             elif decision.outcome == "approved":
-                await (console.press(keys.approve) if keys.approve else self._reply("y"))
+                approve = dialog.approve or keys.approve
+                await (console.press(approve) if approve else self._reply("y"))
             elif decision.outcome == "denied":
                 says_no = not keys.deny and rules.YES_OR_NO.search(dialog.text)
                 await (self._reply("n") if says_no else console.press(keys.deny or keys.interrupt))

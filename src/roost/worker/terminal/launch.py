@@ -13,6 +13,7 @@ from typing import NamedTuple
 from roost.core.profiles import Profile, profile_of
 from roost.link.hosting import Open
 from roost.worker.tags import SOCKET_VARIABLE, WORKER_TAG
+from roost.worker.team.command import Command
 
 _HERE = Path(__file__).parent
 _CLAUDE_EVENTS = (
@@ -57,6 +58,10 @@ def plan(opening: Open) -> Launch:
         ours += profile.session_args
     ours += profile.model_args if opening.model else ()
     values = {"{session}": session or "", "{model}": opening.model or "", "{hook}": hook}
+    if opening.team:
+        server = Command.for_socket(opening.socket)
+        ours += profile.team_args
+        values |= {"{server_json}": server.as_json(), "{server_toml}": server.as_toml()}
     for placeholder, value in values.items():
         ours = [word.replace(placeholder, value) for word in ours]
     ours += _wire_hooks(profile, hook, env, given)

@@ -16,14 +16,15 @@ from roost.core.tools import hint_of
 from roost.core.views import Screen
 from roost.link.hosting import Decide, Deliver, Leave, Open, Query, Standing, Typed, View
 from roost.worker.children import Children
+from roost.worker.hosting.listener import Listener
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import describe_exit, describe_failure_to_start, stand_exited
+from roost.worker.team.tools import handlers_for
 from roost.worker.terminal import hooks, launch, logs
 from roost.worker.terminal.console import Console
 from roost.worker.terminal.dialogs import Dialogs
 from roost.worker.terminal.evidence import HOOK
 from roost.worker.terminal.keyboard import without_replies
-from roost.worker.terminal.listener import Listener
 from roost.worker.terminal.turn import Turn
 
 _HOOK_TTL_S = 120.0
@@ -51,8 +52,9 @@ class TerminalSession:
         if opening.resume and plan.profile:
             console.loading_until = time.monotonic() + logs.LOADING_S.get(opening.profiles[plan.profile].log, 0)
         console.before_verdict, console.after_look = self._read_log, self._publish
+        handlers = {"hook": self._on_hook, "report": self._on_report, **handlers_for(opening, outbox)}
         try:
-            self._listener = Listener(opening.socket, self._on_hook, self._on_report)
+            self._listener = Listener(opening.socket, handlers)
             exited = console.pty.start(plan.argv, opening.dir, plan.env, children)
         except (OSError, ValueError) as error:
             self._on_exit(describe_failure_to_start(plan.argv[0], opening.dir, error))

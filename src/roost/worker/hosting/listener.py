@@ -1,26 +1,31 @@
-"""The worker's own socket, for hooks and `roost report`: one JSON object in, and one out."""
+"""The worker's own socket, for hooks, `roost report` and a team's calls: one JSON object in, and one out."""
 
 import asyncio
 import contextlib
+import inspect
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import msgspec
 
 from roost.core import limits
+from roost.core.background import Background
 from roost.core.errors import RoostError
 from roost.core.parsing import json_object
 
 _PATIENCE_S = 5.0
 _HOOK_BYTES = 16 * limits.MIB  # a hook carries a tool's whole input and result
 
+Handler = Callable[[Any], Awaitable[object] | None]
+
 
 class Listener:
-    def __init__(self, path: str, on_hook: Callable[[Any], None], on_report: Callable[[Any], None]) -> None:
-        self._on_hook = on_hook
-        self._on_report = on_report
+    def __init__(self, path: str, handlers: Mapping[str, Handler]) -> None:
+        """Each handler gets the object that comes under its name."""
+        self._handlers = handlers
+        self._answers = Background()
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
         # Bound at once, since the program's first hook may come before the loop next runs.
@@ -33,7 +38,7 @@ class Listener:
         self._task.cancel()
 
     async def _serve(self, listening: socket.socket) -> None:
-        """One at a time, so that hooks are taken in the order in which they came."""
+        """Read one at a time, so that hooks are taken in the order in which they came."""
         loop = asyncio.get_running_loop()
         listening.setblocking(False)
         with listening:
@@ -44,19 +49,28 @@ class Listener:
                         data = bytearray()
                         while len(data) < _HOOK_BYTES and (chunk := await loop.sock_recv(connection, 1 << 16)):
                             data += chunk
-                        await loop.sock_sendall(connection, msgspec.json.encode(self._handle(bytes(data))))
+                        if inspect.isawaitable(answer := self._handle(bytes(data))):
+                            self._answers.start(_answer_later(connection.dup(), answer))
+                        else:
+                            await loop.sock_sendall(connection, msgspec.json.encode(answer))
 
     def _handle(self, data: bytes) -> object:
         try:
             envelope = json_object(data)
-            if "hook" in envelope:
-                self._on_hook(envelope["hook"])
-            elif isinstance(envelope.get("report"), dict):
-                self._on_report(envelope["report"])
-            else:
-                raise ValueError("it has no report")
+            for name, handler in self._handlers.items():
+                if isinstance(envelope.get(name), dict):
+                    return handler(envelope[name]) or {}
+            raise ValueError("it has no report")
         except (ValueError, msgspec.ValidationError) as error:
             return RoostError("invalid_payload", f"the report must be a JSON object ({error})").to_json()
         except RoostError as error:
             return error.to_json()
-        return {}
+
+
+async def _answer_later(connection: socket.socket, coming: Awaitable[object]) -> None:
+    with connection, contextlib.suppress(OSError):
+        try:
+            answer = await coming
+        except RoostError as error:
+            answer = error.to_json()
+        await asyncio.get_running_loop().sock_sendall(connection, msgspec.json.encode(answer))

@@ -1,0 +1,31 @@
+"""How a program is told to start the server."""
+
+import json
+import os
+import sys
+from typing import NamedTuple
+
+from roost.core.environ import for_worker
+
+SERVER_NAME = "roost"
+
+
+class Command(NamedTuple):
+    command: str
+    args: list[str]
+    env: dict[str, str]
+
+    @classmethod
+    def for_socket(cls, socket: str) -> "Command":
+        for_python = {name: value for name, value in for_worker(os.environ).items() if name not in ("PATH", "HOME")}
+        return cls(sys.executable, ["-P", "-m", __package__, socket], for_python)
+
+    def as_json(self) -> str:
+        return json.dumps(self._asdict())
+
+    def as_toml(self) -> str:
+        def quoted(value: object) -> str:
+            return json.dumps(value, ensure_ascii=False)
+
+        env = ",".join(f"{name}={quoted(value)}" for name, value in self.env.items())
+        return f"{{command={quoted(self.command)},args={quoted(self.args)},env={{{env}}}}}"
