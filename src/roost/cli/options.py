@@ -14,7 +14,7 @@ from roost.core.spec import DURATION_FIELDS, PATH_FIELDS, Spec, seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SWITCHES = ("worktree", "network", "open_to_mcp")
+_SWITCHES = ("worktree", "network", "team", "open_to_mcp")
 _METAVARS = {"env": "NAME=VALUE", "params": "KEY=VALUE", "tools": "NAME,...", "secrets": "NAME,..."}
 _A_PROGRAM = "Run a profile (claude, codex, gemini, opencode, pi) or any command line"
 _HOSTED_KINDS = {

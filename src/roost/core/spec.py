@@ -95,6 +95,7 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     allow: Annotated[tuple[str, ...], _help("Calls that need no approval, such as 'exec(pytest *)'.")] = ()
     env: Annotated[dict[str, str], _help("Extra variables for its commands; stored as plain text.")] = {}
     secrets: Annotated[tuple[str, ...], _help("Names from `roost secret` for its commands, or aws:PROFILE.")] = ()
+    team: Annotated[bool, _help("For terminal and acp: give it MCP tools to start and direct children.")] = False
     open_to_mcp: Annotated[bool, _help("Let callers of `roost mcp` direct it, whatever its rights.")] = False
     idle_timeout: Annotated[Seconds, _help("How long its worker stays up after a turn.")] = 300.0
     aws_profile: Annotated[str | None, _help("For Bedrock. Default: $AWS_PROFILE.")] = None

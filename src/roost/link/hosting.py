@@ -39,6 +39,7 @@ class Open(msgspec.Struct, frozen=True, kw_only=True, tag="open"):
     env: dict[str, str]
     socket: str  # where to listen for hooks and reports
     python: PythonClass | None = None
+    team: bool = False
 
 
 class Particulars(msgspec.Struct, frozen=True):

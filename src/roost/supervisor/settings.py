@@ -253,6 +253,8 @@ class Settings:
         profile = self.profiles.get(command_for(spec.program or "", spec.kind, self.profiles)[1] or "")
         if spec.model and not (profile and profile.model_args and spec.kind == "terminal"):
             raise RoostError("invalid_input", "Roost cannot choose this program's model; use its own flags or config")
+        if fields.get("team") and spec.kind == "terminal" and not (profile and profile.team_args):
+            raise RoostError("invalid_input", "team: this program's profile has no team_args; add them, or use --acp")
         if old and "program" not in fields:
             return replace(old, spec=spec)
         plain, secrets = profile.granted(environ) if profile else ({}, {})

@@ -301,6 +301,7 @@ class Programs:
             env=secrets | await self._provisions.environment(agent.id, setup),
             socket=HOOK_SOCKET if spec.isolated else self._home.hook_socket(agent.id),
             python=classes.made_from(self._home, agent.id, agent.name, setup) if is_python else None,
+            team=spec.team,
         )
 
     async def _see_off(self, guest: Guest, cause: str) -> None:
@@ -345,5 +346,6 @@ def _fingerprint(setup: e.Setup) -> str:
         spec.params,
         spec.blueprint,
         spec.data_dir,
+        spec.team,
     )
     return str(zlib.crc32(msgspec.json.encode(told)))
