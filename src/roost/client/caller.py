@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from roost.client.fleet import AsyncFleet, _absolute, _key, _url
+from roost.client.fleet import AsyncFleet, _key, _url
 from roost.core.callers import Action, Dispatch
 from roost.core.views import Receipt
 
@@ -30,7 +30,7 @@ class CallersFleet(AsyncFleet):
         return await self._call("POST", "/api/mcp/actions", list[Receipt], body, repeatable=action != "cancel")
 
     async def _dispatch(self, url: str, body: dict[str, Any], key: str | None, fields: Mapping[str, Any]) -> Dispatch:
-        body |= {"key": _key(key), "fields": _absolute(fields, self._api.path), **self._caller()}
+        body |= {"key": _key(key), "fields": self._located(fields), **self._caller()}
         return await self._call("POST", url, Dispatch, body, repeatable=True, patient=True)
 
     def _caller(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Every operation, written once. `Fleet` runs these same coroutines over a blocking transport."""
 
 import os
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Literal, Self
 from urllib.parse import quote
 
@@ -131,7 +131,7 @@ class AsyncFleet:
         """
         body = {**await self._message(text, key, attach, after), "chat": chat, "steer": steer}
         if create is not None:
-            body |= {"create": _absolute(create, self._api.path), "environ": self._environ}
+            body |= {"create": self._located(create), "environ": self._environ}
         return await self._call("POST", _url("agents", name, "messages"), Receipt, body, repeatable=True)
 
     async def wait(
@@ -376,20 +376,20 @@ class AsyncFleet:
         earlier = [after] if isinstance(after, str) else after
         return {"text": text, "key": _key(key), "attachments": uploads, "after": earlier}
 
+    def _located(self, spec: Mapping[str, Any]) -> dict[str, Any]:
+        fields = with_paths(spec, self._api.path)
+        if spec.get("kind") == "python" and spec.get("program"):
+            wanted = ClassName.parse(str(spec["program"]))
+            fields["program"] = f"{self._api.path(wanted.source) if wanted.is_file else wanted.source}:{wanted.name}"
+        return fields
+
     def _with_caller(self, spec: Mapping[str, Any]) -> dict[str, Any]:
-        return {**_absolute(spec, self._api.path), "environ": self._environ}
+        return {**self._located(spec), "environ": self._environ}
 
 
 def _key(key: str | None) -> str:
     """With a key of some kind, a request can be sent again when the supervisor dies before it answers."""
     return new_id("auto") if key is None else key
-
-
-def _absolute(spec: Mapping[str, Any], path: Callable[[str], str]) -> dict[str, Any]:
-    fields = with_paths(spec, path)
-    if spec.get("kind") == "python" and (wanted := ClassName.parse(str(spec.get("program") or "_:_"))).is_file:
-        fields["program"] = f"{path(wanted.source)}:{wanted.name}"
-    return fields
 
 
 def _url(collection: str, name: str, action: str = "") -> str:
