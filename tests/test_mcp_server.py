@@ -255,8 +255,8 @@ def test_a_caller_spawns_any_kind_as_far_as_the_config_allows_and_reads_the_diff
 
 @pytest.mark.heavy
 def test_over_http_every_request_needs_a_token_and_has_its_scope(roost):
-    roost.configure(NO_ISOLATION + 'approval = "auto"\n')
-    roost.model.script = obedient
+    roost.configure(NO_ISOLATION + 'approval = "auto"\n[api]\nlisten = 0\n')
+    roost.model.script, api = obedient, roost.fleet.up().url
     tokens = {scope: roost.fleet.add_token(scope, scope).token for scope in ("full", "read", "send")}
     server = roost.popen("mcp", "--listen", "0")
     url = re.search(r"http://127.0.0.1:(\d+)/mcp", server.stderr.readline())
@@ -285,7 +285,12 @@ def test_over_http_every_request_needs_a_token_and_has_its_scope(roost):
         assert "scope full" in editor.refusal("send_message", agent_id="a", message="go", description="Mine")
         assert "scope send" in editor.refusal("stop_agent", agent_id="a")
 
-    full = tokens["full"]
+    full, here = tokens["full"], roost.env
+    roost.env = {"HOME": str(roost.outside), "ROOST_URL": api, "ROOST_TOKEN": full}
+    with editor_of(roost) as editor:
+        roost.env = here
+        assert editor.ask("a", "$ :")["reply"] == "Did $ :"
+        assert "give an absolute path" in editor.refusal("spawn_agent", task="go", dir=".")
     assert [post(None), post("wrong"), post("é"), post(full + "x")] == [401] * 4
     assert [post(full, Host="example.invalid"), post(full, Origin="http://example.invalid")] == [403] * 2
     assert [post(full, "{"), post(full, " " * (8 * 2**20 + 1))] == [400, 413]

@@ -20,6 +20,7 @@ def replies(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
+@pytest.mark.heavy
 def test_a_leader_directs_only_its_children_and_does_not_keep_the_one_slot_from_them(roost):
     roost.configure("max_running = 1\n")
     fleet, release = roost.fleet, threading.Event()

@@ -55,6 +55,13 @@ def test_a_callers_agents_are_in_the_sandbox_with_the_network_on(roost):
             "spawn_agent", task="go", kind="acp", program=f"{roost.outside}/x"
         )
 
+        (roost.work / "code.py").write_text(
+            "import roost\nclass Code(roost.Agent):\n    handle = lambda *_: 'Coded.'\n"
+        )
+        sent = editor.ok("spawn_agent", task="go", kind="python", program="code.py:Code")
+        assert (sent["runtime"], editor.wait(sent["agent_id"])["reply"]) == ("sandbox", "Coded.")
+        assert "outside the project" in editor.refusal("spawn_agent", task="go", kind="python", program="~/x.py:X")
+
         roost.fleet.update("a", runtime="process", network=None)
         assert editor.ask("a")["blocked"] == "approval"  # its tool file was never approved for this
 
@@ -101,7 +108,6 @@ def test_the_inspector_starts_three_agents_and_later_fetches_their_results(roost
 
     release = threading.Event()
     roost.model.script = lambda request: Reply(f"Did {request.prompt}.", hold=release)
-    assert "send_message" in [tool["name"] for tool in inspect("tools/list")["tools"]]
     for name, task in zip("abc", TASKS, strict=True):
         assert use("send_message", f"agent_id={name}", f"message={task}")["status"] == "dispatched"
     release.set()

@@ -45,7 +45,7 @@ def test_a_cli_in_a_terminal_leads_a_team_with_one_slot(roost, clis, name):
     assert (receipt.status, receipt.reply) == ("ok", "Gathered.")
     assert (cli.heard("Did part one."), cli.heard("Did part two.")) == (1, 1)
 
-    fleet.keys("a", "by-hand")
+    fleet.keys("a", "\x1b[200~by-hand\x1b[201~", literal=True)  # after quick typing, Codex takes Enter for a new line
     until(lambda: "by-hand" in fleet.screen("a").text, "the draft")
     fleet.keys("a", "enter")
     until(lambda: cli.heard("Did part 3.", "result"), "a turn that a person typed to have waited")

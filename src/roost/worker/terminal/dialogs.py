@@ -116,7 +116,9 @@ class Dialogs:
             if sighting.rule.reason != "approval":
                 return Dialog("question", sighting.text or foot)
             asked = self._matching(sighting.text)
-            return Dialog("approval", asked.text if asked else sighting.text or foot, asked, approve=sighting.rule.approve)
+            return Dialog(
+                "approval", asked.text if asked else sighting.text or foot, asked, approve=sighting.rule.approve
+            )
         # Logins and questions of trust come before or between turns, and are for a person at the terminal.
         if (
             (console.profile and console.profile.rules)
