@@ -19,6 +19,8 @@ def before_call(context, case, kwargs):
         case.body = {name: value for name, value in case.body.items() if name not in PLAN["withheld"]}
         if case.body.get("name") == "reviewer":  # the example, which is free only once
             case.body["name"] += str(next(NUMBERS))
+        if operation == "act_for_a_caller" and isinstance(case.body.get("target"), str):
+            case.body["target"] = PLAN["real"]["mcp"]
         if operation == "wait":
             case.body["timeout"] = 0
     elif isinstance(case.body, bytes | str):  # it may be sent as it is, so it must not be able to name a field

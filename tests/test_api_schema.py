@@ -29,6 +29,7 @@ HARMLESS_FIELDS = """
 """.split()  # noqa: SIM905
 HARMLESS_ROUTES = {
     "agents",
+    "callers",
     "messages",
     "requests",
     "review",
@@ -84,12 +85,14 @@ def furnish(roost):
     create(roost, "cat", "terminal")
     for name in ("remove_agent", "untrash", "purge", "stop_agent"):
         fleet.create(name)
+    fleet.create("open", open_to_mcp=True)
     fleet.batch("remove", ["untrash", "purge"])
     fleet.add_token("spare", "read")
     fleet.set_secret("SOME_SECRET", "not-a-real-secret")
     return {
         "agents": "a",
         "messages": ended.id,
+        "mcp": "open",
         "tokens": "spare",
         "secrets": "SOME_SECRET",
         **asked,
@@ -118,7 +121,8 @@ def never_succeeded(document, recording):
 @pytest.mark.timeout(600)
 def test_generated_requests_get_only_documented_replies(roost):
     roost.env |= {"PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring", "ROOST_PASSWORD": "for the test"}
-    url = listen(roost, '[prices."openai:scripted"]\ninput = 0\noutput = 0\n')
+    no_engine = '[docker]\ncommand = "/nonexistent"\n'  # or a caller's agent might look for the machine's
+    url = listen(roost, no_engine + '[prices."openai:scripted"]\ninput = 0\noutput = 0\n')
     token = roost.fleet.add_token("fuzzer", "full").token
     _, document = Http(url, token)("GET", "/api/openapi.json")
     real = furnish(roost)

@@ -114,7 +114,7 @@ def test_each_scope_may_do_only_its_part(roost):
                 allowed[scope] |= {(method, operation["operationId"])} if status == 412 else set()
                 assert (status == 412) == (scope in operation.get("x-scopes", [scope]))
     assert allowed[None] == {("get", "health")}
-    sending = {"health", "status", "whoami", "openapi", "send_message", "get_message", "wait"}
+    sending = {"health", "status", "whoami", "openapi", "send_message", "send_for_a_caller", "get_message", "wait"}
     assert {name for _, name in allowed["send"]} == sending
     assert {name for method, name in allowed["read"] if method != "get"} == {"wait"}
     assert not {"attach", "list_tokens"} & {name for _, name in allowed["read"]}
