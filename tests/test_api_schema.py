@@ -31,6 +31,7 @@ HARMLESS_ROUTES = {
     "agents",
     "callers",
     "messages",
+    "outlets",
     "requests",
     "review",
     "schedules",
@@ -45,6 +46,7 @@ LEFT_OUT = {
     "attach": "is a WebSocket",
     "snapshot": "writes to any path",
     "restore": "reads any path",
+    "test_outlets": "posts to the targets of the config",
 }
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_headers_conformance,"
 CHECKS += "response_schema_conformance,ignored_auth"

@@ -82,6 +82,8 @@ class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     data_dir: str | None = None
     container: str | None = None  # the name of its worker's
     read_at: float | None = None  # when a reply of its was last marked read
+    overridden: tuple[str, ...] = ()  # the spec fields that were given, and win over its blueprint's
+    stopped: bool = False  # by a person, as opposed to having exited
     warnings: list[str] = []  # since its last message started
 
 
@@ -201,6 +203,7 @@ class Status(msgspec.Struct, frozen=True):
     max_running: int
     workers: int
     url: str | None = None  # where it listens on TCP
+    last_seq: int = 0  # of the newest event
     warnings: list[str] = []
 
 

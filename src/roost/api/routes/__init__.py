@@ -4,6 +4,7 @@ from roost.api.routes import (  # noqa: F401
     agents,
     callers,
     messages,
+    outlets,
     requests,
     review,
     schedules,
