@@ -30,6 +30,7 @@ HARMLESS_FIELDS = """
 HARMLESS_ROUTES = {
     "agents",
     "blueprints",
+    "callers",
     "messages",
     "outlets",
     "requests",
@@ -89,6 +90,7 @@ def furnish(roost):
     create(roost, "cat", "terminal")
     for name in ("remove_agent", "untrash", "purge", "stop_agent"):
         fleet.create(name)
+    fleet.create("open", open_to_mcp=True)
     fleet.batch("remove", ["untrash", "purge"])
     fleet.add_blueprint("roost/coder")
     fleet.add_token("spare", "read")
@@ -97,6 +99,7 @@ def furnish(roost):
         "agents": "a",
         "messages": ended.id,
         "blueprints": "roost%2Fcoder",
+        "mcp": "open",
         "tokens": "spare",
         "secrets": "SOME_SECRET",
         **asked,
@@ -125,7 +128,8 @@ def never_succeeded(document, recording):
 @pytest.mark.timeout(600)
 def test_generated_requests_get_only_documented_replies(roost):
     roost.env |= {"PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring", "ROOST_PASSWORD": "for the test"}
-    url = listen(roost, '[prices."openai:scripted"]\ninput = 0\noutput = 0\n')
+    no_engine = '[docker]\ncommand = "/nonexistent"\n'  # or a caller's agent might look for the machine's
+    url = listen(roost, no_engine + '[prices."openai:scripted"]\ninput = 0\noutput = 0\n')
     token = roost.fleet.add_token("fuzzer", "full").token
     _, document = Http(url, token)("GET", "/api/openapi.json")
     real = furnish(roost)

@@ -15,7 +15,7 @@ from roost.core.spec import DURATION_FIELDS, PATH_FIELDS, Spec, seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SWITCHES = ("worktree", "network")
+_SWITCHES = ("worktree", "network", "team", "open_to_mcp")
 _METAVARS = {"env": "NAME=VALUE", "params": "KEY=VALUE", "tools": "NAME,...", "secrets": "NAME,..."}
 _A_PROGRAM = "Run a profile (claude, codex, gemini, opencode, pi) or any command line"
 _HOSTED_KINDS = {
@@ -28,11 +28,11 @@ _HOSTED_KINDS = {
 def spec_flags(command: F) -> F:
     for field in reversed(msgspec.structs.fields(Spec)):
         shape, *_, meta = get_args(field.type)
-        shown = isinstance(field.default, int | float | str) and field.name not in ("kind", "runtime", "worktree")
+        shown = isinstance(field.default, int | float | str) and field.name not in ("kind", "runtime", *_SWITCHES)
         default = f" Default: {str(field.default).removesuffix('.0')}." if shown else ""
         flag = "--" + field.name.replace("_", "-")
         flag = "--param" if field.name == "params" else flag
-        flag += f"/--no-{field.name}" * (field.name in _SWITCHES)
+        flag += f"/--no-{flag[2:]}" * (field.name in _SWITCHES)
         command = click.option(flag, field.name, help=meta.description + default, **_settings(field.name, shape))(
             command
         )

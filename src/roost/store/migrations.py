@@ -208,6 +208,8 @@ MIGRATIONS = (
         private INTEGER NOT NULL
     );
     ALTER TABLE agents ADD blueprints TEXT;  -- the digests of its own and of the components
-    CREATE INDEX agents_of_blueprint ON agents (blueprints, removed_at, name) WHERE blueprints IS NOT NULL
+    CREATE INDEX agents_of_blueprint ON agents (blueprints, removed_at, name) WHERE blueprints IS NOT NULL;
+
+    ALTER TABLE agents ADD COLUMN read_at REAL;
     """,
 )

@@ -162,6 +162,8 @@ class Statuses:
             metadata=reports.display(now),
             parent=agent.parent,
             data_dir=self._home.data_of(agent.id, spec),
+            container=self._workers.container_of(agent.id),
+            read_at=agent.read_at,
             stopped=agent.stopped,
             warnings=agent.warnings,
         )
