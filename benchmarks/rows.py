@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import callers, isolation, terminals, worktrees
+from benchmarks import callers, crowds, isolation, terminals, worktrees
 from benchmarks import measures as m
 from benchmarks.lineup import ROOST, Contestant
 from benchmarks.stage import Stage
@@ -33,6 +33,8 @@ ROWS = (
     Row("warm", "Start to reply, supervisor up", "ms", m.warm_reply, m.cold_reply, None),
     Row("ls", "`roost ls`, or `--help` or import", "ms", m.quick_command, m.quick_command, 0.2),
     Row("spawn", "`spawn` over `git worktree add` plus `roost ls`", "x", worktrees.spawn_ratio, None, 1.3),
+    Row("crowd", "Start of 1,000 Python agents, over that of 10", "x", crowds.start_ratio, None, 20),
+    Row("crowd-rss", "Added by 1,000 Python agents", "MB", crowds.added_memory, None, 100),
     Row("mcp", "`send_message` over MCP", "ms", callers.send_to_an_agent, None, 20),
     Row("mcp-new", "`send_message` that creates its agent", "ms", callers.send_to_a_new_agent, None, 20),
     Row("worker", "Worker RSS", "MB", m.worker_rss, None, 25),

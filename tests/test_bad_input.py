@@ -28,7 +28,7 @@ REFUSALS = [
     (["run", "x", "--temperature", "hot"], "--temperature"),
     (["run", "x", "--tools", "exce"], "did you mean 'exec'"),
     (["run", "x", "--allow", "pytest *"], "exec(pytest *)"),
-    (["run", "x", "--runtime", "cloud"], "not one of process"),
+    (["run", "x", "--runtime", "cloud"], "not one of task, thread, process"),
     (["run", "x", "--env", "NOVALUE"], "NAME=VALUE"),
     (["run", "x", "--modle", "y"], "--model"),
     (["send", "tkaen", "x"], "did you mean 'taken'"),

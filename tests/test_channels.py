@@ -295,3 +295,54 @@ def test_what_keeps_a_channel_from_working_is_shown_and_mended_while_it_runs(roo
     telegram.write(ME, "hello")
     telegram.sees("chats must not share")
     assert (roost.events("message.queued"), roost.fleet.status().pid) == ([], pid)
+
+
+COUNTER = """
+import roost
+
+class Counter(roost.Agent):
+    count = 0
+
+    def handle(self, message):
+        self.count += 1
+        said = self.ask("Really?") if message.text == "ask" else message.text
+        return f"{self.params['word']} {self.count}: {said}"
+"""
+
+
+@pytest.mark.heavy
+def test_a_blueprint_gives_each_chat_an_agent_of_any_kind(roost, telegram):
+    def use(name, spec, params=""):
+        (folder := roost.outside / name).mkdir()
+        (folder / "agent.py").write_text(COUNTER)
+        (folder / "blueprint.toml").write_text(f'id = "acme/{name}:1.0.0"\n[spec]\n{spec}\n[params]\nword = ""')
+        roost.configure(f'{telegram.config}progress = false\nblueprint = "acme/{name}:1.0.0"\n{params}')
+        return folder
+
+    folder = use("counter", 'kind = "python"\nprogram = "agent.py:Counter"', 'params = {word = "Number"}')
+    roost.fleet.up()
+    telegram.write(ME, "too early")
+    assert "acme/counter" in telegram.sees("Not delivered").text
+    roost.fleet.add_blueprint(folder)
+    telegram.deliver(telegram.write(ME, "one"))
+    telegram.write(FRIEND, "ask")
+    telegram.sees("Really?")
+    telegram.write(FRIEND, "yes")
+    assert telegram.sees("Number 1: yes").chat == str(FRIEND)
+    roost.fleet.run_schedule(roost.fleet.schedule(f"telegram-{ME}", "tick", every="1d").id)
+    assert telegram.sees("Number 2: tick").chat == telegram.sees("Number 1: one").chat == str(ME)
+
+    roost.model.script = echo
+    kinds = {"builtin": ("hello", ""), "acp": ("say Heard hello", shlex.join(FAKE_ACP))}
+    kinds["terminal"] = "echo Heard hello", "bash --norc"
+    for number, (kind, (text, program)) in enumerate(kinds.items(), 1):
+        roost.fleet.add_blueprint(use(kind, f'kind = "{kind}"\nprogram = "{program}"' if program else ""))
+        telegram.write(ME, f"@roost_bot {text}", chat=-number, topic=number)
+        post = until(lambda chat=str(-number): [post for post in telegram.shown if post.chat == chat])[0]
+        reply, _, ending = post.text.partition("\n\n")
+        assert (reply, post.thread) == ("Heard hello", number)
+        assert ("ended unconfirmed" in ending) == (kind == "terminal")  # a plain shell gives no proof
+    assert {agent.name: agent.kind for agent in roost.fleet.agents()} == {
+        **dict.fromkeys((f"telegram-{ME}", f"telegram-{FRIEND}"), "python"),
+        **{f"telegram--{number}": kind for number, kind in enumerate(kinds, 1)},
+    }

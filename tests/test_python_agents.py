@@ -157,12 +157,16 @@ def test_run_asks_spawns_crashes_restarts_and_returns(roost, runtime):
 
 
 @heavy
-def test_an_idle_agent_sleeps_and_wakes(roost):
+def test_an_idle_agent_sleeps_and_wakes_and_its_data_goes_with_a_snapshot(roost):
     create(roost, "Probe", runtime="task", idle_timeout=0.05)
     until(lambda: roost.fleet.status().workers == 0)
     assert (roost.fleet.agent("a").state, log(roost)) == ("idle", ["setup", "teardown"])
     until(lambda: not list(roost.home.glob("run/*.worker")), "the shared worker to end")
     assert say(roost, "say hi").reply == "hi"
+    roost.fleet.stop("a")
+    roost.fleet.snapshot("a", roost.outside / "a.tar")
+    roost.fleet.restore(roost.outside / "a.tar", name="copy", runtime="process")
+    assert say(roost, "log", "copy").reply.split() == [*log(roost), "setup"]
 
 
 @heavy

@@ -21,8 +21,11 @@ def test_both_clients_have_the_same_operations():
 
 
 def test_the_exported_names():
-    classes = ["AgentInfo", "AsyncFleet", "Event", "Fleet", "Receipt", "Request", "RoostError"]
-    assert package.__all__ == [*classes, "tool"]
+    assert package.__all__ == [
+        *("Agent", "AgentInfo", "AsyncFleet", "Event", "Fleet", "Message", "MultiAgentManager"),
+        *("ProjectCheckError", "ProjectNotFoundError", "ProjectPackageConsistencyCheckError", "PublicId"),
+        *("Receipt", "Request", "RoostError", "tool"),
+    ]
     assert all(getattr(package, name).__name__ == name for name in package.__all__)
 
 

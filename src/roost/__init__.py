@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from roost.client.blocking import Fleet
     from roost.client.fleet import AsyncFleet
+    from roost.client.manager import MultiAgentManager
+    from roost.client.projects import ProjectCheckError, ProjectNotFoundError, ProjectPackageConsistencyCheckError
     from roost.core.errors import RoostError
     from roost.core.marking import tool
     from roost.core.public_id import PublicId
@@ -20,6 +22,10 @@ __all__ = [
     "Event",
     "Fleet",
     "Message",
+    "MultiAgentManager",
+    "ProjectCheckError",
+    "ProjectNotFoundError",
+    "ProjectPackageConsistencyCheckError",
     "PublicId",
     "Receipt",
     "Request",
@@ -35,6 +41,10 @@ _MODULES = {
     "Event": "core.views",
     "Fleet": "client.blocking",
     "Message": "worker.python.agent",
+    "MultiAgentManager": "client.manager",
+    "ProjectCheckError": "client.projects",
+    "ProjectNotFoundError": "client.projects",
+    "ProjectPackageConsistencyCheckError": "client.projects",
     "PublicId": "core.public_id",
     "Receipt": "core.views",
     "Request": "core.views",

@@ -13,6 +13,7 @@ VERSION = 1
 
 MANIFEST, EVENTS, BUNDLE, END = "manifest.json", "events.jsonl", "history.bundle", "end"
 DATA, OUTPUTS, WORKSPACE = "data", "outputs", "workspace"
+STATE = "state"  # the `data_dir` of a Python agent
 BLUEPRINTS = "blueprints"  # in it, by number: the agent's own, then the components
 NAMED = "named"  # in DATA: the files that the spec names
 DATA_NAMES = ("MEMORY.md", "HISTORY.md", "PROMPT.md", "mcp.json", "skills", "tools", NAMED)

@@ -91,6 +91,10 @@ def move_in(home: Home, agent_id: str, setup: e.Setup, manifest: Manifest, unpac
             os.rename(f"{unpacked}/{section}/{name}", f"{place}/{name}")
         sync(place)
         sync(os.path.dirname(place))
+    if setup.spec.kind == "python" and os.path.isdir(state := f"{unpacked}/{format.STATE}"):
+        os.makedirs(files.home, exist_ok=True)
+        os.rename(state, home.data_of(agent_id, replace(setup.spec, data_dir=None)))
+        sync(files.home)
     subdir = (tree and tree.subdir) or manifest.subdir
     directory = os.path.normpath(f"{top}/{subdir}")
     if os.path.realpath(directory) != directory or not os.path.isdir(directory):

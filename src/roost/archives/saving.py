@@ -152,6 +152,8 @@ class Saving:
         listing.add_folder(format.DATA)
         for path in (files.memory, files.history, files.prompt, files.mcp_config, files.skills, files.tools):
             await listing.add(f"{format.DATA}/{os.path.basename(path)}", *os.path.split(path))
+        if self._setup.spec.kind == "python":
+            await listing.add(format.STATE, *os.path.split(self._home.data_of(self._agent.id, self._setup.spec)))
         listing.add_folder(f"{format.DATA}/{format.NAMED}")
         for field in format.FILE_FIELDS:
             if isinstance(value := spec[field], tuple):
@@ -239,7 +241,11 @@ def _links(db: Queries, agent: AgentRow) -> list[str]:
         notes.append(f"its children stay behind: {', '.join(child.name for child in children)}")
     if waiting := sum(message.must_take_in for message in db.open_messages(agent.id)):
         notes.append(f"{waiting} of its queued messages came after others, and will no longer wait for their work")
-    if agent.setup.spec.program:
+    if agent.setup.spec.kind == "python":
+        notes += (
+            [] if agent.setup.blueprint else ["its code stays behind; on another machine, restore it with --python"]
+        )
+    elif agent.setup.spec.program:
         notes.append("its program's own conversation and logins stay behind, so it begins a new conversation")
     return notes
 

@@ -100,7 +100,7 @@ def _problem(member: tarfile.TarInfo, seen: set[str], folders: set[str]) -> str 
     if rest:
         known = top != format.DATA or rest.partition("/")[0] in format.DATA_NAMES
     elif member.isdir():
-        known = top in (format.DATA, format.OUTPUTS, format.WORKSPACE, format.BLUEPRINTS)
+        known = top in (format.DATA, format.OUTPUTS, format.WORKSPACE, format.BLUEPRINTS, format.STATE)
     else:
         known = top in (format.MANIFEST, format.EVENTS, format.BUNDLE, format.END)
     return None if known and member.name.count("/") <= 4 * limits.NESTING else "has no place in a snapshot"

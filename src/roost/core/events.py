@@ -8,6 +8,7 @@ from roost.core.models import Endpoint, Usage
 from roost.core.pinned import Pinned
 from roost.core.spec import Spec
 from roost.core.state import Display, FinalStatus, Reason, State
+from roost.core.text import clipped
 from roost.core.timing import Timing
 from roost.core.tools import ToolSchema
 from roost.core.trees import Tree
@@ -93,6 +94,10 @@ class AgentRaised(Fact, frozen=True):
     @property
     def summary(self) -> str:
         return f"{self.method} raised {self.exception}: {self.text}".removesuffix(": ")
+
+    @property
+    def told(self) -> str:
+        return f"{self.summary}\n{clipped(self.traceback, 3000, '`roost events` has the whole')}".rstrip()
 
 
 class AgentRead(Fact, frozen=True):

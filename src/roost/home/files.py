@@ -1,5 +1,6 @@
 """The files that people look after: the config, system prompts and workspaces."""
 
+import contextlib
 import os
 import re
 import stat
@@ -50,6 +51,9 @@ def ensure_directory(home: Home, agent_id: str, spec: Spec) -> None:
             os.makedirs(directory, exist_ok=True)
         except OSError as error:
             raise file_error(error, f"create {directory}", "run `roost doctor`") from None
+    if spec.kind == "python":
+        with contextlib.suppress(OSError):  # its worker tries again, and reports a failure
+            os.makedirs(home.data_of(agent_id, spec), exist_ok=True)
     if not os.path.isdir(directory):
         fix = "spawn a new agent, with --base for its branch" if spec.worktree else "set another with --dir"
         raise RoostError("not_found", f"the directory {directory} is gone; bring it back, or {fix}")

@@ -128,7 +128,7 @@ class Transaction(Queries):
             case e.AgentWarned(warnings):
                 self._set_agent(event, "warnings = ?", _json(warnings))
             case e.AgentRaised():
-                self._set_agent(event, "warnings = ?", _json([f"{fact.summary}\n{fact.traceback}".rstrip()]))
+                self._set_agent(event, "warnings = ?", _json([fact.told]))
             case e.AgentChanged(setup):
                 self._set_agent(event, "setup = ?", _json(setup))
                 self.blueprints.pin(event.agent_id, setup.blueprint)

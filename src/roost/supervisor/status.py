@@ -164,6 +164,7 @@ class Statuses:
             data_dir=self._home.data_of(agent.id, spec),
             container=self._workers.container_of(agent.id),
             read_at=agent.read_at,
+            overridden=setup.blueprint.given if setup.blueprint else (),
             stopped=agent.stopped,
             warnings=agent.warnings,
         )

@@ -185,7 +185,7 @@ class PythonSession(Resident):
                 outcome = Outcome(error=error)
         if outcome.error:
             self._outbox.note(fact := raised("handle", outcome.error))
-            return e.MessageEnded("failed", error=f"{fact.summary}\n{fact.traceback}".rstrip())
+            return e.MessageEnded("failed", error=fact.told)
         # Unless it has said what it spent, that is unknown.
         self._outbox.note(e.ModelReplied(reply, (), "end", *((Usage(0, 0), 0.0) if turn.has_spent else ())))
         return e.MessageEnded("ok", reply)
@@ -207,7 +207,7 @@ class PythonSession(Resident):
 
     def _fail(self, fact: e.AgentRaised, patience: float = limits.PYTHON_STOP_S) -> None:
         self._outbox.note(fact, aside=True)
-        self._end(f"{fact.summary}\n{fact.traceback}".rstrip(), patience)
+        self._end(fact.told, patience)
 
     def _end(self, why: str | None, patience: float = limits.PYTHON_STOP_S) -> "asyncio.Task[None]":
         if not self._last_rites:

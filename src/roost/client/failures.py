@@ -1,0 +1,95 @@
+"""Follows a fleet's log on a thread of its own, and tells callbacks of its agents' failures as exceptions."""
+
+import asyncio
+import builtins
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Sequence
+
+from roost.client.fleet import AsyncFleet
+from roost.core.errors import RoostError
+from roost.core.views import Event
+
+Callback = Callable[[str, Exception], object]
+
+_RETRY_S = 1.0
+
+log = logging.getLogger("roost")
+
+
+class RemoteTraceback(Exception):
+    """As the cause of an exception, this has Python print where it was raised in the worker."""
+
+
+class Failures:
+    def __init__(self, fleet: AsyncFleet, callbacks: Sequence[Callback], after: int) -> None:
+        self._fleet = fleet
+        self._callbacks = callbacks
+        self._after = after
+        self._loop = asyncio.new_event_loop()
+        self._following = self._loop.create_task(self._follow())
+        self._thread = threading.Thread(target=self._work, name="roost failures", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Returns once all that is in the log has been told. A callback may be the one to call this."""
+        self._loop.call_soon_threadsafe(self._following.cancel)
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _work(self) -> None:
+        with contextlib.closing(self._loop), contextlib.suppress(RoostError):
+            self._loop.run_until_complete(asyncio.wait([self._following]))
+            if self._loop.run_until_complete(self._fleet.status()):
+                self._loop.run_until_complete(self._read(follow=False))
+
+    async def _follow(self) -> None:
+        while True:
+            try:
+                await self._read(follow=True)
+            except RoostError as error:
+                log.warning("agents' failures cannot be followed just now: %s", error)
+            await asyncio.sleep(_RETRY_S)
+
+    async def _read(self, *, follow: bool) -> None:
+        async with contextlib.aclosing(self._fleet.events(after=self._after, follow=follow)) as events:
+            async for event in events:
+                failure = await self._failure_in(event)
+                self._after = event.seq or self._after
+                for callback in list(self._callbacks) if failure else ():
+                    try:
+                        assert failure
+                        callback(event.agent, failure)
+                    except Exception:
+                        log.exception("an error callback failed")
+
+    async def _failure_in(self, event: Event) -> Exception | None:
+        data = event.data
+        if event.type == "agent.raised":
+            return _rebuilt(data["exception"], data["text"], data["traceback"])
+        if event.type == "program.exited" and data["mishap"]:
+            return ChildProcessError(data["detail"])
+        if event.type == "message.ended" and data["status"] == "failed":
+            with contextlib.suppress(RoostError):  # it has been removed since
+                if data["cause"] or (await self._fleet.agent(event.agent)).kind != "python":
+                    return RuntimeError(data["error"])
+        return None
+
+
+def _rebuilt(name: str, text: str, traceback: str) -> Exception:
+    """Of the same class if that is built in, else of one with its name. Nothing of the agent's is run or imported."""
+    module, _, name = name.rpartition(".")
+    base = None if module else getattr(builtins, name, None)
+    if not (isinstance(base, type) and issubclass(base, Exception)):
+        base = Exception
+    try:
+        error: Exception | None = base(text) if base.__name__ == name else None
+    except TypeError:
+        error = None
+    if error is None or str(error) != text:  # KeyError, for one, would quote it again
+        members = {"__module__": module or "builtins", "__init__": Exception.__init__, "__str__": lambda _: text}
+        error = type(name, (Exception if issubclass(base, BaseExceptionGroup) else base,), members)(text)
+    assert error is not None
+    error.__cause__ = RemoteTraceback(f"\n{traceback}") if traceback else None
+    return error

@@ -1,0 +1,124 @@
+"""The manager's words for a fleet: projects, aliases, overrides and errors."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from roost.core.blueprints import BlueprintInfo
+from roost.core.errors import RoostError
+from roost.core.public_id import PublicId
+from roost.core.spec import Spec
+from roost.core.views import AgentInfo
+
+Overrides = Mapping[str, Any]
+# Either [{"public_id": "author/name:version", KEY: VALUE}] or {"author/name": {KEY: VALUE}}.
+ComponentOverrides = Sequence[Overrides] | Mapping[Any, Overrides]
+
+
+class Refused(RoostError, ValueError):
+    """Bad input to the manager. Nothing has changed."""
+
+
+class ProjectNotFoundError(Refused):
+    """It has not been added, or no registry has it."""
+
+
+class ProjectCheckError(Refused):
+    """Its files are not a sound blueprint."""
+
+    source_exception: Exception
+
+
+class ProjectPackageConsistencyCheckError(Refused):
+    """It needs another version of a component than the one in use."""
+
+
+@dataclass(frozen=True)
+class Project:
+    public_id: PublicId
+    path: str
+    agents: frozenset[str]
+
+    @classmethod
+    def of(cls, blueprint: BlueprintInfo) -> Self:
+        return cls(PublicId.from_str(blueprint.id), blueprint.path or "", frozenset(blueprint.agents))
+
+
+@dataclass(frozen=True)
+class AgentAlias:
+    agent_name: str
+    project: Project
+    data_dir: str
+    config: list[dict[str, Any]]  # as `add_agent_with_config` takes it
+
+
+@contextlib.contextmanager
+def refusals(*, of_a_project: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except RoostError as error:
+        if isinstance(error, Refused) or not error.is_bad_input:
+            raise
+        raise refusal(error, of_a_project=of_a_project) from None
+
+
+def refusal(error: RoostError, *, of_a_project: bool = False) -> Refused:
+    match error.code:
+        case "invalid_blueprint":
+            failed = ProjectCheckError(error.code, error.message)
+            failed.source_exception = error
+            return failed
+        case "version_conflict":
+            return ProjectPackageConsistencyCheckError(error.code, error.message)
+        case "not_found" if of_a_project:
+            return ProjectNotFoundError(error.code, error.message)
+    return Refused(error.code, error.message)
+
+
+def spec_fields(project: BlueprintInfo, own: Overrides | None, theirs: ComponentOverrides | None) -> dict[str, Any]:
+    """An override is a param, unless only the spec has that name."""
+    fields, declared = _table(own or {}, "agent_overrides"), {param.key for param in project.params}
+    params = _table(fields.pop("params", {}), "params")
+    params |= {key: fields.pop(key) for key in list(fields) if key in declared or key not in Spec.__struct_fields__}
+    if "blueprint" in fields:
+        raise Refused("invalid_input", "an agent keeps its project; add another agent")
+    for component, values in _by_component(theirs or (), project.components):
+        params |= {f"{component.package}.{key}": value for key, value in values.items()}
+    return fields | {"params": params}
+
+
+def config_of(agent: AgentInfo, components: Collection[str]) -> list[dict[str, Any]]:
+    """All that it overrides, but for the runtime that the manager's mode gives it."""
+    own, theirs = split(agent.spec["params"], components)
+    kept = (name for name in agent.overridden if name != "runtime" or agent.runtime in ("sandbox", "docker"))
+    fields = {name: agent.spec[name] for name in kept}
+    return [own | fields if own.keys().isdisjoint(fields) else {"params": own, **fields}, *theirs]
+
+
+def split(params: Overrides, components: Collection[str]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    theirs = []
+    for component in components:
+        prefix = PublicId.from_str(component).package + "."
+        if values := {key.removeprefix(prefix): value for key, value in params.items() if key.startswith(prefix)}:
+            theirs.append({"public_id": component, **values})
+    return {key: value for key, value in params.items() if "/" not in key}, theirs
+
+
+def _by_component(overrides: ComponentOverrides, components: Collection[str]) -> Iterator[tuple[PublicId, Overrides]]:
+    if isinstance(overrides, Mapping):
+        overrides = [{**_table(values, str(name)), "public_id": name} for name, values in overrides.items()]
+    for override in overrides:
+        values = _table(override, "a component's override")
+        if "public_id" not in values:
+            raise Refused("invalid_input", "a component's override needs a public_id, such as acme/tools:1.0.0")
+        wanted = PublicId.from_str(str(values.pop("public_id")))
+        if not any(wanted.covers(PublicId.from_str(component)) for component in components):
+            raise Refused("invalid_input", f"{wanted} is not among its components: {', '.join(components) or 'none'}")
+        yield wanted, values
+
+
+def _table(value: object, what: str) -> dict[str, Any]:
+    if not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
+        raise Refused("invalid_input", f"{what} must be a dict of names and values, not {type(value).__name__}")
+    return dict(value)
