@@ -252,9 +252,11 @@ class Slack(Service):
         if name == "link":
             return await self._serve(request)
         if request.path.startswith("/files/"):
-            return (
-                web.Response(body=self.files[name]) if token == f"Bearer {self.BOT_TOKEN}" else web.Response(status=302)
-            )
+            if token == f"Bearer {self.BOT_TOKEN}" and name in self.files:
+                return web.Response(body=self.files[name])
+            # Without the right to a file, Slack either leads to its sign-in page or gives that with a 200.
+            status = self.fault(request, "file", name) or 200
+            return web.Response(status=status, text="<!DOCTYPE html><title>Slack</title>", content_type="text/html")
         fields = await request.json()
         if self.fault(request, name, fields) == 429:
             return web.json_response({"ok": False, "error": "ratelimited"}, status=429, headers={"Retry-After": "2"})

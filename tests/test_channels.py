@@ -295,3 +295,16 @@ def test_what_keeps_a_channel_from_working_is_shown_and_mended_while_it_runs(roo
     telegram.write(ME, "hello")
     telegram.sees("chats must not share")
     assert (roost.events("message.queued"), roost.fleet.status().pid) == ([], pid)
+
+
+@pytest.mark.heavy
+def test_slacks_sign_in_page_is_not_taken_for_the_file(roost, slack):
+    roost.model.script = echo
+    slack.faults["file"] += [200, 302]
+    slack.files["page.html"] = b"<!DOCTYPE html><title>Mine</title>"
+    bind(roost, slack)
+    for name, size in (("cat.png", 500), ("dog.png", 500), ("page.html", len(slack.files["page.html"]))):
+        slack.write("UME", name, files=[{"name": name, "size": size, "url_private": f"{slack.url}/files/{name}"}])
+    slack.drained()
+    assert [event.data["text"] for event in roost.events("message.queued")] == ["page.html"]
+    assert sum("files:read" in post.text for post in roost.fleet.outbox()) == 2

@@ -41,6 +41,7 @@ class _Envelope(Struct):
 class _File(Struct):
     name: str = "file"
     url_private: str = ""
+    size: int = 0
 
 
 class _Event(Struct):
@@ -139,18 +140,32 @@ class Slack:
             chat=event.channel,
             thread=event.thread_ts or ("" if direct else event.ts),
             text=_as_typed(text).strip(),
-            files=[File(file.name, partial(self._download, file.url_private)) for file in event.files],
+            files=[File(file.name, partial(self._download, file)) for file in event.files],
             replies_to=event.thread_ts,
             addressed=direct or mentions > 0,
         )
 
-    async def _download(self, url: str) -> bytes:
+    async def _download(self, file: _File) -> bytes:
+        """A bot that may not read the file is led to the sign-in page, or given that as if it were the file."""
+        if not self._keeps(file.url_private):
+            raise Trouble("it is not kept by Slack", final=True)
+        advice = "check that the app has the scope files:read"
+        try:
+            data = await self._http.download(file.url_private, bearer(self._bot_token))
+        except Trouble as trouble:
+            if str(trouble).startswith(("HTTP 302", "HTTP 403")):
+                raise Trouble(f"{trouble}; {advice}", final=True) from None
+            raise
+        if len(data) != file.size and re.match(rb"(?i)\s*<(!doctype )?html", data):
+            raise Trouble(f"Slack gave a web page instead; {advice}", final=True)
+        return data
+
+    def _keeps(self, url: str) -> bool:
         """A shared file may be kept anywhere, and the token goes only to Slack."""
-        with contextlib.suppress(ValueError):
-            place = URL(url).origin()
-            if place == URL(self._base_url).origin() or place == URL("https://files.slack.com"):
-                return await self._http.download(url, bearer(self._bot_token))
-        raise Trouble("it is not kept by Slack", final=True)
+        try:
+            return URL(url).origin() in (URL(self._base_url).origin(), URL("https://files.slack.com"))
+        except ValueError:
+            return False
 
     async def _call(self, method: str, fields: dict[str, Any], token: str = "") -> _Answer:
         response = await self._http.post(f"{self._base_url}/{method}", fields, bearer(token or self._bot_token))
