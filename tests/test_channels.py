@@ -308,3 +308,15 @@ def test_slacks_sign_in_page_is_not_taken_for_the_file(roost, slack):
     slack.drained()
     assert [event.data["text"] for event in roost.events("message.queued")] == ["page.html"]
     assert sum("files:read" in post.text for post in roost.fleet.outbox()) == 2
+
+
+@pytest.mark.heavy
+def test_a_video_is_attached_and_what_the_message_tool_says_twice_is_posted_twice(roost, telegram):
+    roost.model.script = [call("message", text="Still at it."), call("message", text="Still at it."), "Still at it."]
+    telegram.files["v"] = b"a film"
+    bind(roost, telegram)
+    telegram.write(ME, caption="watch", video={"file_id": "v"})
+    telegram.drained()
+    roost.wait("bot")
+    assert [post.text for post in roost.fleet.outbox()] == ["Still at it."] * 2
+    assert "video.mp4" in str(roost.events("message.queued")[0].data["attachments"])

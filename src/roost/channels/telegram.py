@@ -51,7 +51,7 @@ class _Chat(Struct):
 
 class _File(Struct):
     file_id: str
-    file_name: str = "photo.jpg"
+    file_name: str = ""
     file_path: str = ""
 
 
@@ -67,6 +67,8 @@ class _Message(Struct):
     caption: str = ""
     photo: list[_File] = []  # one picture, in rising sizes
     document: _File | None = None
+    video: _File | None = None
+    audio: _File | None = None
 
 
 class _Callback(Struct):
@@ -146,14 +148,19 @@ class Telegram:
         # Every message in a topic counts as a reply to the one that opened it.
         opener = message.message_thread_id if message.is_topic_message else None
         to_me = earlier and earlier.sender.id == self._me.id and earlier.message_id != opener
-        files = [*message.photo[-1:], *filter(None, [message.document])]
+        photo = message.photo[-1] if message.photo else None
+        files = {"photo.jpg": photo, "file": message.document, "video.mp4": message.video, "audio.mp3": message.audio}
         return Incoming(
             id=f"{message.message_id}.{message.date}",  # another bot counts the same chat's messages from 1 again
             sender=str(message.sender.id),
             chat=str(message.chat.id),
             thread=str(opener or ""),
             text="/help" if text.strip() == "/start" else text.strip(),
-            files=[File(file.file_name, partial(self._download, file.file_id)) for file in files],
+            files=[
+                File(file.file_name or usual, partial(self._download, file.file_id))
+                for usual, file in files.items()
+                if file
+            ],
             replies_to=str(earlier.message_id) if earlier else "",
             addressed=bool(message.chat.type == "private" or mentions or to_me or re.fullmatch(r"/\w+", text)),
         )

@@ -104,6 +104,8 @@ class _Herald:
         def say(text: str, cause: str = "") -> None:
             # A reply may be what the message tool has sent already, or what an earlier turn ended with.
             cause = cause or f"{message.id}:{sha256(text.strip().encode(errors='replace')).hexdigest()[:16]}"
+            if isinstance(fact, e.MessageTold) and self._outbox.has(origin.outlet, cause):
+                cause = f"event:{event.seq}"  # the tool has said that it was sent
             posts = wording.plain(self._mask(text), f"`roost messages {message.agent}` has them")
             self._add(event, origin, cause, wording.encoded(posts))
 
