@@ -320,3 +320,17 @@ def test_a_video_is_attached_and_what_the_message_tool_says_twice_is_posted_twic
     roost.wait("bot")
     assert [post.text for post in roost.fleet.outbox()] == ["Still at it."] * 2
     assert "video.mp4" in str(roost.events("message.queued")[0].data["attachments"])
+
+
+@pytest.mark.heavy
+def test_what_waits_is_not_posted_to_someone_who_was_struck_off_meanwhile(roost, telegram):
+    roost.model.script = [call("exec", command="echo private")]
+    telegram.faults["sendMessage"] += [502] * 100
+    bind(roost, telegram)
+    telegram.write(FRIEND, "go")
+    until(lambda: any(post.error for post in roost.fleet.outbox()))
+    roost.configure(telegram.config.replace(f', "{FRIEND}"', "") + 'agent = "bot"')
+    roost.fleet.up()
+    telegram.faults.clear()
+    emptied(roost)
+    assert (telegram.shown, [post.state for post in roost.fleet.outbox()]) == ([], ["dropped"])

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Carrier(Protocol):
-    def serves(self, address: Address) -> bool: ...
+    async def serves(self, address: Address) -> bool: ...
 
     def wait_for(self, address: Address) -> float: ...
 
@@ -106,7 +106,7 @@ class Courier:
         """Gives the time to wait, after which the post is read again: its request may have been decided by then."""
         replaced = await self._store.read(lambda db: Outbox(db).post(row.edits or 0)) if row.edits else None
         replacing = replaced.reference if replaced else None
-        if not self._carrier.serves(row.address):
+        if not await self._carrier.serves(row.address):
             await self._note(lambda outbox: outbox.give_up(row.outlet, row.cause, "dropped", "it left the config"))
         elif row.edits and not replacing:
             await self._note(lambda outbox: outbox.give_up(row.outlet, row.cause, "dropped", "nothing to take back"))

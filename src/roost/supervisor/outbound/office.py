@@ -25,7 +25,7 @@ from roost.store.store import Store
 from roost.supervisor.agents import Agents
 from roost.supervisor.feed import STALLED, Feed
 from roost.supervisor.inbox import Inbox
-from roost.supervisor.outbound import herald, wording
+from roost.supervisor.outbound import herald, origins, wording
 from roost.supervisor.outbound.courier import Courier
 from roost.supervisor.outbound.hints import Hints
 from roost.supervisor.outbound.link import Link, access
@@ -126,11 +126,11 @@ class Office:
         self._courier.hurry()
         return [_after_test(outlet, errors[outlet.name]) for outlet in await self.outlets() if outlet.name in errors]
 
-    def serves(self, address: Address) -> bool:
-        config, (table, _, name) = self._settings.config, address.outlet.partition(".")
-        if table == "channels":
-            return name in config.channels
-        return name in config.notify and address == herald.address_of(name, config)
+    async def serves(self, address: Address) -> bool:
+        """Someone may have been struck off while a post waited."""
+        config, (channel, _, chat) = self._settings.config, address.lane.partition(":")
+        is_listed = not chat or await self._store.read(lambda db: origins.is_served(db, config, channel, chat))
+        return is_listed and self._is_configured(address)
 
     def wait_for(self, address: Address) -> float:
         channel, _, chat = address.lane.partition(":")
@@ -139,7 +139,7 @@ class Office:
     async def carry(self, address: Address, body: str, replacing: str | None) -> str | None:
         channel, _, chat = address.lane.partition(":")
         try:
-            if not self.serves(address):
+            if not self._is_configured(address):
                 raise Trouble("it left the config")
             if not chat:
                 target = self._settings.config.notify[address.outlet.partition(".")[2]]
@@ -154,6 +154,12 @@ class Office:
             return await link.paced(chat, lambda service: service.send(chat, address.thread, post))
         except Trouble as trouble:
             raise Trouble(self._tokens.shown(trouble), final=trouble.final, retry_after=trouble.retry_after) from None
+
+    def _is_configured(self, address: Address) -> bool:
+        config, (table, _, name) = self._settings.config, address.outlet.partition(".")
+        if table == "channels":
+            return name in config.channels
+        return name in config.notify and address == herald.address_of(name, config)
 
     def _on_event(self, event: EventRow) -> None:
         if not self._store.derive:

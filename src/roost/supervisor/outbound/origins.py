@@ -43,10 +43,10 @@ def origin_of(db: Queries, message: MessageRow, config: Config) -> Address | Non
         for name, bound in config.channels.items():
             if bound.blueprint and message.agent.startswith(prefix := own_agent(name, "")):
                 channel, chat = name, message.agent.removeprefix(prefix)
-    return address(channel, chat, thread) if _is_served(db, config, channel, chat) else None
+    return address(channel, chat, thread) if is_served(db, config, channel, chat) else None
 
 
-def _is_served(db: Queries, config: Config, channel: str, chat: str) -> bool:
+def is_served(db: Queries, config: Config, channel: str, chat: str) -> bool:
     """Anyone who may send can make up a key or a chat's name, and must not have the reply posted to a stranger."""
     if channel not in config.channels:
         return False

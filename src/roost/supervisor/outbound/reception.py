@@ -56,12 +56,15 @@ class Reception:
         origin, key = origins.address(channel, incoming.chat, incoming.thread), origins.key_for(channel, incoming)
         name = origins.own_agent(channel, incoming.chat) if config.blueprint else config.agent
 
-        def look(db: Queries) -> tuple[AgentRow | None, bool, bool]:
+        def look(db: Queries) -> tuple[AgentRow | None, bool, bool, bool]:
             agent, outbox = db.agent_named(name) if name else None, Outbox(db)
             is_repeat = outbox.has(origin.outlet, key) or bool(agent and db.message_keyed(agent.id, key))
-            return agent, is_repeat, bool(outbox.open_questions(origin.lane))
+            is_known = incoming.sender in outbox.senders_in(origin.lane)
+            return agent, is_repeat, bool(outbox.open_questions(origin.lane)), is_known
 
-        agent, is_repeat, is_asked = await self._store.read(look)
+        agent, is_repeat, is_asked, is_known = await self._store.read(look)
+        if incoming.addressed and not is_known:  # or not even a refusal could be posted there
+            await self._store.write(lambda db: Outbox(db).keep_sender(origin.lane, incoming.sender))
         try:
             if is_repeat or (is_asked and await self._answer(origin, key, incoming)) or not incoming.addressed:
                 return
@@ -73,8 +76,6 @@ class Reception:
             if problem := problem_with(config, agent) or (not name and "this channel only brings notifications"):
                 raise RoostError("invalid_input", problem)
             assert agent
-            if incoming.sender not in await self._store.read(lambda db: Outbox(db).senders_in(origin.lane)):
-                await self._store.write(lambda db: Outbox(db).keep_sender(origin.lane, incoming.sender))
             uploads = [await _fetch(file) for file in incoming.files[: limits.ATTACHMENTS + 1]]
             chat = origin.lane if agent.setup.endpoint else MAIN_CHAT
             receipt = await self._inbox.send(
