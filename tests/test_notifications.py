@@ -1,8 +1,10 @@
 """Notifications, against a receiver on loopback and commands of the test's own."""
 
+import contextlib
 import hmac
 import json
 import shlex
+import sqlite3
 from pathlib import Path
 
 import psutil
@@ -234,6 +236,27 @@ def test_a_cli_that_waits_for_a_key_or_shows_a_dialog_needs_a_person(roost, hook
     blocked, asking = notices(roost, hook)
     assert blocked["title"] == "a is blocked on authentication" and "TUI_API_KEY" in blocked["text"]
     assert "may not be all" in asking["title"]
+
+
+def edit_database(roost, statement):
+    roost.fleet.down()
+    with contextlib.closing(sqlite3.connect(roost.home / "roost.db")) as db, db:
+        db.execute(statement)
+
+
+@pytest.mark.heavy
+def test_a_bug_in_posting_costs_neither_the_agents_commit_nor_later_posts(roost, hook):
+    roost.configure(hook.config)
+    hook.status = 503
+    roost.run("Garbled.")
+    edit_database(roost, "UPDATE outbox SET body = '{}'")
+    refusal = "WHEN new.body LIKE '%Refused.%' BEGIN SELECT raise(ABORT, 'a constraint'); END"
+    edit_database(roost, f"CREATE TRIGGER bug BEFORE INSERT ON outbox {refusal}")
+    hook.status = 200
+    assert roost.run("Refused.", name="b").status == "ok"
+    roost.run("Done.", name="c")
+    assert [notice["text"] for notice in notices(roost, hook)] == ["Done."]
+    assert "a bug in Roost" in roost.fleet.outbox()[0].error
 
 
 def test_the_manuals_examples_load(tmp_path):

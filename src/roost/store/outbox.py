@@ -69,15 +69,16 @@ class Outbox:
         columns = "outlet, lane, thread, cause, agent_id, request_id, edits, created_at, body"
         rows = [(*to, cause, agent_id, request_id, edits, time.time(), body) for body in bodies]
         self._db.executemany(f"INSERT INTO outbox ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        self._trim(to.outlet)
 
     def add_tried(self, to: Address, cause: str, body: str, error: str | None) -> None:
         """A post that has gone ahead of the queue, and is not to be tried again."""
-        self.add(to, cause, [body])
-        tried = "state = iif(?1 IS NULL, 'sent', 'failed'), error = ?1, attempts = 1, tried_at = created_at"
-        self._all(f"UPDATE outbox SET {tried} WHERE outlet = ?2 AND cause = ?3", error, to.outlet, cause)
-        self.trim(to.outlet)
+        columns = "outlet, lane, thread, cause, body, state, error, attempts, created_at, tried_at"
+        row = *to, cause, body, "failed" if error else "sent", error, 1, time.time(), time.time()
+        self._all(f"INSERT INTO outbox ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
+        self._trim(to.outlet)
 
-    def trim(self, outlet: str) -> None:
+    def _trim(self, outlet: str) -> None:
         """Past the limit the oldest are given up, and requests last of all."""
         waiting = "outlet = ? AND state = 'waiting' ORDER BY request_id IS NULL, id DESC LIMIT -1 OFFSET ?"
         for (cause,) in self._all(f"SELECT cause FROM outbox WHERE {waiting}", outlet, limits.OUTBOX_POSTS):
@@ -135,7 +136,8 @@ class Outbox:
         return {sender for (sender,) in self._all("SELECT sender FROM chat_senders WHERE chat = ?", chat)}
 
     def keep_thread(self, schedule_id: str, agent_id: str, thread: str) -> None:
-        self._all("INSERT INTO schedule_threads VALUES (?, ?, ?)", schedule_id, agent_id, thread)
+        self._all("DELETE FROM schedule_threads WHERE schedule_id NOT IN (SELECT id FROM schedules)")
+        self._all("INSERT OR IGNORE INTO schedule_threads VALUES (?, ?, ?)", schedule_id, agent_id, thread)
 
     def thread_of(self, schedule_id: str) -> str:
         rows = self._all("SELECT thread FROM schedule_threads WHERE schedule_id = ?", schedule_id)

@@ -31,26 +31,21 @@ log = logging.getLogger(__name__)
 
 def tell(config: Config, mask: Callable[[str], str], db: Transaction) -> None:
     """Runs on the store's thread, after each change."""
-    herald = None
     for event in db.emitted:
         if event.type in TELLING:
-            herald = herald or _Herald(config, mask, db)
             try:
-                herald.tell(event, event.fact)
-            except sqlite3.Error:
-                raise
-            except Exception:  # a bug here must not cost the work itself
+                _Herald(config, mask, db).tell(event, event.fact)
+            except Exception as error:  # a bug here must not cost the work itself
+                if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
+                    raise  # the disk or the file has failed, and SQLite may have rolled back
                 log.exception("event %s could not be posted", event.seq)
-    if herald:
-        herald.finish()
 
 
 def tell_of_stall(config: Config, mask: Callable[[str], str], stalled: EventRow, db: Transaction) -> None:
     """A program that cannot start for want of a key leaves no event. Each new supervisor finds that out again."""
     if (message := db.message(stalled.message_id or "")) and not message.ended_at:
-        herald = _Herald(config, mask, db)
-        herald.tell(stalled, e.MessageBlocked("authentication", msgspec.json.decode(stalled.data)["error"]))
-        herald.finish()
+        blocked = e.MessageBlocked("authentication", msgspec.json.decode(stalled.data)["error"])
+        _Herald(config, mask, db).tell(stalled, blocked)
 
 
 def address_of(name: str, config: Config) -> Address:
@@ -64,11 +59,6 @@ class _Herald:
         self._mask = mask
         self._db = db
         self._outbox = Outbox(db)
-        self._filled: set[str] = set()
-
-    def finish(self) -> None:
-        for outlet in self._filled:
-            self._outbox.trim(outlet)
 
     def tell(self, event: EventRow, fact: e.Fact) -> None:
         if isinstance(fact, e.RequestClosed):
@@ -144,7 +134,6 @@ class _Herald:
         self, event: EventRow, to: Address, cause: str, bodies: list[str], request: e.RequestOpened | None = None
     ) -> None:
         self._outbox.add(to, cause, bodies, agent_id=event.agent_id, request_id=request.request if request else None)
-        self._filled.add(to.outlet)
 
 
 def _posts(news: News) -> list[Post]:

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import logging
 import time
+import traceback
 from functools import partial
 
 import msgspec
@@ -36,6 +38,8 @@ from roost.supervisor.secrets import Secrets
 from roost.supervisor.settings import Settings
 
 _TO_CONNECT_S = 3.0
+
+log = logging.getLogger(__name__)
 
 
 class Office:
@@ -154,6 +158,9 @@ class Office:
             return await link.paced(chat, lambda service: service.send(chat, address.thread, post))
         except Trouble as trouble:
             raise Trouble(self._tokens.shown(trouble), final=trouble.final, retry_after=trouble.retry_after) from None
+        except Exception as error:  # or this post would hold up its lane for ever, and show no error
+            log.error("a post to %s crashed: %s", address.outlet, self._keyring.mask(traceback.format_exc()))
+            raise Trouble(f"a bug in Roost ({type(error).__name__}); see roost.log", final=True) from None
 
     def _is_configured(self, address: Address) -> bool:
         config, (table, _, name) = self._settings.config, address.outlet.partition(".")

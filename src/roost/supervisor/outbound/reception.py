@@ -153,7 +153,6 @@ def _questions_for(rows: list[PostRow], origin: Address, incoming: Incoming) -> 
 
 def _remark(db: Transaction, origin: Address, key: str, text: str) -> None:
     Outbox(db).add(origin, key, wording.encoded(wording.plain(text)))
-    Outbox(db).trim(origin.outlet)
 
 
 async def _fetch(file: File) -> Upload:
