@@ -259,6 +259,29 @@ def test_a_bug_in_posting_costs_neither_the_agents_commit_nor_later_posts(roost,
     assert "a bug in Roost" in roost.fleet.outbox()[0].error
 
 
+@pytest.mark.heavy
+def test_status_and_doctor_name_a_failing_target_and_a_day_asleep_costs_no_post(roost, hook):
+    roost.configure(f'{hook.config}[channels.telegram]\nbase_url = "{hook.url}"')
+    hook.status = 503
+    roost.run("Done.")
+    until(lambda: roost.fleet.outbox()[0].error)
+    for said in (roost.cli("status").stderr, roost.cli("doctor").stdout):
+        assert "notify.webhook and channels.telegram are failing; `roost notify` says why" in said
+
+    a_day_later = f"UPDATE outbox SET created_at = created_at - {limits.OUTBOX_S}"
+    edit_database(roost, a_day_later)
+    hook.status = 200
+    roost.configure(hook.config)
+    assert [notice["text"] for notice in notices(roost, hook)] == ["Done."]
+    assert roost.fleet.status().warnings == []
+
+    hook.status = 503
+    roost.run("Too late.", name="b")
+    edit_database(roost, a_day_later)
+    until(lambda: roost.fleet.outbox()[-1].state == "failed")
+    assert "for a day: HTTP 503" in roost.fleet.outbox()[-1].error
+
+
 def test_the_manuals_examples_load(tmp_path):
     blocks = (Path(__file__).parent.parent / "docs/notifications.md").read_text().split("```toml")[1:]
     (tmp_path / "config.toml").write_text("".join(block.partition("```")[0] for block in blocks))

@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from roost.api.routes.shapes import Environ
 from roost.api.routing import Text, route
@@ -21,7 +22,7 @@ class Caller(Struct):
 @route("GET", "/api/status", scopes=("read", "send"))
 async def status(supervisor: Supervisor) -> Status:
     """Describe the supervisor."""
-    return supervisor.status()
+    return replace(supervisor.status(), warnings=[*supervisor.warnings, *await supervisor.outbound.warnings()])
 
 
 class Health(Struct):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from roost.core.errors import RoostError
 from roost.supervisor.settings import Settings
 
 if TYPE_CHECKING:
@@ -32,6 +33,16 @@ class Outbound:
         self._serving = False
         if self._office:
             await self._office.close()
+
+    async def warnings(self) -> list[str]:
+        """Only names, since any token may ask for the status."""
+        try:
+            outlets = await self._office.outlets_now() if self._office else []
+        except RoostError:  # a damaged database must not hide that the supervisor runs
+            return []
+        if not (failing := [outlet.name for outlet in outlets if outlet.state == "failing"]):
+            return []
+        return [f"{' and '.join(failing)} {'are' if failing[1:] else 'is'} failing; `roost notify` says why"]
 
     async def office(self) -> "Office":
         """For a person who asks, and who should hear of a broken config."""

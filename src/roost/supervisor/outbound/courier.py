@@ -110,8 +110,6 @@ class Courier:
             await self._note(lambda outbox: outbox.give_up(row.outlet, row.cause, "dropped", "it left the config"))
         elif row.edits and not replacing:
             await self._note(lambda outbox: outbox.give_up(row.outlet, row.cause, "dropped", "nothing to take back"))
-        elif row.attempts and time.time() > row.created_at + limits.OUTBOX_S:
-            await self._note(lambda outbox: outbox.give_up(row.outlet, row.cause, "failed", f"for a day: {row.error}"))
         else:
             waits = row.not_before - time.time(), lane.retry_at - time.monotonic(), self._carrier.wait_for(row.address)
             if max(waits) > 0:
@@ -130,7 +128,7 @@ class Courier:
                 lane.delay = min(max(2 * lane.delay, _FIRST_RETRY_S), _LONGEST_RETRY_S)
                 lane.retry_at = time.monotonic() + lane.delay
             failure = trouble
-            await self._note(lambda outbox: note_failure(outbox, row, failure))
+            await self._note(lambda outbox: _note_failure(outbox, row, failure))
         else:
             lane.delay = 0.0
             await self._note(lambda outbox: outbox.note_sent(row.id, reference))
@@ -144,7 +142,9 @@ class Courier:
                 await asyncio.sleep(_AFTER_AN_ERROR_S)
 
 
-def note_failure(outbox: Outbox, row: PostRow, trouble: Trouble) -> None:
+def _note_failure(outbox: Outbox, row: PostRow, trouble: Trouble) -> None:
     outbox.note_trouble(row.id, str(trouble), trouble.retry_after)
     if trouble.final:
         outbox.give_up(row.outlet, row.cause, "failed", str(trouble))
+    elif time.time() > row.created_at + limits.OUTBOX_S:  # only now, since the machine may have slept all that day
+        outbox.give_up(row.outlet, row.cause, "failed", f"for a day: {trouble}")

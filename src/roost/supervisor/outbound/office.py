@@ -98,6 +98,9 @@ class Office:
             await asyncio.wait_for(
                 asyncio.gather(*(link.has_tried.wait() for link in self._links.values())), _TO_CONNECT_S
             )
+        return await self.outlets_now()
+
+    async def outlets_now(self) -> list[Outlet]:
         config, links = self._settings.config, dict(self._links)
         troubles = {name: self._token_or_trouble(target)[1] for name, target in config.notify.items()}
 
