@@ -282,6 +282,14 @@ def test_status_and_doctor_name_a_failing_target_and_a_day_asleep_costs_no_post(
     assert "for a day: HTTP 503" in roost.fleet.outbox()[-1].error
 
 
+@pytest.mark.heavy
+def test_the_daily_budget_is_told_once_for_the_whole_fleet(roost, hook):
+    roost.configure(f'daily_budget_usd = 0.01\n[prices."openai:scripted"]\ninput = 0\noutput = 4000\n{hook.config}')
+    roost.model.script = lambda _: call("list_dir", path=".")
+    assert [roost.run(name=name).status for name in "ab"] == ["limit"] * 2
+    assert [notice["cause"] for notice in notices(roost, hook)] == ["cap"]
+
+
 def test_the_manuals_examples_load(tmp_path):
     blocks = (Path(__file__).parent.parent / "docs/notifications.md").read_text().split("```toml")[1:]
     (tmp_path / "config.toml").write_text("".join(block.partition("```")[0] for block in blocks))

@@ -76,8 +76,8 @@ def _ending(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> News
     if ended.status != "limit":
         return News(key, "failed", f"{agent} ended {ended.status}", text, advice, ended.status)
     if ended.cause:  # every message behind this one meets the same cap, which the error names up to its first ";"
-        day = today() if ended.cause == "daily_budget" else ""
-        key = f"cap:{message.agent_id}:{day}:{text.partition(';')[0]}"
+        whose = today() if ended.cause == "daily_budget" else message.agent_id
+        key = f"cap:{whose}:{text.partition(';')[0]}"
     return News(key, "cap", f"{agent} reached a cap", text, advice, "limit")
 
 
