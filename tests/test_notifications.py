@@ -290,6 +290,25 @@ def test_the_daily_budget_is_told_once_for_the_whole_fleet(roost, hook):
     assert [notice["cause"] for notice in notices(roost, hook)] == ["cap"]
 
 
+@pytest.mark.heavy
+def test_the_demo_takes_the_users_config_but_tells_no_one(roost, hook):
+    (roost.home / "prompt.md").write_text("Be brief, café.")
+    roost.env["TELEGRAM_BOT_TOKEN"] = "1:a-dummy-token"
+    roost.configure(f"""system_prompt_file = "prompt.md"
+        channels.telegram = {{ base_url = "{hook.url}" }}
+        env = {{ ODD = "😀\\u007f\\n\\"" }}
+        [providers.mine]
+        api = "openai-chat"
+        base_url = "{roost.env["OPENAI_BASE_URL"]}"
+        api_key_env = "OPENAI_API_KEY"
+        [prices."mine:lazy"]
+        input = 1e-7
+        output = 2
+        {hook.config}""")
+    roost.cli("demo", "--model", "mine:lazy", code=1)
+    assert hook.calls == [] and "Be brief, café." in str(roost.model.requests[0].body)
+
+
 def test_the_manuals_examples_load(tmp_path):
     blocks = (Path(__file__).parent.parent / "docs/notifications.md").read_text().split("```toml")[1:]
     (tmp_path / "config.toml").write_text("".join(block.partition("```")[0] for block in blocks))

@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import json
 import os
 import shutil
 import signal
@@ -17,12 +18,16 @@ from roost.cli.output import say
 from roost.client.blocking import Fleet
 from roost.core.environ import for_supervisor
 from roost.core.errors import RoostError
+from roost.core.spec import with_paths
 from roost.core.views import Event
 from roost.home.layout import Home
 
 
 @click.command()
-@click.option("--model", help="Use a real model, with your key and config, instead of the script.")
+@click.option(
+    "--model",
+    help="Use a real model instead of the script, with your key and config (but no port, notification or channel).",
+)
 def demo(model: str | None) -> int:
     """Watch three agents fix a scratch repository, through a kill -9.
 
@@ -38,8 +43,7 @@ def demo(model: str | None) -> int:
         (scratch / "home").mkdir()
         if model:
             environ = dict(os.environ)
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copy(Home.of(environ).config, scratch / "home")
+            Path(Home(scratch / "home").config).write_text(_borrowed_config(Home.of(environ)), "utf-8")
             _heading(f"Three agents fix three bugs, with {model}.")
         else:
             environ = for_supervisor(os.environ) | stack.enter_context(ScriptedModel(project.script)).environ
@@ -73,6 +77,35 @@ def demo(model: str | None) -> int:
         say(f"  commands: {commands} asked for, {runs} run")
     say('\nNext, in a repository of yours and with a key exported: roost run "make the failing test pass"')
     return output.OK if ended_well and not tests.returncode else output.NOT_OK
+
+
+def _borrowed_config(home: Home) -> str:
+    """Without the tables that would take the user's port, their bot's messages or their attention."""
+    from roost.home.files import load_config, parse_toml, read_text
+
+    if not os.path.lexists(home.config):
+        return ""
+    load_config(home)  # so that an error names the user's own file
+    table = with_paths(
+        parse_toml(read_text(home.config)), lambda path: os.path.join(home.path, os.path.expanduser(path))
+    )
+    kept = {key: value for key, value in table.items() if key not in ("api", "notify", "channels")}
+    return "\n".join(_toml_pairs(kept))
+
+
+def _toml_pairs(table: dict[str, object]) -> list[str]:
+    return [f"{_toml(key)} = {_toml(value)}" for key, value in table.items()]
+
+
+def _toml(value: object) -> str:
+    match value:
+        case dict():
+            return f"{{{', '.join(_toml_pairs(value))}}}"
+        case list():
+            return f"[{', '.join(map(_toml, value))}]"
+        case str() | bool():
+            return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return str(value)  # a number or a time
 
 
 def _watch(fleet: Fleet, agents: int) -> int:
