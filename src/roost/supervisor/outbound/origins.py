@@ -41,8 +41,8 @@ def origin_of(db: Queries, message: MessageRow, config: Config) -> Address | Non
         thread = Outbox(db).thread_of(message.schedule_id) if message.schedule_id else ""
     if message.schedule_id and message.hosted:  # its one chat is `main`, so only its name can tell
         for name, bound in config.channels.items():
-            if bound.blueprint and message.agent.startswith(prefix := own_agent(name, "")):
-                channel, chat = name, message.agent.removeprefix(prefix)
+            if bound.blueprint and (named := re.fullmatch(own_agent(name, f"({CHAT_ID})"), message.agent)):
+                channel, chat = name, named[1]
     return address(channel, chat, thread) if is_served(db, config, channel, chat) else None
 
 
