@@ -334,3 +334,27 @@ def test_what_waits_is_not_posted_to_someone_who_was_struck_off_meanwhile(roost,
     telegram.faults.clear()
     emptied(roost)
     assert (telegram.shown, [post.state for post in roost.fleet.outbox()]) == ([], ["dropped"])
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux can limit another process")
+def test_a_full_disk_loses_neither_a_press_nor_a_message(roost, telegram):
+    roost.model.script = lambda request: (
+        call("exec", command="true") if (request.prompt, request.step) == ("go", 0) else echo(request)
+    )
+    bind(roost, telegram)
+    telegram.write(ME, "go")
+    post = telegram.sees("needs approval")
+    emptied(roost)
+    supervisor = psutil.Process(roost.fleet.status().pid)
+    usual = supervisor.rlimit(psutil.RLIMIT_FSIZE)
+    supervisor.rlimit(psutil.RLIMIT_FSIZE, (1, usual[1]))
+    try:
+        telegram.press(ME, post, post.buttons["Approve"])
+        telegram.write(ME, "next")
+        until(lambda: roost.fleet.outlets()[0].state == "failing")
+        assert (len(telegram.unconfirmed), telegram.answers) == (2, [])
+    finally:
+        supervisor.rlimit(psutil.RLIMIT_FSIZE, usual)
+    telegram.sees("Heard next")
+    assert (telegram.answers, telegram.texts()[1:]) == (["Approved."], ["Heard go", "Heard next"])

@@ -257,6 +257,10 @@ def test_a_bug_in_posting_costs_neither_the_agents_commit_nor_later_posts(roost,
     roost.run("Done.", name="c")
     assert [notice["text"] for notice in notices(roost, hook)] == ["Done."]
     assert "a bug in Roost" in roost.fleet.outbox()[0].error
+    roost.fleet.down()
+    log = roost.home / "roost.log"
+    assert log.read_text().count("Traceback") == 2
+    log.write_text("")  # any other test fails on one
 
 
 @pytest.mark.heavy

@@ -84,7 +84,8 @@ class Outbox:
         for (cause,) in self._all(f"SELECT cause FROM outbox WHERE {waiting}", outlet, limits.OUTBOX_POSTS):
             self.give_up(outlet, cause, "failed", f"the outbox was at its limit of {limits.OUTBOX_POSTS:,} posts")
         past = "SELECT id FROM outbox WHERE outlet = ? AND state != 'waiting' ORDER BY id DESC LIMIT -1 OFFSET ?"
-        self._all(f"DELETE FROM outbox WHERE id IN ({past}) AND NOT {_OF_OPEN_REQUEST}", outlet, limits.OUTBOX_POSTS)
+        needed = f"{_OF_OPEN_REQUEST} OR id IN (SELECT edits FROM outbox WHERE state = 'waiting' AND edits)"
+        self._all(f"DELETE FROM outbox WHERE id IN ({past}) AND NOT ({needed})", outlet, limits.OUTBOX_POSTS)
 
     def note_sent(self, post_id: int, reference: str | None) -> None:
         sent = "state = 'sent', attempts = attempts + 1, tried_at = ?, error = NULL, reference = ?"
