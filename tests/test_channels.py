@@ -346,3 +346,66 @@ def test_a_blueprint_gives_each_chat_an_agent_of_any_kind(roost, telegram):
         **dict.fromkeys((f"telegram-{ME}", f"telegram-{FRIEND}"), "python"),
         **{f"telegram--{number}": kind for number, kind in enumerate(kinds, 1)},
     }
+
+
+@pytest.mark.heavy
+def test_slacks_sign_in_page_is_not_taken_for_the_file(roost, slack):
+    roost.model.script = echo
+    slack.faults["file"] += [200, 302]
+    slack.files["page.html"] = b"<!DOCTYPE html><title>Mine</title>"
+    bind(roost, slack)
+    for name, size in (("cat.png", 500), ("dog.png", 500), ("page.html", len(slack.files["page.html"]))):
+        slack.write("UME", name, files=[{"name": name, "size": size, "url_private": f"{slack.url}/files/{name}"}])
+    slack.drained()
+    assert [event.data["text"] for event in roost.events("message.queued")] == ["page.html"]
+    assert sum("files:read" in post.text for post in roost.fleet.outbox()) == 2
+
+
+@pytest.mark.heavy
+def test_a_video_is_attached_and_what_the_message_tool_says_twice_is_posted_twice(roost, telegram):
+    roost.model.script = [call("message", text="Still at it."), call("message", text="Still at it."), "Still at it."]
+    telegram.files["v"] = b"a film"
+    bind(roost, telegram)
+    telegram.write(ME, caption="watch", video={"file_id": "v"})
+    telegram.drained()
+    roost.wait("bot")
+    assert [post.text for post in roost.fleet.outbox()] == ["Still at it."] * 2
+    assert "video.mp4" in str(roost.events("message.queued")[0].data["attachments"])
+
+
+@pytest.mark.heavy
+def test_what_waits_is_not_posted_to_someone_who_was_struck_off_meanwhile(roost, telegram):
+    roost.model.script = [call("exec", command="echo private")]
+    telegram.faults["sendMessage"] += [502] * 100
+    bind(roost, telegram)
+    telegram.write(FRIEND, "go")
+    until(lambda: any(post.error for post in roost.fleet.outbox()))
+    roost.configure(telegram.config.replace(f', "{FRIEND}"', "") + 'agent = "bot"')
+    roost.fleet.up()
+    telegram.faults.clear()
+    emptied(roost)
+    assert (telegram.shown, [post.state for post in roost.fleet.outbox()]) == ([], ["dropped"])
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux can limit another process")
+def test_a_full_disk_loses_neither_a_press_nor_a_message(roost, telegram):
+    roost.model.script = lambda request: (
+        call("exec", command="true") if (request.prompt, request.step) == ("go", 0) else echo(request)
+    )
+    bind(roost, telegram)
+    telegram.write(ME, "go")
+    post = telegram.sees("needs approval")
+    emptied(roost)
+    supervisor = psutil.Process(roost.fleet.status().pid)
+    usual = supervisor.rlimit(psutil.RLIMIT_FSIZE)
+    supervisor.rlimit(psutil.RLIMIT_FSIZE, (1, usual[1]))
+    try:
+        telegram.press(ME, post, post.buttons["Approve"])
+        telegram.write(ME, "next")
+        until(lambda: roost.fleet.outlets()[0].state == "failing")
+        assert (len(telegram.unconfirmed), telegram.answers) == (2, [])
+    finally:
+        supervisor.rlimit(psutil.RLIMIT_FSIZE, usual)
+    telegram.sees("Heard next")
+    assert (telegram.answers, telegram.texts()[1:]) == (["Approved."], ["Heard go", "Heard next"])

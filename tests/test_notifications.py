@@ -1,8 +1,10 @@
 """Notifications, against a receiver on loopback and commands of the test's own."""
 
+import contextlib
 import hmac
 import json
 import shlex
+import sqlite3
 from pathlib import Path
 
 import psutil
@@ -234,6 +236,81 @@ def test_a_cli_that_waits_for_a_key_or_shows_a_dialog_needs_a_person(roost, hook
     blocked, asking = notices(roost, hook)
     assert blocked["title"] == "a is blocked on authentication" and "TUI_API_KEY" in blocked["text"]
     assert "may not be all" in asking["title"]
+
+
+def edit_database(roost, statement):
+    roost.fleet.down()
+    with contextlib.closing(sqlite3.connect(roost.home / "roost.db")) as db, db:
+        db.execute(statement)
+
+
+@pytest.mark.heavy
+def test_a_bug_in_posting_costs_neither_the_agents_commit_nor_later_posts(roost, hook):
+    roost.configure(hook.config)
+    hook.status = 503
+    roost.run("Garbled.")
+    edit_database(roost, "UPDATE outbox SET body = '{}'")
+    refusal = "WHEN new.body LIKE '%Refused.%' BEGIN SELECT raise(ABORT, 'a constraint'); END"
+    edit_database(roost, f"CREATE TRIGGER bug BEFORE INSERT ON outbox {refusal}")
+    hook.status = 200
+    assert roost.run("Refused.", name="b").status == "ok"
+    roost.run("Done.", name="c")
+    assert [notice["text"] for notice in notices(roost, hook)] == ["Done."]
+    assert "a bug in Roost" in roost.fleet.outbox()[0].error
+    roost.fleet.down()
+    log = roost.home / "roost.log"
+    assert log.read_text().count("Traceback") == 2
+    log.write_text("")  # any other test fails on one
+
+
+@pytest.mark.heavy
+def test_status_and_doctor_name_a_failing_target_and_a_day_asleep_costs_no_post(roost, hook):
+    roost.configure(f'{hook.config}[channels.telegram]\nbase_url = "{hook.url}"')
+    hook.status = 503
+    roost.run("Done.")
+    until(lambda: roost.fleet.outbox()[0].error)
+    for said in (roost.cli("status").stderr, roost.cli("doctor").stdout):
+        assert "notify.webhook and channels.telegram are failing; `roost notify` says why" in said
+
+    a_day_later = f"UPDATE outbox SET created_at = created_at - {limits.OUTBOX_S}"
+    edit_database(roost, a_day_later)
+    hook.status = 200
+    roost.configure(hook.config)
+    assert [notice["text"] for notice in notices(roost, hook)] == ["Done."]
+    assert roost.fleet.status().warnings == []
+
+    hook.status = 503
+    roost.run("Too late.", name="b")
+    edit_database(roost, a_day_later)
+    until(lambda: roost.fleet.outbox()[-1].state == "failed")
+    assert "for a day: HTTP 503" in roost.fleet.outbox()[-1].error
+
+
+@pytest.mark.heavy
+def test_the_daily_budget_is_told_once_for_the_whole_fleet(roost, hook):
+    roost.configure(f'daily_budget_usd = 0.01\n[prices."openai:scripted"]\ninput = 0\noutput = 4000\n{hook.config}')
+    roost.model.script = lambda _: call("list_dir", path=".")
+    assert [roost.run(name=name).status for name in "ab"] == ["limit"] * 2
+    assert [notice["cause"] for notice in notices(roost, hook)] == ["cap"]
+
+
+@pytest.mark.heavy
+def test_the_demo_takes_the_users_config_but_tells_no_one(roost, hook):
+    (roost.home / "prompt.md").write_text("Be brief, café.")
+    roost.env["TELEGRAM_BOT_TOKEN"] = "1:a-dummy-token"
+    roost.configure(f"""system_prompt_file = "prompt.md"
+        channels.telegram = {{ base_url = "{hook.url}" }}
+        env = {{ ODD = "😀\\u007f\\n\\"" }}
+        [providers.mine]
+        api = "openai-chat"
+        base_url = "{roost.env["OPENAI_BASE_URL"]}"
+        api_key_env = "OPENAI_API_KEY"
+        [prices."mine:lazy"]
+        input = 1e-7
+        output = 2
+        {hook.config}""")
+    roost.cli("demo", "--model", "mine:lazy", code=1)
+    assert hook.calls == [] and "Be brief, café." in str(roost.model.requests[0].body)
 
 
 def test_the_manuals_examples_load(tmp_path):

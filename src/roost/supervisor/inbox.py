@@ -228,5 +228,5 @@ def _sharing(db: Queries, agent: AgentRow) -> list[str]:
 
 def _repeat_of(db: Queries, first: MessageRow | None, text: str) -> MessageFacts | None:
     if first and db.fact_at(first.seq, e.MessageQueued).text != text:
-        raise RoostError("conflict", f"that key was used for message {first.id}, which has other text; use a new key")
+        raise RoostError("conflict", "that key was used for a message with other text; use a new key")
     return MessageFacts.read(db, first.id) if first else None
