@@ -131,6 +131,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
+@pytest.mark.heavy
 def test_a_damaged_database_is_reported_and_kept(roost, kind):
     receipt = roost.run()
     roost.fleet.down()

@@ -113,6 +113,7 @@ def test_access_keys_sign_and_are_kept_like_any_key(roost):
     assert [in_the_home(roost, secret) for secret in ACCESS_KEYS.values()] == [[], [], []]
 
 
+@pytest.mark.heavy
 def test_profiles_come_from_the_creators_files(roost):
     model, plain = roost.model, dict(roost.env)
     credentials = roost.work / ".aws/credentials"

@@ -41,6 +41,7 @@ def test_a_failing_check_goes_back_until_it_passes_or_the_retries_are_spent(roos
 
 
 @pytest.mark.parametrize("kind", ["terminal", "acp"])
+@pytest.mark.heavy
 def test_a_program_is_told_of_its_failing_check_too(roost, kind):
     fake_cli.install(roost, profile=True)
     program = "tui" if kind == "terminal" else shlex.join(FAKE_ACP)

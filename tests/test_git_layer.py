@@ -218,6 +218,7 @@ async def test_a_create_that_is_cancelled_or_killed_is_undone(bench, step):
 
 @pytest.mark.parametrize("layout", ["linked", "submodule", "separate", "sparse", "shallow", "detached", "bare", "home"])
 @in_loop
+@pytest.mark.heavy
 async def test_unusual_layouts_go_from_spawn_to_merge(bench, layout):
     where, into = bench.root / "other", None
     match layout:

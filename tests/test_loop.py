@@ -94,6 +94,7 @@ def test_a_reply_that_was_cut_or_refused_is_never_ok_and_runs_nothing(roost, api
 @pytest.mark.parametrize(
     ("last", "ending"), [("It fails.", ("ok", "It fails.")), ("", ("failed", "It should pass."))], ids=["once", "twice"]
 )
+@pytest.mark.heavy
 def test_an_empty_reply_earns_one_nudge_and_is_never_ok(roost, api, last, ending):
     steps = [Reply("It should pass.", [call("exec", command="exit 1")]), Reply(thinking="Hm."), Reply(last), "Next."]
     roost.model.script = lambda request: steps.pop(0)
@@ -169,6 +170,7 @@ def test_max_time_ends_a_command_and_a_stream(roost):
 @pytest.mark.parametrize(
     "then", [Reply("Slow", hold=threading.Event()), HttpError(429, headers={"Retry-After": "60"})], ids=["slow", "429"]
 )
+@pytest.mark.heavy
 def test_max_time_gives_the_last_text_so_far(roost, then):
     receipt = roost.run(Reply("Findings so far.", [call("nothing")]), call("nothing_else"), then, max_time=3)
     assert (receipt.status, receipt.reply) == ("limit", "Findings so far.")

@@ -182,6 +182,7 @@ def test_new_archives_the_chat_and_starts_afresh(roost, data):
     assert "So far" not in request.system
 
 
+@pytest.mark.heavy
 def test_within_an_epoch_each_request_begins_with_the_last_byte_for_byte(roost, api, tmp_path):
     (tmp_path / "a.png").write_bytes(PNG)
     steps = [Reply("Hm.", [call("list_dir")], thinking="let me look"), call("message", text="Nearly."), "Done."]

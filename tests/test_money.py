@@ -79,6 +79,7 @@ def test_a_cap_that_is_set_in_the_middle_of_a_turn_holds(roost):
     assert roost.wait(receipt.id).steps == 2
 
 
+@pytest.mark.heavy
 def test_a_program_that_reports_no_cost_is_unknown_and_gets_one_turn_under_a_cap(roost):
     roost.fleet.create("a", kind="acp", program=shlex.join(FAKE_ACP), dir=roost.work, budget_usd=1)
     first = roost.fleet.send("a", "touch began\nhang")

@@ -240,6 +240,7 @@ def test_the_output_of_a_command_that_is_cut_short_leaves_no_key_behind(roost, h
 
 
 @pytest.mark.parametrize("then", ["key", "cancel", "stop", "kill"])
+@pytest.mark.heavy
 def test_a_result_is_not_collected_while_its_key_could_not_be_masked(roost, then):
     receipt = print_the_key(roost)
     worker = roost.fleet.agent("a").worker_pid

@@ -72,6 +72,7 @@ def test_add_list_pause_run_and_remove(roost):
 
 
 @pytest.mark.parametrize("side", ["before", "after"])
+@pytest.mark.heavy
 def test_missed_runs_merge_into_one_whatever_crashes(roost, side):
     roost.fleet.create("a")
     added = roost.fleet.schedule("a", "tick", every="1h")

@@ -119,6 +119,7 @@ def test_bad_input_is_refused_without_repeating_it(roost):
     assert roost.fleet.secrets() == [] and not (roost.home / "secrets.json").exists()
 
 
+@pytest.mark.heavy
 def test_a_locked_file_holds_a_result_back_until_it_can_be_masked(roost, no_keyring):
     assert "ROOST_PASSWORD" in roost.cli("secret", "set", "TOKEN", input=TOKEN, code=2).stderr
     screen = Screen(roost, "secret", "set", "TOKEN")
@@ -321,6 +322,7 @@ def test_a_keyring_that_hangs_is_given_up_on(roost):
     assert roost.fleet.secrets() == []
 
 
+@pytest.mark.heavy
 def test_a_hosted_programs_notes_wait_for_a_locked_file(roost, no_keyring):
     roost.fleet.set_secret("FROM_PROFILE", TOKEN, password=PASSWORD)
     text = "touch begun\nawait go\nsettings\ntouch said"

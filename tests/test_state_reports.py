@@ -73,6 +73,7 @@ def test_the_highest_tier_decides_and_the_newest_metadata_shows(roost, tui):
     assert roost.events("agent.metadata")[0].data["metadata"]["title"] == "a title"
 
 
+@pytest.mark.heavy
 def test_a_report_expires_with_nobody_looking_and_the_queue_moves_on(roost, tui):
     roost.cli("report", "--target", "a", "--agent", "tui", "--state", "working", "--ttl-ms", 2500)
     roost.fleet.send("a", "say hi")

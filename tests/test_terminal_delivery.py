@@ -12,6 +12,7 @@ from harness import alive, kill, until
 LONG = "\n".join(f"line {n} \u2014 \u00a7 \u00d7" for n in range(120))
 
 
+@pytest.mark.heavy
 def test_a_shell_takes_commands_but_nothing_proves_their_end(roost):
     done = roost.cli("run", "echo $((6 * 7))", "--name", "a", "--terminal", "bash --norc", code=1)
     assert done.stdout == "42\n"
@@ -23,6 +24,7 @@ def test_a_shell_takes_commands_but_nothing_proves_their_end(roost):
     assert say(roost, "echo again").reply == "again"
 
 
+@pytest.mark.heavy
 def test_a_key_for_a_program_in_a_shell_leaves_no_draft_and_a_plain_question_is_a_request(roost):
     create(roost, "bash --norc")
     reaches(roost, "idle")
@@ -52,6 +54,7 @@ def test_what_only_looks_like_a_prompt_or_a_menu(roost):
     assert say(roost, r"print('1. apples\n2. pears')", name="repl").reply == "1. apples\n2. pears"
 
 
+@pytest.mark.heavy
 def test_keys_typed_ahead_in_a_plain_shell_are_a_draft(roost):
     create(roost, "sh")
     first = roost.fleet.send("a", "sh -c 'echo $$ > pid; until [ -e go ]; do sleep 0.02; done'")
@@ -63,6 +66,7 @@ def test_keys_typed_ahead_in_a_plain_shell_are_a_draft(roost):
     assert held.status == "queued"
 
 
+@pytest.mark.heavy
 def test_a_shell_does_not_run_what_was_meant_for_a_cli_that_has_quit(roost):
     install(roost, profile=True)
     create(roost, "bash --norc")
@@ -136,6 +140,7 @@ def test_a_persons_draft_is_never_joined_to_a_message(roost, profile):
     assert [turn["text"] for turn in turns(roost)] == ["abc", "xyz"]
 
 
+@pytest.mark.heavy
 def test_a_message_waits_out_a_first_run_screen_and_says_why(roost):
     install(roost)
     receipt = roost.json("spawn", "say hi", "--name", "a", "--terminal", "tui osc first-run")
@@ -200,6 +205,7 @@ def test_a_request_needs_no_message_and_closes_when_answered_in_the_terminal(roo
     assert (roost.work / "y").exists()
 
 
+@pytest.mark.heavy
 def test_an_escape_that_fires_no_hook_is_noticed(roost):
     install(roost, profile=True)
     create(roost, "tui")
@@ -211,6 +217,7 @@ def test_an_escape_that_fires_no_hook_is_noticed(roost):
     assert roost.fleet.agent("a").source == "manifest:tui"
 
 
+@pytest.mark.heavy
 def test_cancel_and_max_time_interrupt_the_program(roost):
     install(roost, profile=True)
     create(roost, "tui osc")
@@ -277,6 +284,7 @@ def test_a_dead_worker_interrupts_the_message_and_the_next_one_resumes(roost, re
     assert not any(b"tui-dummy-key" in path.read_bytes() for path in roost.home.rglob("*") if path.is_file())
 
 
+@pytest.mark.heavy
 def test_only_a_program_that_can_be_resumed_is_put_to_sleep(roost):
     install(roost, profile=True)
     create(roost, "bash --norc", name="shell", idle_timeout=0)
