@@ -202,6 +202,9 @@ def test_programs_are_told_of_and_neither_a_restore_nor_a_decided_request_is(roo
     )
     kill(roost.fleet.create("killed", kind="python", program=f"{roost.work}/idle.py:Idle").worker_pid)
     until(lambda: len(notices(roost, hook)) == 5)
+    (roost.work / "bad.py").write_text("import roost\nclass Bad(roost.Agent):\n    def handle(self, _): 1 / 0")
+    roost.run(name="bad", kind="python", program=f"{roost.work}/bad.py:Bad")
+    until(lambda: len(notices(roost, hook)) == 6)
     roost.fleet.restart()
     hook.status = 503
     asked = roost.run(name="acp", text="exec true", kind="acp", program=shlex.join(FAKE_ACP), approval="ask")
@@ -209,14 +212,8 @@ def test_programs_are_told_of_and_neither_a_restore_nor_a_decided_request_is(roo
     roost.wait(asked.id)
     hook.status = 200
     assert [notice["title"] for notice in notices(roost, hook)] == [
-        *(
-            "a finished",
-            "looping was given up",
-            "cli needs you (authentication)",
-            "class crashed",
-            "killed crashed",
-            "acp finished",
-        )
+        *("a finished", "looping was given up", "cli needs you (authentication)"),
+        *("class crashed", "killed crashed", "bad ended failed", "acp finished"),
     ]
 
 

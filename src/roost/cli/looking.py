@@ -34,11 +34,16 @@ def _list(agents: list[AgentInfo]) -> None:
             agent.queued or "-",
             "?" if agent.cost_usd is None else dollars(agent.cost_usd),
             age(agent.active_at),
-            agent.activity or agent.waiting_on,
+            agent.activity or agent.waiting_on or _crash(agent),
         )
         for agent in agents
     ]
     table(("NAME", "STATE", "OUTCOME", "QUEUED", "COST", "ACTIVE", "NOW"), rows, fit=True)
+
+
+def _crash(agent: AgentInfo) -> str | None:
+    has_crashed = agent.state == "exited" and not agent.stopped and agent.warnings
+    return agent.warnings[0].partition("\n")[0] if has_crashed else None
 
 
 def _state(agent: AgentInfo | Why) -> str:
@@ -55,7 +60,7 @@ def show(name: str, as_json: bool) -> None:
 
 def _worker(agent: AgentInfo) -> str:
     if not agent.worker_runtime:
-        return "asleep"
+        return "none" if agent.state == "exited" else "asleep"
     behind = f", still in the {agent.worker_runtime} runtime" * (agent.worker_runtime != agent.runtime)
     return (f"pid {agent.worker_pid}" if agent.worker_pid else "up") + behind
 
@@ -90,7 +95,9 @@ def _describe(agent: AgentInfo) -> None:
         ("" if n else "recent", call["hint"] + " (failed)" * (not call["ok"]))
         for n, call in enumerate(agent.recent or ())
     ]
-    warnings = [("warning", warning) for warning in agent.warnings]
+    warnings = [
+        ("" if n else "warning", line) for warning in agent.warnings for n, line in enumerate(warning.splitlines())
+    ]
     table(None, [*((label, value) for label, value in rows.items() if value is not None), *recent, *warnings])
 
 

@@ -38,7 +38,7 @@ def news_of(db: Transaction, event: EventRow, fact: e.Fact, message: MessageRow 
         case e.ProgramRestarting(attempt, None):
             text = f"Its program ended again after {attempt - 1} restarts."
             return News(once, "failed", f"{agent} was given up", text, f"roost start {agent}")
-        case e.AgentRaised(method) if method not in ("teardown", "stop") and _stays_down(db, event.agent_id):
+        case e.AgentRaised("import" | "__init__" | "setup" | "run") if _stays_down(db, event.agent_id):
             return News(once, "failed", f"{agent} crashed", fact.summary, f"roost show {agent}")
         case e.ProgramExited(detail, mishap=True) if _stays_down(db, event.agent_id):
             return News(once, "failed", f"{agent} crashed", detail, f"roost show {agent}")
