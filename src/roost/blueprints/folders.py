@@ -71,7 +71,7 @@ def _walk(top: str, below: str) -> Iterator[tuple[str, os.stat_result]]:
                 continue
             if not (name := below + entry.name).isprintable():
                 raise RoostError("invalid_input", f"{name!a} is not a plain name; rename it")
-            if entry.is_symlink() and not (entry.is_file() and os.path.realpath(entry).startswith(f"{top}/")):
+            if entry.is_symlink() and not (entry.is_file() and _belongs(os.path.realpath(entry), top)):
                 problem = "is a link to a folder, or to something outside the blueprint"
                 raise RoostError("invalid_input", f"{name} {problem}; put a copy in its place")
             if not (entry.is_file() or entry.is_dir()):
@@ -79,3 +79,9 @@ def _walk(top: str, below: str) -> Iterator[tuple[str, os.stat_result]]:
             yield name, entry.stat()
             if entry.is_dir():
                 yield from _walk(top, f"{name}/")
+
+
+def _belongs(path: str, top: str) -> bool:
+    """Not if it is left out: .git/config has the URL that was cloned, with its token. A disk may ignore case."""
+    parts = path.removeprefix(top).casefold().split("/")
+    return path.startswith(f"{top}/") and not any(name.casefold() in parts for name in _LEFT_OUT)
