@@ -6,13 +6,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from roost.blueprints.shipping import SHIPPED
-from roost.core.blueprints import has_manifest, is_git_url
+from roost.blueprints.shipping import SHIPPED, shipped
+from roost.core.blueprints import has_manifest, is_git_url, without_credentials
 from roost.core.environ import for_programs
 from roost.core.errors import Code, RoostError
 from roost.core.names import new_id
 from roost.core.public_id import LATEST, PublicId, is_id
-from roost.workspaces.git import Git
+from roost.workspaces.git import ANY_STATUS, Git
 
 _FOR_GIT = ("SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "GIT_ASKPASS", "GIT_SSL_CAINFO")
 
@@ -30,7 +30,7 @@ class Sources:
         self._registries = list(dict.fromkeys(registries))
         self._scratch = scratch
         self._environ = environ
-        self._wanted = (False, True) if local == remote else (remote,)  # whether a registry is in git
+        self._only_local, self._only_remote = local and not remote, remote and not local
         self._opened: dict[str, str] = {}
 
     async def open(self, source: str) -> Found:
@@ -42,13 +42,14 @@ class Sources:
                 self._opened[source] = source
             else:
                 raise RoostError("not_found", f"there is no folder {source[:500]}; create it, or name another")
-        return Found(self._opened[source], _shown(source))
+        return Found(self._opened[source], without_credentials(source))
 
     async def find(self, wanted: PublicId) -> Found | None:
         """In the first registry that has it. Those in git are cloned only if the others do not."""
-        for registry in await asyncio.to_thread(self._searched):
-            if await asyncio.to_thread(_is_missing, registry):
-                continue
+        is_ours = wanted in await asyncio.to_thread(shipped)
+        for registry in () if is_ours else await asyncio.to_thread(self._searched):
+            if await asyncio.to_thread(_is_missing, registry):  # the next may have another's package of that name
+                raise RoostError("not_found", f"the registry {registry[:500]} is not a folder; mend it, or drop it")
             if found := await asyncio.to_thread(_find_in, await self.open(registry), wanted):
                 return found
         return await asyncio.to_thread(_find_in, Found(SHIPPED, "Roost"), wanted)
@@ -56,13 +57,20 @@ class Sources:
     def nowhere(self, wanted: PublicId, user: PublicId | None) -> RoostError:
         """Blocks."""
         what = f"{wanted}, which {user} needs," if user else str(wanted)
-        searched = [_shown(place) + " (missing)" * _is_missing(place) for place in self._searched()]
-        kind = "" if len(self._wanted) > 1 else "remote " if self._wanted[0] else "local "
-        where = f"is not in {' or '.join(searched)}" if searched else f"is not here, and there is no {kind}registry"
+        if searched := self._searched():
+            where = f"is not in {' or '.join(map(without_credentials, searched))}"
+        elif self._registries:
+            where = f"is not here, and no registry is {'in git' if self._only_remote else 'a folder'}"
+        else:
+            where = "is not here, and there is no registry"
         return RoostError("not_found", f"{what} {where}; add it from its folder, or name a registry with --registry")
 
     def _searched(self) -> list[str]:
-        return [place for in_git in self._wanted for place in self._registries if _is_git(place) == in_git]
+        """A checkout is a folder, but a remote search takes what it has committed."""
+        if self._only_remote:
+            places = (f"{place}/.git" if os.path.exists(f"{place}/.git") else place for place in self._registries)
+            return [place for place in places if _is_git(place) or _is_missing(place)]
+        return [place for place in sorted(self._registries, key=_is_git) if not (self._only_local and _is_git(place))]
 
     async def _clone(self, source: str) -> str:
         url, target = _url(source), f"{self._scratch}/{new_id('clone')}"
@@ -71,12 +79,15 @@ class Sources:
             name: value for name, value in self._environ.items() if name in _FOR_GIT or name.lower().endswith("_proxy")
         }
         git = Git(self._scratch, for_programs(self._environ), passed).using("core.autocrlf=false")
-        cloned = await git.run("clone", "--quiet", "--depth=1", "--no-local", *branch, "--", url, target, ok=range(256))
+        cloned = await git.run("clone", "--quiet", "--depth=1", "--no-local", *branch, "--", url, target, ok=ANY_STATUS)
+        if "No space left on device" in cloned.complaint:
+            raise RoostError("disk_full", "cannot fetch the blueprint: the disk is full; free some space and try again")
         if cloned.status:
             is_absent = re.search("not found|not exist|not appear to be", cloned.complaint)
             code: Code = "not_found" if is_absent else "unavailable"
             fix = "check the URL and your access to it"
-            raise RoostError(code, f"cannot fetch {_shown(source)}; {fix}: {_shown(cloned.complaint)}")
+            said = without_credentials(cloned.complaint)
+            raise RoostError(code, f"cannot fetch {without_credentials(source)}; {fix}: {said}")
         return target
 
 
@@ -116,13 +127,10 @@ def _url(source: str) -> str:
 
 
 def _is_missing(registry: str) -> bool:
-    return not (is_git_url(registry) or os.path.isdir(registry))
+    return not (_is_git(registry) or os.path.isdir(registry))
 
 
 def _is_git(source: str) -> bool:
-    return is_git_url(source) or all(os.path.exists(f"{source}/{name}") for name in ("HEAD", "objects", "refs"))
-
-
-def _shown(text: str) -> str:
-    """Without the password or token that a URL may hold."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+    if is_git_url(source) or (source.endswith("/.git") and os.path.isfile(source)):  # a file in a linked worktree
+        return True
+    return all(os.path.exists(f"{source}/{name}") for name in ("HEAD", "objects", "refs"))

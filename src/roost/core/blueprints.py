@@ -44,5 +44,11 @@ def is_git_url(source: str) -> bool:
     return bool(re.match(r"[A-Za-z][A-Za-z0-9+.-]*://|\w[\w.-]*@[\w.-]+:", source))
 
 
+def without_credentials(text: str) -> str:
+    """Each URL in it loses its user, password and query. A password may hold a slash; a port is no password."""
+    text = re.sub(r"(?<=://)(?:[^/\s:]*:(?!\d+/)\S*|[^/\s]*)@", "", text)
+    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", text)
+
+
 def has_manifest(folder: str) -> bool:
     return os.path.lexists(os.path.join(folder, MANIFEST))

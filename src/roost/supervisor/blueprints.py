@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from roost.blueprints.bundle import Bundle
 from roost.blueprints.shelf import Shelf
 from roost.blueprints.shipping import shipped
-from roost.core.blueprints import BlueprintInfo, is_git_url
+from roost.core.blueprints import BlueprintInfo, is_git_url, without_credentials
 from roost.core.errors import RoostError, suggest
 from roost.core.names import new_id
-from roost.core.public_id import PublicId
+from roost.core.public_id import PublicId, is_id
 from roost.home.layout import Home, file_error
 from roost.home.packages import key_of
 from roost.store.blueprints import BlueprintRow, Index
@@ -148,14 +148,16 @@ class Blueprints:
             return found
 
         for place in (source, *search.registries):
-            if not (place.isprintable() and (place.startswith("/") or is_git_url(place) or place is source)):
-                raise RoostError("invalid_input", f"{place[:200]!r} is neither an absolute path nor a git URL")
+            if not (place.isprintable() and (_is_place(place) or place is source)):
+                shown = without_credentials(place[:2000])[:200]
+                raise RoostError("invalid_input", f"{shown!r} is neither an absolute path nor a git URL")
+        if not (_is_place(source) or is_id(source)):
+            problem = "is no folder or git URL, and not the id of a blueprint"
+            raise RoostError("invalid_input", f"{source[:200]!r} {problem}; mend the path, or write author/name")
         sources = Sources(search.registries, scratch, search.environ, local=search.local, remote=search.remote)
         stored = await self._store.read(lambda db: _candidates(db.blueprints, restore))
-        is_place = source.startswith("/") or is_git_url(source)
-        return await gather(
-            await (sources.open(source) if is_place else find(PublicId.from_str(source))), find, scratch
-        )
+        first = await (sources.open(source) if _is_place(source) else find(PublicId.from_str(source)))
+        return await gather(first, find, scratch)
 
     def _intact(self, rows: Sequence[BlueprintRow], wanted: PublicId) -> "Found | None":
         from roost.blueprints.sources import Found
@@ -235,6 +237,10 @@ class Blueprints:
         finally:
             del self._drafts[name]
             await to_the_end(asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True))
+
+
+def _is_place(source: str) -> bool:
+    return source.startswith("/") or is_git_url(source)
 
 
 def _ids(listed: Mapping[str, BlueprintRow]) -> set[PublicId]:
