@@ -248,8 +248,9 @@ def _ids(listed: Mapping[str, BlueprintRow]) -> set[PublicId]:
 
 
 def _choose(wanted: PublicId, listed: Mapping[str, BlueprintRow]) -> PublicId:
+    """Not a mere component, if there is a choice: any blueprint can bring one, under any name."""
     if fitting := list(filter(wanted.covers, known := _ids(listed))):
-        return max(fitting)
+        return max(fitting, key=lambda each: (each in shipped() or listed[str(each)].added, each))
     fix = f"`roost blueprint add {wanted}` fetches it from a registry"
     if versions := [other.version for other in sorted(known) if other.package == wanted.package]:
         advice = f"there is {', '.join(versions)}, and {fix}"
