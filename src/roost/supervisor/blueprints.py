@@ -76,7 +76,6 @@ class Blueprints:
             await self._store.read(lambda db: _check_fits(db.blueprints, bundle))
             stored = await self._put(bundle, scratch)
             await self._store.write(lambda db: self._admit(db.blueprints, stored))
-        await self.sweep()  # what an addition that was cut off has left
         return await self.get(str(bundle.root.id))
 
     async def remove(self, text: str, *, keep_files: bool) -> BlueprintInfo:
@@ -113,15 +112,12 @@ class Blueprints:
             index.put(replace(row, private=private, removed=False) for row in rows if not row.added)
             return private
 
-        try:
-            async with self._draft() as scratch:
-                stored = await self._put(await gather_from(places, scratch), scratch)
-                await asyncio.to_thread(shipped)
-                if await self._store.write(lambda db: enter(db.blueprints)):
-                    notes.append(f"it keeps {stored.root.id} to itself, since this home has others of that name")
-                yield stored
-        finally:
-            await self.sweep()
+        async with self._draft() as scratch:
+            stored = await self._put(await gather_from(places, scratch), scratch)
+            await asyncio.to_thread(shipped)
+            if await self._store.write(lambda db: enter(db.blueprints)):
+                notes.append(f"it keeps {stored.root.id} to itself, since this home has others of that name")
+            yield stored
 
     async def sweep(self) -> None:
         """Delete the files that nothing needs any more."""
@@ -237,6 +233,8 @@ class Blueprints:
         finally:
             del self._drafts[name]
             await to_the_end(asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True))
+            with contextlib.suppress(RoostError):  # which must not pass for the outcome of the work itself
+                await self.sweep()  # what it stored in vain, or an earlier one that was cut off
 
 
 def _is_place(source: str) -> bool:
