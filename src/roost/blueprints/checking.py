@@ -3,17 +3,20 @@
 import ast
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
 from roost.blueprints import folders
 from roost.blueprints.bundle import Bundle
-from roost.blueprints.manifest import inside
+from roost.blueprints.manifest import inside, is_wheel
 from roost.blueprints.placeholders import names_in
-from roost.blueprints.requirements import requirement_of
+from roost.blueprints.requirements import urls_of
 from roost.core import text
+from roost.core.blueprints import without_credentials
 from roost.core.classes import ClassName
+from roost.core.credentials import looks_like_credential
 from roost.core.errors import RoostError
 from roost.core.mcp_config import parse_servers
 from roost.core.spec import BUILTIN_FIELDS, Spec, change
@@ -36,7 +39,7 @@ def check(bundle: Bundle) -> None:
     """Of its root; each component has its own turn."""
     root = bundle.root
     for line in root.requirements:
-        _check_requirement(line)
+        _check_requirement(root.folder, line)
     for file in folders.files_in(root.folder):
         if file.name.lower().endswith(".py"):
             _parse(f"{root.folder}/{file.name}")
@@ -71,14 +74,22 @@ def _trial_spec(bundle: Bundle) -> Spec:
     return spec
 
 
-def _check_requirement(line: str) -> None:
+def _check_requirement(folder: str, line: str) -> None:
+    def refusal(problem: str) -> RoostError:
+        return RoostError("invalid_input", f"requirements: {without_credentials(line[:2000])[:200]!r} {problem}")
+
     try:
-        url = requirement_of(line).url
+        urls = urls_of(f"{folder}/{line}" if is_wheel(line) else line)
     except (ValueError, RecursionError):
+        if is_wheel(line):
+            raise refusal("is not a valid wheel; build it again, and keep the name that it gets") from None
         fix = "write it as in 'httpx>=0.27', or give the path of a wheel in the blueprint"
-        raise RoostError("invalid_input", f"requirements: {line[:200]!r} is not a requirement; {fix}") from None
-    if url and not url.lower().removeprefix("git+").startswith(("https://", "http://", "ssh://")):
-        raise RoostError("invalid_input", f"requirements: {line[:200]} is outside the blueprint; copy its wheel in")
+        raise refusal(f"is not a requirement; {fix}") from None
+    for url in (url.lower().removeprefix("git+") for url in urls):
+        if not url.startswith(("https://", "http://", "ssh://")):
+            raise refusal("needs a file outside the blueprint; copy that in as a wheel")
+        if re.match("https?://[^/]*@", url) or looks_like_credential("", url):
+            raise refusal("has a credential in its URL, which would be stored; keep that in ~/.netrc")
 
 
 def _parse(path: str) -> ast.Module:

@@ -4,12 +4,16 @@ import asyncio
 import contextlib
 import glob
 import os
+import re
 import shlex
 import shutil
 import signal
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from email.parser import BytesHeaderParser
 from importlib import metadata
 from importlib.util import find_spec
 
@@ -19,6 +23,7 @@ from packaging.utils import parse_wheel_filename
 from roost.blueprints import folders
 from roost.blueprints.manifest import is_wheel
 from roost.core import limits
+from roost.core.blueprints import without_credentials
 from roost.core.environ import for_programs
 from roost.core.errors import Code, RoostError
 from roost.core.names import new_id
@@ -27,6 +32,7 @@ from roost.workspaces.git import to_the_end
 
 _FOR_INSTALLERS = ("PIP_", "UV_", "NETRC", "REQUESTS_CA_BUNDLE", "SSH_AUTH_SOCK")
 _LAST_LINES = 8
+_METADATA = r"[^/]+\.dist-info/METADATA"
 
 
 def requirement_of(line: str) -> Requirement:
@@ -35,6 +41,30 @@ def requirement_of(line: str) -> Requirement:
         name, version, _, _ = parse_wheel_filename(os.path.basename(line))
         return Requirement(f"{name}=={version}")
     return Requirement(line)
+
+
+def urls_of(line: str) -> list[str]:
+    """Those that an installer would follow: its own, or what its wheel requires. Blocks, and raises ValueError."""
+    wanted = [requirement_of(line), *map(Requirement, _required_by(line) if is_wheel(line) else ())]
+    return [each.url for each in wanted if each.url]
+
+
+def _required_by(wheel: str) -> list[str]:
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            (entry,) = (each for each in archive.infolist() if re.fullmatch(_METADATA, each.filename, re.I))
+            if entry.file_size > limits.CONFIG_BYTES:
+                raise ValueError("its METADATA is too large")
+            return [str(line) for line in BytesHeaderParser().parsebytes(archive.read(entry)).get_all("Requires-Dist", ())]
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise ValueError(error) from None
+
+
+def _check_nothing_is_built(lines: Iterable[str]) -> None:
+    """Told to take only wheels, pip still builds what a URL gives it, and it runs outside the sandbox. Blocks."""
+    for url in (url for line in lines for url in urls_of(line)):
+        problem = f"the blueprint requires {without_credentials(url)[:200]}, which could run code outside the sandbox"
+        raise RoostError("invalid_input", f"{problem}; put its wheel in the blueprint, or use --runtime docker")
 
 
 def check_met(lines: Iterable[str], runtime: str) -> None:
@@ -57,7 +87,7 @@ def _is_met(wanted: Requirement, extra: str, seen: set[str]) -> bool:
     return wanted.specifier.contains(found.version, prereleases=True) and all(_is_met(*need, seen) for need in needs)
 
 
-async def install(lines: Iterable[str], folder: str, environ: Mapping[str, str], *, only_wheels: bool) -> None:
+async def install(lines: Sequence[str], folder: str, environ: Mapping[str, str], *, only_wheels: bool) -> None:
     """The folder appears whole or not at all."""
     passed = {
         name: value
@@ -66,6 +96,8 @@ async def install(lines: Iterable[str], folder: str, environ: Mapping[str, str],
     }
     variables, draft = for_programs(environ) | passed, f"{folder}.{new_id('draft')}"
     try:
+        if only_wheels:
+            await asyncio.to_thread(_check_nothing_is_built, lines)
         installer = await asyncio.to_thread(_installer, variables.get("PATH", os.defpath))
         await to_the_end(asyncio.to_thread(_begin, folder, draft))
         options = ["--quiet", "--target", draft, *["--only-binary", ":all:"] * only_wheels]
@@ -120,7 +152,8 @@ async def _run(command: list[str], directory: str, environ: Mapping[str, str]) -
                 os.killpg(process.pid, signal.SIGKILL)
             await to_the_end(process.wait())
     if process.returncode:
-        said = "\n".join(output.decode(errors="replace").strip().splitlines()[-_LAST_LINES:])[-1500:]
+        last = "\n".join(output.decode(errors="replace").strip().splitlines()[-_LAST_LINES:])
+        said = without_credentials(last[-10_000:])[-1500:]
         fix = "mend them, or the installer's package index"
         code: Code = "disk_full" if "No space left on device" in said else "invalid_blueprint"
         raise RoostError(code, f"the blueprint's requirements could not be installed; {fix}:\n{said}")
