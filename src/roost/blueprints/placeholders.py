@@ -39,7 +39,7 @@ def fill(field: str, value: Any, values: Values) -> Any:
         advice = suggest(name, values, "declare it under [params], or put a backslash before the braces")
         raise RoostError("invalid_input", f"{field}: there is no param {name[:80]!r}; {advice}")
     if isinstance(value, str) and field in _COMMANDS:
-        return _substitute(value, values, lambda before, param: _word(field, before, param))
+        return _substitute(value, values, lambda start, param: _word(field, value[:start], param))
     if field == "allow":
         return [_pattern(item, values) for item in value] if isinstance(value, list) else _pattern(value, values)
     if field not in _TEXTS and (key := _alone(value)):
@@ -66,10 +66,8 @@ def _alone(value: Any) -> str | None:
     return found[3] if found and not found[1] else None
 
 
-def _substitute(text: str, values: Values, spell: Callable[[str, Any], str]) -> str:
-    return _PLACEHOLDER.sub(
-        lambda found: found[2] if found[1] else spell(text[: found.start()], values[found[3]]), text
-    )
+def _substitute(text: str, values: Values, spell: Callable[[int, Any], str]) -> str:
+    return _PLACEHOLDER.sub(lambda found: found[2] if found[1] else spell(found.start(), values[found[3]]), text)
 
 
 def _as_text(value: Any) -> str:
@@ -86,8 +84,8 @@ def _word(field: str, before: str, value: Any) -> str:
 
 
 def _pattern(pattern: Any, values: Values) -> Any:
-    def spell(before: str, value: Any) -> str:
-        tool, is_inside, glob = before.partition("(")
+    def spell(start: int, value: Any) -> str:
+        tool, is_inside, glob = pattern[:start].partition("(")
         if not is_inside:
             raise RoostError("invalid_input", "allow: a param goes between the brackets, as in 'exec(make {{goal}})'")
         return re.sub(r"([*?[])", r"[\1]", _word("allow", glob, value) if tool == "exec" else _as_text(value))
