@@ -15,6 +15,8 @@ from roost.core.spec import DOCKER_FIELDS, Spec, change
 _OWN = ("blueprint", "params")
 _DERIVED = ("kind", "model", "dir")  # every agent has these, whether or not a person set them
 
+_THE_PARENTS = ("group", "image", "open_to_mcp")  # even where a parent has none, its child's blueprint has no say
+
 
 class Applied(NamedTuple):
     fields: dict[str, Any]  # for a changed agent, only those that change
@@ -69,10 +71,7 @@ def apply(bundle: Bundle | None, old: Setup | None, fields: Mapping[str, Any], d
 
 def for_child(bundle: Bundle, parent: Setup, fields: Mapping[str, Any], defaults: Spec) -> Applied:
     if parent.blueprint and parent.blueprint.id == str(bundle.root.id):  # nothing of it, such as its check, twice
-        applied = apply(bundle, None, fields, defaults)
-        assert applied.pinned
-        unset = {name: None for name, value in fields.items() if value is None}
-        return Applied(applied.fields | unset, with_given(applied.pinned, unset))
+        return _without(apply(bundle, None, fields, defaults), [name for name in fields if fields[name] is None])
     overrides = bundle.accept(typed.merged({}, fields.get("params")))
     asked = change(Spec(approval="auto"), bundle.render(bundle.values(overrides)))
     if asked.isolated and not parent.spec.isolated:
@@ -81,9 +80,15 @@ def for_child(bundle: Bundle, parent: Setup, fields: Mapping[str, Any], defaults
         raise RoostError("invalid_input", "params: in an MCP config, ${ could name a secret; leave it out")
     approval = min(asked.approval, parent.spec.approval, key=("readonly", "ask", "auto").index)
     network = {"network": False} if asked.network is False else {}
-    return apply(
-        bundle, None, {**fields, **network, "approval": approval, "env": parent.spec.env | asked.env}, defaults
-    )
+    held = {**fields, **network, "approval": approval, "env": parent.spec.env | asked.env}
+    return _without(apply(bundle, None, held, defaults), [name for name in _THE_PARENTS if fields.get(name) is None])
+
+
+def _without(applied: Applied, names: list[str]) -> Applied:
+    """These stay unset, whatever the blueprint says."""
+    assert applied.pinned
+    unset = dict.fromkeys(names)
+    return Applied(applied.fields | unset, with_given(applied.pinned, unset))
 
 
 def leaves_rendering_alone(fields: Mapping[str, Any]) -> bool:
