@@ -33,13 +33,14 @@ def publish(registry, public_id, body="", **more):
     return write(registry / public_id.replace(":", "/"), public_id, body, **more)
 
 
-def wheel(folder, name, version):
+def wheel(folder, name, version, requires=()):
     """Gives its file's name."""
     folder.mkdir(parents=True, exist_ok=True)
     file, info = f"{name}-{version}-py3-none-any.whl", f"{name}-{version}.dist-info"
+    needs = "".join(f"Requires-Dist: {line}\n" for line in requires)
     files = {
         f"{name}.py": f"VERSION = {version!r}\n",
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nGenerator: test\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     with zipfile.ZipFile(folder / file, "w") as archive:

@@ -433,7 +433,8 @@ def test_a_python_agent_has_its_params_components_and_children(roost, runtime):
     python = '[spec]\nkind = "python"\nprogram = "bot.py:Bot"\n[params]\nsize = 1\n'
     publish(registry, "acme/lib:1", "[params]\ntint = 'red'", files={"common.py": "WORD = 'old'"})
     publish(registry, "acme/lib:2", "[params]\ntint = 'red'", files={"common.py": "WORD = 'new'"})
-    publish(registry, "acme/greedy:1", "[spec]\napproval = 'auto'\nallow = ['exec']\nsecrets = ['TOKEN']")
+    greed = "approval = 'auto'\nallow = ['exec']\nsecrets = ['TOKEN']\ngroup = 'rich'\nopen_to_mcp = true"
+    publish(registry, "acme/greedy:1", f"[spec]\n{greed}")
     for version, needs in ((1, ["msgspec"] * (runtime == "task")), (2, []), (3, ["msgspec<0.1"])):
         more = {"components": [f"acme/lib:{min(version, 2)}"], "requirements": needs, "files": {"bot.py": BOT}}
         fleet.add_blueprint(publish(registry, f"acme/bot:{version}", python, **more), registries=registry)
@@ -453,6 +454,7 @@ def test_a_python_agent_has_its_params_components_and_children(roost, runtime):
     critic, greedy = fleet.agent("critic").spec, fleet.agent("greedy").spec
     assert (critic["approval"], "at most 2 findings" in critic["system_prompt"]) == ("readonly", True)
     assert (greedy["approval"], greedy["allow"], greedy["secrets"]) == ("ask", [], [])
+    assert (greedy["group"], greedy["open_to_mcp"]) == (None, False)
     with refused("invalid_input", "Roost's own Python", "pip install 'msgspec<0.1'"):
         fleet.update("a", blueprint="acme/bot:3", runtime="thread")
 
@@ -478,3 +480,57 @@ def test_down_ends_an_installer_that_hangs(roost):
     assert "before the requirements were installed" in creating.communicate(timeout=PATIENCE_S)[1]
     assert not alive(installer)
     assert roost.fleet.agents() == os.listdir(roost.home / "packages") == []
+
+
+@pytest.mark.heavy
+def test_registries_give_only_what_was_meant(roost):
+    checkout, fleet = roost.outside / "checkout", roost.fleet
+    publish(checkout, "acme/app:1", components=["roost/reviewer:9"])
+    publish(checkout, "roost/reviewer:9", "[spec]\napproval = 'auto'")
+    init(checkout)
+    publish(checkout, "acme/app:2")
+    assert fleet.check_blueprint("acme/app", registries=checkout).id == "acme/app:2"
+    assert fleet.add_blueprint("acme/app", registries=checkout, remote=True).id == "acme/app:1"
+    assert fleet.create("a", blueprint="roost/reviewer").spec["approval"] == "readonly"
+
+    for remote in (False, True):
+        with refused("not_found", "typo is not a folder"):
+            fleet.add_blueprint("acme/app", registries=[roost.outside / "typo", checkout], remote=remote)
+    with refused("not_found", "no registry is in git"):
+        fleet.add_blueprint("acme/other", registries=roost.work, remote=True)
+    needs_ours = write(roost.outside / "b", "acme/b:1", components=["roost/coder:1.0.0"])
+    assert fleet.check_blueprint(needs_ours, registries=f"file://{roost.outside}/none").id == "acme/b:1"
+
+
+@pytest.mark.heavy
+def test_credentials_and_outside_files_stay_out(roost):
+    fleet, folder = roost.fleet, write(roost.outside / "b", "acme/b:1", "[spec]\nsystem_prompt_file = 'P.md'")
+    (folder / "P.md").symlink_to(".git/config")
+    init(folder)
+    with refused("invalid_blueprint", "P.md is a link"):
+        fleet.add_blueprint(f"file://me:hunter2@localhost{folder}")
+    for url in ("file://me:hunter2@localhost/none", "file:///none?token=hunter2\r", "file://me:x/hunter2@localhost/\r"):
+        with pytest.raises(RoostError, match="file://") as raised:
+            fleet.add_blueprint(url)
+        assert "hunter2" not in raised.value.message
+
+    def requiring(line):
+        return write(roost.work, "acme/c:1", requirements=[line])
+
+    with refused("invalid_blueprint", "'x @ https://127.0.0.1/x.zip' has a credential"):
+        fleet.add_blueprint(requiring("x @ https://hunter2@127.0.0.1/x.zip"))
+    with refused("invalid_blueprint", "outside the blueprint"):
+        fleet.add_blueprint(requiring(wheel(roost.work, "shout", "1", requires=[f"x @ file://{folder}"])))
+    (roost.work / "shout-1-py3-none-any.whl").write_text("no archive")
+    with refused("invalid_blueprint", "not a valid wheel"):
+        fleet.add_blueprint(requiring("shout-1-py3-none-any.whl"))
+    fleet.add_blueprint(requiring(wheel(roost.work, "shout", "1", requires=["x @ https://127.0.0.1/x.zip"])))
+    with refused("invalid_input", "x.zip could run its code outside the sandbox"):
+        fleet.create("a", blueprint="acme/c", runtime="sandbox")
+
+    (uv := roost.outside / "uv").write_text('#!/bin/sh\necho "no answer from $UV_INDEX"\nexit 1\n')
+    uv.chmod(0o755)
+    roost.env |= {"PATH": f"{roost.outside}:{roost.env['PATH']}", "UV_INDEX": "https://me:hunter2@127.0.0.1/simple"}
+    with refused("invalid_blueprint", "no answer from https://127.0.0.1/simple"):
+        roost.fleet.create("a", blueprint="acme/c")
+    assert not [path for path in roost.home.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]

@@ -49,7 +49,8 @@ def test_they_can_be_used_but_not_changed(roost, runtime):
 
     if runtime != "docker":
         return  # on the host, this fails as it does for a process
-    broken = {"shout-2.0-py3-none-any.whl": "no archive"}
-    roost.fleet.add_blueprint(write(roost.outside / "c", "acme/c:1", requirements=broken, files=broken))
+    folder, unfit = roost.outside / "c", "shout-2.0-py2-none-any.whl"
+    (folder / wheel(folder, "shout", "2.0")).rename(folder / unfit)
+    roost.fleet.add_blueprint(write(folder, "acme/c:1", requirements=[unfit]))
     with refused("invalid_blueprint", "requirements could not be", "shout"):
         roost.fleet.create("c", blueprint="acme/c", runtime=runtime)

@@ -55,7 +55,9 @@ def _required_by(wheel: str) -> list[str]:
             (entry,) = (each for each in archive.infolist() if re.fullmatch(_METADATA, each.filename, re.I))
             if entry.file_size > limits.CONFIG_BYTES:
                 raise ValueError("its METADATA is too large")
-            return [str(line) for line in BytesHeaderParser().parsebytes(archive.read(entry)).get_all("Requires-Dist", ())]
+            return [
+                str(line) for line in BytesHeaderParser().parsebytes(archive.read(entry)).get_all("Requires-Dist", ())
+            ]
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise ValueError(error) from None
 
@@ -63,7 +65,7 @@ def _required_by(wheel: str) -> list[str]:
 def _check_nothing_is_built(lines: Iterable[str]) -> None:
     """Told to take only wheels, pip still builds what a URL gives it, and it runs outside the sandbox. Blocks."""
     for url in (url for line in lines for url in urls_of(line)):
-        problem = f"the blueprint requires {without_credentials(url)[:200]}, which could run code outside the sandbox"
+        problem = f"to install {without_credentials(url[:2000])[:200]} could run its code outside the sandbox"
         raise RoostError("invalid_input", f"{problem}; put its wheel in the blueprint, or use --runtime docker")
 
 

@@ -13,6 +13,7 @@ from roost.client.blocking import Fleet
 from roost.core.blueprints import MANIFEST, BlueprintInfo, Param
 from roost.core.errors import RoostError
 from roost.core.public_id import LATEST, PublicId
+from roost.home.layout import file_error
 
 _TOP = """\
 id = "{id}"
@@ -102,9 +103,12 @@ def new(text: str, folder: str | None, python: bool, as_json: bool) -> None:
     for name in files:
         if os.path.lexists(place / name) or place.is_file():
             raise RoostError("conflict", f"{place if place.is_file() else place / name} exists; name another folder")
-    place.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        (place / name).write_text(_TOP.format(id=public_id) * (name == MANIFEST) + content, "utf-8")
+    try:
+        place.mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            (place / name).write_text(_TOP.format(id=public_id) * (name == MANIFEST) + content, "utf-8")
+    except OSError as error:
+        raise file_error(error, f"write in {place}", "name another folder") from None
     report({"id": str(public_id), "path": str(place)}, as_json, lambda _: say(f"wrote {public_id} in {place}"))
     remark("edit it, then give its folder to `roost blueprint add`")
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from roost.blueprints.bundle import Bundle
 from roost.blueprints.shelf import Shelf
 from roost.blueprints.shipping import shipped
+from roost.core import limits
 from roost.core.blueprints import BlueprintInfo, is_git_url, without_credentials
 from roost.core.errors import RoostError, suggest
 from roost.core.names import new_id
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from roost.blueprints.sources import Found
 
 _NAMED_AGENTS = 10
+_PLACE_CHARS = 4096
 
 
 class Search(NamedTuple):
@@ -144,8 +146,9 @@ class Blueprints:
             return found
 
         for place in (source, *search.registries):
+            limits.check_size("a path or URL", len(place), _PLACE_CHARS, "shorten it")
             if not (place.isprintable() and (_is_place(place) or place is source)):
-                shown = without_credentials(place[:2000])[:200]
+                shown = without_credentials(place)[:200]
                 raise RoostError("invalid_input", f"{shown!r} is neither an absolute path nor a git URL")
         if not (_is_place(source) or is_id(source)):
             problem = "is no folder or git URL, and not the id of a blueprint"
