@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from roost.blueprints.bundle import Bundle
 from roost.blueprints.shelf import Shelf
 from roost.blueprints.shipping import shipped
-from roost.core.blueprints import BlueprintInfo, is_git_url
+from roost.core import limits
+from roost.core.blueprints import BlueprintInfo, is_git_url, without_credentials
 from roost.core.errors import RoostError, suggest
 from roost.core.names import new_id
-from roost.core.public_id import PublicId
+from roost.core.public_id import PublicId, is_id
 from roost.home.layout import Home, file_error
 from roost.home.packages import key_of
 from roost.store.blueprints import BlueprintRow, Index
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from roost.blueprints.sources import Found
 
 _NAMED_AGENTS = 10
+_PLACE_CHARS = 4096
 
 
 class Search(NamedTuple):
@@ -76,7 +78,6 @@ class Blueprints:
             await self._store.read(lambda db: _check_fits(db.blueprints, bundle))
             stored = await self._put(bundle, scratch)
             await self._store.write(lambda db: self._admit(db.blueprints, stored))
-        await self.sweep()  # what an addition that was cut off has left
         return await self.get(str(bundle.root.id))
 
     async def remove(self, text: str, *, keep_files: bool) -> BlueprintInfo:
@@ -113,15 +114,12 @@ class Blueprints:
             index.put(replace(row, private=private, removed=False) for row in rows if not row.added)
             return private
 
-        try:
-            async with self._draft() as scratch:
-                stored = await self._put(await gather_from(places, scratch), scratch)
-                await asyncio.to_thread(shipped)
-                if await self._store.write(lambda db: enter(db.blueprints)):
-                    notes.append(f"it keeps {stored.root.id} to itself, since this home has others of that name")
-                yield stored
-        finally:
-            await self.sweep()
+        async with self._draft() as scratch:
+            stored = await self._put(await gather_from(places, scratch), scratch)
+            await asyncio.to_thread(shipped)
+            if await self._store.write(lambda db: enter(db.blueprints)):
+                notes.append(f"it keeps {stored.root.id} to itself, since this home has others of that name")
+            yield stored
 
     async def sweep(self) -> None:
         """Delete the files that nothing needs any more."""
@@ -148,14 +146,17 @@ class Blueprints:
             return found
 
         for place in (source, *search.registries):
-            if not (place.isprintable() and (place.startswith("/") or is_git_url(place) or place is source)):
-                raise RoostError("invalid_input", f"{place[:200]!r} is neither an absolute path nor a git URL")
+            limits.check_size("a path or URL", len(place), _PLACE_CHARS, "shorten it")
+            if not (place.isprintable() and (_is_place(place) or place is source)):
+                shown = without_credentials(place)[:200]
+                raise RoostError("invalid_input", f"{shown!r} is neither an absolute path nor a git URL")
+        if not (_is_place(source) or is_id(source)):
+            problem = "is no folder or git URL, and not the id of a blueprint"
+            raise RoostError("invalid_input", f"{source[:200]!r} {problem}; mend the path, or write author/name")
         sources = Sources(search.registries, scratch, search.environ, local=search.local, remote=search.remote)
         stored = await self._store.read(lambda db: _candidates(db.blueprints, restore))
-        is_place = source.startswith("/") or is_git_url(source)
-        return await gather(
-            await (sources.open(source) if is_place else find(PublicId.from_str(source))), find, scratch
-        )
+        first = await (sources.open(source) if _is_place(source) else find(PublicId.from_str(source)))
+        return await gather(first, find, scratch)
 
     def _intact(self, rows: Sequence[BlueprintRow], wanted: PublicId) -> "Found | None":
         from roost.blueprints.sources import Found
@@ -235,6 +236,12 @@ class Blueprints:
         finally:
             del self._drafts[name]
             await to_the_end(asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True))
+            with contextlib.suppress(RoostError):  # which must not pass for the outcome of the work itself
+                await self.sweep()  # what it stored in vain, or an earlier one that was cut off
+
+
+def _is_place(source: str) -> bool:
+    return source.startswith("/") or is_git_url(source)
 
 
 def _ids(listed: Mapping[str, BlueprintRow]) -> set[PublicId]:
@@ -242,8 +249,9 @@ def _ids(listed: Mapping[str, BlueprintRow]) -> set[PublicId]:
 
 
 def _choose(wanted: PublicId, listed: Mapping[str, BlueprintRow]) -> PublicId:
+    """Not a mere component, if there is a choice: any blueprint can bring one, under any name."""
     if fitting := list(filter(wanted.covers, known := _ids(listed))):
-        return max(fitting)
+        return max(fitting, key=lambda each: (each in shipped() or listed[str(each)].added, each))
     fix = f"`roost blueprint add {wanted}` fetches it from a registry"
     if versions := [other.version for other in sorted(known) if other.package == wanted.package]:
         advice = f"there is {', '.join(versions)}, and {fix}"
