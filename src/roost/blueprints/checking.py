@@ -23,7 +23,6 @@ from roost.core.spec import BUILTIN_FIELDS, Spec, change
 from roost.home.skills import check_skills
 from roost.home.tool_files import check_tool_files
 
-_PARSED_BYTES = 128 * limits.KIB  # the parser holds the GIL, and so the event loop, for seconds a megabyte
 _STAND_INS: dict[str, Any] = {"str": "x", "int": 1, "float": 1.0, "bool": True, "list": ["x"], "dict": {}}
 
 
@@ -42,7 +41,7 @@ def check(bundle: Bundle) -> None:
     for line in root.requirements:
         _check_requirement(root.folder, line)
     for file in folders.files_in(root.folder):
-        if file.name.lower().endswith(".py") and file.size <= _PARSED_BYTES:
+        if file.name.lower().endswith(".py") and file.size <= limits.PARSED_BYTES:
             _parse(f"{root.folder}/{file.name}")
     spec = _trial_spec(bundle)
     check_skills(spec.skills)
@@ -117,7 +116,7 @@ def _find_class(bundle: Bundle, program: str) -> None:
             if bundle.requirements or (parts[0] != "__main__" and find_spec(parts[0])):
                 return  # it is installed, or may be
             raise RoostError("invalid_input", f"program: there is no module {place}; add it, or a requirement with it")
-    if os.path.getsize(path) <= _PARSED_BYTES and not {name, "*"} & set(_defined_in(_parse(path))):
+    if os.path.getsize(path) <= limits.PARSED_BYTES and not {name, "*"} & set(_defined_in(_parse(path))):
         raise RoostError("invalid_input", f"program: {place} has no class {name}; define it there, or mend the name")
 
 

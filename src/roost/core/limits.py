@@ -67,6 +67,8 @@ BUNDLE_BYTES = 1024 * MIB
 BLUEPRINT_FILES = 2000
 BLUEPRINT_BYTES = 100 * MIB
 COMPONENTS = 64  # of one blueprint, direct or not
+SOURCE_CHARS = 4 * KIB  # of a path or URL that a blueprint comes from
+PARSED_BYTES = 128 * KIB  # of a Python file that is checked ahead: the parser holds up the event loop
 PARAMS_BYTES = 64 * KIB
 INSTALL_S = 1800  # for a blueprint's requirements
 

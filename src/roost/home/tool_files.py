@@ -67,7 +67,8 @@ def check_tool_files(entries: Iterable[str]) -> None:
         problems: list[str] = []
         for path in _listing(entry, problems) if os.path.isdir(entry) else [entry]:
             try:
-                compile(read_text(path), path, "exec", dont_inherit=True)
+                if len(source := read_text(path)) <= limits.PARSED_BYTES:
+                    compile(source, path, "exec", dont_inherit=True)
             except SyntaxError as error:
                 problems.append(f"{path}: line {error.lineno or 1}: {error.msg}")
             except (ValueError, RecursionError, MemoryError) as error:

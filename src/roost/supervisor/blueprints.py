@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import glob
 import os
 import shutil
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from roost.blueprints.sources import Found
 
 _NAMED_AGENTS = 10
-_PLACE_CHARS = 4096
 
 
 class Search(NamedTuple):
@@ -43,6 +43,11 @@ class Blueprints:
         self._store = store
         self._changing = asyncio.Lock()
         self._drafts: dict[str, list[str]] = {}  # each with the digests that it has stored, but may not have indexed
+
+    async def start(self) -> None:
+        """An addition that was cut off may have left a clone, with the password of its URL."""
+        if await asyncio.to_thread(glob.glob, "draft_*", root_dir=self._home.blueprints):
+            await self.sweep()
 
     async def listing(self) -> list[BlueprintInfo]:
         return await self._describe(None)
@@ -146,7 +151,7 @@ class Blueprints:
             return found
 
         for place in (source, *search.registries):
-            limits.check_size("a path or URL", len(place), _PLACE_CHARS, "shorten it")
+            limits.check_size("a path or URL", len(place), limits.SOURCE_CHARS, "shorten it")
             if not (place.isprintable() and (_is_place(place) or place is source)):
                 shown = without_credentials(place)[:200]
                 raise RoostError("invalid_input", f"{shown!r} is neither an absolute path nor a git URL")

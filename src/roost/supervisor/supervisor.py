@@ -137,6 +137,7 @@ class Supervisor:
         await self._scheduler.start()
         await self._restarts.start()
         await self.trees.sweep()
+        await self.blueprints.start()
         self.schedules.start()
         self.outbound.start()
 
