@@ -1,5 +1,6 @@
 """MultiAgentManager."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -45,6 +46,10 @@ class Bot(roost.Agent):
     async def run(self):
         await self.doom.wait()
         raise KeyError("out of luck")
+
+    async def teardown(self):
+        while (self.data_dir / "hold").exists():
+            await asyncio.sleep(0.01)
 """
 CALLER = """
 import sys, time, roost
@@ -156,6 +161,9 @@ def test_bad_input_is_a_value_error_and_changes_nothing(roost, registry):
         (ValueError, "already exists", lambda: manager.add_agent(BOT)),
         (ValueError, "already started", lambda: manager.start_agents(["off", "bot"])),
         (ValueError, "no agent", lambda: manager.start_agents(["off", "nobody"])),
+        (ValueError, "is a str", lambda: manager.start_agent(None)),
+        (ValueError, "list of dicts", lambda: manager.add_agent(BOT, "b", None, 5)),
+        (ValueError, "a function", lambda: manager.add_error_callback("print")),
         (ValueError, "not running", lambda: manager.stop_agents(["bot", "off"])),
         (ValueError, "stop it first", lambda: manager.remove_agent("bot")),
         (ValueError, "has agents", lambda: manager.remove_project(BOT)),
@@ -188,6 +196,27 @@ def test_a_broken_project_keeps_no_other_from_loading_and_a_registry_mends_it(ro
         manager.add_agent(BOT).remove_agent("bot", skip_project_auto_remove=True).remove_project(BOT, keep_files=True)
     with manager_of(roost) as manager:
         assert BOT in manager.add_project(BOT, restore=True).projects
+
+
+@pytest.mark.heavy
+def test_callbacks_may_exit_be_async_restart_an_agent_and_stop_the_manager(roost, registry):
+    async def react(name, error):
+        await asyncio.sleep(0)
+        told.append(str(error))
+        manager.start_agent(name) if isinstance(error, KeyError) else manager.stop_manager()
+
+    told, manager = [], manager_of(roost, "async", registry, True).start_manager().add_agent(BOT).start_all_agents()
+    manager.add_error_callback(lambda *_: sys.exit()).add_error_callback(react)
+    data = Path(manager.get_data_dir_of_agent("bot"))
+    (data / "hold").touch()
+    say(roost, "bot", "crash")
+    until(lambda: roost.events("agent.raised") and roost.fleet.agent("bot").activity == "stopping")
+    (data / "hold").unlink()
+    until(lambda: (data / "lives").read_text() == "xx")
+    roost.fleet.send("bot", "jam")
+    until(lambda: not manager.is_running)
+    assert (roost.fleet.status(), told) == (None, ["'out of luck'", "paper"])
+    assert [agent.name for agent in roost.fleet.trash()] == ["bot"]
 
 
 @pytest.mark.heavy

@@ -6,14 +6,17 @@ import contextlib
 import logging
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from roost.client.fleet import AsyncFleet
+from roost.client.projects import IN_A_CALLBACK
 from roost.core.errors import RoostError
 from roost.core.views import Event
 
 Callback = Callable[[str, Exception], object]
 
 _RETRY_S = 1.0
+_FATAL = ("import", "__init__", "setup", "run")
 
 log = logging.getLogger("roost")
 
@@ -23,20 +26,26 @@ class RemoteTraceback(Exception):
 
 
 class Failures:
+    """Callbacks have a thread to themselves, with no loop, and Python waits for it before it exits."""
+
     def __init__(self, fleet: AsyncFleet, callbacks: Sequence[Callback], after: int) -> None:
         self._fleet = fleet
         self._callbacks = callbacks
         self._after = after
+        self._held: dict[str, list[Exception]] = {}
+        self._teller = ThreadPoolExecutor(1, "roost callbacks")
         self._loop = asyncio.new_event_loop()
         self._following = self._loop.create_task(self._follow())
         self._thread = threading.Thread(target=self._work, name="roost failures", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
-        """Returns once all that is in the log has been told. A callback may be the one to call this."""
+        """Returns once all that is in the log has been told, unless it is a callback that calls this."""
         self._loop.call_soon_threadsafe(self._following.cancel)
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
+        self._thread.join()
+        for name in list(self._held):
+            self._release(name)
+        self._teller.shutdown(wait=not IN_A_CALLBACK.get())
 
     def _work(self) -> None:
         with contextlib.closing(self._loop), contextlib.suppress(RoostError):
@@ -53,16 +62,29 @@ class Failures:
             await asyncio.sleep(_RETRY_S)
 
     async def _read(self, *, follow: bool) -> None:
+        """A crash is told once the agent has exited, so that a callback can start or remove it."""
         async with contextlib.aclosing(self._fleet.events(after=self._after, follow=follow)) as events:
             async for event in events:
-                failure = await self._failure_in(event)
+                is_dying = event.agent in self._held and event.type not in ("program.exited", "worker.stopped")
+                if failure := await self._failure_in(event):
+                    self._held.setdefault(event.agent, []).append(failure)
+                if not (is_dying or (event.type == "agent.raised" and event.data["method"] in _FATAL)):
+                    self._release(event.agent)
                 self._after = event.seq or self._after
-                for callback in list(self._callbacks) if failure else ():
-                    try:
-                        assert failure
-                        callback(event.agent, failure)
-                    except Exception:
-                        log.exception("an error callback failed")
+
+    def _release(self, name: str) -> None:
+        for failure in self._held.pop(name, ()):
+            with contextlib.suppress(RuntimeError):  # Python is exiting
+                self._teller.submit(self._tell, name, failure)
+
+    def _tell(self, name: str, failure: Exception) -> None:
+        IN_A_CALLBACK.set(True)
+        for callback in list(self._callbacks):
+            try:
+                if asyncio.iscoroutine(coming := callback(name, failure)):
+                    asyncio.run(coming)
+            except BaseException:  # sys.exit and pytest.fail included
+                log.exception("an error callback failed")
 
     async def _failure_in(self, event: Event) -> Exception | None:
         data = event.data

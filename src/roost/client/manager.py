@@ -2,12 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from roost.client.blocking import Fleet
 from roost.client.fleet import AsyncFleet
 from roost.client.projects import (
+    IN_A_CALLBACK,
     AgentAlias,
     ComponentOverrides,
     Overrides,
@@ -72,6 +74,7 @@ class MultiAgentManager:
         self._failures: Failures | None = None
         self._status: StartStatus | None = None
         self._is_running = False
+        self._stopping = threading.Lock()
         self.fleet = Fleet(self.working_dir, environ=self._environ)
         """For messages, requests, secrets and all else."""
 
@@ -103,23 +106,13 @@ class MultiAgentManager:
 
     def stop_manager(self, cleanup: bool = True, save: bool = False) -> Self:
         """Stop every agent and the supervisor. With `cleanup` and no `save`, agents and projects go to the trash."""
-        if not self._is_running:
-            return self
-        self._is_running = False
-        try:
-            agents = self.fleet.agents()
-            with contextlib.suppress(RoostError):  # code that will not stop is reported, and ends with the supervisor
-                self.fleet.batch("stop", [agent.name for agent in agents if not agent.stopped])
-            if self._failures:
-                self._failures.close()
-            if cleanup and not save:
-                self.fleet.batch("remove", [agent.name for agent in agents])
-                for blueprint in self.fleet.blueprints():
-                    if blueprint.added:
-                        self.fleet.remove_blueprint(blueprint.id, keep_files=True)
-        finally:
-            self._failures = None
-            self.fleet.down()
+        # Whoever is stopping it already waits for the callbacks, so they must not wait in turn.
+        if self._stopping.acquire(blocking=not IN_A_CALLBACK.get()):
+            try:
+                if self._is_running:
+                    self._stop(to_the_trash=cleanup and not save)
+            finally:
+                self._stopping.release()
         return self
 
     @property
@@ -149,8 +142,10 @@ class MultiAgentManager:
 
     def add_error_callback(self, error_callback: "Callback") -> Self:
         """Have `error_callback(agent_name, exception)` called, on another thread, for each failure from now on."""
+        if not callable(error_callback):
+            raise Refused("invalid_input", "an error callback is a function of an agent's name and an exception")
         self._callbacks.append(error_callback)
-        if self._is_running and not self._failures:
+        if self._is_running and not (self._failures or self._stopping.locked()):
             self._follow_failures(self.fleet.up().last_seq)
         return self
 
@@ -261,12 +256,12 @@ class MultiAgentManager:
     def start_agent(self, agent_name: str) -> Self:
         return self.start_agents([agent_name])
 
-    def start_agents(self, agent_names: Sequence[str]) -> Self:
+    def start_agents(self, agent_names: Iterable[str]) -> Self:
         """Returns once their `setup` is over. A failure in it goes to the error callbacks."""
-        for agent in self._named(agent_names):
+        for agent in (agents := self._named(agent_names)):
             if _runs(agent):
                 raise Refused("conflict", f"{agent.name} is already started")
-        return self._batch("start", agent_names)
+        return self._batch("start", [agent.name for agent in agents])
 
     def start_all_agents(self) -> Self:
         return self._batch("start", [agent.name for agent in self._agents(self._projects()) if not _runs(agent)])
@@ -274,16 +269,34 @@ class MultiAgentManager:
     def stop_agent(self, agent_name: str) -> Self:
         return self.stop_agents([agent_name])
 
-    def stop_agents(self, agent_names: Sequence[str]) -> Self:
+    def stop_agents(self, agent_names: Iterable[str]) -> Self:
         """Returns once their `teardown` is over. Raises RoostError for one that will not stop."""
-        for agent in self._named(agent_names):
+        for agent in (agents := self._named(agent_names)):
             if agent.stopped and not _runs(agent):
                 raise Refused("conflict", f"{agent.name} is not running")
-        return self._batch("stop", agent_names)
+        return self._batch("stop", [agent.name for agent in agents])
 
     def stop_all_agents(self) -> Self:
         with self._calling():
             return self._batch("stop", [agent.name for agent in self.fleet.agents() if not agent.stopped])
+
+    def _stop(self, *, to_the_trash: bool) -> None:
+        try:
+            with contextlib.suppress(RoostError):  # code that will not stop is reported, and ends with the supervisor
+                self.stop_all_agents()
+            if failures := self._failures:
+                self._failures = None
+                failures.close()
+            if to_the_trash:
+                self.fleet.batch("remove", [agent.name for agent in self.fleet.agents()])
+                for blueprint in self.fleet.blueprints():
+                    if blueprint.added:
+                        self.fleet.remove_blueprint(blueprint.id, keep_files=True)
+        finally:
+            try:
+                self.fleet.down()
+            finally:
+                self._is_running = False  # only now, or a program that waits for this would exit halfway
 
     def _load(self, local: bool, remote: bool) -> StartStatus:
         status, agents = StartStatus(True, {}, []), self.fleet.agents()
@@ -333,6 +346,8 @@ class MultiAgentManager:
             yield
 
     def _batch(self, action: Literal["start", "stop"], names: Sequence[str]) -> Self:
+        if action == "start" and self._stopping.locked():
+            raise Refused("conflict", "the manager is stopping")
         with self._calling():
             self.fleet.batch(action, list(names))
         return self
@@ -362,14 +377,17 @@ class MultiAgentManager:
             return self.fleet.blueprint(agent.spec["blueprint"])
 
     def _agent(self, name: str) -> AgentInfo:
+        if not isinstance(name, str):
+            raise Refused("invalid_input", f"an agent's name is a str, not {type(name).__name__}")
         with self._calling():
             if not (agent := self.fleet.agent(name)).spec["blueprint"]:
                 raise Refused("invalid_input", f"{agent.name} has no project; reach it through `fleet`")
             return agent
 
-    def _named(self, names: Sequence[str]) -> list[AgentInfo]:
-        if isinstance(names, str):
-            raise Refused("invalid_input", f"give a list of names, such as [{names!r}]")
+    def _named(self, given: Iterable[str]) -> list[AgentInfo]:
+        if isinstance(given, str):
+            raise Refused("invalid_input", f"give a list of names, such as [{given!r}]")
+        names = list(given)
         with self._calling():
             known = {agent.name: agent for agent in self.fleet.agents()} if len(names) > 1 else {}
         return [known.get(name) or self._agent(name) for name in names]

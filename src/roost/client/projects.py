@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,6 +15,8 @@ from roost.core.views import AgentInfo
 Overrides = Mapping[str, Any]
 # Either [{"public_id": "author/name:version", KEY: VALUE}] or {"author/name": {KEY: VALUE}}.
 ComponentOverrides = Sequence[Overrides] | Mapping[Any, Overrides]
+
+IN_A_CALLBACK = ContextVar("in_a_callback", default=False)
 
 
 class Refused(RoostError, ValueError):
@@ -108,6 +111,8 @@ def split(params: Overrides, components: Collection[str]) -> tuple[dict[str, Any
 def _by_component(overrides: ComponentOverrides, components: Collection[str]) -> Iterator[tuple[PublicId, Overrides]]:
     if isinstance(overrides, Mapping):
         overrides = [{**_table(values, str(name)), "public_id": name} for name, values in overrides.items()]
+    if not isinstance(overrides, list | tuple):
+        raise Refused("invalid_input", f"component_overrides must be a list of dicts, not {type(overrides).__name__}")
     for override in overrides:
         values = _table(override, "a component's override")
         if "public_id" not in values:
