@@ -152,7 +152,10 @@ class Agents:
             db.emit(Subject(agent.id, name or agent.name), e.AgentRestored(name or agent.name))
             return _facts(db, agent.id)
 
-        return self._statuses.info(await self._store.write(restore))
+        facts = await self._store.write(restore)
+        if facts.agent.setup.spec.kind == "python" and not facts.agent.exited:  # or it would seem idle, with no `run`
+            return (await self._start_programs([facts]))[0]
+        return self._statuses.info(facts)
 
     async def purge(self, which: str) -> Trashed:
         """Erase an agent from the trash, with its files in the home. A directory that a user supplied stays."""

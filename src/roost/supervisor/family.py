@@ -64,7 +64,11 @@ async def plan_child(settings: Settings, parent: Parent, order: Spawn | Delegate
     else:
         fields = {name: value for name in ("kind", "program", "model") if (value := getattr(order, name))}
     child_id, given = new_id("a"), {"description": one_line(order.task, 100), **fields}
-    return NewChild(child_id, await settings.child_setup(child_id, parent.agent_id, setup, given), order)
+    its_own = await settings.child_setup(child_id, parent.agent_id, setup, given)
+    # The child's file is mounted for it, so a link that the parent has put in place of its own must not be followed.
+    if setup.spec.isolated and _file_of(its_own.spec) not in (None, _file_of(setup.spec)):
+        raise RoostError("conflict", "in isolation, a child's class must be in its parent's file, with no link to it")
+    return NewChild(child_id, its_own, order)
 
 
 def spawn(db: Transaction, parent: Parent, child: NewChild) -> str:
@@ -132,6 +136,12 @@ def _delegated(fields: Mapping[str, Any], parent: Spec) -> dict[str, Any]:
         raise RoostError("invalid_input", f"program: give a class from {own.source}, or use a blueprint")
     inherited = {"blueprint": parent.blueprint} if parent.blueprint else {}
     return given | inherited | {"kind": "python", "program": f"{own.source}:{name}", "params": parent.params | params}
+
+
+def _file_of(spec: Spec) -> str | None:
+    """That of its class, unless it is a module or in a blueprint."""
+    source = ClassName.parse(spec.program or "").source if spec.kind == "python" else ""
+    return source if source.startswith("/") else None
 
 
 def _give(db: Transaction, parent: Parent, child: Subject, text: str, *, steer: bool = False) -> None:

@@ -1,1 +1,1 @@
-"""The supervisor's side of agents whose thinking is done by a program in their worker: the terminal and acp kinds."""
+"""The supervisor's side of agents whose thinking is done by a program in their worker: terminal, acp and python."""

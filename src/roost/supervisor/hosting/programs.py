@@ -48,6 +48,10 @@ class _NoKey(Obstacle):
     pass
 
 
+class _Stopped(RoostError):
+    pass
+
+
 class Programs:
     def __init__(
         self,
@@ -127,9 +131,7 @@ class Programs:
     async def open(self, agent_id: str, message_id: str | None = None) -> Guest:
         """The agent's program, started if it is not running. For one message it is started only once."""
         async with self._locks.setdefault(agent_id, asyncio.Lock()):
-            agent = await self._store.read(lambda db: db.agent(agent_id))
-            if not agent or agent.stopped or agent.removed_at:
-                raise RoostError("conflict", "the agent is stopped; `roost start` starts it")
+            agent = await self._unless_stopped(agent_id)
             guest = await self.find(agent_id)
             if guest and guest.handle.hosting:
                 await guest.first_word(_STARTING_S)
@@ -151,6 +153,11 @@ class Programs:
                 )
             finally:
                 self._starting.pop(agent_id, None)
+            try:
+                await self._unless_stopped(agent_id)
+            except _Stopped:  # meanwhile, by someone who may have found no worker to end
+                await self._workers.stop(agent_id, "its agent was stopped")
+                raise
             if (guest := self._guests.get(agent_id)) and guest.handle is not handle:
                 guest = await self.find(agent_id)  # once the one before has been seen off
             guest = guest or self._host(agent_id, handle)
@@ -173,6 +180,8 @@ class Programs:
 
         try:
             guest = await self.open(agent_id)
+        except _Stopped:
+            return
         except RoostError as error:  # the agent exists all the same, and a message would say what is wrong
             problem = f"it could not be started: {error}"
             await self._store.write(note_failure)
@@ -187,6 +196,8 @@ class Programs:
         """
         try:
             guest = await self.open(head.agent_id, head.id)
+        except _Stopped:
+            return False
         except _NoKey as error:
             self._keyless[head.agent_id] = error.message
             self._feed.stream(head, STALLED, error=error.message, reason="authentication")
@@ -250,6 +261,12 @@ class Programs:
         if (guest := self._guests.get(agent_id)) and guest.is_python and not guest.handle.ending:
             with contextlib.suppress(RoostError):  # then it is ended without its teardown
                 await guest.ask("finish", {})
+
+    async def _unless_stopped(self, agent_id: str) -> AgentRow:
+        agent = await self._store.read(lambda db: db.agent(agent_id))
+        if not agent or agent.stopped or agent.removed_at:
+            raise _Stopped("conflict", "the agent is stopped; `roost start` starts it")
+        return agent
 
     def _retire_if_spent(self, guest: Guest) -> None:
         """A Python agent that has exited may have left threads running in its worker."""
