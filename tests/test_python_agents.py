@@ -1,6 +1,9 @@
 """The `python` kind, and the `task` and `thread` runtimes."""
 
 import json
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -204,6 +207,77 @@ def test_a_blocked_loop_is_named_and_a_deaf_handler_is_killed(roost):
 
 
 @heavy
+def test_work_that_was_cut_short_or_never_ran_is_not_ok(roost):
+    create(roost, "Probe", runtime="task")
+    assert "use return in place of yield" in say(roost, "yield this").error
+    heeding = roost.fleet.send("a", "heed")
+    doing(roost, "halfway")
+    roost.fleet.down()
+    assert ((ended := roost.wait(heeding.id)).status, ended.reply) == ("interrupted", "half of it")
+
+    create(roost, "Watcher", "w", runtime="task")
+    until(lambda: log(roost, "w"))
+    roost.fleet.remove("w")
+    roost.fleet.untrash("w")
+    until(lambda: log(roost, "w") == ["run", "teardown", "run"])
+
+
+@heavy
+def test_what_is_given_to_threads_holds_up_no_neighbour_and_ends_before_a_stop_does(roost):
+    for name in "ab":
+        create(roost, "Async", name, runtime="task")
+    roost.fleet.send("a", "offload")
+    doing(roost, "offloaded")
+    assert say(roost, "quick", "b").reply == "done"
+    with ThreadPoolExecutor() as pool:
+        stopping = pool.submit(roost.fleet.stop, "a")
+        until(lambda: log(roost) == ["swept"])
+        assert (say(roost, "quick", "b").reply, stopping.done()) == ("done", False)
+        (roost.work / "go").touch()
+    assert (stopping.result().state, "left" in log(roost)) == ("exited", True)
+
+
+@heavy
+def test_failed_starts_leave_no_modules_in_the_shared_worker(roost):
+    code = "import sys, roost\nclass Bot(roost.Agent):\n  def handle(self, _): return [len(sys.meta_path), N]\n"
+    create(roost, "Probe", "keeper", runtime="task")
+    replies = []
+    for name, ending in zip("abcd", ("N = 1", "1 / 0", "1 // 0", "N = 4444"), strict=True):
+        (roost.work / "bot.py").write_text(code + ending)
+        replies.append(roost.run(name=name, kind="python", program=f"{roost.work}/bot.py:Bot", runtime="task").reply)
+        roost.fleet.stop(name)
+    assert json.loads(replies[3]) == [json.loads(replies[0])[0], 4444]
+
+
+@heavy
+@pytest.mark.real
+def test_a_stop_that_overtakes_a_start_leaves_nothing_running(roost):
+    roost.env["ROOST_PAUSE_AT"] = "after:agent.started:1"
+    for name in (names := list("abcdef")):
+        create(roost, "Watcher", name, runtime="sandbox", stopped=True)  # slow to plan, one after another
+    supervisor = roost.fleet.status().pid
+    with ThreadPoolExecutor() as pool:
+        starting = pool.submit(roost.fleet.batch, "start", names)
+        until(lambda: Path(f"/proc/{supervisor}/stat").read_text().split()[2] == "T")
+        stopping = pool.submit(roost.fleet.batch, "stop", names)
+        os.kill(supervisor, signal.SIGCONT)
+    assert starting.result() and stopping.result()
+    assert {(agent.state, agent.worker_runtime) for agent in roost.fleet.agents()} == {("exited", None)}
+
+
+@heavy
+@pytest.mark.real
+def test_an_isolated_agent_gains_no_file_through_a_child(roost):
+    own, private = roost.work / "agents.py", roost.outside / "private.py"
+    for file in (own, private):
+        file.write_text(AGENTS.read_text())
+    create(roost, "Probe", runtime="sandbox", program=f"{own}:Probe")
+    assert say(roost, "fan 1").reply == "0"
+    assert say(roost, f"shell ln -sf {private} {own}").reply == "0"
+    assert "must be in its parent's file" in say(roost, "fan 1").error
+
+
+@heavy
 def test_secrets_and_a_budget(roost):
     roost.fleet.set_secret("TOKEN", "a-granted-secret", password="open sesame")
     create(roost, "Probe", runtime="thread", secrets=["TOKEN"], budget_usd=1)
@@ -223,6 +297,7 @@ def test_bad_classes(roost):
         "broken.py:Bot": "import raised ModuleNotFoundError: No module named 'missing_package'",
         f"{AGENTS}:Nope": "has no subclass of roost.Agent called Nope",
         f"{AGENTS}:Logging": "give it a handle or a run method",
+        f"{AGENTS}:Abstract": "abstract class Abstract",
         f"{AGENTS}:BadStart": "setup raised ValueError: no licence",
     }.items():
         for runtime in ("task", "process"):

@@ -1,5 +1,6 @@
 """Python agents that do what their messages say."""
 
+import abc
 import asyncio
 import os
 import subprocess
@@ -70,6 +71,14 @@ class Probe(Logging):
         self.progress("not listening")
         self.until("go")
 
+    def do_heed(self, rest, message):
+        self.progress("halfway")
+        message.cancelled.wait()
+        return "half of it"
+
+    def do_yield(self, rest, message):
+        yield rest
+
     def do_fan(self, rest, message):
         if not message.feedback:
             for number in range(int(rest)):
@@ -99,6 +108,10 @@ class Async(Logging):
         finally:
             self.log("swept")
 
+    def linger(self):
+        self.until("go")
+        self.log("left")
+
     async def handle(self, message):
         match message.text:
             case "where":
@@ -109,6 +122,13 @@ class Async(Logging):
                 self.stray = asyncio.get_running_loop().call_soon(sys.exit)
             case "block":
                 self.until("go")
+            case "offload":
+                waits = [asyncio.ensure_future(asyncio.to_thread(self.linger)) for _ in range(32)]
+                await asyncio.sleep(0)
+                self.progress("offloaded")
+                await asyncio.gather(*waits)
+            case "quick":
+                return await asyncio.to_thread(str, "done")
             case "hang":
                 self.progress("hanging")
                 await asyncio.Event().wait()
@@ -149,6 +169,11 @@ class Stubborn(Logging):
                 await asyncio.sleep(0.01)
             except asyncio.CancelledError:
                 pass
+
+
+class Abstract(Probe, abc.ABC):
+    @abc.abstractmethod
+    def missing(self): ...
 
 
 class BadStart(roost.Agent):

@@ -67,7 +67,7 @@ class Agent:
 
     def progress(self, activity: str) -> None:
         """Say what it is working on."""
-        self.report("working", activity)
+        self._roost.report("working", activity)  # a subclass may well have a `report` of its own
 
     def report(self, state: Literal["working", "idle", "blocked"], detail: str | None = None) -> None:
         """Say how things stand, until the calling method returns or says otherwise."""

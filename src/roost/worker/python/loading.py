@@ -38,10 +38,16 @@ def load_alone(wanted: ClassName, folders: Sequence[str], directory: str, env: M
     return _class_in(_import_file(_Source(f"{name}_" if taken else name, wanted.source)), wanted)
 
 
-def load_among_others(wanted: ClassName, folders: tuple[str, ...]) -> "asyncio.Future[type[Agent]]":
+def load_among_others(
+    wanted: ClassName, folders: tuple[str, ...], life: "asyncio.Task[None]"
+) -> "asyncio.Future[type[Agent]]":
     """Agents with the same folders share their modules, until a file changes."""
     if not (namespace := _NAMESPACES.get(folders)) or namespace.is_stale():
-        namespace = _NAMESPACES[folders] = _Namespace(folders)
+        outdated, namespace = namespace, _Namespace(folders)
+        _NAMESPACES[folders] = namespace
+        if outdated:
+            outdated.drop_if_unused()
+    namespace.keep_for(life)
     return namespace.load(wanted)
 
 
@@ -71,12 +77,28 @@ class _Namespace:
         self._classes: dict[ClassName, asyncio.Future[type[Agent]]] = {}
         self._holds = cache(self._look_for)
         self._has_failed = False
+        self._users = 0
         package = sys.modules[self._name] = module_from_spec(ModuleSpec(self._name, None, is_package=True))
         package.__path__ = self._folders
         sys.meta_path.insert(0, self)
 
     def is_stale(self) -> bool:
         return self._has_failed or any(_version_of(path) != seen for path, seen in list(self.versions.items()))
+
+    def keep_for(self, life: "asyncio.Task[None]") -> None:
+        def leave(_: object) -> None:
+            self._users -= 1
+            self.drop_if_unused()
+
+        self._users += 1
+        life.add_done_callback(leave)
+
+    def drop_if_unused(self) -> None:
+        """Or each edit and each failed start would cost memory, and slow every import."""
+        if not self._users and _NAMESPACES[tuple(self._folders)] is not self:
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]  # another thread may be in it
+            for name in [name for name in list(sys.modules) if name.partition(".")[0] == self._name]:
+                sys.modules.pop(name, None)
 
     def load(self, wanted: ClassName) -> "asyncio.Future[type[Agent]]":
         if wanted not in self._classes:

@@ -7,9 +7,9 @@ import inspect
 import sys
 import threading
 import traceback
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from roost.worker.python.frames import own_frames
@@ -23,6 +23,7 @@ _OWNER = contextvars.ContextVar["Seat"]("owner")
 class Outcome(NamedTuple):
     value: Any = None
     error: BaseException | None = None
+    was_called_off: bool = False  # before it returned, so its value may be only part of the work
 
 
 class Seat:
@@ -34,6 +35,9 @@ class Seat:
         self._home = asyncio.get_running_loop()
         self._loop: _Loop | None = None
         self._threads: dict[bool, ThreadPoolExecutor] = {}
+        self._pool: ThreadPoolExecutor | None = None
+        self._offloaded: set[Future[Any]] = set()
+        self.is_vacated = False
         self._busy_threads: set[int] = set()
         self._calls: dict[Errand, asyncio.Task[None]] = {}  # only its loop touches these two
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -45,16 +49,17 @@ class Seat:
         context.run(_OWNER.set, self)
 
         def finish(outcome: Outcome) -> None:
-            self._home.call_soon_threadsafe(done.set_result, outcome)
+            self._home.call_soon_threadsafe(
+                done.set_result, outcome._replace(was_called_off=errand.called_off.is_set())
+            )
 
         def to_loop(function: Callable[[], Any]) -> None:
             self._loop = self._loop or (_shared_loop() if self._shares_loop else _Loop(self._name))
             self._loop.soon(lambda: asyncio.create_task(self._await(errand, function, finish)), context.copy())
 
         def on_thread() -> None:
-            self._busy_threads.add(threading.get_ident())
-            outcome = _attempt(errand, function)
-            self._busy_threads.discard(threading.get_ident())
+            with self._busy():
+                outcome = _attempt(errand, function)
             if inspect.isawaitable(outcome.value):  # a decorator has hidden that it is async
                 self._home.call_soon_threadsafe(to_loop, lambda: outcome.value)
             else:
@@ -75,12 +80,12 @@ class Seat:
             self._loop.soon(lambda: errand in self._calls and self._calls[errand].cancel())
 
     async def vacate(self) -> None:
-        """Cancels the tasks that its code has left behind, and waits for them."""
+        """Cancels the tasks that its code has left behind, and waits for them and for what they gave to threads."""
         if self._loop:
             await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._cancel_tasks(), self._loop.loop))
             if not self._shares_loop:
                 self._loop.close()
-        for thread in self._threads.values():
+        for thread in filter(None, (*self._threads.values(), self._pool)):
             thread.shutdown(wait=False)
 
     async def obstruction(self) -> str | None:
@@ -107,6 +112,26 @@ class Seat:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
+    def offload(self, function: Callable[[], Any]) -> asyncio.Future[Any]:
+        """For `asyncio.to_thread`. In its loop's pool, a few agents could take every thread, and outlive their stop."""
+
+        def work() -> Any:
+            with self._busy():
+                return function()
+
+        self._pool = self._pool or ThreadPoolExecutor(thread_name_prefix=self._name)
+        self._offloaded.add(future := self._pool.submit(work))
+        future.add_done_callback(self._offloaded.discard)
+        return asyncio.wrap_future(future)
+
+    @contextlib.contextmanager
+    def _busy(self) -> Iterator[None]:
+        self._busy_threads.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._busy_threads.discard(threading.get_ident())
+
     def _thread(self, *, for_run: bool) -> ThreadPoolExecutor:
         if for_run not in self._threads:
             self._threads[for_run] = ThreadPoolExecutor(1, self._name)
@@ -126,15 +151,23 @@ class Seat:
         finish(outcome)
 
     async def _cancel_tasks(self) -> None:
-        while self._tasks:
+        while left := [*self._tasks, *map(asyncio.wrap_future, list(self._offloaded))]:
             for task in self._tasks:
                 task.cancel()
-            await asyncio.wait(self._tasks)
+            await asyncio.wait(left)
+        self.is_vacated = True
+
+
+class _EventLoop(asyncio.SelectorEventLoop):
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        if executor is None and (owner := _OWNER.get(None)) and not owner.is_vacated:
+            return owner.offload(partial(func, *args))
+        return super().run_in_executor(executor, func, *args)
 
 
 class _Loop:
     def __init__(self, name: str) -> None:
-        self.loop = asyncio.new_event_loop()
+        self.loop = _EventLoop()
         self.loop.set_task_factory(_owned_task)
         self._closing = False
         thread = threading.Thread(target=self._turn, name=name, daemon=True)
@@ -172,7 +205,11 @@ def _owned_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any)
 
 def _attempt(errand: Errand, function: Callable[[], Any]) -> Outcome:
     try:
-        return Outcome(error=asyncio.CancelledError()) if errand.called_off.is_set() else Outcome(function())
+        if errand.called_off.is_set():
+            raise asyncio.CancelledError
+        if inspect.isgenerator(value := function()) or inspect.isasyncgen(value):
+            raise TypeError("it is a generator, which nothing would run; use return in place of yield")
+        return Outcome(value)
     except BaseException as error:
         return Outcome(error=error)
 

@@ -80,9 +80,13 @@ class PythonSession(Resident):
             turn.call_off()
             self._line.turn, self._had_turn = None, True
             self._stand()
-        if not call.done() or (self._ending.done() and isinstance(call.result().error, asyncio.CancelledError)):
+        if not call.done():
             return self._broken_off()
-        return self._conclude(turn, call.result())
+        outcome = call.result()
+        if outcome.was_called_off and isinstance(outcome.error, asyncio.CancelledError | None):
+            ended = self._conclude(turn, outcome) if outcome.value is not None else None
+            return self._broken_off(ended.reply if ended else None)
+        return self._conclude(turn, outcome)
 
     def decide(self, decision: Decide) -> None:
         self._line.decide(decision)
@@ -129,15 +133,17 @@ class PythonSession(Resident):
         try:
             os.makedirs(made_from.data_dir, exist_ok=True)
             if made_from.runtime in SHARED_RUNTIMES:
-                loaded = Outcome(await loading.load_among_others(self._class_name, made_from.folders))
+                loaded = Outcome(await loading.load_among_others(self._class_name, made_from.folders, self._life))
             else:
                 load = partial(loading.load_alone, self._class_name, made_from.folders, self._dir, self._env)
                 loaded = await self._call(errand, load)
+            if not loaded.error:
+                loaded = Outcome(object.__new__(loaded.value))  # which an abstract class refuses
         except Exception as error:
             loaded = Outcome(error=error)
         if self._has_failed("import", loaded):
             return None
-        agent: Agent = object.__new__(loaded.value)
+        agent: Agent = loaded.value
         vars(agent).update(
             _roost=self._line,
             name=made_from.name,
@@ -190,9 +196,9 @@ class PythonSession(Resident):
         self._outbox.note(e.ModelReplied(reply, (), "end", *((Usage(0, 0), 0.0) if turn.has_spent else ())))
         return e.MessageEnded("ok", reply)
 
-    def _broken_off(self) -> e.MessageEnded:
+    def _broken_off(self, reply: str | None = None) -> e.MessageEnded:
         why = self._ending.result()
-        return e.MessageEnded("failed", error=why) if why else e.MessageEnded("interrupted", error="it was stopped")
+        return e.MessageEnded("failed" if why else "interrupted", reply, why or "it was stopped")
 
     def _after_run(self, outcome: Outcome) -> None:
         assert self._agent
