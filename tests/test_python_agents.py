@@ -210,10 +210,15 @@ def test_a_blocked_loop_is_named_and_a_deaf_handler_is_killed(roost):
 def test_work_that_was_cut_short_or_never_ran_is_not_ok(roost):
     create(roost, "Probe", runtime="task")
     assert "use return in place of yield" in say(roost, "yield this").error
+    assert "SystemExit: 4" in say(roost, "unprintable").error
     heeding = roost.fleet.send("a", "heed")
     doing(roost, "halfway")
     roost.fleet.down()
     assert ((ended := roost.wait(heeding.id)).status, ended.reply) == ("interrupted", "half of it")
+
+    create(roost, "Async", "b", runtime="task")
+    roost.fleet.answer((asked := say(roost, "ask unawaited", "b")).request, "this")
+    assert roost.wait(asked.id).reply == "this"
 
     create(roost, "Watcher", "w", runtime="task")
     until(lambda: log(roost, "w"))

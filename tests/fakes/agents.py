@@ -76,6 +76,9 @@ class Probe(Logging):
         message.cancelled.wait()
         return "half of it"
 
+    def do_unprintable(self, rest, message):
+        return type("Unprintable", (), {"__str__": lambda _: sys.exit(4)})()
+
     def do_yield(self, rest, message):
         yield rest
 
@@ -118,6 +121,8 @@ class Async(Logging):
                 return [os.getpid(), threading.get_ident(), id(asyncio.get_running_loop())]
             case "ask":
                 return await self.ask("Which?")
+            case "ask unawaited":
+                return self.ask("Which?")
             case "stray exit":
                 self.stray = asyncio.get_running_loop().call_soon(sys.exit)
             case "block":

@@ -79,7 +79,7 @@ class Line:
         self._loop.call_soon_threadsafe(lambda: self._outbox.note(fact, aside=errand is not self.turn))
 
     def ask(self, question: str) -> Any:
-        limits.check_message(question)
+        limits.check_message(question := str(question))
         return self._wait_for(lambda errand: self._ask(encodable(question), errand))
 
     def spawn(self, task: str, name: str | None, spec: dict[str, Any]) -> Any:

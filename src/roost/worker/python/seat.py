@@ -42,16 +42,23 @@ class Seat:
         self._calls: dict[Errand, asyncio.Task[None]] = {}  # only its loop touches these two
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    def call(self, errand: Errand, function: Callable[[], Any], *, on_loop: bool) -> asyncio.Future[Outcome]:
+    def call(
+        self, errand: Errand, function: Callable[[], Any], *, on_loop: bool, then: Callable[[Any], Any] | None = None
+    ) -> asyncio.Future[Outcome]:
+        """`then` gets the result where it was made, since even `str` of it may run the agent's code."""
         done: asyncio.Future[Outcome] = self._home.create_future()
         context = contextvars.Context()
         context.run(ERRAND.set, errand)
         context.run(_OWNER.set, self)
 
         def finish(outcome: Outcome) -> None:
-            self._home.call_soon_threadsafe(
-                done.set_result, outcome._replace(was_called_off=errand.called_off.is_set())
-            )
+            was_called_off = errand.called_off.is_set()
+            if then and not outcome.error:
+                try:
+                    outcome = Outcome(then(outcome.value))
+                except BaseException as error:
+                    outcome = Outcome(error=error)
+            self._home.call_soon_threadsafe(done.set_result, outcome._replace(was_called_off=was_called_off))
 
         def to_loop(function: Callable[[], Any]) -> None:
             self._loop = self._loop or (_shared_loop() if self._shares_loop else _Loop(self._name))
@@ -143,7 +150,7 @@ class Seat:
         self._calls[errand] = task
         outcome = _attempt(errand, function)
         try:
-            if inspect.isawaitable(outcome.value):
+            while inspect.isawaitable(outcome.value):  # such as `return self.ask(...)`
                 outcome = Outcome(await outcome.value)
         except BaseException as error:  # sys.exit included
             outcome = Outcome(error=error)

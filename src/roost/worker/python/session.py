@@ -84,8 +84,7 @@ class PythonSession(Resident):
             return self._broken_off()
         outcome = call.result()
         if outcome.was_called_off and isinstance(outcome.error, asyncio.CancelledError | None):
-            ended = self._conclude(turn, outcome) if outcome.value is not None else None
-            return self._broken_off(ended.reply if ended else None)
+            return self._broken_off(outcome.value or None)
         return self._conclude(turn, outcome)
 
     def decide(self, decision: Decide) -> None:
@@ -166,9 +165,8 @@ class PythonSession(Resident):
         def done(_: object) -> None:
             del self._calls[errand]
 
-        call = self._calls[errand] = self._seat.call(
-            errand, function, on_loop=inspect.iscoroutinefunction(like or function)
-        )
+        on_loop, then = inspect.iscoroutinefunction(like or function), None if errand.aside else _as_text
+        call = self._calls[errand] = self._seat.call(errand, function, on_loop=on_loop, then=then)
         call.add_done_callback(done)
         self._stand()
         return call
@@ -184,17 +182,12 @@ class PythonSession(Resident):
             await asyncio.wait([call], timeout=limits.PYTHON_CANCEL_S)
 
     def _conclude(self, turn: Errand, outcome: Outcome) -> e.MessageEnded:
-        if not outcome.error:
-            try:
-                reply = _as_text(outcome.value)
-            except Exception as error:
-                outcome = Outcome(error=error)
         if outcome.error:
             self._outbox.note(fact := raised("handle", outcome.error))
             return e.MessageEnded("failed", error=fact.told)
         # Unless it has said what it spent, that is unknown.
-        self._outbox.note(e.ModelReplied(reply, (), "end", *((Usage(0, 0), 0.0) if turn.has_spent else ())))
-        return e.MessageEnded("ok", reply)
+        self._outbox.note(e.ModelReplied(outcome.value, (), "end", *((Usage(0, 0), 0.0) if turn.has_spent else ())))
+        return e.MessageEnded("ok", outcome.value)
 
     def _broken_off(self, reply: str | None = None) -> e.MessageEnded:
         why = self._ending.result()
