@@ -1,5 +1,6 @@
 """Python agents that do what their messages say."""
 
+import abc
 import asyncio
 import os
 import subprocess
@@ -70,6 +71,17 @@ class Probe(Logging):
         self.progress("not listening")
         self.until("go")
 
+    def do_heed(self, rest, message):
+        self.progress("halfway")
+        message.cancelled.wait()
+        return "half of it"
+
+    def do_unprintable(self, rest, message):
+        return type("Unprintable", (), {"__str__": lambda _: sys.exit(4)})()
+
+    def do_yield(self, rest, message):
+        yield rest
+
     def do_fan(self, rest, message):
         if not message.feedback:
             for number in range(int(rest)):
@@ -99,16 +111,29 @@ class Async(Logging):
         finally:
             self.log("swept")
 
+    def linger(self):
+        self.until("go")
+        self.log("left")
+
     async def handle(self, message):
         match message.text:
             case "where":
                 return [os.getpid(), threading.get_ident(), id(asyncio.get_running_loop())]
             case "ask":
                 return await self.ask("Which?")
+            case "ask unawaited":
+                return self.ask("Which?")
             case "stray exit":
                 self.stray = asyncio.get_running_loop().call_soon(sys.exit)
             case "block":
                 self.until("go")
+            case "offload":
+                waits = [asyncio.ensure_future(asyncio.to_thread(self.linger)) for _ in range(32)]
+                await asyncio.sleep(0)
+                self.progress("offloaded")
+                await asyncio.gather(*waits)
+            case "quick":
+                return await asyncio.to_thread(str, "done")
             case "hang":
                 self.progress("hanging")
                 await asyncio.Event().wait()
@@ -149,6 +174,11 @@ class Stubborn(Logging):
                 await asyncio.sleep(0.01)
             except asyncio.CancelledError:
                 pass
+
+
+class Abstract(Probe, abc.ABC):
+    @abc.abstractmethod
+    def missing(self): ...
 
 
 class BadStart(roost.Agent):
