@@ -6,6 +6,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from roost import RoostError
@@ -77,7 +78,7 @@ def test_a_question_and_a_child_outlast_the_supervisor_and_happen_once(roost):
     supervisor, receipt = roost.fleet.status().pid, roost.fleet.send("a", "delegate count")
     doing(roost, "about to")
     (roost.work / "go").touch()
-    until(lambda: Path(f"/proc/{supervisor}/stat").read_text().split()[2] == "T")
+    until(lambda: psutil.Process(supervisor).status() == psutil.STATUS_STOPPED)
     kill(supervisor)
     del roost.env["ROOST_PAUSE_AT"]
     assert json.loads(roost.wait(receipt.id).reply) == ["Be brief. count", "Be brief. again"]
@@ -157,6 +158,18 @@ def test_run_asks_spawns_crashes_restarts_and_returns(roost, runtime):
     assert roost.fleet.agent("kid").state == "done"
     order("return")
     until(lambda: (agent := roost.fleet.agent("a")).state == "exited" and not agent.worker_pid)
+
+
+@heavy
+def test_a_start_that_was_committed_is_made_by_the_next_supervisor(roost):
+    roost.env["ROOST_PAUSE_AT"] = "after:agent.started:1"
+    create(roost, "Watcher", stopped=True)
+    supervisor, caller = roost.fleet.status().pid, roost.popen("start", "a")
+    until(lambda: psutil.Process(supervisor).status() == psutil.STATUS_STOPPED)
+    kill(caller.pid)
+    kill(supervisor)
+    del roost.env["ROOST_PAUSE_AT"]
+    until(lambda: log(roost) == ["run"])
 
 
 @heavy
@@ -263,7 +276,7 @@ def test_a_stop_that_overtakes_a_start_leaves_nothing_running(roost):
     supervisor = roost.fleet.status().pid
     with ThreadPoolExecutor() as pool:
         starting = pool.submit(roost.fleet.batch, "start", names)
-        until(lambda: Path(f"/proc/{supervisor}/stat").read_text().split()[2] == "T")
+        until(lambda: psutil.Process(supervisor).status() == psutil.STATUS_STOPPED)
         stopping = pool.submit(roost.fleet.batch, "stop", names)
         os.kill(supervisor, signal.SIGCONT)
     assert starting.result() and stopping.result()

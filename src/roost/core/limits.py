@@ -98,7 +98,8 @@ HELD_NOTES = 10_000  # events that a worker keeps for a supervisor that is away;
 
 def check_size(what: str, size: int, limit: int, fix: str) -> None:
     if size > limit:
-        raise RoostError("too_large", f"{what} is over the limit of {limit // MIB} MiB; {fix}")
+        most = f"{limit // MIB} MiB" if limit >= MIB else f"{limit // KIB} KiB"
+        raise RoostError("too_large", f"{what} is over the limit of {most}; {fix}")
 
 
 def check_message_size(size: int) -> None:

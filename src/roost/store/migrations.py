@@ -211,5 +211,9 @@ MIGRATIONS = (
     CREATE INDEX agents_of_blueprint ON agents (blueprints, removed_at, name) WHERE blueprints IS NOT NULL;
 
     ALTER TABLE agents ADD COLUMN read_at REAL;
+
+    -- Of a Python agent, from when a person starts it until its program has started or failed to.
+    ALTER TABLE agents ADD start_is_due INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX due_starts ON agents (id) WHERE start_is_due;
     """,
 )

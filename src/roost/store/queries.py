@@ -178,6 +178,9 @@ class Queries:
     def agents_with_no_program(self) -> list[AgentRow]:
         return self._all(AgentRow, f"{_AGENTS} WHERE exited IS NOT NULL AND removed_at IS NULL AND NOT stopped")
 
+    def agents_due_to_start(self) -> list[AgentRow]:
+        return self._all(AgentRow, f"{_AGENTS} WHERE start_is_due AND removed_at IS NULL AND NOT stopped")
+
     def spent(self, column: Literal["day", "grp"], value: str) -> float:
         sql = f"SELECT total(counted_usd) FROM ledger WHERE {column} = ?"
         spent: float = self._db.execute(sql, (value,)).fetchone()[0]

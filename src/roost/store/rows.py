@@ -50,6 +50,11 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
         return msgspec.json.decode(self.warnings_json or "[]", type=list[str])
 
     @property
+    def must_set_up(self) -> bool:
+        setup = self.setup
+        return bool(not self.is_set_up and setup.tree and setup.spec.setup)
+
+    @property
     def session(self) -> SessionIdentified | None:
         return msgspec.json.decode(self.session_json, type=SessionIdentified) if self.session_json else None
 

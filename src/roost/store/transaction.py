@@ -25,6 +25,7 @@ _TAKE_UP = f"""
     status = 'running', place = {Place.IN_TURN}, claimed = 1, clock_since = ?, {_UNBLOCK},
     setup = (SELECT setup FROM agents WHERE id = agent_id)"""
 _PUT_DOWN = f"claimed = 0, check_status = nullif(check_status, 'running'), {_UNBLOCK}, {_STOP_CLOCK}"
+_IS_PYTHON = "json_extract(setup, '$.spec.kind') = 'python'"
 _FOR_A_PERSON = "parent_id IS NULL AND host_id IS NULL AND NOT is_command"
 
 
@@ -115,14 +116,16 @@ class Transaction(Queries):
                 sql = "INSERT INTO agents (id, name, setup, parent_id, created_at, active_at) VALUES (?,?,?,?,?,?)"
                 self._run(sql, event.agent_id, event.agent, _json(setup), parent, event.time, event.time)
                 self.blueprints.pin(event.agent_id, setup.blueprint)
+                if setup.spec.kind == "python":
+                    self._set_agent(event, "start_is_due = 1")
                 if not setup.metered:  # it may spend money between messages too
                     self._set_agent(event, "cost_usd = NULL")
             case e.SessionIdentified():
                 self._set_agent(event, "session = ?", _json(fact) if fact.id else None)
             case e.ProgramStarted():
-                self._set_agent(event, "exited = NULL")
+                self._set_agent(event, "exited = NULL, start_is_due = 0")
             case e.ProgramExited(detail):
-                self._set_agent(event, "exited = ?", detail)
+                self._set_agent(event, "exited = ?, start_is_due = 0", detail)
             case e.ProgramRestarting(attempt):
                 self._set_agent(event, "restarts = ?", attempt)
             case e.AgentWarned(warnings):
@@ -133,13 +136,17 @@ class Transaction(Queries):
                 self._set_agent(event, "setup = ?", _json(setup))
                 self.blueprints.pin(event.agent_id, setup.blueprint)
                 self._change_running(event.agent_id, setup)
-            case e.AgentStopped() | e.AgentStarted():
-                self._set_agent(event, "stopped = ?, restarts = 0", isinstance(fact, e.AgentStopped))
+            case e.AgentStopped():
+                self._set_agent(event, "stopped = 1, restarts = 0, start_is_due = 0")
+            case e.AgentStarted():
+                self._set_agent(event, f"stopped = 0, restarts = 0, start_is_due = {_IS_PYTHON}")
             case e.AgentRemoved():
                 self._set_agent(event, "removed_at = ?", event.time)
                 self._run("UPDATE messages SET fleet_key = NULL WHERE agent_id = ?", event.agent_id)
             case e.AgentRestored(name):
-                self._set_agent(event, "removed_at = NULL, name = ?", name)
+                self._set_agent(
+                    event, f"removed_at = NULL, name = ?, start_is_due = {_IS_PYTHON} AND exited IS NULL", name
+                )
                 self.blueprints.bring_back(event.agent_id)
             case e.AgentRead(through, chat):
                 seen = "unread AND agent_id = ? AND unread <= ? AND chat = coalesce(?, chat)"

@@ -213,9 +213,8 @@ class Agents:
 
 
 def _starts_unasked(facts: AgentFacts) -> bool:
-    agent, setup = facts.agent, facts.agent.setup
-    is_ready = agent.is_set_up or not (setup.tree and setup.spec.setup)
-    return setup.spec.kind in ("terminal", "python") and is_ready and not (facts.heads or agent.stopped)
+    agent = facts.agent
+    return agent.setup.spec.kind in ("terminal", "python") and not (agent.must_set_up or facts.heads or agent.stopped)
 
 
 def _facts(db: Queries, agent_id: str) -> AgentFacts:

@@ -30,6 +30,10 @@ class Restarts:
         for agent in await self._store.read(Queries.agents_with_no_program):
             if _is_due(agent):
                 self._background.start(self._restart(agent.id))
+        # The last supervisor died between committing their start and making it.
+        for agent in await self._store.read(lambda db: [a for a in db.agents_due_to_start() if not db.heads(a.id)]):
+            if not agent.must_set_up:
+                self._background.start(self._programs.start_up(agent.id))
 
     async def close(self) -> None:
         self._closed = True
