@@ -17,6 +17,7 @@ from roost.client.caller import CallersFleet
 from roost.core.spec import Spec
 from roost.testing import Reply, call
 
+from blueprinting import write
 from editor import connected, editor_of
 from harness import FAKE_ACP, until
 from repos import init, obedient
@@ -251,6 +252,45 @@ def test_a_caller_spawns_any_kind_as_far_as_the_config_allows_and_reads_the_diff
     with editor_of(roost) as editor:
         assert editor.ask("aws", aws_profile="production", aws_region="us-east-1")["blocked"] == "approval"
         assert "AWS profile 'production'" in roost.fleet.requests()[0].text
+
+
+@pytest.mark.heavy
+def test_a_blueprint_or_a_class_gives_a_caller_no_more_than_the_config_does(roost):
+    roost.configure(config := NO_ISOLATION + 'max_steps = 7\nmax_time = 500\ngroup = "mine"\n')
+    roost.model.script = lambda _: "Done."
+    code = "import roost\nclass A(roost.Agent):\n    def handle(self, *_):\n        return self.params['p']\n"
+    (roost.work / "mine.py").write_text(code)
+    specs = {
+        "auto": ('approval = "{{p}}"', "auto", "approval: a caller of MCP cannot go beyond"),
+        "secret": ('secrets = ["{{p}}"]', "TOKEN", "secrets: a caller of MCP cannot go beyond"),
+        "copy": ('copy = ["{{p}}"]', ".env", "copy: a caller of MCP cannot go beyond"),
+        "env": ('env = {PYTHONPATH = "{{p}}"}', str(roost.work), "they would set env"),
+        "image": ('image = "{{p}}"', "other", "they would set image"),
+        "check": ('check = "make"', None, "allow = ['exec(make)']"),
+        "shell": ('kind = "terminal"\nprogram = "sh"', None, "allow = ['spawn(sh)']"),
+        "class": ('kind = "python"\nprogram = "a.py:A"', None, "allow = ['spawn(a.py:A)']"),
+        "caps": ('max_steps = 900\nmax_time = 60\ngroup = "{{p}}"', None, None),
+    }
+    with editor_of(roost) as editor:
+        for name, (spec, value, said) in specs.items():
+            body = f'[spec]\n{spec}\n[params]\np = "ask"'
+            roost.fleet.add_blueprint(write(roost.outside / name, f"t/{name}:1", body, files={"a.py": code}))
+            if said:
+                params = value and {"p": value}
+                assert said in editor.refusal("spawn_agent", task="go", blueprint=f"t/{name}", params=params)
+        own = {"task": "go", "kind": "python", "program": "mine.py:A", "params": {"p": "Own."}}
+        assert "without isolation" in editor.refusal("spawn_agent", **own)
+        assert not roost.fleet.agents()
+
+        spec = roost.fleet.agent(editor.ok("spawn_agent", task="go", blueprint="t/caps")["agent_id"]).spec
+        assert (spec["max_steps"], spec["max_time"], spec["group"]) == (7, 60, "mine")
+        sent = editor.ok("spawn_agent", task="go", blueprint="roost/reviewer", params={"findings": 123})
+        assert editor.wait(sent["message_id"])["reply"] == "Done."
+        assert any("123" in request.system for request in roost.model.requests)
+        roost.configure(config + f'allow = ["spawn(a.py:A)", "spawn({roost.work}/mine.py:A)"]')
+        assert editor.wait(editor.ok("spawn_agent", **own)["message_id"])["reply"] == "Own."
+        sent = editor.ok("spawn_agent", task="go", blueprint="t/class", params={"p": "Given."})
+        assert editor.wait(sent["message_id"])["reply"] == "Given."
 
 
 @pytest.mark.heavy

@@ -9,6 +9,7 @@ import pytest
 
 from roost.testing import Reply, call
 
+from blueprinting import write
 from clis import is_side_request
 from components import component
 from docker_engine import use_docker
@@ -61,6 +62,13 @@ def test_a_callers_agents_are_in_the_sandbox_with_the_network_on(roost):
         sent = editor.ok("spawn_agent", task="go", kind="python", program="code.py:Code")
         assert (sent["runtime"], editor.wait(sent["agent_id"])["reply"]) == ("sandbox", "Coded.")
         assert "outside the project" in editor.refusal("spawn_agent", task="go", kind="python", program="~/x.py:X")
+
+        for name, spec in {"off": "network = false", "cli": 'kind = "acp"\nprogram = "{{p}}"'}.items():
+            roost.fleet.add_blueprint(write(roost.outside / name, f"t/{name}:1", f'[spec]\n{spec}\n[params]\np = "x"'))
+        sent = editor.ok("spawn_agent", task="$ true", blueprint="t/off")
+        assert (sent["runtime"], sent["network"]) == ("sandbox", False)
+        diary = {"p": f"{roost.outside}/diary.md"}
+        assert "outside the project" in editor.refusal("spawn_agent", task="go", blueprint="t/cli", params=diary)
 
         roost.fleet.update("a", runtime="process", network=None)
         assert editor.ask("a")["blocked"] == "approval"  # its tool file was never approved for this

@@ -1,14 +1,18 @@
 """What a caller can change: it sends, spawns, stops, starts and cancels."""
 
 import asyncio
+import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from roost.blueprints.manifest import read_blueprint
+from roost.blueprints.placeholders import names_in
 from roost.core.callers import Action, Dispatch
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError
+from roost.core.pinned import Pinned
 from roost.core.profiles import command_for
-from roost.core.spec import change, is_inline
+from roost.core.spec import Spec, change, is_inline
 from roost.core.views import Receipt
 from roost.home.enclosure import holds
 from roost.home.layout import Home
@@ -96,12 +100,33 @@ class Desk:
     async def _new(self, caller: Caller, given: Fields) -> Fields:
         await self._settings.refresh()
         config = self._settings.config
-        isolation = await self._isolation.fields(config, caller.environ)
-        asked = change(config.defaults, given | isolation)
-        rights.check_not_raised(asked, config.defaults)
-        rights.check_commands(asked, given, config.defaults)
+        defaults = config.defaults
+        change(defaults, given)
+        fields, pinned = await self._settings.templates.apply(None, given)
+        wanted = change(defaults, fields)
+        imposed = await self._isolation.fields(config, caller.environ, wanted) | rights.caps(wanted, defaults)
+        asked = change(wanted, imposed)
+        rights.check_not_raised(asked, defaults)
+        rights.check_commands(asked, defaults)
+        if pinned:
+            imposed["blueprint"] = pinned.id  # the version that was judged
+            await asyncio.to_thread(self._check_params, caller, asked, pinned)
         in_a_worktree = {"worktree": "auto"} if "dir" in given else {}
-        return await self._vetted(caller, given | isolation) | in_a_worktree | {"open_to_mcp": True}
+        return await self._vetted(caller, given, asked) | imposed | in_a_worktree | {"open_to_mcp": True}
+
+    def _check_params(self, caller: Caller, spec: Spec, pinned: Pinned) -> None:
+        """Blocks."""
+        written = read_blueprint(pinned.folders[0], "").template
+        filled_in = [name for name, value in written.items() if names_in(value) & spec.params.keys()]
+        rights.check_params(spec, filled_in)
+        if "program" in filled_in:
+            self._check_program(self._places(caller), spec, pinned.folders)
+
+    def _check_program(self, places: Places, spec: Spec, its_own: tuple[str, ...] = ()) -> None:
+        """Blocks."""
+        (program, *_), _ = command_for(spec.program or "", spec.kind, self._settings.profiles)
+        if "/" in program and not any(holds(folder, os.path.normpath(program)) for folder in its_own):
+            places.check_program(program)
 
     async def _update(self, caller: Caller, agent: AgentRow, given: Fields, *, has_history: bool) -> list[str]:
         spec, notices = agent.setup.spec, []
@@ -113,16 +138,16 @@ class Desk:
                 notices.append(f"{name} is ignored, since the agent has history")
             elif given[name] != now.get(name, getattr(spec, name)):
                 notices.append(f"{name} is ignored, since the agent exists")
-        vetted = await self._vetted(caller, {name: given[name] for name in given.keys() & taken})
+        vetted = await self._vetted(caller, {name: given[name] for name in given.keys() & taken}, spec)
         if changes := {name: value for name, value in vetted.items() if value != getattr(spec, name)}:
             if not spec.open_to_mcp:
                 raise _closed(agent, "a caller of MCP cannot change it")
             await self._agents.change(agent.name, changes, caller.environ)
         return notices
 
-    async def _vetted(self, caller: Caller, given: Fields) -> Fields:
+    async def _vetted(self, caller: Caller, given: Fields, spec: Spec) -> Fields:
         """With each path checked, and each file read or copied."""
-        fields, profiles = dict(given), self._settings.profiles
+        fields = dict(given)
 
         def vet() -> None:
             places = self._places(caller)
@@ -130,12 +155,10 @@ class Desk:
                 fields["dir"] = places.directory(fields["dir"])
             if "data_dir" in fields:
                 fields["data_dir"] = places.data_dir(fields["data_dir"])
-            if fields.get("kind") in ("terminal", "acp") and "program" in fields:
-                (program, *_), _ = command_for(fields["program"], fields["kind"], profiles)
-                if "/" in program:
-                    places.check_program(program)
-            if fields.get("kind") == "python" and fields.get("runtime") and "blueprint" not in fields:
-                wanted = ClassName.parse(fields.get("program", ""))
+            if "program" in fields and spec.kind in ("terminal", "acp"):
+                self._check_program(places, spec)
+            if "program" in fields and spec.kind == "python" and spec.isolated:
+                wanted = ClassName.parse(fields["program"])
                 if wanted.is_file:  # which is shown to it, wherever that leads by then
                     fields["program"] = str(wanted._replace(source=places.copy("program", wanted.source)))
             if "system_prompt_file" in fields:
@@ -148,7 +171,7 @@ class Desk:
                 copies = places.copy_tools(fields["tool_files"])
                 fields["tool_files"] = (*self._settings.config.defaults.tool_files, *copies)
 
-        if fields.keys() - {"description", "runtime", "network"}:
+        if fields.keys() - {"description"}:
             await asyncio.to_thread(vet)
         return fields
 
@@ -157,14 +180,11 @@ class Desk:
         return Places(self._home, caller.environ, caller.offered)
 
     def _admit(self, db: Queries, agent: AgentRow, caller: Caller, fields: Fields) -> None:
-        """In the commit that makes it, when its blueprint has had its say."""
+        """In the commit that makes it."""
         setup = agent.setup
         if not setup.spec.open_to_mcp:
             raise _closed(agent, "it was made just now by someone else")
         rights.check_not_raised(setup.spec, self._settings.config.defaults)
-        if fields.get("params") and "blueprint" in fields:  # which may have become words of its commands
-            filled_in = ("check", "setup", *(["program"] if setup.spec.kind != "python" else []))
-            rights.check_commands(setup.spec, filled_in, self._settings.config.defaults)
         if setup.tree and holds(setup.tree.checkout or setup.tree.repo, caller.environ.get("HOME", "")):
             raise RoostError("invalid_input", "dir: its repository is the user's whole home; name another")
         if "data_dir" in fields or ("dir" in fields and not setup.tree):
@@ -176,7 +196,7 @@ class Desk:
             return
         await self._settings.refresh()
         config = self._settings.config
-        isolated = bool(await self._isolation.fields(config, caller.environ))
+        isolated = bool(await self._isolation.fields(config, caller.environ, config.defaults))
         beyond = rights.beyond_a_caller(setup, config.defaults, isolated=isolated)
         directory = (setup.tree.checkout or setup.tree.repo) if setup.tree else setup.root or setup.spec.dir or ""
         if directory != self._home.files(agent.id, None).workspace:

@@ -11,7 +11,7 @@ from typing import Any
 from roost.core.config import Config
 from roost.core.environ import for_engine, for_worker
 from roost.core.errors import Obstacle
-from roost.core.spec import ISOLATED_RUNTIMES
+from roost.core.spec import ISOLATED_RUNTIMES, Spec
 from roost.runtimes import sandbox
 
 _LOOK_AGAIN_S = 10.0
@@ -24,12 +24,16 @@ class Isolation:
         self._looked_at = -math.inf
         self._looking = asyncio.Lock()
 
-    async def fields(self, config: Config, environ: Mapping[str, str]) -> dict[str, Any]:
-        """Empty where there is no isolation."""
-        runtime = config.defaults.runtime if config.names_runtime else await self._available(config, environ)
+    async def fields(self, config: Config, environ: Mapping[str, str], wanted: Spec) -> dict[str, Any]:
+        """Empty where there is no isolation. A blueprint may have asked for more of it, but not for less."""
+        defaults = config.defaults
+        if wanted.isolated and not defaults.isolated:
+            runtime = wanted.runtime
+        else:
+            runtime = defaults.runtime if config.names_runtime else await self._available(config, environ)
         if runtime not in ISOLATED_RUNTIMES:
             return {}
-        return {"runtime": runtime, "network": config.defaults.network is not False}
+        return {"runtime": runtime, "network": False not in (defaults.network, wanted.network)}
 
     async def _available(self, config: Config, environ: Mapping[str, str]) -> str:
         """Once found it is kept, so an engine that stops holds its agents up and does not let them out."""

@@ -23,7 +23,9 @@ _HARMLESS = (
     *("max_steps", "max_time", "budget_usd", "check_retries", "check_timeout", "skills"),
     *("restart_policy", "restart_delay", "max_restarts"),
 )
-_WEIGHED = ("approval", "allow", "secrets", "mounts", "tools", "runtime", "network", "dir")
+_GRANTS = ("allow", "secrets", "mounts", "copy")
+_WEIGHED = (*_GRANTS, "approval", "tools", "runtime", "network", "dir")
+_COMMANDS = ("check", "program", "setup")
 _RANKS = ("readonly", "ask", "auto")
 
 
@@ -35,9 +37,26 @@ def check_fields(fields: Mapping[str, Any]) -> None:
         raise RoostError("invalid_input", "a blueprint has its own kind and program; leave those out")
 
 
-def check_commands(spec: Spec, chosen: Collection[str], defaults: Spec) -> None:
+def check_params(spec: Spec, filled_in: Collection[str]) -> None:
+    """A variable such as PYTHONPATH is as good as a command."""
+    for name in sorted({*filled_in} - {*_GIVEN, *_HARMLESS, *_WEIGHED, *_COMMANDS, *["env"] * spec.isolated}):
+        why = " without isolation" * (name == "env")
+        raise RoostError("invalid_input", f"params: they would set {name}, which a caller of MCP cannot do{why}")
+
+
+def caps(spec: Spec, defaults: Spec) -> dict[str, Any]:
+    """Those of the config that a blueprint would lift. A group may have a budget."""
+    kept: dict[str, Any] = {"group": defaults.group} if defaults.group not in (None, spec.group) else {}
+    for name in ("budget_usd", "max_time", "max_steps"):
+        most, asked = getattr(defaults, name), getattr(spec, name)
+        if most != getattr(Spec(), name) and (asked is None or asked > most):
+            kept[name] = most
+    return kept
+
+
+def check_commands(spec: Spec, defaults: Spec) -> None:
     """Without isolation, the config has to allow them, as it would for an agent that runs or spawns the same."""
-    for name in () if spec.isolated else sorted({"program", "check", "setup"}.intersection(chosen)):
+    for name in () if spec.isolated else _COMMANDS:
         if (command := getattr(spec, name)) in (None, getattr(defaults, name)):
             continue
         call = Spawn("", kind="terminal", program=command) if name == "program" else Exec(command)
@@ -87,7 +106,7 @@ def _can_write(writer: Setup, owner: Setup) -> bool:
 
 
 def _raised(spec: Spec, defaults: Spec) -> list[str]:
-    raised = [name for name in ("allow", "secrets", "mounts") if {*getattr(spec, name)} - {*getattr(defaults, name)}]
+    raised = [name for name in _GRANTS if {*getattr(spec, name)} - {*getattr(defaults, name)}]
     if _RANKS.index(spec.approval) > _RANKS.index(defaults.approval):
         raised.append("approval")
     if defaults.tools is not None and (spec.tools is None or {*spec.tools} - {*defaults.tools}) and not spec.program:
