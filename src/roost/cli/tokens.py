@@ -16,7 +16,7 @@ def token() -> None:
 @click.argument("name")
 @click.option(
     "--scope",
-    type=click.Choice(("full", "read", "send"), case_sensitive=False),
+    type=click.Choice(("full", "read", "send", "mcp"), case_sensitive=False),
     default="full",
     show_default=True,
     help="read changes nothing; send only queues messages for existing agents, and fetches their receipts.",

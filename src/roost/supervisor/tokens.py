@@ -16,7 +16,7 @@ from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 
-Scope = Literal["full", "read", "send"]
+Scope = Literal["full", "read", "send", "mcp"]
 
 OWNER = Token(None, "full", None)  # whoever can open the home's socket, and shows no token
 

@@ -19,7 +19,7 @@ class InGroup(Struct):
     group: str | None = None
 
 
-@route("GET", "/api/agents")
+@route("GET", "/api/agents", scopes=("read", "mcp"))
 async def list_agents(supervisor: Supervisor, query: InGroup) -> list[AgentInfo]:
     """List agents, oldest first."""
     return await supervisor.statuses.agents(query.group)
@@ -41,7 +41,7 @@ class ByPrefix(Struct):
     prefix: bool = False
 
 
-@route("GET", "/api/agents/{name}")
+@route("GET", "/api/agents/{name}", scopes=("read", "mcp"))
 async def get_agent(supervisor: Supervisor, name: str, query: ByPrefix) -> AgentInfo:
     """Describe an agent. With `prefix`, the unique beginning of a name will do."""
     return await supervisor.statuses.agent(name, prefix=query.prefix)

@@ -40,7 +40,7 @@ class Reading(Struct):
     peek: bool = False
 
 
-@route("GET", "/api/agents/{name}/messages")
+@route("GET", "/api/agents/{name}/messages", scopes=("read", "mcp"))
 async def read_messages(supervisor: Supervisor, name: str, query: Reading, caller: Token, page: Page) -> list[Entry]:
     """Read the conversation. Unless you `peek`, ask for a page or may only read, this marks it read."""
     peek = query.peek or not page.is_whole or caller.scope != "full"
@@ -99,7 +99,7 @@ class Patience(Struct):
     wait: Timeout = 0
 
 
-@route("GET", "/api/messages/{id}", scopes=("read", "send"))
+@route("GET", "/api/messages/{id}", scopes=("read", "send", "mcp"))
 async def get_message(supervisor: Supervisor, id: str, query: Patience) -> Receipt:
     """Fetch a receipt, after waiting up to `wait` seconds for the message to end."""
     await supervisor.store.read(lambda db: lookup.message(db, id))
@@ -120,7 +120,7 @@ class Waiting(Struct):
     timeout: Timeout | None = None
 
 
-@route("POST", "/api/wait", waits=True, scopes=("read", "send"))
+@route("POST", "/api/wait", waits=True, scopes=("read", "send", "mcp"))
 async def wait(supervisor: Supervisor, body: Waiting, caller: Token) -> list[Receipt]:
     """Wait until all targets, or `any`, have ended or (unless `finished`) need a person."""
     await _check_targets(supervisor, caller, body.targets)

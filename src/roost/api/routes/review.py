@@ -17,7 +17,7 @@ class Diffing(Struct):
     patch: bool = True
 
 
-@route("GET", "/api/agents/{name}/diff")
+@route("GET", "/api/agents/{name}/diff", scopes=("read", "mcp"))
 async def get_diff(supervisor: Supervisor, name: str, query: Diffing) -> Diff:
     """An agent's committed, uncommitted and untracked work."""
     return await supervisor.trees.diff(name, patch=query.patch)

@@ -9,7 +9,7 @@ from roost.supervisor.supervisor import Supervisor
 from roost.supervisor.tokens import Scope
 
 
-@route("GET", "/api/token", scopes=("read", "send"))
+@route("GET", "/api/token", scopes=("read", "send", "mcp"))
 async def whoami(supervisor: Supervisor, caller: Token) -> Token:
     """The name and scope of the token in use. Without one, on the socket, the name is null."""
     return caller
