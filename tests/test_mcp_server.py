@@ -297,7 +297,7 @@ def test_a_blueprint_or_a_class_gives_a_caller_no_more_than_the_config_does(roos
 def test_over_http_every_request_needs_a_token_and_has_its_scope(roost):
     roost.configure(NO_ISOLATION + 'approval = "auto"\n[api]\nlisten = 0\n')
     roost.model.script, api = obedient, roost.fleet.up().url
-    tokens = {scope: roost.fleet.add_token(scope, scope).token for scope in ("full", "read", "send")}
+    tokens = {scope: roost.fleet.add_token(scope, scope).token for scope in ("full", "mcp", "read", "send")}
     server = roost.popen("mcp", "--listen", "0")
     url = re.search(r"http://127.0.0.1:(\d+)/mcp", server.stderr.readline())
     assert "in use" in roost.cli("mcp", "--listen", url[1], code=1).stderr
@@ -313,7 +313,10 @@ def test_over_http_every_request_needs_a_token_and_has_its_scope(roost):
         headers |= {} if token is None else {"Authorization": b"Bearer " + token.encode()}
         return httpx2.post(url[0], content=content, headers=headers, trust_env=False).status_code
 
-    with bearing("full") as editor:
+    with bearing("mcp") as editor:
+        editor.ok("spawn_agent", task="$ :", agent_id="a")
+        assert editor.wait("a")["reply"] == "Did $ :" and roost.fleet.agent("a").dir == str(roost.work)
+        assert editor.ok("get_messages", agent_id="a") and not editor.ok("list_agents", unread_only=True)["agents"]
         assert editor.ask("a", "$ true")["reply"] == "Did $ true"
     with bearing("read", mode="legacy") as editor:
         assert texts(editor.ok("get_messages", agent_id="a")) == [("assistant", "Did $ true")]
@@ -321,12 +324,28 @@ def test_over_http_every_request_needs_a_token_and_has_its_scope(roost):
         assert "scope read" in editor.refusal("send_message", agent_id="a", message="go")
     with bearing("send") as editor:
         assert editor.ask("a", "$ false")["reply"] == "Did $ false"
-        assert "scope full" in editor.refusal("send_message", agent_id="b", message="go")
-        assert "scope full" in editor.refusal("send_message", agent_id="a", message="go", description="Mine")
+        assert "scope mcp" in editor.refusal("send_message", agent_id="b", message="go")
+        assert "scope mcp" in editor.refusal("send_message", agent_id="a", message="go", description="Mine")
         assert "scope send" in editor.refusal("stop_agent", agent_id="a")
 
+    def directly(path, **body):
+        headers = {"Authorization": f"Bearer {tokens['mcp']}"}
+        return httpx2.post(f"{api}/api/{path}", json=body, headers=headers, trust_env=False).status_code
+
+    paths = httpx2.get(
+        f"{api}/api/openapi.json", headers={"Authorization": f"Bearer {tokens['read']}"}, trust_env=False
+    )
+    operations = [operation for methods in paths.json()["paths"].values() for operation in methods.values()]
+    assert {operation["operationId"] for operation in operations if "mcp" in operation.get("x-scopes", ())} == {
+        *("whoami", "list_agents", "get_agent", "read_messages", "get_message", "wait", "get_diff"),
+        *("send_for_a_caller", "spawn_for_a_caller", "act_for_a_caller"),
+    }
+    assert directly("requests/r_1/approve") == directly("mcp/tasks", text="go", offered=[str(roost.work)]) == 403
+    assert directly("mcp/tasks", text="$ :", name="far", environ={"ROOST_GROUP": "theirs"}) == 202
+    assert roost.fleet.remove("far").group is None
+
     full, here = tokens["full"], roost.env
-    roost.env = {"HOME": str(roost.outside), "ROOST_URL": api, "ROOST_TOKEN": full}
+    roost.env = {"HOME": str(roost.outside), "ROOST_URL": api, "ROOST_TOKEN": tokens["mcp"]}
     with editor_of(roost) as editor:
         roost.env = here
         assert editor.ask("a", "$ :")["reply"] == "Did $ :"

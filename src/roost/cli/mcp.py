@@ -49,6 +49,6 @@ def mcp(directories: tuple[str, ...], listen: str | None) -> None:
 
 
 def _announce(url: str, is_exposed: bool) -> None:
-    output.remark(f"serving MCP on {url}, to those with a token from `roost token add`")
+    output.remark(f"serving MCP on {url}, to those with a token from `roost token add NAME --scope mcp`")
     if is_exposed:
         output.warn(["this is plain HTTP beyond this machine, so tokens can be read on the way; put TLS in front"])

@@ -14,8 +14,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from roost.client.caller import CallersFleet
 from roost.core import limits
 from roost.core.errors import HTTP_STATUS, RoostError
+from roost.core.mcp_tools import McpTool, Reply
 from roost.core.network import check_host_and_origin, is_loopback, join_address, split_address
-from roost.mcp.server import server_for
+from roost.mcp.server import Context, server_for
+from roost.mcp.tools import perform
 
 _TOKENS_HELD = 64
 _BODY_BYTES = 8 * limits.MESSAGE_BYTES  # JSON may spell a byte in six
@@ -34,11 +36,21 @@ async def serve_http(
     def fleet_of(request: Request | None) -> CallersFleet:
         scheme, _, token = (request.headers.get("Authorization", "") if request else "").partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):  # with none, the client would be the owner
-            fix = "send `Authorization: Bearer TOKEN`; `roost token add` makes one"
+            fix = "send `Authorization: Bearer TOKEN`; `roost token add NAME --scope mcp` makes one"
             raise RoostError("unauthorized", f"this needs a token; {fix}")
         return fleet_with(token)
 
-    app = server_for(lambda context: fleet_of(context.request)).streamable_http_app(
+    is_local = not os.environ.get("ROOST_URL")
+    own = CallersFleet(environ={**os.environ, "ROOST_TOKEN": ""}).offering(offered) if is_local else None
+
+    async def carry_out(context: Context, tool: McpTool) -> Reply:
+        """The API takes no directories or variables from the scope mcp, so a person's server gives its own."""
+        fleet = fleet_of(context.request)
+        if own and not tool.reads_only and (await fleet.whoami()).scope == "mcp":
+            fleet = own
+        return await perform(fleet, tool)
+
+    app = server_for(carry_out).streamable_http_app(
         stateless_http=True,
         json_response=True,
         json_cancel_on_disconnect=True,

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from roost.api.access import refusal
 from roost.api.routes.shapes import Environ
 from roost.api.routing import route
 from roost.core.callers import Action, Dispatch
@@ -17,8 +18,16 @@ class FromACaller(Struct, kw_only=True):
     offered: Annotated[tuple[str, ...], Meta(description="The directories that the caller may name.")] = ()
     environ: Environ = None
 
-    def caller(self, supervisor: Supervisor) -> Caller:
-        return Caller(supervisor.settings.environ if self.environ is None else self.environ, self.offered)
+    def caller(self, supervisor: Supervisor, token: Token) -> Caller:
+        """Whoever may choose the directories, or a variable such as PATH, has a person's rights."""
+        usual = supervisor.settings.environ
+        if token.scope == "full":
+            return Caller(usual if self.environ is None else self.environ, self.offered)
+        if token.scope == "send":
+            return Caller(usual, self.offered, only_sends=True)
+        if self.offered:
+            raise refusal(token, "offering a directory, other than through `roost mcp --listen` on the server,")
+        return Caller(usual, ())
 
 
 class CallersMessage(FromACaller):
@@ -27,23 +36,21 @@ class CallersMessage(FromACaller):
     fields: Annotated[dict[str, Any], Meta(description="Those of the spec that a caller may give.")] = {}
 
 
-@route("POST", "/api/mcp/agents/{name}/messages", 202, scopes=("send",))
+@route("POST", "/api/mcp/agents/{name}/messages", 202, scopes=("send", "mcp"))
 async def send_for_a_caller(supervisor: Supervisor, name: str, body: CallersMessage, caller: Token) -> Dispatch:
     """Queue a message, after creating or updating the agent."""
-    sender = body.caller(supervisor)
-    if caller.scope != "full":
-        sender = Caller(supervisor.settings.environ, body.offered, only_sends=True)
-    return await supervisor.desk.send(sender, name, Letter(body.text, body.key), body.fields)
+    return await supervisor.desk.send(body.caller(supervisor, caller), name, Letter(body.text, body.key), body.fields)
 
 
 class CallersTask(CallersMessage):
     name: str | None = None
 
 
-@route("POST", "/api/mcp/tasks", 202)
-async def spawn_for_a_caller(supervisor: Supervisor, body: CallersTask) -> Dispatch:
+@route("POST", "/api/mcp/tasks", 202, scopes=("mcp",))
+async def spawn_for_a_caller(supervisor: Supervisor, body: CallersTask, caller: Token) -> Dispatch:
     """Create an agent and queue its first message."""
-    return await supervisor.desk.spawn(body.caller(supervisor), body.name, Letter(body.text, body.key), body.fields)
+    letter = Letter(body.text, body.key)
+    return await supervisor.desk.spawn(body.caller(supervisor, caller), body.name, letter, body.fields)
 
 
 class CallersAction(FromACaller):
@@ -51,7 +58,7 @@ class CallersAction(FromACaller):
     target: Annotated[str, Meta(description="An agent or, to cancel, a message.")]
 
 
-@route("POST", "/api/mcp/actions")
-async def act_for_a_caller(supervisor: Supervisor, body: CallersAction) -> list[Receipt]:
+@route("POST", "/api/mcp/actions", scopes=("mcp",))
+async def act_for_a_caller(supervisor: Supervisor, body: CallersAction, caller: Token) -> list[Receipt]:
     """Stop, start or cancel. Gives the messages that `cancel` ended."""
-    return await supervisor.desk.act(body.caller(supervisor), body.action, body.target)
+    return await supervisor.desk.act(body.caller(supervisor, caller), body.action, body.target)

@@ -62,7 +62,7 @@ class Desk:
 
         agent, has_history, is_repeat = await self._store.read(read)
         if caller.only_sends and (given or not agent):
-            raise RoostError("forbidden", "to create or change an agent, a token needs the scope full")
+            raise RoostError("forbidden", "to create or change an agent, a token needs the scope mcp")
         if not agent:
             new = await self._new(caller, given)
             admitted = letter._replace(admit=lambda db, made: self._admit(db, made, caller, new))
