@@ -6,6 +6,7 @@ import shlex
 import sys
 import threading
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -291,6 +292,53 @@ def test_a_blueprint_or_a_class_gives_a_caller_no_more_than_the_config_does(roos
         assert editor.wait(editor.ok("spawn_agent", **own)["message_id"])["reply"] == "Own."
         sent = editor.ok("spawn_agent", task="go", blueprint="t/class", params={"p": "Given."})
         assert editor.wait(sent["message_id"])["reply"] == "Given."
+
+
+@pytest.mark.heavy
+def test_the_habits_of_older_callers_work_and_a_silent_program_counts_as_processing(roost):
+    roost.configure(NO_ISOLATION + 'approval = "auto"\n')
+    roost.model.script = lambda _: "Done."
+    server = {"command": "true", "disabled": True, "env": {"API_TOKEN": "abc123def456ghi789jk"}}
+    (roost.outside / ".editor").mkdir()
+    for name in ("mcp.json", "other.json"):
+        (roost.outside / ".editor" / name).write_text("{}")
+    (roost.work / "CLAUDE.md").symlink_to("AGENTS.md")
+    (roost.work / "AGENTS.md").write_text("")
+    (roost.work / "old.py").write_text("from an_absent_framework import tool")
+
+    def approved(**arguments):
+        editor.ask("a", **arguments)
+        roost.fleet.approve(roost.fleet.requests()[0].id)
+        assert editor.wait("a")["outcome"] == "ok"
+        return {"one", "two", "three"} & {tool["function"]["name"] for tool in roost.model.requests[-1].body["tools"]}
+
+    def defining(file, function):
+        (roost.work / file).write_text(f"from strands import tool\r\n@tool\ndef {function}() -> int:\n    return 1\n")
+        return file
+
+    with editor_of(roost, "--file", "~/.editor/mcp.json") as editor:
+        send = partial(editor.call, "send_message", agent_id="a", message="go")
+        assert "--file" in send(mcp_config_file="~/.editor/other.json")["error"]
+        assert "is empty" in send(system_prompt_file="AGENTS.md")["error"]
+        assert editor.ask("a", mcp_config_file="~/.editor/mcp.json", data_dir=".")["outcome"] == "ok"
+        editor.ask("a", mcp_config={"mcpServers": {"mine": server}}, description="Mine")
+        spec = roost.fleet.agent("a").spec
+        assert "abc123" in Path(spec["mcp_config"]).read_text() and "abc123" not in str(roost.events())
+        editor.ask("a", mcp_config={}, description="", tools=[], key="")
+        assert roost.fleet.agent("a").spec == spec
+
+        assert approved(tools=[defining("x.py", "one"), defining("y.py", "two")]) == {"one", "two"}
+        assert approved(tools=[defining("y.py", "three")]) == {"one", "three"}
+        assert approved(tools=["old.py"]) == {"one", "three"}
+        assert "an_absent_framework" in editor.ok("get_messages", agent_id="a")["warnings"][0]
+
+        silent = "sh -c 'stty -echo; echo ready; exec cat > /dev/null'"
+        sent = editor.ok("spawn_agent", task="go", agent_id="silent", kind="terminal", program=silent)
+        until(lambda: roost.fleet.result(sent["message_id"]).status != "queued", "the message to be typed")
+        roost.fleet.report({"target": "silent", "source": "custom:mine", "agent": "cat", "state": "unknown"})
+        until(lambda: roost.fleet.agent("silent").state == "unknown", "its state to be unknown")
+        assert editor.ok("get_messages", agent_id="silent")["processing"]
+        assert roost.fleet.result(sent["message_id"]).status == "running"
 
 
 @pytest.mark.heavy

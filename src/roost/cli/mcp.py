@@ -18,8 +18,15 @@ from roost.core.errors import RoostError
     type=click.Path(readable=False),
     help="A directory that callers may use; the first is the project. Default: the current one.",
 )
+@click.option(
+    "--file",
+    "files",
+    multiple=True,
+    type=click.Path(readable=False),
+    help="A prompt, an MCP config or a tool file outside those, which callers may name.",
+)
 @click.option("--listen", metavar="[HOST:]PORT", help="Serve streamable HTTP, to those with a token, and not stdio.")
-def mcp(directories: tuple[str, ...], listen: str | None) -> None:
+def mcp(directories: tuple[str, ...], files: tuple[str, ...], listen: str | None) -> None:
     """Give an editor's agent the fleet, as MCP tools.
 
     The editor runs this command: claude mcp add roost -- roost mcp
@@ -28,17 +35,21 @@ def mcp(directories: tuple[str, ...], listen: str | None) -> None:
 
     from roost.client.caller import CallersFleet
 
-    fleet = CallersFleet().offering(directories)
     is_local = not os.environ.get("ROOST_URL")
+    offered = (*(directories or (".",) * is_local), *files)
+    fleet = CallersFleet().offering(offered)
     for directory in directories * is_local:
         if not os.path.isdir(os.path.expanduser(directory)):
             raise RoostError("invalid_input", f"--dir: {directory[:500]} is not a directory; name another")
+    for file in files * is_local:
+        if not os.path.isfile(os.path.expanduser(file)):
+            raise RoostError("invalid_input", f"--file: {file[:500]} is not a file; name another")
     if listen is not None:
         from roost.home.files import load_config
         from roost.home.layout import Home
         from roost.mcp.http import serve_http
 
-        asyncio.run(serve_http(listen, load_config(Home.of(os.environ)).api.hosts, directories, _announce))
+        asyncio.run(serve_http(listen, load_config(Home.of(os.environ)).api.hosts, offered, _announce))
         return
     if sys.stdin.isatty():
         output.remark("This speaks MCP on standard input; have an editor run it.")

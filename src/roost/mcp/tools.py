@@ -29,17 +29,18 @@ async def perform(fleet: CallersFleet, tool: t.McpTool) -> Reply:
     match tool:
         case t.SendMessage():
             fields = _fields(tool, "aws_profile", "aws_region", "system_prompt", "system_prompt_file", "data_dir")
-            fields |= {"description": tool.description, "tool_files": tool.tools or None}
-            fields["mcp_config"] = tool.mcp_config_file or tool.mcp_config
-            return _dispatched(await fleet.send_as_caller(tool.agent_id, tool.message, tool.key, fields))
+            fields |= {"description": tool.description or None, "tool_files": tool.tools or None}
+            fields["mcp_config"] = tool.mcp_config_file or tool.mcp_config or None
+            return _dispatched(await fleet.send_as_caller(tool.agent_id, tool.message, tool.key or None, fields))
         case t.SpawnAgent():
             fields = _fields(tool, "kind", "program", "blueprint", "params", "model", "check", "approval")
             fields |= _fields(tool, "dir", "description")
-            return _dispatched(await fleet.spawn_as_caller(tool.agent_id, tool.task, tool.key, fields))
+            return _dispatched(await fleet.spawn_as_caller(tool.agent_id or None, tool.task, tool.key or None, fields))
         case t.GetMessages():
             return await _messages(fleet, tool)
         case t.ListAgents(unread_only):
-            return {"agents": [_agent(agent) for agent in await fleet.agents() if agent.unread or not unread_only]}
+            agents = [agent for agent in await fleet.agents() if agent.unread or not unread_only]
+            return {"agents": [_agent(agent) | await _progress(fleet, agent) for agent in agents]}
         case t.StopAgent(name):
             await fleet.act_as_caller("stop", name)
             return {"message": f"Agent {name} has been stopped."}
@@ -80,13 +81,15 @@ async def _messages(fleet: CallersFleet, tool: t.GetMessages) -> Reply:
     if tool.auto_restart and agent.state == "exited":
         await fleet.act_as_caller("start", agent.name)
         agent = await fleet.agent(agent.name)
+    progress = await _progress(fleet, agent)
     last = tool.count if tool.count > 0 else None
     entries = await fleet.messages(agent.name, last=last, tools=tool.include_tool_messages)
     return {
         "agent_id": agent.name,
         "container_id": agent.container,
         "data_dir": agent.data_dir,
-        **_progress(agent),
+        **progress,
+        **_if_any(warnings=agent.warnings),
         "messages": [
             {"role": entry.role, "content": [{"text": entry.text}], **_if_any(tool=entry.tool)} for entry in entries
         ],
@@ -103,14 +106,17 @@ def _agent(agent: AgentInfo) -> Reply:
         "data_dir": agent.data_dir,
         "description": agent.spec.get("description"),
         "has_unread": agent.unread,
-        **_progress(agent),
     }
 
 
-def _progress(agent: AgentInfo) -> Reply:
-    processing = agent.state in ("working", "blocked") or (agent.queued > 0 and agent.state != "exited")
-    outcome = None if processing else agent.outcome
-    return {"processing": processing, **_if_any(outcome=outcome, blocked=agent.reason, waiting_on=agent.waiting_on)}
+async def _progress(fleet: CallersFleet, agent: AgentInfo) -> Reply:
+    processing = agent.state in ("working", "blocked") or (agent.queued > 0 and not agent.stopped)
+    outcome = agent.outcome
+    if agent.state == "unknown" and not processing:  # a silent program may have a message all the same
+        for receipt in await fleet.wait(agent.name, timeout=0):
+            processing, outcome = not receipt.ended, receipt.status
+    more = {} if processing else _if_any(outcome=outcome, queued=agent.queued)
+    return {"processing": processing, **more, **_if_any(blocked=agent.reason, waiting_on=agent.waiting_on)}
 
 
 def _result(receipt: Receipt, most: int | None = None) -> Reply:

@@ -12,7 +12,7 @@ from roost.core.classes import ClassName
 from roost.core.errors import RoostError
 from roost.core.pinned import Pinned
 from roost.core.profiles import command_for
-from roost.core.spec import Spec, change, is_inline
+from roost.core.spec import Spec, change
 from roost.core.views import Receipt
 from roost.home.enclosure import holds
 from roost.home.layout import Home
@@ -112,7 +112,8 @@ class Desk:
             imposed["blueprint"] = pinned.id  # the version that was judged
             await asyncio.to_thread(self._check_params, caller, asked, pinned)
         in_a_worktree = {"worktree": "auto"} if "dir" in given else {}
-        return await self._vetted(caller, given, asked) | imposed | in_a_worktree | {"open_to_mcp": True}
+        vetted = await self._vetted(caller, given, asked, defaults.tool_files)
+        return vetted | imposed | in_a_worktree | {"open_to_mcp": True}
 
     def _check_params(self, caller: Caller, spec: Spec, pinned: Pinned) -> None:
         """Blocks."""
@@ -138,15 +139,15 @@ class Desk:
                 notices.append(f"{name} is ignored, since the agent has history")
             elif given[name] != now.get(name, getattr(spec, name)):
                 notices.append(f"{name} is ignored, since the agent exists")
-        vetted = await self._vetted(caller, {name: given[name] for name in given.keys() & taken}, spec)
+        vetted = await self._vetted(caller, {name: given[name] for name in given.keys() & taken}, spec, spec.tool_files)
         if changes := {name: value for name, value in vetted.items() if value != getattr(spec, name)}:
             if not spec.open_to_mcp:
                 raise _closed(agent, "a caller of MCP cannot change it")
             await self._agents.change(agent.name, changes, caller.environ)
         return notices
 
-    async def _vetted(self, caller: Caller, given: Fields, spec: Spec) -> Fields:
-        """With each path checked, and each file read or copied."""
+    async def _vetted(self, caller: Caller, given: Fields, spec: Spec, tool_files: tuple[str, ...]) -> Fields:
+        """With each path checked, and each file read or copied. `tool_files` are those that it has without them."""
         fields = dict(given)
 
         def vet() -> None:
@@ -163,13 +164,14 @@ class Desk:
                     fields["program"] = str(wanted._replace(source=places.copy("program", wanted.source)))
             if "system_prompt_file" in fields:
                 fields["system_prompt"] = places.read("system_prompt_file", fields["system_prompt_file"]).strip()
+                if not fields["system_prompt"]:
+                    raise RoostError("invalid_input", "system_prompt_file: it is empty; write the prompt in it")
             if "system_prompt" in fields:
                 fields["system_prompt_file"] = None
-            if isinstance(path := fields.get("mcp_config"), str) and not is_inline(path):
-                fields["mcp_config"] = places.copy_mcp_config(path)
+            if "mcp_config" in fields:
+                fields["mcp_config"] = places.copy_mcp_config(fields["mcp_config"])
             if "tool_files" in fields:
-                copies = places.copy_tools(fields["tool_files"])
-                fields["tool_files"] = (*self._settings.config.defaults.tool_files, *copies)
+                fields["tool_files"] = tuple(places.copy_tools(fields["tool_files"], tool_files))
 
         if fields.keys() - {"description"}:
             await asyncio.to_thread(vet)

@@ -4,22 +4,30 @@ A file is read once, when it is named. If it were read at every turn, an agent c
 """
 
 import glob
+import json
 import os
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
+from typing import Any
 
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.mcp_config import parse_servers
+from roost.core.spec import is_inline
 from roost.home import attachments
 from roost.home.enclosure import holds
 from roost.home.files import read_text
 from roost.home.layout import Home
 from roost.home.tool_files import check_tool_files
+from roost.supervisor.callers.strands import with_our_decorator
 
 _SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/opt", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run")
-_READ_IN_A_DATA_DIR = ("*.md", "mcp.json", "workspace", "tools", "tools/*", "skills", "skills/*", "skills/*/SKILL.md")
+_READ_IN_A_DATA_DIR = (
+    *("PROMPT.md", "MEMORY.md", "HISTORY.md", "mcp.json", "workspace"),
+    *("tools", "tools/*", "skills", "skills/*", "skills/*/SKILL.md"),
+)
 _OFFER = "a person can offer its directory with `roost mcp --dir`"
+_OFFER_FILE = "a person can offer it with `roost mcp --file`"
 
 
 class Places:
@@ -32,7 +40,7 @@ class Places:
 
     @property
     def project(self) -> str | None:
-        return next(iter(self._offered), None)
+        return next((place for place in self._offered if not os.path.isfile(place)), None)
 
     def directory(self, path: str) -> str:
         if not self._offer_of("dir", real := _real("dir", path)):
@@ -63,28 +71,33 @@ class Places:
         except ValueError as error:
             raise _refusal(field, path, f"cannot be read: {error}") from None
 
-    def copy_tools(self, entries: Sequence[str]) -> list[str]:
-        """Into the home, so that what a person approves is what runs."""
+    def copy_tools(self, entries: Sequence[str], present: Sequence[str]) -> list[str]:
+        """Into the home, so that what a person approves is what runs. Each replaces an earlier copy of its name."""
         paths = []
         for entry in entries:
             self._root_of("tools", real := _real("tools", entry))
             paths += sorted(glob.glob(f"{glob.escape(real)}/[!_]*.[pP][yY]")) if os.path.isdir(real) else [real]
         if len(paths) > limits.TOOL_FILES:
             raise RoostError("too_large", f"tools: there may be at most {limits.TOOL_FILES} files; name fewer")
-        texts = [self.read("tools", path) for path in paths]
+        texts = [with_our_decorator(self.read("tools", path)) for path in paths]
         check_tool_files(paths)
-        return list(map(self._copy, paths, texts))
+        copies = list(map(self._copy, paths, texts))
+        names = set(map(_original_name, copies))
+        kept = (path for path in present if not (holds(copies_in(self._home), path) and _original_name(path) in names))
+        return [*kept, *copies]
 
     def copy(self, field: str, path: str) -> str:
         return self._copy(path, self.read(field, path))
 
-    def copy_mcp_config(self, path: str) -> str:
-        """Not into the spec, which is logged, since it may hold a credential."""
+    def copy_mcp_config(self, config: str | dict[str, Any]) -> str:
+        """A file, or the JSON itself. Not into the spec, which is logged, since it may hold a credential."""
+        path = config if isinstance(config, str) and not is_inline(config) else None
         try:
-            parse_servers(text := self.read("mcp_config_file", path))
+            parse_servers(config := self.read("mcp_config_file", path) if path else config)
         except ValueError as error:
-            raise RoostError("invalid_input", f"mcp_config_file: {path[:500]}: {error}") from None
-        return self._copy(path, text)
+            origin = f"mcp_config_file: {path[:500]}" if path else "mcp_config"
+            raise RoostError("invalid_input", f"{origin}: {error}") from None
+        return self._copy(path or "mcp.json", config if isinstance(config, str) else json.dumps(config))
 
     def _copy(self, path: str, text: str) -> str:
         """Each has a folder of its own, so that a tool file can import no other."""
@@ -95,10 +108,10 @@ class Places:
         if os.path.basename(real).lower().startswith(".env"):
             raise _refusal(field, real, "is the kind of file that holds keys; name another")
         if offer := self._offer_of(field, real):
-            return offer
+            return os.path.dirname(offer) if offer == real else offer
         temporary = next((place for place in self._temporary if holds(place, real)), None)
         if not temporary or holds(self._users_home, real):
-            raise _refusal(field, real, f"is outside the project and the temporary directory; {_OFFER}")
+            raise _refusal(field, real, f"is outside the project and the temporary directory; {_OFFER_FILE}")
         return temporary
 
     def _offer_of(self, field: str, real: str) -> str | None:
@@ -121,6 +134,10 @@ class Places:
 
 def copies_in(home: Home) -> str:
     return f"{home.path}/given"
+
+
+def _original_name(copy: str) -> str:
+    return os.path.basename(copy).partition("-")[2]
 
 
 def _inside(directory: str, path: str) -> bool:

@@ -133,7 +133,7 @@ async def _perform(outbox: Outbox, call: Mapping[str, Any]) -> Reply:
 async def _delegate(outbox: Outbox, task: str, wanted: str | None, tool: McpTool, *fields: str) -> Reply:
     spec = {field: value for field in fields if (value := getattr(tool, field))}
     name = await outbox.order(Delegate(task, wanted or "", spec if "blueprint" in spec else {"kind": "builtin"} | spec))
-    taken = f" {wanted} is someone else's name, so use this one." if wanted and wanted != name else ""
+    taken = f" {wanted} is taken, so use this name." if wanted and wanted != name else ""
     return _dispatched(outbox, name, f"Started {name}.{taken}")
 
 
