@@ -163,6 +163,8 @@ def check_rights(roost, editor):
     roost.fleet.update("approval", open_to_mcp=True)
     assert editor.ask("approval")["reply"] == "Fine."
     roost.fleet.create("keeper", data_dir=roost.work / "kept")
+    # Any agent in the project could have put a tool file there.
+    assert "its data_dir may" in editor.refusal("send_message", agent_id="keeper", message="go")
     assert "those of keeper" in editor.refusal("send_message", agent_id="x", message="go", data_dir="kept")
     assert len(roost.fleet.agents()) == 9 and not (roost.work / "ran").exists()
 

@@ -19,7 +19,7 @@ _GIVEN = (
 # In these, a person's agent may differ from the config and still have no right that a caller's would lack.
 _HARMLESS = (
     *("description", "group", "model", "system_prompt", "system_prompt_file", "temperature", "reasoning_effort"),
-    *("max_tokens", "memory_window", "context_window", "idle_timeout", "data_dir", "worktree", "base", "branch"),
+    *("max_tokens", "memory_window", "context_window", "idle_timeout", "worktree", "base", "branch"),
     *("max_steps", "max_time", "budget_usd", "check_retries", "check_timeout", "skills"),
     *("restart_policy", "restart_delay", "max_restarts"),
 )
