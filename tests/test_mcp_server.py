@@ -6,6 +6,7 @@ import shlex
 import sys
 import threading
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -17,6 +18,7 @@ from roost.client.caller import CallersFleet
 from roost.core.spec import Spec
 from roost.testing import Reply, call
 
+from blueprinting import write
 from editor import connected, editor_of
 from harness import FAKE_ACP, until
 from repos import init, obedient
@@ -161,6 +163,8 @@ def check_rights(roost, editor):
     roost.fleet.update("approval", open_to_mcp=True)
     assert editor.ask("approval")["reply"] == "Fine."
     roost.fleet.create("keeper", data_dir=roost.work / "kept")
+    # Any agent in the project could have put a tool file there.
+    assert "its data_dir may" in editor.refusal("send_message", agent_id="keeper", message="go")
     assert "those of keeper" in editor.refusal("send_message", agent_id="x", message="go", data_dir="kept")
     assert len(roost.fleet.agents()) == 9 and not (roost.work / "ran").exists()
 
@@ -254,10 +258,96 @@ def test_a_caller_spawns_any_kind_as_far_as_the_config_allows_and_reads_the_diff
 
 
 @pytest.mark.heavy
+def test_a_blueprint_or_a_class_gives_a_caller_no_more_than_the_config_does(roost):
+    roost.configure(config := NO_ISOLATION + 'max_steps = 7\nmax_time = 500\ngroup = "mine"\n')
+    roost.model.script = lambda _: "Done."
+    code = "import roost\nclass A(roost.Agent):\n    def handle(self, *_):\n        return self.params['p']\n"
+    (roost.work / "mine.py").write_text(code)
+    specs = {
+        "auto": ('approval = "{{p}}"', "auto", "approval: a caller of MCP cannot go beyond"),
+        "secret": ('secrets = ["{{p}}"]', "TOKEN", "secrets: a caller of MCP cannot go beyond"),
+        "copy": ('copy = ["{{p}}"]', ".env", "copy: a caller of MCP cannot go beyond"),
+        "env": ('env = {PYTHONPATH = "{{p}}"}', str(roost.work), "they would set env"),
+        "image": ('image = "{{p}}"', "other", "they would set image"),
+        "check": ('check = "make"', None, "allow = ['exec(make)']"),
+        "shell": ('kind = "terminal"\nprogram = "sh"', None, "allow = ['spawn(sh)']"),
+        "class": ('kind = "python"\nprogram = "a.py:A"', None, "allow = ['spawn(a.py:A)']"),
+        "caps": ('max_steps = 900\nmax_time = 60\ngroup = "{{p}}"', None, None),
+    }
+    with editor_of(roost) as editor:
+        for name, (spec, value, said) in specs.items():
+            body = f'[spec]\n{spec}\n[params]\np = "ask"'
+            roost.fleet.add_blueprint(write(roost.outside / name, f"t/{name}:1", body, files={"a.py": code}))
+            if said:
+                params = value and {"p": value}
+                assert said in editor.refusal("spawn_agent", task="go", blueprint=f"t/{name}", params=params)
+        own = {"task": "go", "kind": "python", "program": "mine.py:A", "params": {"p": "Own."}}
+        assert "without isolation" in editor.refusal("spawn_agent", **own)
+        assert not roost.fleet.agents()
+
+        spec = roost.fleet.agent(editor.ok("spawn_agent", task="go", blueprint="t/caps")["agent_id"]).spec
+        assert (spec["max_steps"], spec["max_time"], spec["group"]) == (7, 60, "mine")
+        sent = editor.ok("spawn_agent", task="go", blueprint="roost/reviewer", params={"findings": 123})
+        assert editor.wait(sent["message_id"])["reply"] == "Done."
+        assert any("123" in request.system for request in roost.model.requests)
+        roost.configure(config + f'allow = ["spawn(a.py:A)", "spawn({roost.work}/mine.py:A)"]')
+        assert editor.wait(editor.ok("spawn_agent", **own)["message_id"])["reply"] == "Own."
+        sent = editor.ok("spawn_agent", task="go", blueprint="t/class", params={"p": "Given."})
+        assert editor.wait(sent["message_id"])["reply"] == "Given."
+
+
+@pytest.mark.heavy
+def test_the_habits_of_older_callers_work_and_a_silent_program_counts_as_processing(roost):
+    roost.configure(NO_ISOLATION + 'approval = "auto"\n')
+    roost.model.script = lambda _: "Done."
+    server = {"command": "true", "disabled": True, "env": {"API_TOKEN": "abc123def456ghi789jk"}}
+    (roost.outside / ".editor").mkdir()
+    for name in ("mcp.json", "other.json"):
+        (roost.outside / ".editor" / name).write_text("{}")
+    (roost.work / "CLAUDE.md").symlink_to("AGENTS.md")
+    (roost.work / "AGENTS.md").write_text("")
+    (roost.work / "old.py").write_text("from an_absent_framework import tool")
+
+    def approved(**arguments):
+        editor.ask("a", **arguments)
+        roost.fleet.approve(roost.fleet.requests()[0].id)
+        assert editor.wait("a")["outcome"] == "ok"
+        return {"one", "two", "three"} & {tool["function"]["name"] for tool in roost.model.requests[-1].body["tools"]}
+
+    def defining(file, function):
+        (roost.work / file).write_text(f"from strands import tool\r\n@tool\ndef {function}() -> int:\n    return 1\n")
+        return file
+
+    with editor_of(roost, "--file", "~/.editor/mcp.json") as editor:
+        send = partial(editor.call, "send_message", agent_id="a", message="go")
+        assert "--file" in send(mcp_config_file="~/.editor/other.json")["error"]
+        assert "is empty" in send(system_prompt_file="AGENTS.md")["error"]
+        assert editor.ask("a", mcp_config_file="~/.editor/mcp.json", data_dir=".")["outcome"] == "ok"
+        editor.ask("a", mcp_config={"mcpServers": {"mine": server}}, description="Mine")
+        spec = roost.fleet.agent("a").spec
+        assert "abc123" in Path(spec["mcp_config"]).read_text() and "abc123" not in str(roost.events())
+        editor.ask("a", mcp_config={}, description="", tools=[], key="")
+        assert roost.fleet.agent("a").spec == spec
+
+        assert approved(tools=[defining("x.py", "one"), defining("y.py", "two")]) == {"one", "two"}
+        assert approved(tools=[defining("y.py", "three")]) == {"one", "three"}
+        assert approved(tools=["old.py"]) == {"one", "three"}
+        assert "an_absent_framework" in editor.ok("get_messages", agent_id="a")["warnings"][0]
+
+        silent = "sh -c 'stty -echo; echo ready; exec cat > /dev/null'"
+        sent = editor.ok("spawn_agent", task="go", agent_id="silent", kind="terminal", program=silent)
+        until(lambda: roost.fleet.result(sent["message_id"]).status != "queued", "the message to be typed")
+        roost.fleet.report({"target": "silent", "source": "custom:mine", "agent": "cat", "state": "unknown"})
+        until(lambda: roost.fleet.agent("silent").state == "unknown", "its state to be unknown")
+        assert editor.ok("get_messages", agent_id="silent")["processing"]
+        assert roost.fleet.result(sent["message_id"]).status == "running"
+
+
+@pytest.mark.heavy
 def test_over_http_every_request_needs_a_token_and_has_its_scope(roost):
     roost.configure(NO_ISOLATION + 'approval = "auto"\n[api]\nlisten = 0\n')
     roost.model.script, api = obedient, roost.fleet.up().url
-    tokens = {scope: roost.fleet.add_token(scope, scope).token for scope in ("full", "read", "send")}
+    tokens = {scope: roost.fleet.add_token(scope, scope).token for scope in ("full", "mcp", "read", "send")}
     server = roost.popen("mcp", "--listen", "0")
     url = re.search(r"http://127.0.0.1:(\d+)/mcp", server.stderr.readline())
     assert "in use" in roost.cli("mcp", "--listen", url[1], code=1).stderr
@@ -273,7 +363,10 @@ def test_over_http_every_request_needs_a_token_and_has_its_scope(roost):
         headers |= {} if token is None else {"Authorization": b"Bearer " + token.encode()}
         return httpx2.post(url[0], content=content, headers=headers, trust_env=False).status_code
 
-    with bearing("full") as editor:
+    with bearing("mcp") as editor:
+        editor.ok("spawn_agent", task="$ :", agent_id="a")
+        assert editor.wait("a")["reply"] == "Did $ :" and roost.fleet.agent("a").dir == str(roost.work)
+        assert editor.ok("get_messages", agent_id="a") and not editor.ok("list_agents", unread_only=True)["agents"]
         assert editor.ask("a", "$ true")["reply"] == "Did $ true"
     with bearing("read", mode="legacy") as editor:
         assert texts(editor.ok("get_messages", agent_id="a")) == [("assistant", "Did $ true")]
@@ -281,12 +374,28 @@ def test_over_http_every_request_needs_a_token_and_has_its_scope(roost):
         assert "scope read" in editor.refusal("send_message", agent_id="a", message="go")
     with bearing("send") as editor:
         assert editor.ask("a", "$ false")["reply"] == "Did $ false"
-        assert "scope full" in editor.refusal("send_message", agent_id="b", message="go")
-        assert "scope full" in editor.refusal("send_message", agent_id="a", message="go", description="Mine")
+        assert "scope mcp" in editor.refusal("send_message", agent_id="b", message="go")
+        assert "scope mcp" in editor.refusal("send_message", agent_id="a", message="go", description="Mine")
         assert "scope send" in editor.refusal("stop_agent", agent_id="a")
 
+    def directly(path, **body):
+        headers = {"Authorization": f"Bearer {tokens['mcp']}"}
+        return httpx2.post(f"{api}/api/{path}", json=body, headers=headers, trust_env=False).status_code
+
+    paths = httpx2.get(
+        f"{api}/api/openapi.json", headers={"Authorization": f"Bearer {tokens['read']}"}, trust_env=False
+    )
+    operations = [operation for methods in paths.json()["paths"].values() for operation in methods.values()]
+    assert {operation["operationId"] for operation in operations if "mcp" in operation.get("x-scopes", ())} == {
+        *("whoami", "list_agents", "get_agent", "read_messages", "get_message", "wait", "get_diff"),
+        *("send_for_a_caller", "spawn_for_a_caller", "act_for_a_caller"),
+    }
+    assert directly("requests/r_1/approve") == directly("mcp/tasks", text="go", offered=[str(roost.work)]) == 403
+    assert directly("mcp/tasks", text="$ :", name="far", environ={"ROOST_GROUP": "theirs"}) == 202
+    assert roost.fleet.remove("far").group is None
+
     full, here = tokens["full"], roost.env
-    roost.env = {"HOME": str(roost.outside), "ROOST_URL": api, "ROOST_TOKEN": full}
+    roost.env = {"HOME": str(roost.outside), "ROOST_URL": api, "ROOST_TOKEN": tokens["mcp"]}
     with editor_of(roost) as editor:
         roost.env = here
         assert editor.ask("a", "$ :")["reply"] == "Did $ :"
