@@ -6,6 +6,13 @@ from roost.cli.output import age, json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
 from roost.core.views import Token
 
+_POWERS = {
+    "full": "can run any command on the supervisor's machine",
+    "read": "may only read",
+    "send": "may only send",
+    "mcp": "may read, and start agents with the rights of a caller of MCP",
+}
+
 
 @click.group()
 def token() -> None:
@@ -16,10 +23,11 @@ def token() -> None:
 @click.argument("name")
 @click.option(
     "--scope",
-    type=click.Choice(("full", "read", "send", "mcp"), case_sensitive=False),
+    type=click.Choice(tuple(_POWERS), case_sensitive=False),
     default="full",
     show_default=True,
-    help="read changes nothing; send only queues messages for existing agents, and fetches their receipts.",
+    help="read changes nothing; send only queues messages for existing agents, and fetches their receipts; "
+    "mcp is for `roost mcp`, and cannot approve.",
 )
 @json_flag
 def add(name: str, scope: str, as_json: bool) -> None:
@@ -27,8 +35,7 @@ def add(name: str, scope: str, as_json: bool) -> None:
     made = Fleet().add_token(name, scope)
     report(made, as_json, lambda _: say(made.token))
     if not as_json:
-        power = "can run any command on the supervisor's machine" if scope == "full" else f"may only {scope}"
-        remark(f"Whoever has this {power}. It cannot be shown again.", dim=True)
+        remark(f"Whoever has this {_POWERS[scope]}. It cannot be shown again.", dim=True)
 
 
 @token.command()

@@ -12,9 +12,8 @@ class CallersFleet(AsyncFleet):
     _offered: Sequence[str] = ()
 
     def offering(self, directories: Sequence[str]) -> Self:
-        """Those that the caller may name. With none, it is the current one, if the supervisor is on this machine."""
-        is_local = self._environ is not None
-        self._offered = [self._api.path(directory) for directory in directories or ["."] * is_local]
+        """Those that the caller may name."""
+        self._offered = [self._api.path(directory) for directory in directories]
         return self
 
     async def send_as_caller(self, name: str, text: str, key: str | None, fields: Mapping[str, Any]) -> Dispatch:

@@ -397,7 +397,7 @@ class AsyncFleet:
         return await self._call("GET", "/api/tokens", list[Token])
 
     async def add_token(self, name: str, scope: str) -> NewToken:
-        """Make a token with the scope full, read or send. Its secret, `token`, cannot be fetched again."""
+        """Make a token with the scope full, read, send or mcp. Its secret, `token`, cannot be fetched again."""
         return await self._call("POST", "/api/tokens", NewToken, {"name": name, "scope": scope})
 
     async def remove_token(self, name: str) -> Token:

@@ -34,7 +34,8 @@ def expand(server: Server, variables: Mapping[str, str], workspace: str, home: s
         if default is not None:
             return known.get(name) or default
         if name not in known:
-            raise ValueError(f"the variable {name} is not set; export it, then run `roost up`")
+            fix = "export it, then run `roost up`; in isolation, grant it with `secrets`"
+            raise ValueError(f"the variable {name} is not set; {fix}")
         return known[name]
 
     def fill(text: str) -> str:

@@ -147,12 +147,12 @@ class Inbox:
             await self._cancellations.carried_out(before)
         return self._statuses.receipt(facts)
 
-    async def cancel_message(self, message_id: str) -> Receipt:
+    async def cancel_message(self, message_id: str, by: str = "a person") -> Receipt:
         """One that has ended already keeps its status."""
-        (receipt,) = await self._cancel(lambda db: [lookup.message(db, message_id)])
+        (receipt,) = await self._cancel(lambda db: [lookup.message(db, message_id)], by)
         return receipt
 
-    async def cancel_agent(self, name: str, *, queued_too: bool) -> list[Receipt]:
+    async def cancel_agent(self, name: str, *, queued_too: bool, by: str = "a person") -> list[Receipt]:
         """What each of its chats is on, or all that is open."""
 
         def choose(db: Queries) -> list[MessageRow]:
@@ -161,13 +161,13 @@ class Inbox:
                 return db.open_messages(agent_id)
             return list({message.id: message for message in (*db.heads(agent_id), *db.running(agent_id))}.values())
 
-        return await self._cancel(choose)
+        return await self._cancel(choose, by)
 
-    async def _cancel(self, choose: Callable[[Queries], list[MessageRow]]) -> list[Receipt]:
+    async def _cancel(self, choose: Callable[[Queries], list[MessageRow]], by: str) -> list[Receipt]:
         def cancel(db: Transaction) -> tuple[int, list[MessageFacts]]:
             before, chosen = db.last_seq(), choose(db)
             for message in chosen:
-                endings.cancel(db, message.id, "cancelled by a person")
+                endings.cancel(db, message.id, f"cancelled by {by}")
             return before, [MessageFacts.read(db, message.id) for message in chosen]
 
         before, results = await self._store.write(cancel)

@@ -43,7 +43,7 @@ class Reading(Struct):
 @route("GET", "/api/agents/{name}/messages", scopes=("read", "mcp"))
 async def read_messages(supervisor: Supervisor, name: str, query: Reading, caller: Token, page: Page) -> list[Entry]:
     """Read the conversation. Unless you `peek`, ask for a page or may only read, this marks it read."""
-    peek = query.peek or not page.is_whole or caller.scope != "full"
+    peek = query.peek or not page.is_whole or caller.scope == "read"
     return await read_transcript(supervisor.store, name, chat=query.chat, last=query.last, tools=query.tools, peek=peek)
 
 

@@ -29,6 +29,7 @@ from roost.supervisor.settings import Environ, Settings
 
 Fields = dict[str, Any]
 
+_BY = "a caller of MCP"
 _UPDATED = ("description", "mcp_config", "tool_files")
 _PROMPTS = ("system_prompt", "system_prompt_file")
 
@@ -91,9 +92,9 @@ class Desk:
         agent, is_message = await self._store.read(find)
         await self._check_reach(caller, agent)
         if is_message:
-            return [await self._inbox.cancel_message(target)]
+            return [await self._inbox.cancel_message(target, _BY)]
         if action == "cancel":
-            return await self._inbox.cancel_agent(target, queued_too=True)
+            return await self._inbox.cancel_agent(target, queued_too=True, by=_BY)
         await (self._agents.stop if action == "stop" else self._agents.start)(lambda db: [lookup.agent(db, target)])
         return []
 
