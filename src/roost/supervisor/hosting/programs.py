@@ -4,24 +4,16 @@ import asyncio
 import contextlib
 import logging
 import time
-import zlib
 from collections.abc import Callable
 from functools import partial
 from weakref import WeakValueDictionary
 
-import msgspec
-
 from roost.core import events as e
 from roost.core.background import Background
 from roost.core.errors import Obstacle, RoostError
-from roost.core.names import new_id
-from roost.core.plans import HOOK_SOCKET
-from roost.core.profiles import command_for
-from roost.core.spec import DOCKER_FIELDS
 from roost.core.state import Report
-from roost.home.files import ensure_directory
 from roost.home.layout import Home
-from roost.link.hosting import Decide, Open
+from roost.link.hosting import Decide
 from roost.providers.keys import Keyring
 from roost.runtimes.handle import DIED, Handle
 from roost.store.rows import AgentRow, EventRow, MessageRow
@@ -30,8 +22,8 @@ from roost.store.transaction import Transaction
 from roost.supervisor import endings
 from roost.supervisor.feed import STALLED, Feed
 from roost.supervisor.hold import Hold
-from roost.supervisor.hosting import classes
 from roost.supervisor.hosting.guest import Guest
+from roost.supervisor.hosting.openings import NoKey, fingerprint, opening_for
 from roost.supervisor.hosting.orders import Orders
 from roost.supervisor.provisions import Provisions
 from roost.supervisor.settings import Settings
@@ -42,10 +34,6 @@ _FIRST_WORD_S = 2.0
 _SPENT = "its code had ended"
 
 log = logging.getLogger(__name__)
-
-
-class _NoKey(Obstacle):
-    pass
 
 
 class _Stopped(RoostError):
@@ -136,7 +124,7 @@ class Programs:
             if guest and guest.handle.hosting:
                 await guest.first_word(_STARTING_S)
             if guest and (standing := guest.standing):
-                outdated = message_id and not standing.holdup and standing.fingerprint != _fingerprint(agent.setup)
+                outdated = message_id and not standing.holdup and standing.fingerprint != fingerprint(agent.setup)
                 if standing.running and outdated:
                     await self._workers.stop(agent_id, "its spec changed")
                     await self.find(agent_id)
@@ -145,7 +133,7 @@ class Programs:
                 elif guest.is_python:
                     await self._workers.stop(agent_id, _SPENT)
                     await self.find(agent_id)
-            frame = await self._opening(agent)
+            frame = await opening_for(agent, self._home, self._keyring, self._provisions, self._settings.profiles)
             plan = await self._provisions.plan(agent_id, agent.setup)
             try:
                 handle = await self._workers.get(
@@ -198,7 +186,7 @@ class Programs:
             guest = await self.open(head.agent_id, head.id)
         except _Stopped:
             return False
-        except _NoKey as error:
+        except NoKey as error:
             self._keyless[head.agent_id] = error.message
             self._feed.stream(head, STALLED, error=error.message, reason="authentication")
             return False
@@ -301,37 +289,6 @@ class Programs:
         handle.when_gone(lambda cause: self._chores.start(self._see_off(guest, cause)))
         return guest
 
-    async def _opening(self, agent: AgentRow) -> Open:
-        setup, spec = agent.setup, agent.setup.spec
-        assert spec.dir
-        secrets = {grant.variable: self._keyring.secret_for(grant) or "" for grant in setup.grants}
-        if missing := " and ".join(variable for variable, secret in secrets.items() if not secret):
-            raise _NoKey(
-                f"no key; export {missing} as when the agent was created, then run `roost up`", "authentication"
-            )
-        with contextlib.suppress(RoostError):  # the worker reports a directory that is not there
-            await asyncio.to_thread(ensure_directory, self._home, agent.id, spec)
-        is_python = spec.kind == "python"
-        profiles = {} if is_python else self._settings.profiles
-        argv, profile = (
-            ([str(classes.located(setup))], None) if is_python else command_for(spec.program or "", spec.kind, profiles)
-        )
-        return Open(
-            id=new_id("o"),
-            fingerprint=_fingerprint(setup),
-            kind=spec.kind,
-            argv=argv,
-            model=spec.model,
-            resume=agent.session,
-            profile=profile,
-            profiles=profiles,
-            dir=spec.dir,
-            env=secrets | await self._provisions.environment(agent.id, setup),
-            socket=HOOK_SOCKET if spec.isolated else self._home.hook_socket(agent.id),
-            python=classes.made_from(self._home, agent.id, agent.name, setup) if is_python else None,
-            team=spec.team,
-        )
-
     async def _see_off(self, guest: Guest, cause: str) -> None:
         await guest.drained()
         ran = guest.standing is None or guest.standing.running
@@ -358,23 +315,3 @@ class Programs:
             await self._store.write(bury)
         except RoostError as error:
             log.warning("the end of the program of %s is not in the log: %s", agent_id, error)
-
-
-def _fingerprint(setup: e.Setup) -> str:
-    """Of what a running program cannot be told: when it changes, the program is started again."""
-    spec = setup.spec
-    isolation = [getattr(spec, name) for name in ("runtime", "network", "mounts", *DOCKER_FIELDS)]
-    told = (
-        spec.program,
-        spec.model,
-        spec.dir,
-        spec.env,
-        spec.secrets,
-        setup.environ,
-        isolation,
-        spec.params,
-        spec.blueprint,
-        spec.data_dir,
-        spec.team,
-    )
-    return str(zlib.crc32(msgspec.json.encode(told)))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from roost.core.profiles import Profile, profile_of
 from roost.link.hosting import Open
-from roost.worker.tags import SOCKET_VARIABLE, WORKER_TAG
+from roost.worker.tags import SOCKET_VARIABLE
 from roost.worker.team.command import Command
 
 _HERE = Path(__file__).parent
@@ -44,7 +44,7 @@ def plan(opening: Open) -> Launch:
         if resumer != os.path.basename(program):
             program, name = resumer, profile_of(resumer, opening.profiles)
     env = {"PATH": os.defpath, "LANG": "C.UTF-8", "TERM": "xterm-256color", "COLORTERM": "truecolor", **opening.env}
-    env |= {WORKER_TAG: os.environ[WORKER_TAG], SOCKET_VARIABLE: opening.socket}
+    env[SOCKET_VARIABLE] = opening.socket
     if not name:
         return Launch([program, *given], env, None, session)
 
