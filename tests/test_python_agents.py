@@ -84,6 +84,8 @@ def test_a_question_and_a_child_outlast_the_supervisor_and_happen_once(roost):
     assert json.loads(roost.wait(receipt.id).reply) == ["Be brief. count", "Be brief. again"]
     assert [(agent.name, agent.parent) for agent in roost.fleet.agents()] == [("a", None), ("kid", "a")]
 
+    assert say(roost, "recall").reply == "cancelled"
+
     asked = say(roost, "ask Still there?")
     roost.kill_supervisor()
     roost.fleet.deny(asked.request)

@@ -97,6 +97,10 @@ class Probe(Logging):
             return self.send("kid", "again")
         return [child.reply for child in message.results]
 
+    def do_recall(self, rest, message):
+        self.cancel(self.spawn("poll for ever", kind="python"))
+        return self.children()[-1].status
+
     def do_overreach(self, rest, message):
         return self.spawn("anything", approval="auto")
 

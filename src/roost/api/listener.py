@@ -8,6 +8,7 @@ from typing import NamedTuple
 from roost.core.errors import RoostError
 from roost.core.network import ApiConfig, is_loopback, join_address, split_address
 from roost.home.layout import Home
+from roost.home.ports import open_port
 
 
 class Listener(NamedTuple):
@@ -26,12 +27,7 @@ def bind(home: Home, config: ApiConfig) -> Listener:
     """This blocks."""
     host, number = split_address(config.listen or 0)
     tls = load_tls(home, config)
-    try:
-        port = socket.create_server((host, number), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "the name is not known"
-        fix = "choose a free port, and an address of this machine"
-        raise RoostError("unavailable", f"cannot listen on {join_address(host, number)}: {cause}; {fix}") from None
+    port = open_port(host, number)
     bound, number = port.getsockname()[:2]
     is_local = is_loopback(bound)
     hosts = (host, bound, *config.hosts, *(() if is_local else (socket.gethostname(),)))

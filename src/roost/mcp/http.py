@@ -1,7 +1,6 @@
 """The tools over streamable HTTP. Each request's token goes on to the API, which knows what it may do."""
 
 import os
-import socket
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
@@ -16,6 +15,7 @@ from roost.core import limits
 from roost.core.errors import HTTP_STATUS, RoostError
 from roost.core.mcp_tools import McpTool, Reply
 from roost.core.network import check_host_and_origin, is_loopback, join_address, split_address
+from roost.home.ports import open_port
 from roost.mcp.server import Context, server_for
 from roost.mcp.tools import perform
 
@@ -57,7 +57,7 @@ async def serve_http(
         max_request_body_size=_BODY_BYTES,
         transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),  # the guard sees to it
     )
-    with _bind(host, number) as port:
+    with open_port(host, number) as port:
         bound, number = port.getsockname()[:2]
         guarded = _guarded(app, (host, bound, *hosts), fleet_of)
         config = uvicorn.Config(guarded, log_level="error", ws="none", timeout_graceful_shutdown=1, interface="asgi3")
@@ -79,12 +79,3 @@ def _guarded(app: ASGIApp, hosts: Sequence[str], fleet_of: Callable[[Request], C
         await answer(scope, receive, send)
 
     return guarded
-
-
-def _bind(host: str, number: int) -> socket.socket:
-    try:
-        return socket.create_server((host, number), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "the name is not known"
-        fix = "choose a free port, and an address of this machine"
-        raise RoostError("unavailable", f"cannot listen on {join_address(host, number)}: {cause}; {fix}") from None

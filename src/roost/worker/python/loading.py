@@ -5,7 +5,6 @@ import builtins
 import contextlib
 import importlib
 import os
-import site
 import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +17,7 @@ from typing import Any
 from roost.core import text
 from roost.core.classes import ClassName
 from roost.core.names import new_id
-from roost.core.pinned import PACKAGES_VARIABLE
+from roost.worker.packages import put_packages_first
 from roost.worker.python.agent import Agent
 
 
@@ -26,9 +25,7 @@ def load_alone(wanted: ClassName, folders: Sequence[str], directory: str, env: M
     """The process is this agent's, so it takes on the agent's directory, variables and packages."""
     os.chdir(directory)
     os.environ.update(env)
-    if packages := env.get(PACKAGES_VARIABLE):
-        sys.path.insert(0, packages)
-        site.addsitedir(packages)
+    put_packages_first()
     sys.path += folders  # last, so that a file called email.py hides nothing
     if not wanted.is_file:
         return _class_in(importlib.import_module(wanted.source), wanted)

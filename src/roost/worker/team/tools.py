@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping
 from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
@@ -19,6 +19,7 @@ from roost.core.tools import CancelChild, Delegate, MessageChild, Roster
 from roost.link.hosting import Open
 from roost.worker.hosting.listener import Handler
 from roost.worker.hosting.outbox import Outbox
+from roost.worker.python.agent import Child
 
 _LOOK_EVERY_S = 0.5
 _END_YOUR_TURN = "End your turn when you have nothing else to do; results come as your next message."
@@ -89,18 +90,6 @@ class Wait(McpTool, frozen=True):
 TOOLS = (SendMessage, GetMessages, ListAgents, StopAgent, SpawnAgent, Wait, Cancel)
 
 
-class _Child(NamedTuple):
-    name: str
-    status: str
-    reply: str | None
-    error: str | None
-
-    @property
-    def state(self) -> Reply:
-        ended = {} if self.status in OPEN_STATUSES else {"outcome": self.status}
-        return {"agent_id": self.name, "processing": not ended, **ended} | ({"error": self.error} if self.error else {})
-
-
 def handlers_for(opening: Open, outbox: Outbox) -> dict[str, Handler]:
     return {"team": partial(_perform, outbox)} if opening.team else {}
 
@@ -120,9 +109,9 @@ async def _perform(outbox: Outbox, call: Mapping[str, Any]) -> Reply:
         case GetMessages(name):
             (child,) = await _named(outbox, [name])
             messages = [{"role": "assistant", "content": [{"text": child.reply}]}] if child.reply else []
-            return child.state | {"messages": messages}
+            return _state(child) | {"messages": messages}
         case ListAgents():
-            return {"agents": [child.state for child in (await _children(outbox)).values()]}
+            return {"agents": [_state(child) for child in (await _children(outbox)).values()]}
         case StopAgent(name) | Cancel(name):
             return {"message": await outbox.order(CancelChild(name))}
         case Wait():
@@ -151,17 +140,24 @@ async def _wait(outbox: Outbox, tool: Wait) -> Reply:
         if over or time.monotonic() >= deadline:
             break
         await asyncio.sleep(_LOOK_EVERY_S)
-    results = [c.state | {"reply": c.reply and clipped(c.reply, t.WAITED_CHARS, "see get_messages")} for c in children]
+    results = [
+        _state(c) | {"reply": c.reply and clipped(c.reply, t.WAITED_CHARS, "see get_messages")} for c in children
+    ]
     advice = {"message": _END_YOUR_TURN} if outbox.message and not over else {}
     return {"timed_out": not over, "results": results, **advice}
 
 
-async def _children(outbox: Outbox) -> dict[str, _Child]:
-    listing = msgspec.json.decode(await outbox.order(Roster()), type=list[_Child])
+def _state(child: Child) -> Reply:
+    ended = {} if child.status in OPEN_STATUSES else {"outcome": child.status}
+    return {"agent_id": child.name, "processing": not ended, **ended} | ({"error": child.error} if child.error else {})
+
+
+async def _children(outbox: Outbox) -> dict[str, Child]:
+    listing = msgspec.json.decode(await outbox.order(Roster()), type=list[Child])
     return {child.name.lower(): child for child in listing}
 
 
-async def _named(outbox: Outbox, names: list[str]) -> list[_Child]:
+async def _named(outbox: Outbox, names: list[str]) -> list[Child]:
     children = await _children(outbox)
     for name in names:
         if name.lower() not in children:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import site
 import sys
 import traceback
 from typing import Any
@@ -11,9 +10,10 @@ import msgspec
 
 from roost.core import limits
 from roost.core.limits import MIB
-from roost.core.pinned import FOLDERS_VARIABLE, PACKAGES_VARIABLE
+from roost.core.pinned import FOLDERS_VARIABLE
 from roost.worker.extensions.runner.function import Function, Unfit, functions_of
 from roost.worker.extensions.runner.modules import Modules
+from roost.worker.packages import put_packages_first
 
 
 class Runner:
@@ -64,9 +64,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     os.register_at_fork(after_in_child=lambda: os.dup2(2, answers.fileno(), inheritable=False))
-    if packages := os.environ.get(PACKAGES_VARIABLE):
-        sys.path.insert(0, packages)
-        site.addsitedir(packages)  # for its .pth files
+    put_packages_first()
     runner = Runner(sys.argv.pop())
     sys.path += filter(None, os.environ.get(FOLDERS_VARIABLE, "").split(":"))
     for line in questions:
