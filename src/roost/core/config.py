@@ -8,6 +8,7 @@ import msgspec
 
 from roost.core.docker import DockerConfig
 from roost.core.errors import RoostError
+from roost.core.kubernetes import KubernetesConfig, parse_kubernetes
 from roost.core.models import PROVIDERS, Dollars, Price, Provider, check_url
 from roost.core.network import ApiConfig
 from roost.core.outlets import ChannelConfig, Target, parse_channel, parse_target
@@ -27,6 +28,7 @@ class Config(msgspec.Struct, frozen=True):
     api: ApiConfig = msgspec.field(default_factory=ApiConfig)
     registries: tuple[str, ...] = ()  # of blueprints
     docker: DockerConfig = msgspec.field(default_factory=DockerConfig)
+    kubernetes: KubernetesConfig = msgspec.field(default_factory=KubernetesConfig)
     groups: dict[str, Group] = {}
     defaults: Spec = msgspec.field(default_factory=Spec)
     names_runtime: bool = False  # so `defaults.runtime` is a choice, even if it is process
@@ -42,15 +44,13 @@ class Config(msgspec.Struct, frozen=True):
 
 _NO_CAPS = Group()
 _FLEET_KEYS = ("max_running", "daily_budget_usd", "registries")
+_TABLES = ("api", "docker", "kubernetes", "groups", "providers", "prices", "web", "notify", "channels")
 _NO_DEFAULT = ("dir", "data_dir", "branch", "blueprint", "params")
 _SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name not in _NO_DEFAULT)
 
 
 def parse_config(table: Mapping[str, Any]) -> Config:
-    check_keys(
-        table,
-        (*_SPEC_KEYS, *_FLEET_KEYS, "api", "docker", "groups", "providers", "prices", "web", "notify", "channels"),
-    )
+    check_keys(table, (*_SPEC_KEYS, *_FLEET_KEYS, *_TABLES))
     config = parse({key: table[key] for key in table.keys() & _FLEET_KEYS}, Config)
     config = msgspec.structs.replace(config, names_runtime="runtime" in table)
     for name, row in _tables(table, "providers"):
@@ -80,6 +80,8 @@ def parse_config(table: Mapping[str, Any]) -> Config:
         config.api.check()
     with _inside("[web]"):
         web = parse_web(table.get("web", {}))
+    with _inside("[kubernetes]"):
+        config = msgspec.structs.replace(config, kubernetes=parse_kubernetes(table.get("kubernetes", {})))
     with _inside("[docker]"):
         if not isinstance(docker := table.get("docker", {}), dict):
             raise RoostError("invalid_input", "it must be a table")

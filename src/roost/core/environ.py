@@ -20,6 +20,7 @@ _FOR_AWS = (
     *("AWS_CA_BUNDLE", "AWS_ENDPOINT_URL_STS"),
 )
 _NO_METADATA = "AWS_EC2_METADATA_DISABLED"
+IN_CLUSTER = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")  # where a pod finds its API server
 _XDG_KINDS = ("CONFIG", "DATA", "STATE", "CACHE")
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
@@ -64,6 +65,16 @@ def for_engine(environ: Mapping[str, str]) -> dict[str, str]:
     return _only(environ, (*(f"DOCKER_{name}" for name in names), "CONTAINER_HOST", "XDG_RUNTIME_DIR"))
 
 
+def for_cluster(environ: Mapping[str, str]) -> dict[str, str]:
+    """What finds a kubeconfig, and what the credential plug-ins of the big clouds need, beside PATH and HOME."""
+    clouds = ("CLOUDSDK_CONFIG", "CLOUDSDK_ACTIVE_CONFIG_NAME", "GOOGLE_APPLICATION_CREDENTIALS", "AZURE_CONFIG_DIR")
+    kept = {name: value for name, value in for_aws(environ).items() if name.startswith("AWS_")}
+    if files := [name for name in environ.get("KUBECONFIG", "").split(":") if name]:
+        here = environ.get("PWD", "")
+        kept["KUBECONFIG"] = ":".join(name if name.startswith("/") else f"{here}/{name}" for name in files)
+    return kept | _only(environ, clouds)
+
+
 def for_isolation(inherited: Mapping[str, str], *, own_system: bool) -> dict[str, str]:
     """Without what names a place that cannot be seen from inside. With `own_system`, that is every place."""
 
@@ -88,9 +99,8 @@ def for_helper(agents: Mapping[str, str], workers: Mapping[str, str]) -> dict[st
 
 
 def for_supervisor(environ: Mapping[str, str]) -> dict[str, str]:
-    return _only(environ, (*_FOR_COMMANDS, *_PROXIES, _NO_METADATA, "ROOST_PAUSE_AT", "ROOST_CGROUPS")) | _for_python(
-        environ
-    )
+    names = (*_FOR_COMMANDS, *_PROXIES, *IN_CLUSTER, _NO_METADATA, "ROOST_PAUSE_AT", "ROOST_CGROUPS")
+    return _only(environ, names) | _for_python(environ)
 
 
 def encodable(environ: Mapping[str, str]) -> dict[str, str]:

@@ -22,6 +22,11 @@ def container_name(agent_id: str, incarnation: str) -> str:
     return f"roost-{agent_id}-{incarnation}"
 
 
+def pod_name(agent_id: str) -> str:
+    """Also that of its volume's claim. It never changes, so the cluster itself refuses a second pod."""
+    return f"roost-{agent_id.replace('_', '-')}"
+
+
 def check_name(name: str) -> None:
     if not _NAME.fullmatch(name):
         raise RoostError(

@@ -1,10 +1,15 @@
 """What a runtime needs to know in order to start an agent's worker."""
 
 import zlib
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 
 from roost.core.docker import DockerConfig
+from roost.core.kubernetes import KubernetesConfig
+
+if TYPE_CHECKING:
+    from roost.core.events import Setup
 
 HOOK_SOCKET = "/tmp/.roost-hook.sock"  # in isolation, where /tmp is the worker's own
 SHARED = "shared"  # what the shared worker goes by, in place of an agent's id
@@ -27,6 +32,45 @@ class Container(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     requirements: tuple[str, ...] = ()  # of its blueprint, which get a layer of the image
 
 
+class Borrowed(msgspec.Struct, frozen=True):
+    """A folder on the volume of an ancestor."""
+
+    owner: str
+    folder: str
+    target: str
+
+
+class Pod(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    image: str | None
+    memory_limit: str
+    cpus: float
+    config: KubernetesConfig
+    environ: dict[str, str]  # to find the kubeconfig, and for its credential plug-in
+    volume: str  # where its own is mounted
+    scratch: tuple[str, ...] = ()  # empty directories that it may write to; one before what is in it
+    borrowed: Borrowed | None = None
+
+    @classmethod
+    def of(
+        cls,
+        setup: "Setup",
+        config: KubernetesConfig,
+        volume: str,
+        scratch: tuple[str, ...] = (),
+        borrowed: Borrowed | None = None,
+    ) -> Self:
+        return cls(
+            image=setup.spec.image or config.image,
+            memory_limit=setup.spec.memory_limit.lower(),
+            cpus=setup.spec.cpus,
+            config=config,
+            environ={"PATH": setup.host_path or "", "HOME": setup.environ.get("HOME", "/"), **setup.engine},
+            volume=volume,
+            scratch=scratch,
+            borrowed=borrowed,
+        )
+
+
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
     runtime: str
     idle_seconds: float
@@ -39,6 +83,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     path: str = ""  # where the host may look for programs
     program: str | None = None  # the command that it hosts
     container: Container | None = None
+    pod: Pod | msgspec.UnsetType = msgspec.UNSET  # which leaves it out of the fingerprints of other runtimes
     files: tuple[int, ...] = ()  # the inodes of the sources: a mount goes on showing what has been replaced
 
     @property

@@ -30,9 +30,12 @@ BUILTIN_FIELDS = (
     *("tools", "tool_files", "mcp_config", "skills", "aws_profile", "aws_region"),
 )
 WORKTREE_FIELDS = ("base", "branch", "copy", "setup")
-ISOLATED_RUNTIMES = ("sandbox", "docker")
+CONTAINER_RUNTIMES = ("docker", "kubernetes")
+ISOLATED_RUNTIMES = ("sandbox", *CONTAINER_RUNTIMES)
 SHARED_RUNTIMES = ("task", "thread")
-DOCKER_FIELDS = ("image", "memory_limit", "cpus", "max_processes")
+CONTAINER_FIELDS = ("image", "memory_limit", "cpus")
+DOCKER_FIELDS = (*CONTAINER_FIELDS, "max_processes")
+IMAGE_PATTERN = r"\w[\w./:@-]{0,400}"
 _LONGEST_RESTART_DELAY_S = 600
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _CHOICES = {
@@ -54,12 +57,12 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     params: Annotated[dict[str, Any], _help("Values for its blueprint or its Python class.")] = {}
     kind: Annotated[str, _help("What thinks: builtin, terminal, acp or python.")] = "builtin"
     program: Annotated[str | None, _help("A profile's name or a command line; for python, a class.")] = None
-    runtime: Annotated[str, _help("Where its worker is: task, thread, process, sandbox or docker.")] = "process"
+    runtime: Annotated[str, _help("One of task, thread, process, sandbox, docker, kubernetes.")] = "process"
     network: Annotated[bool | None, _help("In isolation. Default: off for builtin, on for a program.")] = None
     mounts: Annotated[tuple[str, ...], _help("More for it to see in isolation: PATH[:INSIDE][:rw].")] = ()
-    image: Annotated[str | None, _help("For docker: an image of yours to add the worker to.")] = None
-    memory_limit: Annotated[Size, _help("For docker.")] = "4g"
-    cpus: Annotated[Annotated[float, Meta(ge=0.01, le=1024)], _help("For docker.")] = 2.0
+    image: Annotated[str | None, _help("For docker, one to add the worker to; for kubernetes, one with it.")] = None
+    memory_limit: Annotated[Size, _help("For docker and kubernetes.")] = "4g"
+    cpus: Annotated[Annotated[float, Meta(ge=0.01, le=1024)], _help("For docker and kubernetes.")] = 2.0
     max_processes: Annotated[Count, _help("For docker.")] = 1024
     dir: Annotated[str | None, _help("The directory that it works in.")] = None
     worktree: Annotated[bool | Literal["auto"], _help("Work in a new git worktree of that directory instead.")] = False
@@ -106,6 +109,10 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
         return self.runtime in ISOLATED_RUNTIMES
 
     @property
+    def in_container(self) -> bool:
+        return self.runtime in CONTAINER_RUNTIMES
+
+    @property
     def mcp_file(self) -> str | None:
         """`mcp_config`, if that is a path."""
         return self.mcp_config if isinstance(self.mcp_config, str) and not is_inline(self.mcp_config) else None
@@ -116,6 +123,11 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
 
     def delay_before(self, restart: int) -> float:
         return min(self.restart_delay * 2.0 ** (restart - 1), max(self.restart_delay, _LONGEST_RESTART_DELAY_S))
+
+
+def container_fields(runtime: str) -> tuple[str, ...]:
+    """Those of DOCKER_FIELDS that this runtime enforces."""
+    return {"docker": DOCKER_FIELDS, "kubernetes": CONTAINER_FIELDS}.get(runtime, ())
 
 
 def seconds(value: object, what: str) -> float:
@@ -177,7 +189,7 @@ def _check(spec: Spec) -> None:
     for secret in spec.secrets:
         if not re.fullmatch(r"[A-Za-z_]\w{0,199}|aws:[^\s]{1,200}", secret, re.ASCII):
             raise RoostError("invalid_input", "secrets: give names, such as GITHUB_TOKEN or aws:PROFILE, and no values")
-    if spec.image is not None and not re.fullmatch(r"\w[\w./:@-]{0,400}", spec.image, re.ASCII):
+    if spec.image is not None and not re.fullmatch(IMAGE_PATTERN, spec.image, re.ASCII):
         raise RoostError("invalid_input", f"image: {spec.image[:80]!r} is not the name of an image")
     if spec.group is not None:
         check_label("group", spec.group)

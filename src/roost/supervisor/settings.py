@@ -18,7 +18,7 @@ from roost.core.config import Config
 from roost.core.errors import RoostError
 from roost.core.events import Grant, Setup
 from roost.core.profiles import command_for, scope_of
-from roost.core.spec import BUILTIN_FIELDS, DOCKER_FIELDS, WORKTREE_FIELDS, Spec, change, with_paths
+from roost.core.spec import BUILTIN_FIELDS, DOCKER_FIELDS, WORKTREE_FIELDS, Spec, change, container_fields, with_paths
 from roost.home.aws import in_region
 from roost.home.enclosure import check_enclosure, trusted_path
 from roost.home.files import load_config, read_prompt
@@ -108,9 +108,7 @@ class Settings:
             inherited = {name: getattr(parent.spec, name) for name in _INHERITED_BY_PROGRAMS}
             if parent.spec.isolated:  # so that it has a network only if its parent has
                 inherited["network"] = parent.spec.has_network
-                inherited |= {
-                    name: getattr(parent.spec, name) for name in DOCKER_FIELDS * (parent.spec.runtime == "docker")
-                }
+                inherited |= {name: getattr(parent.spec, name) for name in container_fields(parent.spec.runtime)}
             # Not `dir`, which would be resolved afresh, and may hold a link of the parent's making by now.
             applied = await self.templates.for_child(
                 parent, {**inherited, **fields, "dir": parent.root or parent.spec.dir}
@@ -205,9 +203,10 @@ class Settings:
         spec = self._with_real_paths(agent_id, setup.spec, fields, new=not old)
         _check_enforceable(spec, fields)
         root = old.root if old and old.root and "dir" not in fields else spec.dir
-        engine = old.engine if old and "runtime" not in fields else variables.for_engine(environ)
+        for_runtime = variables.for_cluster if spec.runtime == "kubernetes" else variables.for_engine
+        engine = old.engine if old and "runtime" not in fields else for_runtime(environ)
         setup = replace(
-            setup, spec=spec, root=root if spec.isolated else None, engine=engine if spec.runtime == "docker" else {}
+            setup, spec=spec, root=root if spec.isolated else None, engine=engine if spec.in_container else {}
         )
         # What it has planted stays where it is when its spec changes.
         setup = replace(setup, host_path=old.host_path if old else None)
@@ -313,7 +312,12 @@ def unpriced(setup: Setup) -> RoostError:
 
 
 def _check_enforceable(spec: Spec, fields: Mapping[str, Any]) -> None:
-    for name in DOCKER_FIELDS if spec.runtime != "docker" else ():
+    if spec.runtime == "kubernetes" and fields.get("max_processes") is not None:
+        raise RoostError("invalid_input", "max_processes cannot be set for one pod; use the kubelet's podPidsLimit")
+    if spec.runtime == "kubernetes" and spec.mounts:
+        fix = "use --copy, or add a volume with pod_template under [kubernetes]"
+        raise RoostError("invalid_input", f"mounts: a pod sees nothing of this machine; {fix}")
+    for name in DOCKER_FIELDS if not spec.in_container else ():
         if fields.get(name) is not None:
             raise RoostError("invalid_input", f"{name} is for a container; add --runtime docker")
     if not spec.isolated and (fields.get("network") is False or fields.get("mounts")):

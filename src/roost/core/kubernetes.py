@@ -1,0 +1,71 @@
+"""The [kubernetes] table of config.toml."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from roost.core.errors import RoostError
+from roost.core.parsing import check_keys, parse
+from roost.core.spec import IMAGE_PATTERN, seconds
+
+USER = 60999  # the uid and gid of every worker in a pod
+
+_Word = Annotated[str, msgspec.Meta(min_length=1, max_length=1024)]
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_QUANTITY = re.compile(r"(\d{1,18}(?:\.\d{1,9})?)(m|k|[MGTP]|[KMGTP]i)?", re.ASCII)
+_FACTORS = {None: 1, "m": 0.001, "k": 1000} | {
+    unit + suffix: base**power for power, unit in enumerate("KMGTP", 1) for suffix, base in (("", 1000), ("i", 1024))
+}
+
+
+class KubernetesConfig(msgspec.Struct, frozen=True, omit_defaults=True):
+    context: _Word | None = None  # by default the kubeconfig's current one
+    namespace: _Word | None = None  # by default the context's
+    image: _Word | None = None  # unless the spec names one
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
+    image_pull_secrets: tuple[_Word, ...] = ()
+    storage_class: str | None = None  # by default the cluster's; "" is none
+    storage_size: str = "10Gi"
+    requests: dict[str, str | float] = {}
+    limits: dict[str, str | float] = {}
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[dict[str, str | int], ...] = ()
+    runtime_class: _Word | None = None
+    start_timeout: float = 300.0
+    pod_template: dict[str, dict[str, Any]] = {}
+
+
+def parse_kubernetes(table: object) -> KubernetesConfig:
+    if not isinstance(table, Mapping):
+        raise RoostError("invalid_input", "it must be a table")
+    if "start_timeout" in table:
+        table = {**table, "start_timeout": seconds(table["start_timeout"], "start_timeout")}
+    config = parse(table, KubernetesConfig)
+    if not config.start_timeout:
+        raise RoostError("invalid_input", "start_timeout: must be more than 0")
+    if config.namespace and not is_namespace(config.namespace):
+        raise RoostError("invalid_input", "namespace: use up to 63 lower-case letters, digits and '-'")
+    if config.image and not re.fullmatch(IMAGE_PATTERN, config.image, re.ASCII):
+        raise RoostError("invalid_input", f"image: {config.image[:80]!r} is not the name of an image")
+    for resource, field in (("cpu", "cpus"), ("memory", "memory_limit")):
+        if resource in config.limits:
+            raise RoostError("invalid_input", f"limits.{resource}: each agent has its own; set {field} instead")
+    amount(config.storage_size, "storage_size")
+    for name, quantities in (("requests", config.requests), ("limits", config.limits)):
+        for resource, quantity in quantities.items():
+            amount(quantity, f"{name}.{resource[:80]}")
+    check_keys(config.pod_template, ("metadata", "spec"))
+    return config
+
+
+def is_namespace(name: str) -> bool:
+    return bool(_NAMESPACE.fullmatch(name))
+
+
+def amount(quantity: str | float, what: str = "quantity") -> float:
+    """What a Kubernetes quantity comes to."""
+    if not (match := _QUANTITY.fullmatch(str(quantity))):
+        raise RoostError("invalid_input", f"{what}: {str(quantity)[:40]!r} is not a quantity; write 2, 500m or 10Gi")
+    return float(match[1]) * _FACTORS[match[2]]
