@@ -22,6 +22,7 @@ from roost.core.errors import HTTP_STATUS, Code, RoostError
 from roost.core.parsing import json_object, parse
 from roost.core.views import INSTANCE_HEADER
 from roost.supervisor.hosting.terminals import Viewer
+from roost.supervisor.hosting.watching import Watcher
 from roost.supervisor.supervisor import Supervisor
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ class Server:
             answer = await work
             if route.returns == EventPages:
                 return await _stream(request, answer)
-            if isinstance(answer, Viewer):
+            if isinstance(answer, Viewer | Watcher):
                 return await serve_viewer(request, answer)
         if isinstance(answer, Text):
             return web.Response(body=answer.text.encode(), headers={"Content-Type": answer.content_type})

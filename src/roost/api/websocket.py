@@ -2,34 +2,51 @@
 
 import asyncio
 import contextlib
+from collections.abc import Coroutine
 
 import msgspec
 from aiohttp import WSMsgType, web
 
-from roost.api.routing import Size
+from roost.api.routing import Cells, Size
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.supervisor.hosting.terminals import Viewer
+from roost.supervisor.hosting.watching import Watcher
 
 
-async def serve_viewer(request: web.Request, viewer: Viewer) -> web.StreamResponse:
+class _Input(msgspec.Struct):
+    text: str = ""
+    paste: str = ""
+    keys: list[str] = []
+    columns: Cells | None = None
+    rows: Cells | None = None
+
+
+async def serve_viewer(request: web.Request, viewer: Viewer | Watcher) -> web.StreamResponse:
     socket = web.WebSocketResponse(max_msg_size=limits.MESSAGE_BYTES, compress=False, timeout=1)
     if not socket.can_prepare(request):
         raise RoostError("invalid_input", "this route needs a WebSocket; for plain text, use .../screen")
     await socket.prepare(request)
-    with viewer.attached():
-        ended = asyncio.create_task(viewer.ended())
-        tasks = [ended, asyncio.create_task(_show(viewer, socket)), asyncio.create_task(_listen(viewer, socket))]
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in tasks:
-                task.cancel()
-    if ended in done:
+    if isinstance(viewer, Watcher):
+        ended = await _first(_show_screens(viewer, socket), _take_input(viewer, socket))
+    else:
+        with viewer.attached():
+            ended = await _first(viewer.ended(), _show(viewer, socket), _listen(viewer, socket))
+    if ended:
         with contextlib.suppress(ConnectionError):
-            await socket.send_json({"ended": ended.result()})
+            await socket.send_json({"ended": ended})
     await socket.close()
     return socket
+
+
+async def _first(*duties: Coroutine[None, None, str | None]) -> str | None:
+    tasks = [asyncio.create_task(duty) for duty in duties]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+    return next(filter(None, (task.result() for task in done)), None)
 
 
 async def _show(viewer: Viewer, socket: web.WebSocketResponse) -> None:
@@ -46,3 +63,23 @@ async def _listen(viewer: Viewer, socket: web.WebSocketResponse) -> None:
             with contextlib.suppress(msgspec.DecodeError):
                 size = msgspec.json.decode(message.data, type=Size)
                 viewer.resize(size.columns, size.rows)
+
+
+async def _show_screens(watcher: Watcher, socket: web.WebSocketResponse) -> str | None:
+    with contextlib.suppress(ConnectionError):
+        async with contextlib.aclosing(watcher.screens()) as screens:
+            async for screen in screens:
+                if isinstance(screen, str):
+                    return screen
+                await socket.send_frame(msgspec.json.encode(screen), WSMsgType.TEXT)
+    return None
+
+
+async def _take_input(watcher: Watcher, socket: web.WebSocketResponse) -> None:
+    async for message in socket:
+        if message.type == WSMsgType.TEXT:
+            with contextlib.suppress(msgspec.DecodeError, RecursionError):
+                given = msgspec.json.decode(message.data, type=_Input)
+                if given.columns and given.rows:
+                    await watcher.resize(given.columns, given.rows)
+                await watcher.enter(given.text, given.paste, given.keys)

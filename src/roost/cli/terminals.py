@@ -47,8 +47,8 @@ def screen(name: str, scrollback: bool, as_json: bool) -> None:
 def keys(name: str, pressed: tuple[str, ...], literal: bool, as_json: bool) -> None:
     """Type into a terminal agent, as a person would.
 
-    Keys are enter, tab, esc, space, backspace, delete, up, down, left, right, home, end, pageup, pagedown, shift-tab
-    and ctrl-X. Any other word is text.
+    Keys are enter, tab, esc, space, backspace, delete, up, down, left, right, home, end, pageup, pagedown, insert,
+    f1 to f12, and the likes of ctrl-c, alt-b, shift-tab and ctrl-left. Any other word is text.
     """
     output.report(Fleet().keys(name, *pressed, literal=literal), as_json, lambda _: None)
 

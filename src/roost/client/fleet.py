@@ -274,9 +274,10 @@ class AsyncFleet:
         """The newest posts to targets and chats, and what became of them."""
         return await self._call("GET", "/api/outbox", list[Outgoing], {"last": last})
 
-    async def screen(self, name: str, *, scrollback: bool = False) -> Screen:
-        """A terminal agent's screen, as text."""
-        return await self._call("GET", _url("agents", name, "screen"), Screen, {"scrollback": scrollback})
+    async def screen(self, name: str, *, scrollback: bool = False, styled: bool = False) -> Screen:
+        """A terminal agent's screen, as text. `styled` adds `lines`, which have its colours."""
+        query = {"scrollback": scrollback, "styled": styled or None}
+        return await self._call("GET", _url("agents", name, "screen"), Screen, query)
 
     async def keys(self, name: str, *keys: str, literal: bool = False) -> Screen:
         """Type into a terminal agent, which starts if need be: names of keys, such as `enter`, and text."""

@@ -3,14 +3,52 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from urllib.parse import quote
 
 import aiohttp
+import msgspec
 
 from roost.client.async_transport import open_session
 from roost.client.fleet import AsyncFleet
 from roost.core.errors import RoostError
+from roost.core.views import Screen
+
+
+async def follow_screens(fleet: AsyncFleet, name: str) -> AsyncGenerator[Screen, None]:
+    """A terminal's screen in colour, at once and whenever it changes, through restarts of the supervisor.
+
+    It starts and resizes nothing. When there are no more, it raises a RoostError that says why.
+    """
+    api = fleet._api
+    while True:
+        await fleet.up()
+        session, root = open_session(api.address, None)
+        async with session:
+            try:
+                socket = await session.ws_connect(
+                    _url(root, name), params={"styled": "true"}, headers=api.credentials, max_msg_size=0
+                )
+                async for message in socket:
+                    if message.type != aiohttp.WSMsgType.TEXT:
+                        break
+                    if "ended" in (fields := msgspec.json.decode(message.data)):
+                        raise RoostError("conflict", fields["ended"])
+                    yield msgspec.convert(fields, Screen)
+            except aiohttp.WSServerHandshakeError as error:
+                if error.status != 412:
+                    await fleet.screen(name)  # most likely fails for the same reason, and says it
+                    raise RoostError("unavailable", f"cannot follow {name}; a token needs the scope full") from None
+            except (aiohttp.ClientConnectionError, ConnectionError):
+                pass
+        await asyncio.sleep(0.1)
+        if api.is_down():
+            raise RoostError("unavailable", "the supervisor was stopped")
+        await api.outlast(math.inf)
+
+
+def _url(root: str, name: str) -> str:
+    return f"{root}/api/agents/{quote(name, safe='')}/terminal"
 
 
 class Attachment:
@@ -44,7 +82,7 @@ class Attachment:
 
     async def _relay(self, show: Callable[[bytes], None]) -> str | None:
         session, root = open_session(self._api.address, None)
-        url = f"{root}/api/agents/{quote(self._name, safe='')}/terminal"
+        url = _url(root, self._name)
         async with session:
             try:
                 socket = await session.ws_connect(

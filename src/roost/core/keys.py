@@ -14,26 +14,42 @@ _KEYS = {
     "space": " ",
     "backspace": "\x7f",
     "shift-tab": "\x1b[Z",
-    "delete": "\x1b[3~",
-    "pageup": "\x1b[5~",
-    "pagedown": "\x1b[6~",
+    "ctrl-space": "\0",
 }
+_NUMBERED_KEYS = {"insert": 2, "delete": 3, "pageup": 5, "pagedown": 6}
+_FUNCTION_KEYS = {"f1": "P", "f2": "Q", "f3": "R", "f4": "S"}
+_NUMBERED_FUNCTION_KEYS = {f"f{key}": code for key, code in enumerate((15, 17, 18, 19, 20, 21, 23, 24), 5)}
+_MODIFIERS = {"shift": 1, "alt": 2, "ctrl": 4, "c": 4}
 
 
 def key_bytes(name: str, *, application_cursor: bool = False) -> bytes | None:
     """What a terminal sends for the key of this name, or None if it names none."""
-    name = name.lower()
-    if name in _CURSOR_KEYS:
-        return (("\x1bO" if application_cursor else "\x1b[") + _CURSOR_KEYS[name]).encode()
-    if control := re.fullmatch(r"(?:c|ctrl)[-+]([a-z@\[\\\]^_])", name):
-        return bytes([ord(control[1]) & 0x1F])
-    return _KEYS[name].encode() if name in _KEYS else None
+    if not (parts := re.fullmatch(r"((?:(?:shift|alt|ctrl|c)[-+]){0,3})(.{1,9})", name, re.IGNORECASE | re.ASCII)):
+        return None
+    held, key = sum({_MODIFIERS[word] for word in re.findall("[a-z]+", parts[1].lower())}), parts[2].lower()
+    modifiers = f";{held + 1}" if held else ""
+    if letter := _CURSOR_KEYS.get(key) or _FUNCTION_KEYS.get(key):
+        alone = "O" if application_cursor or key in _FUNCTION_KEYS else "["
+        return f"\x1b{'[1' + modifiers if held else alone}{letter}".encode()
+    if number := _NUMBERED_KEYS.get(key) or _NUMBERED_FUNCTION_KEYS.get(key):
+        return f"\x1b[{number}{modifiers}~".encode()
+    alt, shift, ctrl = (held & _MODIFIERS[word] for word in ("alt", "shift", "ctrl"))
+    if ctrl and re.fullmatch(r"[a-z@\[\\\]^_]", key):
+        sent = chr(ord(key) & 0x1F)
+    elif alt and not ctrl and len(key) == 1:
+        sent = parts[2].upper() if shift else parts[2]
+    elif (spelt := "ctrl-" * bool(ctrl) + "shift-" * bool(shift) + key) in _KEYS:
+        sent = _KEYS[spelt]
+    else:
+        return None
+    return ("\x1b" * bool(alt) + sent).encode(errors="replace")
 
 
 def check_key_names(names: Iterable[str]) -> None:
     for name in names:
         if len(name) != 1 and key_bytes(name) is None:
-            known = ", ".join([*_KEYS, *_CURSOR_KEYS])
+            known = ", ".join([*_KEYS, *_NUMBERED_KEYS, *_CURSOR_KEYS])
             raise RoostError(
-                "invalid_input", f"{name[:40]!r} is not a key; use one character, ctrl-X, or one of {known}"
+                "invalid_input",
+                f"{name[:40]!r} is not a key; use one character, ctrl-X, alt-X, f1 to f12, or one of {known}",
             )

@@ -91,6 +91,9 @@ CHAT_REQUEST_CHARS = 16_000  # a longer one cannot be approved in a chat
 
 SCROLLBACK_LINES = 5000
 TERMINAL_CELLS = 500  # on each side
+SCREEN_LINES = 2000  # of a screen in colour, with its scrollback
+SCREEN_RUNS = 50_000  # past this, its first lines lose their colours
+SCREEN_BYTES = 8 * MIB
 REPORT_BYTES = MIB  # of a state report or a hook's input
 VIEWER_BACKLOG_BYTES = MIB
 HELD_NOTES = 10_000  # events that a worker keeps for a supervisor that is away; past this, tool calls go unlogged

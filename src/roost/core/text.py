@@ -49,6 +49,11 @@ def printable(text: str) -> str:
     return re.sub(_UNSAFE, lambda match: ascii(match[0])[1:-1], text)
 
 
+def inert(text: str) -> str:
+    """On one line, and without whatever a terminal would obey: for where there is no room to spell it out."""
+    return re.sub(f"{_UNSAFE}|[\t\n\u2028\u2029]", "", text)
+
+
 def one_line(text: str, width: int) -> str:
     line = printable(" ".join(text[: width * 8].split()))
     return line if len(line) <= width else line[: width - 1] + "…"

@@ -1,6 +1,6 @@
 """What the API takes and answers with. Sets of values are open, so they are typed as plain text."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -87,12 +87,33 @@ class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     warnings: list[str] = []  # since its last message started
 
 
-class Screen(msgspec.Struct, frozen=True):
+Colour = Annotated[int, msgspec.Meta(ge=0, le=255)] | str  # an index into the palette, or #rrggbb
+
+
+class Run(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Neighbouring cells of one style."""
+
+    text: str
+    fg: Colour | None = None
+    bg: Colour | None = None
+    bold: bool = False
+    dim: bool = False
+    italic: bool = False
+    underline: bool = False
+    strike: bool = False
+    inverse: bool = False
+    cells: Annotated[int, msgspec.Meta(ge=1)] | None = None  # its width, if that is not its number of code points
+
+
+class Screen(msgspec.Struct, frozen=True, omit_defaults=True):
     text: str
     title: str
     columns: int
     rows: int
     cursor: tuple[int, int]  # column and row, from 0
+    # Only when it is asked for in colour. The last `rows` lines are the screen itself.
+    lines: list[list[Run]] | None = None
+    cursor_visible: bool | None = None
 
 
 class Why(msgspec.Struct, frozen=True):

@@ -138,6 +138,24 @@ class View(msgspec.Struct, frozen=True, tag="view"):
     viewer: str
     columns: int
     rows: int
+    styled: bool = False  # it only asks for this size, and is sent what `Watch` asks for
+
+
+class Watch(msgspec.Struct, frozen=True, tag="watch"):
+    """Asks for one `Shown` with a screen in colour, as JSON, once that differs from the last one sent to this viewer.
+
+    This and `Entered` go only to a worker that has answered a query for a styled screen. Older ones know neither.
+    """
+
+    viewer: str
+
+
+class Entered(msgspec.Struct, frozen=True, tag="entered"):
+    """Input that has yet to be encoded for the terminal's modes."""
+
+    text: str = ""
+    paste: str = ""
+    key: str = ""
 
 
 class Typed(msgspec.Struct, frozen=True, tag="typed"):
@@ -154,5 +172,6 @@ class Shown(msgspec.Struct, frozen=True, tag="shown"):
     data: bytes
 
 
-ToHost = Open | Deliver | Decide | Obeyed | Noted | Query | View | Typed | Leave
+FromViewer = View | Watch | Typed | Entered | Leave
+ToHost = Open | Deliver | Decide | Obeyed | Noted | Query | FromViewer
 FromHost = Note | Delta | Standing | Response | Shown

@@ -11,17 +11,19 @@ from roost.core.views import (
     Why,
 )
 from roost.supervisor.hosting.terminals import Viewer
+from roost.supervisor.hosting.watching import Watcher
 from roost.supervisor.supervisor import Supervisor
 
 
 class Looking(Struct):
     scrollback: bool = False
+    styled: bool = False
 
 
 @route("GET", "/api/agents/{name}/screen")
 async def get_screen(supervisor: Supervisor, name: str, query: Looking) -> Screen:
-    """Read a terminal agent's screen as text."""
-    return await supervisor.terminals.screen(name, scrollback=query.scrollback)
+    """Read a terminal agent's screen as text. With `styled`, also as runs with their colours."""
+    return await supervisor.terminals.screen(name, scrollback=query.scrollback, styled=query.styled)
 
 
 class Keystrokes(Struct):
@@ -35,9 +37,18 @@ async def press_keys(supervisor: Supervisor, name: str, body: Keystrokes) -> Scr
     return await supervisor.terminals.keys(name, body.keys, literal=body.literal)
 
 
+class Attaching(Size):
+    styled: bool = False
+
+
 @route("GET", "/api/agents/{name}/terminal", 101, scopes=())
-async def attach(supervisor: Supervisor, name: str, query: Size) -> Viewer:
-    """Attach over a WebSocket: binary messages are the terminal's bytes, and a text one with a size resizes it."""
+async def attach(supervisor: Supervisor, name: str, query: Attaching) -> Viewer | Watcher:
+    """Attach over a WebSocket: binary messages are the terminal's bytes, and a text one with a size resizes it.
+
+    With `styled`, whole screens come as JSON, and input is `keys`, `text` or `paste`.
+    """
+    if query.styled:
+        return await supervisor.terminals.watcher(name)
     return await supervisor.terminals.viewer(name, query.columns, query.rows)
 
 

@@ -19,6 +19,7 @@ from roost.store.store import Store
 from roost.supervisor import lookup
 from roost.supervisor.hosting.guest import Guest
 from roost.supervisor.hosting.programs import Programs
+from roost.supervisor.hosting.watching import Watcher, styled_screen, why_ended
 
 
 class Viewer:
@@ -54,7 +55,7 @@ class Viewer:
     async def ended(self) -> str:
         guest = self._guest
         await guest.until(lambda: guest.standing and not guest.standing.running)
-        return "the agent's worker has ended" if guest.gone else "the program has exited"
+        return why_ended(guest)
 
     def type(self, data: bytes) -> None:
         self._guest.handle.send(Typed(self._view.viewer, data))
@@ -77,12 +78,12 @@ class Terminals:
         self._store = store
         self._programs = programs
 
-    async def screen(self, name: str, *, scrollback: bool) -> Screen:
+    async def screen(self, name: str, *, scrollback: bool, styled: bool) -> Screen:
         agent = await self._terminal_agent(name)
         if not (guest := await self._programs.find(agent.id)):
-            raise RoostError(
-                "conflict", f"the terminal of {agent.name} is not running; `roost start {agent.name}` starts it"
-            )
+            raise RoostError("conflict", _not_running(agent))
+        if styled:
+            return await styled_screen(guest, scrollback=scrollback)
         return msgspec.convert(await guest.ask("screen", {"scrollback": scrollback}), Screen)
 
     async def keys(self, name: str, keys: Sequence[str], *, literal: bool) -> Screen:
@@ -92,6 +93,10 @@ class Terminals:
 
     async def viewer(self, name: str, columns: int, rows: int) -> Viewer:
         return Viewer(await self._programs.open((await self._terminal_agent(name)).id), columns, rows)
+
+    async def watcher(self, name: str) -> Watcher:
+        agent = await self._terminal_agent(name)
+        return Watcher(await self._programs.find(agent.id), _not_running(agent))
 
     async def report(self, body: Mapping[str, Any]) -> str:
         """Gives the name of the agent that it was about."""
@@ -112,3 +117,7 @@ class Terminals:
                 "invalid_input", f"{agent.name} has no terminal; `roost messages {agent.name}` shows its work"
             )
         return agent
+
+
+def _not_running(agent: AgentRow) -> str:
+    return f"the terminal of {agent.name} is not running; `roost start {agent.name}` starts it"

@@ -16,7 +16,7 @@ from roost.core.errors import RoostError
 from roost.core.events import MessageEnded, ProgramExited, ProgramStarted, SessionIdentified
 from roost.core.state import AT_REST, STANDING, Reason, Report, State
 from roost.core.text import one_line
-from roost.link.hosting import Decide, Deliver, Leave, Open, Query, Standing, Typed, View
+from roost.link.hosting import Decide, Deliver, FromViewer, Open, Query, Standing
 from roost.worker.acp import quirks
 from roost.worker.acp.calls import Calls
 from roost.worker.acp.conversation import Conversation, Unusable, begin, initialize
@@ -93,7 +93,7 @@ class AcpSession:
     async def answer(self, query: Query) -> dict[str, object]:
         raise RoostError("invalid_input", "an ACP agent has no terminal; `roost messages` shows its work")
 
-    def view(self, frame: View | Typed | Leave) -> None:
+    def view(self, frame: FromViewer) -> None:
         """There is no terminal."""
 
     def close(self) -> None:

@@ -12,7 +12,18 @@ from roost.core.errors import RoostError
 from roost.core.events import MessageEnded
 from roost.link.channel import Link
 from roost.link.frames import Dropped
-from roost.link.hosting import Decide, Deliver, Leave, Noted, Obeyed, Open, Query, Response, ToHost, Typed, View
+from roost.link.hosting import (
+    Decide,
+    Deliver,
+    FromViewer,
+    Leave,
+    Noted,
+    Obeyed,
+    Open,
+    Query,
+    Response,
+    ToHost,
+)
 from roost.worker.children import Children
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import Resident, Session, Unstartable
@@ -64,7 +75,7 @@ class Host:
                 self._session.decide(frame)
             case Query() if self._session:
                 self._tasks.start(self._answer(self._session, frame))
-            case View() | Typed() | Leave() if self._session:
+            case _ if self._session and isinstance(frame, FromViewer):
                 self._session.view(frame)
 
     def drop(self, message: str) -> None:

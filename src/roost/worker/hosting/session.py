@@ -7,7 +7,7 @@ from typing import Protocol
 from roost.core.errors import RoostError
 from roost.core.events import MessageEnded, ProgramExited
 from roost.core.state import STANDING, Report
-from roost.link.hosting import Decide, Deliver, Leave, Query, Standing, Typed, View
+from roost.link.hosting import Decide, Deliver, FromViewer, Query, Standing
 from roost.worker.hosting.outbox import Outbox
 
 
@@ -29,7 +29,7 @@ class Session(Protocol):
     async def answer(self, query: Query) -> dict[str, object]:
         """Raises RoostError."""
 
-    def view(self, frame: View | Typed | Leave) -> None: ...
+    def view(self, frame: FromViewer) -> None: ...
 
     def close(self) -> None:
         """Its program has exited, and another run is about to take its place."""
@@ -64,7 +64,7 @@ class Unstartable:
     async def answer(self, query: Query) -> dict[str, object]:
         raise RoostError("unavailable", self._why)
 
-    def view(self, frame: View | Typed | Leave) -> None:
+    def view(self, frame: FromViewer) -> None:
         """It shows nothing."""
 
     def close(self) -> None:

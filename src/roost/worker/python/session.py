@@ -21,7 +21,7 @@ from roost.core.models import Usage
 from roost.core.spec import SHARED_RUNTIMES
 from roost.core.state import STANDING, Reason, Report, State
 from roost.core.text import encodable, one_line
-from roost.link.hosting import Decide, Deliver, Leave, Open, Query, Standing, Typed, View
+from roost.link.hosting import Decide, Deliver, FromViewer, Open, Query, Standing
 from roost.worker.children import Children
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import Resident
@@ -96,7 +96,7 @@ class PythonSession(Resident):
         await self.finish()
         return {}
 
-    def view(self, frame: View | Typed | Leave) -> None:
+    def view(self, frame: FromViewer) -> None:
         """There is no terminal."""
 
     def close(self) -> None:

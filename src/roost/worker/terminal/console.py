@@ -18,6 +18,7 @@ from roost.worker.terminal.keyboard import Draft
 from roost.worker.terminal.pty import Process, Pty, waits_for_a_line
 from roost.worker.terminal.signs import Signs
 from roost.worker.terminal.viewers import DEFAULT_SIZE, Viewers
+from roost.worker.terminal.watchers import Watchers
 
 _LOOK_AFTER_S = 0.02  # lets a frame that comes in pieces finish, and caps the work that a flood causes
 _LONGEST_FRAME_S = 0.2
@@ -37,6 +38,7 @@ class Console:
         self.draft = Draft()
         self.emulator = Emulator(*DEFAULT_SIZE, on_reply=lambda reply: self.pty.write(reply), on_osc=self._on_osc)
         self.viewers = Viewers(self.emulator, outbox)
+        self.watchers = Watchers(self.emulator, outbox)
         self.pty = Pty(*DEFAULT_SIZE, self._on_output)
         self.picture = self.emulator.picture()
         self.foreground: list[Process] = []
@@ -171,6 +173,13 @@ class Console:
             self.look_soon(within)
         await self._looked.wait()
 
+    def watch(self, viewer: str) -> None:
+        self.watchers.ask(viewer)
+        if self.emulator.mode(MID_FRAME):
+            self.look_soon()
+        else:
+            self.watchers.show()
+
     def resize_for_viewers(self) -> None:
         if self.viewers.size != self.emulator.size and not self.exit:
             self.emulator.resize(*self.viewers.size)
@@ -204,6 +213,7 @@ class Console:
         if not self.draft:
             self.evidence.learn_prompt(self.picture, now)
         self.viewers.catch_up(even_mid_sequence=self.quiet_for >= QUIET_S)
+        self.watchers.show()
         self.after_look()
         looked, self._looked = self._looked, asyncio.Event()
         looked.set()

@@ -1,4 +1,4 @@
-"""The terminal emulator. This is the only module that knows which library it is."""
+"""The terminal emulator. Only this module and `painting` know which library it is."""
 
 import re
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from pyghostty._ffi import check, ffi, lib
 from pyghostty.core import init_sized, read_buf
 
 from roost.core import limits
+from roost.core.views import Screen
 
 CURSOR_MARK = "‸"
 APPLICATION_CURSOR, BRACKETED_PASTE, MID_FRAME = 1, 2004, 2026
@@ -84,6 +85,15 @@ class Emulator:
         padding = " " * (column - sum(2 if east_asian_width(char) in "WF" else 1 for char in before))
         lines = [line.rstrip() for line in self._terminal.text().split("\n")]
         return Picture(self._title(), lines, row, before + padding + CURSOR_MARK + after.rstrip())
+
+    def styled(self, *, scrollback: bool = False) -> Screen:
+        """Without its `text`, which follows from its lines."""
+        from roost.worker.terminal.painting import paint
+
+        columns, rows = self.size
+        lines = paint(self._terminal._t[0], limits.SCREEN_LINES - rows if scrollback else 0)
+        cursor_visible = bool(self._terminal.get("cursor_visible", "bool"))
+        return Screen("", self._title(), columns, rows, self.cursor, lines, cursor_visible)
 
     def everything(self) -> str:
         """The scrollback and the screen, with wrapped lines joined."""

@@ -18,6 +18,12 @@ def without_replies(data: bytes) -> bytes:
     return _REPLIES.sub(b"", data)
 
 
+def as_pasted(text: str, *, bracketed: bool) -> bytes:
+    """As a terminal pastes: nothing in the text can end the paste or act as a key, and lines end as Enter ends them."""
+    data = re.sub(r"\r?\n", "\r", re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", "", text)).encode()
+    return b"\x1b[200~" + data + b"\x1b[201~" if bracketed and data else data
+
+
 class Draft:
     """Errs towards there being one: a message that waits does less harm than one that is glued to someone's words."""
 

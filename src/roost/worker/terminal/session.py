@@ -14,7 +14,7 @@ from roost.core.state import AT_REST, STANDING, Report
 from roost.core.text import printable
 from roost.core.tools import hint_of
 from roost.core.views import Screen
-from roost.link.hosting import Decide, Deliver, Leave, Open, Query, Standing, Typed, View
+from roost.link.hosting import Decide, Deliver, Entered, FromViewer, Leave, Open, Query, Standing, Typed, View, Watch
 from roost.worker.children import Children
 from roost.worker.hosting.listener import Listener
 from roost.worker.hosting.outbox import Outbox
@@ -23,8 +23,9 @@ from roost.worker.team.tools import handlers_for
 from roost.worker.terminal import hooks, launch, logs
 from roost.worker.terminal.console import Console
 from roost.worker.terminal.dialogs import Dialogs
+from roost.worker.terminal.emulator import BRACKETED_PASTE
 from roost.worker.terminal.evidence import HOOK
-from roost.worker.terminal.keyboard import without_replies
+from roost.worker.terminal.keyboard import as_pasted, without_replies
 from roost.worker.terminal.turn import Turn
 
 _HOOK_TTL_S = 120.0
@@ -86,17 +87,29 @@ class TerminalSession:
                 console.type_as_person(key.encode() if query.fields["literal"] else console.encode(key))
                 await asyncio.sleep(_KEY_GAP_S)
         console.look()
+        if query.fields.get("styled"):
+            return {"styled": msgspec.json.encode(console.emulator.styled(scrollback=query.fields["scrollback"]))}
         text = console.emulator.everything() if query.fields.get("scrollback") else "\n".join(console.picture.lines)
         screen = Screen(text.rstrip(), console.picture.title, *console.emulator.size, console.emulator.cursor)
         return msgspec.structs.asdict(screen)
 
-    def view(self, frame: View | Typed | Leave) -> None:
+    def view(self, frame: FromViewer) -> None:
         console = self._console
-        if isinstance(frame, Typed):
-            console.type_as_person(without_replies(frame.data))
-            return
-        console.viewers.arrive(frame) if isinstance(frame, View) else console.viewers.leave(frame.viewer)
-        console.resize_for_viewers()
+        match frame:
+            case Typed():
+                console.type_as_person(without_replies(frame.data))
+            case Entered(text, paste, key):
+                pasted = as_pasted(paste, bracketed=console.emulator.mode(BRACKETED_PASTE))
+                console.type_as_person(text.encode() + pasted + console.encode(key))
+            case Watch():
+                console.watch(frame.viewer)
+            case View():
+                console.viewers.arrive(frame)
+                console.resize_for_viewers()
+            case Leave():
+                console.watchers.leave(frame.viewer)
+                console.viewers.leave(frame.viewer)
+                console.resize_for_viewers()
 
     def close(self) -> None:
         self._console.after_look = lambda: None

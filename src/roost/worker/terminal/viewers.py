@@ -13,11 +13,12 @@ class Viewers:
         self._emulator = emulator
         self._outbox = outbox
         self._sizes: dict[str, tuple[int, int]] = {}
+        self._attached: set[str] = set()  # the rest have only asked for a size
         self._behind: set[str] = set()
         self._alternate = False
 
     def __bool__(self) -> bool:
-        return bool(self._sizes)
+        return bool(self._attached)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -30,26 +31,29 @@ class Viewers:
 
     def arrive(self, view: View) -> None:
         self._sizes[view.viewer] = view.columns, view.rows
-        self._behind.add(view.viewer)
+        if not view.styled:
+            self._attached.add(view.viewer)
+            self._behind.add(view.viewer)
 
     def leave(self, viewer: str) -> None:
         """No name means everyone."""
         for gone in [viewer] if viewer else list(self._sizes):
             self._sizes.pop(gone, None)
+            self._attached.discard(gone)
             self._behind.discard(gone)
 
     def redraw_all(self) -> None:
-        self._behind = set(self._sizes)
+        self._behind = set(self._attached)
 
     def show(self, data: bytes) -> None:
         """Output that the emulator has just taken."""
-        if not self._sizes:
+        if not self._attached:
             return
         # A viewer stays on its own alternate screen throughout, so that its user gets their screen back.
         switched = self._alternate != self._emulator.on_alternate_screen
         if switched or ALTERNATE_SCREEN.search(data) or b"\x1bc" in data or self._outbox.congested:
             self.redraw_all()
-        for viewer in self._sizes.keys() - self._behind:
+        for viewer in self._attached - self._behind:
             self._outbox.send(Shown(viewer, data))
         self.catch_up()
 
