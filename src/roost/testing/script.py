@@ -24,6 +24,7 @@ class Reply:
     thinking: str = ""  # sent in the format's own way, signed or encrypted
     stop: Literal["end", "length", "refusal"] = "end"
     hold: threading.Event | None = None  # the stream pauses just short of its end until this is set
+    pace: float = 0.0  # seconds between the pieces of the stream, which are words unless the text is long
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import json
 import math
 import socket
 import threading
+import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -170,7 +171,11 @@ class _Handler(BaseHTTPRequestHandler):
             Reply(reply) if isinstance(reply, str) else Reply(calls=[reply]) if isinstance(reply, ToolCall) else reply
         )
         stream = stream_of(api, reply, model, serial)
-        self._send(api, stream.content)
+        for event in stream.content:
+            self._send(api, [event])
+            if reply.pace:
+                self.wfile.flush()
+                time.sleep(reply.pace)
         if reply.hold:
             self.wfile.flush()
             while not reply.hold.wait(0.1):

@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,8 +61,10 @@ def create(directory: Path) -> None:
     git(directory, "add", ".")
 
 
-def git(directory: Path, *arguments: str) -> str:
-    return subprocess.run(["git", *arguments], cwd=directory, check=True, capture_output=True, text=True).stdout
+def git(directory: Path, *arguments: str, environ: Mapping[str, str] | None = None) -> str:
+    return subprocess.run(
+        ["git", *arguments], cwd=directory, env=environ, check=True, capture_output=True, text=True
+    ).stdout
 
 
 def task_for(module: str) -> str:

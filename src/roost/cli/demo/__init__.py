@@ -33,7 +33,7 @@ def demo(model: str | None) -> int:
 
     It needs no key and no network, works in a temporary home, and leaves nothing behind.
     """
-    from roost.cli import demo_project as project
+    from roost.cli.demo import project
     from roost.testing import ScriptedModel
 
     if not shutil.which("git"):
