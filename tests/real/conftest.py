@@ -5,6 +5,7 @@ import pytest
 from roost.testing import ScriptedModel
 
 from clis import Cli, loopback_only
+from cluster import cluster, namespace  # noqa: F401
 from docker_engine import docker_engine, use_docker  # noqa: F401
 
 

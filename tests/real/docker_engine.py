@@ -25,11 +25,11 @@ STARTUP_S = 60
 class DockerEngine:
     def __init__(self, directory):
         self.host = f"unix://{directory}/docker.sock"
-        self._env = {"PATH": PATH, "HOME": str(directory), "DOCKER_HOST": self.host}
+        self.env = {"PATH": PATH, "HOME": str(directory), "DOCKER_HOST": self.host}
 
     def try_docker(self, *arguments, input=""):
         command = ["docker", *map(str, arguments)]
-        return subprocess.run(command, env=self._env, input=input, capture_output=True, text=True)
+        return subprocess.run(command, env=self.env, input=input, capture_output=True, text=True)
 
     def docker(self, *arguments, input=""):
         done = self.try_docker(*arguments, input=input)
@@ -90,11 +90,15 @@ def docker_engine():
 
 
 def use_docker(roost, docker_engine):
-    """Agents with a network get the host's. The [docker] table survives a later `roost.configure`."""
-    table = f'\n[docker]\nbase_image = "{BASE_IMAGE}"\nnetwork = "host"\n'
-    config, write = roost.home / "config.toml", roost.configure
+    """Agents with a network get the host's."""
     roost.env["DOCKER_HOST"] = docker_engine.host
-    roost.configure = lambda text: write(text if "[docker]" in text else text + table)
+    keep_table(roost, "[docker]", f'base_image = "{BASE_IMAGE}"\nnetwork = "host"')
+
+
+def keep_table(roost, heading, lines):
+    """The table survives a later `roost.configure` that has none of its own."""
+    config, write = roost.home / "config.toml", roost.configure
+    roost.configure = lambda text: write(text if heading in text else f"{text}\n{heading}\n{lines}\n")
     roost.configure(config.read_text() if config.exists() else "")
 
 

@@ -26,6 +26,7 @@ _SECTIONS = {
     "Move agents": ("snapshots", ("snapshot", "restore")),
     "The supervisor": ("daemon", ("up", "down", "restart", "status", "serve", "service", "doctor")),
     "Reach it from elsewhere": ("tokens", ("token",)),
+    "Kubernetes": ("image", ("image",)),
     "Serve editors": ("mcp", ("mcp",)),
     "Try it": ("demo", ("demo",)),
 }

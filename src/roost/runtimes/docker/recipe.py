@@ -4,11 +4,13 @@ import hashlib
 import io
 import re
 import shlex
+import sys
 import sysconfig
 import tarfile
-from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
@@ -16,7 +18,8 @@ import roost
 from roost.core.pinned import PACKAGES_IN_IMAGE
 
 PYTHON = "/opt/roost/venv/bin/python"  # on nobody's PATH, so the agent's own Python sees nothing of Roost's
-RELAY = "/opt/roost/source/roost/worker/relay.py"
+SOURCE = "/opt/roost/source"
+RELAY = f"{SOURCE}/roost/worker/relay.py"
 
 # Prints the ABI of the image's first Python that will do.
 PROBE = """
@@ -83,6 +86,19 @@ chmod a+x /root /home/* 2>/dev/null || true
 mkdir -p /tmp && chmod 1777 /tmp
 """
 
+# An image for another platform is built without a container to probe first.
+_FIND_PYTHON = f"""
+found=$({PROBE}) || {{ echo "the base image needs Python 3.11 or later on its PATH"; exit 1; }}
+echo "${{found#* }}" >/opt/roost/python
+"""
+
+_COMMAND = f"""
+mkdir /opt/roost/bin
+printf '#!/bin/sh\\nexec {PYTHON} -I -m roost "$@"\\n' >/opt/roost/bin/roost
+chmod a+rx /opt/roost/bin /opt/roost/bin/roost
+{PYTHON} -c 'import roost.api.daemon'
+"""
+
 _REQUIRING = """FROM {base}
 COPY wanted /opt/roost/wanted/
 RUN ["/bin/sh", "/opt/roost/wanted/install.sh"]
@@ -121,29 +137,60 @@ def write_requirements(file: IO[bytes], base: str, requirements: Sequence[str]) 
 
 
 def tag_for(base_id: str, uid: int, gid: int, *, with_git: bool) -> str:
-    recipe = (base_id, uid, gid, with_git, _DOCKERFILE, _GIT, _DEPENDENCIES, _WORKER, _digest())
+    recipe = (base_id, uid, gid, with_git, _DOCKERFILE, _GIT, _DEPENDENCIES, _WORKER, _versions(_NEEDED), stamp())
     return f"localhost/roost-worker:{hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]}"
+
+
+@cache
+def stamp() -> str:
+    """Differs whenever the code that a worker runs does."""
+    return hashlib.sha256(repr(list(_source(_FLOORS))).encode()).hexdigest()[:12]
 
 
 def write_context(file: IO[bytes], base: str, probed: str, uid: int, gid: int, *, with_git: bool) -> None:
     abi, _, python = probed.partition(" ")
-    texts = {
+    texts = _steps(base, uid, gid, _NEEDED, _GIT * with_git) | {"dependencies/python": python}
+    _pack(file, texts, _source(_FLOORS), _NEEDED if abi == sysconfig.get_config_var("SOABI") else ())
+
+
+def write_whole_context(file: IO[bytes], base: str, uid: int) -> None:
+    """For an image that leaves this machine. It has all of Roost, so that it can run a supervisor too."""
+    _pack(file, whole_steps(base, uid), whole_source(), _all_needed() if sys.platform == "linux" else ())
+
+
+def whole_steps(base: str, uid: int) -> dict[str, str]:
+    texts = _steps(base, uid, uid, _all_needed(), _FIND_PYTHON + _GIT)
+    texts["Dockerfile"] += f"USER {uid}:{uid}\n"
+    texts["worker/worker.sh"] += _COMMAND
+    return texts
+
+
+def whole_source() -> Iterator[tuple[str, bytes]]:
+    """By their paths under SOURCE."""
+    yield from _source(["."])
+    yield f"stamp-{stamp()}", b""
+
+
+def _steps(base: str, uid: int, gid: int, needed: tuple[str, ...], first: str) -> dict[str, str]:
+    return {
         "Dockerfile": _DOCKERFILE.format(base=base),
-        "dependencies/dependencies.sh": "set -e\n" + _GIT * with_git + _DEPENDENCIES,
-        "dependencies/python": python,
-        "dependencies/needed.txt": "\n".join(_NEEDED),
-        "dependencies/versions.txt": _versions(),
+        "dependencies/dependencies.sh": "set -e\n" + first + _DEPENDENCIES,
+        "dependencies/needed.txt": "\n".join(needed),
+        "dependencies/versions.txt": _versions(needed),
         "worker/worker.sh": "set -e\n" + _WORKER.format(uid=uid, gid=gid),
     }
+
+
+def _pack(
+    file: IO[bytes], texts: Mapping[str, str], source: Iterable[tuple[str, bytes]], copied: tuple[str, ...]
+) -> None:
     with tarfile.open(fileobj=file, mode="w") as archive:
-        add = partial(_add, archive)
         for name, text in texts.items():
-            add(name, text.encode())
-        for name, content in _source():
-            add(f"worker/source/{name}", content)
-        if abi == sysconfig.get_config_var("SOABI"):
-            for name, content in _installed_files():
-                add(f"dependencies/packages/{name}", content)
+            _add(archive, name, text.encode())
+        for name, content in source:
+            _add(archive, f"worker/source/{name}", content)
+        for name, content in _installed_files(copied):
+            _add(archive, f"dependencies/packages/{name}", content)
     file.seek(0)
 
 
@@ -153,36 +200,35 @@ def _add(archive: tarfile.TarFile, name: str, content: bytes) -> None:
     archive.addfile(entry, io.BytesIO(content))
 
 
-@cache
-def _digest() -> str:
-    return hashlib.sha256(repr((_versions(), list(_source()))).encode()).hexdigest()
-
-
-def _source() -> Iterator[tuple[str, bytes]]:
+def _source(floors: Iterable[str]) -> Iterator[tuple[str, bytes]]:
     package = Path(roost.__file__).parent
-    for path in sorted(
-        [package / "__init__.py", *(each for floor in _FLOORS for each in package.glob(f"{floor}/**/*"))]
-    ):
+    for path in sorted({package / "__init__.py", *(each for floor in floors for each in (package / floor).rglob("*"))}):
         if path.is_file() and "__pycache__" not in path.parts:
             yield str(path.relative_to(package.parent)), path.read_bytes()
 
 
-def _installed_files() -> Iterator[tuple[str, bytes]]:
-    for distribution in _distributions().values():
+def _installed_files(needed: tuple[str, ...]) -> Iterator[tuple[str, bytes]]:
+    for distribution in _distributions(needed).values():
         for name in distribution.files or ():
             if not {"..", "/", "__pycache__"} & set(name.parts) and (path := Path(name.locate())).is_file():
                 yield str(name), path.read_bytes()
 
 
-def _versions() -> str:
-    return "".join(f"{name}=={each.version}\n" for name, each in sorted(_distributions().items()))
+def _versions(needed: tuple[str, ...]) -> str:
+    return "".join(f"{name}=={each.version}\n" for name, each in sorted(_distributions(needed).items()))
+
+
+def _all_needed() -> tuple[str, ...]:
+    """With Bedrock's client, if it is installed here."""
+    lines = (line for line in metadata.requires("roost-agents") or () if "extra ==" not in line)
+    return *(re.split(r"[^\w.-]", line)[0] for line in lines), *(["botocore"] if find_spec("botocore") else [])
 
 
 @cache
-def _distributions() -> dict[str, metadata.Distribution]:
-    """What the worker needs, and what that needs. A requirement for another platform is simply not installed."""
+def _distributions(needed: tuple[str, ...]) -> dict[str, metadata.Distribution]:
+    """These, and what they need. A requirement for another platform is simply not installed."""
     found: dict[str, metadata.Distribution] = {}
-    wanted = list(_NEEDED)
+    wanted = list(needed)
     seen = set(wanted)
     while wanted:
         name, *extras = re.findall(r"[\w.-]+", wanted.pop())

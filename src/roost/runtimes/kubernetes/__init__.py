@@ -1,0 +1,1 @@
+"""The `kubernetes` runtime: a pod and a volume for each agent."""

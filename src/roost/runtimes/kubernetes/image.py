@@ -1,0 +1,92 @@
+"""The image that pods run: how it is built, and how a pod finds out that it has the wrong one."""
+
+import asyncio
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from roost import __version__
+from roost.core.docker import DockerConfig
+from roost.core.errors import Obstacle, RoostError
+from roost.core.kubernetes import USER
+from roost.runtimes.docker import recipe
+from roost.runtimes.docker.engine import Answer, Engine, brief
+from roost.runtimes.runtime import Progress
+
+MISMATCH = 78  # the exit code of a guarded command in the wrong image
+
+_PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
+_REPOSITORY = rf"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::\d+)?/)?{_PART}(?:/{_PART})*"
+_NAME = re.compile(rf"{_REPOSITORY}(?P<tag>:\w[\w.-]{{0,127}})?(?P<digest>@sha256:[0-9a-f]{{64}})?", re.ASCII)
+_PLATFORMS = re.compile(r"linux/\w+(/\w+)?(,linux/\w+(/\w+)?)*", re.ASCII)
+_LONGEST_NAME = 512
+
+
+class Built(msgspec.Struct):
+    image: str
+    platform: str
+    pushed: bool
+
+
+def guarded(command: Sequence[str]) -> list[str]:
+    """The command, run only in an image with this supervisor's worker. It blocks the first time."""
+    script = f'[ -e {recipe.SOURCE}/stamp-{recipe.stamp()} ] || exit {MISMATCH}; exec "$@"'
+    return ["/bin/sh", "-c", script, "roost", *command]
+
+
+def mismatch(image: str) -> str:
+    return (
+        f"the image {brief(image)} was not built by this version of Roost; run `roost image build REGISTRY/NAME "
+        "--push`, and use the name that it prints"
+    )
+
+
+async def build(
+    name: str,
+    config: DockerConfig,
+    environ: Mapping[str, str],
+    heard: Progress,
+    *,
+    base: str | None = None,
+    platform: str | None = None,
+    push: bool = False,
+) -> Built:
+    """A name without a tag gets one that changes with the worker, so that no node runs an old copy."""
+    base = base or config.base_image
+    _parse(base)
+    if (parts := _parse(name))["digest"]:
+        raise RoostError("invalid_input", "an image has no digest until it is built; give REGISTRY/NAME[:TAG]")
+    if platform and not _PLATFORMS.fullmatch(platform):
+        raise RoostError("invalid_input", f"{brief(platform)!r} is not a platform; give one like linux/amd64")
+    if not parts["tag"]:
+        name += f":{__version__}-{recipe.stamp()}"
+    engine = Engine.find(config, environ)
+    await engine.demand("version")
+
+    options = ["--network=host"] * (config.network == "host") + [f"--platform={platform}"] * bool(platform)
+    with tempfile.TemporaryFile() as context:
+        await asyncio.to_thread(recipe.write_whole_context, context, base, USER)
+        built = await engine.follow("build", "--force-rm", *options, "--tag", name, "-", heard=heard, stdin=context)
+    if not built.ok:
+        fix = "mend that image, or name another with --base"
+        if "exec format error" in built.complaint:
+            fix = "this engine cannot run programs of that platform, so install QEMU's binfmt support"
+        raise Obstacle(f"Roost could not be added to {base}; {fix}: {_why(built)}")
+    platform = platform or await engine.demand("image", "inspect", "--format", "{{.Os}}/{{.Architecture}}", name)
+    if push and not (pushed := await engine.follow("push", name, heard=heard)).ok:
+        raise Obstacle(f"{name} was built but not pushed; check the name, and `{engine.name} login`: {_why(pushed)}")
+    return Built(name, platform, push)
+
+
+def _why(failure: Answer) -> str:
+    """The rest has been heard already."""
+    return " ".join(failure.complaint.splitlines()[-2:])
+
+
+def _parse(name: str) -> re.Match[str]:
+    if len(name) > _LONGEST_NAME or not (parts := _NAME.fullmatch(name)):
+        example = "registry.example.com/team/roost, in lower case"
+        raise RoostError("invalid_input", f"{brief(name)!r} is not the name of an image; give one like {example}")
+    return parts
