@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 HOOK_SOCKET = "/tmp/.roost-hook.sock"  # in isolation, where /tmp is the worker's own
 SHARED = "shared"  # what the shared worker goes by, in place of an agent's id
+POD_TRACE = ".pod"  # `run/ID.pod` exists from before a pod is asked for until it is gone
 TENANT_TRACE = ".tenant"  # `run/ID.tenant` exists from before it runs anything of an agent's until that is gone
 
 

@@ -24,6 +24,7 @@ class Home:
         self.tools = f"{self.path}/tools"
         self.blueprints = f"{self.path}/blueprints"
         self.packages = f"{self.path}/packages"
+        self.volumes = f"{self.path}/volumes"
         self.exposed = f"{self.path}/exposed"
         self.mcp_config = f"{self.path}/mcp.json"
         self.database = f"{self.path}/roost.db"

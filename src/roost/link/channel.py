@@ -16,6 +16,10 @@ class LinkLost(Exception):
     """The stream ended or stopped making sense. This says nothing about the process at its other end."""
 
 
+class Severed(LinkLost):
+    """The network in between failed, through no fault of the other end."""
+
+
 class Link(Protocol):
     """One connection between the supervisor and a worker."""
 

@@ -1,4 +1,4 @@
-"""Runs one of Roost's modules in a short-lived process, for a library that the supervisor is better off without."""
+"""Short-lived processes: a credential plug-in, or a module of Roost's whose library the supervisor can do without."""
 
 import asyncio
 import contextlib
@@ -11,9 +11,13 @@ from collections.abc import Mapping, Sequence
 async def run_module(
     name: str, arguments: Sequence[str], environ: Mapping[str, str], limit_s: float, given: bytes = b""
 ) -> bytes:
+    return await run_program([sys.executable, "-P", "-m", name, *arguments], environ, limit_s, given)
+
+
+async def run_program(argv: Sequence[str], environ: Mapping[str, str], limit_s: float, given: bytes = b"") -> bytes:
     """Its output, with `given` as its input. Raises OSError, with the last thing that it said."""
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", name, *arguments),
+        *argv,
         stdin=asyncio.subprocess.PIPE if given else asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,

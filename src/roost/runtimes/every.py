@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from roost.core.plans import SHARED, TENANT_TRACE, Plan
+from roost.core.plans import POD_TRACE, SHARED, TENANT_TRACE, Plan
 from roost.core.spec import SHARED_RUNTIMES
 from roost.home.layout import Home
 from roost.link.channel import Link
@@ -14,6 +14,7 @@ from roost.runtimes.process import ProcessRuntime
 from roost.runtimes.runtime import Progress, Runtime
 
 if TYPE_CHECKING:
+    from roost.runtimes.kubernetes.runtime import KubernetesRuntime
     from roost.runtimes.shared import SharedRuntime
 
 CONTAINER_TRACE = ".container"  # `run/ID.container` exists from before a container is made until it is gone
@@ -35,6 +36,12 @@ class Runtimes:
         return DockerRuntime(self._home)
 
     @cached_property
+    def kubernetes(self) -> "KubernetesRuntime":
+        from roost.runtimes.kubernetes.runtime import KubernetesRuntime
+
+        return KubernetesRuntime(self._home, lambda agent_id: self.on_release(agent_id))
+
+    @cached_property
     def _shared(self) -> "SharedRuntime":
         from roost.runtimes.shared import SharedRuntime
 
@@ -45,10 +52,23 @@ class Runtimes:
         """The agents that were stopped but could not be killed, each with what still runs of it."""
         return self._shared.lingering if "_shared" in vars(self) else {}
 
+    def doubt_about(self, agent_id: str) -> str | None:
+        """Why it is not known what its worker is doing."""
+        return self.kubernetes.doubt_about(agent_id) if "kubernetes" in vars(self) else None
+
+    async def has_volumes(self) -> bool:
+        """Whether it is worth loading the runtime that keeps them."""
+        return await asyncio.to_thread(os.path.isdir, self._home.volumes)
+
+    async def close(self) -> None:
+        if "kubernetes" in vars(self):
+            await self.kubernetes.close()
+
     async def find(self) -> list[str]:
         names = await asyncio.to_thread(os.listdir, self._home.run)
         runtimes: list[Runtime] = [self._process]
         runtimes += [self._docker] if any(name.endswith(CONTAINER_TRACE) for name in names) else []
+        runtimes += [self.kubernetes] if any(name.endswith(POD_TRACE) for name in names) else []
         runtimes += [self._shared] if any(name.endswith((TENANT_TRACE, f"{SHARED}.worker")) for name in names) else []
         for runtime in runtimes:
             self._holders |= dict.fromkeys(await runtime.find(), runtime)
@@ -60,6 +80,8 @@ class Runtimes:
         runtime: Runtime = self._process
         if plan.runtime == "docker":
             runtime = self._docker
+        elif plan.runtime == "kubernetes":
+            runtime = self.kubernetes
         elif plan.runtime in SHARED_RUNTIMES:
             runtime = self._shared
         self._holders[agent_id] = runtime

@@ -12,10 +12,10 @@ from roost.core import limits
 from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
 from roost.core.jobs import Job, Result
-from roost.link.channel import Link, LinkLost
+from roost.link.channel import Link, LinkLost, Severed
 from roost.link.frames import VERSION, Ack, Drop, Dropped, Hello
 from roost.link.hosting import FromHost, ToHost
-from roost.runtimes.runtime import Runtime
+from roost.runtimes.runtime import Abandoned, Runtime
 
 _ANSWER_S = 30.0  # a worker that is this late with any answer is taken to be hung
 _RESULT_CHARS = 16 * limits.RESULT_EDGE_BYTES
@@ -48,6 +48,8 @@ class Handle:
         self._channel = channel
         self._awaited: dict[tuple[type, str], tuple[Job | Drop, asyncio.Future[Result | Dropped]]] = {}
         self._cause: str | None = None
+        self._reconnecting = False
+        self._reconnections = 0
         self._life = asyncio.create_task(self._live())
 
     @classmethod
@@ -93,6 +95,8 @@ class Handle:
     async def stop(self, cause: str) -> None:
         self._cause = self._cause or cause
         self._channel.close()
+        if self._reconnecting:
+            self._runtime.abandon(self._agent_id)
         await asyncio.wait([self._life])
 
     def detach(self) -> None:
@@ -109,9 +113,15 @@ class Handle:
             self._channel.send(frame)
         future = self._awaited[key][1]
         either: list[asyncio.Future[Any]] = [future, self._life]
-        await asyncio.wait(either, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
-        if future.done():
-            return future.result()
+        while True:
+            reconnections = self._reconnections
+            await asyncio.wait(either, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+            if future.done():
+                return future.result()
+            was_cut_off = self._reconnecting or reconnections != self._reconnections
+            if self.ending or not (was_cut_off and isinstance(frame, Job)):
+                break
+            patience = _ANSWER_S  # it has had no fair chance to answer
         await self.stop("it stopped answering")
         raise WorkerGone
 
@@ -119,8 +129,7 @@ class Handle:
         losses = 0
         while losses < _LINK_LOSSES:
             losses = 1 if await self._read_answers() else losses + 1
-            greeted = None if self.ending else await _greet(self._runtime, self._agent_id)
-            if not greeted:
+            if not (greeted := await self._reconnect()):
                 break
             self._channel, hello = greeted
             if self.ending or hello.incarnation != self.incarnation:
@@ -137,10 +146,21 @@ class Handle:
         except RoostError as error:
             log.error("%s", error)  # and the runtime will refuse to start a replacement
 
+    async def _reconnect(self) -> tuple[Link, Hello] | None:
+        self._reconnecting = True
+        try:
+            while not self.ending:
+                with contextlib.suppress(Abandoned):
+                    return await _greet(self._runtime, self._agent_id)
+            return None
+        finally:
+            self._reconnecting = False
+            self._reconnections += 1
+
     async def _read_answers(self) -> bool:
-        """Until the link is lost. Says whether anything came."""
+        """Until the link is lost. Says whether anything came, or else the network is to blame."""
         heard = False
-        with contextlib.suppress(LinkLost):
+        try:
             while isinstance(frame := await self._channel.receive(), Result | Dropped | FromHost):
                 heard = True
                 if isinstance(frame, FromHost):
@@ -151,21 +171,30 @@ class Handle:
                     never[1].cancel()
                 if awaited := self._awaited.pop((type(frame), frame.id), None):
                     awaited[1].set_result(frame)
+        except LinkLost as loss:
+            heard = heard or isinstance(loss, Severed)
         self._channel.close()
         return heard
 
 
 async def _greet(runtime: Runtime, agent_id: str) -> tuple[Link, Hello] | None:
-    link = await runtime.connect(agent_id)
-    return (link, hello) if link and (hello := await greet(link)) else None
+    while link := await runtime.connect(agent_id):
+        with contextlib.suppress(Severed):
+            return (link, hello) if (hello := await greet(link)) else None
+    return None
 
 
 async def greet(link: Link) -> Hello | None:
-    """Closes a link that does not open as it should."""
-    with contextlib.suppress(LinkLost, TimeoutError):
+    """Closes a link that does not open as it should. Raises Severed."""
+    try:
         async with asyncio.timeout(_ANSWER_S):
             hello = await link.receive()
         if isinstance(hello, Hello) and hello.version == VERSION:
             return hello
+    except Severed:
+        link.close()
+        raise
+    except (LinkLost, TimeoutError):
+        pass
     link.close()
     return None

@@ -3,10 +3,19 @@
 from collections.abc import Callable
 from typing import Protocol
 
+from roost.core.errors import Obstacle
 from roost.core.plans import Plan
 from roost.link.channel import Link
 
 Progress = Callable[[str], None]  # told what a slow start is doing
+
+
+class Abandoned(Obstacle):
+    """A wait was given up, which says nothing about the worker."""
+
+
+class VolumeLost(Obstacle):
+    """An agent's volume was deleted by someone else."""
 
 
 class Runtime(Protocol):
@@ -17,10 +26,10 @@ class Runtime(Protocol):
         """Start a worker, once anything that is left of an earlier one is gone. Raises Obstacle or RoostError."""
 
     def abandon(self, agent_id: str) -> None:
-        """Make a start that may yet take long, such as one that builds an image, raise Obstacle now."""
+        """Make a start or a `connect` that may yet take long, such as one that builds an image, raise Obstacle now."""
 
     async def connect(self, agent_id: str) -> Link | None:
-        """None if nothing answers."""
+        """None if nothing answers. While a network keeps that from being known, it waits, or raises Abandoned."""
 
     async def stop(self, agent_id: str) -> str | None:
         """Return once the worker and everything that it started are gone. Raises RoostError if that is not certain.

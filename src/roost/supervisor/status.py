@@ -143,7 +143,9 @@ class Statuses:
             reason=verdict.reason,
             source=deciding.source if deciding else None,
             activity=verdict.detail if verdict.state == "working" else None,
-            waiting_on=waiting_on or (verdict.detail if verdict.state == "blocked" else None),
+            waiting_on=self._workers.doubt_about(agent.id)
+            or waiting_on
+            or (verdict.detail if verdict.state == "blocked" else None),
             outcome=agent.outcome,
             unread=agent.unread,
             queued=facts.queued,
@@ -245,7 +247,8 @@ class Statuses:
     def _hold(self, head: MessageRow) -> tuple[str | None, str | None]:
         if head.agent_stopped:
             return "stopped", f"`roost start {head.agent}`"
-        return self._scheduler.hold_on(head) or (None, None)
+        doubt = self._workers.doubt_about(head.agent_id)
+        return self._scheduler.hold_on(head) or (("external_wait", doubt) if doubt else (None, None))
 
     def _most_pressing(self, group: list[MessageFacts], *, finished: bool) -> Receipt:
         receipts = [self.receipt(facts) for facts in group]
@@ -254,6 +257,8 @@ class Statuses:
     def _reports(self, facts: AgentFacts, now: float) -> Reports:
         if lingering := self._workers.lingering(facts.agent.id):
             return Reports([Report(_SOURCE, "working", now, detail=f"its code will not stop: {lingering}")])
+        if doubt := self._workers.doubt_about(facts.agent.id):
+            return Reports([Report(_SOURCE, "unknown", now, detail=doubt)])
         own = self._own_report(facts, now)
         if own.state == "exited" or (seen := self._programs.reports_of(facts.agent.id)) is None:
             return Reports([own])

@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from roost.core.background import Background
 from roost.core.errors import Obstacle, RoostError
 from roost.core.events import AgentWarned, Fact, WorkerStarted, WorkerStopped
-from roost.core.names import container_name
+from roost.core.names import container_name, pod_name
 from roost.core.plans import Plan
 from roost.runtimes.every import Runtimes
 from roost.runtimes.handle import Handle
@@ -58,6 +58,7 @@ class Workers:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._chores = Background()
         self._kept_awake: list[str] = []
+        self._starting: set[asyncio.Task[Any] | None] = set()  # those whose turn at the lock has come
         runtime.on_release = lambda agent_id: self._chores.start(self._release(agent_id))
 
     def __len__(self) -> int:
@@ -68,7 +69,8 @@ class Workers:
         return handle.runtime if (handle := self._handles.get(agent_id)) else None
 
     def container_of(self, agent_id: str) -> str | None:
-        handle = self._handles.get(agent_id)
+        if (handle := self._handles.get(agent_id)) and handle.runtime == "kubernetes":
+            return pod_name(agent_id)
         return container_name(agent_id, handle.incarnation) if handle and handle.runtime == "docker" else None
 
     def pid_of(self, agent_id: str) -> int | None:
@@ -78,6 +80,25 @@ class Workers:
     def lingering(self, agent_id: str) -> str | None:
         """What is still running of a worker that has been stopped."""
         return self._runtime.lingering.get(agent_id)
+
+    def doubt_about(self, agent_id: str) -> str | None:
+        """Why it is not known what its worker is doing, such as a cluster that does not answer."""
+        return self._runtime.doubt_about(agent_id)
+
+    async def volumes(self) -> list[str]:
+        """The agents that have one in a cluster."""
+        return await self._runtime.kubernetes.volumes() if await self._runtime.has_volumes() else []
+
+    async def volume_of(self, agent_id: str) -> str | None:
+        """An id that a later volume would not share. None until a worker has run on it."""
+        return await self._runtime.kubernetes.volume_of(agent_id) if await self._runtime.has_volumes() else None
+
+    async def release_volume(self, agent_id: str) -> None:
+        """Ends its worker, and deletes all that is on the volume. Raises Obstacle."""
+        if agent_id in await self.volumes():
+            async with self._seized(agent_id):
+                await self._stop(agent_id, "its volume was released")
+                await self._runtime.kubernetes.release_volume(agent_id)
 
     async def adopt(self) -> None:
         """Take over the workers that an earlier supervisor left, and clear up after those that have died."""
@@ -91,8 +112,12 @@ class Workers:
             await asyncio.sleep(_REPLACEMENT_POLL_S)
         if handle and _suits(handle, plan, owner) and agent_id not in self._locks:
             return handle
-        # A cancelled turn must not leave a worker half started.
-        return await asyncio.shield(self._chores.start(self._get(agent_id, plan, owner, progress)))
+        start = self._chores.start(self._get(agent_id, plan, owner, progress))
+        try:
+            return await asyncio.shield(start)  # a cancelled turn must not leave a worker half started
+        finally:
+            if plan.pod and not start.done():  # but its pod may never find a node
+                self._chores.start(self._give_up(agent_id, start))
 
     async def settled(self, agent_id: str) -> None:
         """Return once no adoption, start or stop of this agent's worker is under way."""
@@ -120,14 +145,13 @@ class Workers:
             self.sleep_later(agent_id)
 
     async def stop(self, agent_id: str, cause: str) -> None:
-        self._runtime.abandon(agent_id)
-        async with self._lock(agent_id):
+        async with self._seized(agent_id):
             await self._stop(agent_id, cause)
 
     async def close(self, *, stop: bool) -> None:
         for agent_id in list(self._locks):
-            self._runtime.abandon(agent_id)
-            await self.settled(agent_id)
+            async with self._seized(agent_id):
+                pass
         if stop:
             for agent_id in await self._runtime.find():
                 self._chores.start(self._wind_down(agent_id))
@@ -136,6 +160,29 @@ class Workers:
             nap.cancel()
         for handle in self._handles.values():
             handle.detach()
+        await self._runtime.close()
+
+    @contextlib.asynccontextmanager
+    async def _seized(self, agent_id: str) -> AsyncIterator[None]:
+        """Its lock, with each long wait that comes before it given up."""
+
+        async def keep_abandoning() -> None:
+            while True:
+                self._runtime.abandon(agent_id)
+                await asyncio.sleep(_REPLACEMENT_POLL_S)
+
+        abandoning = asyncio.create_task(keep_abandoning())
+        try:
+            async with self._lock(agent_id):
+                abandoning.cancel()
+                yield
+        finally:
+            abandoning.cancel()
+
+    async def _give_up(self, agent_id: str, start: asyncio.Task[Handle]) -> None:
+        while not (await asyncio.wait([start], timeout=_REPLACEMENT_POLL_S))[0]:
+            if start in self._starting:
+                self._runtime.abandon(agent_id)
 
     async def _wind_down(self, agent_id: str) -> None:
         """Jobs go first. A worker that saw its command killed would save the output, with nobody left to mask it."""
@@ -151,7 +198,11 @@ class Workers:
                 return handle
             for _ in range(_START_ATTEMPTS):
                 await self._stop(agent_id, "it was replaced")
-                await self._runtime.start(agent_id, plan, progress)
+                self._starting.add(asyncio.current_task())
+                try:
+                    await self._runtime.start(agent_id, plan, progress)
+                finally:
+                    self._starting.remove(asyncio.current_task())
                 if handle := await Handle.connect(self._runtime, agent_id):
                     handle.plan = plan.fingerprint
                     self._hold(agent_id, handle)

@@ -1,0 +1,185 @@
+"""The start of one worker: its volume, its pod, and the wait until it answers."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from roost.core.errors import Obstacle
+from roost.core.names import pod_name
+from roost.core.plans import Plan
+from roost.core.text import one_line
+from roost.runtimes.kubernetes import manifests
+from roost.runtimes.kubernetes.api import Json, Refused, Unreachable
+from roost.runtimes.kubernetes.link import ExecLink
+from roost.runtimes.kubernetes.records import Pin, Records
+from roost.runtimes.kubernetes.stay import Stay
+from roost.runtimes.kubernetes.watch import Watch, state_of
+from roost.runtimes.runtime import Progress, VolumeLost
+
+T = TypeVar("T")
+
+CLAIMS = "persistentvolumeclaims"
+_FIRST_PAUSE_S = 0.5
+_SLOW_S = 2.0  # a pod that is this long without news has its events looked at
+_LONGEST_PAUSE_S = 10.0
+_IN_CONFIG = "under [kubernetes] in config.toml"
+
+
+class _NotYet(Exception):
+    """What is being waited for."""
+
+
+class Launch:
+    def __init__(
+        self, agent_id: str, plan: Plan, pin: Pin, pins: Records[Pin], watch: Watch, progress: Progress
+    ) -> None:
+        assert plan.pod
+        self.waiting_on = "its pod"
+        self._agent_id = agent_id
+        self._name = pod_name(agent_id)
+        self._plan = plan
+        self._pod = plan.pod
+        self._pin = pin
+        self._pins = pins
+        self._watch = watch
+        self._api = watch.api
+        self._progress = progress
+
+    async def run(self, begin_stay: Callable[[], Awaitable[Stay]]) -> ExecLink:
+        await self._patiently(self._check_rights)
+        if not self._plan.network:
+            await self._patiently(self._fence)
+        if not self._pin.uid:
+            await asyncio.to_thread(self._pins.write, self._agent_id, self._pin)
+        claim = await self._patiently(self._claim)
+        stay = await begin_stay()
+        command = manifests.worker_command(self._plan, stay.trace.incarnation)
+        manifest = manifests.pod(self._agent_id, self._pin.home, stay.trace.incarnation, self._plan, command)
+        await self._patiently(lambda: self._create(stay, manifest))
+        await self._until_running(stay, claim)
+        if not (link := await stay.connect()):
+            raise self._stillborn(stay)
+        try:
+            pin = replace(self._pin, uid=claim)
+            if pin != await asyncio.to_thread(self._pins.read, self._agent_id):
+                await asyncio.to_thread(self._pins.write, self._agent_id, pin)
+        except BaseException:
+            link.close()
+            raise
+        return link
+
+    async def _check_rights(self) -> None:
+        """Beforehand, since whoever may create but not delete could not clear up."""
+        if self._watch.has_rights:
+            return
+        missing = await self._api.missing_rights()
+        needless = ("events", "networkpolicies") if self._plan.network else ("events",)
+        if needed := ", ".join(f"{verb} {resource}" for verb, resource in missing if resource not in needless):
+            fix = f"have the Role in deploy/kubernetes/ bound to you, or set namespace {_IN_CONFIG}"
+            raise Obstacle(f"in the namespace {self._api.place.namespace} you may not {needed}; {fix}")
+        self._watch.has_rights = all(resource == "events" for _, resource in missing)
+
+    async def _fence(self) -> None:
+        name = manifests.NO_NETWORK["metadata"]["name"]
+        policy = await self._api.get("networkpolicies", name)
+        policy = policy or await self._api.create("networkpolicies", manifests.NO_NETWORK)
+        if policy["spec"] != manifests.NO_NETWORK["spec"]:
+            raise Obstacle(f"the NetworkPolicy {name} has been changed, so it may let traffic through; delete it")
+
+    async def _claim(self) -> str:
+        """Gives its uid."""
+        if not self._pin.uid:
+            wanted = manifests.claim(self._agent_id, self._pin.home, self._pin.maker, self._pod.config)
+            claim = await self._api.create(CLAIMS, wanted)
+            if "deletionTimestamp" in claim["metadata"]:
+                raise _NotYet(f"its earlier volume {self._name} to be released")
+            return str(claim["metadata"]["uid"])
+        found = await self._api.get(CLAIMS, self._name)
+        if not found or "deletionTimestamp" in found["metadata"]:
+            stored = await asyncio.to_thread(self._pins.read, self._agent_id)
+            if stored and stored.place.key != self._pin.place.key:
+                fix = "give it the kubeconfig that it had, with `roost set --runtime kubernetes`"
+                raise Obstacle(f"its volume {self._name} is not in the cluster that its kubeconfig now names; {fix}")
+            fix = f"restore that claim, or remove {self._pins.path(self._agent_id)} to go on with an empty one"
+            raise VolumeLost(f"its volume {self._name} is gone from the namespace {self._api.place.namespace}; {fix}")
+        return str(found["metadata"]["uid"])
+
+    async def _create(self, stay: Stay, manifest: Json) -> None:
+        """It can be repeated after a lost answer, since the name is fixed and the incarnation tells whose it is."""
+        pod = state_of(await self._api.create("pods", manifest))
+        assert pod
+        if pod.incarnation != stay.trace.incarnation:
+            await self._api.delete("pods", self._name, pod.metadata.uid)
+            raise _NotYet(f"its earlier pod {self._name} to end")
+        if not stay.sighting.pod:
+            stay.sighting.see(pod)
+
+    async def _until_running(self, stay: Stay, claim: str) -> None:
+        pause, sighting = _SLOW_S, stay.sighting
+        while (pod := sighting.pod) and not pod.is_running:
+            if sighting.gone or pod.has_ended:
+                raise self._stillborn(stay)
+            if fault := pod.fault():
+                raise Obstacle(fault)
+            if not await stay.heard(pause):
+                await self._patiently(lambda: self._explain(stay, claim))
+                pause = min(1.5 * pause, _LONGEST_PAUSE_S)
+
+    async def _explain(self, stay: Stay, claim: str) -> None:
+        """Why a volume is not bound, or a container not made, is only in the events."""
+        await self._watch.look(stay.sighting)
+        assert stay.sighting.pod
+        pod, said = stay.sighting.pod, ""
+        if pod.is_running:
+            return
+        is_unbound = not pod.spec.node_name and await self._is_unbound()
+        if event := await self._last_event(claim if is_unbound else pod.metadata.uid):
+            said = ": " + one_line(event.get("message", ""), 400)
+        if is_unbound and "storageclass" in said and said.endswith("not found"):
+            raise Obstacle(f"its storage class does not exist; set storage_class {_IN_CONFIG}{said}")
+        if is_unbound and "no storage class is set" in said:
+            raise Obstacle(f"the cluster has no default storage class; set storage_class {_IN_CONFIG}{said}")
+        if pod.unschedulable and not (is_unbound and "unbound" in pod.unschedulable):
+            self._tell(f"a node, since its pod is unschedulable: {pod.unschedulable}")
+        else:
+            self._tell(f"its volume to be bound{said}" if is_unbound else f"its pod to start{said}")
+
+    async def _is_unbound(self) -> bool:
+        claim = await self._api.get(CLAIMS, self._name)
+        return bool(claim and claim["status"].get("phase") == "Pending")
+
+    async def _last_event(self, uid: str) -> Json | None:
+        with contextlib.suppress(Refused):
+            found = await self._api.request("GET", self._api.path("events"), fieldSelector=f"involvedObject.uid={uid}")
+            events: list[Json] = found["items"]
+            return max(events[::-1], key=lambda each: each.get("lastTimestamp") or "", default=None)
+        return None
+
+    def _stillborn(self, stay: Stay) -> Obstacle:
+        return Obstacle(f"the worker died as it started: {stay.cause_of_end() or 'it did not answer'}")
+
+    async def _patiently(self, step: Callable[[], Awaitable[T]]) -> T:
+        """Waits out what passes by itself. A server that has never answered is more likely a wrong address."""
+        pause = _FIRST_PAUSE_S
+        while True:
+            try:
+                return await step()
+            except _NotYet as wait:
+                self._tell(str(wait))
+            except Unreachable as error:
+                if not (self._api.has_answered or self._pin.uid):
+                    raise
+                self._tell(f"the cluster, since {error}")
+            except Refused as refusal:
+                if "exceeded quota" not in refusal.said and "status unknown for quota" not in refusal.said:
+                    raise
+                self._tell(f"room in the namespace, which is out of quota: {refusal.said}")
+            await asyncio.sleep(pause)
+            pause = min(1.5 * pause, _LONGEST_PAUSE_S)
+
+    def _tell(self, waiting_on: str) -> None:
+        self.waiting_on = waiting_on
+        self._progress(waiting_on)

@@ -1,0 +1,156 @@
+"""A plan as the objects that the cluster is asked for."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from roost.core.kubernetes import USER, KubernetesConfig, amount
+from roost.core.names import pod_name
+from roost.core.plans import Plan, Pod
+from roost.runtimes.docker.options import LINK_SOCKET
+from roost.runtimes.docker.recipe import PYTHON
+from roost.runtimes.kubernetes.api import Json
+from roost.worker.tags import PLAN_TAG, WORKER_TAG
+
+CONTAINER = "worker"
+HOME, INCARNATION, MAKER = "roost/home", "roost/incarnation", "roost/maker"
+_FAMILY, _NETWORK = "roost/family", "roost/network"
+_MANAGED = {"app.kubernetes.io/managed-by": "roost"}
+_REQUESTS = {"cpu": "100m", "memory": "256Mi"}
+
+# Process 1. Its end kills all the rest at once, so a worker never reports a command that the pod's deletion cut off.
+_INIT = """import os, signal, sys
+signal.signal(signal.SIGTERM, lambda *_: os._exit(143))
+worker = os.posix_spawnp("env", ["env", *sys.argv[1:]], os.environ)
+while (ended := os.wait())[0] != worker: pass
+code = os.waitstatus_to_exitcode(ended[1])
+os._exit(code if code >= 0 else 128 - code)"""
+
+NO_NETWORK: Json = {
+    "apiVersion": "networking.k8s.io/v1",
+    "kind": "NetworkPolicy",
+    "metadata": {"name": "roost-no-network", "labels": _MANAGED},
+    "spec": {"podSelector": {"matchLabels": {_NETWORK: "off"}}, "policyTypes": ["Ingress", "Egress"]},
+}
+
+
+def home_label(home: str) -> str:
+    return hashlib.sha256(home.encode(errors="replace")).hexdigest()[:16]
+
+
+def worker_command(plan: Plan, incarnation: str) -> list[str]:
+    """The tag is not the container's: a worker that leaves ends all that bears it."""
+    worker = (PYTHON, "-I", "-m", "roost.worker", LINK_SOCKET, plan.outputs, str(plan.idle_seconds))
+    return [PYTHON, "-I", "-S", "-c", _INIT, f"{WORKER_TAG}={incarnation}", *worker]
+
+
+def claim(agent_id: str, home: str, maker: str, config: KubernetesConfig) -> Json:
+    spec: Json = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": config.storage_size}}}
+    if config.storage_class is not None:
+        spec["storageClassName"] = config.storage_class
+    metadata = _metadata(agent_id, home, {MAKER: maker})
+    return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}
+
+
+def pod(agent_id: str, home: str, incarnation: str, plan: Plan, command: Sequence[str]) -> Json:
+    """The config's template goes over Roost's defaults, and under what Roost's guarantees rest on."""
+    assert plan.pod
+    family = plan.pod.borrowed.owner if plan.pod.borrowed else agent_id
+    labels = {INCARNATION: incarnation, _FAMILY: family, _NETWORK: "on" if plan.network else "off"}
+    volumes, mounts = _storage(agent_id, plan.pod)
+    variables = {"HOME": plan.home, PLAN_TAG: plan.fingerprint}
+    worker = {
+        "name": CONTAINER,
+        "image": plan.pod.image,
+        "command": [_literal(word) for word in command],
+        "args": [],
+        "env": [{"name": name, "value": _literal(value)} for name, value in variables.items()],
+        "resources": {"limits": _limits(plan.pod)},
+        "volumeMounts": mounts,
+    }
+    fixed = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": _metadata(agent_id, home, labels),
+        "spec": {"restartPolicy": "Never", "containers": [worker], "volumes": volumes},
+    }
+    manifest: Json = _merged(_merged({"spec": _defaults(plan.pod, family)}, plan.pod.config.pod_template), fixed)
+    return manifest
+
+
+def _defaults(pod: Pod, family: str) -> Json:
+    config, limits = pod.config, _limits(pod)
+    requests = {
+        name: str(min(wanted, limits.get(name, wanted), key=amount))
+        for name, wanted in (_REQUESTS | config.requests).items()
+    }
+    worker = {
+        "name": CONTAINER,
+        "imagePullPolicy": config.image_pull_policy,
+        "workingDir": "/",
+        "resources": {"requests": requests, "limits": {name: str(most) for name, most in config.limits.items()}},
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    # A family shares a volume, which only one node can mount. The first of its pods may go anywhere.
+    together = {"labelSelector": {"matchLabels": {_FAMILY: family}}, "topologyKey": "kubernetes.io/hostname"}
+    return {
+        "containers": [worker],
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": 2,
+        "securityContext": {
+            **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), USER),
+            "runAsNonRoot": True,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [together]}},
+        "nodeSelector": config.node_selector,
+        "tolerations": list(config.tolerations),
+        "runtimeClassName": config.runtime_class,
+        "imagePullSecrets": [{"name": name} for name in config.image_pull_secrets],
+    }
+
+
+def _limits(pod: Pod) -> dict[str, str]:
+    return {"cpu": f"{round(pod.cpus * 1000)}m", "memory": f"{pod.memory_limit.upper()}i"}
+
+
+def _storage(agent_id: str, pod: Pod) -> tuple[list[Json], list[Json]]:
+    volumes: list[Json] = [{"name": "roost-own", "persistentVolumeClaim": {"claimName": pod_name(agent_id)}}]
+    mounts = [{"name": "roost-own", "mountPath": pod.volume}]
+    if lent := pod.borrowed:
+        volumes.append({"name": "roost-borrowed", "persistentVolumeClaim": {"claimName": pod_name(lent.owner)}})
+        mounts.append({"name": "roost-borrowed", "mountPath": lent.target, "subPath": lent.folder})
+    for index, path in enumerate(pod.scratch):
+        volumes.append({"name": f"roost-scratch-{index}", "emptyDir": {}})
+        mounts.append({"name": f"roost-scratch-{index}", "mountPath": path})
+    return volumes, sorted(mounts, key=lambda mount: mount["mountPath"].split("/"))
+
+
+def _metadata(agent_id: str, home: str, labels: dict[str, str]) -> Json:
+    return {
+        "name": pod_name(agent_id),
+        "labels": {**_MANAGED, HOME: home_label(home), "roost/agent": agent_id, **labels},
+    }
+
+
+def _literal(text: str) -> str:
+    """The kubelet would expand $(NAME)."""
+    return text.replace("$", "$$")
+
+
+def _merged(under: Any, over: Any) -> Any:
+    """Tables merge by key, and lists of tables by path or name, or else add up. Anything else is replaced."""
+    if isinstance(under, dict) and isinstance(over, dict):
+        return under | {key: _merged(under.get(key), value) for key, value in over.items()}
+    if not (isinstance(under, list) and isinstance(over, list) and over):
+        return over
+    if not all(isinstance(item, dict) for item in (*under, *over)):
+        return over
+    items: dict[str, Json] = {}
+    for item in (*under, *over):
+        key = str(item.get("mountPath") or item.get("name") or item)
+        items[key] = _merged(items.get(key), item)
+    return list(items.values())

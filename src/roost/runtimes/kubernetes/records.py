@@ -1,0 +1,77 @@
+"""What the home remembers of the cluster. Each record is written before its object is made, and removed after it.
+
+These functions block.
+"""
+
+import os
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+
+from roost.core.errors import Obstacle
+from roost.home.layout import file_error
+from roost.home.syncing import sync
+from roost.runtimes.kubernetes.kubeconfig import Place
+
+
+class Pin(msgspec.Struct, frozen=True):
+    """Where an agent's volume is. Whatever the config or the kubeconfig say later, its pods go there."""
+
+    place: Place
+    home: str
+    maker: str  # a label of the claim, if it was made for this pin
+    uid: str | None = None  # of the claim, once it may hold work
+
+
+class Trace(msgspec.Struct, frozen=True):
+    """A pod that may exist."""
+
+    place: Place
+    home: str
+    incarnation: str
+    memory_limit: str
+
+
+R = TypeVar("R", Pin, Trace)
+
+
+class Records(Generic[R]):
+    def __init__(self, home: str, directory: str, suffix: str, shape: type[R]) -> None:
+        self._home = home
+        self._directory = Path(directory)
+        self._suffix = suffix
+        self._shape: type[R] = shape
+
+    def path(self, agent_id: str) -> Path:
+        return self._directory / f"{agent_id}{self._suffix}"
+
+    def agents(self) -> list[str]:
+        return [path.stem for path in self._directory.glob(f"*{self._suffix}")]
+
+    def read(self, agent_id: str) -> R | None:
+        try:
+            return msgspec.json.decode(self.path(agent_id).read_bytes(), type=self._shape)
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            raise Obstacle(f"cannot read {self.path(agent_id)}: {error}; restore it, or remove it") from None
+
+    def is_a_copy(self, agent_id: str, record: R) -> bool:
+        """A home that was moved keeps its pods and volumes. A copy must leave them to the original."""
+        return record.home != self._home and Path(record.home, self.path(agent_id).relative_to(self._home)).exists()
+
+    def write(self, agent_id: str, record: R) -> None:
+        draft = self.path(agent_id).with_suffix(".draft")
+        try:
+            self._directory.mkdir(mode=0o700, exist_ok=True)
+            with draft.open("wb", buffering=0) as file:
+                file.write(msgspec.json.encode(record))
+                os.fsync(file)
+            draft.replace(self.path(agent_id))
+            sync(str(self._directory))
+        except OSError as error:
+            raise file_error(error, "start a pod", "run `roost doctor`") from None
+
+    def remove(self, agent_id: str) -> None:
+        self.path(agent_id).unlink(missing_ok=True)

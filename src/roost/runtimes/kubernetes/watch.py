@@ -1,0 +1,119 @@
+"""One watch for all of a home's pods in a namespace. While it has none, there is no task and no connection."""
+
+import asyncio
+import contextlib
+import logging
+
+import msgspec
+
+from roost.core.background import Background
+from roost.core.errors import Obstacle
+from roost.runtimes.kubernetes.api import Api, Json
+from roost.runtimes.kubernetes.status import PodState
+
+_RETRY_S = 1.0
+_LONGEST_RETRY_S = 10.0
+
+log = logging.getLogger(__name__)
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class Sighting:
+    """The last that is known of one incarnation's pod."""
+
+    def __init__(self, name: str, incarnation: str) -> None:
+        self.name = name
+        self.incarnation = incarnation
+        self.pod: PodState | None = None
+        self.gone = False
+        self.news = asyncio.Event()
+
+    def see(self, pod: PodState | None, *, gone: bool = False) -> None:
+        self.pod, self.gone = pod or self.pod, self.gone or gone
+        self.news.set()
+
+
+class Watch:
+    def __init__(self, api: Api, selector: str) -> None:
+        self.api = api
+        self.has_rights = False
+        self._selector = selector
+        self._sightings: dict[str, Sighting] = {}
+        self._users = 0
+        self._chores = Background()
+        self._task: asyncio.Task[None] | None = None
+
+    def hold(self) -> None:
+        """Keeps its connections open."""
+        self._users += 1
+
+    async def let_go(self) -> None:
+        self._users -= 1
+        if not self._users:
+            await self.api.close()
+
+    def follow(self, sighting: Sighting) -> None:
+        self.hold()
+        self._sightings[sighting.incarnation] = sighting
+        self._task = self._task or self._chores.start(self._run())
+
+    async def unfollow(self, sighting: Sighting) -> None:
+        del self._sightings[sighting.incarnation]
+        if not self._sightings and self._task:
+            self._task.cancel()
+            self._task = None
+        await self.let_go()
+
+    async def look(self, sighting: Sighting) -> None:
+        """Asks outright, for when the watch has been quiet for too long."""
+        before = sighting.pod
+        pod = state_of(await self.api.get("pods", sighting.name))
+        if not pod or pod.incarnation != sighting.incarnation:
+            sighting.see(None, gone=True)
+        elif sighting.pod is before and pod != before:
+            sighting.see(pod)
+            if before and self._task:  # the watch missed this, so its connection may be dead
+                self._task.cancel()
+                self._task = self._chores.start(self._run())
+
+    async def _run(self) -> None:
+        pause = _RETRY_S
+        while True:
+            try:
+                version = await self._list()
+                pause = _RETRY_S
+                await self._listen(version)
+            except (Obstacle, msgspec.DecodeError) as error:
+                log.debug("the watch on pods broke: %s", error)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_RETRY_S)
+
+    async def _list(self) -> str:
+        missing = {incarnation: each for incarnation, each in self._sightings.items() if each.pod}
+        listing = await self.api.request("GET", self.api.path("pods"), labelSelector=self._selector)
+        for pod in msgspec.convert(listing["items"], list[PodState]):
+            missing.pop(pod.incarnation or "", None)
+            self._tell(pod, gone=False)
+        for sighting in missing.values():
+            sighting.see(None, gone=True)
+        return str(listing["metadata"]["resourceVersion"])
+
+    async def _listen(self, version: str) -> None:
+        events = self.api.watch("pods", labelSelector=self._selector, resourceVersion=version)
+        async with contextlib.aclosing(events):
+            async for line in events:
+                if (event := msgspec.json.decode(line, type=_Event)).type == "ERROR":
+                    return
+                self._tell(msgspec.json.decode(event.object, type=PodState), gone=event.type == "DELETED")
+
+    def _tell(self, pod: PodState, *, gone: bool) -> None:
+        if sighting := self._sightings.get(pod.incarnation or ""):
+            sighting.see(pod, gone=gone)
+
+
+def state_of(found: Json | None) -> PodState | None:
+    return msgspec.convert(found, PodState) if found else None
