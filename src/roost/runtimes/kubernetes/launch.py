@@ -11,7 +11,7 @@ from roost.core.errors import Obstacle
 from roost.core.names import pod_name
 from roost.core.plans import Plan
 from roost.core.text import one_line
-from roost.runtimes.kubernetes import manifests
+from roost.runtimes.kubernetes import image, manifests
 from roost.runtimes.kubernetes.api import Json, Refused, Unreachable
 from roost.runtimes.kubernetes.link import ExecLink
 from roost.runtimes.kubernetes.records import Pin, Records
@@ -56,7 +56,7 @@ class Launch:
             await asyncio.to_thread(self._pins.write, self._agent_id, self._pin)
         claim = await self._patiently(self._claim)
         stay = await begin_stay()
-        command = manifests.worker_command(self._plan, stay.trace.incarnation)
+        command = await asyncio.to_thread(image.guarded, manifests.worker_command(self._plan, stay.trace.incarnation))
         manifest = manifests.pod(self._agent_id, self._pin.home, stay.trace.incarnation, self._plan, command)
         await self._patiently(lambda: self._create(stay, manifest))
         await self._until_running(stay, claim)
@@ -159,7 +159,12 @@ class Launch:
         return None
 
     def _stillborn(self, stay: Stay) -> Obstacle:
-        return Obstacle(f"the worker died as it started: {stay.cause_of_end() or 'it did not answer'}")
+        cause = stay.cause_of_end() or "it did not answer"
+        if stay.sighting.pod and stay.sighting.pod.exit_code == image.MISMATCH:
+            return Obstacle(image.mismatch(self._pod.image or ""))
+        if "exec format error" in cause:
+            return Obstacle("its image is for another processor than its node's; run `roost image build --platform`")
+        return Obstacle(f"the worker died as it started: {cause}")
 
     async def _patiently(self, step: Callable[[], Awaitable[T]]) -> T:
         """Waits out what passes by itself. A server that has never answered is more likely a wrong address."""

@@ -52,7 +52,7 @@ class KubernetesRuntime:
         await self.stop(agent_id)
         pin = await asyncio.to_thread(self._pin, agent_id, plan.pod)
         if not plan.pod.image:
-            fix = "make one with `roost image`, and set image under [kubernetes] in config.toml"
+            fix = "make one with `roost image build`, and set image under [kubernetes] in config.toml"
             raise Obstacle(f"no image is set for its pod; {fix}")
         trace = Trace(pin.place, self._home, new_id("w"), plan.pod.memory_limit)
         async with self._reaching(pin.place) as watch:
