@@ -113,10 +113,10 @@ def test_each_scope_may_do_only_its_part(roost):
                 assert status in (412, 403 if scope else 401)
                 allowed[scope] |= {(method, operation["operationId"])} if status == 412 else set()
                 assert (status == 412) == (scope in operation.get("x-scopes", [scope]))
-    assert allowed[None] == {("get", "health")}
+    assert allowed[None] == {("get", "health"), ("post", "sign_in")}
     sending = {"health", "status", "whoami", "openapi", "send_message", "send_for_a_caller", "get_message", "wait"}
-    assert {name for _, name in allowed["send"]} == sending
-    assert {name for method, name in allowed["read"] if method != "get"} == {"wait"}
+    assert {name for _, name in allowed["send"]} == {*sending, "sign_in"}
+    assert {name for method, name in allowed["read"] if method != "get"} == {"wait", "sign_in"}
     assert not {"attach", "list_tokens"} & {name for _, name in allowed["read"]}
 
     for place in ({"url": url, "environ": {}}, {"environ": roost.env}):

@@ -1,19 +1,40 @@
 """Who is calling, and whether they may."""
 
+import os
+import zlib
 from collections.abc import Collection
 
 from aiohttp import web
 
 from roost.api.routing import Route
+from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.network import check_host_and_origin
 from roost.core.views import Token
 from roost.supervisor.tokens import OWNER, Tokens
 
+PAGE_KEY = "page_key"  # in the query, for a WebSocket, which a page cannot give headers
+_PAGE_KEY_HEADER = "Roost-Page-Key"
 _NOBODY = Token(None, "none", None)
 
 
-def admit(request: web.Request, route: Route, tokens: Tokens, hosts: Collection[str] | None) -> Token:
+class Cookie:
+    """A browser's half of its token. A handler sets `value` to change it."""
+
+    def __init__(self, home: str) -> None:
+        self.name = f"roost_{zlib.crc32(os.fsencode(home)):08x}"  # the homes of a machine share a browser's jar
+        self.value: str | None = None
+
+    def put_in(self, response: web.Response, request: web.Request) -> None:
+        if self.value is not None:
+            secure = request.secure or request.headers.get("Origin", "").startswith("https:")  # behind a proxy
+            age = limits.BROWSER_S if self.value else 0
+            response.set_cookie(
+                self.name, self.value, max_age=age, path="/api", httponly=True, samesite="Strict", secure=secure
+            )
+
+
+def admit(request: web.Request, route: Route, tokens: Tokens, cookie: Cookie, hosts: Collection[str] | None) -> Token:
     """`hosts` are the names of the TCP listener that the request came to, and None for the home's socket."""
     if hosts is not None:
         check_host_and_origin(request.headers.get("Host"), request.headers.get("Origin"), hosts)
@@ -21,6 +42,11 @@ def admit(request: web.Request, route: Route, tokens: Tokens, hosts: Collection[
         return _NOBODY
     if hosts is None and "Authorization" not in request.headers:
         return OWNER
+    if (page_key := request.headers.get(_PAGE_KEY_HEADER, request.query.get(PAGE_KEY))) is not None:
+        try:
+            return tokens.identify(request.cookies.get(cookie.name, "-") + page_key)
+        except RoostError:
+            raise RoostError("unauthorized", "this browser is not signed in; run `roost web`") from None
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         fix = "set ROOST_TOKEN, or send `Authorization: Bearer TOKEN`. `roost token add` on the server makes one"

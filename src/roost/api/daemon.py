@@ -66,6 +66,8 @@ async def _serve(
         if listener:
             await server.listen(listener)
             log.info("listening on %s", listener.url)
+        if os.path.exists(home.web_marker):
+            await server.reopen_web()
         for warning in supervisor.warnings:
             log.warning(warning)
         Path(home.down_marker).unlink(missing_ok=True)
@@ -77,6 +79,7 @@ async def _serve(
         if how == "down":
             with contextlib.suppress(OSError):
                 Path(home.down_marker).touch()  # so that neither waiting clients nor the keeper start another
+            Path(home.web_marker).unlink(missing_ok=True)
         await server.close()
     finally:
         await supervisor.close(stop_workers=how == "down")

@@ -12,7 +12,7 @@ from roost.api.routes.shapes import EventPages, Key
 from roost.api.routing import KEY_HEADER, ROUTES, Route, StateReport, Text, WithSpec
 from roost.core.errors import HTTP_STATUS
 from roost.core.spec import Spec
-from roost.core.views import Event, Failed
+from roost.core.views import Event, Failed, FleetUpdate
 
 Json = dict[str, Any]
 
@@ -27,6 +27,10 @@ _TOKEN = {
     "scheme": "bearer",
     "description": "From `roost token add`. An operation's `x-scopes` may call it. The home's socket needs none.",
 }
+_STREAM = (
+    "An `id` is an event's `seq`. An event named `error` holds an error and ends the stream. "
+    "Asked for as a WebSocket, it sends arrays of the same items, and an empty one every 15 s."
+)
 _PAGE_HEADERS = {
     TOTAL_HEADER: {"description": "Of the whole listing.", "required": True, "schema": {"type": "integer"}},
     "Link": {"description": "The next page, if there is one.", "schema": _TEXT},
@@ -87,13 +91,11 @@ def _answer(route: Route, schemas: Json) -> Json:
         return {"description": "A WebSocket"}
     if route.returns is Text:
         return {"content": {"text/plain": {"schema": _TEXT}}}
-    if route.returns == EventPages:
-        data = _TEXT | {"contentMediaType": "application/json", "contentSchema": _schema(Event, schemas)}
+    if route.is_stream:
+        item = Event if route.returns == EventPages else FleetUpdate
+        data = _TEXT | {"contentMediaType": "application/json", "contentSchema": _schema(item, schemas)}
         event = {"type": "object", "required": ["data"], "properties": {"id": _TEXT, "event": _TEXT, "data": data}}
-        return {
-            "description": "Each `id` is the event's `seq`. An event named `error` holds an error and ends the stream.",
-            "content": {"text/event-stream": {"schema": event}},
-        }
+        return {"description": _STREAM, "content": {"text/event-stream": {"schema": event}}}
     return _json(route.returns, schemas) | ({"headers": _PAGE_HEADERS} if route.is_listing else {})
 
 

@@ -1,7 +1,7 @@
 """A route is a typed function. Its signature drives both the checking of requests and the OpenAPI document."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Annotated, Any, NamedTuple, TypeVar, get_origin
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from typing import Annotated, Any, NamedTuple, Protocol, TypeVar, get_origin
 
 import msgspec
 
@@ -20,6 +20,14 @@ class Text(NamedTuple):
 
     text: str
     content_type: str
+
+
+class Dashboard(Protocol):
+    """What a route may ask of the server itself."""
+
+    async def open_web(self, port: int | None) -> None: ...
+
+    async def close_web(self) -> None: ...
 
 
 class WithSpec(msgspec.Struct, kw_only=True):
@@ -74,6 +82,10 @@ class Route(NamedTuple):
         return self.method == "GET" and get_origin(self.returns) is list
 
     @property
+    def is_stream(self) -> bool:
+        return get_origin(self.returns) is AsyncGenerator
+
+    @property
     def takes_key(self) -> bool:
         return self.method == "POST" and self.body is not None and "key" in self.body.__struct_fields__
 
@@ -101,7 +113,8 @@ def route(
     scopes: tuple[Scope, ...] | None = None,
     public: bool = False,
 ) -> Callable[[Handler], Handler]:
-    """The handler takes the supervisor, the path's variables, and optionally `query`, `body`, `caller` and `page`.
+    """The handler takes the supervisor, the path's variables, and any of `query`, `body`, `caller`, `page`,
+    `cookie` and `dashboard`.
 
     `scopes` may call it beside `full`. By default that is `read` for a GET, and none for anything else.
     """

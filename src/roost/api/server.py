@@ -1,10 +1,9 @@
 """Serves the routes with aiohttp."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Collection, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -12,10 +11,11 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from roost.api.access import admit
+from roost.api import routes  # noqa: F401 (they register themselves)
+from roost.api.access import PAGE_KEY, Cookie, admit
 from roost.api.paging import Page
-from roost.api.routes.shapes import EventPages
 from roost.api.routing import KEY_HEADER, ROUTES, Route, StateReport, Text, parse_body
+from roost.api.streams import serve_stream
 from roost.api.websocket import serve_viewer
 from roost.core import limits
 from roost.core.errors import HTTP_STATUS, Code, RoostError
@@ -24,9 +24,11 @@ from roost.core.views import INSTANCE_HEADER
 from roost.supervisor.hosting.terminals import Viewer
 from roost.supervisor.hosting.watching import Watcher
 from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.tokens import is_browser
 
 if TYPE_CHECKING:
     from roost.api.listener import Listener
+    from roost.api.loopback import Loopback
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +45,17 @@ class Server:
 
     async def listen(self, listener: "Listener") -> None:
         """Serve on TCP too."""
-        runner = await self._runner(listener.hosts)
-        await web.SockSite(runner, listener.port, ssl_context=listener.tls, backlog=1024).start()
+        await self._serve(listener)
         self._supervisor.url = listener.url
+
+    async def reopen_web(self) -> None:
+        await self._loopback.reopen()
+
+    async def open_web(self, port: int | None) -> None:
+        await self._loopback.open(port)
+
+    async def close_web(self) -> None:
+        await self._loopback.close()
 
     async def close(self) -> None:
         """Changes that were accepted are finished. Waiting clients are cut off, and find the next supervisor."""
@@ -56,10 +66,26 @@ class Server:
         await asyncio.gather(*self._changes, return_exceptions=True)
         await asyncio.gather(*(runner.cleanup() for runner in self._runners))
 
+    @cached_property
+    def _loopback(self) -> "Loopback":
+        from roost.api.loopback import Loopback
+
+        return Loopback(self._supervisor, self._serve)
+
+    async def _serve(self, listener: "Listener") -> web.AppRunner:
+        runner = await self._runner(listener.hosts)
+        await web.SockSite(runner, listener.port, ssl_context=listener.tls, backlog=1024).start()
+        return runner
+
     async def _runner(self, hosts: Collection[str] | None) -> web.AppRunner:
         app = web.Application(client_max_size=limits.HTTP_BODY_BYTES, middlewares=[_errors_as_json])
         for route in ROUTES:
             app.router.add_route(route.method, route.path, partial(self._handle, route, hosts))
+        if hosts is not None:
+            from roost.api.pages import serve_page
+
+            for path in ("/", "/web/{file:.+}"):
+                app.router.add_get(path, partial(serve_page, hosts))
         runner = web.AppRunner(
             app, access_log=None, logger=log, handler_cancellation=True, shutdown_timeout=2, auto_decompress=False
         )
@@ -68,25 +94,30 @@ class Server:
         return runner
 
     async def _handle(self, route: Route, hosts: Collection[str] | None, request: web.Request) -> web.StreamResponse:
-        tokens = self._supervisor.tokens
-        admit(request, route, tokens, hosts)  # before a byte of the body is kept
+        tokens, cookie = self._supervisor.tokens, Cookie(self._supervisor.home.path)
+        admit(request, route, tokens, cookie, hosts)  # before a byte of the body is kept
         # A client names the supervisor that it gave its keys to. A new one must get them before it does anything.
         if request.headers.get(INSTANCE_HEADER, self._supervisor.instance) != self._supervisor.instance:
             raise RoostError("new_supervisor", "the supervisor has been replaced; offer it your keys and try again")
         arguments = await _arguments(route, request)
-        caller = arguments["caller"] = admit(request, route, tokens, hosts)  # it may have been revoked meanwhile
+        caller = admit(request, route, tokens, cookie, hosts)  # it may have been revoked meanwhile
+        arguments.update(caller=caller, cookie=cookie, dashboard=self)
         if self._supervisor.exit.done():
             raise RoostError("new_supervisor", "the supervisor is shutting down; try again")
+        if is_browser(caller) and getattr(arguments.get("body"), "environ", ...) is None:
+            arguments["body"].environ = self._supervisor.browsers.environ
         work = route.handler(
             self._supervisor, **{name: value for name, value in arguments.items() if route.takes(name)}
         )
         if route.method != "GET" and not route.waits:
             # A client that hangs up must not leave a change committed but not acted on.
-            return _json(await asyncio.shield(_tracked(asyncio.ensure_future(work), self._changes)), route.status)
+            response = _json(await asyncio.shield(_tracked(asyncio.ensure_future(work), self._changes)), route.status)
+            cookie.put_in(response, request)
+            return response
         with tokens.in_use(caller, _tracked(asyncio.current_task(), self._readers).cancel):
             answer = await work
-            if route.returns == EventPages:
-                return await _stream(request, answer)
+            if route.is_stream:
+                return await serve_stream(request, answer)
             if isinstance(answer, Viewer | Watcher):
                 return await serve_viewer(request, answer)
         if isinstance(answer, Text):
@@ -105,7 +136,7 @@ def _tracked(task: Any, tasks: set[asyncio.Task[Any]]) -> Any:
 
 async def _arguments(route: Route, request: web.Request) -> dict[str, Any]:
     arguments: dict[str, Any] = dict(request.match_info)
-    query = dict(request.query)
+    query = {name: value for name, value in request.query.items() if name != PAGE_KEY}
     if not all(value.isprintable() for value in (*arguments.values(), *query, *query.values())):
         raise RoostError("invalid_input", "the path or query holds characters that no name or id has")
     if route.is_listing:
@@ -127,29 +158,16 @@ async def _arguments(route: Route, request: web.Request) -> dict[str, Any]:
 
 
 async def _fields(route: Route, request: web.Request) -> dict[str, Any]:
-    if (request.content_length or 0) > limits.HTTP_BODY_BYTES:
-        raise web.HTTPRequestEntityTooLarge(limits.HTTP_BODY_BYTES, request.content_length or 0)
+    limit = limits.PUBLIC_BODY_BYTES if route.public else limits.HTTP_BODY_BYTES
+    limits.check_size("the body", request.content_length or 0, limit, "send less")
     try:
-        return json_object(await request.read() or b"{}")
+        return json_object(await (request.clone(client_max_size=limit) if route.public else request).read() or b"{}")
+    except web.HTTPRequestEntityTooLarge:
+        limits.check_size("the body", limit + 1, limit, "send less")
+        raise
     except (ValueError, web.RequestPayloadError, HttpProcessingError, ConnectionError) as error:
         code: Code = "invalid_payload" if route.body is StateReport else "invalid_input"
         raise RoostError(code, f"the body must be a JSON object ({error})") from None
-
-
-async def _stream(request: web.Request, pages: EventPages) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
-    await response.prepare(request)
-    try:
-        async with contextlib.aclosing(pages):
-            async for page in pages:
-                await response.write(
-                    b"".join((b"id: %d\n" % e.seq if e.seq else b"") + b"data: " + e.to_json() + b"\n\n" for e in page)
-                )
-    except RoostError as error:
-        await response.write(b"event: error\ndata: " + msgspec.json.encode(error.to_json()) + b"\n\n")
-    except ConnectionError:
-        pass
-    return response
 
 
 @web.middleware
@@ -159,9 +177,6 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
     except RoostError as error:
         challenge = {"WWW-Authenticate": "Bearer"} if error.code == "unauthorized" else None
         return _json(error.to_json(), HTTP_STATUS[error.code], challenge)
-    except web.HTTPRequestEntityTooLarge:
-        limit = limits.HTTP_BODY_BYTES // limits.MIB
-        return _json(RoostError("too_large", f"the body is over the limit of {limit} MiB; send less").to_json(), 413)
     except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
         missing = RoostError(
             "not_found", f"there is no route {request.method} {request.raw_path[:200]!r}; see /api/openapi.json"

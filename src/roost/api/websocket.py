@@ -1,13 +1,12 @@
 """Carries a terminal over a WebSocket."""
 
-import asyncio
 import contextlib
-from collections.abc import Coroutine
 
 import msgspec
 from aiohttp import WSMsgType, web
 
 from roost.api.routing import Cells, Size
+from roost.api.streams import first_of
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.supervisor.hosting.terminals import Viewer
@@ -28,25 +27,15 @@ async def serve_viewer(request: web.Request, viewer: Viewer | Watcher) -> web.St
         raise RoostError("invalid_input", "this route needs a WebSocket; for plain text, use .../screen")
     await socket.prepare(request)
     if isinstance(viewer, Watcher):
-        ended = await _first(_show_screens(viewer, socket), _take_input(viewer, socket))
+        ended = await first_of(_show_screens(viewer, socket), _take_input(viewer, socket))
     else:
         with viewer.attached():
-            ended = await _first(viewer.ended(), _show(viewer, socket), _listen(viewer, socket))
+            ended = await first_of(viewer.ended(), _show(viewer, socket), _listen(viewer, socket))
     if ended:
         with contextlib.suppress(ConnectionError):
             await socket.send_json({"ended": ended})
     await socket.close()
     return socket
-
-
-async def _first(*duties: Coroutine[None, None, str | None]) -> str | None:
-    tasks = [asyncio.create_task(duty) for duty in duties]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-    return next(filter(None, (task.result() for task in done)), None)
 
 
 async def _show(viewer: Viewer, socket: web.WebSocketResponse) -> None:

@@ -14,6 +14,7 @@ from roost.core.errors import RoostError, suggest
 _SECTIONS = {
     "Hand over work": ("work", ("run", "spawn", "send", "wait", "result", "cancel")),
     "Talk": ("chat", ("chat",)),
+    "Dashboard": ("web", ("web",)),
     "See what is going on": ("looking", ("ls", "show", "why", "messages", "events")),
     "Answer agents": ("requests", ("requests", "approve", "deny", "answer")),
     "Review and merge": ("review", ("diff", "merge", "cost")),

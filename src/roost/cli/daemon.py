@@ -26,6 +26,8 @@ def _describe(status: Status) -> None:
     )
     if status.url:
         say(f"listening on {status.url}")
+    if status.web_url:
+        say(f"the dashboard is at {status.web_url}")
     output.warn(status.warnings)
     if status.version != __version__:
         output.remark(f"this command is version {__version__}; `roost restart` brings the supervisor up to date")

@@ -126,6 +126,8 @@ class Fleet:
     blueprint = _blocking(AsyncFleet.blueprint)
     remove_blueprint = _blocking(AsyncFleet.remove_blueprint)
     overridables = _blocking(AsyncFleet.overridables)
+    web = _blocking(AsyncFleet.web)
+    close_web = _blocking(AsyncFleet.close_web)
     up = _blocking(AsyncFleet.up)
     status = _blocking(AsyncFleet.status)
     restart = _blocking(AsyncFleet.restart)

@@ -28,6 +28,7 @@ _FROM_A_PROXY = (502, 503, 504)
 
 class Connection(ABC):
     environ: dict[str, str] | None = None  # what the supervisor is told of the caller's
+    url: str | None = None  # of a supervisor that is reached over TCP
 
     def __init__(self, address: Address, token: str | None, transport: Transport) -> None:
         self.address = address

@@ -32,6 +32,7 @@ from roost.core.views import (
     Request,
     Schedule,
     Screen,
+    SignInCode,
     Status,
     Token,
     Trashed,
@@ -408,6 +409,27 @@ class AsyncFleet:
     async def whoami(self) -> Token:
         """The name and scope of the token in use. With none, the name is None and the scope is full."""
         return await self._call("GET", "/api/token", Token)
+
+    async def web(self, *, port: int | None = None, url: str | None = None) -> str:
+        """Turn the dashboard on, and give a link that signs one browser in.
+
+        With `url`, or from another machine, no port is opened: the link leads to the listener that is there.
+        """
+        if not (base := url or self._api.url):
+            opening = {"port": port, "environ": self._environ}
+            base = (await self._call("POST", "/api/web", Status, opening, repeatable=True)).web_url
+        elif port is not None:
+            raise RoostError("invalid_input", f"a port is for this machine's loopback, not for {base}; leave it out")
+        elif not base.startswith(("http://", "https://")):
+            raise RoostError("invalid_input", f"{base[:80]!r} is not an address; write https://HOST:PORT")
+        elif not (await self.up()).url:
+            raise RoostError("conflict", "nothing listens there; set `listen` under [api] in config.toml, and restart")
+        invitation = await self._call("POST", "/api/sign-in-codes", SignInCode, repeatable=True)
+        return f"{str(base).rstrip('/')}/#/sign-in/{invitation.code}"
+
+    async def close_web(self) -> Status:
+        """Close the dashboard's port, and sign every browser out."""
+        return await self._call("DELETE", "/api/web", Status, repeatable=True)
 
     async def up(self) -> Status:
         """Make sure that the supervisor is running and has this environment's keys."""

@@ -26,6 +26,7 @@ class RemoteConnection(Connection):
     def __init__(self, url: str, token: str | None, ca_file: str | None, transport: Transport) -> None:
         self._site = _site_at(url, ca_file)
         super().__init__(self._site, token, transport)
+        self.url = self._site.url
         self._has_answered = False
         if not (self._site.tls or is_loopback(self._site.host)):
             log.warning("warning: %s is plain HTTP, so the token can be read on the way; use https", self._site.url)

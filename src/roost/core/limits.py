@@ -74,6 +74,10 @@ PARAMS_BYTES = 64 * KIB
 INSTALL_S = 1800  # for a blueprint's requirements
 
 TOKENS = 1000
+BROWSERS = 20  # signed in at once; the oldest gives way
+BROWSER_S = 30 * 24 * 3600
+SIGN_IN_CODE_S = 300
+PUBLIC_BODY_BYTES = 4 * KIB  # of a request that needs no token
 SECRETS = 200
 SECRET_BYTES = 32 * KIB
 
@@ -89,6 +93,10 @@ NOTICE_CHARS = 32 * KIB
 CHAT_NOTICE_CHARS = 2000
 CHAT_REPLY_CHARS = 50_000
 CHAT_REQUEST_CHARS = 16_000  # a longer one cannot be approved in a chat
+
+HISTORY_EVENTS = 5000  # in one page
+HISTORY_BYTES = 4 * MIB
+TIMELINE_EVENTS = 100_000
 
 SCROLLBACK_LINES = 5000
 TERMINAL_CELLS = 500  # on each side

@@ -226,6 +226,7 @@ class Status(msgspec.Struct, frozen=True):
     url: str | None = None  # where it listens on TCP
     last_seq: int = 0  # of the newest event
     warnings: list[str] = []
+    web_url: str | None = None  # of the dashboard's own port, while that is on
 
 
 class Token(msgspec.Struct, frozen=True):
@@ -245,3 +246,50 @@ class Problem(msgspec.Struct, frozen=True):
 
 class Failed(msgspec.Struct, frozen=True):
     error: Problem
+
+
+class SignInCode(msgspec.Struct, frozen=True):
+    code: str
+    expires_at: float
+
+
+class FleetUpdate(msgspec.Struct, frozen=True):
+    agents: list[AgentInfo]  # all of them at first, and then those that have changed
+    removed: list[str]  # ids
+    requests: list[Request]  # all that are open
+    seq: int  # of the last event that it takes into account
+
+
+class Memory(msgspec.Struct, frozen=True):
+    dir: str
+    memory: str
+    history: str
+
+
+class Span(msgspec.Struct):
+    state: str
+    reason: str | None
+    start: float
+    end: float
+
+
+class Lane(msgspec.Struct, frozen=True):
+    agent: str
+    created_at: float
+    known_usd: float
+    spans: list[Span]
+
+
+class Spent(msgspec.Struct):
+    start: float
+    known_usd: float = 0.0
+    unpriced: int = 0  # calls whose cost is not known
+
+
+class Timeline(msgspec.Struct, frozen=True):
+    start: float
+    end: float
+    truncated: bool  # it starts later than was asked for, because so much has happened
+    spent: list[Spent]
+    lanes: list[Lane]
+    left_out: int  # agents with no lane

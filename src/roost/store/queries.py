@@ -1,6 +1,7 @@
 """Every read of the database."""
 
 import sqlite3
+from bisect import bisect_left
 from collections.abc import Collection, Generator, Iterator
 from typing import Any, Literal, TypeVar
 
@@ -283,6 +284,32 @@ class Queries:
     def events_backwards(self, agent_id: str, chat: str | None, kinds: Collection[type[Fact]]) -> Iterator[EventRow]:
         where, values = ("agent_id = ? AND chat = ?", (agent_id, chat)) if chat else ("agent_id = ?", (agent_id,))
         return self._events(f"{where} AND {_of_kind(kinds)} ORDER BY seq DESC", *values)
+
+    def events_before(self, seq: int, agent_id: str, kinds: Collection[type[Fact]] | None) -> Iterator[EventRow]:
+        """The newest first."""
+        of_kind = "true" if kinds is None else _of_kind(kinds)
+        return self._events(f"agent_id = ? AND seq < ? AND {of_kind} ORDER BY seq DESC", agent_id, seq)
+
+    def events_between(self, after: int, until: int, kinds: Collection[type[Fact]]) -> Iterator[EventRow]:
+        return self._events(f"seq > ? AND seq <= ? AND {_of_kind(kinds)} ORDER BY seq", after, until)
+
+    def last_fact_until(
+        self, seq: int, agent_id: str, message_id: str | None, kinds: Collection[type[Fact]]
+    ) -> Fact | None:
+        """Of a message, or of the agent itself."""
+        first = "coalesce((SELECT seq FROM messages WHERE id = ?1), 0)"
+        where = f"message_id IS ?1 AND agent_id = ?2 AND seq BETWEEN {first} AND ?3 AND {_of_kind(kinds)}"
+        found = list(self._events(f"{where} ORDER BY seq DESC LIMIT 1", message_id, agent_id, seq))
+        return found[0].fact if found else None
+
+    def last_seq_before(self, time: float) -> int:
+        """By bisection, since times rise with seq and have no index."""
+
+        def time_from(seq: int) -> float:
+            found: float = self._db.execute("SELECT time FROM events WHERE seq >= ? LIMIT 1", (seq,)).fetchone()[0]
+            return found
+
+        return bisect_left(range(1, self.last_seq() + 1), time, key=time_from)
 
     def facts_backwards(self, message: MessageRow, kinds: Collection[type[Fact]]) -> Iterator[Fact]:
         where = f"seq > ? AND agent_id = ? AND chat = ? AND message_id = ? AND {_of_kind(kinds)} ORDER BY seq DESC"

@@ -6,11 +6,12 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from roost.builtin.memory.files import read_memory, read_recent_history
 from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.models import Endpoint
 from roost.core.names import check_name
-from roost.core.views import AgentInfo, Trashed
+from roost.core.views import AgentInfo, Memory, Trashed
 from roost.home.files import ensure_directory
 from roost.home.layout import Home
 from roost.providers.keys import Keyring
@@ -138,6 +139,17 @@ class Agents:
             db.emit(agent, e.AgentRemoved())
 
         return await self._halt(choose, remove)
+
+    async def memory(self, name: str) -> Memory:
+        agent = await self._store.read(lambda db: lookup.agent(db, name))
+        if (spec := agent.setup.spec).program:
+            raise RoostError("invalid_input", f"{agent.name} runs a program, which keeps its own memory")
+        files = self._home.files(agent.id, spec.data_dir)
+        try:
+            texts = await asyncio.to_thread(lambda: (read_memory(files), read_recent_history(files)))
+        except ValueError as error:
+            raise RoostError("invalid_input", f"cannot read {error}") from None
+        return Memory(files.data_dir, *map(self._keyring.mask, texts))
 
     async def trash(self) -> list[Trashed]:
         return [_trashed(agent) for agent in await self._store.read(Queries.trash)]

@@ -46,6 +46,16 @@ class AgentFacts(NamedTuple):
     def read(cls, db: Queries, agent: AgentRow) -> "AgentFacts":
         return cls(agent, db.heads(agent.id), db.count_queued(agent.id))
 
+    @classmethod
+    def read_all(cls, db: Queries, group: str | None) -> list["AgentFacts"]:
+        heads = defaultdict(list)
+        for head in db.heads():
+            heads[head.agent_id].append(head)
+        return [
+            cls(agent, heads[agent.id], db.count_queued(agent.id) if heads[agent.id] else 0)
+            for agent in db.agents(group)
+        ]
+
 
 class MessageFacts(NamedTuple):
     message: MessageRow
@@ -92,17 +102,8 @@ class Statuses:
         self._programs = programs
 
     async def agents(self, group: str | None) -> list[AgentInfo]:
-        def read(db: Queries) -> list[AgentFacts]:
-            heads = defaultdict(list)
-            for head in db.heads():
-                heads[head.agent_id].append(head)
-            return [
-                AgentFacts(agent, heads[agent.id], db.count_queued(agent.id) if heads[agent.id] else 0)
-                for agent in db.agents(group)
-            ]
-
         infos = []
-        for facts in await self._store.read(read):
+        for facts in await self._store.read(lambda db: AgentFacts.read_all(db, group)):
             infos.append(self.info(facts))
             if len(infos) % 200 == 0:
                 await asyncio.sleep(0)

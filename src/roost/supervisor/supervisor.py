@@ -30,6 +30,7 @@ from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.supervisor.agents import Agents
 from roost.supervisor.blueprints import Blueprints
+from roost.supervisor.browsers import Browsers
 from roost.supervisor.budgets import Budgets
 from roost.supervisor.callers.consent import Consent
 from roost.supervisor.callers.desk import Desk
@@ -76,6 +77,7 @@ class Supervisor:
         self.exit: asyncio.Future[Exit] = asyncio.get_running_loop().create_future()
         self.api_flags = dict(handover.api)
         self.url: str | None = None
+        self.web_url: str | None = None
         self.warnings: list[str] = []
         self._started_at = time.time()
         self._keyring = keyring = Keyring()
@@ -89,6 +91,7 @@ class Supervisor:
         self.exit.add_done_callback(lambda _: self.templates.abandon())
         self._workers = workers = Workers(Runtimes(home), store)
         self.tokens = Tokens(store)
+        self.browsers = Browsers(self.tokens)
         self.secrets = Secrets(home, store, settings, keyring)
         provisions = Provisions(home, settings, self.secrets)
         deeds = Deeds(settings, keyring)
@@ -167,6 +170,7 @@ class Supervisor:
             max_running=self.settings.config.max_running,
             workers=len(self._workers),
             url=self.url,
+            web_url=self.web_url,
             last_seq=self.feed.last_seq,
             warnings=self.warnings,
         )

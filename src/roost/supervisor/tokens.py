@@ -19,6 +19,7 @@ from roost.store.transaction import Transaction
 Scope = Literal["full", "read", "send", "mcp"]
 
 OWNER = Token(None, "full", None)  # whoever can open the home's socket, and shows no token
+_BROWSER = "browser:"  # no name that a person gives has a colon
 
 
 class Tokens:
@@ -35,7 +36,7 @@ class Tokens:
         return list(self._by_digest.values())
 
     def identify(self, secret: str) -> Token:
-        if token := self._by_digest.get(_digest(secret)):
+        if (token := self._by_digest.get(_digest(secret))) and not _has_expired(token):
             return token
         raise RoostError(
             "unauthorized", "the token is wrong or has been revoked; `roost token add` on the server makes a new one"
@@ -54,14 +55,23 @@ class Tokens:
             await self._change(lambda db: db.add_token(_digest(secret), token))
         return NewToken(token.name, token.scope, token.created_at, secret)
 
+    async def add_browser(self, secret: str) -> None:
+        token = Token(_BROWSER + os.urandom(4).hex(), "full", time.time())
+        async with self._changing:
+            await self._change(lambda db: db.add_token(_digest(secret), token))
+            browsers = list(filter(is_browser, self.listing()))
+            await self._revoke({*browsers[: -limits.BROWSERS], *filter(_has_expired, browsers)})
+
     async def revoke(self, name: str) -> Token:
         async with self._changing:
             if not (token := self._named(name)):
                 raise RoostError("not_found", f"there is no token {name[:80]!r}; `roost token ls` lists them")
-            await self._change(lambda db: db.remove_token(str(token.name)))
-        for end in [end for end, used in self._in_use.items() if used == token]:
-            end()
+            await self._revoke({token})
         return token
+
+    async def revoke_browsers(self) -> None:
+        async with self._changing:
+            await self._revoke(set(filter(is_browser, self.listing())))
 
     @contextmanager
     def in_use(self, token: Token, end: Callable[[], object]) -> Iterator[None]:
@@ -72,6 +82,15 @@ class Tokens:
         finally:
             del self._in_use[end]
 
+    async def _revoke(self, tokens: set[Token]) -> None:
+        def remove(db: Transaction) -> None:
+            for token in tokens:
+                db.remove_token(str(token.name))
+
+        await self._change(remove)
+        for end in [end for end, used in self._in_use.items() if used in tokens]:
+            end()
+
     def _named(self, name: str) -> Token | None:
         return next((token for token in self.listing() if str(token.name).lower() == name.lower()), None)
 
@@ -81,6 +100,14 @@ class Tokens:
             return db.tokens()
 
         self._by_digest = await self._store.write(changed)
+
+
+def is_browser(token: Token) -> bool:
+    return str(token.name).startswith(_BROWSER)
+
+
+def _has_expired(token: Token) -> bool:
+    return is_browser(token) and time.time() > (token.created_at or 0) + limits.BROWSER_S
 
 
 def _digest(secret: str) -> str:

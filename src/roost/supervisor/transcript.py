@@ -1,16 +1,20 @@
 """An agent's conversation as a person reads it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
+import msgspec
+
 from roost.core import events as e
-from roost.core.errors import RoostError
+from roost.core import limits
+from roost.core.errors import RoostError, suggest
 from roost.core.tools import hint_of
-from roost.core.views import Entry
+from roost.core.views import Entry, Event
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
+from roost.store.transaction import Transaction
 from roost.supervisor import lookup
 
 _SHOWN: tuple[type[e.Fact], ...] = (
@@ -32,6 +36,25 @@ async def read_transcript(
         with contextlib.suppress(RoostError):  # a full disk is no reason to withhold what was read
             await store.write(lambda db: db.emit(agent, e.AgentRead(seen, chat)))
     return entries
+
+
+def mark_read(db: Transaction, name: str, through: int | None) -> None:
+    if (agent := lookup.agent(db, name)).unread:
+        db.emit(agent, e.AgentRead(db.last_seq() if through is None else through))
+
+
+def history(db: Queries, name: str, last: int, before: int | None, types: Sequence[str] | None) -> list[Event]:
+    for unknown in set(types or ()) - e.FACTS.keys():
+        advice = suggest(unknown, e.FACTS, "`roost events` shows some")
+        raise RoostError("invalid_input", f"types: there is no event {unknown[:40]!r}; {advice}")
+    kinds = None if types is None else [e.FACTS[type] for type in types]
+    rows = db.events_before(db.last_seq() + 1 if before is None else before, lookup.agent(db, name).id, kinds)
+    events, size = [], 0
+    for row in islice(rows, last):
+        events.append(msgspec.json.decode(row.to_json(), type=Event))
+        if (size := size + len(row.data)) > limits.HISTORY_BYTES:
+            break
+    return events[::-1]
 
 
 def _newest_first(db: Queries, agent_id: str, chat: str | None, tools: bool) -> Iterator[Entry]:

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from roost.core import limits
 from roost.core.names import NAME_PATTERN
+from roost.core.views import FleetUpdate
 from roost.store.rows import EventRow
 
 Environ = Annotated[
@@ -21,3 +22,4 @@ Timeout = Annotated[float, Meta(ge=0, le=limits.DURATION_S)]
 Natural = Annotated[int, Meta(ge=0, le=2**53)]
 After = Annotated[tuple[str, ...], Meta(description="Agents or messages that have to end ok first.")]
 EventPages = AsyncGenerator[list[EventRow], None]
+FleetUpdates = AsyncGenerator[list[FleetUpdate], None]

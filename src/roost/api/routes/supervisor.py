@@ -31,7 +31,7 @@ class Health(Struct):
 
 @route("GET", "/healthz", public=True)
 async def health(supervisor: Supervisor) -> Health:
-    """Whether the supervisor answers and can read its database. This alone needs no token."""
+    """Whether the supervisor answers and can read its database. It needs no token."""
     try:
         await supervisor.store.read(lambda db: db.last_seq())
     except RoostError as error:  # whose message names paths

@@ -26,6 +26,22 @@ def read_memory(files: AgentFiles) -> str:
         raise ValueError(f"{files.memory}: {error}") from None
 
 
+def read_recent_history(files: AgentFiles) -> str:
+    """Whole paragraphs from its end."""
+    if not os.path.isfile(files.history):
+        return ""
+    try:
+        with open(files.history, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if (found := sniff(file.read(_SAMPLE_BYTES), whole=size <= _SAMPLE_BYTES)) is None:
+                raise ValueError(f"{files.history}: it is not text")
+            file.seek(start := max(0, size - _SAMPLE_BYTES))
+            tail = file.read(_SAMPLE_BYTES).decode(found[1], "replace").lstrip("\ufeff")
+    except OSError as error:
+        raise ValueError(f"{files.history}: {error.strerror}") from None
+    return (tail.partition("\n")[2] if start else tail).strip()
+
+
 def show_in_isolation(files: AgentFiles) -> None:
     """An isolated agent cannot see its data directory, so it gets copies to read."""
     for path in (files.memory, files.history):

@@ -1,0 +1,76 @@
+"""Carries a stream as server-sent events, or over a WebSocket: a browser allows only six of the former to a host."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Coroutine, Sequence
+
+import msgspec
+from aiohttp import WSMsgType, web
+
+from roost.core.errors import RoostError
+from roost.store.rows import EventRow
+
+Pages = AsyncGenerator[Sequence[msgspec.Struct], None]
+
+_PULSE_S = 15.0  # a page cannot see pings, so it gets an empty array to tell a quiet fleet from a dead line
+
+
+async def serve_stream(request: web.Request, pages: Pages) -> web.StreamResponse:
+    socket = web.WebSocketResponse(max_msg_size=1024, compress=False, timeout=1)
+    async with contextlib.aclosing(pages):
+        return await (_over_socket(request, socket, pages) if socket.can_prepare(request) else _as_sse(request, pages))
+
+
+async def _as_sse(request: web.Request, pages: Pages) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-store"})
+    await response.prepare(request)
+    try:
+        async for page in pages:
+            await response.write(b"".join(_id_line(item) + b"data: " + _encoded(item) + b"\n\n" for item in page))
+    except RoostError as error:
+        await response.write(b"event: error\ndata: " + msgspec.json.encode(error.to_json()) + b"\n\n")
+    except ConnectionError:
+        pass
+    return response
+
+
+async def _over_socket(request: web.Request, socket: web.WebSocketResponse, pages: Pages) -> web.StreamResponse:
+    async def send() -> None:
+        try:
+            async for page in pages:
+                await socket.send_frame(b"[%b]" % b",".join(map(_encoded, page)), WSMsgType.TEXT)
+        except RoostError as error:
+            await socket.send_json(error.to_json())
+
+    async def pulse() -> None:
+        while True:
+            await asyncio.sleep(_PULSE_S)
+            await socket.send_str("[]")
+
+    async def hear_it_close() -> None:
+        await socket.receive()
+
+    await socket.prepare(request)
+    with contextlib.suppress(ConnectionError):
+        await first_of(send(), pulse(), hear_it_close())
+    await socket.close()
+    return socket
+
+
+async def first_of(*duties: Coroutine[None, None, str | None]) -> str | None:
+    tasks = [asyncio.create_task(duty) for duty in duties]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)  # a stream cannot be closed while one of them is reading it
+    return next(filter(None, (task.result() for task in done)), None)
+
+
+def _id_line(item: msgspec.Struct) -> bytes:
+    return b"id: %d\n" % item.seq if isinstance(item, EventRow) and item.seq else b""
+
+
+def _encoded(item: msgspec.Struct) -> bytes:
+    return item.to_json() if isinstance(item, EventRow) else msgspec.json.encode(item)

@@ -1,0 +1,153 @@
+"""Who was working or blocked, and what was spent, over a stretch of time. It is worked out from the log."""
+
+import time
+from collections import defaultdict
+from itertools import islice
+from typing import NamedTuple, get_args
+
+from roost.core import events as e
+from roost.core import limits
+from roost.core.state import AT_REST, NEEDS_A_PERSON
+from roost.core.views import Lane, Span, Spent, Timeline
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow, EventRow
+from roost.store.store import Store
+
+_OF_A_MESSAGE: tuple[type[e.Fact], ...] = (
+    *(e.MessageStarted, e.FollowUpStarted, e.MessageResumed, e.MessageBlocked, e.RequestOpened, e.CheckDue),
+    *(e.MessageReleased, e.MessagePaused, e.TurnEnded, e.MessageEnded),
+)
+_OF_AN_AGENT: tuple[type[e.Fact], ...] = (e.StateChanged, e.AgentStopped, e.AgentStarted)
+_KINDS: tuple[type[e.Fact], ...] = (*_OF_A_MESSAGE, *_OF_AN_AGENT, *get_args(e.Spending))
+_AT_ONCE = 2000  # events; other reads get their turn in between
+_FINEST = 2000  # gaps below this part of the whole are closed
+
+
+class _Doing(NamedTuple):
+    state: str
+    reason: str | None = None
+
+    @property
+    def urgency(self) -> int:
+        return 3 if self.reason in NEEDS_A_PERSON else {"exited": 4, "working": 2, "blocked": 1}.get(self.state, 0)
+
+
+class _Track:
+    """One agent's spans. Each message and its program say what they are doing, and the most urgent counts."""
+
+    def __init__(self, start: float, finest: float) -> None:
+        self.spans: list[Span] = []
+        self.known_usd = 0.0
+        self.doings: dict[str | None, _Doing | None] = {}  # by message; None for the agent itself
+        self._since = start
+        self._finest = finest
+
+    def advance(self, to: float) -> None:
+        since, self._since = self._since, max(self._since, to)
+        doing = max(filter(None, self.doings.values()), key=lambda doing: doing.urgency, default=None)
+        if doing is None or to <= since:
+            return
+        last = self.spans[-1] if self.spans else None
+        if last and (last.state, last.reason) == doing and since - last.end <= self._finest:
+            last.end = to
+        else:
+            self.spans.append(Span(doing.state, doing.reason, since, to))
+
+
+class _Sweep:
+    """Runs on the store's reading thread."""
+
+    def __init__(self, db: Queries, seconds: float, steps: int, group: str | None) -> None:
+        self.end, self._last = time.time(), db.last_seq()
+        self._first = self._cursor = db.last_seq_before(self.end - seconds)
+        self.start = self.end - seconds
+        self.truncated = self._last - self._first > limits.TIMELINE_EVENTS
+        if self.truncated:
+            self._first = self._cursor = self._last - limits.TIMELINE_EVENTS
+            self.start = min(next(db.events_after(self._first, None, None)).time, self.end - 1)
+        self._step = (self.end - self.start) / steps
+        self.spent = [Spent(self.start + self._step * index) for index in range(steps)]
+        self.agents = {agent.id: agent for agent in db.agents(group)}
+        self._everyone = group is None
+        self.tracks: dict[str, _Track] = defaultdict(lambda: _Track(self.start, (self.end - self.start) / _FINEST))
+        self._seen: set[str] = set()
+        # What has been going on all along leaves no event in the stretch.
+        for head in db.heads():
+            self._meet(db, head.agent_id, head.id)
+        for agent in self.agents.values():
+            if agent.stopped or agent.setup.spec.program:
+                self._meet(db, agent.id, None)
+
+    def go_on(self, db: Queries) -> bool:
+        until = min(self._cursor + _AT_ONCE, self._last)
+        for event in list(db.events_between(self._cursor, until, _KINDS)):
+            if isinstance(fact := event.fact, e.Spending):
+                self._spend(event, fact.cost_usd)
+            elif event.agent_id in self.agents and (event.message_id or isinstance(fact, _OF_AN_AGENT)):
+                self._follow(db, event, fact)
+        self._cursor = until
+        return until < self._last
+
+    def _follow(self, db: Queries, event: EventRow, fact: e.Fact) -> None:
+        self._meet(db, event.agent_id, event.message_id)
+        track = self.tracks[event.agent_id]
+        if isinstance(fact, e.MessageResumed) and fact.after_crash:  # nobody saw when it stopped
+            track.doings[event.message_id] = _Doing("unknown")
+        track.advance(event.time)
+        track.doings[event.message_id] = _doing_after(fact)
+        if isinstance(fact, e.MessageEnded):
+            del track.doings[event.message_id]
+
+    def _meet(self, db: Queries, agent_id: str, message_id: str | None) -> None:
+        """Looks up what it was doing when the stretch began."""
+        if agent_id not in self.agents or (message_id or agent_id) in self._seen:
+            return
+        self._seen.add(message_id or agent_id)
+        kinds = _OF_A_MESSAGE if message_id else _OF_AN_AGENT
+        if before := db.last_fact_until(self._first, agent_id, message_id, kinds):
+            self.tracks[agent_id].doings[message_id] = _doing_after(before)
+
+    def _spend(self, event: EventRow, cost_usd: float | None) -> None:
+        if event.agent_id in self.agents:
+            self.tracks[event.agent_id].advance(event.time)
+            self.tracks[event.agent_id].known_usd += cost_usd or 0
+        elif not self._everyone:
+            return
+        spent = self.spent[max(0, min(int((event.time - self.start) / self._step), len(self.spent) - 1))]
+        spent.known_usd += cost_usd or 0
+        spent.unpriced += cost_usd is None
+
+
+def _doing_after(fact: e.Fact) -> _Doing | None:
+    match fact:
+        case e.StateChanged(state, reason) if state not in AT_REST:
+            return _Doing(state, reason)
+        case e.AgentStopped():
+            return _Doing("exited")
+        case e.MessageBlocked(reason):
+            return _Doing("blocked", reason)
+        case e.RequestOpened(kind=kind, automatic=False):
+            return _Doing("blocked", kind)
+        case e.TurnEnded(waiting_on=str()):
+            return _Doing("blocked", "external_wait")
+        case e.MessageStarted() | e.FollowUpStarted() | e.MessageResumed() | e.CheckDue() | e.RequestOpened():
+            return _Doing("working")
+    return None
+
+
+async def read_timeline(store: Store, seconds: float, steps: int, group: str | None, most: int) -> Timeline:
+    sweep = await store.read(lambda db: _Sweep(db, seconds, steps, group))
+    while await store.read(sweep.go_on):
+        pass
+
+    def lane(agent: AgentRow) -> Lane:
+        track = sweep.tracks[agent.id]
+        track.advance(sweep.end)
+        return Lane(agent.name, agent.created_at, track.known_usd, track.spans)
+
+    def is_busy(agent: AgentRow) -> bool:
+        return any(doing and doing.state != "exited" for doing in sweep.tracks[agent.id].doings.values())
+
+    latest = sorted(sweep.agents.values(), key=lambda agent: (is_busy(agent), agent.active_at), reverse=True)
+    lanes = [lane(agent) for agent in sorted(islice(latest, most), key=lambda agent: agent.created_at)]
+    return Timeline(sweep.start, sweep.end, sweep.truncated, sweep.spent, lanes, len(latest) - len(lanes))

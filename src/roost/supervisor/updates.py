@@ -1,0 +1,82 @@
+"""The listing of agents and open requests, kept current for whoever watches it."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Collection
+
+from roost.core.views import AgentInfo, FleetUpdate, Request
+from roost.store.queries import Queries
+from roost.store.rows import EventRow
+from roost.store.store import Store
+from roost.supervisor.feed import Feed
+from roost.supervisor.status import AgentFacts, Statuses
+
+_GATHER_S = 0.02  # a step commits several events in a row
+_GLANCE_S = 0.5  # what an agent at work is doing changes without an event
+_STEADY = ("idle", "done", "exited", "approval", "question")  # states and reasons that only an event ends
+
+
+class LiveListing:
+    """A reader that falls behind gets only the latest of each agent, so it costs bounded memory and holds nobody up."""
+
+    def __init__(self, store: Store, feed: Feed, statuses: Statuses) -> None:
+        self._store = store
+        self._feed = feed
+        self._statuses = statuses
+        self._touched: set[str] = set()
+        self._arrived = asyncio.Event()
+        self._told: dict[str, AgentInfo] = {}
+        self._unsteady: dict[str, AgentFacts] = {}
+
+    async def updates(self) -> AsyncGenerator[list[FleetUpdate], None]:
+        with self._feed.listening(self._take):
+            found, requests, seq = await self._store.read(lambda db: _read(db, None))
+            yield [FleetUpdate(await self._changed(found), [], requests, seq)]
+            while True:
+                touched, told_requests, found = await self._next_touched(), requests, []
+                if touched:
+                    found, requests, seq = await self._store.read(lambda db: _read(db, touched))  # noqa: B023
+                removed = self._forget(touched - {facts.agent.id for facts in found})
+                agents = await self._changed((self._unsteady | {facts.agent.id: facts for facts in found}).values())
+                if agents or removed or requests != told_requests:
+                    yield [FleetUpdate(agents, removed, requests, seq)]
+
+    def _take(self, event: EventRow) -> None:
+        if event.type != "text.delta":
+            self._touched.add(event.agent_id)
+            self._arrived.set()
+
+    async def _next_touched(self) -> set[str]:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._arrived.wait(), _GLANCE_S if self._unsteady else None)
+        await asyncio.sleep(_GATHER_S)
+        self._arrived.clear()
+        touched, self._touched = self._touched, set()
+        return touched
+
+    def _forget(self, agent_ids: set[str]) -> list[str]:
+        for agent_id in agent_ids:
+            self._unsteady.pop(agent_id, None)
+        return [agent_id for agent_id in agent_ids if self._told.pop(agent_id, None)]
+
+    async def _changed(self, found: Collection[AgentFacts]) -> list[AgentInfo]:
+        changed = []
+        for count, facts in enumerate(found, 1):
+            if (info := self._statuses.info(facts)) != self._told.get(info.id):
+                changed.append(info)
+                self._told[info.id] = info
+            if (info.reason or info.state) in _STEADY:
+                self._unsteady.pop(info.id, None)
+            else:
+                self._unsteady[info.id] = facts
+            if count % 200 == 0:
+                await asyncio.sleep(0)
+        return changed
+
+
+def _read(db: Queries, agent_ids: Collection[str] | None) -> tuple[list[AgentFacts], list[Request], int]:
+    if agent_ids is None:
+        found = AgentFacts.read_all(db, None)
+    else:
+        found = [AgentFacts.read(db, agent) for agent in map(db.agent, agent_ids) if agent and not agent.removed_at]
+    return found, db.open_requests(), db.last_seq()
