@@ -1,13 +1,27 @@
-"""Tasks that nobody awaits."""
+"""Tasks that nobody awaits, and tasks that nobody may cut short."""
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from typing import Any, TypeVar
 
 from roost.core.errors import RoostError
 
 T = TypeVar("T")
+
+
+async def to_the_end(work: Awaitable[T]) -> T:
+    """For what must not be left half done: a cancellation takes effect once it is over."""
+    task = asyncio.ensure_future(work)
+    cancellation = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation:
+        raise cancellation from task.exception()
+    return task.result()
 
 
 class Background:

@@ -5,11 +5,12 @@ import contextlib
 import errno
 import os
 import signal
-from collections.abc import Awaitable, Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from roost.core import limits, text
+from roost.core.background import to_the_end as to_the_end
 from roost.core.errors import RoostError
 
 T = TypeVar("T")
@@ -125,20 +126,6 @@ class Git:
 
 class GitMissing(RoostError):
     pass
-
-
-async def to_the_end(work: Awaitable[T]) -> T:
-    """For what must not be left half done: a cancellation takes effect once it is over."""
-    task = asyncio.ensure_future(work)
-    cancellation = None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancellation = error
-    if cancellation:
-        raise cancellation from task.exception()
-    return task.result()
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from roost.core.background import to_the_end
 from roost.core.errors import Obstacle
 from roost.core.text import one_line
 from roost.runtimes.kubernetes.credentials import Access, access_to
@@ -80,7 +81,8 @@ class Api:
         """Gives what has that name now, which may have been there before."""
         while True:
             try:
-                return await self.request("POST", self.path(resource), manifest, fieldValidation="Strict")
+                # If it were cut short, whoever clears up might look before the object is there.
+                return await to_the_end(self.request("POST", self.path(resource), manifest, fieldValidation="Strict"))
             except Refused as refusal:
                 if refusal.status != 409:
                     raise
@@ -107,8 +109,8 @@ class Api:
             return response
 
         rest = b""
-        with self._translating():
-            async with await self._authorized(attempt) as response:
+        async with await self._authorized(attempt) as response:
+            with self._translating(str(response.url.origin())):
                 async for chunk in response.content.iter_any():
                     *lines, rest = (rest + chunk).split(b"\n")
                     for line in lines:
@@ -169,14 +171,16 @@ class Api:
                 self._access, self._loaded_at = await access_to(self.place), time.monotonic()
             access = self._access
         self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            json_serialize=lambda body: msgspec.json.encode(body).decode(),
         )
         with self._translating(access.server):
             async with asyncio.timeout(_ANSWER_S):
                 return await attempt(self._session, access)
 
     @contextlib.contextmanager
-    def _translating(self, server: str = "its address") -> Iterator[None]:
+    def _translating(self, server: str) -> Iterator[None]:
         try:
             yield
         except aiohttp.ClientConnectorCertificateError as error:

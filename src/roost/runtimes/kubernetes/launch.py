@@ -5,8 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from msgspec.structs import replace
-
+from roost.core.background import to_the_end
 from roost.core.errors import Obstacle
 from roost.core.names import pod_name
 from roost.core.plans import Plan
@@ -48,28 +47,22 @@ class Launch:
         self._api = watch.api
         self._progress = progress
 
-    async def run(self, begin_stay: Callable[[], Awaitable[Stay]]) -> ExecLink:
+    async def run(self, begin_stay: Callable[[], Awaitable[Stay]]) -> tuple[ExecLink, str]:
+        """Gives the first link, and the uid of the claim."""
         await self._patiently(self._check_rights)
         if not self._plan.network:
             await self._patiently(self._fence)
         if not self._pin.uid:
-            await asyncio.to_thread(self._pins.write, self._agent_id, self._pin)
+            await to_the_end(asyncio.to_thread(self._pins.write, self._agent_id, self._pin))
         claim = await self._patiently(self._claim)
-        stay = await begin_stay()
+        stay = await to_the_end(begin_stay())
         command = await asyncio.to_thread(image.guarded, manifests.worker_command(self._plan, stay.trace.incarnation))
         manifest = manifests.pod(self._agent_id, self._pin.home, stay.trace.incarnation, self._plan, command)
         await self._patiently(lambda: self._create(stay, manifest))
         await self._until_running(stay, claim)
-        if not (link := await stay.connect()):
+        if not (link := await stay.connect(is_new=True)):
             raise self._stillborn(stay)
-        try:
-            pin = replace(self._pin, uid=claim)
-            if pin != await asyncio.to_thread(self._pins.read, self._agent_id):
-                await asyncio.to_thread(self._pins.write, self._agent_id, pin)
-        except BaseException:
-            link.close()
-            raise
-        return link
+        return link, claim
 
     async def _check_rights(self) -> None:
         """Beforehand, since whoever may create but not delete could not clear up."""
@@ -103,8 +96,7 @@ class Launch:
             if stored and stored.place.key != self._pin.place.key:
                 fix = "give it the kubeconfig that it had, with `roost set --runtime kubernetes`"
                 raise Obstacle(f"its volume {self._name} is not in the cluster that its kubeconfig now names; {fix}")
-            fix = f"restore that claim, or remove {self._pins.path(self._agent_id)} to go on with an empty one"
-            raise VolumeLost(f"its volume {self._name} is gone from the namespace {self._api.place.namespace}; {fix}")
+            raise VolumeLost(f"the claim {self._name} is gone from {self._api.place.namespace}; restore it")
         return str(found["metadata"]["uid"])
 
     async def _create(self, stay: Stay, manifest: Json) -> None:

@@ -17,6 +17,7 @@ HOME, INCARNATION, MAKER = "roost/home", "roost/incarnation", "roost/maker"
 _FAMILY, _NETWORK = "roost/family", "roost/network"
 _MANAGED = {"app.kubernetes.io/managed-by": "roost"}
 _REQUESTS = {"cpu": "100m", "memory": "256Mi"}
+_LEAST_WAIT_ALONE_S = 60.0  # a busy node is slow to say that the worker is there to be reached
 
 # Process 1. Its end kills all the rest at once, so a worker never reports a command that the pod's deletion cut off.
 _INIT = """import os, signal, sys
@@ -40,7 +41,8 @@ def home_label(home: str) -> str:
 
 def worker_command(plan: Plan, incarnation: str) -> list[str]:
     """The tag is not the container's: a worker that leaves ends all that bears it."""
-    worker = (PYTHON, "-I", "-m", "roost.worker", LINK_SOCKET, plan.outputs, str(plan.idle_seconds))
+    alone = max(plan.idle_seconds, _LEAST_WAIT_ALONE_S)
+    worker = (PYTHON, "-I", "-m", "roost.worker", LINK_SOCKET, plan.outputs, str(alone))
     return [PYTHON, "-I", "-S", "-c", _INIT, f"{WORKER_TAG}={incarnation}", *worker]
 
 

@@ -73,5 +73,9 @@ class Records(Generic[R]):
         except OSError as error:
             raise file_error(error, "start a pod", "run `roost doctor`") from None
 
+    def update(self, agent_id: str, record: R) -> None:
+        if record != self.read(agent_id):
+            self.write(agent_id, record)
+
     def remove(self, agent_id: str) -> None:
         self.path(agent_id).unlink(missing_ok=True)

@@ -25,7 +25,7 @@ from roost.runtimes.runtime import Abandoned, Progress
 
 T = TypeVar("T")
 
-_REMOVAL_S = 30.0
+_REMOVAL_S = 25.0
 
 log = logging.getLogger(__name__)
 
@@ -57,11 +57,16 @@ class KubernetesRuntime:
         trace = Trace(pin.place, self._home, new_id("w"), plan.pod.memory_limit)
         async with self._reaching(pin.place) as watch:
             launch = Launch(agent_id, plan, pin, self._pins, watch, progress)
+            link = None
             try:
                 async with asyncio.timeout(patience := plan.pod.config.start_timeout):
                     work = launch.run(lambda: self._begin_stay(agent_id, trace))
-                    self._first_links[agent_id] = await self._unless_abandoned(agent_id, work)
+                    link, claim = await self._unless_abandoned(agent_id, work)
+                await asyncio.to_thread(self._pins.update, agent_id, replace(pin, uid=claim))
+                self._first_links[agent_id] = link
             except (RoostError, TimeoutError) as error:
+                if link:
+                    link.close()
                 await self._clear_up(agent_id, watch.api)
                 if isinstance(error, RoostError):
                     raise

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import math
 import time
 
 from roost.core.errors import Obstacle
 from roost.link.channel import LinkLost, Severed
 from roost.runtimes.docker.options import LINK_SOCKET
 from roost.runtimes.docker.recipe import PYTHON, RELAY
+from roost.runtimes.kubernetes.api import Refused
 from roost.runtimes.kubernetes.link import ExecLink
 from roost.runtimes.kubernetes.manifests import CONTAINER
 from roost.runtimes.kubernetes.records import Trace
@@ -29,6 +31,7 @@ class Stay:
         self.cause: str | None = None  # why it ended by itself
         self.out_of_reach = asyncio.Event()
         self._trouble: str | None = None
+        self._sought_since = math.inf
         watch.follow(self.sighting)
 
     @property
@@ -36,11 +39,14 @@ class Stay:
         """Why it is not known what its worker is doing."""
         if not self._trouble and (pod := self.sighting.pod) and pod.node_is_silent:
             return f"the node {pod.spec.node_name}, which has its pod {self.name}, does not answer"
+        if not self._trouble and time.monotonic() > self._sought_since + _QUIET_S:
+            return f"the cluster has yet to answer about its pod {self.name}"
         return self._trouble
 
-    async def connect(self) -> ExecLink | None:
+    async def connect(self, *, is_new: bool = False) -> ExecLink | None:
         """Takes as long as it takes to know. None if there is no worker to be reached."""
         pause, give_up_at = _FIRST_PAUSE_S, None
+        self._sought_since = math.inf if is_new else time.monotonic()
         try:
             while True:
                 try:
@@ -54,6 +60,8 @@ class Stay:
                         return await self._open()
                     self._trouble = self._unconfirmed()
                 except (Obstacle, Severed) as error:
+                    if is_new and isinstance(error, Refused) and error.status == 403:
+                        raise
                     self._trouble, give_up_at = f"its pod cannot be reached: {error}", None
                 except LinkLost:  # the node did answer
                     if time.monotonic() > (give_up_at := give_up_at or time.monotonic() + _SETTLING_S):
@@ -61,11 +69,11 @@ class Stay:
                 await self.heard(pause)
                 pause = min(2 * pause, _QUIET_S)
         finally:
-            self._trouble = None
+            self._trouble, self._sought_since = None, math.inf
 
     async def remove(self) -> None:
         """Takes as long as it takes for the cluster to confirm it."""
-        sighting, asked = self.sighting, False
+        sighting, asked, due_at = self.sighting, False, time.monotonic() + _SETTLING_S
         while not sighting.gone:
             try:
                 if not sighting.pod:
@@ -76,7 +84,7 @@ class Stay:
                     asked = True
                 elif not await self.heard(_QUIET_S):
                     await self.watch.look(sighting)
-                    self._trouble = self._unconfirmed()
+                    self._trouble = self._unconfirmed() if time.monotonic() > due_at else None
                 self.out_of_reach.clear()
             except Obstacle as error:
                 self._trouble = f"its pod {self.name} is yet to be deleted: {error}"
