@@ -4,11 +4,13 @@ import contextlib
 import glob
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import click
@@ -22,13 +24,26 @@ from roost.core.spec import with_paths
 from roost.core.views import Event
 from roost.home.layout import Home
 
+_GUIDE = """
+In another terminal:
+
+  export ROOST_HOME={home}
+  roost top                    the same fleet, in the terminal
+  roost diff discount-codes    and then: roost merge discount-codes
+  roost attach shop-console    Ctrl-] leaves it
+  roost web                    another link
+
+Scheduled work pauses after {minutes} minutes. Ctrl-C stops the fleet and deletes it."""
+
 
 @click.command()
 @click.option(
     "--model",
     help="Use a real model instead of the script, with your key and config (but no port, notification or channel).",
 )
-def demo(model: str | None) -> int:
+@click.option("--web", is_flag=True, help="Instead, open the dashboard on a busy scripted fleet, until Ctrl-C.")
+@click.option("--no-open", is_flag=True, help="With --web: print the link, and open no browser.")
+def demo(model: str | None, web: bool, no_open: bool) -> int:
     """Watch three agents fix a scratch repository, through a kill -9.
 
     It needs no key and no network, works in a temporary home, and leaves nothing behind.
@@ -38,6 +53,13 @@ def demo(model: str | None) -> int:
 
     if not shutil.which("git"):
         raise RoostError("unavailable", "the demo needs git; install it")
+    if web and model:
+        raise RoostError("invalid_input", "the fleet of --web follows a script; leave out --model")
+    if no_open and not web:
+        raise RoostError("invalid_input", "--no-open is about the dashboard; add --web")
+    if web:
+        _explore(launch=not no_open)
+        return output.OK
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="roost-demo-")))
         (scratch / "home").mkdir()
@@ -77,6 +99,30 @@ def demo(model: str | None) -> int:
         say(f"  commands: {commands} asked for, {runs} run")
     say('\nNext, in a repository of yours and with a key exported: roost run "make the failing test pass"')
     return output.OK if ended_well and not tests.returncode else output.NOT_OK
+
+
+def _explore(*, launch: bool) -> None:
+    from roost.cli.demo.showcase import LIVELY_MINUTES, showcase
+    from roost.cli.web import open_dashboard
+
+    def leave(*_: object) -> None:
+        for number in endings:
+            signal.signal(number, lambda *_: None)  # a second one must not cut the cleaning short
+        raise KeyboardInterrupt
+
+    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    for number in endings:
+        signal.signal(number, leave)
+    output.remark("Starting a fleet. A script plays the model, at made-up prices; the tools and merges are real.")
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        tempfile.TemporaryDirectory(prefix="roost-demo-") as scratch,
+        showcase(Path(scratch)) as fleet,
+    ):
+        open_dashboard(fleet, launch=launch, port=0)  # the usual port is for the real fleet
+        output.remark(_GUIDE.format(home=shlex.quote(f"{scratch}/home"), minutes=LIVELY_MINUTES))
+        while True:
+            time.sleep(3600)
 
 
 def _borrowed_config(home: Home) -> str:
