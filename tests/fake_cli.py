@@ -49,8 +49,8 @@ def say(roost, text, name="a"):
     return roost.wait(roost.fleet.send(name, text).id)
 
 
-def turns(roost):
-    log = roost.work / "turns.jsonl"
+def turns(roost, directory=None):
+    log = (directory or roost.work) / "turns.jsonl"
     return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
 
 

@@ -1,12 +1,14 @@
 import contextlib
+from pathlib import Path
 
 import pytest
 
 from roost.testing import ScriptedModel
 
 from clis import Cli, loopback_only
-from cluster import cluster, namespace  # noqa: F401
+from cluster import cluster, namespace, use_kubernetes  # noqa: F401
 from docker_engine import docker_engine, use_docker  # noqa: F401
+from harness import until
 
 
 @pytest.fixture
@@ -23,9 +25,28 @@ def clis(roost):
     return lambda name, **options: Cli(name, roost, **options)
 
 
-@pytest.fixture(params=["task", "thread", "process", "sandbox", "docker"])
+@pytest.fixture(params=["task", "thread", "process", "sandbox", "docker", "kubernetes"])
 def runtime(request, roost):
     """Each in turn, ready for use."""
     if request.param == "docker":
         use_docker(roost, request.getfixturevalue("docker_engine"))
+    if request.param == "kubernetes":
+        use_kubernetes(roost, request.getfixturevalue("namespace"))
     return request.param
+
+
+@pytest.fixture
+def workspace(request, roost, runtime):
+    """Gives the place where an agent's files really are. For a pod that is on the node, once its volume is filled."""
+
+    def find(name="a"):
+        agent = roost.fleet.agent(name)
+        if runtime != "kubernetes":
+            return Path(agent.dir)
+        until(Path(agent.dir).with_name("on-its-volume").exists, "its volume to be filled")
+        owner, folder = Path(agent.dir).parts[-2:]
+        space = request.getfixturevalue("namespace")
+        claims = {claim["metadata"]["labels"]["roost/agent"]: claim for claim in space.list("persistentvolumeclaims")}
+        return space.volume(claims[owner]) / folder
+
+    return find

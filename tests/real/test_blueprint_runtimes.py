@@ -24,8 +24,8 @@ class Bot(roost.Agent):
 """
 
 
-@pytest.mark.parametrize("runtime", ["sandbox", "docker"], indirect=True)
-def test_they_can_be_used_but_not_changed(roost, runtime):
+@pytest.mark.parametrize("runtime", ["sandbox", "docker", "kubernetes"], indirect=True)
+def test_they_can_be_used_but_not_changed(roost, runtime, workspace):
     offline(roost)
     folder = roost.outside / "b"
     files = {"tool.py": TOOL, "check.sh": "echo $ROOST_PARAMS > checked"}
@@ -38,8 +38,9 @@ def test_they_can_be_used_but_not_changed(roost, runtime):
     calls = Reply(calls=[call("probe"), call("exec", command=meddle)])
     probed, meddled = roost.results(calls, blueprint="acme/b", runtime=runtime)
     assert probed == "1.5 {'size': 3}"
-    assert ("shout.py" in meddled, "check.sh" in meddled, "wrote" in meddled) == (True, True, False)
-    assert (roost.work / "checked").read_text() == '{"size":3}\n'
+    assert ("shout.py" in meddled, "check.sh" in meddled, "wrote" in meddled) == (True, True, runtime == "kubernetes")
+    assert not list(roost.home.glob("*/**/x"))  # a pod has only changed its copies
+    assert (workspace() / "checked").read_text() == '{"size":3}\n'
 
     body = '[spec]\nkind = "python"\nprogram = "bot.py:Bot"\n'
     roost.fleet.add_blueprint(

@@ -21,7 +21,8 @@ FAKES = Path(__file__).parent.parent / "fakes"
 GATED = "echo x >> runs; until [ -e go ]; do sleep 0.02; done; echo finished"
 
 
-isolated = pytest.mark.parametrize("runtime", ["sandbox", "docker"], indirect=True)
+isolated = pytest.mark.parametrize("runtime", ["sandbox", "docker", "kubernetes"], indirect=True)
+isolated_here = pytest.mark.parametrize("runtime", ["sandbox", "docker"], indirect=True)
 
 
 def shell(roost, command, name="a"):
@@ -38,7 +39,18 @@ def sleeper():
     )
 
 
-def test_tools_skills_attachments_and_memory(roost, runtime):
+def in_its_pod(agent, program):
+    """The node is on this machine, and a pod's processes inherit the name of their pod."""
+    found = [
+        process
+        for process in psutil.process_iter(["cmdline", "environ"])
+        if any(word.endswith(program) for word in process.info["cmdline"] or ())
+        and (process.info["environ"] or {}).get("HOSTNAME") == agent.container
+    ]
+    return max(found, key=lambda process: len(process.parents()))  # not process 1, which names it too
+
+
+def test_tools_skills_attachments_and_memory(roost, runtime, workspace):
     for path, text in {
         "skills/tea/SKILL.md": "---\ndescription: Make tea.\n---\nBoil water.",
         "tools/double.py": "import roost\n@roost.tool\ndef double(n: int) -> int:\n    'Twice.'\n    return 2 * n\n",
@@ -80,7 +92,7 @@ def test_tools_skills_attachments_and_memory(roost, runtime):
         "42",
     )
     assert "Boil water." in skill
-    assert (roost.work / "dir/made").stat().st_uid == os.getuid() or os.getuid() == 0
+    assert (workspace() / "dir/made").stat().st_uid == os.getuid() or os.getuid() == 0
 
 
 def test_a_terminal_agent_with_hooks_and_an_acp_agent(roost, runtime):
@@ -106,7 +118,7 @@ def test_a_stdio_mcp_server(roost, runtime):
     shutil.copy(FAKES / "mcp_server.py", roost.work)
     servers = {"fake": {"command": "python3", "args": ["mcp_server.py"], "env": {"WORD": "${WORD}"}}}
     spec = {"runtime": runtime, "mcp_config": servers, "env": {"WORD": "hello"}}
-    assert roost.results(call("mcp_fake_env", name="WORD"), **spec) == [f"hello in {roost.work}"]
+    assert roost.results(call("mcp_fake_env", name="WORD"), **spec) == [f"hello in {roost.fleet.agent('a').dir}"]
 
 
 def test_check_diff_and_merge(roost, runtime):
@@ -143,9 +155,9 @@ def test_sleep_and_wake_keep_the_workspace_and_the_home(roost, runtime):
 
 
 @pytest.mark.parametrize("victim", ["supervisor", "link", "worker"])
-def test_a_kill_in_the_middle_of_a_command(request, roost, runtime, victim):
+def test_a_kill_in_the_middle_of_a_command(request, roost, runtime, workspace, victim):
     receipt = roost.spawn(call("exec", command=GATED), "Done.", runtime=runtime)
-    until((roost.work / "runs").exists)
+    until(((files := workspace()) / "runs").exists)
     agent = roost.fleet.agent("a")
     if victim == "supervisor":
         roost.kill_supervisor()
@@ -153,9 +165,14 @@ def test_a_kill_in_the_middle_of_a_command(request, roost, runtime, victim):
         engine = request.getfixturevalue("docker_engine")
         engine.docker("kill", *engine.containers(roost))
         roost.wait(receipt.id)
+    elif (victim, runtime) == ("worker", "kubernetes"):
+        kill(in_its_pod(agent, "roost.worker").pid)
+        roost.wait(receipt.id)
     elif victim == "worker":
         kill(agent.worker_pid)
         roost.wait(receipt.id)
+    elif runtime == "kubernetes":
+        kill(in_its_pod(agent, "relay.py").pid)
     elif runtime == "docker":
         (relay,) = psutil.Process(roost.fleet.status().pid).children()
         kill(relay.pid)
@@ -165,15 +182,15 @@ def test_a_kill_in_the_middle_of_a_command(request, roost, runtime, victim):
             usurper.connect(f"{os.path.dirname(roost.fleet.status().socket)}/{worker}.sock")
             while usurper.recv(4096):
                 pass
-    (roost.work / "go").touch()
+    (files / "go").touch()
     assert roost.wait(receipt.id).status == "ok"
     assert ("may have taken effect" if victim == "worker" else "finished") in roost.model.requests[-1].results[0]
-    assert (roost.work / "runs").read_text() == "x\n"
+    assert (files / "runs").read_text() == "x\n"
     assert len(roost.events("worker.started")) == 1
 
 
 @isolated
-def test_from_inside_there_is_no_key_no_other_file_no_supervisor_and_no_other_agent(roost, runtime):
+def test_from_inside_there_is_no_key_no_other_file_no_supervisor_and_no_other_agent(roost, runtime, workspace):
     private = roost.outside / "private"
     private.write_text("classified")
     other = Path(roost.fleet.create("other").dir)
@@ -191,10 +208,10 @@ def test_from_inside_there_is_no_key_no_other_file_no_supervisor_and_no_other_ag
     )
     assert "touch: " in seen
     assert not any(path.exists() for path in (Path(f"{private}.new"), Path("/usr/new"), Path("/etc/new")))
-    assert not any(text in (roost.work / "seen").read_text() for text in (roost.model.key, command, "roost.api"))
+    assert not any(text in (workspace() / "seen").read_text() for text in (roost.model.key, command, "roost.api"))
 
 
-@isolated
+@isolated_here  # the tests' cluster enforces no NetworkPolicy
 def test_the_network_is_off_until_it_is_asked_for(roost, runtime):
     port = roost.model.url.rpartition(":")[2]
     knock = f"(: < /dev/tcp/127.0.0.1/{port}) 2>&1 && echo connected"
@@ -206,7 +223,7 @@ def test_the_network_is_off_until_it_is_asked_for(roost, runtime):
     assert "Connection refused" in shell(roost, knock)
 
 
-@isolated
+@isolated_here
 def test_mounts_are_read_only_unless_said_and_so_is_the_users_git(roost, runtime):
     init(roost.work)
     for name in ("ro", "rw"):
@@ -229,7 +246,7 @@ def test_the_host_follows_no_link_that_an_agent_plants(roost, runtime):
     shell(roost, f"ln -s {private} AGENTS.md; ln -s {private} link; ln -s {private} {agent.data_dir}/outputs/MEMORY.md")
     roost.model.script = [call("read_file", path="link"), "Done."]
     receipt = roost.wait(roost.fleet.send("a", "again").id)
-    assert "leads out of the workspace" in receipt.warnings[0]
+    assert runtime == "kubernetes" or "leads out of the workspace" in receipt.warnings[0]  # a pod follows it itself
     assert "classified" not in str(roost.model.requests[-1].body)
     assert not os.listdir(f"{agent.data_dir}/outputs")
     roost.fleet.purge(roost.fleet.remove("a").id)
@@ -237,7 +254,7 @@ def test_the_host_follows_no_link_that_an_agent_plants(roost, runtime):
 
 
 @isolated
-def test_a_child_stays_in_its_parents_isolation_and_gains_no_key(roost, runtime):
+def test_a_child_stays_in_its_parents_isolation_and_gains_no_key(roost, runtime, workspace):
     fake_cli.install(roost, profile=True)
     roost.env["TUI_API_KEY"] = "a-key-for-the-program"
     (roost.work / "tui").write_text("#!/usr/bin/env python3\n" + (FAKES / "tui.py").read_text())
@@ -247,4 +264,4 @@ def test_a_child_stays_in_its_parents_isolation_and_gains_no_key(roost, runtime)
     assert roost.run(runtime=runtime, approval="ask").status == "ok"
     spec = roost.fleet.agent("kid").spec
     assert (spec["runtime"], spec["network"]) == (runtime, False)
-    assert [turn["key"] for turn in fake_cli.turns(roost)] == [None]
+    assert [turn["key"] for turn in fake_cli.turns(roost, workspace())] == [None]

@@ -12,7 +12,16 @@ from roost.archives.format import Damaged, Manifest
 from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.mcp_variables import variables_of
-from roost.core.spec import BUILTIN_FIELDS, DOCKER_FIELDS, ISOLATED_RUNTIMES, Spec, change, is_inline, with_paths
+from roost.core.spec import (
+    BUILTIN_FIELDS,
+    DOCKER_FIELDS,
+    ISOLATED_RUNTIMES,
+    Spec,
+    change,
+    container_fields,
+    is_inline,
+    with_paths,
+)
 from roost.core.timing import described
 from roost.home.kept import Kept
 from roost.home.layout import Home
@@ -34,7 +43,7 @@ def fields_for(manifest: Manifest, given: Mapping[str, Any], notes: list[str]) -
     if given.get("kind", spec.kind) != spec.kind:
         raise RoostError("invalid_input", f"an agent's kind cannot change from {spec.kind}; leave that out")
     runtime, unfit = given.get("runtime", spec.runtime), [*format.LOCAL_FIELDS, *given]
-    unfit += [*BUILTIN_FIELDS] * (spec.kind != "builtin") + [*DOCKER_FIELDS] * (runtime != "docker")
+    unfit += [*BUILTIN_FIELDS] * (spec.kind != "builtin") + [*{*DOCKER_FIELDS} - {*container_fields(runtime)}]
     unfit += ["network", "mounts"] * (runtime not in ISOLATED_RUNTIMES) + ["setup"] * ("dir" not in given)
     unfit += ["system_prompt_file"] * ("system_prompt" in given)
     unfit += manifest.blueprint.rendered if manifest.blueprint else ()

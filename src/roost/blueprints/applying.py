@@ -10,7 +10,7 @@ from roost.blueprints.bundle import Bundle
 from roost.core.errors import RoostError
 from roost.core.events import Setup
 from roost.core.pinned import Pinned
-from roost.core.spec import DOCKER_FIELDS, Spec, change
+from roost.core.spec import DOCKER_FIELDS, Spec, change, container_fields
 
 _OWN = ("blueprint", "params")
 _DERIVED = ("kind", "model", "dir")  # every agent has these, whether or not a person set them
@@ -46,8 +46,8 @@ def apply(bundle: Bundle | None, old: Setup | None, fields: Mapping[str, Any], d
     values = bundle.values(overrides := bundle.accept(overrides))
     rendered = {name: value for name, value in bundle.render(values).items() if name not in given or name == "kind"}
     runtime = rendered.get("runtime") or stated.get("runtime") or (old.spec if old else defaults).runtime
-    if runtime != "docker":
-        rendered = {name: value for name, value in rendered.items() if name not in DOCKER_FIELDS}
+    unfit = {*DOCKER_FIELDS} - {*container_fields(runtime)}
+    rendered = {name: value for name, value in rendered.items() if name not in unfit}
     allow = change(Spec(), {"allow": rendered.get("allow")}).allow
     pinned = Pinned(
         id=str(bundle.root.id),

@@ -8,12 +8,10 @@ from roost.builtin.memory.files import read_memory, show_in_isolation
 from roost.core.approval import Places
 from roost.core.events import Setup
 from roost.core.spec import Spec
-from roost.home.files import read_prompt, read_text
+from roost.home.files import PROJECT_FILES, read_prompt, read_text
 from roost.home.kept import Kept
-from roost.home.layout import AgentFiles, Home
+from roost.home.layout import AgentFiles, Home, instructions_from
 from roost.home.skills import Skill, find_skills
-
-_PROJECT_FILES = ("AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD")
 
 
 class Briefing(NamedTuple):
@@ -33,7 +31,7 @@ def read_briefing(home: Home, files: AgentFiles, setup: Setup) -> Briefing:
         instructions = kept.load(files.prompt, str.strip)
     skills, project, memory = _skills(home, files, spec, kept), "", ""
     try:
-        project = _project_instructions(spec.dir or "", setup.root or spec.dir or "")
+        project = _project_instructions(setup)
     except ValueError as error:
         kept.warnings.append(f"{spec.dir}/AGENTS.md: {error}; it is left out")
     try:
@@ -64,9 +62,13 @@ def _skills(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[Skill
     return find_skills([home.skills, files.skills, *spec.skills], kept)
 
 
-def _project_instructions(workspace: str, root: str) -> str:
+def _project_instructions(setup: Setup) -> str:
     """Through a link out of the workspace, any file of the user's could be sent to the model."""
-    for name in _PROJECT_FILES:
+    workspace = setup.spec.dir or ""
+    root = setup.root or workspace
+    if setup.spec.has_volume and os.path.exists(last_seen := instructions_from(root)):
+        return read_text(last_seen).strip()
+    for name in PROJECT_FILES:
         with contextlib.suppress(FileNotFoundError):
             return read_text(f"{workspace}/{name}", within=root).strip()
     return ""

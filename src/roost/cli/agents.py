@@ -81,10 +81,15 @@ def _each(
     names: tuple[str, ...], group: str | None, action: Callable[[Fleet, str], AgentInfo], done: str, as_json: bool
 ) -> None:
     fleet = Fleet()
-    known = dict.fromkeys(fleet.agent(name).name for name in members(fleet, group, names))  # a typo changes nothing
+    found = map(fleet.agent, members(fleet, group, names))
+    known = {agent.name: agent for agent in found}  # first, so that a typo changes nothing
+    if action is Fleet.remove and not as_json and any(agent.runtime == "kubernetes" for agent in known.values()):
+        remark("bringing the files back from the cluster, which goes on if you press Ctrl-C")
     at_once = fleet.stop_group if action is Fleet.stop else fleet.remove_group if action is Fleet.remove else None
     together = {agent.name: agent for agent in at_once(group)} if group and at_once else {}
     agents = [together.get(name) or action(fleet, name) for name in known]
+    for agent in agents if action is Fleet.remove else ():
+        warn([warning for warning in agent.warnings if warning not in known[agent.name].warnings])
     report(agents, as_json, lambda _: say("\n".join(map(done.format, known))))
 
 

@@ -80,6 +80,7 @@ def _describe(agent: AgentInfo) -> None:
         "data": agent.data_dir if agent.kind in ("builtin", "python") else None,
         "kind": f"{agent.kind}, in the {agent.runtime} runtime",
         "worker": _worker(agent),
+        "files": "on its volume; `dir` on this machine is an older copy" if agent.runtime == "kubernetes" else None,
         "running": agent.program,
         "session": agent.session,
         **({"title": shown.title, "shown as": shown.display_agent, "label": shown.state_label} if shown else {}),

@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+FILES_JOB = "roost:files"  # in place of a tool's name; its request is a `link.files.Step`
+
 
 class Job(msgspec.Struct, frozen=True, tag="job"):
     """A worker runs each id once, however often it is sent, and keeps the result until that is acknowledged."""

@@ -65,6 +65,11 @@ COPIED_BYTES = 100 * MIB
 GIT_S = 600
 BUNDLE_BYTES = 1024 * MIB
 
+CARRIED_BYTES = 1024 * MIB  # of a directory, a mount or a skill that is copied to a pod
+CARRIED_FILES = 100_000
+VOLUME_BYTES = 32 * 1024 * MIB  # of what comes back from one
+VOLUME_FILES = 2_000_000
+
 BLUEPRINT_FILES = 2000
 BLUEPRINT_BYTES = 100 * MIB
 COMPONENTS = 64  # of one blueprint, direct or not

@@ -113,6 +113,11 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
         return self.runtime in CONTAINER_RUNTIMES
 
     @property
+    def has_volume(self) -> bool:
+        """Whether its worker shares no disk with the supervisor."""
+        return self.runtime == "kubernetes"
+
+    @property
     def mcp_file(self) -> str | None:
         """`mcp_config`, if that is a path."""
         return self.mcp_config if isinstance(self.mcp_config, str) and not is_inline(self.mcp_config) else None

@@ -28,17 +28,17 @@ _MOST_LINKS = 40  # as many as Linux follows
 
 def check_enclosure(home: Home, agent_id: str, setup: Setup) -> None:
     """Refuses a mount that holds too much, and one that gives the agent a say over what the host reads."""
-    spec, root, users_home = setup.spec, _root(setup), os.path.realpath(setup.environ.get("HOME") or "/")
+    spec, root = setup.spec, _root(setup)
     files, extra = _files(home, agent_id, setup), [_parse(mount) for mount in spec.mounts]
     for mount in extra:
         if not os.path.exists(mount.source):
             raise RoostError("invalid_input", f"mounts: {mount.source} does not exist; create it, or leave it out")
+        if mount.writable and spec.has_volume:
+            fix = "leave out :rw to give it a copy, or add a volume with pod_template under [kubernetes]"
+            raise RoostError("invalid_input", f"mounts: a pod cannot write to {mount.source} on this machine; {fix}")
     its_own = _is_an_agents_own(home, agent_id, setup)
     for path in (*(() if its_own else [root]), *(mount.source for mount in extra)):
-        if holds(path, home.path) or holds(path, users_home) or holds(path, home.sockets):
-            raise RoostError("invalid_input", f"{path} holds your home or Roost's, which isolation hides; name less")
-        if holds(home.path, path) or holds(home.sockets, path):
-            raise RoostError("invalid_input", f"{path} is in Roost's home, which isolation hides; name another place")
+        check_showable(home, setup, path)
     if os.path.realpath(root) != root:
         raise RoostError("invalid_input", f"{root} now leads through a link; set the agent's directory again")
     configuring = _read_by_the_host(home, files, setup)
@@ -57,10 +57,17 @@ def check_enclosure(home: Home, agent_id: str, setup: Setup) -> None:
                 raise RoostError("invalid_input", f"Roost loads code from {place}, by way of {variable}; {fix}")
 
 
-def mounts_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
-    spec, root, files = setup.spec, _root(setup), _files(home, agent_id, setup)
-    mounts = [Mount(root, root, spec.approval != "readonly"), Mount(files.home, files.home, True)]
-    mounts += [Mount(files.outputs, files.outputs), *map(_parse, spec.mounts)]
+def check_showable(home: Home, setup: Setup, path: str) -> None:
+    users_home = os.path.realpath(setup.environ.get("HOME") or "/")
+    if holds(path, home.path) or holds(path, users_home) or holds(path, home.sockets):
+        raise RoostError("invalid_input", f"{path} holds your home or Roost's, which isolation hides; name less")
+    if holds(home.path, path) or holds(home.sockets, path):
+        raise RoostError("invalid_input", f"{path} is in Roost's home, which isolation hides; name another place")
+
+
+def shown_to(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
+    """Its `mounts`, and the files that make it what it is."""
+    spec, files = setup.spec, _files(home, agent_id, setup)
     shown = [] if spec.program else [home.tools, files.tools, *spec.tool_files]
     shown += filter(None, (*(setup.blueprint.folders if setup.blueprint else ()), packages_of(home, setup)))
     if not spec.program:
@@ -68,7 +75,13 @@ def mounts_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
         shown += [os.path.dirname(skill.path) for skill in find_skills(places, Kept(files.kept))]
     if spec.kind == "python" and (source := ClassName.parse(spec.program or "").source).startswith("/"):
         shown += [] if any(_passes(source, place) for place in writable_places(setup)) else [source]
-    mounts += [Mount(os.path.realpath(path), path) for path in shown if os.path.exists(path)]
+    return [*map(_parse, spec.mounts), *(Mount(os.path.realpath(path), path) for path in shown if os.path.exists(path))]
+
+
+def mounts_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
+    spec, root, files = setup.spec, _root(setup), _files(home, agent_id, setup)
+    mounts = [Mount(root, root, spec.approval != "readonly"), Mount(files.home, files.home, True)]
+    mounts += [Mount(files.outputs, files.outputs), *shown_to(home, agent_id, setup)]
     # The host runs what is in these: Roost's own code, and the hooks and filters of the user's repository.
     its_own = root if _is_an_agents_own(home, agent_id, setup) else None
     writable = writable_places(setup)

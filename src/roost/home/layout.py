@@ -108,11 +108,17 @@ class AgentFiles:
         self.tools = f"{parents_data or data_dir}/tools"
         self.mcp_config = f"{parents_data or data_dir}/mcp.json"
         self.outputs = home.outputs(agent_id)
+        self.own_outputs = f"{self.home}/.roost/outputs"  # in isolation, since it could fill the host's with links
         self.kept = f"{home.agent_dir(agent_id)}/kept"
 
     def copy_of(self, path: str) -> str:
         """Where an isolated agent can read a file of its data directory."""
         return f"{self.outputs}/{os.path.basename(path)}"
+
+
+def instructions_from(root: str) -> str:
+    """Where AGENTS.md is kept as it was last seen, for a workspace that is on a volume."""
+    return f"{os.path.dirname(root)}/kept/AGENTS.md"
 
 
 def _short_dir(home: str) -> str:

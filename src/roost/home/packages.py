@@ -10,7 +10,7 @@ from roost.core import pinned
 from roost.core.events import Setup
 from roost.home.layout import Home
 
-_INSTALLING_RUNTIMES = ("process", "sandbox")  # docker has them in its image, and the others use Roost's own
+_INSTALLING_RUNTIMES = ("process", "sandbox", "kubernetes")  # docker has them in its image; others use Roost's own
 
 
 def key_of(requirements: Sequence[str]) -> str:

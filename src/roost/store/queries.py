@@ -72,10 +72,11 @@ class Queries:
     def trash(self) -> list[AgentRow]:
         return self._all(AgentRow, f"{_AGENTS} WHERE removed_at IS NOT NULL ORDER BY removed_at")
 
-    def agent_working_in(self, directory: str) -> AgentRow | None:
+    def agent_working_in(self, directory: str, besides: str = "") -> AgentRow | None:
         """An agent, not removed, whose directory is this one or is below it."""
         below = "substr(json_extract(setup, '$.spec.dir') || '/', 1, length(?1) + 1) = ?1 || '/'"
-        return self._first(AgentRow, f"{_AGENTS} WHERE removed_at IS NULL AND {below} LIMIT 1", directory)
+        sql = f"{_AGENTS} WHERE removed_at IS NULL AND {below} AND id != ?2 LIMIT 1"
+        return self._first(AgentRow, sql, directory, besides)
 
     def tokens(self) -> dict[str, Token]:
         """By their digests."""

@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from roost.builtin.memory.files import read_memory, read_recent_history
 from roost.core import events as e
+from roost.core.background import Background
 from roost.core.errors import RoostError
 from roost.core.models import Endpoint
 from roost.core.names import check_name
@@ -22,6 +25,7 @@ from roost.store.transaction import Subject, Transaction
 from roost.supervisor import endings, lookup, posting, runs
 from roost.supervisor.cancellations import Cancellations
 from roost.supervisor.hosting.programs import Programs
+from roost.supervisor.provisions import Provisions
 from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import AgentFacts, Statuses
@@ -29,6 +33,8 @@ from roost.supervisor.trees import Trees
 from roost.supervisor.workers import Workers
 
 Choice = Callable[[Queries], list[AgentRow]]
+
+log = logging.getLogger(__name__)
 
 
 class Agents:
@@ -44,6 +50,7 @@ class Agents:
         programs: Programs,
         cancellations: Cancellations,
         trees: Trees,
+        provisions: Provisions,
     ) -> None:
         self._home = home
         self._store = store
@@ -55,6 +62,22 @@ class Agents:
         self._programs = programs
         self._cancellations = cancellations
         self._trees = trees
+        self._provisions = provisions
+        self._leaving_the_trash = asyncio.Lock()  # or one could be restored while its volume is being erased
+        self._chores = Background()
+
+    async def resume(self) -> None:
+        """A crash or an outage may have come between removing an agent and saving its volume."""
+
+        async def clear_away() -> None:
+            for problem in await self._clear_away(removed):
+                log.warning("%s", problem)
+
+        if removed := await self._store.read(Queries.trash):
+            self._chores.start(clear_away())
+
+    async def close(self) -> None:
+        await self._chores.cancel()
 
     async def create(
         self, name: str, fields: Mapping[str, Any], environ: Environ | None, *, stopped: bool = False
@@ -82,6 +105,7 @@ class Agents:
         def change(db: Transaction) -> AgentFacts | None:
             if lookup.agent(db, name).setup_json != agent.setup_json:
                 return None  # changed by someone else since it was read, so start again from theirs
+            self._check_can_move(db, agent, setup)
             db.emit(agent, e.AgentChanged(setup))
             if "program" in fields or setup.spec.program != agent.setup.spec.program:
                 db.emit(agent, e.SessionIdentified(None))
@@ -93,9 +117,25 @@ class Agents:
         while True:
             agent = await self._store.read(lambda db: lookup.agent(db, name))
             setup = await self._settings.changed_setup(agent.id, agent.setup, fields, environ)
-            if facts := await self._store.write(change):
+            async with contextlib.AsyncExitStack() as stack:
+                if agent.setup.spec.has_volume and not setup.spec.has_volume:
+                    await self._store.read(partial(self._check_can_move, agent=agent, setup=setup))
+                    await stack.enter_async_context(self._provisions.volumes.given_up(agent))
+                facts = await self._store.write(change)
+            if facts:
                 self.rouse(setup.endpoint, facts.heads)
                 return self._statuses.info(facts)
+
+    def _check_can_move(self, db: Queries, agent: AgentRow, setup: e.Setup) -> None:
+        """To or from a volume, its files must be in nobody's use."""
+        if agent.setup.spec.has_volume == setup.spec.has_volume:
+            return
+        if any(not message.at_an_obstacle for message in db.running(agent.id)):
+            fix = f"`roost wait {agent.name}`, or stop it"
+            raise RoostError("conflict", f"runtime: the files of {agent.name} have to move, but it is at work; {fix}")
+        if other := db.agent_working_in(self._home.agent_dir(agent.id), besides=agent.id):
+            fix = "remove it first"
+            raise RoostError("conflict", f"runtime: {other.name} works in the directory of {agent.name}; {fix}")
 
     async def stop(self, choose: Choice) -> list[AgentInfo]:
         """Cancel what is running and end the worker. What is queued stays queued."""
@@ -131,14 +171,29 @@ class Agents:
             self._scheduler.wake((head.agent_id, head.chat))
 
     async def remove(self, choose: Choice) -> list[AgentInfo]:
-        """Move agents to the trash. No file is touched, so there is nothing to go wrong halfway."""
+        """Move agents to the trash. No file of this machine's is lost, and a volume goes only once it is saved."""
 
         def remove(db: Transaction, agent: AgentRow) -> None:
             for message in db.open_messages(agent.id):
                 endings.cancel(db, message.id, "the agent was removed")
             db.emit(agent, e.AgentRemoved())
 
-        return await self._halt(choose, remove)
+        removed = await self._halt(choose, remove)
+        if not any(agent.runtime == "kubernetes" for agent in removed):
+            return removed
+
+        def read(db: Queries) -> list[AgentFacts]:
+            return [_facts(db, agent.id) for agent in removed if db.agent(agent.id)]
+
+        # It goes on if the caller leaves.
+        saving = self._chores.start(self._clear_away([facts.agent for facts in await self._store.read(read)]))
+        if problems := await asyncio.shield(saving):
+            raise RoostError("unavailable", "\n".join(problems))
+        return [self._statuses.info(facts) for facts in await self._store.read(read)]
+
+    async def _clear_away(self, removed: list[AgentRow]) -> list[str]:
+        on_volumes = [agent for agent in removed if agent.setup.spec.has_volume]
+        return await self._provisions.volumes.clear_away(on_volumes) if on_volumes else []
 
     async def memory(self, name: str) -> Memory:
         agent = await self._store.read(lambda db: lookup.agent(db, name))
@@ -164,7 +219,8 @@ class Agents:
             db.emit(Subject(agent.id, name or agent.name), e.AgentRestored(name or agent.name))
             return _facts(db, agent.id)
 
-        facts = await self._store.write(restore)
+        async with self._leaving_the_trash:
+            facts = await self._store.write(restore)
         if facts.agent.setup.spec.kind == "python" and not facts.agent.exited:  # or it would seem idle, with no `run`
             return (await self._start_programs([facts]))[0]
         return self._statuses.info(facts)
@@ -172,7 +228,7 @@ class Agents:
     async def purge(self, which: str) -> Trashed:
         """Erase an agent from the trash, with its files in the home. A directory that a user supplied stays."""
 
-        def purge(db: Transaction) -> AgentRow:
+        def erasable(db: Queries, which: str) -> AgentRow:
             agent = _in_trash(db, which)
             if user := db.agent_working_in(self._home.agent_dir(agent.id)):
                 raise RoostError("conflict", f"{user.name} works in the directory of {agent.name}; remove it first")
@@ -181,10 +237,12 @@ class Agents:
                 raise RoostError(
                     "conflict", f"{names} has yet to start from the work of {agent.name}; wait, or cancel it"
                 )
-            db.purge(agent.id)
             return agent
 
-        agent = await self._store.write(purge)
+        async with self._leaving_the_trash:
+            agent = await self._store.read(lambda db: erasable(db, which))
+            await self._workers.release_volume(agent.id)
+            await self._store.write(lambda db: db.purge(erasable(db, agent.id).id))
         await self._trees.erase(agent)
         await self._settings.templates.release(agent.setup)
         if await asyncio.to_thread(os.path.lexists, directory := self._home.agent_dir(agent.id)):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
@@ -51,7 +52,7 @@ class Errands:
         """Raises WorkerGone. A cancellation ends the job."""
         async with self.awake(agent_id):
             try:
-                worker = await self._workers.get(agent_id, await self._provisions.plan(agent_id, setup))
+                worker = await self._provisions.worker(agent_id, setup, await self._provisions.plan(agent_id, setup))
                 result = await worker.run(job)
                 worker.acknowledge(job.id)
                 return result
@@ -61,6 +62,7 @@ class Errands:
     def git_worker(self, agent_id: str, setup: Setup) -> "Worker | None":
         """None if git may run on the host."""
         from roost.workspaces import Worker
+        from roost.workspaces.places import delete_directory
 
         async def run(incoming: str, outgoing: str, writes: bool) -> None:
             spec = setup.spec
@@ -74,12 +76,38 @@ class Errands:
                 new_id("j"), new_id("git"), GIT_JOB, {"folders": [incoming, outgoing]}, "/", env, _GIT_TIME_LIMIT_S
             )
             try:
-                result = await self.run(agent_id, able, job)
+                async with self._carrying(agent_id, setup, incoming, outgoing):
+                    result = await self.run(agent_id, able, job)
+                    if not result.ok:
+                        said = one_line(result.output[-500:], 500)
+                        raise RoostError("unavailable", f"git could not be run in the agent's worker: {said}")
             except WorkerGone:
                 raise RoostError("unavailable", "the agent's worker ended while git ran in it; try again") from None
-            if not result.ok:
-                said = one_line(result.output[-500:], 500)
-                raise RoostError("unavailable", f"git could not be run in the agent's worker: {said}")
+
+        async def remove(path: str) -> None:
+            if not setup.spec.has_volume:
+                await asyncio.to_thread(delete_directory, path)
+            elif self._workers.runtime_of(agent_id):  # or else the next merge does
+                with contextlib.suppress(WorkerGone):
+                    async with self._provisions.volumes.courier(agent_id, setup) as courier:
+                        await courier.remove(path)
 
         files = self._home.files(agent_id, None)
-        return Worker(files.home, files.outputs, run) if setup.spec.isolated else None
+        return Worker(files.home, files.outputs, run, remove) if setup.spec.isolated else None
+
+    @contextlib.asynccontextmanager
+    async def _carrying(self, agent_id: str, setup: Setup, there: str, back: str) -> AsyncIterator[None]:
+        """Takes one folder to a worker that does not see it, and afterwards brings another."""
+        if not setup.spec.has_volume:
+            yield
+            return
+        from roost.home.volumes import BUNDLED
+
+        async with self.awake(agent_id):
+            async with self._provisions.volumes.courier(agent_id, setup) as courier:
+                await courier.remove(back)
+                await courier.put({os.path.basename(there): there}, os.path.dirname(there))
+            yield
+            async with self._provisions.volumes.courier(agent_id, setup) as courier:
+                await courier.get(back, back, BUNDLED)
+                await courier.remove(there, back)

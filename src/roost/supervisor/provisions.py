@@ -2,32 +2,58 @@
 
 import asyncio
 import os
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from roost.core import environ
 from roost.core.errors import Obstacle, RoostError
 from roost.core.events import Setup
-from roost.core.plans import Plan
+from roost.core.plans import Borrowed, Plan, Pod
 from roost.core.profiles import command_for
 from roost.home.enclosure import check_enclosure, container_for, furnish, mounts_for, writable_places
 from roost.home.exposure import record_exposure
 from roost.home.files import ensure_directory
 from roost.home.layout import Home, file_error
 from roost.home.packages import blueprint_variables
+from roost.runtimes.handle import Handle
+from roost.runtimes.runtime import Progress
+from roost.store.store import Store
 from roost.supervisor.secrets import Secrets
 from roost.supervisor.settings import Settings
+from roost.supervisor.workers import Workers
+
+if TYPE_CHECKING:
+    from roost.supervisor.volumes import Volumes
 
 
 class Provisions:
-    def __init__(self, home: Home, settings: Settings, secrets: Secrets) -> None:
+    def __init__(self, home: Home, store: Store, settings: Settings, secrets: Secrets, workers: Workers) -> None:
         self._home = home
+        self._store = store
         self._settings = settings
         self._secrets = secrets
+        self._workers = workers
         self._furnishing = asyncio.Lock()
+
+    @cached_property
+    def volumes(self) -> "Volumes":
+        from roost.supervisor.volumes import Volumes
+
+        return Volumes(self._home, self._store, self._workers, self.plan)
+
+    async def worker(
+        self, agent_id: str, setup: Setup, plan: Plan, owner: str | None = None, progress: Progress = lambda _: None
+    ) -> Handle:
+        if setup.spec.has_volume:
+            return await self.volumes.worker(agent_id, setup, plan, owner, progress)
+        return await self._workers.get(agent_id, plan, owner, progress)
 
     async def environment(self, agent_id: str, setup: Setup) -> dict[str, str]:
         spec, inherited = setup.spec, setup.environ
         if spec.isolated:
-            inherited = environ.for_isolation(inherited, own_system=spec.runtime == "docker")
+            inherited = environ.for_isolation(inherited, own_system=spec.in_container)
             inherited["HOME"] = self._home.files(agent_id, None).home
         inherited = inherited | blueprint_variables(self._home, setup)
         return inherited | spec.env | (await self._secrets.granted(setup) if spec.secrets else {})
@@ -36,7 +62,10 @@ class Provisions:
         """Its blueprint's files are whole, and its requirements installed. Raises Obstacle."""
         await self._settings.templates.ready(setup, self._settings.environ)
 
-    async def plan(self, agent_id: str, setup: Setup) -> Plan:
+    async def plan(self, agent_id: str, setup: Setup, *, bare: bool = False) -> Plan:
+        """A `bare` one shows a pod nothing but its volume, so that no missing file can keep that from being read."""
+        if bare:
+            return self._in_a_pod(agent_id, setup)
         await self.ready(setup)
         spec = setup.spec
         if not spec.isolated:
@@ -60,6 +89,8 @@ class Provisions:
         furnish(self._home, files, profile, setup.root or "")
         try:
             check_enclosure(self._home, agent_id, setup)  # again, since files may have moved
+            if spec.has_volume:
+                return self._furnished_pod(agent_id, setup)
             mounts = mounts_for(self._home, agent_id, setup)
         except RoostError as error:
             raise Obstacle(error.message) from None
@@ -68,7 +99,7 @@ class Provisions:
         return Plan(
             runtime=spec.runtime,
             idle_seconds=spec.idle_timeout,
-            outputs=f"{files.home}/.roost/outputs",  # not the host's, which it could fill with links
+            outputs=files.own_outputs,
             home=files.home,
             mounts=tuple(mounts),
             hidden=(self._home.path, os.path.realpath(setup.environ.get("HOME") or "/nonexistent")),
@@ -77,4 +108,26 @@ class Provisions:
             program=argv[0],
             container=container_for(setup, self._settings.config.docker) if spec.runtime == "docker" else None,
             files=tuple(os.stat(mount.source).st_ino for mount in mounts),
+        )
+
+    def _furnished_pod(self, agent_id: str, setup: Setup) -> Plan:
+        from roost.home.volumes import Volume, copies_for, scratch_for
+
+        volume, copies = Volume(self._home, agent_id, setup), copies_for(self._home, agent_id, setup)
+        if not (setup.tree or volume.borrowed):  # its files may come back with a repository of its making
+            record_exposure(self._home, writable_places(setup), ())
+        plan = self._in_a_pod(agent_id, setup, scratch_for(volume, copies, self._home.skills), volume.borrowed)
+        return replace(plan, mounts=tuple(copies))
+
+    def _in_a_pod(
+        self, agent_id: str, setup: Setup, scratch: tuple[str, ...] = (), borrowed: Borrowed | None = None
+    ) -> Plan:
+        spec, files = setup.spec, self._home.files(agent_id, None)
+        return Plan(
+            runtime=spec.runtime,
+            idle_seconds=spec.idle_timeout,
+            outputs=files.own_outputs,
+            home=files.home,
+            network=spec.has_network,
+            pod=Pod.of(setup, self._settings.config.kubernetes, self._home.agent_dir(agent_id), scratch, borrowed),
         )

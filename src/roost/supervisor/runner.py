@@ -73,7 +73,14 @@ class Runner:
             raise
         except RoostError as error:
             return e.MessageEnded("failed", error=error.message, cause="preparation")
-        return await self._drivers[turn.setup.spec.kind].run(turn)
+        await self._reread_instructions(turn)
+        rest = await self._drivers[turn.setup.spec.kind].run(turn)
+        await self._reread_instructions(turn)
+        return rest
+
+    async def _reread_instructions(self, turn: RunningTurn) -> None:
+        if turn.setup.spec.has_volume and turn.setup.endpoint:
+            await self._surroundings.provisions.volumes.reread_instructions(turn.agent_id, turn.setup)
 
     async def _set_up(self, turn: RunningTurn) -> None:
         async with self._setting_up.setdefault(turn.agent_id, asyncio.Lock()):

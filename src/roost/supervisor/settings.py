@@ -34,6 +34,7 @@ from roost.supervisor.templates import Templates
 Environ = Mapping[str, str]
 
 _CREATORS_HELD = 256
+_BY_SNAPSHOT = "move it with `roost snapshot` and `roost restore --runtime`"
 # A child works in its parent's directory, under its parent's check and budget.
 _NOT_FOR_CHILDREN = ("data_dir", "worktree", *WORKTREE_FIELDS, "check", "budget_usd")
 _INHERITED_BY_PROGRAMS = (
@@ -132,12 +133,22 @@ class Settings:
             await self._templated(agent_id, old, fields, environ), tree=old.tree, parents_data=old.parents_data
         )
         if old.tree and setup.spec.isolated != old.spec.isolated:
-            fix = "move it with `roost snapshot` and `roost restore --runtime`"
             raise RoostError(
-                "invalid_input", f"runtime: an agent with a worktree cannot enter or leave isolation; {fix}"
+                "invalid_input", f"runtime: an agent with a worktree cannot enter or leave isolation; {_BY_SNAPSHOT}"
             )
+        if setup.spec.has_volume and (setup.root != old.root or not old.spec.has_volume):
+            self._check_can_move(agent_id, old, setup)
+        if old.parents_data and old.spec.has_volume and not setup.spec.has_volume:
+            raise RoostError("invalid_input", f"runtime: a child works on its parent's volume; {_BY_SNAPSHOT}")
         await self.check_isolation(agent_id, setup)
         return setup
+
+    def _check_can_move(self, agent_id: str, old: Setup, setup: Setup) -> None:
+        """Only a directory of the agent's own goes to a volume."""
+        if old.spec.has_volume:
+            raise RoostError("invalid_input", "dir: its workspace is on its volume, and stays there; create another")
+        if os.path.dirname(setup.root or "") != self._home.agent_dir(agent_id):
+            raise RoostError("invalid_input", f"runtime: a pod cannot work in {setup.spec.dir}; {_BY_SNAPSHOT}")
 
     async def check_isolation(self, agent_id: str, setup: Setup) -> None:
         if setup.spec.isolated:
@@ -314,9 +325,6 @@ def unpriced(setup: Setup) -> RoostError:
 def _check_enforceable(spec: Spec, fields: Mapping[str, Any]) -> None:
     if spec.runtime == "kubernetes" and fields.get("max_processes") is not None:
         raise RoostError("invalid_input", "max_processes cannot be set for one pod; use the kubelet's podPidsLimit")
-    if spec.runtime == "kubernetes" and spec.mounts:
-        fix = "use --copy, or add a volume with pod_template under [kubernetes]"
-        raise RoostError("invalid_input", f"mounts: a pod sees nothing of this machine; {fix}")
     for name in DOCKER_FIELDS if not spec.in_container else ():
         if fields.get(name) is not None:
             raise RoostError("invalid_input", f"{name} is for a container; add --runtime docker")

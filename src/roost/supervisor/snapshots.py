@@ -54,7 +54,10 @@ class Snapshots:
         agent = await self._store.read(lambda db: lookup.agent(db, name))
         for secret, why in self._keyring.locked.items():
             raise RoostError("conflict", f"the secret {secret} could not be kept out of the snapshot, because {why}")
-        head = await self._trees.committed_head(agent) if agent.setup.tree else None
+        async with self._trees.errands.awake(agent.id):
+            head = await self._trees.committed_head(agent) if agent.setup.tree else None
+            if not await self._store.read(lambda db: db.running(agent.id)):  # which is refused below
+                await self._trees.copy_back(agent)
         try:
             async with self._provisional(new_id("a")) as scratch:
                 saving = Saving(self._home, self._store, agent, Masker(self._keyring.mask), scratch)

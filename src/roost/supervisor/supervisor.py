@@ -93,7 +93,7 @@ class Supervisor:
         self.tokens = Tokens(store)
         self.browsers = Browsers(self.tokens)
         self.secrets = Secrets(home, store, settings, keyring)
-        provisions = Provisions(home, settings, self.secrets)
+        provisions = Provisions(home, store, settings, self.secrets, workers)
         deeds = Deeds(settings, keyring)
         self._programs = workers.observer = programs = Programs(
             home, store, feed, settings, keyring, workers, provisions, Orders(store, deeds)
@@ -113,7 +113,7 @@ class Supervisor:
         self.statuses = statuses = Statuses(home, store, feed, scheduler, workers, programs)
         self.terminals = Terminals(store, programs)
         self.agents = Agents(
-            home, store, settings, keyring, scheduler, workers, statuses, programs, cancellations, trees
+            home, store, settings, keyring, scheduler, workers, statuses, programs, cancellations, trees, provisions
         )
         self.inbox = Inbox(home, store, settings, keyring, statuses, self.agents, cancellations, trees)
         self.desk = Desk(home, store, settings, self.agents, self.inbox)
@@ -140,6 +140,7 @@ class Supervisor:
         await self._scheduler.start()
         await self._restarts.start()
         await self.trees.sweep()
+        await self.agents.resume()
         await self.blueprints.start()
         self.schedules.start()
         self.outbound.start()
@@ -150,6 +151,7 @@ class Supervisor:
         await self._restarts.close()
         await self._scheduler.close()
         await self._cancellations.close()
+        await self.agents.close()
         await self._workers.close(stop=stop_workers)
         await self._programs.close()
         await self._builtin.close()

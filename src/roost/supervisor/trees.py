@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import logging
+import os
 import shutil
 from collections.abc import AsyncIterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -17,6 +18,7 @@ from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.spec import WORKTREE_FIELDS
 from roost.core.trees import Diff
+from roost.home.enclosure import check_showable
 from roost.home.exposure import check_unexposed
 from roost.home.layout import Home, file_error
 from roost.store.queries import Queries
@@ -48,6 +50,7 @@ class Trees:
         self._home = home
         self._store = store
         self._settings = settings
+        self._provisions = provisions
         self._saving: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by message
 
     @cached_property
@@ -62,15 +65,19 @@ class Trees:
         setup = await self._settings.new_setup(agent_id, fields, environ)
         spec = setup.spec
         assert spec.dir
-        if spec.worktree:
+        must_move = spec.has_volume and spec.dir != self._home.files(agent_id, None).workspace
+        is_the_users = spec.dir != self._home.files(agent_id, spec.data_dir).workspace
+        # A pod cannot work in place. A clone is the next best thing, since its commits can come back.
+        wanted = spec.worktree or (must_move and is_the_users and fields.get("worktree") is not False)
+        if wanted:
             await self._check_trusted(spec.dir)
-        if not (
-            spec.worktree is True or (spec.worktree and await self.git.in_repository(spec.dir, setup.host_environ))
-        ):
+        in_a_worktree = spec.worktree is True or (wanted and await self.git.in_repository(spec.dir, setup.host_environ))
+        if not in_a_worktree:
             for field in WORKTREE_FIELDS:
                 if fields.get(field):
                     raise RoostError("invalid_input", f"{field} is for a worktree; add --worktree, in a git repository")
             setup = replace(setup, spec=replace(spec, worktree=False))
+        if not (in_a_worktree or must_move):
             await self._settings.check_isolation(agent_id, setup)
             yield Draft(agent_id, setup)
             return
@@ -79,7 +86,10 @@ class Trees:
         except OSError as error:
             raise file_error(error, "make a worktree", "run `roost doctor`") from None
         try:
-            draft = await self._with_worktree(agent_id, name, setup)
+            if in_a_worktree:
+                draft = await self._with_worktree(agent_id, name, setup)
+            else:
+                draft = await self._with_a_copy(agent_id, setup)
             await self._settings.check_isolation(agent_id, draft.setup)
             yield draft
         finally:
@@ -126,6 +136,16 @@ class Trees:
         assert agent.setup.tree
         worker = self.errands.git_worker(agent.id, agent.setup)
         return await self.git.head(agent.setup.tree, agent.setup.host_environ, worker=worker)
+
+    async def copy_back(self, agent: AgentRow) -> None:
+        """Brings this machine's copy of its files up to date, if the real ones are on a volume."""
+        if not agent.setup.spec.has_volume:
+            return
+        for agent_id in {agent.id, self._owner_of(agent.setup.root or "") or agent.id}:
+            holder = await self._store.read(partial(Queries.agent, agent_id=agent_id))
+            if holder and holder.setup.spec.has_volume:
+                async with self.errands.awake(agent_id):
+                    await self._provisions.volumes.copy_back(holder)
 
     async def take_in_earlier_work(self, message: MessageRow) -> list[e.Fact]:
         """Bring the work of what a message comes after into its worktree. Doing so twice is harmless."""
@@ -193,10 +213,33 @@ class Trees:
             private=spec.isolated,
             environ=setup.host_environ,
         )
+        if not spec.worktree:
+            warnings.insert(0, f"a pod cannot work in {spec.dir}, so it has a clone; `roost merge` takes its work")
         spec = replace(spec, worktree=True, dir=str(Path(tree.path, tree.subdir)))
         return Draft(
             agent_id, replace(setup, spec=spec, tree=tree, root=tree.path if spec.isolated else None), tuple(warnings)
         )
+
+    async def _with_a_copy(self, agent_id: str, setup: e.Setup) -> Draft:
+        from roost.home.volumes import copy_in
+        from roost.workspaces.git import explained, to_the_end
+
+        source, workspace = setup.spec.dir or "", self._home.files(agent_id, None).workspace
+
+        def copy() -> bool:
+            os.makedirs(self._home.agent_dir(agent_id), exist_ok=True)
+            if not os.path.isdir(source):  # it would have been made in its data directory
+                os.mkdir(workspace)
+                return False
+            check_showable(self._home, setup, source)
+            copy_in(source, workspace)
+            return True
+
+        with explained():
+            copied = await to_the_end(asyncio.to_thread(copy))
+        notice = f"a pod cannot work in {source}, so it has a copy; `roost snapshot` gives you its files"
+        setup = replace(setup, spec=replace(setup.spec, dir=workspace), root=workspace)
+        return Draft(agent_id, setup, (notice,) if copied else ())
 
     async def _settle(self, agent_id: str, environ: Environ) -> None:
         try:

@@ -90,7 +90,9 @@ class RunningTurn:
 
     async def worker(self) -> Worker:
         plan = self._plan = self._plan or await self._provisions.plan(self.agent_id, self.setup)
-        return await self.despite_outage(lambda: self._workers.get(self.agent_id, plan, self.message_id, self._stall))
+        return await self.despite_outage(
+            lambda: self._provisions.worker(self.agent_id, self.setup, plan, self.message_id, self._stall)
+        )
 
     def _stall(self, why: str) -> None:
         if why != self.stalled:

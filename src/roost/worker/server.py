@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from roost.core.jobs import Job, Result
+from roost.core.jobs import FILES_JOB, Job, Result
 from roost.link.channel import Link, LinkLost
 from roost.link.frames import VERSION, Ack, Drop, Dropped, Frame, Hello
 from roost.link.hosting import Open, ToHost
@@ -18,6 +18,7 @@ from roost.worker.tags import PLAN_TAG
 
 if TYPE_CHECKING:
     from roost.worker.extensions.jobs import ExtensionJobs
+    from roost.worker.files import Files
     from roost.worker.hosting.host import Host
 
 # Long enough for a supervisor to restart, however short the agent's idle_timeout is.
@@ -36,6 +37,7 @@ class Server:
         self._link_changed = asyncio.Event()
         self._host: Host | None = None
         self._extensions: ExtensionJobs | None = None
+        self._files: Files | None = None
 
     async def until_abandoned(self) -> None:
         """A connected supervisor decides when we sleep. Alone, we stay only while it may come for a result."""
@@ -106,6 +108,11 @@ class Server:
 
         return ExtensionJobs(self._outputs, self._children)
 
+    def _new_files(self) -> "Files":
+        from roost.worker.files import Files
+
+        return Files()
+
     def _take(self, job: Job) -> None:
         if job.id in self._forgotten:
             self._send(Result(job.id, False, "This call has already run, and its result is no longer held."))
@@ -118,6 +125,9 @@ class Server:
 
     async def _run(self, job: Job) -> Result:
         try:
+            if job.tool == FILES_JOB:
+                self._files = self._files or self._new_files()
+                return await self._files.run(job)
             if job.request:
                 self._extensions = self._extensions or self._new_extensions()
                 return await self._extensions.run(job)

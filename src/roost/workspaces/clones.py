@@ -55,12 +55,12 @@ class Clone:
     async def laid_out(self, aside: str, commit: str | None) -> AsyncIterator[str | None]:
         path = f"{self.worker.home}/.roost-{os.path.basename(aside)}"  # `aside` itself is not seen from inside
         try:
-            await to_the_end(asyncio.to_thread(places.delete_directory, path))
+            await to_the_end(self.worker.remove(path))
             if commit:
                 await self._ask(LayOut(self.tree, commit, path), commit)
             yield path if commit else None
         finally:
-            await to_the_end(asyncio.to_thread(places.delete_directory, path))
+            await to_the_end(self.worker.remove(path))
 
     async def _git(self) -> Git:
         if not await asyncio.to_thread(os.path.isdir, repo := self.tree.repo):

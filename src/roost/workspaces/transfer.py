@@ -25,6 +25,7 @@ class Worker:
     outputs: str  # the host's to write
     # Runs `roost.workspaces.inside` on two folders. The flag says whether it must be able to write the workspace.
     run: Callable[[str, str, bool], Awaitable[None]]
+    remove: Callable[[str], Awaitable[None]]  # a folder in its home
 
 
 class Transfer:

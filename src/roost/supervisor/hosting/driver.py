@@ -33,6 +33,7 @@ class HostedDriver:
         if not handed_to:
             await self._purse.check(turn.agent_id, turn.setup)
             guest = guest or await self._programs.open(turn.agent_id, turn.message_id)
+            await self._programs.supply(guest, turn.setup)
             await turn.record(e.MessageHanded(handed_to := guest.handle.incarnation))
         if not guest or guest.handle.incarnation != handed_to:
             return e.MessageEnded("interrupted", error=_GONE)

@@ -136,8 +136,8 @@ class Programs:
             frame = await opening_for(agent, self._home, self._keyring, self._provisions, self._settings.profiles)
             plan = await self._provisions.plan(agent_id, agent.setup)
             try:
-                handle = await self._workers.get(
-                    agent_id, plan, message_id, partial(self._starting.__setitem__, agent_id)
+                handle = await self._provisions.worker(
+                    agent_id, agent.setup, plan, message_id, partial(self._starting.__setitem__, agent_id)
                 )
             finally:
                 self._starting.pop(agent_id, None)
@@ -152,6 +152,11 @@ class Programs:
             guest.opened_for = message_id
             await guest.open(frame)
             return guest
+
+    async def supply(self, guest: Guest, setup: e.Setup) -> None:
+        """With the attachments that have come since it started."""
+        if setup.spec.has_volume and guest.handle.runtime == setup.spec.runtime:
+            await self._provisions.volumes.supply(guest.agent_id, setup, guest.handle)
 
     async def start_up(self, agent_id: str) -> None:
         """For a person who has started it. A Python agent is up once its `setup` is over, or needs someone."""

@@ -1,0 +1,148 @@
+"""The host's side of an agent's volume. These functions block.
+
+The agent's directory in the home has a copy of its workspace and private home. That copy fills a new volume, and is
+replaced by what comes back. One file says which of the two is the real thing.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.events import Setup
+from roost.core.plans import Borrowed, Mount
+from roost.home.enclosure import holds, shown_to
+from roost.home.layout import Home, instructions_from
+from roost.home.syncing import sync
+from roost.link import pieces
+
+CARRIED = pieces.Size(limits.CARRIED_BYTES, limits.CARRIED_FILES)
+BUNDLED = pieces.Size(2 * limits.BUNDLE_BYTES, 10)  # the bundle itself is measured once it is here
+SAVED = pieces.Size(limits.VOLUME_BYTES, limits.VOLUME_FILES)
+
+# An empty directory over any of these would break the image.
+_OF_THE_IMAGE = (
+    *("/bin", "/dev", "/etc", "/lib", "/proc", "/sys", "/opt/roost"),
+    *("/usr/bin", "/usr/lib", "/usr/local/bin", "/usr/local/lib"),
+)
+
+
+class Volume:
+    def __init__(self, home: Home, agent_id: str, setup: Setup) -> None:
+        assert setup.root
+        self.path = home.agent_dir(agent_id)  # where it is mounted
+        self.draft = f"{self.path}/volume.draft"  # what is on its way back
+        self.replaced = f"{self.path}/volume.old"
+        self._mark = Path(self.path, "on-its-volume")
+        self._beside = f"{self.path}/beside"  # the rest of it, kept apart from what the host reads
+        place, folder = os.path.split(setup.root)
+        self.borrowed = Borrowed(os.path.basename(place), folder, setup.root) if place != self.path else None
+        self.owner = os.path.basename(place)  # of its workspace
+        self.instructions = Path(instructions_from(setup.root))
+        self.parts = ("home",) if self.borrowed else ("home", folder)
+
+    def holds_the_work(self) -> bool:
+        return self._mark.exists()
+
+    def set_holds_the_work(self, holds: bool) -> None:
+        if holds:
+            self._mark.touch()
+        else:
+            for path in (self._mark, *(() if self.borrowed else [self.instructions])):
+                path.unlink(missing_ok=True)
+        sync(self.path)
+
+    def filling(self) -> dict[str, str]:
+        beside = pieces.contents(self._beside) if os.path.isdir(self._beside) else {}
+        return beside | {part: f"{self.path}/{part}" for part in self.parts}
+
+    def take_draft(self) -> None:
+        """Until the volume is let go of, a crash here costs nothing."""
+        os.mkdir(self.replaced)
+        moves = [(f"{self.draft}/{part}", f"{self.path}/{part}") for part in self.parts]
+        for new, place in (*moves, (self.draft, self._beside)):
+            with contextlib.suppress(FileNotFoundError):
+                os.rename(place, f"{self.replaced}/{os.path.basename(place)}")
+            if os.path.isdir(new) and not os.path.islink(new):
+                os.rename(new, place)
+            else:
+                os.mkdir(place, 0o700)
+        sync(self.path)
+
+    def keep_instructions(self, text: bytes) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            if self.instructions.read_bytes() == text:
+                return
+        self.instructions.parent.mkdir(mode=0o700, exist_ok=True)
+        draft = self.instructions.with_suffix(f".{os.urandom(6).hex()}.draft")
+        draft.write_bytes(text)
+        draft.replace(self.instructions)
+
+
+def copies_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
+    """What another runtime would mount read-only. None lies in another, or where the agent works."""
+    own, copies = (setup.root or "", home.files(agent_id, None).home), list[Mount]()
+    for mount in sorted(shown_to(home, agent_id, setup), key=lambda mount: mount.target.split("/")):
+        target = os.path.normpath(mount.target)
+        if any(holds(place, target) for place in (*own, *(copy.target for copy in copies))):
+            continue
+        if any(holds(_folder_of(mount), path) for path in _OF_THE_IMAGE) or holds(target, own[1]):
+            raise RoostError("invalid_input", f"{target} cannot have that path in a pod; put it in a folder of its own")
+        copies.append(Mount(mount.source, target))
+    return copies
+
+
+def scratch_for(volume: Volume, copies: Iterable[Mount], skills: str) -> tuple[str, ...]:
+    """The directories that the copies go in. The worker cannot write to those on the way to a mount."""
+    mounted = (volume.path, *([volume.borrowed.target] if volume.borrowed else ()))
+    folders = {skills if holds(skills, folder) else folder for folder in map(_folder_of, copies)}
+    chosen: list[str] = []
+    for folder in sorted(folders - {"/tmp"}, key=lambda path: path.split("/")):
+        writable = [volume.path, *(outer for outer in chosen if not any(holds(outer, path) for path in mounted))]
+        if not any(holds(outer, folder) for outer in writable):
+            chosen.append(folder)
+    return tuple(chosen)
+
+
+def stamped(copies: Iterable[Mount]) -> dict[str, tuple[str, int]]:
+    """Sources and their stamps, by target. A folder goes by what it holds, since it may be a mount point there."""
+    found = {}
+    for copy in copies:
+        is_folder = os.path.isdir(copy.source)
+        inside = pieces.contents(copy.source).items() if is_folder else ()
+        pairs = [(f"{copy.target}/{name}", path) for name, path in inside if name not in pieces.CACHES]
+        try:
+            pieces.stamp(copy.source, CARRIED)
+        except pieces.TooMuch:
+            raise too_much(copy.source, CARRIED, "name less, or put it in the image") from None
+        for target, source in pairs if is_folder else [(copy.target, copy.source)]:
+            found[target] = source, pieces.stamp(source)
+    return found
+
+
+def stamped_outputs(outputs: str) -> dict[str, tuple[str, int]]:
+    """Attachments, copies of its memory, and what else the host has written for it to read."""
+    files = (entry.path for entry in os.scandir(outputs) if entry.is_file() and not entry.name.endswith(".draft"))
+    return {path: (path, pieces.stamp(path)) for path in files}
+
+
+def copy_in(directory: str, workspace: str) -> None:
+    try:
+        pieces.stamp(directory, CARRIED)
+    except pieces.TooMuch:
+        fix = "name a smaller one with --dir, or make it a git repository"
+        raise too_much(f"{directory}, which would be copied to the pod,", CARRIED, fix) from None
+    with contextlib.closing(pieces.Writer(workspace)) as writer:
+        for batch in pieces.batches(pieces.walk(pieces.contents(directory), pieces.CACHES)):
+            writer.write(batch)
+
+
+def too_much(what: str, most: pieces.Size, fix: str) -> RoostError:
+    limit = f"{most.bytes // (1024 * limits.MIB)} GiB or {most.files:,} files"
+    return RoostError("too_large", f"{what} is over the limit of {limit}; {fix}")
+
+
+def _folder_of(copy: Mount) -> str:
+    return copy.target if os.path.isdir(copy.source) else os.path.dirname(copy.target)

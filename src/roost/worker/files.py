@@ -1,0 +1,147 @@
+"""The worker's end of sending files, for when it shares no disk with the supervisor."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import stat
+import sysconfig
+from collections.abc import Generator
+from pathlib import Path
+
+import msgspec
+
+from roost.core.jobs import Job, Result
+from roost.core.text import encodable
+from roost.link import pieces
+from roost.link.files import Batch, Condition, Get, Inspect, Put, Read, Remove, Stamp, Step
+from roost.worker.command import to_the_end
+
+_MARK = ".roost-volume"
+_DRAFT = ".roost-draft"
+_NOBODYS_WORK = (_MARK, _DRAFT, "lost+found")
+
+
+class Files:
+    """A folder has one stream each way. A new one takes the place of one that was given up."""
+
+    def __init__(self) -> None:
+        self._one_at_a_time = asyncio.Lock()
+        self._incoming: dict[str, tuple[str, pieces.Writer]] = {}
+        self._outgoing: dict[str, tuple[str, Generator[Batch, None, None]]] = {}
+
+    async def run(self, job: Job) -> Result:
+        step = msgspec.msgpack.decode(job.request, type=Step)
+        try:
+            async with self._one_at_a_time:
+                answer = await to_the_end(lambda: self._take(step))
+        except OSError as error:
+            return Result(job.id, False, encodable(f"{error.strerror or error}: {os.fsdecode(error.filename or '')}"))
+        return Result(job.id, True, "", answer=msgspec.msgpack.encode(answer))
+
+    def _take(self, step: Step) -> object:
+        match step:
+            case Inspect(volume):
+                return _condition(volume)
+            case Stamp(paths):
+                return [_stamp(path) for path in paths]
+            case Get():
+                return self._get(step)
+            case Read(paths, most):
+                return _read(paths, most)
+            case Put():
+                self._put(step)
+            case Remove(paths):
+                for path in paths:
+                    _remove(path)
+        return None
+
+    def _get(self, step: Get) -> Batch:
+        if not step.number:
+            self._outgoing[step.folder] = step.stream, pieces.batches(pieces.walk(_work_in(step.folder), unlock=True))
+        stream, batches = self._outgoing.get(step.folder, (None, None))
+        if not batches or stream != step.stream:
+            raise OSError("another transfer has taken its place")
+        if (batch := next(batches)).last:
+            del self._outgoing[step.folder]
+        return batch
+
+    def _put(self, step: Put) -> None:
+        folder, draft = step.folder, f"{step.folder}/{_DRAFT}"
+        if not step.number:
+            if given_up := self._incoming.pop(folder, None):
+                with contextlib.suppress(OSError):
+                    given_up[1].close()
+            os.makedirs(folder, exist_ok=True)
+            _remove(draft)
+            self._incoming[folder] = step.stream, pieces.Writer(draft)
+        stream, writer = self._incoming.get(folder, (None, None))
+        if not writer or stream != step.stream:
+            raise OSError("another transfer has taken its place")
+        writer.write(step.batch)
+        if not step.batch.last:
+            return
+        del self._incoming[folder]
+        for name in () if step.filling_for else os.listdir(draft):
+            _remove(f"{folder}/{name}")
+        _move_in(draft, folder)
+        if step.filling_for:
+            with open(f"{draft}/{_MARK}", "w") as mark:
+                mark.write(step.filling_for)
+                mark.flush()
+                os.fsync(mark)
+            os.rename(mark.name, f"{folder}/{_MARK}")
+            pieces.sync_folder(folder)
+        _remove(draft)
+
+
+def _work_in(folder: str) -> dict[str, str]:
+    return {name: path for name, path in pieces.contents(folder).items() if name not in _NOBODYS_WORK}
+
+
+def _condition(volume: str) -> Condition:
+    """A worker makes only folders as it starts."""
+    mark = _read([f"{volume}/{_MARK}"], 100).decode(errors="replace") or None
+    found = pieces.walk(_work_in(volume), unlock=True)
+    empty = not mark and all(stat.S_ISDIR(each.status.st_mode) for each in found)
+    return Condition(mark, empty, sysconfig.get_config_var("SOABI"))
+
+
+def _stamp(path: str) -> int:
+    try:
+        return pieces.stamp(path)
+    except OSError:
+        return 0
+
+
+def _read(paths: list[str], most: int) -> bytes:
+    for path in filter(os.path.isfile, paths):
+        with contextlib.suppress(OSError), Path(path).open("rb") as file:
+            return file.read(most)
+    return b""
+
+
+def _move_in(source: str, folder: str) -> None:
+    """Overwrites nothing, so it can be done again after a crash."""
+    for name, path in pieces.contents(source).items():
+        if not os.path.lexists(target := f"{folder}/{name}"):
+            os.rename(path, target)
+        elif _is_folder(path) and _is_folder(target):
+            _move_in(path, target)
+    pieces.sync_folder(folder)
+
+
+def _is_folder(path: str) -> bool:
+    return stat.S_ISDIR(os.lstat(path).st_mode)
+
+
+def _remove(path: str) -> None:
+    if not os.path.lexists(path):
+        return
+    if not _is_folder(path):
+        os.unlink(path)
+        return
+    for found in pieces.walk({"": path}, unlock=True):  # a check may have left read-only folders
+        if stat.S_ISDIR(found.status.st_mode):
+            os.chmod(found.path, 0o700)
+    shutil.rmtree(path)
