@@ -1,11 +1,12 @@
 """Takes every sample, with the contestants interleaved, and prints the table."""
 
 import argparse
+import os
 import signal
 import sys
 from collections import defaultdict
 
-from benchmarks import install, isolation, report
+from benchmarks import install, report
 from benchmarks.lineup import LINEUP
 from benchmarks.model import Model, serving
 from benchmarks.rows import ROWS, Row, Samples
@@ -39,16 +40,16 @@ def main() -> None:
     if options.runs < 1:
         parser.error("--runs must be at least 1")
     rows = [row for row in ROWS if row.name in (options.rows or names)]
-    if not isolation.has_engine() and (left_out := [row.name for row in rows if row.needs_engine]):
-        problem = f"{' and '.join(left_out)} cannot be measured until DOCKER_HOST names an engine"
+    for row in [row for row in rows if row.needs and not os.environ.get(row.needs)]:
+        problem = f"{row.name} cannot be measured until {row.needs} is set; see docs/benchmarks.md"
         if options.rows:
             parser.error(problem)
         print(problem, file=sys.stderr)
-        rows = [row for row in rows if not row.needs_engine]
+        rows.remove(row)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, or a supervisor would stay behind
     try:
-        install.prepare()
+        install.prepare(with_peers=any(row.peers for row in rows))
         with serving() as model:
             samples = collect(rows, options.runs, model)
     except Invalid as error:

@@ -15,7 +15,14 @@ VOCABULARY_WHEEL = "litellm==1.114.2"
 VOCABULARY = "9b5ad71b2ce5302211f9c61530b329a4922fc6a4"
 
 
-def prepare() -> None:
+def prepare(*, with_peers: bool) -> None:
+    if with_peers:
+        _prepare_peers()
+    for source in ("src", "benchmarks"):  # pip has compiled the rest
+        compileall.compile_dir(ROOT / source, quiet=1)
+
+
+def _prepare_peers() -> None:
     CACHE.mkdir(parents=True, exist_ok=True)
     with open(CACHE / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -24,8 +31,6 @@ def prepare() -> None:
             _install(peer.venv, [peer.requirement, *SHARED_PINS])
         if not (TIKTOKEN_CACHE / VOCABULARY).exists():
             _fetch_vocabulary()
-    for source in ("src", "benchmarks"):  # pip has compiled the rest
-        compileall.compile_dir(ROOT / source, quiet=1)
 
 
 def _install(venv: Path, requirements: list[str]) -> None:

@@ -13,10 +13,11 @@ from benchmarks.workload import Call, Invalid, reads
 
 PAIRS = 5
 WORKERS_PYTHON = "/opt/roost/venv/bin/python"
+IMPORT_WORKER = "import roost.worker.server; print('imported', flush=True)"
 
 
 def sandbox_delay(stage: Stage) -> float:
-    sandbox, process = _in_turns(lambda: _first_result(stage, "sandbox"), lambda: _first_result(stage, "process"))
+    sandbox, process = in_turns(lambda: _first_result(stage, "sandbox"), lambda: _first_result(stage, "process"))
     print(f"{sandbox:.0f} ms - {process:.0f} ms =", end=" ", file=sys.stderr)
     return sandbox - process
 
@@ -29,15 +30,14 @@ def docker_ratio(stage: Stage) -> float:
 
     def by_hand() -> float:
         """Until the import is done, so that the container's end is not counted, as it is not for Roost."""
-        code = "import roost.worker.server; print('imported', flush=True)"
-        run = ("docker", "run", "--rm", "--network=none", f"--entrypoint={WORKERS_PYTHON}", image, "-I", "-c", code)
+        run = ("docker", "run", "--rm", "--network=none", f"--entrypoint={WORKERS_PYTHON}", image, "-I", "-c")
         began = time.perf_counter()
-        with stage.start(*run) as process:
+        with stage.start(*run, IMPORT_WORKER) as process:
             if process.output.readline() != "imported\n":
                 raise Invalid("the worker was not imported")
             return 1000 * (time.perf_counter() - began)
 
-    contained, plain = _in_turns(lambda: _first_result(stage, "docker"), by_hand)
+    contained, plain = in_turns(lambda: _first_result(stage, "docker"), by_hand)
     print(f"{contained:.0f} ms / {plain:.0f} ms =", end=" ", file=sys.stderr)
     return contained / plain
 
@@ -54,11 +54,6 @@ def containers_for_a_reply(stage: Stage) -> float:
     )
 
 
-def has_engine() -> bool:
-    """Only an engine that is named is used."""
-    return bool(os.environ.get("DOCKER_HOST"))
-
-
 def _use_engine(stage: Stage) -> None:
     stage.env["DOCKER_HOST"] = os.environ["DOCKER_HOST"]
     stage.env["PATH"] += ":/usr/local/bin"
@@ -73,7 +68,7 @@ def _docker(stage: Stage, *arguments: str) -> list[str]:
     ).stdout.split()
 
 
-def _in_turns(*ways: Callable[[], float]) -> list[float]:
+def in_turns(*ways: Callable[[], float]) -> list[float]:
     samples: dict[Callable[[], float], list[float]] = {way: [] for way in ways}
     for pair in range(1 + PAIRS):
         for way in ways if pair % 2 else reversed(ways):

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import callers, crowds, isolation, terminals, worktrees
+from benchmarks import callers, crowds, isolation, pods, terminals, worktrees
 from benchmarks import measures as m
 from benchmarks.lineup import ROOST, Contestant
 from benchmarks.stage import Stage
 
 Measure = Callable[[Stage], float]
 Samples = dict[tuple[Measure, Contestant], list[float]]
+ENGINE, CLUSTER = "DOCKER_HOST", "BENCHMARK_IMAGE"
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Row:
     roost: Measure
     peers: Measure | None
     target: float | None  # the highest ratio to the best peer; with no peers, the highest figure
-    needs_engine: bool = False
+    needs: str | None = None  # the variable that names its engine or cluster; no other is used
 
     def measure_of(self, contestant: Contestant) -> Measure | None:
         return self.roost if contestant is ROOST else self.peers
@@ -39,8 +40,15 @@ ROWS = (
     Row("mcp-new", "`send_message` that creates its agent", "ms", callers.send_to_a_new_agent, None, 20),
     Row("worker", "Worker RSS", "MB", m.worker_rss, None, 25),
     Row("sandbox", "Added to the first tool result by the sandbox", "ms", isolation.sandbox_delay, None, 50),
-    Row("docker", "First tool result in a container, over `docker run`", "x", isolation.docker_ratio, None, 1.5, True),
-    Row("lazy", "Started for a reply with no tool", "containers", isolation.containers_for_a_reply, None, 0, True),
+    Row(
+        "docker", "First tool result in a container, over `docker run`", "x", isolation.docker_ratio, None, 1.5, ENGINE
+    ),
+    Row("lazy", "Started for a reply with no tool", "containers", isolation.containers_for_a_reply, None, 0, ENGINE),
+    Row("pod", "First tool result in a pod, over `kubectl run`", "x", pods.start_ratio, None, 1.5, CLUSTER),
+    Row("pod-crowd", "The same for 30 at once", "x", pods.crowd_ratio, None, 1.5, CLUSTER),
+    Row("pod-start", "Supervisor's CPU to start a pod", "ms", pods.cpu_per_start, None, None, CLUSTER),
+    Row("pod-rss", "Supervisor's memory per connected pod", "MB", pods.memory_per_pod, None, None, CLUSTER),
+    Row("pod-cpu", "Supervisor's share of a core per quiet pod", "%", pods.cpu_per_pod, None, None, CLUSTER),
     Row("state", "Terminal's change of state to a client, p95", "ms", terminals.state_latency, None, 100),
     Row("quiet", "20 quiet terminals, share of a core", "%", terminals.quiet_cpu, None, 1),
     Row("echo", "Added to an echoed key by `attach`", "ms", terminals.attach_delay, None, 5),
