@@ -13,8 +13,9 @@ import msgspec
 from roost import __version__
 from roost.core import models
 from roost.core.config import Config
-from roost.core.environ import for_engine
+from roost.core.environ import for_cluster, for_engine
 from roost.core.errors import Obstacle, RoostError
+from roost.core.kubernetes import KubernetesConfig
 from roost.core.limits import MIB
 from roost.core.views import Status, Token
 from roost.home.aws import in_region
@@ -56,7 +57,7 @@ def examine(
         "sandbox": lambda: _sandbox(home, environ),
         "docker": lambda: _docker(home, environ),
     }
-    return _run(checks)
+    return _run(checks) + _kubernetes(home, environ)
 
 
 def _run(checks: Mapping[str, Callable[[], Verdict]]) -> list[Finding]:
@@ -155,9 +156,8 @@ def _sandbox(home: Home, environ: Mapping[str, str]) -> Verdict:
 def _docker(home: Home, environ: Mapping[str, str]) -> Verdict:
     config = _usable_config(home)
     is_needed = config.defaults.runtime == "docker"
-    basics = {name: environ[name] for name in ("PATH", "HOME") if name in environ}
     try:
-        engine = Engine.find(config.docker, basics | for_engine(environ))
+        engine = Engine.find(config.docker, _basics(environ) | for_engine(environ))
     except Obstacle:
         if is_needed:
             raise
@@ -165,6 +165,28 @@ def _docker(home: Home, environ: Mapping[str, str]) -> Verdict:
     if not is_needed:
         return "ok", f"{engine.command} (not contacted)"
     return "ok", f"{engine.command} reaches an engine of version {asyncio.run(engine.traits()).version}"
+
+
+def _kubernetes(home: Home, environ: Mapping[str, str]) -> list[Finding]:
+    config = _usable_config(home)
+    if config.defaults.runtime != "kubernetes" and config.kubernetes == KubernetesConfig():
+        return [Finding("kubernetes", "ok", "not set up under [kubernetes], which only --runtime kubernetes needs")]
+    from roost.runtimes.kubernetes import checkup
+
+    async def ask() -> list[Finding]:
+        findings = []
+        try:
+            async for name, verdict in checkup.examine(config, _basics(environ) | for_cluster(environ)):
+                findings.append(Finding(name, *verdict))
+        except Obstacle as error:
+            findings.append(Finding("kubernetes", "problem", error.message))
+        return findings
+
+    return asyncio.run(ask())
+
+
+def _basics(environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: environ[name] for name in ("PATH", "HOME") if name in environ}
 
 
 def _usable_config(home: Home) -> Config:

@@ -27,9 +27,10 @@ import yaml
 from cluster_images import IMAGE, built_image
 from components import component
 from docker_engine import PATH, keep_table
+from relaying import in_background, listen_in, relay
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy/kubernetes"
-NODE = "node"
+NODE, NODE_IP = "node", "10.77.0.1"
 STATE, VOLUMES = "/run/cluster", "/var/lib/volumes"  # as the node sees them
 # Whether anything provides its volumes, and when. The first is the default.
 STORAGE_CLASSES = {"standard": (True, "Immediate"), "late": (True, "WaitForFirstConsumer"), "dry": (False, "Immediate")}
@@ -108,10 +109,16 @@ class Cluster:
         keeper = psutil.Process(int((directory / "keeper.pid").read_text()))
         self._init = keeper.children()[0].children()[0].pid
 
-    def try_kubectl(self, *arguments, input=""):
+    def popen(self, *arguments):
+        """Starts kubectl."""
         command = [self.program, f"--kubeconfig={self.kubeconfig}", *map(str, arguments)]
-        env = {"PATH": PATH, "HOME": str(self.directory)}
-        return subprocess.run(command, env=env, input=input, capture_output=True, text=True)
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return subprocess.Popen(command, env={"PATH": PATH, "HOME": str(self.directory)}, text=True, **pipes)
+
+    def try_kubectl(self, *arguments, input=""):
+        process = self.popen(*arguments)
+        output = process.communicate(input)
+        return subprocess.CompletedProcess(arguments, process.returncode, *output)
 
     def kubectl(self, *arguments, input=""):
         done = self.try_kubectl(*arguments, input=input)
@@ -124,6 +131,16 @@ class Cluster:
 
     def path(self, on_node):
         return Path(f"/proc/{self._init}/root{on_node}")
+
+    @contextlib.contextmanager
+    def exposing(self, port):
+        """Gives the address at which pods reach that port of the machine's loopback."""
+        with listen_in(self._init, NODE_IP) as listener:
+            in_background(relay, listener, port)
+            try:
+                yield f"{NODE_IP}:{listener.getsockname()[1]}"
+            finally:
+                listener.shutdown(socket.SHUT_RDWR)
 
     @contextlib.contextmanager
     def namespace(self):

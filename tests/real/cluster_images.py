@@ -10,6 +10,7 @@ import importlib.util
 import io
 import json
 import marshal
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -36,7 +37,8 @@ def built_image():
     with archive.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not archive.exists():
-            with private_engine() as engine, tempfile.TemporaryDirectory() as home:
+            in_memory = "/dev/shm" if shutil.disk_usage("/dev/shm").free > 2**32 else None
+            with private_engine(under=in_memory) as engine, tempfile.TemporaryDirectory() as home:
                 Path(home, "config.toml").write_text('[docker]\nnetwork = "host"\n')
                 command = [sys.executable, "-m", "roost", "image", "build", IMAGE, "--base", BASE_IMAGE]
                 subprocess.run(command, env=engine.env | {"ROOST_HOME": home}, stdout=sys.stderr, check=True)

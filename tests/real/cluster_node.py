@@ -19,10 +19,11 @@ import traceback
 from pathlib import Path
 from urllib.error import HTTPError
 
-from cluster import NODE, STATE, STORAGE_CLASSES, VOLUMES, Api, kubeconfig, locked, waiting_for
+from cluster import NODE, NODE_IP, STATE, STORAGE_CLASSES, VOLUMES, Api, kubeconfig, locked, waiting_for
 from cluster_images import PAUSE_IMAGE, write_images
+from relaying import in_background, relay
 
-NODE_IP, SERVICE_IP = "10.77.0.1", "10.78.0.1"
+SERVICE_IP = "10.78.0.1"
 PROVISIONER = "roost.test/local"
 CONTAINERD = f"{STATE}/containerd.sock"
 CERTIFICATE, KEY = f"{STATE}/server.crt", f"{STATE}/server.key"
@@ -50,7 +51,7 @@ def main(directory, programs, image, cgroup, listening):
     token = secrets.token_hex(16)
     run_api_server(directory, token)
     listener = socket.socket(fileno=int(listening))
-    in_background(relay, listener)
+    in_background(relay, listener, 443)
 
     certificate = base64.b64encode(Path(CERTIFICATE).read_bytes()).decode()
     inside = write("kubeconfig", kubeconfig("https://127.0.0.1", certificate, token, "default"))
@@ -216,28 +217,6 @@ def watch(api, resource, handle):
                         handle(api, event["object"])
 
 
-def relay(listener):
-    """The listener is the machine's, and the API server is in here."""
-
-    def pour(source, sink):
-        with contextlib.suppress(OSError):
-            while data := source.recv(256 * 1024):
-                sink.sendall(data)
-        with contextlib.suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
-
-    def join(client):
-        with client, contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", 443)) as server:
-            for end in (client, server):
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            answering = in_background(pour, server, client)
-            pour(client, server)
-            answering.join()
-
-    while True:
-        in_background(join, listener.accept()[0])
-
-
 def keep(directory, program, **flags):
     """Runs it again whenever it ends, unless a test holds it down."""
     command = [program, *(f"--{name.replace('_', '-')}={value}" for name, value in flags.items())]
@@ -251,12 +230,6 @@ def keep(directory, program, **flags):
                 assert process.wait() < 0, f"{program} failed; see {log.name}"
 
     in_background(forever)
-
-
-def in_background(function, *arguments):
-    thread = threading.Thread(target=function, args=arguments, daemon=True)
-    thread.start()
-    return thread
 
 
 def give_up(failure):

@@ -48,11 +48,11 @@ class DockerEngine:
 
 
 @contextlib.contextmanager
-def private_engine():
+def private_engine(under=None):
     if os.getuid() or not shutil.which("dockerd", path=PATH):
         pytest.fail("the tests' Docker engine needs root, and what `.ci/install-packages` installs", pytrace=False)
     files = component("debian", "root.tar")
-    with tempfile.TemporaryDirectory(prefix="engine-") as name:  # short, for the sake of its sockets
+    with tempfile.TemporaryDirectory(prefix="engine-", dir=under) as name:  # short, for the sake of its sockets
         directory, engine = Path(name), DockerEngine(name)
         settings = {
             "hosts": [engine.host],

@@ -69,7 +69,7 @@ if ! venv/bin/python -B -c 'import msgspec, psutil, pyghostty, acp, mcp' 2>/dev/
     "$installer" -m pip install --no-cache-dir --no-compile --target packages -c versions.txt $(cat needed.txt)
     rm -rf installer
 fi
-venv/bin/python -m compileall -qq packages || true
+venv/bin/python -m compileall -qq -j0 packages || true
 # Python tools may use what the image has, which comes after Roost's own.
 "$python" -c 'import site
 for path in site.getsitepackages(): print(f"import site; site.addsitedir({path!a})")' >>"$site/roost.pth"
