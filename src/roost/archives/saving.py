@@ -15,6 +15,7 @@ from roost.archives.masking import Masker
 from roost.archives.packing import Packer, publish
 from roost.core import events as e
 from roost.core import limits
+from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.snapshots import Snapshot
 from roost.core.spec import is_inline
@@ -25,7 +26,7 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow
 from roost.store.store import Store
 from roost.workspaces import portable
-from roost.workspaces.git import GitMissing, to_the_end
+from roost.workspaces.git import GitMissing
 from roost.workspaces.places import is_within
 
 

@@ -14,6 +14,7 @@ from roost.blueprints.bundle import Bundle
 from roost.blueprints.shelf import Shelf
 from roost.blueprints.shipping import shipped
 from roost.core import limits
+from roost.core.background import to_the_end
 from roost.core.blueprints import BlueprintInfo, is_git_url, without_credentials
 from roost.core.errors import RoostError, suggest
 from roost.core.names import new_id
@@ -128,7 +129,6 @@ class Blueprints:
 
     async def sweep(self) -> None:
         """Delete the files that nothing needs any more."""
-        from roost.workspaces.git import to_the_end
 
         async def sweep() -> None:
             async with self._changing:
@@ -173,7 +173,6 @@ class Blueprints:
         return None
 
     async def _put(self, bundle: Bundle, scratch: str) -> Bundle:
-        from roost.workspaces.git import to_the_end
 
         async with self._changing:
             self._drafts[os.path.basename(scratch)] = [member.digest for member in bundle.members]
@@ -229,7 +228,7 @@ class Blueprints:
 
     @contextlib.asynccontextmanager
     async def _draft(self) -> AsyncIterator[str]:
-        from roost.workspaces.git import shown, to_the_end
+        from roost.workspaces.git import shown
 
         scratch = self.shelf.folder(name := new_id("draft"))
         self._drafts[name] = []

@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from roost.core import limits
+from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.jobs import FILES_JOB, Job
 from roost.core.names import new_id
@@ -17,7 +18,6 @@ from roost.home.volumes import too_much
 from roost.link import pieces
 from roost.link.files import Batch, Get, Put, Remove, Step
 from roost.runtimes.handle import Handle
-from roost.workspaces.git import to_the_end
 
 T = TypeVar("T")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from roost.core import events as e
+from roost.core.background import to_the_end
 from roost.core.environ import for_commands
 from roost.core.errors import RoostError
 from roost.core.names import check_name, new_id
@@ -70,7 +71,6 @@ class Snapshots:
     ) -> Restored:
         from roost.archives.format import Damaged
         from roost.archives.unpacking import unpack
-        from roost.workspaces.git import to_the_end
 
         given = {field: value for field, value in fields.items() if value is not None}
         try:
@@ -146,7 +146,6 @@ class Snapshots:
     @contextlib.asynccontextmanager
     async def _provisional(self, agent_id: str) -> AsyncIterator[str]:
         """A directory that stays only if its agent is committed. After a crash, `Trees.sweep` finds the mark."""
-        from roost.workspaces.git import to_the_end
         from roost.workspaces.places import delete_directory
 
         async def settle() -> None:

@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from roost.core import events as e
+from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.spec import WORKTREE_FIELDS
@@ -222,7 +223,7 @@ class Trees:
 
     async def _with_a_copy(self, agent_id: str, setup: e.Setup) -> Draft:
         from roost.home.volumes import copy_in
-        from roost.workspaces.git import explained, to_the_end
+        from roost.workspaces.git import explained
 
         source, workspace = setup.spec.dir or "", self._home.files(agent_id, None).workspace
 

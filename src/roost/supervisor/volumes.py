@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 from roost.core import events as e
 from roost.core import limits
+from roost.core.background import to_the_end
 from roost.core.driver import WorkerGone
 from roost.core.errors import Obstacle, RoostError
 from roost.core.plans import Plan
@@ -26,7 +27,6 @@ from roost.store.store import Store
 from roost.supervisor.courier import Courier
 from roost.supervisor.supplies import Supplies
 from roost.supervisor.workers import Workers
-from roost.workspaces.git import to_the_end
 from roost.workspaces.places import delete_directory
 
 _ATTEMPTS = 3

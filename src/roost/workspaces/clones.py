@@ -6,11 +6,12 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.trees import Diff, Tree
 from roost.workspaces import branches, bundles, changes, history, places
 from roost.workspaces.branches import HEADS
-from roost.workspaces.git import ANY_STATUS, Git, shown, to_the_end
+from roost.workspaces.git import ANY_STATUS, Git, shown
 from roost.workspaces.orders import Answer, Compare, LayOut, Order, Report, Save, TakeIn
 from roost.workspaces.transfer import Worker, garbled, transfer
 

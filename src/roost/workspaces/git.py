@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from roost.core import limits, text
-from roost.core.background import to_the_end as to_the_end
+from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 
 T = TypeVar("T")

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
 from roost.workspaces import branches, cloning, copying, history, places
 from roost.workspaces.branches import HEADS
-from roost.workspaces.git import ANY_STATUS, Git, shown, some, to_the_end
+from roost.workspaces.git import ANY_STATUS, Git, shown, some
 from roost.workspaces.places import Locks, Place
 
 _CLAIM = "roost-claim"

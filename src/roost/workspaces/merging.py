@@ -5,11 +5,12 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.trees import FileChange, Tree
 from roost.workspaces import branches, changes, history, obstacles, places
 from roost.workspaces.branches import HEADS
-from roost.workspaces.git import Git, shown, to_the_end
+from roost.workspaces.git import Git, shown
 from roost.workspaces.places import Locks
 from roost.workspaces.sites import Site
 

@@ -4,11 +4,12 @@ import asyncio
 import os
 from collections.abc import Sequence
 
+from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
 from roost.workspaces import branches, history, snapshot
 from roost.workspaces.branches import HEADS
-from roost.workspaces.git import ANY_STATUS, Git, joined, shown, some, to_the_end
+from roost.workspaces.git import ANY_STATUS, Git, joined, shown, some
 from roost.workspaces.places import Locks, git_file, write_note
 
 _UNFINISHED = {

@@ -6,9 +6,10 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
+from roost.core.background import to_the_end
 from roost.core.trees import Diff, Tree
 from roost.workspaces import changes, copying, making, places, saving
-from roost.workspaces.git import Git, to_the_end
+from roost.workspaces.git import Git
 
 
 class Site(Protocol):

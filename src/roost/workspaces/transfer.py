@@ -10,10 +10,10 @@ from pathlib import Path
 import msgspec
 
 from roost.core import limits, text
+from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.home.beneath import open_beneath
 from roost.workspaces import places
-from roost.workspaces.git import to_the_end
 from roost.workspaces.orders import ANSWER, BUNDLE, ORDER, Answer, Order, Save, TakeIn
 
 ANSWER_BYTES = 64 * limits.MIB

@@ -136,7 +136,9 @@ class Api:
         """Each as a verb and a resource."""
         namespace = self.place.namespace
         review = await self.request("POST", f"{_REVIEWS}/selfsubjectrulesreviews", {"spec": {"namespace": namespace}})
-        rules = [rule for rule in review["status"].get("resourceRules") or () if not rule.get("resourceNames")]
+        if not isinstance(status := review.get("status"), dict):
+            raise Obstacle(f"the server of the context {self.place.context!r} is no API server; mend the kubeconfig")
+        rules = [rule for rule in status.get("resourceRules") or () if not rule.get("resourceNames")]
 
         async def allowed(group: str, resource: str, verb: str) -> bool:
             wanted = {"apiGroups": group, "resources": resource, "verbs": verb}

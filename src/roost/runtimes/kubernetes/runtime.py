@@ -122,6 +122,8 @@ class KubernetesRuntime:
 
     async def close(self) -> None:
         """What is left undone stays on record for the next supervisor."""
+        for agent_id in self._removals:
+            log.warning("the pod %s is left for the next supervisor to delete", pod_name(agent_id))
         await self._chores.cancel()
         for agent_id in list(self._stays):
             await self._end_stay(agent_id)
