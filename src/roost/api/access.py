@@ -1,5 +1,6 @@
 """Who is calling, and whether they may."""
 
+import contextlib
 import os
 import zlib
 from collections.abc import Collection
@@ -11,7 +12,7 @@ from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.network import check_host_and_origin
 from roost.core.views import Token
-from roost.supervisor.tokens import OWNER, Tokens
+from roost.supervisor.tokens import OWNER, Tokens, is_browser
 
 PAGE_KEY = "page_key"  # in the query, for a WebSocket, which a page cannot give headers
 _PAGE_KEY_HEADER = "Roost-Page-Key"
@@ -38,15 +39,16 @@ def admit(request: web.Request, route: Route, tokens: Tokens, cookie: Cookie, ho
     """`hosts` are the names of the TCP listener that the request came to, and None for the home's socket."""
     if hosts is not None:
         check_host_and_origin(request.headers.get("Host"), request.headers.get("Origin"), hosts)
+    if (page_key := request.headers.get(_PAGE_KEY_HEADER, request.query.get(PAGE_KEY))) is not None:
+        with contextlib.suppress(RoostError):
+            if is_browser(browser := tokens.identify(request.cookies.get(cookie.name, "") + page_key)):
+                return browser
     if route.public:
         return _NOBODY
+    if page_key is not None:
+        raise RoostError("unauthorized", "this browser is not signed in; run `roost web`")
     if hosts is None and "Authorization" not in request.headers:
         return OWNER
-    if (page_key := request.headers.get(_PAGE_KEY_HEADER, request.query.get(PAGE_KEY))) is not None:
-        try:
-            return tokens.identify(request.cookies.get(cookie.name, "-") + page_key)
-        except RoostError:
-            raise RoostError("unauthorized", "this browser is not signed in; run `roost web`") from None
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         fix = "set ROOST_TOKEN, or send `Authorization: Bearer TOKEN`. `roost token add` on the server makes one"

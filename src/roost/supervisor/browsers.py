@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from roost.core import limits
 from roost.core.errors import RoostError
-from roost.core.views import SignInCode
+from roost.core.views import SignInCode, Token
 from roost.supervisor.settings import Environ
 from roost.supervisor.tokens import Tokens
 
@@ -31,11 +31,12 @@ class Browsers:
         self._codes = dict([*self._codes.items(), (invitation.code, invitation.expires_at)][-limits.BROWSERS :])
         return invitation
 
-    async def sign_in(self, code: str) -> Halves:
+    async def sign_in(self, code: str, before: Token) -> Halves:
+        """A browser that is signed in already gives its old token up, or it would crowd the others out."""
         if self._codes.pop(code, 0) < time.time():
             raise RoostError("unauthorized", "this link has been used or has expired; `roost web` makes a new one")
         halves = Halves(os.urandom(32).hex(), os.urandom(32).hex())
-        await self._tokens.add_browser("".join(halves))
+        await self._tokens.add_browser("".join(halves), before)
         return halves
 
     async def sign_all_out(self) -> None:

@@ -55,12 +55,13 @@ class Tokens:
             await self._change(lambda db: db.add_token(_digest(secret), token))
         return NewToken(token.name, token.scope, token.created_at, secret)
 
-    async def add_browser(self, secret: str) -> None:
+    async def add_browser(self, secret: str, in_place_of: Token) -> None:
         token = Token(_BROWSER + os.urandom(4).hex(), "full", time.time())
         async with self._changing:
             await self._change(lambda db: db.add_token(_digest(secret), token))
             browsers = list(filter(is_browser, self.listing()))
-            await self._revoke({*browsers[: -limits.BROWSERS], *filter(_has_expired, browsers)})
+            staying = [other for other in browsers if other != in_place_of and not _has_expired(other)]
+            await self._revoke({*browsers} - {*staying[-limits.BROWSERS :]})
 
     async def revoke(self, name: str) -> Token:
         async with self._changing:

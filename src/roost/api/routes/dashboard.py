@@ -49,9 +49,9 @@ class SignedIn(Struct):
 
 
 @route("POST", "/api/sign-in", public=True)
-async def sign_in(supervisor: Supervisor, body: Invitation, cookie: Cookie) -> SignedIn:
+async def sign_in(supervisor: Supervisor, body: Invitation, caller: Token, cookie: Cookie) -> SignedIn:
     """Exchange a code for a cookie and a page key, which together are a token with the scope full."""
-    cookie.value, page_key = await supervisor.browsers.sign_in(body.code)
+    cookie.value, page_key = await supervisor.browsers.sign_in(body.code, caller)
     return SignedIn(page_key)
 
 

@@ -1,0 +1,68 @@
+// Numbers, times and untrusted text, as people read them.
+
+import { h } from "./dom.js";
+
+const ESCAPES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\))/g;
+const CONTROLS = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+const UNSEEN = /((?![\t\n])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\u115f\u1160\u3164\uffa0])/u;
+
+/** For reading: without escape sequences, or anything that would reorder what follows. @param {string} text */
+export const plain = (text) => text.replace(ESCAPES, "").replace(CONTROLS, "");
+
+/** For deciding on: all of it, with what cannot be seen shown by its code. @param {string} text @returns {Child[]} */
+export const exact = (text) =>
+  text.split(UNSEEN).map((part, index) => {
+    const code = () => (part.codePointAt(0) ?? 0).toString(16).toUpperCase().padStart(4, "0");
+    return index % 2 ? h("span", "unseen", `U+${code()}`) : part;
+  });
+
+/** A message of Roost's own, which puts commands in backticks. @param {string} text @returns {Child[]} */
+export const advice = (text) =>
+  plain(text)
+    .split(/`([^`\n]+)`/)
+    .map((part, index) => (index % 2 ? h("code", null, part) : part));
+
+/** @param {number | null} usd */
+export function dollars(usd) {
+  if (usd === null) return "unknown";
+  const digits = usd > 0 && usd < 0.01 ? 4 : 2;
+  return `$${usd.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
+}
+
+/** @param {number} count @param {string} noun */
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  const [size, unit] =
+    seconds >= 172800 ? [86400, "d"] : seconds >= 3600 ? [3600, "h"] : seconds >= 60 ? [60, "m"] : [1, "s"];
+  return `${Math.floor(Math.max(0, seconds) / size)}${unit}`;
+}
+
+const CLOCK = new Intl.DateTimeFormat(undefined, { hour: "numeric", minute: "2-digit" });
+const DATE = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+
+/** With the date, unless that is today. @param {number} time */
+export const clock = (time) =>
+  (new Date(time * 1000).toDateString() === new Date().toDateString() ? CLOCK : DATE).format(time * 1000);
+
+/** How long ago, kept current. @param {number} time */
+export function age(time, suffix = "") {
+  const element = h("time", { "data-since": time, "data-suffix": suffix, title: DATE.format(time * 1000) });
+  showAge(element);
+  return element;
+}
+
+/** @param {HTMLElement} element */
+function showAge(element) {
+  const text = duration(Date.now() / 1000 - Number(element.dataset.since)) + element.dataset.suffix;
+  if (element.textContent !== text) element.textContent = text;
+}
+
+setInterval(
+  () => document.hidden || document.querySelectorAll("time").forEach((one) => one.dataset.since && showAge(one)),
+  1000,
+);
+
+/** @param {string} word such as external_wait */
+export const spoken = (word) => word.charAt(0).toUpperCase() + word.slice(1).replaceAll("_", " ");

@@ -1,0 +1,49 @@
+// Keyboard navigation. A control takes part through `data-key`, and a row or card through `data-item`.
+
+export const SHORTCUTS = [
+  ["1 2 3", "Inbox, Fleet, Activity"],
+  ["n", "New agent"],
+  ["j k", "Next and previous card or row"],
+  ["Enter", "Open it"],
+  ["a d", "Approve or deny it"],
+  ["e", "Mark it read"],
+  ["/", "Filter, answer or write a message"],
+  ["[ ]", "An agent's previous and next tab"],
+  ["Esc", "Leave a text box"],
+  ["Ctrl+]", "Leave a terminal"],
+  ["?", "This list"],
+];
+
+/** @param {KeyboardEvent} event */
+export function onKey(event) {
+  const target = /** @type {HTMLElement} */ (event.target);
+  if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || target.closest("dialog")) return;
+  const item = /** @type {HTMLElement | null} */ (target.closest("[data-item]"));
+  if (target.matches("input, textarea, select")) {
+    if (event.key === "Escape" && !event.isComposing) item ? item.focus() : target.blur();
+    return;
+  }
+  const key = event.key;
+  const step = { j: 1, k: -1, ...(target === item && { ArrowDown: 1, ArrowUp: -1 }) }[key];
+  if (step) move(item, step);
+  else if (event.repeat || (key === "Enter" && target !== item) || !press(key, item)) return;
+  event.preventDefault();
+}
+
+/** @param {HTMLElement | null} from @param {number} step */
+function move(from, step) {
+  const items = /** @type {HTMLElement[]} */ ([...document.querySelectorAll("[data-item]")]);
+  const next = items[from ? items.indexOf(from) + step : 0];
+  next?.focus({ preventScroll: true });
+  next?.scrollIntoView({ block: "nearest" });
+}
+
+/** A card's keys work only while it has the focus. @param {string} key @param {HTMLElement | null} item */
+function press(key, item) {
+  const controls = /** @type {HTMLElement[]} */ ([...document.querySelectorAll(`[data-key="${CSS.escape(key)}"]`)]);
+  const control = [item, null].flatMap((owner) => controls.filter((one) => one.closest("[data-item]") === owner))[0];
+  if (!control || control.closest(".settling")) return false;
+  if (control.matches("input, textarea")) control.focus();
+  else control.click();
+  return true;
+}

@@ -1,0 +1,119 @@
+// Open requests: exactly what is asked, and the ways to decide it.
+
+import { path, post } from "../core/api.js";
+import { h, keyed } from "../core/dom.js";
+import { agentNamed } from "../core/fleet.js";
+import { age, counted, exact } from "../core/format.js";
+import { agentPlace, drafts } from "../core/places.js";
+import { markedLines } from "./diff.js";
+import { attempt, problemBox } from "./feedback.js";
+import { icon } from "./icons.js";
+import { badge, stateLook } from "./state.js";
+
+const SETTLING_MS = 500;
+
+/** @returns {[HTMLElement, (requests: OpenRequest[]) => void]} */
+export function requestList() {
+  const list = h("div", "cards");
+  const show = keyed(list, (/** @type {OpenRequest} */ request) => request.id, card);
+  let [timer, before] = [0, ""];
+  return [
+    list,
+    (requests) => {
+      const replaced = before && requests.length && requests[0].id !== before;
+      before = requests[0]?.id ?? "";
+      if (!(show(requests) || replaced)) return;
+      // A card has moved to where another was, so a click or a key that was meant for that one must do nothing.
+      list.classList.add("settling");
+      clearTimeout(timer);
+      timer = setTimeout(() => list.classList.remove("settling"), SETTLING_MS);
+    },
+  ];
+}
+
+/** @param {OpenRequest} request */
+function card(request) {
+  const isQuestion = request.kind === "question";
+  const problem = problemBox();
+  const words = h("textarea", {
+    rows: 1,
+    "data-key": "/",
+    "aria-label": isQuestion ? "Your answer" : "A reason for denying",
+    placeholder: isQuestion ? "Your answer" : "If you deny it, say why (optional)",
+    oninput: () => drafts.set(request.id, words.value),
+    onkeydown: (/** @type {KeyboardEvent} */ event) =>
+      isQuestion && isPlainEnter(event) && (event.preventDefault(), answer()),
+  });
+  words.value = drafts.get(request.id) ?? "";
+
+  /** @param {string} decision @param {object} [body] */
+  const decide = (decision, body) =>
+    attempt(element, problem, async () => {
+      await post(path`/requests/${request.id}/${decision}`, body);
+      drafts.set(request.id, null);
+    });
+  const answer = () => decide("answer", { text: words.value });
+  /** The second half of a double click may land on the next card. @param {object} body */
+  const approving = (body) => (/** @type {MouseEvent} */ event) => event.detail < 2 && decide("approve", body);
+  const always = {
+    class: "quiet",
+    title: `Also allow ${request.pattern} from now on`,
+    onclick: approving({ always: true }),
+  };
+
+  const element = h(
+    "article",
+    { class: "card request", "data-item": true, tabindex: -1, "aria-label": `${request.agent}: ${request.kind}` },
+    cardHead(request.agent, badge(stateLook({ state: "blocked", reason: request.kind })), request.created_at),
+    isQuestion ? h("p", "question", exact(request.text)) : subject(request),
+    h(
+      "div",
+      "actions",
+      words,
+      !isQuestion && request.pattern && h("button", always, "Always allow"),
+      h(
+        "button",
+        { "data-key": "d", onclick: () => decide("deny", { reason: words.value || null }) },
+        isQuestion ? "Decline" : "Deny",
+      ),
+      isQuestion
+        ? h("button", { class: "primary", onclick: answer }, "Answer")
+        : h("button", { class: "primary", "data-key": "a", onclick: approving({}) }, icon("check"), "Approve"),
+    ),
+    problem,
+  );
+  return element;
+}
+
+/** It is never cut short or put in a box that scrolls, where the end of a command could hide. @param {OpenRequest} request */
+function subject({ tool, text }) {
+  const [first, ...rest] = text.split("\n");
+  if (tool !== "exec" && /^(write|edit)_file /.test(first) && rest.length && rest.every((line) => /^[-+]/.test(line))) {
+    const title = h(
+      "div",
+      "file-title",
+      h("span", "path", exact(first)),
+      h("span", "muted", counted(rest.length, "line")),
+    );
+    return h("div", "file", title, markedLines(rest, first.replace(/ \(every match\)$/, "")));
+  }
+  return h("pre", tool === "exec" ? "code command" : "code", exact(text));
+}
+
+/** @param {string} name @param {Child} status @param {number} time */
+export function cardHead(name, status, time, tab = "conversation") {
+  const group = agentNamed(name)?.group;
+  const link = h("a", { class: "name", href: agentPlace(name, tab), "data-key": "Enter" }, name);
+  return h(
+    "header",
+    null,
+    link,
+    status,
+    group && h("span", "chip", exact(group)),
+    h("span", "when", age(time, " ago")),
+  );
+}
+
+/** On a touch screen, Enter is the only way to begin a new line. @param {KeyboardEvent} event */
+export const isPlainEnter = (event) =>
+  event.key === "Enter" && !event.shiftKey && !event.isComposing && !matchMedia("(pointer: coarse)").matches;

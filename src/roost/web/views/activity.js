@@ -1,0 +1,106 @@
+// Cost over time, and who was working, blocked or idle.
+
+import { get, path } from "../core/api.js";
+import { fill, h } from "../core/dom.js";
+import { allAgents, fleet, reloadOn } from "../core/fleet.js";
+import { counted, dollars, plain } from "../core/format.js";
+import { agentPlace, remember } from "../core/places.js";
+import { costChart, lanes, legend, ranking } from "../parts/charts.js";
+import { firstAgent, problemBox, showProblem } from "../parts/feedback.js";
+import { groupPicker } from "../parts/groups.js";
+
+const RANGES = new Map(
+  Object.entries({ "5m": 300, "15m": 900, "1h": 3600, "6h": 21600, "24h": 86400, "7d": 604800, "30d": 2592000 }),
+);
+const LANES = 60;
+const RANKED = 6;
+
+/** @type {View} */
+export function activityView({ query }, signal) {
+  const title = h("h1", null, "Activity");
+  if (!fleet.agents.size) return h("div", "page", title, firstAgent());
+  const choice = {
+    range: RANGES.has(query.get("range") ?? "") ? String(query.get("range")) : fittingRange(),
+    group: query.get("group") ?? "",
+  };
+  const [cost, timeline, byGroup, byAgent] = [1, 2, 3, 4].map(() => h("section", "card"));
+  const problem = problemBox();
+  let asked = 0;
+
+  async function load() {
+    const mine = ++asked;
+    for (const chip of chips) chip.ariaPressed = String(chip.textContent === choice.range);
+    const inGroup = choice.group && path`&group=${choice.group}`;
+    const stretch = path`/timeline?seconds=${RANGES.get(choice.range) ?? 0}&agents=${LANES}`;
+    try {
+      /** @type {[Timeline, Cost[]]} */
+      const [found, groups] = await Promise.all([get(stretch + inGroup), get(`/costs?by=group${inGroup}`)]);
+      if (mine === asked) draw(found, groups);
+    } catch (error) {
+      if (fleet.link === "live") showProblem(problem, error);
+    }
+  }
+
+  /** @param {Timeline} found @param {Cost[]} groups */
+  function draw(found, groups) {
+    const total = found.spent.reduce((sum, step) => sum + step.known_usd, 0);
+    const unpriced = found.spent.reduce((sum, step) => sum + step.unpriced, 0);
+    const span = found.truncated
+      ? "since the chart's start; more happened before than can be shown"
+      : `in the last ${choice.range}`;
+    const note = `${span}${unpriced ? `, and ${counted(unpriced, "call")} of unknown cost` : ""}`;
+    fill(problem);
+    fill(
+      cost,
+      h("header", null, h("h2", null, "Cost"), h("strong", "figure", dollars(total)), h("span", "muted", note)),
+      costChart(found),
+    );
+    const leftOut =
+      found.left_out > 0 &&
+      h("p", "note", `${counted(found.left_out, "agent")} that acted less recently are not shown.`);
+    fill(timeline, h("header", null, h("h2", null, "Timeline"), legend()), lanes(found), leftOut);
+    const agents = allAgents().filter((agent) => !choice.group || agent.group === choice.group);
+    const dearest = agents.map(({ name, cost_usd }) => ({
+      label: h("a", { href: agentPlace(name) }, name),
+      usd: cost_usd ?? 0,
+    }));
+    fill(byAgent, heading("By agent"), ranking(dearest, RANKED));
+    const ofGroups = groups.map(({ name, known_usd, cap_usd }) => ({
+      label: plain(name ?? "No group"),
+      usd: known_usd,
+      cap: cap_usd,
+    }));
+    fill(byGroup, heading("By group"), ranking(ofGroups, RANKED));
+  }
+
+  /** @param {Partial<typeof choice>} change */
+  const choose = (change) => (remember(Object.assign(choice, change)), load());
+  const chips = [...RANGES.keys()].map((range) => h("button", { onclick: () => choose({ range }) }, range));
+  const toolbar = h(
+    "div",
+    "toolbar",
+    h("div", "segments", chips),
+    groupPicker(choice.group, signal, (group) => choose({ group })),
+  );
+  // Time passes even when nothing happens.
+  const look = reloadOn(signal, () => [fleet.seq, Math.floor(Date.now() / 10_000)], load, 2000);
+  const timer = setInterval(() => document.hidden || look(), 10_000);
+  signal.addEventListener("abort", () => clearInterval(timer));
+  return h(
+    "div",
+    "page",
+    h("div", "page-title", title),
+    toolbar,
+    problem,
+    h("div", "cards", cost, timeline, h("div", "pair", byAgent, byGroup)),
+  );
+}
+
+/** @param {string} text */
+const heading = (text) => h("header", null, h("h2", null, text), h("span", "muted", "all time, as far as it is known"));
+
+/** The shortest that holds all of the fleet's life, up to a day. */
+function fittingRange() {
+  const life = Date.now() / 1000 - allAgents().reduce((oldest, agent) => Math.min(oldest, agent.created_at), Infinity);
+  return [...RANGES].find(([, seconds]) => seconds >= Math.min(life, 86400))?.[0] ?? "24h";
+}

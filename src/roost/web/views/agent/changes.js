@@ -1,0 +1,136 @@
+// What an agent has changed, what its check said, and merging it.
+
+import { get, path, post } from "../../core/api.js";
+import { fill, folded, h, refill } from "../../core/dom.js";
+import { isBusy, reloadOn, watch } from "../../core/fleet.js";
+import { advice, age, counted, exact, plain } from "../../core/format.js";
+import { diffView, tally } from "../../parts/diff.js";
+import { attempt, empty, problemBox } from "../../parts/feedback.js";
+import { icon } from "../../parts/icons.js";
+import { badge } from "../../parts/state.js";
+
+/** @type {import("./page.js").Tab} */
+export function changesTab(current, signal) {
+  const { name, branch } = current();
+  const [summary, check, verdict, problem] = [
+    h("div", "summary"),
+    h("div"),
+    h("div", { role: "status" }),
+    problemBox(),
+  ];
+  const files = h("div", "cards", h("p", "note belated", "Comparing…"));
+  const squash = h("input", { type: "checkbox" });
+  const button = h("button", { class: "primary", onclick: () => merge(false) }, icon("branch"), "Merge");
+  const controls = h("div", { class: "actions", hidden: true }, h("label", "tick", squash, "Squash"), button);
+  const card = h(
+    "section",
+    { class: "card", hidden: true },
+    h("header", null, summary, controls),
+    check,
+    verdict,
+    problem,
+  );
+
+  /** @param {boolean} fix */
+  const merge = (fix) =>
+    attempt(card, problem, async () => {
+      fill(
+        verdict,
+        h("div", "notice", icon("working"), current().spec.check ? "Checking the merged result…" : "Merging…"),
+      );
+      const outcome = await post(path`/agents/${name}/merge`, { squash: squash.checked, fix }).finally(() =>
+        fill(verdict),
+      );
+      fill(
+        verdict,
+        mergeReport(outcome, () => merge(true)),
+      );
+      await load();
+    });
+
+  async function load() {
+    const checks = get(
+      path`/agents/${name}/history?last=1&types=command.finished,check.due,message.started,turn.followed_up`,
+    );
+    try {
+      /** @type {[Diff, LogEvent[]]} */
+      const [diff, [last]] = await Promise.all([get(path`/agents/${name}/diff`), checks]);
+      const cut =
+        diff.truncated &&
+        h("p", "note", advice(`The patch is too long to show whole. The rest is in \`${current().dir}\`.`));
+      refill(files, diff, () =>
+        diff.files.length
+          ? [diffView(diff), cut]
+          : empty("branch", "No changes", "It has changed nothing that is not merged."),
+      );
+      refill(summary, [diff.files.length, diff.added, diff.removed], () => [
+        h("h2", null, `${counted(diff.files.length, "file")} changed`),
+        tally(diff.added, diff.removed),
+      ]);
+      refill(check, [last?.seq, current().spec.check, isBusy(current())], () => checkReport(current(), last));
+      card.hidden = !diff.files.length && !verdict.firstChild;
+      controls.hidden = !branch || !diff.files.length;
+    } catch (error) {
+      const message = error instanceof Error ? error.message : "";
+      refill(files, message, () => empty("branch", "No diff to show", message));
+    }
+  }
+
+  reloadOn(signal, () => [current().state, current().active_at], load, 1000);
+  watch(signal, () => {
+    button.disabled = isBusy(current());
+    button.title = button.disabled ? "It is still at work" : "The result is checked before the branch moves";
+  });
+  return h("div", "scroller-plain", h("div", "page cards", card, files));
+}
+
+/** A check counts only if no turn has begun since. @param {Agent} agent @param {LogEvent | undefined} last */
+function checkReport(agent, last) {
+  const command = agent.spec.check && h("code", null, plain(agent.spec.check));
+  if (last?.type === "command.finished" && last.data.purpose === "check") {
+    const { ok, output } = last.data;
+    const title = [
+      badge(ok ? ["Check passed", "done", "good"] : ["Check failed", "failed", "bad"]),
+      h("code", null, plain(last.data.command)),
+      h("span", "muted", age(last.time, " ago")),
+      icon("chevron"),
+    ];
+    return folded("call", title, () => h("div", "call-body", h("pre", "code", plain(output) || "(no output)")), !ok);
+  }
+  if (!command) return h("div", "notice", icon("idle"), "It has no check, so nothing has tested this.");
+  const running = last?.type === "check.due" && isBusy(agent);
+  return h(
+    "div",
+    "notice",
+    badge(running ? ["Check running", "working", "busy"] : ["Not checked", "idle", "calm"]),
+    command,
+  );
+}
+
+/** @param {Merge} merge @param {() => void} handBack */
+function mergeReport({ status, target, commit, files, output, message, warnings }, handBack) {
+  const words = {
+    merged: `Merged into ${target} as \`${commit?.slice(0, 8)}\`.`,
+    up_to_date: `${target} has all of this already.`,
+    conflict: `Not merged: it conflicts with ${target}.`,
+    check_failed: `Not merged: with ${target} brought in, the check fails.`,
+    blocked: `Not merged: files in your checkout of ${target} are in the way. Commit or stash them.`,
+  }[status];
+  const ok = status === "merged" || status === "up_to_date";
+  return h(
+    "div",
+    `verdict ${ok ? "good" : "bad"}`,
+    h("div", "notice", icon(ok ? "done" : "failed"), h("strong", null, advice(words ?? status))),
+    ["conflict", "blocked"].includes(status) &&
+      h(
+        "ul",
+        null,
+        files.map((file) => h("li", null, h("code", null, exact(file)))),
+      ),
+    output && h("pre", "code", plain(output)),
+    warnings.map((warning) => h("p", null, "Note that ", advice(warning), ".")),
+    message
+      ? h("p", null, "The agent has been asked to mend it.")
+      : !ok && status !== "blocked" && h("button", { onclick: handBack }, "Ask the agent to mend it"),
+  );
+}

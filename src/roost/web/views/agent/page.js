@@ -1,0 +1,137 @@
+// One agent: its state, what can be done with it, and a tab of its work.
+
+import { call, path, post } from "../../core/api.js";
+import { fill, h, refill } from "../../core/dom.js";
+import { agentNamed, fleet, watch } from "../../core/fleet.js";
+import { advice, dollars, plain } from "../../core/format.js";
+import { agentPlace } from "../../core/places.js";
+import { attempt, dialog, empty, problemBox, toast } from "../../parts/feedback.js";
+import { icon } from "../../parts/icons.js";
+import { badge, doing, stateLook } from "../../parts/state.js";
+import { changesTab } from "./changes.js";
+import { conversationTab } from "./conversation.js";
+import { detailsTab, memoryTab } from "./details.js";
+import { schedulesTab } from "./schedules.js";
+import { terminalTab } from "./terminal.js";
+
+/** @typedef {(current: () => Agent, signal: AbortSignal) => HTMLElement} Tab */
+
+/** @type {[name: string, label: string, tab: Tab, applies?: (agent: Agent) => boolean][]} */
+const TABS = [
+  ["terminal", "Terminal", terminalTab, (agent) => agent.kind === "terminal"],
+  ["conversation", "Conversation", conversationTab],
+  ["changes", "Changes", changesTab],
+  ["details", "Details", detailsTab],
+  ["memory", "Memory", memoryTab, (agent) => agent.kind === "builtin"],
+  ["schedules", "Schedules", schedulesTab],
+];
+
+/** @type {View} */
+export function agentView({ path: [, name = "", tab] }, signal) {
+  const element = h("div", "agent-page");
+  let shown = new AbortController();
+  signal.addEventListener("abort", () => shown.abort());
+  /** @type {string | undefined | null} */
+  let shownId = null;
+  // One that has just been made may not have been heard of yet.
+  watch(signal, () => {
+    const agent = agentNamed(name);
+    if (agent?.id === shownId) return;
+    shown.abort();
+    [shown, shownId] = [new AbortController(), agent?.id];
+    fill(element, agent ? page(agent, tab, shown.signal) : missing(name));
+  });
+  return element;
+}
+
+/** @param {string} name */
+const missing = (name) =>
+  h(
+    "div",
+    "belated",
+    empty(
+      "search",
+      `There is no agent ${name.slice(0, 63)}`,
+      "If it was removed, `roost trash` can bring it back.",
+      h("a", { class: "button", href: "#/fleet" }, "See the fleet"),
+    ),
+  );
+
+/** @param {Agent} first @param {string | undefined} wanted @param {AbortSignal} signal */
+function page(first, wanted, signal) {
+  const current = () => fleet.agents.get(first.id) ?? first;
+  const tabs = TABS.filter(([, , , applies]) => applies?.(first) ?? true);
+  const at = Math.max(
+    0,
+    tabs.findIndex(([name]) => name === wanted),
+  );
+  const links = tabs.map(([name, label], index) => {
+    const key = { [at - 1]: "[", [at + 1]: "]" }[index];
+    return h(
+      "a",
+      { href: agentPlace(first.name, name), "aria-current": index === at && "page", "data-key": key },
+      label,
+    );
+  });
+  const [state, now, facts, controls, problem] = [
+    h("span"),
+    h("span", "now"),
+    h("div", "agent-facts"),
+    h("div", "actions"),
+    problemBox(),
+  ];
+
+  /** @param {string} action */
+  const act = (action) => () => attempt(controls, problem, () => post(path`/agents/${first.name}/${action}`));
+  async function remove() {
+    const terms = h(
+      "p",
+      null,
+      advice(
+        "Its open messages are cancelled. Its files and history go to the trash, and `roost trash restore` brings them back.",
+      ),
+    );
+    if (!(await dialog(`Remove ${first.name}?`, terms, "Remove"))) return;
+    await attempt(controls, problem, async () => {
+      await call("DELETE", path`/agents/${first.name}`);
+      toast(`${first.name} is in the trash.`);
+      location.hash = "#/fleet";
+    });
+  }
+
+  watch(signal, () => {
+    const agent = current();
+    const { parent, group, branch, runtime, cost_usd, spec } = agent;
+    const thinker = spec.program ?? agent.model;
+    refill(state, stateLook(agent), () => badge(stateLook(agent)));
+    now.textContent = plain(doing(agent));
+    refill(facts, [parent, group, branch, runtime, cost_usd, spec.budget_usd, thinker], () => [
+      parent && h("span", null, "child of ", h("a", { href: agentPlace(parent) }, parent)),
+      group && h("span", "chip", plain(group)),
+      thinker && h("span", null, plain(thinker)),
+      h("span", null, runtime),
+      branch && h("span", null, icon("branch"), plain(branch)),
+      h(
+        "span",
+        null,
+        cost_usd === null ? "cost unknown" : dollars(cost_usd),
+        spec.budget_usd !== null && ` of ${dollars(spec.budget_usd)}`,
+      ),
+    ]);
+    const exited = agent.state === "exited";
+    refill(controls, exited, () => [
+      h(
+        "button",
+        { onclick: act(exited ? "start" : "stop") },
+        icon(exited ? "play" : "stop"),
+        exited ? "Resume" : "Stop",
+      ),
+      h("button", { class: "square", title: "Remove", "aria-label": "Remove", onclick: remove }, icon("trash")),
+    ]);
+  });
+  const title = h("div", "agent-title", h("h1", null, first.name), state, now, controls);
+  return [
+    h("header", "agent-head", title, facts, problem, h("nav", { class: "tabs", "aria-label": "Tabs" }, links)),
+    tabs[at][2](current, signal),
+  ];
+}

@@ -1,0 +1,36 @@
+// Replies that are still being written. They give way to the stored reply, so nothing here has to be whole.
+
+import { fill, h, perFrame } from "../../core/dom.js";
+import { markdown } from "../../parts/markdown.js";
+
+const ENDINGS = ["model.replied", "model.retried", "message.resumed", "message.ended", "turn.ended"];
+
+export class Writing {
+  element = h("div", "log");
+  /** @type {Map<string | null, { text: string, length: number }>} by message */
+  #replies = new Map();
+  #drawSoon = perFrame(() => this.#draw());
+
+  /** @param {LogEvent} event */
+  take({ type, message, data }) {
+    if (ENDINGS.includes(type) && this.#replies.delete(message)) this.#draw();
+    if (type !== "text.delta") return;
+    const before = (data.offset && this.#replies.get(message)) || { text: "", length: 0 };
+    // Offsets count code points. A gap is what was written before the page joined.
+    const text = before.text + (data.offset > before.length ? "… " : "") + data.text;
+    this.#replies.set(message, { text, length: data.offset + [...data.text].length });
+    this.#drawSoon();
+  }
+
+  clear() {
+    this.#replies.clear();
+    this.#draw();
+  }
+
+  #draw() {
+    fill(
+      this.element,
+      [...this.#replies.values()].map(({ text }) => h("div", "reply writing", markdown(text))),
+    );
+  }
+}

@@ -1,0 +1,367 @@
+"""The dashboard in Chromium, used as a person would use it."""
+
+import re
+import sys
+import threading
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from roost.core.spec import Spec, change
+from roost.testing import HttpError, Reply, call
+
+import repos
+from chromium import DESK, PHONE, chromium
+from fake_cli import create
+from harness import PATIENCE_S, until
+
+pytestmark = pytest.mark.real
+expect.set_options(timeout=1000 * PATIENCE_S)
+
+HOSTILE = (
+    "<img src=x onerror=alert(1)><script>alert(2)</script> [click](javascript:alert(3)) [x](JaVa\tScript:alert(4)) "
+    "![pixel](http://127.0.0.1:9/pixel.png) \x1b[31mred\x1b]0;title\x07 \u202egnp.exe"
+)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def visit(roost, browser):
+    """Opens a signed-in page. Any script error, breach of the policy, dialog or foreign request fails the test."""
+    contexts, troubles = [], []
+
+    def visit(place="", size=DESK, link=None):
+        link = link or roost.fleet.web(port=0)
+        contexts.append(context := browser.new_context(**size))
+        context.set_default_timeout(1000 * PATIENCE_S)
+        context.on("request", lambda sent: urlsplit(sent.url).netloc in link or troubles.append(sent.url))
+        page = context.new_page()
+        page.on("pageerror", lambda error: troubles.append(error.stack))
+        page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
+        page.on("console", lambda line: re.search("Security Policy|Trusted", line.text) and troubles.append(line.text))
+        page.goto(link)
+        page.wait_for_selector(".shell, .gate")
+        return go(page, place) if place else page
+
+    yield visit
+    for context in contexts:
+        context.close()
+    assert troubles == []
+
+
+def go(page, place):
+    page.evaluate("place => location.hash = place", f"#/{place}")
+    return page
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def card(page, name):
+    return page.locator(".card", has=page.get_by_role("link", name=name, exact=True))
+
+
+def test_an_agent_is_made_streams_and_is_steered_queued_and_cancelled(roost, visit):
+    hold = threading.Event()
+    first = Reply(
+        "## Plan\n\n- **read** it\n\n```python\nimport os\n```\nThen", [call("list_dir", path=".")], hold=hold
+    )
+    roost.model.script = lambda request: first if request.prompt == "plan it" else f"Got {request.prompt[:20]}"
+    (roost.work / "found.txt").touch()
+    roost.fleet.up()
+    roost.env["ROOST_MODEL"] = "openai:of-this-shell"
+    page = visit()
+    expect(page.get_by_text("No agents yet")).to_be_visible()
+
+    page.keyboard.press("n")
+    runtimes = page.get_by_label("Runtime").locator("option").all_text_contents()[1:]
+    with pytest.raises(Exception, match="not one of") as refusal:
+        change(Spec(), {"runtime": "?"})
+    assert sorted(runtimes) == sorted(str(refusal.value).partition("one of ")[2].split(", "))
+    for label, text in {"Task": "plan it", "Name": "a", "Directory": "/no/such/place", "Check": "true"}.items():
+        page.get_by_label(label, exact=True).fill(text)
+    button(page, "Start agent").click()
+    expect(page.locator(".problem")).to_contain_text("/no/such/place")
+    page.reload()
+    expect(page.get_by_label("Task")).to_have_value("plan it")
+    page.get_by_label("Directory", exact=True).fill(str(roost.work))
+    started = threading.Event()
+    roost.model.script, script = lambda request: started.wait(PATIENCE_S) and script(request), roost.model.script
+    with page.expect_websocket(lambda socket: "/events" in socket.url) as opened:
+        button(page, "Start agent").click()
+    box = page.get_by_label("Message", exact=True)
+    for text in ("later", "withdrawn"):
+        box.fill(text)
+        box.press("Enter")
+        expect(page.locator(".queued")).to_contain_text(text)
+    assert not opened.value.is_closed()
+    started.set()
+    expect(page.locator(".writing h3")).to_have_text("Plan")
+    expect(page.locator(".writing .keyword")).to_have_text("import")
+    assert (roost.fleet.agent("a").model, roost.fleet.agent("a").spec["check"]) == ("openai:of-this-shell", "true")
+
+    button(page.locator(".queued > div", has_text="withdrawn"), "Withdraw").click()
+    expect(page.locator(".queued > div")).to_have_count(1)
+    page.locator("input[type=file]").set_input_files({"name": "notes.txt", "mimeType": "text/plain", "buffer": b"hi"})
+    box.fill("sooner")
+    button(page, "Steer").click()
+    expect(box).to_have_value("")
+    hold.set()
+    expect(page.locator(".reply")).to_have_text([re.compile("^Plan"), re.compile("^Got sooner"), "Got later"])
+    expect(page.locator(".said", has_text="Steered")).to_contain_text("notes.txt")
+    expect(page.get_by_text("found.txt")).to_have_count(0)
+    page.locator("summary", has_text="list_dir").click()
+    expect(page.get_by_text("found.txt")).to_be_visible()
+
+    roost.model.script = [call("exec", command="true")]
+    box.fill("ask")
+    box.press("Enter")
+    expect(button(page, "Approve")).to_be_visible()
+    button(page, "Cancel").click()
+    expect(page.locator(".ending").last).to_contain_text("Cancelled")
+    until(lambda: not roost.fleet.agent("a").unread, "what was shown to be marked read")
+
+
+def test_requests_are_decided_in_the_inbox_and_a_preview_marks_nothing_read(roost, visit):
+    command = "echo one > out\necho 'two  spaces' >> out"
+    steps = {
+        "runner": call("exec", command=command),
+        "editor": call("write_file", path=str(roost.outside / "x.py"), content="new = 1\n"),
+        "asker": call("ask_user", question="Which colour?"),
+        "broken": HttpError(400, "the model will not"),
+        "finished": "All **done**.",
+    }
+    roost.model.script = lambda request: f"Heard {request.results[0]}" if request.step else steps[request.prompt]
+    for name in steps:
+        roost.run(name=name, text=name, approval="ask")
+    page = visit()
+    expect(page).to_have_title("(5) Roost")
+    expect(page.locator(".card .name")).to_have_text([*steps])
+    assert card(page, "runner").locator("pre").text_content() == command
+    expect(card(page, "editor").locator(".plus")).to_have_text("+new = 1")
+    expect(card(page, "broken")).to_contain_text(re.compile("Failed.*the model will not"))
+    expect(card(page, "finished").locator(".preview strong")).to_have_text("done")
+    assert roost.fleet.agent("finished").unread
+
+    page.get_by_label("Your answer").fill("teal")  # it has to outlast all that happens around it
+    page.keyboard.press("Escape")
+    page.keyboard.type("kka")
+    expect(page.locator(".request")).to_have_count(2)
+    assert roost.wait("runner").status == "ok" and (roost.work / "out").read_text() == "one\ntwo  spaces\n"
+    card(page, "editor").get_by_label("A reason for denying").fill("not there")
+    button(card(page, "editor"), "Deny").click()
+    button(card(page, "asker"), "Answer").click()
+    expect(card(page, "asker")).to_contain_text("Heard teal")
+    expect(card(page, "editor")).to_contain_text("They said: not there")
+    assert not (roost.outside / "x.py").exists()
+
+    button(card(page, "finished"), "Mark read").click()
+    expect(page).to_have_title("(4) Roost")
+    button(page, "Mark all read").click()
+    expect(page.get_by_text("Nothing needs you")).to_be_visible()
+    expect(page).to_have_title("Roost")
+
+
+def test_a_second_key_press_does_not_approve_the_card_that_moves_up(roost, visit):
+    for name in "ab":
+        roost.run(call("exec", command="true"), "Done.", name=name, approval="ask")
+    page = visit()
+    expect(page.locator(".request")).to_have_count(2)
+    page.clock.install()
+    page.clock.pause_at(10**11)  # so that the moment in which cards settle does not pass
+    page.keyboard.type("ja")
+    until(lambda: page.clock.run_for(17) or page.locator(".request").count() == 1, "the first card to go")
+    sent = []
+    page.on("request", lambda request: request.method == "POST" and sent.append(request.url))
+    page.keyboard.press("a")
+    page.clock.run_for(600)
+    assert sent == []
+    page.keyboard.press("a")
+    until(lambda: not roost.fleet.requests(), "the second approval")
+
+
+def test_a_terminal_is_shown_in_colour_and_takes_keys(roost, visit):
+    (roost.outside / "echo.py").write_text(
+        "print('\\x1b[38;2;1;2;3mpainted\\x1b[0m <b>bold?</b> \\x1b]8;;javascript:alert(1)\\x07link\\x1b]8;;\\x07')\n"
+        "while True:\n"
+        "    try: print('got', ascii(input()))\n"
+        "    except KeyboardInterrupt: print('interrupted')\n"
+    )
+    create(roost, f"{sys.executable} {roost.outside}/echo.py")
+    page = visit("agents/a")
+    screen = page.locator(".screen")
+    expect(screen.get_by_text("painted")).to_have_css("color", "rgb(1, 2, 3)")
+    expect(screen).to_contain_text("<b>bold?</b> link")
+    assert screen.locator("a, b").count() == 0
+    screen.click()
+    page.keyboard.type("n1 éx")  # the first two are shortcuts elsewhere
+    for key in ("Backspace", "ArrowUp", "Enter"):
+        page.keyboard.press(key)
+    expect(screen).to_contain_text(r"got 'n1 \xe9\x1b[A'")
+    page.keyboard.press("Control+c")
+    expect(screen).to_contain_text("interrupted")
+
+    roost.fleet.restart()
+    roost.fleet.keys("a", "after", "enter")
+    expect(screen).to_contain_text("got 'after'")
+    button(page, "Stop").click()
+    button(page, "Start it").click()
+    expect(screen).to_contain_text("painted")
+    expect(screen).not_to_contain_text("after")
+
+
+def test_work_is_reviewed_and_merged_and_a_conflict_is_told(roost, visit):
+    repos.init(roost.work, **{"app.py": "one = 1\ntwo = 2\n"})
+    roost.model.script = repos.obedient
+    roost.run(text="""$ sed -i s/2/22/ app.py; echo x > 'é "q".txt'""", worktree=True, check="echo all good")
+    roost.run(text="$ sed -i s/2/3/ app.py", name="rival", worktree=True)
+    page = visit()
+    card(page, "a").get_by_role("link", name="Review").click()
+    expect(page.locator(".file .path")).to_have_text(["app.py", 'é "q".txt'])
+    expect(page.locator(".line.minus")).to_have_text("2-two = 2")
+    expect(page.locator(".line.plus")).to_have_text(["2+two = 22", "1+x"])
+    page.get_by_text("Check passed").click()
+    expect(page.locator(".call-body")).to_contain_text("all good")
+    button(page, "Merge").click()
+    expect(page.locator(".verdict")).to_contain_text("Merged into main as")
+    assert (roost.work / "app.py").read_text() == "one = 1\ntwo = 22\n"
+
+    go(page, "agents/rival/changes")
+    expect(page.get_by_text("It has no check")).to_be_visible()
+    button(page, "Merge").click()
+    expect(page.locator(".verdict")).to_contain_text(re.compile("Not merged: it conflicts.*app.py"))
+
+
+def test_an_open_page_goes_through_a_crash_with_no_gap_and_keeps_the_draft(roost, visit):
+    roost.model.script = lambda request: f"Reply to {request.prompt}"
+    roost.run(text="1")
+    roost.fleet.create("doomed")
+    link = roost.fleet.web(port=0)
+    page = visit("agents/a", link=link)
+    expect(page.locator(".reply")).to_have_text(["Reply to 1"])
+    expect(visit(link=link).get_by_text("has been used")).to_be_visible()
+
+    roost.kill_supervisor()
+    expect(page.locator(".outage")).to_contain_text("Disconnected")
+    expect(page).to_have_title("Roost (disconnected)")
+    box = page.get_by_label("Message", exact=True)
+    box.fill("4")
+    box.press("Enter")
+    expect(page.locator(".composer .problem")).to_contain_text("did not answer")
+    expect(box).to_have_value("4")
+
+    page.context.set_offline(True)  # so that these happen while it is away
+    for text in "23":
+        roost.wait(roost.fleet.send("a", text).id)
+    roost.fleet.remove("doomed")
+    page.context.set_offline(False)
+    expect(page.locator(".outage")).to_be_empty()
+    expect(page.get_by_role("link", name="Fleet")).to_have_text("Fleet1")
+
+    page.route("**/messages", lambda route: (route.fetch(), route.abort()), times=1)  # it arrives; its answer is lost
+    box.press("Enter")
+    expect(page.locator(".reply")).to_have_count(4)
+    expect(page.locator(".composer .problem")).to_contain_text("did not answer")
+    box.press("Enter")
+    expect(box).to_have_value("")
+    assert len(roost.events("message.queued")) == 4
+    expect(page.locator(".reply")).to_have_text([f"Reply to {number}" for number in "1234"])
+
+    roost.fleet.close_web()
+    roost.fleet.web(port=urlsplit(link).port)
+    expect(page.get_by_text("Sign in to Roost")).to_be_visible()
+
+
+def test_hostile_text_stays_text_and_every_page_fits_a_phone(roost, visit):
+    repos.init(roost.work, readme="text")
+    long = "w" * 300
+    steps = [
+        call("write_file", path="<img src=x>.html", content=HOSTILE + long),
+        Reply(
+            f"{HOSTILE}\n\n|{long}|\n|-|\n\n{'> ' * 5000}\n\n{'*a [' * 5000}", [call("exec", command=HOSTILE + long)]
+        ),
+    ]
+    roost.run(
+        *steps, name="a" * 63, text=HOSTILE, group="<b>group</b>", description=HOSTILE, worktree=True, approval="ask"
+    )
+    roost.run(f"{HOSTILE} {long} [fine](https://example.org/)", name="b", data_dir=roost.outside)
+    (roost.outside / "MEMORY.md").write_text(HOSTILE)
+    roost.fleet.schedule("b", HOSTILE, every="1d")
+    page, agent = visit(size=PHONE), f"agents/{'a' * 63}"
+    places = {
+        "": "fine",
+        "fleet": "<b>group</b>",
+        "activity": "Needs a person",
+        agent: "Image: pixel",
+        f"{agent}/changes": "<script>alert(2)</script>",
+        f"{agent}/details": "integration:roost",
+        "agents/b/memory": "<script>alert(2)</script>",
+        "agents/b/schedules": "<script>alert(2)</script>",
+        "agents/<b>nobody": "There is no agent",
+        "new": "Start agent",
+    }
+    for place, text in places.items():
+        expect(go(page, place).locator("main")).to_contain_text(text)
+        assert page.locator("main :is(img, script, b, iframe)").count() == 0
+        links = page.locator("main a").evaluate_all("links => links.map(link => link.getAttribute('href'))")
+        assert all(link.startswith(("#/", "http://", "https://")) for link in links), links
+        assert not re.search("[\x1b\u202e]", page.locator("main").text_content())
+        boxes = page.locator("html, main, .scroller, .scroller-plain")
+        assert not any(boxes.evaluate_all("boxes => boxes.map(box => box.scrollWidth - box.clientWidth)")), place
+    expect(go(page, "").locator(".request .unseen")).to_have_text(["U+001B", "U+001B", "U+0007", "U+202E"])
+
+
+def test_the_fleet_is_filtered_and_its_costs_history_and_schedules_are_shown(roost, visit):
+    roost.configure('[prices."openai:scripted"]\ninput = 10000\noutput = 0\n')
+    steps = {"lead": call("spawn", task="help"), "ask": call("exec", command="true")}
+    roost.model.script = lambda request: "Done." if request.step else steps.get(request.prompt, "Done.")
+    roost.run(name="asker", text="ask", group="two", approval="ask")
+    roost.run(name="lead", text="lead", group="one")
+    for number in range(60):
+        roost.fleet.send("talker", f"note {number}", create={"memory_window": 1000})
+    roost.wait("talker")
+    child = next(agent.name for agent in roost.fleet.agents() if agent.parent)
+    page = visit()
+    page.keyboard.press("2")
+    names = page.locator(".row .name")
+    expect(names).to_have_text(["asker", "talker", "lead", child])
+    page.get_by_label("Group").select_option("one")
+    expect(names).to_have_text(["lead", child])
+    page.get_by_label("Filter agents").fill(child)
+    page.reload()
+    expect(page.locator(".row.context .name")).to_have_text("lead")
+    go(page, "fleet?state=needs-you")
+    expect(page.locator("a.row")).to_have_text(re.compile(r"asker.*Needs approval.*true.*\$1.00"))
+
+    go(page, "activity")
+    total = sum(agent.cost_usd for agent in roost.fleet.agents())
+    expect(page.locator(".figure")).to_have_text(f"${total:.2f}")
+    expect(page.locator(".track .span-person")).to_have_count(1)
+
+    go(page, "agents/talker")
+    expect(page.locator(".bubble").last).to_have_text("note 59")
+    assert page.locator(".bubble").count() < 60
+    until(
+        lambda: (
+            page.locator(".scroller").evaluate("box => box.scrollTo(0, -1e9)") or page.locator(".bubble").count() == 60
+        )
+    )
+    expect(page.locator(".bubble")).to_have_text([f"note {number}" for number in range(60)])
+
+    page.get_by_role("link", name="Schedules").click()
+    page.get_by_label("The message to send").fill("tick")
+    page.get_by_label("An interval").fill("0 9 * * 1")
+    button(page, "Add").click()
+    button(page, "Pause").click()
+    expect(page.locator(".schedule")).to_contain_text("paused")
+    button(page, "Remove").click()
+    button(page.get_by_role("dialog"), "Remove").click()
+    expect(names).to_have_count(3)
+    assert [trashed.name for trashed in roost.fleet.trash()] == ["talker"]
