@@ -70,7 +70,6 @@ def test_rm_saves_everything_and_only_then_releases_the_volume(roost, namespace)
         echo login > ~/.token; echo planted > ../MEMORY.md; echo 'raise SystemExit' > ../tools/planted.py
     """
     tell(roost, made.strip().replace("\n", ";"))
-    roost.fleet.stop("a")
 
     namespace.kubectl("delete", "rolebindings", "--all")
     refused = roost.cli("rm", "a", code=1).stderr
@@ -79,8 +78,7 @@ def test_rm_saves_everything_and_only_then_releases_the_volume(roost, namespace)
     assert (len(claims(namespace)), [each.name for each in roost.fleet.trash()]) == (1, ["a"])
 
     namespace.kubectl("create", "rolebinding", "again", "--role=roost", f"--serviceaccount={namespace.name}:roost")
-    roost.kill_supervisor()
-    roost.fleet.up()  # which takes the saving up again
+    roost.fleet.restart()
     until(lambda: not claims(namespace), "the volume to be released")
     saved = Path(agent.dir)
     assert sorted(os.listdir(os.fsencode(saved))) == [b"many", b"out", b"run", b"shut", b"\xff"]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +44,13 @@ class Saving:
         self._listing = Listing(masker, private)
         self._notes: list[str] = []
 
-    async def write(self, file: str, head: str | None) -> Snapshot:
-        """`head` is that of its worktree. Raises OSError."""
+    async def write(self, file: str, gather: Callable[[], Awaitable[str | None]]) -> Snapshot:
+        """`gather` brings its work to this machine, and gives the head of its worktree. Raises OSError."""
         agent, tree = self._agent, self._setup.tree
         await asyncio.to_thread(self._check_place, file)
         last, links = await self._store.read(lambda db: (self._at_rest(db), _links(db, agent)))
         self._notes += links
+        head = await gather()
         spec = await asyncio.to_thread(self._spec)
         origin = await self._list_blueprint(spec)
         await self._list_data(spec)

@@ -30,7 +30,7 @@ class Inspect(msgspec.Struct, tag=True):
 class Condition(msgspec.Struct):
     filled_for: str | None  # the agent that the volume's mark names
     empty: bool
-    abi: str  # of the worker's Python
+    abi: str  # what the file name of a module ends in that is compiled for the worker's Python
 
 
 class Stamp(msgspec.Struct, tag=True):

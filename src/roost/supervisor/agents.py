@@ -33,6 +33,7 @@ from roost.supervisor.trees import Trees
 from roost.supervisor.workers import Workers
 
 Choice = Callable[[Queries], list[AgentRow]]
+Problems = dict[str, str]  # by agent
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ class Agents:
         """A crash or an outage may have come between removing an agent and saving its volume."""
 
         async def clear_away() -> None:
-            for problem in await self._clear_away(removed):
+            for problem in (await self._clear_away(removed)).values():
                 log.warning("%s", problem)
 
         if removed := await self._store.read(Queries.trash):
@@ -146,7 +147,7 @@ class Agents:
             if not agent.stopped:
                 db.emit(agent, e.AgentStopped())
 
-        return await self._halt(choose, stop)
+        return self._told(*await self._halt(choose, stop))
 
     async def start(self, choose: Choice) -> list[AgentInfo]:
         def start(db: Transaction) -> list[AgentFacts]:
@@ -178,22 +179,18 @@ class Agents:
                 endings.cancel(db, message.id, "the agent was removed")
             db.emit(agent, e.AgentRemoved())
 
-        removed = await self._halt(choose, remove)
-        if not any(agent.runtime == "kubernetes" for agent in removed):
-            return removed
+        async def see_through() -> list[AgentInfo]:
+            removed, problems = await self._halt(choose, remove)
+            problems |= await self._clear_away([facts.agent for facts in removed])
+            return self._told(await self._store.read(lambda db: [_afresh(db, facts) for facts in removed]), problems)
 
-        def read(db: Queries) -> list[AgentFacts]:
-            return [_facts(db, agent.id) for agent in removed if db.agent(agent.id)]
+        if any(agent.setup.spec.has_volume for agent in await self._store.read(choose)):
+            return await asyncio.shield(self._chores.start(see_through()))  # even if the caller leaves
+        return self._told(*await self._halt(choose, remove))
 
-        # It goes on if the caller leaves.
-        saving = self._chores.start(self._clear_away([facts.agent for facts in await self._store.read(read)]))
-        if problems := await asyncio.shield(saving):
-            raise RoostError("unavailable", "\n".join(problems))
-        return [self._statuses.info(facts) for facts in await self._store.read(read)]
-
-    async def _clear_away(self, removed: list[AgentRow]) -> list[str]:
+    async def _clear_away(self, removed: list[AgentRow]) -> Problems:
         on_volumes = [agent for agent in removed if agent.setup.spec.has_volume]
-        return await self._provisions.volumes.clear_away(on_volumes) if on_volumes else []
+        return await self._provisions.volumes.clear_away(on_volumes) if on_volumes else {}
 
     async def memory(self, name: str) -> Memory:
         agent = await self._store.read(lambda db: lookup.agent(db, name))
@@ -241,7 +238,11 @@ class Agents:
 
         async with self._leaving_the_trash:
             agent = await self._store.read(lambda db: erasable(db, which))
-            await self._workers.release_volume(agent.id)
+            try:
+                await self._workers.release_volume(agent.id)
+            except RoostError as error:
+                way_out = f"If that cluster is gone for good, delete {self._home.volumes}/{agent.id}.json"
+                raise RoostError(error.code, f"{agent.name} stays, with its volume: {error}. {way_out}") from None
             await self._store.write(lambda db: db.purge(erasable(db, agent.id).id))
         await self._trees.erase(agent)
         await self._settings.templates.release(agent.setup)
@@ -256,7 +257,9 @@ class Agents:
             agents = await self._store.read(lambda db: [_facts(db, facts.agent.id) for facts in agents])
         return [self._statuses.info(facts) for facts in agents]
 
-    async def _halt(self, choose: Choice, halt: Callable[[Transaction, AgentRow], None]) -> list[AgentInfo]:
+    async def _halt(
+        self, choose: Choice, halt: Callable[[Transaction, AgentRow], None]
+    ) -> tuple[list[AgentFacts], Problems]:
         """In one commit, or each would start in the slot of the one before."""
 
         def halt_all(db: Transaction) -> tuple[int, list[AgentFacts]]:
@@ -270,8 +273,11 @@ class Agents:
         await asyncio.sleep(0)  # so that the turns are interrupted before they find their worker gone
         problems = await asyncio.gather(*(self._stop_worker(facts.agent) for facts in halted))
         await self._cancellations.carried_out(before)
-        if any(problems):
-            raise RoostError("unavailable", "\n".join(filter(None, problems)))
+        return halted, {facts.agent.id: problem for facts, problem in zip(halted, problems, strict=True) if problem}
+
+    def _told(self, halted: list[AgentFacts], problems: Problems) -> list[AgentInfo]:
+        if problems:
+            raise RoostError("unavailable", "\n".join(problems.values()))
         return [self._statuses.info(facts) for facts in halted]
 
     async def _stop_worker(self, agent: AgentRow) -> str | None:
@@ -291,6 +297,10 @@ def _facts(db: Queries, agent_id: str) -> AgentFacts:
     agent = db.agent(agent_id)
     assert agent
     return AgentFacts.read(db, agent)
+
+
+def _afresh(db: Queries, facts: AgentFacts) -> AgentFacts:
+    return AgentFacts.read(db, agent) if (agent := db.agent(facts.agent.id)) else facts
 
 
 def _in_trash(db: Queries, which: str) -> AgentRow:

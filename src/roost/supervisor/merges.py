@@ -142,6 +142,8 @@ class Merges:
 def _at_rest(db: Queries, name: str) -> tuple[AgentRow, str]:
     """The agent, and its first task."""
     agent = lookup.agent(db, name)
+    if not agent.setup.tree and agent.setup.spec.has_volume:
+        raise RoostError("invalid_input", f"{agent.name} has no clone; `roost snapshot` gives you its files")
     if not agent.setup.tree:
         raise RoostError(
             "invalid_input", f"{agent.name} has no worktree; its changes are in {agent.setup.spec.dir} already"

@@ -52,17 +52,18 @@ class Snapshots:
         from roost.archives.masking import Masker
         from roost.archives.saving import Saving
 
+        async def gather() -> str | None:
+            async with self._trees.errands.awake(agent.id):
+                await self._trees.copy_back(agent)
+                return await self._trees.committed_head(agent) if agent.setup.tree else None
+
         agent = await self._store.read(lambda db: lookup.agent(db, name))
         for secret, why in self._keyring.locked.items():
             raise RoostError("conflict", f"the secret {secret} could not be kept out of the snapshot, because {why}")
-        async with self._trees.errands.awake(agent.id):
-            head = await self._trees.committed_head(agent) if agent.setup.tree else None
-            if not await self._store.read(lambda db: db.running(agent.id)):  # which is refused below
-                await self._trees.copy_back(agent)
         try:
             async with self._provisional(new_id("a")) as scratch:
                 saving = Saving(self._home, self._store, agent, Masker(self._keyring.mask), scratch)
-                return await saving.write(file, head)
+                return await saving.write(file, gather)
         except OSError as error:
             raise file_error(error, f"write {file}", "name another file") from None
 

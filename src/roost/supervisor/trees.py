@@ -157,7 +157,8 @@ class Trees:
                 continue
             theirs = agent.setup.tree
             if not (theirs and setup.tree and theirs.repo == setup.tree.repo):
-                if bool(theirs) != bool(setup.tree) and agent.setup.spec.dir != setup.spec.dir:
+                apart = bool(theirs) != bool(setup.tree) or setup.spec.has_volume or agent.setup.spec.has_volume
+                if apart and agent.setup.spec.dir != setup.spec.dir:
                     warnings.append(f"it does not have the files of {agent.name}; for that, both need a worktree")
                 continue
             commits.append(await self._work_of(other.id))

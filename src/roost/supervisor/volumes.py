@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-import sysconfig
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from functools import partial
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -30,6 +30,7 @@ from roost.supervisor.workers import Workers
 from roost.workspaces.places import delete_directory
 
 _ATTEMPTS = 3
+_SAVED_AT_ONCE = 8  # each takes a pod, and a thread here
 _INSTRUCTIONS_S = 5.0  # a reply does not wait out an outage for them
 _SAVING = "its files were being brought back"
 
@@ -51,6 +52,7 @@ class Volumes:
         self._workers = workers
         self._plan = plan
         self._awake: dict[str, _Awake] = {}
+        self._saving = asyncio.Semaphore(_SAVED_AT_ONCE)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def worker(self, agent_id: str, setup: e.Setup, plan: Plan, owner: str | None, progress: Progress) -> Handle:
@@ -115,26 +117,27 @@ class Volumes:
             await self._give_up(agent)
             yield
 
-    async def clear_away(self, removed: Sequence[AgentRow]) -> list[str]:
-        """Gives what went wrong. A workspace stays for as long as an agent that is not removed works in it."""
+    async def clear_away(self, removed: Sequence[AgentRow]) -> dict[str, str]:
+        """Gives what went wrong, by agent. A workspace stays for as long as one that is not removed works in it."""
 
-        async def clear(agent_id: str) -> str | None:
-            async with self._lock(agent_id):
+        async def clear(agent_id: str) -> None:
+            async with self._saving, self._lock(agent_id):
                 agent, user = await self._store.read(
                     lambda db: (db.agent(agent_id), db.agent_working_in(self._home.agent_dir(agent_id)))
                 )
                 if user or not (agent and agent.removed_at and agent.setup.spec.has_volume):
-                    return None
+                    return
                 try:
                     await self._give_up(agent)
                 except RoostError as error:
-                    again = f"`roost trash restore {agent.name}` and remove it again"
-                    return f"{agent.name} is in the trash, but its volume is kept: {error}. Then {again}"
-                return None
+                    kept = f"{agent.name} is in the trash, but its volume is kept"
+                    problems[agent_id] = f"{kept}: {error}. `roost restart` tries again"
 
+        problems: dict[str, str] = {}
         owners = {Volume(self._home, agent.id, agent.setup).owner for agent in removed}
-        problems = await asyncio.gather(*(clear(agent.id) for agent in removed if agent.id not in owners))
-        return list(filter(None, problems + await asyncio.gather(*map(clear, owners))))
+        await asyncio.gather(*(clear(agent.id) for agent in removed if agent.id not in owners))
+        await asyncio.gather(*map(clear, owners))
+        return problems
 
     async def _give_up(self, agent: AgentRow) -> None:
         volume = Volume(self._home, agent.id, agent.setup)
@@ -240,7 +243,7 @@ async def _fetch(courier: Courier, volume: Volume) -> None:
 
 def _built_for_another(packages: str | None, abi: str) -> str | None:
     """Blocks."""
-    is_foreign = packages and abi != sysconfig.get_config_var("SOABI") and any(Path(packages).rglob("*.so"))
+    is_foreign = packages and abi != EXTENSION_SUFFIXES[0] and any(Path(packages).rglob("*.so"))
     return packages if is_foreign else None
 
 

@@ -5,9 +5,8 @@ import contextlib
 import os
 import shutil
 import stat
-import sysconfig
 from collections.abc import Generator
-from pathlib import Path
+from importlib.machinery import EXTENSION_SUFFIXES
 
 import msgspec
 
@@ -104,7 +103,7 @@ def _condition(volume: str) -> Condition:
     mark = _read([f"{volume}/{_MARK}"], 100).decode(errors="replace") or None
     found = pieces.walk(_work_in(volume), unlock=True)
     empty = not mark and all(stat.S_ISDIR(each.status.st_mode) for each in found)
-    return Condition(mark, empty, sysconfig.get_config_var("SOABI"))
+    return Condition(mark, empty, EXTENSION_SUFFIXES[0])
 
 
 def _stamp(path: str) -> int:
@@ -116,7 +115,7 @@ def _stamp(path: str) -> int:
 
 def _read(paths: list[str], most: int) -> bytes:
     for path in filter(os.path.isfile, paths):
-        with contextlib.suppress(OSError), Path(path).open("rb") as file:
+        with contextlib.suppress(OSError), open(path, "rb") as file:
             return file.read(most)
     return b""
 
