@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import callers, crowds, isolation, pods, terminals, worktrees
+from benchmarks import callers, crowds, isolation, pods, terminals, top, worktrees
 from benchmarks import measures as m
 from benchmarks.lineup import ROOST, Contestant
 from benchmarks.stage import Stage
@@ -54,4 +54,7 @@ ROWS = (
     Row("echo", "Added to an echoed key by `attach`", "ms", terminals.attach_delay, None, 5),
     Row("hook", "One hook", "ms", terminals.hook_time, None, 50),
     Row("flood", "Listing beside 20 flooding terminals, p95", "ms", terminals.listing_under_flood, None, None),
+    Row("top", "Slowest view of `roost top`, 1,000 agents", "ms", top.slowest_view, None, 1000),
+    Row("top-event", "Event to the screen of `roost top`, p95", "ms", top.event_latency, None, 200),
+    Row("top-quiet", "`roost top` while nothing happens, share of a core", "%", top.quiet_cpu, None, 1),
 )

@@ -15,6 +15,7 @@ _SECTIONS = {
     "Hand over work": ("work", ("run", "spawn", "send", "wait", "result", "cancel")),
     "Talk": ("chat", ("chat",)),
     "Dashboard": ("web", ("web",)),
+    "Dashboard in the terminal": ("top", ("top",)),
     "See what is going on": ("looking", ("ls", "show", "why", "messages", "events")),
     "Answer agents": ("requests", ("requests", "approve", "deny", "answer")),
     "Review and merge": ("review", ("diff", "merge", "cost")),

@@ -5,6 +5,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
 from typing import Any, TypeVar, cast
 from urllib.parse import urlencode
 
@@ -101,21 +102,26 @@ class Connection(ABC):
     async def events(self, query: Fields, after: int) -> AsyncGenerator[Event, None]:
         while True:
             try:
-                response = await self._open("GET", "/api/events", {**query, "after": after}, None)
-                try:
-                    parser = EventParser()
-                    while chunk := await response.read():
-                        for data in parser.feed(chunk):
-                            if data.startswith(b'{"error"'):
-                                raise _error(data) or Broken
-                            event = _decode(data, Event)
-                            after = event.seq or after
-                            yield event
-                    return
-                finally:
-                    await response.close()
+                async with aclosing(self.stream("/api/events", {**query, "after": after}, Event)) as events:
+                    async for event in events:
+                        after = event.seq or after
+                        yield event
+                return
             except Broken:
                 await self.outlast(math.inf)
+
+    async def stream(self, path: str, query: Fields, item: type[T]) -> AsyncGenerator[T, None]:
+        """Over one connection. Raises Broken if that is lost."""
+        response = await self._open("GET", path, query, None)
+        try:
+            parser = EventParser()
+            while chunk := await response.read():
+                for data in parser.feed(chunk):
+                    if data.startswith(b'{"error"'):
+                        raise _error(data) or Broken
+                    yield _decode(data, item)
+        finally:
+            await response.close()
 
     async def _probe(self, method: str, path: str) -> Status | None:
         """Without starting a supervisor or giving it keys. None if there is none."""

@@ -1,6 +1,8 @@
 """Markdown from a model, as lines for a terminal. All of its text shows, and none of it is obeyed."""
 
 import re
+from collections.abc import Iterator
+from copy import copy
 from typing import ClassVar
 
 from markdown_it import MarkdownIt
@@ -54,14 +56,20 @@ class _Markdown(markdown.Markdown):
     }
 
 
+_BLANK = _Markdown("", hyperlinks=False)  # copied, because making one builds a parser
+
+
 def markdown_lines(source: str, width: int) -> list[str]:
-    rows, lines, block = source.split("\n"), [], []
+    return [line for block in markdown_blocks(source) for line in ("", *lines_of(block, width))][1:]
+
+
+def markdown_blocks(source: str) -> Iterator[RenderableType]:
+    rows, block = source.split("\n"), []
     for token in _PARSER.parse(source):
         block.append(token)
         if token.level == 0 and token.nesting <= 0:
-            lines += ["", *lines_of(_formatted(block, rows), width)]
+            yield _formatted(block, rows)
             block = []
-    return lines[1:]
 
 
 def _formatted(block: list[Token], rows: list[str]) -> RenderableType:
@@ -71,7 +79,7 @@ def _formatted(block: list[Token], rows: list[str]) -> RenderableType:
         for child in token.children or ():
             if child.type == "softbreak":
                 child.type = "hardbreak"  # in a chat, a new line is meant
-    document = _Markdown("", hyperlinks=False)
+    document = copy(_BLANK)
     document.parsed = block
     return document
 

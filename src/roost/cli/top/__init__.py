@@ -1,0 +1,31 @@
+"""top. Textual is loaded only once there is a terminal to draw on."""
+
+import os
+import sys
+
+import click
+
+from roost.client.blocking import Fleet
+from roost.core.errors import RoostError
+
+
+@click.command()
+@click.option("--group", envvar="ROOST_GROUP", help="Begin with this group. Default: $ROOST_GROUP.")
+@click.option("--all", "everyone", is_flag=True, help="Begin with every group.")
+@click.option(
+    "--theme", type=click.Choice(["dark", "light"]), envvar="ROOST_THEME", help="Default: $ROOST_THEME, else dark."
+)
+def top(group: str | None, everyone: bool, theme: str | None) -> int:
+    """Watch and steer all agents in the terminal, those who need you first."""
+    if not (sys.stdin.isatty() and sys.stdout.isatty() and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
+        raise RoostError("invalid_input", "top needs a terminal; `roost ls` and `roost events -f` do not")
+    Fleet().requests()  # starts the supervisor, or says why it cannot be read, while the terminal is still the user's
+    from roost.cli.top.app import Top
+
+    app = Top(group, everyone=everyone, theme=theme or _theme_of_terminal())
+    app.run()
+    return app.return_code or 0
+
+
+def _theme_of_terminal() -> str:
+    return "light" if os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15") else "dark"

@@ -1,0 +1,284 @@
+"""Keeps the screen current, and turns keys into calls of the client."""
+
+import subprocess
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from functools import partial
+
+from rich.text import Text
+from textual import events
+from textual.app import App
+
+from roost.cli.top import dialogs, themes, wording
+from roost.cli.top.card import Card
+from roost.cli.top.desk import Desk
+from roost.cli.top.dialogs import Field, Form
+from roost.cli.top.keys import KEYS
+from roost.cli.top.lines import safe
+from roost.cli.top.sheet import diff_lines
+from roost.cli.whereabouts import is_down
+from roost.client.fleet import AsyncFleet
+from roost.client.overview import follow_agents, mark_read
+from roost.core.errors import RoostError
+from roost.core.text import one_line
+from roost.core.views import AgentInfo, Request
+
+Deed = Callable[..., Awaitable[str | None]]  # gives what to tell the person
+
+
+class Top(App[None]):
+    CSS_PATH = "top.tcss"
+    TITLE = "roost top"
+    ENABLE_COMMAND_PALETTE = False
+    ALLOW_SELECT = False
+
+    def __init__(self, group: str | None = None, *, everyone: bool = False, theme: str = "dark") -> None:
+        super().__init__()
+        self._fleet = AsyncFleet()
+        self._group = group
+        self._drafts: dict[str, list[str]] = {}  # of forms that were closed, by their subject
+        self._pressed_at = 0.0
+        self._last_deed: Deed | None = None
+        self.desk = Desk(self._fleet, None if everyone else group)
+        self.animation_level = "none"
+        self.ansi_theme_dark, self.ansi_theme_light = themes.DARK_COLOURS, themes.LIGHT_COLOURS
+        self.register_theme(themes.DARK)
+        self.register_theme(themes.LIGHT)
+        self.theme = theme
+
+    def get_default_screen(self) -> Desk:
+        return self.desk
+
+    def on_mount(self) -> None:
+        self.action_reconnect()
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key) and not event.is_forwarded:
+            self._pressed_at = event.time
+            self.desk.hush()
+            if not self.desk.is_active:  # a second `y` to a dialog is not for the request beneath it
+                self.desk.preview.card.distract(event.time)
+        elif isinstance(event, events.Paste):
+            event.text = safe(event.text.replace("\r\n", "\n").replace("\r", "\n"))
+        await super().on_event(event)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return not self.desk.is_searching or action == "quit"
+
+    def action_reconnect(self) -> None:
+        if not self.desk.roster:
+            self.run_worker(self._watch(), group="watch", exclusive=True)
+
+    async def _watch(self) -> None:
+        try:
+            async with aclosing(follow_agents(self._fleet)) as updates:
+                async for update in updates:
+                    self.desk.take(update) if update else self.desk.lose(_why_lost())
+        except RoostError as error:
+            self.desk.lose(wording.blank("Not connected", error.message, ("u", "try again")))
+
+    def action_toggle_theme(self) -> None:
+        self.theme = "light" if self.current_theme.dark else "dark"
+
+    async def action_help(self) -> None:
+        await self.push_screen(dialogs.Help([(key.shown, key.meaning) for key in KEYS]))
+
+    def action_toggle_all(self) -> None:
+        self._group = self.desk.wanted.group or self._group
+        if not self._group:
+            self.desk.tell("All groups are shown; g chooses one.")
+        self.desk.narrow(group=None if self.desk.wanted.group else self._group)
+
+    async def action_choose_group(self) -> None:
+        counts, current = self.desk.groups(), self.desk.wanted.group
+        groups = [None, *sorted(counts)]
+        options = [
+            Text.assemble(one_line(g, 60), (f"  {counts[g]}", themes.MUTED)) if g else Text("All groups")
+            for g in groups
+        ]
+        place = groups.index(current) if current in groups else 0
+        await self.push_screen(dialogs.Choice("Group", options, place, lambda n: self.desk.narrow(group=groups[n])))
+
+    def action_open(self) -> None:
+        if self.desk.chosen:
+            self.desk.enlarge(True)
+            self.action_mark_read()
+
+    def action_mark_read(self) -> None:
+        async def mark(name: str, through: int) -> None:
+            await mark_read(self._fleet, name, through)
+
+        if (agent := self.desk.chosen) and agent.unread and self.desk.roster:
+            self._attempt(partial(mark, agent.name, self.desk.roster.seq))
+
+    async def action_approve(self, always: bool) -> None:
+        card = self.desk.preview.card
+        if not card.request or card.request.kind != "approval":
+            self.desk.tell("This is a question; s answers it." if card.request else "No request is shown.")
+        elif card.sheet.is_cut:
+            await self.push_screen(dialogs.Review(card.request, self._approve))
+        elif not self._approve(card, always):
+            self.desk.tell("Not approved: the key came too soon. Read the request, then press it again.", "problem")
+
+    def _approve(self, card: Card, always: bool) -> bool:
+        async def approve(request: Request) -> str:
+            await self._fleet.approve(request.id, always=always)
+            rule = f"; it may always use {request.pattern}" * always
+            return f"Approved for {request.agent}: {one_line(request.text, 50)}{rule}"
+
+        if not (card.request and card.is_meant_by(self._pressed_at) and card.sheet.has_been_seen):
+            return False
+        self._attempt(partial(approve, card.request))
+        return True
+
+    async def action_deny(self) -> None:
+        async def deny(request: Request, reason: str) -> str:
+            await self._fleet.deny(request.id, reason.strip() or None)
+            return f"Denied for {request.agent}: {one_line(request.text, 50)}"
+
+        if request := self.desk.preview.card.request:
+            fields = [("Reason", "Optional; the agent is told, and goes on")]
+            await self._ask(f"deny {request.id}", "", fields, {"deny": partial(deny, request)}, request)
+        else:
+            self.desk.tell("No request is shown.")
+
+    async def action_send(self) -> None:
+        async def answer(request: Request, text: str) -> str:
+            await self._fleet.answer(request.id, text)
+            return f"Answered {request.agent}."
+
+        async def send(agent: AgentInfo, text: str, *, steer: bool) -> str:
+            receipt = await self._fleet.send(self._name_of(agent), text, steer=steer)
+            return receipt.error or receipt.reply or f"Queued for {agent.name}."  # a command has its reply at once
+
+        if (request := self.desk.preview.card.request) and request.kind == "question":
+            await self._ask(request.id, "", [("Answer", "")], {"answer": partial(answer, request)}, request)
+        elif agent := self.desk.chosen:
+            deeds: dict[str, Deed] = {"send": partial(send, agent, steer=False)}
+            if agent.state == "working":
+                deeds["steer its turn"] = partial(send, agent, steer=True)
+            await self._ask(agent.id, f"Send to {agent.name}", [("Message", "")], deeds)
+
+    async def action_spawn(self) -> None:
+        from roost.cli.top.spawning import spawn
+
+        async def start(task: str, name: str, options: str) -> str:
+            receipt = await spawn(self._fleet, self.desk.wanted.group, task, name, options)
+            self.desk.expect(receipt.agent)
+            return "; ".join([f"Spawned {receipt.agent}", *receipt.warnings])
+
+        fields = [
+            ("Task", "What should it do?"),
+            ("Name", "Optional"),
+            ("Options", "As for roost spawn: --terminal claude --check 'make test'"),
+        ]
+        await self._ask("spawn", "New agent", fields, {"spawn": start})
+
+    def action_cancel(self) -> None:
+        async def cancel(name: str) -> str:
+            cancelled = await self._fleet.cancel(name)
+            return f"Cancelled what {name} was doing." if cancelled else f"{name} has nothing to cancel."
+
+        self._on_chosen(cancel)
+
+    def action_stop(self) -> None:
+        async def stop(name: str) -> str:
+            await self._fleet.stop(name)
+            return f"Stopped {name}; r resumes it."
+
+        self._on_chosen(stop)
+
+    def action_resume(self) -> None:
+        async def resume(name: str) -> str:
+            await self._fleet.start(name)
+            return f"Resumed {name}."
+
+        self._on_chosen(resume)
+
+    async def action_remove(self) -> None:
+        async def remove(agent: AgentInfo) -> str:
+            await self._fleet.remove(self._name_of(agent))
+            return f"Removed {agent.name}; `roost trash restore {agent.name}` brings it back."
+
+        if agent := self.desk.chosen:
+            detail = "Its messages are cancelled, and it goes to the trash with its files."
+            act = partial(self._attempt, partial(remove, agent))
+            await self.push_screen(dialogs.Confirmation(f"Remove {agent.name}?", detail, "remove", act))
+
+    def action_diff(self) -> None:
+        async def show(name: str) -> str | None:
+            if not (diff := await self._fleet.diff(name)).files:
+                return f"{name} has changed nothing."
+            if self.desk.is_active:
+                await self.push_screen(dialogs.Reader(f"{name}  +{diff.added} -{diff.removed}", diff_lines(diff)))
+            return None
+
+        self._on_chosen(show)
+
+    def action_attach(self) -> None:
+        async def attach(name: str) -> str:
+            await self._fleet.keys(name)  # starts the program, or says why not
+            with self.suspend():
+                last_words = _run_attach(name)
+            self.desk.preview.card.present()
+            return last_words
+
+        self._on_chosen(attach)
+
+    async def _ask(
+        self,
+        subject: str,
+        title: str,
+        labels: list[tuple[str, str]],
+        deeds: dict[str, Deed],
+        request: Request | None = None,
+    ) -> None:
+        def keep_draft(_: object) -> None:
+            if not form.has_succeeded:
+                self._drafts[subject] = [field.text for field in fields]
+
+        drafts = self._drafts.pop(subject, [""] * len(labels))
+        fields = [Field(*label, draft) for label, draft in zip(labels, drafts, strict=True)]
+        actions = [(label, partial(self._carry_out, deed)) for label, deed in deeds.items()]
+        form = Form(title, fields, actions, request, partial(self.desk.tell, kind="problem"))
+        await self.push_screen(form, keep_draft)
+
+    def _name_of(self, agent: AgentInfo) -> str:
+        """While a dialog was open, the name may have passed to another."""
+        if self.desk.roster and agent.id not in self.desk.roster.agents:
+            raise RoostError("not_found", f"{agent.name} has been removed")
+        return agent.name
+
+    def _on_chosen(self, deed: Deed) -> None:
+        if agent := self.desk.chosen:
+            self._attempt(partial(deed, agent.name))
+
+    def _attempt(self, deed: Deed) -> None:
+        async def attempt() -> None:
+            try:
+                await self._carry_out(deed)
+            except RoostError as error:
+                self.desk.tell(error.message, "problem")
+
+        self.run_worker(attempt())
+
+    async def _carry_out(self, deed: Deed, *texts: str) -> None:
+        if is_down():  # a call would start the supervisor, and with it the whole fleet
+            raise RoostError("unavailable", "the supervisor was stopped; `roost up` starts it")
+        self._last_deed = deed
+        if (news := await deed(*texts)) and deed is self._last_deed:  # a later one may have undone it
+            self.desk.tell(news)
+
+
+def _why_lost() -> Text:
+    if is_down():
+        advice = "No agent is running. This picks up again after `roost up`."
+        return wording.blank("The supervisor was stopped", advice, ("u", "start it"))
+    return wording.blank("Reconnecting…", "The supervisor is restarting, or cannot be reached.")
+
+
+def _run_attach(name: str) -> str:
+    """In a process of its own, since it takes over the terminal's signals. Nothing may be drawn until it is over."""
+    command = [sys.executable, "-P", "-m", "roost", "attach", name]
+    return subprocess.run(command, stderr=subprocess.PIPE, text=True).stderr.strip().rpartition("\n")[2]

@@ -1,0 +1,84 @@
+"""Untrusted text as lines to draw. Nothing here is read as markup, and control characters are spelled out."""
+
+from itertools import dropwhile
+
+from rich.cells import chop_cells
+from rich.color import Color
+from rich.console import Console
+from rich.segment import Segment
+from rich.style import Style
+from rich.text import Text
+from textual.strip import Strip
+
+from roost.cli.chat.markdown import markdown_blocks
+from roost.core.text import printable
+from roost.core.views import Run
+
+MOST_LINES = 2000
+
+_CONSOLE = Console(markup=False, emoji=False, highlight=False)
+
+
+def strip_of(text: Text) -> Strip:
+    own = _CONSOLE.get_style(text.style)
+    return Strip([Segment(part, own + style) for part, style, _ in text.render(_CONSOLE)])
+
+
+def safe(text: str) -> str:
+    return printable(text.replace("\r\n", "\n"))
+
+
+def prose(text: str, width: int, style: str, margin: tuple[str, str]) -> list[Strip]:
+    """`margin` is a text and its style."""
+    lines = by_words(_end(text, width), width - len(margin[0]))
+    return [strip_of(Text.assemble(margin, (line, style))) for line in lines]
+
+
+def by_words(text: str, width: int) -> list[str]:
+    return [line.plain for line in Text(text).wrap(_CONSOLE, max(width, 2), overflow="fold", tab_size=4)]
+
+
+def markdown(source: str, width: int) -> list[Strip]:
+    """Each block comes after a blank line."""
+    lines, options = [], _CONSOLE.options.update_width(width)
+    for block in markdown_blocks(_end(source, width)):
+        drawn = _CONSOLE.render_lines(block, options, pad=False)
+        strips = (Strip([Segment(printable(text), _on_the_page(style)) for text, style, _ in line]) for line in drawn)
+        lines += [Strip([]), *dropwhile(lambda strip: not strip.text.strip(), strips)]
+    return lines
+
+
+def verbatim(line: str, width: int) -> list[str]:
+    """Cut at the edge and not between words, so that every space of a command is there to see."""
+    line = line.expandtabs(4)
+    return [line] if line.isascii() and len(line) <= width else chop_cells(line, max(width, 2)) or [""]
+
+
+def painted(runs: list[Run]) -> Strip:
+    return Strip([Segment(printable(run.text), _style_of(run)) for run in runs])
+
+
+def _end(text: str, width: int) -> str:
+    """No more than could ever be scrolled to."""
+    return safe("\n".join(text[-MOST_LINES * width :].rsplit("\n", MOST_LINES)[-MOST_LINES:]))
+
+
+def _on_the_page(style: Style | None) -> Style:
+    """Rich puts inline code on black, whatever the theme."""
+    return Style(color=style.color) if style and style.bgcolor else style or Style.null()
+
+
+def _style_of(run: Run) -> Style:
+    def colour(given: int | str | None) -> Color | None:
+        return None if given is None else Color.from_ansi(given) if isinstance(given, int) else Color.parse(given)
+
+    return Style(
+        color=colour(run.fg),
+        bgcolor=colour(run.bg),
+        bold=run.bold,
+        dim=run.dim,
+        italic=run.italic,
+        underline=run.underline,
+        strike=run.strike,
+        reverse=run.inverse,
+    )

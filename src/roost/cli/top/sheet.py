@@ -1,0 +1,116 @@
+"""Text that has to be seen exactly as it is: a request, or a diff."""
+
+from typing import ClassVar, NamedTuple
+
+from rich.text import Text
+from textual.binding import Binding, BindingType
+from textual.geometry import Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from roost.cli.top.lines import by_words, safe, strip_of, verbatim
+from roost.cli.top.themes import MUTED
+from roost.core.text import printable
+from roost.core.trees import Diff
+from roost.core.views import Request
+
+_MARGIN = 2
+_CHANGES = {"+": "green", "-": "red"}
+
+
+class Line(NamedTuple):
+    text: str
+    style: str = ""
+    is_prose: bool = False
+
+
+def request_lines(request: Request) -> list[Line]:
+    is_change = request.tool in ("write_file", "edit_file")
+    lines = printable(request.text).split("\n")
+    return [Line(line, _CHANGES.get(line[:1], "") if is_change else "", request.kind == "question") for line in lines]
+
+
+def diff_lines(diff: Diff) -> list[Line]:
+    lines: list[Line] = []
+    for file in diff.files:
+        size = "binary" if file.added is None else f"+{file.added} -{file.removed}"
+        lines.append(Line(f"{file.status:9}{size:>12}  {printable(file.path).replace(chr(10), ' ')}"))
+    in_hunk = False
+    for line in safe(diff.patch or "").removesuffix("\n").split("\n"):
+        if line.startswith("diff --git "):
+            lines += [Line(""), Line(line, "bold")]
+            in_hunk = False
+        elif line.startswith("@@"):
+            lines.append(Line(line, "cyan"))
+            in_hunk = True
+        else:
+            lines.append(Line(line, _CHANGES.get(line[:1], "") if in_hunk else MUTED))
+    return lines + [Line("The patch is cut short; the list above has every file.", "yellow")] * diff.truncated
+
+
+class Sheet(ScrollView):
+    """A line that is too long goes on in the next row, behind a mark. Nothing is ever cut off at the side."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("k", "scroll_up"),
+        Binding("j", "scroll_down"),
+        Binding("space", "page_down"),
+    ]
+
+    class Seen(Message):
+        """Its last unseen row has been drawn."""
+
+    def __init__(self, lines: list[Line]) -> None:
+        super().__init__()
+        self._lines = lines
+        self._rows: list[tuple[bool, str, str]] = []
+        self._width = 0
+        self._drawn = 0  # how many rows, from the first, have been on the screen
+
+    @property
+    def has_been_seen(self) -> bool:
+        """Whether every row has been drawn."""
+        return bool(self._width) and self._drawn >= len(self._rows)
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether some of it is out of sight, be it only because the terminal is tiny."""
+        return bool(self._width) and self.screen.find_widget(self).visible_region.height < len(self._rows)
+
+    def show(self, lines: list[Line]) -> None:
+        self._lines, self._width = lines, 0
+        self.refresh(layout=True)
+
+    def show_unseen(self) -> None:
+        self.scroll_to(y=self._drawn, animate=False, immediate=True)
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        self._wrap(width)
+        return len(self._rows)
+
+    def on_resize(self) -> None:
+        self._wrap(self.size.width)
+
+    def render_line(self, y: int) -> Strip:
+        self._wrap(self.size.width)
+        text, index = Text(), self.scroll_offset.y + y
+        if index < len(self._rows):
+            goes_on, piece, style = self._rows[index]
+            text = Text.assemble(("↪ " if goes_on else "  ", MUTED), (piece, style))
+            if index == self._drawn:
+                self._drawn += 1
+                if self.has_been_seen:
+                    self.post_message(self.Seen())
+        return strip_of(text).adjust_cell_length(self.size.width).apply_style(self.rich_style)
+
+    def _wrap(self, width: int) -> None:
+        if width and width != self._width:
+            room = width - _MARGIN - 2  # a scrollbar may come
+            self._rows = [
+                (index > 0 and not line.is_prose, piece, line.style)
+                for line in self._lines
+                for index, piece in enumerate((by_words if line.is_prose else verbatim)(line.text, room))
+            ]
+            self._width, self._drawn = width, 0
+            self.virtual_size = Size(0, len(self._rows))

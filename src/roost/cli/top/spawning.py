@@ -1,0 +1,26 @@
+"""A new agent from what was typed into the form. Its options are the flags of `roost spawn`."""
+
+import shlex
+
+import click
+
+from roost.cli import work
+from roost.cli.options import spec_from
+from roost.cli.whereabouts import here
+from roost.client.fleet import AsyncFleet
+from roost.core.errors import RoostError
+from roost.core.views import Receipt
+
+
+async def spawn(fleet: AsyncFleet, group: str | None, task: str, name: str, options: str) -> Receipt:
+    try:
+        flags = work.spawn.make_context("spawn", ["TASK", *shlex.split(options)], help_option_names=[]).params
+    except (click.UsageError, ValueError) as error:
+        problem = error.format_message() if isinstance(error, click.UsageError) else f"{error}."
+        raise RoostError("invalid_input", f"Options: {problem} See `roost spawn --help`.") from None
+    del flags["task"], flags["as_json"]
+    order = {field: flags.pop(field) for field in ("name", "key", "attach", "after")}
+    defaults = (here() if flags["dir"] else here(worktree="auto")) | ({"group": group} if group else {})
+    return await fleet.spawn(
+        task, **order | ({"name": name.strip()} if name.strip() else {}), **spec_from(flags, **defaults)
+    )

@@ -1,0 +1,126 @@
+"""What is said of agents. Every state has a sign and a word, as well as a colour."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rich.text import Text
+
+from roost.cli import output
+from roost.cli.top.roster import Roster, Section
+from roost.cli.top.themes import MUTED
+from roost.core.text import one_line, printable
+from roost.core.views import AgentInfo, Request
+
+
+class Badge(NamedTuple):
+    sign: str
+    word: str
+    colour: str
+
+    @property
+    def text(self) -> Text:
+        return Text.assemble((f"{self.sign} {one_line(self.word, 30)}", self.colour))
+
+
+_REASONS = {"authentication": "needs key", "tool_error": "tool error", "unknown": "blocked"}
+
+
+def badge(agent: AgentInfo, requests: Sequence[Request]) -> Badge:
+    reason = requests[0].kind if requests else agent.reason
+    if reason == "external_wait":
+        return Badge("◌", "waiting", "blue")
+    if reason or agent.state == "blocked":
+        return Badge("▲", _REASONS.get(reason or "unknown", reason or ""), "bold yellow")
+    match agent.state:
+        case "working":
+            return Badge("●", "working", "cyan")
+        case "exited":
+            return Badge("■", "stopped" if agent.stopped else "exited", MUTED)
+        case "done" | "idle" if has_failed(agent):
+            return Badge("✗", agent.outcome or "", "red")
+        case "done" | "idle" if agent.outcome in ("cancelled", "unconfirmed"):
+            return Badge("○", agent.outcome or "", MUTED)
+        case "done":
+            return Badge("✓", "done", "green")
+    return Badge("○" if agent.state == "idle" else "?", agent.state, MUTED)
+
+
+def has_failed(agent: AgentInfo) -> bool:
+    return agent.outcome in ("failed", "limit", "interrupted")
+
+
+def doing(agent: AgentInfo, requests: Sequence[Request]) -> str:
+    if requests:
+        return requests[0].text
+    return agent.activity or agent.waiting_on or next(iter(agent.warnings), None) or agent.spec.get("description") or ""
+
+
+def age(agent: AgentInfo) -> str:
+    """Seconds are not counted, since that would take a redraw each second."""
+    return "now" if time.time() - agent.active_at < 60 else output.age(agent.active_at)
+
+
+def cost(agent: AgentInfo) -> str:
+    return "?" if agent.cost_usd is None else output.dollars(agent.cost_usd)
+
+
+def tally(roster: Roster, agents: Sequence[AgentInfo], room: int) -> Text:
+    """Who needs you, what has finished, and what it cost. Without room, words are left out from the right."""
+    sections = [(roster.section_of(agent), has_failed(agent)) for agent in agents]
+    counts, failed = Counter(section for section, _ in sections), sections.count((Section.UNREAD, True))
+    in_need = counts[Section.NEEDS_YOU]
+    figures = [
+        ("▲", in_need, " needs you" if in_need == 1 else " need you", "bold yellow"),
+        *[("✗", failed, " failed", "red")] * bool(failed),
+        ("✓", counts[Section.UNREAD] - failed, " finished", "green"),
+        ("●", counts[Section.WORKING], " at work", "cyan"),
+    ]
+    spent = output.dollars(sum(agent.cost_usd or 0 for agent in agents))
+    spent += " + ?" * any(agent.cost_usd is None for agent in agents)
+    for worded in range(len(figures), 0, -1):
+        parts = [
+            (f"{sign} {count:,}{words * (place < worded)}  ", colour if count else MUTED)
+            for place, (sign, count, words, colour) in enumerate(figures)
+        ]
+        if (text := Text.assemble(*parts, (spent, "bold"))).cell_len <= room:
+            break
+    return text
+
+
+def title(agent: AgentInfo, requests: Sequence[Request]) -> Text:
+    """Two lines."""
+    shown = badge(agent, requests)
+    notes = (
+        agent.state not in (shown.word, "done") and agent.state,
+        agent.state == "exited" and agent.outcome and f"last message {agent.outcome}",
+        agent.unread and "unread",
+        agent.queued and f"{agent.queued} queued",
+        not requests and doing(agent, ()),
+    )
+    facts = (
+        f"cost {output.dollars(None)}" if agent.cost_usd is None else cost(agent),
+        agent.branch,
+        agent.model or agent.spec.get("program"),
+        agent.runtime != "process" and agent.runtime,
+        agent.group and f"group {agent.group}",
+        agent.parent and f"child of {agent.parent}",
+        not agent.branch and agent.dir,
+    )
+    name = one_line(agent.name, 80)
+    return Text.assemble((name, "bold"), "  ", shown.text, "  ", (_joined(notes), MUTED), "\n", (_joined(facts), MUTED))
+
+
+def keys(*pairs: tuple[str, str]) -> Text:
+    return Text("  ").join(Text.assemble((key, "bold blue"), " ", (label, MUTED)) for key, label in pairs)
+
+
+def blank(headline: str, advice: str, *offers: tuple[str, str]) -> Text:
+    """In place of the list."""
+    parts = Text.assemble((headline, "bold")), Text.assemble((printable(advice), MUTED)), keys(*offers)
+    return Text("\n\n").join(part for part in parts if part)
+
+
+def _joined(parts: Sequence[object]) -> str:
+    return " · ".join(one_line(str(part), 200) for part in parts if part)

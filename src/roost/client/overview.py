@@ -1,0 +1,36 @@
+"""The client's end of what a dashboard reads."""
+
+import contextlib
+import math
+from collections.abc import AsyncGenerator
+
+from roost.client.fleet import AsyncFleet, _url
+from roost.client.transport import Broken
+from roost.core.views import AgentInfo, Event, FleetUpdate
+
+
+async def follow_agents(fleet: AsyncFleet) -> AsyncGenerator[FleetUpdate | None, None]:
+    """All agents, and then those that change. None means that the supervisor is lost; all of them come again."""
+    api = fleet._api
+    while True:
+        with contextlib.suppress(Broken):
+            async with contextlib.aclosing(api.stream("/api/agent-updates", {}, FleetUpdate)) as updates:
+                async for update in updates:
+                    yield update
+        yield None
+        await api.outlast(math.inf)
+
+
+async def history(fleet: AsyncFleet, name: str, last: int) -> list[Event]:
+    """An agent's last events, oldest first. It marks nothing read."""
+    events: list[Event] = []
+    while len(events) < last:  # a page of large events is a short one
+        query = {"last": last - len(events), "before": events[0].seq if events else None}
+        if not (page := await fleet._call("GET", _url("agents", name, "history"), list[Event], query)):
+            break
+        events = page + events
+    return events
+
+
+async def mark_read(fleet: AsyncFleet, name: str, through: int) -> AgentInfo:
+    return await fleet._call("POST", _url("agents", name, "read"), AgentInfo, {"through": through}, repeatable=True)
