@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import callers, crowds, isolation, pods, terminals, top, worktrees
+from benchmarks import callers, crowds, isolation, pods, terminals, top, web, worktrees
 from benchmarks import measures as m
 from benchmarks.lineup import ROOST, Contestant
 from benchmarks.stage import Stage
@@ -49,6 +49,8 @@ ROWS = (
     Row("pod-start", "Supervisor's CPU to start a pod", "ms", pods.cpu_per_start, None, None, CLUSTER),
     Row("pod-rss", "Supervisor's memory per connected pod", "MB", pods.memory_per_pod, None, None, CLUSTER),
     Row("pod-cpu", "Supervisor's share of a core per quiet pod", "%", pods.cpu_per_pod, None, None, CLUSTER),
+    Row("web", "Slowest view of the dashboard, 1,000 agents", "ms", web.slowest_view, None, 1000),
+    Row("web-event", "Event to the dashboard's screen, p95", "ms", web.event_latency, None, 200),
     Row("state", "Terminal's change of state to a client, p95", "ms", terminals.state_latency, None, 100),
     Row("quiet", "20 quiet terminals, share of a core", "%", terminals.quiet_cpu, None, 1),
     Row("echo", "Added to an echoed key by `attach`", "ms", terminals.attach_delay, None, 5),
