@@ -1,23 +1,25 @@
-"""A screenshot of `roost top` on the demo fleet."""
+"""Takes the README's screenshots, of the demo fleet. Run it as `.venv/bin/python -m scripts.screenshots`."""
 
 import asyncio
 import os
 import re
-import sys
 import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
+from roost import Fleet
 from roost.cli.demo.showcase import showcase
 from roost.cli.top.app import Top
+from tests.real.chromium import chromium
 
+IMAGES = Path(__file__).parent.parent / "docs/images"
 SIZE = 156, 29
 AGENT = "raise-pool-size"  # which waits for an edit to be approved
 FONTS = "'JetBrains Mono', Menlo, 'DejaVu Sans Mono', Consolas"
 _PATIENCE_S = 60
 
 
-def save(home: Path, file: Path) -> None:
+def save_top(home: Path, file: Path) -> None:
     """Write an SVG of the demo fleet that is running in `home`. It changes nothing there."""
     with patch.dict(os.environ, {"ROOST_HOME": str(home), "COLORTERM": "truecolor"}, clear=True):
         svg = asyncio.run(_take())
@@ -34,6 +36,15 @@ async def _take() -> str:
         return app.export_screenshot(simplify=True)
 
 
+def save_web(fleet: Fleet, file: Path) -> None:
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": 1280, "height": 800}, device_scale_factor=1.5)
+        page.goto(fleet.web(port=0))
+        page.wait_for_selector(".preview .prose")
+        page.screenshot(path=file)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix="roost-") as scratch, showcase(Path(scratch).resolve()) as fleet:
-        save(Path(fleet.up().home), Path(sys.argv[1]))
+        save_web(fleet, IMAGES / "web.png")
+        save_top(Path(fleet.up().home), IMAGES / "top.svg")
