@@ -1,5 +1,6 @@
 """top. Textual is loaded only once there is a terminal to draw on."""
 
+import gc
 import os
 import sys
 
@@ -20,6 +21,7 @@ def top(group: str | None, everyone: bool, theme: str | None) -> int:
     if not (sys.stdin.isatty() and sys.stdout.isatty() and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
         raise RoostError("invalid_input", "top needs a terminal; `roost ls` and `roost events -f` do not")
     Fleet().requests()  # starts the supervisor, or says why it cannot be read, while the terminal is still the user's
+    gc.set_threshold(50_000)  # or a tenth of the start, and of each frame, goes to collecting
     from roost.cli.top.app import Top
 
     app = Top(group, everyone=everyone, theme=theme or _theme_of_terminal())

@@ -5,7 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 from textual.strip import Strip
 
-from roost.cli.chat.markdown import split_finished
+from roost.cli.chat.markdown import end_of, split_finished
 from roost.cli.narration import Narrator
 from roost.cli.top import lines
 from roost.cli.top.pager import Passage
@@ -16,6 +16,7 @@ from roost.core.views import Event
 
 _GAP = Passage(lambda _: [Strip([])])
 _QUEUED_SHOWN = 3
+_LIVE_ROWS = 100
 
 
 def note(text: str, style: str = MUTED, margin: tuple[str, str] = ("", "")) -> Passage:
@@ -108,7 +109,11 @@ class _Voice:
         finished, self._unfinished = split_finished(self._unfinished) if self._unfinished else ("", "")
         if finished.strip():
             self._settled.append(_reply(finished))
-        return [*self._settled, _reply(self._unfinished)] if self._unfinished.strip() else self._settled
+        return (
+            [*self._settled, _reply(end_of(self._unfinished, _LIVE_ROWS))]
+            if self._unfinished.strip()
+            else self._settled
+        )
 
     def write(self, text: str) -> None:
         self._unfinished += text

@@ -8,7 +8,9 @@ from rich.console import Console
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
+from textual.geometry import Region
 from textual.strip import Strip
+from textual.widget import Widget
 
 from roost.cli.chat.markdown import markdown_blocks
 from roost.core.text import printable
@@ -17,6 +19,19 @@ from roost.core.views import Run
 MOST_LINES = 2000
 
 _CONSOLE = Console(markup=False, emoji=False, highlight=False)
+
+
+class Canvas(Widget):
+    """Textual works a widget's style out anew whenever it is asked, which is too slow for each line."""
+
+    paper = Style()
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self.paper = self.rich_style
+        return super().render_lines(crop)
+
+    def filled(self, line: Strip) -> Strip:
+        return line.adjust_cell_length(self.size.width).apply_style(self.paper)
 
 
 def strip_of(text: Text) -> Strip:
@@ -31,10 +46,13 @@ def safe(text: str) -> str:
 def prose(text: str, width: int, style: str, margin: tuple[str, str]) -> list[Strip]:
     """`margin` is a text and its style."""
     lines = by_words(_end(text, width), width - len(margin[0]))
-    return [strip_of(Text.assemble(margin, (line, style))) for line in lines]
+    edge, look = Segment(margin[0], Style.parse(margin[1])), Style.parse(style)
+    return [Strip([edge, Segment(line, look)]) for line in lines]
 
 
 def by_words(text: str, width: int) -> list[str]:
+    if text.isascii() and text.isprintable() and len(text) <= width:
+        return [text]
     return [line.plain for line in Text(text).wrap(_CONSOLE, max(width, 2), overflow="fold", tab_size=4)]
 
 

@@ -1,6 +1,7 @@
 """The list of agents. Only the rows on the screen are ever drawn."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import ClassVar
 
 from rich.style import Style
@@ -12,11 +13,13 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from roost.cli.top import wording
-from roost.cli.top.lines import strip_of
+from roost.cli.top.lines import Canvas, strip_of
 from roost.cli.top.roster import Roster, Row, Section
 from roost.cli.top.themes import MUTED
 from roost.core.text import one_line
 from roost.core.views import AgentInfo
+
+Cell = tuple[tuple[str, str], ...]  # texts, each with its style
 
 _AGES_S = 30
 _STATE, _QUEUE, _AGE, _COST = 13, 5, 3, 7
@@ -24,7 +27,7 @@ _LEAST_NOW, _LEAST_NOW_BESIDE_BRANCHES = 8, 24
 _RIGHT_ALIGNED = ("QUEUE", "AGE", "COST")
 
 
-class Listing(ScrollView, can_focus=True):
+class Listing(ScrollView, Canvas, can_focus=True):
     """The cursor is on an agent, not on a row, so it follows that agent when the order changes."""
 
     COMPONENT_CLASSES: ClassVar[set[str]] = {"listing--cursor"}
@@ -98,21 +101,25 @@ class Listing(ScrollView, can_focus=True):
             self.choose(self._places.index(place))
 
     def render_line(self, y: int) -> Strip:
-        width, place, style = self.scrollable_content_region.width, self.scroll_offset.y + y - 1, self.rich_style
+        width, place = self.scrollable_content_region.width, self.scroll_offset.y + y - 1
         columns = self._columns(width)
         if y == 0:
-            text = _in_columns("  ", {name: Text(name, MUTED) for name in columns}, columns)
+            line = _in_columns("", tuple(((name, MUTED),) for name in columns), tuple(columns.items()))
         elif place >= len(self._rows) or (row := self._rows[place]) is None:
-            text = Text()
+            line = Strip([])
         elif isinstance(row, Section):
-            rule = Style(color=self.get_component_rich_style("listing--cursor").bgcolor)
-            text = Text.assemble((f" {row.heading} ", f"bold {MUTED}"), ("─" * (width - len(row.heading) - 3), rule))
-        elif place == self._places[self._cursor]:
-            text = _in_columns(Text.assemble(("▌ ", "blue")), self._cells(row, columns), columns)
-            style += self.get_component_rich_style("listing--cursor", partial=True)
+            rule = ("─" * (width - len(row.heading) - 3), Style(color=self._highlight.bgcolor))
+            line = strip_of(Text.assemble((f" {row.heading} ", f"bold {MUTED}"), rule))
         else:
-            text = _in_columns("  ", self._cells(row, columns), columns)
-        return strip_of(text).adjust_cell_length(width).apply_style(style)
+            cells, is_chosen = self._cells(row, columns), place == self._places[self._cursor]
+            line = _in_columns("▌" * is_chosen, tuple(cells[name] for name in columns), tuple(columns.items()))
+            if is_chosen:
+                line = line.adjust_cell_length(width).apply_style(self._highlight)
+        return self.filled(line)
+
+    @property
+    def _highlight(self) -> Style:
+        return self.get_component_rich_style("listing--cursor", partial=True)
 
     def _columns(self, width: int) -> dict[str, int]:
         name = max(min(self._longest_name + 2, max(width // 4, 14)), 6)
@@ -124,20 +131,23 @@ class Listing(ScrollView, can_focus=True):
             last, room = {"BRANCH": max(branch, 6)} | last, room - max(branch, 6) - 2
         return {"AGENT": name, "STATE": _STATE} | ({"NOW": room - 1} if room > _LEAST_NOW else {}) | last
 
-    def _cells(self, row: Row, columns: dict[str, int]) -> dict[str, Text]:
+    def _cells(self, row: Row, columns: dict[str, int]) -> dict[str, Cell]:
         agent, requests = row.agent, self._roster.requests_of(row.agent)
         name, branch = one_line(agent.name, 80), one_line(agent.branch or "", 100)
         now = one_line(wording.doing(agent, requests), 300) or ("" if "BRANCH" in columns else branch)
+        state = wording.badge(agent, requests)
         return {
-            "AGENT": Text.assemble(
-                (row.twig, MUTED), (name, "bold" if agent.unread or requests else ""), (" •" * agent.unread, "blue")
+            "AGENT": (
+                (row.twig, MUTED),
+                (name, "bold" * bool(agent.unread or requests)),
+                (" •" * agent.unread, "blue"),
             ),
-            "STATE": wording.badge(agent, requests).text,
-            "NOW": Text(now, "" if requests else MUTED),
-            "BRANCH": Text(branch, MUTED),
-            "QUEUE": Text(str(agent.queued or "")),
-            "AGE": Text(wording.age(agent), MUTED),
-            "COST": Text(wording.cost(agent)),
+            "STATE": ((state.label, state.colour),),
+            "NOW": ((now, "" if requests else MUTED),),
+            "BRANCH": ((branch, MUTED),),
+            "QUEUE": ((str(agent.queued or ""), ""),),
+            "AGE": ((wording.age(agent), MUTED),),
+            "COST": ((wording.cost(agent), ""),),
         }
 
     def _is_cursor_in_sight(self) -> bool:
@@ -148,8 +158,10 @@ class Listing(ScrollView, can_focus=True):
             self.scroll_to_region(Region(0, self._places[self._cursor] - 1, 1, 3), animate=False, immediate=True)
 
 
-def _in_columns(margin: Text | str, cells: dict[str, Text], columns: dict[str, int]) -> Text:
-    for name, width in columns.items():
-        cells[name].truncate(width, overflow="ellipsis")
-        cells[name].align("right" if name in _RIGHT_ALIGNED else "left", width)
-    return Text.assemble(margin, Text("  ").join(cells[name] for name in columns))
+@lru_cache(512)
+def _in_columns(mark: str, cells: tuple[Cell, ...], columns: tuple[tuple[str, int], ...]) -> Strip:
+    texts = [Text.assemble(*cell) for cell in cells]
+    for text, (name, width) in zip(texts, columns, strict=True):
+        text.truncate(width, overflow="ellipsis")
+        text.align("right" if name in _RIGHT_ALIGNED else "left", width)
+    return strip_of(Text.assemble((mark.ljust(2), "blue"), Text("  ").join(texts)))

@@ -8,9 +8,8 @@ from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
 from textual.strip import Strip
-from textual.widget import Widget
 
-from roost.cli.top.lines import MOST_LINES, strip_of
+from roost.cli.top.lines import MOST_LINES, Canvas, strip_of
 
 
 class Passage:
@@ -25,7 +24,7 @@ class Passage:
         return self._lines
 
 
-class Pager(Widget, can_focus=True):
+class Pager(Canvas, can_focus=True):
     """It follows the end, and keeps its place while it is scrolled back."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -89,7 +88,7 @@ class Pager(Widget, can_focus=True):
         if self._window is None:
             self._window = self._lay_out()
         line = self._window[y] if y < len(self._window) else Strip([])
-        return line.adjust_cell_length(self.size.width).apply_style(self.rich_style)
+        return self.filled(line)
 
     def _redraw(self) -> None:
         self._window = None

@@ -9,7 +9,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from roost.cli.top.lines import by_words, safe, strip_of, verbatim
+from roost.cli.top.lines import Canvas, by_words, safe, strip_of, verbatim
 from roost.cli.top.themes import MUTED
 from roost.core.text import printable
 from roost.core.trees import Diff
@@ -49,7 +49,7 @@ def diff_lines(diff: Diff) -> list[Line]:
     return lines + [Line("The patch is cut short; the list above has every file.", "yellow")] * diff.truncated
 
 
-class Sheet(ScrollView):
+class Sheet(ScrollView, Canvas):
     """A line that is too long goes on in the next row, behind a mark. Nothing is ever cut off at the side."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -102,7 +102,7 @@ class Sheet(ScrollView):
                 self._drawn += 1
                 if self.has_been_seen:
                     self.post_message(self.Seen())
-        return strip_of(text).adjust_cell_length(self.size.width).apply_style(self.rich_style)
+        return self.filled(strip_of(text))
 
     def _wrap(self, width: int) -> None:
         if width and width != self._width:

@@ -20,8 +20,8 @@ class Badge(NamedTuple):
     colour: str
 
     @property
-    def text(self) -> Text:
-        return Text.assemble((f"{self.sign} {one_line(self.word, 30)}", self.colour))
+    def label(self) -> str:
+        return f"{self.sign} {one_line(self.word, 30)}"
 
 
 _REASONS = {"authentication": "needs key", "tool_error": "tool error", "unknown": "blocked"}
@@ -109,7 +109,9 @@ def title(agent: AgentInfo, requests: Sequence[Request]) -> Text:
         not agent.branch and agent.dir,
     )
     name = one_line(agent.name, 80)
-    return Text.assemble((name, "bold"), "  ", shown.text, "  ", (_joined(notes), MUTED), "\n", (_joined(facts), MUTED))
+    return Text.assemble(
+        (name, "bold"), "  ", (shown.label, shown.colour), "  ", (_joined(notes), MUTED), "\n", (_joined(facts), MUTED)
+    )
 
 
 def keys(*pairs: tuple[str, str]) -> Text:
