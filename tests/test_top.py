@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import os
+import threading
 import time
 from contextlib import asynccontextmanager
 from unittest.mock import patch
@@ -10,6 +11,7 @@ from unittest.mock import patch
 import pytest
 from textual import events
 
+from roost.cli.top import lines
 from roost.cli.top.app import Top
 from roost.cli.top.card import READING_S, Card
 from roost.testing import HttpError, Reply, call
@@ -112,17 +114,59 @@ async def test_those_in_need_come_first_and_only_opening_marks_read(roost):
 
 @pytest.mark.heavy
 @piloted
+async def test_what_is_typed_is_neither_lost_nor_sent_twice(roost):
+    start(roost, "a", "ask Which port?")
+    async with top(roost) as you:
+        await you.sees("a asks:")
+        you.types("stoo late")
+        await you.sees("too late")
+        roost.fleet.answer(roost.fleet.requests()[0].id, "80")
+        await you.presses("enter")
+        await you.sees("already answered")
+        await you.presses("escape")
+        await you.sees("Got: 80", "✓ done")
+
+        slow, send = asyncio.Event(), you.app._fleet.send
+
+        async def send_slowly(*arguments, **options):
+            await slow.wait()
+            return await send(*arguments, **options)
+
+        held = Reply(calls=[call("list_dir", path=".")], hold=(hold := threading.Event()))
+        roost.model.script = lambda request: held if request.prompt == "too late" and not request.step else "Turned."
+        with patch.object(you.app._fleet, "send", send_slowly):
+            you.types("s\rmore")
+            await you.sees("Working…", "too late")
+            await you.presses("escape")
+            slow.set()
+            await you.sees("Queued for a")
+            await you.sees("▍ too late", "● working")
+        you.types("sturn left")
+        await you.sees("│ turn left", "steer its turn")
+        await you.presses("ctrl+s")
+        await you.sees("Steering a")
+        hold.set()
+        await you.sees("steering the running turn", "Turned.")
+
+        await you.presses("n")
+        for size in (3, 30), (80, 24):
+            await you.pilot.resize_terminal(*size)
+        await you.sees("What should it do?")
+
+
+@pytest.mark.heavy
+@piloted
 async def test_a_key_approves_only_the_request_that_has_been_read(roost):
     commands = ["touch one", "touch two", "\n".join(f"echo line-{n:02} >> long" for n in range(60))]
     start(roost, "older", "run touch older")
     roost.run(Reply(calls=[call("exec", command=command) for command in commands]), "Done.", approval="ask")
     async with top(roost) as you:
         await you.chooses("a")
-        await you.sees("touch one", "y approve")
+        await you.sees("touch one", "y approve", "Y always allow this command")
         roost.fleet.stop("older")  # the rows move under the cursor
         await you.waits(lambda: you.listed == ["a", "older"])
         await you.reads()
-        you.types("y")
+        you.types("Y")
         late = events.Key("y", "y")  # pressed now, but held up until the next request is there
         await you.sees("  touch two", "a needs approval", without="  touch one")
         await you.reads()
@@ -133,6 +177,14 @@ async def test_a_key_approves_only_the_request_that_has_been_read(roost):
 
         await you.sees("read all 60 lines", without="line-59")
         await you.reads()
+        await you.presses("y")
+        await you.sees("next page")
+        await you.presses("d")
+        await you.sees("Reason", "line-00", "enter deny")  # a long request leaves room for the field
+        card = you.app.screen.query_one(Card)
+        await you.presses("escape")
+        await you.waits(lambda: not card.is_attached)
+        card.on_sheet_seen()  # as when it is closed before its last redraw
         await you.presses("y")
         await you.sees("next page")
         await you.presses("end")  # which skips the middle
@@ -146,6 +198,7 @@ async def test_a_key_approves_only_the_request_that_has_been_read(roost):
         await you.presses("y")
         await you.sees("Done.")
     assert sorted(file.name for file in roost.work.iterdir()) == ["long", "one"]
+    assert list(roost.fleet.agent("a").spec["allow"]) == ["exec(touch one)"]
     assert "too risky" in roost.model.requests[-1].results[1]
 
 
@@ -176,7 +229,7 @@ async def test_an_agent_from_spawn_to_removal(roost, monkeypatch):
         await you.presses("escape")
         await you.sees("…", "word word")  # the reply's beginning was missed
         await you.presses("c")
-        await you.sees("○ cancelled")
+        await you.sees("○ cancelled", "✓ 0 finished  ○ 1 other")
         await you.presses("x")
         await you.sees("■ stopped")
         await you.presses("r")
@@ -233,6 +286,13 @@ async def test_a_long_transcript_scrolls_back_and_keeps_its_place(roost):
         await you.sees("Heard first", without=before.rpartition("\n")[2] + "more lines")
         await you.presses("end")
         await you.sees("Heard news")
+
+
+def test_code_stays_code_when_its_beginning_is_cut_off(monkeypatch):
+    monkeypatch.setattr(lines, "MOST_LINES", 4)
+    reply = "```\n" + "__init__(*a*)\n" * 9 + "```\n*Done*"
+    shown = [line.text.strip() for line in lines.markdown(reply, 40)]
+    assert shown == ["", "__init__(*a*)", "__init__(*a*)", "", "Done"]
 
 
 @pytest.mark.heavy

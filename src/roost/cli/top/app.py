@@ -116,8 +116,10 @@ class Top(App[None]):
         card = self.desk.preview.card
         if not card.request or card.request.kind != "approval":
             self.desk.tell("This is a question; s answers it." if card.request else "No request is shown.")
+        elif always and not card.request.pattern:
+            self.desk.tell("No rule could cover exactly this request; y approves it once.", "problem")
         elif card.sheet.is_cut:
-            await self.push_screen(dialogs.Review(card.request, self._approve))
+            await self.push_screen(dialogs.Review(card.request, self._approve, self._deny))
         elif not self._approve(card, always):
             self.desk.tell("Not approved: the key came too soon. Read the request, then press it again.", "problem")
 
@@ -133,15 +135,18 @@ class Top(App[None]):
         return True
 
     async def action_deny(self) -> None:
-        async def deny(request: Request, reason: str) -> str:
+        if request := self.desk.preview.card.request:
+            await self._deny(request)
+        else:
+            self.desk.tell("No request is shown.")
+
+    async def _deny(self, request: Request) -> None:
+        async def deny(reason: str) -> str:
             await self._fleet.deny(request.id, reason.strip() or None)
             return f"Denied for {request.agent}: {one_line(request.text, 50)}"
 
-        if request := self.desk.preview.card.request:
-            fields = [("Reason", "Optional; the agent is told, and goes on")]
-            await self._ask(f"deny {request.id}", "", fields, {"deny": partial(deny, request)}, request)
-        else:
-            self.desk.tell("No request is shown.")
+        fields = [("Reason", "Optional; the agent is told, and goes on")]
+        await self._ask(f"deny {request.id}", "", fields, {"deny": deny}, request)
 
     async def action_send(self) -> None:
         async def answer(request: Request, text: str) -> str:
@@ -150,11 +155,15 @@ class Top(App[None]):
 
         async def send(agent: AgentInfo, text: str, *, steer: bool) -> str:
             receipt = await self._fleet.send(self._name_of(agent), text, steer=steer)
-            return receipt.error or receipt.reply or f"Queued for {agent.name}."  # a command has its reply at once
+            sent = f"Steering {agent.name}." if steer else f"Queued for {agent.name}."
+            return receipt.error or receipt.reply or sent  # a command has its reply at once
 
+        if not (agent := self.desk.chosen):
+            return
+        # Both forms share a draft, so an answer that came too late can still be sent as a message.
         if (request := self.desk.preview.card.request) and request.kind == "question":
-            await self._ask(request.id, "", [("Answer", "")], {"answer": partial(answer, request)}, request)
-        elif agent := self.desk.chosen:
+            await self._ask(agent.id, "", [("Answer", "")], {"answer": partial(answer, request)}, request)
+        else:
             deeds: dict[str, Deed] = {"send": partial(send, agent, steer=False)}
             if agent.state == "working":
                 deeds["steer its turn"] = partial(send, agent, steer=True)
@@ -238,9 +247,14 @@ class Top(App[None]):
             if not form.has_succeeded:
                 self._drafts[subject] = [field.text for field in fields]
 
+        async def submit(deed: Deed, *texts: str) -> None:
+            await self._carry_out(deed, *texts)
+            if self._drafts.get(subject) == list(texts):  # the form was closed before the answer came
+                del self._drafts[subject]
+
         drafts = self._drafts.pop(subject, [""] * len(labels))
         fields = [Field(*label, draft) for label, draft in zip(labels, drafts, strict=True)]
-        actions = [(label, partial(self._carry_out, deed)) for label, deed in deeds.items()]
+        actions = [(label, partial(submit, deed)) for label, deed in deeds.items()]
         form = Form(title, fields, actions, request, partial(self.desk.tell, kind="problem"))
         await self.push_screen(form, keep_draft)
 

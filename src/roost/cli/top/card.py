@@ -65,14 +65,14 @@ class Card(VerticalGroup):
             self._offer()
 
     def _offer(self) -> None:
-        if not self.request:
+        if not (self.request and self.is_attached):  # its dialog may have closed since this was scheduled
             return
         if self.request.kind == "question":
             keys = [("s", "read all of it, and answer" if self.sheet.is_cut else "answer"), ("d", "decline")]
         elif self.sheet.is_cut:
             keys = [("y", f"read all {self.sheet.virtual_size.height:,} lines"), ("d", "deny")]
         else:
-            keys = [("y", "approve"), *[("Y", "always")] * bool(self.request.pattern), ("d", "deny")]
+            keys = wording.verdicts(self.request)
         self._keys.update(wording.keys(*keys), layout=False)
 
 

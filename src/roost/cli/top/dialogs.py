@@ -32,7 +32,8 @@ class Dialog(ModalScreen[None]):
         self.problem = Static(classes="problem")
         self.problem.display = False
         heading = [Static(Text(safe(title)), classes="title")] if title else []
-        self.hints = Static(wording.keys(*keys), classes="keys")
+        self.offered = wording.keys(*keys)
+        self.hints = Static(self.offered, classes="keys")
         self._parts = [*heading, *body, self.problem, self.hints]
 
     def compose(self) -> ComposeResult:
@@ -64,7 +65,7 @@ class Field(TextArea):
     async def _on_key(self, event: events.Key) -> None:
         """Here and not in bindings, which could overtake the text that was typed before them."""
         if event.key in ("ctrl+j", "shift+enter", "alt+enter"):
-            self.insert("\n")
+            self.insert("" if self.read_only else "\n")
         elif event.key in _SUBMITTING and isinstance(self.screen, Form):
             self.screen.submit(event.key)
         else:
@@ -101,7 +102,7 @@ class Form(Dialog):
 
     def submit(self, key: str) -> None:
         if (action := self._actions.get(key)) and not self._is_busy:
-            self._is_busy = True
+            self._set_busy(True)
             self.app.run_worker(self._see_through(action(*(field.text for field in self._fields))))
 
     def action_turn(self, pages: int) -> None:
@@ -116,7 +117,15 @@ class Form(Dialog):
         else:
             self.has_succeeded = True
             self.action_close()
-        self._is_busy = False
+        self._set_busy(False)
+
+    def _set_busy(self, busy: bool) -> None:
+        """What was typed meanwhile would vanish with the form, so the fields take nothing."""
+        self._is_busy = busy
+        if self.is_active:
+            self.hints.update(Text.assemble("Working…  ", wording.keys(("esc", "close"))) if busy else self.offered)
+            for field in self._fields:
+                field.read_only = busy
 
 
 class Review(Dialog):
@@ -125,15 +134,22 @@ class Review(Dialog):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y", "approve(False)", priority=True),
         Binding("Y", "approve(True)", priority=True),
+        Binding("d", "deny", priority=True),
     ]
 
-    def __init__(self, request: Request, approve: Callable[[Card, bool], bool]) -> None:
-        self._card = Card(request)
-        self._approve = approve
-        super().__init__("", [self._card], ("y", "next page"), *_SCROLLING, wide=True)
+    def __init__(
+        self, request: Request, approve: Callable[[Card, bool], bool], deny: Callable[[Request], Awaitable[None]]
+    ) -> None:
+        self._request, self._card = request, Card(request)
+        self._approve, self._deny = approve, deny
+        super().__init__("", [self._card], ("y", "next page"), ("d", "deny"), *_SCROLLING, wide=True)
 
     def on_sheet_seen(self) -> None:
-        self.hints.update(wording.keys(("y", "approve"), *_SCROLLING))
+        self.hints.update(wording.keys(*wording.verdicts(self._request), *_SCROLLING))
+
+    async def action_deny(self) -> None:
+        self.action_close()
+        await self._deny(self._request)
 
     def action_approve(self, always: bool) -> None:
         if not self._card.sheet.has_been_seen:

@@ -1,5 +1,6 @@
 """Untrusted text as lines to draw. Nothing here is read as markup, and control characters are spelled out."""
 
+import re
 from itertools import dropwhile
 
 from rich.cells import chop_cells
@@ -18,6 +19,7 @@ from roost.core.views import Run
 
 MOST_LINES = 2000
 
+_FENCE = re.compile(r"^ {0,3}(?:```|~~~).*", re.MULTILINE)
 _CONSOLE = Console(markup=False, emoji=False, highlight=False)
 
 
@@ -45,7 +47,7 @@ def safe(text: str) -> str:
 
 def prose(text: str, width: int, style: str, margin: tuple[str, str]) -> list[Strip]:
     """`margin` is a text and its style."""
-    lines = by_words(_end(text, width), width - len(margin[0]))
+    lines = by_words(safe(_end(text, width)), width - len(margin[0]))
     edge, look = Segment(margin[0], Style.parse(margin[1])), Style.parse(style)
     return [Strip([edge, Segment(line, look)]) for line in lines]
 
@@ -59,7 +61,11 @@ def by_words(text: str, width: int) -> list[str]:
 def markdown(source: str, width: int) -> list[Strip]:
     """Each block comes after a blank line."""
     lines, options = [], _CONSOLE.options.update_width(width)
-    for block in markdown_blocks(_end(source, width)):
+    end = _end(source, width)
+    fences = _FENCE.findall(source[: len(source) - len(end)])
+    if len(fences) % 2:  # cut within code, which would be read as prose and lose its * and _
+        end = f"{fences[-1]}\n{end}"
+    for block in markdown_blocks(safe(end)):
         drawn = _CONSOLE.render_lines(block, options, pad=False)
         strips = (Strip([Segment(printable(text), _on_the_page(style)) for text, style, _ in line]) for line in drawn)
         lines += [Strip([]), *dropwhile(lambda strip: not strip.text.strip(), strips)]
@@ -78,7 +84,7 @@ def painted(runs: list[Run]) -> Strip:
 
 def _end(text: str, width: int) -> str:
     """No more than could ever be scrolled to."""
-    return safe("\n".join(text[-MOST_LINES * width :].rsplit("\n", MOST_LINES)[-MOST_LINES:]))
+    return "\n".join(text[-MOST_LINES * width :].rsplit("\n", MOST_LINES)[-MOST_LINES:])
 
 
 def _on_the_page(style: Style | None) -> Style:

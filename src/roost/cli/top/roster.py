@@ -50,9 +50,6 @@ class Roster:
     def requests_of(self, agent: AgentInfo) -> list[Request]:
         return self._requests.get(agent.name, [])
 
-    def is_open(self, request: Request) -> bool:
-        return any(other.id == request.id for other in self._requests.get(request.agent, ()))
-
     def in_group(self, group: str | None) -> list[AgentInfo]:
         return [agent for agent in self.agents.values() if group in (None, agent.group)]
 

@@ -16,6 +16,7 @@ from roost.core.trees import Diff
 from roost.core.views import Request
 
 _MARGIN = 2
+_NARROWEST = 6  # with less, rows are cut at the side
 _CHANGES = {"+": "green", "-": "red"}
 
 
@@ -71,7 +72,7 @@ class Sheet(ScrollView, Canvas):
     @property
     def has_been_seen(self) -> bool:
         """Whether every row has been drawn."""
-        return bool(self._width) and self._drawn >= len(self._rows)
+        return self._width >= _NARROWEST and self._drawn >= len(self._rows)
 
     @property
     def is_cut(self) -> bool:
@@ -86,8 +87,10 @@ class Sheet(ScrollView, Canvas):
         self.scroll_to(y=self._drawn, animate=False, immediate=True)
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        """Within its `max-height`, which a parent that fits its children would overlook."""
         self._wrap(width)
-        return len(self._rows)
+        most = self.styles.max_height
+        return min(len(self._rows), int(most.resolve(container, viewport))) if most else len(self._rows)
 
     def on_resize(self) -> None:
         self._wrap(self.size.width)

@@ -68,13 +68,17 @@ def cost(agent: AgentInfo) -> str:
 
 def tally(roster: Roster, agents: Sequence[AgentInfo], room: int) -> Text:
     """Who needs you, what has finished, and what it cost. Without room, words are left out from the right."""
-    sections = [(roster.section_of(agent), has_failed(agent)) for agent in agents]
-    counts, failed = Counter(section for section, _ in sections), sections.count((Section.UNREAD, True))
+    sections = [roster.section_of(agent) for agent in agents]
+    unread = [agent for agent, section in zip(agents, sections, strict=True) if section == Section.UNREAD]
+    counts, failed = Counter(sections), sum(map(has_failed, unread))
+    finished = sum(agent.outcome == "ok" and agent.state != "unknown" for agent in unread)
+    others = len(unread) - failed - finished  # cancelled, unconfirmed or not known: they get no tick
     in_need = counts[Section.NEEDS_YOU]
     figures = [
         ("▲", in_need, " needs you" if in_need == 1 else " need you", "bold yellow"),
         *[("✗", failed, " failed", "red")] * bool(failed),
-        ("✓", counts[Section.UNREAD] - failed, " finished", "green"),
+        ("✓", finished, " finished", "green"),
+        *[("○", others, " other", MUTED)] * bool(others),
         ("●", counts[Section.WORKING], " at work", "cyan"),
     ]
     spent = output.dollars(sum(agent.cost_usd or 0 for agent in agents))
@@ -112,6 +116,16 @@ def title(agent: AgentInfo, requests: Sequence[Request]) -> Text:
     return Text.assemble(
         (name, "bold"), "  ", (shown.label, shown.colour), "  ", (_joined(notes), MUTED), "\n", (_joined(facts), MUTED)
     )
+
+
+def verdicts(request: Request) -> list[tuple[str, str]]:
+    """The keys for an approval. `Y` may grant more than the call that is shown, and says so."""
+    pairs = [("y", "approve"), ("d", "deny")]
+    if request.pattern:
+        tool, exact, _ = one_line(request.pattern, 100).partition("(")
+        scope = "this command" if tool == "exec" else f"{tool} there"
+        pairs.append(("Y", f"always allow {scope}" if exact else f"allow every call of {tool}"))
+    return pairs
 
 
 def keys(*pairs: tuple[str, str]) -> Text:
