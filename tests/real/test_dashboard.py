@@ -3,6 +3,7 @@
 import re
 import sys
 import threading
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -169,22 +170,126 @@ def test_requests_are_decided_in_the_inbox_and_a_preview_marks_nothing_read(roos
     expect(page).to_have_title("Roost")
 
 
-def test_a_second_key_press_does_not_approve_the_card_that_moves_up(roost, visit):
-    for name in "ab":
-        roost.run(call("exec", command="true"), "Done.", name=name, approval="ask")
+def test_a_key_approves_only_what_it_was_meant_for_and_that_is_shown_whole(roost, visit):
+    steps = {
+        "d": call("exec", command="true\u00a0# ; false" + "\n" * 200),
+        "e": call("write_file", path=str(roost.outside / "x"), content="line\n" * 2000 + "the end"),
+    }
+    roost.model.script = lambda request: (
+        "Done." if request.step else steps.get(request.prompt, call("exec", command="true"))
+    )
+
+    def ask(names):
+        return [roost.run(name=name, text=name, approval="ask").request for name in names]
+
+    ask("ab")
     page = visit()
     expect(page.locator(".request")).to_have_count(2)
     page.clock.install()
     page.clock.pause_at(10**11)  # so that the moment in which cards settle does not pass
-    page.keyboard.type("ja")
-    until(lambda: page.clock.run_for(17) or page.locator(".request").count() == 1, "the first card to go")
-    sent = []
-    page.on("request", lambda request: request.method == "POST" and sent.append(request.url))
-    page.keyboard.press("a")
+    page.evaluate(
+        "fetch = (real => (...call) => (window.posts += call[1].method == 'POST', real(...call)))(fetch), posts = 0"
+    )
+
+    def draw_until(*names):
+        until(lambda: page.clock.run_for(17) or page.locator(".request .name").all_text_contents() == [*names], names)
+
+    def posts_after(keys):
+        page.keyboard.type(keys)
+        return page.evaluate("posts")
+
+    assert posts_after("ja") == 1
+    draw_until("b")
+    assert posts_after("a") == 1  # b has moved up
     page.clock.run_for(600)
-    assert sent == []
-    page.keyboard.press("a")
-    until(lambda: not roost.fleet.requests(), "the second approval")
+    assert posts_after("a") == 2
+    draw_until()
+    (typed_in,) = ask("c")
+    draw_until("c")
+    assert posts_after("ja") == 2  # c has come where b was
+
+    ask("de")
+    draw_until("c", "d", "e")
+    page.keyboard.type("/no")
+    roost.fleet.deny(typed_in)
+    draw_until("d", "e")
+    page.clock.run_for(600)
+    assert posts_after(" thanks, ask again") == 2 and page.url.endswith("#/")
+    expect(page.locator(".request:focus")).to_have_count(0)
+
+    expect(card(page, "d")).to_contain_text(re.compile(r"trueU\+00A0# ; false.*201 lines in all", re.DOTALL))
+    expect(card(page, "e")).to_contain_text("+the end")
+    page.keyboard.press("Escape")
+    assert posts_after("ja") == 2  # which goes to its end first
+    assert posts_after("a") == 3
+
+
+def test_markdown_is_as_models_mean_it_and_no_text_makes_a_page_too_large_to_lay_out(visit):
+    page = visit()
+
+    def drawn(text):
+        draw = "async text => (await import('/web/parts/markdown.js')).markdown(text).innerHTML"
+        return re.sub(r'</?(p|div|table|thead|tbody|tr)\b[^>]*>| [a-z]+="[^"]*"', "", page.evaluate(draw, text))
+
+    for literal in (
+        "__init__.py, _one_two and _three",
+        "2*3*4, 2**3 and 4**5",
+        "*.py, src/**/*.js, a/**/b",
+        "*" * 8 + "x",
+    ):
+        assert drawn(literal) == literal
+    for text, html in {
+        "**a *b***, *c **d** e*, _f_": "<strong>a <em>b</em></strong>, <em>c <strong>d</strong> e</em>, <em>f</em>",
+        "(https://example.org/a_(b)).": "(<a>https://example.org/a_(b)</a>).",
+        "1. a\n  - b\n    - c": "<ol><li>a<ul><li>b<ul><li>c</li></ul></li></ul></li></ol>",
+        "- a\n\t- b": "<ul><li>a<ul><li>b</li></ul></li></ul>",
+        "1. a\n   ```\n   b\n\n    c\n   ```": "<ol><li>a<pre>b\n\n c\n</pre></li></ol>",
+        "|a|b|\n|-|-|\n|`c | d`|e<br>f|": "<th>a</th><th>b</th><td><code>c | d</code></td><td>e<br>f</td>",
+        "a | b\n---": "a | b<hr>",
+    }.items():
+        assert drawn(text) == html
+    for text, unit in {
+        "- a\n" * 10_000: "a",
+        "```\n" + "\u200b" * 10_000: "U+200B",
+        "a word\n" * 20_000: "word",
+    }.items():
+        html = drawn(text)
+        assert html.count(unit) >= 10_000 and 0 < html.count("<") < 1000
+
+
+def test_only_a_reply_that_was_shown_is_marked_read(roost, visit):
+    roost.run("line\n\n" * 100)
+    page = visit("agents/a")
+    until(lambda: not roost.fleet.agent("a").unread, "the first reply to be read")
+    page.keyboard.press("Home")
+    page.wait_for_function("() => document.querySelector('.scroller').scrollTop < -1000")
+    roost.model.script = lambda _: "Second."
+    roost.wait(roost.fleet.send("a", "again").id)
+    expect(page.locator(".ending")).to_have_count(2)
+    expect(page.get_by_role("link", name="Inbox")).to_have_text("Inbox1")
+    assert roost.fleet.agent("a").unread
+    page.keyboard.press("End")
+    expect(page).to_have_title("Roost")
+
+    # At work on a queue, it finishes one message after another with no change of state.
+    gates = {text: threading.Event() for text in ("one", "two", "three")}
+    roost.model.script = lambda request: Reply(f"Did {request.prompt}.", hold=gates[request.prompt])
+    page.keyboard.press("1")
+    sent = [roost.fleet.send("a", text) for text in gates]
+    gates["one"].set()
+    expect(page.locator(".preview")).to_have_text("Did one.")
+    gates["two"].set()
+    roost.wait(sent[1].id)
+    button(page, "Mark read").click()
+    expect(page.locator(".preview")).to_have_text("Did two.")
+    button(page, "Mark read").click()
+    expect(page).to_have_title("Roost")
+    gates["three"].set()
+
+    expect(page.locator(".preview")).to_have_text("Did three.")
+    roost.kill_supervisor()
+    expect(page.locator(".outage")).to_contain_text("Disconnected")
+    expect(page.locator(".preview")).to_have_text("Did three.")
 
 
 def test_a_terminal_is_shown_in_colour_and_takes_keys(roost, visit):
@@ -229,9 +334,17 @@ def test_work_is_reviewed_and_merged_and_a_conflict_is_told(roost, visit):
     expect(page.locator(".line.plus")).to_have_text(["2+two = 22", "1+x"])
     page.get_by_text("Check passed").click()
     expect(page.locator(".call-body")).to_contain_text("all good")
+    (Path(roost.fleet.agent("a").dir) / "unseen").write_text("x\n")
+    button(page, "Merge").click()
+    expect(page.locator(".problem:not(:empty)")).to_contain_text("its files have changed")
+    expect(page.locator(".file .path")).to_contain_text(["unseen"])
+    assert not (roost.work / "unseen").exists()
     button(page, "Merge").click()
     expect(page.locator(".verdict")).to_contain_text("Merged into main as")
     assert (roost.work / "app.py").read_text() == "one = 1\ntwo = 22\n"
+    roost.fleet.send("a", "$ touch later")
+    expect(page.locator(".file .path")).to_have_text(["later"])
+    expect(page.locator(".verdict")).to_have_count(0)
 
     go(page, "agents/rival/changes")
     expect(page.get_by_text("It has no check")).to_be_visible()
@@ -340,8 +453,11 @@ def test_the_fleet_is_filtered_and_its_costs_history_and_schedules_are_shown(roo
     go(page, "fleet?state=needs-you")
     expect(page.locator("a.row")).to_have_text(re.compile(r"asker.*Needs approval.*true.*\$1.00"))
 
-    go(page, "activity")
     total = sum(agent.cost_usd for agent in roost.fleet.agents())
+    roost.cli("set", "lead", "--model", "openai:unpriced")
+    roost.wait(roost.fleet.send("lead", "more").id)
+    go(page, "activity")
+    expect(page.locator(".ranking a")).to_contain_text(["lead"])
     expect(page.locator(".figure")).to_have_text(f"${total:.2f}")
     expect(page.locator(".track .span-person")).to_have_count(1)
 

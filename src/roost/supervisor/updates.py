@@ -65,7 +65,8 @@ class LiveListing:
             if (info := self._statuses.info(facts)) != self._told.get(info.id):
                 changed.append(info)
                 self._told[info.id] = info
-            if (info.reason or info.state) in _STEADY:
+            # A cluster that falls silent makes the state of its pods unknown, and leaves no event.
+            if (info.reason or info.state) in _STEADY and info.worker_runtime != "kubernetes":
                 self._unsteady.pop(info.id, None)
             else:
                 self._unsteady[info.id] = facts

@@ -33,7 +33,6 @@ async function start() {
   listen(signal, () => {
     if (fleet.link === "signed-out") {
       visit.abort();
-      fleet.link = "connecting";
       fill(
         document.body,
         gate("Sign in to Roost", refusal || "Run `roost web` in a terminal, and open the link that it prints."),

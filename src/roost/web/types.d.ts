@@ -31,6 +31,7 @@ interface Agent {
   output_tokens: number | null;
   created_at: number;
   active_at: number;
+  read_at: number | null;
   worker_runtime: string | null;
   warnings: string[];
   spec: Record<string, any>;

@@ -43,6 +43,16 @@ export async function signIn(code) {
   localStorage.setItem(KEY, (await post("/sign-in", { code })).page_key);
 }
 
+/** A WebSocket does not say why it was refused. A refusal of a key that another tab has since replaced does not count. */
+export async function isSignedOut() {
+  const key = localStorage.getItem(KEY);
+  const refused = await get("/token").then(
+    () => false,
+    (error) => error.code === "unauthorized",
+  );
+  return refused && key === localStorage.getItem(KEY);
+}
+
 export async function signOut() {
   await post("/sign-out");
   localStorage.removeItem(KEY);

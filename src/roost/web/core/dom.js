@@ -55,13 +55,12 @@ export function refill(element, facts, draw) {
  * @param {(item: T) => string} keyOf
  * @param {(item: T) => HTMLElement} create
  * @param {(element: HTMLElement, item: T) => void} [update]
- * @returns {(items: T[]) => boolean} whether any that stays has moved
+ * @returns {(items: T[]) => void}
  */
 export function keyed(parent, keyOf, create, update) {
   /** @type {Map<string, HTMLElement>} */
   let shown = new Map();
   return (items) => {
-    const before = [...shown.keys()];
     const wanted = new Map(items.map((item) => [keyOf(item), shown.get(keyOf(item)) ?? create(item)]));
     const focused = document.activeElement;
     const focusedAt = [...shown.values()].findIndex((element) => element.contains(focused));
@@ -74,11 +73,11 @@ export function keyed(parent, keyOf, create, update) {
     if (update) for (const item of items) update(/** @type {HTMLElement} */ (wanted.get(keyOf(item))), item);
     if (focusedAt >= 0 && focused instanceof HTMLElement && document.activeElement !== focused) {
       const heir = [...wanted.values()][Math.min(focusedAt, wanted.size - 1)];
-      (focused.isConnected ? focused : heir)?.focus({ preventScroll: true });
+      // Whoever was typing has not chosen the next card, whose keys might approve it.
+      if (focused.isConnected) focused.focus({ preventScroll: true });
+      else if (!focused.matches("textarea")) heir?.focus({ preventScroll: true });
     }
-    const stayed = new Set(before);
     shown = wanted;
-    return [...wanted.keys()].some((key, index) => stayed.has(key) && before[index] !== key);
   };
 }
 
@@ -106,6 +105,9 @@ export function perFrame(draw) {
     });
   };
 }
+
+/** What scrolls beneath an agent's tabs. It takes the focus, so that the keys scroll it. @param {string} classes @param {Child} body */
+export const scrolling = (classes, body) => h("div", { class: classes, tabindex: 0, "data-first": true }, body);
 
 /** A `details` whose body is built when it is first opened. @param {string} classes @param {Child} summary @param {() => Child} body */
 export function folded(classes, summary, body, open = false) {

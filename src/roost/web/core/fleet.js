@@ -1,6 +1,6 @@
 // The fleet as the supervisor last described it, and what that means for a person.
 
-import { ApiError, follow, get } from "./api.js";
+import { ApiError, follow, isSignedOut } from "./api.js";
 import { perFrame } from "./dom.js";
 
 const FOR_A_PERSON = ["approval", "question", "authentication", "tool_error", "unknown"];
@@ -14,6 +14,7 @@ export const fleet = {
   /** @type {"connecting" | "live" | "lost" | "signed-out"} */
   link: "connecting",
   lostAt: 0,
+  connections: 0,
 };
 
 const changes = new EventTarget();
@@ -25,11 +26,15 @@ export function connect(signal) {
     fleet.link = link;
     changes.dispatchEvent(new Event("change"));
   };
+  fleet.link = "connecting";
   follow(() => "/agent-updates", signal, {
     /** @param {FleetUpdate[]} updates */
     take(updates) {
       for (const update of updates) {
-        if (fleet.link !== "live") fleet.agents.clear();
+        if (fleet.link !== "live") {
+          fleet.agents.clear();
+          fleet.connections++;
+        }
         for (const agent of update.agents) fleet.agents.set(agent.id, agent);
         for (const id of update.removed) fleet.agents.delete(id);
         fleet.requests = update.requests;
@@ -40,10 +45,7 @@ export function connect(signal) {
     lost() {
       if (fleet.link === "live") fleet.lostAt = Date.now() / 1000;
       announce("lost");
-      // A WebSocket does not say why it was refused.
-      get("/token").catch(
-        (error) => error instanceof ApiError && error.code === "unauthorized" && announce("signed-out"),
-      );
+      isSignedOut().then((out) => out && !signal.aborted && announce("signed-out"));
     },
   });
 }
@@ -97,7 +99,7 @@ export function reloadOn(signal, facts, load, pauseMs = 0) {
   let loaded = "";
   let busy = false;
   async function look() {
-    const wanted = JSON.stringify([fleet.link, facts()]);
+    const wanted = JSON.stringify([fleet.connections, facts()]);
     if (busy || wanted === loaded || signal.aborted) return;
     [busy, loaded] = [true, wanted];
     const began = performance.now();

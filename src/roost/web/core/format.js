@@ -4,17 +4,32 @@ import { h } from "./dom.js";
 
 const ESCAPES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\))/g;
 const CONTROLS = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
-const UNSEEN = /((?![\t\n])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\u115f\u1160\u3164\uffa0])/u;
+// A space that is not the ordinary one counts too: to a shell, a # after it begins no comment.
+const UNSEEN = /(?![\t\n \ufe0f])([\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
+const MOST_MARKS = 200; // past that they are text, which costs less to lay out
+const SLABS = /[^]{1,10000}(?:\n|$)|[^]{1,10000}/gu;
 
 /** For reading: without escape sequences, or anything that would reorder what follows. @param {string} text */
 export const plain = (text) => text.replace(ESCAPES, "").replace(CONTROLS, "");
 
 /** For deciding on: all of it, with what cannot be seen shown by its code. @param {string} text @returns {Child[]} */
-export const exact = (text) =>
-  text.split(UNSEEN).map((part, index) => {
-    const code = () => (part.codePointAt(0) ?? 0).toString(16).toUpperCase().padStart(4, "0");
-    return index % 2 ? h("span", "unseen", `U+${code()}`) : part;
-  });
+export function exact(text) {
+  const parts = text.split(UNSEEN);
+  /** @param {string} unseen */
+  const code = (unseen) => `U+${(unseen.codePointAt(0) ?? 0).toString(16).toUpperCase().padStart(4, "0")}`;
+  if (parts.length > 2 * MOST_MARKS)
+    return [parts.map((part, index) => (index % 2 ? `‹${code(part)}›` : part)).join("")];
+  return parts.map((part, index) => (index % 2 ? h("span", "unseen", code(part)) : part));
+}
+
+/**
+ * Text of any length. A long one is in slabs, which are laid out only as they come near the screen.
+ * @param {string} text @param {(text: string) => Child} [draw]
+ */
+export function inSlabs(text, draw = String) {
+  const slabs = text.match(SLABS) ?? [];
+  return slabs.length < 3 ? draw(text) : slabs.map((slab) => h("span", "slab", draw(slab)));
+}
 
 /** A message of Roost's own, which puts commands in backticks. @param {string} text @returns {Child[]} */
 export const advice = (text) =>

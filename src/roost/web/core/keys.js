@@ -14,10 +14,32 @@ export const SHORTCUTS = [
   ["?", "This list"],
 ];
 
+const TYPING_MS = 1500;
+let typedAt = -Infinity;
+
+/** A text box may vanish under someone's hands, and the rest of their sentence is no string of shortcuts. @param {KeyboardEvent} event */
+function isTyping({ key, ctrlKey, target }) {
+  const goesOn = performance.now() - typedAt < TYPING_MS;
+  const inBox = /** @type {HTMLElement} */ (target).matches("input, textarea");
+  const typing = (inBox || goesOn) && !ctrlKey && /^(.|Shift|Backspace|Dead)$/u.test(key);
+  typedAt = typing ? performance.now() : -Infinity;
+  return typing;
+}
+
+addEventListener("pointerdown", () => (typedAt = -Infinity));
+
 /** @param {KeyboardEvent} event */
 export function onKey(event) {
   const target = /** @type {HTMLElement} */ (event.target);
-  if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || target.closest("dialog")) return;
+  if (
+    isTyping(event) ||
+    event.defaultPrevented ||
+    event.ctrlKey ||
+    event.metaKey ||
+    event.altKey ||
+    target.closest("dialog")
+  )
+    return;
   const item = /** @type {HTMLElement | null} */ (target.closest("[data-item]"));
   if (target.matches("input, textarea, select")) {
     if (event.key === "Escape" && !event.isComposing) item ? item.focus() : target.blur();
@@ -42,8 +64,15 @@ function move(from, step) {
 function press(key, item) {
   const controls = /** @type {HTMLElement[]} */ ([...document.querySelectorAll(`[data-key="${CSS.escape(key)}"]`)]);
   const control = [item, null].flatMap((owner) => controls.filter((one) => one.closest("[data-item]") === owner))[0];
-  if (!control || control.closest(".settling")) return false;
+  if (!control || control.matches(".settling button")) return false;
   if (control.matches("input, textarea")) control.focus();
+  else if (key === "a" && !isOnScreen(control)) control.scrollIntoView({ block: "center" });
   else control.click();
   return true;
+}
+
+/** Approve is below all of its request, so a long one has to be scrolled through. @param {HTMLElement} control */
+function isOnScreen(control) {
+  const { x, y, width, height } = control.getBoundingClientRect();
+  return control.contains(document.elementFromPoint(x + width / 2, y + height / 2));
 }

@@ -5,7 +5,7 @@ import { counted, exact } from "../core/format.js";
 import { highlighter } from "./highlight.js";
 import { icon } from "./icons.js";
 
-const AT_ONCE = 1500; // lines
+export const AT_ONCE = 1500; // lines
 const OPEN_FILES = 50;
 
 /** @param {Diff} diff */

@@ -25,8 +25,9 @@ export async function attempt(scope, box, action) {
   try {
     await action();
   } catch (error) {
-    if (box.isConnected) showProblem(box, error);
-    else toast(error instanceof Error ? error.message : String(error));
+    if (!box.isConnected) return toast(error instanceof Error ? error.message : String(error));
+    showProblem(box, error);
+    box.scrollIntoView({ block: "nearest" });
   } finally {
     scope.ariaBusy = null;
   }

@@ -8,9 +8,13 @@ const SPAN = new RegExp(
     /(?<!`)(?<ticks>`{1,3})(?!`)(?<code>[^]{1,1000}?)(?<!`)\k<ticks>(?!`)/,
     /(?<image>!?)\[(?<label>[^[\]\n]{0,500})\]\(<?(?<target>(?:[^\s()<>]|\([^\s()]{0,200}\)){1,2000})>?(?: "[^"\n]{0,200}")?\)/,
     /<(?<bracketed>https?:\/\/[^\s<>]{1,2000})>/,
-    /\b(?<bare>https?:\/\/[^\s<>"`]{0,2000}[^\s<>"`.,;:!?'()*_\]])/,
-    /(?<stars>\*{1,3}|~~)(?=[^\s*~])(?<starred>[^]{1,500}?)(?<=[^\s*])\k<stars>(?!\*)/,
-    /\b(?<bars>_{1,2})(?=[^\s_])(?<barred>[^]{1,500}?)(?<=\S)\k<bars>\b/,
+    /\b(?<bare>https?:\/\/(?:[^\s<>"`()]|\([^\s<>"`()]{0,200}\)){1,2000})(?<![.,;:!?'*_\]])/,
+    // Stricter than CommonMark, which would eat the marks of 2*3*4, src/**/*.py and __init__.py.
+    /(?<![\w*/])\*\*(?=\*?[^\s*])(?<strong>[^]{1,500}?)(?<=[^\s*]\*?)\*\*(?!\*)/,
+    /(?<![\w*/])\*(?=[^\s*./])(?<starred>[^]{1,500}?)(?<![\s*])\*(?![\w*])/,
+    /(?<![\w./])_(?=\S)(?<barred>[^_]{1,500})(?<=\S)_(?!\w)/,
+    /~~(?=[^\s~])(?<struck>[^]{1,500}?)(?<=\S)~~/,
+    /(?<newline><br ?\/?>)/,
   ]
     .map((one) => one.source)
     .join("|"),
@@ -31,9 +35,11 @@ export function inline(text, depth = 0) {
 }
 
 /** @param {Record<string, string | undefined>} found @param {number} depth @returns {Child} */
-function span({ escaped, code, image, label, target, bracketed, bare, stars, starred, bars, barred }, depth) {
+function span(found, depth) {
+  const { escaped, code, image, label, target, bracketed, bare, strong, starred, barred, struck, newline } = found;
   if (escaped) return escaped;
-  if (code) return h("code", null, code);
+  if (newline) return h("br");
+  if (code) return h("code", null, code.replace(/^ (.+) $/, "$1"));
   if (target)
     return link(
       target,
@@ -41,9 +47,7 @@ function span({ escaped, code, image, label, target, bracketed, bare, stars, sta
     );
   const address = bracketed ?? bare;
   if (address) return link(address, address);
-  const [mark, inner] = [stars ?? bars ?? "", inline(starred ?? barred ?? "", depth)];
-  if (mark === "~~") return h("del", null, inner);
-  return mark.length === 1 ? h("em", null, inner) : h("strong", null, mark.length === 3 ? h("em", null, inner) : inner);
+  return h(strong ? "strong" : struck ? "del" : "em", null, inline(strong ?? struck ?? starred ?? barred ?? "", depth));
 }
 
 /** Anything but a web or mail address is shown, and leads nowhere. @param {string} target @param {Child} label */

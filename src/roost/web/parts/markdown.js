@@ -1,7 +1,7 @@
 // The blocks of Markdown that models write, as elements. HTML is text. What has not been closed yet is shown as it stands.
 
 import { h } from "../core/dom.js";
-import { plain } from "../core/format.js";
+import { inSlabs, plain } from "../core/format.js";
 import { highlighter } from "./highlight.js";
 import { inline } from "./inline.js";
 
@@ -10,23 +10,22 @@ const HEADING = /^ {0,3}(#{1,6}) +(.*)/;
 const RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
 const QUOTE = /^ {0,3}> ?/;
 const ITEM = /^( *)([-*+]|\d{1,9}[.)]) +/;
-const DIVIDER = /^ *\|? *:?-+:? *(?:\| *:?-+:? *)*\|? *$/;
+const DIVIDER = /^(?=.*\|)\|? *:?-+:? *(?:\| *:?-+:? *)*\|?$/;
 const DEEPEST = 12;
-const LONGEST = 200_000; // beyond that, laying it out would freeze the page
+// Beyond these, laying it out would freeze the page.
+const LONGEST = 100_000;
+const MOST_ELEMENTS = 15_000;
 const WIDEST = 40; // columns
 
 /** @param {string} text */
 export function markdown(text) {
-  if (text.length > LONGEST) return h("div", "prose verbatim", plain(text));
-  const lines = plain(text).split("\n");
-  return h(
-    "div",
-    "prose",
-    blocks(
-      lines.map((line) => line.trimEnd()),
-      0,
-    ),
-  );
+  const readable = plain(text);
+  if (readable.length <= LONGEST) {
+    const lines = readable.split("\n").map((line) => line.trimEnd());
+    const prose = h("div", "prose", blocks(lines, 0));
+    if (prose.querySelectorAll("*").length <= MOST_ELEMENTS) return prose;
+  }
+  return h("div", "prose verbatim", inSlabs(readable));
 }
 
 /** @param {string[]} lines @param {number} depth @returns {HTMLElement[]} */
@@ -40,7 +39,7 @@ function blocks(lines, depth) {
     while (at < lines.length && belongs(lines[at])) at++;
     return lines.slice(first, at);
   };
-  const isTable = () => lines[at].includes("|") && lines[at + 1]?.length < 1000 && DIVIDER.test(lines[at + 1]);
+  const isTable = () => lines[at].includes("|") && lines[at + 1]?.length < 1000 && DIVIDER.test(lines[at + 1].trim());
   const startsBlock = () => [FENCE, HEADING, RULE, QUOTE, ITEM].some((start) => start.test(lines[at])) || isTable();
 
   while (at < lines.length) {
@@ -73,15 +72,19 @@ function blocks(lines, depth) {
       while ((match = ITEM.exec(lines[at] ?? "")) && isNaN(parseInt(match[2])) === isNaN(start)) {
         const width = match[0].length;
         const first = lines[at++].slice(width).replace(/^\[([ xX])\] /, (_, mark) => (mark === " " ? "☐ " : "☑ "));
-        const rest = run((one) => !one || indent(one) > margin + 1).map((one) =>
-          one.slice(Math.min(width, indent(one))),
-        );
-        list.append(h("li", null, blocks([first, ...rest], depth + 1)));
+        const rest = run((one) => !one || one.startsWith("\t") || indent(one) > margin + 1);
+        const inset = rest.reduce((least, one) => (one ? Math.min(least, indent(one)) : least), width);
+        list.append(h("li", null, blocks([first, ...rest.map((one) => one.slice(inset))], depth + 1)));
       }
       found.push(list);
     } else if (isTable()) {
-      const [head, divider] = [lines[at++], lines[at++]];
-      found.push(table(cells(head), cells(divider), run((one) => one.includes("|")).map(cells)));
+      const [head, divider] = [lines[at++], cells(lines[at++])];
+      /** Models seldom escape a bar in code. @param {string} row */
+      const fitted = (row) =>
+        cells(row).length > divider.length
+          ? cells(row.replace(/`[^`]+`/g, (code) => code.replace(/\\?\|/g, "\\|")))
+          : cells(row);
+      found.push(table(fitted(head), divider, run((one) => one.includes("|")).map(fitted)));
     } else {
       at++;
       found.push(h("p", null, inline([line, ...run((one) => one && !startsBlock())].join("\n"))));

@@ -3,32 +3,44 @@
 import { path, post } from "../core/api.js";
 import { h, keyed } from "../core/dom.js";
 import { agentNamed } from "../core/fleet.js";
-import { age, counted, exact } from "../core/format.js";
+import { age, counted, exact, inSlabs } from "../core/format.js";
 import { agentPlace, drafts } from "../core/places.js";
-import { markedLines } from "./diff.js";
+import { AT_ONCE, markedLines } from "./diff.js";
 import { attempt, problemBox } from "./feedback.js";
 import { icon } from "./icons.js";
 import { badge, stateLook } from "./state.js";
 
 const SETTLING_MS = 500;
+const LONGEST_CHANGE = 100_000; // characters that are worth colouring
+const TALL = 10; // lines, of which some may be off the screen
 
 /** @returns {[HTMLElement, (requests: OpenRequest[]) => void]} */
 export function requestList() {
   const list = h("div", "cards");
   const show = keyed(list, (/** @type {OpenRequest} */ request) => request.id, card);
-  let [timer, before] = [0, ""];
+  /** @type {string[] | undefined} */
+  let before;
   return [
     list,
     (requests) => {
-      const replaced = before && requests.length && requests[0].id !== before;
-      before = requests[0]?.id ?? "";
-      if (!(show(requests) || replaced)) return;
-      // A card has moved to where another was, so a click or a key that was meant for that one must do nothing.
-      list.classList.add("settling");
-      clearTimeout(timer);
-      timer = setTimeout(() => list.classList.remove("settling"), SETTLING_MS);
+      show(requests);
+      requests.forEach(({ id }, index) => before && before[index] !== id && settle(list.children[index]));
+      before = requests.map(({ id }) => id);
     },
   ];
+}
+
+/** @type {WeakMap<Element, number>} */
+const settlings = new WeakMap();
+
+/** It has come to where another may have been, so a click or a key meant for that one must do nothing. @param {Element} card */
+function settle(card) {
+  card.classList.add("settling");
+  clearTimeout(settlings.get(card));
+  settlings.set(
+    card,
+    setTimeout(() => card.classList.remove("settling"), SETTLING_MS),
+  );
 }
 
 /** @param {OpenRequest} request */
@@ -39,7 +51,7 @@ function card(request) {
     rows: 1,
     "data-key": "/",
     "aria-label": isQuestion ? "Your answer" : "A reason for denying",
-    placeholder: isQuestion ? "Your answer" : "If you deny it, say why (optional)",
+    placeholder: isQuestion ? "Your answer" : "Why, if you deny it",
     oninput: () => drafts.set(request.id, words.value),
     onkeydown: (/** @type {KeyboardEvent} */ event) =>
       isQuestion && isPlainEnter(event) && (event.preventDefault(), answer()),
@@ -65,12 +77,14 @@ function card(request) {
     "article",
     { class: "card request", "data-item": true, tabindex: -1, "aria-label": `${request.agent}: ${request.kind}` },
     cardHead(request.agent, badge(stateLook({ state: "blocked", reason: request.kind })), request.created_at),
-    isQuestion ? h("p", "question", exact(request.text)) : subject(request),
+    isQuestion ? h("p", "question", inSlabs(request.text, exact)) : subject(request),
     h(
       "div",
       "actions",
       words,
-      !isQuestion && request.pattern && h("button", always, "Always allow"),
+      !isQuestion &&
+        request.pattern &&
+        h("button", always, request.pattern.includes("(") ? "Always allow" : "Always allow this tool"),
       h(
         "button",
         { "data-key": "d", onclick: () => decide("deny", { reason: words.value || null }) },
@@ -88,7 +102,8 @@ function card(request) {
 /** It is never cut short or put in a box that scrolls, where the end of a command could hide. @param {OpenRequest} request */
 function subject({ tool, text }) {
   const [first, ...rest] = text.split("\n");
-  if (tool !== "exec" && /^(write|edit)_file /.test(first) && rest.length && rest.every((line) => /^[-+]/.test(line))) {
+  const isChange = tool !== "exec" && /^(write|edit)_file /.test(first) && rest.every((line) => /^[-+]/.test(line));
+  if (isChange && rest.length && rest.length <= AT_ONCE && text.length <= LONGEST_CHANGE) {
     const title = h(
       "div",
       "file-title",
@@ -97,7 +112,10 @@ function subject({ tool, text }) {
     );
     return h("div", "file", title, markedLines(rest, first.replace(/ \(every match\)$/, "")));
   }
-  return h("pre", tool === "exec" ? "code command" : "code", exact(text));
+  return [
+    h("pre", tool === "exec" ? "code command" : "code", inSlabs(text, exact)),
+    rest.length >= TALL && h("p", "muted", `${counted(rest.length + 1, "line")} in all`),
+  ];
 }
 
 /** @param {string} name @param {Child} status @param {number} time */

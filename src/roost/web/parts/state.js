@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { isForAPerson } from "../core/fleet.js";
-import { spoken } from "../core/format.js";
+import { dollars, spoken } from "../core/format.js";
 import { icon } from "./icons.js";
 
 /** @typedef {[label: string, icon: import("./icons.js").Icon, tone: string]} Look */
@@ -39,6 +39,9 @@ export function stateLook({ state, reason, outcome, stopped }) {
   if (state === "exited") return [stopped ? "Stopped" : "Exited", "stopped", "calm"];
   return [spoken(state), state === "idle" ? "idle" : "question", "calm"];
 }
+
+/** @param {Agent} agent */
+export const costOf = ({ cost_usd }) => (cost_usd === null ? "cost unknown" : dollars(cost_usd));
 
 /** What it is doing or waiting for. A request's id means nothing here. @param {Agent} agent */
 export const doing = (agent) => agent.activity ?? agent.waiting_on?.replace(/^(request )?r_\w+: /, "") ?? "";

@@ -33,16 +33,20 @@ export function activityView({ query }, signal) {
     const inGroup = choice.group && path`&group=${choice.group}`;
     const stretch = path`/timeline?seconds=${RANGES.get(choice.range) ?? 0}&agents=${LANES}`;
     try {
-      /** @type {[Timeline, Cost[]]} */
-      const [found, groups] = await Promise.all([get(stretch + inGroup), get(`/costs?by=group${inGroup}`)]);
-      if (mine === asked) draw(found, groups);
+      /** @type {[Timeline, Cost[], Cost[]]} */
+      const [found, groups, agents] = await Promise.all([
+        get(stretch + inGroup),
+        get(`/costs?by=group${inGroup}`),
+        get(`/costs?by=agent${inGroup}`),
+      ]);
+      if (mine === asked) draw(found, groups, agents);
     } catch (error) {
       if (fleet.link === "live") showProblem(problem, error);
     }
   }
 
-  /** @param {Timeline} found @param {Cost[]} groups */
-  function draw(found, groups) {
+  /** @param {Timeline} found @param {Cost[]} groups @param {Cost[]} agents */
+  function draw(found, groups, agents) {
     const total = found.spent.reduce((sum, step) => sum + step.known_usd, 0);
     const unpriced = found.spent.reduce((sum, step) => sum + step.unpriced, 0);
     const span = found.truncated
@@ -59,10 +63,9 @@ export function activityView({ query }, signal) {
       found.left_out > 0 &&
       h("p", "note", `${counted(found.left_out, "agent")} that acted less recently are not shown.`);
     fill(timeline, h("header", null, h("h2", null, "Timeline"), legend()), lanes(found), leftOut);
-    const agents = allAgents().filter((agent) => !choice.group || agent.group === choice.group);
-    const dearest = agents.map(({ name, cost_usd }) => ({
-      label: h("a", { href: agentPlace(name) }, name),
-      usd: cost_usd ?? 0,
+    const dearest = agents.map(({ name, known_usd }) => ({
+      label: h("a", { href: agentPlace(name ?? "") }, name),
+      usd: known_usd,
     }));
     fill(byAgent, heading("By agent"), ranking(dearest, RANKED));
     const ofGroups = groups.map(({ name, known_usd, cap_usd }) => ({

@@ -164,6 +164,9 @@ function updateRow(element, { agent, depth, matches }) {
   refill(now, text, () => plain(text.slice(0, 300)));
   refill(branch, agent.branch, () => agent.branch && [icon("branch"), h("span", null, plain(agent.branch))]);
   refill(queue, agent.queued, () => agent.queued > 0 && [agent.queued, h("span", "phone-only", " queued")]);
-  refill(cost, agent.cost_usd, () => dollars(agent.cost_usd));
+  refill(cost, agent.cost_usd, () => [
+    agent.cost_usd === null && h("span", "phone-only", "cost "),
+    dollars(agent.cost_usd),
+  ]);
   refill(since, agent.created_at, () => age(agent.created_at));
 }

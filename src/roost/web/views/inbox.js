@@ -9,7 +9,7 @@ import { attempt, empty, firstAgent, problemBox, showProblem } from "../parts/fe
 import { icon } from "../parts/icons.js";
 import { markdown } from "../parts/markdown.js";
 import { cardHead, requestList } from "../parts/requests.js";
-import { badge, doing, outcomeLook, stateLook } from "../parts/state.js";
+import { badge, costOf, doing, outcomeLook, stateLook } from "../parts/state.js";
 
 const PAGE = 12;
 const PREVIEW_CHARS = 1500;
@@ -148,8 +148,9 @@ const resultCard = () => h("article", { class: "card result", "data-item": true,
 
 /** @param {HTMLElement} card @param {Agent} agent */
 function updateResult(card, agent) {
+  // If it is still unread once marked, there is a later reply to show.
   const atRest = agent.state !== "working";
-  refill(card, [agent.outcome, agent.state, atRest && agent.active_at, fleet.link], () => {
+  refill(card, [agent.outcome, agent.state, atRest && agent.active_at, agent.read_at, fleet.connections], () => {
     const [preview, problem, through] = [h("div", "preview"), problemBox(), fleet.seq];
     get(path`/agents/${agent.name}/messages?peek=true&last=${Math.min(agent.queued, 100) + 3}`).then(
       (entries) => fill(preview, previewOf(entries)),
@@ -164,7 +165,7 @@ function updateResult(card, agent) {
       h(
         "div",
         "actions",
-        h("span", "muted meta", dollars(agent.cost_usd)),
+        h("span", "muted meta", costOf(agent)),
         h("button", { class: "quiet", "data-key": "e", onclick: markRead }, "Mark read"),
         agent.branch && h("a", { class: "button", href: agentPlace(agent.name, "changes") }, icon("branch"), "Review"),
         h("a", { class: "button", href: agentPlace(agent.name, "conversation") }, "Open"),

@@ -69,22 +69,26 @@ export function newAgentView() {
     ...CLIS,
     ...agents.map((agent) => agent.spec.program),
   ]);
-  const [template, params, problem] = [h("div"), h("div", "fields"), problemBox()];
+  const [template, params, problem] = [h("div"), h("div"), problemBox()];
 
   function adapt() {
     const chosen = blueprints.find((blueprint) => blueprint.id === values.blueprint);
     program.hidden = !takesProgram(values);
     fill(
       params,
-      chosen?.description && h("p", "muted wide", plain(chosen.description)),
-      chosen?.params.map((param) => {
-        const placeholder = param.required
-          ? "Required"
-          : typeof param.default === "string"
-            ? param.default
-            : JSON.stringify(param.default);
-        return field(PARAM + param.key, plain(param.key), h("input", { placeholder }), param.description);
-      }),
+      chosen &&
+        part(
+          chosen.id,
+          chosen.description && h("p", "muted wide", plain(chosen.description)),
+          chosen.params.map((param) => {
+            const placeholder = param.required
+              ? "Required"
+              : typeof param.default === "string"
+                ? param.default
+                : JSON.stringify(param.default);
+            return field(PARAM + param.key, plain(param.key), h("input", { placeholder }), param.description);
+          }),
+        ),
     );
   }
 

@@ -1,7 +1,7 @@
 // What an agent has changed, what its check said, and merging it.
 
-import { get, path, post } from "../../core/api.js";
-import { fill, folded, h, refill } from "../../core/dom.js";
+import { ApiError, get, path, post } from "../../core/api.js";
+import { fill, folded, h, refill, scrolling } from "../../core/dom.js";
 import { isBusy, reloadOn, watch } from "../../core/fleet.js";
 import { advice, age, counted, exact, plain } from "../../core/format.js";
 import { diffView, tally } from "../../parts/diff.js";
@@ -31,9 +31,15 @@ export function changesTab(current, signal) {
     problem,
   );
 
+  let shown = "";
+
   /** @param {boolean} fix */
   const merge = (fix) =>
     attempt(card, problem, async () => {
+      const reviewed = shown;
+      fill(verdict);
+      await load();
+      if (shown !== reviewed) throw new ApiError("conflict", "Not merged: its files have changed. Look at them again.");
       fill(
         verdict,
         h("div", "notice", icon("working"), current().spec.check ? "Checking the merged result…" : "Merging…"),
@@ -58,7 +64,10 @@ export function changesTab(current, signal) {
       const cut =
         diff.truncated &&
         h("p", "note", advice(`The patch is too long to show whole. The rest is in \`${current().dir}\`.`));
-      refill(files, diff, () =>
+      const before = shown;
+      shown = JSON.stringify(diff);
+      if (shown !== before && diff.files.length && !card.ariaBusy) fill(verdict); // which was about other changes
+      refill(files, shown, () =>
         diff.files.length
           ? [diffView(diff), cut]
           : empty("branch", "No changes", "It has changed nothing that is not merged."),
@@ -68,7 +77,7 @@ export function changesTab(current, signal) {
         tally(diff.added, diff.removed),
       ]);
       refill(check, [last?.seq, current().spec.check, isBusy(current())], () => checkReport(current(), last));
-      card.hidden = !diff.files.length && !verdict.firstChild;
+      card.hidden = !diff.files.length && !verdict.firstChild && !card.ariaBusy;
       controls.hidden = !branch || !diff.files.length;
     } catch (error) {
       const message = error instanceof Error ? error.message : "";
@@ -81,7 +90,7 @@ export function changesTab(current, signal) {
     button.disabled = isBusy(current());
     button.title = button.disabled ? "It is still at work" : "The result is checked before the branch moves";
   });
-  return h("div", "scroller-plain", h("div", "page cards", card, files));
+  return scrolling("scroller-plain", h("div", "page cards", card, files));
 }
 
 /** A check counts only if no turn has begun since. @param {Agent} agent @param {LogEvent | undefined} last */
@@ -97,7 +106,7 @@ function checkReport(agent, last) {
     ];
     return folded("call", title, () => h("div", "call-body", h("pre", "code", plain(output) || "(no output)")), !ok);
   }
-  if (!command) return h("div", "notice", icon("idle"), "It has no check, so nothing has tested this.");
+  if (!command) return h("div", "notice", icon("idle"), "It has no check, so Roost has not tested this.");
   const running = last?.type === "check.due" && isBusy(agent);
   return h(
     "div",

@@ -1,7 +1,7 @@
 // Writing to an agent, and the messages that wait their turn.
 
 import { ApiError, get, newKey, path, post } from "../../core/api.js";
-import { fill, h } from "../../core/dom.js";
+import { fill, h, refill } from "../../core/dom.js";
 import { isBusy, reloadOn, watch } from "../../core/fleet.js";
 import { plain } from "../../core/format.js";
 import { drafts } from "../../core/places.js";
@@ -136,12 +136,11 @@ export function composer(current, signal, onSent) {
       const entries = queued
         ? await get(path`/agents/${name}/messages?peek=true&last=${Math.min(queued, QUEUE_SHOWN)}`)
         : [];
-      const rows = entries.filter((entry) => entry.status === "queued").map((entry) => queuedRow(entry, problem));
-      fill(
-        queue,
+      const waiting = entries.filter((entry) => entry.status === "queued");
+      refill(queue, [queued, waiting], () => [
         queued > QUEUE_SHOWN && h("div", "muted", `${queued - QUEUE_SHOWN} more are queued before these`),
-        rows,
-      );
+        waiting.map((entry) => queuedRow(entry, problem)),
+      ]);
     },
   );
   return element;

@@ -1,7 +1,7 @@
 // The conversation, live: the end of the log, then the stream from where that left off.
 
 import { follow, get, path, post } from "../../core/api.js";
-import { fill, h, more, refill } from "../../core/dom.js";
+import { fill, h, more, refill, scrolling } from "../../core/dom.js";
 import { fleet, isBusy, reloadOn, watch } from "../../core/fleet.js";
 import { advice } from "../../core/format.js";
 import { empty, problemBox, showProblem } from "../../parts/feedback.js";
@@ -27,11 +27,11 @@ export function conversationTab(current, signal) {
   const [requests, showRequests] = requestList();
   const writing = new Writing();
   const earlier = more("Show earlier", loadEarlier, signal);
-  const scroller = h(
-    "div",
-    { class: "scroller", tabindex: 0 },
+  const scroller = scrolling(
+    "scroller",
     h("div", "thread", earlier, problem, log, writing.element, blank, status, requests),
   );
+  const isAtEnd = () => scroller.scrollTop > -40;
   let transcript = new Transcript();
   let [oldest, newest, marked, loading] = [0, 0, 0, false];
 
@@ -57,7 +57,7 @@ export function conversationTab(current, signal) {
     for (const event of events) writing.take(event);
     log.append(...transcript.entries(events));
     newest = events.findLast((event) => event.seq)?.seq ?? newest;
-    if (log.childElementCount > LONGEST && scroller.scrollTop > -10 && !loading) open().catch(() => {});
+    if (log.childElementCount > LONGEST && isAtEnd() && !loading) open().catch(() => {});
     draw();
   }
 
@@ -68,6 +68,7 @@ export function conversationTab(current, signal) {
     following.abort();
     following = new AbortController();
     transcript = new Transcript();
+    writing.clear();
     fill(log);
     fill(problem);
     prepend(events);
@@ -81,7 +82,7 @@ export function conversationTab(current, signal) {
     const agent = current();
     const open = fleet.requests.filter((request) => request.agent === name);
     showRequests(open);
-    log.classList.toggle("at-rest", !isBusy(agent));
+    log.classList.toggle("at-rest", agent.state !== "working");
     const now = isBusy(agent) && !open.length && doing(agent);
     refill(
       status,
@@ -96,8 +97,8 @@ export function conversationTab(current, signal) {
         isBlank &&
         empty("inbox", "No messages yet", "Say what it should do. The work goes on when you close this page."),
     );
-    // Only as far as has been shown, and only while someone could be looking.
-    if (agent.unread && !document.hidden && newest > marked) {
+    // Only as far as has been shown, and only while someone could be looking at the end.
+    if (agent.unread && !document.hidden && newest > marked && isAtEnd()) {
       marked = newest;
       post(path`/agents/${name}/read`, { through: newest }).catch(() => (marked = 0));
     }
@@ -109,6 +110,7 @@ export function conversationTab(current, signal) {
     async () => newest || open().catch((error) => showProblem(problem, error)),
   );
   watch(signal, draw);
+  scroller.addEventListener("scroll", () => current().unread && draw());
   document.addEventListener("visibilitychange", draw, { signal });
   return h(
     "div",

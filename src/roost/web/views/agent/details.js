@@ -1,7 +1,7 @@
 // Why Roost says what it does about an agent, what the agent is, and what it remembers.
 
 import { get, path } from "../../core/api.js";
-import { fill, h, refill } from "../../core/dom.js";
+import { fill, h, refill, scrolling } from "../../core/dom.js";
 import { allAgents, reloadOn, watch } from "../../core/fleet.js";
 import { advice, age, clock, dollars, plain } from "../../core/format.js";
 import { agentPlace } from "../../core/places.js";
@@ -55,7 +55,7 @@ export function detailsTab(current, signal) {
     section("Evidence", "among reports that still hold, the highest tier decides", [evidence, warnings]),
     h("div", "pair", section("Overview", null, overview), section("Spec", advice("`roost set` changes it"), spec)),
   ];
-  return h("div", "scroller-plain", h("div", "page cards", parts));
+  return scrolling("scroller-plain", h("div", "page cards", parts));
 }
 
 /** @param {Evidence} report @param {Agent} agent */
@@ -80,7 +80,7 @@ function overviewOf(agent, children) {
     ["Last active", age(agent.active_at, " ago")],
     ["Last outcome", agent.outcome],
     ["Worker", agent.worker_runtime ? `awake, in ${agent.worker_runtime}` : "asleep"],
-    ["Tokens", `${tokens[0]} in, ${tokens[1]} out`],
+    ["Tokens", agent.input_tokens === null ? "unknown" : `${tokens[0]} in, ${tokens[1]} out`],
     ["Cost", dollars(agent.cost_usd)],
     [
       "Children",
@@ -129,5 +129,5 @@ export function memoryTab(current, signal) {
   }
   const load = () => get(path`/agents/${current().name}/memory`).then(draw, (error) => showProblem(problem, error));
   reloadOn(signal, () => current().active_at, load, 2000);
-  return h("div", "scroller-plain", h("div", "page", problem, body));
+  return scrolling("scroller-plain", h("div", "page", problem, body));
 }

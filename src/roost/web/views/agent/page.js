@@ -7,7 +7,7 @@ import { advice, dollars, plain } from "../../core/format.js";
 import { agentPlace } from "../../core/places.js";
 import { attempt, dialog, empty, problemBox, toast } from "../../parts/feedback.js";
 import { icon } from "../../parts/icons.js";
-import { badge, doing, stateLook } from "../../parts/state.js";
+import { badge, costOf, doing, stateLook } from "../../parts/state.js";
 import { changesTab } from "./changes.js";
 import { conversationTab } from "./conversation.js";
 import { detailsTab, memoryTab } from "./details.js";
@@ -111,12 +111,7 @@ function page(first, wanted, signal) {
       thinker && h("span", null, plain(thinker)),
       h("span", null, runtime),
       branch && h("span", null, icon("branch"), plain(branch)),
-      h(
-        "span",
-        null,
-        cost_usd === null ? "cost unknown" : dollars(cost_usd),
-        spec.budget_usd !== null && ` of ${dollars(spec.budget_usd)}`,
-      ),
+      h("span", null, costOf(agent), spec.budget_usd !== null && ` of ${dollars(spec.budget_usd)}`),
     ]);
     const exited = agent.state === "exited";
     refill(controls, exited, () => [

@@ -1,7 +1,7 @@
 // The messages that an agent gets by the clock.
 
 import { call, get, path, post } from "../../core/api.js";
-import { h, refill } from "../../core/dom.js";
+import { h, refill, scrolling } from "../../core/dom.js";
 import { fleet, reloadOn } from "../../core/fleet.js";
 import { clock, plain } from "../../core/format.js";
 import { attempt, dialog, problemBox } from "../../parts/feedback.js";
@@ -75,8 +75,7 @@ export function schedulesTab(current, signal) {
   const form = h("form", { class: "actions new-schedule", onsubmit: add }, text, when, h("button", "primary", "Add"));
 
   reloadOn(signal, () => fleet.seq, load, 1000);
-  return h(
-    "div",
+  return scrolling(
     "scroller-plain",
     h("div", "page cards", section("Schedules", null, [list, problem]), section("New schedule", null, [form, refusal])),
   );

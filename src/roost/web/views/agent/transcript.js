@@ -1,7 +1,7 @@
 // Turns events into the entries of a conversation. Pages of them may come in any order.
 
 import { fill, folded, h } from "../../core/dom.js";
-import { advice, clock, exact, plain, spoken } from "../../core/format.js";
+import { advice, clock, exact, inSlabs, plain, spoken } from "../../core/format.js";
 import { agentPlace } from "../../core/places.js";
 import { icon } from "../../parts/icons.js";
 import { markdown } from "../../parts/markdown.js";
@@ -92,7 +92,7 @@ export class Transcript {
       h("code", null, plain(text.slice(0, 200))),
       icon("chevron"),
     ];
-    return folded("call asked", summary, () => h("div", "call-body", h("pre", "code", exact(text))));
+    return folded("call asked", summary, () => h("div", "call-body", h("pre", "code", inSlabs(text, exact))));
   }
 
   /** @param {LogEvent} event */
@@ -120,7 +120,7 @@ function said({ type, data, chat, time }) {
   return h(
     "div",
     "said",
-    h("div", "bubble", plain(data.text)),
+    h("div", "bubble", inSlabs(plain(data.text))),
     h("div", "muted", files, about.filter(Boolean).join(" · ")),
   );
 }

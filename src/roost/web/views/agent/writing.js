@@ -1,6 +1,6 @@
 // Replies that are still being written. They give way to the stored reply, so nothing here has to be whole.
 
-import { fill, h, perFrame } from "../../core/dom.js";
+import { fill, h } from "../../core/dom.js";
 import { markdown } from "../../parts/markdown.js";
 
 const ENDINGS = ["model.replied", "model.retried", "message.resumed", "message.ended", "turn.ended"];
@@ -9,7 +9,8 @@ export class Writing {
   element = h("div", "log");
   /** @type {Map<string | null, { text: string, length: number }>} by message */
   #replies = new Map();
-  #drawSoon = perFrame(() => this.#draw());
+  #asked = false;
+  #restUntil = 0;
 
   /** @param {LogEvent} event */
   take({ type, message, data }) {
@@ -25,6 +26,20 @@ export class Writing {
   clear() {
     this.#replies.clear();
     this.#draw();
+  }
+
+  /** A long reply is drawn less often, so that most of the time is left for typing and scrolling. */
+  #drawSoon() {
+    if (this.#asked) return;
+    this.#asked = true;
+    const draw = () => {
+      const began = performance.now();
+      this.#draw();
+      this.element.getBoundingClientRect(); // so that its layout is counted
+      this.#restUntil = performance.now() + 3 * (performance.now() - began);
+      this.#asked = false;
+    };
+    setTimeout(() => requestAnimationFrame(draw), this.#restUntil - performance.now());
   }
 
   #draw() {
