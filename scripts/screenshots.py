@@ -38,7 +38,7 @@ async def _take() -> str:
 
 def save_web(fleet: Fleet, file: Path) -> None:
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1280, "height": 800}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1280, "height": 840}, device_scale_factor=1.5)
         page.goto(fleet.web(port=0))
         page.wait_for_selector(".preview .prose")
         page.screenshot(path=file)
