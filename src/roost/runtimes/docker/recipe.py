@@ -66,7 +66,9 @@ if ! venv/bin/python -B -c 'import msgspec, psutil, pyghostty, acp, mcp' 2>/dev/
     rm -rf packages
     installer=$python
     "$python" -m pip --version || { "$python" -m venv installer && installer=installer/bin/python; }
-    "$installer" -m pip install --no-cache-dir --no-compile --target packages -c versions.txt $(cat needed.txt)
+    fetch() { "$installer" -m pip install --no-cache-dir --no-compile --target packages "$@"; }
+    # The versions that the host has may not exist for this Python or platform.
+    fetch -c versions.txt $(cat needed.txt) || { [ -e ranges.txt ] && fetch -r ranges.txt; } || exit 1
     rm -rf installer
 fi
 venv/bin/python -m compileall -qq -j0 packages || true
@@ -161,6 +163,7 @@ def write_whole_context(file: IO[bytes], base: str, uid: int) -> None:
 def whole_steps(base: str, uid: int) -> dict[str, str]:
     texts = _steps(base, uid, uid, _all_needed(), _FIND_PYTHON + _GIT)
     texts["Dockerfile"] += f"USER {uid}:{uid}\n"
+    texts["dependencies/ranges.txt"] = "\n".join(_requirements())
     texts["worker/worker.sh"] += _COMMAND
     return texts
 
@@ -219,9 +222,13 @@ def _versions(needed: tuple[str, ...]) -> str:
 
 
 def _all_needed() -> tuple[str, ...]:
-    """With Bedrock's client, if it is installed here."""
-    lines = (line for line in metadata.requires("roost-agents") or () if "extra ==" not in line)
-    return *(re.split(r"[^\w.-]", line)[0] for line in lines), *(["botocore"] if find_spec("botocore") else [])
+    return tuple(re.split(r"[^\w.-]", line)[0] for line in _requirements())
+
+
+def _requirements() -> list[str]:
+    """Roost's own, with Bedrock's client if that is installed here."""
+    lines = [line.partition("; extra ==") for line in metadata.requires("roost-agents") or ()]
+    return [line for line, _, extra in lines if not extra or ("bedrock" in extra and find_spec("botocore"))]
 
 
 @cache
