@@ -31,7 +31,10 @@ def runtime(request, roost):
     if request.param == "docker":
         use_docker(roost, request.getfixturevalue("docker_engine"))
     if request.param == "kubernetes":
-        use_kubernetes(roost, request.getfixturevalue("namespace"))
+        use_kubernetes(roost, space := request.getfixturevalue("namespace"))
+        # `down` would wait two seconds for the node to confirm their end, as it does in test_kubernetes.py.
+        pods = f"/api/v1/namespaces/{space.name}/pods?gracePeriodSeconds=0"
+        request.addfinalizer(lambda: space.cluster.api.call("DELETE", pods))
     return request.param
 
 

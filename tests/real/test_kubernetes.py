@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 import subprocess
 
 import psutil
@@ -11,7 +12,8 @@ from roost.testing import Reply, call
 
 from cluster import use_kubernetes
 from cluster_images import IMAGE, STALE_IMAGE
-from harness import until
+from harness import PATIENCE_S, until
+from pseudo_terminal import Screen
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(400)]
 
@@ -73,8 +75,26 @@ def shown(roost, state, words, name="a"):
         raise AssertionError(f"{error}: {roost.fleet.agent(name)}") from None
 
 
+def interrupted(roost, message, cause):
+    told = reply(roost, message)
+    assert "interrupted" in told
+    assert cause in told
+    warned(roost, cause)
+
+
 def warned(roost, words):
     until(lambda: words in str([event.data for event in roost.events("agent.warned")]), f"a warning of {words!r}")
+
+
+def updates(roost):
+    """Each agent's name and state, as a dashboard is told of them."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(PATIENCE_S)
+        connection.connect(roost.fleet.status().socket)
+        connection.sendall(b"GET /api/agent-updates HTTP/1.0\r\nHost: localhost\r\n\r\n")
+        for line in connection.makefile():
+            if line.startswith("data:"):
+                yield from ((agent["name"], agent["state"]) for agent in json.loads(line[5:])["agents"])
 
 
 def uids(namespace, resource="pods"):
@@ -138,6 +158,10 @@ def test_a_pod_is_restricted_follows_the_config_and_holds_no_secret(roost, names
     again(roost, "true")
     assert [pod["metadata"]["labels"]["roost/network"] for pod in namespace.list("pods")] == ["on"]
 
+    assert "last words" in again(roost, "echo last words: $TOKEN > /dev/termination-log; kill -9 $PPID")
+    warned(roost, "last words")
+    assert "hunter2" not in str(roost.events())
+
 
 def test_sleep_keeps_the_volume_in_its_namespace_and_holds_no_connection(roost, namespace):
     reply(roost, spawn(roost, "echo draft > uncommitted; echo mine > ~/note", idle_timeout=0.5))
@@ -165,38 +189,47 @@ def test_a_pod_that_is_deleted_evicted_or_out_of_memory_is_reported_and_replaced
     home = home_of(namespace)
     name = roost.fleet.agent("a").container
     namespace.kubectl("delete", "pod", name, "--wait=false")
-    assert "interrupted" in reply(roost, message)
-    warned(roost, "its pod was deleted")
+    interrupted(roost, message, "its pod was deleted")
 
     message = roost.fleet.send("a", f"touch ~/second; {WAITING}").id
     home_of(namespace, "second")
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
     namespace.cluster.api.call("POST", f"/api/v1/namespaces/{namespace.name}/pods/{name}/eviction", eviction)
-    assert "interrupted" in reply(roost, message)
-    warned(roost, "its pod was evicted")
+    interrupted(roost, message, "its pod was evicted")
 
     # Under cgroups v1 the kernel ends only the biggest process, which has to be the worker.
     hogs = "for i in $(seq 40); do { head -c 5M /dev/zero; sleep 60; } | tail & done; wait"
-    assert "interrupted" in again(roost, hogs)
-    warned(roost, "ran out of memory; raise memory_limit, which is 128m")
-    assert again(roost, "cat ~/ran") == "once\nonce" == (home / "ran").read_text().strip()
+    interrupted(roost, roost.fleet.send("a", hogs).id, "ran out of memory; raise memory_limit, which is 128m")
+    message = roost.fleet.send("a", "cat ~/ran").id
+    shown(roost, "blocked", "its pod ran out of memory")
+    assert reply(roost, message) == "once\nonce" == (home / "ran").read_text().strip()
 
 
 def test_a_command_outlasts_the_api_server_and_the_supervisor(roost, namespace):
-    message = spawn(roost, WAITING)
+    resting = spawn(roost, name="resting")
+    foreground = Screen(roost, "run", WAITING, "--name", "a", "--runtime", "kubernetes")
+    reply(roost, resting)
     home, pods = home_of(namespace), uids(namespace)
+    message = roost.events("message.queued", "a")[0].message
     roost.kill_supervisor()
     roost.fleet.up()
-    assert until(lambda: roost.fleet.agent("a").container)
+    until(lambda: all(agent.container for agent in roost.fleet.agents()))
+    dashboard = updates(roost)
+    assert ("resting", "done") in dashboard
 
     with namespace.without("kube-apiserver"):
         shown(roost, "unknown", "no API server answers")
+        assert ("resting", "unknown") in dashboard
+        foreground.expect("waiting on the cluster, since its pod cannot be reached")
         (receipt,) = roost.fleet.wait(message, timeout=10)
         assert (receipt.status, receipt.reason) == ("running", "external_wait")
         (home / "go").touch()
     assert reply(roost, message) == "once"
+    assert ("resting", "done") in dashboard
+    dashboard.close()
+    assert foreground.finish() == 0
     assert uids(namespace) == pods
-    assert len(roost.events("worker.started")) == 1
+    assert len(roost.events("worker.started")) == 2
     assert not roost.events("worker.stopped")
 
 
@@ -209,7 +242,7 @@ def test_a_pod_on_a_silent_node_is_not_replaced_until_its_end_is_confirmed(roost
         roost.cli("restart")
         shown(roost, "unknown", "cannot reach the container")
         namespace.kubectl("delete", "pod", "--all", "--wait=false")
-        shown(roost, "unknown", "has not confirmed its end")
+        shown(roost, "unknown", "has not confirmed the end")
         assert roost.fleet.result(message).status == "running"
         assert uids(namespace) == pods
     assert "interrupted" in reply(roost, message)
@@ -246,24 +279,47 @@ def test_a_message_waits_for_quota_and_for_a_node(roost, namespace):
     until(lambda: not (namespace.list("pods") or namespace.list(CLAIMS)), "the start to be given up")
     message = roost.fleet.send("a", "echo up").id
     until(lambda: namespace.list("pods"))
+    roost.fleet.update("a", cpus=0.25)
+    until(lambda: "250m" in str([pod["spec"] for pod in namespace.list("pods")]), "a pod of the new size")
     namespace.kubectl("label", "node", "--all", f"{label}=yes")
     assert reply(roost, message) == "up"
+    assert len(roost.events("worker.started")) == 1
 
 
 def test_bad_input_names_its_fix_and_leaves_nothing_behind(roost, namespace):
-    def refused(name, *words, **spec):
-        receipt = roost.wait(spawn(roost, name=name, **spec))
+    def blocked(message, *words):
+        receipt = roost.wait(message)
         assert (receipt.status, receipt.reason) == ("running", "tool_error"), receipt
         assert all(each in receipt.waiting_on for each in words), receipt.waiting_on
+
+    def nothing_is_left():
         until(lambda: not (namespace.list("pods") or namespace.list(CLAIMS)), "its pod and claim to go")
         assert not list(roost.home.glob("volumes/*"))
-        return receipt.id
 
-    refused("unpullable", "localhost/none:1 cannot be pulled", "image_pull_secrets", image="localhost/none:1")
-    refused("stale", "not built by this version", "roost image build", image=STALE_IMAGE)
+    def refused(name, *words):
+        blocked(message := spawn(roost, name=name), *words)
+        nothing_is_left()
+        return message
+
+    def under_way(name, lines="", **spec):
+        """From here on, the config may change."""
+        configure(roost, lines)
+        message = spawn(roost, name=name, **spec)
+        pin = roost.home / f"volumes/{roost.fleet.agent(name).id}.json"
+        until(lambda: pin.exists() or roost.fleet.result(message).reason, "its start to begin")
+        return message
+
+    # These take seconds to find out, so they run side by side.
+    dry = under_way("dry", 'storage_class = "dry"\nstart_timeout = 3')
+    gold = under_way("gold", 'storage_class = "gold"')
+    unpullable, stale = under_way("unpullable", image="localhost/none:1"), under_way("stale", image=STALE_IMAGE)
+    blocked(dry, "start_timeout (3 s)", "its volume to be bound")
+    blocked(gold, '"gold" not found', "set storage_class")
+    blocked(unpullable, "localhost/none:1 cannot be pulled", "image_pull_secrets")
+    blocked(stale, "not built by this version", "roost image build")
+    nothing_is_left()
+
     for name, lines, *words in (
-        ("class", 'storage_class = "gold"', '"gold" not found', "set storage_class"),
-        ("dry", 'storage_class = "dry"\nstart_timeout = 3', "start_timeout (3 s)", "its volume to be bound"),
         ("namespace", 'namespace = "nowhere"', "namespace nowhere you may not create pods", "set namespace"),
         ("context", 'context = "tset"', "no context 'tset'", "did you mean 'test'"),
         ("typo", "pod_template.spec.hostNetwrok = true", 'unknown field "spec.hostNetwrok"'),

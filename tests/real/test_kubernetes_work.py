@@ -45,9 +45,18 @@ def test_run_in_a_repository_gets_a_clone_whose_work_is_passed_on_merged_and_arc
     assert "so it has a clone" in ran.stderr
     assert (git(roost.work, "status", "--short"), "Use tabs." in roost.model.requests[0].system) == ("", True)
 
+    # Meanwhile: to pass its work on, an agent in the trash needs a volume once more.
+    gone = roost.spawn("No tool is needed.", name="gone", runtime="kubernetes")
+    roost.wait(gone.id)
+    roost.fleet.remove("gone")
+    roost.model.script = obedient
+    heir = roost.spawn(name="heir", text="$ true", runtime="sandbox", worktree=True, after=gone.id)
+
     roost.cli("spawn", "$ cp big twin", "--name", "b", "--after", "a", "--runtime", "kubernetes", "--check", "ls twin")
     assert roost.wait("b").check == "passed"
-    assert "Use spaces." in roost.model.requests[-1].system
+    assert "Use spaces." in next(each for each in roost.model.requests if "twin" in each.prompt).system
+    assert roost.wait(heir.id).status == "ok"
+    assert len(claims(namespace)) == 2
     commit(roost.work, meanwhile="the user's\n")
     assert roost.fleet.merge("b").status == "merged"
     assert (roost.work / "twin").read_bytes() == (roost.work / "big").read_bytes()
@@ -89,6 +98,11 @@ def test_rm_saves_everything_and_only_then_releases_the_volume(roost, namespace)
     roost.fleet.untrash("a")
     seen = tell(roost, "./run; cat shut/file ~/.token ../MEMORY.md; ls many | wc -l; ls -d shut/empty; test ! -e given")
     assert seen.split() == ["ran", "hidden", "login", "planted", "300", "shut/empty"]
+
+    removing = roost.popen("rm", "a")
+    roost.fleet.purge(until(roost.fleet.trash)[0].id)
+    assert removing.wait() == 0, removing.stderr.read()
+    assert (claims(namespace), os.listdir(roost.home / "volumes")) == ([], [])
 
 
 def test_a_lost_volume_is_said_to_be_lost(roost, namespace, workspace):

@@ -93,7 +93,8 @@ class Calls:
                     return
         await self._turn.environment()  # a locked secret could not be masked
         await self._mask_stored(call)  # the job may have finished before its worker died
-        await self._journal.record(self._result(call, started.hint, False, INTERRUPTED))
+        cause = f"\nThe worker that ran it ended: {mishap}" if (mishap := self._turn.mishap()) else ""
+        await self._journal.record(self._result(call, started.hint, False, INTERRUPTED + cause))
 
     async def _job(self, started: ToolStarted) -> Job:
         if started.name not in TOOLS:

@@ -14,7 +14,7 @@ from roost.core.views import Event, Receipt
 
 _MAY_NEED_A_PERSON = (
     *("request.opened", "request.closed", "message.blocked", "message.stalled"),
-    *("agent.stopped", "agent.state", "turn.ended"),
+    *("agent.stopped", "agent.state", "turn.ended", "message.resumed"),
 )
 
 

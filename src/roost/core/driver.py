@@ -105,6 +105,9 @@ class Turn(Protocol):
     async def worker(self) -> Worker:
         """The agent's worker, started if need be."""
 
+    def mishap(self) -> str | None:
+        """Why its last worker died, if that is known: its pod was evicted, for instance."""
+
 
 class Driver(Protocol):
     async def run(self, turn: Turn) -> Rest | None:

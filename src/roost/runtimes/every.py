@@ -23,9 +23,10 @@ CONTAINER_TRACE = ".container"  # `run/ID.container` exists from before a contai
 class Runtimes:
     """`find` comes first. From then on it knows of every worker, since its caller holds the home's lock."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, on_doubt: Callable[[str, str], object] = lambda agent_id, why: None) -> None:
         self.on_release: Callable[[str], object] = lambda agent_id: None  # it is worth stopping again
         self._home = home
+        self._on_doubt = on_doubt
         self._process = ProcessRuntime(home)
         self._holders: dict[str, Runtime] = {}
 
@@ -39,7 +40,7 @@ class Runtimes:
     def kubernetes(self) -> "KubernetesRuntime":
         from roost.runtimes.kubernetes.runtime import KubernetesRuntime
 
-        return KubernetesRuntime(self._home, lambda agent_id: self.on_release(agent_id))
+        return KubernetesRuntime(self._home, lambda agent_id: self.on_release(agent_id), self._on_doubt)
 
     @cached_property
     def _shared(self) -> "SharedRuntime":

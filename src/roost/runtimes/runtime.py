@@ -7,7 +7,7 @@ from roost.core.errors import Obstacle
 from roost.core.plans import Plan
 from roost.link.channel import Link
 
-Progress = Callable[[str], None]  # told what a slow start is doing
+Progress = Callable[[str], None]  # told what a slow start is doing, or nothing once that is over
 
 
 class Abandoned(Obstacle):

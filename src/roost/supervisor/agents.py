@@ -124,6 +124,8 @@ class Agents:
                     await stack.enter_async_context(self._provisions.volumes.given_up(agent))
                 facts = await self._store.write(change)
             if facts:
+                if setup.spec.has_volume:
+                    self._provisions.volumes.pods.on_change(agent.id, setup)
                 self.rouse(setup.endpoint, facts.heads)
                 return self._statuses.info(facts)
 
@@ -236,8 +238,10 @@ class Agents:
                 )
             return agent
 
-        async with self._leaving_the_trash:
+        async with self._leaving_the_trash, contextlib.AsyncExitStack() as stack:
             agent = await self._store.read(lambda db: erasable(db, which))
+            if agent.setup.spec.has_volume:  # a saving that is under way would claim a new one
+                await stack.enter_async_context(self._provisions.volumes.lock(agent.id))
             try:
                 await self._workers.release_volume(agent.id)
             except RoostError as error:

@@ -36,7 +36,7 @@ class Errands:
 
     @contextlib.asynccontextmanager
     async def awake(self, agent_id: str) -> AsyncIterator[None]:
-        """A stopped agent has a worker only until the last of these is over."""
+        """A stopped agent has a worker, and a removed one a volume, only until the last of these is over."""
         self._under_way.append(agent_id)
         try:
             with self._workers.kept_awake(agent_id):
@@ -47,6 +47,9 @@ class Errands:
             is_halted = not agent or agent.stopped or agent.removed_at
             if is_halted and agent_id not in self._under_way and self._workers.runtime_of(agent_id):
                 await asyncio.shield(self._workers.stop(agent_id, "its agent was stopped"))
+                is_cancelled = (task := asyncio.current_task()) and task.cancelling()
+                if agent and agent.removed_at and agent.setup.spec.has_volume and not is_cancelled:
+                    await self._provisions.volumes.clear_away([agent])  # or else the next supervisor does
 
     async def run(self, agent_id: str, setup: Setup, job: Job) -> Result:
         """Raises WorkerGone. A cancellation ends the job."""

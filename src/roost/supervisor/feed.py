@@ -10,12 +10,13 @@ import msgspec
 from roost.core import limits
 from roost.core.events import MessageEnded
 from roost.store.queries import Queries
-from roost.store.rows import EventRow, MessageRow
+from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 
 Listener = Callable[[EventRow], None]
 
 STALLED = "message.stalled"  # streamed when a message is held up by something that leaves no event
+DOUBTED = "worker.doubted"  # streamed when an agent becomes `unknown`, which leaves none either
 
 _PAGE_BYTES = limits.MIB
 _ROW_BYTES = 500  # roughly what an event costs besides its data
@@ -31,12 +32,13 @@ class Feed:
         for listener in self._listeners:
             listener(event)
 
-    def stream(self, message: MessageRow, kind: str, **data: object) -> None:
+    def stream(self, about: MessageRow | AgentRow, kind: str, **data: object) -> None:
         """Publish something that is not stored."""
         encoded = msgspec.json.encode(data).decode()
-        self.publish(
-            EventRow(None, time.time(), message.agent_id, message.id, message.chat, kind, encoded, message.agent)
-        )
+        if isinstance(about, AgentRow):
+            self.publish(EventRow(None, time.time(), about.id, None, None, kind, encoded, about.name))
+        else:
+            self.publish(EventRow(None, time.time(), about.agent_id, about.id, about.chat, kind, encoded, about.agent))
 
     def listen(self, listener: Listener) -> None:
         self._listeners = [*self._listeners, listener]

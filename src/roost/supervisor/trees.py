@@ -186,8 +186,9 @@ class Trees:
                 raise RoostError(
                     "conflict", f"{agent.name} has worked on since {message.id}, so that work is no more; {fix}"
                 )
-            commit = await self.save(agent, f"The work of {agent.name}")
-            await self._store.write(lambda db: db.emit(message, e.WorkSaved(commit)))
+            async with self.errands.awake(agent.id):  # the files of one in the trash come back only after this
+                commit = await self.save(agent, f"The work of {agent.name}")
+                await self._store.write(lambda db: db.emit(message, e.WorkSaved(commit)))
             return commit
 
     async def _check_trusted(self, directory: str) -> None:

@@ -94,10 +94,13 @@ class RunningTurn:
             lambda: self._provisions.worker(self.agent_id, self.setup, plan, self.message_id, self._stall)
         )
 
+    def mishap(self) -> str | None:
+        return self._workers.mishap_of(self.agent_id)
+
     def _stall(self, why: str) -> None:
-        if why != self.stalled:
-            self.stalled = why
-            self._feed.stream(self.message, STALLED, error=why)
+        if (why or None) != self.stalled:
+            self.stalled = why or None
+            self._feed.stream(self.message, STALLED, error=self.stalled)
 
     async def write(self, change: Callable[[Transaction], T]) -> T:
         def while_running(db: Transaction) -> tuple[T] | None:

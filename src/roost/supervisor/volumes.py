@@ -25,6 +25,7 @@ from roost.runtimes.runtime import Progress, VolumeLost
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.supervisor.courier import Courier
+from roost.supervisor.pods import Pods
 from roost.supervisor.supplies import Supplies
 from roost.supervisor.workers import Workers
 from roost.workspaces.places import delete_directory
@@ -47,6 +48,7 @@ class _Awake(NamedTuple):
 
 class Volumes:
     def __init__(self, home: Home, store: Store, workers: Workers, plan: Planner) -> None:
+        self.pods = Pods(store, workers)
         self._home = home
         self._store = store
         self._workers = workers
@@ -55,23 +57,28 @@ class Volumes:
         self._saving = asyncio.Semaphore(_SAVED_AT_ONCE)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
+    def lock(self, agent_id: str) -> asyncio.Lock:
+        """While it is held, nobody else fills, saves or releases the volume."""
+        return self._locks.setdefault(agent_id, asyncio.Lock())
+
     async def worker(self, agent_id: str, setup: e.Setup, plan: Plan, owner: str | None, progress: Progress) -> Handle:
         """One that has all that the agent is to see. Raises Obstacle."""
         volume = Volume(self._home, agent_id, setup)
         for _ in range(_ATTEMPTS):
             if volume.borrowed and agent_id not in self._awake:
                 await self._have_filled(volume.owner, progress)
-            async with self._lock(agent_id):
+            async with self.lock(agent_id):
                 pass  # its files may be on their way back
             try:
-                handle = await self._workers.get(agent_id, plan, owner, progress)
+                handle, plan = await self.pods.get(agent_id, plan, owner, progress)
             except VolumeLost:
                 if await asyncio.to_thread(volume.holds_the_work):
                     raise await self._loss(agent_id) from None
                 await self._workers.release_volume(agent_id)
                 continue
+            progress("")  # the files may take a while, but the cluster is no longer waited for
             with contextlib.suppress(WorkerGone), _in_the_way():
-                async with self._lock(agent_id):
+                async with self.lock(agent_id):
                     awake = await self._settle_in(agent_id, setup, volume, handle)
                 await awake.supplies.refresh(plan, awake.withheld)
                 return handle
@@ -80,7 +87,7 @@ class Volumes:
     async def supply(self, agent_id: str, setup: e.Setup, handle: Handle) -> None:
         """For a program that is running already."""
         with contextlib.suppress(WorkerGone), _in_the_way():
-            async with self._lock(agent_id):
+            async with self.lock(agent_id):
                 awake = await self._settle_in(agent_id, setup, Volume(self._home, agent_id, setup), handle)
             await awake.supplies.refresh(None)
 
@@ -96,7 +103,7 @@ class Volumes:
     async def courier(self, agent_id: str, setup: e.Setup) -> AsyncIterator[Courier]:
         """The host's copy is not replaced meanwhile. Raises WorkerGone."""
         handle = await self.worker(agent_id, setup, await self._plan(agent_id, setup), None, lambda _: None)
-        async with self._lock(agent_id):
+        async with self.lock(agent_id):
             with _explained():
                 yield Courier(handle)
 
@@ -113,7 +120,7 @@ class Volumes:
     @contextlib.asynccontextmanager
     async def given_up(self, agent: AgentRow) -> AsyncIterator[None]:
         """Its files are back and its volume is released, and it gets no other meanwhile."""
-        async with self._lock(agent.id):
+        async with self.lock(agent.id):
             await self._give_up(agent)
             yield
 
@@ -121,7 +128,7 @@ class Volumes:
         """Gives what went wrong, by agent. A workspace stays for as long as one that is not removed works in it."""
 
         async def clear(agent_id: str) -> None:
-            async with self._saving, self._lock(agent_id):
+            async with self._saving, self.lock(agent_id):
                 agent, user = await self._store.read(
                     lambda db: (db.agent(agent_id), db.agent_working_in(self._home.agent_dir(agent_id)))
                 )
@@ -173,7 +180,7 @@ class Volumes:
         agent = await self._store.read(lambda db: db.agent(agent_id))
         if not (agent and agent.setup.spec.has_volume):
             raise RoostError("conflict", "the agent in whose directory it works has left kubernetes; spawn another")
-        async with self._lock(agent_id):
+        async with self.lock(agent_id):
             if await asyncio.to_thread(Volume(self._home, agent_id, agent.setup).holds_the_work):
                 return
         with self._workers.kept_awake(agent_id):
@@ -223,9 +230,6 @@ class Volumes:
     def _forget(self, agent_id: str, awake: _Awake, _cause: str) -> None:
         if self._awake.get(agent_id) is awake:
             del self._awake[agent_id]
-
-    def _lock(self, agent_id: str) -> asyncio.Lock:
-        return self._locks.setdefault(agent_id, asyncio.Lock())
 
 
 async def _fetch(courier: Courier, volume: Volume) -> None:

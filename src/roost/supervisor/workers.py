@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
@@ -50,9 +50,11 @@ class Observer(Protocol):
 class Workers:
     observer: Observer
 
-    def __init__(self, runtime: Runtimes, store: Store) -> None:
+    def __init__(self, runtime: Runtimes, store: Store, mask: Callable[[str], str]) -> None:
         self._runtime = runtime
         self._store = store
+        self._mask = mask
+        self._mishaps: dict[str, str] = {}
         self._handles: dict[str, Handle] = {}
         self._naps: dict[str, asyncio.TimerHandle] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -84,6 +86,13 @@ class Workers:
     def doubt_about(self, agent_id: str) -> str | None:
         """Why it is not known what its worker is doing, such as a cluster that does not answer."""
         return self._runtime.doubt_about(agent_id)
+
+    def mishap_of(self, agent_id: str) -> str | None:
+        """Why its last worker died, if it did and its runtime knows."""
+        return self._mishaps.get(agent_id)
+
+    def runs_under(self, agent_id: str, plan: Plan) -> bool:
+        return bool((handle := self._handles.get(agent_id)) and _suits(handle, plan, None))
 
     async def volumes(self) -> list[str]:
         """The agents that have one in a cluster."""
@@ -200,7 +209,7 @@ class Workers:
                 await self._stop(agent_id, "it was replaced")
                 self._starting.add(asyncio.current_task())
                 try:
-                    await self._runtime.start(agent_id, plan, progress)
+                    await self._runtime.start(agent_id, plan, self._with_mishap(agent_id, progress))
                 finally:
                     self._starting.remove(asyncio.current_task())
                 if handle := await Handle.connect(self._runtime, agent_id):
@@ -212,6 +221,12 @@ class Workers:
         problem = f"the worker died as it started: {cause or f'see agents/{agent_id}/worker.log in the home'}"
         raise Obstacle(problem) if plan.fingerprint else RoostError("unavailable", problem)
 
+    def _with_mishap(self, agent_id: str, progress: Progress) -> Progress:
+        if not (mishap := self.mishap_of(agent_id)):
+            return progress
+        progress(f"a new worker, since {mishap}")
+        return lambda waiting_on: progress(f"{waiting_on}; before that, {mishap}")
+
     async def _adopt(self, agent_id: str) -> None:
         async with self._lock(agent_id):
             started = await self._store.read(
@@ -219,7 +234,7 @@ class Workers:
             )
             if not (handle := await Handle.connect(self._runtime, agent_id)):
                 if mishap := await self._runtime.stop(agent_id):
-                    await self._note(agent_id, WorkerStopped(mishap), _warning(mishap))
+                    await self._note(agent_id, *self._after_mishap(agent_id, mishap))
                 self.observer.worker_lost(agent_id)
                 return
             if started and isinstance(fact := started.fact, WorkerStarted) and fact.incarnation == handle.incarnation:
@@ -266,13 +281,19 @@ class Workers:
             if self._handles.get(agent_id) is handle:
                 del self._handles[agent_id]
                 self._cancel_nap(agent_id)
-            self._chores.start(
-                self._note(agent_id, WorkerStopped(cause), *([_warning(cause)] if handle.mishap else ()))
-            )
+            self._mishaps.pop(agent_id, None)
+            facts = self._after_mishap(agent_id, cause) if handle.mishap else (WorkerStopped(cause),)
+            self._chores.start(self._note(agent_id, *facts))
 
         self._handles[agent_id] = handle
         handle.when_gone(gone)
         self.observer.worker_connected(agent_id, handle)
+
+    def _after_mishap(self, agent_id: str, said: str) -> tuple[Fact, ...]:
+        """Remembers it, and gives what to log. It may quote the worker's last output."""
+        mishap = self._mishaps[agent_id] = self._mask(said)
+        warning = f"its worker ended, and is replaced when it is next needed: {mishap}"
+        return WorkerStopped(mishap), AgentWarned((warning,))
 
     def _cancel_nap(self, agent_id: str) -> None:
         if nap := self._naps.pop(agent_id, None):
@@ -295,10 +316,6 @@ class Workers:
 
 def _suits(handle: Handle, plan: Plan, owner: str | None) -> bool:
     return not handle.ending and (handle.plan == plan.fingerprint or owner in handle.jobs.values())
-
-
-def _warning(mishap: str) -> AgentWarned:
-    return AgentWarned((f"its worker ended, and is replaced when it is next needed: {mishap}",))
 
 
 def _running(db: Queries, agent_id: str) -> set[str]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -31,9 +32,10 @@ log = logging.getLogger(__name__)
 
 
 class KubernetesRuntime:
-    def __init__(self, home: Home, on_release: Callable[[str], object]) -> None:
+    def __init__(self, home: Home, on_release: Callable[[str], object], on_doubt: Callable[[str, str], object]) -> None:
         self._home = home.path
         self._on_release = on_release
+        self._on_doubt = on_doubt
         self._pins = Records(home.path, home.volumes, ".json", Pin)
         self._traces = Records(home.path, home.run, POD_TRACE, Trace)
         self._watches: dict[object, Watch] = {}
@@ -97,7 +99,7 @@ class KubernetesRuntime:
             failure.cancel()
         if not removal.done():
             self._overdue.add(agent_id)
-            raise Obstacle(f"{stay.doubt or 'its pod is being deleted'}; Roost keeps trying")
+            raise Obstacle(f"Roost keeps trying, but waits on {stay.doubt or 'the deletion of its pod'}")
         return stay.cause
 
     async def pid_of(self, agent_id: str) -> int | None:
@@ -163,7 +165,8 @@ class KubernetesRuntime:
 
     def _follow(self, agent_id: str, trace: Trace) -> Stay:
         if agent_id not in self._stays:
-            self._stays[agent_id] = Stay(pod_name(agent_id), trace, self._watch(trace.place))
+            on_doubt = partial(self._on_doubt, agent_id)
+            self._stays[agent_id] = Stay(pod_name(agent_id), trace, self._watch(trace.place), on_doubt)
         return self._stays[agent_id]
 
     async def _remove(self, agent_id: str, stay: Stay) -> None:

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import math
 import time
+from collections.abc import Callable
 
 from roost.core.errors import Obstacle
 from roost.link.channel import LinkLost, Severed
@@ -23,30 +23,27 @@ _SETTLING_S = 15.0  # the cluster learns of a container's end, and of its cause,
 
 
 class Stay:
-    def __init__(self, name: str, trace: Trace, watch: Watch) -> None:
+    def __init__(self, name: str, trace: Trace, watch: Watch, on_doubt: Callable[[str], object]) -> None:
         self.name = name
         self.trace = trace
         self.watch = watch
-        self.sighting = Sighting(name, trace.incarnation)
+        self.sighting = Sighting(name, trace.incarnation, self._weigh_doubt)
         self.cause: str | None = None  # why it ended by itself
+        self.doubt: str | None = None  # what is waited on, while it is not known what its worker is doing
         self.out_of_reach = asyncio.Event()
         self._trouble: str | None = None
-        self._sought_since = math.inf
+        self._on_doubt = on_doubt
         watch.follow(self.sighting)
-
-    @property
-    def doubt(self) -> str | None:
-        """Why it is not known what its worker is doing."""
-        if not self._trouble and (pod := self.sighting.pod) and pod.node_is_silent:
-            return f"the node {pod.spec.node_name}, which has its pod {self.name}, does not answer"
-        if not self._trouble and time.monotonic() > self._sought_since + _QUIET_S:
-            return f"the cluster has yet to answer about its pod {self.name}"
-        return self._trouble
 
     async def connect(self, *, is_new: bool = False) -> ExecLink | None:
         """Takes as long as it takes to know. None if there is no worker to be reached."""
+
+        def grow_impatient() -> None:
+            if not (is_new or self._trouble):
+                self._note(f"it has yet to answer about its pod {self.name}")
+
         pause, give_up_at = _FIRST_PAUSE_S, None
-        self._sought_since = math.inf if is_new else time.monotonic()
+        impatience = asyncio.get_running_loop().call_later(_QUIET_S, grow_impatient)
         try:
             while True:
                 try:
@@ -58,18 +55,20 @@ class Stay:
                         return None
                     if not pod.metadata.deletion_timestamp:
                         return await self._open()
-                    self._trouble = self._unconfirmed()
+                    self._note(self._unconfirmed())
                 except (Obstacle, Severed) as error:
                     if is_new and isinstance(error, Refused) and error.status == 403:
                         raise
-                    self._trouble, give_up_at = f"its pod cannot be reached: {error}", None
+                    self._note(f"its pod cannot be reached: {error}")
+                    give_up_at = None
                 except LinkLost:  # the node did answer
                     if time.monotonic() > (give_up_at := give_up_at or time.monotonic() + _SETTLING_S):
                         return None
                 await self.heard(pause)
                 pause = min(2 * pause, _QUIET_S)
         finally:
-            self._trouble, self._sought_since = None, math.inf
+            impatience.cancel()
+            self._note(None)
 
     async def remove(self) -> None:
         """Takes as long as it takes for the cluster to confirm it."""
@@ -84,10 +83,10 @@ class Stay:
                     asked = True
                 elif not await self.heard(_QUIET_S):
                     await self.watch.look(sighting)
-                    self._trouble = self._unconfirmed() if time.monotonic() > due_at else None
+                    self._note(self._unconfirmed() if time.monotonic() > due_at else None)
                 self.out_of_reach.clear()
             except Obstacle as error:
-                self._trouble = f"its pod {self.name} is yet to be deleted: {error}"
+                self._note(f"its pod {self.name} is yet to be deleted: {error}")
                 self.out_of_reach.set()
                 await self.heard(_QUIET_S)
 
@@ -103,9 +102,21 @@ class Stay:
         pod = self.sighting.pod
         return pod.cause_of_end(self.trace.memory_limit, gone=self.sighting.gone) if pod else DELETED
 
+    def _note(self, trouble: str | None) -> None:
+        self._trouble = trouble
+        self._weigh_doubt()
+
+    def _weigh_doubt(self) -> None:
+        why, before = self._trouble, self.doubt
+        if not why and (pod := self.sighting.pod) and pod.node_is_silent:
+            why = f"the node {pod.spec.node_name}, which has its pod {self.name}, does not answer"
+        self.doubt = why and f"the cluster, since {why}"
+        if self.doubt and self.doubt != before:
+            self._on_doubt(self.doubt)
+
     def _unconfirmed(self) -> str:
         node = self.sighting.pod.spec.node_name if self.sighting.pod else ""
-        return f"its pod {self.name} is being deleted, and the node {node} has not confirmed its end"
+        return f"the node {node} has not confirmed the end of {self.name}: {self.cause_of_end() or DELETED}"
 
     async def _open(self) -> ExecLink:
         link = ExecLink(await self.watch.api.execute(self.name, CONTAINER, _RELAY))

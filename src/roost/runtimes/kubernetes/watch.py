@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Callable
 
 import msgspec
 
@@ -25,16 +26,18 @@ class _Event(msgspec.Struct):
 class Sighting:
     """The last that is known of one incarnation's pod."""
 
-    def __init__(self, name: str, incarnation: str) -> None:
+    def __init__(self, name: str, incarnation: str, on_news: Callable[[], None]) -> None:
         self.name = name
         self.incarnation = incarnation
         self.pod: PodState | None = None
         self.gone = False
         self.news = asyncio.Event()
+        self._on_news = on_news
 
     def see(self, pod: PodState | None, *, gone: bool = False) -> None:
         self.pod, self.gone = pod or self.pod, self.gone or gone
         self.news.set()
+        self._on_news()
 
 
 class Watch:

@@ -10,10 +10,6 @@ from roost.store.store import Store
 from roost.supervisor import lookup
 from roost.supervisor.hosting.programs import Programs
 
-_GONE = (
-    "the agent's worker ended during the turn, which may have had effects; the next message starts the program again"
-)
-
 
 class HostedDriver:
     def __init__(self, store: Store, programs: Programs, purse: Purse) -> None:
@@ -36,7 +32,7 @@ class HostedDriver:
             await self._programs.supply(guest, turn.setup)
             await turn.record(e.MessageHanded(handed_to := guest.handle.incarnation))
         if not guest or guest.handle.incarnation != handed_to:
-            return e.MessageEnded("interrupted", error=_GONE)
+            return _interrupted(turn)
 
         await turn.environment()  # while a secret is locked, what the program says is held back
         guest.on_text = stream
@@ -57,7 +53,13 @@ class HostedDriver:
                 await self._purse.check(turn.agent_id, turn.setup, cost_is_known=spent is not None)
             await self._programs.pass_on_decision(guest)
             await changed.wait()
-        return e.MessageEnded("interrupted", error=_GONE)
+        return _interrupted(turn)
+
+
+def _interrupted(turn: Turn) -> e.MessageEnded:
+    cause = f" ({mishap})" if (mishap := turn.mishap()) else ""
+    gone = f"the agent's worker ended during the turn{cause}, which may have had effects"
+    return e.MessageEnded("interrupted", error=f"{gone}; the next message starts the program again")
 
 
 def _particulars(db: Queries, message_id: str) -> Particulars:

@@ -5,7 +5,6 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
-from functools import partial
 from weakref import WeakValueDictionary
 
 from roost.core import events as e
@@ -16,6 +15,7 @@ from roost.home.layout import Home
 from roost.link.hosting import Decide
 from roost.providers.keys import Keyring
 from roost.runtimes.handle import DIED, Handle
+from roost.runtimes.runtime import Progress
 from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
@@ -116,8 +116,14 @@ class Programs:
             await guest.until(lambda: False)
         return self._guests.get(agent_id)
 
-    async def open(self, agent_id: str, message_id: str | None = None) -> Guest:
+    async def open(self, agent_id: str, message_id: str | None = None, heard: Progress = lambda _: None) -> Guest:
         """The agent's program, started if it is not running. For one message it is started only once."""
+
+        def progress(doing: str) -> None:
+            if doing != self._starting.get(agent_id, ""):
+                self._starting[agent_id] = doing
+                heard(doing)
+
         async with self._locks.setdefault(agent_id, asyncio.Lock()):
             agent = await self._unless_stopped(agent_id)
             guest = await self.find(agent_id)
@@ -136,9 +142,7 @@ class Programs:
             frame = await opening_for(agent, self._home, self._keyring, self._provisions, self._settings.profiles)
             plan = await self._provisions.plan(agent_id, agent.setup)
             try:
-                handle = await self._provisions.worker(
-                    agent_id, agent.setup, plan, message_id, partial(self._starting.__setitem__, agent_id)
-                )
+                handle = await self._provisions.worker(agent_id, agent.setup, plan, message_id, progress)
             finally:
                 self._starting.pop(agent_id, None)
             try:
@@ -188,7 +192,9 @@ class Programs:
         One whose program has exited or cannot be started does start, so that it can end with the reason.
         """
         try:
-            guest = await self.open(head.agent_id, head.id)
+            guest = await self.open(
+                head.agent_id, head.id, lambda doing: self._feed.stream(head, STALLED, error=doing or None)
+            )
         except _Stopped:
             return False
         except NoKey as error:
