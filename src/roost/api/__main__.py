@@ -10,6 +10,9 @@ if mode == "detached" and os.fork():
 
 # Start-up is mostly imports, and nothing that they make is garbage.
 gc.disable()
+from roost.home.certificates import import_aiohttp_without_them  # noqa: E402
+
+import_aiohttp_without_them()
 from roost.api.daemon import main  # noqa: E402
 from roost.home.layout import Home  # noqa: E402
 

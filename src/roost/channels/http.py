@@ -12,6 +12,7 @@ from yarl import URL
 from roost import __version__
 from roost.channels.protocol import Trouble
 from roost.core import limits
+from roost.providers.connector import Connector
 from roost.providers.transport import proxy_for
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ class Answer(NamedTuple):
 class Http:
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=Connector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": f"roost/{__version__}"},
         )

@@ -13,6 +13,7 @@ from yarl import URL
 from roost import __version__
 from roost.core import limits
 from roost.providers.aws import Signer
+from roost.providers.connector import Connector
 from roost.providers.failure import Failure, from_response
 from roost.providers.prompt import Prompt
 from roost.providers.think import ThinkFilter
@@ -27,7 +28,7 @@ _MALFORMED = (msgspec.DecodeError, ValueError, LookupError, TypeError, Attribute
 class Transport:
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=Connector(limit=0),
             timeout=aiohttp.ClientTimeout(sock_connect=30, sock_read=limits.MODEL_SILENCE_S),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Content-Type": "application/json", "User-Agent": f"roost/{__version__}"},

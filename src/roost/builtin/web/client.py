@@ -15,6 +15,7 @@ from roost import __version__
 from roost.core import limits
 from roost.core.addresses import allows_host, may_connect
 from roost.core.web import WebConfig
+from roost.providers.connector import Connector
 from roost.providers.transport import proxy_for
 
 _REDIRECT_STATUSES = (301, 302, 303, 307, 308)
@@ -146,7 +147,7 @@ class _Pinned(AbstractResolver):
 
 async def _get(url: URL, headers: Mapping[str, str], proxy: str | None, addresses: list[str]) -> Response:
     session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(resolver=None if proxy else _Pinned(addresses), use_dns_cache=False),
+        connector=Connector(resolver=None if proxy else _Pinned(addresses), use_dns_cache=False),
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"User-Agent": f"roost/{__version__}", "Accept-Encoding": "gzip, deflate"},

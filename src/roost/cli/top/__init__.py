@@ -8,6 +8,7 @@ import click
 
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
+from roost.home.certificates import import_aiohttp_without_them
 
 
 @click.command()
@@ -22,24 +23,12 @@ def top(group: str | None, everyone: bool, theme: str | None) -> int:
         raise RoostError("invalid_input", "top needs a terminal; `roost ls` and `roost events -f` do not")
     Fleet().requests()  # starts the supervisor, or says why it cannot be read, while the terminal is still the user's
     gc.set_threshold(50_000)  # or a tenth of the start, and of each frame, goes to collecting
-    _import_aiohttp()
+    import_aiohttp_without_them()
     from roost.cli.top.app import Top
 
     app = Top(group, everyone=everyone, theme=theme or _theme_of_terminal())
     app.run()
     return app.return_code or 0
-
-
-def _import_aiohttp() -> None:
-    """It would parse all the system's certificates, twice. The client brings its own TLS context."""
-    given = os.environ.get("SSL_CERT_FILE")
-    os.environ["SSL_CERT_FILE"] = os.devnull
-    import aiohttp  # noqa: F401
-
-    if given is None:
-        del os.environ["SSL_CERT_FILE"]
-    else:
-        os.environ["SSL_CERT_FILE"] = given
 
 
 def _theme_of_terminal() -> str:

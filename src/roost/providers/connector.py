@@ -1,0 +1,30 @@
+"""Connections to models, chat services and the web. The system's certificates are read for the first that needs them."""
+
+import asyncio
+import ssl
+import threading
+from typing import Any
+
+import aiohttp
+from aiohttp.connector import Connection
+
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # it checks names, and trusts nobody yet
+_TLS.set_alpn_protocols(["http/1.1"])
+_loading, _loaded = threading.Lock(), threading.Event()
+
+
+class Connector(aiohttp.TCPConnector):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(ssl=_TLS, **options)
+
+    async def connect(self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any) -> Connection:
+        if not _loaded.is_set() and (req.is_ssl() or (req.proxy and req.proxy.scheme == "https")):
+            await asyncio.to_thread(_load_certificates)
+        return await super().connect(req, *arguments, **options)
+
+
+def _load_certificates() -> None:
+    with _loading:
+        if not _loaded.is_set():
+            _TLS.load_default_certs()
+            _loaded.set()
