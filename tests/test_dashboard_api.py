@@ -73,8 +73,7 @@ def test_the_page_is_served_under_a_strict_policy_and_nothing_else_is(roost, bro
     assert not re.search(r"unsafe|\*|http|data:", policy)
     for address in re.findall(r'(?:src|href)="([^"]*)"', page):
         with browser.open("GET", address) as response:
-            assert response.status == 200
-            assert browser.open("GET", address, None, {"If-None-Match": response.headers["ETag"]}).status == 304
+            assert response.status == 200 and "immutable" in response.headers["Cache-Control"]
     for address in ("/web/../__init__.py", "/web/%2e%2e/__init__.py", "/web//etc/passwd", "/web/jsconfig.json"):
         assert browser("GET", address)[0] == 404
 

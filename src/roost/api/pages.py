@@ -1,9 +1,9 @@
 """The dashboard's own files. They hold nothing of the fleet's, so they need no token."""
 
 import asyncio
-import zlib
 from collections.abc import Collection
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 
 from aiohttp import web
@@ -22,22 +22,25 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-cache",
 }
 
 
 async def serve_page(hosts: Collection[str], request: web.Request) -> web.Response:
     check_host_and_origin(request.headers.get("Host"), request.headers.get("Origin"), hosts)
-    name = request.match_info.get("file", "index.html")
-    if (content := (await asyncio.to_thread(_files)).get(name)) is None:
+    if (content := (await asyncio.to_thread(_files)).get(request.path)) is None:
         raise web.HTTPNotFound
-    headers = {**_HEADERS, "ETag": f'"{zlib.crc32(content):08x}"'}
-    if request.headers.get("If-None-Match") == headers["ETag"]:
-        return web.Response(status=304, headers=headers)
-    return web.Response(body=content, content_type=_TYPES[Path(name).suffix], charset="utf-8", headers=headers)
+    suffix = Path(request.path).suffix
+    headers = {**_HEADERS, "Cache-Control": "max-age=31536000, immutable" if suffix else "no-cache"}
+    return web.Response(body=content, content_type=_TYPES[suffix or ".html"], charset="utf-8", headers=headers)
 
 
 @cache
 def _files() -> dict[str, bytes]:
-    """All at once, so that an upgrade on disk cannot give a page that is newer than the API."""
-    return {str(path.relative_to(_FOLDER)): path.read_bytes() for path in _FOLDER.rglob("*") if path.suffix in _TYPES}
+    """By their paths, which change with their content, so that a browser asks for nothing but the page again."""
+    found = sorted(path for path in _FOLDER.rglob("*") if path.suffix in _TYPES)
+    contents = {str(path.relative_to(_FOLDER)): path.read_bytes() for path in found}
+    root = f"/web/{sha256(b''.join(contents.values())).hexdigest()[:12]}/"
+    # Or it would learn of the modules one level of imports at a time.
+    preloads = "".join(f'<link rel="modulepreload" href="/web/{name}" />' for name in contents if name.endswith(".js"))
+    page = contents.pop("index.html").decode().replace("</head>", f"{preloads}</head>").replace('"/web/', f'"{root}')
+    return {"/": page.encode(), **{root + name: content for name, content in contents.items()}}

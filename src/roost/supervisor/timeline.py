@@ -1,9 +1,10 @@
 """Who was working or blocked, and what was spent, over a stretch of time. It is worked out from the log."""
 
+import heapq
 import time
-from collections import defaultdict
-from itertools import islice
 from typing import NamedTuple, get_args
+
+import msgspec
 
 from roost.core import events as e
 from roost.core import limits
@@ -18,9 +19,14 @@ _OF_A_MESSAGE: tuple[type[e.Fact], ...] = (
     *(e.MessageReleased, e.MessagePaused, e.TurnEnded, e.MessageEnded),
 )
 _OF_AN_AGENT: tuple[type[e.Fact], ...] = (e.StateChanged, e.AgentStopped, e.AgentStarted)
-_KINDS: tuple[type[e.Fact], ...] = (*_OF_A_MESSAGE, *_OF_AN_AGENT, *get_args(e.Spending))
+_SPENDING = {kind.type: kind for kind in get_args(e.Spending)}
+_KINDS: tuple[type[e.Fact], ...] = (*_OF_A_MESSAGE, *_OF_AN_AGENT, *_SPENDING.values())
 _AT_ONCE = 2000  # events; other reads get their turn in between
 _FINEST = 2000  # gaps below this part of the whole are closed
+
+
+class _Priced(msgspec.Struct):
+    cost_usd: float | None = None
 
 
 class _Doing(NamedTuple):
@@ -57,7 +63,7 @@ class _Track:
 class _Sweep:
     """Runs on the store's reading thread."""
 
-    def __init__(self, db: Queries, seconds: float, steps: int, group: str | None) -> None:
+    def __init__(self, db: Queries, seconds: float, steps: int, group: str | None, most: int) -> None:
         self.end, self._last = time.time(), db.last_seq()
         self._first = self._cursor = db.last_seq_before(self.end - seconds)
         self.start = self.end - seconds
@@ -67,12 +73,14 @@ class _Sweep:
             self.start = min(next(db.events_after(self._first, None, None)).time, self.end - 1)
         self._step = (self.end - self.start) / steps
         self.spent = [Spent(self.start + self._step * index) for index in range(steps)]
-        self.agents = {agent.id: agent for agent in db.agents(group)}
+        heads, members = db.heads(), db.agents(group)
+        self.members = {agent.id for agent in members}
         self._everyone = group is None
-        self.tracks: dict[str, _Track] = defaultdict(lambda: _Track(self.start, (self.end - self.start) / _FINEST))
+        self.agents = {agent.id: agent for agent in _liveliest(db, members, {head.agent_id for head in heads}, most)}
+        self.tracks = {agent_id: _Track(self.start, (self.end - self.start) / _FINEST) for agent_id in self.agents}
         self._seen: set[str] = set()
         # What has been going on all along leaves no event in the stretch.
-        for head in db.heads():
+        for head in heads:
             self._meet(db, head.agent_id, head.id)
         for agent in self.agents.values():
             if agent.stopped or agent.setup.spec.program:
@@ -81,10 +89,12 @@ class _Sweep:
     def go_on(self, db: Queries) -> bool:
         until = min(self._cursor + _AT_ONCE, self._last)
         for event in list(db.events_between(self._cursor, until, _KINDS)):
-            if isinstance(fact := event.fact, e.Spending):
-                self._spend(event, fact.cost_usd)
-            elif event.agent_id in self.agents and (event.message_id or isinstance(fact, _OF_AN_AGENT)):
-                self._follow(db, event, fact)
+            if event.type in _SPENDING:
+                self._spend(event, msgspec.json.decode(event.data, type=_Priced).cost_usd)
+            elif event.agent_id in self.agents:
+                fact = event.fact
+                if event.message_id or isinstance(fact, _OF_AN_AGENT):
+                    self._follow(db, event, fact)
         self._cursor = until
         return until < self._last
 
@@ -111,11 +121,23 @@ class _Sweep:
         if event.agent_id in self.agents:
             self.tracks[event.agent_id].advance(event.time)
             self.tracks[event.agent_id].known_usd += cost_usd or 0
-        elif not self._everyone:
+        elif not (self._everyone or event.agent_id in self.members):
             return
         spent = self.spent[max(0, min(int((event.time - self.start) / self._step), len(self.spent) - 1))]
         spent.known_usd += cost_usd or 0
         spent.unpriced += cost_usd is None
+
+
+def _liveliest(db: Queries, agents: list[AgentRow], with_a_message: set[str], most: int) -> list[AgentRow]:
+    """The busy, then the latest. A person may have set a program going with no message."""
+
+    def is_busy(agent: AgentRow) -> bool:
+        if agent.stopped or agent.id in with_a_message or not agent.setup.spec.program:
+            return not agent.stopped and agent.id in with_a_message
+        last = db.last_fact_until(db.last_seq(), agent.id, None, [e.StateChanged])
+        return isinstance(last, e.StateChanged) and last.state in ("working", "blocked")
+
+    return heapq.nlargest(most, agents, key=lambda agent: (is_busy(agent), agent.active_at))
 
 
 def _doing_after(fact: e.Fact) -> _Doing | None:
@@ -136,7 +158,7 @@ def _doing_after(fact: e.Fact) -> _Doing | None:
 
 
 async def read_timeline(store: Store, seconds: float, steps: int, group: str | None, most: int) -> Timeline:
-    sweep = await store.read(lambda db: _Sweep(db, seconds, steps, group))
+    sweep = await store.read(lambda db: _Sweep(db, seconds, steps, group, most))
     while await store.read(sweep.go_on):
         pass
 
@@ -145,9 +167,5 @@ async def read_timeline(store: Store, seconds: float, steps: int, group: str | N
         track.advance(sweep.end)
         return Lane(agent.name, agent.created_at, track.known_usd, track.spans)
 
-    def is_busy(agent: AgentRow) -> bool:
-        return any(doing and doing.state != "exited" for doing in sweep.tracks[agent.id].doings.values())
-
-    latest = sorted(sweep.agents.values(), key=lambda agent: (is_busy(agent), agent.active_at), reverse=True)
-    lanes = [lane(agent) for agent in sorted(islice(latest, most), key=lambda agent: agent.created_at)]
-    return Timeline(sweep.start, sweep.end, sweep.truncated, sweep.spent, lanes, len(latest) - len(lanes))
+    lanes = [lane(agent) for agent in sorted(sweep.agents.values(), key=lambda agent: agent.created_at)]
+    return Timeline(sweep.start, sweep.end, sweep.truncated, sweep.spent, lanes, len(sweep.members) - len(lanes))

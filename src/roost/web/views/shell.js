@@ -13,7 +13,7 @@ import { stateLook } from "../parts/state.js";
 const THEME = "roost.theme";
 const PINNED = 12;
 
-const logo = () => h("img", { src: "/web/icon.svg", alt: "", class: "logo" });
+const logo = () => h("img", { src: new URL("../icon.svg", import.meta.url), alt: "", class: "logo" });
 
 /** @param {AbortSignal} signal */
 export function shell(signal) {
