@@ -1,4 +1,4 @@
-"""Connections to models, chat services and the web. The system's certificates are read for the first that needs them."""
+"""Connections to models, chats and the web. The system's certificates are read for the first that needs them."""
 
 import asyncio
 import ssl
