@@ -92,6 +92,7 @@ def test_a_turn_is_streamed_logged_and_judged_by_its_stop_reason(roost):
     assert len(roost.events("program.started")) == 1
 
 
+@pytest.mark.heavy
 def test_permissions_become_requests_one_at_a_time(roost):
     command = "printf '%s  x' \"$HOME\" > out"
     message = spawn(roost, f"exec {command} | rm -r b", approval="ask", allow=["exec(make *)"])
@@ -129,6 +130,7 @@ def test_permissions_become_requests_one_at_a_time(roost):
     assert len(roost.events("program.started")) == 1
 
 
+@pytest.mark.heavy
 def test_a_turn_outlives_the_supervisor_and_a_conversation_its_worker(roost):
     message = spawn(roost, "say One\ntouch began\nawait go\ntool 1\nsay Two\ntouch finished")
     until((roost.work / "began").exists)
@@ -226,6 +228,7 @@ def test_bad_programs_end_with_a_clear_status_in_bounded_memory(roost):
     assert worker.memory_info().rss - before < 150 * 2**20 and not worker.children()
 
 
+@pytest.mark.heavy
 def test_an_end_with_no_last_word_proves_nothing_from_pi(roost):
     (roost.home / "profiles").mkdir()
     (roost.home / "profiles/pi.toml").write_text(f"acp = {json.dumps(FAKE_ACP)}")

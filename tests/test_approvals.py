@@ -1,3 +1,5 @@
+import pytest
+
 from roost.core.tools import TOOLS
 from roost.testing import Reply, call
 
@@ -12,6 +14,7 @@ def decide_all(roost, receipt, decide):
     return asked
 
 
+@pytest.mark.heavy
 def test_a_command_waits_for_a_person_and_holds_no_slot(roost):
     roost.configure("max_running = 1")
     roost.model.script = lambda r: call("exec", command="touch x") if (r.prompt, r.step) == ("go", 0) else "Done."

@@ -1,5 +1,6 @@
 import termios
 
+import pytest
 from pyghostty import Terminal
 
 from fake_cli import create, reaches, shows
@@ -16,6 +17,7 @@ def seen_by(viewer):
     return terminal
 
 
+@pytest.mark.heavy
 def test_attach_redraws_relays_and_restores(roost):
     create(roost, FULL_SCREEN)
     shows(roost, "red")
@@ -61,6 +63,7 @@ def test_viewers_share_the_smallest_size_and_outlast_the_supervisor(roost):
     assert b"the program has exited" in tall.text
 
 
+@pytest.mark.heavy
 def test_only_attach_passes_escape_sequences_on(roost):
     create(roost, r"printf '\e]0;ti\302\233tle\a\e]52;c;eA==\a\e[31mplain\n'; sleep 600")
     shows(roost, "plain")

@@ -44,6 +44,7 @@ REFUSALS = [
 ]
 
 
+@pytest.mark.heavy
 def test_refusals(roost):
     roost.run(call("ask_user", question="Still there?"), name="taken")
     roost.fleet.create("binned")
@@ -88,6 +89,7 @@ CONFIGS = [
 ]
 
 
+@pytest.mark.heavy
 def test_a_bad_config(roost):
     roost.configure(CONFIGS[0][0])
     assert CONFIGS[0][1] in roost.cli("ls", code=2).stderr

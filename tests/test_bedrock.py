@@ -84,6 +84,7 @@ def test_the_scripted_model_checks_signatures_as_botocore_makes_them(model, monk
         invoke("wrong")
 
 
+@pytest.mark.heavy
 def test_access_keys_sign_and_are_kept_like_any_key(roost):
     model, plain = roost.model, dict(roost.env)
     model.aws_keys[ACCESS_KEYS["AWS_ACCESS_KEY_ID"]] = ACCESS_KEYS["AWS_SECRET_ACCESS_KEY"]
@@ -149,6 +150,7 @@ def test_profiles_come_from_the_creators_files(roost):
     assert not in_the_home(roost, "secret-of-")
 
 
+@pytest.mark.heavy
 def test_missing_credentials_block_and_a_process_is_asked_once(roost):
     first = roost.run(name="a")
     assert "none were found" in blocked_on(roost, first)

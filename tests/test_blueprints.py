@@ -64,6 +64,7 @@ def test_an_id_is_a_value():
         PublicId("a/b", "c", "1")
 
 
+@pytest.mark.heavy
 def test_params_reach_the_prompt_spec_commands_and_tools_and_can_be_changed(roost):
     registry, fleet = roost.outside / "registry", roost.fleet
     publish(registry, "acme/notes:1.0.0", NOTES, files=NOTES_FILES)
@@ -308,6 +309,7 @@ def test_a_faulty_blueprint_is_refused_with_its_cause(roost):
     assert not os.listdir(fleet.agent("reviewer").dir)
 
 
+@pytest.mark.heavy
 def test_the_manual_works_as_written(roost):
     manual = (Path(__file__).parent.parent / "docs/blueprints.md").read_text()
     blocks = re.findall(r"```(\w+)\n(.*?)```", manual, re.S)
@@ -428,6 +430,7 @@ class Bot(roost.Agent):
 
 
 @pytest.mark.parametrize("runtime", ["task", pytest.param("process", marks=pytest.mark.heavy)])
+@pytest.mark.heavy
 def test_a_python_agent_has_its_params_components_and_children(roost, runtime):
     registry, fleet = roost.outside / "registry", roost.fleet
     python = '[spec]\nkind = "python"\nprogram = "bot.py:Bot"\n[params]\nsize = 1\n'

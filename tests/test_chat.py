@@ -122,6 +122,7 @@ def test_a_long_reply_streams_once_and_stays_text(roost):
     assert "\u202e".encode() not in screen.text
 
 
+@pytest.mark.heavy
 def test_approvals_steering_and_stopping(roost):
     touch = [call("exec", command=f"touch  {name}") for name in "xyz"]
     hold, never = threading.Event(), threading.Event()
@@ -211,6 +212,7 @@ def test_told_text_and_children(roost, face):
     assert sorted(os.listdir(roost.work)) == ["x", "y"]
 
 
+@pytest.mark.heavy
 def test_send_wait_shows_a_steered_turn_and_a_commands_reply(roost):
     hold = threading.Event()
     play(roost, go=[Reply("", [call("list_dir")], hold=hold)], turn=[call("glob", pattern="*.md"), "Turned."])

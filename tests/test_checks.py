@@ -14,6 +14,7 @@ from repos import obedient
 WAIT = "echo $$ > pid; echo x >> runs; until [ -e go ]; do sleep 0.02; done"
 
 
+@pytest.mark.heavy
 def test_a_failing_check_goes_back_until_it_passes_or_the_retries_are_spent(roost):
     roost.model.script = obedient
     (roost.work / "remedy").write_text("touch fixed")
@@ -68,6 +69,7 @@ def test_a_check_is_a_durable_job(roost, victim, runs):
     assert len(roost.model.requests) == 1
 
 
+@pytest.mark.heavy
 def test_a_dependant_waits_is_told_the_reply_and_is_cancelled_by_any_other_end(roost):
     release = threading.Event()
     roost.model.script = lambda r: (
@@ -124,6 +126,7 @@ def test_an_interrupted_program_is_started_again_for_its_message(roost):
     assert roost.wait(receipt.id).reply == "finished"
 
 
+@pytest.mark.heavy
 def test_a_program_that_ends_is_started_again_as_its_policy_says(roost):
     for name, policy, code in (("crashes", "on-failure", 3), ("quits", "on-failure", 0), ("daemon", "always", 0)):
         program = f"echo x >> {name}; exit {code}"

@@ -148,6 +148,7 @@ def test_children_go_four_deep_and_share_their_parents_clock(roost):
     assert "max_time" in roost.run(name="b", max_time=1.5).error
 
 
+@pytest.mark.heavy
 def test_a_child_of_another_kind_needs_approval_and_no_more_rights_than_its_parent(roost):
     program = shlex.join(FAKE_ACP)
     roost.model.script = family(

@@ -381,6 +381,7 @@ async def test_a_conflict_changes_nothing_until_it_is_handed_back(bench):
 
 
 @in_loop
+@pytest.mark.heavy
 async def test_work_that_follows_a_squash_has_no_false_conflicts(bench):
     first, early = await bench.create("first"), await bench.create("early")
     write(first.path, {"b": "one\n"})

@@ -25,6 +25,7 @@ def prompts(roost):
     return [request.prompt for request in roost.model.requests]
 
 
+@pytest.mark.heavy
 def test_messages_run_in_order_with_no_client_and_across_a_crash(roost, release):
     roost.cli("create", "a")
     ids = [roost.cli("send", "a", text).stdout.strip() for text in ("one", "two", "three")]
@@ -53,6 +54,7 @@ def test_chats_run_side_by_side_with_histories_of_their_own(roost, release):
     assert len(roost.json("messages", "a", "--chat", "telegram:7")) == 4
 
 
+@pytest.mark.heavy
 def test_a_retry_with_the_same_key_makes_one_agent_and_one_message(roost):
     racers = [roost.popen("spawn", "the task", "--key", "k", "--json") for _ in range(4)]
     receipts = [json.loads(racer.communicate()[0]) for racer in racers]
@@ -117,6 +119,7 @@ def test_no_more_turns_run_than_the_cap_allows(roost, release):
         assert running <= 2
 
 
+@pytest.mark.heavy
 def test_cancel_takes_the_current_message_or_all(roost, release):
     roost.spawn(text="one")
     for text in ("two", "three", "four"):
@@ -130,6 +133,7 @@ def test_cancel_takes_the_current_message_or_all(roost, release):
 
 
 @pytest.mark.parametrize("wake", [("start", "a"), ("send", "a", "three")])
+@pytest.mark.heavy
 def test_a_stopped_agent_keeps_its_queue(roost, release, wake):
     first, second = roost.spawn(text="one"), roost.fleet.send("a", "two")
     until(lambda: roost.model.requests)
@@ -150,6 +154,7 @@ def test_removal_gives_every_message_a_final_status(roost, release):
     assert roost.json("ls") == []
 
 
+@pytest.mark.heavy
 def test_the_trash_keeps_everything_until_it_is_emptied(roost):
     roost.results(call("write_file", path="draft", content="mine"), dir=None)
     own = Path(roost.fleet.agent("a").dir)
@@ -176,6 +181,7 @@ def test_the_trash_keeps_everything_until_it_is_emptied(roost):
     assert roost.events()[-1].seq > last_seq + 1, "a seq is never used twice"
 
 
+@pytest.mark.heavy
 def test_wait_on_several(roost):
     roost.model.script = lambda request: Reply("Done.", hold=threading.Event() if request.prompt == "slow" else None)
     roost.spawn(name="quick")

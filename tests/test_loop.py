@@ -157,6 +157,7 @@ def test_one_call_between_new_work_is_no_repetition(roost):
     assert not any("repeated" in result for result in roost.results(*steps))
 
 
+@pytest.mark.heavy
 def test_max_time_ends_a_command_and_a_stream(roost):
     running = roost.spawn(call("exec", command="echo $$ > pid; sleep 600"), max_time="4s")
     pid = roost.pid_in("pid")

@@ -30,6 +30,7 @@ def write(path, **servers):
     path.write_text(json.dumps({"mcpServers": servers}, indent=1))
 
 
+@pytest.mark.heavy
 def test_tools_are_listed_called_and_bounded(roost):
     roost.env["MY_SETTING"] = "tangerine-42"
     entry = fake(env={"SETTING": "${env:MY_SETTING}", "MIX": "${NOPE:-plain} ${workspaceFolder}"}, timeout=1)
@@ -83,6 +84,7 @@ class Unhelpful(BaseHTTPRequestHandler):
         pass
 
 
+@pytest.mark.heavy
 def test_a_failed_server_is_reported_alone_and_tried_again(roost):
     roost.env["MY_SETTING"] = "tangerine-42"
     with HTTPServer(("127.0.0.1", 0), Unhelpful) as http:

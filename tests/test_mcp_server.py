@@ -171,6 +171,7 @@ def check_rights(roost, editor):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.heavy
 async def test_without_isolation_nothing_of_a_callers_runs_until_a_person_approves(roost, anyio_backend):
     """Through the client that the server uses, since the rules are the supervisor's."""
     roost.configure(NO_ISOLATION + 'approval = "auto"\n')

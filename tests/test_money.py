@@ -21,6 +21,7 @@ def spent(roost, by="day"):
     return sum(cost.cost_usd for cost in roost.fleet.costs(by))
 
 
+@pytest.mark.heavy
 def test_cost_by_message_agent_group_and_day(roost):
     roost.run(group="team", model="anthropic:claude-sonnet-4-5")
     roost.wait(roost.fleet.send("a", "again").id)
@@ -98,6 +99,7 @@ def test_a_call_is_given_no_more_output_than_the_cap_can_pay_for(roost):
     assert (cut.status, cut.reply, cut.error[:23]) == ("limit", "As far as", "reached the budget of a")
 
 
+@pytest.mark.heavy
 def test_fifty_parallel_children_spend_no_more_than_one_cap(roost):
     roost.configure(PRICED.format("max_running = 64"))
     spawns = Reply(calls=[call("spawn", task=f"task {n}") for n in range(50)])
@@ -109,6 +111,7 @@ def test_fifty_parallel_children_spend_no_more_than_one_cap(roost):
     assert f"(${spent(roost):.2f} with children)" in roost.cli("cost").stdout
 
 
+@pytest.mark.heavy
 def test_a_program_is_counted_by_what_it_reports_and_stopped_at_the_cap(roost):
     roost.fleet.create("a", kind="acp", program=shlex.join(FAKE_ACP), dir=roost.work, budget_usd=0.4)
     receipts = [roost.wait(roost.fleet.send("a", "say hello").id) for _ in range(3)]

@@ -31,6 +31,7 @@ def connect(url):
     return socket.create_connection((urlsplit(url).hostname, urlsplit(url).port), PATIENCE_S)
 
 
+@pytest.mark.heavy
 def test_a_person_far_away_sees_the_exact_command_and_approves_it(roost):
     command = "printf '%s' \"né; $(pwd)\" > made   # and   nothing else"
     roost.model.script = [call("exec", command=command), "Done."]

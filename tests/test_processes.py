@@ -37,6 +37,7 @@ def test_a_time_limit_ends_the_whole_tree_and_keeps_the_output(roost):
     assert not alive(roost.pid_in("orphan"))
 
 
+@pytest.mark.heavy
 def test_a_flood_of_output_takes_bounded_memory_and_disk(roost):
     (result,) = roost.results(call("exec", command="yes | head -c 300000000"))
     assert "the first 64 MiB" in result
@@ -64,6 +65,7 @@ def test_stopping_ends_daemons_and_nothing_else(roost, command, cgroups):
             unrelated.kill()
 
 
+@pytest.mark.heavy
 def test_an_idle_worker_sleeps_but_never_in_the_middle_of_a_turn(roost):
     script = [call("exec", command="sleep 600 & echo $! > pid"), call("ask_user", question="Go on?"), "Done."]
     parked = roost.run(*script, idle_timeout=0)

@@ -105,6 +105,7 @@ def response(*items, repeated=True):
     return RawStream([*({"type": "response.output_item.done", "item": item} for item in items), last])
 
 
+@pytest.mark.heavy
 def test_parallel_calls_are_told_apart_however_they_are_numbered(servers):
     a1, a2, b1, b2 = READ_A[:6], READ_A[6:], READ_B[:6], READ_B[6:]
     cases = {
@@ -256,6 +257,7 @@ def test_anthropic_gets_signed_thinking_back_in_place_and_nothing_it_would_refus
     assert servers.requests("signed")[1].results == ["inside a", "inside b"]
 
 
+@pytest.mark.heavy
 def test_a_name_repeated_in_every_delta_costs_little(servers, roost):
     arguments = json.dumps({"path": "big", "content": "abcd" * 30_000})
     parts = [arguments[at : at + 4] for at in range(0, len(arguments), 4)]

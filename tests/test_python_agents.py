@@ -137,6 +137,7 @@ BOT = "class Bot(Agent):\n  async def handle(self, _): return helpers.WORD"
 
 
 @pytest.mark.parametrize("runtime", [pytest.param("task", marks=heavy), "process"])
+@pytest.mark.heavy
 def test_run_asks_spawns_crashes_restarts_and_returns(roost, runtime):
     def order(word):
         (roost.work / "order").write_text(word)

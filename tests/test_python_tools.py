@@ -85,6 +85,7 @@ def test_a_marked_function_stays_as_it_was():
     assert double(2) == 4
 
 
+@pytest.mark.heavy
 def test_functions_are_described_checked_and_contained(roost):
     file = roost.outside / "my tools.py"
     file.write_text(TOOLS, "utf-16", newline="\r\n")
@@ -162,6 +163,7 @@ def test_files_are_reloaded_and_a_broken_one_takes_nothing_away(roost):
     assert (done.results, done.warnings) == (["next", "global"], [])
 
 
+@pytest.mark.heavy
 def test_an_approved_call_runs_the_version_that_its_turn_began_with(roost):
     file = tool_file(roost.outside / "own/a.py", "mine", "WORD")
     create(roost, tool_files=[file.parent], approval="ask")

@@ -18,6 +18,7 @@ from harness import alive, kill, until
 GATED = "echo $$ > pid; echo ran >> effects; until [ -e go ]; do sleep 0.02; done; echo finished"
 
 
+@pytest.mark.heavy
 def test_ten_racing_commands_start_one_supervisor(roost):
     racers = [roost.popen("up", "--json") for _ in range(10)]
     pids = {json.loads(racer.communicate()[0])["pid"] for racer in racers}
@@ -26,6 +27,7 @@ def test_ten_racing_commands_start_one_supervisor(roost):
 
 
 @pytest.mark.parametrize("how", ["kill", "restart", "terminate"])
+@pytest.mark.heavy
 def test_a_long_command_and_its_waiting_client_outlive_the_supervisor(roost, how):
     roost.model.script = [call("exec", command=GATED), "Done."]
     client = roost.popen("run", "go", "--name", "a", "--approval", "auto")
@@ -57,6 +59,7 @@ def test_a_result_from_while_the_supervisor_was_dead_is_collected(roost):
     assert roost.model.requests[-1].results == ["finished\n[exit code 0]"]
 
 
+@pytest.mark.heavy
 def test_a_worker_enforces_its_own_deadline(roost):
     receipt = roost.spawn(call("exec", command=GATED, timeout=2), "Done.")
     command = roost.pid_in("pid")
@@ -94,6 +97,7 @@ def test_a_worker_is_replaced_only_once_its_commands_are_gone(roost, cgroups):
     assert (roost.work / "effects").read_text() == "ran\n"
 
 
+@pytest.mark.heavy
 def test_after_a_reboot_the_turn_waits_for_a_key_and_then_goes_on(roost):
     receipt = roost.spawn(call("exec", command=GATED), "Done.")
     command = roost.pid_in("pid")
@@ -108,6 +112,7 @@ def test_after_a_reboot_the_turn_waits_for_a_key_and_then_goes_on(roost):
     assert (roost.work / "effects").read_text() == "ran\n"
 
 
+@pytest.mark.heavy
 def test_an_approval_survives_a_crash_and_counts_once(roost):
     receipt = roost.run(call("exec", command="echo x >> f"), "Done.", approval="ask")
     roost.kill_supervisor()
@@ -181,6 +186,7 @@ def test_an_error_of_the_store_is_not_taken_for_a_crash(roost):
     assert {(one.data["after_crash"], one.data["suspicion"]) for one in roost.events("message.resumed")} == {(False, 0)}
 
 
+@pytest.mark.heavy
 def test_down_stops_workers_and_keeps_the_work(roost):
     roost.model.script = [call("exec", command=GATED), "Done."]
     client = roost.popen("run", "go", "--name", "a", "--approval", "auto")

@@ -75,6 +75,7 @@ def test_a_rate_limit_that_outlasts_max_time_ends_the_message(roost):
     assert roost.run(HttpError(429, headers={"Retry-After": "3600"}), max_time="10m").status == "limit"
 
 
+@pytest.mark.heavy
 def test_a_missing_key_blocks_until_any_command_brings_one(roost):
     done = roost.cli("run", "go", "--name", "a", env=NO_KEYS, code=3)
     assert "export OPENAI_API_KEY" in done.stderr
@@ -125,6 +126,7 @@ def test_setting_the_model_rescues_a_message_that_waits_for_a_key(roost):
     assert "max_tokens" not in roost.model.requests[-1].body
 
 
+@pytest.mark.heavy
 def test_a_turn_with_a_call_under_way_moves_to_the_provider_that_has_a_key(roost):
     gated = call("exec", command="echo $$ > pid; until [ -e go ]; do sleep 0.02; done; echo finished")
     receipt = roost.spawn(Reply(calls=[call("list_dir"), gated], thinking="secret plan"), "Done.")
@@ -168,6 +170,7 @@ def test_an_agent_keeps_using_its_creators_key(roost):
     assert len(roost.model.requests) == 1
 
 
+@pytest.mark.heavy
 def test_restart_hands_the_keys_over(roost):
     roost.cli("create", "a")
     before = roost.json("status")["pid"]
@@ -259,6 +262,7 @@ def test_a_result_is_not_collected_while_its_key_could_not_be_masked(roost, then
     assert files_with_the_key(roost) == []
 
 
+@pytest.mark.heavy
 def test_a_masked_key_is_not_written_over_the_real_one(roost):
     (roost.work / ".env").write_text(f"KEY={roost.model.key}\nDEBUG=0\n")
     (roost.work / "manual").write_text("Keys show as [key hidden].")

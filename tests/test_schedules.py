@@ -45,6 +45,7 @@ def test_a_change_of_the_clocks_neither_doubles_nor_drops_a_run(cron, start, exp
     assert [datetime.fromtimestamp(due, NEW_YORK).strftime("%m-%d %H:%M %Z") for due in found] == expected
 
 
+@pytest.mark.heavy
 def test_add_list_pause_run_and_remove(roost):
     roost.fleet.create("a")
     added = roost.cli("cron", "add", "a", "report", "--cron", "0 9 * * *", "--tz", "America/New_York").stdout.strip()
@@ -131,6 +132,7 @@ def test_a_schedule_that_keeps_failing_is_paused(roost):
     assert "no such thing" in roost.fleet.schedules()[0].reason
 
 
+@pytest.mark.heavy
 def test_the_cron_tool_asks_first_and_its_runs_come_back_to_the_same_chat(roost):
     roost.fleet.create("other")
     foreign = roost.fleet.schedule("other", "theirs", every="1d")

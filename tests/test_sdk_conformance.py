@@ -310,6 +310,7 @@ def test_every_request_fits_the_sdk_types(roost, api):
     assert misfits(bodies[1] | {"stream": 1, "extra": 1}, REQUEST[api]) == ["$.stream is wrong", "$.extra is unknown"]
 
 
+@pytest.mark.heavy
 def test_every_request_to_bedrock_fits_the_sdk_types(roost):
     roost.env |= roost.model.bedrock_environ | {"AWS_BEARER_TOKEN_BEDROCK": roost.model.key}
     for body in converse(roost, reasoning_effort="high", max_tokens=500):

@@ -58,6 +58,7 @@ def states(roost):
     return {secret.name: secret.state for secret in roost.fleet.secrets()}
 
 
+@pytest.mark.heavy
 def test_granted_values_reach_commands_and_nothing_else(roost):
     pem = 'first "line" of the kéy\nsecond-line-of-it\n'
     roost.cli("secret", "set", "PEM", input=pem + "\n")
@@ -100,6 +101,7 @@ def test_granted_values_reach_commands_and_nothing_else(roost):
     ]
 
 
+@pytest.mark.heavy
 def test_bad_input_is_refused_without_repeating_it(roost):
     for arguments, given, reason in (
         (["A", TOKEN], "", "history"),
@@ -165,6 +167,7 @@ def test_a_locked_file_holds_a_result_back_until_it_can_be_masked(roost, no_keyr
         assert file.read_bytes() == damaged
 
 
+@pytest.mark.heavy
 def test_a_stored_key_outlasts_a_reboot_and_goes_only_to_its_server(roost):
     key = roost.env.pop("OPENAI_API_KEY")
     roost.fleet.set_secret("OPENAI_API_KEY", "sk-a-key-that-is-refused")
@@ -186,6 +189,7 @@ def test_a_stored_key_outlasts_a_reboot_and_goes_only_to_its_server(roost):
     assert "no key" in held_up(roost)
 
 
+@pytest.mark.heavy
 def test_a_hosted_program_gets_its_grants_and_its_profiles_stored_key(roost):
     (roost.home / "profiles").mkdir()
     (roost.home / "profiles/fake.toml").write_text(f'acp = {json.dumps(FAKE_ACP)}\nenv = ["FAKE_KEY"]\n')

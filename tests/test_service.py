@@ -105,6 +105,7 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="runs the systemd uni
 
 
 @linux
+@pytest.mark.heavy
 def test_installing_and_removing_a_unit(roost, manager):
     proxies = {"https_proxy": "http://me:hunter2@127.0.0.1:9", "no_proxy": "127.0.0.1", "JAVA_HOME": "/java"}
     printed = roost.cli("service", "install", "--print", env=proxies).stdout
@@ -162,6 +163,7 @@ def test_awkward_paths_and_other_homes(roost, manager):
     assert "control characters" in roost.cli("service", "install", env={"TZ": "a\x1bb"}, code=2).stderr
 
 
+@pytest.mark.heavy
 def test_a_launchd_agent_and_other_systems(roost, manager):
     for _ in range(2):
         code, found = manager.on("darwin", "install", env={"TZ": AWKWARD})
@@ -183,6 +185,7 @@ def test_a_launchd_agent_and_other_systems(roost, manager):
 
 
 @linux
+@pytest.mark.heavy
 def test_work_and_schedules_go_on_after_a_reboot_with_no_client(roost, manager):
     roost.model.key = ""
     url = roost.env["OPENAI_BASE_URL"]

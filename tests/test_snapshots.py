@@ -53,6 +53,7 @@ def ask(roost, name, text):
     assert receipt.status == "ok", receipt
 
 
+@pytest.mark.heavy
 def test_an_agent_moves_to_another_home_and_carries_on(roost, other, tmp_path):
     key, file = roost.env["OPENAI_API_KEY"], tmp_path / "a snapshot.tgz"
     init(roost.work, notes="one\n", gone="x\n", **{".gitignore": "build/\n"})
@@ -260,6 +261,7 @@ def test_a_snapshot_whose_client_leaves_is_abandoned(roost):
     assert not list(roost.outside.iterdir())
 
 
+@pytest.mark.heavy
 def test_a_hosted_agent_is_restored_without_starting_its_program(roost, tmp_path):
     assert roost.run(text="say hello", kind="acp", program=shlex.join(FAKE_ACP)).status == "ok"
     roost.fleet.snapshot("a", tmp_path / "a.tgz")

@@ -57,6 +57,7 @@ def test_each_refusal_has_its_code_and_changes_nothing(roost, tui):
     assert roost.json("report", json.dumps(GOOD), "--target", "builtin", code=2)["error"]["code"] == "agent_mismatch"
 
 
+@pytest.mark.heavy
 def test_the_highest_tier_decides_and_the_newest_metadata_shows(roost, tui):
     roost.fleet.report(GOOD | {"source": "integration:hook-x", "state": "blocked", "blocked_reason": "tool_error"})
     metadata = {"title": " a\x1btitle ", "tokens": {"ctx": 12.5, "long": "x" * 50}}
@@ -91,6 +92,7 @@ def test_a_script_inside_the_terminal_can_prove_the_end_of_a_turn(roost):
     assert say(roost, "roost report --agent bash --state busy; echo $?").reply.endswith("2")
 
 
+@pytest.mark.heavy
 def test_the_last_conversation_that_was_reported_is_resumed(roost, tui):
     for session in "AB":
         argv = ["tui", "--resume", session]
@@ -101,6 +103,7 @@ def test_the_last_conversation_that_was_reported_is_resumed(roost, tui):
     assert turns(roost)[0]["argv"] == ["--resume", "B"]
 
 
+@pytest.mark.heavy
 def test_a_cli_that_is_typed_into_a_shell_is_recognised_until_it_quits(roost):
     install(roost, profile=True)
     create(roost, "bash --norc")

@@ -30,6 +30,7 @@ async def next_with(socket, condition):
     return message
 
 
+@pytest.mark.heavy
 def test_a_screen_comes_in_colour_and_takes_input(roost):
     create(roost, COLOURS)
     shows(roost, "end")

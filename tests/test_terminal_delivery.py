@@ -36,6 +36,7 @@ def test_a_key_for_a_program_in_a_shell_leaves_no_draft_and_a_plain_question_is_
     assert roost.wait(asking.id).reply.endswith("got maybe")
 
 
+@pytest.mark.heavy
 def test_the_enter_after_an_answer_does_not_answer_the_next_question(roost):
     create(roost, "bash --norc")
     first = say(roost, "read -n1 -p 'Plan? [y/n] ' a; echo; read -p 'Delete? [Y/n] ' b; echo got $a,$b")
@@ -86,6 +87,7 @@ def test_a_file_that_may_be_edited_does_not_approve_a_command_that_names_it(roos
     assert not (roost.work / "config").exists()
 
 
+@pytest.mark.heavy
 def test_a_done_that_is_only_repeated_proves_nothing(roost):
     install(roost)
     create(roost, "tui osc repeat slow-enter")
@@ -170,6 +172,7 @@ def test_nothing_is_typed_into_a_menu_that_no_rule_knows(roost, program):
 
 
 @pytest.mark.parametrize("program", ["tui", "tui osc"])
+@pytest.mark.heavy
 def test_hooks_give_the_reply_and_requests_carry_the_exact_command(roost, program):
     install(roost, profile=True)
     create(roost, program, allow=["exec(touch free)"])
@@ -188,6 +191,7 @@ def test_hooks_give_the_reply_and_requests_carry_the_exact_command(roost, progra
     assert {path.name for path in roost.work.iterdir()} == {"free", "asked", "turns.jsonl"}
 
 
+@pytest.mark.heavy
 def test_a_request_needs_no_message_and_closes_when_answered_in_the_terminal(roost):
     install(roost, profile=True)
     create(roost, "tui osc")
@@ -241,6 +245,7 @@ def test_a_message_stays_open_while_its_background_task_runs(roost):
     assert roost.wait(receipt.id).reply == "re: go"
 
 
+@pytest.mark.heavy
 def test_a_turn_that_ends_while_the_supervisor_is_dead_is_collected_once(roost):
     install(roost, profile=True)
     create(roost, "tui osc")
@@ -253,6 +258,7 @@ def test_a_turn_that_ends_while_the_supervisor_is_dead_is_collected_once(roost):
 
 
 @pytest.mark.parametrize("point", ["after:message.started", "after:message.handed", "before:message.ended"])
+@pytest.mark.heavy
 def test_a_message_is_typed_once_wherever_the_supervisor_dies(roost, point):
     install(roost, profile=True)
     supervisor = psutil.Process(roost.json("up", env={"ROOST_PAUSE_AT": f"{point}:1"})["pid"])
@@ -265,6 +271,7 @@ def test_a_message_is_typed_once_wherever_the_supervisor_dies(roost, point):
 
 
 @pytest.mark.parametrize("reboot", [False, True])
+@pytest.mark.heavy
 def test_a_dead_worker_interrupts_the_message_and_the_next_one_resumes(roost, reboot):
     install(roost, profile=True)
     roost.env["TUI_API_KEY"] = "tui-dummy-key-0123"
@@ -317,6 +324,7 @@ def test_programs_that_misbehave(roost):
     assert 1000 < len(roost.fleet.screen("flood", scrollback=True).text.splitlines()) < 6000
 
 
+@pytest.mark.heavy
 def test_stop_ends_what_was_started_in_the_terminal(roost):
     create(roost, "bash --norc")
     say(roost, "setsid -f sh -c 'echo $$ > pid; exec sleep 600'")
@@ -325,6 +333,7 @@ def test_stop_ends_what_was_started_in_the_terminal(roost):
     assert not alive(pid)
 
 
+@pytest.mark.heavy
 def test_what_another_program_cannot_be_held_to_is_refused(roost):
     for flags in (["--max-steps", "3"], ["--approval", "readonly"], ["--model", "x"], ["--acp", "x"]):
         roost.cli("create", "a", "--terminal", "cat", *flags, code=2)

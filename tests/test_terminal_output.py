@@ -82,6 +82,7 @@ def test_closing_the_terminal_does_not(roost):
     assert roost.wait("a").status == "ok"
 
 
+@pytest.mark.heavy
 def test_escape_sequences_from_a_model_stay_text(roost):
     hostile = "safe\x1b]0;owned\x07\x9b2J\rhidden\u202e"
     roost.model.script = [Reply(hostile, [call("exec", command=f"echo {hostile}")]), hostile]
@@ -110,6 +111,7 @@ def test_some_commands_do_not_start_the_supervisor(roost):
     assert not list(roost.home.iterdir())
 
 
+@pytest.mark.heavy
 def test_the_demo_needs_no_key_and_leaves_nothing(roost):
     done = roost.cli("demo", env={**dict.fromkeys(roost.model.environ), "TMPDIR": str(roost.outside)})
     for words in ("A script plays the model", "kill -9", "tests:    pass", "6 asked for, 6 run"):

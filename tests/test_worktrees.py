@@ -32,6 +32,7 @@ def untouched(repo):
     return [git(repo, *command.split()) for command in ("status --short", "rev-parse HEAD", "stash list", "diff")]
 
 
+@pytest.mark.heavy
 def test_spawn_makes_a_worktree_and_leaves_the_checkout_alone(roost, repo):
     (repo / "notes").write_text("uncommitted\n")
     (repo / ".env").write_text("A=1\n")
@@ -61,6 +62,7 @@ def test_a_diff_on_a_terminal_is_coloured_and_inert(roost, repo):
     assert b"\x1b[32m+new\\x1b]0;title" in screen.text
 
 
+@pytest.mark.heavy
 def test_many_spawns_at_once_and_a_repeated_one(roost, repo):
     def spawn(number):
         return roost.fleet.spawn("$ true", key=str(number % 6), dir=repo, worktree=True).agent
@@ -71,6 +73,7 @@ def test_many_spawns_at_once_and_a_repeated_one(roost, repo):
     assert len(list(roost.home.glob("agents/a_*"))) == 6
 
 
+@pytest.mark.heavy
 def test_what_is_refused_or_cut_off_leaves_nothing_behind(roost):
     assert "repository" in roost.cli("spawn", "x", "--worktree", code=2).stderr
     assert "is for a worktree" in roost.cli("spawn", "x", "--base", "main", code=2).stderr
