@@ -98,6 +98,7 @@ def test_the_port_and_the_sign_in_last_until_they_are_turned_off(roost):
     assert client("GET", "/api/token")[0] == 401
 
     roost.kill_supervisor()
+    until(lambda: not is_open(link), "its last thread to let go of the port")
     with socket.create_server(("127.0.0.1", urlsplit(link).port)):
         assert "the dashboard is off" in roost.fleet.up().warnings[0]
         assert "cannot listen" in roost.cli("web", "--port", urlsplit(link).port, code=1).stderr
