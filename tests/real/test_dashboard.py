@@ -228,7 +228,8 @@ def test_markdown_is_as_models_mean_it_and_no_text_makes_a_page_too_large_to_lay
     page = visit()
 
     def drawn(text):
-        draw = "async text => (await import('/web/parts/markdown.js')).markdown(text).innerHTML"
+        module = page.locator("link[href$='/markdown.js']").get_attribute("href")
+        draw = f"async text => (await import('{module}')).markdown(text).innerHTML"
         return re.sub(r'</?(p|div|table|thead|tbody|tr)\b[^>]*>| [a-z]+="[^"]*"', "", page.evaluate(draw, text))
 
     for literal in (
