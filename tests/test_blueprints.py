@@ -233,6 +233,7 @@ def test_sources_conflicts_removal_and_damage(roost):
     assert not (roost.work / "ran").exists()
 
 
+@pytest.mark.heavy
 def test_a_faulty_blueprint_is_refused_with_its_cause(roost):
     registry, fleet = roost.outside / "registry", roost.fleet
     publish(registry, "a/ring:1", components=["a/b:1"])

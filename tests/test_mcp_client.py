@@ -187,6 +187,7 @@ def test_chats_share_one_connection_and_a_surplus_of_tools_is_reported(roost):
     assert all("9 are left out" in done.warnings[0] for done in turns)
 
 
+@pytest.mark.heavy
 def test_only_a_worker_with_servers_loads_the_sdk(roost):
     (roost.outside / "mcp").mkdir()
     loaders = roost.outside / "loaders"

@@ -207,6 +207,7 @@ def test_within_an_epoch_each_request_begins_with_the_last_byte_for_byte(roost, 
     assert requests[3].images == [PNG]
 
 
+@pytest.mark.heavy
 def test_attachments(roost, tmp_path):
     (tmp_path / "shot.jpg").write_bytes(PNG)
     (tmp_path / "my notes.txt").write_text(f"key: {roost.model.key}")

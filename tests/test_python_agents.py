@@ -92,6 +92,7 @@ def test_a_question_and_a_child_outlast_the_supervisor_and_happen_once(roost):
     assert (roost.wait(asked.id).reply, log(roost)) == ("heard None", ["setup"])
 
 
+@pytest.mark.heavy
 def test_task_agents_share_a_loop_and_thread_agents_only_a_process(roost):
     for name, runtime in zip("abcd", ("task", "task", "thread", "thread"), strict=True):
         create(roost, "Async", name, runtime=runtime)

@@ -54,6 +54,7 @@ def test_the_async_client_follows_and_waits_through_a_crash(roost):
     asyncio.run(main())
 
 
+@pytest.mark.heavy
 def test_the_blocking_client_works_inside_an_event_loop(roost):
     async def main():
         with Fleet(roost.home, environ=roost.env) as fleet:

@@ -125,6 +125,7 @@ def test_an_approval_survives_a_crash_and_counts_once(roost):
     assert (roost.work / "f").read_text() == "x\n"
 
 
+@pytest.mark.heavy
 def test_a_cancellation_that_was_committed_but_not_signalled_is_carried_out(roost):
     supervisor = psutil.Process(roost.json("up", env={"ROOST_PAUSE_AT": "after:message.ended:1"})["pid"])
     receipt = roost.spawn(call("exec", command=GATED))

@@ -96,6 +96,7 @@ def test_a_done_that_is_only_repeated_proves_nothing(roost):
         assert turns(roost)[-1]["text"] == text
 
 
+@pytest.mark.heavy
 def test_a_filter_with_no_prompt_gets_its_messages(roost):
     create(roost, "sed -u s/^/got:/")
     assert [say(roost, text).reply for text in ("one", "two")] == ["got:one", "got:two"]

@@ -247,6 +247,7 @@ def test_a_certificate_is_checked_against_the_name_in_the_url(roost, sites, tmp_
     assert named == "secure" and unnamed.startswith("No secure connection")
 
 
+@pytest.mark.heavy
 def test_html_becomes_markdown(roost, site):
     roost.configure("[web]\nallow_private = true")
     page = """<!doctype html><html><head><title>Rooks &amp;

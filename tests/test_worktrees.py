@@ -104,6 +104,7 @@ def test_a_worktree_that_vanishes_is_reported_and_never_replaced_by_the_checkout
     assert not (repo / "made").exists()
 
 
+@pytest.mark.heavy
 def test_the_trash_keeps_edited_untracked_and_ignored_files(roost, repo):
     tree = work(roost, "echo edited > notes; echo untracked > new; echo ignored > x.log")
     roost.cli("rm", "a")
