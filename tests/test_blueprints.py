@@ -151,6 +151,7 @@ def test_params_reach_the_prompt_spec_commands_and_tools_and_can_be_changed(roos
     assert spec("blueprint", "system_prompt", "tool_files", "max_steps") == [None, None, [], 9]
 
 
+@pytest.mark.heavy
 def test_sources_conflicts_removal_and_damage(roost):
     local, remote, fleet = roost.outside / "my registry", roost.outside / "remote", roost.fleet
     for version in ("1.9.0", "1.10.0"):

@@ -135,6 +135,7 @@ def test_a_schedule_stops_at_its_cap_and_pauses_once(roost):
     assert roost.fleet.schedules()[0].paused
 
 
+@pytest.mark.heavy
 def test_a_group_keeps_to_its_cap_and_cannot_starve_a_chat(roost):
     roost.configure("max_running = 3\n[groups.pair]\nmax_running = 2")
     holds = {f"{group} {n}": threading.Event() for group in ("pair", "big") for n in range(4)}

@@ -36,6 +36,7 @@ def doing(roost, activity, name="a"):
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.heavy
 def test_a_sync_agent_from_setup_to_teardown(roost, runtime):
     agent = create(roost, "Probe", runtime=runtime, params={"depth": 3})
     assert (agent.state, agent.source, log(roost)) == ("idle", "integration:python", ["setup"])

@@ -29,6 +29,7 @@ def test_the_exported_names():
     assert all(getattr(package, name).__name__ == name for name in package.__all__)
 
 
+@pytest.mark.heavy
 def test_the_async_client_follows_and_waits_through_a_crash(roost):
     hold = threading.Event()
     roost.model.script = [call("exec", command="echo hi"), Reply("Done.", hold=hold)]

@@ -178,6 +178,7 @@ def test_restart_hands_the_keys_over(roost):
     assert roost.cli("send", "a", "go", "--wait", env=NO_KEYS).stdout == "Done.\n"
 
 
+@pytest.mark.heavy
 def test_the_model_comes_from_the_flag_the_variable_the_config_or_the_key(roost):
     def chosen(*flags, **env):
         return roost.json("create", f"a{len(roost.fleet.agents())}", *flags, env=env)["model"]
@@ -231,6 +232,7 @@ def print_the_key(roost):
 
 
 @pytest.mark.parametrize("how", ["cancel", "stop", "down", "kill"])
+@pytest.mark.heavy
 def test_the_output_of_a_command_that_is_cut_short_leaves_no_key_behind(roost, how):
     receipt = print_the_key(roost)
     if how == "kill":

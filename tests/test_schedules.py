@@ -122,6 +122,7 @@ def test_a_refused_key_pauses_a_schedule_until_a_run_gets_through(roost):
     until(lambda: len(runs(roost)) > 1)
 
 
+@pytest.mark.heavy
 def test_a_schedule_that_keeps_failing_is_paused(roost):
     roost.model.script = [HttpError(400, "no such thing")]
     roost.fleet.create("a")

@@ -235,6 +235,7 @@ def test_a_bad_archive_is_refused_whole(roost, tmp_path):
     assert roost.fleet.restore(file, name="b").agent.name == "b"
 
 
+@pytest.mark.heavy
 def test_a_restore_that_is_killed_leaves_nothing(roost, other, tmp_path):
     roost.fleet.create("a")
     roost.fleet.snapshot("a", tmp_path / "a.tgz")

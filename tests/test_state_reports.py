@@ -45,6 +45,7 @@ def tui(roost):
     reaches(roost, "idle")
 
 
+@pytest.mark.heavy
 def test_each_refusal_has_its_code_and_changes_nothing(roost, tui):
     before = roost.events()
     for fields, code in REFUSALS:

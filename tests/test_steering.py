@@ -2,6 +2,8 @@
 
 import threading
 
+import pytest
+
 from roost.testing import Reply, call
 
 from harness import alive, until
@@ -9,6 +11,7 @@ from harness import alive, until
 WAIT_FOR_GO = call("exec", command="echo $$ > pid; until [ -e go ]; do sleep 0.02; done")
 
 
+@pytest.mark.heavy
 def test_steering_reaches_the_next_step_ahead_of_the_queue_and_survives_a_crash(roost, api):
     roost.model.script = lambda request: WAIT_FOR_GO if request.prompt == "go" else f"Doing: {request.prompt}"
     first = roost.spawn()

@@ -236,6 +236,7 @@ def test_cancel_and_max_time_interrupt_the_program(roost):
     assert len(roost.events("program.started")) == 1
 
 
+@pytest.mark.heavy
 def test_a_message_stays_open_while_its_background_task_runs(roost):
     install(roost, profile=True)
     create(roost, "tui osc")

@@ -116,6 +116,7 @@ def test_the_trash_keeps_edited_untracked_and_ignored_files(roost, repo):
     assert len(git(repo, "worktree", "list").splitlines()) == 1
 
 
+@pytest.mark.heavy
 def test_merge_changes_nothing_until_the_result_passes_and_nothing_of_yours_is_in_the_way(roost, repo):
     tree = work(roost, "echo two >> notes; echo new > new", check="! test -e forbidden -a -e new")
     commit(repo, forbidden="")
