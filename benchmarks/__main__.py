@@ -25,9 +25,9 @@ def collect(rows: list[Row], runs: int, model: Model) -> Samples:
                     continue
                 print(f"{run + 1}/{runs} {row.name}, {contestant.name}:", end=" ", file=sys.stderr, flush=True)
                 with staged(contestant, model) as stage:
-                    figure = measure(stage)
-                print(f"{figure:.2f} {row.unit}", file=sys.stderr)
-                samples[measure, contestant].append(figure)
+                    sample = measure(stage)
+                print(f"{row.figure_in(sample):.2f} {row.unit}", file=sys.stderr)
+                samples[measure, contestant].append(sample)
     return samples
 
 

@@ -3,8 +3,7 @@
 import sys
 import time
 
-import psutil
-
+from benchmarks.measures import megabytes
 from benchmarks.stage import Stage
 from benchmarks.workload import Invalid
 from roost import MultiAgentManager
@@ -47,7 +46,7 @@ def _start(stage: Stage, count: int) -> tuple[float, float]:
     home, registry = stage.work / f"home-{count}", stage.work / "registry"
     with MultiAgentManager(home, "async", registry, environ=stage.env) as manager:
         fleet = manager.add_project(PROJECT).fleet
-        before = _megabytes({fleet.up().pid})
+        before = megabytes({fleet.up().pid})
         for number in range(count):
             manager.add_agent(PROJECT, f"agent-{number}")
         began = time.perf_counter()
@@ -58,8 +57,4 @@ def _start(stage: Stage, count: int) -> tuple[float, float]:
             raise Invalid("not every agent had begun to run")
         if fleet.wait(fleet.send(last := agents[-1].name, "hello").id)[0].reply != last:
             raise Invalid("an agent did not answer")
-        return spent, _megabytes({fleet.up().pid, *(agent.worker_pid or 0 for agent in agents)}) - before
-
-
-def _megabytes(pids: set[int]) -> float:
-    return sum(psutil.Process(pid).memory_info().rss for pid in pids) / 1e6
+        return spent, megabytes({fleet.up().pid, *(agent.worker_pid or 0 for agent in agents)}) - before

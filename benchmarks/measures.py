@@ -19,11 +19,11 @@ def step_cpu(stage: Stage, history: int = 0) -> float:
         program.play("warm-up", stage.model.announce(calls=reads()[:WARM_UP_STEPS]))
         _open_chat(stage, program, "measured", history)
         turn = stage.model.announce(history, reads()[WARM_UP_STEPS:])
-        pids = _pids(stage, program)
+        pids = pids_of(stage, program)
         before = _settled_cpu_ms(pids)
         program.play("measured", turn)
         spent = _settled_cpu_ms(pids) - before
-        if _pids(stage, program) != pids:
+        if pids_of(stage, program) != pids:
             raise Invalid("a process came or went, so its CPU time was missed")
     return spent / STEPS
 
@@ -60,7 +60,7 @@ def worker_rss(stage: Stage) -> float:
     stage.fleet.run(turn.prompt, name="worker", dir=stage.work, approval="auto")
     if not (pid := stage.fleet.agent("worker").worker_pid):
         raise Invalid("the agent has no worker")
-    return psutil.Process(pid).memory_info().rss / 1e6
+    return megabytes({pid})
 
 
 def _open_chat(stage: Stage, program: Process, chat: str, history: int) -> None:
@@ -71,11 +71,15 @@ def _open_chat(stage: Stage, program: Process, chat: str, history: int) -> None:
         program.play(chat, stage.model.announce(length))
 
 
-def _pids(stage: Stage, program: Process) -> set[int]:
+def pids_of(stage: Stage, program: Process) -> set[int]:
     roots = [program.pid]
     if stage.contestant is ROOST:
         roots += [stage.fleet.up().pid, *(agent.worker_pid for agent in stage.fleet.agents() if agent.worker_pid)]
     return {*roots, *(child.pid for root in roots for child in psutil.Process(root).children(recursive=True))}
+
+
+def megabytes(pids: set[int]) -> float:
+    return sum(psutil.Process(pid).memory_info().rss for pid in pids) / 1e6
 
 
 def _settled_cpu_ms(pids: set[int]) -> float:

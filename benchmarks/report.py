@@ -23,17 +23,18 @@ def markdown(rows: list[Row], samples: Samples, runs: int) -> str:
 
 
 def _cells(row: Row, samples: Samples) -> list[str]:
-    figures = {who: median(samples[measure, who]) for who in LINEUP if (measure := row.measure_of(who))}
-    score = figures[ROOST] / min(figures[peer] for peer in PEERS) if row.peers else figures[ROOST]
+    measures = {who: measure for who in LINEUP if (measure := row.measure_of(who))}
+    figures = {who: median(map(row.figure_in, samples[measure, who])) for who, measure in measures.items()}
+    best = max if row.higher_wins else min
+    ratio = figures[ROOST] / best(figures[peer] for peer in PEERS) if row.peers else None
     cells = [f"{row.title}, {row.unit}", *(_number(figures[who]) if who in figures else "" for who in LINEUP)]
-    cells.append(f"{score:.3f}x" if row.peers else "")
+    cells.append("" if ratio is None else f"{ratio:.3f}x")
     if row.target is None:
         return [*cells, "", ""]
-    return [
-        *cells,
-        f"≤ {row.target:g}{'x' if row.peers or row.unit == 'x' else ' ' + row.unit}",
-        "met" if score <= row.target else "missed",
-    ]
+    score = ratio if row.is_relative else figures[ROOST]
+    is_met = score >= row.target if row.higher_wins else score <= row.target
+    unit = "x" if row.is_relative or row.unit == "x" else f" {row.unit}"
+    return [*cells, f"{'≥' if row.higher_wins else '≤'} {row.target:g}{unit}", "met" if is_met else "missed"]
 
 
 def _number(value: float) -> str:

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 from benchmarks import callers, crowds, isolation, pods, terminals, top, web, worktrees
 from benchmarks import measures as m
+from benchmarks.conversations import at_once, memory_of_one, sleeping_memory
 from benchmarks.lineup import ROOST, Contestant
+from benchmarks.slow_disk import reading, writing
 from benchmarks.stage import Stage
 
-Measure = Callable[[Stage], float]
-Samples = dict[tuple[Measure, Contestant], list[float]]
+Sample = float | dict[str, float]
+Measure = Callable[[Stage], Sample]
+Samples = dict[tuple[Measure, Contestant], list[Sample]]
 ENGINE, CLUSTER = "DOCKER_HOST", "BENCHMARK_IMAGE"
 
 
@@ -22,16 +25,33 @@ class Row:
     peers: Measure | None
     target: float | None  # the highest ratio to the best peer; with no peers, the highest figure
     needs: str | None = None  # the variable that names its engine or cluster; no other is used
+    part: str = ""  # of a sample that has several figures
+    higher_wins: bool = False  # so the target is the lowest ratio
+    absolute: bool = False  # the target is a figure, although there are peers
+
+    @property
+    def is_relative(self) -> bool:
+        return bool(self.peers) and not self.absolute
+
+    def figure_in(self, sample: Sample) -> float:
+        return sample[self.part] if isinstance(sample, dict) else sample
 
     def measure_of(self, contestant: Contestant) -> Measure | None:
         return self.roost if contestant is ROOST else self.peers
 
 
 ROWS = (
-    Row("step", "CPU per step, no history", "ms", m.step_cpu, m.step_cpu, 0.25),
-    Row("history", "CPU per step, 1,000 messages", "ms", m.step_cpu_with_history, m.step_cpu_with_history, 0.1),
-    Row("cold", "Cold start to reply", "ms", m.cold_reply, m.cold_reply, 0.5),
-    Row("warm", "Start to reply, supervisor up", "ms", m.warm_reply, m.cold_reply, None),
+    Row("step", "CPU per step, no history", "ms", m.step_cpu, m.step_cpu, 0.15),
+    Row("history", "CPU per step, 1,000 messages", "ms", m.step_cpu_with_history, m.step_cpu_with_history, 0.06),
+    Row("turns", "100 conversations at once", "turns/s", at_once, at_once, 5, part="rate", higher_wins=True),
+    Row("stall", "Worst stall of the event loop there", "ms", at_once, at_once, 50, part="stall", absolute=True),
+    Row("cold", "Cold start to reply", "ms", m.cold_reply, m.cold_reply, 0.35),
+    Row("warm", "Start to reply, supervisor up", "ms", m.warm_reply, m.cold_reply, 0.1),
+    Row("idle", "100 idle agents, asleep; a peer has one", "MB", sleeping_memory, memory_of_one, 1),
+    Row("awake", "The same with the shared worker still up", "MB", at_once, memory_of_one, 1, part="memory"),
+    Row("slow-disk", "Time per step, 10 ms added to each sync", "ms", reading, reading, None, part="time"),
+    Row("commits", "Per step that reads a file", "syncs", reading, None, None, part="syncs"),
+    Row("commits-write", "Per step that writes one", "syncs", writing, None, None, part="syncs"),
     Row("ls", "`roost ls`, or `--help` or import", "ms", m.quick_command, m.quick_command, 0.2),
     Row("spawn", "`spawn` over `git worktree add` plus `roost ls`", "x", worktrees.spawn_ratio, None, 1.3),
     Row("crowd", "Start of 1,000 Python agents, over that of 10", "x", crowds.start_ratio, None, 20),

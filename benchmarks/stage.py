@@ -1,6 +1,7 @@
 """Where one sample is taken: a temporary home and workspace, a cleared environment and a dummy key."""
 
 import json
+import os
 import subprocess
 import tempfile
 import threading
@@ -14,6 +15,8 @@ from benchmarks.lineup import ROOST, ROOT, TIKTOKEN_CACHE, Contestant
 from benchmarks.model import Model
 from benchmarks.workload import MODEL, Invalid, Turn
 from roost import Fleet, RoostError
+from roost.home import launch
+from roost.home.layout import Home
 
 PATIENCE_S = 300
 KEY = "dummy-key"
@@ -35,7 +38,7 @@ class Process:
         self.output = child.stdout
         self._input = child.stdin
 
-    def tell(self, *order: str | int) -> str:
+    def tell(self, *order: object) -> object:
         print(json.dumps(order), file=self._input, flush=True)
         if not (answer := self.output.readline()):
             raise Invalid("the contestant's program ended early")
@@ -75,12 +78,12 @@ class Stage:
         return Fleet(environ=self.env)
 
     @contextmanager
-    def start(self, *command: str) -> Iterator[Process]:
+    def start(self, *command: str, pass_fds: tuple[int, ...] = ()) -> Iterator[Process]:
         """On leaving, its input is closed and it must exit with 0."""
         pipe = subprocess.PIPE
         with self.log.open("a") as log:
             child = subprocess.Popen(
-                command, cwd=self.work, env=self.env, stdin=pipe, stdout=pipe, stderr=log, text=True
+                command, cwd=self.work, env=self.env, stdin=pipe, stdout=pipe, stderr=log, text=True, pass_fds=pass_fds
             )
         watchdog = threading.Timer(PATIENCE_S, child.kill)
         watchdog.start()
@@ -93,6 +96,19 @@ class Stage:
             child.wait()
         if child.returncode:
             raise Invalid(f"{command[0]} exited with {child.returncode}")
+
+    @contextmanager
+    def supervisor(self, *run_module: str) -> Iterator[None]:
+        """Roost's, in the foreground, where it has the stage's whole environment."""
+        home = Home.of(self.env)
+        home.prepare()
+        lock = launch.try_lock(home)
+        assert lock is not None
+        with self.start(*run_module, "roost.api", home.path, str(lock), "foreground", pass_fds=(lock,)):
+            os.close(lock)
+            self.fleet.up()
+            yield
+            self.fleet.down()
 
     def time(self, *command: str) -> float:
         """From its start to its exit, in milliseconds."""
