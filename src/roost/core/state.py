@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -15,6 +15,13 @@ NEEDS_A_PERSON = ("approval", "question", "authentication", "tool_error", "unkno
 AT_REST = ("idle", "done")
 STANDING = math.inf  # the lifetime of a report that holds until its source withdraws it
 TIER_RANKS = {"integration": 60, "custom": 50, "native": 40, "manifest": 30, "heuristic": 20}
+
+
+class Hold(NamedTuple):
+    """What keeps a message from moving. With no reason, it is nothing that would make its agent `blocked`."""
+
+    reason: Reason | None
+    waiting_on: str
 
 
 class Display(msgspec.Struct, frozen=True):

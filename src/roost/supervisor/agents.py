@@ -22,14 +22,15 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
-from roost.supervisor import endings, lookup, posting, runs
-from roost.supervisor.cancellations import Cancellations
+from roost.supervisor import lookup, schedule_runs
 from roost.supervisor.hosting.programs import Programs
-from roost.supervisor.provisions import Provisions
+from roost.supervisor.messages import endings, posting
+from roost.supervisor.messages.cancellations import Cancellations
+from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import AgentFacts, Statuses
-from roost.supervisor.trees import Trees
+from roost.supervisor.work.worktrees import Worktrees
 from roost.supervisor.workers import Workers
 
 Choice = Callable[[Queries], list[AgentRow]]
@@ -50,8 +51,8 @@ class Agents:
         statuses: Statuses,
         programs: Programs,
         cancellations: Cancellations,
-        trees: Trees,
-        provisions: Provisions,
+        worktrees: Worktrees,
+        provisioner: Provisioner,
     ) -> None:
         self._home = home
         self._store = store
@@ -62,8 +63,8 @@ class Agents:
         self._statuses = statuses
         self._programs = programs
         self._cancellations = cancellations
-        self._trees = trees
-        self._provisions = provisions
+        self._worktrees = worktrees
+        self._provisioner = provisioner
         self._leaving_the_trash = asyncio.Lock()  # or one could be restored while its volume is being erased
         self._chores = Background()
 
@@ -96,7 +97,7 @@ class Agents:
                 db.emit(agent, e.AgentWarned(draft.warnings))
             return _facts(db, draft.id)
 
-        async with self._trees.draft(name, fields, environ) as draft:
+        async with self._worktrees.draft(name, fields, environ) as draft:
             facts = await self._store.write(create)
         with contextlib.suppress(RoostError):  # its first turn tries again, and reports a failure
             await asyncio.to_thread(ensure_directory, self._home, draft.id, draft.setup.spec)
@@ -112,7 +113,7 @@ class Agents:
                 db.emit(agent, e.SessionIdentified(None))
             posting.retry_obstacles(db, agent.id)
             if "budget_usd" in fields or setup.spec.budget_usd != agent.setup.spec.budget_usd:
-                runs.after_new_budget(db, agent.id)
+                schedule_runs.after_new_budget(db, agent.id)
             return _facts(db, agent.id)
 
         while True:
@@ -121,11 +122,11 @@ class Agents:
             async with contextlib.AsyncExitStack() as stack:
                 if agent.setup.spec.has_volume and not setup.spec.has_volume:
                     await self._store.read(partial(self._check_can_move, agent=agent, setup=setup))
-                    await stack.enter_async_context(self._provisions.volumes.given_up(agent))
+                    await stack.enter_async_context(self._provisioner.volumes.given_up(agent))
                 facts = await self._store.write(change)
             if facts:
                 if setup.spec.has_volume:
-                    self._provisions.volumes.pods.on_change(agent.id, setup)
+                    self._provisioner.volumes.waits.on_change(agent.id, setup)
                 self.rouse(setup.endpoint, facts.heads)
                 return self._statuses.info(facts)
 
@@ -192,7 +193,7 @@ class Agents:
 
     async def _clear_away(self, removed: list[AgentRow]) -> Problems:
         on_volumes = [agent for agent in removed if agent.setup.spec.has_volume]
-        return await self._provisions.volumes.clear_away(on_volumes) if on_volumes else {}
+        return await self._provisioner.volumes.clear_away(on_volumes) if on_volumes else {}
 
     async def memory(self, name: str) -> Memory:
         agent = await self._store.read(lambda db: lookup.agent(db, name))
@@ -241,14 +242,14 @@ class Agents:
         async with self._leaving_the_trash, contextlib.AsyncExitStack() as stack:
             agent = await self._store.read(lambda db: erasable(db, which))
             if agent.setup.spec.has_volume:  # a saving that is under way would claim a new one
-                await stack.enter_async_context(self._provisions.volumes.lock(agent.id))
+                await stack.enter_async_context(self._provisioner.volumes.lock(agent.id))
             try:
                 await self._workers.release_volume(agent.id)
             except RoostError as error:
                 way_out = f"If that cluster is gone for good, delete {self._home.volumes}/{agent.id}.json"
                 raise RoostError(error.code, f"{agent.name} stays, with its volume: {error}. {way_out}") from None
             await self._store.write(lambda db: db.purge(erasable(db, agent.id).id))
-        await self._trees.erase(agent)
+        await self._worktrees.erase(agent)
         await self._settings.templates.release(agent.setup)
         if await asyncio.to_thread(os.path.lexists, directory := self._home.agent_dir(agent.id)):
             raise RoostError("unavailable", f"cannot delete {directory}; the agent is erased, so delete that by hand")

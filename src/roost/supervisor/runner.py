@@ -14,12 +14,13 @@ from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.store.transaction import Transaction
-from roost.supervisor import endings, lookup
+from roost.supervisor import lookup
 from roost.supervisor.callers.consent import Consent
 from roost.supervisor.jobs import discard_uncollected
-from roost.supervisor.spec_commands import SpecCommands
-from roost.supervisor.trees import Trees
+from roost.supervisor.messages import endings
+from roost.supervisor.setup_and_check import SetupAndCheck
 from roost.supervisor.turn import RunningTurn, Surroundings
+from roost.supervisor.work.worktrees import Worktrees
 
 _OBSTACLE_RETRY_S = 60.0
 
@@ -31,16 +32,16 @@ class Runner:
         self,
         surroundings: Surroundings,
         drivers: Mapping[str, Driver],
-        trees: Trees,
+        worktrees: Worktrees,
         keyring: Keyring,
         consent: Consent,
     ) -> None:
         self._surroundings = surroundings
         self._home = surroundings.home
         self._drivers = drivers
-        self._trees = trees
+        self._worktrees = worktrees
         self._consent = consent
-        self._commands = SpecCommands(surroundings.home, keyring)
+        self._commands = SetupAndCheck(surroundings.home, keyring)
         self._setting_up: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by agent
 
     def new_turn(self, message: MessageRow) -> RunningTurn:
@@ -62,11 +63,11 @@ class Runner:
             await turn.despite_outage(
                 lambda: asyncio.to_thread(ensure_directory, self._home, turn.agent_id, turn.setup.spec)
             )
-            await self._surroundings.provisions.ready(turn.setup)
+            await self._surroundings.provisioner.ready(turn.setup)
             if turn.setup.tree:
-                await self._trees.save_awaited_work(turn.agent_id)
+                await self._worktrees.save_awaited_work(turn.agent_id)
             if turn.message.must_take_in:
-                await turn.record(*await self._trees.take_in_earlier_work(turn.message))
+                await turn.record(*await self._worktrees.take_in_earlier_work(turn.message))
             if turn.message.must_set_up and turn.setup.spec.setup:
                 await self._set_up(turn)
         except Obstacle:
@@ -80,7 +81,7 @@ class Runner:
 
     async def _reread_instructions(self, turn: RunningTurn) -> None:
         if turn.setup.spec.has_volume and turn.setup.endpoint:
-            await self._surroundings.provisions.volumes.reread_instructions(turn.agent_id, turn.setup)
+            await self._surroundings.provisioner.volumes.reread_instructions(turn.agent_id, turn.setup)
 
     async def _set_up(self, turn: RunningTurn) -> None:
         async with self._setting_up.setdefault(turn.agent_id, asyncio.Lock()):

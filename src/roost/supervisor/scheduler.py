@@ -6,13 +6,13 @@ import time
 
 from roost.core import events as e
 from roost.core.errors import RoostError
+from roost.core.state import Hold
 from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import EventRow, MessageRow
 from roost.store.store import Store
-from roost.supervisor import claims
-from roost.supervisor.hold import Hold
 from roost.supervisor.hosting.programs import Programs
+from roost.supervisor.messages import claims
 from roost.supervisor.runner import Runner
 from roost.supervisor.slots import Slots
 from roost.supervisor.turn import OUTAGE_RETRY_S, RunningTurn

@@ -21,7 +21,8 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow, ScheduleRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
-from roost.supervisor import lookup, posting, runs
+from roost.supervisor import lookup, schedule_runs
+from roost.supervisor.messages import posting
 
 # Timers run on a clock that neither a suspend nor a change of the date moves, so a long wait is taken in parts.
 _LONGEST_WAIT_S = 30.0
@@ -74,9 +75,9 @@ class Schedules:
         def move(db: Transaction) -> Schedule:
             schedule = _find(db, schedule_id)
             if paused and not schedule.paused:
-                db.emit(schedule, e.ScheduleMoved(schedule.id, None, runs.BY_A_PERSON))
+                db.emit(schedule, e.ScheduleMoved(schedule.id, None, schedule_runs.BY_A_PERSON))
             elif schedule.paused and not paused:
-                runs.resume(db, schedule)
+                schedule_runs.resume(db, schedule)
             return view(_find(db, schedule_id))
 
         return await self._store.write(move)
@@ -86,7 +87,7 @@ class Schedules:
 
         def run(db: Transaction) -> str:
             schedule = _find(db, schedule_id)
-            return (schedule.run_is_open and schedule.last_message) or runs.queue_run(db, schedule)
+            return (schedule.run_is_open and schedule.last_message) or schedule_runs.queue_run(db, schedule)
 
         return await self._store.write(run)
 
@@ -158,11 +159,11 @@ def _fire(db: Transaction) -> None:
     now = time.time()
     if (schedule := db.next_schedule()) and schedule.next_run and schedule.next_run <= now:
         try:
-            runs.queue_run(db, schedule)
+            schedule_runs.queue_run(db, schedule)
         except RoostError as error:
             db.emit(schedule, e.ScheduleMoved(schedule.id, None, error.message))
         else:
-            runs.advance(db, schedule, now)
+            schedule_runs.advance(db, schedule, now)
 
 
 def _find(db: Queries, schedule_id: str, agent_id: str | None = None) -> ScheduleRow:

@@ -24,7 +24,7 @@ from roost.providers.aside import run_module
 from roost.providers.aws import Signers
 from roost.providers.keys import Key, Keyring
 from roost.store.store import Store
-from roost.supervisor import posting
+from roost.supervisor.messages import posting
 from roost.supervisor.settings import Environ, Settings
 
 _TIME_LIMIT_S = 20.0  # a keyring may be asking a person

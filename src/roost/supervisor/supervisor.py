@@ -32,34 +32,34 @@ from roost.supervisor.agents import Agents
 from roost.supervisor.blueprints import Blueprints
 from roost.supervisor.browsers import Browsers
 from roost.supervisor.budgets import Budgets
+from roost.supervisor.callers.actions import CallerActions
 from roost.supervisor.callers.consent import Consent
-from roost.supervisor.callers.desk import Desk
-from roost.supervisor.cancellations import Cancellations
-from roost.supervisor.deeds import Deeds
-from roost.supervisor.escalation import Escalation
 from roost.supervisor.feed import Feed
 from roost.supervisor.hosting.driver import HostedDriver
 from roost.supervisor.hosting.orders import Orders
 from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.hosting.restarts import Restarts
 from roost.supervisor.hosting.terminals import Terminals
-from roost.supervisor.inbox import Inbox
-from roost.supervisor.merges import Merges
+from roost.supervisor.messages.cancellations import Cancellations
+from roost.supervisor.messages.escalation import Escalation
+from roost.supervisor.messages.inbox import Inbox
+from roost.supervisor.messages.requests import Requests
 from roost.supervisor.outbound import Outbound
-from roost.supervisor.provisions import Provisions
-from roost.supervisor.requests import Requests
+from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.runner import Runner
 from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.schedules import Schedules
 from roost.supervisor.secrets import Secrets
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.slots import Slots
-from roost.supervisor.snapshots import Snapshots
 from roost.supervisor.status import Statuses
+from roost.supervisor.store_tools import StoreTools
 from roost.supervisor.templates import Templates
 from roost.supervisor.tokens import Tokens
-from roost.supervisor.trees import Trees
 from roost.supervisor.turn import Surroundings
+from roost.supervisor.work.merges import Merges
+from roost.supervisor.work.snapshots import Snapshots
+from roost.supervisor.work.worktrees import Worktrees
 from roost.supervisor.workers import Workers
 
 if TYPE_CHECKING:
@@ -94,18 +94,18 @@ class Supervisor:
         self.tokens = Tokens(store)
         self.browsers = Browsers(self.tokens)
         self.secrets = Secrets(home, store, settings, keyring)
-        provisions = Provisions(home, store, settings, self.secrets, workers)
-        deeds = Deeds(settings, keyring)
+        provisioner = Provisioner(home, store, settings, self.secrets, workers)
+        store_tools = StoreTools(settings, keyring)
         self._programs = workers.observer = programs = Programs(
-            home, store, feed, settings, keyring, workers, provisions, Orders(store, deeds)
+            home, store, feed, settings, keyring, workers, provisioner, Orders(store, store_tools)
         )
-        self.trees = trees = Trees(home, store, settings, workers, provisions)
+        self.worktrees = worktrees = Worktrees(home, store, settings, workers, provisioner)
         budgets, slots = Budgets(store, settings), Slots(lambda: settings.config)
         self._builtin = _builtin_driver(home, settings, keyring, budgets)
         hosted = HostedDriver(store, programs, budgets)
         drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted, "python": hosted}
-        surroundings = Surroundings(home, store, feed, workers, deeds, provisions)
-        runner = Runner(surroundings, drivers, trees, keyring, Consent(home, settings, keyring))
+        surroundings = Surroundings(home, store, feed, workers, store_tools, provisioner)
+        runner = Runner(surroundings, drivers, worktrees, keyring, Consent(home, settings, keyring))
         self._scheduler = scheduler = Scheduler(store, workers, programs, keyring, runner, slots)
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
         self._restarts = Restarts(store, programs)
@@ -113,13 +113,23 @@ class Supervisor:
         self.statuses = statuses = Statuses(home, store, feed, scheduler, workers, programs)
         self.terminals = Terminals(store, programs)
         self.agents = Agents(
-            home, store, settings, keyring, scheduler, workers, statuses, programs, cancellations, trees, provisions
+            home,
+            store,
+            settings,
+            keyring,
+            scheduler,
+            workers,
+            statuses,
+            programs,
+            cancellations,
+            worktrees,
+            provisioner,
         )
-        self.inbox = Inbox(home, store, settings, keyring, statuses, self.agents, cancellations, trees)
-        self.desk = Desk(home, store, settings, self.agents, self.inbox)
+        self.inbox = Inbox(home, store, settings, keyring, statuses, self.agents, cancellations, worktrees)
+        self.callers = CallerActions(home, store, settings, self.agents, self.inbox)
         self.requests = Requests(store, keyring)
-        self.merges = Merges(home, store, keyring, trees, self.inbox, provisions)
-        self.snapshots = Snapshots(home, store, settings, keyring, trees, statuses, blueprints)
+        self.merges = Merges(home, store, keyring, worktrees, self.inbox, provisioner)
+        self.snapshots = Snapshots(home, store, settings, keyring, worktrees, statuses, blueprints)
         self.outbound = Outbound(settings, self._open_office)
 
         for part in (scheduler, programs, budgets, cancellations, self._escalation, self._restarts, self.schedules):
@@ -139,7 +149,7 @@ class Supervisor:
         await self._programs.start()
         await self._scheduler.start()
         await self._restarts.start()
-        await self.trees.sweep()
+        await self.worktrees.sweep()
         await self.agents.resume()
         await self.blueprints.start()
         self.schedules.start()

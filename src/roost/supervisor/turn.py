@@ -17,12 +17,12 @@ from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor import claims
 from roost.supervisor.chat import StoredChat
-from roost.supervisor.deeds import Deeds
-from roost.supervisor.family import Parent
+from roost.supervisor.children import Parent
 from roost.supervisor.feed import STALLED, Feed
-from roost.supervisor.provisions import Provisions
+from roost.supervisor.messages import claims
+from roost.supervisor.provisioner import Provisioner
+from roost.supervisor.store_tools import StoreTools
 from roost.supervisor.workers import Workers
 
 T = TypeVar("T")
@@ -37,13 +37,13 @@ class Surroundings(NamedTuple):
     store: Store
     feed: Feed
     workers: Workers
-    deeds: Deeds
-    provisions: Provisions
+    store_tools: StoreTools
+    provisioner: Provisioner
 
 
 class RunningTurn:
     def __init__(self, message: MessageRow, surroundings: Surroundings) -> None:
-        self._home, self._store, self._feed, self._workers, self._deeds, self._provisions = surroundings
+        self._home, self._store, self._feed, self._workers, self._store_tools, self._provisioner = surroundings
         self._plan: Plan | None = None
         self.message = message
         self.message_id = message.id
@@ -62,11 +62,11 @@ class RunningTurn:
     async def act(self, tool: StoreTool, result: Callable[[bool, str], ToolFinished]) -> list[Logged]:
         def act(db: Transaction) -> list[Logged]:
             before = len(db.emitted)
-            db.emit(self.message, result(True, deed(db)))
+            db.emit(self.message, result(True, effect(db)))
             return [event.logged for event in db.emitted[before:] if event.message_id == self.message_id]
 
         try:
-            deed = await self._deeds.prepare(Parent.at_work_on(self.message), tool)
+            effect = await self._store_tools.prepare(Parent.at_work_on(self.message), tool)
             return await self.write(act)
         except RoostError as error:
             if not error.is_bad_input:
@@ -86,12 +86,12 @@ class RunningTurn:
         return self._deadline - time.monotonic()
 
     async def environment(self) -> dict[str, str]:
-        return await self._provisions.environment(self.agent_id, self.setup)
+        return await self._provisioner.environment(self.agent_id, self.setup)
 
     async def worker(self) -> Worker:
-        plan = self._plan = self._plan or await self._provisions.plan(self.agent_id, self.setup)
+        plan = self._plan = self._plan or await self._provisioner.plan(self.agent_id, self.setup)
         return await self.despite_outage(
-            lambda: self._provisions.worker(self.agent_id, self.setup, plan, self.message_id, self._stall)
+            lambda: self._provisioner.worker(self.agent_id, self.setup, plan, self.message_id, self._stall)
         )
 
     def mishap(self) -> str | None:

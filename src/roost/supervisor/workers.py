@@ -19,7 +19,7 @@ from roost.store.queries import Queries
 from roost.store.rows import Place
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor import posting
+from roost.supervisor.messages import posting
 
 _ADOPTION_PATIENCE_S = 2.0  # one hung worker must not keep the supervisor from serving
 _DROP_PATIENCE_S = 2.0

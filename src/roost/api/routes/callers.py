@@ -9,8 +9,8 @@ from roost.api.routes.shapes import Environ
 from roost.api.routing import route
 from roost.core.callers import Action, Dispatch
 from roost.core.views import Receipt, Token
-from roost.supervisor.callers.desk import Caller
-from roost.supervisor.inbox import Letter
+from roost.supervisor.callers.actions import Caller
+from roost.supervisor.messages.inbox import Letter
 from roost.supervisor.supervisor import Supervisor
 
 
@@ -39,7 +39,9 @@ class CallersMessage(FromACaller):
 @route("POST", "/api/mcp/agents/{name}/messages", 202, scopes=("send", "mcp"))
 async def send_for_a_caller(supervisor: Supervisor, name: str, body: CallersMessage, caller: Token) -> Dispatch:
     """Queue a message, after creating or updating the agent."""
-    return await supervisor.desk.send(body.caller(supervisor, caller), name, Letter(body.text, body.key), body.fields)
+    return await supervisor.callers.send(
+        body.caller(supervisor, caller), name, Letter(body.text, body.key), body.fields
+    )
 
 
 class CallersTask(CallersMessage):
@@ -50,7 +52,7 @@ class CallersTask(CallersMessage):
 async def spawn_for_a_caller(supervisor: Supervisor, body: CallersTask, caller: Token) -> Dispatch:
     """Create an agent and queue its first message."""
     letter = Letter(body.text, body.key)
-    return await supervisor.desk.spawn(body.caller(supervisor, caller), body.name, letter, body.fields)
+    return await supervisor.callers.spawn(body.caller(supervisor, caller), body.name, letter, body.fields)
 
 
 class CallersAction(FromACaller):
@@ -61,4 +63,4 @@ class CallersAction(FromACaller):
 @route("POST", "/api/mcp/actions", scopes=("mcp",))
 async def act_for_a_caller(supervisor: Supervisor, body: CallersAction, caller: Token) -> list[Receipt]:
     """Stop, start or cancel. Gives the messages that `cancel` ended."""
-    return await supervisor.desk.act(body.caller(supervisor, caller), body.action, body.target)
+    return await supervisor.callers.act(body.caller(supervisor, caller), body.action, body.target)

@@ -18,7 +18,7 @@ from roost.core.views import (
 )
 from roost.supervisor import lookup
 from roost.supervisor.feed import Follower
-from roost.supervisor.inbox import Letter
+from roost.supervisor.messages.inbox import Letter
 from roost.supervisor.supervisor import Supervisor
 from roost.supervisor.transcript import read_transcript
 

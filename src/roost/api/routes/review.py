@@ -9,8 +9,8 @@ from roost.core.views import (
     Merge,
 )
 from roost.supervisor.costs import Breakdown, read_costs
-from roost.supervisor.merges import MergeOrder
 from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.work.merges import MergeOrder
 
 
 class Diffing(Struct):
@@ -20,7 +20,7 @@ class Diffing(Struct):
 @route("GET", "/api/agents/{name}/diff", scopes=("read", "mcp"))
 async def get_diff(supervisor: Supervisor, name: str, query: Diffing) -> Diff:
     """An agent's committed, uncommitted and untracked work."""
-    return await supervisor.trees.diff(name, patch=query.patch)
+    return await supervisor.worktrees.diff(name, patch=query.patch)
 
 
 @route("POST", "/api/agents/{name}/merge", waits=True)

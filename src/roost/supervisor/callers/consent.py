@@ -23,7 +23,7 @@ from roost.home.layout import Home
 from roost.home.mcp_servers import find_servers, peek_at_servers
 from roost.providers.keys import Keyring
 from roost.store.queries import Queries
-from roost.supervisor.callers.places import copies_in
+from roost.supervisor.callers.paths import copies_in
 from roost.supervisor.settings import Settings
 from roost.supervisor.turn import RunningTurn
 

@@ -14,7 +14,7 @@ from roost.providers.prices import Prices
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor import endings
+from roost.supervisor.messages import endings
 
 _KINDS: tuple[type[e.Fact], ...] = (
     *(e.ProgramStarted, e.ProgramExited, e.SessionIdentified, e.ToolStarted, e.ToolFinished),

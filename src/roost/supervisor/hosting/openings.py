@@ -18,7 +18,7 @@ from roost.link.hosting import Open
 from roost.providers.keys import Keyring
 from roost.store.rows import AgentRow
 from roost.supervisor.hosting import classes
-from roost.supervisor.provisions import Provisions
+from roost.supervisor.provisioner import Provisioner
 
 # A running program cannot be told of these: when one changes, it is started again.
 _FIXED_AT_ITS_START = (
@@ -32,7 +32,7 @@ class NoKey(Obstacle):
 
 
 async def opening_for(
-    agent: AgentRow, home: Home, keyring: Keyring, provisions: Provisions, profiles: dict[str, Profile]
+    agent: AgentRow, home: Home, keyring: Keyring, provisioner: Provisioner, profiles: dict[str, Profile]
 ) -> Open:
     setup = agent.setup
     spec = setup.spec
@@ -56,7 +56,7 @@ async def opening_for(
         profile=profile,
         profiles=profiles,
         dir=spec.dir,
-        env=secrets | await provisions.environment(agent.id, setup),
+        env=secrets | await provisioner.environment(agent.id, setup),
         socket=HOOK_SOCKET if spec.isolated else home.hook_socket(agent.id),
         python=classes.made_from(home, agent.id, agent.name, setup) if is_python else None,
         team=spec.team,

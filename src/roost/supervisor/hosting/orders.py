@@ -11,17 +11,17 @@ from roost.link.hosting import Note, Obeyed, Order
 from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor import family
-from roost.supervisor.deeds import Deed, Deeds
-from roost.supervisor.family import Parent
+from roost.supervisor import children
+from roost.supervisor.children import Parent
+from roost.supervisor.store_tools import Effect, StoreTools
 
 _TOOLS: dict[str, type[Orderable]] = {tool.name: tool for tool in get_args(Orderable)}
 
 
 class Orders:
-    def __init__(self, store: Store, deeds: Deeds) -> None:
+    def __init__(self, store: Store, store_tools: StoreTools) -> None:
         self._store = store
-        self._deeds = deeds
+        self._store_tools = store_tools
 
     async def obey(self, agent_id: str, incarnation: str, runtime: str, note: Note) -> Obeyed:
         """Raises RoostError only if it is worth trying again."""
@@ -34,22 +34,22 @@ class Orders:
         except (KeyError, msgspec.ValidationError) as error:
             return Obeyed(order.call, False, f"{order.tool[:40]}: {error}")
         if isinstance(tool, Roster):  # it may be asked often, and changes nothing
-            return Obeyed(order.call, True, await self._store.read(lambda db: family.roster(db, agent_id)))
+            return Obeyed(order.call, True, await self._store.read(lambda db: children.roster(db, agent_id)))
 
-        def commit(db: Transaction, ok: bool, deed: Deed) -> Obeyed:
+        def commit(db: Transaction, ok: bool, effect: Effect) -> Obeyed:
             if note.number <= db.last_note(agent_id, incarnation):
                 return _earlier(db, agent_id, order.call)
             about = _parent(db, agent_id, note.message, runtime).subject if ok else db.agent(agent_id)
-            output = deed(db)
+            output = effect(db)
             if about:
-                db.emit(about, e.ToolFinished(order.call, tool.name, self._deeds.mask(hint(tool)), ok, output))
+                db.emit(about, e.ToolFinished(order.call, tool.name, self._store_tools.mask(hint(tool)), ok, output))
             db.mark_noted(agent_id, incarnation, note.number)
             return Obeyed(order.call, ok, output)
 
         try:
             parent = await self._store.read(lambda db: _parent(db, agent_id, note.message, runtime))
-            deed = await self._deeds.prepare(parent, tool)
-            return await self._store.write(lambda db: commit(db, True, deed))
+            effect = await self._store_tools.prepare(parent, tool)
+            return await self._store.write(lambda db: commit(db, True, effect))
         except RoostError as error:
             if error.code == "disk_full":
                 raise

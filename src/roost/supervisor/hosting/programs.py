@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from roost.core import events as e
 from roost.core.background import Background
 from roost.core.errors import Obstacle, RoostError
-from roost.core.state import Report
+from roost.core.state import Hold, Report
 from roost.home.layout import Home
 from roost.link.hosting import Decide
 from roost.providers.keys import Keyring
@@ -19,13 +19,12 @@ from roost.runtimes.runtime import Progress
 from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor import endings
 from roost.supervisor.feed import STALLED, Feed
-from roost.supervisor.hold import Hold
 from roost.supervisor.hosting.guest import Guest
 from roost.supervisor.hosting.openings import NoKey, fingerprint, opening_for
 from roost.supervisor.hosting.orders import Orders
-from roost.supervisor.provisions import Provisions
+from roost.supervisor.messages import endings
+from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.settings import Settings
 from roost.supervisor.workers import DOWN, IDLE, Workers
 
@@ -49,7 +48,7 @@ class Programs:
         settings: Settings,
         keyring: Keyring,
         workers: Workers,
-        provisions: Provisions,
+        provisioner: Provisioner,
         orders: Orders,
     ) -> None:
         self.on_change: Callable[[str], None] = lambda agent_id: None  # its first message may be able to move now
@@ -59,7 +58,7 @@ class Programs:
         self._settings = settings
         self._keyring = keyring
         self._workers = workers
-        self._provisions = provisions
+        self._provisioner = provisioner
         self._orders = orders
         self._guests: dict[str, Guest] = {}
         self._keyless: dict[str, str] = {}
@@ -139,10 +138,10 @@ class Programs:
                 elif guest.is_python:
                     await self._workers.stop(agent_id, _SPENT)
                     await self.find(agent_id)
-            frame = await opening_for(agent, self._home, self._keyring, self._provisions, self._settings.profiles)
-            plan = await self._provisions.plan(agent_id, agent.setup)
+            frame = await opening_for(agent, self._home, self._keyring, self._provisioner, self._settings.profiles)
+            plan = await self._provisioner.plan(agent_id, agent.setup)
             try:
-                handle = await self._provisions.worker(agent_id, agent.setup, plan, message_id, progress)
+                handle = await self._provisioner.worker(agent_id, agent.setup, plan, message_id, progress)
             finally:
                 self._starting.pop(agent_id, None)
             try:
@@ -160,7 +159,7 @@ class Programs:
     async def supply(self, guest: Guest, setup: e.Setup) -> None:
         """With the attachments that have come since it started."""
         if setup.spec.has_volume and guest.handle.runtime == setup.spec.runtime:
-            await self._provisions.volumes.supply(guest.agent_id, setup, guest.handle)
+            await self._provisioner.volumes.supply(guest.agent_id, setup, guest.handle)
 
     async def start_up(self, agent_id: str) -> None:
         """For a person who has started it. A Python agent is up once its `setup` is over, or needs someone."""

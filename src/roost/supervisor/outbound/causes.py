@@ -8,7 +8,7 @@ from roost.core.outlets import Cause
 from roost.core.state import NEEDS_A_PERSON
 from roost.store.rows import EventRow, MessageRow
 from roost.store.transaction import Transaction, today
-from roost.supervisor.runs import BY_A_PERSON
+from roost.supervisor.schedule_runs import BY_A_PERSON
 
 
 class News(NamedTuple):

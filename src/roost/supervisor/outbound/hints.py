@@ -13,8 +13,8 @@ from roost.store.outbox import Address
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
+from roost.supervisor.outbound.connection import Link
 from roost.supervisor.outbound.courier import Courier
-from roost.supervisor.outbound.link import Link
 from roost.supervisor.outbound.origins import origin_of
 from roost.supervisor.settings import Settings
 

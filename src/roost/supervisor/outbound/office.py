@@ -26,14 +26,14 @@ from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.supervisor.agents import Agents
 from roost.supervisor.feed import STALLED, Feed
-from roost.supervisor.inbox import Inbox
+from roost.supervisor.messages.inbox import Inbox
+from roost.supervisor.messages.requests import Requests
 from roost.supervisor.outbound import herald, origins, wording
+from roost.supervisor.outbound.connection import Link, access
 from roost.supervisor.outbound.courier import Courier
 from roost.supervisor.outbound.hints import Hints
-from roost.supervisor.outbound.link import Link, access
 from roost.supervisor.outbound.reception import Reception, problem_with
 from roost.supervisor.outbound.tokens import Tokens
-from roost.supervisor.requests import Requests
 from roost.supervisor.secrets import Secrets
 from roost.supervisor.settings import Settings
 

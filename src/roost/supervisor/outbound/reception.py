@@ -18,12 +18,12 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor import endings
 from roost.supervisor.agents import Agents
-from roost.supervisor.inbox import Inbox, Letter
+from roost.supervisor.messages import endings
+from roost.supervisor.messages.inbox import Inbox, Letter
+from roost.supervisor.messages.requests import Requests
 from roost.supervisor.outbound import origins, wording
 from roost.supervisor.outbound.courier import Courier
-from roost.supervisor.requests import Requests
 from roost.supervisor.settings import Settings
 
 _FETCH_WAITS_S = (0.5, 2.0)

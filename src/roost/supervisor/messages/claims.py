@@ -11,7 +11,8 @@ from roost.home.clock import stamp
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow, Place
 from roost.store.transaction import Transaction
-from roost.supervisor import dependencies, endings, follow_ups, lookup
+from roost.supervisor import lookup
+from roost.supervisor.messages import dependencies, endings, follow_ups
 
 ALONE = 2
 _CRASHES_ALONE = 3

@@ -13,7 +13,7 @@ from roost.store.store import Store
 from roost.supervisor.workers import Workers
 
 
-class Pods:
+class PodWaits:
     def __init__(self, store: Store, workers: Workers) -> None:
         self._store = store
         self._workers = workers

@@ -4,7 +4,8 @@ from roost.core import events as e
 from roost.core.commands import COMMANDS
 from roost.core.views import AgentInfo
 from roost.store.transaction import Subject, Transaction
-from roost.supervisor import endings, lookup, posting
+from roost.supervisor import lookup
+from roost.supervisor.messages import endings, posting
 
 _HELP = "\n".join(f"- {name}: {meaning}" for name, meaning in COMMANDS.items())
 

@@ -8,12 +8,12 @@ from roost.core.plans import Mount, Plan
 from roost.home import volumes
 from roost.link import pieces
 from roost.link.files import Stamp
-from roost.supervisor.courier import Courier
+from roost.supervisor.pods.transfer import Transfer
 
 
-class Supplies:
-    def __init__(self, courier: Courier, outputs: str) -> None:
-        self._courier = courier
+class HostCopies:
+    def __init__(self, transfer: Transfer, outputs: str) -> None:
+        self._transfer = transfer
         self._outputs = outputs
         self._there: dict[str, int] = {}  # stamps, by path
         self._plan: Plan | None = None
@@ -22,17 +22,17 @@ class Supplies:
     async def refresh(self, plan: Plan | None, withheld: str | None = None) -> None:
         """Outputs come at any time. The rest is looked at once for each plan, and so once in a turn."""
         async with self._sending:
-            is_new = plan and plan is not self._plan and plan.fingerprint == self._courier.handle.plan
+            is_new = plan and plan is not self._plan and plan.fingerprint == self._transfer.handle.plan
             copies = [copy for copy in plan.mounts if copy.target != withheld] if plan and is_new else []
             here = await asyncio.to_thread(self._stamped, copies)
             if unknown := [target for target in here if target not in self._there]:
-                self._there |= zip(unknown, await self._courier.ask(Stamp(unknown), list[int]), strict=False)
+                self._there |= zip(unknown, await self._transfer.ask(Stamp(unknown), list[int]), strict=False)
             by_folder: defaultdict[str, dict[str, str]] = defaultdict(dict)
             for target, (source, stamp) in here.items():
                 if stamp != self._there.get(target):
                     by_folder[os.path.dirname(target)][os.path.basename(target)] = source
             for folder, sources in by_folder.items():
-                await self._courier.put(sources, folder, pieces.CACHES)
+                await self._transfer.put(sources, folder, pieces.CACHES)
             self._there |= {target: stamp for target, (_, stamp) in here.items()}
             self._plan = plan or self._plan
 

@@ -20,12 +20,13 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
-from roost.supervisor import commands, dependencies, endings, lookup, posting
+from roost.supervisor import lookup
 from roost.supervisor.agents import Agents
-from roost.supervisor.cancellations import Cancellations
+from roost.supervisor.messages import dependencies, endings, posting, slash_commands
+from roost.supervisor.messages.cancellations import Cancellations
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import MessageFacts, Statuses
-from roost.supervisor.trees import Draft, Trees
+from roost.supervisor.work.worktrees import Draft, Worktrees
 
 
 class Letter(NamedTuple):
@@ -59,7 +60,7 @@ class Inbox:
         statuses: Statuses,
         agents: Agents,
         cancellations: Cancellations,
-        trees: Trees,
+        worktrees: Worktrees,
     ) -> None:
         self._home = home
         self._store = store
@@ -68,7 +69,7 @@ class Inbox:
         self._statuses = statuses
         self._agents = agents
         self._cancellations = cancellations
-        self._trees = trees
+        self._worktrees = worktrees
 
     async def spawn(
         self, letter: Letter, name: str | None, fields: Mapping[str, Any], environ: Environ | None
@@ -99,7 +100,7 @@ class Inbox:
             letter.admit(db, agent := lookup.agent(db, free))
             return MessageFacts.read(db, _deliver(db, agent, MAIN_CHAT, bound, f"{free} is idle", draft.warnings))
 
-        async with self._trees.draft(chosen, fields, environ) as draft:
+        async with self._worktrees.draft(chosen, fields, environ) as draft:
             queued = replace(await self._sealed(letter, draft.id), fleet_key=letter.key, spawned=True)
             facts = await self._store.write(spawn)
         self._agents.rouse(draft.setup.endpoint, [])
@@ -114,7 +115,7 @@ class Inbox:
         if create is None or await self._store.read(lambda db: bool(db.agent_named(name))):
             return await self._send(name, letter, None)
         check_name(name)
-        async with self._trees.draft(name, create, environ) as draft:
+        async with self._worktrees.draft(name, create, environ) as draft:
             return await self._send(name, letter, draft)
 
     async def _send(self, name: str, letter: Letter, draft: Draft | None) -> Receipt:
@@ -123,7 +124,7 @@ class Inbox:
             agent_id = (await self._store.read(lambda db: lookup.agent(db, name))).id
         queued = replace(await self._sealed(letter, agent_id), key=letter.key)
         asks_status = command_in(queued.text, hosted=False) == "/status" and not draft
-        status = commands.status_of(await self._statuses.agent(name)) if asks_status else f"{name} is idle"
+        status = slash_commands.status_of(await self._statuses.agent(name)) if asks_status else f"{name} is idle"
 
         def send(db: Transaction) -> tuple[int, MessageFacts, Endpoint | None, list[MessageRow]]:
             before = db.last_seq()
@@ -198,7 +199,7 @@ def _deliver(
     if command := command_in(queued.text, hosted=hosted):
         queued = replace(queued, command=command, steer=False)
     if command and command != "/new":
-        return commands.answer(db, Subject(agent.id, agent.name, None, chat), replace(queued, after=()), status)
+        return slash_commands.answer(db, Subject(agent.id, agent.name, None, chat), replace(queued, after=()), status)
     if agent.stopped:
         db.emit(agent, e.AgentStarted())
     return _post(db, agent, chat, queued, warnings)

@@ -26,9 +26,9 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.supervisor import lookup
-from roost.supervisor.errands import Errands
-from roost.supervisor.provisions import Provisions
+from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.settings import Environ, Settings
+from roost.supervisor.work.side_jobs import SideJobs
 from roost.supervisor.workers import Workers
 
 if TYPE_CHECKING:
@@ -45,13 +45,15 @@ class Draft(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-class Trees:
-    def __init__(self, home: Home, store: Store, settings: Settings, workers: Workers, provisions: Provisions) -> None:
-        self.errands = Errands(home, store, workers, provisions)
+class Worktrees:
+    def __init__(
+        self, home: Home, store: Store, settings: Settings, workers: Workers, provisioner: Provisioner
+    ) -> None:
+        self.side_jobs = SideJobs(home, store, workers, provisioner)
         self._home = home
         self._store = store
         self._settings = settings
-        self._provisions = provisions
+        self._provisioner = provisioner
         self._saving: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by message
 
     @cached_property
@@ -109,19 +111,19 @@ class Trees:
 
     async def diff(self, name: str, *, patch: bool) -> Diff:
         agent = await self._store.read(lambda db: lookup.agent(db, name))
-        setup, worker = agent.setup, self.errands.git_worker(agent.id, agent.setup)
+        setup, worker = agent.setup, self.side_jobs.git_worker(agent.id, agent.setup)
         if not (worker or setup.tree):
             await self._check_trusted(setup.spec.dir or "")
         return await self.git.diff(setup.tree or setup.spec.dir or "", setup.host_environ, patch=patch, worker=worker)
 
     async def save(self, agent: AgentRow, message: str) -> str:
         assert agent.setup.tree
-        worker = self.errands.git_worker(agent.id, agent.setup)
+        worker = self.side_jobs.git_worker(agent.id, agent.setup)
         return await self.git.save(agent.setup.tree, message, agent.setup.host_environ, worker=worker)
 
     async def take_in(self, agent_id: str, setup: e.Setup, commit: str, *, leave_conflicts: bool) -> list[str]:
         assert setup.tree
-        worker = self.errands.git_worker(agent_id, setup)
+        worker = self.side_jobs.git_worker(agent_id, setup)
         return await self.git.take_in(
             setup.tree, commit, setup.host_environ, leave_conflicts=leave_conflicts, worker=worker
         )
@@ -135,7 +137,7 @@ class Trees:
     async def committed_head(self, agent: AgentRow) -> str:
         """The commit that an agent with a worktree is on, now in the user's repository. Its files are left alone."""
         assert agent.setup.tree
-        worker = self.errands.git_worker(agent.id, agent.setup)
+        worker = self.side_jobs.git_worker(agent.id, agent.setup)
         return await self.git.head(agent.setup.tree, agent.setup.host_environ, worker=worker)
 
     async def copy_back(self, agent: AgentRow) -> None:
@@ -145,8 +147,8 @@ class Trees:
         for agent_id in {agent.id, self._owner_of(agent.setup.root or "") or agent.id}:
             holder = await self._store.read(partial(Queries.agent, agent_id=agent_id))
             if holder and holder.setup.spec.has_volume:
-                async with self.errands.awake(agent_id):
-                    await self._provisions.volumes.copy_back(holder)
+                async with self.side_jobs.awake(agent_id):
+                    await self._provisioner.volumes.copy_back(holder)
 
     async def take_in_earlier_work(self, message: MessageRow) -> list[e.Fact]:
         """Bring the work of what a message comes after into its worktree. Doing so twice is harmless."""
@@ -186,7 +188,7 @@ class Trees:
                 raise RoostError(
                     "conflict", f"{agent.name} has worked on since {message.id}, so that work is no more; {fix}"
                 )
-            async with self.errands.awake(agent.id):  # the files of one in the trash come back only after this
+            async with self.side_jobs.awake(agent.id):  # the files of one in the trash come back only after this
                 commit = await self.save(agent, f"The work of {agent.name}")
                 await self._store.write(lambda db: db.emit(message, e.WorkSaved(commit)))
             return commit

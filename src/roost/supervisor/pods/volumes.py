@@ -24,9 +24,9 @@ from roost.runtimes.handle import Handle
 from roost.runtimes.runtime import Progress, VolumeLost
 from roost.store.rows import AgentRow
 from roost.store.store import Store
-from roost.supervisor.courier import Courier
-from roost.supervisor.pods import Pods
-from roost.supervisor.supplies import Supplies
+from roost.supervisor.pods.copies import HostCopies
+from roost.supervisor.pods.transfer import Transfer
+from roost.supervisor.pods.waiting import PodWaits
 from roost.supervisor.workers import Workers
 from roost.workspaces.places import delete_directory
 
@@ -41,14 +41,14 @@ Planner = Callable[..., Awaitable[Plan]]
 class _Awake(NamedTuple):
     """A worker whose volume is known to hold the agent's files."""
 
-    courier: Courier
-    supplies: Supplies
+    transfer: Transfer
+    copies: HostCopies
     withheld: str | None
 
 
 class Volumes:
     def __init__(self, home: Home, store: Store, workers: Workers, plan: Planner) -> None:
-        self.pods = Pods(store, workers)
+        self.waits = PodWaits(store, workers)
         self._home = home
         self._store = store
         self._workers = workers
@@ -70,7 +70,7 @@ class Volumes:
             async with self.lock(agent_id):
                 pass  # its files may be on their way back
             try:
-                handle, plan = await self.pods.get(agent_id, plan, owner, progress)
+                handle, plan = await self.waits.get(agent_id, plan, owner, progress)
             except VolumeLost:
                 if await asyncio.to_thread(volume.holds_the_work):
                     raise await self._loss(agent_id) from None
@@ -80,7 +80,7 @@ class Volumes:
             with contextlib.suppress(WorkerGone), _in_the_way():
                 async with self.lock(agent_id):
                     awake = await self._settle_in(agent_id, setup, volume, handle)
-                await awake.supplies.refresh(plan, awake.withheld)
+                await awake.copies.refresh(plan, awake.withheld)
                 return handle
         raise Obstacle("its worker kept ending while its files were sent; `roost events` has the causes")
 
@@ -89,31 +89,31 @@ class Volumes:
         with contextlib.suppress(WorkerGone), _in_the_way():
             async with self.lock(agent_id):
                 awake = await self._settle_in(agent_id, setup, Volume(self._home, agent_id, setup), handle)
-            await awake.supplies.refresh(None)
+            await awake.copies.refresh(None)
 
     async def reread_instructions(self, agent_id: str, setup: e.Setup) -> None:
         """While its worker is up anyway, so that a later turn knows AGENTS.md without one."""
         if awake := self._awake.get(agent_id):
             read = Read([f"{setup.spec.dir}/{name}" for name in PROJECT_FILES], limits.CONFIG_BYTES + 1)
             with contextlib.suppress(WorkerGone, RoostError, OSError):  # TimeoutError is one
-                text = await asyncio.wait_for(awake.courier.ask(read, bytes), _INSTRUCTIONS_S)
+                text = await asyncio.wait_for(awake.transfer.ask(read, bytes), _INSTRUCTIONS_S)
                 await asyncio.to_thread(Volume(self._home, agent_id, setup).keep_instructions, text)
 
     @contextlib.asynccontextmanager
-    async def courier(self, agent_id: str, setup: e.Setup) -> AsyncIterator[Courier]:
+    async def transfer(self, agent_id: str, setup: e.Setup) -> AsyncIterator[Transfer]:
         """The host's copy is not replaced meanwhile. Raises WorkerGone."""
         handle = await self.worker(agent_id, setup, await self._plan(agent_id, setup), None, lambda _: None)
         async with self.lock(agent_id):
             with _explained():
-                yield Courier(handle)
+                yield Transfer(handle)
 
     async def copy_back(self, agent: AgentRow) -> None:
         """Brings the host's copy up to date. The volume goes on being the real thing."""
         volume = Volume(self._home, agent.id, agent.setup)
         if await asyncio.to_thread(volume.holds_the_work):
             try:
-                async with self.courier(agent.id, agent.setup) as courier:
-                    await _fetch(courier, volume)
+                async with self.transfer(agent.id, agent.setup) as transfer:
+                    await _fetch(transfer, volume)
             except WorkerGone:
                 raise RoostError("unavailable", "the agent's worker ended while its files came; try again") from None
 
@@ -162,10 +162,10 @@ class Volumes:
         await self._workers.stop(agent.id, _SAVING)
         try:
             with self._workers.kept_awake(agent.id):
-                courier = Courier(await self._workers.get(agent.id, plan))
-                if (await courier.ask(Inspect(volume.path), Condition)).empty:
+                transfer = Transfer(await self._workers.get(agent.id, plan))
+                if (await transfer.ask(Inspect(volume.path), Condition)).empty:
                     return False
-                await _fetch(courier, volume)
+                await _fetch(transfer, volume)
                 return True
         except VolumeLost:
             return False
@@ -188,30 +188,30 @@ class Volumes:
 
     async def _settle_in(self, agent_id: str, setup: e.Setup, volume: Volume, handle: Handle) -> _Awake:
         """No other job runs on a volume until the host has recorded that it is filled."""
-        if (awake := self._awake.get(agent_id)) and awake.courier.handle is handle:
+        if (awake := self._awake.get(agent_id)) and awake.transfer.handle is handle:
             return awake
-        courier = Courier(handle)
-        condition = await courier.ask(Inspect(volume.path), Condition)
+        transfer = Transfer(handle)
+        condition = await transfer.ask(Inspect(volume.path), Condition)
         if await asyncio.to_thread(volume.holds_the_work):
             if condition.empty:
                 raise await self._loss(agent_id)
         else:
-            await self._fill(agent_id, volume, courier, condition)
+            await self._fill(agent_id, volume, transfer, condition)
         withheld = await asyncio.to_thread(_built_for_another, packages_of(self._home, setup), condition.abi)
         if withheld:
             fix = "the image has to hold them"
             await self._warn(agent_id, f"its blueprint's requirements were built for another Python; {fix}")
-        awake = self._awake[agent_id] = _Awake(courier, Supplies(courier, self._home.outputs(agent_id)), withheld)
+        awake = self._awake[agent_id] = _Awake(transfer, HostCopies(transfer, self._home.outputs(agent_id)), withheld)
         handle.when_gone(partial(self._forget, agent_id, awake))
         return awake
 
-    async def _fill(self, agent_id: str, volume: Volume, courier: Courier, condition: Condition) -> None:
+    async def _fill(self, agent_id: str, volume: Volume, transfer: Transfer, condition: Condition) -> None:
         agent = await self._store.read(lambda db: db.agent(agent_id))
         if not (agent and agent.setup.spec.has_volume):
             await self._workers.release_volume(agent_id)
             raise RoostError("conflict", "the agent has left kubernetes meanwhile; try again")
         if condition.filled_for is None:
-            await courier.put(await asyncio.to_thread(volume.filling), volume.path, filling_for=agent_id)
+            await transfer.put(await asyncio.to_thread(volume.filling), volume.path, filling_for=agent_id)
         elif condition.filled_for != agent_id:
             raise Obstacle("its new volume holds another agent's files; use a storage class whose volumes start empty")
         await to_the_end(asyncio.to_thread(volume.set_holds_the_work, True))
@@ -232,14 +232,14 @@ class Volumes:
             del self._awake[agent_id]
 
 
-async def _fetch(courier: Courier, volume: Volume) -> None:
+async def _fetch(transfer: Transfer, volume: Volume) -> None:
     def clear() -> None:
         delete_directory(volume.draft)
         delete_directory(volume.replaced)
 
     try:
         await to_the_end(asyncio.to_thread(clear))
-        await courier.get(volume.path, volume.draft, SAVED)
+        await transfer.get(volume.path, volume.draft, SAVED)
         await to_the_end(asyncio.to_thread(volume.take_draft))
     finally:
         await to_the_end(asyncio.to_thread(clear))

@@ -18,11 +18,12 @@ from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
-from roost.supervisor import follow_ups, lookup
-from roost.supervisor.inbox import Inbox, Letter
+from roost.supervisor import lookup
 from roost.supervisor.jobs import masked_output, shell_job
-from roost.supervisor.provisions import Provisions
-from roost.supervisor.trees import Trees
+from roost.supervisor.messages import follow_ups
+from roost.supervisor.messages.inbox import Inbox, Letter
+from roost.supervisor.provisioner import Provisioner
+from roost.supervisor.work.worktrees import Worktrees
 
 if TYPE_CHECKING:
     from roost.workspaces import Merge as Prepared
@@ -41,20 +42,20 @@ class Merges:
         home: Home,
         store: Store,
         keyring: Keyring,
-        trees: Trees,
+        worktrees: Worktrees,
         inbox: Inbox,
-        provisions: Provisions,
+        provisioner: Provisioner,
     ) -> None:
         self._home = home
         self._store = store
         self._keyring = keyring
-        self._trees = trees
+        self._worktrees = worktrees
         self._inbox = inbox
-        self._provisions = provisions
+        self._provisioner = provisioner
 
     async def merge(self, name: str, order: MergeOrder) -> Merge:
         agent, task = await self._store.read(lambda db: _at_rest(db, name))
-        async with self._trees.errands.awake(agent.id):
+        async with self._worktrees.side_jobs.awake(agent.id):
             return await self._merge(agent, task, order)
 
     async def _merge(self, agent: AgentRow, task: str, order: MergeOrder) -> Merge:
@@ -62,14 +63,14 @@ class Merges:
         assert setup.tree
         message = order.message or f"{one_line(task, 72)}\n\nThe work of the agent {agent.name}."
         try:
-            await self._trees.save(agent, message)
+            await self._worktrees.save(agent, message)
         except RoostError as error:
             if error.code != "conflict":
                 raise
             sent = await self._tell(agent, f"Your work cannot be merged: {error}") if order.fix else None
             target = order.into or setup.tree.target or ""
             return Merge(agent=agent.name, status="conflict", target=target, output=error.message, message=sent)
-        async with self._trees.git.merging(
+        async with self._worktrees.git.merging(
             setup.tree,
             self._home.files(agent.id, None).merging,
             into=order.into,
@@ -77,7 +78,7 @@ class Merges:
             message=message,
             environ=setup.host_environ,
             need_files=bool(setup.spec.check),
-            worker=self._trees.errands.git_worker(agent.id, setup),
+            worker=self._worktrees.side_jobs.git_worker(agent.id, setup),
         ) as prepared:
             outcome = await self._land(agent, prepared)
         if order.fix and outcome.status in ("conflict", "check_failed"):
@@ -108,10 +109,10 @@ class Merges:
         assert setup.tree
         directory = os.path.join(aside, setup.tree.subdir)
         for command in filter(None, (setup.spec.setup, setup.spec.check)):
-            env = await self._provisions.environment(agent.id, setup)
+            env = await self._provisioner.environment(agent.id, setup)
             job = shell_job(new_id("j"), new_id("merge"), env, command, directory, setup.spec.check_timeout)
             try:
-                result = await self._trees.errands.run(agent.id, setup, job)
+                result = await self._worktrees.side_jobs.run(agent.id, setup, job)
             except WorkerGone:
                 raise RoostError("unavailable", "the agent's worker ended during the check; merge again") from None
             output = await masked_output(result, self._keyring, self._home.outputs(agent.id))
@@ -124,7 +125,7 @@ class Merges:
         setup = agent.setup
         assert setup.tree
         await self._store.read(lambda db: _at_rest(db, agent.name))  # it may have been sent something meanwhile
-        conflicts = await self._trees.take_in(agent.id, setup, target_commit, leave_conflicts=True)
+        conflicts = await self._worktrees.take_in(agent.id, setup, target_commit, leave_conflicts=True)
         text = f"Your work could not be merged into {outcome.target}, so that has been merged into your workspace. "
         if conflicts:
             files = "\n".join(os.path.join(setup.tree.path, name) for name in conflicts[:200])

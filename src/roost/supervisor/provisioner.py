@@ -25,10 +25,10 @@ from roost.supervisor.settings import Settings
 from roost.supervisor.workers import Workers
 
 if TYPE_CHECKING:
-    from roost.supervisor.volumes import Volumes
+    from roost.supervisor.pods.volumes import Volumes
 
 
-class Provisions:
+class Provisioner:
     def __init__(self, home: Home, store: Store, settings: Settings, secrets: Secrets, workers: Workers) -> None:
         self._home = home
         self._store = store
@@ -39,7 +39,7 @@ class Provisions:
 
     @cached_property
     def volumes(self) -> "Volumes":
-        from roost.supervisor.volumes import Volumes
+        from roost.supervisor.pods.volumes import Volumes
 
         return Volumes(self._home, self._store, self._workers, self.plan)
 

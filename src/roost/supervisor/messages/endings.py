@@ -11,7 +11,8 @@ from roost.core.text import clipped, one_line
 from roost.core.views import Request
 from roost.store.rows import MessageRow, Place
 from roost.store.transaction import Transaction
-from roost.supervisor import dependencies, lookup, runs
+from roost.supervisor import lookup, schedule_runs
+from roost.supervisor.messages import dependencies
 
 _Doomed = list[tuple[str, str]]  # messages to cancel, each with the reason
 
@@ -100,7 +101,7 @@ def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, told: set[
         told.add(message.parent_id)
         _report(db, message, ended)
     if message.schedule_id:
-        runs.after_run(db, message.schedule_id, ended)
+        schedule_runs.after_run(db, message.schedule_id, ended)
     doomed = [(other.id, why) for other in db.dependants(message.id) if (why := dependencies.settle(db, other))]
     if message.status == "running" and not message.host_id:
         for steering in db.at_place(message.agent_id, message.chat, Place.JOINED):

@@ -7,7 +7,7 @@ from roost.core.commands import command_in
 from roost.core.text import one_line
 from roost.store.rows import ScheduleRow
 from roost.store.transaction import Subject, Transaction
-from roost.supervisor import posting
+from roost.supervisor.messages import posting
 
 FAILURES_TO_PAUSE = 5
 BY_A_PERSON = "paused by a person"

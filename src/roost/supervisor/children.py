@@ -17,7 +17,7 @@ from roost.core.tools import TOOLS, Delegate, Exec, MessageChild, Spawn
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.transaction import Subject, Transaction
-from roost.supervisor import endings, posting
+from roost.supervisor.messages import endings, posting
 from roost.supervisor.settings import Settings
 
 _LISTED = 200

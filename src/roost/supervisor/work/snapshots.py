@@ -21,7 +21,7 @@ from roost.supervisor import lookup
 from roost.supervisor.blueprints import Blueprints
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import AgentFacts, Statuses
-from roost.supervisor.trees import Trees
+from roost.supervisor.work.worktrees import Worktrees
 
 if TYPE_CHECKING:
     from roost.archives.format import Manifest
@@ -36,7 +36,7 @@ class Snapshots:
         store: Store,
         settings: Settings,
         keyring: Keyring,
-        trees: Trees,
+        worktrees: Worktrees,
         statuses: Statuses,
         blueprints: Blueprints,
     ) -> None:
@@ -44,7 +44,7 @@ class Snapshots:
         self._store = store
         self._settings = settings
         self._keyring = keyring
-        self._trees = trees
+        self._worktrees = worktrees
         self._statuses = statuses
         self._blueprints = blueprints
 
@@ -53,9 +53,9 @@ class Snapshots:
         from roost.archives.saving import Saving
 
         async def gather() -> str | None:
-            async with self._trees.errands.awake(agent.id):
-                await self._trees.copy_back(agent)
-                return await self._trees.committed_head(agent) if agent.setup.tree else None
+            async with self._worktrees.side_jobs.awake(agent.id):
+                await self._worktrees.copy_back(agent)
+                return await self._worktrees.committed_head(agent) if agent.setup.tree else None
 
         agent = await self._store.read(lambda db: lookup.agent(db, name))
         for secret, why in self._keyring.locked.items():
@@ -108,7 +108,7 @@ class Snapshots:
         async with contextlib.AsyncExitStack() as stack:
             if places := restoring.blueprint_folders(manifest, unpacked):
                 fields["blueprint"] = await stack.enter_async_context(self._blueprints.brought(places, notes))
-            draft = await stack.enter_async_context(self._trees.draft(name, fields, environ))
+            draft = await stack.enter_async_context(self._worktrees.draft(name, fields, environ))
             if not draft.setup.tree:  # or else the draft sees to this
                 await stack.enter_async_context(self._provisional(draft.id))
             setup = await asyncio.to_thread(restoring.move_in, home, draft.id, draft.setup, manifest, unpacked)
@@ -146,7 +146,7 @@ class Snapshots:
 
     @contextlib.asynccontextmanager
     async def _provisional(self, agent_id: str) -> AsyncIterator[str]:
-        """A directory that stays only if its agent is committed. After a crash, `Trees.sweep` finds the mark."""
+        """A directory that stays only if its agent is committed. After a crash, `Worktrees.sweep` finds the mark."""
         from roost.workspaces.places import delete_directory
 
         async def settle() -> None:

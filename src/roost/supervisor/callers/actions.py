@@ -23,8 +23,8 @@ from roost.supervisor import lookup
 from roost.supervisor.agents import Agents
 from roost.supervisor.callers import rights
 from roost.supervisor.callers.isolation import Isolation
-from roost.supervisor.callers.places import Places
-from roost.supervisor.inbox import Inbox, Letter
+from roost.supervisor.callers.paths import Places
+from roost.supervisor.messages.inbox import Inbox, Letter
 from roost.supervisor.settings import Environ, Settings
 
 Fields = dict[str, Any]
@@ -42,7 +42,7 @@ class Caller(NamedTuple):
     only_sends: bool = False
 
 
-class Desk:
+class CallerActions:
     def __init__(self, home: Home, store: Store, settings: Settings, agents: Agents, inbox: Inbox) -> None:
         self._home = home
         self._store = store

@@ -17,7 +17,7 @@ from roost.core.text import one_line
 from roost.core.trees import GIT_JOB
 from roost.home.layout import Home
 from roost.store.store import Store
-from roost.supervisor.provisions import Provisions
+from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.workers import Workers
 
 if TYPE_CHECKING:
@@ -26,12 +26,12 @@ if TYPE_CHECKING:
 _GIT_TIME_LIMIT_S = 900
 
 
-class Errands:
-    def __init__(self, home: Home, store: Store, workers: Workers, provisions: Provisions) -> None:
+class SideJobs:
+    def __init__(self, home: Home, store: Store, workers: Workers, provisioner: Provisioner) -> None:
         self._home = home
         self._store = store
         self._workers = workers
-        self._provisions = provisions
+        self._provisioner = provisioner
         self._under_way: list[str] = []
 
     @contextlib.asynccontextmanager
@@ -49,13 +49,13 @@ class Errands:
                 await asyncio.shield(self._workers.stop(agent_id, "its agent was stopped"))
                 is_cancelled = (task := asyncio.current_task()) and task.cancelling()
                 if agent and agent.removed_at and agent.setup.spec.has_volume and not is_cancelled:
-                    await self._provisions.volumes.clear_away([agent])  # or else the next supervisor does
+                    await self._provisioner.volumes.clear_away([agent])  # or else the next supervisor does
 
     async def run(self, agent_id: str, setup: Setup, job: Job) -> Result:
         """Raises WorkerGone. A cancellation ends the job."""
         async with self.awake(agent_id):
             try:
-                worker = await self._provisions.worker(agent_id, setup, await self._provisions.plan(agent_id, setup))
+                worker = await self._provisioner.worker(agent_id, setup, await self._provisioner.plan(agent_id, setup))
                 result = await worker.run(job)
                 worker.acknowledge(job.id)
                 return result
@@ -69,7 +69,7 @@ class Errands:
 
         async def run(incoming: str, outgoing: str, writes: bool) -> None:
             spec = setup.spec
-            env = await self._provisions.environment(agent_id, replace(setup, spec=replace(spec, secrets=(), env={})))
+            env = await self._provisioner.environment(agent_id, replace(setup, spec=replace(spec, secrets=(), env={})))
             able = setup
             if writes and spec.approval == "readonly":
                 # It must get the work that it comes after. Its next turn replaces this worker, and its home has no say.
@@ -92,8 +92,8 @@ class Errands:
                 await asyncio.to_thread(delete_directory, path)
             elif self._workers.runtime_of(agent_id):  # or else the next merge does
                 with contextlib.suppress(WorkerGone):
-                    async with self._provisions.volumes.courier(agent_id, setup) as courier:
-                        await courier.remove(path)
+                    async with self._provisioner.volumes.transfer(agent_id, setup) as transfer:
+                        await transfer.remove(path)
 
         files = self._home.files(agent_id, None)
         return Worker(files.home, files.outputs, run, remove) if setup.spec.isolated else None
@@ -107,10 +107,10 @@ class Errands:
         from roost.home.volumes import BUNDLED
 
         async with self.awake(agent_id):
-            async with self._provisions.volumes.courier(agent_id, setup) as courier:
-                await courier.remove(back)
-                await courier.put({os.path.basename(there): there}, os.path.dirname(there))
+            async with self._provisioner.volumes.transfer(agent_id, setup) as transfer:
+                await transfer.remove(back)
+                await transfer.put({os.path.basename(there): there}, os.path.dirname(there))
             yield
-            async with self._provisions.volumes.courier(agent_id, setup) as courier:
-                await courier.get(back, back, BUNDLED)
-                await courier.remove(there, back)
+            async with self._provisioner.volumes.transfer(agent_id, setup) as transfer:
+                await transfer.get(back, back, BUNDLED)
+                await transfer.remove(there, back)

@@ -13,7 +13,8 @@ from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor import endings, lookup
+from roost.supervisor import lookup
+from roost.supervisor.messages import endings
 
 Decision = Literal["approved", "denied", "answered"]
 

@@ -24,7 +24,7 @@ _ATTEMPTS = 3
 Commit = Callable[[Transaction, MessageRow, e.CommandFinished], object]
 
 
-class SpecCommands:
+class SetupAndCheck:
     def __init__(self, home: Home, keyring: Keyring) -> None:
         self._home = home
         self._keyring = keyring

@@ -24,36 +24,36 @@ from roost.core.tools import (
 from roost.core.views import Schedule
 from roost.providers.keys import Keyring
 from roost.store.transaction import Transaction
-from roost.supervisor import family, lookup, schedules
-from roost.supervisor.family import Parent
+from roost.supervisor import children, lookup, schedules
+from roost.supervisor.children import Parent
 from roost.supervisor.settings import Settings
 
-Deed = Callable[[Transaction], str]
+Effect = Callable[[Transaction], str]
 
 
-class Deeds:
+class StoreTools:
     def __init__(self, settings: Settings, keyring: Keyring) -> None:
         self._settings = settings
         self.mask = keyring.mask
 
-    async def prepare(self, parent: Parent, tool: StoreTool | Orderable) -> Deed:
-        """Both this and the deed raise RoostError, for the model to read."""
+    async def prepare(self, parent: Parent, tool: StoreTool | Orderable) -> Effect:
+        """Both this and the effect raise RoostError, for the model to read."""
         match msgspec.json.decode(self.mask(msgspec.json.encode(tool).decode()), type=type(tool)):
             case Message(text):
                 return lambda db: _tell(db, parent, text)
             case Delegate() as order:
-                child = await family.plan_child(self._settings, parent, order)
-                return lambda db: family.spawn(db, parent, child)
+                child = await children.plan_child(self._settings, parent, order)
+                return lambda db: children.spawn(db, parent, child)
             case Spawn() as order:
-                child = await family.plan_child(self._settings, parent, order)
+                child = await children.plan_child(self._settings, parent, order)
                 then = "Its result will come as a new message, once this turn is over."
-                return lambda db: f"Started {family.spawn(db, parent, child)}. {then}"
+                return lambda db: f"Started {children.spawn(db, parent, child)}. {then}"
             case ListChildren(name):
-                return lambda db: family.list_children(db, parent, name)
+                return lambda db: children.list_children(db, parent, name)
             case MessageChild() as note:
-                return lambda db: family.message_child(db, parent, note)
+                return lambda db: children.message_child(db, parent, note)
             case CancelChild(name):
-                return lambda db: family.cancel_child(db, parent, name)
+                return lambda db: children.cancel_child(db, parent, name)
             case Cron() as cron:
                 return lambda db: _cron(db, parent, cron)
         raise AssertionError(tool)

@@ -1,0 +1,1 @@
+"""What an agent has made: its worktree, merging that, and snapshots."""
