@@ -12,6 +12,7 @@ from roost.archives.format import Damaged, Manifest
 from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.mcp_variables import variables_of
+from roost.core.setup import Setup
 from roost.core.spec import (
     BUILTIN_FIELDS,
     DOCKER_FIELDS,
@@ -64,7 +65,7 @@ def blueprint_folders(manifest: Manifest, unpacked: str) -> list[str]:
     ]
 
 
-def as_it_was_given(setup: e.Setup, manifest: Manifest, given: Mapping[str, Any]) -> e.Setup:
+def as_it_was_given(setup: Setup, manifest: Manifest, given: Mapping[str, Any]) -> Setup:
     """Nearly every field had to be named to restore it, but only those that a person set win over its blueprint."""
     if not (setup.blueprint and (origin := manifest.blueprint)):
         return setup
@@ -85,7 +86,7 @@ def located(named: Mapping[str, Any], data_dir: str) -> dict[str, Any]:
     return with_paths(named, here)
 
 
-def move_in(home: Home, agent_id: str, setup: e.Setup, manifest: Manifest, unpacked: str) -> e.Setup:
+def move_in(home: Home, agent_id: str, setup: Setup, manifest: Manifest, unpacked: str) -> Setup:
     """Blocks."""
     files, tree = home.files(agent_id, None), setup.tree
     for section in (format.DATA, format.OUTPUTS, format.WORKSPACE):
@@ -115,7 +116,7 @@ def move_in(home: Home, agent_id: str, setup: e.Setup, manifest: Manifest, unpac
     return replace(setup, spec=spec, tree=tree, root=top if spec.isolated else None)
 
 
-def prospects(home: Home, agent_id: str, setup: e.Setup) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+def prospects(home: Home, agent_id: str, setup: Setup) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
     """What its settings would run, and what it would be granted. Blocks."""
     spec, files = setup.spec, home.files(agent_id, None)
     servers = [] if spec.program else peek_at_servers(home, files, spec)

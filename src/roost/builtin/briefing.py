@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from roost.builtin.memory.files import read_memory, show_in_isolation
 from roost.core.approval import Places
-from roost.core.events import Setup
+from roost.core.setup import Setup
 from roost.core.spec import Spec
 from roost.home.files import PROJECT_FILES, read_prompt, read_text
 from roost.home.kept import Kept

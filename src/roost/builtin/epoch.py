@@ -4,8 +4,9 @@ from roost.builtin.briefing import Briefing
 from roost.builtin.extensions import Survey
 from roost.builtin.lines import WEIGHT_PER_TOKEN, weight_of, weight_of_tools
 from roost.core import limits
-from roost.core.events import ChatCompacted, EpochStarted, Setup
+from roost.core.events import ChatCompacted, EpochStarted
 from roost.core.models import Endpoint
+from roost.core.setup import Setup
 from roost.core.spec import Spec
 from roost.core.text import clipped
 from roost.core.tools import TOOLS, schema_of

@@ -12,7 +12,7 @@ import msgspec
 from roost.core import limits
 from roost.core.driver import Turn, Worker, WorkerGone
 from roost.core.errors import Obstacle, RoostError
-from roost.core.events import Setup, ToolStarted
+from roost.core.events import ToolStarted
 from roost.core.extensions import (
     CALL_S,
     STARTUP_S,
@@ -30,6 +30,7 @@ from roost.core.jobs import Job
 from roost.core.mcp_variables import variables_of
 from roost.core.names import new_id
 from roost.core.offers import safe_name, safe_schema
+from roost.core.setup import Setup
 from roost.core.spec import Spec
 from roost.core.text import one_line, printable
 from roost.core.tools import TOOLS, ToolSchema

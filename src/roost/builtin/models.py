@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from roost.core.background import Background
 from roost.core.driver import OverBudget, Purse
-from roost.core.events import Setup
 from roost.core.models import Endpoint
+from roost.core.setup import Setup
 from roost.providers.anthropic import DEFAULT_MAX_TOKENS
 from roost.providers.gateway import Gateway, Watcher
 from roost.providers.prices import Prices

@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
-from roost.core.events import Fact, MemoryConsolidated, MessageBlocked, MessageEnded, RequestOpened, Setup, ToolFinished
+from roost.core.events import Fact, MemoryConsolidated, MessageBlocked, MessageEnded, RequestOpened, ToolFinished
 from roost.core.jobs import Job, Result
+from roost.core.setup import Setup
 from roost.core.tools import StoreTool
 
 # How a stretch of work comes to rest. All but the first leave the message open, with no task behind it.

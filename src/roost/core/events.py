@@ -4,49 +4,18 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
-from roost.core.models import Endpoint, Usage
-from roost.core.pinned import Pinned
-from roost.core.spec import Spec
+from roost.core.models import Usage
+from roost.core.setup import Setup
 from roost.core.state import Display, FinalStatus, Reason, State
 from roost.core.text import clipped
 from roost.core.timing import Timing
 from roost.core.tools import ToolSchema
-from roost.core.trees import Tree
 
 
 class Fact(msgspec.Struct, frozen=True):
     """The data of an event."""
 
     type: ClassVar[str]
-
-
-class Grant(msgspec.Struct, frozen=True):
-    """A secret variable that a CLI's profile passes to it. The value is never stored."""
-
-    variable: str
-    scope: str
-    key_id: str
-
-
-class Setup(msgspec.Struct, frozen=True):
-    """An agent's spec, with what it inherited from its creator."""
-
-    spec: Spec
-    endpoint: Endpoint | None  # only a built-in agent has one
-    environ: dict[str, str]
-    grants: tuple[Grant, ...] = ()
-    tree: Tree | None = None
-    parents_data: str | None = None  # a child has the skills, tools and MCP servers of this data directory
-    root: str | None = None  # in isolation: the directory that it may write, which is its `dir` or holds it
-    engine: dict[str, str] = {}  # its creator's DOCKER_HOST and the like
-    metered: bool = True  # whether its use of a model can be seen
-    host_path: str | None = None  # in isolation: its PATH, without the places that it could put a program in
-    blueprint: Pinned | None = None
-
-    @property
-    def host_environ(self) -> dict[str, str]:
-        """For what the host runs on its behalf."""
-        return self.environ if self.host_path is None else self.environ | {"PATH": self.host_path}
 
 
 class AgentCreated(Fact, frozen=True):

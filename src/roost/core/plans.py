@@ -9,7 +9,7 @@ from roost.core.docker import DockerConfig
 from roost.core.kubernetes import KubernetesConfig
 
 if TYPE_CHECKING:
-    from roost.core.events import Setup
+    from roost.core.setup import Setup
 
 HOOK_SOCKET = "/tmp/.roost-hook.sock"  # in isolation, where /tmp is the worker's own
 SHARED = "shared"  # what the shared worker goes by, in place of an agent's id

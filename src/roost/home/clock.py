@@ -8,7 +8,7 @@ from datetime import tzinfo
 
 from roost.core import timing
 from roost.core.errors import RoostError
-from roost.core.events import Setup
+from roost.core.setup import Setup
 
 
 def zone_name(environ: Mapping[str, str]) -> str:

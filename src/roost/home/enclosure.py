@@ -16,8 +16,8 @@ import msgspec
 from roost.core.classes import ClassName
 from roost.core.docker import DockerConfig
 from roost.core.errors import RoostError
-from roost.core.events import Setup
 from roost.core.plans import Container, Mount
+from roost.core.setup import Setup
 from roost.home.kept import Kept
 from roost.home.layout import AgentFiles, Home
 from roost.home.packages import packages_of

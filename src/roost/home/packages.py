@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from roost.core import pinned
-from roost.core.events import Setup
+from roost.core.setup import Setup
 from roost.home.layout import Home
 
 _INSTALLING_RUNTIMES = ("process", "sandbox", "kubernetes")  # docker has them in its image; others use Roost's own

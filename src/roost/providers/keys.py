@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from roost.core.environ import KEY_MASK
 from roost.core.errors import RoostError
-from roost.core.events import Grant
 from roost.core.models import AWS_ACCESS_KEYS, Endpoint, Provider, key_id
 from roost.core.secrets import PASSWORD, spellings
+from roost.core.setup import Grant
 
 # Shorter ones are placeholders such as "ollama", and masking those would mangle ordinary text.
 _SHORTEST_SECRET = 12

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from roost.core.driver import Logged
-from roost.core.events import FACTS, Fact, SessionIdentified, Setup
+from roost.core.events import FACTS, Fact, SessionIdentified
+from roost.core.setup import Setup
 from roost.core.state import NEEDS_A_PERSON, OPEN_STATUSES, Reason
 from roost.core.timing import Timing
 

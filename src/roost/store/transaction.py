@@ -7,6 +7,7 @@ import msgspec
 
 from roost.core import events as e
 from roost.core.driver import Logged
+from roost.core.setup import Setup
 from roost.core.state import NEEDS_A_PERSON
 from roost.core.text import one_line
 from roost.core.views import Token
@@ -153,7 +154,7 @@ class Transaction(Queries):
                 self._run(f"UPDATE messages SET unread = 0 WHERE {seen}", event.agent_id, through, chat)
                 self._run("UPDATE agents SET read_at = ? WHERE id = ?", event.time, event.agent_id)
 
-    def _change_running(self, agent_id: str, setup: e.Setup) -> None:
+    def _change_running(self, agent_id: str, setup: Setup) -> None:
         """A running message keeps the setup that it began with, except for these."""
 
         def change(changes: str, which: str, *values: object) -> None:

@@ -14,6 +14,7 @@ from roost.core.background import Background
 from roost.core.errors import RoostError
 from roost.core.models import Endpoint
 from roost.core.names import check_name
+from roost.core.setup import Setup
 from roost.core.views import AgentInfo, Memory, Trashed
 from roost.home.files import ensure_directory
 from roost.home.layout import Home
@@ -130,7 +131,7 @@ class Agents:
                 self.rouse(setup.endpoint, facts.heads)
                 return self._statuses.info(facts)
 
-    def _check_can_move(self, db: Queries, agent: AgentRow, setup: e.Setup) -> None:
+    def _check_can_move(self, db: Queries, agent: AgentRow, setup: Setup) -> None:
         """To or from a volume, its files must be in nobody's use."""
         if agent.setup.spec.has_volume == setup.spec.has_volume:
             return

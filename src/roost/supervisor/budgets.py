@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from roost.core.config import Config
 from roost.core.driver import Allowance, OverBudget
-from roost.core.events import AgentChanged, Setup
+from roost.core.events import AgentChanged
 from roost.core.models import Price
+from roost.core.setup import Setup
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store

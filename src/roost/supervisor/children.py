@@ -11,6 +11,7 @@ from roost.core.classes import ClassName
 from roost.core.errors import RoostError, suggest
 from roost.core.names import check_name, new_id
 from roost.core.parsing import check_keys
+from roost.core.setup import Setup
 from roost.core.spec import Spec
 from roost.core.text import clipped, one_line
 from roost.core.tools import TOOLS, Delegate, Exec, MessageChild, Spawn
@@ -33,7 +34,7 @@ class Parent(NamedTuple):
 
     agent_id: str
     agent: str
-    setup: e.Setup
+    setup: Setup
     message_id: str | None = None
     chat: str | None = None
 
@@ -48,7 +49,7 @@ class Parent(NamedTuple):
 
 class NewChild(msgspec.Struct, frozen=True):
     id: str
-    setup: e.Setup
+    setup: Setup
     order: Spawn | Delegate
 
 
@@ -158,7 +159,7 @@ def _may_do_more(child: Spec, parent: Spec) -> bool:
     return rank(child.approval) > rank(parent.approval) or has_other_tools
 
 
-def _reaches_further(child: e.Setup, parent: e.Setup) -> bool:
+def _reaches_further(child: Setup, parent: Setup) -> bool:
     theirs, ours = child.spec, parent.spec
     if not set(theirs.secrets) <= set(ours.secrets):
         return True

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from roost.core import environ
 from roost.core.errors import Obstacle, RoostError
-from roost.core.events import Setup
 from roost.core.plans import Borrowed, Plan, Pod
 from roost.core.profiles import command_for
+from roost.core.setup import Setup
 from roost.home.enclosure import check_enclosure, container_for, furnish, mounts_for, writable_places
 from roost.home.exposure import record_exposure
 from roost.home.files import ensure_directory

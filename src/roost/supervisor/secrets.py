@@ -12,11 +12,11 @@ from roost.core import limits, secrets
 from roost.core.background import Background
 from roost.core.environ import for_aws_grant, for_keyring, for_worker
 from roost.core.errors import Code, Obstacle, RoostError
-from roost.core.events import Setup
 from roost.core.github import git_variables
 from roost.core.models import AWS_ACCESS_KEYS, Aws
 from roost.core.profiles import scope_of
 from roost.core.secrets import PASSWORD, Secret
+from roost.core.setup import Setup
 from roost.core.text import one_line
 from roost.home.layout import Home
 from roost.home.secrets_file import Answer, Entry, Index, Order, path_of, read_index

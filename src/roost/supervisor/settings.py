@@ -16,8 +16,8 @@ from roost.core import environ as variables
 from roost.core import models
 from roost.core.config import Config
 from roost.core.errors import RoostError
-from roost.core.events import Grant, Setup
 from roost.core.profiles import command_for, scope_of
+from roost.core.setup import Grant, Setup
 from roost.core.spec import BUILTIN_FIELDS, DOCKER_FIELDS, WORKTREE_FIELDS, Spec, change, container_fields, with_paths
 from roost.home.aws import in_region
 from roost.home.enclosure import check_enclosure, trusted_path

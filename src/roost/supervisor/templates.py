@@ -14,8 +14,8 @@ from roost.blueprints.params import type_of
 from roost.core.blueprints import Param
 from roost.core.config import Config
 from roost.core.errors import Obstacle, RoostError
-from roost.core.events import Setup
 from roost.core.pinned import Pinned
+from roost.core.setup import Setup
 from roost.home.enclosure import container_for
 from roost.home.layout import Home
 from roost.home.packages import packages_of

@@ -16,7 +16,8 @@ from roost.builtin.memory.files import add_history, read_memory, update_memory
 from roost.builtin.models import Ask, Models
 from roost.core.driver import Chat, OverBudget
 from roost.core.errors import RoostError
-from roost.core.events import EpochStarted, MemoryConsolidated, MemoryFailed, Setup
+from roost.core.events import EpochStarted, MemoryConsolidated, MemoryFailed
+from roost.core.setup import Setup
 from roost.core.text import clipped, one_line
 from roost.home.clock import zone_for
 from roost.home.layout import AgentFiles

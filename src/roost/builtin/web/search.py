@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from roost.builtin.web.client import Client, Response, WebError
-from roost.core.events import Grant
+from roost.core.setup import Grant
 from roost.core.text import one_line
 from roost.core.tools import WebSearch
 from roost.core.web import BRAVE_KEY, WebConfig

@@ -14,6 +14,7 @@ from roost.core.environ import KEY_MASK
 from roost.core.extensions import Server
 from roost.core.mcp_variables import variables_of
 from roost.core.names import new_id
+from roost.core.setup import Setup
 from roost.core.spec import Spec
 from roost.core.text import clipped
 from roost.home.enclosure import holds
@@ -73,7 +74,7 @@ class Consent:
         text = "\n\n".join(["A caller of MCP gave it these, which act with your rights:", *shown])
         return e.RequestOpened(new_id("r"), "approval", self._keyring.mask(text), digest, None)
 
-    def _code(self, agent_id: str, setup: e.Setup, defaults: Spec) -> list[_Given]:
+    def _code(self, agent_id: str, setup: Setup, defaults: Spec) -> list[_Given]:
         """What its worker would load or start, less what the user has set up. Blocks."""
         home, spec = self._home, setup.spec
         files = home.files(agent_id, spec.data_dir, setup.parents_data)
@@ -86,7 +87,7 @@ class Consent:
         return [*map(_server, servers), *map(_tool_file, paths)]
 
 
-def _account(setup: e.Setup, defaults: Spec) -> list[_Given]:
+def _account(setup: Setup, defaults: Spec) -> list[_Given]:
     aws = setup.endpoint.aws if setup.endpoint else None
     if not aws or aws.profile in (None, defaults.aws_profile, dict(aws.environ).get("AWS_PROFILE", "default")):
         return []

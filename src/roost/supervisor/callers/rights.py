@@ -5,7 +5,7 @@ from typing import Any
 
 from roost.core.approval import Places, exact_pattern, judge
 from roost.core.errors import RoostError
-from roost.core.events import Setup
+from roost.core.setup import Setup
 from roost.core.spec import Spec
 from roost.core.tools import Exec, Spawn
 from roost.home.enclosure import holds, writable_places

@@ -7,10 +7,10 @@ import zlib
 import msgspec
 
 from roost.core.errors import Obstacle, RoostError
-from roost.core.events import Setup
 from roost.core.names import new_id
 from roost.core.plans import HOOK_SOCKET
 from roost.core.profiles import Profile, command_for
+from roost.core.setup import Setup
 from roost.core.spec import DOCKER_FIELDS
 from roost.home.files import ensure_directory
 from roost.home.layout import Home

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from roost.core import events as e
 from roost.core.background import Background
 from roost.core.errors import Obstacle, RoostError
+from roost.core.setup import Setup
 from roost.core.state import Hold, Report
 from roost.home.layout import Home
 from roost.link.hosting import Decide
@@ -156,7 +157,7 @@ class Programs:
             await guest.open(frame)
             return guest
 
-    async def supply(self, guest: Guest, setup: e.Setup) -> None:
+    async def supply(self, guest: Guest, setup: Setup) -> None:
         """With the attachments that have come since it started."""
         if setup.spec.has_volume and guest.handle.runtime == setup.spec.runtime:
             await self._provisioner.volumes.supply(guest.agent_id, setup, guest.handle)

@@ -3,7 +3,7 @@
 import re
 
 from roost.channels.protocol import Trouble
-from roost.core.events import Grant
+from roost.core.setup import Grant
 from roost.core.text import one_line
 from roost.providers.keys import Keyring
 from roost.supervisor.secrets import Secrets

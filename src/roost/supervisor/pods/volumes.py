@@ -15,6 +15,7 @@ from roost.core.background import to_the_end
 from roost.core.driver import WorkerGone
 from roost.core.errors import Obstacle, RoostError
 from roost.core.plans import Plan
+from roost.core.setup import Setup
 from roost.home.files import PROJECT_FILES
 from roost.home.layout import Home, file_error
 from roost.home.packages import packages_of
@@ -61,7 +62,7 @@ class Volumes:
         """While it is held, nobody else fills, saves or releases the volume."""
         return self._locks.setdefault(agent_id, asyncio.Lock())
 
-    async def worker(self, agent_id: str, setup: e.Setup, plan: Plan, owner: str | None, progress: Progress) -> Handle:
+    async def worker(self, agent_id: str, setup: Setup, plan: Plan, owner: str | None, progress: Progress) -> Handle:
         """One that has all that the agent is to see. Raises Obstacle."""
         volume = Volume(self._home, agent_id, setup)
         for _ in range(_ATTEMPTS):
@@ -84,14 +85,14 @@ class Volumes:
                 return handle
         raise Obstacle("its worker kept ending while its files were sent; `roost events` has the causes")
 
-    async def supply(self, agent_id: str, setup: e.Setup, handle: Handle) -> None:
+    async def supply(self, agent_id: str, setup: Setup, handle: Handle) -> None:
         """For a program that is running already."""
         with contextlib.suppress(WorkerGone), _in_the_way():
             async with self.lock(agent_id):
                 awake = await self._settle_in(agent_id, setup, Volume(self._home, agent_id, setup), handle)
             await awake.copies.refresh(None)
 
-    async def reread_instructions(self, agent_id: str, setup: e.Setup) -> None:
+    async def reread_instructions(self, agent_id: str, setup: Setup) -> None:
         """While its worker is up anyway, so that a later turn knows AGENTS.md without one."""
         if awake := self._awake.get(agent_id):
             read = Read([f"{setup.spec.dir}/{name}" for name in PROJECT_FILES], limits.CONFIG_BYTES + 1)
@@ -100,7 +101,7 @@ class Volumes:
                 await asyncio.to_thread(Volume(self._home, agent_id, setup).keep_instructions, text)
 
     @contextlib.asynccontextmanager
-    async def transfer(self, agent_id: str, setup: e.Setup) -> AsyncIterator[Transfer]:
+    async def transfer(self, agent_id: str, setup: Setup) -> AsyncIterator[Transfer]:
         """The host's copy is not replaced meanwhile. Raises WorkerGone."""
         handle = await self.worker(agent_id, setup, await self._plan(agent_id, setup), None, lambda _: None)
         async with self.lock(agent_id):
@@ -186,7 +187,7 @@ class Volumes:
         with self._workers.kept_awake(agent_id):
             await self.worker(agent_id, agent.setup, await self._plan(agent_id, agent.setup), None, progress)
 
-    async def _settle_in(self, agent_id: str, setup: e.Setup, volume: Volume, handle: Handle) -> _Awake:
+    async def _settle_in(self, agent_id: str, setup: Setup, volume: Volume, handle: Handle) -> _Awake:
         """No other job runs on a volume until the host has recorded that it is filled."""
         if (awake := self._awake.get(agent_id)) and awake.transfer.handle is handle:
             return awake

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
-from roost.core.events import Setup
 from roost.core.jobs import Job, Result
 from roost.core.names import new_id
+from roost.core.setup import Setup
 from roost.core.text import one_line
 from roost.core.trees import GIT_JOB
 from roost.home.layout import Home

@@ -17,6 +17,7 @@ from roost.core import events as e
 from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.names import new_id
+from roost.core.setup import Setup
 from roost.core.spec import WORKTREE_FIELDS
 from roost.core.trees import Diff
 from roost.home.enclosure import check_showable
@@ -41,7 +42,7 @@ class Draft(NamedTuple):
     """An agent that is ready to be committed."""
 
     id: str
-    setup: e.Setup
+    setup: Setup
     warnings: tuple[str, ...] = ()
 
 
@@ -121,7 +122,7 @@ class Worktrees:
         worker = self.side_jobs.git_worker(agent.id, agent.setup)
         return await self.git.save(agent.setup.tree, message, agent.setup.host_environ, worker=worker)
 
-    async def take_in(self, agent_id: str, setup: e.Setup, commit: str, *, leave_conflicts: bool) -> list[str]:
+    async def take_in(self, agent_id: str, setup: Setup, commit: str, *, leave_conflicts: bool) -> list[str]:
         assert setup.tree
         worker = self.side_jobs.git_worker(agent_id, setup)
         return await self.git.take_in(
@@ -206,7 +207,7 @@ class Worktrees:
         inside = path.removeprefix(self._home.agent_dir(""))
         return inside.partition("/")[0] if inside != path else None
 
-    async def _with_worktree(self, agent_id: str, name: str, setup: e.Setup) -> Draft:
+    async def _with_worktree(self, agent_id: str, name: str, setup: Setup) -> Draft:
         spec = setup.spec
         tree, warnings = await self.git.create(
             spec.dir or "",
@@ -225,7 +226,7 @@ class Worktrees:
             agent_id, replace(setup, spec=spec, tree=tree, root=tree.path if spec.isolated else None), tuple(warnings)
         )
 
-    async def _with_a_copy(self, agent_id: str, setup: e.Setup) -> Draft:
+    async def _with_a_copy(self, agent_id: str, setup: Setup) -> Draft:
         from roost.home.volumes import copy_in
         from roost.workspaces.git import explained
 
