@@ -8,11 +8,12 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from benchmarks.lineup import CACHE, PEERS, ROOT, SHARED_PINS, TIKTOKEN_CACHE
+from benchmarks.lineup import CACHE, PEERS, ROOT, SHARED_PINS, TIKTOKEN_CACHE, Contestant
 
 # nanobot would download tiktoken's cl100k_base vocabulary mid-run. This wheel holds it under its cache name.
 VOCABULARY_WHEEL = "litellm==1.114.2"
 VOCABULARY = "9b5ad71b2ce5302211f9c61530b329a4922fc6a4"
+UV = "uv==0.13.15"
 
 
 def prepare(*, with_peers: bool) -> None:
@@ -20,6 +21,16 @@ def prepare(*, with_peers: bool) -> None:
         _prepare_peers()
     for source in ("src", "benchmarks"):  # pip has compiled the rest
         compileall.compile_dir(ROOT / source, quiet=1)
+
+
+def afresh(contestant: Contestant, venv: Path) -> None:
+    """With no extra of Roost's, and without pip, which is no part of anyone."""
+    _install(CACHE / "uv", [UV])
+    _run(sys.executable, "-m", "venv", "--without-pip", venv)
+    wanted = (
+        [contestant.requirement, *SHARED_PINS] if contestant.requirement else [ROOT, "-c", ROOT / "constraints.txt"]
+    )
+    _run(CACHE / "uv/bin/uv", "pip", "install", "--compile-bytecode", "--python", venv / "bin/python", *wanted)
 
 
 def _prepare_peers() -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from benchmarks import callers, crowds, isolation, pods, terminals, top, web, worktrees
 from benchmarks import measures as m
 from benchmarks.conversations import at_once, memory_of_one, sleeping_memory
+from benchmarks.footprint import base_install
 from benchmarks.lineup import ROOST, Contestant
 from benchmarks.slow_disk import reading, writing
 from benchmarks.stage import Stage
@@ -49,6 +50,8 @@ ROWS = (
     Row("warm", "Start to reply, supervisor up", "ms", m.warm_reply, m.cold_reply, 0.1),
     Row("idle", "100 idle agents, asleep; a peer has one", "MB", sleeping_memory, memory_of_one, 1),
     Row("awake", "The same with the shared worker still up", "MB", at_once, memory_of_one, 1, part="memory"),
+    Row("install", "Base install, on disk", "MB", base_install, base_install, 1, part="disk"),
+    Row("install-bytes", "The lengths of its files", "MB", base_install, base_install, None, part="bytes"),
     Row("slow-disk", "Time per step, 10 ms added to each sync", "ms", reading, reading, None, part="time"),
     Row("commits", "Per step that reads a file", "syncs", reading, None, None, part="syncs"),
     Row("commits-write", "Per step that writes one", "syncs", writing, None, None, part="syncs"),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
+USUAL_EXTRAS = "mcp,secrets,top"
 
 
 def install(stamp_file: Path, stamp: str, extras: str) -> None:
@@ -18,7 +19,7 @@ def install(stamp_file: Path, stamp: str, extras: str) -> None:
         print(f"Setting up {VENV} (first use only)...", flush=True)
         if not (python.exists() and (VENV / "bin/pip").exists()):
             run([sys.executable, "-m", "venv", "--clear", VENV], "On Debian and Ubuntu, install python3-venv.")
-        project = f"{ROOT}[{extras}]" if extras else ROOT
+        project = f"{ROOT}[{extras or USUAL_EXTRAS}]"
         pip = [python, "-m", "pip", "--disable-pip-version-check", "install", "--quiet"]
         run([*pip, "--constraint", ROOT / "constraints.txt", "--editable", project], "Is a package index reachable?")
         stamp_file.write_text(stamp)

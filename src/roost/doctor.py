@@ -11,7 +11,7 @@ from typing import Literal
 import msgspec
 
 from roost import __version__
-from roost.core import models
+from roost.core import extras, models
 from roost.core.config import Config
 from roost.core.environ import for_cluster, for_engine
 from roost.core.errors import Obstacle, RoostError
@@ -46,6 +46,7 @@ def examine(
     home = Home.of(environ)
     checks: dict[str, Callable[[], Verdict]] = {
         "roost": lambda: ("ok", f"{__version__}, Python {sys.version.split()[0]}, SQLite {sqlite3.sqlite_version}"),
+        "extras": _extras,
         "home": lambda: _home(home),
         "config": lambda: _config(home),
         "database": lambda: _database(home),
@@ -68,6 +69,12 @@ def _run(checks: Mapping[str, Callable[[], Verdict]]) -> list[Finding]:
         except (RoostError, OSError) as error:
             findings.append(Finding(name, "problem", str(error)))
     return findings
+
+
+def _extras() -> Verdict:
+    if missing := [extra for extra in extras.MODULES if not extras.has(extra)]:
+        return "ok", f"without {', '.join(missing)}; if that is needed, {extras.advice(*missing)}"
+    return "ok", ", ".join(extras.MODULES)
 
 
 def _home(home: Home) -> Verdict:

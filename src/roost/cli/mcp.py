@@ -7,6 +7,7 @@ import sys
 import click
 
 from roost.cli import output
+from roost.core import extras
 from roost.core.errors import RoostError
 
 
@@ -31,6 +32,7 @@ def mcp(directories: tuple[str, ...], files: tuple[str, ...], listen: str | None
 
     The editor runs this command: claude mcp add roost -- roost mcp
     """
+    extras.require("mcp", "`roost mcp`")
     import asyncio
 
     from roost.client.caller import CallersFleet

@@ -41,10 +41,6 @@ class Provider(msgspec.Struct, frozen=True, kw_only=True):
 OPENAI_URL = "https://api.openai.com/v1"
 BEDROCK_URL = "https://bedrock-runtime.{region}.amazonaws.com"
 AWS_ACCESS_KEYS = "AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN"
-NO_BOTOCORE = (
-    "signing requests to Bedrock needs Roost's bedrock extra; install Roost again as `PATH_TO_ROOST[bedrock]` or "
-    "`roost-agents[bedrock] @ git+URL`, or use AWS_BEARER_TOKEN_BEDROCK, which needs no extra"
-)
 
 # With no model named anywhere, the first of these whose key is set supplies its default.
 PROVIDERS = {

@@ -4,13 +4,13 @@ import contextlib
 import os
 import re
 from collections.abc import Mapping
-from importlib.util import find_spec
 
 import msgspec
 
+from roost.core import extras
 from roost.core.environ import for_aws
 from roost.core.errors import RoostError
-from roost.core.models import NO_BOTOCORE, Aws, Endpoint, key_id
+from roost.core.models import Aws, Endpoint, key_id
 from roost.core.spec import Spec
 from roost.home.files import read_text
 
@@ -28,8 +28,8 @@ def in_region(endpoint: Endpoint, spec: Spec, environ: Mapping[str, str], previo
     else:
         inherited, creators_key = _inherit(environ), endpoint.key_id
         has_token = creators_key == key_id(environ.get(endpoint.key_env or "", "").strip())
-        if (spec.aws_profile or not has_token) and not find_spec("botocore"):
-            raise RoostError("invalid_input", NO_BOTOCORE)
+        if spec.aws_profile or not has_token:
+            extras.require("bedrock", "Bedrock without AWS_BEARER_TOKEN_BEDROCK")
     profile = spec.aws_profile or inherited.get("AWS_PROFILE", "default")
     if not profile.isprintable():
         raise RoostError("invalid_input", f"{profile[:80]!r} is not the name of an AWS profile")

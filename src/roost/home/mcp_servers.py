@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from roost.core import limits
+from roost.core import extras, limits
 from roost.core.credentials import looks_like_credential
 from roost.core.errors import RoostError
 from roost.core.extensions import Server
@@ -17,9 +17,11 @@ from roost.home.layout import AgentFiles, Home
 def check_mcp_config(spec: Spec, kept: Kept | None) -> None:
     path = spec.mcp_file
     try:
-        parse_servers(config := read_text(path) if path else spec.mcp_config or {})
+        servers = parse_servers(config := read_text(path) if path else spec.mcp_config or {})
     except ValueError as error:
         raise RoostError("invalid_input", f"mcp_config: {path}: {error}" if path else f"mcp_config: {error}") from None
+    if any(servers.values()):
+        extras.require("mcp", "mcp_config")
     if kept and path:
         kept.keep(path, str(config))
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from roost.core import extras
 from roost.core.errors import RoostError
 from roost.core.secrets import PASSWORD
 from roost.home.layout import Home
@@ -88,6 +89,7 @@ def _keeper(home: Home, index: Index | None, password: str | None) -> _InKeyring
 
 
 def carry_out(home: Home, order: Order) -> Answer:
+    extras.require("secrets", "the secret store")
     index = read_index(home)
     keeper = _keeper(home, index, order.password)
     names = index.names if index else ()

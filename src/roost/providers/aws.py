@@ -6,8 +6,10 @@ import time
 
 import msgspec
 
+from roost.core import extras
 from roost.core.environ import for_supervisor
-from roost.core.models import AWS_ACCESS_KEYS, NO_BOTOCORE, Aws, Endpoint
+from roost.core.errors import RoostError
+from roost.core.models import AWS_ACCESS_KEYS, Aws, Endpoint
 from roost.providers.aside import run_module
 from roost.providers.failure import Failure
 from roost.providers.keys import Key, Keyring
@@ -34,11 +36,13 @@ class Signer(msgspec.Struct, frozen=True):
 
     def _sign(self, url: str, body: bytes) -> dict[str, str]:
         try:
-            from botocore.auth import SigV4Auth
-            from botocore.awsrequest import AWSRequest
-            from botocore.credentials import Credentials
-        except ImportError:
-            raise Failure("authentication", NO_BOTOCORE) from None
+            extras.require("bedrock", "signing requests to Bedrock")
+        except RoostError as error:
+            raise Failure("authentication", error.message) from None
+        from botocore.auth import SigV4Auth
+        from botocore.awsrequest import AWSRequest
+        from botocore.credentials import Credentials
+
         access_key, secret, token = self.parts
         request = AWSRequest("POST", url, {"Content-Type": "application/json"}, body)
         SigV4Auth(Credentials(access_key, secret, token or None), "bedrock", self.region).add_auth(request)

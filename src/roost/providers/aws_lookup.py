@@ -6,7 +6,9 @@ import time
 
 import msgspec
 
-from roost.core.models import NO_BOTOCORE, Aws
+from roost.core import extras
+from roost.core.errors import RoostError
+from roost.core.models import Aws
 from roost.providers.aws import Found
 
 _KEEP_S = 600
@@ -16,11 +18,13 @@ _KEEP_BRIEFLY_S = 30  # those that would expire, or nearly, in the longer time
 def look_up(aws: Aws) -> Found:
     os.environ.update(aws.environ)  # before the import, which already reads HOME
     try:
-        from botocore import exceptions
-        from botocore.credentials import RefreshableCredentials
-        from botocore.session import Session
-    except ImportError:
-        return Found(problem=NO_BOTOCORE)
+        extras.require("bedrock", "finding AWS credentials")
+    except RoostError as error:
+        return Found(problem=error.message)
+    from botocore import exceptions
+    from botocore.credentials import RefreshableCredentials
+    from botocore.session import Session
+
     try:
         session = Session(profile=aws.profile)
         if aws.region:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from roost.blueprints.applying import with_given
 from roost.builtin.extensions import check_extensions
 from roost.core import environ as variables
-from roost.core import models
+from roost.core import extras, models
 from roost.core.config import Config
 from roost.core.errors import RoostError
 from roost.core.profiles import command_for, scope_of
@@ -277,6 +277,8 @@ class Settings:
         profile = self.profiles.get(command_for(spec.program or "", spec.kind, self.profiles)[1] or "")
         if spec.model and not (profile and profile.model_args and spec.kind == "terminal"):
             raise RoostError("invalid_input", "Roost cannot choose this program's model; use its own flags or config")
+        if fields.get("team"):
+            extras.require("mcp", "a team")
         if fields.get("team") and spec.kind == "terminal" and not (profile and profile.team_args):
             raise RoostError("invalid_input", "team: this program's profile has no team_args; add them, or use --acp")
         if old and "program" not in fields:

@@ -7,6 +7,7 @@ import sys
 import click
 
 from roost.client.blocking import Fleet
+from roost.core import extras
 from roost.core.errors import RoostError
 from roost.home.certificates import import_aiohttp_without_them
 
@@ -19,6 +20,7 @@ from roost.home.certificates import import_aiohttp_without_them
 )
 def top(group: str | None, everyone: bool, theme: str | None) -> int:
     """Watch and steer all agents in the terminal, those who need you first."""
+    extras.require("top", "`roost top`")
     if not (sys.stdin.isatty() and sys.stdout.isatty() and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
         raise RoostError("invalid_input", "top needs a terminal; `roost ls` and `roost events -f` do not")
     Fleet().requests()  # starts the supervisor, or says why it cannot be read, while the terminal is still the user's

@@ -10,11 +10,11 @@ import tarfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
 import roost
+from roost.core import extras
 from roost.core.pinned import PACKAGES_IN_IMAGE
 
 PYTHON = "/opt/roost/venv/bin/python"  # on nobody's PATH, so the agent's own Python sees nothing of Roost's
@@ -31,7 +31,8 @@ exit 1
 """
 
 _FLOORS = ("core", "home", "link", "worker", "workspaces")
-_NEEDED = ("msgspec", "psutil", "pyghostty", "agent-client-protocol", "mcp")
+_NEEDED = ("msgspec", "psutil", "pyghostty", "agent-client-protocol")
+_IN_WHOLE_IMAGE: tuple[extras.Extra, ...] = ("mcp", "secrets", "top")  # nobody can add them to it later
 
 _DOCKERFILE = """FROM {base}
 USER 0:0
@@ -62,7 +63,7 @@ python=$(cat python)
 "$python" -m venv --without-pip venv
 site=$(echo venv/lib/python*/site-packages)
 printf '/opt/roost/source\\n/opt/roost/packages\\n' >"$site/roost.pth"
-if ! venv/bin/python -B -c 'import msgspec, psutil, pyghostty, acp, mcp' 2>/dev/null; then
+if ! venv/bin/python -B -c "import msgspec, psutil, pyghostty, acp$(cat modules.txt)" 2>/dev/null; then
     rm -rf packages
     installer=$python
     "$python" -m pip --version || { "$python" -m venv installer && installer=installer/bin/python; }
@@ -139,7 +140,7 @@ def write_requirements(file: IO[bytes], base: str, requirements: Sequence[str]) 
 
 
 def tag_for(base_id: str, uid: int, gid: int, *, with_git: bool) -> str:
-    recipe = (base_id, uid, gid, with_git, _DOCKERFILE, _GIT, _DEPENDENCIES, _WORKER, _versions(_NEEDED), stamp())
+    recipe = (base_id, uid, gid, with_git, _DOCKERFILE, _GIT, _DEPENDENCIES, _WORKER, _versions(_needed()), stamp())
     return f"localhost/roost-worker:{hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]}"
 
 
@@ -151,8 +152,9 @@ def stamp() -> str:
 
 def write_context(file: IO[bytes], base: str, probed: str, uid: int, gid: int, *, with_git: bool) -> None:
     abi, _, python = probed.partition(" ")
-    texts = _steps(base, uid, gid, _NEEDED, _GIT * with_git) | {"dependencies/python": python}
-    _pack(file, texts, _source(_FLOORS), _NEEDED if abi == sysconfig.get_config_var("SOABI") else ())
+    needed = _needed()
+    texts = _steps(base, uid, gid, needed, _GIT * with_git) | {"dependencies/python": python}
+    _pack(file, texts, _source(_FLOORS), needed if abi == sysconfig.get_config_var("SOABI") else ())
 
 
 def write_whole_context(file: IO[bytes], base: str, uid: int) -> None:
@@ -175,9 +177,11 @@ def whole_source() -> Iterator[tuple[str, bytes]]:
 
 
 def _steps(base: str, uid: int, gid: int, needed: tuple[str, ...], first: str) -> dict[str, str]:
+    optional = (module for modules in extras.MODULES.values() for module in modules if module in needed)
     return {
         "Dockerfile": _DOCKERFILE.format(base=base),
         "dependencies/dependencies.sh": "set -e\n" + first + _DEPENDENCIES,
+        "dependencies/modules.txt": "".join(f", {module}" for module in optional),
         "dependencies/needed.txt": "\n".join(needed),
         "dependencies/versions.txt": _versions(needed),
         "worker/worker.sh": "set -e\n" + _WORKER.format(uid=uid, gid=gid),
@@ -221,14 +225,19 @@ def _versions(needed: tuple[str, ...]) -> str:
     return "".join(f"{name}=={each.version}\n" for name, each in sorted(_distributions(needed).items()))
 
 
+def _needed() -> tuple[str, ...]:
+    """A worker's image has the MCP client if this installation has it."""
+    return (*_NEEDED, "mcp") if extras.has("mcp") else _NEEDED
+
+
 def _all_needed() -> tuple[str, ...]:
     return tuple(re.split(r"[^\w.-]", line)[0] for line in _requirements())
 
 
 def _requirements() -> list[str]:
     """Roost's own, with Bedrock's client if that is installed here."""
-    lines = [line.partition("; extra ==") for line in metadata.requires("roost-agents") or ()]
-    return [line for line, _, extra in lines if not extra or ("bedrock" in extra and find_spec("botocore"))]
+    lines = [line for extra in (None, *_IN_WHOLE_IMAGE) for line in extras.requirements(extra)]
+    return lines + extras.requirements("bedrock") * extras.has("bedrock")
 
 
 @cache

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from roost.core.errors import RoostError
 from roost.core.extensions import CallFunction, CallServer, Findings, ListServers, LoadFiles, Request
 from roost.core.jobs import Job, Result, output_file
 from roost.worker.children import Children
@@ -32,7 +33,7 @@ class ExtensionJobs:
                 done = await self._serve(msgspec.json.decode(job.request, type=Request), job)
         except TimeoutError:
             done = Outcome(False, f"[timed out after {job.timeout:g} s]")
-        except Failed as failure:
+        except (Failed, RoostError) as failure:
             done = Outcome(False, str(failure))
         if isinstance(done, Findings):
             return Result(job.id, True, "", answer=msgspec.json.encode(done))
@@ -54,6 +55,9 @@ class ExtensionJobs:
                 return await self._mcp().call(request, job)
 
     def _mcp(self) -> "Servers":
+        from roost.core import extras
+
+        extras.require("mcp", "an MCP server")
         from roost.worker.extensions.servers import Servers
 
         self._servers = self._servers or Servers(self._children)

@@ -6,7 +6,7 @@ import time
 import traceback
 from collections import deque
 
-from roost.core import limits
+from roost.core import extras, limits
 from roost.core.background import Background
 from roost.core.errors import RoostError
 from roost.core.events import MessageEnded
@@ -108,11 +108,13 @@ class Host:
                 self._session.close()
             try:
                 self._session = self._session_for(opening)
-            except (ImportError, OSError) as error:  # its library does not load here, or there is no terminal to be had
+            except (ImportError, OSError, RoostError) as error:  # a library does not load here, or there is no terminal
                 self._session = Unstartable(f"cannot host a program of the kind {opening.kind}: {error}", self._outbox)
         self._outbox.confirm(opening, started=start)
 
     def _session_for(self, opening: Open) -> Session:
+        if opening.team:
+            extras.require("mcp", "a team")
         # Each kind is heavy to import, and a worker needs only one.
         if opening.kind == "python":
             from roost.worker.python.session import PythonSession

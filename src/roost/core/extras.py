@@ -1,0 +1,54 @@
+"""The parts that a base install leaves out, and the command that adds one to this very installation."""
+
+import os
+import re
+import shlex
+import sys
+from importlib.util import find_spec
+from typing import Literal
+
+from roost.core.errors import RoostError
+
+DISTRIBUTION = "roost-agents"
+
+Extra = Literal["mcp", "secrets", "top", "bedrock"]
+MODULES: dict[Extra, tuple[str, ...]] = {
+    "mcp": ("mcp",),
+    "secrets": ("cryptography", "keyring"),
+    "top": ("textual",),
+    "bedrock": ("botocore",),
+}
+
+
+def has(extra: Extra) -> bool:
+    return all(find_spec(module) for module in MODULES[extra])
+
+
+def require(extra: Extra, purpose: str) -> None:
+    if not has(extra):
+        raise RoostError("missing_extra", f"{purpose} needs the extra {DISTRIBUTION}[{extra}]; {advice(extra)}")
+
+
+def advice(*extras: Extra) -> str:
+    """It names the packages, not Roost, whose wheel may be gone by now and whose branch may have moved on."""
+    from importlib import metadata
+
+    try:
+        installer = metadata.distribution(DISTRIBUTION).read_text("INSTALLER") or ""
+    except metadata.PackageNotFoundError:  # an image holds a copy of the source
+        return "this image lacks it: run the command that `roost doctor` gives outside it, then start a new container"
+    if os.path.exists(f"{sys.prefix}/pipx_metadata.json"):
+        command = ["pipx", "inject", os.path.basename(sys.prefix)]
+    elif installer.strip() == "uv":
+        command = ["uv", "pip", "install", "--python", sys.executable]
+    else:
+        command = [sys.executable, "-m", "pip", "install"]
+    return f"install it with: {shlex.join([*command, *(line for extra in extras for line in requirements(extra))])}"
+
+
+def requirements(extra: Extra | None) -> list[str]:
+    """What pyproject.toml lists for an extra, or for the base install."""
+    from importlib import metadata
+
+    lines = [re.split(r"\s*;\s*extra\s*==\s*", line) for line in metadata.requires(DISTRIBUTION) or ()]
+    return [line for line, *marker in lines if (marker[0].strip("'\"") if marker else None) == extra]
