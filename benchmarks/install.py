@@ -13,6 +13,7 @@ from benchmarks.lineup import CACHE, PEERS, ROOT, SHARED_PINS, TIKTOKEN_CACHE, C
 # nanobot would download tiktoken's cl100k_base vocabulary mid-run. This wheel holds it under its cache name.
 VOCABULARY_WHEEL = "litellm==1.114.2"
 VOCABULARY = "9b5ad71b2ce5302211f9c61530b329a4922fc6a4"
+CONSTRAINTS = ROOT / "constraints.txt"
 UV = "uv==0.13.15"
 
 

@@ -191,7 +191,7 @@ def test_the_region_and_the_extra_are_checked_at_once(tmp_path, monkeypatch):
 
     monkeypatch.setitem(sys.modules, "botocore", None)
     assert endpoint(both | {"AWS_BEARER_TOKEN_BEDROCK": "dummy"}).key_id
-    with pytest.raises(RoostError, match=r"\[bedrock\] @ git\+URL"):
+    with pytest.raises(RoostError, match=r"\[bedrock\]; install it with: .* 'botocore>="):
         endpoint(both | ACCESS_KEYS)
 
 
