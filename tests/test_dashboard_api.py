@@ -1,5 +1,7 @@
 """What the dashboard stands on: its port, signing in, and the routes that it reads."""
 
+import contextlib
+import http.client
 import json
 import re
 import socket
@@ -76,6 +78,24 @@ def test_the_page_is_served_under_a_strict_policy_and_nothing_else_is(roost, bro
             assert response.status == 200 and "immutable" in response.headers["Cache-Control"]
     for address in ("/web/../__init__.py", "/web/%2e%2e/__init__.py", "/web//etc/passwd", "/web/jsconfig.json"):
         assert browser("GET", address)[0] == 404
+
+
+def test_turning_the_port_off_ends_what_a_token_has_open_there(roost):
+    link = roost.fleet.web(port=0)
+    bearer = {"Authorization": f"Bearer {roost.fleet.add_token('script', 'full').token}"}
+    kept_alive = http.client.HTTPConnection(urlsplit(link).netloc, timeout=20)
+
+    def ask():
+        kept_alive.request("GET", "/api/token", headers=bearer)
+        return json.load(kept_alive.getresponse())["name"]
+
+    with Http(link).open("GET", "/api/events", None, bearer) as stream, contextlib.closing(kept_alive):
+        assert ask() == "script"
+        assert Http(link)("DELETE", "/api/web", None, bearer)[0] == 200
+        with pytest.raises(http.client.IncompleteRead):
+            stream.read()
+        with pytest.raises(ConnectionError):
+            ask()
 
 
 @pytest.mark.heavy

@@ -17,9 +17,15 @@ USUAL_PORT = 7412  # a browser's sign-in and a bookmark hold for one port
 
 
 class Loopback:
-    def __init__(self, supervisor: Supervisor, serve: Callable[[Listener], Awaitable[web.AppRunner]]) -> None:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        serve: Callable[[Listener], Awaitable[web.AppRunner]],
+        withdraw: Callable[[web.AppRunner], Awaitable[None]],
+    ) -> None:
         self._supervisor = supervisor
         self._serve = serve
+        self._withdraw = withdraw
         self._marker = Path(supervisor.home.web_marker)
         self._runner: web.AppRunner | None = None
         self._changing = asyncio.Lock()
@@ -44,8 +50,8 @@ class Loopback:
         async with self._changing:
             await asyncio.to_thread(self._marker.unlink, missing_ok=True)
             runner, self._runner, self._supervisor.web_url = self._runner, None, None
-            for site in list(runner.sites) if runner else ():
-                await site.stop()
+            if runner:
+                await self._withdraw(runner)
 
     def _bind(self, port: int | None) -> Listener:
         home, listener = self._supervisor.home, None

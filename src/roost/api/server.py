@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from roost.api.listener import Listener
     from roost.api.loopback import Loopback
 
+_READERS = web.AppKey("readers", set[asyncio.Task[Any]])  # the requests of one listener that change nothing
+
 log = logging.getLogger(__name__)
 
 
@@ -37,7 +39,6 @@ class Server:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._changes: set[asyncio.Task[Any]] = set()
-        self._readers: set[asyncio.Task[Any]] = set()
         self._runners: list[web.AppRunner] = []
 
     async def start(self) -> None:
@@ -59,10 +60,8 @@ class Server:
 
     async def close(self) -> None:
         """Changes that were accepted are finished. Waiting clients are cut off, and find the next supervisor."""
-        for site in [site for runner in self._runners for site in runner.sites]:
-            await site.stop()
-        for reader in self._readers:
-            reader.cancel()
+        for runner in list(self._runners):
+            await _stop_listening(runner)
         await asyncio.gather(*self._changes, return_exceptions=True)
         await asyncio.gather(*(runner.cleanup() for runner in self._runners))
 
@@ -70,15 +69,21 @@ class Server:
     def _loopback(self) -> "Loopback":
         from roost.api.loopback import Loopback
 
-        return Loopback(self._supervisor, self._serve)
+        return Loopback(self._supervisor, self._serve, self._withdraw)
 
     async def _serve(self, listener: "Listener") -> web.AppRunner:
         runner = await self._runner(listener.hosts)
         await web.SockSite(runner, listener.port, ssl_context=listener.tls, backlog=1024).start()
         return runner
 
+    async def _withdraw(self, runner: web.AppRunner) -> None:
+        self._runners.remove(runner)
+        await _stop_listening(runner)
+        _tracked(asyncio.create_task(runner.cleanup()), self._changes)  # it may wait for the request that asks for it
+
     async def _runner(self, hosts: Collection[str] | None) -> web.AppRunner:
         app = web.Application(client_max_size=limits.HTTP_BODY_BYTES, middlewares=[_errors_as_json])
+        app[_READERS] = set()
         for route in ROUTES:
             app.router.add_route(route.method, route.path, partial(self._handle, route, hosts))
         if hosts is not None:
@@ -114,7 +119,7 @@ class Server:
             response = _json(await asyncio.shield(_tracked(asyncio.ensure_future(work), self._changes)), route.status)
             cookie.put_in(response, request)
             return response
-        with tokens.in_use(caller, _tracked(asyncio.current_task(), self._readers).cancel):
+        with tokens.in_use(caller, _tracked(asyncio.current_task(), request.app[_READERS]).cancel):
             answer = await work
             if route.is_stream:
                 return await serve_stream(request, answer)
@@ -126,6 +131,13 @@ class Server:
             part, headers = arguments["page"].of(answer, request.rel_url)
             return _json(part, route.status, headers)
         return _json(answer, route.status)
+
+
+async def _stop_listening(runner: web.AppRunner) -> None:
+    for site in list(runner.sites):
+        await site.stop()
+    for reader in runner.app[_READERS]:
+        reader.cancel()
 
 
 def _tracked(task: Any, tasks: set[asyncio.Task[Any]]) -> Any:
