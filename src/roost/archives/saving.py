@@ -18,6 +18,7 @@ from roost.core import events as e
 from roost.core import limits
 from roost.core.background import to_the_end
 from roost.core.errors import RoostError
+from roost.core.paths import holds
 from roost.core.snapshots import Snapshot
 from roost.core.spec import is_inline
 from roost.home.exposure import check_unexposed
@@ -28,7 +29,6 @@ from roost.store.rows import AgentRow, EventRow
 from roost.store.store import Store
 from roost.workspaces import portable
 from roost.workspaces.git import GitMissing
-from roost.workspaces.places import is_within
 
 
 class Saving:
@@ -37,7 +37,7 @@ class Saving:
         self._setup = setup = agent.setup
         self._files = home.files(agent.id, setup.spec.data_dir, setup.parents_data)
         self._top = setup.tree.path if setup.tree else setup.root or setup.spec.dir or ""
-        if is_within(self._top, self._files.workspace):  # a restored agent may work in a folder of its own workspace
+        if holds(self._files.workspace, self._top):  # a restored agent may work in a folder of its own workspace
             self._top = self._files.workspace
         self._copied = setup.tree.copied if setup.tree else ()
         private = {home.path, self._files.data_dir, *(f"{self._top}/{name}" for name in self._copied)}
@@ -97,7 +97,7 @@ class Saving:
             *spec.tool_files,
             *spec.skills,
         ):
-            if is_within(os.path.realpath(file), os.path.realpath(place)):
+            if holds(os.path.realpath(place), os.path.realpath(file)):
                 raise RoostError(
                     "invalid_input", f"{file} is inside {place}, which is archived; name a file outside it"
                 )
@@ -131,7 +131,7 @@ class Saving:
                 self._listing.remarks["secrets are masked in"].append("mcp_config")
         for path in (*paths, f"{self._top}/.mcp.json"):
             with contextlib.suppress(ValueError, FileNotFoundError):
-                masker.mcp_config(read_text(path, within=self._top if is_within(path, self._top) else None))
+                masker.mcp_config(read_text(path, within=self._top if holds(self._top, path) else None))
         return fields
 
     async def _list_blueprint(self, spec: dict[str, Any]) -> format.Origin | None:
@@ -170,7 +170,7 @@ class Saving:
         if folder.startswith("skills") and os.path.basename(path).lower() == "skill.md":
             path = os.path.dirname(path)
         name = f"{format.NAMED}/{folder}/{os.path.basename(path)}"
-        if is_within(path, self._top) and not _below(self._top, path).startswith("../"):
+        if holds(self._top, path) and not _below(self._top, path).startswith("../"):
             source = self._top, _below(self._top, path)
         else:  # the user named it, and so any link on the way
             source = os.path.split(await asyncio.to_thread(os.path.realpath, path))

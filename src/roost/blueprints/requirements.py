@@ -1,13 +1,11 @@
 """Installs Python requirements in a folder of their own, or finds that Roost's own Python lacks them."""
 
 import asyncio
-import contextlib
 import glob
 import os
 import re
 import shlex
 import shutil
-import signal
 import sys
 import sysconfig
 import zipfile
@@ -29,6 +27,7 @@ from roost.core.environ import for_programs
 from roost.core.errors import Code, RoostError
 from roost.core.names import new_id
 from roost.home.layout import file_error
+from roost.providers import subprocesses
 
 _FOR_INSTALLERS = ("PIP_", "UV_", "NETRC", "REQUESTS_CA_BUNDLE", "SSH_AUTH_SOCK")
 _LAST_LINES = 8
@@ -134,25 +133,14 @@ def _pips() -> Iterator[list[str]]:
 
 
 async def _run(command: list[str], directory: str, environ: Mapping[str, str]) -> None:
-    process = await asyncio.create_subprocess_exec(
-        *command,
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.STDOUT,
-        cwd=directory,
-        env=environ,
-        start_new_session=True,
-    )
+    process = await subprocesses.start(command, environ, cwd=directory, stderr=asyncio.subprocess.STDOUT)
     try:
         output, _ = await asyncio.wait_for(process.communicate(), limits.INSTALL_S)
     except TimeoutError:
         problem = f"installing the blueprint's requirements took over {limits.INSTALL_S} s"
         raise RoostError("timed_out", f"{problem}; check the package index, and try again") from None
     finally:
-        if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            await to_the_end(process.wait())
+        await subprocesses.end(process)
     if process.returncode:
         last = "\n".join(output.decode(errors="replace").strip().splitlines()[-_LAST_LINES:])
         said = without_credentials(last[-10_000:])[-1500:]

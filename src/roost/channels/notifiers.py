@@ -1,11 +1,10 @@
 """The targets that only take notices: the desktop, ntfy, a webhook and a command. Each raises Trouble."""
 
 import asyncio
-import contextlib
 import hmac
 import html
 import os
-import signal
+import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -17,6 +16,7 @@ from roost.channels.protocol import Notice, Trouble
 from roost.core import limits
 from roost.core.outlets import Target
 from roost.core.text import clipped, one_line, printable
+from roost.providers import subprocesses
 
 # Not the user's PATH, which may lead into a directory that an isolated agent can write.
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/opt/homebrew/bin"
@@ -73,15 +73,7 @@ def _check(answer: Answer) -> None:
 
 async def _run(argv: Sequence[str], environ: Mapping[str, str], given: bytes) -> None:
     try:
-        process = await asyncio.create_subprocess_exec(
-            *argv,
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.DEVNULL,
-            stderr=asyncio.subprocess.PIPE,
-            cwd="/",
-            env=environ,
-            start_new_session=True,
-        )
+        process = await subprocesses.start(argv, environ, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
     except OSError as error:
         raise Trouble(f"cannot run {argv[0]} ({error.strerror}); install it, or give its directory as path") from None
     assert process.stdin and process.stderr
@@ -97,9 +89,7 @@ async def _run(argv: Sequence[str], environ: Mapping[str, str], given: bytes) ->
         if process.returncode is None:  # else it has only left something in the background
             raise Trouble(f"it took more than {limits.POST_S} s") from None
     finally:
-        if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+        await subprocesses.end(process)
     if process.returncode:
         last_line = said.decode(errors="replace").strip().rpartition("\n")[2]
         raise Trouble(f"exit code {process.returncode}: {one_line(last_line, 2000)}".removesuffix(": "))

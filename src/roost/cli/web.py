@@ -26,14 +26,13 @@ def web(port: int | None, url: str | None, launch: bool | None, off: bool, as_js
     if off:
         fleet.close_web()
         report({"url": None}, as_json, lambda _: say("the dashboard is off"))
-    elif as_json:
-        report({"url": fleet.web(port=port, url=url)}, as_json, lambda _: None)
     else:
-        open_dashboard(fleet, launch=not url if launch is None else launch, port=port, url=url)
+        link = fleet.web(port=port, url=url)
+        report({"url": link}, as_json, lambda _: offer_link(link, launch=not url if launch is None else launch))
 
 
-def open_dashboard(fleet: Fleet, *, launch: bool, port: int | None = None, url: str | None = None) -> None:
-    say(link := fleet.web(port=port, url=url))
+def offer_link(link: str, *, launch: bool) -> None:
+    say(link)
     lead = "Opening it in your browser. The link" if launch and _launch(link) else "Open this link. It"
     output.remark(f"{lead} signs one browser in, within {limits.SIGN_IN_CODE_S // 60} minutes.", dim=True)
 

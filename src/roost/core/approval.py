@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
 from roost.core.errors import RoostError
+from roost.core.paths import holds
 from roost.core.shell import simple_commands
 from roost.core.tools import TOOLS, Cron, EditFile, Exec, FileTool, Spawn, Tool, WebFetch, name_of
 
@@ -54,10 +55,10 @@ def judge(tool: Tool, *, mode: str, allow: Iterable[str], places: Places) -> Ver
     if isinstance(tool, FileTool):
         changeable = places.editable if isinstance(tool, EditFile) else places.creatable
         free = (places.workspace, *places.readable) if tool.effect == "read" else changeable
-        if any(_parts_below(place, tool.path) is not None for place in free):
+        if any(holds(place, tool.path) for place in free):
             return "allow"
         inside = _parts_below(places.workspace, tool.path)
-        is_run = any(_parts_below(place.lower(), tool.path.lower()) is not None for place in places.guarded)
+        is_run = any(holds(place.lower(), tool.path.lower()) for place in places.guarded)
         if inside is not None and not is_run and not _is_guarded(inside, _parts_below(places.workspace, places.home)):
             return "allow"
     return "allow" if _covered(tool, allow) else "ask"
@@ -85,8 +86,7 @@ def _is_guarded(path: list[str], home: list[str] | None) -> bool:
 
 
 def _parts_below(directory: str, path: str) -> list[str] | None:
-    prefix = directory.rstrip("/") + "/"
-    return path[len(prefix) :].split("/") if (path + "/").startswith(prefix) else None
+    return path[len(directory.rstrip("/")) + 1 :].split("/") if holds(directory, path) else None
 
 
 def _subject(tool: Tool) -> str:

@@ -8,7 +8,7 @@ import msgspec
 
 from roost.core.errors import RoostError
 from roost.core.parsing import check_keys, parse
-from roost.core.spec import IMAGE_PATTERN, seconds
+from roost.core.spec import IMAGE_PATTERN, with_time_limit
 
 USER = 60999  # the uid and gid of every worker in a pod
 
@@ -40,11 +40,7 @@ class KubernetesConfig(msgspec.Struct, frozen=True, omit_defaults=True):
 def parse_kubernetes(table: object) -> KubernetesConfig:
     if not isinstance(table, Mapping):
         raise RoostError("invalid_input", "it must be a table")
-    if "start_timeout" in table:
-        table = {**table, "start_timeout": seconds(table["start_timeout"], "start_timeout")}
-    config = parse(table, KubernetesConfig)
-    if not config.start_timeout:
-        raise RoostError("invalid_input", "start_timeout: must be more than 0")
+    config = parse(with_time_limit(table, "start_timeout"), KubernetesConfig)
     if config.namespace and not is_namespace(config.namespace):
         raise RoostError("invalid_input", "namespace: use up to 63 lower-case letters, digits and '-'")
     if config.image and not re.fullmatch(IMAGE_PATTERN, config.image, re.ASCII):

@@ -146,6 +146,15 @@ def seconds(value: object, what: str) -> float:
     return total
 
 
+def with_time_limit(table: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    """`table`, with the duration under that name in seconds, if it has one."""
+    if name not in table:
+        return table
+    if not (limit := seconds(table[name], name)):
+        raise RoostError("invalid_input", f"{name}: must be more than 0")
+    return {**table, name: limit}
+
+
 def with_paths(fields: Mapping[str, Any], convert: Callable[[str], str]) -> dict[str, Any]:
     """`fields` with every path in them converted. A value of the wrong type is left for `change` to refuse."""
 

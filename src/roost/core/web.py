@@ -8,7 +8,7 @@ import msgspec
 from roost.core.errors import RoostError
 from roost.core.models import Provider, check_url
 from roost.core.parsing import parse
-from roost.core.spec import seconds
+from roost.core.spec import with_time_limit
 
 BRAVE_KEY = "BRAVE_API_KEY"
 
@@ -28,11 +28,7 @@ class WebConfig(msgspec.Struct, frozen=True):
 def parse_web(table: Mapping[str, Any]) -> WebConfig:
     if not isinstance(table, Mapping):
         raise RoostError("invalid_input", "web must be a table; put its keys under the heading [web]")
-    if "timeout" in table:
-        table = {**table, "timeout": seconds(table["timeout"], "timeout")}
-    config = parse(table, WebConfig)
-    if not config.timeout:
-        raise RoostError("invalid_input", "timeout: must be more than 0")
+    config = parse(with_time_limit(table, "timeout"), WebConfig)
     for name in table.keys() & {"searxng_url", "brave_url"}:
         check_url(getattr(config, name), name)
     if isinstance(config.allow_private, tuple):

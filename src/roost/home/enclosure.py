@@ -16,6 +16,7 @@ import msgspec
 from roost.core.classes import ClassName
 from roost.core.docker import DockerConfig
 from roost.core.errors import RoostError
+from roost.core.paths import holds
 from roost.core.plans import Container, Mount
 from roost.core.setup import Setup
 from roost.home.kept import Kept
@@ -208,7 +209,3 @@ def _files(home: Home, agent_id: str, setup: Setup) -> AgentFiles:
 def _root(setup: Setup) -> str:
     assert setup.root
     return setup.root
-
-
-def holds(directory: str, path: str) -> bool:
-    return f"{path}/".startswith(directory.rstrip("/") + "/")

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from roost.core import limits
 from roost.core.errors import RoostError
+from roost.core.paths import holds
 from roost.core.plans import Borrowed, Mount
 from roost.core.setup import Setup
-from roost.home.enclosure import holds, shown_to
+from roost.home.enclosure import shown_to
 from roost.home.layout import Home, instructions_from
 from roost.home.syncing import sync
 from roost.link import pieces

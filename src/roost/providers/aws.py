@@ -10,9 +10,9 @@ from roost.core import extras
 from roost.core.environ import for_supervisor
 from roost.core.errors import RoostError
 from roost.core.models import AWS_ACCESS_KEYS, Aws, Endpoint
-from roost.providers.aside import run_module
 from roost.providers.failure import Failure
 from roost.providers.keys import Key, Keyring
+from roost.providers.subprocesses import run_module
 
 _TIME_LIMIT_S = 60.0
 

@@ -10,7 +10,7 @@ import msgspec
 
 from roost.core.environ import for_worker
 from roost.core.models import BEDROCK_URL, PROVIDERS, Endpoint, Listing
-from roost.providers.aside import run_module
+from roost.providers.subprocesses import run_module
 
 __all__ = ["Catalog", "Listing"]
 

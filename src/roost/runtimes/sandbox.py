@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterator
 
 from roost.core.errors import Obstacle
+from roost.core.paths import holds
 from roost.core.plans import Plan
-from roost.home.enclosure import holds, installation
+from roost.home.enclosure import installation
 
 # Only these, so that no socket under /run, /var or /tmp, and nobody's home, can be reached.
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store", "/sys")

@@ -20,9 +20,9 @@ from roost.core.setup import Setup
 from roost.core.text import one_line
 from roost.home.layout import Home
 from roost.home.secrets_file import Answer, Entry, Index, Order, path_of, read_index
-from roost.providers.aside import run_module
 from roost.providers.aws import Signers
 from roost.providers.keys import Key, Keyring
+from roost.providers.subprocesses import run_module
 from roost.store.store import Store
 from roost.supervisor.messages import posting
 from roost.supervisor.settings import Environ, Settings

@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 
 from roost.core import limits
 from roost.core.errors import RoostError
+from roost.core.paths import holds
 from roost.workspaces.git import shown, some
-from roost.workspaces.places import is_within
 
 MOST_SEARCHED = 500_000
 _FIX = "use narrower patterns, and a setup command for the rest"
@@ -50,7 +50,7 @@ def copy_files(source: str, destination: str, names: Sequence[str]) -> list[str]
     copied, size = [], 0
     for name in names:
         old, new = os.path.realpath(os.path.join(source, name)), os.path.join(destination, name)
-        if is_within(old, source) and os.path.isfile(old) and os.path.realpath(new) == new and not os.path.lexists(new):
+        if holds(source, old) and os.path.isfile(old) and os.path.realpath(new) == new and not os.path.lexists(new):
             size += os.path.getsize(old)
             limits.check_size("what the copy patterns match", size, limits.COPIED_BYTES, _FIX)
             os.makedirs(os.path.dirname(new), exist_ok=True)

@@ -161,10 +161,6 @@ def _open_up(folder: str, within: int | None) -> None:
             os.chmod(folder, 0o700, dir_fd=within, follow_symlinks=False)
 
 
-def is_within(path: str, top: str) -> bool:
-    return os.path.commonpath([path, top]) == top
-
-
 def _belongs_to(entry: str, path: str) -> bool:
     pointer = read_note(os.path.join(entry, "gitdir"))
     return bool(pointer) and os.path.realpath(os.path.dirname(os.path.join(entry, pointer))) == os.path.realpath(path)

@@ -5,7 +5,6 @@ import codecs
 import contextlib
 import os
 import re
-import sys
 from typing import NamedTuple
 
 from roost.builtin.web.client import Response, WebError
@@ -13,6 +12,7 @@ from roost.core import environ, limits
 from roost.core.images import media_type_of
 from roost.core.limits import KIB, MIB
 from roost.core.text import one_line, sniff
+from roost.providers.subprocesses import run_module
 
 _TEXT_TYPE = re.compile(r"^text/|[/+](json|xml|javascript)$")
 _HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", re.I)
@@ -83,27 +83,13 @@ def _text_of(response: Response) -> str | None:
 
 async def _markdown(html: str, url: str, timeout: float) -> str:
     """In a process of its own, since a large page takes seconds and hundreds of megabytes."""
+    page = f"{url}\n{html}".encode(errors="replace")
     try:
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "roost.builtin.web.markdown", str(timeout)),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
-            cwd="/",
-            env=environ.for_worker(os.environ),
+        markdown = await run_module(
+            "roost.builtin.web.markdown", [str(timeout)], environ.for_worker(os.environ), timeout, page
         )
-    except OSError as error:
-        raise WebError(f"Cannot start the conversion of {url} to Markdown: {error}") from None
-    try:
-        async with asyncio.timeout(timeout):
-            markdown, errors = await process.communicate(f"{url}\n{html}".encode(errors="replace"))
     except TimeoutError:
         raise WebError(f"{url} could not be turned into Markdown within {timeout:g} s.") from None
-    finally:
-        if process.returncode is None:
-            process.kill()
-            await process.communicate()
-    if process.returncode:
-        cause = errors.decode(errors="replace").strip().rpartition("\n")[2] or f"exit code {process.returncode}"
-        raise WebError(f"{url} could not be turned into Markdown: {cause}")
+    except OSError as error:
+        raise WebError(f"{url} could not be turned into Markdown: {error}") from None
     return markdown.decode(errors="replace")

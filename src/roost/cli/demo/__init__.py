@@ -103,7 +103,7 @@ def demo(model: str | None, web: bool, no_open: bool) -> int:
 
 def _explore(*, launch: bool) -> None:
     from roost.cli.demo.showcase import LIVELY_MINUTES, showcase
-    from roost.cli.web import open_dashboard
+    from roost.cli.web import offer_link
 
     def leave(*_: object) -> None:
         for number in endings:
@@ -119,7 +119,7 @@ def _explore(*, launch: bool) -> None:
         tempfile.TemporaryDirectory(prefix="roost-demo-") as scratch,
         showcase(Path(scratch)) as fleet,
     ):
-        open_dashboard(fleet, launch=launch, port=0)  # the usual port is for the real fleet
+        offer_link(fleet.web(port=0), launch=launch)  # the usual port is for the real fleet
         output.remark(_GUIDE.format(home=shlex.quote(f"{scratch}/home"), minutes=LIVELY_MINUTES))
         while True:
             time.sleep(3600)

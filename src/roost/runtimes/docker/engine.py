@@ -5,7 +5,6 @@ import contextlib
 import os
 import re
 import shutil
-import signal
 import sys
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -16,6 +15,7 @@ import msgspec
 
 from roost.core.docker import DockerConfig
 from roost.core.errors import Obstacle
+from roost.providers import subprocesses
 
 _ANSWER_S = 60.0
 _LAST_LINES = 15
@@ -112,24 +112,13 @@ class Engine(msgspec.Struct, frozen=True):
         self, arguments: tuple[str, ...], stdin: IO[bytes] | int, stderr: int
     ) -> AsyncIterator[asyncio.subprocess.Process]:
         try:
-            client = await asyncio.create_subprocess_exec(
-                *(self.command, *arguments),
-                stdin=stdin,
-                stdout=PIPE,
-                stderr=stderr,
-                env=self.environ,
-                cwd="/",
-                start_new_session=True,
-            )
+            client = await subprocesses.start((self.command, *arguments), self.environ, stdin=stdin, stderr=stderr)
         except OSError as error:
             raise Obstacle(f"cannot run {self.command}: {error.strerror}; install it again") from None
         try:
             yield client
         finally:
-            if client.returncode is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(client.pid, signal.SIGKILL)  # with its plugins
-                await client.wait()
+            await subprocesses.end(client)
 
     def _check_reached(self, complaint: str) -> None:
         said = complaint.lower()

@@ -15,7 +15,7 @@ import msgspec
 from roost.core.environ import for_programs
 from roost.core.errors import Obstacle
 from roost.core.text import one_line
-from roost.providers.aside import run_program
+from roost.providers.subprocesses import run_program
 from roost.providers.transport import proxy_for
 from roost.runtimes.kubernetes.kubeconfig import Cluster, Place, Plugin, User, look_up
 

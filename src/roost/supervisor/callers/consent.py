@@ -14,10 +14,10 @@ from roost.core.environ import KEY_MASK
 from roost.core.extensions import Server
 from roost.core.mcp_variables import variables_of
 from roost.core.names import new_id
+from roost.core.paths import holds
 from roost.core.setup import Setup
 from roost.core.spec import Spec
 from roost.core.text import clipped
-from roost.home.enclosure import holds
 from roost.home.files import read_text
 from roost.home.kept import Kept
 from roost.home.layout import Home

@@ -13,9 +13,9 @@ from typing import Any
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.mcp_config import parse_servers
+from roost.core.paths import holds
 from roost.core.spec import is_inline
 from roost.home import attachments
-from roost.home.enclosure import holds
 from roost.home.files import read_text
 from roost.home.layout import Home
 from roost.home.tool_files import check_tool_files

@@ -1,0 +1,6 @@
+"""Paths as text. Nothing here looks at a disk, so links and `..` must be resolved first."""
+
+
+def holds(directory: str, path: str) -> bool:
+    """Whether `path` is `directory`, or lies below it."""
+    return f"{path}/".startswith(directory.rstrip("/") + "/")
