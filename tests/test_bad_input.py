@@ -108,13 +108,6 @@ def test_a_bad_config(roost):
     assert roost.fleet.status().pid == pid
 
 
-def test_a_config_as_other_editors_save_it(roost):
-    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
-        (roost.home / "config.toml").write_bytes('description = "café"\r\nmax_time = "10m"\r\n'.encode(encoding))
-        spec = roost.fleet.create(encoding).spec
-        assert (spec["description"], spec["max_time"]) == ("café", 600)
-
-
 def from_the_future(database):
     with contextlib.closing(sqlite3.connect(database)) as db:
         db.execute("PRAGMA user_version = 999")

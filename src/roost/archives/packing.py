@@ -70,12 +70,12 @@ class Packer:
             self._add(tar, entry.name, masked, 0o755 if entry.mode & stat.S_IXUSR else 0o644)
 
     def _without_credentials(self, source: IO[bytes]) -> IO[bytes]:
-        data = source.read(limits.CONFIG_BYTES + 1)
-        source.seek(0)
         try:
-            config = text.decode(data) if len(data) <= limits.CONFIG_BYTES else ""
+            config = text.read(source)
         except ValueError:
             return source
+        finally:
+            source.seek(0)
         cleaned = self._masker.text(self._masker.mcp_config(config))
         return source if cleaned == config else io.BytesIO(cleaned.encode())
 

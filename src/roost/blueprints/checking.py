@@ -13,13 +13,14 @@ from roost.blueprints.bundle import Bundle
 from roost.blueprints.manifest import inside, is_wheel
 from roost.blueprints.placeholders import names_in
 from roost.blueprints.requirements import urls_of
-from roost.core import limits, text
+from roost.core import limits
 from roost.core.blueprints import without_credentials
 from roost.core.classes import ClassName
 from roost.core.credentials import looks_like_credential
 from roost.core.errors import RoostError
 from roost.core.mcp_config import parse_servers
 from roost.core.spec import BUILTIN_FIELDS, Spec, change
+from roost.home.files import read_text
 from roost.home.skills import check_skills
 from roost.home.tool_files import check_tool_files
 
@@ -94,8 +95,7 @@ def _check_requirement(folder: str, line: str) -> None:
 
 def _parse(path: str) -> ast.Module:
     try:
-        with open(path, "rb") as file:
-            tree = ast.parse(text.decode(file.read()), path)
+        tree = ast.parse(read_text(path), path)
         compile(tree, path, "exec", dont_inherit=True)
     except SyntaxError as error:
         raise RoostError("invalid_input", f"{path}: line {error.lineno or 1}: {error.msg}") from None

@@ -10,7 +10,7 @@ from roost.blueprints.manifest import Blueprint, read_blueprint
 from roost.blueprints.sources import Found
 from roost.core import limits
 from roost.core.background import to_the_end
-from roost.core.blueprints import MANIFEST, has_manifest
+from roost.core.blueprints import MANIFEST, manifest_in
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.public_id import PublicId
@@ -61,7 +61,7 @@ async def gather_from(places: Sequence[str], scratch: str) -> Bundle:
 def _take(found: Found, scratch: str) -> Blueprint:
     """Blocks. What is hashed and checked is the copy, which nobody else can change meanwhile."""
     with blamed(found.origin, copy := f"{scratch}/{new_id('copy')}"):
-        if not has_manifest(found.folder):
+        if not manifest_in(found.folder):
             raise RoostError("invalid_input", f"it has no {MANIFEST}; `roost blueprint new` writes one")
         folders.copy(found.folder, copy)
         blueprint = read_blueprint(copy, folders.digest_of(copy, folders.files_in(copy)))

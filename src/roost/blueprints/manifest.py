@@ -7,13 +7,13 @@ import msgspec
 
 from roost.blueprints.params import Declared, declare
 from roost.blueprints.placeholders import names_in
-from roost.core.blueprints import MANIFEST
+from roost.core.blueprints import MANIFEST, manifest_in
 from roost.core.errors import RoostError
 from roost.core.mcp_config import server_entries
 from roost.core.parsing import check_keys, parse
 from roost.core.public_id import LATEST, PublicId
 from roost.core.spec import Spec, is_inline
-from roost.home.files import parse_toml, read_text
+from roost.home.files import misnamed, parse_toml, read_text
 
 FILE_LISTS = ("tool_files", "skills")
 _FOR_THE_CREATOR = ("blueprint", "params", "dir", "data_dir", "worktree", "base", "branch", "mounts")
@@ -46,7 +46,7 @@ class Blueprint(msgspec.Struct, frozen=True, kw_only=True):
 
 def read_blueprint(folder: str, digest: str) -> Blueprint:
     try:
-        table = parse_toml(read_text(f"{folder}/{MANIFEST}"))
+        table = parse_toml(read_text(manifest_in(folder) or f"{folder}/{MANIFEST}"))
     except ValueError as error:
         raise RoostError("invalid_input", f"{MANIFEST}: {error}") from None
     for key in sorted((table.keys() & Spec.__struct_fields__) - {*_Written.__struct_fields__}):
@@ -75,7 +75,8 @@ def inside(folder: str, field: str, path: Any) -> str:
     if tidy.startswith(("/", "~")) or tidy.partition("/")[0] == "..":
         raise RoostError("invalid_input", f"{field}: {path[:200]} is outside the blueprint; copy it in")
     if not (path and os.path.exists(f"{folder}/{tidy}")):
-        raise RoostError("invalid_input", f"{field}: the blueprint has no {path[:200]!r}; add it, or mend the name")
+        fix = next(misnamed(f"{folder}/{tidy}"), "add it, or mend the name")
+        raise RoostError("invalid_input", f"{field}: the blueprint has no {path[:200]!r}; {fix}")
     return tidy
 
 

@@ -6,7 +6,7 @@ from functools import cache
 from roost.blueprints import folders
 from roost.blueprints.bundle import Bundle
 from roost.blueprints.manifest import read_blueprint
-from roost.core.blueprints import has_manifest
+from roost.core.blueprints import manifest_in
 from roost.core.public_id import PublicId
 
 SHIPPED = os.path.join(os.path.dirname(__file__), "shipped")
@@ -15,6 +15,6 @@ SHIPPED = os.path.join(os.path.dirname(__file__), "shipped")
 @cache
 def shipped() -> dict[PublicId, Bundle]:
     """Blocks. None of them has components."""
-    places = (parent for parent, _, _ in os.walk(SHIPPED) if has_manifest(parent))
+    places = (parent for parent, _, _ in os.walk(SHIPPED) if manifest_in(parent))
     found = (read_blueprint(place, folders.digest_of(place, folders.files_in(place))) for place in places)
     return {blueprint.id: Bundle(blueprint, ()) for blueprint in found}

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from roost.blueprints.shipping import SHIPPED, shipped
-from roost.core.blueprints import has_manifest, is_git_url, without_credentials
+from roost.core.blueprints import is_git_url, manifest_in, without_credentials
 from roost.core.environ import for_programs
 from roost.core.errors import Code, RoostError
 from roost.core.names import new_id
@@ -103,7 +103,7 @@ def _find_in(registry: Found, wanted: PublicId) -> Found | None:
     versions = {
         found: below
         for found, below in ids.items()
-        if wanted.covers(found) and found.version != LATEST and has_manifest(f"{registry.folder}/{below}")
+        if wanted.covers(found) and found.version != LATEST and manifest_in(f"{registry.folder}/{below}")
     }
     if not versions:
         return None

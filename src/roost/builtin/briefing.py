@@ -8,7 +8,7 @@ from roost.builtin.memory.files import read_memory, show_in_isolation
 from roost.core.approval import Places
 from roost.core.setup import Setup
 from roost.core.spec import Spec
-from roost.home.files import PROJECT_FILES, read_prompt, read_text
+from roost.home.files import PROJECT_FILES, misnamed, read_prompt, read_text
 from roost.home.kept import Kept
 from roost.home.layout import AgentFiles, Home, instructions_from
 from roost.home.skills import Skill, find_skills
@@ -31,13 +31,15 @@ def read_briefing(home: Home, files: AgentFiles, setup: Setup) -> Briefing:
         instructions = kept.load(files.prompt, str.strip)
     skills, project, memory = _skills(home, files, spec, kept), "", ""
     try:
-        project = _project_instructions(setup)
+        project = _project_instructions(setup, kept.warnings)
     except ValueError as error:
         kept.warnings.append(f"{spec.dir}/AGENTS.md: {error}; it is left out")
     try:
         memory = read_memory(files)
     except ValueError as error:
         kept.warnings.append(f"{error}; it is left out")
+    shared, own = (home.mcp_config, home.skills, home.tools), (files.mcp_config, files.skills, files.tools)
+    kept.warnings += misnamed(*shared, *own, files.prompt, files.memory, files.history)
     if spec.isolated:
         show_in_isolation(files)
     return Briefing(instructions, project, skills, memory, tuple(kept.warnings))
@@ -62,7 +64,7 @@ def _skills(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[Skill
     return find_skills([home.skills, files.skills, *spec.skills], kept)
 
 
-def _project_instructions(setup: Setup) -> str:
+def _project_instructions(setup: Setup, warnings: list[str]) -> str:
     """Through a link out of the workspace, any file of the user's could be sent to the model."""
     workspace = setup.spec.dir or ""
     root = setup.root or workspace
@@ -71,4 +73,5 @@ def _project_instructions(setup: Setup) -> str:
     for name in PROJECT_FILES:
         with contextlib.suppress(FileNotFoundError):
             return read_text(f"{workspace}/{name}", within=root).strip()
+    warnings += misnamed(f"{workspace}/AGENTS.md")
     return ""

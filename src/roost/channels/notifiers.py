@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import html
-import os
 import subprocess
 import sys
 import time
@@ -14,6 +13,7 @@ import msgspec
 from roost.channels.http import Answer, Http, bearer
 from roost.channels.protocol import Notice, Trouble
 from roost.core import limits
+from roost.core.environ import with_home
 from roost.core.outlets import Target
 from roost.core.text import clipped, one_line, printable
 from roost.providers import subprocesses
@@ -26,7 +26,8 @@ _DESKTOP_CHARS = 600
 
 
 async def notify(target: Target, notice: Notice, token: str, http: Http, environ: Mapping[str, str]) -> None:
-    environ = {**environ, "PATH": ":".join(filter(None, (os.path.expanduser(target.path), _SYSTEM_PATH)))}  # noqa: ASYNC240
+    folders = (with_home(folder, environ.get("HOME", "~")) for folder in target.path.split(":") if folder)
+    environ = {**environ, "PATH": ":".join((*folders, _SYSTEM_PATH))}
     match target.kind:
         case "ntfy":
             server, _, topic = target.url.rpartition("/")

@@ -99,7 +99,7 @@ def new(text: str, folder: str | None, python: bool, as_json: bool) -> None:
     """Write a blueprint to start from, as in `new acme/writer`. FOLDER is by default its name."""
     wanted = PublicId.from_str(text)
     public_id = PublicId(wanted.author, wanted.name, "0.1.0") if wanted.version == LATEST else wanted
-    place, files = Path(os.path.abspath(folder or wanted.name)), _PYTHON if python else _BUILTIN
+    place, files = Path(os.path.abspath(os.path.expanduser(folder or wanted.name))), _PYTHON if python else _BUILTIN
     for name in files:
         if os.path.lexists(place / name) or place.is_file():
             raise RoostError("conflict", f"{place if place.is_file() else place / name} exists; name another folder")

@@ -71,8 +71,8 @@ def status(as_json: bool) -> int:
 @click.option(
     "--listen", metavar="[HOST:]PORT", help="Serve the API on TCP too, to those with a token. Default host: loopback."
 )
-@click.option("--tls-cert", type=click.Path(dir_okay=False, exists=True), help="A certificate in PEM form, for HTTPS.")
-@click.option("--tls-key", type=click.Path(dir_okay=False, exists=True), help="Its private key.")
+@click.option("--tls-cert", type=click.Path(readable=False), help="A certificate in PEM form, for HTTPS.")
+@click.option("--tls-key", type=click.Path(readable=False), help="Its private key.")
 def serve(listen: str | None, **files: str | None) -> None:
     """Run the supervisor in the foreground.
 
@@ -82,7 +82,7 @@ def serve(listen: str | None, **files: str | None) -> None:
     from roost.home.files import load_config
 
     home = Home.of(os.environ)
-    flags = {name: os.path.abspath(path) for name, path in files.items() if path}
+    flags = {name: os.path.abspath(os.path.expanduser(path)) for name, path in files.items() if path}
     flags |= {} if listen is None else {"listen": listen}
     api = msgspec.structs.replace(load_config(home).api, **flags)
     api.check()

@@ -115,4 +115,4 @@ def _piped() -> str:
         value = text.decode(data)
     except ValueError:
         raise RoostError("invalid_input", "standard input is not text; encode it as base64") from None
-    return value[:-2] if value.endswith("\r\n") else value.removesuffix("\n")
+    return value.removesuffix("\n")

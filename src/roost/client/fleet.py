@@ -11,7 +11,6 @@ from roost.client.transport import Transport
 from roost.client.uploads import Paths, read_uploads
 from roost.core import limits
 from roost.core.blueprints import BlueprintInfo, Param
-from roost.core.classes import ClassName
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT, new_id
@@ -464,9 +463,6 @@ class AsyncFleet:
 
     def _located(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         fields = with_paths(spec, self._api.path)
-        if spec.get("kind") == "python" and spec.get("program"):
-            wanted = ClassName.parse(str(spec["program"]))
-            fields["program"] = f"{self._api.path(wanted.source) if wanted.is_file else wanted.source}:{wanted.name}"
         if isinstance(spec.get("blueprint"), PublicId):
             fields["blueprint"] = str(spec["blueprint"])
         return fields

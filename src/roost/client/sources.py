@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 
-from roost.core.blueprints import MANIFEST, has_manifest, is_git_url
+from roost.core.blueprints import MANIFEST, is_git_url, manifest_in
 from roost.core.public_id import PublicId, is_id
 
 Place = str | os.PathLike[str]
@@ -19,12 +19,13 @@ def locate(source: Source, registries: Registries, absolute: Callable[[Place], s
     if isinstance(source, PublicId) or (isinstance(source, str) and _is_meant_as_an_id(source)):
         named = str(source)
     else:
-        named = place(source).removesuffix(f"/{MANIFEST}")
+        named = place(source)
+        named = os.path.dirname(named) if os.path.basename(named).lower() == MANIFEST else named
     return {"source": named, "registries": list(map(place, places))}
 
 
 def _is_meant_as_an_id(source: str) -> bool:
     """In a registry, author/name is also a folder, but not that of a blueprint."""
     if is_id(source):
-        return not has_manifest(source)
+        return not manifest_in(source)
     return not (source.startswith((".", "/", "~")) or is_git_url(source) or os.path.exists(source))

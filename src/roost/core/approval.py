@@ -32,6 +32,12 @@ def exact_pattern(tool: Tool) -> str:
     return f"{name_of(tool)}({_escape(subject)})" if subject else name_of(tool)
 
 
+def at_home(pattern: str, home: str) -> str:
+    """With ~ spelled out, if it is about files. In a command, that is matched as it is typed."""
+    name, tilde, rest = pattern.partition("(~/")
+    return f"{name}({_escape(home)}/{rest}" if tilde and issubclass(TOOLS.get(name, Tool), FileTool) else pattern
+
+
 class Places(NamedTuple):
     """Absolute paths, with no symlink left in them."""
 

@@ -50,5 +50,9 @@ def without_credentials(text: str) -> str:
     return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", text)
 
 
-def has_manifest(folder: str) -> bool:
-    return os.path.lexists(os.path.join(folder, MANIFEST))
+def manifest_in(folder: str) -> str | None:
+    """Its path, in whatever letter case it was saved."""
+    try:
+        return next((f"{folder}/{name}" for name in sorted(os.listdir(folder)) if name.lower() == MANIFEST), None)
+    except (OSError, ValueError):
+        return None

@@ -1,6 +1,6 @@
 """The meaning of config.toml: defaults for new agents, caps, providers and prices."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -55,6 +55,7 @@ def parse_config(table: Mapping[str, Any]) -> Config:
     config = msgspec.structs.replace(config, names_runtime="runtime" in table)
     for name, row in _tables(table, "providers"):
         with _inside(f"[providers.{name}]"):
+            _check_case(name, PROVIDERS)
             built_in = msgspec.structs.asdict(PROVIDERS[name]) if name in PROVIDERS else {}
             if "api" in row:
                 built_in.pop("quirks", None)  # they were about the format that it no longer uses
@@ -65,6 +66,7 @@ def parse_config(table: Mapping[str, Any]) -> Config:
             config.groups[name] = parse(row, Group)
     for model, row in _tables(table, "prices"):
         with _inside(f'[prices."{model}"]'):
+            _check_case(model.partition(":")[0], config.providers)
             config.prices[model] = parse(row, Price)
     for name, row in _tables(table, "channels"):
         with _inside(f"[channels.{name}]"):
@@ -93,6 +95,12 @@ def _tables(table: Mapping[str, Any], key: str) -> list[tuple[str, dict[str, Any
     if not isinstance(rows, dict) or not all(isinstance(row, dict) for row in rows.values()):
         raise RoostError("invalid_input", f'{key} must hold only tables, each headed [{key}."NAME"]')
     return list(rows.items())
+
+
+def _check_case(provider: str, known: Collection[str]) -> None:
+    """Or the table would apply to nothing, and calls would go to the usual server at the usual price."""
+    if provider not in known and provider.lower() in known:
+        raise RoostError("invalid_input", f"write {provider.lower()!r} in lower case")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Which environment variables cross from one process to the next. Anything not named here stays behind."""
 
+import os
 from collections.abc import Mapping
 
 KEY_MASK = "[key hidden]"  # stands in for a key that has turned up in text
@@ -23,6 +24,11 @@ _NO_METADATA = "AWS_EC2_METADATA_DISABLED"
 IN_CLUSTER = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")  # where a pod finds its API server
 _XDG_KINDS = ("CONFIG", "DATA", "STATE", "CACHE")
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+
+
+def with_home(path: str, home: str) -> str:
+    """Expands a leading ~ for someone whose home may not be this process's."""
+    return home + path[1:] if path.partition("/")[0] == "~" else path
 
 
 def for_commands(environ: Mapping[str, str]) -> dict[str, str]:
@@ -71,7 +77,7 @@ def for_cluster(environ: Mapping[str, str]) -> dict[str, str]:
     kept = {name: value for name, value in for_aws(environ).items() if name.startswith("AWS_")}
     if files := [name for name in environ.get("KUBECONFIG", "").split(":") if name]:
         here = environ.get("PWD", "")
-        kept["KUBECONFIG"] = ":".join(name if name.startswith("/") else f"{here}/{name}" for name in files)
+        kept["KUBECONFIG"] = ":".join(os.path.join(here, with_home(name, environ.get("HOME", "~"))) for name in files)
     return kept | _only(environ, clouds)
 
 

@@ -4,6 +4,7 @@ from roost.core.errors import RoostError
 
 KIB = 1024
 MIB = 1024 * KIB
+GIB = 1024 * MIB
 
 MESSAGE_BYTES = MIB
 ATTACHMENT_BYTES = 20 * MIB  # of one message, or of the images in one tool result
@@ -113,10 +114,13 @@ VIEWER_BACKLOG_BYTES = MIB
 HELD_NOTES = 10_000  # events that a worker keeps for a supervisor that is away; past this, tool calls go unlogged
 
 
+def in_units(size: int) -> str:
+    return f"{size // GIB} GiB" if size >= GIB else f"{size // MIB} MiB" if size >= MIB else f"{size // KIB} KiB"
+
+
 def check_size(what: str, size: int, limit: int, fix: str) -> None:
     if size > limit:
-        most = f"{limit // MIB} MiB" if limit >= MIB else f"{limit // KIB} KiB"
-        raise RoostError("too_large", f"{what} is over the limit of {most}; {fix}")
+        raise RoostError("too_large", f"{what} is over the limit of {in_units(limit)}; {fix}")
 
 
 def check_message_size(size: int) -> None:

@@ -10,12 +10,13 @@ from msgspec import Meta
 
 from roost.core import extensions, limits
 from roost.core.extensions import Server
+from roost.core.text import pasting_advice
 
 Servers = dict[str, Server | None]  # None switches a server off
 _Keys = tuple[str, ...]
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_WRAPPERS = ("mcpservers", "mcp_servers", "servers")
+_WRAPPERS = ("mcpservers", "servers")
 _TYPES = ("stdio", "http", "streamablehttp", "sse")
 _LONGEST_IN_SECONDS = 3600  # some clients count seconds and others milliseconds
 _Scalar = str | int | float | bool
@@ -35,6 +36,13 @@ class _Entry(msgspec.Struct, rename="camel"):
     startup_timeout: _Time = None
     disabled: bool = False
     disabled_tools: tuple[str, ...] = ()
+
+
+def _loosely(key: str) -> str:
+    return re.sub(r"[-_\s]", "", key.lower())
+
+
+_FIELDS = {_loosely(key): key for key in _Entry.__struct_encode_fields__}
 
 
 class _Misshapen(Exception):
@@ -83,7 +91,7 @@ def _load(text: str) -> Any:
     except UnicodeEncodeError:
         raise ValueError(r"a \u escape is only half of a character; remove it") from None
     except json.JSONDecodeError as error:
-        advice = "; replace the curly quotes with straight ones" if re.search("[\u2018-\u201f]", text) else ""
+        advice = pasting_advice(text)
         raise ValueError(f"line {error.lineno}: not valid JSON ({error.msg}, column {error.colno}){advice}") from None
     if limits.nests_too_deep(value):
         raise too_deep
@@ -95,7 +103,7 @@ def _entries(table: Any, keys: _Keys = ()) -> Iterator[tuple[_Keys, Any]]:
         raise _Misshapen(keys, 'expected an object of servers, as in {"mcpServers": {"NAME": {"command": "..."}}}')
     if keys:
         yield from (((*keys, name), entry) for name, entry in table.items())
-    elif wrappers := [key for key in table if key.lower() in _WRAPPERS]:
+    elif wrappers := [key for key in table if _loosely(key) in _WRAPPERS]:
         for key in wrappers:
             yield from _entries(table[key], (key,))
     else:
@@ -108,15 +116,17 @@ def _server(keys: _Keys, fields: Any) -> Server | None:
 
     if not isinstance(fields, dict):
         raise refuse('expected an object, as in {"NAME": {"command": "..."}}')
+    # An unknown key may be another client's, so it is passed over. "Args" or "Disabled" must not pass for one.
+    spelled = {_FIELDS.get(_loosely(key), key): value for key, value in fields.items()}
     try:
-        entry = msgspec.convert(fields, _Entry, strict=False)
+        entry = msgspec.convert(spelled, _Entry, strict=False)
     except msgspec.ValidationError as error:
         problem, _, where = str(error).partition(" - at `$.")
         field = re.split(r"\W", where)[0]
         raise refuse(f"{field}: {problem[0].lower()}{problem[1:]}", field) from None
     if entry.disabled:
         return None
-    url, kind = (entry.url or entry.server_url).strip(), re.sub("[-_]", "", entry.type.lower())
+    url, kind = (entry.url or entry.server_url).strip(), _loosely(entry.type)
     if kind and kind not in _TYPES:
         raise refuse("type must be stdio, http or sse", "type")
     local = kind == "stdio" if kind else bool(entry.command)
@@ -154,7 +164,7 @@ def _line_of(keys: _Keys, text: str) -> int:
     for token in re.finditer(rf"({_STRING})(\s*:)?|[\[\]{{}}]", text):
         if token[2]:
             path[-1] = json.loads(token[1])
-            if tuple(path) == keys:
+            if len(path) == len(keys) and [*map(_loosely, path)] == [*map(_loosely, keys)]:
                 return text.count("\n", 0, token.start()) + 1
         elif token[0] in "[{":
             path.append("")

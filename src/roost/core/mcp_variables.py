@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
+from roost.core.environ import with_home
 from roost.core.extensions import Server
 
 _REFERENCE = re.compile(r"\$\{(?:(env|input|config|command):(?!-))?([A-Za-z_][\w.-]*)(?::-([^}]*))?\}", re.ASCII)
@@ -42,7 +43,7 @@ def expand(server: Server, variables: Mapping[str, str], workspace: str, home: s
         return _REFERENCE.sub(value_of, text)
 
     def path(text: str) -> str:
-        return fill("${userHome}" + text[1:] if text == "~" or text.startswith("~/") else text)
+        return fill(with_home(text, "${userHome}"))
 
     full = msgspec.structs.replace(
         server,

@@ -135,6 +135,8 @@ def command_for(program: str, kind: str, profiles: Mapping[str, Profile]) -> tup
                 "write paths in full, and use --env and --dir",
             )
         return ["/bin/sh", "-c", program], None
+    if words[0].lower() in profiles and not profile_of(words[0], profiles):  # as its file is spelled, MyCli.toml
+        words[0] = words[0].lower()
     if words[0] in profiles:
         profile = profiles[words[0]]
         if kind == "acp" and not profile.acp:

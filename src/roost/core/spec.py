@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from roost.core import limits
+from roost.core.classes import ClassName
 from roost.core.errors import RoostError, suggest
 from roost.core.models import Dollars
 from roost.core.names import check_label
@@ -164,7 +165,11 @@ def with_paths(fields: Mapping[str, Any], convert: Callable[[str], str]) -> dict
         is_path = isinstance(value, os.PathLike) or (isinstance(value, str) and value and not is_inline(value))
         return convert(os.fspath(value)) if is_path else value
 
-    return {name: one(value) if name in PATH_FIELDS else value for name, value in fields.items()}
+    converted = {name: one(value) if name in PATH_FIELDS else value for name, value in fields.items()}
+    if fields.get("kind") == "python" and fields.get("program"):
+        wanted = ClassName.parse(str(fields["program"]))
+        converted["program"] = str(wanted._replace(source=convert(wanted.source)) if wanted.is_file else wanted)
+    return converted
 
 
 def is_inline(mcp_config: str) -> bool:

@@ -1,7 +1,14 @@
 """Turning bytes into text, and untrusted text into something safe to show."""
 
 import codecs
+import contextlib
 import re
+import unicodedata
+from typing import IO
+
+from roost.core import limits
+
+NOT_TEXT = "it is not text; save it as UTF-8"
 
 # UTF-32 comes first because its little-endian mark begins with UTF-16's.
 _MARKS = (
@@ -32,11 +39,37 @@ def sniff(data: bytes, *, whole: bool = True) -> tuple[bytes, str] | None:
 
 
 def decode(data: bytes) -> str:
-    """A file that a person saved, as text with plain newlines. Raises ValueError if it is not text."""
-    if (found := sniff(data)) is None:
-        raise ValueError("it holds NUL bytes")
-    mark, encoding = found
-    return data[len(mark) :].decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    """What a person saved, as text with plain newlines. Raises ValueError, with the cause, if it is not text."""
+    with contextlib.suppress(UnicodeDecodeError):
+        if found := sniff(data):
+            mark, encoding = found
+            return data[len(mark) :].decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    raise ValueError(NOT_TEXT)
+
+
+def read(file: IO[bytes], limit: int = limits.CONFIG_BYTES) -> str:
+    """The same from a file, which may be endless."""
+    data = file.read(limit + 1) or b""
+    if len(data) > limit:
+        raise ValueError(f"it is over the limit of {limits.in_units(limit)}")
+    return decode(data)
+
+
+def folded(text: str) -> str:
+    """Equal for what differs only in letter case, or in how an accent is composed."""
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def pasting_advice(source: str) -> str:
+    """To end a syntax error with: what a word processor or a web page leaves in a file, and an editor hardly shows."""
+    if source.lstrip().startswith("```"):
+        return "; remove the lines with ```"
+    if re.search("[\u2018-\u201f]", source):
+        return "; replace the curly quotes with straight ones"
+    if found := re.search("[\xa0\u2000-\u200b\u202f\u3000\ufeff]", source):
+        line = source.count("\n", 0, found.start()) + 1
+        return f"; line {line} has a {unicodedata.name(found[0]).lower()}, so type it again"
+    return ""
 
 
 def encodable(text: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import msgspec
 
 from roost.core import extras
-from roost.core.environ import for_aws
+from roost.core.environ import for_aws, with_home
 from roost.core.errors import RoostError
 from roost.core.models import Aws, Endpoint, key_id
 from roost.core.spec import Spec
@@ -46,9 +46,7 @@ def in_region(endpoint: Endpoint, spec: Spec, environ: Mapping[str, str], previo
 def _inherit(environ: Mapping[str, str]) -> dict[str, str]:
     inherited = for_aws(environ)
     for name, default in _FILES.items():
-        path = inherited.get(name, default)
-        if path.startswith("~/"):
-            path = os.path.join(inherited.get("HOME") or os.path.expanduser("~"), path[2:])
+        path = with_home(inherited.get(name, default), inherited.get("HOME") or os.path.expanduser("~"))
         inherited[name] = path = os.path.join(environ.get("PWD", ""), path)
         if not os.path.isabs(path) or "\0" in path:
             raise RoostError("invalid_input", f"{name}: {path[:200]!r} must be an absolute path")

@@ -2,9 +2,10 @@
 
 import contextlib
 import os
-import re
 import stat
 import tomllib
+from collections.abc import Iterator
+from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -25,17 +26,25 @@ def read_text(path: str, *, within: str | None = None) -> str:
         if not (within or stat.S_ISREG(os.stat(path).st_mode)):
             raise ValueError("it is not a regular file")
         with open_beneath(within, path) if within else open(path, "rb") as file:
-            data = file.read(limits.CONFIG_BYTES + 1)
-    except OSError as error:
-        if within and isinstance(error, FileNotFoundError):
+            return text.read(file)
+    except FileNotFoundError as error:
+        if within:
             raise
+        raise ValueError("; ".join((str(error.strerror), *misnamed(path)))) from None
+    except OSError as error:
         raise ValueError(error.strerror) from None
-    if len(data) > limits.CONFIG_BYTES:
-        raise ValueError(f"it is over the limit of {limits.CONFIG_BYTES // limits.MIB} MiB")
-    try:
-        return text.decode(data)
-    except ValueError:
-        raise ValueError("it is not text; save it as UTF-8") from None
+
+
+def misnamed(*paths: str) -> Iterator[str]:
+    """Advice for each file that was surely meant as one of these, but is not found under that name."""
+    for folder, group in groupby(paths, os.path.dirname):
+        wanted = {text.folded(name): name for name in map(os.path.basename, group)}
+        with contextlib.suppress(OSError):
+            for name in sorted(names := os.listdir(folder)):
+                proper = wanted.get(text.folded(name).removesuffix(".txt"), name)  # Notepad adds that, and hides it
+                disk_ignores_case = proper not in names and os.path.lexists(f"{folder}/{proper}")
+                if name != proper and not disk_ignores_case:
+                    yield f"{folder}/{name} is not read; rename it to {proper}"
 
 
 def read_prompt(path: str) -> str:
@@ -65,6 +74,8 @@ def load_config(home: Home) -> Config:
     def here(path: str) -> str:
         return os.path.join(home.path, os.path.expanduser(path))
 
+    if advice := next(misnamed(home.config, home.profiles), None):  # or its caps would silently not hold
+        raise RoostError("invalid_config", advice)
     if not os.path.lexists(home.config):
         return Config()
     try:
@@ -82,8 +93,7 @@ def parse_toml(source: str) -> dict[str, object]:
     except RecursionError:
         raise too_deep from None
     except tomllib.TOMLDecodeError as error:
-        advice = "; replace the curly quotes with straight ones" if re.search("[\u2018-\u201f]", source) else ""
-        raise ValueError(f"not valid TOML: {error}{advice}") from None
+        raise ValueError(f"not valid TOML: {error}{text.pasting_advice(source)}") from None
     if limits.nests_too_deep(table):
         raise too_deep
     return table

@@ -11,7 +11,7 @@ from roost.home.layout import Home
 
 def load_profiles(home: Home) -> dict[str, Profile]:
     profiles = dict(_built_in())
-    for file in sorted(Path(home.profiles).glob("[!.]*.toml")):
+    for file in sorted(Path(home.profiles).glob("[!.]*.[tT][oO][mM][lL]")):
         name = file.stem.lower()
         try:
             profiles[name] = parse_profile(name, parse_toml(read_text(str(file))), profiles.get(name))

@@ -1,5 +1,6 @@
 """MEMORY.md and HISTORY.md. People edit them, so Roost only adds and removes lines, in the file's own encoding.
 
+One in an encoding that lacks a new line's characters becomes UTF-8.
 These functions block, and raise ValueError with the file and the cause.
 """
 
@@ -9,14 +10,15 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from typing import BinaryIO, NamedTuple
 
 from roost.core import limits
-from roost.core.text import sniff
+from roost.core.text import NOT_TEXT, folded, sniff
 from roost.home.files import read_text
 from roost.home.layout import AgentFiles
 from roost.worker import textfile
 
-_SAMPLE_BYTES = 64 * limits.KIB
+_END_BYTES = 64 * limits.KIB
 
 
 def read_memory(files: AgentFiles) -> str:
@@ -32,14 +34,10 @@ def read_recent_history(files: AgentFiles) -> str:
         return ""
     try:
         with open(files.history, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            if (found := sniff(file.read(_SAMPLE_BYTES), whole=size <= _SAMPLE_BYTES)) is None:
-                raise ValueError(f"{files.history}: it is not text")
-            file.seek(start := max(0, size - _SAMPLE_BYTES))
-            tail = file.read(_SAMPLE_BYTES).decode(found[1], "replace").lstrip("\ufeff")
+            end = _end_of(file)
     except OSError as error:
         raise ValueError(f"{files.history}: {error.strerror}") from None
-    return (tail.partition("\n")[2] if start else tail).strip()
+    return (end.text.partition("\n")[2] if end.size > _END_BYTES else end.text).replace("\r\n", "\n").strip()
 
 
 def show_in_isolation(files: AgentFiles) -> None:
@@ -75,7 +73,7 @@ def _essences(text: str) -> set[str]:
 
 
 def _essence(line: str) -> str:
-    return " ".join(_BULLET.sub("", line).casefold().split()).rstrip(".")
+    return " ".join(folded(_BULLET.sub("", line)).split()).rstrip(".")
 
 
 def _remove_lines(path: str, unwanted: set[str]) -> None:
@@ -93,20 +91,36 @@ def _append(path: str, text: str, unless: str | None = None) -> None:
         if os.path.exists(path) and not os.path.isfile(path):
             raise ValueError(f"{path}: it is not a regular file")
         with open(path, "a+b") as file:
-            size = file.tell()
-            file.seek(0)
-            if (found := sniff(file.read(_SAMPLE_BYTES), whole=size <= _SAMPLE_BYTES)) is None:
-                raise ValueError(f"{path}: it is not text")
-            encoding = found[1]
-            file.seek(max(0, size - _SAMPLE_BYTES))
-            tail = file.read().decode(encoding, "replace").lstrip("\ufeff")
-            if unless and unless in tail:
+            end = _end_of(file)
+            if unless and unless in end.text:
                 return
-            text = text if tail.endswith("\n") or not tail else f"\n{text}"
-            file.write((text.replace("\n", "\r\n") if "\r\n" in tail else text).encode(encoding, "backslashreplace"))
+            text = text if end.text.endswith("\n") or not end.text else f"\n{text}"
+            text = text.replace("\n", "\r\n") if "\r\n" in end.text else text
+            data = text.encode(end.encoding, "backslashreplace")
+            if data.decode(end.encoding) != text and (content := textfile.load(path)):
+                textfile.save(os.path.realpath(path), textfile.TextFile(content.text + text))  # UTF-8 has room
+                return
+            file.write(data)
             file.flush()
             os.fsync(file)
-        if not size:
+        if not end.size:
             textfile.sync_directory(os.path.dirname(path))
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror}") from None
+    except (OSError, textfile.ToolError) as error:
+        raise ValueError(f"{path}: {getattr(error, 'strerror', error)}") from None
+
+
+class _End(NamedTuple):
+    text: str
+    encoding: str
+    size: int  # of the whole file
+
+
+def _end_of(file: BinaryIO) -> _End:
+    """The encoding is judged by as much as `read_text` would see, since the first accent may come late."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    if (found := sniff(file.read(limits.CONFIG_BYTES), whole=size <= limits.CONFIG_BYTES)) is None:
+        raise ValueError(f"{file.name}: {NOT_TEXT}")
+    mark, encoding = found
+    file.seek(max(len(mark), size - _END_BYTES))
+    return _End(file.read(_END_BYTES).decode(encoding, "replace"), encoding, size)

@@ -9,9 +9,8 @@ from roost.cli import output
 from roost.cli.chat.local import attachable, local_command
 from roost.cli.receipts import conclude
 from roost.client.blocking import Fleet
-from roost.core import limits
+from roost.core import limits, text
 from roost.core.errors import RoostError
-from roost.core.text import sniff
 
 
 def converse(fleet: Fleet, name: str, chat: str) -> int:
@@ -36,11 +35,13 @@ def converse(fleet: Fleet, name: str, chat: str) -> int:
 
 def _lines() -> Iterator[str]:
     source = cast(io.BufferedReader, sys.stdin.buffer)
-    mark, encoding = sniff(source.peek(4)[:4], whole=False) or (b"", "")
+    mark, encoding = text.sniff(source.peek(4)[:4], whole=False) or (b"", "")
     source.read(len(mark))
-    text = io.TextIOWrapper(source, encoding if mark else "utf-8")
+    # With no mark, the encoding shows only line by line. Latin-1 finds their ends, and gives their bytes back.
+    lines = io.TextIOWrapper(source, encoding if mark else "latin-1")
     try:
-        while line := text.readline(limits.MESSAGE_BYTES + 1):
-            yield line.removesuffix("\n")
-    except UnicodeError:
-        raise RoostError("invalid_input", "standard input is not UTF-8 text; convert it first") from None
+        while line := lines.readline(limits.MESSAGE_BYTES + 1):
+            limits.check_message_size(len(line := line.removesuffix("\n")))
+            yield line if mark else text.decode(line.encode("latin-1"))
+    except ValueError:
+        raise RoostError("invalid_input", "standard input is not text; convert it to UTF-8") from None

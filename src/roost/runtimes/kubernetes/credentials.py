@@ -7,7 +7,6 @@ import ssl
 import tempfile
 import time
 from datetime import datetime
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,6 +14,7 @@ import msgspec
 from roost.core.environ import for_programs
 from roost.core.errors import Obstacle
 from roost.core.text import one_line
+from roost.home.files import read_text
 from roost.providers.subprocesses import run_program
 from roost.providers.transport import proxy_for
 from roost.runtimes.kubernetes.kubeconfig import Cluster, Place, Plugin, User, look_up
@@ -77,7 +77,7 @@ async def _ask(plugin: Plugin, cluster: Cluster, place: Place) -> _Issued:
 def _assemble(cluster: Cluster, user: User, issued: _Issued) -> Access:
     token, expires_at = issued.token or user.token, math.inf
     if user.token_file:
-        token, expires_at = Path(user.token_file).read_text(), time.time() + _TOKEN_FILE_S
+        token, expires_at = _read(user.token_file), time.time() + _TOKEN_FILE_S
     if issued.expiration_timestamp:
         expires_at = issued.expiration_timestamp.timestamp() - _EARLY_S
     headers = [("Impersonate-User", user.acts_as)] if user.acts_as else []
@@ -111,4 +111,11 @@ def _tls(cluster: Cluster, user: User, issued: _Issued) -> ssl.SSLContext:
 
 
 def _content(data: bytes | None, path: str | None) -> bytes:
-    return data or (Path(path).read_bytes() if path else b"")
+    return data or (_read(path).encode() if path else b"")
+
+
+def _read(path: str) -> str:
+    try:
+        return read_text(path)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from roost.core import limits
+from roost.core import limits, text
 from roost.core.environ import IN_CLUSTER
 from roost.core.errors import Obstacle, suggest
 from roost.core.kubernetes import is_namespace
@@ -145,15 +145,14 @@ def _read(path: str) -> _File | None:
     try:
         # Without O_NONBLOCK, a named pipe would hold this thread for ever.
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as stream:
-            content = stream.read(limits.KUBECONFIG_BYTES + 1) or b""
-        if len(content) > limits.KUBECONFIG_BYTES:
-            raise ValueError(f"it is over the limit of {limits.KUBECONFIG_BYTES // 2**20} MiB")
+            content = text.read(stream, limits.KUBECONFIG_BYTES)
         file = msgspec.convert(yaml.safe_load(content) or {}, _File)
     except FileNotFoundError:
         return None
     except yaml.YAMLError as error:  # whose own message would quote the file, tokens and all
         line = f" at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        raise Obstacle(f"the kubeconfig {path} is not valid YAML{line}; mend it") from None
+        fix = text.pasting_advice(content) or "; mend it"
+        raise Obstacle(f"the kubeconfig {path} is not valid YAML{line}{fix}") from None
     except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
         problem = one_line(getattr(error, "strerror", None) or str(error), 200)
         raise Obstacle(f"cannot read the kubeconfig {path}: {problem}; mend it, or set KUBECONFIG") from None

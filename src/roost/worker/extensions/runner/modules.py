@@ -9,15 +9,12 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, module_from_spec
 from types import ModuleType
 
-from roost.core import limits, text
+from roost.core import text
 
 
 def read_source(path: str) -> str:
     with open(path, "rb") as file:
-        data = file.read(limits.CONFIG_BYTES + 1)
-    if len(data) > limits.CONFIG_BYTES:
-        raise ValueError(f"it is over the limit of {limits.CONFIG_BYTES // limits.MIB} MiB")
-    return text.decode(data)
+        return text.read(file)
 
 
 class Modules:
