@@ -8,6 +8,7 @@ from benchmarks import measures as m
 from benchmarks.conversations import at_once, memory_of_one, sleeping_memory
 from benchmarks.footprint import base_install
 from benchmarks.lineup import ROOST, Contestant
+from benchmarks.scale import tenfold
 from benchmarks.slow_disk import reading, writing
 from benchmarks.stage import Stage
 
@@ -56,6 +57,12 @@ ROWS = (
     Row("commits", "Per step that reads a file", "syncs", reading, None, None, part="syncs"),
     Row("commits-write", "Per step that writes one", "syncs", writing, None, None, part="syncs"),
     Row("ls", "`roost ls`, or `--help` or import", "ms", m.quick_command, m.quick_command, 0.2),
+    Row("scale-start", "Start-up, 10,000 agents over 1,000", "x", tenfold, None, 1.5, part="start"),
+    Row("scale-send", "`send` to its reply, likewise", "x", tenfold, None, 1.5, part="send"),
+    Row("scale-page", "A page of `ls`, likewise", "x", tenfold, None, 1.5, part="page"),
+    Row("scale-last", "The last messages, likewise", "x", tenfold, None, 1.5, part="last"),
+    Row("scale-rss", "Supervisor's peak memory with 10,000 agents", "MB", tenfold, None, 100, part="memory"),
+    Row("scale-quiet", "Its share of a core while they are idle", "%", tenfold, None, 0.01, part="quiet"),
     Row("spawn", "`spawn` over `git worktree add` plus `roost ls`", "x", worktrees.spawn_ratio, None, 1.3),
     Row("crowd", "Start of 1,000 Python agents, over that of 10", "x", crowds.start_ratio, None, 20),
     Row("crowd-rss", "Added by 1,000 Python agents", "MB", crowds.added_memory, None, 100),

@@ -1,9 +1,14 @@
 """Pages of a listing. The body stays a plain array, and headers say what else there is."""
 
-from typing import Annotated, Any
+import contextlib
+from collections.abc import Sequence
+from typing import Annotated, Any, Generic, TypeVar
 
+import msgspec
+from aiohttp import web
 from msgspec import Meta, Struct
-from yarl import URL
+
+T = TypeVar("T")
 
 TOTAL_HEADER = "X-Total-Count"
 
@@ -16,9 +21,35 @@ class Page(Struct, frozen=True):
     def is_whole(self) -> bool:
         return self.limit is None and not self.offset
 
-    def of(self, listing: list[Any], url: URL) -> tuple[list[Any], dict[str, str]]:
-        end = len(listing) if self.limit is None else self.offset + self.limit
-        headers = {TOTAL_HEADER: str(len(listing))}
-        if end < len(listing):
-            headers["Link"] = f'<{url.update_query(offset=end)}>; rel="next"'
-        return listing[self.offset : end], headers
+    def of(self, whole: Sequence[T]) -> "Listing[T]":
+        listing: Listing[T] = Listing(len(whole))
+        listing.add(whole[self.offset :][: self.limit])
+        return listing
+
+
+class Listing(Generic[T]):
+    """One page, kept as JSON, which is smaller. A route gives this in place of a list if it finds its own page."""
+
+    def __init__(self, total: int) -> None:
+        self.total = total
+        self.pieces: list[bytes] = []
+
+    def add(self, items: Sequence[T]) -> None:
+        if items:
+            self.pieces.append(b"," * bool(self.pieces) + msgspec.json.encode(items)[1:-1])
+
+
+async def serve_listing(request: web.Request, page: Page, answer: Listing[Any] | list[Any]) -> web.StreamResponse:
+    listing = answer if isinstance(answer, Listing) else page.of(answer)
+    headers = {"Content-Type": "application/json", TOTAL_HEADER: str(listing.total)}
+    if page.limit and (end := page.offset + page.limit) < listing.total:
+        headers["Link"] = f'<{request.rel_url.update_query(offset=end)}>; rel="next"'
+    if len(listing.pieces) <= 1:
+        return web.Response(body=b"[%b]" % b"".join(listing.pieces), headers=headers)
+    response = web.StreamResponse(headers=headers)
+    response.content_length = sum(map(len, pieces := [b"[", *listing.pieces, b"]"]))
+    with contextlib.suppress(ConnectionError):
+        await response.prepare(request)
+        for piece in pieces:
+            await response.write(piece)
+    return response

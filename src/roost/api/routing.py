@@ -1,10 +1,12 @@
 """A route is a typed function. Its signature drives both the checking of requests and the OpenAPI document."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from typing import Annotated, Any, NamedTuple, Protocol, TypeVar, get_origin
+from types import GenericAlias
+from typing import Annotated, Any, NamedTuple, Protocol, TypeVar, get_args, get_origin
 
 import msgspec
 
+from roost.api.paging import Listing
 from roost.core import limits
 from roost.core.parsing import check_keys, parse
 from roost.core.spec import Spec
@@ -75,7 +77,10 @@ class Route(NamedTuple):
 
     @property
     def returns(self) -> Any:
-        return self.handler.__annotations__["return"]
+        """As a client sees it."""
+        shape = self.handler.__annotations__["return"]
+        origin: object = get_origin(shape)
+        return GenericAlias(list, get_args(shape)) if origin is Listing else shape
 
     @property
     def is_listing(self) -> bool:

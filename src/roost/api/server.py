@@ -13,7 +13,7 @@ from aiohttp.typedefs import Handler
 
 from roost.api import routes  # noqa: F401 (they register themselves)
 from roost.api.access import PAGE_KEY, Cookie, admit
-from roost.api.paging import Page
+from roost.api.paging import Page, serve_listing
 from roost.api.routing import KEY_HEADER, ROUTES, Route, StateReport, Text, parse_body
 from roost.api.streams import serve_stream
 from roost.api.websocket import serve_viewer
@@ -125,11 +125,10 @@ class Server:
                 return await serve_stream(request, answer)
             if isinstance(answer, Viewer | Watcher):
                 return await serve_viewer(request, answer)
+            if route.is_listing:
+                return await serve_listing(request, arguments["page"], answer)
         if isinstance(answer, Text):
             return web.Response(body=answer.text.encode(), headers={"Content-Type": answer.content_type})
-        if route.is_listing:
-            part, headers = arguments["page"].of(answer, request.rel_url)
-            return _json(part, route.status, headers)
         return _json(answer, route.status)
 
 

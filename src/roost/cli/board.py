@@ -17,6 +17,7 @@ from roost.core.errors import RoostError
 from roost.core.views import AgentInfo, Receipt
 
 _REDRAW_S = 1.0
+_ASKED_SINGLY = 50
 _NO_WRAP, _WRAP, _ERASE_DOWN = "\x1b[?7l", "\x1b[?7h", "\x1b[J"
 
 
@@ -46,7 +47,7 @@ def watch(fleet: Fleet, targets: Sequence[str], *, first: bool, finished: bool, 
 
 
 def summarise(fleet: Fleet, receipts: Sequence[Receipt]) -> None:
-    agents = {agent.name: agent for agent in fleet.agents()}
+    agents = _agents_of(fleet, receipts)
 
     def size(name: str) -> str:
         with contextlib.suppress(RoostError):  # its worktree may be gone
@@ -63,8 +64,19 @@ def summarise(fleet: Fleet, receipts: Sequence[Receipt]) -> None:
     output.remark(_tally(receipts, agents), dim=True)
 
 
+def _agents_of(fleet: Fleet, receipts: Sequence[Receipt]) -> dict[str, AgentInfo]:
+    """A few are asked for one by one, since the fleet may have thousands."""
+    if len(names := {receipt.agent for receipt in receipts}) > _ASKED_SINGLY:
+        return {agent.name: agent for agent in fleet.agents()}
+    agents = {}
+    for name in names:
+        with contextlib.suppress(RoostError):  # it may have been removed
+            agents[name] = fleet.agent(name)
+    return agents
+
+
 def _live(fleet: Fleet, receipts: list[Receipt]) -> list[str]:
-    agents = {agent.name: agent for agent in fleet.agents()}
+    agents = _agents_of(fleet, receipts)
     doing = {name: agent.activity for name, agent in agents.items()}
     room = max(1, shutil.get_terminal_size().lines - 4)
     if len(shown := receipts) > room:

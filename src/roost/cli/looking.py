@@ -16,15 +16,20 @@ from roost.core.views import AgentInfo, Entry, Why
 @click.command()
 @click.option("--group", envvar="ROOST_GROUP", help="Only this group. Default: $ROOST_GROUP.")
 @click.option("--all", "everyone", is_flag=True, help="Every group.")
+@click.option("-n", "--limit", type=click.IntRange(1, 10**9), metavar="N", help="At most N agents. Default: all.")
+@click.option("--offset", type=click.IntRange(0, 10**9), default=0, metavar="N", help="Skip the N oldest.")
 @json_flag
-def ls(group: str | None, everyone: bool, as_json: bool) -> None:
-    """List agents and their states."""
-    report(Fleet().agents(group=None if everyone else group), as_json, _list)
+def ls(group: str | None, everyone: bool, limit: int | None, offset: int, as_json: bool) -> None:
+    """List agents and their states, oldest first."""
+    found = Fleet().agents(group=None if everyone else group, limit=limit and limit + 1, offset=offset)
+    report(found[:limit], as_json, lambda agents: _list(agents, offset))
+    if limit and len(found) > limit:
+        remark(f"there are more; go on with --offset {offset + limit}", dim=True)
 
 
-def _list(agents: list[AgentInfo]) -> None:
+def _list(agents: list[AgentInfo], offset: int) -> None:
     if not agents:
-        remark('no agents; start one with `roost run "TASK"`')
+        remark(f"no agents past the first {offset}" if offset else 'no agents; start one with `roost run "TASK"`')
         return
     rows = [
         (

@@ -165,9 +165,10 @@ class AsyncFleet:
                     raise
         return await self._call("POST", _url("agents", target, "cancel"), list[Receipt], {"queued": queued})
 
-    async def agents(self, *, group: str | None = None) -> list[AgentInfo]:
-        """All agents, or those of one group, oldest first."""
-        return await self._call("GET", "/api/agents", list[AgentInfo], {"group": group})
+    async def agents(self, *, group: str | None = None, limit: int | None = None, offset: int = 0) -> list[AgentInfo]:
+        """All agents, or those of one group, oldest first. `limit` and `offset` pick a page."""
+        query = {"group": group, "limit": limit, "offset": offset or None}
+        return await self._call("GET", "/api/agents", list[AgentInfo], query)
 
     async def agent(self, name: str, *, prefix: bool = False) -> AgentInfo:
         """One agent. With `prefix`, the unique beginning of its name will do."""

@@ -42,7 +42,7 @@ class Index:
     def agents(self) -> dict[str, list[str]]:
         """Their names, by the digest of their blueprint."""
         names: dict[str, list[str]] = {}
-        sql = "SELECT blueprints, name FROM agents WHERE blueprints IS NOT NULL AND removed_at IS NULL ORDER BY rowid"
+        sql = "SELECT blueprints, name FROM agents WHERE blueprints IS NOT NULL AND +removed_at IS NULL ORDER BY +rowid"
         for digests, name in self._db.execute(sql):
             names.setdefault(digests.partition(" ")[0], []).append(name)
         return names

@@ -216,4 +216,34 @@ MIGRATIONS = (
     ALTER TABLE agents ADD start_is_due INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX due_starts ON agents (id) WHERE start_is_due;
     """,
+    """
+    -- From when it can no longer be restored until all of it is gone.
+    ALTER TABLE agents ADD erasing INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX erasures ON agents (id) WHERE erasing;
+
+    -- Those that are not removed have the same key, so they are in the order of their creation.
+    CREATE INDEX removals ON agents (removed_at);
+    CREATE INDEX members ON agents (json_extract(setup, '$.spec.group'), removed_at);
+    CREATE INDEX directories ON agents (json_extract(setup, '$.spec.dir'), id) WHERE removed_at IS NULL;
+    CREATE INDEX data_directories ON agents (id) WHERE json_extract(setup, '$.spec.data_dir') IS NOT NULL;
+    CREATE INDEX removed_from_pods ON agents (removed_at)
+        WHERE removed_at IS NOT NULL AND json_extract(setup, '$.spec.runtime') = 'kubernetes';
+    CREATE INDEX restartable ON agents (id) WHERE exited IS NOT NULL AND removed_at IS NULL AND NOT stopped
+        AND (json_extract(setup, '$.spec.restart_policy') != 'never' OR json_extract(setup, '$.spec.kind') = 'python');
+
+    CREATE INDEX taking_in ON messages (id) WHERE must_take_in AND ended_at IS NULL;
+    CREATE INDEX bad_ends ON messages (status) WHERE ended_at IS NOT NULL AND status != 'ok';
+    CREATE INDEX requests_of_agent ON requests (agent_id, status);
+    CREATE INDEX ledger_of_agent ON ledger (agent_id);
+
+    -- The ledger's `counted_usd` for each day and each group, which every capped model call asks for.
+    CREATE TABLE spending (
+        scope TEXT NOT NULL,
+        name TEXT NOT NULL,
+        usd REAL NOT NULL,
+        PRIMARY KEY (scope, name)
+    ) WITHOUT ROWID;
+    INSERT INTO spending SELECT 'day', day, total(counted_usd) FROM ledger GROUP BY day;
+    INSERT INTO spending SELECT 'group', grp, total(counted_usd) FROM ledger GROUP BY grp;
+    """,
 )

@@ -2,7 +2,7 @@
 
 import sqlite3
 from bisect import bisect_left
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Collection, Generator, Iterator, Sequence
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -31,7 +31,8 @@ _MESSAGES = """
         NOT is_set_up AND json_extract(a.setup, '$.spec.setup') NOTNULL AND json_extract(a.setup, '$.tree') NOTNULL,
         work_commit, children_usd, check_status, failed_checks, m.restarts,
         json_extract(a.setup, '$.spec.group'), m.warnings
-    FROM messages m JOIN agents a ON a.id = agent_id"""
+    FROM messages m JOIN agents a ON a.id = agent_id AND NOT erasing"""
+_GROUP, _DIR = "json_extract(setup, '$.spec.group')", "json_extract(setup, '$.spec.dir')"  # as they are indexed
 _OPEN = "messages INDEXED BY open_messages WHERE ended_at IS NULL"
 _FIRST_IN_CHAT = "min(place << 56 | seq) & ~(-1 << 56)"  # its seq
 _OPEN_TASKS = "messages INDEXED BY open_tasks WHERE parent_id IS NOT NULL AND ended_at IS NULL"
@@ -62,21 +63,49 @@ class Queries:
         return self._first(AgentRow, f"{_AGENTS} WHERE name = ? AND removed_at IS NULL", name)
 
     def agents(self, group: str | None = None) -> list[AgentRow]:
-        in_group = "(?1 IS NULL OR json_extract(setup, '$.spec.group') = ?1)"
-        return self._all(AgentRow, f"{_AGENTS} WHERE removed_at IS NULL AND {in_group} ORDER BY rowid", group)
+        return self.agents_at(self.positions(group))
+
+    def positions(self, group: str | None, offset: int = 0, limit: int | None = None) -> list[int]:
+        """Where the agents of a listing are, oldest first. This reads only an index."""
+        sql = f"SELECT rowid FROM {_listed(group)} ORDER BY rowid LIMIT ? OFFSET ?"
+        return [position for (position,) in self._db.execute(sql, (group, limit or -1, offset))]
+
+    def agents_at(self, positions: Sequence[int]) -> list[AgentRow]:
+        there = "rowid IN (SELECT value FROM json_each(?)) AND +removed_at IS NULL ORDER BY rowid"
+        return self._all(AgentRow, f"{_AGENTS} WHERE {there}", str(list(positions)))
+
+    def count_agents(self, group: str | None) -> int:
+        count: int = self._db.execute(f"SELECT count(*) FROM {_listed(group)}", (group,)).fetchone()[0]
+        return count
 
     def names_from(self, prefix: str, most: int) -> list[str]:
-        sql = "SELECT name FROM agents WHERE name >= ?1 AND name < ?1 || '~' AND removed_at IS NULL LIMIT ?2"
+        begins = "name >= ?1 AND name < ?1 || '~' AND removed_at IS NULL"
+        sql = f"SELECT name FROM agents INDEXED BY agent_names WHERE {begins} LIMIT ?2"
         return [name for (name,) in self._db.execute(sql, (prefix, most))]
 
     def trash(self) -> list[AgentRow]:
-        return self._all(AgentRow, f"{_AGENTS} WHERE removed_at IS NOT NULL ORDER BY removed_at")
+        return self._all(AgentRow, f"{_AGENTS} WHERE removed_at IS NOT NULL AND NOT erasing ORDER BY removed_at")
+
+    def in_trash(self, which: str) -> AgentRow | None:
+        """By id, or by name: then the one that was removed last."""
+        removed = f"{_AGENTS} WHERE removed_at IS NOT NULL AND NOT erasing"
+        by_name = f"{removed} AND name = ? ORDER BY removed_at DESC, rowid DESC LIMIT 1"
+        return self._first(AgentRow, f"{removed} AND id = ?", which.lower()) or self._first(AgentRow, by_name, which)
+
+    def removed_from_pods(self) -> list[AgentRow]:
+        removed = "removed_at IS NOT NULL AND json_extract(setup, '$.spec.runtime') = 'kubernetes' AND NOT erasing"
+        return self._all(AgentRow, f"{_AGENTS} INDEXED BY removed_from_pods WHERE {removed} ORDER BY removed_at")
 
     def agent_working_in(self, directory: str, besides: str = "") -> AgentRow | None:
         """An agent, not removed, whose directory is this one or is below it."""
-        below = "substr(json_extract(setup, '$.spec.dir') || '/', 1, length(?1) + 1) = ?1 || '/'"
-        sql = f"{_AGENTS} WHERE removed_at IS NULL AND {below} AND id != ?2 LIMIT 1"
+        below = f"{_DIR} >= ?1 AND {_DIR} < ?1 || '0' AND ({_DIR} = ?1 OR {_DIR} >= ?1 || '/')"  # 0 follows /
+        sql = f"{_AGENTS} INDEXED BY directories WHERE removed_at IS NULL AND {below} AND id != ?2 LIMIT 1"
         return self._first(AgentRow, sql, directory, besides)
+
+    def agents_with_a_data_dir(self) -> list[AgentRow]:
+        """Those in the trash too."""
+        given = "json_extract(setup, '$.spec.data_dir') IS NOT NULL"
+        return self._all(AgentRow, f"{_AGENTS} INDEXED BY data_directories WHERE {given}")
 
     def tokens(self) -> dict[str, Token]:
         """By their digests."""
@@ -107,10 +136,18 @@ class Queries:
         return row[0] if row else None
 
     def count_by_status(self) -> dict[str, int]:
-        return dict(self._db.execute("SELECT status, count(*) FROM messages GROUP BY status"))
+        """Nearly all are ok, and those are counted without being read."""
+        bad = "messages INDEXED BY bad_ends WHERE ended_at IS NOT NULL AND status != 'ok'"
+        sql = " UNION ALL ".join(f"SELECT status, count(*) FROM {some} GROUP BY status" for some in (_OPEN, bad))
+        counts = dict(self._db.execute(sql))
+        return counts | {"ok": self._db.execute("SELECT count(*) FROM messages").fetchone()[0] - sum(counts.values())}
 
     def open_messages(self, agent_id: str) -> list[MessageRow]:
         return self._messages_among(f"SELECT seq FROM {_OPEN} AND agent_id = ?", agent_id)
+
+    def with_open_messages(self, agent_ids: Sequence[str]) -> set[str]:
+        sql = f"SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM {_OPEN} AND agent_id = value)"
+        return {agent_id for (agent_id,) in self._db.execute(sql, (msgspec.json.encode(agent_ids).decode(),))}
 
     def last_open(self, agent_id: str) -> MessageRow | None:
         return next(iter(self._messages_among(f"SELECT max(seq) FROM {_OPEN} AND agent_id = ?", agent_id)), None)
@@ -158,7 +195,7 @@ class Queries:
 
     def awaited_work(self, agent_id: str) -> list[MessageRow]:
         """An agent's ok messages whose work a dependant has yet to take in."""
-        waiting = "SELECT id FROM messages INDEXED BY open_messages WHERE ended_at IS NULL AND must_take_in"
+        waiting = "SELECT id FROM messages INDEXED BY taking_in WHERE must_take_in AND ended_at IS NULL"
         ids = f"SELECT after_id FROM dependencies WHERE message_id IN ({waiting})"
         return self._messages_among(
             f"SELECT seq FROM messages WHERE id IN ({ids}) AND +agent_id = ? AND status = 'ok'", agent_id
@@ -166,27 +203,34 @@ class Queries:
 
     def hides_its_cost(self, agent_id: str) -> MessageRow | None:
         """A message of unknown cost, if none has had a known one since the agent was last changed."""
-        changed = next(self.events_backwards(agent_id, None, [AgentChanged]), None)
-        since = "FROM messages WHERE agent_id = ?1 AND seq > ?2 AND ended_at IS NOT NULL"
-        sql = f"SELECT max(seq) {since} AND cost_usd IS NULL AND NOT EXISTS (SELECT 1 {since} AND cost_usd > 0)"
-        return next(iter(self._messages_among(sql, agent_id, changed.seq if changed else 0)), None)
+        last = "SELECT max(seq) FROM messages WHERE agent_id = ? AND ended_at IS NOT NULL AND"
+        (priced,) = self._db.execute(f"{last} cost_usd > 0", (agent_id,)).fetchone()
+        sql = "SELECT max(seq) FROM events WHERE agent_id = ? AND seq > ? AND type = ?"
+        (changed,) = self._db.execute(sql, (agent_id, priced or 0, AgentChanged.type)).fetchone()
+        if priced and not changed:
+            return None
+        return next(iter(self._messages_among(f"{last} cost_usd IS NULL AND seq > ?", agent_id, changed or 0)), None)
 
     def agents_at_work_in(self, directory: str, most: int) -> list[AgentRow]:
         """Those that may write there."""
-        busy = f"id IN (SELECT DISTINCT agent_id FROM {_OPEN}) AND NOT stopped"
-        there = "json_extract(setup, '$.spec.dir') = ? AND json_extract(setup, '$.spec.approval') != 'readonly'"
-        return self._all(AgentRow, f"{_AGENTS} WHERE {busy} AND {there} LIMIT ?", directory, most)
+        busy = f"id IN (SELECT DISTINCT agent_id FROM {_OPEN}) AND removed_at IS NULL AND NOT stopped"
+        there = f"{_DIR} = ? AND json_extract(setup, '$.spec.approval') != 'readonly'"
+        sql = f"{_AGENTS} INDEXED BY directories WHERE {busy} AND {there} LIMIT ?"
+        return self._all(AgentRow, sql, directory, most)
 
-    def agents_with_no_program(self) -> list[AgentRow]:
-        return self._all(AgentRow, f"{_AGENTS} WHERE exited IS NOT NULL AND removed_at IS NULL AND NOT stopped")
+    def agents_that_may_restart(self) -> list[AgentRow]:
+        """Their program has ended, and they have a restart policy or are Python agents."""
+        ended = "exited IS NOT NULL AND removed_at IS NULL AND NOT stopped"
+        may = "json_extract(setup, '$.spec.restart_policy') != 'never' OR json_extract(setup, '$.spec.kind') = 'python'"
+        return self._all(AgentRow, f"{_AGENTS} INDEXED BY restartable WHERE {ended} AND ({may})")
 
     def agents_due_to_start(self) -> list[AgentRow]:
-        return self._all(AgentRow, f"{_AGENTS} WHERE start_is_due AND removed_at IS NULL AND NOT stopped")
+        due = "start_is_due AND removed_at IS NULL AND NOT stopped"
+        return self._all(AgentRow, f"{_AGENTS} INDEXED BY due_starts WHERE {due}")
 
-    def spent(self, column: Literal["day", "grp"], value: str) -> float:
-        sql = f"SELECT total(counted_usd) FROM ledger WHERE {column} = ?"
-        spent: float = self._db.execute(sql, (value,)).fetchone()[0]
-        return spent
+    def spent(self, scope: Literal["day", "group"], name: str) -> float:
+        row = self._db.execute("SELECT usd FROM spending WHERE scope = ? AND name = ?", (scope, name)).fetchone()
+        return row[0] if row else 0.0
 
     def costs(self, by: Literal["agent", "group", "day"], group: str | None, agent_id: str | None) -> list[Cost]:
         key, name = {"agent": ("agent_id", "agent"), "group": ("grp", "nullif(grp, '')"), "day": ("day", "day")}[by]
@@ -195,15 +239,15 @@ class Queries:
         cap = f"""{of_agent("json_extract(setup, '$.spec.budget_usd')")}, {of_agent("family_usd")}"""
         sql = f"""
             SELECT {name}, {", ".join(totals)}, total(known_usd), {cap if by == "agent" else "NULL, NULL"} FROM ledger
-            WHERE grp = coalesce(?, grp) AND agent_id = coalesce(?, agent_id) GROUP BY {key} ORDER BY 1"""
+            WHERE {_filter("grp", group)} AND {_filter("agent_id", agent_id)} GROUP BY {key} ORDER BY 1"""
         return self._costs(sql, group, agent_id)
 
     def message_costs(self, group: str | None, agent_id: str | None) -> list[Cost]:
-        sql = """
+        sql = f"""
             SELECT m.id, m.input_tokens, m.output_tokens, m.cost_usd, coalesce(m.cost_usd, 0), NULL,
                 m.cost_usd + children_usd
             FROM agents a JOIN messages m ON a.id = agent_id
-            WHERE (?1 IS NULL OR json_extract(a.setup, '$.spec.group') = ?1) AND a.id = coalesce(?2, a.id)
+            WHERE {_filter("json_extract(a.setup, '$.spec.group')", group)} AND {_filter("a.id", agent_id)}
                 AND NOT is_command ORDER BY seq"""
         return self._costs(sql, group, agent_id)
 
@@ -286,6 +330,13 @@ class Queries:
         where, values = ("agent_id = ? AND chat = ?", (agent_id, chat)) if chat else ("agent_id = ?", (agent_id,))
         return self._events(f"{where} AND {_of_kind(kinds)} ORDER BY seq DESC", *values)
 
+    def recent_events(self, agent_id: str, kind: type[Fact], among: int) -> Iterator[EventRow]:
+        """The newest first. It looks no further back than `among` events of any kind."""
+        first = "coalesce((SELECT seq FROM events WHERE agent_id = ?1 ORDER BY seq DESC LIMIT 1 OFFSET ?2), 0)"
+        return self._events(
+            f"agent_id = ?1 AND seq > {first} AND type = ?3 ORDER BY seq DESC", agent_id, among, kind.type
+        )
+
     def events_before(self, seq: int, agent_id: str, kinds: Collection[type[Fact]] | None) -> Iterator[EventRow]:
         """The newest first."""
         of_kind = "true" if kinds is None else _of_kind(kinds)
@@ -338,6 +389,15 @@ class Queries:
 
     def _first(self, shape: type[R], sql: str, *values: object) -> R | None:
         return next(iter(self._all(shape, sql, *values)), None)
+
+
+def _filter(column: str, value: str | None) -> str:
+    """Takes `value` as a parameter, and lets all through if that is None. Unlike `coalesce`, it can use an index."""
+    return "? IS NULL" if value is None else f"{column} = ?"
+
+
+def _listed(group: str | None) -> str:
+    return f"agents WHERE removed_at IS NULL AND {_filter(_GROUP, group)}"
 
 
 def _of_kind(kinds: Collection[type[Fact]]) -> str:

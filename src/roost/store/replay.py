@@ -28,3 +28,6 @@ class Replay(Transaction):
         time_of = "(SELECT time FROM events WHERE events.seq = messages.{})".format
         times = f"created_at = {time_of('seq')}, ended_at = {time_of('ended_seq')}"
         self._run(f"UPDATE messages SET {times} WHERE agent_id = ?", agent_id)
+
+    def _count_towards_day_and_group(self, agent_id: str, usd: float) -> None:
+        """It has been, where it was spent."""

@@ -20,6 +20,10 @@ _ADD_TO_LEDGER = """
     FROM agents WHERE id = ?7
     ON CONFLICT (day, agent_id, grp) DO UPDATE SET input_tokens = input_tokens + ?2, output_tokens = output_tokens + ?3,
         cost_usd = cost_usd + ?4, known_usd = known_usd + ?5, counted_usd = counted_usd + ?6"""
+_ADD_TO_SPENDING = """
+    INSERT INTO spending VALUES ('day', ?1, ?2),
+        ('group', (SELECT coalesce(json_extract(setup, '$.spec.group'), '') FROM agents WHERE id = ?3), ?2)
+    ON CONFLICT (scope, name) DO UPDATE SET usd = usd + ?2"""
 _UNBLOCK = "blocked = NULL, blocked_on = NULL, blocked_until = NULL, request_id = NULL"
 _STOP_CLOCK = "seconds_used = seconds_used + coalesce(max(0, ? - clock_since), 0), clock_since = NULL"
 _TAKE_UP = f"""
@@ -96,8 +100,13 @@ class Transaction(Queries):
         self._set_agent(event, _ADD_USAGE, *spent)
         self._set_message(event, _ADD_USAGE, *spent)
         self._run(_ADD_TO_LEDGER, today(), *spent, fact.cost_usd or 0, counted, event.agent_id)
-        for agent_id in (event.agent_id, *self.ancestors(event.agent_id)) if counted else ():
-            self._run("UPDATE agents SET family_usd = family_usd + ? WHERE id = ?", counted, agent_id)
+        if counted:
+            self._count_towards_day_and_group(event.agent_id, counted)
+            for agent_id in (event.agent_id, *self.ancestors(event.agent_id)):
+                self._run("UPDATE agents SET family_usd = family_usd + ? WHERE id = ?", counted, agent_id)
+
+    def _count_towards_day_and_group(self, agent_id: str, usd: float) -> None:
+        self._run(_ADD_TO_SPENDING, today(), usd, agent_id)
 
     def _apply_to_request(self, event: EventRow, fact: e.Fact) -> None:
         match fact:

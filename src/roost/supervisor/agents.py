@@ -76,7 +76,7 @@ class Agents:
             for problem in (await self._clear_away(removed)).values():
                 log.warning("%s", problem)
 
-        if removed := await self._store.read(Queries.trash):
+        if removed := await self._store.read(Queries.removed_from_pods):
             self._chores.start(clear_away())
 
     async def close(self) -> None:
@@ -310,10 +310,8 @@ def _afresh(db: Queries, facts: AgentFacts) -> AgentFacts:
 
 
 def _in_trash(db: Queries, which: str) -> AgentRow:
-    """By id, or by name: then the one that was removed last."""
-    for agent in reversed(db.trash()):
-        if which.lower() in (agent.id, agent.name.lower()):
-            return agent
+    if agent := db.in_trash(which):
+        return agent
     raise RoostError("not_found", f"there is no {which[:80]!r} in the trash; `roost trash` lists what is")
 
 

@@ -141,7 +141,7 @@ def _caps(db: Queries, agent_id: str, config: Config) -> list[_Cap]:
     group = family[0].setup.spec.group if family else None
     if group and (usd := config.group(group).budget_usd) is not None:
         fix = f"raise budget_usd under [groups.{group}] in config.toml, then send 'go on'"
-        caps.append(_Cap(f"group:{group}", f"the budget of the group {group}", fix, usd, db.spent("grp", group)))
+        caps.append(_Cap(f"group:{group}", f"the budget of the group {group}", fix, usd, db.spent("group", group)))
     if (usd := config.daily_budget_usd) is not None:
         fix = "raise daily_budget_usd in config.toml or wait for tomorrow, then send 'go on'"
         caps.append(_Cap("day", "today's budget", fix, usd, db.spent("day", today())))

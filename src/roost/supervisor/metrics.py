@@ -9,7 +9,7 @@ from roost.supervisor.supervisor import Supervisor
 
 
 async def read_metrics(supervisor: Supervisor) -> str:
-    states = Counter(agent.state for agent in await supervisor.statuses.agents(None))
+    states = await supervisor.statuses.count_by_state()
     statuses, requests, days, events = await supervisor.store.read(
         lambda db: (db.count_by_status(), db.open_requests(), db.costs("day", None, None), db.last_seq())
     )

@@ -72,7 +72,8 @@ class Scheduler:
         heads = await self._store.read(lambda db: db.heads())
         self._one_crashed = sum(head.claimed for head in heads) == 1
         for head in sorted(heads, key=lambda head: not head.claimed):  # those whose commands may still be running
-            self.wake((head.agent_id, head.chat))
+            if not (head.request_id or head.agent_stopped):  # an event ends those waits
+                self.wake((head.agent_id, head.chat))
 
     async def close(self) -> None:
         self._closed = True

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypedDict
 
@@ -27,7 +28,9 @@ _SETTLING = {
     *(e.MessageEnded.type, e.MessageBlocked.type, e.RequestOpened.type),
     *(e.AgentStopped.type, e.StateChanged.type, e.TurnEnded.type, STALLED),
 }
+_BATCH = 200  # agents
 _RECENT_CALLS = 5
+_RECENT_EVENTS = 1000  # among which they are looked for
 _DEEPEST_LOOK = 500  # messages, for one that needs a person
 
 
@@ -47,14 +50,10 @@ class AgentFacts(NamedTuple):
         return cls(agent, db.heads(agent.id), db.count_queued(agent.id))
 
     @classmethod
-    def read_all(cls, db: Queries, group: str | None) -> list["AgentFacts"]:
-        heads = defaultdict(list)
-        for head in db.heads():
-            heads[head.agent_id].append(head)
-        return [
-            cls(agent, heads[agent.id], db.count_queued(agent.id) if heads[agent.id] else 0)
-            for agent in db.agents(group)
-        ]
+    def read_at(cls, db: Queries, positions: Sequence[int]) -> list["AgentFacts"]:
+        agents = db.agents_at(positions)
+        busy = db.with_open_messages([agent.id for agent in agents])
+        return [cls.read(db, agent) if agent.id in busy else cls(agent, [], 0) for agent in agents]
 
 
 class MessageFacts(NamedTuple):
@@ -101,18 +100,35 @@ class Statuses:
         self._workers = workers
         self._programs = programs
 
-    async def agents(self, group: str | None) -> list[AgentInfo]:
-        infos = []
-        for facts in await self._store.read(lambda db: AgentFacts.read_all(db, group)):
-            infos.append(self.info(facts))
-            if len(infos) % 200 == 0:
-                await asyncio.sleep(0)
-        return infos
+    async def listed(
+        self, group: str | None = None, offset: int = 0, limit: int | None = None
+    ) -> tuple[int, AsyncIterator[list[AgentFacts]]]:
+        """How many agents there are, and a page of them in batches, between which others get their turn."""
+
+        def begin(db: Queries) -> tuple[int, list[int], list[AgentFacts]]:
+            positions = db.positions(group, offset, limit)
+            return db.count_agents(group), positions, AgentFacts.read_at(db, positions[:_BATCH])
+
+        async def batches() -> AsyncIterator[list[AgentFacts]]:
+            yield first
+            for start in range(_BATCH, len(positions), _BATCH):
+                yield await self._store.read(partial(AgentFacts.read_at, positions=positions[start : start + _BATCH]))
+
+        total, positions, first = await self._store.read(begin)
+        return total, batches()
+
+    async def count_by_state(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        async for batch in (await self.listed())[1]:
+            now = time.monotonic()
+            verdicts = (self._reports(facts, now).resolve(now) for facts in batch)
+            counts.update(verdict.state if verdict else "unknown" for verdict in verdicts)
+        return counts
 
     async def agent(self, name: str, *, prefix: bool = False) -> AgentInfo:
         def read(db: Queries) -> tuple[AgentFacts, list[dict[str, Any]]]:
             agent = lookup.agent(db, name, prefix=prefix)
-            calls = islice(db.events_backwards(agent.id, None, [e.ToolFinished]), _RECENT_CALLS)
+            calls = islice(db.recent_events(agent.id, e.ToolFinished, _RECENT_EVENTS), _RECENT_CALLS)
             recent = [{"time": call.time, **msgspec.json.decode(call.data, type=_RecentCall)} for call in calls]
             return AgentFacts.read(db, agent), recent[::-1]
 

@@ -30,8 +30,10 @@ class LiveListing:
 
     async def updates(self) -> AsyncGenerator[list[FleetUpdate], None]:
         with self._feed.listening(self._take):
-            found, requests, seq = await self._store.read(lambda db: _read(db, None))
-            yield [FleetUpdate(await self._changed(found), [], requests, seq)]
+            found, requests, seq = await self._store.read(lambda db: _read(db, ()))
+            _, batches = await self._statuses.listed()
+            agents = [info async for batch in batches for info in await self._changed(batch)]
+            yield [FleetUpdate(agents, [], requests, seq)]
             while True:
                 touched, told_requests, found = await self._next_touched(), requests, []
                 if touched:
@@ -75,9 +77,6 @@ class LiveListing:
         return changed
 
 
-def _read(db: Queries, agent_ids: Collection[str] | None) -> tuple[list[AgentFacts], list[Request], int]:
-    if agent_ids is None:
-        found = AgentFacts.read_all(db, None)
-    else:
-        found = [AgentFacts.read(db, agent) for agent in map(db.agent, agent_ids) if agent and not agent.removed_at]
+def _read(db: Queries, agent_ids: Collection[str]) -> tuple[list[AgentFacts], list[Request], int]:
+    found = [AgentFacts.read(db, agent) for agent in map(db.agent, agent_ids) if agent and not agent.removed_at]
     return found, db.open_requests(), db.last_seq()

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from roost.api.paging import Listing, Page
 from roost.api.routes.shapes import Environ, Name
 from roost.api.routing import WithSpec, route
 from roost.core.views import (
@@ -20,9 +21,13 @@ class InGroup(Struct):
 
 
 @route("GET", "/api/agents", scopes=("read", "mcp"))
-async def list_agents(supervisor: Supervisor, query: InGroup) -> list[AgentInfo]:
+async def list_agents(supervisor: Supervisor, query: InGroup, page: Page) -> Listing[AgentInfo]:
     """List agents, oldest first."""
-    return await supervisor.statuses.agents(query.group)
+    total, batches = await supervisor.statuses.listed(query.group, page.offset, page.limit)
+    listing: Listing[AgentInfo] = Listing(total)
+    async for batch in batches:
+        listing.add([supervisor.statuses.info(facts) for facts in batch])
+    return listing
 
 
 class NewAgent(WithSpec):

@@ -87,7 +87,7 @@ def beyond_a_caller(setup: Setup, defaults: Spec, *, isolated: bool) -> list[str
 def check_apart(db: Queries, agent: AgentRow) -> None:
     """The host follows links in a data directory, so no agent of a caller's may be able to write to another's."""
     ours = agent.setup
-    for other in (*db.agents(), *db.trash()):
+    for other in (*db.agents(), *db.trash()) if ours.spec.data_dir else db.agents_with_a_data_dir():
         theirs = other.setup
         is_taken = ours.spec.data_dir == theirs.spec.data_dir is not None and not theirs.spec.open_to_mcp
         if other.id != agent.id and (is_taken or _can_write(ours, theirs) or _can_write(theirs, ours)):

@@ -27,7 +27,7 @@ class Restarts:
         self._closed = False
 
     async def start(self) -> None:
-        for agent in await self._store.read(Queries.agents_with_no_program):
+        for agent in await self._store.read(Queries.agents_that_may_restart):
             if _is_due(agent):
                 self._background.start(self._restart(agent.id))
         # The last supervisor died between committing their start and making it.

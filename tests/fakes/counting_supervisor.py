@@ -1,0 +1,38 @@
+"""A supervisor that counts the steps of SQLite's machine, and on leaving prints the most that each statement took."""
+
+import atexit
+import json
+import os
+import re
+import runpy
+import sqlite3
+import sys
+from collections import Counter
+
+from roost.home.launch import try_lock
+from roost.home.layout import Home
+
+most = Counter()
+
+
+class Counting(sqlite3.Connection):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.statement, self.steps = "", 0
+        self.set_progress_handler(self.count, 1)
+
+    def execute(self, statement, *values):
+        self.statement, self.steps = re.sub(r"\s+", " ", statement).strip(), 0
+        return super().execute(statement, *values)
+
+    def count(self):
+        self.steps += 1
+        most[self.statement] = max(most[self.statement], self.steps)
+
+
+connect = sqlite3.connect
+sqlite3.connect = lambda *arguments, **options: connect(*arguments, **options, factory=Counting)
+atexit.register(lambda: print(json.dumps(most)))
+(home := Home.of(os.environ)).prepare()
+sys.argv[1:] = home.path, str(try_lock(home)), "foreground"
+runpy.run_module("roost.api", run_name="__main__")
