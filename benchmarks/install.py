@@ -28,9 +28,7 @@ def afresh(contestant: Contestant, venv: Path) -> None:
     """With no extra of Roost's, and without pip, which is no part of anyone."""
     _install(CACHE / "uv", [UV])
     _run(sys.executable, "-m", "venv", "--without-pip", venv)
-    wanted = (
-        [contestant.requirement, *SHARED_PINS] if contestant.requirement else [ROOT, "-c", ROOT / "constraints.txt"]
-    )
+    wanted = [contestant.requirement, *SHARED_PINS] if contestant.requirement else [ROOT, "-c", CONSTRAINTS]
     _run(CACHE / "uv/bin/uv", "pip", "install", "--compile-bytecode", "--python", venv / "bin/python", *wanted)
 
 

@@ -10,29 +10,28 @@ from roost import __version__
 from roost.cli import output
 from roost.core.errors import RoostError, suggest
 
-# Under each heading of --help, a module and its commands. A module is loaded only when one of them is used.
-_SECTIONS = {
-    "Hand over work": ("work", ("run", "spawn", "send", "wait", "result", "cancel")),
-    "Talk": ("chat", ("chat",)),
-    "Dashboard": ("web", ("web",)),
-    "Dashboard in the terminal": ("top", ("top",)),
-    "See what is going on": ("looking", ("ls", "show", "why", "messages", "events")),
-    "Answer agents": ("requests", ("requests", "approve", "deny", "answer")),
-    "Review and merge": ("review", ("diff", "merge", "cost")),
-    "Schedules": ("cron", ("cron",)),
-    "Notifications and chat apps": ("notify", ("notify",)),
-    "Terminals": ("terminals", ("attach", "screen", "keys", "report")),
-    "Manage agents": ("agents", ("create", "set", "stop", "start", "rm", "trash")),
-    "Blueprints": ("blueprints", ("blueprint",)),
-    "Secrets": ("secrets", ("secret",)),
-    "Move agents": ("snapshots", ("snapshot", "restore")),
-    "The supervisor": ("daemon", ("up", "down", "restart", "status", "serve", "service", "doctor")),
-    "Reach it from elsewhere": ("tokens", ("token",)),
-    "Kubernetes": ("image", ("image",)),
-    "Serve editors": ("mcp", ("mcp",)),
-    "Try it": ("demo", ("demo",)),
+# Under each heading of --help, modules and their commands. A module is loaded only when one of them is used.
+SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
+    "Hand over work": {
+        "work": ("run", "spawn", "send", "wait", "result", "cancel"),
+        "chat": ("chat",),
+        "cron": ("cron",),
+    },
+    "See what is going on": {"looking": ("ls", "show", "why", "messages", "events"), "web": ("web",), "top": ("top",)},
+    "Answer agents": {"requests": ("requests", "approve", "deny", "answer")},
+    "Review and merge": {"review": ("diff", "merge", "cost")},
+    "Terminals": {"terminals": ("attach", "screen", "keys", "report")},
+    "Manage agents": {
+        "agents": ("create", "set", "stop", "start", "rm", "trash"),
+        "snapshots": ("snapshot", "restore"),
+        "blueprints": ("blueprint",),
+        "secrets": ("secret",),
+    },
+    "Reach the fleet from elsewhere": {"mcp": ("mcp",), "tokens": ("token",), "notify": ("notify",)},
+    "The supervisor": {"daemon": ("up", "down", "restart", "status", "serve", "service", "doctor")},
+    "Set up": {"demo": ("demo",), "completion": ("completion",), "image": ("image",)},
 }
-_MODULES = {name: module for module, names in _SECTIONS.values() for name in names}
+_MODULES = {name: module for modules in SECTIONS.values() for module, names in modules.items() for name in names}
 
 
 class _Roost(click.Group):
@@ -48,9 +47,10 @@ class _Roost(click.Group):
         return _load(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for heading, (_, names) in _SECTIONS.items():
+        for heading, modules in SECTIONS.items():
+            names = [name for listed in modules.values() for name in listed]
             with formatter.section(heading):
-                formatter.write_dl([(name.ljust(9), _load(name).get_short_help_str(100)) for name in names])
+                formatter.write_dl([(name.ljust(10), _load(name).get_short_help_str(100)) for name in names])
 
 
 def _load(name: str) -> click.Command:

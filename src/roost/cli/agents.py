@@ -6,14 +6,16 @@ from typing import Any
 
 import click
 
+from roost.cli import completion
 from roost.cli.options import group_flag, members, spec_flags, spec_from
 from roost.cli.output import age, json_flag, remark, report, say, table, warn
 from roost.cli.whereabouts import here
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
+from roost.core.spec import Spec
 from roost.core.views import AgentInfo, Trashed
 
-names_argument = click.argument("names", metavar="NAME...", nargs=-1)
+names_argument = click.argument("names", metavar="NAME...", nargs=-1, shell_complete=completion.agents)
 
 
 @click.command()
@@ -28,8 +30,14 @@ def create(name: str, as_json: bool, **spec: Any) -> None:
 
 
 @click.command("set")
-@click.argument("name")
-@click.option("--reset", multiple=True, metavar="FIELD", help="Put a field, or params.KEY, back to its default.")
+@click.argument("name", shell_complete=completion.agents)
+@click.option(
+    "--reset",
+    multiple=True,
+    metavar="FIELD",
+    help="Put a field, or params.KEY, back to its default.",
+    shell_complete=completion.among(Spec.__struct_fields__),
+)
 @json_flag
 @spec_flags
 def set_spec(name: str, reset: tuple[str, ...], as_json: bool, **spec: Any) -> None:
@@ -73,7 +81,10 @@ def start(names: tuple[str, ...], group: str | None, as_json: bool) -> None:
 @group_flag("Remove")
 @json_flag
 def rm(names: tuple[str, ...], group: str | None, as_json: bool) -> None:
-    """Move agents to the trash."""
+    """Move agents to the trash.
+
+    Their open messages are cancelled, and no file is deleted.
+    """
     _each(names, group, Fleet.remove, "removed {0}; `roost trash restore {0}` brings it back", as_json)
 
 
@@ -116,7 +127,7 @@ def list_trash(as_json: bool) -> None:
 
 
 @trash.command()
-@click.argument("which", metavar="NAME|ID")
+@click.argument("which", metavar="NAME|ID", shell_complete=completion.trashed)
 @click.option("--name", help="Another name, if its own is taken.")
 @json_flag
 def restore(which: str, name: str | None, as_json: bool) -> None:
@@ -125,7 +136,7 @@ def restore(which: str, name: str | None, as_json: bool) -> None:
 
 
 @trash.command()
-@click.argument("which", metavar="[NAME|ID]...", nargs=-1)
+@click.argument("which", metavar="[NAME|ID]...", nargs=-1, shell_complete=completion.trashed)
 @click.option("--yes", is_flag=True, help="Do not ask.")
 @json_flag
 def empty(which: tuple[str, ...], yes: bool, as_json: bool) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 import msgspec
 
+from roost.cli import completion
 from roost.cli.output import json_flag, remark, report, say, table, warn
 from roost.client.blocking import Fleet
 from roost.core.blueprints import MANIFEST, BlueprintInfo, Param
@@ -145,7 +146,7 @@ def _standing(info: BlueprintInfo) -> str:
 
 
 @blueprint.command()
-@click.argument("text", metavar="ID")
+@click.argument("text", metavar="ID", shell_complete=completion.blueprints)
 @json_flag
 def show(text: str, as_json: bool) -> None:
     """Describe a blueprint, with its params and their defaults."""
@@ -172,7 +173,7 @@ def _describe(info: BlueprintInfo) -> None:
 
 
 @blueprint.command()
-@click.argument("name", metavar="AGENT")
+@click.argument("name", metavar="AGENT", shell_complete=completion.agents)
 @json_flag
 def params(name: str, as_json: bool) -> None:
     """List an agent's params. `roost set AGENT --param KEY=VALUE` changes one."""
@@ -193,7 +194,7 @@ def _json(value: object) -> str:
 
 
 @blueprint.command()
-@click.argument("text", metavar="ID")
+@click.argument("text", metavar="ID", shell_complete=completion.blueprints)
 @click.option("--keep-files", is_flag=True, help="So that `add --restore` can bring it back.")
 @json_flag
 def rm(text: str, keep_files: bool, as_json: bool) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from roost.cli import completion
 from roost.cli.options import text_from
 from roost.cli.output import json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
@@ -11,7 +12,7 @@ from roost.core.names import MAIN_CHAT
 from roost.core.timing import described, shown, zone
 from roost.core.views import Schedule
 
-id_argument = click.argument("schedule_id", metavar="ID")
+id_argument = click.argument("schedule_id", metavar="ID", shell_complete=completion.schedules)
 
 
 @click.group(invoke_without_command=True)
@@ -24,7 +25,7 @@ def cron(context: click.Context, as_json: bool) -> None:
 
 
 @cron.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.agents)
 @click.argument("text")
 @click.option("--cron", metavar="EXPR", help="Five fields, such as '0 9 * * 1-5'.")
 @click.option("--every", metavar="DURATION", help="An interval, such as 30m.")
@@ -41,7 +42,7 @@ def add(name: str, text: str, as_json: bool, **when: Any) -> None:
 
 
 @cron.command("ls")
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completion.agents)
 @json_flag
 def list_schedules(name: str | None, as_json: bool) -> None:
     """List the schedules of an agent, or of all."""

@@ -101,7 +101,10 @@ def serve(listen: str | None, **files: str | None) -> None:
 @click.command()
 @json_flag
 def doctor(as_json: bool) -> int:
-    """Check the home, config, database and model choice."""
+    """Check the installation, home, config, database and model choice.
+
+    It starts no supervisor, and contacts only a container engine or a cluster that the config asks for.
+    """
     from roost.doctor import examine
 
     findings = examine(os.environ, lambda: Fleet().status(), lambda: Fleet().whoami())

@@ -5,7 +5,7 @@ import time
 import click
 import msgspec
 
-from roost.cli import output
+from roost.cli import completion, output
 from roost.cli.output import age, dollars, json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
 from roost.core.spec import Spec
@@ -14,7 +14,9 @@ from roost.core.views import AgentInfo, Entry, Why
 
 
 @click.command()
-@click.option("--group", envvar="ROOST_GROUP", help="Only this group. Default: $ROOST_GROUP.")
+@click.option(
+    "--group", envvar="ROOST_GROUP", help="Only this group. Default: $ROOST_GROUP.", shell_complete=completion.groups
+)
 @click.option("--all", "everyone", is_flag=True, help="Every group.")
 @click.option("-n", "--limit", type=click.IntRange(1, 10**9), metavar="N", help="At most N agents. Default: all.")
 @click.option("--offset", type=click.IntRange(0, 10**9), default=0, metavar="N", help="Skip the N oldest.")
@@ -56,7 +58,7 @@ def _state(agent: AgentInfo | Why) -> str:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.agents)
 @json_flag
 def show(name: str, as_json: bool) -> None:
     """Describe an agent."""
@@ -108,7 +110,7 @@ def _describe(agent: AgentInfo) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.agents)
 @json_flag
 def why(name: str, as_json: bool) -> None:
     """Show the evidence for an agent's state."""
@@ -134,7 +136,7 @@ def _explain(why: Why) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.agents)
 @click.option("-n", "last", type=click.IntRange(0, 10**9), metavar="N", help="Only the last N entries.")
 @click.option("--chat", help="Only this conversation.")
 @click.option("--tools", is_flag=True, help="Include tool calls and their results.")
@@ -156,7 +158,7 @@ def _transcript(entries: list[Entry]) -> None:
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completion.agents)
 @click.option("--after", type=click.IntRange(0, 2**53), default=0, metavar="SEQ", help="Only events after this one.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing events as they happen.")
 @json_flag

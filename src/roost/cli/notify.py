@@ -2,6 +2,7 @@
 
 import click
 
+from roost.cli import completion
 from roost.cli.output import NOT_OK, OK, age, json_flag, remark, report, table
 from roost.client.blocking import Fleet
 from roost.core.outlets import Outgoing, Outlet
@@ -24,7 +25,7 @@ def list_outlets(as_json: bool) -> None:
 
 
 @notify.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completion.outlets)
 @json_flag
 def test(name: str | None, as_json: bool) -> int:
     """Send a test to a target, or to all.

@@ -7,17 +7,26 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 import click
 import msgspec
 
+from roost.cli import completion
 from roost.client.blocking import Fleet
 from roost.core import limits, text
 from roost.core.blueprints import AS_TEXT
 from roost.core.errors import RoostError
-from roost.core.spec import DURATION_FIELDS, PATH_FIELDS, Spec, seconds
+from roost.core.spec import CHOICES, DURATION_FIELDS, PATH_FIELDS, Spec, seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _SWITCHES = ("worktree", "network", "team", "open_to_mcp")
 _METAVARS = {"env": "NAME=VALUE", "params": "KEY=VALUE", "tools": "NAME,...", "secrets": "NAME,..."}
-_A_PROGRAM = "Run a profile (claude, codex, gemini, opencode, pi) or any command line"
+_PROFILES = ("claude", "codex", "gemini", "opencode", "pi")
+_A_PROGRAM = f"Run a profile ({', '.join(_PROFILES)}) or any command line"
+_COMPLETERS = {
+    **{name: completion.among(CHOICES[name]) for name in ("kind", "runtime")},
+    **dict.fromkeys(("terminal", "acp"), completion.among(_PROFILES)),
+    "group": completion.groups,
+    "blueprint": completion.blueprints,
+    "secrets": completion.secrets,
+}
 _HOSTED_KINDS = {
     "python": ("CLASS", "Run a subclass of roost.Agent: file.py:Class or module:Class."),
     "acp": ("PROGRAM", f"{_A_PROGRAM} over ACP."),
@@ -33,11 +42,11 @@ def spec_flags(command: F) -> F:
         flag = "--" + field.name.replace("_", "-")
         flag = "--param" if field.name == "params" else flag
         flag += f"/--no-{flag[2:]}" * (field.name in _SWITCHES)
-        command = click.option(flag, field.name, help=meta.description + default, **_settings(field.name, shape))(
-            command
-        )
+        settings: dict[str, Any] = {**_settings(field.name, shape), "shell_complete": _COMPLETERS.get(field.name)}
+        command = click.option(flag, field.name, help=meta.description + default, **settings)(command)
     for kind, (metavar, explanation) in _HOSTED_KINDS.items():
-        command = click.option(f"--{kind}", metavar=metavar, help=explanation)(command)
+        option = click.option(f"--{kind}", metavar=metavar, help=explanation, shell_complete=_COMPLETERS.get(kind))
+        command = option(command)
     return command
 
 
@@ -88,7 +97,7 @@ timeout_flag = click.option(
 
 
 def group_flag(action: str) -> Callable[[F], F]:
-    return click.option("--group", help=f"{action} every agent of this group.")
+    return click.option("--group", help=f"{action} every agent of this group.", shell_complete=completion.groups)
 
 
 def members(fleet: Fleet, group: str | None, names: Sequence[str]) -> list[str]:

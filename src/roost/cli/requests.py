@@ -2,6 +2,7 @@
 
 import click
 
+from roost.cli import completion
 from roost.cli.options import text_from
 from roost.cli.output import json_flag, remark, report, say
 from roost.client.blocking import Fleet
@@ -33,7 +34,7 @@ def requests(as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("request_id")
+@click.argument("request_id", shell_complete=completion.approvals)
 @click.option("--always", is_flag=True, help="Allow this agent exactly this call from now on.")
 @json_flag
 def approve(request_id: str, always: bool, as_json: bool) -> None:
@@ -44,7 +45,7 @@ def approve(request_id: str, always: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("request_id")
+@click.argument("request_id", shell_complete=completion.requests)
 @click.argument("reason", required=False)
 @json_flag
 def deny(request_id: str, reason: str | None, as_json: bool) -> None:
@@ -56,7 +57,7 @@ def deny(request_id: str, reason: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("request_id")
+@click.argument("request_id", shell_complete=completion.questions)
 @click.argument("text")
 @json_flag
 def answer(request_id: str, text: str, as_json: bool) -> None:

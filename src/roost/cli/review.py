@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from roost.cli import output
+from roost.cli import completion, output
 from roost.cli.output import dollars, json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
 from roost.core.text import printable
@@ -27,7 +27,7 @@ _PROBLEMS = {
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.agents)
 @click.option("--stat", is_flag=True, help="Only the files, and how much changed in each.")
 @json_flag
 def diff(name: str, stat: bool, as_json: bool) -> None:
@@ -63,7 +63,7 @@ def _patch(changes: Diff) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.agents)
 @click.option("--into", metavar="BRANCH", help="Default: the branch that the agent was spawned from.")
 @click.option("--squash", is_flag=True, help="Make one commit of it.")
 @click.option("-m", "--message", help="Of the commit. Default: the agent's first task.")
@@ -102,11 +102,13 @@ def _explain(outcome: Merge) -> None:
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completion.agents)
 @click.option(
     "--by", type=click.Choice(["agent", "group", "day", "message"]), help="Default: agent; with NAME, message."
 )
-@click.option("--group", help="Only this group. Default: $ROOST_GROUP.", envvar="ROOST_GROUP")
+@click.option(
+    "--group", help="Only this group. Default: $ROOST_GROUP.", envvar="ROOST_GROUP", shell_complete=completion.groups
+)
 @click.option("--all", "everyone", is_flag=True, help="Every group.")
 @json_flag
 def cost(name: str | None, by: str | None, group: str | None, everyone: bool, as_json: bool) -> None:

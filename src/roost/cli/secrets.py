@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import click
 
-from roost.cli import output
+from roost.cli import completion, output
 from roost.cli.output import json_flag, report, say
 from roost.client.blocking import Fleet
 from roost.core import limits, secrets, text
@@ -24,7 +24,7 @@ def secret() -> None:
 
 
 @secret.command("set", context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
-@click.argument("name")
+@click.argument("name", shell_complete=completion.secrets)
 @json_flag
 @click.pass_context
 def set_(context: click.Context, name: str, as_json: bool) -> None:
@@ -52,7 +52,7 @@ def ls(as_json: bool) -> None:
 
 
 @secret.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.secrets)
 @json_flag
 def rm(name: str, as_json: bool) -> None:
     """Delete a secret."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from roost.cli import completion
 from roost.cli.options import spec_flags, spec_from
 from roost.cli.output import json_flag, remark, report, say
 from roost.client.blocking import Fleet
@@ -11,7 +12,7 @@ from roost.core.snapshots import Restored
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.agents)
 @click.argument("file", type=click.Path(readable=False))
 @json_flag
 def snapshot(name: str, file: str, as_json: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from roost.cli import output
+from roost.cli import completion, output
 from roost.cli.options import text_from
 from roost.cli.output import json_flag, remark, say
 from roost.client.blocking import Fleet
@@ -16,7 +16,7 @@ from roost.core.parsing import json_object
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.terminals)
 def attach(name: str) -> None:
     """Take a terminal agent's keyboard and screen. Ctrl-] detaches."""
     from roost.cli.attach import attach_to
@@ -29,7 +29,7 @@ def attach(name: str) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.terminals)
 @click.option("--scrollback", is_flag=True, help="Include the lines that have scrolled off.")
 @json_flag
 def screen(name: str, scrollback: bool, as_json: bool) -> None:
@@ -40,7 +40,7 @@ def screen(name: str, scrollback: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.terminals)
 @click.argument("pressed", metavar="KEY|TEXT...", nargs=-1, required=True)
 @click.option("--literal", is_flag=True, help="Type every word as it is, even one that names a key.")
 @json_flag
@@ -55,7 +55,9 @@ def keys(name: str, pressed: tuple[str, ...], literal: bool, as_json: bool) -> N
 
 @click.command()
 @click.argument("body", metavar="[JSON|-]", required=False)
-@click.option("--target", help="The agent. Inside its own terminal, leave this out.")
+@click.option(
+    "--target", help="The agent. Inside its own terminal, leave this out.", shell_complete=completion.terminals
+)
 @click.option("--source", help="TIER:NAME. Default: custom:cli.")
 @click.option("--agent", help="The program that the report is about, such as claude.")
 @click.option("--state", help="unknown, idle, working, blocked, done or exited.")

@@ -2,6 +2,7 @@
 
 import click
 
+from roost.cli import completion
 from roost.cli.output import age, json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
 from roost.core.views import Token
@@ -46,7 +47,7 @@ def ls(as_json: bool) -> None:
 
 
 @token.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.tokens)
 @json_flag
 def rm(name: str, as_json: bool) -> None:
     """Revoke a token, and end its open streams and terminals."""

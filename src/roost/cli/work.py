@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from roost.cli import board, output
+from roost.cli import board, completion, output
 from roost.cli.options import group_flag, members, spec_flags, spec_from, text_from, timeout_flag
 from roost.cli.output import json_flag, remark, report, say
 from roost.cli.receipts import conclude, exit_code, summarise
@@ -23,7 +23,11 @@ from roost.core.views import Receipt
 name_flag = click.option("--name", help="A name for the agent. Default: one made from the task.")
 key_flag = click.option("--key", help="Makes a retry safe: the same key and text give the first receipt again.")
 after_flag = click.option(
-    "--after", multiple=True, metavar="NAME|ID", help="Start once this has ended ok, from its work and with its reply."
+    "--after",
+    multiple=True,
+    metavar="NAME|ID",
+    help="Start once this has ended ok, from its work and with its reply.",
+    shell_complete=completion.agents,
 )
 attach_flag = click.option(
     "--attach", multiple=True, type=click.Path(readable=False), help="A file to go with it. The model sees an image."
@@ -51,6 +55,7 @@ def run(
 ) -> int:
     """Give a new agent a task in this directory, and watch it work.
 
+    On a terminal it streams, and asks for approvals; in a pipe it prints only the reply.
     Ctrl-C cancels the task; closing the terminal does not. TASK - reads standard input.
     """
     fleet, task, receipt = Fleet(), text_from(task), None
@@ -98,7 +103,7 @@ def spawn(
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=completion.agents)
 @click.argument("text")
 @key_flag
 @attach_flag
@@ -143,7 +148,7 @@ def send(
 
 
 @click.command()
-@click.argument("targets", metavar="NAME|MESSAGE_ID...", nargs=-1)
+@click.argument("targets", metavar="NAME|MESSAGE_ID...", nargs=-1, shell_complete=completion.agents)
 @group_flag("Wait for")
 @click.option("--any", "first", is_flag=True, help="Return when the first one is ready, not all.")
 @click.option("--finished", is_flag=True, help="Keep waiting while a person is needed.")
@@ -154,7 +159,7 @@ def wait(
 ) -> int:
     """Wait until agents or messages have ended, or need a person.
 
-    With no name, the group is $ROOST_GROUP.
+    An agent's result is that of its last message. With no name, the group is $ROOST_GROUP.
     """
     fleet, group = Fleet(), group or (None if targets else os.environ.get("ROOST_GROUP"))
     targets = members(fleet, group, targets)
@@ -200,11 +205,14 @@ def result(message_id: str, as_json: bool) -> int:
 
 
 @click.command()
-@click.argument("targets", metavar="NAME|MESSAGE_ID...", nargs=-1, required=True)
+@click.argument("targets", metavar="NAME|MESSAGE_ID...", nargs=-1, required=True, shell_complete=completion.agents)
 @click.option("--queued", is_flag=True, help="Cancel the messages behind the current one too.")
 @json_flag
 def cancel(targets: tuple[str, ...], queued: bool, as_json: bool) -> None:
-    """Cancel a message, or what an agent is doing."""
+    """Cancel a message, or what an agent is doing.
+
+    For an agent, that is the current message of each chat. It returns once the running command is dead.
+    """
     fleet = Fleet()
     fleet.wait(*targets, timeout=0)  # first, so that a typo changes nothing
     receipts = [receipt for target in targets for receipt in fleet.cancel(target, queued=queued)]

@@ -3,8 +3,9 @@
 import functools
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from roost.client.connection import connect
 from roost.client.fleet import AsyncFleet
 from roost.client.transport import BlockingTransport, Transport
 
@@ -47,6 +48,12 @@ def _iterating(
 class _NeverSuspending(AsyncFleet):
     def _transport(self) -> Transport:
         return BlockingTransport()
+
+
+def peek(listing: str, environ: Mapping[str, str]) -> list[dict[str, Any]]:
+    """For a shell's completion: it starts no supervisor, hands over no key, and soon gives up."""
+    connection = connect(None, environ, None, None, BlockingTransport())
+    return _finish(connection.peek(listing, list[dict[str, Any]])) or []
 
 
 class Fleet:

@@ -23,6 +23,7 @@ Fields = Mapping[str, Any]
 
 ANSWER_S = 90.0  # stopping a stubborn process tree is the slowest thing that the supervisor does
 _LATE_S = 5.0
+_PEEK_S = 2.0
 _ATTEMPTS = 5
 _FROM_A_PROXY = (502, 503, 504)
 
@@ -122,6 +123,13 @@ class Connection(ABC):
                     yield _decode(data, item)
         finally:
             await response.close()
+
+    async def peek(self, path: str, returns: type[T]) -> T | None:
+        """None unless a supervisor is running, and answers at once."""
+        try:
+            return await self._decoded(await self._send("GET", path, None, _PEEK_S, self.credentials), returns)
+        except (Unreachable, Broken, TimeoutError):
+            return None
 
     async def _probe(self, method: str, path: str) -> Status | None:
         """Without starting a supervisor or giving it keys. None if there is none."""

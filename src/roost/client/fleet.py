@@ -46,7 +46,7 @@ class AsyncFleet:
 
     `environ`, by default the process's own, supplies ROOST_HOME, provider keys, base URLs and the PATH of new agents.
     With `url` and `token`, or ROOST_URL and ROOST_TOKEN, the agents are another machine's, and `environ` stays here.
-    `**spec` takes the fields that docs/configuration.md lists.
+    `**spec` takes the fields that docs/config-reference.md lists.
     """
 
     def __init__(

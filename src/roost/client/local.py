@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Mapping
 
-from roost.client.connection import ANSWER_S, Connection, Fields
+from roost.client.connection import ANSWER_S, Connection, Fields, T
 from roost.client.transport import Broken, Response, Transport, Unreachable
 from roost.core.errors import RoostError
 from roost.core.views import INSTANCE_HEADER, Status
@@ -36,6 +36,10 @@ class LocalConnection(Connection):
     async def status(self) -> Status | None:
         self.home.check_sockets()
         return await self._probe("GET", "/api/status")
+
+    async def peek(self, path: str, returns: type[T]) -> T | None:
+        self.home.check_sockets()
+        return await super().peek(path, returns)
 
     async def down(self) -> Status | None:
         self.home.check_sockets()

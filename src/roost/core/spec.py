@@ -39,7 +39,7 @@ DOCKER_FIELDS = (*CONTAINER_FIELDS, "max_processes")
 IMAGE_PATTERN = r"\w[\w./:@-]{0,400}"
 _LONGEST_RESTART_DELAY_S = 600
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_CHOICES = {
+CHOICES = {
     "kind": ("builtin", "terminal", "acp", "python"),
     "runtime": (*SHARED_RUNTIMES, "process", *ISOLATED_RUNTIMES),
     "approval": get_args(Approval),
@@ -56,17 +56,17 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     group: Annotated[str | None, _help("A label for listings, caps and bulk commands. Default: $ROOST_GROUP.")] = None
     blueprint: Annotated[str | None, _help("A template to start from: author/name:version.")] = None
     params: Annotated[dict[str, Any], _help("Values for its blueprint or its Python class.")] = {}
-    kind: Annotated[str, _help("What thinks: builtin, terminal, acp or python.")] = "builtin"
+    kind: Annotated[str, _help("What thinks: builtin, terminal, acp or python. It cannot be changed.")] = "builtin"
     program: Annotated[str | None, _help("A profile's name or a command line; for python, a class.")] = None
-    runtime: Annotated[str, _help("One of task, thread, process, sandbox, docker, kubernetes.")] = "process"
-    network: Annotated[bool | None, _help("In isolation. Default: off for builtin, on for a program.")] = None
+    runtime: Annotated[str, _help("Where: task, thread, process, sandbox, docker or kubernetes.")] = "process"
+    network: Annotated[bool | None, _help("Network access in isolation. Default: on, except for builtin.")] = None
     mounts: Annotated[tuple[str, ...], _help("More for it to see in isolation: PATH[:INSIDE][:rw].")] = ()
-    image: Annotated[str | None, _help("For docker, one to add the worker to; for kubernetes, one with it.")] = None
-    memory_limit: Annotated[Size, _help("For docker and kubernetes.")] = "4g"
-    cpus: Annotated[Annotated[float, Meta(ge=0.01, le=1024)], _help("For docker and kubernetes.")] = 2.0
-    max_processes: Annotated[Count, _help("For docker.")] = 1024
+    image: Annotated[str | None, _help("For docker, an image to add Roost to; for kubernetes, one with it.")] = None
+    memory_limit: Annotated[Size, _help("Memory of its container, for docker and kubernetes.")] = "4g"
+    cpus: Annotated[Annotated[float, Meta(ge=0.01, le=1024)], _help("CPUs, for docker and kubernetes.")] = 2.0
+    max_processes: Annotated[Count, _help("Processes in its container, for docker.")] = 1024
     dir: Annotated[str | None, _help("The directory that it works in.")] = None
-    worktree: Annotated[bool | Literal["auto"], _help("Work in a new git worktree of that directory instead.")] = False
+    worktree: Annotated[bool | Literal["auto"], _help("Work in a new git worktree of that directory.")] = False
     base: Annotated[str | None, _help("What the worktree starts from. Default: HEAD.")] = None
     branch: Annotated[str | None, _help("The worktree's new branch. Default: roost/NAME.")] = None
     copy: Annotated[tuple[str, ...], _help("Files to copy into the worktree, such as .env.")] = ()
@@ -74,19 +74,19 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     data_dir: Annotated[str | None, _help("Where its memory, skills and tools are. Default: in the home.")] = None
     model: Annotated[str | None, _help("provider:model. Default: $ROOST_MODEL, the config, or by key.")] = None
     system_prompt: Annotated[str | None, _help("Replaces the default instructions.")] = None
-    system_prompt_file: Annotated[str | None, _help("The same from a file, which wins; read every turn.")] = None
+    system_prompt_file: Annotated[str | None, _help("Instructions from a file, which win; read every turn.")] = None
     temperature: Annotated[Annotated[float, Meta(ge=0, le=2)] | None, _help("Sampling temperature.")] = None
     reasoning_effort: Annotated[str | None, _help("How hard the model thinks, such as low or high.")] = None
-    max_tokens: Annotated[Count | None, _help("Output tokens per model call.")] = None
+    max_tokens: Annotated[
+        Count | None, _help("Output tokens per call. Default: the server's; 32000 for Anthropic.")
+    ] = None
     max_steps: Annotated[Count, _help("Model calls per message.")] = 100
     max_time: Annotated[Seconds | None, _help("Time per message, not counting waits for a person.")] = None
     budget_usd: Annotated[Dollars | None, _help("The most that it and its children may ever spend.")] = None
     check: Annotated[str | None, _help("A command that has to pass for a message to end ok.")] = None
     check_retries: Annotated[Tries, _help("How often a failing check goes back to the agent.")] = 3
     check_timeout: Annotated[Seconds, _help("Time for the check, and for setup.")] = 1800.0
-    restart_policy: Annotated[RestartPolicy, _help("Whether to go on after a turn fails or its program ends.")] = (
-        "never"
-    )
+    restart_policy: Annotated[RestartPolicy, _help("Whether to go on after a failed turn or an exit.")] = "never"
     restart_delay: Annotated[Seconds, _help("The first wait before a restart; each one doubles it.")] = 1.0
     max_restarts: Annotated[Tries, _help("Restarts in a row before it gives up.")] = 5
     memory_window: Annotated[Count, _help("Messages and replies that a chat holds before it is consolidated.")] = 50
@@ -95,15 +95,15 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
     tool_files: Annotated[tuple[str, ...], _help("Python files, or folders of them, with @roost.tool functions.")] = ()
     mcp_config: Annotated[str | dict[str, Any] | None, _help("MCP servers: a file, or the JSON itself.")] = None
     skills: Annotated[tuple[str, ...], _help("Skill folders, or folders of them.")] = ()
-    approval: Annotated[Approval, _help("What happens to commands and to paths outside its directory.")] = "ask"
+    approval: Annotated[Approval, _help("Ask before risky calls, allow them all, or allow only reading.")] = "ask"
     allow: Annotated[tuple[str, ...], _help("Calls that need no approval, such as 'exec(pytest *)'.")] = ()
-    env: Annotated[dict[str, str], _help("Extra variables for its commands; stored as plain text.")] = {}
+    env: Annotated[dict[str, str], _help("Extra variables for its commands; stored as plain text, so no keys.")] = {}
     secrets: Annotated[tuple[str, ...], _help("Names from `roost secret` for its commands, or aws:PROFILE.")] = ()
     team: Annotated[bool, _help("For terminal and acp: give it MCP tools to start and direct children.")] = False
     open_to_mcp: Annotated[bool, _help("Let callers of `roost mcp` direct it, whatever its rights.")] = False
     idle_timeout: Annotated[Seconds, _help("How long its worker stays up after a turn.")] = 300.0
-    aws_profile: Annotated[str | None, _help("For Bedrock. Default: $AWS_PROFILE.")] = None
-    aws_region: Annotated[str | None, _help("For Bedrock. Default: $AWS_REGION, or the profile's.")] = None
+    aws_profile: Annotated[str | None, _help("The AWS profile for Bedrock. Default: $AWS_PROFILE.")] = None
+    aws_region: Annotated[str | None, _help("The region for Bedrock. Default: $AWS_REGION, or the profile's.")] = None
 
     @property
     def isolated(self) -> bool:
@@ -185,7 +185,7 @@ def change(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     for name in DURATION_FIELDS:
         if changes.get(name) is not None:
             fields[name] = seconds(changes[name], name)
-    for name, choices in _CHOICES.items():
+    for name, choices in CHOICES.items():
         if name in fields and fields[name] not in choices:
             raise RoostError("invalid_input", f"{name}: {str(fields[name])[:40]!r} is not one of {', '.join(choices)}")
     changed = parse(fields, Spec)

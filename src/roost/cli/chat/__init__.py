@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from roost.cli import completion
 from roost.cli.options import spec_flags, spec_from
 from roost.cli.output import remark
 from roost.cli.whereabouts import here, is_remote
@@ -16,7 +17,7 @@ from roost.core.views import AgentInfo
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completion.agents)
 @click.option("--chat", "chat_name", default=MAIN_CHAT, show_default=True, help="Which of its conversations.")
 @spec_flags
 def chat(name: str | None, chat_name: str, **spec: Any) -> int:

@@ -47,6 +47,7 @@ def demo(model: str | None, web: bool, no_open: bool) -> int:
     """Watch three agents fix a scratch repository, through a kill -9.
 
     It needs no key and no network, works in a temporary home, and leaves nothing behind.
+    With --web, the prices are made up, and the schedules pause after 30 minutes.
     """
     from roost.cli.demo import project
     from roost.testing import ScriptedModel

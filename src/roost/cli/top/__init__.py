@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from roost.cli import completion
 from roost.client.blocking import Fleet
 from roost.core import extras
 from roost.core.errors import RoostError
@@ -13,7 +14,12 @@ from roost.home.certificates import import_aiohttp_without_them
 
 
 @click.command()
-@click.option("--group", envvar="ROOST_GROUP", help="Begin with this group. Default: $ROOST_GROUP.")
+@click.option(
+    "--group",
+    envvar="ROOST_GROUP",
+    help="Begin with this group. Default: $ROOST_GROUP.",
+    shell_complete=completion.groups,
+)
 @click.option("--all", "everyone", is_flag=True, help="Begin with every group.")
 @click.option(
     "--theme", type=click.Choice(["dark", "light"]), envvar="ROOST_THEME", help="Default: $ROOST_THEME, else dark."
