@@ -1,5 +1,6 @@
 """The manual names everything that the product has."""
 
+import re
 from pathlib import Path
 from typing import get_args
 
@@ -12,11 +13,11 @@ from roost.core.commands import COMMANDS
 from roost.core.errors import HTTP_STATUS, ReportCode
 from roost.core.models import PROVIDERS
 from roost.core.profiles import Keys
-from roost.core.spec import Spec
 from roost.core.tools import TOOLS
 from roost.home.files import load_config
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
+from scripts import references
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -24,8 +25,7 @@ DOCS = Path(__file__).parent.parent / "docs"
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("commands.md", cli.list_commands(click.Context(cli))),
-        ("configuration.md", [*Spec.__struct_fields__, *PROVIDERS]),
+        ("configuration.md", PROVIDERS),
         ("tools.md", TOOLS),
         ("commands.md", COMMANDS),
         ("http.md", HTTP_STATUS.keys() - get_args(ReportCode)),
@@ -36,6 +36,26 @@ DOCS = Path(__file__).parent.parent / "docs"
 def test_a_page_names_everything_in_its_area(page, names):
     text = (DOCS / page).read_text()
     assert [name for name in names if f"`{name}" not in text] == []
+
+
+def test_the_references_are_as_the_code_writes_them():
+    stale = [path.name for path, text in references.pages().items() if path.read_text() != text]
+    assert stale == [], "run `.venv/bin/python -m scripts.references`"
+
+
+def test_every_link_leads_somewhere_and_the_readme_maps_every_page():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    readme, broken = DOCS.parent / "README.md", []
+    for page in (readme, *DOCS.glob("*.md")):
+        for file, anchor in re.findall(r"]\((?!https?:)([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
+    assert [page.name for page in DOCS.glob("*.md") if f"(docs/{page.name})" not in readme.read_text()] == []
 
 
 def test_the_example_config_loads(tmp_path):

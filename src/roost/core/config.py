@@ -18,15 +18,15 @@ from roost.core.web import WebConfig, parse_web
 
 
 class Group(msgspec.Struct, frozen=True):
-    max_running: Count | None = None
-    budget_usd: Dollars | None = None
+    max_running: Count | None = None  # turns at once in the group
+    budget_usd: Dollars | None = None  # the most that the group may ever spend
 
 
 class Config(msgspec.Struct, frozen=True):
-    max_running: Count = 16
-    daily_budget_usd: Dollars | None = None
+    max_running: Count = 16  # turns at once in the fleet
+    daily_budget_usd: Dollars | None = None  # the most that the fleet may spend in a day, from local midnight
     api: ApiConfig = msgspec.field(default_factory=ApiConfig)
-    registries: tuple[str, ...] = ()  # of blueprints
+    registries: tuple[str, ...] = ()  # folders and git URLs in which blueprints are looked up
     docker: DockerConfig = msgspec.field(default_factory=DockerConfig)
     kubernetes: KubernetesConfig = msgspec.field(default_factory=KubernetesConfig)
     groups: dict[str, Group] = {}
@@ -45,8 +45,8 @@ class Config(msgspec.Struct, frozen=True):
 _NO_CAPS = Group()
 _FLEET_KEYS = ("max_running", "daily_budget_usd", "registries")
 _TABLES = ("api", "docker", "kubernetes", "groups", "providers", "prices", "web", "notify", "channels")
-_NO_DEFAULT = ("dir", "data_dir", "branch", "blueprint", "params")
-_SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name not in _NO_DEFAULT)
+NO_DEFAULT = ("dir", "data_dir", "branch", "blueprint", "params")
+_SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name not in NO_DEFAULT)
 
 
 def parse_config(table: Mapping[str, Any]) -> Config:

@@ -8,6 +8,6 @@ _Word = Annotated[str, msgspec.Meta(min_length=1, max_length=1024)]
 
 
 class DockerConfig(msgspec.Struct, frozen=True):
-    base_image: _Word = "python:3.12-slim"
+    base_image: _Word = "python:3.12-slim"  # pulled if it is missing, unless it starts with `localhost/`
     command: _Word | None = None  # the engine's client; by default docker, or else podman
-    network: _Word | None = None  # for agents that have one; by default the engine's own choice
+    network: _Word | None = None  # for agents whose network is on; by default the engine's own choice

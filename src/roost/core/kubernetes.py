@@ -23,18 +23,18 @@ _FACTORS = {None: 1, "m": 0.001, "k": 1000} | {
 class KubernetesConfig(msgspec.Struct, frozen=True, omit_defaults=True):
     context: _Word | None = None  # by default the kubeconfig's current one
     namespace: _Word | None = None  # by default the context's
-    image: _Word | None = None  # unless the spec names one
-    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
-    image_pull_secrets: tuple[_Word, ...] = ()
-    storage_class: str | None = None  # by default the cluster's; "" is none
-    storage_size: str = "10Gi"
-    requests: dict[str, str | float] = {}
-    limits: dict[str, str | float] = {}
-    node_selector: dict[str, str] = {}
-    tolerations: tuple[dict[str, str | int], ...] = ()
-    runtime_class: _Word | None = None
-    start_timeout: float = 300.0
-    pod_template: dict[str, dict[str, Any]] = {}
+    image: _Word | None = None  # from `roost image build`; required, unless the spec names one
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None  # by default the cluster's
+    image_pull_secrets: tuple[_Word, ...] = ()  # for a private registry
+    storage_class: str | None = None  # by default the cluster's; `""` is none
+    storage_size: str = "10Gi"  # of each agent's volume
+    requests: dict[str, str | float] = {}  # by default cpu 100m and memory 256Mi; none is set above its limit
+    limits: dict[str, str | float] = {}  # other than CPU and memory, for which the spec has fields
+    node_selector: dict[str, str] = {}  # as in a pod
+    tolerations: tuple[dict[str, str | int], ...] = ()  # as in a pod
+    runtime_class: _Word | None = None  # a pod's `runtimeClassName`
+    start_timeout: float = 300.0  # the duration that a pod may take to start
+    pod_template: dict[str, dict[str, Any]] = {}  # `metadata` and `spec`, laid over Roost's pod
 
 
 def parse_kubernetes(table: object) -> KubernetesConfig:

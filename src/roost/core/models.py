@@ -19,12 +19,12 @@ Quirk = Literal[
 
 
 class Provider(msgspec.Struct, frozen=True, kw_only=True):
-    base_url: str
-    api: Api = "openai-chat"
-    api_key_env: str | None = None  # None: the server needs no key
-    base_url_env: str | None = None
-    default_model: str | None = None
-    quirks: tuple[Quirk, ...] = ()
+    base_url: str  # required, unless the provider is built in
+    api: Api = "openai-chat"  # the wire format; the others are `openai-responses`, `anthropic` and `bedrock`
+    api_key_env: str | None = None  # the variable that holds its key; without one, no key is sent
+    base_url_env: str | None = None  # a variable that replaces `base_url` when it is set
+    default_model: str | None = None  # for when no model is named, and its key is the first that is set
+    quirks: tuple[Quirk, ...] = ()  # the ways in which the server differs from its format
 
     def url_for(self, environ: Mapping[str, str]) -> str:
         return (environ.get(self.base_url_env or "", "").strip() or self.base_url).rstrip("/")
@@ -123,10 +123,10 @@ Dollars = Annotated[float, Meta(ge=0, le=10**6)]
 class _Rates(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """USD per million tokens. Cached tokens cost as much as other input unless priced apart."""
 
-    input: Dollars
-    output: Dollars
-    cache_read: Dollars | None = None
-    cache_write: Dollars | None = None
+    input: Dollars  # USD per million input tokens; required
+    output: Dollars  # USD per million output tokens; required
+    cache_read: Dollars | None = None  # for input that is read from a cache; by default as `input`
+    cache_write: Dollars | None = None  # for input that is written to a cache; by default as `input`
 
 
 class Tier(_Rates, frozen=True, kw_only=True):
@@ -136,8 +136,8 @@ class Tier(_Rates, frozen=True, kw_only=True):
 
 
 class Price(_Rates, frozen=True):
-    tiers: tuple[Tier, ...] = ()
-    per_call: Dollars = 0.0
+    tiers: tuple[Tier, ...] = ()  # rates that replace these for a call with more input tokens than their `above`
+    per_call: Dollars = 0.0  # USD added to each call
 
     def of(self, usage: Usage) -> float:
         rates = self._rates_for(usage.input_tokens)

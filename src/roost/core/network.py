@@ -12,9 +12,9 @@ _AUTHORITY = r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*)\.?
 
 
 class ApiConfig(msgspec.Struct, frozen=True):
-    listen: str | int | None = None
-    tls_cert: str | None = None
-    tls_key: str | None = None  # unless it is in the certificate's file
+    listen: str | int | None = None  # `HOST:PORT`, or a port on loopback; without it, no port is opened
+    tls_cert: str | None = None  # a certificate in PEM form, for HTTPS; relative to the home
+    tls_key: str | None = None  # its private key, unless that is in the same file
     hosts: tuple[str, ...] = ()  # other names that clients reach it by
 
     def check(self) -> None:

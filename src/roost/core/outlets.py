@@ -31,26 +31,26 @@ _SENDER_IDS = {"telegram": (r"\d{1,20}", "123456789"), "slack": (r"[UW][A-Z0-9]{
 
 
 class Target(msgspec.Struct, frozen=True):
-    kind: str
-    on: tuple[str, ...] = ("needs_person", "finished", "failed", "cap")
-    group: str | None = None
-    url: str = ""
-    token_env: str = ""
-    command: str = ""
-    path: str = ""
-    chat: str = ""
+    kind: str  # `desktop`, `ntfy`, `webhook`, `command` or `chat`; by default the table's name
+    on: tuple[str, ...] = ("needs_person", "finished", "failed", "cap")  # the causes; `scheduled` is one too
+    group: str | None = None  # only for the agents of this group
+    url: str = ""  # of an ntfy topic or a webhook
+    token_env: str = ""  # the secret or variable that signs a webhook, or opens a protected topic
+    command: str = ""  # run with `sh`
+    path: str = ""  # where `desktop` and `command` look for programs, beside the system's directories
+    chat: str = ""  # `CHANNEL:CHAT_ID`; it implies the kind
 
 
 class ChannelConfig(msgspec.Struct, frozen=True):
-    kind: str
-    base_url: str
-    token_env: str
-    app_token_env: str = ""
-    allow: tuple[str | int, ...] = ()
-    agent: str | None = None
-    blueprint: str | None = None
-    params: dict[str, Any] = {}
-    progress: bool = True
+    kind: str  # `telegram` or `slack`; by default the table's name
+    base_url: str  # by default the service's own
+    token_env: str  # the secret or variable with the bot's token; by default `TELEGRAM_BOT_TOKEN` or `SLACK_BOT_TOKEN`
+    app_token_env: str = ""  # the same for Slack's app-level token; by default `SLACK_APP_TOKEN`
+    allow: tuple[str | int, ...] = ()  # the ids of the people who are served
+    agent: str | None = None  # the built-in agent that answers every chat
+    blueprint: str | None = None  # instead of `agent`: each chat gets an agent of its own from this
+    params: dict[str, Any] = {}  # for that blueprint
+    progress: bool = True  # whether to post a long turn's latest tool calls, and to show "typing" on Telegram
 
 
 class Outlet(msgspec.Struct, frozen=True, kw_only=True):

@@ -14,10 +14,10 @@ BRAVE_KEY = "BRAVE_API_KEY"
 
 
 class WebConfig(msgspec.Struct, frozen=True):
-    allow_private: bool | tuple[str, ...] = False
-    timeout: float = 30.0  # for a download with its redirects, and again for its conversion
-    searxng_url: str | None = None
-    brave_url: str = "https://api.search.brave.com"
+    allow_private: bool | tuple[str, ...] = False  # host names, addresses and ranges to fetch too, or `true`
+    timeout: float = 30.0  # the duration of a download with its redirects, and again of its conversion
+    searxng_url: str | None = None  # a SearXNG server, which may be private; its `search.formats` needs `json`
+    brave_url: str = "https://api.search.brave.com"  # the only server that `BRAVE_API_KEY` is sent to
 
     @property
     def keyed(self) -> dict[str, Provider]:

@@ -1,0 +1,144 @@
+"""Writes the command and config references from the code: `.venv/bin/python -m scripts.references`."""
+
+import inspect
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import get_args
+
+import click
+import msgspec
+
+from roost.cli import SECTIONS
+from roost.core.config import NO_DEFAULT
+from roost.core.spec import BUILTIN_FIELDS, Spec
+from scripts.product import SPEC_FLAGS, Key, commands, config_tables, own_flags, takes_spec
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+
+_NOTICE = "<!-- Written from the code by `.venv/bin/python -m scripts.references`. Edit the code, and run that. -->"
+# The pages that say more, with the commands, spec fields and tables that they are about.
+_GUIDES = {
+    "assistant.md#memory": "data_dir memory_window context_window",
+    "assistant.md#schedules": "cron",
+    "assistant.md#skills": "skills",
+    "backlog.md#checks": "check check_retries check_timeout",
+    "backlog.md#diff-and-merge": "diff merge",
+    "backlog.md#groups-and-order": "group [groups.NAME]",
+    "backlog.md#money": "cost budget_usd",
+    "backlog.md#restarts": "restart_policy restart_delay max_restarts",
+    "backlog.md#worktrees": "spawn worktree base branch copy setup",
+    "blueprints.md": "blueprint params",
+    "coding-clis.md": "attach screen keys report kind program",
+    "commands.md#after-a-reboot": "service",
+    "commands.md#chat": "chat",
+    "configuration.md#bedrock": "aws_profile aws_region",
+    "configuration.md#models": "model [providers.NAME]",
+    "configuration.md#prices": "[prices.NAME]",
+    "extensions.md": "tool_files mcp_config",
+    "isolation.md": "runtime network mounts",
+    "isolation.md#docker": "memory_limit cpus max_processes [docker]",
+    "isolation.md#secrets": "secret secrets",
+    "isolation.md#snapshots": "snapshot restore",
+    "kubernetes.md#settings": "[kubernetes]",
+    "kubernetes.md#the-image": "image",
+    "mcp.md": "mcp team open_to_mcp",
+    "network.md": "serve token [api]",
+    "notifications.md": "notify [notify.NAME] [channels.NAME]",
+    "tools.md": "tools",
+    "tools.md#approvals": "requests approve approval allow",
+    "tools.md#the-web": "[web]",
+    "top.md": "top",
+    "web.md": "web",
+}
+_GUIDE_FOR = {subject: page for page, subjects in _GUIDES.items() for subject in subjects.split()}
+
+
+def pages() -> dict[Path, str]:
+    blocks = {"command-reference.md": _command_reference(), "config-reference.md": _config_reference()}
+    return {DOCS / name: "\n\n".join([_NOTICE, *filter(None, each)]) + "\n" for name, each in blocks.items()}
+
+
+def _command_reference() -> Iterator[str]:
+    yield "# Command reference"
+    yield (
+        "This is what `--help` says. `[SPEC]` stands for [the spec's flags](config-reference.md#the-spec). "
+        "[Commands](commands.md) has what they share: output, exit codes and states."
+    )
+    sections = {title: [name for names in modules.values() for name in names] for title, modules in SECTIONS.items()}
+    links = ((title, ", ".join(f"[{name}](#roost-{name})" for name in names)) for title, names in sections.items())
+    yield _table(("To", "Commands"), links)
+    _, *contexts = commands()
+    for context in contexts:
+        yield from _command(context)
+
+
+def _command(context: click.Context) -> Iterator[str]:
+    command, path = context.command, context.command_path
+    yield f"{'#' * len(path.split())} {path}"
+    flags = own_flags(command)
+    has_json = any("--json" in flag.opts for flag in flags)
+    words = [path, *command.collect_usage_pieces(context)[1:], *["[SPEC]"] * takes_spec(command)]
+    first, *rest = inspect.cleandoc(command.help or "").split("\n\n")
+    yield f"`{' '.join(words + ['[--json]'] * has_json)}`"
+    yield first + _see(path.removeprefix("roost "))
+    yield from (f"```text{text[1:]}\n```" if text.startswith("\b") else text for text in rest)
+    records = (flag.get_help_record(context) for flag in flags if "--json" not in flag.opts)
+    yield _table(("Flag", "Meaning"), ((f"`{name}`", re.sub(r"\s+", " ", text)) for name, text in records))
+
+
+def _config_reference() -> Iterator[str]:
+    yield "# Config reference"
+    yield (
+        "Every field of the spec, and every key of `config.toml`. [Configuration](configuration.md) has examples. "
+        "A duration is seconds, or `90s`, `10m`, `2h`, `1d`."
+    )
+    yield "## The spec"
+    yield (
+        "A field has one name in `config.toml`, JSON and Python. At the top of `config.toml`, any but "
+        f"{', '.join(f'`{name}`' for name in NO_DEFAULT)} is a default for new agents. Those marked † are only for "
+        "the built-in agent. The flag of a list or a table may be repeated."
+    )
+    yield _table(("Field", "Flag", "Default", "Meaning"), map(_spec_row, msgspec.structs.fields(Spec)))
+    yield "`--terminal PROGRAM`, `--acp PROGRAM` and `--python CLASS` each set `kind` and `program`."
+    for heading, keys in config_tables().items():
+        yield f"## `{heading}`" if heading else "## The top of config.toml"
+        yield _see(heading).strip()
+        yield _table(("Key", "Default", "Meaning"), map(_key_row, keys))
+
+
+def _spec_row(field: msgspec.structs.FieldInfo) -> tuple[str, ...]:
+    (flag,) = (flag for flag in SPEC_FLAGS if flag.name == field.name)
+    usage, _ = flag.get_help_record(click.Context(click.Command("roost")))
+    name = f"[`{field.name}`]({page})" if (page := _GUIDE_FOR.get(field.name)) else f"`{field.name}`"
+    meaning = get_args(field.type)[-1].description
+    return name + " †" * (field.name in BUILTIN_FIELDS), f"`{usage}`", _value(field.default), meaning
+
+
+def _key_row(key: Key) -> tuple[str, ...]:
+    if not key.meaning:
+        raise SystemExit(f"The config key {key.field.name} needs a comment at the end of its line, for the reference.")
+    return f"`{key.field.name}`", _value(key.default), f"{key.meaning[0].upper()}{key.meaning[1:]}."
+
+
+def _value(value: object) -> str:
+    if value is msgspec.NODEFAULT or value in (None, "", (), {}):
+        return ""
+    return f"`{json.dumps(value).removesuffix('.0')}`"
+
+
+def _see(subject: str) -> str:
+    return f" See [{page.partition('#')[0]}]({page})." if (page := _GUIDE_FOR.get(subject)) else ""
+
+
+def _table(head: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    lines = [" | ".join(cell.replace("|", "\\|").replace("<", "&lt;") for cell in row) for row in rows]
+    return "\n".join(f"| {line} |" for line in (" | ".join(head), " | ".join("---" for _ in head), *lines)) * bool(
+        lines
+    )
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, "utf-8")
