@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from roost.core.state import AT_REST
-from roost.home.profiles import _built_in
+from roost.home.profiles import shipped_profiles
 from roost.worker.terminal.emulator import Emulator
 from roost.worker.terminal.evidence import Evidence
 from roost.worker.terminal.osc import parse_status
@@ -28,7 +28,7 @@ def replay(name, *, with_osc):
     header, *events = map(json.loads, text.splitlines())
     program = header["command"].split()[0]
     evidence, emulator = Evidence(), Emulator(header["width"], header["height"], on_osc=on_osc)
-    evidence.set_program(program, _built_in()[program])
+    evidence.set_program(program, shipped_profiles()[program])
     marks = [(at, state) for at, kind, state in events if kind == "m"]
     edges = [marks[0], *(mark for before, mark in pairwise(marks) if mark[1] != before[1])]
     output = deque((at, data) for at, kind, data in events if kind == "o")

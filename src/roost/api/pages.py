@@ -9,6 +9,7 @@ from pathlib import Path
 from aiohttp import web
 
 from roost.core.network import check_host_and_origin
+from roost.home.profiles import shipped_profiles
 
 _FOLDER = Path(__file__).parent.parent / "web"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -43,4 +44,5 @@ def _files() -> dict[str, bytes]:
     # Or it would learn of the modules one level of imports at a time.
     preloads = "".join(f'<link rel="modulepreload" href="/web/{name}" />' for name in contents if name.endswith(".js"))
     page = contents.pop("index.html").decode().replace("</head>", f"{preloads}</head>").replace('"/web/', f'"{root}')
+    page = page.replace("{programs}", " ".join(shipped_profiles()))
     return {"/": page.encode(), **{root + name: content for name, content in contents.items()}}

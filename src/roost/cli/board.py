@@ -53,7 +53,7 @@ def summarise(fleet: Fleet, receipts: Sequence[Receipt]) -> None:
         with contextlib.suppress(RoostError):  # its worktree may be gone
             if name in agents and agents[name].branch:
                 diff = fleet.diff(name, patch=False)
-                return f"{len(diff.files)} {'file' if len(diff.files) == 1 else 'files'} +{diff.added} -{diff.removed}"
+                return f"{output.counted(len(diff.files), 'file')} +{diff.added} -{diff.removed}"
         return "-"
 
     rows = [
@@ -96,9 +96,8 @@ def _live(fleet: Fleet, receipts: list[Receipt]) -> list[str]:
 
 
 def _time_and_cost(receipt: Receipt) -> tuple[str, str]:
-    return output.duration(receipt.seconds), "?" if receipt.cost_usd is None else output.dollars(
-        receipt.cost_usd + receipt.children_usd
-    )
+    cost = None if receipt.cost_usd is None else receipt.cost_usd + receipt.children_usd
+    return output.duration(receipt.seconds), output.dollars_in_a_cell(cost)
 
 
 def _tally(receipts: Sequence[Receipt], agents: Mapping[str, AgentInfo]) -> str:

@@ -39,7 +39,7 @@ def _list(agents: list[AgentInfo], offset: int) -> None:
             _state(agent),
             (agent.outcome or "-") + " (unread)" * agent.unread,
             agent.queued or "-",
-            "?" if agent.cost_usd is None else dollars(agent.cost_usd),
+            output.dollars_in_a_cell(agent.cost_usd),
             age(agent.active_at),
             agent.activity or agent.waiting_on or _crash(agent),
         )

@@ -7,6 +7,7 @@ import sys
 import click
 
 from roost.cli import output
+from roost.cli.whereabouts import is_remote
 from roost.core import extras
 from roost.core.errors import RoostError
 
@@ -37,7 +38,7 @@ def mcp(directories: tuple[str, ...], files: tuple[str, ...], listen: str | None
 
     from roost.client.caller import CallersFleet
 
-    is_local = not os.environ.get("ROOST_URL")
+    is_local = not is_remote()
     offered = (*(directories or (".",) * is_local), *files)
     fleet = CallersFleet().offering(offered)
     for directory in directories * is_local:

@@ -95,6 +95,14 @@ def dollars(cost: float | None) -> str:
     return "unknown" if cost is None else f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
 
 
+def dollars_in_a_cell(cost: float | None) -> str:
+    return "?" if cost is None else dollars(cost)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def _showable(text: str, stream: Any) -> str:
     encoding = getattr(stream, "encoding", None) or "utf-8"
     return printable(text).encode(encoding, "replace").decode(encoding)

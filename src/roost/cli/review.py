@@ -42,8 +42,7 @@ def _stat(changes: Diff) -> None:
         for file in changes.files
     ]
     table(None, rows)
-    count = len(changes.files)
-    say(f"{count} {'file' if count == 1 else 'files'} changed, +{changes.added} -{changes.removed}")
+    say(f"{output.counted(len(changes.files), 'file')} changed, +{changes.added} -{changes.removed}")
 
 
 def _patch(changes: Diff) -> None:
@@ -84,8 +83,7 @@ def merge(name: str, as_json: bool, **order: Any) -> int:
 
 def _explain(outcome: Merge) -> None:
     if outcome.status == "merged":
-        count = len(outcome.files)
-        files = f"{count} {'file' if count == 1 else 'files'}"
+        files = output.counted(len(outcome.files), "file")
         say(f"merged {outcome.agent} into {outcome.target} ({(outcome.commit or '')[:9]}, {files})")
         return
     if outcome.ok:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from roost.client.fleet import AsyncFleet, _key, _url
+from roost.client.connection import key_or_new, url_of
+from roost.client.fleet import AsyncFleet
 from roost.core.callers import Action, Dispatch
 from roost.core.views import Receipt
 
@@ -17,7 +18,7 @@ class CallersFleet(AsyncFleet):
         return self
 
     async def send_as_caller(self, name: str, text: str, key: str | None, fields: Mapping[str, Any]) -> Dispatch:
-        return await self._dispatch(_url("mcp/agents", name, "messages"), {"text": text}, key, fields)
+        return await self._dispatch(url_of("mcp/agents", name, "messages"), {"text": text}, key, fields)
 
     async def spawn_as_caller(
         self, name: str | None, text: str, key: str | None, fields: Mapping[str, Any]
@@ -29,7 +30,7 @@ class CallersFleet(AsyncFleet):
         return await self._call("POST", "/api/mcp/actions", list[Receipt], body, repeatable=action != "cancel")
 
     async def _dispatch(self, url: str, body: dict[str, Any], key: str | None, fields: Mapping[str, Any]) -> Dispatch:
-        body |= {"key": _key(key), "fields": self._located(fields), **self._caller()}
+        body |= {"key": key_or_new(key), "fields": self._located(fields), **self._caller()}
         return await self._call("POST", url, Dispatch, body, repeatable=True, patient=True)
 
     def _caller(self) -> dict[str, Any]:

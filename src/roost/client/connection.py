@@ -7,13 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Any, TypeVar, cast
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import msgspec
 
 from roost.client.transport import Address, Broken, Response, Transport, Unreachable
 from roost.core import limits
 from roost.core.errors import Code, RoostError
+from roost.core.names import new_id
 from roost.core.sse import EventParser
 from roost.core.views import Event, Failed, Receipt, Status
 from roost.home.layout import Home
@@ -191,6 +192,17 @@ def connect(
     if token is None and not usual_url and chosen.path == usual_home.path:
         token = environ.get("ROOST_TOKEN") or None
     return LocalConnection(chosen, environ, token, transport)
+
+
+def url_of(collection: str, name: str, action: str = "") -> str:
+    if not name.strip(".") or not name.isprintable():
+        raise RoostError("invalid_input", f"{name!r} is not a name or an id")
+    return f"/api/{collection}/{quote(name[:200], safe='')}/{action}".rstrip("/")
+
+
+def key_or_new(key: str | None) -> str:
+    """With a key of some kind, a request can be sent again when the supervisor dies before it answers."""
+    return new_id("auto") if key is None else key
 
 
 def _credentials(token: str | None) -> dict[str, str]:

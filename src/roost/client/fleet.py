@@ -3,9 +3,8 @@
 import os
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Literal, Self
-from urllib.parse import quote
 
-from roost.client.connection import connect
+from roost.client.connection import connect, key_or_new, url_of
 from roost.client.sources import Registries, Source, locate
 from roost.client.transport import Transport
 from roost.client.uploads import Paths, read_uploads
@@ -13,7 +12,7 @@ from roost.core import limits
 from roost.core.blueprints import BlueprintInfo, Param
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
-from roost.core.names import MAIN_CHAT, new_id
+from roost.core.names import MAIN_CHAT
 from roost.core.outlets import Outgoing, Outlet
 from roost.core.public_id import PublicId
 from roost.core.secrets import Secret
@@ -116,7 +115,7 @@ class AsyncFleet:
     async def update(self, /, name: str, **spec: Any) -> AgentInfo:
         """Change spec fields, from the next turn on. None resets one."""
         return await self._call(
-            "PATCH", _url("agents", name), AgentInfo, self._with_caller(spec), repeatable=True, patient=True
+            "PATCH", url_of("agents", name), AgentInfo, self._with_caller(spec), repeatable=True, patient=True
         )
 
     async def send(
@@ -139,7 +138,7 @@ class AsyncFleet:
         if create is not None:
             body |= {"create": self._located(create), "environ": self._environ}
         return await self._call(
-            "POST", _url("agents", name, "messages"), Receipt, body, repeatable=True, patient=bool(create)
+            "POST", url_of("agents", name, "messages"), Receipt, body, repeatable=True, patient=bool(create)
         )
 
     async def wait(
@@ -153,17 +152,17 @@ class AsyncFleet:
 
     async def result(self, message_id: str) -> Receipt:
         """A message's receipt as it stands."""
-        return await self._call("GET", _url("messages", message_id), Receipt)
+        return await self._call("GET", url_of("messages", message_id), Receipt)
 
     async def cancel(self, target: str, *, queued: bool = False) -> list[Receipt]:
         """Cancel a message, or an agent's current one in each chat; with `queued`, those behind it too."""
         if target.startswith("m_"):
             try:
-                return [await self._call("POST", _url("messages", target, "cancel"), Receipt, repeatable=True)]
+                return [await self._call("POST", url_of("messages", target, "cancel"), Receipt, repeatable=True)]
             except RoostError as error:
                 if error.code != "not_found":
                     raise
-        return await self._call("POST", _url("agents", target, "cancel"), list[Receipt], {"queued": queued})
+        return await self._call("POST", url_of("agents", target, "cancel"), list[Receipt], {"queued": queued})
 
     async def agents(self, *, group: str | None = None, limit: int | None = None, offset: int = 0) -> list[AgentInfo]:
         """All agents, or those of one group, oldest first. `limit` and `offset` pick a page."""
@@ -172,18 +171,18 @@ class AsyncFleet:
 
     async def agent(self, name: str, *, prefix: bool = False) -> AgentInfo:
         """One agent. With `prefix`, the unique beginning of its name will do."""
-        return await self._call("GET", _url("agents", name), AgentInfo, {"prefix": prefix})
+        return await self._call("GET", url_of("agents", name), AgentInfo, {"prefix": prefix})
 
     async def why(self, name: str) -> Why:
         """The reports behind an agent's state."""
-        return await self._call("GET", _url("agents", name, "why"), Why)
+        return await self._call("GET", url_of("agents", name, "why"), Why)
 
     async def messages(
         self, name: str, *, last: int | None = None, chat: str | None = None, tools: bool = False, peek: bool = False
     ) -> list[Entry]:
         """An agent's conversation, or its `last` entries. Unless you `peek`, this marks it read."""
         query = {"last": last, "chat": chat, "tools": tools, "peek": peek}
-        return await self._call("GET", _url("agents", name, "messages"), list[Entry], query)
+        return await self._call("GET", url_of("agents", name, "messages"), list[Entry], query)
 
     def events(
         self,
@@ -215,14 +214,14 @@ class AsyncFleet:
 
     async def diff(self, name: str, *, patch: bool = True) -> Diff:
         """An agent's committed, uncommitted and untracked work. Without `patch`, only the counts."""
-        return await self._call("GET", _url("agents", name, "diff"), Diff, {"patch": patch})
+        return await self._call("GET", url_of("agents", name, "diff"), Diff, {"patch": patch})
 
     async def merge(
         self, name: str, *, into: str | None = None, squash: bool = False, message: str | None = None, fix: bool = False
     ) -> Merge:
         """Merge an agent's work, if the result passes its check. With `fix`, a problem goes back to the agent."""
         body = {"into": into, "squash": squash, "message": message, "fix": fix}
-        return await self._call("POST", _url("agents", name, "merge"), Merge, body, repeatable=True, patient=True)
+        return await self._call("POST", url_of("agents", name, "merge"), Merge, body, repeatable=True, patient=True)
 
     async def costs(self, by: str = "agent", *, group: str | None = None, agent: str | None = None) -> list[Cost]:
         """Tokens and cost, `by` agent, group, day or message."""
@@ -241,7 +240,7 @@ class AsyncFleet:
     ) -> Schedule:
         """Send an agent `text` by a `cron` expression, at `every` interval, or once `at` a time."""
         body = {"text": text, "cron": cron, "every": every, "at": at, "tz": tz, "chat": chat}
-        return await self._call("POST", _url("agents", name, "schedules"), Schedule, body)
+        return await self._call("POST", url_of("agents", name, "schedules"), Schedule, body)
 
     async def schedules(self, name: str | None = None) -> list[Schedule]:
         """Those of an agent, or all."""
@@ -249,19 +248,19 @@ class AsyncFleet:
 
     async def unschedule(self, schedule_id: str) -> Schedule:
         """Remove a schedule."""
-        return await self._call("DELETE", _url("schedules", schedule_id), Schedule)
+        return await self._call("DELETE", url_of("schedules", schedule_id), Schedule)
 
     async def pause_schedule(self, schedule_id: str) -> Schedule:
         """Keep a schedule from running."""
-        return await self._call("POST", _url("schedules", schedule_id, "pause"), Schedule, repeatable=True)
+        return await self._call("POST", url_of("schedules", schedule_id, "pause"), Schedule, repeatable=True)
 
     async def resume_schedule(self, schedule_id: str) -> Schedule:
         """Let a paused schedule go on from its next due time."""
-        return await self._call("POST", _url("schedules", schedule_id, "resume"), Schedule, repeatable=True)
+        return await self._call("POST", url_of("schedules", schedule_id, "resume"), Schedule, repeatable=True)
 
     async def run_schedule(self, schedule_id: str) -> Receipt:
         """Queue a schedule's message now, unless its last run is still open."""
-        return await self._call("POST", _url("schedules", schedule_id, "run"), Receipt)
+        return await self._call("POST", url_of("schedules", schedule_id, "run"), Receipt)
 
     async def outlets(self) -> list[Outlet]:
         """The notification targets and chat channels of the config, and how each is doing."""
@@ -278,11 +277,11 @@ class AsyncFleet:
     async def screen(self, name: str, *, scrollback: bool = False, styled: bool = False) -> Screen:
         """A terminal agent's screen, as text. `styled` adds `lines`, which have its colours."""
         query = {"scrollback": scrollback, "styled": styled or None}
-        return await self._call("GET", _url("agents", name, "screen"), Screen, query)
+        return await self._call("GET", url_of("agents", name, "screen"), Screen, query)
 
     async def keys(self, name: str, *keys: str, literal: bool = False) -> Screen:
         """Type into a terminal agent, which starts if need be: names of keys, such as `enter`, and text."""
-        return await self._call("POST", _url("agents", name, "keys"), Screen, {"keys": keys, "literal": literal})
+        return await self._call("POST", url_of("agents", name, "keys"), Screen, {"keys": keys, "literal": literal})
 
     async def report(self, report: Mapping[str, Any]) -> Why:
         """Report the state of the program in the terminal of the agent `target`."""
@@ -290,15 +289,15 @@ class AsyncFleet:
 
     async def stop(self, name: str) -> AgentInfo:
         """Cancel what an agent is doing and end its processes. Its queue waits for `start` or `send`."""
-        return await self._call("POST", _url("agents", name, "stop"), AgentInfo, repeatable=True)
+        return await self._call("POST", url_of("agents", name, "stop"), AgentInfo, repeatable=True)
 
     async def start(self, name: str) -> AgentInfo:
         """Let a stopped agent go on."""
-        return await self._call("POST", _url("agents", name, "start"), AgentInfo, repeatable=True)
+        return await self._call("POST", url_of("agents", name, "start"), AgentInfo, repeatable=True)
 
     async def remove(self, name: str) -> AgentInfo:
         """Cancel an agent's messages and move it to the trash."""
-        return await self._call("DELETE", _url("agents", name), AgentInfo)
+        return await self._call("DELETE", url_of("agents", name), AgentInfo)
 
     async def batch(self, action: Literal["start", "stop", "remove"], names: Sequence[str]) -> list[AgentInfo]:
         """Do one thing to many agents, in one commit."""
@@ -309,11 +308,11 @@ class AsyncFleet:
 
     async def stop_group(self, group: str) -> list[AgentInfo]:
         """Stop every agent of a group at once."""
-        return await self._call("POST", _url("groups", group, "stop"), list[AgentInfo], repeatable=True)
+        return await self._call("POST", url_of("groups", group, "stop"), list[AgentInfo], repeatable=True)
 
     async def remove_group(self, group: str) -> list[AgentInfo]:
         """Move every agent of a group to the trash at once."""
-        return await self._call("DELETE", _url("groups", group), list[AgentInfo])
+        return await self._call("DELETE", url_of("groups", group), list[AgentInfo])
 
     async def trash(self) -> list[Trashed]:
         """Removed agents."""
@@ -321,11 +320,11 @@ class AsyncFleet:
 
     async def untrash(self, which: str, *, name: str | None = None) -> AgentInfo:
         """Bring a removed agent back, by name or id, under a new `name` if its own is taken."""
-        return await self._call("POST", _url("trash", which, "restore"), AgentInfo, {"name": name})
+        return await self._call("POST", url_of("trash", which, "restore"), AgentInfo, {"name": name})
 
     async def purge(self, which: str) -> Trashed:
         """Erase a removed agent for good."""
-        return await self._call("DELETE", _url("trash", which), Trashed)
+        return await self._call("DELETE", url_of("trash", which), Trashed)
 
     async def secrets(self) -> list[Secret]:
         """The stored secrets, by name only."""
@@ -334,11 +333,11 @@ class AsyncFleet:
     async def set_secret(self, name: str, value: str, *, password: str | None = None) -> Secret:
         """Store a secret. Where there is no OS keyring, it takes a `password`, or ROOST_PASSWORD."""
         body = {"value": value, "password": password, "environ": self._environ}
-        return await self._call("PUT", _url("secrets", name), Secret, body, repeatable=True)
+        return await self._call("PUT", url_of("secrets", name), Secret, body, repeatable=True)
 
     async def remove_secret(self, name: str, *, password: str | None = None) -> Secret:
         """Delete a secret."""
-        return await self._call("DELETE", _url("secrets", name), Secret, {"password": password})
+        return await self._call("DELETE", url_of("secrets", name), Secret, {"password": password})
 
     async def unlock(self, password: str) -> list[Secret]:
         """Open the encrypted file of secrets."""
@@ -347,7 +346,7 @@ class AsyncFleet:
     async def snapshot(self, name: str, file: str | os.PathLike[str]) -> Snapshot:
         """Write an agent, with its history, memory and workspace but no secrets, to one archive."""
         return await self._call(
-            "POST", _url("agents", name, "snapshot"), Snapshot, {"file": self._api.path(file)}, patient=True
+            "POST", url_of("agents", name, "snapshot"), Snapshot, {"file": self._api.path(file)}, patient=True
         )
 
     async def restore(self, /, file: str | os.PathLike[str], *, name: str | None = None, **spec: Any) -> Restored:
@@ -392,7 +391,7 @@ class AsyncFleet:
 
     async def overridables(self, agent_name: str) -> list[Param]:
         """The params of an agent and of its components, with their types, defaults and values."""
-        return await self._call("GET", _url("agents", agent_name, "params"), list[Param])
+        return await self._call("GET", url_of("agents", agent_name, "params"), list[Param])
 
     async def tokens(self) -> list[Token]:
         """The tokens that open the API, without their secrets."""
@@ -404,7 +403,7 @@ class AsyncFleet:
 
     async def remove_token(self, name: str) -> Token:
         """Revoke a token, and end what it has open."""
-        return await self._call("DELETE", _url("tokens", name), Token)
+        return await self._call("DELETE", url_of("tokens", name), Token)
 
     async def whoami(self) -> Token:
         """The name and scope of the token in use. With none, the name is None and the scope is full."""
@@ -450,13 +449,13 @@ class AsyncFleet:
         return await self._api.down()
 
     async def _decide(self, request_id: str, action: str, body: Mapping[str, Any]) -> Request:
-        return await self._call("POST", _url("requests", request_id, action), Request, body, repeatable=True)
+        return await self._call("POST", url_of("requests", request_id, action), Request, body, repeatable=True)
 
     async def _message(self, text: str, key: str | None, attach: Paths, after: Targets) -> dict[str, Any]:
         limits.check_message(text)
         uploads = await self._api.transport.blocking(lambda: read_uploads(attach)) if attach else []
         earlier = [after] if isinstance(after, str) else after
-        return {"text": text, "key": _key(key), "attachments": uploads, "after": earlier}
+        return {"text": text, "key": key_or_new(key), "attachments": uploads, "after": earlier}
 
     async def _source(self, source: Source, registries: Registries) -> dict[str, Any]:
         located = await self._api.transport.blocking(lambda: locate(source, registries, self._api.path))
@@ -472,16 +471,5 @@ class AsyncFleet:
         return {**self._located(spec), "environ": self._environ}
 
 
-def _key(key: str | None) -> str:
-    """With a key of some kind, a request can be sent again when the supervisor dies before it answers."""
-    return new_id("auto") if key is None else key
-
-
 def _blueprint_url(id: str | PublicId) -> str:
-    return _url("blueprints", str(PublicId.from_str(str(id))))
-
-
-def _url(collection: str, name: str, action: str = "") -> str:
-    if not name.strip(".") or not name.isprintable():
-        raise RoostError("invalid_input", f"{name!r} is not a name or an id")
-    return f"/api/{collection}/{quote(name[:200], safe='')}/{action}".rstrip("/")
+    return url_of("blueprints", str(PublicId.from_str(str(id))))

@@ -4,7 +4,8 @@ import contextlib
 import math
 from collections.abc import AsyncGenerator
 
-from roost.client.fleet import AsyncFleet, _url
+from roost.client.connection import url_of
+from roost.client.fleet import AsyncFleet
 from roost.client.transport import Broken
 from roost.core.views import AgentInfo, Event, FleetUpdate
 
@@ -26,11 +27,11 @@ async def history(fleet: AsyncFleet, name: str, last: int) -> list[Event]:
     events: list[Event] = []
     while len(events) < last:  # a page of large events is a short one
         query = {"last": last - len(events), "before": events[0].seq if events else None}
-        if not (page := await fleet._call("GET", _url("agents", name, "history"), list[Event], query)):
+        if not (page := await fleet._call("GET", url_of("agents", name, "history"), list[Event], query)):
             break
         events = page + events
     return events
 
 
 async def mark_read(fleet: AsyncFleet, name: str, through: int) -> AgentInfo:
-    return await fleet._call("POST", _url("agents", name, "read"), AgentInfo, {"through": through}, repeatable=True)
+    return await fleet._call("POST", url_of("agents", name, "read"), AgentInfo, {"through": through}, repeatable=True)

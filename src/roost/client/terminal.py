@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import math
 from collections.abc import AsyncGenerator, Callable
-from urllib.parse import quote
 
 import aiohttp
 import msgspec
 
 from roost.client.async_transport import open_session
+from roost.client.connection import url_of
 from roost.client.fleet import AsyncFleet
 from roost.core.errors import RoostError
 from roost.core.views import Screen
@@ -27,7 +27,10 @@ async def follow_screens(fleet: AsyncFleet, name: str) -> AsyncGenerator[Screen,
         async with session:
             try:
                 socket = await session.ws_connect(
-                    _url(root, name), params={"styled": "true"}, headers=api.credentials, max_msg_size=0
+                    root + url_of("agents", name, "terminal"),
+                    params={"styled": "true"},
+                    headers=api.credentials,
+                    max_msg_size=0,
                 )
                 async for message in socket:
                     if message.type != aiohttp.WSMsgType.TEXT:
@@ -45,10 +48,6 @@ async def follow_screens(fleet: AsyncFleet, name: str) -> AsyncGenerator[Screen,
         if api.is_down():
             raise RoostError("unavailable", "the supervisor was stopped")
         await api.outlast(math.inf)
-
-
-def _url(root: str, name: str) -> str:
-    return f"{root}/api/agents/{quote(name, safe='')}/terminal"
 
 
 class Attachment:
@@ -82,7 +81,7 @@ class Attachment:
 
     async def _relay(self, show: Callable[[bytes], None]) -> str | None:
         session, root = open_session(self._api.address, None)
-        url = _url(root, self._name)
+        url = root + url_of("agents", self._name, "terminal")
         async with session:
             try:
                 socket = await session.ws_connect(

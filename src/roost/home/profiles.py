@@ -10,7 +10,7 @@ from roost.home.layout import Home
 
 
 def load_profiles(home: Home) -> dict[str, Profile]:
-    profiles = dict(_built_in())
+    profiles = dict(shipped_profiles())
     for file in sorted(Path(home.profiles).glob("[!.]*.[tT][oO][mM][lL]")):
         name = file.stem.lower()
         try:
@@ -22,6 +22,6 @@ def load_profiles(home: Home) -> dict[str, Profile]:
 
 
 @cache
-def _built_in() -> dict[str, Profile]:
+def shipped_profiles() -> dict[str, Profile]:
     files = sorted(Path(__file__).with_name("clis").glob("*.toml"))
     return {file.stem: parse_profile(file.stem, parse_toml(read_text(str(file))), None) for file in files}

@@ -8,6 +8,7 @@ import msgspec
 from roost.core.errors import RoostError
 from roost.core.secrets import Place
 from roost.home.layout import Home, file_error
+from roost.home.syncing import sync
 
 _VERSION = 1
 
@@ -87,11 +88,7 @@ def write_index(home: Home, index: Index | None) -> None:
             os.replace(draft, path)
         else:
             os.unlink(path)
-        directory = os.open(home.path, os.O_RDONLY)
-        try:
-            os.fsync(directory)
-        finally:
-            os.close(directory)
+        sync(home.path)
     except OSError as error:
         with contextlib.suppress(OSError):
             os.unlink(draft)

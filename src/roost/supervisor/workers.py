@@ -98,10 +98,6 @@ class Workers:
         """The agents that have one in a cluster."""
         return await self._runtime.kubernetes.volumes() if await self._runtime.has_volumes() else []
 
-    async def volume_of(self, agent_id: str) -> str | None:
-        """An id that a later volume would not share. None until a worker has run on it."""
-        return await self._runtime.kubernetes.volume_of(agent_id) if await self._runtime.has_volumes() else None
-
     async def release_volume(self, agent_id: str) -> None:
         """Ends its worker, and deletes all that is on the volume. Raises Obstacle."""
         if agent_id in await self.volumes():

@@ -30,10 +30,10 @@ async def run_command(
     finally:
         cut_short = not exited.done()
         try:
-            all_ended = not cut_short or await to_the_end(lambda: _kill(job.id, pid))
+            all_ended = not cut_short or await finish_in_a_thread(lambda: _kill(job.id, pid))
         finally:
             pipe.let_go()
-    text = await to_the_end(output.finish)
+    text = await finish_in_a_thread(output.finish)
 
     ok = not cut_short and exited.result() == 0
     if cut_short:
@@ -47,7 +47,7 @@ async def run_command(
     return Result(job.id, ok, text + separator + ending, stored=output.stored)
 
 
-async def to_the_end(work: Callable[[], T]) -> T:
+async def finish_in_a_thread(work: Callable[[], T]) -> T:
     """Run `work` in a thread. A cancellation waits for it, since a job that has ended must have no more effects."""
     thread = asyncio.get_running_loop().run_in_executor(None, work)
     try:

@@ -14,7 +14,7 @@ from roost.core.jobs import Job, Result
 from roost.core.text import encodable
 from roost.link import pieces
 from roost.link.files import Batch, Condition, Get, Inspect, Put, Read, Remove, Stamp, Step
-from roost.worker.command import to_the_end
+from roost.worker.command import finish_in_a_thread
 
 _MARK = ".roost-volume"
 _DRAFT = ".roost-draft"
@@ -33,7 +33,7 @@ class Files:
         step = msgspec.msgpack.decode(job.request, type=Step)
         try:
             async with self._one_at_a_time:
-                answer = await to_the_end(lambda: self._take(step))
+                answer = await finish_in_a_thread(lambda: self._take(step))
         except OSError as error:
             return Result(job.id, False, encodable(f"{error.strerror or error}: {os.fsdecode(error.filename or '')}"))
         return Result(job.id, True, "", answer=msgspec.msgpack.encode(answer))

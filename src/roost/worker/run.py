@@ -17,7 +17,7 @@ from roost.core.tools import TOOLS, EditFile, Exec, FileTool, Glob, Grep, ListDi
 from roost.core.trees import GIT_JOB
 from roost.worker import editing, reading
 from roost.worker.children import Children
-from roost.worker.command import run_command, to_the_end
+from roost.worker.command import finish_in_a_thread, run_command
 from roost.worker.output import Output
 from roost.worker.tags import PLAN_TAG
 from roost.worker.textfile import ToolError
@@ -45,7 +45,7 @@ async def run_job(job: Job, outputs: str, children: Children) -> Result:
             return await _run_helper("roost.worker.search", arguments, job, output, children)
         assert isinstance(tool, ReadFile | WriteFile | EditFile | ListDir)
         work = partial(_run_file_tool, tool, job.timeout)
-        text = await (asyncio.to_thread(work) if tool.effect == "read" else to_the_end(work))
+        text = await (asyncio.to_thread(work) if tool.effect == "read" else finish_in_a_thread(work))
         return Result(job.id, True, encodable(text))
     except (ToolError, ValueError) as error:
         return Result(job.id, False, encodable(str(error)))

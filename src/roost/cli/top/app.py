@@ -24,7 +24,7 @@ from roost.core.errors import RoostError
 from roost.core.text import one_line
 from roost.core.views import AgentInfo, Request
 
-Deed = Callable[..., Awaitable[str | None]]  # gives what to tell the person
+Action = Callable[..., Awaitable[str | None]]  # gives what to tell the person
 
 
 class Top(App[None]):
@@ -39,7 +39,7 @@ class Top(App[None]):
         self._group = group
         self._drafts: dict[str, list[str]] = {}  # of forms that were closed, by their subject
         self._pressed_at = 0.0
-        self._last_deed: Deed | None = None
+        self._last_action: Action | None = None
         self.desk = Desk(self._fleet, None if everyone else group)
         self.animation_level = "none"
         self.ansi_theme_dark, self.ansi_theme_light = themes.DARK_COLOURS, themes.LIGHT_COLOURS
@@ -164,10 +164,10 @@ class Top(App[None]):
         if (request := self.desk.preview.card.request) and request.kind == "question":
             await self._ask(agent.id, "", [("Answer", "")], {"answer": partial(answer, request)}, request)
         else:
-            deeds: dict[str, Deed] = {"send": partial(send, agent, steer=False)}
+            offers: dict[str, Action] = {"send": partial(send, agent, steer=False)}
             if agent.state == "working":
-                deeds["steer its turn"] = partial(send, agent, steer=True)
-            await self._ask(agent.id, f"Send to {agent.name}", [("Message", "")], deeds)
+                offers["steer its turn"] = partial(send, agent, steer=True)
+            await self._ask(agent.id, f"Send to {agent.name}", [("Message", "")], offers)
 
     async def action_spawn(self) -> None:
         from roost.cli.top.spawning import spawn
@@ -240,21 +240,21 @@ class Top(App[None]):
         subject: str,
         title: str,
         labels: list[tuple[str, str]],
-        deeds: dict[str, Deed],
+        offers: dict[str, Action],
         request: Request | None = None,
     ) -> None:
         def keep_draft(_: object) -> None:
             if not form.has_succeeded:
                 self._drafts[subject] = [field.text for field in fields]
 
-        async def submit(deed: Deed, *texts: str) -> None:
-            await self._carry_out(deed, *texts)
+        async def submit(action: Action, *texts: str) -> None:
+            await self._carry_out(action, *texts)
             if self._drafts.get(subject) == list(texts):  # the form was closed before the answer came
                 del self._drafts[subject]
 
         drafts = self._drafts.pop(subject, [""] * len(labels))
         fields = [Field(*label, draft) for label, draft in zip(labels, drafts, strict=True)]
-        actions = [(label, partial(submit, deed)) for label, deed in deeds.items()]
+        actions = [(label, partial(submit, action)) for label, action in offers.items()]
         form = Form(title, fields, actions, request, partial(self.desk.tell, kind="problem"))
         await self.push_screen(form, keep_draft)
 
@@ -264,24 +264,24 @@ class Top(App[None]):
             raise RoostError("not_found", f"{agent.name} has been removed")
         return agent.name
 
-    def _on_chosen(self, deed: Deed) -> None:
+    def _on_chosen(self, action: Action) -> None:
         if agent := self.desk.chosen:
-            self._attempt(partial(deed, agent.name))
+            self._attempt(partial(action, agent.name))
 
-    def _attempt(self, deed: Deed) -> None:
+    def _attempt(self, action: Action) -> None:
         async def attempt() -> None:
             try:
-                await self._carry_out(deed)
+                await self._carry_out(action)
             except RoostError as error:
                 self.desk.tell(error.message, "problem")
 
         self.run_worker(attempt())
 
-    async def _carry_out(self, deed: Deed, *texts: str) -> None:
+    async def _carry_out(self, action: Action, *texts: str) -> None:
         if is_down():  # a call would start the supervisor, and with it the whole fleet
             raise RoostError("unavailable", "the supervisor was stopped; `roost up` starts it")
-        self._last_deed = deed
-        if (news := await deed(*texts)) and deed is self._last_deed:  # a later one may have undone it
+        self._last_action = action
+        if (news := await action(*texts)) and action is self._last_action:  # a later one may have undone it
             self.desk.tell(news)
 
 

@@ -12,6 +12,7 @@ from textual.geometry import Region, Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from roost.cli.output import dollars_in_a_cell
 from roost.cli.top import wording
 from roost.cli.top.lines import Canvas, strip_of
 from roost.cli.top.roster import Roster, Row, Section
@@ -147,7 +148,7 @@ class Listing(ScrollView, Canvas, can_focus=True):
             "BRANCH": ((branch, MUTED),),
             "QUEUE": ((str(agent.queued or ""), ""),),
             "AGE": ((wording.age(agent), MUTED),),
-            "COST": ((wording.cost(agent), ""),),
+            "COST": ((dollars_in_a_cell(agent.cost_usd), ""),),
         }
 
     def _is_cursor_in_sight(self) -> bool:

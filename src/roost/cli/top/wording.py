@@ -62,10 +62,6 @@ def age(agent: AgentInfo) -> str:
     return "now" if time.time() - agent.active_at < 60 else output.age(agent.active_at)
 
 
-def cost(agent: AgentInfo) -> str:
-    return "?" if agent.cost_usd is None else output.dollars(agent.cost_usd)
-
-
 def tally(roster: Roster, agents: Sequence[AgentInfo], room: int) -> Text:
     """Who needs you, what has finished, and what it cost. Without room, words are left out from the right."""
     sections = [roster.section_of(agent) for agent in agents]
@@ -104,7 +100,7 @@ def title(agent: AgentInfo, requests: Sequence[Request]) -> Text:
         not requests and doing(agent, ()),
     )
     facts = (
-        f"cost {output.dollars(None)}" if agent.cost_usd is None else cost(agent),
+        f"cost {output.dollars(None)}" if agent.cost_usd is None else output.dollars(agent.cost_usd),
         agent.branch,
         agent.model or agent.spec.get("program"),
         agent.runtime != "process" and agent.runtime,

@@ -19,10 +19,12 @@ from roost.runtimes.kubernetes.kubeconfig import Place
 T = TypeVar("T")
 Json = dict[str, Any]
 
+CLAIMS = "persistentvolumeclaims"
+IN_CONFIG = "under [kubernetes] in config.toml"
 RIGHTS = (
     ("", "pods", ("create", "get", "list", "watch", "delete")),
     ("", "pods/exec", ("create", "get")),
-    ("", "persistentvolumeclaims", ("create", "get", "delete")),
+    ("", CLAIMS, ("create", "get", "delete")),
     ("", "events", ("list",)),
     ("networking.k8s.io", "networkpolicies", ("create", "get")),
 )
@@ -215,7 +217,7 @@ class Api:
                 self._access = None
             problem = "the cluster does not accept your credentials; log in again, or renew the kubeconfig"
         elif status == 404 and said.startswith("namespaces "):
-            fix = "create it, or set namespace under [kubernetes] in config.toml"
+            fix = f"create it, or set namespace {IN_CONFIG}"
             problem = f"the cluster has no namespace {self.place.namespace}; {fix}"
         else:
             problem = f"the cluster refused; check your rights, and [kubernetes] in config.toml: {said}"

@@ -7,14 +7,12 @@ from roost.core.config import Config
 from roost.core.errors import suggest
 from roost.core.plans import Plan, Pod
 from roost.runtimes.kubernetes import manifests
-from roost.runtimes.kubernetes.api import RIGHTS, Api, Json, Refused
+from roost.runtimes.kubernetes.api import CLAIMS, IN_CONFIG, RIGHTS, Api, Json, Refused
 from roost.runtimes.kubernetes.kubeconfig import locate
 
 Verdict = tuple[Literal["ok", "warning", "problem"], str]
 
 _NOBODY = "a_doctor"  # in place of an agent's id
-_CLAIMS = "persistentvolumeclaims"
-_IN_CONFIG = "under [kubernetes] in config.toml"
 _WITHOUT = {"events": "a pod that waits cannot say why", "networkpolicies": "only agents with a network can start"}
 
 
@@ -30,7 +28,7 @@ async def examine(config: Config, environ: Mapping[str, str]) -> AsyncIterator[t
         if namespace[0] == "problem":
             return
         yield "rights", _rights(missing)
-        if ("create", _CLAIMS) not in missing:
+        if ("create", CLAIMS) not in missing:
             yield "storage", await _storage(api, config)
         if ("create", "pods") not in missing:
             yield "pod", await _pod(api, config)
@@ -46,7 +44,7 @@ async def _namespace(api: Api, missing: list[tuple[str, str]]) -> Verdict:
         if refusal.status != 403:
             return "problem", refusal.message
         if len(missing) == sum(len(verbs) for *_, verbs in RIGHTS):
-            fix = f"set namespace {_IN_CONFIG}, or have the Role in deploy/kubernetes/ bound to you there"
+            fix = f"set namespace {IN_CONFIG}, or have the Role in deploy/kubernetes/ bound to you there"
             return "problem", f"{name} does not exist, or you have no rights in it; {fix}"
     return "ok", name
 
@@ -64,14 +62,14 @@ def _rights(missing: list[tuple[str, str]]) -> Verdict:
 
 async def _storage(api: Api, config: Config) -> Verdict:
     try:
-        claim = await _dry_run(api, _CLAIMS, manifests.claim(_NOBODY, "", "doctor", config.kubernetes))
+        claim = await _dry_run(api, CLAIMS, manifests.claim(_NOBODY, "", "doctor", config.kubernetes))
     except Refused as refusal:
         return _refused(refusal)
     name, size = claim["spec"].get("storageClassName"), config.kubernetes.storage_size
     if name == "":
         return "ok", f"{size} for each agent, from volumes that have no class"
     if name is None:
-        return "problem", f"the cluster has no default storage class; set storage_class {_IN_CONFIG}"
+        return "problem", f"the cluster has no default storage class; set storage_class {IN_CONFIG}"
     try:
         classes = (await api.request("GET", "/apis/storage.k8s.io/v1/storageclasses"))["items"]
     except Refused:
@@ -79,14 +77,14 @@ async def _storage(api: Api, config: Config) -> Verdict:
         return "ok", f"{size} for each agent, of the class {name}{unchecked}"
     if name not in (names := [each["metadata"]["name"] for each in classes]):
         advice = suggest(name, names, f"it has {', '.join(names) or 'none'}.")
-        return "problem", f"the cluster has no storage class {name}; {advice} Set storage_class {_IN_CONFIG}"
+        return "problem", f"the cluster has no storage class {name}; {advice} Set storage_class {IN_CONFIG}"
     return "ok", f"{size} for each agent, of the class {name}"
 
 
 async def _pod(api: Api, config: Config) -> Verdict:
     spec = config.defaults
     if not (image := spec.image or config.kubernetes.image):
-        return "problem", f"no image is named; run `roost image build`, and set image {_IN_CONFIG}"
+        return "problem", f"no image is named; run `roost image build`, and set image {IN_CONFIG}"
     pod = Pod(
         image=image, memory_limit=spec.memory_limit, cpus=spec.cpus, config=config.kubernetes, environ={}, volume="/a"
     )

@@ -11,7 +11,7 @@ from roost.core.names import pod_name
 from roost.core.plans import Plan
 from roost.core.text import one_line
 from roost.runtimes.kubernetes import image, manifests
-from roost.runtimes.kubernetes.api import Json, Refused, Unreachable
+from roost.runtimes.kubernetes.api import CLAIMS, IN_CONFIG, Json, Refused, Unreachable
 from roost.runtimes.kubernetes.link import ExecLink
 from roost.runtimes.kubernetes.records import Pin, Records
 from roost.runtimes.kubernetes.stay import Stay
@@ -20,11 +20,9 @@ from roost.runtimes.runtime import Progress, VolumeLost
 
 T = TypeVar("T")
 
-CLAIMS = "persistentvolumeclaims"
 _FIRST_PAUSE_S = 0.5
 _SLOW_S = 2.0  # a pod that is this long without news has its events looked at
 _LONGEST_PAUSE_S = 10.0
-_IN_CONFIG = "under [kubernetes] in config.toml"
 
 
 class _NotYet(Exception):
@@ -71,7 +69,7 @@ class Launch:
         missing = await self._api.missing_rights()
         needless = ("events", "networkpolicies") if self._plan.network else ("events",)
         if needed := ", ".join(f"{verb} {resource}" for verb, resource in missing if resource not in needless):
-            fix = f"have the Role in deploy/kubernetes/ bound to you, or set namespace {_IN_CONFIG}"
+            fix = f"have the Role in deploy/kubernetes/ bound to you, or set namespace {IN_CONFIG}"
             raise Obstacle(f"in the namespace {self._api.place.namespace} you may not {needed}; {fix}")
         self._watch.has_rights = all(resource == "events" for _, resource in missing)
 
@@ -131,9 +129,9 @@ class Launch:
         if event := await self._last_event(claim if is_unbound else pod.metadata.uid):
             said = ": " + one_line(event.get("message", ""), 400)
         if is_unbound and "storageclass" in said and said.endswith("not found"):
-            raise Obstacle(f"its storage class does not exist; set storage_class {_IN_CONFIG}{said}")
+            raise Obstacle(f"its storage class does not exist; set storage_class {IN_CONFIG}{said}")
         if is_unbound and "no storage class is set" in said:
-            raise Obstacle(f"the cluster has no default storage class; set storage_class {_IN_CONFIG}{said}")
+            raise Obstacle(f"the cluster has no default storage class; set storage_class {IN_CONFIG}{said}")
         if pod.unschedulable and not (is_unbound and "unbound" in pod.unschedulable):
             self._tell(f"a node, since its pod is unschedulable: {pod.unschedulable}")
         else:

@@ -15,9 +15,9 @@ from roost.core.names import new_id, pod_name
 from roost.core.plans import POD_TRACE, Plan, Pod
 from roost.home.layout import Home
 from roost.runtimes.kubernetes import manifests
-from roost.runtimes.kubernetes.api import Api
+from roost.runtimes.kubernetes.api import CLAIMS, Api
 from roost.runtimes.kubernetes.kubeconfig import Place, locate
-from roost.runtimes.kubernetes.launch import CLAIMS, Launch
+from roost.runtimes.kubernetes.launch import Launch
 from roost.runtimes.kubernetes.link import ExecLink
 from roost.runtimes.kubernetes.records import Pin, Records, Trace
 from roost.runtimes.kubernetes.stay import Stay
@@ -110,9 +110,6 @@ class KubernetesRuntime:
 
     async def volumes(self) -> list[str]:
         return await asyncio.to_thread(self._pins.agents)
-
-    async def volume_of(self, agent_id: str) -> str | None:
-        return pin.uid if (pin := await asyncio.to_thread(self._pins.read, agent_id)) else None
 
     async def release_volume(self, agent_id: str) -> None:
         """The cluster deletes the claim once no pod uses it."""

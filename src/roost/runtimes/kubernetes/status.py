@@ -44,7 +44,6 @@ class _Status(msgspec.Struct, rename="camel"):
 class _Metadata(msgspec.Struct, rename="camel"):
     name: str = ""
     uid: str = ""
-    resource_version: str = ""
     labels: dict[str, str] = {}
     deletion_timestamp: str | None = None
 

@@ -23,7 +23,7 @@ from roost.supervisor import lookup
 from roost.supervisor.agents import Agents
 from roost.supervisor.callers import rights
 from roost.supervisor.callers.isolation import Isolation
-from roost.supervisor.callers.paths import Places
+from roost.supervisor.callers.paths import AllowedPaths
 from roost.supervisor.messages.inbox import Inbox, Letter
 from roost.supervisor.settings import Environ, Settings
 
@@ -75,7 +75,7 @@ class CallerActions:
 
     async def spawn(self, caller: Caller, name: str | None, letter: Letter, fields: Mapping[str, Any]) -> Dispatch:
         letter.check()
-        project = await asyncio.to_thread(lambda: self._places(caller).project)
+        project = await asyncio.to_thread(lambda: self._paths(caller).project)
         new = await self._new(caller, ({"dir": project} if project else {}) | _given(fields))
         admitted = letter._replace(admit=lambda db, made: self._admit(db, made, caller, new))
         return await self._dispatched(await self._inbox.spawn(admitted, name, new, caller.environ), [])
@@ -122,13 +122,13 @@ class CallerActions:
         filled_in = [name for name, value in written.items() if names_in(value) & spec.params.keys()]
         rights.check_params(spec, filled_in)
         if "program" in filled_in:
-            self._check_program(self._places(caller), spec, pinned.folders)
+            self._check_program(self._paths(caller), spec, pinned.folders)
 
-    def _check_program(self, places: Places, spec: Spec, its_own: tuple[str, ...] = ()) -> None:
+    def _check_program(self, paths: AllowedPaths, spec: Spec, its_own: tuple[str, ...] = ()) -> None:
         """Blocks."""
         (program, *_), _ = command_for(spec.program or "", spec.kind, self._settings.profiles)
         if "/" in program and not any(holds(folder, os.path.normpath(program)) for folder in its_own):
-            places.check_program(program)
+            paths.check_program(program)
 
     async def _update(self, caller: Caller, agent: AgentRow, given: Fields, *, has_history: bool) -> list[str]:
         spec, notices = agent.setup.spec, []
@@ -152,35 +152,35 @@ class CallerActions:
         fields = dict(given)
 
         def vet() -> None:
-            places = self._places(caller)
+            paths = self._paths(caller)
             if "dir" in fields:
-                fields["dir"] = places.directory(fields["dir"])
+                fields["dir"] = paths.directory(fields["dir"])
             if "data_dir" in fields:
-                fields["data_dir"] = places.data_dir(fields["data_dir"])
+                fields["data_dir"] = paths.data_dir(fields["data_dir"])
             if "program" in fields and spec.kind in ("terminal", "acp"):
-                self._check_program(places, spec)
+                self._check_program(paths, spec)
             if "program" in fields and spec.kind == "python" and spec.isolated:
                 wanted = ClassName.parse(fields["program"])
                 if wanted.is_file:  # which is shown to it, wherever that leads by then
-                    fields["program"] = str(wanted._replace(source=places.copy("program", wanted.source)))
+                    fields["program"] = str(wanted._replace(source=paths.copy("program", wanted.source)))
             if "system_prompt_file" in fields:
-                fields["system_prompt"] = places.read("system_prompt_file", fields["system_prompt_file"]).strip()
+                fields["system_prompt"] = paths.read("system_prompt_file", fields["system_prompt_file"]).strip()
                 if not fields["system_prompt"]:
                     raise RoostError("invalid_input", "system_prompt_file: it is empty; write the prompt in it")
             if "system_prompt" in fields:
                 fields["system_prompt_file"] = None
             if "mcp_config" in fields:
-                fields["mcp_config"] = places.copy_mcp_config(fields["mcp_config"])
+                fields["mcp_config"] = paths.copy_mcp_config(fields["mcp_config"])
             if "tool_files" in fields:
-                fields["tool_files"] = tuple(places.copy_tools(fields["tool_files"], tool_files))
+                fields["tool_files"] = tuple(paths.copy_tools(fields["tool_files"], tool_files))
 
         if fields.keys() - {"description"}:
             await asyncio.to_thread(vet)
         return fields
 
-    def _places(self, caller: Caller) -> Places:
+    def _paths(self, caller: Caller) -> AllowedPaths:
         """Blocks."""
-        return Places(self._home, caller.environ, caller.offered)
+        return AllowedPaths(self._home, caller.environ, caller.offered)
 
     def _admit(self, db: Queries, agent: AgentRow, caller: Caller, fields: Fields) -> None:
         """In the commit that makes it."""
@@ -204,7 +204,7 @@ class CallerActions:
         directory = (setup.tree.checkout or setup.tree.repo) if setup.tree else setup.root or setup.spec.dir or ""
         if directory != self._home.files(agent.id, None).workspace:
             try:
-                await asyncio.to_thread(lambda: self._places(caller).directory(directory))
+                await asyncio.to_thread(lambda: self._paths(caller).directory(directory))
             except RoostError:
                 beyond.append("dir")
         if beyond:

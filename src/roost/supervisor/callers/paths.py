@@ -30,7 +30,7 @@ _OFFER = "a person can offer its directory with `roost mcp --dir`"
 _OFFER_FILE = "a person can offer it with `roost mcp --file`"
 
 
-class Places:
+class AllowedPaths:
     def __init__(self, home: Home, environ: Mapping[str, str], offered: Sequence[str]) -> None:
         self._home = home
         self._users_home = os.path.realpath(environ.get("HOME") or os.path.expanduser("~"))

@@ -34,7 +34,7 @@ def access(config: ChannelConfig, tokens: Tokens) -> tuple[str, ...] | str:
         return str(trouble)
 
 
-class Link:
+class Connection:
     def __init__(self, name: str, config: ChannelConfig, tokens: Tokens, http: Http, reception: Reception) -> None:
         self.name = name
         self.access = access(config, tokens)

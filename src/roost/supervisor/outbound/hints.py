@@ -13,7 +13,7 @@ from roost.store.outbox import Address
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
-from roost.supervisor.outbound.connection import Link
+from roost.supervisor.outbound.connection import Connection
 from roost.supervisor.outbound.courier import Courier
 from roost.supervisor.outbound.origins import origin_of
 from roost.supervisor.settings import Settings
@@ -35,10 +35,12 @@ class _Turn:
 
 
 class Hints:
-    def __init__(self, store: Store, settings: Settings, links: Mapping[str, Link], courier: Courier) -> None:
+    def __init__(
+        self, store: Store, settings: Settings, connections: Mapping[str, Connection], courier: Courier
+    ) -> None:
         self._store = store
         self._settings = settings
-        self._links = links
+        self._connections = connections
         self._courier = courier
         self._turns: dict[str, _Turn] = {}
         self._background = Background()
@@ -50,7 +52,7 @@ class Hints:
         if not (message_id := event.message_id):
             return
         turn = self._turns.get(message_id)
-        if event.type in _BEGINS and not turn and self._links:
+        if event.type in _BEGINS and not turn and self._connections:
             turn = self._turns[message_id] = _Turn()
             turn.task = self._background.start(self._accompany(message_id, turn))
         elif turn and event.type == e.ToolStarted.type and isinstance(started := event.fact, e.ToolStarted):
@@ -65,14 +67,14 @@ class Hints:
 
         await asyncio.sleep(_FIRST_S)
         origin = await self._store.read(read)
-        while origin and (link := self._links.get(origin.lane.partition(":")[0])):
-            if self._settings.config.channels[link.name].progress and not self._courier.is_busy(origin.lane):
+        while origin and (connection := self._connections.get(origin.lane.partition(":")[0])):
+            if self._settings.config.channels[connection.name].progress and not self._courier.is_busy(origin.lane):
                 with contextlib.suppress(Trouble):
-                    await _show(link, origin, turn)
+                    await _show(connection, origin, turn)
             await asyncio.sleep(_EVERY_S)
 
 
-async def _show(link: Link, origin: Address, turn: _Turn) -> None:
+async def _show(connection: Connection, origin: Address, turn: _Turn) -> None:
     """One post lists the latest calls. It claims nothing of the present, so a crash cannot make it untrue."""
 
     async def list_calls(channel: Channel) -> None:
@@ -83,6 +85,6 @@ async def _show(link: Link, origin: Address, turn: _Turn) -> None:
         turn.shown = post.exact
 
     chat, post = origin.lane.partition(":")[2], Post("", "\n".join(turn.calls), quiet=True)
-    if post.exact != turn.shown and link.wait_for(chat) <= 0:
-        await link.paced(chat, list_calls)
-    await link.paced(chat, lambda channel: channel.show_typing(chat, origin.thread), is_post=False)
+    if post.exact != turn.shown and connection.wait_for(chat) <= 0:
+        await connection.paced(chat, list_calls)
+    await connection.paced(chat, lambda channel: channel.show_typing(chat, origin.thread), is_post=False)

@@ -29,7 +29,7 @@ from roost.supervisor.feed import STALLED, Feed
 from roost.supervisor.messages.inbox import Inbox
 from roost.supervisor.messages.requests import Requests
 from roost.supervisor.outbound import herald, origins, wording
-from roost.supervisor.outbound.connection import Link, access
+from roost.supervisor.outbound.connection import Connection, access
 from roost.supervisor.outbound.courier import Courier
 from roost.supervisor.outbound.hints import Hints
 from roost.supervisor.outbound.reception import Reception, problem_with
@@ -59,11 +59,11 @@ class Office:
         self._keyring = keyring
         self._tokens = Tokens(settings, secrets, keyring)
         self._http = Http()
-        self._links: dict[str, Link] = {}
+        self._connections: dict[str, Connection] = {}
         self._listeners: dict[str, asyncio.Task[None]] = {}
         self._courier = Courier(store, self)
         self._reception = Reception(store, settings, keyring, agents, inbox, requests, self._courier)
-        self._hints = Hints(store, settings, self._links, self._courier)
+        self._hints = Hints(store, settings, self._connections, self._courier)
         self._background = Background()
         self._in_force: object = None  # None until it serves
         feed.listen(self._on_event)
@@ -78,12 +78,12 @@ class Office:
         if not serve or wanted == self._in_force:
             return
         self._in_force = wanted
-        for name in [name for name, link in self._links.items() if link.access != accesses.get(name)]:
-            del self._links[name]
+        for name in [name for name, connection in self._connections.items() if connection.access != accesses.get(name)]:
+            del self._connections[name]
             self._listeners.pop(name).cancel()
-        for name in accesses.keys() - self._links.keys():
-            self._links[name] = Link(name, config.channels[name], self._tokens, self._http, self._reception)
-            self._listeners[name] = self._background.start(self._links[name].listen())
+        for name in accesses.keys() - self._connections.keys():
+            self._connections[name] = Connection(name, config.channels[name], self._tokens, self._http, self._reception)
+            self._listeners[name] = self._background.start(self._connections[name].listen())
         self._courier.hurry()
 
     async def close(self) -> None:
@@ -96,21 +96,22 @@ class Office:
     async def outlets(self) -> list[Outlet]:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(
-                asyncio.gather(*(link.has_tried.wait() for link in self._links.values())), _TO_CONNECT_S
+                asyncio.gather(*(connection.has_tried.wait() for connection in self._connections.values())),
+                _TO_CONNECT_S,
             )
         return await self.outlets_now()
 
     async def outlets_now(self) -> list[Outlet]:
-        config, links = self._settings.config, dict(self._links)
+        config, connections = self._settings.config, dict(self._connections)
         troubles = {name: self._token_or_trouble(target)[1] for name, target in config.notify.items()}
 
         def read(db: Queries) -> list[Outlet]:
             return [
                 *(_target(db, name, target, troubles[name]) for name, target in config.notify.items()),
                 *(
-                    self._channel(db, channel, links[name])
+                    self._channel(db, channel, connections[name])
                     for name, channel in config.channels.items()
-                    if name in links
+                    if name in connections
                 ),
             ]
 
@@ -141,7 +142,7 @@ class Office:
 
     def wait_for(self, address: Address) -> float:
         channel, _, chat = address.lane.partition(":")
-        return self._links[channel].wait_for(chat) if chat else 0.0
+        return self._connections[channel].wait_for(chat) if chat else 0.0
 
     async def carry(self, address: Address, body: str, replacing: str | None) -> str | None:
         channel, _, chat = address.lane.partition(":")
@@ -154,11 +155,11 @@ class Office:
                 notice = msgspec.json.decode(body, type=Notice)
                 await notify(target, notice, self._tokens.get(target.token_env), self._http, environ)
                 return None
-            link, post = self._links[channel], wording.decoded(body)
+            connection, post = self._connections[channel], wording.decoded(body)
             if replacing:
-                await link.paced(chat, lambda service: service.edit(chat, replacing, post))
+                await connection.paced(chat, lambda service: service.edit(chat, replacing, post))
                 return None
-            return await link.paced(chat, lambda service: service.send(chat, address.thread, post))
+            return await connection.paced(chat, lambda service: service.send(chat, address.thread, post))
         except Trouble as trouble:
             raise Trouble(self._tokens.shown(trouble), final=trouble.final, retry_after=trouble.retry_after) from None
         except Exception as error:  # or this post would hold up its lane for ever, and show no error
@@ -197,7 +198,7 @@ class Office:
         table, _, name = outlet.partition(".")
         if table == "channels":
             try:
-                await self._links[name].channel.identify()
+                await self._connections[name].channel.identify()
             except Trouble as trouble:
                 return self._tokens.shown(trouble)
             return None
@@ -212,14 +213,16 @@ class Office:
         await self._store.write(lambda db: Outbox(db).add_tried(to, notice.id, body, error))
         return error
 
-    def _channel(self, db: Queries, config: ChannelConfig, link: Link) -> Outlet:
-        health = Outbox(db).health(outlet := f"channels.{link.name}")
+    def _channel(self, db: Queries, config: ChannelConfig, connection: Connection) -> Outlet:
+        health = Outbox(db).health(outlet := f"channels.{connection.name}")
         notes = [] if config.allow else ["allow is empty, so no one is served"]
-        if (stranger := self._reception.strangers.get(link.name)) and stranger[0] not in config.allow:
+        if (stranger := self._reception.strangers.get(connection.name)) and stranger[0] not in config.allow:
             sender, chat, when = stranger
-            notes.append(f"ignored user {sender} in the chat {link.name}:{chat} {time.time() - when:.0f} s ago")
-        error = link.error or problem_with(config, db.agent_named(config.agent or "")) or health.error
-        return _outlet(outlet, config.kind, "ok" if link.has_tried.is_set() else "connecting", error, notes, health)
+            notes.append(f"ignored user {sender} in the chat {connection.name}:{chat} {time.time() - when:.0f} s ago")
+        error = connection.error or problem_with(config, db.agent_named(config.agent or "")) or health.error
+        return _outlet(
+            outlet, config.kind, "ok" if connection.has_tried.is_set() else "connecting", error, notes, health
+        )
 
 
 def _target(db: Queries, name: str, target: Target, trouble: str | None) -> Outlet:

@@ -22,7 +22,7 @@ export function h(tag, attributes, ...children) {
 }
 
 /** @param {Element} element @param {Child} child */
-export function append(element, child) {
+function append(element, child) {
   if (Array.isArray(child)) for (const one of child) append(element, one);
   else if (child instanceof Node) element.append(child);
   else if (typeof child === "number" || (typeof child === "string" && child)) element.append(String(child));

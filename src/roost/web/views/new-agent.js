@@ -16,7 +16,7 @@ const KINDS = {
 const RUNTIMES = ["process", "sandbox", "docker", "kubernetes", "task", "thread"];
 const APPROVALS = { ask: "Ask me first", auto: "Never ask", readonly: "Read only" };
 const WORKTREES = { "": "A new worktree, if it is a repository", no: "The directory itself" };
-const CLIS = ["claude", "codex", "gemini", "opencode", "pi"];
+const CLIS = document.querySelector("meta[name=programs]")?.getAttribute("content")?.split(" ") ?? [];
 const PARAM = "param:";
 
 /** @type {View} */

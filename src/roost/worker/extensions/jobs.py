@@ -9,7 +9,7 @@ from roost.core.errors import RoostError
 from roost.core.extensions import CallFunction, CallServer, Findings, ListServers, LoadFiles, Request
 from roost.core.jobs import Job, Result, output_file
 from roost.worker.children import Children
-from roost.worker.command import to_the_end
+from roost.worker.command import finish_in_a_thread
 from roost.worker.extensions.functions import Functions
 from roost.worker.extensions.outcome import Failed, Outcome
 from roost.worker.output import Output
@@ -37,7 +37,7 @@ class ExtensionJobs:
             done = Outcome(False, str(failure))
         if isinstance(done, Findings):
             return Result(job.id, True, "", answer=msgspec.json.encode(done))
-        return await to_the_end(lambda: self._bounded(job, done))
+        return await finish_in_a_thread(lambda: self._bounded(job, done))
 
     async def _serve(self, request: Request, job: Job) -> Findings | Outcome:
         match request:
