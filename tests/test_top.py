@@ -114,6 +114,18 @@ async def test_those_in_need_come_first_and_only_opening_marks_read(roost):
 
 @pytest.mark.heavy
 @piloted
+async def test_the_total_cost_does_not_fall_when_part_of_it_becomes_unknown(roost):
+    roost.configure('[prices."openai:scripted"]\ninput = 0\noutput = 100000')
+    spent = f"${start(roost, 'a', 'hello').cost_usd:.2f}"
+    assert spent != "$0.00"
+    roost.fleet.update("a", model="openai:unpriced")
+    assert roost.wait(roost.fleet.send("a", "again").id).cost_usd is None
+    async with top(roost) as you:
+        await you.sees(f"{spent} + ?")
+
+
+@pytest.mark.heavy
+@piloted
 async def test_what_is_typed_is_neither_lost_nor_sent_twice(roost):
     start(roost, "a", "ask Which port?")
     async with top(roost) as you:

@@ -69,6 +69,7 @@ class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     worker_pid: int | None  # not of one in a container
     worker_runtime: str | None = None  # where its worker is, if one is up; it follows `runtime` at the next turn
     cost_usd: float | None
+    known_usd: float = 0.0  # the part of its cost that is known
     input_tokens: int | None
     output_tokens: int | None
     created_at: float

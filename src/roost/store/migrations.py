@@ -246,4 +246,9 @@ MIGRATIONS = (
     INSERT INTO spending SELECT 'day', day, total(counted_usd) FROM ledger GROUP BY day;
     INSERT INTO spending SELECT 'group', grp, total(counted_usd) FROM ledger GROUP BY grp;
     """,
+    """
+    -- What is known of its cost, which stays when `cost_usd` becomes NULL.
+    ALTER TABLE agents ADD known_usd REAL NOT NULL DEFAULT 0;
+    UPDATE agents SET known_usd = coalesce(cost_usd, (SELECT total(known_usd) FROM ledger WHERE agent_id = agents.id));
+    """,
 )

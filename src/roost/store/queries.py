@@ -21,7 +21,7 @@ _AGENTS = """
         active_at, removed_at, session, exited,
         EXISTS (SELECT 1 FROM messages INDEXED BY unread_messages WHERE agent_id = agents.id AND unread),
         parent_id, (SELECT name FROM agents parent WHERE parent.id = agents.parent_id),
-        is_set_up, restarts, family_usd, warnings, read_at
+        is_set_up, restarts, family_usd, warnings, read_at, known_usd
     FROM agents"""
 _MESSAGES = """
     SELECT m.seq, m.id, agent_id, chat, status, claimed, suspicion, blocked, blocked_on, blocked_until, request_id,

@@ -45,6 +45,7 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
     family_usd: float  # what it and its descendants have spent, as caps count it
     warnings_json: str | None
     read_at: float | None
+    known_usd: float
 
     @property
     def warnings(self) -> list[str]:

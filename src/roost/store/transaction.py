@@ -97,7 +97,7 @@ class Transaction(Queries):
         """An unknown figure is NULL, which makes every total that it joins unknown too."""
         spent = fact.usage and fact.usage.input_tokens, fact.usage and fact.usage.output_tokens, fact.cost_usd
         counted = fact.reserved_usd if fact.cost_usd is None else fact.cost_usd
-        self._set_agent(event, _ADD_USAGE, *spent)
+        self._set_agent(event, f"{_ADD_USAGE}, known_usd = known_usd + ?", *spent, fact.cost_usd or 0)
         self._set_message(event, _ADD_USAGE, *spent)
         self._run(_ADD_TO_LEDGER, today(), *spent, fact.cost_usd or 0, counted, event.agent_id)
         if counted:

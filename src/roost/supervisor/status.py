@@ -171,6 +171,7 @@ class Statuses:
             worker_pid=self._workers.pid_of(agent.id),
             worker_runtime=self._workers.runtime_of(agent.id),
             cost_usd=agent.cost_usd,
+            known_usd=agent.known_usd,
             input_tokens=agent.input_tokens,
             output_tokens=agent.output_tokens,
             created_at=agent.created_at,

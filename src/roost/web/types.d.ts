@@ -27,6 +27,7 @@ interface Agent {
   dir: string | null;
   branch: string | null;
   cost_usd: number | null;
+  known_usd: number;
   input_tokens: number | null;
   output_tokens: number | null;
   created_at: number;

@@ -77,7 +77,7 @@ def tally(roster: Roster, agents: Sequence[AgentInfo], room: int) -> Text:
         *[("○", others, " other", MUTED)] * bool(others),
         ("●", counts[Section.WORKING], " at work", "cyan"),
     ]
-    spent = output.dollars(sum(agent.cost_usd or 0 for agent in agents))
+    spent = output.dollars(sum(agent.known_usd for agent in agents))
     spent += " + ?" * any(agent.cost_usd is None for agent in agents)
     for worded in range(len(figures), 0, -1):
         parts = [

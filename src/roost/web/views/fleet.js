@@ -81,7 +81,7 @@ export function fleetView({ query }, signal) {
     showRows(listed.slice(0, room));
     rest.hidden = listed.length <= room;
     table.hidden = !listed.length;
-    const cost = dollars(matching.reduce((sum, agent) => sum + (agent.cost_usd ?? 0), 0));
+    const cost = dollars(matching.reduce((sum, agent) => sum + agent.known_usd, 0));
     const unpriced = matching.filter((agent) => agent.cost_usd === null).length;
     summary.textContent = `${counted(matching.length, "agent")} · ${cost}${unpriced ? `, and ${unpriced} of unknown cost` : ""}`;
     refill(
