@@ -28,6 +28,10 @@ class Progress:
         """In how many steps, this one included, the call has had this result with nothing new in between."""
         return len(self._steps_with.get(_outcome(call, output), set()) | {self.steps})
 
+    def has_had(self, call: e.Call, output: str) -> bool:
+        """With nothing new since."""
+        return _outcome(call, output) in self._steps_with
+
     @property
     def most_repeats(self) -> int:
         return max(map(len, self._steps_with.values()), default=0)

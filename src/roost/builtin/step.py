@@ -2,6 +2,7 @@
 
 import msgspec
 
+from roost.builtin.glance import glance
 from roost.builtin.journal import Journal
 from roost.builtin.models import Answer, Ask
 from roost.core.driver import Turn
@@ -27,7 +28,8 @@ async def take_step(journal: Journal) -> None:
     turn.activity = "waiting for the model"
     ask = Ask(turn.agent_id, turn.setup, prompt, journal.conversation.most_tokens)
     async with journal.services.models.call(ask, _Watcher(turn)) as answer:
-        await journal.record(_event(journal, answer))
+        replied = _event(journal, answer)
+        await journal.record(replied, *await glance(journal, replied))
     if answer.cut_by_cap:
         raise answer.cut_by_cap
 

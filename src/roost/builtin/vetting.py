@@ -9,7 +9,7 @@ import msgspec
 from roost.builtin.journal import Journal
 from roost.core import approval
 from roost.core.errors import suggest
-from roost.core.events import Call, RequestOpened
+from roost.core.events import Call, EpochStarted, RequestOpened
 from roost.core.names import new_id
 from roost.core.text import one_line
 from roost.core.tools import (
@@ -29,6 +29,8 @@ from roost.core.tools import (
     parse_call,
 )
 
+_CUT = "Not run: your reply hit the output limit, so this call may be incomplete. Send less at once."
+
 
 class Cleared(NamedTuple):
     call: Call
@@ -47,7 +49,9 @@ async def vet(call: Call, journal: Journal) -> Cleared | Settled | RequestOpened
     progress, spec = journal.progress, journal.turn.setup.spec
     assert progress.reply and spec.dir
     try:
-        tool = _parse(call, [tool.name for tool in journal.epoch.tools], cut=progress.reply.stop == "length")
+        if progress.reply.stop == "length":
+            raise ValueError(_CUT)
+        tool = parse(call, journal.epoch)
         shown = hint(tool)
         if isinstance(tool, FileTool):
             tool = msgspec.structs.replace(tool, path=await asyncio.to_thread(_resolve, tool.path, journal))
@@ -75,10 +79,9 @@ async def vet(call: Call, journal: Journal) -> Cleared | Settled | RequestOpened
     return RequestOpened(new_id("r"), "approval", _describe(tool), call.id, call.name, approval.exact_pattern(tool))
 
 
-def _parse(call: Call, offered: list[str], *, cut: bool) -> Tool:
-    if cut:
-        raise ValueError("Not run: your reply hit the output limit, so this call may be incomplete. Send less at once.")
-    if call.name not in offered:
+def parse(call: Call, epoch: EpochStarted) -> Tool:
+    """Raises ValueError, with what to tell the model."""
+    if call.name not in (offered := [tool.name for tool in epoch.tools]):
         advice = suggest(call.name, offered, f"you have {', '.join(offered) or 'none'}.")
         raise ValueError(f"There is no tool {call.name[:64]!r}; {advice}")
     try:

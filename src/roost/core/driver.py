@@ -1,6 +1,6 @@
 """The contract between the supervisor and a driver, which runs the turns of one kind of agent."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
@@ -48,6 +48,9 @@ class Worker(Protocol):
 
     async def run(self, job: Job) -> Result:
         """Outlasts a lost link. Raises WorkerGone."""
+
+    async def try_briefly(self, jobs: Sequence[Job], patience: float) -> list[Result] | None:
+        """For jobs that are not `kept`. None unless all have answered in that time."""
 
     def acknowledge(self, job_id: str) -> None:
         """The result is on disk, so the worker may forget it."""
@@ -105,6 +108,9 @@ class Turn(Protocol):
 
     async def worker(self) -> Worker:
         """The agent's worker, started if need be."""
+
+    def worker_at_hand(self) -> Worker | None:
+        """The same, if it is up and on this machine."""
 
     def mishap(self) -> str | None:
         """Why its last worker died, if that is known: its pod was evicted, for instance."""

@@ -18,6 +18,7 @@ class Job(msgspec.Struct, frozen=True, tag="job"):
     env: dict[str, str]
     timeout: float
     request: bytes = b""  # for MCP servers and Python tools: a `core.extensions.Request`, as JSON
+    kept: bool = True  # false for a read whose result is forgotten once it has been sent
 
 
 class Result(msgspec.Struct, frozen=True, tag="result"):

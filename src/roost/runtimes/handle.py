@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, Self
 
 import msgspec
@@ -76,8 +76,18 @@ class Handle:
     async def run(self, job: Job) -> Result:
         self.jobs[job.id] = job.message
         result = await self._ask(job, Result, job.timeout + _ANSWER_S)
-        assert isinstance(result, Result)
-        return msgspec.structs.replace(result, output=result.output[:_RESULT_CHARS])
+        return _bounded(result)
+
+    async def try_briefly(self, jobs: Sequence[Job], patience: float) -> list[Result] | None:
+        answers = [self._expect(job, Result) for job in jobs]
+        try:
+            async with asyncio.timeout(patience):
+                return [_bounded(await answer) for answer in answers]
+        except TimeoutError:
+            return None
+        finally:
+            for job in jobs:
+                self._awaited.pop((Result, job.id), None)
 
     def send(self, frame: ToHost) -> None:
         self._channel.send(frame)
@@ -104,14 +114,17 @@ class Handle:
         self._life.cancel()
         self._channel.close()
 
-    async def _ask(self, frame: Job | Drop, answer: type, patience: float) -> Result | Dropped:
-        if self._life.done():
-            raise WorkerGone
+    def _expect(self, frame: Job | Drop, answer: type) -> asyncio.Future[Result | Dropped]:
         key = answer, frame.id
         if key not in self._awaited:
             self._awaited[key] = frame, asyncio.get_running_loop().create_future()
             self._channel.send(frame)
-        future = self._awaited[key][1]
+        return self._awaited[key][1]
+
+    async def _ask(self, frame: Job | Drop, answer: type, patience: float) -> Result | Dropped:
+        if self._life.done():
+            raise WorkerGone
+        future = self._expect(frame, answer)
         either: list[asyncio.Future[Any]] = [future, self._life]
         while True:
             reconnections = self._reconnections
@@ -169,12 +182,17 @@ class Handle:
                     continue
                 if isinstance(frame, Dropped) and (never := self._awaited.pop((Result, frame.id), None)):
                     never[1].cancel()
-                if awaited := self._awaited.pop((type(frame), frame.id), None):
+                if (awaited := self._awaited.pop((type(frame), frame.id), None)) and not awaited[1].cancelled():
                     awaited[1].set_result(frame)
         except LinkLost as loss:
             heard = heard or isinstance(loss, Severed)
         self._channel.close()
         return heard
+
+
+def _bounded(result: Result | Dropped) -> Result:
+    assert isinstance(result, Result)
+    return msgspec.structs.replace(result, output=result.output[:_RESULT_CHARS])
 
 
 async def _greet(runtime: Runtime, agent_id: str) -> tuple[Link, Hello] | None:

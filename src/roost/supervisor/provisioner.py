@@ -67,14 +67,19 @@ class Provisioner:
         if bare:
             return self._in_a_pod(agent_id, setup)
         await self.ready(setup)
-        spec = setup.spec
-        if not spec.isolated:
-            return Plan(runtime=spec.runtime, idle_seconds=spec.idle_timeout, outputs=self._home.outputs(agent_id))
+        if plan := self.plain_plan(agent_id, setup):
+            return plan
         try:
             async with self._furnishing:
                 return await asyncio.to_thread(self._isolation, agent_id, setup)
         except OSError as error:
             raise file_error(error, "prepare the agent's isolation", "run `roost doctor`") from None
+
+    def plain_plan(self, agent_id: str, setup: Setup) -> Plan | None:
+        """None for an isolated agent, whose plan depends on what is on disk."""
+        if (spec := setup.spec).isolated:
+            return None
+        return Plan(runtime=spec.runtime, idle_seconds=spec.idle_timeout, outputs=self._home.outputs(agent_id))
 
     def _isolation(self, agent_id: str, setup: Setup) -> Plan:
         spec, files = setup.spec, self._home.files(agent_id, None)

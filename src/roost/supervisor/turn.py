@@ -94,6 +94,10 @@ class RunningTurn:
             lambda: self._provisioner.worker(self.agent_id, self.setup, plan, self.message_id, self._stall)
         )
 
+    def worker_at_hand(self) -> Worker | None:
+        plan = self._plan or self._provisioner.plain_plan(self.agent_id, self.setup)
+        return self._workers.at_hand(self.agent_id, plan, self.message_id) if plan and not plan.pod else None
+
     def mishap(self) -> str | None:
         return self._workers.mishap_of(self.agent_id)
 

@@ -94,6 +94,10 @@ class Workers:
     def runs_under(self, agent_id: str, plan: Plan) -> bool:
         return bool((handle := self._handles.get(agent_id)) and _suits(handle, plan, None))
 
+    def at_hand(self, agent_id: str, plan: Plan, owner: str | None) -> Handle | None:
+        handle = self._handles.get(agent_id)
+        return handle if handle and _suits(handle, plan, owner) and agent_id not in self._locks else None
+
     async def volumes(self) -> list[str]:
         """The agents that have one in a cluster."""
         return await self._runtime.kubernetes.volumes() if await self._runtime.has_volumes() else []
@@ -115,7 +119,7 @@ class Workers:
         while (handle := self._handles.get(agent_id)) and not _suits(handle, plan, owner) and handle.jobs:
             progress("its worker, which has to be replaced but is still in use")
             await asyncio.sleep(_REPLACEMENT_POLL_S)
-        if handle and _suits(handle, plan, owner) and agent_id not in self._locks:
+        if handle := self.at_hand(agent_id, plan, owner):
             return handle
         start = self._chores.start(self._get(agent_id, plan, owner, progress))
         try:

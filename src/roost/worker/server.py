@@ -119,6 +119,8 @@ class Server:
         elif job.id not in self._jobs:
             task = asyncio.create_task(self._run(job))
             task.add_done_callback(self._send_result)
+            if not job.kept:
+                task.add_done_callback(lambda _: self._jobs.pop(job.id, None))
             self._jobs[job.id] = job.message, task
         elif (task := self._jobs[job.id][1]).done():
             self._send_result(task)
