@@ -17,5 +17,6 @@ from roost.api.daemon import main  # noqa: E402
 from roost.home.layout import Home  # noqa: E402
 
 gc.freeze()
+gc.set_threshold(10_000)  # most of what a turn makes is gone before that many pile up
 gc.enable()
 sys.exit(main(Home(path), int(lock), *api, detached=mode == "detached"))

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from roost.api.server import Server
+from roost.core import threads
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
 from roost.home.launch import Handover, Started, launch, ring_keeper
@@ -51,6 +52,7 @@ def main(home: Home, lock: int, api: str = "{}", *, detached: bool) -> int:
 async def _serve(
     home: Home, handover: Handover, report: Callable[[Started], None], *, detached: bool
 ) -> Handover | None:
+    threads.use_for_to_thread()
     supervisor = Supervisor(home, handover)
     server = Server(supervisor)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):

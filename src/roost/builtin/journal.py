@@ -16,7 +16,7 @@ from roost.core.driver import Logged, Turn
 from roost.core.events import ChatCompacted, EpochStarted, Fact, MessageWarned
 from roost.providers.prompt import Prompt
 
-_ENCODED_ON_THE_LOOP = 8  # lines
+_WORTH_A_THREAD = 32  # events to fold, or lines to encode
 
 
 class Journal:
@@ -38,7 +38,10 @@ class Journal:
 
     @classmethod
     async def open(cls, turn: Turn, services: Services) -> Self:
-        return await asyncio.to_thread(cls, turn, services, await turn.chat.recent(KINDS))
+        history = await turn.chat.recent(KINDS)
+        if len(history) > _WORTH_A_THREAD:
+            return await asyncio.to_thread(cls, turn, services, history)
+        return cls(turn, services, history)
 
     @property
     def epoch(self) -> EpochStarted:
@@ -92,7 +95,7 @@ class Journal:
             for line in new:
                 prompt.append(line.to_send())
 
-        if len(new) > _ENCODED_ON_THE_LOOP or any(line.has_images for line in new):
+        if len(new) > _WORTH_A_THREAD or any(line.has_images for line in new):
             await asyncio.to_thread(encode)
         else:
             encode()

@@ -5,13 +5,13 @@ import contextlib
 import queue
 import sqlite3
 import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
 
 from roost.core.errors import RoostError
+from roost.core.threads import Mailbox, Threads, settle
 from roost.store import database
 from roost.store.faults import FaultPoints
 from roost.store.queries import Queries
@@ -28,6 +28,7 @@ class _Write(msgspec.Struct):
     future: asyncio.Future[Any]
     result: Any = None
     error: Exception | None = None
+    events: Sequence[EventRow] = ()
 
 
 class Store:
@@ -42,13 +43,14 @@ class Store:
         self._writing = database.open_for_writing(path)
         self._reading = database.open_for_reading(path)
         self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
-        self._reader = ThreadPoolExecutor(1, "store-reader")
+        self._mailbox = Mailbox()
+        self._reader = Threads(1)
         self._writer = threading.Thread(target=self._write_forever, name="store-writer", daemon=True)
         self._writer.start()
 
     async def read(self, query: Callable[[Queries], T]) -> T:
         """Run `query` against one snapshot."""
-        return await self._loop.run_in_executor(self._reader, self._read, query)
+        return await self._reader.run(self._read, query)
 
     async def write(self, change: Callable[[Transaction], T]) -> T:
         """Run `change` atomically and return once it is on disk. Cancelling the caller does not withdraw it."""
@@ -62,7 +64,7 @@ class Store:
 
     def _close(self) -> None:
         self._writer.join()
-        self._reader.shutdown()
+        self._reader.join()
         self._reading.close()
         self._writing.close()
 
@@ -83,14 +85,19 @@ class Store:
                 waiting.append(self._writes.get())
             group = [write for write in waiting if write]
             closing = len(group) < len(waiting)
-            self._loop.call_soon_threadsafe(self._announce, group, self._commit(group) if group else [])
+            if group:
+                self._commit(group)
+            for write in group:
+                self._mailbox.post(self._announce, write)
 
-    def _commit(self, group: list[_Write]) -> list[EventRow]:
+    def _commit(self, group: list[_Write]) -> None:
         try:
             if self._damage:
                 raise self._damage  # writing on could make a repair impossible
             self._writing.execute("BEGIN IMMEDIATE")
-            events = [event for write in group for event in self._apply(write, alone=len(group) == 1)]
+            for write in group:
+                self._apply(write, alone=len(group) == 1)
+            events = [event for write in group if not write.error for event in write.events]
             self._faults.reach("before", events)
             self._writing.commit()
         except Exception as error:
@@ -98,40 +105,33 @@ class Store:
                 self._writing.rollback()
             for write in group:
                 write.error = self._translate(error) if isinstance(error, sqlite3.Error) else error
-            return []
+            return
         self._faults.reach("after", events)
-        return events
 
-    def _apply(self, write: _Write, *, alone: bool) -> list[EventRow]:
-        transaction = Transaction(self._writing)
+    def _apply(self, write: _Write, *, alone: bool) -> None:
         if alone:
-            self._change(write, transaction)
-            return transaction.emitted
+            self._change(write)
+            return
         self._writing.execute("SAVEPOINT one")
         try:
-            self._change(write, transaction)
+            self._change(write)
         except Exception as error:
             if isinstance(error, sqlite3.Error) and not isinstance(error, sqlite3.IntegrityError):
                 raise  # SQLite may have rolled back the whole group
             self._writing.execute("ROLLBACK TO one")
             write.error = error
         self._writing.execute("RELEASE one")
-        return [] if write.error else transaction.emitted
 
-    def _change(self, write: _Write, transaction: Transaction) -> None:
+    def _change(self, write: _Write) -> None:
+        transaction = Transaction(self._writing)
         write.result = write.change(transaction)
         if derive := self.derive:
             derive(transaction)
+        write.events = transaction.emitted
 
-    def _announce(self, group: list[_Write], events: list[EventRow]) -> None:
-        for write in group:
-            if write.future.cancelled():
-                continue
-            if write.error:
-                write.future.set_exception(write.error)
-            else:
-                write.future.set_result(write.result)
-        for event in events:
+    def _announce(self, write: _Write) -> None:
+        settle(write.future, write.result, write.error)
+        for event in () if write.error else write.events:
             self._on_commit(event)
 
     def _translate(self, error: sqlite3.Error) -> RoostError:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Set
 from contextlib import contextmanager
 
 import msgspec
@@ -25,11 +25,12 @@ _ROW_BYTES = 500  # roughly what an event costs besides its data
 class Feed:
     def __init__(self) -> None:
         self._listeners: list[Listener] = []
+        self._by_agent: dict[str, tuple[Listener, ...]] = {}
         self.last_seq = 0
 
     def publish(self, event: EventRow) -> None:
         self.last_seq = event.seq or self.last_seq
-        for listener in self._listeners:
+        for listener in (*self._listeners, *self._by_agent.get(event.agent_id, ())):
             listener(event)
 
     def stream(self, about: MessageRow | AgentRow, kind: str, **data: object) -> None:
@@ -50,6 +51,18 @@ class Feed:
             yield
         finally:
             self._listeners = [other for other in self._listeners if other is not listener]
+
+    @contextmanager
+    def listening_to(self, agent_ids: Set[str], listener: Listener) -> Iterator[None]:
+        """It costs the events of other agents nothing, however many listen."""
+        for agent_id in agent_ids:
+            self._by_agent[agent_id] = (*self._by_agent.get(agent_id, ()), listener)
+        try:
+            yield
+        finally:
+            for agent_id in agent_ids:
+                if others := tuple(other for other in self._by_agent.pop(agent_id) if other is not listener):
+                    self._by_agent[agent_id] = others
 
 
 class Follower:
@@ -75,7 +88,8 @@ class Follower:
     async def pages(self, *, follow: bool) -> AsyncGenerator[list[EventRow], None]:
         """Following one message stops at its end."""
         follow = follow and not (self._message and self._message.ended_at)
-        with self._feed.listening(self._take):
+        agent_id = self._message.agent_id if self._message else self._agent_id
+        with self._feed.listening_to({agent_id}, self._take) if agent_id else self._feed.listening(self._take):
             while True:
                 page = await self._stored() if self._behind else self._buffered()
                 if page:

@@ -238,17 +238,15 @@ class Statuses:
             return not (reader.whole_agent and verdict and verdict.state in busy)
 
         def notice(event: EventRow) -> None:
-            if event.type in _SETTLING and (not agent_ids or event.agent_id in agent_ids):
+            if event.type in _SETTLING:
                 changed.set()
 
-        agent_ids: set[str] = set()
         changed = asyncio.Event()
         out_of_time = timeout == 0
         deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
-        with self._feed.listening(notice):
-            # Bound to ids now, so that an agent that is removed meanwhile still gives its last receipt.
-            readers = await self._store.read(lambda db: [_reader_for(db, target) for target in targets])
-            agent_ids = {agent_id for agent_id, _, _ in readers}
+        # Bound to ids now, so that an agent that is removed meanwhile still gives its last receipt.
+        readers = await self._store.read(lambda db: [_reader_for(db, target) for target in targets])
+        with self._feed.listening_to({reader.agent_id for reader in readers}, notice):
             while True:
                 changed.clear()
                 groups = await self._store.read(lambda db: [reader.read(db) for reader in readers])

@@ -8,6 +8,7 @@ import os
 import socket
 import sys
 
+from roost.core import threads
 from roost.link.channel import Channel
 from roost.worker.children import Children, start_reaping
 from roost.worker.server import Server
@@ -17,6 +18,7 @@ from roost.worker.tags import WORKER_TAG
 async def serve(listener: socket.socket, directory: str, idle_seconds: str) -> None:
     incarnation = os.environ[WORKER_TAG]
     start_reaping()
+    threads.use_for_to_thread()
     if idle_seconds == "shared":
         from roost.worker.tenants import Tenants
 

@@ -221,8 +221,11 @@ def _sharing(db: Queries, agent: AgentRow) -> list[str]:
     spec = agent.setup.spec
     if not spec.dir or agent.id in spec.dir or spec.approval == "readonly":
         return []
-    family = (agent.id, *db.ancestors(agent.id))[-1]
-    others = [o.name for o in db.agents_at_work_in(spec.dir, 4) if (o.id, *db.ancestors(o.id))[-1] != family]
+
+    def founder(one: AgentRow) -> str:
+        return db.ancestors(one.id)[-1] if one.parent_id else one.id
+
+    others = [other.name for other in db.agents_at_work_in(spec.dir, 4) if founder(other) != founder(agent)]
     advice = "they may overwrite each other's changes, which --worktree prevents"
     return [f"{spec.dir} is also the directory of {', '.join(others[:3])}, at work; {advice}"] if others else []
 
