@@ -1,4 +1,4 @@
-"""mcp."""
+"""`roost mcp`."""
 
 import os
 import signal

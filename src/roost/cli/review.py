@@ -9,7 +9,7 @@ import click
 from roost.cli import completion, output
 from roost.cli.output import dollars, json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
-from roost.core.text import printable
+from roost.core.text import printable_lines
 from roost.core.trees import Diff
 from roost.core.views import Cost, Merge
 
@@ -49,7 +49,7 @@ def _patch(changes: Diff) -> None:
     if not changes.patch:
         remark("no changes")
     elif sys.stdout.isatty():
-        lines = printable(changes.patch.replace("\r\n", "\n")).removesuffix("\n").split("\n")
+        lines = printable_lines(changes.patch).removesuffix("\n").split("\n")
         styled = (
             click.style(line, **next((s for starts, s in _STYLES if line.startswith(starts)), {})) for line in lines
         )

@@ -1,4 +1,4 @@
-"""web."""
+"""`roost web`."""
 
 import os
 import sys

@@ -82,6 +82,11 @@ def printable(text: str) -> str:
     return re.sub(_UNSAFE, lambda match: ascii(match[0])[1:-1], text)
 
 
+def printable_lines(text: str) -> str:
+    """As `printable`, but CRLF is only the end of a line."""
+    return printable(text.replace("\r\n", "\n"))
+
+
 def inert(text: str) -> str:
     """On one line, and without whatever a terminal would obey: for where there is no room to spell it out."""
     return re.sub(f"{_UNSAFE}|[\t\n\u2028\u2029]", "", text)

@@ -52,6 +52,11 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
         return msgspec.json.decode(self.warnings_json or "[]", type=list[str])
 
     @property
+    def halted(self) -> bool:
+        """Stopped by a person, or in the trash."""
+        return self.stopped or self.removed_at is not None
+
+    @property
     def must_set_up(self) -> bool:
         setup = self.setup
         return bool(not self.is_set_up and setup.tree and setup.spec.setup)

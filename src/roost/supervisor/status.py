@@ -294,7 +294,7 @@ class Statuses:
     def _own_report(self, facts: AgentFacts, now: float) -> Report:
         """The built-in driver renews its report whenever it is asked, so a sleeping agent needs no timer."""
         agent = facts.agent
-        if agent.stopped or agent.removed_at:
+        if agent.halted:
             return Report(_SOURCE, "exited", now, detail="it was stopped")
         holds = [(head, self._scheduler.hold_on(head)) for head in facts.heads]
         # With several chats: one that needs a person, else one that moves, else one that waits.

@@ -23,8 +23,6 @@ from roost.store.store import Store
 from roost.supervisor import lookup
 from roost.supervisor.blueprints import Blueprints
 
-Environ = Mapping[str, str]
-
 
 class Templates:
     def __init__(self, home: Home, store: Store, blueprints: Blueprints, config: Callable[[], Config]) -> None:
@@ -56,7 +54,9 @@ class Templates:
         bundle = await (self._open(own) if own else self._blueprints.bundle(named))
         return applying.for_child(bundle, parent, fields, self._config().defaults)
 
-    async def equip(self, setup: Setup, pinned: Pinned | None, fields: Mapping[str, Any], environ: Environ) -> Setup:
+    async def equip(
+        self, setup: Setup, pinned: Pinned | None, fields: Mapping[str, Any], environ: Mapping[str, str]
+    ) -> Setup:
         """Install now, so that a mistake shows early. To restore a snapshot must run nothing, so that waits."""
         setup = replace(setup, blueprint=pinned)
         if fields.keys() & {"blueprint", "runtime", "image"} and not isinstance(fields.get("blueprint"), Bundle):
@@ -68,7 +68,7 @@ class Templates:
             await self._install(setup, environ)
         return setup
 
-    async def ready(self, setup: Setup, environ: Environ) -> None:
+    async def ready(self, setup: Setup, environ: Mapping[str, str]) -> None:
         """Before a turn or a worker starts. Raises Obstacle."""
         try:
             if setup.blueprint:
@@ -100,7 +100,7 @@ class Templates:
     async def _open(self, pinned: Pinned) -> Bundle:
         return await asyncio.to_thread(self._blueprints.shelf.open, pinned.id, pinned.folders)
 
-    async def _install(self, setup: Setup, environ: Environ) -> None:
+    async def _install(self, setup: Setup, environ: Mapping[str, str]) -> None:
         lines, spec = setup.blueprint.requirements if setup.blueprint else (), setup.spec
         if not lines or spec.runtime == "docker":
             return

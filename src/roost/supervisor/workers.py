@@ -241,7 +241,7 @@ class Workers:
                 handle.plan = fact.plan
             self._hold(agent_id, handle)
             agent = await self._store.read(lambda db: db.agent(agent_id))
-            if not agent or agent.stopped or agent.removed_at:
+            if not agent or agent.halted:
                 await self._stop(agent_id, "its agent was stopped")
                 return
             # The last supervisor may have died between committing a cancellation and acting on it.

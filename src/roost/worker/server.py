@@ -101,7 +101,7 @@ class Server:
     def _new_host(self, channel: Link) -> "Host":
         from roost.worker.hosting.host import Host
 
-        return Host(self._children, os.path.dirname(self._outputs), channel)
+        return Host(self._children, channel)
 
     def _new_extensions(self) -> "ExtensionJobs":
         from roost.worker.extensions.jobs import ExtensionJobs

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.trees import Diff, FileChange, Tree
-from roost.workspaces import history, places, snapshot
+from roost.workspaces import history, places, scratch_index
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, shown
 
@@ -29,12 +29,12 @@ async def target_of(git: Git, tree: Tree) -> str | None:
 
 
 async def diff(git: Git, tree: Tree | None, target: str | None, *, patch: bool) -> Diff:
-    heads = await snapshot.parents(git)
+    heads = await scratch_index.parents(git)
     if tree:
         start = await _fork_point(git, tree, target, heads)
     else:
         start = heads[0] if heads else await git.line("hash-object", "-t", "tree", "--stdin")
-    async with snapshot.scratch_index(git, tree, heads) as scratch:
+    async with scratch_index.listing_all_work(git, tree, heads) as scratch:
         files = await changed(scratch, start)
         added, removed = sum(file.added or 0 for file in files), sum(file.removed or 0 for file in files)
         if not patch:

@@ -55,7 +55,7 @@ async def with_squashed(git: Git, tip: str, other: str) -> str:
     return await commit(git, f"{tip}^{{tree}}", [tip, *present], "stand-in") if present else tip
 
 
-async def holds(git: Git, tip: str, other: str) -> bool:
+async def has_merged(git: Git, tip: str, other: str) -> bool:
     """Whether `other` was merged or squashed into `tip`."""
     return await descends(git, await with_squashed(git, tip, other), other)
 
@@ -64,7 +64,7 @@ async def meeting_points(git: Git, tip: str, *others: str) -> list[str]:
     """The merge bases, without any that was squashed into another."""
     points = (await git.line("merge-base", "--all", tip, *others, ok=(0, 1))).split()
     for older, newer in itertools.permutations(list(points), 2):
-        if older in points and newer in points and await holds(git, newer, older):
+        if older in points and newer in points and await has_merged(git, newer, older):
             points.remove(older)
     return points
 

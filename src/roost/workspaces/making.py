@@ -9,6 +9,7 @@ import msgspec
 
 from roost.core.background import to_the_end
 from roost.core.errors import RoostError
+from roost.core.paths import holds
 from roost.core.trees import Tree
 from roost.workspaces import branches, cloning, copying, history, places
 from roost.workspaces.branches import HEADS
@@ -110,7 +111,7 @@ async def release(tree: Tree, environ: Mapping[str, str], locks: Locks) -> None:
 async def _is_spent(git: Git, tree: Tree) -> bool:
     tip = await git.commit_of(HEADS + tree.branch)
     target = tree.target and await git.commit_of(HEADS + tree.target)
-    if tip and target and await history.holds(git, target, tip):
+    if tip and target and await history.has_merged(git, target, tip):
         return True
     if tip != tree.base:
         return False
@@ -185,7 +186,7 @@ async def _uncommitted(git: Git, place: Place, path: str) -> list[str] | None:
     except RoostError:
         return None
     names = (change[3:] for change in changes)
-    return [name for name in names if not (name.endswith("/") and f"{path}/".startswith(f"{place.checkout}/{name}"))]
+    return [name for name in names if not (name.endswith("/") and holds(f"{place.checkout}/{name}", path))]
 
 
 def _left_behind(uncommitted: list[str] | None, copied: list[str]) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
-from roost.workspaces import branches, history, snapshot
+from roost.workspaces import branches, history, scratch_index
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, joined, shown, some
 from roost.workspaces.places import Locks, git_file, write_note
@@ -22,7 +22,7 @@ _UNFINISHED = {
 
 async def save(git: Git, tree: Tree, message: str, locks: Locks) -> str:
     await asyncio.to_thread(_check_at_rest, git)
-    if not (heads := await snapshot.parents(git)):
+    if not (heads := await scratch_index.parents(git)):
         raise RoostError("conflict", f"{tree.path} is on a branch with no commits; switch it back to {tree.branch}")
     tip = await git.commit_of(HEADS + tree.branch)
     if await git.line("symbolic-ref", "-q", "HEAD", ok=(0, 1)) != HEADS + tree.branch:
@@ -40,7 +40,7 @@ async def save(git: Git, tree: Tree, message: str, locks: Locks) -> str:
 async def take_in(git: Git, tree: Tree, revision: str, leave_conflicts: bool, locks: Locks) -> list[str]:
     if (theirs := await git.commit_of(revision)) is None:
         raise RoostError("not_found", f"{revision[:200]!r} is not a commit in {tree.repo}; name one that is")
-    heads = await snapshot.parents(git)
+    heads = await scratch_index.parents(git)
     if theirs in heads[1:] and (open_still := {*await _unmerged(git), *(await _store_files(git, tree, heads))[1]}):
         return sorted(map(shown, open_still))
     ours = await save(git, tree, f"Save the work on {tree.branch}", locks)
@@ -80,7 +80,7 @@ async def _check_can_follow(git: Git, tree: Tree, tip: str | None, head: str, lo
 
 async def _store_files(git: Git, tree: Tree, heads: Sequence[str]) -> tuple[str, list[str]]:
     """The tree of the files as they are, and those of them that a conflict has left markers in."""
-    async with snapshot.scratch_index(git, tree, heads) as scratch:
+    async with scratch_index.listing_all_work(git, tree, heads) as scratch:
         await scratch.run("add", "--update", "--sparse")
         content = await scratch.line("write-tree")
     if len(heads) == 1 and not await _unmerged(git):

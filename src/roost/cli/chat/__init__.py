@@ -1,4 +1,4 @@
-"""chat. prompt_toolkit and rich are loaded only once there is a terminal to draw on."""
+"""`roost chat`. prompt_toolkit and rich are loaded only once there is a terminal to draw on."""
 
 import os
 import sys

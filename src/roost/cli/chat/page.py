@@ -11,7 +11,7 @@ from roost.cli.chat.markdown import end_of, lines_of, markdown_lines, split_fini
 from roost.cli.chat.screen import Screen
 from roost.cli.narration import WITHDRAWN
 from roost.cli.requests import heading
-from roost.core.text import printable
+from roost.core.text import printable, printable_lines
 from roost.core.views import Request
 
 
@@ -42,16 +42,16 @@ class Page:
         self._reset()
 
     def say(self, text: str) -> None:
-        self._print_lines(markdown_lines(_safe(text), self._screen.columns))
+        self._print_lines(markdown_lines(printable_lines(text), self._screen.columns))
 
     def aside(self, text: str) -> None:
         self._print_with_margin("  ", text, "dim", is_aside=True)
 
     def warn(self, text: str) -> None:
-        self._print(Text(_safe(text), "yellow"))
+        self._print(Text(printable_lines(text), "yellow"))
 
     def note(self, text: str) -> None:
-        self._print(Text(_safe(text), "dim"))
+        self._print(Text(printable_lines(text), "dim"))
 
     def quote(self, text: str) -> None:
         """What the agent was sent."""
@@ -78,13 +78,13 @@ class Page:
         size = columns, rows = self._screen.columns, max(self._screen.rows // 2, 1)
         if self._grown or size != self._live_size:
             self._settle()
-            lines = markdown_lines(_safe(end_of(self._unfinished, rows)), columns)
+            lines = markdown_lines(printable_lines(end_of(self._unfinished, rows)), columns)
             self._live, self._live_size, self._grown = ["", *lines][-rows:] if lines else [], size, False
         return self._live
 
     def _settle(self) -> None:
         source = self._unfinished.removesuffix("\r")  # which may be half of a line's end
-        finished, rest = split_finished(_safe(source))
+        finished, rest = split_finished(printable_lines(source))
         self._unfinished = rest + self._unfinished[len(source) :]
         self._print_reply(finished)
 
@@ -92,12 +92,12 @@ class Page:
         if source.strip():
             if self._reply_began is None:
                 self._reply_began, self._interrupted = self._screen.mark(), False
-            self._screen.print(["", *markdown_lines(_safe(source), self._screen.columns)])
+            self._screen.print(["", *markdown_lines(printable_lines(source), self._screen.columns)])
             self._after_aside = False
 
     def _print_with_margin(self, margin: str, text: str, style: str, *, is_aside: bool = False) -> None:
         table = Table.grid(Column(width=len(margin), style="cyan"), Column(overflow="fold"))
-        table.add_row(margin, Text(_safe(text), style))
+        table.add_row(margin, Text(printable_lines(text), style))
         self._print(table, is_aside=is_aside)
 
     def _print(self, content: RenderableType, *, is_aside: bool = False) -> None:
@@ -113,7 +113,3 @@ class Page:
     def _reset(self) -> None:
         self._unfinished, self._grown, self._reply_began = "", True, None
         self._redraw()
-
-
-def _safe(text: str) -> str:
-    return printable(text.replace("\r\n", "\n"))

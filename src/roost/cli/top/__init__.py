@@ -1,4 +1,4 @@
-"""top. Textual is loaded only once there is a terminal to draw on."""
+"""`roost top`. Textual is loaded only once there is a terminal to draw on."""
 
 import gc
 import os

@@ -15,13 +15,12 @@ from roost.cli.top.card import Card
 from roost.cli.top.desk import Desk
 from roost.cli.top.dialogs import Field, Form
 from roost.cli.top.keys import KEYS
-from roost.cli.top.lines import safe
 from roost.cli.top.sheet import diff_lines
 from roost.cli.whereabouts import is_down
 from roost.client.fleet import AsyncFleet
 from roost.client.overview import follow_agents, mark_read
 from roost.core.errors import RoostError
-from roost.core.text import one_line
+from roost.core.text import one_line, printable_lines
 from roost.core.views import AgentInfo, Request
 
 Action = Callable[..., Awaitable[str | None]]  # gives what to tell the person
@@ -60,7 +59,7 @@ class Top(App[None]):
             if not self.desk.is_active:  # a second `y` to a dialog is not for the request beneath it
                 self.desk.preview.card.distract(event.time)
         elif isinstance(event, events.Paste):
-            event.text = safe(event.text.replace("\r\n", "\n").replace("\r", "\n"))
+            event.text = printable_lines(event.text.replace("\r\n", "\n").replace("\r", "\n"))
         await super().on_event(event)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:

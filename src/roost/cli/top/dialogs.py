@@ -15,9 +15,9 @@ from textual.widgets import OptionList, Static, TextArea
 
 from roost.cli.top import wording
 from roost.cli.top.card import Card
-from roost.cli.top.lines import safe
 from roost.cli.top.sheet import Line, Sheet
 from roost.core.errors import RoostError
+from roost.core.text import printable_lines
 from roost.core.views import Request
 
 _SCROLLING = ("↑↓", "scroll"), ("esc", "close")
@@ -31,7 +31,7 @@ class Dialog(ModalScreen[None]):
         super().__init__(classes="wide" if wide else None)
         self.problem = Static(classes="problem")
         self.problem.display = False
-        heading = [Static(Text(safe(title)), classes="title")] if title else []
+        heading = [Static(Text(printable_lines(title)), classes="title")] if title else []
         self.offered = wording.keys(*keys)
         self.hints = Static(self.offered, classes="keys")
         self._parts = [*heading, *body, self.problem, self.hints]
@@ -49,7 +49,7 @@ class Dialog(ModalScreen[None]):
             self.dismiss()
 
     def complain(self, text: str) -> None:
-        self.problem.update(Text(safe(text)))
+        self.problem.update(Text(printable_lines(text)))
         self.problem.display = True
 
 
@@ -168,7 +168,7 @@ class Confirmation(Dialog):
     ]
 
     def __init__(self, question: str, detail: str, verb: str, act: Callable[[], None]) -> None:
-        super().__init__(question, [Static(Text(safe(detail)))], ("y", verb), ("n", "keep"))
+        super().__init__(question, [Static(Text(printable_lines(detail)))], ("y", verb), ("n", "keep"))
         self._act = act
 
     def action_agree(self) -> None:

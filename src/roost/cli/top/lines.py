@@ -14,7 +14,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from roost.cli.chat.markdown import markdown_blocks
-from roost.core.text import printable
+from roost.core.text import printable, printable_lines
 from roost.core.views import Run
 
 MOST_LINES = 2000
@@ -41,13 +41,9 @@ def strip_of(text: Text) -> Strip:
     return Strip([Segment(part, own + style) for part, style, _ in text.render(_CONSOLE)])
 
 
-def safe(text: str) -> str:
-    return printable(text.replace("\r\n", "\n"))
-
-
 def prose(text: str, width: int, style: str, margin: tuple[str, str]) -> list[Strip]:
     """`margin` is a text and its style."""
-    lines = by_words(safe(_end(text, width)), width - len(margin[0]))
+    lines = by_words(printable_lines(_end(text, width)), width - len(margin[0]))
     edge, look = Segment(margin[0], Style.parse(margin[1])), Style.parse(style)
     return [Strip([edge, Segment(line, look)]) for line in lines]
 
@@ -65,7 +61,7 @@ def markdown(source: str, width: int) -> list[Strip]:
     fences = _FENCE.findall(source[: len(source) - len(end)])
     if len(fences) % 2:  # cut within code, which would be read as prose and lose its * and _
         end = f"{fences[-1]}\n{end}"
-    for block in markdown_blocks(safe(end)):
+    for block in markdown_blocks(printable_lines(end)):
         drawn = _CONSOLE.render_lines(block, options, pad=False)
         strips = (Strip([Segment(printable(text), _on_the_page(style)) for text, style, _ in line]) for line in drawn)
         lines += [Strip([]), *dropwhile(lambda strip: not strip.text.strip(), strips)]

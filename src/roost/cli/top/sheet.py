@@ -9,9 +9,9 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from roost.cli.top.lines import Canvas, by_words, safe, strip_of, verbatim
+from roost.cli.top.lines import Canvas, by_words, strip_of, verbatim
 from roost.cli.top.themes import MUTED
-from roost.core.text import printable
+from roost.core.text import printable, printable_lines
 from roost.core.trees import Diff
 from roost.core.views import Request
 
@@ -38,7 +38,7 @@ def diff_lines(diff: Diff) -> list[Line]:
         size = "binary" if file.added is None else f"+{file.added} -{file.removed}"
         lines.append(Line(f"{file.status:9}{size:>12}  {printable(file.path).replace(chr(10), ' ')}"))
     in_hunk = False
-    for line in safe(diff.patch or "").removesuffix("\n").split("\n"):
+    for line in printable_lines(diff.patch or "").removesuffix("\n").split("\n"):
         if line.startswith("diff --git "):
             lines += [Line(""), Line(line, "bold")]
             in_hunk = False

@@ -59,7 +59,7 @@ class Orders:
 
 def _parent(db: Queries, agent_id: str, message_id: str | None, runtime: str) -> Parent:
     agent, message = db.agent(agent_id), db.message(message_id or "")
-    if not agent or agent.stopped or agent.removed_at:
+    if not agent or agent.halted:
         raise RoostError("conflict", "the agent has been stopped")
     if message_id and not (
         message and message.agent_id == agent_id and not (message.ended_at or message.between_turns)

@@ -171,7 +171,7 @@ class Programs:
 
         def note_failure(db: Transaction) -> None:
             agent = db.agent(agent_id)
-            if agent and agent.setup.spec.kind == "python" and not (agent.stopped or agent.removed_at):
+            if agent and agent.setup.spec.kind == "python" and not agent.halted:
                 db.emit(agent, e.ProgramExited(problem, mishap=True))  # or it would seem idle, with its `run` not run
                 db.emit(agent, e.AgentWarned((problem,)))
 
@@ -263,7 +263,7 @@ class Programs:
 
     async def _unless_stopped(self, agent_id: str) -> AgentRow:
         agent = await self._store.read(lambda db: db.agent(agent_id))
-        if not agent or agent.stopped or agent.removed_at:
+        if not agent or agent.halted:
             raise _Stopped("conflict", "the agent is stopped; `roost start` starts it")
         return agent
 

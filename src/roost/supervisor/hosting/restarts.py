@@ -64,7 +64,7 @@ class Restarts:
 
 
 def _is_due(agent: AgentRow | None) -> bool:
-    if not agent or not agent.exited or agent.stopped or agent.removed_at:
+    if not agent or not agent.exited or agent.halted:
         return False
     if _was_only_paused(agent):
         return True

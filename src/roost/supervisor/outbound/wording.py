@@ -5,14 +5,14 @@ import msgspec
 from roost.channels.protocol import POST_UNITS, Button, Post, units
 from roost.core import limits
 from roost.core.events import RequestClosed, RequestOpened
-from roost.core.text import clipped, printable
+from roost.core.text import clipped, printable, printable_lines
 
 _OUTCOMES = {"closed": "Dealt with in its terminal.", "expired": "Expired: its message or its program has ended."}
 
 
 def plain(text: str, rest: str = "") -> list[Post]:
     """`rest` says where to find what is too long even for several posts."""
-    shown = printable(clipped(text, limits.CHAT_REPLY_CHARS, rest).replace("\r\n", "\n"))
+    shown = printable_lines(clipped(text, limits.CHAT_REPLY_CHARS, rest))
     return [Post(part) for part in map(str.rstrip, _split(shown.strip())) if part]
 
 

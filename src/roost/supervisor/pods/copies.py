@@ -8,11 +8,11 @@ from roost.core.plans import Mount, Plan
 from roost.home import volumes
 from roost.link import pieces
 from roost.link.files import Stamp
-from roost.supervisor.pods.transfer import Transfer
+from roost.supervisor.pods.transfer import FileTransfer
 
 
 class HostCopies:
-    def __init__(self, transfer: Transfer, outputs: str) -> None:
+    def __init__(self, transfer: FileTransfer, outputs: str) -> None:
         self._transfer = transfer
         self._outputs = outputs
         self._there: dict[str, int] = {}  # stamps, by path

@@ -24,7 +24,7 @@ T = TypeVar("T")
 _STEP_S = 600.0
 
 
-class Transfer:
+class FileTransfer:
     """Its methods raise WorkerGone, RoostError for trouble at the far end, and OSError for trouble here."""
 
     def __init__(self, handle: Handle) -> None:

@@ -26,7 +26,7 @@ from roost.runtimes.runtime import Progress, VolumeLost
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.supervisor.pods.copies import HostCopies
-from roost.supervisor.pods.transfer import Transfer
+from roost.supervisor.pods.transfer import FileTransfer
 from roost.supervisor.pods.waiting import PodWaits
 from roost.supervisor.workers import Workers
 from roost.workspaces.places import delete_directory
@@ -42,7 +42,7 @@ Planner = Callable[..., Awaitable[Plan]]
 class _Awake(NamedTuple):
     """A worker whose volume is known to hold the agent's files."""
 
-    transfer: Transfer
+    transfer: FileTransfer
     copies: HostCopies
     withheld: str | None
 
@@ -101,12 +101,12 @@ class Volumes:
                 await asyncio.to_thread(Volume(self._home, agent_id, setup).keep_instructions, text)
 
     @contextlib.asynccontextmanager
-    async def transfer(self, agent_id: str, setup: Setup) -> AsyncIterator[Transfer]:
+    async def transfer(self, agent_id: str, setup: Setup) -> AsyncIterator[FileTransfer]:
         """The host's copy is not replaced meanwhile. Raises WorkerGone."""
         handle = await self.worker(agent_id, setup, await self._plan(agent_id, setup), None, lambda _: None)
         async with self.lock(agent_id):
             with _explained():
-                yield Transfer(handle)
+                yield FileTransfer(handle)
 
     async def copy_back(self, agent: AgentRow) -> None:
         """Brings the host's copy up to date. The volume goes on being the real thing."""
@@ -163,7 +163,7 @@ class Volumes:
         await self._workers.stop(agent.id, _SAVING)
         try:
             with self._workers.kept_awake(agent.id):
-                transfer = Transfer(await self._workers.get(agent.id, plan))
+                transfer = FileTransfer(await self._workers.get(agent.id, plan))
                 if (await transfer.ask(Inspect(volume.path), Condition)).empty:
                     return False
                 await _fetch(transfer, volume)
@@ -191,7 +191,7 @@ class Volumes:
         """No other job runs on a volume until the host has recorded that it is filled."""
         if (awake := self._awake.get(agent_id)) and awake.transfer.handle is handle:
             return awake
-        transfer = Transfer(handle)
+        transfer = FileTransfer(handle)
         condition = await transfer.ask(Inspect(volume.path), Condition)
         if await asyncio.to_thread(volume.holds_the_work):
             if condition.empty:
@@ -206,7 +206,7 @@ class Volumes:
         handle.when_gone(partial(self._forget, agent_id, awake))
         return awake
 
-    async def _fill(self, agent_id: str, volume: Volume, transfer: Transfer, condition: Condition) -> None:
+    async def _fill(self, agent_id: str, volume: Volume, transfer: FileTransfer, condition: Condition) -> None:
         agent = await self._store.read(lambda db: db.agent(agent_id))
         if not (agent and agent.setup.spec.has_volume):
             await self._workers.release_volume(agent_id)
@@ -233,7 +233,7 @@ class Volumes:
             del self._awake[agent_id]
 
 
-async def _fetch(transfer: Transfer, volume: Volume) -> None:
+async def _fetch(transfer: FileTransfer, volume: Volume) -> None:
     def clear() -> None:
         delete_directory(volume.draft)
         delete_directory(volume.replaced)

@@ -44,7 +44,7 @@ class SideJobs:
         finally:
             self._under_way.remove(agent_id)
             agent = await self._store.read(lambda db: db.agent(agent_id))
-            is_halted = not agent or agent.stopped or agent.removed_at
+            is_halted = not agent or agent.halted
             if is_halted and agent_id not in self._under_way and self._workers.runtime_of(agent_id):
                 await asyncio.shield(self._workers.stop(agent_id, "its agent was stopped"))
                 is_cancelled = (task := asyncio.current_task()) and task.cancelling()

@@ -39,7 +39,7 @@ _LOGIN_RETRY_S = 0.5, 30.0  # the first pause and the longest
 
 
 class AcpSession:
-    def __init__(self, opening: Open, outbox: Outbox, children: Children, directory: str) -> None:
+    def __init__(self, opening: Open, outbox: Outbox, children: Children) -> None:
         self._opening = opening
         self._outbox = outbox
         self._calls = Calls(outbox)

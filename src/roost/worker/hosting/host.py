@@ -30,9 +30,8 @@ from roost.worker.hosting.session import Resident, Session, Unstartable
 
 
 class Host:
-    def __init__(self, children: Children, directory: str, channel: Link) -> None:
+    def __init__(self, children: Children, channel: Link) -> None:
         self._children = children
-        self._directory = directory
         self._outbox = Outbox(channel)
         self._outbox.on_standing = self._keep_time
         self._session: Session | None = None
@@ -123,10 +122,10 @@ class Host:
         if opening.kind == "acp":
             from roost.worker.acp.session import AcpSession
 
-            return AcpSession(opening, self._outbox, self._children, self._directory)
+            return AcpSession(opening, self._outbox, self._children)
         from roost.worker.terminal.session import TerminalSession
 
-        return TerminalSession(opening, self._outbox, self._children, self._directory)
+        return TerminalSession(opening, self._outbox, self._children)
 
     async def _converse(self, delivery: Deliver) -> None:
         async with self._one_at_a_time:

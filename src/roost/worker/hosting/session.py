@@ -12,7 +12,7 @@ from roost.worker.hosting.outbox import Outbox
 
 
 class Session(Protocol):
-    """One run of a program. It is made with `(opening, outbox, children, directory)`, and must not raise then.
+    """One run of a program. It is made with `(opening, outbox, children)`, and must not raise then.
 
     From the start it keeps `outbox.stand` current, and notes its program's start, its exit, its conversation's id, its
     tool calls and its requests. A program that cannot be started counts as one that has exited.

@@ -34,7 +34,7 @@ _KEY_GAP_S = 0.05
 
 
 class TerminalSession:
-    def __init__(self, opening: Open, outbox: Outbox, children: Children, directory: str) -> None:
+    def __init__(self, opening: Open, outbox: Outbox, children: Children) -> None:
         self._opening = opening
         self._outbox = outbox
         self._launch = plan = launch.plan(opening)

@@ -20,7 +20,7 @@ async def parents(git: Git) -> list[str]:
 
 
 @asynccontextmanager
-async def scratch_index(git: Git, tree: Tree | None, heads: Sequence[str]) -> AsyncIterator[Git]:
+async def listing_all_work(git: Git, tree: Tree | None, heads: Sequence[str]) -> AsyncIterator[Git]:
     """Untracked files are listed in it as empty, so their content is not stored before it is saved."""
     folder = await asyncio.to_thread(tempfile.mkdtemp, prefix="roost-index-")
     try:
