@@ -21,7 +21,7 @@ from roost.testing import ModelRequest, ScriptedModel
 SMALL, LARGE = 1000, 10_000
 PAGE, LAST = 50, 20
 STARTS, CALLS = 5, 40
-QUIET_S = 10
+QUIET_S = 30  # which takes in one look at the clock for the schedules
 
 
 class _Home:

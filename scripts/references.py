@@ -46,6 +46,7 @@ _GUIDES = {
     "mcp.md": "mcp team open_to_mcp",
     "network.md": "serve token [api]",
     "notifications.md": "notify [notify.NAME] [channels.NAME]",
+    "retention.md": "prune [retention]",
     "tools.md": "tools",
     "tools.md#approvals": "requests approve approval allow",
     "tools.md#the-web": "[web]",

@@ -23,6 +23,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "Terminals": {"terminals": ("attach", "screen", "keys", "report")},
     "Manage agents": {
         "agents": ("create", "set", "stop", "start", "rm", "trash"),
+        "prune": ("prune",),
         "snapshots": ("snapshot", "restore"),
         "blueprints": ("blueprint",),
         "secrets": ("secret",),

@@ -117,6 +117,7 @@ class Fleet:
     trash = _blocking(AsyncFleet.trash)
     untrash = _blocking(AsyncFleet.untrash)
     purge = _blocking(AsyncFleet.purge)
+    prune = _blocking(AsyncFleet.prune)
     secrets = _blocking(AsyncFleet.secrets)
     set_secret = _blocking(AsyncFleet.set_secret)
     remove_secret = _blocking(AsyncFleet.remove_secret)

@@ -15,6 +15,7 @@ from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
 from roost.core.outlets import Outgoing, Outlet
 from roost.core.public_id import PublicId
+from roost.core.retention import Pruned
 from roost.core.secrets import Secret
 from roost.core.snapshots import Restored, Snapshot
 from roost.core.spec import with_paths
@@ -37,6 +38,7 @@ from roost.core.views import (
     Why,
 )
 
+Age = str | float | None
 Targets = str | Sequence[str]
 
 
@@ -325,6 +327,13 @@ class AsyncFleet:
     async def purge(self, which: str) -> Trashed:
         """Erase a removed agent for good."""
         return await self._call("DELETE", url_of("trash", which), Trashed)
+
+    async def prune(
+        self, *, agents: Age = None, trash: Age = None, outputs: Age = None, dry_run: bool = False
+    ) -> Pruned:
+        """Clear away finished agents and old outputs. The ages, such as "30d", default to those of [retention]."""
+        body = {"agents": agents, "trash": trash, "outputs": outputs, "dry_run": dry_run}
+        return await self._call("POST", "/api/prune", Pruned, body, repeatable=dry_run, patient=True)
 
     async def secrets(self) -> list[Secret]:
         """The stored secrets, by name only."""

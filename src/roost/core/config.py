@@ -13,6 +13,7 @@ from roost.core.models import PROVIDERS, Dollars, Price, Provider, check_url
 from roost.core.network import ApiConfig
 from roost.core.outlets import ChannelConfig, Target, parse_channel, parse_target
 from roost.core.parsing import check_keys, parse
+from roost.core.retention import Rules, parse_retention
 from roost.core.spec import Count, Spec, change
 from roost.core.web import WebConfig, parse_web
 
@@ -37,6 +38,7 @@ class Config(msgspec.Struct, frozen=True):
     web: WebConfig = msgspec.field(default_factory=WebConfig)
     notify: dict[str, Target] = {}
     channels: dict[str, ChannelConfig] = {}
+    retention: Rules = msgspec.field(default_factory=Rules)
 
     def group(self, name: str | None) -> Group:
         return self.groups.get(name or "", _NO_CAPS)
@@ -44,7 +46,7 @@ class Config(msgspec.Struct, frozen=True):
 
 _NO_CAPS = Group()
 _FLEET_KEYS = ("max_running", "daily_budget_usd", "registries")
-_TABLES = ("api", "docker", "kubernetes", "groups", "providers", "prices", "web", "notify", "channels")
+_TABLES = ("api", "docker", "kubernetes", "groups", "providers", "prices", "web", "notify", "channels", "retention")
 NO_DEFAULT = ("dir", "data_dir", "branch", "blueprint", "params")
 _SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name not in NO_DEFAULT)
 
@@ -82,6 +84,8 @@ def parse_config(table: Mapping[str, Any]) -> Config:
         config.api.check()
     with _inside("[web]"):
         web = parse_web(table.get("web", {}))
+    with _inside("[retention]"):
+        config = msgspec.structs.replace(config, retention=parse_retention(table.get("retention", {})))
     with _inside("[kubernetes]"):
         config = msgspec.structs.replace(config, kubernetes=parse_kubernetes(table.get("kubernetes", {})))
     with _inside("[docker]"):

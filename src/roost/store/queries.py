@@ -96,11 +96,13 @@ class Queries:
         removed = "removed_at IS NOT NULL AND json_extract(setup, '$.spec.runtime') = 'kubernetes' AND NOT erasing"
         return self._all(AgentRow, f"{_AGENTS} INDEXED BY removed_from_pods WHERE {removed} ORDER BY removed_at")
 
-    def agent_working_in(self, directory: str, besides: str = "") -> AgentRow | None:
-        """An agent, not removed, whose directory is this one or is below it."""
+    def agents_working_in(self, directory: str) -> list[AgentRow]:
+        """Those, not removed, whose directory is this one or is below it."""
         below = f"{_DIR} >= ?1 AND {_DIR} < ?1 || '0' AND ({_DIR} = ?1 OR {_DIR} >= ?1 || '/')"  # 0 follows /
-        sql = f"{_AGENTS} INDEXED BY directories WHERE removed_at IS NULL AND {below} AND id != ?2 LIMIT 1"
-        return self._first(AgentRow, sql, directory, besides)
+        return self._all(AgentRow, f"{_AGENTS} INDEXED BY directories WHERE removed_at IS NULL AND {below}", directory)
+
+    def agent_working_in(self, directory: str, besides: str = "") -> AgentRow | None:
+        return next((agent for agent in self.agents_working_in(directory) if agent.id != besides), None)
 
     def agents_with_a_data_dir(self) -> list[AgentRow]:
         """Those in the trash too."""

@@ -85,14 +85,6 @@ class Transaction(Queries):
             "UPDATE agents SET noted_incarnation = ?, noted_number = ? WHERE id = ?", incarnation, number, agent_id
         )
 
-    def purge(self, agent_id: str) -> None:
-        """Erase an agent, events and all."""
-        messages = "(SELECT id FROM messages WHERE agent_id = ?1)"
-        self._run(f"DELETE FROM dependencies WHERE message_id IN {messages} OR after_id IN {messages}", agent_id)
-        for table in ("events", "messages", "requests", "schedules", "schedule_threads", "outbox"):
-            self._run(f"DELETE FROM {table} WHERE agent_id = ?", agent_id)
-        self._run("DELETE FROM agents WHERE id = ?", agent_id)
-
     def _spend(self, event: EventRow, fact: e.Spending) -> None:
         """An unknown figure is NULL, which makes every total that it joins unknown too."""
         spent = fact.usage and fact.usage.input_tokens, fact.usage and fact.usage.output_tokens, fact.cost_usd

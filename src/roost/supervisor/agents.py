@@ -20,6 +20,7 @@ from roost.home.files import ensure_directory
 from roost.home.layout import Home
 from roost.providers.keys import Keyring
 from roost.store.queries import Queries
+from roost.store.retention import Aging
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
@@ -70,13 +71,16 @@ class Agents:
         self._chores = Background()
 
     async def resume(self) -> None:
-        """A crash or an outage may have come between removing an agent and saving its volume."""
+        """A crash or an outage may have come between removing an agent and saving its volume, or cut an erasure off."""
 
         async def clear_away() -> None:
             for problem in (await self._clear_away(removed)).values():
                 log.warning("%s", problem)
 
-        if removed := await self._store.read(Queries.removed_from_pods):
+        removed, erasing = await self._store.read(lambda db: (db.removed_from_pods(), Aging(db).being_erased()))
+        for agent_id in erasing:
+            self._chores.start(self._finish_erasing(agent_id))
+        if removed:
             self._chores.start(clear_away())
 
     async def close(self) -> None:
@@ -226,11 +230,15 @@ class Agents:
             return (await self._start_programs([facts]))[0]
         return self._statuses.info(facts)
 
-    async def purge(self, which: str) -> Trashed:
-        """Erase an agent from the trash, with its files in the home. A directory that a user supplied stays."""
+    async def purge(self, which: str, check: Callable[[Queries], object] = lambda _: None) -> Trashed:
+        """Erase an agent from the trash, with its files in the home. A directory that a user supplied stays.
+
+        `check` may refuse, in the commit after which there is no way back.
+        """
 
         def erasable(db: Queries, which: str) -> AgentRow:
             agent = _in_trash(db, which)
+            check(db)
             if user := db.agent_working_in(self._home.agent_dir(agent.id)):
                 raise RoostError("conflict", f"{user.name} works in the directory of {agent.name}; remove it first")
             for awaited in db.awaited_work(agent.id)[:1]:
@@ -249,12 +257,19 @@ class Agents:
             except RoostError as error:
                 way_out = f"If that cluster is gone for good, delete {self._home.volumes}/{agent.id}.json"
                 raise RoostError(error.code, f"{agent.name} stays, with its volume: {error}. {way_out}") from None
-            await self._store.write(lambda db: db.purge(erasable(db, agent.id).id))
-        await self._worktrees.erase(agent)
-        await self._settings.templates.release(agent.setup)
+            await self._store.write(lambda db: Aging(db).begin_erasing(erasable(db, agent.id).id))
+        await asyncio.shield(self._chores.start(self._finish_erasing(agent.id)))  # even if the caller leaves
         if await asyncio.to_thread(os.path.lexists, directory := self._home.agent_dir(agent.id)):
             raise RoostError("unavailable", f"cannot delete {directory}; the agent is erased, so delete that by hand")
         return _trashed(agent)
+
+    async def _finish_erasing(self, agent_id: str) -> None:
+        """Its row goes last, so that the next supervisor finds whatever a crash has left."""
+        if agent := await self._store.read(lambda db: db.agent(agent_id)):
+            await self._worktrees.erase(agent)
+            while await self._store.write(lambda db: Aging(db).erase_more(agent_id)):
+                pass
+            await self._settings.templates.release(agent.setup)
 
     async def _start_programs(self, agents: list[AgentFacts]) -> list[AgentInfo]:
         """Some are of use before they have a message: a person may have to log in, and `run` needs none."""

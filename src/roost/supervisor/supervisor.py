@@ -18,6 +18,7 @@ from roost.core.driver import Driver
 from roost.core.events import AgentRemoved, AgentStopped
 from roost.core.names import MAIN_CHAT, new_id
 from roost.core.network import ApiConfig
+from roost.core.retention import Rules
 from roost.core.views import Status
 from roost.home.files import load_config
 from roost.home.launch import Handover, HeldKey
@@ -46,6 +47,7 @@ from roost.supervisor.messages.inbox import Inbox
 from roost.supervisor.messages.requests import Requests
 from roost.supervisor.outbound import Outbound
 from roost.supervisor.provisioner import Provisioner
+from roost.supervisor.retention import Retention
 from roost.supervisor.runner import Runner
 from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.schedules import Schedules
@@ -64,6 +66,7 @@ from roost.supervisor.workers import Workers
 
 if TYPE_CHECKING:
     from roost.supervisor.outbound.office import Office
+    from roost.supervisor.retention.sweep import Sweep
 
 # `down` stops the workers too, `restart` starts a successor, and `leave` does neither.
 Exit = Literal["down", "restart", "leave"]
@@ -131,13 +134,14 @@ class Supervisor:
         self.merges = Merges(home, store, keyring, worktrees, self.inbox, provisioner)
         self.snapshots = Snapshots(home, store, settings, keyring, worktrees, statuses, blueprints)
         self.outbound = Outbound(settings, self._open_office)
+        self.retention = Retention(settings, self._new_sweep)
 
         for part in (scheduler, programs, budgets, cancellations, self._escalation, self._restarts, self.schedules):
             feed.listen(part.on_event)
         feed.listen(self._halt_builtin)
         keyring.listeners += [scheduler.on_key, programs.on_key]
         programs.on_change = lambda agent_id: scheduler.wake((agent_id, MAIN_CHAT))
-        settings.on_config += [slots.hand_out, self.outbound.configure]
+        settings.on_config += [slots.hand_out, self.outbound.configure, self.retention.configure]
         self.secrets.on_offer = self.outbound.configure
 
     async def start(self) -> None:
@@ -154,8 +158,10 @@ class Supervisor:
         await self.blueprints.start()
         self.schedules.start()
         self.outbound.start()
+        self.retention.configure()
 
     async def close(self, *, stop_workers: bool) -> None:
+        await self.retention.close()
         await self.outbound.close()
         await self.schedules.close()
         await self._restarts.close()
@@ -209,6 +215,12 @@ class Supervisor:
         return Office(
             self.store, self.feed, self.settings, self._keyring, self.secrets, self.agents, self.inbox, self.requests
         )
+
+    def _new_sweep(self, rules: Rules, dry_run: bool) -> "Sweep":
+        from roost.supervisor.retention.sweep import Sweep
+
+        config = self.settings.config
+        return Sweep(self.home, self.store, config, self.agents, self._workers, self.worktrees, rules, dry_run)
 
     def _halt_builtin(self, event: EventRow) -> None:
         if event.type in (AgentStopped.type, AgentRemoved.type):

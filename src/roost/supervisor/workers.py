@@ -70,6 +70,11 @@ class Workers:
         """None if it has no worker."""
         return handle.runtime if (handle := self._handles.get(agent_id)) else None
 
+    def may_be_up(self, agent_id: str) -> bool:
+        """Also while its worker starts or stops, or is wanted for a job, and if nobody knows."""
+        is_known = agent_id in self._handles or agent_id in self._locks or agent_id in self._kept_awake
+        return is_known or bool(self.lingering(agent_id) or self.doubt_about(agent_id))
+
     def container_of(self, agent_id: str) -> str | None:
         if (handle := self._handles.get(agent_id)) and handle.runtime == "kubernetes":
             return pod_name(agent_id)

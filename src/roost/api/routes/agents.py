@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from roost.api.paging import Listing, Page
-from roost.api.routes.shapes import Environ, Name
+from roost.api.routes.shapes import Age, Environ, Name
 from roost.api.routing import WithSpec, route
+from roost.core.retention import Pruned
 from roost.core.views import (
     AgentInfo,
     Trashed,
@@ -131,3 +132,17 @@ async def untrash(supervisor: Supervisor, which: str, body: Renaming) -> AgentIn
 async def purge(supervisor: Supervisor, which: str) -> Trashed:
     """Erase a removed agent for good. A directory that a user supplied is not touched."""
     return await supervisor.agents.purge(which)
+
+
+class Pruning(Struct):
+    agents: Annotated[Age, Meta(description="Move agents that finished this long ago to the trash.")] = None
+    trash: Annotated[Age, Meta(description="Erase agents that have been in the trash this long.")] = None
+    outputs: Annotated[Age, Meta(description="Delete the outputs of agents that finished this long ago.")] = None
+    dry_run: bool = False
+
+
+@route("POST", "/api/prune", waits=True)
+async def prune(supervisor: Supervisor, body: Pruning) -> Pruned:
+    """Clear away finished agents and old outputs. The ages default to the config's. Hanging up ends it early."""
+    ages = {"agents": body.agents, "trash": body.trash, "outputs": body.outputs}
+    return await supervisor.retention.prune(ages, dry_run=body.dry_run)

@@ -19,6 +19,7 @@ Name = Annotated[str, Meta(extra_json_schema={"pattern": f"^{NAME_PATTERN}$"}, e
 Words = Annotated[str, Meta(extra_json_schema={"minLength": 1}, examples=["Fix the failing test."])]
 Key = Annotated[str, Meta(extra_json_schema={"minLength": 1, "maxLength": limits.LABEL_CHARS})]
 Timeout = Annotated[float, Meta(ge=0, le=limits.DURATION_S)]
+Age = Annotated[str | float | None, Meta(examples=["30d"])]
 Natural = Annotated[int, Meta(ge=0, le=2**53)]
 After = Annotated[tuple[str, ...], Meta(description="Agents or messages that have to end ok first.")]
 EventPages = AsyncGenerator[list[EventRow], None]

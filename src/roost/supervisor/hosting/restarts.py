@@ -63,6 +63,10 @@ class Restarts:
             return
 
 
+def will_restart(agent: AgentRow) -> bool:
+    return _is_due(agent) and (_was_only_paused(agent) or agent.restarts <= agent.setup.spec.max_restarts)
+
+
 def _is_due(agent: AgentRow | None) -> bool:
     if not agent or not agent.exited or agent.halted:
         return False

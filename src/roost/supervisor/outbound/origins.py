@@ -28,6 +28,15 @@ def own_agent(channel: str, chat: str) -> str:
     return f"{channel}-{chat}"
 
 
+def channel_of(agent: str, config: Config) -> str | None:
+    """The name of a channel whose messages go to this agent."""
+    for name, bound in config.channels.items():
+        pattern = own_agent(name, f"({CHAT_ID})") if bound.blueprint else re.escape(bound.agent or "")
+        if re.fullmatch(pattern, agent, re.IGNORECASE):
+            return name
+    return None
+
+
 def origin_of(db: Queries, message: MessageRow, config: Config) -> Address | None:
     """A child's task has that of the message that it works for."""
     if not config.channels:

@@ -1,0 +1,54 @@
+"""The [retention] table of config.toml, and what applying it reports."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from roost.core.errors import RoostError
+from roost.core.parsing import check_keys
+from roost.core.spec import seconds
+
+
+class Rules(msgspec.Struct, frozen=True):
+    """Ages, in seconds. None keeps for ever."""
+
+    agents: float | None = None  # the duration until a finished agent goes to the trash
+    trash: float | None = None  # the duration until an agent in the trash is erased for good
+    outputs: float | None = None  # the duration until a finished agent's outputs and attachments are deleted
+
+    @property
+    def ages(self) -> list[float]:
+        return [age for age in msgspec.structs.astuple(self) if age is not None]
+
+    def overridden(self, durations: Mapping[str, object]) -> "Rules":
+        check_keys(durations, self.__struct_fields__)
+        given = {name: seconds(value, name) for name, value in durations.items() if value is not None}
+        return msgspec.structs.replace(self, **given)
+
+
+class Spared(msgspec.Struct, frozen=True):
+    """An agent that is old enough, but stays as it is."""
+
+    agent: str
+    reason: str
+
+
+class Pruned(msgspec.Struct):
+    """What was done, or in a dry run what would be."""
+
+    dry_run: bool
+    trashed: list[str] = []
+    erased: list[str] = []
+    spared: list[Spared] = []
+    files: int = 0  # that were deleted, besides those of the erased
+    bytes: int = 0
+
+
+def parse_retention(table: object) -> Rules:
+    if not isinstance(table, Mapping):
+        raise RoostError("invalid_input", "retention must be a table; put its keys under the heading [retention]")
+    rules = Rules().overridden(table)
+    for name in table:
+        if not getattr(rules, name):
+            raise RoostError("invalid_input", f'{name}: write an age such as "30d", or leave it out to keep all')
+    return rules

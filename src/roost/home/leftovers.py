@@ -1,0 +1,72 @@
+"""Which files in a home are only Roost's records, and so may go when they are old. These functions block."""
+
+import contextlib
+import os
+from collections.abc import Collection, Iterator
+
+from roost.home.layout import AgentFiles, Home
+
+
+def work_in(home: Home, agent_id: str, *, has_worktree: bool) -> str | None:
+    """A file in an agent's own directory that is not known to be Roost's. A worktree is for git to judge."""
+    top, files = home.agent_dir(agent_id), home.files(agent_id, None)
+    records = {files.outputs, files.kept, files.merging, files.memory, files.history, files.home, f"{top}/worker.log"}
+    if has_worktree:
+        records.add(files.worktree)
+    return next(_files_in(top, records), None) or next(_files_in(f"{files.home}/data", ()), None)
+
+
+def old_outputs(files: AgentFiles, before: float) -> list[str]:
+    return [path for folder in (files.outputs, files.own_outputs) for path in _old_in(folder, before)]
+
+
+def old_copies(directory: str, before: float, in_use: Collection[str]) -> list[str]:
+    """Each is in a folder of its own, whose name is in `in_use` if an agent has it."""
+    folders = (entry.path for entry in _entries(directory) if entry.name not in in_use)
+    return [path for folder in folders for path in _old_in(folder, before)]
+
+
+def delete(paths: Collection[str], before: float, *, dry_run: bool) -> list[int]:
+    """Gives the size of each that went. One that has been stored again meanwhile stays."""
+    sizes = []
+    for path in paths:
+        with contextlib.suppress(OSError):
+            if (found := os.lstat(path)).st_mtime <= before:
+                if not dry_run:
+                    os.unlink(path)
+                sizes.append(found.st_size)
+    return sizes
+
+
+def _old_in(folder: str, before: float) -> Iterator[str]:
+    """An isolated agent may have put a link in the folder's place, or on the way to it."""
+    for entry in _entries(folder) if os.path.realpath(folder) == folder else ():
+        with contextlib.suppress(OSError):
+            if entry.is_file(follow_symlinks=False) and entry.stat().st_mtime <= before:
+                yield entry.path
+
+
+def _files_in(top: str, skipped: Collection[str]) -> Iterator[str]:
+    """A folder that cannot be read counts as a file."""
+    folders = [top]
+    while folders:
+        folder = folders.pop()
+        try:
+            entries = [entry for entry in os.scandir(folder) if entry.path not in skipped]
+        except FileNotFoundError:
+            continue
+        except OSError:
+            yield folder
+            continue
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)
+            else:
+                yield entry.path
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except OSError:
+        return []

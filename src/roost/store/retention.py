@@ -1,0 +1,81 @@
+"""What has grown old, and how it leaves the database: a little at a time, so that no other commit waits long."""
+
+from collections.abc import Sequence
+
+from roost.store.queries import Queries
+
+_ROWS_AT_ONCE = 500
+_QUIET = "coalesce((SELECT time FROM events WHERE agent_id = agents.id ORDER BY seq DESC LIMIT 1), active_at) <= ?1"
+_FOLD = """
+    INSERT INTO ledger
+        SELECT day, '', grp, '(erased)', input_tokens, output_tokens, cost_usd, known_usd, counted_usd
+        FROM ledger WHERE agent_id = ?
+    ON CONFLICT (day, agent_id, grp) DO UPDATE SET input_tokens = input_tokens + excluded.input_tokens,
+        output_tokens = output_tokens + excluded.output_tokens, cost_usd = cost_usd + excluded.cost_usd,
+        known_usd = known_usd + excluded.known_usd, counted_usd = counted_usd + excluded.counted_usd"""
+
+
+class Aging:
+    def __init__(self, within: Queries) -> None:
+        self._db = within._db
+
+    def quiet_since(self, time: float) -> list[tuple[str, str, bool]]:
+        """The id and name of each agent with no later event, and whether it is in the trash. Children come first."""
+        sql = f"SELECT id, name, removed_at NOTNULL FROM agents WHERE active_at <= ?1 AND NOT erasing AND {_QUIET}"
+        return self._db.execute(f"{sql} ORDER BY rowid DESC", (time,)).fetchall()
+
+    def is_quiet_since(self, time: float, agent_id: str) -> bool:
+        return self._any(f"agents WHERE id = ?2 AND NOT erasing AND {_QUIET}", time, agent_id)
+
+    def is_due_to_start(self, agent_id: str) -> bool:
+        return self._any("agents WHERE id = ? AND start_is_due", agent_id)
+
+    def has_posts_waiting(self, agent_id: str) -> bool:
+        return self._any("outbox WHERE state = 'waiting' AND agent_id = ?", agent_id)
+
+    def has_open_dependants(self, agent_id: str) -> bool:
+        chain = "messages own CROSS JOIN dependencies ON after_id = own.id CROSS JOIN messages m ON m.id = message_id"
+        return self._any(f"{chain} WHERE own.agent_id = ? AND m.ended_at IS NULL", agent_id)
+
+    def children(self, agent_id: str) -> dict[str, str]:
+        """Their names by id, those in the trash included."""
+        return dict(self._db.execute("SELECT id, name FROM agents WHERE parent_id = ? AND NOT erasing", (agent_id,)))
+
+    def setups_with(self, text: str) -> list[str]:
+        """Of agents, and of turns that are under way."""
+        running = "messages INDEXED BY open_messages WHERE ended_at IS NULL AND"
+        sql = f"SELECT setup FROM agents WHERE instr(setup, ?1) UNION SELECT setup FROM {running} instr(setup, ?1)"
+        return [setup for (setup,) in self._db.execute(sql, (text,))]
+
+    def begin_erasing(self, agent_id: str) -> None:
+        """From now on it is not in the trash, and its messages are not found."""
+        self._db.execute("UPDATE agents SET erasing = 1 WHERE id = ?", (agent_id,))
+
+    def being_erased(self) -> list[str]:
+        return [agent_id for (agent_id,) in self._db.execute("SELECT id FROM agents WHERE erasing")]
+
+    def erase_more(self, agent_id: str) -> bool:
+        """False once nothing is left of it."""
+        some = f"SELECT rowid FROM {{}} WHERE agent_id = ?1 LIMIT {_ROWS_AT_ONCE}".format
+        ids = f"(SELECT id FROM messages WHERE rowid IN ({some('messages')}))"
+        self._db.execute(f"DELETE FROM dependencies WHERE message_id IN {ids} OR after_id IN {ids}", (agent_id,))
+        for table in ("messages", "requests", "events", "schedules", "outbox"):
+            deleted = self._db.execute(f"DELETE FROM {table} WHERE rowid IN ({some(table)})", (agent_id,))
+            if deleted.rowcount == _ROWS_AT_ONCE:
+                return True
+        self._db.execute("DELETE FROM schedule_threads WHERE agent_id = ?", (agent_id,))
+        self._db.execute("DELETE FROM agents WHERE id = ?", (agent_id,))
+        return False
+
+    def erased_in_ledger(self) -> list[str]:
+        sql = "SELECT agent_id FROM ledger WHERE agent_id != '' EXCEPT SELECT id FROM agents"
+        return [agent_id for (agent_id,) in self._db.execute(sql)]
+
+    def fold_ledger(self, agent_ids: Sequence[str]) -> None:
+        """What they spent stays, in one row for each day and group."""
+        for agent_id in agent_ids:
+            self._db.execute(_FOLD, (agent_id,))
+            self._db.execute("DELETE FROM ledger WHERE agent_id = ?", (agent_id,))
+
+    def _any(self, rows: str, *values: object) -> bool:
+        return self._db.execute(f"SELECT 1 FROM {rows} LIMIT 1", values).fetchone() is not None
