@@ -11,13 +11,11 @@ from roost.core.spec import SHARED_RUNTIMES
 from roost.home.layout import Home
 from roost.link.channel import Link
 from roost.runtimes.process import ProcessRuntime
-from roost.runtimes.runtime import Progress, Runtime
+from roost.runtimes.runtime import CONTAINER_TRACE, Progress, Runtime
 
 if TYPE_CHECKING:
     from roost.runtimes.kubernetes.runtime import KubernetesRuntime
     from roost.runtimes.shared import SharedRuntime
-
-CONTAINER_TRACE = ".container"  # `run/ID.container` exists from before a container is made until it is gone
 
 
 class Runtimes:

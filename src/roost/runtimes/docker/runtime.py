@@ -22,7 +22,7 @@ from roost.runtimes.docker.engine import Engine, Traits, brief
 from roost.runtimes.docker.images import Images
 from roost.runtimes.docker.recipe import PYTHON, RELAY
 from roost.runtimes.docker.user import User, user_on
-from roost.runtimes.runtime import Progress
+from roost.runtimes.runtime import CONTAINER_TRACE, Progress
 
 _RELAY_S = 30.0
 _SETTLING_S = 2.0  # the engine learns of a container's end, and of its cause, a little after the link does
@@ -53,7 +53,9 @@ class DockerRuntime:
         self._stopping: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def find(self) -> list[str]:
-        return await asyncio.to_thread(lambda: [trace.stem for trace in Path(self._home.run).glob("*.container")])
+        return await asyncio.to_thread(
+            lambda: [trace.stem for trace in Path(self._home.run).glob(f"*{CONTAINER_TRACE}")]
+        )
 
     async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
         assert plan.container
@@ -180,7 +182,7 @@ class DockerRuntime:
         draft.replace(self._trace(agent_id))
 
     def _trace(self, agent_id: str) -> Path:
-        return Path(self._home.run, f"{agent_id}.container")
+        return Path(self._home.run, agent_id + CONTAINER_TRACE)
 
 
 def _relay(engine: Engine, container: str, stream: socket.socket) -> subprocess.Popen[bytes]:
