@@ -51,6 +51,8 @@ def test_the_enter_after_an_answer_does_not_answer_the_next_question(roost):
 def test_what_only_looks_like_a_prompt_or_a_menu(roost):
     create(roost, "bash --norc")
     assert say(roost, "printf '####'; sleep 1; echo done").reply.endswith("####done")
+    create(roost, "sh", name="plain")  # it has no line editor, so nothing is drawn as it takes a line
+    assert say(roost, "sleep 0.5; echo late", name="plain").reply == "late"
     create(roost, "python -q", name="repl", env={"PYTHON_BASIC_REPL": "1"})
     assert say(roost, r"print('1. apples\n2. pears')", name="repl").reply == "1. apples\n2. pears"
 

@@ -102,6 +102,7 @@ class Turn:
             plainly = console.pty.reads_lines
             console.pty.write(b"\r")
             self._entered = True
+            console.look()  # or the prompt that it was typed at would pass for the end of the turn
             if plainly or await console.until(self._was_submitted, _ENTER_TAKES_S):
                 return True
         return False
