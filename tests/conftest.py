@@ -1,4 +1,5 @@
 import pytest
+from capping import cap_memory
 from hypothesis import settings
 
 from roost.testing import ScriptedModel
@@ -16,8 +17,10 @@ def model():
 
 
 @pytest.fixture
-def roost(tmp_path, model):
+def roost(request, tmp_path, model):
     private = Roost(tmp_path.resolve(), model)
+    if request.node.get_closest_marker("limit"):
+        cap_memory(private)
     yield private
     private.close()
 

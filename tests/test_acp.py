@@ -203,6 +203,7 @@ def test_an_agent_that_ignores_a_cancellation_is_ended(roost):
 
 
 @pytest.mark.heavy
+@pytest.mark.limit("PROGRAM_LINE_BYTES", "ACP_TURN_CHARS")
 def test_bad_programs_end_with_a_clear_status_in_bounded_memory(roost):
     def outcome(program, text="say Hello", **spec):
         roost.fleet.update("a", program=program, **spec)

@@ -16,7 +16,6 @@ REFUSALS = [
     (["run", "x", "--model", "opnai:gpt"], "did you mean 'openai'"),
     (["run", "x", "--model", "gpt-4"], "PROVIDER:MODEL"),
     (["create", "../evil"], "not a valid name"),
-    (["create", "x" * 64], "1 to 63"),
     (["spawn", "x", "--name", "-"], "not a valid name"),
     (["create", "TAKEN"], "already exists"),
     (["run", "x", "--dir", "nowhere"], "does not exist"),
@@ -65,13 +64,6 @@ def test_no_model_or_a_bad_base_url(roost):
     assert "hunter2" not in refused.stderr
 
 
-def test_a_message_may_be_as_large_as_the_limit_and_no_larger(roost):
-    roost.cli("create", "a")
-    assert roost.json("send", "a", "-", input="x" * (2**20 + 1), code=2)["error"]["code"] == "too_large"
-    roost.cli("send", "a", "-", "--wait", input="é" * 2**19)
-    assert [request.prompt for request in roost.model.requests] == ["é" * 2**19]
-
-
 CONFIGS = [
     ('modle = "openai:x"', "did you mean 'model'"),
     (
@@ -85,7 +77,6 @@ CONFIGS = [
     ("\nmodel = openai", "line 2"),
     ("model = \u201copenai:x\u201d", "curly quotes"),
     ("a = " + "[" * 2000 + "]" * 2000, "nested"),
-    ("#" * (2**20 + 1), "1 MiB"),
 ]
 
 

@@ -237,6 +237,7 @@ def test_questions_are_answered_from_the_chat_once(roost, telegram):
 
 
 @pytest.mark.heavy
+@pytest.mark.limit("CHAT_REQUEST_CHARS")
 def test_approve_comes_only_under_the_whole_command(roost, telegram):
     roost.configure(f'{telegram.config}[notify.phone]\nchat = "telegram:{ME}"\non = ["needs_person"]')
     long = "echo " + "😀 " * 2000 + "; rm -r important"

@@ -138,6 +138,7 @@ def test_a_parent_lists_messages_and_cancels_only_its_own_children(roost):
     assert not alive(roost.pid_in("pid"))
 
 
+@pytest.mark.limit("CHILD_DEPTH")
 def test_children_go_four_deep_and_share_their_parents_clock(roost):
     roost.model.script = lambda r: call("spawn", task="deeper") if not r.step and "[Your" not in r.prompt else "Done."
     assert roost.run().status == "ok"

@@ -133,16 +133,11 @@ async def test_a_worktree_is_made_compared_and_saved_without_touching_the_checko
     assert bench.git(tree.path, "status", "--porcelain") == "?? .env\n?? src/"
     assert bench.git(bench.repo, "log", "-1", "--format=%an", "roost/one") == "Roost"
 
-    write(tree.path, {"big": ("x" * 99 + "\n") * 100_000})
-    diff = await bench.spaces.diff(tree, bench.environ, patch=True)
-    assert diff.truncated and len(diff.patch) <= 8 << 20 and diff.added == 100_001
-
 
 @in_loop
 async def test_bad_input_is_refused_and_leaves_nothing(bench):
     bench.git(bench.root, "init", "unborn")
     write(bench.root, {"plain/x": "", "broken/.git/HEAD": "junk", "my repo/inner/.git/HEAD": "junk"})
-    write(bench.repo, {f"many/{number}": "" for number in range(1001)})
     before = bench.state()
     for words, options in {
         "not in a git repository": {"directory": bench.root / "plain"},
@@ -156,7 +151,6 @@ async def test_bad_input_is_refused_and_leaves_nothing(bench):
         "main already exists": {"branch": "main/x", "unique": False},
         "not a valid branch": {"branch": "-f", "unique": False},
         "inside the checkout": {"copy": ["../x"]},
-        "over 1,000 files": {"copy": ["many"]},
         "install git": {"environ": {"PATH": str(bench.root)}},
     }.items():
         with refused(words):

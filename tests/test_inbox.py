@@ -202,6 +202,7 @@ def test_groups_scope_listings(roost):
 
 
 @pytest.mark.heavy
+@pytest.mark.limit("INBOX_MESSAGES")
 def test_an_inbox_holds_ten_thousand_open_messages(roost):
     first = roost.run(call("ask_user", question="Well?"))
     fleet = roost.fleet

@@ -8,8 +8,10 @@ import threading
 from pathlib import Path
 
 import pytest
+from trials import shrunk
 
 from roost import RoostError
+from roost.core import limits
 from roost.home.files import load_config
 from roost.home.layout import Home
 from roost.testing import call
@@ -43,6 +45,7 @@ def port(roost):
 
 
 @pytest.mark.heavy
+@pytest.mark.limit("KUBECONFIG_BYTES")
 def test_a_kubeconfig_is_read_as_kubectl_reads_it_and_its_faults_are_named(roost, port):
     first, second = roost.outside / "first", roost.outside / "second"
     first.write_text("current-context: mine\ncontexts: [{name: mine, context: {cluster: c, user: u}}]")
@@ -55,7 +58,7 @@ def test_a_kubeconfig_is_read_as_kubectl_reads_it_and_its_faults_are_named(roost
         - name: c
           cluster: {{server: "https://127.0.0.1:{port}", certificate-authority: server.crt, tls-server-name: a.test}}
     """
-    roost.env["KUBECONFIG"] = f"{first}:{roost.outside}/missing:{second}"
+    roost.env["KUBECONFIG"] = f"{first}:{roost.outside}/missing:~/second"
     roost.configure('[kubernetes]\nimage = "localhost/roost:1"')
     roost.model.script = lambda request: call("exec", command="true")
     plug_in = "exec: {apiVersion: v1, command: %s}"
@@ -63,6 +66,7 @@ def test_a_kubeconfig_is_read_as_kubectl_reads_it_and_its_faults_are_named(roost
         [
             ("a.test", "b.test", "is not trusted; renew the kubeconfig"),
             ("clusters:", "token: 'hunter2\nclusters:", "second is not valid YAML at line"),
+            ("clusters:", "#" * limits.KUBECONFIG_BYTES, "over the limit of 4 MiB"),
             ("name: c", "name: d", "it names 'c', which is not there"),
             ("alice.key", "server.key", "cannot load the credentials of the context 'mine'"),
             (user, "auth-provider: {name: oidc}", "change to your provider's exec plug-in"),
@@ -76,6 +80,12 @@ def test_a_kubeconfig_is_read_as_kubectl_reads_it_and_its_faults_are_named(roost
         assert receipt.reason == "tool_error"
         assert expected in receipt.waiting_on
         assert "hunter2" not in receipt.waiting_on
+
+    second.write_text(good, "utf-16", newline="\r\n")
+    (roost.outside / "server.crt").write_text((roost.outside / "server.crt").read_text(), "utf-8-sig")
+    for less, expected in enumerate(("alice as bob", "over the limit")):
+        with shrunk(roost, KUBECONFIG_BYTES=second.stat().st_size - less):
+            assert expected in roost.run(name=f"b{less}", runtime="kubernetes").waiting_on
     assert not list(roost.home.glob("volumes/*"))
 
 

@@ -345,6 +345,7 @@ def test_the_habits_of_older_callers_work_and_a_silent_program_counts_as_process
 
 
 @pytest.mark.heavy
+@pytest.mark.limit("MCP_BODY_BYTES")
 def test_over_http_every_request_needs_a_token_and_has_its_scope(roost):
     roost.configure(NO_ISOLATION + 'approval = "auto"\n[api]\nlisten = 0\n')
     roost.model.script, api = obedient, roost.fleet.up().url

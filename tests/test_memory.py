@@ -224,9 +224,7 @@ def test_attachments(roost, tmp_path):
     assert "refused an image" in say(roost, "again").warnings[0]
     assert not say(roost, "and again").warnings
 
-    with open(tmp_path / "huge", "wb") as huge:
-        huge.truncate(20 * 2**20 + 1)
-    for name, cause in (("huge", "20 MiB"), ("missing", "No such file"), (".", "not a regular file")):
+    for name, cause in (("missing", "No such file"), (".", "not a regular file")):
         assert cause in roost.cli("send", "a", "x", "--attach", tmp_path / name, code=2).stderr
 
 

@@ -153,6 +153,7 @@ def test_a_notification_outlives_a_crash_an_outage_and_a_rate_limit(roost, hook)
 
 
 @pytest.mark.heavy
+@pytest.mark.limit("OUTBOX_POSTS")
 def test_a_failing_target_is_visible_holds_up_no_other_and_stays_bounded(roost, hook):
     assert "no targets" in roost.cli("notify").stderr
     assert "config.toml" in roost.cli("notify", "test", code=2).stderr
@@ -261,6 +262,7 @@ def test_a_bug_in_posting_costs_neither_the_agents_commit_nor_later_posts(roost,
 
 
 @pytest.mark.heavy
+@pytest.mark.limit("OUTBOX_S")
 def test_status_and_doctor_name_a_failing_target_and_a_day_asleep_costs_no_post(roost, hook):
     roost.configure(f'{hook.config}[channels.telegram]\nbase_url = "{hook.url}"')
     hook.status = 503

@@ -37,16 +37,6 @@ def test_a_time_limit_ends_the_whole_tree_and_keeps_the_output(roost):
     assert not alive(roost.pid_in("orphan"))
 
 
-@pytest.mark.heavy
-def test_a_flood_of_output_takes_bounded_memory_and_disk(roost):
-    (result,) = roost.results(call("exec", command="yes | head -c 300000000"))
-    assert "the first 64 MiB" in result
-    (stored,) = roost.home.glob("agents/*/outputs/*")
-    assert stored.stat().st_size == 64 * 2**20
-    assert psutil.Process(roost.fleet.agent("a").worker_pid).memory_info().rss < 60 * 2**20
-    stored.unlink()
-
-
 @pytest.mark.parametrize("cgroups", ["0", "1"])
 @pytest.mark.parametrize("command", ["stop", "rm"])
 def test_stopping_ends_daemons_and_nothing_else(roost, command, cgroups):

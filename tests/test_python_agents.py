@@ -191,6 +191,7 @@ def test_an_idle_agent_sleeps_and_wakes_and_its_data_goes_with_a_snapshot(roost)
 
 
 @heavy
+@pytest.mark.limit("PYTHON_STOP_S")
 def test_code_that_will_not_stop_is_killed_if_it_can_be_and_else_reported(roost):
     alone = create(roost, "Stubborn", "alone")
     create(roost, "Stubborn", runtime="task")
@@ -209,6 +210,7 @@ def test_code_that_will_not_stop_is_killed_if_it_can_be_and_else_reported(roost)
 
 
 @heavy
+@pytest.mark.limit("PYTHON_CANCEL_S")
 def test_a_blocked_loop_is_named_and_a_deaf_handler_is_killed(roost):
     for name in "ab":
         create(roost, "Async", name, runtime="task")

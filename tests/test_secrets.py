@@ -110,7 +110,6 @@ def test_bad_input_is_refused_without_repeating_it(roost):
         ([f"{TOKEN}!"], "x", "named like a variable"),
         (["ROOST_PASSWORD"], "x", "cannot be one"),
         (["A"], "\n", "empty"),
-        (["A"], "x" * 32769, "32 KiB"),
     ):
         said = roost.cli("secret", "set", *arguments, input=given, code=2).stderr
         assert reason in said and TOKEN not in said

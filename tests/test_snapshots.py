@@ -198,14 +198,12 @@ def test_a_bad_archive_is_refused_whole(roost, tmp_path):
         line = {"seq": 10**6, "time": 1, "type": kind, "message": None, "chat": "main", "data": data}
         return packed([good[0], entry("events.jsonl", good[1][1] + json.dumps(line).encode()), *good[2:]])
 
-    huge = entry("workspace/huge", size=2**32 + 1)[0].tobuf()
     cases = [
         ("truncated", whole[: len(whole) // 2]),
         ("truncated", whole[:-4]),
         ("truncated", packed(good[:-1])),
         ("no snapshot", b"hello"),
         ("too new", with_manifest(version=2, spec=None)),
-        ("may hold", gzip.compress(good[0][0].tobuf() + good[0][1] + bytes(-len(good[0][1]) % 512) + huge)),
         ("oversized header", plus(entry("workspace/x", pax_headers={"comment": "x" * 2**20}))),
         ("leads outside", plus(entry(f"{roost.outside}/x"))),
         ("leads outside", plus(entry("workspace/../../x"))),

@@ -31,6 +31,7 @@ async def next_with(socket, condition):
 
 
 @pytest.mark.heavy
+@pytest.mark.limit("SCREEN_LINES")
 def test_a_screen_comes_in_colour_and_takes_input(roost):
     create(roost, COLOURS)
     shows(roost, "end")

@@ -9,12 +9,12 @@ import ssl
 import subprocess
 import sys
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import psutil
 import pytest
+from sites import Site
 
 from roost import RoostError
 from roost.builtin.web import Web
@@ -30,43 +30,6 @@ from harness import alive, until
 KEY = "brave-dummy-key-0123456789"
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 SLOW_TO_CONVERT = "<p><b>x</b></p>" * 300_000
-
-
-class Site(ThreadingHTTPServer):
-    def __init__(self, address, tls=None):
-        super().__init__((address, 0), Handler)
-        if tls:
-            self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.port = self.server_port
-        self.url = f"http://{address}:{self.port}"
-        self.pages, self.requests = {}, []
-        self.closing = threading.Event()
-
-    def serve(self, path, body=b"", kind="text/plain", status=200, **headers):
-        headers = {name.replace("_", "-"): value for name, value in headers.items()}
-        body = body.encode() if isinstance(body, str) else body
-        self.pages[path] = status, ({"Content-Type": kind} if kind else {}) | headers, body
-        return self.url + path
-
-    def redirect(self, path, target, **headers):
-        return self.serve(path, status=302, Location=target, **headers)
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests.append(self)
-        status, headers, body = self.server.pages[urlsplit(self.path).path]
-        self.send_response(status)
-        for name, value in headers.items():
-            self.send_header(name, value)
-        self.end_headers()
-        with contextlib.suppress(OSError):
-            self.wfile.write(body)
-        if self.path == "/endless":
-            self.server.closing.wait()
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture
@@ -299,18 +262,12 @@ def test_text_passes_through_and_the_rest_is_named(roost, site):
 
 def test_size_and_time_are_bounded(roost, site):
     roost.configure("[web]\nallow_private = true")
-    packed = gzip.compress(b"start " + b"a" * 40 * 2**20, 1)
-    long, image, short, garbled = fetched(
+    image, short, garbled = fetched(
         roost,
-        site.serve("/packed", packed, Content_Encoding="gzip"),
         site.serve("/image", PNG + bytes(6 * 2**20)),
         site.serve("/short", "half", Content_Length="8"),
         site.serve("/garbled", "not gzip", Content_Encoding="gzip"),
     )
-    note = "[Only the first 5 MiB were read.]\n"
-    assert long.startswith(note + "start aaa") and len(long) < 34_000
-    stored = Path(long.partition("the whole output is in ")[2].partition("]")[0])
-    assert stored.stat().st_size == len(note) + 5 * 2**20
     assert image == "This image is over 5 MiB, which is too large to show."
     assert "failed" in short and "127.0.0.1" in garbled
 
@@ -318,6 +275,7 @@ def test_size_and_time_are_bounded(roost, site):
     assert fetched(roost, site.serve("/endless", "a"), name="b") == ["No complete answer from 127.0.0.1 within 0.2 s."]
 
 
+@pytest.mark.limit("CONVERSIONS_AT_ONCE")
 def test_conversions_are_few_hold_no_key_and_end_with_their_message(roost, site):
     roost.configure("[web]\nallow_private = true")
     roost.env["http_proxy"] = site.url

@@ -56,6 +56,11 @@ def answer(method, params):
             return {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
         case "tools/list":
             start = int(params.get("cursor", 0))
+            if "PAGES" in os.environ:  # a file with a list of tools on each line
+                pages = Path(os.environ["PAGES"]).read_text().splitlines()
+                return {"tools": json.loads(pages[start])} | (
+                    {"nextCursor": str(start + 1)} if pages[start + 1 :] else {}
+                )
             if "endless" in QUIRKS:
                 return {"tools": [], "nextCursor": "0"}
             return {"tools": TOOLS[start : start + 4]} | ({"nextCursor": str(start + 4)} if TOOLS[start + 4 :] else {})

@@ -172,7 +172,9 @@ async def _fields(route: Route, request: web.Request) -> dict[str, Any]:
     limit = limits.PUBLIC_BODY_BYTES if route.public else limits.HTTP_BODY_BYTES
     limits.check_size("the body", request.content_length or 0, limit, "send less")
     try:
-        return json_object(await (request.clone(client_max_size=limit) if route.public else request).read() or b"{}")
+        body = await (request.clone(client_max_size=limit) if route.public else request).read()
+        limits.check_marks(body)
+        return json_object(body or b"{}")
     except web.HTTPRequestEntityTooLarge:
         limits.check_size("the body", limit + 1, limit, "send less")
         raise

@@ -49,7 +49,7 @@ class Damaged(Exception):
 
 def check_room(size: int, members: int) -> None:
     if size > limits.SNAPSHOT_BYTES or members > limits.SNAPSHOT_MEMBERS:
-        most = f"{limits.SNAPSHOT_BYTES // limits.MIB:,} MiB unpacked and {limits.SNAPSHOT_MEMBERS:,} files"
+        most = f"{limits.in_units(limits.SNAPSHOT_BYTES)} unpacked and {limits.SNAPSHOT_MEMBERS:,} files"
         raise RoostError("too_large", f"a snapshot may hold {most}; make one with the big folders in .gitignore")
 
 

@@ -103,7 +103,7 @@ def _problem(member: tarfile.TarInfo, seen: set[str], folders: set[str]) -> str 
         known = top in (format.DATA, format.OUTPUTS, format.WORKSPACE, format.BLUEPRINTS, format.STATE)
     else:
         known = top in (format.MANIFEST, format.EVENTS, format.BUNDLE, format.END)
-    return None if known and member.name.count("/") <= 4 * limits.NESTING else "has no place in a snapshot"
+    return None if known and member.name.count("/") <= limits.FOLDER_DEPTH else "has no place in a snapshot"
 
 
 def _create(tar: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> None:

@@ -26,7 +26,7 @@ def files_in(folder: str) -> list[File]:
     files: dict[str, File] = {}
     size = 0
     for count, (name, status) in enumerate(_walk(os.path.realpath(folder), ""), 1):
-        size += status.st_size
+        size += status.st_size if stat.S_ISREG(status.st_mode) else 0
         if count > limits.BLUEPRINT_FILES or size > limits.BLUEPRINT_BYTES or name.count("/") >= limits.NESTING:
             most = f"{limits.BLUEPRINT_FILES:,} files and folders, {limits.BLUEPRINT_BYTES // limits.MIB} MiB in all"
             raise RoostError("too_large", f"a blueprint may hold {most}; give it a folder of its own")

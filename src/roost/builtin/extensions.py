@@ -15,7 +15,6 @@ from roost.core.errors import Obstacle, RoostError
 from roost.core.events import ToolStarted
 from roost.core.extensions import (
     CALL_S,
-    STARTUP_S,
     CallFunction,
     CallServer,
     Finding,
@@ -76,7 +75,7 @@ class Extensions:
         toolbox = await self._toolbox(turn, began)
         if not (route := toolbox.routes.get(started.name)):
             # Still a job, since the worker may hold this call's result. If not, it says that the tool is gone.
-            return await _job(turn, started.call, CallFunction("", {}, started.name, {}, 0), STARTUP_S)
+            return await _job(turn, started.call, CallFunction("", {}, started.name, {}, 0), limits.STARTUP_S)
         arguments = {route.renamed.get(name, name): value for name, value in started.arguments.items()}
         if route.mcp:
             server = toolbox.servers[route.source]
@@ -86,7 +85,7 @@ class Extensions:
         texts = {path: text for path, text in toolbox.texts.items() if path.startswith(folder)}
         function = CallFunction(route.source, texts, route.tool, arguments, route.timeout)
         return await _job(
-            turn, started.call, function, CALL_S + STARTUP_S + route.timeout
+            turn, started.call, function, CALL_S + limits.STARTUP_S + route.timeout
         )  # it may wait for another chat's
 
     async def _toolbox(self, turn: Turn, began: int) -> Toolbox:
@@ -119,7 +118,7 @@ class Extensions:
 
     async def _list(self, turn: Turn, servers: list[Server]) -> Findings:
         request = ListServers(tuple(servers), await self._variables(turn, servers))
-        patience = STARTUP_S + 2 * max((server.startup_timeout for server in servers), default=0)
+        patience = limits.STARTUP_S + 2 * max((server.startup_timeout for server in servers), default=0)
         try:
             return await self._ask(turn, request, patience)
         except Obstacle:
@@ -129,7 +128,7 @@ class Extensions:
 
     async def _load(self, turn: Turn, files: ToolFiles, kept: Kept) -> Findings:
         async def load(paths: tuple[str, ...]) -> Findings:
-            return await self._ask(turn, LoadFiles(paths, files.working.texts), STARTUP_S * (1 + 2 * len(paths)))
+            return await self._ask(turn, LoadFiles(paths, files.working.texts), limits.STARTUP_S * (1 + 2 * len(paths)))
 
         try:
             findings = await load(files.paths())
@@ -157,7 +156,7 @@ class Extensions:
         if worker := self._surveyed.pop(turn.agent_id, None):
             with contextlib.suppress(WorkerGone, RoostError):
                 for nothing in (ListServers((), {}), LoadFiles((), {})):
-                    await _ask(worker, await _job(turn, new_id("s"), nothing, STARTUP_S))
+                    await _ask(worker, await _job(turn, new_id("s"), nothing, limits.STARTUP_S))
 
     async def _variables(self, turn: Turn, servers: Iterable[Server]) -> dict[str, str]:
         """An isolated agent could read them, so it gets only what its commands have anyway."""

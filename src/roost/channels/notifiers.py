@@ -21,8 +21,6 @@ from roost.providers import subprocesses
 # Not the user's PATH, which may lead into a directory that an isolated agent can write.
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/opt/homebrew/bin"
 _APPLESCRIPT = ("on run argv", "display notification (item 2 of argv) with title (item 1 of argv)", "end run")
-_NTFY_BYTES = 3800  # of 4,096, past which it makes an attachment or refuses
-_DESKTOP_CHARS = 600
 
 
 async def notify(target: Target, notice: Notice, token: str, http: Http, environ: Mapping[str, str]) -> None:
@@ -39,7 +37,9 @@ async def notify(target: Target, notice: Notice, token: str, http: Http, environ
         case "desktop":
             await _run(_for_desktop(notice), environ, b"")
         case "command":
-            fields = msgspec.structs.asdict(notice) | {"text": clipped(printable(notice.text), 16 * limits.KIB)}
+            fields = msgspec.structs.asdict(notice) | {
+                "text": clipped(printable(notice.text), limits.NOTICE_VARIABLE_CHARS)
+            }
             variables = {f"ROOST_NOTICE_{name.upper()}": str(value or "") for name, value in fields.items()}
             await _run(["/bin/sh", "-c", target.command], {**environ, **variables}, msgspec.json.encode(notice) + b"\n")
 
@@ -50,15 +50,15 @@ def _body(notice: Notice, most: int) -> str:
 
 def _for_ntfy(topic: str, notice: Notice) -> dict[str, object]:
     """As JSON, so that no text goes into a header."""
-    most = _NTFY_BYTES
-    while len(msgspec.json.encode(message := _body(notice, most))) > _NTFY_BYTES:
+    most = limits.NTFY_BYTES
+    while len(msgspec.json.encode(message := _body(notice, most))) > limits.NTFY_BYTES:
         most = most * 3 // 4
     priority = 3 if notice.cause in ("finished", "scheduled") else 4
     return {"topic": topic, "title": notice.title, "message": message, "priority": priority}
 
 
 def _for_desktop(notice: Notice) -> list[str]:
-    body = _body(notice, _DESKTOP_CHARS)
+    body = _body(notice, limits.DESKTOP_CHARS)
     if sys.platform == "darwin":
         return ["osascript", *(word for line in _APPLESCRIPT for word in ("-e", line)), "--", notice.title, body]
     # notify-send reads backslash escapes in the body, and the desktop reads tags.

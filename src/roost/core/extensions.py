@@ -7,7 +7,6 @@ from msgspec import Struct
 from roost.core import limits
 
 NAME_CHARS = 64
-STARTUP_S = 30  # for a server to connect and list its tools, or for a file to be imported
 CALL_S = limits.EXEC_DEFAULT_S
 CALL_MAX_S = limits.EXEC_MAX_S
 
@@ -24,7 +23,7 @@ class Server(Struct, frozen=True):
     headers: dict[str, str] = {}
     sse: bool = False
     timeout: float = CALL_S
-    startup_timeout: float = STARTUP_S
+    startup_timeout: float = limits.STARTUP_S
     disabled_tools: tuple[str, ...] = ()
 
 

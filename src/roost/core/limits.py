@@ -1,4 +1,4 @@
-"""Every stated limit. The table in docs/guarantees.md mirrors this module."""
+"""Every stated limit. Each needs a figure in the table in docs/guarantees.md, and a trial: see tests/limits/."""
 
 from roost.core.errors import RoostError
 
@@ -10,15 +10,20 @@ MESSAGE_BYTES = MIB
 ATTACHMENT_BYTES = 20 * MIB  # of one message, or of the images in one tool result
 ATTACHMENTS = 20
 HTTP_BODY_BYTES = 32 * MIB
+HTTP_BODY_MARKS = 2_500_000  # commas and opening brackets: parsed, each may take 30 times its room
+MCP_BODY_BYTES = 8 * MESSAGE_BYTES  # JSON may spell a byte in six
 CONFIG_BYTES = MIB
 KUBECONFIG_BYTES = 4 * MIB
 SPEC_BYTES = MIB
 NESTING = 64
+FOLDER_DEPTH = 256  # in a snapshot or on a volume; much deeper, and it could not be deleted again
 INBOX_MESSAGES = 10_000
 CHILD_DEPTH = 4
 OPEN_CHILDREN = 256  # tasks that one message has out at once
+CHILD_RESULT_CHARS = 32 * KIB  # also of a dependency's reply
 DEPENDENCIES = 100  # of one message
 SCHEDULES = 100  # per agent
+SHORTEST_INTERVAL_S = 1  # of a schedule
 NAME_CHARS = 63
 LABEL_CHARS = 200  # an idempotency key or the name of a chat
 DURATION_S = 366 * 24 * 3600
@@ -36,12 +41,15 @@ EXEC_MAX_S = 4 * 3600
 FILE_TOOL_S = 60
 DEADLINE_SLACK_S = 1.0  # so that a worker enforces max_time only if the supervisor is not there to do it
 SEARCH_RESULTS = 500
+READ_LINES = 2000
+LISTED_NAMES = 1000
 
 DOWNLOAD_BYTES = 5 * MIB  # after decompression
+MARKDOWN_BYTES = 2 * DOWNLOAD_BYTES  # absolute links can make it longer than its source
 REDIRECTS = 10
 WEB_CALLS_AT_ONCE = 16  # each may hold a whole body
 CONVERSIONS_AT_ONCE = 2
-CONVERSION_MEMORY_BYTES = 1024 * MIB
+CONVERSION_MEMORY_BYTES = GIB
 
 SKILLS = 200
 SKILL_NAME_CHARS = 64
@@ -53,6 +61,10 @@ MCP_SERVERS = 32
 TOOL_FILES = 200
 LISTED_TOOLS = 1000  # of one server
 LISTED_PAGES = 100
+LISTED_BYTES = MIB  # of its descriptions and schemas
+PROGRAM_LINE_BYTES = 16 * MIB  # of one message from an MCP server or an ACP agent
+ACP_TURN_CHARS = 8 * MIB
+STARTUP_S = 30  # for a server to connect and list its tools, or for a tool file to be imported
 TOOL_DESCRIPTION_CHARS = 4096
 SCHEMA_BYTES = 32 * KIB
 PYTHON_RESULT_BYTES = 15 * MIB  # of a Python tool or agent, once encoded
@@ -64,11 +76,11 @@ PATCH_BYTES = 8 * MIB
 COPIED_FILES = 1000
 COPIED_BYTES = 100 * MIB
 GIT_S = 600
-BUNDLE_BYTES = 1024 * MIB
+BUNDLE_BYTES = GIB
 
-CARRIED_BYTES = 1024 * MIB  # of a directory, a mount or a skill that is copied to a pod
+CARRIED_BYTES = GIB  # of a directory, a mount or a skill that is copied to a pod
 CARRIED_FILES = 100_000
-VOLUME_BYTES = 32 * 1024 * MIB  # of what comes back from one
+VOLUME_BYTES = 32 * GIB  # of what comes back from one
 VOLUME_FILES = 2_000_000
 
 BLUEPRINT_FILES = 2000
@@ -87,7 +99,7 @@ PUBLIC_BODY_BYTES = 4 * KIB  # of a request that needs no token
 SECRETS = 200
 SECRET_BYTES = 32 * KIB
 
-SNAPSHOT_BYTES = 4096 * MIB  # unpacked
+SNAPSHOT_BYTES = 4 * GIB  # unpacked
 SNAPSHOT_MEMBERS = 200_000
 SNAPSHOT_EVENT_BYTES = 256 * MIB  # they are replayed in one commit
 SNAPSHOT_MANIFEST_BYTES = 4 * MIB
@@ -96,6 +108,9 @@ OUTBOX_POSTS = 1000  # waiting for one outlet; as many past ones are remembered
 OUTBOX_S = 24 * 3600  # for which a post is tried
 POST_S = 20  # for one attempt
 NOTICE_CHARS = 32 * KIB
+NOTICE_VARIABLE_CHARS = 16 * KIB
+NTFY_BYTES = 3800  # of 4,096, past which it makes an attachment or refuses
+DESKTOP_CHARS = 600
 CHAT_NOTICE_CHARS = 2000
 CHAT_REPLY_CHARS = 50_000
 CHAT_REQUEST_CHARS = 16_000  # a longer one cannot be approved in a chat
@@ -137,6 +152,13 @@ def check_attachments(sizes: list[int]) -> None:
     check_size("what is attached", sum(sizes), ATTACHMENT_BYTES, "name the file in the message instead")
     if len(sizes) > ATTACHMENTS:
         raise RoostError("too_large", f"a message may have at most {ATTACHMENTS} attachments; send several")
+
+
+def check_marks(body: bytes) -> None:
+    if len(body) > HTTP_BODY_MARKS and sum(map(body.count, b",[{")) > HTTP_BODY_MARKS:
+        raise RoostError(
+            "too_large", f"the body is over the limit of {HTTP_BODY_MARKS:,} commas and brackets; send less"
+        )
 
 
 def nests_too_deep(value: object) -> bool:

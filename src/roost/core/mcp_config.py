@@ -137,7 +137,7 @@ def _server(keys: _Keys, fields: Any) -> Server | None:
     server = Server(
         keys[-1],
         timeout=_seconds(entry.timeout or extensions.CALL_S),
-        startup_timeout=_seconds(entry.startup_timeout or extensions.STARTUP_S),
+        startup_timeout=_seconds(entry.startup_timeout or limits.STARTUP_S),
         disabled_tools=entry.disabled_tools,
     )
     if local:

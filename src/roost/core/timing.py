@@ -6,10 +6,10 @@ from datetime import datetime, time, timedelta, tzinfo
 
 import msgspec
 
+from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.spec import seconds
 
-_SHORTEST_INTERVAL_S = 1
 _FURTHEST_S = 100 * 365 * 86400
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -54,10 +54,10 @@ def parse_timing(cron: str | None, every: str | float | None, at: str | None, tz
         if (moment := _moment(at.strip(), local, now)) > now + _FURTHEST_S:
             raise RoostError("invalid_input", f"at: {at[:60]!r} is more than 100 years away")
         timing = Timing(tz, at=moment)
-    elif (interval := seconds(every, "every")) >= _SHORTEST_INTERVAL_S:
+    elif (interval := seconds(every, "every")) >= limits.SHORTEST_INTERVAL_S:
         timing = Timing(tz, every=interval, at=now)
     else:
-        raise RoostError("invalid_input", f"every: must be at least {_SHORTEST_INTERVAL_S} s")
+        raise RoostError("invalid_input", f"every: must be at least {limits.SHORTEST_INTERVAL_S} s")
     if timing.next_after(now) is None:
         raise RoostError("invalid_input", f"{cron or at!r} is in the past or never comes; it is {shown(now, local)}")
     return timing

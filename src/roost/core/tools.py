@@ -30,7 +30,7 @@ class ReadFile(Tool, frozen=True):
     effect = "read"
     path: Path
     offset: Annotated[int, Meta(ge=1, description="The first line to read, counting from 1.")] = 1
-    limit: Annotated[int, Meta(ge=1, description="How many lines to read.")] = 2000
+    limit: Annotated[int, Meta(ge=1, description="How many lines to read.")] = limits.READ_LINES
 
 
 class WriteFile(Tool, frozen=True):

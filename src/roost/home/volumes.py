@@ -141,7 +141,7 @@ def copy_in(directory: str, workspace: str) -> None:
 
 
 def too_much(what: str, most: pieces.Size, fix: str) -> RoostError:
-    limit = f"{most.bytes // (1024 * limits.MIB)} GiB or {most.files:,} files"
+    limit = f"{limits.in_units(most.bytes)} or {most.files:,} files"
     return RoostError("too_large", f"{what} is over the limit of {limit}; {fix}")
 
 

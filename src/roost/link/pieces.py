@@ -7,13 +7,13 @@ import zlib
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
-from roost.core.limits import KIB, MIB, NESTING
+from roost.core import limits
+from roost.core.limits import KIB, MIB
 from roost.link.files import Batch, Entry, Piece
 
 _BATCH_BYTES = MIB
 _READ_BYTES = 256 * KIB
 _ENTRY_BYTES = 256  # what an entry counts for in a batch
-_DEEPEST = 4 * NESTING  # much deeper, and it could not be deleted again
 _SYNCED_SINGLY = 100  # past this many, syncing everything at the end is quicker
 
 Sources = Mapping[str, str]  # paths, by the names that they are to have
@@ -148,8 +148,8 @@ class Writer:
     def _begin(self, entry: Entry) -> None:
         if entry.name in (b"", b".", b"..") or b"/" in entry.name or not 0 <= entry.depth < len(self._folders):
             raise ValueError(f"{entry.name[:200]!r} is in no folder that came before it")
-        if entry.depth > _DEEPEST:
-            raise ValueError(f"folders are nested more than {_DEEPEST} deep")
+        if entry.depth > limits.FOLDER_DEPTH:
+            raise ValueError(f"folders are nested more than {limits.FOLDER_DEPTH} deep")
         if not (0 <= entry.mode < 2**16 and abs(entry.mtime_ns) < 2**63):
             raise ValueError(f"{entry.name[:200]!r} has no mode or time that a file could have")
         self._climb_to(entry.depth + 1)

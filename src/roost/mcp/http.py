@@ -20,7 +20,6 @@ from roost.mcp.server import Context, server_for
 from roost.mcp.tools import perform
 
 _TOKENS_HELD = 64
-_BODY_BYTES = 8 * limits.MESSAGE_BYTES  # JSON may spell a byte in six
 
 
 async def serve_http(
@@ -54,7 +53,7 @@ async def serve_http(
         stateless_http=True,
         json_response=True,
         json_cancel_on_disconnect=True,
-        max_request_body_size=_BODY_BYTES,
+        max_request_body_size=limits.MCP_BODY_BYTES,
         transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),  # the guard sees to it
     )
     with open_port(host, number) as port:

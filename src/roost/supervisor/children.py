@@ -113,7 +113,7 @@ def roster(db: Queries, agent_id: str) -> str:
         if not (task and task.ended_seq):
             return child.name, task.status if task else "idle", None, None
         ended = db.fact_at(task.ended_seq, e.MessageEnded)
-        return child.name, ended.status, ended.reply and clipped(ended.reply, 2 * limits.RESULT_EDGE_BYTES), ended.error
+        return child.name, ended.status, ended.reply and clipped(ended.reply, limits.CHILD_RESULT_CHARS), ended.error
 
     return msgspec.json.encode([latest(child) for child in db.children(agent_id)[-_LISTED:]]).decode()
 

@@ -15,7 +15,6 @@ from roost.worker.hosting.session import describe_exit
 from roost.worker.tags import JOB_TAG
 from roost.worker.tree import end_tree
 
-LINE_BYTES = 16 * limits.MIB
 _STRAY_LINES = 10_000  # in a row; a few are only a banner or a log
 _TAIL_BYTES = 2 * limits.KIB
 _TAIL_LINES = 12
@@ -31,7 +30,7 @@ class Program:
         self._protocol = protocol
         self._tag = new_id("p")
         self._tail = _Tail()
-        self._reader = asyncio.StreamReader(limit=LINE_BYTES)
+        self._reader = asyncio.StreamReader(limit=limits.PROGRAM_LINE_BYTES)
         self._silent = asyncio.get_running_loop().create_future()
         self._fault: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._pipes: list[asyncio.BaseTransport] = []
@@ -77,7 +76,7 @@ class Program:
         return f"{why}; its last output:\n{tail}" if (tail := self._tail.text()) else why
 
     async def send(self, message: dict[str, Any]) -> None:
-        if self._writer.get_write_buffer_size() > LINE_BYTES:
+        if self._writer.get_write_buffer_size() > limits.PROGRAM_LINE_BYTES:
             self.abort("does not read its input")
         elif not self._writer.is_closing():  # if it is, the end of the output says more than an error here would
             self._writer.write(json.dumps(message).encode() + b"\n")
@@ -94,7 +93,7 @@ class Program:
             else:
                 self.abort(f"floods its output with lines that are not {self._protocol}; check that it speaks that")
         except ValueError:
-            self.abort(f"wrote a line of over {LINE_BYTES // limits.MIB} MiB")
+            self.abort(f"wrote a line of over {limits.PROGRAM_LINE_BYTES // limits.MIB} MiB")
         await self.close()
         return None
 

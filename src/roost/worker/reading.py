@@ -12,7 +12,6 @@ from roost.worker.textfile import ToolError, open_regular
 
 PAGE_BYTES = 2 * limits.RESULT_EDGE_BYTES
 _SAMPLE_BYTES = 64 * limits.KIB
-_LISTED_NAMES = 1000
 
 
 def check_unmoved(path: str) -> None:
@@ -70,7 +69,7 @@ def list_dir(call: ListDir) -> str:
         found = sorted(entries, key=lambda entry: entry.name)
     lines = []
     room = PAGE_BYTES
-    for entry in found[:_LISTED_NAMES]:
+    for entry in found[: limits.LISTED_NAMES]:
         if entry.is_symlink():
             line = f"{entry.name} -> {os.readlink(entry)}"
         else:

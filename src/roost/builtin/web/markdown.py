@@ -13,8 +13,6 @@ from markdownify import ATX, MarkdownConverter
 from roost.core import limits
 from roost.core.limits import MIB
 
-_MARKDOWN_BYTES = 2 * limits.DOWNLOAD_BYTES  # absolute links can make it longer than its source
-
 
 def to_markdown(html: str, url: str) -> str:
     # The parser gives up at a marked section that it does not know, which a browser takes for a comment.
@@ -54,9 +52,9 @@ def main() -> None:
     sys.setrecursionlimit(3000)  # the parser nests each <p> or <li> that was left open in the one before
     url, _, html = sys.stdin.buffer.read().decode().partition("\n")
     markdown = to_markdown(html, url).encode(errors="replace")
-    sys.stdout.buffer.write(markdown[:_MARKDOWN_BYTES])
-    if len(markdown) > _MARKDOWN_BYTES:
-        sys.stdout.buffer.write(f"\n[The Markdown is cut at {_MARKDOWN_BYTES // MIB} MiB.]".encode())
+    sys.stdout.buffer.write(markdown[: limits.MARKDOWN_BYTES])
+    if len(markdown) > limits.MARKDOWN_BYTES:
+        sys.stdout.buffer.write(f"\n[The Markdown is cut at {limits.MARKDOWN_BYTES // MIB} MiB.]".encode())
 
 
 if __name__ == "__main__":

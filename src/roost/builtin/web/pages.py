@@ -91,5 +91,7 @@ async def _markdown(html: str, url: str, timeout: float) -> str:
     except TimeoutError:
         raise WebError(f"{url} could not be turned into Markdown within {timeout:g} s.") from None
     except OSError as error:
-        raise WebError(f"{url} could not be turned into Markdown: {error}") from None
+        greedy = f"it takes more than {limits.in_units(limits.CONVERSION_MEMORY_BYTES)} of memory."
+        cause = greedy if str(error) == "MemoryError" else error
+        raise WebError(f"{url} could not be turned into Markdown: {cause}") from None
     return markdown.decode(errors="replace")

@@ -21,7 +21,10 @@ _FRAME_S = 1 / 25
 _BYTES_A_SECOND = 2 * limits.MIB  # so that huge screens come less often
 _AFTER_ESCAPE_S = 0.05  # or the next key would be taken for one pressed with Alt
 _RGB = re.compile("#[0-9a-f]{6}")
-_SENSELESS = "the agent's worker sent a screen that is malformed or too large; `roost stop` and `start` replace it"
+_SENSELESS = (
+    f"the agent's worker sent a screen that is malformed, or over the limit of {limits.in_units(limits.SCREEN_BYTES)}; "
+    "`roost stop` and `start` replace it"
+)
 
 
 async def styled_screen(guest: Guest, *, scrollback: bool = False) -> Screen:

@@ -11,8 +11,6 @@ from roost.store.rows import MessageRow
 from roost.store.transaction import Transaction
 from roost.supervisor import lookup
 
-_REPLY_CHARS = 2 * limits.RESULT_EDGE_BYTES
-
 
 def bind(db: Queries, targets: Sequence[str]) -> tuple[str, ...]:
     """An agent stands for the last message that it has been sent."""
@@ -51,7 +49,7 @@ def replies_before(db: Queries, message: MessageRow) -> str:
         (other.agent, db.fact_at(other.ended_seq or 0, e.MessageEnded).reply) for other in db.dependencies(message.id)
     )
     return "".join(
-        f"\n\n[This comes after the work of {agent}, which replied:]\n{clipped(reply or '', _REPLY_CHARS)}"
+        f"\n\n[This comes after the work of {agent}, which replied:]\n{clipped(reply or '', limits.CHILD_RESULT_CHARS)}"
         for agent, reply in replies
     )
 

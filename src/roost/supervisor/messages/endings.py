@@ -16,8 +16,6 @@ from roost.supervisor.messages import dependencies
 
 _Doomed = list[tuple[str, str]]  # messages to cancel, each with the reason
 
-_REPORTED_CHARS = 2 * limits.RESULT_EDGE_BYTES
-
 
 def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded) -> None:
     """The message ends with its turn, unless there are children to hear from, a check to pass or a restart to make."""
@@ -135,7 +133,7 @@ def _note_unreported(db: Transaction, message: MessageRow) -> None:
 
 def _report(db: Transaction, task: MessageRow, ended: e.MessageEnded) -> None:
     if (parent := db.message(task.parent_id or "")) and not parent.ended_at:
-        reply = ended.reply and clipped(ended.reply, _REPORTED_CHARS)
+        reply = ended.reply and clipped(ended.reply, limits.CHILD_RESULT_CHARS)
         used = task.seconds_used_by(time.time())
         known = (task.cost_usd or 0) + task.children_usd
         db.emit(parent, e.ChildReported(task.agent, task.id, ended.status, reply, ended.error, used, known))

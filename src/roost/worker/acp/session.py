@@ -22,7 +22,7 @@ from roost.worker.acp.calls import Calls
 from roost.worker.acp.conversation import Conversation, Unusable, begin, initialize
 from roost.worker.acp.errors import describe, is_authentication, quieten_sdk
 from roost.worker.acp.permissions import CANCELLED, Permissions
-from roost.worker.acp.turn import TEXT_CHARS, Turn
+from roost.worker.acp.turn import Turn
 from roost.worker.children import Children
 from roost.worker.hosting.listener import Listener
 from roost.worker.hosting.outbox import Outbox
@@ -112,7 +112,7 @@ class AcpSession:
                     return
                 self._turn.say(text, update.message_id)
                 if self._turn.too_long:
-                    self._program.abort(f"wrote over {TEXT_CHARS // limits.MIB} MiB of text in one turn")
+                    self._program.abort(f"wrote over {limits.ACP_TURN_CHARS // limits.MIB} MiB of text in one turn")
             case schema.AgentMessageChunk() if self._turn:
                 self._turn.acted = True  # an image, say, which a receipt cannot hold
             case schema.ToolCallStart() | schema.ToolCallProgress() if self._turn:

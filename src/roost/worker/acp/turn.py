@@ -10,7 +10,6 @@ from roost.core.models import Usage
 from roost.core.text import one_line
 from roost.worker.hosting.outbox import Outbox
 
-TEXT_CHARS = 8 * limits.MIB
 _NOTE_CHARS = 100  # what a note costs beyond its text, so that a flood of tiny ones ends too
 _STOPS: dict[str, Stop] = {"max_tokens": "length", "refusal": "refusal"}
 
@@ -35,7 +34,7 @@ class Turn:
 
     @property
     def too_long(self) -> bool:
-        return self._size > TEXT_CHARS
+        return self._size > limits.ACP_TURN_CHARS
 
     def say(self, text: str, part: str | None) -> None:
         """`part` is the agent's id for the piece of its reply that this belongs to."""

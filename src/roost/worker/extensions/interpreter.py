@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from roost.core import environ
-from roost.core.extensions import STARTUP_S, CallFunction, Offer
+from roost.core import environ, limits
+from roost.core.extensions import CallFunction, Offer
 from roost.core.jobs import Job
 from roost.worker.children import Children
 from roost.worker.extensions.outcome import Failed
@@ -78,7 +78,7 @@ class Interpreter:
 
     async def _load(self, path: str, pinned: dict[str, str]) -> tuple[Offer, ...]:
         own = {name: text for name, text in pinned.items() if name.startswith(self.folder)}
-        answer = await self._ask({"path": path, "pinned": own}, STARTUP_S)
+        answer = await self._ask({"path": path, "pinned": own}, limits.STARTUP_S)
         if not answer["ok"]:
             raise Failed(answer["text"])
         self._offers[path] = msgspec.convert(answer["offers"], tuple[Offer, ...])

@@ -19,8 +19,6 @@ from roost.worker.extensions.connection import Connection, SessionLost
 from roost.worker.extensions.content import outcome_of
 from roost.worker.extensions.outcome import Failed, Outcome
 
-_LISTED_BYTES = limits.MIB  # of one server's descriptions and schemas
-
 
 class Servers:
     def __init__(self, children: Children) -> None:
@@ -90,7 +88,7 @@ def _target(server: Server, variables: Mapping[str, str], job: Job) -> Server:
 
 def _finding(server: Server, tools: list[Tool], variables: Mapping[str, str]) -> Finding:
     offers: dict[str, Offer] = {}
-    too_large, room = [], _LISTED_BYTES
+    too_large, room = [], limits.LISTED_BYTES
     for tool in tools:
         if tool.name in server.disabled_tools:
             continue

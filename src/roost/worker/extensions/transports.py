@@ -13,10 +13,11 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp_types import INTERNAL_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
-from roost.core.extensions import STARTUP_S, Server
+from roost.core import limits
+from roost.core.extensions import Server
 from roost.core.limits import MIB
 from roost.worker.extensions.outcome import Failed
-from roost.worker.program import LINE_BYTES, Program
+from roost.worker.program import Program
 
 
 @contextlib.asynccontextmanager
@@ -64,7 +65,7 @@ async def over_http(server: Server, note_status: Callable[[int], None]) -> Async
         file, folder = server.env.get("SSL_CERT_FILE"), server.env.get("SSL_CERT_DIR")
         return httpx2.AsyncClient(
             headers={"Accept-Encoding": "identity", **server.headers},  # so that the bound below holds
-            timeout=httpx2.Timeout(STARTUP_S, read=None),
+            timeout=httpx2.Timeout(limits.STARTUP_S, read=None),
             verify=ssl.create_default_context(cafile=file, capath=folder) if file or folder else True,
             proxy=_proxy_for(server),
             event_hooks={"response": [watch]},
@@ -76,7 +77,9 @@ async def over_http(server: Server, note_status: Callable[[int], None]) -> Async
     else:
         async with (
             client() as http,
-            streamable_http_client(server.url, http_client=http, max_sse_event_size=LINE_BYTES) as streams,
+            streamable_http_client(
+                server.url, http_client=http, max_sse_event_size=limits.PROGRAM_LINE_BYTES
+            ) as streams,
         ):
             yield streams
 
@@ -88,8 +91,8 @@ class _Bounded(httpx2.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._body:
-            if (size := size + len(chunk)) > LINE_BYTES:
-                raise Failed(f"its answer is over the limit of {LINE_BYTES // MIB} MiB")
+            if (size := size + len(chunk)) > limits.PROGRAM_LINE_BYTES:
+                raise Failed(f"its answer is over the limit of {limits.PROGRAM_LINE_BYTES // MIB} MiB")
             yield chunk
 
     async def aclose(self) -> None:
