@@ -61,7 +61,7 @@ def test_files_that_a_person_writes(roost, name):
     assert {file.stat().st_size for file in files} == {FAR}
 
 
-@pytest.mark.limit("MODEL_REPLY_BYTES")
+@pytest.mark.limit("MODEL_REPLY_BYTES", "MODEL_CONTENT_CHARS")
 def test_a_models_reply(roost, name):
     last = {"choices": [{"index": 0, "delta": {"content": "Done."}, "finish_reason": "stop"}]}
     ending = f"data: {json.dumps(last)}\n\n".encode()
@@ -72,6 +72,12 @@ def test_a_models_reply(roost, name):
         roost.model.script = [RawStream(events)]
         receipt = roost.wait(roost.fleet.send(name, "go").id)
         assert receipt.status == "failed" and "limit of 64 MiB" in receipt.error
+
+    content = "x" * (limits.MODEL_CONTENT_CHARS - len(json.dumps({"path": "most", "content": ""})))
+    roost.model.inject(call("write_file", path="most", content=content), "x" * (limits.MODEL_CONTENT_CHARS + 1))
+    roost.fleet.update(name, context_window=10**9)
+    assert "limit of 8 MiB" in roost.wait(roost.fleet.send(name, "go").id).error
+    assert (roost.work / "most").stat().st_size == len(content)
 
 
 @pytest.mark.limit("LINK_FRAME_BYTES")

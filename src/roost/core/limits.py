@@ -29,6 +29,7 @@ LABEL_CHARS = 200  # an idempotency key or the name of a chat
 DURATION_S = 366 * 24 * 3600
 
 MODEL_REPLY_BYTES = 64 * MIB  # as streamed, framing included
+MODEL_CONTENT_CHARS = 8 * MIB  # of its text and calls, which are copied several times on the way to disk
 MODEL_SILENCE_S = 600
 LINK_FRAME_BYTES = MODEL_REPLY_BYTES + MIB  # room for any call that a reply can hold
 

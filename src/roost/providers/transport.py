@@ -69,7 +69,11 @@ class Transport:
             raise Failure("transient", str(error) or "the server went silent") from None
         except _MALFORMED as error:
             raise Failure("transient", f"the server sent a malformed event ({error!r})") from None
-        return think.text(), reply
+        size = len(text := think.text()) + sum(len(call.arguments) for call in reply.calls)
+        if size > limits.MODEL_CONTENT_CHARS:
+            most = limits.in_units(limits.MODEL_CONTENT_CHARS)
+            raise Failure("fatal", f"the reply's text and calls are over the limit of {most}")
+        return text, reply
 
 
 async def _read_events(
