@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psutil
 
-from roost.testing import call
+from roost.testing import Reply, call
 
 from harness import kill, until
 
@@ -28,6 +28,15 @@ def test_they_get_no_further_than_any_other_read(roost):
     assert (plain, alias, key) == ("ours", "ours", "[key hidden]")
     assert "No such file" in missing
     assert outside == ["The user denied this call."] * 4
+
+
+def test_a_reply_that_cannot_be_followed_is_kept_and_reads_nothing(roost):
+    refused = Reply(calls=[call("read_file", path="notes")], stop="refusal")
+    (roost.work / "notes").write_text("the notes")
+    receipt = roost.run(WAKE, call("read_file", path="notes", offset=2**64), refused)
+    assert (receipt.status, receipt.steps) == ("failed", 3)
+    assert "Invalid arguments" in roost.model.requests[-1].results[-1]
+    assert len(roost.events("tool.started")) == 1
 
 
 def test_a_crash_before_their_commit_leaves_no_stale_result(roost):

@@ -26,8 +26,10 @@ async def glance(journal: Journal, reply: ModelReplied) -> list[Fact]:
     turn, spec = journal.turn, journal.turn.setup.spec
     if not (0 < len(reply.calls) <= _MOST_CALLS and all(call.name in _READS for call in reply.calls)):
         return []
+    if reply.stop in ("length", "refusal"):  # the calls of such a reply are never made
+        return []
     # A secret may be locked, and could then not be masked.
-    if reply.stop == "length" or spec.secrets or not (worker := turn.worker_at_hand()):
+    if spec.secrets or not (worker := turn.worker_at_hand()):
         return []
     try:
         started = [_start(journal, call, worker.incarnation) for call in reply.calls]

@@ -29,8 +29,8 @@ class ReadFile(Tool, frozen=True):
     name = "read_file"
     effect = "read"
     path: Path
-    offset: Annotated[int, Meta(ge=1, description="The first line to read, counting from 1.")] = 1
-    limit: Annotated[int, Meta(ge=1, description="How many lines to read.")] = limits.READ_LINES
+    offset: Annotated[int, Meta(ge=1, le=10**12, description="The first line to read, counting from 1.")] = 1
+    limit: Annotated[int, Meta(ge=1, le=10**12, description="How many lines to read.")] = limits.READ_LINES
 
 
 class WriteFile(Tool, frozen=True):

@@ -60,11 +60,11 @@ class Store:
 
     async def close(self) -> None:
         self._writes.put(None)
-        await asyncio.to_thread(self._close)
+        await self._reader.run(self._close)
 
     def _close(self) -> None:
+        """On the reader's thread, since a listener may still be starting reads."""
         self._writer.join()
-        self._reader.join()
         self._reading.close()
         self._writing.close()
 
@@ -104,7 +104,7 @@ class Store:
             with contextlib.suppress(sqlite3.Error):
                 self._writing.rollback()
             for write in group:
-                write.error = self._translate(error) if isinstance(error, sqlite3.Error) else error
+                write.error = self._translate(error)
             return
         self._faults.reach("after", events)
 
@@ -119,7 +119,7 @@ class Store:
             if isinstance(error, sqlite3.Error) and not isinstance(error, sqlite3.IntegrityError):
                 raise  # SQLite may have rolled back the whole group
             self._writing.execute("ROLLBACK TO one")
-            write.error = error
+            write.error = self._translate(error)
         self._writing.execute("RELEASE one")
 
     def _change(self, write: _Write) -> None:
@@ -134,7 +134,9 @@ class Store:
         for event in () if write.error else write.events:
             self._on_commit(event)
 
-    def _translate(self, error: sqlite3.Error) -> RoostError:
+    def _translate(self, error: Exception) -> Exception:
+        if not isinstance(error, sqlite3.Error):
+            return error
         translated = database.translate(error, self._path)
         if translated.code == "damaged_database":
             self._damage = translated

@@ -32,7 +32,7 @@ class Server:
         self._wait_alone = max(idle_seconds, LEAST_WAIT_ALONE_S)
         self._children = children
         self._channel: Link | None = None
-        self._jobs: dict[str, tuple[str, asyncio.Task[Result]]] = {}
+        self._jobs: dict[str, tuple[str | None, asyncio.Task[Result]]] = {}  # with the message that each is kept for
         self._forgotten: deque[str] = deque(maxlen=1000)
         self._link_changed = asyncio.Event()
         self._host: Host | None = None
@@ -55,7 +55,7 @@ class Server:
             self._channel.close()
         self._channel = channel
         self._link_changed.set()
-        held = {job_id: message for job_id, (message, _) in self._jobs.items()}
+        held = {job_id: message for job_id, (message, _) in self._jobs.items() if message is not None}
         if self._host and self._host.message:
             held[self._host.message] = self._host.message
         channel.send(Hello(VERSION, self._incarnation, os.getpid(), held, hosting=self._host is not None))
@@ -121,7 +121,7 @@ class Server:
             task.add_done_callback(self._send_result)
             if not job.kept:
                 task.add_done_callback(lambda _: self._jobs.pop(job.id, None))
-            self._jobs[job.id] = job.message, task
+            self._jobs[job.id] = (job.message if job.kept else None), task
         elif (task := self._jobs[job.id][1]).done():
             self._send_result(task)
 
