@@ -188,6 +188,18 @@ def test_an_error_of_the_store_is_not_taken_for_a_crash(roost):
 
 
 @pytest.mark.heavy
+def test_a_restart_that_cannot_be_logged_is_made_later(roost):
+    roost.fleet.up()
+    with database_of(roost) as db:
+        refuse = "WHEN new.type = 'program.restarting' BEGIN SELECT raise(ABORT, 'refused'); END"
+        db.execute(f"CREATE TRIGGER fault BEFORE INSERT ON events {refuse}")
+        roost.fleet.create("a", kind="terminal", program="false", restart_policy="always", restart_delay=0)
+        until(lambda: "refused" in (roost.home / "roost.log").read_text(), "the write to fail")
+        db.execute("DROP TRIGGER fault")
+    until(lambda: len(roost.events("program.started")) > 1, "the restart")
+
+
+@pytest.mark.heavy
 def test_down_stops_workers_and_keeps_the_work(roost):
     roost.model.script = [call("exec", command=GATED), "Done."]
     client = roost.popen("run", "go", "--name", "a", "--approval", "auto")

@@ -1,6 +1,7 @@
 """Starts a program again when it ends, as its agent's restart_policy says. A turn that broke off is another matter."""
 
 import asyncio
+import logging
 from itertools import chain, islice, repeat
 
 from roost.core import events as e
@@ -11,11 +12,14 @@ from roost.store.rows import AgentRow, EventRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.hosting.programs import Programs
+from roost.supervisor.turn import OUTAGE_RETRY_S
 from roost.supervisor.workers import DOWN
 
 _HEALTHY_S = 60.0  # a program that has lived this long starts the count afresh
 _OBSTACLE_RETRY_S = 10.0
 _LIFE = (e.ProgramStarted, e.ProgramExited, e.ProgramRestarting)
+
+log = logging.getLogger(__name__)
 
 
 class Restarts:
@@ -46,7 +50,7 @@ class Restarts:
 
     async def _restart(self, agent_id: str) -> None:
         self._put_off.add(agent_id)
-        delay, has_message = await self._store.write(lambda db: (_plan(db, agent_id), bool(db.heads(agent_id))))
+        delay, has_message = await self._commit_plan(agent_id)
         if not has_message:
             self._put_off.discard(agent_id)
         if delay is None:
@@ -55,12 +59,24 @@ class Restarts:
         while _is_due(await self._store.read(lambda db: db.agent(agent_id))):
             try:
                 await self._programs.open(agent_id)
+                return
             except Obstacle:  # such as secrets that are locked after a reboot
                 await asyncio.sleep(_OBSTACLE_RETRY_S)
-                continue
-            except RoostError:  # its next message says what is wrong
-                pass
-            return
+            except RoostError as error:
+                if error.code != "disk_full":
+                    return  # its next message says what is wrong
+                await asyncio.sleep(_OBSTACLE_RETRY_S)
+
+    async def _commit_plan(self, agent_id: str) -> tuple[float | None, bool]:
+        """The time to wait, and whether it has a message. Outlasts a full disk, since no event would ask again."""
+        told = None
+        while True:
+            try:
+                return await self._store.write(lambda db: (_plan(db, agent_id), bool(db.heads(agent_id))))
+            except RoostError as error:
+                if told != error.message:
+                    log.warning("the restart of %s has to wait: %s", agent_id, told := error.message)
+            await asyncio.sleep(OUTAGE_RETRY_S)
 
 
 def will_restart(agent: AgentRow) -> bool:
