@@ -39,6 +39,17 @@ def test_cost_by_message_agent_group_and_day(roost):
     assert "over $0.0010" in roost.cli("cost", "--by", "day").stdout
 
 
+@pytest.mark.heavy
+def test_what_is_known_of_a_cost_stays_when_the_rest_is_not(roost):
+    handle = "def handle(self, message):\n        self.spent(0.25)\n        self.spent(input_tokens=1)"
+    (roost.work / "spender.py").write_text(f"import roost\nclass Spender(roost.Agent):\n    {handle}\n")
+    for name in "ab":
+        receipt = roost.run(name=name, kind="python", program=f"{roost.work}/spender.py:Spender")
+        assert (receipt.cost_usd, receipt.known_usd) == (None, 0.25)
+    assert [cost["known_usd"] for cost in roost.json("cost", "a")] == [0.25]
+    assert "$0.50 and more that is unknown" in roost.cli("wait", "a", "b").stderr
+
+
 def test_a_cap_on_an_unknown_cost_is_refused_with_the_fix(roost):
     assert '[prices."openai:scripted"]' in roost.cli("spawn", "x", "--budget-usd", 1, code=2).stderr
     assert "no usage" in roost.cli("spawn", "x", "--terminal", "cat", "--budget-usd", 1, code=2).stderr

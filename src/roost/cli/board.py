@@ -104,7 +104,7 @@ def _tally(receipts: Sequence[Receipt], agents: Mapping[str, AgentInfo]) -> str:
     counts = ", ".join(f"{count} {status}" for status, count in Counter(r.status for r in receipts).most_common())
     listed = {receipt.agent for receipt in receipts}
     parents = (r for r in receipts if r.agent not in agents or agents[r.agent].parent not in listed)
-    known = output.dollars(sum((r.cost_usd or 0) + r.children_usd for r in parents))
+    known = output.dollars(sum(r.known_usd + r.children_usd for r in parents))
     return f"{counts}; {known}{' and more that is unknown' * any(r.cost_usd is None for r in receipts)}"
 
 

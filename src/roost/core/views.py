@@ -33,6 +33,7 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     input_tokens: int | None = 0
     output_tokens: int | None = 0
     cost_usd: float | None = 0.0
+    known_usd: float = 0.0  # the part of its cost that is known
     created_at: float
     ended_at: float | None = None
     warnings: list[str] = []  # what was amiss, though the turn went on

@@ -251,4 +251,8 @@ MIGRATIONS = (
     ALTER TABLE agents ADD known_usd REAL NOT NULL DEFAULT 0;
     UPDATE agents SET known_usd = coalesce(cost_usd, (SELECT total(known_usd) FROM ledger WHERE agent_id = agents.id));
     """,
+    """
+    ALTER TABLE messages ADD known_usd REAL NOT NULL DEFAULT 0;
+    UPDATE messages SET known_usd = cost_usd WHERE cost_usd;
+    """,
 )

@@ -30,7 +30,7 @@ _MESSAGES = """
         place, m.parent_id, host_id, schedule_id, has_news, is_command, is_task, must_take_in,
         NOT is_set_up AND json_extract(a.setup, '$.spec.setup') NOTNULL AND json_extract(a.setup, '$.tree') NOTNULL,
         work_commit, children_usd, check_status, failed_checks, m.restarts,
-        json_extract(a.setup, '$.spec.group'), m.warnings
+        json_extract(a.setup, '$.spec.group'), m.warnings, m.known_usd
     FROM messages m JOIN agents a ON a.id = agent_id AND NOT erasing"""
 _GROUP, _DIR = "json_extract(setup, '$.spec.group')", "json_extract(setup, '$.spec.dir')"  # as they are indexed
 _OPEN = "messages INDEXED BY open_messages WHERE ended_at IS NULL"
@@ -246,7 +246,7 @@ class Queries:
 
     def message_costs(self, group: str | None, agent_id: str | None) -> list[Cost]:
         sql = f"""
-            SELECT m.id, m.input_tokens, m.output_tokens, m.cost_usd, coalesce(m.cost_usd, 0), NULL,
+            SELECT m.id, m.input_tokens, m.output_tokens, m.cost_usd, m.known_usd, NULL,
                 m.cost_usd + children_usd
             FROM agents a JOIN messages m ON a.id = agent_id
             WHERE {_filter("json_extract(a.setup, '$.spec.group')", group)} AND {_filter("a.id", agent_id)}

@@ -111,6 +111,7 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     restarts: int
     group: str | None
     warnings_json: str | None
+    known_usd: float
 
     @property
     def warnings(self) -> list[str]:

@@ -14,7 +14,9 @@ from roost.core.views import Token
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow, MessageRow, Place, ScheduleRow
 
-_ADD_USAGE = "input_tokens = input_tokens + ?, output_tokens = output_tokens + ?, cost_usd = cost_usd + ?"
+_ADD_USAGE = """
+    input_tokens = input_tokens + ?, output_tokens = output_tokens + ?,
+    cost_usd = cost_usd + ?, known_usd = known_usd + ?"""
 _ADD_TO_LEDGER = """
     INSERT INTO ledger SELECT ?1, id, coalesce(json_extract(setup, '$.spec.group'), ''), name, ?2, ?3, ?4, ?5, ?6
     FROM agents WHERE id = ?7
@@ -87,11 +89,12 @@ class Transaction(Queries):
 
     def _spend(self, event: EventRow, fact: e.Spending) -> None:
         """An unknown figure is NULL, which makes every total that it joins unknown too."""
-        spent = fact.usage and fact.usage.input_tokens, fact.usage and fact.usage.output_tokens, fact.cost_usd
+        tokens = fact.usage and fact.usage.input_tokens, fact.usage and fact.usage.output_tokens
+        spent = *tokens, fact.cost_usd, fact.cost_usd or 0
         counted = fact.reserved_usd if fact.cost_usd is None else fact.cost_usd
-        self._set_agent(event, f"{_ADD_USAGE}, known_usd = known_usd + ?", *spent, fact.cost_usd or 0)
+        self._set_agent(event, _ADD_USAGE, *spent)
         self._set_message(event, _ADD_USAGE, *spent)
-        self._run(_ADD_TO_LEDGER, today(), *spent, fact.cost_usd or 0, counted, event.agent_id)
+        self._run(_ADD_TO_LEDGER, today(), *spent, counted, event.agent_id)
         if counted:
             self._count_towards_day_and_group(event.agent_id, counted)
             for agent_id in (event.agent_id, *self.ancestors(event.agent_id)):

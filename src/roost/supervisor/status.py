@@ -213,6 +213,7 @@ class Statuses:
             input_tokens=message.input_tokens,
             output_tokens=message.output_tokens,
             cost_usd=message.cost_usd,
+            known_usd=message.known_usd,
             created_at=message.created_at,
             ended_at=message.ended_at,
             warnings=message.warnings,

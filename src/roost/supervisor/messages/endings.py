@@ -135,5 +135,5 @@ def _report(db: Transaction, task: MessageRow, ended: e.MessageEnded) -> None:
     if (parent := db.message(task.parent_id or "")) and not parent.ended_at:
         reply = ended.reply and clipped(ended.reply, limits.CHILD_RESULT_CHARS)
         used = task.seconds_used_by(time.time())
-        known = (task.cost_usd or 0) + task.children_usd
+        known = task.known_usd + task.children_usd
         db.emit(parent, e.ChildReported(task.agent, task.id, ended.status, reply, ended.error, used, known))
