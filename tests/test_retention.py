@@ -125,11 +125,11 @@ def test_work_is_spared_and_an_erasure_that_a_crash_cuts_off_is_finished(roost):
 @pytest.mark.heavy
 def test_with_a_rule_the_database_stops_growing_and_caps_and_seq_hold(roost):
     priced = 'max_tokens = 20\nprices."openai:scripted" = {input = 0, output = 50000}\n'  # $1 a call
-    roost.configure(capped := f"{priced}groups.night.budget_usd = 30.5\n")
+    roost.configure(capped := f"{priced}groups.night.budget_usd = 12.5\n")
     fleet, pages, seq = roost.fleet, [], 0
-    roost.model.script = ["word " * 4000]
+    roost.model.script = ["long" * 10_000]
     for _ in range(3):
-        receipts = [roost.spawn(name=None, group="night") for _ in range(10)]
+        receipts = [roost.spawn(name=None, group="night") for _ in range(4)]
         assert receipts[0].seq > seq
         seq = receipts[-1].seq
         assert {receipt.status for receipt in fleet.wait(*(receipt.id for receipt in receipts))} == {"ok"}
@@ -146,7 +146,7 @@ def test_with_a_rule_the_database_stops_growing_and_caps_and_seq_hold(roost):
             pages.append(db.execute("PRAGMA page_count").fetchone()[0])
     assert pages[-1] < 1.1 * pages[0], pages
     fleet.restart()
-    assert [(cost.name, cost.cost_usd) for cost in fleet.costs("group")] == [("night", pytest.approx(30))]
+    assert [(cost.name, cost.cost_usd) for cost in fleet.costs("group")] == [("night", pytest.approx(12))]
     refused = roost.run(group="night", max_tokens=None)
     assert (refused.status, refused.seq > seq) == ("limit", True)
     assert "the budget of the group night" in refused.error

@@ -17,8 +17,7 @@ from harness import PATIENCE_S, until
 
 TESTS = Path(__file__).parent
 FEW, MANY = 100, 200
-# A home this small is checked whole at start-up, and the length of a listing is counted in an index.
-MAY_GROW = ("PRAGMA quick_check", "SELECT count(*) FROM agents WHERE removed_at IS NULL")
+MAY_GROW = "SELECT count(*) FROM agents WHERE removed_at IS NULL"  # the length of a listing, counted in an index
 
 
 def everyday_work(fleet, roost):
@@ -67,7 +66,7 @@ def steps_with(agents, roost):
 def test_no_statement_takes_more_steps_in_a_larger_home(roost):
     few, many = steps_with(FEW, roost), steps_with(MANY, roost)
     grown = {sql: many[sql] - few[sql] for sql in few.keys() & many.keys() if many[sql] - few[sql] > (MANY - FEW) / 2}
-    assert any(sql.startswith(MAY_GROW[1]) for sql in grown), "growth would not be noticed"
+    assert any(sql.startswith(MAY_GROW) for sql in grown), "growth would not be noticed"
     assert {sql: steps for sql, steps in grown.items() if not sql.startswith(MAY_GROW)} == {}
 
 

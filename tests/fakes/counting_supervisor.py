@@ -19,10 +19,11 @@ class Counting(sqlite3.Connection):
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
         self.statement, self.steps = "", 0
-        self.set_progress_handler(self.count, 1)
 
     def execute(self, statement, *values):
         self.statement, self.steps = re.sub(r"\s+", " ", statement).strip(), 0
+        # A home this small is checked whole at start-up, and a large one is not.
+        self.set_progress_handler(None if statement.startswith("PRAGMA quick_check") else self.count, 1)
         return super().execute(statement, *values)
 
     def count(self):
