@@ -2,7 +2,10 @@
 
 import errno
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import psutil
 import pytest
 
 from roost.testing import call
@@ -61,3 +64,25 @@ def test_new_work_is_refused_running_work_waits_and_nothing_is_lost(roost):
     roost.kill_supervisor()
     assert roost.events()[: len(stored)] == stored
     assert [event.message for event in roost.events("message.queued")] == [earlier.id, running.id, queued.id]
+
+
+def test_a_worker_whose_start_could_not_be_logged_is_not_left_to_the_next_supervisor(roost):
+    """Which would not know its runtime, and so would refuse it children."""
+    roost.env["ROOST_PAUSE_AT"] = "after:message.queued:1"
+    spec = {"kind": "python", "program": f"{Path(__file__).parents[1]}/fakes/agents.py:Probe", "runtime": "task"}
+    roost.fleet.create("first", **spec)  # so that the shared worker is up
+    roost.fleet.create("a", stopped=True, **spec)
+    supervisor = psutil.Process(roost.fleet.status().pid)
+    del roost.env["ROOST_PAUSE_AT"]
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(roost.fleet.send, "a", "say hello")
+        until(lambda: supervisor.status() == psutil.STATUS_STOPPED, "the message to be committed")
+        fill(roost.home)
+        supervisor.resume()
+    until(lambda: "the disk is full" in (roost.fleet.result(sending.result().id).waiting_on or ""), "the stall")
+    (roost.home / "ballast").unlink()
+    assert roost.wait(sending.result().id, finished=True).reply == "hello"
+
+    roost.kill_supervisor()
+    receipt = roost.wait(roost.fleet.send("a", "fan 1").id)
+    assert (receipt.status, receipt.reply) == ("ok", "0"), receipt.error

@@ -220,7 +220,11 @@ class Workers:
                 if handle := await Handle.connect(self._runtime, agent_id):
                     handle.plan = plan.fingerprint
                     self._hold(agent_id, handle)
-                    await self._note(agent_id, WorkerStarted(handle.pid, handle.incarnation, handle.plan))
+                    try:
+                        await self._log(agent_id, WorkerStarted(handle.pid, handle.incarnation, handle.plan))
+                    except RoostError:  # the next supervisor could not tell where it runs, nor so what it may do
+                        await self._stop(agent_id, "its start could not be logged")
+                        raise
                     return handle
             cause = await self._runtime.stop(agent_id)
         problem = f"the worker died as it started: {cause or f'see agents/{agent_id}/worker.log in the home'}"
@@ -304,14 +308,17 @@ class Workers:
         if nap := self._naps.pop(agent_id, None):
             nap.cancel()
 
-    async def _note(self, agent_id: str, *facts: Fact) -> None:
-        def note(db: Transaction) -> None:
+    async def _log(self, agent_id: str, *facts: Fact) -> None:
+        def emit(db: Transaction) -> None:
             if agent := db.agent(agent_id):
                 for fact in facts:
                     db.emit(agent, fact)
 
+        await self._store.write(emit)
+
+    async def _note(self, agent_id: str, *facts: Fact) -> None:
         try:
-            await self._store.write(note)
+            await self._log(agent_id, *facts)
         except RoostError as error:  # nothing is derived from these events, so work need not wait for the disk
             log.warning("%s of %s is not in the log: %s", facts[0].type, agent_id, error)
 

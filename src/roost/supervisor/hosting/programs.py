@@ -17,6 +17,7 @@ from roost.link.hosting import Decide
 from roost.providers.keys import Keyring
 from roost.runtimes.handle import DIED, Handle
 from roost.runtimes.runtime import Progress
+from roost.store.database import Locked
 from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
@@ -202,7 +203,7 @@ class Programs:
             self._feed.stream(head, STALLED, error=error.message, reason="authentication")
             return False
         except RoostError as error:
-            if error.code == "disk_full":
+            if error.code == "disk_full" or isinstance(error, Locked):
                 raise
             self._failures[head.agent_id] = head.id, error
             return True
