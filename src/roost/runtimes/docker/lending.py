@@ -68,9 +68,9 @@ def _mount(source: str, point: Path) -> None:
 def _mapping() -> int:
     """The kernel takes the mapping as a user namespace, and only a process can make one."""
     code = f"import ctypes, os; ctypes.CDLL(None).unshare({_CLONE_NEWUSER}); os.write(1, b'.'); os.read(0, 1)"
-    with subprocess.Popen(
-        [sys.executable, "-I", "-S", "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as maker:
+    command = [sys.executable, "-I", "-S", "-c", code]
+    # It would leave a traceback in the log if the supervisor were killed meanwhile.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as maker:
         assert maker.stdout
         maker.stdout.read(1)
         for table in ("uid_map", "gid_map"):
