@@ -29,6 +29,7 @@ class Agent:
         self.answers = queue.Queue()
         self.writing = threading.Lock()
         self.spent = 0
+        self.allowed = False  # all that it last asked for
         self.servers, self.server = [], None
 
     def serve(self):
@@ -117,6 +118,7 @@ class Agent:
         kinds = [dict(OPTIONS).get(answer["result"]["outcome"].get("optionId")) for answer in answers]
         if None in kinds:
             return "cancelled"
+        self.allowed = set(kinds) == {"allow_once"}
         for key, kind in enumerate(kinds):
             status = "completed" if kind == "allow_once" else "failed"
             self.update("tool_call_update", toolCallId=str(key), status=status)
@@ -124,6 +126,16 @@ class Agent:
 
     def do_exec(self, commands):
         return self.ask(*({"kind": "execute", "rawInput": {"command": each}} for each in commands.split(" | ")))
+
+    def do_run(self, command):
+        """Asks, and runs it if it may."""
+        stop = self.do_exec(command)
+        if not stop and self.allowed:
+            self.do_shell(command)
+        return stop
+
+    def do_shell(self, command):
+        subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
 
     def do_elsewhere(self, command):
         return self.ask({"kind": "execute", "rawInput": {"command": command, "cwd": "/"}})

@@ -1,0 +1,1 @@
+"""The crash campaign. docs/testing.md says how to run it and what it judges."""
