@@ -2,7 +2,6 @@
 
 import errno
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -10,7 +9,7 @@ import pytest
 
 from roost.testing import call
 
-from harness import Roost, until
+from harness import Roost, kill, until
 
 pytestmark = pytest.mark.real
 
@@ -66,23 +65,53 @@ def test_new_work_is_refused_running_work_waits_and_nothing_is_lost(roost):
     assert [event.message for event in roost.events("message.queued")] == [earlier.id, running.id, queued.id]
 
 
+def probe(roost, name, **spec):
+    program = f"{Path(__file__).parents[1]}/fakes/agents.py:Probe"
+    return roost.fleet.create(name, kind="python", program=program, data_dir=roost.work, **spec)
+
+
+def paused_supervisor(roost):
+    """It may have paused before it could tell anyone its pid."""
+
+    def find():
+        paused = (p for p in psutil.process_iter(["cmdline", "status"]) if p.info["status"] == psutil.STATUS_STOPPED)
+        return next((process for process in paused if str(roost.home) in (process.info["cmdline"] or ())), None)
+
+    return until(find, "the supervisor to pause")
+
+
+def reply_after_a_stall(roost):
+    until(lambda: "the disk is full" in (roost.fleet.agent("a").waiting_on or ""), "the turn to stall")
+    (roost.home / "ballast").unlink()
+    receipt = roost.wait("a", finished=True)
+    return receipt.reply or receipt.error
+
+
 def test_a_worker_whose_start_could_not_be_logged_is_not_left_to_the_next_supervisor(roost):
     """Which would not know its runtime, and so would refuse it children."""
-    roost.env["ROOST_PAUSE_AT"] = "after:message.queued:1"
-    spec = {"kind": "python", "program": f"{Path(__file__).parents[1]}/fakes/agents.py:Probe", "runtime": "task"}
-    roost.fleet.create("first", **spec)  # so that the shared worker is up
-    roost.fleet.create("a", stopped=True, **spec)
-    supervisor = psutil.Process(roost.fleet.status().pid)
-    del roost.env["ROOST_PAUSE_AT"]
-    with ThreadPoolExecutor() as pool:
-        sending = pool.submit(roost.fleet.send, "a", "say hello")
-        until(lambda: supervisor.status() == psutil.STATUS_STOPPED, "the message to be committed")
-        fill(roost.home)
-        supervisor.resume()
-    until(lambda: "the disk is full" in (roost.fleet.result(sending.result().id).waiting_on or ""), "the stall")
-    (roost.home / "ballast").unlink()
-    assert roost.wait(sending.result().id, finished=True).reply == "hello"
+    roost.cli("up", env={"ROOST_PAUSE_AT": "after:message.queued:1"})
+    probe(roost, "first", runtime="task")  # so that the shared worker is up
+    probe(roost, "a", runtime="task", stopped=True)
+    roost.popen("send", "a", "say hello")
+    supervisor = paused_supervisor(roost)
+    fill(roost.home)
+    supervisor.resume()
+    assert reply_after_a_stall(roost) == "hello"
 
     roost.kill_supervisor()
     receipt = roost.wait(roost.fleet.send("a", "fan 1").id)
-    assert (receipt.status, receipt.reply) == ("ok", "0"), receipt.error
+    assert (receipt.reply or receipt.error) == "0"
+
+
+def test_a_turn_whose_program_cannot_be_started_waits_for_room(roost):
+    roost.cli("up", env={"ROOST_PAUSE_AT": "after:message.started:1"})
+    worker = probe(roost, "a").worker_pid
+    client = roost.popen("send", "a", "say hello")
+    supervisor = paused_supervisor(roost)
+    for pid in (client.pid, supervisor.pid, worker):
+        kill(pid)
+    roost.popen("up", env={"ROOST_PAUSE_AT": "after:message.resumed:1"})
+    supervisor = paused_supervisor(roost)
+    fill(roost.home)
+    supervisor.resume()
+    assert reply_after_a_stall(roost) == "hello"

@@ -75,7 +75,8 @@ class Runner:
         except RoostError as error:
             return e.MessageEnded("failed", error=error.message, cause="preparation")
         await self._reread_instructions(turn)
-        rest = await self._drivers[turn.setup.spec.kind].run(turn)
+        # A driver goes on from the log, so one that meets a full disk can simply be called again.
+        rest = await turn.despite_outage(lambda: self._drivers[turn.setup.spec.kind].run(turn))
         await self._reread_instructions(turn)
         return rest
 
