@@ -39,6 +39,7 @@ class Faults:
         self._roost = roost
         self._messages = len(plan.letters)
         self._names = {agent.id: agent.name for agent in agents} | {SHARED: SHARED}
+        self._roles = plan.roles
         self._workers = sorted({role.worker for role in plan.roles})
         self._ledger = ledger
         self._person = person
@@ -56,7 +57,8 @@ class Faults:
         for number, (moment, fault, victim) in enumerate(sorted(moments, key=lambda one: one[0]), 1):
             self._until(moment)
             deadline = time.monotonic() + _AIMING_S
-            blind = number % _BLIND == 0
+            spared = self._spared() if (fault, victim) == ("kill", None) and number > len(moments) / 2 else None
+            victim, blind = victim or spared, bool(spared) or number % _BLIND == 0
             time.sleep(self._random.uniform(0, 0.4 if blind else 0.02))
             while not self._strike(fault, victim, blind or self.over.is_set() or time.monotonic() > deadline):
                 if self.over.is_set() and time.monotonic() > deadline:
@@ -85,6 +87,11 @@ class Faults:
     def _until(self, ended):
         while len(self._person.ended) < ended and not self.over.wait(0.02):
             pass
+
+    def _spared(self):
+        """The worker of a kind of agent that no kill has hit yet, as may happen in a short campaign."""
+        hit = {role.sort for role in self._roles if self._dealt["kill", role.worker]}
+        return next((role.worker for role in self._roles if role.sort not in hit), None)
 
     def _busy(self):
         lines = self._ledger.lines()

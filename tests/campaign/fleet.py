@@ -56,6 +56,11 @@ class Role:
         return self.spec.get("kind", "builtin")
 
     @property
+    def sort(self):
+        """Its kind, with a container counted as one of its own."""
+        return "docker" if self.spec.get("runtime") == "docker" else self.kind
+
+    @property
     def worker(self):
         return SHARED if self.spec.get("runtime") in ("task", "thread") else self.name
 
@@ -175,7 +180,7 @@ class Plan:
                     "memory_window": 20,
                 }
             agents.append(roost.fleet.create(role.name, **spec))
-            if role.spec.get("runtime") == "docker":  # or the campaign would be over before its image is built
+            if role.sort == "docker":  # or the campaign would be over before its image is built
                 roost.fleet.wait(roost.fleet.send(role.name, WARM_UP).id, finished=True)
             if not role.verbs:
                 roost.fleet.schedule(role.name, TICK, every=TICK_S)

@@ -1,6 +1,5 @@
 """Holds the receipts against the ledger. Each rule gives its violations, and excuses only documented limits."""
 
-import itertools
 from collections import Counter, defaultdict
 
 from roost import RoostError
@@ -276,13 +275,9 @@ class Judge:
             **{f"the budget of {role.name}": counts[f"  {role.name}"]["limit"] for role in roles if role.is_priced},
             **{f"a person's {word}": counts["work"][word] for r in roles if r.asks for word in ("approve", "deny")},
         }
-        for kind, of_kind in itertools.groupby(sorted(roles, key=_kind), _kind):
-            wanted[f"a kill of a {kind} worker"] = any(counts["kills"][role.worker] for role in of_kind)
+        killed = {role.sort for role in roles if counts["kills"][role.worker]}
+        wanted |= {f"a kill of a worker for {role.sort}": role.sort in killed for role in roles}
         return [f"not tested: {what}" for what, seen in wanted.items() if not seen]
-
-
-def _kind(role):
-    return "docker" if role.name == BOXED else role.kind
 
 
 def _outcome(receipt):

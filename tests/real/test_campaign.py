@@ -48,7 +48,7 @@ def campaign(options, *sources):
 
 
 def test_a_short_campaign_finds_no_violation():
-    code, lines = campaign("--kills 21 --messages 240 --disk")
+    code, lines = campaign("--kills 18 --messages 200 --disk")
     assert (code, lines[-1]) == (0, "No violation.")
 
 
