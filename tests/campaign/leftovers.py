@@ -33,7 +33,7 @@ def after_stopping_all(roost, at_first):
 def after_down(roost):
     roost.fleet.down()
     logs = (*roost.home.glob("roost.log*"), *roost.home.glob("agents/*/worker.log"))
-    tracebacks = [f"a traceback in {log}" for log in logs if b"Traceback" in log.read_bytes()]
+    tracebacks = [f"left behind: a traceback in {log}" for log in logs if b"Traceback" in log.read_bytes()]
     return tracebacks + _lasting(lambda: _remains(roost))
 
 
