@@ -22,6 +22,7 @@ REFUSALS = [
     (["run", "x", "--system-prompt-file", "nowhere"], "No such file"),
     (["run", " "], "empty"),
     (["run", "caf\udce9"], "not valid UTF-8"),
+    (["run", "x", "--dir", "caf\udce9"], "is not valid UTF-8; rename it"),
     (["run", "x", "--max-steps", "0"], "max_steps"),
     (["run", "x", "--max-time", "soon"], "90s, 10m or 2h"),
     (["run", "x", "--temperature", "hot"], "--temperature"),

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from roost.client.connection import ANSWER_S, Connection, Fields, T
 from roost.client.transport import Broken, Response, Transport, Unreachable
 from roost.core.errors import RoostError
+from roost.core.text import encodable
 from roost.core.views import INSTANCE_HEADER, Status
 from roost.home.launch import Handover, end_orphans, launch, try_lock
 from roost.home.layout import Home
@@ -26,9 +27,12 @@ class LocalConnection(Connection):
 
     def path(self, path: str | os.PathLike[str]) -> str:
         try:
-            return os.path.abspath(os.path.expanduser(path))
+            whole = os.path.abspath(os.path.expanduser(path))
         except FileNotFoundError:
             raise RoostError("invalid_input", "the current directory no longer exists; change to another") from None
+        if encodable(whole) != whole:
+            raise RoostError("invalid_input", f"the path {whole!a} is not valid UTF-8; rename it")
+        return whole
 
     def is_down(self) -> bool:
         return self.home.is_down()

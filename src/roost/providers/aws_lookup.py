@@ -35,6 +35,8 @@ def look_up(aws: Aws) -> Found:
         frozen = credentials.get_frozen_credentials()
     except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
         return Found(problem=f"cannot get AWS credentials: {error}", passing=True)
+    except exceptions.ConfigParseError as error:
+        return Found(problem=f"{error}; mend it, and save it as UTF-8 with no byte-order mark")
     except Exception as error:  # a credential_process or a broken file can cause nearly any
         return Found(problem=str(error) or repr(error))
     ends_soon = isinstance(credentials, RefreshableCredentials) and credentials.refresh_needed(_KEEP_S + 120)
