@@ -62,9 +62,11 @@ class Judge:
         for letter, receipt in self._ended:
             made = {child.tag for child in letter.offspring if child.tag in self._receipts}
             heard = {name for names in self._said["news", letter.tag] for name in names.split()}
-            if receipt.status == "ok" and len(made) < len(letter.offspring) and not self._broke_off(letter, receipt):
+            if receipt.status != "ok":
+                continue
+            if len(made) < len(letter.offspring) and not self._broke_off(letter, receipt):
                 yield f"{letter.tag} is ok, but has only sent {sorted(made)}"
-            if receipt.status == "ok" and letter.verb == "split" and heard != made and not receipt.warnings:
+            if letter.verb == "split" and heard != made:
                 yield f"{letter.tag} is ok, but has only heard from {sorted(heard)}"
         yield from (f"a scheduled run is {tick}" for tick in self._ticks if not (tick and tick.ended))
 
