@@ -36,7 +36,8 @@ def advice(*extras: Extra) -> str:
     try:
         installer = metadata.distribution(DISTRIBUTION).read_text("INSTALLER") or ""
     except metadata.PackageNotFoundError:  # an image holds a copy of the source
-        return "this image lacks it: run the command that `roost doctor` gives outside it, then start a new container"
+        renewal = "stop the agent, or for Kubernetes run `roost image build` again"
+        return f"add it outside this image, where `roost doctor` gives the command; then {renewal}"
     if os.path.exists(f"{sys.prefix}/pipx_metadata.json"):
         command = ["pipx", "inject", os.path.basename(sys.prefix)]
     elif installer.strip() == "uv":

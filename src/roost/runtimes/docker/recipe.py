@@ -32,7 +32,6 @@ exit 1
 
 _FLOORS = ("core", "home", "link", "worker", "workspaces")
 _NEEDED = ("msgspec", "psutil", "pyghostty", "agent-client-protocol")
-_IN_WHOLE_IMAGE: tuple[extras.Extra, ...] = ("mcp", "secrets", "top")  # nobody can add them to it later
 
 _DOCKERFILE = """FROM {base}
 USER 0:0
@@ -235,9 +234,8 @@ def _all_needed() -> tuple[str, ...]:
 
 
 def _requirements() -> list[str]:
-    """Roost's own, with Bedrock's client if that is installed here."""
-    lines = [line for extra in (None, *_IN_WHOLE_IMAGE) for line in extras.requirements(extra)]
-    return lines + extras.requirements("bedrock") * extras.has("bedrock")
+    """Roost's own, and those of the extras that are installed here."""
+    return [line for extra in (None, *filter(extras.has, extras.MODULES)) for line in extras.requirements(extra)]
 
 
 @cache
