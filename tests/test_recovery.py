@@ -215,6 +215,15 @@ def test_down_stops_workers_and_keeps_the_work(roost):
     assert "may have taken effect" in roost.model.requests[-1].results[0]
 
 
+def test_down_looks_for_the_pods_of_a_dead_supervisor(roost):
+    (roost.home / "run").mkdir(parents=True)
+    (trace := roost.home / "run/a_1.pod").write_text("torn")
+    try:
+        assert f"cannot read {trace}" in roost.cli("down", code=1).stderr
+    finally:
+        trace.unlink()
+
+
 def test_down_clears_up_after_a_dead_supervisor(roost):
     roost.spawn(call("exec", command=GATED))
     command = roost.pid_in("pid")

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 HOOK_SOCKET = "/tmp/.roost-hook.sock"  # in isolation, where /tmp is the worker's own
 SHARED = "shared"  # what the shared worker goes by, in place of an agent's id
-POD_TRACE = ".pod"  # `run/ID.pod` exists from before a pod is asked for until it is gone
-TENANT_TRACE = ".tenant"  # `run/ID.tenant` exists from before it runs anything of an agent's until that is gone
+# The endings of the files in `run/` that each stand for a worker, from before it starts until it is gone.
+PROCESS_TRACE, TENANT_TRACE, CONTAINER_TRACE, POD_TRACE = ".worker", ".tenant", ".container", ".pod"
 
 
 class Mount(msgspec.Struct, frozen=True):
@@ -65,7 +65,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             memory_limit=setup.spec.memory_limit.lower(),
             cpus=setup.spec.cpus,
             config=config,
-            environ={"PATH": setup.host_path or "", "HOME": setup.environ.get("HOME", "/"), **setup.engine},
+            environ=setup.engine_environ,
             volume=volume,
             scratch=scratch,
             borrowed=borrowed,

@@ -35,3 +35,8 @@ class Setup(msgspec.Struct, frozen=True):
     def host_environ(self) -> dict[str, str]:
         """For what the host runs on its behalf."""
         return self.environ if self.host_path is None else self.environ | {"PATH": self.host_path}
+
+    @property
+    def engine_environ(self) -> dict[str, str]:
+        """For the client of a container engine or a cluster."""
+        return {"PATH": self.host_path or "", "HOME": self.environ.get("HOME", "/"), **self.engine}

@@ -88,6 +88,8 @@ def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
     """Do what `down` does, for a supervisor that died. This needs neither the config nor the database to be sound."""
     import subprocess
 
+    from roost.core.plans import CONTAINER_TRACE, POD_TRACE, PROCESS_TRACE
+
     if not os.path.isdir(home.run):
         return
     if (lock := try_lock(home)) is None:
@@ -95,7 +97,7 @@ def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
     try:
         with contextlib.suppress(OSError), open(home.down_marker, "w"):
             pass  # the keeper may be about to try again
-        if not any(name.endswith((".worker", ".container")) for name in os.listdir(home.run)):
+        if not any(name.endswith((PROCESS_TRACE, CONTAINER_TRACE, POD_TRACE)) for name in os.listdir(home.run)):
             return
         argv = [sys.executable, "-P", "-m", "roost.runtimes", home.path]
         done = subprocess.run(argv, cwd="/", env=environ.for_supervisor(caller), capture_output=True, text=True)

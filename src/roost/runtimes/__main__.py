@@ -12,9 +12,12 @@ from roost.runtimes.every import Runtimes
 async def stop_all(home: Home) -> None:
     runtime = Runtimes(home)
     found = await runtime.find()
-    await asyncio.gather(*map(runtime.stop, found), return_exceptions=True)
-    for agent_id in found:  # code that would not stop has gone with the last of its neighbours
-        await runtime.stop(agent_id)
+    try:
+        await asyncio.gather(*map(runtime.stop, found), return_exceptions=True)
+        for agent_id in found:  # code that would not stop has gone with the last of its neighbours
+            await runtime.stop(agent_id)
+    finally:
+        await runtime.close()
 
 
 home = Home(sys.argv[1])

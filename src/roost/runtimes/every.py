@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from roost.core.plans import POD_TRACE, SHARED, TENANT_TRACE, Plan
+from roost.core.plans import CONTAINER_TRACE, POD_TRACE, PROCESS_TRACE, SHARED, TENANT_TRACE, Plan
 from roost.core.spec import SHARED_RUNTIMES
 from roost.home.layout import Home
 from roost.link.channel import Link
 from roost.runtimes.process import ProcessRuntime
-from roost.runtimes.runtime import CONTAINER_TRACE, Progress, Runtime
+from roost.runtimes.runtime import Progress, Runtime
 
 if TYPE_CHECKING:
     from roost.runtimes.kubernetes.runtime import KubernetesRuntime
@@ -65,10 +65,11 @@ class Runtimes:
 
     async def find(self) -> list[str]:
         names = await asyncio.to_thread(os.listdir, self._home.run)
+        traces = {os.path.splitext(name)[1] for name in names}
         runtimes: list[Runtime] = [self._process]
-        runtimes += [self._docker] if any(name.endswith(CONTAINER_TRACE) for name in names) else []
-        runtimes += [self.kubernetes] if any(name.endswith(POD_TRACE) for name in names) else []
-        runtimes += [self._shared] if any(name.endswith((TENANT_TRACE, f"{SHARED}.worker")) for name in names) else []
+        runtimes += [self._docker] if CONTAINER_TRACE in traces else []
+        runtimes += [self.kubernetes] if POD_TRACE in traces else []
+        runtimes += [self._shared] if TENANT_TRACE in traces or SHARED + PROCESS_TRACE in names else []
         for runtime in runtimes:
             self._holders |= dict.fromkeys(await runtime.find(), runtime)
         self._holders.pop(SHARED, None)

@@ -11,9 +11,10 @@ from pathlib import Path
 import msgspec
 
 from roost.core import environ
+from roost.core.disk import write_whole
 from roost.core.errors import RoostError
 from roost.core.names import new_id
-from roost.core.plans import SHARED, Plan
+from roost.core.plans import PROCESS_TRACE, SHARED, Plan
 from roost.home.layout import Home, file_error
 from roost.link.channel import Channel
 from roost.runtimes import cgroup
@@ -38,7 +39,7 @@ class ProcessRuntime:
         self._children: dict[str, subprocess.Popen[bytes]] = {}
 
     async def find(self) -> list[str]:
-        return await asyncio.to_thread(lambda: [trace.stem for trace in Path(self._home.run).glob("*.worker")])
+        return await asyncio.to_thread(lambda: [trace.stem for trace in Path(self._home.run).glob(f"*{PROCESS_TRACE}")])
 
     async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
         await self.stop(agent_id)
@@ -139,12 +140,10 @@ class ProcessRuntime:
             Path(leftover).unlink(missing_ok=True)
 
     def _write_trace(self, agent_id: str, trace: _Trace) -> None:
-        draft = self._trace(agent_id).with_suffix(".draft")
-        draft.write_bytes(msgspec.json.encode(trace))
-        draft.replace(self._trace(agent_id))
+        write_whole(self._trace(agent_id), msgspec.json.encode(trace), synced=False)
 
     def _trace(self, agent_id: str) -> Path:
-        return Path(self._home.run, f"{agent_id}.worker")
+        return Path(self._home.run, agent_id + PROCESS_TRACE)
 
     def _socket(self, agent_id: str) -> str:
         return f"{self._home.sockets}/{agent_id}.sock"

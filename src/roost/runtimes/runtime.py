@@ -7,8 +7,6 @@ from roost.core.errors import Obstacle
 from roost.core.plans import Plan
 from roost.link.channel import Link
 
-CONTAINER_TRACE = ".container"  # `run/ID.container` exists from before a container is made until it is gone
-
 Progress = Callable[[str], None]  # told what a slow start is doing, or nothing once that is over
 
 

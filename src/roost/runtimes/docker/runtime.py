@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import socket
 import subprocess
 import time
@@ -12,9 +11,10 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from roost.core.disk import write_whole
 from roost.core.errors import Obstacle
 from roost.core.names import container_name, new_id
-from roost.core.plans import Container, Plan
+from roost.core.plans import CONTAINER_TRACE, Container, Plan
 from roost.home.layout import Home, file_error
 from roost.link.channel import Channel
 from roost.runtimes.docker import lending, options
@@ -22,7 +22,7 @@ from roost.runtimes.docker.engine import Engine, Traits, brief
 from roost.runtimes.docker.images import Images
 from roost.runtimes.docker.recipe import PYTHON, RELAY
 from roost.runtimes.docker.user import User, user_on
-from roost.runtimes.runtime import CONTAINER_TRACE, Progress
+from roost.runtimes.runtime import Progress
 
 _RELAY_S = 30.0
 _SETTLING_S = 2.0  # the engine learns of a container's end, and of its cause, a little after the link does
@@ -175,11 +175,7 @@ class DockerRuntime:
     def _write_trace(self, agent_id: str, trace: _Trace) -> None:
         """Synced, since a container outlives a power cut, if only as a stopped one."""
         self._home.prepare()
-        draft = self._trace(agent_id).with_suffix(".draft")
-        with draft.open("wb", buffering=0) as file:
-            file.write(msgspec.json.encode(trace))
-            os.fsync(file.fileno())
-        draft.replace(self._trace(agent_id))
+        write_whole(self._trace(agent_id), msgspec.json.encode(trace), synced=True)
 
     def _trace(self, agent_id: str) -> Path:
         return Path(self._home.run, agent_id + CONTAINER_TRACE)
