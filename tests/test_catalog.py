@@ -10,9 +10,9 @@ import genai_prices
 import pytest
 from genai_prices.data import providers
 
-from roost.core.models import PROVIDERS, Price, Provider, Tier, Usage, resolve
+from roost.core.models import PROVIDERS, Listing, Price, Provider, Tier, Usage, resolve
 from roost.providers import catalog
-from roost.providers.catalog import Catalog, Listing
+from roost.providers.catalog import Catalog
 from roost.providers.listings import listing_for
 
 NOW = datetime(2026, 12, 25, tzinfo=UTC)

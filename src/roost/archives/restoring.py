@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from roost.archives import format
 from roost.archives.format import Damaged, Manifest
 from roost.core import events as e
+from roost.core.disk import sync
 from roost.core.errors import RoostError
 from roost.core.mcp_variables import variables_of
 from roost.core.setup import Setup
@@ -27,7 +28,6 @@ from roost.core.timing import described
 from roost.home.kept import Kept
 from roost.home.layout import Home
 from roost.home.mcp_servers import peek_at_servers
-from roost.home.syncing import sync
 from roost.home.tool_files import ToolFiles
 from roost.store.queries import Queries
 from roost.workspaces import copying, places

@@ -84,9 +84,8 @@ class Extensions:
         folder = os.path.dirname(route.source)
         texts = {path: text for path, text in toolbox.texts.items() if path.startswith(folder)}
         function = CallFunction(route.source, texts, route.tool, arguments, route.timeout)
-        return await _job(
-            turn, started.call, function, CALL_S + limits.STARTUP_S + route.timeout
-        )  # it may wait for another chat's
+        patience = CALL_S + limits.STARTUP_S + route.timeout  # it may wait for another chat's call
+        return await _job(turn, started.call, function, patience)
 
     async def _toolbox(self, turn: Turn, began: int) -> Toolbox:
         spec = turn.setup.spec
@@ -94,10 +93,10 @@ class Extensions:
             await self._release(turn)
             return Toolbox()
         files = self._home.files(turn.agent_id, spec.data_dir, turn.setup.parents_data)
-        kept = Kept(files.kept)
+        kept, this_turn = Kept(files.kept), f"{turn.message_id}-{began}"
 
         def read() -> Toolbox | tuple[list[Server], ToolFiles]:
-            known = load_toolbox(files, f"{turn.message_id}-{began}")
+            known = load_toolbox(files, this_turn)
             return known or (find_servers(self._home, files, spec, kept), ToolFiles.find(self._home, files, spec, kept))
 
         if isinstance(found := await asyncio.to_thread(read), Toolbox):
@@ -109,9 +108,7 @@ class Extensions:
         listed, loaded = await asyncio.gather(self._list(turn, servers), self._load(turn, tool_files, kept))
 
         def settle() -> Toolbox:
-            save_toolbox(
-                files, f"{turn.message_id}-{began}", toolbox := _assemble(servers, listed, loaded, kept.warnings)
-            )
+            save_toolbox(files, this_turn, toolbox := _assemble(servers, listed, loaded, kept.warnings))
             return toolbox
 
         return await asyncio.to_thread(settle)

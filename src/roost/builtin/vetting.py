@@ -8,6 +8,7 @@ import msgspec
 
 from roost.builtin.journal import Journal
 from roost.core import approval
+from roost.core.environ import with_home
 from roost.core.errors import suggest
 from roost.core.events import Call, EpochStarted, RequestOpened
 from roost.core.names import new_id
@@ -93,9 +94,8 @@ def parse(call: Call, epoch: EpochStarted) -> Tool:
 def _resolve(path: str, journal: Journal) -> str:
     setup = journal.turn.setup
     if setup.spec.isolated:  # its symlinks mean something else out here, and are not ours to follow
-        return os.path.join(setup.spec.dir or "", journal.files.home + path[1:] if path[:2] in ("~", "~/") else path)
-    if (path == "~" or path.startswith("~/")) and "HOME" in setup.environ:
-        path = setup.environ["HOME"] + path[1:]
+        return os.path.join(setup.spec.dir or "", with_home(path, journal.files.home))
+    path = with_home(path, setup.environ.get("HOME", "~"))
     resolved = os.path.realpath(os.path.join(setup.spec.dir or "", path))
     resolved.encode()  # raises ValueError for a name that the log could not hold
     return resolved

@@ -89,10 +89,6 @@ def bounded_wait(seconds: float) -> float:
     return max(0.0, min(seconds, _LONGEST_RETRY_AFTER_S))
 
 
-def bearer(token: str) -> dict[str, str]:
-    return {"Authorization": f"Bearer {token}"} if token else {}
-
-
 def _proxy(url: str) -> str | None:
     parts = URL(url)
     return proxy_for(str(parts.origin().with_scheme(parts.scheme.replace("ws", "http"))))

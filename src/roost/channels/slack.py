@@ -11,9 +11,10 @@ import msgspec
 from msgspec import Struct, field
 from yarl import URL
 
-from roost.channels.http import Http, bearer
+from roost.channels.http import Http
 from roost.channels.protocol import File, Incoming, Post, Press, Receiver, Trouble
 from roost.core.text import one_line
+from roost.providers.wire import bearer
 
 _FROM_A_PERSON = ("", "file_share", "thread_broadcast")  # other subtypes are edits, joins and the like
 # These are about one post. Any other error may pass, or be mended by a person.

@@ -1,1 +1,1 @@
-"""Types and rules that every floor shares. Nothing here does I/O."""
+"""Types and rules that every floor shares. Only `disk` and `blueprints.manifest_in` touch the file system."""

@@ -88,7 +88,7 @@ class WorkerStopped(Fact, frozen=True):
 
 
 class StateChanged(Fact, frozen=True):
-    """Of a terminal or ACP agent. A built-in agent's state follows from its other events."""
+    """Of a hosted program. A built-in agent's state follows from its other events."""
 
     type = "agent.state"
     state: State

@@ -4,7 +4,9 @@ from typing import Any
 
 import msgspec
 
-FILES_JOB = "roost:files"  # in place of a tool's name; its request is a `link.files.Step`
+# These stand in place of a tool's name.
+FILES_JOB = "roost:files"  # its request is a `link.files.Step`
+GIT_JOB = "roost:git"  # runs git in an isolated agent's worker
 
 
 class Job(msgspec.Struct, frozen=True, tag="job"):

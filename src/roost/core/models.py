@@ -157,10 +157,8 @@ class Price(_Rates, frozen=True):
 
     def most_for(self, input_tokens: int, output_tokens: int) -> float:
         """The most that a call of up to this size can cost, however its input is cached."""
-        sizes = (
-            input_tokens,
-            *(tier.above for tier in self.tiers if tier.above < input_tokens),
-        )  # a tier may be cheaper
+        # A higher tier may be the cheaper one.
+        sizes = (input_tokens, *(tier.above for tier in self.tiers if tier.above < input_tokens))
         return max(
             self.of(Usage(size, output_tokens, *cached)) for size in sizes for cached in ((0, 0), (size, 0), (0, size))
         )

@@ -2,8 +2,6 @@
 
 import msgspec
 
-GIT_JOB = "roost:git"  # in place of a tool's name, for the job that runs git in an isolated agent's worker
-
 
 class Tree(msgspec.Struct, frozen=True, kw_only=True):
     repo: str  # the real path of git's common directory, which identifies the repository

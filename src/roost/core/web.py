@@ -1,4 +1,4 @@
-"""The [web] table of config.toml, and the limits of the web tools."""
+"""The [web] table of config.toml."""
 
 from collections.abc import Mapping
 from typing import Any

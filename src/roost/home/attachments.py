@@ -6,28 +6,20 @@ from collections.abc import Iterable
 from hashlib import sha256
 
 from roost.core import limits
+from roost.core.disk import write_whole
 from roost.core.events import Attachment
 from roost.core.images import Image, media_type_of
 from roost.home.layout import file_error
-from roost.home.syncing import sync
 
 
 def store(directory: str, name: str, data: bytes) -> Attachment:
     """On disk when this returns. The path follows from the content, so storing a file again changes nothing."""
     plain_name = re.sub(r"[^\w.-]+", "_", os.path.basename(name), flags=re.ASCII)[-100:]
     path = f"{directory}/{sha256(data).hexdigest()[:16]}-{plain_name}"
-    draft = f"{path}.{os.urandom(4).hex()}.draft"
     try:
         os.makedirs(directory, exist_ok=True)
-        with open(draft, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file)
-        os.replace(draft, path)
-        sync(directory)
+        write_whole(path, data, synced=True)
     except OSError as error:
-        if os.path.lexists(draft):
-            os.unlink(draft)
         raise file_error(error, f"store {plain_name}", "run `roost doctor`") from None
     return Attachment(path, media_type_of(data))
 

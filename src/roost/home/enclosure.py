@@ -100,7 +100,7 @@ def container_for(setup: Setup, config: DockerConfig) -> Container:
         cpus=spec.cpus,
         max_processes=spec.max_processes,
         config=config,
-        environ={"PATH": setup.host_path or "", "HOME": setup.environ.get("HOME", "/"), **setup.engine},
+        environ=setup.engine_environ,
         requirements=setup.blueprint.requirements if setup.blueprint else (),
     )
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from roost.core.disk import write_whole
 from roost.home.files import read_text
 
 T = TypeVar("T")
@@ -47,9 +48,7 @@ class Kept:
         if text != self.recall(path):
             with contextlib.suppress(OSError):  # the original works, which is what matters now
                 os.makedirs(self._directory, mode=0o700, exist_ok=True)
-                draft = Path(self._directory, f"{os.urandom(6).hex()}.draft")
-                draft.write_text(text, "utf-8")
-                draft.replace(self._copy_of(path))
+                write_whole(self._copy_of(path), text.encode(), synced=False)
 
     def _copy_of(self, path: str) -> Path:
         return Path(self._directory, f"{zlib.crc32(os.fsencode(path)):08x}-{os.path.basename(path)[-100:]}")

@@ -1,14 +1,13 @@
 """A home's file of secrets: their names in the clear and, unless the OS keyring has them, their values sealed."""
 
-import contextlib
 import os
 
 import msgspec
 
+from roost.core.disk import sync, write_whole
 from roost.core.errors import RoostError
 from roost.core.secrets import Place
 from roost.home.layout import Home, file_error
-from roost.home.syncing import sync
 
 _VERSION = 1
 
@@ -78,18 +77,12 @@ def read_index(home: Home) -> Index | None:
 
 
 def write_index(home: Home, index: Index | None) -> None:
-    path, draft = path_of(home), f"{path_of(home)}.{os.getpid()}"
+    path = path_of(home)
     try:
         if index:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-                file.write(msgspec.json.encode(index))
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, path)
+            write_whole(path, msgspec.json.encode(index), synced=True, mode=0o600)
         else:
             os.unlink(path)
-        sync(home.path)
+            sync(home.path)
     except OSError as error:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
         raise file_error(error, f"write {path}", "check the home's owner and permissions") from None

@@ -34,19 +34,19 @@ class Toolbox(msgspec.Struct, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
-def load_toolbox(files: AgentFiles, message_id: str) -> Toolbox | None:
+def load_toolbox(files: AgentFiles, turn: str) -> Toolbox | None:
     try:
-        with open(f"{files.kept}/turns/{message_id}", "rb") as file:
+        with open(f"{files.kept}/turns/{turn}", "rb") as file:
             return msgspec.json.decode(file.read(), type=Toolbox)
     except (OSError, msgspec.DecodeError):
         return None
 
 
-def save_toolbox(files: AgentFiles, message_id: str, toolbox: Toolbox) -> None:
+def save_toolbox(files: AgentFiles, turn: str, toolbox: Toolbox) -> None:
     """One that is lost or torn costs only another survey."""
     with contextlib.suppress(OSError):
         os.makedirs(files.kept, mode=0o700, exist_ok=True)
         (turns := Path(files.kept, "turns")).mkdir(exist_ok=True)
-        (turns / message_id).write_bytes(msgspec.json.encode(toolbox))
+        (turns / turn).write_bytes(msgspec.json.encode(toolbox))
         for old in sorted(turns.iterdir(), key=os.path.getmtime)[:-_KEPT_TURNS]:
             old.unlink()

@@ -10,13 +10,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from roost.core import limits
+from roost.core.disk import sync, write_whole
 from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.core.plans import Borrowed, Mount
 from roost.core.setup import Setup
 from roost.home.enclosure import shown_to
 from roost.home.layout import Home, instructions_from
-from roost.home.syncing import sync
 from roost.link import pieces
 
 CARRIED = pieces.Size(limits.CARRIED_BYTES, limits.CARRIED_FILES)
@@ -77,9 +77,7 @@ class Volume:
             if self.instructions.read_bytes() == text:
                 return
         self.instructions.parent.mkdir(mode=0o700, exist_ok=True)
-        draft = self.instructions.with_suffix(f".{os.urandom(6).hex()}.draft")
-        draft.write_bytes(text)
-        draft.replace(self.instructions)
+        write_whole(self.instructions, text, synced=False)
 
 
 def copies_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:

@@ -1,4 +1,4 @@
-"""Frames for a worker that hosts a program which does its own thinking: a CLI in a terminal, or an ACP agent."""
+"""Frames for a worker that hosts a program which does its own thinking: a terminal, ACP or Python agent."""
 
 from typing import Any, Literal
 

@@ -1,6 +1,5 @@
 """Folders as a stream of bounded batches, and back. Both ends of the link use this. All of it blocks."""
 
-import errno
 import os
 import stat
 import zlib
@@ -8,6 +7,7 @@ from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
 from roost.core import limits
+from roost.core.disk import sync
 from roost.core.limits import KIB, MIB
 from roost.link.files import Batch, Entry, Piece
 
@@ -173,15 +173,4 @@ class Writer:
         while len(self._folders) > levels:
             folder = self._folders.pop()
             if self._files <= _SYNCED_SINGLY:
-                sync_folder(folder)
-
-
-def sync_folder(folder: str | bytes) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno != errno.EINVAL:  # some network file systems have no such thing
-            raise
-    finally:
-        os.close(descriptor)
+                sync(folder)

@@ -1,1 +1,1 @@
-"""Calls to models: three wire formats, one retry policy, and the keys."""
+"""Calls to models: the wire formats, one retry policy, prices and keys."""

@@ -12,8 +12,6 @@ from roost.core.environ import for_worker
 from roost.core.models import BEDROCK_URL, PROVIDERS, Endpoint, Listing
 from roost.providers.subprocesses import run_module
 
-__all__ = ["Catalog", "Listing"]
-
 _TIME_LIMIT_S = 20.0
 _MOST_MODELS = 1000
 _THEIR_NAMES = re.compile(r"gpt|^o\d|codex|computer-use|claude", re.I)

@@ -1,1 +1,1 @@
-"""An agent's hands: the process that runs its tools. It holds no keys and outlives the supervisor."""
+"""An agent's hands: the process that runs its tools. It outlives the supervisor, and has only granted keys."""

@@ -10,6 +10,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 
 import msgspec
 
+from roost.core.disk import sync
 from roost.core.jobs import Job, Result
 from roost.core.text import encodable
 from roost.link import pieces
@@ -90,7 +91,7 @@ class Files:
                 mark.flush()
                 os.fsync(mark)
             os.rename(mark.name, f"{folder}/{_MARK}")
-            pieces.sync_folder(folder)
+            sync(folder)
         _remove(draft)
 
 
@@ -127,7 +128,7 @@ def _move_in(source: str, folder: str) -> None:
             os.rename(path, target)
         elif _is_folder(path) and _is_folder(target):
             _move_in(path, target)
-    pieces.sync_folder(folder)
+    sync(folder)
 
 
 def _is_folder(path: str) -> bool:

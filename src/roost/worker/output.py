@@ -8,8 +8,8 @@ import os
 import shutil
 from io import FileIO
 
+from roost.core.disk import sync
 from roost.core.limits import MIB, RESULT_EDGE_BYTES, STORED_OUTPUT_BYTES
-from roost.worker.textfile import sync_directory
 
 
 class Output:
@@ -67,7 +67,7 @@ class Output:
                 shutil.copyfileobj(self._file, named)
                 named.flush()
                 os.fsync(named)
-            sync_directory(os.path.dirname(self._path))
+            sync(os.path.dirname(self._path))
         except OSError as error:
             self._failure = error.strerror
             with contextlib.suppress(OSError):

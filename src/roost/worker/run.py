@@ -11,10 +11,9 @@ from functools import partial
 import msgspec
 
 from roost.core import environ
-from roost.core.jobs import Job, Result, output_file
+from roost.core.jobs import GIT_JOB, Job, Result, output_file
 from roost.core.text import encodable
 from roost.core.tools import TOOLS, EditFile, Exec, FileTool, Glob, Grep, ListDir, ReadFile, WriteFile
-from roost.core.trees import GIT_JOB
 from roost.worker import editing, reading
 from roost.worker.children import Children
 from roost.worker.command import finish_in_a_thread, run_command

@@ -6,6 +6,7 @@ import stat
 from typing import BinaryIO, NamedTuple
 
 from roost.core import limits
+from roost.core.disk import sync
 from roost.core.text import sniff
 
 
@@ -70,14 +71,6 @@ def save(path: str, content: TextFile) -> int:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
         raise ToolError(f"Could not write {path}: {error.strerror}. It is unchanged.") from None
-    sync_directory(directory)
+    with contextlib.suppress(OSError):  # the file has changed, which is what the model must hear
+        sync(directory)
     return len(data)
-
-
-def sync_directory(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        with contextlib.suppress(OSError):  # some file systems cannot
-            os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -34,9 +34,7 @@ class Transfer:
         self._to_worker = f"{worker.outputs}/git-transfer"
         self._from_worker = f"{worker.home}/.roost-transfer"
         self.outgoing = f"{self._to_worker}/{BUNDLE}"  # where to put commits before `ask`
-        self.incoming = (
-            f"{self._to_worker}/copy.bundle"  # of those that came back, if any did; the agent cannot change it
-        )
+        self.incoming = f"{self._to_worker}/copy.bundle"  # of those that came back, out of the agent's reach
 
     async def ask(self, order: Order) -> Answer:
         await asyncio.to_thread(Path(self._to_worker, ORDER).write_bytes, msgspec.json.encode(order))

@@ -1,4 +1,4 @@
-"""The face of this floor."""
+"""All that the supervisor asks of git about an agent's worktree or clone."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple
 
 from roost.core import limits
+from roost.core.disk import sync
 from roost.core.text import NOT_TEXT, folded, sniff
 from roost.home.files import read_text
 from roost.home.layout import AgentFiles
@@ -104,7 +105,7 @@ def _append(path: str, text: str, unless: str | None = None) -> None:
             file.flush()
             os.fsync(file)
         if not end.size:
-            textfile.sync_directory(os.path.dirname(path))
+            sync(os.path.dirname(path))
     except (OSError, textfile.ToolError) as error:
         raise ValueError(f"{path}: {getattr(error, 'strerror', error)}") from None
 

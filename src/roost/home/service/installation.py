@@ -5,10 +5,10 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from hashlib import sha256
-from pathlib import Path
 
 import msgspec
 
+from roost.core.disk import write_whole
 from roost.core.environ import for_commands, for_supervisor
 from roost.core.errors import RoostError
 from roost.core.text import printable
@@ -119,15 +119,9 @@ class Service:
             raise RoostError("conflict", f"Roost did not write {self.path}, and leaves it alone; move it away first")
 
     def _write(self, text: str) -> None:
-        draft = Path(f"{self.path}.{os.getpid()}.draft")
         try:
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                draft.write_text(text, encoding="utf-8")
-                draft.chmod(0o644)  # launchd refuses a file that others can write to
-                draft.replace(self.path)
-            finally:
-                draft.unlink(missing_ok=True)
+            os.makedirs(os.path.dirname(self.path), exist_ok=True)
+            write_whole(self.path, text.encode(), synced=False, mode=0o644)  # launchd refuses one that others can write
         except OSError as error:
             raise file_error(error, f"write {self.path}", "check its directory's owner and permissions") from None
 

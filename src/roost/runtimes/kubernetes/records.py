@@ -3,15 +3,14 @@
 These functions block.
 """
 
-import os
 from pathlib import Path
 from typing import Generic, TypeVar
 
 import msgspec
 
+from roost.core.disk import write_whole
 from roost.core.errors import Obstacle
 from roost.home.layout import file_error
-from roost.home.syncing import sync
 from roost.runtimes.kubernetes.kubeconfig import Place
 
 
@@ -62,14 +61,9 @@ class Records(Generic[R]):
         return record.home != self._home and Path(record.home, self.path(agent_id).relative_to(self._home)).exists()
 
     def write(self, agent_id: str, record: R) -> None:
-        draft = self.path(agent_id).with_suffix(".draft")
         try:
             self._directory.mkdir(mode=0o700, exist_ok=True)
-            with draft.open("wb", buffering=0) as file:
-                file.write(msgspec.json.encode(record))
-                os.fsync(file)
-            draft.replace(self.path(agent_id))
-            sync(str(self._directory))
+            write_whole(self.path(agent_id), msgspec.json.encode(record), synced=True)
         except OSError as error:
             raise file_error(error, "start a pod", "run `roost doctor`") from None
 

@@ -10,11 +10,10 @@ from msgspec.structs import replace
 
 from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
-from roost.core.jobs import Job, Result
+from roost.core.jobs import GIT_JOB, Job, Result
 from roost.core.names import new_id
 from roost.core.setup import Setup
 from roost.core.text import one_line
-from roost.core.trees import GIT_JOB
 from roost.home.layout import Home
 from roost.store.store import Store
 from roost.supervisor.provisioner import Provisioner

@@ -65,18 +65,18 @@ class Connection:
                 raise Failed(await self._close(f"could not list its tools: {self._describe(error)}")) from None
         return self.tools
 
-    async def call(self, tool: str, arguments: dict[str, Any], limits: Server) -> CallToolResult:
+    async def call(self, tool: str, arguments: dict[str, Any], entry: Server) -> CallToolResult:
         with self._in_use():
             try:
-                await self._ask(lambda _: asyncio.sleep(0), limits.startup_timeout)
+                await self._ask(lambda _: asyncio.sleep(0), entry.startup_timeout)
             except TimeoutError:
-                raise Failed(f"the call was not made: {await self._close(_too_slow(limits.startup_timeout))}") from None
+                raise Failed(f"the call was not made: {await self._close(_too_slow(entry.startup_timeout))}") from None
             except Failed as failure:
                 raise Failed(f"the call was not made: {failure}") from None
             try:
-                return await self._ask(lambda client: client.call_tool(tool, arguments), limits.timeout)
+                return await self._ask(lambda client: client.call_tool(tool, arguments), entry.timeout)
             except TimeoutError:
-                raise Failed(f"timed out after {limits.timeout:g} s; it was told to stop, but may not have") from None
+                raise Failed(f"timed out after {entry.timeout:g} s; it was told to stop, but may not have") from None
             except SessionNotFoundError:
                 raise SessionLost(await self._close("has forgotten its session")) from None
             except (Failed, ConnectionClosedError) as error:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from roost.core.events import MessageEnded, ModelReplied
+from roost.core.events import MessageEnded, ModelReplied, ProgramExited
 from roost.core.models import Usage
 from roost.core.state import AT_REST, FinalStatus
 from roost.core.text import printable
@@ -131,7 +131,7 @@ class Turn:
         if console.exit:
             if signs.finished and not signs.failure:
                 return "ok", None
-            clean_exit = console.exit.partition(";")[0].endswith("code 0")
+            clean_exit = ProgramExited(console.exit).clean
             return "unconfirmed" if clean_exit and self._entered else "failed", console.exit
         if not self._at_rest():
             self._resting_since = None
