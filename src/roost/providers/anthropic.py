@@ -8,8 +8,7 @@ import msgspec
 
 from roost.core.events import EpochStarted, Stop
 from roost.core.images import Image
-from roost.core.models import Endpoint, Usage
-from roost.core.spec import Spec
+from roost.core.models import Usage
 from roost.providers.failure import Failure, cut_short, from_error
 from roost.providers.wire import (
     Answered,
@@ -47,10 +46,6 @@ _DELTA_FIELDS = {
 class Anthropic(Wire):
     path = "/v1/messages"
     history_field: ClassVar[str] = "messages"
-
-    def __init__(self, endpoint: Endpoint, spec: Spec) -> None:
-        self._endpoint = endpoint
-        self._spec = spec
 
     def headers(self, key: str) -> dict[str, str]:
         version = _VERSION if self._spec.temperature is None else _LAST_VERSION_WITH_TEMPERATURE

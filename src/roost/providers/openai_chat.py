@@ -7,8 +7,7 @@ import msgspec
 
 from roost.core.events import EpochStarted, Stop
 from roost.core.images import Image
-from roost.core.models import Endpoint, Usage
-from roost.core.spec import Spec
+from roost.core.models import Usage
 from roost.providers.failure import Failure, cut_short, from_error
 from roost.providers.wire import (
     Answered,
@@ -20,7 +19,6 @@ from roost.providers.wire import (
     Said,
     Wire,
     arguments_text,
-    bearer,
     content_of,
     data_url,
     images_apart,
@@ -38,13 +36,6 @@ _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validat
 class OpenAIChat(Wire):
     path = "/chat/completions"
     history_field: ClassVar[str] = "messages"
-
-    def __init__(self, endpoint: Endpoint, spec: Spec) -> None:
-        self._endpoint = endpoint
-        self._spec = spec
-
-    def headers(self, key: str) -> dict[str, str]:
-        return bearer(key)
 
     def envelope(self, epoch: EpochStarted, cache_key: str) -> Json:
         quirks = self._endpoint.quirks

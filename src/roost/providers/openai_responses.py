@@ -6,8 +6,7 @@ import msgspec
 
 from roost.core.events import EpochStarted, Stop
 from roost.core.images import Image
-from roost.core.models import Endpoint, Usage
-from roost.core.spec import Spec
+from roost.core.models import Usage
 from roost.providers.failure import Failure, cut_short, from_error
 from roost.providers.wire import (
     Answered,
@@ -19,7 +18,6 @@ from roost.providers.wire import (
     Said,
     Wire,
     arguments_text,
-    bearer,
     content_of,
     data_url,
     without_none,
@@ -31,13 +29,6 @@ _INCOMPLETE: dict[str, Stop] = {"max_output_tokens": "length", "content_filter":
 class OpenAIResponses(Wire):
     path = "/responses"
     history_field: ClassVar[str] = "input"
-
-    def __init__(self, endpoint: Endpoint, spec: Spec) -> None:
-        self._endpoint = endpoint
-        self._spec = spec
-
-    def headers(self, key: str) -> dict[str, str]:
-        return bearer(key)
 
     def envelope(self, epoch: EpochStarted, cache_key: str) -> Json:
         effort = self._spec.reasoning_effort

@@ -75,10 +75,15 @@ class Framing(Protocol):
 class Wire(Protocol):
     path: str
     history_field: ClassVar[str]
+    _endpoint: Endpoint
+    _spec: Spec
 
-    def __init__(self, endpoint: Endpoint, spec: Spec) -> None: ...
+    def __init__(self, endpoint: Endpoint, spec: Spec) -> None:
+        self._endpoint = endpoint
+        self._spec = spec
 
-    def headers(self, key: str) -> dict[str, str]: ...
+    def headers(self, key: str) -> dict[str, str]:
+        return bearer(key)
 
     def envelope(self, epoch: EpochStarted, cache_key: str) -> Json:
         """The request but for the conversation. It may hold the first items of `history_field`."""
