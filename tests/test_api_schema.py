@@ -25,7 +25,7 @@ HARMLESS_FIELDS = """
     description group system_prompt temperature reasoning_effort max_tokens max_steps max_time budget_usd check_retries
     check_timeout restart_policy restart_delay max_restarts memory_window context_window tools approval allow
     idle_timeout squash message fix cron every at tz value password scope keys literal target source agent state
-    blocked_reason ttl_ms detail metadata activity
+    blocked_reason ttl_ms detail metadata activity outputs dry_run
 """.split()  # noqa: SIM905
 HARMLESS_ROUTES = {
     "agents",
