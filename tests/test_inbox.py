@@ -199,24 +199,3 @@ def test_groups_scope_listings(roost):
     roost.cli("create", "b", "--group", "blue", env={"ROOST_GROUP": "red"})
     assert [agent["name"] for agent in roost.json("ls", env={"ROOST_GROUP": "red"})] == ["a"]
     assert [agent["group"] for agent in roost.json("ls")] == ["red", "blue"]
-
-
-@pytest.mark.heavy
-@pytest.mark.limit("INBOX_MESSAGES")
-def test_an_inbox_holds_ten_thousand_open_messages(roost):
-    first = roost.run(call("ask_user", question="Well?"))
-    fleet = roost.fleet
-
-    def refusal(number):
-        try:
-            fleet.send("a", str(number))
-        except RoostError as error:
-            return error.code
-        return None
-
-    with ThreadPoolExecutor(16) as pool:
-        assert [code for code in pool.map(refusal, range(10_004)) if code] == ["inbox_full"] * 5
-    assert fleet.agent("a").queued == 9_999
-    assert "limit of 10,000 messages" in roost.cli("send", "a", "more", code=2).stderr
-    fleet.cancel(first.id)
-    assert fleet.send("a", "more").status == "queued"

@@ -1,15 +1,20 @@
 """What a person or a client sends."""
 
+import io
 import json
+import tarfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 from trials import FAR, bomb, many, refused, shrunk, sparse
 
+from roost import RoostError
 from roost.core import limits
 from roost.testing import call
 
+from harness import until
 from listening import Http
 
 pytestmark = pytest.mark.heavy
@@ -119,6 +124,43 @@ def test_schedules_and_dependencies(roost, name):
         fleet.send(name, "go", after=["first"] * (limits.DEPENDENCIES + 1))
 
 
+@pytest.mark.limit("INBOX_MESSAGES")
+def test_an_inbox(roost, name):
+    """A snapshot brings all but the last 20 in one commit, and senders race for those places."""
+    fleet, template, full = roost.fleet, roost.outside / "template.tgz", roost.outside / "full.tgz"
+    roost.run(name=f"{name}.template")
+    fleet.snapshot(f"{name}.template", template)
+    with tarfile.open(template) as source, tarfile.open(full, "w:gz", compresslevel=1) as target:
+        for member in source:
+            data = source.extractfile(member).read() if member.isfile() else b""
+            if member.name == "events.jsonl":
+                queued = next(
+                    event for event in map(json.loads, data.splitlines()) if event["type"] == "message.queued"
+                )
+                queued["data"]["key"] = None
+                copies = (queued | {"seq": seq + 1, "message": f"m_{seq}"} for seq in range(limits.INBOX_MESSAGES - 20))
+                data = "".join(f"{json.dumps(event)}\n" for event in copies).encode()
+            member.size = len(data)
+            target.addfile(member, io.BytesIO(data))
+    roost.model.script = [call("ask_user", question="Well?")]
+    fleet.restore(full, name=name)
+
+    def refusal(number):
+        try:
+            fleet.send(name, str(number))
+        except RoostError as error:
+            return error.code
+        return None
+
+    with ThreadPoolExecutor(16) as pool:
+        assert [code for code in pool.map(refusal, range(25)) if code] == ["inbox_full"] * 5
+    until(lambda: fleet.agent(name).state == "blocked")
+    assert fleet.agent(name).queued == limits.INBOX_MESSAGES - 1
+    assert "limit of 10,000 messages" in roost.cli("send", name, "more", code=2).stderr
+    fleet.cancel(name)
+    assert fleet.send(name, "more").status == "queued"
+
+
 @pytest.mark.limit("TOKENS")
 def test_tokens(roost):
     fleet = roost.fleet
@@ -173,8 +215,7 @@ def test_pages_of_events(roost, http, name):
     assert (status, len(page)) == (200, 5)  # the one that crosses the limit is the last
     assert "5000" in http("GET", f"/api/agents/{name}/history?last={limits.HISTORY_EVENTS + 1}")[1]["error"]["message"]
 
-    everything = len(roost.events())
-    for most, truncated in ((everything + 20, False), (5, True)):
+    for most, truncated in ((page[-1]["seq"] + 20, False), (5, True)):
         with shrunk(roost, TIMELINE_EVENTS=most):
             timeline = http("GET", "/api/timeline")[1]
         assert (timeline["truncated"], timeline["start"] > began - 1) == (truncated, truncated)
