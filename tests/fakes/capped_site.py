@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import threading
 
 from roost.core import limits
 
@@ -25,5 +26,6 @@ def current(name):
 
 
 limits.__getattr__ = current
+threading.stack_size(limits.MIB)  # the cap counts what a thread reserves, usually 8 MiB, and not what it uses
 with contextlib.suppress(ValueError):
     resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
