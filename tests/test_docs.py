@@ -18,6 +18,7 @@ from roost.home.files import load_config
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
 from scripts import references
+from scripts.product import commands
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -56,6 +57,20 @@ def test_every_link_leads_somewhere_and_the_readme_maps_every_page():
                 broken.append(f"{page.name}: {file}#{anchor}")
     assert broken == []
     assert [page.name for page in DOCS.glob("*.md") if f"(docs/{page.name})" not in readme.read_text()] == []
+
+
+def test_every_command_that_is_quoted_exists_with_its_flags():
+    known = {context.command_path: context.command for context in commands()}
+    wrong = []
+    for page in (DOCS.parent / "README.md", *DOCS.glob("*.md"), *(DOCS.parent / "src").rglob("*.py")):
+        quoted = r"(?:`|^)(roost [a-z][^`#|;\n]*)" if page.suffix == ".md" else r"`(roost [a-z][^`\n]*)`"
+        for line in re.findall(quoted, page.read_text(), re.MULTILINE):
+            words = re.sub(r"""(["']).*?\1""", "", line).split()
+            command = known.get(" ".join(words[:3])) or known.get(" ".join(words[:2]))
+            flags = {flag for each in command.params for flag in each.opts + each.secondary_opts} if command else ()
+            if not command or any(word not in {*flags, "--help"} for word in words if re.fullmatch(r"--[\w-]+", word)):
+                wrong.append(f"{page.name}: {line}")
+    assert wrong == []
 
 
 def test_the_example_config_loads(tmp_path):
