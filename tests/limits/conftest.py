@@ -6,7 +6,6 @@ A few are elsewhere, beside the stand-ins that they need.
 
 import itertools
 
-import psutil
 import pytest
 from capping import cap_memory
 
@@ -31,8 +30,6 @@ def capped(tmp_path_factory):
 @pytest.fixture
 def roost(capped, tmp_path):
     pid = capped.fleet.status().pid
-    if psutil.Process(pid).memory_info().rss > 220 * 2**20:  # what earlier trials left must not decide this one
-        pid = capped.fleet.restart().pid
     capped.work, capped.model.script = tmp_path.resolve(), ["Done."]
     capped.configure('runtime = "task"\n[web]\nallow_private = true\n')
     yield capped

@@ -159,6 +159,7 @@ def test_an_inbox(roost, name):
     assert "limit of 10,000 messages" in roost.cli("send", name, "more", code=2).stderr
     fleet.cancel(name)
     assert fleet.send(name, "more").status == "queued"
+    until(lambda: fleet.agent(name).state == "blocked")  # or it would work through them, under the next test's script
 
 
 @pytest.mark.limit("TOKENS")

@@ -95,7 +95,7 @@ def serve(listen: str | None, **files: str | None) -> None:
         time.sleep(0.05)  # one is just starting or stopping
     os.set_inheritable(lock, True)
     command = [*launch.command(home, lock, "foreground"), msgspec.json.encode(flags).decode()]
-    os.execv(command[0], command)
+    os.execve(command[0], command, launch.ALLOCATOR | dict(os.environ))
 
 
 @click.command()

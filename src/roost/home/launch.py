@@ -17,6 +17,8 @@ from roost.core.errors import Code, RoostError
 from roost.home.layout import Home, file_error
 
 _LOG_BYTES = 8 * 1024 * 1024
+# Once glibc has seen a large block, it keeps the like for good: a few attachments would cost 140 MB until a restart.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**20), "MALLOC_TRIM_THRESHOLD_": str(4 * 2**20)}
 
 
 class HeldKey(msgspec.Struct, frozen=True):
@@ -122,7 +124,7 @@ def launch(home: Home, lock: int, handover: Handover) -> None:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 cwd="/",
-                env=environ.for_supervisor(handover.environ),
+                env=environ.for_supervisor(handover.environ) | ALLOCATOR,
                 pass_fds=[lock],
                 start_new_session=True,
             ).stdout

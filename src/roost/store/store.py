@@ -78,17 +78,19 @@ class Store:
             self._reading.rollback()
 
     def _write_forever(self) -> None:
-        closing = False
-        while not closing:
-            waiting = [self._writes.get()]
-            while len(waiting) < _LARGEST_GROUP and not self._writes.empty():
-                waiting.append(self._writes.get())
-            group = [write for write in waiting if write]
-            closing = len(group) < len(waiting)
-            if group:
-                self._commit(group)
-            for write in group:
-                self._mailbox.post(self._announce, write)
+        while self._write_a_group():
+            pass
+
+    def _write_a_group(self) -> bool:
+        """False once the store is closing."""
+        waiting = [self._writes.get()]
+        while len(waiting) < _LARGEST_GROUP and not self._writes.empty():
+            waiting.append(self._writes.get())
+        if group := [write for write in waiting if write]:
+            self._commit(group)
+        for write in group:
+            self._mailbox.post(self._announce, write)
+        return len(group) == len(waiting)
 
     def _commit(self, group: list[_Write]) -> None:
         try:
