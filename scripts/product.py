@@ -12,7 +12,7 @@ from roost.cli import roost
 from roost.cli.options import spec_flags
 from roost.core.config import Config
 
-SPEC_FLAGS = click.command()(spec_flags(lambda: None)).params
+SPEC_FLAGS = spec_flags(click.Command(None)).params
 _NOT_KEYS = ("defaults", "names_runtime")  # they stand for the spec's fields
 
 

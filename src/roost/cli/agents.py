@@ -18,10 +18,10 @@ from roost.core.views import AgentInfo, Trashed
 names_argument = click.argument("names", metavar="NAME...", nargs=-1, shell_complete=completion.agents)
 
 
+@spec_flags
 @click.command()
 @click.argument("name")
 @json_flag
-@spec_flags
 def create(name: str, as_json: bool, **spec: Any) -> None:
     """Create an agent in this directory, with nothing to do yet."""
     agent = Fleet().create(name, **spec_from(spec, **here()))
@@ -29,6 +29,7 @@ def create(name: str, as_json: bool, **spec: Any) -> None:
     warn(agent.warnings)
 
 
+@spec_flags
 @click.command("set")
 @click.argument("name", shell_complete=completion.agents)
 @click.option(
@@ -39,7 +40,6 @@ def create(name: str, as_json: bool, **spec: Any) -> None:
     shell_complete=completion.among(Spec.__struct_fields__),
 )
 @json_flag
-@spec_flags
 def set_spec(name: str, reset: tuple[str, ...], as_json: bool, **spec: Any) -> None:
     """Change an agent's spec, from its next turn on.
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import shutil
 import sys
 import time
 from collections import Counter
@@ -78,7 +77,7 @@ def _agents_of(fleet: Fleet, receipts: Sequence[Receipt]) -> dict[str, AgentInfo
 def _live(fleet: Fleet, receipts: list[Receipt]) -> list[str]:
     agents = _agents_of(fleet, receipts)
     doing = {name: agent.activity for name, agent in agents.items()}
-    room = max(1, shutil.get_terminal_size().lines - 4)
+    room = max(1, output.terminal_size().lines - 4)
     if len(shown := receipts) > room:
         shown = sorted(receipts, key=lambda r: (not r.needs_a_person, r.ended, r.status == "queued"))[:room]
     rows = [

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import click
@@ -28,14 +29,26 @@ _COMPLETERS = {
     "secrets": completion.secrets,
 }
 _HOSTED_KINDS = {
-    "python": ("CLASS", "Run a subclass of roost.Agent: file.py:Class or module:Class."),
-    "acp": ("PROGRAM", f"{_A_PROGRAM} over ACP."),
     "terminal": ("PROGRAM", f"{_A_PROGRAM} in a terminal."),
+    "acp": ("PROGRAM", f"{_A_PROGRAM} over ACP."),
+    "python": ("CLASS", "Run a subclass of roost.Agent: file.py:Class or module:Class."),
 }
 
 
-def spec_flags(command: F) -> F:
-    for field in reversed(msgspec.structs.fields(Spec)):
+def spec_flags(command: click.Command) -> click.Command:
+    """Goes above `click.command`, and adds them after its own."""
+    command.params += _spec_options()
+    return command
+
+
+@cache
+def _spec_options() -> list[click.Option]:
+    """Commands share them, since making them is a noticeable part of each start."""
+    options = [
+        click.Option([f"--{kind}"], metavar=metavar, help=explanation, shell_complete=_COMPLETERS.get(kind))
+        for kind, (metavar, explanation) in _HOSTED_KINDS.items()
+    ]
+    for field in msgspec.structs.fields(Spec):
         shape, *_, meta = get_args(field.type)
         shown = isinstance(field.default, int | float | str) and field.name not in ("kind", "runtime", *_SWITCHES)
         default = f" Default: {str(field.default).removesuffix('.0')}." if shown else ""
@@ -43,11 +56,8 @@ def spec_flags(command: F) -> F:
         flag = "--param" if field.name == "params" else flag
         flag += f"/--no-{flag[2:]}" * (field.name in _SWITCHES)
         settings: dict[str, Any] = {**_settings(field.name, shape), "shell_complete": _COMPLETERS.get(field.name)}
-        command = click.option(flag, field.name, help=meta.description + default, **settings)(command)
-    for kind, (metavar, explanation) in _HOSTED_KINDS.items():
-        option = click.option(f"--{kind}", metavar=metavar, help=explanation, shell_complete=_COMPLETERS.get(kind))
-        command = option(command)
-    return command
+        options.append(click.Option([flag, field.name], help=meta.description + default, **settings))
+    return options
 
 
 def _settings(name: str, shape: Any) -> dict[str, Any]:

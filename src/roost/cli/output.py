@@ -1,7 +1,7 @@
 """Results go to stdout and remarks to stderr. Text from agents and models is made harmless on its way out."""
 
+import os
 import re
-import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -25,6 +25,12 @@ COLOURS = {
 }
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def terminal_size() -> os.terminal_size:
+    import shutil  # it loads three compressors
+
+    return shutil.get_terminal_size()
 
 
 def say(text: str, *, end: str = "\n") -> None:
@@ -67,7 +73,7 @@ def table_lines(header: Sequence[str] | None, rows: Sequence[Sequence[object]], 
     lines = [[_showable(one_line("" if cell is None else str(cell), 500), stream) for cell in row] for row in rows]
     lines = [list(header), *lines] if header else lines
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)][:-1]
-    room = shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths) if fit and stream.isatty() else 500
+    room = terminal_size().columns - sum(widths) - 2 * len(widths) if fit and stream.isatty() else 500
     shown = []
     for line in lines:
         cells = [

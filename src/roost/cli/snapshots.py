@@ -26,11 +26,11 @@ def snapshot(name: str, file: str, as_json: bool) -> None:
         remark(f"note: {_flat(note)}")
 
 
+@spec_flags
 @click.command()
 @click.argument("file", type=click.Path(readable=False))
 @click.option("--name", help="Default: the one that it had.")
 @json_flag
-@spec_flags
 def restore(file: str, name: str | None, as_json: bool, **spec: Any) -> None:
     """Make a stopped agent from an archive.
 

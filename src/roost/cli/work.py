@@ -34,6 +34,7 @@ attach_flag = click.option(
 )
 
 
+@spec_flags
 @click.command()
 @click.argument("task")
 @name_flag
@@ -42,7 +43,6 @@ attach_flag = click.option(
 @after_flag
 @timeout_flag
 @json_flag
-@spec_flags
 def run(
     task: str,
     name: str | None,
@@ -75,6 +75,7 @@ def run(
         return conclude(fleet, fleet.cancel(receipt.id)[0], as_json)
 
 
+@spec_flags
 @click.command()
 @click.argument("task")
 @name_flag
@@ -82,7 +83,6 @@ def run(
 @attach_flag
 @after_flag
 @json_flag
-@spec_flags
 def spawn(
     task: str,
     name: str | None,
@@ -102,6 +102,7 @@ def spawn(
     _remark_on(receipt)
 
 
+@spec_flags
 @click.command()
 @click.argument("name", shell_complete=completion.agents)
 @click.argument("text")
@@ -114,7 +115,6 @@ def spawn(
 @timeout_flag
 @click.option("--create", is_flag=True, help="Create the agent if it does not exist, from the flags below.")
 @json_flag
-@spec_flags
 def send(
     name: str,
     text: str,

@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Any, TypeVar, cast
-from urllib.parse import quote, urlencode
 
 import msgspec
 
@@ -197,7 +196,7 @@ def connect(
 def url_of(collection: str, name: str, action: str = "") -> str:
     if not name.strip(".") or not name.isprintable():
         raise RoostError("invalid_input", f"{name!r} is not a name or an id")
-    return f"/api/{collection}/{quote(name[:200], safe='')}/{action}".rstrip("/")
+    return f"/api/{collection}/{_quoted(name[:200])}/{action}".rstrip("/")
 
 
 def key_or_new(key: str | None) -> str:
@@ -214,11 +213,20 @@ def _credentials(token: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {token}"}
 
 
+def _quoted(value: object) -> str:
+    text = str(int(value) if isinstance(value, bool) else value)
+    if text.isascii() and text.replace("_", "").replace("-", "").isalnum():
+        return text  # which spares most commands an import
+    from urllib.parse import quote
+
+    return quote(text, safe="")
+
+
 def _encode(method: str, path: str, fields: Fields | None) -> tuple[str, bytes | None]:
     try:
         if method == "GET":
             given = {name: value for name, value in (fields or {}).items() if value is not None}
-            query = urlencode({name: int(value) if isinstance(value, bool) else value for name, value in given.items()})
+            query = "&".join(f"{name}={_quoted(value)}" for name, value in given.items())
             return f"{path}?{query}" if query else path, None
         for name, value in (fields or {}).items():
             if isinstance(value, float) and not math.isfinite(value):  # JSON would make it null, which resets a field

@@ -16,10 +16,10 @@ from roost.core.names import MAIN_CHAT, check_label, name_after
 from roost.core.views import AgentInfo
 
 
+@spec_flags
 @click.command()
 @click.argument("name", required=False, shell_complete=completion.agents)
 @click.option("--chat", "chat_name", default=MAIN_CHAT, show_default=True, help="Which of its conversations.")
-@spec_flags
 def chat(name: str | None, chat_name: str, **spec: Any) -> int:
     """Talk with an agent, which is created in this directory if need be.
 
