@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, Self
 
@@ -21,6 +22,7 @@ _ANSWER_S = 30.0  # a worker that is this late with any answer is taken to be hu
 _RESULT_CHARS = 16 * limits.RESULT_EDGE_BYTES
 DIED = "it died"
 _LINK_LOSSES = 5  # in a row, with no frame in between
+_SOUND_LINK_S = 1.0  # one that has lasted this long ends such a row, however quiet its worker was
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +56,7 @@ class Handle:
 
     @classmethod
     async def connect(cls, runtime: Runtime, agent_id: str) -> Self | None:
-        greeted = await _greet(runtime, agent_id)
+        greeted = await greet(runtime, agent_id)
         return cls(runtime, agent_id, *greeted, await runtime.pid_of(agent_id)) if greeted else None
 
     @property
@@ -141,7 +143,9 @@ class Handle:
     async def _live(self) -> None:
         losses = 0
         while losses < _LINK_LOSSES:
-            losses = 1 if await self._read_answers() else losses + 1
+            opened = time.monotonic()
+            was_sound = await self._read_answers() or time.monotonic() - opened > _SOUND_LINK_S
+            losses = 1 if was_sound else losses + 1
             if not (greeted := await self._reconnect()):
                 break
             self._channel, hello = greeted
@@ -164,7 +168,7 @@ class Handle:
         try:
             while not self.ending:
                 with contextlib.suppress(Abandoned):
-                    return await _greet(self._runtime, self._agent_id)
+                    return await greet(self._runtime, self._agent_id)
             return None
         finally:
             self._reconnecting = False
@@ -195,24 +199,21 @@ def _bounded(result: Result | Dropped) -> Result:
     return msgspec.structs.replace(result, output=result.output[:_RESULT_CHARS])
 
 
-async def _greet(runtime: Runtime, agent_id: str) -> tuple[Link, Hello] | None:
-    while link := await runtime.connect(agent_id):
-        with contextlib.suppress(Severed):
-            return (link, hello) if (hello := await greet(link)) else None
-    return None
-
-
-async def greet(link: Link) -> Hello | None:
-    """Closes a link that does not open as it should. Raises Severed."""
-    try:
-        async with asyncio.timeout(_ANSWER_S):
-            hello = await link.receive()
+async def greet(runtime: Runtime, agent_id: str) -> tuple[Link, Hello] | None:
+    """None if no sound worker is there. A link that is lost as it opens does not show that, so it is tried again."""
+    losses = 0
+    while losses < _LINK_LOSSES and (link := await runtime.connect(agent_id)):
+        try:
+            async with asyncio.timeout(_ANSWER_S):
+                hello = await link.receive()
+        except LinkLost as loss:
+            link.close()
+            losses += not isinstance(loss, Severed)
+            continue
+        except TimeoutError:
+            hello = None
         if isinstance(hello, Hello) and hello.version == VERSION:
-            return hello
-    except Severed:
+            return link, hello
         link.close()
-        raise
-    except (LinkLost, TimeoutError):
-        pass
-    link.close()
+        break
     return None

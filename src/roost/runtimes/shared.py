@@ -10,7 +10,7 @@ from roost.core import limits
 from roost.core.errors import Obstacle
 from roost.core.plans import SHARED, TENANT_TRACE, Plan
 from roost.home.layout import Home
-from roost.link.channel import Link
+from roost.link.channel import Channel, Link
 from roost.link.trunk import Admit, Control, Enter, Evict, Evicted, Trunk
 from roost.runtimes.handle import greet
 from roost.runtimes.process import ProcessRuntime
@@ -79,7 +79,9 @@ class SharedRuntime:
         return self._pid
 
     async def _reach(self) -> Trunk | None:
-        if not self._trunk and (channel := await self._process.connect(SHARED)) and await greet(channel):
+        if not self._trunk and (greeted := await greet(self._process, SHARED)):
+            channel, _ = greeted
+            assert isinstance(channel, Channel)
             self._pid = await self._process.pid_of(SHARED)
             self._trunk = Trunk(channel)
             self._pump = asyncio.create_task(self._listen(self._trunk))

@@ -25,6 +25,7 @@ from roost.runtimes.docker.user import User, user_on
 from roost.runtimes.runtime import Progress
 
 _RELAY_S = 30.0
+_RELAY_ATTEMPTS = 3  # a relay that ends as it starts says nothing about the worker
 _SETTLING_S = 2.0  # the engine learns of a container's end, and of its cause, a little after the link does
 _REMOVAL_S = 20.0
 _POLL_S = 0.05
@@ -86,16 +87,20 @@ class DockerRuntime:
         trace = await asyncio.to_thread(self._read_trace, agent_id)
         if not (trace and trace.container and trace.home == self._home.path):
             return None
-        await self._end_relay(agent_id)
-        ours, theirs = socket.socketpair()
-        with theirs, contextlib.suppress(OSError):
-            self._relays[agent_id] = await asyncio.to_thread(_relay, trace.engine, trace.container, theirs)
-        reader, writer = await asyncio.open_unix_connection(sock=ours)
-        with contextlib.suppress(OSError):
-            if await asyncio.wait_for(reader.read(1), _RELAY_S) == b"\n":
-                self._silent.discard(agent_id)
-                return Channel(reader, writer)
-        writer.transport.abort()
+        for _ in range(_RELAY_ATTEMPTS):
+            await self._end_relay(agent_id)
+            ours, theirs = socket.socketpair()
+            with theirs, contextlib.suppress(OSError):
+                self._relays[agent_id] = await asyncio.to_thread(_relay, trace.engine, trace.container, theirs)
+            reader, writer = await asyncio.open_unix_connection(sock=ours)
+            began = time.monotonic()
+            with contextlib.suppress(OSError):
+                if await asyncio.wait_for(reader.read(1), _RELAY_S) == b"\n":
+                    self._silent.discard(agent_id)
+                    return Channel(reader, writer)
+            writer.transport.abort()
+            if time.monotonic() - began > _RELAY_S / 2:
+                break  # it has waited for the worker, in vain
         self._silent.add(agent_id)
         return None
 
