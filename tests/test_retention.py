@@ -171,3 +171,17 @@ def test_the_command_needs_a_rule_and_consent_and_follows_no_link(roost):
     assert "add --yes" in roost.cli("prune", "--outputs", "0", code=2).stderr
     assert roost.json("prune", "--outputs", "0", "--trash", "1d", "--yes")["files"] == 2
     assert [file.parent.exists() and file.exists() for file in files] == [True, True, False]
+
+
+def test_memory_that_another_agent_shares_is_not_erased(roost):
+    fleet = roost.fleet
+    (data := Path(fleet.create("old").data_dir)).mkdir(exist_ok=True)
+    (data / "MEMORY.md").write_text("Likes tea.")
+    fleet.create("heir", dir=roost.work, data_dir=data)
+    fleet.remove("old")
+    assert spared(fleet.prune(trash=0)) == {"old": "heir works in its directory"}
+    with pytest.raises(RoostError, match="heir works in the directory of old"):
+        fleet.purge("old")
+    assert (data / "MEMORY.md").read_text() == "Likes tea."
+    fleet.update("heir", data_dir=roost.outside)
+    assert fleet.prune(trash=0).erased == ["old"]

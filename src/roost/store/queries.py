@@ -104,6 +104,14 @@ class Queries:
     def agent_working_in(self, directory: str, besides: str = "") -> AgentRow | None:
         return next((agent for agent in self.agents_working_in(directory) if agent.id != besides), None)
 
+    def users_of(self, directory: str, besides: str) -> list[AgentRow]:
+        """Those, not removed, whose `dir` or `data_dir` would go with this directory."""
+        data = "json_extract(setup, '$.spec.data_dir')"
+        below = f"{data} IS NOT NULL AND substr({data} || '/', 1, length(?1) + 1) = ?1 || '/'"
+        sql = f"{_AGENTS} INDEXED BY data_directories WHERE removed_at IS NULL AND {below}"
+        users = (*self.agents_working_in(directory), *self._all(AgentRow, sql, directory))
+        return [agent for agent in users if agent.id != besides]
+
     def agents_with_a_data_dir(self) -> list[AgentRow]:
         """Those in the trash too."""
         given = "json_extract(setup, '$.spec.data_dir') IS NOT NULL"

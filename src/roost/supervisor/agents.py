@@ -239,7 +239,7 @@ class Agents:
         def erasable(db: Queries, which: str) -> AgentRow:
             agent = _in_trash(db, which)
             check(db)
-            if user := db.agent_working_in(self._home.agent_dir(agent.id)):
+            for user in db.users_of(self._home.agent_dir(agent.id), besides=agent.id)[:1]:
                 raise RoostError("conflict", f"{user.name} works in the directory of {agent.name}; remove it first")
             for awaited in db.awaited_work(agent.id)[:1]:
                 names = ", ".join(message.agent for message in db.dependants(awaited.id))

@@ -27,7 +27,7 @@ class Liveness:
         """Why it cannot leave, though it is finished. The agents in `gone` are taken to have left before it."""
         # A child that is restored spends under the caps of its ancestors, so they outlast it in the trash.
         children = Aging(db).children(agent.id) if agent.removed_at else {c.id: c.name for c in db.children(agent.id)}
-        users = (user for user in db.agents_working_in(self._home.agent_dir(agent.id)) if user.id != agent.id)
+        users = db.users_of(self._home.agent_dir(agent.id), besides=agent.id)
         reasons = {user.id: f"{user.name} works in its directory" for user in users}
         reasons |= {child_id: f"its child {name} stays" for child_id, name in children.items()}
         return next((why for other_id, why in reasons.items() if other_id not in gone), None)
