@@ -13,7 +13,7 @@ DISTRIBUTION = "roost-agents"
 
 Extra = Literal["mcp", "secrets", "top", "bedrock"]
 MODULES: dict[Extra, tuple[str, ...]] = {
-    "mcp": ("mcp",),
+    "mcp": ("mcp", "mcp_types"),  # the second tells it from version 1, and from any folder of that name
     "secrets": ("cryptography", "keyring"),
     "top": ("textual",),
     "bedrock": ("botocore",),
