@@ -24,7 +24,7 @@ REFUSALS = [
     (["run", "caf\udce9"], "not valid UTF-8"),
     (["run", "x", "--dir", "caf\udce9"], "is not valid UTF-8; rename it"),
     (["run", "x", "--max-steps", "0"], "max_steps"),
-    (["run", "x", "--max-time", "soon"], "90s, 10m or 2h"),
+    (["run", "x", "--max-time", "soon"], "90s, 10m, 2h or 30d"),
     (["run", "x", "--temperature", "hot"], "--temperature"),
     (["run", "x", "--tools", "exce"], "did you mean 'exec'"),
     (["run", "x", "--allow", "pytest *"], "exec(pytest *)"),

@@ -140,7 +140,7 @@ def seconds(value: object, what: str) -> float:
     """A duration, given as a number of seconds or as text such as 90s, 10m or 2h."""
     match = re.fullmatch(r"(\d{1,12}(?:\.\d*)?|\.\d+) ?([smhd]?)", str(value).strip().lower())
     if not match:
-        raise RoostError("invalid_input", f"{what}: {str(value)[:40]!r} is not a duration; write 90, 90s, 10m or 2h")
+        raise RoostError("invalid_input", f"{what}: {str(value)[:40]!r} is not a duration; write 90s, 10m, 2h or 30d")
     total = float(match[1]) * _UNIT_SECONDS[match[2]]
     if total > limits.DURATION_S:
         raise RoostError("invalid_input", f"{what}: a duration may be at most {limits.DURATION_S // 86400}d")
