@@ -137,7 +137,7 @@ def test_with_a_rule_the_database_stops_growing_and_caps_and_seq_hold(roost):
             fleet.prune(agents=0)
             fleet.prune(trash=0)
         else:  # left to the timer
-            roost.configure(f'{capped}[retention]\nagents = "0.1s"\ntrash = 0.1\n')
+            roost.configure(f'{capped}[retention]\nagents = "0.1s"\ntrash = "0.1s"\n')
             roost.fleet.up()
         until(lambda: names(fleet.costs()) == ["(erased)"], "all to be erased")
         assert list(fleet.events()) == []
@@ -154,6 +154,7 @@ def test_with_a_rule_the_database_stops_growing_and_caps_and_seq_hold(roost):
 
 def test_the_command_needs_a_rule_and_consent_and_follows_no_link(roost):
     assert "there is no rule" in roost.cli("prune", code=2).stderr
+    assert "a unit, as in 30d" in roost.cli("prune", "--trash", "30", "--yes", code=2).stderr
     for table, problem in (("agent = 5", "did you mean 'agents'"), ("trash = 0", "write an age")):
         roost.configure(f"[retention]\n{table}\n")
         with pytest.raises(RoostError, match=problem):

@@ -68,6 +68,10 @@ def roost() -> None:
     """
 
 
+def _as_sentence(text: str) -> str:
+    return f"{text}." if text[-1:].isalnum() else text
+
+
 def main() -> None:
     try:
         code = roost.main(prog_name="roost", standalone_mode=False)
@@ -76,7 +80,7 @@ def main() -> None:
         code = output.OK
     except click.UsageError as error:
         see = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
-        code = output.fail(RoostError("invalid_input", error.format_message() + see))
+        code = output.fail(RoostError("invalid_input", _as_sentence(error.format_message()) + see))
     except RoostError as error:
         code = output.fail(error)
     except click.Abort:

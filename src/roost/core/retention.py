@@ -23,6 +23,9 @@ class Rules(msgspec.Struct, frozen=True):
     def overridden(self, durations: Mapping[str, object]) -> "Rules":
         check_keys(durations, self.__struct_fields__)
         given = {name: seconds(value, name) for name, value in durations.items() if value is not None}
+        for name, age in given.items():
+            if age and not (written := str(durations[name]).strip())[-1].isalpha():  # 30 is surely not seconds
+                raise RoostError("invalid_input", f"{name}: give the age a unit, as in {written}d or {written}s")
         return msgspec.structs.replace(self, **given)
 
 
