@@ -104,7 +104,7 @@ class Stage:
         home.prepare()
         lock = launch.try_lock(home)
         assert lock is not None
-        with self.start(*run_module, "roost.api", home.path, str(lock), "foreground", pass_fds=(lock,)):
+        with self.start(*run_module, "roost.api", home.path, str(lock), pass_fds=(lock,)):
             os.close(lock)
             self.fleet.up()
             yield

@@ -26,6 +26,28 @@ def test_ten_racing_commands_start_one_supervisor(roost):
     assert (roost.home / "roost.log").read_text().count("is serving") == 1
 
 
+def supervisors_of(roost):
+    ours = ["roost.api", str(roost.home)]
+    return [each.pid for each in psutil.process_iter(["cmdline"]) if (each.info["cmdline"] or [])[3:5] == ours]
+
+
+@pytest.mark.parametrize("ending", ["mistake", "kill", "overtaken"])
+def test_a_supervisor_that_was_started_ahead_of_need_holds_nothing_and_does_not_stay(roost, ending):
+    roost.model.script = ["Done."]
+    roost.fleet.up()
+    roost.fleet.down()
+    until(lambda: not supervisors_of(roost))
+    client = roost.popen("run", "-")
+    until(lambda: supervisors_of(roost), "the command to start one while it waits for its task")
+    assert roost.fleet.status() is None
+    others = [roost.fleet.up().pid] if ending == "overtaken" else []
+    if ending == "kill":
+        client.kill()
+    reply, _ = client.communicate("go" if others else "")
+    assert (client.returncode, reply) == {"mistake": (2, ""), "kill": (-9, ""), "overtaken": (0, "Done.\n")}[ending]
+    until(lambda: supervisors_of(roost) == others, "it to leave")
+
+
 @pytest.mark.parametrize("how", ["kill", "restart", "terminate"])
 @pytest.mark.heavy
 def test_a_long_command_and_its_waiting_client_outlive_the_supervisor(roost, how):

@@ -35,5 +35,5 @@ connect = sqlite3.connect
 sqlite3.connect = lambda *arguments, **options: connect(*arguments, **options, factory=Counting)
 atexit.register(lambda: print(json.dumps(most)))
 (home := Home.of(os.environ)).prepare()
-sys.argv[1:] = home.path, str(try_lock(home)), "foreground"
+sys.argv[1:] = home.path, str(try_lock(home))
 runpy.run_module("roost.api", run_name="__main__")

@@ -19,6 +19,7 @@ from roost.core.environ import encodable
 from roost.core.errors import RoostError
 from roost.home.launch import Handover, Started, launch, ring_keeper
 from roost.home.layout import Home, file_error
+from roost.home.recruit import await_appointment
 from roost.supervisor.supervisor import Supervisor
 
 if TYPE_CHECKING:
@@ -27,17 +28,24 @@ if TYPE_CHECKING:
 log = logging.getLogger("roost")
 
 
-def main(home: Home, lock: int, api: str = "{}", *, detached: bool) -> int:
+def run_in_foreground(home: Home, lock: str, api: str = "{}") -> int:
+    return _run(home, int(lock), Handover(encodable(os.environ), api=msgspec.json.decode(api)), detached=False)
+
+
+def run_detached(home: Home) -> int:
+    if not (appointment := await_appointment()):
+        return 0
+    lock, handover = appointment
+    return _run(home, lock, msgspec.json.decode(handover, type=Handover), detached=True)
+
+
+def _run(home: Home, lock: int, handover: Handover, *, detached: bool) -> int:
     os.set_inheritable(lock, False)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.raiseExceptions = False  # the log's disk may be full
     with contextlib.suppress(ValueError, OSError):  # every worker and every model call holds a descriptor
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10240) if hard > 0 else 10240), hard))
-    if detached:
-        handover = msgspec.json.decode(sys.stdin.buffer.read(), type=Handover)
-    else:
-        handover = Handover(encodable(os.environ), api=msgspec.json.decode(api))
     report = _tell_launcher if detached else _tell_terminal
     try:
         successor = asyncio.run(_serve(home, handover, report, detached=detached))

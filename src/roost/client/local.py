@@ -11,6 +11,7 @@ from roost.core.text import encodable
 from roost.core.views import INSTANCE_HEADER, Status
 from roost.home.launch import Handover, end_orphans, launch, try_lock
 from roost.home.layout import Home
+from roost.home.recruit import dismiss_early
 
 _POLL_S = 0.01  # only while another process starts or stops the supervisor
 _POLL_WHILE_DOWN_S = 0.25
@@ -85,12 +86,14 @@ class LocalConnection(Connection):
             status = await self._decoded(offer, Status)
         except Broken:
             raise Unreachable from None  # the caller's own request has not been sent
+        dismiss_early(self.home)
         self._instance = status.instance
         return status.instance
 
     def _start_unless_locked(self) -> bool:
         self.home.prepare()
         if (lock := try_lock(self.home)) is None:
+            dismiss_early(self.home)
             return False
         launch(self.home, lock, Handover(self.environ))
         return True

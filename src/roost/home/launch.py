@@ -15,10 +15,7 @@ import msgspec
 from roost.core import environ
 from roost.core.errors import Code, RoostError
 from roost.home.layout import Home, file_error
-
-_LOG_BYTES = 8 * 1024 * 1024
-# Once glibc has seen a large block, it keeps the like for good: a few attachments would cost 140 MB until a restart.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**20), "MALLOC_TRIM_THRESHOLD_": str(4 * 2**20)}
+from roost.home.recruit import early_or_new
 
 
 class HeldKey(msgspec.Struct, frozen=True):
@@ -82,10 +79,6 @@ def ring_keeper(home: Home) -> None:
             os.close(bell)
 
 
-def command(home: Home, lock: int, mode: str) -> list[str]:
-    return [sys.executable, "-P", "-m", "roost.api", home.path, str(lock), mode]
-
-
 def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
     """Do what `down` does, for a supervisor that died. This needs neither the config nor the database to be sound."""
     import subprocess
@@ -111,23 +104,8 @@ def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
 
 def launch(home: Home, lock: int, handover: Handover) -> None:
     """Start a detached supervisor and return once it serves. Takes over `lock`."""
-    import subprocess
-
-    with contextlib.suppress(OSError):
-        if os.path.getsize(home.log) > _LOG_BYTES:
-            os.replace(home.log, home.log + ".1")
     try:
-        with open(home.log, "ab") as log:
-            answer = subprocess.run(
-                command(home, lock, "detached"),
-                input=msgspec.json.encode(handover),
-                stdout=subprocess.PIPE,
-                stderr=log,
-                cwd="/",
-                env=environ.for_supervisor(handover.environ) | ALLOCATOR,
-                pass_fds=[lock],
-                start_new_session=True,
-            ).stdout
+        answer = early_or_new(home, handover.environ).appoint(lock, msgspec.json.encode(handover))
     except OSError as error:
         raise file_error(error, "start the supervisor", "run `roost doctor`") from None
     finally:

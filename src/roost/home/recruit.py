@@ -1,0 +1,90 @@
+"""A supervisor's process before it has its home. It loads its code, and does nothing until it is handed the lock.
+
+A command that is likely to need one starts it ahead of its own imports, so this module imports little.
+"""
+
+import atexit
+import contextlib
+import os
+import sys
+from collections.abc import Mapping
+
+from roost.core import environ
+from roost.home.layout import Home
+
+_LOG_BYTES = 8 * 1024 * 1024
+# Once glibc has seen a large block, it keeps the like for good: a few attachments would cost 140 MB until a restart.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**20), "MALLOC_TRIM_THRESHOLD_": str(4 * 2**20)}
+
+_early: dict[str, "Recruit"] = {}  # by home
+
+
+def command(home: Home) -> list[str]:
+    return [sys.executable, "-P", "-m", "roost.api", home.path]
+
+
+class Recruit:
+    def __init__(self, home: Home, caller: Mapping[str, str]) -> None:
+        """Raises OSError."""
+        import socket
+        import subprocess
+
+        with contextlib.suppress(OSError):
+            if os.path.getsize(home.log) > _LOG_BYTES:
+                os.replace(home.log, home.log + ".1")
+        with open(home.log, "ab") as log:
+            self._line, theirs = socket.socketpair()
+            for end in (self._line, theirs):
+                end.setblocking(True)  # whatever default timeout a program has set
+            with theirs:
+                self._process = subprocess.Popen(
+                    command(home),
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    cwd="/",
+                    env=environ.for_supervisor(caller) | ALLOCATOR,
+                    start_new_session=True,
+                )
+
+    def appoint(self, lock: int, handover: bytes) -> bytes:
+        """Gives its answer, which is empty if it died."""
+        import socket
+
+        with self._line, contextlib.suppress(ConnectionError):
+            socket.send_fds(self._line, [b"!"], [lock])
+            self._line.sendall(handover)
+        return self._process.communicate()[0]
+
+    def dismiss(self) -> None:
+        import signal
+
+        with self._line, self._process, contextlib.suppress(OSError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+
+def await_appointment() -> tuple[int, bytes] | None:
+    """In the recruit: the lock and the handover, unless whoever started it has gone."""
+    import socket
+
+    with socket.socket(fileno=os.dup(sys.stdin.fileno())) as line:
+        _, locks, _, _ = socket.recv_fds(line, 1, 1)
+    return (locks[0], sys.stdin.buffer.read()) if locks else None
+
+
+def start_early(caller: Mapping[str, str]) -> None:
+    """If a home that has been used has no supervisor."""
+    with contextlib.suppress(OSError):  # the usual way reports it
+        home = Home.of(caller)
+        if os.path.exists(home.log) and not os.path.exists(home.socket):
+            _early[home.path] = Recruit(home, caller)
+            atexit.register(dismiss_early, home)
+
+
+def dismiss_early(home: Home) -> None:
+    if recruit := _early.pop(home.path, None):
+        recruit.dismiss()
+
+
+def early_or_new(home: Home, caller: Mapping[str, str]) -> Recruit:
+    return _early.pop(home.path, None) or Recruit(home, caller)
