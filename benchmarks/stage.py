@@ -17,6 +17,7 @@ from benchmarks.workload import MODEL, Invalid, Turn
 from roost import Fleet, RoostError
 from roost.home import launch
 from roost.home.layout import Home
+from roost.home.recruit import ALLOCATOR
 
 PATIENCE_S = 300
 KEY = "dummy-key"
@@ -104,6 +105,7 @@ class Stage:
         home.prepare()
         lock = launch.try_lock(home)
         assert lock is not None
+        self.env |= ALLOCATOR  # as `roost serve` sets it
         with self.start(*run_module, "roost.api", home.path, str(lock), pass_fds=(lock,)):
             os.close(lock)
             self.fleet.up()

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import stat
-import tomllib
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -87,6 +86,8 @@ def load_config(home: Home) -> Config:
 
 
 def parse_toml(source: str) -> dict[str, object]:
+    import tomllib
+
     too_deep = ValueError(f"values are nested more than {limits.NESTING} deep")
     try:
         table = tomllib.loads(source)

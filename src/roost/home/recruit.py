@@ -13,8 +13,12 @@ from roost.core import environ
 from roost.home.layout import Home
 
 _LOG_BYTES = 8 * 1024 * 1024
-# Once glibc has seen a large block, it keeps the like for good: a few attachments would cost 140 MB until a restart.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**20), "MALLOC_TRIM_THRESHOLD_": str(4 * 2**20)}
+ALLOCATOR = {
+    # Once glibc has seen a large block, it keeps the like for good: a few attachments would cost 140 MB.
+    "MALLOC_MMAP_THRESHOLD_": str(2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(4 * 2**20),
+    "MALLOC_ARENA_MAX": "1",  # Python's threads take turns anyway
+}
 
 _early: dict[str, "Recruit"] = {}  # by home
 
