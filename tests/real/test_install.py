@@ -122,7 +122,7 @@ def add_the_extras(account, model):
     assert "needs a terminal" in account.run("roost top", code=2)
 
     store = "echo dummy-value | roost secret set NAME"
-    account.run(fix_in(account.run(store, code=2), "secrets"))
+    account.run(fix_in(account.run("roost secret set NAME </dev/null", code=2), "secrets"))
     assert "stored NAME" in account.run(store)
 
     config = json.dumps({"sums": {"command": "python", "args": ["-c", MCP_SERVER]}})

@@ -8,8 +8,9 @@ import click
 
 from roost.cli import completion, output
 from roost.cli.output import json_flag, report, say
+from roost.cli.whereabouts import is_remote
 from roost.client.blocking import Fleet
-from roost.core import limits, secrets, text
+from roost.core import extras, limits, secrets, text
 from roost.core.errors import RoostError
 from roost.core.secrets import Secret
 
@@ -36,6 +37,8 @@ def set_(context: click.Context, name: str, as_json: bool) -> None:
             "give only the name, then type the value or pipe it in",
         )
     secrets.check_name(name)
+    if not is_remote():
+        extras.require("secrets", "the secret store")  # before anyone has typed a value
     value = _ask(f"Value of {name}") if sys.stdin.isatty() else _piped()
     secrets.check_value(value)
     fleet = Fleet()
