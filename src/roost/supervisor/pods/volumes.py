@@ -130,10 +130,10 @@ class Volumes:
 
         async def clear(agent_id: str) -> None:
             async with self._saving, self.lock(agent_id):
-                agent, user = await self._store.read(
-                    lambda db: (db.agent(agent_id), db.agent_working_in(self._home.agent_dir(agent_id)))
+                agent, user = await self._store.read(  # it may have been restored, or be half erased, by now
+                    lambda db: (db.in_trash(agent_id), db.agent_working_in(self._home.agent_dir(agent_id)))
                 )
-                if user or not (agent and agent.removed_at and agent.setup.spec.has_volume):
+                if user or not (agent and agent.setup.spec.has_volume):
                     return
                 try:
                     await self._give_up(agent)
