@@ -93,7 +93,7 @@ def _choose_veteran(top: _Top) -> None:
     """With the filter cleared again, so that all agents are listed."""
     top.time("", VETERAN)
     top.time(f"/{VETERAN}", reply_to(LAST_TASK))
-    top.time(_ESCAPE, "agent-9")
+    top.time(_ESCAPE, "Needs you")  # not a name, which a warning in the transcript may have too
     top.idle(1)
 
 
