@@ -121,9 +121,11 @@ def add_the_extras(account, model):
     account.run(fix_in(account.run("roost top", code=2), "top"))
     assert "needs a terminal" in account.run("roost top", code=2)
 
-    store = "echo dummy-value | roost secret set NAME"
-    account.run(fix_in(account.run("roost secret set NAME </dev/null", code=2), "secrets"))
-    assert "stored NAME" in account.run(store)
+    program = 'import roost\ntry: roost.Fleet().set_secret("NAME", "dummy-value")\nexcept Exception as e: print(e)'
+    refusals = account.run("roost secret set NAME </dev/null", code=2), account.run(f"python -c '{program}'")
+    (fix,) = {fix_in(refusal, "secrets") for refusal in refusals}
+    account.run(fix)
+    assert "stored NAME" in account.run("echo dummy-value | roost secret set NAME")
 
     config = json.dumps({"sums": {"command": "python", "args": ["-c", MCP_SERVER]}})
     (account.home / "work/mcp.json").write_text(config)
