@@ -5,9 +5,11 @@ import os
 import select
 import termios
 
+import psutil
+
 from roost.worker.terminal.emulator import Emulator
 
-from harness import PATIENCE_S
+from harness import PATIENCE_S, until
 
 
 class Screen:
@@ -31,6 +33,11 @@ class Screen:
 
     def type(self, keys):
         os.write(self.keyboard, keys.encode())
+
+    def interrupt(self):
+        """Python holds a signal that comes just before a blocking read until that read returns."""
+        until(lambda: psutil.Process(self.process.pid).status() == psutil.STATUS_SLEEPING, "the command to wait")
+        self.type("\x03")
 
     def finish(self):
         while self.read():

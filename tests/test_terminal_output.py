@@ -52,7 +52,7 @@ def test_ctrl_c_cancels_the_turn(roost, approval):
     roost.model.script = [call("exec", command="echo $$ > pid; sleep 600")]
     screen = Screen(roost, "run", "go", "--name", "a", "--approval", approval)
     pid = roost.pid_in("pid") if approval == "auto" else screen.expect("Allow?")
-    screen.type("\x03")
+    screen.interrupt()
     assert screen.finish() == 1
     assert roost.fleet.agent("a").outcome == "cancelled"
     assert not (pid and alive(pid))
@@ -65,7 +65,7 @@ def test_ctrl_c_does_not_undo_down(roost):
     screen.expect("list_dir")
     roost.cli("down")
     screen.expect("roost up")
-    screen.type("\x03")
+    screen.interrupt()
     assert screen.finish() == 1
     assert b"still open" in screen.text
     assert roost.fleet.status() is None
