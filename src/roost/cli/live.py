@@ -114,13 +114,24 @@ class LiveView:
         for request in self._fleet.requests():
             if request.id == receipt.request and not self._asking:
                 self._stage.finish()
-                self._asking = Asking(self._fleet, request)
+                with _uninterrupted():
+                    self._asking = Asking(self._fleet, request)
         return True
 
     def _withdraw(self, why: str) -> None:
         asking, self._asking = self._asking, None
         if asking:
             asking.withdraw(why)
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ctrl-C and the alarm come afterwards: raised while a thread starts, either would break that thread's lock."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGALRM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _in_foreground() -> bool:
