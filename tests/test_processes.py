@@ -1,6 +1,7 @@
 """exec, and the life of workers and of what they start."""
 
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -93,6 +94,16 @@ def test_commands_get_the_path_of_the_agents_creator(roost):
     roost.model.script = [call("exec", command="only-here"), "Done."]
     roost.cli("send", "a", "go", "--wait")
     assert roost.model.requests[-1].results == ["found\n[exit code 0]"]
+
+
+def test_signals_that_the_supervisors_starter_had_blocked_are_not_blocked_in_commands(roost):
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGALRM})
+    try:
+        roost.cli("up")
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    alarm = f"exec {sys.executable} -c 'import signal; signal.raise_signal(signal.SIGALRM)'"
+    assert roost.results(call("exec", command=alarm)) == [f"[killed by signal {signal.SIGALRM}]"]
 
 
 def test_code_in_the_workspace_is_not_imported_by_roost(roost):

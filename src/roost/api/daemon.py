@@ -41,6 +41,7 @@ def run_detached(home: Home) -> int:
 
 def _run(home: Home, lock: int, handover: Handover, *, detached: bool) -> int:
     os.set_inheritable(lock, False)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # what its starter had blocked would reach every agent's commands
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.raiseExceptions = False  # the log's disk may be full
     with contextlib.suppress(ValueError, OSError):  # every worker and every model call holds a descriptor
