@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
+from roost.core.failures import Cause, Outage
 from roost.core.models import Usage
 from roost.core.setup import Setup
 from roost.core.state import Display, FinalStatus, Reason, State
@@ -221,7 +222,8 @@ class MessageBlocked(Fact, frozen=True):
     type = "message.blocked"
     reason: Reason
     detail: str
-    until: float | None = None
+    until: float | None = None  # when it is tried again
+    cause: Cause | None = None  # if it waits for a model's service
 
 
 class MessageWarned(Fact, frozen=True):
@@ -250,6 +252,7 @@ class MessageEnded(Fact, frozen=True):
     error: str | None = None
     cut_off: bool = False  # it was cancelled while it ran, so there is something to stop
     cause: Literal["budget", "daily_budget", "check", "preparation"] | None = None  # if not the turn itself
+    outage: Outage | None = None  # the world's failure that ended the turn; its message waits, up to max_wait
 
 
 class RestartDue(Fact, frozen=True):

@@ -110,6 +110,7 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
     reports: list[Report] = []
     running: bool = True
     holdup: str | None = None  # why no message can be delivered; None if one can
+    stuck: bool = False  # that holdup has lasted, and only a person can end it
     request: str | None = None  # the one that is open
     program: str | None = None  # in the foreground
     may_sleep: bool = False  # nothing would be lost by stopping it

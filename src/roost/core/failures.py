@@ -1,0 +1,114 @@
+"""Sorts the failures of a model's service: the world's, which work waits out, and the task's, which end it.
+
+The built-in agent gives a response's status and body. A coding CLI gives only the words that it printed.
+"""
+
+import re
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from roost.core.state import Reason
+
+# The world's failures.
+Cause = Literal[
+    "outage", "overload", "network", "broken_reply", "rate_limit", "usage_limit", "credit", "login", "unreachable"
+]
+# The task's follow. `too_large` is a request that no wait would let through a limit.
+Kind = Literal[Cause, "too_large", "overflow", "unknown_model", "image", "fatal"]
+
+
+class Wait(NamedTuple):
+    """How work waits for one cause."""
+
+    reason: Reason  # any but `external_wait` needs a person
+    words: str  # completes "waiting on"
+
+
+WAITS: dict[Cause, Wait] = {
+    "outage": Wait("external_wait", "an outage"),
+    "overload": Wait("external_wait", "an overload"),
+    "network": Wait("external_wait", "the network"),
+    "broken_reply": Wait("external_wait", "replies that break off"),
+    "rate_limit": Wait("external_wait", "a rate limit"),
+    "usage_limit": Wait("external_wait", "a usage limit"),
+    "credit": Wait("authentication", "more credit or a higher spending limit"),
+    "login": Wait("authentication", "a login or a working key"),
+    "unreachable": Wait("tool_error", "a first answer"),
+}
+
+
+class Outage(msgspec.Struct, frozen=True):
+    """A failure of the world's, as one call or turn met it."""
+
+    cause: Cause
+    until: float | None = None  # when the service said that it would end, in seconds since the epoch
+
+
+class _Rule(NamedTuple):
+    """Matches one of `statuses`, or `words`. With `only_with`, the words count only under those statuses."""
+
+    kind: Kind
+    statuses: tuple[int, ...] = ()
+    words: str | None = None
+    only_with: tuple[int | None, ...] = ()
+
+
+# The first that matches decides.
+_RULES = (
+    _Rule(
+        "credit",
+        (402,),
+        r"insufficient_quota|spend_limit|credit balance|usage limits|billing_error|insufficient (credit|balance)",
+    ),
+    _Rule(
+        "too_large",
+        words=r"request too large for.{0,200}\bper (min|day)|\blimit: 0\b|required for long context",
+    ),
+    _Rule("usage_limit", words=r"(hit|reached) your.{0,30} limit|usage.limit|(hour|weekly|session) limit reached"),
+    # Before overflow, because some throttling errors speak of too many tokens.
+    _Rule("rate_limit", (429,), r"rate_limit"),
+    _Rule("rate_limit", words=r"rate.limit|too many requests", only_with=(None,)),
+    _Rule("login", (401,), r"authentication_(error|failed)|invalid_api_key|api.key.(is )?(not valid|invalid)"),
+    _Rule("login", words=r"valid api key"),
+    # A 403 may as well be about the request: moderation, a region, a firewall.
+    _Rule(
+        "login",
+        words=r"\b(key|token|credentials?)\b.{0,40}(invalid|expired|revoked|disabled|leaked|suspended)"
+        r"|(invalid|incorrect|expired|missing).{0,20}(key|token|credential)|(not |un)authenticated",
+        only_with=(403,),
+    ),
+    _Rule(
+        "overflow",
+        (413,),
+        r"context_length_exceeded|exceed_context_size|exceeds the context window|prompt is too long|input is too long"
+        r"|input token count.{0,40}exceeds|maximum context length|request_too_large"
+        r"|maximum model length|maximum prompt length|exceed context limit|exceeds the available context size",
+    ),
+    _Rule(
+        "unknown_model",
+        (404,),
+        r"model_not_found|model.{0,120}(not found|does not exist)|not a valid model",
+        only_with=(400,),
+    ),
+    _Rule("overload", (503, 529), r"overloaded", only_with=(None, 500)),
+    _Rule("outage", (408, 409, *range(500, 600))),
+    _Rule(
+        "fatal", tuple(range(100, 500)), r"invalid_request_error|invalid_prompt|_policy|(permission|not_found)_error"
+    ),
+    _Rule("network", words=r"connection (error|refused|reset)|ECONN|ENOTFOUND|ETIMEDOUT|timed out"),
+)
+
+
+def classify(said: str, status: int | None = None) -> Kind | None:
+    """The kind of a failure, from its words and its HTTP status. None if they do not tell."""
+    for rule in _RULES:
+        words_count = rule.words and (not rule.only_with or status in rule.only_with)
+        if status in rule.statuses or (words_count and re.search(rule.words or "", said, re.IGNORECASE)):
+            return rule.kind
+    return None
+
+
+def cause_of(kind: Kind | None) -> Cause | None:
+    """None unless the failure is the world's."""
+    return next((cause for cause in WAITS if cause == kind), None)
