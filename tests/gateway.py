@@ -8,17 +8,7 @@ from roost.core.spec import Spec
 from roost.providers.gateway import Gateway
 from roost.providers.keys import Keyring
 from roost.providers.prompt import Prompt
-
-
-class Watcher:
-    def __init__(self):
-        self.retries = []
-
-    def text(self, offset, text):
-        pass
-
-    async def retrying(self, error, delay):
-        self.retries.append(error)
+from roost.providers.transport import Attempt
 
 
 def prompt_for(model, api, *entries):
@@ -31,15 +21,15 @@ def prompt_for(model, api, *entries):
     return prompt
 
 
-def ask(model, prompt, watcher=None):
-    """The reply's text. Raises Failure."""
+def ask(model, prompt):
+    """The text of one attempt's reply. Raises Failure."""
 
     async def call():
         keyring = Keyring()
         keyring.add("KEY", prompt.endpoint.base_url, model.key)
         gateway = Gateway(keyring)
         try:
-            return (await gateway.call(prompt, watcher or Watcher()))[0]
+            return (await gateway.attempt(prompt, Attempt(prompt), lambda offset, text: None))[0]
         finally:
             await gateway.close()
 

@@ -19,7 +19,7 @@ from roost.providers.failure import Failure
 from roost.providers.wire import Said
 from roost.testing import Cut, HttpError, RawStream, bedrock, call
 
-from gateway import Watcher, ask, prompt_for
+from gateway import ask, prompt_for
 
 ARN = "arn:aws:bedrock:us-east-1:000000000000:inference-profile/us.anthropic.claude-v1:0"
 ACCESS_KEYS = {
@@ -195,7 +195,7 @@ def test_the_region_and_the_extra_are_checked_at_once(tmp_path, monkeypatch):
         endpoint(both | ACCESS_KEYS)
 
 
-def test_frames_are_checked_and_exceptions_in_them_are_sorted(model, monkeypatch):
+def test_frames_are_checked_and_exceptions_in_them_are_sorted(model):
     frame = bedrock.chunk({"type": "ping"})
     headers = b"\x01a\x00" + b"\x01b\x08" + bytes(8) + b"\x0b:event-type\x07\x00\x05other"
     sizes = struct.pack(">II", len(headers) + 16, len(headers))
@@ -206,13 +206,18 @@ def test_frames_are_checked_and_exceptions_in_them_are_sorted(model, monkeypatch
         with pytest.raises(Failure, match="damaged"):
             EventStream().feed(frame[:at] + bytes([frame[at] ^ 1]) + frame[at + 1 :])
 
-    monkeypatch.setattr("roost.providers.gateway.FIRST_DELAY_S", 0.001)
     prompt = prompt_for(model, "bedrock", Said("go"))
-    throttled = RawStream([bedrock.exception(429, "Too many tokens")])
-    model.inject(Cut(how="error"), throttled, RawStream([frame[:-1]]), HttpError(503, "busy"))
-    assert ask(model, prompt, watcher := Watcher()) == "Done."
-    cut = "the stream ended before the reply was complete"
-    assert watcher.retries == ["HTTP 500: overloaded", "HTTP 429: Too many tokens", cut, "HTTP 503: busy"]
+    for step, kind, message in [
+        (Cut(how="error"), "overload", "HTTP 500: overloaded"),
+        (RawStream([bedrock.exception(429, "Too many tokens")]), "rate_limit", "HTTP 429: Too many tokens"),
+        (RawStream([frame[:-1]]), "broken_reply", "the stream ended before the reply was complete"),
+        (HttpError(503, "busy"), "overload", "HTTP 503: busy"),
+    ]:
+        model.inject(step)
+        with pytest.raises(Failure) as raised:
+            ask(model, prompt)
+        assert (raised.value.kind, raised.value.message) == (kind, message)
+    assert ask(model, prompt) == "Done."
     model.inject(RawStream([bedrock.exception(400, "Input is too long for requested model.")]))
     with pytest.raises(Failure) as raised:
         ask(model, prompt)

@@ -10,7 +10,7 @@ from roost.providers.failure import Failure
 from roost.providers.wire import Answer, Answered, Replied, Said
 from roost.testing import HttpError, RawStream, ScriptedModel
 
-from gateway import Watcher, ask, prompt_for
+from gateway import ask, prompt_for
 from harness import APIS
 
 PICTURE = Image("image/png", bytes(10_000))
@@ -20,7 +20,7 @@ NO_PROJECTOR = HttpError(500, "image input is not supported - hint: you may need
 
 def failure_of(model, step, *entries):
     model.inject(step)
-    with pytest.raises(Failure) as raised:  # a retry would have succeeded
+    with pytest.raises(Failure) as raised:
         ask(model, prompt_for(model, "openai-chat", *entries))
     return raised.value
 
@@ -48,15 +48,13 @@ def test_a_refusal_of_images_is_raised_at_once(model):
     assert failure_of(model, NO_PROJECTOR, Said("go"), *from_a_tool).kind == "image"
 
     for step, kind in [
-        (HttpError(404, 'model "llama3.2-vision" not found'), "fatal"),
+        (HttpError(404, 'model "llama3.2-vision" not found'), "unknown_model"),
         (HttpError(400, "provisioned throughput is needed"), "fatal"),
         (HttpError(400, "maximum context length is 8192 tokens; you sent 9000 (800 of image input)"), "overflow"),
     ]:
         assert failure_of(model, step, shown).kind == kind, step
-    for step, entry in [(NO_PROJECTOR, Said("no image")), (HttpError(429, "images per min", None, AT_ONCE), shown)]:
-        model.inject(step)
-        assert ask(model, prompt_for(model, "openai-chat", entry), watcher := Watcher()) == "Done."
-        assert len(watcher.retries) == 1
+    assert failure_of(model, NO_PROJECTOR, Said("no image")).kind == "outage"
+    assert failure_of(model, HttpError(429, "images per min", None, AT_ONCE), shown).kind == "rate_limit"
 
 
 def test_an_overflow_passes_on_the_size_that_was_stated(model):

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from roost.core.marking import tool
     from roost.core.public_id import PublicId
     from roost.core.views import AgentInfo, Event, Receipt, Request
-    from roost.worker.python.agent import Agent, Message
+    from roost.worker.python.agent import Agent, Message, Unavailable
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Agent",
     "AgentInfo",
@@ -30,6 +30,7 @@ __all__ = [
     "Receipt",
     "Request",
     "RoostError",
+    "Unavailable",
     "tool",
 ]
 
@@ -49,6 +50,7 @@ _MODULES = {
     "Receipt": "core.views",
     "Request": "core.views",
     "RoostError": "core.errors",
+    "Unavailable": "worker.python.agent",
     "tool": "core.marking",
 }
 

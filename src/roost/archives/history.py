@@ -114,7 +114,8 @@ class Replayer:
             case e.MessageQueued():
                 task = new_id("auto") if fact.fleet_key or fact.parent else None  # a key of the fleet marks a task
                 schedule = fact.schedule and self._id("c", fact.schedule)
-                return replace(fact, fleet_key=task, parent=None, after=(), schedule=schedule)
+                retry_of = fact.retry_of and self._id("m", fact.retry_of)
+                return replace(fact, fleet_key=task, parent=None, after=(), schedule=schedule, retry_of=retry_of)
             case e.MessageJoined():
                 return replace(fact, host=self._id("m", fact.host))
             case e.ToolFinished():

@@ -10,6 +10,8 @@ from roost.builtin.services import Services
 from roost.builtin.step import take_step
 from roost.core.driver import Rest, Turn
 from roost.core.events import MessageBlocked, MessageEnded
+from roost.core.failures import Outage, cause_of
+from roost.core.models import Endpoint
 from roost.providers.failure import Failure
 
 
@@ -48,7 +50,7 @@ class BuiltinDriver:
                 await take_step(journal)
             except Failure as failure:
                 if not await _made_smaller(failure, compactor):
-                    return _after_failure(failure, progress)
+                    return _after_failure(failure, journal.endpoint, progress)
         await compactor.after_turn()
         return ending
 
@@ -78,12 +80,14 @@ async def _made_smaller(failure: Failure, compactor: Compactor) -> bool:
     return failure.kind == "overflow" and await compactor.after_overflow(failure.context_size)
 
 
-def _after_failure(failure: Failure, progress: Progress) -> Rest:
-    if failure.kind == "authentication":
+def _after_failure(failure: Failure, endpoint: Endpoint, progress: Progress) -> Rest:
+    partial, model = progress.last_text, f"{endpoint.provider}:{endpoint.model}"
+    if failure.kind == "login":  # the keyring knows when another key arrives, so nothing has to probe
         return MessageBlocked("authentication", failure.message)
-    if failure.kind == "rate_limit":
-        return MessageBlocked("external_wait", failure.message, time.time() + (failure.retry_after or 0))
+    if cause := cause_of(failure.kind):
+        until = time.time() + failure.retry_after if failure.retry_after else None
+        return MessageEnded("failed", partial, failure.message, outage=Outage(cause, until))
     if failure.kind == "overflow":
         advice = "it cannot be made smaller, so shorten the system prompt, give it fewer tools, or take a larger model"
-        return MessageEnded("limit", progress.last_text, f"{failure.message}; {advice}")
-    return MessageEnded("failed", progress.last_text, failure.message)
+        return MessageEnded("limit", partial, f"{model}: {failure.message}; {advice}")
+    return MessageEnded("failed", partial, f"{model}: {failure.message}")

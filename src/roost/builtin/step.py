@@ -1,32 +1,41 @@
 """One model call of a turn, as an event."""
 
+from contextlib import AbstractContextManager
+
 import msgspec
 
 from roost.builtin.glance import glance
 from roost.builtin.journal import Journal
-from roost.builtin.models import Answer, Ask
-from roost.core.driver import Turn
+from roost.builtin.models import Answer, Ask, Watcher
+from roost.core.driver import Payer, Turn
 from roost.core.events import Call, ModelReplied, ModelRetried
 
 
-class _Watcher:
+class _Watcher(Watcher):
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
+
+    def admit(self) -> bool:
+        self._turn.activity = "waiting for the model"
+        return self._turn.admit()
+
+    def waiting(self, what: str) -> AbstractContextManager[None]:
+        return self._turn.waiting(what)
 
     def text(self, offset: int, text: str) -> None:
         self._turn.activity = "writing"
         self._turn.stream(offset, text)
 
     async def retrying(self, error: str, delay: float) -> None:
-        self._turn.activity = f"retrying the model: {error}"
         await self._turn.record(ModelRetried(error, round(delay, 3)))
 
 
 async def take_step(journal: Journal) -> None:
-    """Raises Failure or OverBudget."""
+    """Raises Failure, OverBudget or ServiceDown."""
     turn, prompt = journal.turn, await journal.prompt()
-    turn.activity = "waiting for the model"
-    ask = Ask(turn.agent_id, turn.setup, prompt, journal.conversation.most_tokens)
+    ask = Ask(
+        Payer(turn.agent_id, turn.chat.name, turn.message_id), turn.setup, prompt, journal.conversation.most_tokens
+    )
     async with journal.services.models.call(ask, _Watcher(turn)) as answer:
         replied = _event(journal, answer)
         await journal.record(replied, *await glance(journal, replied))

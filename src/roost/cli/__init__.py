@@ -13,7 +13,7 @@ from roost.core.errors import RoostError, suggest
 # Under each heading of --help, modules and their commands. A module is loaded only when one of them is used.
 SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "Hand over work": {
-        "work": ("run", "spawn", "send", "wait", "result", "cancel"),
+        "work": ("run", "spawn", "send", "wait", "result", "cancel", "retry"),
         "chat": ("chat",),
         "cron": ("cron",),
     },

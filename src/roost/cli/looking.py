@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from roost.cli import completion, output
-from roost.cli.output import age, dollars, json_flag, remark, report, say, table
+from roost.cli.output import age, dollars, estimated_part, json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
 from roost.core.spec import Spec
 from roost.core.text import one_line
@@ -39,7 +39,7 @@ def _list(agents: list[AgentInfo], offset: int) -> None:
             _state(agent),
             (agent.outcome or "-") + " (unread)" * agent.unread,
             agent.queued or "-",
-            output.dollars_in_a_cell(agent.cost_usd),
+            output.dollars_in_a_cell(agent.cost_usd, agent.estimated_usd),
             age(agent.active_at),
             agent.activity or agent.waiting_on or _crash(agent),
         )
@@ -82,6 +82,8 @@ def _describe(agent: AgentInfo) -> None:
         "activity": agent.activity,
         "waiting on": agent.waiting_on,
         "outcome": agent.outcome and agent.outcome + " (unread)" * agent.unread,
+        "failure": agent.failure
+        and f"`roost result {agent.failure}` says why; `roost retry {agent.name}` runs it again",
         "queued": agent.queued or None,
         "parent": agent.parent,
         "data": agent.data_dir if agent.kind in ("builtin", "python") else None,
@@ -93,7 +95,7 @@ def _describe(agent: AgentInfo) -> None:
         **({"title": shown.title, "shown as": shown.display_agent, "label": shown.state_label} if shown else {}),
         **({f"· {name}": value for name, value in shown.tokens.items()} if shown else {}),
         "tokens": f"{agent.input_tokens:,} in, {agent.output_tokens:,} out" if known else "unknown",
-        "cost": dollars(agent.cost_usd),
+        "cost": dollars(agent.cost_usd) + estimated_part(agent.estimated_usd),
         "created": f"{age(agent.created_at)} ago",
     }
     for field, value in agent.spec.items():

@@ -53,6 +53,8 @@ class Narrator:
             case "model.retried":
                 self._withdraw()
                 self._stage.aside(f"{data['error']}; retrying in {data['delay']:.1f} s")
+            case "message.blocked" if data.get("cause"):
+                self._withdraw()
             case "message.resumed" if data["after_crash"]:
                 self._stage.aside("the supervisor was restarted; going on")
             case "message.stalled":
@@ -66,6 +68,8 @@ class Narrator:
                 self._stage.aside(hint_of(data["purpose"], data["command"]))
             case "turn.restarting":
                 self._stage.aside(f"restart {data['attempt']} is due")
+            case "turn.resuming":
+                self._stage.aside("its turn was cut off, and it will be told to go on")
             case "memory.failed":
                 self._stage.warn(f"warning: its memory could not be updated: {data['error']}")
             case "child.reported":

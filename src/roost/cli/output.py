@@ -101,8 +101,14 @@ def dollars(cost: float | None) -> str:
     return "unknown" if cost is None else f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
 
 
-def dollars_in_a_cell(cost: float | None) -> str:
-    return "?" if cost is None else dollars(cost)
+def dollars_in_a_cell(cost: float | None, estimated_usd: float = 0.0) -> str:
+    """A tilde marks a cost that is partly an estimate."""
+    return "?" if cost is None else "~" * bool(estimated_usd) + dollars(cost)
+
+
+def estimated_part(estimated_usd: float) -> str:
+    """To follow a cost."""
+    return f" ({dollars(estimated_usd)} of it estimated)" if estimated_usd else ""
 
 
 def counted(count: int, noun: str) -> str:

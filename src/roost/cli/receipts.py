@@ -41,11 +41,14 @@ def summarise(receipts: Sequence[Receipt]) -> None:
 
 def _explain(fleet: Fleet, receipt: Receipt) -> str:
     if receipt.ended:
-        return f"{receipt.agent}: {receipt.status}: {receipt.error}"
+        again = f"\nIt was run again as {receipt.retry}." if receipt.retry else ""
+        return f"{receipt.agent}: {receipt.status}: {receipt.error}{again}"
     then = f"`roost wait {receipt.agent}`"
     for request in fleet.requests() if receipt.request and may_read(fleet) else ():
         if request.id == receipt.request:
             return f"{describe(request)}\nThen {then}."
+    if receipt.cause and receipt.needs_a_person:
+        return f"{receipt.agent} is waiting on {receipt.waiting_on}. The message is kept; {then}."
     if receipt.reason == "authentication":
         return f"{receipt.agent} is blocked on authentication: {receipt.waiting_on}. The message is kept; {then}."
     waiting = f", waiting on {receipt.waiting_on}" if receipt.waiting_on else ""

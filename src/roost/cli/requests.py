@@ -13,6 +13,8 @@ from roost.core.views import Request
 def heading(request: Request) -> str:
     if request.kind == "question":
         return f"{request.agent} asks:"
+    if request.kind == "action":
+        return f"{request.agent} needs you for:"
     return f"{request.agent} needs approval {'to run' if request.tool == 'exec' else 'for'}:"
 
 
@@ -21,6 +23,8 @@ def indented(text: str) -> str:
 
 
 def describe(request: Request) -> str:
+    if request.kind == "action":
+        return f"{heading(request)}\n{indented(request.text)}"
     accept = f"roost answer {request.id} TEXT" if request.kind == "question" else f"roost approve {request.id}"
     return f"{heading(request)}\n{indented(request.text)}\n`{accept}` or `roost deny {request.id}`"
 
@@ -28,7 +32,7 @@ def describe(request: Request) -> str:
 @click.command()
 @json_flag
 def requests(as_json: bool) -> None:
-    """List the approvals and questions that wait for you."""
+    """List what waits for you: approvals, questions, logins and the like."""
     found = Fleet().requests()
     report(found, as_json, lambda _: say("\n\n".join(map(describe, found))) if found else remark("nothing needs you"))
 

@@ -23,6 +23,7 @@ _PROBLEMS = {
     "conflict": "it conflicts with {target} in these files",
     "blocked": "it would overwrite your own changes to these files; commit or stash them, and merge again",
     "check_failed": "the check fails on the result",
+    "failed": "its work did not end ok",
 }
 
 
@@ -67,6 +68,7 @@ def _patch(changes: Diff) -> None:
 @click.option("--squash", is_flag=True, help="Make one commit of it.")
 @click.option("-m", "--message", help="Of the commit. Default: the agent's first task.")
 @click.option("--fix", is_flag=True, help="Hand a conflict or a failing check back to the agent.")
+@click.option("--anyway", is_flag=True, help="Merge even if the agent's outcome is a failure.")
 @json_flag
 def merge(name: str, as_json: bool, **order: Any) -> int:
     """Merge an agent's work, if the result passes its check.
@@ -95,6 +97,10 @@ def _explain(outcome: Merge) -> None:
     remark(outcome.output or "\n".join(f"  {file}" for file in outcome.files))
     if outcome.message:
         remark(f"Handed back as {outcome.message}. `roost wait {outcome.agent}`, then merge again.")
+    elif outcome.status == "failed":
+        remark(
+            f"`roost retry {outcome.agent}` runs it again; `roost merge {outcome.agent} --anyway` takes it as it is."
+        )
     elif outcome.status != "blocked":
         remark(f"`roost merge {outcome.agent} --fix` hands this back to the agent.")
 
@@ -126,9 +132,16 @@ def _costs(by: str, costs: list[Cost]) -> None:
         tokens = ("unknown" if count is None else f"{count:,}" for count in (cost.input_tokens, cost.output_tokens))
         partly = cost.cost_usd is None and cost.known_usd
         amount = f"over {dollars(cost.known_usd)}" if partly else dollars(cost.cost_usd)
+        amount += output.estimated_part(cost.estimated_usd)
         if (cost.family_usd or 0) > cost.known_usd + 1e-9:
             amount += f" ({dollars(cost.family_usd)} with children)"
-        return cost.name or "(none)", *tokens, amount, "-" if cost.cap_usd is None else dollars(cost.cap_usd)
+        return (
+            cost.name or ("(no message)" if by == "message" else "(none)"),
+            *tokens,
+            amount,
+            "-" if cost.cap_usd is None else dollars(cost.cap_usd),
+        )
 
-    summed = Cost(name="total", **{f: total(f) for f in ("input_tokens", "output_tokens", "cost_usd", "known_usd")})
+    fields = ("input_tokens", "output_tokens", "cost_usd", "known_usd", "estimated_usd")
+    summed = Cost(name="total", **{field: total(field) for field in fields})
     table((by.upper(), "IN", "OUT", "COST", "CAP"), [row(cost) for cost in (*costs, *[summed] * (len(costs) > 1))])

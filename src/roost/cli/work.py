@@ -1,9 +1,10 @@
-"""run, spawn, send, wait, result and cancel."""
+"""run, spawn, send, wait, result, cancel and retry."""
 
 import contextlib
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -159,7 +160,8 @@ def wait(
 ) -> int:
     """Wait until agents or messages have ended, or need a person.
 
-    An agent's result is that of its last message. With no name, the group is $ROOST_GROUP.
+    An agent's result is that of its last message, or of a failure that nobody has acted on.
+    With no name, the group is $ROOST_GROUP.
     """
     fleet, group = Fleet(), group or (None if targets else os.environ.get("ROOST_GROUP"))
     targets = members(fleet, group, targets)
@@ -169,7 +171,7 @@ def wait(
     if several and sys.stderr.isatty() and may_read(fleet):
         board.watch(fleet, names, first=first, finished=finished, timeout=timeout)
         timeout = 0
-    receipts = fleet.wait(*names, any=first, finished=finished, timeout=timeout)
+    receipts = _wait_aloud(fleet, names, timeout, first=first, finished=finished)
     codes = {exit_code(receipt, finished=finished) for receipt in receipts}
     # A person may have set a program going with no message, and then no receipt tells of it.
     on_a_message = {receipt.agent for receipt in receipts if not receipt.ended}
@@ -219,17 +221,46 @@ def cancel(targets: tuple[str, ...], queued: bool, as_json: bool) -> None:
     report(receipts, as_json, lambda _: summarise(receipts) if receipts else remark("nothing to cancel"))
 
 
+@click.command()
+@click.argument("targets", metavar="NAME|MESSAGE_ID...", nargs=-1, shell_complete=completion.agents)
+@group_flag("Retry")
+@json_flag
+def retry(targets: tuple[str, ...], group: str | None, as_json: bool) -> None:
+    """Run what has failed again, with the dependants that it cancelled.
+
+    Each runs as a new message, in the same conversation and workspace. Work that is waiting out an outage, or for
+    credit or a login, is tried at once.
+    """
+    receipts = Fleet().retry(*targets, group=group)
+    report(receipts, as_json, lambda _: summarise(receipts) if receipts else remark("nothing has failed"))
+
+
+def _wait_aloud(
+    fleet: Fleet, targets: Sequence[str], timeout: float | None, *, first: bool = False, finished: bool = False
+) -> list[Receipt]:
+    """An outage may last for hours, so whoever is waiting is told of it on standard error."""
+    began = time.monotonic()
+    receipts = fleet.wait(*targets, any=first, finished=finished, timeout=timeout, outages=True)
+    if timeout == 0 or not any(receipt.cause for receipt in receipts):
+        return receipts
+    for receipt in receipts:
+        if receipt.cause and (finished or not receipt.needs_a_person):
+            remark(f"{receipt.agent} is waiting on {receipt.waiting_on}", fg="yellow")
+    left = None if timeout is None else max(0.0, began + timeout - time.monotonic())
+    return fleet.wait(*targets, any=first, finished=finished, timeout=left)
+
+
 def _remark_on(receipt: Receipt) -> None:
     output.warn(receipt.warnings)
     if receipt.status == "cancelled":
         remark(f"cancelled: {receipt.error}")
-    elif receipt.needs_a_person:
+    elif receipt.needs_a_person or receipt.cause:
         remark(f"queued; {receipt.agent} is waiting on {receipt.waiting_on}")
 
 
 def _see_through(fleet: Fleet, receipt: Receipt, timeout: float | None, as_json: bool) -> int:
     if as_json or receipt.ended or not (sys.stdout.isatty() or sys.stderr.isatty()) or not may_read(fleet):
-        return conclude(fleet, fleet.wait(receipt.id, timeout=timeout)[0], as_json)
+        return conclude(fleet, _wait_aloud(fleet, [receipt.id], timeout)[0], as_json)
     from roost.cli.live import LiveView
 
     view = LiveView(fleet, receipt)

@@ -84,6 +84,7 @@ class Fleet:
     wait = _blocking(AsyncFleet.wait)
     result = _blocking(AsyncFleet.result)
     cancel = _blocking(AsyncFleet.cancel)
+    retry = _blocking(AsyncFleet.retry)
     agents = _blocking(AsyncFleet.agents)
     agent = _blocking(AsyncFleet.agent)
     why = _blocking(AsyncFleet.why)

@@ -144,13 +144,19 @@ class AsyncFleet:
         )
 
     async def wait(
-        self, *targets: str, any: bool = False, finished: bool = False, timeout: float | None = None
+        self,
+        *targets: str,
+        any: bool = False,
+        finished: bool = False,
+        timeout: float | None = None,
+        outages: bool = False,
     ) -> list[Receipt]:
         """Wait until all of these messages and agents, or `any`, have ended or (unless `finished`) need a person.
 
         Gives a receipt for each, as it stands then or after `timeout` seconds. An agent with no messages has none.
+        With `outages`, it also returns as soon as one waits for a model's service; its receipt then has a `cause`.
         """
-        return await self._api.wait({"targets": targets, "any": any, "finished": finished}, timeout)
+        return await self._api.wait({"targets": targets, "any": any, "finished": finished, "outages": outages}, timeout)
 
     async def result(self, message_id: str) -> Receipt:
         """A message's receipt as it stands."""
@@ -165,6 +171,15 @@ class AsyncFleet:
                 if error.code != "not_found":
                     raise
         return await self._call("POST", url_of("agents", target, "cancel"), list[Receipt], {"queued": queued})
+
+    async def retry(self, *targets: str, group: str | None = None) -> list[Receipt]:
+        """Run again what has failed, with the dependants that it cancelled, and try at once what waits for a service.
+
+        Gives the messages that go on. One that had ended keeps its status, and a new one takes its place.
+        """
+        return await self._call(
+            "POST", "/api/retry", list[Receipt], {"targets": targets, "group": group}, repeatable=True
+        )
 
     async def agents(self, *, group: str | None = None, limit: int | None = None, offset: int = 0) -> list[AgentInfo]:
         """All agents, or those of one group, oldest first. `limit` and `offset` pick a page."""
@@ -199,7 +214,7 @@ class AsyncFleet:
         return self._api.events({"agent": agent, "message": message, "follow": follow, "deltas": deltas}, after)
 
     async def requests(self) -> list[Request]:
-        """Open approvals and questions, oldest first."""
+        """What waits for a person, oldest first: approvals, questions, and actions such as a login."""
         return await self._call("GET", "/api/requests", list[Request])
 
     async def approve(self, request_id: str, *, always: bool = False) -> Request:
@@ -219,10 +234,20 @@ class AsyncFleet:
         return await self._call("GET", url_of("agents", name, "diff"), Diff, {"patch": patch})
 
     async def merge(
-        self, name: str, *, into: str | None = None, squash: bool = False, message: str | None = None, fix: bool = False
+        self,
+        name: str,
+        *,
+        into: str | None = None,
+        squash: bool = False,
+        message: str | None = None,
+        fix: bool = False,
+        anyway: bool = False,
     ) -> Merge:
-        """Merge an agent's work, if the result passes its check. With `fix`, a problem goes back to the agent."""
-        body = {"into": into, "squash": squash, "message": message, "fix": fix}
+        """Merge an agent's work, if the result passes its check. With `fix`, a problem goes back to the agent.
+
+        The work of an agent whose outcome is a failure is merged only with `anyway`.
+        """
+        body = {"into": into, "squash": squash, "message": message, "fix": fix, "anyway": anyway}
         return await self._call("POST", url_of("agents", name, "merge"), Merge, body, repeatable=True, patient=True)
 
     async def costs(self, by: str = "agent", *, group: str | None = None, agent: str | None = None) -> list[Cost]:

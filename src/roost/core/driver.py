@@ -1,10 +1,18 @@
 """The contract between the supervisor and a driver, which runs the turns of one kind of agent."""
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import NamedTuple, Protocol
 
-from roost.core.events import Fact, MemoryConsolidated, MessageBlocked, MessageEnded, RequestOpened, ToolFinished
+from roost.core.events import (
+    Fact,
+    MemoryConsolidated,
+    MessageBlocked,
+    MessageEnded,
+    RequestOpened,
+    ToolFinished,
+    UsageReported,
+)
 from roost.core.jobs import Job, Result
 from roost.core.setup import Setup
 from roost.core.tools import StoreTool
@@ -15,6 +23,14 @@ Rest = MessageEnded | MessageBlocked | RequestOpened
 
 class WorkerGone(Exception):
     """The worker, and every process that it started, is known to have ended."""
+
+
+class ServiceDown(Exception):
+    """Others have found the model's service down, and it is not this turn's go to try it."""
+
+    def __init__(self, blocked: MessageBlocked) -> None:
+        super().__init__(blocked.detail)
+        self.blocked = blocked
 
 
 class OverBudget(Exception):
@@ -32,14 +48,41 @@ class Allowance(NamedTuple):
     short: OverBudget | None  # what to say if the reply is cut, when the caps allow less than was asked for
 
 
+# Entered for as long as a wait lasts, with what it is for.
+Waiting = Callable[[str], AbstractContextManager[None]]
+
+
 class Purse(Protocol):
     def reserve(
-        self, agent_id: str, setup: Setup, input_tokens: int, output_tokens: int
+        self, agent_id: str, setup: Setup, input_tokens: int, output_tokens: int, waiting: Waiting
     ) -> AbstractAsyncContextManager[Allowance | None]:
         """Hold the most that a call can cost, until its true cost has been committed. Raises OverBudget."""
 
     async def check(self, agent_id: str, setup: Setup, *, cost_is_known: bool = True) -> None:
         """For a program, which cannot ask before each call. Raises OverBudget."""
+
+
+class Payer(NamedTuple):
+    """Whose cost a model call adds to."""
+
+    agent_id: str
+    chat: str
+    message_id: str | None
+
+
+class CallLog(Protocol):
+    """What is kept of model calls besides their replies."""
+
+    async def open(self, payer: Payer, at_most: UsageReported) -> None:
+        """Before a call that costs money. This is what it counts for if a crash cuts it off."""
+
+    async def settle(self, payer: Payer, spent: UsageReported) -> None:
+        """Count a call, unless an event with its id has done so. It holds even if the caller is cancelled."""
+
+    def has_answered(self, server: str) -> bool:
+        """Ever, to this home."""
+
+    def note_answer(self, server: str) -> None: ...
 
 
 class Worker(Protocol):
@@ -102,6 +145,12 @@ class Turn(Protocol):
         """Show whoever is watching a piece of the reply being written. It is not stored."""
 
     def seconds_left(self) -> float: ...
+
+    def waiting(self, what: str) -> AbstractContextManager[None]:
+        """Meanwhile it shows as blocked on this, and max_time stands still."""
+
+    def admit(self) -> bool:
+        """Ask before using the model. True if this use is the probe of a service that is down. Raises ServiceDown."""
 
     async def environment(self) -> dict[str, str]:
         """For the agent's commands, with the secrets that it has been granted. Raises Obstacle."""

@@ -1,6 +1,6 @@
 """Everything that can happen to an agent. These are stored as JSON, so a field may be added but never renamed."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 import msgspec
 
@@ -96,6 +96,7 @@ class StateChanged(Fact, frozen=True):
     reason: Reason | None
     source: str | None
     detail: str | None
+    request: str | None = None  # that it is blocked on
 
 
 class DisplayChanged(Fact, frozen=True):
@@ -150,6 +151,7 @@ class MessageQueued(Fact, frozen=True):
     parent: str | None = None  # the message of another agent that sent it, and that gets its result
     schedule: str | None = None
     after: tuple[str, ...] = ()  # the messages that have to end ok first
+    retry_of: str | None = None  # the message that it runs again
 
 
 class MessageReleased(Fact, frozen=True):
@@ -209,6 +211,7 @@ class FollowUpStarted(Fact, frozen=True):
     text: str
     stamp: str
     steps: int  # that the message has taken so far
+    resumes: bool = False  # it only goes on with a turn that was cut off
 
 
 class MessageHanded(Fact, frozen=True):
@@ -224,6 +227,9 @@ class MessageBlocked(Fact, frozen=True):
     detail: str
     until: float | None = None  # when it is tried again
     cause: Cause | None = None  # if it waits for a model's service
+    service: str | None = None  # which one; those that wait for the same share a probe
+    tries: int = 0  # how often in a row the service has failed this message itself
+    reset: float | None = None  # when the service itself said to come back
 
 
 class MessageWarned(Fact, frozen=True):
@@ -251,13 +257,21 @@ class MessageEnded(Fact, frozen=True):
     reply: str | None = None
     error: str | None = None
     cut_off: bool = False  # it was cancelled while it ran, so there is something to stop
-    cause: Literal["budget", "daily_budget", "check", "preparation"] | None = None  # if not the turn itself
+    # If not the turn itself.
+    cause: Literal["budget", "daily_budget", "check", "preparation", "dependency"] | None = None
     outage: Outage | None = None  # the world's failure that ended the turn; its message waits, up to max_wait
 
 
 class RestartDue(Fact, frozen=True):
     type = "turn.restarting"
     attempt: int
+    error: str
+
+
+class ResumeDue(Fact, frozen=True):
+    """A program's turn was cut off by the world, and the program is to be told to go on."""
+
+    type = "turn.resuming"
     error: str
 
 
@@ -340,6 +354,8 @@ class MemoryConsolidated(Fact, frozen=True):
     usage: Usage | None = Usage(0, 0)
     cost_usd: float | None = 0.0
     reserved_usd: float = 0.0
+    estimated: bool = False
+    call_id: str | None = None
 
 
 class MemoryFailed(Fact, frozen=True):
@@ -348,6 +364,8 @@ class MemoryFailed(Fact, frozen=True):
     usage: Usage | None = Usage(0, 0)
     cost_usd: float | None = 0.0
     reserved_usd: float = 0.0
+    estimated: bool = False
+    call_id: str | None = None
 
 
 class Call(msgspec.Struct, frozen=True):
@@ -370,19 +388,24 @@ class ModelReplied(Fact, frozen=True):
     opaque: Any = None  # signed reasoning and the like, which only the wire format that wrote it understands
     told: bool = False  # the user has this text already, from the message tool
     reserved_usd: float = 0.0  # what counts towards caps if the cost is not known
+    estimated: bool = False  # the provider did not report all of its usage, so the cost errs high
+    call_id: str | None = None  # of a call that the supervisor made
 
 
 class UsageReported(Fact, frozen=True):
-    """By a program, while it works."""
+    """By a program while it works, or for a call of the built-in agent that left no reply in the log."""
 
     type = "usage.reported"
     model: str | None
     usage: Usage | None
     cost_usd: float | None = None
     reserved_usd: float = 0.0
+    estimated: bool = False
+    call_id: str | None = None
 
 
 Spending = ModelReplied | UsageReported | MemoryConsolidated | MemoryFailed
+SPENDING_KINDS: tuple[type[Fact], ...] = get_args(Spending)
 
 
 class ModelRetried(Fact, frozen=True):
@@ -451,6 +474,18 @@ class ScheduleMoved(Fact, frozen=True):
 class ScheduleRemoved(Fact, frozen=True):
     type = "schedule.removed"
     schedule: str
+
+
+def shows_an_answer(fact: Fact) -> bool:
+    """Whether the model must have answered for this to happen. A program's text may be its own account of an error."""
+    match fact:
+        case ModelReplied(call_id=str()) | ToolStarted() | ToolFinished() | CheckDue():
+            return True
+        case ModelReplied(usage=Usage() as usage) | UsageReported(usage=Usage() as usage, call_id=None):
+            return usage.output_tokens > 0 and not fact.estimated
+        case TurnEnded(status="ok") | MessageEnded(status="ok"):
+            return True
+    return False
 
 
 FACTS: dict[str, type[Fact]] = {fact.type: fact for fact in Fact.__subclasses__()}

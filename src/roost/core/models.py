@@ -109,6 +109,20 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
     quirks: tuple[Quirk, ...] = ()
     aws: Aws | None = None
 
+    @property
+    def is_local(self) -> bool:
+        """Whether it is on this machine and takes no key, so that nobody could send a bill."""
+        from ipaddress import ip_address
+        from urllib.parse import urlsplit
+
+        if self.key_env or self.aws:
+            return False
+        host = urlsplit(self.base_url).hostname or ""
+        try:
+            return ip_address(host).is_loopback or ip_address(host).is_unspecified
+        except ValueError:
+            return host == "localhost" or host.endswith(".localhost")
+
 
 class Usage(msgspec.Struct, frozen=True):
     input_tokens: int  # cached ones included

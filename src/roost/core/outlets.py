@@ -12,7 +12,7 @@ from roost.core.names import check_name
 from roost.core.parsing import check_keys, parse
 from roost.core.secrets import PASSWORD
 
-Cause = Literal["needs_person", "finished", "failed", "cap", "scheduled"]
+Cause = Literal["needs_person", "waiting", "finished", "failed", "cap", "scheduled"]
 
 CHAT_ID = r"-?[A-Za-z0-9]{1,30}"
 # For each kind of target, the keys that it must have and those that it may.
@@ -32,7 +32,7 @@ _SENDER_IDS = {"telegram": (r"\d{1,20}", "123456789"), "slack": (r"[UW][A-Z0-9]{
 
 class Target(msgspec.Struct, frozen=True):
     kind: str  # `desktop`, `ntfy`, `webhook`, `command` or `chat`; by default the table's name
-    on: tuple[str, ...] = ("needs_person", "finished", "failed", "cap")  # the causes; `scheduled` is one too
+    on: tuple[str, ...] = ("needs_person", "waiting", "finished", "failed", "cap")  # the causes; `scheduled` is one too
     group: str | None = None  # only for the agents of this group
     url: str = ""  # of an ntfy topic or a webhook
     token_env: str = ""  # the secret or variable that signs a webhook, or opens a protected topic

@@ -22,7 +22,7 @@ Tries = Annotated[int, Meta(ge=0, le=100)]
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Seconds = Annotated[float, Meta(extra_json_schema={"type": ["number", "string"], "examples": [90, "10m"]})]
 
-DURATION_FIELDS = ("max_time", "idle_timeout", "check_timeout", "restart_delay")
+DURATION_FIELDS = ("max_time", "max_wait", "idle_timeout", "check_timeout", "restart_delay")
 PATH_FIELDS = ("dir", "data_dir", "system_prompt_file", "mcp_config", "tool_files", "skills", "mounts")
 # A program that does its own thinking could not be held to these.
 BUILTIN_FIELDS = (
@@ -81,7 +81,8 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
         Count | None, _help("Output tokens per call. Default: the server's; 32000 for Anthropic.")
     ] = None
     max_steps: Annotated[Count, _help("Model calls per message.")] = 100
-    max_time: Annotated[Seconds | None, _help("Time per message, not counting waits for a person.")] = None
+    max_time: Annotated[Seconds | None, _help("Working time per message; waits do not count.")] = None
+    max_wait: Annotated[Seconds, _help("How long a message waits out an outage or a usage limit.")] = 86400.0
     budget_usd: Annotated[Dollars | None, _help("The most that it and its children may ever spend.")] = None
     check: Annotated[str | None, _help("A command that has to pass for a message to end ok.")] = None
     check_retries: Annotated[Tries, _help("How often a failing check goes back to the agent.")] = 3

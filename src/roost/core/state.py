@@ -11,6 +11,7 @@ Reason = Literal["approval", "question", "authentication", "tool_error", "extern
 FinalStatus = Literal["ok", "failed", "limit", "cancelled", "interrupted", "unconfirmed"]
 
 OPEN_STATUSES = ("queued", "running")
+FAILED_STATUSES = ("failed", "limit", "interrupted")
 NEEDS_A_PERSON = ("approval", "question", "authentication", "tool_error", "unknown")
 AT_REST = ("idle", "done")
 STANDING = math.inf  # the lifetime of a report that holds until its source withdraws it
@@ -20,8 +21,10 @@ TIER_RANKS = {"integration": 60, "custom": 50, "native": 40, "manifest": 30, "he
 class Hold(NamedTuple):
     """What keeps a message from moving. With no reason, it is nothing that would make its agent `blocked`."""
 
-    reason: Reason | None
+    reason: Reason | Literal["stopped"] | None
     waiting_on: str
+    cause: str | None = None  # if it waits for a model's service
+    next_try: float | None = None
 
 
 class Display(msgspec.Struct, frozen=True):

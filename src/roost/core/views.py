@@ -40,6 +40,10 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     check: str | None = None  # running, passed or failed; None if none has run
     seconds: float = 0.0  # that it has taken, as max_time counts them
     children_usd: float = 0.0  # what the children that have reported to it are known to have cost
+    estimated_usd: float = 0.0  # the part of `known_usd` that is an estimate, which errs high
+    cause: str | None = None  # if it waits for a model's service: overload, usage_limit, credit and so on
+    next_try: float | None = None  # when that is tried again
+    retry: str | None = None  # the message that runs it again
 
     @property
     def ended(self) -> bool:
@@ -87,6 +91,10 @@ class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     overridden: tuple[str, ...] = ()  # the spec fields that were given, and win over its blueprint's
     stopped: bool = False  # by a person, as opposed to having exited
     warnings: list[str] = []  # since its last message started
+    estimated_usd: float = 0.0  # the part of `known_usd` that is an estimate, which errs high
+    cause: str | None = None  # as on a receipt
+    next_try: float | None = None
+    failure: str | None = None  # the message that is its outcome until a person retries it or sends another
 
 
 Colour = Annotated[int, msgspec.Meta(ge=0, le=255)] | str  # an index into the palette, or #rrggbb
@@ -129,7 +137,7 @@ class Why(msgspec.Struct, frozen=True):
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
-    """A question to a person, or a call that waits for their approval."""
+    """What waits for a person: an `approval`, a `question`, or an `action` that only they can take, such as a login."""
 
     id: str
     agent: str
@@ -191,15 +199,16 @@ class Cost(msgspec.Struct, frozen=True, kw_only=True):
     known_usd: float  # the part of it that is known
     cap_usd: float | None = None
     family_usd: float | None = None  # of an agent or a message: with its descendants
+    estimated_usd: float = 0.0  # the part of `known_usd` that is an estimate, which errs high
 
 
 class Merge(msgspec.Struct, frozen=True, kw_only=True):
     agent: str
-    status: str  # merged, up_to_date, conflict, check_failed or blocked
+    status: str  # merged, up_to_date, conflict, check_failed, blocked, or failed for an agent that has
     target: str
     commit: str | None = None
     files: list[str] = []  # that changed, that conflict, or that are in the way
-    output: str | None = None  # of a check that failed, or why the work could not be saved
+    output: str | None = None  # of a check that failed, how the agent failed, or why the work could not be saved
     message: str | None = None  # that handed the problem back to the agent
     warnings: list[str] = []
 
@@ -286,6 +295,7 @@ class Spent(msgspec.Struct):
     start: float
     known_usd: float = 0.0
     unpriced: int = 0  # calls whose cost is not known
+    estimated_usd: float = 0.0
 
 
 class Timeline(msgspec.Struct, frozen=True):

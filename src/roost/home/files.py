@@ -12,6 +12,7 @@ from roost.core import limits, text
 from roost.core.blueprints import is_git_url
 from roost.core.config import Config, parse_config
 from roost.core.errors import RoostError
+from roost.core.setup import Setup
 from roost.core.spec import Spec, with_paths
 from roost.home.beneath import open_beneath
 from roost.home.layout import Home, file_error
@@ -67,6 +68,13 @@ def ensure_directory(home: Home, agent_id: str, spec: Spec) -> None:
     if not os.path.isdir(directory):
         fix = "spawn a new agent, with --base for its branch" if spec.worktree else "set another with --dir"
         raise RoostError("not_found", f"the directory {directory} is gone; bring it back, or {fix}")
+
+
+def workspace_is_gone(setup: Setup) -> bool:
+    """A worktree that was deleted may have been made again as a plain folder, by writing a file there."""
+    if setup.spec.has_volume:
+        return False  # it is a mount, which nothing in the pod can remove
+    return not (os.path.isdir(setup.spec.dir or "") and (not setup.tree or os.path.lexists(f"{setup.tree.path}/.git")))
 
 
 def load_config(home: Home) -> Config:

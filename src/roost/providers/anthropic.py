@@ -110,7 +110,8 @@ def _image(image: Image) -> Json:
 
 class _Reader:
     def __init__(self) -> None:
-        self.done = False
+        self.done = self.usage_is_final = False
+        self.written = 0
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
         self._stop_reason = ""
@@ -125,14 +126,17 @@ class _Reader:
                 self._count(event["message"].get("usage"))
             case "content_block_start":
                 block = self._blocks[event["index"]] = event["content_block"]
+                self.written += len(str(block))
                 return str(block.get("text") or "")
             case "content_block_delta" if field := _DELTA_FIELDS.get(event["delta"]["type"]):
                 piece = str(event["delta"][field])
                 self._pieces[event["index"], field].append(piece)
+                self.written += len(piece)
                 return piece if field == "text" else ""
             case "message_delta":
                 self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
                 self._count(event.get("usage"))
+                self.usage_is_final = bool(self._stop_reason and event.get("usage"))
             case "message_stop":
                 self.done = True
             case "error":
@@ -143,7 +147,7 @@ class _Reader:
         if not (self.done and self._stop_reason):
             raise cut_short()
         if self._stop_reason not in _STOPS:
-            raise Failure("transient", f"the reply ended with stop reason {self._stop_reason[:80]!r}")
+            raise Failure("broken_reply", f"the reply ended with stop reason {self._stop_reason[:80]!r}")
         for (index, field), pieces in self._pieces.items():
             self._blocks[index][field] = (self._blocks[index].get(field) or "") + "".join(pieces)
         calls = [
@@ -155,7 +159,7 @@ class _Reader:
             for block in self._blocks.values()
             if block["type"] == "tool_use"
         ]
-        return Reply(calls, _STOPS[self._stop_reason], self._total_usage(), self._to_replay())
+        return Reply(calls, _STOPS[self._stop_reason], self.usage(), self._to_replay())
 
     def _to_replay(self) -> list[Json] | None:
         """Signed thinking must go back unchanged and in its place. Without any, the text and calls say it all."""
@@ -174,7 +178,7 @@ class _Reader:
     def _count(self, usage: Json | None) -> None:
         self._usage |= without_none(**(usage or {}))  # the figures are running totals
 
-    def _total_usage(self) -> Usage | None:
+    def usage(self) -> Usage | None:
         if not self._usage:
             return None
         names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")

@@ -38,7 +38,7 @@ class Signer(msgspec.Struct, frozen=True):
         try:
             extras.require("bedrock", "signing requests to Bedrock")
         except RoostError as error:
-            raise Failure("authentication", error.message) from None
+            raise Failure("login", error.message) from None
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
         from botocore.credentials import Credentials
@@ -67,7 +67,7 @@ class Signers:
         if key.variable:
             return Signer(tuple(key.secret.split("\n", 2)), aws.region)
         if not (found := await self.credentials(key, aws)).parts:
-            raise Failure("transient" if found.passing else "authentication", found.problem)
+            raise Failure("network" if found.passing else "login", found.problem)
         return Signer(found.parts, aws.region)
 
     async def credentials(self, key: Key, aws: Aws) -> Found:

@@ -26,13 +26,13 @@ class EventStream:
             size, headers_size, checksum = _PRELUDE.unpack_from(self._buffer)
             payload_at, end = _PRELUDE.size + headers_size, size - _CHECKSUM_BYTES
             if crc32(self._buffer[:8]) != checksum or payload_at > end:
-                raise Failure("transient", "the reply is not an AWS event stream, or was damaged on its way")
+                raise Failure("broken_reply", "the reply is not an AWS event stream, or was damaged on its way")
             if len(self._buffer) < size:
                 break
             frame = bytes(self._buffer[:size])
             del self._buffer[:size]
             if crc32(frame[:end]) != int.from_bytes(frame[end:]):
-                raise Failure("transient", "the reply was damaged on its way")
+                raise Failure("broken_reply", "the reply was damaged on its way")
             events.append(_event_in(_headers(frame[_PRELUDE.size : payload_at]), frame[payload_at:end]))
         return events
 

@@ -1,4 +1,4 @@
-"""Sorts what a model server can do wrong by what should be done about it."""
+"""A model server's error, read from its response."""
 
 import contextlib
 import math
@@ -6,27 +6,13 @@ import re
 import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
-Kind = Literal["transient", "rate_limit", "authentication", "overflow", "image", "fatal"]
+from roost.core.failures import Kind, classify
 
 _LONGEST_WAIT_S = 7 * 24 * 3600
-_OUT_OF_MONEY = re.compile(r"insufficient_quota|spend_limit|credit balance|usage limits|billing_error", re.I)
-_BAD_KEY = re.compile(r"authentication_error|invalid_api_key|api.key.(is )?(not valid|invalid)|valid api key", re.I)
-# A 403 may as well be about the request: moderation, a region, a firewall.
-_BAD_KEY_IF_FORBIDDEN = re.compile(
-    r"\b(key|token|credentials?)\b.{0,40}(invalid|expired|revoked|disabled|leaked|suspended)"
-    r"|(invalid|incorrect|expired|missing).{0,20}(key|token|credential)|(not |un)authenticated",
-    re.I,
-)
-_OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size|exceeds the context window|prompt is too long|input is too long"
-    r"|input token count.{0,40}exceeds|maximum context length|request_too_large"
-    r"|maximum model length|maximum prompt length|exceed context limit|exceeds the available context size",
-    re.I,
-)
 _CONTEXT_SIZE = re.compile(
     r"(?:maximum (?:context|model|prompt) length (?:is|of)|tokens allowed|context size|configured limit of"
     r"|\d tokens >|context limit: \d+ \+ \d+ >) \(?(\d{1,3}(?:,\d{3}){1,2}|\d{1,9})\b",
@@ -35,7 +21,12 @@ _CONTEXT_SIZE = re.compile(
 _IMAGES = re.compile(r"image|\bvision|multi.?modal|mmproj", re.I)
 _BUSY = (408, 503, 504, 529)
 _NO_SUCH_MODEL = re.compile(r"model_not_found|model.{0,120}(not found|does not exist)|not a valid model", re.I)
-_REFUSED = re.compile(r"invalid_request_error|invalid_prompt|_policy|permission_error|not_found_error")
+_WORDINGS: dict[Kind, str] = {
+    "too_large": "the request is more than a limit of the account ever lets through ({}); shorten it, "
+    "lower max_tokens, or have the limit raised",
+    "overflow": "the conversation no longer fits the model's context ({})",
+    "unknown_model": "the server does not know this model ({}); check --model and the base URL",
+}
 
 
 class Failure(Exception):
@@ -51,7 +42,7 @@ class Failure(Exception):
 
 
 def cut_short() -> Failure:
-    return Failure("transient", "the stream ended before the reply was complete")
+    return Failure("broken_reply", "the stream ended before the reply was complete")
 
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
@@ -62,8 +53,8 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failu
     failure = from_error(error, status)
     failure.retry_after = _retry_after(headers)
     if status == 403 and "x-amzn-errortype" in headers:  # how AWS says unknown, expired and not permitted alike
-        failure.kind = "authentication"
-    if headers.get("x-should-retry") == "false" and failure.kind == "transient":
+        failure.kind = "login"
+    if headers.get("x-should-retry") == "false" and failure.kind == "outage":
         failure.kind = "fatal"
     return failure
 
@@ -84,25 +75,15 @@ def from_error(error: Any, status: int | None = None) -> Failure:
     signs = " ".join([said, *(str(fields.get(name)) for name in ("type", "code", "error_code", "details"))])[:4000]
     message = f"HTTP {status}: {said}".removesuffix(": ") if status else said
 
-    if status == 402 or _OUT_OF_MONEY.search(signs):
-        return Failure("fatal", f"the account is out of credit or at its spending limit ({message})")
-    # Before overflow, because some throttling errors speak of too many tokens.
-    if status == 429 or "rate_limit" in signs:
-        return Failure("rate_limit", message)
-    if status == 401 or _BAD_KEY.search(signs) or (status == 403 and _BAD_KEY_IF_FORBIDDEN.search(signs)):
-        return Failure("authentication", message)
+    kind = classify(signs, status) or "outage"  # an error inside a stream, from a server that had taken the request
     # An overflow may count image tokens, and a missing model may have "vision" in its name.
-    overflows, no_such_model = _OVERFLOW.search(signs), _NO_SUCH_MODEL.search(signs)
-    blames_images = bool(_IMAGES.search(signs)) and not (overflows or no_such_model or status in _BUSY)
-    if status == 413 or overflows:
-        message = f"the conversation no longer fits the model's context ({message})"
-        failure = Failure("overflow", message, context_size=_context_size(fields, said))
-    elif (status == 404 and not blames_images) or (status == 400 and no_such_model):
-        failure = Failure("fatal", f"the server does not know this model ({message}); check --model and the base URL")
-    else:
-        lasting = (status < 500 and status not in (408, 409)) if status else _REFUSED.search(signs)
-        failure = Failure("fatal" if lasting else "transient", message)
-    failure.blames_images = blames_images or status == 413  # which is about bytes
+    could_be_images = kind in ("fatal", "outage", "unknown_model") and status not in _BUSY
+    blames_images = could_be_images and bool(_IMAGES.search(signs)) and not _NO_SUCH_MODEL.search(signs)
+    if blames_images and kind == "unknown_model":
+        kind = "fatal"
+    size = _context_size(fields, said) if kind == "overflow" else None
+    failure = Failure(kind, _WORDINGS.get(kind, "{}").format(message), context_size=size)
+    failure.blames_images = blames_images or (kind == "overflow" and status == 413)  # which is about bytes
     return failure
 
 

@@ -22,6 +22,7 @@ from roost.providers.wire import (
     content_of,
     data_url,
     images_apart,
+    output_tokens,
     without_none,
 )
 
@@ -106,6 +107,7 @@ class _Delta(msgspec.Struct):
     content: str | list[Json] | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
+    reasoning: Any = None  # only a sign of progress, since it is never sent back
     reasoning_details: list[Json] | None = None
     tool_calls: list[_CallDelta] | None = None
 
@@ -113,6 +115,7 @@ class _Delta(msgspec.Struct):
 class _Usage(msgspec.Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    total_tokens: int | None = None
     prompt_tokens_details: Json | None = None
 
 
@@ -134,7 +137,8 @@ _decode = msgspec.json.Decoder(_Chunk | list[Json]).decode
 
 class _Reader:
     def __init__(self) -> None:
-        self.done = False
+        self.done = self.usage_is_final = False
+        self.written = 0
         self._calls: list[RawCall] = []
         self._at_index: dict[int, int] = {}
         self._arguments: dict[int, list[str]] = defaultdict(list)
@@ -154,20 +158,27 @@ class _Reader:
         if isinstance(chunk, list):  # how Gemini wraps an error
             raise from_error(chunk)
         choice = chunk.choices[0] if chunk.choices else _Choice()
-        if error := chunk.error or choice.error:
-            raise from_error(error)
+        self._finish_reason = choice.finish_reason or self._finish_reason
         if (usage := chunk.usage or choice.usage) and usage.prompt_tokens is not None:
             details = usage.prompt_tokens_details or {}
             read, written = (int(details.get(name) or 0) for name in ("cached_tokens", "cache_write_tokens"))
-            self._usage = Usage(usage.prompt_tokens, usage.completion_tokens or 0, read, written)
-        self._finish_reason = choice.finish_reason or self._finish_reason
-        return self._add(choice.delta) if choice.delta else ""
+            output = output_tokens(usage.completion_tokens or 0, usage.prompt_tokens, usage.total_tokens)
+            self._usage = Usage(usage.prompt_tokens, output, read, written)
+            self.usage_is_final = bool(self._finish_reason or not chunk.choices)  # some send it with every chunk
+        if error := chunk.error or choice.error:
+            raise from_error(error)
+        text = self._add(choice.delta) if choice.delta else ""
+        self.written += len(text)
+        return text
+
+    def usage(self) -> Usage | None:
+        return self._usage
 
     def finish(self) -> Reply:
         if not self._finish_reason:
             raise cut_short()
         if (stop := _STOPS.get(self._finish_reason.lower())) is None:
-            raise Failure("transient", f"the reply ended with finish reason {self._finish_reason[:80]!r}")
+            raise Failure("broken_reply", f"the reply ended with finish reason {self._finish_reason[:80]!r}")
         for position, call in enumerate(self._calls):
             call.arguments = "".join(self._arguments[position])
         opaque = without_none(
@@ -182,6 +193,8 @@ class _Reader:
     def _add(self, delta: _Delta) -> str:
         if delta.reasoning_content:
             self._reasoning.append(delta.reasoning_content)
+        if thought := delta.reasoning_content or delta.reasoning or delta.reasoning_details:
+            self.written += len(str(thought))
         for detail in delta.reasoning_details or ():
             self._add_detail(detail)
         for part in delta.tool_calls or ():
@@ -193,6 +206,7 @@ class _Reader:
 
     def _add_to_call(self, part: _CallDelta) -> None:
         function = part.function or _Function()
+        self.written += len(function.name or "") + len(str(function.arguments or ""))
         position = self._continued_call(part, function)
         if position is None:
             position = len(self._calls)

@@ -20,6 +20,7 @@ from roost.providers.wire import (
     arguments_text,
     content_of,
     data_url,
+    output_tokens,
     without_none,
 )
 
@@ -79,7 +80,8 @@ def _image(image: Image) -> Json:
 
 class _Reader:
     def __init__(self) -> None:
-        self.done = False
+        self.done = self.usage_is_final = False
+        self.written = 0
         self._items: list[Json] = []
         self._response: Json = {}
         self._text_of: str | None = None  # the item that text last came from
@@ -88,6 +90,10 @@ class _Reader:
         if data.strip() == b"[DONE]":
             return ""
         event = msgspec.json.decode(data, type=Json)
+        if delta := event.get("delta"):
+            self.written += len(str(delta))
+        elif "item" in event:
+            self.written += 1
         match event.get("type", "error"):
             case "response.output_text.delta" | "response.refusal.delta":
                 previous, self._text_of = self._text_of, event.get("item_id", "")
@@ -96,11 +102,12 @@ class _Reader:
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete":
                 self.done = True
-                self._response = event["response"]
+                self._end_with(event["response"])
                 self._items = self._response.get("output") or self._items
                 if self._text_of is None:
                     return "\n\n".join(part.get("text") or part.get("refusal") or "" for part in self._parts())
             case "response.failed":
+                self._end_with(event["response"])
                 raise from_error(event["response"].get("error"))
             case "error":
                 raise from_error(event)
@@ -118,7 +125,10 @@ class _Reader:
         items = [item for item in self._items if item["type"] != "reasoning" or item.get("encrypted_content")]
         while items and items[-1]["type"] == "reasoning":
             items.pop()
-        return Reply(calls, self._stop(), self._usage(), items or None)
+        return Reply(calls, self._stop(), self.usage(), items or None)
+
+    def _end_with(self, response: Json) -> None:
+        self._response, self.usage_is_final = response, bool(response.get("usage"))
 
     def _parts(self) -> list[Json]:
         return [part for item in self._items if item["type"] == "message" for part in item["content"]]
@@ -127,13 +137,14 @@ class _Reader:
         if self._response.get("status") == "incomplete":
             reason = (self._response.get("incomplete_details") or {}).get("reason")
             if reason not in _INCOMPLETE:
-                raise Failure("transient", f"the reply was left incomplete: {reason}")
+                raise Failure("broken_reply", f"the reply was left incomplete: {reason}")
             return _INCOMPLETE[reason]
         return "refusal" if any(part["type"] == "refusal" for part in self._parts()) else "end"
 
-    def _usage(self) -> Usage | None:
+    def usage(self) -> Usage | None:
         if not (usage := self._response.get("usage")):
             return None
         details = usage.get("input_tokens_details") or {}
         read, written = (int(details.get(name) or 0) for name in ("cached_tokens", "cache_write_tokens"))
-        return Usage(int(usage["input_tokens"]), int(usage["output_tokens"]), read, written)
+        given = int(usage["input_tokens"])
+        return Usage(given, output_tokens(int(usage["output_tokens"]), given, usage.get("total_tokens")), read, written)

@@ -3,33 +3,38 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
+from roost.core.config import Config
 from roost.core.models import Endpoint, Price
 from roost.providers.catalog import Catalog
 
+_FREE = Price(0.0, 0.0)
+
 
 class Prices:
-    def __init__(self, catalog: Catalog, configured: Callable[[], Mapping[str, Price]]) -> None:
+    def __init__(self, catalog: Catalog, config: Callable[[], Config]) -> None:
         self.catalog = catalog
-        self._configured = configured
-
-    def at_hand(self, endpoint: Endpoint) -> bool:
-        """Whether `of` will answer at once."""
-        return _key(endpoint) in self._configured() or self.catalog.known(endpoint) is not None
+        self._config = config
 
     async def of(self, endpoint: Endpoint) -> Price | None:
-        return self._configured().get(_key(endpoint)) or (await self.catalog.lookup(endpoint)).price
+        if price := self._config().prices.get(_key(endpoint)):
+            return price
+        return _FREE if endpoint.is_local else (await self.catalog.lookup(endpoint)).price
 
     async def of_program(self, program: str, model: str | None) -> Price | None:
-        """A program names its model, if at all, without a provider."""
-        prices = self._configured()
-        if price := prices.get(program_key(program)):
+        """A program may name its model, with or without a provider."""
+        prices = self._config().prices
+        if price := prices.get(program_key(program)) or prices.get(model or ""):
             return price
         if not model:
             return None
-        same_name = (price for key, price in prices.items() if key.partition(":")[2] == model)
-        return next(same_name, None) or (await self.catalog.lookup_by_name(model)).price
+        provider, _, rest = model.partition(":")
+        name = (
+            rest if provider in self._config().providers else model
+        )  # a bare name may have a colon too, as qwen3:8b has
+        same_name = (price for key, price in prices.items() if key.partition(":")[2] == name)
+        return next(same_name, None) or (await self.catalog.lookup_by_name(name)).price
 
 
 def program_key(program: str) -> str:

@@ -3,11 +3,15 @@
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import lru_cache
+from typing import Any
 
 import aiohttp
 import msgspec
+from aiohttp.connector import Connection
 from yarl import URL
 
 from roost import __version__
@@ -17,19 +21,39 @@ from roost.providers.connector import Connector
 from roost.providers.failure import Failure, from_response
 from roost.providers.prompt import Prompt
 from roost.providers.think import ThinkFilter
-from roost.providers.wire import Framing, Reader, Reply
+from roost.providers.wire import Framing, Reply
 
 _ERROR_BODY_BYTES = 64 * limits.KIB
 _LINGER_S = 0.25
+_HUNG_UP_S = 1.0  # a connection that closes unanswered this soon was stale, or led to no server
 # What picking apart an event of the wrong shape can raise.
 _MALFORMED = (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+class Attempt:
+    """How far one attempt came. That decides what it may have cost, however it ends."""
+
+    def __init__(self, prompt: Prompt) -> None:
+        self.reader = prompt.wire.reader()
+        self.was_answered = False  # with any status
+        self.sent_at: float | None = None  # None while nothing can have been billed: it is unsent, or was refused
+
+
+_ATTEMPT = ContextVar[Attempt]("attempt")
+
+
+class _NotingConnector(Connector):
+    async def connect(self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any) -> Connection:
+        connection = await super().connect(req, *arguments, **options)
+        _ATTEMPT.get().sent_at = time.monotonic()
+        return connection
 
 
 class Transport:
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(
-            connector=Connector(limit=0),
-            timeout=aiohttp.ClientTimeout(sock_connect=30, sock_read=limits.MODEL_SILENCE_S),
+            connector=_NotingConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(sock_connect=30),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Content-Type": "application/json", "User-Agent": f"roost/{__version__}"},
         )
@@ -37,38 +61,53 @@ class Transport:
     async def close(self) -> None:
         await self._session.close()
 
-    async def stream(self, prompt: Prompt, key: str | Signer, on_text: Callable[[int, str], None]) -> tuple[str, Reply]:
+    async def stream(
+        self, prompt: Prompt, key: str | Signer, attempt: Attempt, on_text: Callable[[int, str], None]
+    ) -> tuple[str, Reply]:
         """Raises Failure."""
         if not all(part.isascii() and part.isprintable() for part in ([key] if isinstance(key, str) else key.parts)):
-            raise Failure("authentication", "it holds characters that no key has")
+            raise Failure("login", "it holds characters that no key has")
         url = prompt.endpoint.base_url + prompt.wire.path
         body = prompt.body()
         # What is signed has to be the URL as aiohttp will spell it.
         headers = prompt.wire.headers(key) if isinstance(key, str) else await key.headers(str(URL(url)), body)
-        reader, think = prompt.wire.reader(), ThinkFilter()
-        shown = 0
+        reader, think = attempt.reader, ThinkFilter()
+        shown = written = 0
 
         def take(text: str) -> None:
-            nonlocal shown
+            nonlocal shown, written
+            if reader.written > written:  # so keep-alives do not put the limit off
+                written = reader.written
+                silence.reschedule(asyncio.get_running_loop().time() + limits.MODEL_SILENCE_S)
             if text := think.feed(text):
                 on_text(shown, text)
                 shown += len(text)
 
+        _ATTEMPT.set(attempt)
         try:
-            # A redirect is not followed, because the key would go with it.
-            async with self._session.post(
-                url, data=body, headers=headers, proxy=proxy_for(url), allow_redirects=False
-            ) as response:
+            async with (
+                asyncio.timeout(limits.MODEL_SILENCE_S) as silence,
+                # A redirect is not followed, because the key would go with it.
+                self._session.post(
+                    url, data=body, headers=headers, proxy=proxy_for(url), allow_redirects=False
+                ) as response,
+            ):
+                attempt.was_answered = True
                 if response.status != 200:
+                    attempt.sent_at = None
                     raise from_response(response.status, response.headers, await _start_of(response))
-                await _read_events(response, prompt.wire.framing(), reader, take)
+                await _read_events(response, prompt.wire.framing(), attempt, take)
             reply = reader.finish()
         except aiohttp.ClientSSLError as error:
-            raise Failure("fatal", f"no secure connection to {url}: {error}") from None
+            raise Failure("network", f"no secure connection: {error}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise Failure("transient", str(error) or "the server went silent") from None
+            if not attempt.was_answered and time.monotonic() - (attempt.sent_at or 0) < _HUNG_UP_S:
+                attempt.sent_at = None
+            if silence.expired():
+                raise Failure("broken_reply", f"the reply made no progress for {limits.MODEL_SILENCE_S} s") from None
+            raise Failure("broken_reply" if written else "network", str(error) or "it does not answer") from None
         except _MALFORMED as error:
-            raise Failure("transient", f"the server sent a malformed event ({error!r})") from None
+            raise Failure("broken_reply", f"the server sent a malformed event ({error!r})") from None
         size = len(text := think.text()) + sum(len(call.arguments) for call in reply.calls)
         if size > limits.MODEL_CONTENT_CHARS:
             most = limits.in_units(limits.MODEL_CONTENT_CHARS)
@@ -77,9 +116,9 @@ class Transport:
 
 
 async def _read_events(
-    response: aiohttp.ClientResponse, framing: Framing, reader: Reader, take: Callable[[str], None]
+    response: aiohttp.ClientResponse, framing: Framing, attempt: Attempt, take: Callable[[str], None]
 ) -> None:
-    size = 0
+    reader, size = attempt.reader, 0
     before_events: bytes | None = b""
     # Whether a broken stream had already said everything is for the reader to judge.
     with contextlib.suppress(aiohttp.ClientPayloadError):
@@ -93,6 +132,7 @@ async def _read_events(
                 before_events = (before_events + chunk)[:_ERROR_BODY_BYTES]
     if before_events and before_events.lstrip().startswith((b"{", b"[", b"<")):
         if b'"error"' in before_events:
+            attempt.sent_at = None
             raise from_response(response.status, response.headers, before_events)
         raise Failure("fatal", f"{response.url} did not answer with a stream of events; check the base URL")
     if reader.done and not response.content.is_eof():

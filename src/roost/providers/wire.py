@@ -57,9 +57,14 @@ class Reply(msgspec.Struct, frozen=True):
 
 
 class Reader(Protocol):
-    """Assembles one streamed reply. Both methods raise Failure."""
+    """Assembles one streamed reply. `feed` and `finish` raise Failure."""
 
     done: bool
+    written: int  # characters so far, of text, reasoning and calls. Any other sign of progress counts as one.
+    usage_is_final: bool
+
+    def usage(self) -> Usage | None:
+        """As far as it has been reported."""
 
     def feed(self, data: bytes) -> str:
         """Take one event, and give the text that it adds."""
@@ -102,6 +107,11 @@ class Wire(Protocol):
 
 def without_none(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def output_tokens(stated: int, input_tokens: int, total: int | None) -> int:
+    """Some servers count reasoning, which is billed as output, only in the total."""
+    return max(stated, (total or 0) - input_tokens)
 
 
 def bearer(key: str) -> dict[str, str]:

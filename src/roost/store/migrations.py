@@ -255,4 +255,61 @@ MIGRATIONS = (
     ALTER TABLE messages ADD known_usd REAL NOT NULL DEFAULT 0;
     UPDATE messages SET known_usd = cost_usd WHERE cost_usd;
     """,
+    """
+    -- While a message waits for a model's service. All but `cause` last until that service has answered it.
+    ALTER TABLE messages ADD cause TEXT;
+    ALTER TABLE messages ADD service TEXT;
+    ALTER TABLE messages ADD tries INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE messages ADD waiting_since REAL;
+
+    -- `failure` is set from a bad end until a person acts on it.
+    ALTER TABLE messages ADD failure INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE messages ADD retry_id TEXT;
+    UPDATE messages SET failure = 1 WHERE id IN (SELECT last_ended FROM agents WHERE outcome != 'ok')
+        AND (status IN ('failed', 'limit', 'interrupted')
+            OR (SELECT json_extract(data, '$.error') FROM events WHERE seq = ended_seq) LIKE 'it was to come after %');
+    CREATE INDEX failures ON messages (agent_id) WHERE failure;
+
+    ALTER TABLE messages ADD has_replies INTEGER NOT NULL DEFAULT 0;
+    UPDATE messages SET has_replies = 1 WHERE ended_at IS NULL AND (must_take_in OR has_news);
+
+    ALTER TABLE messages ADD grp TEXT;  -- that it last spent in
+    ALTER TABLE messages ADD estimated_usd REAL NOT NULL DEFAULT 0;
+    ALTER TABLE agents ADD estimated_usd REAL NOT NULL DEFAULT 0;
+    ALTER TABLE ledger ADD estimated_usd REAL NOT NULL DEFAULT 0;
+
+    -- The ledger's money call by call, for any stretch of time. Of erased agents, only the day is known.
+    CREATE TABLE charges (
+        time REAL NOT NULL,
+        agent_id TEXT NOT NULL,
+        grp TEXT NOT NULL,
+        usd REAL,
+        estimated INTEGER NOT NULL
+    );
+    INSERT INTO charges
+        SELECT time, e.agent_id, max(grp), json_extract(data, '$.cost_usd'), 0
+        FROM events e JOIN ledger l ON l.agent_id = e.agent_id AND day = date(time, 'unixepoch', 'localtime')
+        WHERE type IN ('model.replied', 'usage.reported', 'memory.consolidated', 'memory.failed')
+            AND json_extract(data, '$.cost_usd') IS NOT 0
+            AND time >= (SELECT created_at FROM agents WHERE id = e.agent_id)
+        GROUP BY seq;
+    INSERT INTO charges
+        SELECT CAST(strftime('%s', day, 'utc') AS REAL), agent_id, grp, known_usd, 0
+        FROM ledger WHERE known_usd AND agent_id NOT IN (SELECT id FROM agents);
+    CREATE INDEX charges_by_time ON charges (time);
+
+    -- Model calls that cost money and are under way, each with what it counts for after a crash.
+    CREATE TABLE open_calls (
+        id TEXT PRIMARY KEY,
+        agent_id TEXT NOT NULL,
+        chat TEXT NOT NULL,
+        message_id TEXT,
+        at_most TEXT NOT NULL
+    ) WITHOUT ROWID;
+
+    -- Base URLs that have answered.
+    CREATE TABLE servers (url TEXT PRIMARY KEY) WITHOUT ROWID;
+    INSERT OR IGNORE INTO servers
+        SELECT json_extract(setup, '$.endpoint.base_url') FROM agents WHERE input_tokens IS NOT 0;
+    """,
 )

@@ -3,12 +3,12 @@
 import sqlite3
 from bisect import bisect_left
 from collections.abc import Collection, Generator, Iterator, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from roost.core.events import AgentChanged, Fact
-from roost.core.views import Cost, Request, Token
+from roost.core.views import Request, Token
 from roost.store.blueprints import Index
 from roost.store.rows import AgentRow, EventRow, MessageRow, Place, ScheduleRow
 
@@ -21,7 +21,8 @@ _AGENTS = """
         active_at, removed_at, session, exited,
         EXISTS (SELECT 1 FROM messages INDEXED BY unread_messages WHERE agent_id = agents.id AND unread),
         parent_id, (SELECT name FROM agents parent WHERE parent.id = agents.parent_id),
-        is_set_up, restarts, family_usd, warnings, read_at, known_usd
+        is_set_up, restarts, family_usd, warnings, read_at, known_usd, estimated_usd,
+        EXISTS (SELECT 1 FROM messages INDEXED BY failures WHERE agent_id = agents.id AND failure)
     FROM agents"""
 _MESSAGES = """
     SELECT m.seq, m.id, agent_id, chat, status, claimed, suspicion, blocked, blocked_on, blocked_until, request_id,
@@ -30,7 +31,8 @@ _MESSAGES = """
         place, m.parent_id, host_id, schedule_id, has_news, is_command, is_task, must_take_in,
         NOT is_set_up AND json_extract(a.setup, '$.spec.setup') NOTNULL AND json_extract(a.setup, '$.tree') NOTNULL,
         work_commit, children_usd, check_status, failed_checks, m.restarts,
-        json_extract(a.setup, '$.spec.group'), m.warnings, m.known_usd
+        json_extract(a.setup, '$.spec.group'), m.warnings, m.known_usd, m.estimated_usd,
+        cause, service, tries, waiting_since, failure, retry_id, has_replies
     FROM messages m JOIN agents a ON a.id = agent_id AND NOT erasing"""
 _GROUP, _DIR = "json_extract(setup, '$.spec.group')", "json_extract(setup, '$.spec.dir')"  # as they are indexed
 _OPEN = "messages INDEXED BY open_messages WHERE ended_at IS NULL"
@@ -193,6 +195,13 @@ class Queries:
         ids = "SELECT message_id FROM dependencies WHERE after_id = ?"
         return self._messages_among(f"SELECT seq FROM messages WHERE id IN ({ids}) AND ended_at IS NULL", message_id)
 
+    def cancelled_dependants(self, failed: MessageRow) -> list[MessageRow]:
+        """Those that came after it or after a later message of its chat, never ran, and that nobody has acted on."""
+        its_chat = "SELECT id FROM messages WHERE agent_id = ? AND chat = ? AND seq >= ?"
+        ids = f"SELECT message_id FROM dependencies WHERE after_id IN ({its_chat})"
+        never_ran = f"SELECT seq FROM messages WHERE id IN ({ids}) AND status = 'cancelled' AND +failure"
+        return self._messages_among(never_ran, failed.agent_id, failed.chat, failed.seq)
+
     def waiting_for(self, agent_id: str) -> list[MessageRow]:
         """The messages that are still to hear from this agent, as parents or dependants."""
         theirs = f"FROM {_OPEN} AND agent_id = ?1"
@@ -238,28 +247,21 @@ class Queries:
         due = "start_is_due AND removed_at IS NULL AND NOT stopped"
         return self._all(AgentRow, f"{_AGENTS} INDEXED BY due_starts WHERE {due}")
 
-    def spent(self, scope: Literal["day", "group"], name: str) -> float:
-        row = self._db.execute("SELECT usd FROM spending WHERE scope = ? AND name = ?", (scope, name)).fetchone()
-        return row[0] if row else 0.0
+    def failures(self, agent_id: str) -> list[MessageRow]:
+        """Its messages that ended badly, and that nobody has acted on."""
+        return self._messages_among(
+            "SELECT seq FROM messages INDEXED BY failures WHERE agent_id = ? AND failure", agent_id
+        )
 
-    def costs(self, by: Literal["agent", "group", "day"], group: str | None, agent_id: str | None) -> list[Cost]:
-        key, name = {"agent": ("agent_id", "agent"), "group": ("grp", "nullif(grp, '')"), "day": ("day", "day")}[by]
-        totals = (f"iif(count({n}) = count(*), sum({n}), NULL)" for n in ("input_tokens", "output_tokens", "cost_usd"))
-        of_agent = "(SELECT {} FROM agents WHERE id = agent_id)".format
-        cap = f"""{of_agent("json_extract(setup, '$.spec.budget_usd')")}, {of_agent("family_usd")}"""
-        sql = f"""
-            SELECT {name}, {", ".join(totals)}, total(known_usd), {cap if by == "agent" else "NULL, NULL"} FROM ledger
-            WHERE {_filter("grp", group)} AND {_filter("agent_id", agent_id)} GROUP BY {key} ORDER BY 1"""
-        return self._costs(sql, group, agent_id)
+    def waiting_since(self, service: str) -> float | None:
+        """When the first of the messages that wait for this service began to."""
+        since: float | None = self._db.execute(
+            f"SELECT min(waiting_since) FROM {_OPEN} AND service = ?", (service,)
+        ).fetchone()[0]
+        return since
 
-    def message_costs(self, group: str | None, agent_id: str | None) -> list[Cost]:
-        sql = f"""
-            SELECT m.id, m.input_tokens, m.output_tokens, m.cost_usd, m.known_usd, NULL,
-                m.cost_usd + children_usd
-            FROM agents a JOIN messages m ON a.id = agent_id
-            WHERE {_filter("json_extract(a.setup, '$.spec.group')", group)} AND {_filter("a.id", agent_id)}
-                AND NOT is_command ORDER BY seq"""
-        return self._costs(sql, group, agent_id)
+    def servers(self) -> set[str]:
+        return {url for (url,) in self._db.execute("SELECT url FROM servers")}
 
     def count_queued(self, agent_id: str) -> int:
         sql = f"SELECT count(*) FROM {_OPEN} AND agent_id = ? AND status = 'queued'"
@@ -391,9 +393,6 @@ class Queries:
         rows = self._db.execute(f"{_REQUESTS} {clause}", values)
         return [Request(**dict(zip(Request.__struct_fields__, row, strict=True))) for row in rows]
 
-    def _costs(self, sql: str, *values: object) -> list[Cost]:
-        return [Cost(**dict(zip(Cost.__struct_fields__, row, strict=True))) for row in self._db.execute(sql, values)]
-
     def _all(self, shape: type[R], sql: str, *values: Any) -> list[R]:
         return [msgspec.convert(row, shape, strict=False) for row in self._db.execute(sql, values)]
 
@@ -401,13 +400,13 @@ class Queries:
         return next(iter(self._all(shape, sql, *values)), None)
 
 
-def _filter(column: str, value: str | None) -> str:
+def filter_by(column: str, value: str | None) -> str:
     """Takes `value` as a parameter, and lets all through if that is None. Unlike `coalesce`, it can use an index."""
     return "? IS NULL" if value is None else f"{column} = ?"
 
 
 def _listed(group: str | None) -> str:
-    return f"agents WHERE removed_at IS NULL AND {_filter(_GROUP, group)}"
+    return f"agents WHERE removed_at IS NULL AND {filter_by(_GROUP, group)}"
 
 
 def _of_kind(kinds: Collection[type[Fact]]) -> str:

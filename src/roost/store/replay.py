@@ -3,6 +3,8 @@
 import sqlite3
 
 from roost.core.events import Fact
+from roost.store.ledger import Amounts
+from roost.store.rows import EventRow
 from roost.store.transaction import Subject, Transaction
 
 
@@ -23,11 +25,9 @@ class Replay(Transaction):
         return seq
 
     def finish(self, agent_id: str) -> None:
-        """What it spent stays in its own totals, but has counted towards a day and a group once already."""
-        self._run("DELETE FROM ledger WHERE agent_id = ?", agent_id)
         time_of = "(SELECT time FROM events WHERE events.seq = messages.{})".format
         times = f"created_at = {time_of('seq')}, ended_at = {time_of('ended_seq')}"
         self._run(f"UPDATE messages SET {times} WHERE agent_id = ?", agent_id)
 
-    def _count_towards_day_and_group(self, agent_id: str, usd: float) -> None:
-        """It has been, where it was spent."""
+    def _add_to_ledger(self, event: EventRow, group: str, spent: Amounts) -> None:
+        """What it spent stays in its own totals, but is in the ledger of the home where it was spent."""

@@ -1,18 +1,9 @@
 """What has grown old, and how it leaves the database: a little at a time, so that no other commit waits long."""
 
-from collections.abc import Sequence
-
 from roost.store.queries import Queries
 
 _ROWS_AT_ONCE = 500
 _QUIET = "coalesce((SELECT time FROM events WHERE agent_id = agents.id ORDER BY seq DESC LIMIT 1), active_at) <= ?1"
-_FOLD = """
-    INSERT INTO ledger
-        SELECT day, '', grp, '(erased)', input_tokens, output_tokens, cost_usd, known_usd, counted_usd
-        FROM ledger WHERE agent_id = ?
-    ON CONFLICT (day, agent_id, grp) DO UPDATE SET input_tokens = input_tokens + excluded.input_tokens,
-        output_tokens = output_tokens + excluded.output_tokens, cost_usd = cost_usd + excluded.cost_usd,
-        known_usd = known_usd + excluded.known_usd, counted_usd = counted_usd + excluded.counted_usd"""
 
 
 class Aging:
@@ -66,16 +57,6 @@ class Aging:
         self._db.execute("DELETE FROM schedule_threads WHERE agent_id = ?", (agent_id,))
         self._db.execute("DELETE FROM agents WHERE id = ?", (agent_id,))
         return False
-
-    def erased_in_ledger(self) -> list[str]:
-        sql = "SELECT agent_id FROM ledger WHERE agent_id != '' EXCEPT SELECT id FROM agents"
-        return [agent_id for (agent_id,) in self._db.execute(sql)]
-
-    def fold_ledger(self, agent_ids: Sequence[str]) -> None:
-        """What they spent stays, in one row for each day and group."""
-        for agent_id in agent_ids:
-            self._db.execute(_FOLD, (agent_id,))
-            self._db.execute("DELETE FROM ledger WHERE agent_id = ?", (agent_id,))
 
     def _any(self, rows: str, *values: object) -> bool:
         return self._db.execute(f"SELECT 1 FROM {rows} LIMIT 1", values).fetchone() is not None

@@ -7,9 +7,13 @@ import msgspec
 
 from roost.core.driver import Logged
 from roost.core.events import FACTS, Fact, SessionIdentified
+from roost.core.failures import Cause
 from roost.core.setup import Setup
 from roost.core.state import NEEDS_A_PERSON, OPEN_STATUSES, Reason
 from roost.core.timing import Timing
+
+CLOCK_SAVE_S = 10.0  # how often a running message's clock is saved
+CLOCK_STALE_S = 2 * CLOCK_SAVE_S  # a longer time since then was spent asleep or with no supervisor
 
 
 class Place(IntEnum):
@@ -46,6 +50,8 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
     warnings_json: str | None
     read_at: float | None
     known_usd: float
+    estimated_usd: float
+    has_failure: bool  # that nobody has acted on; it is then the outcome
 
     @property
     def warnings(self) -> list[str]:
@@ -112,6 +118,14 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     group: str | None
     warnings_json: str | None
     known_usd: float
+    estimated_usd: float
+    cause: Cause | None  # while it is blocked on a model's service
+    service: str | None
+    tries: int
+    waiting_since: float | None
+    failure: bool  # it ended badly, and nobody has acted on that
+    retry_id: str | None
+    has_replies: bool  # of children, or of what it came after
 
     @property
     def warnings(self) -> list[str]:
@@ -127,7 +141,8 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
         return self.place != Place.IN_TURN
 
     def seconds_used_by(self, now: float) -> float:
-        return self.seconds_used + max(0.0, now - (self.clock_since or now))
+        unsaved = now - (self.clock_since or now)
+        return self.seconds_used + (unsaved if 0 < unsaved < CLOCK_STALE_S else 0.0)
 
     @property
     def setup(self) -> Setup:

@@ -8,26 +8,21 @@ import msgspec
 from roost.core import events as e
 from roost.core.driver import Logged
 from roost.core.setup import Setup
-from roost.core.state import NEEDS_A_PERSON
+from roost.core.state import FAILED_STATUSES
 from roost.core.text import one_line
 from roost.core.views import Token
+from roost.store.ledger import Amounts, Ledger
 from roost.store.queries import Queries
-from roost.store.rows import AgentRow, EventRow, MessageRow, Place, ScheduleRow
+from roost.store.rows import CLOCK_STALE_S, AgentRow, EventRow, MessageRow, Place, ScheduleRow
 
 _ADD_USAGE = """
     input_tokens = input_tokens + ?, output_tokens = output_tokens + ?,
-    cost_usd = cost_usd + ?, known_usd = known_usd + ?"""
-_ADD_TO_LEDGER = """
-    INSERT INTO ledger SELECT ?1, id, coalesce(json_extract(setup, '$.spec.group'), ''), name, ?2, ?3, ?4, ?5, ?6
-    FROM agents WHERE id = ?7
-    ON CONFLICT (day, agent_id, grp) DO UPDATE SET input_tokens = input_tokens + ?2, output_tokens = output_tokens + ?3,
-        cost_usd = cost_usd + ?4, known_usd = known_usd + ?5, counted_usd = counted_usd + ?6"""
-_ADD_TO_SPENDING = """
-    INSERT INTO spending VALUES ('day', ?1, ?2),
-        ('group', (SELECT coalesce(json_extract(setup, '$.spec.group'), '') FROM agents WHERE id = ?3), ?2)
-    ON CONFLICT (scope, name) DO UPDATE SET usd = usd + ?2"""
-_UNBLOCK = "blocked = NULL, blocked_on = NULL, blocked_until = NULL, request_id = NULL"
-_STOP_CLOCK = "seconds_used = seconds_used + coalesce(max(0, ? - clock_since), 0), clock_since = NULL"
+    cost_usd = cost_usd + ?, known_usd = known_usd + ?, estimated_usd = estimated_usd + ?"""
+_UNBLOCK = "blocked = NULL, blocked_on = NULL, blocked_until = NULL, request_id = NULL, cause = NULL"
+_STOP_CLOCK = f"""
+    seconds_used = seconds_used + (
+        SELECT iif(unsaved BETWEEN 0 AND {CLOCK_STALE_S}, unsaved, 0) FROM (SELECT ? - clock_since AS unsaved)
+    ), clock_since = NULL"""
 _TAKE_UP = f"""
     status = 'running', place = {Place.IN_TURN}, claimed = 1, clock_since = ?, {_UNBLOCK},
     setup = (SELECT setup FROM agents WHERE id = agent_id)"""
@@ -87,21 +82,38 @@ class Transaction(Queries):
             "UPDATE agents SET noted_incarnation = ?, noted_number = ? WHERE id = ?", incarnation, number, agent_id
         )
 
-    def _spend(self, event: EventRow, fact: e.Spending) -> None:
-        """An unknown figure is NULL, which makes every total that it joins unknown too."""
-        tokens = fact.usage and fact.usage.input_tokens, fact.usage and fact.usage.output_tokens
-        spent = *tokens, fact.cost_usd, fact.cost_usd or 0
-        counted = fact.reserved_usd if fact.cost_usd is None else fact.cost_usd
-        self._set_agent(event, _ADD_USAGE, *spent)
-        self._set_message(event, _ADD_USAGE, *spent)
-        self._run(_ADD_TO_LEDGER, today(), *spent, counted, event.agent_id)
-        if counted:
-            self._count_towards_day_and_group(event.agent_id, counted)
-            for agent_id in (event.agent_id, *self.ancestors(event.agent_id)):
-                self._run("UPDATE agents SET family_usd = family_usd + ? WHERE id = ?", counted, agent_id)
+    def save_clock(self, message_id: str, seconds_used: float, at: float) -> None:
+        """What a running turn has measured, which leaves out its waits and any sleep of the machine."""
+        sql = "UPDATE messages SET seconds_used = ?, clock_since = ? WHERE id = ? AND clock_since < ?"
+        self._run(sql, seconds_used, at, message_id, at)
 
-    def _count_towards_day_and_group(self, agent_id: str, usd: float) -> None:
-        self._run(_ADD_TO_SPENDING, today(), usd, agent_id)
+    def add_server(self, url: str) -> None:
+        self._run("INSERT OR IGNORE INTO servers VALUES (?)", url)
+
+    def _spend(self, event: EventRow, fact: e.Spending) -> None:
+        spent = Amounts.of(fact)
+        own = spent.input_tokens, spent.output_tokens, spent.cost_usd, spent.known_usd, spent.estimated_usd
+        sql = "SELECT coalesce(json_extract(setup, '$.spec.group'), '') FROM agents WHERE id = ?"
+        (group,) = self._db.execute(sql, (event.agent_id,)).fetchone()
+        self._set_agent(event, _ADD_USAGE, *own)
+        self._set_message(event, f"{_ADD_USAGE}, grp = ?", *own, group)
+        self._add_to_ledger(event, group, spent)
+        if fact.call_id and fact.cost_usd is not None:
+            Ledger(self).close_call(fact.call_id)
+        for agent_id in (event.agent_id, *self.ancestors(event.agent_id)) if spent.counted_usd else ():
+            self._run("UPDATE agents SET family_usd = family_usd + ? WHERE id = ?", spent.counted_usd, agent_id)
+        if isinstance(fact, e.UsageReported) and spent.known_usd:
+            self._add_to_parents(event.message_id, spent.known_usd)
+
+    def _add_to_ledger(self, event: EventRow, group: str, spent: Amounts) -> None:
+        Ledger(self).add(event.time, event.agent_id, event.agent, group, spent)
+
+    def _add_to_parents(self, message_id: str | None, usd: float) -> None:
+        """A call that a cancellation cut off is counted after its message has reported to its parent."""
+        message = self.message(message_id or "")
+        while message and message.ended_at and message.parent_id:
+            self._run("UPDATE messages SET children_usd = children_usd + ? WHERE id = ?", usd, message.parent_id)
+            message = self.message(message.parent_id)
 
     def _apply_to_request(self, event: EventRow, fact: e.Fact) -> None:
         match fact:
@@ -123,12 +135,12 @@ class Transaction(Queries):
                 self.blueprints.pin(event.agent_id, setup.blueprint)
                 if setup.spec.kind == "python":
                     self._set_agent(event, "start_is_due = 1")
-                if not setup.metered:  # it may spend money between messages too
-                    self._set_agent(event, "cost_usd = NULL")
             case e.SessionIdentified():
                 self._set_agent(event, "session = ?", _json(fact) if fact.id else None)
             case e.ProgramStarted():
-                self._set_agent(event, "exited = NULL, start_is_due = 0")
+                # One whose use of a model cannot be seen may spend money between messages too.
+                cost = "iif(json_extract(setup, '$.metered') IS 0, NULL, cost_usd)"
+                self._set_agent(event, f"exited = NULL, start_is_due = 0, cost_usd = {cost}")
             case e.ProgramExited(detail):
                 self._set_agent(event, "exited = ?, start_is_due = 0", detail)
             case e.ProgramRestarting(attempt):
@@ -169,11 +181,12 @@ class Transaction(Queries):
         change("setup = json_set(setup, '$.spec.budget_usd', ?)", "true", setup.spec.budget_usd)
         # The change may be what clears an obstacle away. A check that is due stays so.
         check = "coalesce(?, iif(check_status = 'running', json_extract(setup, '$.spec.check'), NULL))"
-        at_an_obstacle = "blocked != 'external_wait' AND blocked_until IS NOT NULL"
+        at_an_obstacle = "(blocked != 'external_wait' AND blocked_until IS NOT NULL OR cause IS NOT NULL)"
         change(f"setup = json_set(?, '$.spec.check', {check})", at_an_obstacle, _json(setup), setup.spec.check)
+        change("setup = json_set(setup, '$.spec.max_wait', ?)", "true", setup.spec.max_wait)
         if setup.endpoint:  # a turn that waits for a key may never get one
             model = f"setup = json_set(setup, '$.endpoint', json(?), '$.spec.model', ?), {_UNBLOCK}"
-            change(model, "blocked = 'authentication'", _json(setup.endpoint), setup.spec.model)
+            change(model, "blocked = 'authentication' AND cause IS NULL", _json(setup.endpoint), setup.spec.model)
 
     def _apply_to_chat(self, event: EventRow, fact: e.Fact) -> None:
         match fact:
@@ -189,6 +202,9 @@ class Transaction(Queries):
                 self._run("DELETE FROM schedules WHERE id = ?", schedule)
 
     def _apply_to_message(self, event: EventRow, fact: e.Fact) -> None:
+        if e.shows_an_answer(fact):
+            answered = "service = NULL, tries = 0, waiting_since = NULL"
+            self._run(f"UPDATE messages SET {answered} WHERE id = ? AND waiting_since", event.message_id)
         match fact:
             case e.ToolFinished():
                 self._run("UPDATE messages SET suspicion = 0 WHERE id = ? AND suspicion", event.message_id)
@@ -230,27 +246,35 @@ class Transaction(Queries):
                 if waiting_on:
                     self._block(event, "external_wait", waiting_on)
             case e.ChildReported():
-                self._set_message(event, "has_news = 1, children_usd = children_usd + ?", fact.known_usd)
+                self._set_message(
+                    event, "has_news = 1, has_replies = 1, children_usd = children_usd + ?", fact.known_usd
+                )
                 # The child went on with this message's clock, which has stood still since its turn ended.
                 due = f"place = {Place.NEXT}, seconds_used = max(seconds_used, ?), {_UNBLOCK}"
                 between_turns = f"id = ? AND place != {Place.IN_TURN}"
                 self._run(f"UPDATE messages SET {due} WHERE {between_turns}", fact.seconds_used, event.message_id)
             case e.MessageResumed():
-                resume = f"claimed = 1, suspicion = ?, clock_since = coalesce(clock_since, ?), {_UNBLOCK}"
+                resume = f"claimed = 1, suspicion = ?, clock_since = ?, {_UNBLOCK}"
                 self._set_message(event, resume, fact.suspicion, event.time)
             case e.MessagePaused():
-                self._set_message(event, "claimed = 0")
+                self._set_message(event, f"claimed = 0, {_STOP_CLOCK}", event.time)
             case e.MessageBlocked(reason, detail, until):
                 self._block(event, reason, detail, until=until)
+                if fact.cause:
+                    waiting = (
+                        "cause = ?, service = ?, tries = max(tries, ?), waiting_since = coalesce(waiting_since, ?)"
+                    )
+                    self._set_message(event, waiting, fact.cause, fact.service, fact.tries, event.time)
             case e.RequestOpened(automatic=False):
                 self._block(event, fact.kind, f"{fact.request}: {one_line(fact.text, 200)}", request=fact.request)
             case e.RequestClosed() | e.MessageReleased():
                 self._set_message(event, _UNBLOCK)
-            case e.MessageEnded(status):
-                self._end_message(event, status)
+            case e.MessageEnded():
+                self._end_message(event, fact)
 
     def _insert_message(self, event: EventRow, fact: e.MessageQueued) -> None:
         parent = self.message(fact.parent) if fact.parent else None
+        retried = self.message(fact.retry_of) if fact.retry_of else None
         row = {
             "seq": event.seq,
             "id": event.message_id,
@@ -262,8 +286,9 @@ class Transaction(Queries):
             "parent_id": fact.parent,
             "schedule_id": fact.schedule,
             "is_command": fact.command is not None,
-            "is_task": bool(fact.spawned or fact.parent or fact.schedule),
+            "is_task": bool(fact.spawned or fact.parent or fact.schedule or (retried and retried.is_task)),
             "must_take_in": bool(fact.after),
+            "has_replies": bool(fact.after),
             "place": Place.NEXT if fact.steer else Place.QUEUED,
             "seconds_used": parent.seconds_used_by(event.time) if parent else 0,  # so max_time covers children too
         }
@@ -272,25 +297,39 @@ class Transaction(Queries):
             self._run("INSERT INTO dependencies VALUES (?, ?)", after_id, event.message_id)
         if fact.schedule:
             self._run("UPDATE schedules SET last_message = ? WHERE id = ?", event.message_id, fact.schedule)
+        elif retried:
+            self._run("UPDATE messages SET failure = 0, retry_id = ? WHERE id = ?", event.message_id, retried.id)
+            earlier_runs = "agent_id = ? AND failure AND schedule_id = ? AND seq < ?"
+            sql = f"UPDATE messages INDEXED BY failures SET failure = 0 WHERE {earlier_runs}"
+            self._run(sql, event.agent_id, retried.schedule_id, retried.seq)
+        elif not fact.command:  # whoever sends this has had the chance to see them
+            self._run(
+                "UPDATE messages INDEXED BY failures SET failure = 0 WHERE agent_id = ? AND failure", event.agent_id
+            )
 
-    def _end_message(self, event: EventRow, status: str) -> None:
+    def _end_message(self, event: EventRow, ended: e.MessageEnded) -> None:
+        status = ended.status
         unread = f"unread = iif({_FOR_A_PERSON} AND ?, ?, unread)"
-        end = f"status = ?, ended_at = ?, ended_seq = ?, setup = NULL, {unread}, {_PUT_DOWN}"
-        self._set_message(event, end, status, event.time, event.seq, status != "cancelled", event.seq, event.time)
+        failure = "failure = ? AND host_id IS NULL AND NOT is_command"
+        end = f"status = ?, ended_at = ?, ended_seq = ?, setup = NULL, {unread}, {failure}, {_PUT_DOWN}"
+        has_failed = status in FAILED_STATUSES or ended.cause == "dependency"
+        self._set_message(
+            event, end, status, event.time, event.seq, status != "cancelled", event.seq, has_failed, event.time
+        )
         sql = "SELECT is_command, schedule_id FROM messages WHERE id = ?"
         is_command, schedule = self._db.execute(sql, (event.message_id,)).fetchone()
         if not is_command:
-            self._set_agent(event, "outcome = ?, last_ended = ?", status, event.message_id)
-        if schedule and status != "cancelled":
+            sql = "SELECT status, id FROM messages INDEXED BY failures WHERE agent_id = ? AND failure LIMIT 1"
+            outcome = self._db.execute(sql, (event.agent_id,)).fetchone() or (status, event.message_id)
+            self._set_agent(event, "outcome = ?, last_ended = ?", *outcome)
+        if schedule and status != "cancelled" and not ended.outage:
             self._run("UPDATE schedules SET failures = iif(?, 0, failures + 1) WHERE id = ?", status == "ok", schedule)
 
     def _block(
         self, event: EventRow, reason: str, detail: str, *, until: float | None = None, request: str | None = None
     ) -> None:
         block = "claimed = 0, suspicion = 0, blocked = ?, blocked_on = ?, blocked_until = ?, request_id = ?"
-        self._set_message(event, block, reason, detail, until, request)
-        if reason in NEEDS_A_PERSON:
-            self._set_message(event, _STOP_CLOCK, event.time)
+        self._set_message(event, f"{block}, cause = NULL, {_STOP_CLOCK}", reason, detail, until, request, event.time)
 
     def _set_agent(self, event: EventRow, changes: str, *values: object) -> None:
         self._run(f"UPDATE agents SET {changes}, active_at = ? WHERE id = ?", *values, event.time, event.agent_id)
@@ -300,10 +339,6 @@ class Transaction(Queries):
 
     def _run(self, sql: str, *values: object) -> None:
         self._db.execute(sql, values)
-
-
-def today() -> str:
-    return time.strftime("%Y-%m-%d")
 
 
 def _json(value: object) -> str:

@@ -177,7 +177,7 @@ class Agents:
         for head in heads:
             if head.blocked == "authentication" and (its_own := head.setup.endpoint):
                 self._keyring.forgive(its_own)
-            self._scheduler.wake((head.agent_id, head.chat))
+            self._scheduler.retry_now((head.agent_id, head.chat))
 
     async def remove(self, choose: Choice) -> list[AgentInfo]:
         """Move agents to the trash. No file of this machine's is lost, and a volume goes only once it is saved."""

@@ -12,14 +12,14 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from roost.core.config import Config
-from roost.core.driver import Allowance, OverBudget
+from roost.core.driver import Allowance, OverBudget, Waiting
 from roost.core.events import AgentChanged
 from roost.core.models import Price
 from roost.core.setup import Setup
+from roost.store.ledger import Ledger, today
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
-from roost.store.transaction import today
 from roost.supervisor.settings import Settings, unpriced
 
 _CONFIG_STALE_S = 1.0
@@ -33,9 +33,11 @@ class _Cap(NamedTuple):
     usd: float
     spent: float
 
-    def reached(self) -> OverBudget:
-        spent = f"${self.spent:.4g} is spent"
-        return OverBudget(f"reached {self.name} (${self.usd:g}; {spent}); {self.fix}", daily=self.scope == "day")
+    def reached(self, needed: float | None = None, what_for: str = "the next call") -> OverBudget:
+        figures = f"${self.usd:g}; {_dollars(self.spent)} is spent"
+        if needed is not None:
+            figures += f", and {what_for} could cost {_dollars(needed)}"
+        return OverBudget(f"reached {self.name} ({figures}); {self.fix}", daily=self.scope == "day")
 
 
 class _Reservation:
@@ -56,11 +58,11 @@ class Budgets:
 
     @contextlib.asynccontextmanager
     async def reserve(
-        self, agent_id: str, setup: Setup, input_tokens: int, output_tokens: int
+        self, agent_id: str, setup: Setup, input_tokens: int, output_tokens: int, waiting: Waiting
     ) -> AsyncIterator[Allowance | None]:
         if not (
             await self._may_be_capped(agent_id, setup)
-            and (held := await self._hold(agent_id, setup, input_tokens, output_tokens))
+            and (held := await self._hold(agent_id, setup, input_tokens, output_tokens, waiting))
         ):
             yield None
             return
@@ -94,7 +96,9 @@ class Budgets:
             await self._settings.refresh()
         return setup.parents_data is not None or agent_id in self._changed or self._settings.is_capped(setup.spec)
 
-    async def _hold(self, agent_id: str, setup: Setup, input_tokens: int, wanted: int) -> _Reservation | None:
+    async def _hold(
+        self, agent_id: str, setup: Setup, input_tokens: int, wanted: int, waiting: Waiting
+    ) -> _Reservation | None:
         assert setup.endpoint
         price = await self._settings.prices.of(setup.endpoint)
         while True:
@@ -112,7 +116,9 @@ class Budgets:
                         held := _Reservation(caps, _allowance(price, input_tokens, wanted, left, cap))
                     )
                     return held
-            await rival.released.wait()
+            reserved = _dollars(_held(in_flight, cap))
+            with waiting(f"room in {cap.name} (${cap.usd:g}), of which calls under way have reserved {reserved}"):
+                await rival.released.wait()
 
     async def _caps(self, agent_id: str) -> list[_Cap]:
         await self._settings.refresh()
@@ -125,11 +131,14 @@ def _held(reservations: list[_Reservation], cap: _Cap) -> float:
 
 def _allowance(price: Price, input_tokens: int, wanted: int, left: float, cap: _Cap) -> Allowance:
     affordable = bisect_right(range(1, wanted + 1), left, key=lambda output: price.most_for(input_tokens, output))
-    if affordable < min(wanted, _LEAST_OUTPUT_TOKENS):
-        raise cap.reached()
-    return Allowance(
-        price.most_for(input_tokens, affordable), affordable, cap.reached() if affordable < wanted else None
-    )
+    if affordable < (least := min(wanted, _LEAST_OUTPUT_TOKENS)):
+        raise cap.reached(price.most_for(input_tokens, least))
+    short = cap.reached(price.most_for(input_tokens, wanted), "a whole reply") if affordable < wanted else None
+    return Allowance(price.most_for(input_tokens, affordable), affordable, short)
+
+
+def _dollars(usd: float) -> str:
+    return f"${usd:.2f}" if usd >= 1 else f"${usd:.6f}".rstrip("0").removesuffix(".")
 
 
 def _caps(db: Queries, agent_id: str, config: Config) -> list[_Cap]:
@@ -141,8 +150,10 @@ def _caps(db: Queries, agent_id: str, config: Config) -> list[_Cap]:
     group = family[0].setup.spec.group if family else None
     if group and (usd := config.group(group).budget_usd) is not None:
         fix = f"raise budget_usd under [groups.{group}] in config.toml, then send 'go on'"
-        caps.append(_Cap(f"group:{group}", f"the budget of the group {group}", fix, usd, db.spent("group", group)))
+        caps.append(
+            _Cap(f"group:{group}", f"the budget of the group {group}", fix, usd, Ledger(db).spent("group", group))
+        )
     if (usd := config.daily_budget_usd) is not None:
         fix = "raise daily_budget_usd in config.toml or wait for tomorrow, then send 'go on'"
-        caps.append(_Cap("day", "today's budget", fix, usd, db.spent("day", today())))
+        caps.append(_Cap("day", "today's budget", fix, usd, Ledger(db).spent("day", today())))
     return caps

@@ -17,8 +17,9 @@ from roost.core.text import clipped, one_line
 from roost.core.tools import TOOLS, Delegate, Exec, MessageChild, Spawn
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
+from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
-from roost.supervisor.messages import endings, posting
+from roost.supervisor.messages import endings, posting, replies
 from roost.supervisor.settings import Settings
 
 _LISTED = 200
@@ -107,15 +108,31 @@ def list_children(db: Queries, parent: Parent, name: str) -> str:
     return "\n".join(one_line(_describe(db, child, 10**6), 150) for child in children) or "You have no children."
 
 
-def roster(db: Queries, agent_id: str) -> str:
-    def latest(child: AgentRow) -> tuple[str, str, str | None, str | None]:
-        task = db.last_open(child.id) or db.message(child.last_ended or "")
-        if not (task and task.ended_seq):
-            return child.name, task.status if task else "idle", None, None
-        ended = db.fact_at(task.ended_seq, e.MessageEnded)
-        return child.name, ended.status, ended.reply and clipped(ended.reply, limits.CHILD_RESULT_CHARS), ended.error
+async def roster(store: Store, agent_id: str, outputs: str) -> str:
+    """Each child's name, and the status, reply and error of its latest task, as JSON."""
 
-    return msgspec.json.encode([latest(child) for child in db.children(agent_id)[-_LISTED:]]).decode()
+    def read(db: Queries) -> tuple[list[str], str]:
+        listed = db.children(agent_id)[-_LISTED:]
+        tasks = {child.name: db.last_open(child.id) or db.message(child.last_ended or "") for child in listed}
+        results = replies.for_code(db, (task.id for task in tasks.values() if task), outputs)
+        is_code = (agent := db.agent(agent_id)) is not None and agent.setup.spec.kind == "python"
+        rows: list[tuple[str, str, str | None, str | None]] = []
+        cut = []
+        for name, task in tasks.items():
+            if not (task and (result := results.get(task.id))):
+                rows.append((name, task.status if task else "idle", None, None))
+                continue
+            reply = result.reply
+            if reply and not is_code:
+                reply = replies.for_a_model(db, task.id, limits.CHILD_RESULT_CHARS, outputs)
+            if reply != result.reply or result.status != task.status:
+                cut.append(task.id)
+            rows.append((name, result.status, reply, result.error))
+        return cut, msgspec.json.encode(rows).decode()
+
+    cut, listing = await store.read(read)
+    await replies.save(store, cut, outputs)
+    return listing
 
 
 def _delegated(fields: Mapping[str, Any], parent: Spec) -> dict[str, Any]:
@@ -182,4 +199,6 @@ def _describe(db: Queries, child: AgentRow, most: int) -> str:
     if not (last and last.ended_seq):
         return f"{child.name}: idle"
     ended = db.fact_at(last.ended_seq, e.MessageEnded)
-    return f"{child.name}: ended {ended.status}\n" + clipped("\n".join(filter(None, (ended.error, ended.reply))), most)
+    return f"{child.name}: ended {ended.status}\n" + clipped(
+        "\n".join(filter(None, (ended.error, ended.reply))), most, "its report to you names a file with the whole"
+    )

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from typing import get_args
 
 from roost.core.state import OPEN_STATUSES, FinalStatus, State
+from roost.store.ledger import Ledger
 from roost.supervisor.supervisor import Supervisor
 
 
 async def read_metrics(supervisor: Supervisor) -> str:
     states = await supervisor.statuses.count_by_state()
     statuses, requests, days, events = await supervisor.store.read(
-        lambda db: (db.count_by_status(), db.open_requests(), db.costs("day", None, None), db.last_seq())
+        lambda db: (db.count_by_status(), db.open_requests(), Ledger(db).costs("day", None, None), db.last_seq())
     )
     status = supervisor.status()
     families: dict[str, tuple[str, float | Mapping[str, float]]] = {

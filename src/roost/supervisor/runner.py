@@ -7,9 +7,10 @@ from collections.abc import Awaitable, Mapping
 from weakref import WeakValueDictionary
 
 from roost.core import events as e
-from roost.core.driver import Driver, OverBudget, Rest
+from roost.core.clock import AwakeClock
+from roost.core.driver import Driver, OverBudget, Rest, ServiceDown
 from roost.core.errors import Obstacle, RoostError
-from roost.home.files import ensure_directory
+from roost.home.files import ensure_directory, workspace_is_gone
 from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
@@ -17,7 +18,7 @@ from roost.store.transaction import Transaction
 from roost.supervisor import lookup
 from roost.supervisor.callers.consent import Consent
 from roost.supervisor.jobs import discard_uncollected
-from roost.supervisor.messages import endings
+from roost.supervisor.messages import endings, replies
 from roost.supervisor.setup_and_check import SetupAndCheck
 from roost.supervisor.turn import RunningTurn, Surroundings
 from roost.supervisor.work.worktrees import Worktrees
@@ -44,8 +45,8 @@ class Runner:
         self._commands = SetupAndCheck(surroundings.home, keyring)
         self._setting_up: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by agent
 
-    def new_turn(self, message: MessageRow) -> RunningTurn:
-        return RunningTurn(message, self._surroundings)
+    def new_turn(self, message: MessageRow, clock: AwakeClock) -> RunningTurn:
+        return RunningTurn(message, self._surroundings, clock)
 
     async def run(self, turn: RunningTurn) -> None:
         if turn.message.check != "running":
@@ -63,6 +64,8 @@ class Runner:
             await turn.despite_outage(
                 lambda: asyncio.to_thread(ensure_directory, self._home, turn.agent_id, turn.setup.spec)
             )
+            if turn.message.has_replies:
+                await self._save_replies(turn)
             await self._surroundings.provisioner.ready(turn.setup)
             if turn.setup.tree:
                 await self._worktrees.save_awaited_work(turn.agent_id)
@@ -78,7 +81,24 @@ class Runner:
         # A driver goes on from the log, so one that meets a full disk can simply be called again.
         rest = await turn.despite_outage(lambda: self._drivers[turn.setup.spec.kind].run(turn))
         await self._reread_instructions(turn)
+        # A hosted turn ends in its worker, which looks for itself.
+        if (
+            isinstance(rest, e.MessageEnded)
+            and rest.status == "ok"
+            and await asyncio.to_thread(workspace_is_gone, turn.setup)
+        ):
+            gone = f"its workspace {turn.setup.spec.dir} went away during the turn, so its work may be lost"
+            return e.MessageEnded("failed", rest.reply, gone, cause="preparation")
         return rest
+
+    async def _save_replies(self, turn: RunningTurn) -> None:
+        def read(db: Queries) -> list[str]:
+            reports = db.facts_backwards(turn.message, [e.ChildReported])
+            children = (report.message for report in reports if isinstance(report, e.ChildReported))
+            return [*children, *(earlier.id for earlier in db.dependencies(turn.message_id))]
+
+        heard, outputs = await turn.read(read), self._home.outputs(turn.agent_id)
+        await turn.despite_outage(lambda: replies.save(self._surroundings.store, heard, outputs))
 
     async def _reread_instructions(self, turn: RunningTurn) -> None:
         if turn.setup.spec.has_volume and turn.setup.endpoint:
@@ -97,9 +117,6 @@ class Runner:
 
     async def _see_through(self, turn: RunningTurn, work: Awaitable[Rest | None]) -> None:
         rest = await self._within_limits(turn, work)
-        until = rest.until if isinstance(rest, e.MessageBlocked) and rest.reason == "external_wait" else None
-        if isinstance(rest, e.MessageBlocked) and until and until - time.time() > turn.seconds_left():
-            rest = await _at_limit(turn, f"max_time would run out while waiting for {rest.detail}")
         if isinstance(ended := rest, e.MessageEnded):
             await self._surroundings.workers.drop_jobs(turn.agent_id, turn.message_id)
             if ended.status != "ok":
@@ -110,10 +127,11 @@ class Runner:
 
     async def _within_limits(self, turn: RunningTurn, work: Awaitable[Rest | None]) -> Rest | None:
         max_time = turn.setup.spec.max_time
-        timeout = asyncio.timeout(turn.seconds_left() if max_time else None)
         try:
-            async with timeout:
+            async with turn.stopwatch.limit(max_time) as timeout:
                 return await work
+        except ServiceDown as down:
+            return down.blocked
         except Obstacle as obstacle:
             return e.MessageBlocked(obstacle.reason, obstacle.message, time.time() + _OBSTACLE_RETRY_S)
         except OverBudget as over:
@@ -122,7 +140,8 @@ class Runner:
             return e.MessageEnded("failed", error=error.message, cause="preparation" if error.is_bad_input else None)
         except Exception as error:
             if timeout.expired():
-                return await _at_limit(turn, f"reached max_time ({max_time:g} s); raise it, or send 'go on'")
+                reached = f"reached max_time ({max_time:g} s); raise it, or send 'go on'"
+                return e.MessageEnded("limit", await _last_text(turn), reached)
             log.exception("the turn for %s crashed", turn.message_id)
             return e.MessageEnded("failed", error=f"a bug in Roost ({type(error).__name__}); see {self._home.log}")
 
@@ -130,16 +149,8 @@ class Runner:
 def _end_turn(db: Transaction, message_id: str, ended: e.MessageEnded) -> None:
     """A program may have ended the turn by itself while it was being stopped."""
     if not lookup.message(db, message_id).between_turns:
-        endings.end_turn(db, message_id, ended)
-
-
-async def _at_limit(turn: RunningTurn, error: str) -> e.MessageEnded:
-    return e.MessageEnded("limit", await _last_text(turn), error)
+        endings.end_turn(db, message_id, ended, is_from_outside=True)
 
 
 async def _last_text(turn: RunningTurn) -> str | None:
-    def read(db: Queries) -> str | None:
-        replies = db.facts_backwards(turn.message, [e.ModelReplied])
-        return next((reply.text for reply in replies if isinstance(reply, e.ModelReplied) and reply.text), None)
-
-    return await turn.read(read)
+    return await turn.read(lambda db: endings.last_text(db, turn.message))

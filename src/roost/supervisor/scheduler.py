@@ -1,24 +1,28 @@
 """Runs each chat's messages in order, under the caps. A chat with nothing it can do has no task."""
 
 import asyncio
+import contextlib
 import logging
 import time
 
 from roost.core import events as e
+from roost.core.background import Background
+from roost.core.clock import Alarm, AwakeClock
 from roost.core.errors import RoostError
-from roost.core.state import Hold
+from roost.core.state import NEEDS_A_PERSON, Hold
+from roost.home.layout import Home
 from roost.providers.keys import Keyring
 from roost.store.queries import Queries
-from roost.store.rows import EventRow, MessageRow
+from roost.store.rows import CLOCK_SAVE_S, EventRow, MessageRow
 from roost.store.store import Store
+from roost.store.transaction import Transaction
 from roost.supervisor.hosting.programs import Programs
-from roost.supervisor.messages import claims
+from roost.supervisor.messages import claims, endings, waits
+from roost.supervisor.outages import Chat, Outages
 from roost.supervisor.runner import Runner
 from roost.supervisor.slots import Slots
 from roost.supervisor.turn import OUTAGE_RETRY_S, RunningTurn
 from roost.supervisor.workers import Workers
-
-Chat = tuple[str, str]  # an agent's id and the name of one of its chats
 
 _WAKING = {
     *(e.MessageQueued.type, e.MessageReleased.type, e.RequestClosed.type, e.ChildReported.type),
@@ -43,21 +47,28 @@ class _Lane:
 class Scheduler:
     def __init__(
         self,
+        home: Home,
         store: Store,
         workers: Workers,
         programs: Programs,
         keyring: Keyring,
         runner: Runner,
         slots: Slots,
+        outages: Outages,
     ) -> None:
+        self._home = home
         self._store = store
         self._workers = workers
         self._programs = programs
         self._keyring = keyring
         self._runner = runner
         self._slots = slots
+        self._outages = outages
+        self._clock = AwakeClock(self._save_clocks)
+        self._clocks_saved_at = time.time()
+        self._saving = Background()
         self._lanes: dict[Chat, _Lane] = {}
-        self._alarms: dict[Chat, asyncio.TimerHandle] = {}
+        self._alarms: dict[Chat, Alarm] = {}
         self._keyless: set[Chat] = set()
         self._quarantine = asyncio.Lock()
         self._quarantined: Chat | None = None
@@ -69,7 +80,13 @@ class Scheduler:
         return sum(lane.turn is not None for lane in self._lanes.values())
 
     async def start(self) -> None:
-        heads = await self._store.read(lambda db: db.heads())
+        def read(db: Queries) -> tuple[list[MessageRow], list[tuple[MessageRow, e.MessageBlocked]]]:
+            heads = db.heads()
+            blocks = ((head, next(db.facts_backwards(head, [e.MessageBlocked]))) for head in heads if head.cause)
+            return heads, [(head, fact) for head, fact in blocks if isinstance(fact, e.MessageBlocked)]
+
+        heads, blocked = await self._store.read(read)
+        self._outages.start(blocked)
         self._one_crashed = sum(head.claimed for head in heads) == 1
         for head in sorted(heads, key=lambda head: not head.claimed):  # those whose commands may still be running
             if not (head.request_id or head.agent_stopped):  # an event ends those waits
@@ -82,7 +99,9 @@ class Scheduler:
             task.cancel()
         for alarm in self._alarms.values():
             alarm.cancel()
+        self._outages.close()
         await asyncio.gather(*tasks, return_exceptions=True)
+        await self._saving.cancel()
         try:
             await self._store.write(claims.release_all)
         except RoostError as error:
@@ -112,18 +131,28 @@ class Scheduler:
         for chat in list(self._keyless):
             self.wake(chat)
 
-    def interrupt(self, chat: Chat, message_id: str) -> None:
-        """Stop work on a message whose cancellation has been committed."""
+    def retry_now(self, chat: Chat) -> None:
+        """A person wants it to move."""
+        self._outages.retry_if_mendable(chat)
+        self.wake(chat)
+
+    def interrupt(self, chat: Chat, message_id: str) -> asyncio.Task[None] | None:
+        """Stop work on a message whose cancellation has been committed. Gives the task that is doing it."""
         lane = self._lanes.get(chat)
         if lane and lane.work and lane.turn and lane.turn.message_id == message_id:
             lane.work.cancel()
+            return lane.work
+        return None
 
     def hold_on(self, head: MessageRow) -> Hold | None:
         """What keeps a chat's first message from moving, if anything does."""
-        if hold := self._parked(head) or self._programs.hold_on(head):
+        parked, of_program = self._parked(head), self._programs.hold_on(head)
+        if of_program and of_program.reason in NEEDS_A_PERSON and parked and parked.reason not in NEEDS_A_PERSON:
+            return of_program  # no wait would get it past that
+        if hold := parked or of_program:
             return hold
         lane = self._lanes.get((head.agent_id, head.chat))
-        waiting_on = lane and (lane.turn.stalled if lane.turn else lane.waiting_on)
+        waiting_on = lane and (lane.turn.waiting_on if lane.turn else lane.waiting_on)
         return Hold("external_wait", waiting_on) if waiting_on else None
 
     def activity_of(self, head: MessageRow) -> str | None:
@@ -133,6 +162,8 @@ class Scheduler:
     def _parked(self, head: MessageRow) -> Hold | None:
         if head.blocked is None:
             return None
+        if head.cause:
+            return self._outages.hold_on(head)
         if head.at_an_obstacle:
             return Hold(head.blocked, head.blocked_on or "") if (head.blocked_until or 0) > time.time() else None
         if head.blocked == "authentication" and (endpoint := head.setup.endpoint) and self._keyring.key_for(endpoint):
@@ -156,6 +187,7 @@ class Scheduler:
                     await asyncio.sleep(OUTAGE_RETRY_S)
         finally:
             del self._lanes[chat]
+            self._outages.stand_down(chat)
 
     async def _advance(self, chat: Chat, lane: _Lane) -> None:
         def read(db: Queries) -> tuple[MessageRow | None, int]:
@@ -167,7 +199,11 @@ class Scheduler:
         if not head or head.agent_stopped:
             return
         if self._parked(head):
-            self._wake_when_ready(chat, head)
+            deadline = waits.deadline_of(head, self._clock.awake_since())
+            if deadline is not None and deadline <= time.time():
+                await self._store.write(lambda db: endings.give_up_waiting(db, head.id))
+            else:
+                self._wake_when_ready(chat, head, deadline if head.cause else head.blocked_until)
             return
         if head.between_turns and self._programs.hold_on(head):
             return  # the programs wake it
@@ -192,7 +228,7 @@ class Scheduler:
             return
         lane.again = True
         ours = head.id == lane.claimed
-        message = await self._store.write(lambda db: claims.claim(db, head.id, suspicion, ours=ours))
+        message = await self._store.write(lambda db: claims.claim(db, head.id, suspicion, self._home, ours=ours))
         lane.waiting_on = None
         if message:
             lane.claimed = message.id
@@ -200,7 +236,7 @@ class Scheduler:
 
     async def _run(self, lane: _Lane, message: MessageRow) -> None:
         # No await comes between the claim and here, so `interrupt` cannot miss the turn.
-        lane.turn = turn = self._runner.new_turn(message)
+        lane.turn = turn = self._runner.new_turn(message, self._clock)
         lane.work = work = asyncio.create_task(self._runner.run(turn))
         try:
             await asyncio.wait([work])
@@ -211,13 +247,30 @@ class Scheduler:
         finally:
             lane.turn = lane.work = None
 
-    def _wake_when_ready(self, chat: Chat, head: MessageRow) -> None:
+    def _wake_when_ready(self, chat: Chat, head: MessageRow, when: float | None) -> None:
         if head.blocked == "authentication" and not head.at_an_obstacle:
             self._keyless.add(chat)
-        elif head.blocked_until and chat not in self._alarms:
-            self._alarms[chat] = asyncio.get_running_loop().call_later(
-                head.blocked_until - time.time(), self.wake, chat
-            )
+        elif when and chat not in self._alarms:
+            self._alarms[chat] = Alarm(when, lambda: self.wake(chat))
+
+    def _save_clocks(self) -> None:
+        """Now and then, so that a crash loses little of them, and at once after a suspension."""
+        now = time.time()
+        if now < self._clocks_saved_at + CLOCK_SAVE_S and self._clock.awake_since() < self._clocks_saved_at:
+            return
+        self._clocks_saved_at = now
+        clocks = {turn.message_id: turn.stopwatch.seconds for lane in self._lanes.values() if (turn := lane.turn)}
+
+        def save(db: Transaction) -> None:
+            for message_id, seconds in clocks.items():
+                db.save_clock(message_id, seconds, now)
+
+        async def try_to_save() -> None:
+            with contextlib.suppress(RoostError):  # a turn says for itself that it cannot write
+                await self._store.write(save)
+
+        if clocks and not self._closed:
+            self._saving.start(try_to_save())
 
     def _acquit(self, chat: Chat) -> None:
         if self._quarantined == chat:

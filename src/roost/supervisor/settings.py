@@ -38,7 +38,7 @@ _BY_SNAPSHOT = "move it with `roost snapshot` and `roost restore --runtime`"
 # A child works in its parent's directory, under its parent's check and budget.
 _NOT_FOR_CHILDREN = ("data_dir", "worktree", *WORKTREE_FIELDS, "check", "budget_usd")
 _INHERITED_BY_PROGRAMS = (
-    *("group", "dir", "max_time", "approval", "allow", "env", "secrets", "idle_timeout"),
+    *("group", "dir", "max_time", "max_wait", "approval", "allow", "env", "secrets", "idle_timeout"),
     *("runtime", "mounts"),
 )
 
@@ -57,7 +57,7 @@ class Settings:
         self._creators: dict[str, Environ] = {}  # of the newest agents, for a child that needs another key
         self._config_version = _version_of(home.config)
         self.on_config: list[Callable[[], None]] = []
-        self.prices = Prices(Catalog(home.catalog), lambda: self.config.prices)
+        self.prices = Prices(Catalog(home.catalog), lambda: self.config)
         self.profiles = load_profiles(home)
         self._take_keys(environ)
 

@@ -6,14 +6,15 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict, cast
 
 import msgspec
 
 from roost.core import events as e
-from roost.core.state import AT_REST, NEEDS_A_PERSON, Report, Reports
-from roost.core.views import AgentInfo, Receipt, Why
+from roost.core.state import AT_REST, NEEDS_A_PERSON, Hold, Reason, Report, Reports
+from roost.core.views import AgentInfo, Receipt, Request, Why
 from roost.home.layout import Home
+from roost.store.ledger import Ledger
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow, MessageRow, Place
 from roost.store.store import Store
@@ -26,9 +27,12 @@ from roost.supervisor.workers import Workers
 _SOURCE = "integration:roost"
 _SETTLING = {
     *(e.MessageEnded.type, e.MessageBlocked.type, e.RequestOpened.type),
-    *(e.AgentStopped.type, e.StateChanged.type, e.TurnEnded.type, STALLED),
+    *(e.AgentStopped.type, e.StateChanged.type, e.TurnEnded.type, e.UsageReported.type, STALLED),
 }
+_NO_HOLD = Hold(None, "")
+ACTION_PREFIX = "r_for_"  # then the id of the agent
 _BATCH = 200  # agents
+_COUNTING_S = 1.0
 _RECENT_CALLS = 5
 _RECENT_EVENTS = 1000  # among which they are looked for
 _DEEPEST_LOOK = 500  # messages, for one that needs a person
@@ -61,12 +65,14 @@ class MessageFacts(NamedTuple):
     ended: e.MessageEnded | None
     head: MessageRow | None  # what has to move for it to end: itself, or the message that its chat is on
     below: Sequence[MessageRow] = ()  # the same for all that it waits for: children, and what it comes after
+    is_being_counted: bool = False  # it was cancelled during a model call, whose cost is on its way
 
     @classmethod
     def read(cls, db: Queries, message_id: str) -> "MessageFacts":
         message = lookup.message(db, message_id)
         if message.ended_seq:
-            return cls(message, db.fact_at(message.ended_seq, e.MessageEnded), None)
+            is_being_counted = message.status == "cancelled" and Ledger(db).has_open_call(message.id)
+            return cls(message, db.fact_at(message.ended_seq, e.MessageEnded), None, (), is_being_counted)
         head = _head_for(db, message)
         below, seen = [head], {head.id}
         for found in below:  # which grows meanwhile
@@ -147,8 +153,9 @@ class Statuses:
         reports = self._reports(facts, now)
         deciding = reports.resolve(now)
         verdict = deciding or Report(_SOURCE, "unknown", now)
-        holds = (hold.waiting_on for head in facts.heads if (hold := self._scheduler.hold_on(head)))
-        waiting_on = next(holds, None) if spec.program else None
+        holds = [hold for head in facts.heads if (hold := self._scheduler.hold_on(head))]
+        waiting_on = holds[0].waiting_on if holds and spec.program else None
+        outage = next((hold for hold in holds if hold.cause), _NO_HOLD)
         return AgentInfo(
             id=agent.id,
             name=agent.name,
@@ -187,17 +194,23 @@ class Statuses:
             overridden=setup.blueprint.given if setup.blueprint else (),
             stopped=agent.stopped,
             warnings=agent.warnings,
+            estimated_usd=agent.estimated_usd,
+            cause=outage.cause,
+            next_try=outage.next_try,
+            failure=agent.last_ended if agent.has_failure else None,
         )
 
     def receipt(self, facts: MessageFacts) -> Receipt:
-        message, ended, head, below = facts
-        reason, waiting_on = self._hold(head) if head else (None, None)
-        if head and not waiting_on and head.id not in (message.id, message.host_id):
-            waiting_on = f"message {head.id}"
-        for task in below:
-            if (theirs := self._hold(task))[0] in (*NEEDS_A_PERSON, "stopped"):
-                head, reason, waiting_on = task, theirs[0], f"{task.agent}, which waits on {theirs[1]}"
-                break
+        message, ended, head = facts.message, facts.ended, facts.head
+        hold = self._hold(head) if head else _NO_HOLD
+        if head and not hold.waiting_on and head.id not in (message.id, message.host_id):
+            hold = Hold(None, f"message {head.id}")
+        # What holds up a child or a dependency holds this up too. A person's part comes first.
+        below = [(task, self._hold(task)) for task in facts.below]
+        for_a_person = (pair for pair in below if pair[1].reason in (*NEEDS_A_PERSON, "stopped"))
+        if deeper := next(for_a_person, None) or next((pair for pair in below if pair[1].cause), None):
+            head, theirs = deeper
+            hold = theirs._replace(waiting_on=f"{head.agent}, which waits on {theirs.waiting_on}")
         return Receipt(
             id=message.id,
             agent=message.agent,
@@ -206,8 +219,8 @@ class Statuses:
             error=ended.error if ended else None,
             chat=message.chat,
             seq=message.seq,
-            reason=reason,
-            waiting_on=waiting_on,
+            reason=hold.reason,
+            waiting_on=hold.waiting_on or None,
             request=head.request_id if head else None,
             steps=message.steps,
             input_tokens=message.input_tokens,
@@ -220,14 +233,19 @@ class Statuses:
             check=message.check,
             children_usd=message.children_usd,
             seconds=round(message.seconds_used_by(time.time()), 3),
+            estimated_usd=message.estimated_usd,
+            cause=hold.cause,
+            next_try=hold.next_try,
+            retry=message.retry_id,
         )
 
     async def wait(
-        self, targets: Sequence[str], *, first: bool, finished: bool, timeout: float | None
+        self, targets: Sequence[str], *, first: bool, finished: bool, timeout: float | None, outages: bool = False
     ) -> list[Receipt]:
         """One receipt for each message or agent, once all are settled (or the first is), or when time is up.
 
         Settled means ended or, unless `finished`, in need of a person. An agent that never had a message has none.
+        With `outages`, it also returns as soon as one waits for a model's service.
         """
 
         def settled(reader: _Reader, receipt: Receipt | None) -> bool:
@@ -253,19 +271,60 @@ class Statuses:
                 groups = await self._store.read(lambda db: [reader.read(db) for reader in readers])
                 found = [self._most_pressing(group, finished=finished) if group else None for group in groups]
                 receipts = [receipt for receipt in found if receipt]
-                if out_of_time or not readers or (any if first else all)(map(settled, readers, found)):
+                if out_of_time or not readers or (outages and any(receipt.cause for receipt in receipts)):
+                    return receipts
+                is_over = (any if first else all)(map(settled, readers, found))
+                if is_over and not any(facts.is_being_counted for group in groups for facts in group):
                     return receipts
                 try:
-                    async with asyncio.timeout_at(deadline):
+                    async with asyncio.timeout(_COUNTING_S) if is_over else asyncio.timeout_at(deadline):
                         await changed.wait()
                 except TimeoutError:
                     out_of_time = True  # one more look, since not every change of detail is announced
 
-    def _hold(self, head: MessageRow) -> tuple[str | None, str | None]:
+    async def actions(self) -> list[Request]:
+        """What needs a person but is no approval or question: a key, credit, a login or trust dialog, an engine."""
+
+        def read(db: Queries) -> list[AgentFacts]:
+            ids = dict.fromkeys((*(head.agent_id for head in db.heads()), *hosted))
+            return [AgentFacts.read(db, agent) for agent in map(db.agent, ids) if agent and not agent.halted]
+
+        hosted = self._programs.blocked()
+        found = (self._action(facts) for facts in await self._store.read(read))
+        return [action for action in found if action]
+
+    def _action(self, facts: AgentFacts) -> Request | None:
+        agent, now = facts.agent, time.monotonic()
+        if self._programs.request_of(agent.id):
+            return None
+        holds = ((head, self._scheduler.hold_on(head)) for head in facts.heads if not head.request_id)
+        head, hold = next(((h, hold) for h, hold in holds if hold and hold.reason in NEEDS_A_PERSON), (None, None))
+        verdict = Reports(self._programs.reports_of(agent.id) or ()).resolve(now)
+        if hold:
+            text = hold.waiting_on
+        elif verdict and verdict.reason in NEEDS_A_PERSON and not facts.heads:
+            where = f"`roost attach {agent.name}`: " * (agent.setup.spec.kind == "terminal")
+            text = where + (verdict.detail or "it is waiting for someone")
+        else:
+            return None
+        return Request(
+            id=ACTION_PREFIX + agent.id,
+            agent=agent.name,
+            kind="action",
+            text=text,
+            tool=None,
+            pattern=None,
+            message=head.id if head else None,
+            status="open",
+            answer=None,
+            created_at=(head.waiting_since or head.created_at) if head else agent.active_at,
+        )
+
+    def _hold(self, head: MessageRow) -> Hold:
         if head.agent_stopped:
-            return "stopped", f"`roost start {head.agent}`"
+            return Hold("stopped", f"`roost start {head.agent}`")
         doubt = self._workers.doubt_about(head.agent_id)
-        return self._scheduler.hold_on(head) or (("external_wait", doubt) if doubt else (None, None))
+        return self._scheduler.hold_on(head) or (Hold("external_wait", doubt) if doubt else _NO_HOLD)
 
     def _most_pressing(self, group: list[MessageFacts], *, finished: bool) -> Receipt:
         receipts = [self.receipt(facts) for facts in group]
@@ -283,10 +342,15 @@ class Statuses:
             return Reports([own])
         reports = Reports(seen)
         verdict = reports.resolve(now)
-        moving = any(not self._scheduler.hold_on(head) for head in facts.heads)
+        holds = [hold for head in facts.heads if (hold := self._scheduler.hold_on(head))]
+        waits_for_a_service = any(hold.cause for hold in holds)
         if own.reason == "external_wait" and verdict and verdict.state in AT_REST:
             reports.add(own)  # for a slot, a restart or another agent
-        elif moving and verdict and verdict.state in (*AT_REST, "exited"):
+        elif waits_for_a_service or (
+            any(hold.reason == "unknown" for hold in holds) and not (verdict and verdict.reason)
+        ):
+            reports.add(own)
+        elif len(holds) < len(facts.heads) and verdict and verdict.state in (*AT_REST, "exited"):
             # The program has not noticed its message yet, or the end of its turn is being confirmed or checked.
             doing = self._scheduler.activity_of(facts.heads[0])
             reports.add(Report(_SOURCE, "working", now, detail=doing or "a message is under way"))
@@ -302,12 +366,15 @@ class Statuses:
         holds.sort(key=lambda pair: 1 if not pair[1] else 0 if pair[1].reason in NEEDS_A_PERSON else 2)
         for head, hold in holds[:1]:
             if hold:
-                return Report(_SOURCE, "blocked", now, reason=hold.reason or "unknown", detail=hold.waiting_on)
+                return Report(
+                    _SOURCE, "blocked", now, reason=cast(Reason, hold.reason or "unknown"), detail=hold.waiting_on
+                )
             return Report(_SOURCE, "working", now, detail=self._scheduler.activity_of(head) or "starting")
         if agent.exited:
             return Report(_SOURCE, "exited", now, detail=agent.exited)
         if agent.outcome:
-            return Report(_SOURCE, "done", now, detail=f"its last message ended {agent.outcome}")
+            which = f"its message {agent.last_ended}" if agent.has_failure else "its last message"
+            return Report(_SOURCE, "done", now, detail=f"{which} ended {agent.outcome}")
         return Report(_SOURCE, "idle", now, detail="it has had no message yet")
 
 

@@ -45,6 +45,8 @@ from roost.supervisor.messages.cancellations import Cancellations
 from roost.supervisor.messages.escalation import Escalation
 from roost.supervisor.messages.inbox import Inbox
 from roost.supervisor.messages.requests import Requests
+from roost.supervisor.model_calls import ModelCalls
+from roost.supervisor.outages import Outages
 from roost.supervisor.outbound import Outbound
 from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.retention import Retention
@@ -100,16 +102,17 @@ class Supervisor:
         provisioner = Provisioner(home, store, settings, self.secrets, workers)
         store_tools = StoreTools(settings, keyring)
         self._programs = workers.observer = programs = Programs(
-            home, store, feed, settings, keyring, workers, provisioner, Orders(store, store_tools)
+            home, store, feed, settings, keyring, workers, provisioner, Orders(home, store, store_tools)
         )
         self.worktrees = worktrees = Worktrees(home, store, settings, workers, provisioner)
         budgets, slots = Budgets(store, settings), Slots(lambda: settings.config)
-        self._builtin = _builtin_driver(home, settings, keyring, budgets)
-        hosted = HostedDriver(store, programs, budgets)
+        self._model_calls, outages = ModelCalls(store), Outages()
+        self._builtin = _builtin_driver(home, settings, keyring, budgets, self._model_calls)
+        hosted = HostedDriver(home, store, programs, budgets)
         drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted, "python": hosted}
-        surroundings = Surroundings(home, store, feed, workers, store_tools, provisioner)
+        surroundings = Surroundings(home, store, feed, workers, store_tools, provisioner, outages)
         runner = Runner(surroundings, drivers, worktrees, keyring, Consent(home, settings, keyring))
-        self._scheduler = scheduler = Scheduler(store, workers, programs, keyring, runner, slots)
+        self._scheduler = scheduler = Scheduler(home, store, workers, programs, keyring, runner, slots, outages)
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
         self._restarts = Restarts(store, programs)
         self.schedules = Schedules(store, keyring)
@@ -130,17 +133,27 @@ class Supervisor:
         )
         self.inbox = Inbox(home, store, settings, keyring, statuses, self.agents, cancellations, worktrees)
         self.callers = CallerActions(home, store, settings, self.agents, self.inbox)
-        self.requests = Requests(store, keyring)
+        self.requests = Requests(store, keyring, statuses)
         self.merges = Merges(home, store, keyring, worktrees, self.inbox, provisioner)
         self.snapshots = Snapshots(home, store, settings, keyring, worktrees, statuses, blueprints)
         self.outbound = Outbound(settings, self._open_office)
         self.retention = Retention(settings, self._new_sweep)
 
-        for part in (scheduler, programs, budgets, cancellations, self._escalation, self._restarts, self.schedules):
+        for part in (
+            outages,
+            scheduler,
+            programs,
+            budgets,
+            cancellations,
+            self._escalation,
+            self._restarts,
+            self.schedules,
+        ):
             feed.listen(part.on_event)
         feed.listen(self._halt_builtin)
         keyring.listeners += [scheduler.on_key, programs.on_key]
         programs.on_change = lambda agent_id: scheduler.wake((agent_id, MAIN_CHAT))
+        outages.on_release = scheduler.wake
         settings.on_config += [slots.hand_out, self.outbound.configure, self.retention.configure]
         self.secrets.on_offer = self.outbound.configure
 
@@ -149,6 +162,7 @@ class Supervisor:
         await self.tokens.start()
         await self.secrets.start()
         self.outbound.configure()
+        await self._model_calls.start()
         await self._workers.adopt()
         await self._programs.start()
         await self._scheduler.start()
@@ -171,6 +185,7 @@ class Supervisor:
         await self._workers.close(stop=stop_workers)
         await self._programs.close()
         await self._builtin.close()
+        await self._model_calls.close()
         await self.secrets.close()
         await self.settings.prices.catalog.close()
         await self._escalation.close()
@@ -227,7 +242,9 @@ class Supervisor:
             self._builtin.halt(event.agent_id)
 
 
-def _builtin_driver(home: Home, settings: Settings, keyring: Keyring, budgets: Budgets) -> BuiltinDriver:
-    models = Models(Gateway(keyring), settings.prices, budgets)
+def _builtin_driver(
+    home: Home, settings: Settings, keyring: Keyring, budgets: Budgets, calls: ModelCalls
+) -> BuiltinDriver:
+    models = Models(Gateway(keyring), settings.prices, budgets, calls)
     extensions, web = Extensions(home, settings.variable), Web(lambda: settings.config.web, keyring)
     return BuiltinDriver(Services(home, keyring, models, MemoryKeeper(models, keyring), extensions, web))

@@ -1,15 +1,14 @@
-"""Who was working or blocked, and what was spent, over a stretch of time. It is worked out from the log."""
+"""Who was working or blocked, and what was spent, over a stretch of time, from the log and the ledger."""
 
 import heapq
 import time
-from typing import NamedTuple, get_args
-
-import msgspec
+from typing import NamedTuple
 
 from roost.core import events as e
 from roost.core import limits
 from roost.core.state import AT_REST, NEEDS_A_PERSON
 from roost.core.views import Lane, Span, Spent, Timeline
+from roost.store.ledger import Ledger
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow
 from roost.store.store import Store
@@ -19,14 +18,9 @@ _OF_A_MESSAGE: tuple[type[e.Fact], ...] = (
     *(e.MessageReleased, e.MessagePaused, e.TurnEnded, e.MessageEnded),
 )
 _OF_AN_AGENT: tuple[type[e.Fact], ...] = (e.StateChanged, e.AgentStopped, e.AgentStarted)
-_SPENDING = {kind.type: kind for kind in get_args(e.Spending)}
-_KINDS: tuple[type[e.Fact], ...] = (*_OF_A_MESSAGE, *_OF_AN_AGENT, *_SPENDING.values())
+_KINDS: tuple[type[e.Fact], ...] = (*_OF_A_MESSAGE, *_OF_AN_AGENT)
 _AT_ONCE = 2000  # events; other reads get their turn in between
 _FINEST = 2000  # gaps below this part of the whole are closed
-
-
-class _Priced(msgspec.Struct):
-    cost_usd: float | None = None
 
 
 class _Doing(NamedTuple):
@@ -75,7 +69,7 @@ class _Sweep:
         self.spent = [Spent(self.start + self._step * index) for index in range(steps)]
         heads, members = db.heads(), db.agents(group)
         self.members = {agent.id for agent in members}
-        self._everyone = group is None
+        self._group, self._counted = group, 0
         self.agents = {agent.id: agent for agent in _liveliest(db, members, {head.agent_id for head in heads}, most)}
         self.tracks = {agent_id: _Track(self.start, (self.end - self.start) / _FINEST) for agent_id in self.agents}
         self._seen: set[str] = set()
@@ -89,9 +83,7 @@ class _Sweep:
     def go_on(self, db: Queries) -> bool:
         until = min(self._cursor + _AT_ONCE, self._last)
         for event in list(db.events_between(self._cursor, until, _KINDS)):
-            if event.type in _SPENDING:
-                self._spend(event, msgspec.json.decode(event.data, type=_Priced).cost_usd)
-            elif event.agent_id in self.agents:
+            if event.agent_id in self.agents:
                 fact = event.fact
                 if event.message_id or isinstance(fact, _OF_AN_AGENT):
                     self._follow(db, event, fact)
@@ -117,15 +109,19 @@ class _Sweep:
         if before := db.last_fact_until(self._first, agent_id, message_id, kinds):
             self.tracks[agent_id].doings[message_id] = _doing_after(before)
 
-    def _spend(self, event: EventRow, cost_usd: float | None) -> None:
-        if event.agent_id in self.agents:
-            self.tracks[event.agent_id].advance(event.time)
-            self.tracks[event.agent_id].known_usd += cost_usd or 0
-        elif not (self._everyone or event.agent_id in self.members):
-            return
-        spent = self.spent[max(0, min(int((event.time - self.start) / self._step), len(self.spent) - 1))]
-        spent.known_usd += cost_usd or 0
-        spent.unpriced += cost_usd is None
+    def count_more(self, db: Queries) -> bool:
+        """One step's charges. They come from the ledger, so those of erased agents and former members count."""
+        spent = self.spent[self._counted]
+        self._counted += 1
+        until = self.spent[self._counted].start if self._counted < len(self.spent) else self.end
+        for charge in Ledger(db).charges(spent.start, until, self._group):
+            usd = charge.usd or 0.0
+            spent.known_usd += usd
+            spent.estimated_usd += usd * charge.estimated
+            spent.unpriced += charge.usd is None
+            if track := self.tracks.get(charge.agent_id):
+                track.known_usd += usd
+        return self._counted < len(self.spent)
 
 
 def _liveliest(db: Queries, agents: list[AgentRow], with_a_message: set[str], most: int) -> list[AgentRow]:
@@ -159,8 +155,9 @@ def _doing_after(fact: e.Fact) -> _Doing | None:
 
 async def read_timeline(store: Store, seconds: float, steps: int, group: str | None, most: int) -> Timeline:
     sweep = await store.read(lambda db: _Sweep(db, seconds, steps, group, most))
-    while await store.read(sweep.go_on):
-        pass
+    for more in (sweep.go_on, sweep.count_more):
+        while await store.read(more):
+            pass
 
     def lane(agent: AgentRow) -> Lane:
         track = sweep.tracks[agent.id]

@@ -1,11 +1,14 @@
 """A running message, as its driver sees it."""
 
 import asyncio
+import contextlib
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import NamedTuple, TypeVar
 
+from roost.core.clock import AwakeClock, Stopwatch
 from roost.core.driver import Chat, Logged, Worker
 from roost.core.errors import RoostError
 from roost.core.events import Fact, ToolFinished
@@ -21,6 +24,7 @@ from roost.supervisor.chat import StoredChat
 from roost.supervisor.children import Parent
 from roost.supervisor.feed import STALLED, Feed
 from roost.supervisor.messages import claims
+from roost.supervisor.outages import Outages
 from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.store_tools import StoreTools
 from roost.supervisor.workers import Workers
@@ -39,11 +43,12 @@ class Surroundings(NamedTuple):
     workers: Workers
     store_tools: StoreTools
     provisioner: Provisioner
+    outages: Outages
 
 
 class RunningTurn:
-    def __init__(self, message: MessageRow, surroundings: Surroundings) -> None:
-        self._home, self._store, self._feed, self._workers, self._store_tools, self._provisioner = surroundings
+    def __init__(self, message: MessageRow, surroundings: Surroundings, clock: AwakeClock) -> None:
+        _, self._store, self._feed, self._workers, self._store_tools, self._provisioner, self._outages = surroundings
         self._plan: Plan | None = None
         self.message = message
         self.message_id = message.id
@@ -51,10 +56,15 @@ class RunningTurn:
         self.chat: Chat = StoredChat(self._store, message, self.read)
         self.setup = message.setup
         self.activity: str | None = None
-        self.stalled: str | None = None  # why it cannot record its next step
         self.may_be_steered = True  # set again by every new message, which saves most steps a look
-        used = message.seconds_used_by(time.time())
-        self._deadline = time.monotonic() + (self.setup.spec.max_time or math.inf) - used
+        self.stopwatch = Stopwatch(clock, message.seconds_used)  # towards max_time
+        self._stalled: str | None = None  # on the disk or on its worker
+        self._awaited: str | None = None  # by its driver
+        self._has_waited = False
+
+    @property
+    def waiting_on(self) -> str | None:
+        return self._stalled or self._awaited
 
     async def record(self, *facts: Fact) -> list[Logged]:
         return await self.write(lambda db: [db.emit(self.message, fact) for fact in facts])
@@ -83,7 +93,20 @@ class RunningTurn:
         self._feed.stream(self.message, "text.delta", offset=offset, text=text)
 
     def seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
+        return (self.setup.spec.max_time or math.inf) - self.stopwatch.seconds
+
+    @contextlib.contextmanager
+    def waiting(self, what: str) -> Iterator[None]:
+        self._awaited = what
+        self._note_wait()
+        try:
+            yield
+        finally:
+            self._awaited = None
+            self._note_wait()
+
+    def admit(self) -> bool:
+        return self._outages.admit(self.message)
 
     async def environment(self) -> dict[str, str]:
         return await self._provisioner.environment(self.agent_id, self.setup)
@@ -102,15 +125,28 @@ class RunningTurn:
         return self._workers.mishap_of(self.agent_id)
 
     def _stall(self, why: str) -> None:
-        if (why or None) != self.stalled:
-            self.stalled = why or None
-            self._feed.stream(self.message, STALLED, error=self.stalled)
+        if (why or None) != self._stalled:
+            self._stalled = why or None
+            self._note_wait()
+
+    def _note_wait(self) -> None:
+        self._has_waited = True
+        self.stopwatch.set_paused(self.waiting_on is not None)
+        if self.waiting_on:
+            self._feed.stream(self.message, STALLED, error=self.waiting_on)
 
     async def write(self, change: Callable[[Transaction], T]) -> T:
-        def while_running(db: Transaction) -> tuple[T] | None:
-            return (change(db),) if db.status_of(self.message_id) == "running" else None
+        def while_running(db: Transaction, seconds: float, at: float) -> tuple[T] | None:
+            if db.status_of(self.message_id) != "running":
+                return None
+            if self._has_waited or self.setup.spec.max_time:
+                db.save_clock(self.message_id, seconds, at)
+            return (change(db),)
 
-        if not (written := await self.despite_outage(lambda: self._store.write(while_running))):
+        def attempt() -> Awaitable[tuple[T] | None]:
+            return self._store.write(partial(while_running, seconds=self.stopwatch.seconds, at=time.time()))
+
+        if not (written := await self.despite_outage(attempt)):
             raise asyncio.CancelledError  # a cancellation committed first, and is on its way to this task
         return written[0]
 
@@ -129,4 +165,4 @@ class RunningTurn:
                     self._stall(error.message)
                 await asyncio.sleep(OUTAGE_RETRY_S)
         finally:
-            self.stalled = None
+            self._stall("")

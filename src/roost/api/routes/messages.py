@@ -113,18 +113,32 @@ async def cancel_message(supervisor: Supervisor, id: str) -> Receipt:
     return await supervisor.inbox.cancel_message(id)
 
 
+class Retrying(Struct):
+    targets: Annotated[list[str], Meta(description="Names of agents and ids of messages.")] = []
+    group: Annotated[str | None, Meta(description="Instead of targets: every agent of this group.")] = None
+
+
+@route("POST", "/api/retry")
+async def retry(supervisor: Supervisor, body: Retrying) -> list[Receipt]:
+    """Run what has failed again, with the dependants that it cancelled, and try at once what waits for a service."""
+    return await supervisor.inbox.retry(body.targets, body.group)
+
+
 class Waiting(Struct):
     targets: Annotated[list[str], Meta(description="Names of agents and ids of messages.")]
     any: bool = False
     finished: bool = False
     timeout: Timeout | None = None
+    outages: Annotated[bool, Meta(description="Also return as soon as one waits for a model's service.")] = False
 
 
 @route("POST", "/api/wait", waits=True, scopes=("read", "send", "mcp"))
 async def wait(supervisor: Supervisor, body: Waiting, caller: Token) -> list[Receipt]:
     """Wait until all targets, or `any`, have ended or (unless `finished`) need a person."""
     await _check_targets(supervisor, caller, body.targets)
-    return await supervisor.statuses.wait(body.targets, first=body.any, finished=body.finished, timeout=body.timeout)
+    return await supervisor.statuses.wait(
+        body.targets, first=body.any, finished=body.finished, timeout=body.timeout, outages=body.outages
+    )
 
 
 class Following(Struct):

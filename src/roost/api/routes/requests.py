@@ -12,7 +12,7 @@ from roost.supervisor.supervisor import Supervisor
 
 @route("GET", "/api/requests")
 async def list_requests(supervisor: Supervisor) -> list[Request]:
-    """List open approvals and questions, oldest first."""
+    """List what waits for a person, oldest first: approvals, questions, and actions such as a login."""
     return await supervisor.requests.open()
 
 

@@ -14,7 +14,7 @@ from roost.builtin.lines import WEIGHT_PER_TOKEN, weight_of
 from roost.builtin.memory import notes, transcript
 from roost.builtin.memory.files import add_history, read_memory, update_memory
 from roost.builtin.models import Ask, Models
-from roost.core.driver import Chat, OverBudget
+from roost.core.driver import Chat, OverBudget, Payer
 from roost.core.errors import RoostError
 from roost.core.events import EpochStarted, MemoryConsolidated, MemoryFailed
 from roost.core.setup import Setup
@@ -134,7 +134,9 @@ class Consolidation:
                 await self._commit(MemoryConsolidated(part.through, noted.summary, **answer.spent))
         except Failure as failure:
             if failure.kind != "overflow" or self._room <= _SMALLEST_ROOM:
-                raise await self._failed(_Refused if failure.kind == "fatal" else Unfinished, failure) from None
+                raise await self._failed(
+                    _Refused if failure.kind in ("fatal", "too_large") else Unfinished, failure
+                ) from None
             self._room = min(self._room // 2, failure.context_size or self._room)  # so the next part is smaller
         except (ValueError, OverBudget, RoostError) as error:
             raise await self._failed(Unfinished, error) from None
@@ -147,7 +149,9 @@ class Consolidation:
         epoch = EpochStarted(*destination(setup.endpoint), notes.INSTRUCTIONS, ())
         prompt = Prompt(setup.endpoint, setup.spec, epoch, agent_id)
         prompt.append(Said(question))
-        return Ask(agent_id, setup, prompt, weight_of(notes.INSTRUCTIONS + question))
+        return Ask(
+            Payer(agent_id, self._order.chat.name, None), setup, prompt, weight_of(notes.INSTRUCTIONS + question)
+        )
 
     def _write(self, part: _Part, memory: str, shown: str, noted: notes.Notes) -> None:
         forgotten = "".join(f" Forgotten: {line}" for line in noted.forget)

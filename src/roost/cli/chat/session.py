@@ -195,14 +195,15 @@ class Session:
         receipts = [await self._fleet.result(message) for message in messages or list(transcript.open)[:1]]
         receipts = [receipt for receipt in receipts if not receipt.ended]
         for receipt in receipts:
-            if receipt.needs_a_person and not receipt.request and receipt.id in transcript.open:
+            if (receipt.needs_a_person or receipt.cause) and not receipt.request and receipt.id in transcript.open:
                 transcript.open[receipt.id].held(receipt.waiting_on)
         self._prompt.show_status(self._status(receipts))
         if self._asked or self._hosted or any(receipt.request for receipt in receipts):
             await self._ask({receipt.request for receipt in receipts})
 
     async def _ask(self, awaited: set[str | None]) -> None:
-        requests = [request for request in await self._fleet.requests() if request.id not in self._settled]
+        answerable = (request for request in await self._fleet.requests() if request.kind != "action")
+        requests = [request for request in answerable if request.id not in self._settled]
         name = self._agent.name
         if self._asked and self._asked.agent != name and self._asked not in requests:
             self._withdraw(SETTLED_ELSEWHERE)  # the agent's own are withdrawn by their events

@@ -21,7 +21,7 @@ _GIVEN = (
 _HARMLESS = (
     *("description", "group", "model", "system_prompt", "system_prompt_file", "temperature", "reasoning_effort"),
     *("max_tokens", "memory_window", "context_window", "idle_timeout", "worktree", "base", "branch"),
-    *("max_steps", "max_time", "budget_usd", "check_retries", "check_timeout", "skills"),
+    *("max_steps", "max_time", "max_wait", "budget_usd", "check_retries", "check_timeout", "skills"),
     *("restart_policy", "restart_delay", "max_restarts"),
 )
 _GRANTS = ("allow", "secrets", "mounts", "copy")

@@ -1,18 +1,26 @@
 """The driver of hosted turns. It hands a message over once, then only waits: the worker's notes tell the rest."""
 
+from itertools import takewhile
+
+from msgspec.structs import replace
+
 from roost.core import events as e
+from roost.core import limits
 from roost.core.driver import Purse, Rest, Turn
 from roost.home.attachments import with_attachments
+from roost.home.layout import Home
 from roost.link.hosting import Deliver, Delta, Particulars
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.store.store import Store
 from roost.supervisor import lookup
 from roost.supervisor.hosting.programs import Programs
+from roost.supervisor.messages import replies
 
 
 class HostedDriver:
-    def __init__(self, store: Store, programs: Programs, purse: Purse) -> None:
+    def __init__(self, home: Home, store: Store, programs: Programs, purse: Purse) -> None:
+        self._home = home
         self._purse = purse
         self._store = store
         self._programs = programs
@@ -28,6 +36,7 @@ class HostedDriver:
         guest = await self._programs.find(turn.agent_id)
         if not handed_to:
             await self._purse.check(turn.agent_id, turn.setup)
+            turn.admit()
             guest = guest or await self._programs.open(turn.agent_id, turn.message_id)
             await self._programs.supply(guest, turn.setup)
             await turn.record(e.MessageHanded(handed_to := guest.handle.incarnation))
@@ -38,19 +47,23 @@ class HostedDriver:
         guest.on_text = stream
         guest.handle.jobs[turn.message_id] = turn.message_id
         kind = turn.setup.spec.kind
-        parts = await self._store.read(lambda db: _particulars(db, turn.message_id)) if kind == "python" else None
+        parts = None
+        if kind == "python":
+            parts = await self._store.read(
+                lambda db: _particulars(db, turn.message_id, self._home.outputs(turn.agent_id))
+            )
         guest.send(Deliver(turn.message_id, text, turn.seconds_left(), number, parts))
-        spent: float | None = 0.0
+        checked: tuple[float, bool] = 0.0, True
         while not guest.gone:
             changed = guest.next_change()
-            message = await self._store.read(lambda db: lookup.message(db, turn.message_id))
+            message, is_priced = await self._store.read(lambda db: _with_pricing(db, turn.message_id))
             if not message.claimed or message.check == "running":
                 return None  # it has ended, or waits for a person
             # What is reported just before a turn ends leaves nothing to interrupt.
-            at_the_end = kind == "acp" or (kind == "python" and message.cost_usd is None)
-            if message.cost_usd != spent and not at_the_end:
-                spent = message.cost_usd
-                await self._purse.check(turn.agent_id, turn.setup, cost_is_known=spent is not None)
+            at_the_end = kind == "acp" or (kind == "python" and not is_priced)
+            if (message.known_usd, is_priced) != checked and not at_the_end:
+                checked = message.known_usd, is_priced
+                await self._purse.check(turn.agent_id, turn.setup, cost_is_known=is_priced)
             await self._programs.pass_on_decision(guest)
             await changed.wait()
         return _interrupted(turn)
@@ -59,21 +72,41 @@ class HostedDriver:
 def _interrupted(turn: Turn) -> e.MessageEnded:
     cause = f" ({mishap})" if (mishap := turn.mishap()) else ""
     gone = f"the agent's worker ended during the turn{cause}, which may have had effects"
-    return e.MessageEnded("interrupted", error=f"{gone}; the next message starts the program again")
+    return e.MessageEnded("interrupted", error=gone)
 
 
-def _particulars(db: Queries, message_id: str) -> Particulars:
+def _with_pricing(db: Queries, message_id: str) -> tuple[MessageRow, bool]:
+    """Also whether all that this turn has reported has a price. An earlier one may have been cut off unreported."""
+    message = lookup.message(db, message_id)
+    kinds = (e.MessageHanded, e.ModelReplied, e.UsageReported)
+    facts = db.facts_backwards(message, kinds) if message.cost_usd is None else ()
+    of_this_turn = takewhile(lambda fact: not isinstance(fact, e.MessageHanded), facts)
+    return message, not any(isinstance(fact, e.Spending) and fact.cost_usd is None for fact in of_this_turn)
+
+
+def _particulars(db: Queries, message_id: str, outputs: str) -> Particulars:
     message = lookup.message(db, message_id)
     started = next(
         fact for fact in db.facts_backwards(message, [e.MessageStarted]) if isinstance(fact, e.MessageStarted)
     )
-    results = [fact for fact in db.facts_backwards(message, [e.ChildReported]) if isinstance(fact, e.ChildReported)]
+    reports = [fact for fact in db.facts_backwards(message, [e.ChildReported]) if isinstance(fact, e.ChildReported)]
+    reports.reverse()
+    whole = replies.for_code(db, (report.message for report in reports), outputs)
     return Particulars(
         started.text,
         tuple(attachment.path for attachment in started.attachments),
-        tuple(reversed(results)),
+        tuple(_made_whole(report, whole.get(report.message)) for report in reports),
         tuple(dict.fromkeys(task.agent for task in db.open_tasks(message_id))),
     )
+
+
+def _made_whole(report: e.ChildReported, result: replies.Result | None) -> e.ChildReported:
+    """A report keeps only both ends of a long reply."""
+    if result:
+        return replace(report, **result._asdict())
+    if len(report.reply or "") > limits.CHILD_RESULT_CHARS:
+        return replace(report, status="failed", error="it has been erased, and only both ends of its reply are left")
+    return report
 
 
 def _progress(db: Queries, message: MessageRow) -> tuple[str, int, str | None]:

@@ -13,7 +13,7 @@ import msgspec
 from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.names import new_id
-from roost.core.state import Display, Report, Reports
+from roost.core.state import NEEDS_A_PERSON, Display, Report, Reports
 from roost.home.layout import Home
 from roost.link.hosting import (
     ORDER,
@@ -77,7 +77,7 @@ class Guest:
         self._changed = asyncio.Event()
         self._unconfirmed: dict[type, Open | Deliver | Decide] = {}  # sent again after a lost link
         self._queries: dict[str, Response | None] = {}
-        self._logged_state: tuple[str, str | None] | None = None
+        self._logged_state: tuple[str, str | None, str | None] | None = None
         self._logged_display: Display | None = None
         self._inbox: list[Note | Standing | Response] = []
         self._pump: asyncio.Task[None] | None = None
@@ -232,10 +232,12 @@ class Guest:
         reports = Reports(self.reports)
         state = e.StateChanged("unknown", None, None, None)
         if verdict := reports.resolve(now):
-            state = e.StateChanged(verdict.state, verdict.reason, verdict.source, verdict.detail)
-        if self._logged_state != (state.state, state.reason):
+            state = e.StateChanged(verdict.state, verdict.reason, verdict.source, verdict.detail, standing.request)
+        # One dialog may follow another, and each that no request stands for has to be told of.
+        gist = state.state, state.reason, state.detail if state.reason in NEEDS_A_PERSON and not state.request else None
+        if self._logged_state != gist:
             await self._log(state)
-            self._logged_state = state.state, state.reason
+            self._logged_state = gist
         if self._logged_display != (display := reports.display(now)):
             await self._log(e.DisplayChanged(display))
             self._logged_display = display

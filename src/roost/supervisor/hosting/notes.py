@@ -1,13 +1,15 @@
 """Commits a worker's numbered events, each once. A worker is not trusted: it can speak only of its own agent."""
 
+import time
 from collections.abc import Callable, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
-from roost.core import approval
+from roost.core import approval, limits
 from roost.core import events as e
 from roost.core.spec import Spec
+from roost.core.text import one_line
 from roost.core.tools import Exec, ReadFile, Tool, WriteFile
 from roost.link.hosting import Note
 from roost.providers.prices import Prices
@@ -19,6 +21,7 @@ from roost.supervisor.messages import endings
 _KINDS: tuple[type[e.Fact], ...] = (
     *(e.ProgramStarted, e.ProgramExited, e.SessionIdentified, e.ToolStarted, e.ToolFinished),
     *(e.RequestOpened, e.RequestClosed, e.ModelReplied, e.UsageReported, e.MessageEnded, e.AgentRaised),
+    e.MessageWarned,
 )
 _ALLOWED = {kind.type: kind for kind in _KINDS}
 
@@ -46,7 +49,7 @@ async def priced(facts: list[e.Fact | None], agent_id: str, store: Store, prices
             model = fact.model if isinstance(fact, e.UsageReported) else None
             price = await prices.of_program(agent.setup.spec.program or "", model)
             cost = price.cost_of(fact.usage) if price else None
-        return replace(fact, cost_usd=cost, reserved_usd=0.0)
+        return replace(fact, cost_usd=cost, reserved_usd=0.0, call_id=None)
 
     return [await with_cost(fact) for fact in facts]
 
@@ -93,15 +96,29 @@ def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fac
                         db, request, e.RequestClosed(request.id, "expired" if withdrawn else "closed")
                     )
         case e.MessageEnded() if message:
-            endings.end_turn(db, message.id, fact)
+            endings.end_turn(db, message.id, _plausible(fact))
+        case e.MessageWarned(warnings) if message:
+            db.emit(message, e.MessageWarned(tuple(one_line(warning, 500) for warning in warnings[:10])))
         case e.ModelReplied() if message:
             db.emit(message, fact)
         case e.ModelReplied() if fact.usage or fact.cost_usd:  # too late for its message, but spent all the same
             db.emit(agent, e.UsageReported(None, fact.usage, fact.cost_usd))
+        case e.UsageReported(model, cost_usd=None) if agent.setup.spec.kind == "python":
+            db.emit(message or agent, fact)
+            what = f"the model {model[:80]!r} has no price" if model else "it named no model"
+            warning = f"the cost of self.spent() is unknown, since {what}; give cost_usd, or [prices] in config.toml"
+            db.emit(message, e.MessageWarned((warning,))) if message else db.emit(agent, e.AgentWarned((warning,)))
         case e.ToolStarted() | e.ToolFinished() | e.UsageReported() | e.AgentRaised():
             db.emit(message or agent, fact)
         case e.ProgramStarted() | e.ProgramExited() | e.SessionIdentified():
             db.emit(agent, fact)
+
+
+def _plausible(ended: e.MessageEnded) -> e.MessageEnded:
+    if not (outage := ended.outage):
+        return ended
+    is_a_time = outage.until is not None and 0 < outage.until < time.time() + limits.DURATION_S
+    return replace(ended, status="failed", outage=outage if is_a_time else replace(outage, until=None))
 
 
 def _tool_of(request: e.RequestOpened) -> Tool | None:

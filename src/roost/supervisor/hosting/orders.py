@@ -7,6 +7,7 @@ import msgspec
 from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.tools import Orderable, Roster, hint
+from roost.home.layout import Home
 from roost.link.hosting import Note, Obeyed, Order
 from roost.store.queries import Queries
 from roost.store.store import Store
@@ -19,7 +20,8 @@ _TOOLS: dict[str, type[Orderable]] = {tool.name: tool for tool in get_args(Order
 
 
 class Orders:
-    def __init__(self, store: Store, store_tools: StoreTools) -> None:
+    def __init__(self, home: Home, store: Store, store_tools: StoreTools) -> None:
+        self._home = home
         self._store = store
         self._store_tools = store_tools
 
@@ -34,7 +36,7 @@ class Orders:
         except (KeyError, msgspec.ValidationError) as error:
             return Obeyed(order.call, False, f"{order.tool[:40]}: {error}")
         if isinstance(tool, Roster):  # it may be asked often, and changes nothing
-            return Obeyed(order.call, True, await self._store.read(lambda db: children.roster(db, agent_id)))
+            return Obeyed(order.call, True, await children.roster(self._store, agent_id, self._home.outputs(agent_id)))
 
         def commit(db: Transaction, ok: bool, effect: Effect) -> Obeyed:
             if note.number <= db.last_note(agent_id, incarnation):

@@ -87,6 +87,14 @@ class Programs:
         """None unless a program is there to be watched."""
         return guest.reports if (guest := self._guests.get(agent_id)) else None
 
+    def blocked(self) -> list[str]:
+        """The agents whose program is."""
+        return [agent_id for agent_id, guest in self._guests.items() if guest.verdict and guest.verdict.reason]
+
+    def request_of(self, agent_id: str) -> str | None:
+        guest = self._guests.get(agent_id)
+        return guest.standing.request if guest and guest.standing else None
+
     def foreground_of(self, agent_id: str) -> str | None:
         guest = self._guests.get(agent_id)
         return guest.standing.program if guest and guest.standing else None
@@ -109,7 +117,9 @@ class Programs:
                 return Hold(verdict.reason or "unknown", verdict.detail or "it is waiting for someone")
             what = f"request {standing.request}" if standing.request else f"`roost attach {head.agent}`"
             return Hold(verdict.reason or "unknown", f"{what}: {verdict.detail or 'it is waiting for someone'}")
-        return Hold(None, standing.holdup) if standing.holdup and head.between_turns else None
+        if not (standing.holdup and head.between_turns):
+            return None
+        return Hold("unknown" if standing.stuck else None, standing.holdup)
 
     async def find(self, agent_id: str) -> Guest | None:
         await self._workers.settled(agent_id)
@@ -235,6 +245,8 @@ class Programs:
         if event.type in (e.MessageEnded.type, e.TurnEnded.type) and guest.opened_for == event.message_id:
             guest.opened_for = None
             self._retire_if_spent(guest)
+        if event.type == e.MessageQueued.type and guest.standing and guest.standing.stuck:
+            self._chores.start(self._tell_if_held_up(event.agent_id))
         if event.type == e.RequestClosed.type and isinstance(closed := event.fact, e.RequestClosed):
             guest.decided = closed.request
             if not event.message_id:  # a message's driver does this, once the turn has a slot again
@@ -293,6 +305,8 @@ class Programs:
             self._retire_if_spent(guest)
             if standing.request and not handle.jobs:
                 self._chores.start(self.pass_on_decision(guest))
+            if standing.stuck:
+                self._chores.start(self._tell_if_held_up(agent_id))
             self.on_change(agent_id)
 
         guest = self._guests[agent_id] = handle.guest = Guest(
@@ -300,6 +314,13 @@ class Programs:
         )
         handle.when_gone(lambda cause: self._chores.start(self._see_off(guest, cause)))
         return guest
+
+    async def _tell_if_held_up(self, agent_id: str) -> None:
+        """The program's state does not say that it needs a person, and only a waiting message makes it so."""
+        for head in await self._store.read(lambda db: db.heads(agent_id)):
+            guest, hold = self._guests.get(agent_id), self.hold_on(head)
+            if guest and guest.standing and guest.standing.stuck and hold and hold.waiting_on == guest.standing.holdup:
+                self._feed.stream(head, STALLED, error=hold.waiting_on, reason=hold.reason)
 
     async def _see_off(self, guest: Guest, cause: str) -> None:
         await guest.drained()

@@ -11,6 +11,8 @@ from roost.supervisor.jobs import discard_uncollected
 from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.workers import Workers
 
+_UNWINDING_S = 5.0
+
 
 class Cancellations:
     def __init__(self, home: Home, store: Store, scheduler: Scheduler, workers: Workers) -> None:
@@ -37,6 +39,8 @@ class Cancellations:
 
     async def _carry_out(self, event: EventRow) -> None:
         assert event.message_id and event.chat
-        self._scheduler.interrupt((event.agent_id, event.chat), event.message_id)
+        work = self._scheduler.interrupt((event.agent_id, event.chat), event.message_id)
         await self._workers.drop_jobs(event.agent_id, event.message_id)
+        if work:  # it counts the model call that it was making
+            await asyncio.wait([work], timeout=_UNWINDING_S)
         await discard_uncollected(self._home, self._store, event.message_id)

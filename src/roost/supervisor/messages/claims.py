@@ -8,6 +8,7 @@ along with it.
 from roost.core import events as e
 from roost.core.driver import Logged
 from roost.home.clock import stamp
+from roost.home.layout import Home
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow, Place
 from roost.store.transaction import Transaction
@@ -31,7 +32,7 @@ def suspicion_of(db: Queries, message: MessageRow, *, ours: bool, only_suspect: 
     return max(message.suspicion + 1, ALONE if only_suspect else 1)
 
 
-def claim(db: Transaction, message_id: str, suspicion: int, *, ours: bool) -> MessageRow | None:
+def claim(db: Transaction, message_id: str, suspicion: int, home: Home, *, ours: bool) -> MessageRow | None:
     """The message, now running, or None if it is not to run after all."""
     message = db.message(message_id)
     if not message or message.ended_at or message.agent_stopped or message.place >= Place.AWAITING:
@@ -41,9 +42,9 @@ def claim(db: Transaction, message_id: str, suspicion: int, *, ours: bool) -> Me
         endings.end(db, message, e.MessageEnded("failed", error=error))
         return None
     if message.status == "queued":
-        db.emit(message, _start(db, message))
+        db.emit(message, _start(db, message, home.outputs(message.agent_id)))
     elif message.place == Place.NEXT:
-        db.emit(message, _follow_up(db, message))
+        db.emit(message, _follow_up(db, message, home.outputs(message.agent_id)))
     else:
         db.emit(message, e.MessageResumed(after_crash=message.claimed and not ours, suspicion=suspicion))
     return db.message(message_id)
@@ -68,14 +69,16 @@ def waiting_to_steer(db: Queries, host: MessageRow) -> list[MessageRow]:
     return [message for message in db.at_place(host.agent_id, host.chat, Place.NEXT) if message.status == "queued"]
 
 
-def _start(db: Queries, message: MessageRow) -> e.MessageStarted:
+def _start(db: Queries, message: MessageRow, outputs: str) -> e.MessageStarted:
     queued = db.fact_at(message.seq, e.MessageQueued)
     origin = f"sent by schedule {queued.schedule}" if queued.schedule else queued.parent and "from your parent agent"
-    text = queued.text + (dependencies.replies_before(db, message) if queued.after else "")
+    if queued.retry_of:
+        origin = "sent again, since the last try did not end ok"
+    text = queued.text + (dependencies.replies_before(db, message, outputs) if queued.after else "")
     sent = "" if message.hosted else stamp(lookup.agent(db, message.agent).setup, message.chat, origin)
     return e.MessageStarted(text, sent, queued.attachments, queued.command)
 
 
-def _follow_up(db: Queries, message: MessageRow) -> e.FollowUpStarted:
+def _follow_up(db: Queries, message: MessageRow, outputs: str) -> e.FollowUpStarted:
     sent = stamp(lookup.agent(db, message.agent).setup, message.chat, "from Roost, not the user")
-    return e.FollowUpStarted(follow_ups.news_for(db, message), sent, message.steps)
+    return follow_ups.follow_up(db, message, sent, outputs)

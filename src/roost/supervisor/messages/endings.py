@@ -1,6 +1,7 @@
 """The end of a message, with all that must be committed together with it."""
 
 import time
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -9,23 +10,37 @@ from roost.core import limits
 from roost.core.models import Usage
 from roost.core.text import clipped, one_line
 from roost.core.views import Request
+from roost.store.queries import Queries
 from roost.store.rows import MessageRow, Place
 from roost.store.transaction import Transaction
 from roost.supervisor import lookup, schedule_runs
-from roost.supervisor.messages import dependencies
+from roost.supervisor.messages import dependencies, waits
 
-_Doomed = list[tuple[str, str]]  # messages to cancel, each with the reason
+_Cause = Literal["dependency"] | None
+_Doomed = list[tuple[str, str, _Cause]]  # messages to cancel, each with the reason
+
+_MOST_RESUMPTIONS = 10  # of one message, since its own commands may be what kills its worker
+_CUT_CALL_FACTOR = 2  # a program's call that was cut off counts for this many times its dearest so far
 
 
-def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded) -> None:
-    """The message ends with its turn, unless there are children to hear from, a check to pass or a restart to make."""
+def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded, *, is_from_outside: bool = False) -> None:
+    """The message ends with its turn, unless it has a wait, a resumption, a restart, children or a check to come.
+
+    `is_from_outside` says that the supervisor ended the turn, and not the agent's program.
+    """
     message = lookup.message(db, message_id)
     spec = message.setup.spec
+    if ended.outage and not message.hosted:  # the built-in agent goes on from its last step, in the same turn
+        db.emit(message, waits.blocked_by(message, ended.outage, ended.error))
+        return
     expire_requests(db, message.agent_id, message.id)
-    _note_unreported(db, message)
+    _note_unreported(db, message, was_cut_off=is_from_outside and ended.cause is None)
     if ended.reply is None:
         earlier = (turn.reply for turn in db.facts_backwards(message, [e.TurnEnded]) if isinstance(turn, e.TurnEnded))
         ended = replace(ended, reply=next(earlier, None))
+    if ended.outage or (is_from_outside and ended.status == "interrupted" and _can_resume(db, message)):
+        _resume(db, message, ended)
+        return
     children = list(dict.fromkeys(task.agent for task in db.open_tasks(message.id)))
     if ended.status != "ok" and (children or message.has_news):
         db.emit(message, e.MessageWarned((f"one of its turns ended {ended.status}: {ended.error}",)))
@@ -63,13 +78,41 @@ def end_check(db: Transaction, message_id: str, checked: e.CommandFinished) -> N
         end(db, message, e.MessageEnded("failed", reply, f"{failure}:\n{checked.output}", cause="check"))
 
 
-def cancel(db: Transaction, message_id: str, why: str, *, by: str | None = None) -> None:
+def give_up_waiting(db: Transaction, message_id: str) -> None:
+    if (message := lookup.message(db, message_id)).cause:
+        end(db, message, waits.given_up(message, last_text(db, message)))
+
+
+def last_text(db: Queries, message: MessageRow) -> str | None:
+    """What stands for the reply of a message that did not get to one."""
+    replies = db.facts_backwards(message, [e.ModelReplied])
+    return next((reply.text for reply in replies if isinstance(reply, e.ModelReplied) and reply.text), None)
+
+
+def cancel(db: Transaction, message_id: str, why: str, *, by: str | None = None, cause: _Cause = None) -> None:
     """One that has ended keeps its status. The message that cancels it, if one does, needs no report."""
-    _cancel_all(db, _cancel(db, message_id, why, by))
+    _cancel_all(db, _cancel(db, message_id, why, cause, by))
 
 
 def end(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> None:
     _cancel_all(db, _end(db, message, ended, set()))
+
+
+def _can_resume(db: Queries, message: MessageRow) -> bool:
+    agent = db.agent(message.agent_id)
+    turns = db.facts_backwards(message, [e.TurnEnded])
+    earlier = sum(isinstance(turn, e.TurnEnded) and turn.status == "interrupted" for turn in turns)
+    return bool(agent and agent.session) and earlier < _MOST_RESUMPTIONS
+
+
+def _resume(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> None:
+    """The follow-up stands ahead of the queue, which therefore waits with it."""
+    db.emit(message, e.ResumeDue(one_line(ended.error or ended.status, 500)))
+    _leave_open(db, message, ended, None)
+    if ended.outage:
+        db.emit(message, waits.blocked_by(lookup.message(db, message.id), ended.outage, ended.error))
+    else:
+        db.emit(message, e.MessageWarned((f"it was interrupted and told to go on: {ended.error}",)))
 
 
 def _leave_open(db: Transaction, message: MessageRow, ended: e.MessageEnded, waiting_on: str | None) -> None:
@@ -82,13 +125,13 @@ def _cancel_all(db: Transaction, doomed: _Doomed) -> None:
         doomed += _cancel(db, *doomed.pop(), None)
 
 
-def _cancel(db: Transaction, message_id: str, why: str, by: str | None) -> _Doomed:
+def _cancel(db: Transaction, message_id: str, why: str, cause: _Cause, by: str | None) -> _Doomed:
     if (message := lookup.message(db, message_id)).ended_at:
         return []
     if message.host_id and not message.parent_id:  # a person's steering takes the turn that it joined with it
         message = lookup.message(db, message.host_id)
-    _note_unreported(db, message)
-    return _end(db, message, e.MessageEnded("cancelled", error=why, cut_off=not message.between_turns), {by})
+    _note_unreported(db, message, was_cut_off=True)
+    return _end(db, message, e.MessageEnded("cancelled", None, why, not message.between_turns, cause), {by})
 
 
 def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, told: set[str | None]) -> _Doomed:
@@ -100,13 +143,15 @@ def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, told: set[
         _report(db, message, ended)
     if message.schedule_id:
         schedule_runs.after_run(db, message.schedule_id, ended)
-    doomed = [(other.id, why) for other in db.dependants(message.id) if (why := dependencies.settle(db, other))]
+    doomed: _Doomed = [
+        (other.id, why, "dependency") for other in db.dependants(message.id) if (why := dependencies.settle(db, other))
+    ]
     if message.status == "running" and not message.host_id:
         for steering in db.at_place(message.agent_id, message.chat, Place.JOINED):
             if steering.host_id == message.id:
                 doomed += _end(db, steering, replace(ended, cut_off=False), told)
         why = f"the message of {message.agent} that asked for it ended {ended.status}"
-        doomed += [(task.id, why) for task in db.open_tasks(message.id)]
+        doomed += [(task.id, why, None) for task in db.open_tasks(message.id)]
     return doomed
 
 
@@ -121,14 +166,22 @@ def close_request(db: Transaction, request: Request, closed: e.RequestClosed) ->
     db.emit(lookup.message(db, request.message) if request.message else lookup.agent(db, request.agent), closed)
 
 
-def _note_unreported(db: Transaction, message: MessageRow) -> None:
-    """A program whose turn is cut off before it has reported any usage may have spent anything."""
-    kinds = (e.MessageHanded, e.ModelReplied, e.UsageReported)
-    for fact in db.facts_backwards(message, kinds) if message.hosted and not message.between_turns else ():
+def _note_unreported(db: Transaction, message: MessageRow, *, was_cut_off: bool) -> None:
+    """A program reports a call only once it is over. With no report at all, its turn may have spent anything."""
+    if not message.hosted or message.between_turns or message.check == "running":
+        return
+    costs: list[float] = []
+    for fact in db.facts_backwards(message, (e.MessageHanded, e.ModelReplied, e.UsageReported, e.TurnEnded)):
+        if isinstance(fact, e.TurnEnded):
+            return  # this turn was never handed over
         if isinstance(fact, e.MessageHanded):
-            db.emit(message, e.UsageReported(None, None))
-        if not (isinstance(fact, e.ModelReplied) and fact.usage == Usage(0, 0)):
+            if not costs:
+                db.emit(message, e.UsageReported(None, None))
+            elif was_cut_off and message.setup.spec.kind == "terminal" and (dearest := max(costs)):
+                db.emit(message, e.UsageReported(None, Usage(0, 0), _CUT_CALL_FACTOR * dearest, estimated=True))
             return
+        if isinstance(fact, e.UsageReported) or (isinstance(fact, e.ModelReplied) and fact.usage != Usage(0, 0)):
+            costs.append(fact.cost_usd or 0.0)
 
 
 def _report(db: Transaction, task: MessageRow, ended: e.MessageEnded) -> None:

@@ -22,7 +22,7 @@ from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor import lookup
 from roost.supervisor.agents import Agents
-from roost.supervisor.messages import dependencies, endings, posting, slash_commands
+from roost.supervisor.messages import dependencies, endings, posting, retries, slash_commands
 from roost.supervisor.messages.cancellations import Cancellations
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import MessageFacts, Statuses
@@ -148,6 +148,19 @@ class Inbox:
             await self._cancellations.carried_out(before)
         return self._statuses.receipt(facts)
 
+    async def retry(self, targets: Sequence[str], group: str | None) -> list[Receipt]:
+        """Run again what has failed, and try at once what waits for a service. Gives the messages that go on."""
+
+        def retry(db: Transaction) -> tuple[list[MessageFacts], list[AgentRow]]:
+            going_on = [MessageFacts.read(db, message_id) for message_id in retries.retry(db, targets, group)]
+            return going_on, [lookup.agent(db, name) for name in {facts.message.agent for facts in going_on}]
+
+        going_on, agents = await self._store.write(retry)
+        for agent in agents:
+            heads = [facts.head for facts in going_on if facts.head and facts.head.agent_id == agent.id]
+            self._agents.rouse(agent.setup.endpoint, heads)
+        return [self._statuses.receipt(facts) for facts in going_on]
+
     async def cancel_message(self, message_id: str, by: str = "a person") -> Receipt:
         """One that has ended already keeps its status."""
         (receipt,) = await self._cancel(lambda db: [lookup.message(db, message_id)], by)
@@ -165,14 +178,15 @@ class Inbox:
         return await self._cancel(choose, by)
 
     async def _cancel(self, choose: Callable[[Queries], list[MessageRow]], by: str) -> list[Receipt]:
-        def cancel(db: Transaction) -> tuple[int, list[MessageFacts]]:
+        def cancel(db: Transaction) -> tuple[int, list[MessageRow]]:
             before, chosen = db.last_seq(), choose(db)
             for message in chosen:
                 endings.cancel(db, message.id, f"cancelled by {by}")
-            return before, [MessageFacts.read(db, message.id) for message in chosen]
+            return before, chosen
 
-        before, results = await self._store.write(cancel)
+        before, chosen = await self._store.write(cancel)
         await self._cancellations.carried_out(before)
+        results = await self._store.read(lambda db: [MessageFacts.read(db, message.id) for message in chosen])
         return [self._statuses.receipt(facts) for facts in results]
 
     async def _sealed(self, letter: Letter, agent_id: str) -> e.MessageQueued:
@@ -212,7 +226,7 @@ def _post(db: Transaction, agent: AgentRow, chat: str, queued: e.MessageQueued, 
     if all_warnings := (*warnings, *(() if queued.after or queued.command else _sharing(db, agent))):
         db.emit(replace(to, message_id=message_id), e.MessageWarned(all_warnings))
     if queued.after and (why := dependencies.settle(db, lookup.message(db, message_id))):
-        endings.cancel(db, message_id, why)
+        endings.cancel(db, message_id, why, cause="dependency")
     return message_id
 
 

@@ -15,22 +15,29 @@ from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor import lookup
 from roost.supervisor.messages import endings
+from roost.supervisor.status import ACTION_PREFIX, Statuses
 
 Decision = Literal["approved", "denied", "answered"]
 
 
 class Requests:
-    def __init__(self, store: Store, keyring: Keyring) -> None:
+    def __init__(self, store: Store, keyring: Keyring, statuses: Statuses) -> None:
         self._store = store
         self._keyring = keyring
+        self._statuses = statuses
 
     async def open(self) -> list[Request]:
-        return await self._store.read(Queries.open_requests)
+        asked = await self._store.read(Queries.open_requests)
+        return sorted([*asked, *await self._statuses.actions()], key=lambda request: request.created_at)
 
     async def decide(
         self, request_id: str, decision: Decision, text: str | None = None, *, always: bool = False
     ) -> Request:
         """Making the same decision again changes nothing, and is no error."""
+        if request_id.startswith(ACTION_PREFIX):
+            raise RoostError(
+                "invalid_input", f"{request_id[:80]} takes no decision; do what `roost requests` says of it"
+            )
         if text or decision == "answered":
             limits.check_message(text or "")
         closed = e.RequestClosed(request_id, decision, self._keyring.mask(text) if text else None, always)

@@ -39,7 +39,7 @@ def status_of(agent: AgentInfo) -> str:
         "queued": agent.queued or None,
         "last outcome": agent.outcome,
         "tokens": f"{agent.input_tokens:,} in, {agent.output_tokens:,} out" if known else "unknown",
-        "cost": "unknown" if agent.cost_usd is None else f"${agent.cost_usd:.4f}",
+        "cost": "unknown" if agent.cost_usd is None else f"{'about ' * bool(agent.estimated_usd)}${agent.cost_usd:.4f}",
         "warnings": "; ".join(agent.warnings) or None,
     }
     details = (f"- {label}: {value}" for label, value in lines.items() if value is not None)

@@ -6,8 +6,10 @@ from typing import NamedTuple
 from roost.core import events as e
 from roost.core.outlets import Cause
 from roost.core.state import NEEDS_A_PERSON
+from roost.core.timing import shown
+from roost.store.ledger import today
 from roost.store.rows import EventRow, MessageRow
-from roost.store.transaction import Transaction, today
+from roost.store.transaction import Transaction
 from roost.supervisor.schedule_runs import BY_A_PERSON
 
 
@@ -27,6 +29,8 @@ def news_of(db: Transaction, event: EventRow, fact: e.Fact, message: MessageRow 
         case e.RequestOpened(request, kind, text, automatic=False):
             accept = f"roost answer {request} TEXT" if kind == "question" else f"roost approve {request}"
             return News(request, "needs_person", f"{agent} {_wish(db, event, fact)}:", text, accept, request=fact)
+        case e.MessageBlocked(service=str()) if message:
+            return _outage(db, message, fact)
         case e.MessageBlocked(reason, detail) if message and reason in NEEDS_A_PERSON:
             # It looks again every minute, and is blocked again each time.
             key = f"blocked:{message.id}:{message.steps}:{reason}"
@@ -59,6 +63,21 @@ def pause_after(db: Transaction, message: MessageRow) -> str:
     return f"\nIts schedule is paused; `roost cron resume {schedule.id}` lets it go on."
 
 
+def _outage(db: Transaction, message: MessageRow, blocked: e.MessageBlocked) -> News | None:
+    """Once for all the work that waits for one service, and once an hour at most if it comes and goes."""
+    assert blocked.service
+    if not (since := db.waiting_since(blocked.service)):
+        return None
+    key = f"outage:{blocked.service}:{blocked.reason}:{since // 3600:.0f}"
+    if blocked.reason in NEEDS_A_PERSON:
+        return News(key, "needs_person", f"{message.agent} is blocked on {blocked.reason}", blocked.detail)
+    if not message.setup.spec.max_wait:
+        return None
+    next_try = shown(blocked.until or since, None)
+    text = f"It waits on {blocked.detail}, and goes on by itself; next try {next_try}. Other work may wait with it."
+    return News(key, "waiting", f"{message.agent} is waiting", text, f"roost show {message.agent}")
+
+
 def _wish(db: Transaction, event: EventRow, request: e.RequestOpened) -> str:
     if request.kind == "question":
         return "asks"
@@ -71,6 +90,9 @@ def _ending(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> News
     agent, key, advice = message.agent, message.id, f"roost result {message.id}"
     if ended.status == "ok":
         cause: Cause = "scheduled" if message.schedule_id else "finished"
+        if failure := next(iter(db.failures(message.agent_id)), None):
+            title = f"{agent} finished a later message, but its outcome is still {failure.status}"
+            return News(key, cause, title, ended.reply or "", f"roost result {failure.id}", failure.status)
         return News(key, cause, f"{agent} finished", ended.reply or "", advice, "ok")
     text = (ended.error or "") + pause_after(db, message)
     if ended.status != "limit":
@@ -92,8 +114,9 @@ def _ends_a_run(db: Transaction) -> bool:
 
 
 def _is_newly_stuck(db: Transaction, event: EventRow, state: e.StateChanged) -> bool:
-    """An approval or a question comes as a request, and each new supervisor logs a program's state afresh."""
-    if state.reason not in ("authentication", "tool_error", "unknown") or db.open_requests_of(event.agent_id):
+    """What comes as a request is told of as one, and each new supervisor logs a program's state afresh."""
+    if state.reason not in NEEDS_A_PERSON or state.request or db.open_requests_of(event.agent_id):
         return False
+    gist = state.reason, state.detail
     earlier = [row.fact for row in islice(db.events_backwards(event.agent_id, None, [e.StateChanged]), 1, 2)]
-    return not any(isinstance(fact, e.StateChanged) and fact.reason == state.reason for fact in earlier)
+    return not any(isinstance(fact, e.StateChanged) and (fact.reason, fact.detail) == gist for fact in earlier)

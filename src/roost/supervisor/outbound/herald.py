@@ -42,9 +42,10 @@ def tell(config: Config, mask: Callable[[str], str], db: Transaction) -> None:
 
 
 def tell_of_stall(config: Config, mask: Callable[[str], str], stalled: EventRow, db: Transaction) -> None:
-    """A program that cannot start for want of a key leaves no event. Each new supervisor finds that out again."""
+    """A program that needs a person before it can take a message leaves no event. Each supervisor finds that anew."""
     if (message := db.message(stalled.message_id or "")) and not message.ended_at:
-        blocked = e.MessageBlocked("authentication", msgspec.json.decode(stalled.data)["error"])
+        data = msgspec.json.decode(stalled.data)
+        blocked = e.MessageBlocked(data["reason"], data["error"])
         _Herald(config, mask, db).tell(stalled, blocked)
 
 
@@ -73,8 +74,9 @@ class _Herald:
             self._reply(event, fact, message, origin)
         if news := news_of(self._db, event, fact, message):
             news = news._replace(text=self._mask(news.text))
-            if origin and news.cause == "needs_person":
-                self._add(event, origin, news.key, wording.encoded(_posts(news)), news.request)
+            if origin and news.cause in ("needs_person", "waiting"):
+                key = f"{news.key}:{origin.lane}" if news.key.startswith("outage:") else news.key  # each chat is told
+                self._add(event, origin, key, wording.encoded(_posts(news)), news.request)
             self._notify(event, news, origin)
         return None
 
@@ -103,6 +105,8 @@ class _Herald:
             say(f"{message.agent}: {fact.text}" if message.parent_id else fact.text)
         if not isinstance(fact, e.TurnEnded | e.MessageEnded) or message.parent_id or message.host_id:
             return
+        if any(other.type == e.ResumeDue.type and other.message_id == message.id for other in self._db.emitted):
+            return  # it has not ended, and a wait is told of as such
         if fact.status == "cancelled":
             if not any(other.type == e.MessageQueued.type for other in self._db.emitted):  # /stop has its own reply
                 say(f"[Cancelled: {fact.error}]", f"cancelled:{origin.lane}:{self._db.emitted[0].seq}")

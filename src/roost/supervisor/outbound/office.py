@@ -175,7 +175,7 @@ class Office:
     def _on_event(self, event: EventRow) -> None:
         if not self._store.derive:
             return
-        if event.type == STALLED and msgspec.json.decode(event.data).get("reason") == "authentication":
+        if event.type == STALLED and msgspec.json.decode(event.data).get("reason"):
             self._background.start(self._tell_of_stall(event))
         elif self._in_force:
             self._hints.on_event(event)

@@ -7,6 +7,7 @@ import re
 
 from roost.channels.protocol import Incoming
 from roost.core.config import Config
+from roost.core.events import MessageQueued
 from roost.core.outlets import CHAT_ID
 from roost.store.outbox import Address, Outbox
 from roost.store.queries import Queries
@@ -38,11 +39,13 @@ def channel_of(agent: str, config: Config) -> str | None:
 
 
 def origin_of(db: Queries, message: MessageRow, config: Config) -> Address | None:
-    """A child's task has that of the message that it works for."""
+    """A child's task has that of the message that it works for, and a retry that of its first try."""
     if not config.channels:
         return None
     while message.parent_id and (parent := db.message(message.parent_id)):
         message = parent
+    while first := db.message(db.fact_at(message.seq, MessageQueued).retry_of or ""):
+        message = first
     if keyed := _KEY.fullmatch(Outbox(db).key_of(message.id)):
         channel, chat, thread = keyed.groups()
     else:

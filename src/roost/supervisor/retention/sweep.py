@@ -13,6 +13,7 @@ from roost.core.errors import RoostError
 from roost.core.retention import Pruned, Rules, Spared
 from roost.home import leftovers
 from roost.home.layout import Home
+from roost.store.ledger import Ledger
 from roost.store.queries import Queries
 from roost.store.retention import Aging
 from roost.store.rows import AgentRow
@@ -145,7 +146,7 @@ class Sweep:
         self._done.bytes += sum(sizes)
 
     async def _fold_ledger(self) -> None:
-        erased = [] if self._done.dry_run else await self._store.read(lambda db: Aging(db).erased_in_ledger())
+        erased = [] if self._done.dry_run else await self._store.read(lambda db: Ledger(db).erased())
         while erased:
             some, erased = erased[:_FOLDED_AT_ONCE], erased[_FOLDED_AT_ONCE:]
-            await self._store.write(lambda db: Aging(db).fold_ledger(some))  # noqa: B023
+            await self._store.write(lambda db: Ledger(db).fold(some))  # noqa: B023

@@ -11,6 +11,7 @@ from roost.core import events as e
 from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
 from roost.core.names import new_id
+from roost.core.state import FAILED_STATUSES
 from roost.core.text import one_line
 from roost.core.views import Merge
 from roost.home.layout import Home
@@ -34,6 +35,7 @@ class MergeOrder(msgspec.Struct):
     squash: bool = False
     message: Annotated[str | None, Meta(description="Of the commit. Default: the agent's first task.")] = None
     fix: Annotated[bool, Meta(description="Hand a conflict or a failing check back to the agent.")] = False
+    anyway: Annotated[bool, Meta(description="Merge even if the agent's outcome is a failure.")] = False
 
 
 class Merges:
@@ -55,6 +57,10 @@ class Merges:
 
     async def merge(self, name: str, order: MergeOrder) -> Merge:
         agent, task = await self._store.read(lambda db: _at_rest(db, name))
+        if (agent.has_failure or agent.outcome in FAILED_STATUSES) and not order.anyway:
+            target = order.into or (agent.setup.tree and agent.setup.tree.target) or ""
+            why = await self._store.read(lambda db: _failure_of(db, agent))
+            return Merge(agent=agent.name, status="failed", target=target, output=why)
         async with self._worktrees.side_jobs.awake(agent.id):
             return await self._merge(agent, task, order)
 
@@ -88,7 +94,7 @@ class Merges:
     async def _land(self, agent: AgentRow, prepared: "Prepared") -> Merge:
         outcome = Merge(agent=agent.name, status="up_to_date", target=prepared.target)
         if agent.outcome not in (None, "ok"):
-            outcome = replace(outcome, warnings=[f"the last message of {agent.name} ended {agent.outcome}"])
+            outcome = replace(outcome, warnings=[f"the outcome of {agent.name} is {agent.outcome}"])
         if prepared.conflicts:
             return replace(outcome, status="conflict", files=prepared.conflicts)
         if not (commit := prepared.commit):
@@ -138,6 +144,11 @@ class Merges:
 
     async def _tell(self, agent: AgentRow, text: str) -> str:
         return (await self._inbox.send(agent.name, Letter(text, None), None, None)).id
+
+
+def _failure_of(db: Queries, agent: AgentRow) -> str:
+    failed = lookup.message(db, agent.last_ended or "")
+    return f"{failed.id} ended {failed.status}: {db.fact_at(failed.ended_seq or 0, e.MessageEnded).error}"
 
 
 def _at_rest(db: Queries, name: str) -> tuple[AgentRow, str]:

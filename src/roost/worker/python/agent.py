@@ -35,6 +35,17 @@ class Message:
         return self.text
 
 
+class Unavailable(Exception):
+    """Raise this from `handle` when a service that it needs is down or at a limit, and it is safe to run again.
+
+    The message waits, for `retry_after` seconds if that is known, and then comes to `handle` again with `feedback`.
+    """
+
+    def __init__(self, why: object, retry_after: float | None = None) -> None:
+        super().__init__(str(why))
+        self.retry_after = None if retry_after is None else float(retry_after)
+
+
 class Agent:
     """Subclass this, and define `handle`, `run` or both. Each of the four methods may be sync or async.
 
@@ -74,10 +85,20 @@ class Agent:
         self._roost.report(state, detail)
 
     def spent(
-        self, cost_usd: float | None = None, *, model: str | None = None, input_tokens: int = 0, output_tokens: int = 0
+        self,
+        cost_usd: float | None = None,
+        *,
+        model: str | None = None,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cache_read_tokens: int = 0,
+        cache_write_tokens: int = 0,
     ) -> None:
-        """Add to its cost: in dollars, or in tokens of a model whose price Roost knows."""
-        self._roost.spent(cost_usd, model, input_tokens, output_tokens)
+        """Add to its cost: in dollars, or in tokens of a model whose price Roost knows.
+
+        `input_tokens` includes those that were read from a cache or written to one.
+        """
+        self._roost.spent(cost_usd, model, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens)
 
     def ask(self, question: str) -> Any:
         """Gives a person's answer, or None if they decline."""

@@ -11,6 +11,7 @@ import msgspec
 
 from roost.core import limits
 from roost.core.events import RequestClosed, RequestOpened, UsageReported
+from roost.core.models import Usage
 from roost.core.names import new_id
 from roost.core.state import State
 from roost.core.text import encodable, one_line
@@ -69,11 +70,14 @@ class Line:
             self._report_is_due = True
             self._loop.call_soon_threadsafe(self._loop.call_later, _REPORT_GAP_S, self._pass_on_report)
 
-    def spent(self, cost_usd: float | None, model: str | None, input_tokens: int, output_tokens: int) -> None:
-        usage = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+    def spent(self, cost_usd: float | None, model: str | None, *tokens: int) -> None:
+        """The tokens are the fields of `Usage`."""
+        usage = dict(zip(Usage.__struct_fields__, tokens, strict=True))
         fact = msgspec.convert({"model": model, "usage": usage, "cost_usd": cost_usd}, UsageReported)
-        if min(cost_usd or 0, input_tokens, output_tokens) < 0:
+        if min(cost_usd or 0, *tokens) < 0:
             raise ValueError("what was spent cannot be negative")
+        if usage["cache_read_tokens"] + usage["cache_write_tokens"] > usage["input_tokens"]:
+            raise ValueError("input_tokens has to include the cached tokens; add them to it")
         errand = self._errand()
         errand.has_spent = True
         self._loop.call_soon_threadsafe(lambda: self._outbox.note(fact, aside=errand is not self.turn))

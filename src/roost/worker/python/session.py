@@ -17,6 +17,7 @@ from roost.core import events as e
 from roost.core import limits
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError
+from roost.core.failures import Outage
 from roost.core.models import Usage
 from roost.core.spec import SHARED_RUNTIMES
 from roost.core.state import STANDING, Reason, Report, State
@@ -26,7 +27,7 @@ from roost.worker.children import Children
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import Resident
 from roost.worker.python import loading
-from roost.worker.python.agent import Agent, Child, Message
+from roost.worker.python.agent import Agent, Child, Message, Unavailable
 from roost.worker.python.frames import raised
 from roost.worker.python.line import Errand, Line
 from roost.worker.python.seat import Outcome, Seat
@@ -182,6 +183,11 @@ class PythonSession(Resident):
             await asyncio.wait([call], timeout=limits.PYTHON_CANCEL_S)
 
     def _conclude(self, turn: Errand, outcome: Outcome) -> e.MessageEnded:
+        if isinstance(down := outcome.error, Unavailable):
+            if not turn.has_spent:
+                self._outbox.note(e.UsageReported(None, Usage(0, 0), 0.0))
+            until = None if down.retry_after is None else time.time() + down.retry_after
+            return e.MessageEnded("failed", error=one_line(encodable(str(down)), 500), outage=Outage("outage", until))
         if outcome.error:
             self._outbox.note(fact := raised("handle", outcome.error))
             return e.MessageEnded("failed", error=fact.told)

@@ -1,0 +1,66 @@
+"""What one attempt at a model call counts for: its reported usage, or else an estimate that errs high."""
+
+import time
+from typing import Any
+
+from msgspec.structs import replace
+
+from roost.core.events import UsageReported
+from roost.core.models import Price, Usage
+from roost.core.names import new_id
+from roost.providers.prompt import Prompt
+from roost.providers.transport import Attempt
+from roost.providers.wire import Reply
+
+# Output that never arrived: reasoning that the provider keeps to itself, and what was on its way.
+_UNSEEN_TOKENS = 256
+_UNSEEN_TOKENS_PER_S = 150
+
+
+class Bill:
+    def __init__(self, prompt: Prompt, price: Price | None, input_tokens: int, output_tokens: int) -> None:
+        """The tokens are the most that the call can take."""
+        self.id = new_id("b")
+        self.attempt = Attempt(prompt)
+        self.reply: Reply | None = None  # once it is whole
+        self._model = f"{prompt.endpoint.provider}:{prompt.endpoint.model}"
+        self._price = price
+        self._most = Usage(input_tokens, output_tokens)
+
+    @property
+    def costs_money(self) -> bool:
+        """As far as Roost knows."""
+        return self._price is not None and not self._price.is_free
+
+    def at_most(self) -> UsageReported:
+        return self._estimate(self._most, input_is_known=False)
+
+    def spent(self) -> UsageReported:
+        """So far."""
+        reader, price = self.attempt.reader, self._price
+        if self.attempt.sent_at is None:
+            return UsageReported(self._model, Usage(0, 0), 0.0, call_id=self.id)
+        reported = self.reply.usage if self.reply else reader.usage()
+        is_whole = self.reply is not None or reader.usage_is_final
+        if (reported and is_whole) or (price and price.is_free) or (self.reply and not price):
+            usage = reported if is_whole else reported or Usage(0, 0)
+            return UsageReported(self._model, usage, price.cost_of(usage) if price else None, call_id=self.id)
+        unseen = _UNSEEN_TOKENS + int(_UNSEEN_TOKENS_PER_S * (time.monotonic() - self.attempt.sent_at))
+        output = min(reader.written + unseen, self._most.output_tokens)  # a character is rarely more than a token
+        if reported and reported.input_tokens:
+            return self._estimate(
+                replace(reported, output_tokens=max(output, reported.output_tokens)), input_is_known=True
+            )
+        return self._estimate(replace(self._most, output_tokens=output), input_is_known=False)
+
+    def fields(self) -> dict[str, Any]:
+        """For the event that holds the whole reply. Only reported tokens go there, since they measure the chat."""
+        assert self.reply
+        spent = self.spent()
+        return {"usage": self.reply.usage, "cost_usd": spent.cost_usd, "estimated": spent.estimated, "call_id": self.id}
+
+    def _estimate(self, usage: Usage, *, input_is_known: bool) -> UsageReported:
+        cost = None
+        if price := self._price:
+            cost = price.of(usage) if input_is_known else price.most_for(usage.input_tokens, usage.output_tokens)
+        return UsageReported(self._model, usage, cost, estimated=True, call_id=self.id)

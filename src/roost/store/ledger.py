@@ -1,0 +1,140 @@
+"""The one record of what was spent. Every total of a day, a group or the fleet comes from here, and outlives agents.
+
+`ledger` has a row for each day, agent and group. `spending` holds the sums that caps ask for, and `charges` the time
+of each call. `Ledger.add` writes all three.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from roost.core import events as e
+from roost.core.driver import Payer
+from roost.core.views import Cost
+from roost.store.queries import Queries, filter_by
+
+_ADD = """
+    ON CONFLICT (day, agent_id, grp) DO UPDATE SET input_tokens = input_tokens + excluded.input_tokens,
+        output_tokens = output_tokens + excluded.output_tokens, cost_usd = cost_usd + excluded.cost_usd,
+        known_usd = known_usd + excluded.known_usd, counted_usd = counted_usd + excluded.counted_usd,
+        estimated_usd = estimated_usd + excluded.estimated_usd"""
+_FIGURES = "input_tokens, output_tokens, cost_usd, known_usd, counted_usd, estimated_usd"
+_RECENT_EVENTS = 1000  # of an agent, among which a call that has just ended is looked for
+
+
+class Amounts(NamedTuple):
+    """What one event adds. An unknown figure is None, which makes every total that it joins unknown too."""
+
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    known_usd: float
+    counted_usd: float  # towards caps
+    estimated_usd: float
+
+    @classmethod
+    def of(cls, fact: e.Spending) -> "Amounts":
+        read, written = (fact.usage.input_tokens, fact.usage.output_tokens) if fact.usage else (None, None)
+        known = fact.cost_usd or 0.0
+        counted = fact.reserved_usd if fact.cost_usd is None else known
+        return cls(read, written, fact.cost_usd, known, counted, known if fact.estimated else 0.0)
+
+
+class Charge(NamedTuple):
+    time: float
+    agent_id: str
+    usd: float | None
+    estimated: bool
+
+
+class Ledger:
+    def __init__(self, within: Queries) -> None:
+        self._db = within._db
+
+    def add(self, at: float, agent_id: str, name: str, group: str, spent: Amounts) -> None:
+        day = today()
+        sql = f"INSERT INTO ledger (day, agent_id, grp, agent, {_FIGURES}) VALUES (?,?,?,?,?,?,?,?,?,?) {_ADD}"
+        self._db.execute(sql, (day, agent_id, group, name, *spent))
+        if spent.cost_usd != 0:
+            charge = at, agent_id, group, spent.cost_usd, bool(spent.estimated_usd)
+            self._db.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?)", charge)
+        if spent.counted_usd:
+            sql = """
+                INSERT INTO spending VALUES ('day', ?1, ?3), ('group', ?2, ?3)
+                ON CONFLICT (scope, name) DO UPDATE SET usd = usd + ?3"""
+            self._db.execute(sql, (day, group, spent.counted_usd))
+
+    def spent(self, scope: Literal["day", "group"], name: str) -> float:
+        """As caps count it."""
+        row = self._db.execute("SELECT usd FROM spending WHERE scope = ? AND name = ?", (scope, name)).fetchone()
+        return row[0] if row else 0.0
+
+    def costs(self, by: Literal["agent", "group", "day"], group: str | None, agent_id: str | None) -> list[Cost]:
+        key, name = {"agent": ("agent_id", "agent"), "group": ("grp", "nullif(grp, '')"), "day": ("day", "day")}[by]
+        totals = (f"iif(count({n}) = count(*), sum({n}), NULL)" for n in ("input_tokens", "output_tokens", "cost_usd"))
+        of_agent = "(SELECT {} FROM agents WHERE id = agent_id)".format
+        cap = f"""{of_agent("json_extract(setup, '$.spec.budget_usd')")}, {of_agent("family_usd")}"""
+        sql = f"""
+            SELECT {name}, {", ".join(totals)}, total(known_usd), {cap if by == "agent" else "NULL, NULL"},
+                total(estimated_usd)
+            FROM ledger WHERE {filter_by("grp", group)} AND {filter_by("agent_id", agent_id)}
+            GROUP BY {key} ORDER BY 1"""
+        return self._costs(sql, group, agent_id)
+
+    def message_costs(self, group: str | None, agent_id: str | None) -> list[Cost]:
+        """A message is in the group that it spent in, or else in its agent's."""
+        its_group = "json_extract(a.setup, '$.spec.group')"
+        ever_in_it = f"({its_group} = ?1 OR a.id IN (SELECT agent_id FROM ledger WHERE grp = ?1))"
+        in_group = "?1 IS NULL" if group is None else f"{ever_in_it} AND coalesce(m.grp, {its_group}) = ?1"
+        sql = f"""
+            SELECT m.id, m.input_tokens, m.output_tokens, m.cost_usd, m.known_usd, NULL, m.cost_usd + children_usd,
+                m.estimated_usd
+            FROM agents a JOIN messages m ON a.id = agent_id
+            WHERE {in_group} AND {filter_by("a.id", agent_id)} AND NOT is_command ORDER BY seq"""
+        return self._costs(sql, group, agent_id)
+
+    def charges(self, after: float, until: float, group: str | None) -> Iterator[Charge]:
+        which = f"time > ? AND time <= ? AND {filter_by('grp', group)}"
+        sql = f"SELECT time, agent_id, usd, estimated FROM charges WHERE {which}"
+        return (Charge(*row) for row in self._db.execute(sql, (after, until, group)))
+
+    def erased(self) -> list[str]:
+        """The agents that are gone, but still have rows of their own."""
+        sql = "SELECT agent_id FROM ledger WHERE agent_id != '' EXCEPT SELECT id FROM agents"
+        return [agent_id for (agent_id,) in self._db.execute(sql)]
+
+    def fold(self, agent_ids: Sequence[str]) -> None:
+        """What they spent stays, in one row for each day and group."""
+        theirs = f"SELECT day, '', grp, '(erased)', {_FIGURES} FROM ledger WHERE agent_id = ?"
+        for agent_id in agent_ids:
+            self._db.execute(f"INSERT INTO ledger (day, agent_id, grp, agent, {_FIGURES}) {theirs} {_ADD}", (agent_id,))
+            self._db.execute("DELETE FROM ledger WHERE agent_id = ?", (agent_id,))
+
+    def open_call(self, payer: Payer, at_most: e.UsageReported) -> None:
+        row = at_most.call_id, *payer, msgspec.json.encode(at_most).decode()
+        self._db.execute("INSERT INTO open_calls VALUES (?, ?, ?, ?, ?)", row)
+
+    def close_call(self, call_id: str) -> None:
+        self._db.execute("DELETE FROM open_calls WHERE id = ?", (call_id,))
+
+    def open_calls(self) -> list[tuple[Payer, e.UsageReported]]:
+        rows = self._db.execute("SELECT agent_id, chat, message_id, at_most FROM open_calls").fetchall()
+        return [(Payer(*payer), msgspec.json.decode(at_most, type=e.UsageReported)) for *payer, at_most in rows]
+
+    def has_open_call(self, message_id: str) -> bool:
+        return self._db.execute("SELECT 1 FROM open_calls WHERE message_id = ?", (message_id,)).fetchone() is not None
+
+    def has_counted(self, agent_id: str, call_id: str) -> bool:
+        recent = f"SELECT type, data FROM events WHERE agent_id = ? ORDER BY seq DESC LIMIT {_RECENT_EVENTS}"
+        kinds = ", ".join(repr(kind.type) for kind in e.SPENDING_KINDS)
+        sql = f"SELECT 1 FROM ({recent}) WHERE type IN ({kinds}) AND json_extract(data, '$.call_id') = ?"
+        return self._db.execute(sql, (agent_id, call_id)).fetchone() is not None
+
+    def _costs(self, sql: str, *values: object) -> list[Cost]:
+        return [Cost(**dict(zip(Cost.__struct_fields__, row, strict=True))) for row in self._db.execute(sql, values)]
+
+
+def today() -> str:
+    return time.strftime("%Y-%m-%d")

@@ -1,0 +1,74 @@
+"""One agent's reply on its way to another. Code gets the whole; a model gets both ends, and a file with the whole."""
+
+import asyncio
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from roost.core import events as e
+from roost.core import limits
+from roost.core.disk import write_whole
+from roost.core.state import FinalStatus
+from roost.core.text import clipped
+from roost.home.layout import file_error
+from roost.store.queries import Queries
+from roost.store.store import Store
+
+NEVER_CUT_CHARS = 1000
+
+
+class Result(NamedTuple):
+    status: FinalStatus
+    reply: str | None
+    error: str | None
+
+
+def for_a_model(db: Queries, message_id: str, most: int, outputs: str) -> str:
+    """`save` has to have written the file by the time the model reads this."""
+    ended = _ending(db, message_id)
+    reply = (ended and ended.reply) or ""
+    return clipped(reply, max(most, NEVER_CUT_CHARS), f"the whole is in {_path(outputs, message_id)}")
+
+
+def for_code(db: Queries, message_ids: Iterable[str], outputs: str) -> dict[str, Result]:
+    """Of those that have ended. A reply that no longer fits beside the others is not passed off as a result."""
+    results, room = {}, limits.CHILD_RESULTS_BYTES
+    for message_id in message_ids:
+        if ended := _ending(db, message_id):
+            if (size := len(msgspec.json.encode(ended.reply))) <= room:
+                room -= size
+                results[message_id] = Result(ended.status, ended.reply, ended.error)
+            else:
+                too_much = f"the children's replies are over {limits.in_units(limits.CHILD_RESULTS_BYTES)} in all"
+                error = f"it ended {ended.status}, but {too_much}; this one is in {_path(outputs, message_id)}"
+                results[message_id] = Result("limit", None, error)
+    return results
+
+
+async def save(store: Store, message_ids: Iterable[str], outputs: str) -> None:
+    """Write the file of each reply that may be cut. One at a time, since each may be large."""
+    for message_id in message_ids:
+        path = _path(outputs, message_id)
+        if not await asyncio.to_thread(os.path.exists, path):
+            ended = await store.read(lambda db: _ending(db, message_id))  # noqa: B023
+            if ended and ended.reply and len(ended.reply) > NEVER_CUT_CHARS:
+                await asyncio.to_thread(_write, path, ended.reply)
+
+
+def _ending(db: Queries, message_id: str) -> e.MessageEnded | None:
+    message = db.message(message_id)
+    return db.fact_at(message.ended_seq, e.MessageEnded) if message and message.ended_seq else None
+
+
+def _path(outputs: str, message_id: str) -> str:
+    return f"{outputs}/reply-{message_id}.txt"
+
+
+def _write(path: str, reply: str) -> None:
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        write_whole(path, reply.encode(), synced=True)
+    except OSError as error:
+        raise file_error(error, f"write {path}", "run `roost doctor`") from None

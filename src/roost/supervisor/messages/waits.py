@@ -1,0 +1,74 @@
+"""How a message waits for a model's service: what it says meanwhile, when it tries again, and when it gives up."""
+
+import os
+import time
+from hashlib import sha256
+
+from roost.core import events as e
+from roost.core.failures import WAITS, Cause, Outage
+from roost.core.setup import Setup
+from roost.core.state import NEEDS_A_PERSON
+from roost.core.text import one_line
+from roost.store.rows import MessageRow
+
+FIRST_DELAY_S = 5.0
+_LONGEST_DELAY_S = 120.0
+_LONGEST_PROGRAM_DELAY_S = 900.0  # each try adds a message to the program's conversation
+_BROKEN_REPLY_TRIES = 7  # each may be billed, and the fault may be this request's
+_AFTER_WAKING_S = 600.0  # a machine that has just woken or booted may have no network yet
+_FIXES: dict[Cause, str] = {
+    "credit": "mend the account",
+    "login": "log in again, or mend the key",
+    "unreachable": "start the server, or mend the base URL and set the agent's model again",
+}
+
+
+def service_of(setup: Setup) -> str:
+    """Equal for agents whose calls go to the same model, at the same server, on the same account."""
+    if endpoint := setup.endpoint:
+        parts: tuple[object, ...] = endpoint.base_url, endpoint.model, endpoint.key_id, endpoint.aws
+    else:
+        where = sorted(pair for pair in setup.environ.items() if pair[0].endswith(("_URL", "_DIR", "HOME")))
+        spec = setup.spec
+        parts = _program(setup), spec.model, where, spec.env, setup.grants, spec.isolated
+    return sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def delay_after(tries: int, *, hosted: bool) -> float:
+    return min(FIRST_DELAY_S * 2.0 ** min(tries - 1, 20), _LONGEST_PROGRAM_DELAY_S if hosted else _LONGEST_DELAY_S)
+
+
+def blocked_by(message: MessageRow, outage: Outage, error: str | None) -> e.MessageBlocked:
+    setup, wait, tries = message.setup, WAITS[outage.cause], message.tries + 1
+    place = f"at {setup.endpoint.base_url}" if setup.endpoint else f"for {_program(setup)}"
+    detail = f"{wait.words} {place} ({one_line(error or 'no reason was given', 500)})"
+    if fix := _FIXES.get(outage.cause):
+        detail += f"; {fix}, and `roost retry` the agent to try at once"
+    until = max(outage.until or 0, time.time() + delay_after(tries, hosted=message.hosted))
+    return e.MessageBlocked(wait.reason, detail, until, outage.cause, service_of(setup), tries, outage.until)
+
+
+def deadline_of(message: MessageRow, awake_since: float) -> float | None:
+    """When a blocked message gives up. One that only a person can help waits for them."""
+    if not (message.cause and message.waiting_since) or message.blocked in NEEDS_A_PERSON:
+        return None
+    if _keeps_breaking(message):
+        return 0.0
+    max_wait = message.setup.spec.max_wait
+    return max(message.waiting_since + max_wait, awake_since + min(max_wait, _AFTER_WAKING_S))
+
+
+def given_up(message: MessageRow, partial: str | None) -> e.MessageEnded:
+    assert message.cause
+    why = f"{message.tries} waits" if _keeps_breaking(message) else f"max_wait ({message.setup.spec.max_wait:g} s)"
+    error = f"gave up after {why} on {message.blocked_on}; `roost retry {message.agent}` runs it again"
+    return e.MessageEnded("failed", partial, error, outage=Outage(message.cause))
+
+
+def _keeps_breaking(message: MessageRow) -> bool:
+    return message.cause == "broken_reply" and message.tries >= _BROKEN_REPLY_TRIES
+
+
+def _program(setup: Setup) -> str:
+    program = setup.spec.program or ""
+    return os.path.basename(program if setup.spec.kind == "python" else program.split()[0])

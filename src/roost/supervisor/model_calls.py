@@ -1,0 +1,77 @@
+"""Counts the model calls that leave no reply in the log: those that are cut, cancelled, or in flight at a crash."""
+
+import asyncio
+
+from roost.core import events as e
+from roost.core.background import Background
+from roost.core.driver import Payer
+from roost.core.errors import RoostError
+from roost.core.models import Usage
+from roost.store.ledger import Ledger
+from roost.store.queries import Queries
+from roost.store.store import Store
+from roost.store.transaction import Subject, Transaction
+
+_RETRY_S = 1.0
+_LEAVING_S = 5.0  # that a cancelled caller waits for the commit
+_ESTIMATED = "a model call was cut off before it reported its usage, so it is counted by an estimate that errs high"
+
+
+class ModelCalls:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._servers: set[str] = set()
+        self._writes = Background()
+
+    async def start(self) -> None:
+        """Before any turn, since what the last supervisor left open counts towards every cap."""
+        self._servers, left_open = await self._store.read(lambda db: (db.servers(), Ledger(db).open_calls()))
+        if tasks := [self._writes.start(self._settle(*call)) for call in left_open]:
+            await asyncio.wait(tasks, timeout=_LEAVING_S)
+
+    async def close(self) -> None:
+        await self._writes.cancel()
+
+    async def open(self, payer: Payer, at_most: e.UsageReported) -> None:
+        await self._writes.finish()  # on a full disk some may be uncounted still, and no call is to pass them
+        await self._store.write(lambda db: Ledger(db).open_call(payer, at_most))
+
+    async def settle(self, payer: Payer, spent: e.UsageReported) -> None:
+        is_leaving = (caller := asyncio.current_task()) and caller.cancelling()
+        await asyncio.wait([self._writes.start(self._settle(payer, spent))], timeout=_LEAVING_S if is_leaving else None)
+
+    def has_answered(self, server: str) -> bool:
+        return server in self._servers
+
+    def note_answer(self, server: str) -> None:
+        if server not in self._servers:
+            self._servers.add(server)
+            self._writes.start(self._store.write(lambda db: db.add_server(server)))
+
+    async def _settle(self, payer: Payer, spent: e.UsageReported) -> None:
+        while True:
+            try:
+                return await self._store.write(lambda db: _count(db, payer, spent))
+            except RoostError as error:
+                if error.code == "damaged_database":
+                    raise
+            await asyncio.sleep(_RETRY_S)
+
+
+def _count(db: Transaction, payer: Payer, spent: e.UsageReported) -> None:
+    assert spent.call_id
+    Ledger(db).close_call(spent.call_id)
+    was_refused = spent.usage == Usage(0, 0) and spent.cost_usd == 0
+    if (
+        not was_refused
+        and (subject := _subject(db, payer))
+        and not Ledger(db).has_counted(payer.agent_id, spent.call_id)
+    ):
+        db.emit(subject, spent)
+        if spent.estimated and payer.message_id:
+            db.emit(subject, e.MessageWarned((_ESTIMATED,)))
+
+
+def _subject(db: Queries, payer: Payer) -> Subject | None:
+    agent = db.agent(payer.agent_id)
+    return Subject(agent.id, agent.name, payer.message_id, payer.chat) if agent else None
