@@ -22,12 +22,12 @@ from roost.worker.acp.calls import Calls
 from roost.worker.acp.conversation import Conversation, Unusable, begin, initialize
 from roost.worker.acp.errors import describe, is_authentication, quieten_sdk
 from roost.worker.acp.permissions import CANCELLED, Permissions
+from roost.worker.acp.tokens import CountingProgram
 from roost.worker.acp.turn import Turn
 from roost.worker.children import Children
 from roost.worker.hosting.listener import Listener
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import describe_failure_to_start
-from roost.worker.program import Program
 from roost.worker.team.tools import handlers_for
 
 _SOURCE = "integration:acp"
@@ -59,7 +59,7 @@ class AcpSession:
         self._listener: Listener | None = None
         try:
             self._listener = Listener(opening.socket, handlers_for(opening, outbox)) if opening.team else None
-            self._program = Program(opening.argv, opening.dir, env, children, "ACP")
+            self._program = CountingProgram(opening.argv, opening.dir, env, children, "ACP")
         except (OSError, ValueError) as error:
             self._end(describe_failure_to_start(opening.argv[0], opening.dir, error))
             return
@@ -212,7 +212,8 @@ class AcpSession:
             return MessageEnded("failed", turn.reply, f"{self._program.name} ended its turn with no valid stop reason")
         self._identify()
         after = self._spent_usd
-        return turn.conclude(response, after - before if after and before is not None and after > before else None)
+        cost_usd = after - before if after and before is not None and after > before else None
+        return turn.conclude(response, self._program.tokens, cost_usd)
 
     async def _interrupt(self, conversation: Conversation, turn: Turn, prompting: asyncio.Task[Any]) -> None:
         turn.interrupted = True

@@ -8,6 +8,7 @@ from roost.core import limits
 from roost.core.events import MessageEnded, ModelReplied, Stop
 from roost.core.models import Usage
 from roost.core.text import one_line
+from roost.worker.acp.tokens import Tokens
 from roost.worker.hosting.outbox import Outbox
 
 _NOTE_CHARS = 100  # what a note costs beyond its text, so that a flood of tiny ones ends too
@@ -61,9 +62,9 @@ class Turn:
         if self.reply or self.acted:
             self._note("end", None, None)
 
-    def conclude(self, response: schema.PromptResponse, cost_usd: float | None) -> MessageEnded:
+    def conclude(self, response: schema.PromptResponse, tokens: Tokens | None, cost_usd: float | None) -> MessageEnded:
         last_words = self._text.getvalue().strip()
-        usage = _usage(response.usage) if response.usage else None
+        usage = _usage(tokens) if tokens else None
         self._note(_STOPS.get(response.stop_reason, "end"), usage, cost_usd)
         program, reply = self._program, self.reply
         match response.stop_reason:
@@ -93,7 +94,7 @@ class Turn:
         self._size += _NOTE_CHARS
 
 
-def _usage(given: schema.Usage) -> Usage | None:
+def _usage(given: Tokens) -> Usage | None:
     """Agents differ on whether input includes cached tokens, and output thoughts. The total tells."""
     read, written, thought = given.cached_read_tokens or 0, given.cached_write_tokens or 0, given.thought_tokens or 0
     inputs, outputs = given.input_tokens, given.output_tokens
