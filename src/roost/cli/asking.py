@@ -1,5 +1,6 @@
 """Puts a request to the person at the terminal. It runs in a thread, because they may answer somewhere else."""
 
+import contextvars
 import os
 import select
 import sys
@@ -44,7 +45,8 @@ class Asking:
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
         remark(heading(request), fg="yellow", bold=True)
         remark(indented(request.text))
-        self._thread = threading.Thread(target=self._ask, daemon=True)
+        # With the command's deadline, since `withdraw` waits for a decision that is on its way.
+        self._thread = threading.Thread(target=contextvars.copy_context().run, args=(self._ask,), daemon=True)
         self._thread.start()
 
     def withdraw(self, why: str = "") -> None:

@@ -1,7 +1,6 @@
 """Several messages as a table: live while `wait` waits, and once more when it is over."""
 
 import contextlib
-import math
 import sys
 import time
 from collections import Counter
@@ -11,6 +10,7 @@ import click
 
 from roost.cli import output
 from roost.cli.whereabouts import is_down
+from roost.client import deadline
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.views import AgentInfo, Receipt
@@ -22,27 +22,28 @@ _NO_WRAP, _WRAP, _ERASE_DOWN = "\x1b[?7l", "\x1b[?7h", "\x1b[J"
 
 def watch(fleet: Fleet, targets: Sequence[str], *, first: bool, finished: bool, timeout: float | None) -> None:
     """On standard error, which is a terminal. It leaves nothing behind."""
-    deadline, drawn, patience = time.monotonic() + (math.inf if timeout is None else timeout), 0, 0.0
-    try:
-        while True:
-            began = time.monotonic()
-            try:
-                receipts = fleet.wait(*targets, any=first, finished=finished, timeout=patience)
-            except RoostError as error:
-                if error.code != "timed_out":
-                    raise
-                while is_down():  # asking again would undo `roost down`
-                    if time.monotonic() >= deadline:
+    drawn, patience = 0, 0.0
+    with deadline.within(timeout) as limit:
+        try:
+            while True:
+                began = time.monotonic()
+                try:
+                    receipts = fleet.wait(*targets, any=first, finished=finished, timeout=patience)
+                except RoostError as error:
+                    if error.code != "timed_out":
                         raise
-                    time.sleep(_REDRAW_S)
-                continue
-            if time.monotonic() - began < patience or time.monotonic() >= deadline:
-                return
-            lines = _live(fleet, receipts)
-            click.echo(_back(drawn) + _NO_WRAP + "\n".join(lines) + _WRAP, err=True)
-            drawn, patience = len(lines), max(0.0, min(_REDRAW_S, deadline - time.monotonic()))
-    finally:
-        click.echo(_back(drawn), nl=False, err=True)
+                    while is_down() and not limit.has_passed():  # asking again would undo `roost down`
+                        time.sleep(_REDRAW_S)
+                    if limit.has_passed():
+                        raise
+                    continue
+                if time.monotonic() - began < patience or limit.has_passed():
+                    return
+                lines = _live(fleet, receipts)
+                click.echo(_back(drawn) + _NO_WRAP + "\n".join(lines) + _WRAP, err=True)
+                drawn, patience = len(lines), _REDRAW_S
+        finally:
+            click.echo(_back(drawn), nl=False, err=True)
 
 
 def summarise(fleet: Fleet, receipts: Sequence[Receipt]) -> None:

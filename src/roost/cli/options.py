@@ -9,6 +9,7 @@ import click
 import msgspec
 
 from roost.cli import completion
+from roost.client import deadline
 from roost.client.blocking import Fleet
 from roost.core import limits, text
 from roost.core.blueprints import AS_TEXT
@@ -97,12 +98,15 @@ def spec_from(flags: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
     return spec
 
 
-def _duration(_: click.Context, option: click.Parameter, value: str | None) -> float | None:
-    return None if value is None else seconds(value, f"--{option.name}")
+def _time_limit(context: click.Context, option: click.Parameter, value: str | None) -> float | None:
+    """It holds for every request of the command."""
+    timeout = None if value is None else seconds(value, f"--{option.name}")
+    context.with_resource(deadline.within(timeout))
+    return timeout
 
 
 timeout_flag = click.option(
-    "--timeout", metavar="DURATION", callback=_duration, help="Stop waiting after this long. The work goes on."
+    "--timeout", metavar="DURATION", callback=_time_limit, help="Stop waiting after this long. The work goes on."
 )
 
 

@@ -26,8 +26,10 @@ class AsyncTransport:
         session, root = open_session(address, timeout)
         try:
             with _translated(), _connecting(address):
-                response = await session.request(method, root + url, headers=headers, data=body, allow_redirects=False)
-                return _Response(session, response)
+                # aiohttp's limit on reading begins only once it has connected and sent everything.
+                async with asyncio.timeout(timeout):
+                    sent = await session.request(method, root + url, headers=headers, data=body, allow_redirects=False)
+                return _Response(session, sent)
         except BaseException:
             await session.close()
             raise
@@ -57,9 +59,10 @@ class _Response:
         self._session = session
         self._response = response
 
-    async def read(self) -> bytes:
+    async def read(self, timeout: float | None) -> bytes:
         with _translated():
-            return await self._response.content.readany()
+            async with asyncio.timeout(timeout):
+                return await self._response.content.readany()
 
     async def close(self) -> None:
         self._response.close()

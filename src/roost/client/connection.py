@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
@@ -10,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
+from roost.client import deadline
 from roost.client.transport import Address, Broken, Response, Transport, Unreachable
 from roost.core import limits
 from roost.core.errors import Code, RoostError
@@ -22,10 +22,13 @@ T = TypeVar("T")
 Fields = Mapping[str, Any]
 
 ANSWER_S = 90.0  # stopping a stubborn process tree is the slowest thing that the supervisor does
-_LATE_S = 5.0
 _PEEK_S = 2.0
 _ATTEMPTS = 5
 _FROM_A_PROXY = (502, 503, 504)
+
+
+class NotSent(TimeoutError):
+    """There was no supervisor to take the request in time. Its text, if any, is the cause and the fix."""
 
 
 class Connection(ABC):
@@ -52,17 +55,19 @@ class Connection(ABC):
     async def down(self) -> Status | None: ...
 
     @abstractmethod
-    async def outlast(self, deadline: float) -> None:
+    async def outlast(self) -> None:
         """After a lost connection, wait until it is worth trying again."""
 
     @abstractmethod
-    async def _open(self, method: str, path: str, fields: Fields | None, timeout: float | None) -> Response: ...
+    async def _open(self, method: str, path: str, fields: Fields | None, timeout: float | None) -> Response:
+        """Raises Broken or TimeoutError, which is a NotSent if the request is known not to have left."""
 
     @abstractmethod
     def _cut_off(self) -> RoostError: ...
 
     @abstractmethod
-    def _silent(self) -> RoostError: ...
+    def _silence(self) -> str:
+        """The cause and the fix, when the supervisor does not answer."""
 
     async def call(
         self,
@@ -74,31 +79,39 @@ class Connection(ABC):
         repeatable: bool = False,
         patient: bool = False,
     ) -> T:
-        """`fields` are the query of a GET and the body of anything else. A `patient` call may take any time."""
-        for _ in range(_ATTEMPTS if repeatable or method == "GET" else 1):
+        """`fields` are the query of a GET and the body of anything else; those of a message have a `key`.
+
+        A `patient` call has no time limit but the caller's deadline.
+        """
+        key = (fields or {}).get("key")
+        for attempt in range(_ATTEMPTS if repeatable or method == "GET" else 1):
             try:
-                return await self._decoded(
+                answer = await self._decoded(
                     await self._open(method, path, fields, None if patient else ANSWER_S), returns
                 )
             except Broken:
                 continue
-            except TimeoutError:
-                raise self._silent() from None
+            except TimeoutError as error:
+                may_have_arrived = attempt > 0 or not isinstance(error, NotSent)
+                raise self._unanswered(error, _fate(key, may_have_arrived) if key else None) from None
+            if key and isinstance(answer, Receipt):
+                deadline.current().note_accepted(answer.id)
+            return answer
         raise self._cut_off()
 
     async def wait(self, fields: Fields, timeout: float | None) -> list[Receipt]:
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-        while True:
-            left = None if timeout is None else max(0.0, deadline - time.monotonic())
-            try:
-                patience = None if left is None else left + _LATE_S
-                return await self._decoded(
-                    await self._open("POST", "/api/wait", {**fields, "timeout": left}, patience), list[Receipt]
-                )
-            except Broken:
-                await self.outlast(deadline)
-            except TimeoutError:
-                raise RoostError("timed_out", self._silent().message) from None
+        with deadline.within(timeout) as limit:
+            while True:
+                try:
+                    return await self._decoded(
+                        await self._open("POST", "/api/wait", {**fields, "timeout": limit}, None), list[Receipt]
+                    )
+                except Broken:
+                    if limit.has_passed(deadline.ANSWER_GRACE_S):
+                        raise self._unanswered() from None
+                    await self.outlast()
+                except TimeoutError as error:
+                    raise self._unanswered(error) from None
 
     async def events(self, query: Fields, after: int) -> AsyncGenerator[Event, None]:
         while True:
@@ -109,20 +122,23 @@ class Connection(ABC):
                         yield event
                 return
             except Broken:
-                await self.outlast(math.inf)
+                await self.outlast()
 
     async def stream(self, path: str, query: Fields, item: type[T]) -> AsyncGenerator[T, None]:
         """Over one connection. Raises Broken if that is lost."""
-        response = await self._open("GET", path, query, None)
         try:
-            parser = EventParser()
-            while chunk := await response.read():
-                for data in parser.feed(chunk):
-                    if data.startswith(b'{"error"'):
-                        raise _error(data) or Broken
-                    yield _decode(data, item)
-        finally:
-            await response.close()
+            response = await self._open("GET", path, query, None)
+            try:
+                parser = EventParser()
+                while chunk := await _read(response):
+                    for data in parser.feed(chunk):
+                        if data.startswith(b'{"error"'):
+                            raise _error(data) or Broken
+                        yield _decode(data, item)
+            finally:
+                await response.close()
+        except TimeoutError as error:
+            raise self._unanswered(error) from None
 
     async def peek(self, path: str, returns: type[T]) -> T | None:
         """None unless a supervisor is running, and answers at once."""
@@ -137,12 +153,16 @@ class Connection(ABC):
             return await self._decoded(await self._send(method, path, None, ANSWER_S, self.credentials), Status)
         except (Unreachable, Broken):
             return None
-        except TimeoutError:
-            raise self._silent() from None
+        except TimeoutError as error:
+            raise self._unanswered(error) from None
         except RoostError as error:
             if error.code == "new_supervisor":
                 return None
             raise
+
+    def _unanswered(self, error: TimeoutError | None = None, fate: str | None = None) -> RoostError:
+        cause = str(error) if isinstance(error, NotSent) and error.args else self._silence()
+        return deadline.current().failure(cause, fate)
 
     async def _send(
         self,
@@ -154,7 +174,9 @@ class Connection(ABC):
     ) -> Response:
         path, body = _encode(method, path, fields)
         headers = {"Content-Type": "application/json", **headers}
-        response = await self.transport.open(self.address, method, path, headers, body, timeout)
+        if (limit := deadline.current()).missed:
+            raise NotSent
+        response = await self.transport.open(self.address, method, path, headers, body, limit.shorten(timeout))
         if response.status < 300:
             return response
         body = await _body(response)
@@ -204,6 +226,14 @@ def key_or_new(key: str | None) -> str:
     return new_id("auto") if key is None else key
 
 
+def _fate(key: str, may_have_arrived: bool) -> str:
+    if not may_have_arrived:
+        return "The message was not sent; send it again"
+    import shlex
+
+    return f"The message may have been accepted, or may yet be; to be sure, send it again with --key {shlex.quote(key)}"
+
+
 def _credentials(token: str | None) -> dict[str, str]:
     if token is None:
         return {}
@@ -228,10 +258,12 @@ def _encode(method: str, path: str, fields: Fields | None) -> tuple[str, bytes |
             given = {name: value for name, value in (fields or {}).items() if value is not None}
             query = "&".join(f"{name}={_quoted(value)}" for name, value in given.items())
             return f"{path}?{query}" if query else path, None
-        for name, value in (fields or {}).items():
+        # A deadline goes as the time that is left now, since finding a supervisor may have taken some.
+        fields = {name: v.left() if isinstance(v, deadline.Deadline) else v for name, v in (fields or {}).items()}
+        for name, value in fields.items():
             if isinstance(value, float) and not math.isfinite(value):  # JSON would make it null, which resets a field
                 raise RoostError("invalid_input", f"{name}: {value} is not a number that Roost can use")
-        body = msgspec.json.encode(fields or {}, enc_hook=os.fspath)
+        body = msgspec.json.encode(fields, enc_hook=os.fspath)
     except UnicodeEncodeError:
         raise RoostError("invalid_input", "some of the text is not valid UTF-8; convert it first") from None
     except TypeError as error:
@@ -240,10 +272,14 @@ def _encode(method: str, path: str, fields: Fields | None) -> tuple[str, bytes |
     return path, body
 
 
+async def _read(response: Response) -> bytes:
+    return await response.read(deadline.current().shorten(None))
+
+
 async def _body(response: Response) -> bytes:
     try:
         pieces = []
-        while piece := await response.read():
+        while piece := await _read(response):
             pieces.append(piece)
         return b"".join(pieces)
     finally:

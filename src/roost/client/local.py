@@ -4,7 +4,8 @@ import os
 import time
 from collections.abc import Mapping
 
-from roost.client.connection import ANSWER_S, Connection, Fields, T
+from roost.client import deadline
+from roost.client.connection import ANSWER_S, Connection, Fields, NotSent, T
 from roost.client.transport import Broken, Response, Transport, Unreachable
 from roost.core.errors import RoostError
 from roost.core.text import encodable
@@ -49,10 +50,10 @@ class LocalConnection(Connection):
     async def down(self) -> Status | None:
         self.home.check_sockets()
         stopped = None
-        deadline = time.monotonic() + ANSWER_S
+        give_up_at = time.monotonic() + ANSWER_S
         while os.path.exists(self.home.lock) and not self._lock_is_free():
-            if time.monotonic() > deadline:
-                raise self._silent()
+            if time.monotonic() > give_up_at:
+                raise self._unanswered()
             if not stopped:
                 stopped = await self._probe("POST", "/api/down")
             elif await self._probe("GET", "/api/status"):
@@ -62,22 +63,23 @@ class LocalConnection(Connection):
         return stopped
 
     async def _open(self, method: str, path: str, fields: Fields | None, timeout: float | None) -> Response:
-        deadline = time.monotonic() + ANSWER_S
-        while time.monotonic() < deadline:
+        give_up_at = min(time.monotonic() + ANSWER_S, deadline.current().end(deadline.START_GRACE_S))
+        while True:
             self.home.check_sockets()
             try:
                 instance = self._instance or await self._offer_keys(timeout)
                 return await self._send(method, path, fields, timeout, {**self.credentials, INSTANCE_HEADER: instance})
             except Unreachable:
                 self._instance = None
-                if await self.transport.blocking(self._start_unless_locked):
+                if time.monotonic() < give_up_at and await self.transport.blocking(self._start_unless_locked):
                     continue
             except RoostError as error:
                 if error.code != "new_supervisor":
                     raise
                 self._instance = None
+            if time.monotonic() >= give_up_at:
+                raise self._not_serving()
             await self.transport.sleep(_POLL_S)
-        raise self._silent()
 
     async def _offer_keys(self, timeout: float | None) -> str:
         """They are this process's own to give, whatever the scope of its token."""
@@ -86,6 +88,8 @@ class LocalConnection(Connection):
             status = await self._decoded(offer, Status)
         except Broken:
             raise Unreachable from None  # the caller's own request has not been sent
+        except TimeoutError:
+            raise NotSent from None
         dismiss_early(self.home)
         self._instance = status.instance
         return status.instance
@@ -95,7 +99,10 @@ class LocalConnection(Connection):
         if (lock := try_lock(self.home)) is None:
             dismiss_early(self.home)
             return False
-        launch(self.home, lock, Handover(self.environ))
+        try:
+            launch(self.home, lock, Handover(self.environ), deadline.current().shorten(None, deadline.START_GRACE_S))
+        except TimeoutError:
+            raise self._not_serving() from None
         return True
 
     def _lock_is_free(self) -> bool:
@@ -103,7 +110,7 @@ class LocalConnection(Connection):
             os.close(lock)
         return lock is not None
 
-    async def outlast(self, deadline: float) -> None:
+    async def outlast(self) -> None:
         """A client that was merely waiting replaces a supervisor that died, but does not undo `roost down`."""
         await self.transport.sleep(_POLL_S)
         if self.home.is_down():
@@ -111,8 +118,8 @@ class LocalConnection(Connection):
 
             logging.getLogger("roost").warning("The supervisor was stopped. Waiting for `roost up`.")
         while self.home.is_down():
-            if time.monotonic() > deadline:
-                raise RoostError("timed_out", "timed out while the supervisor was down; `roost up` lets the work go on")
+            if deadline.current().has_passed():
+                raise deadline.current().failure("the supervisor is down; `roost up` lets the work go on")
             await self.transport.sleep(_POLL_WHILE_DOWN_S)
 
     def _cut_off(self) -> RoostError:
@@ -120,8 +127,9 @@ class LocalConnection(Connection):
             "unavailable", f"the supervisor died before it answered; check with `roost ls`, and see {self.home.log}"
         )
 
-    def _silent(self) -> RoostError:
-        return RoostError(
-            "unavailable",
-            f"the supervisor is not answering; see {self.home.log}, which has its pid. Killing it loses no work",
-        )
+    def _silence(self) -> str:
+        return f"the supervisor is not answering; see {self.home.log}, which has its pid. Killing it loses no work"
+
+    def _not_serving(self) -> NotSent:
+        fix = f"`roost up` waits for it, and {self.home.log} says more"
+        return NotSent(f"the supervisor is not answering, since it has not finished starting or stopping; {fix}")

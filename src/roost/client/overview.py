@@ -1,7 +1,6 @@
 """The client's end of what a dashboard reads."""
 
 import contextlib
-import math
 from collections.abc import AsyncGenerator
 
 from roost.client.connection import url_of
@@ -19,7 +18,7 @@ async def follow_agents(fleet: AsyncFleet) -> AsyncGenerator[FleetUpdate | None,
                 async for update in updates:
                     yield update
         yield None
-        await api.outlast(math.inf)
+        await api.outlast()
 
 
 async def history(fleet: AsyncFleet, name: str, last: int) -> list[Event]:

@@ -6,7 +6,8 @@ import time
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlsplit
 
-from roost.client.connection import ANSWER_S, Connection, Fields
+from roost.client import deadline
+from roost.client.connection import ANSWER_S, Connection, Fields, NotSent
 from roost.client.transport import Broken, Response, Site, Transport, Unreachable
 from roost.core.errors import RoostError
 from roost.core.network import is_loopback
@@ -20,6 +21,7 @@ log = logging.getLogger("roost")
 _RESTART_S = 15.0  # how long a supervisor that has answered before may be away
 _POLL_S = 0.1
 _POLL_WHILE_AWAY_S = 1.0
+_UNREACHED_FIX = "check ROOST_URL, and that `roost status` there shows it"
 
 
 class RemoteConnection(Connection):
@@ -42,20 +44,21 @@ class RemoteConnection(Connection):
         return await self.call("GET", "/api/status", Status)
 
     async def wait(self, fields: Fields, timeout: float | None) -> list[Receipt]:
-        if not self._has_answered:  # so that a wrong address is not waited for like a supervisor that is away
-            await self.status()
-        return await super().wait(fields, timeout)
+        with deadline.within(timeout):
+            if not self._has_answered:  # so that a wrong address is not waited for like a supervisor that is away
+                await self.status()
+            return await super().wait(fields, timeout)
 
     async def down(self) -> Status:
         stopped = await self.call("POST", "/api/down", Status)
-        deadline = time.monotonic() + ANSWER_S
+        give_up_at = time.monotonic() + ANSWER_S
         while (found := await self._probe("GET", "/api/status")) and found.instance == stopped.instance:
-            if time.monotonic() > deadline:
-                raise self._silent()
+            if time.monotonic() > give_up_at:
+                raise self._unanswered()
             await self.transport.sleep(_POLL_S)
         return stopped
 
-    async def outlast(self, deadline: float) -> None:
+    async def outlast(self) -> None:
         if not self._has_answered:
             raise self._cut_off()
         warn_at: float | None = time.monotonic() + _RESTART_S
@@ -68,23 +71,27 @@ class RemoteConnection(Connection):
                 return  # the caller's own request will meet the same refusal
             except (TimeoutError, Unreachable, Broken):
                 pass
-            if time.monotonic() > deadline:
-                raise RoostError("timed_out", f"timed out while {self._site.url} could not be reached")
+            if deadline.current().has_passed():
+                raise deadline.current().failure(f"{self._site.url} could not be reached; {_UNREACHED_FIX}")
             if warn_at and time.monotonic() > warn_at:
                 warn_at = None
                 log.warning("%s cannot be reached. Waiting for it.", self._site.url)
 
     async def _open(self, method: str, path: str, fields: Fields | None, timeout: float | None) -> Response:
-        deadline = time.monotonic() + _RESTART_S
+        give_up_at, late_at = time.monotonic() + _RESTART_S, deadline.current().end()
         while True:
             try:
                 response = await self._send(method, path, fields, timeout, self.credentials)
             except Unreachable as error:
-                if not self._has_answered or time.monotonic() > deadline:
-                    fix = "check ROOST_URL, and that `roost status` there shows it"
-                    raise RoostError("unavailable", f"cannot reach {self._site.url}: {error}; {fix}") from None
+                if time.monotonic() >= late_at:
+                    raise NotSent(f"{self._site.url} could not be reached: {error}; {_UNREACHED_FIX}") from None
+                if not self._has_answered or time.monotonic() > give_up_at:
+                    problem = f"cannot reach {self._site.url}: {error}"
+                    raise RoostError("unavailable", f"{problem}; {_UNREACHED_FIX}") from None
             except RoostError as error:
-                if error.code != "new_supervisor" or time.monotonic() > deadline:
+                if error.code == "new_supervisor" and time.monotonic() >= late_at:
+                    raise NotSent from None
+                if error.code != "new_supervisor" or time.monotonic() > give_up_at:
                     raise
                 self._has_answered = True
             else:
@@ -99,8 +106,8 @@ class RemoteConnection(Connection):
             fix = "check with `roost ls` what was done"
         return RoostError("unavailable", f"{self._site.url} hung up before it answered; {fix}")
 
-    def _silent(self) -> RoostError:
-        return RoostError("unavailable", f"{self._site.url} is not answering; see roost.log on that machine")
+    def _silence(self) -> str:
+        return f"{self._site.url} is not answering; see roost.log on that machine"
 
 
 def _site_at(url: str, ca_file: str | None) -> Site:

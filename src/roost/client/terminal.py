@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import math
 from collections.abc import AsyncGenerator, Callable
 
 import aiohttp
@@ -47,7 +46,7 @@ async def follow_screens(fleet: AsyncFleet, name: str) -> AsyncGenerator[Screen,
         await asyncio.sleep(0.1)
         if api.is_down():
             raise RoostError("unavailable", "the supervisor was stopped")
-        await api.outlast(math.inf)
+        await api.outlast()
 
 
 class Attachment:
@@ -76,7 +75,7 @@ class Attachment:
             await asyncio.sleep(0.1)
             if self._api.is_down():
                 return "the supervisor was stopped"
-            await self._api.outlast(math.inf)
+            await self._api.outlast()
             self._outgoing = asyncio.Queue()
 
     async def _relay(self, show: Callable[[bytes], None]) -> str | None:

@@ -45,6 +45,10 @@ class Site:
 Address = str | Site  # the path of a Unix socket, or a site
 
 
+def shortest(*timeouts: float | None) -> float | None:
+    return min((timeout for timeout in timeouts if timeout is not None), default=None)
+
+
 def keep_alive(connection: socket.socket) -> socket.socket:
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for name, value in _KEEPALIVE.items():
@@ -64,8 +68,8 @@ class Broken(Exception):
 class Response(Protocol):
     status: int
 
-    async def read(self) -> bytes:
-        """The next piece of the body, or nothing at its proper end."""
+    async def read(self, timeout: float | None) -> bytes:
+        """The next piece of the body, or nothing at its proper end. `timeout` may shorten the request's own."""
 
     async def close(self) -> None: ...
 
@@ -108,7 +112,7 @@ class BlockingTransport:
             try:
                 with _translated():
                     connection.sendall(f"{head}\r\n".encode() + (body or b""))
-                    return _BlockingResponse(file)
+                    return _BlockingResponse(connection, file)
             except BaseException:
                 file.close()
                 raise
@@ -131,7 +135,7 @@ def _connected(address: Address, timeout: float | None) -> socket.socket:
             raise Unreachable from None
         return connection
     try:
-        connection = keep_alive(socket.create_connection((address.host, address.port), CONNECT_S))
+        connection = keep_alive(socket.create_connection((address.host, address.port), shortest(CONNECT_S, timeout)))
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if address.tls:
             connection = address.tls.wrap_socket(connection, server_hostname=address.host)
@@ -144,15 +148,18 @@ def _connected(address: Address, timeout: float | None) -> socket.socket:
 class _BlockingResponse:
     """As much of HTTP/1.1 as our own server speaks. Importing http.client would be a fifth of a command's time."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, connection: socket.socket, file: BinaryIO) -> None:
+        self._connection = connection
         self._file = file
         self.status = int(self._line().split()[1])
         headers = dict(line.lower().partition(b":")[::2] for line in iter(self._line, b""))
         self._chunked = b"chunked" in headers.get(b"transfer-encoding", b"")
         self._length = int(headers.get(b"content-length", 0))
 
-    async def read(self) -> bytes:
+    async def read(self, timeout: float | None) -> bytes:
         with _translated():
+            if timeout is not None:
+                self._connection.settimeout(shortest(timeout, self._connection.gettimeout()))
             length, self._length = int(self._line(), 16) if self._chunked else self._length, 0
             if len(data := self._file.read(length)) < length:
                 raise Broken

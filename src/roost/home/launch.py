@@ -102,10 +102,12 @@ def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
         raise RoostError("unavailable", done.stderr.strip().rpartition("\n")[2])
 
 
-def launch(home: Home, lock: int, handover: Handover) -> None:
-    """Start a detached supervisor and return once it serves. Takes over `lock`."""
+def launch(home: Home, lock: int, handover: Handover, timeout: float | None = None) -> None:
+    """Start a detached supervisor and return once it serves. Takes over `lock`. Raises TimeoutError."""
     try:
-        answer = early_or_new(home, handover.environ).appoint(lock, msgspec.json.encode(handover))
+        answer = early_or_new(home, handover.environ).appoint(lock, msgspec.json.encode(handover), timeout)
+    except TimeoutError:
+        raise
     except OSError as error:
         raise file_error(error, "start the supervisor", "run `roost doctor`") from None
     finally:

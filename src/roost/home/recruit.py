@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Mapping
 
 from roost.core import environ
@@ -51,14 +52,24 @@ class Recruit:
                     start_new_session=True,
                 )
 
-    def appoint(self, lock: int, handover: bytes) -> bytes:
-        """Gives its answer, which is empty if it died."""
+    def appoint(self, lock: int, handover: bytes, timeout: float | None) -> bytes:
+        """Gives its answer, which is empty if it died. Raises TimeoutError, and then it may still come to serve."""
         import socket
+        import subprocess
 
+        began = time.monotonic()
+        self._line.settimeout(timeout)
         with self._line, contextlib.suppress(ConnectionError):
-            socket.send_fds(self._line, [b"!"], [lock])
-            self._line.sendall(handover)
-        return self._process.communicate()[0]
+            try:
+                socket.send_fds(self._line, [b"!"], [lock])
+                self._line.sendall(handover)
+            except TimeoutError:
+                self.dismiss()  # it could do nothing with a part of the handover
+                raise
+        try:
+            return self._process.communicate(timeout=timeout and timeout - (time.monotonic() - began))[0]
+        except subprocess.TimeoutExpired:
+            raise TimeoutError from None
 
     def dismiss(self) -> None:
         import signal
