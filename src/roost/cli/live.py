@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from roost.cli.asking import Asking
 from roost.cli.narration import SETTLED_ELSEWHERE, WITHDRAWN, Narrator
 from roost.cli.output import remark, say
+from roost.client import deadline
 from roost.client.blocking import Fleet
 from roost.core.views import Event, Receipt
 
@@ -70,7 +71,7 @@ class LiveView:
     def watch(self, timeout: float | None) -> None:
         """Until the message ends, time is up, or it needs something that cannot be asked for here."""
         try:
-            with contextlib.suppress(_TimeIsUp), _alarm(timeout):
+            with deadline.within(timeout) as limit, contextlib.suppress(_TimeIsUp), _alarm(limit.left()):
                 self._follow()
         finally:
             self._stage.finish()

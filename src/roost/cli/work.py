@@ -216,6 +216,7 @@ def cancel(targets: tuple[str, ...], queued: bool, as_json: bool) -> None:
     For an agent, that is the current message of each chat. It returns once the running command is dead.
     """
     fleet = Fleet()
+    fleet.up()  # however long that takes, which the timeout below would not allow
     fleet.wait(*targets, timeout=0)  # first, so that a typo changes nothing
     receipts = [receipt for target in targets for receipt in fleet.cancel(target, queued=queued)]
     report(receipts, as_json, lambda _: summarise(receipts) if receipts else remark("nothing to cancel"))
