@@ -203,3 +203,12 @@ def test_a_handshake_or_an_answer_that_stalls(roost):
             with answer_in_part(stalling), answer_in_part(stalling):
                 assert all(isinstance(error, RoostError) and error.code == "timed_out" for error in errors)
             assert "The message was not sent" in complaint(send)
+
+
+@pytest.mark.heavy
+def test_the_board_of_a_supervisor_that_answers_ends_with_its_table(roost, hold):
+    names = [roost.spawn(Reply("Done.", hold=hold), name=name).agent for name in "ab"]
+    for timeout in (0, 1.5):
+        with taking_at_most(timeout):
+            said = complaint(Screen(roost, "wait", *names, "--timeout", timeout))
+        assert "DETAIL" in said and "timed out" not in said

@@ -14,7 +14,7 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, Request, build_ope
 
 import pytest
 
-from components import component
+from components import component, for_the_index
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
 
@@ -22,7 +22,6 @@ ROOT = Path(__file__).resolve().parents[2]
 WAYS = [("wheel", "3.11"), ("git", "3.13"), ("git", "3.11"), ("wheel", "3.13")]
 NOBODY = pwd.getpwnam("nobody")
 AS_USER = {"user": NOBODY.pw_uid, "group": NOBODY.pw_gid, "extra_groups": []} if os.getuid() == 0 else {}
-FOR_THE_INDEX = re.compile(r"UV_.*INDEX.*|SSL_CERT_.*|(HTTPS?|NO)_PROXY", re.IGNORECASE)
 MCP_SERVER = """
 from mcp.server import MCPServer
 server = MCPServer("sums")
@@ -37,7 +36,7 @@ class Account:
     def __init__(self, home, version):
         self.home = home
         self.env = {"HOME": str(home), "PATH": f"{home}/venv/bin:{home}/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
-        self.env |= {name: value for name, value in os.environ.items() if FOR_THE_INDEX.fullmatch(name)}
+        self.env |= for_the_index()
         python = component(f"python{version.replace('.', '')}", f"bin/python{version}")
         shutil.copytree(python.parents[1] / "lib", home / "lib", symlinks=True)
         for folder in ("bin", "work"):
