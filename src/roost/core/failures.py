@@ -15,7 +15,7 @@ Cause = Literal[
     "outage", "overload", "network", "broken_reply", "rate_limit", "usage_limit", "credit", "login", "unreachable"
 ]
 # The task's follow. `too_large` is a request that no wait would let through a limit.
-Kind = Literal[Cause, "too_large", "overflow", "unknown_model", "image", "fatal"]
+Kind = Literal[Cause, "too_large", "overflow", "output_limit", "unknown_model", "image", "fatal"]
 
 
 class Wait(NamedTuple):
@@ -52,10 +52,27 @@ class _Rule(NamedTuple):
     statuses: tuple[int, ...] = ()
     words: str | None = None
     only_with: tuple[int | None, ...] = ()
+    printed: bool = False  # a CLI's wording, which says nothing about a response that has a status
 
+
+def _printed(kind: Kind, words: str) -> _Rule:
+    return _Rule(kind, words=words, printed=True)
+
+
+_NEVER_CONNECTED = r"connection (refused|failed)|unable to connect|ECONNREFUSED|ENOTFOUND|EAI_AGAIN|E(NET|HOST)UNREACH"
+_BEFORE_STATUS = r"""^|API Error:?|status(.code)?["']?:?|\bHTTP|\brejected|\bcode\\*":"""
+_STATUS = re.compile(rf"(?:{_BEFORE_STATUS}) ?\(?(?P<status>[45]\d\d)\b(?![,.-]\d)", re.IGNORECASE)
 
 # The first that matches decides.
 _RULES = (
+    _printed("output_limit", r"reason: max_output_tokens|exceeded the \d+ output token|response (was )?truncated"),
+    _printed("fatal", r"reason: content_filter|safeguards flagged|violate our usage policy|response was blocked"),
+    _printed("rate_limit", r"not your usage limit"),
+    _printed(
+        "credit",
+        r"quota exceeded\. check your plan|to use codex with your"
+        r"|(out of (usage )?credits|spend(ing)? (limit|cap))(?!.*\bresets\b)",
+    ),
     _Rule(
         "credit",
         (402,),
@@ -66,11 +83,18 @@ _RULES = (
         words=r"request too large for.{0,200}\bper (min|day)|\blimit: 0\b|required for long context",
     ),
     _Rule("usage_limit", words=r"(hit|reached) your.{0,30} limit|usage.limit|(hour|weekly|session) limit reached"),
+    _printed("usage_limit", r"out of (extra )?usage|exhausted your (daily quota|capacity)"),
     # Before overflow, because some throttling errors speak of too many tokens.
     _Rule("rate_limit", (429,), r"rate_limit"),
     _Rule("rate_limit", words=r"rate.limit|too many requests", only_with=(None,)),
     _Rule("login", (401,), r"authentication_(error|failed)|invalid_api_key|api.key.(is )?(not valid|invalid)"),
     _Rule("login", words=r"valid api key"),
+    _printed("rate_limit", r"request a quota increase|RESOURCE_EXHAUSTED"),
+    _printed(
+        "login",
+        r"please run /login|not logged in|(log|sign) in again|unauthori[sz]ed|oauth token (has )?(expired|revoked)"
+        r"|(in(valid|correct)|missing) (x-)?api.key|api.key (is )?missing",
+    ),
     # A 403 may as well be about the request: moderation, a region, a firewall.
     _Rule(
         "login",
@@ -97,16 +121,34 @@ _RULES = (
         "fatal", tuple(range(100, 500)), r"invalid_request_error|invalid_prompt|_policy|(permission|not_found)_error"
     ),
     _Rule("network", words=r"connection (error|refused|reset)|ECONN|ENOTFOUND|ETIMEDOUT|timed out"),
+    _printed("network", rf"{_NEVER_CONNECTED}|error sending request|fetch failed|socket hang up"),
+    _printed("broken_reply", r"mid-response|stream disconnected before completion"),
+    _printed("overload", r"model is at capacity|experiencing high (demand|load)"),
+    _printed("outage", r"server.error"),
+    _printed("credit", r"exceeded your current quota"),
 )
 
 
 def classify(said: str, status: int | None = None) -> Kind | None:
-    """The kind of a failure, from its words and its HTTP status. None if they do not tell."""
+    """The kind of a failure, from its words and its HTTP status, which the words may hold. None if they do not tell."""
+    printed, status = status is None, status or status_in(said)
     for rule in _RULES:
-        words_count = rule.words and (not rule.only_with or status in rule.only_with)
+        words_count = rule.words and (not rule.only_with or status in rule.only_with) and (printed or not rule.printed)
         if status in rule.statuses or (words_count and re.search(rule.words or "", said, re.IGNORECASE)):
             return rule.kind
     return None
+
+
+def status_in(said: str) -> int | None:
+    """The HTTP status of an error that a CLI quotes."""
+    return int(found["status"]) if (found := _STATUS.search(said)) else None
+
+
+def is_free(said: str) -> bool:
+    """Whether a CLI's words show that its call was refused with an HTTP error, or never connected."""
+    if status_in(said) or re.search(rf"{_NEVER_CONNECTED}|invalid_request_error", said, re.IGNORECASE):
+        return True
+    return classify(said) not in (None, "network", "broken_reply", "output_limit", "fatal")
 
 
 def cause_of(kind: Kind | None) -> Cause | None:
