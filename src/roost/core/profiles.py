@@ -30,6 +30,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
     lines: Annotated[int, Meta(ge=1, le=200)] = 4
     request: bool = False  # whether the dialog may be answered from outside the terminal
     approve: Words = ()  # for a dialog that does not take the profile's keys
+    dismiss: str | None = None  # the key that declines what is offered, and changes nothing
 
 
 class Keys(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,6 +47,10 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     session_args: Words = ()  # for a CLI that lets its caller choose the {session} id
     resume_args: Words = ()
     model_args: Words = ()
+    bare_prompt: bool = False  # a word that belongs to no option is a prompt, which a resume leaves out
+    first_only: Words = ()  # options that a resume leaves out, with their values
+    switches: Words = ()  # options that take no value
+    list_options: Words = ()  # options that take several
     team_args: Words = ()  # give it an MCP server, whose command stands in {server_json} or {server_toml}
     env: Words = ()  # variables that it inherits from its creator; * is a wildcard
     secrets: Words = ()  # those among them that hold a credential, though their names do not say so
@@ -92,6 +97,7 @@ def parse_profile(name: str, table: Mapping[str, Any], base: Profile | None) -> 
         raise RoostError("invalid_input", "programs: name at least one")
     for keys in (*msgspec.structs.astuple(profile.keys), *(rule.approve for rule in profile.rules)):
         check_key_names(keys)
+    check_key_names([rule.dismiss for rule in profile.rules if rule.dismiss])
     for number, rule in enumerate(profile.rules, 1):
         if not (rule.title or rule.cursor or rule.bottom):
             raise RoostError("invalid_input", f"rule {number} needs a title, cursor or bottom pattern")

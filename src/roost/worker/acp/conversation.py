@@ -22,7 +22,7 @@ class Unusable(Exception):
 class Conversation:
     id: str
     resumable: bool
-    identified: bool = False  # the log has its id
+    begun: bool = False  # it holds something, which would be lost if it could not be resumed
     lost: str | None = None  # why this is not the conversation that was to be resumed, until a message has said so
     greeting: object = None  # text that is no part of a reply
 
@@ -52,11 +52,13 @@ async def _resume_or_create(
     if resumable and (earlier := opening.resume and opening.resume.id):
         try:
             await agent.load_session(cwd=opening.dir, session_id=earlier, mcp_servers=_servers(opening))
-            return Conversation(earlier, resumable, identified=True)
+            return Conversation(earlier, resumable, begun=True)
         except RequestError as error:
             if is_authentication(error):
                 raise
             lost = f"could not resume its conversation {earlier} ({describe(error)})"
+    elif opening.resume and opening.resume.id:
+        lost = "cannot resume conversations"
     created = await agent.new_session(cwd=opening.dir, mcp_servers=_servers(opening))
     return Conversation(created.session_id, resumable, lost=lost, greeting=greeting_of(created))
 

@@ -2,22 +2,28 @@
 
 import itertools
 import logging
-import re
 
 from acp import RequestError
 
 from roost.core.text import one_line
+from roost.worker.hosting.failure import Failure
 
-_AUTHENTICATION_CODES = (-32000, 401)  # the protocol's, and the HTTP status that Gemini passes on
-_AUTHENTICATION_WORDS = re.compile(
-    r"\b401\b|unauthori[sz]ed|(in(valid|correct)|missing) (x-)?api.key|api.key (is )?(not valid|invalid|missing)",
-    re.IGNORECASE,
-)
+_AUTHENTICATION_REQUIRED = -32000
+_CODE_FIELDS = ("errorKind", "codexErrorInfo")
 _LOGGED = 20
 
 
+def failure_of(error: RequestError) -> Failure:
+    if error.code == _AUTHENTICATION_REQUIRED:
+        return Failure(describe(error), "login", free=True)
+    codes = [error.data.get(field) for field in _CODE_FIELDS] if isinstance(error.data, dict) else []
+    if error.code in range(400, 600):  # Gemini passes on the HTTP status
+        codes.append(f"status {error.code}")
+    return Failure.of_call(describe(error), " ".join(str(code) for code in codes if code))
+
+
 def is_authentication(error: RequestError) -> bool:
-    return error.code in _AUTHENTICATION_CODES or bool(_AUTHENTICATION_WORDS.search(str(error)))
+    return failure_of(error).kind == "login"
 
 
 def describe(error: RequestError) -> str:

@@ -10,6 +10,7 @@ from typing import Any, cast
 import acp
 from acp import RequestError, schema
 from acp.core import ClientSideConnection
+from msgspec.structs import replace
 
 from roost.core import limits
 from roost.core.errors import RoostError
@@ -20,11 +21,12 @@ from roost.link.hosting import Decide, Deliver, FromViewer, Open, Query, Standin
 from roost.worker.acp import quirks
 from roost.worker.acp.calls import Calls
 from roost.worker.acp.conversation import Conversation, Unusable, begin, initialize
-from roost.worker.acp.errors import describe, is_authentication, quieten_sdk
+from roost.worker.acp.errors import describe, failure_of, is_authentication, quieten_sdk
 from roost.worker.acp.permissions import CANCELLED, Permissions
 from roost.worker.acp.tokens import CountingProgram
 from roost.worker.acp.turn import Turn
 from roost.worker.children import Children
+from roost.worker.hosting.failure import Failure, undelivered
 from roost.worker.hosting.listener import Listener
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import describe_failure_to_start
@@ -35,6 +37,7 @@ _START_VARIABLE = "ROOST_ACP_START_TIMEOUT"
 _START_S = 60.0
 _CANCEL_S = 5.0
 _KILL_S = 4.0
+_SAVED_S = 5.0  # by then an agent has saved a prompt, even if its model has yet to answer
 _LOGIN_RETRY_S = 0.5, 30.0  # the first pause and the longest
 
 
@@ -70,13 +73,20 @@ class AcpSession:
     async def converse(self, delivery: Deliver) -> MessageEnded:
         await self._started.wait()
         if self._exit or not (conversation := self._conversation):
-            return MessageEnded("failed", error=self._login or self._exit)
+            if self._login:
+                self._outbox.note_nothing_spent()
+                return Failure(self._login, "login").ending(None, self._opening.env)
+            resuming = bool(delivery.turn and self._opening.resume and not self._had_turn)
+            return undelivered(self._outbox, self._exit or "it has not started", could_not_go_on=resuming)
         if lost := conversation.lost:
             conversation.lost = None
             self._outbox.note(SessionIdentified(None))
-            advice = "this message was not delivered, and the next begins a new conversation"
-            return MessageEnded("failed", error=f"{self._program.name} {lost}; {advice}")
-        self._turn = Turn(self._outbox, self._program.name, hides_failures=self._opening.profile == "pi")
+            if delivery.turn or conversation.resumable:
+                fate = "could not go on" if delivery.turn else "was not delivered"
+                why = f"{self._program.name} {lost}; this message {fate}, and the next begins a new conversation"
+                return undelivered(self._outbox, why, could_not_go_on=bool(delivery.turn))
+        hides_failures = self._opening.profile == "pi"
+        self._turn = Turn(self._outbox, self._program.name, self._opening.env, hides_failures=hides_failures)
         self._stand()
         try:
             return await self._prompt(conversation, self._turn, delivery.text)
@@ -114,7 +124,7 @@ class AcpSession:
                 if self._turn.too_long:
                     self._program.abort(f"wrote over {limits.ACP_TURN_CHARS // limits.MIB} MiB of text in one turn")
             case schema.AgentMessageChunk() if self._turn:
-                self._turn.acted = True  # an image, say, which a receipt cannot hold
+                self._turn.leave_out()
             case schema.ToolCallStart() | schema.ToolCallProgress() if self._turn:
                 if isinstance(update, schema.ToolCallStart):
                     self._begin_call()
@@ -127,7 +137,7 @@ class AcpSession:
                 self._turn.mark(failed=failed)
                 return
             case schema.AgentThoughtChunk() if self._turn:
-                pass
+                self._turn.thought = True
             case _:
                 return
         self._identify()
@@ -159,12 +169,13 @@ class AcpSession:
             while not self._conversation:
                 try:
                     self._conversation = await asyncio.wait_for(begin(self._agent, abilities, self._opening), patience)
-                    self._spent_usd = None if self._conversation.identified else 0.0
+                    self._spent_usd = None if self._conversation.begun else 0.0
                     self._login = None
                 except RequestError as error:
                     if not is_authentication(error):
                         raise
-                    self._want_login(error, "and if that goes unnoticed, `roost stop` and `roost start` the agent")
+                    then = ", and if that goes unnoticed, `roost stop` and `roost start` the agent"
+                    self._want_login(describe(error), then)
                 self._started.set()
                 self._stand()
                 if self._login:
@@ -191,56 +202,60 @@ class AcpSession:
         prompting = asyncio.create_task(self._agent.prompt(session_id=conversation.id, prompt=[block]))
         prompting.add_done_callback(lambda _: prompting.cancelled() or prompting.exception())
         try:
-            await asyncio.wait([prompting])
+            if not (await asyncio.wait([prompting], timeout=_SAVED_S))[0]:
+                self._identify()
+                await asyncio.wait([prompting])
         except asyncio.CancelledError:
-            await self._interrupt(conversation, turn, prompting)
+            await self._interrupt(conversation, turn, prompting, before)
             raise
         try:
             response = prompting.result()
         except RequestError as error:
-            if is_authentication(error):
-                return await self._give_up_for_login(turn, error)
-            turn.break_off()
-            return MessageEnded("failed", turn.reply, f"{self._program.name} reported an error: {describe(error)}")
+            return await self._after(turn.fail(failure_of(error), None, self._spent_since(before)), describe(error))
         except ConnectionError:
-            turn.break_off()
+            turn.break_off(None, self._spent_since(before))
             await self._program.close()
             await self._gone.wait()
             return MessageEnded("failed", None if turn.too_long else turn.reply, self._exit)
         except ValueError:
-            turn.break_off()
+            turn.break_off(self._program.tokens, self._spent_since(before))
             return MessageEnded("failed", turn.reply, f"{self._program.name} ended its turn with no valid stop reason")
         self._identify()
-        after = self._spent_usd
-        cost_usd = after - before if after and before is not None and after > before else None
-        return turn.conclude(response, self._program.tokens, cost_usd)
+        ended = turn.conclude(response, self._program.tokens, self._spent_since(before))
+        return await self._after(ended, ended.error or "")
 
-    async def _interrupt(self, conversation: Conversation, turn: Turn, prompting: asyncio.Task[Any]) -> None:
+    def _spent_since(self, before: float | None) -> float | None:
+        after = self._spent_usd
+        return after - before if after and before is not None and after > before else None
+
+    async def _interrupt(
+        self, conversation: Conversation, turn: Turn, prompting: asyncio.Task[Any], spent_before: float | None
+    ) -> None:
         turn.interrupted = True
         with contextlib.suppress(ConnectionError):
             await self._agent.cancel(session_id=conversation.id)
         self._permissions.withdraw()
         self._stand()
         await asyncio.wait([prompting], timeout=_CANCEL_S)
-        turn.break_off()
+        turn.break_off(self._program.tokens, self._spent_since(spent_before))
         if not prompting.done():
             self._program.abort(f"was ended, since it did not stop within {_CANCEL_S:g} s of being cancelled")
         if not prompting.done() or isinstance(prompting.exception(), ConnectionError):
             await asyncio.wait([self._life], timeout=_KILL_S)
 
-    async def _give_up_for_login(self, turn: Turn, error: RequestError) -> MessageEnded:
-        """Agents read their credentials once, so the next message has to start it afresh."""
-        if turn.acted:
-            turn.break_off()
-        self._want_login(error, "then send the message again")
+    async def _after(self, ended: MessageEnded, said: str) -> MessageEnded:
+        """Agents read their credentials once, so one that wants a login is ended, and its next try starts it afresh."""
+        if not (ended.outage and ended.outage.cause == "login"):
+            return ended
+        self._want_login(said)
         self._refused = True
         self._program.abort("wants a login")
         await self._gone.wait()
-        return MessageEnded("failed", turn.reply, self._login)
+        return replace(ended, error=self._login)
 
-    def _want_login(self, error: RequestError, then: str) -> None:
-        said = one_line(describe(error), 200)
-        self._login = f"{self._program.name} is not logged in ({said}); log in with its own CLI or fix its key, {then}"
+    def _want_login(self, said: str, then: str = "") -> None:
+        advice = f"log in with its own CLI or fix its key{then}"
+        self._login = f"{self._program.name} is not logged in ({one_line(said, 200)}); {advice}"
 
     def _begin_call(self) -> None:
         if self._turn:
@@ -249,9 +264,10 @@ class AcpSession:
 
     def _identify(self) -> None:
         """Not before it has answered something: agents do not save an empty conversation."""
-        if self._conversation and not self._conversation.identified and self._turn:
-            self._conversation.identified = True
-            self._outbox.note(SessionIdentified(self._conversation.id))
+        if self._conversation and not self._conversation.begun and self._turn:
+            self._conversation.begun = True
+            if self._conversation.resumable:  # an id in the log promises that there is a way back
+                self._outbox.note(SessionIdentified(self._conversation.id))
 
     def _end(self, why: str) -> None:
         self._exit = why
@@ -285,7 +301,7 @@ class AcpSession:
             self._report = Report(_SOURCE, state, time.monotonic(), STANDING, reason, detail)
         conversation, request = self._conversation, self._permissions.open
         holdup = self._login or ("its start" if not conversation else "the end of its turn" if self._turn else None)
-        can_return = conversation and (conversation.resumable or not conversation.identified)
+        can_return = conversation and (conversation.resumable or not conversation.begun)
         standing = Standing(
             reports=[self._report],
             running=not self._exit,

@@ -1,14 +1,16 @@
 """What an agent says in answer to one prompt, and what its stop reason makes of the message."""
 
 import io
+from collections.abc import Mapping
 
 from acp import schema
 
 from roost.core import limits
 from roost.core.events import MessageEnded, ModelReplied, Stop
 from roost.core.models import Usage
-from roost.core.text import one_line
+from roost.core.text import one_line, printable
 from roost.worker.acp.tokens import Tokens
+from roost.worker.hosting.failure import Failure
 from roost.worker.hosting.outbox import Outbox
 
 _NOTE_CHARS = 100  # what a note costs beyond its text, so that a flood of tiny ones ends too
@@ -16,17 +18,20 @@ _STOPS: dict[str, Stop] = {"max_tokens": "length", "refusal": "refusal"}
 
 
 class Turn:
-    def __init__(self, outbox: Outbox, program: str, *, hides_failures: bool) -> None:
+    def __init__(self, outbox: Outbox, program: str, env: Mapping[str, str], *, hides_failures: bool) -> None:
         self._hides_failures = hides_failures
         self.interrupted = False
         self.denied = False  # its latest request was
         self.acted = False
+        self.thought = False
         self._outbox = outbox
         self._program = program
+        self._env = env
         self._text = io.StringIO()
         self._part: str | None = None
         self._last_said: str | None = None
-        self._failed = False
+        self._failed: bool | None = None  # None: it has yet to say
+        self._left_out = False
         self._size = 0
 
     @property
@@ -47,6 +52,12 @@ class Turn:
             self._outbox.stream(self._text.tell(), text)
             self._text.write(text)
 
+    def leave_out(self) -> None:
+        """For an image, say, which a receipt cannot hold."""
+        if not self._left_out:
+            self._outbox.warn("a part of its reply is not text, and is left out")
+        self.acted = self._left_out = True
+
     def pause(self) -> None:
         """What it has said so far is a step of its own. Usage comes only with the last."""
         if self._text.tell():
@@ -55,21 +66,37 @@ class Turn:
     def mark(self, *, failed: bool) -> None:
         if failed != self._failed:
             self.pause()
+            if self._failed is None and not failed:
+                self._last_said = None  # the model had yet to be asked, so these were the agent's own remarks
             self._failed = failed
 
-    def break_off(self) -> None:
-        """What it spent is unknown now, unless it never got going."""
-        if self.reply or self.acted:
-            self._note("end", None, None)
+    def break_off(self, tokens: Tokens | None = None, cost_usd: float | None = None) -> None:
+        """With neither figure, what it spent is unknown now, unless it never got going."""
+        if self.reply or self.acted or tokens or cost_usd:
+            self._note("end", _usage(tokens) if tokens else None, cost_usd)
+
+    def fail(self, failure: Failure, tokens: Tokens | None, cost_usd: float | None) -> MessageEnded:
+        last_words = one_line(self._text.getvalue(), 500).removesuffix("…")
+        repeats = last_words in " ".join(failure.said.split())
+        if repeats or failure.kind == Failure.of_call(last_words).kind == "login":
+            self._text = io.StringIO()  # agents send their error as if the model had written it
+        if failure.free and not (self.reply or self.acted or self.thought or tokens or cost_usd):
+            self._outbox.note_nothing_spent()
+        else:
+            self._note(
+                "length" if failure.kind == "output_limit" else "end", _usage(tokens) if tokens else None, cost_usd
+            )
+        error = f"{self._program} reported an error: {one_line(failure.said, 1000)}"
+        return failure.ending(self.reply, self._env, error)
 
     def conclude(self, response: schema.PromptResponse, tokens: Tokens | None, cost_usd: float | None) -> MessageEnded:
         last_words = self._text.getvalue().strip()
+        if self._failed and response.stop_reason == "end_turn":
+            return self.fail(Failure.of_call(printable(last_words)), tokens, cost_usd)
         usage = _usage(tokens) if tokens else None
         self._note(_STOPS.get(response.stop_reason, "end"), usage, cost_usd)
         program, reply = self._program, self.reply
         match response.stop_reason:
-            case "end_turn" if self._failed:
-                return MessageEnded("failed", error=f"{program} reported an error: {one_line(reply or '', 1000)}")
             case "end_turn" if last_words or self.denied or ((reply or self.acted) and not self._hides_failures):
                 return MessageEnded("ok", reply or "")
             case "end_turn" if reply or self.acted:  # which is all that pi shows of a model call that failed

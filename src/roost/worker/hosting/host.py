@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 import time
 import traceback
 from collections import deque
@@ -36,6 +37,7 @@ class Host:
         self._outbox.on_standing = self._keep_time
         self._session: Session | None = None
         self._last_open: str | None = None
+        self._dir = ""
         self._taken: deque[tuple[str, int]] = deque(maxlen=1000)
         self._turns: dict[str, asyncio.Task[None]] = {}
         self._one_at_a_time = asyncio.Lock()
@@ -102,7 +104,7 @@ class Host:
         start = opening.id != self._last_open and not (standing and standing.running)
         self._last_open = opening.id
         if start:
-            self._outbox.kind = opening.kind
+            self._outbox.kind, self._dir = opening.kind, opening.dir
             if self._session:
                 self._session.close()
             try:
@@ -134,7 +136,7 @@ class Host:
             limit = delivery.seconds_left + limits.DEADLINE_SLACK_S if math.isfinite(delivery.seconds_left) else None
             try:
                 async with asyncio.timeout(limit) as self._timeout:
-                    self._outbox.note(await self._session.converse(delivery))
+                    self._outbox.note(self._checked(await self._session.converse(delivery)))
             except TimeoutError:
                 self._outbox.note(MessageEnded("limit", error="reached max_time; raise it, or send 'go on'"))
             except Exception as error:
@@ -144,6 +146,13 @@ class Host:
                 )
             finally:
                 self._outbox.message = self._timeout = self._seconds_left = None
+
+    def _checked(self, ended: MessageEnded) -> MessageEnded:
+        """A program can say that it is done though its directory, and its work with it, has been deleted."""
+        if ended.status not in ("ok", "unconfirmed") or os.path.isdir(self._dir):
+            return ended
+        advice = "restore it or set another dir, then `roost stop` the agent so that its program starts there"
+        return MessageEnded("failed", ended.reply, f"its workspace {self._dir} is gone; {advice}")
 
     def _keep_time(self) -> None:
         """Time spent waiting for a person does not count."""

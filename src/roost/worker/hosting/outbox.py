@@ -10,6 +10,7 @@ import msgspec
 from roost.core import events as e
 from roost.core import limits
 from roost.core.errors import RoostError
+from roost.core.models import Usage
 from roost.core.names import new_id
 from roost.core.tools import Orderable, arguments_of
 from roost.link.channel import Link
@@ -26,6 +27,7 @@ class Outbox:
         self._channel = channel
         self._notes: deque[Note] = deque()
         self._count = 0
+        self._dropping = False
         self._orders: dict[str, asyncio.Future[Obeyed]] = {}
         self._opened = self._fingerprint = ""
 
@@ -41,6 +43,16 @@ class Outbox:
         """It reaches the log once, in order, whatever happens to the supervisor. An `aside` is about no message."""
         if len(self._notes) < limits.HELD_NOTES or not isinstance(fact, e.ToolStarted | e.ToolFinished):
             self._keep(fact.type, fact, aside)
+        elif not self._dropping:
+            self._dropping = True
+            self.warn(f"some of its tool calls are not in the log: {limits.HELD_NOTES:,} events awaited the supervisor")
+
+    def warn(self, warning: str) -> None:
+        self.note(e.MessageWarned((warning,)))
+
+    def note_nothing_spent(self) -> None:
+        """A turn that ends with no word on its usage has an unknown cost."""
+        self.note(e.UsageReported(None, Usage(0, 0), 0.0))
 
     async def order(self, tool: Orderable, *, aside: bool = False) -> str:
         """Have the supervisor do this, once, however long it is away. Raises RoostError if it refuses."""
@@ -84,6 +96,7 @@ class Outbox:
     def acknowledge(self, number: int) -> None:
         while self._notes and self._notes[0].number <= number:
             self._notes.popleft()
+            self._dropping = False
 
     def connect(self, channel: Link | None) -> None:
         self._channel = channel

@@ -8,6 +8,7 @@ from roost.core.errors import RoostError
 from roost.core.events import MessageEnded, ProgramExited
 from roost.core.state import STANDING, Report
 from roost.link.hosting import Decide, Deliver, FromViewer, Query, Standing
+from roost.worker.hosting.failure import undelivered
 from roost.worker.hosting.outbox import Outbox
 
 
@@ -52,11 +53,12 @@ class Unstartable:
 
     def __init__(self, why: str, outbox: Outbox) -> None:
         self._why = why
+        self._outbox = outbox
         outbox.note(ProgramExited(why))
         stand_exited(outbox, why, time.monotonic())
 
     async def converse(self, delivery: Deliver) -> MessageEnded:
-        return MessageEnded("failed", error=self._why)
+        return undelivered(self._outbox, self._why)
 
     def decide(self, decision: Decide) -> None:
         """It asks nothing."""

@@ -66,6 +66,7 @@ class PythonSession(Resident):
     async def converse(self, delivery: Deliver) -> e.MessageEnded:
         await self._settled.wait()
         if self._ending.done() or not self._agent:
+            self._outbox.note_nothing_spent()
             return self._broken_off()
         self._line.turn = turn = Errand("handle")
         call = self._call(turn, partial(self._agent.handle, _message(delivery, turn)), self._agent.handle)

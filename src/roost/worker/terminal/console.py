@@ -5,15 +5,18 @@ import contextlib
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from roost.core.keys import key_bytes
 from roost.core.profiles import Keys, Profile, profile_of
 from roost.core.state import AT_REST, Report
 from roost.link.hosting import Open
+from roost.worker.hosting.failure import Failure
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.terminal import osc
+from roost.worker.terminal.capture import Capture
 from roost.worker.terminal.emulator import APPLICATION_CURSOR, MID_FRAME, Emulator
-from roost.worker.terminal.evidence import OSC, QUIET_S, SHELLS, Evidence, is_firm
+from roost.worker.terminal.evidence import OSC, QUIET_S, SHELLS, STUCK_S, Evidence, is_firm
 from roost.worker.terminal.keyboard import Draft
 from roost.worker.terminal.pty import Process, Pty, waits_for_a_line
 from roost.worker.terminal.signs import Signs
@@ -25,9 +28,15 @@ _LONGEST_FRAME_S = 0.2
 _DETECT_EVERY_S = 0.5
 _TYPIST_S = 1.0
 _KEY_GAP_S = 0.15  # two Escapes in one read would be taken for one key
-_CAPTURE_BYTES = 64 * 1024
 # Gemini shows its input box just before it asks for trust, and Enter would grant that.
 _FALSE_START_S: dict[str | None, float] = {"gemini": 2.0}
+
+
+class Holdup(NamedTuple):
+    """Why nothing may be typed now."""
+
+    what: str
+    needs_a_person: bool = False
 
 
 class Console:
@@ -46,14 +55,17 @@ class Console:
         self.launched_as: str | None = None  # the profile of the program that we started, whatever it calls itself
         self.has_had_input = False
         self.loading_until = 0.0  # its input box is not to be believed before then
-        self.captured = bytearray()  # the end of the output since it was last cleared
+        self.typed_at = 0.0  # by a person
+        self.stuck = False  # its holdup has lasted, and only a person can end it
+        self.captured = Capture()
         self.before_verdict: Callable[[], None] = lambda: None
         self.after_look: Callable[[], None] = lambda: None
         self._profiles = opening.profiles
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._looked = asyncio.Event()
-        self._looked_at = self._detected_at = self._started_at = time.monotonic()
+        self._looked_at = self._detected_at = self._started_at = self._changed_at = time.monotonic()
+        self._holdup: Holdup | None = None  # at the last look
         self._left_behind_by: str | None = None  # a CLI that was typed into this shell
         self._group = 0
         self._previous_look = 0.0
@@ -102,30 +114,37 @@ class Console:
         """When an input box that has yet to take a message can be believed."""
         return 0 if self.signs.submitted else self.evidence.sighted_at + _FALSE_START_S.get(self.evidence.program, 0)
 
-    def holdup(self) -> str | None:
-        """Why nothing may be typed now."""
+    @property
+    def _runs_a_command(self) -> bool:
+        """One that a shell has started, and that is not waiting for the keyboard."""
+        in_front = self.pty.group != self.pty.pid and self.pty.reads_lines and not self.profile
+        return in_front and not any(waits_for_a_line(process.pid) for process in self.foreground)
+
+    def holdup(self) -> Holdup | None:
         verdict, empty = self.verdict, self.input_is_empty
+        if verdict and verdict.reason == "external_wait":
+            return Holdup("the program, which is waiting")
         if (verdict and verdict.state == "blocked") or self.evidence.asks_something:
-            return "a dialog in its terminal"
+            return Holdup("a dialog in its terminal", needs_a_person=True)
         if is_firm(verdict) and verdict and verdict.state not in AT_REST:
-            return f"the program, which is {verdict.state}"
+            return Holdup(f"the program, which is {verdict.state}")
         at_rest = verdict is not None and verdict.state in AT_REST
         sighting = self.evidence.sighting
         fits = bool(sighting and sighting.rule.state == "idle") or not self.evidence.rules_fit
         if at_rest and not sighting and self.quiet_for < QUIET_S:
-            return "its screen to settle"  # only then would a menu be seen
+            return Holdup("its screen to settle")  # only then would a menu be seen
         if not (at_rest and fits) and not self.awaits_a_line:
-            return "a prompt: its screen shows no input box that Roost knows (see `roost screen`)"
+            unknown = "a prompt: its screen shows no input box that Roost knows (see `roost screen`)"
+            return Holdup(unknown, needs_a_person=not self._runs_a_command)
         if self._left_behind_by:
-            return (
-                f"a person: {self._left_behind_by} has quit, and the shell would run the message; press any key there"
-            )
+            left = f"{self._left_behind_by} has quit, and the shell would run the message"
+            return Holdup(f"a person: {left}; press any key there", needs_a_person=True)
         if time.monotonic() < self._settled_at:
-            return "its screen to settle"
+            return Holdup("its screen to settle")
         if time.monotonic() < self.loading_until:
-            return "the program, which is loading its conversation"
+            return Holdup("the program, which is loading its conversation")
         if time.monotonic() - self.draft.typed_at < _TYPIST_S or (bool(self.draft) if empty is None else not empty):
-            return "a draft in its input box: send it or clear it (`roost attach`)"
+            return Holdup("a draft in its input box: send it or clear it (`roost attach`)", needs_a_person=True)
         return None
 
     def type_as_person(self, data: bytes) -> None:
@@ -136,6 +155,7 @@ class Console:
         if not (is_firm(verdict) and verdict and verdict.state == "blocked"):  # a key in a dialog leaves no draft
             self.draft.note(data, time.monotonic())
         self.has_had_input, self._left_behind_by = True, None
+        self.typed_at, self.stuck = time.monotonic(), False
         self.pty.write(data)
         self.look_soon()
 
@@ -200,7 +220,9 @@ class Console:
         if self._timer:
             self._timer.cancel()
         self._timer = None
-        self.picture = self.emulator.picture()
+        before, self.picture = self.picture, self.emulator.picture()
+        if self.picture.lines != before.lines:
+            self._changed_at = now
         if not self.exit:
             self.detect()
         self.before_verdict()
@@ -212,6 +234,7 @@ class Console:
             self.draft.clear()
         if not self.draft:
             self.evidence.learn_prompt(self.picture, now)
+        self._weigh_holdup(now)
         self.viewers.catch_up(even_mid_sequence=self.quiet_for >= QUIET_S)
         self.watchers.show()
         self.after_look()
@@ -241,11 +264,23 @@ class Console:
         profile = self._profiles.get(self.profile_name or "")
         self.evidence.set_program(profile.programs[0] if profile else next(iter(names), None), profile)
 
+    @property
+    def _stuck_at(self) -> float | None:
+        waits = self._holdup and self._holdup.needs_a_person and not self.stuck
+        return max(self._changed_at, self.typed_at) + STUCK_S if waits else None
+
+    def _weigh_holdup(self, now: float) -> None:
+        """Once stuck it stays so, or a clock on the screen would have a person told again every minute."""
+        before, self._holdup = self._holdup, None if self.exit else self.holdup()
+        self.stuck &= self._holdup == before
+        self.stuck |= self._stuck_at is not None and now >= self._stuck_at
+
     def _plan_next_look(self, now: float) -> None:
         self._previous_look = now
         # Start-up makes no sound when a program is a plain filter, so the first seconds are looked at anyway.
-        settling = self.quiet_for < 3 and self.holdup() is not None
+        settling = self.quiet_for < 3 and self._holdup is not None
         moments = [self.evidence.next_look(now), self.draft.typed_at + _TYPIST_S, self.loading_until, self._settled_at]
+        moments += [self._stuck_at]
         moments += [now + QUIET_S] if settling or self.viewers.any_behind else []
         if upcoming := [moment for moment in moments if moment and moment > now]:
             self.look_soon(min(upcoming) - now + 0.002)
@@ -261,8 +296,7 @@ class Console:
         self.evidence.saw_output(time.monotonic())
         self.emulator.feed(data)
         self.viewers.show(data)
-        self.captured += data
-        del self.captured[:-_CAPTURE_BYTES]
+        self.captured.add(data)
         self.look_soon()
 
     def _on_osc(self, command: str) -> None:
@@ -276,7 +310,7 @@ class Console:
             if status.state in ("working", "blocked"):
                 signs.submitted = signs.worked = True
             elif status.failed:
-                signs.failure = signs.failure or status.message or "the program reported an error"
+                signs.announced_failure = Failure(status.message or "the program reported an error")
             elif status.state == "done":
                 signs.finished = True
             elif status.state == "idle" and signs.worked and not signs.finished:

@@ -39,10 +39,11 @@ class Emulator:
         rows: int,
         on_reply: Callable[[bytes], None] | None = None,
         on_osc: Callable[[str], None] | None = None,
+        scrollback: int = limits.SCROLLBACK_LINES,
     ) -> None:
         """`on_reply` gets the answers to the program's queries, and `on_osc` the commands that are not standard."""
-        self._terminal = Terminal(columns, rows, limits.SCROLLBACK_LINES, fg=(204, 204, 204), bg=(0, 0, 0))
-        self._set("SCROLLBACK_MAX_BYTES", ffi.new("size_t*", _SCROLLBACK_BYTES))
+        self._terminal = Terminal(columns, rows, scrollback, fg=(204, 204, 204), bg=(0, 0, 0))
+        self._set("SCROLLBACK_MAX_BYTES", ffi.new("size_t*", _SCROLLBACK_BYTES * scrollback // limits.SCROLLBACK_LINES))
         self._set("KITTY_IMAGE_STORAGE_LIMIT", ffi.new("uint64_t*", 0))
         self._terminal.on_reply(on_reply)
         if on_osc:

@@ -2,6 +2,7 @@
 
 from roost.core.profiles import Profile
 from roost.core.state import AT_REST, STANDING, TIER_RANKS, Report, Reports, State
+from roost.core.text import one_line
 from roost.worker.terminal import rules
 from roost.worker.terminal.emulator import CURSOR_MARK, Picture
 from roost.worker.terminal.osc import Status
@@ -9,6 +10,7 @@ from roost.worker.terminal.osc import Status
 OSC, HOOK = "integration:osc", "integration:hook"
 QUIET_S = 0.3  # how long a screen must stay as it is before it is believed over anything else
 HEURISTIC_S = 10.0
+STUCK_S = 30.0  # how long a screen must stay as it is before a person is called to it
 
 _MOST_SOURCES = 32
 SHELLS = ("sh", "bash", "zsh", "dash", "fish", "ksh")
@@ -25,6 +27,7 @@ class Evidence:
         self.at_usual_prompt = False
         self._usual_prompt: str | None = None
         self._at_prompt = False
+        self._long_asked = False
         self._claims: dict[str, Report] = {}
         self._manifest: Report | None = None
         self._heuristic: Report | None = None
@@ -95,6 +98,7 @@ class Evidence:
         """When the verdict could change with no more output."""
         moments = [self.output_at + QUIET_S, *(report.at + report.ttl for report in self.reports())]
         moments += [self._phase[1] + QUIET_S] if self._phase else []
+        moments += [self.output_at + STUCK_S] if self.asks_something else []
         return min((moment for moment in moments if now < moment < STANDING), default=None)
 
     def _contradicted(self, claim: Report) -> bool:
@@ -104,8 +108,14 @@ class Evidence:
             return True  # hooks miss Esc and approvals, and arrive out of step
         if self._manifest and claim.source != OSC:
             return _phase_of(claim.state) != _phase_of(self._manifest.state)
+        # The rules may know more: what its dialog is about, or that its work is a wait between tries.
+        seen = self._manifest.reason if self._manifest else None
+        if claim.reason == "unknown" and seen not in (None, "unknown"):
+            return True
+        if claim.state == "working" and seen == "external_wait":
+            return True
         if claim.state not in AT_REST:
-            return False
+            return claim.state == "working" and self._long_asked
         # Programs report `idle` from under their own menus.
         if self._manifest:
             return self._manifest.state == "blocked"
@@ -138,10 +148,11 @@ class Evidence:
         elif quiet or self.question:  # a menu that is being redrawn is still there
             found = rules.question_on(picture, at_usual_prompt=self.at_usual_prompt)
             self.question = found if quiet or (found and (found.is_menu or found == self.question)) else None
+        self._long_asked = self.asks_something and now - self.output_at >= STUCK_S
         report = self._heuristic
-        if self.question:
-            detail = self.question.text.rpartition("\n")[2] if not self.question.is_menu else "it shows a menu"
-            report = Report("heuristic:prompt", "blocked", now, STANDING, self.question.reason, detail[:120])
+        if question := self.question:
+            detail = f"it shows a menu: {question.text}" if question.is_menu else question.text.rpartition("\n")[2]
+            report = Report("heuristic:prompt", "blocked", now, STANDING, question.reason, one_line(detail, 200))
         elif quiet and at_prompt:
             report = Report("heuristic:prompt", "idle", now, STANDING)
         elif self.output_at > -STANDING:

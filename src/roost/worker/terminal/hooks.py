@@ -9,6 +9,7 @@ import msgspec
 from roost.core.models import Usage
 from roost.core.reports import Activity, clean
 from roost.core.state import Reason, State
+from roost.worker.hosting.failure import Failure
 from roost.worker.terminal.signs import Signs
 
 _COMMANDS = ("bash", "shell", "exec_command", "run_shell_command")
@@ -43,7 +44,9 @@ class Hook(msgspec.Struct):
     tool_name: str = ""
     tool_input: Any = None
     tool_response: Any = None
-    last_assistant_message: str | None = None
+    prompt: Any = None
+    last_assistant_message: str | None = None  # after a failure, the words of the error
+    partial_reply: str | None = None  # what the model had written by then
     error: Any = None
     background_tasks: list[Any] | None = None
     usage: dict[str, tuple[int, int, int, int]] = {}
@@ -59,13 +62,15 @@ class Hook(msgspec.Struct):
                 if isinstance(self.model, str):  # Codex's log has named it already, in the part that is skipped
                     signs.model = self.model
             case "Stop":
-                signs.finished, signs.failure = True, None
+                signs.finished, signs.hooked_failure, signs.announced_failure = True, None, None
                 signs.reply = self.last_assistant_message or signs.reply
                 signs.background = [name for key, name in self.tasks().items() if key not in known_tasks]
             case "StopFailure":
-                signs.failure = (
-                    ": ".join(str(part) for part in (self.error, self.last_assistant_message) if part) or "it failed"
-                )
+                said = self.last_assistant_message or str(self.error or "it failed")
+                signs.hooked_failure = Failure.of_call(said, self.error)
+                signs.reply = self.partial_reply or signs.reply
+            case "PermissionRequest" | "PostToolUse" | "PostToolUseFailure":
+                signs.acted = True
             case "Interrupt":
                 signs.interrupted = True
 

@@ -14,6 +14,7 @@ from roost.core.profiles import Profile, profile_of
 from roost.link.hosting import Open
 from roost.worker.tags import SOCKET_VARIABLE
 from roost.worker.team.command import Command
+from roost.worker.terminal.prompts import without_prompt
 
 _HERE = Path(__file__).parent
 _CLAUDE_EVENTS = (
@@ -49,6 +50,8 @@ def plan(opening: Open) -> Launch:
         return Launch([program, *given], env, None, session)
 
     profile = opening.profiles[name]
+    if opening.resume and set(rest := given[len(profile.resume_args) :]) <= set(opening.argv):
+        given[len(profile.resume_args) :] = without_prompt(rest, profile)  # whichever profile it was stored under
     hook = shlex.join([sys.executable, "-I", "-S", str(_HERE / "hook.py"), opening.socket])
     ours = list(profile.args)
     if profile.default_args and not _has(given, profile.default_args):
@@ -70,13 +73,19 @@ def plan(opening: Open) -> Launch:
     return Launch([program, *given[:cut], *ours, *given[cut:]], env, name, session)
 
 
-def resume_argv(opening: Open, name: str, session: str) -> tuple[str, ...]:
-    """The same command as before, on that conversation. One that was typed into a shell has no arguments to keep."""
+def resume_argv(opening: Open, name: str, session: str, submitted: object = None) -> tuple[str, ...]:
+    """The same command as before, on that conversation, less its prompt. `submitted` is one that nobody has typed.
+
+    A CLI that was typed into a shell has no arguments to keep.
+    """
     profile = opening.profiles[name]
     program, *given = opening.argv if name == opening.profile else profile.programs[:1]
     for option in (profile.resume_args, profile.session_args):
         given = _without(given, option)
-    return os.path.basename(program), *(word.replace("{session}", session) for word in profile.resume_args), *given
+    kept = without_prompt(given, profile)
+    if kept == given:  # its profile may not know the option that comes before the prompt
+        kept = [word for word in given if word != submitted]
+    return os.path.basename(program), *(word.replace("{session}", session) for word in profile.resume_args), *kept
 
 
 def _has(given: list[str], option: Sequence[str]) -> bool:

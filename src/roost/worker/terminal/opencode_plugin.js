@@ -40,11 +40,12 @@ export const Roost = async () => {
       if (type === "question.rejected") turn.end = "Interrupt";
       if (type === "session.error") {
         turn.end = it.error?.name === "MessageAbortedError" ? "Interrupt" : "StopFailure";
-        turn.error = it.error?.data?.message ?? it.error?.name;
+        const { message = it.error?.name, statusCode } = it.error?.data ?? {};
+        turn.error = statusCode ? `status ${statusCode}: ${message}` : message;
       }
       if (type === "session.idle") {
         const { end, reply, ...rest } = turn;
-        tell({ hook_event_name: end, last_assistant_message: reply, ...rest });
+        tell({ hook_event_name: end, [end === "StopFailure" ? "partial_reply" : "last_assistant_message"]: reply, ...rest });
         turn = null;
         assistant.clear();
       }

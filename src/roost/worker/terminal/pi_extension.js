@@ -25,10 +25,11 @@ export default function (pi) {
     const replies = messages.filter((message) => message.role === "assistant");
     const last = replies.at(-1) ?? {};
     const counts = ({ input = 0, output = 0, cacheRead = 0, cacheWrite = 0 } = {}) => [input + cacheRead + cacheWrite, output, cacheRead, cacheWrite];
+    const end = { stop: "Stop", aborted: "Interrupt" }[last.stopReason] ?? "StopFailure";
     tell({
-      hook_event_name: { stop: "Stop", aborted: "Interrupt" }[last.stopReason] ?? "StopFailure",
-      error: last.errorMessage ?? `the reply ended with ${last.stopReason}`,
-      last_assistant_message: (last.content ?? []).map((part) => part.text ?? "").join(""),
+      hook_event_name: end,
+      error: last.errorMessage ?? `the reply ended, reason: ${last.stopReason === "length" ? "max_output_tokens" : last.stopReason}`,
+      [end === "StopFailure" ? "partial_reply" : "last_assistant_message"]: (last.content ?? []).map((part) => part.text ?? "").join(""),
       usage: Object.fromEntries(replies.map((reply, index) => [`${reply.timestamp}.${index}`, counts(reply.usage)])),
       models: Object.fromEntries(replies.map((reply, index) => [`${reply.timestamp}.${index}`, reply.model])),
     });

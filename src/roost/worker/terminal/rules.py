@@ -67,6 +67,7 @@ def question_on(picture: Picture, *, at_usual_prompt: bool) -> Question | None:
         return Question("authentication", lines[-1])
     asks_here = picture.cursor_line.rstrip(f" {CURSOR_MARK}").endswith("?")
     unanswered = (offer := YES_OR_NO.search(lines[-1])) and not re.search(r"\w", lines[-1][offer.end() :])
-    if unanswered or _PAUSE.search(lines[-1]) or asks_here:
-        return Question("question", unframed("\n".join(lines[-3:])))
+    foot = unframed("\n".join(lines[-3:]))
+    if unanswered or _PAUSE.search(foot.rpartition("\n")[2]) or asks_here:
+        return Question("question", foot)
     return None

@@ -26,6 +26,7 @@ from roost.worker.terminal.dialogs import Dialogs
 from roost.worker.terminal.emulator import BRACKETED_PASTE
 from roost.worker.terminal.evidence import HOOK
 from roost.worker.terminal.keyboard import as_pasted, without_replies
+from roost.worker.terminal.offers import Offers
 from roost.worker.terminal.turn import Turn
 
 _HOOK_TTL_S = 120.0
@@ -40,12 +41,14 @@ class TerminalSession:
         self._launch = plan = launch.plan(opening)
         self._console = console = Console(opening, outbox)
         self._dialogs = Dialogs(console, outbox)
+        self._offers = Offers(console, outbox)
         self._listener: Listener | None = None
         self._session = opening.resume.id if opening.resume else None
         self._session_profile: str | None = None  # of a CLI that was typed into a shell
         self._log: logs.Log | None = None
         self._log_session: str | None = None
         self._identified = (opening.resume.id, opening.resume.argv) if opening.resume else (None, ())
+        self._first_prompt: object = None  # that it submitted by itself
         self._sought_log_at = self._exited_at = 0.0
         self._tasks: dict[str, str] = {}  # in the CLI's background
         self._older_tasks: set[str] = set()
@@ -67,7 +70,9 @@ class TerminalSession:
     async def converse(self, delivery: Deliver) -> e.MessageEnded:
         self._older_tasks = set(self._tasks)
         try:
-            return await Turn(self._console, self._dialogs, self._outbox).run(delivery.text)
+            goes_on = bool(delivery.turn and self._opening.resume)
+            turn = Turn(self._console, self._dialogs, self._offers, self._outbox, self._launch.env)
+            return await turn.run(delivery.text, resumed=goes_on)
         finally:
             self._console.signs.background = []
             self._console.look_soon(0)
@@ -118,7 +123,7 @@ class TerminalSession:
         console = self._console
         while console.signs.unreported:
             self._outbox.note(console.signs.unreported.pop(0))
-        if not self._dialogs.update():
+        if not (self._offers.update() and self._dialogs.update()):
             return
         if console.exit:
             stand_exited(self._outbox, console.exit, self._exited_at)
@@ -137,7 +142,8 @@ class TerminalSession:
         self._outbox.stand(
             Standing(
                 reports=reports,
-                holdup=holdup,
+                holdup=holdup.what if holdup else None,
+                stuck=console.stuck,
                 request=self._dialogs.request,
                 program=console.evidence.program,
                 may_sleep=bool(may_sleep),
@@ -176,6 +182,8 @@ class TerminalSession:
             console.evidence.claim(Report(HOOK, state, time.monotonic(), _HOOK_TTL_S, reason))
         # A conversation can be resumed only once something has been said in it.
         if name == "UserPromptSubmit":
+            if not (console.has_had_input or self._session):
+                self._first_prompt = hook.prompt
             self._found_session(hook.session_id)
         elif name == "SessionStart" and hook.source == "clear":
             self._identify(None, ())
@@ -244,7 +252,7 @@ class TerminalSession:
         ):
             self._session_profile = None if self._console.launched_as else name
             if session != self._session:
-                self._identify(session, launch.resume_argv(self._opening, name, session))
+                self._identify(session, launch.resume_argv(self._opening, name, session, self._first_prompt))
 
     def _identify(self, session: str | None, argv: tuple[str, ...]) -> None:
         if (session, argv) != self._identified:
@@ -252,5 +260,6 @@ class TerminalSession:
             self._outbox.note(e.SessionIdentified(session, argv))
 
     def _note_activity(self, activity: Activity) -> None:
+        self._console.signs.acted = True
         hint = hint_of(activity.tool, activity.subject)
         self._outbox.note(e.ToolFinished(new_id("c"), activity.tool, hint, activity.ok, activity.subject))

@@ -5,6 +5,7 @@ from msgspec.structs import astuple
 
 from roost.core.events import UsageReported
 from roost.core.models import Usage
+from roost.worker.hosting.failure import Failure
 
 
 class Signs(msgspec.Struct):
@@ -13,14 +14,22 @@ class Signs(msgspec.Struct):
     finished: bool = False  # the proof that `ok` needs
     interrupted: bool = False
     went_idle: bool = False  # it says that it has stopped, but not that it has finished
-    failure: str | None = None
+    acted: bool = False  # it has used a tool, so a model call has been answered
+    announced_failure: Failure | None = None  # by OSC 7501, which does not say what failed
+    hooked_failure: Failure | None = None
+    logged_failure: Failure | None = None  # it stands whatever a hook says
     reply: str | None = None
+    reply_before: str = ""  # the pieces that the limit of output tokens cut off, and that `reply` continues
     background: list[str] = []  # tasks that the turn started, and that are still running
     usage: dict[str, Usage] = {}  # by model call, since logs repeat themselves
     unreported: list[UsageReported] = []
     model: str | None = None  # for a log that names it once in a turn
     log_began: bool = False
     log_ended: bool = False
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.logged_failure or self.hooked_failure or self.announced_failure
 
     def count(self, call: str, model: object, usage: Usage) -> None:
         before = self.usage.get(call, Usage(0, 0))

@@ -2,17 +2,20 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 
 from roost.core.events import MessageEnded, ModelReplied, ProgramExited
 from roost.core.models import Usage
 from roost.core.state import AT_REST, FinalStatus
 from roost.core.text import printable
+from roost.worker.hosting.failure import undelivered
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.terminal import rules
 from roost.worker.terminal.console import Console
 from roost.worker.terminal.dialogs import Dialogs
-from roost.worker.terminal.emulator import BRACKETED_PASTE, CURSOR_MARK, Emulator
+from roost.worker.terminal.emulator import BRACKETED_PASTE, CURSOR_MARK
 from roost.worker.terminal.evidence import HEURISTIC_S, QUIET_S, SHELLS, is_firm
+from roost.worker.terminal.offers import Offers
 from roost.worker.terminal.signs import Signs
 
 _LINE_BYTES = 1023  # the kernel drops the rest of a longer line: 4,095 on Linux, but this on macOS
@@ -28,32 +31,43 @@ _INTERRUPT_TAKES_S = 4.0
 
 
 class Turn:
-    def __init__(self, console: Console, dialogs: Dialogs, outbox: Outbox) -> None:
+    def __init__(
+        self, console: Console, dialogs: Dialogs, offers: Offers, outbox: Outbox, env: Mapping[str, str]
+    ) -> None:
         self._console = console
         self._dialogs = dialogs
+        self._offers = offers
         self._outbox = outbox
+        self._env = env
         self._typed = self._entered = self._first = False
         self._text = ""
         self._group = 0
         self._resting_since: float | None = None
 
-    async def run(self, text: str) -> MessageEnded:
+    async def run(self, text: str, *, resumed: bool) -> MessageEnded:
+        """`resumed`: it goes on with a message, in a program that was started to resume a conversation."""
         try:
-            return await self._deliver(printable(text.replace("\r\n", "\n")).rstrip("\n"))
+            return await self._deliver(printable(text.replace("\r\n", "\n")).rstrip("\n"), resumed)
         except asyncio.CancelledError:
+            if not self._entered:
+                self._outbox.note_nothing_spent()
             await self._interrupt()
             raise
 
-    async def _deliver(self, text: str) -> MessageEnded:
+    async def _deliver(self, text: str, resumed: bool) -> MessageEnded:
         console = self._console
-        await console.until(lambda: console.holdup() is None, every=QUIET_S)
+        await console.until(lambda: self._offers.update() and not console.holdup(), every=QUIET_S)
         if console.exit:
-            return MessageEnded("failed", error=f"not delivered: {console.exit}")
+            return undelivered(
+                self._outbox, f"not delivered: {console.exit}", could_not_go_on=resumed and not console.has_had_input
+            )
         if problem := self._untypable(text):
-            return MessageEnded("failed", error=f"not delivered: {problem}; put it in a file and name that")
+            return undelivered(self._outbox, f"not delivered: {problem}; put it in a file and name that")
         with console.keyboard_held():
             await self._type(text)
             submitted = await self._submit()
+        if console.exit and not self._entered:
+            return undelivered(self._outbox, f"not delivered: {console.exit}", could_not_go_on=resumed and self._first)
         if not submitted and not console.exit:
             console.draft.leave()
             return MessageEnded("unconfirmed", error="it was typed, but not seen to be submitted; see `roost screen`")
@@ -61,11 +75,18 @@ class Turn:
             # A log grows, and time passes, without any output.
             just_stopped = self._resting_since and time.monotonic() - self._resting_since < _UNPROVEN_S + _POLL_S
             await console.next_look(within=_POLL_S if just_stopped else 1.0)
-        status, error = ending
-        reply = self._reply(status)
-        spent = (Usage(0, 0), 0.0) if console.signs.usage else (None, None)  # what is known has been reported
-        self._outbox.note(ModelReplied(reply or "", (), "end", *spent))
-        return MessageEnded(status, reply, error)
+        return self._conclude(*ending)
+
+    def _conclude(self, status: FinalStatus, error: str | None) -> MessageEnded:
+        signs = self._console.signs
+        failure = signs.failure if not self._console.exit else None
+        cut = failure is not None and failure.kind == "output_limit"
+        reply = self._reply(failed=status == "failed" and not cut)
+        if free := failure and failure.free and not (signs.usage or signs.acted or signs.reply):
+            self._outbox.note_nothing_spent()
+        spent = (Usage(0, 0), 0.0) if signs.usage or free else (None, None)  # what is known has been reported
+        self._outbox.note(ModelReplied(reply or "", (), "length" if cut else "end", *spent))
+        return failure.ending(reply, self._env) if failure else MessageEnded(status, reply, error)
 
     def _untypable(self, text: str) -> str | None:
         if self._console.pty.reads_lines and max(map(len, text.encode().split(b"\n"))) > _LINE_BYTES:
@@ -133,7 +154,7 @@ class Turn:
                 return "ok", None
             clean_exit = ProgramExited(console.exit).clean
             return "unconfirmed" if clean_exit and self._entered else "failed", console.exit
-        if not self._at_rest():
+        if not (self._offers.update() and self._at_rest()):
             self._resting_since = None
             return None
         self._resting_since = self._resting_since or time.monotonic()
@@ -148,7 +169,7 @@ class Turn:
         if has_more_to_say and not told_all and rested < _STRAGGLERS_S:
             return None
         if signs.failure:
-            return "failed", signs.failure[:2000]
+            return "failed", signs.failure.said
         if signs.interrupted or (self._dialogs.denied and signs.went_idle and not signs.finished):
             return (
                 "cancelled",
@@ -178,16 +199,21 @@ class Turn:
             return True
         return console.quiet_for >= HEURISTIC_S and console.pty.group == self._group
 
-    def _reply(self, status: FinalStatus) -> str | None:
+    def _reply(self, *, failed: bool) -> str | None:
         """The CLI's own word for it, or for any other program what it printed."""
-        console = self._console
-        if console.signs.reply is not None or (console.profile and (console.profile.log or console.profile.hooks)):
-            return console.signs.reply if status != "failed" else None
-        scratch = Emulator(*console.emulator.size)
-        scratch.feed(bytes(console.captured))
+        console, signs = self._console, self._console.signs
+        if signs.reply is not None or (console.profile and (console.profile.log or console.profile.hooks)):
+            # After a cut, what a hook calls the reply is the last of the pieces.
+            rest = signs.reply if not signs.reply_before.endswith(signs.reply or "") or not signs.failure else None
+            return None if failed else signs.reply_before + (rest or "") or signs.reply
+        scratch, missing = console.captured.replay(*console.emulator.size)
         lines = [line.rstrip() for line in scratch.everything().split("\n")]
         if rules.shows_prompt(scratch.picture()):
             lines.pop()
+        if missing:
+            cut = f"the first {missing:,} bytes of its output are left out"
+            self._outbox.warn(f"the reply is cut: {cut}; have it write long output to a file")
+            return "\n".join([f"[{cut}]", *lines]).rstrip("\n")
         for typed in self._text.split("\n"):  # its echo
             redrawn = console.evidence.program in SHELLS and not console.pty.reads_lines  # with its prompt
             if lines and (lines[0].strip() == typed.strip() or (redrawn and lines[0].endswith(f" {typed}"))):

@@ -1,0 +1,45 @@
+"""What becomes of a message whose program has failed it."""
+
+import time
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+from roost.core import failures
+from roost.core.events import MessageEnded
+from roost.core.text import clipped
+from roost.worker.hosting.outbox import Outbox
+from roost.worker.hosting.resets import reset_time, zone_of
+
+_ERROR_CHARS = 2000
+
+
+class Failure(NamedTuple):
+    """A turn's failure, in its program's words. With no kind, it is the task's."""
+
+    said: str
+    kind: failures.Kind | None = None
+    free: bool = False  # the call that failed cannot have been billed
+    until: float | None = None  # the end of a limit, where the program gives it as a number
+
+    @classmethod
+    def of_call(cls, said: str, code: object = None, until: float | None = None) -> Self:
+        """Only for the failure of a model call. `code` is the program's name for it."""
+        words = clipped(f"{said}\n{code or ''}", 10 * _ERROR_CHARS)
+        return cls(said, failures.classify(words), failures.is_free(words), until)
+
+    def ending(self, reply: str | None, env: Mapping[str, str], error: str | None = None) -> MessageEnded:
+        """`env` is the program's, and `error` what to say in place of its bare words."""
+        said = clipped(self.said, _ERROR_CHARS)
+        if self.kind == "output_limit":
+            return MessageEnded("limit", reply, f"its reply was cut off ({said}); send 'go on'")
+        if not (cause := failures.cause_of(self.kind)):
+            return MessageEnded("failed", reply, error or said)
+        now = time.time()
+        until = self.until if self.until and self.until > now else reset_time(said, now, zone_of(env))
+        return MessageEnded("failed", reply, error or said, outage=failures.Outage(cause, until))
+
+
+def undelivered(outbox: Outbox, why: str, *, could_not_go_on: bool = False) -> MessageEnded:
+    """`could_not_go_on`: the message had begun in a conversation that could not be resumed."""
+    outbox.note_nothing_spent()
+    return MessageEnded("interrupted" if could_not_go_on else "failed", error=why)
