@@ -149,6 +149,9 @@ class Turn(Protocol):
     def waiting(self, what: str) -> AbstractContextManager[None]:
         """Meanwhile it shows as blocked on this, and max_time stands still."""
 
+    def stop_the_clock(self, stopped: bool) -> None:
+        """For a program that is blocked, and says so itself. Meanwhile max_time stands still."""
+
     def admit(self) -> bool:
         """Ask before using the model. True if this use is the probe of a service that is down. Raises ServiceDown."""
 

@@ -40,6 +40,7 @@ class Open(msgspec.Struct, frozen=True, kw_only=True, tag="open"):
     socket: str  # where to listen for hooks and reports
     python: PythonClass | None = None
     team: bool = False
+    worktree: str | None = None  # that `dir` is in
 
 
 class Particulars(msgspec.Struct, frozen=True):

@@ -105,6 +105,10 @@ class RunningTurn:
             self._awaited = None
             self._note_wait()
 
+    def stop_the_clock(self, stopped: bool) -> None:
+        self._has_waited |= stopped
+        self.stopwatch.set_paused(stopped or self.waiting_on is not None)
+
     def admit(self) -> bool:
         return self._outages.admit(self.message)
 

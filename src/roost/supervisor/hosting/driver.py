@@ -58,6 +58,7 @@ class HostedDriver:
             changed = guest.next_change()
             message, is_priced = await self._store.read(lambda db: _with_pricing(db, turn.message_id))
             if not message.claimed or message.check == "running":
+                turn.stop_the_clock(False)
                 return None  # it has ended, or waits for a person
             # What is reported just before a turn ends leaves nothing to interrupt.
             at_the_end = kind == "acp" or (kind == "python" and not is_priced)
@@ -65,7 +66,9 @@ class HostedDriver:
                 checked = message.known_usd, is_priced
                 await self._purse.check(turn.agent_id, turn.setup, cost_is_known=is_priced)
             await self._programs.pass_on_decision(guest)
+            turn.stop_the_clock(kind != "python" and bool(guest.verdict and guest.verdict.state == "blocked"))
             await changed.wait()
+        turn.stop_the_clock(False)
         return _interrupted(turn)
 
 

@@ -60,6 +60,7 @@ async def opening_for(
         socket=HOOK_SOCKET if spec.isolated else home.hook_socket(agent.id),
         python=classes.made_from(home, agent.id, agent.name, setup) if is_python else None,
         team=spec.team,
+        worktree=setup.tree.path if setup.tree else None,
     )
 
 
