@@ -33,6 +33,7 @@ class HttpError:
     message: str = "a scripted error"
     code: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
+    fields: Mapping[str, Any] = field(default_factory=dict)  # laid over those of the error in the body
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def error_body(api: str, error: HttpError) -> Json:
     kind = kinds.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
     if api == "bedrock":
         return {"message": error.message}
-    fields = {"type": kind, "message": error.message}
+    fields = {"type": kind, "message": error.message, **error.fields}
     if api == "anthropic":
         return {"type": "error", "error": fields | ({"details": {"error_code": error.code}} if error.code else {})}
     return {"error": {**fields, "code": error.code}}
