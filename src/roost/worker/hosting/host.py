@@ -9,8 +9,10 @@ from collections import deque
 
 from roost.core import extras, limits
 from roost.core.background import Background
+from roost.core.clock import AwakeClock, Stopwatch
 from roost.core.errors import RoostError
 from roost.core.events import MessageEnded
+from roost.core.state import Reports
 from roost.link.channel import Link
 from roost.link.frames import Dropped
 from roost.link.hosting import (
@@ -38,11 +40,12 @@ class Host:
         self._session: Session | None = None
         self._last_open: str | None = None
         self._dir = ""
+        self._git: str | None = None  # its worktree's, which a folder that was merely made again lacks
         self._taken: deque[tuple[str, int]] = deque(maxlen=1000)
         self._turns: dict[str, asyncio.Task[None]] = {}
         self._one_at_a_time = asyncio.Lock()
-        self._timeout: asyncio.Timeout | None = None
-        self._seconds_left: float | None = None  # while the clock is stopped
+        self._clock = AwakeClock(on_tick=self._keep_time)  # a report may expire with no new standing
+        self._stopwatch: Stopwatch | None = None
         self._tasks = Background()
 
     @property
@@ -105,6 +108,8 @@ class Host:
         self._last_open = opening.id
         if start:
             self._outbox.kind, self._dir = opening.kind, opening.dir
+            git = f"{opening.worktree}/.git"
+            self._git = git if opening.worktree and os.path.lexists(git) else None  # an enclosure may not show it
             if self._session:
                 self._session.close()
             try:
@@ -134,8 +139,9 @@ class Host:
             assert self._session
             self._outbox.message = delivery.message
             limit = delivery.seconds_left + limits.DEADLINE_SLACK_S if math.isfinite(delivery.seconds_left) else None
+            self._stopwatch = Stopwatch(self._clock)
             try:
-                async with asyncio.timeout(limit) as self._timeout:
+                async with self._stopwatch.limit(limit):
                     self._outbox.note(self._checked(await self._session.converse(delivery)))
             except TimeoutError:
                 self._outbox.note(MessageEnded("limit", error="reached max_time; raise it, or send 'go on'"))
@@ -145,25 +151,23 @@ class Host:
                     MessageEnded("failed", error=f"a bug in Roost ({type(error).__name__}); see worker.log")
                 )
             finally:
-                self._outbox.message = self._timeout = self._seconds_left = None
+                self._outbox.message = self._stopwatch = None
 
     def _checked(self, ended: MessageEnded) -> MessageEnded:
         """A program can say that it is done though its directory, and its work with it, has been deleted."""
-        if ended.status not in ("ok", "unconfirmed") or os.path.isdir(self._dir):
+        is_there = os.path.isdir(self._dir) and (not self._git or os.path.lexists(self._git))
+        if is_there or ended.status not in ("ok", "unconfirmed"):
             return ended
         advice = "restore it or set another dir, then `roost stop` the agent so that its program starts there"
-        return MessageEnded("failed", ended.reply, f"its workspace {self._dir} is gone; {advice}")
+        gone = f"its workspace {self._dir} went away, so its work may be lost"
+        return MessageEnded("failed", ended.reply, f"{gone}; {advice}", cause="preparation")
 
     def _keep_time(self) -> None:
-        """Time spent waiting for a person does not count."""
-        if not self._timeout or self._timeout.expired() or not self._outbox.standing:
-            return
-        if self._outbox.standing.request and (deadline := self._timeout.when()):
-            self._seconds_left = deadline - time.monotonic()
-            self._timeout.reschedule(None)
-        elif not self._outbox.standing.request and self._seconds_left is not None:
-            self._timeout.reschedule(time.monotonic() + self._seconds_left)
-            self._seconds_left = None
+        """Time spent waiting for a person, or for a CLI's own next try, does not count."""
+        if self._stopwatch and (standing := self._outbox.standing):
+            verdict = Reports(standing.reports).resolve(time.monotonic())
+            blocked = self._outbox.kind != "python" and verdict is not None and verdict.state == "blocked"
+            self._stopwatch.set_paused(blocked or standing.request is not None)
 
     async def _answer(self, session: Session, query: Query) -> None:
         try:
