@@ -9,6 +9,7 @@ from harness import until
 PROFILE = r"""
 args = ["--hook", "{hook}"]
 resume_args = ["--resume", "{session}"]
+first_only = ["--prompt"]
 env = ["TUI_*"]
 hooks = "pi"
 empty_input = '^> ‸$'
@@ -19,6 +20,11 @@ state = "blocked"
 reason = "approval"
 request = true
 bottom = 'Run <(?P<text>.*)>\?\n\[1 yes, 2 no\]\Z'
+
+[[rules]]
+state = "blocked"
+dismiss = "esc"
+bottom = 'dearer model\?\n\[enter yes, esc no\]\Z'
 
 [[rules]]
 state = "working"

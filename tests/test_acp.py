@@ -70,7 +70,8 @@ def test_a_turn_is_streamed_logged_and_judged_by_its_stop_reason(roost):
         ("say Retrying (attempt 1/3, waiting 2s)...\nstop end_turn", "failed", "no output at all"),
         ("say Half\nstatus systemError\nsay quota spent", "failed", "error: quota spent"),
         ("say Hm\nstop tired", "failed", "no valid stop reason"),
-        ("error overloaded", "failed", "overloaded"),
+        ("error out of cheese", "failed", "out of cheese"),
+        ("say Half\nstatus systemError\nsay reason: max_output_tokens", "limit", "was cut off"),
     ]:
         receipt = tell(roost, text)
         assert receipt.status == status and error in receipt.error, receipt
@@ -142,11 +143,12 @@ def test_a_turn_outlives_the_supervisor_and_a_conversation_its_worker(roost):
     assert [event.data["text"] for event in roost.events("model.replied")] == ["One", "Two"]
     session, pid = roost.fleet.agent("a").session, program_pid(roost)
 
-    message = send(roost, "child pid\nhang")
+    message = send(roost, "child pid\nawait again\nrecall")
     child = roost.pid_in("pid")
     kill(roost.fleet.agent("a").worker_pid)
-    assert ended(roost, message).status == "interrupted"
-    assert tell(roost, "recall").reply == "say One\nchild pid\nrecall\n"
+    until(lambda: len(roost.events("program.started")) == 2, "it to be started again")
+    (roost.work / "again").touch()
+    assert ended(roost, message).reply.startswith("say One\nchild pid\n[You were interrupted")
     assert not alive(pid) and not alive(child)
     assert roost.events("program.started")[-1].data["resumed"] == session == roost.fleet.agent("a").session
     assert "Replayed" not in repr(roost.events())
@@ -178,12 +180,13 @@ def test_a_login_is_waited_for_and_the_agent_sleeps_when_it_can_come_back(roost)
     assert ended(roost, message).reply == "In"
 
     logged_out.touch()
-    refused = ended(roost, send(roost, "say Out"))
-    assert refused.status == "failed" and "send the message again" in refused.error
+    refused = roost.wait(send(roost, "recall").id)
+    assert (refused.ended, refused.cause, refused.needs_a_person) == (False, "login", True)
+    assert "log in with its own CLI" in refused.waiting_on
     assert state(roost) == ("blocked", "authentication")
     logged_out.unlink()
     roost.fleet.update("a", idle_timeout=0.1)
-    assert ended(roost, send(roost, "recall")).reply == "say In\nrecall\n"
+    assert ended(roost, refused).reply.startswith("say In\n[You were interrupted")
 
     until(lambda: not roost.fleet.agent("a").worker_pid, "it to sleep")
     assert state(roost) == ("done", None) and not alive(program_pid(roost))
@@ -199,7 +202,7 @@ def test_an_agent_that_ignores_a_cancellation_is_ended(roost):
     assert not alive(pid)
     assert "did not stop" in roost.events("program.exited")[0].data["detail"]
     assert (after.status, after.reply) == ("ok", "Hello")  # in a new conversation, since this one loads none
-    assert len({event.data["id"] for event in roost.events("session.identified")}) == 2
+    assert len(roost.events("program.started")) == 2 and not roost.events("session.identified")
 
 
 @pytest.mark.heavy

@@ -1,15 +1,23 @@
-"""What the words of a coding CLI mean: whose failure it is, whether it was billed, and when a limit ends."""
+"""What a coding CLI's words, log and command line mean: whose a failure is, what it cost, and how to go on."""
 
+import json
 import shlex
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
 
+from roost.core.events import SessionIdentified
 from roost.core.failures import classify, is_free
+from roost.core.models import Usage
 from roost.home.profiles import shipped_profiles
+from roost.link.hosting import Open
 from roost.worker.hosting.resets import reset_time, zone_of
+from roost.worker.terminal.hooks import Hook
+from roost.worker.terminal.launch import plan
+from roost.worker.terminal.logs import Log
 from roost.worker.terminal.prompts import without_prompt
+from roost.worker.terminal.signs import Signs
 
 FREE, BILLED = True, False
 # As Claude Code 2.1.358 and Codex 0.177.3 gave them, with their own name for the error on a second line.
@@ -127,3 +135,70 @@ def test_the_end_of_a_limit_across_midnight_a_change_of_clocks_and_an_unknown_zo
 def test_a_resume_keeps_the_settings_of_a_command_line_and_not_its_prompt(given, kept):
     name, *words = shlex.split(given)
     assert without_prompt(words, shipped_profiles()[name]) == shlex.split(kept)
+
+
+def test_a_stored_command_that_still_holds_its_prompt_resumes_without_it():
+    opening = Open(
+        **dict.fromkeys(("id", "fingerprint", "dir", "socket"), "x"),
+        kind="terminal",
+        argv=["claude", "--verbose", "fix it"],
+        model=None,
+        resume=SessionIdentified("s1", ("claude", "--resume", "s1", "--verbose", "fix it")),
+        profile="claude",
+        profiles=shipped_profiles(),
+        env={},
+    )
+    assert plan(opening).argv[:5] == ["claude", "--resume", "s1", "--verbose", "--permission-mode"]
+
+
+def signs_of(path, dialect, rows, earlier=()):
+    path.write_text("".join(json.dumps(row) + "\n" for row in earlier))
+    log, signs = Log(dialect, str(path), skip_old=True), Signs()
+    path.write_text("".join(json.dumps(row) + "\n" for row in (*earlier, *rows)))
+    assert log.read(signs)
+    return signs
+
+
+def claude(*stops):
+    replies = [{"type": "assistant", "message": {"content": stop, "stop_reason": stop}} for stop in stops]
+    return [{"type": "user", "message": {"content": "go"}}, *replies, {"type": "system", "subtype": "turn_duration"}]
+
+
+def gemini(kind, text):
+    rows = [("user", "go"), (kind, text), ("gemini", "Half")]
+    return [{"id": kind, "type": kind, "content": text} for kind, text in rows]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "rows", "status", "cause"),
+    [
+        ("claude", claude("max_tokens"), "limit", None),
+        ("claude", claude("tool_use", "refusal"), "failed", None),
+        ("gemini", gemini("info", "⚠️  Response truncated due to token limits."), "limit", None),
+        ("gemini", gemini("info", "⚠️  Response stopped due to safety reasons."), "failed", None),
+        ("gemini", gemini("error", "[API Error: The model is overloaded.]"), "failed", "overload"),
+        ("gemini", gemini("error", "An MCP server failed: connection refused"), "failed", None),
+    ],
+)
+def test_a_failure_in_the_log_stands_though_a_stop_hook_fires(tmp_path, dialect, rows, status, cause):
+    signs = signs_of(tmp_path / "log", dialect, rows)
+    Hook("Stop", last_assistant_message="Half").mark(signs, set())
+    ending = signs.failure.ending(None, {})
+    assert (ending.status, ending.outage and ending.outage.cause) == (status, cause)
+
+
+def test_a_reply_that_claude_continued_past_its_limit_is_whole(tmp_path):
+    signs = signs_of(tmp_path / "log", "claude", claude("max_tokens", "end_turn"))
+    assert (signs.finished, signs.failure, signs.reply_before + signs.reply) == (True, None, "max_tokensend_turn")
+
+
+def test_codex_s_tokens_are_counted_once_and_those_of_a_cut_call_too(tmp_path):
+    def count(last, total):
+        counts = {"last_token_usage": last, "total_token_usage": total}
+        info = {key: {"input_tokens": tokens, "output_tokens": tokens // 10} for key, tokens in counts.items()}
+        return {"type": "event_msg", "payload": {"type": "token_count", "info": info}}
+
+    started, earlier = {"type": "event_msg", "payload": {"type": "task_started"}}, [count(100, 300)]
+    assert not signs_of(tmp_path / "log", "codex", [started, count(100, 300)], earlier).usage
+    cut = signs_of(tmp_path / "log", "codex", [started, count(0, 350)], earlier)
+    assert [report.usage for report in cut.unreported] == [Usage(50, 5)]

@@ -276,7 +276,7 @@ def test_a_message_is_typed_once_wherever_the_supervisor_dies(roost, point):
 
 @pytest.mark.parametrize("reboot", [False, True])
 @pytest.mark.heavy
-def test_a_dead_worker_interrupts_the_message_and_the_next_one_resumes(roost, reboot):
+def test_a_message_goes_on_in_its_conversation_after_its_worker_dies(roost, reboot):
     install(roost, profile=True)
     roost.env["TUI_API_KEY"] = "tui-dummy-key-0123"
     create(roost, "tui osc")
@@ -286,11 +286,12 @@ def test_a_dead_worker_interrupts_the_message_and_the_next_one_resumes(roost, re
         roost.kill_supervisor()
     kill(worker)
     if reboot:
-        roost.cli("wait", receipt.id, "--finished", env={"TUI_API_KEY": None}, code=1)
-        assert "TUI_API_KEY" in roost.cli("send", "a", "say no key", "--wait", env={"TUI_API_KEY": None}, code=3).stderr
-    assert roost.wait(receipt.id, finished=True).status == "interrupted"
-    assert roost.fleet.requests() == []
-    assert say(roost, "say hi").status == "ok"
+        assert "TUI_API_KEY" in roost.cli("wait", receipt.id, env={"TUI_API_KEY": None}, code=3).stderr
+    (again,) = until(lambda: [r for r in roost.fleet.requests() if r.kind == "approval" and r.id != receipt.request])
+    assert len(roost.fleet.requests()) == 1
+    roost.fleet.approve(again.id)
+    assert roost.wait(receipt.id, finished=True).status == "ok"
+    assert turns(roost)[-1]["text"].startswith("[You were interrupted")
     assert (turns(roost)[-1]["argv"][:3], turns(roost)[-1]["key"]) == (["--resume", "s1", "osc"], "tui-dummy-key-0123")
     assert not any(b"tui-dummy-key" in path.read_bytes() for path in roost.home.rglob("*") if path.is_file())
 

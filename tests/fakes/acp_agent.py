@@ -1,6 +1,7 @@
 """An ACP agent that does what each prompt says, one `verb argument` to a line. It shares no code with the SDK.
 
-Its conversations are files in its directory. A file named `logged-out` there makes it want a login.
+Its conversations are files in its directory. A file named `logged-out` there makes it want a login, and one named
+`trouble` makes each prompt fail with the words in it.
 """
 
 import json
@@ -91,10 +92,13 @@ class Agent:
         text = params["prompt"][0]["text"]
         with open(self.session, "a") as history:
             print(text.splitlines()[0], file=history)
+        if Path("trouble").exists():
+            self.do_say(words := Path("trouble").read_text())  # as Claude Code's adapter does
+            self.do_error(words)
         for line in text.splitlines():
             verb, _, argument = line.partition(" ")
             if stop := getattr(self, f"do_{verb}", lambda _: None)(argument):
-                return {"stopReason": stop}
+                return {"stopReason": stop} | ({"usage": USAGE} if self.cancelled.is_set() else {})
         if text.startswith("[The check"):
             self.do_say("Mended.")
         if text.startswith("[Your child"):
@@ -172,6 +176,9 @@ class Agent:
 
     def do_say(self, text):
         self.update("agent_message_chunk", content={"type": "text", "text": text})
+
+    def do_draw(self, _):
+        self.update("agent_message_chunk", content={"type": "image", "data": "", "mimeType": "image/png"})
 
     def do_recall(self, _):
         self.do_say(Path(self.session).read_text())

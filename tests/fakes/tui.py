@@ -2,7 +2,11 @@
 
 Features: osc (state by OSC 7501), --hook COMMAND (run hooks), slow-enter (ignore Enter for 500 ms after a
 paste), deaf (ignore it always), first-run (show a page with no input box until a key is pressed), repeat (say
-`done` again at each paste).
+`done` again at each paste), offer (after a failure, offer another model until a key is pressed). An argument that
+begins with "say " is its first turn.
+
+While there is a file `trouble`, each turn fails with the words in it. Its conversation is lost if there is a file
+`lost`. Told that it was interrupted, it takes up the task on the last line.
 """
 
 import json
@@ -59,13 +63,36 @@ def ask(command, announce=True):
     return allowed
 
 
+def fail():
+    with open("trouble") as trouble:
+        hook("StopFailure", error="unknown", last_assistant_message=trouble.read())
+    if "offer" in FEATURES:
+        state("blocked")
+        show("\nSwitch to a dearer model?\n[enter yes, esc no]")
+        with open("offered", "ab") as offered:
+            offered.write(os.read(0, 100))
+    state("error")
+
+
 def turn(text):
     with open("turns.jsonl", "a") as log:
         print(json.dumps({"text": text, "argv": sys.argv[1:], "key": os.environ.get("TUI_API_KEY")}), file=log)
-    hook("UserPromptSubmit")
+    hook("UserPromptSubmit", prompt=text)
     state("working")
     frame("busy")
-    verb, _, rest = text.partition(" ")
+    if os.path.exists("trouble"):
+        fail()
+        return
+    verb, _, rest = (text.splitlines()[-1] if text.startswith("[You were") else text).partition(" ")
+    if verb == "pause":
+        show("\n╭───────╮\n│ Press Enter to continue │\n╰───────╯")
+        os.read(0, 100)
+    if verb == "login":
+        state("blocked:kind=auth")
+        wait_for(rest)
+        state("working")
+    if verb == "shell":
+        subprocess.run(rest, shell=True)
     if verb == "menu":
         show("\nWhich one?\n  1. Apples\n  2. Pears\nChoice: ")
         state("idle")
@@ -95,7 +122,12 @@ def main():
     if "first-run" in FEATURES:
         show("Welcome!\n\nThis is the very first start.\nThere is nothing to fill in here.\n")
         os.read(0, 100)
+    if "--resume" in FEATURES and os.path.exists("lost"):
+        sys.exit("no such conversation")
     show("\x1b[?2004h")
+    for prompt in (word for word in sys.argv if word.startswith("say ")):
+        turn(prompt)
+        show("\n")
     state("idle")
     draft, pasted_at, unread = b"", 0.0, b""
     show("[ready]\n> ")

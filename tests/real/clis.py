@@ -12,7 +12,7 @@ import sys
 
 import pytest
 
-from roost.testing import Reply, ToolCall, call
+from roost.testing import HttpError, Reply, ToolCall, call
 
 from components import component
 
@@ -81,6 +81,26 @@ class Cli:
             return _in_namespaces(steps[min(step, len(steps) - 1)], request)
 
         self._model.script = answer
+
+    def never_retry(self):
+        """By itself, it would go on trying for up to three minutes."""
+        self._roost.env["CLAUDE_CODE_MAX_RETRIES"] = "0"
+        if self.name == "codex":
+            config = self.home / ".codex/config.toml"
+            retries = "request_max_retries = 0\nstream_max_retries = 0\n"
+            config.write_text(config.read_text().replace("wire_api", f"{retries}wire_api"))
+
+    def subscribe(self):
+        """Claude Code believes in a usage limit only if it has a subscriber's token."""
+        if self.name == "claude":
+            self._roost.env["CLAUDE_CODE_OAUTH_TOKEN"] = self._roost.env.pop("ANTHROPIC_API_KEY")
+
+    def usage_limit(self, until, window="five_hour"):
+        """The refusal that a subscriber gets."""
+        if self.name == "codex":
+            return HttpError(429, fields={"type": "usage_limit_reached", "plan_type": "plus", "resets_at": until})
+        limit = {"status": "rejected", "reset": str(until), "representative-claim": window}
+        return HttpError(429, headers={f"anthropic-ratelimit-unified-{name}": value for name, value in limit.items()})
 
     @property
     def requests(self):

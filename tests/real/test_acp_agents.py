@@ -84,7 +84,8 @@ def test_an_acp_agent_from_its_first_reply_to_a_resume(roost, clis, name, after_
     failed = roost.wait(send("go-wrong"))
     assert failed.status == "failed" and "the request was malformed" in failed.error
 
-    assert outcome(send("lose-the-key"))[0] == "failed"
-    assert fleet.agent("a").reason == "authentication"
-    assert outcome(send("come-back")) == ("ok", "I am back.")
+    refused = roost.wait(send("lose-the-key"))
+    assert (refused.ended, refused.cause, fleet.agent("a").reason) == (False, "login", "authentication")
+    cli.script({"lose-the-key": ["I am back."]})
+    assert outcome(refused.id) == ("ok", "I am back.")
     assert fleet.agent("a").session == session

@@ -178,17 +178,19 @@ def test_a_question_of_trust_is_left_to_a_person_even_when_approval_is_automatic
 
 
 @both
-def test_a_refused_key_fails_the_message_and_the_agent_recovers(roost, clis, name):
+def test_a_refused_key_holds_the_message_until_it_works_again(roost, clis, name):
     cli = clis(name)
     roost.env["CLAUDE_CODE_MAX_RETRIES"] = "0"
-    cli.script({"lose-the-key": [HttpError(401, "the key was revoked")], "come-back": ["I am back."]})
-    receipt = roost.wait(spawn(roost, name, "lose-the-key"), finished=True)
-    assert (receipt.status, receipt.reply) == ("failed", None)
-    assert "401" in receipt.error and "the key was revoked" in receipt.error
+    cli.script({"lose-the-key": [HttpError(401, "the key was revoked")]})
+    message = spawn(roost, name, "lose-the-key")
+    receipt = until(lambda: (now := roost.fleet.result(message)).cause and now, "it to wait")
+    assert (receipt.cause, receipt.needs_a_person, receipt.cost_usd) == ("login", True, 0)
+    assert "401" in receipt.waiting_on and "the key was revoked" in receipt.waiting_on
+    assert [request.kind for request in roost.fleet.requests()] == ["action"]
+    cli.script({"lose-the-key": ["I am back."]})
     if name == "claude":  # it says that it needs a login, which holds the queue until someone acts
-        until(lambda: roost.fleet.agent("a").reason == "authentication", "it to be blocked")
-        roost.fleet.stop("a")
-    assert outcome(roost, send(roost, "come-back")) == ("ok", "I am back.")
+        roost.cli("retry", "a")
+    assert outcome(roost, message) == ("ok", "I am back.")
 
 
 @both
