@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import hmac
 import itertools
+import json
 import re
 import threading
 import time
@@ -14,6 +16,7 @@ from aiohttp import web
 from harness import until
 
 DROP = "drop"
+SECRET = "dummy-signing-secret"  # of a webhook
 
 
 @dataclass
@@ -94,6 +97,15 @@ class Hook(Service):
             return web.Response(status=status, text=f"no, {request.headers.get('Authorization')}", headers=headers)
         self.taken[request.path].append((request.headers, body))
         return web.Response()
+
+
+def notices(roost, hook):
+    """All that have been caused so far, each with its signature checked."""
+    until(lambda: not any(outlet.waiting for outlet in roost.fleet.outlets()), "the outbox to empty")
+    for headers, body in hook.taken["/hook"]:
+        signed = hmac.new(SECRET.encode(), headers["Roost-Timestamp"].encode() + b"." + body, "sha256")
+        assert headers["Roost-Signature"] == f"sha256={signed.hexdigest()}"
+    return [json.loads(body) for _, body in hook.taken["/hook"]]
 
 
 class Telegram(Service):

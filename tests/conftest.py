@@ -4,6 +4,7 @@ from hypothesis import settings
 
 from roost.testing import ScriptedModel
 
+from chat_services import SECRET, Hook
 from harness import APIS, Roost
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
@@ -30,3 +31,12 @@ def api(request, roost):
     """Runs a test once for each wire format."""
     roost.speak(request.param)
     return request.param
+
+
+@pytest.fixture
+def hook(roost):
+    """A webhook's receiver. Its `config` makes it a target."""
+    roost.env["HOOK_SECRET"] = SECRET
+    with Hook() as server:
+        server.config = f'[notify.webhook]\nurl = "{server.url}/hook"\ntoken_env = "HOOK_SECRET"\n'
+        yield server

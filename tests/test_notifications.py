@@ -1,7 +1,6 @@
 """Notifications, against a receiver on loopback and commands of the test's own."""
 
 import contextlib
-import hmac
 import json
 import shlex
 import sqlite3
@@ -16,29 +15,11 @@ from roost.home.files import load_config
 from roost.home.layout import Home
 from roost.testing import HttpError, call
 
-from chat_services import DROP, Hook, leaks
+from chat_services import DROP, SECRET, leaks, notices
 from fake_cli import create, install, say
 from harness import FAKE_ACP, kill, until
 
-SECRET = "dummy-signing-secret"
 HOSTILE = '--help <b>é</b> \\n "$(touch pwned)" `x`\r\nX-Header: 1'
-
-
-@pytest.fixture
-def hook(roost):
-    roost.env["HOOK_SECRET"] = SECRET
-    with Hook() as server:
-        server.config = f'[notify.webhook]\nurl = "{server.url}/hook"\ntoken_env = "HOOK_SECRET"\n'
-        yield server
-
-
-def notices(roost, hook):
-    """All that have been caused so far, each with its signature checked."""
-    until(lambda: not any(outlet.waiting for outlet in roost.fleet.outlets()), "the outbox to empty")
-    for headers, body in hook.taken["/hook"]:
-        signed = hmac.new(SECRET.encode(), headers["Roost-Timestamp"].encode() + b"." + body, "sha256")
-        assert headers["Roost-Signature"] == f"sha256={signed.hexdigest()}"
-    return [json.loads(body) for _, body in hook.taken["/hook"]]
 
 
 def test_each_cause_reaches_each_kind_of_target_once_and_history_is_not_told(roost, hook):

@@ -382,7 +382,7 @@ def test_overflow_ends_as_limit_in_every_servers_words(servers):
         assert "no longer fits" in receipt.error
 
 
-def test_exhausted_money_fails_at_once_even_when_it_looks_like_a_rate_limit(servers):
+def test_exhausted_money_needs_a_person_at_once_even_when_it_looks_like_a_rate_limit(servers):
     cases = {
         "quota": HttpError(429, "You exceeded your current quota.", "insufficient_quota"),
         "deepseek:payment": HttpError(402, "Insufficient Balance"),
@@ -395,5 +395,5 @@ def test_exhausted_money_fails_at_once_even_when_it_looks_like_a_rate_limit(serv
     receipts = servers.run({name: [step] for name, step in cases.items()})
 
     for name, receipt in receipts.items():
-        assert (receipt.status, len(servers.requests(name))) == ("failed", 1), receipt
-        assert "out of credit" in receipt.error
+        assert (receipt.cause, len(servers.requests(name))) == ("credit", 1), receipt
+        assert receipt.needs_a_person

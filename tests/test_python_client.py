@@ -24,7 +24,7 @@ def test_the_exported_names():
     assert package.__all__ == [
         *("Agent", "AgentInfo", "AsyncFleet", "Event", "Fleet", "Message", "MultiAgentManager"),
         *("ProjectCheckError", "ProjectNotFoundError", "ProjectPackageConsistencyCheckError", "PublicId"),
-        *("Receipt", "Request", "RoostError", "tool"),
+        *("Receipt", "Request", "RoostError", "Unavailable", "tool"),
     ]
     assert all(getattr(package, name).__name__ == name for name in package.__all__)
 

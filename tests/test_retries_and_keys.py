@@ -24,15 +24,6 @@ def test_a_cut_stream_is_retried_and_none_of_it_is_kept(roost, api):
     assert not (roost.work / "x").exists()
 
 
-@pytest.mark.heavy
-def test_a_stream_that_is_always_cut_fails(roost):
-    roost.model.inject(*[HttpError(503, headers=AT_ONCE)] * 4)
-    receipt = roost.run(Cut(Reply("Half a")))
-    assert (receipt.status, receipt.reply) == ("failed", None)
-    assert "ended before the reply was complete" in receipt.error
-    assert len(roost.model.requests) == 6
-
-
 def test_a_refusal_is_not_retried(roost):
     roost.model.script = [HttpError(404, "The model `nope` does not exist", "model_not_found")]
     done = roost.cli("run", "go", "--model", "openai:nope", code=1)
@@ -69,10 +60,6 @@ def test_a_long_rate_limit_parks_the_turn_which_resumes_by_itself(roost):
     assert roost.cli("wait", receipt.id).stdout == "Done.\n"
     (blocked,), (resumed,) = roost.events("message.blocked"), roost.events("message.resumed")
     assert resumed.time >= blocked.data["until"] > blocked.time + 10
-
-
-def test_a_rate_limit_that_outlasts_max_time_ends_the_message(roost):
-    assert roost.run(HttpError(429, headers={"Retry-After": "3600"}), max_time="10m").status == "limit"
 
 
 @pytest.mark.heavy

@@ -99,8 +99,9 @@ def test_what_is_refused_or_cut_off_leaves_nothing_behind(roost):
 def test_a_worktree_that_vanishes_is_reported_and_never_replaced_by_the_checkout(roost, repo):
     shutil.rmtree(work(roost, "true"))
     assert "is gone" in roost.wait(roost.fleet.send("a", "$ touch made").id).error
-    for command in ("diff", "merge"):
-        assert "gone" in roost.cli(command, "a", code=2).stderr
+    assert "gone" in roost.cli("merge", "a", code=1).stderr
+    for command in (["diff"], ["merge", "--anyway"]):
+        assert "gone" in roost.cli(*command, "a", code=2).stderr
     assert not (repo / "made").exists()
 
 

@@ -28,6 +28,14 @@ def say(size: int) -> str:
 class Bot(roost.Agent):
     def handle(self, message):
         return "x" * int(message.text)
+
+class Lead(roost.Agent):
+    def handle(self, message):
+        if not message.feedback:
+            for size in message.text.split():
+                self.spawn(size, program=Bot)
+        elif not message.pending:
+            return [[len(child.reply or ""), child.error] for child in message.results]
 '''
 
 
@@ -129,6 +137,22 @@ def test_what_python_returns(roost, name):
     receipt = roost.wait(roost.fleet.send(f"{name}.2", str(most + 1)).id)
     assert receipt.status == "failed" and "limit of 15 MiB" in receipt.error
     roost.fleet.remove(f"{name}.2")
+
+
+@pytest.mark.limit("CHILD_RESULTS_BYTES")
+@pytest.mark.parametrize("more", [0, 1])
+def test_what_a_python_parent_is_handed(roost, name, more):
+    (file := roost.work / "much.py").write_text(CODE)
+    size = limits.CHILD_RESULTS_BYTES // 4 - len('""')
+    sizes = [size] * 3 + [size + more]
+    results = json.loads(
+        roost.run(name=name, text=" ".join(map(str, sizes)), kind="python", program=f"{file}:Lead").reply
+    )
+    errors = [error for _, error in results if error]
+    assert len(errors) == more and sum(length in sizes for length, _ in results) == 4 - more
+    for error in errors:
+        assert "over 32 MiB in all" in error and Path(error.rpartition(" is in ")[2]).stat().st_size in sizes
+    roost.fleet.remove(name)
 
 
 @pytest.mark.limit("BLUEPRINT_FILES", "BLUEPRINT_BYTES", "COMPONENTS", "SOURCE_CHARS")

@@ -6,6 +6,7 @@ import json
 import re
 import socket
 import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -99,15 +100,21 @@ def test_a_frame():
 
 @pytest.mark.limit("MODEL_SILENCE_S", "EXEC_DEFAULT_S", "EXEC_MAX_S")
 def test_times_that_a_supervisor_reads_once(tmp_path, model):
+    def keep_alives():
+        while True:
+            yield b": %s\n\n" % (b"." * 200_000)  # more than the server buffers
+            time.sleep(0.1)
+
     roost = Roost(tmp_path.resolve(), model)
     cap_memory(roost)
     try:
         with shrunk(roost, MODEL_SILENCE_S=1, EXEC_DEFAULT_S=0.2):
-            model.inject(Reply("Never ends", hold=threading.Event()))
+            model.inject(Reply("Never ends", hold=threading.Event()), RawStream(keep_alives()))
             timed = (call("exec", command="echo ran", timeout=limits.EXEC_MAX_S + more) for more in (0, 1))
             late, most, more = roost.results(Reply(calls=[call("exec", command="sleep 600"), *timed]))
         assert "timed out after 0.2 s" in late and most.startswith("ran") and "14400" in more
-        assert model.requests[0].body == model.requests[1].body
+        assert model.requests[0].body == model.requests[1].body == model.requests[2].body
+        assert ["made no progress" in event.data["error"] for event in roost.events("model.retried")] == [True] * 2
     finally:
         roost.close()
 
