@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 
@@ -15,7 +16,7 @@ class AwakeClock:
     """Counts the seconds in which this process could run.
 
     A sleep of the machine always shows, since the wall clock runs on and the monotonic one does not. SIGSTOP or a
-    paused virtual machine shows as a late tick, so only while someone holds `ticking`.
+    paused virtual machine shows as a late tick, so only while someone holds `ticking`. Any thread may read it.
     """
 
     def __init__(self, on_tick: Callable[[], None] = lambda: None) -> None:
@@ -23,19 +24,21 @@ class AwakeClock:
         self._seconds = 0.0
         self._monotonic = time.monotonic()
         self._wall = self._awake_since = time.time()
+        self._reading = threading.Lock()
         self._holders = 0
         self._timer: asyncio.TimerHandle | None = None
 
     def now(self) -> float:
-        monotonic, wall = time.monotonic(), time.time()
-        step, wall_step = monotonic - self._monotonic, wall - self._wall
-        self._monotonic, self._wall = monotonic, wall
-        if self._timer and step > _TICK_S + _LATE_S:
-            step = 0.0
-        if wall_step > step + _LATE_S:
-            self._awake_since = wall
-        self._seconds += step
-        return self._seconds
+        with self._reading:
+            monotonic, wall = time.monotonic(), time.time()
+            step, wall_step = monotonic - self._monotonic, wall - self._wall
+            self._monotonic, self._wall = monotonic, wall
+            if self._timer and step > _TICK_S + _LATE_S:
+                step = 0.0
+            if wall_step > step + _LATE_S:
+                self._awake_since = wall
+            self._seconds += step
+            return self._seconds
 
     def awake_since(self) -> float:
         """When it was made, or last found that it had been suspended, in seconds since the epoch."""
@@ -60,20 +63,20 @@ class AwakeClock:
 
 
 class Stopwatch:
-    """Time on an AwakeClock, less its pauses."""
+    """Time on an AwakeClock, less its pauses. Any thread may read it."""
 
     def __init__(self, clock: AwakeClock, seconds: float = 0.0) -> None:
         self._clock = clock
-        self._before = seconds
-        self._since: float | None = clock.now()
+        self._state: tuple[float, float | None] = seconds, clock.now()  # what it showed, and since when it has run
 
     @property
     def seconds(self) -> float:
-        return self._before if self._since is None else self._before + self._clock.now() - self._since
+        before, since = self._state
+        return before if since is None else before + self._clock.now() - since
 
     def set_paused(self, paused: bool) -> None:
-        if paused != (self._since is None):
-            self._before, self._since = self.seconds, None if paused else self._clock.now()
+        if paused != (self._state[1] is None):
+            self._state = self.seconds, None if paused else self._clock.now()
 
     @contextlib.asynccontextmanager
     async def limit(self, seconds: float | None) -> AsyncIterator[asyncio.Timeout]:

@@ -307,6 +307,8 @@ MIGRATIONS = (
         at_most TEXT NOT NULL
     ) WITHOUT ROWID;
 
+    ALTER TABLE messages DROP clock_since;
+
     -- Base URLs that have answered.
     CREATE TABLE servers (url TEXT PRIMARY KEY) WITHOUT ROWID;
     INSERT OR IGNORE INTO servers

@@ -24,9 +24,11 @@ _AGENTS = """
         is_set_up, restarts, family_usd, warnings, read_at, known_usd, estimated_usd,
         EXISTS (SELECT 1 FROM messages INDEXED BY failures WHERE agent_id = agents.id AND failure)
     FROM agents"""
-_MESSAGES = """
+# By the stopwatch of its turn, which the store lends to SQL. With none, as after a crash, it is what was last saved.
+SECONDS_USED = "coalesce(iif(claimed, stopwatch({id}), NULL), seconds_used)"
+_MESSAGES = f"""
     SELECT m.seq, m.id, agent_id, chat, status, claimed, suspicion, blocked, blocked_on, blocked_until, request_id,
-        seconds_used, clock_since, steps, m.input_tokens, m.output_tokens, m.cost_usd, m.created_at, ended_at,
+        {SECONDS_USED.format(id="m.id")}, steps, m.input_tokens, m.output_tokens, m.cost_usd, m.created_at, ended_at,
         ended_seq, m.setup, a.name, a.stopped, json_extract(a.setup, '$.spec.kind') != 'builtin',
         place, m.parent_id, host_id, schedule_id, has_news, is_command, is_task, must_take_in,
         NOT is_set_up AND json_extract(a.setup, '$.spec.setup') NOTNULL AND json_extract(a.setup, '$.tree') NOTNULL,

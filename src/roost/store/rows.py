@@ -12,9 +12,6 @@ from roost.core.setup import Setup
 from roost.core.state import NEEDS_A_PERSON, OPEN_STATUSES, Reason
 from roost.core.timing import Timing
 
-CLOCK_SAVE_S = 10.0  # how often a running message's clock is saved
-CLOCK_STALE_S = 2 * CLOCK_SAVE_S  # a longer time since then was spent asleep or with no supervisor
-
 
 class Place(IntEnum):
     """Where an open message stands in its chat. The lowest goes first, and among equals the oldest."""
@@ -88,8 +85,7 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     blocked_on: str | None
     blocked_until: float | None
     request_id: str | None
-    seconds_used: float  # towards max_time, up to `clock_since`
-    clock_since: float | None
+    seconds_used: float  # towards max_time
     steps: int
     input_tokens: int | None
     output_tokens: int | None
@@ -139,10 +135,6 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     @property
     def between_turns(self) -> bool:
         return self.place != Place.IN_TURN
-
-    def seconds_used_by(self, now: float) -> float:
-        unsaved = now - (self.clock_since or now)
-        return self.seconds_used + (unsaved if 0 < unsaved < CLOCK_STALE_S else 0.0)
 
     @property
     def setup(self) -> Setup:

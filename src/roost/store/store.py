@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from roost.core.clock import Stopwatch
 from roost.core.errors import RoostError
 from roost.core.threads import Mailbox, Threads, settle
 from roost.store import database
@@ -35,6 +36,7 @@ class Store:
     def __init__(self, path: str, on_commit: Callable[[EventRow], None]) -> None:
         """`on_commit` is called on the loop for every event, in order, before its writer resumes."""
         self.derive: Callable[[Transaction], None] | None = None  # adds to each change, in its commit
+        self.stopwatches: dict[str, Stopwatch] = {}  # of the running turns, by message
         self._path = path
         self._on_commit = on_commit
         self._loop = asyncio.get_running_loop()
@@ -42,6 +44,8 @@ class Store:
         self._damage: RoostError | None = None
         self._writing = database.open_for_writing(path)
         self._reading = database.open_for_reading(path)
+        for connection in (self._writing, self._reading):
+            connection.create_function("stopwatch", 1, self._seconds_of)
         self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
         self._mailbox = Mailbox()
         self._reader = Threads(1)
@@ -67,6 +71,9 @@ class Store:
         self._writer.join()
         self._reading.close()
         self._writing.close()
+
+    def _seconds_of(self, message_id: str) -> float | None:
+        return stopwatch.seconds if (stopwatch := self.stopwatches.get(message_id)) else None
 
     def _read(self, query: Callable[[Queries], T]) -> T:
         try:

@@ -12,21 +12,18 @@ from roost.core.state import FAILED_STATUSES
 from roost.core.text import one_line
 from roost.core.views import Token
 from roost.store.ledger import Amounts, Ledger
-from roost.store.queries import Queries
-from roost.store.rows import CLOCK_STALE_S, AgentRow, EventRow, MessageRow, Place, ScheduleRow
+from roost.store.queries import SECONDS_USED, Queries
+from roost.store.rows import AgentRow, EventRow, MessageRow, Place, ScheduleRow
 
 _ADD_USAGE = """
     input_tokens = input_tokens + ?, output_tokens = output_tokens + ?,
     cost_usd = cost_usd + ?, known_usd = known_usd + ?, estimated_usd = estimated_usd + ?"""
 _UNBLOCK = "blocked = NULL, blocked_on = NULL, blocked_until = NULL, request_id = NULL, cause = NULL"
-_STOP_CLOCK = f"""
-    seconds_used = seconds_used + (
-        SELECT iif(unsaved BETWEEN 0 AND {CLOCK_STALE_S}, unsaved, 0) FROM (SELECT ? - clock_since AS unsaved)
-    ), clock_since = NULL"""
+_SAVE_CLOCK = f"seconds_used = {SECONDS_USED.format(id='id')}"
 _TAKE_UP = f"""
-    status = 'running', place = {Place.IN_TURN}, claimed = 1, clock_since = ?, {_UNBLOCK},
+    status = 'running', place = {Place.IN_TURN}, claimed = 1, {_UNBLOCK},
     setup = (SELECT setup FROM agents WHERE id = agent_id)"""
-_PUT_DOWN = f"claimed = 0, check_status = nullif(check_status, 'running'), {_UNBLOCK}, {_STOP_CLOCK}"
+_PUT_DOWN = f"claimed = 0, check_status = nullif(check_status, 'running'), {_UNBLOCK}, {_SAVE_CLOCK}"
 _IS_PYTHON = "json_extract(setup, '$.spec.kind') = 'python'"
 _FOR_A_PERSON = "parent_id IS NULL AND host_id IS NULL AND NOT is_command"
 
@@ -82,10 +79,9 @@ class Transaction(Queries):
             "UPDATE agents SET noted_incarnation = ?, noted_number = ? WHERE id = ?", incarnation, number, agent_id
         )
 
-    def save_clock(self, message_id: str, seconds_used: float, at: float) -> None:
-        """What a running turn has measured, which leaves out its waits and any sleep of the machine."""
-        sql = "UPDATE messages SET seconds_used = ?, clock_since = ? WHERE id = ? AND clock_since < ?"
-        self._run(sql, seconds_used, at, message_id, at)
+    def save_clock(self, message_id: str) -> None:
+        """So that what its running turn has measured outlasts a crash."""
+        self._run(f"UPDATE messages SET {_SAVE_CLOCK} WHERE id = ?", message_id)
 
     def add_server(self, url: str) -> None:
         self._run("INSERT OR IGNORE INTO servers VALUES (?)", url)
@@ -226,10 +222,10 @@ class Transaction(Queries):
             case e.MessageQueued():
                 self._insert_message(event, fact)
             case e.MessageStarted():
-                self._set_message(event, _TAKE_UP, event.time)
+                self._set_message(event, _TAKE_UP)
                 self._run("UPDATE agents SET warnings = NULL WHERE id = ? AND warnings IS NOT NULL", event.agent_id)
             case e.FollowUpStarted():
-                self._set_message(event, f"{_TAKE_UP}, has_news = 0", event.time)
+                self._set_message(event, f"{_TAKE_UP}, has_news = 0")
             case e.MessageJoined(host):
                 self._set_message(event, "status = 'running', place = ?, host_id = ?", Place.JOINED, host)
             case e.MessageWarned(warnings):
@@ -242,7 +238,7 @@ class Transaction(Queries):
             case e.TurnEnded(waiting_on=waiting_on):
                 place = Place.AWAITING if waiting_on else Place.NEXT
                 rest = f"place = ?, suspicion = 0, unread = iif({_FOR_A_PERSON}, ?, unread), {_PUT_DOWN}"
-                self._set_message(event, rest, place, event.seq, event.time)
+                self._set_message(event, rest, place, event.seq)
                 if waiting_on:
                     self._block(event, "external_wait", waiting_on)
             case e.ChildReported():
@@ -254,10 +250,9 @@ class Transaction(Queries):
                 between_turns = f"id = ? AND place != {Place.IN_TURN}"
                 self._run(f"UPDATE messages SET {due} WHERE {between_turns}", fact.seconds_used, event.message_id)
             case e.MessageResumed():
-                resume = f"claimed = 1, suspicion = ?, clock_since = ?, {_UNBLOCK}"
-                self._set_message(event, resume, fact.suspicion, event.time)
+                self._set_message(event, f"claimed = 1, suspicion = ?, {_UNBLOCK}", fact.suspicion)
             case e.MessagePaused():
-                self._set_message(event, f"claimed = 0, {_STOP_CLOCK}", event.time)
+                self._set_message(event, f"claimed = 0, {_SAVE_CLOCK}")
             case e.MessageBlocked(reason, detail, until):
                 self._block(event, reason, detail, until=until)
                 if fact.cause:
@@ -290,7 +285,7 @@ class Transaction(Queries):
             "must_take_in": bool(fact.after),
             "has_replies": bool(fact.after),
             "place": Place.NEXT if fact.steer else Place.QUEUED,
-            "seconds_used": parent.seconds_used_by(event.time) if parent else 0,  # so max_time covers children too
+            "seconds_used": parent.seconds_used if parent else 0,  # so max_time covers children too
         }
         self._run(f"INSERT INTO messages ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", *row.values())
         for after_id in fact.after:
@@ -313,9 +308,7 @@ class Transaction(Queries):
         failure = "failure = ? AND host_id IS NULL AND NOT is_command"
         end = f"status = ?, ended_at = ?, ended_seq = ?, setup = NULL, {unread}, {failure}, {_PUT_DOWN}"
         has_failed = status in FAILED_STATUSES or ended.cause == "dependency"
-        self._set_message(
-            event, end, status, event.time, event.seq, status != "cancelled", event.seq, has_failed, event.time
-        )
+        self._set_message(event, end, status, event.time, event.seq, status != "cancelled", event.seq, has_failed)
         sql = "SELECT is_command, schedule_id FROM messages WHERE id = ?"
         is_command, schedule = self._db.execute(sql, (event.message_id,)).fetchone()
         if not is_command:
@@ -329,7 +322,7 @@ class Transaction(Queries):
         self, event: EventRow, reason: str, detail: str, *, until: float | None = None, request: str | None = None
     ) -> None:
         block = "claimed = 0, suspicion = 0, blocked = ?, blocked_on = ?, blocked_until = ?, request_id = ?"
-        self._set_message(event, f"{block}, cause = NULL, {_STOP_CLOCK}", reason, detail, until, request, event.time)
+        self._set_message(event, f"{block}, cause = NULL, {_SAVE_CLOCK}", reason, detail, until, request)
 
     def _set_agent(self, event: EventRow, changes: str, *values: object) -> None:
         self._run(f"UPDATE agents SET {changes}, active_at = ? WHERE id = ?", *values, event.time, event.agent_id)

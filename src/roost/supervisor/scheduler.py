@@ -13,7 +13,7 @@ from roost.core.state import NEEDS_A_PERSON, Hold
 from roost.home.layout import Home
 from roost.providers.keys import Keyring
 from roost.store.queries import Queries
-from roost.store.rows import CLOCK_SAVE_S, EventRow, MessageRow
+from roost.store.rows import EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.hosting.programs import Programs
@@ -29,6 +29,7 @@ _WAKING = {
     *(e.CheckDue.type, e.TurnEnded.type, e.MessageEnded.type),
 }
 _PROGRESS = {e.ModelReplied.type, e.ToolFinished.type}
+_CLOCK_SAVE_S = 10.0
 
 log = logging.getLogger(__name__)
 
@@ -237,6 +238,7 @@ class Scheduler:
     async def _run(self, lane: _Lane, message: MessageRow) -> None:
         # No await comes between the claim and here, so `interrupt` cannot miss the turn.
         lane.turn = turn = self._runner.new_turn(message, self._clock)
+        self._store.stopwatches[message.id] = turn.stopwatch
         lane.work = work = asyncio.create_task(self._runner.run(turn))
         try:
             await asyncio.wait([work])
@@ -246,6 +248,8 @@ class Scheduler:
                 work.result()
         finally:
             lane.turn = lane.work = None
+            if not self._closed:  # or else the message has yet to be put down
+                del self._store.stopwatches[message.id]
 
     def _wake_when_ready(self, chat: Chat, head: MessageRow, when: float | None) -> None:
         if head.blocked == "authentication" and not head.at_an_obstacle:
@@ -254,22 +258,22 @@ class Scheduler:
             self._alarms[chat] = Alarm(when, lambda: self.wake(chat))
 
     def _save_clocks(self) -> None:
-        """Now and then, so that a crash loses little of them, and at once after a suspension."""
+        """Now and then, so that a crash loses little of them."""
         now = time.time()
-        if now < self._clocks_saved_at + CLOCK_SAVE_S and self._clock.awake_since() < self._clocks_saved_at:
+        if now < self._clocks_saved_at + _CLOCK_SAVE_S:
             return
         self._clocks_saved_at = now
-        clocks = {turn.message_id: turn.stopwatch.seconds for lane in self._lanes.values() if (turn := lane.turn)}
+        running = list(self._store.stopwatches)
 
         def save(db: Transaction) -> None:
-            for message_id, seconds in clocks.items():
-                db.save_clock(message_id, seconds, now)
+            for message_id in running:
+                db.save_clock(message_id)
 
         async def try_to_save() -> None:
             with contextlib.suppress(RoostError):  # a turn says for itself that it cannot write
                 await self._store.write(save)
 
-        if clocks and not self._closed:
+        if running and not self._closed:
             self._saving.start(try_to_save())
 
     def _acquit(self, chat: Chat) -> None:

@@ -232,7 +232,7 @@ class Statuses:
             warnings=message.warnings,
             check=message.check,
             children_usd=message.children_usd,
-            seconds=round(message.seconds_used_by(time.time()), 3),
+            seconds=round(message.seconds_used, 3),
             estimated_usd=message.estimated_usd,
             cause=hold.cause,
             next_try=hold.next_try,

@@ -3,9 +3,7 @@
 import asyncio
 import contextlib
 import math
-import time
 from collections.abc import Awaitable, Callable, Iterator
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 from roost.core.clock import AwakeClock, Stopwatch
@@ -60,7 +58,6 @@ class RunningTurn:
         self.stopwatch = Stopwatch(clock, message.seconds_used)  # towards max_time
         self._stalled: str | None = None  # on the disk or on its worker
         self._awaited: str | None = None  # by its driver
-        self._has_waited = False
 
     @property
     def waiting_on(self) -> str | None:
@@ -106,7 +103,6 @@ class RunningTurn:
             self._note_wait()
 
     def stop_the_clock(self, stopped: bool) -> None:
-        self._has_waited |= stopped
         self.stopwatch.set_paused(stopped or self.waiting_on is not None)
 
     def admit(self) -> bool:
@@ -134,23 +130,19 @@ class RunningTurn:
             self._note_wait()
 
     def _note_wait(self) -> None:
-        self._has_waited = True
         self.stopwatch.set_paused(self.waiting_on is not None)
         if self.waiting_on:
             self._feed.stream(self.message, STALLED, error=self.waiting_on)
 
     async def write(self, change: Callable[[Transaction], T]) -> T:
-        def while_running(db: Transaction, seconds: float, at: float) -> tuple[T] | None:
+        def while_running(db: Transaction) -> tuple[T] | None:
             if db.status_of(self.message_id) != "running":
                 return None
-            if self._has_waited or self.setup.spec.max_time:
-                db.save_clock(self.message_id, seconds, at)
+            if self.setup.spec.max_time:
+                db.save_clock(self.message_id)
             return (change(db),)
 
-        def attempt() -> Awaitable[tuple[T] | None]:
-            return self._store.write(partial(while_running, seconds=self.stopwatch.seconds, at=time.time()))
-
-        if not (written := await self.despite_outage(attempt)):
+        if not (written := await self.despite_outage(lambda: self._store.write(while_running))):
             raise asyncio.CancelledError  # a cancellation committed first, and is on its way to this task
         return written[0]
 

@@ -187,6 +187,5 @@ def _note_unreported(db: Transaction, message: MessageRow, *, was_cut_off: bool)
 def _report(db: Transaction, task: MessageRow, ended: e.MessageEnded) -> None:
     if (parent := db.message(task.parent_id or "")) and not parent.ended_at:
         reply = ended.reply and clipped(ended.reply, limits.CHILD_RESULT_CHARS)
-        used = task.seconds_used_by(time.time())
-        known = task.known_usd + task.children_usd
+        used, known = task.seconds_used, task.known_usd + task.children_usd
         db.emit(parent, e.ChildReported(task.agent, task.id, ended.status, reply, ended.error, used, known))
