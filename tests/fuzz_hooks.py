@@ -21,6 +21,8 @@ def before_call(context, case, kwargs):
             case.body["name"] += str(next(NUMBERS))
         if operation == "act_for_a_caller" and isinstance(case.body.get("target"), str):
             case.body["target"] = PLAN["real"]["mcp"]
+        if operation == "retry" and case.body.get("targets") == []:
+            case.body = {"targets": [PLAN["real"]["retry"]]}
         if operation == "wait":
             case.body["timeout"] = 0
     elif isinstance(case.body, bytes | str):  # it may be sent as it is, so it must not be able to name a field

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from roost.testing import call
+from roost.testing import HttpError, call
 
 from fake_cli import create
 from listening import Http, listen
@@ -22,10 +22,10 @@ from repos import init
 # Any other field of a body is withheld, a new one too: program, check, setup, model, runtime, environ, paths, ...
 HARMLESS_FIELDS = """
     name names text key chat attachments after steer stopped action queued targets any finished timeout always reason
-    description group system_prompt temperature reasoning_effort max_tokens max_steps max_time budget_usd check_retries
-    check_timeout restart_policy restart_delay max_restarts memory_window context_window tools approval allow
-    idle_timeout squash message fix cron every at tz value password scope keys literal target source agent state
-    blocked_reason ttl_ms detail metadata activity outputs dry_run
+    description group system_prompt temperature reasoning_effort max_tokens max_steps max_time max_wait budget_usd
+    check_retries check_timeout restart_policy restart_delay max_restarts memory_window context_window tools approval
+    allow idle_timeout squash message fix cron every at tz value password scope keys literal target source agent state
+    blocked_reason ttl_ms detail metadata activity outputs dry_run anyway outages
 """.split()  # noqa: SIM905
 HARMLESS_ROUTES = {
     "agents",
@@ -83,6 +83,8 @@ def furnish(roost):
     roost.model.script = lambda request: (
         "Done."
         if request.step or not request.prompt.startswith("furnish")
+        else HttpError(400)
+        if request.prompt.endswith("failure")
         else call("ask_user", question="Well?")
         if request.prompt.endswith("question")
         else call("exec", command="true")
@@ -93,6 +95,7 @@ def furnish(roost):
         for name, kind in [("approve", "approval"), ("deny", "approval"), ("answer", "question")]
     }
     create(roost, "cat", "terminal")
+    failed = roost.run(name="failed", text="furnish failure")
     for name in ("remove_agent", "untrash", "purge", "stop_agent"):
         fleet.create(name)
     fleet.create("open", open_to_mcp=True)
@@ -105,6 +108,7 @@ def furnish(roost):
         "messages": ended.id,
         "blueprints": "roost%2Fcoder",
         "mcp": "open",
+        "retry": failed.id,
         "tokens": "spare",
         "secrets": "SOME_SECRET",
         **asked,

@@ -77,7 +77,8 @@ def test_the_overnight_backlog(roost):
     assert most_at_once(roost) <= 4
     assert git(repo, "log", "--oneline").count("\n") == 0
 
-    assert roost.json("merge", "hopeless", code=1)["status"] == "check_failed"
+    assert roost.json("merge", "hopeless", code=1)["status"] == "failed"
+    assert roost.json("merge", "hopeless", "--anyway", code=1)["status"] == "check_failed"
     for name in ("schema", "api", "client", "mended", "left", "acp1", "acp2", "tui", "docs"):
         roost.cli("merge", name, *["--squash"] * (name in ("schema", "docs")))
     conflict = roost.json("merge", "right", code=1)

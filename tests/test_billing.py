@@ -54,6 +54,12 @@ def test_a_call_that_is_abandoned_counts_once(roost, priced, how):
     assert len(roost.events("usage.reported")) == 1
 
 
+def test_an_estimate_is_not_held_to_a_limit_that_was_never_sent(roost):
+    roost.configure(PRICES)
+    roost.model.inject(Cut(Reply("word " * 40_000), how="drop"))
+    assert roost.run().output_tokens > 40_000
+
+
 def test_a_cap_holds_against_calls_that_are_all_cut(roost):
     roost.configure('max_tokens = 22\n[prices."openai:scripted"]\ninput = 0\noutput = 5000\n')
     receipt = roost.run(Cut(), budget_usd=0.25)
@@ -115,9 +121,13 @@ def test_totals_agree_after_a_change_of_group_a_removal_and_an_erasure(roost, pr
         roost.run(call("list_children"), "Done.", name=name, group="night")
     roost.fleet.update("moved", group="day")
     roost.wait(roost.fleet.send("moved", "again").id)
+    asking = roost.run(call("ask_user", question="Well?"), "Done.", name="midway", group="night")
+    roost.fleet.update("midway", group="day")
+    roost.fleet.answer(asking.request, "Yes.")
+    roost.wait(asking.id)
     roost.fleet.remove("removed")
     roost.fleet.purge(roost.fleet.remove("erased").id)
 
-    for group, calls in [(None, 8), ("night", 6), ("day", 2)]:
+    for group, calls in [(None, 10), ("night", 7), ("day", 3)]:
         sums = [total(roost, by, group=group) for by in ("day", "group", "agent", "message")]
         assert sums == pytest.approx([calls * CALL_USD] * 4)

@@ -172,9 +172,10 @@ def test_max_time_ends_a_command_and_a_stream(roost):
     "then", [Reply("Slow", hold=threading.Event()), HttpError(429, headers={"Retry-After": "60"})], ids=["slow", "429"]
 )
 @pytest.mark.heavy
-def test_max_time_gives_the_last_text_so_far(roost, then):
-    receipt = roost.run(Reply("Findings so far.", [call("nothing")]), call("nothing_else"), then, max_time=3)
-    assert (receipt.status, receipt.reply) == ("limit", "Findings so far.")
+def test_max_time_and_max_wait_give_the_last_text_so_far(roost, then):
+    script = Reply("Findings so far.", [call("nothing")]), call("nothing_else"), then
+    receipt = roost.run(*script, max_time=3, max_wait=0)
+    assert (receipt.status, receipt.reply) == ("limit" if isinstance(then, Reply) else "failed", "Findings so far.")
 
 
 def test_time_spent_waiting_for_a_person_is_not_counted(roost):

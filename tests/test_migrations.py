@@ -22,3 +22,18 @@ def test_a_database_of_the_first_schema_carries_on(roost):
     assert (roost.work / "effects").read_text() == "x\n"
     assert [request.prompt for request in roost.model.requests] == ["run it", "and then this"]
     assert "Miso" in str(roost.model.requests[-1].body)
+
+
+@pytest.mark.parametrize(("answer", "stays"), [({}, False), ({"is_command": 1}, True), ({"schedule_id": "s"}, True)])
+def test_a_failure_of_an_earlier_version_stays_unless_a_message_was_sent_after_it(answer, stays):
+    def insert(table, **row):
+        db.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
+
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.executescript(";".join(MIGRATIONS[:8]))
+        insert("agents", id="a", name="a", setup="{}", created_at=0, active_at=0, last_ended="m_1", outcome="failed")
+        common = {"agent_id": "a", "chat": "main", "created_at": 0}
+        insert("messages", seq=1, id="m_1", status="failed", ended_at=1, ended_seq=2, **common)
+        insert("messages", seq=3, id="m_2", **common, **answer)
+        db.executescript(MIGRATIONS[8])
+        assert db.execute("SELECT failure FROM messages ORDER BY seq").fetchall() == [(stays,), (False,)]

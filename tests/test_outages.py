@@ -43,6 +43,8 @@ TOO_LARGE = "Request too large for gpt-5 in organization org-1 on tokens per min
         (400, "prompt is too long: 500 tokens > 400 maximum", "overflow", False),
         (404, "The model `nope` does not exist", "unknown_model", False),
         (403, "Your input was flagged by moderation", "fatal", False),
+        (400, "Invalid schema for function 'get_rate_limit': 'object' is required", "fatal", False),
+        (400, "The tool `usage_limits` is not defined", "fatal", False),
         (400, "messages: the connection timed out, said the tool", "fatal", False),
     ],
 )
@@ -167,16 +169,62 @@ def test_a_request_on_which_alone_the_server_fails_waits_alone(roost):
 
 def test_a_stream_that_is_always_cut_is_given_up_since_each_try_may_be_billed(roost):
     def script(request):  # only the last try before each wait is cut, which spares the pauses between the others
-        return HttpError(503, headers=AT_ONCE) if len(roost.model.requests) % 6 else Cut(Reply("Half a"))
+        waits, tries = divmod(len(roost.model.requests), 6)
+        return OVERLOADED if tries or waits <= 3 else Cut(Reply("Half a"), "close" if waits % 2 else "error")
 
     roost.model.script = script
     receipt = roost.spawn()
-    for waits in range(1, 7):
+    for waits in range(1, 3 + 7):
         until(lambda waits=waits: len(roost.events("message.blocked")) == waits)
         roost.fleet.retry("a")
     receipt = roost.wait(receipt.id)
     assert (receipt.status, receipt.reply) == ("failed", None)
-    assert "gave up after 7 waits" in receipt.error and "ended before the reply was complete" in receipt.error
+    assert "gave up after 7 waits on replies that break off" in receipt.error
+    assert len(roost.model.requests) == 6 * (3 + 7)
+
+
+def test_those_that_fail_again_after_a_lull_still_share_a_probe(roost):
+    roost.model.script = lambda request: "Done." if request.prompt == "lucky" else OVERLOADED
+    roost.model.inject(*[Reply(calls=[call("list_children")], hold=(hold := threading.Event()))] * 4)
+    messages = [roost.spawn(name=f"a{n}") for n in range(4)]
+    until(lambda: len(roost.model.requests) == 4)
+    hold.set()
+    for message in messages:
+        waiting(roost, message, "overload")
+    assert roost.run(name="lucky", text="lucky").status == "ok"
+    until(lambda: len(roost.events("message.blocked")) >= 8)
+    assert len({waiting(roost, message, "overload").next_try for message in messages}) == 1
+
+
+def test_a_probe_that_finds_no_slot_holds_up_nobody(roost):
+    roost.configure("[groups.full]\nmax_running = 1")
+    roost.model.inject(*[OVERLOADED] * 6)
+    waiting(roost, first := roost.spawn(Reply("Done."), group="full"), "overload")
+    roost.model.inject(Reply("Long.", hold=(hold := threading.Event())))
+    roost.spawn(name="long", group="full", model="openai:other")
+    until(lambda: "slot" in (roost.fleet.result(first.id).waiting_on or ""), "its turn to probe")
+    assert roost.run(name="b").status == "ok"
+    hold.set()
+    assert roost.wait(first.id).status == "ok"
+
+
+def test_waiting_for_a_person_uses_up_no_max_wait_and_one_answer_frees_all(roost):
+    roost.model.script = [NO_CREDIT]
+    messages = [roost.spawn(name=f"a{n}", group="night", max_wait=2) for n in range(3)]
+    roost.fleet.wait(*(message.id for message in messages))
+    passes(2)
+    roost.fleet.retry(group="night")
+    until(lambda: len(roost.events("message.blocked")) >= 6)
+    roost.model.script = lambda request: "Done." if request.prompt == "new" else FOR_AN_HOUR
+    assert roost.run(name="new", text="new").status == "ok"
+    for receipt in roost.fleet.wait(*(message.id for message in messages), finished=True):
+        assert "on a rate limit" in receipt.error and receipt.ended_at - receipt.created_at >= 2 + 2
+
+
+def test_a_refused_key_is_told_once_for_all_its_agents(roost, hook):
+    roost.configure(hook.config)
+    assert [roost.run(HttpError(401), name=name).cause for name in "abc"] == ["login"] * 3
+    assert [notice["cause"] for notice in notices(roost, hook)] == ["needs_person"]
 
 
 def test_a_schedule_is_not_paused_by_outages(roost):
@@ -209,6 +257,9 @@ def test_a_python_agent_can_ask_to_wait(roost):
     receipt = roost.spawn(kind="python", program=f"{roost.work}/agent.py:A")
     held = waiting(roost, receipt, "outage")
     assert "the index is down" in held.waiting_on and held.next_try == pytest.approx(time.time() + 600, abs=60)
+    (other := roost.work / "other").mkdir()
+    (other / "agent.py").write_text("import roost\nclass A(roost.Agent):\n    def handle(self, message): return 1")
+    assert roost.run(name="namesake", kind="python", program=f"{other}/agent.py:A").reply == "1"
     roost.fleet.retry("a")
     assert roost.wait(receipt.id).reply == "go"
 

@@ -57,12 +57,13 @@ def test_a_later_success_that_was_already_queued_hides_no_failure(roost, failing
     assert (roost.fleet.agent("a").outcome, roost.fleet.agent("a").failure) == ("ok", None)
 
 
-def test_a_slash_command_or_a_schedule_s_run_is_not_a_person_s_answer(roost, failing):
+def test_a_slash_command_a_schedule_s_run_or_another_chat_is_no_answer_to_a_failure(roost, failing):
     failing.add("task")
     failing.go.set()
     task = roost.run(text="task")
     schedule = roost.fleet.schedule("a", "report", every="1d")
     assert statuses(roost, roost.fleet.send("a", "/status"), roost.fleet.run_schedule(schedule.id)) == ["ok", "ok"]
+    assert statuses(roost, roost.fleet.send("a", "hello", chat="side")) == ["ok"]
     assert roost.fleet.agent("a").failure == task.id
 
 
@@ -100,6 +101,33 @@ def test_a_dependant_of_two_failures_comes_back_with_the_second_of_them(roost, f
     failing.clear()
     assert [[receipt.agent for receipt in roost.fleet.retry(name)] for name in "xy"] == [["x"], ["y", "z"]]
     assert roost.wait("z").status == "ok"
+
+
+def test_a_dependant_of_a_message_that_was_queued_behind_a_failure_waits_for_the_retry(roost):
+    go, hold = threading.Event(), threading.Event()
+    roost.model.script = lambda request: (
+        go.wait(60) and HttpError(400) if request.prompt == "task" else Reply("Done.", hold=hold)
+    )
+    task, _, dependant = roost.spawn(text="task"), roost.fleet.send("a", "more"), roost.spawn(name="b", after=["a"])
+    go.set()
+    assert statuses(roost, task) == ["failed"]
+    again = roost.fleet.retry(task.id)
+    hold.set()
+    assert statuses(roost, *again, dependant) == ["failed", "cancelled", "cancelled"]
+
+
+def test_what_is_not_retried_to_its_end_stays_a_failure_and_what_was_stopped_stays_so(roost, failing):
+    failing.update(["one", "two"])
+    one, dependant, two = roost.spawn(text="one"), roost.spawn(name="b", after=["a"]), roost.fleet.send("a", "two")
+    failing.go.set()
+    assert statuses(roost, one, dependant, two) == ["failed", "cancelled", "failed"]
+    failing.go.clear()
+    roost.fleet.stop("b")
+    again, _ = roost.fleet.retry(one.id)
+    assert roost.fleet.agent("a").failure == two.id and roost.fleet.agent("b").stopped
+    roost.fleet.cancel(roost.fleet.retry(two.id)[0].id)
+    roost.fleet.cancel(again.id)
+    assert roost.fleet.agent("a").failure == again.id
 
 
 def test_retry_of_a_group_takes_its_failures_alone_and_once(roost, failing):

@@ -153,4 +153,4 @@ def test_a_worker_without_a_supervisor_drops_tool_calls_and_nothing_else():
         outbox.note(events.ToolFinished("c", "exec", "exec(true)", True, ""))
     outbox.note(events.MessageEnded("ok", "Done.", None))
     outbox.connect(SimpleNamespace(send=sent.append))
-    assert [note.event for note in sent] == ["tool.finished"] * limits.HELD_NOTES + ["message.ended"]
+    assert [note.event for note in sent] == ["tool.finished"] * limits.HELD_NOTES + ["message.warned", "message.ended"]

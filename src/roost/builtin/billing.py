@@ -18,14 +18,15 @@ _UNSEEN_TOKENS_PER_S = 150
 
 
 class Bill:
-    def __init__(self, prompt: Prompt, price: Price | None, input_tokens: int, output_tokens: int) -> None:
-        """The tokens are the most that the call can take."""
+    def __init__(self, prompt: Prompt, price: Price | None, most: Usage, *, is_limited: bool) -> None:
+        """`most` is what the call can take. Its output is a guess, unless the request `is_limited` to that."""
         self.id = new_id("b")
         self.attempt = Attempt(prompt)
         self.reply: Reply | None = None  # once it is whole
         self._model = f"{prompt.endpoint.provider}:{prompt.endpoint.model}"
         self._price = price
-        self._most = Usage(input_tokens, output_tokens)
+        self._most = most
+        self._is_limited = is_limited
 
     @property
     def costs_money(self) -> bool:
@@ -46,7 +47,8 @@ class Bill:
             usage = reported if is_whole else reported or Usage(0, 0)
             return UsageReported(self._model, usage, price.cost_of(usage) if price else None, call_id=self.id)
         unseen = _UNSEEN_TOKENS + int(_UNSEEN_TOKENS_PER_S * (time.monotonic() - self.attempt.sent_at))
-        output = min(reader.written + unseen, self._most.output_tokens)  # a character is rarely more than a token
+        most = self._most.output_tokens + (0 if self._is_limited else reader.written)
+        output = min(reader.written + unseen, most)  # a character is rarely more than a token
         if reported and reported.input_tokens:
             return self._estimate(
                 replace(reported, output_tokens=max(output, reported.output_tokens)), input_is_known=True

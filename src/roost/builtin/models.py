@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from roost.builtin.billing import Bill
 from roost.core.background import Background
 from roost.core.driver import CallLog, OverBudget, Payer, Purse
-from roost.core.models import Endpoint
+from roost.core.models import Endpoint, Usage
 from roost.core.setup import Setup
 from roost.providers.anthropic import DEFAULT_MAX_TOKENS
 from roost.providers.failure import Failure
@@ -105,13 +105,14 @@ class Models:
     async def _billed(self, ask: Ask, watcher: Watcher) -> AsyncIterator[tuple[Bill, OverBudget | None]]:
         """Around one attempt. Its reservation is given back only once its cost is on disk."""
         endpoint, payer = ask.prompt.endpoint, ask.payer
-        usual = DEFAULT_MAX_TOKENS if endpoint.api in ("anthropic", "bedrock") else _CAPPED_MAX_TOKENS
-        most = ask.setup.spec.max_tokens or usual
+        limit = ask.setup.spec.max_tokens or (DEFAULT_MAX_TOKENS if endpoint.api in ("anthropic", "bedrock") else None)
+        most = limit or _CAPPED_MAX_TOKENS
         price = await self._prices.of(endpoint)
         async with self._purse.reserve(payer.agent_id, ask.setup, ask.most_tokens, most, watcher.waiting) as allowance:
             if allowance:
                 ask.prompt.limit_output(most := allowance.max_tokens)
-            bill, committed = Bill(ask.prompt, price, ask.most_tokens, most), False
+            bill = Bill(ask.prompt, price, Usage(ask.most_tokens, most), is_limited=bool(limit or allowance))
+            committed = False
             try:
                 if bill.costs_money:
                     await self._log.open(payer, bill.at_most())

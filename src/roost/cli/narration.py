@@ -53,7 +53,7 @@ class Narrator:
             case "model.retried":
                 self._withdraw()
                 self._stage.aside(f"{data['error']}; retrying in {data['delay']:.1f} s")
-            case "message.blocked" if data.get("cause"):
+            case "message.blocked" | "usage.reported" if data.get("cause") or data.get("call_id"):  # it left no reply
                 self._withdraw()
             case "message.resumed" if data["after_crash"]:
                 self._stage.aside("the supervisor was restarted; going on")

@@ -136,7 +136,7 @@ def _costs(by: str, costs: list[Cost]) -> None:
         if (cost.family_usd or 0) > cost.known_usd + 1e-9:
             amount += f" ({dollars(cost.family_usd)} with children)"
         return (
-            cost.name or ("(no message)" if by == "message" else "(none)"),
+            cost.name or ("(other)" if by == "message" else "(none)"),
             *tokens,
             amount,
             "-" if cost.cap_usd is None else dollars(cost.cap_usd),

@@ -62,6 +62,7 @@ def _printed(kind: Kind, words: str) -> _Rule:
 _NEVER_CONNECTED = r"connection (refused|failed)|unable to connect|ECONNREFUSED|ENOTFOUND|EAI_AGAIN|E(NET|HOST)UNREACH"
 _BEFORE_STATUS = r"""^|API Error:?|status(.code)?["']?:?|\bHTTP|\brejected|\bcode\\*":"""
 _STATUS = re.compile(rf"(?:{_BEFORE_STATUS}) ?\(?(?P<status>[45]\d\d)\b(?![,.-]\d)", re.IGNORECASE)
+_QUOTED_NAME = re.compile(r"""(?<![\w:])(?<!: )(['`])[\w.\[\]-]+\1""")  # but not the value of a field
 
 # The first that matches decides.
 _RULES = (
@@ -132,6 +133,8 @@ _RULES = (
 def classify(said: str, status: int | None = None) -> Kind | None:
     """The kind of a failure, from its words and its HTTP status, which the words may hold. None if they do not tell."""
     printed, status = status is None, status or status_in(said)
+    if status in (400, 422):  # such as a tool that is called get_rate_limit
+        said = _QUOTED_NAME.sub("", said)
     for rule in _RULES:
         words_count = rule.words and (not rule.only_with or status in rule.only_with) and (printed or not rule.printed)
         if status in rule.statuses or (words_count and re.search(rule.words or "", said, re.IGNORECASE)):

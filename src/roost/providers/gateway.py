@@ -43,6 +43,8 @@ class Gateway:
                 failure.message = one_line(self._keyring.mask(failure.message), 500)
                 if failure.kind != "login":
                     kind = "image" if failure.blames_images and prompt.has_images else failure.kind
+                    if kind in ("outage", "overload") and attempt.reader.written:  # so that it is not paid for all day
+                        kind = "broken_reply"
                     raise Failure(
                         kind, failure.message, failure.retry_after, context_size=failure.context_size
                     ) from None

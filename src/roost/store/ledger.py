@@ -84,7 +84,7 @@ class Ledger:
         return self._costs(sql, group, agent_id)
 
     def message_costs(self, group: str | None, agent_id: str | None) -> list[Cost]:
-        """A message is in the group that it spent in, or else in its agent's."""
+        """A message is in the group that it spent in, or else in its agent's. One that spent in two is in neither."""
         its_group = "json_extract(a.setup, '$.spec.group')"
         ever_in_it = f"({its_group} = ?1 OR a.id IN (SELECT agent_id FROM ledger WHERE grp = ?1))"
         in_group = "?1 IS NULL" if group is None else f"{ever_in_it} AND coalesce(m.grp, {its_group}) = ?1"

@@ -260,20 +260,27 @@ MIGRATIONS = (
     ALTER TABLE messages ADD cause TEXT;
     ALTER TABLE messages ADD service TEXT;
     ALTER TABLE messages ADD tries INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE messages ADD broken_tries INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE messages ADD waiting_since REAL;
+    ALTER TABLE messages ADD waited_for TEXT;  -- the reason that it has been blocked for since then
 
     -- `failure` is set from a bad end until a person acts on it.
     ALTER TABLE messages ADD failure INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE messages ADD retry_id TEXT;
+    ALTER TABLE messages ADD is_retry INTEGER NOT NULL DEFAULT 0;
     UPDATE messages SET failure = 1 WHERE id IN (SELECT last_ended FROM agents WHERE outcome != 'ok')
         AND (status IN ('failed', 'limit', 'interrupted')
-            OR (SELECT json_extract(data, '$.error') FROM events WHERE seq = ended_seq) LIKE 'it was to come after %');
+            OR (SELECT json_extract(data, '$.error') FROM events WHERE seq = ended_seq) LIKE 'it was to come after %')
+        AND NOT EXISTS (
+            SELECT 1 FROM messages later WHERE later.agent_id = messages.agent_id AND later.seq > messages.ended_seq
+                AND NOT later.is_command AND later.schedule_id IS NULL
+        );
     CREATE INDEX failures ON messages (agent_id) WHERE failure;
 
     ALTER TABLE messages ADD has_replies INTEGER NOT NULL DEFAULT 0;
     UPDATE messages SET has_replies = 1 WHERE ended_at IS NULL AND (must_take_in OR has_news);
 
-    ALTER TABLE messages ADD grp TEXT;  -- that it last spent in
+    ALTER TABLE messages ADD grp TEXT;  -- that it has spent in; a line end, which no name has, if in several
     ALTER TABLE messages ADD estimated_usd REAL NOT NULL DEFAULT 0;
     ALTER TABLE agents ADD estimated_usd REAL NOT NULL DEFAULT 0;
     ALTER TABLE ledger ADD estimated_usd REAL NOT NULL DEFAULT 0;

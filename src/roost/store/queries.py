@@ -34,7 +34,7 @@ _MESSAGES = f"""
         NOT is_set_up AND json_extract(a.setup, '$.spec.setup') NOTNULL AND json_extract(a.setup, '$.tree') NOTNULL,
         work_commit, children_usd, check_status, failed_checks, m.restarts,
         json_extract(a.setup, '$.spec.group'), m.warnings, m.known_usd, m.estimated_usd,
-        cause, service, tries, waiting_since, failure, retry_id, has_replies
+        cause, service, tries, broken_tries, waiting_since, failure, retry_id, has_replies
     FROM messages m JOIN agents a ON a.id = agent_id AND NOT erasing"""
 _GROUP, _DIR = "json_extract(setup, '$.spec.group')", "json_extract(setup, '$.spec.dir')"  # as they are indexed
 _OPEN = "messages INDEXED BY open_messages WHERE ended_at IS NULL"
@@ -197,12 +197,18 @@ class Queries:
         ids = "SELECT message_id FROM dependencies WHERE after_id = ?"
         return self._messages_among(f"SELECT seq FROM messages WHERE id IN ({ids}) AND ended_at IS NULL", message_id)
 
-    def cancelled_dependants(self, failed: MessageRow) -> list[MessageRow]:
-        """Those that came after it or after a later message of its chat, never ran, and that nobody has acted on."""
-        its_chat = "SELECT id FROM messages WHERE agent_id = ? AND chat = ? AND seq >= ?"
+    def dependants_from(self, failed: MessageRow) -> list[MessageRow]:
+        """Those that come after it or a later message of its chat, and are queued or were cancelled for that reason."""
+        its_chat = "SELECT id FROM messages WHERE agent_id = ? AND chat = ? AND seq >= ? AND (ended_at OR NOT is_retry)"
         ids = f"SELECT message_id FROM dependencies WHERE after_id IN ({its_chat})"
-        never_ran = f"SELECT seq FROM messages WHERE id IN ({ids}) AND status = 'cancelled' AND +failure"
-        return self._messages_among(never_ran, failed.agent_id, failed.chat, failed.seq)
+        never_ran = "status = 'queued' OR status = 'cancelled' AND +failure"
+        sql = f"SELECT seq FROM messages WHERE id IN ({ids}) AND ({never_ran})"
+        return self._messages_among(sql, failed.agent_id, failed.chat, failed.seq)
+
+    def retry_behind(self, message: MessageRow) -> MessageRow | None:
+        """The last open retry in its chat that is younger than it."""
+        sql = f"SELECT max(seq) FROM {_OPEN} AND agent_id = ? AND chat = ? AND seq > ? AND is_retry"
+        return next(iter(self._messages_among(sql, message.agent_id, message.chat, message.seq)), None)
 
     def waiting_for(self, agent_id: str) -> list[MessageRow]:
         """The messages that are still to hear from this agent, as parents or dependants."""

@@ -118,6 +118,7 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     cause: Cause | None  # while it is blocked on a model's service
     service: str | None
     tries: int
+    broken_tries: int  # those among them that may have been billed
     waiting_since: float | None
     failure: bool  # it ended badly, and nobody has acted on that
     retry_id: str | None

@@ -7,6 +7,7 @@ import msgspec
 
 from roost.core import events as e
 from roost.core.driver import Logged
+from roost.core.names import MAIN_CHAT
 from roost.core.setup import Setup
 from roost.core.state import FAILED_STATUSES
 from roost.core.text import one_line
@@ -92,7 +93,7 @@ class Transaction(Queries):
         sql = "SELECT coalesce(json_extract(setup, '$.spec.group'), '') FROM agents WHERE id = ?"
         (group,) = self._db.execute(sql, (event.agent_id,)).fetchone()
         self._set_agent(event, _ADD_USAGE, *own)
-        self._set_message(event, f"{_ADD_USAGE}, grp = ?", *own, group)
+        self._set_message(event, f"{_ADD_USAGE}, grp = iif(grp != ?, char(10), ?)", *own, group, group)
         self._add_to_ledger(event, group, spent)
         if fact.call_id and fact.cost_usd is not None:
             Ledger(self).close_call(fact.call_id)
@@ -199,7 +200,7 @@ class Transaction(Queries):
 
     def _apply_to_message(self, event: EventRow, fact: e.Fact) -> None:
         if e.shows_an_answer(fact):
-            answered = "service = NULL, tries = 0, waiting_since = NULL"
+            answered = "service = NULL, tries = 0, broken_tries = 0, waiting_since = NULL, waited_for = NULL"
             self._run(f"UPDATE messages SET {answered} WHERE id = ? AND waiting_since", event.message_id)
         match fact:
             case e.ToolFinished():
@@ -256,10 +257,7 @@ class Transaction(Queries):
             case e.MessageBlocked(reason, detail, until):
                 self._block(event, reason, detail, until=until)
                 if fact.cause:
-                    waiting = (
-                        "cause = ?, service = ?, tries = max(tries, ?), waiting_since = coalesce(waiting_since, ?)"
-                    )
-                    self._set_message(event, waiting, fact.cause, fact.service, fact.tries, event.time)
+                    self._wait(event, fact)
             case e.RequestOpened(automatic=False):
                 self._block(event, fact.kind, f"{fact.request}: {one_line(fact.text, 200)}", request=fact.request)
             case e.RequestClosed() | e.MessageReleased():
@@ -281,6 +279,7 @@ class Transaction(Queries):
             "parent_id": fact.parent,
             "schedule_id": fact.schedule,
             "is_command": fact.command is not None,
+            "is_retry": retried is not None,
             "is_task": bool(fact.spawned or fact.parent or fact.schedule or (retried and retried.is_task)),
             "must_take_in": bool(fact.after),
             "has_replies": bool(fact.after),
@@ -298,25 +297,42 @@ class Transaction(Queries):
             sql = f"UPDATE messages INDEXED BY failures SET failure = 0 WHERE {earlier_runs}"
             self._run(sql, event.agent_id, retried.schedule_id, retried.seq)
         elif not fact.command:  # whoever sends this has had the chance to see them
-            self._run(
-                "UPDATE messages INDEXED BY failures SET failure = 0 WHERE agent_id = ? AND failure", event.agent_id
-            )
+            in_view = "agent_id = ? AND failure AND ? IN (chat, ?)"
+            sql = f"UPDATE messages INDEXED BY failures SET failure = 0 WHERE {in_view}"
+            if not self._db.execute(sql, (event.agent_id, event.chat, MAIN_CHAT)).rowcount:
+                return
+        self._settle_outcome(event)
 
     def _end_message(self, event: EventRow, ended: e.MessageEnded) -> None:
         status = ended.status
         unread = f"unread = iif({_FOR_A_PERSON} AND ?, ?, unread)"
-        failure = "failure = ? AND host_id IS NULL AND NOT is_command"
+        # A retry that is cancelled has mended nothing.
+        failure = "failure = (? OR is_retry AND ?) AND host_id IS NULL AND NOT is_command"
         end = f"status = ?, ended_at = ?, ended_seq = ?, setup = NULL, {unread}, {failure}, {_PUT_DOWN}"
         has_failed = status in FAILED_STATUSES or ended.cause == "dependency"
-        self._set_message(event, end, status, event.time, event.seq, status != "cancelled", event.seq, has_failed)
+        is_cancelled = status == "cancelled"
+        self._set_message(
+            event, end, status, event.time, event.seq, not is_cancelled, event.seq, has_failed, is_cancelled
+        )
         sql = "SELECT is_command, schedule_id FROM messages WHERE id = ?"
         is_command, schedule = self._db.execute(sql, (event.message_id,)).fetchone()
         if not is_command:
-            sql = "SELECT status, id FROM messages INDEXED BY failures WHERE agent_id = ? AND failure LIMIT 1"
-            outcome = self._db.execute(sql, (event.agent_id,)).fetchone() or (status, event.message_id)
-            self._set_agent(event, "outcome = ?, last_ended = ?", *outcome)
-        if schedule and status != "cancelled" and not ended.outage:
+            self._settle_outcome(event, (status, event.message_id))
+        if schedule and not is_cancelled and not ended.outage:
             self._run("UPDATE schedules SET failures = iif(?, 0, failures + 1) WHERE id = ?", status == "ok", schedule)
+
+    def _settle_outcome(self, event: EventRow, otherwise: tuple[object, ...] | None = None) -> None:
+        """The oldest failure that nobody has acted on is the agent's outcome."""
+        sql = "SELECT status, id FROM messages INDEXED BY failures WHERE agent_id = ? AND failure LIMIT 1"
+        if outcome := self._db.execute(sql, (event.agent_id,)).fetchone() or otherwise:
+            self._set_agent(event, "outcome = ?, last_ended = ?", *outcome)
+
+    def _wait(self, event: EventRow, fact: e.MessageBlocked) -> None:
+        """A wait for another service or another reason is a new one, so none for a person uses up max_wait."""
+        since = "waiting_since = iif(service IS ?1 AND waited_for IS ?2, waiting_since, ?3)"
+        tries = "tries = max(tries, ?4), broken_tries = broken_tries + (?4 AND ?5 = 'broken_reply')"
+        sql = f"UPDATE messages SET {since}, {tries}, service = ?1, waited_for = ?2, cause = ?5 WHERE id = ?6"
+        self._run(sql, fact.service, fact.reason, event.time, fact.tries, fact.cause, event.message_id)
 
     def _block(
         self, event: EventRow, reason: str, detail: str, *, until: float | None = None, request: str | None = None

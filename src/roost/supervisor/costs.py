@@ -26,7 +26,7 @@ def read_costs(db: Queries, config: Config, by: Breakdown, group: str | None, na
 
 
 def _with_the_rest(of_messages: list[Cost], of_days: list[Cost]) -> list[Cost]:
-    """A last row with no name holds what no message has: memory updates, work between messages, and erased agents."""
+    """A last row with no name holds what no listed message has, such as memory updates and erased agents."""
 
     def rest(field: str) -> Any:
         whole, part = ([getattr(cost, field) for cost in costs] for costs in (of_days, of_messages))

@@ -167,8 +167,8 @@ class Scheduler:
             return self._outages.hold_on(head)
         if head.at_an_obstacle:
             return Hold(head.blocked, head.blocked_on or "") if (head.blocked_until or 0) > time.time() else None
-        if head.blocked == "authentication" and (endpoint := head.setup.endpoint) and self._keyring.key_for(endpoint):
-            return None
+        if head.blocked == "authentication" and (endpoint := head.setup.endpoint):
+            return None if self._keyring.key_for(endpoint) else Hold(head.blocked, head.blocked_on or "", "login")
         if head.blocked_until is None:
             return Hold(head.blocked, head.blocked_on or "")
         left = head.blocked_until - time.time()

@@ -37,6 +37,8 @@ _RECENT_CALLS = 5
 _RECENT_EVENTS = 1000  # among which they are looked for
 _DEEPEST_LOOK = 500  # messages, for one that needs a person
 
+_Awaited = dict[str, list[MessageRow]]  # what each head waits for, kept over one read so that a chain is walked once
+
 
 class _RecentCall(TypedDict):
     name: str
@@ -64,23 +66,30 @@ class MessageFacts(NamedTuple):
     message: MessageRow
     ended: e.MessageEnded | None
     head: MessageRow | None  # what has to move for it to end: itself, or the message that its chat is on
-    below: Sequence[MessageRow] = ()  # the same for all that it waits for: children, and what it comes after
+    below: Sequence[MessageRow] = ()  # the same for all that it waits for in the end: children, and what it comes after
     is_being_counted: bool = False  # it was cancelled during a model call, whose cost is on its way
 
     @classmethod
-    def read(cls, db: Queries, message_id: str) -> "MessageFacts":
+    def read(cls, db: Queries, message_id: str, awaited: _Awaited | None = None) -> "MessageFacts":
         message = lookup.message(db, message_id)
         if message.ended_seq:
             is_being_counted = message.status == "cancelled" and Ledger(db).has_open_call(message.id)
             return cls(message, db.fact_at(message.ended_seq, e.MessageEnded), None, (), is_being_counted)
-        head = _head_for(db, message)
+        head, awaited = _head_for(db, message), {} if awaited is None else awaited
         below, seen = [head], {head.id}
         for found in below:  # which grows meanwhile
-            for awaited in _awaited_by(db, found):
-                if (theirs := _head_for(db, awaited)).id not in seen and len(below) < _DEEPEST_LOOK:
+            if found.id not in awaited:
+                awaited[found.id] = [_head_for(db, other) for other in _awaited_by(db, found)]
+            for theirs in awaited[found.id]:
+                if theirs.id not in seen and len(below) < _DEEPEST_LOOK:
                     seen.add(theirs.id)
                     below.append(theirs)
-        return cls(message, None, head, below[1:])
+        return cls(message, None, head, [one for one in below[1:] if one.agent_stopped or not awaited[one.id]])
+
+    @classmethod
+    def read_all(cls, db: Queries, message_ids: Sequence[str]) -> list["MessageFacts"]:
+        awaited: _Awaited = {}
+        return [cls.read(db, message_id, awaited) for message_id in message_ids]
 
 
 def _head_for(db: Queries, message: MessageRow) -> MessageRow:
@@ -260,6 +269,10 @@ class Statuses:
             if event.type in _SETTLING:
                 changed.set()
 
+        def read(db: Queries) -> list[list[MessageFacts]]:
+            awaited: _Awaited = {}
+            return [[MessageFacts.read(db, one, awaited) for one in reader.messages(db)] for reader in readers]
+
         changed = asyncio.Event()
         out_of_time = timeout == 0
         deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
@@ -268,7 +281,7 @@ class Statuses:
         with self._feed.listening_to({reader.agent_id for reader in readers}, notice):
             while True:
                 changed.clear()
-                groups = await self._store.read(lambda db: [reader.read(db) for reader in readers])
+                groups = await self._store.read(read)
                 found = [self._most_pressing(group, finished=finished) if group else None for group in groups]
                 receipts = [receipt for receipt in found if receipt]
                 if out_of_time or not readers or (outages and any(receipt.cause for receipt in receipts)):
@@ -381,18 +394,18 @@ class Statuses:
 class _Reader(NamedTuple):
     agent_id: str
     whole_agent: bool
-    read: Callable[[Queries], list[MessageFacts]]
+    messages: Callable[[Queries], list[str]]
 
 
 def _reader_for(db: Queries, target: str) -> _Reader:
     if lookup.is_message_id(db, target):
-        return _Reader(lookup.message(db, target).agent_id, False, lambda db: [MessageFacts.read(db, target)])
+        return _Reader(lookup.message(db, target).agent_id, False, lambda db: [target])
     agent_id = lookup.agent(db, target).id
 
-    def of_agent(db: Queries) -> list[MessageFacts]:
+    def of_agent(db: Queries) -> list[str]:
         if last := db.last_open(agent_id):
-            return [MessageFacts.read(db, message.id) for message in (*db.heads(agent_id), last)]
+            return [message.id for message in (*db.heads(agent_id), last)]
         agent = db.agent(agent_id)
-        return [MessageFacts.read(db, agent.last_ended)] if agent and agent.last_ended else []
+        return [agent.last_ended] if agent and agent.last_ended else []
 
     return _Reader(agent_id, True, of_agent)

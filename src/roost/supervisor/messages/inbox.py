@@ -151,15 +151,14 @@ class Inbox:
     async def retry(self, targets: Sequence[str], group: str | None) -> list[Receipt]:
         """Run again what has failed, and try at once what waits for a service. Gives the messages that go on."""
 
-        def retry(db: Transaction) -> tuple[list[MessageFacts], list[AgentRow]]:
-            going_on = [MessageFacts.read(db, message_id) for message_id in retries.retry(db, targets, group)]
-            return going_on, [lookup.agent(db, name) for name in {facts.message.agent for facts in going_on}]
+        def read(db: Queries) -> list[tuple[MessageFacts, AgentRow | None]]:
+            return [(facts, db.agent(facts.message.agent_id)) for facts in MessageFacts.read_all(db, ids)]
 
-        going_on, agents = await self._store.write(retry)
-        for agent in agents:
-            heads = [facts.head for facts in going_on if facts.head and facts.head.agent_id == agent.id]
-            self._agents.rouse(agent.setup.endpoint, heads)
-        return [self._statuses.receipt(facts) for facts in going_on]
+        ids = await self._store.write(lambda db: retries.retry(db, targets, group))
+        going_on = await self._store.read(read)
+        for facts, agent in going_on:
+            self._agents.rouse(agent.setup.endpoint if agent else None, [facts.head] if facts.head else [])
+        return [self._statuses.receipt(facts) for facts, _ in going_on]
 
     async def cancel_message(self, message_id: str, by: str = "a person") -> Receipt:
         """One that has ended already keeps its status."""
@@ -186,7 +185,7 @@ class Inbox:
 
         before, chosen = await self._store.write(cancel)
         await self._cancellations.carried_out(before)
-        results = await self._store.read(lambda db: [MessageFacts.read(db, message.id) for message in chosen])
+        results = await self._store.read(lambda db: MessageFacts.read_all(db, [message.id for message in chosen]))
         return [self._statuses.receipt(facts) for facts in results]
 
     async def _sealed(self, letter: Letter, agent_id: str) -> e.MessageQueued:

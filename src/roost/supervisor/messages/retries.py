@@ -18,7 +18,7 @@ def retry(db: Transaction, targets: Sequence[str], group: str | None) -> list[st
         raise RoostError("invalid_input", "name agents or messages, or give a group")
     named = [message for target in targets for message in _named(db, target)]
     chosen = named or [message for agent in _members(db, group) for message in _of_member(db, agent)]
-    going_on = []
+    going_on, asked_for = [], {message.id for message in chosen}
     for message in chosen:
         if not message.ended_at:
             posting.retry_obstacles(db, message.agent_id)
@@ -35,10 +35,16 @@ def retry(db: Transaction, targets: Sequence[str], group: str | None) -> list[st
                 why = f"{message.agent} comes after {obstacle.agent}, which ended {obstacle.status}"
                 raise RoostError("conflict", f"{why}; `roost retry {obstacle.id}` runs both again")
             continue
-        going_on.append(_post_again(db, message, after))
-        for dependant in db.cancelled_dependants(message):
+        if message.agent_stopped and message.id in asked_for:
+            db.emit(lookup.agent(db, message.agent), e.AgentStarted())
+        for dependant in db.dependants_from(message):
+            # One that still waits, for a message that was queued behind the failure, has to wait for the retry instead.
+            endings.cancel(
+                db, dependant.id, f"it was to come after {message.agent}, which is retried", cause="dependency"
+            )
             if _is_listed(db, dependant):
                 heapq.heappush(due, (dependant.seq, dependant.id))
+        going_on.append(_post_again(db, message, after))
     return list(dict.fromkeys(going_on))
 
 
@@ -97,13 +103,9 @@ def _successor(db: Queries, earlier: MessageRow) -> MessageRow:
     has_been_answered = latest.ended_at and latest.status != "ok" and not latest.failure
     if (has_been_answered or dependencies.failure_ahead_of(db, latest)) and _is_listed(db, latest):
         return lookup.message(db, dependencies.current(db, latest.agent))
-    if latest.status == "ok" and (open_now := db.last_open(latest.agent_id)) and _is_a_retry(db, open_now):
-        return open_now  # of the failure that was ahead of it
+    if latest.status == "ok" or not latest.ended_at:
+        return db.retry_behind(latest) or latest  # of the failure that was ahead of it
     return latest
-
-
-def _is_a_retry(db: Queries, message: MessageRow) -> bool:
-    return db.fact_at(message.seq, e.MessageQueued).retry_of is not None
 
 
 def _is_listed(db: Queries, message: MessageRow) -> bool:
@@ -112,8 +114,6 @@ def _is_listed(db: Queries, message: MessageRow) -> bool:
 
 def _post_again(db: Transaction, message: MessageRow, after: Sequence[MessageRow]) -> str:
     agent, first = lookup.agent(db, message.agent), db.fact_at(message.seq, e.MessageQueued)
-    if agent.stopped:
-        db.emit(agent, e.AgentStarted())
     ids = tuple(dict.fromkeys(earlier.id for earlier in after))
     again = e.MessageQueued(first.text, attachments=first.attachments, after=ids, retry_of=message.id)
     message_id = posting.post(db, Subject(agent.id, agent.name, None, message.chat), again)

@@ -30,7 +30,8 @@ def service_of(setup: Setup) -> str:
     else:
         where = sorted(pair for pair in setup.environ.items() if pair[0].endswith(("_URL", "_DIR", "HOME")))
         spec = setup.spec
-        parts = _program(setup), spec.model, where, spec.env, setup.grants, spec.isolated
+        program = (spec.program, spec.params) if spec.kind == "python" else _program(setup)
+        parts = program, spec.model, where, spec.env, setup.grants, spec.isolated
     return sha256(repr(parts).encode()).hexdigest()[:16]
 
 
@@ -60,13 +61,15 @@ def deadline_of(message: MessageRow, awake_since: float) -> float | None:
 
 def given_up(message: MessageRow, partial: str | None) -> e.MessageEnded:
     assert message.cause
-    why = f"{message.tries} waits" if _keeps_breaking(message) else f"max_wait ({message.setup.spec.max_wait:g} s)"
+    why = (
+        f"{message.broken_tries} waits" if _keeps_breaking(message) else f"max_wait ({message.setup.spec.max_wait:g} s)"
+    )
     error = f"gave up after {why} on {message.blocked_on}; `roost retry {message.agent}` runs it again"
     return e.MessageEnded("failed", partial, error, outage=Outage(message.cause))
 
 
 def _keeps_breaking(message: MessageRow) -> bool:
-    return message.cause == "broken_reply" and message.tries >= _BROKEN_REPLY_TRIES
+    return message.cause == "broken_reply" and message.broken_tries >= _BROKEN_REPLY_TRIES
 
 
 def _program(setup: Setup) -> str:

@@ -10,6 +10,7 @@ from roost.core.timing import shown
 from roost.store.ledger import today
 from roost.store.rows import EventRow, MessageRow
 from roost.store.transaction import Transaction
+from roost.supervisor.messages import waits
 from roost.supervisor.schedule_runs import BY_A_PERSON
 
 
@@ -31,6 +32,9 @@ def news_of(db: Transaction, event: EventRow, fact: e.Fact, message: MessageRow 
             return News(request, "needs_person", f"{agent} {_wish(db, event, fact)}:", text, accept, request=fact)
         case e.MessageBlocked(service=str()) if message:
             return _outage(db, message, fact)
+        case e.MessageBlocked("authentication", detail, None) if message and not message.hosted and message.setup_json:
+            key = _outage_key(waits.service_of(message.setup), "key", event.time)
+            return News(key, "needs_person", f"{agent} is blocked on authentication", detail)
         case e.MessageBlocked(reason, detail) if message and reason in NEEDS_A_PERSON:
             # It looks again every minute, and is blocked again each time.
             key = f"blocked:{message.id}:{message.steps}:{reason}"
@@ -68,7 +72,7 @@ def _outage(db: Transaction, message: MessageRow, blocked: e.MessageBlocked) -> 
     assert blocked.service
     if not (since := db.waiting_since(blocked.service)):
         return None
-    key = f"outage:{blocked.service}:{blocked.reason}:{since // 3600:.0f}"
+    key = _outage_key(blocked.service, blocked.reason, since)
     if blocked.reason in NEEDS_A_PERSON:
         return News(key, "needs_person", f"{message.agent} is blocked on {blocked.reason}", blocked.detail)
     if not message.setup.spec.max_wait:
@@ -76,6 +80,10 @@ def _outage(db: Transaction, message: MessageRow, blocked: e.MessageBlocked) -> 
     next_try = shown(blocked.until or since, None)
     text = f"It waits on {blocked.detail}, and goes on by itself; next try {next_try}. Other work may wait with it."
     return News(key, "waiting", f"{message.agent} is waiting", text, f"roost show {message.agent}")
+
+
+def _outage_key(service: str, reason: str, since: float) -> str:
+    return f"outage:{service}:{reason}:{since // 3600:.0f}"
 
 
 def _wish(db: Transaction, event: EventRow, request: e.RequestOpened) -> str:
