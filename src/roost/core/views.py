@@ -95,6 +95,7 @@ class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     cause: str | None = None  # as on a receipt
     next_try: float | None = None
     failure: str | None = None  # the message that is its outcome until a person retries it or sends another
+    error: str | None = None  # of that message, as one line; its receipt has the whole
 
 
 Colour = Annotated[int, msgspec.Meta(ge=0, le=255)] | str  # an index into the palette, or #rrggbb
@@ -269,6 +270,7 @@ class FleetUpdate(msgspec.Struct, frozen=True):
     removed: list[str]  # ids
     requests: list[Request]  # all that are open
     seq: int  # of the last event that it takes into account
+    costs: list[Cost] | None = None  # of every group, from the ledger: at first, and then when they have changed
 
 
 class Memory(msgspec.Struct, frozen=True):

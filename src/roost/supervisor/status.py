@@ -12,6 +12,7 @@ import msgspec
 
 from roost.core import events as e
 from roost.core.state import AT_REST, NEEDS_A_PERSON, Hold, Reason, Report, Reports
+from roost.core.text import one_line
 from roost.core.views import AgentInfo, Receipt, Request, Why
 from roost.home.layout import Home
 from roost.store.ledger import Ledger
@@ -33,6 +34,7 @@ _NO_HOLD = Hold(None, "")
 ACTION_PREFIX = "r_for_"  # then the id of the agent
 _BATCH = 200  # agents
 _COUNTING_S = 1.0
+_ERROR_CHARS = 500
 _RECENT_CALLS = 5
 _RECENT_EVENTS = 1000  # among which they are looked for
 _DEEPEST_LOOK = 500  # messages, for one that needs a person
@@ -50,16 +52,23 @@ class AgentFacts(NamedTuple):
     agent: AgentRow
     heads: list[MessageRow]
     queued: int
+    error: str | None  # of its failure
 
     @classmethod
     def read(cls, db: Queries, agent: AgentRow) -> "AgentFacts":
-        return cls(agent, db.heads(agent.id), db.count_queued(agent.id))
+        return cls(agent, db.heads(agent.id), db.count_queued(agent.id), _error_of(db, agent))
 
     @classmethod
     def read_at(cls, db: Queries, positions: Sequence[int]) -> list["AgentFacts"]:
         agents = db.agents_at(positions)
         busy = db.with_open_messages([agent.id for agent in agents])
-        return [cls.read(db, agent) if agent.id in busy else cls(agent, [], 0) for agent in agents]
+        return [cls.read(db, one) if one.id in busy else cls(one, [], 0, _error_of(db, one)) for one in agents]
+
+
+def _error_of(db: Queries, agent: AgentRow) -> str | None:
+    failed = db.message(agent.last_ended or "") if agent.has_failure else None
+    error = db.fact_at(failed.ended_seq, e.MessageEnded).error if failed and failed.ended_seq else None
+    return error and one_line(error, _ERROR_CHARS)
 
 
 class MessageFacts(NamedTuple):
@@ -207,6 +216,7 @@ class Statuses:
             cause=outage.cause,
             next_try=outage.next_try,
             failure=agent.last_ended if agent.has_failure else None,
+            error=facts.error,
         )
 
     def receipt(self, facts: MessageFacts) -> Receipt:

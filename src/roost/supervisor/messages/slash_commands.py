@@ -38,6 +38,7 @@ def status_of(agent: AgentInfo) -> str:
         "waiting on": agent.waiting_on,
         "queued": agent.queued or None,
         "last outcome": agent.outcome,
+        "failure": agent.error,
         "tokens": f"{agent.input_tokens:,} in, {agent.output_tokens:,} out" if known else "unknown",
         "cost": "unknown" if agent.cost_usd is None else f"{'about ' * bool(agent.estimated_usd)}${agent.cost_usd:.4f}",
         "warnings": "; ".join(agent.warnings) or None,
