@@ -39,6 +39,10 @@ def test_the_web_demo_leaves_a_fleet_to_explore_and_then_nothing(roost):
         messages += [fleet.spawn("something new").id, fleet.send("shop-console", "hello").id]
         merges = [fleet.merge(name) for name in ("discount-codes", "fix-pagination")]
         assert [(merge.status, len(merge.files)) for merge in merges] == [("merged", 3), ("merged", 2)]
+        assert [fleet.merge("tax-rounding", anyway=anyway).status for anyway in (False, True)] == [
+            "failed",
+            "check_failed",
+        ]
         expected = ("deleted 1,284", "denied", "after it", "something new", "stock")
         for receipt, words in zip(fleet.wait(*messages), expected, strict=True):
             assert words in receipt.reply

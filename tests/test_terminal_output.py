@@ -1,13 +1,15 @@
 """The CLI on a real pseudo-terminal, and what it prints in a pipe."""
 
 import os
+import signal
 import threading
 
 import pytest
 
 from roost.testing import Cut, Reply, call
 
-from harness import alive
+import troubles
+from harness import PATIENCE_S, alive
 from pseudo_terminal import Screen
 
 
@@ -117,6 +119,34 @@ def test_the_demo_needs_no_key_and_leaves_nothing(roost):
     for words in ("A script plays the model", "kill -9", "tests:    pass", "6 asked for, 6 run"):
         assert words in done.stdout
     assert not list(roost.outside.iterdir()) + list(roost.home.iterdir())
+
+
+@pytest.mark.heavy
+def test_the_demo_tells_of_an_outage_and_stops_at_what_only_a_person_can_mend(roost):
+    errors = [troubles.OVERLOADED]
+    roost.model.script = lambda _: errors[0]
+    demo = roost.popen("demo", "--model", "openai:lazy")
+    assert any("waits on an overload" in line for line in demo.stdout)
+    demo.send_signal(signal.SIGINT)
+    assert "Traceback" not in demo.communicate(timeout=PATIENCE_S)[1]
+
+    errors[0] = troubles.NO_CREDIT
+    said = roost.cli("demo", "--model", "openai:lazy", code=2).stderr
+    assert "top it up" in said and "then run the demo again" in said and "roost retry" not in said
+
+
+@pytest.mark.heavy
+def test_the_table_of_a_wait_keeps_failures_waits_and_estimates_in_sight(roost):
+    roost.configure(troubles.A_DOLLAR_A_CALL)
+    failure = troubles.fail_then_succeed(roost)
+    cut = troubles.cut_a_call(roost, "cut")
+    troubles.hold_up(roost, troubles.OVERLOADED, "busy")
+    done = roost.cli("wait", "a", "cut", "busy", "--timeout", "0", code=124)
+    rows = {line.split()[0]: line for line in done.stdout.splitlines()}
+    assert "failed" in rows["a"] and roost.fleet.result(failure).error[:15] in rows["a"]
+    assert f"~${cut.cost_usd:.2f}" in rows["cut"] and "overload; next try" in rows["busy"]
+    for words in (f"cost ~${cut.cost_usd:.2f}", "busy is waiting on an overload", "too busy", "`roost retry a`"):
+        assert words in done.stderr
 
 
 def test_the_demo_can_use_a_model_of_the_users(roost):

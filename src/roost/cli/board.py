@@ -17,6 +17,7 @@ from roost.core.views import AgentInfo, Receipt
 
 _REDRAW_S = 1.0
 _ASKED_SINGLY = 50
+_NAMED = 8
 _NO_WRAP, _WRAP, _ERASE_DOWN = "\x1b[?7l", "\x1b[?7h", "\x1b[J"
 
 
@@ -57,11 +58,17 @@ def summarise(fleet: Fleet, receipts: Sequence[Receipt]) -> None:
         return "-"
 
     rows = [
-        (r.agent, r.status, r.check or "-", size(r.agent), *_time_and_cost(r), r.error or r.waiting_on or r.reply)
+        (r.agent, r.status, r.check or "-", size(r.agent), *_time_and_cost(r), r.error or _wait(r) or r.reply)
         for r in receipts
     ]
     output.table(("AGENT", "STATUS", "CHECK", "DIFF", "TIME", "COST", "DETAIL"), rows, fit=True)
     output.remark(_tally(receipts, agents), dim=True)
+    # One service may hold up all of them, and a cell has no room for what it said.
+    for first in {r.cause: r for r in reversed(receipts) if r.cause}.values():
+        output.remark(f"{first.agent} is waiting on {first.waiting_on}", fg="yellow")
+    if failed := [r.agent for r in receipts if r.agent in agents and agents[r.agent].failure == r.id]:
+        names = " ".join(failed) if len(failed) <= _NAMED else "NAME"
+        output.remark(f"`roost retry {names}` runs what failed again.", dim=True)
 
 
 def _agents_of(fleet: Fleet, receipts: Sequence[Receipt]) -> dict[str, AgentInfo]:
@@ -87,7 +94,7 @@ def _live(fleet: Fleet, receipts: list[Receipt]) -> list[str]:
             r.status,
             r.check or "-",
             *_time_and_cost(r),
-            r.error if r.ended else r.waiting_on or doing.get(r.agent),
+            r.error if r.ended else _wait(r) or doing.get(r.agent),
         )
         for r in shown
     ]
@@ -95,17 +102,22 @@ def _live(fleet: Fleet, receipts: list[Receipt]) -> list[str]:
     return [*output.table_lines(header, rows, sys.stderr, fit=True), _tally(receipts, agents)]
 
 
+def _wait(receipt: Receipt) -> str | None:
+    return output.wait_in_brief(receipt.cause, receipt.next_try) if receipt.cause else receipt.waiting_on
+
+
 def _time_and_cost(receipt: Receipt) -> tuple[str, str]:
     cost = None if receipt.cost_usd is None else receipt.cost_usd + receipt.children_usd
-    return output.duration(receipt.seconds), output.dollars_in_a_cell(cost)
+    return output.duration(receipt.seconds), output.dollars_in_a_cell(cost, receipt.estimated_usd)
 
 
 def _tally(receipts: Sequence[Receipt], agents: Mapping[str, AgentInfo]) -> str:
     counts = ", ".join(f"{count} {status}" for status, count in Counter(r.status for r in receipts).most_common())
     listed = {receipt.agent for receipt in receipts}
     parents = (r for r in receipts if r.agent not in agents or agents[r.agent].parent not in listed)
-    known = output.dollars(sum(r.known_usd + r.children_usd for r in parents))
-    return f"{counts}; {known}{' and more that is unknown' * any(r.cost_usd is None for r in receipts)}"
+    spent, estimated = sum(r.known_usd + r.children_usd for r in parents), sum(r.estimated_usd for r in receipts)
+    unknown = " and more that is unknown" * any(r.cost_usd is None for r in receipts)
+    return f"{counts}; these messages cost {output.dollars_in_a_cell(spent, estimated)}{unknown}"
 
 
 def _back(lines: int) -> str:

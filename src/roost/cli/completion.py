@@ -60,7 +60,7 @@ def _listed(path: str, field: str, *about: str, where: Callable[[Row], bool] = b
 agents = _listed("/api/agents", "name", "kind", "state")
 terminals = _listed("/api/agents", "name", "state", where=lambda row: row["kind"] == "terminal")
 groups = _listed("/api/agents", "group")
-requests = _listed("/api/requests", "id", "agent", "text")
+requests = _listed("/api/requests", "id", "agent", "text", where=lambda row: row["kind"] != "action")
 approvals = _listed("/api/requests", "id", "agent", "text", where=lambda row: row["kind"] == "approval")
 questions = _listed("/api/requests", "id", "agent", "text", where=lambda row: row["kind"] == "question")
 schedules = _listed("/api/schedules", "id", "agent", "text")

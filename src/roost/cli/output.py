@@ -97,6 +97,15 @@ def duration(seconds: float) -> str:
     return f"{int(seconds // size)}{unit}"
 
 
+def wait_in_brief(cause: str, next_try: float | None) -> str:
+    """For a cell. The whole text of a wait for a service has its next try last, where it would be cut off."""
+    then = "being tried now"
+    if next_try:
+        is_today = time.localtime(next_try)[:3] == time.localtime()[:3]
+        then = time.strftime("next try %H:%M:%S" if is_today else "next try %a %H:%M", time.localtime(next_try))
+    return f"{cause.replace('_', ' ')}; {then}"
+
+
 def dollars(cost: float | None) -> str:
     return "unknown" if cost is None else f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
 

@@ -21,6 +21,7 @@ from roost.client.blocking import Fleet
 from roost.core.environ import for_supervisor
 from roost.core.errors import RoostError
 from roost.core.spec import with_paths
+from roost.core.state import NEEDS_A_PERSON
 from roost.core.views import Event
 from roost.home.layout import Home
 
@@ -168,8 +169,8 @@ def _watch(fleet: Fleet, agents: int) -> int:
             break
         if event.type == "request.opened":
             fleet.deny(event.data["request"], "The demo allows only the test command.")
-        if event.type == "message.blocked" and event.data["reason"] == "authentication":
-            raise RoostError("invalid_input", event.data["detail"].removesuffix("`roost up`") + "the demo again")
+        if event.type == "message.blocked" and event.data["reason"] in NEEDS_A_PERSON:
+            raise RoostError("invalid_input", _why_it_stops(event))
         if yet_to_run and (is_command or event.type == "message.ended"):
             yet_to_run.discard(event.agent)
             if not yet_to_run:
@@ -178,6 +179,14 @@ def _watch(fleet: Fleet, agents: int) -> int:
                 click.secho(f"\n  kill -9 {pid}: the supervisor is dead, with work under way", fg="red", bold=True)
                 click.secho(f"  pid {fleet.up().pid} takes over from the log\n", fg="green", bold=True)
     return commands
+
+
+def _why_it_stops(blocked: Event) -> str:
+    """The usual advice is for a fleet that will still be there."""
+    detail: str = blocked.data["detail"]
+    if blocked.data["cause"]:
+        return f"{blocked.agent} is waiting on {detail.partition(', and `roost retry`')[0]}; then run the demo again"
+    return detail.removesuffix("`roost up`") + "the demo again" if detail.endswith("`roost up`") else detail
 
 
 def _narrate(event: Event) -> None:
@@ -191,6 +200,8 @@ def _narrate(event: Event) -> None:
             line = f"  {data['output'].splitlines()[-1]}"
         case "request.opened":
             line = f"denied: {data['text']}"
+        case "message.blocked" if data["cause"] and data["reason"] not in NEEDS_A_PERSON:
+            line = f"waits on {data['detail']}; it goes on by itself, and Ctrl-C ends the demo"
         case "message.resumed" if data["after_crash"]:
             line = "goes on from its last step"
         case "message.ended":
