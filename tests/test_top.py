@@ -17,6 +17,7 @@ from roost.cli.top.card import READING_S, Card
 from roost.testing import HttpError, Reply, call
 
 import repos
+import troubles
 from fake_cli import create, shows
 from harness import PATIENCE_S, until
 from listening import afar, listen
@@ -122,6 +123,65 @@ async def test_the_total_cost_does_not_fall_when_part_of_it_becomes_unknown(roos
     assert roost.wait(roost.fleet.send("a", "again").id).cost_usd is None
     async with top(roost) as you:
         await you.sees(f"{spent} + ?")
+
+
+@pytest.mark.heavy
+@piloted
+async def test_totals_are_the_ledgers_and_an_estimate_is_marked(roost):
+    troubles.spend_and_scatter(roost)
+    async with top(roost, "one") as you:
+        await you.sees("at work  $5.00")
+        assert you.listed == ["kept"]
+        await you.presses("A")
+        await you.sees("at work  $6.00")
+        cut = troubles.cut_a_call(roost, "cut")
+        await you.chooses("cut")
+        await you.sees(f"at work  ~${6 + cut.cost_usd:.2f}", f"~${cut.cost_usd:.2f} ·", "counts as an estimated $")
+
+        # The call that a removal cuts off is counted when its agent is no longer listed.
+        roost.spawn(Reply("Held.", hold=threading.Event()), name="late")
+        await you.chooses("late")
+        await you.waits(lambda: roost.fleet.agent("late").activity == "writing")
+        roost.fleet.remove("late")
+        await you.waits(lambda: roost.fleet.costs("day")[0].known_usd > 6.5 + cut.cost_usd)
+        await you.sees(f"at work  ~${roost.fleet.costs('day')[0].known_usd:.2f}")
+
+
+@pytest.mark.heavy
+@piloted
+async def test_a_failure_stays_until_it_is_retried(roost):
+    troubles.fail_then_succeed(roost, f"refused {NASTY}")
+    roost.fleet.send("next", "go", create={}, after=["a"])
+    async with top(roost, size=(240, 30)) as you:
+        await you.chooses("a")
+        await you.presses("m")
+        await you.sees(" Failed ─", "✗ 2 failed", "✗ cancelled", "Did the second.", "R retry", without="a •")
+        (row,) = (line for line in you.shown.splitlines() if line.startswith("▌ a "))
+        assert "✗ failed" in row and "refused [bold red]" in row
+        assert "✗ failed: " in you.shown and "\x1b" not in you.shown
+
+        roost.model.script = [Reply("Busy.", hold=(hold := threading.Event()))]
+        await you.presses("R")
+        await you.sees("Trying a again, and after it next.", "retried", "● 2 at work", without=" Failed ─")
+        hold.set()
+        await you.sees("✓ 2 finished", without="R retry")
+        await you.presses("R")
+        await you.sees("a has nothing to retry")
+
+
+@pytest.mark.heavy
+@piloted
+async def test_a_wait_shows_its_cause_and_next_try_and_can_be_cut_short(roost):
+    waiting = troubles.hold_up(roost, troubles.OVERLOADED, "busy")
+    troubles.hold_up(roost, troubles.NO_CREDIT, "broke")
+    async with top(roost, size=(100, 30)) as you:
+        await you.sees("1 needs you", "▲ no credit", "Waiting on more credit", "R retry now", without="approve")
+        await you.chooses("busy")
+        next_try = time.strftime("%H:%M", time.localtime(waiting.next_try))
+        await you.sees("◌ waiting", "overload; next try", next_try, "had to wait on an overload")
+        roost.model.script = ["Back."]
+        await you.presses("R")
+        await you.sees("Back.", "✓ done", without="Waiting on an overload")
 
 
 @pytest.mark.heavy

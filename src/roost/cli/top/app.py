@@ -204,6 +204,13 @@ class Top(App[None]):
 
         self._on_chosen(resume)
 
+    def action_retry(self) -> None:
+        async def retry(name: str) -> str:
+            others = {receipt.agent for receipt in await self._fleet.retry(name)} - {name}
+            return f"Trying {name} again" + f", and after it {', '.join(sorted(others))}" * bool(others) + "."
+
+        self._on_chosen(retry)
+
     async def action_remove(self) -> None:
         async def remove(agent: AgentInfo) -> str:
             await self._fleet.remove(self._name_of(agent))

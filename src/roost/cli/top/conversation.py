@@ -7,6 +7,7 @@ from textual.strip import Strip
 
 from roost.cli.chat.markdown import end_of, split_finished
 from roost.cli.narration import Narrator
+from roost.cli.output import dollars
 from roost.cli.top import lines
 from roost.cli.top.pager import Passage
 from roost.cli.top.themes import MUTED
@@ -62,6 +63,10 @@ class Conversation:
             case "request.closed" if data["outcome"] != "approved":
                 voice.say(self._questions.pop(data["request"], ""))  # until now, it had a place of its own
                 voice.aside(": ".join(filter(None, (data["outcome"], data["answer"]))))
+            case "message.blocked" if data.get("cause"):
+                voice.wait(data["cause"], data["detail"])
+            case "usage.reported" if data.get("estimated") and data["cost_usd"]:
+                voice.aside(f"a call counts as an estimated {dollars(data['cost_usd'])}, which errs high")
             case "program.exited":
                 voice.aside(data["detail"])
             case "agent.raised":
@@ -74,13 +79,14 @@ class Conversation:
             self._voices.pop(message, None)
             if data["status"] != "ok":
                 voice.warn(": ".join(filter(None, (data["status"], data["error"]))))
-        elif message and not event.type.startswith(("memory.", "chat.")):  # these may come after its end
+        elif message and not event.type.startswith(("memory.", "chat.", "usage.")):  # these may come after its end
             self._voices[message] = voice
 
     def _quote(self, event: Event) -> None:
         if text := event.data.get("text"):
             chat = [note(f"in the chat {event.chat}")] if event.chat not in (None, MAIN_CHAT) else []
-            self._said += [*[_GAP] * bool(self._said), *chat, note(text.strip("\n"), "bold", ("▍ ", "blue"))]
+            again = [note("retried")] if event.data.get("retry_of") else []
+            self._said += [*[_GAP] * bool(self._said), *chat, *again, note(text.strip("\n"), "bold", ("▍ ", "blue"))]
 
 
 class _Voice:
@@ -92,6 +98,7 @@ class _Voice:
         self._said = said
         self._settled: list[Passage] = []
         self._unfinished = ""
+        self._cause = ""
 
     def tell(self, event: Event) -> None:
         """A reply that was under way when the preview opened shows from there on, until the whole replaces it."""
@@ -104,6 +111,12 @@ class _Voice:
                 self._shift = offset - 1
             event = replace(event, data={"offset": offset - self._shift, "text": text})
         self._narrator.tell(event)
+
+    def wait(self, cause: str, detail: str) -> None:
+        """Said when the cause is new, and not at each try."""
+        if cause != self._cause:
+            self._cause = cause
+            self.aside(f"had to wait on {detail}")
 
     def live(self) -> list[Passage]:
         finished, self._unfinished = split_finished(self._unfinished) if self._unfinished else ("", "")

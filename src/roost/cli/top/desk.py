@@ -135,8 +135,9 @@ class Desk(Screen[None]):
         first = min(map(roster.section_of, self.listing.agents), default=Section.RESTING)
         if first > Section.UNREAD:
             self.tell("Nothing here needs you.")
-        else:
-            self.listing.choose_next(lambda agent: roster.section_of(agent) == first)
+        else:  # a failure stays when it has been read, and must not keep the key from what is unread
+            last = first if first == Section.NEEDS_YOU else Section.UNREAD
+            self.listing.choose_next(lambda agent: roster.section_of(agent) <= last)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         if event.value != self.wanted.text:
@@ -164,9 +165,7 @@ class Desk(Screen[None]):
             "100%" if self.has_class("beside") else min(len(rows) + 1, self.size.height * 2 // 5)
         )
         scope, room = self._scope(), self.size.width - 2
-        tally = (
-            wording.tally(roster, roster.in_group(self.wanted.group), room - scope.cell_len - 2) if roster else Text()
-        )
+        tally = wording.tally(roster, self.wanted.group, room - scope.cell_len - 2) if roster else Text()
         scope.truncate(max(room - tally.cell_len - 1, 1), overflow="ellipsis", pad=True)
         self._bar.update(Text.assemble(scope, " ", tally), layout=False)
         self._show_chosen()

@@ -35,6 +35,7 @@ KEYS = (
     Key("c", "app.cancel", "cancel what it is doing"),
     Key("x", "app.stop", "stop it"),
     Key("r", "app.resume", "resume it"),
+    Key("R", "app.retry", "retry a failure or a wait"),
     Key("X", "app.remove", "remove it"),
     Key("v", "app.diff", "view its diff"),
     Key("a", "app.attach", "attach; Ctrl-] returns"),
@@ -55,6 +56,7 @@ def offered(agent: AgentInfo | None, *, connected: bool, enlarged: bool) -> list
     if agent:
         keys = [
             ("esc", "back") if enlarged else ("enter", "open"),
+            *[("R", "retry" if agent.failure else "retry now")] * bool(agent.failure or agent.cause),
             ("s", "send"),
             *[("a", "attach (Ctrl-] returns)")] * (agent.kind == "terminal"),
             *[("v", "diff")] * bool(agent.branch),

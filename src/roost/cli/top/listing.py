@@ -23,7 +23,7 @@ from roost.core.views import AgentInfo
 Cell = tuple[tuple[str, str], ...]  # texts, each with its style
 
 _AGES_S = 30
-_STATE, _QUEUE, _AGE, _COST = 13, 5, 3, 7
+_STATE, _QUEUE, _AGE, _COST = 13, 5, 3, 8
 _LEAST_NOW, _LEAST_NOW_BESIDE_BRANCHES = 8, 24
 _RIGHT_ALIGNED = ("QUEUE", "AGE", "COST")
 
@@ -137,6 +137,7 @@ class Listing(ScrollView, Canvas, can_focus=True):
         name, branch = one_line(agent.name, 80), one_line(agent.branch or "", 100)
         now = one_line(wording.doing(agent, requests), 300) or ("" if "BRANCH" in columns else branch)
         state = wording.badge(agent, requests)
+        failed = f"✗ {agent.outcome} " if agent.failure and state.word != agent.outcome else ""
         return {
             "AGENT": (
                 (row.twig, MUTED),
@@ -144,11 +145,11 @@ class Listing(ScrollView, Canvas, can_focus=True):
                 (" •" * agent.unread, "blue"),
             ),
             "STATE": ((state.label, state.colour),),
-            "NOW": ((now, "" if requests else MUTED),),
+            "NOW": ((failed, "red"), (now, "" if requests else MUTED)),
             "BRANCH": ((branch, MUTED),),
             "QUEUE": ((str(agent.queued or ""), ""),),
             "AGE": ((wording.age(agent), MUTED),),
-            "COST": ((dollars_in_a_cell(agent.cost_usd), ""),),
+            "COST": ((dollars_in_a_cell(agent.cost_usd, agent.estimated_usd), ""),),
         }
 
     def _is_cursor_in_sight(self) -> bool:

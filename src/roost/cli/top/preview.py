@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from functools import partial
 
+from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.widgets import Static
@@ -36,6 +37,8 @@ class Preview(Vertical):
         self.pager = Pager(self._want_more)
         self._fleet = fleet
         self._title = Static(classes="title")
+        self._trouble = Static(classes="trouble")
+        self._trouble_shown = Text()
         self._agent: AgentInfo | None = None
         self._conversation: Conversation | None = None
         self._is_deep = False  # whether it has gone back as far as it will
@@ -44,15 +47,19 @@ class Preview(Vertical):
         self._is_due = False
         self._drawn_at = 0.0
         self._following: Worker[None] | None = None
-        self.card.sheet.can_focus = False
+        self.card.sheet.can_focus = self._trouble.display = False
 
     def compose(self) -> ComposeResult:
-        yield from (self._title, self.pager, self.card)
+        yield from (self._title, self._trouble, self.pager, self.card)
 
     def show(self, agent: AgentInfo | None, requests: Sequence[Request]) -> None:
         before, self._agent = self._agent, agent
         self.card.show(requests[0] if requests else None, max(len(requests) - 1, 0))
         self._title.update(wording.title(agent, requests) if agent else "", layout=False)
+        trouble = wording.trouble(agent) if agent and not requests else Text()  # a request needs the room
+        if trouble != self._trouble_shown:
+            self._trouble_shown, self._trouble.display = trouble, bool(trouble)
+            self._trouble.update(trouble)  # which lays the screen out again
         if _source(before) != _source(agent):
             self.pager.clear()
             self._start(deep=False)

@@ -7,18 +7,19 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from roost.core.state import NEEDS_A_PERSON
-from roost.core.views import AgentInfo, FleetUpdate, Request
+from roost.core.views import AgentInfo, Cost, FleetUpdate, Request
 
 
 class Section(IntEnum):
     NEEDS_YOU = 0
-    UNREAD = 1
-    WORKING = 2
-    RESTING = 3
+    FAILED = 1
+    UNREAD = 2
+    WORKING = 3
+    RESTING = 4
 
     @property
     def heading(self) -> str:
-        return ("Needs you", "Finished, unread", "At work", "At rest")[self]
+        return ("Needs you", "Failed", "Finished, unread", "At work", "At rest")[self]
 
 
 class Row(NamedTuple):
@@ -33,16 +34,23 @@ class Filter:
     text: str = ""
 
 
+def has_failed_you(agent: AgentInfo) -> bool:
+    """Reading a failure does not settle it, except a child's, which is for its parent to act on."""
+    return bool(agent.failure) and (not agent.parent or agent.unread)
+
+
 class Roster:
     def __init__(self) -> None:
         self.agents: dict[str, AgentInfo] = {}  # by id
         self.seq = 0
+        self._costs: list[Cost] = []
         self._requests: dict[str, list[Request]] = {}
 
     def apply(self, update: FleetUpdate) -> None:
         for agent_id in update.removed:
             self.agents.pop(agent_id, None)
         self.agents |= {agent.id: agent for agent in update.agents}
+        self._costs = update.costs or self._costs
         self.seq, self._requests = update.seq, {}
         for request in update.requests:
             self._requests.setdefault(request.agent, []).append(request)
@@ -53,9 +61,15 @@ class Roster:
     def in_group(self, group: str | None) -> list[AgentInfo]:
         return [agent for agent in self.agents.values() if group in (None, agent.group)]
 
+    def costs_of(self, group: str | None) -> list[Cost]:
+        """From the ledger, so with what removed agents and former members spent."""
+        return [cost for cost in self._costs if group in (None, cost.name)]
+
     def section_of(self, agent: AgentInfo) -> Section:
         if agent.name in self._requests or agent.reason in NEEDS_A_PERSON:
             return Section.NEEDS_YOU
+        if has_failed_you(agent):
+            return Section.FAILED
         if agent.state in ("working", "blocked"):
             return Section.WORKING
         return Section.UNREAD if agent.unread else Section.RESTING
@@ -99,7 +113,7 @@ class Roster:
             case Section.NEEDS_YOU:
                 requests = self.requests_of(agent)
                 return section, not requests, requests[0].created_at if requests else agent.created_at
-            case Section.WORKING:  # by something that does not change, so that they keep still
+            case Section.FAILED | Section.WORKING:  # by something that does not change, so that they keep still
                 return section, False, agent.created_at
         return section, section == Section.UNREAD and agent.outcome == "ok", -agent.active_at
 
@@ -108,7 +122,7 @@ class Roster:
             return True
         facts = (
             *(agent.name, agent.group, agent.kind, agent.model, agent.branch, agent.spec.get("description")),
-            *(agent.state, agent.reason, agent.outcome, agent.activity, agent.waiting_on),
+            *(agent.state, agent.reason, agent.outcome, agent.activity, agent.waiting_on, agent.cause, agent.error),
             *("stopped" * agent.stopped, "unread" * agent.unread),
             *(request.text[:1000] for request in self.requests_of(agent)),
         )

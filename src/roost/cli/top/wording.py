@@ -1,15 +1,15 @@
 """What is said of agents. Every state has a sign and a word, as well as a colour."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rich.text import Text
 
 from roost.cli import output
-from roost.cli.top.roster import Roster, Section
+from roost.cli.top.roster import Roster, Section, has_failed_you
 from roost.cli.top.themes import MUTED
+from roost.core.state import FAILED_STATUSES, NEEDS_A_PERSON
 from roost.core.text import one_line, printable
 from roost.core.views import AgentInfo, Request
 
@@ -25,12 +25,15 @@ class Badge(NamedTuple):
 
 
 _REASONS = {"authentication": "needs key", "tool_error": "tool error", "unknown": "blocked"}
+_CAUSES = {"credit": "no credit", "login": "needs login", "unreachable": "unreachable"}
 
 
 def badge(agent: AgentInfo, requests: Sequence[Request]) -> Badge:
     reason = requests[0].kind if requests else agent.reason
     if reason == "external_wait":
         return Badge("◌", "waiting", "blue")
+    if agent.cause in _CAUSES and not requests:
+        return Badge("▲", _CAUSES[agent.cause], "bold yellow")
     if reason or agent.state == "blocked":
         return Badge("▲", _REASONS.get(reason or "unknown", reason or ""), "bold yellow")
     match agent.state:
@@ -48,13 +51,26 @@ def badge(agent: AgentInfo, requests: Sequence[Request]) -> Badge:
 
 
 def has_failed(agent: AgentInfo) -> bool:
-    return agent.outcome in ("failed", "limit", "interrupted")
+    return bool(agent.failure) or agent.outcome in FAILED_STATUSES
 
 
 def doing(agent: AgentInfo, requests: Sequence[Request]) -> str:
     if requests:
         return requests[0].text
-    return agent.activity or agent.waiting_on or next(iter(agent.warnings), None) or agent.spec.get("description") or ""
+    if agent.cause and agent.state == "blocked":
+        return output.wait_in_brief(agent.cause, agent.next_try)
+    usual = next(iter(agent.warnings), None) or agent.spec.get("description") or ""
+    return agent.activity or agent.waiting_on or agent.error or usual
+
+
+def trouble(agent: AgentInfo) -> Text:
+    """In full, where the list and the title have room only for the beginning."""
+    lines = []
+    if agent.failure:
+        lines.append(Text(f"✗ {agent.outcome}: {one_line(agent.error or '', 500)}", "red"))
+    if agent.waiting_on and (agent.cause or agent.reason in NEEDS_A_PERSON):
+        lines.append(Text(f"{'Waiting on ' * bool(agent.cause)}{one_line(agent.waiting_on, 1000)}", "yellow"))
+    return Text("\n").join(lines)
 
 
 def age(agent: AgentInfo) -> str:
@@ -62,23 +78,28 @@ def age(agent: AgentInfo) -> str:
     return "now" if time.time() - agent.active_at < 60 else output.age(agent.active_at)
 
 
-def tally(roster: Roster, agents: Sequence[AgentInfo], room: int) -> Text:
+def tally(roster: Roster, group: str | None, room: int) -> Text:
     """Who needs you, what has finished, and what it cost. Without room, words are left out from the right."""
+    agents, costs = roster.in_group(group), roster.costs_of(group)
     sections = [roster.section_of(agent) for agent in agents]
     unread = [agent for agent, section in zip(agents, sections, strict=True) if section == Section.UNREAD]
-    counts, failed = Counter(sections), sum(map(has_failed, unread))
+    failed = sum(map(has_failed_you, agents))
     finished = sum(agent.outcome == "ok" and agent.state != "unknown" for agent in unread)
-    others = len(unread) - failed - finished  # cancelled, unconfirmed or not known: they get no tick
-    in_need = counts[Section.NEEDS_YOU]
+    others = len(unread) - finished  # cancelled, unconfirmed or not known: they get no tick
+    in_need = sections.count(Section.NEEDS_YOU)
+    at_work = sum(
+        agent.state in ("working", "blocked") and section != Section.NEEDS_YOU
+        for agent, section in zip(agents, sections, strict=True)
+    )
     figures = [
         ("▲", in_need, " needs you" if in_need == 1 else " need you", "bold yellow"),
         *[("✗", failed, " failed", "red")] * bool(failed),
         ("✓", finished, " finished", "green"),
         *[("○", others, " other", MUTED)] * bool(others),
-        ("●", counts[Section.WORKING], " at work", "cyan"),
+        ("●", at_work, " at work", "cyan"),
     ]
-    spent = output.dollars(sum(agent.known_usd for agent in agents))
-    spent += " + ?" * any(agent.cost_usd is None for agent in agents)
+    spent = output.dollars_in_a_cell(sum(cost.known_usd for cost in costs), sum(cost.estimated_usd for cost in costs))
+    spent += " + ?" * any(cost.cost_usd is None for cost in costs)
     for worded in range(len(figures), 0, -1):
         parts = [
             (f"{sign} {count:,}{words * (place < worded)}  ", colour if count else MUTED)
@@ -94,13 +115,13 @@ def title(agent: AgentInfo, requests: Sequence[Request]) -> Text:
     shown = badge(agent, requests)
     notes = (
         agent.state not in (shown.word, "done") and agent.state,
-        agent.state == "exited" and agent.outcome and f"last message {agent.outcome}",
+        agent.state == "exited" and agent.outcome and f"outcome {agent.outcome}",
         agent.unread and "unread",
         agent.queued and f"{agent.queued} queued",
-        not requests and doing(agent, ()),
+        not requests and (now := doing(agent, ())) != agent.error and now,
     )
     facts = (
-        f"cost {output.dollars(None)}" if agent.cost_usd is None else output.dollars(agent.cost_usd),
+        "cost unknown" if agent.cost_usd is None else output.dollars_in_a_cell(agent.cost_usd, agent.estimated_usd),
         agent.branch,
         agent.model or agent.spec.get("program"),
         agent.runtime != "process" and agent.runtime,
