@@ -13,6 +13,7 @@ from roost.core.spec import Spec, change
 from roost.testing import HttpError, Reply, call
 
 import repos
+import troubles
 from chromium import DESK, PHONE, chromium
 from fake_cli import create
 from harness import PATIENCE_S, until
@@ -35,17 +36,17 @@ def browser():
 @pytest.fixture
 def visit(roost, browser):
     """Opens a signed-in page. Any script error, breach of the policy, dialog or foreign request fails the test."""
-    contexts, troubles = [], []
+    contexts, faults = [], []
 
     def visit(place="", size=DESK, link=None):
         link = link or roost.fleet.web(port=0)
         contexts.append(context := browser.new_context(**size))
         context.set_default_timeout(1000 * PATIENCE_S)
-        context.on("request", lambda sent: urlsplit(sent.url).netloc in link or troubles.append(sent.url))
+        context.on("request", lambda sent: urlsplit(sent.url).netloc in link or faults.append(sent.url))
         page = context.new_page()
-        page.on("pageerror", lambda error: troubles.append(error.stack))
-        page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda line: re.search("Security Policy|Trusted", line.text) and troubles.append(line.text))
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("console", lambda line: re.search("Security Policy|Trusted", line.text) and faults.append(line.text))
         page.goto(link)
         page.wait_for_selector(".shell, .gate")
         return go(page, place) if place else page
@@ -53,7 +54,7 @@ def visit(roost, browser):
     yield visit
     for context in contexts:
         context.close()
-    assert troubles == []
+    assert faults == []
 
 
 def go(page, place):
@@ -166,6 +167,9 @@ def test_requests_are_decided_in_the_inbox_and_a_preview_marks_nothing_read(roos
     button(card(page, "finished"), "Mark read").click()
     expect(page).to_have_title("(4) Roost")
     button(page, "Mark all read").click()
+    expect(page).to_have_title("(1) Roost")
+    expect(page.locator(".card .name")).to_have_text(["broken"])
+    roost.fleet.remove("broken")
     expect(page.get_by_text("Nothing needs you")).to_be_visible()
     expect(page).to_have_title("Roost")
 
@@ -408,6 +412,8 @@ def test_hostile_text_stays_text_and_every_page_fits_a_phone(roost, visit):
     roost.run(f"{HOSTILE} {long} [fine](https://example.org/)", name="b", data_dir=roost.outside)
     (roost.outside / "MEMORY.md").write_text(HOSTILE)
     roost.fleet.schedule("b", HOSTILE, every="1d")
+    troubles.fail_then_succeed(roost, HOSTILE + long, "c")
+    troubles.hold_up(roost, HttpError(402, HOSTILE + long), "d")
     page, agent = visit(size=PHONE), f"agents/{'a' * 63}"
     places = {
         "": "fine",
@@ -418,6 +424,8 @@ def test_hostile_text_stays_text_and_every_page_fits_a_phone(roost, visit):
         f"{agent}/details": "integration:roost",
         "agents/b/memory": "<script>alert(2)</script>",
         "agents/b/schedules": "<script>alert(2)</script>",
+        "agents/c": "Did the second.",
+        "agents/d": "Had to wait on more credit",
         "agents/<b>nobody": "There is no agent",
         "new": "Start agent",
     }
@@ -482,3 +490,86 @@ def test_the_fleet_is_filtered_and_its_costs_history_and_schedules_are_shown(roo
     button(page.get_by_role("dialog"), "Remove").click()
     expect(names).to_have_count(3)
     assert [trashed.name for trashed in roost.fleet.trash()] == ["talker"]
+
+
+def test_a_failure_stays_on_every_page_until_it_is_retried(roost, visit):
+    troubles.fail_then_succeed(roost)
+    roost.fleet.send("next", "go", create={}, after=["a"])
+    page = visit("agents/a")
+    expect(page.locator(".reply")).to_have_text("Did the second.")
+    expect(page.locator(".troubles")).to_contain_text(re.compile("Failed.*the model will not"))
+    expect(button(page, "Retry")).to_be_visible()
+    until(lambda: not roost.fleet.agent("a").unread, "it to be read")
+    go(page, "fleet?state=failed")
+    expect(page.locator("a.row")).to_have_text([re.compile("next.*Cancelled.*after a"), re.compile("Failed.*will not")])
+    go(page, "")
+    expect(page).to_have_title("(2) Roost")
+    expect(card(page, "a")).to_contain_text(re.compile("Failed.*the model will not"))
+
+    roost.fleet.stop("a")
+    expect(go(page, "fleet").locator("a.row", has_text="Stopped")).to_contain_text(re.compile("Failed.*will not"))
+    roost.model.script = ["Mended."]
+    card(go(page, ""), "a").press("r")
+    expect(page.locator(".result .preview")).to_have_text(["Mended.", "Mended."])
+    expect(page.locator(".card.failed")).to_have_count(0)
+    expect(go(page, "agents/a").locator(".thread")).to_contain_text(re.compile("Retried.*first.*Mended."))
+    expect(page.locator(".troubles")).to_be_hidden()
+    expect(button(page, "Retry")).to_have_count(0)
+
+
+def test_a_wait_shows_its_cause_and_next_try_and_what_needs_a_person_is_in_the_inbox(roost, visit):
+    waiting = troubles.hold_up(roost, troubles.OVERLOADED, "busy")
+    troubles.hold_up(roost, troubles.NO_CREDIT, "broke")
+    page = visit()
+    expect(page).to_have_title("(1) Roost")
+    expect(card(page, "broke")).to_contain_text(re.compile("Needs credit.*top it up.*next try"))
+    expect(card(page, "broke").get_by_role("button")).to_have_text(["Retry now"])
+    minute = page.evaluate("time => String(new Date(time * 1000).getMinutes()).padStart(2, 0)", waiting.next_try)
+    go(page, "fleet?state=waiting")
+    expect(page.locator("a.row")).to_contain_text(re.compile(f"busy.*Waiting.*Overload; next try .*:{minute}"))
+    go(page, "agents/busy")
+    expect(page.locator(".troubles")).to_contain_text(re.compile("Waiting on an overload.*too busy.*next try"))
+    expect(page.locator(".log .notice")).to_have_text([re.compile("Had to wait on an overload")])
+
+    roost.model.script = ["Back."]
+    button(page, "Retry now").click()
+    expect(page.locator(".reply")).to_have_text("Back.")
+    button(card(go(page, ""), "broke"), "Retry now").click()
+    expect(card(page, "broke").locator(".preview")).to_have_text("Back.")
+
+
+def test_failed_work_is_merged_only_when_that_is_asked_for(roost, visit):
+    repos.init(roost.work, readme="text")
+    roost.run(call("write_file", path="half", content="done\n"), HttpError(400, "the model will not"), worktree=True)
+    page = visit("agents/a/changes")
+    button(page, "Merge").click()
+    expect(page.locator(".verdict")).to_contain_text(re.compile("Not merged: its work did not end ok.*will not"))
+    assert not (roost.work / "half").exists()
+    button(page, "Merge anyway").click()
+    expect(page.locator(".verdict")).to_contain_text(re.compile("Merged into main.*the outcome of a is failed"))
+    assert (roost.work / "half").read_text() == "done\n"
+
+
+def test_every_total_is_the_ledgers_whoever_has_left_and_an_estimate_is_marked(roost, visit):
+    troubles.spend_and_scatter(roost)
+    page = visit()
+    expect(page.locator(".tile").last).to_contain_text("$6.00")
+    for group, total in {"": "$6.00", "one": "$5.00", "two": "$1.00"}.items():
+        expect(go(page, f"fleet?group={group}").locator(".page-title")).to_contain_text(f"has spent {total}")
+        expect(go(page, f"activity?group={group}").locator(".figure")).to_have_text(total)
+        expect(page.locator(".card header").first).to_contain_text(f"{total} in all")
+    by_agent, by_group = (go(page, "activity").locator(".ranking").nth(place) for place in (0, 1))
+    expect(by_group).to_have_text("one$5.00two$1.00")
+    assert sum(map(float, re.findall(r"\$(\d+\.\d\d)", by_agent.text_content()))) == 6
+    assert sorted(by_agent.locator("a").all_text_contents()) == ["kept", "moved"]
+
+    cut = troubles.cut_a_call(roost, "cut")
+    total = f"~${6 + cut.cost_usd:.2f}"
+    expect(go(page, "").locator(".tile").last).to_contain_text(total)
+    expect(go(page, "fleet").locator("a.row", has_text="cut").locator(".cost")).to_have_text(f"~${cut.cost_usd:.2f}")
+    expect(go(page, "agents/cut").locator(".log").first).to_contain_text(f"an estimated ${cut.estimated_usd:.2f}")
+    for agent in roost.fleet.agents():
+        roost.fleet.purge(roost.fleet.remove(agent.name).id)
+    expect(go(page, "fleet").locator(".page-title")).to_contain_text(f"0 agents · the fleet has spent {total}")
+    expect(go(page, "activity").locator(".figure")).to_have_text(total)
+    expect(page.get_by_label("Group").locator("option")).to_have_text(["All groups", "one", "two"])

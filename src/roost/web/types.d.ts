@@ -20,7 +20,11 @@ interface Agent {
   reason: string | null;
   activity: string | null;
   waiting_on: string | null;
+  cause: string | null;
+  next_try: number | null;
   outcome: string | null;
+  failure: string | null;
+  error: string | null;
   unread: boolean;
   stopped: boolean;
   queued: number;
@@ -28,6 +32,7 @@ interface Agent {
   branch: string | null;
   cost_usd: number | null;
   known_usd: number;
+  estimated_usd: number;
   input_tokens: number | null;
   output_tokens: number | null;
   created_at: number;
@@ -53,6 +58,7 @@ interface FleetUpdate {
   removed: string[];
   requests: OpenRequest[];
   seq: number;
+  costs: Cost[] | null;
 }
 
 interface LogEvent {
@@ -129,6 +135,7 @@ interface Cost {
   name: string | null;
   cost_usd: number | null;
   known_usd: number;
+  estimated_usd: number;
   cap_usd: number | null;
 }
 
@@ -143,7 +150,7 @@ interface Timeline {
   start: number;
   end: number;
   truncated: boolean;
-  spent: { start: number; known_usd: number; unpriced: number }[];
+  spent: { start: number; known_usd: number; estimated_usd: number; unpriced: number }[];
   lanes: Lane[];
   left_out: number;
 }

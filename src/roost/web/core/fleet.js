@@ -10,6 +10,8 @@ export const fleet = {
   agents: new Map(),
   /** @type {OpenRequest[]} */
   requests: [],
+  /** @type {Cost[]} of each group, from the ledger, which also has what removed agents and former members spent */
+  costs: [],
   seq: 0,
   /** @type {"connecting" | "live" | "lost" | "signed-out"} */
   link: "connecting",
@@ -38,6 +40,7 @@ export function connect(signal) {
         for (const agent of update.agents) fleet.agents.set(agent.id, agent);
         for (const id of update.removed) fleet.agents.delete(id);
         fleet.requests = update.requests;
+        fleet.costs = update.costs ?? fleet.costs;
         fleet.seq = update.seq;
         announce("live");
       }
@@ -80,15 +83,19 @@ export const needsYou = (agent) => agent.state === "blocked" && isForAPerson(age
 /** @param {Agent} agent */
 export const isBusy = (agent) => agent.state === "working" || agent.state === "blocked";
 
-/** Whether its last message ended in any way that nobody asked for. @param {Agent} agent */
-export const endedBadly = (agent) => ![null, "ok", "cancelled"].includes(agent.outcome);
+/** Whether its outcome is one that nobody asked for. @param {Agent} agent */
+export const endedBadly = (agent) => !!agent.failure || ![null, "ok", "cancelled"].includes(agent.outcome);
+
+/** Reading a failure does not settle it, except a child's, which is for its parent to act on. @param {Agent} agent */
+export const hasFailedYou = (agent) => !!agent.failure && (!agent.parent || agent.unread);
 
 export function inbox() {
   const asking = new Set(fleet.requests.map((request) => request.agent));
   const stuck = allAgents().filter((agent) => needsYou(agent) && !asking.has(agent.name));
-  const unread = allAgents().filter((agent) => agent.unread);
+  const failed = allAgents().filter(hasFailedYou);
+  const unread = allAgents().filter((agent) => agent.unread && !agent.failure);
   const waiting = fleet.requests.length + stuck.length;
-  return { requests: fleet.requests, stuck, unread, waiting, count: waiting + unread.length };
+  return { requests: fleet.requests, stuck, failed, unread, waiting, count: waiting + failed.length + unread.length };
 }
 
 /**

@@ -37,12 +37,21 @@ export const advice = (text) =>
     .split(/`([^`\n]+)`/)
     .map((part, index) => (index % 2 ? h("code", null, part) : part));
 
-/** @param {number | null} usd */
-export function dollars(usd) {
+/** A tilde marks an amount that is partly an estimate. @param {number | null} usd */
+export function dollars(usd, estimated = 0) {
   if (usd === null) return "unknown";
   const digits = usd > 0 && usd < 0.01 ? 4 : 2;
-  return `$${usd.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
+  return `${estimated ? "~" : ""}$${usd.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
 }
+
+/** To follow an amount. @param {number} estimated */
+export const estimatedPart = (estimated) => (estimated ? ` (${dollars(estimated)} of it estimated)` : "");
+
+/** @template {string} Field @param {Record<Field, number>[]} rows @param {Field} field */
+export const sum = (rows, field) => rows.reduce((total, row) => total + row[field], 0);
+
+/** Of rows of the ledger. @param {{ known_usd: number, estimated_usd: number }[]} rows */
+export const total = (rows) => dollars(sum(rows, "known_usd"), sum(rows, "estimated_usd"));
 
 /** @param {number} count @param {string} noun */
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
@@ -55,11 +64,15 @@ export function duration(seconds) {
 }
 
 const CLOCK = new Intl.DateTimeFormat(undefined, { hour: "numeric", minute: "2-digit" });
+const SECOND = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const DATE = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
 
 /** With the date, unless that is today. @param {number} time */
-export const clock = (time) =>
-  (new Date(time * 1000).toDateString() === new Date().toDateString() ? CLOCK : DATE).format(time * 1000);
+export const clock = (time, today = CLOCK) =>
+  (new Date(time * 1000).toDateString() === new Date().toDateString() ? today : DATE).format(time * 1000);
+
+/** To the second, if it is today. @param {number} time */
+export const moment = (time) => clock(time, SECOND);
 
 /** How long ago, kept current. @param {number} time */
 export function age(time, suffix = "") {

@@ -7,6 +7,7 @@ export const SHORTCUTS = [
   ["Enter", "Open it"],
   ["a d", "Approve or deny it"],
   ["e", "Mark it read"],
+  ["r", "Retry it"],
   ["/", "Filter, answer or write a message"],
   ["[ ]", "An agent's previous and next tab"],
   ["Esc", "Leave a text box"],

@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { isForAPerson } from "../core/fleet.js";
-import { clock, dollars, duration } from "../core/format.js";
+import { clock, dollars, duration, total } from "../core/format.js";
 import { agentPlace } from "../core/places.js";
 
 const KINDS = {
@@ -13,6 +13,7 @@ const KINDS = {
   idle: "Idle",
   exited: "Stopped",
 };
+const RANKED = 6;
 const CELLS = 600; // across a lane; a finer span is drawn as one
 
 /** @param {number} part */
@@ -21,8 +22,8 @@ const percent = (part) => `${(100 * part).toFixed(3)}%`;
 /** @param {Timeline} timeline */
 export function costChart(timeline) {
   const top = roundUp(Math.max(...timeline.spent.map((step) => step.known_usd)) || 0.01);
-  const bars = timeline.spent.map(({ start, known_usd, unpriced }) => {
-    const title = `${clock(start)}: ${dollars(known_usd)}${unpriced ? `, and ${unpriced} unpriced` : ""}`;
+  const bars = timeline.spent.map(({ start, known_usd, estimated_usd, unpriced }) => {
+    const title = `${clock(start)}: ${dollars(known_usd, estimated_usd)}${unpriced ? `, and ${unpriced} unpriced` : ""}`;
     return h(
       "div",
       { class: "step", title },
@@ -107,17 +108,20 @@ function kindOf({ state, reason }) {
   return state === "working" || state === "exited" ? state : "unknown";
 }
 
-/** The dearest few. @param {{ label: Child, usd: number, cap?: number | null }[]} items @param {number} most */
-export function ranking(items, most) {
-  const top = items
-    .filter((item) => item.usd > 0)
-    .sort((a, b) => b.usd - a.usd)
-    .slice(0, most);
-  if (!top.length) return h("p", "note", "Nothing is known to have been spent.");
-  const rows = top.map(({ label, usd, cap }) => [
-    h("span", "label", label),
-    h("div", "meter", h("div", { style: { width: percent(usd / top[0].usd) } })),
-    h("span", "right", dollars(usd), !!cap && h("span", "muted", ` of ${dollars(cap)}`)),
+/** The dearest few, and the rest as one, so that they add up. @param {Cost[]} costs @param {(name: string | null) => Child} label */
+export function ranking(costs, label) {
+  const ranked = costs.filter((cost) => cost.known_usd > 0).sort((a, b) => b.known_usd - a.known_usd);
+  if (!ranked.length) return h("p", "note", "Nothing is known to have been spent.");
+  const rest = ranked.length > RANKED + 1 ? ranked.splice(RANKED) : [];
+  const rows = ranked.map(({ name, known_usd, estimated_usd, cap_usd }) => [
+    h("span", "label", label(name)),
+    h("div", "meter", h("div", { style: { width: percent(known_usd / ranked[0].known_usd) } })),
+    h("span", "right", dollars(known_usd, estimated_usd), !!cap_usd && h("span", "muted", ` of ${dollars(cap_usd)}`)),
   ]);
-  return h("div", "ranking", rows);
+  const others = rest.length > 0 && [
+    h("span", "label muted", `${rest.length} others`),
+    h("div"),
+    h("span", "right", total(rest)),
+  ];
+  return h("div", "ranking", rows, others);
 }

@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { isForAPerson } from "../core/fleet.js";
-import { dollars, spoken } from "../core/format.js";
+import { dollars, moment, spoken } from "../core/format.js";
 import { icon } from "./icons.js";
 
 /** @typedef {[label: string, icon: import("./icons.js").Icon, tone: string]} Look */
@@ -23,6 +23,15 @@ const REASONS = {
   authentication: ["Needs a key", "attention", "warn"],
   external_wait: ["Waiting", "waiting", "calm"],
 };
+/** @type {Record<string, Look>} the causes that only a person can mend */
+const CAUSES = {
+  credit: ["Needs credit", "attention", "warn"],
+  login: ["Needs a login", "attention", "warn"],
+  unreachable: ["Unreachable", "attention", "warn"],
+};
+
+/** A request in one chat goes before a wait in another. @param {string | null} reason */
+const isAsking = (reason) => reason === "approval" || reason === "question";
 
 /** @param {Look} look */
 export const badge = ([label, shape, tone]) => h("span", `badge ${tone}`, icon(shape), label);
@@ -30,8 +39,9 @@ export const badge = ([label, shape, tone]) => h("span", `badge ${tone}`, icon(s
 /** @param {string} status @returns {Look} */
 export const outcomeLook = (status) => OUTCOMES[status] ?? [spoken(status), "question", "calm"];
 
-/** @param {{ state: string, reason: string | null, outcome?: string | null, stopped?: boolean }} agent @returns {Look} */
-export function stateLook({ state, reason, outcome, stopped }) {
+/** @param {Pick<Agent, "state" | "reason"> & Partial<Agent>} agent @returns {Look} */
+export function stateLook({ state, reason, cause, outcome, stopped }) {
+  if (state === "blocked" && cause && cause in CAUSES && !isAsking(reason)) return CAUSES[cause];
   if (state === "blocked")
     return REASONS[reason ?? ""] ?? ["Blocked", "attention", isForAPerson(reason) ? "warn" : "calm"];
   if (state === "working") return ["Working", "working", "busy"];
@@ -41,7 +51,14 @@ export function stateLook({ state, reason, outcome, stopped }) {
 }
 
 /** @param {Agent} agent */
-export const costOf = ({ cost_usd }) => (cost_usd === null ? "cost unknown" : dollars(cost_usd));
+export const costOf = ({ cost_usd, estimated_usd }) =>
+  cost_usd === null ? "cost unknown" : dollars(cost_usd, estimated_usd);
+
+/** What it is doing, for a place with little room: the whole text of a wait has its next try last. @param {Agent} agent */
+export const gist = (agent) =>
+  agent.cause && agent.state === "blocked" && !isAsking(agent.reason)
+    ? `${spoken(agent.cause)}; ${agent.next_try ? `next try ${moment(agent.next_try)}` : "being tried now"}`
+    : doing(agent);
 
 /** What it is doing or waiting for. A request's id means nothing here. @param {Agent} agent */
 export const doing = (agent) => agent.activity ?? agent.waiting_on?.replace(/^(request )?r_\w+: /, "") ?? "";

@@ -2,8 +2,8 @@
 
 import { get, path } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
-import { allAgents, fleet, reloadOn } from "../core/fleet.js";
-import { counted, dollars, plain } from "../core/format.js";
+import { agentNamed, allAgents, fleet, reloadOn } from "../core/fleet.js";
+import { counted, estimatedPart, plain, sum, total } from "../core/format.js";
 import { agentPlace, remember } from "../core/places.js";
 import { costChart, lanes, legend, ranking } from "../parts/charts.js";
 import { firstAgent, problemBox, showProblem } from "../parts/feedback.js";
@@ -13,12 +13,11 @@ const RANGES = new Map(
   Object.entries({ "5m": 300, "15m": 900, "1h": 3600, "6h": 21600, "24h": 86400, "7d": 604800, "30d": 2592000 }),
 );
 const LANES = 60;
-const RANKED = 6;
 
 /** @type {View} */
 export function activityView({ query }, signal) {
   const title = h("h1", null, "Activity");
-  if (!fleet.agents.size) return h("div", "page", title, firstAgent());
+  if (!fleet.agents.size && !fleet.costs.length) return h("div", "page", title, firstAgent());
   const choice = {
     range: RANGES.has(query.get("range") ?? "") ? String(query.get("range")) : fittingRange(),
     group: query.get("group") ?? "",
@@ -47,33 +46,27 @@ export function activityView({ query }, signal) {
 
   /** @param {Timeline} found @param {Cost[]} groups @param {Cost[]} agents */
   function draw(found, groups, agents) {
-    const total = found.spent.reduce((sum, step) => sum + step.known_usd, 0);
-    const unpriced = found.spent.reduce((sum, step) => sum + step.unpriced, 0);
+    const [estimated, unpriced] = [sum(found.spent, "estimated_usd"), sum(found.spent, "unpriced")];
     const span = found.truncated
       ? "since the chart's start; more happened before than can be shown"
       : `in the last ${choice.range}`;
-    const note = `${span}${unpriced ? `, and ${counted(unpriced, "call")} of unknown cost` : ""}`;
+    const note = `${span}${estimatedPart(estimated)}${unpriced ? `, and ${counted(unpriced, "call")} of unknown cost` : ""} · ${total(groups)} in all`;
     fill(problem);
     fill(
       cost,
-      h("header", null, h("h2", null, "Cost"), h("strong", "figure", dollars(total)), h("span", "muted", note)),
+      h("header", null, h("h2", null, "Cost"), h("strong", "figure", total(found.spent)), h("span", "muted", note)),
       costChart(found),
     );
     const leftOut =
       found.left_out > 0 &&
       h("p", "note", `${counted(found.left_out, "agent")} that acted less recently are not shown.`);
     fill(timeline, h("header", null, h("h2", null, "Timeline"), legend()), lanes(found), leftOut);
-    const dearest = agents.map(({ name, known_usd }) => ({
-      label: h("a", { href: agentPlace(name ?? "") }, name),
-      usd: known_usd,
-    }));
-    fill(byAgent, heading("By agent"), ranking(dearest, RANKED));
-    const ofGroups = groups.map(({ name, known_usd, cap_usd }) => ({
-      label: plain(name ?? "No group"),
-      usd: known_usd,
-      cap: cap_usd,
-    }));
-    fill(byGroup, heading("By group"), ranking(ofGroups, RANKED));
+    fill(byAgent, heading("By agent"), ranking(agents, agentLabel));
+    fill(
+      byGroup,
+      heading("By group"),
+      ranking(groups, (name) => plain(name ?? "No group")),
+    );
   }
 
   /** @param {Partial<typeof choice>} change */
@@ -99,11 +92,15 @@ export function activityView({ query }, signal) {
   );
 }
 
+/** One that has been removed has no page. @param {string | null} name */
+const agentLabel = (name) => (name && agentNamed(name) ? h("a", { href: agentPlace(name) }, name) : name);
+
 /** @param {string} text */
 const heading = (text) => h("header", null, h("h2", null, text), h("span", "muted", "all time, as far as it is known"));
 
 /** The shortest that holds all of the fleet's life, up to a day. */
 function fittingRange() {
+  if (!fleet.agents.size) return "24h";
   const life = Date.now() / 1000 - allAgents().reduce((oldest, agent) => Math.min(oldest, agent.created_at), Infinity);
   return [...RANGES].find(([, seconds]) => seconds >= Math.min(life, 86400))?.[0] ?? "24h";
 }

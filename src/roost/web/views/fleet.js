@@ -1,13 +1,13 @@
 // Every agent, children under their parents, those who need you first.
 
 import { h, keyed, more, refill } from "../core/dom.js";
-import { allAgents, endedBadly, fleet, isBusy, needsYou, watch } from "../core/fleet.js";
-import { age, counted, dollars, plain } from "../core/format.js";
+import { allAgents, endedBadly, fleet, hasFailedYou, isBusy, needsYou, watch } from "../core/fleet.js";
+import { age, counted, dollars, plain, total } from "../core/format.js";
 import { agentPlace, remember } from "../core/places.js";
 import { empty, firstAgent } from "../parts/feedback.js";
 import { groupPicker } from "../parts/groups.js";
 import { icon } from "../parts/icons.js";
-import { badge, doing, stateLook } from "../parts/state.js";
+import { badge, doing, gist, outcomeLook, stateLook } from "../parts/state.js";
 
 const PAGE = 60;
 const COLUMNS = ["Agent", "State", "Now", "Branch", "Queue", "Cost", "Age"];
@@ -19,7 +19,7 @@ const STATES = [
   ["working", "Working", (agent) => agent.state === "working"],
   ["waiting", "Waiting", (agent) => agent.state === "blocked" && !needsYou(agent)],
   ["unread", "Unread", (agent) => agent.unread],
-  ["failed", "Failed", (agent) => !isBusy(agent) && endedBadly(agent)],
+  ["failed", "Failed", (agent) => !!agent.failure || (!isBusy(agent) && endedBadly(agent))],
   ["done", "Done", (agent) => agent.state === "done" && !endedBadly(agent)],
   ["idle", "Idle", (agent) => agent.state === "idle"],
   ["exited", "Stopped", (agent) => agent.state === "exited"],
@@ -81,9 +81,7 @@ export function fleetView({ query }, signal) {
     showRows(listed.slice(0, room));
     rest.hidden = listed.length <= room;
     table.hidden = !listed.length;
-    const cost = dollars(matching.reduce((sum, agent) => sum + agent.known_usd, 0));
-    const unpriced = matching.filter((agent) => agent.cost_usd === null).length;
-    summary.textContent = `${counted(matching.length, "agent")} · ${cost}${unpriced ? `, and ${unpriced} of unknown cost` : ""}`;
+    summary.textContent = `${counted(matching.length, "agent")} · ${spentBy(filter.group)}`;
     refill(
       nothing,
       [!listed.length, !fleet.agents.size],
@@ -103,13 +101,20 @@ export function fleetView({ query }, signal) {
   return h("div", "page", h("div", "page-title", h("h1", null, "Fleet"), summary), toolbar, table, nothing);
 }
 
+/** Whatever else is filtered, and whoever is in the group now. @param {string} group */
+function spentBy(group) {
+  const costs = fleet.costs.filter((cost) => !group || cost.name === group);
+  const unpriced = costs.some((cost) => cost.cost_usd === null) ? ", and more that is unpriced" : "";
+  return `the ${group ? "group" : "fleet"} has spent ${total(costs)}${unpriced}`;
+}
+
 const noMatch = () => empty("search", "No agent matches", "Try fewer words, or another state or group.");
 
 /** @param {Agent} agent @param {string[]} words */
 function mentions(agent, words) {
   if (!words.length) return true;
   const { name, group, branch, kind, model, runtime, spec } = agent;
-  const text = [name, group, branch, kind, model, runtime, spec.description, spec.program, doing(agent)]
+  const text = [name, group, branch, kind, model, runtime, spec.description, spec.program, doing(agent), agent.error]
     .join(" ")
     .toLowerCase();
   return words.every((word) => text.includes(word));
@@ -138,7 +143,7 @@ function families(matching) {
 }
 
 /** @param {Agent} agent */
-const urgency = (agent) => (needsYou(agent) ? 3 : isBusy(agent) ? 2 : +agent.unread);
+const urgency = (agent) => (needsYou(agent) ? 4 : hasFailedYou(agent) ? 3 : isBusy(agent) ? 2 : +agent.unread);
 
 /** @param {Row} row */
 const rowFor = ({ agent }) =>
@@ -151,7 +156,9 @@ const rowFor = ({ agent }) =>
 /** Cell by cell, so that a spinner keeps turning and a click is not lost. @param {HTMLElement} element @param {Row} row */
 function updateRow(element, { agent, depth, matches }) {
   const [name, state, now, branch, queue, cost, since] = element.children;
-  const [look, text] = [stateLook(agent), doing(agent) || agent.warnings[0] || agent.spec.description || ""];
+  const look = stateLook(agent);
+  const text = gist(agent) || agent.error || agent.warnings[0] || agent.spec.description || "";
+  const failed = agent.failure && agent.state !== "done" && outcomeLook(agent.outcome ?? "failed"); // which the state hides
   element.classList.toggle("context", !matches);
   element.style.setProperty("--depth", String(depth));
   refill(name, [agent.name, depth, agent.unread, agent.group], () => [
@@ -161,12 +168,13 @@ function updateRow(element, { agent, depth, matches }) {
     !depth && agent.group && h("span", "chip", plain(agent.group)),
   ]);
   refill(state, look, () => badge(look));
-  refill(now, text, () => plain(text.slice(0, 300)));
+  refill(now, [text, failed], () => [failed && [badge(failed), " "], plain(text.slice(0, 300))]);
+  now.setAttribute("title", plain([agent.error, doing(agent)].filter(Boolean).join("\n")));
   refill(branch, agent.branch, () => agent.branch && [icon("branch"), h("span", null, plain(agent.branch))]);
   refill(queue, agent.queued, () => agent.queued > 0 && [agent.queued, h("span", "phone-only", " queued")]);
-  refill(cost, agent.cost_usd, () => [
+  refill(cost, [agent.cost_usd, agent.estimated_usd], () => [
     agent.cost_usd === null && h("span", "phone-only", "cost "),
-    dollars(agent.cost_usd),
+    dollars(agent.cost_usd, agent.estimated_usd),
   ]);
   refill(since, agent.created_at, () => age(agent.created_at));
 }

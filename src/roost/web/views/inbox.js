@@ -1,4 +1,4 @@
-// Who needs you, what finished, and what it cost.
+// Who needs you, what failed, what finished, and what it cost.
 
 import { get, path, post } from "../core/api.js";
 import { fill, h, keyed, more, refill } from "../core/dom.js";
@@ -9,6 +9,7 @@ import { attempt, empty, firstAgent, problemBox, showProblem } from "../parts/fe
 import { icon } from "../parts/icons.js";
 import { markdown } from "../parts/markdown.js";
 import { cardHead, requestList } from "../parts/requests.js";
+import { retryButton } from "../parts/retry.js";
 import { badge, costOf, doing, outcomeLook, stateLook } from "../parts/state.js";
 
 const PAGE = 12;
@@ -18,11 +19,18 @@ const PREVIEW_CHARS = 1500;
 export function inboxView(_, signal) {
   const [tiles, nothing] = [h("div", "tiles"), h("div")];
   const [requests, showRequests] = requestList();
-  const [stuck, results] = [h("div", "cards"), h("div", "cards")];
+  const [stuck, failures, results] = [h("div", "cards"), h("div", "cards"), h("div", "cards")];
   const showStuck = keyed(stuck, (/** @type {Agent} */ agent) => agent.id + agent.waiting_on, stuckCard);
+  const showFailures = keyed(
+    failures,
+    (/** @type {Agent} */ agent) => agent.id + agent.failure,
+    failureCard,
+    updateFailure,
+  );
   const showResults = keyed(results, (/** @type {Agent} */ agent) => agent.id, resultCard, updateResult);
-  let [requestRoom, resultRoom] = [4 * PAGE, PAGE];
+  let [requestRoom, failureRoom, resultRoom] = [4 * PAGE, PAGE, PAGE];
   const moreWaiting = more("Show more", () => ((requestRoom += 4 * PAGE), draw()), signal);
+  const moreFailures = more("Show more", () => ((failureRoom += PAGE), draw()), signal);
   const moreResults = more("Show more", () => ((resultRoom += PAGE), draw()), signal);
 
   const problem = problemBox();
@@ -38,6 +46,13 @@ export function inboxView(_, signal) {
     requests,
     stuck,
     moreWaiting,
+  );
+  const failuresPart = h(
+    "section",
+    null,
+    h("div", "section-title", h("h2", null, "Failed"), h("span", "muted", "until retried, or sent a new message")),
+    failures,
+    moreFailures,
   );
   const resultsPart = h(
     "section",
@@ -56,9 +71,12 @@ export function inboxView(_, signal) {
     refill(tiles, figures, () => figures.map(tile));
     showRequests(box.requests.slice(0, requestRoom));
     showStuck(box.stuck.slice(0, requestRoom));
+    showFailures(box.failed.sort((a, b) => finishedAt(b) - finishedAt(a)).slice(0, failureRoom));
     box.unread.sort((a, b) => +endedBadly(b) - +endedBadly(a) || finishedAt(b) - finishedAt(a));
     showResults(box.unread.slice(0, resultRoom));
     waitingPart.hidden = !box.waiting;
+    failuresPart.hidden = !box.failed.length;
+    moreFailures.hidden = box.failed.length <= failureRoom;
     resultsPart.hidden = !box.unread.length;
     moreWaiting.hidden = Math.max(box.requests.length, box.stuck.length) <= requestRoom;
     moreResults.hidden = box.unread.length <= resultRoom;
@@ -76,7 +94,7 @@ export function inboxView(_, signal) {
     async () => ((lastDay = (await get("/costs?by=day")).at(-1)), draw()),
     1000,
   );
-  return h("div", "page narrow", h("h1", null, "Inbox"), tiles, waitingPart, resultsPart, nothing);
+  return h("div", "page narrow", h("h1", null, "Inbox"), tiles, waitingPart, failuresPart, resultsPart, nothing);
 }
 
 /** One that is at work again would jump at every step. @param {Agent} agent */
@@ -86,13 +104,13 @@ const allClear = () =>
   empty(
     "done",
     "Nothing needs you",
-    "Approvals, questions and results arrive here, and are counted in the tab's title.",
+    "Approvals, questions, failures and results arrive here, and are counted in the tab's title.",
   );
 
 /** @param {ReturnType<typeof inbox>} box @param {Cost | undefined | null} day */
-function tilesFor({ waiting, unread }, day) {
+function tilesFor({ waiting, failed, unread }, day) {
   const working = allAgents().filter((agent) => agent.state === "working").length;
-  const failed = unread.filter(endedBadly).length;
+  const notOk = failed.length + unread.filter(endedBadly).length;
   // The ledger's days are the supervisor's, which may not be this browser's.
   const isToday = !day || day.name === new Date().toLocaleDateString("sv");
   const cap = day?.cap_usd ? `of ${dollars(day.cap_usd)} a day` : "across the fleet";
@@ -104,11 +122,16 @@ function tilesFor({ waiting, unread }, day) {
       "#/fleet?state=needs-you",
       waiting && "warn",
     ],
-    ["Finished", unread.length, failed ? `${failed} did not end ok` : "unread", "#/fleet?state=unread"],
+    [
+      "Finished",
+      failed.length + unread.length,
+      notOk ? `${notOk} did not end ok` : "unread",
+      `#/fleet?state=${failed.length ? "failed" : "unread"}`,
+    ],
     ["Working", working, `of ${counted(fleet.agents.size, "agent")}`, "#/fleet?state=working"],
     [
       isToday ? "Cost today" : `Cost on ${day?.name}`,
-      day === null ? "…" : dollars(day?.known_usd ?? 0),
+      day === null ? "…" : dollars(day?.known_usd ?? 0, day?.estimated_usd),
       day?.cost_usd === null ? "and more, unpriced" : cap,
       "#/activity",
     ],
@@ -129,20 +152,46 @@ const tile = ([label, value, note, href, tone]) =>
 function stuckCard(agent) {
   const problem = problemBox();
   const isTerminal = agent.kind === "terminal" && agent.worker_runtime;
-  const retry = () => attempt(element, problem, () => post(path`/agents/${agent.name}/start`));
-  const action = isTerminal
-    ? h("a", { class: "button", href: agentPlace(agent.name) }, "Open its terminal")
-    : h("button", { onclick: retry }, "Try again");
-  const element = h(
-    "article",
-    { class: "card request", "data-item": true, tabindex: -1 },
+  const element = h("article", { class: "card request", "data-item": true, tabindex: -1 });
+  // What has no cause may be a program that could not start, which has no message to retry.
+  const start = () => attempt(element, problem, () => post(path`/agents/${agent.name}/start`));
+  const actions = [
+    isTerminal && h("a", { class: "button", href: agentPlace(agent.name) }, "Open its terminal"),
+    agent.cause
+      ? retryButton(agent, element, problem)
+      : !isTerminal && h("button", { "data-key": "r", onclick: start }, "Try again"),
+  ];
+  fill(
+    element,
     cardHead(agent.name, badge(stateLook(agent)), agent.active_at, ""),
-    h("p", "question", advice(doing(agent))),
-    h("div", "actions", action),
+    h("p", "question", advice(agent.cause ? `Waiting on ${doing(agent)}` : doing(agent))),
+    h("div", "actions", actions),
     problem,
   );
   return element;
 }
+
+const failureCard = () => h("article", { class: "card failed", "data-item": true, tabindex: -1 });
+
+/** @param {HTMLElement} card @param {Agent} agent */
+function updateFailure(card, agent) {
+  refill(card, [agent.outcome, agent.error, stateLook(agent), costOf(agent), finishedAt(agent)], () => {
+    const problem = problemBox();
+    const states = [badge(outcomeLook(agent.outcome ?? "failed")), agent.state !== "done" && badge(stateLook(agent))];
+    return [
+      cardHead(agent.name, states, agent.active_at),
+      agent.error && h("pre", "code failure", plain(agent.error)),
+      h("div", "actions", h("span", "muted meta", costOf(agent)), retryButton(agent, card, problem), waysIn(agent)),
+      problem,
+    ];
+  });
+}
+
+/** @param {Agent} agent */
+const waysIn = ({ name, branch }) => [
+  branch && h("a", { class: "button", href: agentPlace(name, "changes") }, icon("branch"), "Review"),
+  h("a", { class: "button", href: agentPlace(name, "conversation") }, "Open"),
+];
 
 const resultCard = () => h("article", { class: "card result", "data-item": true, tabindex: -1 });
 
@@ -167,8 +216,7 @@ function updateResult(card, agent) {
         "actions",
         h("span", "muted meta", costOf(agent)),
         h("button", { class: "quiet", "data-key": "e", onclick: markRead }, "Mark read"),
-        agent.branch && h("a", { class: "button", href: agentPlace(agent.name, "changes") }, icon("branch"), "Review"),
-        h("a", { class: "button", href: agentPlace(agent.name, "conversation") }, "Open"),
+        waysIn(agent),
       ),
       problem,
     ];

@@ -9,6 +9,8 @@ import { attempt, empty, problemBox } from "../../parts/feedback.js";
 import { icon } from "../../parts/icons.js";
 import { badge } from "../../parts/state.js";
 
+/** @typedef {{ fix?: boolean, anyway?: boolean }} Order */
+
 /** @type {import("./page.js").Tab} */
 export function changesTab(current, signal) {
   const { name, branch } = current();
@@ -20,7 +22,7 @@ export function changesTab(current, signal) {
   ];
   const files = h("div", "cards", h("p", "note belated", "Comparing…"));
   const squash = h("input", { type: "checkbox" });
-  const button = h("button", { class: "primary", onclick: () => merge(false) }, icon("branch"), "Merge");
+  const button = h("button", { class: "primary", onclick: () => merge({}) }, icon("branch"), "Merge");
   const controls = h("div", { class: "actions", hidden: true }, h("label", "tick", squash, "Squash"), button);
   const card = h(
     "section",
@@ -33,8 +35,8 @@ export function changesTab(current, signal) {
 
   let shown = "";
 
-  /** @param {boolean} fix */
-  const merge = (fix) =>
+  /** @param {Order} order */
+  const merge = (order) =>
     attempt(card, problem, async () => {
       const reviewed = shown;
       fill(verdict);
@@ -44,12 +46,12 @@ export function changesTab(current, signal) {
         verdict,
         h("div", "notice", icon("working"), current().spec.check ? "Checking the merged result…" : "Merging…"),
       );
-      const outcome = await post(path`/agents/${name}/merge`, { squash: squash.checked, fix }).finally(() =>
+      const outcome = await post(path`/agents/${name}/merge`, { squash: squash.checked, ...order }).finally(() =>
         fill(verdict),
       );
       fill(
         verdict,
-        mergeReport(outcome, () => merge(true)),
+        mergeReport(outcome, (more) => merge({ ...order, ...more })),
       );
       await load();
     });
@@ -116,15 +118,20 @@ function checkReport(agent, last) {
   );
 }
 
-/** @param {Merge} merge @param {() => void} handBack */
-function mergeReport({ status, target, commit, files, output, message, warnings }, handBack) {
+/** @param {Merge} merge @param {(more: Order) => void} again */
+function mergeReport({ status, target, commit, files, output, message, warnings }, again) {
   const words = {
     merged: `Merged into ${target} as \`${commit?.slice(0, 8)}\`.`,
     up_to_date: `${target} has all of this already.`,
     conflict: `Not merged: it conflicts with ${target}.`,
     check_failed: `Not merged: with ${target} brought in, the check fails.`,
     blocked: `Not merged: files in your checkout of ${target} are in the way. Commit or stash them.`,
+    failed: "Not merged: its work did not end ok, so it may be unfinished. Retry it, or take it as it is.",
   }[status];
+  const offer =
+    status === "failed"
+      ? h("button", { onclick: () => again({ anyway: true }) }, "Merge anyway")
+      : h("button", { onclick: () => again({ fix: true }) }, "Ask the agent to mend it");
   const ok = status === "merged" || status === "up_to_date";
   return h(
     "div",
@@ -138,8 +145,6 @@ function mergeReport({ status, target, commit, files, output, message, warnings 
       ),
     output && h("pre", "code", plain(output)),
     warnings.map((warning) => h("p", null, "Note that ", advice(warning), ".")),
-    message
-      ? h("p", null, "The agent has been asked to mend it.")
-      : !ok && status !== "blocked" && h("button", { onclick: handBack }, "Ask the agent to mend it"),
+    message ? h("p", null, "The agent has been asked to mend it.") : !ok && status !== "blocked" && offer,
   );
 }

@@ -7,7 +7,7 @@ import { advice } from "../../core/format.js";
 import { empty, problemBox, showProblem } from "../../parts/feedback.js";
 import { icon } from "../../parts/icons.js";
 import { requestList } from "../../parts/requests.js";
-import { doing } from "../../parts/state.js";
+import { gist } from "../../parts/state.js";
 import { composer } from "./composer.js";
 import { Transcript } from "./transcript.js";
 import { Writing } from "./writing.js";
@@ -83,7 +83,7 @@ export function conversationTab(current, signal) {
     const open = fleet.requests.filter((request) => request.agent === name);
     showRequests(open);
     log.classList.toggle("at-rest", agent.state !== "working");
-    const now = isBusy(agent) && !open.length && doing(agent);
+    const now = isBusy(agent) && !open.length && gist(agent);
     refill(
       status,
       [agent.state, now],

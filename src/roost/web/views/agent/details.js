@@ -3,7 +3,7 @@
 import { get, path } from "../../core/api.js";
 import { fill, h, refill, scrolling } from "../../core/dom.js";
 import { allAgents, reloadOn, watch } from "../../core/fleet.js";
-import { advice, age, clock, dollars, plain } from "../../core/format.js";
+import { advice, age, clock, dollars, estimatedPart, plain } from "../../core/format.js";
 import { agentPlace } from "../../core/places.js";
 import { empty, problemBox, showProblem } from "../../parts/feedback.js";
 import { icon } from "../../parts/icons.js";
@@ -78,10 +78,10 @@ function overviewOf(agent, children) {
     ["Id", h("code", null, agent.id)],
     ["Created", clock(agent.created_at)],
     ["Last active", age(agent.active_at, " ago")],
-    ["Last outcome", agent.outcome],
+    ["Outcome", agent.outcome && [agent.outcome, agent.failure && [", of ", h("code", null, agent.failure)]]],
     ["Worker", agent.worker_runtime ? `awake, in ${agent.worker_runtime}` : "asleep"],
     ["Tokens", agent.input_tokens === null ? "unknown" : `${tokens[0]} in, ${tokens[1]} out`],
-    ["Cost", dollars(agent.cost_usd)],
+    ["Cost", dollars(agent.cost_usd) + estimatedPart(agent.estimated_usd)],
     [
       "Children",
       children.length > 0 &&

@@ -7,7 +7,8 @@ import { advice, dollars, plain } from "../../core/format.js";
 import { agentPlace } from "../../core/places.js";
 import { attempt, dialog, empty, problemBox, toast } from "../../parts/feedback.js";
 import { icon } from "../../parts/icons.js";
-import { badge, costOf, doing, stateLook } from "../../parts/state.js";
+import { retryButton } from "../../parts/retry.js";
+import { badge, costOf, gist, outcomeLook, stateLook } from "../../parts/state.js";
 import { changesTab } from "./changes.js";
 import { conversationTab } from "./conversation.js";
 import { detailsTab, memoryTab } from "./details.js";
@@ -57,6 +58,15 @@ const missing = (name) =>
     ),
   );
 
+/** On every tab, since the end of the conversation may be a later success. @param {Agent} agent */
+const troubles = (agent) => [
+  agent.failure &&
+    h("div", "notice", badge(outcomeLook(agent.outcome ?? "failed")), h("span", null, plain(agent.error ?? ""))),
+  agent.cause &&
+    agent.waiting_on &&
+    h("div", "notice", icon("waiting"), h("span", null, advice(`Waiting on ${agent.waiting_on}`))),
+];
+
 /** @param {Agent} first @param {string | undefined} wanted @param {AbortSignal} signal */
 function page(first, wanted, signal) {
   const current = () => fleet.agents.get(first.id) ?? first;
@@ -73,13 +83,16 @@ function page(first, wanted, signal) {
       label,
     );
   });
-  const [state, now, facts, controls, problem] = [
+  const [state, now, facts, reasons, retry, controls, problem] = [
     h("span"),
     h("span", "now"),
     h("div", "agent-facts"),
+    h("div", "reasons"),
+    h("div"),
     h("div", "actions"),
     problemBox(),
   ];
+  const trouble = h("div", "troubles", reasons, retry);
 
   /** @param {string} action */
   const act = (action) => () => attempt(controls, problem, () => post(path`/agents/${first.name}/${action}`));
@@ -101,11 +114,11 @@ function page(first, wanted, signal) {
 
   watch(signal, () => {
     const agent = current();
-    const { parent, group, branch, runtime, cost_usd, spec } = agent;
+    const { parent, group, branch, runtime, spec } = agent;
     const thinker = spec.program ?? agent.model;
     refill(state, stateLook(agent), () => badge(stateLook(agent)));
-    now.textContent = plain(doing(agent));
-    refill(facts, [parent, group, branch, runtime, cost_usd, spec.budget_usd, thinker], () => [
+    now.textContent = plain(gist(agent));
+    refill(facts, [parent, group, branch, runtime, costOf(agent), spec.budget_usd, thinker], () => [
       parent && h("span", null, "child of ", h("a", { href: agentPlace(parent) }, parent)),
       group && h("span", "chip", plain(group)),
       thinker && h("span", null, plain(thinker)),
@@ -113,6 +126,11 @@ function page(first, wanted, signal) {
       branch && h("span", null, icon("branch"), plain(branch)),
       h("span", null, costOf(agent), spec.budget_usd !== null && ` of ${dollars(spec.budget_usd)}`),
     ]);
+    refill(reasons, [agent.failure, agent.outcome, agent.error, agent.cause && agent.waiting_on], () =>
+      troubles(agent),
+    );
+    trouble.hidden = !agent.failure && !agent.cause;
+    refill(retry, [trouble.hidden, !agent.failure], () => !trouble.hidden && retryButton(agent, retry, problem));
     const exited = agent.state === "exited";
     refill(controls, exited, () => [
       h(
@@ -126,7 +144,7 @@ function page(first, wanted, signal) {
   });
   const title = h("div", "agent-title", h("h1", null, first.name), state, now, controls);
   return [
-    h("header", "agent-head", title, facts, problem, h("nav", { class: "tabs", "aria-label": "Tabs" }, links)),
+    h("header", "agent-head", title, facts, trouble, problem, h("nav", { class: "tabs", "aria-label": "Tabs" }, links)),
     tabs[at][2](current, signal),
   ];
 }

@@ -1,7 +1,7 @@
 // Turns events into the entries of a conversation. Pages of them may come in any order.
 
 import { fill, folded, h } from "../../core/dom.js";
-import { advice, clock, exact, inSlabs, plain, spoken } from "../../core/format.js";
+import { advice, clock, dollars, exact, inSlabs, plain, spoken } from "../../core/format.js";
 import { agentPlace } from "../../core/places.js";
 import { icon } from "../../parts/icons.js";
 import { markdown } from "../../parts/markdown.js";
@@ -18,6 +18,8 @@ export class Transcript {
   #ended = new Set();
   /** @type {Map<string, HTMLElement>} where each request's outcome is told */
   #outcomes = new Map();
+  /** @type {Set<string>} a wait is told once for each cause, not at each try */
+  #waits = new Set();
 
   /** @param {LogEvent[]} events oldest first */
   entries(events) {
@@ -51,6 +53,12 @@ export class Transcript {
           data.answer && `: ${plain(data.answer)}`,
         );
         return;
+      case "message.blocked": {
+        const wait = `${message} ${data.cause}`;
+        if (!data.cause || (this.#waits.has(wait) && data.tries !== 1)) return;
+        this.#waits.add(wait);
+        return notice(event);
+      }
       case "message.ended":
         return this.#ending(event);
       default:
@@ -167,6 +175,18 @@ function notice({ type, data }) {
       return data.warnings.length > 0 && line("attention", data.warnings.join("\n"), "warn");
     case "model.retried":
       return line("waiting", `Trying the model again: ${data.error}`);
+    case "message.blocked":
+      return line("waiting", `Had to wait on ${data.detail}`);
+    case "message.queued":
+      return data.retry_of && line("retry", "Retried: the message is queued again.");
+    case "usage.reported":
+      return (
+        data.estimated &&
+        data.cost_usd > 0 &&
+        line("attention", `A call counts as an estimated ${dollars(data.cost_usd)}, which errs high.`)
+      );
+    case "turn.resuming":
+      return line("play", `Its turn was cut off, and it will be told to go on: ${data.error}`);
     case "turn.restarting":
       return line("waiting", `Starting again: ${data.error}`);
     case "message.resumed":

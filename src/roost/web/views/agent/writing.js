@@ -3,7 +3,7 @@
 import { fill, h } from "../../core/dom.js";
 import { markdown } from "../../parts/markdown.js";
 
-const ENDINGS = ["model.replied", "model.retried", "message.resumed", "message.ended", "turn.ended"];
+const ENDINGS = ["model.replied", "model.retried", "message.blocked", "message.resumed", "message.ended", "turn.ended"];
 
 export class Writing {
   element = h("div", "log");
