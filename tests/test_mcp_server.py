@@ -18,6 +18,7 @@ from roost.client.caller import CallersFleet
 from roost.core.spec import Spec
 from roost.testing import Reply, call
 
+import troubles
 from blueprinting import write
 from editor import connected, editor_of
 from harness import FAKE_ACP, until
@@ -103,6 +104,32 @@ def test_an_editor_starts_three_agents_closes_and_later_fetches_their_results(ro
         check_rights(roost, editor)
 
 
+@pytest.mark.heavy
+def test_a_caller_sees_failures_and_waits_and_retries_them_but_not_a_persons_dependants(roost):
+    roost.configure(NO_ISOLATION)
+    failure = troubles.fail_then_succeed(roost, approval="ask")
+    dependant = roost.fleet.send("mine", "go", create={"approval": "auto"}, after=["a"])
+    waiting = troubles.hold_up(roost, troubles.OVERLOADED, "busy", approval="ask")
+    with editor_of(roost) as editor:
+        read = editor.ok("get_messages", agent_id="a")
+        assert texts(read) == [("assistant", "Did the second.")]
+        assert (read["outcome"], read["failed_message"]) == ("failed", failure) and "will not" in read["error"]
+        assert editor.wait("a")["message_id"] == failure
+        for held in (editor.ok("list_agents")["agents"][-1], editor.ok("get_result", message_id=waiting.id)):
+            assert held["cause"] == "overload" and "too busy" in held["waiting_on"]
+            assert datetime.fromisoformat(held["next_try"]).timestamp() == pytest.approx(waiting.next_try, abs=0.01)
+
+        roost.model.script = ["Back."]
+        (again,) = editor.ok("retry", target=failure)["results"]
+        assert editor.ok("get_result", message_id=failure)["retried_as"] == again["message_id"]
+        editor.ok("retry", target="busy")
+        assert [editor.wait(name)["reply"] for name in ("a", "busy")] == ["Back.", "Back."]
+        assert "nothing to retry" in editor.refusal("retry", target="a")
+        assert "--open-to-mcp" in editor.refusal("retry", target=dependant.id)
+    assert roost.fleet.agent("mine").failure == dependant.id
+    assert roost.wait(roost.fleet.retry("mine")[0].id).reply == "Back."
+
+
 def check_bad_input(editor):
     for tool, arguments, said in [
         ("approve", {}, "there is no tool"),
@@ -159,7 +186,8 @@ def check_rights(roost, editor):
         roost.fleet.create(field, **{field: value})
         for tool, more in (("send_message", {"message": "go"}), ("stop_agent", {})):
             assert f"its {field} may give it more rights" in editor.refusal(tool, agent_id=field, **more)
-        assert "--open-to-mcp" in editor.refusal("cancel", target=field)
+        for tool in ("cancel", "retry"):
+            assert "--open-to-mcp" in editor.refusal(tool, target=field)
     roost.fleet.update("approval", open_to_mcp=True)
     assert editor.ask("approval")["reply"] == "Fine."
     roost.fleet.create("keeper", data_dir=roost.work / "kept")

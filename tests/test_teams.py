@@ -9,6 +9,7 @@ import pytest
 from roost import RoostError
 from roost.testing import Reply
 
+import troubles
 from harness import FAKE_ACP, until
 
 
@@ -61,3 +62,13 @@ def test_a_leader_directs_only_its_children_and_does_not_keep_the_one_slot_from_
     assert not waited["timed_out"] and waited["results"][0]["error"] == "cancelled by a"
     again = fleet.send("a", script(("send_message", {"agent_id": "one", "message": "more"})))
     assert "Did more." in roost.wait(again.id).reply and len(fleet.agents()) == 5
+
+
+@pytest.mark.heavy
+def test_a_leader_is_told_what_a_child_waits_on(roost):
+    text = script(("send_message", {"agent_id": "one", "message": "first"}))
+    message = roost.spawn(troubles.OVERLOADED, text=text, kind="acp", program=shlex.join(FAKE_ACP), team=True).id
+    until(lambda: roost.fleet.result(message).cause, "the child to wait")
+    (listed,) = replies(roost.wait(roost.fleet.send("a", script(("list_agents", {}))).id).reply)
+    (child,) = listed["agents"]
+    assert child["processing"] and "an overload" in child["waiting_on"]

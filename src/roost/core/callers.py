@@ -6,7 +6,7 @@ import msgspec
 
 from roost.core.views import Receipt
 
-Action = Literal["stop", "start", "cancel"]
+Action = Literal["stop", "start", "cancel", "retry"]
 
 
 class Dispatch(msgspec.Struct, frozen=True):

@@ -112,6 +112,13 @@ class Cancel(McpTool, frozen=True):
     target: str
 
 
+class Retry(McpTool, frozen=True):
+    """Run a failed message, or an agent's failures, again. One that waits out an outage is tried at once."""
+
+    name = "retry"
+    target: str
+
+
 class GetDiff(McpTool, frozen=True):
     """The changes that an agent has made in its git checkout."""
 

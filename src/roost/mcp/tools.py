@@ -19,6 +19,7 @@ TOOLS = (
     t.Wait,
     t.GetResult,
     t.Cancel,
+    t.Retry,
     t.GetDiff,
 )
 
@@ -51,8 +52,9 @@ async def perform(fleet: CallersFleet, tool: t.McpTool) -> Reply:
             return {"timed_out": timed_out, "results": [_result(receipt, t.WAITED_CHARS) for receipt in receipts]}
         case t.GetResult(message_id):
             return _result(await fleet.result(message_id))
-        case t.Cancel(target):
-            return {"results": [_result(one, t.WAITED_CHARS) for one in await fleet.act_as_caller("cancel", target)]}
+        case t.Cancel(target) | t.Retry(target):
+            receipts = await fleet.act_as_caller("cancel" if isinstance(tool, t.Cancel) else "retry", target)
+            return {"results": [_result(receipt, t.WAITED_CHARS) for receipt in receipts]}
         case t.GetDiff():
             return await _diff(fleet, tool)
     raise AssertionError(tool)
@@ -116,12 +118,22 @@ async def _progress(fleet: CallersFleet, agent: AgentInfo) -> Reply:
         for receipt in await fleet.wait(agent.name, timeout=0):
             processing, outcome = not receipt.ended, receipt.status
     more = {} if processing else _if_any(outcome=outcome, queued=agent.queued)
-    return {"processing": processing, **more, **_if_any(blocked=agent.reason, waiting_on=agent.waiting_on)}
+    return {
+        "processing": processing,
+        **more,
+        **_if_any(failed_message=agent.failure, error=agent.error),
+        **_hold(agent),
+    }
+
+
+def _hold(held: AgentInfo | Receipt) -> Reply:
+    next_try = held.next_try and _time(held.next_try)
+    return _if_any(blocked=held.reason, waiting_on=held.waiting_on, cause=held.cause, next_try=next_try)
 
 
 def _result(receipt: Receipt, most: int | None = None) -> Reply:
     reply = clipped(receipt.reply, most, "get_result has all") if receipt.reply and most else receipt.reply
-    more = _if_any(error=receipt.error, blocked=receipt.reason, waiting_on=receipt.waiting_on)
+    more = _if_any(error=receipt.error, retried_as=receipt.retry) | _hold(receipt)
     more |= _if_any(check=receipt.check, warnings=receipt.warnings)
     return {"agent_id": receipt.agent, "message_id": receipt.id, "outcome": receipt.status, "reply": reply, **more}
 

@@ -109,18 +109,22 @@ def list_children(db: Queries, parent: Parent, name: str) -> str:
 
 
 async def roster(store: Store, agent_id: str, outputs: str) -> str:
-    """Each child's name, and the status, reply and error of its latest task, as JSON."""
+    """Each child's name, and the status, reply and error of its latest task, as JSON.
+
+    A model is also told what an open task waits on.
+    """
 
     def read(db: Queries) -> tuple[list[str], str]:
         listed = db.children(agent_id)[-_LISTED:]
         tasks = {child.name: db.last_open(child.id) or db.message(child.last_ended or "") for child in listed}
         results = replies.for_code(db, (task.id for task in tasks.values() if task), outputs)
         is_code = (agent := db.agent(agent_id)) is not None and agent.setup.spec.kind == "python"
-        rows: list[tuple[str, str, str | None, str | None]] = []
+        rows: list[tuple[str | None, ...]] = []
         cut = []
         for name, task in tasks.items():
             if not (task and (result := results.get(task.id))):
-                rows.append((name, task.status if task else "idle", None, None))
+                head = db.head(task.agent_id, task.chat) if task and not is_code else None
+                rows.append((name, task.status if task else "idle", None, None, *([head.blocked_on] if head else [])))
                 continue
             reply = result.reply
             if reply and not is_code:

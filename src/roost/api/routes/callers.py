@@ -57,10 +57,10 @@ async def spawn_for_a_caller(supervisor: Supervisor, body: CallersTask, caller: 
 
 class CallersAction(FromACaller):
     action: Action
-    target: Annotated[str, Meta(description="An agent or, to cancel, a message.")]
+    target: Annotated[str, Meta(description="An agent or, to cancel or retry, a message.")]
 
 
 @route("POST", "/api/mcp/actions", scopes=("mcp",))
 async def act_for_a_caller(supervisor: Supervisor, body: CallersAction, caller: Token) -> list[Receipt]:
-    """Stop, start or cancel. Gives the messages that `cancel` ended."""
+    """Stop, start, cancel or retry. Gives the messages that `cancel` ended, or that `retry` lets go on."""
     return await supervisor.callers.act(body.caller(supervisor, caller), body.action, body.target)

@@ -1,4 +1,4 @@
-"""What a caller can change: it sends, spawns, stops, starts and cancels."""
+"""What a caller can change: it sends, spawns, stops, starts, cancels and retries."""
 
 import asyncio
 import os
@@ -81,16 +81,18 @@ class CallerActions:
         return await self._dispatched(await self._inbox.spawn(admitted, name, new, caller.environ), [])
 
     async def act(self, caller: Caller, action: Action, target: str) -> list[Receipt]:
-        """Gives the messages that were cancelled. Only `cancel` takes the id of a message."""
+        """Gives the messages that were cancelled or retried. Only those two actions take the id of a message."""
 
         def find(db: Queries) -> tuple[AgentRow, bool]:
-            is_message = action == "cancel" and lookup.is_message_id(db, target)
+            is_message = action in ("cancel", "retry") and lookup.is_message_id(db, target)
             agent = db.agent(lookup.message(db, target).agent_id) if is_message else lookup.agent(db, target)
             assert agent
             return agent, is_message
 
         agent, is_message = await self._store.read(find)
         await self._check_reach(caller, agent)
+        if action == "retry":  # only a person can make a dependant, and it may be out of the caller's reach
+            return await self._inbox.retry([target], None, dependants=False)
         if is_message:
             return [await self._inbox.cancel_message(target, _BY)]
         if action == "cancel":

@@ -148,13 +148,13 @@ class Inbox:
             await self._cancellations.carried_out(before)
         return self._statuses.receipt(facts)
 
-    async def retry(self, targets: Sequence[str], group: str | None) -> list[Receipt]:
+    async def retry(self, targets: Sequence[str], group: str | None, *, dependants: bool = True) -> list[Receipt]:
         """Run again what has failed, and try at once what waits for a service. Gives the messages that go on."""
 
         def read(db: Queries) -> list[tuple[MessageFacts, AgentRow | None]]:
             return [(facts, db.agent(facts.message.agent_id)) for facts in MessageFacts.read_all(db, ids)]
 
-        ids = await self._store.write(lambda db: retries.retry(db, targets, group))
+        ids = await self._store.write(lambda db: retries.retry(db, targets, group, dependants=dependants))
         going_on = await self._store.read(read)
         for facts, agent in going_on:
             self._agents.rouse(agent.setup.endpoint if agent else None, [facts.head] if facts.head else [])

@@ -12,7 +12,7 @@ from roost.supervisor import lookup
 from roost.supervisor.messages import dependencies, endings, posting
 
 
-def retry(db: Transaction, targets: Sequence[str], group: str | None) -> list[str]:
+def retry(db: Transaction, targets: Sequence[str], group: str | None, *, dependants: bool) -> list[str]:
     """Gives the ids of the messages that go on: new ones, and open ones that were waiting."""
     if bool(targets) == (group is not None):
         raise RoostError("invalid_input", "name agents or messages, or give a group")
@@ -39,10 +39,9 @@ def retry(db: Transaction, targets: Sequence[str], group: str | None) -> list[st
             db.emit(lookup.agent(db, message.agent), e.AgentStarted())
         for dependant in db.dependants_from(message):
             # One that still waits, for a message that was queued behind the failure, has to wait for the retry instead.
-            endings.cancel(
-                db, dependant.id, f"it was to come after {message.agent}, which is retried", cause="dependency"
-            )
-            if _is_listed(db, dependant):
+            why = f"it was to come after {message.agent}, which is retried"
+            endings.cancel(db, dependant.id, why, cause="dependency")
+            if dependants and _is_listed(db, dependant):
                 heapq.heappush(due, (dependant.seq, dependant.id))
         going_on.append(_post_again(db, message, after))
     return list(dict.fromkeys(going_on))

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta
@@ -19,10 +19,17 @@ from roost.core.tools import CancelChild, Delegate, MessageChild, Roster
 from roost.link.hosting import Open
 from roost.worker.hosting.listener import Handler
 from roost.worker.hosting.outbox import Outbox
-from roost.worker.python.agent import Child
 
 _LOOK_EVERY_S = 0.5
 _END_YOUR_TURN = "End your turn when you have nothing else to do; results come as your next message."
+
+
+class _Child(NamedTuple):
+    name: str
+    status: str
+    reply: str | None
+    error: str | None
+    waiting_on: str | None = None
 
 
 class SendMessage(McpTool, frozen=True):
@@ -147,17 +154,18 @@ async def _wait(outbox: Outbox, tool: Wait) -> Reply:
     return {"timed_out": not over, "results": results, **advice}
 
 
-def _state(child: Child) -> Reply:
+def _state(child: _Child) -> Reply:
     ended = {} if child.status in OPEN_STATUSES else {"outcome": child.status}
-    return {"agent_id": child.name, "processing": not ended, **ended} | ({"error": child.error} if child.error else {})
+    why = {name: text for name, text in (("error", child.error), ("waiting_on", child.waiting_on)) if text}
+    return {"agent_id": child.name, "processing": not ended, **ended, **why}
 
 
-async def _children(outbox: Outbox) -> dict[str, Child]:
-    listing = msgspec.json.decode(await outbox.order(Roster()), type=list[Child])
+async def _children(outbox: Outbox) -> dict[str, _Child]:
+    listing = msgspec.json.decode(await outbox.order(Roster()), type=list[_Child])
     return {child.name.lower(): child for child in listing}
 
 
-async def _named(outbox: Outbox, names: list[str]) -> list[Child]:
+async def _named(outbox: Outbox, names: list[str]) -> list[_Child]:
     children = await _children(outbox)
     for name in names:
         if name.lower() not in children:
