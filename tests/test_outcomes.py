@@ -50,7 +50,7 @@ def test_a_later_success_that_was_already_queued_hides_no_failure(roost, failing
         ("failed", task.id),
         ("cancelled", dependant.id),
     ]
-    assert "roost retry a" in roost.cli("show", "a").stdout
+    assert "no task" in roost.cli("ls").stdout and "roost retry a" in roost.cli("show", "a").stdout
     assert "no task" in roost.cli("wait", "a", code=1).stderr
 
     roost.cli("send", "a", "never mind", "--wait")

@@ -41,7 +41,7 @@ def _list(agents: list[AgentInfo], offset: int) -> None:
             agent.queued or "-",
             output.dollars_in_a_cell(agent.cost_usd, agent.estimated_usd),
             age(agent.active_at),
-            agent.activity or agent.waiting_on or _crash(agent),
+            agent.activity or agent.waiting_on or _crash(agent) or agent.error,
         )
         for agent in agents
     ]
