@@ -13,7 +13,7 @@ import pytest
 
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
-from roost.workspaces import Workspaces
+from roost.workspaces import Work, Workspaces
 
 LINES = "".join(f"{number}\n" for number in range(20))
 
@@ -61,14 +61,22 @@ class Bench:
     def take_in(self, tree, commit, leave=True):
         return self.spaces.take_in(tree, commit, self.environ, leave_conflicts=leave)
 
-    def merging(self, tree, **options):
-        options = {"into": None, "squash": False, "message": "merge", "environ": self.environ, **options}
-        return self.spaces.merging(tree, f"{tree.path}-aside", **options)
+    async def merge(self, tree, *, into=None, squash=False):
+        """The steps of a merge that has no gates. Gives the branch that it moved, or None if that had it all."""
+        async with self.spaces.merging(tree, self.environ, into=into) as merge:
+            step = await merge.add(Work(await self.save(tree)), "merge", squash=squash)
+            assert not step.conflicts
+            if step.commit:
+                assert await self.landing(merge).blocked_by() == []
+                self.warnings = await self.landing(merge).land()
+            return step.commit and merge.target
 
-    async def merge(self, tree, **options):
-        async with self.merging(tree, **options) as merge:
-            assert await merge.land() == []
-            return merge
+    async def preview(self, tree):
+        merge = await self.spaces.preview(tree, self.environ)
+        return merge, await merge.add(Work(await self.save(tree)))
+
+    def landing(self, merge):
+        return self.spaces.landing(merge.tree, self.environ, merge.target, merge.target_commit, merge.commit)
 
 
 def write(where, files):
@@ -245,8 +253,8 @@ async def test_unusual_layouts_go_from_spawn_to_merge(bench, layout):
     if into:
         with refused("name one to merge into"):
             await bench.merge(tree)
-    merge = await bench.merge(tree, into=into, squash=True)
-    assert bench.git(where, "diff", "--name-only", tree.base, merge.target) == "b\nlib/d"
+    target = await bench.merge(tree, into=into, squash=True)
+    assert bench.git(where, "diff", "--name-only", tree.base, target) == "b\nlib/d"
     if layout != "bare":
         assert read(where, "b") == ("b\n" if into else "new\n") and not bench.git(where, "status", "-s", "-uno")
     await bench.spaces.release(tree, bench.environ)
@@ -321,28 +329,31 @@ async def test_a_merge_lands_only_when_nothing_is_in_the_way(bench):
     bench.git(bench.repo, "update-index", "--assume-unchanged", "src/c")
     bench.git(bench.repo, "worktree", "add", "--detach", f"{tree.path}-aside")  # as a crash leaves it
 
-    async with bench.merging(tree) as merge:
-        assert [read(merge.path, name) for name in ("a", "later", "env.log")] == ["agent\n", "1\n", "KEY=1"]
-        assert len(merge.files) == 7
+    merge, _ = await bench.preview(tree)
+    async with bench.spaces.laid_out(tree, f"{tree.path}-aside", merge.commit, bench.environ) as aside:
+        assert [read(aside, name) for name in ("a", "later", "env.log")] == ["agent\n", "1\n", "KEY=1"]
+        assert len((await merge.brought(patch=False)).files) == 7
         before = bench.state()
-        assert await merge.blocked_by() == await merge.land() == list(mine)
+        assert await bench.landing(merge).blocked_by() == list(mine)
         assert bench.state() == before and all(read(bench.repo, name) == "mine\n" for name in mine)
+        with refused("would be overwritten"):  # as if they had been saved just after that look
+            await bench.landing(merge).land()
+        assert all(read(bench.repo, name) == "mine\n" for name in mine)
         bench.git(bench.repo, "update-index", "--no-assume-unchanged", "src/c")
         write(bench.repo, dict.fromkeys(mine))
         bench.git(bench.repo, "checkout", "HEAD", "--", "a", "b", "src/c")
-        bench.commit(merge.path, {"by the check": ""})
-        assert await merge.land() == []
-    assert not exists(merge.path) and "aside" not in bench.git(bench.repo, "worktree", "list")
+        bench.commit(aside, {"by the check": ""})
+        assert await bench.landing(merge).blocked_by() == await bench.landing(merge).land() == []
+    assert not exists(aside) and "aside" not in bench.git(bench.repo, "worktree", "list")
     assert read(bench.repo, "file") == "agent\n" and not exists(bench.repo, "by the check")
     assert bench.git(bench.repo, "status", "-s") == "M  later" and bench.git(bench.repo, "stash", "list")
-    assert (await bench.merge(tree)).up_to_date and await bench.changes(tree) == {}
+    assert not await bench.merge(tree) and await bench.changes(tree) == {}
 
     write(tree.path, {"more": ""})
-    async with bench.merging(tree, need_files=False) as merge:
-        assert merge.path is None
-        bench.commit(bench.repo, {})
-        with refused("moved"):
-            await merge.land()
+    merge, _ = await bench.preview(tree)
+    bench.commit(bench.repo, {})
+    with refused("moving"):
+        await bench.landing(merge).land()
     bench.git(bench.repo, "bisect", "start", "HEAD", "HEAD~3")
     with refused("being bisected"):
         await bench.merge(tree)
@@ -357,10 +368,8 @@ async def test_a_conflict_changes_nothing_until_it_is_handed_back(bench):
     tree = await bench.create("x")
     write(tree.path, {"b": "agent\n", "src/c": None})
     main = bench.commit(bench.repo, {"b": "user\n", "src/c": "kept\n", "extra": ""})
-    async with bench.merging(tree) as merge:
-        assert (merge.conflicts, merge.commit, merge.target_commit) == (["b", "src/c"], None, main)
-        with refused("conflicts"):
-            await merge.land()
+    merge, step = await bench.preview(tree)
+    assert (step.conflicts, step.commit, merge.commit) == (["b", "src/c"], None, main)
     assert await bench.take_in(tree, main, leave=False) == ["b", "src/c"] and read(tree.path, "b") == "agent\n"
     for _ in range(2):
         assert await bench.take_in(tree, main) == ["b", "src/c"]
@@ -382,13 +391,13 @@ async def test_work_that_follows_a_squash_has_no_false_conflicts(bench):
     work = await bench.save(first)
     assert await bench.take_in(early, work) == []
     await bench.merge(first, squash=True)
-    assert (await bench.merge(first, squash=True)).up_to_date and await bench.changes(first) == {}
+    assert not await bench.merge(first, squash=True) and await bench.changes(first) == {}
 
     write(early.path, {"b": "two\n"})
     await bench.merge(early, squash=True)
     late = await bench.create("late")
     assert await bench.take_in(late, work) == [] and read(late.path, "b") == "two\n"
-    assert (await bench.merge(first)).up_to_date
+    assert not await bench.merge(first)
 
     write(first.path, {"a": "more\n"})
     write(late.path, {"b": "three\n"})
@@ -413,7 +422,7 @@ async def test_a_base_sets_the_start_and_only_a_branch_sets_the_target(bench):
     write(tagged.path, {"b": None, "b/inside": "", "src/c": None})
     (bench.home / "y/src").rmdir()
     (bench.home / "y/src").symlink_to("a")
-    expected = {"b": "deleted", "b/inside": "added", "src": "added", "src/c": "deleted"}
+    expected = {"b": "deleted", "b/inside": "added", "src": "added", "src/c": "deleted", "side": "added"}
     assert await bench.changes(tagged) == expected
     await bench.merge(tagged)
     assert (bench.repo / "src").is_symlink() and exists(bench.repo, "b/inside")

@@ -13,7 +13,7 @@ from roost.providers.wire import Answer, Answered, Entry, Replied, Said
 
 KINDS: tuple[type[e.Fact], ...] = (
     *(e.EpochStarted, e.ChatCompacted, e.MessageStarted, e.MessageJoined, e.FollowUpStarted, e.MessageTold),
-    *(e.ModelReplied, e.ToolStarted, e.ToolFinished, e.RequestOpened, e.RequestClosed),
+    *(e.ModelReplied, e.ToolStarted, e.ToolFinished, e.RequestOpened, e.RequestClosed, e.WorkTakenIn),
 )
 INTERRUPTED = "This call was interrupted and may have taken effect, in whole or in part. Check before you repeat it."
 _PROSE_PER_TOKEN = 2.5  # bytes, at the least
@@ -71,6 +71,10 @@ class Conversation:
                 self._hear("opening", text, stamp, ())
             case e.MessageJoined(_, text, stamp, attachments):
                 self._hear("steering", text, stamp, attachments)
+            case e.WorkTakenIn(note=note) if note and self.lines and self.lines[-1].role == "opening":
+                opening = self.lines.pop()  # no request has held it yet
+                self.weight -= opening.weight
+                self._add("opening", Said(f"{opening.texts[0]}\n\n{note}"), opening.images)
             case e.ModelReplied():
                 self._replied(fact)
             case e.ToolFinished() if not self.turn.pending:

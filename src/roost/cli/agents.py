@@ -83,7 +83,7 @@ def start(names: tuple[str, ...], group: str | None, as_json: bool) -> None:
 def rm(names: tuple[str, ...], group: str | None, as_json: bool) -> None:
     """Move agents to the trash.
 
-    Their open messages are cancelled, and no file is deleted.
+    Their open messages are cancelled, and no file is deleted. Their work is saved, and its branch is free to check out.
     """
     _each(names, group, Fleet.remove, "removed {0}; `roost trash restore {0}` brings it back", as_json)
 
@@ -140,26 +140,34 @@ def restore(which: str, name: str | None, as_json: bool) -> None:
 @click.option("--yes", is_flag=True, help="Do not ask.")
 @json_flag
 def empty(which: tuple[str, ...], yes: bool, as_json: bool) -> None:
-    """Erase these agents for good, or all that are in the trash.
+    """Erase these agents for good, or all in the trash that hold the only copy of nothing.
 
-    A directory that you supplied is never touched.
+    A branch with unmerged work stays, and a directory that you supplied is never touched.
     """
     fleet = Fleet()
-    removed = fleet.trash()[::-1]  # newest first: one may work in an older one's directory
-    known = {word for agent in removed for word in (agent.id, agent.name.lower())}
+    removed = fleet.trash()
+    known = {word: agent for agent in removed for word in (agent.id, agent.name.lower())}
     for word in which:
         if word.lower() not in known:  # first, so that a typo erases nothing
             raise RoostError("not_found", f"there is no {word[:80]!r} in the trash; `roost trash` lists what is")
-    chosen = list(dict.fromkeys(which)) or [agent.id for agent in removed]
-    if chosen and not yes:
+    named = {known[word.lower()].id: known[word.lower()] for word in which}
+    for agent in named.values():
+        for thing in agent.only_copies:
+            remark(f"erasing {agent.name} takes {thing}", fg="yellow")
+    if removed and not yes:
         if not sys.stdin.isatty():
             raise RoostError("invalid_input", "this cannot be undone; add --yes to go ahead")
-        click.confirm(
-            f"Erase {len(chosen)} for good, with their history, own workspaces and worktrees?", abort=True, err=True
-        )
-    report([fleet.purge(one) for one in chosen], as_json, _list_erased)
+        count = len(named) or f"up to {len(removed)}"
+        click.confirm(f"Erase {count} for good, with their history and worktrees?", abort=True, err=True)
+    if named:
+        report([fleet.purge(agent_id) for agent_id in named], as_json, _list_erased)
+        return
+    emptied = fleet.empty_trash()
+    report(emptied.erased, as_json, _list_erased)
+    for spared in emptied.spared:
+        remark(f"{spared.agent} stays: {spared.reason}. `roost trash empty {spared.agent}` erases it all the same.")
 
 
 def _list_erased(agents: list[Trashed]) -> None:
     for agent in agents:
-        say(f"erased {agent.name}")
+        say(f"erased {agent.name}" + (f"; its unmerged work stays on {agent.branch}" if agent.branch else ""))

@@ -50,18 +50,17 @@ def watch(fleet: Fleet, targets: Sequence[str], *, first: bool, finished: bool, 
 def summarise(fleet: Fleet, receipts: Sequence[Receipt]) -> None:
     agents = _agents_of(fleet, receipts)
 
-    def size(name: str) -> str:
-        with contextlib.suppress(RoostError):  # its worktree may be gone
-            if name in agents and agents[name].branch:
-                diff = fleet.diff(name, patch=False)
-                return f"{output.counted(len(diff.files), 'file')} +{diff.added} -{diff.removed}"
-        return "-"
+    def work(name: str) -> str:
+        return output.work(agents[name].work, agents[name].work_size) if name in agents else "-"
 
     rows = [
-        (r.agent, r.status, r.check or "-", size(r.agent), *_time_and_cost(r), r.error or _wait(r) or r.reply)
+        (r.agent, r.status, r.check or "-", work(r.agent), *_time_and_cost(r), r.error or _wait(r) or r.reply)
         for r in receipts
     ]
-    output.table(("AGENT", "STATUS", "CHECK", "DIFF", "TIME", "COST", "DETAIL"), rows, fit=True)
+    output.table(("AGENT", "STATUS", "CHECK", "WORK", "TIME", "COST", "DETAIL"), rows, fit=True)
+    for receipt in (receipt for receipt in receipts if receipt.weakened):
+        files = ", ".join(receipt.weakened)
+        output.remark(f"{receipt.agent} passes its check only with its changes to {files}", fg="yellow")
     output.remark(_tally(receipts, agents), dim=True)
     # One service may hold up all of them, and a cell has no room for what it said.
     for first in {r.cause: r for r in reversed(receipts) if r.cause}.values():

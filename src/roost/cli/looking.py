@@ -33,11 +33,13 @@ def _list(agents: list[AgentInfo], offset: int) -> None:
     if not agents:
         remark(f"no agents past the first {offset}" if offset else 'no agents; start one with `roost run "TASK"`')
         return
+    has_work = any(agent.branch for agent in agents)
     rows = [
         (
             agent.name,
             _state(agent),
             (agent.outcome or "-") + " (unread)" * agent.unread,
+            *[output.work(agent.work) + " (check weakened)" * bool(agent.weakened)] * has_work,
             agent.queued or "-",
             output.dollars_in_a_cell(agent.cost_usd, agent.estimated_usd),
             age(agent.active_at),
@@ -45,7 +47,7 @@ def _list(agents: list[AgentInfo], offset: int) -> None:
         )
         for agent in agents
     ]
-    table(("NAME", "STATE", "OUTCOME", "QUEUED", "COST", "ACTIVE", "NOW"), rows, fit=True)
+    table(("NAME", "STATE", "OUTCOME", *["WORK"] * has_work, "QUEUED", "COST", "ACTIVE", "NOW"), rows, fit=True)
 
 
 def _crash(agent: AgentInfo) -> str | None:
@@ -84,6 +86,8 @@ def _describe(agent: AgentInfo) -> None:
         "outcome": agent.outcome and agent.outcome + " (unread)" * agent.unread,
         "failure": agent.failure
         and f"`roost result {agent.failure}` says why; `roost retry {agent.name}` runs it again",
+        "work": agent.work and output.work(agent.work, agent.work_size),
+        "weakened": ", ".join(agent.weakened) or None,
         "queued": agent.queued or None,
         "parent": agent.parent,
         "data": agent.data_dir if agent.kind in ("builtin", "python") else None,

@@ -115,6 +115,12 @@ def dollars_in_a_cell(cost: float | None, estimated_usd: float = 0.0) -> str:
     return "?" if cost is None else "~" * bool(estimated_usd) + dollars(cost)
 
 
+def work(state: str | None, size: tuple[int, int, int] | None = None) -> str:
+    """An agent's `work`, with its size if that is given."""
+    words = "no changes" if state == "none" else state or "-"
+    return f"{words}: {counted(size[0], 'file')} +{size[1]} -{size[2]}" if size else words
+
+
 def estimated_part(estimated_usd: float) -> str:
     """To follow a cost."""
     return f" ({dollars(estimated_usd)} of it estimated)" if estimated_usd else ""

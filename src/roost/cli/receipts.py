@@ -29,6 +29,8 @@ def conclude(
         say(receipt.reply)
     if receipt.status == "limit" and not calls_shown and may_read(fleet):
         _show_partial_work(fleet, receipt)
+    if receipt.status == "ok" and receipt.work in ("none", "conflicts", "stale"):
+        remark(f"{receipt.agent}: {output.work(receipt.work)}", fg="yellow")
     if receipt.status != "ok":
         remark(_explain(fleet, receipt), fg="red" if receipt.status == "failed" else "yellow")
     return exit_code(receipt)

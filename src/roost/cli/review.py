@@ -10,11 +10,12 @@ from roost.cli import completion, output
 from roost.cli.output import dollars, json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
 from roost.core.text import printable_lines
-from roost.core.trees import Diff
+from roost.core.trees import Diff, DiffPart
 from roost.core.views import Cost, Merge
 
 _STYLES: list[tuple[tuple[str, ...], dict[str, Any]]] = [
     (("diff --git ", "index ", "--- a/", "--- /dev/null", "+++ b/", "+++ /dev/null"), {"bold": True}),
+    (("# The work of ",), {"bold": True, "fg": "yellow"}),
     (("@@",), {"fg": "cyan"}),
     (("+",), {"fg": "green"}),
     (("-",), {"fg": "red"}),
@@ -24,17 +25,52 @@ _PROBLEMS = {
     "blocked": "it would overwrite your own changes to these files; commit or stash them, and merge again",
     "check_failed": "the check fails on the result",
     "failed": "its work did not end ok",
+    "weakened": "the check passes only with its changes to these files",
+    "stale": "work that it built on has changed",
+    "removed": "it was removed with its work unmerged",
+    "secret": "its commits hold a secret, in these files",
+    "hook": "the repository's commit hooks refuse it",
+}
+_FIX = "`roost merge {name} --fix` hands this back to the agent"
+_ADVICE = {
+    "failed": "`roost retry {name}` runs it again; `roost merge {name} --anyway` takes it as it is.",
+    "weakened": "`roost merge {name} --anyway` accepts them; " + _FIX + ".",
+    "stale": "`roost merge {name} --fix` brings it up to date.",
+    "secret": _FIX + ". If the secret is only in its history, --squash leaves that out.",
+    **dict.fromkeys(("conflict", "check_failed", "hook"), _FIX + "."),
 }
 
 
 @click.command()
 @click.argument("name", shell_complete=completion.agents)
 @click.option("--stat", is_flag=True, help="Only the files, and how much changed in each.")
+@click.option("--into", metavar="BRANCH", help="Default: the branch that the agent was spawned from.")
 @json_flag
-def diff(name: str, stat: bool, as_json: bool) -> None:
-    """Show an agent's work: committed, uncommitted and untracked."""
+def diff(name: str, stat: bool, into: str | None, as_json: bool) -> None:
+    """Show what merging an agent would bring, its uncommitted and untracked work included.
+
+    The unmerged work of those that it came after is shown first, under their names.
+    """
     fleet = Fleet()
-    report(fleet.diff(fleet.agent(name, prefix=True).name, patch=not stat), as_json, _stat if stat else _patch)
+    agent = fleet.agent(name, prefix=True)
+    changes = fleet.diff(agent.name, patch=not stat, into=into)
+    report(changes, as_json, _stats if stat else _patch)
+    if changes.conflicts:
+        output.warn([f"it conflicts with its target in {', '.join(changes.conflicts)}"])
+    if agent.weakened:
+        output.warn([f"its check passes only with its changes to {', '.join(agent.weakened)}"])
+
+
+def _heading(part: DiffPart) -> str:
+    return f"# The work of {part.agent}"
+
+
+def _stats(changes: Diff) -> None:
+    for part in changes.parts:
+        say(_heading(part))
+        _stat(part)
+    if not changes.parts:
+        _stat(changes)
 
 
 def _stat(changes: Diff) -> None:
@@ -47,17 +83,18 @@ def _stat(changes: Diff) -> None:
 
 
 def _patch(changes: Diff) -> None:
-    if not changes.patch:
+    patch = "".join(f"{_heading(part)}\n{part.patch}" for part in changes.parts) or changes.patch
+    if not patch:
         remark("no changes")
     elif sys.stdout.isatty():
-        lines = printable_lines(changes.patch).removesuffix("\n").split("\n")
+        lines = printable_lines(patch).removesuffix("\n").split("\n")
         styled = (
             click.style(line, **next((s for starts, s in _STYLES if line.startswith(starts)), {})) for line in lines
         )
         os.environ.setdefault("LESS", "FRX")  # as git does: colours, and no pager for one screen
         click.echo_via_pager("\n".join(styled), color=True)
     else:
-        click.echo(changes.patch.encode(), nl=False)  # as it is, so that `git apply` takes it
+        click.echo(patch.encode(), nl=False)  # as it is, so that `git apply` takes it
     if changes.truncated:
         remark("the patch is cut short; --stat lists every file")
 
@@ -67,13 +104,14 @@ def _patch(changes: Diff) -> None:
 @click.option("--into", metavar="BRANCH", help="Default: the branch that the agent was spawned from.")
 @click.option("--squash", is_flag=True, help="Make one commit of it.")
 @click.option("-m", "--message", help="Of the commit. Default: the agent's first task.")
-@click.option("--fix", is_flag=True, help="Hand a conflict or a failing check back to the agent.")
-@click.option("--anyway", is_flag=True, help="Merge even if the agent's outcome is a failure.")
+@click.option("--fix", is_flag=True, help="Hand what stops the merge back to the agent.")
+@click.option("--anyway", is_flag=True, help="Merge even a failure, or work that has weakened its check.")
 @json_flag
 def merge(name: str, as_json: bool, **order: Any) -> int:
     """Merge an agent's work, if the result passes its check.
 
     The result is built and checked aside. Unless all is well, the target and your checkout stay as they are.
+    The unmerged work of those that it came after lands first. It goes on if you press Ctrl-C.
     """
     fleet = Fleet()
     if sys.stderr.isatty() and (check := fleet.agent(name).spec["check"]):
@@ -85,24 +123,23 @@ def merge(name: str, as_json: bool, **order: Any) -> int:
 
 def _explain(outcome: Merge) -> None:
     if outcome.status == "merged":
-        files = output.counted(len(outcome.files), "file")
-        say(f"merged {outcome.agent} into {outcome.target} ({(outcome.commit or '')[:9]}, {files})")
+        files, first = output.counted(len(outcome.files), "file"), "".join(f"{name}, then " for name in outcome.parents)
+        say(f"merged {first}{outcome.agent} into {outcome.target} ({(outcome.commit or '')[:9]}, {files})")
         return
     if outcome.ok:
-        say(f"{outcome.target} has the work of {outcome.agent} already")
+        say(f"{outcome.agent} has nothing that {outcome.target} lacks")
         return
     problem = _PROBLEMS.get(outcome.status, outcome.status).format(target=outcome.target)
     problem = "its worktree is not in order" if outcome.status == "conflict" and outcome.output else problem
-    remark(f"{outcome.agent} is not merged: {problem}:", fg="red")
-    remark(outcome.output or "\n".join(f"  {file}" for file in outcome.files))
+    whose = f" because of {outcome.stopped_by}, which it came after" if outcome.stopped_by else ""
+    details = outcome.output or "\n".join(f"  {file}" for file in outcome.files)
+    remark(f"{outcome.agent} is not merged{whose}: {problem}{':' if details else ''}", fg="red")
+    if details:
+        remark(details)
     if outcome.message:
         remark(f"Handed back as {outcome.message}. `roost wait {outcome.agent}`, then merge again.")
-    elif outcome.status == "failed":
-        remark(
-            f"`roost retry {outcome.agent}` runs it again; `roost merge {outcome.agent} --anyway` takes it as it is."
-        )
-    elif outcome.status != "blocked":
-        remark(f"`roost merge {outcome.agent} --fix` hands this back to the agent.")
+    elif advice := _ADVICE.get(outcome.status):
+        remark(advice.format(name=outcome.stopped_by or outcome.agent))
 
 
 @click.command()

@@ -118,6 +118,7 @@ class Fleet:
     trash = _blocking(AsyncFleet.trash)
     untrash = _blocking(AsyncFleet.untrash)
     purge = _blocking(AsyncFleet.purge)
+    empty_trash = _blocking(AsyncFleet.empty_trash)
     prune = _blocking(AsyncFleet.prune)
     secrets = _blocking(AsyncFleet.secrets)
     set_secret = _blocking(AsyncFleet.set_secret)

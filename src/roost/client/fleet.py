@@ -15,7 +15,7 @@ from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
 from roost.core.outlets import Outgoing, Outlet
 from roost.core.public_id import PublicId
-from roost.core.retention import Pruned
+from roost.core.retention import Emptied, Pruned
 from roost.core.secrets import Secret
 from roost.core.snapshots import Restored, Snapshot
 from roost.core.spec import with_paths
@@ -229,9 +229,9 @@ class AsyncFleet:
         """Answer a question."""
         return await self._decide(request_id, "answer", {"text": text})
 
-    async def diff(self, name: str, *, patch: bool = True) -> Diff:
+    async def diff(self, name: str, *, patch: bool = True, into: str | None = None) -> Diff:
         """An agent's committed, uncommitted and untracked work. Without `patch`, only the counts."""
-        return await self._call("GET", url_of("agents", name, "diff"), Diff, {"patch": patch})
+        return await self._call("GET", url_of("agents", name, "diff"), Diff, {"patch": patch, "into": into})
 
     async def merge(
         self,
@@ -245,9 +245,11 @@ class AsyncFleet:
     ) -> Merge:
         """Merge an agent's work, if the result passes its check. With `fix`, a problem goes back to the agent.
 
-        The work of an agent whose outcome is a failure is merged only with `anyway`.
+        The unmerged work of those that it came after lands first. A failure, or work that has weakened its check, is
+        merged only with `anyway`.
         """
-        body = {"into": into, "squash": squash, "message": message, "fix": fix, "anyway": anyway}
+        body: dict[str, Any] = {"into": into, "squash": squash, "message": message, "fix": fix, "anyway": anyway}
+        body |= {"environ": self._environ}
         return await self._call("POST", url_of("agents", name, "merge"), Merge, body, repeatable=True, patient=True)
 
     async def costs(self, by: str = "agent", *, group: str | None = None, agent: str | None = None) -> list[Cost]:
@@ -350,8 +352,12 @@ class AsyncFleet:
         return await self._call("POST", url_of("trash", which, "restore"), AgentInfo, {"name": name})
 
     async def purge(self, which: str) -> Trashed:
-        """Erase a removed agent for good."""
+        """Erase a removed agent for good, with the `only_copies` that `trash` lists for it."""
         return await self._call("DELETE", url_of("trash", which), Trashed)
+
+    async def empty_trash(self) -> Emptied:
+        """Erase the removed agents for good, but for those that hold the only copy of something."""
+        return await self._call("DELETE", "/api/trash", Emptied, patient=True)
 
     async def prune(
         self, *, agents: Age = None, trash: Age = None, outputs: Age = None, dry_run: bool = False

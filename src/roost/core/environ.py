@@ -65,6 +65,12 @@ def for_keyring(environ: Mapping[str, str]) -> dict[str, str]:
     return _only(environ, (*session, *settings, "HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "PYTHON_KEYRING_BACKEND"))
 
 
+def for_signing(environ: Mapping[str, str]) -> dict[str, str]:
+    """What reaches the agent of gpg or ssh, and lets it ask for a passphrase."""
+    screens = ("GPG_TTY", "TERM", "DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR")
+    return _only(environ, ("SSH_AUTH_SOCK", "GNUPGHOME", *screens))
+
+
 def for_engine(environ: Mapping[str, str]) -> dict[str, str]:
     """What a container engine's client needs, beside PATH and HOME."""
     names = ("HOST", "CONTEXT", "CONFIG", "CERT_PATH", "TLS_VERIFY")

@@ -11,6 +11,7 @@ from roost.core.state import Display, FinalStatus, Reason, State
 from roost.core.text import clipped
 from roost.core.timing import Timing
 from roost.core.tools import ToolSchema
+from roost.core.trees import MergeOptions, WorkState
 
 
 class Fact(msgspec.Struct, frozen=True):
@@ -298,26 +299,95 @@ class CommandFinished(Fact, frozen=True):
     command: str
     ok: bool
     output: str
+    weakened: tuple[str, ...] = ()  # it passes only with the agent's changes to these files
+
+
+class SaveDue(Fact, frozen=True):
+    """The agent's files are to be committed to its branch."""
+
+    type = "work.due"
 
 
 class WorkSaved(Fact, frozen=True):
-    """As its message left it, for dependants."""
+    """The agent's files are on its branch. If this is about a message, they are as that left them."""
 
     type = "work.saved"
     commit: str
 
 
+class WorkNotSaved(Fact, frozen=True):
+    type = "work.not_saved"
+    error: str
+
+
+class WorkJudged(Fact, frozen=True):
+    """How the agent's own work stands to its target, so that listings need no git."""
+
+    type = "work.judged"
+    state: Literal["none", "unmerged", "conflicts", "merged"]
+    commit: str
+    stale: bool = False  # one that it came after has changed since
+    files: int = 0
+    added: int = 0
+    removed: int = 0
+
+    @property
+    def shown(self) -> WorkState:
+        return "stale" if self.stale and self.state != "merged" else self.state
+
+
+class EarlierWork(msgspec.Struct, frozen=True):
+    """The work of an agent that another has come after."""
+
+    agent_id: str
+    agent: str
+    commit: str
+    pending: str | None = None  # the commit that brings it, while a conflict keeps that out of the worktree
+
+
 class WorkTakenIn(Fact, frozen=True):
-    """Its workspace holds the work of what it came after."""
+    """Its workspace holds the work of what it came after, but for what is pending."""
 
     type = "work.taken_in"
     commits: tuple[str, ...]
+    earlier: tuple[EarlierWork, ...] = ()
+    note: str = ""  # follows the message's text
+
+
+class ConflictsLeft(Fact, frozen=True):
+    """The agent has replied, but has yet to resolve a conflict in the work that it came after."""
+
+    type = "work.conflicts_left"
+    note: str
+
+
+class MergeDue(Fact, frozen=True):
+    type = "merge.due"
+    options: MergeOptions
+    signing: dict[str, str] = {}  # variables of whoever asked for it
+
+
+class MergeLanding(Fact, frozen=True):
+    """Committed before the target moves, so that a merge that was cut off can be finished or undone."""
+
+    type = "merge.landing"
+    target: str
+    old: str
+    new: str
+    works: dict[str, str]  # the commit of each agent that lands, by id; the parents come first
 
 
 class WorkMerged(Fact, frozen=True):
     type = "work.merged"
     target: str
     commit: str
+    work: str | None = None  # the agent's own commit, if it went to the branch that it was spawned from
+
+
+class MergeEnded(Fact, frozen=True):
+    type = "merge.ended"
+    due: int  # the seq of its merge.due
+    result: dict[str, Any]  # as the API gives it: a merge, or an error
 
 
 class EpochStarted(Fact, frozen=True):

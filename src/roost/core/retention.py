@@ -7,6 +7,7 @@ import msgspec
 from roost.core.errors import RoostError
 from roost.core.parsing import check_keys
 from roost.core.spec import seconds
+from roost.core.views import Trashed
 
 
 class Rules(msgspec.Struct, frozen=True):
@@ -30,10 +31,15 @@ class Rules(msgspec.Struct, frozen=True):
 
 
 class Spared(msgspec.Struct, frozen=True):
-    """An agent that is old enough, but stays as it is."""
+    """An agent that was to go, but stays as it is."""
 
     agent: str
     reason: str
+
+
+class Emptied(msgspec.Struct, frozen=True):
+    erased: list[Trashed]
+    spared: list[Spared]
 
 
 class Pruned(msgspec.Struct):

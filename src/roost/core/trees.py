@@ -1,6 +1,11 @@
 """An agent's git worktree, and the changes in one."""
 
+from typing import Annotated, Literal
+
 import msgspec
+from msgspec import Meta
+
+WorkState = Literal["none", "unmerged", "conflicts", "stale", "merged"]
 
 
 class Tree(msgspec.Struct, frozen=True, kw_only=True):
@@ -29,3 +34,17 @@ class Diff(msgspec.Struct, frozen=True):
     removed: int
     patch: str | None = None
     truncated: bool = False  # only the patch is ever cut short
+    conflicts: list[str] = []  # the files in which it clashes with the target
+    parts: list["DiffPart"] = []  # if it holds unmerged work of those that it came after: theirs, and then its own
+
+
+class DiffPart(Diff, frozen=True, kw_only=True):
+    agent: str
+
+
+class MergeOptions(msgspec.Struct, frozen=True, kw_only=True):
+    into: Annotated[str | None, Meta(description="Default: the branch that the agent was spawned from.")] = None
+    squash: bool = False
+    message: Annotated[str | None, Meta(description="Of the commit. Default: the agent's first task.")] = None
+    fix: Annotated[bool, Meta(description="Hand what stops the merge back to the agent.")] = False
+    anyway: Annotated[bool, Meta(description="Merge even a failure, or work that has weakened its check.")] = False

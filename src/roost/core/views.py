@@ -37,13 +37,15 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     created_at: float
     ended_at: float | None = None
     warnings: list[str] = []  # what was amiss, though the turn went on
-    check: str | None = None  # running, passed or failed; None if none has run
+    check: str | None = None  # running, passed, weakened or failed; None if none has run
     seconds: float = 0.0  # that it has taken, as max_time counts them
     children_usd: float = 0.0  # what the children that have reported to it are known to have cost
     estimated_usd: float = 0.0  # the part of `known_usd` that is an estimate, which errs high
     cause: str | None = None  # if it waits for a model's service: overload, usage_limit, credit and so on
     next_try: float | None = None  # when that is tried again
     retry: str | None = None  # the message that runs it again
+    weakened: list[str] = []  # the files without whose changes the check fails
+    work: str | None = None  # its agent's
 
     @property
     def ended(self) -> bool:
@@ -96,6 +98,9 @@ class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
     next_try: float | None = None
     failure: str | None = None  # the message that is its outcome until a person retries it or sends another
     error: str | None = None  # of that message, as one line; its receipt has the whole
+    work: str | None = None  # none, unmerged, conflicts, stale or merged; None with no worktree, or if it is not known
+    work_size: tuple[int, int, int] | None = None  # of its own unmerged work: files, and lines added and removed
+    weakened: list[str] = []  # the files without whose changes its last check fails
 
 
 Colour = Annotated[int, msgspec.Meta(ge=0, le=255)] | str  # an index into the palette, or #rrggbb
@@ -205,12 +210,16 @@ class Cost(msgspec.Struct, frozen=True, kw_only=True):
 
 class Merge(msgspec.Struct, frozen=True, kw_only=True):
     agent: str
-    status: str  # merged, up_to_date, conflict, check_failed, blocked, or failed for an agent that has
+    status: (
+        str  # merged or up_to_date; or conflict, check_failed, weakened, failed, stale, removed, secret, hook, blocked
+    )
     target: str
     commit: str | None = None
-    files: list[str] = []  # that changed, that conflict, or that are in the way
+    files: list[str] = []  # that changed, or that the status is about
     output: str | None = None  # of a check that failed, how the agent failed, or why the work could not be saved
     message: str | None = None  # that handed the problem back to the agent
+    parents: list[str] = []  # whose work landed first
+    stopped_by: str | None = None  # the parent that the status is about, if it is not about the agent
     warnings: list[str] = []
 
     @property
@@ -223,6 +232,8 @@ class Trashed(msgspec.Struct, frozen=True):
     name: str
     dir: str | None
     removed_at: float
+    branch: str | None = None  # if it holds unmerged work; erasing leaves it
+    only_copies: list[str] = []  # what erasing would take that is nowhere else
 
 
 class Status(msgspec.Struct, frozen=True):

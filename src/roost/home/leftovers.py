@@ -7,7 +7,17 @@ from collections.abc import Collection, Iterator
 from roost.home.layout import AgentFiles, Home
 
 
-def work_in(home: Home, agent_id: str, *, has_worktree: bool) -> str | None:
+def only_copies(home: Home, agent_id: str, *, has_worktree: bool) -> list[str]:
+    """What is in an agent's own directory and nowhere else, in words."""
+    files, found = home.files(agent_id, None), []
+    if memory := [path for path in (files.memory, files.history) if os.path.isfile(path) and os.path.getsize(path)]:
+        found.append(f"its memory ({', '.join(map(os.path.basename, memory))})")
+    if path := _work_in(home, agent_id, has_worktree=has_worktree):
+        found.append(f"files of its own, such as {ascii(path)[1:-1]}")
+    return found
+
+
+def _work_in(home: Home, agent_id: str, *, has_worktree: bool) -> str | None:
     """A file in an agent's own directory that is not known to be Roost's. A worktree is for git to judge."""
     top, files = home.agent_dir(agent_id), home.files(agent_id, None)
     records = {files.outputs, files.kept, files.merging, files.memory, files.history, files.home, f"{top}/worker.log"}

@@ -117,7 +117,7 @@ async def _progress(fleet: CallersFleet, agent: AgentInfo) -> Reply:
     if agent.state == "unknown" and not processing:  # a silent program may have a message all the same
         for receipt in await fleet.wait(agent.name, timeout=0):
             processing, outcome = not receipt.ended, receipt.status
-    more = {} if processing else _if_any(outcome=outcome, queued=agent.queued)
+    more = {} if processing else _if_any(outcome=outcome, queued=agent.queued, work=agent.work, weakened=agent.weakened)
     return {
         "processing": processing,
         **more,
@@ -134,7 +134,7 @@ def _hold(held: AgentInfo | Receipt) -> Reply:
 def _result(receipt: Receipt, most: int | None = None) -> Reply:
     reply = clipped(receipt.reply, most, "get_result has all") if receipt.reply and most else receipt.reply
     more = _if_any(error=receipt.error, retried_as=receipt.retry) | _hold(receipt)
-    more |= _if_any(check=receipt.check, warnings=receipt.warnings)
+    more |= _if_any(check=receipt.check, work=receipt.work, warnings=receipt.warnings)
     return {"agent_id": receipt.agent, "message_id": receipt.id, "outcome": receipt.status, "reply": reply, **more}
 
 
@@ -145,6 +145,7 @@ async def _diff(fleet: CallersFleet, tool: t.GetDiff) -> Reply:
         "files": [f"{file.status} {file.path}" for file in diff.files[:_LISTED_FILES]],
         "added": diff.added,
         "removed": diff.removed,
+        **_if_any(conflicts=diff.conflicts, includes_work_of=[part.agent for part in diff.parts[:-1]]),
         "patch": patch[: tool.max_chars],
         "truncated": diff.truncated or len(patch) > tool.max_chars or len(diff.files) > _LISTED_FILES,
     }

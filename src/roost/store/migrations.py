@@ -316,6 +316,37 @@ MIGRATIONS = (
 
     ALTER TABLE messages DROP clock_since;
 
+    -- What has to follow a commit: saving an agent's files, or merging them. `seq` is of the event that caused it.
+    CREATE TABLE due (seq INTEGER PRIMARY KEY, agent_id TEXT NOT NULL, kind TEXT NOT NULL, message_id TEXT);
+    CREATE INDEX due_by_agent ON due (agent_id);
+
+    ALTER TABLE agents ADD work TEXT;  -- its last work.judged, unless a save has failed since
+    ALTER TABLE agents ADD weakened TEXT;
+    ALTER TABLE messages ADD weakened TEXT;
+    CREATE INDEX work_by_target ON agents (json_extract(setup, '$.tree.repo'), json_extract(setup, '$.tree.target'))
+        WHERE work IS NOT NULL AND removed_at IS NULL;
+
+    -- The branches that agents are to be merged into, each as it was when they were last judged.
+    CREATE TABLE targets (repo TEXT, branch TEXT, tip TEXT, PRIMARY KEY (repo, branch)) WITHOUT ROWID;
+
+    -- Whose work each agent has in its worktree, until that very work is merged.
+    CREATE TABLE earlier_work (
+        agent_id TEXT NOT NULL,
+        parent_id TEXT NOT NULL,
+        parent TEXT NOT NULL,
+        work_commit TEXT NOT NULL,
+        pending TEXT,
+        UNIQUE (agent_id, parent_id)
+    );
+    CREATE INDEX earlier_work_by_parent ON earlier_work (parent_id);
+    INSERT OR REPLACE INTO earlier_work
+        SELECT own.agent_id, theirs.agent_id, parent.name, theirs.work_commit, NULL
+        FROM dependencies JOIN messages own ON own.id = message_id JOIN messages theirs ON theirs.id = after_id
+            JOIN agents parent ON parent.id = theirs.agent_id JOIN agents dependant ON dependant.id = own.agent_id
+        WHERE theirs.work_commit NOTNULL AND NOT own.must_take_in AND parent.id != dependant.id
+            AND json_extract(parent.setup, '$.tree.repo') = json_extract(dependant.setup, '$.tree.repo')
+        ORDER BY theirs.seq;
+
     -- Base URLs that have answered.
     CREATE TABLE servers (url TEXT PRIMARY KEY) WITHOUT ROWID;
     INSERT OR IGNORE INTO servers

@@ -22,7 +22,8 @@ _AGENTS = """
         EXISTS (SELECT 1 FROM messages INDEXED BY unread_messages WHERE agent_id = agents.id AND unread),
         parent_id, (SELECT name FROM agents parent WHERE parent.id = agents.parent_id),
         is_set_up, restarts, family_usd, warnings, read_at, known_usd, estimated_usd,
-        EXISTS (SELECT 1 FROM messages INDEXED BY failures WHERE agent_id = agents.id AND failure)
+        EXISTS (SELECT 1 FROM messages INDEXED BY failures WHERE agent_id = agents.id AND failure),
+        work, weakened
     FROM agents"""
 # By the stopwatch of its turn, which the store lends to SQL. With none, as after a crash, it is what was last saved.
 SECONDS_USED = "coalesce(iif(claimed, stopwatch({id}), NULL), seconds_used)"
@@ -34,7 +35,7 @@ _MESSAGES = f"""
         NOT is_set_up AND json_extract(a.setup, '$.spec.setup') NOTNULL AND json_extract(a.setup, '$.tree') NOTNULL,
         work_commit, children_usd, check_status, failed_checks, m.restarts,
         json_extract(a.setup, '$.spec.group'), m.warnings, m.known_usd, m.estimated_usd,
-        cause, service, tries, broken_tries, waiting_since, failure, retry_id, has_replies
+        cause, service, tries, broken_tries, waiting_since, failure, retry_id, has_replies, m.weakened, a.work
     FROM messages m JOIN agents a ON a.id = agent_id AND NOT erasing"""
 _GROUP, _DIR = "json_extract(setup, '$.spec.group')", "json_extract(setup, '$.spec.dir')"  # as they are indexed
 _OPEN = "messages INDEXED BY open_messages WHERE ended_at IS NULL"

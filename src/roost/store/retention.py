@@ -54,7 +54,8 @@ class Aging:
             deleted = self._db.execute(f"DELETE FROM {table} WHERE rowid IN ({some(table)})", (agent_id,))
             if deleted.rowcount == _ROWS_AT_ONCE:
                 return True
-        self._db.execute("DELETE FROM schedule_threads WHERE agent_id = ?", (agent_id,))
+        for table in ("schedule_threads", "earlier_work", "due"):
+            self._db.execute(f"DELETE FROM {table} WHERE agent_id = ?", (agent_id,))
         self._db.execute("DELETE FROM agents WHERE id = ?", (agent_id,))
         return False
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from roost.core.driver import Logged
-from roost.core.events import FACTS, Fact, SessionIdentified
+from roost.core.events import FACTS, Fact, SessionIdentified, WorkJudged
 from roost.core.failures import Cause
 from roost.core.setup import Setup
 from roost.core.state import NEEDS_A_PERSON, OPEN_STATUSES, Reason
@@ -49,10 +49,20 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
     known_usd: float
     estimated_usd: float
     has_failure: bool  # that nobody has acted on; it is then the outcome
+    work_json: str | None
+    weakened_json: str | None
+
+    @property
+    def work(self) -> WorkJudged | None:
+        return _work(self.work_json)
+
+    @property
+    def weakened(self) -> list[str]:
+        return _texts(self.weakened_json)
 
     @property
     def warnings(self) -> list[str]:
-        return msgspec.json.decode(self.warnings_json or "[]", type=list[str])
+        return _texts(self.warnings_json)
 
     @property
     def halted(self) -> bool:
@@ -123,10 +133,20 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     failure: bool  # it ended badly, and nobody has acted on that
     retry_id: str | None
     has_replies: bool  # of children, or of what it came after
+    weakened_json: str | None
+    work_json: str | None  # its agent's
+
+    @property
+    def work(self) -> WorkJudged | None:
+        return _work(self.work_json)
+
+    @property
+    def weakened(self) -> list[str]:
+        return _texts(self.weakened_json)
 
     @property
     def warnings(self) -> list[str]:
-        return msgspec.json.decode(self.warnings_json or "[]", type=list[str])
+        return _texts(self.warnings_json)
 
     @property
     def at_an_obstacle(self) -> bool:
@@ -189,3 +209,11 @@ class EventRow(msgspec.Struct, frozen=True, array_like=True):
         return msgspec.json.encode(
             {**public, "data": msgspec.Raw(self.data), "message": self.message_id, "chat": self.chat}
         )
+
+
+def _texts(encoded: str | None) -> list[str]:
+    return msgspec.json.decode(encoded, type=list[str]) if encoded else []
+
+
+def _work(encoded: str | None) -> WorkJudged | None:
+    return msgspec.json.decode(encoded, type=WorkJudged) if encoded else None

@@ -15,6 +15,7 @@ from roost.core.views import Token
 from roost.store.ledger import Amounts, Ledger
 from roost.store.queries import SECONDS_USED, Queries
 from roost.store.rows import AgentRow, EventRow, MessageRow, Place, ScheduleRow
+from roost.store.work import ABOUT_WORK, WorkRows
 
 _ADD_USAGE = """
     input_tokens = input_tokens + ?, output_tokens = output_tokens + ?,
@@ -59,6 +60,8 @@ class Transaction(Queries):
         self._apply_to_request(event, fact)
         if isinstance(fact, e.Spending):
             self._spend(event, fact)
+        if isinstance(fact, ABOUT_WORK):
+            WorkRows(self).apply(event, fact)
         if subject.message_id:
             self._apply_to_message(event, fact)
         elif subject.chat:
@@ -209,9 +212,9 @@ class Transaction(Queries):
                 self._set_message(event, "steps = steps + 1, suspicion = 0")
             case e.CheckDue():
                 self._set_message(event, f"check_status = 'running', {_UNBLOCK}")
-            case e.CommandFinished("check", ok=ok):
+            case e.CommandFinished("check", ok=ok, weakened=weakened):
                 checked = "check_status = ?, failed_checks = failed_checks + ?"
-                self._set_message(event, checked, "passed" if ok else "failed", not ok)
+                self._set_message(event, checked, "weakened" if weakened else "passed" if ok else "failed", not ok)
             case e.CommandFinished("setup", ok=True):
                 self._set_agent(event, "is_set_up = 1")
             case e.WorkSaved(commit):

@@ -8,23 +8,28 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from roost.builtin.memory.files import read_memory, read_recent_history
 from roost.core import events as e
 from roost.core.background import Background
 from roost.core.errors import RoostError
 from roost.core.models import Endpoint
 from roost.core.names import check_name
+from roost.core.retention import Emptied, Spared
 from roost.core.setup import Setup
+from roost.core.text import one_line
 from roost.core.views import AgentInfo, Memory, Trashed
 from roost.home.files import ensure_directory
 from roost.home.layout import Home
 from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.retention import Aging
-from roost.store.rows import AgentRow, MessageRow
+from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor import lookup, schedule_runs
+from roost.supervisor.due import DueWork
 from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.messages import endings, posting
 from roost.supervisor.messages.cancellations import Cancellations
@@ -32,11 +37,14 @@ from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import AgentFacts, Statuses
+from roost.supervisor.work.only_copies import OnlyCopies
 from roost.supervisor.work.worktrees import Worktrees
 from roost.supervisor.workers import Workers
 
 Choice = Callable[[Queries], list[AgentRow]]
 Problems = dict[str, str]  # by agent
+
+_SAVING_S = 60.0  # that a command waits for work to be saved, which goes on without it
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +63,8 @@ class Agents:
         cancellations: Cancellations,
         worktrees: Worktrees,
         provisioner: Provisioner,
+        due: DueWork,
+        only_copies: OnlyCopies,
     ) -> None:
         self._home = home
         self._store = store
@@ -67,6 +77,8 @@ class Agents:
         self._cancellations = cancellations
         self._worktrees = worktrees
         self._provisioner = provisioner
+        self._due = due
+        self._only_copies = only_copies
         self._leaving_the_trash = asyncio.Lock()  # or one could be restored while its volume is being erased
         self._chores = Background()
 
@@ -183,18 +195,24 @@ class Agents:
         """Move agents to the trash. No file of this machine's is lost, and a volume goes only once it is saved."""
 
         def remove(db: Transaction, agent: AgentRow) -> None:
+            before = len(db.emitted)
             for message in db.open_messages(agent.id):
                 endings.cancel(db, message.id, "the agent was removed")
+            cancelled[agent.id] = _cancelled_with(agent, db.emitted[before:])
             db.emit(agent, e.AgentRemoved())
+            if agent.setup.tree:
+                db.emit(agent, e.SaveDue())
 
         async def see_through() -> list[AgentInfo]:
             removed, problems = await self._halt(choose, remove)
             problems |= await self._clear_away([facts.agent for facts in removed])
-            return self._told(await self._store.read(lambda db: [_afresh(db, facts) for facts in removed]), problems)
+            afresh = await self._store.read(lambda db: [_afresh(db, facts) for facts in removed])
+            return [_with_what_it_leaves(info, cancelled[info.id]) for info in self._told(afresh, problems)]
 
+        cancelled: dict[str, list[str]] = {}
         if any(agent.setup.spec.has_volume for agent in await self._store.read(choose)):
             return await asyncio.shield(self._chores.start(see_through()))  # even if the caller leaves
-        return self._told(*await self._halt(choose, remove))
+        return await see_through()
 
     async def _clear_away(self, removed: list[AgentRow]) -> Problems:
         on_volumes = [agent for agent in removed if agent.setup.spec.has_volume]
@@ -212,7 +230,21 @@ class Agents:
         return Memory(files.data_dir, *map(self._keyring.mask, texts))
 
     async def trash(self) -> list[Trashed]:
-        return [_trashed(agent) for agent in await self._store.read(Queries.trash)]
+        return [
+            _trashed(agent, await self._only_copies.known(agent)) for agent in await self._store.read(Queries.trash)
+        ]
+
+    async def empty_trash(self) -> Emptied:
+        """But for those that hold an only copy. Newest first, since one may work in an older one's directory."""
+        emptied = Emptied([], [])
+        for agent in reversed(await self._store.read(Queries.trash)):
+            try:
+                await self._due.finished([agent.id])
+                await self._only_copies.check_none(await self._store.read(partial(_in_trash, which=agent.id)))
+                emptied.erased.append(await self.purge(agent.id))
+            except RoostError as error:
+                emptied.spared.append(Spared(agent.name, error.message))
+        return emptied
 
     async def untrash(self, which: str, name: str | None) -> AgentInfo:
         if name is not None:
@@ -222,10 +254,13 @@ class Agents:
             agent = _in_trash(db, which)
             lookup.check_free(db, name or agent.name, "restore this one under another name, with --name")
             db.emit(Subject(agent.id, name or agent.name), e.AgentRestored(name or agent.name))
+            if agent.setup.tree:
+                db.emit(lookup.agent(db, name or agent.name), e.SaveDue())
             return _facts(db, agent.id)
 
         async with self._leaving_the_trash:
             facts = await self._store.write(restore)
+        await self._due.finished([facts.agent.id], _SAVING_S)
         if facts.agent.setup.spec.kind == "python" and not facts.agent.exited:  # or it would seem idle, with no `run`
             return (await self._start_programs([facts]))[0]
         return self._statuses.info(facts)
@@ -249,7 +284,9 @@ class Agents:
             return agent
 
         async with self._leaving_the_trash, contextlib.AsyncExitStack() as stack:
+            await self._due.finished([(await self._store.read(lambda db: _in_trash(db, which))).id], _SAVING_S)
             agent = await self._store.read(lambda db: erasable(db, which))
+            taken = await self._only_copies.known(agent)
             if agent.setup.spec.has_volume:  # a saving that is under way would claim a new one
                 await stack.enter_async_context(self._provisioner.volumes.lock(agent.id))
             try:
@@ -261,7 +298,7 @@ class Agents:
         await asyncio.shield(self._chores.start(self._finish_erasing(agent.id)))  # even if the caller leaves
         if await asyncio.to_thread(os.path.lexists, directory := self._home.agent_dir(agent.id)):
             raise RoostError("unavailable", f"cannot delete {directory}; the agent is erased, so delete that by hand")
-        return _trashed(agent)
+        return _trashed(agent, taken)
 
     async def _finish_erasing(self, agent_id: str) -> None:
         """Its row goes last, so that the next supervisor finds whatever a crash has left."""
@@ -294,6 +331,7 @@ class Agents:
         await asyncio.sleep(0)  # so that the turns are interrupted before they find their worker gone
         problems = await asyncio.gather(*(self._stop_worker(facts.agent) for facts in halted))
         await self._cancellations.carried_out(before)
+        await self._due.finished([facts.agent.id for facts in halted], _SAVING_S)
         return halted, {facts.agent.id: problem for facts, problem in zip(halted, problems, strict=True) if problem}
 
     def _told(self, halted: list[AgentFacts], problems: Problems) -> list[AgentInfo]:
@@ -330,5 +368,21 @@ def _in_trash(db: Queries, which: str) -> AgentRow:
     raise RoostError("not_found", f"there is no {which[:80]!r} in the trash; `roost trash` lists what is")
 
 
-def _trashed(agent: AgentRow) -> Trashed:
-    return Trashed(agent.id, agent.name, agent.setup.spec.dir, agent.removed_at or 0.0)
+def _trashed(agent: AgentRow, only_copies: list[str]) -> Trashed:
+    tree = agent.setup.tree if agent.work and agent.work.files else None
+    branch = tree.branch if tree else None
+    return Trashed(agent.id, agent.name, agent.setup.spec.dir, agent.removed_at or 0.0, branch, only_copies)
+
+
+def _cancelled_with(agent: AgentRow, events: list[EventRow]) -> list[str]:
+    ended = (event for event in events if event.type == e.MessageEnded.type and event.agent_id != agent.id)
+    return list(dict.fromkeys(event.agent for event in ended))
+
+
+def _with_what_it_leaves(agent: AgentInfo, cancelled: list[str]) -> AgentInfo:
+    warnings = list(agent.warnings)
+    if agent.work_size:
+        warnings.append(f"the work of {agent.name} is not merged; it stays on the branch {agent.branch}")
+    if cancelled:
+        warnings.append(f"removing {agent.name} has cancelled the work of {one_line(', '.join(cancelled), 500)}")
+    return replace(agent, warnings=warnings)

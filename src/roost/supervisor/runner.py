@@ -11,17 +11,17 @@ from roost.core.clock import AwakeClock
 from roost.core.driver import Driver, OverBudget, Rest, ServiceDown
 from roost.core.errors import Obstacle, RoostError
 from roost.home.files import ensure_directory, workspace_is_gone
-from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.store.transaction import Transaction
 from roost.supervisor import lookup
 from roost.supervisor.callers.consent import Consent
+from roost.supervisor.due import DueWork
 from roost.supervisor.jobs import discard_uncollected
 from roost.supervisor.messages import endings, replies
 from roost.supervisor.setup_and_check import SetupAndCheck
 from roost.supervisor.turn import RunningTurn, Surroundings
-from roost.supervisor.work.worktrees import Worktrees
+from roost.supervisor.work.intake import Intake
 
 _OBSTACLE_RETRY_S = 60.0
 
@@ -33,16 +33,18 @@ class Runner:
         self,
         surroundings: Surroundings,
         drivers: Mapping[str, Driver],
-        worktrees: Worktrees,
-        keyring: Keyring,
+        due: DueWork,
+        intake: Intake,
+        commands: SetupAndCheck,
         consent: Consent,
     ) -> None:
         self._surroundings = surroundings
         self._home = surroundings.home
         self._drivers = drivers
-        self._worktrees = worktrees
+        self._due = due
+        self._intake = intake
         self._consent = consent
-        self._commands = SetupAndCheck(surroundings.home, keyring)
+        self._commands = commands
         self._setting_up: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by agent
 
     def new_turn(self, message: MessageRow, clock: AwakeClock) -> RunningTurn:
@@ -51,10 +53,9 @@ class Runner:
     async def run(self, turn: RunningTurn) -> None:
         if turn.message.check != "running":
             await self._see_through(turn, self._drive(turn))
-        if (
-            turn.setup.spec.check
-            and (await turn.read(lambda db: lookup.message(db, turn.message_id))).check == "running"
-        ):
+        if (turn.setup.spec.check or turn.setup.tree) and (
+            await turn.read(lambda db: lookup.message(db, turn.message_id))
+        ).check == "running":
             await self._see_through(turn, self._check(turn))
 
     async def _drive(self, turn: RunningTurn) -> Rest | None:
@@ -67,10 +68,11 @@ class Runner:
             if turn.message.has_replies:
                 await self._save_replies(turn)
             await self._surroundings.provisioner.ready(turn.setup)
-            if turn.setup.tree:
-                await self._worktrees.save_awaited_work(turn.agent_id)
+            if self._due.has_some(turn.agent_id):
+                with turn.waiting("its earlier work to be saved or merged"):
+                    await self._due.finished([turn.agent_id])
             if turn.message.must_take_in:
-                await turn.record(*await self._worktrees.take_in_earlier_work(turn.message))
+                await turn.record(*await self._intake.before(turn.message))
             if turn.message.must_set_up and turn.setup.spec.setup:
                 await self._set_up(turn)
         except Obstacle:
@@ -113,6 +115,11 @@ class Runner:
                     raise RoostError("invalid_input", f"setup failed; {fix}:\n{finished.output}")
 
     async def _check(self, turn: RunningTurn) -> None:
+        taken = await self._intake.after_reply(turn.message) if turn.setup.tree else None
+        if (taken or not turn.setup.spec.check) and await turn.write(
+            lambda db: endings.end_intake(db, turn.message_id, taken)
+        ):
+            return
         await self._commands.run(turn, "check", lambda db, message, checked: endings.end_check(db, message.id, checked))
 
     async def _see_through(self, turn: RunningTurn, work: Awaitable[Rest | None]) -> None:

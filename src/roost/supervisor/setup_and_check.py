@@ -18,6 +18,7 @@ from roost.store.rows import MessageRow
 from roost.store.transaction import Transaction
 from roost.supervisor.jobs import masked_output, shell_job
 from roost.supervisor.turn import RunningTurn
+from roost.supervisor.work.verdicts import Verdicts
 
 _ATTEMPTS = 3
 
@@ -25,7 +26,8 @@ Commit = Callable[[Transaction, MessageRow, e.CommandFinished], object]
 
 
 class SetupAndCheck:
-    def __init__(self, home: Home, keyring: Keyring) -> None:
+    def __init__(self, home: Home, keyring: Keyring, verdicts: Verdicts) -> None:
+        self._verdicts = verdicts
         self._home = home
         self._keyring = keyring
 
@@ -49,11 +51,19 @@ class SetupAndCheck:
                 result = await worker.run(job)
                 break
         output = await masked_output(result, self._keyring, self._home.outputs(turn.agent_id))
-        finished = e.CommandFinished(purpose, command, result.ok, output)
+        weakened = await self._weakened(turn) if purpose == "check" and result.ok and turn.setup.tree else ()
+        finished = e.CommandFinished(purpose, command, result.ok, output, weakened)
         await turn.write(lambda db: commit(db, turn.message, finished))
         worker.acknowledge(job.id)
         turn.activity = None
         return finished
+
+    async def _weakened(self, turn: RunningTurn) -> tuple[str, ...]:
+        try:
+            return tuple(await self._verdicts.weakened_by(turn.message))
+        except RoostError as error:
+            await turn.record(e.MessageWarned((f"only a merge will show whether it has weakened the check: {error}",)))
+            return ()
 
 
 def _unfinished(db: Queries, message: MessageRow) -> list[e.CommandStarted]:

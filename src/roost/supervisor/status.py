@@ -19,21 +19,25 @@ from roost.store.ledger import Ledger
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow, MessageRow, Place
 from roost.store.store import Store
+from roost.store.work import WorkRows
 from roost.supervisor import lookup
 from roost.supervisor.feed import STALLED, Feed
 from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.scheduler import Scheduler
+from roost.supervisor.work.states import WorkStates
 from roost.supervisor.workers import Workers
 
 _SOURCE = "integration:roost"
 _SETTLING = {
     *(e.MessageEnded.type, e.MessageBlocked.type, e.RequestOpened.type),
     *(e.AgentStopped.type, e.StateChanged.type, e.TurnEnded.type, e.UsageReported.type, STALLED),
+    *(e.WorkSaved.type, e.WorkNotSaved.type),
 }
 _NO_HOLD = Hold(None, "")
 ACTION_PREFIX = "r_for_"  # then the id of the agent
 _BATCH = 200  # agents
 _COUNTING_S = 1.0
+_SAVING_S = 60.0
 _ERROR_CHARS = 500
 _RECENT_CALLS = 5
 _RECENT_EVENTS = 1000  # among which they are looked for
@@ -77,13 +81,17 @@ class MessageFacts(NamedTuple):
     head: MessageRow | None  # what has to move for it to end: itself, or the message that its chat is on
     below: Sequence[MessageRow] = ()  # the same for all that it waits for in the end: children, and what it comes after
     is_being_counted: bool = False  # it was cancelled during a model call, whose cost is on its way
+    is_being_saved: bool = False
 
     @classmethod
     def read(cls, db: Queries, message_id: str, awaited: _Awaited | None = None) -> "MessageFacts":
         message = lookup.message(db, message_id)
         if message.ended_seq:
             is_being_counted = message.status == "cancelled" and Ledger(db).has_open_call(message.id)
-            return cls(message, db.fact_at(message.ended_seq, e.MessageEnded), None, (), is_being_counted)
+            is_being_saved = any(due.message_id == message.id for due in WorkRows(db).due(message.agent_id))
+            return cls(
+                message, db.fact_at(message.ended_seq, e.MessageEnded), None, (), is_being_counted, is_being_saved
+            )
         head, awaited = _head_for(db, message), {} if awaited is None else awaited
         below, seen = [head], {head.id}
         for found in below:  # which grows meanwhile
@@ -115,7 +123,14 @@ def _awaited_by(db: Queries, message: MessageRow) -> list[MessageRow]:
 
 class Statuses:
     def __init__(
-        self, home: Home, store: Store, feed: Feed, scheduler: Scheduler, workers: Workers, programs: Programs
+        self,
+        home: Home,
+        store: Store,
+        feed: Feed,
+        scheduler: Scheduler,
+        workers: Workers,
+        programs: Programs,
+        work: WorkStates,
     ) -> None:
         self._home = home
         self._store = store
@@ -123,6 +138,7 @@ class Statuses:
         self._scheduler = scheduler
         self._workers = workers
         self._programs = programs
+        self._work = work
 
     async def listed(
         self, group: str | None = None, offset: int = 0, limit: int | None = None
@@ -138,6 +154,7 @@ class Statuses:
             for start in range(_BATCH, len(positions), _BATCH):
                 yield await self._store.read(partial(AgentFacts.read_at, positions=positions[start : start + _BATCH]))
 
+        await self._work.follow_targets()
         total, positions, first = await self._store.read(begin)
         return total, batches()
 
@@ -156,6 +173,7 @@ class Statuses:
             recent = [{"time": call.time, **msgspec.json.decode(call.data, type=_RecentCall)} for call in calls]
             return AgentFacts.read(db, agent), recent[::-1]
 
+        await self._work.follow_targets()
         facts, recent = await self._store.read(read)
         return msgspec.structs.replace(self.info(facts), recent=recent)
 
@@ -217,6 +235,9 @@ class Statuses:
             next_try=outage.next_try,
             failure=agent.last_ended if agent.has_failure else None,
             error=facts.error,
+            work=work.shown if (work := agent.work) else None,
+            work_size=(work.files, work.added, work.removed) if work and work.files else None,
+            weakened=agent.weakened,
         )
 
     def receipt(self, facts: MessageFacts) -> Receipt:
@@ -256,6 +277,8 @@ class Statuses:
             cause=hold.cause,
             next_try=hold.next_try,
             retry=message.retry_id,
+            weakened=message.weakened,
+            work=work.shown if ended and not facts.is_being_saved and (work := message.work) else None,
         )
 
     async def wait(
@@ -297,10 +320,13 @@ class Statuses:
                 if out_of_time or not readers or (outages and any(receipt.cause for receipt in receipts)):
                     return receipts
                 is_over = (any if first else all)(map(settled, readers, found))
-                if is_over and not any(facts.is_being_counted for group in groups for facts in group):
+                is_saving = any(facts.is_being_saved for group in groups for facts in group)
+                if is_over and not (is_saving or any(facts.is_being_counted for group in groups for facts in group)):
                     return receipts
+                # What has ended is given a little longer, to have its cost counted and its work put on its branch.
+                soon = asyncio.get_running_loop().time() + (_SAVING_S if is_saving else _COUNTING_S)
                 try:
-                    async with asyncio.timeout(_COUNTING_S) if is_over else asyncio.timeout_at(deadline):
+                    async with asyncio.timeout_at(min(soon, deadline or soon) if is_over else deadline):
                         await changed.wait()
                 except TimeoutError:
                     out_of_time = True  # one more look, since not every change of detail is announced

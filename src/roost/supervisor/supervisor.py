@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import replace
@@ -35,6 +36,7 @@ from roost.supervisor.browsers import Browsers
 from roost.supervisor.budgets import Budgets
 from roost.supervisor.callers.actions import CallerActions
 from roost.supervisor.callers.consent import Consent
+from roost.supervisor.due import DueWork
 from roost.supervisor.feed import Feed
 from roost.supervisor.hosting.driver import HostedDriver
 from roost.supervisor.hosting.orders import Orders
@@ -55,14 +57,23 @@ from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.schedules import Schedules
 from roost.supervisor.secrets import Secrets
 from roost.supervisor.settings import Environ, Settings
+from roost.supervisor.setup_and_check import SetupAndCheck
 from roost.supervisor.slots import Slots
 from roost.supervisor.status import Statuses
 from roost.supervisor.store_tools import StoreTools
 from roost.supervisor.templates import Templates
 from roost.supervisor.tokens import Tokens
 from roost.supervisor.turn import Surroundings
+from roost.supervisor.work.diffs import Diffs
+from roost.supervisor.work.fixes import Fixes
+from roost.supervisor.work.fresh_checks import FreshChecks
+from roost.supervisor.work.intake import Intake
 from roost.supervisor.work.merges import Merges
+from roost.supervisor.work.only_copies import OnlyCopies
+from roost.supervisor.work.saves import Saves
 from roost.supervisor.work.snapshots import Snapshots
+from roost.supervisor.work.states import WorkStates
+from roost.supervisor.work.verdicts import Verdicts
 from roost.supervisor.work.worktrees import Worktrees
 from roost.supervisor.workers import Workers
 
@@ -105,18 +116,24 @@ class Supervisor:
             home, store, feed, settings, keyring, workers, provisioner, Orders(home, store, store_tools)
         )
         self.worktrees = worktrees = Worktrees(home, store, settings, workers, provisioner)
+        self._due = due = DueWork(store)
+        self._work_states = states = WorkStates(store, worktrees)
+        self._saves = saves = Saves(store, workers, worktrees, states)
+        self._only_copies = OnlyCopies(home, store, workers, worktrees, saves)
+        intake, checks = Intake(store, worktrees, saves, due), FreshChecks(home, keyring, worktrees, provisioner)
         budgets, slots = Budgets(store, settings), Slots(lambda: settings.config)
         self._model_calls, outages = ModelCalls(store), Outages()
         self._builtin = _builtin_driver(home, settings, keyring, budgets, self._model_calls)
         hosted = HostedDriver(home, store, programs, budgets)
         drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted, "python": hosted}
         surroundings = Surroundings(home, store, feed, workers, store_tools, provisioner, outages)
-        runner = Runner(surroundings, drivers, worktrees, keyring, Consent(home, settings, keyring))
+        commands = SetupAndCheck(home, keyring, Verdicts(store, worktrees, saves, checks))
+        runner = Runner(surroundings, drivers, due, intake, commands, Consent(home, settings, keyring))
         self._scheduler = scheduler = Scheduler(home, store, workers, programs, keyring, runner, slots, outages)
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
         self._restarts = Restarts(store, programs)
         self.schedules = Schedules(store, keyring)
-        self.statuses = statuses = Statuses(home, store, feed, scheduler, workers, programs)
+        self.statuses = statuses = Statuses(home, store, feed, scheduler, workers, programs, states)
         self.terminals = Terminals(store, programs)
         self.agents = Agents(
             home,
@@ -130,16 +147,20 @@ class Supervisor:
             cancellations,
             worktrees,
             provisioner,
+            due,
+            self._only_copies,
         )
         self.inbox = Inbox(home, store, settings, keyring, statuses, self.agents, cancellations, worktrees)
         self.callers = CallerActions(home, store, settings, self.agents, self.inbox)
         self.requests = Requests(store, keyring, statuses)
-        self.merges = Merges(home, store, keyring, worktrees, self.inbox, provisioner)
+        self.diffs, fixes = Diffs(store, worktrees), Fixes(store, worktrees, intake, self.inbox)
+        self.merges = Merges(store, keyring, due, worktrees, saves, states, checks, fixes)
         self.snapshots = Snapshots(home, store, settings, keyring, worktrees, statuses, blueprints)
         self.outbound = Outbound(settings, self._open_office)
         self.retention = Retention(settings, self._new_sweep)
 
         for part in (
+            due,
             outages,
             scheduler,
             programs,
@@ -165,6 +186,8 @@ class Supervisor:
         await self._model_calls.start()
         await self._workers.adopt()
         await self._programs.start()
+        save = partial(self._saves.carry_out, cancelled=self._cancellations.carried_out)
+        await self._due.start({"save": save, "merge": self.merges.carry_out})
         await self._scheduler.start()
         await self._restarts.start()
         await self.worktrees.sweep()
@@ -181,6 +204,8 @@ class Supervisor:
         await self._restarts.close()
         await self._scheduler.close()
         await self._cancellations.close()
+        await self._due.close()
+        await self._work_states.close()
         await self.agents.close()
         await self._workers.close(stop=stop_workers)
         await self._programs.close()
@@ -235,7 +260,9 @@ class Supervisor:
         from roost.supervisor.retention.sweep import Sweep
 
         config = self.settings.config
-        return Sweep(self.home, self.store, config, self.agents, self._workers, self.worktrees, rules, dry_run)
+        return Sweep(
+            self.home, self.store, config, self.agents, self._workers, self.worktrees, self._only_copies, rules, dry_run
+        )
 
     def _halt_builtin(self, event: EventRow) -> None:
         if event.type in (AgentStopped.type, AgentRemoved.type):

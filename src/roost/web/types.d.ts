@@ -24,6 +24,8 @@ interface Agent {
   next_try: number | null;
   outcome: string | null;
   failure: string | null;
+  work: string | null;
+  weakened: string[];
   error: string | null;
   unread: boolean;
   stopped: boolean;
@@ -91,9 +93,13 @@ interface Diff {
   removed: number;
   patch: string | null;
   truncated: boolean;
+  conflicts?: string[];
+  parts?: (Diff & { agent: string })[];
 }
 
 interface Merge {
+  parents: string[];
+  stopped_by: string | null;
   status: string;
   target: string;
   commit: string | null;

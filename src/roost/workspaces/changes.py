@@ -28,18 +28,23 @@ async def target_of(git: Git, tree: Tree) -> str | None:
     return await git.commit_of(HEADS + tree.target) if tree.target else None
 
 
-async def diff(git: Git, tree: Tree | None, target: str | None, *, patch: bool) -> Diff:
+async def diff(git: Git, tree: Tree | None, against: str | None, *, patch: bool) -> Diff:
+    """Of the files as they are. A worktree is compared with where it parted from `against`."""
     heads = await scratch_index.parents(git)
     if tree:
-        start = await _fork_point(git, tree, target, heads)
+        start = await fork_point(git, heads, against) or tree.base
     else:
         start = heads[0] if heads else await git.line("hash-object", "-t", "tree", "--stdin")
     async with scratch_index.listing_all_work(git, tree, heads) as scratch:
-        files = await changed(scratch, start)
-        added, removed = sum(file.added or 0 for file in files), sum(file.removed or 0 for file in files)
-        if not patch:
-            return Diff(files, added, removed)
-        result = await scratch.run(*_DIFF, start, "--", cut_at=limits.PATCH_BYTES)
+        return await between(scratch, start, patch=patch)
+
+
+async def between(git: Git, *revisions: str, patch: bool) -> Diff:
+    files = await changed(git, *revisions)
+    added, removed = sum(file.added or 0 for file in files), sum(file.removed or 0 for file in files)
+    if not patch:
+        return Diff(files, added, removed)
+    result = await git.run(*_DIFF, *revisions, "--", cut_at=limits.PATCH_BYTES)
     whole_lines = result.output[: result.output.rfind(b"\n") + 1]
     return Diff(files, added, removed, whole_lines.decode(errors="replace"), result.truncated)
 
@@ -48,15 +53,16 @@ async def changed(git: Git, *revisions: str) -> list[FileChange]:
     return await asyncio.to_thread(_parse, await git.fields(*_DIFF, "--raw", "--numstat", "-z", *revisions, "--"))
 
 
-async def _fork_point(git: Git, tree: Tree, target: str | None, heads: Sequence[str]) -> str:
-    if not heads or not target:
-        return tree.base
+async def fork_point(git: Git, heads: Sequence[str], against: str | None) -> str | None:
+    """The commit or tree from which a merge of the two would count the changes."""
+    if not heads or not against:
+        return None
     head = heads[0] if len(heads) == 1 else await history.commit(git, f"{heads[0]}^{{tree}}", heads, "stand-in")
-    target = await history.with_squashed(git, target, head)
-    points = await history.meeting_points(git, head, target, tree.base)
+    sides = await history.with_squashed(git, head, against), await history.with_squashed(git, against, head)
+    points = await history.meeting_points(git, *sides)
     if len(points) == 2 and (both := await history.merge(git, points[0], points[1])).clean:
         return both.tree
-    return points[0] if points else tree.base
+    return points[0] if points else None
 
 
 def _parse(fields: list[str]) -> list[FileChange]:

@@ -28,9 +28,8 @@ class Clone:
     locks: places.Locks
     worker: Worker
 
-    async def diff(self, patch: bool) -> Diff:
-        target = await changes.target_of(await self._git(), self.tree)
-        return _diff_in(await self._ask(Compare(self.tree, target, patch), target))
+    async def diff(self, against: str | None, patch: bool) -> Diff:
+        return _diff_in(await self._ask(Compare(self.tree, against, patch), against))
 
     async def head(self) -> str:
         return (await self._ask(Report(self.tree, await self._known()))).head or self.tree.base

@@ -3,11 +3,11 @@
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from roost.core.errors import RoostError
-from roost.workspaces.git import ANY_STATUS, Git
+from roost.workspaces.git import ANY_STATUS, Git, Result
 
 # A squash names the commit that it stands for. That survives a rebase, and goes when the squash is reset away.
 SQUASH_TRAILER = "Roost-Squashed"
@@ -29,11 +29,24 @@ class Merged(NamedTuple):
         return files if files or self.clean else ["."]  # a clash of renamed folders may name no file
 
 
-async def commit(git: Git, tree: str, parents: Sequence[str], message: str) -> str:
-    arguments = ("commit-tree", "--no-gpg-sign", *(word for parent in parents for word in ("-p", parent)), tree)
+async def commit(git: Git, tree: str, parents: Sequence[str], message: str, *, signed: bool = False) -> str:
+    signing = "--gpg-sign" if signed else "--no-gpg-sign"
+    arguments = ("commit-tree", signing, *(word for parent in parents for word in ("-p", parent)), tree)
     feed = (message.replace("\0", "").strip() or "Work by an agent").encode(errors="replace") + b"\n"
+    if signed:
+        return await git.line(*arguments, feed=feed)
     as_the_user = await git.using("user.useConfigOnly=true").line(*arguments, feed=feed, ok=(0, 128))
     return as_the_user or await git.using(**_NOBODY).line(*arguments, feed=feed)
+
+
+async def replacing(git: Git, new: str, old: str, message: str = "stand-in") -> str:
+    """`new`, or a commit of its files that also descends from `old`. Merging that undoes what only `old` had."""
+    return new if await descends(git, new, old) else await commit(git, f"{new}^{{tree}}", [new, old], message)
+
+
+async def keep(git: Git, commit_id: str) -> None:
+    """From garbage collection, once no branch has it."""
+    await git.run("update-ref", f"refs/roost/kept/{commit_id}", commit_id)
 
 
 async def tree_of(git: Git, commit_id: str) -> str:
@@ -87,8 +100,8 @@ async def merge(git: Git, ours: str, theirs: str) -> Merged:
     return Merged(tree, result.status == 0, stages)
 
 
-async def fast_forward(git: Git, branch: str, commit_id: str) -> None:
+async def fast_forward(git: Git, branch: str, commit_id: str, ok: Container[int] = (0,)) -> Result:
     """Git changes nothing if a file is in the way."""
     plain = git.using(f"branch.{branch}.mergeOptions=", GIT_REFLOG_ACTION="roost merge")
     options = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures", "--quiet")
-    await plain.run("merge", *options, commit_id)
+    return await plain.run("merge", *options, commit_id, ok=ok)

@@ -1,92 +1,109 @@
-"""Builds the result of a merge aside, and moves the target only when it is told to."""
+"""Builds what a merge would put on its target, one agent's work after another, without moving any branch."""
 
-import asyncio
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from roost.core.background import to_the_end
 from roost.core.errors import RoostError
-from roost.core.trees import FileChange, Tree
-from roost.workspaces import branches, changes, history, obstacles, places
+from roost.core.trees import Diff, Tree
+from roost.workspaces import branches, changes, history
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, shown
-from roost.workspaces.places import Locks
-from roost.workspaces.sites import Site
+
+
+class Work(NamedTuple):
+    commit: str
+    # What it began on, if that was the target's. Should the target have dropped that since, it is not brought back.
+    began_on: str | None = None
+
+
+class Step(NamedTuple):
+    """One agent's work, on top of those before it."""
+
+    work: str
+    before: str
+    against: str  # `before`, or a stand-in for it that has what the target dropped in its history
+    commit: str | None = None  # None if it conflicts, or brings nothing
+    conflicts: list[str] = []  # noqa: RUF012
+
+    @property
+    def was_rewritten(self) -> bool:
+        return self.against != self.before
 
 
 @dataclass
 class Merge:
-    _git: Git
-    _tree: Tree
-    _locks: Locks
-    target: str
+    git: Git
+    tree: Tree
+    target: str | None  # None if there is no such branch, and then nothing can land
     target_commit: str
-    conflicts: list[str] = field(default_factory=list)
-    up_to_date: bool = False
-    files: list[FileChange] = field(default_factory=list)
-    commit: str | None = None  # the result; None if it conflicts or is up to date
-    path: str | None = None  # where the result is checked out, if there is one and it was asked for
+    commit: str  # the result so far
+    _reworded: dict[str, str] = field(default_factory=dict)
 
-    async def blocked_by(self) -> list[str]:
-        """The files that landing would overwrite in the checkout that is on the target."""
-        return (await self._survey(self.commit))[1] if self.commit else []
-
-    async def land(self) -> list[str]:
-        """Moves the target, or else changes nothing and gives the files that are in the way."""
-        if self.conflicts:
-            raise RoostError("conflict", f"the work conflicts with {self.target}; resolve that first")
-        if self.commit is None:
-            return []
-        checkout, blocking = await self._survey(self.commit)
-        if blocking:
-            return blocking
-        await self._check_unmoved()
-        if checkout:
-            await to_the_end(history.fast_forward(checkout, self.target, self.commit))
+    async def add(self, work: Work, message: str = "preview", *, squash: bool = False, named: bool = False) -> Step:
+        """`named` makes a commit with this message even where a fast-forward would do."""
+        git, before = self.git, self.commit
+        step = Step(work.commit, before, await self.against(work, before))
+        merged = await history.merge(git, step.against, work.commit)
+        if not merged.clean:
+            return step._replace(conflicts=[shown(name) for name in merged.conflicts])
+        if merged.tree == await history.tree_of(git, before):
+            return step
+        if squash or step.was_rewritten:  # or the dropped commits would be back in its history
+            self.commit = await history.commit(git, merged.tree, [before], _as_a_squash(message, work.commit))
+        elif not named and await history.descends(git, work.commit, before):
+            self.commit = work.commit
         else:
-            swap = (HEADS + self.target, self.commit, self.target_commit)
-            await to_the_end(self._git.run("update-ref", "-m", "roost merge", *swap))
-        return []
+            self.commit = await history.commit(git, merged.tree, [before, work.commit], message)
+        return step._replace(commit=self.commit)
 
-    async def _survey(self, commit: str) -> tuple[Git | None, list[str]]:
-        await self._check_unmoved()
-        if (top := await branches.checkout_of(self._git, self._tree, self.target, self._locks)) is None:
-            return None, []
-        checkout = Git(top, self._git.environ)
-        return checkout, await obstacles.find(checkout, self.target_commit, commit)
+    async def against(self, work: Work, commit: str) -> str:
+        return await history.replacing(self.git, commit, work.began_on) if work.began_on else commit
 
-    async def _check_unmoved(self) -> None:
-        await asyncio.to_thread(branches.check_at_rest, self._tree.repo, self.target)
-        if await self._git.commit_of(HEADS + self.target) != self.target_commit:
-            raise RoostError("conflict", f"{self.target} moved while the merge was being checked; merge again")
+    async def message_of(self, step: Step) -> str:
+        assert step.commit
+        return await self.git.line("log", "-1", "--format=%B", step.commit, "--")
+
+    async def reword(self, step: Step, message: str, *, signing: dict[str, str] | None) -> None:
+        """Make a squash again; each step in its order. `signing` has the variables with which to sign it."""
+        assert step.commit
+        git, content = self.git.using(**signing or {}), f"{step.commit}^{{tree}}"
+        parents, message = [self._reworded.get(step.before, step.before)], _as_a_squash(message, step.work)
+        self.commit = await history.commit(git, content, parents, message, signed=signing is not None)
+        self._reworded[step.commit] = self.commit
+
+    async def brought_by(self, step: Step, *, patch: bool) -> Diff:
+        """For one that conflicts, its own side."""
+        if step.conflicts:
+            return await changes.between(self.git, await self.fork_point(step), step.work, patch=patch)
+        return await changes.between(self.git, step.before, step.commit or step.before, patch=patch)
+
+    async def brought(self, *, patch: bool) -> Diff:
+        return await changes.between(self.git, self.target_commit, self.commit, patch=patch)
+
+    async def fork_point(self, step: Step) -> str:
+        return await changes.fork_point(self.git, [step.work], step.against) or self.tree.base
+
+    async def tip_of(self, tree: Tree) -> str | None:
+        return await self.git.commit_of(HEADS + tree.branch)
+
+    async def descends(self, newer: str, older: str) -> bool:
+        return await history.descends(self.git, newer, older)
+
+    async def has(self, commit: str) -> bool:
+        """Whether the target had it already, merged or squashed."""
+        return await history.has_merged(self.git, self.target_commit, commit)
 
 
-@asynccontextmanager
-async def merging(
-    site: Site,
-    tree: Tree,
-    aside: str,
-    into: str | None,
-    squash: bool,
-    message: str,
-    need_files: bool,
-    environ: Mapping[str, str],
-    locks: Locks,
-) -> AsyncIterator[Merge]:
-    target = _target_of(tree, into)
-    async with locks.worktree(aside), locks.target(tree.repo, target):
-        git = await site.for_merging()
-        if (old := await git.commit_of(HEADS + target)) is None:
-            raise RoostError("not_found", f"there is no branch {target} in {tree.repo}; name another to merge into")
-        work = await site.save(message)
-        merge = Merge(places.at_repo(tree.repo, environ), tree, locks, target, old)
-        await _build(git, merge, work, squash, message)
-        async with site.laid_out(aside, merge.commit if need_files else None) as merge.path:
-            yield merge
+async def begin(git: Git, tree: Tree, into: str | None) -> Merge:
+    target = target_of(tree, into) if into else tree.target
+    if target and (tip := await git.commit_of(HEADS + target)):
+        return Merge(git, tree, target, tip, tip)
+    if into:
+        raise no_such_target(tree, into)
+    return Merge(git, tree, None, tree.base, tree.base)
 
 
-def _target_of(tree: Tree, into: str | None) -> str:
+def target_of(tree: Tree, into: str | None) -> str:
     target = into.removeprefix(HEADS) if into else tree.target
     if target is None:
         raise RoostError("invalid_input", f"{tree.branch} was not started from a branch; name one to merge into")
@@ -96,18 +113,10 @@ def _target_of(tree: Tree, into: str | None) -> str:
     return target
 
 
-async def _build(git: Git, merge: Merge, work: str, squash: bool, message: str) -> None:
-    old = merge.target_commit
-    merged = await history.merge(git, old, work)
-    merge.conflicts = [shown(name) for name in merged.conflicts]
-    merge.up_to_date = merged.clean and merged.tree == await history.tree_of(git, old)
-    if merge.conflicts or merge.up_to_date:
-        return
-    if squash:
-        message = f"{message.strip() or 'Squash'}\n\n{history.SQUASH_TRAILER}: {work}"
-        merge.commit = await history.commit(git, merged.tree, [old], message)
-    elif await history.descends(git, work, old):
-        merge.commit = work
-    else:
-        merge.commit = await history.commit(git, merged.tree, [old, work], message)
-    merge.files = await changes.changed(git, old, merge.commit)
+def no_such_target(tree: Tree, target: str) -> RoostError:
+    return RoostError("not_found", f"there is no branch {target} in {tree.repo}; name another to merge into")
+
+
+def _as_a_squash(message: str, work: str) -> str:
+    trailer = f"{history.SQUASH_TRAILER}: {work}"
+    return message if trailer in message.split("\n") else f"{message.strip() or 'Squash'}\n\n{trailer}"

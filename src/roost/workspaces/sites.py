@@ -15,7 +15,7 @@ from roost.workspaces.git import Git
 class Site(Protocol):
     """Every commit that is given or returned is in the user's repository."""
 
-    async def diff(self, patch: bool) -> Diff: ...
+    async def diff(self, against: str | None, patch: bool) -> Diff: ...
 
     async def head(self) -> str: ...
 
@@ -36,9 +36,8 @@ class Worktree:
     environ: Mapping[str, str]
     locks: places.Locks
 
-    async def diff(self, patch: bool) -> Diff:
-        git = await self._git()
-        return await changes.diff(git, self.tree, await changes.target_of(git, self.tree), patch=patch)
+    async def diff(self, against: str | None, patch: bool) -> Diff:
+        return await changes.diff(await self._git(), self.tree, against, patch=patch)
 
     async def head(self) -> str:
         return await (await self._git()).commit_of("HEAD") or self.tree.base

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from roost.api.paging import Listing, Page
 from roost.api.routes.shapes import Age, Environ, Name
 from roost.api.routing import WithSpec, route
-from roost.core.retention import Pruned
+from roost.core.retention import Emptied, Pruned
 from roost.core.views import (
     AgentInfo,
     Trashed,
@@ -128,9 +128,15 @@ async def untrash(supervisor: Supervisor, which: str, body: Renaming) -> AgentIn
     return await supervisor.agents.untrash(which, body.name)
 
 
+@route("DELETE", "/api/trash")
+async def empty_trash(supervisor: Supervisor) -> Emptied:
+    """Erase the removed agents for good, but for those that hold the only copy of something."""
+    return await supervisor.agents.empty_trash()
+
+
 @route("DELETE", "/api/trash/{which}")
 async def purge(supervisor: Supervisor, which: str) -> Trashed:
-    """Erase a removed agent for good. A directory that a user supplied is not touched."""
+    """Erase a removed agent for good, whatever it holds. A directory that a user supplied is not touched."""
     return await supervisor.agents.purge(which)
 
 

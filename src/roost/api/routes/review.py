@@ -1,32 +1,40 @@
 """Diffs, merges and costs."""
 
-from msgspec import Struct
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
 
 from roost.api.routing import route
-from roost.core.trees import Diff
+from roost.core.trees import Diff, MergeOptions
 from roost.core.views import (
     Cost,
     Merge,
 )
 from roost.supervisor.costs import Breakdown, read_costs
 from roost.supervisor.supervisor import Supervisor
-from roost.supervisor.work.merges import MergeOrder
 
 
 class Diffing(Struct):
     patch: bool = True
+    into: str | None = None
 
 
 @route("GET", "/api/agents/{name}/diff", scopes=("read", "mcp"))
 async def get_diff(supervisor: Supervisor, name: str, query: Diffing) -> Diff:
-    """An agent's committed, uncommitted and untracked work."""
-    return await supervisor.worktrees.diff(name, patch=query.patch)
+    """What merging an agent would bring, its uncommitted and untracked work included."""
+    return await supervisor.diffs.of(name, patch=query.patch, into=query.into)
+
+
+class Merging(MergeOptions, frozen=True):
+    environ: Annotated[dict[str, str] | None, Meta(description="The caller's variables, for signing.")] = None
 
 
 @route("POST", "/api/agents/{name}/merge", waits=True)
-async def merge(supervisor: Supervisor, name: str, body: MergeOrder) -> Merge:
-    """Build the result aside, check it, and only then move the target. Hanging up abandons it."""
-    return await supervisor.merges.merge(name, body)
+async def merge(supervisor: Supervisor, name: str, body: Merging) -> Merge:
+    """Build the result aside, check it, and only then move the target. It goes on if you hang up."""
+    options = msgspec.convert(body, MergeOptions, from_attributes=True)
+    return await supervisor.merges.merge(name, options, body.environ or supervisor.settings.environ)
 
 
 class Costing(Struct):

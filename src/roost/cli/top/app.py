@@ -226,7 +226,9 @@ class Top(App[None]):
             if not (diff := await self._fleet.diff(name)).files:
                 return f"{name} has changed nothing."
             if self.desk.is_active:
-                await self.push_screen(dialogs.Reader(f"{name}  +{diff.added} -{diff.removed}", diff_lines(diff)))
+                others = "".join(f", with the work of {part.agent}" for part in diff.parts[:-1])
+                title = f"{name}{others}  +{diff.added} -{diff.removed}"
+                await self.push_screen(dialogs.Reader(title, diff_lines(diff)))
             return None
 
         self._on_chosen(show)

@@ -72,7 +72,9 @@ class Conversation:
             case "agent.raised":
                 voice.warn(f"{data['method']} raised {data['exception']}: {data['text']}")
             case "command.finished":
-                outcome = f"{data['purpose']} {'passed' if data['ok'] else 'failed'}"
+                outcome = (
+                    f"{data['purpose']} {'weakened' if data.get('weakened') else 'passed' if data['ok'] else 'failed'}"
+                )
                 voice.aside(outcome) if data["ok"] else voice.warn(outcome)
         voice.tell(event)
         if event.type == "message.ended":

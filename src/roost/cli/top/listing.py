@@ -138,6 +138,8 @@ class Listing(ScrollView, Canvas, can_focus=True):
         now = one_line(wording.doing(agent, requests), 300) or ("" if "BRANCH" in columns else branch)
         state = wording.badge(agent, requests)
         failed = f"✗ {agent.outcome} " if agent.failure and state.word != agent.outcome else ""
+        work = wording.work(agent)
+        is_usual = agent.work in ("unmerged", "merged") and not agent.weakened
         return {
             "AGENT": (
                 (row.twig, MUTED),
@@ -145,7 +147,11 @@ class Listing(ScrollView, Canvas, can_focus=True):
                 (" •" * agent.unread, "blue"),
             ),
             "STATE": ((state.label, state.colour),),
-            "NOW": ((failed, "red"), (now, "" if requests else MUTED)),
+            "NOW": (
+                (failed, "red"),
+                (work and f"{work}  ", "" if is_usual else "yellow"),
+                (now, "" if requests else MUTED),
+            ),
             "BRANCH": ((branch, MUTED),),
             "QUEUE": ((str(agent.queued or ""), ""),),
             "AGE": ((wording.age(agent), MUTED),),

@@ -63,11 +63,21 @@ def doing(agent: AgentInfo, requests: Sequence[Request]) -> str:
     return agent.activity or agent.waiting_on or agent.error or usual
 
 
+def work(agent: AgentInfo) -> str:
+    """While it is at work, its state is only that of its last message."""
+    is_known = agent.work and agent.state not in ("working", "blocked")
+    return output.work(agent.work) + ", check weakened" * bool(agent.weakened) if is_known else ""
+
+
 def trouble(agent: AgentInfo) -> Text:
     """In full, where the list and the title have room only for the beginning."""
     lines = []
     if agent.failure:
         lines.append(Text(f"✗ {agent.outcome}: {one_line(agent.error or '', 500)}", "red"))
+    if agent.weakened:
+        lines.append(
+            Text(f"Its check passes only with its changes to {one_line(', '.join(agent.weakened), 500)}", "yellow")
+        )
     if agent.waiting_on and (agent.cause or agent.reason in NEEDS_A_PERSON):
         lines.append(Text(f"{'Waiting on ' * bool(agent.cause)}{one_line(agent.waiting_on, 1000)}", "yellow"))
     return Text("\n").join(lines)
@@ -123,6 +133,7 @@ def title(agent: AgentInfo, requests: Sequence[Request]) -> Text:
     facts = (
         "cost unknown" if agent.cost_usd is None else output.dollars_in_a_cell(agent.cost_usd, agent.estimated_usd),
         agent.branch,
+        work(agent),
         agent.model or agent.spec.get("program"),
         agent.runtime != "process" and agent.runtime,
         agent.group and f"group {agent.group}",

@@ -114,15 +114,17 @@ def _made_whole(report: e.ChildReported, result: replies.Result | None) -> e.Chi
 
 def _progress(db: Queries, message: MessageRow) -> tuple[str, int, str | None]:
     """This turn's text and number, and the incarnation that it was handed to."""
-    handed_to = None
+    handed_to, note = None, ""
     for event in db.events_backwards(
-        message.agent_id, message.chat, (e.MessageHanded, e.MessageStarted, e.FollowUpStarted)
+        message.agent_id, message.chat, (e.MessageHanded, e.WorkTakenIn, e.MessageStarted, e.FollowUpStarted)
     ):
         match event.fact if event.message_id == message.id else None:
             case e.MessageHanded(incarnation):
                 handed_to = incarnation
+            case e.WorkTakenIn(note=text) if text:
+                note = f"\n\n{text}"
             case e.MessageStarted(text, attachments=attachments):
-                return with_attachments(text, attachments), 0, handed_to
+                return with_attachments(text, attachments) + note, 0, handed_to
             case e.FollowUpStarted(text):
                 return text, event.seq or 0, handed_to
     raise AssertionError("a running message has started")

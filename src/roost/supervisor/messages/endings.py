@@ -13,6 +13,7 @@ from roost.core.views import Request
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow, Place
 from roost.store.transaction import Transaction
+from roost.store.work import WorkRows
 from roost.supervisor import lookup, schedule_runs
 from roost.supervisor.messages import dependencies, waits
 
@@ -57,7 +58,7 @@ def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded, *, is_from
     elif children:
         noun = "child" if len(children) == 1 else "children"
         _leave_open(db, message, ended, one_line(f"its {noun} {', '.join(children)}", 200))
-    elif ended.status == "ok" and spec.check and not message.is_command:
+    elif ended.status == "ok" and (spec.check or _has_conflicts(db, message)) and not message.is_command:
         db.emit(message, e.CheckDue(ended.reply))
     elif broke_off and message.restarts:
         end(db, message, replace(ended, error=f"gave up after {message.restarts} restarts: {ended.error}"))
@@ -68,7 +69,12 @@ def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded, *, is_from
 def end_check(db: Transaction, message_id: str, checked: e.CommandFinished) -> None:
     db.emit(lookup.message(db, message_id), checked)
     message = lookup.message(db, message_id)
-    reply = next(due.reply for due in db.facts_backwards(message, [e.CheckDue]) if isinstance(due, e.CheckDue))
+    reply = _reply_to_check(db, message)
+    if checked.weakened:
+        files = one_line(", ".join(checked.weakened), 1000)
+        db.emit(
+            message, e.MessageWarned((f"the check is weakened: it passes only with the agent's changes to {files}",))
+        )
     failure = f"the check `{one_line(checked.command, 100)}` failed"
     if checked.ok:
         end(db, message, e.MessageEnded("ok", reply))
@@ -76,6 +82,25 @@ def end_check(db: Transaction, message_id: str, checked: e.CommandFinished) -> N
         _leave_open(db, message, e.MessageEnded("failed", reply, f"{failure}, and goes back to the agent"), None)
     else:
         end(db, message, e.MessageEnded("failed", reply, f"{failure}:\n{checked.output}", cause="check"))
+
+
+def end_intake(db: Transaction, message_id: str, taken: e.WorkTakenIn | None) -> bool:
+    """After a reply, with the work that a conflict had kept out. False if the check is still to run."""
+    message = lookup.message(db, message_id)
+    spec, reply = message.setup.spec, _reply_to_check(db, message)
+    if taken:
+        db.emit(message, replace(taken, note=""))
+    if not (taken and taken.note):
+        if not spec.check:
+            end(db, message, e.MessageEnded("ok", reply))
+        return not spec.check
+    tries = sum(1 for _ in db.facts_backwards(message, [e.ConflictsLeft]))
+    if taken.commits or tries < spec.check_retries:
+        db.emit(message, e.ConflictsLeft(taken.note))
+        _leave_open(db, message, e.MessageEnded("failed", reply, "it has conflicts to resolve"), None)
+    else:
+        end(db, message, e.MessageEnded("failed", reply, taken.note.strip("[]"), cause="check"))
+    return True
 
 
 def give_up_waiting(db: Transaction, message_id: str) -> None:
@@ -96,6 +121,14 @@ def cancel(db: Transaction, message_id: str, why: str, *, by: str | None = None,
 
 def end(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> None:
     _cancel_all(db, _end(db, message, ended, set()))
+
+
+def _reply_to_check(db: Queries, message: MessageRow) -> str | None:
+    return next(fact.reply for fact in db.facts_backwards(message, [e.CheckDue]) if isinstance(fact, e.CheckDue))
+
+
+def _has_conflicts(db: Queries, message: MessageRow) -> bool:
+    return bool(message.setup.tree) and any(work.pending for work in WorkRows(db).earlier(message.agent_id))
 
 
 def _can_resume(db: Queries, message: MessageRow) -> bool:
@@ -137,6 +170,8 @@ def _cancel(db: Transaction, message_id: str, why: str, cause: _Cause, by: str |
 def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, told: set[str | None]) -> _Doomed:
     """Gives what cannot go on without it: dependants, and what it has asked of children."""
     expire_requests(db, message.agent_id, message.id)
+    if message.setup_json and message.setup.tree:  # it has run
+        db.emit(message, e.SaveDue())
     db.emit(message, ended)
     if message.parent_id and message.parent_id not in told:
         told.add(message.parent_id)

@@ -16,7 +16,7 @@ _TASK_CHARS = 16 * limits.KIB
 
 def follow_up(db: Queries, message: MessageRow, stamp: str, outputs: str) -> e.FollowUpStarted:
     """One turn hears all that has come since the last."""
-    kinds = (e.ChildReported, e.CommandFinished, e.RestartDue, e.ResumeDue, e.FollowUpStarted)
+    kinds = (e.ChildReported, e.CommandFinished, e.ConflictsLeft, e.RestartDue, e.ResumeDue, e.FollowUpStarted)
     news = list(takewhile(lambda fact: not isinstance(fact, e.FollowUpStarted), db.facts_backwards(message, kinds)))
     share = _ALL_RESULTS_CHARS // len(news)
     parts = []
@@ -28,6 +28,8 @@ def follow_up(db: Queries, message: MessageRow, stamp: str, outputs: str) -> e.F
                 parts.append(f"{heading}\n{shown}".rstrip())
             case e.CommandFinished("check", command, False, output):
                 parts.append(check_failure(command, output))
+            case e.ConflictsLeft(note):
+                parts.append(note)
             case e.RestartDue(_, error):
                 task = clipped(db.fact_at(message.seq, e.MessageQueued).text, _TASK_CHARS)
                 parts.append(f"[Your turn broke off: {error}. See what is done already, and go on with this:]\n{task}")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from roost.core import events as e
 from roost.core.outlets import Cause
 from roost.core.state import NEEDS_A_PERSON
+from roost.core.text import one_line
 from roost.core.timing import shown
 from roost.store.ledger import today
 from roost.store.rows import EventRow, MessageRow
@@ -101,7 +102,10 @@ def _ending(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> News
         if failure := next(iter(db.failures(message.agent_id)), None):
             title = f"{agent} finished a later message, but its outcome is still {failure.status}"
             return News(key, cause, title, ended.reply or "", f"roost result {failure.id}", failure.status)
-        return News(key, cause, f"{agent} finished", ended.reply or "", advice, "ok")
+        title = f"{agent} finished"
+        if message.weakened:
+            title += f", but passes its check only with its changes to {one_line(', '.join(message.weakened), 200)}"
+        return News(key, cause, title, ended.reply or "", advice, "ok")
     text = (ended.error or "") + pause_after(db, message)
     if ended.status != "limit":
         return News(key, "failed", f"{agent} ended {ended.status}", text, advice, ended.status)

@@ -21,6 +21,7 @@ from roost.store.store import Store
 from roost.supervisor.agents import Agents
 from roost.supervisor.callers.paths import copies_in
 from roost.supervisor.retention.liveness import Liveness
+from roost.supervisor.work.only_copies import OnlyCopies
 from roost.supervisor.work.worktrees import Worktrees
 from roost.supervisor.workers import Workers
 
@@ -39,14 +40,15 @@ class Sweep:
         agents: Agents,
         workers: Workers,
         worktrees: Worktrees,
+        only_copies: OnlyCopies,
         rules: Rules,
         dry_run: bool,
     ) -> None:
         self._home = home
         self._store = store
         self._agents = agents
-        self._workers = workers
         self._worktrees = worktrees
+        self._only_copies = only_copies
         self._rules = rules
         self._liveness = Liveness(home, config, workers)
         self._began = time.time()
@@ -98,16 +100,16 @@ class Sweep:
         return agent
 
     async def _check_no_work(self, agent: AgentRow) -> None:
-        setup, tree = agent.setup, agent.setup.tree
-        if setup.spec.has_volume and (not agent.removed_at or agent.id in await self._workers.volumes()):
-            raise RoostError("conflict", "its files are on a volume")
-        if path := await asyncio.to_thread(leftovers.work_in, self._home, agent.id, has_worktree=bool(tree)):
-            raise RoostError("conflict", f"it has files of its own, such as {ascii(path)[1:-1]}")
-        if tree is None or not await asyncio.to_thread(os.path.lexists, tree.path):
+        """It saves nothing, so that a dry run changes nothing."""
+        if found := await self._only_copies.known(agent):
+            raise RoostError("conflict", f"erasing would take {' and '.join(found)}")
+        if not ((tree := agent.setup.tree) and agent.work):
             return
-        if tree.private:
-            raise RoostError("conflict", "it has a private clone, which only its own worker may look into")
-        if (await self._worktrees.git.diff(tree, setup.host_environ, patch=False)).files:
+        # Looking into a private clone takes its worker, so that is left until it is to be erased.
+        may_look = not tree.private and await asyncio.to_thread(os.path.lexists, tree.path)
+        if agent.work.files or (
+            may_look and (await self._worktrees.diff(agent, patch=False, against=agent.work.commit)).files
+        ):
             raise RoostError("conflict", f"its work on {tree.branch} has not been merged")
 
     async def _remove(self, agent: AgentRow, judge: Judge) -> None:
@@ -117,6 +119,7 @@ class Sweep:
 
     async def _erase(self, agent: AgentRow, judge: Judge) -> None:
         if not self._done.dry_run:
+            await self._only_copies.check_none(agent)
             await self._agents.purge(agent.id, check=judge)
         self._done.erased.append(agent.name)
 

@@ -1,166 +1,285 @@
-"""`merge`: build the result aside, run the agent's check on it, and only then move the target."""
+"""`merge`: build the result aside, parents first, put each part through its gates, and only then move the target."""
 
-import os
-from typing import TYPE_CHECKING, Annotated
+import contextlib
+from collections.abc import Callable, Mapping
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
 
 import msgspec
-from msgspec import Meta
 from msgspec.structs import replace
 
+from roost.core import environ as variables
 from roost.core import events as e
-from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
-from roost.core.names import new_id
-from roost.core.state import FAILED_STATUSES
 from roost.core.text import one_line
+from roost.core.trees import MergeOptions
 from roost.core.views import Merge
-from roost.home.layout import Home
 from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
+from roost.store.transaction import Transaction
+from roost.store.work import Due, WorkRows
 from roost.supervisor import lookup
-from roost.supervisor.jobs import masked_output, shell_job
-from roost.supervisor.messages import follow_ups
-from roost.supervisor.messages.inbox import Inbox, Letter
-from roost.supervisor.provisioner import Provisioner
+from roost.supervisor.due import DueWork
+from roost.supervisor.work import gates
+from roost.supervisor.work.fixes import Fixes
+from roost.supervisor.work.fresh_checks import FreshChecks
+from roost.supervisor.work.gates import Landed, Stopped
+from roost.supervisor.work.parents import Parent, ancestors_of, changed_since, parents_of, work_of
+from roost.supervisor.work.saves import Saves
+from roost.supervisor.work.states import WorkStates
 from roost.supervisor.work.worktrees import Worktrees
 
 if TYPE_CHECKING:
-    from roost.workspaces import Merge as Prepared
+    from roost.workspaces import Merge as Draft
 
+_TRIES = 5  # while the target keeps moving
 
-class MergeOrder(msgspec.Struct):
-    into: Annotated[str | None, Meta(description="Default: the branch that the agent was spawned from.")] = None
-    squash: bool = False
-    message: Annotated[str | None, Meta(description="Of the commit. Default: the agent's first task.")] = None
-    fix: Annotated[bool, Meta(description="Hand a conflict or a failing check back to the agent.")] = False
-    anyway: Annotated[bool, Meta(description="Merge even if the agent's outcome is a failure.")] = False
+_Result = tuple[Merge, e.MergeLanding | None]
 
 
 class Merges:
     def __init__(
         self,
-        home: Home,
         store: Store,
         keyring: Keyring,
+        due: DueWork,
         worktrees: Worktrees,
-        inbox: Inbox,
-        provisioner: Provisioner,
+        saves: Saves,
+        states: WorkStates,
+        checks: FreshChecks,
+        fixes: Fixes,
     ) -> None:
-        self._home = home
         self._store = store
         self._keyring = keyring
+        self._due = due
         self._worktrees = worktrees
-        self._inbox = inbox
-        self._provisioner = provisioner
+        self._saves = saves
+        self._states = states
+        self._checks = checks
+        self._fixes = fixes
 
-    async def merge(self, name: str, order: MergeOrder) -> Merge:
-        agent, task = await self._store.read(lambda db: _at_rest(db, name))
-        if (agent.has_failure or agent.outcome in FAILED_STATUSES) and not order.anyway:
-            target = order.into or (agent.setup.tree and agent.setup.tree.target) or ""
-            why = await self._store.read(lambda db: _failure_of(db, agent))
-            return Merge(agent=agent.name, status="failed", target=target, output=why)
-        async with self._worktrees.side_jobs.awake(agent.id):
-            return await self._merge(agent, task, order)
+    async def merge(self, name: str, options: MergeOptions, environ: Mapping[str, str]) -> Merge:
+        """It goes on if the caller leaves. One who asks for the same meanwhile gets the same result."""
+        options = replace(options, message=options.message and self._keyring.mask(options.message))
 
-    async def _merge(self, agent: AgentRow, task: str, order: MergeOrder) -> Merge:
-        setup = agent.setup
-        assert setup.tree
-        message = order.message or f"{one_line(task, 72)}\n\nThe work of the agent {agent.name}."
+        def ask(db: Transaction) -> tuple[str, int]:
+            agent = lookup.agent(db, name)
+            for due in WorkRows(db).due(agent.id):
+                if due.kind == "merge" and db.fact_at(due.seq, e.MergeDue).options == options:
+                    return agent.id, due.seq
+            _check_mergeable(db, agent)
+            return agent.id, db.emit(agent, e.MergeDue(options, variables.for_signing(environ))).seq
+
+        def result_of(db: Queries) -> dict[str, Any] | None:
+            endings = (fact for fact in _since(db, agent_id, seq, e.MergeEnded) if isinstance(fact, e.MergeEnded))
+            return next((ended.result for ended in endings if ended.due == seq), None)
+
+        agent_id, seq = await self._store.write(ask)
+        await self._due.finished([agent_id])
+        if not (result := await self._store.read(result_of)):
+            raise RoostError("unavailable", f"the merge was cut off; `roost ls` shows whether {name} has been merged")
+        if "error" in result:
+            raise RoostError(**result["error"])
+        await self._states.follow_targets()
+        return msgspec.convert(result, Merge)
+
+    async def carry_out(self, due: Due) -> Callable[[Transaction], object]:
+        def read(db: Queries) -> tuple[AgentRow | None, e.MergeDue, list[e.Fact]]:
+            landings = _since(db, due.agent_id, due.seq, e.MergeLanding, e.MergeEnded)
+            return db.agent(due.agent_id), db.fact_at(due.seq, e.MergeDue), landings[:1]
+
+        def record(db: Transaction) -> None:
+            for agent_id, work in landed.works.items() if landed else ():
+                if landed and (one := db.agent(agent_id)) and (tree := one.setup.tree):
+                    db.emit(
+                        one, e.WorkMerged(landed.target, landed.new, work if tree.target == landed.target else None)
+                    )
+            if agent:
+                db.emit(agent, e.MergeEnded(due.seq, result))
+
+        agent, request, begun = await self._store.read(read)
+        if not agent:
+            return lambda db: None
+        landed, result = None, {}
         try:
-            await self._worktrees.save(agent, message)
+            found = await self._recover(agent, begun[0]) if begun and isinstance(begun[0], e.MergeLanding) else None
+            outcome, landed = found or await self._merge(agent, request)
+            result = msgspec.to_builtins(outcome)
+        except RoostError as error:
+            result = error.to_json()
+        for agent_id in landed.works if landed else ():
+            with contextlib.suppress(RoostError):
+                await self._states.judge(agent_id)
+        return record
+
+    async def _recover(self, agent: AgentRow, begun: e.MergeLanding) -> _Result | None:
+        assert agent.setup.tree
+        landing = self._worktrees.git.landing(
+            agent.setup.tree, agent.setup.host_environ, begun.target, begun.old, begun.new
+        )
+        return (await self._merged(agent, begun, []), begun) if await landing.recover() else None
+
+    async def _merge(self, agent: AgentRow, request: e.MergeDue) -> _Result:
+        from roost.workspaces.landing import TargetMoved
+
+        options, tree = request.options, agent.setup.tree
+        assert tree
+        async with self._worktrees.side_jobs.awake(agent.id):
+            try:
+                if not options.anyway:
+                    await self._store.read(lambda db: gates.check_no_failure(db, agent))
+                commit = await self._saved(agent)
+                for _ in range(_TRIES - 1):
+                    with contextlib.suppress(TargetMoved):
+                        return await self._try(agent, commit, request)
+                return await self._try(agent, commit, request)
+            except Stopped as stop:
+                outcome = Merge(
+                    agent=agent.name,
+                    status=stop.status,
+                    target=(options.into or tree.target or "").removeprefix("refs/heads/"),
+                    files=stop.files,
+                    output=stop.output,
+                    stopped_by=None if stop.agent == agent.name else stop.agent,
+                )
+            if options.fix and not outcome.stopped_by:
+                outcome = replace(outcome, message=await self._fixes.hand_back(agent, outcome, options.into))
+            return outcome, None
+
+    async def _saved(self, agent: AgentRow) -> str:
+        try:
+            return await self._saves.save(agent)
         except RoostError as error:
             if error.code != "conflict":
                 raise
-            sent = await self._tell(agent, f"Your work cannot be merged: {error}") if order.fix else None
-            target = order.into or setup.tree.target or ""
-            return Merge(agent=agent.name, status="conflict", target=target, output=error.message, message=sent)
-        async with self._worktrees.git.merging(
-            setup.tree,
-            self._home.files(agent.id, None).merging,
-            into=order.into,
-            squash=order.squash,
-            message=message,
-            environ=setup.host_environ,
-            need_files=bool(setup.spec.check),
-            worker=self._worktrees.side_jobs.git_worker(agent.id, setup),
-        ) as prepared:
-            outcome = await self._land(agent, prepared)
-        if order.fix and outcome.status in ("conflict", "check_failed"):
-            return replace(outcome, message=await self._hand_back(agent, outcome, prepared.target_commit))
-        return outcome
+            raise Stopped(agent.name, "conflict", output=error.message) from None
 
-    async def _land(self, agent: AgentRow, prepared: "Prepared") -> Merge:
-        outcome = Merge(agent=agent.name, status="up_to_date", target=prepared.target)
+    async def _try(self, agent: AgentRow, commit: str, request: e.MergeDue) -> _Result:
+        from roost.workspaces.hooks import rules_of
+
+        options, tree, environ = request.options, agent.setup.tree, agent.setup.host_environ
+        assert tree
+        async with self._worktrees.merging(agent, options.into) as draft:
+            assert draft.target
+            # The agent's own commits have been through neither, so with hooks or signing only a squash may land.
+            rules = await rules_of(tree, environ)
+            parts = await self._build(agent, commit, draft, replace(options, squash=options.squash or any(rules)))
+            warnings = _warnings(parts, draft.target, is_squashed_for_rules=any(rules) and not options.squash)
+            if draft.commit == draft.target_commit:
+                return Merge(agent=agent.name, status="up_to_date", target=draft.target, warnings=warnings), None
+            for part in parts:
+                await gates.check_no_secret(part, draft, self._keyring.mask)
+            await self._check_room(agent, draft)  # before checks that may take long
+            for part in parts:
+                await gates.check_and_commit(part, draft, self._checks, rules, request.signing)
+            await self._check_room(agent, draft)
+            works = {part.agent.id: part.step.work for part in parts} | {agent.id: commit}
+            begun = e.MergeLanding(draft.target, draft.target_commit, draft.commit, works)
+            await self._store.write(lambda db: db.emit(agent, begun))
+            warnings += await self._worktrees.git.landing(tree, environ, begun.target, begun.old, begun.new).land()
+        return await self._merged(agent, begun, warnings), begun
+
+    async def _build(self, agent: AgentRow, commit: str, draft: "Draft", options: MergeOptions) -> list[Landed]:
+        """The parts that bring something, in their order."""
+        ancestors, parents = await self._store.read(lambda db: (ancestors_of(db, agent.id), parents_of(db, agent.id)))
+        parts, tips = [], [await self._tip_of(parent, draft) for parent, _ in ancestors]
+        for (parent, its_own), tip in zip(ancestors, tips, strict=True):
+            if part := await self._add_parent(parent, its_own, tip, draft, squash=options.squash):
+                parts.append(part)
+        await _check_current(agent.name, parents, commit, draft)
+        message = options.message or await self._store.read(lambda db: _default_message(db, agent))
+        work = work_of(agent.setup, commit, draft)
+        step = await draft.add(work, message, squash=options.squash, named=bool(options.message))
+        if step.conflicts:
+            raise Stopped(agent.name, "conflict", step.conflicts)
+        return [*parts, *[Landed(agent, step, options.anyway)] * bool(step.commit)]
+
+    async def _tip_of(self, parent: Parent, draft: "Draft") -> str:
+        """A parent that has yet to land is saved first, so that what has changed in it since is noticed."""
+        agent, taken = parent.agent, parent.taken
+        if not agent or agent.removed_at or await draft.has(taken.commit):
+            return taken.commit
+        if await self._store.read(lambda db: gates.is_at_work(db, agent)):
+            fix = f"`roost wait {agent.name}`, or stop it"
+            raise RoostError("conflict", f"it has unmerged work of {agent.name}, which is still at work; {fix}")
+        return await self._saved(agent)
+
+    async def _add_parent(
+        self, parent: Parent, its_own: list[Parent], tip: str, draft: "Draft", *, squash: bool
+    ) -> Landed | None:
+        agent, name = parent.agent, parent.taken.agent
+        message = await self._store.read(lambda db: _default_message(db, agent)) if agent else name
+        step = await draft.add(work_of(agent.setup if agent else None, tip, draft), message, squash=squash)
+        if not (step.commit or step.conflicts):
+            return None
+        if not agent or agent.removed_at:
+            raise Stopped(name, "removed", output=f"`roost trash restore {name}` brings it back" if agent else None)
+        await self._store.read(lambda db: gates.check_no_failure(db, agent))
+        await _check_current(name, its_own, tip, draft)
+        return Landed(agent, step)
+
+    async def _check_room(self, agent: AgentRow, draft: "Draft") -> None:
+        assert draft.target
+        commits = draft.target_commit, draft.commit
+        landing = self._worktrees.git.landing(draft.tree, agent.setup.host_environ, draft.target, *commits)
+        if in_the_way := await landing.blocked_by():
+            raise Stopped(agent.name, "blocked", in_the_way)
+
+    async def _merged(self, agent: AgentRow, landed: e.MergeLanding, warnings: list[str]) -> Merge:
+        assert agent.setup.tree
+        others = await self._store.read(lambda db: [db.agent(one) for one in landed.works if one != agent.id])
+        files = await self._worktrees.git.changed(agent.setup.tree, agent.setup.host_environ, landed.old, landed.new)
+        return Merge(
+            agent=agent.name,
+            status="merged",
+            target=landed.target,
+            commit=landed.new,
+            files=[file.path for file in files],
+            parents=[other.name for other in others if other],
+            warnings=warnings,
+        )
+
+
+async def _check_current(name: str, parents: list[Parent], commit: str, draft: "Draft") -> None:
+    if changed := await changed_since(parents, commit, draft):
+        names = ", ".join(parent.taken.agent for parent, _ in changed)
+        raise Stopped(name, "stale", output=f"it lacks the latest work of {names}")
+
+
+def _warnings(parts: list[Landed], target: str, *, is_squashed_for_rules: bool) -> list[str]:
+    warnings = []
+    for agent, step, _ in parts:
         if agent.outcome not in (None, "ok"):
-            outcome = replace(outcome, warnings=[f"the outcome of {agent.name} is {agent.outcome}"])
-        if prepared.conflicts:
-            return replace(outcome, status="conflict", files=prepared.conflicts)
-        if not (commit := prepared.commit):
-            return outcome
-        if in_the_way := await prepared.blocked_by():  # before a check that may take long
-            return replace(outcome, status="blocked", files=in_the_way)
-        changed = [file.path for file in prepared.files]
-        if prepared.path and (failure := await self._check(agent, prepared.path)):
-            return replace(outcome, status="check_failed", files=changed, output=failure)
-        if in_the_way := await prepared.land():
-            return replace(outcome, status="blocked", files=in_the_way)
-        await self._store.write(lambda db: db.emit(agent, e.WorkMerged(prepared.target, commit)))
-        return replace(outcome, status="merged", commit=commit, files=changed)
-
-    async def _check(self, agent: AgentRow, aside: str) -> str | None:
-        """Gives the output of the command that failed."""
-        setup = agent.setup
-        assert setup.tree
-        directory = os.path.join(aside, setup.tree.subdir)
-        for command in filter(None, (setup.spec.setup, setup.spec.check)):
-            env = await self._provisioner.environment(agent.id, setup)
-            job = shell_job(new_id("j"), new_id("merge"), env, command, directory, setup.spec.check_timeout)
-            try:
-                result = await self._worktrees.side_jobs.run(agent.id, setup, job)
-            except WorkerGone:
-                raise RoostError("unavailable", "the agent's worker ended during the check; merge again") from None
-            output = await masked_output(result, self._keyring, self._home.outputs(agent.id))
-            if not result.ok:
-                return f"$ {command}\n{output}"
-        return None
-
-    async def _hand_back(self, agent: AgentRow, outcome: Merge, target_commit: str) -> str:
-        """The target is merged into the agent's worktree, so that it sees the same trouble and needs no git command."""
-        setup = agent.setup
-        assert setup.tree
-        await self._store.read(lambda db: _at_rest(db, agent.name))  # it may have been sent something meanwhile
-        conflicts = await self._worktrees.take_in(agent.id, setup, target_commit, leave_conflicts=True)
-        text = f"Your work could not be merged into {outcome.target}, so that has been merged into your workspace. "
-        if conflicts:
-            files = "\n".join(os.path.join(setup.tree.path, name) for name in conflicts[:200])
-            text += (
-                f"Resolve the conflicts in these files, keeping what both sides meant, and leave no markers:\n{files}"
-            )
-        else:
-            text += follow_ups.check_failure(setup.spec.check or "", outcome.output or "")
-        return await self._tell(agent, text)
-
-    async def _tell(self, agent: AgentRow, text: str) -> str:
-        return (await self._inbox.send(agent.name, Letter(text, None), None, None)).id
+            warnings.append(f"the outcome of {agent.name} is {agent.outcome}")
+        if step.conflicts:
+            warnings.append(f"the work of {agent.name} conflicts by itself, so it lands with its resolution")
+        elif step.was_rewritten:
+            warnings.append(f"{target} no longer has the commit that {agent.name} began on, so its work is squashed")
+    if parts and is_squashed_for_rules:
+        warnings.append("the work is squashed, since the repository has commit hooks or signs its commits")
+    return warnings
 
 
-def _failure_of(db: Queries, agent: AgentRow) -> str:
-    failed = lookup.message(db, agent.last_ended or "")
-    return f"{failed.id} ended {failed.status}: {db.fact_at(failed.ended_seq or 0, e.MessageEnded).error}"
+def _since(db: Queries, agent_id: str, seq: int, *kinds: type[e.Fact]) -> list[e.Fact]:
+    """Newest first."""
+    events = db.events_backwards(agent_id, None, (e.MergeDue, *kinds))
+    later = takewhile(lambda event: (event.seq or 0) > seq, events)
+    return [fact for event in later if isinstance(fact := event.fact, kinds)]
 
 
-def _at_rest(db: Queries, name: str) -> tuple[AgentRow, str]:
-    """The agent, and its first task."""
-    agent = lookup.agent(db, name)
+def _check_mergeable(db: Queries, agent: AgentRow) -> None:
     if not agent.setup.tree and agent.setup.spec.has_volume:
         raise RoostError("invalid_input", f"{agent.name} has no clone; `roost snapshot` gives you its files")
     if not agent.setup.tree:
-        raise RoostError(
-            "invalid_input", f"{agent.name} has no worktree; its changes are in {agent.setup.spec.dir} already"
-        )
-    if db.running(agent.id) or (db.heads(agent.id) and not agent.stopped):
+        where = agent.setup.spec.dir
+        raise RoostError("invalid_input", f"{agent.name} has no worktree; its changes are in {where} already")
+    if gates.is_at_work(db, agent):
         raise RoostError("conflict", f"{agent.name} is still at work; `roost wait {agent.name}`, or stop it")
+
+
+def _default_message(db: Queries, agent: AgentRow) -> str:
     first = db.first_message(agent.id)
-    return agent, db.fact_at(first.seq, e.MessageQueued).text.strip().partition("\n")[0] if first else agent.name
+    task = db.fact_at(first.seq, e.MessageQueued).text.strip().partition("\n")[0] if first else agent.name
+    return f"{one_line(task, 72)}\n\nThe work of the agent {agent.name}."

@@ -6,34 +6,32 @@ import logging
 import os
 import shutil
 from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from roost.core import events as e
 from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.setup import Setup
 from roost.core.spec import WORKTREE_FIELDS
-from roost.core.trees import Diff
+from roost.core.trees import Diff, Tree
 from roost.home.enclosure import check_showable
 from roost.home.exposure import check_unexposed
 from roost.home.layout import Home, file_error
 from roost.store.queries import Queries
-from roost.store.rows import AgentRow, MessageRow
+from roost.store.rows import AgentRow
 from roost.store.store import Store
-from roost.supervisor import lookup
 from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.work.side_jobs import SideJobs
 from roost.supervisor.workers import Workers
 
 if TYPE_CHECKING:
-    from roost.workspaces import Workspaces
+    from roost.workspaces import Merge, Worker, Workspaces
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +53,6 @@ class Worktrees:
         self._store = store
         self._settings = settings
         self._provisioner = provisioner
-        self._saving: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by message
 
     @cached_property
     def git(self) -> "Workspaces":
@@ -110,36 +107,34 @@ class Worktrees:
             await self.git.release(agent.setup.tree, agent.setup.host_environ)
         await self.git.delete(self._home.agent_dir(agent.id))
 
-    async def diff(self, name: str, *, patch: bool) -> Diff:
-        agent = await self._store.read(lambda db: lookup.agent(db, name))
+    async def diff(self, agent: AgentRow, *, patch: bool, against: str | None = None) -> Diff:
+        """Of its files as they are."""
         setup, worker = agent.setup, self.side_jobs.git_worker(agent.id, agent.setup)
         if not (worker or setup.tree):
             await self._check_trusted(setup.spec.dir or "")
-        return await self.git.diff(setup.tree or setup.spec.dir or "", setup.host_environ, patch=patch, worker=worker)
+        where = setup.tree or setup.spec.dir or ""
+        return await self.git.diff(where, setup.host_environ, patch=patch, against=against, worker=worker)
 
     async def save(self, agent: AgentRow, message: str) -> str:
-        assert agent.setup.tree
-        worker = self.side_jobs.git_worker(agent.id, agent.setup)
-        return await self.git.save(agent.setup.tree, message, agent.setup.host_environ, worker=worker)
+        tree, environ, worker = self._site_of(agent)
+        return await self.git.save(tree, message, environ, worker=worker)
 
-    async def take_in(self, agent_id: str, setup: Setup, commit: str, *, leave_conflicts: bool) -> list[str]:
-        assert setup.tree
-        worker = self.side_jobs.git_worker(agent_id, setup)
-        return await self.git.take_in(
-            setup.tree, commit, setup.host_environ, leave_conflicts=leave_conflicts, worker=worker
-        )
+    async def take_in(self, agent: AgentRow, commit: str, *, leave_conflicts: bool) -> list[str]:
+        tree, environ, worker = self._site_of(agent)
+        return await self.git.take_in(tree, commit, environ, leave_conflicts=leave_conflicts, worker=worker)
 
-    async def save_awaited_work(self, agent_id: str) -> None:
-        """Before an agent goes on, so that its dependants get the work of the very message that they come after."""
-        for message in await self._store.read(lambda db: db.awaited_work(agent_id)):
-            with contextlib.suppress(RoostError):  # the dependant tries again, and is the one to fail
-                await self._work_of(message.id)
+    async def preview(self, agent: AgentRow, into: str | None = None) -> "Merge":
+        tree, environ, worker = self._site_of(agent)
+        return await self.git.preview(tree, environ, into=into, worker=worker)
+
+    def merging(self, agent: AgentRow, into: str | None) -> AbstractAsyncContextManager["Merge"]:
+        tree, environ, worker = self._site_of(agent)
+        return self.git.merging(tree, environ, into=into, worker=worker)
 
     async def committed_head(self, agent: AgentRow) -> str:
         """The commit that an agent with a worktree is on, now in the user's repository. Its files are left alone."""
-        assert agent.setup.tree
-        worker = self.side_jobs.git_worker(agent.id, agent.setup)
-        return await self.git.head(agent.setup.tree, agent.setup.host_environ, worker=worker)
+        tree, environ, worker = self._site_of(agent)
+        return await self.git.head(tree, environ, worker=worker)
 
     async def copy_back(self, agent: AgentRow) -> None:
         """Brings this machine's copy of its files up to date, if the real ones are on a volume."""
@@ -151,48 +146,10 @@ class Worktrees:
                 async with self.side_jobs.awake(agent_id):
                     await self._provisioner.volumes.copy_back(holder)
 
-    async def take_in_earlier_work(self, message: MessageRow) -> list[e.Fact]:
-        """Bring the work of what a message comes after into its worktree. Doing so twice is harmless."""
-        earlier = await self._store.read(lambda db: [(m, db.agent(m.agent_id)) for m in db.dependencies(message.id)])
-        setup, commits, warnings = message.setup, [], []
-        for other, agent in earlier:
-            if not agent or agent.id == message.agent_id:
-                continue
-            theirs = agent.setup.tree
-            if not (theirs and setup.tree and theirs.repo == setup.tree.repo):
-                apart = bool(theirs) != bool(setup.tree) or setup.spec.has_volume or agent.setup.spec.has_volume
-                if apart and agent.setup.spec.dir != setup.spec.dir:
-                    warnings.append(f"it does not have the files of {agent.name}; for that, both need a worktree")
-                continue
-            commits.append(await self._work_of(other.id))
-            if conflicts := await self.take_in(message.agent_id, setup, commits[-1], leave_conflicts=False):
-                files = ", ".join(conflicts[:20])
-                raise RoostError(
-                    "conflict", f"it cannot start from the work of {agent.name}, which conflicts in {files}"
-                )
-        return [e.WorkTakenIn(tuple(commits)), *([e.MessageWarned(tuple(warnings))] if warnings else ())]
-
-    async def _work_of(self, message_id: str) -> str:
-        def read(db: Queries) -> tuple[MessageRow, AgentRow, bool]:
-            message = lookup.message(db, message_id)
-            agent = db.agent(message.agent_id)
-            assert agent
-            last = next(db.events_backwards(agent.id, None, (e.MessageHanded, e.ToolStarted)), None)
-            return message, agent, bool(last and (last.seq or 0) > (message.ended_seq or 0))
-
-        async with self._saving.setdefault(message_id, asyncio.Lock()):
-            message, agent, has_gone_on = await self._store.read(read)
-            if message.work_commit:
-                return message.work_commit
-            if has_gone_on:
-                fix = "name the agent, to come after its last message"
-                raise RoostError(
-                    "conflict", f"{agent.name} has worked on since {message.id}, so that work is no more; {fix}"
-                )
-            async with self.side_jobs.awake(agent.id):  # the files of one in the trash come back only after this
-                commit = await self.save(agent, f"The work of {agent.name}")
-                await self._store.write(lambda db: db.emit(message, e.WorkSaved(commit)))
-            return commit
+    def _site_of(self, agent: AgentRow) -> tuple[Tree, Mapping[str, str], "Worker | None"]:
+        setup = agent.setup
+        assert setup.tree
+        return setup.tree, setup.host_environ, self.side_jobs.git_worker(agent.id, setup)
 
     async def _check_trusted(self, directory: str) -> None:
         """Git on the host would obey the configuration that an isolated agent has written."""

@@ -30,6 +30,23 @@ const CAUSES = {
   unreachable: ["Unreachable", "attention", "warn"],
 };
 
+/** @type {Record<string, Look>} */
+const WORK = {
+  none: ["No changes", "idle", "warn"],
+  unmerged: ["Unmerged", "branch", "calm"],
+  conflicts: ["Conflicts", "attention", "warn"],
+  stale: ["Stale", "attention", "warn"],
+  merged: ["Merged", "check", "good"],
+};
+/** @type {Look} */
+export const WEAKENED = ["Check weakened", "attention", "warn"];
+
+/** While it is at work, these would be those of its last message. @param {Agent} agent @returns {Look[]} */
+export const workLooks = ({ state, work, weakened }) =>
+  work && work in WORK && !["working", "blocked"].includes(state)
+    ? [WORK[work], ...(weakened.length ? [WEAKENED] : [])]
+    : [];
+
 /** A request in one chat goes before a wait in another. @param {string | null} reason */
 const isAsking = (reason) => reason === "approval" || reason === "question";
 

@@ -7,7 +7,7 @@ import { agentPlace, remember } from "../core/places.js";
 import { empty, firstAgent } from "../parts/feedback.js";
 import { groupPicker } from "../parts/groups.js";
 import { icon } from "../parts/icons.js";
-import { badge, doing, gist, outcomeLook, stateLook } from "../parts/state.js";
+import { badge, doing, gist, outcomeLook, stateLook, workLooks } from "../parts/state.js";
 
 const PAGE = 60;
 const COLUMNS = ["Agent", "State", "Now", "Branch", "Queue", "Cost", "Age"];
@@ -168,7 +168,8 @@ function updateRow(element, { agent, depth, matches }) {
     !depth && agent.group && h("span", "chip", plain(agent.group)),
   ]);
   refill(state, look, () => badge(look));
-  refill(now, [text, failed], () => [failed && [badge(failed), " "], plain(text.slice(0, 300))]);
+  const looks = [...(failed ? [failed] : []), ...workLooks(agent)];
+  refill(now, [text, looks], () => [looks.map((one) => [badge(one), " "]), plain(text.slice(0, 300))]);
   now.setAttribute("title", plain([agent.error, doing(agent)].filter(Boolean).join("\n")));
   refill(branch, agent.branch, () => agent.branch && [icon("branch"), h("span", null, plain(agent.branch))]);
   refill(queue, agent.queued, () => agent.queued > 0 && [agent.queued, h("span", "phone-only", " queued")]);

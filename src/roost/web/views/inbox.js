@@ -10,7 +10,7 @@ import { icon } from "../parts/icons.js";
 import { markdown } from "../parts/markdown.js";
 import { cardHead, requestList } from "../parts/requests.js";
 import { retryButton } from "../parts/retry.js";
-import { badge, costOf, doing, outcomeLook, stateLook } from "../parts/state.js";
+import { badge, costOf, doing, outcomeLook, stateLook, workLooks } from "../parts/state.js";
 
 const PAGE = 12;
 const PREVIEW_CHARS = 1500;
@@ -209,7 +209,7 @@ function updateResult(card, agent) {
     // With a message still open, the outcome is that of an earlier one.
     const look = agent.outcome && !isBusy(agent) ? outcomeLook(agent.outcome) : stateLook(agent);
     return [
-      cardHead(agent.name, badge(look), agent.active_at),
+      cardHead(agent.name, [look, ...workLooks(agent)].map(badge), agent.active_at),
       preview,
       h(
         "div",

@@ -4,10 +4,11 @@ import { ApiError, get, path, post } from "../../core/api.js";
 import { fill, folded, h, refill, scrolling } from "../../core/dom.js";
 import { isBusy, reloadOn, watch } from "../../core/fleet.js";
 import { advice, age, counted, exact, plain } from "../../core/format.js";
+import { agentPlace } from "../../core/places.js";
 import { diffView, tally } from "../../parts/diff.js";
 import { attempt, empty, problemBox } from "../../parts/feedback.js";
 import { icon } from "../../parts/icons.js";
-import { badge } from "../../parts/state.js";
+import { badge, WEAKENED, workLooks } from "../../parts/state.js";
 
 /** @typedef {{ fix?: boolean, anyway?: boolean }} Order */
 
@@ -71,12 +72,18 @@ export function changesTab(current, signal) {
       if (shown !== before && diff.files.length && !card.ariaBusy) fill(verdict); // which was about other changes
       refill(files, shown, () =>
         diff.files.length
-          ? [diffView(diff), cut]
+          ? [
+              diff.parts?.length
+                ? diff.parts.map((part) => [h("h3", null, `The work of ${part.agent}`), diffView(part)])
+                : diffView(diff),
+              cut,
+            ]
           : empty("branch", "No changes", "It has changed nothing that is not merged."),
       );
-      refill(summary, [diff.files.length, diff.added, diff.removed], () => [
+      refill(summary, [diff.files.length, diff.added, diff.removed, workLooks(current())], () => [
         h("h2", null, `${counted(diff.files.length, "file")} changed`),
         tally(diff.added, diff.removed),
+        workLooks(current()).slice(0, 1).map(badge),
       ]);
       refill(check, [last?.seq, current().spec.check, isBusy(current())], () => checkReport(current(), last));
       card.hidden = !diff.files.length && !verdict.firstChild && !card.ariaBusy;
@@ -99,7 +106,11 @@ export function changesTab(current, signal) {
 function checkReport(agent, last) {
   const command = agent.spec.check && h("code", null, plain(agent.spec.check));
   if (last?.type === "command.finished" && last.data.purpose === "check") {
-    const { ok, output } = last.data;
+    const { ok, output, weakened } = last.data;
+    if (weakened?.length) {
+      const why = h("p", null, "It passes only with the agent's changes to these files:");
+      return [h("div", "notice", badge(WEAKENED), command), why, fileList(weakened)];
+    }
     const title = [
       badge(ok ? ["Check passed", "done", "good"] : ["Check failed", "failed", "bad"]),
       h("code", null, plain(last.data.command)),
@@ -118,18 +129,31 @@ function checkReport(agent, last) {
   );
 }
 
+/** @param {string[]} files */
+const fileList = (files) =>
+  h(
+    "ul",
+    null,
+    files.map((file) => h("li", null, h("code", null, exact(file)))),
+  );
+
 /** @param {Merge} merge @param {(more: Order) => void} again */
-function mergeReport({ status, target, commit, files, output, message, warnings }, again) {
+function mergeReport({ status, target, commit, files, output, message, warnings, parents, stopped_by }, again) {
   const words = {
-    merged: `Merged into ${target} as \`${commit?.slice(0, 8)}\`.`,
+    merged: `Merged into ${target} as \`${commit?.slice(0, 8)}\`${parents.length ? `, after the work of ${parents.join(", ")}` : ""}.`,
     up_to_date: `${target} has all of this already.`,
     conflict: `Not merged: it conflicts with ${target}.`,
     check_failed: `Not merged: with ${target} brought in, the check fails.`,
     blocked: `Not merged: files in your checkout of ${target} are in the way. Commit or stash them.`,
     failed: "Not merged: its work did not end ok, so it may be unfinished. Retry it, or take it as it is.",
+    weakened: "Not merged: the check passes only with its changes to these files.",
+    stale: "Not merged: work that it built on has changed.",
+    removed: "Not merged: it was removed with its work unmerged.",
+    secret: "Not merged: its commits hold a secret, in these files.",
+    hook: "Not merged: the repository's commit hooks refuse it.",
   }[status];
   const offer =
-    status === "failed"
+    status === "failed" || status === "weakened"
       ? h("button", { onclick: () => again({ anyway: true }) }, "Merge anyway")
       : h("button", { onclick: () => again({ fix: true }) }, "Ask the agent to mend it");
   const ok = status === "merged" || status === "up_to_date";
@@ -137,14 +161,19 @@ function mergeReport({ status, target, commit, files, output, message, warnings 
     "div",
     `verdict ${ok ? "good" : "bad"}`,
     h("div", "notice", icon(ok ? "done" : "failed"), h("strong", null, advice(words ?? status))),
-    ["conflict", "blocked"].includes(status) &&
+    stopped_by &&
       h(
-        "ul",
+        "p",
         null,
-        files.map((file) => h("li", null, h("code", null, exact(file)))),
+        "That is about ",
+        h("a", { href: agentPlace(stopped_by, "changes") }, stopped_by),
+        ", which it came after.",
       ),
+    ["conflict", "blocked", "weakened", "secret"].includes(status) && fileList(files),
     output && h("pre", "code", plain(output)),
     warnings.map((warning) => h("p", null, "Note that ", advice(warning), ".")),
-    message ? h("p", null, "The agent has been asked to mend it.") : !ok && status !== "blocked" && offer,
+    message
+      ? h("p", null, "The agent has been asked to mend it.")
+      : !ok && !stopped_by && status !== "blocked" && offer,
   );
 }

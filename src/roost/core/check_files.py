@@ -1,0 +1,178 @@
+"""Which files decide whether a check passes: the scripts and recipes that run it, the tests, and their config."""
+
+import json
+import posixpath
+import re
+import tomllib
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from fnmatch import fnmatchcase
+from typing import Any
+
+_TEST = re.compile(
+    r"(^|/)(tests?|__tests__|specs?|testdata|e2e|__snapshots__)/|(^|/)(test_[^/]*|tests?\.\w+|conftest\.py)$"
+    r"|[._-](test|spec)s?\.\w+$|(Tests?|Spec)\.(java|kt|cs|php|swift|scala)$|\.bats$"
+)
+_TEST_CONFIG = (
+    *(
+        "pytest.ini",
+        ".pytest.ini",
+        "pytest.toml",
+        "tox.ini",
+        "setup.cfg",
+        ".coveragerc",
+        "jest.config.*",
+        "jest.setup.*",
+    ),
+    *("vitest.*", ".mocharc*", "playwright.config.*", "cypress.config.*", "karma.conf.*", "phpunit.xml*", ".rspec"),
+)
+# The files that each program takes its orders from.
+_RECIPES = {
+    **dict.fromkeys(("make", "gmake"), ("Makefile", "makefile", "GNUmakefile", "*.mk")),
+    **dict.fromkeys(("npm", "yarn", "pnpm", "bun"), ("package.json",)),
+    "just": ("justfile", "Justfile", ".justfile"),
+    "task": ("Taskfile.y*ml",),
+    "rake": ("Rakefile",),
+    "tox": ("tox.ini", "tox.toml"),
+    "nox": ("noxfile.py",),
+    "pre-commit": (".pre-commit-config.yaml",),
+    "ruff": ("ruff.toml", ".ruff.toml"),
+    "mypy": ("mypy.ini", ".mypy.ini"),
+    "flake8": (".flake8",),
+    "eslint": ("eslint.config.*", ".eslintrc*", ".eslintignore"),
+    "tsc": ("tsconfig*.json",),
+}
+_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "source", "."}
+_INTERPRETER = re.compile(r"python[\d.]*|node|deno|tsx|ts-node|ruby|perl|php|lua|Rscript|pwsh")
+_WRAPPERS = {
+    *("env", "exec", "command", "time", "timeout", "nice", "sudo", "xvfb-run", "npx", "bunx", "uvx", "coverage"),
+    *("uv", "poetry", "pipenv", "hatch", "pdm", "bundle", "run", "if", "then", "else", "elif", "do", "while", "!", "{"),
+}
+# These read files, and run no test.
+_INSPECTORS = {
+    *("grep", "rg", "test", "[", "[[", "diff", "cmp", "cat", "wc", "ls", "find", "head", "tail", "sed", "awk", "jq"),
+    *("true", "false", ":", "echo", "printf", "cd", "set", "exit", "touch", "sleep", "fi", "done", "}", "git"),
+    *("ruff", "black", "mypy", "pyright", "flake8", "eslint", "prettier", "tsc", "gofmt", "shellcheck"),
+}
+_SEPARATOR = re.compile(r"(\|\||&&|[;|\n]|(?<![<>])&(?!>))")
+_EXPANSION = re.compile(r"\$\([^()]*\)|\$\{[^{}]*\}|`[^`]*`|\$\w+")
+_OPTION = re.compile(r"-|\w+=|\d[\d.]*[smh]?$")
+_MOST_SCRIPTS = 50
+
+Read = Callable[[str], Awaitable[str]]
+
+
+def is_test(path: str) -> bool:
+    return bool(_TEST.search(path))
+
+
+class CheckFiles:
+    """Follows a command through the scripts of the base that it runs."""
+
+    def __init__(self, files: Collection[str], read: Read) -> None:
+        self._files = files
+        self._read = read
+        self._scripts: set[str] = set()
+        self._programs: set[str] = set()
+        self._runs_tests = False
+
+    async def follow(self, script: str, folder: str) -> None:
+        """`folder` is where it runs, from the top of the checkout."""
+        for program, *arguments in _commands(script):
+            name = posixpath.basename(program)
+            operands = [word for word in arguments if not word.startswith("-")]
+            if name == "cd" and operands:
+                folder = posixpath.normpath(posixpath.join(folder, operands[0]))
+            elif name in _SHELLS and "-c" in arguments:
+                await self.follow(" ".join(operands), folder)
+            elif _INTERPRETER.fullmatch(name) and "-m" in arguments[:-1]:
+                await self.follow(" ".join(arguments[arguments.index("-m") + 1 :]), folder)
+            elif name in _SHELLS or _INTERPRETER.fullmatch(name):
+                await self._run(operands[0] if operands else "", folder, is_shell=name in _SHELLS)
+            elif "/" in program and self._find(program, folder):
+                await self._run(program, folder, is_shell=False)
+            else:
+                await self._use(name, operands, folder)
+
+    def counts(self, path: str) -> bool:
+        name = posixpath.basename(path)
+        patterns = [pattern for program in self._programs for pattern in _RECIPES.get(program, ())]
+        patterns += _TEST_CONFIG if self._runs_tests else ()
+        is_config = name == "pyproject.toml" or (name == "package.json" and self._runs_tests)
+        is_config = is_config or any(fnmatchcase(name, pattern) for pattern in patterns)
+        return path in self._scripts or is_config or (self._runs_tests and is_test(path))
+
+    def restored(self, path: str, old: str, new: str) -> str | None:
+        """What to check with in place of a manifest, which holds much else. None if the change is to the rest."""
+        try:
+            if path.endswith("package.json"):
+                before, after = json.loads(old), json.loads(new)
+                mixed = after | {key: before[key] for key in ("jest", "mocha", "ava") if key in before}
+                mixed["scripts"] = after.get("scripts", {}) | before.get("scripts", {})
+                return None if mixed == {"scripts": {}} | after else json.dumps(mixed, indent=2) + "\n"
+            return None if self._settings(old) == self._settings(new) else old
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            return old
+
+    def _settings(self, pyproject: str) -> list[Any]:
+        tools = tomllib.loads(pyproject).get("tool", {})
+        used = self._programs | ({"pytest", "coverage"} if self._runs_tests else set())
+        return [tools.get(name) for name in sorted(used)]
+
+    async def _run(self, word: str, folder: str, *, is_shell: bool) -> None:
+        found = self._find(word, folder)
+        self._runs_tests |= not found
+        for path in found:
+            if (text := await self._open(path)) is None:
+                continue
+            if is_shell or re.match(r"#!.*\b(ba|da|z|k)?sh\b", text) or path.endswith(".sh"):
+                await self.follow(text, folder)
+            else:
+                self._runs_tests = True
+
+    async def _use(self, program: str, operands: list[str], folder: str) -> None:
+        self._programs.add(program)
+        self._runs_tests |= program not in _INSPECTORS
+        if program in _INSPECTORS or program not in _RECIPES:
+            return
+        # An operand may be the recipe, as with `make -f`, or its folder, as with `make -C`.
+        places = [posixpath.join(word, name) for word in ("", *operands) for name in _RECIPES[program]]
+        for word in (*places, *(operands if program == "make" else ())):
+            path = posixpath.normpath(posixpath.join(folder, word))
+            if path in self._files and (text := await self._open(path)):
+                await self.follow(_commands_of(path, text), posixpath.dirname(path))
+
+    async def _open(self, path: str) -> str | None:
+        if path in self._scripts or len(self._scripts) >= _MOST_SCRIPTS:
+            return None
+        self._scripts.add(path)
+        return await self._read(path)
+
+    def _find(self, word: str, folder: str) -> list[str]:
+        """A path that begins with a variable may be anywhere."""
+        if "$" in word:
+            tail = re.sub(r"^(\.*/)*", "", word.rpartition("$")[2])
+            return [path for path in self._files if tail and f"/{path}".endswith(f"/{tail}")]
+        path = posixpath.normpath(posixpath.join(folder, word))
+        return [path] if path in self._files else []
+
+
+def _commands(script: str) -> Iterator[list[str]]:
+    """The words of each command whose exit status may decide. What feeds a pipe is only being looked at."""
+    text = _EXPANSION.sub("$", re.sub(r"(?m)(^|\s)#.*", "", script).replace("\\\n", " ").replace("$(MAKE)", "make"))
+    pieces = [*_SEPARATOR.split(re.sub(r"""["'()]""", "", text)), ""]
+    for command, separator in zip(pieces[::2], pieces[1::2], strict=False):
+        words = command.lstrip("\t @+-").split()
+        while words and (words[0] in _WRAPPERS or _OPTION.match(words[0])):
+            del words[0]
+        if words and (separator != "|" or "pipefail" in script or re.search("test|check", command)):
+            yield words
+
+
+def _commands_of(path: str, recipe: str) -> str:
+    if not path.endswith("package.json"):
+        return "\n".join(line for line in recipe.split("\n") if line[:1] in " \t")
+    try:
+        scripts = json.loads(recipe)["scripts"]
+        return "\n".join(text for name, text in scripts.items() if re.search("test|check|lint|verify|ci", name))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return ""

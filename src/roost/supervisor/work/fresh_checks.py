@@ -1,0 +1,80 @@
+"""Runs an agent's check on a commit, in a fresh checkout, with the agent's own worker and isolation."""
+
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from roost.core.driver import WorkerGone
+from roost.core.errors import RoostError
+from roost.core.names import new_id
+from roost.core.setup import Setup
+from roost.home.layout import Home
+from roost.providers.keys import Keyring
+from roost.supervisor.jobs import masked_output, shell_job
+from roost.supervisor.provisioner import Provisioner
+from roost.supervisor.work.worktrees import Worktrees
+
+if TYPE_CHECKING:
+    from roost.workspaces import Merge
+
+
+class Ran(NamedTuple):
+    ok: bool
+    output: str
+
+
+class Checkout(NamedTuple):
+    setup: Setup
+    run: Callable[[str, str, Mapping[str, str]], Awaitable[Ran]]  # a command, in a folder of it, with more variables
+
+    async def failure(self) -> str | None:
+        """Runs `setup` and then `check`. Gives the one that failed, with its output."""
+        assert self.setup.tree
+        for command in filter(None, (self.setup.spec.setup, self.setup.spec.check)):
+            if not (ran := await self.run(command, self.setup.tree.subdir, {})).ok:
+                return f"$ {command}\n{ran.output}"
+        return None
+
+
+class FreshChecks:
+    def __init__(self, home: Home, keyring: Keyring, worktrees: Worktrees, provisioner: Provisioner) -> None:
+        self._home = home
+        self._keyring = keyring
+        self._worktrees = worktrees
+        self._provisioner = provisioner
+
+    @asynccontextmanager
+    async def checkout(self, agent_id: str, setup: Setup, commit: str) -> AsyncIterator[Checkout]:
+        async def run(command: str, folder: str, variables: Mapping[str, str]) -> Ran:
+            env = await self._provisioner.environment(agent_id, setup) | dict(variables)
+            job = shell_job(
+                new_id("j"), new_id("merge"), env, command, os.path.join(top, folder), setup.spec.check_timeout
+            )
+            try:
+                result = await side_jobs.run(agent_id, setup, job)
+            except WorkerGone:
+                raise RoostError("unavailable", "the agent's worker ended during the check; try again") from None
+            return Ran(result.ok, await masked_output(result, self._keyring, self._home.outputs(agent_id)))
+
+        assert setup.tree
+        side_jobs, aside = self._worktrees.side_jobs, self._home.files(agent_id, None).merging
+        worker = side_jobs.git_worker(agent_id, setup)
+        async with (
+            side_jobs.awake(agent_id),
+            self._worktrees.git.laid_out(setup.tree, aside, commit, setup.host_environ, worker=worker) as top,
+        ):
+            yield Checkout(setup, run)
+
+    async def weakened(self, agent_id: str, setup: Setup, merge: "Merge", base: str, commit: str) -> list[str]:
+        """For a commit that passes. Gives the files of the check that it has changed, if it fails with the base's."""
+        from roost.workspaces.weakening import doubt_about
+
+        assert setup.tree and setup.spec.check
+        if not (doubt := await doubt_about(merge.git, base, commit, setup.spec.check, setup.tree.subdir)):
+            return []
+        for with_the_old_files in doubt.commits:
+            async with self.checkout(agent_id, setup, with_the_old_files) as checkout:
+                if not await checkout.failure():
+                    return []
+        return doubt.files

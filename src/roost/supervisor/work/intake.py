@@ -1,0 +1,122 @@
+"""Brings the work of what a message comes after into its worktree, and hands any conflict to the agent."""
+
+import os
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from roost.core import events as e
+from roost.core.errors import RoostError
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow, MessageRow
+from roost.store.store import Store
+from roost.store.work import WorkRows
+from roost.supervisor import lookup
+from roost.supervisor.due import DueWork
+from roost.supervisor.work.saves import Saves, message_for
+from roost.supervisor.work.worktrees import Worktrees
+
+_FILES_NAMED = 200
+
+
+def to_resolve(top: str, files: Sequence[str]) -> str:
+    listed = "\n".join(os.path.join(top, name) for name in files[:_FILES_NAMED])
+    return f"Resolve the conflicts in these files, keeping what both sides meant, and leave no markers:\n{listed}"
+
+
+class Intake:
+    def __init__(self, store: Store, worktrees: Worktrees, saves: Saves, due: DueWork) -> None:
+        self._store = store
+        self._worktrees = worktrees
+        self._saves = saves
+        self._due = due
+
+    async def before(self, message: MessageRow) -> list[e.Fact]:
+        """Doing so twice is harmless."""
+        earlier = await self._store.read(lambda db: [(m, db.agent(m.agent_id)) for m in db.dependencies(message.id)])
+        setup, commits, warnings = message.setup, {}, []
+        for other, agent in earlier:
+            if not agent or agent.id == message.agent_id:
+                continue
+            theirs = agent.setup.tree
+            if theirs and setup.tree and theirs.repo == setup.tree.repo:
+                commits[agent.id] = e.EarlierWork(agent.id, agent.name, await self._work_of(other))
+                continue
+            apart = bool(theirs) != bool(setup.tree) or setup.spec.has_volume or agent.setup.spec.has_volume
+            if apart and agent.setup.spec.dir != setup.spec.dir:
+                warnings.append(f"it does not have the files of {agent.name}; for that, both need a worktree")
+        taken = await self.take_in(message.agent_id, [*commits.values()]) if commits else e.WorkTakenIn(())
+        return [taken, *([e.MessageWarned(tuple(warnings))] if warnings else ())]
+
+    async def take_in(self, agent_id: str, works: Sequence[e.EarlierWork]) -> e.WorkTakenIn:
+        """Each takes the place of any older work of the same agent, even if that one has rewritten its commits."""
+        agent, had = await self._store.read(lambda db: (db.agent(agent_id), WorkRows(db).earlier(agent_id)))
+        assert agent and agent.setup.tree
+        older, pending = {work.agent_id: work.commit for work in had if not work.pending}, []
+        for work in works:
+            why, old = f"Replace the earlier work of {work.agent}", older.get(work.agent_id, work.commit)
+            commit = await self._worktrees.git.replacing(
+                agent.setup.tree, agent.setup.host_environ, work.commit, old, why
+            )
+            pending.append(replace(work, pending=commit))
+        return await self._bring(agent, pending, None)
+
+    async def after_reply(self, message: MessageRow) -> e.WorkTakenIn | None:
+        """Goes on with what a conflict has kept out. None if nothing has been."""
+
+        def read(db: Queries) -> tuple[AgentRow | None, list[e.EarlierWork], str]:
+            pending = [work for work in WorkRows(db).earlier(message.agent_id) if work.pending]
+            return db.agent(message.agent_id), pending, message_for(db, message) if pending else ""
+
+        agent, pending, summary = await self._store.read(read)
+        return await self._bring(agent, pending, summary) if agent and pending else None
+
+    async def _bring(self, agent: AgentRow, works: Sequence[e.EarlierWork], summary: str | None) -> e.WorkTakenIn:
+        """Those that merge cleanly go first. A worktree can be in only one unfinished merge, so the rest take turns."""
+        setup, note = agent.setup, ""
+        done: list[e.EarlierWork] = []
+        left: list[e.EarlierWork] = []
+        assert setup.tree
+        may_resolve = setup.spec.kind != "python"
+        try:
+            if summary:
+                await self._saves.save(agent, summary)
+            for work in works:
+                conflicts = await self._worktrees.take_in(agent, work.pending or "", leave_conflicts=False)
+                if conflicts and not may_resolve:
+                    files = ", ".join(conflicts[:20])
+                    raise RoostError(
+                        "conflict", f"it cannot start from the work of {work.agent}, which conflicts in {files}"
+                    )
+                (left if conflicts else done).append(work)
+            if left:
+                conflicts = await self._worktrees.take_in(agent, left[0].pending or "", leave_conflicts=True)
+                note = f"The work of {left[0].agent} is being merged into your workspace."
+                note = f"[{note} {to_resolve(setup.tree.path, conflicts)}]"
+        except RoostError as error:
+            if error.code != "conflict" or not may_resolve:
+                raise
+            note = f"[The work that you come after cannot be brought in yet: {error}.]"
+        earlier = tuple(replace(work, pending=None) if work in done else work for work in works)
+        return e.WorkTakenIn(tuple(work.commit for work in done), earlier, note)
+
+    async def _work_of(self, message: MessageRow) -> str:
+        def read(db: Queries) -> tuple[MessageRow, AgentRow | None, bool, str]:
+            last = next(db.events_backwards(message.agent_id, None, (e.MessageHanded, e.ToolStarted)), None)
+            has_gone_on = bool(last and (last.seq or 0) > (message.ended_seq or 0))
+            return lookup.message(db, message.id), db.agent(message.agent_id), has_gone_on, message_for(db, message)
+
+        if not message.work_commit:
+            await self._due.finished([message.agent_id])
+        message, agent, has_gone_on, summary = await self._store.read(read)
+        assert agent
+        if message.work_commit:
+            return message.work_commit
+        if has_gone_on:
+            fix = "name the agent, to come after its last message"
+            raise RoostError(
+                "conflict", f"the work of {message.id} was not saved, and {agent.name} has worked on; {fix}"
+            )
+        commit = await self._saves.save(agent, summary)
+        await self._store.write(lambda db: db.emit(message, e.WorkSaved(commit)))
+        return commit

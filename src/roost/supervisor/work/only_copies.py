@@ -1,0 +1,55 @@
+"""What erasing an agent would take that is nowhere else. Only a person who names the agent may have that erased."""
+
+import asyncio
+import os
+
+from roost.core.errors import RoostError
+from roost.home import leftovers
+from roost.home.layout import Home
+from roost.store.rows import AgentRow
+from roost.store.store import Store
+from roost.store.work import WorkRows
+from roost.supervisor.work.saves import Saves
+from roost.supervisor.work.worktrees import Worktrees
+from roost.supervisor.workers import Workers
+
+
+class OnlyCopies:
+    def __init__(self, home: Home, store: Store, workers: Workers, worktrees: Worktrees, saves: Saves) -> None:
+        self._home = home
+        self._store = store
+        self._workers = workers
+        self._worktrees = worktrees
+        self._saves = saves
+
+    async def known(self, agent: AgentRow) -> list[str]:
+        """As far as can be told without git or a worker."""
+        found = await self._files_of(agent)
+        if (tree := agent.setup.tree) and not agent.work and await asyncio.to_thread(os.path.lexists, tree.path):
+            found.append(f"any work in {tree.path} that is not on {tree.branch}")
+        return found
+
+    async def check_none(self, agent: AgentRow) -> None:
+        """Raises if there is any. Work in its worktree that is not on its branch yet is saved."""
+        if found := await self._files_of(agent):
+            raise RoostError("conflict", f"erasing would take {' and '.join(found)}")
+        if not (tree := agent.setup.tree):
+            return
+        builders = await self._store.read(lambda db: WorkRows(db).builders_on(agent.id))
+        if builders and not (agent.work and agent.work.state in ("none", "merged")):
+            raise RoostError("conflict", f"{', '.join(builders.values())} cannot be merged without it")
+        # Nobody but a program with a terminal or a life of its own reaches a volume between messages.
+        is_saved = agent.setup.spec.has_volume and agent.work and agent.setup.spec.kind in ("builtin", "acp")
+        if is_saved or not await asyncio.to_thread(os.path.lexists, tree.path):
+            return
+        tip = await self._worktrees.git.tip_of(tree, agent.setup.host_environ)
+        if not (tip and agent.work) or (await self._worktrees.diff(agent, patch=False, against=tip)).files:
+            await self._saves.save(agent)
+
+    async def _files_of(self, agent: AgentRow) -> list[str]:
+        found = await asyncio.to_thread(
+            leftovers.only_copies, self._home, agent.id, has_worktree=bool(agent.setup.tree)
+        )
+        if agent.setup.spec.has_volume and (not agent.removed_at or agent.id in await self._workers.volumes()):
+            found.append("its files on a volume")
+        return found

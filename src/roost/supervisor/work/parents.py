@@ -1,0 +1,64 @@
+"""The agents whose work another has in its worktree, because it came after them."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from roost.core.events import EarlierWork
+from roost.core.setup import Setup
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow
+from roost.store.work import WorkRows
+
+if TYPE_CHECKING:
+    from roost.workspaces import Merge, Work
+
+
+class Parent(NamedTuple):
+    taken: EarlierWork
+    agent: AgentRow | None  # None once it has been erased
+
+
+def parents_of(db: Queries, agent_id: str) -> list[Parent]:
+    return [Parent(taken, db.agent(taken.agent_id)) for taken in WorkRows(db).earlier(agent_id)]
+
+
+def ancestors_of(db: Queries, agent_id: str) -> list[tuple[Parent, list[Parent]]]:
+    """Each once, with its own parents, and after them."""
+    found, seen = [], {agent_id}
+    stack: list[tuple[Parent, list[Parent] | None]] = [(parent, None) for parent in parents_of(db, agent_id)[::-1]]
+    while stack:
+        parent, its_own = stack.pop()
+        if its_own is not None:
+            found.append((parent, its_own))
+        elif parent.taken.agent_id not in seen:
+            seen.add(parent.taken.agent_id)
+            its_own = [one for one in parents_of(db, parent.taken.agent_id) if one.taken.agent_id != agent_id]
+            stack += [(parent, its_own), *((one, None) for one in its_own[::-1])]
+    return found
+
+
+def work_of(setup: Setup | None, commit: str, merge: "Merge") -> "Work":
+    from roost.workspaces import Work
+
+    if not (setup and (tree := setup.tree) and tree.target == merge.target):
+        return Work(commit)
+    began_on_target = (setup.spec.base or tree.target or "").removeprefix("refs/heads/") == tree.target
+    return Work(commit, tree.base if began_on_target else None)
+
+
+def work_taken_from(parent: Parent, merge: "Merge") -> "Work":
+    return work_of(parent.agent.setup if parent.agent else None, parent.taken.commit, merge)
+
+
+async def changed_since(parents: list[Parent], commit: str, merge: "Merge") -> list[tuple[Parent, str]]:
+    """Those whose work `commit` has in an older version, each with the tip of its branch."""
+    changed = []
+    for parent in parents:
+        taken, tree = parent.taken, parent.agent and parent.agent.setup.tree
+        tip = (tree and await merge.tip_of(tree)) or taken.commit
+        if not taken.pending:
+            if tip == taken.commit or (await merge.descends(commit, tip) and await merge.descends(tip, taken.commit)):
+                continue
+            if parent.agent and parent.agent.removed_at and await merge.has(taken.commit):
+                continue
+        changed.append((parent, tip))
+    return changed

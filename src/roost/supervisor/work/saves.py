@@ -1,0 +1,118 @@
+"""Commits an agent's files to its branch in the user's repository, as each of its messages ends."""
+
+import contextlib
+import re
+from collections.abc import Awaitable, Callable
+
+from roost.core import events as e
+from roost.core.errors import RoostError
+from roost.core.text import clipped, one_line
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow, MessageRow
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+from roost.store.work import Due
+from roost.supervisor.work.states import WorkStates
+from roost.supervisor.work.worktrees import Worktrees
+from roost.supervisor.workers import Workers
+
+_SUBJECT_CHARS = 72
+_BODY_CHARS = 4000
+_FEWEST_WORDS = 3  # "Done." says nothing of the work
+_MAY_WRITE = (e.ToolStarted, e.MessageHanded, e.CommandStarted, e.WorkTakenIn)
+
+
+def commit_message(agent: str, task: str, reply: str | None, status: str = "ok") -> str:
+    """From the agent's summary, or from its task if that tells more."""
+    reply = (reply or "").strip()
+    first, _, rest = reply.partition("\n")
+    subject = re.split(r"(?<=[.!])\s", first.replace("**", "").strip("#*> "))[0].rstrip(".:")
+    if status != "ok" or len(subject.split()) < _FEWEST_WORDS:
+        subject = ("" if status == "ok" else "Unfinished: ") + task.strip().partition("\n")[0]
+    is_all_in_subject = first.rstrip(".:") == subject and len(subject) <= _SUBJECT_CHARS
+    origin = f"The work of the agent {agent}" + ("." if status == "ok" else f", whose message ended {status}.")
+    parts = (
+        one_line(subject, _SUBJECT_CHARS),
+        clipped(rest.strip() if is_all_in_subject else reply, _BODY_CHARS),
+        origin,
+    )
+    return "\n\n".join(filter(None, parts))
+
+
+def message_for(db: Queries, message: MessageRow) -> str:
+    """For one that has ended, or is being checked."""
+    task = db.fact_at(message.seq, e.MessageQueued).text
+    match next(db.facts_backwards(message, (e.MessageEnded, e.CheckDue)), None):
+        case e.MessageEnded(status, reply):
+            return commit_message(message.agent, task, reply, status)
+        case e.CheckDue(reply):
+            return commit_message(message.agent, task, reply)
+    return commit_message(message.agent, task, None)
+
+
+class Saves:
+    def __init__(self, store: Store, workers: Workers, worktrees: Worktrees, states: WorkStates) -> None:
+        self._store = store
+        self._workers = workers
+        self._worktrees = worktrees
+        self._states = states
+
+    async def save(self, agent: AgentRow, message: str | None = None) -> str:
+        """Gives the tip of its branch. What an earlier message left stays reachable, even if it has been reset away."""
+        tree, environ, git = agent.setup.tree, agent.setup.host_environ, self._worktrees.git
+        assert tree
+        async with self._worktrees.side_jobs.awake(agent.id):  # the files of one in the trash come back only after this
+            try:
+                commit = await self._worktrees.save(agent, message or f"Save the work of the agent {agent.name}")
+            finally:
+                if agent.removed_at:
+                    with contextlib.suppress(RoostError):
+                        await git.hold_branch(tree, environ, held=False)
+        if agent.work and agent.work.commit != commit:
+            await git.keep(tree, environ, agent.work.commit, unless_in=commit)
+        await self._states.after_save(agent.id)
+        return commit
+
+    async def carry_out(self, due: Due, cancelled: Callable[[int], Awaitable[None]]) -> Callable[[Transaction], object]:
+        """`cancelled` waits until nothing runs of what has been cancelled since an event."""
+        await cancelled(due.seq)
+        agent, message, may_have_changed, text = await self._store.read(lambda db: _read(db, due))
+        if not (agent and agent.setup.tree):
+            return lambda db: None
+        facts: list[e.Fact]
+        try:
+            commit = await self._save_for(agent, message, text, may_have_changed=may_have_changed)
+            facts = [e.WorkSaved(commit)] if commit else []
+        except RoostError as error:
+            warning = (f"its work is not on {agent.setup.tree.branch}: {error}",)
+            facts = [e.WorkNotSaved(error.message), e.MessageWarned(warning) if message else e.AgentWarned(warning)]
+        return lambda db: [db.emit(message or agent, fact) for fact in facts]
+
+    async def _save_for(
+        self, agent: AgentRow, message: MessageRow | None, text: str | None, *, may_have_changed: bool
+    ) -> str | None:
+        tree, environ, git = agent.setup.tree, agent.setup.host_environ, self._worktrees.git
+        assert tree
+        if not (message or agent.removed_at):  # it has been restored
+            await git.hold_branch(tree, environ, held=True)
+        if tree.private and not may_have_changed:  # looking would take a container or a pod
+            if message or agent.work:
+                await self._states.after_save(agent.id)
+            return await git.tip_of(tree, environ) if message else None
+        if agent.halted:
+            await self._workers.stop(agent.id, "its agent was stopped")
+        try:
+            return await self.save(agent, text)
+        except RoostError as error:
+            if error.code != "unavailable":
+                raise
+        return await self.save(agent, text)  # its worker may have ended meanwhile
+
+
+def _read(db: Queries, due: Due) -> tuple[AgentRow | None, MessageRow | None, bool, str | None]:
+    agent, message = db.agent(due.agent_id), db.message(due.message_id or "")
+    if not (agent and message):
+        return agent, None, False, None
+    was_saved = agent.work is not None or db.first_message(agent.id) == message
+    may_have_changed = not was_saved or any(db.facts_backwards(message, _MAY_WRITE))
+    return agent, message, may_have_changed, message_for(db, message)

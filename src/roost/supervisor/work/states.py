@@ -1,0 +1,112 @@
+"""Keeps each agent's `work` state true: it is judged when its work is saved, and when its target has moved."""
+
+import asyncio
+import contextlib
+import os
+from functools import partial
+from weakref import WeakValueDictionary
+
+from roost.core import events as e
+from roost.core.background import Background
+from roost.core.errors import RoostError
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow
+from roost.store.store import Store
+from roost.store.work import Target, WorkRows
+from roost.supervisor.work.parents import Parent, changed_since, parents_of, work_of, work_taken_from
+from roost.supervisor.work.worktrees import Worktrees
+
+_PATIENCE_S = 2.0  # of a listing; the rest are judged behind it
+
+
+class WorkStates:
+    def __init__(self, store: Store, worktrees: Worktrees) -> None:
+        self._store = store
+        self._worktrees = worktrees
+        self._judging: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by agent
+        self._following = asyncio.Lock()
+        self._stamps: dict[tuple[str, str], object] = {}  # of each target's files, when it was last looked at
+        self._may_have_targets = True
+        self._background = Background()
+
+    async def close(self) -> None:
+        await self._background.cancel()
+
+    async def after_save(self, agent_id: str) -> None:
+        if await self.judge(agent_id, is_saved=True):
+            for other_id in await self._store.read(lambda db: WorkRows(db).builders_on(agent_id)):
+                with contextlib.suppress(RoostError):
+                    await self.judge(other_id)
+
+    async def judge(self, agent_id: str, *, is_saved: bool = False) -> bool:
+        """Gives whether anything changed. Unless it `is_saved` just now, a state that is unknown stays so."""
+        async with self._judging.setdefault(agent_id, asyncio.Lock()):
+            agent, parents = await self._store.read(lambda db: (db.agent(agent_id), parents_of(db, agent_id)))
+            if not agent or not (is_saved or agent.work) or (judged := await self._state(agent, parents)) == agent.work:
+                return False
+            await self._store.write(lambda db: db.agent(agent_id) and db.emit(agent, judged))
+            self._may_have_targets = True
+            return True
+
+    async def follow_targets(self) -> None:
+        """Call it before a listing. While no target has moved, it runs no git."""
+        if self._may_have_targets and not self._following.locked():
+            await asyncio.wait([self._background.start(self._follow_targets())], timeout=_PATIENCE_S)
+
+    async def _follow_targets(self) -> None:
+        async with self._following:
+            self._may_have_targets = False
+            if not (targets := await self._store.read(lambda db: WorkRows(db).targets())):
+                return
+            self._may_have_targets = True
+            for target, stamp in zip(targets, await asyncio.to_thread(list, map(_stamp, targets)), strict=True):
+                if target.tip is None or self._stamps.get(target[:2]) != stamp:
+                    self._stamps[target[:2]] = stamp
+                    with contextlib.suppress(RoostError):  # its repository may be gone
+                        await self._follow(target)
+
+    async def _follow(self, target: Target) -> None:
+        git, tip = self._worktrees.git, None
+        judged = await self._store.read(lambda db: WorkRows(db).judged_against(target))
+        first = await self._store.read(partial(Queries.agent, agent_id=judged[0][0])) if judged else None
+        if first and (tree := first.setup.tree):
+            environ = first.setup.host_environ
+            if (tip := await git.tip_of(tree, environ, target.branch) or "") == target.tip:
+                return
+            went_forward = False
+            with contextlib.suppress(RoostError):  # the old tip may be gone
+                went_forward = bool(tip and target.tip) and await git.descends(tree, environ, tip, target.tip or "")
+            for agent_id, state in judged:
+                if not (went_forward and state in ("none", "merged")):
+                    with contextlib.suppress(RoostError):
+                        await self.judge(agent_id)
+        await self._store.write(lambda db: WorkRows(db).move_target(target._replace(tip=tip)))
+
+    async def _state(self, agent: AgentRow, parents: list[Parent]) -> e.WorkJudged:
+        tree, before = agent.setup.tree, agent.work
+        assert tree
+        if not (commit := await self._worktrees.git.tip_of(tree, agent.setup.host_environ)):
+            raise RoostError("not_found", f"its branch {tree.branch} is gone")
+        if commit == tree.base and not parents:
+            return e.WorkJudged("none", commit)
+        merge = await self._worktrees.preview(agent)
+        stale = bool(await changed_since(parents, commit, merge))
+        for parent in parents:
+            await merge.add(work_taken_from(parent, merge))
+        step = await merge.add(work_of(agent.setup, commit, merge))
+        if step.commit or step.conflicts:
+            own = await merge.brought_by(step, patch=False)
+            size = len(own.files), own.added, own.removed
+            return e.WorkJudged("conflicts" if step.conflicts else "unmerged", commit, stale, *size)
+        had_work = before is not None and (before.state == "merged" or (before.files and before.commit == commit))
+        return e.WorkJudged("merged" if had_work else "none", commit, stale)
+
+
+def _stamp(target: Target) -> object:
+    """It changes whenever git moves the branch, wherever it keeps its refs."""
+    stamps = []
+    for name in (f"refs/heads/{target.branch}", "packed-refs", "reftable/tables.list"):
+        with contextlib.suppress(OSError):
+            found = os.stat(os.path.join(target.repo, name))
+            stamps.append((name, found.st_ino, found.st_mtime_ns))
+    return stamps

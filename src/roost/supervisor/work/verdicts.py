@@ -1,0 +1,28 @@
+"""Whether a check that has passed in a worktree still passes with the base's versions of the files that decide it."""
+
+from roost.store.rows import MessageRow
+from roost.store.store import Store
+from roost.supervisor.work.fresh_checks import FreshChecks
+from roost.supervisor.work.parents import parents_of, work_of, work_taken_from
+from roost.supervisor.work.saves import Saves, message_for
+from roost.supervisor.work.worktrees import Worktrees
+
+
+class Verdicts:
+    def __init__(self, store: Store, worktrees: Worktrees, saves: Saves, checks: FreshChecks) -> None:
+        self._store = store
+        self._worktrees = worktrees
+        self._saves = saves
+        self._checks = checks
+
+    async def weakened_by(self, message: MessageRow) -> list[str]:
+        """What its parents changed is theirs to answer for."""
+        agent, parents, summary = await self._store.read(
+            lambda db: (db.agent(message.agent_id), parents_of(db, message.agent_id), message_for(db, message))
+        )
+        assert agent
+        commit, merge = await self._saves.save(agent, summary), await self._worktrees.preview(agent)
+        for parent in parents:
+            await merge.add(work_taken_from(parent, merge))
+        base = await merge.fork_point(await merge.add(work_of(agent.setup, commit, merge)))
+        return await self._checks.weakened(agent.id, message.setup, merge, base, commit)

@@ -1,0 +1,87 @@
+"""What a repository asks of a commit: its hooks, and a signature."""
+
+import asyncio
+import base64
+import io
+import os
+import tarfile
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.trees import Tree
+from roost.workspaces.git import Git
+from roost.workspaces.merging import Step
+
+_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
+_CARRIED_BYTES = 120 * limits.KIB  # Linux takes no longer variable
+_MESSAGE_FOLLOWS = "--- the message ---\n"
+# It stages the result on top of the target, as if a person were about to commit it.
+_SCRIPT = f"""
+set -e
+git reset --quiet --mixed "$ROOST_RESULT"
+git reset --quiet --soft "$ROOST_TARGET"
+own=$(git rev-parse --absolute-git-dir)
+if [ -n "$ROOST_PACKED_HOOKS" ]; then
+    mkdir "$own/carried"
+    printf %s "$ROOST_PACKED_HOOKS" | base64 -d | tar -xzf - -C "$own/carried"
+    ROOST_HOOKS=$own/carried/$ROOST_HOOKS
+fi
+hook() {{ GIT_EDITOR=: git -c core.hooksPath="$ROOST_HOOKS" hook run --ignore-missing "$@"; }}
+printf '%s\\n' "$ROOST_MESSAGE" >"$own/COMMIT_EDITMSG"
+hook pre-commit
+hook prepare-commit-msg -- "$own/COMMIT_EDITMSG" message
+hook commit-msg -- "$own/COMMIT_EDITMSG"
+if ! git --no-pager diff --cached --exit-code --no-ext-diff "$ROOST_RESULT" --; then
+    echo "The hooks made these changes, which nobody has seen or checked."
+    exit 1
+fi
+printf %s '{_MESSAGE_FOLLOWS}'
+cat "$own/COMMIT_EDITMSG"
+"""
+
+
+class CommitRules(NamedTuple):
+    hooks: str | None  # their folder, if it has any for a commit
+    signed: bool
+
+    async def command(self, step: Step, message: str, *, carried: bool) -> tuple[str, dict[str, str]]:
+        """What runs the hooks in a checkout of the result, and its variables. `carried`: it cannot see their folder."""
+        assert self.hooks and step.commit
+        folder, packed = await asyncio.to_thread(_packed, self.hooks) if carried else (self.hooks, "")
+        commits = {"ROOST_RESULT": step.commit, "ROOST_TARGET": step.before, "ROOST_MESSAGE": message}
+        return _SCRIPT, {**commits, "ROOST_HOOKS": folder, "ROOST_PACKED_HOOKS": packed}
+
+
+def message_in(output: str) -> str | None:
+    """As the hooks left it."""
+    _, found, message = output.rpartition(_MESSAGE_FOLLOWS)
+    return message.removesuffix("[exit code 0]").strip() if found else None
+
+
+async def rules_of(tree: Tree, environ: Mapping[str, str]) -> CommitRules:
+    """Those of the user's own checkout, so no agent has a say in them."""
+    top = tree.checkout or tree.repo
+    top = top if await asyncio.to_thread(os.path.isdir, top) else tree.repo
+    git = replace(Git(top, environ), settings=())
+    folder = await git.line("rev-parse", "--path-format=absolute", "--git-path", "hooks")
+    has_hooks = await asyncio.to_thread(lambda: any(os.access(f"{folder}/{hook}", os.X_OK) for hook in _HOOKS))
+    signed = await git.line("config", "--type=bool", "commit.gpgSign", ok=(0, 1)) == "true"
+    return CommitRules(folder if has_hooks else None, signed)
+
+
+def _packed(folder: str) -> tuple[str, str]:
+    """Where the hooks are in the archive, and the archive."""
+    top = os.path.dirname(folder) if os.path.basename(folder) == "_" else folder  # husky's call those beside it
+    with tarfile.open(mode="w:gz", fileobj=(packed := io.BytesIO()), dereference=True) as archive:
+        archive.add(top, "hooks", filter=_as_carried)
+    if len(encoded := base64.b64encode(packed.getvalue()).decode()) > _CARRIED_BYTES:
+        raise RoostError("too_large", f"{top} is too large to take into the agent's isolation; merge with git")
+    return os.path.join("hooks", os.path.relpath(folder, top)), encoded
+
+
+def _as_carried(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    entry.uid = entry.gid = 0
+    return None if entry.name.endswith(".sample") else entry

@@ -1,0 +1,150 @@
+"""Moves a target branch, and the checkout that is on it: all the way, or not at all."""
+
+import asyncio
+import contextlib
+import os
+from dataclasses import dataclass
+
+import psutil
+
+from roost.core.background import to_the_end
+from roost.core.errors import RoostError
+from roost.core.trees import Tree
+from roost.workspaces import branches, history, obstacles
+from roost.workspaces.branches import HEADS
+from roost.workspaces.git import ANY_STATUS, Git, joined
+from roost.workspaces.places import Locks
+
+_ORPHAN_S = 60  # that a git which outlived the last supervisor is given to finish
+_LOOK_S = 0.1
+
+
+class TargetMoved(RoostError):
+    pass
+
+
+@dataclass(frozen=True)
+class Landing:
+    git: Git  # on the repository
+    tree: Tree
+    locks: Locks
+    target: str
+    old: str
+    new: str
+
+    async def blocked_by(self) -> list[str]:
+        """The files that it would overwrite in the checkout. Raises TargetMoved."""
+        await self._check_unmoved()
+        checkout = await self._checkout()
+        return await obstacles.find(checkout, self.old, self.new) if checkout else []
+
+    async def land(self) -> list[str]:
+        """Call it once nothing blocks it. Gives warnings. If it raises, nothing has changed."""
+        return await to_the_end(self._land())
+
+    async def recover(self) -> bool:
+        """After a crash. Gives whether it had landed, and if not, takes back what was written."""
+        if checkout := await self._checkout():
+            await _outlast_lock(checkout)
+        tip = await self.git.commit_of(HEADS + self.target)
+        if checkout and tip == self.old:
+            await to_the_end(self._undo(checkout))
+        return bool(tip) and await history.descends(self.git, tip or "", self.new)
+
+    async def _land(self) -> list[str]:
+        await self._check_unmoved()
+        if not (checkout := await self._checkout()):
+            swap = ("update-ref", "-m", "roost merge", HEADS + self.target, self.new, self.old)
+            if (result := await self.git.run(*swap, ok=ANY_STATUS)).status:
+                await self._check_unmoved()
+                raise self.git.failure("update-ref", result)
+            return []
+        lock = await _lock_of(checkout)
+        if await asyncio.to_thread(os.path.lexists, lock):
+            raise _locked(lock)
+        if (result := await history.fast_forward(checkout, self.target, self.new, ok=ANY_STATUS)).status:
+            if result.status < 0:  # it was killed, and so could not clear up
+                await asyncio.to_thread(_unlink, lock)
+            if await self.git.commit_of(HEADS + self.target) != self.new:
+                await self._check_unmoved()
+                await self._undo(checkout)
+                failure = checkout.failure("merge", result)
+                raise RoostError(failure.code, f"{failure.message}. Your checkout is as it was")
+        return []
+
+    async def _undo(self, checkout: Git) -> None:
+        """Only files that hold the merge's version, or the start of it, so no edit of a person's is lost."""
+        git = checkout.using(GIT_LITERAL_PATHSPECS="1")
+        listed = await git.fields("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules", self.old, self.new)
+        changes = [(name, *fields.split()[3:]) for fields, name in zip(listed[::2], listed[1::2], strict=True)]
+        written = [(name, how) for name, blob, how in changes if await self._was_written(git, name, blob, how)]
+        if not written:
+            return
+        await asyncio.to_thread(_remove, git.directory, [name for name, how in written if how == "A"])
+        from_input = ("--pathspec-from-file=-", "--pathspec-file-nul")
+        await git.run("reset", "--quiet", self.old, *from_input, feed=joined([name for name, _ in written]))
+        restored = joined([name for name, how in written if how != "A"])
+        await git.run("checkout-index", "--force", "--quiet", "--index", "-z", "--stdin", feed=restored, ok=(0, 1))
+
+    async def _was_written(self, git: Git, name: str, blob: str, how: str) -> bool:
+        path = os.path.join(git.directory, name)
+        if (found := await asyncio.to_thread(_content_of, path)) is None:
+            return True
+        if how == "D":
+            return False
+        as_checked_out = ("cat-file", "--filters", f"--path={name}", blob)
+        return (await git.run(*as_checked_out, cut_at=len(found) + 1, ok=ANY_STATUS)).output.startswith(found)
+
+    async def _checkout(self) -> Git | None:
+        top = await branches.checkout_of(self.git, self.tree, self.target, self.locks)
+        return Git(top, self.git.environ) if top else None
+
+    async def _check_unmoved(self) -> None:
+        await asyncio.to_thread(branches.check_at_rest, self.tree.repo, self.target)
+        if await self.git.commit_of(HEADS + self.target) != self.old:
+            raise TargetMoved("conflict", f"{self.target} kept moving while the merge was being checked; merge again")
+
+
+async def _lock_of(checkout: Git) -> str:
+    return await checkout.line("rev-parse", "--path-format=absolute", "--git-path", "index.lock")
+
+
+async def _outlast_lock(checkout: Git) -> None:
+    """One from before the machine was started is held by nobody."""
+    lock = await _lock_of(checkout)
+    for _ in range(int(_ORPHAN_S / _LOOK_S)):
+        try:
+            if await asyncio.to_thread(os.path.getmtime, lock) < psutil.boot_time():
+                await asyncio.to_thread(_unlink, lock)
+        except FileNotFoundError:
+            return
+        await asyncio.sleep(_LOOK_S)
+    raise _locked(lock)
+
+
+def _locked(lock: str) -> RoostError:
+    return RoostError("conflict", f"another git is at work in your checkout; if none is running, delete {lock}")
+
+
+def _content_of(path: str) -> bytes | None:
+    """None if there is no file or link."""
+    try:
+        if os.path.islink(path):
+            return os.fsencode(os.readlink(path))
+        with open(path, "rb") as file:
+            return file.read()
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+
+
+def _remove(top: str, names: list[str]) -> None:
+    for name in names:
+        _unlink(os.path.join(top, name))
+        with contextlib.suppress(OSError):
+            while name := os.path.dirname(name):
+                os.rmdir(os.path.join(top, name))
+
+
+def _unlink(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        os.unlink(path)
