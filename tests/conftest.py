@@ -6,6 +6,7 @@ from roost.testing import ScriptedModel
 
 from chat_services import SECRET, Hook
 from harness import APIS, Roost
+from repos import init, obedient
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
@@ -40,3 +41,12 @@ def hook(roost):
     with Hook() as server:
         server.config = f'[notify.webhook]\nurl = "{server.url}/hook"\ntoken_env = "HOOK_SECRET"\n'
         yield server
+
+
+@pytest.fixture
+def repo(roost):
+    """The work directory as a repository, with a model that runs what each task says."""
+    roost.configure('approval = "auto"')
+    roost.model.script = obedient
+    init(roost.work, notes="one\n", **{".gitignore": ".env\n*.log\n"})
+    return roost.work

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 from roost.testing import call
 
@@ -33,3 +34,14 @@ def obedient(request):
         return f"Did {request.prompt.splitlines()[0]}"
     command = re.match(r"\$ (.*)", request.prompt)
     return call("exec", command=command[1] if command else "sh remedy; rm -f remedy")
+
+
+def work(roost, command, name="a", **spec):
+    """Have a new agent run a command in a worktree, and give that."""
+    receipt = roost.fleet.spawn(f"$ {command}", name=name, dir=roost.work, worktree=True, **spec)
+    assert roost.wait(receipt.id).status == "ok"
+    return Path(roost.fleet.agent(name).dir)
+
+
+def untouched(repo):
+    return [git(repo, *command.split()) for command in ("status --short", "rev-parse HEAD", "stash list", "diff")]

@@ -10,26 +10,7 @@ import pytest
 
 from harness import kill, until
 from pseudo_terminal import Screen
-from repos import commit, git, init, obedient
-
-
-@pytest.fixture
-def repo(roost):
-    roost.configure('approval = "auto"')
-    roost.model.script = obedient
-    init(roost.work, notes="one\n", **{".gitignore": ".env\n*.log\n"})
-    return roost.work
-
-
-def work(roost, command, name="a", **spec):
-    """Have a new agent run a command in a worktree, and give that."""
-    receipt = roost.fleet.spawn(f"$ {command}", name=name, dir=roost.work, worktree=True, **spec)
-    assert roost.wait(receipt.id).status == "ok"
-    return Path(roost.fleet.agent(name).dir)
-
-
-def untouched(repo):
-    return [git(repo, *command.split()) for command in ("status --short", "rev-parse HEAD", "stash list", "diff")]
+from repos import commit, git, untouched, work
 
 
 @pytest.mark.heavy

@@ -241,9 +241,10 @@ class Agents:
             try:
                 await self._due.finished([agent.id])
                 await self._only_copies.check_none(await self._store.read(partial(_in_trash, which=agent.id)))
-                emptied.erased.append(await self.purge(agent.id))
             except RoostError as error:
                 emptied.spared.append(Spared(agent.name, error.message))
+            else:
+                emptied.erased.append(await self.purge(agent.id))
         return emptied
 
     async def untrash(self, which: str, name: str | None) -> AgentInfo:
