@@ -13,14 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from random import Random
 
-from roost.testing import ScriptedModel
-
 from campaign import leftovers, processes
+from campaign.accounts import Accounts
 from campaign.faults import BOXED, Faults, small_disk
 from campaign.fleet import ROLES, Plan
 from campaign.judge import Judge
 from campaign.ledger import Ledger
-from campaign.model import Model
+from campaign.model import Model, Server
+from campaign.outages import Outages
 from campaign.person import Person
 from harness import Roost
 
@@ -53,24 +53,29 @@ def campaign(chosen, roost):
     agents = plan.set_up(roost, os.environ.get("BENCHMARK_BASE_IMAGE"))
     person = Person(roost.fleet, plan, ledger, chosen.patience)
     faults = Faults(Random(chosen.seed), roost, plan, agents, ledger, person)
-    with ThreadPoolExecutor() as pool:
-        running = [pool.submit(faults.kill_and_cut, chosen.kills)]
+    outages = Outages(roost, plan, ledger, person)
+    with ThreadPoolExecutor(max_workers=len(ROLES)) as pool:
+        running = [pool.submit(faults.kill_cut_and_suspend, chosen.kills)]
+        running += [pool.submit(outages.of_the_model, Random(f"{chosen.seed} model"))]
+        running += [pool.submit(outages.of_a_cli, Random(f"{chosen.seed} {r.name}"), r) for r in roles if r.resumes]
         running += [pool.submit(faults.fill_disk)] if chosen.disk else []
         try:
             person.work()
         finally:
-            faults.over.set()
+            person.over.set()
     for each in running:
         each.result()
     person.wind_up()
     judge = Judge(roost.fleet, plan, ledger, person)
-    left = leftovers.after_stopping_all(roost, at_first) + leftovers.after_down(roost)
-    return judge.counts, judge.violations() + left + judge.gaps(chosen.kills, disk=chosen.disk)
+    left = leftovers.after_stopping_all(roost, at_first)
+    accounts = Accounts(roost.fleet, ledger)
+    violations = judge.violations() + accounts.violations() + left + leftovers.after_down(roost)
+    return judge.counts | accounts.counts, violations + judge.gaps(chosen.kills, disk=chosen.disk)
 
 
 @contextlib.contextmanager
 def private_roost(directory, chosen):
-    with ScriptedModel() as model, contextlib.ExitStack() as stack:
+    with Server() as model, contextlib.ExitStack() as stack:
         roost = Roost(directory, model)
         roost.env |= {name: os.environ[name] for name in ("PYTHONPATH", "DOCKER_HOST") if os.environ.get(name)}
         if chosen.disk:

@@ -1,16 +1,15 @@
-"""Kills, cut links and a full disk, each at its own seeded point of the campaign. The model's faults are its own."""
+"""Kills, cut links, suspensions and a full disk, each at its own seeded point of the campaign."""
 
 import contextlib
 import os
 import shutil
 import socket
 import subprocess
-import threading
 import time
 from collections import Counter
 
 from campaign import processes
-from campaign.fleet import SHARED
+from campaign.fleet import MAX_TIME_S, SHARED
 from campaign.ledger import Commands
 
 SUPERVISOR = "supervisor"
@@ -18,6 +17,10 @@ BOXED = "boxed"
 _LAST_SUPERVISOR = 0.8  # the one that is up by then stays, so that what it leaks adds up
 _BLIND = 5  # every fifth fault does not wait for a command, and so may meet a start, a recovery or a request
 _AIMING_S = 10.0
+_KILLS_PER_SUSPENSION = 20
+_SUSPENDED_S = 3.0  # at least; Roost cannot tell a shorter one from a busy machine
+_LONG_SUSPENSION = 6  # every sixth outlasts max_time
+_AFTER_WAKING = 10  # messages
 _MESSAGES_PER_FULL_DISK = 250
 _FULL_AT_MOST_S = 20.0
 
@@ -32,9 +35,12 @@ def small_disk(directory, messages):
         subprocess.run(["umount", "--lazy", directory], check=True)
 
 
+def suspensions_for(kills):
+    return -(-kills // _KILLS_PER_SUSPENSION)
+
+
 class Faults:
     def __init__(self, random, roost, plan, agents, ledger, person):
-        self.over = threading.Event()  # the person has finished, so nothing is worth waiting for
         self._random = random
         self._roost = roost
         self._messages = len(plan.letters)
@@ -47,21 +53,22 @@ class Faults:
         self._followed = 0
         self._dealt = Counter()
 
-    def kill_and_cut(self, kills):
+    def kill_cut_and_suspend(self, kills):
         """A third of the kills are the supervisor's, and there is a cut for every two kills."""
         moments = [
             *((self._moment(_LAST_SUPERVISOR), "kill", SUPERVISOR) for _ in range(kills // 3)),
             *((self._moment(), "kill", None) for _ in range(kills - kills // 3)),
             *((self._moment(), "cut", None) for _ in range(kills // 2)),
+            *((self._moment(0.6), "suspend", SUPERVISOR) for _ in range(suspensions_for(kills))),
         ]
         for number, (moment, fault, victim) in enumerate(sorted(moments, key=lambda one: one[0]), 1):
             self._until(moment)
             deadline = time.monotonic() + _AIMING_S
             spared = self._spared() if (fault, victim) == ("kill", None) and number > len(moments) / 2 else None
-            victim, blind = victim or spared, bool(spared) or number % _BLIND == 0
+            victim, blind = victim or spared, bool(spared) or (number % _BLIND == 0 and fault != "suspend")
             time.sleep(self._random.uniform(0, 0.4 if blind else 0.02))
-            while not self._strike(fault, victim, blind or self.over.is_set() or time.monotonic() > deadline):
-                if self.over.is_set() and time.monotonic() > deadline:
+            while not self._strike(fault, victim, blind or self._person.over.is_set() or time.monotonic() > deadline):
+                if self._person.over.is_set() and time.monotonic() > deadline:
                     return  # there is nothing left to hit, and the judge will say that kills are missing
                 time.sleep(0.02)
 
@@ -72,21 +79,22 @@ class Faults:
         for moment, longer in [(moment, self._random.uniform(0, 2)) for moment in moments]:
             self._until(moment)
             met, deadline = self._person.met_full_disk, time.monotonic() + _FULL_AT_MOST_S
-            while self._person.met_full_disk == met and time.monotonic() < deadline and not self.over.wait(0.05):
+            while (
+                self._person.met_full_disk == met and time.monotonic() < deadline and not self._person.over.wait(0.05)
+            ):
                 with ballast.open("ab") as file, contextlib.suppress(OSError):  # someone else has taken some
                     free = shutil.disk_usage(ballast).free
                     os.posix_fallocate(file.fileno(), ballast.stat().st_size, free)
             if self._person.met_full_disk > met:
                 self._ledger.write("full", "disk")
-            self.over.wait(longer)
+            self._person.over.wait(longer)
             ballast.unlink(missing_ok=True)
 
     def _moment(self, last=0.93):
         return self._random.uniform(0.02, last) * self._messages
 
     def _until(self, ended):
-        while len(self._person.ended) < ended and not self.over.wait(0.02):
-            pass
+        self._person.until(lambda: len(self._person.ended) >= ended)
 
     def _spared(self):
         """The worker of a kind of agent that no kill has hit yet, as may happen in a short campaign."""
@@ -115,6 +123,9 @@ class Faults:
         if containers == []:
             return False
         self._dealt[fault, name] += 1
+        if fault == "suspend":
+            self._suspend(self._dealt[fault, name])
+            return True
         self._ledger.write(fault, name, time.time())
         if containers:
             processes.docker(self._roost, "kill", *containers)
@@ -124,6 +135,15 @@ class Faults:
         else:
             self._displace_link(name)
         return True
+
+    def _suspend(self, number):
+        seconds = MAX_TIME_S + 1 if number % _LONG_SUSPENSION == 0 else _SUSPENDED_S + self._random.random()
+        with processes.suspended():
+            began = time.time()
+            time.sleep(seconds)
+            self._ledger.write("suspended", "all", began, time.time())
+        if number % 2:  # a kill that followed at once would take the clocks that have just been wrong with it
+            self._until(len(self._person.ended) + _AFTER_WAKING)
 
     def _targets(self):
         """The supervisor and each worker, even while they start. For the container it is the relay of its link."""

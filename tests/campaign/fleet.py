@@ -11,8 +11,12 @@ from harness import FAKE_ACP
 MAX_RUNNING = 8
 NARROW_RUNNING = 2
 MAX_STEPS = 4
+MAX_TIME_S = 30
 CALL_USD = 0.01
+# For a million tokens. They are so cheap that no estimate of them can make up for a call that was left out.
+INPUT_USD, CACHED_USD, OUTPUT_USD = 0.02, 0.01, 0.05
 SHARED = "shared"
+PER_CALL = "openai:flat"  # the model whose tokens are free, so that a budget is a number of calls
 
 # `sh mark SUBJECT SECONDS [stray]` is every command. A stray process has left its session and its parent.
 MARK = """\
@@ -69,12 +73,27 @@ class Role:
         return self.spec.get("approval") == "ask"
 
     @property
-    def is_priced(self):
-        return self.spec.get("model") == "openai:priced"
+    def has_budget(self):
+        return self.spec.get("model") == PER_CALL
+
+    @property
+    def resumes(self):
+        """Whether it is a CLI that can take a conversation up again, and can say why a turn failed."""
+        return self.kind == "acp" or self.spec.get("program", "").startswith("hooked")
+
+    @property
+    def temperature(self):
+        """Its own, by which the model server knows whom to bill for a call that names no letter."""
+        return ROLES.index(self) / 100
+
+    def directory(self, roost):
+        """A CLI that meets trouble has one to itself, since the trouble is a file there."""
+        return roost.work / self.name if self.resumes else roost.work
 
 
 _TASK = {"runtime": "task"}
-_PRICED = {"model": "openai:priced", **_TASK}
+_BUDGETED = {"model": PER_CALL, **_TASK}
+_ACP = {"kind": "acp", "program": shlex.join([*FAKE_ACP[:-1], str(Path(__file__).with_name("acp_agent.py"))])}
 _PYTHON = {"kind": "python", "program": f"{Path(__file__).with_name('python_agent.py')}:Marker"}
 _ASKS = {"approval": "ask"}
 
@@ -86,18 +105,18 @@ ROLES = [
     Role("parent", {"split": 4, "remind": 3}, {"idle_timeout": 2, **_TASK}, chats=2),
     Role("narrow", {"run": 9}, {"group": "narrow", **_TASK}, chats=3),
     Role("narrow-python", {"run": 6}, {"group": "narrow", **_PYTHON}),
-    Role("thrifty", {"say": 6, "split": 2}, _PRICED, chats=2),
-    Role("pooled", {"say": 10}, {"group": "pool", **_PRICED}, chats=3),
+    Role("thrifty", {"say": 6, "split": 2}, _BUDGETED, chats=2),
+    Role("pooled", {"say": 10}, {"group": "pool", **_BUDGETED}, chats=3),
     Role("python", {"say": 14, "run": 8, "fail": 2}, {**_PYTHON, **_ASKS}),
     Role("tenant", {"say": 14, "run": 4, "split": 3}, {"runtime": "thread", "idle_timeout": 2, **_PYTHON}),
-    Role("acp", {"say": 3, "run": 6, "fail": 2}, {"kind": "acp", "program": shlex.join(FAKE_ACP), **_ASKS}),
+    Role("acp", {"say": 3, "run": 6, "fail": 2}, {**_ACP, **_ASKS}),
     Role("hooked", {"run": 4}, {"kind": "terminal", "program": "hooked osc", **_ASKS}),
     Role("screen", {"say": 5}, {"kind": "terminal", "program": "screen-only osc"}),
     Role("boxed", {"run": 5, "stray": 1}, {"runtime": "docker"}),
     Role("clock", {}, _TASK),
 ]
 TICK, TICK_S = "Tick", 2
-WARM_UP = "Warm up"
+WARM_UP = "say Warm up"
 
 
 @dataclass(frozen=True)
@@ -117,6 +136,11 @@ class Letter:
     def lane(self):
         return self.role.name, self.chat
 
+    @property
+    def agent(self):
+        """A child is named after its letter."""
+        return self.tag if self.tag[-2] == "-" else self.role.name
+
     def command(self, number=0):
         return f"sh mark {self.tag}.{number} {self.seconds}" + " stray" * (self.verb == "stray")
 
@@ -126,14 +150,14 @@ class Letter:
             return f"run {self.command()}" if self.verb == "run" else f"say done {self.tag}"
         if self.role.kind == "acp":
             work = {"run": f"run {self.command()}", "fail": "error as asked"}.get(self.verb, "")
-            return f"shell echo heard {self.tag} >> ledger\n{work}\nsay done {self.tag}"
+            return f"{work}\nsay done {self.tag}".lstrip()
         if self.role.kind == "python":
             return f"{self.verb} {self.tag} {self.seconds}" + " ask" * self.role.asks
         return f"Task: {self.verb} {self.tag}"
 
     @property
     def offspring(self):
-        verbs = {"split": {"0": "say" if self.role.is_priced else "run", "1": "say"}, "remind": {"later": "run"}}
+        verbs = {"split": {"0": "say" if self.role.has_budget else "run", "1": "say"}, "remind": {"later": "run"}}
         return [
             Letter(f"{self.tag}-{suffix}", self.role, "", verb, self.seconds, parent=self.tag)
             for suffix, verb in verbs.get(self.verb, {}).items()
@@ -149,7 +173,7 @@ class Plan:
         self.budget_calls = {
             role.name: sum(letter.role is role for letter in self.by_tag.values()) * 2 // 3 + 1
             for role in roles
-            if role.is_priced
+            if role.has_budget
         }
 
     def worker_of(self, tag):
@@ -157,33 +181,45 @@ class Plan:
 
     def set_up(self, roost, base_image):
         """Gives the agents."""
-        (roost.work / "mark").write_text(MARK)
         (roost.work / "check").write_text(CHECK)
-        (roost.work / "turns.jsonl").symlink_to("ledger")
+        for directory in sorted({roost.work, *(role.directory(roost) for role in self.roles)}):
+            if directory != roost.work:
+                directory.mkdir()
+                (directory / "ledger").symlink_to("../ledger")
+            (directory / "mark").write_text(MARK)
+            (directory / "turns.jsonl").symlink_to("ledger")
         fake_cli.install(roost, "hooked", profile=True)
         fake_cli.install(roost, "screen-only")
         budgets = {name: (calls + 0.5) * CALL_USD for name, calls in self.budget_calls.items()}
+        rates = f"input = {INPUT_USD}, cache_read = {CACHED_USD}, output = {OUTPUT_USD}"
         roost.configure(f"""
             max_running = {MAX_RUNNING}
             groups.narrow.max_running = {NARROW_RUNNING}
             groups.pool.budget_usd = {budgets.pop("pooled", 1)}
-            prices."openai:priced" = {{ input = 0, output = 0, per_call = {CALL_USD} }}
+            prices."{PER_CALL}" = {{ input = 0, output = 0, per_call = {CALL_USD} }}
+            prices."openai:scripted" = {{ {rates}, per_call = {CALL_USD} }}
+            prices."anthropic:scripted" = {{ {rates}, per_call = {CALL_USD} }}
             {f'docker.base_image = "{base_image}"' if base_image else ""}
         """)
-        agents = []
+        agents, warming = [], []
         for role in self.roles:
-            spec = {"dir": roost.work, "approval": "auto", "budget_usd": budgets.get(role.name), **role.spec}
+            spec = {"dir": role.directory(roost), "approval": "auto", "budget_usd": budgets.get(role.name)}
+            spec |= {"max_time": MAX_TIME_S, **role.spec}
             if role.kind == "builtin":
                 spec |= {
                     "tools": ["exec", "write_file", "spawn", "cron"],
                     "system_prompt": "Obey.",
                     "memory_window": 20,
+                    "temperature": role.temperature,
                 }
             agents.append(roost.fleet.create(role.name, **spec))
-            if role.sort == "docker":  # or the campaign would be over before its image is built
-                roost.fleet.wait(roost.fleet.send(role.name, WARM_UP).id, finished=True)
+            # Or the campaign would be over before an image is built, and a kill could leave no conversation to resume.
+            if role.sort == "docker" or role.resumes:
+                warming.append(roost.fleet.send(role.name, WARM_UP).id)
             if not role.verbs:
                 roost.fleet.schedule(role.name, TICK, every=TICK_S)
+        if warming:
+            roost.fleet.wait(*warming, finished=True)
         return agents
 
 

@@ -43,9 +43,11 @@ class Ledger:
 
 
 def _parse(text):
-    if text.startswith("{"):  # the fake terminal program's own record of a turn
-        typed = json.loads(text)["text"]
-        return Line("heard", TAG.search(typed)[0], typed)
+    if text.startswith("{"):  # a fake CLI's own record of a turn
+        given = json.loads(text)["text"]
+        if not (tag := TAG.search(given)):
+            return Line("warmed", "up")
+        return Line("resumed" if given.startswith("[You were interrupted") else "heard", tag[0], given)
     return Line(*text.split(" ", 2))
 
 

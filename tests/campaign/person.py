@@ -1,6 +1,8 @@
 """Sends the letters, decides requests and cancels a few, through the public client, until all have ended."""
 
+import math
 import re
+import threading
 import time
 from collections import Counter
 
@@ -21,6 +23,9 @@ class Person:
         self.ended = {}
         self.errors = Counter()
         self.met_full_disk = 0
+        self.waits = Counter()  # those that receipts have shown, by kind of agent and cause
+        self.over = threading.Event()  # the work is done, so nothing is worth waiting for
+        self._next_tries = set()
         self._fleet = fleet
         self._plan = plan
         self._ledger = ledger
@@ -44,6 +49,13 @@ class Person:
                 time.sleep(0.1)
             if len(self.ended) > ended:
                 moved_at, ended = time.monotonic(), len(self.ended)
+
+    def until(self, condition, seconds=math.inf):
+        """For the faults' threads. Whether the condition came true before the time or the work was over."""
+        deadline = time.monotonic() + seconds
+        while not (is_met := condition()) and time.monotonic() < deadline and not self.over.wait(0.02):
+            pass
+        return is_met
 
     def wind_up(self):
         """Once the faults are over: waits for what schedules still have to send."""
@@ -76,6 +88,9 @@ class Person:
         self.met_full_disk += any("disk is full" in (receipt.waiting_on or "") for receipt in receipts)
         for receipt in receipts:
             letter = self._open[receipt.id]
+            if receipt.next_try and (receipt.id, receipt.next_try) not in self._next_tries:
+                self._next_tries.add((receipt.id, receipt.next_try))
+                self.waits[letter.role.kind, receipt.cause] += 1
             if receipt.ended:
                 self._ledger.write("ended", letter.tag, receipt.status)
                 self.ended[letter.tag] = receipt
@@ -90,13 +105,9 @@ class Person:
         time.sleep(0.02)  # so that one look serves several endings
 
     def _fetch(self, message):
-        try:
-            return self._fleet.result(message)
-        except RoostError as error:
-            if error.code != "not_found":
-                raise
+        if not (receipt := receipt_of(self._fleet, message)):
             self.ended[self._open.pop(message).tag] = None
-            return None
+        return receipt
 
     def _has_lasted(self, what, seconds):
         return seconds is not None and time.monotonic() > self._first_seen.setdefault(what, time.monotonic()) + seconds
@@ -115,3 +126,13 @@ class Person:
         except RoostError as error:
             if "has expired" not in error.message:
                 raise
+
+
+def receipt_of(fleet, message):
+    """None if Roost does not know the message."""
+    try:
+        return fleet.result(message)
+    except RoostError as error:
+        if error.code != "not_found":
+            raise
+        return None

@@ -33,6 +33,23 @@ def kill(process):
         process.kill()
 
 
+@contextlib.contextmanager
+def suspended():
+    """All of them, as under a closed lid. It looks again, since one may have forked before it was stopped."""
+    stopped = []
+    try:
+        while running := [process for process, _ in descendants() if process not in stopped]:
+            for process in running:
+                stopped.append(process)
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.suspend()
+        yield
+    finally:
+        for process in reversed(stopped):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.resume()
+
+
 def descriptors(process):
     """What each of them is open on. Connections to the model are left out, since they are pooled on purpose."""
     pooled = {str(connection.fd) for connection in process.net_connections("tcp")}

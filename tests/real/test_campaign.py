@@ -1,5 +1,6 @@
 """A short crash campaign, and one against a Roost that has been broken on purpose. Filling the disk needs root."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import roost
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
 
-# The file, a line of it, and what that becomes.
+# By the start of the violation that it should cause: the file, a line of it, and what that becomes.
 BREAKS = {
     "run twice": (
         "builtin/calls.py",
@@ -34,6 +35,31 @@ BREAKS = {
         "builtin/loop.py",
         "progress.steps >= max_steps",
         "progress.steps > max_steps",
+    ),
+    "uncounted": (
+        "supervisor/model_calls.py",
+        "not was_refused",
+        "not was_refused and not spent.estimated",
+    ),
+    "overcharged": (
+        "builtin/billing.py",
+        "Usage(0, 0), 0.0, call_id",
+        "Usage(0, 0), 0.001, call_id",
+    ),
+    "totals differ": (
+        "store/ledger.py",
+        "if spent.cost_usd != 0:",
+        "if spent.output_tokens:",
+    ),
+    "unexplained: .*HTTP 500": (
+        "core/failures.py",
+        '_Rule("outage", (408,',
+        '_Rule("fatal", (500,)), _Rule("outage", (408,',
+    ),
+    "overtime": (
+        "core/clock.py",
+        "if self._timer and step > _TICK_S + _LATE_S:",
+        "if False:",
     ),
 }
 
@@ -62,4 +88,4 @@ def test_the_campaign_catches_a_broken_roost(tmp_path):
     code, lines = campaign("--kills 12 --messages 150 --only talker runner", tmp_path)
     shutil.rmtree(lines[0].partition(", in ")[2])
     assert code == 1
-    assert {line.partition(":")[0] for line in lines} >= set(BREAKS)
+    assert not [violation for violation in BREAKS if not any(re.match(f"{violation}.*:", line) for line in lines)]
