@@ -12,6 +12,7 @@ import msgspec
 
 from roost.core import events as e
 from roost.core.state import AT_REST, NEEDS_A_PERSON, Hold, Reason, Report, Reports
+from roost.core.text import one_line
 from roost.core.views import AgentInfo, Receipt, Request, Why
 from roost.home.layout import Home
 from roost.store.ledger import Ledger
@@ -33,9 +34,12 @@ _NO_HOLD = Hold(None, "")
 ACTION_PREFIX = "r_for_"  # then the id of the agent
 _BATCH = 200  # agents
 _COUNTING_S = 1.0
+_ERROR_CHARS = 500
 _RECENT_CALLS = 5
 _RECENT_EVENTS = 1000  # among which they are looked for
 _DEEPEST_LOOK = 500  # messages, for one that needs a person
+
+_Awaited = dict[str, list[MessageRow]]  # what each head waits for, kept over one read so that a chain is walked once
 
 
 class _RecentCall(TypedDict):
@@ -48,39 +52,53 @@ class AgentFacts(NamedTuple):
     agent: AgentRow
     heads: list[MessageRow]
     queued: int
+    error: str | None  # of its failure
 
     @classmethod
     def read(cls, db: Queries, agent: AgentRow) -> "AgentFacts":
-        return cls(agent, db.heads(agent.id), db.count_queued(agent.id))
+        return cls(agent, db.heads(agent.id), db.count_queued(agent.id), _error_of(db, agent))
 
     @classmethod
     def read_at(cls, db: Queries, positions: Sequence[int]) -> list["AgentFacts"]:
         agents = db.agents_at(positions)
         busy = db.with_open_messages([agent.id for agent in agents])
-        return [cls.read(db, agent) if agent.id in busy else cls(agent, [], 0) for agent in agents]
+        return [cls.read(db, one) if one.id in busy else cls(one, [], 0, _error_of(db, one)) for one in agents]
+
+
+def _error_of(db: Queries, agent: AgentRow) -> str | None:
+    failed = db.message(agent.last_ended or "") if agent.has_failure else None
+    error = db.fact_at(failed.ended_seq, e.MessageEnded).error if failed and failed.ended_seq else None
+    return error and one_line(error, _ERROR_CHARS)
 
 
 class MessageFacts(NamedTuple):
     message: MessageRow
     ended: e.MessageEnded | None
     head: MessageRow | None  # what has to move for it to end: itself, or the message that its chat is on
-    below: Sequence[MessageRow] = ()  # the same for all that it waits for: children, and what it comes after
+    below: Sequence[MessageRow] = ()  # the same for all that it waits for in the end: children, and what it comes after
     is_being_counted: bool = False  # it was cancelled during a model call, whose cost is on its way
 
     @classmethod
-    def read(cls, db: Queries, message_id: str) -> "MessageFacts":
+    def read(cls, db: Queries, message_id: str, awaited: _Awaited | None = None) -> "MessageFacts":
         message = lookup.message(db, message_id)
         if message.ended_seq:
             is_being_counted = message.status == "cancelled" and Ledger(db).has_open_call(message.id)
             return cls(message, db.fact_at(message.ended_seq, e.MessageEnded), None, (), is_being_counted)
-        head = _head_for(db, message)
+        head, awaited = _head_for(db, message), {} if awaited is None else awaited
         below, seen = [head], {head.id}
         for found in below:  # which grows meanwhile
-            for awaited in _awaited_by(db, found):
-                if (theirs := _head_for(db, awaited)).id not in seen and len(below) < _DEEPEST_LOOK:
+            if found.id not in awaited:
+                awaited[found.id] = [_head_for(db, other) for other in _awaited_by(db, found)]
+            for theirs in awaited[found.id]:
+                if theirs.id not in seen and len(below) < _DEEPEST_LOOK:
                     seen.add(theirs.id)
                     below.append(theirs)
-        return cls(message, None, head, below[1:])
+        return cls(message, None, head, [one for one in below[1:] if one.agent_stopped or not awaited[one.id]])
+
+    @classmethod
+    def read_all(cls, db: Queries, message_ids: Sequence[str]) -> list["MessageFacts"]:
+        awaited: _Awaited = {}
+        return [cls.read(db, message_id, awaited) for message_id in message_ids]
 
 
 def _head_for(db: Queries, message: MessageRow) -> MessageRow:
@@ -198,6 +216,7 @@ class Statuses:
             cause=outage.cause,
             next_try=outage.next_try,
             failure=agent.last_ended if agent.has_failure else None,
+            error=facts.error,
         )
 
     def receipt(self, facts: MessageFacts) -> Receipt:
@@ -260,6 +279,10 @@ class Statuses:
             if event.type in _SETTLING:
                 changed.set()
 
+        def read(db: Queries) -> list[list[MessageFacts]]:
+            awaited: _Awaited = {}
+            return [[MessageFacts.read(db, one, awaited) for one in reader.messages(db)] for reader in readers]
+
         changed = asyncio.Event()
         out_of_time = timeout == 0
         deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
@@ -268,7 +291,7 @@ class Statuses:
         with self._feed.listening_to({reader.agent_id for reader in readers}, notice):
             while True:
                 changed.clear()
-                groups = await self._store.read(lambda db: [reader.read(db) for reader in readers])
+                groups = await self._store.read(read)
                 found = [self._most_pressing(group, finished=finished) if group else None for group in groups]
                 receipts = [receipt for receipt in found if receipt]
                 if out_of_time or not readers or (outages and any(receipt.cause for receipt in receipts)):
@@ -381,18 +404,18 @@ class Statuses:
 class _Reader(NamedTuple):
     agent_id: str
     whole_agent: bool
-    read: Callable[[Queries], list[MessageFacts]]
+    messages: Callable[[Queries], list[str]]
 
 
 def _reader_for(db: Queries, target: str) -> _Reader:
     if lookup.is_message_id(db, target):
-        return _Reader(lookup.message(db, target).agent_id, False, lambda db: [MessageFacts.read(db, target)])
+        return _Reader(lookup.message(db, target).agent_id, False, lambda db: [target])
     agent_id = lookup.agent(db, target).id
 
-    def of_agent(db: Queries) -> list[MessageFacts]:
+    def of_agent(db: Queries) -> list[str]:
         if last := db.last_open(agent_id):
-            return [MessageFacts.read(db, message.id) for message in (*db.heads(agent_id), last)]
+            return [message.id for message in (*db.heads(agent_id), last)]
         agent = db.agent(agent_id)
-        return [MessageFacts.read(db, agent.last_ended)] if agent and agent.last_ended else []
+        return [agent.last_ended] if agent and agent.last_ended else []
 
     return _Reader(agent_id, True, of_agent)
