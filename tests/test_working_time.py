@@ -1,10 +1,10 @@
-"""What a receipt counts towards max_time, when its turn is ended by someone other than its driver."""
+"""Suspensions and waits do not count towards max_time, whoever ends the turn, nor towards a command's time limit."""
 
 import os
 import signal
 import time
 
-from roost.testing import HttpError
+from roost.testing import HttpError, call
 
 from fake_cli import install, turns
 from harness import until
@@ -37,3 +37,17 @@ def test_a_wait_for_a_retry_does_not_count_for_a_message_that_is_cancelled_in_it
     let_pass(0.5)
     roost.fleet.cancel(message)
     assert roost.wait(message, finished=True).seconds == before.seconds
+
+
+def test_a_suspension_does_not_use_up_a_command_s_time(roost):
+    command = "echo $$ > pid; until [ -e go ]; do sleep 0.02; done; sleep 0.2"
+    message = roost.spawn(call("exec", command=command, timeout=4), "Done.").id
+    roost.pid_in("pid")
+    os.kill(worker := roost.fleet.agent("a").worker_pid, signal.SIGSTOP)
+    try:
+        let_pass(4.5)
+    finally:
+        os.kill(worker, signal.SIGCONT)
+    (roost.work / "go").touch()
+    assert roost.wait(message).status == "ok"
+    assert roost.model.requests[-1].results == ["[exit code 0]"]

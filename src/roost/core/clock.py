@@ -103,6 +103,11 @@ class Stopwatch:
                         timer.cancel()
 
 
+def awake_timeout(seconds: float) -> contextlib.AbstractAsyncContextManager[asyncio.Timeout]:
+    """Like `asyncio.timeout`, but a suspension does not count."""
+    return Stopwatch(AwakeClock()).limit(seconds)
+
+
 class Alarm:
     """Calls back at a time of the wall clock. The loop's own timers stand still while the machine sleeps."""
 

@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self
 import msgspec
 
 from roost.core import limits
+from roost.core.clock import awake_timeout
 from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
 from roost.core.jobs import Job, Result
@@ -130,7 +131,9 @@ class Handle:
         either: list[asyncio.Future[Any]] = [future, self._life]
         while True:
             reconnections = self._reconnections
-            await asyncio.wait(either, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+            with contextlib.suppress(TimeoutError):
+                async with awake_timeout(patience):
+                    await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if future.done():
                 return future.result()
             was_cut_off = self._reconnecting or reconnections != self._reconnections

@@ -1,11 +1,13 @@
 """Runs a program with a time limit and bounded output."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Callable
 from subprocess import DEVNULL
 from typing import TypeVar
 
+from roost.core.clock import awake_timeout
 from roost.core.jobs import Job, Result
 from roost.worker.children import Children
 from roost.worker.output import Output
@@ -26,7 +28,9 @@ async def run_command(
     finally:
         os.close(pipe.write_end)
     try:
-        await asyncio.wait([exited], timeout=job.timeout)
+        with contextlib.suppress(TimeoutError):
+            async with awake_timeout(job.timeout):
+                await asyncio.wait([exited])
     finally:
         cut_short = not exited.done()
         try:

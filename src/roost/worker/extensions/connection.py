@@ -13,6 +13,7 @@ from mcp_types import METHOD_NOT_FOUND, CallToolResult, Implementation, Tool
 
 from roost import __version__
 from roost.core import limits
+from roost.core.clock import awake_timeout
 from roost.core.extensions import Server
 from roost.worker.children import Children
 from roost.worker.extensions.outcome import Failed
@@ -107,7 +108,7 @@ class Connection:
 
         asking = asyncio.create_task(ask())
         try:
-            async with asyncio.timeout(patience):
+            async with awake_timeout(patience):
                 await asyncio.wait([asking, self._life], return_when=asyncio.FIRST_COMPLETED)
             if asking.done():
                 return asking.result()

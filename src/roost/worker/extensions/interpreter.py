@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from roost.core import environ, limits
+from roost.core.clock import awake_timeout
 from roost.core.extensions import CallFunction, Offer
 from roost.core.jobs import Job
 from roost.worker.children import Children
@@ -88,7 +89,7 @@ class Interpreter:
         program, ended = self._process or await self._start()
         await program.send({"jsonrpc": "2.0", **question})
         try:
-            async with asyncio.timeout(patience):
+            async with awake_timeout(patience):
                 answer = await program.receive()
         except TimeoutError:
             await self._stop()

@@ -1,10 +1,10 @@
 """Runs the jobs that concern MCP servers and Python tools."""
 
-import asyncio
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from roost.core.clock import awake_timeout
 from roost.core.errors import RoostError
 from roost.core.extensions import CallFunction, CallServer, Findings, ListServers, LoadFiles, Request
 from roost.core.jobs import Job, Result, output_file
@@ -29,7 +29,7 @@ class ExtensionJobs:
 
     async def run(self, job: Job) -> Result:
         try:
-            async with asyncio.timeout(job.timeout):
+            async with awake_timeout(job.timeout):
                 done = await self._serve(msgspec.json.decode(job.request, type=Request), job)
         except TimeoutError:
             done = Outcome(False, f"[timed out after {job.timeout:g} s]")
