@@ -167,6 +167,7 @@ class Letter:
 class Plan:
     def __init__(self, random, roles, messages):
         self.roles = roles
+        self.has_schedule = any(not role.verbs for role in roles)
         self.letters = list(itertools.islice(_deal(random, roles), messages))
         self.by_tag = {each.tag: each for letter in self.letters for each in (letter, *letter.offspring)}
         # Each runs out about two thirds of the way through.

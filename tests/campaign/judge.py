@@ -6,7 +6,7 @@ from campaign import fleet
 from campaign.faults import BOXED, SUPERVISOR, suspensions_for
 from campaign.ledger import TAG, Commands
 from campaign.model import FAULTS
-from campaign.outages import SPELLS, TROUBLES
+from campaign.outages import REFUSED, SPELLS, TROUBLES
 from campaign.person import receipt_of
 from campaign.standstills import Standstills
 
@@ -36,7 +36,7 @@ class Judge:
                 self._started[event.message] = event.time
             self._endings[event.message] += event.type == "message.ended"
             self._standstills.follow(event)
-            self._refused += event.type == "model.retried" and "Cannot connect" in event.data["error"]
+            self._refused += event.type in ("model.retried", "message.blocked") and REFUSED in str(event.data)
         self._ticks = [receipt_of(client, event.message) for event in self._messages.pop(fleet.TICK, [])]
         self._receipts = {tag: receipt_of(client, events[0].message) for tag, events in self._messages.items()}
         self._ended = [(plan.by_tag[tag], r) for tag, r in self._receipts.items() if r and r.ended]

@@ -5,16 +5,16 @@ import math
 import time
 from typing import NamedTuple
 
+from roost import RoostError
 from roost.testing import HttpError
 
-from campaign.fleet import TICK_S
 from campaign.model import CUT
 
+REFUSED = "Cannot connect"  # as Roost words it
 _MESSAGES_PER_ROUND = 500
 _LAST = 0.6  # of the letters, so that some are left to meet the trouble
 _AT_MOST_S = 60.0
 _RESET_S = 5
-_LATE_S = 1.0
 _RECOVERED = 10  # calls that are answered between two spells
 
 
@@ -83,13 +83,22 @@ class Outages:
         self._person.until(lambda: model.answered >= enough)
 
     def _cast(self, name, longer, is_long):
-        """It lasts until a call has met it. Nobody sees a refused one, but the schedule makes one in TICK_S."""
+        """It lasts until a call has met it. A schedule goes on making calls after the last letter."""
         (answer, cause), server, person = SPELLS[name], self._roost.model, self._person
         waits, troubled = person.waits["builtin", cause], server.script.troubled
         with server.script.answering(name, answer) if answer else server.refusing():
-            deadline = time.monotonic() + TICK_S + _LATE_S
-            while server.script.troubled == troubled and time.monotonic() < deadline:
-                time.sleep(0.02)
+            deadline = time.monotonic() + _AT_MOST_S
+            while time.monotonic() < deadline and (self._plan.has_schedule or not person.over.is_set()):
+                if server.script.troubled > troubled if answer else self._shows_a_refusal():
+                    break
+                time.sleep(0.05)
             if is_long:
                 person.until(lambda: person.waits["builtin", cause] > waits, _AT_MOST_S)
             person.over.wait(longer * (4 * _RESET_S if is_long and self._rounds > 1 else 1))
+
+    def _shows_a_refusal(self):
+        """The server cannot know of one."""
+        try:
+            return any(REFUSED in (agent.waiting_on or "") for agent in self._roost.fleet.agents())
+        except RoostError:  # another fault is under way
+            return False
