@@ -137,11 +137,12 @@ def test_max_time_stands_still_at_a_login_and_while_the_worker_is_suspended(roos
         deadline = time.monotonic() + seconds
         until(lambda: time.monotonic() > deadline)
 
-    message = start(roost, "terminal", "login done", max_time=3)
+    message = start(roost, "terminal", "login done", max_time=6)  # a dialog is believed only after 3 s
     until(lambda: [request for request in roost.fleet.requests() if request.kind == "action"])
-    passes(4.5)
+    passes(6)
     (roost.work / "done").touch()
     assert ended(roost, message).status == "ok"
+    roost.fleet.update("a", max_time=3)
 
     message, worker = roost.fleet.send("a", "wait go").id, roost.fleet.agent("a").worker_pid
     until(lambda: len(turns(roost)) == 2)

@@ -188,8 +188,6 @@ def test_a_refused_key_holds_the_message_until_it_works_again(roost, clis, name)
     assert "401" in receipt.waiting_on and "the key was revoked" in receipt.waiting_on
     assert [request.kind for request in roost.fleet.requests()] == ["action"]
     cli.script({"lose-the-key": ["I am back."]})
-    if name == "claude":  # it says that it needs a login, which holds the queue until someone acts
-        roost.cli("retry", "a")
     assert outcome(roost, message) == ("ok", "I am back.")
 
 

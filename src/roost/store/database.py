@@ -77,6 +77,7 @@ def _connect(path: str, mode: str) -> sqlite3.Connection:
     db = sqlite3.connect(f"file:{quote(path)}?mode={mode}", uri=True, isolation_level=None, check_same_thread=False)
     for pragma in ("synchronous = FULL", "fullfsync = ON", "temp_store = MEMORY"):
         db.execute(f"PRAGMA {pragma}")
+    db.create_function("stopwatch", 1, lambda _: None)  # with no store, no turn is running
     return db
 
 

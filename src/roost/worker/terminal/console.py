@@ -67,6 +67,7 @@ class Console:
         self._looked_at = self._detected_at = self._started_at = self._changed_at = time.monotonic()
         self._holdup: Holdup | None = None  # at the last look
         self._left_behind_by: str | None = None  # a CLI that was typed into this shell
+        self._last_cli: str | None = None  # in the foreground group, which has no names left as it exits
         self._group = 0
         self._previous_look = 0.0
         self._held: bytearray | None = None
@@ -255,13 +256,15 @@ class Console:
         # A CLI may hand its terminal to a child of another name.
         self.profile_name = self.launched_as or known
         if group != self._group and self._group and not self.launched_as:
-            if group == self.pty.pid and self.profile:
-                self._left_behind_by = self.evidence.program
+            if group == self.pty.pid and self._last_cli:
+                self._left_behind_by = self._last_cli
             claim = self.evidence.claimed(OSC)
             if group == self.pty.pid or not claim or claim.at < self._previous_look:
                 self.evidence.program_left()
-        self._group = group
         profile = self._profiles.get(self.profile_name or "")
+        if profile or group != self._group:
+            self._last_cli = profile.programs[0] if profile else None
+        self._group = group
         self.evidence.set_program(profile.programs[0] if profile else next(iter(names), None), profile)
 
     @property

@@ -25,6 +25,7 @@ class Evidence:
         self.rules_fit = False  # its idle rule has matched, so this version is one that the profile knows
         self.output_at = -STANDING
         self.at_usual_prompt = False
+        self.login_failed = False  # in the last turn, whose message waits and has to be able to try again
         self._usual_prompt: str | None = None
         self._at_prompt = False
         self._long_asked = False
@@ -112,6 +113,8 @@ class Evidence:
         seen = self._manifest.reason if self._manifest else None
         if claim.reason == "unknown" and seen not in (None, "unknown"):
             return True
+        if claim.reason == "authentication" and self.login_failed and self._manifest:
+            return self._manifest.state == "idle"
         if claim.state == "working" and seen == "external_wait":
             return True
         if claim.state not in AT_REST:

@@ -80,6 +80,7 @@ class Turn:
     def _conclude(self, status: FinalStatus, error: str | None) -> MessageEnded:
         signs = self._console.signs
         failure = signs.failure if not self._console.exit else None
+        self._console.evidence.login_failed = failure is not None and failure.kind == "login"
         cut = failure is not None and failure.kind == "output_limit"
         reply = self._reply(failed=status == "failed" and not cut)
         if free := failure and failure.free and not (signs.usage or signs.acted or signs.reply):
