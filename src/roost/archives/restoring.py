@@ -30,7 +30,7 @@ from roost.home.layout import Home
 from roost.home.mcp_servers import peek_at_servers
 from roost.home.tool_files import ToolFiles
 from roost.store.queries import Queries
-from roost.workspaces import copying, places
+from roost.workspaces import copying, places, submodules
 
 
 def fields_for(manifest: Manifest, given: Mapping[str, Any], notes: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -92,15 +92,16 @@ def move_in(home: Home, agent_id: str, setup: Setup, manifest: Manifest, unpacke
     for section in (format.DATA, format.OUTPUTS, format.WORKSPACE):
         os.makedirs(f"{unpacked}/{section}", exist_ok=True)
     top = tree.path if tree else files.workspace
-    for name in set(os.listdir(top)) - {".git"} if tree else ():
-        path = f"{top}/{name}"
-        (places.delete_directory if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
-    for section, place in ((format.DATA, files.data_dir), (format.OUTPUTS, files.outputs), (format.WORKSPACE, top)):
-        os.makedirs(place, exist_ok=True)
-        for name in os.listdir(f"{unpacked}/{section}"):
-            os.rename(f"{unpacked}/{section}/{name}", f"{place}/{name}")
-        sync(place)
-        sync(os.path.dirname(place))
+    with submodules.repositories_kept(top, tree.submodules if tree else ()):
+        for name in set(os.listdir(top)) - {".git"} if tree else ():
+            path = f"{top}/{name}"
+            (places.delete_directory if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
+        for section, place in ((format.DATA, files.data_dir), (format.OUTPUTS, files.outputs), (format.WORKSPACE, top)):
+            os.makedirs(place, exist_ok=True)
+            for name in os.listdir(f"{unpacked}/{section}"):
+                os.rename(f"{unpacked}/{section}/{name}", f"{place}/{name}")
+            sync(place)
+            sync(os.path.dirname(place))
     if setup.spec.kind == "python" and os.path.isdir(state := f"{unpacked}/{format.STATE}"):
         os.makedirs(files.home, exist_ok=True)
         os.rename(state, home.data_of(agent_id, replace(setup.spec, data_dir=None)))

@@ -12,6 +12,8 @@ class Tree(msgspec.Struct, frozen=True, kw_only=True):
     base: str  # the commit that it started from
     target: str | None  # the branch that a merge moves by default
     copied: tuple[str, ...] = ()
+    filters: tuple[str, ...] = ()  # those of Git LFS and git-crypt that its base uses, in submodules too
+    submodules: tuple[str, ...] = ()  # those that it was given
     private: bool = False  # a clone for an isolated agent, in which the host runs no git
 
 

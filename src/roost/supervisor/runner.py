@@ -73,6 +73,7 @@ class Runner:
                 await turn.record(*await self._worktrees.take_in_earlier_work(turn.message))
             if turn.message.must_set_up and turn.setup.spec.setup:
                 await self._set_up(turn)
+            await self._worktrees.prepare(turn.agent_id, turn.setup)
         except Obstacle:
             raise
         except RoostError as error:
@@ -107,7 +108,9 @@ class Runner:
     async def _set_up(self, turn: RunningTurn) -> None:
         async with self._setting_up.setdefault(turn.agent_id, asyncio.Lock()):
             if (agent := await turn.read(lambda db: db.agent(turn.agent_id))) and not agent.is_set_up:
+                await self._worktrees.prepare(turn.agent_id, turn.setup, for_setup=True)
                 finished = await self._commands.run(turn, "setup", Transaction.emit)
+                await self._worktrees.prepare(turn.agent_id, turn.setup)
                 if not finished.ok:
                     fix = "change it with `roost set --setup`, then send the message again"
                     raise RoostError("invalid_input", f"setup failed; {fix}:\n{finished.output}")

@@ -4,14 +4,14 @@ import asyncio
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import BinaryIO
 
 from roost.core.errors import RoostError
 from roost.workspaces.git import ANY_STATUS, Git, Streams, shown
 
-_HEADER_LINES = 32
+_HEADER_LINES = 4096
 _TAKE = ("index-pack", "--stdin", "--fix-thin")
 
 
@@ -35,8 +35,10 @@ async def read(git: Git, path: str) -> None:
             await git.run(*_TAKE, streams=Streams(input=file))
 
 
-async def read_untrusted(git: Git, path: str, tips: Sequence[str]) -> None:
-    """Nothing enters unless every object is sound, no tree names `.git`, and the tips are whole commits."""
+async def read_untrusted(
+    git: Git, path: str, tips: Sequence[str], vet: Callable[[Git], Awaitable[None]] | None = None
+) -> None:
+    """Nothing enters unless every object is sound, no tree names `.git`, the tips are whole, and `vet` passes them."""
     async with scratch_objects(git) as trial:
         if await asyncio.to_thread(os.path.exists, path):
             with await asyncio.to_thread(_at_pack, path) as file:
@@ -51,6 +53,8 @@ async def read_untrusted(git: Git, path: str, tips: Sequence[str]) -> None:
         result = await trial.run("rev-list", "--objects", "--quiet", *tips, "--not", "--all", ok=ANY_STATUS)
         if result.status:
             raise _refusal(result.complaint)
+        if vet:
+            await vet(trial)
     await read(git, path)
 
 

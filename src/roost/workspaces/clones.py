@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.trees import Diff, Tree
-from roost.workspaces import branches, bundles, changes, history, places
+from roost.workspaces import branches, bundles, changes, gitlinks, history, parcels, places, submodule_work
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, shown
-from roost.workspaces.orders import Answer, Compare, LayOut, Order, Report, Save, TakeIn
-from roost.workspaces.transfer import Worker, garbled, transfer
+from roost.workspaces.orders import Answer, Compare, LayOut, MarkSetup, Order, Probe, Report, Save, TakeIn
+from roost.workspaces.transfer import Transfer, Worker, garbled, transfer
 
 
 async def diff_in_place(directory: str, patch: bool, worker: Worker, locks: places.Locks) -> Diff:
@@ -33,18 +33,24 @@ class Clone:
         return _diff_in(await self._ask(Compare(self.tree, target, patch), target))
 
     async def head(self) -> str:
-        return (await self._ask(Report(self.tree, await self._known()))).head or self.tree.base
+        return (await self._ask(Report(self.tree, *await self._known()))).head or self.tree.base
 
     async def save(self, message: str) -> str:
-        if not (tip := (await self._ask(Save(self.tree, await self._known(), message))).tip):
+        if not (tip := (await self._ask(Save(self.tree, *await self._known(), message))).tip):
             raise garbled("it names no commit")
         return tip
 
     async def take_in(self, commit: str, leave_conflicts: bool) -> list[str]:
         if (theirs := await (await self._git()).commit_of(commit)) is None:
             raise RoostError("not_found", f"{commit[:200]!r} is not a commit in {self.tree.repo}; name one that is")
-        order = TakeIn(self.tree, [*await self._known(), theirs], theirs, leave_conflicts)
+        order = TakeIn(self.tree, *await self._known(theirs), theirs, leave_conflicts)
         return (await self._ask(order, theirs)).conflicts
+
+    async def mark_setup(self, *, begun: bool) -> None:
+        await self._ask(MarkSetup(self.tree, begun))
+
+    async def probe(self) -> None:
+        await self._ask(Probe(self.tree))
 
     async def for_merging(self) -> Git:
         git, checkout = await self._git(), self.tree.checkout
@@ -70,22 +76,55 @@ class Clone:
             )
         return places.at_repo(repo, self.environ)
 
-    async def _known(self) -> list[str]:
+    async def _known(self, *more: str) -> tuple[list[str], dict[str, list[str]]]:
+        """The commits that need not be sent back: the repository's, and those of each submodule."""
         git = await self._git()
         tips = await asyncio.gather(git.commit_of(HEADS + self.tree.branch), changes.target_of(git, self.tree))
-        return [self.tree.base, *filter(None, tips)]
+        known = [self.tree.base, *filter(None, tips), *more]
+        return known, await submodule_work.held(git, self.tree, known) if await submodule_work.expected(
+            self.tree
+        ) else {}
 
     async def _ask(self, order: Order, needed: str | None = None) -> Answer:
         git, base = await self._git(), self.tree.base
         async with transfer(self.worker, self.locks) as carrier:
             if needed:  # with what was squashed into it, without which the two would seem to part earlier
                 await bundles.write(git, carrier.outgoing, [await history.with_squashed(git, needed, base)], [base])
+            if isinstance(order, TakeIn | LayOut):
+                await self._send_parcel(git, order.commit, carrier)
             answer = await carrier.ask(order)
             if isinstance(order, Report) and (tips := [tip for tip in (answer.head, answer.tip) if tip]):
-                await bundles.read_untrusted(git, carrier.incoming, tips)
+                await self._receive(git, order, answer, tips, carrier)
                 if answer.tip:
                     await self._move_branch(git, answer.tip)
+                if answer.tip and isinstance(order, Save | TakeIn):
+                    await submodule_work.check_kept(git, self.tree, answer.submodules, answer.tip)
             return answer
+
+    async def _send_parcel(self, git: Git, commit: str, carrier: Transfer) -> None:
+        """What it takes to check out the commit, beyond what the clone began with."""
+        tree, copies = self.tree, gitlinks.Copies(self.tree.repo, self.tree.checkout, self.environ)
+        async with parcels.empty(os.path.dirname(carrier.outgoing)) as parcel:
+            await parcels.add_files(git, parcel, commit, tree.base)
+            if await submodule_work.expected(tree):
+                given = gitlinks.walk(git, tree.base, copies.first)
+                began = {link.path: link.commit async for link in given if link.path in tree.submodules}
+                async for path, pinned, _, _ in gitlinks.walk(git, commit, copies.first):
+                    if pinned != began.get(path) and (copy := await copies.holding(path, pinned)):
+                        since = await copy.commit_of(began[path]) if path in began else None
+                        await bundles.write(copy, parcels.bundle_of(parcel, path), [pinned], filter(None, [since]))
+                        await parcels.add_files(copy, parcel, pinned, since)
+            await to_the_end(asyncio.to_thread(parcels.pack, parcel, carrier.outgoing_parcel))
+
+    async def _receive(self, git: Git, order: Report, answer: Answer, tips: list[str], carrier: Transfer) -> None:
+        if not (self.tree.filters or answer.has_parcel):
+            await bundles.read_untrusted(git, carrier.incoming, tips)
+            return
+        async with parcels.empty(os.path.dirname(carrier.incoming)) as parcel:
+            await to_the_end(asyncio.to_thread(parcels.unpack, carrier.incoming_parcel, parcel))
+            await submodule_work.keep(git, self.tree, answer.submodules, order.held, parcel)
+            rules = await changes.target_of(git, self.tree) or self.tree.base
+            await parcels.take_history(git, carrier.incoming, parcel, tips, order.known, rules)
 
     async def _move_branch(self, git: Git, new: str) -> None:
         """The agent may rewrite its own commits, but not drop those that a person has put on its branch."""

@@ -13,10 +13,14 @@ _CARRIED_OVER = r"^(user\.(name|email)|core\.(autocrlf|eol))$"
 async def clone(source: Git, repo: str, path: str, branch: str) -> Git:
     """Nothing is checked out yet. The git that is given reads only the settings that the agent's will."""
     git = await begin(source, path, branch)
-    fetch = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--update-shallow", "--update-head-ok")
-    copier = git.using("protocol.file.allow=always", "fetch.unpackLimit=1", GIT_REFLOG_ACTION="roost")
-    await copier.run(*fetch, "--", repo, f"{HEADS}{branch}:{HEADS}{branch}")
+    await fetch(git, repo, f"{HEADS}{branch}:{HEADS}{branch}")
     return git.using(GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1")
+
+
+async def fetch(git: Git, repo: str, wanted: str) -> None:
+    options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--update-shallow", "--update-head-ok")
+    settings = ("protocol.file.allow=always", "protocol.version=2", "fetch.unpackLimit=1")
+    await git.using(*settings, GIT_REFLOG_ACTION="roost").run("fetch", *options, "--", repo, wanted)
 
 
 async def begin(source: Git, path: str, branch: str) -> Git:

@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import errno
 import os
+import shutil
 import signal
-from collections.abc import Container, Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import AsyncIterator, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import BinaryIO, NamedTuple, TypeVar
 
@@ -62,9 +64,9 @@ class Git:
     async def line(self, *arguments: str, feed: bytes = b"", ok: Container[int] = (0,)) -> str:
         return os.fsdecode((await self.run(*arguments, feed=feed, ok=ok)).output).removesuffix("\n")
 
-    async def fields(self, *arguments: str) -> list[str]:
+    async def fields(self, *arguments: str, feed: bytes = b"") -> list[str]:
         """The output of a command that was given -z."""
-        return os.fsdecode((await self.run(*arguments)).output).split("\0")[:-1]
+        return os.fsdecode((await self.run(*arguments, feed=feed)).output).split("\0")[:-1]
 
     async def commit_of(self, revision: str) -> str | None:
         found = await self.line("rev-parse", "-q", "--verify", "--end-of-options", f"{revision}^{{commit}}", ok=(0, 1))
@@ -137,6 +139,16 @@ def explained() -> Iterator[None]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise RoostError("disk_full", f"{cause}; free some space") from None
         raise RoostError("conflict", f"{cause}; put that right and try again") from None
+
+
+@contextlib.asynccontextmanager
+async def own_index(git: Git) -> AsyncIterator[Git]:
+    """A git whose index does not exist yet, and is deleted afterwards."""
+    folder = await asyncio.to_thread(tempfile.mkdtemp, prefix="roost-index-")
+    try:
+        yield git.using("core.splitIndex=false", GIT_INDEX_FILE=os.path.join(folder, "index"))
+    finally:
+        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
 
 def joined(records: Sequence[str]) -> bytes:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import msgspec
 
@@ -11,12 +12,10 @@ from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.core.trees import Tree
-from roost.workspaces import branches, cloning, copying, history, places
+from roost.workspaces import branches, cloning, copying, crypt, gitlinks, history, places, supplies
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, shown, some
-from roost.workspaces.places import Locks, Place
-
-_CLAIM = "roost-claim"
+from roost.workspaces.places import CLAIM, Locks, Place
 
 
 class _Claim(msgspec.Struct, frozen=True):
@@ -44,11 +43,14 @@ async def create(
     branch = branches.repaired(branch) if unique else branch
     branches.check_name(branch)
     copying.check_patterns(copy)
+    patterns = [pattern for pattern in copy if os.path.normpath(pattern) != crypt.GRANT]
     place = _usable(await places.locate(directory, environ), directory)
     git = Git(place.checkout or place.git_dir, environ).using(GIT_DIR=place.git_dir)
     start, target = await _starting_point(git, base)
     path = await asyncio.to_thread(_vacant, path)
-    dirty = asyncio.create_task(_uncommitted(git, place, path))
+    copies = gitlinks.Copies(place.repo, place.checkout, environ)
+    supply = supplies.FromUser(path, copies, private, may_have_keys=not private or len(patterns) < len(copy))
+    dirty = asyncio.create_task(_uncommitted(git, place, path, copies))
     try:
         await to_the_end(asyncio.to_thread(os.makedirs, path, exist_ok=True))
         async with locks.registry(place.repo):
@@ -58,12 +60,12 @@ async def create(
             if not private:
                 await to_the_end(git.run("worktree", "add", "--quiet", "--no-checkout", "--", path, branch))
         if private:
-            await check_out(await cloning.clone(git, place.repo, path, branch))
+            await supply.check_out(await cloning.clone(git, place.repo, path, branch), git)
         else:
-            await check_out(own := await places.at_worktree(place.repo, path, environ))
+            await supply.check_out(own := await places.at_worktree(place.repo, path, environ), git)
             await to_the_end(asyncio.to_thread(_move_claim, own, claim))
-        copied, warnings = await to_the_end(asyncio.to_thread(_furnish, path, place, copy))
-        warnings = _left_behind(await dirty, copied) + warnings
+        copied, warnings = await to_the_end(asyncio.to_thread(_furnish, path, place, patterns))
+        warnings = _left_behind(await dirty, copied) + supply.warnings + warnings
     except BaseException:
         dirty.cancel()
         await to_the_end(asyncio.gather(dirty, discard(path, environ, locks), return_exceptions=True))
@@ -77,13 +79,11 @@ async def create(
         base=start,
         target=target,
         copied=tuple(copied),
+        filters=tuple(sorted(supply.filters)),
+        submodules=tuple(supply.submodules),
         private=private,
     )
     return tree, warnings
-
-
-async def check_out(git: Git) -> None:
-    await git.run("read-tree", "--reset", "-u", "HEAD")
 
 
 async def discard(path: str, environ: Mapping[str, str], locks: Locks) -> None:
@@ -159,7 +159,7 @@ async def _make_branch(git: Git, path: str, claim: _Claim, start: str) -> None:
 
 
 def _move_claim(git: Git, claim: _Claim) -> None:
-    _write_claim(places.git_file(git, _CLAIM), claim)
+    _write_claim(places.git_file(git, CLAIM), claim)
     _drop_claim(git.directory)
 
 
@@ -172,20 +172,22 @@ def _furnish(path: str, place: Place, copy: Sequence[str]) -> tuple[list[str], l
     if os.path.realpath(inside) != inside or os.path.isfile(inside):
         raise RoostError("invalid_input", f"{place.subdir} is not a folder in the base commit; start from the top")
     os.makedirs(inside, exist_ok=True)
-    if "[submodule" in places.read_note(os.path.join(path, ".gitmodules")):
-        warnings.append("submodules are not initialised in the worktree; use the setup `git submodule update --init`")
     return copied, warnings
 
 
-async def _uncommitted(git: Git, place: Place, path: str) -> list[str] | None:
+async def _uncommitted(git: Git, place: Place, path: str, copies: gitlinks.Copies) -> list[str] | None:
     """None if git cannot tell, which is no reason to refuse."""
     if place.checkout is None:
         return []
+    # Left to itself, git would enter any submodule, and obey its configuration.
+    status = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=dirty")
     try:
-        changes = await git.fields("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal")
+        names = [change[3:] for change in await git.fields(*status)]
+        if await gitlinks.expected(git):
+            async for link in gitlinks.walk(git, "HEAD", partial(asyncio.to_thread, copies.within, place.checkout)):
+                names += [f"{link.path}/{change[3:]}" for change in await link.git.fields(*status)] if link.git else []
     except RoostError:
         return None
-    names = (change[3:] for change in changes)
     return [name for name in names if not (name.endswith("/") and holds(f"{place.checkout}/{name}", path))]
 
 
@@ -199,8 +201,7 @@ def _left_behind(uncommitted: list[str] | None, copied: list[str]) -> list[str]:
 
 
 def _beside(path: str) -> str:
-    parent, name = os.path.split(os.path.normpath(path))
-    return os.path.join(parent, f".{name}.{_CLAIM}")
+    return places.beside(path, CLAIM)
 
 
 def _write_claim(file: str, claim: _Claim) -> None:
@@ -213,7 +214,7 @@ def _keep_claim(path: str) -> _Claim | None:
         return msgspec.json.decode(places.read_note(_beside(path)), type=_Claim)
     if entry := places.entry_named_by(path):
         with contextlib.suppress(msgspec.DecodeError):
-            claim = msgspec.json.decode(places.read_note(os.path.join(entry, _CLAIM)), type=_Claim)
+            claim = msgspec.json.decode(places.read_note(os.path.join(entry, CLAIM)), type=_Claim)
             with contextlib.suppress(OSError):
                 _write_claim(_beside(path), claim)
             return claim

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.trees import FileChange, Tree
-from roost.workspaces import branches, changes, history, obstacles, places
+from roost.workspaces import branches, changes, history, obstacles, places, submodules
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, shown
 from roost.workspaces.places import Locks
@@ -27,6 +27,7 @@ class Merge:
     files: list[FileChange] = field(default_factory=list)
     commit: str | None = None  # the result; None if it conflicts or is up to date
     path: str | None = None  # where the result is checked out, if there is one and it was asked for
+    warnings: list[str] = field(default_factory=list)  # from landing
 
     async def blocked_by(self) -> list[str]:
         """The files that landing would overwrite in the checkout that is on the target."""
@@ -44,6 +45,7 @@ class Merge:
         await self._check_unmoved()
         if checkout:
             await to_the_end(history.fast_forward(checkout, self.target, self.commit))
+            self.warnings = await to_the_end(submodules.update(checkout, self.target_commit, self.commit))
         else:
             swap = (HEADS + self.target, self.commit, self.target_commit)
             await to_the_end(self._git.run("update-ref", "-m", "roost merge", *swap))

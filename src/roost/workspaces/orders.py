@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from roost.core.trees import Diff, Tree
 
-ORDER, ANSWER, BUNDLE = "order.json", "answer.json", "commits.bundle"
+ORDER, ANSWER, BUNDLE, PARCEL = "order.json", "answer.json", "commits.bundle", "parcel.zip"
 
 CommitId = Annotated[str, Meta(pattern=r"^(?:[0-9a-f]{40}|[0-9a-f]{64})\Z")]
 
@@ -23,6 +23,7 @@ class Report(msgspec.Struct, tag=True):
 
     tree: Tree
     known: list[str]
+    held: dict[str, list[str]]  # the same for each submodule that the host has a copy of
 
 
 class Save(Report):
@@ -40,7 +41,23 @@ class LayOut(msgspec.Struct, tag=True):
     path: str
 
 
-Order = Compare | Report | Save | TakeIn | LayOut
+class MarkSetup(msgspec.Struct, tag=True):
+    tree: Tree
+    begun: bool
+
+
+class Probe(msgspec.Struct, tag=True):
+    """Fails unless the programs of the tree's filters are there."""
+
+    tree: Tree
+
+
+Order = Compare | Report | Save | TakeIn | LayOut | MarkSetup | Probe
+
+
+class SubmoduleWork(msgspec.Struct):
+    tips: dict[str, Annotated[list[CommitId], Meta(max_length=1000)]] = {}  # of the new commits, by path
+    stranded: list[str] = []  # those with new commits, of which the host has no copy
 
 
 class Failure(msgspec.Struct):
@@ -56,4 +73,6 @@ class Answer(msgspec.Struct):
     head: CommitId | None = None
     tip: CommitId | None = None  # of its branch
     bundled: bool = False
+    has_parcel: bool = False
+    submodules: SubmoduleWork = msgspec.field(default_factory=SubmoduleWork)
     conflicts: list[Annotated[str, Meta(max_length=16384)]] = []

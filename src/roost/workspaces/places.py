@@ -13,6 +13,8 @@ from weakref import WeakValueDictionary
 from roost.core.errors import RoostError
 from roost.workspaces.git import ANY_STATUS, Git, GitMissing, shown
 
+CLAIM = "roost-claim"  # in the git directory of an agent's worktree
+
 
 @dataclass(frozen=True)
 class Place:
@@ -89,6 +91,12 @@ def at_clone(path: str, environ: Mapping[str, str]) -> Git:
 
 def git_file(git: Git, name: str = "") -> str:
     return os.path.join(git.variables["GIT_DIR"], name)
+
+
+def beside(path: str, name: str) -> str:
+    """A note about a worktree that is out of its agent's reach."""
+    parent, own = os.path.split(os.path.normpath(path))
+    return os.path.join(parent, f".{own}.{name}")
 
 
 def read_note(path: str) -> str:

@@ -3,13 +3,14 @@
 import asyncio
 import os
 import shutil
-import tempfile
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 from roost.core.trees import Tree
-from roost.workspaces.git import ANY_STATUS, Git, joined
+from roost.workspaces import gitlinks, setup_files
+from roost.workspaces.git import ANY_STATUS, Git, joined, own_index
 from roost.workspaces.places import git_file, read_note
+from roost.workspaces.setup_files import Made, Note
 
 
 async def parents(git: Git) -> list[str]:
@@ -22,21 +23,45 @@ async def parents(git: Git) -> list[str]:
 @asynccontextmanager
 async def listing_all_work(git: Git, tree: Tree | None, heads: Sequence[str]) -> AsyncIterator[Git]:
     """Untracked files are listed in it as empty, so their content is not stored before it is saved."""
-    folder = await asyncio.to_thread(tempfile.mkdtemp, prefix="roost-index-")
-    try:
-        index = os.path.join(folder, "index")
-        scratch = git.using("core.splitIndex=false", GIT_INDEX_FILE=index)
-        try:
-            await asyncio.to_thread(shutil.copy2, git_file(git, "index"), index)  # git relies on its time, too
+    async with _listing(git, tree, heads, await left_by_setup(git, tree, heads) if tree and heads else {}) as scratch:
+        yield scratch
+
+
+async def left_by_setup(git: Git, tree: Tree, heads: Sequence[str], note: Note | None = None) -> dict[str, Made]:
+    note = note or await asyncio.to_thread(setup_files.read, git)
+    made = await setup_files.untouched(git, note, heads[0])
+    if note.before is not None:  # it is running, or was cut off
+        new = [name for name in await changed(git, tree, heads) if os.fsencode(name) not in note.before]
+        made |= await setup_files.look_at(git, new, heads[0], made)
+    return made
+
+
+async def changed(git: Git, tree: Tree, heads: Sequence[str]) -> list[str]:
+    """The files that differ from HEAD, whoever changed them."""
+    async with _listing(git, tree, heads, {}) as scratch:
+        compare = ("diff", "--name-only", "-z", "--no-renames", "--no-relative", "--ignore-submodules=dirty")
+        names = await scratch.fields(*compare, heads[0], "--")
+    for path in await gitlinks.in_index(git):
+        names += await gitlinks.loose_files(git, path)
+    return names
+
+
+@asynccontextmanager
+async def _listing(git: Git, tree: Tree | None, heads: Sequence[str], made: Mapping[str, Made]) -> AsyncIterator[Git]:
+    async with own_index(git) as scratch:
+        try:  # git relies on its time, too
+            await asyncio.to_thread(shutil.copy2, git_file(git, "index"), scratch.variables["GIT_INDEX_FILE"])
         except FileNotFoundError:
             await scratch.run("read-tree", heads[0] if heads else "--empty")
         private = await _never_committed(git, tree.copied, heads) if tree else set()
-        if unwanted := [*private, *(await _stray_gitlinks(scratch, tree) if tree else ())]:
+        private.update(name for name, each in made.items() if not each.committed)
+        if unwanted := [*private, *(await stray_gitlinks(scratch, tree) if tree else ())]:
             await scratch.run("update-index", "--force-remove", "-z", "--stdin", feed=joined(unwanted))
+        if tracked := {name: f"{each.committed}\t{name}" for name, each in made.items() if each.committed}:
+            await scratch.run("update-index", "-z", "--index-info", feed=joined([*tracked.values()]))
+            await scratch.run("update-index", "--assume-unchanged", "-z", "--stdin", feed=joined([*tracked]))
         await _list_untracked(scratch, private, nested=tree is not None)
         yield scratch
-    finally:
-        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
 
 async def _never_committed(git: Git, copied: Collection[str], heads: Sequence[str]) -> set[str]:
@@ -46,7 +71,7 @@ async def _never_committed(git: Git, copied: Collection[str], heads: Sequence[st
     return names
 
 
-async def _stray_gitlinks(git: Git, tree: Tree) -> list[str]:
+async def stray_gitlinks(git: Git, tree: Tree) -> list[str]:
     """Nested repositories that `git add` took for submodules. Their commits would be lost with the worktree."""
     raw = await git.fields("diff-index", "--cached", "--raw", "-z", "--diff-filter=A", tree.base, "--")
     links = [name for modes, name in zip(raw[::2], raw[1::2], strict=True) if modes.split()[1] == "160000"]

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from roost.core.background import to_the_end
 from roost.core.trees import Diff, Tree
-from roost.workspaces import changes, copying, making, places, saving
+from roost.workspaces import changes, copying, gitlinks, parcels, places, saving, setting_up, submodule_work, supplies
 from roost.workspaces.git import Git
 
 
@@ -22,6 +22,9 @@ class Site(Protocol):
     async def save(self, message: str) -> str: ...
 
     async def take_in(self, commit: str, leave_conflicts: bool) -> list[str]: ...
+
+    async def mark_setup(self, *, begun: bool) -> None:
+        """What changes between the two marks is left out of saves, until the agent changes it."""
 
     async def for_merging(self) -> Git:
         """On the user's repository, in the checkout whose .gitattributes say how files are merged."""
@@ -45,11 +48,21 @@ class Worktree:
 
     async def save(self, message: str) -> str:
         async with self.locks.worktree(self.tree.path):
-            return await saving.save(await self._git(), self.tree, message, self.locks)
+            git = await self._git()
+            tip = await saving.save(git, self.tree, message, self.locks, self._supply(self.tree.path).submodule)
+            await self._keep_submodules(git)
+            return tip
 
     async def take_in(self, commit: str, leave_conflicts: bool) -> list[str]:
         async with self.locks.worktree(self.tree.path):
-            return await saving.take_in(await self._git(), self.tree, commit, leave_conflicts, self.locks)
+            git, supply = await self._git(), self._supply(self.tree.path).submodule
+            conflicts = await saving.take_in(git, self.tree, commit, leave_conflicts, self.locks, supply)
+            await self._keep_submodules(git)
+            return conflicts
+
+    async def mark_setup(self, *, begun: bool) -> None:
+        async with self.locks.worktree(self.tree.path):
+            await setting_up.mark(await self._git(), self.tree, begun=begun)
 
     async def for_merging(self) -> Git:
         return await self._git()
@@ -62,7 +75,8 @@ class Worktree:
                 add = ("worktree", "add", "--quiet", "--no-checkout", "--detach", "--", aside, commit)
                 async with self.locks.registry(self.tree.repo):
                     await to_the_end((await self._git()).run(*add))
-                await making.check_out(await places.at_worktree(self.tree.repo, aside, self.environ))
+                fresh = await places.at_worktree(self.tree.repo, aside, self.environ)
+                await self._supply(aside).check_out(fresh, await self._git())
                 await to_the_end(asyncio.to_thread(copying.copy_files, self.tree.path, aside, self.tree.copied))
             yield aside if commit else None
         finally:
@@ -70,6 +84,19 @@ class Worktree:
 
     async def _git(self) -> Git:
         return await places.at_worktree(self.tree.repo, self.tree.path, self.environ)
+
+    def _supply(self, top: str) -> supplies.FromUser:
+        return supplies.FromUser(top, gitlinks.Copies(self.tree.repo, self.tree.checkout, self.environ))
+
+    async def _keep_submodules(self, git: Git) -> None:
+        if not await gitlinks.expected(git):
+            return
+        known = [self.tree.base, await changes.target_of(git, self.tree) or self.tree.base]
+        held = await submodule_work.held(git, self.tree, known)
+        async with parcels.empty() as parcel:
+            work = await submodule_work.gather(git, self.tree.base, held, parcel)
+            await submodule_work.keep(git, self.tree, work, held, parcel)
+        await submodule_work.check_kept(git, self.tree, work, "HEAD")
 
     async def _clear(self, aside: str) -> None:
         async with self.locks.registry(self.tree.repo):

@@ -14,7 +14,7 @@ from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.home.beneath import open_beneath
 from roost.workspaces import places
-from roost.workspaces.orders import ANSWER, BUNDLE, ORDER, Answer, Order, Save, TakeIn
+from roost.workspaces.orders import ANSWER, BUNDLE, ORDER, PARCEL, Answer, MarkSetup, Order, Save, TakeIn
 
 ANSWER_BYTES = 64 * limits.MIB
 
@@ -35,10 +35,12 @@ class Transfer:
         self._from_worker = f"{worker.home}/.roost-transfer"
         self.outgoing = f"{self._to_worker}/{BUNDLE}"  # where to put commits before `ask`
         self.incoming = f"{self._to_worker}/copy.bundle"  # of those that came back, out of the agent's reach
+        self.outgoing_parcel = f"{self._to_worker}/{PARCEL}"
+        self.incoming_parcel = f"{self._to_worker}/copy.zip"
 
     async def ask(self, order: Order) -> Answer:
         await asyncio.to_thread(Path(self._to_worker, ORDER).write_bytes, msgspec.json.encode(order))
-        await self._worker.run(self._to_worker, self._from_worker, isinstance(order, Save | TakeIn))
+        await self._worker.run(self._to_worker, self._from_worker, isinstance(order, Save | TakeIn | MarkSetup))
         try:
             return await to_the_end(asyncio.to_thread(self._collect))
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -59,6 +61,9 @@ class Transfer:
         if answer.bundled:
             with open(self.incoming, "wb") as copy:
                 copy.writelines(self._chunks(BUNDLE, limits.BUNDLE_BYTES))
+        if answer.has_parcel:
+            with open(self.incoming_parcel, "wb") as copy:
+                copy.writelines(self._chunks(PARCEL, limits.BUNDLE_BYTES))
         return answer
 
     def _chunks(self, name: str, most: int) -> Iterator[bytes]:

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from roost.core.errors import RoostError
 from roost.core.trees import Diff, Tree
-from roost.workspaces import changes, clones, making, places
+from roost.workspaces import changes, clones, making, places, readiness
 from roost.workspaces.git import explained
 from roost.workspaces.merging import Merge, merging
 from roost.workspaces.sites import Site, Worktree
@@ -73,6 +73,11 @@ class Workspaces:
         """Commits what is uncommitted, and gives the tip of the agent's branch."""
         with explained():
             return await self._site(tree, environ, worker).save(message)
+
+    async def prepare(self, tree: Tree, environ: Mapping[str, str], *, for_setup: bool, worker: Worker | None) -> None:
+        """Before `setup`, or else after it and before each turn. Raises if the agent's work could not be saved."""
+        with explained():
+            await (readiness.before_setup if for_setup else readiness.settle)(self._site(tree, environ, worker), tree)
 
     async def take_in(
         self,

@@ -45,11 +45,14 @@ _GIT = """
 if ! command -v git >/dev/null; then
     if command -v apt-get >/dev/null; then
         apt-get update && apt-get install -y --no-install-recommends git ca-certificates
+        apt-get install -y --no-install-recommends git-lfs git-crypt || true
         rm -rf /var/lib/apt/lists/*
     elif command -v apk >/dev/null; then
         apk add --no-cache git
+        apk add --no-cache git-lfs git-crypt || true
     else
         dnf install -y git
+        dnf install -y git-lfs || true
     fi
     git --version
 fi

@@ -107,7 +107,9 @@ class Merges:
         if in_the_way := await prepared.land():
             return replace(outcome, status="blocked", files=in_the_way)
         await self._store.write(lambda db: db.emit(agent, e.WorkMerged(prepared.target, commit)))
-        return replace(outcome, status="merged", commit=commit, files=changed)
+        return replace(
+            outcome, status="merged", commit=commit, files=changed, warnings=outcome.warnings + prepared.warnings
+        )
 
     async def _check(self, agent: AgentRow, aside: str) -> str | None:
         """Gives the output of the command that failed."""

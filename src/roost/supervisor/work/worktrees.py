@@ -122,6 +122,11 @@ class Worktrees:
         worker = self.side_jobs.git_worker(agent.id, agent.setup)
         return await self.git.save(agent.setup.tree, message, agent.setup.host_environ, worker=worker)
 
+    async def prepare(self, agent_id: str, setup: Setup, *, for_setup: bool = False) -> None:
+        if setup.tree:
+            worker = self.side_jobs.git_worker(agent_id, setup)
+            await self.git.prepare(setup.tree, setup.host_environ, for_setup=for_setup, worker=worker)
+
     async def take_in(self, agent_id: str, setup: Setup, commit: str, *, leave_conflicts: bool) -> list[str]:
         assert setup.tree
         worker = self.side_jobs.git_worker(agent_id, setup)

@@ -1,0 +1,59 @@
+"""git-crypt: its keys, which it looks for in each checkout's own git directory, and a guard against plaintext."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+
+from roost.core.errors import RoostError
+from roost.workspaces import filters
+from roost.workspaces.git import Git, some
+from roost.workspaces.places import git_file
+
+GRANT = ".git/git-crypt"  # the `copy` pattern that gives an isolated agent the keys
+
+_MAGIC = b"\0GITCRYPT\0"
+
+
+async def keys_for(names: Iterable[str], git_dirs: Sequence[str]) -> dict[str, str]:
+    """The key file of each of these filters that is unlocked."""
+    paths = [(name, _key_file(folder, name)) for folder in reversed(git_dirs) for name in names if name != filters.LFS]
+    return await asyncio.to_thread(lambda: {name: path for name, path in paths if os.path.isfile(path)})
+
+
+async def unlock(git: Git, keys: dict[str, str], *, configure: bool) -> None:
+    """With copies: through a link, an agent's `git-crypt lock` would delete the user's key."""
+    for name, path in keys.items():
+        await asyncio.to_thread(_copy, path, _key_file(git_file(git), name))
+        option = "" if name == filters.CRYPT else f" --key-name={_key_name(name)}"
+        settings = {"clean": f"git-crypt clean{option}", "smudge": f"git-crypt smudge{option}", "required": "true"}
+        for key, value in settings.items() if configure else ():
+            await git.run("config", "--local", f"filter.{name}.{key}", value)
+
+
+async def check_encrypted(git: Git, files: Sequence[filters.File]) -> None:
+    secret = []
+    for name in {file.filter for file in files} - {filters.LFS}:
+        command = await git.line("config", f"filter.{name}.clean", ok=(0, 1))
+        if not command or "git-crypt" in command:  # another program's output has another form
+            secret += [file for file in files if file.filter == name]
+    starts = await filters.starts(git, secret, of_large=True)
+    if plain := {file.path for file in secret if (start := starts.get(file.blob)) and not start.startswith(_MAGIC)}:
+        raise RoostError(
+            "conflict",
+            f"git-crypt has not encrypted {some(sorted(plain))}, so the work is not saved; "
+            "have the agent take that change out of its files and its commits",
+        )
+
+
+def _key_name(name: str) -> str:
+    return name.removeprefix(filters.CRYPT).removeprefix("-") or "default"
+
+
+def _key_file(git_dir: str, name: str) -> str:
+    return os.path.join(git_dir, "git-crypt/keys", _key_name(name))
+
+
+def _copy(old: str, new: str) -> None:
+    os.makedirs(os.path.dirname(new), mode=0o700, exist_ok=True)
+    shutil.copy(old, new)

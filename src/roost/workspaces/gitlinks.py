@@ -1,0 +1,120 @@
+"""Finds submodules by their entries in trees and indexes. No name or URL in .gitmodules is used."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from roost.core.paths import holds
+from roost.workspaces import places
+from roost.workspaces.git import Git
+
+MODE = "160000"
+
+Finder = Callable[[str], Awaitable[Git | None]]  # of a submodule's repository, by its path from the top
+
+
+class Link(NamedTuple):
+    path: str
+    commit: str
+    git: Git | None
+    is_there: bool  # whether that repository has the commit
+
+
+@dataclass(frozen=True)
+class Copies:
+    """The user's own repositories of the submodules."""
+
+    repo: str
+    checkout: str | None
+    environ: Mapping[str, str]
+
+    async def all(self, path: str) -> list[Git]:
+        """Each checkout may have its own. That of `checkout` comes first."""
+        return await asyncio.to_thread(lambda: [git for top in self._checkouts() if (git := self.within(top, path))])
+
+    async def first(self, path: str) -> Git | None:
+        return next(iter(await self.all(path)), None)
+
+    async def holding(self, path: str, commit: str) -> Git | None:
+        for git in await self.all(path):
+            if await git.commit_of(commit):
+                return git
+        return None
+
+    def within(self, top: str, path: str) -> Git | None:
+        """Blocks. Only one in git's own directory counts: an isolated agent that works in place can write the rest."""
+        git = _open(Git(top, self.environ), path)
+        if git is None or not holds(self.repo, git_dir := git.variables["GIT_DIR"]):
+            return None
+        match os.path.relpath(git_dir, self.repo).split("/"):
+            case ["modules", _, *_]:
+                return git
+            case ["worktrees", name, "modules", _, *_]:  # an agent's goes when the agent does
+                return None if os.path.exists(f"{self.repo}/worktrees/{name}/{places.CLAIM}") else git
+        return None
+
+    def _checkouts(self) -> list[str]:
+        pointers = ((entry, places.read_note(f"{entry}/gitdir")) for entry in sorted(places.entries(self.repo)))
+        linked = [os.path.dirname(os.path.join(entry, pointer)) for entry, pointer in pointers if pointer]
+        tops = filter(None, [self.checkout, os.path.dirname(self.repo), *linked])
+        return list(dict.fromkeys(map(os.path.realpath, tops)))
+
+
+async def expected(git: Git) -> bool:
+    """Whether a checkout may have submodules. It runs no process."""
+    marks = (f"{git.directory}/.gitmodules", places.git_file(git, "modules"))
+    return await asyncio.to_thread(any, map(os.path.lexists, marks))
+
+
+async def in_commit(git: Git, commit: str) -> dict[str, str]:
+    entries = (entry.partition("\t") for entry in await git.fields("ls-tree", "-r", "-d", "-z", "--full-tree", commit))
+    return {path: about.split()[2] for about, _, path in entries if about.startswith(MODE)}
+
+
+async def in_index(git: Git) -> dict[str, str]:
+    """For one in conflict, our side."""
+    if not await expected(git):
+        return {}
+    entries = (entry.partition("\t") for entry in await git.fields("ls-files", "--stage", "-z"))
+    return {path: about.split()[1] for about, _, path in entries if about.startswith(MODE) and about[-1] in "02"}
+
+
+async def opened(git: Git, path: str) -> Git | None:
+    """The repository that is checked out at this path of a checkout."""
+    return await asyncio.to_thread(_open, git, path)
+
+
+async def walk(git: Git, commit: str, find: Finder, prefix: str = "") -> AsyncIterator[Link]:
+    """Each submodule of a commit, and then its own."""
+    for name, pinned in (await in_commit(git, commit)).items():
+        inner = await find(path := prefix + name)
+        is_there = bool(inner and await inner.commit_of(pinned))
+        yield Link(path, pinned, inner, is_there)
+        if inner and is_there:
+            async for link in walk(inner, pinned, find, f"{path}/"):
+                yield link
+
+
+async def loose_files(git: Git, path: str) -> list[str]:
+    """What lies in a submodule that is not checked out. Git overlooks it."""
+
+    def listed() -> list[str]:
+        top = os.path.join(git.directory, path)
+        walked = () if os.path.islink(top) or os.path.lexists(f"{top}/.git") else os.walk(top)
+        return [os.path.relpath(f"{folder}/{name}", git.directory) for folder, _, names in walked for name in names]
+
+    return await asyncio.to_thread(listed)
+
+
+def _open(git: Git, path: str) -> Git | None:
+    top = os.path.join(os.path.realpath(git.directory), path)
+    if os.path.realpath(top) != top:
+        return None
+    pointer = places.read_note(f"{top}/.git").removeprefix("gitdir: ").replace("\0", "")
+    git_dir = os.path.realpath(os.path.join(top, pointer or ".git"))
+    if not os.path.isfile(f"{git_dir}/HEAD"):
+        return None
+    kept = {name: value for name, value in git.variables.items() if name.startswith("GIT_CONFIG_")}
+    return replace(git, directory=top, variables={**kept, "GIT_DIR": git_dir, "GIT_WORK_TREE": top})

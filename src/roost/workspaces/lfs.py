@@ -1,0 +1,86 @@
+"""Git LFS objects, copied from one store to another. No server is asked for any."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+
+from roost.core.background import to_the_end
+from roost.core.errors import RoostError
+from roost.workspaces import filters
+from roost.workspaces.git import Git, shown
+
+_POINTER = re.compile(rb"version https://\S+\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\r?\n")
+_OFFLINE = {
+    "filter.lfs.clean": "git-lfs clean -- %f",
+    "filter.lfs.smudge": "git-lfs smudge -- %f",
+    "filter.lfs.process": "git-lfs filter-process",
+    "filter.lfs.required": "true",
+    "lfs.url": "file:///dev/null",  # which overrides the server that a committed .lfsconfig names
+    "lfs.skipdownloaderrors": "true",
+}
+
+
+async def check_installed(git: Git) -> None:
+    configured = await git.line("config", "--get-regexp", r"^filter\.lfs\.(clean|process)$", ok=(0, 1))
+    if not configured or (await git.run("lfs", "version", ok=(0, 1))).status:
+        fix = "install git-lfs and run `git lfs install`"
+        raise RoostError("invalid_input", f"{shown(git.directory)} uses Git LFS, which is not set up; {fix}")
+
+
+async def is_partial(git: Git) -> bool:
+    """Whether the user has chosen to leave some files as pointers."""
+    settings = r"^(lfs\.fetch(in|ex)clude|filter\.lfs\.(smudge|process))$"
+    return bool(re.search(r"^lfs\.|--skip", await git.line("config", "--get-regexp", settings, ok=(0, 1)), re.M))
+
+
+async def configure(git: Git) -> None:
+    """For a private clone, which has no server."""
+    for key, value in _OFFLINE.items():
+        await git.run("config", "--local", key, value)
+
+
+async def store(git: Git) -> str:
+    repo = await git.line("rev-parse", "--path-format=absolute", "--git-common-dir")
+    return os.path.join(repo, await git.line("config", "lfs.storage", ok=(0, 1)) or "lfs", "objects")
+
+
+async def objects_of(git: Git, files: Sequence[filters.File]) -> dict[str, str]:
+    """The path that points at each."""
+    files = [file for file in files if file.filter == filters.LFS]
+    starts = await filters.starts(git, files, of_large=False)
+    return {found[1].decode(): file.path for file in files if (found := _POINTER.match(starts.get(file.blob, b"")))}
+
+
+async def copy(objects: Mapping[str, str], source: str, destination: str) -> list[str]:
+    """Gives the paths whose content is in neither store. Content that does not match its name is not taken."""
+
+    def copy_all() -> list[str]:
+        return sorted({path for name, path in objects.items() if not _copy(name, source, destination)})
+
+    return await to_the_end(asyncio.to_thread(copy_all))
+
+
+def _copy(name: str, source: str, destination: str) -> bool:
+    old, new = (f"{folder}/{name[:2]}/{name[2:4]}/{name}" for folder in (source, destination))
+    if os.path.isfile(new):
+        return True
+    if not os.path.isfile(old):
+        return False
+    os.makedirs(os.path.dirname(new), exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(new))
+    try:
+        with open(descriptor, "rb") as file:
+            shutil.copy(old, draft)
+            if hashlib.file_digest(file, "sha256").hexdigest() != name:
+                return False
+            os.fsync(descriptor)
+        os.rename(draft, new)
+        return True
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)

@@ -1,0 +1,124 @@
+"""Gives a checkout what it needs besides its commit: git-crypt's keys, LFS objects and repositories for submodules.
+
+A submodule gets a repository of its own. A linked worktree of the user's would not do, since `git submodule update`
+in it points the user's copy at the agent's files.
+"""
+
+import asyncio
+import contextlib
+import os
+import shutil
+from dataclasses import dataclass, field
+
+from roost.core.errors import RoostError
+from roost.workspaces import bundles, cloning, crypt, filters, gitlinks, lfs, parcels, places, submodules
+from roost.workspaces.git import Git, shown, some
+from roost.workspaces.gitlinks import Copies
+
+
+@dataclass
+class FromUser:
+    """On the host: for a worktree, or for a private clone before its agent first runs."""
+
+    top: str
+    copies: Copies
+    private: bool = False
+    may_have_keys: bool = True
+    filters: set[str] = field(default_factory=set)
+    submodules: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    async def check_out(self, git: Git, source: Git) -> None:
+        await self._prepare(git, source, "HEAD")
+        await check_out(git, self.submodule)
+
+    async def submodule(self, path: str, commit: str) -> None:
+        copy = await self.copies.holding(path, commit)
+        if git := await gitlinks.opened(Git(self.top, self.copies.environ), path):
+            if copy and not await git.commit_of(commit):
+                await parcels.hand_over(copy, git, commit, await git.commit_of("HEAD"))
+        elif copy and shown(path) == path:
+            git = await cloning.begin(copy, f"{self.top}/{path}", "main")
+            await (cloning.fetch(git, places.git_file(copy), commit) if self.private else _borrow(git, copy))
+            await self._prepare(git, copy, commit)
+            self.submodules.append(path)
+        else:
+            self.warnings.append(
+                f"the submodule {shown(path)} is left empty, since your checkout lacks its commit or keeps its .git "
+                "apart; to include it, run `git submodule update --init --recursive` and `git submodule absorbgitdirs`"
+            )
+
+    async def _prepare(self, git: Git, source: Git, commit: str) -> None:
+        self.filters |= (names := await filters.used(git, commit))
+        where = shown(source.directory)
+        if filters.LFS in names:
+            await lfs.check_installed(source)
+        if filters.LFS in names and self.private:
+            await lfs.configure(git)
+            missing = await parcels.take_files(git, await lfs.store(source), commit)
+            if missing and not await lfs.is_partial(source):
+                fix = f"run `git lfs fetch` for that commit in {where}"
+                raise RoostError("invalid_input", f"an isolated agent cannot download {some(missing)} from LFS; {fix}")
+        if not (encrypting := names - {filters.LFS}):
+            return
+        common = await source.line("rev-parse", "--path-format=absolute", "--git-common-dir")
+        keys = await crypt.keys_for(encrypting, [places.git_file(source), common])
+        if keys and not self.may_have_keys:
+            raise RoostError(
+                "invalid_input",
+                f"{where} uses git-crypt, whose key an isolated agent gets only if you say so; "
+                f"add `--copy {crypt.GRANT}`, or start from a locked checkout to leave those files encrypted",
+            )
+        await crypt.unlock(git, keys, configure=self.private)
+        if len(keys) < len(encrypting):
+            self.warnings.append(f"git-crypt is locked in {where}, so the agent can neither read nor change its files")
+
+
+@dataclass(frozen=True)
+class FromParcel:
+    """In an isolated agent's worker: for its clone, or for a fresh checkout that borrows from the clone."""
+
+    top: str
+    clone: Git
+    parcel: str
+
+    async def prepare(self, git: Git, commit: str, lender: Git | None) -> None:
+        names = await filters.used(git, commit)
+        if filters.LFS in names:
+            await lfs.configure(git)
+            await parcels.take_files(git, self.parcel, commit)
+        if lender:
+            await crypt.unlock(git, await crypt.keys_for(names, [places.git_file(lender)]), configure=True)
+
+    async def submodule(self, path: str, commit: str) -> None:
+        bundle, lender = parcels.bundle_of(self.parcel, path), None
+        if not (git := await gitlinks.opened(Git(self.top, self.clone.environ), path)):
+            lender = await gitlinks.opened(self.clone, path)
+            if not (await asyncio.to_thread(os.path.exists, bundle) or (lender and await lender.commit_of(commit))):
+                return
+            git = await cloning.begin(lender or self.clone, f"{self.top}/{path}", "main")
+            if lender:
+                await asyncio.to_thread(borrow_objects, git, lender)
+        await bundles.read(git, bundle)
+        if await git.commit_of(commit):
+            await self.prepare(git, commit, lender)
+
+
+async def check_out(git: Git, supply: submodules.Supply) -> None:
+    await git.run("read-tree", "--reset", "-u", "HEAD")
+    await submodules.follow(git, supply)
+
+
+def borrow_objects(git: Git, lender: Git) -> None:
+    """Git LFS finds the lender's objects by the same note. Blocks."""
+    places.write_note(places.git_file(git, "objects/info/alternates"), places.git_file(lender, "objects"))
+    with contextlib.suppress(FileNotFoundError):
+        shutil.copyfile(places.git_file(lender, "shallow"), places.git_file(git, "shallow"))
+
+
+async def _borrow(git: Git, copy: Git) -> None:
+    """The objects, settings, remotes and tags of the user's copy."""
+    await asyncio.to_thread(borrow_objects, git, copy)
+    await git.run("config", "--local", "include.path", places.git_file(copy, "config"))
+    refs = await copy.run("for-each-ref", "--format=create %(refname) %(objectname)", "refs/tags", "refs/remotes")
+    await git.run("update-ref", "--stdin", feed=refs.output)
