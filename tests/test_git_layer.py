@@ -7,13 +7,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import msgspec
 import pytest
 
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
-from roost.workspaces import Workspaces
+from roost.workspaces import Workspaces, parcels
 
 LINES = "".join(f"{number}\n" for number in range(20))
 
@@ -200,7 +201,7 @@ async def test_a_create_that_is_cancelled_or_killed_is_undone(bench, step):
     assert bench.state() == before
 
     program = (
-        "import asyncio, os, sys; from roost.workspaces import Workspaces\n"
+        "import asyncio, os, sys; from roost.workspaces import Workspaces, parcels\n"
         "asyncio.run(Workspaces().create(*sys.argv[1:], branch='x', unique=False, environ=os.environ))"
     )
     arguments = ("-c", program, bench.repo, bench.home / "x")
@@ -221,8 +222,7 @@ async def test_unusual_layouts_go_from_spawn_to_merge(bench, layout):
         case "submodule":
             bench.git(bench.repo, "submodule", "add", bench.init("library"), "sub")
             bench.commit(bench.repo, {})
-            await bench.create("outer")
-            assert "submodules" in bench.warnings[0]
+            assert read((await bench.create("outer")).path, "sub/b") == "b\n"
             where = bench.repo / "sub"
         case "separate":
             bench.init("other", "--separate-git-dir", bench.root / "elsewhere")
@@ -273,6 +273,37 @@ async def test_what_has_vanished_never_leads_git_to_an_enclosing_repository(benc
         await bench.spaces.release(tree, bench.environ)
     assert bench.git(bench.repo, "branch", "--format=%(refname:short)").split() == ["main", "roost/gone", "unmounted"]
     assert os.listdir(bench.repo / ".git/worktrees") == ["unmounted"]
+
+
+@in_loop
+async def test_a_repository_that_needs_lfs_is_refused_where_that_is_not_set_up(bench):
+    bench.commit(bench.repo, {"src/.gitattributes": "# *.psd filter=lfs\n"})
+    await bench.create("x")
+    bench.commit(bench.repo, {"src/.gitattributes": "*.psd filter=lfs\n"})
+    before = bench.state()
+    with refused("git lfs install"):
+        await bench.create("y")
+    assert bench.state() == before
+
+
+@in_loop
+async def test_a_submodule_whose_configuration_lies_among_the_files_is_not_used(bench):
+    bench.init("my repo/sub")
+    bench.git(bench.repo, "submodule", "add", "./sub", "sub")
+    bench.commit(bench.repo, {})
+    assert os.listdir(Path((await bench.create("x")).path, "sub")) == [] and "absorbgitdirs" in bench.warnings[0]
+    bench.git(bench.repo, "submodule", "absorbgitdirs")
+    write(bench.repo, {"sub/b": "uncommitted\n"})
+    assert read((await bench.create("y")).path, "sub/b") == "b\n" and "sub/b" in bench.warnings[0]
+
+
+@pytest.mark.parametrize("name, method", [("../x", ZIP_STORED), ("0" * 64 + ".bundle", ZIP_DEFLATED)])
+def test_a_parcel_is_refused_if_it_has_other_names_or_could_grow(tmp_path, name, method):
+    with ZipFile(tmp_path / "parcel.zip", "w", method) as archive:
+        archive.writestr(name, "x")
+    with refused("damaged"):
+        parcels.unpack(str(tmp_path / "parcel.zip"), str(tmp_path / "out"))
+    assert os.listdir(tmp_path) == ["parcel.zip"]
 
 
 @in_loop

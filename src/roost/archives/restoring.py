@@ -30,7 +30,7 @@ from roost.home.layout import Home
 from roost.home.mcp_servers import peek_at_servers
 from roost.home.tool_files import ToolFiles
 from roost.store.queries import Queries
-from roost.workspaces import copying, places, submodules
+from roost.workspaces import copying, places, portable
 
 
 def fields_for(manifest: Manifest, given: Mapping[str, Any], notes: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -86,13 +86,13 @@ def located(named: Mapping[str, Any], data_dir: str) -> dict[str, Any]:
     return with_paths(named, here)
 
 
-def move_in(home: Home, agent_id: str, setup: Setup, manifest: Manifest, unpacked: str) -> Setup:
+def move_in(home: Home, agent_id: str, setup: Setup, manifest: Manifest, unpacked: str, encrypted: list[str]) -> Setup:
     """Blocks."""
     files, tree = home.files(agent_id, None), setup.tree
     for section in (format.DATA, format.OUTPUTS, format.WORKSPACE):
         os.makedirs(f"{unpacked}/{section}", exist_ok=True)
     top = tree.path if tree else files.workspace
-    with submodules.repositories_kept(top, tree.submodules if tree else ()):
+    with portable.kept(top, [*encrypted, *(f"{path}/.git" for path in (tree.submodules if tree else ()))]):
         for name in set(os.listdir(top)) - {".git"} if tree else ():
             path = f"{top}/{name}"
             (places.delete_directory if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)

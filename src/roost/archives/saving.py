@@ -40,8 +40,8 @@ class Saving:
         if holds(self._files.workspace, self._top):  # a restored agent may work in a folder of its own workspace
             self._top = self._files.workspace
         self._copied = setup.tree.copied if setup.tree else ()
-        private = {home.path, self._files.data_dir, *(f"{self._top}/{name}" for name in self._copied)}
-        self._listing = Listing(masker, private)
+        self._private = {home.path, self._files.data_dir, *(f"{self._top}/{name}" for name in self._copied)}
+        self._listing = Listing(masker, self._private)
         self._notes: list[str] = []
 
     async def write(self, file: str, gather: Callable[[], Awaitable[str | None]]) -> Snapshot:
@@ -51,6 +51,9 @@ class Saving:
         last, links = await self._store.read(lambda db: (self._at_rest(db), _links(db, agent)))
         self._notes += links
         head = await gather()
+        if tree and head:
+            encrypted = await portable.encrypted_files(tree, head, self._setup.host_environ)
+            self._private.update(f"{self._top}/{name}" for name in encrypted)
         spec = await asyncio.to_thread(self._spec)
         origin = await self._list_blueprint(spec)
         await self._list_data(spec)

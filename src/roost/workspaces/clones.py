@@ -107,13 +107,11 @@ class Clone:
         async with parcels.empty(os.path.dirname(carrier.outgoing)) as parcel:
             await parcels.add_files(git, parcel, commit, tree.base)
             if await submodule_work.expected(tree):
-                given = gitlinks.walk(git, tree.base, copies.first)
-                began = {link.path: link.commit async for link in given if link.path in tree.submodules}
-                async for path, pinned, _, _ in gitlinks.walk(git, commit, copies.first):
-                    if pinned != began.get(path) and (copy := await copies.holding(path, pinned)):
-                        since = await copy.commit_of(began[path]) if path in began else None
-                        await bundles.write(copy, parcels.bundle_of(parcel, path), [pinned], filter(None, [since]))
-                        await parcels.add_files(copy, parcel, pinned, since)
+                async for path, copy, old, new in gitlinks.moved(git, tree.base, commit, copies):
+                    if copy:
+                        since = old if path in tree.submodules else None
+                        await bundles.write(copy, parcels.bundle_of(parcel, path), [new], filter(None, [since]))
+                        await parcels.add_files(copy, parcel, new, since)
             await to_the_end(asyncio.to_thread(parcels.pack, parcel, carrier.outgoing_parcel))
 
     async def _receive(self, git: Git, order: Report, answer: Answer, tips: list[str], carrier: Transfer) -> None:
@@ -123,8 +121,7 @@ class Clone:
         async with parcels.empty(os.path.dirname(carrier.incoming)) as parcel:
             await to_the_end(asyncio.to_thread(parcels.unpack, carrier.incoming_parcel, parcel))
             await submodule_work.keep(git, self.tree, answer.submodules, order.held, parcel)
-            rules = await changes.target_of(git, self.tree) or self.tree.base
-            await parcels.take_history(git, carrier.incoming, parcel, tips, order.known, rules)
+            await parcels.take_history(git, carrier.incoming, parcel, tips, order.known)
 
     async def _move_branch(self, git: Git, new: str) -> None:
         """The agent may rewrite its own commits, but not drop those that a person has put on its branch."""

@@ -22,6 +22,13 @@ class Link(NamedTuple):
     is_there: bool  # whether that repository has the commit
 
 
+class Move(NamedTuple):
+    path: str
+    git: Git | None  # the user's copy, if one has the new commit
+    old: str | None  # None if the submodule is new, or that copy lacks it
+    new: str
+
+
 @dataclass(frozen=True)
 class Copies:
     """The user's own repositories of the submodules."""
@@ -95,6 +102,19 @@ async def walk(git: Git, commit: str, find: Finder, prefix: str = "") -> AsyncIt
         if inner and is_there:
             async for link in walk(inner, pinned, find, f"{path}/"):
                 yield link
+
+
+async def moved(git: Git, old: str | None, new: str, copies: Copies, prefix: str = "") -> AsyncIterator[Move]:
+    """The submodules, nested ones too, that one commit or tree has at other commits than another."""
+    before = await in_commit(git, old) if old else {}
+    for name, pinned in (await in_commit(git, new)).items():
+        if pinned != before.get(name):
+            copy = await copies.holding(path := prefix + name, pinned)
+            earlier = await copy.commit_of(before[name]) if copy and name in before else None
+            yield Move(path, copy, earlier, pinned)
+            if copy:
+                async for move in moved(copy, earlier, pinned, copies, f"{path}/"):
+                    yield move
 
 
 async def loose_files(git: Git, path: str) -> list[str]:

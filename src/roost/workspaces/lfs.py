@@ -21,6 +21,7 @@ _OFFLINE = {
     "filter.lfs.process": "git-lfs filter-process",
     "filter.lfs.required": "true",
     "lfs.url": "file:///dev/null",  # which overrides the server that a committed .lfsconfig names
+    "lfs.storage": "lfs",
     "lfs.skipdownloaderrors": "true",
 }
 

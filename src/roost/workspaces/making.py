@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import msgspec
 
@@ -43,7 +42,7 @@ async def create(
     branch = branches.repaired(branch) if unique else branch
     branches.check_name(branch)
     copying.check_patterns(copy)
-    patterns = [pattern for pattern in copy if os.path.normpath(pattern) != crypt.GRANT]
+    patterns = [pattern for pattern in copy if pattern.rstrip("/") != crypt.GRANT]
     place = _usable(await places.locate(directory, environ), directory)
     git = Git(place.checkout or place.git_dir, environ).using(GIT_DIR=place.git_dir)
     start, target = await _starting_point(git, base)
@@ -183,9 +182,9 @@ async def _uncommitted(git: Git, place: Place, path: str, copies: gitlinks.Copie
     status = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=dirty")
     try:
         names = [change[3:] for change in await git.fields(*status)]
-        if await gitlinks.expected(git):
-            async for link in gitlinks.walk(git, "HEAD", partial(asyncio.to_thread, copies.within, place.checkout)):
-                names += [f"{link.path}/{change[3:]}" for change in await link.git.fields(*status)] if link.git else []
+        for name in await gitlinks.in_index(git):
+            if inner := await asyncio.to_thread(copies.within, place.checkout, name):
+                names += [f"{name}/{change[3:]}" for change in await inner.fields(*status)]
     except RoostError:
         return None
     return [name for name in names if not (name.endswith("/") and holds(f"{place.checkout}/{name}", path))]

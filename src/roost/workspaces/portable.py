@@ -2,13 +2,15 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
 from roost.core import limits
 from roost.core.errors import RoostError
-from roost.workspaces import branches, bundles, places
+from roost.core.trees import Tree
+from roost.workspaces import branches, bundles, filters, gitlinks, places
 from roost.workspaces.git import Git, joined, shown
 
 _REF = "refs/heads/work"
@@ -90,6 +92,34 @@ async def bring_into(directory: str, bundle: str, head: str, base: str, environ:
         fix = "fetch that, or leave out --dir"
         raise RoostError("invalid_input", f"{shown(directory)} is no repository with the commit {base[:12]}; {fix}")
     await bundles.read_untrusted(git, bundle, [head])
+
+
+async def encrypted_files(tree: Tree, commit: str, environ: Mapping[str, str]) -> list[str]:
+    """Those of git-crypt, which are plaintext in a checkout."""
+    if not set(tree.filters) - {filters.LFS}:
+        return []
+    git, copies = places.at_repo(tree.repo, environ), gitlinks.Copies(tree.repo, tree.checkout, environ)
+    names = []
+    for path, inner, _, pinned in [
+        ("", git, None, commit),
+        *[m async for m in gitlinks.moved(git, None, commit, copies)],
+    ]:
+        files = await filters.in_tree(inner, pinned, None) if inner else []
+        names += [os.path.join(path, file.path) for file in files if file.filter != filters.LFS]
+    return names
+
+
+@contextmanager
+def kept(top: str, names: Iterable[str]) -> Iterator[None]:
+    """Spares what a snapshot lacks, while the files of a new checkout are replaced by the snapshot's. Blocks."""
+    paths = [path for name in names if os.path.realpath(path := f"{top}/{name}") == path and os.path.exists(path)]
+    asides = {path: places.beside(top, f"roost-kept-{number}") for number, path in enumerate(paths)}
+    for path, aside in asides.items():
+        os.rename(path, aside)
+    yield
+    for path, aside in asides.items():
+        if os.path.realpath(path) == path and os.path.isdir(os.path.dirname(path)) and not os.path.exists(path):
+            os.rename(aside, path)
 
 
 async def _init(git: Git, head: str | None, *options: str) -> None:

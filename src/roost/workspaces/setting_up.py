@@ -23,7 +23,7 @@ async def mark(git: Git, tree: Tree, *, begun: bool, is_new: bool = False) -> No
         if inner := await gitlinks.opened(git, name):
             existed = note.before is None or os.fsencode(f"{name}/") in note.before
             within = replace(tree, path=inner.directory, base="HEAD", copied=())
-            await mark(inner, within, begun=begun, is_new=not (begun or existed))
+            await mark(inner, within, begun=begun, is_new=not existed)
     if begun == (note.before is not None):
         return
     made = await scratch_index.left_by_setup(git, tree, heads, note)

@@ -16,7 +16,8 @@ from roost.workspaces.orders import SubmoduleWork
 
 async def expected(tree: Tree) -> bool:
     """Whether the user may have a copy of any. It runs no process."""
-    return bool(tree.submodules) or await asyncio.to_thread(os.path.lexists, f"{tree.checkout}/.gitmodules")
+    declared = f"{tree.checkout or tree.repo}/.gitmodules"
+    return bool(tree.submodules) or await asyncio.to_thread(os.path.lexists, declared)
 
 
 async def held(git: Git, tree: Tree, commits: Iterable[str]) -> dict[str, list[str]]:
@@ -59,9 +60,7 @@ async def keep(git: Git, tree: Tree, work: SubmoduleWork, known: Mapping[str, li
     copies = Copies(tree.repo, tree.checkout, git.environ)
     for path, had in known.items():
         if (tips := work.tips.get(path)) and (copy := await copies.first(path)):
-            await parcels.take_history(
-                copy, parcels.bundle_of(parcel, path), parcel, tips, had, had[-1] if had else None
-            )
+            await parcels.take_history(copy, parcels.bundle_of(parcel, path), parcel, tips, had)
             await to_the_end(_hold(copy, _refs(tree), tips))
 
 
@@ -76,13 +75,12 @@ async def check_kept(git: Git, tree: Tree, work: SubmoduleWork, tip: str) -> Non
     if not await expected(tree):
         return
     copies = Copies(tree.repo, tree.checkout, git.environ)
-    if lost := {link[:2] async for link in gitlinks.walk(git, tip, copies.first) if link.git and not link.is_there}:
-        for commit in (tree.base, await changes.target_of(git, tree) or tree.base):
-            lost -= {link[:2] async for link in gitlinks.walk(git, commit, copies.first)}
-    for path, commit in lost:
-        if not await copies.holding(path, commit):
-            fix = "fetch it there, or have the agent name another"
-            raise RoostError("conflict", f"your submodule {shown(path)} lacks the agent's commit {commit[:12]}; {fix}")
+    async for path, holder, _, commit in gitlinks.moved(git, tree.base, tip, copies):
+        if not holder and await copies.first(path):
+            target = gitlinks.walk(git, await changes.target_of(git, tree) or tree.base, copies.first)
+            if (path, commit) not in [link[:2] async for link in target]:
+                fix = "fetch it there, or have the agent name another"
+                raise RoostError("conflict", f"your submodule {shown(path)} lacks the commit {commit[:12]}; {fix}")
 
 
 def _refs(tree: Tree) -> str:

@@ -4,8 +4,7 @@ import asyncio
 import os
 import shutil
 import tempfile
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterable
 
 from roost.core.background import to_the_end
 from roost.core.errors import RoostError
@@ -53,18 +52,6 @@ async def set_aside(git: Git, names: Iterable[str]) -> None:
             await to_the_end(asyncio.to_thread(shutil.move, inner.directory, aside))
 
 
-@contextmanager
-def repositories_kept(top: str, paths: Iterable[str]) -> Iterator[None]:
-    """While all of a new checkout's files are replaced. Blocks."""
-    kept = {f"{top}/{path}": places.beside(top, f"roost-submodule-{number}") for number, path in enumerate(paths)}
-    for folder, aside in kept.items():
-        os.rename(f"{folder}/.git", aside)
-    yield
-    for folder, aside in kept.items():
-        if os.path.isdir(folder) and os.path.realpath(folder) == folder:
-            os.rename(aside, f"{folder}/.git")
-
-
 async def update(checkout: Git, old: str, new: str) -> list[str]:
     """Once the user's checkout has moved. It fetches from no server, overwrites nothing, and only ever warns."""
     try:
@@ -72,31 +59,28 @@ async def update(checkout: Git, old: str, new: str) -> list[str]:
             has_any = await asyncio.to_thread(os.path.lexists, f"{checkout.directory}/.gitmodules")
             if not (has_any and (place := await places.locate(checkout.directory, checkout.environ))):
                 return []
-            return await _update(checkout, old, new, Copies(place.repo, place.checkout, checkout.environ), "")
+            return await _update(checkout, old, new, Copies(place.repo, place.checkout, checkout.environ))
     except RoostError as error:
         return [f"your submodules were not updated ({error.message}); run `git submodule update`"]
 
 
-async def _update(git: Git, old: str | None, new: str, copies: Copies, prefix: str) -> list[str]:
-    before, warnings = await gitlinks.in_commit(git, old) if old else {}, []
-    for name, pinned in (await gitlinks.in_commit(git, new)).items():
-        if pinned == before.get(name):
-            continue
-        path, holder = prefix + name, await copies.holding(prefix + name, pinned)
-        inner = await asyncio.to_thread(copies.within, copies.checkout or "", path)
+async def _update(git: Git, old: str, new: str, copies: Copies) -> list[str]:
+    warnings, left = [], list[str]()
+    async for path, holder, before, commit in gitlinks.moved(git, old, new, copies):
         about = f"the submodule {shown(path)}"
-        if holder and await holder.line("rev-list", "-1", pinned, "--not", "--remotes"):
-            warnings.append(f"{about} has new commits, up to {pinned[:12]}; push them before you push this branch")
-        if not (inner and holder):
-            warnings.append(f"{about} is not checked out at {pinned[:12]}; run `git submodule update --init`")
+        if holder and await holder.line("rev-list", "-1", commit, "--not", "--remotes"):
+            warnings.append(f"{about} has new commits, up to {commit[:12]}; push them before you push this branch")
+        if path.startswith(tuple(left)):
+            continue
+        if not (holder and (inner := await asyncio.to_thread(copies.within, copies.checkout or "", path))):
+            warnings.append(f"{about} is not checked out at {commit[:12]}; run `git submodule update --init`")
             continue
         head = await inner.commit_of("HEAD")
         if holder != inner:
-            await parcels.hand_over(holder, inner, pinned, head)
-        if why := await _advance(inner, head, before.get(name), pinned):
-            warnings.append(f"{about} was left as it is, since {why}; bring it to {pinned[:12]} yourself")
-        else:
-            warnings += await _update(inner, head, pinned, copies, f"{path}/")
+            await parcels.hand_over(holder, inner, commit, head)
+        if why := await _advance(inner, head, before, commit):
+            warnings.append(f"{about} was left as it is, since {why}; bring it to {commit[:12]} yourself")
+            left.append(f"{path}/")
     return warnings
 
 

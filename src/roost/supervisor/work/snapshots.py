@@ -91,6 +91,7 @@ class Snapshots:
         from roost.archives import format, restoring
         from roost.archives.history import Replayer
         from roost.archives.masking import Masker
+        from roost.workspaces import portable
 
         def commit(db: Transaction) -> tuple[AgentFacts, dict[str, list[str]]]:
             lookup.check_free(db, name, _NAME_TAKEN)
@@ -111,7 +112,11 @@ class Snapshots:
             draft = await stack.enter_async_context(self._worktrees.draft(name, fields, environ))
             if not draft.setup.tree:  # or else the draft sees to this
                 await stack.enter_async_context(self._provisional(draft.id))
-            setup = await asyncio.to_thread(restoring.move_in, home, draft.id, draft.setup, manifest, unpacked)
+            tree = draft.setup.tree
+            encrypted = await portable.encrypted_files(tree, tree.base, draft.setup.host_environ) if tree else []
+            setup = await asyncio.to_thread(
+                restoring.move_in, home, draft.id, draft.setup, manifest, unpacked, encrypted
+            )
             if setup.endpoint:  # naming mcp_config has the variables of its servers granted, now that they are there
                 named = {"mcp_config": setup.spec.mcp_config} | restoring.located(named, home.agent_dir(draft.id))
             setup = await self._settings.changed_setup(draft.id, setup, named, environ)
