@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from roost import RoostError
+
 from harness import until
 from repos import commit, git, init, obedient
 
@@ -95,13 +97,14 @@ def in_store(git_dir, content):
     return (git_dir / "lfs/objects" / name[:2] / name[2:4] / name).read_text() == content
 
 
-@pytest.mark.parametrize("runtime", ["process", "sandbox", "docker"], indirect=True)
-def test_work_in_submodules_is_checked_merged_and_outlives_its_agent(roost, repo, library, work):
+@pytest.mark.parametrize("runtime", ["process", "sandbox", "kubernetes"], indirect=True)
+def test_work_in_submodules_is_checked_merged_and_outlives_its_agent(roost, repo, library, work, workspace):
     as_agent = "git -c user.name=A -c user.email=a@example.com"
     side = f"git switch -qc side && echo aside > other && {as_agent} commit -qam side && git switch -q --detach HEAD~"
     check = "grep -q 2 lib/code && grep -q 3 lib/deep/code"
-    directory = work(f"cd lib && {side} && echo 2 > code && echo 3 > deep/code && echo n > new", check=check)
-    aside = git(directory / "lib", "rev-parse", "side")
+    task = f"cd lib && {side} && echo 2 > code && echo 3 > deep/code && echo n > new"
+    work(task, check=check, setup="git submodule update --init --recursive")
+    aside = (workspace() / "lib/.git/refs/heads/side").read_text().strip()
     warnings = merge(roost)
     assert "lib has new commits" in warnings and "lib/deep has new commits" in warnings
     erase(roost)
@@ -237,6 +240,19 @@ def test_a_locked_repository_takes_no_plaintext(roost, repo, work):
     assert "has not encrypted old.key" in refusal(roost)
     assert "hush-" not in git(repo, "log", "--all", "--format=", "-Shush-", "--text", "--name-only")
     assert git(repo, "rev-parse", "roost/a") == git(repo, "rev-parse", "main")
+
+
+@pytest.mark.parametrize("runtime", ["process"], indirect=True)
+def test_a_target_that_takes_up_git_crypt_later_gains_no_plaintext(roost, repo, work):
+    work("echo hush-new > new.key")
+    directory = work("echo mine > notes", "b")
+    use_crypt(repo)
+    before = commit(repo, notes="theirs\n", remedy="echo both > notes")
+    with pytest.raises(RoostError, match=r"has not encrypted new\.key"):
+        roost.fleet.merge("a")
+    assert git(repo, "rev-parse", "main") == before
+    assert roost.wait(roost.json("merge", "b", "--fix", code=1)["message"]).status == "ok"
+    assert (directory / "old.key").read_text() == "hush-old\n"
 
 
 @pytest.mark.parametrize("runtime", ["process"], indirect=True)

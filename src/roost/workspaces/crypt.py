@@ -31,6 +31,12 @@ async def unlock(git: Git, keys: dict[str, str], *, configure: bool) -> None:
             await git.run("config", "--local", f"filter.{name}.{key}", value)
 
 
+async def check_landing(git: Git, old: str, new: str) -> None:
+    """Before a target moves, since it may have come to encrypt a file after the agent began."""
+    if await filters.used(git, new) - {filters.LFS}:
+        await check_encrypted(git, await filters.in_history(git, [new], [old]))
+
+
 async def check_encrypted(git: Git, files: Sequence[filters.File]) -> None:
     secret = []
     for name in {file.filter for file in files} - {filters.LFS}:
@@ -41,7 +47,7 @@ async def check_encrypted(git: Git, files: Sequence[filters.File]) -> None:
     if plain := {file.path for file in secret if (start := starts.get(file.blob)) and not start.startswith(_MAGIC)}:
         raise RoostError(
             "conflict",
-            f"git-crypt has not encrypted {some(sorted(plain))}, so the work is not saved; "
+            f"git-crypt has not encrypted {some(sorted(plain))}; "
             "have the agent take that change out of its files and its commits",
         )
 
@@ -55,5 +61,6 @@ def _key_file(git_dir: str, name: str) -> str:
 
 
 def _copy(old: str, new: str) -> None:
-    os.makedirs(os.path.dirname(new), mode=0o700, exist_ok=True)
-    shutil.copy(old, new)
+    if old != new:
+        os.makedirs(os.path.dirname(new), mode=0o700, exist_ok=True)
+        shutil.copy(old, new)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.trees import FileChange, Tree
-from roost.workspaces import branches, changes, history, obstacles, places, submodules
+from roost.workspaces import branches, changes, crypt, history, obstacles, places, submodules
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, shown
 from roost.workspaces.places import Locks
@@ -112,4 +112,5 @@ async def _build(git: Git, merge: Merge, work: str, squash: bool, message: str) 
         merge.commit = work
     else:
         merge.commit = await history.commit(git, merged.tree, [old, work], message)
+    await crypt.check_landing(git, old, merge.commit)
     merge.files = await changes.changed(git, old, merge.commit)

@@ -55,8 +55,10 @@ class Worktree:
 
     async def take_in(self, commit: str, leave_conflicts: bool) -> list[str]:
         async with self.locks.worktree(self.tree.path):
-            git, supply = await self._git(), self._supply(self.tree.path).submodule
-            conflicts = await saving.take_in(git, self.tree, commit, leave_conflicts, self.locks, supply)
+            git, supply = await self._git(), self._supply(self.tree.path)
+            if theirs := await git.commit_of(commit):
+                await supply.prepare(git, git, theirs)
+            conflicts = await saving.take_in(git, self.tree, commit, leave_conflicts, self.locks, supply.submodule)
             await self._keep_submodules(git)
             return conflicts
 

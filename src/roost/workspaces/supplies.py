@@ -29,7 +29,7 @@ class FromUser:
     warnings: list[str] = field(default_factory=list)
 
     async def check_out(self, git: Git, source: Git) -> None:
-        await self._prepare(git, source, "HEAD")
+        await self.prepare(git, source, "HEAD")
         await check_out(git, self.submodule)
 
     async def submodule(self, path: str, commit: str) -> None:
@@ -40,7 +40,7 @@ class FromUser:
         elif copy and shown(path) == path:
             git = await cloning.begin(copy, f"{self.top}/{path}", "main")
             await (cloning.fetch(git, places.git_file(copy), commit) if self.private else _borrow(git, copy))
-            await self._prepare(git, copy, commit)
+            await self.prepare(git, copy, commit)
             self.submodules.append(path)
         else:
             self.warnings.append(
@@ -48,7 +48,8 @@ class FromUser:
                 "apart; to include it, run `git submodule update --init --recursive` and `git submodule absorbgitdirs`"
             )
 
-    async def _prepare(self, git: Git, source: Git, commit: str) -> None:
+    async def prepare(self, git: Git, source: Git, commit: str) -> None:
+        """For the filters that a commit uses. Raises if one cannot work."""
         self.filters |= (names := await filters.used(git, commit))
         where = shown(source.directory)
         if filters.LFS in names:
