@@ -22,6 +22,7 @@ from roost.supervisor.messages import endings, replies
 from roost.supervisor.setup_and_check import SetupAndCheck
 from roost.supervisor.turn import RunningTurn, Surroundings
 from roost.supervisor.work.intake import Intake
+from roost.supervisor.work.worktrees import Worktrees
 
 _OBSTACLE_RETRY_S = 60.0
 
@@ -33,6 +34,7 @@ class Runner:
         self,
         surroundings: Surroundings,
         drivers: Mapping[str, Driver],
+        worktrees: Worktrees,
         due: DueWork,
         intake: Intake,
         commands: SetupAndCheck,
@@ -41,6 +43,7 @@ class Runner:
         self._surroundings = surroundings
         self._home = surroundings.home
         self._drivers = drivers
+        self._worktrees = worktrees
         self._due = due
         self._intake = intake
         self._consent = consent
@@ -75,6 +78,7 @@ class Runner:
                 await turn.record(*await self._intake.before(turn.message))
             if turn.message.must_set_up and turn.setup.spec.setup:
                 await self._set_up(turn)
+            await self._worktrees.prepare(turn.agent_id, turn.setup)
         except Obstacle:
             raise
         except RoostError as error:
@@ -109,7 +113,9 @@ class Runner:
     async def _set_up(self, turn: RunningTurn) -> None:
         async with self._setting_up.setdefault(turn.agent_id, asyncio.Lock()):
             if (agent := await turn.read(lambda db: db.agent(turn.agent_id))) and not agent.is_set_up:
+                await self._worktrees.prepare(turn.agent_id, turn.setup, for_setup=True)
                 finished = await self._commands.run(turn, "setup", Transaction.emit)
+                await self._worktrees.prepare(turn.agent_id, turn.setup)
                 if not finished.ok:
                     fix = "change it with `roost set --setup`, then send the message again"
                     raise RoostError("invalid_input", f"setup failed; {fix}:\n{finished.output}")

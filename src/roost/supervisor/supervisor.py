@@ -128,7 +128,7 @@ class Supervisor:
         drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted, "python": hosted}
         surroundings = Surroundings(home, store, feed, workers, store_tools, provisioner, outages)
         commands = SetupAndCheck(home, keyring, Verdicts(store, worktrees, saves, checks))
-        runner = Runner(surroundings, drivers, due, intake, commands, Consent(home, settings, keyring))
+        runner = Runner(surroundings, drivers, worktrees, due, intake, commands, Consent(home, settings, keyring))
         self._scheduler = scheduler = Scheduler(home, store, workers, programs, keyring, runner, slots, outages)
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
         self._restarts = Restarts(store, programs)

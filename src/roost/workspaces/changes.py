@@ -3,17 +3,19 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.trees import Diff, FileChange, Tree
-from roost.workspaces import history, places, scratch_index
+from roost.workspaces import gitlinks, history, places, scratch_index
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, shown
 
 # The same output whatever the user has configured.
 _DIFF = (
     *("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--find-renames"),
-    *("--src-prefix=a/", "--dst-prefix=b/", "--submodule=short"),
+    *("--submodule=short", "--ignore-submodules=none"),
 )
 _STATUSES = {"A": "added", "D": "deleted", "R": "renamed"}
 
@@ -39,14 +41,36 @@ async def diff(git: Git, tree: Tree | None, against: str | None, *, patch: bool)
         return await between(scratch, start, patch=patch)
 
 
-async def between(git: Git, *revisions: str, patch: bool) -> Diff:
-    files = await changed(git, *revisions)
+async def between(git: Git, *revisions: str, patch: bool, folder: str = "") -> Diff:
+    """`folder` is put before each path, for a submodule."""
+    files = [
+        replace(file, path=folder + file.path, old_path=file.old_path and folder + file.old_path) if folder else file
+        for file in await changed(git, *revisions)
+    ]
     added, removed = sum(file.added or 0 for file in files), sum(file.removed or 0 for file in files)
     if not patch:
         return Diff(files, added, removed)
-    result = await git.run(*_DIFF, *revisions, "--", cut_at=limits.PATCH_BYTES)
+    result = await git.run(
+        *_DIFF, f"--src-prefix=a/{folder}", f"--dst-prefix=b/{folder}", *revisions, "--", cut_at=limits.PATCH_BYTES
+    )
     whole_lines = result.output[: result.output.rfind(b"\n") + 1]
     return Diff(files, added, removed, whole_lines.decode(errors="replace"), result.truncated)
+
+
+async def with_submodules(git: Git, old: str, new: str, copies: gitlinks.Copies, *, patch: bool) -> Diff:
+    """Also what changed inside each submodule that the user has a copy of."""
+    diffs = [await between(git, old, new, patch=patch)]
+    if any(file.status == "modified" and (file.added, file.removed) == (1, 1) for file in diffs[0].files):
+        async for path, inner, before, after in gitlinks.moved(git, old, new, copies):
+            if inner and before:
+                diffs.append(await between(inner, before, after, patch=patch, folder=f"{shown(path)}/"))
+    return Diff(
+        [file for one in diffs for file in one.files],
+        sum(one.added for one in diffs),
+        sum(one.removed for one in diffs),
+        "".join(one.patch or "" for one in diffs) if patch else None,
+        any(one.truncated for one in diffs),
+    )
 
 
 async def changed(git: Git, *revisions: str) -> list[FileChange]:

@@ -10,7 +10,7 @@ import psutil
 from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
-from roost.workspaces import branches, history, obstacles
+from roost.workspaces import branches, history, obstacles, submodules
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, joined
 from roost.workspaces.places import Locks
@@ -70,7 +70,7 @@ class Landing:
                 await self._undo(checkout)
                 failure = checkout.failure("merge", result)
                 raise RoostError(failure.code, f"{failure.message}. Your checkout is as it was")
-        return []
+        return await submodules.update(checkout, self.old, self.new)
 
     async def _undo(self, checkout: Git) -> None:
         """Only files that hold the merge's version, or the start of it, so no edit of a person's is lost."""

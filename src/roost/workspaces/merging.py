@@ -1,11 +1,12 @@
 """Builds what a merge would put on its target, one agent's work after another, without moving any branch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roost.core.errors import RoostError
 from roost.core.trees import Diff, Tree
-from roost.workspaces import branches, changes, history
+from roost.workspaces import branches, changes, crypt, gitlinks, history, scanning
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, shown
 
@@ -73,12 +74,26 @@ class Merge:
 
     async def brought_by(self, step: Step, *, patch: bool) -> Diff:
         """For one that conflicts, its own side."""
-        if step.conflicts:
-            return await changes.between(self.git, await self.fork_point(step), step.work, patch=patch)
-        return await changes.between(self.git, step.before, step.commit or step.before, patch=patch)
+        old, new = (await self.fork_point(step), step.work) if step.conflicts else (step.before, step.commit)
+        return await changes.with_submodules(self.git, old, new or old, self._copies, patch=patch)
 
     async def brought(self, *, patch: bool) -> Diff:
-        return await changes.between(self.git, self.target_commit, self.commit, patch=patch)
+        return await changes.with_submodules(self.git, self.target_commit, self.commit, self._copies, patch=patch)
+
+    async def files_with_secrets(self, step: Step, mask: Callable[[str], str]) -> list[str]:
+        """In any commit that the step brings, those of submodules too. Raises if git-crypt has left one readable."""
+        if not step.commit:
+            return []
+        await crypt.check_landing(self.git, step.before, step.commit)
+        found = await scanning.files_with_secrets(self.git, step.before, step.commit, mask)
+        async for path, inner, old, new in gitlinks.moved(self.git, step.before, step.commit, self._copies):
+            if inner and old:
+                found += [f"{shown(path)}/{name}" for name in await scanning.files_with_secrets(inner, old, new, mask)]
+        return found
+
+    @property
+    def _copies(self) -> gitlinks.Copies:
+        return gitlinks.Copies(self.tree.repo, self.tree.checkout, self.git.environ)
 
     async def fork_point(self, step: Step) -> str:
         return await changes.fork_point(self.git, [step.work], step.against) or self.tree.base

@@ -1,10 +1,11 @@
 """What each agent's work has to pass before a merge may land it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from roost.core import events as e
 from roost.core.state import FAILED_STATUSES
+from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.supervisor import lookup
@@ -44,11 +45,8 @@ def is_at_work(db: Queries, agent: AgentRow) -> bool:
     return bool(db.running(agent.id) or (db.heads(agent.id) and not agent.stopped))
 
 
-async def check_no_secret(part: Landed, merge: "Merge", mask: Callable[[str], str]) -> None:
-    from roost.workspaces.scanning import files_with_secrets
-
-    step = part.step
-    if step.commit and (files := await files_with_secrets(merge.git, step.before, step.commit, mask)):
+async def check_no_secret(part: Landed, merge: "Merge", keyring: Keyring) -> None:
+    if files := await merge.files_with_secrets(part.step, keyring.mask):
         raise Stopped(part.agent.name, "secret", files)
 
 

@@ -170,7 +170,7 @@ class Merges:
             if draft.commit == draft.target_commit:
                 return Merge(agent=agent.name, status="up_to_date", target=draft.target, warnings=warnings), None
             for part in parts:
-                await gates.check_no_secret(part, draft, self._keyring.mask)
+                await gates.check_no_secret(part, draft, self._keyring)
             await self._check_room(agent, draft)  # before checks that may take long
             for part in parts:
                 await gates.check_and_commit(part, draft, self._checks, rules, request.signing)

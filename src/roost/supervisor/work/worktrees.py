@@ -119,6 +119,11 @@ class Worktrees:
         tree, environ, worker = self._site_of(agent)
         return await self.git.save(tree, message, environ, worker=worker)
 
+    async def prepare(self, agent_id: str, setup: Setup, *, for_setup: bool = False) -> None:
+        if setup.tree:
+            worker = self.side_jobs.git_worker(agent_id, setup)
+            await self.git.prepare(setup.tree, setup.host_environ, for_setup=for_setup, worker=worker)
+
     async def take_in(self, agent: AgentRow, commit: str, *, leave_conflicts: bool) -> list[str]:
         tree, environ, worker = self._site_of(agent)
         return await self.git.take_in(tree, commit, environ, leave_conflicts=leave_conflicts, worker=worker)
