@@ -20,12 +20,14 @@ from roost.core.errors import RoostError
 from roost.home.launch import Handover, Started, launch, ring_keeper
 from roost.home.layout import Home, file_error
 from roost.home.recruit import await_appointment
+from roost.supervisor.masking.logs import MaskingFormatter
 from roost.supervisor.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from roost.api.listener import Listener
 
 log = logging.getLogger("roost")
+_formatter = MaskingFormatter()
 
 
 def run_in_foreground(home: Home, lock: str, api: str = "{}") -> int:
@@ -42,7 +44,9 @@ def run_detached(home: Home) -> int:
 def _run(home: Home, lock: int, handover: Handover, *, detached: bool) -> int:
     os.set_inheritable(lock, False)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # what its starter had blocked would reach every agent's commands
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    (handler := logging.StreamHandler()).setFormatter(_formatter)
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    sys.excepthook = lambda *crash: log.critical("the supervisor crashed", exc_info=crash)
     logging.raiseExceptions = False  # the log's disk may be full
     with contextlib.suppress(ValueError, OSError):  # every worker and every model call holds a descriptor
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -63,6 +67,7 @@ async def _serve(
 ) -> Handover | None:
     threads.use_for_to_thread()
     supervisor = Supervisor(home, handover)
+    _formatter.mask = supervisor.settings.keyring.mask
     server = Server(supervisor)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, supervisor.request_exit, "leave")

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 from roost.core import limits
-from roost.core.credentials import looks_like_credential
+from roost.core.credentials import credentials_in, credentials_of, looks_like_credential
 from roost.core.environ import KEY_MASK
 
 _PAIR = re.compile(r'"([\w.-]{1,200})"(\s*:\s*)"((?:[^"\\\n]|\\.)*+)"')
+_STRING = re.compile(r'"((?:[^"\\\n]|\\.)*+)"')
+_ARGS = re.compile(rf'("args"\s*:\s*\[)((?:{_STRING.pattern}|[^"\]])*+)', re.I)
 _SHORTEST = 12  # masking a shorter one everywhere would mangle ordinary text
 _LONGEST = 64 * limits.KIB
 
@@ -22,19 +24,52 @@ class Masker:
         """If so, it is masked from now on."""
         if not looks_like_credential(name, value):
             return False
-        secret = re.sub(r"^(Bearer|Basic) ", "", value)
-        if len(secret) >= _SHORTEST and not secret.startswith(("/", "~/")):
-            self._found = sorted({secret, *self._found}, key=len, reverse=True)
+        for secret in (re.sub(r"^(Bearer|Basic) ", "", value), *credentials_of("", value)):
+            self._note(secret)
         return True
 
     def mcp_config(self, config: str) -> str:
         """With a variable for each credential. As text, so that comments and disabled servers are covered."""
 
         def refer(pair: re.Match[str]) -> str:
-            variable = re.sub(r"\W", "_", pair[1]).upper()
-            return f'"{pair[1]}"{pair[2]}"${{{variable}}}"' if self.is_credential(pair[1], pair[3]) else pair[0]
+            if self.is_credential(pair[1], pair[3]):
+                return f'"{pair[1]}"{pair[2]}"{reference(pair[1], pair[3])}"'
+            return f'"{pair[1]}"{pair[2]}"{without(pair[3], credentials_in(pair[3]))}"'
 
-        return _PAIR.sub(refer, config)
+        def refer_in_args(args: re.Match[str]) -> str:
+            flags = ["", *(arg if re.fullmatch(r"-[\w-]+", arg) else "" for arg in _STRING.findall(args[2]))]
+
+            def one(arg: re.Match[str]) -> str:
+                flag = flags.pop(0)
+                whole = [] if arg[1].startswith("-") else credentials_of(flag, arg[1])
+                return f'"{without(arg[1], [*credentials_in(arg[1]), *((flag or "TOKEN", part) for part in whole)])}"'
+
+            return args[1] + _STRING.sub(one, args[2])
+
+        def without(text: str, credentials: Iterable[tuple[str, str]]) -> str:
+            for name, secret in sorted(credentials, key=lambda found: -len(found[1])):
+                self._note(secret)
+                # In postgres://postgres:postgres@host, only one of them is the password.
+                if (after := f":{secret}@") in text:
+                    text = text.replace(after, f":{reference(name, secret)}@")
+                elif secret in text:
+                    before, _, rest = text.rpartition(secret)
+                    text = before + reference(name, secret) + rest
+            return text
+
+        def reference(name: str, secret: str) -> str:
+            """Two secrets never share a variable, or one would be sent to the other's server."""
+            variable = re.sub(r"\W", "_", name.lstrip("-")).upper()
+            if secret not in (secrets := variables.setdefault(variable, [])):
+                secrets.append(secret)
+            return f"${{{variable}_{number + 1}}}" if (number := secrets.index(secret)) else f"${{{variable}}}"
+
+        variables: dict[str, list[str]] = {}
+        return _ARGS.sub(refer_in_args, _PAIR.sub(refer, config))
+
+    def _note(self, secret: str) -> None:
+        if len(secret) >= _SHORTEST and not secret.startswith(("/", "~/")):
+            self._found = sorted({secret, *self._found}, key=len, reverse=True)
 
     def text(self, text: str) -> str:
         text = self._known(text)

@@ -92,6 +92,7 @@ class Calls:
                     worker.acknowledge(call.id)
                     return
         await self._turn.environment()  # a locked secret could not be masked
+        await self._keyring.learn_project(self._turn.setup)
         await self._mask_stored(call)  # the job may have finished before its worker died
         cause = f"\nThe worker that ran it ended: {mishap}" if (mishap := self._turn.mishap()) else ""
         await self._journal.record(self._result(call, started.hint, False, INTERRUPTED + cause))
@@ -107,6 +108,7 @@ class Calls:
         return Job(started.call, self._turn.message_id, started.name, started.arguments, setup.spec.dir, env, timeout)
 
     async def _accept(self, call: Call, result: Result) -> None:
+        await self._keyring.learn_project(self._turn.setup)
         if result.stored:
             await self._mask_stored(call)
         images: tuple[Attachment, ...] = ()

@@ -42,6 +42,7 @@ async def glance(journal: Journal, reply: ModelReplied) -> list[Fact]:
     ]
     if not (results := await worker.try_briefly(jobs, _PATIENCE_S)):
         return []
+    await journal.services.keyring.learn_project(turn.setup)
     finished = []
     for call, start, result in zip(reply.calls, started, results, strict=True):
         output = journal.services.keyring.mask(result.output)

@@ -14,6 +14,7 @@ from roost.builtin.services import Services
 from roost.core.approval import Places
 from roost.core.driver import Logged, Turn
 from roost.core.events import ChatCompacted, EpochStarted, Fact, MessageWarned
+from roost.core.masking import mask_warnings
 from roost.providers.prompt import Prompt
 
 _WORTH_A_THREAD = 32  # events to fold, or lines to encode
@@ -63,12 +64,14 @@ class Journal:
         )
         briefing = await asyncio.to_thread(read_briefing, self.services.home, self.files, setup)
         epoch, cuts = epoch_for(setup, self.files, briefing, survey, compacted or self.conversation.compacted)
-        epoch = replace(epoch, system_prompt=mask(epoch.system_prompt))
+        await self.services.keyring.learn_project(setup)
+        written, epoch = epoch.system_prompt, replace(epoch, system_prompt=mask(epoch.system_prompt))
+        hidden = mask_warnings("its prompt or memory", epoch.system_prompt) if epoch.system_prompt != written else []
         facts: list[Fact] = [compacted, epoch] if compacted else [epoch] if epoch != self.conversation.epoch else []
         if facts:
             self._prompt = None
         trouble = self.services.memory.trouble(self.turn.chat)
-        if first_look and (warnings := (*survey.warnings, *briefing.warnings, *cuts, *trouble)):
+        if first_look and (warnings := (*survey.warnings, *briefing.warnings, *cuts, *trouble, *hidden)):
             facts.append(MessageWarned(tuple(map(mask, warnings))))
         if facts:
             await self.record(*facts)

@@ -8,7 +8,9 @@ from roost.builtin.glance import glance
 from roost.builtin.journal import Journal
 from roost.builtin.models import Answer, Ask, Watcher
 from roost.core.driver import Payer, Turn
-from roost.core.events import Call, ModelReplied, ModelRetried
+from roost.core.events import Call, MessageWarned, ModelReplied, ModelRetried
+from roost.core.masking import mask_warnings
+from roost.core.tools import effect_of
 
 
 class _Watcher(Watcher):
@@ -38,9 +40,16 @@ async def take_step(journal: Journal) -> None:
     )
     async with journal.services.models.call(ask, _Watcher(turn)) as answer:
         replied = _event(journal, answer)
-        await journal.record(replied, *await glance(journal, replied))
+        await journal.record(replied, *await glance(journal, replied), *_warnings(replied))
     if answer.cut_by_cap:
         raise answer.cut_by_cap
+
+
+def _warnings(replied: ModelReplied) -> list[MessageWarned]:
+    """A command can write the mask where the key was, and nothing can tell whether that is meant."""
+    acting = (call for call in replied.calls if effect_of(call.name) in ("write", "run"))
+    warnings = [warning for call in acting for warning in mask_warnings(f"a call of {call.name[:64]}", call.arguments)]
+    return [MessageWarned(tuple(warnings))] if warnings else []
 
 
 def _event(journal: Journal, answer: Answer) -> ModelReplied:
@@ -50,7 +59,8 @@ def _event(journal: Journal, answer: Answer) -> ModelReplied:
     for index, raw in enumerate(reply.calls):
         call_id = f"{journal.turn.message_id}_{journal.progress.steps + 1}_{index}"
         wire_id = raw.wire_id if raw.wire_id and raw.wire_id not in calls else call_id
-        calls[wire_id] = Call(call_id, wire_id, raw.name or "unnamed", mask(raw.arguments))
+        arguments = mask(raw.arguments)
+        calls[wire_id] = Call(call_id, wire_id, raw.name or "unnamed", arguments, arguments != raw.arguments)
     told = text.strip() in journal.progress.told
     encoded = msgspec.json.encode(reply.opaque).decode() if reply.opaque else ""
     opaque = reply.opaque if mask(encoded) == encoded else None  # masked, it would no longer match its signature

@@ -8,7 +8,7 @@ import msgspec
 
 from roost.builtin.journal import Journal
 from roost.core import approval
-from roost.core.environ import with_home
+from roost.core.environ import KEY_MASK, with_home
 from roost.core.errors import suggest
 from roost.core.events import Call, EpochStarted, RequestOpened
 from roost.core.names import new_id
@@ -31,6 +31,10 @@ from roost.core.tools import (
 )
 
 _CUT = "Not run: your reply hit the output limit, so this call may be incomplete. Send less at once."
+_MASKED = (
+    f"Not run: this call held a key or secret, and with {KEY_MASK} in its place it would do something else. "
+    "Use the variable that holds it, or leave it out."
+)
 
 
 class Cleared(NamedTuple):
@@ -53,6 +57,8 @@ async def vet(call: Call, journal: Journal) -> Cleared | Settled | RequestOpened
         if progress.reply.stop == "length":
             raise ValueError(_CUT)
         tool = parse(call, journal.epoch)
+        if call.masked and tool.effect in ("write", "run"):
+            raise ValueError(_MASKED)
         shown = hint(tool)
         if isinstance(tool, FileTool):
             tool = msgspec.structs.replace(tool, path=await asyncio.to_thread(_resolve, tool.path, journal))

@@ -6,7 +6,7 @@ import click
 
 from roost.cli import completion
 from roost.cli.options import text_from
-from roost.cli.output import json_flag, remark, report, say, table
+from roost.cli.output import json_flag, remark, report, say, table, warn
 from roost.client.blocking import Fleet
 from roost.core.names import MAIN_CHAT
 from roost.core.timing import described, shown, zone
@@ -36,6 +36,7 @@ def cron(context: click.Context, as_json: bool) -> None:
 def add(name: str, text: str, as_json: bool, **when: Any) -> None:
     """Add a schedule, and print its id."""
     schedule = Fleet().schedule(name, text_from(text), **when)
+    warn(schedule.warnings)
     report(schedule, as_json, lambda _: say(schedule.id))
     if not as_json:
         remark(f"next run: {_next(schedule)}")

@@ -60,6 +60,8 @@ def _patch(changes: Diff) -> None:
         click.echo(changes.patch.encode(), nl=False)  # as it is, so that `git apply` takes it
     if changes.truncated:
         remark("the patch is cut short; --stat lists every file")
+    if changes.masked:
+        output.warn(["its work holds a key or secret, which the patch shows as [key hidden]"])
 
 
 @click.command()

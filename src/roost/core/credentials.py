@@ -1,6 +1,7 @@
 """A guess at which settings hold a credential."""
 
 import re
+from collections.abc import Iterator
 
 _NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH(?!OR(?!I))|COOKIE|DSN|(^|_)PAT$", re.I)
 _VALUE = re.compile(
@@ -9,8 +10,88 @@ _VALUE = re.compile(
 _REFERENCE = re.compile(r"\$\{[^}:]*(:[^-}][^}]*)?\}")  # with no default, which could be the secret
 _SETTING = re.compile(r"\d{0,5}|true|false", re.I)  # such as MAX_TOKENS
 
+_WORD = r"(?:[A-Z]?[a-z]{1,14}|[A-Z]{1,15})"
+_SECRET_WORD = re.compile(
+    r"(KEYS?|TOKEN|SECRETS?|(?<!BY)(?<!COM)PASS(WORD|WD|PHRASE)?|PWD|CREDENTIALS?|COOKIE|SALT)$|^(AUTH|AUTHORIZATION|PAT|SIG)$"
+)
+# The last word of a name that is only about a credential.
+_ABOUT_ONE = re.compile(
+    "UR[LI]|ENDPOINT|PATH|FILE|DIR|NAME|USER|USERNAME|EMAIL|ID|ARN|HOST|DOMAIN|REGION|BUCKET|TABLE|PREFIX|HEADER|TYPE|MODE|"
+    "METHOD|PROVIDER|DRIVER|BACKEND|STORE|STRATEGY|ALGORITHM|ISSUER|AUDIENCE|SCOPES?|MODEL|VERSION|ENV|VAR|TTL|EXPIRY"
+)
+_PLACEHOLDER = re.compile(
+    r"^\$(\(|[A-Z_][A-Z_0-9]*$)|\$\{|\{\{|^<.*>$|\[key hidden\]|x{6}|\*{4}|\.\.\.$|"
+    r"(?i:\byour[-_ ]|change[-_ ]?(me|this)|replace[-_ ]?me|placeholder|[-_ ]here$)"
+)
+_PATH = re.compile(r"(\.\.?|~)/.*|/[a-z0-9_./-]*|/(Users|home)/.*|[\w./-]+\.(json|pem|key|p12|txt|ya?ml)")
+_URL = re.compile(r"""://(?:([^/\s:@]*+)(?::(?!\d+/)([^\s"']*?))?@(?![^/\s"']*@))?[^/\s"'?]*+([^\s"'?#\\]*)""")
+# As in `--token X`, `token=X`, `"token": "X"` and `Authorization: Bearer X`.
+_PAIR = re.compile(
+    r"""(?<![\w/-])(?=(?:--([\w-]++)[ ]++|([\w-]++)[\\"']*+[=:][ ]*+)[\\"']*+(?:(?i:Bearer|Basic|token)[ ])?"""
+    r"""([^\s&;,"'\\]++))"""
+)
+_TOKEN = re.compile(
+    r"(?<![\w-])(?:(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox.-|AIza|hf_|npm_)(?=[\w-]*\d)[\w-]{16,}"
+    r"|A[KS]IA[A-Z0-9]{16})"
+)
+_HEX = re.compile(r"[0-9a-f]{32}")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
 
 def looks_like_credential(name: str, value: str) -> bool:
     if _SETTING.fullmatch(value) or _REFERENCE.search(value):
         return False
     return bool(_NAME.search(name) or _VALUE.search(value))
+
+
+def is_ordinary(value: str) -> bool:
+    """A word or two, or a number: something that text holds without meaning a secret."""
+    return bool(re.fullmatch(rf"{_WORD}([-_ ]{_WORD})?|\d{{1,11}}", value.strip()))
+
+
+def names_a_credential(name: str) -> bool:
+    """Stricter than `looks_like_credential`: API_KEY and --token do, but KEY_PATH and TOKENIZER do not."""
+    words = _words(name)
+    return any(map(_SECRET_WORD.search, words)) and not _is_harmless(words)
+
+
+def credentials_of(name: str, value: str) -> list[str]:
+    """The value, if it is a credential, or else the credentials in it. For masking, so it spares ordinary values."""
+    value = re.sub(r"(?i)^(Bearer|Basic|token) +", "", value.strip())
+    if _could_be_one(value) and (names_a_credential(name) or (_is_random(value) and not _is_harmless(_words(name)))):
+        return [value]
+    return list(dict.fromkeys(credential for _, credential in credentials_in(value)))
+
+
+def credentials_in(text: str) -> Iterator[tuple[str, str]]:
+    """Those in a URL, a command line or a connection string, each with a name for it."""
+    for url in _URL.finditer(text):
+        user, password, path = url.groups("")
+        if password and not _PLACEHOLDER.search(password):
+            yield "PASSWORD", password
+        takes_a_uuid = re.search("mcp|hook", url[0], re.I)  # elsewhere, one is usually the id of something
+        for part in (user, *path.split("/")):
+            if _is_random(part) or _HEX.fullmatch(part) or (takes_a_uuid and _UUID.fullmatch(part)):
+                yield "TOKEN", part
+    for pair in _PAIR.finditer(text):
+        name, value = pair[1] or pair[2], pair[3]
+        if names_a_credential(name) and _could_be_one(value) and not value.startswith("-"):
+            yield name, value
+    yield from (("TOKEN", token[0]) for token in _TOKEN.finditer(text) if not _PLACEHOLDER.search(token[0]))
+
+
+def _could_be_one(value: str) -> bool:
+    return not (_SETTING.fullmatch(value) or _PLACEHOLDER.search(value) or _PATH.fullmatch(value) or "://" in value)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
+
+
+def _is_harmless(words: list[str]) -> bool:
+    return bool(words and (_ABOUT_ONE.fullmatch(words[-1]) or {"PUBLIC", "PUBLISHABLE"} & {*words}))
+
+
+def _is_random(value: str) -> bool:
+    runs = re.findall(r"[A-Za-z0-9]{20,}", value) if re.fullmatch(r"[\w+/=.:-]+", value) else ()
+    return any(re.search("[a-z]", run) and re.search("[A-Z]", run) and len(re.findall(r"\d", run)) > 1 for run in runs)

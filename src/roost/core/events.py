@@ -368,11 +368,12 @@ class MemoryFailed(Fact, frozen=True):
     call_id: str | None = None
 
 
-class Call(msgspec.Struct, frozen=True):
+class Call(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str  # Roost's own, unique in the fleet
     wire_id: str  # the provider's, unique in its reply
     name: str
     arguments: str  # as the model wrote them, so not always JSON
+    masked: bool = False  # but for a secret that was in them
 
 
 Stop = Literal["end", "pause", "length", "refusal"]

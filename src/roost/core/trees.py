@@ -29,3 +29,4 @@ class Diff(msgspec.Struct, frozen=True):
     removed: int
     patch: str | None = None
     truncated: bool = False  # only the patch is ever cut short
+    masked: bool = False  # a secret in it is shown as [key hidden]

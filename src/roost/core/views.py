@@ -190,6 +190,7 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
     reason: str | None  # why it is paused
     last_message: str | None
     last_status: str | None
+    warnings: list[str] = []
 
 
 class Cost(msgspec.Struct, frozen=True, kw_only=True):

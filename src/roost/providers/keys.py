@@ -1,19 +1,20 @@
 """Provider keys, held in memory only. Each is bound to the base URL that it came with."""
 
-import mmap
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 
 from roost.core.environ import KEY_MASK
 from roost.core.errors import RoostError
+from roost.core.masking import cover_file
 from roost.core.models import AWS_ACCESS_KEYS, Endpoint, Provider, key_id
 from roost.core.secrets import PASSWORD, spellings
-from roost.core.setup import Grant
+from roost.core.setup import Grant, Setup
 
 # Shorter ones are placeholders such as "ollama", and masking those would mangle ordinary text.
 _SHORTEST_SECRET = 12
 # The scope of a variable that an MCP config refers to. Many are mere paths, so its name says whether to mask it.
 FOR_MCP = "mcp"
+FOR_PROJECT = "project"  # of a value from a .env file, which is held only to be masked
 _FOR_SUCCESSOR = "successor"  # the scope in which the password crosses a restart
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|DSN|(^|_)PAT$", re.I)
 
@@ -34,11 +35,17 @@ def _use(endpoint: Endpoint) -> tuple[str, str]:
     return endpoint.model, endpoint.aws.region if endpoint.aws else ""
 
 
+async def _learn_nothing(setup: Setup) -> None:
+    pass
+
+
 class Keyring:
     def __init__(self) -> None:
         self._keys: dict[tuple[str | None, str], list[Key]] = {}  # by variable and base URL, newest first
         self._stored: dict[tuple[str | None, str], Key] = {}  # from `roost secret`; a successor reads them itself
-        self._secrets: list[str] = []
+        self.secrets: tuple[str, ...] = ()  # all that is masked, longest first
+        # Await this before masking what comes from an agent or goes to it: its .env files may have changed.
+        self.learn_project: Callable[[Setup], Awaitable[None]] = _learn_nothing
         self.password: str | None = None  # of the encrypted file
         self.locked: dict[str, str] = {}  # why a stored variable cannot be read
         self.listeners: list[Callable[[], None]] = []  # told when a key arrives, or is to be tried again
@@ -57,6 +64,8 @@ class Keyring:
             keys.insert(0, Key(secret, variable))
             if variable == AWS_ACCESS_KEYS:
                 self.hide(*secret.split())
+            elif base_url == FOR_PROJECT:
+                self.hide_fully(secret)
             elif base_url != FOR_MCP or _SECRET_NAME.search(variable) or re.search(r"://.*:.*@", secret):
                 self.hide(secret)
             self._announce()
@@ -64,12 +73,12 @@ class Keyring:
     def hide(self, *secrets: str) -> None:
         """Mask these from now on."""
         long_enough = (secret for secret in secrets if len(secret) >= _SHORTEST_SECRET)
-        self._secrets = sorted({*long_enough, *self._secrets}, key=len, reverse=True)
+        self.secrets = tuple(sorted({*long_enough, *self.secrets}, key=len, reverse=True))
 
     def hide_fully(self, *secrets: str) -> None:
         """For values that are known to be secret: shorter ones too, and in every spelling."""
         forms = (form for secret in secrets for form in spellings(secret))
-        self._secrets = sorted({*forms, *self._secrets}, key=len, reverse=True)
+        self.secrets = tuple(sorted({*forms, *self.secrets}, key=len, reverse=True))
 
     def replace_stored(self, keys: Iterable[tuple[str, str, str]]) -> None:
         """Each as the arguments of `add`. One that is unchanged keeps its refusals and its rate limit."""
@@ -137,19 +146,13 @@ class Keyring:
             self._announce()
 
     def mask(self, text: str) -> str:
-        for secret in self._secrets:
+        for secret in self.secrets:
             text = text.replace(secret, KEY_MASK)
         return text
 
     def mask_file(self, path: str) -> None:
         """In place, and blocking."""
-        with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as content:
-            for secret in map(str.encode, self._secrets):
-                at, cover = 0, (KEY_MASK.encode() if len(secret) >= len(KEY_MASK) else b"").ljust(len(secret), b"*")
-                while (at := content.find(secret, at)) >= 0:
-                    content[at : at + len(secret)] = cover
-                    at += len(secret)
-            content.flush()
+        cover_file(path, self.secrets)
 
     def _announce(self) -> None:
         for listener in self.listeners:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from roost.core import events as e
 from roost.core import limits
 from roost.core.errors import RoostError
+from roost.core.masking import mask_warnings
 from roost.core.names import new_id
 from roost.core.timing import parse_timing
 from roost.core.views import Schedule
@@ -65,6 +66,7 @@ class Schedules:
         return await self._store.read(lambda db: list(map(view, db.schedules(name and lookup.agent(db, name).id))))
 
     async def add(self, name: str, chat: str, text: str, when: When) -> Schedule:
+        await self._keyring.learn_project((await self._store.read(lambda db: lookup.agent(db, name))).setup)
         text = self._keyring.mask(text)
         return await self._store.write(lambda db: add(db, lookup.agent(db, name), chat, text, when))
 
@@ -151,6 +153,7 @@ def view(schedule: ScheduleRow) -> Schedule:
         paused=reason is not None,
         reason=reason,
         last_message=schedule.last_message,
+        warnings=mask_warnings("its text", schedule.text),
         last_status=schedule.last_status,
     )
 

@@ -10,6 +10,7 @@ import msgspec
 
 from roost.core import limits, secrets
 from roost.core.background import Background
+from roost.core.credentials import is_ordinary
 from roost.core.environ import for_aws_grant, for_keyring, for_worker
 from roost.core.errors import Code, Obstacle, RoostError
 from roost.core.github import git_variables
@@ -93,8 +94,7 @@ class Secrets:
         caller = self._settings.environ if environ is None else environ
         await self._settings.refresh()
         await self._obey(Order(password, name, Entry(value, self._scopes(name, value, caller))), caller)
-        short = f"{name} has fewer than {secrets.SHORTEST_MASKED} characters, so it will not be masked"
-        return msgspec.structs.replace(self._describe(name), warnings=() if secrets.spellings(value) else (short,))
+        return msgspec.structs.replace(self._describe(name), warnings=_warnings(name, value))
 
     async def remove(self, name: str, password: str | None) -> Secret:
         secrets.check_name(name)
@@ -255,6 +255,16 @@ class Secrets:
             self._has_news = False
             with contextlib.suppress(RoostError):  # they look again by themselves, later
                 await self._store.write(lambda db: posting.retry_obstacles(db, None))
+
+
+def _warnings(name: str, value: str) -> tuple[str, ...]:
+    if not secrets.spellings(value):
+        return (f"{name} has fewer than {secrets.SHORTEST_MASKED} characters, so it will not be masked",)
+    if is_ordinary(value):
+        effect = "it is masked in the tasks and outputs of all agents, whatever it means there"
+        fix = f"change it; if it is no secret, run `roost secret rm {name}` and `roost restart`, and use --env"
+        return (f"{name} looks like an ordinary word, and {effect}; {fix}",)
+    return ()
 
 
 def _keys_among(entries: dict[str, Entry]) -> Iterator[tuple[str, str, str]]:

@@ -51,7 +51,7 @@ class Settings:
         # Stands in for the environment of a caller that sends none.
         self.environ = {name: value for name, value in environ.items() if name != "ROOST_GROUP"}
         self._home = home
-        self._keyring = keyring
+        self.keyring = keyring
         # The newest value of every variable that a client has shown. Never for keys, which belong with their URL.
         self.offered: dict[str, str] = {}
         self._creators: dict[str, Environ] = {}  # of the newest agents, for a child that needs another key
@@ -88,10 +88,17 @@ class Settings:
         if (plain := (setup.environ | setup.spec.env).get(name)) is not None:
             return plain
         grant = next((grant for grant in setup.grants if grant.variable == name), None)
-        if name in self.offered and not (grant and self._keyring.secret_for(grant)):
-            self._keyring.add(name, FOR_MCP, self.offered[name])
+        if name in self.offered and not (grant and self.keyring.secret_for(grant)):
+            self.keyring.add(name, FOR_MCP, self.offered[name])
             return self.offered[name]
-        return self._keyring.secret_for(grant or Grant(name, FOR_MCP, ""))
+        return self.keyring.secret_for(grant or Grant(name, FOR_MCP, ""))
+
+    async def learn_project(self, fields: Mapping[str, Any], environ: Environ | None) -> None:
+        """For an agent that is yet to be made from these fields, which may be wrong."""
+        directory, base = fields.get("dir") or self.config.defaults.dir, fields.get("base")
+        if isinstance(directory, str) and os.path.isabs(directory) and directory.isprintable():
+            spec = Spec(dir=await asyncio.to_thread(os.path.realpath, directory), base=str(base) if base else None)
+            await self.keyring.learn_project(Setup(spec, None, variables.for_commands(environ or self.environ)))
 
     async def new_setup(self, agent_id: str, fields: Mapping[str, Any], environ: Environ | None) -> Setup:
         given = {name: value for name, value in fields.items() if value is not None}
@@ -174,10 +181,12 @@ class Settings:
         if setup.endpoint:
             grants = old.grants if old and "mcp_config" not in fields else self._grant(wanted, environ)
             setup = replace(setup, grants=grants)
+        await self.keyring.learn_project(setup)
         encoded = msgspec.json.encode(setup.spec).decode()
-        if self._keyring.mask(encoded) != encoded:
+        if self.keyring.mask(encoded) != encoded:
             raise RoostError(
-                "invalid_input", "the spec holds a provider key or a secret, and specs are stored; take it out"
+                "invalid_input",
+                "the spec holds a provider key or a secret, perhaps from .env, and specs are stored; take it out",
             )
         if not old or fields.keys() & {"budget_usd", "group", "model", "program"}:
             setup = await self._checked_for_caps(setup)
@@ -200,11 +209,11 @@ class Settings:
 
     def _take_keys(self, environ: Environ) -> None:
         self.offered |= environ
-        self._keyring.take_from(environ, {**self.config.providers, **self.config.web.keyed})
+        self.keyring.take_from(environ, {**self.config.providers, **self.config.web.keyed})
         for profile in self.profiles.values():
             plain, secrets = profile.granted(environ)
             for variable, secret in secrets.items():
-                self._keyring.add(variable, scope_of(plain), secret)
+                self.keyring.add(variable, scope_of(plain), secret)
 
     def _settle(
         self, agent_id: str, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ
@@ -233,7 +242,7 @@ class Settings:
     def _grant(self, variables: set[str], environ: Environ) -> tuple[Grant, ...]:
         given = sorted(name for name in variables if environ.get(name))
         for name in given:
-            self._keyring.add(name, FOR_MCP, environ[name])
+            self.keyring.add(name, FOR_MCP, environ[name])
         return tuple(Grant(name, FOR_MCP, models.key_id(environ[name])) for name in given)
 
     def _builtin(self, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ) -> Setup:
@@ -257,7 +266,7 @@ class Settings:
         providers = [provider for provider in self.config.providers.values() if provider.default_model]
         if any(provider.key_in(environ) for provider in providers):
             return environ
-        stored = (self._keyring.stored(provider.api_key_env, provider.url_for(environ)) for provider in providers)
+        stored = (self.keyring.stored(provider.api_key_env, provider.url_for(environ)) for provider in providers)
         return {key.variable: key.secret for key in stored if key and key.variable}
 
     def _hosted(self, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ) -> Setup:

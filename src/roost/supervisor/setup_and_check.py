@@ -48,6 +48,7 @@ class SetupAndCheck:
             with contextlib.suppress(WorkerGone):
                 result = await worker.run(job)
                 break
+        await self._keyring.learn_project(turn.setup)
         output = await masked_output(result, self._keyring, self._home.outputs(turn.agent_id))
         finished = e.CommandFinished(purpose, command, result.ok, output)
         await turn.write(lambda db: commit(db, turn.message, finished))

@@ -41,6 +41,8 @@ from roost.supervisor.hosting.orders import Orders
 from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.hosting.restarts import Restarts
 from roost.supervisor.hosting.terminals import Terminals
+from roost.supervisor.masking.logs import WorkerLogs
+from roost.supervisor.masking.projects import ProjectSecrets
 from roost.supervisor.messages.cancellations import Cancellations
 from roost.supervisor.messages.escalation import Escalation
 from roost.supervisor.messages.inbox import Inbox
@@ -91,6 +93,7 @@ class Supervisor:
         self.settings = settings = Settings(home, load_config(home), handover.environ, keyring)
         self.feed = feed = Feed()
         self.store = store = Store(home.database, feed.publish)
+        keyring.learn_project = ProjectSecrets(home, store, keyring).learn
         self.blueprints = blueprints = Blueprints(home, store)
         self.templates = settings.templates = Templates(home, store, blueprints, lambda: settings.config)
         self.exit.add_done_callback(lambda _: self.templates.abandon())
@@ -104,20 +107,21 @@ class Supervisor:
         self._programs = workers.observer = programs = Programs(
             home, store, feed, settings, keyring, workers, provisioner, Orders(home, store, store_tools)
         )
+        self._worker_logs = WorkerLogs(home, store, keyring, programs.python_agents)
         self.worktrees = worktrees = Worktrees(home, store, settings, workers, provisioner)
         budgets, slots = Budgets(store, settings), Slots(lambda: settings.config)
         self._model_calls, outages = ModelCalls(store), Outages()
         self._builtin = _builtin_driver(home, settings, keyring, budgets, self._model_calls)
         hosted = HostedDriver(home, store, programs, budgets)
         drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted, "python": hosted}
-        surroundings = Surroundings(home, store, feed, workers, store_tools, provisioner, outages)
+        surroundings = Surroundings(home, store, feed, workers, store_tools, provisioner, outages, keyring)
         runner = Runner(surroundings, drivers, worktrees, keyring, Consent(home, settings, keyring))
         self._scheduler = scheduler = Scheduler(home, store, workers, programs, keyring, runner, slots, outages)
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
         self._restarts = Restarts(store, programs)
         self.schedules = Schedules(store, keyring)
         self.statuses = statuses = Statuses(home, store, feed, scheduler, workers, programs)
-        self.terminals = Terminals(store, programs)
+        self.terminals = Terminals(store, programs, keyring)
         self.agents = Agents(
             home,
             store,
@@ -148,6 +152,7 @@ class Supervisor:
             self._escalation,
             self._restarts,
             self.schedules,
+            self._worker_logs,
         ):
             feed.listen(part.on_event)
         feed.listen(self._halt_builtin)
@@ -165,6 +170,7 @@ class Supervisor:
         await self._model_calls.start()
         await self._workers.adopt()
         await self._programs.start()
+        self._worker_logs.start()
         await self._scheduler.start()
         await self._restarts.start()
         await self.worktrees.sweep()
@@ -184,6 +190,7 @@ class Supervisor:
         await self.agents.close()
         await self._workers.close(stop=stop_workers)
         await self._programs.close()
+        await self._worker_logs.close()
         await self._builtin.close()
         await self._model_calls.close()
         await self.secrets.close()

@@ -10,9 +10,11 @@ from roost.core.clock import AwakeClock, Stopwatch
 from roost.core.driver import Chat, Logged, Worker
 from roost.core.errors import RoostError
 from roost.core.events import Fact, ToolFinished
+from roost.core.masking import CoveredStream
 from roost.core.plans import Plan
 from roost.core.tools import StoreTool
 from roost.home.layout import Home
+from roost.providers.keys import Keyring
 from roost.store.database import Locked
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
@@ -42,11 +44,14 @@ class Surroundings(NamedTuple):
     store_tools: StoreTools
     provisioner: Provisioner
     outages: Outages
+    keyring: Keyring
 
 
 class RunningTurn:
     def __init__(self, message: MessageRow, surroundings: Surroundings, clock: AwakeClock) -> None:
-        _, self._store, self._feed, self._workers, self._store_tools, self._provisioner, self._outages = surroundings
+        self._store, self._feed, self._workers, self._store_tools, self._provisioner, self._outages = surroundings[1:7]
+        self._keyring = surroundings.keyring
+        self._text = CoveredStream()
         self._plan: Plan | None = None
         self.message = message
         self.message_id = message.id
@@ -87,7 +92,9 @@ class RunningTurn:
         return []
 
     def stream(self, offset: int, text: str) -> None:
-        self._feed.stream(self.message, "text.delta", offset=offset, text=text)
+        offset, text = self._text.feed(offset, text, self._keyring.secrets)
+        if text:
+            self._feed.stream(self.message, "text.delta", offset=offset, text=text)
 
     def seconds_left(self) -> float:
         return (self.setup.spec.max_time or math.inf) - self.stopwatch.seconds

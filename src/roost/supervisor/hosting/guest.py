@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any, Literal
 
 import msgspec
@@ -13,6 +13,7 @@ import msgspec
 from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.names import new_id
+from roost.core.setup import Setup
 from roost.core.state import NEEDS_A_PERSON, Display, Report, Reports
 from roost.home.layout import Home
 from roost.link.hosting import (
@@ -82,6 +83,11 @@ class Guest:
         self._inbox: list[Note | Standing | Response] = []
         self._pump: asyncio.Task[None] | None = None
         self._held_back = False
+        self._setup: Setup | None = None  # as of the program's start
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return self._keyring.secrets
 
     @property
     def verdict(self) -> Report | None:
@@ -96,9 +102,15 @@ class Guest:
         self.handle.send(frame)
 
     async def open(self, frame: Open) -> None:
-        self.opened_at = time.monotonic()
+        self.opened_at, self._setup = time.monotonic(), None
         self.send(frame)
         await self.until(lambda: self.standing and self.standing.opened == frame.id, _ANSWER_S)
+
+    async def learn_project(self) -> None:
+        if not self._setup and (agent := await self._store.read(lambda db: db.agent(self.agent_id))):
+            self._setup = agent.setup
+        if self._setup:
+            await self._keyring.learn_project(self._setup)
 
     async def first_word(self, timeout: float) -> None:
         await self.until(lambda: self.standing, timeout)
@@ -163,10 +175,15 @@ class Guest:
 
     async def _work_through_inbox(self) -> None:
         """In order, so that a request is in the log before the state that it explains is seen."""
+        ready = 0  # the frames that had come before the project's secrets were last read
         while self._inbox:
             events = takewhile(lambda frame: isinstance(frame, Note) and frame.event != ORDER, self._inbox)
-            batch = [frame for frame in events if isinstance(frame, Note)]
+            batch = [frame for frame in islice(events, ready or None) if isinstance(frame, Note)]
             try:
+                if not ready:
+                    arrived = len(self._inbox)
+                    await self.learn_project()
+                    ready = arrived
                 match self._inbox[0]:
                     case Note() if batch:
                         await self._commit(batch)
@@ -181,6 +198,7 @@ class Guest:
                 await asyncio.sleep(OUTAGE_RETRY_S)
                 continue
             del self._inbox[: len(batch) or 1]
+            ready -= len(batch) or 1
             self.notify()
 
     async def _obey(self, order: Note) -> None:

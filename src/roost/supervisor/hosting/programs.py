@@ -87,6 +87,10 @@ class Programs:
         """None unless a program is there to be watched."""
         return guest.reports if (guest := self._guests.get(agent_id)) else None
 
+    def python_agents(self) -> list[str]:
+        """Those that are awake."""
+        return [agent_id for agent_id, guest in self._guests.items() if guest.is_python]
+
     def blocked(self) -> list[str]:
         """The agents whose program is."""
         return [agent_id for agent_id, guest in self._guests.items() if guest.verdict and guest.verdict.reason]

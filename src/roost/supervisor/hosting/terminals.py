@@ -14,12 +14,14 @@ from roost.core.names import new_id
 from roost.core.reports import check_report
 from roost.core.views import Screen
 from roost.link.hosting import Leave, Typed, View
+from roost.providers.keys import Keyring
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.supervisor import lookup
 from roost.supervisor.hosting.guest import Guest
 from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.hosting.watching import Watcher, styled_screen, why_ended
+from roost.supervisor.masking.exits import check_unlocked, covered_screen
 
 
 class Viewer:
@@ -74,28 +76,29 @@ class Viewer:
 
 
 class Terminals:
-    def __init__(self, store: Store, programs: Programs) -> None:
+    def __init__(self, store: Store, programs: Programs, keyring: Keyring) -> None:
         self._store = store
         self._programs = programs
+        self._keyring = keyring
 
     async def screen(self, name: str, *, scrollback: bool, styled: bool) -> Screen:
-        agent = await self._terminal_agent(name)
+        agent = await self._shown_agent(name)
         if not (guest := await self._programs.find(agent.id)):
             raise RoostError("conflict", _not_running(agent))
         if styled:
             return await styled_screen(guest, scrollback=scrollback)
-        return msgspec.convert(await guest.ask("screen", {"scrollback": scrollback}), Screen)
+        return await self._covered(await guest.ask("screen", {"scrollback": scrollback}))
 
     async def keys(self, name: str, keys: Sequence[str], *, literal: bool) -> Screen:
         limits.check_message_size(sum(len(key.encode()) for key in keys))
-        guest = await self._programs.open((await self._terminal_agent(name)).id)
-        return msgspec.convert(await guest.ask("keys", {"keys": keys, "literal": literal}), Screen)
+        guest = await self._programs.open((await self._shown_agent(name)).id)
+        return await self._covered(await guest.ask("keys", {"keys": keys, "literal": literal}))
 
     async def viewer(self, name: str, columns: int, rows: int) -> Viewer:
         return Viewer(await self._programs.open((await self._terminal_agent(name)).id), columns, rows)
 
     async def watcher(self, name: str) -> Watcher:
-        agent = await self._terminal_agent(name)
+        agent = await self._shown_agent(name)
         return Watcher(await self._programs.find(agent.id), _not_running(agent))
 
     async def report(self, body: Mapping[str, Any]) -> str:
@@ -109,6 +112,14 @@ class Terminals:
         else:
             check_report(body, (), time.monotonic())  # with no program to be about, this refuses it
         return agent.name
+
+    async def _covered(self, fields: dict[str, Any]) -> Screen:
+        return await asyncio.to_thread(covered_screen, msgspec.convert(fields, Screen), self._keyring.secrets)
+
+    async def _shown_agent(self, name: str) -> AgentRow:
+        agent = await self._terminal_agent(name)
+        check_unlocked(self._keyring, agent.setup)
+        return agent
 
     async def _terminal_agent(self, name: str) -> AgentRow:
         agent = await self._store.read(lambda db: lookup.agent(db, name))

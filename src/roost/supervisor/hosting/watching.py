@@ -16,6 +16,7 @@ from roost.core.text import inert
 from roost.core.views import Run, Screen
 from roost.link.hosting import Entered, Leave, View, Watch
 from roost.supervisor.hosting.guest import Guest
+from roost.supervisor.masking.exits import covered_screen
 
 _FRAME_S = 1 / 25
 _BYTES_A_SECOND = 2 * limits.MIB  # so that huge screens come less often
@@ -33,7 +34,7 @@ async def styled_screen(guest: Guest, *, scrollback: bool = False) -> Screen:
         raise RoostError(
             "conflict", "the agent's worker is too old to draw in colour; `roost stop` and `start` replace it"
         )
-    return _checked(drawn)
+    return await asyncio.to_thread(covered_screen, _checked(drawn), guest.secrets)
 
 
 def why_ended(guest: Guest) -> str:
@@ -62,7 +63,8 @@ class Watcher:
             with self._attached(guest):
                 while True:
                     if drawn := await self._next(guest):
-                        screen = _checked(drawn)
+                        await guest.learn_project()
+                        screen = await asyncio.to_thread(covered_screen, _checked(drawn), guest.secrets)
                     elif guest.gone or _has_exited(guest):
                         break
                     else:

@@ -9,7 +9,9 @@ from msgspec.structs import replace
 from roost.core import events as e
 from roost.core import limits
 from roost.core.commands import command_in
+from roost.core.environ import KEY_MASK
 from roost.core.errors import RoostError
+from roost.core.masking import mask_warnings
 from roost.core.models import Endpoint
 from roost.core.names import MAIN_CHAT, check_label, check_name, name_after
 from roost.core.views import Receipt, Upload
@@ -87,6 +89,7 @@ class Inbox:
                 dependencies.bind(db, letter.after)  # so that a typo costs no worktree
             return _repeat_of(db, first, self._keyring.mask(letter.text))
 
+        await self._settings.learn_project(fields, environ)  # before the text is compared, or gives the agent its name
         if repeat := await self._store.read(accepted_before):
             return self._statuses.receipt(repeat)
         chosen = name or name_after(self._keyring.mask(letter.text))
@@ -98,10 +101,11 @@ class Inbox:
             bound = replace(queued, after=dependencies.bind(db, letter.after))
             db.emit(Subject(draft.id, free), e.AgentCreated(draft.setup))
             letter.admit(db, agent := lookup.agent(db, free))
-            return MessageFacts.read(db, _deliver(db, agent, MAIN_CHAT, bound, f"{free} is idle", draft.warnings))
+            return MessageFacts.read(db, _deliver(db, agent, MAIN_CHAT, bound, f"{free} is idle", warnings))
 
         async with self._worktrees.draft(chosen, fields, environ) as draft:
-            queued = replace(await self._sealed(letter, draft.id), fleet_key=letter.key, spawned=True)
+            queued, warnings = await self._sealed(letter, draft.id)
+            queued, warnings = replace(queued, fleet_key=letter.key, spawned=True), [*draft.warnings, *warnings]
             facts = await self._store.write(spawn)
         self._agents.rouse(draft.setup.endpoint, [])
         return self._statuses.receipt(facts)
@@ -119,10 +123,10 @@ class Inbox:
             return await self._send(name, letter, draft)
 
     async def _send(self, name: str, letter: Letter, draft: Draft | None) -> Receipt:
-        agent_id = draft.id if draft else ""  # only files need it ahead of the commit
-        if letter.uploads and not draft:
-            agent_id = (await self._store.read(lambda db: lookup.agent(db, name))).id
-        queued = replace(await self._sealed(letter, agent_id), key=letter.key)
+        to = draft or await self._store.read(lambda db: lookup.agent(db, name))
+        await self._keyring.learn_project(to.setup)
+        queued, warnings = await self._sealed(letter, to.id)
+        queued, warnings = replace(queued, key=letter.key), [*(draft.warnings if draft else ()), *warnings]
         asks_status = command_in(queued.text, hosted=False) == "/status" and not draft
         status = slash_commands.status_of(await self._statuses.agent(name)) if asks_status else f"{name} is idle"
 
@@ -134,9 +138,7 @@ class Inbox:
             if letter.key and (repeat := _repeat_of(db, db.message_keyed(agent.id, letter.key), queued.text)):
                 return before, repeat, None, []
             bound = replace(queued, after=dependencies.bind(db, letter.after))
-            facts = MessageFacts.read(
-                db, _deliver(db, agent, letter.chat, bound, status, draft.warnings if draft else ())
-            )
+            facts = MessageFacts.read(db, _deliver(db, agent, letter.chat, bound, status, warnings))
             if facts.ended:
                 return before, facts, None, []
             heads = db.heads(agent.id) if agent.stopped else [facts.head] if facts.head else []
@@ -188,18 +190,19 @@ class Inbox:
         results = await self._store.read(lambda db: MessageFacts.read_all(db, [message.id for message in chosen]))
         return [self._statuses.receipt(facts) for facts in results]
 
-    async def _sealed(self, letter: Letter, agent_id: str) -> e.MessageQueued:
-        """Its files are on disk before the event that names them."""
-        stored = [
-            await asyncio.to_thread(self._store_upload, self._home.outputs(agent_id), upload)
-            for upload in letter.uploads
-        ]
-        return e.MessageQueued(self._keyring.mask(letter.text), attachments=tuple(stored), steer=letter.steer)
+    async def _sealed(self, letter: Letter, agent_id: str) -> tuple[e.MessageQueued, list[str]]:
+        """With warnings. Its files are on disk before the event that names them."""
+        stored, warnings = [], []
+        for upload in letter.uploads:
+            attachment, is_changed = await asyncio.to_thread(self._store_upload, self._home.outputs(agent_id), upload)
+            stored.append(attachment)
+            warnings += mask_warnings(f"the attachment {upload.name[:200]}", KEY_MASK) if is_changed else []
+        return e.MessageQueued(self._keyring.mask(letter.text), attachments=tuple(stored), steer=letter.steer), warnings
 
-    def _store_upload(self, directory: str, upload: Upload) -> e.Attachment:
+    def _store_upload(self, directory: str, upload: Upload) -> tuple[e.Attachment, bool]:
         # Latin-1 maps bytes to characters one for one, so a key is found in any file and nothing else changes.
         masked = self._keyring.mask(upload.data.decode("latin-1")).encode("latin-1")
-        return attachments.store(directory, upload.name, masked)
+        return attachments.store(directory, upload.name, masked), masked != upload.data
 
 
 def _deliver(

@@ -3,6 +3,7 @@
 from roost.core import events as e
 from roost.core import limits
 from roost.core.errors import RoostError
+from roost.core.masking import mask_warnings
 from roost.core.names import MAIN_CHAT, check_label, name_after, new_id
 from roost.store.rows import AgentRow
 from roost.store.transaction import Subject, Transaction
@@ -17,8 +18,15 @@ def post(db: Transaction, to: Subject, queued: e.MessageQueued) -> str:
             "wait for some to end, or cancel them",
         )
     message_id = new_id("m")
-    db.emit(Subject(to.agent_id, to.agent, message_id, to.chat or MAIN_CHAT), queued)
+    db.emit(message := Subject(to.agent_id, to.agent, message_id, to.chat or MAIN_CHAT), queued)
+    if warnings := mask_warnings("its text", queued.text):
+        db.emit(message, e.MessageWarned(tuple(warnings)))
     return message_id
+
+
+def warn_of_masked_answer(db: Transaction, message_id: str | None, answer: str | None) -> None:
+    if (warnings := mask_warnings("an answer to it", answer or "")) and (message := db.message(message_id or "")):
+        db.emit(message, e.MessageWarned(tuple(warnings)))
 
 
 def check_chat(agent: AgentRow, chat: str) -> None:

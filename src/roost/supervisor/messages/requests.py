@@ -14,7 +14,7 @@ from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor import lookup
-from roost.supervisor.messages import endings
+from roost.supervisor.messages import endings, posting
 from roost.supervisor.status import ACTION_PREFIX, Statuses
 
 Decision = Literal["approved", "denied", "answered"]
@@ -40,12 +40,15 @@ class Requests:
             )
         if text or decision == "answered":
             limits.check_message(text or "")
+            if asker := await self._store.read(lambda db: db.agent_named(_find(db, request_id).agent)):
+                await self._keyring.learn_project(asker.setup)
         closed = e.RequestClosed(request_id, decision, self._keyring.mask(text) if text else None, always)
 
         def decide(db: Transaction) -> Request:
             request = _find(db, request_id)
             _check_fits(request, closed)
             if request.status == "open":
+                posting.warn_of_masked_answer(db, request.message, closed.answer)
                 endings.close_request(db, request, closed)
             if always:
                 _always_allow(db, request)

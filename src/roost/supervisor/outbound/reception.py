@@ -19,7 +19,7 @@ from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.agents import Agents
-from roost.supervisor.messages import endings
+from roost.supervisor.messages import endings, posting
 from roost.supervisor.messages.inbox import Inbox, Letter
 from roost.supervisor.messages.requests import Requests
 from roost.supervisor.outbound import origins, wording
@@ -117,6 +117,7 @@ class Reception:
                 raise RoostError("conflict", "several questions are open here; reply to the one that you mean")
             if request := db.request(asked.pop()) if asked else None:
                 limits.check_message(incoming.text)
+                posting.warn_of_masked_answer(db, request.message, text)
                 endings.close_request(db, request, e.RequestClosed(request.id, "answered", text))
                 _remark(db, origin, key, f"[Passed on to {request.agent}]")
             return request is not None

@@ -55,11 +55,13 @@ class Snapshots:
         async def gather() -> str | None:
             async with self._worktrees.side_jobs.awake(agent.id):
                 await self._worktrees.copy_back(agent)
+                await self._keyring.learn_project(agent.setup)  # a volume may have brought more
                 return await self._worktrees.committed_head(agent) if agent.setup.tree else None
 
         agent = await self._store.read(lambda db: lookup.agent(db, name))
         for secret, why in self._keyring.locked.items():
             raise RoostError("conflict", f"the secret {secret} could not be kept out of the snapshot, because {why}")
+        await self._keyring.learn_project(agent.setup)
         try:
             async with self._provisional(new_id("a")) as scratch:
                 saving = Saving(self._home, self._store, agent, Masker(self._keyring.mask), scratch)

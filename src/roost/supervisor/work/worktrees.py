@@ -27,6 +27,7 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.supervisor import lookup
+from roost.supervisor.masking.exits import masked_diff
 from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.work.side_jobs import SideJobs
@@ -115,7 +116,8 @@ class Worktrees:
         setup, worker = agent.setup, self.side_jobs.git_worker(agent.id, agent.setup)
         if not (worker or setup.tree):
             await self._check_trusted(setup.spec.dir or "")
-        return await self.git.diff(setup.tree or setup.spec.dir or "", setup.host_environ, patch=patch, worker=worker)
+        diff = await self.git.diff(setup.tree or setup.spec.dir or "", setup.host_environ, patch=patch, worker=worker)
+        return await masked_diff(self._settings.keyring, setup, diff)
 
     async def save(self, agent: AgentRow, message: str) -> str:
         assert agent.setup.tree

@@ -1,0 +1,46 @@
+"""Diffs and screens, as they may leave the supervisor."""
+
+import asyncio
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from roost.core.errors import RoostError
+from roost.core.masking import covered, covered_lines, masked_fields
+from roost.core.setup import Setup
+from roost.core.trees import Diff
+from roost.core.views import Run, Screen
+from roost.providers.keys import Keyring
+
+
+def check_unlocked(keyring: Keyring, setup: Setup) -> None:
+    """A secret that the agent was granted cannot be recognised while it is locked."""
+    for name in sorted(keyring.locked.keys() & setup.spec.secrets):
+        raise RoostError("locked", f"the secret {name} could not be masked, because {keyring.locked[name]}")
+
+
+async def masked_diff(keyring: Keyring, setup: Setup, diff: Diff) -> Diff:
+    if diff.patch:
+        check_unlocked(keyring, setup)
+    await keyring.learn_project(setup)
+    masked: Diff = await asyncio.to_thread(masked_fields, diff, keyring.mask)
+    return replace(masked, masked=masked != diff)
+
+
+def covered_screen(screen: Screen, secrets: Sequence[str]) -> Screen:
+    """Every cell stays where it is."""
+    text = "\n".join(covered_lines(screen.text.split("\n"), secrets))
+    screen = replace(screen, text=text, title=covered(screen.title, secrets))
+    if screen.lines is None:
+        return screen
+    before = ["".join(run.text for run in line) for line in screen.lines]
+    rows = zip(screen.lines, before, covered_lines(before, secrets), strict=True)
+    return replace(screen, lines=[line if new == old else _with_text(line, new) for line, old, new in rows])
+
+
+def _with_text(line: list[Run], text: str) -> list[Run]:
+    runs = []
+    for run in line:
+        runs.append(replace(run, text=text[: len(run.text)]))
+        text = text[len(run.text) :]
+    return runs

@@ -1,0 +1,94 @@
+"""Keeps secrets out of roost.log and the logs of workers."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Collection
+from functools import partial
+
+from roost.core import events as e
+from roost.core.background import Background
+from roost.core.errors import RoostError
+from roost.core.masking import cover_file
+from roost.core.plans import SHARED
+from roost.home.layout import Home
+from roost.providers.keys import Keyring
+from roost.store.queries import Queries
+from roost.store.rows import EventRow
+from roost.store.store import Store
+
+_PAUSE_S = 1.0
+
+
+class MaskingFormatter(logging.Formatter):
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(message)s")
+        self.mask: Callable[[str], str] = str  # until there are keys
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self.mask(super().format(record))
+
+
+class WorkerLogs:
+    """A worker writes its log itself, and is not told the secrets. So they are covered afterwards, in place."""
+
+    def __init__(self, home: Home, store: Store, keyring: Keyring, printing: Callable[[], Collection[str]]) -> None:
+        """`printing` gives the agents whose own code runs in their worker, and may print at any time."""
+        self._home = home
+        self._store = store
+        self._keyring = keyring
+        self._printing = printing
+        self._due: set[str] = set()  # agents
+        self._covered: dict[str, int] = {}  # how far, by log
+        self._covered_for: tuple[str, ...] = ()
+        self._watching: asyncio.Task[None] | None = None
+        self._chores = Background()
+
+    def start(self) -> None:
+        if (self._due or self._printing()) and (not self._watching or self._watching.done()):
+            self._watching = self._chores.start(self._watch())
+
+    async def close(self) -> None:
+        await self._chores.cancel()
+        await self._cover()
+
+    def on_event(self, event: EventRow) -> None:
+        if event.type in (e.WorkerStopped.type, e.ProgramStarted.type):
+            self._due.add(event.agent_id)
+            self.start()
+
+    async def _watch(self) -> None:
+        while self._due or self._printing():
+            await self._cover()
+            await asyncio.sleep(_PAUSE_S)
+
+    async def _cover(self) -> None:
+        due, printing = {*self._due}, {*self._printing()}
+        if not (agents := due | printing):
+            return
+        if self._covered_for != self._keyring.secrets:
+            self._covered, self._covered_for = {}, self._keyring.secrets
+        # A log starts afresh with its worker.
+        going_on = {SHARED, *printing} - due
+        self._covered = {log: size for log, size in self._covered.items() if log in going_on}
+        sizes = await asyncio.to_thread(lambda: {log: self._size(log) for log in (SHARED, *agents)})
+        grown = {log: size for log, size in sizes.items() if size != self._covered.get(log, 0)}
+        for agent_id in agents if SHARED in grown else agents & grown.keys():
+            with contextlib.suppress(RoostError):
+                if agent := await self._store.read(partial(Queries.agent, agent_id=agent_id)):
+                    await self._keyring.learn_project(agent.setup)
+        for log, size in grown.items():
+            start = 0 if due or size < self._covered.get(log, 0) else self._covered.get(log, 0)
+            with contextlib.suppress(OSError):
+                self._covered[log] = await asyncio.to_thread(cover_file, self._path(log), self._keyring.secrets, start)
+        self._due -= due
+
+    def _path(self, log: str) -> str:
+        return f"{self._home.agent_dir(log)}/worker.log"
+
+    def _size(self, log: str) -> int:
+        try:
+            return os.path.getsize(self._path(log))
+        except OSError:
+            return 0

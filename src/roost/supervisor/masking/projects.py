@@ -1,0 +1,90 @@
+"""The credentials in the `.env` files of agents' projects, which are masked like keys."""
+
+import asyncio
+import os
+from collections.abc import Collection
+from functools import lru_cache, partial
+from weakref import WeakValueDictionary
+
+from roost.core.errors import RoostError
+from roost.core.paths import holds
+from roost.core.setup import Setup
+from roost.home.env_files import checkout_of, credentials_below
+from roost.home.exposure import check_unexposed
+from roost.home.layout import Home
+from roost.providers.keys import FOR_PROJECT, Keyring
+from roost.store.queries import Queries
+from roost.store.store import Store
+
+
+class ProjectSecrets:
+    def __init__(self, home: Home, store: Store, keyring: Keyring) -> None:
+        self._home = home
+        self._store = store
+        self._keyring = keyring
+        self._hidden: set[str] = set()
+        # By repository and base: the values that are committed there, and so are no secrets.
+        self._tracked = lru_cache(maxsize=1024)(lambda repository, base: set[str]())
+        self._judging: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by repository
+
+    async def learn(self, setup: Setup) -> None:
+        """Reads the files as they are now. What they held before stays masked."""
+        if not (directory := setup.spec.dir):
+            return
+        setup = await self._as_its_owner(directory, setup)
+        if not (found := {*await asyncio.to_thread(self._read, directory, setup)} - self._hidden):
+            return
+        tree = setup.tree
+        repository, base = (tree.repo, tree.base) if tree else (directory, setup.spec.base or "HEAD")
+        tracked = self._tracked(repository, base)
+        async with self._judging.setdefault(repository, asyncio.Lock()):
+            if new := found - self._hidden - tracked:
+                tracked |= await self._committed(new, repository, base, setup)
+                for secret in new - tracked:
+                    self._hidden.add(secret)
+                    self._keyring.add(".env", FOR_PROJECT, secret)
+
+    async def _as_its_owner(self, directory: str, setup: Setup) -> Setup:
+        """A child has no worktree of its own, but may work in its parent's."""
+        if setup.tree or not (owner_id := self._whose_worktree(directory)):
+            return setup
+        owner = await self._store.read(partial(Queries.agent, agent_id=owner_id))
+        return owner.setup if owner else setup
+
+    def _whose_worktree(self, directory: str) -> str | None:
+        owner_id = directory.removeprefix(self._home.agent_dir("")).partition("/")[0]
+        return owner_id if owner_id and holds(self._home.files(owner_id, None).worktree, directory) else None
+
+    def _read(self, directory: str, setup: Setup) -> list[str]:
+        """Blocks. An agent can reach the checkout that its worktree was made from, so that counts too."""
+        if tree := setup.tree:
+            tops = [tree.checkout and os.path.join(tree.checkout, tree.subdir), tree.checkout, tree.path]
+        else:
+            tops = [None if holds(self._home.agent_dir(""), directory) else checkout_of(directory)]
+        found = []
+        not_projects = "/", setup.environ.get("HOME")
+        for top in dict.fromkeys(os.path.normpath(top) for top in (directory, *tops) if top):
+            is_ours = not setup.spec.isolated or bool(tree and not holds(tree.path, top))
+            found += credentials_below(top, (self._home.path,), deep=top not in not_projects, follow_links=is_ours)
+        return found
+
+    async def _committed(self, values: Collection[str], repository: str, base: str, setup: Setup) -> set[str]:
+        """None of them, where git cannot tell or must not be run."""
+        from roost.workspaces.git import Git
+        from roost.workspaces.places import at_repo
+
+        try:
+            if setup.tree:
+                git = at_repo(repository, setup.host_environ)
+            elif self._whose_worktree(repository):  # it may be the clone of an isolated agent
+                return set()
+            else:
+                await asyncio.to_thread(check_unexposed, self._home, repository)
+                git = Git(repository, setup.host_environ)
+            if not (commit := await git.commit_of(base)):
+                return set()
+            search = "grep", "--fixed-strings", "--only-matching", "--text", "--no-color", "-h", "-f", "-"
+            matches = await git.line(*search, commit, "--", ":/", feed="\n".join(values).encode(), ok=(0, 1))
+        except RoostError:
+            return set()
+        return {value for value in values if value in matches}
