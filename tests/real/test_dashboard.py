@@ -14,6 +14,7 @@ from roost.testing import HttpError, Reply, call
 
 import repos
 import troubles
+from blueprinting import write
 from chromium import DESK, PHONE, chromium
 from fake_cli import create
 from harness import PATIENCE_S, until
@@ -129,6 +130,17 @@ def test_an_agent_is_made_streams_and_is_steered_queued_and_cancelled(roost, vis
     button(page, "Cancel").click()
     expect(page.locator(".ending").last).to_contain_text("Cancelled")
     until(lambda: not roost.fleet.agent("a").unread, "what was shown to be marked read")
+
+
+def test_a_strangers_blueprint_shows_what_it_asks_for_and_is_trusted(roost, visit):
+    repos.init(write(roost.outside / "x", "acme/x:1", '[spec]\napproval = "auto"\n'))
+    roost.fleet.add_blueprint(f"file://{roost.outside}/x")
+    page = visit("/new")
+    page.get_by_label("Blueprint").select_option("acme/x:1")
+    expect(page.get_by_text("It asks for approval: auto")).to_be_visible()
+    (button := page.get_by_role("button", name="Trust it")).click()
+    expect(button).to_have_count(0)
+    assert roost.fleet.blueprint("acme/x").trusted
 
 
 def test_requests_are_decided_in_the_inbox_and_a_preview_marks_nothing_read(roost, visit):

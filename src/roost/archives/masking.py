@@ -47,7 +47,8 @@ class Masker:
             return args[1] + _STRING.sub(one, args[2])
 
         def without(text: str, credentials: Iterable[tuple[str, str]]) -> str:
-            for name, secret in sorted(credentials, key=lambda found: -len(found[1])):
+            names = {secret: name for name, secret in reversed([*credentials])}
+            for secret, name in sorted(names.items(), key=lambda found: -len(found[0])):
                 self._note(secret)
                 # In postgres://postgres:postgres@host, only one of them is the password.
                 if (after := f":{secret}@") in text:

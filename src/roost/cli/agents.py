@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from roost.cli import completion
+from roost.cli.consent import with_consent
 from roost.cli.options import group_flag, members, spec_flags, spec_from
 from roost.cli.output import age, json_flag, remark, report, say, table, warn
 from roost.cli.whereabouts import here
@@ -24,7 +25,8 @@ names_argument = click.argument("names", metavar="NAME...", nargs=-1, shell_comp
 @json_flag
 def create(name: str, as_json: bool, **spec: Any) -> None:
     """Create an agent in this directory, with nothing to do yet."""
-    agent = Fleet().create(name, **spec_from(spec, **here()))
+    fleet = Fleet()
+    agent = with_consent(fleet, spec, lambda: fleet.create(name, **spec_from(spec, **here())))
     report(agent, as_json, lambda _: say(agent.name))
     warn(agent.warnings)
 
@@ -52,7 +54,10 @@ def set_spec(name: str, reset: tuple[str, ...], as_json: bool, **spec: Any) -> N
     changes |= given | ({"params": keys | given["params"]} if "params" in given else {})
     if not changes:
         raise RoostError("invalid_input", "nothing to change; give a flag such as --model (see `roost set --help`)")
-    report(Fleet().update(name, **changes), as_json, lambda agent: say(f"changed {', '.join(changes)} of {agent.name}"))
+    fleet = Fleet()
+    agent = with_consent(fleet, changes, lambda: fleet.update(name, **changes))
+    warn(agent.warnings if changes.get("blueprint") else ())
+    report(agent, as_json, lambda _: say(f"changed {', '.join(changes)} of {agent.name}"))
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""blueprint new, check, add, ls, show, params and rm."""
+"""blueprint new, check, add, trust, ls, show, params and rm."""
 
 import os
 from collections.abc import Callable
@@ -9,6 +9,7 @@ import click
 import msgspec
 
 from roost.cli import completion
+from roost.cli.consent import ask_for_consent, show_asks
 from roost.cli.output import json_flag, remark, report, say, table, warn
 from roost.client.blocking import Fleet
 from roost.core.blueprints import MANIFEST, BlueprintInfo, Param
@@ -119,7 +120,8 @@ def new(text: str, folder: str | None, python: bool, as_json: bool) -> None:
 @_search_flags
 def check(source: str, as_json: bool, **search: Any) -> None:
     """Check a blueprint and its components, without running or storing them."""
-    report(Fleet().check_blueprint(source, **search), as_json, lambda info: say(f"{info.id} passes the check"))
+    show_asks(checked := Fleet().check_blueprint(source, **search))
+    report(checked, as_json, lambda info: say(f"{info.id} passes the check"))
 
 
 @blueprint.command()
@@ -128,7 +130,20 @@ def check(source: str, as_json: bool, **search: Any) -> None:
 @_search_flags
 def add(source: str, as_json: bool, **search: Any) -> None:
     """Fetch, check and store a blueprint with its components. URL#TAG names a tag or a branch."""
-    report(Fleet().add_blueprint(source, **search), as_json, lambda info: say(info.id))
+    fleet = Fleet()
+    show_asks(added := fleet.add_blueprint(source, **search))
+    if added.needs_consent and (added := ask_for_consent(fleet, added)).needs_consent:
+        warn([f"it is not your own, so it gets that only once you run `roost blueprint trust {added.id}`"])
+    report(added, as_json, lambda info: say(info.id))
+
+
+@blueprint.command()
+@click.argument("text", metavar="ID", shell_complete=completion.blueprints)
+@json_flag
+def trust(text: str, as_json: bool) -> None:
+    """Consent to the approvals and secrets that a blueprint from git or a snapshot asks for."""
+    show_asks(trusted := Fleet().trust_blueprint(text))
+    report(trusted, as_json, lambda info: say(f"trusted {info.id}"))
 
 
 @blueprint.command("ls")
@@ -158,6 +173,8 @@ def _describe(info: BlueprintInfo) -> None:
         "id": f"{info.id} ({_standing(info)})",
         "description": info.description,
         "problem": info.problem,
+        "asks for": str(info.asks),
+        "trusted": None if info.trusted or info.problem else f"no; `roost blueprint trust {info.id}` consents",
         "digest": info.digest,
         "path": info.path,
         "components": ", ".join(info.components),

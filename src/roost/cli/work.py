@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from roost.cli import board, completion, output
+from roost.cli.consent import with_consent
 from roost.cli.options import group_flag, members, spec_flags, spec_from, text_from, timeout_flag
 from roost.cli.output import json_flag, remark, report, say
 from roost.cli.receipts import conclude, exit_code, summarise
@@ -59,11 +60,17 @@ def run(
     On a terminal it streams, and asks for approvals; in a pipe it prints only the reply.
     Ctrl-C cancels the task; closing the terminal does not. TASK - reads standard input.
     """
-    fleet, task, receipt = Fleet(), text_from(task), None
-    try:
+    fleet, task = Fleet(), text_from(task)
+    receipt: Receipt | None = None
+
+    def start() -> Receipt:
+        nonlocal receipt
         with _interrupt_deferred():
             receipt = fleet.spawn(task, name=name, key=key, attach=attach, after=after, **spec_from(spec, **here()))
-        return _see_through(fleet, receipt, timeout, as_json)
+        return receipt
+
+    try:
+        return _see_through(fleet, with_consent(fleet, spec, start), timeout, as_json)
     except KeyboardInterrupt:
         if not receipt:
             raise
@@ -98,7 +105,10 @@ def spawn(
     In a git repository it gets a worktree and a branch of its own, unless you give --dir or --no-worktree.
     """
     fields = spec_from(spec, **(here() if spec["dir"] else here(worktree="auto")))
-    receipt = Fleet().spawn(text_from(task), name=name, key=key, attach=attach, after=after, **fields)
+    fleet, task = Fleet(), text_from(task)
+    receipt = with_consent(
+        fleet, spec, lambda: fleet.spawn(task, name=name, key=key, attach=attach, after=after, **fields)
+    )
     report(receipt, as_json, lambda _: say(receipt.agent))
     _remark_on(receipt)
 
@@ -136,10 +146,12 @@ def send(
     """
     if spec_from(spec) and not create:
         raise RoostError("invalid_input", "spec flags need --create; to change an agent, use `roost set`")
-    fleet = Fleet()
+    fleet, text = Fleet(), text_from(text)
     fields = spec_from(spec, **here()) if create else None
-    receipt = fleet.send(
-        name, text := text_from(text), key=key, chat=chat, create=fields, attach=attach, after=after, steer=steer
+    receipt = with_consent(
+        fleet,
+        spec,
+        lambda: fleet.send(name, text, key=key, chat=chat, create=fields, attach=attach, after=after, steer=steer),
     )
     if wait or timeout is not None or (receipt.ended and command_in(text, hosted=False)):
         return _see_through(fleet, receipt, timeout, as_json)

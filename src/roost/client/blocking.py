@@ -133,6 +133,7 @@ class Fleet:
     check_blueprint = _blocking(AsyncFleet.check_blueprint)
     blueprints = _blocking(AsyncFleet.blueprints)
     blueprint = _blocking(AsyncFleet.blueprint)
+    trust_blueprint = _blocking(AsyncFleet.trust_blueprint)
     remove_blueprint = _blocking(AsyncFleet.remove_blueprint)
     overridables = _blocking(AsyncFleet.overridables)
     web = _blocking(AsyncFleet.web)

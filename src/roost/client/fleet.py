@@ -419,6 +419,10 @@ class AsyncFleet:
         """One blueprint. With no version, or `latest`, the highest in this home."""
         return await self._call("GET", _blueprint_url(id), BlueprintInfo)
 
+    async def trust_blueprint(self, id: str | PublicId) -> BlueprintInfo:
+        """Consent to what it `asks` for. Until then, one that came from git or a snapshot gets no `auto` or secret."""
+        return await self._call("POST", f"{_blueprint_url(id)}/trust", BlueprintInfo, {}, repeatable=True)
+
     async def remove_blueprint(self, id: str | PublicId, *, keep_files: bool = False) -> BlueprintInfo:
         """Remove one that has no agents, and the components that only it needed."""
         return await self._call("DELETE", _blueprint_url(id), BlueprintInfo, {"keep_files": keep_files})

@@ -23,6 +23,29 @@ class Param(msgspec.Struct, frozen=True, kw_only=True):
     overridden: bool = False
 
 
+class Asks(msgspec.Struct, frozen=True, kw_only=True):
+    """The rights that a blueprint asks for."""
+
+    approval: str | None = None
+    allow: list[str] = []
+    runtime: str | None = None
+    secrets: list[str] = []
+    variables: list[str] = []  # the user's, which its MCP servers name
+
+    def __bool__(self) -> bool:
+        return any(msgspec.structs.astuple(self))
+
+    def __str__(self) -> str:
+        parts = {
+            "approval": self.approval,
+            "runtime": self.runtime,
+            "secrets": ", ".join(self.secrets),
+            "your variables": ", ".join(self.variables),
+            "allow": ", ".join(self.allow),
+        }
+        return "; ".join(f"{label}: {text}" for label, text in parts.items() if text)
+
+
 class BlueprintInfo(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     digest: str
@@ -38,6 +61,9 @@ class BlueprintInfo(msgspec.Struct, frozen=True, kw_only=True):
     added: bool = False  # itself, not only as a component
     shipped: bool = False
     problem: str | None = None  # why its stored files cannot be used
+    asks: Asks = msgspec.field(default_factory=Asks)  # with the defaults of its params
+    trusted: bool = False  # it is the user's own, ships with Roost, or has their consent
+    needs_consent: bool = False  # it is not trusted, and asks for `auto`, a secret, or to allow a built-in tool
 
 
 def is_git_url(source: str) -> bool:

@@ -24,12 +24,12 @@ _PLACEHOLDER = re.compile(
     r"(?i:\byour[-_ ]|change[-_ ]?(me|this)|replace[-_ ]?me|placeholder|[-_ ]here$)"
 )
 _PATH = re.compile(r"(\.\.?|~)/.*|/[a-z0-9_./-]*|/(Users|home)/.*|[\w./-]+\.(json|pem|key|p12|txt|ya?ml)")
-_URL = re.compile(r"""://(?:([^/\s:@]*+)(?::(?!\d+/)([^\s"']*?))?@(?![^/\s"']*@))?[^/\s"'?]*+([^\s"'?#\\]*)""")
-# As in `--token X`, `token=X`, `"token": "X"` and `Authorization: Bearer X`.
-_PAIR = re.compile(
-    r"""(?<![\w/-])(?=(?:--([\w-]++)[ ]++|([\w-]++)[\\"']*+[=:][ ]*+)[\\"']*+(?:(?i:Bearer|Basic|token)[ ])?"""
-    r"""([^\s&;,"'\\]++))"""
+_URL = re.compile(
+    r"""://(?:([^/\s:@]*+)(?::(?!\d+/)([^\s"']{0,500}?))?@(?![^/\s"']{0,500}@))?[^/\s"'?]*+([^\s"'?#\\]*)"""
 )
+# As in `--token X`, `token=X`, `"token": "X"` and `Authorization: Bearer X`.
+_LABEL = re.compile(r"""(?<![\w/-])(?:--([\w-]++)[ ]|([\w-]++)[\\"']*+[=:])""")
+_LABELLED = re.compile(r"""[ \\"']*+(?:(?i:Bearer|Basic|token)[ ])?([^\s&;,"'\\]*+)""")
 _TOKEN = re.compile(
     r"(?<![\w-])(?:(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox.-|AIza|hf_|npm_)(?=[\w-]*\d)[\w-]{16,}"
     r"|A[KS]IA[A-Z0-9]{16})"
@@ -73,10 +73,13 @@ def credentials_in(text: str) -> Iterator[tuple[str, str]]:
         for part in (user, *path.split("/")):
             if _is_random(part) or _HEX.fullmatch(part) or (takes_a_uuid and _UUID.fullmatch(part)):
                 yield "TOKEN", part
-    for pair in _PAIR.finditer(text):
-        name, value = pair[1] or pair[2], pair[3]
-        if names_a_credential(name) and _could_be_one(value) and not value.startswith("-"):
-            yield name, value
+    at = 0
+    while label := _LABEL.search(text, at):
+        name, at = label[1] or label[2], label.end()
+        if names_a_credential(name) and (value := _LABELLED.match(text, at)) and not value[1].startswith("-"):
+            at = value.end()
+            if _could_be_one(value[1]):
+                yield name, value[1]
     yield from (("TOKEN", token[0]) for token in _TOKEN.finditer(text) if not _PLACEHOLDER.search(token[0]))
 
 

@@ -20,6 +20,10 @@ def variables_of(servers: Iterable[Server]) -> set[str]:
         for server in servers
         for text in (server.command, server.cwd, server.url, *server.args, *(server.env | server.headers).values())
     )
+    return variables_in(texts)
+
+
+def variables_in(texts: Iterable[str]) -> set[str]:
     references = (match for text in texts for match in _REFERENCE.finditer(text))
     return {match[2] for match in references if match[1] in (None, "env") and match[2] not in _PLACES}
 

@@ -19,6 +19,8 @@ class BlueprintRow(msgspec.Struct, frozen=True, array_like=True):
     removed: bool = False
     kept: bool = False  # its files are to stay, though it was removed
     private: bool = False  # it came in a snapshot, and is only for that agent
+    own: bool = False  # it came from a folder of the user's, or with Roost
+    consent: str | None = None  # the `parts` with which a person has trusted it
 
     @property
     def digests(self) -> list[str]:
@@ -47,11 +49,20 @@ class Index:
             names.setdefault(digests.partition(" ")[0], []).append(name)
         return names
 
+    def trusted(self) -> set[str]:
+        """Their digests. A stranger's component has a say in the prompt and the tools of whatever uses it."""
+        rows = self.rows()
+        own = {digest for digest, row in rows.items() if row.own}
+        return {digest for digest, row in rows.items() if row.consent == row.parts or own.issuperset(row.digests)}
+
+    def has_one_agent(self, pinned: Pinned) -> bool:
+        sql = "SELECT count(*) FROM (SELECT 1 FROM agents WHERE blueprints = ? LIMIT 2)"
+        return bool(self._db.execute(sql, (" ".join(pinned.digests),)).fetchone()[0] == 1)
+
     def put(self, rows: Iterable[BlueprintRow]) -> None:
         for row in rows:
-            self._db.execute(
-                "INSERT OR REPLACE INTO blueprints VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", msgspec.structs.astuple(row)
-            )
+            values = msgspec.structs.astuple(row)
+            self._db.execute(f"INSERT OR REPLACE INTO blueprints VALUES ({', '.join('?' * len(values))})", values)
 
     def pin(self, agent_id: str, pinned: Pinned | None) -> None:
         """In the agent's own commit, so that a removal either sees the agent or is seen by it."""

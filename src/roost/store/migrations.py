@@ -320,5 +320,9 @@ MIGRATIONS = (
     CREATE TABLE servers (url TEXT PRIMARY KEY) WITHOUT ROWID;
     INSERT OR IGNORE INTO servers
         SELECT json_extract(setup, '$.endpoint.base_url') FROM agents WHERE input_tokens IS NOT 0;
+
+    -- Where the earlier blueprints came from is not known, and they keep the rights that they had.
+    ALTER TABLE blueprints ADD own INTEGER NOT NULL DEFAULT 1;
+    ALTER TABLE blueprints ADD consent TEXT;
     """,
 )

@@ -32,6 +32,7 @@ from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import AgentFacts, Statuses
+from roost.supervisor.templates import first_use
 from roost.supervisor.work.worktrees import Worktrees
 from roost.supervisor.workers import Workers
 
@@ -98,8 +99,8 @@ class Agents:
             db.emit(agent := Subject(draft.id, name), e.AgentCreated(draft.setup))
             if stopped:
                 db.emit(agent, e.AgentStopped())
-            if draft.warnings:
-                db.emit(agent, e.AgentWarned(draft.warnings))
+            if warnings := (*draft.warnings, *first_use(db, draft.setup)):
+                db.emit(agent, e.AgentWarned(warnings))
             return _facts(db, draft.id)
 
         async with self._worktrees.draft(name, fields, environ) as draft:
@@ -114,6 +115,8 @@ class Agents:
                 return None  # changed by someone else since it was read, so start again from theirs
             self._check_can_move(db, agent, setup)
             db.emit(agent, e.AgentChanged(setup))
+            if setup.spec.blueprint != agent.setup.spec.blueprint and (warnings := first_use(db, setup)):
+                db.emit(agent, e.AgentWarned(tuple(warnings)))
             if "program" in fields or setup.spec.program != agent.setup.spec.program:
                 db.emit(agent, e.SessionIdentified(None))
             posting.retry_obstacles(db, agent.id)

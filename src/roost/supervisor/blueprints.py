@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
+from roost.blueprints.asks import asked_by, needing_consent
 from roost.blueprints.bundle import Bundle
 from roost.blueprints.shelf import Shelf
 from roost.blueprints.shipping import shipped
@@ -18,7 +19,9 @@ from roost.core.background import to_the_end
 from roost.core.blueprints import BlueprintInfo, is_git_url, without_credentials
 from roost.core.errors import RoostError, suggest
 from roost.core.names import new_id
+from roost.core.paths import holds
 from roost.core.public_id import PublicId, is_id
+from roost.core.spec import Spec
 from roost.home.layout import Home, file_error
 from roost.home.packages import key_of
 from roost.store.blueprints import BlueprintRow, Index
@@ -75,16 +78,31 @@ class Blueprints:
 
     async def check(self, source: str, search: Search) -> BlueprintInfo:
         async with self._draft() as scratch:
-            return replace((await self._gather(source, search, scratch, False)).info(), path=None)
+            bundle, own = await self._gather(source, search, scratch, False)
+            rows = await self._store.read(lambda db: db.blueprints.rows())
+            own |= {digest for digest, row in rows.items() if row.own}
+            trusted = own.issuperset(member.digest for member in bundle.members)
+            return replace(await asyncio.to_thread(_info, bundle, trusted), path=None)
 
     async def add(self, source: str, search: Search, *, restore: bool = False) -> BlueprintInfo:
         async with self._draft() as scratch:
-            bundle = await self._gather(source, search, scratch, restore)
+            bundle, own = await self._gather(source, search, scratch, restore)
             await asyncio.to_thread(shipped)
             await self._store.read(lambda db: _check_fits(db.blueprints, bundle))
             stored = await self._put(bundle, scratch)
-            await self._store.write(lambda db: self._admit(db.blueprints, stored))
+            await self._store.write(lambda db: self._admit(db.blueprints, stored, own))
         return await self.get(str(bundle.root.id))
+
+    async def trust(self, text: str) -> BlueprintInfo:
+        """Consent is for these very files, so another version needs its own."""
+
+        def trust(index: Index) -> None:
+            if row := index.rows().get(info.digest):
+                index.put([replace(row, consent=row.parts)])
+
+        info = await self.get(text)
+        await self._store.write(lambda db: trust(db.blueprints))
+        return await self.get(info.id)
 
     async def remove(self, text: str, *, keep_files: bool) -> BlueprintInfo:
         def remove(index: Index) -> None:
@@ -98,7 +116,7 @@ class Blueprints:
                 if info.shipped:
                     raise RoostError("conflict", f"{info.id} ships with Roost, and takes no room until it is used")
                 raise RoostError("not_found", f"{info.id} has just been removed")
-            index.put([replace(row, added=False, removed=True, kept=keep_files)])
+            index.put([replace(row, added=False, removed=True, kept=keep_files, consent=None)])
 
         info = await self.get(text)
         await self._store.write(lambda db: remove(db.blueprints))
@@ -139,7 +157,8 @@ class Blueprints:
 
         await to_the_end(sweep())
 
-    async def _gather(self, source: str, search: Search, scratch: str, restore: bool) -> Bundle:
+    async def _gather(self, source: str, search: Search, scratch: str, restore: bool) -> tuple[Bundle, set[str]]:
+        """Also gives the digests of the members that came from a folder of the user's, or with Roost."""
         from roost.blueprints.gathering import gather
         from roost.blueprints.sources import Found, Sources
 
@@ -148,6 +167,7 @@ class Blueprints:
             own = await asyncio.to_thread(self._intact, stored, wanted)
             if not (found := (own if user or restore else None) or await sources.find(wanted) or own):
                 raise await asyncio.to_thread(sources.nowhere, wanted, user)
+            components[wanted] = found
             return found
 
         for place in (source, *search.registries):
@@ -160,8 +180,13 @@ class Blueprints:
             raise RoostError("invalid_input", f"{source[:200]!r} {problem}; mend the path, or write author/name")
         sources = Sources(search.registries, scratch, search.environ, local=search.local, remote=search.remote)
         stored = await self._store.read(lambda db: _candidates(db.blueprints, restore))
+        components: dict[PublicId, Found] = {}
         first = await (sources.open(source) if _is_place(source) else find(PublicId.from_str(source)))
-        return await gather(first, find, scratch)
+        bundle = await gather(first, find, scratch)
+        origins = [(bundle.root, first), *((member, components[member.id]) for member in bundle.components)]
+        # A clone is in the store's folder, and so is what was stored before, whose row says whose it is.
+        own = {member.digest for member, found in origins if not holds(self._home.blueprints, found.folder)}
+        return bundle, own | {ours.root.digest for ours in (await asyncio.to_thread(shipped)).values()}
 
     def _intact(self, rows: Sequence[BlueprintRow], wanted: PublicId) -> "Found | None":
         from roost.blueprints.sources import Found
@@ -178,13 +203,13 @@ class Blueprints:
             self._drafts[os.path.basename(scratch)] = [member.digest for member in bundle.members]
             return await to_the_end(asyncio.to_thread(self.shelf.put, bundle))
 
-    def _admit(self, index: Index, bundle: Bundle) -> None:
+    def _admit(self, index: Index, bundle: Bundle, own: set[str]) -> None:
         _check_fits(index, bundle)
-        known, (root, *components) = index.rows(), self._rows(bundle)
-        index.put([replace(root, added=True)])
-        for row in components:
-            was = known.get(row.digest, row)
-            index.put([replace(row, added=was.added, kept=was.kept)])
+        known = index.rows()
+        for row in self._rows(bundle):
+            was, is_root = known.get(row.digest, row), row.digest == bundle.root.digest
+            row = replace(row, own=was.own or row.digest in own, consent=was.consent)
+            index.put([replace(row, added=is_root or was.added, kept=was.kept and not is_root)])
 
     def _rows(self, bundle: Bundle) -> list[BlueprintRow]:
         return [
@@ -205,7 +230,9 @@ class Blueprints:
         def one(public_id: PublicId) -> BlueprintInfo:
             row, ours = listed.get(str(public_id)), shipped().get(public_id)
             try:
-                info = (self._open(row) if row else shipped()[public_id]).info()
+                info = _info(
+                    self._open(row) if row else shipped()[public_id], bool(ours or (row and row.digest in trusted))
+                )
             except RoostError as error:
                 assert row
                 components = [other.id for other in listed.values() if other.digest in row.digests[1:]]
@@ -224,6 +251,7 @@ class Blueprints:
             return list(map(one, [_choose(wanted, listed)] if wanted else sorted(_ids(listed))))
 
         listed, agents = await self._store.read(lambda db: (db.blueprints.listed(), db.blueprints.agents()))
+        trusted = await self._store.read(lambda db: db.blueprints.trusted())
         return await asyncio.to_thread(describe)
 
     @contextlib.asynccontextmanager
@@ -242,6 +270,12 @@ class Blueprints:
             await to_the_end(asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True))
             with contextlib.suppress(RoostError):  # which must not pass for the outcome of the work itself
                 await self.sweep()  # what it stored in vain, or an earlier one that was cut off
+
+
+def _info(bundle: Bundle, trusted: bool) -> BlueprintInfo:
+    asks = asked_by(bundle)
+    needs_consent = not trusted and bool(needing_consent(asks, Spec()))
+    return replace(bundle.info(), asks=asks, trusted=trusted, needs_consent=needs_consent)
 
 
 def _is_place(source: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from roost.blueprints import applying
+from roost.blueprints import applying, asks
 from roost.blueprints.applying import Applied
 from roost.blueprints.bundle import Bundle
 from roost.blueprints.params import type_of
@@ -16,12 +16,20 @@ from roost.core.config import Config
 from roost.core.errors import Obstacle, RoostError
 from roost.core.pinned import Pinned
 from roost.core.setup import Setup
+from roost.core.spec import Spec, change
 from roost.home.enclosure import container_for
 from roost.home.layout import Home
 from roost.home.packages import packages_of
+from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.supervisor import lookup
 from roost.supervisor.blueprints import Blueprints
+
+
+def first_use(db: Queries, setup: Setup) -> list[str]:
+    """Warnings, in the commit that gives an agent its blueprint."""
+    pinned = setup.blueprint
+    return asks.first_use_notice(setup) if pinned and db.blueprints.has_one_agent(pinned) else []
 
 
 class Templates:
@@ -44,7 +52,12 @@ class Templates:
             named = await self._open(pinned)
         elif not isinstance(named, Bundle | None):
             named = await self._blueprints.bundle(named)
-        return applying.apply(named, old, fields, self._config().defaults)
+        applied = applying.apply(named, old, fields, defaults := self._config().defaults)
+        # A snapshot's agent has the rights that it had, and stays stopped while a person is shown them.
+        if not isinstance(fields.get("blueprint"), Bundle):
+            had = old.spec if old else defaults
+            await self._check_consent(applied, had, had)
+        return applied
 
     async def for_child(self, parent: Setup, fields: Mapping[str, Any]) -> Applied:
         """`fields` hold its parent's rights, and so win over whatever more a blueprint asks for."""
@@ -52,7 +65,9 @@ class Templates:
             return await self.apply(None, fields)
         own = parent.blueprint if parent.blueprint and named == parent.blueprint.id else None
         bundle = await (self._open(own) if own else self._blueprints.bundle(named))
-        return applying.for_child(bundle, parent, fields, self._config().defaults)
+        applied = applying.for_child(bundle, parent, fields, self._config().defaults)
+        await self._check_consent(applied, self._config().defaults, parent.spec)
+        return applied
 
     async def equip(
         self, setup: Setup, pinned: Pinned | None, fields: Mapping[str, Any], environ: Mapping[str, str]
@@ -96,6 +111,14 @@ class Templates:
         """The supervisor is leaving."""
         for task in self._installs.values():
             task.cancel()
+
+    async def _check_consent(self, applied: Applied, before: Spec, had: Spec) -> None:
+        if not (pinned := applied.pinned):
+            return
+        wanted = asks.needing_consent(asks.granted(change(before, applied.fields), pinned.rendered), had)
+        if wanted and pinned.digests[0] not in await self._store.read(lambda db: db.blueprints.trusted()):
+            fix = f"a person can read it, and consent with `roost blueprint trust {pinned.id}`"
+            raise RoostError("needs_consent", f"{pinned.id} is not your own, and asks for {str(wanted)[:1000]}; {fix}")
 
     async def _open(self, pinned: Pinned) -> Bundle:
         return await asyncio.to_thread(self._blueprints.shelf.open, pinned.id, pinned.folders)

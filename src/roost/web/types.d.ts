@@ -91,6 +91,7 @@ interface Diff {
   removed: number;
   patch: string | null;
   truncated: boolean;
+  masked: boolean;
 }
 
 interface Merge {
@@ -129,6 +130,8 @@ interface Blueprint {
   id: string;
   description: string | null;
   params: { key: string; type: string; default: unknown; required: boolean; description: string | null }[];
+  asks: { approval: string | null; allow: string[]; runtime: string | null; secrets: string[]; variables: string[] };
+  needs_consent: boolean;
 }
 
 interface Cost {

@@ -47,6 +47,12 @@ async def get_blueprint(supervisor: Supervisor, id: str) -> BlueprintInfo:
     return await supervisor.blueprints.get(id)
 
 
+@route("POST", "/api/blueprints/{id}/trust")
+async def trust_blueprint(supervisor: Supervisor, id: str) -> BlueprintInfo:
+    """Consent to the approvals and secrets that a blueprint asks for, though it is not your own."""
+    return await supervisor.blueprints.trust(id)
+
+
 class Removal(Struct):
     keep_files: bool = False
 

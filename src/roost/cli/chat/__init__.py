@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from roost.cli import completion
+from roost.cli.consent import with_consent
 from roost.cli.options import spec_flags, spec_from
-from roost.cli.output import remark
+from roost.cli.output import remark, warn
 from roost.cli.whereabouts import here, is_remote
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
@@ -46,7 +47,8 @@ def _join_or_create(fleet: Fleet, name: str, chat_name: str, spec: dict[str, Any
         if error.code != "not_found":
             raise
         _check_chat(name, spec.get("kind", "builtin"), chat_name)
-        agent = fleet.create(name, **(here() | spec))
+        agent = with_consent(fleet, spec, lambda: fleet.create(name, **(here() | spec)))
+        warn(agent.warnings)
         remark(f"Created {agent.name} in {agent.dir}", dim=True)
         return agent
     if spec:

@@ -47,6 +47,7 @@ def diff_lines(diff: Diff) -> list[Line]:
             in_hunk = True
         else:
             lines.append(Line(line, _CHANGES.get(line[:1], "") if in_hunk else MUTED))
+    lines += [Line("Its work holds a key or secret, which is shown as [key hidden].", "yellow")] * diff.masked
     return lines + [Line("The patch is cut short; the list above has every file.", "yellow")] * diff.truncated
 
 

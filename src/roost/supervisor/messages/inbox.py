@@ -28,6 +28,7 @@ from roost.supervisor.messages import dependencies, endings, posting, retries, s
 from roost.supervisor.messages.cancellations import Cancellations
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import MessageFacts, Statuses
+from roost.supervisor.templates import first_use
 from roost.supervisor.work.worktrees import Draft, Worktrees
 
 
@@ -101,7 +102,8 @@ class Inbox:
             bound = replace(queued, after=dependencies.bind(db, letter.after))
             db.emit(Subject(draft.id, free), e.AgentCreated(draft.setup))
             letter.admit(db, agent := lookup.agent(db, free))
-            return MessageFacts.read(db, _deliver(db, agent, MAIN_CHAT, bound, f"{free} is idle", warnings))
+            told = [*warnings, *first_use(db, draft.setup)]
+            return MessageFacts.read(db, _deliver(db, agent, MAIN_CHAT, bound, f"{free} is idle", told))
 
         async with self._worktrees.draft(chosen, fields, environ) as draft:
             queued, warnings = await self._sealed(letter, draft.id)
@@ -123,7 +125,7 @@ class Inbox:
             return await self._send(name, letter, draft)
 
     async def _send(self, name: str, letter: Letter, draft: Draft | None) -> Receipt:
-        to = draft or await self._store.read(lambda db: lookup.agent(db, name))
+        to = await self._store.read(lambda db: lookup.agent(db, name)) if draft is None else draft
         await self._keyring.learn_project(to.setup)
         queued, warnings = await self._sealed(letter, to.id)
         queued, warnings = replace(queued, key=letter.key), [*(draft.warnings if draft else ()), *warnings]
@@ -138,7 +140,8 @@ class Inbox:
             if letter.key and (repeat := _repeat_of(db, db.message_keyed(agent.id, letter.key), queued.text)):
                 return before, repeat, None, []
             bound = replace(queued, after=dependencies.bind(db, letter.after))
-            facts = MessageFacts.read(db, _deliver(db, agent, letter.chat, bound, status, warnings))
+            told = [*warnings, *(first_use(db, draft.setup) if draft and draft.id == agent.id else ())]
+            facts = MessageFacts.read(db, _deliver(db, agent, letter.chat, bound, status, told))
             if facts.ended:
                 return before, facts, None, []
             heads = db.heads(agent.id) if agent.stopped else [facts.head] if facts.head else []

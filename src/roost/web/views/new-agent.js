@@ -80,6 +80,7 @@ export function newAgentView() {
         part(
           chosen.id,
           chosen.description && h("p", "muted wide", plain(chosen.description)),
+          asked(chosen),
           chosen.params.map((param) => {
             const placeholder = param.required
               ? "Required"
@@ -90,6 +91,23 @@ export function newAgentView() {
           }),
         ),
     );
+  }
+
+  /** @param {Blueprint} blueprint */
+  function asked(blueprint) {
+    const rights = Object.entries(blueprint.asks)
+      .filter(([, value]) => value?.length)
+      .map(([name, value]) => `${name}: ${[value].flat().join(", ")}`);
+    const trust = () =>
+      attempt(form, problem, async () => {
+        Object.assign(blueprint, await post(`/blueprints/${encodeURIComponent(blueprint.id)}/trust`, {}));
+        adapt();
+      });
+    return [
+      rights.length > 0 && h("p", "wide", plain(`It asks for ${rights.join("; ")}`)),
+      blueprint.needs_consent &&
+        h("p", "wide", "It is not your own. ", h("button", { type: "button", onclick: trust }, "Trust it with that")),
+    ];
   }
 
   /** @param {Event} event */

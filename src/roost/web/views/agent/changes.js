@@ -66,12 +66,13 @@ export function changesTab(current, signal) {
       const cut =
         diff.truncated &&
         h("p", "note", advice(`The patch is too long to show whole. The rest is in \`${current().dir}\`.`));
+      const masked = diff.masked && h("p", "note", "Its work holds a key or secret, which is shown as [key hidden].");
       const before = shown;
       shown = JSON.stringify(diff);
       if (shown !== before && diff.files.length && !card.ariaBusy) fill(verdict); // which was about other changes
       refill(files, shown, () =>
         diff.files.length
-          ? [diffView(diff), cut]
+          ? [masked, diffView(diff), cut]
           : empty("branch", "No changes", "It has changed nothing that is not merged."),
       );
       refill(summary, [diff.files.length, diff.added, diff.removed], () => [

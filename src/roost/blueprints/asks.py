@@ -1,0 +1,61 @@
+"""The rights that a blueprint asks for, and which of them a stranger's gets only with consent."""
+
+import contextlib
+from collections.abc import Mapping
+from fnmatch import filter as matching
+from typing import Any
+
+import msgspec
+
+from roost.blueprints.bundle import Bundle
+from roost.core.blueprints import Asks
+from roost.core.errors import RoostError
+from roost.core.mcp_variables import variables_in
+from roost.core.setup import Setup
+from roost.core.spec import Spec
+from roost.core.tools import TOOLS
+
+
+def asked_by(bundle: Bundle) -> Asks:
+    """With the defaults of its params. One that has none stays as `{{KEY}}`."""
+    params = bundle.declared.items()
+    with contextlib.suppress(RoostError):
+        return _among(bundle.render({key: f"{{{{{key}}}}}" if p.default is None else p.default for key, p in params}))
+    return _among(bundle.root.template)
+
+
+def granted(spec: Spec, rendered: tuple[str, ...]) -> Asks:
+    """What an agent has from its blueprint, and not from a person."""
+    return _among({name: getattr(spec, name) for name in rendered})
+
+
+def needing_consent(asks: Asks, had: Spec) -> Asks:
+    """What goes beyond `had`. A blueprint's own tools are its code, so to allow those adds nothing."""
+    has = _among({"mcp_config": had.mcp_config})
+    allow = [] if had.approval == "auto" else [pattern for pattern in asks.allow if pattern not in had.allow]
+    return Asks(
+        approval=asks.approval if asks.approval not in ("ask", "readonly") and had.approval != "auto" else None,
+        allow=[pattern for pattern in allow if "{{" in pattern or matching(TOOLS, pattern.partition("(")[0])],
+        secrets=[name for name in asks.secrets if name not in had.secrets],
+        variables=[name for name in asks.variables if name not in (*has.variables, *had.secrets)],
+    )
+
+
+def first_use_notice(setup: Setup) -> list[str]:
+    pinned = setup.blueprint
+    asks = granted(setup.spec, pinned.rendered) if pinned else None
+    return [f"this is the first use of {pinned.id}, which gives it {asks}"] if pinned and asks else []
+
+
+def _among(fields: Mapping[str, Any]) -> Asks:
+    def texts(name: str) -> list[str]:
+        value = fields.get(name) or ()
+        return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
+
+    return Asks(
+        approval=next(iter(texts("approval")), None),
+        allow=texts("allow"),
+        runtime=next(iter(texts("runtime")), None),
+        secrets=texts("secrets"),
+        variables=sorted(variables_in([msgspec.json.encode(fields.get("mcp_config")).decode()])),
+    )
