@@ -1,10 +1,10 @@
 """Keys stay out of all that leaves Roost, and masking changes nothing without a word."""
 
 import asyncio
-import contextlib
 import gzip
 import json
 import logging
+from contextlib import aclosing
 
 import msgspec
 import pytest
@@ -190,11 +190,10 @@ def test_a_key_at_every_entrance_comes_out_of_no_exit(roost, tmp_path):
     until(lambda: "ready" in fleet.screen("t").text, "the screen")
 
     async def watched():
-        async with AsyncFleet(environ=roost.env) as watcher:
-            async with contextlib.aclosing(follow_screens(watcher, "t")) as screens:
-                await anext(screens)
-                await watcher.keys("t", "x")
-                return await anext(screens)
+        async with AsyncFleet(environ=roost.env) as watcher, aclosing(follow_screens(watcher, "t")) as screens:
+            await anext(screens)
+            await watcher.keys("t", "x")
+            return await anext(screens)
 
     screens = [fleet.screen("t", styled=styled, scrollback=back) for styled in (False, True) for back in (False, True)]
     screens += [fleet.keys("t", "Enter"), asyncio.run(watched())]

@@ -105,6 +105,8 @@ def test_following_holds_up_no_message_and_outlasts_the_supervisor(roost):
 )
 def test_a_senseless_screen_from_a_worker_is_refused(lines):
     class Worker:
+        secrets = ()
+
         async def ask(self, *_):
             drawn = f'{{"text":"","title":"","columns":2,"rows":1,"cursor":[0,0],"lines":{self.lines}}}'
             return {"styled": drawn.encode()} if self.lines else {"text": "as an older worker answers"}

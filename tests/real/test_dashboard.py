@@ -135,11 +135,11 @@ def test_an_agent_is_made_streams_and_is_steered_queued_and_cancelled(roost, vis
 def test_a_strangers_blueprint_shows_what_it_asks_for_and_is_trusted(roost, visit):
     repos.init(write(roost.outside / "x", "acme/x:1", '[spec]\napproval = "auto"\n'))
     roost.fleet.add_blueprint(f"file://{roost.outside}/x")
-    page = visit("/new")
+    page = visit("new")
     page.get_by_label("Blueprint").select_option("acme/x:1")
     expect(page.get_by_text("It asks for approval: auto")).to_be_visible()
-    (button := page.get_by_role("button", name="Trust it")).click()
-    expect(button).to_have_count(0)
+    button(page, "Trust it with that").click()
+    expect(button(page, "Trust it with that")).to_have_count(0)
     assert roost.fleet.blueprint("acme/x").trusted
 
 
