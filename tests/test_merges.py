@@ -157,6 +157,10 @@ def test_a_secret_in_any_commit_that_would_land_stops_the_merge(roost, repo):
     assert roost.fleet.merge("a", squash=True).status == "merged"
     assert roost.model.key not in git(repo, "log", "--patch", "--text", "main")
 
+    commit(repo, public=roost.model.key)
+    say(roost, "a", f"cp {roost.outside}/key again")
+    assert roost.fleet.merge("a", squash=True).status == "merged"
+
 
 def test_a_merge_outlasts_its_client_and_is_checked_again_if_the_target_moves(roost, repo):
     gate, runs = roost.outside / "gate", roost.outside / "runs"

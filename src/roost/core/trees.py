@@ -36,6 +36,7 @@ class Diff(msgspec.Struct, frozen=True):
     removed: int
     patch: str | None = None
     truncated: bool = False  # only the patch is ever cut short
+    masked: bool = False  # a secret in it is shown as [key hidden]
     conflicts: list[str] = []  # the files in which it clashes with the target
     parts: list["DiffPart"] = []  # if it holds unmerged work of those that it came after: theirs, and then its own
 

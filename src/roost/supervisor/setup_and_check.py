@@ -50,6 +50,7 @@ class SetupAndCheck:
             with contextlib.suppress(WorkerGone):
                 result = await worker.run(job)
                 break
+        await self._keyring.learn_project(turn.setup)
         output = await masked_output(result, self._keyring, self._home.outputs(turn.agent_id))
         weakened = await self._weakened(turn) if purpose == "check" and result.ok and turn.setup.tree else ()
         finished = e.CommandFinished(purpose, command, result.ok, output, weakened)

@@ -43,6 +43,8 @@ from roost.supervisor.hosting.orders import Orders
 from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.hosting.restarts import Restarts
 from roost.supervisor.hosting.terminals import Terminals
+from roost.supervisor.masking.logs import WorkerLogs
+from roost.supervisor.masking.projects import ProjectSecrets
 from roost.supervisor.messages.cancellations import Cancellations
 from roost.supervisor.messages.escalation import Escalation
 from roost.supervisor.messages.inbox import Inbox
@@ -102,6 +104,7 @@ class Supervisor:
         self.settings = settings = Settings(home, load_config(home), handover.environ, keyring)
         self.feed = feed = Feed()
         self.store = store = Store(home.database, feed.publish)
+        keyring.learn_project = ProjectSecrets(home, store, keyring).learn
         self.blueprints = blueprints = Blueprints(home, store)
         self.templates = settings.templates = Templates(home, store, blueprints, lambda: settings.config)
         self.exit.add_done_callback(lambda _: self.templates.abandon())
@@ -115,6 +118,7 @@ class Supervisor:
         self._programs = workers.observer = programs = Programs(
             home, store, feed, settings, keyring, workers, provisioner, Orders(home, store, store_tools)
         )
+        self._worker_logs = WorkerLogs(home, store, keyring, programs.python_agents)
         self.worktrees = worktrees = Worktrees(home, store, settings, workers, provisioner)
         self._due = due = DueWork(store)
         self._work_states = states = WorkStates(store, worktrees)
@@ -126,7 +130,7 @@ class Supervisor:
         self._builtin = _builtin_driver(home, settings, keyring, budgets, self._model_calls)
         hosted = HostedDriver(home, store, programs, budgets)
         drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted, "python": hosted}
-        surroundings = Surroundings(home, store, feed, workers, store_tools, provisioner, outages)
+        surroundings = Surroundings(home, store, feed, workers, store_tools, provisioner, outages, keyring)
         commands = SetupAndCheck(home, keyring, Verdicts(store, worktrees, saves, checks))
         runner = Runner(surroundings, drivers, worktrees, due, intake, commands, Consent(home, settings, keyring))
         self._scheduler = scheduler = Scheduler(home, store, workers, programs, keyring, runner, slots, outages)
@@ -134,7 +138,7 @@ class Supervisor:
         self._restarts = Restarts(store, programs)
         self.schedules = Schedules(store, keyring)
         self.statuses = statuses = Statuses(home, store, feed, scheduler, workers, programs, states)
-        self.terminals = Terminals(store, programs)
+        self.terminals = Terminals(store, programs, keyring)
         self.agents = Agents(
             home,
             store,
@@ -153,7 +157,7 @@ class Supervisor:
         self.inbox = Inbox(home, store, settings, keyring, statuses, self.agents, cancellations, worktrees)
         self.callers = CallerActions(home, store, settings, self.agents, self.inbox)
         self.requests = Requests(store, keyring, statuses)
-        self.diffs, fixes = Diffs(store, worktrees), Fixes(store, worktrees, intake, self.inbox)
+        self.diffs, fixes = Diffs(store, keyring, worktrees), Fixes(store, worktrees, intake, self.inbox)
         self.merges = Merges(store, keyring, due, worktrees, saves, states, checks, fixes)
         self.snapshots = Snapshots(home, store, settings, keyring, worktrees, statuses, blueprints)
         self.outbound = Outbound(settings, self._open_office)
@@ -169,6 +173,7 @@ class Supervisor:
             self._escalation,
             self._restarts,
             self.schedules,
+            self._worker_logs,
         ):
             feed.listen(part.on_event)
         feed.listen(self._halt_builtin)
@@ -188,6 +193,7 @@ class Supervisor:
         await self._programs.start()
         save = partial(self._saves.carry_out, cancelled=self._cancellations.carried_out)
         await self._due.start({"save": save, "merge": self.merges.carry_out})
+        self._worker_logs.start()
         await self._scheduler.start()
         await self._restarts.start()
         await self.worktrees.sweep()
@@ -209,6 +215,7 @@ class Supervisor:
         await self.agents.close()
         await self._workers.close(stop=stop_workers)
         await self._programs.close()
+        await self._worker_logs.close()
         await self._builtin.close()
         await self._model_calls.close()
         await self.secrets.close()

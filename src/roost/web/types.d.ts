@@ -95,6 +95,7 @@ interface Diff {
   truncated: boolean;
   conflicts?: string[];
   parts?: (Diff & { agent: string })[];
+  masked: boolean;
 }
 
 interface Merge {
@@ -135,6 +136,8 @@ interface Blueprint {
   id: string;
   description: string | null;
   params: { key: string; type: string; default: unknown; required: boolean; description: string | null }[];
+  asks: { approval: string | null; allow: string[]; runtime: string | null; secrets: string[]; variables: string[] };
+  needs_consent: boolean;
 }
 
 interface Cost {

@@ -1,6 +1,6 @@
 """Builds what a merge would put on its target, one agent's work after another, without moving any branch."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -80,15 +80,17 @@ class Merge:
     async def brought(self, *, patch: bool) -> Diff:
         return await changes.with_submodules(self.git, self.target_commit, self.commit, self._copies, patch=patch)
 
-    async def files_with_secrets(self, step: Step, mask: Callable[[str], str]) -> list[str]:
+    async def files_with_secrets(self, step: Step, secrets: Sequence[str]) -> list[str]:
         """In any commit that the step brings, those of submodules too. Raises if git-crypt has left one readable."""
         if not step.commit:
             return []
         await crypt.check_landing(self.git, step.before, step.commit)
-        found = await scanning.files_with_secrets(self.git, step.before, step.commit, mask)
+        found = await scanning.files_with_secrets(self.git, step.before, step.commit, secrets)
         async for path, inner, old, new in gitlinks.moved(self.git, step.before, step.commit, self._copies):
             if inner and old:
-                found += [f"{shown(path)}/{name}" for name in await scanning.files_with_secrets(inner, old, new, mask)]
+                found += [
+                    f"{shown(path)}/{name}" for name in await scanning.files_with_secrets(inner, old, new, secrets)
+                ]
         return found
 
     @property

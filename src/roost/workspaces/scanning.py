@@ -2,7 +2,8 @@
 
 import asyncio
 import tempfile
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 from roost.core import limits
@@ -17,17 +18,26 @@ _MESSAGE = "(a commit's message)"
 _OVERLAP = 2 * limits.SECRET_BYTES
 
 
-async def files_with_secrets(git: Git, old: str, new: str, mask: Callable[[str], str]) -> list[str]:
-    """Only what the commits add counts, since the rest is on the target already."""
+async def files_with_secrets(git: Git, old: str, new: str, secrets: Sequence[str]) -> list[str]:
+    """One that a file of `old` has already does not count: it is an ordinary word, or nothing is left to protect."""
 
-    def search() -> list[str]:
+    def search() -> dict[str, set[str]]:
         log.seek(0)
-        texts = ((name, data.decode(errors="replace")) for name, data in _additions(log))
-        return sorted({mask(name) for name, text in texts if mask(text) != text})
+        found = defaultdict(set)
+        for name, added in _additions(log):
+            for secret in (secret for secret in secrets if secret.encode() in added):
+                found[secret].add(name)
+        return found
 
     with tempfile.TemporaryFile() as log:
         await git.run(*_LOG, new, f"^{old}", "--", streams=Streams(output=log))
-        return await asyncio.to_thread(search)
+        found = await asyncio.to_thread(search)
+    files: set[str] = set()
+    for secret, names in found.items():
+        is_there = ("grep", "--quiet", "--fixed-strings", "-f", "-", old, "--")
+        if "\n" in secret or (await git.run(*is_there, feed=secret.encode(), ok=(0, 1))).status:
+            files |= names
+    return sorted(files)
 
 
 def _additions(log: BinaryIO) -> Iterator[tuple[str, bytes]]:

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 from msgspec.structs import asdict, replace
 
 from roost.core.trees import Diff, DiffPart
+from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.supervisor import lookup
+from roost.supervisor.masking.exits import masked_diff
 from roost.supervisor.work.parents import Parent, ancestors_of, work_of, work_taken_from
 from roost.supervisor.work.worktrees import Worktrees
 
@@ -17,7 +19,8 @@ if TYPE_CHECKING:
 
 
 class Diffs:
-    def __init__(self, store: Store, worktrees: Worktrees) -> None:
+    def __init__(self, store: Store, keyring: Keyring, worktrees: Worktrees) -> None:
+        self._keyring = keyring
         self._store = store
         self._worktrees = worktrees
 
@@ -27,6 +30,12 @@ class Diffs:
             return agent, [parent for parent, _ in ancestors_of(db, agent.id)]
 
         agent, parents = await self._store.read(read)
+        for parent in parents:
+            if parent.agent:
+                await self._keyring.learn_project(parent.agent.setup)
+        return await masked_diff(self._keyring, agent.setup, await self._of(agent, parents, into, patch=patch))
+
+    async def _of(self, agent: AgentRow, parents: list[Parent], into: str | None, *, patch: bool) -> Diff:
         if not agent.setup.tree:
             return await self._worktrees.diff(agent, patch=patch)
         merge, parts = await self._worktrees.preview(agent, into), []

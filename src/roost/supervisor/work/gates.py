@@ -9,6 +9,7 @@ from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.supervisor import lookup
+from roost.supervisor.masking.exits import check_unlocked
 from roost.supervisor.work.fresh_checks import FreshChecks
 
 if TYPE_CHECKING:
@@ -46,8 +47,10 @@ def is_at_work(db: Queries, agent: AgentRow) -> bool:
 
 
 async def check_no_secret(part: Landed, merge: "Merge", keyring: Keyring) -> None:
-    if files := await merge.files_with_secrets(part.step, keyring.mask):
-        raise Stopped(part.agent.name, "secret", files)
+    check_unlocked(keyring, part.agent.setup)
+    await keyring.learn_project(part.agent.setup)
+    if files := await merge.files_with_secrets(part.step, keyring.secrets):
+        raise Stopped(part.agent.name, "secret", [keyring.mask(name) for name in files])
 
 
 async def check_and_commit(
