@@ -238,8 +238,9 @@ def test_down_stops_workers_and_keeps_the_work(roost):
 
 
 def test_down_looks_for_the_pods_of_a_dead_supervisor(roost):
-    (roost.home / "run").mkdir(parents=True)
-    (trace := roost.home / "run/a_1.pod").write_text("torn")
+    roost.fleet.up()
+    roost.kill_supervisor()
+    (trace := roost.home / f"run/a_{'1' * 14}.pod").write_text("torn")
     try:
         assert f"cannot read {trace}" in roost.cli("down", code=1).stderr
     finally:

@@ -160,7 +160,8 @@ def test_the_command_needs_a_rule_and_consent_and_follows_no_link(roost):
         with pytest.raises(RoostError, match=problem):
             roost.fleet.prune(outputs=0)
     roost.configure("")
-    files = [roost.outside / "outputs/precious", *(roost.home / f"given/{n}/tool.py" for n in ("used", "unused"))]
+    name = f"{'0' * 16}-tool.py"
+    files = [roost.outside / "outputs" / name, *(roost.home / "given" / (digit * 32) / name for digit in "12")]
     for file in files:
         file.parent.mkdir(parents=True)
         file.touch()

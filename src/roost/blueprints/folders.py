@@ -47,7 +47,7 @@ def digest_of(folder: str, files: list[File]) -> str:
 
 
 def copy(source: str, target: str) -> None:
-    os.makedirs(target)
+    os.makedirs(target, 0o700)
     for file in files_in(source):
         os.makedirs(os.path.dirname(path := f"{target}/{file.name}"), exist_ok=True)
         shutil.copyfile(f"{source}/{file.name}", path)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shutil
 from collections.abc import Collection, Sequence
 
@@ -13,6 +12,7 @@ from roost.blueprints.bundle import Bundle
 from roost.blueprints.manifest import Blueprint, read_blueprint
 from roost.core.errors import RoostError
 from roost.core.names import new_id
+from roost.home import ownership
 from roost.home.layout import Home
 
 
@@ -61,15 +61,27 @@ class Shelf:
         root, *components = (replace(member, folder=self.folder(member.digest)) for member in bundle.members)
         return Bundle(root, tuple(components))
 
-    def sweep(self, digests: Collection[str], drafts: Collection[str], packages: Collection[str]) -> None:
-        """Deletes all but these, and what was set aside."""
-        for name in _names_in(self._home.blueprints):
-            if re.fullmatch(r"[0-9a-f]{64}|draft_\w+", name) and name not in digests and name not in drafts:
+    def sweep(
+        self, digests: Collection[str], drafts: Collection[str], packages: Collection[str], *, recorded: Collection[str]
+    ) -> None:
+        """Deletes what Roost has stored, except these and what was set aside. `recorded` has had a row until now."""
+        for name in _names_in(self._home.blueprints, ownership.BLUEPRINT):
+            if name not in digests and (name in recorded or self._is_intact(name)):
                 self._read.pop(self.folder(name), None)
                 self._delete(self.folder(name))
-        for name in _names_in(self._home.packages):
+        for name in _names_in(self._home.blueprints, ownership.DRAFT):
+            if name not in drafts:
+                self._delete(self.folder(name))
+        for name in _names_in(self._home.packages, ownership.PACKAGES):
             if name.partition("-")[0] not in packages:
                 self._delete(f"{self._home.packages}/{name}")
+
+    def _is_intact(self, digest: str) -> bool:
+        """Which shows that Roost stored it, if a crash has left it with no row. Others name folders by a hash too."""
+        try:
+            return bool(self.read(self.folder(digest)))
+        except ValueError:
+            return False
 
     def _delete(self, folder: str) -> None:
         """Under another name, so that a crash leaves no half of it where the whole is expected."""
@@ -78,8 +90,8 @@ class Shelf:
             shutil.rmtree(doomed, ignore_errors=True)
 
 
-def _names_in(folder: str) -> list[str]:
+def _names_in(folder: str, pattern: str) -> list[str]:
     try:
-        return os.listdir(folder)
+        return ownership.named(folder, pattern)
     except OSError:
         return []

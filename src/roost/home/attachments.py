@@ -17,7 +17,7 @@ def store(directory: str, name: str, data: bytes) -> Attachment:
     plain_name = re.sub(r"[^\w.-]+", "_", os.path.basename(name), flags=re.ASCII)[-100:]
     path = f"{directory}/{sha256(data).hexdigest()[:16]}-{plain_name}"
     try:
-        os.makedirs(directory, exist_ok=True)
+        os.makedirs(directory, mode=0o700, exist_ok=True)
         write_whole(path, data, synced=True)
     except OSError as error:
         raise file_error(error, f"store {plain_name}", "run `roost doctor`") from None

@@ -84,6 +84,7 @@ def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
     import subprocess
 
     from roost.core.plans import CONTAINER_TRACE, POD_TRACE, PROCESS_TRACE
+    from roost.home.ownership import agents_in
 
     if not os.path.isdir(home.run):
         return
@@ -92,7 +93,7 @@ def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
     try:
         with contextlib.suppress(OSError), open(home.down_marker, "w"):
             pass  # the keeper may be about to try again
-        if not any(name.endswith((PROCESS_TRACE, CONTAINER_TRACE, POD_TRACE)) for name in os.listdir(home.run)):
+        if not any(agents_in(home.run, trace) for trace in (PROCESS_TRACE, CONTAINER_TRACE, POD_TRACE)):
             return
         argv = [sys.executable, "-P", "-m", "roost.runtimes", home.path]
         done = subprocess.run(argv, cwd="/", env=environ.for_supervisor(caller), capture_output=True, text=True)

@@ -1,5 +1,6 @@
 """Where things live in a home."""
 
+import contextlib
 import os
 import stat
 from collections.abc import Mapping
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 
 # A socket's path may have 103 bytes on macOS; this leaves room for the longest file name.
 _SOCKET_DIR_BYTES = 78
+_DATABASE_AND_LOGS = ("roost.db", "roost.db-wal", "roost.db-shm", "roost.log", "roost.log.1")
+_SET_UP_BY_HAND = ("config.toml", "mcp.json", "profiles", "skel", "skills", "tools")
 
 
 class Home:
@@ -28,9 +31,10 @@ class Home:
         self.exposed = f"{self.path}/exposed"
         self.mcp_config = f"{self.path}/mcp.json"
         self.database = f"{self.path}/roost.db"
-        self.catalog = f"{self.path}/run/catalog.json"
         self.log = f"{self.path}/roost.log"
-        self.run = f"{self.path}/run"
+        self.agents = self._own_folder("agents")
+        self.run = self._own_folder("run")
+        self.catalog = f"{self.run}/catalog.json"
         self.lock = f"{self.run}/lock"
         self.down_marker = f"{self.run}/down"
         self.web_marker = f"{self.run}/web"  # holds the dashboard's port while that is on
@@ -42,7 +46,7 @@ class Home:
         return cls(environ.get("ROOST_HOME") or f"{environ.get('HOME') or '~'}/.roost")
 
     def agent_dir(self, agent_id: str) -> str:
-        return f"{self.path}/agents/{agent_id}"
+        return f"{self.agents}/{agent_id}"
 
     def files(self, agent_id: str, data_dir: str | None, parents_data: str | None = None) -> "AgentFiles":
         return AgentFiles(self, agent_id, data_dir or self.agent_dir(agent_id), parents_data)
@@ -70,14 +74,39 @@ class Home:
         try:
             os.makedirs(self.path, mode=0o700, exist_ok=True)
             if stat.S_IMODE(os.stat(self.path).st_mode) != 0o700:
-                os.chmod(self.path, 0o700)
-            for directory in (self.run, f"{self.path}/agents", self.sockets):
+                self._make_private()
+            for directory in (self.agents, self.run, self.sockets):
                 os.makedirs(directory, mode=0o700, exist_ok=True)
         except OSError as error:
             raise file_error(
                 error, f"set up the home {self.path}", "point ROOST_HOME at a directory of yours"
             ) from None
         self.check_sockets()
+
+    def _own_folder(self, name: str) -> str:
+        """Under another name if that one was taken before Roost came. Setting a home up never changes the answer."""
+        usual, other = f"{self.path}/{name}", f"{self.path}/roost-{name}"
+        try:
+            is_new = os.stat(usual).st_mode & 0o40777 == 0o40700 and not os.listdir(usual)  # an empty, private folder
+            is_ours = is_new or os.path.exists(self.database) or _is_an_empty_file(f"{self.path}/run/lock")
+        except OSError:
+            is_ours = True  # it has yet to be made, or `prepare` says what is wrong
+        return usual if is_ours and not os.path.isdir(other) else other
+
+    def _make_private(self) -> None:
+        """A folder that holds other things too keeps its mode, and only what is Roost's in it is private."""
+        own = {self.agents, self.run, *(f"{self.path}/{name}" for name in _DATABASE_AND_LOGS)}
+        present = {f"{self.path}/{name}" for name in os.listdir(self.path) if name not in _SET_UP_BY_HAND}
+        found = os.stat(self.path)
+        if present <= own:
+            os.chmod(self.path, 0o700)
+        elif found.st_mode & stat.S_IWOTH or os.getuid() not in (0, found.st_uid):
+            fix = "point ROOST_HOME at a directory of yours"
+            raise RoostError("unavailable", f"others can write to {self.path}, so it cannot be a home; {fix}")
+        for path in present & own:
+            with contextlib.suppress(FileNotFoundError):  # SQLite's files come and go
+                if (mode := stat.S_IMODE(os.stat(path).st_mode)) & 0o077:
+                    os.chmod(path, mode & 0o700)
 
     def check_sockets(self) -> None:
         """Keys cross these sockets, so a directory in /tmp that someone else could have made is not used."""
@@ -119,6 +148,10 @@ class AgentFiles:
 def instructions_from(root: str) -> str:
     """Where AGENTS.md is kept as it was last seen, for a workspace that is on a volume."""
     return f"{os.path.dirname(root)}/kept/AGENTS.md"
+
+
+def _is_an_empty_file(path: str) -> bool:
+    return os.path.isfile(path) and not os.path.getsize(path)
 
 
 def _short_dir(home: str) -> str:

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import stat
 from collections.abc import Collection, Iterator
 
+from roost.home import ownership
 from roost.home.layout import AgentFiles, Home
 
 
@@ -17,13 +19,13 @@ def work_in(home: Home, agent_id: str, *, has_worktree: bool) -> str | None:
 
 
 def old_outputs(files: AgentFiles, before: float) -> list[str]:
-    return [path for folder in (files.outputs, files.own_outputs) for path in _old_in(folder, before)]
+    return [path for folder in (files.outputs, files.own_outputs) for path in _old_in(folder, ownership.OUTPUT, before)]
 
 
 def old_copies(directory: str, before: float, in_use: Collection[str]) -> list[str]:
     """Each is in a folder of its own, whose name is in `in_use` if an agent has it."""
-    folders = (entry.path for entry in _entries(directory) if entry.name not in in_use)
-    return [path for folder in folders for path in _old_in(folder, before)]
+    folders = (f"{directory}/{name}" for name in _named(directory, ownership.COPIES) if name not in in_use)
+    return [path for folder in folders for path in _old_in(folder, ownership.ATTACHMENT, before)]
 
 
 def delete(paths: Collection[str], before: float, *, dry_run: bool) -> list[int]:
@@ -38,12 +40,12 @@ def delete(paths: Collection[str], before: float, *, dry_run: bool) -> list[int]
     return sizes
 
 
-def _old_in(folder: str, before: float) -> Iterator[str]:
+def _old_in(folder: str, pattern: str, before: float) -> Iterator[str]:
     """An isolated agent may have put a link in the folder's place, or on the way to it."""
-    for entry in _entries(folder) if os.path.realpath(folder) == folder else ():
+    for name in _named(folder, pattern) if os.path.realpath(folder) == folder else ():
         with contextlib.suppress(OSError):
-            if entry.is_file(follow_symlinks=False) and entry.stat().st_mtime <= before:
-                yield entry.path
+            if stat.S_ISREG((found := os.lstat(f"{folder}/{name}")).st_mode) and found.st_mtime <= before:
+                yield f"{folder}/{name}"
 
 
 def _files_in(top: str, skipped: Collection[str]) -> Iterator[str]:
@@ -65,8 +67,8 @@ def _files_in(top: str, skipped: Collection[str]) -> Iterator[str]:
                 yield entry.path
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
+def _named(folder: str, pattern: str) -> list[str]:
     try:
-        return list(os.scandir(folder))
+        return ownership.named(folder, pattern)
     except OSError:
         return []

@@ -37,7 +37,7 @@ class Recruit:
         with contextlib.suppress(OSError):
             if os.path.getsize(home.log) > _LOG_BYTES:
                 os.replace(home.log, home.log + ".1")
-        with open(home.log, "ab") as log:
+        with open(os.open(home.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as log:
             self._line, theirs = socket.socketpair()
             for end in (self._line, theirs):
                 end.setblocking(True)  # whatever default timeout a program has set

@@ -16,6 +16,7 @@ from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.plans import PROCESS_TRACE, SHARED, Plan
 from roost.home.layout import Home, file_error
+from roost.home.ownership import agents_in
 from roost.link.channel import Channel
 from roost.runtimes import cgroup
 from roost.runtimes.runtime import Progress
@@ -39,7 +40,7 @@ class ProcessRuntime:
         self._children: dict[str, subprocess.Popen[bytes]] = {}
 
     async def find(self) -> list[str]:
-        return await asyncio.to_thread(lambda: [trace.stem for trace in Path(self._home.run).glob(f"*{PROCESS_TRACE}")])
+        return await asyncio.to_thread(agents_in, self._home.run, PROCESS_TRACE)
 
     async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
         await self.stop(agent_id)
@@ -76,6 +77,9 @@ class ProcessRuntime:
     def _start(self, agent_id: str, plan: Plan) -> None:
         self._home.prepare()
         os.makedirs(self._home.outputs(agent_id), exist_ok=True)
+        # In the shared worker, this is where a relative path of a Python agent leads.
+        directory = self._home.files(SHARED, None).workspace if plan.runtime == SHARED else "/"
+        os.makedirs(directory, exist_ok=True)
         enclosure, env = [], environ.for_worker(os.environ)
         if plan.runtime == "sandbox":
             from roost.runtimes import sandbox
@@ -106,7 +110,7 @@ class ProcessRuntime:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                cwd="/",
+                cwd=directory,
                 env={**env, WORKER_TAG: incarnation},
                 pass_fds=[listener.fileno()],
                 start_new_session=True,

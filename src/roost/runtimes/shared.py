@@ -10,6 +10,7 @@ from roost.core import limits
 from roost.core.errors import Obstacle
 from roost.core.plans import SHARED, TENANT_TRACE, Plan
 from roost.home.layout import Home
+from roost.home.ownership import agents_in
 from roost.link.channel import Channel, Link
 from roost.link.trunk import Admit, Control, Enter, Evict, Evicted, Trunk
 from roost.runtimes.handle import greet
@@ -34,7 +35,7 @@ class SharedRuntime:
         self._lock = asyncio.Lock()
 
     async def find(self) -> list[str]:
-        found = await asyncio.to_thread(lambda: [trace.stem for trace in Path(self._home.run).glob(f"*{TENANT_TRACE}")])
+        found = await asyncio.to_thread(agents_in, self._home.run, TENANT_TRACE)
         self._tenants.update(found)
         await self._end_unless_needed()
         return found

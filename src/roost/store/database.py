@@ -88,6 +88,7 @@ def _create(path: str) -> None:
     for leftover in (draft, f"{draft}-journal", f"{draft}-wal", f"{draft}-shm"):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(leftover)
+    os.close(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600))  # SQLite gives its other files the same mode
     with contextlib.closing(_connect(draft, "rwc")) as db:
         db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         db.execute("PRAGMA journal_mode = WAL")

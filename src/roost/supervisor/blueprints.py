@@ -133,9 +133,11 @@ class Blueprints:
         async def sweep() -> None:
             async with self._changing:
                 held = [digest for digests in self._drafts.values() for digest in digests]
-                rows = await self._store.write(lambda db: db.blueprints.forget_unused(held))
+                had, rows = await self._store.write(
+                    lambda db: (db.blueprints.rows(), db.blueprints.forget_unused(held))
+                )
                 digests, packages = {*held, *(row.digest for row in rows)}, {row.packages for row in rows}
-                await asyncio.to_thread(self.shelf.sweep, digests, self._drafts, packages)
+                await asyncio.to_thread(self.shelf.sweep, digests, self._drafts, packages, recorded=had)
 
         await to_the_end(sweep())
 
@@ -233,7 +235,7 @@ class Blueprints:
         scratch = self.shelf.folder(name := new_id("draft"))
         self._drafts[name] = []
         try:
-            await to_the_end(asyncio.to_thread(os.makedirs, scratch))
+            await to_the_end(asyncio.to_thread(os.makedirs, scratch, 0o700))
             yield scratch
         except OSError as error:
             raise file_error(error, f"copy {shown(str(error.filename or 'the blueprint'))}", "mend that") from None

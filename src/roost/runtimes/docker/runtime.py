@@ -16,6 +16,7 @@ from roost.core.errors import Obstacle
 from roost.core.names import container_name, new_id
 from roost.core.plans import CONTAINER_TRACE, Container, Plan
 from roost.home.layout import Home, file_error
+from roost.home.ownership import agents_in
 from roost.link.channel import Channel
 from roost.runtimes.docker import lending, options
 from roost.runtimes.docker.engine import Engine, Traits, brief
@@ -54,9 +55,7 @@ class DockerRuntime:
         self._stopping: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def find(self) -> list[str]:
-        return await asyncio.to_thread(
-            lambda: [trace.stem for trace in Path(self._home.run).glob(f"*{CONTAINER_TRACE}")]
-        )
+        return await asyncio.to_thread(agents_in, self._home.run, CONTAINER_TRACE)
 
     async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
         assert plan.container

@@ -11,6 +11,7 @@ import msgspec
 from roost.core.disk import write_whole
 from roost.core.errors import Obstacle
 from roost.home.layout import file_error
+from roost.home.ownership import agents_in
 from roost.runtimes.kubernetes.kubeconfig import Place
 
 
@@ -46,7 +47,7 @@ class Records(Generic[R]):
         return self._directory / f"{agent_id}{self._suffix}"
 
     def agents(self) -> list[str]:
-        return [path.stem for path in self._directory.glob(f"*{self._suffix}")]
+        return agents_in(str(self._directory), self._suffix)
 
     def read(self, agent_id: str) -> R | None:
         try:

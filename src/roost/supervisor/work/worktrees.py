@@ -23,6 +23,7 @@ from roost.core.trees import Diff
 from roost.home.enclosure import check_showable
 from roost.home.exposure import check_unexposed
 from roost.home.layout import Home, file_error
+from roost.home.ownership import agents_in
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
@@ -101,8 +102,8 @@ class Worktrees:
 
     async def sweep(self) -> None:
         """After a crash between making a worktree and committing its agent."""
-        for mark in await asyncio.to_thread(lambda: list(Path(self._home.run).glob("*.draft-agent"))):
-            await self._settle(mark.stem, self._settings.environ)
+        for agent_id in await asyncio.to_thread(agents_in, self._home.run, ".draft-agent"):
+            await self._settle(agent_id, self._settings.environ)
 
     async def erase(self, agent: AgentRow) -> None:
         """Its directory in the home, even with read-only folders in it, and its place in the user's repository."""
@@ -258,7 +259,7 @@ class Worktrees:
 
     def _begin(self, agent_id: str) -> None:
         self._mark(agent_id).touch()
-        with contextlib.suppress(FileExistsError), open(f"{self._home.path}/agents/.gitignore", "x") as file:
+        with contextlib.suppress(FileExistsError), open(f"{self._home.agents}/.gitignore", "x") as file:
             file.write("*\n")  # the home may be inside the repository
 
     def _mark(self, agent_id: str) -> Path:

@@ -1,0 +1,32 @@
+"""Tells what Roost has put in a home from what else is there, since a home may be any folder. These functions block.
+
+What Roost makes is named by an id or a hash of its own. Whatever lists a folder in order to delete from it goes through
+`named`, and so never sees anything else.
+"""
+
+import os
+import re
+
+from roost.core.plans import SHARED
+
+_ID = "_[0-9a-f]{14}"
+_DRAFT_OF_A_FILE = r"(\.[0-9a-f]{8}\.draft)?"
+
+DRAFT = f"draft{_ID}"
+BLUEPRINT = "[0-9a-f]{64}"
+PACKAGES = r"[0-9a-f]{24}-3\.\d+-(linux|macosx)-.+"
+COPIES = "[0-9a-f]{32}"
+ATTACHMENT = "[0-9a-f]{16}-.*"
+OUTPUT = rf"({ATTACHMENT}|((reply-)?[a-z]{_ID}|message-\d+)\.txt|MEMORY\.md|HISTORY\.md){_DRAFT_OF_A_FILE}"
+
+
+def named(folder: str, pattern: str) -> list[str]:
+    try:
+        return [name for name in os.listdir(folder) if re.fullmatch(pattern, name)]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def agents_in(folder: str, suffix: str) -> list[str]:
+    """The ids of those that have a record of this kind there."""
+    return [name.removesuffix(suffix) for name in named(folder, f"(a{_ID}|{SHARED}){re.escape(suffix)}")]
