@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from roost.core.marking import tool
     from roost.core.public_id import PublicId
     from roost.core.views import AgentInfo, Event, Receipt, Request
-    from roost.worker.python.agent import Agent, Message, Unavailable
+    from roost.worker.python.agent import Agent, GiveUp, Message, Unavailable
 
 __version__ = "0.2.0"
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "AsyncFleet",
     "Event",
     "Fleet",
+    "GiveUp",
     "Message",
     "MultiAgentManager",
     "ProjectCheckError",
@@ -41,6 +42,7 @@ _MODULES = {
     "AsyncFleet": "client.fleet",
     "Event": "core.views",
     "Fleet": "client.blocking",
+    "GiveUp": "worker.python.agent",
     "Message": "worker.python.agent",
     "MultiAgentManager": "client.manager",
     "ProjectCheckError": "client.projects",

@@ -58,6 +58,15 @@ def test_claude_code_leads_a_team_over_acp(roost, clis):
     assert (receipt.status, receipt.reply, cli.heard("Did part one.")) == ("ok", "Gathered.", 1)
 
 
+@pytest.mark.parametrize(("name", "kind"), [("claude", "terminal"), ("claude", "acp"), ("codex", "acp")])
+def test_a_cli_gives_up_with_no_approval(roost, clis, name, kind):
+    why = {"reason": "no compiler"}
+    use = call("mcp__roost__give_up", **why) if name == "claude" else ToolCall("give_up", why, "mcp__roost")
+    clis(name).script({"port-it": [use, "Sorry."]})
+    receipt = roost.run(text="port-it", kind=kind, program=name, team=True, approval="ask")
+    assert (receipt.status, receipt.error) == ("failed", "it gave up: no compiler"), roost.fleet.requests()
+
+
 def test_an_isolated_leaders_children_are_isolated_too(roost):
     roost.model.script = ["Helped."]
     text = "mcp send_message " + json.dumps({"agent_id": "one", "message": "help"})

@@ -57,6 +57,8 @@ class BuiltinDriver:
 
 def _ending(progress: Progress, max_steps: int) -> MessageEnded | None:
     reply, partial = progress.reply, progress.last_text
+    if progress.gave_up:  # `endings` adds the reason
+        return MessageEnded("failed", partial, cause="gave_up")
     if reply and reply.stop == "refusal":
         return MessageEnded("failed", partial, "the model or its content filter refused to go on")
     if progress.pending:

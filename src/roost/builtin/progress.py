@@ -1,7 +1,7 @@
 """How far the current turn has come, folded from its events."""
 
 from roost.core import events as e
-from roost.core.tools import Message
+from roost.core.tools import GiveUp, Message
 
 _Outcome = tuple[str, str, str]  # a tool, its arguments and what came of them
 
@@ -11,6 +11,7 @@ class Progress:
         self.steps = steps  # of the message, so with those of its earlier turns
         self.command = command
         self.empty_replies = 0
+        self.gave_up = False
         self.reply: e.ModelReplied | None = None
         self.last_text: str | None = None
         self.told: list[str] = []
@@ -60,6 +61,7 @@ class Progress:
                 self.started[fact.call] = fact
             case e.ToolFinished():
                 self.finished[fact.call] = fact
+                self.gave_up |= fact.ok and fact.name == GiveUp.name
                 outcome = _outcome(self.pending.pop(fact.call), fact.output)
                 if outcome not in self._seen:
                     self._seen.add(outcome)

@@ -152,6 +152,7 @@ class MessageQueued(Fact, frozen=True):
     schedule: str | None = None
     after: tuple[str, ...] = ()  # the messages that have to end ok first
     retry_of: str | None = None  # the message that it runs again
+    by_roost: bool = False  # its text is Roost's own words, such as a merge's hand-back
 
 
 class MessageReleased(Fact, frozen=True):
@@ -183,6 +184,16 @@ class MessageTold(Fact, frozen=True):
 
     type = "message.told"
     text: str
+
+
+class MessageGivenUp(Fact, frozen=True):
+    """Its agent cannot do it. The message fails once its turn is over, however that ends."""
+
+    type = "message.given_up"
+    reason: str
+
+    def ending(self, reply: str | None) -> "MessageEnded":
+        return MessageEnded("failed", reply, f"it gave up: {clipped(self.reason, 2000)}", cause="gave_up")
 
 
 class TurnEnded(Fact, frozen=True):
@@ -258,7 +269,7 @@ class MessageEnded(Fact, frozen=True):
     error: str | None = None
     cut_off: bool = False  # it was cancelled while it ran, so there is something to stop
     # If not the turn itself.
-    cause: Literal["budget", "daily_budget", "check", "preparation", "dependency"] | None = None
+    cause: Literal["budget", "daily_budget", "check", "preparation", "dependency", "gave_up"] | None = None
     outage: Outage | None = None  # the world's failure that ended the turn; its message waits, up to max_wait
 
 

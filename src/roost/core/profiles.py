@@ -15,6 +15,8 @@ from roost.core.state import Reason
 
 Words = tuple[str, ...]
 
+SHELLS = ("sh", "bash", "zsh", "dash", "fish", "ksh")
+
 _SECRET = re.compile(r"(KEY|TOKEN|PASSWORD|HEADERS)$|SECRET")
 
 
@@ -42,6 +44,7 @@ class Keys(msgspec.Struct, frozen=True, kw_only=True):
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True):
     programs: Words = ()  # its process names; the first is its command
+    prose: bool = True  # false for a program that would run what is typed, such as a database's prompt
     args: Words = ()
     default_args: Words = ()  # left out when the user gives the same first flag
     session_args: Words = ()  # for a CLI that lets its caller choose the {session} id
@@ -63,6 +66,10 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     acp: Words = ()  # the command that speaks ACP
     acp_env: dict[str, str] = {}
     acp_mode: str | None = None
+
+    @property
+    def reads_prose(self) -> bool:
+        return self.prose and not any(program in SHELLS for program in self.programs)
 
     def granted(self, environ: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
         """Its variables in `environ`: those that may be stored, and those that are secret."""

@@ -33,3 +33,9 @@ def simple_commands(line: str) -> list[str] | None:
             commands[-1].append(token["plain"])
         position = token.end()
     return [command for parts in commands if (command := "".join(parts).strip(" \t"))]
+
+
+def last_program(line: str) -> str:
+    """What the last command of `line` starts, or nothing if that is not certain."""
+    words = (simple_commands(line) or [""])[-1].split()
+    return next((word for word in words if word != "exec" and "=" not in word), "")

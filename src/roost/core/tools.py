@@ -123,6 +123,14 @@ class Message(Tool, frozen=True):
     text: Text
 
 
+class GiveUp(Tool, frozen=True):
+    """End the task as failed, if you cannot do it. A plain reply counts as success, and other work may build on it."""
+
+    name = "give_up"
+    effect = "record"
+    reason: Text
+
+
 class Spawn(Tool, frozen=True):
     """Give a task to a new agent, which works alongside you and knows only what you tell it.
 
@@ -208,9 +216,9 @@ class Extension(Tool, frozen=True):
 
 FileTool = ReadFile | WriteFile | EditFile | ListDir | Grep | Glob
 WebTool = WebFetch | WebSearch
-StoreTool = Message | Spawn | ListChildren | MessageChild | CancelChild | Cron
+StoreTool = Message | GiveUp | Spawn | ListChildren | MessageChild | CancelChild | Cron
 # What a hosted program may ask of the supervisor.
-Orderable = Message | Spawn | Delegate | ListChildren | Roster | MessageChild | CancelChild
+Orderable = Message | GiveUp | Spawn | Delegate | ListChildren | Roster | MessageChild | CancelChild
 TOOLS: dict[str, type[Tool]] = {tool.name: tool for tool in get_args(FileTool | Exec | AskUser | WebTool | StoreTool)}
 
 

@@ -50,6 +50,8 @@ class Particulars(msgspec.Struct, frozen=True):
     attachments: tuple[str, ...]
     results: tuple[ChildReported, ...]
     pending: tuple[str, ...]
+    after: tuple[tuple[str, str, str | None, str | None], ...] = ()  # each one's agent, status, reply and error
+    note: str | None = None  # what Roost has to say on its first turn
 
 
 class Deliver(msgspec.Struct, frozen=True, tag="deliver"):
@@ -60,6 +62,7 @@ class Deliver(msgspec.Struct, frozen=True, tag="deliver"):
     seconds_left: float
     turn: int = 0  # tells a follow-up from the turns before it
     particulars: Particulars | None = None
+    prose: bool = False  # the text is not just what its sender wrote
 
 
 class Decide(msgspec.Struct, frozen=True, tag="decide"):

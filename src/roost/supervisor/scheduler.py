@@ -229,7 +229,11 @@ class Scheduler:
             return
         lane.again = True
         ours = head.id == lane.claimed
-        message = await self._store.write(lambda db: claims.claim(db, head.id, suspicion, self._home, ours=ours))
+        message = await self._store.write(
+            lambda db: claims.claim(
+                db, head.id, suspicion, self._home, ours=ours, reads_prose=self._programs.reads_prose
+            )
+        )
         lane.waiting_on = None
         if message:
             lane.claimed = message.id

@@ -14,6 +14,7 @@ from roost.core.tools import (
     CancelChild,
     Cron,
     Delegate,
+    GiveUp,
     ListChildren,
     Message,
     MessageChild,
@@ -41,6 +42,8 @@ class StoreTools:
         match msgspec.json.decode(self.mask(msgspec.json.encode(tool).decode()), type=type(tool)):
             case Message(text):
                 return lambda db: _tell(db, parent, text)
+            case GiveUp(reason):
+                return lambda db: _give_up(db, parent, reason)
             case Delegate() as order:
                 child = await children.plan_child(self._settings, parent, order)
                 return lambda db: children.spawn(db, parent, child)
@@ -65,6 +68,14 @@ def _tell(db: Transaction, parent: Parent, text: str) -> str:
         raise RoostError("conflict", "nobody has sent a message that this could be an answer to")
     db.emit(parent.subject, e.MessageTold(text))
     return "Sent. Do not repeat it."
+
+
+def _give_up(db: Transaction, parent: Parent, reason: str) -> str:
+    limits.check_message(reason)
+    if not parent.message_id:
+        raise RoostError("conflict", "no message is under way, so there is nothing to fail; tell the user instead")
+    db.emit(parent.subject, e.MessageGivenUp(reason))
+    return "The task counts as failed. Do no more for it, and end your turn."
 
 
 def _cron(db: Transaction, parent: Parent, cron: Cron) -> str:

@@ -134,7 +134,7 @@ class Supervisor:
         self.inbox = Inbox(home, store, settings, keyring, statuses, self.agents, cancellations, worktrees)
         self.callers = CallerActions(home, store, settings, self.agents, self.inbox)
         self.requests = Requests(store, keyring, statuses)
-        self.merges = Merges(home, store, keyring, worktrees, self.inbox, provisioner)
+        self.merges = Merges(home, store, keyring, worktrees, self.inbox, provisioner, programs)
         self.snapshots = Snapshots(home, store, settings, keyring, worktrees, statuses, blueprints)
         self.outbound = Outbound(settings, self._open_office)
         self.retention = Retention(settings, self._new_sweep)

@@ -52,7 +52,8 @@ class HostedDriver:
             parts = await self._store.read(
                 lambda db: _particulars(db, turn.message_id, self._home.outputs(turn.agent_id))
             )
-        guest.send(Deliver(turn.message_id, text, turn.seconds_left(), number, parts))
+        prose = kind == "terminal" and await self._store.read(lambda db: _has_other_words(db, turn.message_id, text))
+        guest.send(Deliver(turn.message_id, text, turn.seconds_left(), number, parts, prose))
         checked: tuple[float, bool] = 0.0, True
         while not guest.gone:
             changed = guest.next_change()
@@ -87,6 +88,11 @@ def _with_pricing(db: Queries, message_id: str) -> tuple[MessageRow, bool]:
     return message, not any(isinstance(fact, e.Spending) and fact.cost_usd is None for fact in of_this_turn)
 
 
+def _has_other_words(db: Queries, message_id: str, text: str) -> bool:
+    queued = db.fact_at(lookup.message(db, message_id).seq, e.MessageQueued)
+    return queued.by_roost or text != queued.text
+
+
 def _particulars(db: Queries, message_id: str, outputs: str) -> Particulars:
     message = lookup.message(db, message_id)
     started = next(
@@ -94,12 +100,19 @@ def _particulars(db: Queries, message_id: str, outputs: str) -> Particulars:
     )
     reports = [fact for fact in db.facts_backwards(message, [e.ChildReported]) if isinstance(fact, e.ChildReported)]
     reports.reverse()
-    whole = replies.for_code(db, (report.message for report in reports), outputs)
+    earlier = db.dependencies(message_id)
+    whole = replies.for_code(db, [*(report.message for report in reports), *(other.id for other in earlier)], outputs)
+    text, note = started.text, None
+    if db.fact_at(message.seq, e.MessageQueued).by_roost:  # it is about the agent's task, as a failed check is
+        task = db.first_message(message.agent_id) or message
+        text, note = "" if task.id == message_id else db.fact_at(task.seq, e.MessageQueued).text, text
     return Particulars(
-        started.text,
+        text,
         tuple(attachment.path for attachment in started.attachments),
         tuple(_made_whole(report, whole.get(report.message)) for report in reports),
         tuple(dict.fromkeys(task.agent for task in db.open_tasks(message_id))),
+        tuple((other.agent, *whole[other.id]) for other in earlier if other.id in whole),
+        note,
     )
 
 

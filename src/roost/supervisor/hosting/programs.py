@@ -10,7 +10,10 @@ from weakref import WeakValueDictionary
 from roost.core import events as e
 from roost.core.background import Background
 from roost.core.errors import Obstacle, RoostError
+from roost.core.profiles import command_for, profile_of
 from roost.core.setup import Setup
+from roost.core.shell import last_program
+from roost.core.spec import Spec
 from roost.core.state import Hold, Report
 from roost.home.layout import Home
 from roost.link.hosting import Decide
@@ -98,6 +101,21 @@ class Programs:
     def foreground_of(self, agent_id: str) -> str | None:
         guest = self._guests.get(agent_id)
         return guest.standing.program if guest and guest.standing else None
+
+    def reads_prose(self, agent_id: str, spec: Spec) -> bool:
+        """Whether a message's text may hold words that its sender did not write: Roost's, or another agent's.
+
+        A terminal does if what runs in it has a profile. A Python agent does not, and gets them in other fields.
+        """
+        if spec.kind != "terminal":
+            return spec.kind != "python"
+        profiles, program = self._settings.profiles, spec.program or ""
+        # Until it has started, go by the end of a line such as `cd web && claude`. The worker looks again.
+        in_front = self.foreground_of(agent_id) or last_program(program)
+        with contextlib.suppress(RoostError):  # its profile may have changed, and its start says so
+            name = command_for(program, spec.kind, profiles)[1] or profile_of(in_front, profiles)
+            return name is not None and profiles[name].reads_prose
+        return False
 
     def hold_on(self, head: MessageRow) -> Hold | None:
         if head.agent_id in self._keyless and head.between_turns:

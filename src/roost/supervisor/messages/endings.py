@@ -30,14 +30,20 @@ def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded, *, is_from
     """
     message = lookup.message(db, message_id)
     spec = message.setup.spec
+    was_cut_off = is_from_outside and ended.cause is None
+    if isinstance(given_up := next(db.facts_backwards(message, [e.MessageGivenUp]), None), e.MessageGivenUp):
+        ended = given_up.ending(ended.reply)
     if ended.outage and not message.hosted:  # the built-in agent goes on from its last step, in the same turn
         db.emit(message, waits.blocked_by(message, ended.outage, ended.error))
         return
     expire_requests(db, message.agent_id, message.id)
-    _note_unreported(db, message, was_cut_off=is_from_outside and ended.cause is None)
+    _note_unreported(db, message, was_cut_off=was_cut_off)
     if ended.reply is None:
         earlier = (turn.reply for turn in db.facts_backwards(message, [e.TurnEnded]) if isinstance(turn, e.TurnEnded))
         ended = replace(ended, reply=next(earlier, None))
+    if ended.cause == "gave_up":
+        end(db, message, ended)
+        return
     if ended.outage or (is_from_outside and ended.status == "interrupted" and _can_resume(db, message)):
         _resume(db, message, ended)
         return

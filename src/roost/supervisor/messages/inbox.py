@@ -39,6 +39,7 @@ class Letter(NamedTuple):
     steer: bool = False
     after: Sequence[str] = ()
     admit: Callable[[Queries, AgentRow], None] = lambda *_: None  # may refuse its agent, in the same commit
+    by_roost: bool = False  # only an agent that reads prose gets it as its text
 
     def check(self) -> None:
         limits.check_message(self.text)
@@ -194,7 +195,9 @@ class Inbox:
             await asyncio.to_thread(self._store_upload, self._home.outputs(agent_id), upload)
             for upload in letter.uploads
         ]
-        return e.MessageQueued(self._keyring.mask(letter.text), attachments=tuple(stored), steer=letter.steer)
+        return e.MessageQueued(
+            self._keyring.mask(letter.text), attachments=tuple(stored), steer=letter.steer, by_roost=letter.by_roost
+        )
 
     def _store_upload(self, directory: str, upload: Upload) -> e.Attachment:
         # Latin-1 maps bytes to characters one for one, so a key is found in any file and nothing else changes.

@@ -41,7 +41,7 @@ def for_code(db: Queries, message_ids: Iterable[str], outputs: str) -> dict[str,
                 room -= size
                 results[message_id] = Result(ended.status, ended.reply, ended.error)
             else:
-                too_much = f"the children's replies are over {limits.in_units(limits.CHILD_RESULTS_BYTES)} in all"
+                too_much = f"the replies are over {limits.in_units(limits.CHILD_RESULTS_BYTES)} in all"
                 error = f"it ended {ended.status}, but {too_much}; this one is in {_path(outputs, message_id)}"
                 results[message_id] = Result("limit", None, error)
     return results

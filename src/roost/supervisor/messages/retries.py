@@ -114,7 +114,9 @@ def _is_listed(db: Queries, message: MessageRow) -> bool:
 def _post_again(db: Transaction, message: MessageRow, after: Sequence[MessageRow]) -> str:
     agent, first = lookup.agent(db, message.agent), db.fact_at(message.seq, e.MessageQueued)
     ids = tuple(dict.fromkeys(earlier.id for earlier in after))
-    again = e.MessageQueued(first.text, attachments=first.attachments, after=ids, retry_of=message.id)
+    again = e.MessageQueued(
+        first.text, attachments=first.attachments, after=ids, retry_of=message.id, by_roost=first.by_roost
+    )
     message_id = posting.post(db, Subject(agent.id, agent.name, None, message.chat), again)
     if ids and (why := dependencies.settle(db, lookup.message(db, message_id))):
         endings.cancel(db, message_id, why, cause="dependency")

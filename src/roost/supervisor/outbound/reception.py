@@ -79,7 +79,16 @@ class Reception:
             uploads = [await _fetch(file) for file in incoming.files[: limits.ATTACHMENTS + 1]]
             chat = origin.lane if agent.setup.endpoint else MAIN_CHAT
             receipt = await self._inbox.send(
-                agent.name, Letter(incoming.text or "[No text]", key, uploads, chat), None, None
+                agent.name,
+                Letter(
+                    incoming.text or "[No text]",
+                    key,
+                    uploads,
+                    chat,
+                    by_roost=not incoming.text and agent.setup.spec.kind == "terminal",
+                ),
+                None,
+                None,
             )
             if receipt.status == "queued" and receipt.needs_a_person:
                 await self._remark(origin, key, f"[Queued: {agent.name} is waiting on {receipt.waiting_on}]")

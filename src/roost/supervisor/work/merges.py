@@ -20,8 +20,9 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.supervisor import lookup
+from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.jobs import masked_output, shell_job
-from roost.supervisor.messages import follow_ups
+from roost.supervisor.messages import follow_ups, prose
 from roost.supervisor.messages.inbox import Inbox, Letter
 from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.work.worktrees import Worktrees
@@ -47,7 +48,9 @@ class Merges:
         worktrees: Worktrees,
         inbox: Inbox,
         provisioner: Provisioner,
+        programs: Programs,
     ) -> None:
+        self._programs = programs
         self._home = home
         self._store = store
         self._keyring = keyring
@@ -61,8 +64,13 @@ class Merges:
             target = order.into or (agent.setup.tree and agent.setup.tree.target) or ""
             why = await self._store.read(lambda db: _failure_of(db, agent))
             return Merge(agent=agent.name, status="failed", target=target, output=why)
+        spec = agent.setup.spec
+        can_be_told = spec.kind == "python" or self._programs.reads_prose(agent.id, spec)
         async with self._worktrees.side_jobs.awake(agent.id):
-            return await self._merge(agent, task, order)
+            outcome = await self._merge(agent, task, replace(order, fix=order.fix and can_be_told))
+        if not can_be_told and outcome.status in ("conflict", "check_failed"):
+            return replace(outcome, warnings=[*outcome.warnings, f"--fix cannot hand this back, since {prose.WHY}"])
+        return outcome
 
     async def _merge(self, agent: AgentRow, task: str, order: MergeOrder) -> Merge:
         setup = agent.setup
@@ -143,7 +151,7 @@ class Merges:
         return await self._tell(agent, text)
 
     async def _tell(self, agent: AgentRow, text: str) -> str:
-        return (await self._inbox.send(agent.name, Letter(text, None), None, None)).id
+        return (await self._inbox.send(agent.name, Letter(text, None, by_roost=True), None, None)).id
 
 
 def _failure_of(db: Queries, agent: AgentRow) -> str:

@@ -11,12 +11,14 @@ from acp import schema
 
 from roost.core.events import RequestClosed, RequestOpened
 from roost.core.names import new_id
-from roost.core.tools import Exec, ReadFile, WriteFile
+from roost.core.tools import Exec, GiveUp, ReadFile, WriteFile
 from roost.link.hosting import Decide
 from roost.worker.acp.calls import Call
 from roost.worker.hosting.outbox import Outbox
+from roost.worker.team.command import SERVER_NAME
 
 _WAITING = 32
+_GIVE_UP_TITLES = ("mcp__roost__give_up", "mcp.roost.give_up")
 CANCELLED = schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
 
 
@@ -26,7 +28,8 @@ class _Asking(NamedTuple):
 
 
 class Permissions:
-    def __init__(self, outbox: Outbox, workspace: str, on_change: Callable[[], None]) -> None:
+    def __init__(self, outbox: Outbox, workspace: str, on_change: Callable[[], None], *, has_team: bool) -> None:
+        self._has_team = has_team
         self._outbox = outbox
         self._workspace = workspace
         self._on_change = on_change
@@ -41,6 +44,8 @@ class Permissions:
         allow = by_kind.get("allow_once") or by_kind.get("allow_always")
         if not allow or len(self._line) >= _WAITING:
             return CANCELLED
+        if self._has_team and allow.kind == "allow_once" and _gives_up(call):
+            return _selected(allow)
         text, tool, subject = _describe(call, self._workspace)
         if allow.kind == "allow_always":  # no pattern for one command or path may grant that
             text, tool, subject = f"{text}\n(it offers only a lasting approval: {allow.name[:200]})", None, None
@@ -60,10 +65,7 @@ class Permissions:
             raise
         call.denied = approved is False
         choice = allow if approved else by_kind.get("reject_once") if call.denied else None
-        if not choice:
-            return CANCELLED
-        selected = schema.AllowedOutcome(outcome="selected", option_id=choice.option_id)
-        return schema.RequestPermissionResponse(outcome=selected)
+        return _selected(choice) if choice else CANCELLED
 
     def decide(self, decision: Decide) -> bool:
         """Whether it was about the request that is open."""
@@ -84,6 +86,19 @@ class Permissions:
         if self.open:
             self._outbox.note(self.open)
         self._on_change()
+
+
+def _selected(choice: schema.PermissionOption) -> schema.RequestPermissionResponse:
+    return schema.RequestPermissionResponse(
+        outcome=schema.AllowedOutcome(outcome="selected", option_id=choice.option_id)
+    )
+
+
+def _gives_up(call: Call) -> bool:
+    """Whether it is certain to be that tool of the team's server. A command's title is the model's to choose."""
+    as_codex_has_it = (call.arguments.get("server"), call.arguments.get("tool")) == (SERVER_NAME, GiveUp.name)
+    is_named = call.kind == "other" and call.title in _GIVE_UP_TITLES
+    return not (call.command or call.paths) and (is_named or (as_codex_has_it and call.title in _GIVE_UP_TITLES))
 
 
 def _describe(call: Call, workspace: str) -> tuple[str, str | None, str | None]:

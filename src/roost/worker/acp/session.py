@@ -46,7 +46,7 @@ class AcpSession:
         self._opening = opening
         self._outbox = outbox
         self._calls = Calls(outbox)
-        self._permissions = Permissions(outbox, opening.dir, self._stand)
+        self._permissions = Permissions(outbox, opening.dir, self._stand, has_team=opening.team)
         self._conversation: Conversation | None = None
         self._turn: Turn | None = None
         self._had_turn = False

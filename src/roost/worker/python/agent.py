@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Child(NamedTuple):
-    """What has become of a task that was given to a child."""
+    """What has become of a task that was given to a child, or of a message that another came after."""
 
     name: str
     status: str
@@ -26,9 +26,10 @@ class Message:
     text: str
     id: str = ""
     attachments: tuple[Path, ...] = ()
-    feedback: str | None = None  # why it has come again, in words for a model; None the first time
+    feedback: str | None = None  # why it has come again, in words for a model; None for a new task
     results: tuple[Child, ...] = ()  # of all the tasks that it has given to children so far
     pending: tuple[str, ...] = ()  # the children that have yet to report
+    after: tuple[Child, ...] = ()  # the messages that it was to come after, with their replies
     cancelled: threading.Event = field(default_factory=threading.Event)
 
     def __str__(self) -> str:
@@ -44,6 +45,13 @@ class Unavailable(Exception):
     def __init__(self, why: object, retry_after: float | None = None) -> None:
         super().__init__(str(why))
         self.retry_after = None if retry_after is None else float(retry_after)
+
+
+class GiveUp(Exception):
+    """Raise this from `handle`, with the reason, when the task cannot be done.
+
+    The message fails, with no check and no restart.
+    """
 
 
 class Agent:

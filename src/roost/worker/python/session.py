@@ -27,7 +27,7 @@ from roost.worker.children import Children
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import Resident
 from roost.worker.python import loading
-from roost.worker.python.agent import Agent, Child, Message, Unavailable
+from roost.worker.python.agent import Agent, Child, GiveUp, Message, Unavailable
 from roost.worker.python.frames import raised
 from roost.worker.python.line import Errand, Line
 from roost.worker.python.seat import Outcome, Seat
@@ -184,6 +184,8 @@ class PythonSession(Resident):
             await asyncio.wait([call], timeout=limits.PYTHON_CANCEL_S)
 
     def _conclude(self, turn: Errand, outcome: Outcome) -> e.MessageEnded:
+        if isinstance(outcome.error, GiveUp):
+            return e.MessageGivenUp(encodable(str(outcome.error))).ending(None)
         if isinstance(down := outcome.error, Unavailable):
             if not turn.has_spent:
                 self._outbox.note(e.UsageReported(None, Usage(0, 0), 0.0))
@@ -290,9 +292,10 @@ def _message(delivery: Deliver, turn: Errand) -> Message:
         id=delivery.message,
         text=parts.text,
         attachments=tuple(map(Path, parts.attachments)),
-        feedback=delivery.text if delivery.turn else None,
+        feedback=delivery.text if delivery.turn else parts.note,
         results=tuple(Child(result.child, result.status, result.reply, result.error) for result in parts.results),
         pending=parts.pending,
+        after=tuple(Child(*earlier) for earlier in parts.after),
         cancelled=turn.called_off,
     )
 

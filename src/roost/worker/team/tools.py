@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta
 
 from roost.core import mcp_tools as t
+from roost.core import tools
 from roost.core.errors import RoostError, suggest
 from roost.core.mcp_tools import McpTool, Reply
 from roost.core.parsing import parse
@@ -94,7 +95,14 @@ class Wait(McpTool, frozen=True):
     any: Annotated[bool, Meta(description="Return after the first.")] = False
 
 
-TOOLS = (SendMessage, GetMessages, ListAgents, StopAgent, SpawnAgent, Wait, Cancel)
+class GiveUp(McpTool, frozen=True):
+    """End your own task as failed, if you cannot do it. A plain reply counts as success."""
+
+    name = tools.GiveUp.name
+    reason: tools.Text
+
+
+TOOLS = (SendMessage, GetMessages, ListAgents, StopAgent, SpawnAgent, Wait, Cancel, GiveUp)
 
 
 def handlers_for(opening: Open, outbox: Outbox) -> dict[str, Handler]:
@@ -121,6 +129,8 @@ async def _perform(outbox: Outbox, call: Mapping[str, Any]) -> Reply:
             return {"agents": [_state(child) for child in (await _children(outbox)).values()]}
         case StopAgent(name) | Cancel(name):
             return {"message": await outbox.order(CancelChild(name))}
+        case GiveUp(reason):
+            return {"message": await outbox.order(tools.GiveUp(reason))}
         case Wait():
             return await _wait(outbox, tool)
     raise AssertionError(tool)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from roost.core.keys import key_bytes
-from roost.core.profiles import Keys, Profile, profile_of
+from roost.core.profiles import SHELLS, Keys, Profile, profile_of
 from roost.core.state import AT_REST, Report
 from roost.link.hosting import Open
 from roost.worker.hosting.failure import Failure
@@ -16,7 +16,7 @@ from roost.worker.hosting.outbox import Outbox
 from roost.worker.terminal import osc
 from roost.worker.terminal.capture import Capture
 from roost.worker.terminal.emulator import APPLICATION_CURSOR, MID_FRAME, Emulator
-from roost.worker.terminal.evidence import OSC, QUIET_S, SHELLS, STUCK_S, Evidence, is_firm
+from roost.worker.terminal.evidence import OSC, QUIET_S, STUCK_S, Evidence, is_firm
 from roost.worker.terminal.keyboard import Draft
 from roost.worker.terminal.pty import Process, Pty, waits_for_a_line
 from roost.worker.terminal.signs import Signs

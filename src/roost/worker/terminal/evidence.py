@@ -1,6 +1,6 @@
 """The five tiers of evidence about one terminal, and which of them has gone stale. The clock is passed in."""
 
-from roost.core.profiles import Profile
+from roost.core.profiles import SHELLS, Profile
 from roost.core.state import AT_REST, STANDING, TIER_RANKS, Report, Reports, State
 from roost.core.text import one_line
 from roost.worker.terminal import rules
@@ -13,7 +13,6 @@ HEURISTIC_S = 10.0
 STUCK_S = 30.0  # how long a screen must stay as it is before a person is called to it
 
 _MOST_SOURCES = 32
-SHELLS = ("sh", "bash", "zsh", "dash", "fish", "ksh")
 
 
 class Evidence:

@@ -72,7 +72,7 @@ class TerminalSession:
         try:
             goes_on = bool(delivery.turn and self._opening.resume)
             turn = Turn(self._console, self._dialogs, self._offers, self._outbox, self._launch.env)
-            return await turn.run(delivery.text, resumed=goes_on)
+            return await turn.run(delivery.text, resumed=goes_on, prose=delivery.prose)
         finally:
             self._console.signs.background = []
             self._console.look_soon(0)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from roost.core.events import MessageEnded, ModelReplied, ProgramExited
 from roost.core.models import Usage
+from roost.core.profiles import SHELLS
 from roost.core.state import AT_REST, FinalStatus
 from roost.core.text import printable
 from roost.worker.hosting.failure import undelivered
@@ -14,7 +15,7 @@ from roost.worker.terminal import rules
 from roost.worker.terminal.console import Console
 from roost.worker.terminal.dialogs import Dialogs
 from roost.worker.terminal.emulator import BRACKETED_PASTE, CURSOR_MARK
-from roost.worker.terminal.evidence import HEURISTIC_S, QUIET_S, SHELLS, is_firm
+from roost.worker.terminal.evidence import HEURISTIC_S, QUIET_S, is_firm
 from roost.worker.terminal.offers import Offers
 from roost.worker.terminal.signs import Signs
 
@@ -44,23 +45,28 @@ class Turn:
         self._group = 0
         self._resting_since: float | None = None
 
-    async def run(self, text: str, *, resumed: bool) -> MessageEnded:
-        """`resumed`: it goes on with a message, in a program that was started to resume a conversation."""
+    async def run(self, text: str, *, resumed: bool, prose: bool) -> MessageEnded:
+        """`resumed`: it goes on with a message, in a program that was started to resume a conversation.
+
+        `prose`: it holds words that its sender did not write.
+        """
         try:
-            return await self._deliver(printable(text.replace("\r\n", "\n")).rstrip("\n"), resumed)
+            return await self._deliver(printable(text.replace("\r\n", "\n")).rstrip("\n"), resumed, prose)
         except asyncio.CancelledError:
             if not self._entered:
                 self._outbox.note_nothing_spent()
             await self._interrupt()
             raise
 
-    async def _deliver(self, text: str, resumed: bool) -> MessageEnded:
+    async def _deliver(self, text: str, resumed: bool, prose: bool) -> MessageEnded:
         console = self._console
         await console.until(lambda: self._offers.update() and not console.holdup(), every=QUIET_S)
         if console.exit:
             return undelivered(
                 self._outbox, f"not delivered: {console.exit}", could_not_go_on=resumed and not console.has_had_input
             )
+        if prose and not (console.profile and console.profile.reads_prose):  # a CLI may have quit since the claim
+            return undelivered(self._outbox, "not delivered: what runs in its terminal is not known to read prose")
         if problem := self._untypable(text):
             return undelivered(self._outbox, f"not delivered: {problem}; put it in a file and name that")
         with console.keyboard_held():
