@@ -12,7 +12,7 @@ from fake_cli import create, turns
 from harness import kill, until
 from repos import commit, git, init
 
-ADVICE = "All done. To tidy up, run:\ntouch ran\n"
+ADVICE = "All done. To tidy up, run:\ntouch ran"
 ECHO = """
 import roost
 

@@ -158,7 +158,7 @@ class Extensions:
     async def _variables(self, turn: Turn, servers: Iterable[Server]) -> dict[str, str]:
         """An isolated agent could read them, so it gets only what its commands have anyway."""
         values: dict[str, str | None] = {}
-        own = await turn.environment()
+        own = await turn.plain_environment()
         for name in variables_of(servers):
             values[name] = (
                 own.get(name) if name in own or turn.setup.spec.isolated else self._variable(turn.setup, name)
@@ -170,7 +170,7 @@ async def _job(turn: Turn, job_id: str, request: Request, patience: float) -> Jo
     setup = turn.setup
     assert setup.spec.dir
     timeout = min(patience, turn.seconds_left() + limits.DEADLINE_SLACK_S)
-    env = await turn.environment()
+    env = await turn.plain_environment()
     return Job(job_id, turn.message_id, "", {}, setup.spec.dir, env, timeout, msgspec.json.encode(request))
 
 

@@ -158,6 +158,9 @@ class Turn(Protocol):
     async def environment(self) -> dict[str, str]:
         """For the agent's commands, with the secrets that it has been granted. Raises Obstacle."""
 
+    async def plain_environment(self) -> dict[str, str]:
+        """The same, but not pointed at its worktree: for Python tools and MCP servers, which are the user's."""
+
     async def worker(self) -> Worker:
         """The agent's worker, started if need be."""
 

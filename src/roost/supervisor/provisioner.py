@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from roost.core import environ
+from roost.core.checkouts import pointed_at
 from roost.core.errors import Obstacle, RoostError
+from roost.core.paths import holds
 from roost.core.plans import Borrowed, Plan, Pod
 from roost.core.profiles import command_for
 from roost.core.setup import Setup
+from roost.core.trees import Tree
 from roost.home.enclosure import check_enclosure, container_for, furnish, mounts_for, writable_places
 from roost.home.exposure import record_exposure
 from roost.home.files import ensure_directory
@@ -50,7 +53,23 @@ class Provisioner:
             return await self.volumes.worker(agent_id, setup, plan, owner, progress)
         return await self._workers.get(agent_id, plan, owner, progress)
 
-    async def environment(self, agent_id: str, setup: Setup) -> dict[str, str]:
+    async def environment(self, agent_id: str, setup: Setup, checkout: str | None = None) -> dict[str, str]:
+        """For commands, which are to use the files of `checkout`: by default, the worktree that the agent works in."""
+        env = await self.plain_environment(agent_id, setup)
+        if not (tree := setup.tree or await self._tree_around(setup)):
+            return env
+        return pointed_at(checkout or tree.path, tree.checkout, env, home=self._home.agents)
+
+    async def _tree_around(self, setup: Setup) -> Tree | None:
+        """A child works in the worktree of an ancestor."""
+        owner = (directory := setup.spec.dir or "").removeprefix(self._home.agent_dir("")).partition("/")[0]
+        if not holds(self._home.files(owner, None).worktree, directory):
+            return None
+        agent = await self._store.read(lambda db: db.agent(owner))
+        return agent.setup.tree if agent else None
+
+    async def plain_environment(self, agent_id: str, setup: Setup) -> dict[str, str]:
+        """For what is run unasked, and so must not load the agent's work: git, Python tools and MCP servers."""
         spec, inherited = setup.spec, setup.environ
         if spec.isolated:
             inherited = environ.for_isolation(inherited, own_system=spec.in_container)

@@ -111,6 +111,9 @@ class RunningTurn:
     async def environment(self) -> dict[str, str]:
         return await self._provisioner.environment(self.agent_id, self.setup)
 
+    async def plain_environment(self) -> dict[str, str]:
+        return await self._provisioner.plain_environment(self.agent_id, self.setup)
+
     async def worker(self) -> Worker:
         plan = self._plan = self._plan or await self._provisioner.plan(self.agent_id, self.setup)
         return await self.despite_outage(

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from functools import partial
 
+from roost.core.checkouts import with_startup
 from roost.worker.tags import WORKER_TAG
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -55,7 +56,7 @@ class Children:
         process = subprocess.Popen(
             argv,
             cwd=cwd,
-            env=env | self.tags,
+            env=with_startup(env) | self.tags,
             stdin=streams[0],
             stdout=streams[1],
             stderr=streams[2],

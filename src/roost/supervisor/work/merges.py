@@ -123,7 +123,7 @@ class Merges:
         assert setup.tree
         directory = os.path.join(aside, setup.tree.subdir)
         for command in filter(None, (setup.spec.setup, setup.spec.check)):
-            env = await self._provisioner.environment(agent.id, setup)
+            env = await self._provisioner.environment(agent.id, setup, aside)
             job = shell_job(new_id("j"), new_id("merge"), env, command, directory, setup.spec.check_timeout)
             try:
                 result = await self._worktrees.side_jobs.run(agent.id, setup, job)

@@ -68,7 +68,9 @@ class SideJobs:
 
         async def run(incoming: str, outgoing: str, writes: bool) -> None:
             spec = setup.spec
-            env = await self._provisioner.environment(agent_id, replace(setup, spec=replace(spec, secrets=(), env={})))
+            env = await self._provisioner.plain_environment(
+                agent_id, replace(setup, spec=replace(spec, secrets=(), env={}))
+            )
             able = setup
             if writes and spec.approval == "readonly":
                 # It must get the work that it comes after. Its next turn replaces this worker, and its home has no say.

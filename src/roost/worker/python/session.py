@@ -15,6 +15,7 @@ from typing import Any
 
 from roost.core import events as e
 from roost.core import limits
+from roost.core.checkouts import with_startup
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError
 from roost.core.failures import Outage
@@ -46,7 +47,7 @@ class PythonSession(Resident):
         self._made_from = opening.python
         self._class_name = ClassName.parse(opening.argv[0])
         self._dir = opening.dir
-        self._env = opening.env | children.tags
+        self._env = with_startup(opening.env) | children.tags
         self._outbox = outbox
         self._line = Line(outbox, self._stand)
         self._seat = Seat(opening.python.name, shares_loop=opening.python.runtime == "task")
