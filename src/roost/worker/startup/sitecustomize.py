@@ -43,13 +43,15 @@ class Redirect:
         others = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec and spec.origin and spec.has_location:
-            return self._module(spec, spec.origin)
+            return self._module(
+                spec, spec.origin, in_a_moved_package=path is not None and not any(map(self._moved, path))
+            )
         places = list(spec.submodule_search_locations or ()) if spec else []
         if spec and any(map(self._moved, places)):  # a namespace package
-            spec.submodule_search_locations = list(dict.fromkeys(self._moved(place) or place for place in places))
+            spec.submodule_search_locations = list(dict.fromkeys([*filter(None, map(self._moved, places)), *places]))
         return spec
 
-    def _module(self, spec: ModuleSpec, file: str) -> ModuleSpec | None:
+    def _module(self, spec: ModuleSpec, file: str, *, in_a_moved_package: bool) -> ModuleSpec | None:
         moved = self._moved(file)
         if not moved:
             return spec
@@ -60,7 +62,8 @@ class Redirect:
         reshaped = PathFinder.find_spec(spec.name, [beside])
         if reshaped and reshaped.has_location:  # a module has become a package, or the reverse
             return reshaped
-        if _is_ignored(real, self._top_of(real) or ""):  # such as a dependency that is kept there
+        # A dependency may be kept in the checkout. A part of the project that was built there is the user's version.
+        if not in_a_moved_package and _is_ignored(real, self._top_of(real) or ""):
             return spec
         raise ModuleNotFoundError(f"No module named {spec.name!r} in {self._here}", name=spec.name)
 
