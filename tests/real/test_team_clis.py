@@ -58,7 +58,7 @@ def test_claude_code_leads_a_team_over_acp(roost, clis):
     assert (receipt.status, receipt.reply, cli.heard("Did part one.")) == ("ok", "Gathered.", 1)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("claude", "terminal"), ("claude", "acp"), ("codex", "acp")])
+@pytest.mark.parametrize(("name", "kind"), [("claude", "terminal"), ("claude", "acp"), ("codex", "terminal")])
 def test_a_cli_gives_up_with_no_approval(roost, clis, name, kind):
     why = {"reason": "no compiler"}
     use = call("mcp__roost__give_up", **why) if name == "claude" else ToolCall("give_up", why, "mcp__roost")

@@ -18,7 +18,6 @@ from roost.worker.hosting.outbox import Outbox
 from roost.worker.team.command import SERVER_NAME
 
 _WAITING = 32
-_GIVE_UP_TITLES = ("mcp__roost__give_up", "mcp.roost.give_up")
 CANCELLED = schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
 
 
@@ -96,9 +95,10 @@ def _selected(choice: schema.PermissionOption) -> schema.RequestPermissionRespon
 
 def _gives_up(call: Call) -> bool:
     """Whether it is certain to be that tool of the team's server. A command's title is the model's to choose."""
-    as_codex_has_it = (call.arguments.get("server"), call.arguments.get("tool")) == (SERVER_NAME, GiveUp.name)
-    is_named = call.kind == "other" and call.title in _GIVE_UP_TITLES
-    return not (call.command or call.paths) and (is_named or (as_codex_has_it and call.title in _GIVE_UP_TITLES))
+    ours, named = (SERVER_NAME, GiveUp.name), (call.arguments.get("server"), call.arguments.get("tool"))
+    by_claude = call.kind == "other" and call.title == "mcp__{}__{}".format(*ours)
+    by_codex = named == ours and call.title == "{}: {}".format(*ours)
+    return (by_claude or by_codex) and not (call.command or call.paths)
 
 
 def _describe(call: Call, workspace: str) -> tuple[str, str | None, str | None]:
