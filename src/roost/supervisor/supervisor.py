@@ -124,7 +124,10 @@ class Supervisor:
         self._work_states = states = WorkStates(store, worktrees)
         self._saves = saves = Saves(store, workers, worktrees, states)
         self._only_copies = OnlyCopies(home, store, workers, worktrees, saves)
-        intake, checks = Intake(store, worktrees, saves, due), FreshChecks(home, keyring, worktrees, provisioner)
+        intake, checks = (
+            Intake(store, worktrees, saves, due, programs),
+            FreshChecks(home, keyring, worktrees, provisioner),
+        )
         budgets, slots = Budgets(store, settings), Slots(lambda: settings.config)
         self._model_calls, outages = ModelCalls(store), Outages()
         self._builtin = _builtin_driver(home, settings, keyring, budgets, self._model_calls)
@@ -157,7 +160,7 @@ class Supervisor:
         self.inbox = Inbox(home, store, settings, keyring, statuses, self.agents, cancellations, worktrees)
         self.callers = CallerActions(home, store, settings, self.agents, self.inbox)
         self.requests = Requests(store, keyring, statuses)
-        self.diffs, fixes = Diffs(store, keyring, worktrees), Fixes(store, worktrees, intake, self.inbox)
+        self.diffs, fixes = Diffs(store, keyring, worktrees), Fixes(store, worktrees, intake, self.inbox, programs)
         self.merges = Merges(store, keyring, due, worktrees, saves, states, checks, fixes)
         self.snapshots = Snapshots(home, store, settings, keyring, worktrees, statuses, blueprints)
         self.outbound = Outbound(settings, self._open_office)

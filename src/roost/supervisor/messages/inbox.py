@@ -42,6 +42,7 @@ class Letter(NamedTuple):
     steer: bool = False
     after: Sequence[str] = ()
     admit: Callable[[Queries, AgentRow], None] = lambda *_: None  # may refuse its agent, in the same commit
+    by_roost: bool = False  # only an agent that reads prose gets it as its text
 
     def check(self) -> None:
         limits.check_message(self.text)
@@ -200,7 +201,8 @@ class Inbox:
             attachment, is_changed = await asyncio.to_thread(self._store_upload, self._home.outputs(agent_id), upload)
             stored.append(attachment)
             warnings += mask_warnings(f"the attachment {upload.name[:200]}", KEY_MASK) if is_changed else []
-        return e.MessageQueued(self._keyring.mask(letter.text), attachments=tuple(stored), steer=letter.steer), warnings
+        text = self._keyring.mask(letter.text)
+        return e.MessageQueued(text, attachments=tuple(stored), steer=letter.steer, by_roost=letter.by_roost), warnings
 
     def _store_upload(self, directory: str, upload: Upload) -> tuple[e.Attachment, bool]:
         # Latin-1 maps bytes to characters one for one, so a key is found in any file and nothing else changes.

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from roost.core.views import Merge
 from roost.store.rows import AgentRow
 from roost.store.store import Store
-from roost.supervisor.messages import follow_ups
+from roost.supervisor.hosting.programs import Programs
+from roost.supervisor.messages import follow_ups, prose
 from roost.supervisor.messages.inbox import Inbox, Letter
 from roost.supervisor.work.intake import Intake, to_resolve
 from roost.supervisor.work.parents import changed_since, parents_of, work_of
@@ -13,15 +14,21 @@ from roost.supervisor.work.worktrees import Worktrees
 
 
 class Fixes:
-    def __init__(self, store: Store, worktrees: Worktrees, intake: Intake, inbox: Inbox) -> None:
+    def __init__(self, store: Store, worktrees: Worktrees, intake: Intake, inbox: Inbox, programs: Programs) -> None:
+        self._programs = programs
         self._store = store
         self._worktrees = worktrees
         self._intake = intake
         self._inbox = inbox
 
-    async def hand_back(self, agent: AgentRow, outcome: Merge, into: str | None) -> str | None:
-        """Gives the id of the message, if it is the agent's to mend."""
-        files = "\n".join(outcome.files)
+    async def hand_back(self, agent: AgentRow, outcome: Merge, into: str | None) -> Merge:
+        """Gives the outcome with the id of the message, if it is the agent's to mend."""
+        spec, files = agent.setup.spec, "\n".join(outcome.files)
+        if spec.kind != "python" and not self._programs.reads_prose(agent.id, spec):
+            if outcome.status != "stale":
+                return replace(outcome, warnings=[f"--fix cannot hand this back, since {prose.WHY}"])
+            await self._with_its_parents(agent)
+            return replace(outcome, warnings=[f"{agent.name} now has their latest work; look at it, and merge again"])
         match outcome.status:
             case "conflict" if outcome.output:
                 text = f"Your work cannot be merged: {outcome.output}"
@@ -34,8 +41,9 @@ class Fixes:
             case "secret":
                 text = f"Your commits hold a secret. Take it out of these files, and out of your commits:\n{files}"
             case _:
-                return None
-        return (await self._inbox.send(agent.name, Letter(text, None), None, None)).id
+                return outcome
+        sent = await self._inbox.send(agent.name, Letter(text, None, by_roost=True), None, None)
+        return replace(outcome, message=sent.id)
 
     async def _with_the_target(self, agent: AgentRow, outcome: Merge, into: str | None) -> str:
         merge = await self._worktrees.preview(agent, into)

@@ -47,7 +47,7 @@ class FreshChecks:
     @asynccontextmanager
     async def checkout(self, agent_id: str, setup: Setup, commit: str) -> AsyncIterator[Checkout]:
         async def run(command: str, folder: str, variables: Mapping[str, str]) -> Ran:
-            env = await self._provisioner.environment(agent_id, setup) | dict(variables)
+            env = await self._provisioner.environment(agent_id, setup, top) | dict(variables)
             job = shell_job(
                 new_id("j"), new_id("merge"), env, command, os.path.join(top, folder), setup.spec.check_timeout
             )
@@ -55,6 +55,7 @@ class FreshChecks:
                 result = await side_jobs.run(agent_id, setup, job)
             except WorkerGone:
                 raise RoostError("unavailable", "the agent's worker ended during the check; try again") from None
+            await self._keyring.learn_project(setup)
             return Ran(result.ok, await masked_output(result, self._keyring, self._home.outputs(agent_id)))
 
         assert setup.tree

@@ -13,6 +13,7 @@ from roost.store.store import Store
 from roost.store.work import WorkRows
 from roost.supervisor import lookup
 from roost.supervisor.due import DueWork
+from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.work.saves import Saves, message_for
 from roost.supervisor.work.worktrees import Worktrees
 
@@ -25,7 +26,8 @@ def to_resolve(top: str, files: Sequence[str]) -> str:
 
 
 class Intake:
-    def __init__(self, store: Store, worktrees: Worktrees, saves: Saves, due: DueWork) -> None:
+    def __init__(self, store: Store, worktrees: Worktrees, saves: Saves, due: DueWork, programs: Programs) -> None:
+        self._programs = programs
         self._store = store
         self._worktrees = worktrees
         self._saves = saves
@@ -77,7 +79,7 @@ class Intake:
         done: list[e.EarlierWork] = []
         left: list[e.EarlierWork] = []
         assert setup.tree
-        may_resolve = setup.spec.kind != "python"
+        may_resolve = self._programs.reads_prose(agent.id, setup.spec)
         try:
             if summary:
                 await self._saves.save(agent, summary)

@@ -145,7 +145,7 @@ class Merges:
                     stopped_by=None if stop.agent == agent.name else stop.agent,
                 )
             if options.fix and not outcome.stopped_by:
-                outcome = replace(outcome, message=await self._fixes.hand_back(agent, outcome, options.into))
+                outcome = await self._fixes.hand_back(agent, outcome, options.into)
             return outcome, None
 
     async def _saved(self, agent: AgentRow) -> str:

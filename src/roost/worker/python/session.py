@@ -15,6 +15,7 @@ from typing import Any
 
 from roost.core import events as e
 from roost.core import limits
+from roost.core.checkouts import with_startup
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError
 from roost.core.failures import Outage
@@ -27,7 +28,7 @@ from roost.worker.children import Children
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import Resident
 from roost.worker.python import loading
-from roost.worker.python.agent import Agent, Child, Message, Unavailable
+from roost.worker.python.agent import Agent, Child, GiveUp, Message, Unavailable
 from roost.worker.python.frames import raised
 from roost.worker.python.line import Errand, Line
 from roost.worker.python.seat import Outcome, Seat
@@ -46,7 +47,7 @@ class PythonSession(Resident):
         self._made_from = opening.python
         self._class_name = ClassName.parse(opening.argv[0])
         self._dir = opening.dir
-        self._env = opening.env | children.tags
+        self._env = with_startup(opening.env) | children.tags
         self._outbox = outbox
         self._line = Line(outbox, self._stand)
         self._seat = Seat(opening.python.name, shares_loop=opening.python.runtime == "task")
@@ -184,6 +185,8 @@ class PythonSession(Resident):
             await asyncio.wait([call], timeout=limits.PYTHON_CANCEL_S)
 
     def _conclude(self, turn: Errand, outcome: Outcome) -> e.MessageEnded:
+        if isinstance(outcome.error, GiveUp):
+            return e.MessageGivenUp(encodable(str(outcome.error))).ending(None)
         if isinstance(down := outcome.error, Unavailable):
             if not turn.has_spent:
                 self._outbox.note(e.UsageReported(None, Usage(0, 0), 0.0))
@@ -290,9 +293,10 @@ def _message(delivery: Deliver, turn: Errand) -> Message:
         id=delivery.message,
         text=parts.text,
         attachments=tuple(map(Path, parts.attachments)),
-        feedback=delivery.text if delivery.turn else None,
+        feedback=delivery.text if delivery.turn else parts.note,
         results=tuple(Child(result.child, result.status, result.reply, result.error) for result in parts.results),
         pending=parts.pending,
+        after=tuple(Child(*earlier) for earlier in parts.after),
         cancelled=turn.called_off,
     )
 
