@@ -73,7 +73,7 @@ def test_a_pattern_does_not_cover_a_compound_command_by_its_first_word(roost):
 
 def test_file_tools_ask_before_they_leave_the_workspace(roost):
     secret = roost.outside / "secret"
-    secret.write_text("classified")
+    secret.write_text("classified\n")
     (roost.work / "link").symlink_to(secret)
     (roost.work / "door").symlink_to(roost.outside)
     (roost.work / "dangling").symlink_to(roost.outside / "planted")
@@ -95,7 +95,7 @@ def test_file_tools_ask_before_they_leave_the_workspace(roost):
 
     assert len(asked) == len(reads + writes)
     assert asked[3].text == f"read_file {secret}"
-    assert asked[-1].text == f"edit_file {secret}\n-classified\n+x"
+    assert asked[-1].text == f"edit_file {secret} (+1 -1)\n@@ -1,1 +1,1 @@\n-classified\n+x"
     assert "classified" not in "".join(roost.model.requests[-1].results)
     assert [path.name for path in roost.outside.iterdir()] == ["secret"]
     assert (roost.work / "inside").exists()

@@ -39,6 +39,18 @@ def test_text_streams_and_calls_are_hinted_and_approved(roost):
     assert "not that one" in roost.model.requests[-1].results[2]
 
 
+def test_what_is_being_typed_as_a_request_appears_is_no_answer(roost):
+    roost.model.script = [call("exec", command="touch x"), "Done."]
+    screen = Screen(roost, "run", "go")
+    screen.type("oka")
+    screen.expect("│ touch x")
+    screen.type("y\n")
+    screen.expect("Allow?")
+    screen.type("n\n")
+    assert screen.finish() == 0
+    assert roost.model.requests[-1].results == ["The user denied this call."]
+
+
 def test_a_question_is_asked_on_the_terminal_through_a_crash(roost):
     roost.model.script = [call("ask_user", question="Which colour?"), "Done."]
     screen = Screen(roost, "run", "go")

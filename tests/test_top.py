@@ -14,6 +14,7 @@ from textual import events
 from roost.cli.top import lines
 from roost.cli.top.app import Top
 from roost.cli.top.card import READING_S, Card
+from roost.cli.top.prose import NEXT_LETTER_S
 from roost.testing import HttpError, Reply, call
 
 import repos
@@ -94,6 +95,23 @@ def obliging(request):
 def start(roost, name, text, **spec):
     roost.model.script = obliging
     return roost.run(name=name, text=text, approval="ask", **spec)
+
+
+@piloted
+async def test_a_sentence_typed_at_the_list_decides_nothing(roost):
+    (file := roost.outside / "config").write_text("port = 80\nadmin = 8010\n")
+    roost.run(call("edit_file", path=str(file), old_text="801", new_text="803"), "Done.", approval="ask")
+    async with top(roost, size=(120, 40)) as you:
+        await you.sees(" port = 80", "-admin = 8010", "+admin = 8030")
+        await you.reads()
+        for sentence in ("you should wait\r", "can it wait\r", "okay, fix it\r"):
+            you.types(sentence)
+            await you.sees("looks like typing")
+        await asyncio.sleep(2 * NEXT_LETTER_S)  # for what must not happen
+        assert len(roost.fleet.requests()) == 1
+        await you.reads()
+        you.types("y")
+        await you.sees("Done.")
 
 
 @piloted

@@ -147,6 +147,10 @@ class Agent:
     def do_edit(self, paths):
         return self.ask({"kind": "edit", "locations": [{"path": os.path.abspath(path)} for path in paths.split()]})
 
+    def do_replace(self, words):
+        path, old, new = words.split()
+        return self.ask({"kind": "edit", "content": [{"type": "diff", "path": path, "oldText": old, "newText": new}]})
+
     def do_withdraw(self, file):
         options = [{"optionId": "1", "name": "Yes", "kind": "allow_once"}]
         params = {"sessionId": self.session, "toolCall": {"toolCallId": "w", "title": "Brief"}, "options": options}

@@ -147,7 +147,7 @@ def test_requests_are_decided_in_the_inbox_and_a_preview_marks_nothing_read(roos
     expect(page).to_have_title("(5) Roost")
     expect(page.locator(".card .name")).to_have_text([*steps])
     assert card(page, "runner").locator("pre").text_content() == command
-    expect(card(page, "editor").locator(".plus")).to_have_text("+new = 1")
+    expect(card(page, "editor").locator(".plus")).to_have_text("1+new = 1")
     expect(card(page, "broken")).to_contain_text(re.compile("Failed.*the model will not"))
     expect(card(page, "finished").locator(".preview strong")).to_have_text("done")
     assert roost.fleet.agent("finished").unread
@@ -200,6 +200,7 @@ def test_a_key_approves_only_what_it_was_meant_for_and_that_is_shown_whole(roost
 
     def posts_after(keys):
         page.keyboard.type(keys)
+        page.clock.run_for(400)  # in which another letter would make a word of it
         return page.evaluate("posts")
 
     assert posts_after("ja") == 1
@@ -226,6 +227,49 @@ def test_a_key_approves_only_what_it_was_meant_for_and_that_is_shown_whole(roost
     page.keyboard.press("Escape")
     assert posts_after("ja") == 2  # which goes to its end first
     assert posts_after("a") == 3
+
+
+def test_a_sentence_that_misses_its_text_box_decides_nothing(roost, visit):
+    (file := roost.outside / "config").write_text("port = 80\nadmin = 8010\n")
+    steps = {
+        "a": call("ask_user", question="Go on?"),
+        "b": call("ask_user", question="Really?"),
+        "c": call("edit_file", path=str(file), old_text="801", new_text="803", replace_all=True),
+    }
+    roost.model.script = lambda request: "Done." if request.step else steps[request.prompt]
+    for name in steps:
+        roost.run(name=name, text=name, approval="ask")
+    page = visit()
+    expect(card(page, "c").locator(".line code")).to_have_text(
+        ["@@ -1,2 +1,2 @@", "port = 80", "admin = 8010", "admin = 8030"]
+    )
+    page.clock.install()
+    posts = []
+    page.on("request", lambda sent: sent.method == "POST" and posts.append(sent.url.rpartition("/")[2]))
+
+    def write(sentence):
+        expect(page.locator(".settling")).to_have_count(0)
+        page.keyboard.type(sentence, delay=30)
+        page.clock.run_for(2000)
+
+    button(card(page, "a"), "Answer").click()
+    write("do the backup first")
+    expect(card(page, "a").get_by_label("Your answer")).to_have_value("do the backup first")
+    button(card(page, "a"), "Answer").click()
+    expect(page.locator(".request")).to_have_count(2)
+    write("d")  # the click has not chosen the next card
+    write("do the backup first, jack\n")
+    for name, sentence in ("b", "do it"), ("c", "a moment"), ("c", "add a test"), ("c", "data"):
+        card(page, name).focus()
+        write(sentence)
+    button(card(page, "c"), "Approve").focus()
+    write("hold on\n")
+    assert posts == ["answer"] and len(roost.fleet.requests()) == 2
+
+    card(page, "c").focus()
+    write("a")
+    expect(page.locator(".request")).to_have_count(1)
+    assert roost.wait("c").status == "ok" and posts == ["answer", "approve"]
 
 
 def test_markdown_is_as_models_mean_it_and_no_text_makes_a_page_too_large_to_lay_out(visit):

@@ -95,6 +95,19 @@ def test_tools_skills_attachments_and_memory(roost, runtime, workspace):
     assert (workspace() / "dir/made").stat().st_uid == os.getuid() or os.getuid() == 0
 
 
+def test_a_file_that_changed_since_it_was_read_is_not_overwritten(roost, runtime):
+    (roost.work / "notes").write_text("one\n")
+    (roost.work / "alias").symlink_to("notes")
+    write = call("write_file", path="alias", content="new\n")
+    edit = call("edit_file", path="./notes", old_text="one", new_text="ONE")
+    steps = call("read_file", path="notes"), call("exec", command="echo two >> notes"), write, edit, write
+    _, _, refused, edited, written = roost.results(*steps, runtime=runtime)
+    assert "has changed since you read" in refused and edited.startswith("Edited")
+    roost.model.script = [call("read_file", path=written.partition("kept in ")[2].partition(",")[0]), "Done."]
+    roost.wait(roost.fleet.send("a", "look").id)
+    assert roost.model.requests[-1].results == ["ONE\ntwo\n"]
+
+
 def test_a_terminal_agent_with_hooks_and_an_acp_agent(roost, runtime):
     fake_cli.install(roost, profile=True)
     (roost.work / "tui").write_text("#!/usr/bin/env python3\n" + (FAKES / "tui.py").read_text())

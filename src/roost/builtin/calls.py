@@ -5,6 +5,7 @@ import contextlib
 from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
 from roost.builtin.conversation import INTERRUPTED
 from roost.builtin.journal import Journal
@@ -104,7 +105,11 @@ class Calls:
         allowed = started.arguments.get("timeout", limits.FILE_TOOL_S)
         timeout = min(allowed, self._turn.seconds_left() + limits.DEADLINE_SLACK_S)
         env = await self._turn.environment()
-        return Job(started.call, self._turn.message_id, started.name, started.arguments, setup.spec.dir, env, timeout)
+        job = Job(started.call, self._turn.message_id, started.name, started.arguments, setup.spec.dir, env, timeout)
+        if effect_of(started.name) != "write":
+            return job
+        asked = self._progress.asked.get(started.call)
+        return replace(job, basis=self._journal.conversation.seen.basis(asked.version if asked else None))
 
     async def _accept(self, call: Call, result: Result) -> None:
         if result.stored:
@@ -113,7 +118,8 @@ class Calls:
         if result.images:
             images = await asyncio.to_thread(store_images, self._journal.files.outputs, result.images)
         hint = self._progress.started[call.id].hint
-        await self._journal.record(self._result(call, hint, result.ok, result.output, images))
+        finished = self._result(call, hint, result.ok, result.output, images)
+        await self._journal.record(replace(finished, seen=result.seen))
 
     async def _mask_stored(self, call: Call) -> None:
         with contextlib.suppress(OSError, ValueError):  # there may be none, or a command may have emptied it

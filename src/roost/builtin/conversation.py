@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from roost.builtin.lines import WEIGHT_PER_TOKEN, Line, Role, weight_of, weight_of_tools
 from roost.builtin.progress import Progress
+from roost.builtin.seen import SeenFiles
 from roost.core import events as e
 from roost.core.driver import Logged
 from roost.home.attachments import with_attachments
@@ -34,6 +35,7 @@ class Conversation:
         self.consolidated = e.MemoryConsolidated(0, "")
         self.turn = Progress()
         self.turn_began = 0
+        self.seen = SeenFiles()
         self._seq = 0
         self._epoch_begins = 0
         self._unweighed_tokens = 0  # by how much the weights fell short of what the server last counted
@@ -60,6 +62,7 @@ class Conversation:
             self._end_on_a_reply("[I will read the new message first.]")
         self._seq = logged.seq
         self.turn.apply(fact)
+        self.seen.apply(logged)
         match fact:
             case e.MessageStarted(command=str(command)):
                 self.turn = Progress(command=command)

@@ -47,7 +47,7 @@ async def glance(journal: Journal, reply: ModelReplied) -> list[Fact]:
         output = journal.services.keyring.mask(result.output)
         if not result.ok or journal.progress.has_had(call, output):
             return []
-        finished.append(ToolFinished(call.id, call.name, start.hint, True, output))
+        finished.append(ToolFinished(call.id, call.name, start.hint, True, output, seen=result.seen))
     return [*started, *finished]
 
 

@@ -29,6 +29,8 @@ from roost.core.tools import (
     name_of,
     parse_call,
 )
+from roost.worker import diffs, editing
+from roost.worker.textfile import ToolError, version_of
 
 _CUT = "Not run: your reply hit the output limit, so this call may be incomplete. Send less at once."
 
@@ -74,10 +76,50 @@ async def vet(call: Call, journal: Journal) -> Cleared | Settled | RequestOpened
     verdict = approval.judge(tool, mode=spec.approval, allow=allow, places=await journal.places())
     if verdict == "refuse":
         return Settled(call, shown, False, "This agent is read-only.")
+    pattern = approval.exact_pattern(tool)
     # An approval is for the place that the person was shown. A symlink may have been changed since.
-    if verdict == "allow" or (decision and asked and asked.pattern == approval.exact_pattern(tool)):
+    approved = asked if decision and asked and asked.pattern == pattern else None
+    if isinstance(tool, WriteFile | EditFile) and (asked or verdict == "ask"):
+        return await _vet_change(Cleared(call, tool, shown), approved, journal)
+    if verdict == "allow" or approved:
         return Cleared(call, tool, shown)
-    return RequestOpened(new_id("r"), "approval", _describe(tool), call.id, call.name, approval.exact_pattern(tool))
+    return RequestOpened(new_id("r"), "approval", _describe(tool), call.id, call.name, pattern)
+
+
+async def _vet_change(
+    cleared: Cleared, approved: RequestOpened | None, journal: Journal
+) -> Cleared | Settled | RequestOpened:
+    """An approval is for the diff that was shown. Only an agent that is not isolated asks, so the file is here."""
+    call, tool, shown = cleared
+    assert isinstance(tool, WriteFile | EditFile)
+    version = await asyncio.to_thread(version_of, tool.path)
+    if approved and approved.version == version:
+        return cleared
+    try:
+        if not approved:  # nobody need be asked about what will be refused
+            await asyncio.to_thread(editing.check_unchanged, tool, journal.conversation.seen.basis(), version)
+    except (ToolError, OSError) as error:
+        return Settled(call, shown, False, str(error))
+    await journal.turn.environment()  # a locked secret could not be masked
+    text = await asyncio.to_thread(lambda: diffs.bounded(journal.services.keyring.mask(_diff(tool))))
+    if approved and approved.version is not None:
+        text += f"\n{diffs.CHANGED_MEANWHILE}"
+    pattern = approval.exact_pattern(tool)
+    return RequestOpened(new_id("r"), "approval", text, call.id, call.name, pattern, version=version)
+
+
+def _diff(tool: WriteFile | EditFile) -> str:
+    """A call that would fail is put to the person too, since its error may quote a file that the model may not read."""
+    title = f"{tool.name} {tool.path}"
+    try:
+        before = diffs.text_at(tool.path)
+        after = editing.written(tool) if isinstance(tool, WriteFile) else editing.edited(tool)[0]
+    except (ToolError, OSError) as error:
+        why = f"{error.strerror}." if isinstance(error, OSError) else str(error).partition(". ")[0].rstrip(".") + "."
+        if isinstance(tool, WriteFile):
+            return diffs.as_given(title, why, [("", tool.content)])
+        return diffs.as_given(title + " (every match)" * tool.replace_all, why, [(tool.old_text, tool.new_text)])
+    return diffs.file_diff(title, before, after.text)
 
 
 def parse(call: Call, epoch: EpochStarted) -> Tool:
@@ -102,14 +144,10 @@ def _resolve(path: str, journal: Journal) -> str:
 
 
 def _describe(tool: Tool) -> str:
-    """All that a person needs in order to decide: the exact command, or the real path and the change."""
+    """All that a person needs in order to decide: the exact command, or the real path."""
     match tool:
         case Exec(command):
             return command
-        case WriteFile(path, content):
-            return f"write_file {path}\n{_marked('+', content)}"
-        case EditFile(path, old, new, everywhere):
-            return f"edit_file {path}{' (every match)' * everywhere}\n{_marked('-', old)}\n{_marked('+', new)}"
         case Grep(pattern, path) | Glob(pattern, path):
             return f"{tool.name} {pattern!r} in {path}"
         case WebFetch(subject) | WebSearch(subject):
@@ -117,7 +155,3 @@ def _describe(tool: Tool) -> str:
     if isinstance(tool, FileTool):
         return f"{tool.name} {tool.path}"
     return f"{name_of(tool)} {msgspec.json.format(msgspec.json.encode(arguments_of(tool))).decode()}"
-
-
-def _marked(mark: str, text: str) -> str:
-    return "\n".join(mark + line for line in text.removesuffix("\n").split("\n"))

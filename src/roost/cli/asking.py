@@ -1,11 +1,13 @@
 """Puts a request to the person at the terminal. It runs in a thread, because they may answer somewhere else."""
 
+import contextlib
 import contextvars
 import os
 import select
 import sys
 import termios
 import threading
+import tty
 from collections.abc import Callable
 from operator import methodcaller
 from typing import Any
@@ -17,6 +19,8 @@ from roost.cli.requests import heading, indented
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.views import Request
+
+TYPED_AHEAD_S = 0.75  # keys that come this soon after a request was printed were not meant for it
 
 
 def prompt_for(request: Request) -> str:
@@ -41,8 +45,6 @@ class Asking:
         self._fleet = fleet
         self._withdrawn, self._withdraw = os.pipe()
         self._unanswered = True
-        # Whatever was typed before the request was shown is no answer to it.
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
         remark(heading(request), fg="yellow", bold=True)
         remark(indented(request.text))
         # With the command's deadline, since `withdraw` waits for a decision that is on its way.
@@ -56,7 +58,20 @@ class Asking:
         if self._unanswered:
             remark(why, dim=True)
 
+    def _discard_typing(self) -> None:
+        """Until the keyboard rests, so that the end of a sentence that was begun earlier is no answer."""
+        with contextlib.suppress(termios.error, OSError):  # the terminal may be gone
+            modes = termios.tcgetattr(sys.stdin)
+            try:
+                tty.setcbreak(sys.stdin)
+                while select.select([self._withdrawn, sys.stdin], [], [], TYPED_AHEAD_S)[0] == [sys.stdin]:
+                    if not os.read(sys.stdin.fileno(), 65536):
+                        break
+            finally:
+                termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, modes)
+
     def _ask(self) -> None:
+        self._discard_typing()
         while self._unanswered:
             click.echo(prompt_for(self.request), nl=False, err=True)
             if self._withdrawn in select.select([self._withdrawn, sys.stdin], [], [])[0]:

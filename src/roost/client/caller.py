@@ -29,6 +29,9 @@ class CallersFleet(AsyncFleet):
         body = {"action": action, "target": target, **self._caller()}
         return await self._call("POST", "/api/mcp/actions", list[Receipt], body, repeatable=action != "cancel")
 
+    async def diff_as_caller(self, request_id: str) -> str:
+        return (await self._call("GET", url_of("mcp/requests", request_id, "diff"), dict[str, str]))["diff"]
+
     async def _dispatch(self, url: str, body: dict[str, Any], key: str | None, fields: Mapping[str, Any]) -> Dispatch:
         body |= {"key": key_or_new(key), "fields": self._located(fields), **self._caller()}
         return await self._call("POST", url, Dispatch, body, repeatable=True, patient=True)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, get_args
 import msgspec
 
 from roost.core.failures import Cause, Outage
+from roost.core.jobs import Seen
 from roost.core.models import Usage
 from roost.core.setup import Setup
 from roost.core.state import Display, FinalStatus, Reason, State
@@ -432,6 +433,7 @@ class ToolFinished(Fact, frozen=True):
     output: str
     note: str | None = None  # Roost's own remark, which the model reads after the output
     images: tuple[Attachment, ...] = ()
+    seen: Seen | None = None
 
 
 class RequestOpened(Fact, frozen=True):
@@ -444,6 +446,7 @@ class RequestOpened(Fact, frozen=True):
     pattern: str | None = None  # covers exactly what is being approved
     subject: str | None = None  # from a hosted program: the exact command or the real path, where that is certain
     automatic: bool = False  # the spec decides it, in the same commit
+    version: str | None = None  # of the file in its diff, for a built-in agent
 
 
 class RequestClosed(Fact, frozen=True):

@@ -9,6 +9,22 @@ FILES_JOB = "roost:files"  # its request is a `link.files.Step`
 GIT_JOB = "roost:git"  # runs git in an isolated agent's worker
 
 
+class Seen(msgspec.Struct, frozen=True):
+    """A file as the model last read or wrote it."""
+
+    path: str  # with no symlink in it
+    version: str
+    whole: bool  # the model knows all that it holds
+
+
+class Basis(msgspec.Struct, frozen=True):
+    """What a write or an edit rests on."""
+
+    seen: tuple[Seen, ...] = ()
+    commands: tuple[tuple[float, float], ...] = ()  # when the agent's last ones began and ended
+    approved: str | None = None  # the version of the file in the diff that a person approved
+
+
 class Job(msgspec.Struct, frozen=True, tag="job"):
     """A worker runs each id once, however often it is sent, and keeps the result until that is acknowledged."""
 
@@ -21,6 +37,7 @@ class Job(msgspec.Struct, frozen=True, tag="job"):
     timeout: float
     request: bytes = b""  # for MCP servers and Python tools: a `core.extensions.Request`, as JSON
     kept: bool = True  # false for a read whose result is forgotten once it has been sent
+    basis: Basis | None = None
 
 
 class Result(msgspec.Struct, frozen=True, tag="result"):
@@ -30,6 +47,7 @@ class Result(msgspec.Struct, frozen=True, tag="result"):
     stored: bool = False  # the whole output is in the job's file
     images: tuple[bytes, ...] = ()
     answer: bytes = b""  # to a survey, as JSON
+    seen: Seen | None = None
 
 
 def output_file(outputs: str, job_id: str) -> str:

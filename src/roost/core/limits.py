@@ -38,6 +38,7 @@ PROMPT_DOCUMENT_CHARS = 32 * KIB  # of AGENTS.md, MEMORY.md or a summary, in the
 RESULT_EDGE_BYTES = 16 * KIB  # the model sees this much of each end of a long result
 STORED_OUTPUT_BYTES = 64 * MIB
 EDITED_FILE_BYTES = 16 * MIB
+REQUEST_DIFF_CHARS = 100_000
 EXEC_DEFAULT_S = 300
 EXEC_MAX_S = 4 * 3600
 FILE_TOOL_S = 60

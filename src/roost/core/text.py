@@ -97,6 +97,15 @@ def one_line(text: str, width: int) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def has_diff(request: str) -> bool:
+    return "\n@@" in request
+
+
+def headline(request: str, width: int) -> str:
+    """Without the lines of a diff: a parent's model reads this, and may not be allowed to read the file."""
+    return one_line(request.partition("\n")[0] if has_diff(request) else request, width)
+
+
 def clipped(text: str, most: int, rest: str = "") -> str:
     """Its two ends, if it has more than `most` characters. `rest` says where the whole can be found."""
     if len(text) <= most:

@@ -1,11 +1,13 @@
 """Each tool as calls of the client."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from roost.client.caller import CallersFleet
 from roost.core import mcp_tools as t
 from roost.core.callers import Dispatch
+from roost.core.errors import RoostError
 from roost.core.mcp_tools import Reply
 from roost.core.text import clipped
 from roost.core.views import AgentInfo, Receipt
@@ -49,9 +51,9 @@ async def perform(fleet: CallersFleet, tool: t.McpTool) -> Reply:
             receipts = await fleet.wait(*targets, any=first, timeout=timeout)
             settled = [receipt.ended or receipt.needs_a_person for receipt in receipts]
             timed_out = bool(settled) and not (any if first else all)(settled)
-            return {"timed_out": timed_out, "results": [_result(receipt, t.WAITED_CHARS) for receipt in receipts]}
+            return {"timed_out": timed_out, "results": await _results(fleet, receipts, t.WAITED_CHARS)}
         case t.GetResult(message_id):
-            return _result(await fleet.result(message_id))
+            return (await _results(fleet, [await fleet.result(message_id)]))[0]
         case t.Cancel(target) | t.Retry(target):
             receipts = await fleet.act_as_caller("cancel" if isinstance(tool, t.Cancel) else "retry", target)
             return {"results": [_result(receipt, t.WAITED_CHARS) for receipt in receipts]}
@@ -129,6 +131,20 @@ async def _progress(fleet: CallersFleet, agent: AgentInfo) -> Reply:
 def _hold(held: AgentInfo | Receipt) -> Reply:
     next_try = held.next_try and _time(held.next_try)
     return _if_any(blocked=held.reason, waiting_on=held.waiting_on, cause=held.cause, next_try=next_try)
+
+
+async def _results(fleet: CallersFleet, receipts: Sequence[Receipt], most: int | None = None) -> list[Reply]:
+    """With the change that each waits to have approved, for the caller to show to its user."""
+    results = []
+    for receipt in receipts:
+        try:
+            diff = await fleet.diff_as_caller(receipt.request) if receipt.request else ""
+        except RoostError as error:
+            if error.code not in ("forbidden", "not_found"):  # a token that may only send; an agent just removed
+                raise
+            diff = ""
+        results.append(_result(receipt, most) | _if_any(diff=clipped(diff, most or len(diff), "get_result has all")))
+    return results
 
 
 def _result(receipt: Receipt, most: int | None = None) -> Reply:

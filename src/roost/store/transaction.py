@@ -10,7 +10,7 @@ from roost.core.driver import Logged
 from roost.core.names import MAIN_CHAT
 from roost.core.setup import Setup
 from roost.core.state import FAILED_STATUSES
-from roost.core.text import one_line
+from roost.core.text import headline
 from roost.core.views import Token
 from roost.store.ledger import Amounts, Ledger
 from roost.store.queries import SECONDS_USED, Queries
@@ -259,7 +259,7 @@ class Transaction(Queries):
                 if fact.cause:
                     self._wait(event, fact)
             case e.RequestOpened(automatic=False):
-                self._block(event, fact.kind, f"{fact.request}: {one_line(fact.text, 200)}", request=fact.request)
+                self._block(event, fact.kind, f"{fact.request}: {headline(fact.text, 200)}", request=fact.request)
             case e.RequestClosed() | e.MessageReleased():
                 self._set_message(event, _UNBLOCK)
             case e.MessageEnded():

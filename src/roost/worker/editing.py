@@ -1,25 +1,89 @@
 """write_file and edit_file. Models write plain newlines; a file keeps the line ends that it has."""
 
+import contextlib
 import os
 import re
+import shutil
 
 from roost.core import limits
+from roost.core.disk import sync
 from roost.core.environ import KEY_MASK
+from roost.core.jobs import Basis, Seen
+from roost.core.text import encodable
 from roost.core.tools import EditFile, WriteFile
-from roost.worker.textfile import TextFile, ToolError, load, save
+from roost.worker.textfile import TextFile, ToolError, load, save, version_of
 
 _NEWLINE = re.compile(r"\r?\n")
 _COMPARED_LINES = 20_000
 
 
-def write_file(call: WriteFile) -> str:
+def write_file(call: WriteFile, basis: Basis, backup: str) -> tuple[str, Seen]:
+    """Content that the model has not seen whole is copied to `backup` first."""
+    version = version_of(call.path)
+    known = check_unchanged(call, basis, version)
+    file = written(call)
+    unseen = not known and os.path.isfile(call.path) and os.path.getsize(call.path) > 0
+    try:
+        if unseen:
+            _back_up(call.path, backup)
+        size, version = save(call.path, file, version)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(backup)
+        raise
+    remark = f" You had not read all that it held, so that is kept in {backup}, with any keys hidden." * unseen
+    return f"Wrote {size:,} bytes to {call.path}.{remark}", Seen(encodable(call.path), version, True)
+
+
+def edit_file(call: EditFile, basis: Basis) -> tuple[str, Seen]:
+    version = version_of(call.path)
+    known = check_unchanged(call, basis, version)
+    file, report = edited(call)
+    _, version = save(call.path, file, version)
+    return report, Seen(encodable(call.path), version, known)
+
+
+def check_unchanged(call: WriteFile | EditFile, basis: Basis, version: str) -> bool:
+    """Raises ToolError if the call would undo a change unseen. Gives whether the model knows the whole file."""
+    seen = next((each for each in basis.seen if each.path == encodable(call.path)), None)
+    if basis.approved not in (None, version):
+        raise ToolError(f"Nothing was written to {call.path}: it changed after the user approved. Read it again.")
+    if seen and seen.version == version:
+        return seen.whole
+    if not seen or not version or basis.approved is not None:
+        return False
+    changed_at = os.stat(call.path).st_ctime
+    by_command = any(began <= changed_at <= ended for began, ended in basis.commands)
+    # A person may have saved it during the command, but one exact match replaces nothing that the model does not know.
+    if by_command and isinstance(call, EditFile) and not call.replace_all:
+        return False
+    cause = "while one of your commands ran" if by_command else "perhaps by the user"
+    raise ToolError(
+        f"Nothing was written to {call.path}: it has changed since you read or wrote it, {cause}. "
+        "Read it again, then make your change in a way that keeps what is new."
+    )
+
+
+def _back_up(path: str, backup: str) -> None:
+    if os.path.getsize(path) > limits.STORED_OUTPUT_BYTES:
+        raise ToolError(f"{path} is too large to replace unread; if it is to go, remove it with exec first.")
+    try:
+        shutil.copyfile(path, backup)
+        sync(backup)
+    except OSError as error:
+        raise ToolError(f"Could not keep a copy of {path}: {error.strerror}. It is unchanged; read it first.") from None
+
+
+def written(call: WriteFile) -> TextFile:
+    """The file as the call would leave it."""
     old = (load(call.path) if os.path.exists(call.path) else None) or TextFile("")
     _refuse_mask(call.path, old.text, call.content)
     text = _NEWLINE.sub("\r\n", call.content) if _mostly_crlf(old.text) else call.content
-    return f"Wrote {save(call.path, old._replace(text=text)):,} bytes to {call.path}."
+    return old._replace(text=text)
 
 
-def edit_file(call: EditFile) -> str:
+def edited(call: EditFile) -> tuple[TextFile, str]:
+    """The file as the call would leave it, and what to tell the model then."""
     if (file := load(call.path)) is None:
         limit = limits.EDITED_FILE_BYTES // limits.MIB
         raise ToolError(f"{call.path} is not a text file of at most {limit} MiB; change it with exec.")
@@ -43,8 +107,8 @@ def edit_file(call: EditFile) -> str:
         return _NEWLINE.sub("\r\n" if here else "\n", call.new_text)
 
     text, count = pattern.subn(replacement, file.text)
-    save(call.path, file._replace(text=text))
-    return f"Edited {call.path} at line {_line_of(first)}" + (f" and in {count - 1} more places." if count > 1 else ".")
+    more = f" and in {count - 1} more places" * (count > 1)
+    return file._replace(text=text), f"Edited {call.path} at line {_line_of(first)}{more}."
 
 
 def _refuse_mask(path: str, old: str, new: str) -> None:

@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterator
 
 from roost.core import limits
-from roost.core.text import sniff
+from roost.core.jobs import Seen
+from roost.core.text import encodable, sniff
 from roost.core.tools import ListDir, ReadFile
-from roost.worker.textfile import ToolError, open_regular
+from roost.worker.textfile import ToolError, open_regular, version_of
 
 PAGE_BYTES = 2 * limits.RESULT_EDGE_BYTES
 _SAMPLE_BYTES = 64 * limits.KIB
@@ -42,7 +43,13 @@ def lines_of(file: io.TextIOWrapper, longest: int, deadline: float = float("inf"
             raise ToolError("The file is too large to read that far into; use exec with tail or sed.")
 
 
-def read_file(call: ReadFile, timeout: float) -> str:
+def read_file(call: ReadFile, timeout: float) -> tuple[str, Seen]:
+    version = version_of(call.path)  # first, so that a change meanwhile makes it out of date
+    page, to_the_end = _page(call, timeout)
+    return page, Seen(encodable(call.path), version, to_the_end and call.offset == 1)
+
+
+def _page(call: ReadFile, timeout: float) -> tuple[str, bool]:
     page: list[str] = []
     room = PAGE_BYTES
     number = 0
@@ -53,15 +60,16 @@ def read_file(call: ReadFile, timeout: float) -> str:
             room -= len(line.encode())
             if room < 0 and not page:
                 start = line.encode()[:PAGE_BYTES].decode(errors="ignore")
-                return f"{start}\n[Line {number} is cut here; use exec for the rest, or go on with offset={number + 1}]"
+                advice = f"use exec for the rest, or go on with offset={number + 1}"
+                return f"{start}\n[Line {number} is cut here; {advice}]", False
             if room < 0 or len(page) == call.limit:
                 size = os.path.getsize(call.path)
                 page.append(f"[Lines {call.offset}-{number - 1} of a {size:,}-byte file; go on with offset={number}]")
-                break
+                return "".join(page), False
             page.append(line)
     if not page and number:
         raise ToolError(f"offset={call.offset} is past the end: the last line of {call.path} is {number}.")
-    return "".join(page) or "[The file is empty]"
+    return "".join(page) or "[The file is empty]", True
 
 
 def list_dir(call: ListDir) -> str:

@@ -11,7 +11,7 @@ from functools import partial
 import msgspec
 
 from roost.core import environ
-from roost.core.jobs import GIT_JOB, Job, Result, output_file
+from roost.core.jobs import GIT_JOB, Basis, Job, Result, output_file
 from roost.core.text import encodable
 from roost.core.tools import TOOLS, EditFile, Exec, FileTool, Glob, Grep, ListDir, ReadFile, WriteFile
 from roost.worker import editing, reading
@@ -43,9 +43,8 @@ async def run_job(job: Job, outputs: str, children: Children) -> Result:
             arguments = job.dir, job.tool, msgspec.json.encode(tool).decode()
             return await _run_helper("roost.worker.search", arguments, job, output, children)
         assert isinstance(tool, ReadFile | WriteFile | EditFile | ListDir)
-        work = partial(_run_file_tool, tool, job.timeout)
-        text = await (asyncio.to_thread(work) if tool.effect == "read" else finish_in_a_thread(work))
-        return Result(job.id, True, encodable(text))
+        work = partial(_run_file_tool, tool, job, output_file(outputs, job.id))
+        return await (asyncio.to_thread(work) if tool.effect == "read" else finish_in_a_thread(work))
     except (ToolError, ValueError) as error:
         return Result(job.id, False, encodable(str(error)))
     except OSError as error:
@@ -60,14 +59,17 @@ async def _run_helper(module: str, arguments: Sequence[str], job: Job, output: O
     return await run_command(argv, elsewhere, env, output, children, show_exit=False)
 
 
-def _run_file_tool(tool: ReadFile | WriteFile | EditFile | ListDir, timeout: float) -> str:
+def _run_file_tool(tool: ReadFile | WriteFile | EditFile | ListDir, job: Job, backup: str) -> Result:
     reading.check_unmoved(tool.path)
+    basis, stored = job.basis or Basis(), False
     match tool:
         case ReadFile():
-            return reading.read_file(tool, timeout)
+            text, seen = reading.read_file(tool, job.timeout)
         case ListDir():
-            return reading.list_dir(tool)
+            return Result(job.id, True, encodable(reading.list_dir(tool)))
         case WriteFile():
-            return editing.write_file(tool)
+            text, seen = editing.write_file(tool, basis, backup)
+            stored = os.path.exists(backup)
         case EditFile():
-            return editing.edit_file(tool)
+            text, seen = editing.edit_file(tool, basis)
+    return Result(job.id, True, encodable(text), stored, seen=seen)

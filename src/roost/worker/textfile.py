@@ -1,6 +1,7 @@
 """Reads and replaces a text file without changing its encoding, byte-order mark or permissions."""
 
 import contextlib
+import hashlib
 import os
 import stat
 from typing import BinaryIO, NamedTuple
@@ -29,6 +30,21 @@ def open_regular(path: str) -> BinaryIO:
     return open(path, "rb")
 
 
+def version_of(path: str) -> str:
+    """Differs once the content does. It is empty if there is nothing to read."""
+    try:
+        with open_regular(path) as file:
+            if (status := os.fstat(file.fileno())).st_size > limits.EDITED_FILE_BYTES:
+                return f"{status.st_size}:{status.st_mtime_ns}"
+            return _version(file.read(limits.EDITED_FILE_BYTES + 1))
+    except (OSError, ToolError, ValueError):
+        return ""
+
+
+def _version(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
 def load(path: str) -> TextFile | None:
     """None for a file that is not text, or is too large to hold."""
     with open_regular(path) as file:
@@ -42,8 +58,11 @@ def load(path: str) -> TextFile | None:
         return None
 
 
-def save(path: str, content: TextFile) -> int:
-    """Readers, and a crash, find either the old file or the new one. Gives the size written."""
+def save(path: str, content: TextFile, replacing: str | None = None) -> tuple[int, str]:
+    """Readers, and a crash, find either the old file or the new one. Gives the new one's size and version.
+
+    `replacing` is the version that the caller found there.
+    """
     try:
         data = content.mark + content.text.encode(content.encoding)
     except UnicodeEncodeError as error:
@@ -66,6 +85,9 @@ def save(path: str, content: TextFile) -> int:
             file.write(data)
             file.flush()
             os.fsync(file)
+        if replacing is not None and version_of(path) != replacing:  # the sync may have taken a while
+            os.unlink(temporary)
+            raise ToolError(f"Nothing was written to {path}: something else is changing it. Read it again.")
         os.replace(temporary, path)
     except OSError as error:
         with contextlib.suppress(OSError):
@@ -73,4 +95,4 @@ def save(path: str, content: TextFile) -> int:
         raise ToolError(f"Could not write {path}: {error.strerror}. It is unchanged.") from None
     with contextlib.suppress(OSError):  # the file has changed, which is what the model must hear
         sync(directory)
-    return len(data)
+    return len(data), _version(data) if len(data) <= limits.EDITED_FILE_BYTES else version_of(path)

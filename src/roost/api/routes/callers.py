@@ -10,6 +10,7 @@ from roost.api.routing import route
 from roost.core.callers import Action, Dispatch
 from roost.core.views import Receipt, Token
 from roost.supervisor.callers.actions import Caller
+from roost.supervisor.callers.diffs import diff_for_a_caller
 from roost.supervisor.messages.inbox import Letter
 from roost.supervisor.supervisor import Supervisor
 
@@ -64,3 +65,13 @@ class CallersAction(FromACaller):
 async def act_for_a_caller(supervisor: Supervisor, body: CallersAction, caller: Token) -> list[Receipt]:
     """Stop, start, cancel or retry. Gives the messages that `cancel` ended, or that `retry` lets go on."""
     return await supervisor.callers.act(body.caller(supervisor, caller), body.action, body.target)
+
+
+class CallersDiff(Struct):
+    diff: Annotated[str, Meta(description="Empty if the request changes no file.")]
+
+
+@route("GET", "/api/mcp/requests/{id}/diff", scopes=("read", "mcp"))
+async def diff_of_a_request(supervisor: Supervisor, id: str) -> CallersDiff:
+    """What a request would change, without the lines of files that its agent may not read."""
+    return CallersDiff(await supervisor.store.read(lambda db: diff_for_a_caller(db, id, supervisor.home.path)))

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from roost.cli import output
-from roost.cli.asking import decision
+from roost.cli.asking import TYPED_AHEAD_S, decision
 from roost.cli.chat.history import PrivateHistory
 from roost.cli.chat.local import KEYS, attachable, commands, local_command
 from roost.cli.chat.page import Page
@@ -26,7 +26,6 @@ from roost.home.layout import Home
 
 _LOOK_S = 1.0  # while there is work, since an agent's activity changes without an event
 _BETWEEN_LOOKS_S = 0.05
-_TYPED_AHEAD_S = 0.3  # keys that arrive this soon after a request was printed were not meant for it
 _LEAVING_S = 10.0
 
 
@@ -211,7 +210,7 @@ class Session:
             if not self._asked and (request.id in awaited or (self._hosted and request.agent == name)):
                 self._asked = request
                 self._page.ask(request)
-                await asyncio.sleep(_TYPED_AHEAD_S)
+                await asyncio.sleep(TYPED_AHEAD_S)
                 self._prompt.offer(self._asked)
 
     async def _mark_read(self) -> None:

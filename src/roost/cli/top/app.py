@@ -15,6 +15,7 @@ from roost.cli.top.card import Card
 from roost.cli.top.desk import Desk
 from roost.cli.top.dialogs import Field, Form
 from roost.cli.top.keys import KEYS
+from roost.cli.top.prose import Prose
 from roost.cli.top.sheet import diff_lines
 from roost.cli.whereabouts import is_down
 from roost.client.fleet import AsyncFleet
@@ -38,6 +39,7 @@ class Top(App[None]):
         self._group = group
         self._drafts: dict[str, list[str]] = {}  # of forms that were closed, by their subject
         self._pressed_at = 0.0
+        self._prose = Prose()
         self._last_action: Action | None = None
         self.desk = Desk(self._fleet, None if everyone else group)
         self.animation_level = "none"
@@ -58,6 +60,10 @@ class Top(App[None]):
             self.desk.hush()
             if not self.desk.is_active:  # a second `y` to a dialog is not for the request beneath it
                 self.desk.preview.card.distract(event.time)
+            has_text_box = self.desk.is_searching or isinstance(self.screen, Form)
+            if not has_text_box and self._prose.takes(event.character, event.time):
+                self.desk.tell("That looks like typing, so it did nothing. Pause, then s writes a message.", "problem")
+                return
         elif isinstance(event, events.Paste):
             event.text = printable_lines(event.text.replace("\r\n", "\n").replace("\r", "\n"))
         await super().on_event(event)
@@ -130,7 +136,7 @@ class Top(App[None]):
 
         if not (card.request and card.is_meant_by(self._pressed_at) and card.sheet.has_been_seen):
             return False
-        self._attempt(partial(approve, card.request))
+        self._prose.unless_a_word_follows(partial(self._attempt, partial(approve, card.request)))
         return True
 
     async def action_deny(self) -> None:
@@ -188,14 +194,14 @@ class Top(App[None]):
             cancelled = await self._fleet.cancel(name)
             return f"Cancelled what {name} was doing." if cancelled else f"{name} has nothing to cancel."
 
-        self._on_chosen(cancel)
+        self._on_chosen(cancel, final=True)
 
     def action_stop(self) -> None:
         async def stop(name: str) -> str:
             await self._fleet.stop(name)
             return f"Stopped {name}; r resumes it."
 
-        self._on_chosen(stop)
+        self._on_chosen(stop, final=True)
 
     def action_resume(self) -> None:
         async def resume(name: str) -> str:
@@ -270,9 +276,10 @@ class Top(App[None]):
             raise RoostError("not_found", f"{agent.name} has been removed")
         return agent.name
 
-    def _on_chosen(self, action: Action) -> None:
+    def _on_chosen(self, action: Action, *, final: bool = False) -> None:
         if agent := self.desk.chosen:
-            self._attempt(partial(action, agent.name))
+            act = partial(self._attempt, partial(action, agent.name))
+            self._prose.unless_a_word_follows(act) if final else act()
 
     def _attempt(self, action: Action) -> None:
         async def attempt() -> None:

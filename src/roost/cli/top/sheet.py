@@ -11,7 +11,7 @@ from textual.strip import Strip
 
 from roost.cli.top.lines import Canvas, by_words, strip_of, verbatim
 from roost.cli.top.themes import MUTED
-from roost.core.text import printable, printable_lines
+from roost.core.text import has_diff, printable, printable_lines
 from roost.core.trees import Diff
 from roost.core.views import Request
 
@@ -27,7 +27,7 @@ class Line(NamedTuple):
 
 
 def request_lines(request: Request) -> list[Line]:
-    is_change = request.tool in ("write_file", "edit_file")
+    is_change = request.kind == "approval" and request.tool != "exec" and has_diff(request.text)
     lines = printable(request.text).split("\n")
     return [Line(line, _CHANGES.get(line[:1], "") if is_change else "", request.kind == "question") for line in lines]
 

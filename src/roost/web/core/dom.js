@@ -64,6 +64,7 @@ export function keyed(parent, keyOf, create, update) {
     const wanted = new Map(items.map((item) => [keyOf(item), shown.get(keyOf(item)) ?? create(item)]));
     const focused = document.activeElement;
     const focusedAt = [...shown.values()].findIndex((element) => element.contains(focused));
+    const byKeys = focused?.matches(":focus-visible:not(textarea)");
     for (const [key, element] of shown) if (!wanted.has(key)) element.remove();
     let next = parent.firstElementChild;
     for (const element of wanted.values()) {
@@ -73,9 +74,9 @@ export function keyed(parent, keyOf, create, update) {
     if (update) for (const item of items) update(/** @type {HTMLElement} */ (wanted.get(keyOf(item))), item);
     if (focusedAt >= 0 && focused instanceof HTMLElement && document.activeElement !== focused) {
       const heir = [...wanted.values()][Math.min(focusedAt, wanted.size - 1)];
-      // Whoever was typing has not chosen the next card, whose keys might approve it.
+      // Whoever was typing or clicking has not chosen the next card, whose keys might approve it.
       if (focused.isConnected) focused.focus({ preventScroll: true });
-      else if (!focused.matches("textarea")) heir?.focus({ preventScroll: true });
+      else if (byKeys) heir?.focus({ preventScroll: true });
     }
     shown = wanted;
   };

@@ -16,15 +16,28 @@ export const SHORTCUTS = [
 ];
 
 const TYPING_MS = 1500;
+const NEXT_LETTER_MS = 400;
+const SHORTCUT = /^[123njkader/[\]? ]$/;
+const ACTION = /^[ader]$/;
 let typedAt = -Infinity;
+/** @type {number | undefined} an action that waits to see if its key began a word */
+let waiting;
 
-/** A text box may vanish under someone's hands, and the rest of their sentence is no string of shortcuts. @param {KeyboardEvent} event */
-function isTyping({ key, ctrlKey, target }) {
-  const goesOn = performance.now() - typedAt < TYPING_MS;
+/**
+ * A text box may vanish under someone's hands, or never have had the focus. Their sentence is no string of shortcuts.
+ * @param {KeyboardEvent} event
+ */
+function isTyping({ key, ctrlKey, metaKey, altKey, repeat, target }) {
   const inBox = /** @type {HTMLElement} */ (target).matches("input, textarea");
-  const typing = (inBox || goesOn) && !ctrlKey && /^(.|Shift|Backspace|Dead)$/u.test(key);
+  const isCharacter = !ctrlKey && !metaKey && !altKey && /^.$/u.test(key);
+  const follows = waiting !== undefined && isCharacter && !repeat && !/[jk]/.test(key);
+  if (follows) waiting = void clearTimeout(waiting);
+  const goesOn = inBox || follows || performance.now() - typedAt < TYPING_MS;
+  const typing = goesOn
+    ? !ctrlKey && /^(.|Shift|Alt|AltGraph|CapsLock|Backspace|Dead|Process)$/u.test(key)
+    : isCharacter && !SHORTCUT.test(key);
   typedAt = typing ? performance.now() : -Infinity;
-  return typing;
+  return typing || (goesOn && key === "Enter");
 }
 
 addEventListener("pointerdown", () => (typedAt = -Infinity));
@@ -32,15 +45,11 @@ addEventListener("pointerdown", () => (typedAt = -Infinity));
 /** @param {KeyboardEvent} event */
 export function onKey(event) {
   const target = /** @type {HTMLElement} */ (event.target);
-  if (
-    isTyping(event) ||
-    event.defaultPrevented ||
-    event.ctrlKey ||
-    event.metaKey ||
-    event.altKey ||
-    target.closest("dialog")
-  )
+  if (isTyping(event)) {
+    if (target.matches("button")) event.preventDefault(); // a space or Enter would press it
     return;
+  }
+  if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || target.closest("dialog")) return;
   const item = /** @type {HTMLElement | null} */ (target.closest("[data-item]"));
   if (target.matches("input, textarea, select")) {
     if (event.key === "Escape" && !event.isComposing) item ? item.focus() : target.blur();
@@ -49,7 +58,7 @@ export function onKey(event) {
   const key = event.key;
   const step = { j: 1, k: -1, ...(target === item && { ArrowDown: 1, ArrowUp: -1 }) }[key];
   if (step) move(item, step);
-  else if (event.repeat || (key === "Enter" && target !== item) || !press(key, item)) return;
+  else if (event.repeat || (key === "Enter" && target !== item) || !press(key, target === item ? item : null)) return;
   event.preventDefault();
 }
 
@@ -61,15 +70,25 @@ function move(from, step) {
   next?.scrollIntoView({ block: "nearest" });
 }
 
-/** A card's keys work only while it has the focus. @param {string} key @param {HTMLElement | null} item */
+/** A card's keys work only while it has the focus itself. @param {string} key @param {HTMLElement | null} item */
 function press(key, item) {
   const controls = /** @type {HTMLElement[]} */ ([...document.querySelectorAll(`[data-key="${CSS.escape(key)}"]`)]);
   const control = [item, null].flatMap((owner) => controls.filter((one) => one.closest("[data-item]") === owner))[0];
   if (!control || control.matches(".settling button")) return false;
   if (control.matches("input, textarea")) control.focus();
   else if (key === "a" && !isOnScreen(control)) control.scrollIntoView({ block: "center" });
+  else if (ACTION.test(key)) clickUnlessAWordFollows(control);
   else control.click();
   return true;
+}
+
+/** @param {HTMLElement} control */
+function clickUnlessAWordFollows(control) {
+  const timer = setTimeout(() => {
+    if (waiting === timer) waiting = undefined;
+    if (control.isConnected) control.click();
+  }, NEXT_LETTER_MS);
+  waiting = timer;
 }
 
 /** Approve is below all of its request, so a long one has to be scrolled through. @param {HTMLElement} control */

@@ -52,28 +52,18 @@ const heading = (file) => [
 export const tally = (added, removed) =>
   h("span", "tally", h("span", "added", `+${added}`), " ", h("span", "removed", `−${removed}`));
 
-/** @param {string[]} lines @param {string} name */
-function hunks(lines, name) {
+/** @param {string[]} lines @param {string} name @param {boolean} began whether they come without git's header */
+export function hunks(lines, name, began = false) {
   const colour = highlighter(name);
-  let [old, now, began] = [0, 0, false];
+  let [old, now, placed] = [0, 0, false];
   return rows(lines, (line) => {
     const hunk = /^@@ -(\d+)\S* \+(\d+)/.exec(line);
-    if (hunk) [old, now, began] = [+hunk[1], +hunk[2], true];
+    if (hunk) [old, now, began, placed] = [+hunk[1], +hunk[2], true, true];
     if (!began && /^(index |--- |\+\+\+ |(new|deleted) file mode 100644|rename |similarity )/.test(line)) return null;
     if (hunk || !began || !/^[-+ ]/.test(line)) return h("div", "line hunk", h("code", null, exact(line)));
     const numbers = [line[0] !== "+" && old++, line[0] !== "-" && now++];
-    return marked(
-      line,
-      colour,
-      numbers.map((number) => h("span", "number-cell", number)),
-    );
+    return marked(line, colour, placed && numbers.map((number) => h("span", "number-cell", number)));
   });
-}
-
-/** Lines that each begin with + or -, as a request to change a file has them. @param {string[]} lines @param {string} name */
-export function markedLines(lines, name) {
-  const colour = highlighter(name);
-  return rows(lines, (line) => marked(line, colour));
 }
 
 /** @param {string} line @param {(text: string) => Child} colour @param {Child} [numbers] */

@@ -5,13 +5,14 @@ import { h, keyed } from "../core/dom.js";
 import { agentNamed } from "../core/fleet.js";
 import { age, counted, exact, inSlabs } from "../core/format.js";
 import { agentPlace, drafts } from "../core/places.js";
-import { AT_ONCE, markedLines } from "./diff.js";
+import { AT_ONCE, hunks } from "./diff.js";
 import { attempt, problemBox } from "./feedback.js";
 import { icon } from "./icons.js";
 import { badge, stateLook } from "./state.js";
 
 const SETTLING_MS = 500;
 const LONGEST_CHANGE = 100_000; // characters that are worth colouring
+const FILE_TITLE = /^(write_file|edit_file|delete|move) \//;
 const TALL = 10; // lines, of which some may be off the screen
 
 /** @returns {[HTMLElement, (requests: OpenRequest[]) => void]} */
@@ -64,7 +65,7 @@ function card(request) {
       await post(path`/requests/${request.id}/${decision}`, body);
       drafts.set(request.id, null);
     });
-  const answer = () => decide("answer", { text: words.value });
+  const answer = () => (words.value.trim() ? decide("answer", { text: words.value }) : words.focus());
   /** The second half of a double click may land on the next card. @param {object} body */
   const approving = (body) => (/** @type {MouseEvent} */ event) => event.detail < 2 && decide("approve", body);
   const always = {
@@ -102,15 +103,13 @@ function card(request) {
 /** It is never cut short or put in a box that scrolls, where the end of a command could hide. @param {OpenRequest} request */
 function subject({ tool, text }) {
   const [first, ...rest] = text.split("\n");
-  const isChange = tool !== "exec" && /^(write|edit)_file /.test(first) && rest.every((line) => /^[-+]/.test(line));
-  if (isChange && rest.length && rest.length <= AT_ONCE && text.length <= LONGEST_CHANGE) {
-    const title = h(
-      "div",
-      "file-title",
-      h("span", "path", exact(first)),
-      h("span", "muted", counted(rest.length, "line")),
-    );
-    return h("div", "file", title, markedLines(rest, first.replace(/ \(every match\)$/, "")));
+  const isChange = tool !== "exec" && FILE_TITLE.test(first) && text.includes("\n@@");
+  if (isChange && rest.length <= AT_ONCE && text.length <= LONGEST_CHANGE) {
+    return text.split(/\n(?=(?:write_file|edit_file|delete|move) \/)/).map((part) => {
+      const [title, ...lines] = part.split("\n");
+      const name = title.replace(/ \([^(]*\)$/, "");
+      return h("div", "file", h("div", "file-title", h("span", "path", exact(title))), hunks(lines, name, true));
+    });
   }
   return [
     h("pre", tool === "exec" ? "code command" : "code", inSlabs(text, exact)),

@@ -13,6 +13,7 @@ from roost.core.events import ToolFinished, ToolStarted
 from roost.core.names import new_id
 from roost.core.text import one_line
 from roost.core.tools import hint_of
+from roost.worker.hosting.edits import Edit, Replacement, from_arguments
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.tags import WORKER_TAG
 
@@ -38,6 +39,8 @@ class Call:
         self.output = ""
         self.noted_as: tuple[str, str] | None = None  # its name and hint, once its start is in the log
         self._name: str | None = None
+        self._given: dict[str, Any] = {}
+        self._diffs: list[schema.FileEditToolCallContent] = []
 
     @property
     def name(self) -> str:
@@ -51,6 +54,27 @@ class Call:
     def hint(self) -> str:
         return hint_of(self.name, self.subject or self.title)
 
+    def edits(self, workspace: str) -> tuple[Edit, ...]:
+        """Its arguments come first, since the diff that an agent sends does not say if every match is replaced."""
+        paths = {os.path.normpath(os.path.join(workspace, path)) for path in self.paths}
+        if self.kind == "edit" and len(paths) == 1 and (edits := from_arguments(min(paths), self._given)):
+            return edits
+        by_path: dict[str, Edit] = {}
+        for diff in self._diffs:
+            path = os.path.normpath(os.path.join(workspace, diff.path))
+            if (diff.field_meta or {}).get("kind") == "delete":
+                by_path[path] = Edit(path, deletes=True)
+            elif not diff.old_text:
+                by_path[path] = Edit(path, content=diff.new_text)
+            else:  # the whole file, or one piece of it
+                earlier = by_path.get(path, Edit(path)).steps
+                by_path[path] = Edit(path, (*earlier, Replacement(diff.old_text, diff.new_text)))
+        # Codex names a moved file's source only among the locations.
+        arrivals = [edit for edit in by_path.values() if edit.steps and not os.path.lexists(edit.path)]
+        if len(arrivals) == len(sources := paths - by_path.keys()) == 1:
+            by_path[arrivals[0].path] = arrivals[0]._replace(source=min(sources))
+        return tuple(by_path.values())
+
     def take(self, update: Update) -> None:
         self.kind = update.kind or self.kind
         self._name = one_line(update.name, limits.LABEL_CHARS) if update.name else self._name
@@ -59,6 +83,9 @@ class Call:
         given = update.raw_input if isinstance(update.raw_input, dict) else {}
         if given:
             self._take_input(given)
+        self._given = given or self._given
+        diffs = [item for item in update.content or () if isinstance(item, schema.FileEditToolCallContent)]
+        self._diffs = diffs or self._diffs
         for path in _paths_in(update, given):
             self.whole &= len(path) <= _EDGE_CHARS and len(self.paths) < _PATHS
             if self.whole:

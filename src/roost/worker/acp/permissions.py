@@ -5,7 +5,6 @@ import json
 import os
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 from acp import schema
 
@@ -14,15 +13,38 @@ from roost.core.names import new_id
 from roost.core.tools import Exec, ReadFile, WriteFile
 from roost.link.hosting import Decide
 from roost.worker.acp.calls import Call
+from roost.worker.diffs import CHANGED_MEANWHILE, versions_of
+from roost.worker.hosting.edits import Edit, paths_of, preview
 from roost.worker.hosting.outbox import Outbox
 
 _WAITING = 32
 CANCELLED = schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
 
 
-class _Asking(NamedTuple):
-    request: RequestOpened
-    approved: asyncio.Future[bool | None]  # None: the turn is over
+class _Asking:
+    def __init__(self, call: Call, workspace: str, lasting: str | None) -> None:
+        """`lasting` is the name of the only approval on offer, if that is for more than this call."""
+        self.approved: asyncio.Future[bool | None] = asyncio.get_running_loop().create_future()  # None: turn over
+        self.request: RequestOpened | None = None  # made when it comes first, from the files as they are then
+        self._call_id = call.id
+        self._text, self._tool, self._subject = _describe(call, workspace)
+        self._edits: tuple[Edit, ...] = () if call.kind == "execute" else call.edits(workspace)
+        covered = {_real(workspace, path) for path in paths_of(self._edits)}
+        if covered and call.kind == "edit" and call.whole and covered >= {_real(workspace, p) for p in call.paths}:
+            self._text = ""  # the diff says it all
+        self._version = self._remark = ""
+        if lasting is not None:  # no pattern for one command or path may grant that
+            self._remark, self._tool, self._subject = f"(it offers only a lasting approval: {lasting})", None, None
+
+    @property
+    def is_outdated(self) -> bool:
+        return versions_of(paths_of(self._edits)) != self._version
+
+    def put(self) -> RequestOpened:
+        diff, self._version = preview(self._edits)
+        text = "\n".join(filter(None, [self._text, diff, self._remark, CHANGED_MEANWHILE if self.request else ""]))
+        self.request = RequestOpened(new_id("r"), "approval", text, self._call_id, self._tool, subject=self._subject)
+        return self.request
 
 
 class Permissions:
@@ -41,18 +63,15 @@ class Permissions:
         allow = by_kind.get("allow_once") or by_kind.get("allow_always")
         if not allow or len(self._line) >= _WAITING:
             return CANCELLED
-        text, tool, subject = _describe(call, self._workspace)
-        if allow.kind == "allow_always":  # no pattern for one command or path may grant that
-            text, tool, subject = f"{text}\n(it offers only a lasting approval: {allow.name[:200]})", None, None
-        request = RequestOpened(new_id("r"), "approval", text, call.id, tool, subject=subject)
-        self._line.append(asking := _Asking(request, asyncio.get_running_loop().create_future()))
+        lasting = allow.name[:200] if allow.kind == "allow_always" else None
+        self._line.append(asking := _Asking(call, self._workspace, lasting))
         if len(self._line) == 1:
             self._show_first()
         try:
             approved = await asking.approved
         except asyncio.CancelledError:  # the agent took it back
-            if self.open is request:
-                self._outbox.note(RequestClosed(request.request, "closed"))
+            if asking.request and self.open is asking.request:
+                self._outbox.note(RequestClosed(asking.request.request, "closed"))
                 self._line.popleft()
                 self._show_first()
             elif asking in self._line:
@@ -69,7 +88,9 @@ class Permissions:
         """Whether it was about the request that is open."""
         if not (self.open and self.open.request == decision.request) or self._line[0].approved.done():
             return False
-        self._line.popleft().approved.set_result(decision.outcome == "approved")
+        approved = decision.outcome == "approved"
+        if not (approved and self._line[0].is_outdated):
+            self._line.popleft().approved.set_result(approved)
         self._show_first()
         return True
 
@@ -81,8 +102,8 @@ class Permissions:
                 approved.set_result(None)
 
     def _show_first(self) -> None:
-        if self.open:
-            self._outbox.note(self.open)
+        if self._line:
+            self._outbox.note(self._line[0].put())
         self._on_change()
 
 

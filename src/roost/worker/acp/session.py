@@ -16,7 +16,7 @@ from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.events import MessageEnded, ProgramExited, ProgramStarted, SessionIdentified
 from roost.core.state import AT_REST, STANDING, Reason, Report, State
-from roost.core.text import one_line
+from roost.core.text import headline, one_line
 from roost.link.hosting import Decide, Deliver, FromViewer, Open, Query, Standing
 from roost.worker.acp import quirks
 from roost.worker.acp.calls import Calls
@@ -290,7 +290,7 @@ class AcpSession:
         if not self._conversation:
             return "working", None, "starting"
         if request := self._permissions.open:
-            return "blocked", "approval", one_line(request.text, 200)
+            return "blocked", "approval", headline(request.text, 200)
         if activity := self._calls.activity or (self._turn and "thinking"):
             return "working", None, activity
         return "done" if self._had_turn or self._opening.resume else "idle", None, None

@@ -1,6 +1,7 @@
 """Turns the dialog on the screen into a request, and a person's decision into keys."""
 
 import asyncio
+import os
 import re
 import time
 from collections.abc import Callable
@@ -10,11 +11,13 @@ from roost.core.events import RequestClosed, RequestOpened
 from roost.core.names import new_id
 from roost.core.text import printable
 from roost.link.hosting import Decide
+from roost.worker.diffs import CHANGED_MEANWHILE, bounded, versions_of
+from roost.worker.hosting.edits import Edit, paths_of, preview
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.terminal import rules
 from roost.worker.terminal.console import Console
 from roost.worker.terminal.emulator import CURSOR_MARK
-from roost.worker.terminal.hooks import Asked
+from roost.worker.terminal.hooks import PATCH, Asked
 
 _HOOK_LAG_S = 0.5  # how long the exact command, or the dialog itself, may trail the news that there is one
 _DIALOG_LAG_S = 3.0  # CLIs hold a dialog back for a while after the last key, and meanwhile look as if they work
@@ -33,6 +36,7 @@ class Dialog(NamedTuple):
     asked: Asked | None = None
     plain: bool = False  # no rule knows it, so it is answered as a line of text
     approve: tuple[str, ...] = ()
+    edits: tuple[Edit, ...] = ()
 
     @property
     def identity(self) -> str:
@@ -51,6 +55,8 @@ class Dialogs:
         self._looked_busy = False  # while what is in `_seen` has lasted
         self._answering: asyncio.Task[None] | None = None
         self._decided: str | None = None
+        self._version = ""  # of the files in the open request's diff
+        self._outdated: Dialog | None = None  # approved, but its files had changed
 
     def expect(self, asked: Asked) -> None:
         self._asked = [*self._asked[-_MOST_ASKED:], asked]
@@ -116,9 +122,12 @@ class Dialogs:
             if sighting.rule.reason != "approval":
                 return Dialog("question", sighting.text or foot)
             asked = self._matching(sighting.text)
-            return Dialog(
-                "approval", asked.text if asked else sighting.text or foot, asked, approve=sighting.rule.approve
-            )
+            text, edits = (asked.text, asked.edits) if asked else (sighting.text or foot, ())
+            named = _squashed(sighting.text or "")
+            if asked and asked.tool == PATCH and not all(f":{_squashed(path)}" in named for path in paths_of(edits)):
+                # The hook does not say in which directory the patch is applied, and it is not the one we took.
+                text, edits = bounded(f"{sighting.text}\n{text}"), ()
+            return Dialog("approval", text, asked, approve=sighting.rule.approve, edits=edits)
         # Logins and questions of trust come before or between turns, and are for a person at the terminal.
         if (
             (console.profile and console.profile.rules)
@@ -145,6 +154,9 @@ class Dialogs:
                 return _squashed(asked.shown) == _squashed(caught)
             if asked.tool == "exec":  # too tall for its beginning to be in view
                 return len(asked.shown) > 200 and _squashed(asked.shown)[-150:] in screen
+            if asked.tool == PATCH:
+                words = (asked.shown, *map(os.path.basename, paths_of(asked.edits)))
+                return all(_squashed(word) in _squashed(caught or "") for word in words)
             lines = self._console.picture.bottom(8).split("\n")
             if asked.subject:
                 # A file's name could as well be a word of some command, and the spec may approve a file by itself.
@@ -159,8 +171,12 @@ class Dialogs:
     def _raise(self, dialog: Dialog) -> None:
         self.request, self._open = new_id("r"), dialog
         tool, subject = (dialog.asked.tool, dialog.asked.subject) if dialog.asked else (None, None)
+        text, self._version = preview(dialog.edits) if dialog.edits else (dialog.text, "")
+        if dialog == self._outdated:
+            text += f"\n{CHANGED_MEANWHILE}"
+        self._outdated = None
         if dialog.kind == "approval":
-            self._outbox.note(RequestOpened(self.request, "approval", dialog.text, "", tool, subject=subject))
+            self._outbox.note(RequestOpened(self.request, "approval", text, "", tool, subject=subject))
         else:
             self._outbox.note(RequestOpened(self.request, "question", dialog.text, "", None))
 
@@ -179,6 +195,10 @@ class Dialogs:
         if not dialog.plain:
             await asyncio.sleep(self._seen[1] + _DEAF_S - time.monotonic())
             console.look()
+        if decision.outcome == "approved" and versions_of(paths_of(dialog.edits)) != self._version:
+            self._outdated = dialog
+            self._close()  # the dialog is still there, so it becomes a new request
+            return
         with console.keyboard_held():
             if gone():
                 pass  # a person was quicker

@@ -9,9 +9,11 @@ import msgspec
 from roost.core.models import Usage
 from roost.core.reports import Activity, clean
 from roost.core.state import Reason, State
+from roost.worker.hosting.edits import Edit, from_arguments, from_patch
 from roost.worker.hosting.failure import Failure
 from roost.worker.terminal.signs import Signs
 
+PATCH = "apply_patch"
 _COMMANDS = ("bash", "shell", "exec_command", "run_shell_command")
 _FILE_TOOLS = {"write": "write_file", "edit": "edit_file", "multiedit": "edit_file", "read": "read_file"}
 STATES: dict[str, tuple[State, Reason | None]] = {
@@ -32,6 +34,7 @@ class Asked(NamedTuple):
     text: str
     shown: str  # what its dialog is sure to show
     only_whole: bool = False  # it may have run unasked, so a glimpse of it proves nothing
+    edits: tuple[Edit, ...] = ()
 
 
 class Hook(msgspec.Struct):
@@ -95,12 +98,16 @@ class Hook(msgspec.Struct):
         tool, subject = self._call()
         if tool == "exec" and subject:
             return Asked(tool, subject, subject, subject)
+        match tool, self.tool_input:
+            case "apply_patch", {"command": str(patch)} if edits := from_patch(patch, self.cwd or directory):
+                return Asked(PATCH, None, patch, "make the following edits?", edits=edits)
         arguments = msgspec.json.encode(self.tool_input).decode()
         if not subject or "\0" in subject:
             return Asked(self.tool_name, None, f"{self.tool_name} {arguments}", self.tool_name)
         path = os.path.realpath(os.path.join(self.cwd or directory, subject))
         kind = "read_file" if tool == "read_file" else "write_file"
-        return Asked(kind, path, f"{tool} {path}\n{arguments}", os.path.basename(subject))
+        edits = from_arguments(path, self.tool_input) if kind == "write_file" else ()
+        return Asked(kind, path, f"{tool} {path}\n{arguments}", os.path.basename(subject), edits=edits)
 
     def _call(self) -> tuple[str, str | None]:
         name = self.tool_name.lower()

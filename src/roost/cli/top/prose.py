@@ -1,0 +1,44 @@
+"""Tells words that were typed with no text box open from the keys of the main screen, which are mostly letters."""
+
+import asyncio
+import math
+from collections.abc import Callable
+
+from roost.cli.top.keys import KEYS
+
+PAUSE_S = 1.5  # that ends a sentence
+NEXT_LETTER_S = 0.4
+
+_MOVES = ("j", "k")
+_BOUND = {*_MOVES, " ", *(key.shown for key in KEYS)}
+
+
+class Prose:
+    def __init__(self) -> None:
+        self._typed_at = -math.inf
+        self._waiting: asyncio.TimerHandle | None = None
+        self._last: str | None = None
+
+    def takes(self, character: str | None, moment: float) -> bool:
+        """Whether this key is part of a sentence, and so must do nothing. Enter ends one, and is its last key."""
+        goes_on, last, self._last = moment - self._typed_at < PAUSE_S, self._last, character
+        self._typed_at = -math.inf
+        if not (character and (character.isprintable() or character in "\x7f\b")):
+            return goes_on and character == "\r"
+        if self._waiting and character.isalpha() and character not in (*_MOVES, last):
+            self._waiting.cancel()
+            self._waiting, goes_on = None, True
+        if goes_on or character not in _BOUND:
+            self._typed_at = moment
+            return True
+        return False
+
+    def unless_a_word_follows(self, act: Callable[[], None]) -> None:
+        """For a key that cannot be taken back, and may be the first letter of a sentence."""
+
+        def go_ahead() -> None:
+            if self._waiting is waiting:
+                self._waiting = None
+            act()
+
+        self._waiting = waiting = asyncio.get_running_loop().call_later(NEXT_LETTER_S, go_ahead)
