@@ -104,9 +104,12 @@ async def test_a_sentence_typed_at_the_list_decides_nothing(roost):
     async with top(roost, size=(120, 40)) as you:
         await you.sees(" port = 80", "-admin = 8010", "+admin = 8030")
         await you.reads()
-        for sentence in ("you should wait\r", "can it wait\r", "okay, fix it\r"):
+        for sentence in ("you should wait\r", "can it wait\r", "okay, fix it\r", "add a test\r"):
             you.types(sentence)
             await you.sees("looks like typing")
+        you.types("do the backup first\r")
+        await you.sees("Not denied yet")
+        await you.presses("escape")
         await asyncio.sleep(2 * NEXT_LETTER_S)  # for what must not happen
         assert len(roost.fleet.requests()) == 1
         await you.reads()
@@ -263,7 +266,7 @@ async def test_a_key_approves_only_the_request_that_has_been_read(roost):
         you.app.post_message(late)
         await you.sees("Not approved")
         assert [request.text for request in roost.fleet.requests()] == ["touch two"]
-        you.types("dtoo risky\r")
+        you.types("dtoo risky\r\r")  # typed in one go, it needs Enter twice
 
         await you.sees("read all 60 lines", without="line-59")
         await you.reads()

@@ -5,6 +5,8 @@ import pytest
 from roost.testing import call
 from roost.worker.diffs import CHANGED_MEANWHILE
 
+from harness import until
+
 pytestmark = [pytest.mark.real, pytest.mark.timeout(180)]
 kinds = pytest.mark.parametrize("kind", ["terminal", "acp"])
 
@@ -13,8 +15,9 @@ HUNK = "@@ -47,4 +47,4 @@\n line 47\n line 48\n port = 80\n-admin = 8010\n+admin
 
 
 def asked(roost, message):
+    """On a busy machine, a CLI may say that it is blocked well before it draws its dialog."""
     assert roost.wait(message).reason == "approval"
-    (request,) = roost.fleet.requests()
+    (request,) = until(lambda: [each for each in roost.fleet.requests() if each.kind == "approval"], "its request")
     return request
 
 

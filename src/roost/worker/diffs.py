@@ -1,6 +1,7 @@
 """The diff in a request to change files: for each file a title, then unified hunks."""
 
 import re
+import time
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from roost.worker.textfile import ToolError, load, version_of
 CHANGED_MEANWHILE = "[Asked again: a file changed after the last request was shown.]"
 _CONTEXT = 3
 _MATCHED_LINES = 2000  # at a time, since the work grows with their square
+_MATCHING_S = 2.0  # after which all the rest counts as replaced
 
 _Change = tuple[int, int, int, int]  # the lines that go, and those that come, each from and to
 
@@ -74,10 +76,16 @@ def _on_one_line(title: str) -> str:
 
 
 def _changes(old: list[str], new: list[str]) -> Iterator[_Change]:
+    old, new, deadline = old.copy(), new.copy(), time.thread_time() + _MATCHING_S
     i = j = 0
     while True:
         while i < len(old) and j < len(new) and old[i] == new[j]:
             i, j = i + 1, j + 1
+        while i < len(old) and j < len(new) and old[-1] == new[-1]:
+            del old[-1], new[-1]
+        if time.thread_time() > deadline and (old[i:] or new[j:]):
+            yield i, len(old), j, len(new)
+            return
         steps = SequenceMatcher(None, old[i : i + _MATCHED_LINES], new[j : j + _MATCHED_LINES]).get_opcodes()
         if not steps:
             return

@@ -15,7 +15,7 @@ from roost.cli.top.card import Card
 from roost.cli.top.desk import Desk
 from roost.cli.top.dialogs import Field, Form
 from roost.cli.top.keys import KEYS
-from roost.cli.top.prose import Prose
+from roost.cli.top.prose import NEXT_LETTER_S, Prose
 from roost.cli.top.sheet import diff_lines
 from roost.cli.whereabouts import is_down
 from roost.client.fleet import AsyncFleet
@@ -39,6 +39,7 @@ class Top(App[None]):
         self._group = group
         self._drafts: dict[str, list[str]] = {}  # of forms that were closed, by their subject
         self._pressed_at = 0.0
+        self._denied_at: float | None = None  # when `d` was last pressed
         self._prose = Prose()
         self._last_action: Action | None = None
         self.desk = Desk(self._fleet, None if everyone else group)
@@ -56,6 +57,8 @@ class Top(App[None]):
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key) and not event.is_forwarded:
+            if self._denied_at == self._pressed_at and event.time - self._denied_at < NEXT_LETTER_S:
+                self._doubt_the_denial(event)
             self._pressed_at = event.time
             self.desk.hush()
             if not self.desk.is_active:  # a second `y` to a dialog is not for the request beneath it
@@ -67,6 +70,11 @@ class Top(App[None]):
         elif isinstance(event, events.Paste):
             event.text = printable_lines(event.text.replace("\r\n", "\n").replace("\r", "\n"))
         await super().on_event(event)
+
+    def _doubt_the_denial(self, event: events.Key) -> None:
+        """`d` may have been the first letter of "do the backup first"."""
+        if isinstance(self.screen, Form) and event.is_printable:
+            self.screen.doubt = "Not denied yet, since that may have been typing. Press Enter again to deny it."
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return not self.desk.is_searching or action == "quit"
@@ -150,6 +158,7 @@ class Top(App[None]):
             await self._fleet.deny(request.id, reason.strip() or None)
             return f"Denied for {request.agent}: {one_line(request.text, 50)}"
 
+        self._denied_at = self._pressed_at
         fields = [("Reason", "Optional; the agent is told, and goes on")]
         await self._ask(f"deny {request.id}", "", fields, {"deny": deny}, request)
 
@@ -194,14 +203,14 @@ class Top(App[None]):
             cancelled = await self._fleet.cancel(name)
             return f"Cancelled what {name} was doing." if cancelled else f"{name} has nothing to cancel."
 
-        self._on_chosen(cancel, final=True)
+        self._on_chosen(cancel)
 
     def action_stop(self) -> None:
         async def stop(name: str) -> str:
             await self._fleet.stop(name)
             return f"Stopped {name}; r resumes it."
 
-        self._on_chosen(stop, final=True)
+        self._on_chosen(stop)
 
     def action_resume(self) -> None:
         async def resume(name: str) -> str:
@@ -235,7 +244,8 @@ class Top(App[None]):
                 await self.push_screen(dialogs.Reader(f"{name}  +{diff.added} -{diff.removed}", diff_lines(diff)))
             return None
 
-        self._on_chosen(show)
+        if agent := self.desk.chosen:
+            self._attempt(partial(show, agent.name))
 
     def action_attach(self) -> None:
         async def attach(name: str) -> str:
@@ -276,10 +286,9 @@ class Top(App[None]):
             raise RoostError("not_found", f"{agent.name} has been removed")
         return agent.name
 
-    def _on_chosen(self, action: Action, *, final: bool = False) -> None:
+    def _on_chosen(self, action: Action) -> None:
         if agent := self.desk.chosen:
-            act = partial(self._attempt, partial(action, agent.name))
-            self._prose.unless_a_word_follows(act) if final else act()
+            self._prose.unless_a_word_follows(partial(self._attempt, partial(action, agent.name)))
 
     def _attempt(self, action: Action) -> None:
         async def attempt() -> None:

@@ -96,12 +96,16 @@ class Form(Dialog):
         keys += [*[("tab", "next field")] * (len(fields) > 1), ("esc", "close")]
         super().__init__(title, [*([Card(request)] if request else []), *fields], *keys)
         self.has_succeeded = False
+        self.doubt: str | None = None  # is said in place of the next submission
         self._fields = fields
         self._complain_later = complain_later
         self._is_busy = False
 
     def submit(self, key: str) -> None:
-        if (action := self._actions.get(key)) and not self._is_busy:
+        if self.doubt:
+            self.complain(self.doubt)
+            self.doubt = None
+        elif (action := self._actions.get(key)) and not self._is_busy:
             self._set_busy(True)
             self.app.run_worker(self._see_through(action(*(field.text for field in self._fields))))
 
