@@ -13,6 +13,7 @@ from roost.testing import Reply, call
 from roost.worker import diffs
 from roost.worker.hosting import edits
 
+from chat_services import notices
 from editor import editor_of
 from harness import FAKE_ACP, kill
 
@@ -98,6 +99,13 @@ def test_a_request_has_the_diff_and_is_made_again_if_the_file_changes(roost):
     wipe = asked(roost, receipt)
     assert wipe.text.startswith(f"write_file {file} (+1 -12)\n@@ -1,12 +1,1 @@\n-line 1\n")
     assert file.read_text() == changed.replace("801", "803")
+
+
+def test_a_notification_has_the_diff(roost, hook):
+    roost.configure(hook.config)
+    (file := roost.outside / "config").write_text(CONFIG)
+    request = asked(roost, roost.spawn(call("write_file", path=str(file), content=""), approval="ask"))
+    assert "-admin = 8010" in request.text == notices(roost, hook)[0]["text"]
 
 
 def test_an_edit_that_would_fail_tells_the_model_nothing_of_a_file_unasked(roost):

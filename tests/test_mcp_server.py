@@ -417,6 +417,7 @@ def test_over_http_every_request_needs_a_token_and_has_its_scope(roost):
     )
     operations = [operation for methods in paths.json()["paths"].values() for operation in methods.values()]
     assert {operation["operationId"] for operation in operations if "mcp" in operation.get("x-scopes", ())} == {
+        "diff_of_a_request",
         *("whoami", "list_agents", "get_agent", "read_messages", "get_message", "wait", "get_diff"),
         *("send_for_a_caller", "spawn_for_a_caller", "act_for_a_caller"),
     }

@@ -78,3 +78,13 @@ def test_codex(roost, clis, kind):
     roost.fleet.approve(request.id)
     assert roost.wait(message).status == "ok"
     assert moved.read_text() == CONFIG.replace("8010", "8030").removeprefix("line 1\n") and not other.exists()
+
+
+def test_a_patch_for_another_directory_is_not_compared_with_the_wrong_file(roost, clis):
+    for directory in (roost.work, roost.outside):
+        (directory / "config").write_text(f"in {directory.name}\n{CONFIG}")
+    command = patch("*** Update File: config", "@@", "-admin = 8010", "+admin = 8030").arguments["cmd"]
+    clis("codex").script({"change-it": [call("exec_command", cmd=command, workdir=str(roost.outside)), "Changed."]})
+    request = asked(roost, roost.spawn(text="change-it", kind="terminal", program="codex", approval="ask").id)
+    assert f"{roost.outside}/config" in request.text and f"{roost.work}/config" not in request.text
+    assert "-admin = 8010\n+admin = 8030" in request.text
