@@ -83,7 +83,7 @@ def test_a_home(roost, kept):
     assert_the_coder_goes_on(roost)
     first = fleet.send("coder", "My cat is called Miso.", key="first", attach=[roost.home.parent / "shop/prices.txt"])
     assert first.id == then["messages of coder"][0]["message"]
-    assert fleet.merge("coder").status == "merged"
+    assert fleet.agent("coder").work == "unmerged" and fleet.merge("coder").status == "merged"
     assert (roost.home.parent / "shop/cakes.txt").read_text() == "scone 4"
 
     assert say(roost, "greeter", "again").reply == "Salut, again!"

@@ -8,8 +8,8 @@ import pytest
 
 from roost.testing import HttpError, call
 
-from harness import kill, until
-from repos import commit, git, untouched, work
+from harness import alive, kill, until
+from repos import commit, git, init, untouched, work
 
 
 def say(roost, name, command):
@@ -207,3 +207,63 @@ def test_a_merge_that_cannot_write_a_file_leaves_the_checkout_as_it_was(roost, r
     before = untouched(repo)
     assert "checkout is as it was" in roost.cli("merge", "a", code=2).stderr
     assert untouched(repo) == before and not (repo / "new").exists()
+
+
+@pytest.mark.parametrize("how", ["stop", "rm"])
+def test_stop_and_rm_end_a_merge_even_in_a_parent_s_check(roost, repo, how):
+    gate, runs = roost.outside / "gate", roost.outside / "runs"
+    gate.touch()
+    work(roost, "touch one", check=f"echo $$ >> {runs}; until [ -e {gate} ]; do sleep 0.02; done")
+    work(roost, "touch two", name="b", after=["a"])
+    gate.unlink()
+    before, client = untouched(repo), roost.popen("merge", "b")
+    check = until(lambda: runs.read_text().split()[1:], "the check of the merge")[0]
+    roost.cli(how, "b")
+    assert "stopped before it was merged" in client.communicate()[1] and untouched(repo) == before
+    until(lambda: not alive(int(check)))
+
+
+def test_a_parent_counts_for_as_long_as_the_target_lacks_what_was_taken_from_it(roost, repo):
+    base = git(repo, "rev-parse", "main")
+    work(roost, "touch one")
+    roost.fleet.merge("a")
+    work(roost, "touch two", name="b", after=["a"])
+    say(roost, "a", "touch unrelated")
+    assert roost.fleet.agent("b").work == "unmerged"
+    roost.fleet.remove("a")
+    git(repo, "reset", "-q", "--hard", base)
+    assert roost.fleet.merge("b").status == "removed"
+
+
+def test_a_check_is_weakened_through_a_parent_or_a_submodule_but_not_by_a_missing_setup(roost, repo):
+    init(library := roost.outside, **{"check.sh": "exit 1\n"})
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", str(library), "lib")
+    commit(repo, **{"check.sh": "test -e made.log\n"})
+    work(roost, "echo true > check.sh", name="unchecked")
+    work(roost, "touch two", name="b", after=["unchecked"], check="sh check.sh")
+    work(roost, "echo true > lib/check.sh", name="c", check="sh lib/check.sh")
+    work(roost, "touch made.log; echo >> check.sh", name="d", check="sh check.sh")
+    assert [r.weakened for r in roost.fleet.wait(*"bcd")] == [["check.sh"], ["lib/check.sh"], []]
+    assert [roost.fleet.merge(name).status for name in "bcd"] == ["weakened", "weakened", "check_failed"]
+    assert "+++ b/lib/check.sh\n" in roost.fleet.diff("c").patch
+
+
+def test_an_agent_cannot_call_another_s_work_merged(roost, repo):
+    work(roost, "touch valuable")
+    summary = f"Add the file x\n\nRoost-Squashed: {git(repo, 'rev-parse', 'roost/a')}"
+    roost.run(call("exec", command="touch x"), summary, name="b", worktree=True)
+    assert [roost.fleet.merge(name).files for name in "ba"] == [["x"], ["valuable"]]
+
+
+def test_recovery_leaves_an_edit_that_looks_like_a_file_half_written(roost, repo):
+    commit(repo, notes="one\ntwo\n")
+    roost.cli("up", env={"ROOST_PAUSE_AT": "after:merge.landing:1"})
+    supervisor = psutil.Process(roost.fleet.status().pid)
+    work(roost, "echo three >> notes")
+    client = roost.popen("merge", "a")
+    until(lambda: supervisor.status() == psutil.STATUS_STOPPED)
+    client.kill()
+    kill(supervisor.pid)
+    (repo / "notes").write_text("one\n")
+    assert until(lambda: roost.events("merge.ended"))[0].data["result"]["status"] == "blocked"
+    assert (repo / "notes").read_text() == "one\n"

@@ -83,12 +83,13 @@ def test_the_state_follows_what_a_person_does_with_git_and_a_listing_runs_none(r
     assert (roost.outside / "runs").read_text() == runs
 
     commit(repo, notes="theirs\n")
-    until(lambda: state(roost) == "conflicts")
+    until(lambda: roost.wait("a").work == "conflicts")
     git(repo, "reset", "-q", "--hard", "HEAD~")
+    commit(repo, other="")
     git(repo, "cherry-pick", "roost/a")
     until(lambda: state(roost) == "merged")
     roost.kill_supervisor()
-    git(repo, "reset", "-q", "--hard", "HEAD~")
+    git(repo, "revert", "--no-edit", "HEAD")
     until(lambda: state(roost) == "unmerged")
     assert state(roost, "idle") == "none"
 
@@ -110,18 +111,25 @@ def test_only_naming_an_agent_erases_an_only_copy(roost, repo):
     (work(roost, "echo saved > file", name="saved") / "late").write_text("a person's\n")
     work(roost, "git bisect start; echo unsaved > file", name="unsaved")
     assert state(roost, "unsaved") is None and "is not on roost/unsaved" in roost.fleet.agent("unsaved").warnings[0]
+    (repo / "draft").write_text("an outline\n")
+    work(roost, "echo the essay >> draft", name="copier", copy=["draft"])
     roost.run(text="$ echo own > file", name="own", dir=None)
     roost.run(text="$ true", name="wise")
     (memory := Path(roost.fleet.agent("wise").data_dir, "MEMORY.md")).parent.mkdir(parents=True, exist_ok=True)
     memory.write_text("- a year of notes\n")
-    roost.fleet.batch("remove", ["saved", "unsaved", "own", "wise"])
+    roost.fleet.batch("remove", ["saved", "unsaved", "copier", "own", "wise"])
 
     assert roost.fleet.prune(trash=0).erased == []
     emptied = roost.cli("trash", "empty", "--yes")
     assert emptied.stdout == "erased saved; its unmerged work stays on roost/saved\n"
     assert git(repo, "show", "roost/saved:file", "roost/saved:late") == "saved\na person's"
-    assert [line.split()[0] for line in emptied.stderr.splitlines()] == ["wise", "own", "unsaved"] and memory.exists()
+    assert [line.split()[0] for line in emptied.stderr.splitlines()] == [
+        "wise",
+        "own",
+        "copier",
+        "unsaved",
+    ] and memory.exists()
     listed = roost.cli("trash", "empty", "wise", "unsaved", code=2).stderr
     assert "takes its memory (MEMORY.md)" in listed and "is not on roost/unsaved" in listed
-    roost.cli("trash", "empty", "wise", "unsaved", "own", "--yes")
+    roost.cli("trash", "empty", "wise", "unsaved", "own", "copier", "--yes")
     assert not memory.exists() and roost.fleet.trash() == []

@@ -250,3 +250,17 @@ def test_a_program_starts_from_earlier_work_and_is_merged(roost, repo, work, run
     assert changed(roost, "b") == {"notes": "modified", "made": "added"}
     assert roost.json("merge", "b")["status"] == "merged"
     assert (repo / "made").exists()
+
+
+def test_all_that_a_clone_holds_outlives_it_and_hooks_run_in_its_isolation(roost, repo, work):
+    (hook := repo / ".git/hooks/commit-msg").write_text(f'#!/bin/sh\ntest ! -e {repo}/notes && echo Isolated >> "$1"\n')
+    hook.chmod(0o755)
+    own = "git -c user.name=x -c user.email=x@example.com"
+    aside = f"git switch -qc idea; {own} commit -q --allow-empty -m idea; git switch -q roost/a"
+    work(f"{aside}; echo aside > notes; {own} stash -qm stashed; echo new > new")
+    assert git(repo, "show", "roost/a:new") == "new"
+    assert roost.fleet.merge("a").status == "merged" and "Isolated" in git(repo, "log", "-1")
+    roost.fleet.remove("a")
+    assert roost.fleet.empty_trash().spared == []
+    kept = git(repo, "log", "--glob=refs/roost/kept", "--format=%s")
+    assert "idea" in kept and "stashed" in kept

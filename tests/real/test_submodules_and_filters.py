@@ -296,3 +296,10 @@ def test_what_setup_made_is_known_after_a_failure_and_a_crash(roost, repo, work)
     assert roost.wait(receipt.id).status == "ok"
     merge(roost, "a", "--anyway")
     assert git(repo, "ls-files").split() == ["by-hand", "notes", "work"]
+
+
+def test_a_secret_in_an_lfs_file_or_a_submodule_stops_the_merge(roost, repo, library, work):
+    use_lfs(repo)
+    first, rest = roost.model.key[:5], roost.model.key[5:]
+    work(f"printf %s%s {first} {rest} | tee key.bin > lib/key")
+    assert roost.fleet.merge("a").files == ["key.bin", "lib/key"]

@@ -56,6 +56,8 @@ _INSPECTORS = {
 _SEPARATOR = re.compile(r"(\|\||&&|[;|\n]|(?<![<>])&(?!>))")
 _EXPANSION = re.compile(r"\$\([^()]*\)|\$\{[^{}]*\}|`[^`]*`|\$\w+")
 _OPTION = re.compile(r"-|\w+=|\d[\d.]*[smh]?$")
+_SCRIPT = re.compile(r"\.(sh|bash|py|[cm]?[jt]s|rb|pl|php|lua)$")
+_RULE = re.compile(r"(?m)^@?([^\s:#=][^:#=\n]*)::?(?!=)(.*)((?:\n[ \t].*)*)")
 _MOST_SCRIPTS = 50
 
 Read = Callable[[str], Awaitable[str]]
@@ -72,26 +74,38 @@ class CheckFiles:
         self._files = files
         self._read = read
         self._scripts: set[str] = set()
+        self._opened: set[tuple[str, ...]] = set()
         self._programs: set[str] = set()
         self._runs_tests = False
 
     async def follow(self, script: str, folder: str) -> None:
         """`folder` is where it runs, from the top of the checkout."""
         for program, *arguments in _commands(script):
-            name = posixpath.basename(program)
-            operands = [word for word in arguments if not word.startswith("-")]
-            if name == "cd" and operands:
-                folder = posixpath.normpath(posixpath.join(folder, operands[0]))
-            elif name in _SHELLS and "-c" in arguments:
-                await self.follow(" ".join(operands), folder)
-            elif _INTERPRETER.fullmatch(name) and "-m" in arguments[:-1]:
-                await self.follow(" ".join(arguments[arguments.index("-m") + 1 :]), folder)
-            elif name in _SHELLS or _INTERPRETER.fullmatch(name):
-                await self._run(operands[0] if operands else "", folder, is_shell=name in _SHELLS)
-            elif "/" in program and self._find(program, folder):
-                await self._run(program, folder, is_shell=False)
+            if program == "cd" and arguments:
+                folder = posixpath.normpath(posixpath.join(folder, arguments[-1]))
             else:
-                await self._use(name, operands, folder)
+                await self._follow_command(program, arguments, folder)
+
+    async def _follow_command(self, program: str, arguments: list[str], folder: str) -> None:
+        name, operands = posixpath.basename(program), [word for word in arguments if not word.startswith("-")]
+        is_interpreter = program == "$" or _INTERPRETER.fullmatch(name)
+        if name in _SHELLS and "-c" in arguments:
+            await self.follow(" ".join(arguments[arguments.index("-c") + 1 :]), folder)
+        elif is_interpreter and "-m" in arguments[:-1]:
+            await self.follow(" ".join(arguments[arguments.index("-m") + 1 :]), folder)
+        elif name in _SHELLS or is_interpreter:
+            scripts = (word for word in operands if program != "$" or _SCRIPT.search(word))
+            await self._run(next((word for word in scripts if self._find(word, folder)), ""), folder, name in _SHELLS)
+        elif "/" in program and self._find(program, folder):
+            await self._run(program, folder, False)
+        else:
+            await self._use(name, operands, folder)
+            # It may be a wrapper that is not known, or the value of a wrapper's option.
+            for index, word in enumerate(() if name in _INSPECTORS or name in _RECIPES else arguments):
+                is_a_program = word in _SHELLS - {"."} or word in _RECIPES or _INTERPRETER.fullmatch(word)
+                if is_a_program or (word.startswith("./") and (_SCRIPT.search(word) or "." not in word[2:])):
+                    await self._follow_command(word, arguments[index + 1 :], folder)
+                    break
 
     def counts(self, path: str) -> bool:
         name = posixpath.basename(path)
@@ -118,7 +132,7 @@ class CheckFiles:
         used = self._programs | ({"pytest", "coverage"} if self._runs_tests else set())
         return [tools.get(name) for name in sorted(used)]
 
-    async def _run(self, word: str, folder: str, *, is_shell: bool) -> None:
+    async def _run(self, word: str, folder: str, is_shell: bool) -> None:
         found = self._find(word, folder)
         self._runs_tests |= not found
         for path in found:
@@ -138,12 +152,13 @@ class CheckFiles:
         places = [posixpath.join(word, name) for word in ("", *operands) for name in _RECIPES[program]]
         for word in (*places, *(operands if program == "make" else ())):
             path = posixpath.normpath(posixpath.join(folder, word))
-            if path in self._files and (text := await self._open(path)):
-                await self.follow(_commands_of(path, text), posixpath.dirname(path))
+            if path in self._files and (text := await self._open(path, *operands)):
+                await self.follow(_commands_of(path, text, operands), posixpath.dirname(path))
 
-    async def _open(self, path: str) -> str | None:
-        if path in self._scripts or len(self._scripts) >= _MOST_SCRIPTS:
+    async def _open(self, path: str, *targets: str) -> str | None:
+        if (path, *targets) in self._opened or len(self._opened) >= _MOST_SCRIPTS:
             return None
+        self._opened.add((path, *targets))
         self._scripts.add(path)
         return await self._read(path)
 
@@ -168,11 +183,20 @@ def _commands(script: str) -> Iterator[list[str]]:
             yield words
 
 
-def _commands_of(path: str, recipe: str) -> str:
-    if not path.endswith("package.json"):
-        return "\n".join(line for line in recipe.split("\n") if line[:1] in " \t")
-    try:
-        scripts = json.loads(recipe)["scripts"]
-        return "\n".join(text for name, text in scripts.items() if re.search("test|check|lint|verify|ci", name))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return ""
+def _commands_of(path: str, recipe: str, operands: list[str]) -> str:
+    """Those of the targets that are named, or else of the first, and of what these need."""
+    if path.endswith("package.json"):
+        try:
+            scripts = json.loads(recipe)["scripts"]
+            return "\n".join(scripts.get(when + name, "") for name in operands for when in ("pre", "", "post"))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return ""
+    rules = [(names.split(), needs.split(), lines) for names, needs, lines in _RULE.findall(recipe)]
+    targets = [name for names, _, _ in rules for name in names if not name.startswith(".")]
+    wanted, commands = [name for name in operands if name in targets] or targets[:1], []
+    for target in wanted:  # which grows meanwhile
+        for names, needs, lines in rules:
+            if target in names:
+                wanted += [need for need in dict.fromkeys(needs) if need not in wanted]
+                commands.append(lines)
+    return "\n".join(commands)

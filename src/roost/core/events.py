@@ -342,6 +342,7 @@ class WorkJudged(Fact, frozen=True):
     files: int = 0
     added: int = 0
     removed: int = 0
+    in_history: bool = False  # the target has its very commits, or a squash of them
 
     @property
     def shown(self) -> WorkState:
@@ -386,14 +387,13 @@ class MergeLanding(Fact, frozen=True):
     target: str
     old: str
     new: str
-    works: dict[str, str]  # the commit of each agent that lands, by id; the parents come first
+    agents: tuple[str, ...]  # the ids of those that land; the parents come first
 
 
 class WorkMerged(Fact, frozen=True):
     type = "work.merged"
     target: str
     commit: str
-    work: str | None = None  # the agent's own commit, if it went to the branch that it was spawned from
 
 
 class MergeEnded(Fact, frozen=True):

@@ -1,6 +1,7 @@
 """Which files in a home are only Roost's records, and so may go when they are old. These functions block."""
 
 import contextlib
+import glob
 import os
 import stat
 from collections.abc import Collection, Iterator
@@ -24,7 +25,7 @@ def _work_in(home: Home, agent_id: str, *, has_worktree: bool) -> str | None:
     top, files = home.agent_dir(agent_id), home.files(agent_id, None)
     records = {files.outputs, files.kept, files.merging, files.memory, files.history, files.home, f"{top}/worker.log"}
     if has_worktree:
-        records.add(files.worktree)
+        records |= {files.worktree, *glob.glob(f"{glob.escape(top)}/.{os.path.basename(files.worktree)}.roost-*")}
     return next(_files_in(top, records), None) or next(_files_in(f"{files.home}/data", ()), None)
 
 

@@ -326,10 +326,17 @@ MIGRATIONS = (
     CREATE INDEX work_by_target ON agents (json_extract(setup, '$.tree.repo'), json_extract(setup, '$.tree.target'))
         WHERE work IS NOT NULL AND removed_at IS NULL;
 
+    -- Worktrees from before are saved and judged. A private clone waits for its next message, since it takes a worker.
+    INSERT INTO due SELECT -rowid, id, 'save', NULL FROM agents
+        WHERE NOT json_extract(setup, '$.tree.private') AND NOT erasing
+            AND id NOT IN (SELECT agent_id FROM messages WHERE status = 'running');
+    UPDATE agents SET work = json_object('state', 'merged', 'commit', json_extract(setup, '$.tree.base'))
+        WHERE id IN (SELECT agent_id FROM due) AND id IN (SELECT agent_id FROM events WHERE type = 'work.merged');
+
     -- The branches that agents are to be merged into, each as it was when they were last judged.
     CREATE TABLE targets (repo TEXT, branch TEXT, tip TEXT, PRIMARY KEY (repo, branch)) WITHOUT ROWID;
 
-    -- Whose work each agent has in its worktree, until that very work is merged.
+    -- Whose work each agent has in its worktree.
     CREATE TABLE earlier_work (
         agent_id TEXT NOT NULL,
         parent_id TEXT NOT NULL,

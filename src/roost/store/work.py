@@ -51,10 +51,10 @@ class WorkRows:
     def targets(self) -> list[Target]:
         return [Target(*row) for row in self._db.execute("SELECT * FROM targets")]
 
-    def judged_against(self, target: Target) -> list[tuple[str, str]]:
-        """Each agent's id and state."""
+    def judged_against(self, target: Target) -> list[tuple[str, bool]]:
+        """Each agent's id, and whether the target had its work in its history."""
         listed = f"work IS NOT NULL AND removed_at IS NULL AND {_REPO} = ? AND {_TARGET} = ?"
-        sql = f"SELECT id, json_extract(work, '$.state') FROM agents INDEXED BY work_by_target WHERE {listed}"
+        sql = f"SELECT id, json_extract(work, '$.in_history') FROM agents INDEXED BY work_by_target WHERE {listed}"
         return self._db.execute(sql, target[:2]).fetchall()
 
     def move_target(self, target: Target) -> None:
@@ -87,7 +87,5 @@ class WorkRows:
                         f"{sql} DO UPDATE SET work_commit = ?4, pending = ?5",
                         (agent_id, *msgspec.structs.astuple(work)),
                     )
-            case e.WorkMerged(work=work):
+            case e.WorkMerged():
                 run("UPDATE agents SET weakened = NULL WHERE id = ?", (agent_id,))
-                sql = "DELETE FROM earlier_work WHERE parent_id = ? AND work_commit = ? AND pending IS NULL"
-                run(sql, (agent_id, work))

@@ -28,6 +28,7 @@ from roost.store.retention import Aging
 from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
+from roost.store.work import WorkRows
 from roost.supervisor import lookup, schedule_runs
 from roost.supervisor.due import DueWork
 from roost.supervisor.hosting.programs import Programs
@@ -167,7 +168,7 @@ class Agents:
         def stop(db: Transaction, agent: AgentRow) -> None:
             for message in db.running(agent.id):
                 endings.cancel(db, message.id, "the agent was stopped")
-            if not agent.stopped:
+            if not agent.stopped or WorkRows(db).due(agent.id):  # which ends a merge
                 db.emit(agent, e.AgentStopped())
 
         return self._told(*await self._halt(choose, stop))

@@ -306,6 +306,7 @@ class Statuses:
             awaited: _Awaited = {}
             return [[MessageFacts.read(db, one, awaited) for one in reader.messages(db)] for reader in readers]
 
+        await self._work.follow_targets()
         changed = asyncio.Event()
         out_of_time = timeout == 0
         deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout

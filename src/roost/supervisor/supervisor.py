@@ -168,6 +168,7 @@ class Supervisor:
 
         for part in (
             due,
+            self.merges,
             outages,
             scheduler,
             programs,

@@ -92,8 +92,12 @@ class Clone:
             if isinstance(order, TakeIn | LayOut):
                 await self._send_parcel(git, order.commit, carrier)
             answer = await carrier.ask(order)
-            if isinstance(order, Report) and (tips := [tip for tip in (answer.head, answer.tip) if tip]):
+            if isinstance(order, Report) and (
+                tips := [tip for tip in (answer.head, answer.tip, *answer.others) if tip]
+            ):
                 await self._receive(git, order, answer, tips, carrier)
+                for commit in answer.others:
+                    await history.keep(git, commit)
                 if answer.tip:
                     await self._move_branch(git, answer.tip)
                 if answer.tip and isinstance(order, Save | TakeIn):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
-from roost.workspaces.git import Git
+from roost.workspaces.git import Git, explained
 from roost.workspaces.merging import Step
 
 _HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
@@ -50,7 +50,8 @@ class CommitRules(NamedTuple):
     async def command(self, step: Step, message: str, *, carried: bool) -> tuple[str, dict[str, str]]:
         """What runs the hooks in a checkout of the result, and its variables. `carried`: it cannot see their folder."""
         assert self.hooks and step.commit
-        folder, packed = await asyncio.to_thread(_packed, self.hooks) if carried else (self.hooks, "")
+        with explained():
+            folder, packed = await asyncio.to_thread(_packed, self.hooks) if carried else (self.hooks, "")
         commits = {"ROOST_RESULT": step.commit, "ROOST_TARGET": step.before, "ROOST_MESSAGE": message}
         return _SCRIPT, {**commits, "ROOST_HOOKS": folder, "ROOST_PACKED_HOOKS": packed}
 
@@ -75,7 +76,8 @@ async def rules_of(tree: Tree, environ: Mapping[str, str]) -> CommitRules:
 def _packed(folder: str) -> tuple[str, str]:
     """Where the hooks are in the archive, and the archive."""
     top = os.path.dirname(folder) if os.path.basename(folder) == "_" else folder  # husky's call those beside it
-    with tarfile.open(mode="w:gz", fileobj=(packed := io.BytesIO()), dereference=True) as archive:
+    is_untracked = ".git" in top.split("/")  # anywhere else an agent's merged work may have put a link to any file
+    with tarfile.open(mode="w:gz", fileobj=(packed := io.BytesIO()), dereference=is_untracked) as archive:
         archive.add(top, "hooks", filter=_as_carried)
     if len(encoded := base64.b64encode(packed.getvalue()).decode()) > _CARRIED_BYTES:
         raise RoostError("too_large", f"{top} is too large to take into the agent's isolation; merge with git")

@@ -68,7 +68,10 @@ async def _report(order: Report, incoming: str, outgoing: str) -> Answer:
                 git, tree, order.commit, order.leave_conflicts, places.Locks(), supply.submodule
             )
     answer.head, answer.tip = await git.commit_of("HEAD"), await git.commit_of(HEADS + tree.branch)
-    if tips := sorted({tip for tip in (answer.head, answer.tip) if tip}):
+    if isinstance(order, Save):
+        branches = await git.line("for-each-ref", "--format=%(objectname)", "--no-merged=HEAD", HEADS)
+        answer.others = sorted({*branches.split(), *(await git.line("stash", "list", "--format=%H")).split()})
+    if tips := sorted({tip for tip in (answer.head, answer.tip, *answer.others) if tip}):
         answer.bundled = await bundles.write(git, f"{outgoing}/{BUNDLE}", tips, order.known)
         async with parcels.empty(outgoing) as parcel:
             await parcels.add_history(git, parcel, tips, order.known)

@@ -44,11 +44,11 @@ class Landing:
 
     async def recover(self) -> bool:
         """After a crash. Gives whether it had landed, and if not, takes back what was written."""
-        if checkout := await self._checkout():
-            await _outlast_lock(checkout)
+        checkout = await self._checkout()
+        was_writing = bool(checkout and await _outlast_lock(checkout))
         tip = await self.git.commit_of(HEADS + self.target)
         if checkout and tip == self.old:
-            await to_the_end(self._undo(checkout))
+            await to_the_end(self._undo(checkout, was_writing=was_writing))
         return bool(tip) and await history.descends(self.git, tip or "", self.new)
 
     async def _land(self) -> list[str]:
@@ -67,17 +67,20 @@ class Landing:
                 await asyncio.to_thread(_unlink, lock)
             if await self.git.commit_of(HEADS + self.target) != self.new:
                 await self._check_unmoved()
-                await self._undo(checkout)
+                if "would be overwritten" not in result.complaint:  # which git finds before it writes anything
+                    await self._undo(checkout, was_writing=True)
                 failure = checkout.failure("merge", result)
                 raise RoostError(failure.code, f"{failure.message}. Your checkout is as it was")
         return await submodules.update(checkout, self.old, self.new)
 
-    async def _undo(self, checkout: Git) -> None:
-        """Only files that hold the merge's version, or the start of it, so no edit of a person's is lost."""
+    async def _undo(self, checkout: Git, *, was_writing: bool) -> None:
+        """Only files that hold the merge's version, or its start if git was cut off, so no person's edit is lost."""
         git = checkout.using(GIT_LITERAL_PATHSPECS="1")
         listed = await git.fields("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules", self.old, self.new)
         changes = [(name, *fields.split()[3:]) for fields, name in zip(listed[::2], listed[1::2], strict=True)]
-        written = [(name, how) for name, blob, how in changes if await self._was_written(git, name, blob, how)]
+        written = [
+            (name, how) for name, blob, how in changes if await self._was_written(git, name, blob, how, was_writing)
+        ]
         if not written:
             return
         await asyncio.to_thread(_remove, git.directory, [name for name, how in written if how == "A"])
@@ -86,14 +89,15 @@ class Landing:
         restored = joined([name for name, how in written if how != "A"])
         await git.run("checkout-index", "--force", "--quiet", "--index", "-z", "--stdin", feed=restored, ok=(0, 1))
 
-    async def _was_written(self, git: Git, name: str, blob: str, how: str) -> bool:
+    async def _was_written(self, git: Git, name: str, blob: str, how: str, in_part: bool) -> bool:
         path = os.path.join(git.directory, name)
         if (found := await asyncio.to_thread(_content_of, path)) is None:
-            return True
+            return in_part or how == "D"
         if how == "D":
             return False
         as_checked_out = ("cat-file", "--filters", f"--path={name}", blob)
-        return (await git.run(*as_checked_out, cut_at=len(found) + 1, ok=ANY_STATUS)).output.startswith(found)
+        content = (await git.run(*as_checked_out, cut_at=len(found) + 1, ok=ANY_STATUS)).output
+        return content.startswith(found) if in_part else content == found
 
     async def _checkout(self) -> Git | None:
         top = await branches.checkout_of(self.git, self.tree, self.target, self.locks)
@@ -109,15 +113,16 @@ async def _lock_of(checkout: Git) -> str:
     return await checkout.line("rev-parse", "--path-format=absolute", "--git-path", "index.lock")
 
 
-async def _outlast_lock(checkout: Git) -> None:
-    """One from before the machine was started is held by nobody."""
+async def _outlast_lock(checkout: Git) -> bool:
+    """Gives whether it was from before the machine was started, and so held by nobody."""
     lock = await _lock_of(checkout)
     for _ in range(int(_ORPHAN_S / _LOOK_S)):
         try:
             if await asyncio.to_thread(os.path.getmtime, lock) < psutil.boot_time():
                 await asyncio.to_thread(_unlink, lock)
+                return True
         except FileNotFoundError:
-            return
+            return False
         await asyncio.sleep(_LOOK_S)
     raise _locked(lock)
 

@@ -49,7 +49,8 @@ class Merge:
             return step._replace(conflicts=[shown(name) for name in merged.conflicts])
         if merged.tree == await history.tree_of(git, before):
             return step
-        if squash or step.was_rewritten:  # or the dropped commits would be back in its history
+        # Dropped commits must not be back in its history, nor a line that calls another's work squashed.
+        if squash or step.was_rewritten or await history.with_squashed(git, work.commit, before) != work.commit:
             self.commit = await history.commit(git, merged.tree, [before], _as_a_squash(message, work.commit))
         elif not named and await history.descends(git, work.commit, before):
             self.commit = work.commit
@@ -75,10 +76,10 @@ class Merge:
     async def brought_by(self, step: Step, *, patch: bool) -> Diff:
         """For one that conflicts, its own side."""
         old, new = (await self.fork_point(step), step.work) if step.conflicts else (step.before, step.commit)
-        return await changes.with_submodules(self.git, old, new or old, self._copies, patch=patch)
+        return await changes.with_submodules(self.git, old, new or old, self.copies, patch=patch)
 
     async def brought(self, *, patch: bool) -> Diff:
-        return await changes.with_submodules(self.git, self.target_commit, self.commit, self._copies, patch=patch)
+        return await changes.with_submodules(self.git, self.target_commit, self.commit, self.copies, patch=patch)
 
     async def files_with_secrets(self, step: Step, secrets: Sequence[str]) -> list[str]:
         """In any commit that the step brings, those of submodules too. Raises if git-crypt has left one readable."""
@@ -86,15 +87,15 @@ class Merge:
             return []
         await crypt.check_landing(self.git, step.before, step.commit)
         found = await scanning.files_with_secrets(self.git, step.before, step.commit, secrets)
-        async for path, inner, old, new in gitlinks.moved(self.git, step.before, step.commit, self._copies):
-            if inner and old:
+        async for path, inner, old, new in gitlinks.moved(self.git, step.before, step.commit, self.copies):
+            if inner:
                 found += [
                     f"{shown(path)}/{name}" for name in await scanning.files_with_secrets(inner, old, new, secrets)
                 ]
         return found
 
     @property
-    def _copies(self) -> gitlinks.Copies:
+    def copies(self) -> gitlinks.Copies:
         return gitlinks.Copies(self.tree.repo, self.tree.checkout, self.git.environ)
 
     async def fork_point(self, step: Step) -> str:

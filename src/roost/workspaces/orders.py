@@ -72,6 +72,7 @@ class Answer(msgspec.Struct):
     diff: Diff | None = None
     head: CommitId | None = None
     tip: CommitId | None = None  # of its branch
+    others: Annotated[list[CommitId], Meta(max_length=1000)] = []  # after a save: its other branches and its stashes
     bundled: bool = False
     has_parcel: bool = False
     submodules: SubmoduleWork = msgspec.field(default_factory=SubmoduleWork)

@@ -72,7 +72,7 @@ class FreshChecks:
         from roost.workspaces.weakening import doubt_about
 
         assert setup.tree and setup.spec.check
-        if not (doubt := await doubt_about(merge.git, base, commit, setup.spec.check, setup.tree.subdir)):
+        if not (doubt := await doubt_about(merge.git, merge.copies, base, commit, setup.spec.check, setup.tree.subdir)):
             return []
         for with_the_old_files in doubt.commits:
             async with self.checkout(agent_id, setup, with_the_old_files) as checkout:

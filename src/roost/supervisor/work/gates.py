@@ -33,6 +33,16 @@ class Landed(NamedTuple):
     agent: AgentRow
     step: "Step"
     anyway: bool = False
+    base: str | None = None  # whose files its check has to pass with, if not those just before it
+
+
+def with_bases(parts: list[Landed]) -> list[Landed]:
+    """What a parent has changed is the parent's to answer for only if it has the same check."""
+    found = []
+    for index, part in enumerate(parts):
+        others = (one.step.before for one in parts[:index] if one.agent.setup.spec.check != part.agent.setup.spec.check)
+        found.append(part._replace(base=next(others, None)))
+    return found
 
 
 def check_no_failure(db: Queries, agent: AgentRow) -> None:
@@ -63,7 +73,7 @@ async def check_and_commit(
     from roost.workspaces.hooks import message_in
 
     agent, step, setup = part.agent, part.step, part.agent.setup
-    base, commit = (step.before, step.commit) if step.commit else (await merge.fork_point(step), step.work)
+    base, commit = (part.base or step.before, step.commit) if step.commit else (await merge.fork_point(step), step.work)
     has_hooks = bool(rules.hooks and step.commit)
     message = await merge.message_of(step) if step.commit and any(rules) else ""
     if setup.spec.check or has_hooks:

@@ -1,5 +1,6 @@
 """`merge`: build the result aside, parents first, put each part through its gates, and only then move the target."""
 
+import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
 from itertools import takewhile
@@ -16,7 +17,7 @@ from roost.core.trees import MergeOptions
 from roost.core.views import Merge
 from roost.providers.keys import Keyring
 from roost.store.queries import Queries
-from roost.store.rows import AgentRow
+from roost.store.rows import AgentRow, EventRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.store.work import Due, WorkRows
@@ -59,6 +60,11 @@ class Merges:
         self._states = states
         self._checks = checks
         self._fixes = fixes
+        self._under_way: dict[str, asyncio.Task[_Result]] = {}  # by agent
+
+    def on_event(self, event: EventRow) -> None:
+        if event.type in (e.AgentStopped.type, e.AgentRemoved.type) and (task := self._under_way.get(event.agent_id)):
+            task.cancel()
 
     async def merge(self, name: str, options: MergeOptions, environ: Mapping[str, str]) -> Merge:
         """It goes on if the caller leaves. One who asks for the same meanwhile gets the same result."""
@@ -86,33 +92,59 @@ class Merges:
         return msgspec.convert(result, Merge)
 
     async def carry_out(self, due: Due) -> Callable[[Transaction], object]:
-        def read(db: Queries) -> tuple[AgentRow | None, e.MergeDue, list[e.Fact]]:
-            landings = _since(db, due.agent_id, due.seq, e.MergeLanding, e.MergeEnded)
-            return db.agent(due.agent_id), db.fact_at(due.seq, e.MergeDue), landings[:1]
-
         def record(db: Transaction) -> None:
-            for agent_id, work in landed.works.items() if landed else ():
-                if landed and (one := db.agent(agent_id)) and (tree := one.setup.tree):
-                    db.emit(
-                        one, e.WorkMerged(landed.target, landed.new, work if tree.target == landed.target else None)
-                    )
+            for one in map(db.agent, landed.agents if landed else ()):
+                if landed and one:
+                    db.emit(one, e.WorkMerged(landed.target, landed.new))
             if agent:
                 db.emit(agent, e.MergeEnded(due.seq, result))
 
-        agent, request, begun = await self._store.read(read)
-        if not agent:
+        if not (agent := await self._store.read(lambda db: db.agent(due.agent_id))):
             return lambda db: None
         landed, result = None, {}
         try:
-            found = await self._recover(agent, begun[0]) if begun and isinstance(begun[0], e.MergeLanding) else None
-            outcome, landed = found or await self._merge(agent, request)
+            outcome, landed = await self._until_stopped(agent, due)
             result = msgspec.to_builtins(outcome)
         except RoostError as error:
             result = error.to_json()
-        for agent_id in landed.works if landed else ():
+        for agent_id in landed.agents if landed else ():
             with contextlib.suppress(RoostError):
                 await self._states.judge(agent_id)
         return record
+
+    async def _until_stopped(self, agent: AgentRow, due: Due) -> _Result:
+        """A stop ends it, unless the target has moved by then."""
+
+        def read(db: Queries) -> tuple[list[e.Fact], list[e.Fact], e.MergeDue]:
+            landings = _since(db, agent.id, due.seq, e.MergeLanding, e.MergeEnded)[:1]
+            return (
+                landings,
+                _since(db, agent.id, due.seq, e.AgentStopped, e.AgentRemoved),
+                db.fact_at(due.seq, e.MergeDue),
+            )
+
+        async def attempt() -> _Result:
+            landings, stops, request = await self._store.read(read)
+            if (
+                landings
+                and isinstance(begun := landings[0], e.MergeLanding)
+                and (found := await self._recover(agent, begun))
+            ):
+                return found
+            if stops:
+                raise RoostError("conflict", f"{agent.name} was stopped before it was merged; nothing has changed")
+            return await self._merge(agent, request)
+
+        while True:
+            task = self._under_way[agent.id] = asyncio.create_task(attempt())
+            try:
+                await asyncio.wait([task])
+            finally:
+                del self._under_way[agent.id]
+                task.cancel()
+                await asyncio.wait([task])
+            if not task.cancelled():
+                return task.result()
 
     async def _recover(self, agent: AgentRow, begun: e.MergeLanding) -> _Result | None:
         assert agent.setup.tree
@@ -172,12 +204,12 @@ class Merges:
             for part in parts:
                 await gates.check_no_secret(part, draft, self._keyring)
             await self._check_room(agent, draft)  # before checks that may take long
-            for part in parts:
+            for part in gates.with_bases(parts):
                 await gates.check_and_commit(part, draft, self._checks, rules, request.signing)
             await self._check_room(agent, draft)
-            works = {part.agent.id: part.step.work for part in parts} | {agent.id: commit}
-            begun = e.MergeLanding(draft.target, draft.target_commit, draft.commit, works)
-            await self._store.write(lambda db: db.emit(agent, begun))
+            landing = tuple(dict.fromkeys([*(part.agent.id for part in parts), agent.id]))
+            begun = e.MergeLanding(draft.target, draft.target_commit, draft.commit, landing)
+            await self._store.write(lambda db: _begin_landing(db, agent, begun))
             warnings += await self._worktrees.git.landing(tree, environ, begun.target, begun.old, begun.new).land()
         return await self._merged(agent, begun, warnings), begun
 
@@ -229,7 +261,7 @@ class Merges:
 
     async def _merged(self, agent: AgentRow, landed: e.MergeLanding, warnings: list[str]) -> Merge:
         assert agent.setup.tree
-        others = await self._store.read(lambda db: [db.agent(one) for one in landed.works if one != agent.id])
+        others = await self._store.read(lambda db: [db.agent(one) for one in landed.agents if one != agent.id])
         files = await self._worktrees.git.changed(agent.setup.tree, agent.setup.host_environ, landed.old, landed.new)
         return Merge(
             agent=agent.name,
@@ -248,9 +280,16 @@ async def _check_current(name: str, parents: list[Parent], commit: str, draft: "
         raise Stopped(name, "stale", output=f"it lacks the latest work of {names}")
 
 
+def _begin_landing(db: Transaction, agent: AgentRow, begun: e.MergeLanding) -> None:
+    for agent_id in begun.agents:
+        if not (one := db.agent(agent_id)) or one.removed_at:
+            raise Stopped(one.name if one else agent_id, "removed")
+    db.emit(agent, begun)
+
+
 def _warnings(parts: list[Landed], target: str, *, is_squashed_for_rules: bool) -> list[str]:
     warnings = []
-    for agent, step, _ in parts:
+    for agent, step, *_ in parts:
         if agent.outcome not in (None, "ok"):
             warnings.append(f"the outcome of {agent.name} is {agent.outcome}")
         if step.conflicts:

@@ -1,9 +1,12 @@
 """What erasing an agent would take that is nowhere else. Only a person who names the agent may have that erased."""
 
 import asyncio
+import contextlib
 import os
 
 from roost.core.errors import RoostError
+from roost.core.text import one_line
+from roost.core.trees import Tree
 from roost.home import leftovers
 from roost.home.layout import Home
 from roost.store.rows import AgentRow
@@ -50,6 +53,18 @@ class OnlyCopies:
         found = await asyncio.to_thread(
             leftovers.only_copies, self._home, agent.id, has_worktree=bool(agent.setup.tree)
         )
+        if (tree := agent.setup.tree) and (edited := await asyncio.to_thread(_edited_copies, tree, agent.created_at)):
+            found.append(f"its changes to {one_line(', '.join(edited), 200)}, which it was given by `copy`")
         if agent.setup.spec.has_volume and (not agent.removed_at or agent.id in await self._workers.volumes()):
             found.append("its files on a volume")
         return found
+
+
+def _edited_copies(tree: Tree, since: float) -> list[str]:
+    """No save holds these. A copy begins with the time of its original."""
+    edited = []
+    for name in tree.copied:
+        with contextlib.suppress(OSError):
+            if os.lstat(os.path.join(tree.path, name)).st_mtime > since:
+                edited.append(name)
+    return edited

@@ -50,7 +50,7 @@ def work_taken_from(parent: Parent, merge: "Merge") -> "Work":
 
 
 async def changed_since(parents: list[Parent], commit: str, merge: "Merge") -> list[tuple[Parent, str]]:
-    """Those whose work `commit` has in an older version, each with the tip of its branch."""
+    """Those whose unmerged work `commit` has in an older version, each with the tip of its branch."""
     changed = []
     for parent in parents:
         taken, tree = parent.taken, parent.agent and parent.agent.setup.tree
@@ -58,7 +58,7 @@ async def changed_since(parents: list[Parent], commit: str, merge: "Merge") -> l
         if not taken.pending:
             if tip == taken.commit or (await merge.descends(commit, tip) and await merge.descends(tip, taken.commit)):
                 continue
-            if parent.agent and parent.agent.removed_at and await merge.has(taken.commit):
+            if await merge.has(taken.commit):
                 continue
         changed.append((parent, tip))
     return changed

@@ -1,5 +1,6 @@
 """Commits an agent's files to its branch in the user's repository, as each of its messages ends."""
 
+import asyncio
 import contextlib
 import re
 from collections.abc import Awaitable, Callable
@@ -16,6 +17,7 @@ from roost.supervisor.work.states import WorkStates
 from roost.supervisor.work.worktrees import Worktrees
 from roost.supervisor.workers import Workers
 
+_AT_ONCE = 8  # on this machine; a whole group may be removed together
 _SUBJECT_CHARS = 72
 _BODY_CHARS = 4000
 _FEWEST_WORDS = 3  # "Done." says nothing of the work
@@ -56,6 +58,7 @@ class Saves:
         self._workers = workers
         self._worktrees = worktrees
         self._states = states
+        self._room = asyncio.Semaphore(_AT_ONCE)
 
     async def save(self, agent: AgentRow, message: str | None = None) -> str:
         """Gives the tip of its branch. What an earlier message left stays reachable, even if it has been reset away."""
@@ -81,7 +84,8 @@ class Saves:
             return lambda db: None
         facts: list[e.Fact]
         try:
-            commit = await self._save_for(agent, message, text, may_have_changed=may_have_changed)
+            async with contextlib.nullcontext() if agent.setup.tree.private else self._room:
+                commit = await self._save_for(agent, message, text, may_have_changed=may_have_changed)
             facts = [e.WorkSaved(commit)] if commit else []
         except RoostError as error:
             warning = (f"its work is not on {agent.setup.tree.branch}: {error}",)

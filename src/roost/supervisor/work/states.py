@@ -76,8 +76,8 @@ class WorkStates:
             went_forward = False
             with contextlib.suppress(RoostError):  # the old tip may be gone
                 went_forward = bool(tip and target.tip) and await git.descends(tree, environ, tip, target.tip or "")
-            for agent_id, state in judged:
-                if not (went_forward and state in ("none", "merged")):
+            for agent_id, in_history in judged:
+                if not (went_forward and in_history):
                     with contextlib.suppress(RoostError):
                         await self.judge(agent_id)
         await self._store.write(lambda db: WorkRows(db).move_target(target._replace(tip=tip)))
@@ -88,7 +88,7 @@ class WorkStates:
         if not (commit := await self._worktrees.git.tip_of(tree, agent.setup.host_environ)):
             raise RoostError("not_found", f"its branch {tree.branch} is gone")
         if commit == tree.base and not parents:
-            return e.WorkJudged("none", commit)
+            return e.WorkJudged("none", commit, in_history=True)
         merge = await self._worktrees.preview(agent)
         stale = bool(await changed_since(parents, commit, merge))
         for parent in parents:
@@ -99,7 +99,7 @@ class WorkStates:
             size = len(own.files), own.added, own.removed
             return e.WorkJudged("conflicts" if step.conflicts else "unmerged", commit, stale, *size)
         had_work = before is not None and (before.state == "merged" or (before.files and before.commit == commit))
-        return e.WorkJudged("merged" if had_work else "none", commit, stale)
+        return e.WorkJudged("merged" if had_work else "none", commit, stale, in_history=await merge.has(commit))
 
 
 def _stamp(target: Target) -> object:

@@ -1,9 +1,10 @@
 """Whether a check that has passed in a worktree still passes with the base's versions of the files that decide it."""
 
+from roost.core.errors import RoostError
 from roost.store.rows import MessageRow
 from roost.store.store import Store
 from roost.supervisor.work.fresh_checks import FreshChecks
-from roost.supervisor.work.parents import parents_of, work_of, work_taken_from
+from roost.supervisor.work.parents import ancestors_of, work_of, work_taken_from
 from roost.supervisor.work.saves import Saves, message_for
 from roost.supervisor.work.worktrees import Worktrees
 
@@ -16,13 +17,19 @@ class Verdicts:
         self._checks = checks
 
     async def weakened_by(self, message: MessageRow) -> list[str]:
-        """What its parents changed is theirs to answer for."""
+        """What parents with the same check have changed is theirs to answer for."""
         agent, parents, summary = await self._store.read(
-            lambda db: (db.agent(message.agent_id), parents_of(db, message.agent_id), message_for(db, message))
+            lambda db: (db.agent(message.agent_id), ancestors_of(db, message.agent_id), message_for(db, message))
         )
         assert agent
         commit, merge = await self._saves.save(agent, summary), await self._worktrees.preview(agent)
-        for parent in parents:
+        for parent, _ in parents:
+            if not (parent.agent and parent.agent.setup.spec.check == message.setup.spec.check):
+                break
             await merge.add(work_taken_from(parent, merge))
         base = await merge.fork_point(await merge.add(work_of(agent.setup, commit, merge)))
-        return await self._checks.weakened(agent.id, message.setup, merge, base, commit)
+        if files := await self._checks.weakened(agent.id, message.setup, merge, base, commit):
+            async with self._checks.checkout(agent.id, message.setup, commit) as checkout:
+                if await checkout.failure():
+                    raise RoostError("conflict", "it fails in a fresh checkout either way; give the agent a `setup`")
+        return files
