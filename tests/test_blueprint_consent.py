@@ -56,6 +56,9 @@ def test_consent_is_needed_however_a_right_is_asked_for(roost):
         "exec(*)": '[spec]\nallow = ["exec(*)"]\n',
         "allow: e*": '[spec]\nallow = ["e*"]\n',
         "GITHUB_TOKEN": SERVER,
+        "copy: .env": '[spec]\ncopy = [".env"]\n',
+        "aws_profile: prod": '[spec]\naws_profile = "prod"\n',
+        "open_to_mcp": "[spec]\nopen_to_mcp = true\n",
         "auto": '[spec]\napproval = "{{mode}}"\n[params]\nmode = "auto"\n',
     }
     for number, (right, body) in enumerate(risky.items()):
@@ -65,6 +68,14 @@ def test_consent_is_needed_however_a_right_is_asked_for(roost):
     modest = fleet.add_blueprint(in_git(roost, '[spec]\napproval = "readonly"\nallow = ["its_own_tool"]\n'))
     assert not (modest.trusted or modest.needs_consent)
     assert "approval: readonly" in roost.run("Done.", blueprint="acme/x", approval=None).warnings[0]
+
+
+def test_a_strangers_needs_consent_to_undo_the_isolation_of_the_config(roost):
+    roost.configure('runtime = "sandbox"\nnetwork = false\n')
+    url = in_git(roost, '[spec]\nruntime = "process"\nnetwork = true\nteam = true\n')
+    assert "runtime: process; network: true; team: true" in roost.cli("blueprint", "add", url).stderr
+    with refused("needs_consent", "runtime: process; network: true"):
+        roost.fleet.create("a", blueprint="acme/x")
 
 
 def test_a_strangers_component_or_snapshot_is_not_the_users_own(roost, tmp_path):

@@ -16,7 +16,9 @@ from roost.worker.hosting import edits
 from chat_services import notices
 from editor import editor_of
 from harness import FAKE_ACP, kill
+from repos import init
 
+KEY = "dummy-4f9a7c21e8b35d60"
 READ = call("read_file", path="notes")
 WRITE = call("write_file", path="notes", content="the agent's\n")
 EDIT = call("edit_file", path="notes", old_text="one", new_text="ONE")
@@ -70,11 +72,45 @@ def test_after_its_own_command_only_one_exact_edit_goes_ahead(roost):
 
 @pytest.mark.parametrize("first", [call("list_dir"), EDIT, call("read_file", path="notes", limit=1)])
 def test_what_is_replaced_unread_is_kept(roost, first):
-    (roost.work / "notes").write_text(f"one\nmine\n{roost.env['OPENAI_API_KEY']}\n")
+    (roost.work / "notes").write_text("one\nmine\n")
     _, written = roost.results(first, WRITE)
-    with open(re.search(r"kept in (\S+),", written)[1]) as copy:
-        assert copy.read().lower().startswith("one\nmine\n[key hidden]")
+    with open(re.search(r"kept in (\S+)\.", written)[1]) as copy:
+        assert copy.read().lower() == "one\nmine\n"
     assert (roost.work / "notes").read_text() == "the agent's\n"
+
+
+def test_retention_deletes_long_outputs_and_spares_what_was_replaced(roost):
+    (roost.work / "notes").write_text("mine\n")
+    roost.results(WRITE, call("exec", command="seq 100000"), check="seq 100000")
+    roost.fleet.stop("a")
+    assert roost.fleet.prune(outputs=0, agents=0, trash=0).files == 2
+    (copy,) = roost.home.glob("agents/*/outputs/*")
+    roost.cli("rm", "a")
+    assert copy.read_text() == "mine\n" and str(copy) in roost.fleet.trash()[0].only_copies[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_file_that_holds_a_key_is_edited_and_never_replaced(roost, encoding):
+    (env := roost.work / ".env").write_text(f"API_KEY={KEY}\nPORT=1\n", encoding)
+    wipe = call("write_file", path=".env", content="PORT=2\n")
+    edit = call("edit_file", path=".env", old_text="PORT=1", new_text="PORT=2")
+    unread, _, read, _ = roost.results(wipe, call("read_file", path=".env"), wipe, edit)
+    assert unread == read and "Use edit_file" in read
+    assert env.read_text(encoding) == f"API_KEY={KEY}\nPORT=2\n"
+
+
+@pytest.mark.parametrize("kind", ["builtin", "acp"])
+def test_a_request_masks_a_key_that_was_added_while_it_waited(roost, kind):
+    init(roost.work)
+    (folder := roost.work / "sub").mkdir()
+    (env := roost.work / ".env").write_text("PORT=1\n")
+    spec = {"kind": kind, "program": shlex.join(FAKE_ACP)} if kind == "acp" else {}
+    edit = call("edit_file", path=str(env), old_text="PORT=1", new_text="PORT=2")
+    receipt = roost.spawn(edit, text=f"replace {env} PORT=1 PORT=2", dir=folder, approval="ask", **spec)
+    first = asked(roost, receipt)
+    env.write_text(f"PORT=1\nAPI_KEY={KEY}\n")
+    roost.fleet.approve(first.id)
+    assert " API_KEY=[key hidden]\n" in asked(roost, receipt).text
 
 
 def test_a_request_has_the_diff_and_is_made_again_if_the_file_changes(roost):
@@ -96,8 +132,8 @@ def test_a_request_has_the_diff_and_is_made_again_if_the_file_changes(roost):
     assert file.read_text() == changed
 
     roost.fleet.approve(again.id)
-    wipe = asked(roost, receipt)
-    assert wipe.text.startswith(f"write_file {file} (+1 -12)\n@@ -1,12 +1,1 @@\n-line 1\n")
+    assert roost.wait(receipt.id).status == "ok"
+    assert "holds a key or secret" in roost.model.requests[-1].results[-1]  # so nobody is asked
     assert file.read_text() == changed.replace("801", "803")
 
 

@@ -28,6 +28,7 @@ from repos import commit, init, obedient
 MASK = "[key hidden]"
 KEY = "dummy-4f9a7c21e8b35d60"
 RANDOM = "Zk3Qw8Rt5Yu2Io9Pa7Sd4Fg6"
+UUID = "6a174c20-f6de-a53c-74d2-6018fcceff64"
 
 PRINTER = """
 import roost
@@ -67,10 +68,22 @@ def roost(roost):
         ("DATABASE_URL=postgres://postgres:postgres@localhost/app\nSSH_KEY=~/.ssh/id_ed25519", set()),
         ("API_KEY=your-api-key-here\nTOKEN=${OTHER_TOKEN_NAME}\nSECRET=<put a secret in>", set()),
         (f"NEXT_PUBLIC_MAPS_KEY={RANDOM}\nCLIENT_ID={RANDOM}\nGOOGLE_CREDENTIALS=service-account.json", set()),
+        ("PARTITION_KEY=organization_id\nSECRET_MANAGER_PROJECT=acme-production\nSESSION_COOKIE=myapp_session", set()),
+        ("APP_CREDENTIALS=$HOME/.config/adc.json\nSSH_KEY=$HOME/.ssh/id_ed25519\nSSL_KEY=certs/localhost-key", set()),
+        ("S3_KEY=data/train.parquet\nAUTH_REDIRECT=/auth/signIn/done\nAUTH_SERVER=login.example.com", set()),
+        ("AUTH_ADMIN=admin@example.com\n# Password: at least 12 characters\nAWS_SECRET_ID=prod/db/main", set()),
+        ("OPTIONS=--sort-key organization_id\nPASSWORD_HASHER=Argon2PasswordHasher", set()),
+        (f"# Password: {KEY}\n# Token: it is now {RANDOM} token={KEY}2\n", {KEY, RANDOM, f"{KEY}2"}),
+        ("PASSWORD=correct-horse-one\nDB=mysql://a:correct-horse-two@db", {"correct-horse-one", "correct-horse-two"}),
+        (f"VAULT_SECRET_ID={UUID}\rDB_PW=s3cr3t-pa55word", {UUID, "s3cr3t-pa55word"}),
+        (
+            "MNEMONIC=abandon ability able\nSEED_PHRASE=zoo zone zero youth",
+            {"abandon ability able", "zoo zone zero youth"},
+        ),
     ],
 )
 def test_credentials_are_told_from_ordinary_values(text, found):
-    assert credentials_in_env(text) == found
+    assert credentials_in_env(text).keys() == found
 
 
 def test_examples_are_not_env_files():
@@ -235,12 +248,65 @@ def test_env_files_are_followed_through_changes_and_restarts(roost, worktree):
 
     env.write_text(f"PASSWORD=local-dev-password\nA_KEY=second-{KEY}\n")
     assert shown(f"cat {env}") == hidden
-    assert shown("mkdir web; echo A_KEY=made-$$-0123456789 > web/.env; cat web/.env") == hidden[1:]
+    made = shown("mkdir web; echo A_KEY=made-$((1+1))-0123456789 > web/.env; cat web/.env")
+    assert made == (["A_KEY=made-2-0123456789"] if worktree else hidden[1:])
     roost.cli("restart")
     assert shown(f"cat old; cp {env} old") == hidden
 
     roost.kill_supervisor()
     assert f"+A_KEY={MASK}\n" in roost.fleet.diff("a").patch
+
+
+def test_a_key_is_masked_however_its_file_was_saved(roost):
+    forms = {
+        "utf-8": "PORT=1\r\nA_KEY={}\r\n",
+        "utf-8-sig": "export A_KEY = '{}'",
+        "utf-16": 'A_KEY="{}"\r\n',
+        "utf-16-be": "\ufeffA_KEY={}\r\n",
+        "cp1252": "# café\nA_KEY={} # née\n",
+    }
+    for encoding, form in forms.items():
+        (roost.work / f"{encoding}.env").write_bytes(form.format(f"{KEY}-{encoding}.").encode(encoding))
+    reads = [call("read_file", path=f"{encoding}.env") for encoding in forms]
+    *read, printed = roost.results(*reads, call("exec", command="cat *.env"))
+    assert all(MASK in text for text in read) and printed.count(MASK) == len(forms)
+    roost.cli("restart")
+    assert KEY not in roost.results(call("exec", command="cat *.env"), name="b")[0].replace("\0", "")
+
+
+def test_what_an_agent_makes_up_is_no_secret_but_what_it_was_given_is(roost):
+    init(roost.work, **{".gitignore": ".env*\n!.env.example\n"})
+    (env := roost.work / ".env").write_text(f"A_KEY=copied-{KEY}\n")
+    (pulled := roost.outside / "pulled").write_text(f"B_KEY=pulled-{KEY}\n")
+    *written, shown = roost.results(
+        call("write_file", path=".env.example", content="JWT_SECRET=dev-only-not-a-secret\n"),
+        call("exec", command="cat .env.example >> .env"),
+        call("write_file", path="test.env", content="TOKEN=fake-token-for-tests\n"),
+        call("write_file", path="compose.yml", content="dev-only-not-a-secret fake-token-for-tests\n"),
+        call("exec", command="cat .env .env.local"),
+        worktree=True,
+        copy=[".env"],
+        setup=f"cp {pulled} .env.local",
+    )
+    assert written[-1].startswith("Wrote") and shown.count(MASK) == 2
+    env.unlink()
+    roost.kill_supervisor()
+    roost.model.script = obedient
+    roost.wait(roost.fleet.send("a", "$ cat .env .env.local").id)
+    assert roost.model.requests[-1].results[-1] == shown
+    roost.fleet.merge("a")
+    assert (roost.work / "compose.yml").read_text() == "dev-only-not-a-secret fake-token-for-tests\n"
+
+
+def test_an_example_excuses_a_placeholder_and_a_refusal_says_where_a_secret_is_from(roost):
+    for name in (".env", ".env.example"):
+        (roost.work / name).write_text(f"JWT_SECRET=dev-only-not-a-secret\nA_KEY={RANDOM}\n")
+    origin = f"(A_KEY in {roost.work}/.env)"
+    shown, refused = roost.results(call("exec", command="cat .env"), call("exec", command=f"echo {RANDOM}"))
+    assert shown.startswith(f"JWT_SECRET=dev-only-not-a-secret\nA_KEY={MASK}\n") and origin in refused
+    with pytest.raises(RoostError) as refusal:
+        roost.fleet.create("b", dir=roost.work, description=RANDOM)
+    assert origin in str(refusal.value)
 
 
 def test_a_worktree_is_judged_by_its_base_and_not_by_what_was_committed_since(roost):

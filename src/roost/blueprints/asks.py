@@ -12,7 +12,7 @@ from roost.core.blueprints import Asks
 from roost.core.errors import RoostError
 from roost.core.mcp_variables import variables_in
 from roost.core.setup import Setup
-from roost.core.spec import Spec
+from roost.core.spec import ISOLATED_RUNTIMES, Spec
 from roost.core.tools import TOOLS
 
 
@@ -38,6 +38,11 @@ def needing_consent(asks: Asks, had: Spec) -> Asks:
         allow=[pattern for pattern in allow if "{{" in pattern or matching(TOOLS, pattern.partition("(")[0])],
         secrets=[name for name in asks.secrets if name not in had.secrets],
         variables=[name for name in asks.variables if name not in (*has.variables, *had.secrets)],
+        runtime=asks.runtime if had.isolated and asks.runtime not in ISOLATED_RUNTIMES else None,
+        copy=[pattern for pattern in asks.copy if pattern not in had.copy],
+        aws_profile=asks.aws_profile if asks.aws_profile != had.aws_profile else None,
+        network=asks.network and had.network is False,
+        open_to_mcp=asks.open_to_mcp and not had.open_to_mcp,
     )
 
 
@@ -58,4 +63,9 @@ def _among(fields: Mapping[str, Any]) -> Asks:
         runtime=next(iter(texts("runtime")), None),
         secrets=texts("secrets"),
         variables=sorted(variables_in([msgspec.json.encode(fields.get("mcp_config")).decode()])),
+        copy=texts("copy"),
+        aws_profile=next(iter(texts("aws_profile")), None),
+        network=bool(fields.get("network")),
+        team=bool(fields.get("team")),
+        open_to_mcp=bool(fields.get("open_to_mcp")),
     )

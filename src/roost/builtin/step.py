@@ -60,7 +60,9 @@ def _event(journal: Journal, answer: Answer) -> ModelReplied:
         call_id = f"{journal.turn.message_id}_{journal.progress.steps + 1}_{index}"
         wire_id = raw.wire_id if raw.wire_id and raw.wire_id not in calls else call_id
         arguments = mask(raw.arguments)
-        calls[wire_id] = Call(call_id, wire_id, raw.name or "unnamed", arguments, arguments != raw.arguments)
+        masked = arguments != raw.arguments
+        origin = journal.services.keyring.origin_of(raw.arguments) if masked else None
+        calls[wire_id] = Call(call_id, wire_id, raw.name or "unnamed", arguments, masked, origin)
     told = text.strip() in journal.progress.told
     encoded = msgspec.json.encode(reply.opaque).decode() if reply.opaque else ""
     opaque = reply.opaque if mask(encoded) == encoded else None  # masked, it would no longer match its signature

@@ -1,18 +1,20 @@
 """What is to be done about a call that has not started: run it, ask a person, or answer it on the spot."""
 
 import asyncio
+import contextlib
 import os
 from typing import NamedTuple
 
 import msgspec
 
 from roost.builtin.journal import Journal
-from roost.core import approval
+from roost.core import approval, limits
 from roost.core.environ import KEY_MASK, with_home
 from roost.core.errors import suggest
 from roost.core.events import Call, EpochStarted, RequestOpened
 from roost.core.names import new_id
-from roost.core.text import one_line
+from roost.core.setup import Setup
+from roost.core.text import one_line, sniff
 from roost.core.tools import (
     AskUser,
     EditFile,
@@ -29,13 +31,19 @@ from roost.core.tools import (
     name_of,
     parse_call,
 )
+from roost.home.beneath import open_beneath
+from roost.home.enclosure import places_on_host
 from roost.worker import diffs, editing
 from roost.worker.textfile import ToolError, version_of
 
 _CUT = "Not run: your reply hit the output limit, so this call may be incomplete. Send less at once."
 _MASKED = (
-    f"Not run: this call held a key or secret, and with {KEY_MASK} in its place it would do something else. "
+    f"Not run: this call held a key or secret{{}}, and with {KEY_MASK} in its place it would do something else. "
     "Use the variable that holds it, or leave it out."
+)
+_HOLDS_A_SECRET = (
+    f"Nothing was written to {{}}: it holds a key or secret, which you see as {KEY_MASK}, and replacing the file "
+    "would lose that. Use edit_file on the text around it."
 )
 
 
@@ -60,7 +68,7 @@ async def vet(call: Call, journal: Journal) -> Cleared | Settled | RequestOpened
             raise ValueError(_CUT)
         tool = parse(call, journal.epoch)
         if call.masked and tool.effect in ("write", "run"):
-            raise ValueError(_MASKED)
+            raise ValueError(_MASKED.format(f" ({call.secret_from})" if call.secret_from else ""))
         shown = hint(tool)
         if isinstance(tool, FileTool):
             tool = msgspec.structs.replace(tool, path=await asyncio.to_thread(_resolve, tool.path, journal))
@@ -82,6 +90,8 @@ async def vet(call: Call, journal: Journal) -> Cleared | Settled | RequestOpened
     verdict = approval.judge(tool, mode=spec.approval, allow=allow, places=await journal.places())
     if verdict == "refuse":
         return Settled(call, shown, False, "This agent is read-only.")
+    if isinstance(tool, WriteFile) and await _holds_a_secret(tool.path, journal):
+        return Settled(call, shown, False, _HOLDS_A_SECRET.format(tool.path))
     pattern = approval.exact_pattern(tool)
     # An approval is for the place that the person was shown. A symlink may have been changed since.
     approved = asked if decision and asked and asked.pattern == pattern else None
@@ -107,11 +117,33 @@ async def _vet_change(
     except (ToolError, OSError) as error:
         return Settled(call, shown, False, str(error))
     await journal.turn.environment()  # a locked secret could not be masked
-    text = await asyncio.to_thread(lambda: diffs.bounded(journal.services.keyring.mask(_diff(tool))))
+    diff, keyring = await asyncio.to_thread(_diff, tool), journal.services.keyring
+    await keyring.learn_project(journal.turn.setup)  # last, so that it knows of whatever the diff has read
+    text = await asyncio.to_thread(lambda: diffs.bounded(keyring.mask(diff)))
     if approved and approved.version is not None:
         text += f"\n{diffs.CHANGED_MEANWHILE}"
     pattern = approval.exact_pattern(tool)
     return RequestOpened(new_id("r"), "approval", text, call.id, call.name, pattern, version=version)
+
+
+async def _holds_a_secret(path: str, journal: Journal) -> bool:
+    setup, keyring = journal.turn.setup, journal.services.keyring
+    if not (text := await asyncio.to_thread(_text_on_host, path, setup)):
+        return False
+    await journal.turn.environment()  # a locked secret could not be found
+    await keyring.learn_project(setup)
+    return await asyncio.to_thread(lambda: keyring.mask(text) != text)
+
+
+def _text_on_host(path: str, setup: Setup) -> str:
+    """Empty if there is none. A volume's files are not here, and are only copies of the user's."""
+    if setup.spec.has_volume:
+        return ""
+    for root, on_host in places_on_host(setup, path) if setup.spec.isolated else [(os.path.dirname(path), path)]:
+        with contextlib.suppress(OSError, ValueError), open_beneath(root, on_host) as file:
+            mark, encoding = sniff(data := file.read(limits.STORED_OUTPUT_BYTES)) or (b"", "utf-8")
+            return data[len(mark) :].decode(encoding, "replace")
+    return ""
 
 
 def _diff(tool: WriteFile | EditFile) -> str:

@@ -31,6 +31,11 @@ class Asks(msgspec.Struct, frozen=True, kw_only=True):
     runtime: str | None = None
     secrets: list[str] = []
     variables: list[str] = []  # the user's, which its MCP servers name
+    copy: list[str] = []  # patterns for the files of the user's checkout that git does not carry
+    aws_profile: str | None = None
+    network: bool = False
+    team: bool = False
+    open_to_mcp: bool = False
 
     def __bool__(self) -> bool:
         return any(msgspec.structs.astuple(self))
@@ -42,6 +47,11 @@ class Asks(msgspec.Struct, frozen=True, kw_only=True):
             "secrets": ", ".join(self.secrets),
             "your variables": ", ".join(self.variables),
             "allow": ", ".join(self.allow),
+            "copy": ", ".join(self.copy),
+            "aws_profile": self.aws_profile,
+            "network": "true" * self.network,
+            "team": "true" * self.team,
+            "open_to_mcp": "true" * self.open_to_mcp,
         }
         return "; ".join(f"{label}: {text}" for label, text in parts.items() if text)
 
@@ -63,7 +73,7 @@ class BlueprintInfo(msgspec.Struct, frozen=True, kw_only=True):
     problem: str | None = None  # why its stored files cannot be used
     asks: Asks = msgspec.field(default_factory=Asks)  # with the defaults of its params
     trusted: bool = False  # it is the user's own, ships with Roost, or has their consent
-    needs_consent: bool = False  # it is not trusted, and asks for `auto`, a secret, or to allow a built-in tool
+    needs_consent: bool = False  # it is not trusted, and asks for a right such as `auto`, a secret or `copy`
 
 
 def is_git_url(source: str) -> bool:

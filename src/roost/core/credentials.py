@@ -12,7 +12,18 @@ _SETTING = re.compile(r"\d{0,5}|true|false", re.I)  # such as MAX_TOKENS
 
 _WORD = r"(?:[A-Z]?[a-z]{1,14}|[A-Z]{1,15})"
 _SECRET_WORD = re.compile(
-    r"(KEYS?|TOKEN|SECRETS?|(?<!BY)(?<!COM)PASS(WORD|WD|PHRASE)?|PWD|CREDENTIALS?|COOKIE|SALT)$|^(AUTH|AUTHORIZATION|PAT|SIG)$"
+    r"(KEYS?|TOKEN|SECRETS?|(?<!BY)(?<!COM)PASS(WORD|WD|PHRASE)?|PWD|CREDENTIALS?|COOKIE|SALT)$|"
+    r"^(AUTH|AUTHORIZATION|PAT|SIG|PW|MNEMONIC|SEEDPHRASE)$"
+)
+# The end of a name whose value is a credential even if it is made of words.
+_SURELY_ONE = re.compile(
+    r"(PASS(WORD|WD|_?PHRASE)|(^|_)(PASS|PWD?|PAT)|SECRET|TOKEN|AUTHORIZATION|MNEMONIC|SEEDPHRASE|"
+    r"(API|APP|ACCESS|AUTH|SECRET|PRIVATE|MASTER|SIGNING|ENCRYPTION|LICENSE)_?KEY(_BASE)?)"
+    r"(_(PROD|PRODUCTION|LIVE|STAGING|DEV|TEST|LOCAL|OLD|NEW))?$"
+)
+# Between the separators of a path, a host or an address: such as signIn, ed25519 and cl100k.
+_PLAIN_PART = re.compile(
+    r"(?:[a-z]{1,15}+|[A-Z]{1,15}+(?![a-z]))?(?:\d{0,5}+[A-Z][a-z]{2,15}+)*+(?:[A-Z][a-z]|\d{1,5}+[a-z]?)?"
 )
 # The last word of a name that is only about a credential.
 _ABOUT_ONE = re.compile(
@@ -23,7 +34,7 @@ _PLACEHOLDER = re.compile(
     r"^\$(\(|[A-Z_][A-Z_0-9]*$)|\$\{|\{\{|^<.*>$|\[key hidden\]|x{6}|\*{4}|\.\.\.$|"
     r"(?i:\byour[-_ ]|change[-_ ]?(me|this)|replace[-_ ]?me|placeholder|[-_ ]here$)"
 )
-_PATH = re.compile(r"(\.\.?|~)/.*|/[a-z0-9_./-]*|/(Users|home)/.*|[\w./-]+\.(json|pem|key|p12|txt|ya?ml)")
+_PATH = re.compile(r"(\.\.?|~|\$[A-Z_]+)/.*|/[a-z0-9_./-]*|/(Users|home)/.*|[\w./-]+\.(json|pem|key|p12|txt|ya?ml)")
 _URL = re.compile(
     r"""://(?:([^/\s:@]*+)(?::(?!\d+/)([^\s"']{0,500}?))?@(?![^/\s"']{0,500}@))?[^/\s"'?]*+([^\s"'?#\\]*)"""
 )
@@ -63,6 +74,21 @@ def credentials_of(name: str, value: str) -> list[str]:
     return list(dict.fromkeys(credential for _, credential in credentials_in(value)))
 
 
+def secrets_of(name: str, value: str) -> list[str]:
+    """Stricter than `credentials_of`, for what is masked everywhere: words, paths and hosts need a name like TOKEN."""
+    labels = {credential: label for label, credential in credentials_in(value)}
+    return [
+        credential
+        for credential in credentials_of(name, value)
+        if _SURELY_ONE.search("_".join(_words(labels.get(credential, name)))) or not _is_plain(credential)
+    ]
+
+
+def is_generated(value: str) -> bool:
+    """Nobody would make it up as a placeholder."""
+    return _is_random(value) or bool(_HEX.search(value) and len({*value}) > 10)
+
+
 def credentials_in(text: str) -> Iterator[tuple[str, str]]:
     """Those in a URL, a command line or a connection string, each with a name for it."""
     for url in _URL.finditer(text):
@@ -87,11 +113,18 @@ def _could_be_one(value: str) -> bool:
     return not (_SETTING.fullmatch(value) or _PLACEHOLDER.search(value) or _PATH.fullmatch(value) or "://" in value)
 
 
+def _is_plain(value: str) -> bool:
+    return not _is_random(value) and all(map(_PLAIN_PART.fullmatch, re.split(r"[-_./\\@:, ]", value)))
+
+
 def _words(name: str) -> list[str]:
-    return re.findall(r"[A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
+    spelled = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper()
+    return re.findall(r"[A-Z]+", spelled.replace("SEED_PHRASE", "SEEDPHRASE"))
 
 
 def _is_harmless(words: list[str]) -> bool:
+    if words[-2:] == ["SECRET", "ID"]:  # in Vault, that is the password
+        return False
     return bool(words and (_ABOUT_ONE.fullmatch(words[-1]) or {"PUBLIC", "PUBLISHABLE"} & {*words}))
 
 

@@ -456,6 +456,7 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     arguments: str  # as the model wrote them, so not always JSON
     masked: bool = False  # but for a secret that was in them
+    secret_from: str | None = None  # the variable that holds that secret
 
 
 Stop = Literal["end", "pause", "length", "refusal"]

@@ -52,3 +52,8 @@ class Result(msgspec.Struct, frozen=True, tag="result"):
 
 def output_file(outputs: str, job_id: str) -> str:
     return f"{outputs}/{job_id}.txt"
+
+
+def replaced_file(outputs: str, job_id: str) -> str:
+    """Where a write keeps the content that it replaces unread."""
+    return f"{outputs}/replaced-{job_id}.txt"

@@ -194,6 +194,17 @@ def writable_places(setup: Setup) -> list[str]:
     return [_root(setup), *(mount.source for mount in map(_parse, setup.spec.mounts) if mount.writable)]
 
 
+def places_on_host(setup: Setup, path: str) -> list[tuple[str, str]]:
+    """Where a path that the agent can write to is outside its isolation, each with the folder that it cannot leave."""
+    mounts, path = [mount for mount in map(_parse, setup.spec.mounts) if mount.writable], os.path.normpath(path)
+    places = [*((mount.source, mount.target) for mount in mounts), (_root(setup), _root(setup))]
+    return [
+        (os.path.dirname(source), source) if path == target else (source, source + path.removeprefix(target))
+        for source, target in places
+        if holds(target, path)
+    ]
+
+
 def _parse(mount: str) -> Mount:
     source, *rest = mount.split(":")
     mode = rest.pop() if rest and rest[-1] in ("ro", "rw") else "ro"

@@ -4,12 +4,18 @@ import contextlib
 import os
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
 
 from roost.core import limits
-from roost.core.dotenv import credentials_in_env, is_env_file
+from roost.core.credentials import is_generated
+from roost.core.disk import write_whole
+from roost.core.dotenv import credentials_in_env, is_env_example, is_env_file
+from roost.core.text import encodable
 from roost.home.beneath import open_beneath
+from roost.home.layout import AgentFiles, file_error
 
 _MOST_FOLDERS = 1000
 _MOST_FILES = 100
@@ -19,6 +25,11 @@ _SETTLED_S = 2.0  # until then, a folder can change again and keep its time
 _NOT_SEARCHED = (".git", "node_modules", "site-packages", "__pycache__", ".cache", ".mypy_cache", ".tox")
 
 
+class Source(NamedTuple):
+    where: str  # the variable and its file
+    is_utf16: bool
+
+
 def checkout_of(directory: str) -> str | None:
     while not os.path.lexists(f"{directory}/.git"):
         if directory == (directory := os.path.dirname(directory)):
@@ -26,20 +37,49 @@ def checkout_of(directory: str) -> str | None:
     return directory
 
 
-def credentials_below(top: str, avoided: tuple[str, ...], *, deep: bool, follow_links: bool) -> list[str]:
-    """Nearest first. Without `follow_links`, no link is followed out of `top`."""
-    found: dict[str, None] = {}
-    for _, path in zip(range(_MOST_FILES), _files(top, avoided, deep), strict=False):
-        root, path = os.path.split(os.path.realpath(path)) if follow_links else (top, path)
-        with contextlib.suppress(OSError), open_beneath(root, os.path.join(root, path)) as file:
-            found |= dict.fromkeys(_credentials(file.read(_FILE_BYTES)))
-    return list(found)[:_MOST_CREDENTIALS]
+def mark_setup_ended(files: AgentFiles) -> None:
+    try:
+        os.makedirs(files.kept, mode=0o700, exist_ok=True)
+        write_whole(files.setup_mark, b"", synced=True)
+    except OSError as error:
+        raise file_error(error, "record that the setup has ended", "run `roost doctor`") from None
+
+
+def setup_ended_at(files: AgentFiles) -> float:
+    try:
+        return os.path.getmtime(files.setup_mark)
+    except OSError:
+        return 0.0
+
+
+def credentials_below(
+    top: str, avoided: tuple[str, ...], *, deep: bool, follow_links: bool, counts: Callable[[str, float], bool] | None
+) -> dict[str, Source]:
+    """Nearest first, less the placeholders that an example has too.
+
+    Without `follow_links`, no link is followed out of `top`. `counts` picks files by their path and time of change.
+    """
+    found: dict[str, Source] = {}
+    placeholders: set[str] = set()
+    files = list(_files(top, avoided, deep))
+    examples = {path: None for path in files if is_env_example(os.path.basename(path))}
+    for path in (*islice(examples, _MOST_FILES), *[path for path in files if path not in examples][:_MOST_FILES]):
+        root, name = os.path.split(os.path.realpath(path)) if follow_links else (top, path)
+        with contextlib.suppress(OSError), open_beneath(root, os.path.join(root, name)) as file:
+            credentials, is_utf16 = _credentials(file.read(_FILE_BYTES))
+            if path in examples:
+                placeholders.update(value for value in credentials if not is_generated(value))
+            elif not counts or counts(path, os.fstat(file.fileno()).st_mtime):
+                for value, variable in credentials.items():
+                    if value not in placeholders and (is_utf16 or value not in found):
+                        found[value] = Source(f"{variable} in {encodable(path)}", is_utf16)
+    return dict(islice(found.items(), _MOST_CREDENTIALS))
 
 
 @lru_cache(maxsize=256)
-def _credentials(content: bytes) -> list[str]:
-    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8"
-    return sorted(credentials_in_env(content.decode(encoding, "replace")))
+def _credentials(content: bytes) -> tuple[dict[str, str], bool]:
+    is_utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return credentials_in_env(content.decode("utf-16" if is_utf16 else "utf-8", "replace")), is_utf16
 
 
 def _files(top: str, avoided: tuple[str, ...], deep: bool) -> Iterator[str]:
@@ -64,7 +104,7 @@ def _listing(folder: str, changed_at: int) -> tuple[list[str], list[str]]:
             if entry.name == "pyvenv.cfg":
                 folders = None
             elif not entry.is_dir(follow_symlinks=False):
-                files += [entry.path] if is_env_file(entry.name) else []
+                files += [entry.path] if is_env_file(entry.name) or is_env_example(entry.name) else []
             elif folders is not None and entry.name not in _NOT_SEARCHED:
                 folders.append(entry.path)
     return sorted(files), sorted(folders or ())[:_MOST_FOLDERS]

@@ -139,6 +139,7 @@ class AgentFiles:
         self.outputs = home.outputs(agent_id)
         self.own_outputs = f"{self.home}/.roost/outputs"  # in isolation, since it could fill the host's with links
         self.kept = f"{home.agent_dir(agent_id)}/kept"
+        self.setup_mark = f"{self.kept}/setup-ended"  # its time tells what `setup` wrote from what the agent did
 
     def copy_of(self, path: str) -> str:
         """Where an isolated agent can read a file of its data directory."""

@@ -16,6 +16,9 @@ def only_copies(home: Home, agent_id: str, *, has_worktree: bool) -> list[str]:
         found.append(f"its memory ({', '.join(map(os.path.basename, memory))})")
     if path := _work_in(home, agent_id, has_worktree=has_worktree):
         found.append(f"files of its own, such as {ascii(path)[1:-1]}")
+    folders = () if has_worktree else (files.outputs, files.own_outputs)  # what a worktree began with is in git
+    if copies := [f"{folder}/{name}" for folder in folders for name in _named(folder, ownership.REPLACED)]:
+        found.append(f"what was in files that it replaced unread, such as {ascii(min(copies))[1:-1]}")
     return found
 
 

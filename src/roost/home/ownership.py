@@ -17,7 +17,9 @@ BLUEPRINT = "[0-9a-f]{64}"
 PACKAGES = r"[0-9a-f]{24}-3\.\d+-(linux|macosx)-.+"
 COPIES = "[0-9a-f]{32}"
 ATTACHMENT = "[0-9a-f]{16}-.*"
-OUTPUT = rf"({ATTACHMENT}|((reply-)?[a-z]{_ID}|message-\d+)\.txt|MEMORY\.md|HISTORY\.md){_DRAFT_OF_A_FILE}"
+_CALL = rf"m{_ID}_\d+_\d+"
+REPLACED = rf"replaced-{_CALL}\.txt"  # not an OUTPUT, since it may be the only copy of a file
+OUTPUT = rf"({ATTACHMENT}|({_CALL}|(reply-)?[a-z]{_ID}|message-\d+)\.txt|MEMORY\.md|HISTORY\.md){_DRAFT_OF_A_FILE}"
 
 
 def named(folder: str, pattern: str) -> list[str]:

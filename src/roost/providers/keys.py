@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from itertools import chain
 
 from roost.core.environ import KEY_MASK
 from roost.core.errors import RoostError
@@ -14,7 +15,7 @@ from roost.core.setup import Grant, Setup
 _SHORTEST_SECRET = 12
 # The scope of a variable that an MCP config refers to. Many are mere paths, so its name says whether to mask it.
 FOR_MCP = "mcp"
-FOR_PROJECT = "project"  # of a value from a .env file, which is held only to be masked
+FOR_PROJECT = "project"  # of a value from a .env file, which is held only to be masked; its variable names the file too
 _FOR_SUCCESSOR = "successor"  # the scope in which the password crosses a restart
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|DSN|(^|_)PAT$", re.I)
 
@@ -149,6 +150,13 @@ class Keyring:
         for secret in self.secrets:
             text = text.replace(secret, KEY_MASK)
         return text
+
+    def origin_of(self, text: str) -> str | None:
+        """The variable of a secret in the text, with its file if that is a .env file. None if it is not known."""
+        for key in chain(self._stored.values(), *self._keys.values()):
+            if key.variable and key.secret in self.secrets and any(form in text for form in spellings(key.secret)):
+                return self.mask(key.variable)
+        return None
 
     def mask_file(self, path: str) -> None:
         """In place, and blocking."""

@@ -184,9 +184,9 @@ class Settings:
         await self.keyring.learn_project(setup)
         encoded = msgspec.json.encode(setup.spec).decode()
         if self.keyring.mask(encoded) != encoded:
+            which = f" ({origin})" if (origin := self.keyring.origin_of(encoded)) else ""
             raise RoostError(
-                "invalid_input",
-                "the spec holds a provider key or a secret, perhaps from .env, and specs are stored; take it out",
+                "invalid_input", f"the spec holds a provider key or a secret{which}, and specs are stored; take it out"
             )
         if not old or fields.keys() & {"budget_usd", "group", "model", "program"}:
             setup = await self._checked_for_caps(setup)

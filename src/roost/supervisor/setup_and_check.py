@@ -1,5 +1,6 @@
 """`setup` and `check`, as durable jobs in the agent's worker."""
 
+import asyncio
 import contextlib
 from collections.abc import Callable
 from itertools import takewhile
@@ -11,6 +12,7 @@ from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.tools import hint_of
+from roost.home.env_files import mark_setup_ended
 from roost.home.layout import Home
 from roost.providers.keys import Keyring
 from roost.store.queries import Queries
@@ -50,6 +52,8 @@ class SetupAndCheck:
             with contextlib.suppress(WorkerGone):
                 result = await worker.run(job)
                 break
+        if purpose == "setup":
+            await asyncio.to_thread(mark_setup_ended, self._home.files(turn.agent_id, None))
         await self._keyring.learn_project(turn.setup)
         output = await masked_output(result, self._keyring, self._home.outputs(turn.agent_id))
         weakened = await self._weakened(turn) if purpose == "check" and result.ok and turn.setup.tree else ()

@@ -136,7 +136,7 @@ interface Blueprint {
   id: string;
   description: string | null;
   params: { key: string; type: string; default: unknown; required: boolean; description: string | null }[];
-  asks: { approval: string | null; allow: string[]; runtime: string | null; secrets: string[]; variables: string[] };
+  asks: Record<string, string | string[] | boolean | null>;
   needs_consent: boolean;
 }
 

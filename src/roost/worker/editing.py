@@ -31,7 +31,7 @@ def write_file(call: WriteFile, basis: Basis, backup: str) -> tuple[str, Seen]:
         with contextlib.suppress(OSError):
             os.unlink(backup)
         raise
-    remark = f" You had not read all that it held, so that is kept in {backup}, with any keys hidden." * unseen
+    remark = f" You had not read all that it held, so that is kept in {backup}." * unseen
     return f"Wrote {size:,} bytes to {call.path}.{remark}", Seen(encodable(call.path), version, True)
 
 

@@ -11,7 +11,7 @@ from functools import partial
 import msgspec
 
 from roost.core import environ
-from roost.core.jobs import GIT_JOB, Basis, Job, Result, output_file
+from roost.core.jobs import GIT_JOB, Basis, Job, Result, output_file, replaced_file
 from roost.core.text import encodable
 from roost.core.tools import TOOLS, EditFile, Exec, FileTool, Glob, Grep, ListDir, ReadFile, WriteFile
 from roost.worker import editing, reading
@@ -43,7 +43,7 @@ async def run_job(job: Job, outputs: str, children: Children) -> Result:
             arguments = job.dir, job.tool, msgspec.json.encode(tool).decode()
             return await _run_helper("roost.worker.search", arguments, job, output, children)
         assert isinstance(tool, ReadFile | WriteFile | EditFile | ListDir)
-        work = partial(_run_file_tool, tool, job, output_file(outputs, job.id))
+        work = partial(_run_file_tool, tool, job, replaced_file(outputs, job.id))
         return await (asyncio.to_thread(work) if tool.effect == "read" else finish_in_a_thread(work))
     except (ToolError, ValueError) as error:
         return Result(job.id, False, encodable(str(error)))
@@ -61,7 +61,7 @@ async def _run_helper(module: str, arguments: Sequence[str], job: Job, output: O
 
 def _run_file_tool(tool: ReadFile | WriteFile | EditFile | ListDir, job: Job, backup: str) -> Result:
     reading.check_unmoved(tool.path)
-    basis, stored = job.basis or Basis(), False
+    basis = job.basis or Basis()
     match tool:
         case ReadFile():
             text, seen = reading.read_file(tool, job.timeout)
@@ -69,7 +69,6 @@ def _run_file_tool(tool: ReadFile | WriteFile | EditFile | ListDir, job: Job, ba
             return Result(job.id, True, encodable(reading.list_dir(tool)))
         case WriteFile():
             text, seen = editing.write_file(tool, basis, backup)
-            stored = os.path.exists(backup)
         case EditFile():
             text, seen = editing.edit_file(tool, basis)
-    return Result(job.id, True, encodable(text), stored, seen=seen)
+    return Result(job.id, True, encodable(text), seen=seen)

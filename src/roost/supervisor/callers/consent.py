@@ -72,6 +72,7 @@ class Consent:
             return None if verdict is True else verdict
         shown = (f"{each.name}\n{each.shown}".strip() for each in given)
         text = "\n\n".join(["A caller of MCP gave it these, which act with your rights:", *shown])
+        await self._keyring.learn_project(setup)
         return e.RequestOpened(new_id("r"), "approval", self._keyring.mask(text), digest, None)
 
     def _code(self, agent_id: str, setup: Setup, defaults: Spec) -> list[_Given]:

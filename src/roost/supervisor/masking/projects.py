@@ -2,14 +2,15 @@
 
 import asyncio
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import lru_cache, partial
 from weakref import WeakValueDictionary
 
 from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.core.setup import Setup
-from roost.home.env_files import checkout_of, credentials_below
+from roost.core.trees import Tree
+from roost.home.env_files import Source, checkout_of, credentials_below, setup_ended_at
 from roost.home.exposure import check_unexposed
 from roost.home.layout import Home
 from roost.providers.keys import FOR_PROJECT, Keyring
@@ -32,7 +33,8 @@ class ProjectSecrets:
         if not (directory := setup.spec.dir):
             return
         setup = await self._as_its_owner(directory, setup)
-        if not (found := {*await asyncio.to_thread(self._read, directory, setup)} - self._hidden):
+        sources = await asyncio.to_thread(self._read, directory, setup)
+        if not (found := sources.keys() - self._hidden):
             return
         tree = setup.tree
         repository, base = (tree.repo, tree.base) if tree else (directory, setup.spec.base or "HEAD")
@@ -42,7 +44,10 @@ class ProjectSecrets:
                 tracked |= await self._committed(new, repository, base, setup)
                 for secret in new - tracked:
                     self._hidden.add(secret)
-                    self._keyring.add(".env", FOR_PROJECT, secret)
+                    where, is_utf16 = sources[secret]
+                    self._keyring.add(where, FOR_PROJECT, secret)
+                    if is_utf16:  # as `cat` prints it
+                        self._keyring.add(where, FOR_PROJECT, "\0".join(secret))
 
     async def _as_its_owner(self, directory: str, setup: Setup) -> Setup:
         """A child has no worktree of its own, but may work in its parent's."""
@@ -55,18 +60,26 @@ class ProjectSecrets:
         owner_id = directory.removeprefix(self._home.agent_dir("")).partition("/")[0]
         return owner_id if owner_id and holds(self._home.files(owner_id, None).worktree, directory) else None
 
-    def _read(self, directory: str, setup: Setup) -> list[str]:
+    def _read(self, directory: str, setup: Setup) -> dict[str, Source]:
         """Blocks. An agent can reach the checkout that its worktree was made from, so that counts too."""
         if tree := setup.tree:
             tops = [tree.checkout and os.path.join(tree.checkout, tree.subdir), tree.checkout, tree.path]
         else:
             tops = [None if holds(self._home.agent_dir(""), directory) else checkout_of(directory)]
-        found = []
+        found: dict[str, Source] = {}
         not_projects = "/", setup.environ.get("HOME")
         for top in dict.fromkeys(os.path.normpath(top) for top in (directory, *tops) if top):
             is_ours = not setup.spec.isolated or bool(tree and not holds(tree.path, top))
-            found += credentials_below(top, (self._home.path,), deep=top not in not_projects, follow_links=is_ours)
+            counts = self._from_the_user(tree) if tree and holds(tree.path, top) else None
+            deep = top not in not_projects
+            found |= credentials_below(top, (self._home.path,), deep=deep, follow_links=is_ours, counts=counts)
         return found
+
+    def _from_the_user(self, tree: Tree) -> Callable[[str, float], bool]:
+        """Whether a file of a worktree came from `copy` or `setup`. What the agent writes itself is no secret."""
+        owner_id = self._whose_worktree(tree.path)
+        began = setup_ended_at(self._home.files(owner_id, None)) if owner_id else 0.0
+        return lambda path, changed_at: changed_at <= began or os.path.relpath(path, tree.path) in tree.copied
 
     async def _committed(self, values: Collection[str], repository: str, base: str, setup: Setup) -> set[str]:
         """None of them, where git cannot tell or must not be run."""

@@ -96,7 +96,7 @@ export function newAgentView() {
   /** @param {Blueprint} blueprint */
   function asked(blueprint) {
     const rights = Object.entries(blueprint.asks)
-      .filter(([, value]) => value?.length)
+      .filter(([, value]) => (Array.isArray(value) ? value.length > 0 : value))
       .map(([name, value]) => `${name}: ${[value].flat().join(", ")}`);
     const trust = () =>
       attempt(form, problem, async () => {
