@@ -74,6 +74,7 @@ def test_a_strangers_needs_consent_to_undo_the_isolation_of_the_config(roost):
     roost.configure('runtime = "sandbox"\nnetwork = false\n')
     url = in_git(roost, '[spec]\nruntime = "process"\nnetwork = true\nteam = true\n')
     assert "runtime: process; network: true; team: true" in roost.cli("blueprint", "add", url).stderr
+    assert roost.fleet.blueprint("acme/x").needs_consent
     with refused("needs_consent", "runtime: process; network: true"):
         roost.fleet.create("a", blueprint="acme/x")
 

@@ -103,9 +103,17 @@ def test_a_file_that_changed_since_it_was_read_is_not_overwritten(roost, runtime
     steps = call("read_file", path="notes"), call("exec", command="echo two >> notes"), write, edit, write
     _, _, refused, edited, written = roost.results(*steps, runtime=runtime)
     assert "has changed since you read" in refused and edited.startswith("Edited")
-    roost.model.script = [call("read_file", path=written.partition("kept in ")[2].partition(",")[0]), "Done."]
+    roost.model.script = [call("read_file", path=written.partition("kept in ")[2].removesuffix(".")), "Done."]
     roost.wait(roost.fleet.send("a", "look").id)
     assert roost.model.requests[-1].results == ["ONE\ntwo\n"]
+
+
+@isolated_here
+def test_a_file_that_holds_a_key_is_not_replaced(roost, runtime):
+    (env := roost.work / ".env").write_text(before := "API_KEY=dummy-4f9a7c21e8b35d60\n")
+    (roost.work / "alias").symlink_to(".env")
+    (refused,) = roost.results(call("write_file", path="alias", content=""), runtime=runtime)
+    assert "Use edit_file" in refused and env.read_text() == before
 
 
 def test_a_terminal_agent_with_hooks_and_an_acp_agent(roost, runtime):

@@ -43,7 +43,7 @@ _MASKED = (
 )
 _HOLDS_A_SECRET = (
     f"Nothing was written to {{}}: it holds a key or secret, which you see as {KEY_MASK}, and replacing the file "
-    "would lose that. Use edit_file on the text around it."
+    "would lose it. Use edit_file on the text around that line."
 )
 
 

@@ -53,7 +53,12 @@ def setup_ended_at(files: AgentFiles) -> float:
 
 
 def credentials_below(
-    top: str, avoided: tuple[str, ...], *, deep: bool, follow_links: bool, counts: Callable[[str, float], bool] | None
+    top: str,
+    avoided: tuple[str, ...],
+    *,
+    deep: bool,
+    follow_links: bool,
+    counts: Callable[[str, float], bool] | None = None,
 ) -> dict[str, Source]:
     """Nearest first, less the placeholders that an example has too.
 

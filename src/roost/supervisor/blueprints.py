@@ -5,7 +5,7 @@ import contextlib
 import glob
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
@@ -41,7 +41,8 @@ class Search(NamedTuple):
 
 
 class Blueprints:
-    def __init__(self, home: Home, store: Store) -> None:
+    def __init__(self, home: Home, store: Store, defaults: Callable[[], Spec]) -> None:
+        self._defaults = defaults
         self.shelf = Shelf(home)
         self._home = home
         self._store = store
@@ -82,7 +83,7 @@ class Blueprints:
             rows = await self._store.read(lambda db: db.blueprints.rows())
             own |= {digest for digest, row in rows.items() if row.own}
             trusted = own.issuperset(member.digest for member in bundle.members)
-            return replace(await asyncio.to_thread(_info, bundle, trusted), path=None)
+            return replace(await asyncio.to_thread(_info, bundle, trusted, self._defaults()), path=None)
 
     async def add(self, source: str, search: Search, *, restore: bool = False) -> BlueprintInfo:
         async with self._draft() as scratch:
@@ -232,9 +233,8 @@ class Blueprints:
         def one(public_id: PublicId) -> BlueprintInfo:
             row, ours = listed.get(str(public_id)), shipped().get(public_id)
             try:
-                info = _info(
-                    self._open(row) if row else shipped()[public_id], bool(ours or (row and row.digest in trusted))
-                )
+                bundle = self._open(row) if row else shipped()[public_id]
+                info = _info(bundle, bool(ours or (row and row.digest in trusted)), self._defaults())
             except RoostError as error:
                 assert row
                 components = [other.id for other in listed.values() if other.digest in row.digests[1:]]
@@ -274,9 +274,9 @@ class Blueprints:
                 await self.sweep()  # what it stored in vain, or an earlier one that was cut off
 
 
-def _info(bundle: Bundle, trusted: bool) -> BlueprintInfo:
-    asks = asked_by(bundle)
-    needs_consent = not trusted and bool(needing_consent(asks, Spec()))
+def _info(bundle: Bundle, trusted: bool, defaults: Spec) -> BlueprintInfo:
+    asks, had = asked_by(bundle), Spec(runtime=defaults.runtime, network=defaults.network)
+    needs_consent = not trusted and bool(needing_consent(asks, had))
     return replace(bundle.info(), asks=asks, trusted=trusted, needs_consent=needs_consent)
 
 

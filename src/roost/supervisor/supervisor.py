@@ -105,7 +105,7 @@ class Supervisor:
         self.feed = feed = Feed()
         self.store = store = Store(home.database, feed.publish)
         keyring.learn_project = ProjectSecrets(home, store, keyring).learn
-        self.blueprints = blueprints = Blueprints(home, store)
+        self.blueprints = blueprints = Blueprints(home, store, lambda: settings.config.defaults)
         self.templates = settings.templates = Templates(home, store, blueprints, lambda: settings.config)
         self.exit.add_done_callback(lambda _: self.templates.abandon())
         self._escalation = Escalation(store, feed)
