@@ -99,6 +99,8 @@ def furnish(roost):
     for name in ("remove_agent", "untrash", "purge", "stop_agent"):
         fleet.create(name)
     fleet.create("open", open_to_mcp=True)
+    for name in ("untrash", "purge"):  # or emptying the trash would erase them first
+        Path(fleet.agent(name).dir, "draft").write_text("the only copy")
     fleet.batch("remove", ["untrash", "purge"])
     fleet.add_blueprint("roost/coder")
     fleet.add_token("spare", "read")

@@ -69,7 +69,7 @@ def test_the_overnight_backlog(roost):
         "hopeless": "failed",
         "stranded": "cancelled",
     }
-    assert rows["mended"][:6] == ["ok", "passed", "1", "file", "+0", "-0"]
+    assert rows["mended"][:7] == ["ok", "passed", "unmerged:", "1", "file", "+0", "-0"]
     assert rows["hopeless"][1] == "failed"
     assert "NOW" not in morning.shown
     (night,) = roost.json("cost", "--by", "group")

@@ -173,7 +173,8 @@ def test_the_trash_keeps_everything_until_it_is_emptied(roost):
     assert "--yes" in roost.cli("trash", "empty", code=2).stderr
     assert "lodger works in" in roost.cli("trash", "empty", "old", "--yes", code=2).stderr
     roost.cli("rm", "lodger")
-    roost.cli("trash", "empty", "--yes")
+    assert "old stays" in roost.cli("trash", "empty", "--yes").stderr
+    roost.cli("trash", "empty", "old", "--yes")
     assert roost.json("trash", "ls") == []
     assert not own.exists()
     assert (roost.work / "draft").read_text() == "yours"

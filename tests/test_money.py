@@ -166,7 +166,7 @@ def test_a_group_keeps_to_its_cap_and_cannot_starve_a_chat(roost):
     for hold in holds.values():
         hold.set()
     table = roost.cli("wait", "--group", "pair").stdout.splitlines()
-    assert table[0].split() == ["AGENT", "STATUS", "CHECK", "DIFF", "TIME", "COST", "DETAIL"]
+    assert table[0].split() == ["AGENT", "STATUS", "CHECK", "WORK", "TIME", "COST", "DETAIL"]
     assert [line.split()[:2] for line in table[1:]] == [[f"pair{n}", "ok"] for n in range(4)]
     roost.cli("rm", "--group", "big")
     assert len(roost.fleet.agents()) == 5

@@ -269,6 +269,7 @@ def test_a_name_repeated_in_every_delta_costs_little(servers, roost):
         servers.finish({case: [stream]})
         seconds[case] = supervisor.cpu_times().user - before
         assert servers.requests(case)[-1].results == [f"Wrote 120,000 bytes to {roost.work}/big."]
+        (roost.work / "big").unlink()
     assert seconds["always"] < 3 * seconds["once"] + 0.3
 
 

@@ -22,7 +22,7 @@ def test_both_clients_have_the_same_operations():
 
 def test_the_exported_names():
     assert package.__all__ == [
-        *("Agent", "AgentInfo", "AsyncFleet", "Event", "Fleet", "Message", "MultiAgentManager"),
+        *("Agent", "AgentInfo", "AsyncFleet", "Event", "Fleet", "GiveUp", "Message", "MultiAgentManager"),
         *("ProjectCheckError", "ProjectNotFoundError", "ProjectPackageConsistencyCheckError", "PublicId"),
         *("Receipt", "Request", "RoostError", "Unavailable", "tool"),
     ]

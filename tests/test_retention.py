@@ -115,8 +115,8 @@ def test_work_is_spared_and_an_erasure_that_a_crash_cuts_off_is_finished(roost):
     assert {name: why.partition(",")[0] for name, why in spared(done).items()} == {
         "dirty": "its work on roost/dirty has not been merged",
         "committed": "its work on roost/committed has not been merged",
-        "own": "it has files of its own",
-        "prompted": "it has files of its own",
+        "own": "erasing would take files of its own",
+        "prompted": "erasing would take files of its own",
     }
     assert len(list(roost.home.glob("agents/a_*"))) == 4
     assert [(roost.work / name).read_text() for name in ("merged", "mine")] == ["work", "1"]
@@ -186,4 +186,5 @@ def test_memory_that_another_agent_shares_is_not_erased(roost):
         fleet.purge("old")
     assert (data / "MEMORY.md").read_text() == "Likes tea."
     fleet.update("heir", data_dir=roost.outside)
-    assert fleet.prune(trash=0).erased == ["old"]
+    assert spared(fleet.prune(trash=0)) == {"old": "erasing would take its memory (MEMORY.md)"}
+    assert fleet.purge("old").only_copies == ["its memory (MEMORY.md)"]

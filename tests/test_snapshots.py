@@ -60,12 +60,14 @@ def test_an_agent_moves_to_another_home_and_carries_on(roost, other, tmp_path):
     (roost.work / "local.cfg").write_text("copied-password")
     (prompt := roost.outside / "prompt.md").write_text("Speak like a heron.")
     (roost.outside / "private").write_text("of-the-host")
-    task = "$ echo two >> notes; git -c user.name=x -c user.email=x@y commit -qam two; echo 3 >> notes; rm gone"
+    task = "$ echo two >> notes; git -c user.name=x -c user.email=x@y commit -qam two"
     roost.model.script = obedient
     spec = {"system_prompt_file": prompt, "check": "true # \x1b[2J\nx=1", "env": {"MY_TOKEN": "abc", "MODE": "x"}}
     assert roost.run(text=task, worktree=True, copy=["local.cfg"], **spec).status == "ok"
     agent = roost.fleet.agent("a")
     work, data = Path(agent.dir), roost.home / "agents" / agent.id
+    (work / "notes").write_text("one\ntwo\n3\n")
+    (work / "gone").unlink()
     (work / "leak").write_text("x" * (2**20 - 5) + key + TOKEN)
     (work / "build").mkdir()
     (work / "build/junk").write_text("ignored-junk")

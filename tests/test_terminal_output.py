@@ -135,9 +135,12 @@ def test_the_demo_needs_no_key_and_leaves_nothing(roost):
 
 @pytest.mark.heavy
 def test_the_demo_tells_of_an_outage_and_stops_at_what_only_a_person_can_mend(roost):
+    def as_in_a_terminal():  # a job in the background ignores SIGINT, and so would all that it starts
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
     errors = [troubles.OVERLOADED]
     roost.model.script = lambda _: errors[0]
-    demo = roost.popen("demo", "--model", "openai:lazy")
+    demo = roost.popen("demo", "--model", "openai:lazy", preexec_fn=as_in_a_terminal)
     assert any("waits on an overload" in line for line in demo.stdout)
     demo.send_signal(signal.SIGINT)
     assert "Traceback" not in demo.communicate(timeout=PATIENCE_S)[1]

@@ -147,4 +147,4 @@ def test_a_dependant_starts_from_the_work_of_its_very_message_and_its_program_af
     assert "b has yet to start" in roost.cli("trash", "empty", "--yes", code=2).stderr
     gate.touch()
     assert "hello" in roost.wait(dependant.id).reply
-    assert [change.path for change in roost.fleet.diff("b").files] == ["agent", "ready"]
+    assert [change.path for change in roost.fleet.diff("b").files] == ["agent"]

@@ -146,13 +146,15 @@ def test_what_a_python_parent_is_handed(roost, name, more):
     size = limits.CHILD_RESULTS_BYTES // 4 - len('""')
     sizes = [size] * 3 + [size + more]
     results = json.loads(
-        roost.run(name=name, text=" ".join(map(str, sizes)), kind="python", program=f"{file}:Lead").reply
+        roost.run(
+            name=name, text=" ".join(map(str, sizes)), kind="python", program=f"{file}:Lead", runtime="process"
+        ).reply
     )
     errors = [error for _, error in results if error]
     assert len(errors) == more and sum(length in sizes for length, _ in results) == 4 - more
     for error in errors:
         assert "over 32 MiB in all" in error and Path(error.rpartition(" is in ")[2]).stat().st_size in sizes
-    roost.fleet.remove(name)
+    roost.fleet.batch("remove", [agent.name for agent in roost.fleet.agents() if name in (agent.name, agent.parent)])
 
 
 @pytest.mark.limit("BLUEPRINT_FILES", "BLUEPRINT_BYTES", "COMPONENTS", "SOURCE_CHARS")

@@ -134,6 +134,8 @@ def test_scrollback(roost, name):
 @pytest.mark.limit("SCREEN_BYTES")
 def test_a_screen_from_a_worker():
     class Worker:
+        secrets = ()
+
         async def ask(self, *_):
             drawn = b'{"text":"","title":"","columns":2,"rows":1,"cursor":[0,0],"lines":[[]]}'
             return {"styled": drawn.ljust(self.size)}
