@@ -8,8 +8,6 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Literal
 
-import msgspec
-
 from roost import __version__
 from roost.core import extras, models
 from roost.core.config import Config
@@ -17,7 +15,7 @@ from roost.core.environ import for_cluster, for_engine
 from roost.core.errors import Obstacle, RoostError
 from roost.core.kubernetes import KubernetesConfig
 from roost.core.limits import MIB
-from roost.core.views import Status, Token
+from roost.core.views import Finding, Status, Token
 from roost.home.aws import in_region
 from roost.home.files import load_config
 from roost.home.layout import Home
@@ -30,12 +28,6 @@ from roost.store import database
 Verdict = tuple[Literal["ok", "warning", "problem"], str]
 
 _LOW_SPACE = 100 * MIB
-
-
-class Finding(msgspec.Struct):
-    check: str
-    status: str
-    detail: str
 
 
 def examine(
@@ -141,7 +133,7 @@ def _model(home: Home, environ: Mapping[str, str]) -> Verdict:
         return "ok", f"{model} at {endpoint.base_url} (not contacted; credentials are looked up on first use)"
     if endpoint.key_env and not endpoint.key_id:
         return "warning", f"{model} needs {endpoint.key_env}, which is not set here"
-    return "ok", f"{model} at {endpoint.base_url} (not contacted)"
+    return "ok", f"{model} at {endpoint.base_url} (not contacted; `roost doctor --model` tries it)"
 
 
 def _stopping() -> Verdict:

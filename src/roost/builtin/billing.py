@@ -43,6 +43,8 @@ class Bill:
             return UsageReported(self._model, Usage(0, 0), 0.0, call_id=self.id)
         reported = self.reply.usage if self.reply else reader.usage()
         is_whole = self.reply is not None or reader.usage_is_final
+        if is_whole and reader.cost_usd is not None:
+            return UsageReported(self._model, reported, reader.cost_usd, call_id=self.id)
         if (reported and is_whole) or (price and price.is_free) or (self.reply and not price):
             usage = reported if is_whole else reported or Usage(0, 0)
             return UsageReported(self._model, usage, price.cost_of(usage) if price else None, call_id=self.id)

@@ -19,8 +19,9 @@ from roost.builtin.lines import WEIGHT_PER_TOKEN, Line
 from roost.builtin.memory.consolidation import Order
 from roost.builtin.memory.transcript import digest_of
 from roost.core.errors import RoostError
-from roost.core.events import ChatCompacted, MessageEnded, MessageWarned
+from roost.core.events import ChatCompacted, MessageEnded, MessageWarned, ModelRetried
 from roost.core.text import clipped
+from roost.providers.failure import Truncated
 from roost.providers.wire import Said
 
 _ASSUMED_ROOM = 128_000  # tokens
@@ -45,7 +46,7 @@ class Compactor:
     async def before_step(self) -> None:
         if self._fills(_CROWDED):
             await self._catch_up()
-        if self._setup.spec.context_window and self._fills(_FULL):  # some servers cut a long request without a word
+        if self._stated_room() and self._fills(_FULL):  # some servers cut a long request without a word
             await self._make_it_fit()
         elif self._fills(_CROWDED):
             self._consolidate(self._cut_by_size())
@@ -77,6 +78,20 @@ class Compactor:
         await self._journal.renew_epoch(self._compacted(drop_images=True))
         await self._journal.record(MessageWarned((f"it goes on without its images: {why}",)))
         return True
+
+    async def drop_reasoning(self, why: str) -> bool:
+        """Whether there was any to go on without. A new epoch leaves it out."""
+        if not (await self._journal.prompt()).has_reasoning:
+            return False
+        await self._journal.renew_epoch(self._compacted())
+        await self._journal.record(MessageWarned((f"it goes on without its earlier reasoning: {why}",)))
+        return True
+
+    async def after_truncation(self, failure: Truncated) -> bool:
+        """As `after_overflow`. Nobody has been told of this one, and its reply has been streamed."""
+        advice = "then tell Roost its size with `roost set NAME --context-window`"
+        await self._journal.record(ModelRetried(failure.message, 0), MessageWarned((f"{failure.message}; {advice}",)))
+        return await self.after_overflow(failure.context_size)
 
     async def start_afresh(self) -> MessageEnded:
         now = self._chat.turn_began

@@ -10,7 +10,8 @@ from roost.builtin.seen import SeenFiles
 from roost.core import events as e
 from roost.core.driver import Logged
 from roost.home.attachments import with_attachments
-from roost.providers.wire import Answer, Answered, Entry, Replied, Said
+from roost.providers.truncation import LastCount
+from roost.providers.wire import Answer, Answered, Entry, Replied, Said, wire_id_for
 
 KINDS: tuple[type[e.Fact], ...] = (
     *(e.EpochStarted, e.ChatCompacted, e.MessageStarted, e.MessageJoined, e.FollowUpStarted, e.MessageTold),
@@ -36,6 +37,7 @@ class Conversation:
         self.turn = Progress()
         self.turn_began = 0
         self.seen = SeenFiles()
+        self.last_count: LastCount | None = None  # in this epoch
         self._seq = 0
         self._epoch_begins = 0
         self._unweighed_tokens = 0  # by how much the weights fell short of what the server last counted
@@ -89,6 +91,7 @@ class Conversation:
             case e.EpochStarted():
                 self._leave_epoch()
                 self.epoch, self._unweighed_tokens, self._counted = fact, 0, None
+                self.last_count = None
                 self.fixed_weight = weight_of(fact.system_prompt) + weight_of_tools(fact.tools)
 
     def cuts(self) -> list[int]:
@@ -111,6 +114,8 @@ class Conversation:
         self._add(role, said, [[attachment for attachment in attachments if attachment.media_type]])
 
     def _replied(self, reply: e.ModelReplied) -> None:
+        if reply.usage:
+            self.last_count = LastCount(reply.usage.input_tokens, len(self.lines))
         if reply.text or reply.calls:
             self._add("step" if reply.calls else "reply", Replied(reply.text, reply.calls, reply.opaque))
         elif self.turn.told_last:
@@ -162,7 +167,7 @@ class Conversation:
         for index in range(self._epoch_begins, len(self.lines)):
             match (line := self.lines[index]).entry:
                 case Replied(text, calls):
-                    ids = [call.id for call in calls]
+                    ids = [wire_id_for(call.id) for call in calls]
                     self.lines[index] = replace(line, entry=Replied(text, _with_own_ids(calls)))
                 case Answered(answers):
                     paired = [replace(answer, wire_id=new_id) for new_id, answer in zip(ids, answers, strict=True)]
@@ -181,4 +186,4 @@ def _answer(call: e.Call, result: e.ToolFinished | None, *, started: bool) -> An
 
 
 def _with_own_ids(calls: Sequence[e.Call]) -> tuple[e.Call, ...]:
-    return tuple(replace(call, wire_id=call.id) for call in calls)
+    return tuple(replace(call, wire_id=wire_id_for(call.id)) for call in calls)

@@ -12,7 +12,7 @@ from roost.core.driver import Rest, Turn
 from roost.core.events import MessageBlocked, MessageEnded
 from roost.core.failures import Outage, cause_of
 from roost.core.models import Endpoint
-from roost.providers.failure import Failure
+from roost.providers.failure import Failure, Truncated
 
 
 class BuiltinDriver:
@@ -67,6 +67,8 @@ def _ending(progress: Progress, max_steps: int) -> MessageEnded | None:
         return MessageEnded("ok", text)
     if progress.empty_replies > 1:
         return MessageEnded("failed", partial, "the model gave an empty reply twice; send 'go on', or try another")
+    if reply and not reply.calls and reply.cut_reason:
+        return MessageEnded("limit", partial, f"the server cut the reply short ({reply.cut_reason}); send 'go on'")
     if reply and not reply.calls and reply.stop == "length":
         return MessageEnded("limit", partial, "the reply was cut off at the model's output limit; raise max_tokens")
     if progress.most_repeats >= GIVE_UP_AT_REPEATS:
@@ -79,6 +81,10 @@ def _ending(progress: Progress, max_steps: int) -> MessageEnded | None:
 async def _made_smaller(failure: Failure, compactor: Compactor) -> bool:
     if failure.kind == "image":
         return await compactor.drop_images(f"the model refused an image ({failure.message})")
+    if failure.kind == "reasoning":
+        return await compactor.drop_reasoning(f"the server refused it ({failure.message})")
+    if isinstance(failure, Truncated):
+        return await compactor.after_truncation(failure)
     return failure.kind == "overflow" and await compactor.after_overflow(failure.context_size)
 
 

@@ -4,16 +4,17 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager
-from itertools import count
 from typing import Any, NamedTuple
 
 from roost.builtin.billing import Bill
+from roost.builtin.refusals import Refusals, next_try
 from roost.core.background import Background
-from roost.core.driver import CallLog, OverBudget, Payer, Purse
+from roost.core.driver import Allowance, CallLog, OverBudget, Payer, Purse
 from roost.core.models import Endpoint, Usage
 from roost.core.setup import Setup
-from roost.providers.anthropic import DEFAULT_MAX_TOKENS
-from roost.providers.failure import Failure
+from roost.providers import truncation
+from roost.providers.adjustments import Adjustments, names_the_limit
+from roost.providers.failure import Failure, Truncated
 from roost.providers.gateway import Gateway
 from roost.providers.prices import Prices
 from roost.providers.prompt import Prompt
@@ -27,6 +28,7 @@ class Ask(NamedTuple):
     setup: Setup
     prompt: Prompt
     most_tokens: int  # of its input
+    last_count: truncation.LastCount | None = None
 
 
 class Answer(NamedTuple):
@@ -34,6 +36,7 @@ class Answer(NamedTuple):
     reply: Reply
     spent: dict[str, Any]  # the fields that every event of spending has
     cut_by_cap: OverBudget | None
+    warnings: list[str]
 
 
 class Watcher:
@@ -60,6 +63,8 @@ class Models:
         self._purse = purse
         self._log = log
         self._lookups = Background()
+        self._refusals = Refusals()
+        self._cut_at: dict[Payer, int] = {}  # the server's count, for those whose last request it cut
 
     async def close(self) -> None:
         await self._lookups.cancel()
@@ -78,45 +83,71 @@ class Models:
 
         Raises OverBudget, ServiceDown, or a Failure that retrying here and now cannot cure.
         """
-        endpoint, watcher = ask.prompt.endpoint, watcher or Watcher()
-        for retries in count():
+        prompt, spec, watcher = ask.prompt, ask.setup.spec, watcher or Watcher()
+        endpoint, adjustments, retries = prompt.endpoint, self._refusals.known(prompt.endpoint, spec), 0
+        while True:
             while delay := self._gateway.delay_before(endpoint):  # another agent may extend it meanwhile
                 with watcher.waiting(f"a rate limit at {endpoint.base_url}"):
                     await asyncio.sleep(delay)
             is_probe = watcher.admit()
-            async with self._billed(ask, watcher) as (bill, short):
+            async with self._billed(ask, adjustments, watcher) as (bill, allowance):
                 try:
-                    text, bill.reply = await self._gateway.attempt(ask.prompt, bill.attempt, watcher.text)
+                    text, reply = await self._gateway.attempt(prompt, bill.attempt, watcher.text)
+                    await self._check_all_was_read(ask, reply)
                 except Failure as raised:
                     failure = raised
                 else:
-                    yield Answer(text, bill.reply, bill.fields(), short if bill.reply.stop == "length" else None)
+                    bill.reply = reply
+                    short = allowance.short if allowance and reply.stop == "length" and not reply.cut_reason else None
+                    warnings = self._refusals.accepted(ask.payer.agent_id, prompt, spec)
+                    yield Answer(text, reply, bill.fields(), short, warnings)
                     return
+            if failure.refusal and not bill.attempt.reader.written:
+                if adjusted := next_try(prompt, failure.refusal, is_capped=allowance is not None):
+                    adjustments = adjusted
+                    continue
+                if allowance and names_the_limit(failure.refusal):
+                    failure.message += "; a spending cap cannot hold without an output limit"
             pause = None if is_probe else self._gateway.delay_after(endpoint, failure, retries)
             if pause is None:
                 if failure.kind == "network" and not self._log.has_answered(endpoint.base_url):
                     failure.kind = "unreachable"
                 raise failure
+            retries += 1
             await watcher.retrying(failure.message, pause)
             with watcher.waiting(f"a retry after: {failure.message}"):
                 await asyncio.sleep(pause)
 
+    async def _check_all_was_read(self, ask: Ask, reply: Reply) -> None:
+        cut_before = self._cut_at.pop(ask.payer, None)
+        if not reply.usage:
+            return
+        read = truncation.tokens_read(reply.usage)
+        # The same count for a shorter request shows the same cut.
+        if read == cut_before or await truncation.missed_some(ask.prompt, reply.usage, ask.last_count):
+            self._cut_at[ask.payer] = read
+            raise Truncated(read, truncation.context_size(read, ask.last_count))
+
     @asynccontextmanager
-    async def _billed(self, ask: Ask, watcher: Watcher) -> AsyncIterator[tuple[Bill, OverBudget | None]]:
+    async def _billed(
+        self, ask: Ask, adjustments: Adjustments, watcher: Watcher
+    ) -> AsyncIterator[tuple[Bill, Allowance | None]]:
         """Around one attempt. Its reservation is given back only once its cost is on disk."""
         endpoint, payer = ask.prompt.endpoint, ask.payer
-        limit = ask.setup.spec.max_tokens or (DEFAULT_MAX_TOKENS if endpoint.api in ("anthropic", "bedrock") else None)
-        most = limit or _CAPPED_MAX_TOKENS
+        wanted = ask.setup.spec.max_tokens or ask.prompt.wire.default_max_tokens
+        most = wanted or _CAPPED_MAX_TOKENS
+        most = min(most, adjustments.ceiling or most)
         price = await self._prices.of(endpoint)
         async with self._purse.reserve(payer.agent_id, ask.setup, ask.most_tokens, most, watcher.waiting) as allowance:
             if allowance:
-                ask.prompt.limit_output(most := allowance.max_tokens)
-            bill = Bill(ask.prompt, price, Usage(ask.most_tokens, most), is_limited=bool(limit or allowance))
+                most = allowance.max_tokens
+            ask.prompt.adjust(adjustments, limit := most if allowance else adjustments.limit(wanted))
+            bill = Bill(ask.prompt, price, Usage(ask.most_tokens, most), is_limited=limit is not None)
             committed = False
             try:
                 if bill.costs_money:
                     await self._log.open(payer, bill.at_most())
-                yield bill, allowance.short if allowance else None
+                yield bill, allowance
                 committed = bill.reply is not None
             finally:
                 if bill.attempt.was_answered:

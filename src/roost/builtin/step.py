@@ -11,6 +11,7 @@ from roost.core.driver import Payer, Turn
 from roost.core.events import Call, MessageWarned, ModelReplied, ModelRetried
 from roost.core.masking import mask_warnings
 from roost.core.tools import effect_of
+from roost.providers.wire import wire_id_for
 
 
 class _Watcher(Watcher):
@@ -35,20 +36,20 @@ class _Watcher(Watcher):
 async def take_step(journal: Journal) -> None:
     """Raises Failure, OverBudget or ServiceDown."""
     turn, prompt = journal.turn, await journal.prompt()
-    ask = Ask(
-        Payer(turn.agent_id, turn.chat.name, turn.message_id), turn.setup, prompt, journal.conversation.most_tokens
-    )
+    payer, chat = Payer(turn.agent_id, turn.chat.name, turn.message_id), journal.conversation
+    ask = Ask(payer, turn.setup, prompt, chat.most_tokens, chat.last_count)
     async with journal.services.models.call(ask, _Watcher(turn)) as answer:
         replied = _event(journal, answer)
-        await journal.record(replied, *await glance(journal, replied), *_warnings(replied))
+        await journal.record(replied, *await glance(journal, replied), *_warnings(replied, answer))
     if answer.cut_by_cap:
         raise answer.cut_by_cap
 
 
-def _warnings(replied: ModelReplied) -> list[MessageWarned]:
+def _warnings(replied: ModelReplied, answer: Answer) -> list[MessageWarned]:
     """A command can write the mask where the key was, and nothing can tell whether that is meant."""
     acting = (call for call in replied.calls if effect_of(call.name) in ("write", "run"))
     warnings = [warning for call in acting for warning in mask_warnings(f"a call of {call.name[:64]}", call.arguments)]
+    warnings += answer.warnings
     return [MessageWarned(tuple(warnings))] if warnings else []
 
 
@@ -58,7 +59,7 @@ def _event(journal: Journal, answer: Answer) -> ModelReplied:
     calls: dict[str, Call] = {}
     for index, raw in enumerate(reply.calls):
         call_id = f"{journal.turn.message_id}_{journal.progress.steps + 1}_{index}"
-        wire_id = raw.wire_id if raw.wire_id and raw.wire_id not in calls else call_id
+        wire_id = raw.wire_id if raw.wire_id and raw.wire_id not in calls else wire_id_for(call_id)
         arguments = mask(raw.arguments)
         masked = arguments != raw.arguments
         origin = journal.services.keyring.origin_of(raw.arguments) if masked else None
@@ -66,4 +67,7 @@ def _event(journal: Journal, answer: Answer) -> ModelReplied:
     told = text.strip() in journal.progress.told
     encoded = msgspec.json.encode(reply.opaque).decode() if reply.opaque else ""
     opaque = reply.opaque if mask(encoded) == encoded else None  # masked, it would no longer match its signature
-    return ModelReplied(text, tuple(calls.values()), reply.stop, opaque=opaque, told=told, **answer.spent)
+    cut_reason = reply.cut_reason and mask(reply.cut_reason)
+    return ModelReplied(
+        text, tuple(calls.values()), reply.stop, opaque=opaque, told=told, cut_reason=cut_reason, **answer.spent
+    )

@@ -162,11 +162,11 @@ def _diff(tool: WriteFile | EditFile) -> str:
 
 def parse(call: Call, epoch: EpochStarted) -> Tool:
     """Raises ValueError, with what to tell the model."""
-    if call.name not in (offered := [tool.name for tool in epoch.tools]):
+    if call.name not in (offered := {tool.name: tool for tool in epoch.tools}):
         advice = suggest(call.name, offered, f"you have {', '.join(offered) or 'none'}.")
         raise ValueError(f"There is no tool {call.name[:64]!r}; {advice}")
     try:
-        return parse_call(call.name, call.arguments)
+        return parse_call(offered[call.name], call.arguments)
     except ValueError as error:
         raise ValueError(f"Invalid arguments for {call.name}: {str(error)[:1000]}") from None
 

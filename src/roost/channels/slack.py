@@ -17,10 +17,12 @@ from roost.core.text import one_line
 from roost.providers.wire import bearer
 
 _FROM_A_PERSON = ("", "file_share", "thread_broadcast")  # other subtypes are edits, joins and the like
-# These are about one post. Any other error may pass, or be mended by a person.
+# These, and their variants such as restricted_action_thread_locked, are about one post.
+# Any other error may pass, or be mended by a person.
 _FINAL = (
     *("channel_not_found", "is_archived", "not_in_channel", "restricted_action", "msg_too_long", "no_text"),
     *("invalid_blocks", "invalid_arguments", "message_not_found", "cant_update_message", "edit_window_closed"),
+    *("cannot_reply_to_message", "thread_not_found", "too_many_attachments", "posting_to_general_channel_denied"),
 )
 
 
@@ -172,7 +174,7 @@ class Slack:
         response = await self._http.post(f"{self._base_url}/{method}", fields, bearer(token or self._bot_token))
         if not (answer := response.read(_Answer)).ok:
             problem = f"Slack answered {method} with {answer.error}"
-            raise Trouble(problem, final=answer.error in _FINAL, retry_after=response.retry_after)
+            raise Trouble(problem, final=answer.error.startswith(_FINAL), retry_after=response.retry_after)
         return answer
 
 

@@ -99,14 +99,24 @@ def serve(listen: str | None, **files: str | None) -> None:
 
 
 @click.command()
+@click.option(
+    "--model",
+    is_flag=False,
+    flag_value="",
+    metavar="[PROVIDER:MODEL]",
+    help="Instead, make one small real call to this model, or to the default. It is billed.",
+)
 @json_flag
-def doctor(as_json: bool) -> int:
+def doctor(model: str | None, as_json: bool) -> int:
     """Check the installation, home, config, database and model choice.
 
-    It starts no supervisor, and contacts only a container engine or a cluster that the config asks for.
+    Without --model it starts no supervisor, and contacts only a container engine or cluster that the config names.
     """
-    from roost.doctor import examine
+    if model is None:
+        from roost.doctor import examine
 
-    findings = examine(os.environ, lambda: Fleet().status(), lambda: Fleet().whoami())
+        findings = examine(os.environ, lambda: Fleet().status(), lambda: Fleet().whoami())
+    else:
+        findings = Fleet().check_model(model or None)
     report(findings, as_json, lambda _: output.table(None, [(f.status, f.check, f.detail) for f in findings]))
     return output.NOT_OK if any(finding.status == "problem" for finding in findings) else output.OK

@@ -141,5 +141,6 @@ class Fleet:
     close_web = _blocking(AsyncFleet.close_web)
     up = _blocking(AsyncFleet.up)
     status = _blocking(AsyncFleet.status)
+    check_model = _blocking(AsyncFleet.check_model)
     restart = _blocking(AsyncFleet.restart)
     down = _blocking(AsyncFleet.down)

@@ -25,6 +25,7 @@ from roost.core.views import (
     Cost,
     Entry,
     Event,
+    Finding,
     Merge,
     NewToken,
     Receipt,
@@ -481,6 +482,11 @@ class AsyncFleet:
     async def status(self) -> Status | None:
         """None if the supervisor is not running. This does not start it."""
         return await self._api.status()
+
+    async def check_model(self, model: str | None = None) -> list[Finding]:
+        """Make one small real call with a tool, and report on the key, TLS, model, price and context size."""
+        body = {"model": model, "environ": self._environ}
+        return await self._call("POST", "/api/model-check", list[Finding], body, patient=True)
 
     async def restart(self) -> Status:
         """Replace the supervisor. It keeps its keys, and workers go on."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from roost.core import headers
 from roost.core.docker import DockerConfig
 from roost.core.errors import RoostError
 from roost.core.kubernetes import KubernetesConfig, parse_kubernetes
@@ -61,8 +62,14 @@ def parse_config(table: Mapping[str, Any]) -> Config:
             built_in = msgspec.structs.asdict(PROVIDERS[name]) if name in PROVIDERS else {}
             if "api" in row:
                 built_in.pop("quirks", None)  # they were about the format that it no longer uses
-            config.providers[name] = parse({**built_in, **row}, Provider)
-            check_url(config.providers[name].base_url, "base_url")
+            if "api_key_env" in row:
+                built_in.pop("token_env", None)  # the row is for another account, or another server
+            if "base_url" in row and row.get("headers"):
+                built_in.pop("base_url_env", None)  # they may hold a secret, which is for that server alone
+            config.providers[name] = provider = parse({**built_in, **row}, Provider)
+            if provider.base_url or not provider.base_url_env:
+                check_url(provider.url_for({}), "base_url")
+            headers.check(provider.headers)
     for name, row in _tables(table, "groups"):
         with _inside(f"[groups.{name}]"):
             config.groups[name] = parse(row, Group)

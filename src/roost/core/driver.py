@@ -62,6 +62,9 @@ class Purse(Protocol):
         """For a program, which cannot ask before each call. Raises OverBudget."""
 
 
+NO_AGENT = "(doctor)"  # pays for a call that only tries a model out
+
+
 class Payer(NamedTuple):
     """Whose cost a model call adds to."""
 

@@ -474,6 +474,7 @@ class ModelReplied(Fact, frozen=True):
     reserved_usd: float = 0.0  # what counts towards caps if the cost is not known
     estimated: bool = False  # the provider did not report all of its usage, so the cost errs high
     call_id: str | None = None  # of a call that the supervisor made
+    cut_reason: str | None = None  # the server's, if `stop` is `length` and no limit on tokens was reached
 
 
 class UsageReported(Fact, frozen=True):

@@ -15,7 +15,7 @@ Cause = Literal[
     "outage", "overload", "network", "broken_reply", "rate_limit", "usage_limit", "credit", "login", "unreachable"
 ]
 # The task's follow. `too_large` is a request that no wait would let through a limit.
-Kind = Literal[Cause, "too_large", "overflow", "output_limit", "unknown_model", "image", "fatal"]
+Kind = Literal[Cause, "too_large", "overflow", "output_limit", "unknown_model", "image", "reasoning", "fatal"]
 
 
 class Wait(NamedTuple):
@@ -89,7 +89,7 @@ _RULES = (
     _Rule("rate_limit", (429,), r"rate_limit"),
     _Rule("rate_limit", words=r"rate.limit|too many requests", only_with=(None,)),
     _Rule("login", (401,), r"authentication_(error|failed)|invalid_api_key|api.key.(is )?(not valid|invalid)"),
-    _Rule("login", words=r"valid api key"),
+    _Rule("login", words=r"(valid|incorrect) api key"),
     _printed("rate_limit", r"request a quota increase|RESOURCE_EXHAUSTED"),
     _printed(
         "login",
@@ -108,8 +108,13 @@ _RULES = (
         (413,),
         r"context_length_exceeded|exceed_context_size|exceeds the context window|prompt is too long|input is too long"
         r"|input token count.{0,40}exceeds|maximum context length|request_too_large"
-        r"|maximum model length|maximum prompt length|exceed context limit|exceeds the available context size",
+        r"|maximum model length|maximum prompt length|exceed context limit|exceeds the available context size"
+        r"|context.(length|window|size).(has been )?exceed|(greater|longer) than the (model.s )?context length"
+        r"|context length of only|>= n_ctx|reached context length|configured context size|prompt too long"
+        r"|prompt exceeds max|reduce the length of the messages|exceeded model token limit|range of input length"
+        r"|prompt token count.{0,20}exceeds|maximum allowed input length|`?inputs`? (tokens \+|must have less than)",
     ),
+    _Rule("broken_reply", words=r"tool_use_failed"),  # the model wrote a call that the server could not read
     _Rule(
         "unknown_model",
         (404,),

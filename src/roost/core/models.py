@@ -1,11 +1,13 @@
 """Providers as rows of a table, and how an agent's `provider:model` becomes a place to send requests."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
 
+from roost.core import headers
 from roost.core.errors import RoostError, suggest
 
 Api = Literal["openai-chat", "openai-responses", "anthropic", "bedrock"]
@@ -14,7 +16,10 @@ Quirk = Literal[
     "always_reasoning_content",  # every assistant message must carry the field, even empty
     "thought_signatures",  # every tool call must carry a signature
     "no_stream_options",  # the server refuses the field that asks for usage
-    "chat_on_other_servers",  # away from OpenAI, use the one format that compatible servers all speak
+    "chat_on_other_servers",  # away from OpenAI and Azure, use the one format that compatible servers all speak
+    "reports_cost",  # its usage holds what the call cost, in USD
+    "claude_cache_control",  # Claude caches only what is marked
+    "azure_path",  # the base URL names a resource, whose API is under /openai/v1
 ]
 
 
@@ -22,15 +27,32 @@ class Provider(msgspec.Struct, frozen=True, kw_only=True):
     base_url: str  # required, unless the provider is built in
     api: Api = "openai-chat"  # the wire format; the others are `openai-responses`, `anthropic` and `bedrock`
     api_key_env: str | None = None  # the variable that holds its key; without one, no key is sent
+    token_env: str | None = None  # a variable that holds a bearer token, for when the key's is not set
     base_url_env: str | None = None  # a variable that replaces `base_url` when it is set
+    workspace_env: str | None = None  # a variable that names the Anthropic workspace, if it is set
+    headers: dict[str, str] = {}  # sent with every call; `${VAR}` stands for a variable, which is kept like a key
     default_model: str | None = None  # for when no model is named, and its key is the first that is set
     quirks: tuple[Quirk, ...] = ()  # the ways in which the server differs from its format
 
     def url_for(self, environ: Mapping[str, str]) -> str:
-        return (environ.get(self.base_url_env or "", "").strip() or self.base_url).rstrip("/")
+        url = (environ.get(self.base_url_env or "", "").strip() or self.base_url).rstrip("/")
+        if url and "azure_path" in self.quirks:  # the portal shows it bare, and with a deployment's path and query
+            return re.sub(r"(?<!/)/openai(/.*)?$", "", url) + "/openai/v1"
+        return url
+
+    @property
+    def key_variables(self) -> list[str]:
+        return [name for name in (self.api_key_env, self.token_env) if name]
 
     def key_in(self, environ: Mapping[str, str]) -> str:
-        return environ.get(self.api_key_env or "", "").strip()
+        return next((key for name in self.key_variables if (key := environ.get(name, "").strip())), "")
+
+    def secrets_in(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """All that is sent to this server and must not be stored, by variable."""
+        names = (*self.key_variables, *headers.variables(self.headers.values()))
+        found = {name: environ.get(name, "").strip() for name in names} | headers.credentials(self.headers)
+        found[AWS_ACCESS_KEYS] = self.access_keys_in(environ)
+        return {name: value for name, value in found.items() if value}
 
     def access_keys_in(self, environ: Mapping[str, str]) -> str:
         """AWS's id, secret and session token are good only together, so they are one key, with a line each."""
@@ -38,7 +60,11 @@ class Provider(msgspec.Struct, frozen=True, kw_only=True):
         return "\n".join(parts) if self.api == "bedrock" and all(parts[:2]) else ""
 
 
-OPENAI_URL = "https://api.openai.com/v1"
+# OpenAI's own models: at its global and regional hosts, and on Azure.
+_OPENAI_URLS = (
+    r"https://(\w+\.)?api\.openai\.com/v1"
+    r"|https://[\w-]+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)/openai/v1"
+)
 BEDROCK_URL = "https://bedrock-runtime.{region}.amazonaws.com"
 AWS_ACCESS_KEYS = "AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN"
 
@@ -48,12 +74,14 @@ PROVIDERS = {
         api="anthropic",
         base_url="https://api.anthropic.com",
         api_key_env="ANTHROPIC_API_KEY",
+        token_env="ANTHROPIC_AUTH_TOKEN",
         base_url_env="ANTHROPIC_BASE_URL",
+        workspace_env="ANTHROPIC_WORKSPACE_ID",
         default_model="claude-sonnet-5-5",
     ),
     "openai": Provider(
         api="openai-responses",
-        base_url=OPENAI_URL,
+        base_url="https://api.openai.com/v1",
         api_key_env="OPENAI_API_KEY",
         base_url_env="OPENAI_BASE_URL",
         default_model="gpt-6.2-sol",
@@ -72,7 +100,10 @@ PROVIDERS = {
         quirks=("always_reasoning_content",),
     ),
     "openrouter": Provider(
-        base_url="https://openrouter.ai/api/v1", api_key_env="OPENROUTER_API_KEY", default_model="openrouter/auto"
+        base_url="https://openrouter.ai/api/v1",
+        api_key_env="OPENROUTER_API_KEY",
+        default_model="anthropic/claude-sonnet-5.5",
+        quirks=("reports_cost", "claude_cache_control"),
     ),
     "bedrock": Provider(
         api="bedrock",
@@ -81,6 +112,24 @@ PROVIDERS = {
         base_url_env="AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
         default_model="global.anthropic.claude-sonnet-5-5",
     ),
+    "groq": Provider(
+        base_url="https://api.groq.com/openai/v1", api_key_env="GROQ_API_KEY", default_model="openai/gpt-oss-120b"
+    ),
+    "mistral": Provider(
+        base_url="https://api.mistral.ai/v1",
+        api_key_env="MISTRAL_API_KEY",
+        default_model="mistral-medium-latest",
+        quirks=("no_stream_options",),
+    ),
+    "xai": Provider(base_url="https://api.x.ai/v1", api_key_env="XAI_API_KEY", default_model="grok-4.7"),
+    "azure": Provider(
+        api="openai-responses",
+        base_url="",
+        api_key_env="AZURE_OPENAI_API_KEY",
+        base_url_env="AZURE_OPENAI_ENDPOINT",
+        quirks=("azure_path",),
+    ),
+    "lmstudio": Provider(base_url="http://127.0.0.1:1234/v1"),
     "ollama": Provider(base_url="http://127.0.0.1:11434/v1"),
     "llamacpp": Provider(base_url="http://127.0.0.1:8080/v1"),
     "vllm": Provider(base_url="http://127.0.0.1:8000/v1"),
@@ -105,6 +154,8 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
     base_url: str
     url_from_env: bool = False
     key_env: str | None = None
+    token_env: str | None = None
+    headers: tuple[tuple[str, str], ...] = ()  # with `${VAR}` in place of each secret
     key_id: str | None = None  # tells the creator's key from other keys for the same server
     quirks: tuple[Quirk, ...] = ()
     aws: Aws | None = None
@@ -112,11 +163,13 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_local(self) -> bool:
         """Whether it is on this machine and takes no key, so that nobody could send a bill."""
+        return not (self.key_env or self.aws) and self.is_on_loopback
+
+    @property
+    def is_on_loopback(self) -> bool:
         from ipaddress import ip_address
         from urllib.parse import urlsplit
 
-        if self.key_env or self.aws:
-            return False
         host = urlsplit(self.base_url).hostname or ""
         try:
             return ip_address(host).is_loopback or ip_address(host).is_unspecified
@@ -220,9 +273,14 @@ def resolve(
     if previous and previous.provider == name and previous.url_from_env and not url_from_env:
         # A change of model from some other shell must not move the conversation to another server.
         return msgspec.structs.replace(previous, model=model_id)
+    if not url:
+        fix = f"export {provider.base_url_env}, or set base_url under [providers.{name}]"
+        raise RoostError("unknown_model", f"{name} has no address; {fix}")
     check_url(url, provider.base_url_env if url_from_env else "base_url")
     api, quirks = provider.api, provider.quirks
-    if url == OPENAI_URL:
+    # A known server is the same under any name.
+    quirks += next((row.quirks for other, row in PROVIDERS.items() if other != name and row.base_url == url), ())
+    if re.fullmatch(_OPENAI_URLS, url):
         quirks += ("max_completion_tokens",)
     elif "chat_on_other_servers" in quirks:
         api = "openai-chat"
@@ -233,10 +291,19 @@ def resolve(
         api=api,
         base_url=url,
         url_from_env=url_from_env,
-        key_env=provider.api_key_env,
+        key_env=provider.api_key_env or None,
+        token_env=provider.token_env or None,
+        headers=tuple(_headers_for(provider, environ).items()),
         key_id=key_id(key) if key else None,
         quirks=quirks,
     )
+
+
+def _headers_for(provider: Provider, environ: Mapping[str, str]) -> dict[str, str]:
+    workspace = environ.get(provider.workspace_env or "", "").strip()
+    if not re.fullmatch(r"[\w-]*", workspace, re.ASCII):
+        raise RoostError("invalid_input", f"{provider.workspace_env} must be an id such as wrkspc_01AB")
+    return ({"anthropic-workspace-id": workspace} if workspace else {}) | headers.templates(provider.headers)
 
 
 def check_url(url: str, what: str | None) -> None:

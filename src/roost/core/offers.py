@@ -12,7 +12,21 @@ Schema = dict[str, Any]
 _COMBINERS = ("allOf", "anyOf", "oneOf")
 _NOT_AT_THE_TOP = (*_COMBINERS, "not", "enum", "const", "$ref", "$schema", "$id")
 _TABLES = ("properties", "patternProperties", "$defs", "definitions")
-_NESTED = (*_COMBINERS, "items", "prefixItems", "additionalProperties")
+_NESTED = (
+    *(*_COMBINERS, "not", "if", "then", "else"),
+    *("items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames"),
+)
+_SHAPES = {"required": list, "enum": list, "examples": list, "properties": dict, "description": str, "title": str}
+_TYPES = {
+    **{name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")},
+    "str": "string",
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+    "list": "array",
+    "dict": "object",
+    "nonetype": "null",
+}
 
 
 def safe_name(wanted: str, taken: Container[str]) -> str:
@@ -34,7 +48,7 @@ def safe_schema(schema: Schema) -> tuple[Schema, dict[str, str]]:
     top |= {"type": "object", "properties": {names[name]: value for name, value in properties.items()}}
     if needed := [names[name] for name in properties if name in required]:
         top["required"] = needed
-    return _mend(top), {safe: real for real, safe in names.items() if safe != real}
+    return mended(top), {safe: real for real, safe in names.items() if safe != real}
 
 
 def _flatten(schema: Any, root: Schema, depth: int) -> tuple[Schema, list[Any]]:
@@ -62,18 +76,40 @@ def _part(schema: Schema, key: str, shape: type) -> Any:
     return value if isinstance(value := schema.get(key), shape) else shape()
 
 
-def _mend(schema: Any) -> Any:
-    """Every array says what it holds, and `required` is a list."""
+def mended(schema: Any) -> Any:
+    """As JSON Schema 2020-12 that the strictest servers take. Older drafts and hand-written schemas are common."""
     if isinstance(schema, list):
-        return [_mend(item) for item in schema]
+        return [mended(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    mended = {key: _mend(value) if key in _NESTED else value for key, value in schema.items()}
+    fixed = {key: mended(value) if key in _NESTED else value for key, value in schema.items()}
     for key in _TABLES:
         if table := _part(schema, key, dict):
-            mended[key] = {name: _mend(value) for name, value in table.items()}
-    if "array" in (schema.get("type"), *_part(schema, "type", list)):
-        mended.setdefault("items", {})
-    if not isinstance(schema.get("required", []), list):
-        del mended["required"]
-    return mended
+            fixed[key] = {name: mended(value) for name, value in table.items()}
+    for key, shape in _SHAPES.items():
+        if key in fixed and not isinstance(fixed[key], shape):
+            del fixed[key]
+    if isinstance(fixed.get("items"), list):  # a tuple, as drafts up to 2019 wrote it
+        if members := fixed.pop("items"):
+            fixed["prefixItems"] = members
+        fixed["items"] = fixed.pop("additionalItems", None) or {}
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(fixed.get(flag), bool) and fixed.pop(flag) and bound in fixed:  # as draft 4 wrote it
+            fixed[flag] = fixed.pop(bound)
+    if types := _types(fixed):
+        fixed["type"] = types[0] if len(types) == 1 else types
+    else:
+        fixed.pop("type", None)
+    if "array" in types:
+        fixed.setdefault("items", {})
+    return fixed
+
+
+def _types(schema: Schema) -> list[str]:
+    """Those that it states, in their proper names, or else those of the values that it allows."""
+    stated = _part(schema, "type", list) or [schema.get("type")]
+    values = schema.get("enum") or ([schema["const"]] if "const" in schema else [])
+    for names in (stated, [type(value).__name__ for value in values]):
+        if types := [_TYPES[name.lower()] for name in names if isinstance(name, str) and name.lower() in _TYPES]:
+            return list(dict.fromkeys(types))
+    return []

@@ -7,6 +7,8 @@ import msgspec
 from msgspec import Meta
 
 from roost.core import limits
+from roost.core.arguments import as_declared
+from roost.core.offers import mended
 from roost.core.parsing import json_object
 from roost.core.text import one_line
 
@@ -233,12 +235,12 @@ def schema_of(name: str) -> ToolSchema:
     _, components = msgspec.json.schema_components([TOOLS[name]])
     (parameters,) = components.values()
     del parameters["title"]
-    return ToolSchema(name, parameters.pop("description"), parameters)
+    return ToolSchema(name, parameters.pop("description"), mended(parameters))
 
 
-def parse_call(name: str, arguments: str) -> Tool:
+def parse_call(tool: ToolSchema, arguments: str) -> Tool:
     """Raises ValueError with the exact fault, for the model to read."""
-    fields = json_object(arguments.strip() or "{}")
+    name, fields = tool.name, as_declared(json_object(arguments.strip() or "{}"), tool.parameters)
     try:
         return msgspec.convert(fields, TOOLS[name]) if name in TOOLS else Extension(name, fields)
     except msgspec.ValidationError as error:

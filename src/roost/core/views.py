@@ -319,3 +319,11 @@ class Timeline(msgspec.Struct, frozen=True):
     spent: list[Spent]
     lanes: list[Lane]
     left_out: int  # agents with no lane
+
+
+class Finding(msgspec.Struct):
+    """One line of `roost doctor`."""
+
+    check: str
+    status: str  # ok, warning or problem
+    detail: str  # with the fix, unless it is ok

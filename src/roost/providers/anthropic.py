@@ -11,10 +11,12 @@ from roost.core.images import Image
 from roost.core.models import Usage
 from roost.providers.failure import Failure, cut_short, from_error
 from roost.providers.wire import (
+    CACHE,
     Answered,
     Entry,
     Json,
     RawCall,
+    Reader,
     Replied,
     Reply,
     Said,
@@ -27,8 +29,6 @@ from roost.providers.wire import (
 
 _VERSION = "2026-10-21"
 _LAST_VERSION_WITH_TEMPERATURE = "2023-06-01"
-DEFAULT_MAX_TOKENS = 32_000  # the API demands a figure
-CACHE = {"type": "ephemeral"}
 _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "end"),
     **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), "length"),
@@ -46,24 +46,27 @@ _DELTA_FIELDS = {
 class Anthropic(Wire):
     path = "/v1/messages"
     history_field: ClassVar[str] = "messages"
+    default_max_tokens: ClassVar[int] = 32_000
 
     def headers(self, key: str) -> dict[str, str]:
-        version = _VERSION if self._spec.temperature is None else _LAST_VERSION_WITH_TEMPERATURE
+        has_temperature = self._spec.temperature is not None and "temperature" not in self._adjustments.without
+        version = _LAST_VERSION_WITH_TEMPERATURE if has_temperature else _VERSION
         return without_none(**{"anthropic-version": version, "x-api-key": key or None})
 
     def envelope(self, epoch: EpochStarted, cache_key: str) -> Json:
         effort = self._spec.reasoning_effort
+        cache = None if "cache_control" in self._adjustments.without else CACHE
         tools = [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in epoch.tools]
         return without_none(
             model=self._endpoint.model,
             stream=True,
-            max_tokens=self._spec.max_tokens or DEFAULT_MAX_TOKENS,
+            max_tokens=self._spec.max_tokens or self.default_max_tokens,
             temperature=self._spec.temperature,
             thinking={"type": "adaptive"} if effort else None,
             output_config={"effort": effort} if effort else None,
             # One breakpoint that an agent's chats share, and one that follows the end of this conversation.
-            system=[{"type": "text", "text": epoch.system_prompt, "cache_control": CACHE}],
-            cache_control=CACHE,
+            system=[without_none(type="text", text=epoch.system_prompt, cache_control=cache)],
+            cache_control=cache,
             tools=tools or None,
         )
 
@@ -108,7 +111,7 @@ def _image(image: Image) -> Json:
     return {"type": "image", "source": source}
 
 
-class _Reader:
+class _Reader(Reader):
     def __init__(self) -> None:
         self.done = self.usage_is_final = False
         self.written = 0

@@ -91,7 +91,7 @@ class Catalog:
 def _query_for(endpoint: Endpoint) -> str | None:
     """A public server's URL and a model's name. The library knows providers by their URLs."""
     url = endpoint.base_url
-    if endpoint.provider in ("ollama", "llamacpp", "vllm"):
+    if endpoint.provider in ("ollama", "llamacpp", "vllm", "lmstudio"):
         return None
     if endpoint.provider in ("openai", "anthropic"):
         url = PROVIDERS[endpoint.provider].base_url

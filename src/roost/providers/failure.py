@@ -14,11 +14,20 @@ from roost.core.failures import Kind, classify
 
 _LONGEST_WAIT_S = 7 * 24 * 3600
 _CONTEXT_SIZE = re.compile(
-    r"(?:maximum (?:context|model|prompt) length (?:is|of)|tokens allowed|context size|configured limit of"
-    r"|\d tokens >|context limit: \d+ \+ \d+ >) \(?(\d{1,3}(?:,\d{3}){1,2}|\d{1,9})\b",
+    r"(?:maximum (?:context|model|prompt|allowed input) length(?: is| of)?|tokens allowed|context size(?: is)?"
+    r"|configured limit of|exceeds the limit of|while limit is|token limit:|context length(?: of(?: only)?)?|n_ctx:?"
+    r"|for model with|should be \[1,|must be <=|less than|\d tokens >|context limit: \d+ \+ \d+ >)"
+    r" \(?(\d{1,3}(?:,\d{3}){1,2}|\d{1,9})\b",
     re.I,
 )
 _IMAGES = re.compile(r"image|\bvision|multi.?modal|mmproj", re.I)
+# Reasoning is signed or encrypted for one account and one beginning of the conversation.
+_STORED_REASONING = re.compile(
+    r"invalid_encrypted_content|encrypted content.{0,120}could not be|invalid .?signature.? in|invalid .?data.? in"
+    r"|bound to a different conversation|thought.signature is not valid|corrupted thought.signature"
+    r"|without its required .reasoning|item with id .rs_",
+    re.I,
+)
 _BUSY = (408, 503, 504, 529)
 _NO_SUCH_MODEL = re.compile(r"model_not_found|model.{0,120}(not found|does not exist)|not a valid model", re.I)
 _WORDINGS: dict[Kind, str] = {
@@ -38,7 +47,17 @@ class Failure(Exception):
         self.message = message
         self.retry_after = retry_after
         self.context_size = context_size  # of the model, in tokens, if an overflow's error stated it
+        self.refusal = ""  # the server's own words, unmasked, if it turned the request down for what was in it
         self.blames_images = False  # the gateway makes this the kind `image` if the request held any
+
+
+class Truncated(Failure):
+    """An overflow that the server did not refuse: it answered what it had room for."""
+
+    def __init__(self, read: int, context_size: int) -> None:
+        fix = "give it a larger context, which for Ollama is OLLAMA_CONTEXT_LENGTH"
+        message = f"the server read only {read:,} tokens of a longer request, so its reply is not used ({fix})"
+        super().__init__("overflow", message, context_size=context_size)
 
 
 def cut_short() -> Failure:
@@ -76,6 +95,8 @@ def from_error(error: Any, status: int | None = None) -> Failure:
     message = f"HTTP {status}: {said}".removesuffix(": ") if status else said
 
     kind = classify(signs, status) or "outage"  # an error inside a stream, from a server that had taken the request
+    if kind in ("fatal", "unknown_model", "outage") and (status or 0) < 500 and _STORED_REASONING.search(signs):
+        kind = "reasoning"
     # An overflow may count image tokens, and a missing model may have "vision" in its name.
     could_be_images = kind in ("fatal", "outage", "unknown_model") and status not in _BUSY
     blames_images = could_be_images and bool(_IMAGES.search(signs)) and not _NO_SUCH_MODEL.search(signs)
@@ -83,6 +104,8 @@ def from_error(error: Any, status: int | None = None) -> Failure:
         kind = "fatal"
     size = _context_size(fields, said) if kind == "overflow" else None
     failure = Failure(kind, _WORDINGS.get(kind, "{}").format(message), context_size=size)
+    if kind == "fatal":
+        failure.refusal = f"{said} {fields.get('param') or ''}"
     failure.blames_images = blames_images or (kind == "overflow" and status == 413)  # which is about bytes
     return failure
 

@@ -37,17 +37,21 @@ class Gateway:
         while key := self._keyring.key_for(endpoint):
             signer = None
             try:
+                extra = self._keyring.headers_for(endpoint)
                 signer = await self._signers.signer_for(key, endpoint)
-                return await self._transport.stream(prompt, signer or key.secret, attempt, on_text)
+                secret = key.secret
+                if key.variable and key.variable == endpoint.token_env:
+                    extra, secret = {"authorization": f"Bearer {secret}"} | extra, ""
+                return await self._transport.stream(prompt, signer or secret, extra, attempt, on_text)
             except Failure as failure:
                 failure.message = one_line(self._keyring.mask(failure.message), 500)
+                failure.args = (failure.message,)
                 if failure.kind != "login":
-                    kind = "image" if failure.blames_images and prompt.has_images else failure.kind
-                    if kind in ("outage", "overload") and attempt.reader.written:  # so that it is not paid for all day
-                        kind = "broken_reply"
-                    raise Failure(
-                        kind, failure.message, failure.retry_after, context_size=failure.context_size
-                    ) from None
+                    if failure.blames_images and prompt.has_images:
+                        failure.kind = "image"
+                    elif failure.kind in ("outage", "overload") and attempt.reader.written:
+                        failure.kind = "broken_reply"  # so that it is not paid for all day
+                    raise failure from None
                 if signer and self._signers.forget(key, signer) and not looked_again:
                     looked_again = True  # the files may have been renewed since they were read
                 else:

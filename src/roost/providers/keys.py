@@ -4,6 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from itertools import chain
 
+from roost.core import headers
 from roost.core.environ import KEY_MASK
 from roost.core.errors import RoostError
 from roost.core.masking import cover_file
@@ -63,7 +64,7 @@ class Keyring:
         keys = self._keys.setdefault((variable, base_url), [])
         if all(key.secret != secret for key in keys):
             keys.insert(0, Key(secret, variable))
-            if variable == AWS_ACCESS_KEYS:
+            if variable == AWS_ACCESS_KEYS or headers.is_written_out(variable):
                 self.hide(*secret.split())
             elif base_url == FOR_PROJECT:
                 self.hide_fully(secret)
@@ -95,10 +96,8 @@ class Keyring:
 
     def take_from(self, environ: Mapping[str, str], providers: Mapping[str, Provider]) -> None:
         for provider in providers.values():
-            if provider.api_key_env and (secret := provider.key_in(environ)):
-                self.add(provider.api_key_env, provider.url_for(environ), secret)
-            if secret := provider.access_keys_in(environ):
-                self.add(AWS_ACCESS_KEYS, provider.url_for(environ), secret)
+            for variable, secret in provider.secrets_in(environ).items():
+                self.add(variable, provider.url_for(environ), secret)
 
     def held(self) -> Iterator[tuple[str, str, str]]:
         """Each key as the arguments of `add`, oldest first."""
@@ -109,8 +108,16 @@ class Keyring:
 
     def key_for(self, endpoint: Endpoint) -> Key | None:
         """The creator's key if it is here and good, else the newest good one for the same server."""
+        if endpoint.headers and self._missing_for_headers(endpoint):
+            return None
         good = [key for key in self._candidates(endpoint) if _use(endpoint) not in key.refusals]
         return next((key for key in good if key.id == endpoint.key_id), good[0] if good else None)
+
+    def headers_for(self, endpoint: Endpoint) -> dict[str, str]:
+        """Its extra ones. Call it only while `key_for` gives a key."""
+        names = headers.variables(template for _, template in endpoint.headers)
+        values = {name: self._known(name, endpoint.base_url)[0].secret for name in names}
+        return {name: headers.filled(template, values) for name, template in endpoint.headers}
 
     def holds_key_for(self, endpoint: Endpoint) -> bool:
         """Good or refused. Only a key that is held can be masked."""
@@ -121,6 +128,10 @@ class Keyring:
         return next((key.secret for key in keys if key.id == grant.key_id), keys[0].secret if keys else None)
 
     def why_none(self, endpoint: Endpoint) -> str:
+        if missing := self._missing_for_headers(endpoint):
+            if headers.is_written_out(missing):
+                return f"{missing} is no longer in config.toml; put it back, or set the agent's model again"
+            return f"a header for {endpoint.base_url} needs {missing}; export it, then run `roost up`"
         fix = f"export {endpoint.key_env}, then run `roost up`"
         if endpoint.aws:
             fix = f"export {endpoint.key_env or 'a token'} or AWS access keys, then run `roost up`"
@@ -177,7 +188,13 @@ class Keyring:
         if endpoint.key_env is None:
             # A server that takes no key still has rate limits and refusals to remember.
             return self._keys.setdefault((None, endpoint.base_url), [Key("")])
-        return self._known(endpoint.key_env, endpoint.base_url)
+        return self._known(endpoint.key_env, endpoint.base_url) + (
+            self._known(endpoint.token_env, endpoint.base_url) if endpoint.token_env else []
+        )
+
+    def _missing_for_headers(self, endpoint: Endpoint) -> str | None:
+        names = headers.variables(template for _, template in endpoint.headers)
+        return next((name for name in names if not self._known(name, endpoint.base_url)), None)
 
     def _known(self, variable: str | None, base_url: str) -> list[Key]:
         offered = self._keys.get((variable, base_url), [])

@@ -1,5 +1,6 @@
 """OpenAI Chat Completions, as the many compatible servers really speak it."""
 
+import math
 from collections import defaultdict
 from typing import Any, ClassVar
 
@@ -14,6 +15,7 @@ from roost.providers.wire import (
     Entry,
     Json,
     RawCall,
+    Reader,
     Replied,
     Reply,
     Said,
@@ -22,13 +24,14 @@ from roost.providers.wire import (
     content_of,
     data_url,
     images_apart,
+    marked_for_cache,
     output_tokens,
     without_none,
 )
 
 _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence"), "end"),
-    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
+    **dict.fromkeys(("length", "max_tokens", "model_length", "model_context_window_exceeded"), "length"),
     **dict.fromkeys(("content_filter", "refusal"), "refusal"),
 }
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -40,7 +43,9 @@ class OpenAIChat(Wire):
 
     def envelope(self, epoch: EpochStarted, cache_key: str) -> Json:
         quirks = self._endpoint.quirks
-        cap = "max_completion_tokens" if "max_completion_tokens" in quirks else "max_tokens"
+        takes_new_name = ("max_completion_tokens" in quirks) != self._adjustments.limit_renamed
+        cap = "max_completion_tokens" if takes_new_name else "max_tokens"
+        system = {"role": "system", "content": epoch.system_prompt}
         return without_none(
             model=self._endpoint.model,
             stream=True,
@@ -48,7 +53,7 @@ class OpenAIChat(Wire):
             temperature=self._spec.temperature,
             reasoning_effort=self._spec.reasoning_effort,
             tools=[{"type": "function", "function": tool} for tool in epoch.tools] or None,
-            messages=[{"role": "system", "content": epoch.system_prompt}],
+            messages=[self.as_last(system) or system],
             **{cap: self._spec.max_tokens},
         )
 
@@ -64,11 +69,18 @@ class OpenAIChat(Wire):
                 return [self._assistant(entry)]
 
     def reader(self) -> "_Reader":
-        return _Reader()
+        return _Reader(self._spec.max_tokens, reports_cost="reports_cost" in self._endpoint.quirks)
+
+    def as_last(self, item: Json) -> Json | None:
+        is_needed = "claude_cache_control" in self._endpoint.quirks and "claude" in self._endpoint.model
+        if is_needed and item["content"] and "cache_control" not in self._adjustments.without:
+            return marked_for_cache(item)
+        return None
 
     def _assistant(self, reply: Replied) -> Json:
         quirks = self._endpoint.quirks
-        message = {"role": "assistant", "content": reply.text or None, **(reply.opaque or {})}
+        reasoning = None if "reasoning_content" in self._adjustments.without else reply.opaque
+        message = {"role": "assistant", "content": reply.text or None, **(reasoning or {})}
         extras = message.pop("extra_content", None) or [None] * len(reply.calls)
         if "thought_signatures" in quirks and extras and not any(extras):
             extras = [_NO_SIGNATURE, *extras[1:]]
@@ -117,6 +129,16 @@ class _Usage(msgspec.Struct):
     completion_tokens: int | None = None
     total_tokens: int | None = None
     prompt_tokens_details: Json | None = None
+    cost: Any = None
+    cost_details: Any = None
+    is_byok: Any = None
+
+    def charged(self) -> float | None:
+        """With the user's own key at the upstream provider, `cost` is only the router's fee."""
+        parts = [self.cost]
+        if self.is_byok is True:
+            parts.append((self.cost_details or {}).get("upstream_inference_cost"))
+        return float(sum(parts)) if all(type(one) in (int, float) and 0 <= one < math.inf for one in parts) else None
 
 
 class _Choice(msgspec.Struct):
@@ -135,8 +157,10 @@ class _Chunk(msgspec.Struct):
 _decode = msgspec.json.Decoder(_Chunk | list[Json]).decode
 
 
-class _Reader:
-    def __init__(self) -> None:
+class _Reader(Reader):
+    def __init__(self, max_tokens: int | None, *, reports_cost: bool) -> None:
+        self._max_tokens = max_tokens
+        self._reports_cost = reports_cost
         self.done = self.usage_is_final = False
         self.written = 0
         self._calls: list[RawCall] = []
@@ -147,7 +171,7 @@ class _Reader:
         self._reasoning: list[str] = []
         self._details: list[Json] = []
         self._finish_reason = ""
-        self._refused = False
+        self._refused = self._has_text = False
         self._usage: Usage | None = None
 
     def feed(self, data: bytes) -> str:
@@ -164,20 +188,20 @@ class _Reader:
             read, written = (int(details.get(name) or 0) for name in ("cached_tokens", "cache_write_tokens"))
             output = output_tokens(usage.completion_tokens or 0, usage.prompt_tokens, usage.total_tokens)
             self._usage = Usage(usage.prompt_tokens, output, read, written)
+            self.cost_usd = usage.charged() if self._reports_cost else None
             self.usage_is_final = bool(self._finish_reason or not chunk.choices)  # some send it with every chunk
         if error := chunk.error or choice.error:
             raise from_error(error)
         text = self._add(choice.delta) if choice.delta else ""
         self.written += len(text)
+        self._has_text |= bool(text.strip())
         return text
 
     def usage(self) -> Usage | None:
         return self._usage
 
     def finish(self) -> Reply:
-        if not self._finish_reason:
-            raise cut_short()
-        if (stop := _STOPS.get(self._finish_reason.lower())) is None:
+        if (stop := _STOPS.get(self._finish_reason.lower() or self._implied_reason())) is None:
             raise Failure("broken_reply", f"the reply ended with finish reason {self._finish_reason[:80]!r}")
         for position, call in enumerate(self._calls):
             call.arguments = "".join(self._arguments[position])
@@ -190,6 +214,17 @@ class _Reader:
         )
         return Reply(self._calls, "refusal" if self._refused else stop, self._usage, opaque or None)
 
+    def _implied_reason(self) -> str:
+        """Some servers end a whole reply with [DONE] alone. Some gateways add that to a stream that broke, too."""
+        if not self.done:
+            raise cut_short()
+        if self._usage and self._max_tokens and self._usage.output_tokens >= self._max_tokens:
+            return "length"
+        calls_are_whole = all(_is_whole(self._arguments[position]) for position in range(len(self._calls)))
+        if not (calls_are_whole and (self._has_text or self._calls)):
+            raise cut_short()
+        return "stop"
+
     def _add(self, delta: _Delta) -> str:
         if delta.reasoning_content:
             self._reasoning.append(delta.reasoning_content)
@@ -201,6 +236,7 @@ class _Reader:
             self._add_to_call(part)
         self._refused |= bool(delta.refusal)
         if isinstance(delta.content, list):
+            self.written += sum(len(str(part.get("thinking") or "")) for part in delta.content)
             return "".join(part["text"] for part in delta.content if part.get("type") == "text")
         return delta.content or delta.refusal or ""
 

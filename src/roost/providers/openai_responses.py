@@ -7,12 +7,13 @@ import msgspec
 from roost.core.events import EpochStarted, Stop
 from roost.core.images import Image
 from roost.core.models import Usage
-from roost.providers.failure import Failure, cut_short, from_error
+from roost.providers.failure import cut_short, from_error
 from roost.providers.wire import (
     Answered,
     Entry,
     Json,
     RawCall,
+    Reader,
     Replied,
     Reply,
     Said,
@@ -23,8 +24,6 @@ from roost.providers.wire import (
     output_tokens,
     without_none,
 )
-
-_INCOMPLETE: dict[str, Stop] = {"max_output_tokens": "length", "content_filter": "refusal"}
 
 
 class OpenAIResponses(Wire):
@@ -78,7 +77,7 @@ def _image(image: Image) -> Json:
     return {"type": "input_image", "image_url": data_url(image), "detail": "auto"}
 
 
-class _Reader:
+class _Reader(Reader):
     def __init__(self) -> None:
         self.done = self.usage_is_final = False
         self.written = 0
@@ -125,21 +124,25 @@ class _Reader:
         items = [item for item in self._items if item["type"] != "reasoning" or item.get("encrypted_content")]
         while items and items[-1]["type"] == "reasoning":
             items.pop()
-        return Reply(calls, self._stop(), self.usage(), items or None)
+        stop, cut_reason = self._stop()
+        return Reply(calls, stop, self.usage(), items or None, cut_reason)
 
     def _end_with(self, response: Json) -> None:
         self._response, self.usage_is_final = response, bool(response.get("usage"))
 
     def _parts(self) -> list[Json]:
-        return [part for item in self._items if item["type"] == "message" for part in item["content"]]
+        return [part for item in self._items if item["type"] == "message" for part in item.get("content") or ()]
 
-    def _stop(self) -> Stop:
-        if self._response.get("status") == "incomplete":
-            reason = (self._response.get("incomplete_details") or {}).get("reason")
-            if reason not in _INCOMPLETE:
-                raise Failure("broken_reply", f"the reply was left incomplete: {reason}")
-            return _INCOMPLETE[reason]
-        return "refusal" if any(part["type"] == "refusal" for part in self._parts()) else "end"
+    def _stop(self) -> tuple[Stop, str | None]:
+        if self._response.get("status") != "incomplete":
+            return "refusal" if any(part["type"] == "refusal" for part in self._parts()) else "end", None
+        match (self._response.get("incomplete_details") or {}).get("reason"):
+            case "content_filter":
+                return "refusal", None
+            case "max_output_tokens":
+                return "length", None
+            case other:
+                return "length", str(other or "no reason given")[:80]
 
     def usage(self) -> Usage | None:
         if not (usage := self._response.get("usage")):

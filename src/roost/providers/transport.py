@@ -23,6 +23,7 @@ from roost.providers.prompt import Prompt
 from roost.providers.think import ThinkFilter
 from roost.providers.wire import Framing, Reply
 
+NO_TLS = "no secure connection"
 _ERROR_BODY_BYTES = 64 * limits.KIB
 _LINGER_S = 0.25
 _HUNG_UP_S = 1.0  # a connection that closes unanswered this soon was stale, or led to no server
@@ -62,15 +63,22 @@ class Transport:
         await self._session.close()
 
     async def stream(
-        self, prompt: Prompt, key: str | Signer, attempt: Attempt, on_text: Callable[[int, str], None]
+        self,
+        prompt: Prompt,
+        key: str | Signer,
+        extra_headers: dict[str, str],
+        attempt: Attempt,
+        on_text: Callable[[int, str], None],
     ) -> tuple[str, Reply]:
-        """Raises Failure."""
-        if not all(part.isascii() and part.isprintable() for part in ([key] if isinstance(key, str) else key.parts)):
+        """Raises Failure. The extra headers have names in lower case, and replace the format's own."""
+        secrets = [*extra_headers.values(), *([key] if isinstance(key, str) else key.parts)]
+        if not all(part.isascii() and part.isprintable() for part in secrets):
             raise Failure("login", "it holds characters that no key has")
         url = prompt.endpoint.base_url + prompt.wire.path
         body = prompt.body()
         # What is signed has to be the URL as aiohttp will spell it.
         headers = prompt.wire.headers(key) if isinstance(key, str) else await key.headers(str(URL(url)), body)
+        headers = {name: value for name, value in headers.items() if name.lower() not in extra_headers} | extra_headers
         reader, think = attempt.reader, ThinkFilter()
         shown = written = 0
 
@@ -99,7 +107,7 @@ class Transport:
                 await _read_events(response, prompt.wire.framing(), attempt, take)
             reply = reader.finish()
         except aiohttp.ClientSSLError as error:
-            raise Failure("network", f"no secure connection: {error}") from None
+            raise Failure("network", f"{NO_TLS}: {error}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
             if not attempt.was_answered and time.monotonic() - (attempt.sent_at or 0) < _HUNG_UP_S:
                 attempt.sent_at = None

@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Sequence
+from hashlib import blake2b
 from typing import Any, ClassVar, Protocol
 
 import msgspec
@@ -12,8 +13,11 @@ from roost.core.models import Endpoint, Usage
 from roost.core.parsing import json_object
 from roost.core.spec import Spec
 from roost.core.sse import EventParser
+from roost.providers.adjustments import Adjustments
 
 Json = dict[str, Any]
+
+CACHE = {"type": "ephemeral"}
 
 
 class Said(msgspec.Struct, frozen=True):
@@ -54,6 +58,7 @@ class Reply(msgspec.Struct, frozen=True):
     stop: Stop
     usage: Usage | None
     opaque: Any
+    cut_reason: str | None = None  # the server's, if it cut the reply for another reason than its length
 
 
 class Reader(Protocol):
@@ -62,6 +67,7 @@ class Reader(Protocol):
     done: bool
     written: int  # characters so far, of text, reasoning and calls. Any other sign of progress counts as one.
     usage_is_final: bool
+    cost_usd: float | None = None  # if the server has said what it charges
 
     def usage(self) -> Usage | None:
         """As far as it has been reported."""
@@ -80,12 +86,15 @@ class Framing(Protocol):
 class Wire(Protocol):
     path: str
     history_field: ClassVar[str]
+    default_max_tokens: ClassVar[int | None] = None  # for a format that demands an output limit
     _endpoint: Endpoint
     _spec: Spec
+    _adjustments: Adjustments
 
-    def __init__(self, endpoint: Endpoint, spec: Spec) -> None:
+    def __init__(self, endpoint: Endpoint, spec: Spec, adjustments: Adjustments) -> None:
         self._endpoint = endpoint
         self._spec = spec
+        self._adjustments = adjustments
 
     def headers(self, key: str) -> dict[str, str]:
         return bearer(key)
@@ -107,6 +116,18 @@ class Wire(Protocol):
 
 def without_none(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def wire_id_for(call_id: str) -> str:
+    """An id that every server takes. Mistral demands exactly nine letters and digits."""
+    return b64encode(blake2b(call_id.encode(), digest_size=9).digest(), altchars=b"Aa")[:9].decode()
+
+
+def marked_for_cache(item: Json) -> Json:
+    """A message with a cache breakpoint on its last part."""
+    content = item["content"]
+    *parts, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return item | {"content": [*parts, last | {"cache_control": CACHE}]}
 
 
 def output_tokens(stated: int, input_tokens: int, total: int | None) -> int:

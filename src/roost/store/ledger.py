@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from roost.core import events as e
-from roost.core.driver import Payer
+from roost.core.driver import NO_AGENT, Payer
 from roost.core.views import Cost
 from roost.store.queries import Queries, filter_by
 
@@ -102,8 +102,8 @@ class Ledger:
 
     def erased(self) -> list[str]:
         """The agents that are gone, but still have rows of their own."""
-        sql = "SELECT agent_id FROM ledger WHERE agent_id != '' EXCEPT SELECT id FROM agents"
-        return [agent_id for (agent_id,) in self._db.execute(sql)]
+        sql = "SELECT agent_id FROM ledger WHERE agent_id NOT IN ('', ?) EXCEPT SELECT id FROM agents"
+        return [agent_id for (agent_id,) in self._db.execute(sql, (NO_AGENT,))]
 
     def fold(self, agent_ids: Sequence[str]) -> None:
         """What they spent stays, in one row for each day and group."""

@@ -1,13 +1,14 @@
 """Counts the model calls that leave no reply in the log: those that are cut, cancelled, or in flight at a crash."""
 
 import asyncio
+import time
 
 from roost.core import events as e
 from roost.core.background import Background
-from roost.core.driver import Payer
+from roost.core.driver import NO_AGENT, Payer
 from roost.core.errors import RoostError
 from roost.core.models import Usage
-from roost.store.ledger import Ledger
+from roost.store.ledger import Amounts, Ledger
 from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
@@ -62,7 +63,9 @@ def _count(db: Transaction, payer: Payer, spent: e.UsageReported) -> None:
     assert spent.call_id
     Ledger(db).close_call(spent.call_id)
     was_refused = spent.usage == Usage(0, 0) and spent.cost_usd == 0
-    if (
+    if payer.agent_id == NO_AGENT and not was_refused:
+        Ledger(db).add(time.time(), NO_AGENT, NO_AGENT, "", Amounts.of(spent))
+    elif (
         not was_refused
         and (subject := _subject(db, payer))
         and not Ledger(db).has_counted(payer.agent_id, spent.call_id)

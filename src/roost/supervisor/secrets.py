@@ -150,7 +150,8 @@ class Secrets:
         scopes = {
             provider.url_for(environ)
             for provider in (config.providers | config.web.keyed).values()
-            if name == provider.api_key_env or (provider.api == "bedrock" and name in AWS_ACCESS_KEYS.split())
+            if name in provider.secrets_in({name: value})
+            or (provider.api == "bedrock" and name in AWS_ACCESS_KEYS.split())
         }
         for profile in self._settings.profiles.values():
             plain, secret = profile.granted({**environ, name: value})

@@ -254,19 +254,25 @@ class Settings:
             moved = "aws_region" in fields or "aws_profile" in fields
             endpoint = in_region(old.endpoint, spec, environ, old.endpoint) if moved else old.endpoint
             return replace(old, spec=spec, endpoint=endpoint)
-        chosen = fields.get("model") or environ.get("ROOST_MODEL") or self.config.defaults.model
-        model = chosen or models.default_model(self.config.providers, self._with_stored_keys(environ))
-        endpoint = models.resolve(model, self.config.providers, environ, old.endpoint if old else None)
-        endpoint = in_region(endpoint, spec, environ, old.endpoint if old else None)
         inherited = old.environ if old else variables.for_commands(environ)
+        model, endpoint = self.endpoint_for(fields.get("model"), spec, environ, old.endpoint if old else None)
         return Setup(replace(spec, model=model), endpoint, inherited)
+
+    def endpoint_for(
+        self, model: str | None, spec: Spec, environ: Environ, old: models.Endpoint | None = None
+    ) -> tuple[str, models.Endpoint]:
+        """The model that is named, or else the default, and where its calls go. Blocks."""
+        chosen = model or environ.get("ROOST_MODEL") or self.config.defaults.model
+        model = chosen or models.default_model(self.config.providers, self._with_stored_keys(environ))
+        endpoint = models.resolve(model, self.config.providers, environ, old)
+        return model, in_region(endpoint, spec, environ, old)
 
     def _with_stored_keys(self, environ: Environ) -> Environ:
         """Only where the environment has no key of its own."""
         providers = [provider for provider in self.config.providers.values() if provider.default_model]
         if any(provider.key_in(environ) for provider in providers):
             return environ
-        stored = (self.keyring.stored(provider.api_key_env, provider.url_for(environ)) for provider in providers)
+        stored = (self.keyring.stored(name, one.url_for(environ)) for one in providers for name in one.key_variables)
         return {key.variable: key.secret for key in stored if key and key.variable}
 
     def _hosted(self, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ) -> Setup:

@@ -50,6 +50,7 @@ from roost.supervisor.messages.escalation import Escalation
 from roost.supervisor.messages.inbox import Inbox
 from roost.supervisor.messages.requests import Requests
 from roost.supervisor.model_calls import ModelCalls
+from roost.supervisor.model_check import ModelCheck
 from roost.supervisor.outages import Outages
 from roost.supervisor.outbound import Outbound
 from roost.supervisor.provisioner import Provisioner
@@ -130,7 +131,9 @@ class Supervisor:
         )
         budgets, slots = Budgets(store, settings), Slots(lambda: settings.config)
         self._model_calls, outages = ModelCalls(store), Outages()
-        self._builtin = _builtin_driver(home, settings, keyring, budgets, self._model_calls)
+        models = Models(Gateway(keyring), settings.prices, budgets, self._model_calls)
+        self._builtin = _builtin_driver(home, settings, keyring, models)
+        self.model_check = ModelCheck(settings, models, self._model_calls)
         hosted = HostedDriver(home, store, programs, budgets)
         drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted, "python": hosted}
         surroundings = Surroundings(home, store, feed, workers, store_tools, provisioner, outages, keyring)
@@ -280,9 +283,6 @@ class Supervisor:
             self._builtin.halt(event.agent_id)
 
 
-def _builtin_driver(
-    home: Home, settings: Settings, keyring: Keyring, budgets: Budgets, calls: ModelCalls
-) -> BuiltinDriver:
-    models = Models(Gateway(keyring), settings.prices, budgets, calls)
+def _builtin_driver(home: Home, settings: Settings, keyring: Keyring, models: Models) -> BuiltinDriver:
     extensions, web = Extensions(home, settings.variable), Web(lambda: settings.config.web, keyring)
     return BuiltinDriver(Services(home, keyring, models, MemoryKeeper(models, keyring), extensions, web))

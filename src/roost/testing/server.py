@@ -15,6 +15,7 @@ from roost.testing import bedrock
 from roost.testing.reading import read_request
 from roost.testing.script import Cut, HttpError, ModelRequest, RawStream, Reply, Script, Step, ToolCall
 from roost.testing.streams import error_body, error_event, overflow, stream_of
+from roost.testing.strictness import refusal_of
 
 _APIS = {"/v1/chat/completions": "openai-chat", "/v1/responses": "openai-responses", "/v1/messages": "anthropic"}
 
@@ -26,6 +27,8 @@ class ScriptedModel:
     holds for its last user message, so a retried call gets the same step; past its end, the last step repeats.
 
     With a `context_size`, a request of more tokens is refused. A token is four bytes of the body, and images are free.
+
+    Under the name of a real model, it refuses some of what that model does, such as `temperature` for a new Claude.
     """
 
     def __init__(
@@ -91,6 +94,7 @@ class ScriptedModel:
             refusal = HttpError(401, f"incorrect API key: {given}")
         elif not body.get("stream"):
             refusal = HttpError(400, "this server only streams")
+        refusal = refusal or refusal_of(request)
         tokens = math.ceil((len(data) - sum(4 * math.ceil(len(image) / 3) for image in request.images)) / 4)
         with self._lock:
             if not refusal and self.context_size is not None and tokens > self.context_size:
@@ -145,7 +149,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        if (api := "bedrock" if bedrock.model_in(self.path) else _APIS.get(self.path.partition("?")[0])) is None:
+        path = self.path.partition("?")[0].removeprefix("/openai")  # as on Azure
+        if (api := "bedrock" if bedrock.model_in(self.path) else _APIS.get(path)) is None:
             self._refuse("openai-chat", HttpError(404, f"no such path: {self.path}"))
             return
         serial, model, step = self.server.model._answer(

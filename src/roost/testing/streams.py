@@ -72,6 +72,7 @@ def _chat(reply: Reply, model: str, serial: int) -> Stream:
     deltas += [{"reasoning_content": piece} for piece in _pieces(reply.thinking)]
     deltas += [{"content": piece} for piece in _pieces(reply.text)]
     for index, (call_id, name, pieces) in enumerate(_calls(reply, serial)):
+        call_id = f"c{serial:06}{index:02}" if "stral" in model else call_id  # Mistral takes back only its own kind
         opening = {"index": index, "id": call_id, "type": "function", "function": {"name": name, "arguments": ""}}
         deltas.append({"tool_calls": [opening]})
         deltas += [{"tool_calls": [{"index": index, "function": {"arguments": piece}}]} for piece in pieces]

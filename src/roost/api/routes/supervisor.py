@@ -9,9 +9,7 @@ from msgspec.structs import replace
 from roost.api.routes.shapes import Environ
 from roost.api.routing import Text, route
 from roost.core.errors import RoostError
-from roost.core.views import (
-    Status,
-)
+from roost.core.views import Finding, Status
 from roost.supervisor.supervisor import Supervisor
 
 
@@ -53,6 +51,16 @@ async def offer_keys(supervisor: Supervisor, body: Caller) -> Status:
     await supervisor.settings.take_keys(body.environ or {})
     await supervisor.secrets.take_password(body.environ or {})
     return supervisor.status()
+
+
+class ModelToCheck(Caller):
+    model: str | None = None
+
+
+@route("POST", "/api/model-check", waits=True)
+async def check_model(supervisor: Supervisor, body: ModelToCheck) -> list[Finding]:
+    """Make one small real call, by default to the model that a new agent would get. It is billed and counted."""
+    return await supervisor.model_check.run(body.model, body.environ)
 
 
 @route("POST", "/api/restart", 202)

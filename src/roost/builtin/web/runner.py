@@ -6,7 +6,7 @@ import os
 
 from roost.builtin.web.client import Client, WebError
 from roost.builtin.web.pages import Page, Pages
-from roost.builtin.web.search import search
+from roost.builtin.web.search import Pace, search
 from roost.core import limits
 from roost.core.jobs import Result, output_file
 from roost.core.text import one_line
@@ -21,6 +21,7 @@ class Runner:
         self._keyring = keyring
         self._client = Client()
         self._pages = Pages()
+        self._pace = Pace()
         self._slots = asyncio.Semaphore(limits.WEB_CALLS_AT_ONCE)
 
     def close(self) -> None:
@@ -32,7 +33,7 @@ class Runner:
                 if isinstance(tool, WebFetch):
                     page = await self._pages.read(await self._client.fetch(tool.url, config), config.timeout)
                 else:
-                    page = Page(True, await search(tool, config, self._keyring, self._client))
+                    page = Page(True, await search(tool, config, self._keyring, self._client, self._pace))
             except WebError as error:
                 return Result(call_id, False, one_line(self._keyring.mask(str(error)), 2000))
             return await asyncio.to_thread(self._result, page, call_id, outputs)

@@ -1,7 +1,9 @@
 """Asks SearXNG if the config names a server, and else Brave."""
 
+import asyncio
 import html
 import re
+import time
 from typing import TypeVar
 
 import msgspec
@@ -15,6 +17,8 @@ from roost.providers.keys import Keyring
 
 T = TypeVar("T")
 
+_BRAVE_INTERVAL_S = 1.1  # its free plan takes one request a second
+_BRAVE_TRIES = 4
 _JSON = {"Accept": "application/json"}
 _NEW_KEY = f"export {BRAVE_KEY} and run `roost up`"
 _BRAVE_ADVICE = {
@@ -44,11 +48,27 @@ class _BraveReply(msgspec.Struct):
     web: _Hits | None = None
 
 
-async def search(tool: WebSearch, config: WebConfig, keyring: Keyring, client: Client) -> str:
+class Pace:
+    """Spaces out the requests on each key that has met a rate limit. Paid plans rarely do, and are not held up."""
+
+    def __init__(self) -> None:
+        self._next_at: dict[str, float] = {}
+
+    def slow_down(self, key: str) -> None:
+        self._next_at[key] = max(self._next_at.get(key, 0), time.monotonic() + _BRAVE_INTERVAL_S)
+
+    async def wait(self, key: str) -> None:
+        if key in self._next_at:
+            at = max(self._next_at[key], time.monotonic())
+            self._next_at[key] = at + _BRAVE_INTERVAL_S
+            await asyncio.sleep(at - time.monotonic())
+
+
+async def search(tool: WebSearch, config: WebConfig, keyring: Keyring, client: Client, pace: Pace) -> str:
     if config.searxng_url:
         hits = await _searxng(tool, config.searxng_url, config.timeout, client)
     elif key := keyring.secret_for(Grant(BRAVE_KEY, config.brave_url.rstrip("/"), "")):
-        hits = await _brave(tool, config, key, client)
+        hits = await _brave(tool, config, key, client, pace)
     else:
         raise WebError(
             f"No search service is set up. The user can {_NEW_KEY}, "
@@ -68,12 +88,17 @@ async def _searxng(tool: WebSearch, server: str, timeout: float, client: Client)
     return reply.results
 
 
-async def _brave(tool: WebSearch, config: WebConfig, key: str, client: Client) -> list[_Hit]:
+async def _brave(tool: WebSearch, config: WebConfig, key: str, client: Client, pace: Pace) -> list[_Hit]:
     if not (key.isascii() and key.isprintable()):
         raise WebError(f"{BRAVE_KEY} holds characters that no key has; the user can {_NEW_KEY} again.")
     url = config.brave_url.rstrip("/") + "/res/v1/web/search"
     query = {"q": tool.query, "count": str(tool.count)}
-    response = await client.ask(url, query, _JSON | {"X-Subscription-Token": key}, config.timeout)
+    for _ in range(_BRAVE_TRIES):
+        await pace.wait(key)
+        response = await client.ask(url, query, _JSON | {"X-Subscription-Token": key}, config.timeout)
+        if response.status != 429 or b"QUOTA_LIMITED" in response.body:  # that lasts for the month
+            break
+        pace.slow_down(key)
     reply = _decode(response, _BraveReply, f"Brave Search at {config.brave_url}", _BRAVE_ADVICE)
     hits = reply.web.results[: tool.count] if reply.web else []
     return [_Hit(hit.url, _plain(hit.title), content=_plain(hit.description)) for hit in hits]

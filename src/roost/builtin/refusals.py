@@ -1,0 +1,49 @@
+"""Remembers what each model has refused, for as long as the supervisor runs."""
+
+from roost.core.driver import NO_AGENT
+from roost.core.models import Endpoint
+from roost.core.spec import Spec
+from roost.providers.adjustments import Adjustments, notices
+from roost.providers.prompt import Prompt
+
+_NONE = Adjustments()
+
+
+class Refusals:
+    def __init__(self) -> None:
+        self._known: dict[tuple[object, ...], Adjustments] = {}
+        self._told: set[tuple[str, str]] = set()  # an agent, or nobody in particular, and a warning
+
+    def known(self, endpoint: Endpoint, spec: Spec) -> Adjustments:
+        return self._known.get(_key(endpoint, spec), _NONE)
+
+    def accepted(self, agent_id: str, prompt: Prompt, spec: Spec) -> list[str]:
+        """Only a request that went through shows that its adjustments were the cure. Gives the new warnings."""
+        if prompt.adjustments == _NONE:
+            return []
+        endpoint = prompt.endpoint
+        self._known[_key(endpoint, spec)] = prompt.adjustments
+        warnings = []
+        for notice in notices(f"{endpoint.provider}:{endpoint.model}", prompt.adjustments, spec.max_tokens):
+            if agent_id == NO_AGENT:  # a person is asking, and no agent has heard yet
+                warnings.append(notice.text)
+            elif (told := (agent_id if notice.is_about_a_setting else "", notice.text)) not in self._told:
+                self._told.add(told)
+                warnings.append(notice.text)
+        return warnings
+
+
+def next_try(prompt: Prompt, refusal: str, *, is_capped: bool) -> Adjustments | None:
+    """The first adjustment that the refusal calls for and that changes the request."""
+    tried, limit, body = prompt.adjustments, prompt.max_tokens, prompt.body()
+    needs_limit = is_capped or prompt.wire.default_max_tokens is not None
+    for adjustments in tried.after(refusal, limit, needs_limit=needs_limit):
+        prompt.adjust(adjustments, adjustments.limit(limit))
+        if prompt.body() != body:
+            return adjustments
+    return None
+
+
+def _key(endpoint: Endpoint, spec: Spec) -> tuple[object, ...]:
+    """A model may refuse one value of a setting, or one setting only beside another."""
+    return endpoint.base_url, endpoint.api, endpoint.model, spec.temperature, spec.reasoning_effort

@@ -1,0 +1,72 @@
+"""Notices a server that read only a part of a request and answered all the same, as Ollama does past its context size.
+
+The only sign is its count of input tokens, which is held against the fewest tokens that the text could come to.
+"""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from roost.core.models import Usage
+from roost.providers.prompt import Prompt
+from roost.providers.wire import Answered, Entry
+
+_SMALLEST_CUT = 1025  # half of the smallest context in use; a count under this is a stand-in's, or leaves out a cache
+_PIECE = re.compile(r"[a-zA-Z]{1,12}|\d{1,3}|[^\x00-\x7f\W]{1,5}")  # no tokenizer makes much less than a token of one
+_TOKENS_PER_PIECE = 0.75
+_CHARS_PER_TOKEN = 5  # a count above this share of the text needs no closer look
+_TEMPLATE_TOKENS = 100  # that a chat template may take back from one request to the next
+
+
+class LastCount(NamedTuple):
+    """The server's count for the request that this one extends."""
+
+    tokens: int
+    entries: int
+
+
+async def missed_some(prompt: Prompt, usage: Usage, last: LastCount | None) -> bool:
+    read = tokens_read(usage)
+    if read < _SMALLEST_CUT:
+        return False
+    known, texts = _lower_bound(prompt, read, last)
+    if read >= known + sum(map(len, texts)) / _CHARS_PER_TOKEN:
+        return False
+    return read < known + await asyncio.to_thread(_fewest_tokens, texts)
+
+
+def tokens_read(usage: Usage) -> int:
+    """Some servers leave cached tokens out of the input."""
+    return usage.input_tokens + (usage.cache_read_tokens if usage.cache_read_tokens > usage.input_tokens else 0)
+
+
+def context_size(read: int, last: LastCount | None) -> int:
+    """What a cut shows of the model's context."""
+    if read % 512 == 2:  # Ollama cuts a request that is too long to half of its context, and two tokens
+        return 2 * (read - 2)
+    return max(read, last.tokens if last else 0)
+
+
+def _lower_bound(prompt: Prompt, read: int, last: LastCount | None) -> tuple[int, list[str]]:
+    """Tokens that the count must hold, and texts that it must hold besides."""
+    new = _texts(prompt.entries[last.entries if last else 0 :])
+    if prompt.endpoint.key_env or prompt.endpoint.aws:
+        # It may be a gateway, which can change tokenizers, or count only what it had not cached.
+        may_be_only_the_new = read < sum(map(len, new)) // 2 + _SMALLEST_CUT
+        return 0, new if may_be_only_the_new or read * _CHARS_PER_TOKEN > prompt.size else _texts(prompt.entries)
+    # A server that drops the oldest messages gives a count that fails to grow. So does one that drops old reasoning.
+    if last and not prompt.has_reasoning:
+        return last.tokens - _TEMPLATE_TOKENS, new
+    return 0, [prompt.epoch.system_prompt, *_texts(prompt.entries)]
+
+
+def _texts(entries: Sequence[Entry]) -> list[str]:
+    texts = []
+    for entry in entries:
+        texts += [answer.text for answer in entry.answers] if isinstance(entry, Answered) else [entry.text]
+    return texts
+
+
+def _fewest_tokens(texts: list[str]) -> float:
+    return _TOKENS_PER_PIECE * sum(_PIECE.subn("", text)[1] for text in texts)
