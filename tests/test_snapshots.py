@@ -280,6 +280,6 @@ def test_it_carries_on_in_a_sandbox(roost, tmp_path):
     roost.fleet.snapshot("a", tmp_path / "a.tgz")
     restored = roost.fleet.restore(tmp_path / "a.tgz", name="b", runtime="sandbox")
     assert restored.granted["network"] == ["off"]
-    ask(roost, "b", f"$ git diff > seen; test -e {roost.work} || echo hidden >> seen")
+    ask(roost, "b", f"$ git show > seen; test -e {roost.work} || echo hidden >> seen")
     assert Path(restored.agent.dir, "seen").read_text().endswith("+two\nhidden\n")
     assert "without their git history" in roost.fleet.snapshot("b", tmp_path / "b.tgz").notes[0]

@@ -63,10 +63,10 @@ def test_run_in_a_repository_gets_a_clone_whose_work_is_passed_on_merged_and_arc
     assert (roost.work / "twin").stat().st_size == 3000000
     assert tell(roost, "ls -A ~ ../outputs", "b").split()[-1] == ".roost"  # nothing is left of the merge
 
-    tell(roost, "echo new > uncommitted; echo noise > build.log")
+    tell(roost, "echo new > latest; echo noise > build.log")
     roost.fleet.snapshot("a", roost.outside / "a.tgz")
     roost.fleet.restore(roost.outside / "a.tgz", name="c")
-    assert tell(roost, "git status --short; cat notes; test ! -e build.log", "c") == "?? uncommitted\none\ntwo\n"
+    assert tell(roost, "git status --short; cat latest notes; test ! -e build.log", "c") == "new\none\ntwo\n"
 
 
 def test_rm_saves_everything_and_only_then_releases_the_volume(roost, namespace):
@@ -83,7 +83,8 @@ def test_rm_saves_everything_and_only_then_releases_the_volume(roost, namespace)
     namespace.kubectl("delete", "rolebindings", "--all")
     refused = roost.cli("rm", "a", code=1).stderr
     assert "a is in the trash, but its volume is kept" in refused
-    roost.cli("trash", "empty", "--yes", code=1)
+    assert "and its files on a volume. `roost trash empty a`" in roost.cli("trash", "empty", "--yes").stderr
+    roost.cli("trash", "empty", "a", "--yes", code=1)
     assert (len(claims(namespace)), [each.name for each in roost.fleet.trash()]) == (1, ["a"])
 
     namespace.kubectl("create", "rolebinding", "again", "--role=roost", f"--serviceaccount={namespace.name}:roost")

@@ -42,8 +42,10 @@ def work(roost, repo, runtime):
 
 
 def tell(roost, command, name="a"):
-    assert roost.wait(roost.fleet.send(name, f"$ {command}").id).status == "ok"
+    receipt = roost.wait(roost.fleet.send(name, f"$ {command}").id)
+    assert receipt.status == "ok"
     assert "[exit code 0]" in str(roost.model.requests[-1].results[-1])
+    return receipt
 
 
 def changed(roost, name="a"):
@@ -174,8 +176,8 @@ def test_what_an_agent_plants_has_no_effect_on_the_host(roost, repo, work, tmp_p
         f"ln -sf {folder}/file ~/.roost-transfer/commits.bundle",
         f"rm -r ~/.roost-transfer; ln -s {folder} ~/.roost-transfer",
     ):
-        tell(roost, f"git config filter.x.clean '{plant}; cat'; echo more >> file")
-        assert "leads out" in roost.json("merge", "a", code=1)["output"]
+        receipt = tell(roost, f"git config filter.x.clean '{plant}; cat'; echo more >> file")
+        assert "leads out" in " ".join(receipt.warnings)
 
     tell(roost, f"cd ..; git config --unset filter.x.clean; mv sub moved; ln -s {folder} sub")
     assert changed(roost)["sub"] == "added"
@@ -193,7 +195,7 @@ def test_what_an_agent_plants_has_no_effect_on_the_host(roost, repo, work, tmp_p
     (clone / "moved").chmod(0o500)
     roost.cli("rm", "a")
     assert git(repo, "for-each-ref") == refs
-    roost.cli("trash", "empty", "--yes")
+    roost.cli("trash", "empty", "a", "--yes")
     assert not clone.parent.exists()
     assert git(repo, "status", "--short") == ""
     assert state() == before
@@ -227,6 +229,7 @@ def test_a_commit_that_names_dot_git_is_refused(roost, repo, work):
 def test_git_in_the_worker_ends_with_the_request(roost, repo, work):
     clone = work("echo 'notes filter=x' > .gitattributes; git config filter.x.clean 'sh slow'; echo two >> notes")
     (clone / "slow").write_text("exec flock .git/held sh -c 'touch .git/begun; sleep 600'")
+    (clone / "notes").write_text("one\nsix\n")
     client = roost.popen("diff", "a")
     until((clone / ".git/begun").exists)
     client.kill()

@@ -298,6 +298,7 @@ def test_what_setup_made_is_known_after_a_failure_and_a_crash(roost, repo, work)
     assert git(repo, "ls-files").split() == ["by-hand", "notes", "work"]
 
 
+@both
 def test_a_secret_in_an_lfs_file_or_a_submodule_stops_the_merge(roost, repo, library, work):
     use_lfs(repo)
     first, rest = roost.model.key[:5], roost.model.key[5:]

@@ -110,7 +110,7 @@ class Server:
         if self._supervisor.exit.done():
             raise RoostError("new_supervisor", "the supervisor is shutting down; try again")
         if is_browser(caller) and getattr(arguments.get("body"), "environ", ...) is None:
-            arguments["body"].environ = self._supervisor.browsers.environ
+            arguments["body"] = msgspec.structs.replace(arguments["body"], environ=self._supervisor.browsers.environ)
         work = route.handler(
             self._supervisor, **{name: value for name, value in arguments.items() if route.takes(name)}
         )

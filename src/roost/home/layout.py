@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 # A socket's path may have 103 bytes on macOS; this leaves room for the longest file name.
 _SOCKET_DIR_BYTES = 78
 _DATABASE_AND_LOGS = ("roost.db", "roost.db-wal", "roost.db-shm", "roost.log", "roost.log.1")
+VOLUME_MARK = "on-its-volume"  # in an agent's directory, while that holds only a copy
 _SET_UP_BY_HAND = ("config.toml", "mcp.json", "profiles", "skel", "skills", "tools")
 
 

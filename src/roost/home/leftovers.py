@@ -7,7 +7,7 @@ import stat
 from collections.abc import Collection, Iterator
 
 from roost.home import ownership
-from roost.home.layout import AgentFiles, Home
+from roost.home.layout import VOLUME_MARK, AgentFiles, Home
 
 
 def only_copies(home: Home, agent_id: str, *, has_worktree: bool) -> list[str]:
@@ -27,6 +27,7 @@ def _work_in(home: Home, agent_id: str, *, has_worktree: bool) -> str | None:
     """A file in an agent's own directory that is not known to be Roost's. A worktree is for git to judge."""
     top, files = home.agent_dir(agent_id), home.files(agent_id, None)
     records = {files.outputs, files.kept, files.merging, files.memory, files.history, files.home, f"{top}/worker.log"}
+    records.add(f"{top}/{VOLUME_MARK}")
     if has_worktree:
         records |= {files.worktree, *glob.glob(f"{glob.escape(top)}/.{os.path.basename(files.worktree)}.roost-*")}
     return next(_files_in(top, records), None) or next(_files_in(f"{files.home}/data", ()), None)

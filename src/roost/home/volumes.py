@@ -16,7 +16,7 @@ from roost.core.paths import holds
 from roost.core.plans import Borrowed, Mount
 from roost.core.setup import Setup
 from roost.home.enclosure import shown_to
-from roost.home.layout import Home, instructions_from
+from roost.home.layout import VOLUME_MARK, Home, instructions_from
 from roost.link import pieces
 
 CARRIED = pieces.Size(limits.CARRIED_BYTES, limits.CARRIED_FILES)
@@ -36,7 +36,7 @@ class Volume:
         self.path = home.agent_dir(agent_id)  # where it is mounted
         self.draft = f"{self.path}/volume.draft"  # what is on its way back
         self.replaced = f"{self.path}/volume.old"
-        self._mark = Path(self.path, "on-its-volume")
+        self._mark = Path(self.path, VOLUME_MARK)
         self._beside = f"{self.path}/beside"  # the rest of it, kept apart from what the host reads
         place, folder = os.path.split(setup.root)
         self.borrowed = Borrowed(os.path.basename(place), folder, setup.root) if place != self.path else None

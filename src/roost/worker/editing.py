@@ -15,6 +15,7 @@ from roost.worker.textfile import TextFile, ToolError, load, save, version_of
 
 _NEWLINE = re.compile(r"\r?\n")
 _COMPARED_LINES = 20_000
+_CLOCK_TICK_S = 0.02  # the clock that stamps files lags the exact one by up to a tick
 
 
 def write_file(call: WriteFile, basis: Basis, backup: str) -> tuple[str, Seen]:
@@ -53,7 +54,7 @@ def check_unchanged(call: WriteFile | EditFile, basis: Basis, version: str) -> b
     if not seen or not version or basis.approved is not None:
         return False
     changed_at = os.stat(call.path).st_ctime
-    by_command = any(began <= changed_at <= ended for began, ended in basis.commands)
+    by_command = any(began - _CLOCK_TICK_S <= changed_at <= ended for began, ended in basis.commands)
     # A person may have saved it during the command, but one exact match replaces nothing that the model does not know.
     if by_command and isinstance(call, EditFile) and not call.replace_all:
         return False
