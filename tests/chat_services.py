@@ -270,7 +270,9 @@ class Slack(Service):
             status = self.fault(request, "file", name) or 200
             return web.Response(status=status, text="<!DOCTYPE html><title>Slack</title>", content_type="text/html")
         fields = await request.json()
-        if self.fault(request, name, fields) == 429:
+        if isinstance(fault := self.fault(request, name, fields), str):
+            return web.json_response({"ok": False, "error": fault})
+        if fault == 429:
             return web.json_response({"ok": False, "error": "ratelimited"}, status=429, headers={"Retry-After": "2"})
         if token != f"Bearer {self.APP_TOKEN if name == 'apps.connections.open' else self.BOT_TOKEN}":
             return web.json_response({"ok": False, "error": "invalid_auth"})

@@ -1,6 +1,7 @@
 import pytest
 from capping import cap_memory
 from hypothesis import settings
+from servers import Servers
 
 from roost.testing import ScriptedModel
 
@@ -32,6 +33,11 @@ def api(request, roost):
     """Runs a test once for each wire format."""
     roost.speak(request.param)
     return request.param
+
+
+@pytest.fixture
+def servers(roost):
+    return Servers(roost)
 
 
 @pytest.fixture

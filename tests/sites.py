@@ -29,7 +29,8 @@ class Site(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self)
-        status, headers, body = self.server.pages[urlsplit(self.path).path]
+        page = self.server.pages[urlsplit(self.path).path]
+        status, headers, body = page() if callable(page) else page
         self.send_response(status)
         for name, value in headers.items():
             self.send_header(name, value)

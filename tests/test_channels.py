@@ -410,3 +410,13 @@ def test_a_full_disk_loses_neither_a_press_nor_a_message(roost, telegram):
         supervisor.rlimit(psutil.RLIMIT_FSIZE, usual)
     telegram.sees("Heard next")
     assert (telegram.answers, telegram.texts()[1:]) == (["Approved."], ["Heard go", "Heard next"])
+
+
+def test_a_post_that_slack_will_never_take_holds_up_no_other(roost, slack):
+    roost.model.script = echo
+    bind(roost, slack)
+    slack.faults["chat.postMessage"] += ["restricted_action_thread_locked", "cannot_reply_to_message"]
+    for text in ("one", "two", "three"):
+        slack.write("UME", text)
+    slack.sees("Heard three")
+    assert (len(slack.shown), len(slack.times_of("chat.postMessage"))) == (1, 3)

@@ -4,105 +4,11 @@ import json
 
 import psutil
 import pytest
+from servers import chat, chunk, message, piece, read, response, text, use
 
 from roost.testing import HttpError, RawStream, Reply, call
 
 READ_A, READ_B = '{"path": "a"}', '{"path": "b"}'
-
-
-class Servers:
-    """Runs one agent for each case, side by side. An agent's model is named after it, which selects its script."""
-
-    def __init__(self, roost):
-        self.roost = roost
-        self.scripts = {}
-        rows = dict.fromkeys(("deepseek", "gemini", "openrouter"), "")  # these keep their built-in quirks
-        rows["responses"] = 'api = "openai-responses"'
-        rows["picky"] = 'quirks = ["no_stream_options", "max_completion_tokens"]'
-        place = f'base_url = "{roost.model.url}/v1"\napi_key_env = "OPENAI_API_KEY"'
-        roost.configure("".join(f"[providers.{name}]\n{place}\n{row}\n" for name, row in rows.items()))
-        roost.model.script = self._next_step
-        for name in "ab":
-            (roost.work / name).write_text(f"inside {name}")
-
-    def run(self, cases, **spec):
-        """`cases` maps NAME, or PROVIDER:NAME, to the answers to its requests in turn. After those comes "Done."."""
-        started = {}
-        for case, steps in cases.items():
-            provider, _, name = case.rpartition(":")
-            self.scripts[name] = list(steps)
-            started[name] = self.roost.spawn(name=name, model=f"{provider or 'openai'}:{name}", **spec)
-        return {name: self.roost.wait(receipt.id) for name, receipt in started.items()}
-
-    def finish(self, cases, **spec):
-        receipts = self.run(cases, **spec)
-        assert {name: one.error for name, one in receipts.items() if one.status != "ok"} == {}
-        assert not self.roost.events("model.retried")
-        return receipts
-
-    def again(self, name):
-        receipt = self.roost.wait(self.roost.fleet.send(name, "again").id)
-        assert receipt.status == "ok", receipt
-
-    def requests(self, name):
-        return [request for request in self.roost.model.requests if request.body["model"] == name]
-
-    def replayed(self, name):
-        """The model's own replies, as the latest request gave them back."""
-        return [message for message in self.requests(name)[-1].body["messages"] if message["role"] == "assistant"]
-
-    def _next_step(self, request):
-        steps = self.scripts[request.body["model"]]
-        return steps.pop(0) if steps else "Done."
-
-
-@pytest.fixture
-def servers(roost):
-    return Servers(roost)
-
-
-def chunk(finish=None, **delta):
-    return {"choices": [{"delta": delta, "finish_reason": finish}]}
-
-
-def chat(*chunks, finish="stop"):
-    return RawStream([*chunks, chunk(finish), b"data: [DONE]\n\n"])
-
-
-def piece(arguments=None, name=None, **fields):
-    """A chunk with a piece of one tool call."""
-    function = {key: value for key, value in {"name": name, "arguments": arguments}.items() if value is not None}
-    return chunk(tool_calls=[{**fields, "function": function}])
-
-
-def read(arguments=None, **fields):
-    return piece(arguments, "read_file", **fields)
-
-
-def message(*blocks, stop="end_turn"):
-    """An Anthropic stream. A block is whole, or a list of its start and its deltas."""
-    events = [{"type": "message_start", "message": {"usage": {"input_tokens": 5, "output_tokens": 1}}}]
-    for index, block in enumerate(blocks):
-        start, *deltas = block if isinstance(block, list) else [block]
-        events += [{"type": "content_block_start", "index": index, "content_block": start}, {"type": "ping"}]
-        events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
-        events.append({"type": "content_block_stop", "index": index})
-    ending = {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 9}}
-    return RawStream([*events, ending, {"type": "message_stop"}])
-
-
-def text(words):
-    return {"type": "text", "text": words}
-
-
-def use(call_id, name="read_file", **arguments):
-    return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
-
-
-def response(*items, repeated=True):
-    """A Responses stream. Some servers do not repeat the items in its last event."""
-    last = {"type": "response.completed", "response": {"status": "completed", "output": items if repeated else []}}
-    return RawStream([*({"type": "response.output_item.done", "item": item} for item in items), last])
 
 
 @pytest.mark.heavy
@@ -398,3 +304,84 @@ def test_exhausted_money_needs_a_person_at_once_even_when_it_looks_like_a_rate_l
     for name, receipt in receipts.items():
         assert (receipt.cause, len(servers.requests(name))) == ("credit", 1), receipt
         assert receipt.needs_a_person
+
+
+def test_a_reply_that_ends_in_done_alone_passes_only_if_it_is_whole(servers, roost):
+    done, usage = b"data: [DONE]\n\n", {"choices": [], "usage": {"prompt_tokens": 5, "completion_tokens": 50}}
+    receipts = servers.run(
+        {
+            "text": [RawStream([chunk(content="Whole."), done])],
+            "call": [RawStream([read(READ_A, id="x"), done])],
+            "half-a-call": [RawStream([chunk(content="Reading."), read(READ_A[:9], id="x"), done])],
+            "only-thought": [RawStream([chunk(reasoning_content="Hm"), done])],
+            "no-done": [RawStream([chunk(content="Half")])],
+            "at-the-limit": [RawStream([chunk(content="Half"), usage, done])],
+        },
+        max_tokens=50,
+    )
+    retried = {event.agent for event in roost.events("model.retried")}
+    assert retried == {"half-a-call", "only-thought", "no-done"}
+    assert (receipts["text"].reply, receipts["no-done"].reply) == ("Whole.", "Done.")
+    assert servers.requests("call")[-1].results == ["inside a"]
+    assert receipts["at-the-limit"].status == "limit"
+
+
+def test_a_response_that_is_incomplete_for_any_reason_is_a_cut_reply(servers):
+    def incomplete(details):
+        said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Half"}]}
+        whole = {"status": "incomplete", "incomplete_details": details, "output": [said]}
+        usage = {"input_tokens": 7, "output_tokens": 3}
+        return [RawStream([{"type": "response.incomplete", "response": whole | {"usage": usage}}])]
+
+    cases = {"late": incomplete({"reason": "reasoning_deadline_exceeded"}), "mute": incomplete(None)}
+    receipts = servers.run({f"responses:{name}": steps for name, steps in cases.items()})
+    for name, receipt in receipts.items():
+        assert (receipt.status, receipt.reply, receipt.output_tokens) == ("limit", "Half", 3)
+        assert len(servers.requests(name)) == 1 and "max_tokens" not in receipt.error
+    assert "reasoning_deadline_exceeded" in receipts["late"].error
+
+
+def test_what_openrouter_charges_is_the_cost(servers, roost):
+    def charging(**fields):
+        usage = {"prompt_tokens": 1000, "completion_tokens": 0, **fields}
+        return [chat(chunk(content="Hi"), chunk("stop"), {"choices": [], "usage": usage}, finish=None)]
+
+    with open(roost.home / "config.toml", "a") as config:
+        config.writelines(f'[prices."{name}"]\ninput = 1\noutput = 1\n' for name in ("openrouter:odd", "openai:other"))
+    upstream = {"upstream_inference_cost": 2}
+    receipts = servers.finish(
+        {
+            "openrouter:credits": charging(cost=0.25, is_byok=False, cost_details=upstream),
+            "openrouter:own-key": charging(cost=0.25, is_byok=True, cost_details=upstream),
+            "openrouter:free": charging(cost=0),
+            "openrouter:odd": charging(cost=-1),
+            "other": charging(cost=500),  # in units of its own
+        }
+    )
+    costs = {name: receipt.cost_usd for name, receipt in receipts.items()}
+    assert costs == {"credits": 0.25, "own-key": 2.25, "free": 0, "odd": 0.001, "other": 0.001}
+
+
+def test_claude_on_openrouter_is_asked_to_cache_up_to_the_end_of_each_request(servers):
+    servers.finish({"openrouter:claude-x": [call("read_file", path="a")], "openrouter:gpt-x": []})
+    for request in servers.requests("claude-x"):
+        marked = ["cache_control" in json.dumps(one) for one in request.body["messages"]]
+        assert marked == [True, *[False] * (len(marked) - 2), True]
+    assert "cache_control" not in json.dumps(servers.requests("gpt-x")[0].body)
+
+
+def test_call_ids_suit_mistral_after_a_change_of_model_and_when_it_gave_none(servers, roost):
+    servers.finish({"first": [call("read_file", path="a")]})
+    servers.scripts["mistral-small"] = [chat(read(READ_A), read(READ_B)), call("read_file", path="b")]
+    roost.fleet.update("first", model="mistral:mistral-small")
+    servers.again("first")
+    ids = [one["id"] for reply in servers.replayed("mistral-small") for one in reply.get("tool_calls", ())]
+    assert len(set(ids)) == 4 and roost.model.refused == []
+
+
+def test_the_built_in_tools_suit_gemini_and_take_values_as_text(servers, roost):
+    (roost.work / "a").write_text("one\n2\n2\n")
+    edit = call("edit_file", path="a", old_text="2", new_text="3", replace_all="true")
+    servers.finish({"gemini:gemini-x": [edit, call("read_file", path="a", offset="3", limit="1")]})
+    assert servers.requests("gemini-x")[-1].results[-1].strip() == "3"
+    assert roost.model.refused == []

@@ -48,7 +48,13 @@ def filtered(pieces):
 @pytest.mark.parametrize(
     ("written", "reply"),
     [
-        ("<think>a</think>\n\nYes <think>b</think>indeed", "Yes indeed"),
+        ("<think>a</think>\n\nYes <think>b</think>indeed", "Yes <think>b</think>indeed"),
+        ("\n<thought>a</thought> <thinking>b</thinking>Yes", "Yes"),
+        ("[THINK]a[/THINK][1] Yes", "[1] Yes"),
+        ("<thought>a</think>b", ""),
+        ("It ends:\n```\n</think>\n```", "It ends:\n```\n</think>\n```"),
+        ("<think>a</think>It ends in\n</think>\nalone", "It ends in\n</think>\nalone"),
+        ("<thi", "<thi"),
         ("<think>never closed", ""),
         ("opened in the prompt\n</think>\n\nYes", "Yes"),
         ("the <think> tag", "the <think> tag"),

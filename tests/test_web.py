@@ -9,6 +9,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -296,6 +297,25 @@ def test_a_conversion_has_a_time_limit(roost, site):
     (result,) = fetched(roost, site.serve("/", SLOW_TO_CONVERT, "text/html"))
     assert result.endswith("could not be turned into Markdown within 2 s.")
     assert converters(roost) == []
+
+
+def test_searches_are_paced_to_braves_rate_limit_but_a_used_up_quota_is_final(roost, site):
+    def one_a_second():
+        with lock:
+            if answered and time.monotonic() < answered[-1] + 1:
+                return 429, {}, b'{"error": {"code": "RATE_LIMITED"}}'
+            answered.append(time.monotonic())
+        return 200, {}, b"{}"
+
+    answered, lock = [], threading.Lock()
+    site.pages["/res/v1/web/search"] = one_a_second
+    roost.configure(f'[web]\nbrave_url = "{site.url}"')
+    roost.env["BRAVE_API_KEY"] = KEY
+    assert roost.results(Reply(calls=[call("web_search", query=query) for query in "abc"])) == ["No results."] * 3
+
+    site.requests.clear()
+    site.serve("/res/v1/web/search", '{"error": {"code": "QUOTA_LIMITED"}}', status=429)
+    assert "used up" in searched(roost, "b") and len(site.requests) == 1
 
 
 def test_brave_gets_its_key_and_nobody_else_does(roost, sites):

@@ -112,7 +112,7 @@ _RULES = (
         r"|context.(length|window|size).(has been )?exceed|(greater|longer) than the (model.s )?context length"
         r"|context length of only|>= n_ctx|reached context length|configured context size|prompt too long"
         r"|prompt exceeds max|reduce the length of the messages|exceeded model token limit|range of input length"
-        r"|prompt token count.{0,20}exceeds|maximum allowed input length|`?inputs`? (tokens \+|must have less than)",
+        r"|prompt token count.{0,20}exceeds|maximum allowed input length|tokens \+.{0,20}must be <=",
     ),
     _Rule("broken_reply", words=r"tool_use_failed"),  # the model wrote a call that the server could not read
     _Rule(

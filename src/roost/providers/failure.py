@@ -16,7 +16,7 @@ _LONGEST_WAIT_S = 7 * 24 * 3600
 _CONTEXT_SIZE = re.compile(
     r"(?:maximum (?:context|model|prompt|allowed input) length(?: is| of)?|tokens allowed|context size(?: is)?"
     r"|configured limit of|exceeds the limit of|while limit is|token limit:|context length(?: of(?: only)?)?|n_ctx:?"
-    r"|for model with|should be \[1,|must be <=|less than|\d tokens >|context limit: \d+ \+ \d+ >)"
+    r"|for model with|should be \[1,|must be <=|\d tokens >|context limit: \d+ \+ \d+ >)"
     r" \(?(\d{1,3}(?:,\d{3}){1,2}|\d{1,9})\b",
     re.I,
 )

@@ -39,7 +39,7 @@ class ScriptedModel:
         self.aws_keys: dict[str, str] = {}  # the secret of each access key id that may sign a request to Bedrock
         self.context_size = context_size
         self.requests: list[ModelRequest] = []
-        self.refused: list[ModelRequest] = []  # those that were too large, which are not in `requests`
+        self.refused: list[ModelRequest] = []  # those that were too large or unsupported, which are not in `requests`
         self._injected: deque[Step] = deque()
         self._lock = threading.Lock()
         self._server = _Server(self)
@@ -94,12 +94,14 @@ class ScriptedModel:
             refusal = HttpError(401, f"incorrect API key: {given}")
         elif not body.get("stream"):
             refusal = HttpError(400, "this server only streams")
-        refusal = refusal or refusal_of(request)
         tokens = math.ceil((len(data) - sum(4 * math.ceil(len(image) / 3) for image in request.images)) / 4)
         with self._lock:
             if not refusal and self.context_size is not None and tokens > self.context_size:
                 self.refused.append(request)
                 return 0, model, overflow(api, tokens, self.context_size)
+            if not refusal and (unsupported := refusal_of(request)):
+                self.refused.append(request)
+                return 0, model, unsupported
             self.requests.append(request)
             serial = len(self.requests)
             if refusal:
