@@ -99,3 +99,15 @@ def test_reasoning_that_another_account_stored_is_left_out_and_new_reasoning_is_
 
     ended = servers.run({"anthropic:none": [refusals["anthropic:signed"]]})["none"]
     assert (ended.status, len(servers.requests("none"))) == ("failed", 1)
+
+
+def test_the_output_limit_of_a_cap_does_not_crowd_out_a_small_context(roost):
+    def counts_the_limit_in(request):
+        limit = request.body["max_tokens"]
+        said = f"'max_tokens' is too large: {limit}. This model's maximum context length is 8192 tokens."
+        return HttpError(400, said) if limit > 5000 else "Done."
+
+    roost.configure(f'[prices."openai:scripted"]\n{PRICED}')
+    roost.model.script = counts_the_limit_in
+    assert roost.run(budget_usd=1).status == "ok"
+    assert [request.body["max_tokens"] for request in roost.model.requests] == [16_000, 2048]

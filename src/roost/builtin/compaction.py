@@ -58,11 +58,16 @@ class Compactor:
 
     async def after_overflow(self, context_size: int | None) -> bool:
         """Whether there is a smaller request to try."""
-        refused = self._chat.fixed_weight + self._chat.weight
         output = (await self._journal.prompt()).max_tokens or 0  # some servers count the room for the reply too
         if context_size and output and context_size - output <= self._chat.fixed_weight // WEIGHT_PER_TOKEN:
-            raise RoostError("invalid_input", f"max_tokens ({output}) leaves no room in the model's context; lower it")
-        context_size = context_size and context_size - output
+            if self._setup.spec.max_tokens:
+                problem = f"max_tokens ({output}) leaves no room in the model's context; lower it"
+                raise RoostError("invalid_input", problem)
+            output = 0
+        return await self._shrink_to(context_size and context_size - output)
+
+    async def _shrink_to(self, context_size: int | None) -> bool:
+        refused = self._chat.fixed_weight + self._chat.weight
         self._learned = min(filter(None, (context_size, self._stated_room(), int(self._chat.tokens * _FULL))))
         await self._make_it_fit()
         if self._chat.fixed_weight + self._chat.weight < refused:
@@ -91,7 +96,7 @@ class Compactor:
         """As `after_overflow`. Nobody has been told of this one, and its reply has been streamed."""
         advice = "then tell Roost its size with `roost set NAME --context-window`"
         await self._journal.record(ModelRetried(failure.message, 0), MessageWarned((f"{failure.message}; {advice}",)))
-        return await self.after_overflow(failure.context_size)
+        return await self._shrink_to(failure.context_size)
 
     async def start_afresh(self) -> MessageEnded:
         now = self._chat.turn_began

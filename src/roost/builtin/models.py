@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, asynccontextmanager
 from typing import Any, NamedTuple
 
 from roost.builtin.billing import Bill
-from roost.builtin.refusals import Refusals, next_try
+from roost.builtin.refusals import Refusals, next_try, with_room_for_input
 from roost.core.background import Background
 from roost.core.driver import Allowance, CallLog, OverBudget, Payer, Purse
 from roost.core.models import Endpoint, Usage
@@ -102,12 +102,15 @@ class Models:
                     warnings = self._refusals.accepted(ask.payer.agent_id, prompt, spec)
                     yield Answer(text, reply, bill.fields(), short, warnings)
                     return
-            if failure.refusal and not bill.attempt.reader.written:
+            if failure.kind == "fatal" and not bill.attempt.reader.written:
                 if adjusted := next_try(prompt, failure.refusal, is_capped=allowance is not None):
                     adjustments = adjusted
                     continue
                 if allowance and names_the_limit(failure.refusal):
                     failure.message += "; a spending cap cannot hold without an output limit"
+            if not spec.max_tokens and (adjusted := with_room_for_input(prompt, failure)):
+                adjustments = adjusted
+                continue
             pause = None if is_probe else self._gateway.delay_after(endpoint, failure, retries)
             if pause is None:
                 if failure.kind == "network" and not self._log.has_answered(endpoint.base_url):

@@ -1,9 +1,12 @@
 """Remembers what each model has refused, for as long as the supervisor runs."""
 
+from msgspec.structs import replace
+
 from roost.core.driver import NO_AGENT
 from roost.core.models import Endpoint
 from roost.core.spec import Spec
-from roost.providers.adjustments import Adjustments, notices
+from roost.providers.adjustments import Adjustments, names_the_limit, notices
+from roost.providers.failure import Failure
 from roost.providers.prompt import Prompt
 
 _NONE = Adjustments()
@@ -41,6 +44,14 @@ def next_try(prompt: Prompt, refusal: str, *, is_capped: bool) -> Adjustments | 
         prompt.adjust(adjustments, adjustments.limit(limit))
         if prompt.body() != body:
             return adjustments
+    return None
+
+
+def with_room_for_input(prompt: Prompt, failure: Failure) -> Adjustments | None:
+    """An output limit that Roost chose may fill a small context by itself, on a server that counts it in."""
+    size = failure.context_size
+    if size and names_the_limit(failure.refusal) and (prompt.max_tokens or 0) > size // 2:
+        return replace(prompt.adjustments, ceiling=max(1, size // 4))
     return None
 
 

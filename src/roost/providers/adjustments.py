@@ -26,7 +26,7 @@ OPTIONS = {
     "prompt_cache_key": Option(r"prompt.cache.key"),
     "cache_control": Option(r"cache.control|prompt caching"),
 }
-_OUTPUT_LIMIT = re.compile(r"max(imum)?.?((output|completion|new).?)?tokens", re.IGNORECASE)
+_OUTPUT_LIMIT = re.compile(r"max(imum)?.?((output|completion|new).?)?tokens|in the completion", re.IGNORECASE)
 _FIGURE = re.compile(r"(?<![\w.-])(?:\d{1,3},\d{3}|\d{3,6})(?![\w-])")
 _LEAST_CEILING = 512
 

@@ -104,7 +104,7 @@ def from_error(error: Any, status: int | None = None) -> Failure:
         kind = "fatal"
     size = _context_size(fields, said) if kind == "overflow" else None
     failure = Failure(kind, _WORDINGS.get(kind, "{}").format(message), context_size=size)
-    if kind == "fatal":
+    if kind in ("fatal", "overflow"):
         failure.refusal = f"{said} {fields.get('param') or ''}"
     failure.blames_images = blames_images or (kind == "overflow" and status == 413)  # which is about bytes
     return failure
