@@ -41,7 +41,8 @@ def test_a_count_far_below_the_text_shows_a_cut(key_env):
 def test_text_that_makes_few_tokens_is_no_cut(key_env):
     assert not missed(20_000, prose(20_000), key_env=key_env)
     assert not missed(2000, " " * 100_000 + "=" * 100_000, key_env=key_env)
-    assert not missed(12_500, "x" * 100_000, key_env=key_env)
+    assert not missed(3125, "x" * 100_000, key_env=key_env)
+    assert not missed(9000, "don't " * 9000, key_env=key_env)
     assert not missed(Usage(1100, 1, cache_read_tokens=19_000), prose(20_000), key_env=key_env)
 
 
@@ -52,6 +53,11 @@ def test_a_count_that_fails_to_grow_shows_a_cut_unless_something_else_explains_i
     assert not missed(3950, old, Replied("Hm", opaque={"reasoning_content": "x"}), new, last=last)
     assert not missed(3950, old, new, last=last, key_env="KEY")  # a router that has changed models
     assert not missed(1100, prose(20_000), new, last=LastCount(20_000, 1), key_env="KEY")  # counts no cached tokens
+
+
+def test_a_first_count_of_exactly_a_usual_context_shows_a_small_cut_too():
+    assert missed(4096, prose(4400)) and missed(4098, prose(4400))
+    assert not missed(4097, prose(4400)) and not missed(4096, prose(3000))
 
 
 def test_the_context_size_that_a_cut_shows():

@@ -13,9 +13,12 @@ from roost.providers.prompt import Prompt
 from roost.providers.wire import Answered, Entry
 
 _SMALLEST_CUT = 1025  # half of the smallest context in use; a count under this is a stand-in's, or leaves out a cache
-_PIECE = re.compile(r"[a-zA-Z]{1,12}|\d{1,3}|[^\x00-\x7f\W]{1,5}")  # no tokenizer makes much less than a token of one
-_TOKENS_PER_PIECE = 0.75
+# Tokenizers split text at least this finely: words, digits in threes, runs of punctuation. Prose and code come to
+# 1.1 tokens a piece or more.
+_PIECE = re.compile(r"(\w)\1{7,}|[!-/:-@\[-`{-~]?[a-zA-Z']{1,16}|[^\x00-\x7f\s]{1,8}|\d{1,3}|[!-/:-@\[-`{-~]+")
+_TOKENS_PER_PIECE = 0.8
 _CHARS_PER_TOKEN = 5  # a count above this share of the text needs no closer look
+_USUAL_BYTES_PER_TOKEN = 4
 _TEMPLATE_TOKENS = 100  # that a chat template may take back from one request to the next
 
 
@@ -30,6 +33,13 @@ async def missed_some(prompt: Prompt, usage: Usage, last: LastCount | None) -> b
     read = tokens_read(usage)
     if read < _SMALLEST_CUT:
         return False
+    if (
+        not last
+        and _is_own_server(prompt)
+        and _is_a_usual_context(read)
+        and prompt.size > read * _USUAL_BYTES_PER_TOKEN
+    ):
+        return True
     known, texts = _lower_bound(prompt, read, last)
     if read >= known + sum(map(len, texts)) / _CHARS_PER_TOKEN:
         return False
@@ -51,7 +61,7 @@ def context_size(read: int, last: LastCount | None) -> int:
 def _lower_bound(prompt: Prompt, read: int, last: LastCount | None) -> tuple[int, list[str]]:
     """Tokens that the count must hold, and texts that it must hold besides."""
     new = _texts(prompt.entries[last.entries if last else 0 :])
-    if prompt.endpoint.key_env or prompt.endpoint.aws:
+    if not _is_own_server(prompt):
         # It may be a gateway, which can change tokenizers, or count only what it had not cached.
         may_be_only_the_new = read < sum(map(len, new)) // 2 + _SMALLEST_CUT
         return 0, new if may_be_only_the_new or read * _CHARS_PER_TOKEN > prompt.size else _texts(prompt.entries)
@@ -59,6 +69,15 @@ def _lower_bound(prompt: Prompt, read: int, last: LastCount | None) -> tuple[int
     if last and not prompt.has_reasoning:
         return last.tokens - _TEMPLATE_TOKENS, new
     return 0, [prompt.epoch.system_prompt, *_texts(prompt.entries)]
+
+
+def _is_own_server(prompt: Prompt) -> bool:
+    return not (prompt.endpoint.key_env or prompt.endpoint.aws)
+
+
+def _is_a_usual_context(tokens: int) -> bool:
+    """A power of two, which a true count hardly ever is."""
+    return context_size(tokens, None).bit_count() == 1
 
 
 def _texts(entries: Sequence[Entry]) -> list[str]:
