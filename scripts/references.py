@@ -93,7 +93,7 @@ def _config_reference() -> Iterator[str]:
     yield "# Config reference"
     yield (
         "Every field of the spec, and every key of `config.toml`. [Configuration](configuration.md) has examples. "
-        "A duration is seconds, or `90s`, `10m`, `2h`, `1d`."
+        "A duration is seconds, or `90s`, `10m`, `2h`, `1d`, `1w`."
     )
     yield "## The spec"
     yield (

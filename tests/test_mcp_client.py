@@ -5,7 +5,7 @@ import json
 import re
 import sys
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from roost import RoostError
+from roost.core.extensions import Server
 from roost.core.mcp_config import parse_servers
 from roost.testing import call
 
@@ -209,10 +210,21 @@ def test_only_a_worker_with_servers_loads_the_sdk(roost):
 
 
 @pytest.mark.parametrize(
-    "shape", ['{"mcpServers": {%s}, "theme": 1}', '/* a\n"b */ {"inputs": [], "servers": {%s,},} // c', "{%s}"]
+    "shape",
+    [
+        '{"mcpServers": {%s}, "theme": 1}',
+        '/* a\n"b */ {"inputs": [], "servers": {%s,},} // c',
+        "{%s}",
+        '{"mcp": {%s}, "model": "m"}',
+        '{"mcp": {"servers": {%s}}}',
+        '{"context_servers": {%s, "_note": "n"}}',
+        '{"amp.mcpServers": {%s}, "mcp": {"allowed": []}}',
+    ],
 )
 def test_every_shape_of_config_means_the_same(shape):
-    (server,) = parse_servers(shape % '"a": {"command": "x", "args": ["//", 8, ",]",], "timeout": 60000}').values()
+    (server,) = parse_servers(
+        shape % '"a": {"command": "x", "args": ["//", 8, ",]",], "timeout": 60000}'
+    ).servers.values()
     assert (server.name, server.command, server.args, server.timeout) == ("a", "x", ("//", "8", ",]"), 60)
 
 
@@ -223,15 +235,128 @@ def test_every_shape_of_config_means_the_same(shape):
         ('{"command": "x",\n"type": "ws"}', "line 5: server 'b': type must be"),
         ('{\n"url": "example.com"}', "line 5: server 'b': its URL must start"),
         ('{"comand": "x"}', "line 4: server 'b': it needs a"),
-        ("{\u201ccommand\u201d: 1}", "line 4: .* curly quotes"),
+        ('{"type": "http", "url": ""}', "line 4: server 'b': it needs a .url."),
+        ('{"command": "x",\n"timeout": "1M"}', "server 'b': timeout: write a number of seconds"),
+        ('{"command": ["x", "{env:KEY}"]}', "line 4: server 'b': only opencode .* write [$]{NAME}"),
     ],
 )
 def test_a_bad_entry_names_its_line(entry, problem):
-    with pytest.raises(ValueError, match=problem):
-        parse_servers(f'{{"mcpServers": {{ /*\n*/\n"a": {{"command": "x", "args": [],}},\n"b": {entry}}}}}')
+    servers, problems = parse_servers(
+        f'{{"mcpServers": {{ /*\n*/\n"a": {{"command": "x", "args": [],}},\n"b": {entry}}}}}'
+    )
+    assert servers == {"a": Server("a", "x"), "b": None} and re.search(problem, problems["b"])
+
+
+def test_curly_quotes_are_named():
+    with pytest.raises(ValueError, match=r"line 2: .* curly quotes"):
+        parse_servers('{"a":\n{\u201ccommand\u201d: 1}}')
+
+
+LOCAL, REMOTE = Server("a", "npx", ("-y", "s")), Server("a", url="https://a.example")
+
+
+@pytest.mark.parametrize(
+    ("entry", "meant"),
+    [
+        ({"type": "local", "command": "npx", "args": ["-y", "s"], "tools": ["*"], "timeout": 0}, LOCAL),
+        ({"type": "local", "command": ["npx", "-y", "s"], "enabled": True}, LOCAL),
+        ({"command": {"path": "npx", "args": ["-y", "s"], "env": None}, "settings": {}}, LOCAL),
+        ({"command": "npx -y 's'", "url": None, "timeout": "5m"}, LOCAL),
+        ({"command": "/My Tools/s", "environment": {"N": 1}}, Server("a", "/My Tools/s", env={"N": "1"})),
+        *(({"type": kind, "url": REMOTE.url}, REMOTE) for kind in ("remote", "streamable-http", "streamableHttp")),
+        ({"httpUrl": REMOTE.url, "command": ""}, REMOTE),
+        ({"transport": {"type": "sse", "url": REMOTE.url}}, Server("a", url=REMOTE.url, sse=True)),
+        ({"command": "x", "enabled": False, "args": "unfinished"}, None),
+    ],
+)
+def test_an_entry_as_other_clients_write_it(entry, meant):
+    for config in ({"mcpServers": {"a": entry}}, {"mcpServers": [{"name": "a", **entry}]}):
+        assert parse_servers(config) == ({"a": meant}, {})
+
+
+def test_a_bad_entry_costs_only_its_server_wherever_it_is_written(roost):
+    blank, shared, named = {"type": "http", "url": ""}, roost.home / "mcp.json", roost.work / "named.json"
+    write(shared, shared=blank)
+    write(named, s=fake(includeTools=["echo"]), later=blank)
+    create(roost, mcp_config=named)
+    first = turn(roost)
+    assert [name for name in first.tools if name.startswith("mcp_")] == ["mcp_s_echo"]
+    for warning, (path, name) in zip(first.warnings, [(shared, "shared"), (named, "later")], strict=True):
+        assert re.fullmatch(rf"{path}: line \d+: server '{name}': it needs a .url.; that server is left out", warning)
+
+    write(named, s={"comand": "x"})
+    for _ in range(2):
+        broken = turn(roost)
+        assert "mcp_s_echo" in broken.tools and broken.warnings[1].endswith("its last working version is used")
+    shared.unlink()
+    roost.cli("snapshot", "a", "a.roost")
+    roost.cli("restore", "a.roost", "--name", "restored")
+    assert "server 's': it needs a" in turn(roost, name="restored").warnings[0]
+
+    (roost.outside / "blueprint.toml").write_text('id = "acme/two:1"\n[spec]\nmcp_config = "mcp.json"\n')
+    write(roost.outside / "mcp.json", s=fake(), later=blank)
+    create(roost, "b", blueprint=roost.fleet.add_blueprint(roost.outside).id)
+    packed = turn(roost, name="b")
+    assert "mcp_s_echo" in packed.tools
+    assert packed.warnings[0] == """mcp_config: server 'later': it needs a "url"; that server is left out"""
+
+
+def test_structured_data_reaches_the_model_once(roost):
+    def answer(data, *texts):
+        content = [{"type": "text", "text": text} for text in texts]
+        return call("mcp_s_echo", answer={"content": content, "structuredContent": data})
+
+    create(roost, mcp_config={"s": fake()})
+    calls = [answer({"n": ["é"]}, "One row"), answer({"n": 1}, '{ "n":1 }'), answer({"result": ["a", "b"]}, "a", "b")]
+    assert turn(roost, *calls, answer({"n": 2})).results == ['One row\n{"n": ["é"]}', '{ "n":1 }', "a\nb", '{"n": 2}']
+
+
+class OnlySse(BaseHTTPRequestHandler):
+    """The transport of 2024-11-05: answers come on the stream that a GET of /STATUS opens."""
+
+    def do_GET(self):
+        if self.path == "/nothing":
+            self.send_error(404)
+            return
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        self.server.streams[f"/messages{self.path}"] = self.wfile
+        self.wfile.write(f"event: endpoint\ndata: /messages{self.path}\n\n".encode())
+        self.rfile.read()
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if not (stream := self.server.streams.get(self.path)):
+            self.send_error(int(self.path[1:].replace("nothing", "404")))
+            return
+        self.send_response(202)
+        self.end_headers()
+        hello = {"protocolVersion": "2024-11-05", "capabilities": {}, "serverInfo": {"name": "old", "version": "1"}}
+        results = {"initialize": hello, "tools/list": {"tools": [{"name": "t", "inputSchema": {}}]}}
+        if "id" in request:
+            result = results.get(request["method"], {"content": [{"type": "text", "text": self.path}]})
+            stream.write(f"data: {json.dumps({'jsonrpc': '2.0', 'id': request['id'], 'result': result})}\n\n".encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def test_a_server_that_refuses_the_first_post_is_tried_over_sse(roost):
+    with ThreadingHTTPServer(("127.0.0.1", 0), OnlySse) as http:
+        http.streams = {}
+        threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
+        paths = ("400", "404", "405", "500", "nothing")
+        create(roost, mcp_config={path: {"url": f"http://127.0.0.1:{http.server_port}/{path}"} for path in paths})
+        done = turn(roost, *(call(f"mcp_{path}_t") for path in paths[:3]))
+        roost.fleet.stop("a")
+        http.shutdown()
+    assert done.results == [f"/messages/{path}" for path in paths[:3]]
+    failing, absent = done.warnings
+    assert "HTTP 500" in failing and "HTTP 404" in absent
 
 
 @given(st.lists(st.text('/*,]}"\\ \n\xa0')))
 def test_text_is_never_taken_for_a_comment_or_a_trailing_comma(args):
     config = json.dumps({"a": {"command": "x", "args": args}}, ensure_ascii=False)
-    assert parse_servers(config)["a"].args == tuple(args)
+    assert parse_servers(config).servers["a"].args == tuple(args)

@@ -73,7 +73,7 @@ def with_blank_lines(way):
 def test_every_kind_of_file_reads_the_same(roost, way):
     fleet, data, blueprint = roost.fleet, roost.outside / "my data", roost.outside / "my blueprint"
     save = with_blank_lines(way)
-    config = 'description = """café\nnoir"""\nmax_time = "10M"\nruntime = "task"\n'
+    config = 'description = """café\nnoir"""\nmax_time = "10 Minutes"\nruntime = "task"\n'
     write(roost.home, {"config.toml": config, "mcp.json": MCP}, save)
     write(roost.work, {"agents.md": "Use tabs,\nnot façades.\n", "my bot.py": AGENT}, save)
     own = {"PROMPT.md": "You are\nZoë.\n", "MEMORY.md": "- Lives in\n- Zürich\n", "tools/Greet.PY": TOOL}

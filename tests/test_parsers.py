@@ -27,9 +27,9 @@ from roost.core.extensions import Server
 from roost.core.jobs import Job, Result
 from roost.core.mcp_variables import expand
 from roost.core.public_id import PublicId
+from roost.core.quantities import seconds
 from roost.core.reports import LONGEST_TTL_MS, check_report
 from roost.core.shell import simple_commands
-from roost.core.spec import seconds
 from roost.core.sse import EventParser
 from roost.core.timing import parse_timing
 from roost.core.tools import Exec

@@ -5,8 +5,9 @@ import pytest
 import yaml
 
 from roost import RoostError
+from roost.builtin.fitting import fit_skills
 from roost.home.kept import Kept
-from roost.home.skills import check_skills, find_skills
+from roost.home.skills import Skill, check_skills, find_skills
 from roost.testing import Reply, call
 
 ALIASES = "a0: &a0 {k: v}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}, *a{n}]}}\n" for n in range(60))
@@ -145,7 +146,7 @@ def test_places_that_are_missing_odd_or_clashing(tmp_path):
 
     for folder in ("a", "b"):
         write(tmp_path / "home" / folder, skill(f"From {folder}\nname: same"))
-    write(tmp_path / "home" / ".hidden", skill("Hidden"))
+    write(tmp_path / "home" / ".git", skill("Not a skill"))
     write(tmp_path / "home" / "two\nlines", skill("Odd"))
     write(tmp_path / "home", "About these.", "README.md")
     (tmp_path / "home" / "pipe").mkdir()
@@ -168,3 +169,59 @@ def test_skills_are_bounded_and_unchanged_text_is_not_parsed_again(tmp_path, mon
 
     monkeypatch.delattr(yaml, "compose")
     assert found(tmp_path, "home", "data") == first
+
+
+def test_a_collection_is_searched_through_its_groups_dot_folders_and_links(tmp_path):
+    repo = tmp_path / "home" / "collection"
+    for folder in ("skills/.curated/pdf", "plugins/audit/skills/scan", ".claude/skills/pdf", "node_modules/x/own"):
+        write(repo / folder, skill("Useful"))
+    write(repo / "plugins/audit/skills/scan/examples/sample", skill("Part of it"))
+    write(repo / "docs", "About these.", "index.md")
+    (repo / "plugins/again").symlink_to(repo)
+    for places in (["home"], ["none", "data", "home/collection"]):
+        skills, problems = found(tmp_path, *places)
+        assert ([each.name for each in skills], problems) == (["pdf", "scan"], [])
+
+    write(repo / "broken", "---\n")
+    check_skills([str(repo)])
+    skills, (broken,) = found(tmp_path, "home")
+    assert len(skills) == 2 and "broken/SKILL.md: line 1" in broken
+
+
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [
+        ("deploy.md", "deploy.md gives no skill"),
+        ("pack/deploy/README.md", "pack gives no skill"),
+        ("pack/deploy/SKILL.md.txt", "SKILL.md.txt is not read; rename it to SKILL.md"),
+        (".git/HEAD", "there is no SKILL.md in it"),
+    ],
+)
+def test_what_gives_no_skill_is_reported(tmp_path, file, words):
+    write((path := tmp_path / "home" / file).parent, skill("Deploy"), path.name)
+    skills, (problem,) = found(tmp_path, "home")
+    assert not skills and words in problem
+
+
+def test_a_link_to_a_skill_that_has_moved_is_reported(tmp_path):
+    write(tmp_path / "home" / "here", skill("Here"))
+    (tmp_path / "home" / "moved").symlink_to(tmp_path / "gone")
+    (problem,) = found(tmp_path, "home")[1]
+    assert problem == f"{tmp_path}/home/moved: No such file or directory; any skill in it is left out"
+
+
+def test_an_isolated_agent_may_not_be_able_to_change_a_skill_in_a_group(roost):
+    (group := roost.home / "skills" / ".group" / "inner").mkdir(parents=True)
+    (group / "later").symlink_to(roost.work / "not yet there")
+    with pytest.raises(RoostError, match=r"the agent could change .*/inner/later"):
+        roost.fleet.create("a", dir=roost.work, runtime="sandbox")
+
+
+@pytest.mark.parametrize(("room", "described"), [(3000, True), (300, False)])
+def test_every_skill_is_named_when_descriptions_must_be_cut(room, described):
+    skills = [Skill(f"job{n:02}", "Prune the roses. " * 30, f"/skills/job{n:02}/SKILL.md") for n in range(60)]
+    listing, (warning,) = fit_skills([Skill("odd", "Short.", "/other/folder/skill.md"), *skills], room)
+    assert all(f"- {each.name}" in listing for each in skills) and "description of its 61 skills" in warning
+    assert "In /other," in listing and "- odd (folder/skill.md)" in listing and "In /skills," in listing
+    assert (listing.count(": Prune the roses."), ": Short." in listing) == (60 * described, described)
+    assert len(listing) <= 2 * room or not described

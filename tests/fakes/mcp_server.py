@@ -29,6 +29,8 @@ def text(words, **more):
 
 def call(name, arguments):
     match name:
+        case "echo" if "answer" in arguments:
+            return arguments["answer"]
         case "pid":
             return text(os.getpid())
         case "env":

@@ -65,6 +65,19 @@ def test_skills(roost, name):
     assert "limit of 16,384 characters" in wordy and "may have 200 skills; those from zebra on are left out" in surplus
 
 
+@pytest.mark.limit("SKILL_FOLDERS")
+def test_folders_searched_for_skills(roost, name):
+    folder = roost.work / "collection"
+    skill(folder / "last", "description: Found")
+    for number in range(limits.SKILL_FOLDERS - 2):
+        (folder / str(number)).mkdir()
+    create(roost, name, skills=[folder])
+    assert turn(roost, name=name).warnings == [] and "Found" in roost.model.requests[-1].system
+    (folder / "another").mkdir()
+    (warning,) = turn(roost, name=name).warnings
+    assert "only 2,000 folders are searched" in warning
+
+
 @pytest.mark.limit("LISTED_TOOLS", "LISTED_PAGES", "LISTED_BYTES", "SCHEMA_BYTES", "TOOL_DESCRIPTION_CHARS")
 @pytest.mark.limit("TOOLS_OFFERED", "MCP_SERVERS")
 def test_what_mcp_servers_list(roost, name):

@@ -16,7 +16,7 @@ from roost.core import events as e
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.names import check_label, new_id
-from roost.core.timing import Timing, parse_timing, zone
+from roost.core.timing import Timing, checked_timing, zone
 from roost.store.replay import Replay
 from roost.store.rows import EventRow
 from roost.store.transaction import Subject, Transaction
@@ -160,6 +160,6 @@ def _check_times(timing: Timing | None, next_run: float | None) -> None:
     if timing:
         zone(timing.tz)
         if timing.cron or timing.every is not None:
-            parse_timing(timing.cron, timing.every, None, timing.tz, 0)
+            checked_timing(timing.cron, timing.every, None, timing.tz, 0)
         if not timing.cron and timing.at is None:
             raise ValueError("its schedule has no time")

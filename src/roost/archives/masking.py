@@ -10,7 +10,7 @@ from roost.core.environ import KEY_MASK
 
 _PAIR = re.compile(r'"([\w.-]{1,200})"(\s*:\s*)"((?:[^"\\\n]|\\.)*+)"')
 _STRING = re.compile(r'"((?:[^"\\\n]|\\.)*+)"')
-_ARGS = re.compile(rf'("args"\s*:\s*\[)((?:{_STRING.pattern}|[^"\]])*+)', re.I)
+_ARGS = re.compile(rf'("(?:args|command)"\s*:\s*\[)((?:{_STRING.pattern}|[^"\]])*+)', re.I)
 _SHORTEST = 12  # masking a shorter one everywhere would mangle ordinary text
 _LONGEST = 64 * limits.KIB
 

@@ -69,7 +69,7 @@ def _trial_spec(bundle: Bundle) -> Spec:
     unknown = {field for field, written in bundle.root.template.items() if names_in(written) & required.keys()}
     spec = change(Spec(), {field: value for field, value in fields.items() if field not in unknown})
     try:
-        parse_servers(spec.mcp_config or {})
+        parse_servers(spec.mcp_config or {}).check_usable()
     except ValueError as error:
         raise RoostError("invalid_input", f"mcp_config: {error}") from None
     return spec

@@ -1,6 +1,5 @@
 """Reads what an agent is to know before it begins: its instructions, the project's, its skills and its memory."""
 
-import contextlib
 import os
 from typing import NamedTuple
 
@@ -8,15 +7,16 @@ from roost.builtin.memory.files import read_memory, show_in_isolation
 from roost.core.approval import Places
 from roost.core.setup import Setup
 from roost.core.spec import Spec
-from roost.home.files import PROJECT_FILES, misnamed, read_prompt, read_text
+from roost.home.files import misnamed, read_prompt
+from roost.home.instructions import read_instructions
 from roost.home.kept import Kept
-from roost.home.layout import AgentFiles, Home, instructions_from
+from roost.home.layout import AgentFiles, Home
 from roost.home.skills import Skill, find_skills
 
 
 class Briefing(NamedTuple):
     instructions: str | None
-    project: str
+    project: dict[str, str]  # by path, from the repository's top down
     skills: list[Skill]
     memory: str
     warnings: tuple[str, ...]
@@ -29,11 +29,8 @@ def read_briefing(home: Home, files: AgentFiles, setup: Setup) -> Briefing:
     instructions = read_prompt(spec.system_prompt_file) if spec.system_prompt_file else spec.system_prompt
     if instructions is None and os.path.lexists(files.prompt):
         instructions = kept.load(files.prompt, str.strip)
-    skills, project, memory = _skills(home, files, spec, kept), "", ""
-    try:
-        project = _project_instructions(setup, kept.warnings)
-    except ValueError as error:
-        kept.warnings.append(f"{spec.dir}/AGENTS.md: {error}; it is left out")
+    skills, memory = _skills(home, files, spec, kept), ""
+    project = read_instructions(home, setup, kept.warnings)
     try:
         memory = read_memory(files)
     except ValueError as error:
@@ -62,16 +59,3 @@ def places_of(home: Home, files: AgentFiles, spec: Spec) -> Places:
 
 def _skills(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[Skill]:
     return find_skills([home.skills, files.skills, *spec.skills], kept)
-
-
-def _project_instructions(setup: Setup, warnings: list[str]) -> str:
-    """Through a link out of the workspace, any file of the user's could be sent to the model."""
-    workspace = setup.spec.dir or ""
-    root = setup.root or workspace
-    if setup.spec.has_volume and os.path.exists(last_seen := instructions_from(root)):
-        return read_text(last_seen).strip()
-    for name in PROJECT_FILES:
-        with contextlib.suppress(FileNotFoundError):
-            return read_text(f"{workspace}/{name}", within=root).strip()
-    warnings += misnamed(f"{workspace}/AGENTS.md")
-    return ""

@@ -2,6 +2,7 @@
 
 from roost.builtin.briefing import Briefing
 from roost.builtin.extensions import Survey
+from roost.builtin.fitting import fit_instructions, fit_skills, too_long
 from roost.builtin.lines import WEIGHT_PER_TOKEN, weight_of, weight_of_tools
 from roost.core import limits
 from roost.core.events import ChatCompacted, EpochStarted
@@ -44,25 +45,19 @@ def epoch_for(
     room = stated_room(setup, compacted)
     most = document_room(room and room - (weight_of(opening) + weight_of_tools(tools)) // WEIGHT_PER_TOKEN)
 
-    def fitted(text: str, share: int = 1) -> str:
-        return clipped(text, share * most, "read the file for the rest") if most else ""
-
-    skills = fitted("\n".join(f"- {skill.name} ({skill.path}): {skill.description}" for skill in briefing.skills), 2)
+    project, project_cuts = fit_instructions(briefing.project, most)
+    skills, skill_cuts = fit_skills(briefing.skills, most)
+    memory = clipped(briefing.memory, most, "read the file for the rest") if most else ""
     sections = {
         "Capabilities": _capabilities(spec, [tool.name for tool in tools], survey),
-        "The project's instructions (AGENTS.md)": fitted(briefing.project),
+        "The project's instructions": project,
         "Skills": skills and f"When one of these fits the task, read its file first.\n\n{skills}",
-        "Memory": _memory(spec, files, fitted(briefing.memory)),
+        "Memory": _memory(spec, files, memory),
         "Earlier in this chat": most
         and clipped("\n\n".join(filter(None, (compacted.summary, compacted.digest))), most),
     }
     prompt = "\n\n".join([opening, *(f"# {title}\n\n{text}" for title, text in sections.items() if text)])
-    documents = {"AGENTS.md": briefing.project, files.memory: briefing.memory}
-    cuts = [
-        f"the system prompt has room for {most:,} of the {len(text):,} characters of {name}; shorten it"
-        for name, text in documents.items()
-        if len(text) > most
-    ]
+    cuts = project_cuts + skill_cuts + [too_long(files.memory, briefing.memory, most)] * (len(briefing.memory) > most)
     return EpochStarted(*destination(endpoint), prompt, tools), cuts
 
 

@@ -14,7 +14,8 @@ from roost.client.blocking import Fleet
 from roost.core import limits, text
 from roost.core.blueprints import AS_TEXT
 from roost.core.errors import RoostError
-from roost.core.spec import CHOICES, DURATION_FIELDS, PATH_FIELDS, Spec, seconds
+from roost.core.quantities import seconds
+from roost.core.spec import CHOICES, DURATION_FIELDS, PATH_FIELDS, Spec
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -68,6 +69,8 @@ def _settings(name: str, shape: Any) -> dict[str, Any]:
         return {"default": None}
     if name in DURATION_FIELDS:
         return {"metavar": "DURATION"}
+    if name == "budget_usd":
+        return {"metavar": "USD"}
     if name in PATH_FIELDS:
         return {"type": click.Path(readable=False), "multiple": get_origin(shape) is tuple}
     if get_origin(shape) is Literal:

@@ -25,6 +25,7 @@ class Server(Struct, frozen=True):
     timeout: float = CALL_S
     startup_timeout: float = limits.STARTUP_S
     disabled_tools: tuple[str, ...] = ()
+    only_tools: tuple[str, ...] = ()  # if there are none, it is all of them
 
 
 class Offer(Struct, frozen=True):

@@ -1,48 +1,73 @@
 """Reads the MCP configs that other clients write."""
 
+import contextlib
 import json
 import re
+import shlex
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta
 
 from roost.core import extensions, limits
+from roost.core.errors import RoostError
 from roost.core.extensions import Server
+from roost.core.quantities import is_bare_number, seconds
 from roost.core.text import pasting_advice
 
 Servers = dict[str, Server | None]  # None switches a server off
 _Keys = tuple[str, ...]
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_WRAPPERS = ("mcpservers", "servers")
-_TYPES = ("stdio", "http", "streamablehttp", "sse")
+_WRAPPERS = ("mcpservers", "servers", "contextservers", "mcp.servers", "amp.mcpservers")
+_TYPES = {
+    **dict.fromkeys(("stdio", "local"), "stdio"),
+    **dict.fromkeys(("http", "streamablehttp", "httpstream", "streamable", "remote", "url"), "http"),
+    "sse": "sse",
+}
+_SYNONYMS = {
+    "url": ("serverUrl", "httpUrl", "baseUrl"),
+    "env": ("environment",),
+    "disabledTools": ("excludeTools",),
+    "includeTools": ("tools",),
+}
 _LONGEST_IN_SECONDS = 3600  # some clients count seconds and others milliseconds
 _Scalar = str | int | float | bool
-_Time = Annotated[float, Meta(gt=0)] | None
+_Time = Annotated[float, Meta(ge=0)] | str | None
+
+
+class McpConfig(NamedTuple):
+    servers: Servers  # one with a problem is switched off
+    problems: dict[str, str]  # by server; each names it, and its line if there are lines
+
+    def check_usable(self) -> None:
+        """Raises ValueError if every entry has a problem."""
+        if self.problems and len(self.problems) == len(self.servers):
+            raise ValueError(next(iter(self.problems.values())))
 
 
 class _Entry(msgspec.Struct, rename="camel"):
     type: str = ""
-    command: str = ""
-    args: tuple[_Scalar, ...] | None = None
-    env: dict[str, _Scalar | None] | None = None
-    cwd: str | None = None
+    command: str | tuple[_Scalar, ...] = ""
+    args: tuple[_Scalar, ...] = ()
+    env: dict[str, _Scalar | None] = {}
+    cwd: str = ""
     url: str = ""
-    server_url: str = ""
-    headers: dict[str, _Scalar | None] | None = None
+    headers: dict[str, _Scalar | None] = {}
     timeout: _Time = None
     startup_timeout: _Time = None
     disabled: bool = False
+    enabled: bool = True
     disabled_tools: tuple[str, ...] = ()
+    include_tools: Any = None  # some files describe the tools there
 
 
 def _loosely(key: str) -> str:
     return re.sub(r"[-_\s]", "", key.lower())
 
 
-_FIELDS = {_loosely(key): key for key in _Entry.__struct_encode_fields__}
+_FIELDS = {_loosely(name): key for key in _Entry.__struct_encode_fields__ for name in (key, *_SYNONYMS.get(key, ()))}
 
 
 class _Misshapen(Exception):
@@ -50,16 +75,28 @@ class _Misshapen(Exception):
         self.keys, self.problem = keys, problem
 
 
-def parse_servers(config: str | dict[str, Any]) -> Servers:
-    """Raises ValueError, naming the line if there are lines. It quotes no value, since one may be a secret."""
+def parse_servers(config: str | dict[str, Any]) -> McpConfig:
+    """Raises ValueError if it cannot be read as a whole. No problem quotes a value, since one may be a secret."""
     if isinstance(config, str) and not config.strip():
         raise ValueError("line 1: it is empty; write {} for no servers")
     text = _as_plain_json(config) if isinstance(config, str) else ""
+
+    def located(error: _Misshapen) -> str:
+        return f"line {_line_of(error.keys, text)}: {error.problem}" if text else error.problem
+
     try:
-        return {keys[-1]: _server(keys, entry) for keys, entry in _entries(_load(text) if text else config)}
+        entries = list(_entries(_load(text) if text else config))
     except _Misshapen as error:
-        where = f"line {_line_of(error.keys, text)}: " if text else ""
-        raise ValueError(where + error.problem) from None
+        raise ValueError(located(error)) from None
+    parsed = McpConfig({}, {})
+    for keys, entry in entries:
+        try:
+            parsed.servers[keys[-1]] = _server(keys, entry)
+        except _Misshapen as error:
+            if len(parsed.problems) == limits.MCP_SERVERS:
+                raise ValueError(f"{located(error)}; too many others have problems as well") from None
+            parsed.servers[keys[-1]], parsed.problems[keys[-1]] = None, located(error)
+    return parsed
 
 
 def server_entries(config: str | dict[str, Any]) -> dict[str, Any]:
@@ -99,15 +136,30 @@ def _load(text: str) -> Any:
 
 
 def _entries(table: Any, keys: _Keys = ()) -> Iterator[tuple[_Keys, Any]]:
-    if not isinstance(table, dict):
-        raise _Misshapen(keys, 'expected an object of servers, as in {"mcpServers": {"NAME": {"command": "..."}}}')
-    if keys:
-        yield from (((*keys, name), entry) for name, entry in table.items())
-    elif wrappers := [key for key in table if _loosely(key) in _WRAPPERS]:
+    """From the top of a file, or from its `mcp`."""
+    if isinstance(table, dict) and (wrappers := [key for key in table if _loosely(key) in _WRAPPERS]):
         for key in wrappers:
-            yield from _entries(table[key], (key,))
+            yield from _listed(table[key] or {}, (*keys, key))
+    elif not keys and isinstance(table, dict) and _holds_servers(table.get("mcp")):
+        yield from _entries(table["mcp"], ("mcp",))
     else:
-        yield from (((name,), entry) for name, entry in table.items() if name not in ("$schema", "inputs"))
+        yield from (entry for entry in _listed(table, keys) if entry[0] != ("inputs",))
+
+
+def _holds_servers(value: Any) -> bool:
+    """Rather than being one."""
+    return isinstance(value, dict) and all(isinstance(value[key], dict) for key in value if _loosely(key) in _FIELDS)
+
+
+def _listed(servers: Any, keys: _Keys) -> Iterator[tuple[_Keys, Any]]:
+    if isinstance(servers, list) and keys:
+        names = (entry.get("name") if isinstance(entry, dict) else None for entry in servers)
+        servers = {str(name or number): servers[number - 1] for number, name in enumerate(names, 1)}
+    if not isinstance(servers, dict):
+        raise _Misshapen(keys, 'expected an object of servers, as in {"mcpServers": {"NAME": {"command": "..."}}}')
+    for name, entry in servers.items():
+        if isinstance(entry, dict) or not re.match(r"[$_/#]|comment", name):  # as in "$schema" or "_note"
+            yield (*keys, name), entry
 
 
 def _server(keys: _Keys, fields: Any) -> Server | None:
@@ -116,58 +168,95 @@ def _server(keys: _Keys, fields: Any) -> Server | None:
 
     if not isinstance(fields, dict):
         raise refuse('expected an object, as in {"NAME": {"command": "..."}}')
-    # An unknown key may be another client's, so it is passed over. "Args" or "Disabled" must not pass for one.
-    spelled = {_FIELDS.get(_loosely(key), key): value for key, value in fields.items()}
+    spelled = _spelled(fields)
+    if spelled.get("disabled") is True or spelled.get("enabled") is False:  # whatever else is wrong with it
+        return None
     try:
         entry = msgspec.convert(spelled, _Entry, strict=False)
+        timeout = _seconds(entry.timeout or extensions.CALL_S, "timeout")
+        startup_timeout = _seconds(entry.startup_timeout or limits.STARTUP_S, "startupTimeout")
     except msgspec.ValidationError as error:
         problem, _, where = str(error).partition(" - at `$.")
         field = re.split(r"\W", where)[0]
         raise refuse(f"{field}: {problem[0].lower()}{problem[1:]}", field) from None
-    if entry.disabled:
+    except RoostError as error:
+        raise refuse(f"{error.message.partition(':')[0]}: write a number of seconds, or one like 90s") from None
+    if entry.disabled or not entry.enabled:
         return None
-    url, kind = (entry.url or entry.server_url).strip(), _loosely(entry.type)
-    if kind and kind not in _TYPES:
+    url, command, kind = entry.url.strip(), _command_line(entry), _TYPES.get(_loosely(entry.type))
+    if entry.type and not kind:
         raise refuse("type must be stdio, http or sse", "type")
-    local = kind == "stdio" if kind else bool(entry.command)
-    if not (entry.command if local else url):
+    local = kind == "stdio" if kind else bool(command)
+    if not (command if local else url):
         raise refuse("it needs a " + ('"command"' if local else '"url"' if kind else '"command" or a "url"'))
+    if re.search(r"(?<!\$)\{(env|file):[\w./~-]+}", str([url, command, entry.env, entry.headers])):
+        raise refuse("only opencode can fill in {env:NAME} and {file:PATH}; write ${NAME} there, and export NAME")
     if not local and not re.match(r"https?://|\$\{", url, re.IGNORECASE):
-        raise refuse("its URL must start with http:// or https://", "url" if entry.url else "serverUrl")
+        raise refuse("its URL must start with http:// or https://", "url")
+    only = entry.include_tools if isinstance(entry.include_tools, list) and "*" not in entry.include_tools else []
     server = Server(
         keys[-1],
-        timeout=_seconds(entry.timeout or extensions.CALL_S),
-        startup_timeout=_seconds(entry.startup_timeout or limits.STARTUP_S),
+        timeout=timeout,
+        startup_timeout=startup_timeout,
         disabled_tools=entry.disabled_tools,
+        only_tools=tuple(name for name in only if isinstance(name, str)),
     )
     if local:
-        args, env = tuple(map(_text, entry.args or ())), _texts(entry.env)
-        return msgspec.structs.replace(server, command=entry.command.strip(), args=args, env=env, cwd=entry.cwd or "")
+        return msgspec.structs.replace(
+            server, command=command[0], args=command[1:], env=_texts(entry.env), cwd=entry.cwd
+        )
     return msgspec.structs.replace(server, url=url, headers=_texts(entry.headers), sse=kind == "sse")
 
 
-def _seconds(time: float) -> float:
-    return min(time / 1000 if time > _LONGEST_IN_SECONDS else time, extensions.CALL_MAX_S)
+def _spelled(fields: dict[str, Any]) -> dict[str, Any]:
+    """Under the keys of `_Entry`. Another key may be another client's, but "Args" must not pass for one."""
+    spelled: dict[str, Any] = {}
+    for key, value in fields.items():
+        if (name := _loosely(key)) in ("command", "transport") and isinstance(value, dict):
+            spelled |= _spelled({"command": value.get("path"), **value})
+        elif name in ("transport", "transporttype") and _loosely(str(value)) in _TYPES:
+            spelled.setdefault("type", value)
+        elif name in _FIELDS and value not in (None, "") and (key == _FIELDS[name] or _FIELDS[name] not in spelled):
+            spelled[_FIELDS[name]] = value
+    return spelled
+
+
+def _command_line(entry: _Entry) -> tuple[str, ...]:
+    if not isinstance(entry.command, str):
+        return tuple(map(_text, (*entry.command, *entry.args))) if entry.command else ()
+    command = entry.command.strip()
+    if not entry.args and re.match(r"[\w.-]+ ", command):  # a whole line; a path may have spaces of its own
+        with contextlib.suppress(ValueError):
+            return tuple(shlex.split(command))
+    return (command, *map(_text, entry.args)) if command else ()
+
+
+def _seconds(time: float | str, what: str) -> float:
+    if isinstance(time, str) and not is_bare_number(time):
+        return min(seconds(time, what), extensions.CALL_MAX_S)
+    number = float(time)
+    return min(number / 1000 if number > _LONGEST_IN_SECONDS else number, extensions.CALL_MAX_S)
 
 
 def _text(value: _Scalar) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _texts(table: dict[str, _Scalar | None] | None) -> dict[str, str]:
-    return {name: _text(value) for name, value in (table or {}).items() if value is not None}
+def _texts(table: dict[str, _Scalar | None]) -> dict[str, str]:
+    return {name: _text(value) for name, value in table.items() if value is not None}
 
 
 def _line_of(keys: _Keys, text: str) -> int:
-    """Where this path of keys is, in valid JSON."""
+    """Where this path of keys is in valid JSON, or else the longest start of it that is there."""
     path: list[str] = []
+    wanted, depth, position = [*map(_loosely, keys)], 0, 0
     for token in re.finditer(rf"({_STRING})(\s*:)?|[\[\]{{}}]", text):
         if token[2]:
             path[-1] = json.loads(token[1])
-            if len(path) == len(keys) and [*map(_loosely, path)] == [*map(_loosely, keys)]:
-                return text.count("\n", 0, token.start()) + 1
+            if depth < len(path) <= len(keys) and [*map(_loosely, path)] == wanted[: len(path)]:
+                depth, position = len(path), token.start()
         elif token[0] in "[{":
             path.append("")
         elif token[0] in "]}":
             path.pop()
-    return 1
+    return text.count("\n", 0, position) + 1

@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from roost.core.errors import RoostError, suggest
 from roost.core.parsing import parse
+from roost.core.quantities import seconds
 
 WAITED_CHARS = 4000  # of each reply that `wait` gives
 
@@ -93,7 +94,7 @@ class Wait(McpTool, frozen=True):
     name = "wait"
     reads_only = True
     targets: Annotated[list[str], Meta(min_length=1, max_length=100, description="Agent ids or message ids.")]
-    timeout: Annotated[float, Meta(ge=0, le=3600, description="Seconds.")] = 50
+    timeout: Annotated[float, seconds, Meta(ge=0, le=3600, description="Seconds.")] = 50
     any: Annotated[bool, Meta(description="Return after the first.")] = False
 
 

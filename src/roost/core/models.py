@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from roost.core.errors import RoostError, suggest
+from roost.core.quantities import dollars
 
 Api = Literal["openai-chat", "openai-responses", "anthropic", "bedrock"]
 Quirk = Literal[
@@ -131,7 +132,7 @@ class Usage(msgspec.Struct, frozen=True):
     cache_write_tokens: int = 0
 
 
-Dollars = Annotated[float, Meta(ge=0, le=10**6)]
+Dollars = Annotated[float, dollars, Meta(ge=0, le=10**6, extra_json_schema={"type": ["number", "string"]})]
 
 
 class _Rates(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,12 +1,14 @@
 """Checks loose data against a type, with errors that a person can act on."""
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
 from roost.core import limits
 from roost.core.errors import Code, RoostError, suggest
+from roost.core.quantities import dollars, seconds
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -32,11 +34,27 @@ def check_keys(fields: Mapping[str, object], known: tuple[str, ...], code: Code 
             raise RoostError(code, f"unknown key {key[:80]!r}; {advice}")
 
 
+def with_quantities(fields: Mapping[str, object], shape: type[msgspec.Struct]) -> dict[str, object]:
+    """With text read as a number, in each field whose type is annotated with `seconds` or `dollars`."""
+    typed = (name for name, value in fields.items() if isinstance(value, str))
+    return {**fields, **{name: read(fields[name], name) for name in typed if (read := _readers(shape).get(name))}}
+
+
+@cache
+def _readers(shape: type[msgspec.Struct]) -> dict[str, Callable[[object, str], float] | None]:
+    def reader(annotation: Any) -> Any:
+        if annotation is seconds or annotation is dollars:
+            return annotation
+        return next(filter(None, map(reader, get_args(annotation))), None)
+
+    return {name: reader(each) for base in shape.__mro__ for name, each in getattr(base, "__annotations__", {}).items()}
+
+
 def parse(fields: Mapping[str, object], shape: type[T], *, strict: bool = True) -> T:
     """Build `shape`. Without `strict`, text may stand for a number or a boolean, as in a query string."""
     check_keys(fields, shape.__struct_fields__)
     try:
-        return msgspec.convert(fields, shape, strict=strict)
+        return msgspec.convert(with_quantities(fields, shape), shape, strict=strict)
     except msgspec.ValidationError as error:
         problem, _, where = str(error).partition(" - at `$.")
         problem = problem[0].lower() + problem[1:200]

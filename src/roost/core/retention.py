@@ -6,7 +6,7 @@ import msgspec
 
 from roost.core.errors import RoostError
 from roost.core.parsing import check_keys
-from roost.core.spec import seconds
+from roost.core.quantities import is_bare_number, seconds
 from roost.core.views import Trashed
 
 
@@ -25,7 +25,7 @@ class Rules(msgspec.Struct, frozen=True):
         check_keys(durations, self.__struct_fields__)
         given = {name: seconds(value, name) for name, value in durations.items() if value is not None}
         for name, age in given.items():
-            if age and not (written := str(durations[name]).strip())[-1].isalpha():  # 30 is surely not seconds
+            if age and is_bare_number(written := str(durations[name]).strip()):  # 30 is surely not seconds
                 raise RoostError("invalid_input", f"{name}: give the age a unit, as in {written}d or {written}s")
         return msgspec.structs.replace(self, **given)
 

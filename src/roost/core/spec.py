@@ -14,6 +14,7 @@ from roost.core.errors import RoostError, suggest
 from roost.core.models import Dollars
 from roost.core.names import check_label
 from roost.core.parsing import check_keys, parse
+from roost.core.quantities import seconds
 
 Approval = Literal["ask", "auto", "readonly"]
 RestartPolicy = Literal["never", "on-failure", "always"]
@@ -38,7 +39,6 @@ CONTAINER_FIELDS = ("image", "memory_limit", "cpus")
 DOCKER_FIELDS = (*CONTAINER_FIELDS, "max_processes")
 IMAGE_PATTERN = r"\w[\w./:@-]{0,400}"
 _LONGEST_RESTART_DELAY_S = 600
-_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 CHOICES = {
     "kind": ("builtin", "terminal", "acp", "python"),
     "runtime": (*SHARED_RUNTIMES, "process", *ISOLATED_RUNTIMES),
@@ -135,17 +135,6 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
 def container_fields(runtime: str) -> tuple[str, ...]:
     """Those of DOCKER_FIELDS that this runtime enforces."""
     return {"docker": DOCKER_FIELDS, "kubernetes": CONTAINER_FIELDS}.get(runtime, ())
-
-
-def seconds(value: object, what: str) -> float:
-    """A duration, given as a number of seconds or as text such as 90s, 10m or 2h."""
-    match = re.fullmatch(r"(\d{1,12}(?:\.\d*)?|\.\d+) ?([smhd]?)", str(value).strip().lower())
-    if not match:
-        raise RoostError("invalid_input", f"{what}: {str(value)[:40]!r} is not a duration; write 90s, 10m, 2h or 30d")
-    total = float(match[1]) * _UNIT_SECONDS[match[2]]
-    if total > limits.DURATION_S:
-        raise RoostError("invalid_input", f"{what}: a duration may be at most {limits.DURATION_S // 86400}d")
-    return total
 
 
 def with_time_limit(table: Mapping[str, Any], name: str) -> Mapping[str, Any]:

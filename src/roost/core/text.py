@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import io
 import re
 import unicodedata
 from typing import IO
@@ -18,6 +19,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
+_CONTROLS = bytes(byte for byte in range(32) if byte not in b"\t\n\r")
 # Control characters other than tab and newline, direction overrides, and lone surrogates.
 _UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
@@ -29,13 +31,21 @@ def sniff(data: bytes, *, whole: bool = True) -> tuple[bytes, str] | None:
             return mark, encoding
     if b"\0" in data:
         return None
-    for encoding in ("utf-8", "cp1252"):
-        try:
-            codecs.getincrementaldecoder(encoding)().decode(data, whole)
-        except UnicodeDecodeError:
-            continue
-        return b"", encoding
-    return b"", "latin-1"
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(data, whole)
+    except UnicodeDecodeError:
+        return (b"", guess) if (guess := _legacy_encoding(data + b"\n" * whole)) else None
+    return b"", "utf-8"
+
+
+def _legacy_encoding(data: bytes) -> str | None:
+    import chardet  # large, and most homes never need it
+
+    # It weighs only the start of what it is given, and takes control characters for the sign of a binary file.
+    telling = b"".join(line for line in io.BytesIO(data) if not line.isascii()).translate(None, _CONTROLS)
+    era = chardet.EncodingEra.MODERN_WEB  # those of DOS and mainframes would win on too many short texts
+    name = chardet.detect(telling, encoding_era=era, max_bytes=len(telling), prefer_superset=True)["encoding"]
+    return name and codecs.lookup(name).name
 
 
 def decode(data: bytes) -> str:

@@ -2,13 +2,13 @@
 
 import math
 import re
-from datetime import datetime, time, timedelta, tzinfo
+from datetime import date, datetime, time, timedelta, tzinfo
 
 import msgspec
 
 from roost.core import limits
 from roost.core.errors import RoostError
-from roost.core.spec import seconds
+from roost.core.quantities import is_bare_number, seconds
 
 _FURTHEST_S = 100 * 365 * 86400
 _NICKNAMES = {
@@ -18,6 +18,11 @@ _NICKNAMES = {
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
 }
+
+# For each field of a cron expression: its unit, how many there are before it starts again, and that unit as a duration.
+_CYCLES = (("minutes", 60, "m"), ("hours", 24, "h"), ("days", 31, "d"), ("months", 12, ""), ("days", 7, "d"))
+_CLOCK = re.compile(r"(?:(\d{4}-\d\d-\d\d) (?:at )?)?(\d\d?)(?:[:.](\d\d))?(?::(\d\d))? ?(?:([ap])\.?m\.?)?", re.I)
+_NAMED_HOURS = {"noon": "12:00", "midnight": "0:00"}
 
 
 class Timing(msgspec.Struct, frozen=True):
@@ -45,13 +50,27 @@ class Timing(msgspec.Struct, frozen=True):
 
 
 def parse_timing(cron: str | None, every: str | float | None, at: str | None, tz: str, now: float) -> Timing:
+    """For what is typed, which must also not be ambiguous."""
+    timing = checked_timing(cron, every, at, tz, now)
+    if isinstance(every, str) and is_bare_number(every):
+        count = every.strip()
+        raise RoostError("invalid_input", f"every: {count} has no unit; write {count}s, {count}m, {count}h or {count}d")
+    for field, (unit, cycle, letter) in zip((timing.cron or "").split(), _CYCLES, strict=False):
+        if (step := max(map(int, re.findall(r"/(\d+)", field)), default=0)) > cycle:
+            why = f"does not mean every {step} {unit}, since cron starts counting again after {cycle}"
+            fix = f"use every {step}{letter} instead" if letter else "name the months instead"
+            raise RoostError("invalid_input", f"cron: {field[:60]!r} {why}; {fix}")
+    return timing
+
+
+def checked_timing(cron: str | None, every: str | float | None, at: str | None, tz: str, now: float) -> Timing:
     if sum(given not in (None, "") for given in (cron, every, at)) != 1:
         raise RoostError("invalid_input", "a schedule takes exactly one of cron, every and at")
     local = zone(tz)
     if cron:
         timing = Timing(tz, cron=_checked_cron(cron))
     elif at:
-        if (moment := _moment(at.strip(), local, now)) > now + _FURTHEST_S:
+        if (moment := _moment(" ".join(at.split()), local, now)) > now + _FURTHEST_S:
             raise RoostError("invalid_input", f"at: {at[:60]!r} is more than 100 years away")
         timing = Timing(tz, at=moment)
     elif (interval := seconds(every, "every")) >= limits.SHORTEST_INTERVAL_S:
@@ -100,16 +119,32 @@ def _checked_cron(text: str) -> str:
 
 
 def _moment(text: str, local: tzinfo, now: float) -> float:
-    if relative := re.fullmatch(r"(?:\+|in )?([\d.]+ ?[smhd])", text):
-        return now + seconds(relative[1], "at")
+    def refusal(why: str) -> RoostError:
+        return RoostError("invalid_input", f"at: {text[:60]!r} {why}")
+
+    words = re.sub(r"(?i)^(at |in |\+)| from now$", "", text)
+    if re.fullmatch(r"\d\d?", words):
+        raise refusal("could be an hour of the day or a wait; write one like 5pm, 17:00 or 'in 5 minutes'")
     try:
-        if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", text):
-            clock = time.fromisoformat(re.sub(r"^\d:", r"0\g<0>", text))
-            today = datetime.combine(datetime.fromtimestamp(now, local), clock, local)
-            return (today if today.timestamp() > now else today + timedelta(days=1)).timestamp()
+        if (clock := _CLOCK.fullmatch(_NAMED_HOURS.get(words.lower(), words))) and (clock[5] or ":" in clock[0]):
+            if re.match(r"(?i)in |\+|.* from now$", text):
+                raise ValueError
+            return _by_the_clock(clock, local, now)
+        if re.fullmatch(r"(?i)([\d.]+ ?|an? )[a-z].*(?<=[a-z])", words) and not re.match(r"\d{8}T", words):
+            return now + seconds(words, "at")
         given = datetime.fromisoformat(text)
         return given.replace(tzinfo=given.tzinfo or local).timestamp()
     except (ValueError, OverflowError):
-        raise RoostError(
-            "invalid_input", f"at: {text[:60]!r} is not a time; write 2030-01-31T09:00, 09:00, or 20m from now"
-        ) from None
+        raise refusal("is not a time; write 2030-01-31T09:00, 17:30, 5pm or 'in 20 minutes'") from None
+
+
+def _by_the_clock(clock: re.Match[str], local: tzinfo, now: float) -> float:
+    """With no date, the next time that the clock shows it. Raises ValueError."""
+    hour, minute, second = (int(part or 0) for part in clock.group(2, 3, 4))
+    if half := clock[5]:
+        if not 1 <= hour <= 12:
+            raise ValueError
+        hour = hour % 12 + 12 * (half.lower() == "p")
+    day = date.fromisoformat(clock[1]) if clock[1] else datetime.fromtimestamp(now, local)
+    moment = datetime.combine(day, time(hour, minute, second), local)
+    return (moment if clock[1] or moment.timestamp() > now else moment + timedelta(days=1)).timestamp()

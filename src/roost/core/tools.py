@@ -7,13 +7,16 @@ import msgspec
 from msgspec import Meta
 
 from roost.core import limits
-from roost.core.parsing import json_object
+from roost.core.errors import RoostError
+from roost.core.parsing import json_object, with_quantities
+from roost.core.quantities import seconds
 from roost.core.text import one_line
 
 # The first three happen in the worker, `fetch` in the supervisor, and `record` in the store alone.
 Effect = Literal["read", "write", "run", "ask", "fetch", "record"]
 Path = Annotated[str, Meta(description="Relative to the workspace, or absolute.", max_length=4096)]
 Text = Annotated[str, Meta(min_length=1)]
+_Timeout = Annotated[float, seconds, Meta(gt=0, le=limits.EXEC_MAX_S, description="In seconds.")]
 
 
 class Tool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -87,7 +90,7 @@ class Exec(Tool, frozen=True):
     name = "exec"
     effect = "run"
     command: Text
-    timeout: Annotated[float, Meta(gt=0, le=limits.EXEC_MAX_S, description="In seconds.")] = limits.EXEC_DEFAULT_S
+    timeout: _Timeout = limits.EXEC_DEFAULT_S
 
 
 class AskUser(Tool, frozen=True):
@@ -201,7 +204,7 @@ class Cron(Tool, frozen=True):
     text: str = ""
     cron: Annotated[str, Meta(description="Five fields, such as 0 9 * * 1-5.")] = ""
     every: Annotated[str, Meta(description="Such as 30m or 2h.")] = ""
-    at: Annotated[str, Meta(description="Once: 2030-01-31T09:00, 09:00, or 20m from now.")] = ""
+    at: Annotated[str, Meta(description="Once: 2030-01-31T09:00, 5pm, or in 20 minutes.")] = ""
     tz: Annotated[str, Meta(description="Such as Europe/Paris. Default: the user's.")] = ""
     id: Annotated[str, Meta(description="The one to remove.")] = ""
 
@@ -240,8 +243,9 @@ def parse_call(name: str, arguments: str) -> Tool:
     """Raises ValueError with the exact fault, for the model to read."""
     fields = json_object(arguments.strip() or "{}")
     try:
-        return msgspec.convert(fields, TOOLS[name]) if name in TOOLS else Extension(name, fields)
-    except msgspec.ValidationError as error:
+        shape = TOOLS.get(name)
+        return msgspec.convert(with_quantities(fields, shape), shape) if shape else Extension(name, fields)
+    except (msgspec.ValidationError, RoostError) as error:
         raise ValueError(str(error)) from None
 
 

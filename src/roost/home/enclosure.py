@@ -22,7 +22,7 @@ from roost.core.setup import Setup
 from roost.home.kept import Kept
 from roost.home.layout import AgentFiles, Home
 from roost.home.packages import packages_of
-from roost.home.skills import find_skills
+from roost.home.skills import find_skills, paths_read_for
 
 _MOST_LINKS = 40  # as many as Linux follows
 
@@ -177,9 +177,9 @@ def _read_by_the_host(home: Home, files: AgentFiles, setup: Setup) -> list[str]:
     spec = setup.spec
     single = [home.config, home.mcp_config, files.data_dir, files.mcp_config, files.prompt, files.memory, files.history]
     single += filter(None, (spec.system_prompt_file, spec.mcp_file))
-    folders = [home.profiles, home.tools, home.skills, files.tools, files.skills, *spec.tool_files, *spec.skills]
-    inside = (f"{glob.escape(folder)}/{pattern}" for folder in folders for pattern in ("*", "*/SKILL.md"))
-    return [*single, *folders, *(path for pattern in inside for path in glob.glob(pattern))]
+    folders = [home.profiles, home.tools, files.tools, *spec.tool_files]
+    inside = (path for folder in folders for path in glob.glob(f"{glob.escape(folder)}/*"))
+    return [*single, *folders, *inside, *paths_read_for([home.skills, files.skills, *spec.skills])]
 
 
 def _is_an_agents_own(home: Home, agent_id: str, setup: Setup) -> bool:

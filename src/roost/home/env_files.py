@@ -13,7 +13,7 @@ from roost.core import limits
 from roost.core.credentials import is_generated
 from roost.core.disk import write_whole
 from roost.core.dotenv import credentials_in_env, is_env_example, is_env_file
-from roost.core.text import encodable
+from roost.core.text import encodable, sniff
 from roost.home.beneath import open_beneath
 from roost.home.layout import AgentFiles, file_error
 
@@ -83,8 +83,12 @@ def credentials_below(
 
 @lru_cache(maxsize=256)
 def _credentials(content: bytes) -> tuple[dict[str, str], bool]:
-    is_utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return credentials_in_env(content.decode("utf-16" if is_utf16 else "utf-8", "replace")), is_utf16
+    """As a command prints them, and as `read_file` shows them."""
+    mark, encoding = sniff(content, whole=len(content) < _FILE_BYTES) or (b"", "utf-8")
+    found: dict[str, str] = {}
+    for reading in {encoding} if mark else {encoding, "utf-8"}:
+        found |= credentials_in_env(content[len(mark) :].decode(reading, "replace"))
+    return found, encoding.startswith("utf-16")
 
 
 def _files(top: str, avoided: tuple[str, ...], deep: bool) -> Iterator[str]:

@@ -17,8 +17,6 @@ from roost.core.spec import Spec, with_paths
 from roost.home.beneath import open_beneath
 from roost.home.layout import Home, file_error
 
-PROJECT_FILES = ("AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD")
-
 
 def read_text(path: str, *, within: str | None = None) -> str:
     """Raises ValueError with the cause. With `within`, no link may lead out of that, and FileNotFoundError passes."""

@@ -146,11 +146,6 @@ class AgentFiles:
         return f"{self.outputs}/{os.path.basename(path)}"
 
 
-def instructions_from(root: str) -> str:
-    """Where AGENTS.md is kept as it was last seen, for a workspace that is on a volume."""
-    return f"{os.path.dirname(root)}/kept/AGENTS.md"
-
-
 def _is_an_empty_file(path: str) -> bool:
     return os.path.isfile(path) and not os.path.getsize(path)
 

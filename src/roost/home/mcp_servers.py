@@ -1,42 +1,50 @@
 """Which MCP servers an agent has. These functions block."""
 
 import contextlib
+import json
 import os
+from typing import Any
 
 from roost.core import extras, limits
 from roost.core.credentials import looks_like_credential
 from roost.core.errors import RoostError
 from roost.core.extensions import Server
-from roost.core.mcp_config import Servers, parse_servers
+from roost.core.mcp_config import McpConfig, Servers, parse_servers, server_entries
 from roost.core.spec import Spec
+from roost.core.text import printable
 from roost.home.files import read_text
 from roost.home.kept import Kept
 from roost.home.layout import AgentFiles, Home
 
 
 def check_mcp_config(spec: Spec, kept: Kept | None) -> None:
+    """Without `kept` the agent is new. One that is there, as after a restore, is only warned of a file's entries."""
     path = spec.mcp_file
     try:
-        servers = parse_servers(config := read_text(path) if path else spec.mcp_config or {})
+        parsed = parse_servers(read_text(path) if path else spec.mcp_config or {})
+        if not (kept and path):
+            parsed.check_usable()
     except ValueError as error:
         raise RoostError("invalid_input", f"mcp_config: {path}: {error}" if path else f"mcp_config: {error}") from None
-    if any(servers.values()):
+    if any(parsed.servers.values()):
         extras.require("mcp", "mcp_config")
     if kept and path:
-        kept.keep(path, str(config))
+        _load(path, kept)
 
 
 def find_servers(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[Server]:
     found: Servers = {}
     for path in _paths(home, files, spec):
-        here = kept.load(path, parse_servers) or {}
+        here = _load(path, kept)
         if spec.isolated and path == home.mcp_config != spec.mcp_file:  # it was not written with this agent in mind
             for name in [name for name, server in here.items() if server and _holds_a_credential(server)]:
                 here = {**here, name: None}
                 fix = "write it as ${NAME}, and grant that with --secrets"
                 kept.warnings.append(f"{path}: {name} is left out, since the agent could read its credential; {fix}")
         found |= here
-    servers = [server for _, server in sorted((found | _inline(spec)).items()) if server]
+    inline = _inline(spec)
+    kept.warnings += [f"mcp_config: {problem}; that server is left out" for problem in inline.problems.values()]
+    servers = [server for _, server in sorted((found | inline.servers).items()) if server]
     if len(servers) > limits.MCP_SERVERS:
         kept.warnings.append(
             f"there are more than {limits.MCP_SERVERS} MCP servers, so some are left out; disable a few"
@@ -49,8 +57,29 @@ def peek_at_servers(home: Home, files: AgentFiles, spec: Spec) -> list[Server]:
     found: Servers = {}
     for path in _paths(home, files, spec):
         with contextlib.suppress(ValueError):
-            found |= parse_servers(read_text(path))
-    return [server for server in (found | _inline(spec)).values() if server]
+            found |= parse_servers(read_text(path)).servers
+    return [server for server in (found | _inline(spec).servers).values() if server]
+
+
+def _load(path: str, kept: Kept) -> Servers:
+    """What is broken, be it the file or one entry, gives way to its last working version."""
+    try:
+        servers, problems = parse_servers(text := read_text(path))
+    except ValueError as error:
+        whole = kept.fall_back(path, str(error), parse_servers)
+        return whole.servers if whole else {}
+    if problems:
+        earlier: dict[str, Any] = {}
+        with contextlib.suppress(ValueError):
+            earlier = server_entries(kept.recall(path) or {})
+        sound = {name: entry for name, entry in server_entries(text).items() if name not in problems}
+        text = json.dumps({"mcpServers": sound | {name: earlier[name] for name in problems if name in earlier}})
+        servers |= parse_servers(text).servers
+    for name, problem in problems.items():
+        outcome = "its last working version is used" if servers[name] else "that server is left out"
+        kept.warnings.append(printable(f"{path}: {problem}; {outcome}"))
+    kept.keep(path, text)
+    return servers
 
 
 def _holds_a_credential(server: Server) -> bool:
@@ -64,5 +93,5 @@ def _paths(home: Home, files: AgentFiles, spec: Spec) -> list[str]:
     return [*(path for path in paths if path != named), named] if named else paths
 
 
-def _inline(spec: Spec) -> Servers:
-    return parse_servers(spec.mcp_config) if spec.mcp_config and not spec.mcp_file else {}
+def _inline(spec: Spec) -> McpConfig:
+    return parse_servers(spec.mcp_config if spec.mcp_config and not spec.mcp_file else {})

@@ -1,14 +1,16 @@
 """Skills: folders with a SKILL.md. These functions block."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+import contextlib
+import filecmp
+from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from roost.core import limits
 from roost.core.errors import RoostError
-from roost.core.text import one_line, printable
+from roost.core.text import printable
 from roost.home.files import read_text
 from roost.home.kept import Kept
+from roost.home.skill_folders import search_for_skills
 
 _OWN_PLACES = 2  # the home's and the data directory's come first, and need not exist
 
@@ -30,33 +32,54 @@ def find_skills(places: Sequence[str], kept: Kept) -> list[Skill]:
     # Backwards, so that it is the global skills that the limit leaves out.
     for index, place in reversed(list(enumerate(places))):
         here: dict[str, Skill] = {}
-        for folder, path in _skill_files(place, warn, own=index < _OWN_PLACES):
-            if path in seen:
+        search = search_for_skills(place, own=index < _OWN_PLACES)
+        for folder, path in search.skills:
+            described = None if path in seen else kept.load(path, _describe)
+            seen.add(path)
+            if not described:
                 continue
-            if len(seen) == limits.SKILLS:
+            skill = Skill(described[0] or folder, described[1], path)
+            if first := here.get(skill.name):
+                if not _are_copies(first.path, path):  # a collection may have one for each tool
+                    warn(f"{path}: {first.path} is also named {skill.name}; this one is left out")
+            elif skill.name in skills or len(here.keys() | skills.keys()) < limits.SKILLS:
+                here[skill.name] = skill
+            else:
                 warn(f"{place}: an agent may have {limits.SKILLS} skills; those from {folder} on are left out")
                 break
-            seen.add(path)
-            if described := kept.load(path, _describe):
-                skill = Skill(described[0] or folder, described[1], path)
-                if (first := here.setdefault(skill.name, skill)) is not skill:
-                    warn(f"{path}: {first.path} is also named {skill.name}; this one is left out")
+        for problem in search.problems:
+            warn(problem)
         skills = here | skills
     return sorted(skills.values())
 
 
+def paths_read_for(places: Sequence[str]) -> list[str]:
+    """Whoever can change one of these has a say over what `find_skills` reads."""
+    searches = (search_for_skills(place, own=index < _OWN_PLACES) for index, place in enumerate(places))
+    return [*places, *(path for search in searches for path in search.looked_at)]
+
+
 def check_skills(places: Sequence[str]) -> None:
-    """For the places that a spec names. Raises RoostError."""
-    seen: set[str] = set()
+    """Each place that a spec names must give a skill that works. Raises RoostError."""
+    names: set[str] = set()
     for place in places:
-        for _, path in _skill_files(place, _refuse, own=False):
-            seen.add(path)
-            if len(seen) > limits.SKILLS:
-                _refuse(f"{place}: an agent may have {limits.SKILLS} skills; name fewer")
+        skills, problems, _ = search_for_skills(place, own=False)
+        working = []
+        for folder, path in skills:
             try:
-                _describe(read_text(path))
+                working.append(_describe(read_text(path))[0] or folder)
             except ValueError as error:
-                _refuse(f"{path}: {error}")
+                problems.append(f"{path}: {error}")
+        if problems and not working:
+            _refuse(problems[0])
+        if len(names := names | {*working}) > limits.SKILLS:
+            _refuse(f"{place}: an agent may have {limits.SKILLS} skills; name fewer")
+
+
+def _are_copies(one: str, other: str) -> bool:
+    with contextlib.suppress(OSError):
+        return filecmp.cmp(one, other, shallow=False)
+    return False
 
 
 def _refuse(problem: str) -> NoReturn:
@@ -67,41 +90,3 @@ def _describe(text: str) -> tuple[str, str]:
     from roost.core.skill_file import describe  # and PyYAML with it
 
     return describe(text)
-
-
-def _skill_files(place: str, report: Callable[[str], None], *, own: bool) -> Iterator[tuple[str, str]]:
-    """The name of each skill's folder, and the path of its file."""
-    if os.path.basename(place).lower() == "skill.md" and os.path.isfile(place):
-        place = os.path.dirname(place)
-    try:
-        names = sorted(os.listdir(place))
-    except OSError as error:
-        if not (own and isinstance(error, FileNotFoundError)):
-            report(f"{place[:500]}: {error.strerror}; it should be a skill's folder, or a folder of them")
-        return
-    folders = [place]
-    # What lies inside a skill is its own business, but a stray file must not hide the home's skills.
-    if own or not _file_among(names):
-        folders += [os.path.join(place, name) for name in names if not name.startswith(".")]
-    found = False
-    for folder in folders:
-        try:
-            file = _file_among(names if folder == place else os.listdir(folder))
-        except (NotADirectoryError, FileNotFoundError):
-            continue
-        except OSError as error:
-            report(f"{folder}: {error.strerror}")
-            continue
-        if file:
-            found = True
-            path = os.path.join(os.path.realpath(folder), file)
-            if printable(path) != path or "\n" in path:
-                report(f"{path!r}: a model could not spell this path; rename the folder")
-            else:
-                yield one_line(os.path.basename(os.path.normpath(folder)), 255), path
-    if not (found or own):
-        report(f"{place}: there is no SKILL.md in it, or in any folder directly inside it")
-
-
-def _file_among(names: list[str]) -> str | None:
-    return min((name for name in names if name.lower() == "skill.md"), default=None)  # capitals sort first

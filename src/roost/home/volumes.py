@@ -10,13 +10,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from roost.core import limits
-from roost.core.disk import sync, write_whole
+from roost.core.disk import sync
 from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.core.plans import Borrowed, Mount
 from roost.core.setup import Setup
 from roost.home.enclosure import shown_to
-from roost.home.layout import Home, instructions_from
+from roost.home.instructions import kept_instructions
+from roost.home.layout import Home
 from roost.link import pieces
 
 CARRIED = pieces.Size(limits.CARRIED_BYTES, limits.CARRIED_FILES)
@@ -41,7 +42,7 @@ class Volume:
         place, folder = os.path.split(setup.root)
         self.borrowed = Borrowed(os.path.basename(place), folder, setup.root) if place != self.path else None
         self.owner = os.path.basename(place)  # of its workspace
-        self.instructions = Path(instructions_from(setup.root))
+        self._instructions = Path(kept_instructions(setup.root))
         self.parts = ("home",) if self.borrowed else ("home", folder)
 
     def holds_the_work(self) -> bool:
@@ -51,7 +52,8 @@ class Volume:
         if holds:
             self._mark.touch()
         else:
-            for path in (self._mark, *(() if self.borrowed else [self.instructions])):
+            kept = () if self.borrowed else self._instructions.parent.glob(f"{self._instructions.name}*")
+            for path in (self._mark, *kept):
                 path.unlink(missing_ok=True)
         sync(self.path)
 
@@ -71,13 +73,6 @@ class Volume:
             else:
                 os.mkdir(place, 0o700)
         sync(self.path)
-
-    def keep_instructions(self, text: bytes) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            if self.instructions.read_bytes() == text:
-                return
-        self.instructions.parent.mkdir(mode=0o700, exist_ok=True)
-        write_whole(self.instructions, text, synced=False)
 
 
 def copies_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:

@@ -1,4 +1,6 @@
-"""write_file and edit_file. Models write plain newlines; a file keeps the line ends that it has."""
+"""write_file and edit_file. Models write plain newlines; a file keeps its line ends, unless they are all that
+an edit changes.
+"""
 
 import contextlib
 import os
@@ -15,13 +17,18 @@ from roost.worker.textfile import TextFile, ToolError, load, save, version_of
 
 _NEWLINE = re.compile(r"\r?\n")
 _COMPARED_LINES = 20_000
+_KEEPS_CRLF = r'It keeps its CRLF line ends; to change those, use edit_file to replace all "\r\n" with "\n".'
 
 
 def write_file(call: WriteFile, basis: Basis, backup: str) -> tuple[str, Seen]:
     """Content that the model has not seen whole is copied to `backup` first."""
     version = version_of(call.path)
     known = check_unchanged(call, basis, version)
-    file = written(call)
+    old = _present(call.path)
+    file = _written_over(old, call)
+    if file == old:
+        remark = f" {_KEEPS_CRLF}" * (file.text != call.content)
+        return f"Nothing changed: {call.path} already holds that.{remark}", Seen(encodable(call.path), version, True)
     unseen = not known and os.path.isfile(call.path) and os.path.getsize(call.path) > 0
     try:
         if unseen:
@@ -76,7 +83,15 @@ def _back_up(path: str, backup: str) -> None:
 
 def written(call: WriteFile) -> TextFile:
     """The file as the call would leave it."""
-    old = (load(call.path) if os.path.exists(call.path) else None) or TextFile("")
+    return _written_over(_present(call.path), call)
+
+
+def _present(path: str) -> TextFile | None:
+    return load(path) if os.path.exists(path) else None
+
+
+def _written_over(old: TextFile | None, call: WriteFile) -> TextFile:
+    old = old or TextFile("")
     _refuse_mask(call.path, old.text, call.content)
     text = _NEWLINE.sub("\r\n", call.content) if _mostly_crlf(old.text) else call.content
     return old._replace(text=text)
@@ -101,12 +116,17 @@ def edited(call: EditFile) -> tuple[TextFile, str]:
             f"{_line_of(second)}. Include more of the surrounding text, or set replace_all."
         )
     crlf = _mostly_crlf(file.text)
+    is_about_line_ends = _NEWLINE.split(call.old_text) == _NEWLINE.split(call.new_text)
 
     def replacement(match: re.Match[str]) -> str:
+        if is_about_line_ends:
+            return call.new_text
         here = _mostly_crlf(match[0]) if "\n" in match[0] else crlf
         return _NEWLINE.sub("\r\n" if here else "\n", call.new_text)
 
     text, count = pattern.subn(replacement, file.text)
+    if text == file.text:
+        raise ToolError(f"Nothing changed: {call.path} already has new_text there, with those line ends.")
     more = f" and in {count - 1} more places" * (count > 1)
     return file._replace(text=text), f"Edited {call.path} at line {_line_of(first)}{more}."
 

@@ -24,7 +24,12 @@ def check_unmoved(path: str) -> None:
 def open_text(path: str) -> io.TextIOWrapper:
     file = open_regular(path)
     sample = file.read(_SAMPLE_BYTES)
-    if (found := sniff(sample, whole=len(sample) < _SAMPLE_BYTES)) is None:
+    found = sniff(sample, whole=len(sample) < _SAMPLE_BYTES)
+    if found and len(sample) == _SAMPLE_BYTES and not found[0] and (found[1] != "utf-8" or sample.isascii()):
+        # Judged by as much as an edit sees, since the first accent may come late.
+        sample += file.read(limits.EDITED_FILE_BYTES - _SAMPLE_BYTES).partition(b"\0")[0]
+        found = sniff(sample, whole=len(sample) < limits.EDITED_FILE_BYTES) or found
+    if found is None:
         file.close()
         raise ToolError(f"{path} is a binary file of {os.path.getsize(path):,} bytes; inspect it with exec.")
     mark, encoding = found

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import stat
+from collections.abc import Mapping
 from typing import BinaryIO, NamedTuple
 
 from roost.core import limits
@@ -19,6 +20,13 @@ class TextFile(NamedTuple):
     text: str  # with its line ends as they are
     mark: bytes = b""
     encoding: str = "utf-8"
+    # Shift-JIS and Big5 spell some characters in two ways. A line that is not changed keeps the bytes that it had.
+    spellings: Mapping[str, bytes] = {}
+
+    def encoded(self) -> bytes:
+        if not self.spellings:
+            return self.mark + self.text.encode(self.encoding)
+        return b"\n".join(self.spellings.get(line) or line.encode(self.encoding) for line in self.text.split("\n"))
 
 
 def open_regular(path: str) -> BinaryIO:
@@ -53,8 +61,11 @@ def load(path: str) -> TextFile | None:
         return None
     mark, encoding = found
     try:
-        return TextFile(data[len(mark) :].decode(encoding), mark, encoding)
-    except UnicodeDecodeError:
+        content = TextFile(data[len(mark) :].decode(encoding), mark, encoding)
+        if mark or encoding == "utf-8" or content.encoded() == data:
+            return content
+        return content._replace(spellings={line.decode(encoding): line for line in data.split(b"\n")})
+    except UnicodeError:
         return None
 
 
@@ -64,11 +75,11 @@ def save(path: str, content: TextFile, replacing: str | None = None) -> tuple[in
     `replacing` is the version that the caller found there.
     """
     try:
-        data = content.mark + content.text.encode(content.encoding)
+        data = content.encoded()
     except UnicodeEncodeError as error:
         raise ToolError(
-            f"{path} is encoded as {content.encoding}, which has no {content.text[error.start]!r}. "
-            "Avoid that character, or convert the file with exec."
+            f"Nothing was written to {path}: it is encoded as {content.encoding}, which has no "
+            f"{error.object[error.start]!r}. Avoid that character, or convert the file to UTF-8 with exec."
         ) from None
     old = os.stat(path) if os.path.exists(path) else None
     if old and not (old.st_mode & 0o222 and os.access(path, os.W_OK)):

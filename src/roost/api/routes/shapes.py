@@ -7,6 +7,8 @@ from msgspec import Meta
 
 from roost.core import limits
 from roost.core.names import NAME_PATTERN
+from roost.core.quantities import seconds
+from roost.core.spec import Seconds
 from roost.core.views import FleetUpdate
 from roost.store.rows import EventRow
 
@@ -18,7 +20,7 @@ Environ = Annotated[
 Name = Annotated[str, Meta(extra_json_schema={"pattern": f"^{NAME_PATTERN}$"}, examples=["reviewer"])]
 Words = Annotated[str, Meta(extra_json_schema={"minLength": 1}, examples=["Fix the failing test."])]
 Key = Annotated[str, Meta(extra_json_schema={"minLength": 1, "maxLength": limits.LABEL_CHARS})]
-Timeout = Annotated[float, Meta(ge=0, le=limits.DURATION_S)]
+Timeout = Annotated[Seconds, seconds, Meta(ge=0, le=limits.DURATION_S)]
 Age = Annotated[str | float | None, Meta(examples=["30d"])]
 Natural = Annotated[int, Meta(ge=0, le=2**53)]
 After = Annotated[tuple[str, ...], Meta(description="Agents or messages that have to end ok first.")]

@@ -31,7 +31,7 @@ exit 1
 """
 
 _FLOORS = ("core", "home", "link", "worker", "workspaces")
-_NEEDED = ("msgspec", "psutil", "pyghostty", "agent-client-protocol")
+_NEEDED = ("chardet", "msgspec", "psutil", "pyghostty", "agent-client-protocol")
 
 _DOCKERFILE = """FROM {base}
 USER 0:0
@@ -65,7 +65,7 @@ python=$(cat python)
 "$python" -m venv --without-pip venv
 site=$(echo venv/lib/python*/site-packages)
 printf '/opt/roost/source\\n/opt/roost/packages\\n' >"$site/roost.pth"
-if ! venv/bin/python -B -c "import msgspec, psutil, pyghostty, acp$(cat modules.txt)" 2>/dev/null; then
+if ! venv/bin/python -B -c "import chardet, msgspec, psutil, pyghostty, acp$(cat modules.txt)" 2>/dev/null; then
     rm -rf packages
     installer=$python
     "$python" -m pip --version || { "$python" -m venv installer && installer=installer/bin/python; }

@@ -18,14 +18,12 @@ from roost.core.spec import is_inline
 from roost.home import attachments
 from roost.home.files import read_text
 from roost.home.layout import Home
+from roost.home.skill_folders import search_for_skills
 from roost.home.tool_files import check_tool_files
 from roost.supervisor.callers.strands import with_our_decorator
 
 _SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/opt", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run")
-_READ_IN_A_DATA_DIR = (
-    *("PROMPT.md", "MEMORY.md", "HISTORY.md", "mcp.json", "workspace"),
-    *("tools", "tools/*", "skills", "skills/*", "skills/*/SKILL.md"),
-)
+_READ_IN_A_DATA_DIR = ("PROMPT.md", "MEMORY.md", "HISTORY.md", "mcp.json", "workspace", "tools", "tools/*", "skills")
 _OFFER = "a person can offer its directory with `roost mcp --dir`"
 _OFFER_FILE = "a person can offer it with `roost mcp --file`"
 
@@ -50,9 +48,9 @@ class AllowedPaths:
     def data_dir(self, path: str) -> str:
         if not self._offer_of("data_dir", real := _real("data_dir", path)):
             self._check_ordinary("data_dir", real)
-        for pattern in _READ_IN_A_DATA_DIR:
-            for link in filter(os.path.islink, glob.glob(f"{glob.escape(real)}/{pattern}")):
-                raise _refusal("data_dir", link, "is a link; put a copy there, or name another directory")
+        read = [path for pattern in _READ_IN_A_DATA_DIR for path in glob.glob(f"{glob.escape(real)}/{pattern}")]
+        for link in filter(os.path.islink, (*read, *search_for_skills(f"{real}/skills", own=True).looked_at)):
+            raise _refusal("data_dir", link, "is a link; put a copy there, or name another directory")
         return real
 
     def check_program(self, path: str) -> None:
@@ -93,7 +91,7 @@ class AllowedPaths:
         """A file, or the JSON itself. Not into the spec, which is logged, since it may hold a credential."""
         path = config if isinstance(config, str) and not is_inline(config) else None
         try:
-            parse_servers(config := self.read("mcp_config_file", path) if path else config)
+            parse_servers(config := self.read("mcp_config_file", path) if path else config).check_usable()
         except ValueError as error:
             origin = f"mcp_config_file: {path[:500]}" if path else "mcp_config"
             raise RoostError("invalid_input", f"{origin}: {error}") from None

@@ -16,7 +16,7 @@ from roost.core.driver import WorkerGone
 from roost.core.errors import Obstacle, RoostError
 from roost.core.plans import Plan
 from roost.core.setup import Setup
-from roost.home.files import PROJECT_FILES
+from roost.home import instructions
 from roost.home.layout import Home, file_error
 from roost.home.packages import packages_of
 from roost.home.volumes import SAVED, Volume
@@ -94,11 +94,17 @@ class Volumes:
 
     async def reread_instructions(self, agent_id: str, setup: Setup) -> None:
         """While its worker is up anyway, so that a later turn knows AGENTS.md without one."""
+
+        async def reread(folder: str) -> None:
+            assert awake
+            read = Read([f"{folder}/{name}" for name in instructions.NAMES], limits.CONFIG_BYTES + 1)
+            content = await awake.transfer.ask(read, bytes)
+            await asyncio.to_thread(instructions.keep_instructions, setup, folder, content)
+
         if awake := self._awake.get(agent_id):
-            read = Read([f"{setup.spec.dir}/{name}" for name in PROJECT_FILES], limits.CONFIG_BYTES + 1)
             with contextlib.suppress(WorkerGone, RoostError, OSError):  # TimeoutError is one
-                text = await asyncio.wait_for(awake.transfer.ask(read, bytes), _INSTRUCTIONS_S)
-                await asyncio.to_thread(Volume(self._home, agent_id, setup).keep_instructions, text)
+                async with asyncio.timeout(_INSTRUCTIONS_S):
+                    await asyncio.gather(*map(reread, instructions.folders_with_instructions(self._home, setup)))
 
     @contextlib.asynccontextmanager
     async def transfer(self, agent_id: str, setup: Setup) -> AsyncIterator[FileTransfer]:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 import httpx2
+import msgspec
 from mcp import Client, MCPError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp_types import METHOD_NOT_FOUND, CallToolResult, Implementation, Tool
@@ -24,6 +25,7 @@ from roost.worker.program import Program
 T = TypeVar("T")
 
 _GOODBYE_S = 3.0
+_MAY_BE_SSE = (400, 404, 405)  # what a server of the older transport answers to a POST
 
 # What these would write to the worker's log can hold a URL or a header, with its variables filled in.
 for _name in ("mcp", "client", "httpx2", "httpcore2"):
@@ -129,7 +131,7 @@ class Connection:
     async def _live(self, children: Children) -> str:
         target = self.target
         if target.url:
-            await self._hold(lambda: over_http(target, lambda status: setattr(self, "_status", status)))
+            await self._hold(lambda server: over_http(server, lambda status: setattr(self, "_status", status)))
             return f"it {self._closing.result()}"
         try:
             program = Program([target.command, *target.args], target.cwd, target.env, children, "MCP")
@@ -138,39 +140,50 @@ class Connection:
         await program.connect()
         ended = asyncio.create_task(program.ended())
         ended.add_done_callback(lambda _: self._end("has ended"))
-        await self._hold(lambda: over_pipes(program))
+        await self._hold(lambda _: over_pipes(program))
         program.abort(self._closing.result())
         return await ended
 
-    async def _hold(self, transport: Callable[[], Any]) -> None:
+    async def _hold(self, transport: Callable[[Server], Any]) -> None:
         session = asyncio.create_task(self._session(transport))
         await asyncio.wait([self._closing])
         if self._client.done():
             await asyncio.wait([session], timeout=_GOODBYE_S)
         session.cancel()
 
-    async def _session(self, transport: Callable[[], Any]) -> None:
+    async def _session(self, transport: Callable[[Server], Any]) -> None:
         """The handshake comes first, because some older servers exit at the newer greeting."""
-        me = Implementation(name="roost", version=__version__)
+        target, may_be_sse = self.target, False
         for mode in ("legacy", "auto"):
-            try:
-                async with Client(
-                    transport(),
-                    mode=mode,
-                    client_info=me,
-                    cache=None,
-                    validate_tool_results=False,
-                    middleware=[_forgive],
-                ) as client:
-                    self._client.set_result(client)
-                    await asyncio.wait([self._closing])
-            except Exception as error:
-                if self._client.done():
-                    self._end(f"broke off: {self._describe(error)}")
-                elif mode == "auto" or not isinstance(_cause(error), MCPError) or self._status in (401, 403):
-                    self._end(f"could not be reached: {self._describe(error)}")
-            if self._closing.done():
+            if not (error := await self._attempt(transport(target), mode)):
                 return
+            why = self._describe(error)
+            may_be_sse |= self._status in _MAY_BE_SSE and not target.sse
+            if not isinstance(_cause(error), MCPError) or self._status in (401, 403):
+                break
+        older = msgspec.structs.replace(target, sse=True)
+        if may_be_sse and (error := await self._attempt(transport(older), "legacy")):
+            why = self._describe(error) if self._status in (401, 403) else why
+        self._end(f"could not be reached: {why}")
+
+    async def _attempt(self, transport: Any, mode: str) -> Exception | None:
+        """Lasts as long as the connection. Gives what kept it from being made, if another may be tried."""
+        try:
+            async with Client(
+                transport,
+                mode=mode,
+                client_info=Implementation(name="roost", version=__version__),
+                cache=None,
+                validate_tool_results=False,
+                middleware=[_forgive],
+            ) as client:
+                self._client.set_result(client)
+                await asyncio.wait([self._closing])
+        except Exception as error:
+            if self._client.done():
+                self._end(f"broke off: {self._describe(error)}")
+            return None if self._closing.done() else error
+        return None
 
     def _describe(self, error: BaseException) -> str:
         cause = _cause(error)

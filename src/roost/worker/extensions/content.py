@@ -2,6 +2,7 @@
 
 import base64
 import json
+from typing import Any
 
 from mcp_types import CallToolResult, ContentBlock, TextResourceContents
 
@@ -11,10 +12,25 @@ from roost.worker.extensions.outcome import Outcome
 
 def outcome_of(result: CallToolResult) -> Outcome:
     parts = [_part(block) for block in result.content]
-    if result.structured_content is not None and all(block.type != "text" for block in result.content):
+    texts = [block.text for block in result.content if block.type == "text"]
+    if result.structured_content is not None and not _is_spelled_out(result.structured_content, texts):
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
     text = "\n".join(part if isinstance(part, str) else f"[{media_type_of(part)}]" for part in parts)
     return Outcome(not result.is_error, text, tuple(part for part in parts if isinstance(part, bytes)))
+
+
+def _is_spelled_out(data: Any, texts: list[str]) -> bool:
+    """Most servers repeat it as text. The Python SDK wraps what is no object in "result", and gives a list in parts."""
+    values = list(map(_value_of, texts))
+    inner = data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
+    return bool(texts) and (data in values or inner in (*texts, *values, texts, values))
+
+
+def _value_of(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def _part(block: ContentBlock) -> str | bytes:

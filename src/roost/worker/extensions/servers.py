@@ -90,7 +90,7 @@ def _finding(server: Server, tools: list[Tool], variables: Mapping[str, str]) ->
     offers: dict[str, Offer] = {}
     too_large, room = [], limits.LISTED_BYTES
     for tool in tools:
-        if tool.name in server.disabled_tools:
+        if tool.name in server.disabled_tools or (server.only_tools and tool.name not in server.only_tools):
             continue
         size = len(msgspec.json.encode(tool.input_schema)) + len(tool.name)
         description = hide(tool.description or tool.title or "", variables)[: limits.TOOL_DESCRIPTION_CHARS]

@@ -14,6 +14,7 @@ from roost.core import tools
 from roost.core.errors import RoostError, suggest
 from roost.core.mcp_tools import McpTool, Reply
 from roost.core.parsing import parse
+from roost.core.quantities import seconds
 from roost.core.state import OPEN_STATUSES
 from roost.core.text import clipped
 from roost.core.tools import CancelChild, Delegate, MessageChild, Roster
@@ -91,7 +92,7 @@ class Wait(McpTool, frozen=True):
     name = t.Wait.name
     reads_only = True
     targets: Annotated[list[str], Meta(min_length=1, max_length=100)]
-    timeout: Annotated[float, Meta(ge=0, le=3600, description="Seconds.")] = 50
+    timeout: Annotated[float, seconds, Meta(ge=0, le=3600, description="Seconds.")] = 50
     any: Annotated[bool, Meta(description="Return after the first.")] = False
 
 

@@ -1,0 +1,67 @@
+"""Fits a project's instructions and the list of skills into the system prompt. Each also gives its warnings."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+
+from roost.core.text import clipped
+from roost.home.skills import Skill
+
+_SKILLS_SHARE = 2  # times the room of one document
+_NAMES_SHARE = 5  # if the names alone need it
+_SHORTEST_DESCRIPTION = 16
+
+
+def fit_instructions(files: Mapping[str, str], room: int) -> tuple[str, list[str]]:
+    most = _even_cut(map(len, files.values()), room)
+    rest = "read the file for the rest"
+    parts = [f"## {path}\n\n{clipped(text, most, rest)}" for path, text in files.items() if most]
+    if len(parts) > 1:
+        parts.insert(0, "Where these disagree, the later one wins.")
+    return "\n\n".join(parts), [too_long(path, text, most) for path, text in files.items() if len(text) > most]
+
+
+def too_long(path: str, text: str, most: int) -> str:
+    return f"the system prompt has room for {most:,} of the {len(text):,} characters of {path}; shorten it"
+
+
+def fit_skills(skills: Sequence[Skill], room: int) -> tuple[str, list[str]]:
+    """Descriptions are cut before any name is."""
+    whole = "\n".join(f"- {skill.name} ({skill.path}): {skill.description}" for skill in skills)
+    if len(whole) <= _SKILLS_SHARE * room:
+        return whole, []
+    names, fix = _by_folder(skills, 0), "give the agent fewer, or a model with a larger context"
+    if len(names) > _NAMES_SHARE * room:
+        listed = clipped(names, _NAMES_SHARE * room, "list the folders for the rest") if room else ""
+        return listed, [f"the system prompt has no room for the names of all {len(skills)} skills; {fix}"]
+    lengths = [len(skill.description) for skill in skills]
+    most = _even_cut(lengths, max(0, _SKILLS_SHARE * room - len(names) - len(": ") * len(skills)))
+    most = most if most >= min(_SHORTEST_DESCRIPTION, max(lengths)) else 0
+    cut = f"the system prompt has room for {most} characters of each description of its {len(skills)} skills; {fix}"
+    return _by_folder(skills, most), [cut] * (most < max(lengths))
+
+
+def _by_folder(skills: Sequence[Skill], most: int) -> str:
+    """Each path is given only as far as it is not the usual one."""
+
+    def place(skill: Skill) -> str:
+        return os.path.dirname(os.path.dirname(skill.path))
+
+    lines = []
+    for folder, group in groupby(sorted(skills, key=place), place):
+        lines.append(f"In {folder}, each as NAME/SKILL.md:")
+        for name, description, path in group:
+            file = os.path.relpath(path, folder)
+            short = description if len(description) <= most else description[: most - 1] + "…"
+            lines.append(f"- {name}" + f" ({file})" * (file != f"{name}/SKILL.md") + f": {short}" * bool(most))
+    return "\n".join(lines)
+
+
+def _even_cut(lengths: Iterable[int], room: int) -> int:
+    """The length to cut texts to, so that together they fit. What short ones leave goes to the others."""
+    ordered, left = sorted(lengths), room
+    for done, length in enumerate(ordered):
+        if length > (share := left // (len(ordered) - done)):
+            return share
+        left -= length
+    return room
