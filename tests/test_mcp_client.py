@@ -289,8 +289,8 @@ def test_a_bad_entry_costs_only_its_server_wherever_it_is_written(roost):
         broken = turn(roost)
         assert "mcp_s_echo" in broken.tools and broken.warnings[1].endswith("its last working version is used")
     shared.unlink()
-    roost.cli("snapshot", "a", "a.roost")
-    roost.cli("restore", "a.roost", "--name", "restored")
+    roost.cli("snapshot", "a", "../a.roost")
+    roost.cli("restore", "../a.roost", "--name", "restored")
     assert "server 's': it needs a" in turn(roost, name="restored").warnings[0]
 
     (roost.outside / "blueprint.toml").write_text('id = "acme/two:1"\n[spec]\nmcp_config = "mcp.json"\n')

@@ -77,6 +77,7 @@ def test_the_config_takes_them():
 
 
 def test_flags_and_tools_take_them(roost):
+    roost.configure('[prices."openai:scripted"]\ninput = 0\noutput = 0')
     spec = roost.json("create", "b", "--budget-usd", "$2", "--max-time", "1w")["spec"]
     assert (spec["budget_usd"], spec["max_time"]) == (2, 604_800)
     _, ran, refused = roost.results(

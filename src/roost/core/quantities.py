@@ -38,7 +38,7 @@ def seconds(value: object, what: str) -> float:
 
 
 def _sum_of_parts(text: str, what: str) -> float:
-    def refusal(why: str = "is not a duration; write 90s, 10m, 2h, 30d or 1w") -> RoostError:
+    def refusal(why: str = "is not a duration; write 90s, 10m, 2h or 30d") -> RoostError:
         return RoostError("invalid_input", f"{what}: {text[:40]!r} {why}")
 
     if not text or len(text) > 100 or _PART.sub("", text):
