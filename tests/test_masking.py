@@ -144,14 +144,15 @@ def test_the_log_masks_tracebacks_too():
     ],
 )
 def test_a_snapshot_has_variables_for_the_credentials_in_args(before, after):
-    config = Masker(str).mcp_config(json.dumps({"a": {"command": "serve", "args": before}}))
-    assert parse_servers(config)["a"].args == tuple(after or before)
+    for entry in ({"command": "serve", "args": before}, {"command": ["serve", *before]}):
+        config = Masker(str).mcp_config(json.dumps({"a": entry}))
+        assert parse_servers(config).servers["a"].args == tuple(after or before)
 
 
 def test_a_snapshot_has_variables_for_the_credentials_in_urls():
     urls = [f"https://example.com/s/{RANDOM}/mcp", f"https://example.com/mcp?secret={KEY}", "https://example.com/mcp"]
     config = Masker(str).mcp_config(json.dumps({f"s{number}": {"url": url} for number, url in enumerate(urls)}))
-    assert [server.url for server in parse_servers(config).values()] == [
+    assert [server.url for server in parse_servers(config).servers.values()] == [
         *("https://example.com/s/${TOKEN}/mcp", "https://example.com/mcp?secret=${SECRET}", urls[2])
     ]
 

@@ -62,7 +62,9 @@ def test_stdio(roost):
     check_tools(roost)
 
 
-@pytest.mark.parametrize(("transport", "kind", "path"), [("streamableHttp", "http", "mcp"), ("sse", "sse", "sse")])
+@pytest.mark.parametrize(
+    ("transport", "kind", "path"), [("streamableHttp", "http", "mcp"), ("sse", "sse", "sse"), ("sse", None, "sse")]
+)
 def test_http_through_a_restart_and_an_outage(roost, port, transport, kind, path):
     entry = {"type": kind, "url": f"http://127.0.0.1:{port}/{path}", "timeout": 3}
     create(roost, mcp_config={"servers": {"all": entry}})

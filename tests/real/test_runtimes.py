@@ -152,6 +152,18 @@ def test_check_diff_and_merge(roost, runtime):
     assert ((roost.work / "notes").read_text(), git(roost.work, "status", "--short")) == ("one\ntwo\n", "")
 
 
+@isolated
+def test_instructions_from_above_and_a_legacy_encoding(roost, runtime):
+    (web := roost.work / "web").mkdir()
+    (web / "notes").write_text("Проверка настроек сервера", "cp1251")
+    init(roost.work, **{"AGENTS.md": "Use tabs.", "web/CLAUDE.md": "Use React."})
+    calls = call("read_file", path="notes"), call("exec", command="echo Use spaces. > ../AGENTS.md")
+    assert roost.results(*calls, runtime=runtime, dir=web, worktree=True)[0] == "Проверка настроек сервера"
+    shell(roost, "true")
+    first, last = roost.model.requests[0].system, roost.model.requests[-1].system
+    assert first.index("Use tabs.") < first.index("Use React.") and last.index("Use spaces.") < last.index("Use React.")
+
+
 def test_cancel_ends_the_command_and_stop_ends_everything(roost, runtime):
     (command, runs), (daemon, daemon_runs) = sleeper(), sleeper()
     roost.fleet.create("a", dir=roost.work, runtime=runtime, approval="auto")

@@ -64,7 +64,7 @@ def dollars(value: object, what: str) -> float:
     try:
         return float(digits)
     except ValueError:
-        why = "is not a sum in US dollars; write 2, 0.50 or '$2', which a shell needs in single quotes"
+        why = "is not a number of US dollars; write 2, 0.50 or '$2', which a shell needs in single quotes"
         if "," in digits:
             why = "has a comma, which could mark thousands or decimals; write 1500 or 1.50"
         raise RoostError("invalid_input", f"{what}: {text[:40]!r} {why}") from None
