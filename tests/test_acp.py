@@ -239,3 +239,27 @@ def test_an_end_with_no_last_word_proves_nothing_from_pi(roost):
     done = roost.cli("run", "say First\ntool 1\nstop end_turn", "--acp", "pi", "--approval", "auto", code=1)
     assert "unconfirmed" in done.stderr
     assert "may have broken off" in done.stderr
+
+
+def test_an_agent_that_asks_is_authenticated_and_one_without_load_is_resumed(roost):
+    program = shlex.join([*FAKE_ACP, "--resume", "--auth=browser,typed-api-key,api-key"])
+    assert roost.wait(spawn(roost, "say One.", program, env={"FAKE_KEY": "dummy"}).id).reply == "One."
+    session = roost.fleet.agent("a").session
+    roost.fleet.stop("a")
+    assert tell(roost, "recall").reply == "say One.\nrecall\n"
+    assert session and roost.fleet.agent("a").session == session
+    assert (roost.work / "ways-tried").read_text() == "api-key\n" * 2
+
+
+def test_only_a_profile_chooses_a_way_to_authenticate_that_takes_no_key(roost):
+    keyless = spawn(roost, "say Hi.", shlex.join([*FAKE_ACP, "--auth=browser,api-key"]), name="keyless")
+    choosy = spawn(roost, "say Hi.", shlex.join([*FAKE_ACP, "--auth=browser,sso"]), name="choosy")
+    for receipt, fix in (
+        (keyless, "FAKE_KEY is not set"),
+        (choosy, "acp_auth in its profile can choose among browser"),
+    ):
+        blocked = roost.wait(receipt.id)
+        assert blocked.reason == "authentication" and fix in blocked.waiting_on
+    add_profile(roost, 'acp_auth = "sso"')
+    assert roost.wait(spawn(roost, "say Hi.", "fake --auth=browser,sso").id).reply == "Hi."
+    assert set((roost.work / "ways-tried").read_text().split()) == {"api-key", "sso"}

@@ -175,6 +175,11 @@ def test_a_launchd_agent_and_other_systems(roost, manager):
     assert agent["AbandonProcessGroup"] is agent["KeepAlive"] is agent["RunAtLoad"] is True
     assert agent["EnvironmentVariables"] == {"TZ": AWKWARD} | {n: roost.env[n] for n in ("PATH", "HOME", "LANG")}
 
+    assert "Privacy & Security > Full Disk Access" in str(found["notes"])
+    (manager.dir / "unreachable").touch()
+    assert "General > Login Items" in str(manager.on("darwin", "status")[1]["notes"])
+    (manager.dir / "unreachable").unlink()
+
     assert manager.on("darwin", "uninstall")[0] == 0
     assert not path.exists()
     assert [line.split()[1] for line in manager.calls if " boot" in line] == ["bootstrap", "bootout"] * 2

@@ -23,7 +23,7 @@ from roost.home.files import load_config
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
 from roost.home.service.installation import Service
-from roost.runtimes import cgroup
+from roost.runtimes import cgroup, sandbox
 from roost.runtimes.docker.engine import Engine
 from roost.store import database
 
@@ -149,15 +149,17 @@ def _stopping() -> Verdict:
         return "ok", "process trees are tracked by cgroup"
     if sys.platform == "linux":
         return "ok", "process trees are tracked by parentage and an environment tag"
-    return "warning", "a daemon that clears its environment can outlive its agent on this system"
+    return "warning", "a daemon that starts a session of its own, and shows no environment, can outlive its agent here"
 
 
 def _sandbox(home: Home, environ: Mapping[str, str]) -> Verdict:
-    if found := shutil.which("bwrap", path=f"{os.defpath}:{environ.get('PATH', '')}"):
-        return "ok", f"{found} (not tried)"
-    if _usable_config(home).defaults.runtime == "sandbox":
-        return "problem", "the config asks for the sandbox, which needs Linux and bubblewrap; install it, or use docker"
-    return "ok", "no bubblewrap, which only --runtime sandbox needs"
+    is_needed, path = _usable_config(home).defaults.runtime == "sandbox", environ.get("PATH", "")
+    if not (is_needed or shutil.which("bwrap", path=f"{os.defpath}:{path}")):
+        return "ok", "no bubblewrap, which only --runtime sandbox needs"
+    try:
+        return "ok", f"{sandbox.bubblewrap(path)} works"
+    except Obstacle as error:
+        return "problem" if is_needed else "warning", error.message
 
 
 def _docker(home: Home, environ: Mapping[str, str]) -> Verdict:

@@ -1,7 +1,7 @@
 """An ACP agent that does what each prompt says, one `verb argument` to a line. It shares no code with the SDK.
 
 Its conversations are files in its directory. A file named `logged-out` there makes it want a login, and one named
-`trouble` makes each prompt fail with the words in it.
+`trouble` makes each prompt fail with the words in it. With `--auth=ID,...` it wants `authenticate` by one of them.
 """
 
 import json
@@ -30,6 +30,8 @@ class Agent:
         self.answers = queue.Queue()
         self.writing = threading.Lock()
         self.spent = 0
+        self.ways = next((word[7:].split(",") for word in sys.argv if word.startswith("--auth=")), [])
+        self.wants_auth = bool(self.ways)
         self.allowed = False  # all that it last asked for
         self.servers, self.server = [], None
 
@@ -64,7 +66,18 @@ class Agent:
         )
 
     def initialize(self, _):
-        return {"protocolVersion": 1, "agentCapabilities": {"loadSession": "--forgetful" not in sys.argv}}
+        abilities = {"loadSession": not {"--forgetful", "--resume"} & set(sys.argv)}
+        abilities |= {"sessionCapabilities": {"resume": {}}} if "--resume" in sys.argv else {}
+        ways = [{"id": way, "name": way} | ({"type": "terminal"} if "typed" in way else {}) for way in self.ways]
+        return {"protocolVersion": 1, "agentCapabilities": abilities, "authMethods": ways}
+
+    def authenticate(self, params):
+        with open("ways-tried", "a") as tried:
+            print(params["methodId"], file=tried)
+        if params["methodId"] == "api-key" and "FAKE_KEY" not in os.environ:
+            raise Refusal(-32603, "FAKE_KEY is not set")
+        self.wants_auth = False
+        return {}
 
     def new(self, params):
         self.check_login()
@@ -72,11 +85,20 @@ class Agent:
         self.session = uuid.uuid4().hex
         return {"sessionId": self.session}
 
-    def load(self, params):
+    def reopen(self, params, *, supported):
+        if not supported:
+            raise Refusal(-32601, "Method not found")
         self.check_login()
         if not Path(params["sessionId"]).exists():
             raise Refusal(-32002, "no such conversation")
-        self.session, self.servers = params["sessionId"], params["mcpServers"]
+        self.session, self.servers = params["sessionId"], params.get("mcpServers", [])
+        return {}
+
+    def resume(self, params):
+        return self.reopen(params, supported="--resume" in sys.argv)
+
+    def load(self, params):
+        self.reopen(params, supported="--resume" not in sys.argv)
         self.do_say("Replayed history")
         self.update("tool_call", toolCallId="old", title="Replayed history", status="completed")
         return {}
@@ -108,7 +130,7 @@ class Agent:
         return {"stopReason": "end_turn", "usage": USAGE}
 
     def check_login(self):
-        if Path("logged-out").exists():
+        if self.wants_auth or Path("logged-out").exists():
             raise Refusal(-32000, "Authentication required")
 
     def ask(self, *calls):

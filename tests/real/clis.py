@@ -90,6 +90,12 @@ class Cli:
             retries = "request_max_retries = 0\nstream_max_retries = 0\n"
             config.write_text(config.read_text().replace("wire_api", f"{retries}wire_api"))
 
+    def use_only_a_key(self):
+        """Codex with its own provider, which unlike a custom one wants a login."""
+        config = self.home / ".codex/config.toml"
+        own = f'openai_base_url = "{self._model.url}/v1"'
+        config.write_text(config.read_text().replace('model_provider = "scripted"', own))
+
     def subscribe(self):
         """Claude Code believes in a usage limit only if it has a subscriber's token."""
         if self.name == "claude":

@@ -133,12 +133,12 @@ class Cluster:
         return Path(f"/proc/{self._init}/root{on_node}")
 
     @contextlib.contextmanager
-    def exposing(self, port):
-        """Gives the address at which pods reach that port of the machine's loopback."""
-        with listen_in(self._init, NODE_IP) as listener:
+    def exposing(self, port, at=NODE_IP):
+        """Gives the address at which pods, or the node, reach that port of the machine's loopback."""
+        with listen_in(self._init, at) as listener:
             in_background(relay, listener, port)
             try:
-                yield f"{NODE_IP}:{listener.getsockname()[1]}"
+                yield f"{at}:{listener.getsockname()[1]}"
             finally:
                 listener.shutdown(socket.SHUT_RDWR)
 

@@ -52,6 +52,7 @@ def test_an_acp_agent_from_its_first_reply_to_a_resume(roost, clis, name, after_
     assert (request.tool, request.text) == ("exec", command) and not (roost.work / "made.txt").exists()
     fleet.approve(request.id)
     assert outcome(message) == ("ok", "Made.")
+    assert fleet.result(message).input_tokens == 200  # its own two calls, and not the conversation's three
     assert (roost.work / "made.txt").read_text() == "a  b\n"
     (finished,) = roost.events("tool.finished")
     assert finished.data["ok"] and "a  b" in finished.data["output"]
@@ -89,3 +90,15 @@ def test_an_acp_agent_from_its_first_reply_to_a_resume(roost, clis, name, after_
     cli.script({"lose-the-key": ["I am back."]})
     assert outcome(refused.id) == ("ok", "I am back.")
     assert fleet.agent("a").session == session
+
+
+def test_codex_starts_with_only_a_key_and_does_not_keep_it_as_a_login(roost, clis):
+    cli = clis("codex")
+    cli.use_only_a_key()
+    for receipt in [roost.spawn(name=name, kind="acp", program="codex") for name in "ab"]:
+        assert (ended := roost.wait(receipt.id)).reply == "Done.", ended.waiting_on
+    assert not (cli.home / ".codex/auth.json").exists()
+    assert roost.wait(roost.fleet.send("b", "more").id).reply == "Done."
+
+    roost.env["OPENAI_API_KEY"] = roost.model.key = "sk-another-dummy-key"
+    assert roost.run(name="c", kind="acp", program="codex").reply == "Done."

@@ -29,6 +29,7 @@ TRIALS = {
     "test_catalog.py::test_a_model_is_looked_up_once": "genai-prices",
     "test_chat.py::test_a_long_reply_streams_once_and_stays_text": "markdown-it-py prompt-toolkit rich",
     "test_completion_words.py": "click",
+    "test_macos.py::test_an_authority_in_the_keychain_is_trusted": "truststore",
     "test_mcp_client.py::test_tools_are_listed_called_and_bounded": "anyio mcp mcp-types",
     "test_mcp_server.py::test_over_http_every_request_needs_a_token_and_has_its_scope": "starlette uvicorn",
     "real/test_mcp_servers.py::test_http_through_a_restart_and_an_outage[streamableHttp-http-mcp]": "httpx2",

@@ -1,9 +1,11 @@
 """What is special to the kubernetes runtime, on a real cluster and with only the rights of deploy/kubernetes."""
 
+import http.server
 import json
 import shutil
 import socket
 import subprocess
+import threading
 
 import psutil
 import pytest
@@ -12,6 +14,7 @@ from roost.testing import Reply, call
 
 from cluster import use_kubernetes
 from cluster_images import IMAGE, STALE_IMAGE
+from cluster_node import CONTAINERD
 from harness import PATIENCE_S, until
 from pseudo_terminal import Screen
 
@@ -121,7 +124,7 @@ def test_a_pod_is_restricted_follows_the_config_and_holds_no_secret(roost, names
         tolerations = [{key = "agents", operator = "Exists"}]
         runtime_class = "plain"
         [kubernetes.pod_template]
-        metadata = {name = "ignored", labels = {team = "blue", "roost/network" = "on"}}
+        metadata = {name = "ignored", labels = {team = "blue", "roost/network" = "on"}, annotations = {mine = "too"}}
         spec = {restartPolicy = "Always", containers = [{name = "worker", env = [{name = "FLAVOUR", value = "plum"}]}]}
         """,
     )
@@ -145,6 +148,7 @@ def test_a_pod_is_restricted_follows_the_config_and_holds_no_secret(roost, names
     assert (spec["nodeSelector"], spec["imagePullSecrets"]) == ({"kubernetes.io/os": "linux"}, [{"name": "registry"}])
     assert {"key": "agents", "operator": "Exists"} in spec["tolerations"]
     assert (claim["spec"]["storageClassName"], claim["spec"]["resources"]["requests"]["storage"]) == ("late", "1Gi")
+    assert pod["metadata"]["annotations"] == {"karpenter.sh/do-not-disrupt": "true", "mine": "too"}
     assert "hunter2" not in str(pod)
     assert roost.env["OPENAI_API_KEY"] not in str(pod)
 
@@ -284,6 +288,27 @@ def test_a_message_waits_for_quota_and_for_a_node(roost, namespace):
     namespace.kubectl("label", "node", "--all", f"{label}=yes")
     assert reply(roost, message) == "up"
     assert len(roost.events("worker.started")) == 1
+
+
+class BusyRegistry(http.server.BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_error(429)
+
+    do_GET = do_HEAD
+
+
+def test_a_throttled_pull_is_waited_out_in_the_same_pod(roost, namespace):
+    with http.server.HTTPServer(("127.0.0.1", 0), BusyRegistry) as registry:
+        threading.Thread(target=registry.serve_forever, args=[0.01], daemon=True).start()
+        with namespace.cluster.exposing(registry.server_port, at="127.0.0.1") as address:
+            message = spawn(roost, image=(image := f"{address}/roost:1"))
+            assert shown(roost, "blocked", "pulls are throttled").reason == "external_wait"
+            waiting = uids(namespace)
+            arrival = ("ctr", f"--address={CONTAINERD}", "--namespace=k8s.io", "images", "tag", IMAGE, image)
+            subprocess.run(namespace.cluster.on_node(*arrival), check=True)
+            assert reply(roost, message) == "up"
+            assert uids(namespace) == waiting
+        registry.shutdown()
 
 
 def test_bad_input_names_its_fix_and_leaves_nothing_behind(roost, namespace):

@@ -20,7 +20,7 @@ from roost.providers import subprocesses
 from roost.providers.wire import bearer
 
 # Not the user's PATH, which may lead into a directory that an isolated agent can write.
-_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/opt/homebrew/bin"
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/opt/homebrew/bin:/run/current-system/sw/bin"
 _APPLESCRIPT = ("on run argv", "display notification (item 2 of argv) with title (item 1 of argv)", "end run")
 
 

@@ -127,10 +127,10 @@ def _site_at(url: str, ca_file: str | None) -> Site:
 
 
 def _trusting(ca_file: str | None) -> "ssl.SSLContext":
-    import ssl
+    from roost.core.tls import trusting
 
     try:
-        return ssl.create_default_context(cafile=os.path.expanduser(ca_file) if ca_file else None)
+        return trusting(file=os.path.expanduser(ca_file) if ca_file else None)
     except (OSError, ValueError):
         fix = "ROOST_CA_FILE must name a file with a certificate in PEM form"
         raise RoostError("invalid_input", f"cannot read a certificate from {ca_file!r}; {fix}") from None

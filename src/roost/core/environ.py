@@ -22,6 +22,7 @@ _FOR_AWS = (
 )
 _NO_METADATA = "AWS_EC2_METADATA_DISABLED"
 IN_CLUSTER = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")  # where a pod finds its API server
+_IN_THE_SYSTEM = ("/usr/", "/bin/", "/etc/", "/opt/", "/nix/store/", "/run/current-system/")
 _XDG_KINDS = ("CONFIG", "DATA", "STATE", "CACHE")
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
@@ -73,8 +74,18 @@ def for_signing(environ: Mapping[str, str]) -> dict[str, str]:
 
 def for_engine(environ: Mapping[str, str]) -> dict[str, str]:
     """What a container engine's client needs, beside PATH and HOME."""
-    names = ("HOST", "CONTEXT", "CONFIG", "CERT_PATH", "TLS_VERIFY")
-    return _only(environ, (*(f"DOCKER_{name}" for name in names), "CONTAINER_HOST", "XDG_RUNTIME_DIR"))
+    docker = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY")
+    podman = (
+        *("CONTAINER_HOST", "CONTAINER_CONNECTION", "CONTAINER_SSHKEY", "REGISTRY_AUTH_FILE", "STORAGE_DRIVER"),
+        *("CONTAINERS_CONF", "CONTAINERS_REGISTRIES_CONF", "CONTAINERS_STORAGE_CONF"),
+        *("XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME"),
+    )
+    return _only(environ, (*docker, *podman))
+
+
+def for_downloads(environ: Mapping[str, str]) -> dict[str, str]:
+    """These may hold a password, so they are never stored."""
+    return _only(environ, _PROXIES)
 
 
 def for_cluster(environ: Mapping[str, str]) -> dict[str, str]:
@@ -95,7 +106,7 @@ def for_isolation(inherited: Mapping[str, str], *, own_system: bool) -> dict[str
             return False
         if own_system:
             return not (value.startswith("/") or name in ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "USER", "LOGNAME"))
-        return name == "PATH" or not value.startswith("/") or value.startswith(("/usr/", "/bin/", "/etc/", "/opt/"))
+        return name == "PATH" or not value.startswith("/") or value.startswith(_IN_THE_SYSTEM)
 
     return {name: value for name, value in inherited.items() if stays(name, value)}
 

@@ -1,7 +1,6 @@
 """The parts that a base install leaves out, and the command that adds one to this very installation."""
 
 import os
-import re
 import shlex
 import sys
 from importlib.util import find_spec
@@ -48,8 +47,13 @@ def advice(*extras: Extra) -> str:
 
 
 def requirements(extra: Extra | None) -> list[str]:
-    """What pyproject.toml lists for an extra, or for the base install."""
+    """What pyproject.toml lists for an extra, or for the base install, on this platform."""
     from importlib import metadata
 
-    lines = [re.split(r"\s*;\s*extra\s*==\s*", line) for line in metadata.requires(DISTRIBUTION) or ()]
-    return [line for line, *marker in lines if (marker[0].strip("'\"") if marker else None) == extra]
+    from packaging.requirements import Requirement
+
+    def is_for(line: str, extra: Extra | None) -> bool:
+        return not (marker := Requirement(line).marker) or marker.evaluate({"extra": extra or ""})
+
+    lines = (line for line in metadata.requires(DISTRIBUTION) or () if is_for(line, extra))
+    return [line.partition(";")[0].strip() for line in lines if not (extra and is_for(line, None))]

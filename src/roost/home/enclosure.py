@@ -177,6 +177,8 @@ def _read_by_the_host(home: Home, files: AgentFiles, setup: Setup) -> list[str]:
     spec = setup.spec
     single = [home.config, home.mcp_config, files.data_dir, files.mcp_config, files.prompt, files.memory, files.history]
     single += filter(None, (spec.system_prompt_file, spec.mcp_file))
+    if spec.runtime == "docker":  # the engine's settings and images say what it runs
+        single += (value for value in setup.engine.values() if value.startswith("/"))
     folders = [home.profiles, home.tools, home.skills, files.tools, files.skills, *spec.tool_files, *spec.skills]
     inside = (f"{glob.escape(folder)}/{pattern}" for folder in folders for pattern in ("*", "*/SKILL.md"))
     return [*single, *folders, *(path for pattern in inside for path in glob.glob(pattern))]

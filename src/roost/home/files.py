@@ -12,6 +12,7 @@ from roost.core import limits, text
 from roost.core.blueprints import is_git_url
 from roost.core.config import Config, parse_config
 from roost.core.errors import RoostError
+from roost.core.macos import check_privacy
 from roost.core.setup import Setup
 from roost.core.spec import Spec, with_paths
 from roost.home.beneath import open_beneath
@@ -65,6 +66,7 @@ def ensure_directory(home: Home, agent_id: str, spec: Spec) -> None:
     if spec.kind == "python":
         with contextlib.suppress(OSError):  # its worker tries again, and reports a failure
             os.makedirs(home.data_of(agent_id, spec), exist_ok=True)
+    check_privacy(directory)
     if not os.path.isdir(directory):
         fix = "spawn a new agent, with --base for its branch" if spec.worktree else "set another with --dir"
         raise RoostError("not_found", f"the directory {directory} is gone; bring it back, or {fix}")

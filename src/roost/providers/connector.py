@@ -1,14 +1,15 @@
 """Connections to models, chats and the web. The system's certificates are read for the first that needs them."""
 
 import asyncio
-import ssl
 import threading
 from typing import Any
 
 import aiohttp
 from aiohttp.connector import Connection
 
-_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # it checks names, and trusts nobody yet
+from roost.core import tls
+
+_TLS = tls.for_the_system()
 _TLS.set_alpn_protocols(["http/1.1"])
 _loading, _loaded = threading.Lock(), threading.Event()
 

@@ -16,6 +16,7 @@ from yarl import URL
 
 from roost import __version__
 from roost.core import limits
+from roost.core.proxies import proxy_in
 from roost.providers.aws import Signer
 from roost.providers.connector import Connector
 from roost.providers.failure import Failure, from_response
@@ -153,12 +154,4 @@ async def _start_of(response: aiohttp.ClientResponse) -> bytes:
 @lru_cache(maxsize=256)
 def proxy_for(url: str) -> str | None:
     """aiohttp's own `trust_env` would look this up in a thread for every request, and send ~/.netrc too."""
-    if not any(name.lower().endswith("_proxy") for name in os.environ):
-        return None
-    from urllib.parse import urlsplit
-    from urllib.request import getproxies, proxy_bypass
-
-    parts = urlsplit(url)
-    if parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc):
-        return None
-    return getproxies().get(parts.scheme)
+    return proxy_in(os.environ, url)

@@ -20,7 +20,7 @@ from roost.home.ownership import agents_in
 from roost.link.channel import Channel
 from roost.runtimes import cgroup
 from roost.runtimes.runtime import Progress
-from roost.worker.tags import PLAN_TAG, WORKER_TAG
+from roost.worker.tags import PLAN_TAG, SESSIONS_VARIABLE, WORKER_TAG
 
 _BUBBLEWRAP_PROCESSES = 2  # above the worker: itself, and the init of the new namespace
 
@@ -85,6 +85,8 @@ class ProcessRuntime:
             from roost.runtimes import sandbox
 
             enclosure, env = sandbox.command(plan), {**env, "HOME": plan.home, PLAN_TAG: plan.fingerprint}
+        elif sys.platform != "linux":
+            env[SESSIONS_VARIABLE] = str(self._sessions(agent_id))
         incarnation = new_id("w")
         trace = _Trace(incarnation, cgroup.place_for(f"roost-{incarnation}"), sandboxed=bool(enclosure))
         self._write_trace(agent_id, trace)
@@ -128,9 +130,10 @@ class ProcessRuntime:
         except msgspec.DecodeError:
             trace = None  # only a power cut tears it, and no process outlives that
         if trace:
+            from roost.worker.sessions import recorded
             from roost.worker.tree import end_tree
 
-            gone = end_tree(WORKER_TAG, trace.incarnation, last=trace.pid)
+            gone = end_tree(WORKER_TAG, trace.incarnation, sessions=recorded(self._sessions(agent_id)), last=trace.pid)
             if not (cgroup.destroy(trace.cgroup) if trace.cgroup and os.path.isdir(trace.cgroup) else gone):
                 raise RoostError(
                     "unavailable",
@@ -140,7 +143,8 @@ class ProcessRuntime:
         if child := self._children.pop(agent_id, None):
             child.kill()
             child.wait()
-        for leftover in (self._socket(agent_id), self._home.hook_socket(agent_id), self._trace(agent_id)):
+        sockets = self._socket(agent_id), self._home.hook_socket(agent_id)
+        for leftover in (*sockets, self._sessions(agent_id), self._trace(agent_id)):
             Path(leftover).unlink(missing_ok=True)
 
     def _write_trace(self, agent_id: str, trace: _Trace) -> None:
@@ -148,6 +152,9 @@ class ProcessRuntime:
 
     def _trace(self, agent_id: str) -> Path:
         return Path(self._home.run, agent_id + PROCESS_TRACE)
+
+    def _sessions(self, agent_id: str) -> Path:
+        return Path(self._home.run, f"{agent_id}.sessions")
 
     def _socket(self, agent_id: str) -> str:
         return f"{self._home.sockets}/{agent_id}.sock"

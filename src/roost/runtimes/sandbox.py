@@ -1,28 +1,45 @@
 """The bubblewrap command for a worker: the system read-only, its plan's mounts, and its own namespaces. It blocks."""
 
+import contextlib
 import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from roost.core.errors import Obstacle
 from roost.core.paths import holds
 from roost.core.plans import Plan
+from roost.core.text import one_line
 from roost.home.enclosure import installation
 
 # Only these, so that no socket under /run, /var or /tmp, and nobody's home, can be reached.
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store", "/sys")
+_NIX_STORE = "/nix/store"
+_SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys"),
+    *(_NIX_STORE, "/nix/var/nix/profiles", "/run/current-system"),  # NixOS has its programs only in these
+)
 _ROOTS_OWN = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private")
 _NAMESPACES = ("--unshare-all", "--new-session", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev")
 _OR_DOCKER = "or use --runtime docker"
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")  # on since Ubuntu 24.04
+_APPARMOR_REMEDY = (
+    "sudo apt install bubblewrap apparmor-profiles"
+    " && sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/"
+    " && sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict"
+)
 
 _proven: set[str] = set()
 
 
 def command(plan: Plan) -> list[str]:
     """What goes ahead of the worker's own command line."""
-    arguments = [bubblewrap(plan.path), *_NAMESPACES, *_system(), "--perms", "1777", "--tmpfs", "/tmp"]
+    return [bubblewrap(plan.path), *_flags(plan)]
+
+
+def _flags(plan: Plan) -> list[str]:
+    arguments = [*_NAMESPACES, *_system(), "--perms", "1777", "--tmpfs", "/tmp"]
     for path in (*plan.hidden, *_ROOTS_OWN):
         if _is_system(path) and os.path.exists(path):
             arguments += ["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", "/dev/null", path]
@@ -37,33 +54,54 @@ def command(plan: Plan) -> list[str]:
     for path in sorted(needed):
         if not any(holds(other, path) for other in needed - {path}):
             arguments += ["--ro-bind-try", path, path]
-    for found, real in links.items():
-        if not (_visible(found, plan) or any(holds(path, found) for path in needed)):
+    shown = set(needed)
+    for found, real in (*_nix_profiles(plan), *links.items()):
+        if not (_visible(found, plan) or any(holds(path, found) for path in shown)):
             arguments += ["--symlink", real, found]
+            shown.add(found)
     for mount in plan.mounts:
         arguments += ["--bind" if mount.writable else "--ro-bind", mount.source, mount.target]
     return [*arguments, "--remount-ro", "/", "--chdir", "/", "--"]
 
 
 def bubblewrap(path: str) -> str:
+    """The system's, or else the one on the PATH, once it has run a command as it would run a worker."""
     if sys.platform != "linux":
         raise Obstacle("the sandbox needs Linux; use --runtime docker")
-    if not (found := shutil.which("bwrap", path=os.defpath) or shutil.which("bwrap", path=path)):
+    if not (candidates := [found for each in (os.defpath, path) if (found := shutil.which("bwrap", path=each))]):
         raise Obstacle(f"the sandbox needs bubblewrap; install it (apt install bubblewrap), {_OR_DOCKER}")
-    if found not in _proven:
-        trial = subprocess.run(
-            [found, *_NAMESPACES, *_system(), "--", "/bin/sh", "-c", ":"], capture_output=True, env={}
-        )
-        if trial.returncode:
-            said = trial.stderr.decode(errors="replace").strip()[:300]
-            raise Obstacle(f"bubblewrap does not work here ({said}); allow unprivileged user namespaces, {_OR_DOCKER}")
-        _proven.add(found)
-    return found
+    if proven := next((found for found in candidates if found in _proven), None):
+        return proven
+    complaints = []
+    for found in dict.fromkeys(candidates):
+        flags = _flags(Plan(runtime="sandbox", idle_seconds=0, outputs="/"))
+        trial = subprocess.run([found, *flags, "/bin/sh", "-c", ":"], capture_output=True, env={})
+        if not trial.returncode:
+            _proven.add(found)
+            return found
+        complaints.append(one_line(trial.stderr.decode(errors="replace"), 300))
+    raise Obstacle(f"bubblewrap does not work here ({complaints[0]}); {_remedy(complaints[0])}, {_OR_DOCKER}")
+
+
+def _remedy(complaint: str) -> str:
+    if "Unknown option" in complaint:
+        return "install version 0.5 or later"
+    with contextlib.suppress(OSError):
+        if _APPARMOR_SWITCH.read_text().strip() == "1":
+            return f"AppArmor restricts user namespaces, so load Ubuntu's profile for it with `{_APPARMOR_REMEDY}`"
+    return "allow unprivileged user namespaces"
 
 
 def _system() -> Iterator[str]:
     for path in _SYSTEM:
         yield from ("--symlink", os.readlink(path), path) if os.path.islink(path) else ("--ro-bind-try", path, path)
+
+
+def _nix_profiles(plan: Plan) -> Iterator[tuple[str, str]]:
+    """The folders on the PATH, such as ~/.nix-profile/bin, that are only links into the store."""
+    for entry in plan.path.split(":"):
+        if entry.startswith("/") and holds(_NIX_STORE, real := os.path.realpath(entry)):
+            yield os.path.normpath(entry), real
 
 
 def _launchers(program: str, plan: Plan, depth: int = 2) -> Iterator[tuple[str, str]]:

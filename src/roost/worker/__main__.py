@@ -10,7 +10,7 @@ import sys
 
 from roost.core import threads
 from roost.link.channel import Channel
-from roost.worker.children import Children, start_reaping
+from roost.worker.children import Children, sessions_of, start_reaping
 from roost.worker.server import Server
 from roost.worker.tags import WORKER_TAG
 
@@ -29,7 +29,7 @@ async def serve(listener: socket.socket, directory: str, idle_seconds: str) -> N
     await server.until_abandoned()
     from roost.worker.tree import end_tree
 
-    end_tree(WORKER_TAG, incarnation, leader=os.getpid())
+    end_tree(WORKER_TAG, incarnation, sessions={os.getpid(), *sessions_of(WORKER_TAG, incarnation)})
     os._exit(0)  # without waiting for the threads of Python agents
 
 

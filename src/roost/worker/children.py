@@ -7,17 +7,23 @@ import signal
 import subprocess
 import sys
 from functools import partial
+from typing import TYPE_CHECKING
 
 from roost.core.checkouts import with_startup
-from roost.worker.tags import WORKER_TAG
+from roost.worker.tags import SESSIONS_VARIABLE, WORKER_TAG
+
+if TYPE_CHECKING:
+    from roost.worker.sessions import Sessions
 
 _PR_SET_CHILD_SUBREAPER = 36
 _WNOTHREAD = 0x20000000
 
 _waiting: dict[int, tuple[subprocess.Popen[bytes], asyncio.Future[int]]] = {}
+_sessions: "Sessions | None" = None
 
 
 def start_reaping() -> None:
+    global _sessions
     asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, _reap)
     if sys.platform == "linux":
         # A daemon that leaves its parent then becomes our child, not init's, and can still be found.
@@ -25,6 +31,15 @@ def start_reaping() -> None:
             import ctypes
 
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if path := os.environ.pop(SESSIONS_VARIABLE, None):
+        from roost.worker.sessions import Sessions
+
+        _sessions = Sessions(path)
+
+
+def sessions_of(tag: str, *values: str) -> set[int]:
+    """Those of the commands that were started with such a tag, where they are kept track of."""
+    return _sessions.tagged(tag, *values) if _sessions else set()
 
 
 def _reap() -> None:
@@ -38,6 +53,8 @@ def _reap() -> None:
                     process, exited = _waiting.pop(pid)
                     process.returncode = os.waitstatus_to_exitcode(status)
                     exited.set_result(process.returncode)
+                    if _sessions:
+                        _sessions.lose_leader(pid)
 
 
 class Children:
@@ -65,4 +82,6 @@ class Children:
         )
         exited = asyncio.get_running_loop().create_future()
         _waiting[process.pid] = process, exited
+        if _sessions:
+            _sessions.add(process.pid, self.tags)
         return process.pid, exited

@@ -68,7 +68,7 @@ class Program:
         else:
             why = f"{self.name} closed its output"
         # An adapter's engine would otherwise go on working with nobody to watch it.
-        await asyncio.to_thread(end_tree, JOB_TAG, self._tag, leader=self.pid)
+        await asyncio.to_thread(end_tree, JOB_TAG, self._tag, sessions=[self.pid])
         if not self._writer.is_closing():
             self._writer.abort()
         for pipe in self._pipes:

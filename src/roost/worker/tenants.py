@@ -11,7 +11,7 @@ from roost.core.plans import TENANT_TRACE
 from roost.link.channel import Channel
 from roost.link.frames import VERSION, Hello
 from roost.link.trunk import Admit, Control, Enter, Evict, Evicted, Trunk
-from roost.worker.children import Children
+from roost.worker.children import Children, sessions_of
 from roost.worker.server import LEAST_WAIT_ALONE_S, Server
 from roost.worker.tags import TENANT_TAG
 from roost.worker.tree import end_tree
@@ -106,7 +106,7 @@ class Tenants:
         async def sweep() -> bool:
             async with self._sweeping:
                 doomed, self._doomed, self._sweep = self._doomed, [], None
-                return await asyncio.to_thread(end_tree, TENANT_TAG, *doomed)
+                return await asyncio.to_thread(end_tree, TENANT_TAG, *doomed, sessions=sessions_of(TENANT_TAG, *doomed))
 
         self._doomed.append(tenant.incarnation)
         self._sweep = self._sweep or asyncio.create_task(sweep())

@@ -5,15 +5,19 @@ import os
 import signal
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 
 import psutil
+
+# On macOS, psutil 7.2.2 raises SystemError for a process whose arguments and environment the kernel withholds.
+UNREADABLE = (psutil.Error, OSError, SystemError)
 
 _GRACE_S = 1.0  # between SIGTERM and SIGKILL, so that a program such as git can remove its lock files
 _PATIENCE_S = 10.0
 
 
-def end_tree(tag: str, *values: str, leader: int | None = None, last: int | None = None) -> bool:
-    """End every process that has `tag` set to one of `values` or is in `leader`'s session, and their descendants.
+def end_tree(tag: str, *values: str, sessions: Iterable[int] = (), last: int | None = None) -> bool:
+    """End every process that has `tag` set to one of `values` or is in one of `sessions`, and their descendants.
 
     `last` is a subreaper among them. It dies after the others, so that none can slip away as an orphan.
     Blocks, and says whether all are gone. The caller is never among them.
@@ -21,8 +25,8 @@ def end_tree(tag: str, *values: str, leader: int | None = None, last: int | None
     began = time.monotonic()
     found: set[psutil.Process] = set()
     asked: set[psutil.Process] = set()
-    pause = 0.002
-    while found := _members(tag, values, leader, found):
+    sessions, pause = set(sessions), 0.002
+    while found := _members(tag, values, sessions, found):
         waited = time.monotonic() - began
         if waited > _PATIENCE_S:
             return False
@@ -39,26 +43,31 @@ def end_tree(tag: str, *values: str, leader: int | None = None, last: int | None
 
 def _signal(processes: set[psutil.Process], number: signal.Signals) -> None:
     for process in processes:
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(*UNREADABLE):
             process.send_signal(number)  # psutil refuses a pid that has been reused
 
 
-def _members(tag: str, values: tuple[str, ...], leader: int | None, known: set[psutil.Process]) -> set[psutil.Process]:
-    children = defaultdict(list)
+def _members(tag: str, values: tuple[str, ...], sessions: set[int], known: set[psutil.Process]) -> set[psutil.Process]:
+    """Adds those that they lead to `sessions`."""
+    children, in_session = defaultdict(list), defaultdict(list)
     roots = []
     for pid in psutil.pids():
-        with contextlib.suppress(psutil.Error, OSError):
+        with contextlib.suppress(*UNREADABLE):
             process = psutil.Process(pid)
             with process.oneshot():
                 # A zombie's other threads may still be on their way out, holding its files open.
                 if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
                     continue
                 children[process.ppid()].append(process)
-            if process in known or os.getsid(pid) == leader or process.environ().get(tag) in values:
+            in_session[session := os.getsid(pid)].append(process)
+            if process in known or session in sessions or process.environ().get(tag) in values:
                 roots.append(process)
     members = set()
     while roots:
         process = roots.pop()
         members.add(process)
         roots += children.pop(process.pid, [])
+        if process.pid in in_session:
+            sessions.add(process.pid)
+            roots += in_session.pop(process.pid)
     return {process for process in members if process.pid != os.getpid()}

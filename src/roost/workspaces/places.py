@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from roost.core.errors import RoostError
+from roost.core.macos import check_privacy
 from roost.workspaces.git import ANY_STATUS, Git, GitMissing, shown
 
 CLAIM = "roost-claim"  # in the git directory of an agent's worktree
@@ -175,6 +176,7 @@ def _belongs_to(entry: str, path: str) -> bool:
 
 
 def _checked_entry(repo: str, path: str) -> str:
+    check_privacy(repo)
     if not os.path.isdir(repo):
         raise RoostError("not_found", f"the repository {repo} is gone; put it back, or take the files from {path}")
     if not os.path.isdir(path):
@@ -190,6 +192,7 @@ def _checked_entry(repo: str, path: str) -> str:
 
 def _nearest_mark(directory: str) -> tuple[str, str | None]:
     """The real path, and the nearest directory with a .git in it. Like git, it stops at a mount point."""
+    check_privacy(directory)
     if not os.path.isdir(directory):
         raise RoostError("invalid_input", f"{shown(directory)} is not a directory; name one that exists")
     here = directory = os.path.realpath(directory)

@@ -84,7 +84,9 @@ class Service:
         if not self._is_installed():
             return self._absent()
         active, hindrance = manager.is_active(), manager.why_not_at_boot()
-        notes = [note for note in (None if active else manager.how_to_start(), hindrance) if note]
+        notes = [
+            note for note in (None if active else manager.how_to_start(), hindrance, manager.access_needed()) if note
+        ]
         return ServiceStatus(manager.kind, manager.name, self.path, True, active, not hindrance, notes)
 
     def uninstall(self) -> ServiceStatus:

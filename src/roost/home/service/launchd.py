@@ -6,6 +6,7 @@ import shlex
 import time
 from collections.abc import Callable, Mapping
 
+from roost.core import macos
 from roost.home.service.manager import MARK, ask, run
 
 _SETTLE_S = 5.0
@@ -57,7 +58,11 @@ class Launchd:
         return "launchd starts it when you log in, so after a reboot work waits until then."
 
     def how_to_start(self) -> str:
-        return f"While logged in at the screen, run `launchctl bootstrap {self._domain} {shlex.quote(self.path)}`."
+        command = f"launchctl bootstrap {self._domain} {shlex.quote(self.path)}"
+        return f"While logged in at the screen, run `{command}`. {macos.BACKGROUND}"
+
+    def access_needed(self) -> str | None:
+        return f"For Roost or a project in {macos.PROTECTED}, {macos.disk_access()}."
 
     def _described(self) -> str | None:
         return ask(self._environ, "launchctl", "print", self._target)

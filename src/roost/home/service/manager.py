@@ -33,6 +33,9 @@ class Manager(Protocol):
 
     def how_to_start(self) -> str: ...
 
+    def access_needed(self) -> str | None:
+        """What a service has to be granted, although a command in a terminal has it."""
+
 
 def run(environ: Mapping[str, str], *command: str) -> str:
     """Its output. Raises RoostError with its complaint."""

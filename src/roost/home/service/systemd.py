@@ -76,6 +76,9 @@ class Systemd:
             return "It is not enabled, so it will not start at boot; run `roost service install`."
         return None
 
+    def access_needed(self) -> str | None:
+        return None
+
     def how_to_start(self) -> str:
         return (
             f"In a login session, run `systemctl --user enable --now {shlex.quote(self.path)}`. "

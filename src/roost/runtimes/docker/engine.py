@@ -14,6 +14,7 @@ from typing import IO, Any, NamedTuple, Self
 import msgspec
 
 from roost.core.docker import DockerConfig
+from roost.core.environ import for_downloads
 from roost.core.errors import Obstacle
 from roost.providers import subprocesses
 
@@ -36,6 +37,7 @@ class Traits(NamedTuple):
     cpus: int
     rootless_podman: bool
     root_is_the_user: bool  # only a container's uid 0 owns the user's files
+    selinux: bool
 
 
 class Engine(msgspec.Struct, frozen=True):
@@ -64,7 +66,7 @@ class Engine(msgspec.Struct, frozen=True):
     async def ask(self, *arguments: str) -> Answer:
         """Raises Obstacle if the engine itself gives no answer."""
         try:
-            async with asyncio.timeout(_ANSWER_S), self._running(arguments, DEVNULL, PIPE) as client:
+            async with asyncio.timeout(_ANSWER_S), self._running(arguments, self.environ, DEVNULL, PIPE) as client:
                 output, complaint = (data.decode(errors="replace").strip() for data in await client.communicate())
         except TimeoutError:
             raise Obstacle(f"`{self.name} {arguments[0]}` took over {_ANSWER_S:g} s; restart the engine") from None
@@ -78,9 +80,12 @@ class Engine(msgspec.Struct, frozen=True):
         return answer.output
 
     async def follow(self, *arguments: str, heard: Callable[[str], None], stdin: IO[bytes] | int = DEVNULL) -> Answer:
-        """For a long command. Its complaint is its last lines."""
+        """For a pull, a build or a push. Its complaint is its last lines.
+
+        Podman makes these itself, so they get this process's proxies. `run` must not: it would pass them inside.
+        """
         last: deque[str] = deque(maxlen=_LAST_LINES)
-        async with self._running(arguments, stdin, STDOUT) as client:
+        async with self._running(arguments, for_downloads(os.environ) | self.environ, stdin, STDOUT) as client:
             assert client.stdout
             while not client.stdout.at_eof():
                 with contextlib.suppress(ValueError):  # a line that is too long is dropped
@@ -90,6 +95,10 @@ class Engine(msgspec.Struct, frozen=True):
                         heard(line)
             return Answer(not await client.wait(), "", "\n".join(last))
 
+    async def is_podman(self) -> bool:
+        """It may be installed under the name docker."""
+        return (await self.demand("--version")).lower().startswith("podman")
+
     async def traits(self) -> Traits:
         try:
             info: dict[str, Any] = msgspec.json.decode(await self.demand("info", "--format", "{{json .}}"), type=dict)
@@ -98,21 +107,14 @@ class Engine(msgspec.Struct, frozen=True):
         if errors := " ".join(info.get("ServerErrors") or ()):
             self._check_reached(errors)
             raise Obstacle(f"the container engine does not work; check it with `{self.name} info`: {brief(errors)}")
-        if host := info.get("host"):  # Podman refuses a cap that it cannot enforce by itself
-            rootless = bool(host.get("security", {}).get("rootless"))
-            return Traits(info.get("version", {}).get("Version", ""), host.get("cpus", 0), rootless, False)
-        in_own_vm = info.get("OperatingSystem") == "Docker Desktop" and "WSL" not in info.get("KernelVersion", "")
-        shifted = "name=rootless" in (info.get("SecurityOptions") or ()) or (in_own_vm and sys.platform == "linux")
-        if caps := " and ".join(cap for field, cap in _CAPS.items() if info.get(field) is False):
-            raise Obstacle(f"the container engine cannot limit {caps}; enable or delegate those cgroup controllers")
-        return Traits(info.get("ServerVersion", ""), info.get("NCPU", 0), False, shifted)
+        return _podmans_traits(info) if info.get("host") else _dockers_traits(info)
 
     @contextlib.asynccontextmanager
     async def _running(
-        self, arguments: tuple[str, ...], stdin: IO[bytes] | int, stderr: int
+        self, arguments: tuple[str, ...], environ: dict[str, str], stdin: IO[bytes] | int, stderr: int
     ) -> AsyncIterator[asyncio.subprocess.Process]:
         try:
-            client = await subprocesses.start((self.command, *arguments), self.environ, stdin=stdin, stderr=stderr)
+            client = await subprocesses.start((self.command, *arguments), environ, stdin=stdin, stderr=stderr)
         except OSError as error:
             raise Obstacle(f"cannot run {self.command}: {error.strerror}; install it again") from None
         try:
@@ -130,6 +132,35 @@ class Engine(msgspec.Struct, frozen=True):
         if any(words in said for words in _UNREACHABLE):
             where = self.environ.get("DOCKER_HOST") or "its usual place"
             raise Obstacle(f"no container engine answers at {where}; start it: {brief(complaint)}")
+
+
+def _podmans_traits(info: dict[str, Any]) -> Traits:
+    host = info["host"]
+    rootless, selinux = (bool(host.get("security", {}).get(field)) for field in ("rootless", "selinuxEnabled"))
+    if host.get("cgroupVersion") == "v1":  # there it drops a limit with a warning; on version 2 it refuses to start
+        controllers = host.get("cgroupControllers") or _CAPS.values()
+        _check_limits([cap for cap in _CAPS.values() if cap not in controllers], rootless_on_v1=rootless)
+    return Traits(info.get("version", {}).get("Version", ""), host.get("cpus", 0), rootless, False, selinux)
+
+
+def _dockers_traits(info: dict[str, Any]) -> Traits:
+    security = info.get("SecurityOptions") or ()
+    rootless = "name=rootless" in security
+    missing = [cap for field, cap in _CAPS.items() if info.get(field) is False]
+    _check_limits(missing, rootless_on_v1=rootless and info.get("CgroupVersion") == "1")
+    in_own_vm = info.get("OperatingSystem") == "Docker Desktop" and "WSL" not in info.get("KernelVersion", "")
+    shifted = rootless or (in_own_vm and sys.platform == "linux")
+    return Traits(info.get("ServerVersion", ""), info.get("NCPU", 0), False, shifted, "name=selinux" in security)
+
+
+def _check_limits(missing: list[str], *, rootless_on_v1: bool) -> None:
+    if rootless_on_v1:
+        raise Obstacle(
+            "a rootless engine on cgroup v1 ignores memory_limit, cpus and max_processes; boot with "
+            "systemd.unified_cgroup_hierarchy=1, or use an engine that runs as root, or --runtime sandbox"
+        )
+    if caps := " and ".join(missing):
+        raise Obstacle(f"the container engine cannot limit {caps}; enable or delegate those cgroup controllers")
 
 
 def brief(text: str) -> str:

@@ -19,6 +19,8 @@ def for_run(plan: Plan, sources: list[str], image: str, incarnation: str, user: 
     assert container
     yield from ("--detach", "--pull=never", "--init", "--no-healthcheck", "--workdir=/")
     yield from (f"--user={user.uid}:{user.gid}", *user.options, "--cap-drop=ALL", "--security-opt=no-new-privileges")
+    if engine.selinux:  # or it could read no mount; `:z` would instead change the labels of the user's files for good
+        yield "--security-opt=label=disable"
     yield from (f"--memory={container.memory_limit}", f"--memory-swap={container.memory_limit}")
     yield f"--cpus={min(container.cpus, engine.cpus or container.cpus):.2f}"  # it refuses more than it has
     yield f"--pids-limit={container.max_processes}"

@@ -65,7 +65,13 @@ python=$(cat python)
 "$python" -m venv --without-pip venv
 site=$(echo venv/lib/python*/site-packages)
 printf '/opt/roost/source\\n/opt/roost/packages\\n' >"$site/roost.pth"
-if ! venv/bin/python -B -c "import msgspec, psutil, pyghostty, acp$(cat modules.txt)" 2>/dev/null; then
+emulator=", pyghostty"
+if ! "$python" -c 'import os; os.confstr("CS_GNU_LIBC_VERSION")' 2>/dev/null; then
+    echo "This image has no glibc, as Alpine has none, so it can host every kind of agent but terminal agents."
+    emulator=
+    for list in needed.txt ranges.txt; do [ ! -e $list ] || sed -i '/^pyghostty/d' $list; done
+fi
+if ! venv/bin/python -B -c "import msgspec, psutil, acp$emulator$(cat modules.txt)" 2>/dev/null; then
     rm -rf packages
     installer=$python
     "$python" -m pip --version || { "$python" -m venv installer && installer=installer/bin/python; }

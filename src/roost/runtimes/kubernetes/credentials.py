@@ -14,6 +14,7 @@ import msgspec
 from roost.core.environ import for_programs
 from roost.core.errors import Obstacle
 from roost.core.text import one_line
+from roost.core.tls import trusting
 from roost.home.files import read_text
 from roost.providers.subprocesses import run_program
 from roost.providers.transport import proxy_for
@@ -92,13 +93,11 @@ def _assemble(cluster: Cluster, user: User, issued: _Issued) -> Access:
 
 
 def _tls(cluster: Cluster, user: User, issued: _Issued) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if cluster.insecure_skip_tls_verify:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    elif authority := _content(cluster.certificate_authority_data, cluster.certificate_authority):
-        context.load_verify_locations(cadata=authority.decode())
     else:
-        context.load_default_certs()
+        context = trusting(text=_content(cluster.certificate_authority_data, cluster.certificate_authority).decode())
     certificate = _content(user.client_certificate_data, user.client_certificate)
     key = _content(user.client_key_data, user.client_key)
     if issued.client_certificate_data and issued.client_key_data:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 from roost.core.background import to_the_end
@@ -14,6 +15,7 @@ from roost.runtimes.kubernetes import image, manifests
 from roost.runtimes.kubernetes.api import CLAIMS, IN_CONFIG, Json, Refused, Unreachable
 from roost.runtimes.kubernetes.link import ExecLink
 from roost.runtimes.kubernetes.records import Pin, Records
+from roost.runtimes.kubernetes.status import PodState, is_throttled
 from roost.runtimes.kubernetes.stay import Stay
 from roost.runtimes.kubernetes.watch import Watch, state_of
 from roost.runtimes.runtime import Progress, VolumeLost
@@ -44,6 +46,7 @@ class Launch:
         self._watch = watch
         self._api = watch.api
         self._progress = progress
+        self._pull_failure = ""
 
     async def run(self, begin_stay: Callable[[], Awaitable[Stay]]) -> tuple[ExecLink, str]:
         """Gives the first link, and the uid of the claim."""
@@ -112,18 +115,28 @@ class Launch:
         while (pod := sighting.pod) and not pod.is_running:
             if sighting.gone or pod.has_ended:
                 raise self._stillborn(stay)
-            if fault := pod.fault():
+            if await self._patiently(partial(self._pull_is_throttled, pod)):
+                self._tell(f"its image, since pulls are throttled: {one_line(self._pull_failure, 500)}")
+            elif fault := pod.fault():
                 raise Obstacle(fault)
             if not await stay.heard(pause):
                 await self._patiently(lambda: self._explain(stay, claim))
                 pause = min(1.5 * pause, _LONGEST_PAUSE_S)
+
+    async def _pull_is_throttled(self, pod: PodState) -> bool:
+        if (failure := pod.pull_failure()) is None:
+            return False
+        self._pull_failure = failure or self._pull_failure
+        if not self._pull_failure and (event := await self._last_event(pod.metadata.uid, "Failed to pull image")):
+            self._pull_failure = event["message"]
+        return is_throttled(self._pull_failure)
 
     async def _explain(self, stay: Stay, claim: str) -> None:
         """Why a volume is not bound, or a container not made, is only in the events."""
         await self._watch.look(stay.sighting)
         assert stay.sighting.pod
         pod, said = stay.sighting.pod, ""
-        if pod.is_running:
+        if pod.is_running or pod.pull_failure() is not None:
             return
         is_unbound = not pod.spec.node_name and await self._is_unbound()
         if event := await self._last_event(claim if is_unbound else pod.metadata.uid):
@@ -141,10 +154,10 @@ class Launch:
         claim = await self._api.get(CLAIMS, self._name)
         return bool(claim and claim["status"].get("phase") == "Pending")
 
-    async def _last_event(self, uid: str) -> Json | None:
+    async def _last_event(self, uid: str, beginning: str = "") -> Json | None:
         with contextlib.suppress(Refused):
             found = await self._api.request("GET", self._api.path("events"), fieldSelector=f"involvedObject.uid={uid}")
-            events: list[Json] = found["items"]
+            events: list[Json] = [each for each in found["items"] if each.get("message", "").startswith(beginning)]
             return max(events[::-1], key=lambda each: each.get("lastTimestamp") or "", default=None)
         return None
 

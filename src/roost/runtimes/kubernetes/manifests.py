@@ -16,6 +16,8 @@ CONTAINER = "worker"
 HOME, INCARNATION, MAKER = "roost/home", "roost/incarnation", "roost/maker"
 _FAMILY, _NETWORK = "roost/family", "roost/network"
 _MANAGED = {"app.kubernetes.io/managed-by": "roost"}
+# Karpenter would evict it in mid-command to save a node. A pod goes when its agent sleeps, and frees its node then.
+_UNDISTURBED = {"karpenter.sh/do-not-disrupt": "true"}
 _REQUESTS = {"cpu": "100m", "memory": "256Mi"}
 _LEAST_WAIT_ALONE_S = 60.0  # a busy node is slow to say that the worker is there to be reached
 
@@ -76,7 +78,8 @@ def pod(agent_id: str, home: str, incarnation: str, plan: Plan, command: Sequenc
         "metadata": _metadata(agent_id, home, labels),
         "spec": {"restartPolicy": "Never", "containers": [worker], "volumes": volumes},
     }
-    manifest: Json = _merged(_merged({"spec": _defaults(plan.pod, family)}, plan.pod.config.pod_template), fixed)
+    defaults = {"metadata": {"annotations": _UNDISTURBED}, "spec": _defaults(plan.pod, family)}
+    manifest: Json = _merged(_merged(defaults, plan.pod.config.pod_template), fixed)
     return manifest
 
 

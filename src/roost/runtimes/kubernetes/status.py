@@ -1,5 +1,6 @@
 """What a pod's status says, in words for the person whose agent it is."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -9,7 +10,14 @@ from roost.runtimes.kubernetes.manifests import CONTAINER, INCARNATION
 
 DELETED = "its pod was deleted"
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
+_THROTTLED = re.compile(r"pull QPS exceeded|toomanyrequests|too many requests|rate (limit|exceeded)", re.IGNORECASE)
+_BARE_BACK_OFF = re.compile(r'Back-off pulling image "[^"]*"')
 _NO_CONTAINER = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+
+
+def is_throttled(pull_failure: str) -> bool:
+    """By the kubelet's own limit or by the registry's. The kubelet tries again."""
+    return bool(_THROTTLED.search(pull_failure))
 
 
 class _Detail(msgspec.Struct, rename="camel"):
@@ -84,8 +92,15 @@ class PodState(msgspec.Struct):
         overruled = self._condition("Ready", "False") and self._condition("ContainersReady", "True")
         return bool(overruled and not self.spec.readiness_gates)
 
+    def pull_failure(self) -> str | None:
+        """Why an image was not pulled. Empty during a back-off, for which older kubelets give no cause."""
+        for container in (*self.status.init_container_statuses, *self.status.container_statuses):
+            if (waiting := container.state.get("waiting", _Detail())).reason in ("ErrImagePull", "ImagePullBackOff"):
+                return "" if _BARE_BACK_OFF.fullmatch(waiting.message) else waiting.message
+        return None
+
     def fault(self) -> str | None:
-        """What keeps it from starting until a person steps in."""
+        """What keeps it from starting until a person steps in, unless it is a pull that `is_throttled`."""
         for container in (*self.status.init_container_statuses, *self.status.container_statuses):
             waiting = container.state.get("waiting", _Detail())
             if waiting.reason in _NO_IMAGE:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import sys
 import time
 import traceback
 from functools import partial
@@ -12,7 +13,7 @@ import msgspec
 from roost.channels.http import Http
 from roost.channels.notifiers import notify
 from roost.channels.protocol import Notice, Post, Trouble
-from roost.core import limits
+from roost.core import limits, macos
 from roost.core.background import Background
 from roost.core.environ import for_commands, for_keyring
 from roost.core.errors import RoostError, suggest
@@ -227,7 +228,8 @@ class Office:
 
 def _target(db: Queries, name: str, target: Target, trouble: str | None) -> Outlet:
     health = Outbox(db).health(outlet := f"notify.{name}")
-    return _outlet(outlet, target.kind, "ok" if health.last_sent else "untried", trouble or health.error, [], health)
+    notes = [macos.NOTIFICATIONS] if target.kind == "desktop" and sys.platform == "darwin" else []
+    return _outlet(outlet, target.kind, "ok" if health.last_sent else "untried", trouble or health.error, notes, health)
 
 
 def _outlet(name: str, kind: str, state: str, error: str | None, notes: list[str], health: Health) -> Outlet:

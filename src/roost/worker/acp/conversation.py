@@ -10,6 +10,7 @@ from acp.core import ClientSideConnection
 from roost import __version__
 from roost.link.hosting import Open
 from roost.worker.acp.errors import describe, is_authentication
+from roost.worker.acp.logins import authenticate
 from roost.worker.acp.quirks import greeting_of
 from roost.worker.team.command import SERVER_NAME, Command
 
@@ -27,16 +28,24 @@ class Conversation:
     greeting: object = None  # text that is no part of a reply
 
 
-async def initialize(agent: ClientSideConnection) -> schema.AgentCapabilities:
+async def initialize(agent: ClientSideConnection) -> schema.InitializeResponse:
     client = schema.Implementation(name="roost", version=__version__)
     answer = await agent.initialize(protocol_version=acp.PROTOCOL_VERSION, client_info=client)
     if answer.protocol_version != acp.PROTOCOL_VERSION:
         raise Unusable(f"speaks version {answer.protocol_version} of ACP, and Roost version {acp.PROTOCOL_VERSION}")
-    return answer.agent_capabilities or schema.AgentCapabilities()
+    return answer
 
 
-async def begin(agent: ClientSideConnection, abilities: schema.AgentCapabilities, opening: Open) -> Conversation:
-    conversation = await _resume_or_create(agent, abilities, opening)
+async def begin(agent: ClientSideConnection, offer: schema.InitializeResponse, opening: Open) -> Conversation:
+    abilities = offer.agent_capabilities or schema.AgentCapabilities()
+    try:
+        conversation = await _resume_or_create(agent, abilities, opening)
+    except RequestError as error:
+        if not is_authentication(error):
+            raise
+        if (hindrance := await authenticate(agent, offer, opening)) is not None:
+            raise RequestError(error.code, describe(error), hindrance) from None
+        conversation = await _resume_or_create(agent, abilities, opening)
     if opening.profile and (mode := opening.profiles[opening.profile].acp_mode):
         try:
             await agent.set_session_mode(session_id=conversation.id, mode_id=mode)
@@ -48,10 +57,12 @@ async def begin(agent: ClientSideConnection, abilities: schema.AgentCapabilities
 async def _resume_or_create(
     agent: ClientSideConnection, abilities: schema.AgentCapabilities, opening: Open
 ) -> Conversation:
-    resumable, lost = bool(abilities.load_session), None
+    can_resume = abilities.session_capabilities and abilities.session_capabilities.resume is not None
+    resumable, lost = bool(abilities.load_session or can_resume), None
     if resumable and (earlier := opening.resume and opening.resume.id):
         try:
-            await agent.load_session(cwd=opening.dir, session_id=earlier, mcp_servers=_servers(opening))
+            reopen = agent.load_session if abilities.load_session else agent.resume_session
+            await reopen(cwd=opening.dir, session_id=earlier, mcp_servers=_servers(opening))
             return Conversation(earlier, resumable, begun=True)
         except RequestError as error:
             if is_authentication(error):

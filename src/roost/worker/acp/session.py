@@ -165,10 +165,10 @@ class AcpSession:
         patience = _seconds(self._opening.env.get(_START_VARIABLE)) or _START_S
         pause, longest = _LOGIN_RETRY_S
         try:
-            abilities = await asyncio.wait_for(initialize(self._agent), patience)
+            offer = await asyncio.wait_for(initialize(self._agent), patience)
             while not self._conversation:
                 try:
-                    self._conversation = await asyncio.wait_for(begin(self._agent, abilities, self._opening), patience)
+                    self._conversation = await asyncio.wait_for(begin(self._agent, offer, self._opening), patience)
                     self._spent_usd = None if self._conversation.begun else 0.0
                     self._login = None
                 except RequestError as error:

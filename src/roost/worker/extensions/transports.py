@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ssl
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
@@ -16,6 +15,8 @@ from mcp_types import INTERNAL_ERROR, ErrorData, JSONRPCError, jsonrpc_message_a
 from roost.core import limits
 from roost.core.extensions import Server
 from roost.core.limits import MIB
+from roost.core.proxies import proxy_in
+from roost.core.tls import trusting
 from roost.worker.extensions.outcome import Failed
 from roost.worker.program import Program
 
@@ -66,8 +67,8 @@ async def over_http(server: Server, note_status: Callable[[int], None]) -> Async
         return httpx2.AsyncClient(
             headers={"Accept-Encoding": "identity", **server.headers},  # so that the bound below holds
             timeout=httpx2.Timeout(limits.STARTUP_S, read=None),
-            verify=ssl.create_default_context(cafile=file, capath=folder) if file or folder else True,
-            proxy=_proxy_for(server),
+            verify=trusting(file=file, folder=folder),
+            proxy=proxy_in(server.env, server.url),  # by the agent's variables, as for its commands
             event_hooks={"response": [watch]},
         )
 
@@ -97,12 +98,3 @@ class _Bounded(httpx2.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._body.aclose()
-
-
-def _proxy_for(server: Server) -> str | None:
-    """By the agent's variables, as for its commands."""
-    url, env = httpx2.URL(server.url), {name.lower(): value for name, value in server.env.items()}
-    direct = ["localhost", "127.0.0.1", "::1", *env.get("no_proxy", "").replace(",", " ").split()]
-    if any(host == "*" or f".{url.host}".endswith("." + host.lstrip(".")) for host in direct):
-        return None
-    return env.get(f"{url.scheme}_proxy") or None

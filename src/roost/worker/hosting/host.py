@@ -6,6 +6,7 @@ import os
 import time
 import traceback
 from collections import deque
+from importlib.util import find_spec
 
 from roost.core import extras, limits
 from roost.core.background import Background
@@ -130,6 +131,11 @@ class Host:
             from roost.worker.acp.session import AcpSession
 
             return AcpSession(opening, self._outbox, self._children)
+        if not find_spec("pyghostty"):
+            raise ImportError(
+                "the terminal emulator, pyghostty, needs glibc, so an Alpine image cannot host a terminal agent; "
+                "use an image such as python:3.12-slim, or run the program with --acp"
+            )
         from roost.worker.terminal.session import TerminalSession
 
         return TerminalSession(opening, self._outbox, self._children)

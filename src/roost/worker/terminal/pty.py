@@ -13,6 +13,7 @@ import psutil
 
 from roost.core import limits
 from roost.worker.children import Children
+from roost.worker.tree import UNREADABLE
 
 _CHUNK = 64 * 1024
 _UNWRITTEN_BYTES = 4 * limits.MESSAGE_BYTES  # for a program that never reads, more than this is dropped
@@ -85,12 +86,12 @@ class Pty:
     def foreground(self) -> list[Process]:
         """The leader of that group, then its children in it, then the program that was launched."""
         group, found = self.group, []
-        with contextlib.suppress(psutil.Error, OSError):
+        with contextlib.suppress(*UNREADABLE):
             leader = psutil.Process(group)
             found.append(_describe(leader))
             if len(found[0].names) == 1 and _INTERPRETER.fullmatch(found[0].names[0]):  # as in sh -c 'cd x && claude'
                 found += [_describe(child) for child in leader.children() if os.getpgid(child.pid) == group]
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(*UNREADABLE):
             if group != self.pid:
                 found.append(_describe(psutil.Process(self.pid)))
         return found
@@ -131,7 +132,10 @@ def waits_for_a_line(pid: int) -> bool:
 
 
 def _describe(process: psutil.Process) -> Process:
-    words = [word for word in process.cmdline() if word] or [process.name()]
+    words = []
+    with contextlib.suppress(*UNREADABLE):
+        words = [word for word in process.cmdline() if word]
+    words = words or [process.name()]
     names = [os.path.basename(words[0].split(" ")[0] if "/" not in words[0] else words[0]).lstrip("-")]
     if _INTERPRETER.fullmatch(names[0]) and not {"-c", "-e"} & set(words[1:3]):
         scripts = [word for word in words[1:] if not word.startswith("-")]

@@ -1,0 +1,33 @@
+"""Whom a TLS client trusts."""
+
+import ssl
+import sys
+
+
+def for_the_system() -> ssl.SSLContext:
+    """It trusts whom the system does. Call `load_default_certs`, which blocks, before its first use.
+
+    On macOS that is the keychain, which OpenSSL cannot read. truststore also finds a bundle that is not where this
+    Python expects it. It is not used otherwise, because it would parse the bundle again for each connection.
+    """
+    if sys.platform == "darwin" or not ssl.get_default_verify_paths().cafile:
+        import truststore
+
+        return _as_client(truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    return _as_client(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+
+
+def trusting(*, file: str | None = None, folder: str | None = None, text: str | None = None) -> ssl.SSLContext:
+    """Only these authorities, or with none the system's. Blocks."""
+    if file or folder or text:
+        context = _as_client(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+        context.load_verify_locations(file or None, folder or None, text or None)
+    else:
+        context = for_the_system()
+        context.load_default_certs()
+    return context
+
+
+def _as_client(context: ssl.SSLContext) -> ssl.SSLContext:
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # an authority need not be a root, as in Go and curl
+    return context
