@@ -168,10 +168,8 @@ def test_an_engine_that_would_drop_limits_is_refused(tmp_path):
 def test_podman_builds_several_platforms_into_a_list(roost):
     roost.configure(f'[docker]\ncommand = "{podman(roost.outside)}"')
     roost.cli("image", "build", "a.test/b:1", "--platform", "linux/amd64,linux/arm64", "--push")
-    builds, (removal, push) = calls(roost.outside, "build"), calls(roost.outside, "manifest")
-    assert [build.split()[-4:-1] for build in builds] == [
-        ["--manifest", "a.test/b:1", f"--platform=linux/{processor}"] for processor in ("amd64", "arm64")
-    ]
+    (build,), (removal, push) = calls(roost.outside, "build"), calls(roost.outside, "manifest")
+    assert "--manifest a.test/b:1" in build and "--tag" not in build
     assert removal.endswith("rm a.test/b:1") and push.endswith("push --all a.test/b:1 docker://a.test/b:1")
 
 
@@ -202,7 +200,9 @@ def test_without_the_emulator_only_a_terminal_agent_is_refused(roost):
     assert refused.status == "failed" and "an Alpine image cannot host a terminal agent" in refused.error
     assert roost.run(name="b", text="say Hi.", kind="acp", program=shlex.join(FAKE_ACP)).reply == "Hi."
     assert roost.results(call("exec", command="echo hi"), name="c") == ["hi\n[exit code 0]"]
-    (roost.work / "mine.py").write_text("class Mine:\n    def handle(self, message):\n        return 'Hi.'\n")
+    (roost.work / "mine.py").write_text(
+        "import roost\nclass Mine(roost.Agent):\n    def handle(self, message):\n        return 'Hi.'\n"
+    )
     assert roost.run(name="d", kind="python", program=f"{roost.work}/mine.py:Mine").reply == "Hi."
 
 

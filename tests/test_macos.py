@@ -77,7 +77,7 @@ def test_a_session_whose_id_has_gone_to_a_stranger_is_left_alone(tmp_path):
 def test_a_terminal_knows_its_program_though_its_arguments_cannot_be_read(roost, system, unreadable):
     roost.fleet.create("a", kind="terminal", program=f"{unreadable} 600", dir=roost.work)
     roost.fleet.start("a")
-    until(lambda: roost.fleet.agent("a").foreground == "unreadable", "its foreground")
+    until(lambda: roost.fleet.agent("a").program == "unreadable", "its foreground")
 
 
 def test_an_authority_in_the_keychain_is_trusted(roost, system):
@@ -85,17 +85,17 @@ def test_an_authority_in_the_keychain_is_trusted(roost, system):
         threading.Thread(target=site.serve_forever, args=[0.01], daemon=True).start()
         roost.configure("[web]\nallow_private = true")
         url = site.serve("/", "secure").replace("http", "https")
-        site.serve("/api/status", '{"error": {"code": "forbidden", "message": "it was reached"}}', status=403)
+        site.serve("/api/agents", status=403)
         remote = {"ROOST_URL": url, "ROOST_TOKEN": "dummy"}
 
         issue_chain(system)
         shutil.copy(system / "root.crt", system / "keychain.pem")
         assert roost.results(call("web_fetch", url=url))[0].startswith("No secure connection")
-        assert "is not trusted" in roost.cli("doctor", env=remote, code=1).stdout
+        assert "is not trusted" in roost.cli("ls", env=remote, code=1).stderr
 
         shutil.copy(roost.outside / "root.crt", system / "keychain.pem")
         assert roost.results(call("web_fetch", url=url), name="b") == ["secure"]
-        assert "it was reached" in roost.cli("doctor", env=remote, code=1).stdout
+        assert "refused with status 403" in roost.popen("ls", env=remote).communicate()[1]
         site.shutdown()
 
 

@@ -16,7 +16,7 @@ if any(word.startswith("roost") for word in sys.orig_argv[1:4]):
     from pathlib import Path
 
     import psutil
-    import truststore._api
+    import truststore  # noqa: F401
 
     HERE = Path(__file__).parent
     sysconfig.get_config_vars()
@@ -39,7 +39,7 @@ if any(word.startswith("roost") for word in sys.orig_argv[1:4]):
         context.load_verify_locations(HERE / "keychain.pem")
         yield
 
-    truststore._api._configure_context = with_the_keychain
+    sys.modules["truststore._api"]._configure_context = with_the_keychain
 
     def guard(event, arguments):
         is_listing = event in ("os.scandir", "os.listdir") and (HERE / "protected").exists()

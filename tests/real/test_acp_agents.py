@@ -1,6 +1,7 @@
 """Real ACP agents against the scripted server."""
 
 import threading
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
@@ -92,7 +93,9 @@ def test_an_acp_agent_from_its_first_reply_to_a_resume(roost, clis, name, after_
     assert fleet.agent("a").session == session
 
 
-def test_codex_starts_with_only_a_key_and_does_not_keep_it_as_a_login(roost, clis):
+def test_codex_starts_with_only_a_key_and_does_not_keep_it_as_a_login(roost, clis, monkeypatch):
+    # Any other answer to its WebSocket would have it try again for ten seconds.
+    monkeypatch.setattr(BaseHTTPRequestHandler, "do_GET", lambda handler: handler.send_error(426), raising=False)
     cli = clis("codex")
     cli.use_only_a_key()
     for receipt in [roost.spawn(name=name, kind="acp", program="codex") for name in "ab"]:

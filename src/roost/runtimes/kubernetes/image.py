@@ -65,21 +65,12 @@ async def build(
     engine = Engine.find(config, environ)
     await engine.demand("version")
 
-    # Given several platforms at once, Podman keeps only one of them.
+    # Podman gives a tag to one image only, so several platforms need a list.
     as_list = "," in (platform or "") and await engine.is_podman()
     if as_list:
         await _free(engine, name)
     options = ["--network=host"] * (config.network == "host") + ["--manifest" if as_list else "--tag", name]
-    for each in platform.split(",") if platform and as_list else [platform]:
-        await _build(engine, base, options + [f"--platform={each}"] * bool(each), heard)
-    platform = platform or await engine.demand("image", "inspect", "--format", "{{.Os}}/{{.Architecture}}", name)
-    pushing = ("manifest", "push", "--all", name, f"docker://{name}") if as_list else ("push", name)
-    if push and not (pushed := await engine.follow(*pushing, heard=heard)).ok:
-        raise Obstacle(f"{name} was built but not pushed; check the name, and `{engine.name} login`: {_why(pushed)}")
-    return Built(name, platform, push)
-
-
-async def _build(engine: Engine, base: str, options: list[str], heard: Progress) -> None:
+    options += [f"--platform={platform}"] * bool(platform)
     with tempfile.TemporaryFile() as context:
         await asyncio.to_thread(recipe.write_whole_context, context, base, USER)
         built = await engine.follow("build", "--force-rm", *options, "-", heard=heard, stdin=context)
@@ -88,6 +79,11 @@ async def _build(engine: Engine, base: str, options: list[str], heard: Progress)
         if "exec format error" in built.complaint:
             fix = "this engine cannot run programs of that platform, so install QEMU's binfmt support"
         raise Obstacle(f"Roost could not be added to {base}; {fix}: {_why(built)}")
+    platform = platform or await engine.demand("image", "inspect", "--format", "{{.Os}}/{{.Architecture}}", name)
+    pushing = ("manifest", "push", "--all", name, f"docker://{name}") if as_list else ("push", name)
+    if push and not (pushed := await engine.follow(*pushing, heard=heard)).ok:
+        raise Obstacle(f"{name} was built but not pushed; check the name, and `{engine.name} login`: {_why(pushed)}")
+    return Built(name, platform, push)
 
 
 async def _free(engine: Engine, name: str) -> None:
