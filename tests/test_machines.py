@@ -200,9 +200,7 @@ def test_without_the_emulator_only_a_terminal_agent_is_refused(roost):
     assert refused.status == "failed" and "an Alpine image cannot host a terminal agent" in refused.error
     assert roost.run(name="b", text="say Hi.", kind="acp", program=shlex.join(FAKE_ACP)).reply == "Hi."
     assert roost.results(call("exec", command="echo hi"), name="c") == ["hi\n[exit code 0]"]
-    (roost.work / "mine.py").write_text(
-        "import roost\nclass Mine(roost.Agent):\n    def handle(self, message):\n        return 'Hi.'\n"
-    )
+    (roost.work / "mine.py").write_text("import roost\nclass Mine(roost.Agent):\n  def handle(self, _): return 'Hi.'")
     assert roost.run(name="d", kind="python", program=f"{roost.work}/mine.py:Mine").reply == "Hi."
 
 
