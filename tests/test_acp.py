@@ -252,14 +252,18 @@ def test_an_agent_that_asks_is_authenticated_and_one_without_load_is_resumed(roo
 
 
 def test_only_a_profile_chooses_a_way_to_authenticate_that_takes_no_key(roost):
-    keyless = spawn(roost, "say Hi.", shlex.join([*FAKE_ACP, "--auth=browser,api-key"]), name="keyless")
-    choosy = spawn(roost, "say Hi.", shlex.join([*FAKE_ACP, "--auth=browser,sso"]), name="choosy")
-    for receipt, fix in (
-        (keyless, "FAKE_KEY is not set"),
-        (choosy, "acp_auth in its profile can choose among browser"),
-    ):
+    keyless = spawn(roost, "say Hi.", shlex.join([*FAKE_ACP, "--auth=browser,its-api-key"]), name="keyless")
+    mistaken = spawn(roost, "say Hi.", shlex.join([*FAKE_ACP, "--auth=api-key"]), name="b", env={"OTHER_KEY": "dummy"})
+    for receipt, fix in ((keyless, "acp_auth in its profile to one of browser"), (mistaken, "FAKE_KEY is not set")):
         blocked = roost.wait(receipt.id)
         assert blocked.reason == "authentication" and fix in blocked.waiting_on
     add_profile(roost, 'acp_auth = "sso"')
     assert roost.wait(spawn(roost, "say Hi.", "fake --auth=browser,sso").id).reply == "Hi."
+    (roost.home / "profiles/never.toml").write_text(f'acp = {json.dumps(FAKE_ACP)}\nacp_auth = ""')
+    assert (
+        roost.wait(
+            spawn(roost, "say Hi.", "never --auth=its-api-key", name="never", env={"FAKE_KEY": "dummy"}).id
+        ).reason
+        == "authentication"
+    )
     assert set((roost.work / "ways-tried").read_text().split()) == {"api-key", "sso"}

@@ -66,7 +66,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     acp: Words = ()  # the command that speaks ACP
     acp_env: dict[str, str] = {}
     acp_mode: str | None = None
-    acp_auth: str | None = None  # the id of the way to authenticate; by default one that takes an API key
+    acp_auth: str | None = None  # the id of the way to authenticate, or empty for none; by default by API key
 
     @property
     def reads_prose(self) -> bool:

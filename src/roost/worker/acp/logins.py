@@ -16,6 +16,7 @@ from roost.link.hosting import Open
 from roost.worker.acp.errors import describe
 
 _BY_KEY = re.compile(r"api[\W_]?key", re.IGNORECASE)
+_KEY_VARIABLE = re.compile(r"(KEY|TOKEN)$")
 
 
 async def authenticate(agent: ClientSideConnection, offer: schema.InitializeResponse, opening: Open) -> str | None:
@@ -24,11 +25,14 @@ async def authenticate(agent: ClientSideConnection, offer: schema.InitializeResp
     Gives what stood in the way, if anything did.
     """
     offered = {each.id: each.name for each in offer.auth_methods or () if not _needs_a_terminal(each)}
-    if named := opening.profile and opening.profiles[opening.profile].acp_auth:
+    named = opening.profiles[opening.profile].acp_auth if opening.profile else None
+    if named is not None:
         methods = [named] if named in offered else []
-    else:
-        methods = [method for method, name in offered.items() if _BY_KEY.search(f"{method} {name}")]
-    hindrance = f"acp_auth in its profile can choose among {', '.join(offered)}" if offered else ""
+    else:  # never without a key, since a program may drop its saved login before it finds that out
+        has_key = any(value and _KEY_VARIABLE.search(name) for name, value in opening.env.items())
+        methods = [method for method, name in offered.items() if has_key and _BY_KEY.search(f"{method} {name}")]
+    advice = f"give it a key, or set acp_auth in its profile to one of {', '.join(offered)}"
+    hindrance = advice if offered and named != "" else ""
     for method in methods:
         try:
             async with _leaving_no_key(opening):
