@@ -7,7 +7,7 @@ import threading
 import pytest
 from sites import Site
 
-from roost.testing import HttpError, call
+from roost.testing import HttpError, Reply, call
 
 from listening import certify
 
@@ -50,6 +50,10 @@ def test_each_problem_comes_with_its_fix(roost):
     assert found["tools"].startswith("problem") and "--jinja" in found["tools"]
     assert '[prices."openai:scripted"]' in found["price"] and "set context_window" in found["context"]
 
+    roost.model.inject(Reply(thinking="Hm", stop="length"))
+    assert check(roost)["tools"].startswith("warning")
+    assert "set here was refused" in check(roost, env={"OPENAI_API_KEY": wrong}, code=1)["key"]
+
     before = len(roost.model.requests)
     roost.model.inject(HttpError(404, "no such model"), HttpError(402), HttpError(529))
     for fix in ("check --model", "add credit", "try again later"):
@@ -61,6 +65,8 @@ def test_each_problem_comes_with_its_fix(roost):
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/v1"
         assert "check that the server runs" in check(roost, env={"OPENAI_BASE_URL": url}, code=1)["model"]
     assert "unknown provider" in roost.cli("doctor", "--model", "opnai:m", code=2).stderr
+    roost.configure("daily_budget_usd = 1")
+    assert "was not called" in check(roost, code=1)["price"]
 
 
 def test_a_certificate_that_is_not_trusted(roost):

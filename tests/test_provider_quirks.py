@@ -325,6 +325,9 @@ def test_a_reply_that_ends_in_done_alone_passes_only_if_it_is_whole(servers, roo
     assert servers.requests("call")[-1].results == ["inside a"]
     assert receipts["at-the-limit"].status == "limit"
 
+    servers.scripts["no-done"] = [RawStream([chunk(content="First I will delete the"), done])]  # it names its ends
+    assert roost.wait(roost.fleet.send("no-done", "again").id).reply == "Done."
+
 
 def test_a_response_that_is_incomplete_for_any_reason_is_a_cut_reply(servers):
     def incomplete(details):

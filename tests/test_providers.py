@@ -9,6 +9,7 @@ from roost.core.config import parse_config
 from roost.core.models import PROVIDERS, default_model, resolve
 from roost.providers.catalog import _query_for
 from roost.providers.listings import listing_for
+from roost.testing import HttpError
 
 from chat_services import leaks
 from harness import until
@@ -71,7 +72,7 @@ def test_anthropics_token_stands_in_for_its_key_and_the_workspace_is_named(roost
 
 def test_a_row_with_a_key_of_its_own_is_not_sent_anthropics_token():
     providers = parse_config({"providers": {"anthropic": {"api_key_env": "MINE"}}}).providers
-    assert providers["anthropic"].secrets_in({"ANTHROPIC_AUTH_TOKEN": "token"}) == {}
+    assert providers["anthropic"].secrets_in("anthropic", {"ANTHROPIC_AUTH_TOKEN": "token"}) == {}
 
 
 def test_headers_are_sent_and_their_secrets_are_kept_like_keys(roost):
@@ -95,10 +96,46 @@ def test_headers_are_sent_and_their_secrets_are_kept_like_keys(roost):
 def test_headers_stay_with_the_server_that_their_row_names():
     row = {"base_url": "https://gateway.example/v1", "headers": {"X-Auth": WRITTEN}}
     providers = parse_config({"providers": {"openai": row}}).providers
-    assert resolve("openai:m", providers, {"OPENAI_BASE_URL": "https://other.example"}).base_url == row["base_url"]
+    elsewhere = {"OPENAI_BASE_URL": "https://other.example", "OPENAI_API_KEY": "key"}
+    endpoint = resolve("openai:m", providers, elsewhere)
+    assert (endpoint.base_url, endpoint.headers) == ("https://other.example", ())
+    assert providers["openai"].secrets_in("openai", elsewhere) == {"OPENAI_API_KEY": "key"}
 
 
-@pytest.mark.parametrize("headers", [{"a b": "x"}, {"Content-Length": "1"}, {"X": f"{WRITTEN}\r\nY: z"}, {"X": 1}])
+def test_each_agent_keeps_its_own_header_secret_and_a_wrong_one_holds_up_nobody(roost):
+    def gate(request):
+        return HttpError(401) if request.headers["x-key"] == "mistyped" else request.headers["x-key"]
+
+    place = f'base_url = "{roost.model.url}/v1"\napi_key_env = "OPENAI_API_KEY"'
+    rows = {"one": "first", "two": "second", "three": "${GATE}"}
+    roost.configure("".join(f'[providers.{name}]\n{place}\nheaders.X-Key = "{key}"\n' for name, key in rows.items()))
+    roost.model.script = gate
+    assert [roost.run(name=name, model=f"{name}:m").reply for name in ("one", "two")] == ["first", "second"]
+
+    roost.env["GATE"] = "mistyped"
+    stuck = roost.run(name="stuck", model="three:m")
+    assert stuck.needs_a_person and "check GATE" in roost.cli("why", "stuck").stdout
+    for name in ("mine", "yours"):
+        roost.env["GATE"] = name
+        assert roost.run(name=name, model="three:m").reply == name
+    assert roost.wait(roost.fleet.send("mine", "again").id).reply == "mine"
+    until(lambda: roost.fleet.result(stuck.id).status == "ok")
+
+
+def test_a_gateway_on_loopback_whose_key_is_in_a_header_is_not_free():
+    row = {"base_url": "http://127.0.0.1:4000/v1", "headers": {"Authorization": "Bearer ${KEY}"}}
+    assert not resolve("mine:m", parse_config({"providers": {"mine": row}}).providers, {}).is_local
+
+
+def test_a_row_named_azure_may_lead_to_a_compatible_server():
+    providers = parse_config({"providers": {"azure": {"base_url": "https://proxy.example/v1"}}}).providers
+    endpoint = resolve("azure:m", providers, {})
+    assert (endpoint.base_url, endpoint.api) == ("https://proxy.example/v1", "openai-chat")
+
+
+@pytest.mark.parametrize(
+    "headers", [{f"Auth: {WRITTEN}": ""}, {"Content-Length": "1"}, {"X": f"{WRITTEN}\r\nY: z"}, {"X": 1}]
+)
 def test_a_bad_header_is_refused_without_its_value(headers):
     with pytest.raises(RoostError, match="headers") as refusal:
         parse_config({"providers": {"openai": {"headers": headers}}})

@@ -2,7 +2,7 @@
 
 import json
 
-from roost.testing import HttpError, Reply, call
+from roost.testing import HttpError, RawStream, Reply, call
 
 READ = call("read_file", path="a")
 PRICED = "input = 1\noutput = 1\n"
@@ -68,6 +68,8 @@ def test_the_output_limit_is_renamed_or_lowered_and_under_a_cap_never_left_out(s
     roost.model.script = no_limits
     models = ("openai:o3", "anthropic:claude-3-haiku", "openai:unlimited")
     roost.configure("".join(f'[prices."{model}"]\n{PRICED}' for model in models))
+    roost.model.inject(HttpError(400, "Invalid 'max_tokens': integer below minimum value. Expected a value >= 16"))
+    assert roost.run(name="tiny", model="openai:unlimited", max_tokens=10).status == "failed"
     assert roost.run(name="loose", model="openai:unlimited", max_tokens=900).warnings == [
         "openai:unlimited refuses `max_tokens`, so its calls go without"
     ]
@@ -111,3 +113,30 @@ def test_the_output_limit_of_a_cap_does_not_crowd_out_a_small_context(roost):
     roost.model.script = counts_the_limit_in
     assert roost.run(budget_usd=1).status == "ok"
     assert [request.body["max_tokens"] for request in roost.model.requests] == [16_000, 2048]
+
+    roost.model.script = [HttpError(400, "max_tokens is over the maximum context length of 1 million tokens")]
+    assert roost.run(name="b", budget_usd=1).status == "limit" and len(roost.model.requests) < 6
+
+
+def test_a_limit_that_the_server_did_not_count_takes_nothing_from_the_learned_size(roost):
+    roost.model.context_size = 40_960
+    assert roost.run(text="word " * 50_000, model="anthropic:m").status == "ok"
+    assert roost.events("chat.compacted")[0].data["room"] == 40_960
+
+
+def test_a_refusal_that_opens_a_stream_costs_nothing(roost):
+    roost.configure(f'[prices."openai:scripted"]\n{PRICED}')
+    roost.model.inject(RawStream([{"error": {"code": 400, "message": "temperature is not supported"}}]))
+    receipt = roost.run(temperature=0)
+    assert (receipt.status, receipt.input_tokens, receipt.estimated_usd) == ("ok", 100, 0)
+
+
+def test_a_server_that_takes_no_stored_reasoning_is_soon_sent_none(roost):
+    def takes_none(request):
+        if "signed:" in json.dumps(request.body):
+            return HttpError(400, "`thinking` or `redacted_thinking` blocks in the latest message cannot be modified")
+        return Reply(calls=[call("list_dir", path=f"{request.step}")], thinking="Hm.") if request.step < 5 else "Done."
+
+    roost.model.script = takes_none
+    receipt = roost.run(model="anthropic:m")
+    assert (receipt.status, len(receipt.warnings), len(roost.model.requests)) == ("ok", 2, 8)

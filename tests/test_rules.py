@@ -51,7 +51,7 @@ def filtered(pieces):
         ("<think>a</think>\n\nYes <think>b</think>indeed", "Yes <think>b</think>indeed"),
         ("\n<thought>a</thought> <thinking>b</thinking>Yes", "Yes"),
         ("[THINK]a[/THINK][1] Yes", "[1] Yes"),
-        ("<thought>a</think>b", ""),
+        ("<thinking> is no HTML tag", "<thinking> is no HTML tag"),
         ("It ends:\n```\n</think>\n```", "It ends:\n```\n</think>\n```"),
         ("<think>a</think>It ends in\n</think>\nalone", "It ends in\n</think>\nalone"),
         ("<thi", "<thi"),

@@ -49,6 +49,7 @@ def test_text_that_makes_few_tokens_is_no_cut(key_env):
 def test_a_count_that_fails_to_grow_shows_a_cut_unless_something_else_explains_it():
     old, new, last = prose(3000), prose(1000), LastCount(3900, 1)
     assert missed(3950, old, new, last=last)
+    assert not missed(1200, old, new, last=last)  # it counts only what it had not cached
     assert not missed(4900, old, new, last=last)
     assert not missed(3950, old, Replied("Hm", opaque={"reasoning_content": "x"}), new, last=last)
     assert not missed(3950, old, new, last=last, key_env="KEY")  # a router that has changed models
@@ -56,8 +57,8 @@ def test_a_count_that_fails_to_grow_shows_a_cut_unless_something_else_explains_i
 
 
 def test_a_first_count_of_exactly_a_usual_context_shows_a_small_cut_too():
-    assert missed(4096, prose(4400)) and missed(4098, prose(4400))
-    assert not missed(4097, prose(4400)) and not missed(4096, prose(3000))
+    assert missed(4096, prose(5000)) and missed(4098, prose(5000))
+    assert not missed(4097, prose(5000)) and not missed(4096, prose(4000))
 
 
 def test_the_context_size_that_a_cut_shows():

@@ -21,7 +21,8 @@ from roost.builtin.memory.transcript import digest_of
 from roost.core.errors import RoostError
 from roost.core.events import ChatCompacted, MessageEnded, MessageWarned, ModelRetried
 from roost.core.text import clipped
-from roost.providers.failure import Truncated
+from roost.providers.adjustments import names_the_limit
+from roost.providers.failure import Failure, Truncated
 from roost.providers.wire import Said
 
 _ASSUMED_ROOM = 128_000  # tokens
@@ -56,15 +57,14 @@ class Compactor:
             self._chat.consolidated = await self._journal.turn.chat.consolidated() or self._chat.consolidated
             self._consolidate(self._due())
 
-    async def after_overflow(self, context_size: int | None) -> bool:
+    async def after_overflow(self, failure: Failure) -> bool:
         """Whether there is a smaller request to try."""
-        output = (await self._journal.prompt()).max_tokens or 0  # some servers count the room for the reply too
-        if context_size and output and context_size - output <= self._chat.fixed_weight // WEIGHT_PER_TOKEN:
-            if self._setup.spec.max_tokens:
-                problem = f"max_tokens ({output}) leaves no room in the model's context; lower it"
-                raise RoostError("invalid_input", problem)
-            output = 0
-        return await self._shrink_to(context_size and context_size - output)
+        size, output = failure.context_size, self._setup.spec.max_tokens or 0  # some servers count the reply's room too
+        if size and output and size - output <= self._chat.fixed_weight // WEIGHT_PER_TOKEN:
+            raise RoostError("invalid_input", f"max_tokens ({output}) leaves no room in the model's context; lower it")
+        if size and not output and names_the_limit(failure.refusal):
+            output = min((await self._journal.prompt()).max_tokens or 0, size // 2)
+        return await self._shrink_to(size and size - output)
 
     async def _shrink_to(self, context_size: int | None) -> bool:
         refused = self._chat.fixed_weight + self._chat.weight

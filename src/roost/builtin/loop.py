@@ -85,7 +85,7 @@ async def _made_smaller(failure: Failure, compactor: Compactor) -> bool:
         return await compactor.drop_reasoning(f"the server refused it ({failure.message})")
     if isinstance(failure, Truncated):
         return await compactor.after_truncation(failure)
-    return failure.kind == "overflow" and await compactor.after_overflow(failure.context_size)
+    return failure.kind == "overflow" and await compactor.after_overflow(failure)
 
 
 def _after_failure(failure: Failure, endpoint: Endpoint, progress: Progress) -> Rest:

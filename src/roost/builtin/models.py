@@ -102,15 +102,11 @@ class Models:
                     warnings = self._refusals.accepted(ask.payer.agent_id, prompt, spec)
                     yield Answer(text, reply, bill.fields(), short, warnings)
                     return
-            if failure.kind == "fatal" and not bill.attempt.reader.written:
-                if adjusted := next_try(prompt, failure.refusal, is_capped=allowance is not None):
-                    adjustments = adjusted
-                    continue
-                if allowance and names_the_limit(failure.refusal):
-                    failure.message += "; a spending cap cannot hold without an output limit"
-            if not spec.max_tokens and (adjusted := with_room_for_input(prompt, failure)):
+            if not bill.attempt.reader.written and (adjusted := self._adjusted(ask, failure, allowance)):
                 adjustments = adjusted
                 continue
+            if allowance and failure.kind == "fatal" and names_the_limit(failure.refusal):
+                failure.message += "; a spending cap cannot hold without an output limit"
             pause = None if is_probe else self._gateway.delay_after(endpoint, failure, retries)
             if pause is None:
                 if failure.kind == "network" and not self._log.has_answered(endpoint.base_url):
@@ -120,6 +116,17 @@ class Models:
             await watcher.retrying(failure.message, pause)
             with watcher.waiting(f"a retry after: {failure.message}"):
                 await asyncio.sleep(pause)
+
+    def _adjusted(self, ask: Ask, failure: Failure, allowance: Allowance | None) -> Adjustments | None:
+        """How to try again at once, if the failure is a refusal that allows it."""
+        match failure.kind:
+            case "fatal":
+                return next_try(ask.prompt, failure.refusal, is_capped=allowance is not None)
+            case "overflow" if not ask.setup.spec.max_tokens:
+                return with_room_for_input(ask.prompt, failure)
+            case "reasoning":
+                return self._refusals.after_reasoning(ask.payer.agent_id, ask.prompt)
+        return None
 
     async def _check_all_was_read(self, ask: Ask, reply: Reply) -> None:
         cut_before = self._cut_at.pop(ask.payer, None)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from roost.core.driver import NO_AGENT
 from roost.core.models import Endpoint
 from roost.core.spec import Spec
-from roost.providers.adjustments import Adjustments, names_the_limit, notices
+from roost.providers.adjustments import LEAST_CEILING, STORED_REASONING, Adjustments, names_the_limit, notices
 from roost.providers.failure import Failure
 from roost.providers.prompt import Prompt
 
@@ -16,12 +16,15 @@ class Refusals:
     def __init__(self) -> None:
         self._known: dict[tuple[object, ...], Adjustments] = {}
         self._told: set[tuple[str, str]] = set()  # an agent, or nobody in particular, and a warning
+        self._lost_reasoning: set[str] = set()  # agents whose reasoning was refused, and has not been taken since
 
     def known(self, endpoint: Endpoint, spec: Spec) -> Adjustments:
         return self._known.get(_key(endpoint, spec), _NONE)
 
     def accepted(self, agent_id: str, prompt: Prompt, spec: Spec) -> list[str]:
         """Only a request that went through shows that its adjustments were the cure. Gives the new warnings."""
+        if prompt.has_reasoning:
+            self._lost_reasoning.discard(agent_id)
         if prompt.adjustments == _NONE:
             return []
         endpoint = prompt.endpoint
@@ -34,6 +37,15 @@ class Refusals:
                 self._told.add(told)
                 warnings.append(notice.text)
         return warnings
+
+    def after_reasoning(self, agent_id: str, prompt: Prompt) -> Adjustments | None:
+        """A first refusal may be about old reasoning, which the chat then drops. A second in a row is about any."""
+        if STORED_REASONING in prompt.adjustments.without or not prompt.has_reasoning:
+            return None
+        if agent_id not in self._lost_reasoning:
+            self._lost_reasoning.add(agent_id)
+            return None
+        return replace(prompt.adjustments, without=prompt.adjustments.without | {STORED_REASONING})
 
 
 def next_try(prompt: Prompt, refusal: str, *, is_capped: bool) -> Adjustments | None:
@@ -50,11 +62,11 @@ def next_try(prompt: Prompt, refusal: str, *, is_capped: bool) -> Adjustments | 
 def with_room_for_input(prompt: Prompt, failure: Failure) -> Adjustments | None:
     """An output limit that Roost chose may fill a small context by itself, on a server that counts it in."""
     size = failure.context_size
-    if size and names_the_limit(failure.refusal) and (prompt.max_tokens or 0) > size // 2:
-        return replace(prompt.adjustments, ceiling=max(1, size // 4))
+    if size and names_the_limit(failure.refusal) and LEAST_CEILING <= size // 4 < (prompt.max_tokens or 0) // 2:
+        return replace(prompt.adjustments, ceiling=size // 4)
     return None
 
 
 def _key(endpoint: Endpoint, spec: Spec) -> tuple[object, ...]:
     """A model may refuse one value of a setting, or one setting only beside another."""
-    return endpoint.base_url, endpoint.api, endpoint.model, spec.temperature, spec.reasoning_effort
+    return endpoint.base_url, endpoint.api, endpoint.model, spec.temperature, spec.reasoning_effort, spec.max_tokens

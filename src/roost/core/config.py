@@ -64,8 +64,6 @@ def parse_config(table: Mapping[str, Any]) -> Config:
                 built_in.pop("quirks", None)  # they were about the format that it no longer uses
             if "api_key_env" in row:
                 built_in.pop("token_env", None)  # the row is for another account, or another server
-            if "base_url" in row and row.get("headers"):
-                built_in.pop("base_url_env", None)  # they may hold a secret, which is for that server alone
             config.providers[name] = provider = parse({**built_in, **row}, Provider)
             if provider.base_url or not provider.base_url_env:
                 check_url(provider.url_for({}), "base_url")

@@ -7,34 +7,35 @@ from roost.core.errors import RoostError
 
 _VARIABLE = re.compile(r"\$\{([^{}]+)\}")
 _CREDENTIAL = re.compile(r"key|token|secret|pass|credential|auth|cookie", re.IGNORECASE)
+_WRITTEN_OUT = "the header "
 _SET_BY_HTTP = ("content-length", "content-type", "transfer-encoding", "connection")
 
 
 def check(headers: Mapping[str, str]) -> None:
     """The message leaves the value out, since it may be a secret."""
     for name, value in headers.items():
-        if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or name.lower() in _SET_BY_HTTP:
-            raise RoostError("invalid_input", f"headers: {name[:80]!r} is not a header that can be set")
+        start = re.split(r"[^\w.-]", name, maxsplit=1, flags=re.ASCII)[0][:80]
+        if not name or start != name:
+            raise RoostError(
+                "invalid_input", f'headers: the name that begins {start!r} is not valid; write NAME = "VALUE"'
+            )
+        if name.lower() in _SET_BY_HTTP:
+            raise RoostError("invalid_input", f"headers: Roost sets {name} itself; take it out")
         if not (value.isascii() and value.isprintable()):
             raise RoostError("invalid_input", f"headers: the value of {name} must be one line of ASCII")
 
 
-def templates(headers: Mapping[str, str]) -> dict[str, str]:
+def templates(provider: str, headers: Mapping[str, str]) -> dict[str, str]:
     """By names in lower case. A credential that is written out becomes a variable too."""
-    written = credentials(headers)
     return {
-        name.lower(): f"${{{_variable_for(name)}}}" if _variable_for(name) in written else value
+        name.lower(): f"${{{_variable_for(provider, name)}}}" if _is_a_credential(name, value) else value
         for name, value in headers.items()
     }
 
 
-def credentials(headers: Mapping[str, str]) -> dict[str, str]:
+def credentials(provider: str, headers: Mapping[str, str]) -> dict[str, str]:
     """Those that are written out, under the variables that `templates` gives them."""
-    return {
-        _variable_for(name): value
-        for name, value in headers.items()
-        if value and _CREDENTIAL.search(name) and not _VARIABLE.search(value)
-    }
+    return {_variable_for(provider, name): value for name, value in headers.items() if _is_a_credential(name, value)}
 
 
 def variables(values: Iterable[str]) -> list[str]:
@@ -46,8 +47,12 @@ def filled(template: str, values: Mapping[str, str]) -> str:
 
 
 def is_written_out(variable: str) -> bool:
-    return variable.startswith(_variable_for(""))
+    return variable.startswith(_WRITTEN_OUT)
 
 
-def _variable_for(name: str) -> str:
-    return f"the header {name.lower()}"
+def _is_a_credential(name: str, value: str) -> bool:
+    return bool(value and _CREDENTIAL.search(name) and not _VARIABLE.search(value))
+
+
+def _variable_for(provider: str, name: str) -> str:
+    return f"{_WRITTEN_OUT}{name.lower()} of {re.sub('[{}]', '', provider)}"

@@ -37,7 +37,8 @@ class Provider(msgspec.Struct, frozen=True, kw_only=True):
 
     def url_for(self, environ: Mapping[str, str]) -> str:
         url = (environ.get(self.base_url_env or "", "").strip() or self.base_url).rstrip("/")
-        if url and "azure_path" in self.quirks:  # the portal shows it bare, and with a deployment's path and query
+        # The portal shows it bare, and with a deployment's path and query.
+        if url and "azure_path" in self.quirks and not url.endswith("/v1"):
             return re.sub(r"(?<!/)/openai(/.*)?$", "", url) + "/openai/v1"
         return url
 
@@ -48,12 +49,19 @@ class Provider(msgspec.Struct, frozen=True, kw_only=True):
     def key_in(self, environ: Mapping[str, str]) -> str:
         return next((key for name in self.key_variables if (key := environ.get(name, "").strip())), "")
 
-    def secrets_in(self, environ: Mapping[str, str]) -> dict[str, str]:
-        """All that is sent to this server and must not be stored, by variable."""
-        names = (*self.key_variables, *headers.variables(self.headers.values()))
-        found = {name: environ.get(name, "").strip() for name in names} | headers.credentials(self.headers)
+    def headers_in(self, name: str, environ: Mapping[str, str]) -> dict[str, str]:
+        """Those of a row that names a server of its own are for that server alone."""
+        has_own_server = name not in PROVIDERS or self.base_url != PROVIDERS[name].base_url
+        return {} if has_own_server and self.base_url and self.url_for(environ) != self.url_for({}) else self.headers
+
+    def secrets_in(self, name: str, environ: Mapping[str, str]) -> dict[str, str]:
+        """All that is sent to this provider's server and must not be stored, by variable."""
+        extra = self.headers_in(name, environ)
+        variables = (*self.key_variables, *headers.variables(extra.values()))
+        found = {variable: environ.get(variable, "").strip() for variable in variables}
+        found |= headers.credentials(name, extra)
         found[AWS_ACCESS_KEYS] = self.access_keys_in(environ)
-        return {name: value for name, value in found.items() if value}
+        return {variable: value for variable, value in found.items() if value}
 
     def access_keys_in(self, environ: Mapping[str, str]) -> str:
         """AWS's id, secret and session token are good only together, so they are one key, with a line each."""
@@ -157,6 +165,7 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
     key_env: str | None = None
     token_env: str | None = None
     headers: tuple[tuple[str, str], ...] = ()  # with `${VAR}` in place of each secret
+    header_ids: tuple[str, ...] = ()  # of the creator's values for those, as `key_id` is of its key
     key_id: str | None = None  # tells the creator's key from other keys for the same server
     quirks: tuple[Quirk, ...] = ()
     aws: Aws | None = None
@@ -164,7 +173,15 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_local(self) -> bool:
         """Whether it is on this machine and takes no key, so that nobody could send a bill."""
-        return not (self.key_env or self.aws) and self.is_on_loopback
+        return not self.has_credentials and self.is_on_loopback
+
+    @property
+    def header_variables(self) -> list[str]:
+        return headers.variables(template for _, template in self.headers)
+
+    @property
+    def has_credentials(self) -> bool:
+        return bool(self.key_env or self.aws or self.header_variables)
 
     @property
     def is_on_loopback(self) -> bool:
@@ -283,28 +300,32 @@ def resolve(
     quirks += next((row.quirks for other, row in PROVIDERS.items() if other != name and row.base_url == url), ())
     if re.fullmatch(_OPENAI_URLS, url):
         quirks += ("max_completion_tokens",)
-    elif "chat_on_other_servers" in quirks:
+    elif "chat_on_other_servers" in quirks or ("azure_path" in quirks and not url.endswith("/openai/v1")):
         api = "openai-chat"
     key = provider.key_in(environ) or provider.access_keys_in(environ)
+    extra, secrets = _headers_for(name, provider, environ), provider.secrets_in(name, environ)
+    in_headers = [secrets[variable] for variable in headers.variables(extra.values()) if variable in secrets]
     return Endpoint(
         provider=name,
         model=model_id,
         api=api,
         base_url=url,
         url_from_env=url_from_env,
-        key_env=provider.api_key_env or None,
+        key_env=next(iter(provider.key_variables), None),
         token_env=provider.token_env or None,
-        headers=tuple(_headers_for(provider, environ).items()),
+        headers=tuple(extra.items()),
+        header_ids=tuple(key_id(value) for value in in_headers),
         key_id=key_id(key) if key else None,
         quirks=quirks,
     )
 
 
-def _headers_for(provider: Provider, environ: Mapping[str, str]) -> dict[str, str]:
+def _headers_for(name: str, provider: Provider, environ: Mapping[str, str]) -> dict[str, str]:
     workspace = environ.get(provider.workspace_env or "", "").strip()
     if not re.fullmatch(r"[\w-]*", workspace, re.ASCII):
         raise RoostError("invalid_input", f"{provider.workspace_env} must be an id such as wrkspc_01AB")
-    return ({"anthropic-workspace-id": workspace} if workspace else {}) | headers.templates(provider.headers)
+    extra = headers.templates(name, provider.headers_in(name, environ))
+    return {"anthropic-workspace-id": workspace} | extra if workspace else extra
 
 
 def check_url(url: str, what: str | None) -> None:

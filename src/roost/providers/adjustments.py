@@ -13,11 +13,12 @@ class Option(NamedTuple):
     setting: str | None = None  # the spec field that asks for it; without one, it is Roost's own choice
 
 
-# By the name of the field in a request. The first that a refusal names is tried first.
+STORED_REASONING = "stored reasoning"
+# The others go by the name of their field in a request. The first that a refusal names is tried first.
 OPTIONS = {
     "temperature": Option(r"temperature", "temperature"),
     "include": Option(r"\binclude\b|encrypted.content"),
-    "reasoning_content": Option(r"reasoning_(content|details)|extra_content"),
+    STORED_REASONING: Option(r"reasoning_(content|details)|extra_content"),
     "reasoning_effort": Option(r"reasoning.?effort|not support (thinking|reasoning)", "reasoning_effort"),
     "reasoning": Option(r"\breasoning\b", "reasoning_effort"),
     "output_config": Option(r"output_config|\beffort\b", "reasoning_effort"),
@@ -28,7 +29,8 @@ OPTIONS = {
 }
 _OUTPUT_LIMIT = re.compile(r"max(imum)?.?((output|completion|new).?)?tokens|in the completion", re.IGNORECASE)
 _FIGURE = re.compile(r"(?<![\w.-])(?:\d{1,3},\d{3}|\d{3,6})(?![\w-])")
-_LEAST_CEILING = 512
+_UNKNOWN_FIELD = re.compile(r"unsupported|not support|unrecognized|unknown|unexpected|not permitted|not allowed", re.I)
+LEAST_CEILING = 512
 
 
 class Adjustments(msgspec.Struct, frozen=True):
@@ -51,11 +53,11 @@ class Adjustments(msgspec.Struct, frozen=True):
         if not (max_tokens and names_the_limit(refusal)):
             return
         figures = (int(figure.replace(",", "")) for figure in _FIGURE.findall(refusal))
-        if lower := [figure for figure in figures if _LEAST_CEILING <= figure < max_tokens]:
+        if lower := [figure for figure in figures if LEAST_CEILING <= figure < max_tokens]:
             yield replace(self, ceiling=max(lower))
         elif "max_completion_tokens" in refusal and not self.limit_renamed:
             yield replace(self, limit_renamed=True)
-        elif not needs_limit:
+        elif not needs_limit and _UNKNOWN_FIELD.search(refusal):
             yield replace(self, no_limit=True)
 
 
@@ -72,7 +74,8 @@ def notices(model: str, adjustments: Adjustments, max_tokens: int | None) -> Ite
     """What a person should know of these, given the spec's output limit."""
     for name in sorted(adjustments.without):
         setting = OPTIONS[name].setting
-        what = f"`{name}`" + (f", which {setting} asks for" if setting not in (None, name) else "")
+        what = name if name == STORED_REASONING else f"`{name}`"
+        what += f", which {setting} asks for" if setting not in (None, name) else ""
         yield Notice(f"{model} refuses {what}, so its calls go without", setting is not None)
     if max_tokens and adjustments.no_limit:
         yield Notice(f"{model} refuses `max_tokens`, so its calls go without", True)

@@ -25,7 +25,7 @@ _IMAGES = re.compile(r"image|\bvision|multi.?modal|mmproj", re.I)
 _STORED_REASONING = re.compile(
     r"invalid_encrypted_content|encrypted content.{0,120}could not be|invalid .?signature.? in|invalid .?data.? in"
     r"|bound to a different conversation|thought.signature is not valid|corrupted thought.signature"
-    r"|without its required .reasoning|item with id .rs_",
+    r"|without its required .reasoning|item with id .rs_|thinking.? blocks.{0,60}cannot be modified",
     re.I,
 )
 _BUSY = (408, 503, 504, 529)
@@ -104,7 +104,7 @@ def from_error(error: Any, status: int | None = None) -> Failure:
         kind = "fatal"
     size = _context_size(fields, said) if kind == "overflow" else None
     failure = Failure(kind, _WORDINGS.get(kind, "{}").format(message), context_size=size)
-    if kind in ("fatal", "overflow"):
+    if kind in ("fatal", "overflow", "reasoning"):
         failure.refusal = f"{said} {fields.get('param') or ''}"
     failure.blames_images = blames_images or (kind == "overflow" and status == 413)  # which is about bytes
     return failure

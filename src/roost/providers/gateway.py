@@ -4,11 +4,12 @@ import random
 import time
 from collections.abc import Callable
 
+from roost.core import headers
 from roost.core.failures import Kind
 from roost.core.models import Endpoint
 from roost.core.text import one_line
 from roost.providers.aws import Signers
-from roost.providers.failure import Failure
+from roost.providers.failure import Failure, cut_short
 from roost.providers.keys import Keyring
 from roost.providers.prompt import Prompt
 from roost.providers.transport import Attempt, Transport
@@ -25,6 +26,7 @@ class Gateway:
         self._keyring = keyring
         self._transport = Transport()
         self._signers = Signers(keyring)
+        self._name_their_ends: set[tuple[str, str, bool]] = set()
 
     async def close(self) -> None:
         await self._signers.close()
@@ -37,15 +39,19 @@ class Gateway:
         while key := self._keyring.key_for(endpoint):
             signer = None
             try:
-                extra = self._keyring.headers_for(endpoint)
+                extra = {name: headers.filled(template, key.in_headers) for name, template in endpoint.headers}
                 signer = await self._signers.signer_for(key, endpoint)
                 secret = key.secret
                 if key.variable and key.variable == endpoint.token_env:
                     extra, secret = {"authorization": f"Bearer {secret}"} | extra, ""
-                return await self._transport.stream(prompt, signer or secret, extra, attempt, on_text)
+                text, reply = await self._transport.stream(prompt, signer or secret, extra, attempt, on_text)
+                self._check_its_end(endpoint, reply)
+                return text, reply
             except Failure as failure:
                 failure.message = one_line(self._keyring.mask(failure.message), 500)
                 failure.args = (failure.message,)
+                if failure.refusal and not (attempt.reader.written or attempt.reader.usage()):
+                    attempt.sent_at = None  # some servers send a refusal as the first event of a stream
                 if failure.kind != "login":
                     if failure.blames_images and prompt.has_images:
                         failure.kind = "image"
@@ -57,6 +63,14 @@ class Gateway:
                 else:
                     key.refuse(endpoint, failure.message)
         raise Failure("login", self._keyring.why_none(endpoint))
+
+    def _check_its_end(self, endpoint: Endpoint, reply: Reply) -> None:
+        """From a model that has named a finish reason for this kind of reply, one without any is cut."""
+        kind = endpoint.base_url, endpoint.model, bool(reply.calls)
+        if not reply.stop_is_implied:
+            self._name_their_ends.add(kind)
+        elif kind in self._name_their_ends:
+            raise cut_short()
 
     def delay_after(self, endpoint: Endpoint, failure: Failure, retries: int) -> float | None:
         """How long to wait before retrying on the spot, or None if that is no use.

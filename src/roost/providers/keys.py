@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from itertools import chain
+from itertools import chain, islice, product
 
 from roost.core import headers
 from roost.core.environ import KEY_MASK
@@ -17,6 +17,7 @@ _SHORTEST_SECRET = 12
 # The scope of a variable that an MCP config refers to. Many are mere paths, so its name says whether to mask it.
 FOR_MCP = "mcp"
 FOR_PROJECT = "project"  # of a value from a .env file, which is held only to be masked; its variable names the file too
+_MOST_HEADER_SETS = 8
 _FOR_SUCCESSOR = "successor"  # the scope in which the password crosses a restart
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|DSN|(^|_)PAT$", re.I)
 
@@ -27,6 +28,7 @@ class Key:
         self.variable = variable
         self.id = key_id(secret)
         self.refusals: dict[tuple[str, str], str] = {}  # by use, since a key may be barred from just one
+        self.in_headers: dict[str, str] = {}  # the secrets that go with it, by variable
         self.not_before = 0.0  # on the monotonic clock; every agent on this key obeys it
 
     def refuse(self, endpoint: Endpoint, why: str) -> None:
@@ -45,6 +47,7 @@ class Keyring:
     def __init__(self) -> None:
         self._keys: dict[tuple[str | None, str], list[Key]] = {}  # by variable and base URL, newest first
         self._stored: dict[tuple[str | None, str], Key] = {}  # from `roost secret`; a successor reads them itself
+        self._paired: dict[tuple[Key, tuple[Key, ...]], Key] = {}  # a key, and those in its headers
         self.secrets: tuple[str, ...] = ()  # all that is masked, longest first
         # Await this before masking what comes from an agent or goes to it: its .env files may have changed.
         self.learn_project: Callable[[Setup], Awaitable[None]] = _learn_nothing
@@ -95,8 +98,8 @@ class Keyring:
         return self._stored.get((variable, base_url))
 
     def take_from(self, environ: Mapping[str, str], providers: Mapping[str, Provider]) -> None:
-        for provider in providers.values():
-            for variable, secret in provider.secrets_in(environ).items():
+        for name, provider in providers.items():
+            for variable, secret in provider.secrets_in(name, environ).items():
                 self.add(variable, provider.url_for(environ), secret)
 
     def held(self) -> Iterator[tuple[str, str, str]]:
@@ -108,16 +111,12 @@ class Keyring:
 
     def key_for(self, endpoint: Endpoint) -> Key | None:
         """The creator's key if it is here and good, else the newest good one for the same server."""
-        if endpoint.headers and self._missing_for_headers(endpoint):
-            return None
         good = [key for key in self._candidates(endpoint) if _use(endpoint) not in key.refusals]
         return next((key for key in good if key.id == endpoint.key_id), good[0] if good else None)
 
-    def headers_for(self, endpoint: Endpoint) -> dict[str, str]:
-        """Its extra ones. Call it only while `key_for` gives a key."""
-        names = headers.variables(template for _, template in endpoint.headers)
-        values = {name: self._known(name, endpoint.base_url)[0].secret for name in names}
-        return {name: headers.filled(template, values) for name, template in endpoint.headers}
+    def refusal_of_creators_key(self, endpoint: Endpoint) -> str | None:
+        creators = next((key for key in self._candidates(endpoint) if key.id == endpoint.key_id), None)
+        return creators.refusals.get(_use(endpoint)) if creators else None
 
     def holds_key_for(self, endpoint: Endpoint) -> bool:
         """Good or refused. Only a key that is held can be masked."""
@@ -141,6 +140,8 @@ class Keyring:
             fix = f"mend the AWS profile {endpoint.aws.profile!r}, or name another with `roost set NAME --aws-profile`"
         elif not endpoint.key_env and not endpoint.aws:
             fix = f"set api_key_env under [providers.{endpoint.provider}], then set the agent's model again"
+        if names := ", ".join(name for name in endpoint.header_variables if not headers.is_written_out(name)):
+            fix = f"check {names}, which its headers hold, or {fix}"
         if endpoint.key_env in self.locked:
             fix = f"{endpoint.key_env} is stored, but {self.locked[endpoint.key_env]}"
         if not (keys := self._candidates(endpoint)):
@@ -178,6 +179,23 @@ class Keyring:
             listener()
 
     def _candidates(self, endpoint: Endpoint) -> list[Key]:
+        """A refusal does not say which secret was wrong, so each key is tried apart with each set of headers."""
+        keys = self._keys_for(endpoint)
+        if not (endpoint.headers and (names := endpoint.header_variables)):
+            return keys
+        values = [
+            sorted(self._known(name, endpoint.base_url), key=lambda value: value.id not in endpoint.header_ids)
+            for name in names
+        ]
+        return [self._pair(key, secrets) for secrets in islice(product(*values), _MOST_HEADER_SETS) for key in keys]
+
+    def _pair(self, key: Key, secrets: tuple[Key, ...]) -> Key:
+        if (key, secrets) not in self._paired:
+            self._paired[key, secrets] = paired = Key(key.secret, key.variable)
+            paired.in_headers = {secret.variable or "": secret.secret for secret in secrets}
+        return self._paired[key, secrets]
+
+    def _keys_for(self, endpoint: Endpoint) -> list[Key]:
         if aws := endpoint.aws:
             # This one stands for whatever botocore finds in the creator's files.
             found = self._keys.setdefault((None, repr(aws)), [Key("")])
@@ -193,8 +211,7 @@ class Keyring:
         )
 
     def _missing_for_headers(self, endpoint: Endpoint) -> str | None:
-        names = headers.variables(template for _, template in endpoint.headers)
-        return next((name for name in names if not self._known(name, endpoint.base_url)), None)
+        return next((name for name in endpoint.header_variables if not self._known(name, endpoint.base_url)), None)
 
     def _known(self, variable: str | None, base_url: str) -> list[Key]:
         offered = self._keys.get((variable, base_url), [])

@@ -79,8 +79,7 @@ class OpenAIChat(Wire):
 
     def _assistant(self, reply: Replied) -> Json:
         quirks = self._endpoint.quirks
-        reasoning = None if "reasoning_content" in self._adjustments.without else reply.opaque
-        message = {"role": "assistant", "content": reply.text or None, **(reasoning or {})}
+        message = {"role": "assistant", "content": reply.text or None, **(reply.opaque or {})}
         extras = message.pop("extra_content", None) or [None] * len(reply.calls)
         if "thought_signatures" in quirks and extras and not any(extras):
             extras = [_NO_SIGNATURE, *extras[1:]]
@@ -212,7 +211,8 @@ class _Reader(Reader):
             if self._extras
             else None,
         )
-        return Reply(self._calls, "refusal" if self._refused else stop, self._usage, opaque or None)
+        stop = "refusal" if self._refused else stop
+        return Reply(self._calls, stop, self._usage, opaque or None, stop_is_implied=not self._finish_reason)
 
     def _implied_reason(self) -> str:
         """Some servers end a whole reply with [DONE] alone. Some gateways add that to a stream that broke, too."""

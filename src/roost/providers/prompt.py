@@ -5,12 +5,12 @@ import msgspec
 from roost.core.events import EpochStarted
 from roost.core.models import Api, Endpoint
 from roost.core.spec import Spec
-from roost.providers.adjustments import Adjustments
+from roost.providers.adjustments import STORED_REASONING, Adjustments
 from roost.providers.anthropic import Anthropic
 from roost.providers.bedrock import Bedrock
 from roost.providers.openai_chat import OpenAIChat
 from roost.providers.openai_responses import OpenAIResponses
-from roost.providers.wire import Answered, Entry, Json, Said, Wire
+from roost.providers.wire import Answered, Entry, Json, Replied, Said, Wire
 
 _WIRES: dict[Api, type[Wire]] = {
     "openai-chat": OpenAIChat,
@@ -53,7 +53,7 @@ class Prompt:
     def adjust(self, adjustments: Adjustments, max_tokens: int | None) -> None:
         if (adjustments, max_tokens) == (self.adjustments, self._spec.max_tokens):
             return
-        changes_history = "reasoning_content" in adjustments.without ^ self.adjustments.without
+        changes_history = STORED_REASONING in adjustments.without ^ self.adjustments.without
         self.adjustments, self._spec = adjustments, msgspec.structs.replace(self._spec, max_tokens=max_tokens)
         self._open[: self._envelope_size] = envelope = self._envelope()
         self._last = self._last and (self._last[0] + len(envelope) - self._envelope_size, self._last[1])
@@ -69,6 +69,8 @@ class Prompt:
         return b"".join((self._open, b"]}"))
 
     def _encode(self, entry: Entry) -> None:
+        if STORED_REASONING in self.adjustments.without and isinstance(entry, Replied):
+            entry = Replied(entry.text, entry.calls)
         for item in self.wire.encode(entry):
             if not self._open.endswith(b"["):
                 self._open += b","

@@ -14,17 +14,21 @@ class ThinkFilter:
         self._held = ""  # what may turn out to be the start of a tag
         self._closing: str | None = None  # the tag that is waited for
         self._has_thought = False
+        self._unshown: list[str] = []  # all that came before the reply began
 
     def feed(self, text: str) -> str:
         """The part of `text`, and of what was held back before, that is now known to be reply."""
         if not self._shown:
+            self._unshown.append(text)
             text = self._after_reasoning(text)
         if text:
             self._shown.append(text)
         return text
 
-    def text(self) -> str:
+    def text(self, *, is_cut: bool = False) -> str:
         """The whole reply, once the stream has ended."""
+        if self._closing not in (None, "</think>") and not (is_cut or self._has_thought):
+            return "".join(self._unshown).strip()  # it only begins with the tag's name
         reply = "".join(self._shown) + ("" if self._closing else self._held)
         # Some chat templates put the opening tag in the prompt.
         if not self._has_thought and (found := _UNOPENED.search(reply)):

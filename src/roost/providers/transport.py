@@ -117,7 +117,7 @@ class Transport:
             raise Failure("broken_reply" if written else "network", str(error) or "it does not answer") from None
         except _MALFORMED as error:
             raise Failure("broken_reply", f"the server sent a malformed event ({error!r})") from None
-        size = len(text := think.text()) + sum(len(call.arguments) for call in reply.calls)
+        size = len(text := think.text(is_cut=reply.stop != "end")) + sum(len(call.arguments) for call in reply.calls)
         if size > limits.MODEL_CONTENT_CHARS:
             most = limits.in_units(limits.MODEL_CONTENT_CHARS)
             raise Failure("fatal", f"the reply's text and calls are over the limit of {most}")

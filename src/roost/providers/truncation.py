@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from roost.core.models import Usage
 from roost.providers.prompt import Prompt
-from roost.providers.wire import Answered, Entry
+from roost.providers.wire import Answered, Entry, Replied
 
 _SMALLEST_CUT = 1025  # half of the smallest context in use; a count under this is a stand-in's, or leaves out a cache
 # Tokenizers split text at least this finely: words, digits in threes, runs of punctuation. Prose and code come to
@@ -18,7 +18,7 @@ _SMALLEST_CUT = 1025  # half of the smallest context in use; a count under this 
 _PIECE = re.compile(r"(\w)\1{7,}|[!-/:-@\[-`{-~]?[a-zA-Z']{1,16}|[^\x00-\x7f\s]{1,8}|\d{1,3}|[!-/:-@\[-`{-~]+")
 _TOKENS_PER_PIECE = 0.8
 _CHARS_PER_TOKEN = 5  # a count above this share of the text needs no closer look
-_USUAL_BYTES_PER_TOKEN = 4
+_FEWEST_BYTES_PER_TOKEN, _MOST_BYTES_PER_TOKEN = 2.5, 5.5  # of usual text
 _TEMPLATE_TOKENS = 100  # that a chat template may take back from one request to the next
 
 
@@ -33,12 +33,8 @@ async def missed_some(prompt: Prompt, usage: Usage, last: LastCount | None) -> b
     read = tokens_read(usage)
     if read < _SMALLEST_CUT:
         return False
-    if (
-        not last
-        and _is_own_server(prompt)
-        and _is_a_usual_context(read)
-        and prompt.size > read * _USUAL_BYTES_PER_TOKEN
-    ):
+    may_fill_a_context = not last and not prompt.endpoint.has_credentials and _is_a_usual_context(read)
+    if may_fill_a_context and prompt.size > read * _MOST_BYTES_PER_TOKEN:
         return True
     known, texts = _lower_bound(prompt, read, last)
     if read >= known + sum(map(len, texts)) / _CHARS_PER_TOKEN:
@@ -60,19 +56,23 @@ def context_size(read: int, last: LastCount | None) -> int:
 
 def _lower_bound(prompt: Prompt, read: int, last: LastCount | None) -> tuple[int, list[str]]:
     """Tokens that the count must hold, and texts that it must hold besides."""
-    new = _texts(prompt.entries[last.entries if last else 0 :])
-    if not _is_own_server(prompt):
-        # It may be a gateway, which can change tokenizers, or count only what it had not cached.
-        may_be_only_the_new = read < sum(map(len, new)) // 2 + _SMALLEST_CUT
-        return 0, new if may_be_only_the_new or read * _CHARS_PER_TOKEN > prompt.size else _texts(prompt.entries)
+    added = prompt.entries[last.entries if last else 0 :]
+    new = _texts(added)
+    # Some servers count only what they had not cached, and do not say so.
+    most_new = sum(len(text.encode(errors="replace")) for text in (*new, *_arguments(added))) / _FEWEST_BYTES_PER_TOKEN
+    if prompt.endpoint.has_credentials:  # it may be a gateway, which can change tokenizers too
+        is_plausible = read < most_new + _SMALLEST_CUT or read * _CHARS_PER_TOKEN > prompt.size
+        return 0, new if is_plausible else _texts(prompt.entries)
+    if last and read < most_new + _TEMPLATE_TOKENS:
+        return 0, new
     # A server that drops the oldest messages gives a count that fails to grow. So does one that drops old reasoning.
     if last and not prompt.has_reasoning:
         return last.tokens - _TEMPLATE_TOKENS, new
     return 0, [prompt.epoch.system_prompt, *_texts(prompt.entries)]
 
 
-def _is_own_server(prompt: Prompt) -> bool:
-    return not (prompt.endpoint.key_env or prompt.endpoint.aws)
+def _arguments(entries: Sequence[Entry]) -> list[str]:
+    return [call.arguments for entry in entries if isinstance(entry, Replied) for call in entry.calls]
 
 
 def _is_a_usual_context(tokens: int) -> bool:

@@ -59,6 +59,7 @@ class Reply(msgspec.Struct, frozen=True):
     usage: Usage | None
     opaque: Any
     cut_reason: str | None = None  # the server's, if it cut the reply for another reason than its length
+    stop_is_implied: bool = False  # the server named no reason for it
 
 
 class Reader(Protocol):

@@ -19,7 +19,7 @@ from roost.providers.failure import Failure
 from roost.providers.prompt import Prompt
 from roost.providers.transport import NO_TLS
 from roost.providers.wire import Said
-from roost.supervisor.settings import Settings
+from roost.supervisor.settings import Settings, unpriced
 
 _PAYER = Payer(NO_AGENT, "", None)
 _TOOL = "list_dir"
@@ -58,8 +58,11 @@ class ModelCheck:
         spec = replace(settings.config.defaults, max_tokens=_MOST_OUTPUT_TOKENS)
         model, endpoint = await asyncio.to_thread(settings.endpoint_for, model, spec, environ)
         settings.keyring.forgive(endpoint)
+        setup = Setup(replace(spec, model=model), endpoint, {})
+        if settings.config.daily_budget_usd is not None and not await settings.prices.of(endpoint):
+            return [Finding("price", "problem", f"the model was not called: {unpriced(setup).message}")]
         try:
-            result: Answer | Failure = await self._call(Setup(replace(spec, model=model), endpoint, {}))
+            result: Answer | Failure = await self._call(setup)
         except Failure as failure:
             result = failure
         return [
@@ -90,10 +93,15 @@ class ModelCheck:
     def _key(self, endpoint: Endpoint, result: Answer | Failure) -> Finding:
         if isinstance(result, Failure) and result.kind == "login":
             return Finding("key", "problem", result.message)
-        if not (endpoint.key_env or endpoint.aws):
+        if not endpoint.has_credentials:
             return Finding("key", "ok", "none is sent")
         key = self._settings.keyring.key_for(endpoint)
-        name = key.variable if key and key.variable and not endpoint.aws else "the AWS login"
+        name = "the AWS login" if endpoint.aws else (key and key.variable) or ", ".join(endpoint.header_variables)
+        if refusal := self._settings.keyring.refusal_of_creators_key(endpoint):
+            problem = f"the key that is set here was refused ({refusal}), so one that Roost already held was used"
+            return Finding("key", "problem", f"{problem}; export a working {endpoint.key_env}")
+        if key and key.secret and not endpoint.key_id:
+            name = f"the {name} that Roost holds"
         if isinstance(result, Failure):
             return Finding("key", "warning", f"{name} is set, but the call did not get far enough to prove it")
         return Finding("key", "ok", f"{name} is accepted")
@@ -119,7 +127,7 @@ class ModelCheck:
 
 def _tls(endpoint: Endpoint, result: Answer | Failure) -> Finding:
     if not endpoint.base_url.startswith("https://"):
-        if endpoint.is_on_loopback or not endpoint.key_env:
+        if endpoint.is_on_loopback or not endpoint.has_credentials:
             return Finding("tls", "ok", f"not used by {endpoint.base_url}")
         return Finding("tls", "warning", f"the key goes to {endpoint.base_url} unencrypted; use https:// if it can")
     if not isinstance(result, Failure):
@@ -147,4 +155,6 @@ def _model(model: str, endpoint: Endpoint, result: Answer | Failure) -> list[Fin
     )
     if any(call.name == _TOOL for call in result.reply.calls):
         return [answers, Finding("tools", "ok", "it called the tool that it was asked to")]
+    if result.reply.stop == "length":
+        return [answers, Finding("tools", "warning", "not proved, since its reply was cut; lower reasoning_effort")]
     return [answers, Finding("tools", "problem", f"it did not call the tool that it was asked to; {_TOOL_FIX}")]

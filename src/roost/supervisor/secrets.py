@@ -149,8 +149,8 @@ class Secrets:
         config = self._settings.config
         scopes = {
             provider.url_for(environ)
-            for provider in (config.providers | config.web.keyed).values()
-            if name in provider.secrets_in({name: value})
+            for row, provider in (config.providers | config.web.keyed).items()
+            if name in provider.secrets_in(row, {**environ, name: value})
             or (provider.api == "bedrock" and name in AWS_ACCESS_KEYS.split())
         }
         for profile in self._settings.profiles.values():
