@@ -15,7 +15,7 @@ def test_read_file(roost):
     (roost.work / "one-line").write_text("é" * 3_000_000 + "\nsecond")
     (roost.work / "binary").write_bytes(b"\x89PNG\0\0")
     (roost.work / "wide").write_text("Zoë\r\n", encoding="utf-16")
-    (roost.work / "legacy").write_bytes(b"Un caf\xe9 co\xfbte 2 \x80")
+    (roost.work / "legacy").write_bytes(b"caf\xe9 \x80")
     (roost.work / "empty").touch()
     os.mkfifo(roost.work / "fifo")
     paths = ["lines", "one-line", "binary", "wide", "legacy", "empty", "fifo", "missing", "."]
@@ -30,7 +30,7 @@ def test_read_file(roost):
     assert len(long.encode()) < 33 * 1024
     assert "Line 1 is cut" in long
     assert "binary file of 6 bytes" in binary
-    assert (wide, legacy, empty) == ("Zoë\n", "Un café coûte 2 €", "[The file is empty]")
+    assert (wide, legacy, empty) == ("Zoë\n", "café €", "[The file is empty]")
     assert "not a regular file" in fifo
     assert "No such file" in missing
     assert "use list_dir" in folder

@@ -20,6 +20,9 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _CONTROLS = bytes(byte for byte in range(32) if byte not in b"\t\n\r")
+_SOUND_PER_STRAY = 5  # a legacy encoding passes for UTF-8 only here and there
+_UNSURE = 0.06
+_ODDS_OF_CP1252 = 3
 # Control characters other than tab and newline, direction overrides, and lone surrogates.
 _UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
@@ -34,8 +37,15 @@ def sniff(data: bytes, *, whole: bool = True) -> tuple[bytes, str] | None:
     try:
         codecs.getincrementaldecoder("utf-8")().decode(data, whole)
     except UnicodeDecodeError:
-        return (b"", guess) if (guess := _legacy_encoding(data + b"\n" * whole)) else None
+        if not _is_damaged_utf8(data):
+            return (b"", guess) if (guess := _legacy_encoding(data + b"\n" * whole)) else None
     return b"", "utf-8"
+
+
+def _is_damaged_utf8(data: bytes) -> bool:
+    """As a log or a cut file may be. chardet rules UTF-8 out at the first bad byte."""
+    sound = data.decode(errors="ignore")
+    return len(sound) - len(sound.encode("ascii", "ignore")) >= _SOUND_PER_STRAY * (len(data) - len(sound.encode()))
 
 
 def _legacy_encoding(data: bytes) -> str | None:
@@ -44,7 +54,14 @@ def _legacy_encoding(data: bytes) -> str | None:
     # It weighs only the start of what it is given, and takes control characters for the sign of a binary file.
     telling = b"".join(line for line in io.BytesIO(data) if not line.isascii()).translate(None, _CONTROLS)
     era = chardet.EncodingEra.MODERN_WEB  # those of DOS and mainframes would win on too many short texts
-    name = chardet.detect(telling, encoding_era=era, max_bytes=len(telling), prefer_superset=True)["encoding"]
+    ranked = chardet.detect_all(
+        telling, ignore_threshold=True, encoding_era=era, max_bytes=len(telling), prefer_superset=True
+    )
+    scores = {codecs.lookup(each["encoding"]).name: each["confidence"] for each in ranked[::-1] if each["encoding"]}
+    name = ranked[0]["encoding"]
+    # It takes all encodings for equally likely, which on a word or two turns "déjà vu" into Cyrillic.
+    if ranked[0]["confidence"] < min(_UNSURE, _ODDS_OF_CP1252 * scores.get("cp1252", 0)):
+        return "cp1252"
     return name and codecs.lookup(name).name
 
 
@@ -53,7 +70,8 @@ def decode(data: bytes) -> str:
     with contextlib.suppress(UnicodeDecodeError):
         if found := sniff(data):
             mark, encoding = found
-            return data[len(mark) :].decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+            content = data[len(mark) :].decode(encoding, "strict" if mark else "replace")
+            return content.replace("\r\n", "\n").replace("\r", "\n")
     raise ValueError(NOT_TEXT)
 
 

@@ -102,7 +102,8 @@ def edited(call: EditFile) -> tuple[TextFile, str]:
     """The file as the call would leave it, and what to tell the model then."""
     if (file := load(call.path)) is None:
         limit = limits.EDITED_FILE_BYTES // limits.MIB
-        raise ToolError(f"{call.path} is not a text file of at most {limit} MiB; change it with exec.")
+        why = f"is not a text file of at most {limit} MiB, or has bytes that are not valid in its encoding"
+        raise ToolError(f"{call.path} {why}; change it with exec.")
     if call.old_text == call.new_text:
         raise ToolError("old_text and new_text are the same, so there is nothing to change.")
     _refuse_mask(call.path, file.text, call.new_text)
