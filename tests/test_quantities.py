@@ -54,6 +54,8 @@ def test_times(texts, meant):
         (lambda: timing(at="5"), "an hour of the day or a wait"),
         (lambda: timing(at="in 1M"), "could be minutes or months"),
         (lambda: timing(at="in 1:30"), "not a time"),
+        (lambda: timing(at="at 17h"), "an hour of the day or a wait"),
+        (lambda: timing(at="5pm UTC"), "not a time; .* its zone as tz"),
         (lambda: timing(at="13pm"), "not a time"),
         (lambda: timing(cron="*/90 * * * *"), "does not mean every 90 minutes.* use every 90m"),
         (lambda: timing(cron="0 */36 * * *"), "use every 36h"),

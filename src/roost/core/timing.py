@@ -123,19 +123,20 @@ def _moment(text: str, local: tzinfo, now: float) -> float:
         return RoostError("invalid_input", f"at: {text[:60]!r} {why}")
 
     words = re.sub(r"(?i)^(at |in |\+)| from now$", "", text)
-    if re.fullmatch(r"\d\d?", words):
+    if re.fullmatch(r"\d\d?", words) or re.match(r"(?i)at \d\d? ?h", text):
         raise refusal("could be an hour of the day or a wait; write one like 5pm, 17:00 or 'in 5 minutes'")
     try:
         if (clock := _CLOCK.fullmatch(_NAMED_HOURS.get(words.lower(), words))) and (clock[5] or ":" in clock[0]):
             if re.match(r"(?i)in |\+|.* from now$", text):
                 raise ValueError
             return _by_the_clock(clock, local, now)
-        if re.fullmatch(r"(?i)([\d.]+ ?|an? )[a-z].*(?<=[a-z])", words) and not re.match(r"\d{8}T", words):
+        if re.fullmatch(r"(?i)(?!\d{8}T)([\d.]+ ?|an? )(?![ap]\.?m\b)[a-z].*(?<=[a-z])", words):
             return now + seconds(words, "at")
         given = datetime.fromisoformat(text)
         return given.replace(tzinfo=given.tzinfo or local).timestamp()
     except (ValueError, OverflowError):
-        raise refusal("is not a time; write 2030-01-31T09:00, 17:30, 5pm or 'in 20 minutes'") from None
+        forms = "2030-01-31T09:00, 17:30, 5pm or 'in 20 minutes'"
+        raise refusal(f"is not a time; write {forms}, and give its zone as tz") from None
 
 
 def _by_the_clock(clock: re.Match[str], local: tzinfo, now: float) -> float:
