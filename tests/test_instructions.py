@@ -45,12 +45,19 @@ def test_only_the_projects_own_repository_counts(tmp_path):
     assert read(tmp_path, "home/agents/a/workspace") == ([], [])
 
 
-def test_no_link_leads_an_isolated_agent_to_more_of_the_repository(tmp_path):
+def test_an_isolated_agent_is_given_nothing_from_above_its_workspace(tmp_path):
+    plant(tmp_path, {".git/HEAD": "", ".claude/CLAUDE.md": "Private", "a/AGENTS.md": "Own", "a/b/AGENTS.md": "Child's"})
+    assert read(tmp_path, "a", "sandbox", root="a") == (["Own"], [])
+    assert read(tmp_path, "a/b", "sandbox", root="a") == (["Own", "Child's"], [])
+
+
+def test_no_link_leads_to_more_of_the_repository(tmp_path):
     plant(tmp_path, {".git/HEAD": "", "AGENTS.md": "Top", "private": "Private", "a/b/file": ""})
     (tmp_path / "a/CLAUDE.md").symlink_to("../AGENTS.md")
     (tmp_path / "a/b/AGENTS.md").symlink_to(tmp_path / "private")
-    texts, (warning,) = read(tmp_path, "a/b", "sandbox", root="a/b")
-    assert texts == ["Top"] and "a/b/AGENTS.md: it is a link that leads out" in warning
+    for expected, isolation in ((["Top"], ()), ([], ("sandbox", "a/b"))):
+        texts, (warning,) = read(tmp_path, "a/b", *isolation)
+        assert texts == expected and "a/b/AGENTS.md: it is a link that leads out" in warning
 
 
 def test_what_was_last_seen_on_a_volume_wins_over_the_copy_here(tmp_path):

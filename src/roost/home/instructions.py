@@ -20,7 +20,7 @@ def read_instructions(home: Home, setup: Setup, warnings: list[str]) -> dict[str
     found: dict[str, str] = {}
     for folder in folders_with_instructions(home, setup):
         # Through a link, any file of the user's could be sent to the model.
-        within: str | None = setup.root if setup.root and holds(setup.root, folder) else folder
+        within: str | None = setup.root or folder
         path = source = next(filter(os.path.lexists, (f"{folder}/{name}" for name in NAMES)), "")
         if setup.spec.has_volume and os.path.exists(last_seen := _kept_for(setup, folder)):
             path, source, within = path or f"{folder}/{NAMES[0]}", last_seen, None
@@ -39,7 +39,8 @@ def read_instructions(home: Home, setup: Setup, warnings: list[str]) -> dict[str
 
 def folders_with_instructions(home: Home, setup: Setup) -> list[str]:
     folders = [os.path.normpath(setup.spec.dir or "")]
-    top = setup.root if setup.spec.has_volume else setup.tree.path if setup.tree else _top_of(home, folders[0])
+    # Isolation hides what is above its root, which in a repository of dotfiles includes ~/.claude/CLAUDE.md.
+    top = setup.root or (setup.tree.path if setup.tree else _top_of(home, folders[0]))
     while top and folders[0] != top and holds(top, folders[0]):
         folders.insert(0, os.path.dirname(folders[0]))
     return folders
