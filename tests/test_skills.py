@@ -188,6 +188,29 @@ def test_a_collection_is_searched_through_its_groups_dot_folders_and_links(tmp_p
     assert len(skills) == 2 and "broken/SKILL.md: line 1" in broken
 
 
+def test_skills_inside_a_skill_are_found_but_its_links_and_resources_are_not_searched(tmp_path):
+    pack = tmp_path / "home" / "pack"
+    for folder in (".", "browse", "browse/record", "plugins/audit/skills/scan", "templates/blank", "v/lib/py/site/own"):
+        write(pack / folder, skill("Useful"))
+    write(tmp_path / "elsewhere", skill("Linked"))
+    (pack / "data").symlink_to(tmp_path / "elsewhere")
+    (pack / "dangling").symlink_to("gone")
+    (tmp_path / "home" / "browse").symlink_to("pack/browse")
+    for places in (["home"], ["none", "data", "home/pack"]):
+        skills, problems = found(tmp_path, *places)
+        assert ([each.name for each in skills], problems) == (["browse", "pack", "record", "scan"], [])
+
+
+def test_a_large_skill_hides_no_other(tmp_path, monkeypatch):
+    monkeypatch.setattr("roost.core.limits.SKILL_FOLDERS", 8)
+    for folder in ("large", "group/of/some/small"):
+        write(tmp_path / "home" / folder, skill("Useful"))
+    for number in range(10):
+        (tmp_path / "home" / "large" / str(number)).mkdir()
+    skills, (problem,) = found(tmp_path, "home")
+    assert [each.name for each in skills] == ["large", "small"] and "only 8 folders are searched" in problem
+
+
 @pytest.mark.parametrize(
     ("file", "words"),
     [

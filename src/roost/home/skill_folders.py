@@ -9,6 +9,8 @@ from roost.core import limits
 from roost.core.text import one_line, printable
 
 _NOT_SEARCHED = (".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__", "__MACOSX")
+_RESOURCES = re.compile(r"(asset|reference|script|example|sample|template|test|fixture|eval)s?", re.I)
+_DEPTH_IN_A_SKILL = 4  # as in plugins/NAME/skills/NAME
 _ABOUT_A_FOLDER = re.compile(r"\.|__|(readme|licen[cs]e|agents|claude)\b", re.I)
 _NEARLY = re.compile(r"skills?\.(md\.txt|txt|markdown)", re.I)
 
@@ -17,6 +19,13 @@ class Search(NamedTuple):
     skills: list[tuple[str, str]]  # the name of each one's folder, and the path of its file; nearest first
     problems: list[str]
     looked_at: list[str]  # each folder, link and SKILL.md, by the path that led to it
+
+
+class _Folder(NamedTuple):
+    path: str
+    real: str
+    top: str = "."  # the name at the top of the place that led here
+    depth: int = 0  # below the skill that it is in, if any
 
 
 def search_for_skills(place: str, *, own: bool) -> Search:
@@ -46,15 +55,17 @@ def search_for_skills(place: str, *, own: bool) -> Search:
 def _walk(place: str, own: bool, search: Search) -> set[str]:
     """Gives the names at the top that led to a skill or a problem, with "." for the place itself."""
     fruitful: set[str] = set()
-    waiting, seen = deque([(place, os.path.realpath(place), ".")]), set[str]()
-    while waiting:
-        folder, real, top = waiting.popleft()
+    seen: set[str] = set()
+    # What is inside a skill comes last, so that a large one hides no other.
+    waiting, in_skills = deque([_Folder(place, os.path.realpath(place))]), deque[_Folder]()
+    while waiting or in_skills:
+        folder, real, top, depth = (waiting or in_skills).popleft()
         if real in seen:
             fruitful.add(top)
             continue
         if len(seen) == limits.SKILL_FOLDERS:
             search.problems.append(f"{place}: only {len(seen):,} folders are searched for skills; name a smaller place")
-            return fruitful | {top, *(top for *_, top in waiting)}
+            return fruitful | {top, *(each.top for each in waiting)}
         seen.add(real)
         try:
             with os.scandir(folder) as listing:
@@ -62,20 +73,30 @@ def _walk(place: str, own: bool, search: Search) -> set[str]:
         except NotADirectoryError:  # a link to a file
             continue
         except OSError as error:
-            search.problems.append(f"{folder}: {error.strerror}; any skill in it is left out")
+            if not depth:
+                search.problems.append(f"{folder}: {error.strerror}; any skill in it is left out")
             fruitful.add(top)
             continue
+        below = depth and depth + 1
         if _take(folder, real, [entry.name for entry in entries], search):
             fruitful.add(top)
-            # What lies inside a skill is its own business, but a stray file must not hide the home's skills.
-            if not (own and top == "."):
-                continue
+            below = 0 if own and top == "." else 1  # a stray file must not hide the home's skills
         for entry in entries:
-            if entry.name not in _NOT_SEARCHED and (entry.is_symlink() or entry.is_dir()):
+            if _is_searched(entry, below):
                 search.looked_at.append(entry.path)
                 target = os.path.realpath(entry) if entry.is_symlink() else os.path.join(real, entry.name)
-                waiting.append((entry.path, target, entry.name if top == "." else top))
+                inner = _Folder(entry.path, target, entry.name if top == "." else top, below)
+                (in_skills if below else waiting).append(inner)
     return fruitful
+
+
+def _is_searched(entry: os.DirEntry[str], depth: int) -> bool:
+    """A skill may head a collection, but its links and resources are its own business."""
+    if entry.name in _NOT_SEARCHED:
+        return False
+    if not depth:
+        return entry.is_symlink() or entry.is_dir()
+    return depth <= _DEPTH_IN_A_SKILL and entry.is_dir(follow_symlinks=False) and not _RESOURCES.fullmatch(entry.name)
 
 
 def _take(folder: str, real: str, names: list[str], search: Search) -> bool:
