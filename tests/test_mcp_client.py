@@ -360,3 +360,17 @@ def test_a_server_that_refuses_the_first_post_is_tried_over_sse(roost):
 def test_text_is_never_taken_for_a_comment_or_a_trailing_comma(args):
     config = json.dumps({"a": {"command": "x", "args": args}}, ensure_ascii=False)
     assert parse_servers(config).servers["a"].args == tuple(args)
+
+
+@pytest.mark.parametrize(
+    ("limit", "only"),
+    [
+        ({"includeTools": ["a", "b(path)"]}, ("a", "b")),
+        ({"includeTools": "a, b"}, ("a", "b")),
+        ({"includeTools": []}, None),
+        *(({"tools": every}, ()) for every in (["*"], "*", [], [{"name": "a"}], "Reads the news")),
+    ],
+)
+def test_a_limit_on_tools_never_gives_more_than_it_names(limit, only):
+    servers, problems = parse_servers({"s": {"command": "x", **limit}})
+    assert (servers["s"] and servers["s"].only_tools, problems) == (only, {})

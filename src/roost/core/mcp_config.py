@@ -30,7 +30,6 @@ _SYNONYMS = {
     "url": ("serverUrl", "httpUrl", "baseUrl"),
     "env": ("environment",),
     "disabledTools": ("excludeTools",),
-    "includeTools": ("tools",),
 }
 _LONGEST_IN_SECONDS = 3600  # some clients count seconds and others milliseconds
 _Scalar = str | int | float | bool
@@ -60,7 +59,8 @@ class _Entry(msgspec.Struct, rename="camel"):
     disabled: bool = False
     enabled: bool = True
     disabled_tools: tuple[str, ...] = ()
-    include_tools: Any = None  # some files describe the tools there
+    include_tools: tuple[str, ...] | str | None = None
+    tools: Any = None  # the same, but some files describe the tools there
 
 
 def _loosely(key: str) -> str:
@@ -181,7 +181,7 @@ def _server(keys: _Keys, fields: Any) -> Server | None:
         raise refuse(f"{field}: {problem[0].lower()}{problem[1:]}", field) from None
     except RoostError as error:
         raise refuse(f"{error.message.partition(':')[0]}: write a number of seconds, or one like 90s") from None
-    if entry.disabled or not entry.enabled:
+    if entry.disabled or not entry.enabled or entry.include_tools == ():
         return None
     url, command, kind = entry.url.strip(), _command_line(entry), _TYPES.get(_loosely(entry.type))
     if entry.type and not kind:
@@ -193,13 +193,12 @@ def _server(keys: _Keys, fields: Any) -> Server | None:
         raise refuse("only opencode can fill in {env:NAME} and {file:PATH}; write ${NAME} there, and export NAME")
     if not local and not re.match(r"https?://|\$\{", url, re.IGNORECASE):
         raise refuse("its URL must start with http:// or https://", "url")
-    only = entry.include_tools if isinstance(entry.include_tools, list) and "*" not in entry.include_tools else []
     server = Server(
         keys[-1],
         timeout=timeout,
         startup_timeout=startup_timeout,
         disabled_tools=entry.disabled_tools,
-        only_tools=tuple(name for name in only if isinstance(name, str)),
+        only_tools=_tool_names(entry.include_tools or entry.tools),
     )
     if local:
         return msgspec.structs.replace(
@@ -229,6 +228,15 @@ def _command_line(entry: _Entry) -> tuple[str, ...]:
         with contextlib.suppress(ValueError):
             return tuple(shlex.split(command))
     return (command, *map(_text, entry.args)) if command else ()
+
+
+def _tool_names(given: Any) -> tuple[str, ...]:
+    """Empty for all of them. Gemini allows arguments after a name."""
+    if isinstance(given, str) and re.fullmatch(r"[\w.-]+(, ?[\w.-]+)*", given):
+        given = given.split(",")
+    if not isinstance(given, list | tuple) or "*" in given:
+        return ()
+    return tuple(name.partition("(")[0].strip() for name in given if isinstance(name, str))
 
 
 def _seconds(time: float | str, what: str) -> float:
