@@ -374,3 +374,13 @@ def test_text_is_never_taken_for_a_comment_or_a_trailing_comma(args):
 def test_a_limit_on_tools_never_gives_more_than_it_names(limit, only):
     servers, problems = parse_servers({"s": {"command": "x", **limit}})
     assert (servers["s"] and servers["s"].only_tools, problems) == (only, {})
+
+
+def test_a_variable_without_braces_earns_a_warning_that_quotes_no_value(roost):
+    env = {"TOKEN": "$MY_TOKEN", "PATHS": "/opt:$HOME/bin", "HASH": "$2b$10$ABC", "WORD": "pa$SWORD"}
+    web = {"url": "${NOT_SET}", "headers": {"Authorization": "Bearer $MY_TOKEN"}}
+    create(roost, mcp_config={"s": fake(env=env | {"MEANT": "${NOT_SET:-$ECRET}"}), "web": web})
+    done = turn(roost, call("mcp_s_env", name="MEANT"))
+    local, remote = (warning for warning in done.warnings if "write ${NAME}" in warning)
+    assert "'s': $NAME in TOKEN, PATHS is" in local and "'web': $NAME in Authorization is" in remote
+    assert done.results == [f"$ECRET in {roost.work}"] and "MY_TOKEN" not in local + remote

@@ -10,6 +10,7 @@ from roost.core.environ import with_home
 from roost.core.extensions import Server
 
 _REFERENCE = re.compile(r"\$\{(?:(env|input|config|command):(?!-))?([A-Za-z_][\w.-]*)(?::-([^}]*))?\}", re.ASCII)
+_UNBRACED = re.compile(r"(?<![^\s:=])\$[A-Z_][A-Z0-9_]+(?![^\s:/])")
 _PLACES = ("workspaceFolder", "workspaceFolderBasename", "userHome", "pathSeparator")
 _SHORTEST_HIDDEN = 4  # hiding "1" would only mangle the text
 
@@ -26,6 +27,11 @@ def variables_of(servers: Iterable[Server]) -> set[str]:
 def variables_in(texts: Iterable[str]) -> set[str]:
     references = (match for text in texts for match in _REFERENCE.finditer(text))
     return {match[2] for match in references if match[1] in (None, "env") and match[2] not in _PLACES}
+
+
+def unbraced_in(server: Server) -> list[str]:
+    """Its variables and headers that hold `$NAME`, which some clients fill in and others pass on."""
+    return [name for name, value in (server.env | server.headers).items() if _UNBRACED.search(value)]
 
 
 def expand(server: Server, variables: Mapping[str, str], workspace: str, home: str) -> Server:

@@ -10,8 +10,9 @@ from roost.core.credentials import looks_like_credential
 from roost.core.errors import RoostError
 from roost.core.extensions import Server
 from roost.core.mcp_config import McpConfig, Servers, parse_servers, server_entries
+from roost.core.mcp_variables import unbraced_in
 from roost.core.spec import Spec
-from roost.core.text import printable
+from roost.core.text import one_line, printable
 from roost.home.files import read_text
 from roost.home.kept import Kept
 from roost.home.layout import AgentFiles, Home
@@ -49,7 +50,12 @@ def find_servers(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[
         kept.warnings.append(
             f"there are more than {limits.MCP_SERVERS} MCP servers, so some are left out; disable a few"
         )
-    return servers[: limits.MCP_SERVERS]
+    servers = servers[: limits.MCP_SERVERS]
+    for server in servers:
+        if names := unbraced_in(server):
+            problem = f"$NAME in {one_line(', '.join(names), 200)} is passed as written"
+            kept.warnings.append(f"MCP server {server.name[:80]!r}: {problem}; write ${{NAME}} for a variable")
+    return servers
 
 
 def peek_at_servers(home: Home, files: AgentFiles, spec: Spec) -> list[Server]:
