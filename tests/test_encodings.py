@@ -82,7 +82,9 @@ def test_line_ends_change_only_when_they_are_the_edit_and_no_change_is_reported_
             edit(path, old, new, replace_all=True)
 
 
-def test_a_secret_in_a_legacy_encoding_is_masked_however_it_is_read(roost):
-    (roost.work / ".env").write_text("# Schlüssel für die Datenbank\nDB_PASSWORD=größe-Xk29fLq81Zr7\n", "cp1252")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-32"])
+def test_a_secret_in_another_encoding_is_masked_however_it_is_read(roost, encoding):
+    (roost.work / ".env").write_text("# Schlüssel für die Datenbank\nDB_PASSWORD=größe-Xk29fLq81Zr7\n", encoding)
     read, printed = roost.results(call("read_file", path=".env"), call("exec", command="cat .env"))
+    printed = printed.replace("\0", "")
     assert "Schlüssel" in read and "DB_PASSWORD" in printed and "Xk29fLq81Zr7" not in read + printed

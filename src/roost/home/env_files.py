@@ -27,7 +27,7 @@ _NOT_SEARCHED = (".git", "node_modules", "site-packages", "__pycache__", ".cache
 
 class Source(NamedTuple):
     where: str  # the variable and its file
-    is_utf16: bool
+    printed: str  # the value as `cat` prints it, if that is another text
 
 
 def checkout_of(directory: str) -> str | None:
@@ -71,24 +71,31 @@ def credentials_below(
     for path in (*islice(examples, _MOST_FILES), *[path for path in files if path not in examples][:_MOST_FILES]):
         root, name = os.path.split(os.path.realpath(path)) if follow_links else (top, path)
         with contextlib.suppress(OSError), open_beneath(root, os.path.join(root, name)) as file:
-            credentials, is_utf16 = _credentials(file.read(_FILE_BYTES))
+            credentials, encoding = _credentials(file.read(_FILE_BYTES))
             if path in examples:
                 placeholders.update(value for value in credentials if not is_generated(value))
             elif not counts or counts(path, os.fstat(file.fileno()).st_mtime):
                 for value, variable in credentials.items():
-                    if value not in placeholders and (is_utf16 or value not in found):
-                        found[value] = Source(f"{variable} in {encodable(path)}", is_utf16)
+                    printed = _as_printed(value, encoding)
+                    if value not in placeholders and (printed or value not in found):
+                        found[value] = Source(f"{variable} in {encodable(path)}", printed)
     return dict(islice(found.items(), _MOST_CREDENTIALS))
 
 
 @lru_cache(maxsize=256)
-def _credentials(content: bytes) -> tuple[dict[str, str], bool]:
+def _credentials(content: bytes) -> tuple[dict[str, str], str]:
     """As a command prints them, and as `read_file` shows them."""
     mark, encoding = sniff(content, whole=len(content) < _FILE_BYTES) or (b"", "utf-8")
     found: dict[str, str] = {}
     for reading in {encoding} if mark else {encoding, "utf-8"}:
         found |= credentials_in_env(content[len(mark) :].decode(reading, "replace"))
-    return found, encoding.startswith("utf-16")
+    return found, encoding
+
+
+def _as_printed(value: str, encoding: str) -> str:
+    if not encoding.startswith(("utf-16", "utf-32")):
+        return ""
+    return value.encode(encoding, "replace").decode(errors="replace").strip("\0")
 
 
 def _files(top: str, avoided: tuple[str, ...], deep: bool) -> Iterator[str]:

@@ -44,10 +44,10 @@ class ProjectSecrets:
                 tracked |= await self._committed(new, repository, base, setup)
                 for secret in new - tracked:
                     self._hidden.add(secret)
-                    where, is_utf16 = sources[secret]
+                    where, printed = sources[secret]
                     self._keyring.add(where, FOR_PROJECT, secret)
-                    if is_utf16:  # as `cat` prints it
-                        self._keyring.add(where, FOR_PROJECT, "\0".join(secret))
+                    if printed:
+                        self._keyring.add(where, FOR_PROJECT, printed)
 
     async def _as_its_owner(self, directory: str, setup: Setup) -> Setup:
         """A child has no worktree of its own, but may work in its parent's."""
