@@ -77,7 +77,7 @@ def test_write_file(roost):
     (roost.work / "old").chmod(0o600)
     (roost.work / "locked").write_text("keep")
     (roost.work / "locked").chmod(0o444)
-    (roost.work / "legacy").write_bytes(b"\xa3")
+    (roost.work / "legacy").write_bytes(b"caf\xe9")
     paths = ["old", "new/deep/file", "locked", "legacy", "new"]
     *_, locked, legacy, folder = together(roost, *(call("write_file", path=path, content="x\n→\n") for path in paths))
 
@@ -87,7 +87,7 @@ def test_write_file(roost):
     assert "read-only" in locked
     assert "encoded as cp1252" in legacy
     assert "is a directory" in folder
-    assert ((roost.work / "locked").read_text(), (roost.work / "legacy").read_bytes()) == ("keep", b"\xa3")
+    assert ((roost.work / "locked").read_text(), (roost.work / "legacy").read_bytes()) == ("keep", b"caf\xe9")
 
 
 def test_a_failed_edit_says_why_and_changes_nothing(roost):

@@ -2,8 +2,8 @@
 
 import codecs
 import contextlib
-import io
 import re
+import sys
 import unicodedata
 from typing import IO
 
@@ -19,10 +19,9 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
-_CONTROLS = bytes(byte for byte in range(32) if byte not in b"\t\n\r")
-_SOUND_PER_STRAY = 5  # a legacy encoding passes for UTF-8 only here and there
-_UNSURE = 0.06
-_ODDS_OF_CP1252 = 3
+_INSIDE_A_CHARACTER = bytes(range(0x30, 0x100))  # no legacy encoding has a lower byte there
+# Python's codecs for what the web's names of these encodings mean.
+_CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "GBK": "gb18030", "Big5": "big5hkscs", "windows-874": "cp874"}
 # Control characters other than tab and newline, direction overrides, and lone surrogates.
 _UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
@@ -37,32 +36,20 @@ def sniff(data: bytes, *, whole: bool = True) -> tuple[bytes, str] | None:
     try:
         codecs.getincrementaldecoder("utf-8")().decode(data, whole)
     except UnicodeDecodeError:
-        if not _is_damaged_utf8(data):
-            return (b"", guess) if (guess := _legacy_encoding(data + b"\n" * whole)) else None
+        guess = _legacy_encoding(data if whole else data.rstrip(_INSIDE_A_CHARACTER) or data)
+        return (b"", codecs.lookup(_CODECS.get(guess, guess)).name) if guess else None
     return b"", "utf-8"
 
 
-def _is_damaged_utf8(data: bytes) -> bool:
-    """As a log or a cut file may be. chardet rules UTF-8 out at the first bad byte."""
-    sound = data.decode(errors="ignore")
-    return len(sound) - len(sound.encode("ascii", "ignore")) >= _SOUND_PER_STRAY * (len(data) - len(sound.encode()))
-
-
 def _legacy_encoding(data: bytes) -> str | None:
-    import chardet  # large, and most homes never need it
+    if sys.version_info < (3, 14):
+        from chardetng_py import detect
 
-    # It weighs only the start of what it is given, and takes control characters for the sign of a binary file.
-    telling = b"".join(line for line in io.BytesIO(data) if not line.isascii()).translate(None, _CONTROLS)
-    era = chardet.EncodingEra.MODERN_WEB  # those of DOS and mainframes would win on too many short texts
-    ranked = chardet.detect_all(
-        telling, ignore_threshold=True, encoding_era=era, max_bytes=len(telling), prefer_superset=True
-    )
-    scores = {codecs.lookup(each["encoding"]).name: each["confidence"] for each in ranked[::-1] if each["encoding"]}
-    name = ranked[0]["encoding"]
-    # It takes all encodings for equally likely, which on a word or two turns "déjà vu" into Cyrillic.
-    if ranked[0]["confidence"] < min(_UNSURE, _ODDS_OF_CP1252 * scores.get("cp1252", 0)):
-        return "cp1252"
-    return name and codecs.lookup(name).name
+        return str(detect(data))
+    # for which chardetng, the better on short text, has too few wheels
+    from chardet import EncodingEra, detect
+
+    return detect(data, encoding_era=EncodingEra.MODERN_WEB, max_bytes=len(data), prefer_superset=True)["encoding"]
 
 
 def decode(data: bytes) -> str:

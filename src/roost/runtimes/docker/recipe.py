@@ -31,7 +31,9 @@ exit 1
 """
 
 _FLOORS = ("core", "home", "link", "worker", "workspaces")
-_NEEDED = ("chardet", "msgspec", "psutil", "pyghostty", "agent-client-protocol")
+# Which of these it needs depends on the image's Python, which may not be the host's.
+_DETECTORS = ("chardetng-py;python_version<'3.14'", "chardet;python_version>='3.14'")
+_NEEDED = ("msgspec", "psutil", "pyghostty", "agent-client-protocol", *_DETECTORS)
 
 _DOCKERFILE = """FROM {base}
 USER 0:0
@@ -71,7 +73,7 @@ if ! "$python" -c 'import os; os.confstr("CS_GNU_LIBC_VERSION")' 2>/dev/null; th
     emulator=
     for list in needed.txt ranges.txt; do [ ! -e $list ] || sed -i '/^pyghostty/d' $list; done
 fi
-if ! venv/bin/python -B -c "import chardet, msgspec, psutil, acp$emulator$(cat modules.txt)" 2>/dev/null; then
+if ! venv/bin/python -B -c "import msgspec, psutil, acp$emulator$(cat modules.txt)" 2>/dev/null; then
     rm -rf packages
     installer=$python
     "$python" -m pip --version || { "$python" -m venv installer && installer=installer/bin/python; }
@@ -239,12 +241,13 @@ def _needed() -> tuple[str, ...]:
 
 
 def _all_needed() -> tuple[str, ...]:
-    return tuple(re.split(r"[^\w.-]", line)[0] for line in _requirements())
+    return tuple(line if line in _DETECTORS else re.split(r"[^\w.-]", line)[0] for line in _requirements())
 
 
 def _requirements() -> list[str]:
     """Roost's own, and those of the extras that are installed here."""
-    return [line for extra in (None, *filter(extras.has, extras.MODULES)) for line in extras.requirements(extra)]
+    lines = (line for extra in (None, *filter(extras.has, extras.MODULES)) for line in extras.requirements(extra))
+    return [*(line for line in lines if not line.startswith("chardet")), *_DETECTORS]
 
 
 @cache
