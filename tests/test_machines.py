@@ -164,6 +164,17 @@ def test_an_engine_that_would_drop_limits_is_refused(tmp_path):
     assert asyncio.run(engine.traits()).selinux
 
 
+def test_an_engine_that_drops_limits_is_used_once_they_are_turned_off(roost):
+    config = f'[docker]\ncommand = "{podman(roost.outside, "v1", [], rootless=True)}"'
+    roost.configure(config)
+    blocked = roost.run(call("exec", command="true"), runtime="docker")
+    assert "set `limits = false` under [docker]" in blocked.waiting_on
+    assert not calls(roost.outside, "run")
+    roost.configure(f"{config}\nlimits = false")
+    assert "that will do" in roost.run(call("exec", command="true"), name="b", runtime="docker").waiting_on
+    assert not re.search("--memory|--cpus|--pids-limit", calls(roost.outside, "run")[0])
+
+
 @pytest.mark.heavy
 def test_podman_builds_several_platforms_into_a_list(roost):
     roost.configure(f'[docker]\ncommand = "{podman(roost.outside)}"')

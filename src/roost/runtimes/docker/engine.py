@@ -38,18 +38,20 @@ class Traits(NamedTuple):
     rootless_podman: bool
     root_is_the_user: bool  # only a container's uid 0 owns the user's files
     selinux: bool
+    dropped: str | None  # the limits that it would not enforce, and what to do about that
 
 
 class Engine(msgspec.Struct, frozen=True):
     command: str
     environ: dict[str, str]
+    needs_limits: bool = True
 
     @classmethod
     def find(cls, config: DockerConfig, environ: Mapping[str, str]) -> Self:
         names = [config.command] if config.command else ["docker", "podman"]
         for name in names:
             if found := shutil.which(name, path=environ.get("PATH", os.defpath)):
-                return cls(found, dict(environ))
+                return cls(found, dict(environ), config.limits)
         raise Obstacle(
             f"there is no {' or '.join(names)} command; install Docker or Podman, "
             "or give its path as `command` under [docker] in config.toml"
@@ -107,7 +109,10 @@ class Engine(msgspec.Struct, frozen=True):
         if errors := " ".join(info.get("ServerErrors") or ()):
             self._check_reached(errors)
             raise Obstacle(f"the container engine does not work; check it with `{self.name} info`: {brief(errors)}")
-        return _podmans_traits(info) if info.get("host") else _dockers_traits(info)
+        traits = _podmans_traits(info) if info.get("host") else _dockers_traits(info)
+        if traits.dropped and self.needs_limits:
+            raise Obstacle(f"{traits.dropped}; or, to run with no limits, set `limits = false` under [docker]")
+        return traits
 
     @contextlib.asynccontextmanager
     async def _running(
@@ -137,30 +142,34 @@ class Engine(msgspec.Struct, frozen=True):
 def _podmans_traits(info: dict[str, Any]) -> Traits:
     host = info["host"]
     rootless, selinux = (bool(host.get("security", {}).get(field)) for field in ("rootless", "selinuxEnabled"))
+    dropped = None
     if host.get("cgroupVersion") == "v1":  # there it drops a limit with a warning; on version 2 it refuses to start
         controllers = host.get("cgroupControllers") or _CAPS.values()
-        _check_limits([cap for cap in _CAPS.values() if cap not in controllers], rootless_on_v1=rootless)
-    return Traits(info.get("version", {}).get("Version", ""), host.get("cpus", 0), rootless, False, selinux)
+        dropped = _dropped([cap for cap in _CAPS.values() if cap not in controllers], rootless_on_v1=rootless)
+    return Traits(info.get("version", {}).get("Version", ""), host.get("cpus", 0), rootless, False, selinux, dropped)
 
 
 def _dockers_traits(info: dict[str, Any]) -> Traits:
     security = info.get("SecurityOptions") or ()
     rootless = "name=rootless" in security
     missing = [cap for field, cap in _CAPS.items() if info.get(field) is False]
-    _check_limits(missing, rootless_on_v1=rootless and info.get("CgroupVersion") == "1")
+    dropped = _dropped(missing, rootless_on_v1=rootless and info.get("CgroupVersion") == "1")
     in_own_vm = info.get("OperatingSystem") == "Docker Desktop" and "WSL" not in info.get("KernelVersion", "")
     shifted = rootless or (in_own_vm and sys.platform == "linux")
-    return Traits(info.get("ServerVersion", ""), info.get("NCPU", 0), False, shifted, "name=selinux" in security)
+    return Traits(
+        info.get("ServerVersion", ""), info.get("NCPU", 0), False, shifted, "name=selinux" in security, dropped
+    )
 
 
-def _check_limits(missing: list[str], *, rootless_on_v1: bool) -> None:
+def _dropped(missing: list[str], *, rootless_on_v1: bool) -> str | None:
     if rootless_on_v1:
-        raise Obstacle(
+        return (
             "a rootless engine on cgroup v1 ignores memory_limit, cpus and max_processes; boot with "
             "systemd.unified_cgroup_hierarchy=1, or use an engine that runs as root, or --runtime sandbox"
         )
     if caps := " and ".join(missing):
-        raise Obstacle(f"the container engine cannot limit {caps}; enable or delegate those cgroup controllers")
+        return f"the container engine cannot limit {caps}; enable or delegate those cgroup controllers"
+    return None
 
 
 def brief(text: str) -> str:

@@ -21,9 +21,10 @@ def for_run(plan: Plan, sources: list[str], image: str, incarnation: str, user: 
     yield from (f"--user={user.uid}:{user.gid}", *user.options, "--cap-drop=ALL", "--security-opt=no-new-privileges")
     if engine.selinux:  # or it could read no mount; `:z` would instead change the labels of the user's files for good
         yield "--security-opt=label=disable"
-    yield from (f"--memory={container.memory_limit}", f"--memory-swap={container.memory_limit}")
-    yield f"--cpus={min(container.cpus, engine.cpus or container.cpus):.2f}"  # it refuses more than it has
-    yield f"--pids-limit={container.max_processes}"
+    if container.config.limits:
+        yield from (f"--memory={container.memory_limit}", f"--memory-swap={container.memory_limit}")
+        yield f"--cpus={min(container.cpus, engine.cpus or container.cpus):.2f}"  # it refuses more than it has
+        yield f"--pids-limit={container.max_processes}"
     if network := container.config.network if plan.network else "none":
         yield f"--network={network}"
     for mount, source in zip(plan.mounts, sources, strict=True):
