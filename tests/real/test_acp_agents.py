@@ -1,5 +1,6 @@
 """Real ACP agents against the scripted server."""
 
+import json
 import threading
 from http.server import BaseHTTPRequestHandler
 
@@ -93,15 +94,28 @@ def test_an_acp_agent_from_its_first_reply_to_a_resume(roost, clis, name, after_
     assert fleet.agent("a").session == session
 
 
-def test_codex_starts_with_only_a_key_and_does_not_keep_it_as_a_login(roost, clis, monkeypatch):
+def test_codex_starts_with_only_a_key_and_never_touches_the_users_login(roost, clis, monkeypatch):
     # Any other answer to its WebSocket would have it try again for ten seconds.
     monkeypatch.setattr(BaseHTTPRequestHandler, "do_GET", lambda handler: handler.send_error(426), raising=False)
     cli = clis("codex")
     cli.use_only_a_key()
-    for receipt in [roost.spawn(name=name, kind="acp", program="codex") for name in "ab"]:
-        assert (ended := roost.wait(receipt.id)).reply == "Done.", ended.waiting_on
-    assert not (cli.home / ".codex/auth.json").exists()
-    assert roost.wait(roost.fleet.send("b", "more").id).reply == "Done."
+    login, kept = cli.home / ".codex/auth.json", cli.home / "kept.json"
+    login.symlink_to(kept)  # so that even a key that is saved and then removed would show
+    assert (ended := roost.run(kind="acp", program="codex")).reply == "Done.", ended.waiting_on
+    roost.fleet.stop("a")
+    assert roost.wait(roost.fleet.send("a", "more").id).reply == "Done."
+    assert cli.heard("Done.", "assistant") == 1
+    files = [file for file in login.parent.rglob("*") if file.is_file()]
+    assert not [file for file in files if roost.model.key.encode() in file.read_bytes()]
 
-    roost.env["OPENAI_API_KEY"] = roost.model.key = "sk-another-dummy-key"
+    (roost.home / "profiles").mkdir(exist_ok=True)
+    (roost.home / "profiles/mine.toml").write_text('acp = ["env", "codex-acp", "--ignored"]\nenv = ["OPENAI_*"]')
+    assert roost.run(name="b", kind="acp", program="mine").reply == "Done."
+    assert login.is_symlink() and not kept.exists()
+
+    roost.model.key = "sk-the-dummy-key-of-a-login"
+    kept.write_text(own := json.dumps({"OPENAI_API_KEY": roost.model.key}))
     assert roost.run(name="c", kind="acp", program="codex").reply == "Done."
+    assert login.read_text() == own
+    roost.fleet.down()
+    assert not list(roost.home.glob("run/*.sh"))

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from roost.core.setup import Setup
 
 HOOK_SOCKET = "/tmp/.roost-hook.sock"  # in isolation, where /tmp is the worker's own
+LAUNCHER_SUFFIX = ".sh"  # after the path of the hook socket: a script that the worker wrote for its program
 SHARED = "shared"  # what the shared worker goes by, in place of an agent's id
 # The endings of the files in `run/` that each stand for a worker, from before it starts until it is gone.
 PROCESS_TRACE, TENANT_TRACE, CONTAINER_TRACE, POD_TRACE = ".worker", ".tenant", ".container", ".pod"

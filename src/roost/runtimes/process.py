@@ -14,7 +14,7 @@ from roost.core import environ
 from roost.core.disk import write_whole
 from roost.core.errors import RoostError
 from roost.core.names import new_id
-from roost.core.plans import PROCESS_TRACE, SHARED, Plan
+from roost.core.plans import LAUNCHER_SUFFIX, PROCESS_TRACE, SHARED, Plan
 from roost.home.layout import Home, file_error
 from roost.home.ownership import agents_in
 from roost.link.channel import Channel
@@ -143,8 +143,14 @@ class ProcessRuntime:
         if child := self._children.pop(agent_id, None):
             child.kill()
             child.wait()
-        sockets = self._socket(agent_id), self._home.hook_socket(agent_id)
-        for leftover in (*sockets, self._sessions(agent_id), self._trace(agent_id)):
+        hook = self._home.hook_socket(agent_id)
+        for leftover in (
+            self._socket(agent_id),
+            hook,
+            hook + LAUNCHER_SUFFIX,
+            self._sessions(agent_id),
+            self._trace(agent_id),
+        ):
             Path(leftover).unlink(missing_ok=True)
 
     def _write_trace(self, agent_id: str, trace: _Trace) -> None:

@@ -36,14 +36,16 @@ async def initialize(agent: ClientSideConnection) -> schema.InitializeResponse:
     return answer
 
 
-async def begin(agent: ClientSideConnection, offer: schema.InitializeResponse, opening: Open) -> Conversation:
+async def begin(
+    agent: ClientSideConnection, offer: schema.InitializeResponse, opening: Open, *, key_in_memory: bool
+) -> Conversation:
     abilities = offer.agent_capabilities or schema.AgentCapabilities()
     try:
         conversation = await _resume_or_create(agent, abilities, opening)
     except RequestError as error:
         if not is_authentication(error):
             raise
-        if (hindrance := await authenticate(agent, offer, opening)) is not None:
+        if (hindrance := await authenticate(agent, offer, opening, key_in_memory=key_in_memory)) is not None:
             raise RequestError(error.code, describe(error), hindrance) from None
         conversation = await _resume_or_create(agent, abilities, opening)
     if opening.profile and (mode := opening.profiles[opening.profile].acp_mode):

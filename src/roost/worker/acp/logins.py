@@ -1,25 +1,25 @@
 """Answers an agent that asks to be authenticated."""
 
-import asyncio
-import contextlib
-import fcntl
-import json
-import os
 import re
-from collections.abc import AsyncIterator
-from pathlib import Path
 
 from acp import RequestError, schema
 from acp.core import ClientSideConnection
 
 from roost.link.hosting import Open
+from roost.worker.acp import codex
 from roost.worker.acp.errors import describe
 
 _BY_KEY = re.compile(r"api[\W_]?key", re.IGNORECASE)
 _KEY_VARIABLE = re.compile(r"(KEY|TOKEN)$")
 
 
-async def authenticate(agent: ClientSideConnection, offer: schema.InitializeResponse, opening: Open) -> str | None:
+class WouldSaveKey(Exception):
+    """It is Codex, and has to be started again before it is given a key."""
+
+
+async def authenticate(
+    agent: ClientSideConnection, offer: schema.InitializeResponse, opening: Open, *, key_in_memory: bool
+) -> str | None:
     """With a key from its environment, unless its profile names another way: those may open a browser.
 
     Gives what stood in the way, if anything did.
@@ -34,9 +34,13 @@ async def authenticate(agent: ClientSideConnection, offer: schema.InitializeResp
     advice = f"give it a key, or set acp_auth in its profile to one of {', '.join(offered)}"
     hindrance = advice if offered and named != "" else ""
     for method in methods:
+        if codex.is_codex(offer) and _BY_KEY.search(method) and not key_in_memory:
+            if codex.can_keep_key_in_memory(offer, opening):
+                raise WouldSaveKey
+            hindrance = "a key needs OPENAI_API_KEY or CODEX_API_KEY, and the adapter @agentclientprotocol/codex-acp"
+            continue
         try:
-            async with _leaving_no_key(opening):
-                await agent.authenticate(method_id=method)
+            await agent.authenticate(method_id=method)
             return None
         except RequestError as error:
             hindrance = describe(error)
@@ -46,29 +50,3 @@ async def authenticate(agent: ClientSideConnection, offer: schema.InitializeResp
 def _needs_a_terminal(method: schema.AuthMethodAgent | schema.AuthMethodTerminal) -> bool:
     """The SDK fills in `terminal` where no type is given, though the protocol's default is `agent`."""
     return "type" in method.model_fields_set and getattr(method, "type", None) == "terminal"
-
-
-@contextlib.asynccontextmanager
-async def _leaving_no_key(opening: Open) -> AsyncIterator[None]:
-    """Codex saves the key as the user's login, which from then on would outrank the key of every agent.
-
-    It reads the file back once, so agents that start together take turns, and then has the key in memory.
-    """
-    folder = Path(opening.env.get("CODEX_HOME") or f"{opening.env.get('HOME')}/.codex")
-    if opening.profile != "codex" or not await asyncio.to_thread(folder.is_dir):
-        yield
-        return
-    lock = os.open(folder, os.O_RDONLY)
-    try:
-        with contextlib.suppress(OSError):  # not every file system has locks
-            await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
-        yield
-    finally:
-        _remove_if_given(folder / "auth.json", {value.strip() for value in opening.env.values()})
-        os.close(lock)
-
-
-def _remove_if_given(login: Path, given: set[str]) -> None:
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        if (key := json.loads(login.read_bytes())["OPENAI_API_KEY"]) and key in given:
-            login.unlink()

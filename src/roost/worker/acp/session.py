@@ -18,10 +18,11 @@ from roost.core.events import MessageEnded, ProgramExited, ProgramStarted, Sessi
 from roost.core.state import AT_REST, STANDING, Reason, Report, State
 from roost.core.text import headline, one_line
 from roost.link.hosting import Decide, Deliver, FromViewer, Open, Query, Standing
-from roost.worker.acp import quirks
+from roost.worker.acp import codex, quirks
 from roost.worker.acp.calls import Calls
 from roost.worker.acp.conversation import Conversation, Unusable, begin, initialize
 from roost.worker.acp.errors import describe, failure_of, is_authentication, quieten_sdk
+from roost.worker.acp.logins import WouldSaveKey
 from roost.worker.acp.permissions import CANCELLED, Permissions
 from roost.worker.acp.tokens import CountingProgram
 from roost.worker.acp.turn import Turn
@@ -53,6 +54,7 @@ class AcpSession:
         self._spent_usd: float | None = None  # over the whole conversation, by its own account
         self._login: str | None = None  # what a person has to do, while it wants one
         self._refused = False  # it turned a prompt down for want of a login, and is being ended for that
+        self._key_in_memory = False  # it is Codex, and is started a second time for that
         self._exit: str | None = None
         self._started = asyncio.Event()  # or failed to
         self._gone = asyncio.Event()
@@ -66,9 +68,9 @@ class AcpSession:
         except (OSError, ValueError) as error:
             self._end(describe_failure_to_start(opening.argv[0], opening.dir, error))
             return
-        outbox.note(ProgramStarted(self._program.pid, opening.resume.id if opening.resume else None))
+        self._note_start()
         self._stand()
-        self._life = asyncio.create_task(self._live())
+        self._life = asyncio.create_task(self._live(env, children))
 
     async def converse(self, delivery: Deliver) -> MessageEnded:
         await self._started.wait()
@@ -152,14 +154,33 @@ class AcpSession:
         self._begin_call()
         return await self._permissions.ask(self._calls.asking(tool_call), options)
 
-    async def _live(self) -> None:
+    async def _live(self, env: dict[str, str], children: Children) -> None:
+        why, opening = await self._run(), self._opening
+        if self._key_in_memory:
+            await self._agent.close()
+            try:
+                env = await asyncio.to_thread(codex.keeping_key_in_memory, opening, env)
+                self._program = CountingProgram(opening.argv, opening.dir, env, children, "ACP")
+            except (OSError, ValueError) as error:
+                self._end(describe_failure_to_start(opening.argv[0], opening.dir, error))
+                return
+            self._note_start()
+            why = await self._run()
+        self._end(why)
+        await self._agent.close()
+
+    def _note_start(self) -> None:
+        resume = self._opening.resume
+        self._outbox.note(ProgramStarted(self._program.pid, resume.id if resume else None))
+
+    async def _run(self) -> str:
+        """Until the program has ended. Says why."""
         await self._program.connect()
         self._agent: ClientSideConnection = acp.connect_to_agent(cast(acp.Client, self), self._program)
         starting = asyncio.create_task(self._start())
         why = await self._program.ended()
         starting.cancel()
-        self._end(why)
-        await self._agent.close()
+        return why
 
     async def _start(self) -> None:
         patience = _seconds(self._opening.env.get(_START_VARIABLE)) or _START_S
@@ -168,7 +189,8 @@ class AcpSession:
             offer = await asyncio.wait_for(initialize(self._agent), patience)
             while not self._conversation:
                 try:
-                    self._conversation = await asyncio.wait_for(begin(self._agent, offer, self._opening), patience)
+                    beginning = begin(self._agent, offer, self._opening, key_in_memory=self._key_in_memory)
+                    self._conversation = await asyncio.wait_for(beginning, patience)
                     self._spent_usd = None if self._conversation.begun else 0.0
                     self._login = None
                 except RequestError as error:
@@ -181,6 +203,9 @@ class AcpSession:
                 if self._login:
                     await asyncio.sleep(pause)  # nothing tells a client that someone has logged in elsewhere
                     pause = min(2 * pause, longest)
+        except WouldSaveKey:
+            self._key_in_memory = True
+            self._program.abort("is started again")
         except TimeoutError:
             advice = f"check that it is an ACP agent, or raise {_START_VARIABLE} in its env"
             self._program.abort(f"did not answer within {patience:g} s; {advice}")
