@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+import ssl
 import subprocess
 import sys
 import tarfile
@@ -16,7 +17,7 @@ import pytest
 from authorities import issue_chain
 from packaging import markers
 
-from roost.core import extras
+from roost.core import extras, tls
 from roost.core.errors import Obstacle
 from roost.core.proxies import proxy_in
 from roost.runtimes import sandbox
@@ -79,6 +80,14 @@ def test_no_proxy(entry, direct, proxied):
     assert proxy_in(environ, f"https://{direct}/api") is None
     assert proxy_in(environ, f"https://{proxied}/api") == "http://proxy.test:3128"
     assert proxy_in(environ | {"no_proxy": "*"}, f"https://{proxied}/api") is None
+
+
+@linux
+def test_a_missing_bundle_is_not_replaced_by_the_systems(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+    connection = tls.trusting().wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="a.test")
+    assert connection.context.cert_store_stats()["x509"] == 0
 
 
 class Cluster(http.server.BaseHTTPRequestHandler):

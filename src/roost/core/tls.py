@@ -7,10 +7,10 @@ import sys
 def for_the_system() -> ssl.SSLContext:
     """It trusts whom the system does. Call `load_default_certs`, which blocks, before its first use.
 
-    On macOS that is the keychain, which OpenSSL cannot read. truststore also finds a bundle that is not where this
-    Python expects it. It is not used otherwise, because it would parse the bundle again for each connection.
+    On macOS that is the keychain, which OpenSSL cannot read. On Linux truststore would parse a bundle again for each
+    connection, on the event loop, and would trust the system's although SSL_CERT_FILE names another that is missing.
     """
-    if sys.platform == "darwin" or not ssl.get_default_verify_paths().cafile:
+    if sys.platform == "darwin":
         import truststore
 
         return _as_client(truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
