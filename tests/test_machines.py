@@ -184,6 +184,15 @@ def test_an_engine_that_drops_limits_is_used_once_they_are_turned_off(roost):
     assert not re.search("--memory|--cpus|--pids-limit", calls(roost.outside, "run")[0])
 
 
+@pytest.mark.parametrize(("version", "given"), [("podman version 4.3.1", "http://me:***@127.0.0.1:9"), ("Docker", "")])
+def test_only_podman_gets_the_proxy_and_its_output_shows_no_password(tmp_path, monkeypatch, version, given):
+    script = f'#!/bin/sh\n[ "$1" = --version ] && echo {version} && exit\necho "proxy=$https_proxy"; exit 1'
+    engine, heard = Engine(str(program(tmp_path / "docker", script)), {}), []
+    monkeypatch.setenv("https_proxy", PROXY)
+    answer = asyncio.run(engine.follow("build", heard=heard.append))
+    assert heard == [answer.complaint] == [f"proxy={given}"]
+
+
 @pytest.mark.heavy
 def test_podman_builds_several_platforms_into_a_list(roost):
     roost.configure(f'[docker]\ncommand = "{podman(roost.outside)}"')

@@ -22,6 +22,7 @@ _ANSWER_S = 60.0
 _LAST_LINES = 15
 _UNREACHABLE = ("cannot connect to", "error during connect", "failed to connect", "unable to connect")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_PASSWORD = re.compile(r"(://[^/\s:]{0,200}:)[^/\s]{1,500}@")  # in a proxy's URL; the output is stored and shown
 _CHATTER = ("--->", "Removing intermediate", "DEPRECATED", "Install the buildx", "https://docs.docker.com/go/")
 _CAPS = {"MemoryLimit": "memory", "CpuCfsQuota": "cpu", "PidsLimit": "pids"}
 
@@ -84,14 +85,17 @@ class Engine(msgspec.Struct, frozen=True):
     async def follow(self, *arguments: str, heard: Callable[[str], None], stdin: IO[bytes] | int = DEVNULL) -> Answer:
         """For a pull, a build or a push. Its complaint is its last lines.
 
-        Podman makes these itself, so they get this process's proxies. `run` must not: it would pass them inside.
+        Podman makes these itself, so they get this process's proxies. `run` must not: it would pass them inside. Nor
+        must Docker's client, which would reach an engine on TCP through them.
         """
+        proxies = for_downloads(os.environ)
+        environ = proxies | self.environ if proxies and await self.is_podman() else self.environ
         last: deque[str] = deque(maxlen=_LAST_LINES)
-        async with self._running(arguments, for_downloads(os.environ) | self.environ, stdin, STDOUT) as client:
+        async with self._running(arguments, environ, stdin, STDOUT) as client:
             assert client.stdout
             while not client.stdout.at_eof():
                 with contextlib.suppress(ValueError):  # a line that is too long is dropped
-                    line = brief((await client.stdout.readline()).decode(errors="replace"))
+                    line = brief(_PASSWORD.sub(r"\1***@", (await client.stdout.readline()).decode(errors="replace")))
                     if line and not line.startswith(_CHATTER):
                         last.append(line)
                         heard(line)
@@ -99,7 +103,7 @@ class Engine(msgspec.Struct, frozen=True):
 
     async def is_podman(self) -> bool:
         """It may be installed under the name docker."""
-        return (await self.demand("--version")).lower().startswith("podman")
+        return (await self.ask("--version")).output.lower().startswith("podman")
 
     async def traits(self) -> Traits:
         try:
