@@ -69,6 +69,7 @@ def calls(folder, verb):
         ("[fd00::1]:6443", "[fd00:0::1]:6443", "[fd00::1]"),
         ("*.eks.test", "a.b.eks.test", "notEKS.test"),
         ("192.168.*", "192.168.49.2:8443", "192.169.0.1"),
+        ("10.*", "10.1.2.3", "10.example.test"),
         (".Corp.test", "corp.test.", "corp.test.evil.test"),
         ("corp.test", "api.CORP.test", "acorp.test"),
         ("corp.test:443", "corp.test", "corp.test:6443"),

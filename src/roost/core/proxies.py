@@ -8,6 +8,7 @@ from ipaddress import ip_address, ip_network
 from urllib.parse import urlsplit
 
 _PORTS = {"http": 80, "https": 443}
+_NUMERIC = re.compile(r"[0-9][0-9.*]*")
 _WITH_PORT = re.compile(r"(\[.*]|[^:]*):([0-9]{1,5})")
 
 
@@ -33,4 +34,6 @@ def _covers(entry: str, host: str, port: int | None) -> bool:
     entry = entry.replace("[", "").replace("]", "").strip(".")
     with contextlib.suppress(ValueError):
         return ip_address(host) in ip_network(entry, strict=False)
+    if _NUMERIC.fullmatch(entry):  # part of an address, such as 10.*, which says nothing of a name
+        return bool(_NUMERIC.fullmatch(host)) and fnmatchcase(host, entry)
     return bool(entry) and (fnmatchcase(host, entry) or host.endswith(f".{entry}"))
