@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+import ssl
 import subprocess
 import sys
 import tarfile
@@ -16,7 +17,7 @@ import pytest
 from authorities import issue_chain
 from packaging import markers
 
-from roost.core import extras
+from roost.core import extras, tls
 from roost.core.errors import Obstacle
 from roost.core.proxies import proxy_in
 from roost.runtimes import sandbox
@@ -68,6 +69,7 @@ def calls(folder, verb):
         ("[fd00::1]:6443", "[fd00:0::1]:6443", "[fd00::1]"),
         ("*.eks.test", "a.b.eks.test", "notEKS.test"),
         ("192.168.*", "192.168.49.2:8443", "192.169.0.1"),
+        ("10.*", "10.1.2.3", "10.example.test"),
         (".Corp.test", "corp.test.", "corp.test.evil.test"),
         ("corp.test", "api.CORP.test", "acorp.test"),
         ("corp.test:443", "corp.test", "corp.test:6443"),
@@ -79,6 +81,14 @@ def test_no_proxy(entry, direct, proxied):
     assert proxy_in(environ, f"https://{direct}/api") is None
     assert proxy_in(environ, f"https://{proxied}/api") == "http://proxy.test:3128"
     assert proxy_in(environ | {"no_proxy": "*"}, f"https://{proxied}/api") is None
+
+
+@linux
+def test_a_missing_bundle_is_not_replaced_by_the_systems(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+    connection = tls.trusting().wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="a.test")
+    assert connection.context.cert_store_stats()["x509"] == 0
 
 
 class Cluster(http.server.BaseHTTPRequestHandler):
@@ -162,6 +172,26 @@ def test_an_engine_that_would_drop_limits_is_refused(tmp_path):
         asyncio.run(engine.traits())
     (tmp_path / "info").write_text(json.dumps(as_docker | {"CgroupVersion": "2"}))
     assert asyncio.run(engine.traits()).selinux
+
+
+def test_an_engine_that_drops_limits_is_used_once_they_are_turned_off(roost):
+    config = f'[docker]\ncommand = "{podman(roost.outside, "v1", [], rootless=True)}"'
+    roost.configure(config)
+    blocked = roost.run(call("exec", command="true"), runtime="docker")
+    assert "set `limits = false` under [docker]" in blocked.waiting_on
+    assert not calls(roost.outside, "run")
+    roost.configure(f"{config}\nlimits = false")
+    assert "that will do" in roost.run(call("exec", command="true"), name="b", runtime="docker").waiting_on
+    assert not re.search("--memory|--cpus|--pids-limit", calls(roost.outside, "run")[0])
+
+
+@pytest.mark.parametrize(("version", "given"), [("podman version 4.3.1", "http://me:***@127.0.0.1:9"), ("Docker", "")])
+def test_only_podman_gets_the_proxy_and_its_output_shows_no_password(tmp_path, monkeypatch, version, given):
+    script = f'#!/bin/sh\n[ "$1" = --version ] && echo {version} && exit\necho "proxy=$https_proxy"; exit 1'
+    engine, heard = Engine(str(program(tmp_path / "docker", script)), {}), []
+    monkeypatch.setenv("https_proxy", PROXY)
+    answer = asyncio.run(engine.follow("build", heard=heard.append))
+    assert heard == [answer.complaint] == [f"proxy={given}"]
 
 
 @pytest.mark.heavy
