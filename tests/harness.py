@@ -10,12 +10,14 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from roost import Fleet
 
 PATIENCE_S = 60
 APIS = ["openai-chat", "openai-responses", "anthropic"]
 FAKE_ACP = [sys.executable, "-I", "-S", str(Path(__file__).with_name("fakes") / "acp_agent.py")]
+needs_chardetng = pytest.mark.xfail(sys.version_info >= (3, 14), reason="chardet can misread a word or two")
 
 
 def until(condition, what="the condition"):

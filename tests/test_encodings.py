@@ -10,6 +10,8 @@ from roost.worker.editing import edit_file, write_file
 from roost.worker.reading import read_file
 from roost.worker.textfile import ToolError
 
+from harness import needs_chardetng
+
 SAMPLES = {
     "cp1252": "Größe prüfen, bitte “sofort”",
     "cp1250": "Příliš žluťoučký kůň",
@@ -50,6 +52,7 @@ def test_a_file_is_read_as_its_text_and_keeps_its_encoding(tmp_path, encoding, b
         ("cp1254", "// dosyayı aç"),  # noqa: RUF001
     ],
 )
+@needs_chardetng
 def test_a_few_words_are_enough(encoding, words):
     assert text.decode(f"{words}\n".encode(encoding)) == f"{words}\n"
 

@@ -5,11 +5,14 @@ import subprocess
 
 from roost.testing import Reply, call
 
+from harness import needs_chardetng
+
 
 def together(roost, *calls):
     return roost.results(Reply(calls=calls))
 
 
+@needs_chardetng
 def test_read_file(roost):
     (roost.work / "lines").write_text("".join(f"line {n}\n" for n in range(1, 100_001)))
     (roost.work / "one-line").write_text("é" * 3_000_000 + "\nsecond")
@@ -77,7 +80,7 @@ def test_write_file(roost):
     (roost.work / "old").chmod(0o600)
     (roost.work / "locked").write_text("keep")
     (roost.work / "locked").chmod(0o444)
-    (roost.work / "legacy").write_bytes(b"caf\xe9")
+    (roost.work / "legacy").write_bytes(b"Gr\xf6\xdfe")
     paths = ["old", "new/deep/file", "locked", "legacy", "new"]
     *_, locked, legacy, folder = together(roost, *(call("write_file", path=path, content="x\n→\n") for path in paths))
 
@@ -87,7 +90,7 @@ def test_write_file(roost):
     assert "read-only" in locked
     assert "encoded as cp1252" in legacy
     assert "is a directory" in folder
-    assert ((roost.work / "locked").read_text(), (roost.work / "legacy").read_bytes()) == ("keep", b"caf\xe9")
+    assert ((roost.work / "locked").read_text(), (roost.work / "legacy").read_bytes()) == ("keep", b"Gr\xf6\xdfe")
 
 
 def test_a_failed_edit_says_why_and_changes_nothing(roost):

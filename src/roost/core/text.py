@@ -46,10 +46,11 @@ def _legacy_encoding(data: bytes) -> str | None:
         from chardetng_py import detect
 
         return str(detect(data))
-    # for which chardetng, the better on short text, has too few wheels
-    from chardet import EncodingEra, detect
+    import chardet  # chardetng is the better on short text, but has too few wheels for these Pythons
 
-    return detect(data, encoding_era=EncodingEra.MODERN_WEB, max_bytes=len(data), prefer_superset=True)["encoding"]
+    telling = b"\n".join(line for line in data.splitlines() if not line.isascii())  # it weighs only the start
+    found = chardet.detect(telling + b"\n", encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)
+    return str(found["encoding"]) if found["encoding"] else None
 
 
 def decode(data: bytes) -> str:
