@@ -125,7 +125,7 @@ async def test_those_in_need_come_first_and_only_opening_marks_read(roost):
         await you.sees("1 needs you", "1 finished", "▲ question", "✓ done", "asker asks:", "Which port?")
         assert you.listed == ["asker", "finished"]
         you.types("sport 80, yes\r")
-        await you.sees("Got: port 80, yes", "0 need you")
+        await you.sees("Got: port 80, yes", "0 need you", "2 finished")  # so the order has settled
         await you.chooses("finished")
         await you.sees("Heard hello")
         assert not roost.events("agent.read")

@@ -38,8 +38,8 @@ BREAKS = {
     ),
     "uncounted": (
         "supervisor/model_calls.py",
-        "not was_refused",
-        "not was_refused and not spent.estimated",
+        "if was_refused:",
+        "if was_refused or spent.estimated:",
     ),
     "overcharged": (
         "builtin/billing.py",

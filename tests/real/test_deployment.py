@@ -60,7 +60,7 @@ def test_the_image_command_tags_and_pushes_and_says_what_went_wrong(roost):
     name = done.stdout.strip()
     assert re.fullmatch(rf"{build[2]}:[\d.]+-[0-9a-f]{{12}}", name) and f'image = "{name}"' in done.stderr
     calls = Path(f"{engine}.calls").read_text().splitlines()
-    assert calls[-2:] == [f"build --force-rm --platform=linux/arm64 --tag {name} -", f"push {name}"]
+    assert calls[-2:] == [f"build --force-rm --tag {name} --platform=linux/arm64 -", f"push {name}"]
     assert f"worker/source/stamp-{name[-12:]}" in Path(f"{engine}.context").read_text().split()
 
     Path(f"{engine}.push").write_text("denied: no access")

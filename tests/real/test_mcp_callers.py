@@ -82,7 +82,7 @@ def test_a_callers_agents_are_in_the_sandbox_with_the_network_on(roost):
 def test_with_no_sandbox_it_is_docker_and_with_neither_the_reply_says_so(roost, docker_engine):
     (roost.outside / "bwrap").symlink_to("/bin/false")  # as where user namespaces are forbidden
     (roost.outside / "sitecustomize.py").write_text(f"import os\nos.defpath = '{roost.outside}:' + os.defpath\n")
-    roost.env["PYTHONPATH"] = str(roost.outside)
+    roost.env |= {"PYTHONPATH": str(roost.outside), "PATH": f"{roost.outside}:{roost.env['PATH']}"}
     roost.model.script = obedient
     with editor_of(roost) as editor:
         sent = editor.ok("send_message", agent_id="a", message="$ true")

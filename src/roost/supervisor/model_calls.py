@@ -63,13 +63,11 @@ def _count(db: Transaction, payer: Payer, spent: e.UsageReported) -> None:
     assert spent.call_id
     Ledger(db).close_call(spent.call_id)
     was_refused = spent.usage == Usage(0, 0) and spent.cost_usd == 0
-    if payer.agent_id == NO_AGENT and not was_refused:
+    if was_refused:
+        return
+    if payer.agent_id == NO_AGENT:
         Ledger(db).add(time.time(), NO_AGENT, NO_AGENT, "", Amounts.of(spent))
-    elif (
-        not was_refused
-        and (subject := _subject(db, payer))
-        and not Ledger(db).has_counted(payer.agent_id, spent.call_id)
-    ):
+    elif (subject := _subject(db, payer)) and not Ledger(db).has_counted(payer.agent_id, spent.call_id):
         db.emit(subject, spent)
         if spent.estimated and payer.message_id:
             db.emit(subject, e.MessageWarned((_ESTIMATED,)))
