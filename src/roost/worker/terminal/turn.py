@@ -65,7 +65,9 @@ class Turn:
             return undelivered(
                 self._outbox, f"not delivered: {console.exit}", could_not_go_on=resumed and not console.has_had_input
             )
-        if prose and not (console.profile and console.profile.reads_prose):  # a CLI may have quit since the claim
+        if prose:
+            console.detect(afresh=True)  # a CLI may have started, or quit, since the last look
+        if prose and not (console.profile and console.profile.reads_prose):
             return undelivered(self._outbox, "not delivered: what runs in its terminal is not known to read prose")
         if problem := self._untypable(text):
             return undelivered(self._outbox, f"not delivered: {problem}; put it in a file and name that")
