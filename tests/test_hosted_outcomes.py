@@ -156,6 +156,12 @@ def test_max_time_stands_still_at_a_login_and_while_the_worker_is_suspended(roos
     assert ended(roost, message).status == "ok"
 
 
+def test_a_suspension_is_not_taken_for_a_terminal_that_went_quiet(roost):
+    assert ended(roost, start(roost, "terminal", "say one")).status == "ok"
+    receipt = say(roost, "suspend two")
+    assert (receipt.status, receipt.reply) == ("ok", "re: two")
+
+
 def test_a_screen_that_only_a_person_can_leave_becomes_a_request(roost):
     def asked():
         return {request.agent: request.text for request in roost.fleet.requests()}

@@ -12,6 +12,7 @@ While there is a file `trouble`, each turn fails with the words in it. Its conve
 import json
 import os
 import select
+import signal
 import subprocess
 import sys
 import time
@@ -74,10 +75,21 @@ def fail():
     state("error")
 
 
+def suspend_the_worker():
+    """As a pause of the whole machine would, after the message went in and before the screen shows any work."""
+    time.sleep(0.3)
+    os.kill(os.getppid(), signal.SIGSTOP)
+    time.sleep(3.5)
+    os.kill(os.getppid(), signal.SIGCONT)
+    time.sleep(0.3)
+
+
 def turn(text):
     with open("turns.jsonl", "a") as log:
         print(json.dumps({"text": text, "argv": sys.argv[1:], "key": os.environ.get("TUI_API_KEY")}), file=log)
     hook("UserPromptSubmit", prompt=text)
+    if text.startswith("suspend "):
+        suspend_the_worker()
     state("working")
     frame("busy")
     if os.path.exists("trouble"):

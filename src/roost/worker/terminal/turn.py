@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping
 
+from roost.core.clock import AwakeClock
 from roost.core.events import MessageEnded, ModelReplied, ProgramExited
 from roost.core.models import Usage
 from roost.core.profiles import SHELLS
@@ -79,11 +80,20 @@ class Turn:
         if not submitted and not console.exit:
             console.draft.leave()
             return MessageEnded("unconfirmed", error="it was typed, but not seen to be submitted; see `roost screen`")
-        while not (ending := self._ending()):
-            # A log grows, and time passes, without any output.
-            just_stopped = self._resting_since and time.monotonic() - self._resting_since < _UNPROVEN_S + _POLL_S
-            await console.next_look(within=_POLL_S if just_stopped else 1.0)
-        return self._conclude(*ending)
+        return self._conclude(*await self._wait_for_ending())
+
+    async def _wait_for_ending(self) -> tuple[FinalStatus, str | None]:
+        clock = AwakeClock()
+        awake_since = clock.awake_since()
+        with clock.ticking():
+            while not (ending := self._ending()):
+                # A log grows, and time passes, without any output.
+                just_stopped = self._resting_since and time.monotonic() - self._resting_since < _UNPROVEN_S + _POLL_S
+                await self._console.next_look(within=_POLL_S if just_stopped else 1.0)
+                if clock.awake_since() != awake_since:  # nobody listened during a suspension, so it shows no silence
+                    awake_since, self._resting_since = clock.awake_since(), None
+                    self._console.evidence.saw_output(time.monotonic())
+        return ending
 
     def _conclude(self, status: FinalStatus, error: str | None) -> MessageEnded:
         signs = self._console.signs
