@@ -64,7 +64,10 @@ class Person:
 
     async def chooses(self, name):
         await self.waits(lambda: name in self.listed)
-        await self.presses("home", *["down"] * self.listed.index(name))
+        pressed_on = None
+        while pressed_on != self.listed:  # news may reorder the list between two keys
+            pressed_on = self.listed
+            await self.presses("home", *["down"] * pressed_on.index(name))
         assert self.app.desk.chosen.name == name
 
 
