@@ -26,6 +26,10 @@ HOSTILE = (
     "<img src=x onerror=alert(1)><script>alert(2)</script> [click](javascript:alert(3)) [x](JaVa\tScript:alert(4)) "
     "![pixel](http://127.0.0.1:9/pixel.png) \x1b[31mred\x1b]0;title\x07 \u202egnp.exe"
 )
+SLOW_DOWN = """() => {
+    const prompt = fetch;
+    window.fetch = (...given) => prompt(...given).finally(() => new Promise((go) => setTimeout(go, 300)));
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -598,6 +602,7 @@ def test_failed_work_is_merged_only_when_that_is_asked_for(roost, visit):
     repos.init(roost.work, readme="text")
     roost.run(call("write_file", path="half", content="done\n"), HttpError(400, "the model will not"), worktree=True)
     page = visit("agents/a/changes")
+    page.evaluate(SLOW_DOWN)  # a button must work from the moment that it shows
     button(page, "Merge").click()
     expect(page.locator(".verdict")).to_contain_text(re.compile("Not merged: its work did not end ok.*will not"))
     assert not (roost.work / "half").exists()

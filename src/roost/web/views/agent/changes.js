@@ -47,14 +47,14 @@ export function changesTab(current, signal) {
         verdict,
         h("div", "notice", icon("working"), current().spec.check ? "Checking the merged result…" : "Merging…"),
       );
-      const outcome = await post(path`/agents/${name}/merge`, { squash: squash.checked, ...order }).finally(() =>
-        fill(verdict),
-      );
+      // The report comes last: its buttons do nothing until this action has ended.
+      const outcome = await post(path`/agents/${name}/merge`, { squash: squash.checked, ...order })
+        .finally(load)
+        .finally(() => fill(verdict));
       fill(
         verdict,
         mergeReport(outcome, (more) => merge({ ...order, ...more })),
       );
-      await load();
     });
 
   async function load() {
