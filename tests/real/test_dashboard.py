@@ -68,7 +68,9 @@ def go(page, place):
 
 
 def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
+    """It is found only once it works: while an action is under way, the buttons beside it are dimmed."""
+    ready = within.locator("button:not([aria-busy], [aria-busy] *)")
+    return within.get_by_role("button", name=name, exact=True).and_(ready)
 
 
 def card(page, name):
@@ -108,6 +110,7 @@ def test_an_agent_is_made_streams_and_is_steered_queued_and_cancelled(roost, vis
         box.fill(text)
         box.press("Enter")
         expect(page.locator(".queued")).to_contain_text(text)
+        expect(box).to_have_value("")
     assert not opened.value.is_closed()
     started.set()
     expect(page.locator(".writing h3")).to_have_text("Plan")
@@ -143,7 +146,7 @@ def test_a_strangers_blueprint_shows_what_it_asks_for_and_is_trusted(roost, visi
     page.get_by_label("Blueprint").select_option("acme/x:1")
     expect(page.get_by_text("It asks for approval: auto")).to_be_visible()
     button(page, "Trust it with that").click()
-    expect(button(page, "Trust it with that")).to_have_count(0)
+    expect(page.get_by_role("button", name="Trust it with that", exact=True)).to_have_count(0)
     assert roost.fleet.blueprint("acme/x").trusted
 
 
@@ -574,7 +577,7 @@ def test_a_failure_stays_on_every_page_until_it_is_retried(roost, visit):
     expect(page.locator(".card.failed")).to_have_count(0)
     expect(go(page, "agents/a").locator(".thread")).to_contain_text(re.compile("Retried.*first.*Mended."))
     expect(page.locator(".troubles")).to_be_hidden()
-    expect(button(page, "Retry")).to_have_count(0)
+    expect(page.get_by_role("button", name="Retry", exact=True)).to_have_count(0)
 
 
 def test_a_wait_shows_its_cause_and_next_try_and_what_needs_a_person_is_in_the_inbox(roost, visit):
