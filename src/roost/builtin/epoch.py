@@ -2,7 +2,7 @@
 
 from roost.builtin.briefing import Briefing
 from roost.builtin.extensions import Survey
-from roost.builtin.fitting import fit_instructions, fit_skills, too_long
+from roost.builtin.fitting import fit_document, fit_instructions, fit_skills
 from roost.builtin.lines import WEIGHT_PER_TOKEN, weight_of, weight_of_tools
 from roost.core import limits
 from roost.core.events import ChatCompacted, EpochStarted
@@ -47,7 +47,7 @@ def epoch_for(
 
     project, project_cuts = fit_instructions(briefing.project, most)
     skills, skill_cuts = fit_skills(briefing.skills, most)
-    memory = clipped(briefing.memory, most, "read the file for the rest") if most else ""
+    memory, memory_cuts = fit_document(files.memory, briefing.memory, most)
     sections = {
         "Capabilities": _capabilities(spec, [tool.name for tool in tools], survey),
         "The project's instructions": project,
@@ -57,8 +57,7 @@ def epoch_for(
         and clipped("\n\n".join(filter(None, (compacted.summary, compacted.digest))), most),
     }
     prompt = "\n\n".join([opening, *(f"# {title}\n\n{text}" for title, text in sections.items() if text)])
-    cuts = project_cuts + skill_cuts + [too_long(files.memory, briefing.memory, most)] * (len(briefing.memory) > most)
-    return EpochStarted(*destination(endpoint), prompt, tools), cuts
+    return EpochStarted(*destination(endpoint), prompt, tools), project_cuts + skill_cuts + memory_cuts
 
 
 def stated_room(setup: Setup, compacted: ChatCompacted) -> int | None:

@@ -1,4 +1,4 @@
-"""Fits a project's instructions and the list of skills into the system prompt. Each also gives its warnings."""
+"""Fits documents and the list of skills into the system prompt. Each function also gives its warnings."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,17 +12,24 @@ _NAMES_SHARE = 5  # if the names alone need it
 _SHORTEST_DESCRIPTION = 16
 
 
+def fit_document(path: str, text: str, room: int) -> tuple[str, list[str]]:
+    fitted = clipped(text, room, "read the file for the rest") if room else ""
+    if len(text) <= room:
+        return fitted, []
+    return fitted, [f"the system prompt has room for {room:,} of the {len(text):,} characters of {path}; shorten it"]
+
+
 def fit_instructions(files: Mapping[str, str], room: int) -> tuple[str, list[str]]:
     most = _even_cut(map(len, files.values()), room)
-    rest = "read the file for the rest"
-    parts = [f"## {path}\n\n{clipped(text, most, rest)}" for path, text in files.items() if most]
+    parts, warnings = [], []
+    for path, text in files.items():
+        fitted, cuts = fit_document(path, text, most)
+        warnings += cuts
+        if most:
+            parts.append(f"## {path}\n\n{fitted}")
     if len(parts) > 1:
         parts.insert(0, "Where these disagree, the later one wins.")
-    return "\n\n".join(parts), [too_long(path, text, most) for path, text in files.items() if len(text) > most]
-
-
-def too_long(path: str, text: str, most: int) -> str:
-    return f"the system prompt has room for {most:,} of the {len(text):,} characters of {path}; shorten it"
+    return "\n\n".join(parts), warnings
 
 
 def fit_skills(skills: Sequence[Skill], room: int) -> tuple[str, list[str]]:
