@@ -130,12 +130,10 @@ def _tls(endpoint: Endpoint, result: Answer | Failure) -> Finding:
         if endpoint.is_on_loopback or not endpoint.has_credentials:
             return Finding("tls", "ok", f"not used by {endpoint.base_url}")
         return Finding("tls", "warning", f"the key goes to {endpoint.base_url} unencrypted; use https:// if it can")
-    if not isinstance(result, Failure):
-        return Finding("tls", "ok", "the server's certificate is trusted")
-    if result.message.startswith(NO_TLS):
+    if isinstance(result, Failure) and result.message.startswith(NO_TLS):
         fix = "add its authority to the system's trust store, or export SSL_CERT_FILE; then `roost down` and try again"
         return Finding("tls", "problem", f"{result.message}; {fix}")
-    if result.kind in (*_NOT_REACHED, "login", "outage"):
+    if isinstance(result, Failure) and result.kind in (*_NOT_REACHED, "login", "outage"):
         return Finding("tls", "warning", "not proved, since the call failed")
     return Finding("tls", "ok", "the server's certificate is trusted")
 
