@@ -17,7 +17,7 @@ from benchmarks.workload import MODEL, Invalid, Turn
 from roost import Fleet, RoostError
 from roost.home import launch
 from roost.home.layout import Home
-from roost.home.recruit import ALLOCATOR
+from roost.home.prestart import ALLOCATOR
 
 PATIENCE_S = 300
 KEY = "dummy-key"

@@ -10,7 +10,7 @@ import msgspec
 
 from roost.cli import roost
 from roost.cli.options import spec_flags
-from roost.core.config import Config
+from roost.config.config import Config
 
 SPEC_FLAGS = spec_flags(click.Command(None)).params
 _NOT_KEYS = ("defaults", "names_runtime")  # they stand for the spec's fields

@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from roost.cli import SECTIONS
-from roost.core.config import NO_DEFAULT
+from roost.config.config import NO_DEFAULT
 from roost.core.spec import BUILTIN_FIELDS, Spec
 from scripts.product import SPEC_FLAGS, Key, commands, config_tables, own_flags, takes_spec
 

@@ -5,8 +5,8 @@ import asyncio
 from roost.core.events import EpochStarted
 from roost.core.models import Aws, Endpoint
 from roost.core.spec import Spec
-from roost.providers.gateway import Gateway
-from roost.providers.keys import Keyring
+from roost.credentials.keys import Keyring
+from roost.providers.client import Gateway
 from roost.providers.prompt import Prompt
 from roost.providers.transport import Attempt
 

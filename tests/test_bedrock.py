@@ -13,7 +13,7 @@ from botocore.exceptions import ClientError
 from roost import RoostError
 from roost.core.models import PROVIDERS, resolve
 from roost.core.spec import Spec
-from roost.home.aws import in_region
+from roost.credentials.aws import in_region
 from roost.providers.eventstream import EventStream
 from roost.providers.failure import Failure
 from roost.providers.wire import Said

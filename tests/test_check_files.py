@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from roost.core.check_files import CheckFiles
+from roost.workspaces.check_files import CheckFiles
 
 BASE = {
     "check.sh": '#!/bin/sh\n# sh unused.sh\n. "$(dirname "$0")/ci/lib.sh"\ngrep -q two a.txt\n',

@@ -17,7 +17,7 @@ from roost.worker.terminal.hooks import Hook
 from roost.worker.terminal.launch import plan
 from roost.worker.terminal.logs import Log
 from roost.worker.terminal.prompts import without_prompt
-from roost.worker.terminal.signs import Signs
+from roost.worker.terminal.turn_signals import Signs
 
 FREE, BILLED = True, False
 # As Claude Code 2.1.358 and Codex 0.177.3 gave them, with their own name for the error on a second line.

@@ -9,10 +9,10 @@ import pytest
 
 from roost import Fleet
 from roost.cli import roost as cli
-from roost.core.commands import COMMANDS
+from roost.config.profiles import Keys
 from roost.core.errors import HTTP_STATUS, ReportCode
 from roost.core.models import PROVIDERS
-from roost.core.profiles import Keys
+from roost.core.slash_commands import COMMANDS
 from roost.core.tools import TOOLS
 from roost.home.files import load_config
 from roost.home.layout import Home

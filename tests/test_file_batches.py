@@ -7,7 +7,7 @@ import stat
 import pytest
 
 from roost.link.files import Batch, Entry
-from roost.link.pieces import Size, TooMuch, Writer
+from roost.link.folder_stream import Size, TooMuch, Writer
 
 FILE, FOLDER, LINK = stat.S_IFREG | 0o644, stat.S_IFDIR | 0o755, stat.S_IFLNK | 0o777
 

@@ -5,9 +5,9 @@ import re
 import pytest
 
 from roost.builtin.fitting import fit_instructions
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.spec import Spec
-from roost.home.instructions import keep_instructions, read_instructions
+from roost.home.agent.instructions import keep_instructions, read_instructions
 from roost.home.layout import Home
 
 from repos import init

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from roost.core.jobs import Job
-from roost.link.channel import Channel
+from roost.link.stream import Channel
 from roost.runtimes import handle
 from roost.worker.children import Children
 from roost.worker.server import Server

@@ -17,12 +17,12 @@ import pytest
 from authorities import issue_chain
 from packaging import markers
 
-from roost.core import extras, tls
 from roost.core.errors import Obstacle
-from roost.core.proxies import proxy_in
 from roost.runtimes import sandbox
 from roost.runtimes.docker import recipe
 from roost.runtimes.docker.engine import Engine
+from roost.system import extras, tls
+from roost.system.proxies import proxy_in
 from roost.testing import call
 
 from harness import FAKE_ACP

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from roost import AsyncFleet, RoostError
 from roost.archives.masking import Masker
 from roost.client.terminal import follow_screens
+from roost.config.dotenv import credentials_in_env, is_env_file
+from roost.config.mcp import parse_servers
 from roost.core import limits
-from roost.core.dotenv import credentials_in_env, is_env_file
-from roost.core.masking import CoveredStream, cover_file, covered_lines
-from roost.core.mcp_config import parse_servers
+from roost.credentials.masking import CoveredStream, cover_file, covered_lines
 from roost.supervisor.masking.logs import MaskingFormatter
 from roost.testing import call
 

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from roost import RoostError
+from roost.config.mcp import parse_servers
 from roost.core.extensions import Server
-from roost.core.mcp_config import parse_servers
 from roost.testing import call
 
 from extending import create, finish, turn, worker_pid

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from roost import AsyncFleet, Fleet, RoostError
-from roost.core.network import check_host_and_origin
+from roost.config.api import check_host_and_origin
 from roost.testing import call
 
 from fake_cli import create, shows

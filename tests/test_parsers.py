@@ -21,11 +21,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from roost.blueprints.placeholders import fill
-from roost.core import approval, limits, skill_file
+from roost.config import skill_file
+from roost.config.mcp_variables import expand
+from roost.core import approval, limits
 from roost.core.errors import RoostError
 from roost.core.extensions import Server
 from roost.core.jobs import Job, Result
-from roost.core.mcp_variables import expand
 from roost.core.public_id import PublicId
 from roost.core.quantities import seconds
 from roost.core.reports import LONGEST_TTL_MS, check_report
@@ -33,11 +34,11 @@ from roost.core.shell import simple_commands
 from roost.core.sse import EventParser
 from roost.core.timing import parse_timing
 from roost.core.tools import Exec
-from roost.link import pieces
-from roost.link.channel import Channel, LinkLost, encode
+from roost.link import folder_stream
 from roost.link.frames import Ack, Hello
 from roost.link.hosting import Deliver, Note
-from roost.link.trunk import Trunk
+from roost.link.multiplexer import Trunk
+from roost.link.stream import Channel, LinkLost, encode
 from roost.providers.eventstream import EventStream
 from roost.providers.failure import Failure
 from roost.providers.think import ThinkFilter
@@ -257,8 +258,8 @@ def test_a_folder_comes_through_batches_of_any_size(tree, size):
         patch.setattr(pieces, "_READ_BYTES", size % 9 + 1)
         patch.setattr(os, "fsync", lambda _: None)
         plant(Path(directory, "from"), tree)
-        writer = pieces.Writer(f"{directory}/to")
-        for batch in pieces.batches(pieces.walk({"it": f"{directory}/from"})):
+        writer = folder_stream.Writer(f"{directory}/to")
+        for batch in folder_stream.batches(folder_stream.walk({"it": f"{directory}/from"})):
             writer.write(batch)
         assert tree_at(Path(directory, "to")) == {"it": tree}
 

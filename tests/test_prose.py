@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from roost.core.profiles import parse_profile
+from roost.config.profiles import parse_profile
 from roost.core.shell import last_program
 
 import fake_cli

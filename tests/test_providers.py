@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from roost import RoostError
-from roost.core.config import parse_config
+from roost.config.config import parse_config
 from roost.core.models import PROVIDERS, default_model, resolve
 from roost.providers.catalog import _query_for
 from roost.providers.listings import listing_for

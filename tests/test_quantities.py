@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from roost import RoostError
-from roost.core.config import parse_config
+from roost.config.config import parse_config
 from roost.core.quantities import dollars, seconds
 from roost.core.timing import checked_timing, parse_timing
 from roost.testing import call

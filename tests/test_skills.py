@@ -6,8 +6,8 @@ import yaml
 
 from roost import RoostError
 from roost.builtin.fitting import fit_skills
-from roost.home.kept import Kept
-from roost.home.skills import Skill, check_skills, find_skills
+from roost.home.agent.last_good import Kept
+from roost.home.agent.skills import Skill, check_skills, find_skills
 from roost.testing import Reply, call
 
 ALIASES = "a0: &a0 {k: v}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}, *a{n}]}}\n" for n in range(60))

@@ -19,11 +19,11 @@ from sites import Site
 
 from roost import RoostError
 from roost.builtin.web import Web
-from roost.core.addresses import may_connect
-from roost.core.config import parse_config
+from roost.config.addresses import may_connect
+from roost.config.config import parse_config
+from roost.config.web import WebConfig
 from roost.core.tools import WebFetch
-from roost.core.web import WebConfig
-from roost.providers.keys import Keyring
+from roost.credentials.keys import Keyring
 from roost.testing import Reply, call
 
 from harness import alive, until

@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from roost.client.manager import MultiAgentManager
     from roost.client.projects import ProjectCheckError, ProjectNotFoundError, ProjectPackageConsistencyCheckError
     from roost.core.errors import RoostError
-    from roost.core.marking import tool
     from roost.core.public_id import PublicId
+    from roost.core.tool_decorator import tool
     from roost.core.views import AgentInfo, Event, Receipt, Request
     from roost.worker.python.agent import Agent, GiveUp, Message, Unavailable
 

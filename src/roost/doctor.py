@@ -9,14 +9,14 @@ from collections.abc import Callable, Mapping
 from typing import Literal
 
 from roost import __version__
-from roost.core import extras, models
-from roost.core.config import Config
+from roost.config.config import Config
+from roost.config.kubernetes import KubernetesConfig
+from roost.core import models
 from roost.core.environ import for_cluster, for_engine
 from roost.core.errors import Obstacle, RoostError
-from roost.core.kubernetes import KubernetesConfig
 from roost.core.limits import MIB
 from roost.core.views import Finding, Status, Token
-from roost.home.aws import in_region
+from roost.credentials.aws import in_region
 from roost.home.files import load_config
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
@@ -24,6 +24,7 @@ from roost.home.service.installation import Service
 from roost.runtimes import cgroup, sandbox
 from roost.runtimes.docker.engine import Engine
 from roost.store import database
+from roost.system import extras
 
 Verdict = tuple[Literal["ok", "warning", "problem"], str]
 

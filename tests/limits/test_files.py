@@ -13,10 +13,10 @@ from trials import FAR, bomb, many, refused, shrunk, sparse
 
 from roost import RoostError
 from roost.core import limits
-from roost.home import volumes
-from roost.link import pieces
+from roost.home.isolation import volumes
+from roost.link import folder_stream
 from roost.link.files import Batch, Entry
-from roost.workspaces.orders import ANSWER, BUNDLE
+from roost.workspaces.requests import ANSWER, BUNDLE
 from roost.workspaces.transfer import Transfer, Worker
 
 from repos import init
@@ -103,7 +103,7 @@ def test_what_is_copied_to_a_pod(tmp_path, monkeypatch):
     (folder := tmp_path / "work").mkdir()
     assert (limits.CARRIED_BYTES, limits.CARRIED_FILES) == volumes.CARRIED
     sparse(folder / "big", limits.CARRIED_BYTES)
-    pieces.stamp(str(folder), volumes.CARRIED)
+    folder_stream.stamp(str(folder), volumes.CARRIED)
     sparse(folder / "big", limits.CARRIED_BYTES + 1)
     with refused("limit of 1 GiB or 100,000 files"):
         volumes.copy_in(str(folder), str(tmp_path / "refused"))
@@ -119,15 +119,15 @@ def test_what_is_copied_to_a_pod(tmp_path, monkeypatch):
 @pytest.mark.limit("VOLUME_BYTES", "VOLUME_FILES", "FOLDER_DEPTH")
 def test_what_comes_back_from_a_volume(tmp_path):
     def write(*batch, most=volumes.SAVED):
-        with contextlib.closing(pieces.Writer(tempfile.mkdtemp(dir=tmp_path) + "/d", most)) as writer:
+        with contextlib.closing(folder_stream.Writer(tempfile.mkdtemp(dir=tmp_path) + "/d", most)) as writer:
             writer.write(Batch(list(batch), last=False))
 
     assert (limits.VOLUME_BYTES, limits.VOLUME_FILES) == volumes.SAVED
     first, second = (Entry(0, name, stat.S_IFREG | 0o644, 0) for name in (b"first", b"second"))
-    write(first, b"x" * 1000, most=pieces.Size(1000, 1))
+    write(first, b"x" * 1000, most=folder_stream.Size(1000, 1))
     for more in (b"x", second):
-        with pytest.raises(pieces.TooMuch):
-            write(first, b"x" * 1000, more, most=pieces.Size(1000, 1))
+        with pytest.raises(folder_stream.TooMuch):
+            write(first, b"x" * 1000, more, most=folder_stream.Size(1000, 1))
 
     folders = [Entry(depth, b"d", stat.S_IFDIR | 0o755, 0) for depth in range(limits.FOLDER_DEPTH + 1)]
     write(*folders[:-1], Entry(limits.FOLDER_DEPTH, b"file", first.mode, 0))

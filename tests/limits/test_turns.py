@@ -16,7 +16,7 @@ from sites import Site
 from trials import FAR, bomb, many, refused, shrunk, sparse
 
 from roost.core import limits
-from roost.link.channel import Channel, LinkLost
+from roost.link.stream import Channel, LinkLost
 from roost.testing import RawStream, Reply, call
 
 from extending import turn

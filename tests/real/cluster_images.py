@@ -17,7 +17,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from roost.core.kubernetes import USER
+from roost.config.kubernetes import USER
 from roost.runtimes.docker import recipe
 
 from components import INSTALLED, component

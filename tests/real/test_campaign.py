@@ -57,7 +57,7 @@ BREAKS = {
         '_Rule("fatal", (500,)), _Rule("outage", (408,',
     ),
     "overtime": (
-        "core/clock.py",
+        "system/clock.py",
         "if self._timer and step > _TICK_S + _LATE_S:",
         "if False:",
     ),

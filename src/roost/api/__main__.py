@@ -10,7 +10,7 @@ if not foreground and os.fork():
 
 # Start-up is mostly imports, and nothing that they make is garbage.
 gc.disable()
-from roost.home.certificates import import_aiohttp_without_them  # noqa: E402
+from roost.system.certificates import import_aiohttp_without_them  # noqa: E402
 
 import_aiohttp_without_them()
 from roost.api.daemon import run_detached, run_in_foreground  # noqa: E402

@@ -8,9 +8,9 @@ from collections.abc import Collection
 from aiohttp import web
 
 from roost.api.routing import Route
+from roost.config.api import check_host_and_origin
 from roost.core import limits
 from roost.core.errors import RoostError
-from roost.core.network import check_host_and_origin
 from roost.core.views import Token
 from roost.supervisor.tokens import OWNER, Tokens, is_browser
 

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from roost.api.server import Server
-from roost.core import threads
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
 from roost.home.launch import Handover, Started, launch, ring_keeper
 from roost.home.layout import Home, file_error
-from roost.home.recruit import await_appointment
+from roost.home.prestart import await_appointment
 from roost.supervisor.masking.logs import MaskingFormatter
 from roost.supervisor.supervisor import Supervisor
+from roost.system import threads
 
 if TYPE_CHECKING:
     from roost.api.listener import Listener

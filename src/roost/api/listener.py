@@ -5,10 +5,10 @@ import socket
 import ssl
 from typing import NamedTuple
 
+from roost.config.api import ApiConfig, is_loopback, join_address, split_address
 from roost.core.errors import RoostError
-from roost.core.network import ApiConfig, is_loopback, join_address, split_address
 from roost.home.layout import Home
-from roost.home.ports import open_port
+from roost.system.ports import open_port
 
 
 class Listener(NamedTuple):

@@ -8,8 +8,8 @@ from pathlib import Path
 from aiohttp import web
 
 from roost.api.listener import Listener, bind
+from roost.config.api import ApiConfig
 from roost.core.errors import RoostError
-from roost.core.network import ApiConfig
 from roost.home.layout import file_error
 from roost.supervisor.supervisor import Supervisor
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from roost.core.network import check_host_and_origin
+from roost.config.api import check_host_and_origin
 from roost.home.profiles import shipped_profiles
 
 _FOLDER = Path(__file__).parent.parent / "web"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from roost.archives import format
 from roost.archives.masking import Masker
-from roost.home.beneath import open_beneath
+from roost.system.safe_open import open_beneath
 from roost.workspaces.git import some
 from roost.workspaces.portable import Mirror
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 from roost.core import limits
-from roost.core.credentials import credentials_in, credentials_of, looks_like_credential
+from roost.core.credential_detection import credentials_in, credentials_of, looks_like_credential
 from roost.core.environ import KEY_MASK
 
 _PAIR = re.compile(r'"([\w.-]{1,200})"(\s*:\s*)"((?:[^"\\\n]|\\.)*+)"')

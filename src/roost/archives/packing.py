@@ -17,8 +17,8 @@ from roost.archives import format
 from roost.archives.listing import Entry, Listing
 from roost.archives.masking import Masker
 from roost.core import limits, text
-from roost.core.disk import sync
-from roost.home.beneath import open_beneath
+from roost.system.disk import sync
+from roost.system.safe_open import open_beneath
 
 _MCP_FILE = re.compile(r"mcp[^/]*\.jsonc?$", re.I)
 

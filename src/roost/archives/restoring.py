@@ -9,11 +9,10 @@ from msgspec.structs import replace
 
 from roost.archives import format
 from roost.archives.format import Damaged, Manifest
+from roost.config.mcp_variables import variables_of
 from roost.core import events as e
-from roost.core.disk import sync
 from roost.core.errors import RoostError
-from roost.core.mcp_variables import variables_of
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.spec import (
     BUILTIN_FIELDS,
     DOCKER_FIELDS,
@@ -25,11 +24,12 @@ from roost.core.spec import (
     with_paths,
 )
 from roost.core.timing import described
-from roost.home.kept import Kept
+from roost.home.agent.last_good import Kept
+from roost.home.agent.mcp_servers import peek_at_servers
+from roost.home.agent.tool_files import ToolFiles
 from roost.home.layout import Home
-from roost.home.mcp_servers import peek_at_servers
-from roost.home.tool_files import ToolFiles
 from roost.store.queries import Queries
+from roost.system.disk import sync
 from roost.workspaces import copying, places, portable
 
 

@@ -16,17 +16,17 @@ from roost.archives.masking import Masker
 from roost.archives.packing import Packer, publish
 from roost.core import events as e
 from roost.core import limits
-from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.core.snapshots import Snapshot
 from roost.core.spec import is_inline
-from roost.home.exposure import check_unexposed
 from roost.home.files import read_text
+from roost.home.isolation.exposure import check_unexposed
 from roost.home.layout import Home
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow
 from roost.store.store import Store
+from roost.system.background import to_the_end
 from roost.workspaces import portable
 from roost.workspaces.git import GitMissing
 

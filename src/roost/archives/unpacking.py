@@ -13,8 +13,8 @@ import msgspec
 from roost.archives import format
 from roost.archives.format import Damaged, Manifest
 from roost.core import limits
-from roost.core.disk import sync
 from roost.core.errors import RoostError
+from roost.system.disk import sync
 
 _HEADER_BYTES = 64 * limits.KIB
 _LARGEST = {format.MANIFEST: limits.SNAPSHOT_MANIFEST_BYTES, format.EVENTS: limits.SNAPSHOT_EVENT_BYTES}

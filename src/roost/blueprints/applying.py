@@ -9,7 +9,7 @@ from roost.blueprints import params as typed
 from roost.blueprints.bundle import Bundle
 from roost.core.errors import RoostError
 from roost.core.pinned import Pinned
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.spec import DOCKER_FIELDS, Spec, change, container_fields
 
 _OWN = ("blueprint", "params")

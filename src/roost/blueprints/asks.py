@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 
 from roost.blueprints.bundle import Bundle
+from roost.config.mcp_variables import variables_in
 from roost.core.blueprints import Asks
 from roost.core.errors import RoostError
-from roost.core.mcp_variables import variables_in
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.spec import ISOLATED_RUNTIMES, Spec
 from roost.core.tools import TOOLS
 

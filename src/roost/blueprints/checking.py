@@ -13,16 +13,16 @@ from roost.blueprints.bundle import Bundle
 from roost.blueprints.manifest import inside, is_wheel
 from roost.blueprints.placeholders import names_in
 from roost.blueprints.requirements import urls_of
+from roost.config.mcp import parse_servers
 from roost.core import limits
 from roost.core.blueprints import without_credentials
 from roost.core.classes import ClassName
-from roost.core.credentials import looks_like_credential
+from roost.core.credential_detection import looks_like_credential
 from roost.core.errors import RoostError
-from roost.core.mcp_config import parse_servers
 from roost.core.spec import BUILTIN_FIELDS, Spec, change
+from roost.home.agent.skills import check_skills
+from roost.home.agent.tool_files import check_tool_files
 from roost.home.files import read_text
-from roost.home.skills import check_skills
-from roost.home.tool_files import check_tool_files
 
 _STAND_INS: dict[str, Any] = {"str": "x", "int": 1, "float": 1.0, "bool": True, "list": ["x"], "dict": {}}
 

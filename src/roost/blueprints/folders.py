@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from roost.core import limits
-from roost.core.disk import sync
 from roost.core.errors import RoostError
+from roost.system.disk import sync
 
 _LEFT_OUT = {".git", ".env", ".venv", ".DS_Store", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 

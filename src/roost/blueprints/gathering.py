@@ -9,11 +9,11 @@ from roost.blueprints.checking import blamed, check
 from roost.blueprints.manifest import Blueprint, read_blueprint
 from roost.blueprints.sources import Found
 from roost.core import limits
-from roost.core.background import to_the_end
 from roost.core.blueprints import MANIFEST, manifest_in
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.public_id import PublicId
+from roost.system.background import to_the_end
 
 Finder = Callable[[PublicId, PublicId], Awaitable[Found]]  # of a component, given it and what needs it
 

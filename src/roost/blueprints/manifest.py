@@ -7,9 +7,9 @@ import msgspec
 
 from roost.blueprints.params import Declared, declare
 from roost.blueprints.placeholders import names_in
+from roost.config.mcp import server_entries
 from roost.core.blueprints import MANIFEST, manifest_in
 from roost.core.errors import RoostError
-from roost.core.mcp_config import server_entries
 from roost.core.parsing import check_keys, parse
 from roost.core.public_id import LATEST, PublicId
 from roost.core.spec import Spec, is_inline

@@ -21,13 +21,13 @@ from packaging.utils import parse_wheel_filename
 from roost.blueprints import folders
 from roost.blueprints.manifest import is_wheel
 from roost.core import limits
-from roost.core.background import to_the_end
 from roost.core.blueprints import without_credentials
 from roost.core.environ import for_programs
 from roost.core.errors import Code, RoostError
 from roost.core.names import new_id
 from roost.home.layout import file_error
-from roost.providers import subprocesses
+from roost.system import subprocesses
+from roost.system.background import to_the_end
 
 _FOR_INSTALLERS = ("PIP_", "UV_", "NETRC", "REQUESTS_CA_BUNDLE", "SSH_AUTH_SOCK")
 _LAST_LINES = 8

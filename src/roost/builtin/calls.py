@@ -7,15 +7,15 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
+from roost.builtin.call_policy import Cleared, Settled, vet
 from roost.builtin.conversation import INTERRUPTED
 from roost.builtin.journal import Journal
-from roost.builtin.vetting import Cleared, Settled, vet
 from roost.core import limits
 from roost.core.driver import WorkerGone
 from roost.core.events import Attachment, Call, RequestOpened, ToolFinished, ToolStarted
 from roost.core.jobs import Job, Result, output_file
 from roost.core.tools import TOOLS, StoreTool, WebTool, arguments_of, effect_of
-from roost.home.attachments import store_images
+from roost.home.agent.attachments import store_images
 
 WARN_AT_REPEATS = 3
 GIVE_UP_AT_REPEATS = 5

@@ -9,7 +9,7 @@ from roost.builtin.progress import Progress
 from roost.builtin.seen import SeenFiles
 from roost.core import events as e
 from roost.core.driver import Logged
-from roost.home.attachments import with_attachments
+from roost.home.agent.attachments import with_attachments
 from roost.providers.truncation import LastCount
 from roost.providers.wire import Answer, Answered, Entry, Replied, Said, wire_id_for
 

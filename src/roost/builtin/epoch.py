@@ -1,13 +1,13 @@
 """The system prompt and tool list. Nothing in them may vary from turn to turn, or prompt caches would miss."""
 
-from roost.builtin.briefing import Briefing
 from roost.builtin.extensions import Survey
 from roost.builtin.fitting import fit_document, fit_instructions, fit_skills
 from roost.builtin.lines import WEIGHT_PER_TOKEN, weight_of, weight_of_tools
+from roost.builtin.prompt_inputs import Briefing
 from roost.core import limits
 from roost.core.events import ChatCompacted, EpochStarted
 from roost.core.models import Endpoint
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.spec import Spec
 from roost.core.text import clipped
 from roost.core.tools import TOOLS, schema_of

@@ -9,6 +9,8 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from roost.builtin.toolboxes import Route, Toolbox, load_toolbox, save_toolbox
+from roost.config.mcp_variables import variables_of
 from roost.core import limits
 from roost.core.driver import Turn, Worker, WorkerGone
 from roost.core.errors import Obstacle, RoostError
@@ -26,18 +28,16 @@ from roost.core.extensions import (
     Server,
 )
 from roost.core.jobs import Job
-from roost.core.mcp_variables import variables_of
 from roost.core.names import new_id
 from roost.core.offers import safe_name, safe_schema
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.spec import Spec
 from roost.core.text import one_line, printable
 from roost.core.tools import TOOLS, ToolSchema
-from roost.home.kept import Kept
+from roost.home.agent.last_good import Kept
+from roost.home.agent.mcp_servers import check_mcp_config, find_servers, peek_at_servers
+from roost.home.agent.tool_files import ToolFiles, check_tool_files
 from roost.home.layout import AgentFiles, Home
-from roost.home.mcp_servers import check_mcp_config, find_servers, peek_at_servers
-from roost.home.tool_files import ToolFiles, check_tool_files
-from roost.home.toolboxes import Route, Toolbox, load_toolbox, save_toolbox
 
 
 class Survey(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 
 from roost.core.text import clipped
-from roost.home.skills import Skill
+from roost.home.agent.skills import Skill
 
 _SKILLS_SHARE = 2  # times the room of one document
 _NAMES_SHARE = 5  # if the names alone need it

@@ -6,15 +6,15 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from roost.builtin.briefing import places_of, read_briefing
 from roost.builtin.conversation import KINDS, Conversation
 from roost.builtin.epoch import epoch_for, is_for
 from roost.builtin.extensions import Survey
+from roost.builtin.prompt_inputs import places_of, read_briefing
 from roost.builtin.services import Services
 from roost.core.approval import Places
 from roost.core.driver import Logged, Turn
 from roost.core.events import ChatCompacted, EpochStarted, Fact, MessageWarned
-from roost.core.masking import mask_warnings
+from roost.credentials.masking import mask_warnings
 from roost.providers.prompt import Prompt
 
 _WORTH_A_THREAD = 32  # events to fold, or lines to encode

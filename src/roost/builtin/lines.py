@@ -10,7 +10,7 @@ from roost.core.events import Attachment, Call
 from roost.core.images import Image
 from roost.core.text import clipped
 from roost.core.tools import ToolSchema
-from roost.home.attachments import load_image
+from roost.home.agent.attachments import load_image
 from roost.providers.wire import Answered, Entry, Replied, Said
 
 # A weight is a size in bytes of text, of which a token has about four.

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 from roost.builtin.billing import Bill
 from roost.builtin.refusals import Refusals, next_try, with_room_for_input
-from roost.core.background import Background
 from roost.core.driver import Allowance, CallLog, OverBudget, Payer, Purse
 from roost.core.models import Endpoint, Usage
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.providers import truncation
 from roost.providers.adjustments import Adjustments, names_the_limit
+from roost.providers.client import Gateway
 from roost.providers.failure import Failure, Truncated
-from roost.providers.gateway import Gateway
 from roost.providers.prices import Prices
 from roost.providers.prompt import Prompt
 from roost.providers.wire import Reply
+from roost.system.background import Background
 
 _CAPPED_MAX_TOKENS = 16_000  # a call with no bound on its output could not be held to a cap
 

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from roost.builtin.extensions import Extensions
-from roost.builtin.memory.keeper import MemoryKeeper
+from roost.builtin.memory.scheduler import MemoryKeeper
 from roost.builtin.models import Models
 from roost.builtin.web import Web
+from roost.credentials.keys import Keyring
 from roost.home.layout import Home
-from roost.providers.keys import Keyring
 
 
 class Services(NamedTuple):

@@ -4,13 +4,13 @@ from contextlib import AbstractContextManager
 
 import msgspec
 
-from roost.builtin.glance import glance
+from roost.builtin.fast_reads import glance
 from roost.builtin.journal import Journal
 from roost.builtin.models import Answer, Ask, Watcher
 from roost.core.driver import Payer, Turn
 from roost.core.events import Call, MessageWarned, ModelReplied, ModelRetried
-from roost.core.masking import mask_warnings
 from roost.core.tools import effect_of
+from roost.credentials.masking import mask_warnings
 from roost.providers.wire import wire_id_for
 
 

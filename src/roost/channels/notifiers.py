@@ -12,12 +12,12 @@ import msgspec
 
 from roost.channels.http import Answer, Http
 from roost.channels.protocol import Notice, Trouble
+from roost.config.outlets import Target
 from roost.core import limits
 from roost.core.environ import with_home
-from roost.core.outlets import Target
 from roost.core.text import clipped, one_line, printable
-from roost.providers import subprocesses
 from roost.providers.wire import bearer
+from roost.system import subprocesses
 
 # Not the user's PATH, which may lead into a directory that an isolated agent can write.
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/opt/homebrew/bin:/run/current-system/sw/bin"

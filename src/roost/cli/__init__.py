@@ -17,7 +17,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "chat": ("chat",),
         "cron": ("cron",),
     },
-    "See what is going on": {"looking": ("ls", "show", "why", "messages", "events"), "web": ("web",), "top": ("top",)},
+    "See what is going on": {"inspect": ("ls", "show", "why", "messages", "events"), "web": ("web",), "top": ("top",)},
     "Answer agents": {"requests": ("requests", "approve", "deny", "answer")},
     "Review and merge": {"review": ("diff", "merge", "cost")},
     "Terminals": {"terminals": ("attach", "screen", "keys", "report")},

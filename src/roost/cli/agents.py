@@ -10,7 +10,7 @@ from roost.cli import completion
 from roost.cli.consent import with_consent
 from roost.cli.options import group_flag, members, spec_flags, spec_from
 from roost.cli.output import age, json_flag, remark, report, say, table, warn
-from roost.cli.whereabouts import here
+from roost.cli.remote import here
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.spec import Spec

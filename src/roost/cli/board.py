@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import click
 
 from roost.cli import output
-from roost.cli.whereabouts import is_down
+from roost.cli.remote import is_down
 from roost.client import deadline
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError

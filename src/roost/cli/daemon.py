@@ -13,7 +13,7 @@ from roost.cli.service import service as service
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.views import Status
-from roost.home import launch, recruit
+from roost.home import launch, prestart
 from roost.home.layout import Home
 
 _NOT_RUNNING = {"pid": None, "socket": None, "version": None}
@@ -94,8 +94,8 @@ def serve(listen: str | None, **files: str | None) -> None:
             raise RoostError("conflict", f"a supervisor is already running as pid {running.pid}; `roost down` stops it")
         time.sleep(0.05)  # one is just starting or stopping
     os.set_inheritable(lock, True)
-    command = [*recruit.command(home), str(lock), msgspec.json.encode(flags).decode()]
-    os.execve(command[0], command, recruit.ALLOCATOR | dict(os.environ))
+    command = [*prestart.command(home), str(lock), msgspec.json.encode(flags).decode()]
+    os.execve(command[0], command, prestart.ALLOCATOR | dict(os.environ))
 
 
 @click.command()

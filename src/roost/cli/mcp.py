@@ -7,9 +7,9 @@ import sys
 import click
 
 from roost.cli import output
-from roost.cli.whereabouts import is_remote
-from roost.core import extras
+from roost.cli.remote import is_remote
 from roost.core.errors import RoostError
+from roost.system import extras
 
 
 @click.command()

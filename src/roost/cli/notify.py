@@ -5,7 +5,7 @@ import click
 from roost.cli import completion
 from roost.cli.output import NOT_OK, OK, age, json_flag, remark, report, table
 from roost.client.blocking import Fleet
-from roost.core.outlets import Outgoing, Outlet
+from roost.config.outlets import Outgoing, Outlet
 
 
 @click.group(invoke_without_command=True)

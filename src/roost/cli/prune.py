@@ -6,8 +6,8 @@ import click
 
 from roost.cli.output import json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
+from roost.config.retention import Pruned
 from roost.core.errors import RoostError
-from roost.core.retention import Pruned
 
 
 @click.command()

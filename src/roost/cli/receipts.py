@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from roost.cli import output
 from roost.cli.output import remark, say
+from roost.cli.remote import may_read
 from roost.cli.requests import describe
-from roost.cli.whereabouts import may_read
 from roost.client.blocking import Fleet
 from roost.core.views import Receipt
 

@@ -8,11 +8,12 @@ import click
 
 from roost.cli import completion, output
 from roost.cli.output import json_flag, report, say
-from roost.cli.whereabouts import is_remote
+from roost.cli.remote import is_remote
 from roost.client.blocking import Fleet
-from roost.core import extras, limits, secrets, text
+from roost.core import limits, secrets, text
 from roost.core.errors import RoostError
 from roost.core.secrets import Secret
+from roost.system import extras
 
 T = TypeVar("T")
 

@@ -15,11 +15,11 @@ from roost.cli.consent import with_consent
 from roost.cli.options import group_flag, members, spec_flags, spec_from, text_from, timeout_flag
 from roost.cli.output import json_flag, remark, report, say
 from roost.cli.receipts import conclude, exit_code, summarise
-from roost.cli.whereabouts import here, is_down, may_read
+from roost.cli.remote import here, is_down, may_read
 from roost.client.blocking import Fleet
-from roost.core.commands import command_in
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
+from roost.core.slash_commands import command_in
 from roost.core.views import Receipt
 
 name_flag = click.option("--name", help="A name for the agent. Default: one made from the task.")

@@ -8,14 +8,14 @@ from roost.client.connection import connect, key_or_new, url_of
 from roost.client.sources import Registries, Source, locate
 from roost.client.transport import Transport
 from roost.client.uploads import Paths, read_uploads
+from roost.config.outlets import Outgoing, Outlet
+from roost.config.retention import Emptied, Pruned
 from roost.core import limits
 from roost.core.blueprints import BlueprintInfo, Param
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
-from roost.core.outlets import Outgoing, Outlet
 from roost.core.public_id import PublicId
-from roost.core.retention import Emptied, Pruned
 from roost.core.secrets import Secret
 from roost.core.snapshots import Restored, Snapshot
 from roost.core.spec import with_paths

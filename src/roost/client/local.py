@@ -12,7 +12,7 @@ from roost.core.text import encodable
 from roost.core.views import INSTANCE_HEADER, Status
 from roost.home.launch import Handover, end_orphans, launch, try_lock
 from roost.home.layout import Home
-from roost.home.recruit import dismiss_early
+from roost.home.prestart import dismiss_early
 
 _POLL_S = 0.01  # only while another process starts or stops the supervisor
 _POLL_WHILE_DOWN_S = 0.25

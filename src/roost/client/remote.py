@@ -9,8 +9,8 @@ from urllib.parse import quote, urlsplit
 from roost.client import deadline
 from roost.client.connection import ANSWER_S, Connection, Fields, NotSent
 from roost.client.transport import Broken, Response, Site, Transport, Unreachable
+from roost.config.api import is_loopback
 from roost.core.errors import RoostError
-from roost.core.network import is_loopback
 from roost.core.views import Receipt, Status
 
 if TYPE_CHECKING:
@@ -127,7 +127,7 @@ def _site_at(url: str, ca_file: str | None) -> Site:
 
 
 def _trusting(ca_file: str | None) -> "ssl.SSLContext":
-    from roost.core.tls import trusting
+    from roost.system.tls import trusting
 
     try:
         return trusting(file=os.path.expanduser(ca_file) if ca_file else None)

@@ -14,7 +14,7 @@ from roost.core.events import (
     UsageReported,
 )
 from roost.core.jobs import Job, Result
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.tools import StoreTool
 
 # How a stretch of work comes to rest. All but the first leave the message open, with no task behind it.

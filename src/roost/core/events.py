@@ -7,7 +7,7 @@ import msgspec
 from roost.core.failures import Cause, Outage
 from roost.core.jobs import Seen
 from roost.core.models import Usage
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.state import Display, FinalStatus, Reason, State
 from roost.core.text import clipped
 from roost.core.timing import Timing

@@ -8,15 +8,15 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
+from roost.config.config import Config, parse_config
 from roost.core import limits, text
 from roost.core.blueprints import is_git_url
-from roost.core.config import Config, parse_config
 from roost.core.errors import RoostError
-from roost.core.macos import check_privacy
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.spec import Spec, with_paths
-from roost.home.beneath import open_beneath
 from roost.home.layout import Home, file_error
+from roost.system.macos import check_privacy
+from roost.system.safe_open import open_beneath
 
 
 def read_text(path: str, *, within: str | None = None) -> str:

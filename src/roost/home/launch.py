@@ -15,7 +15,7 @@ import msgspec
 from roost.core import environ
 from roost.core.errors import Code, RoostError
 from roost.home.layout import Home, file_error
-from roost.home.recruit import early_or_new
+from roost.home.prestart import early_or_new
 
 
 class HeldKey(msgspec.Struct, frozen=True):
@@ -83,8 +83,8 @@ def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
     """Do what `down` does, for a supervisor that died. This needs neither the config nor the database to be sound."""
     import subprocess
 
-    from roost.core.plans import CONTAINER_TRACE, POD_TRACE, PROCESS_TRACE
     from roost.home.ownership import agents_in
+    from roost.link.worker_config import CONTAINER_TRACE, POD_TRACE, PROCESS_TRACE
 
     if not os.path.isdir(home.run):
         return

@@ -160,7 +160,7 @@ def _short_dir(home: str) -> str:
 def file_error(error: OSError, doing: str, fix: str) -> RoostError:
     import errno
 
-    from roost.core.macos import privacy_fix
+    from roost.system.macos import privacy_fix
 
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return RoostError("disk_full", f"cannot {doing}: the disk is full; free some space and try again")

@@ -3,8 +3,8 @@
 from functools import cache
 from pathlib import Path
 
+from roost.config.profiles import Profile, check_patterns, parse_profile
 from roost.core.errors import RoostError
-from roost.core.profiles import Profile, check_patterns, parse_profile
 from roost.home.files import parse_toml, read_text
 from roost.home.layout import Home
 

@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import msgspec
 
+from roost.config.profiles import Profile
 from roost.core.errors import Code
 from roost.core.events import ChildReported, SessionIdentified
-from roost.core.profiles import Profile
 from roost.core.state import Report
 
 ORDER = "order"  # as the event of a note: its data is an `Order`

@@ -11,13 +11,13 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from roost.client.caller import CallersFleet
+from roost.config.api import check_host_and_origin, is_loopback, join_address, split_address
 from roost.core import limits
 from roost.core.errors import HTTP_STATUS, RoostError
 from roost.core.mcp_tools import McpTool, Reply
-from roost.core.network import check_host_and_origin, is_loopback, join_address, split_address
-from roost.home.ports import open_port
 from roost.mcp.server import Context, server_for
 from roost.mcp.tools import perform
+from roost.system.ports import open_port
 
 _TOKENS_HELD = 64
 

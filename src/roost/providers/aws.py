@@ -6,13 +6,13 @@ import time
 
 import msgspec
 
-from roost.core import extras
 from roost.core.environ import for_supervisor
 from roost.core.errors import RoostError
 from roost.core.models import AWS_ACCESS_KEYS, Aws, Endpoint
+from roost.credentials.keys import Key, Keyring
 from roost.providers.failure import Failure
-from roost.providers.keys import Key, Keyring
-from roost.providers.subprocesses import run_module
+from roost.system import extras
+from roost.system.subprocesses import run_module
 
 _TIME_LIMIT_S = 60.0
 

@@ -6,10 +6,10 @@ import time
 
 import msgspec
 
-from roost.core import extras
 from roost.core.errors import RoostError
 from roost.core.models import Aws
 from roost.providers.aws import Found
+from roost.system import extras
 
 _KEEP_S = 600
 _KEEP_BRIEFLY_S = 30  # those that would expire, or nearly, in the longer time

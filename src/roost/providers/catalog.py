@@ -10,7 +10,7 @@ import msgspec
 
 from roost.core.environ import for_worker
 from roost.core.models import BEDROCK_URL, PROVIDERS, Endpoint, Listing
-from roost.providers.subprocesses import run_module
+from roost.system.subprocesses import run_module
 
 _TIME_LIMIT_S = 20.0
 _MOST_MODELS = 1000

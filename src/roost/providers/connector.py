@@ -7,7 +7,7 @@ from typing import Any
 import aiohttp
 from aiohttp.connector import Connection
 
-from roost.core import tls
+from roost.system import tls
 
 _TLS = tls.for_the_system()
 _TLS.set_alpn_protocols(["http/1.1"])

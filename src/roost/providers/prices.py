@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Callable
 
-from roost.core.config import Config
+from roost.config.config import Config
 from roost.core.models import Endpoint, Price
 from roost.providers.catalog import Catalog
 

@@ -16,13 +16,13 @@ from yarl import URL
 
 from roost import __version__
 from roost.core import limits
-from roost.core.proxies import proxy_in
 from roost.providers.aws import Signer
 from roost.providers.connector import Connector
 from roost.providers.failure import Failure, from_response
 from roost.providers.prompt import Prompt
 from roost.providers.think import ThinkFilter
 from roost.providers.wire import Framing, Reply
+from roost.system.proxies import proxy_in
 
 NO_TLS = "no secure connection"
 _ERROR_BODY_BYTES = 64 * limits.KIB

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from roost.core.errors import RoostError
 from roost.home.layout import Home
-from roost.runtimes.every import Runtimes
+from roost.runtimes.registry import Runtimes
 
 
 async def stop_all(home: Home) -> None:

@@ -10,14 +10,14 @@ from typing import Any, Protocol, Self
 import msgspec
 
 from roost.core import limits
-from roost.core.clock import awake_timeout
 from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
 from roost.core.jobs import Job, Result
-from roost.link.channel import Link, LinkLost, Severed
 from roost.link.frames import VERSION, Ack, Drop, Dropped, Hello
 from roost.link.hosting import FromHost, ToHost
+from roost.link.stream import Link, LinkLost, Severed
 from roost.runtimes.runtime import Abandoned, Runtime
+from roost.system.clock import awake_timeout
 
 _ANSWER_S = 30.0  # a worker that is this late with any answer is taken to be hung
 _RESULT_CHARS = 16 * limits.RESULT_EDGE_BYTES

@@ -11,15 +11,15 @@ from pathlib import Path
 import msgspec
 
 from roost.core import environ
-from roost.core.disk import write_whole
 from roost.core.errors import RoostError
 from roost.core.names import new_id
-from roost.core.plans import LAUNCHER_SUFFIX, PROCESS_TRACE, SHARED, Plan
 from roost.home.layout import Home, file_error
 from roost.home.ownership import agents_in
-from roost.link.channel import Channel
+from roost.link.stream import Channel
+from roost.link.worker_config import LAUNCHER_SUFFIX, PROCESS_TRACE, SHARED, Plan
 from roost.runtimes import cgroup
 from roost.runtimes.runtime import Progress
+from roost.system.disk import write_whole
 from roost.worker.tags import PLAN_TAG, SESSIONS_VARIABLE, WORKER_TAG
 
 _BUBBLEWRAP_PROCESSES = 2  # above the worker: itself, and the init of the new namespace

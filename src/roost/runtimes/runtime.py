@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from roost.core.errors import Obstacle
-from roost.core.plans import Plan
-from roost.link.channel import Link
+from roost.link.stream import Link
+from roost.link.worker_config import Plan
 
 Progress = Callable[[str], None]  # told what a slow start is doing, or nothing once that is over
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from roost.core.errors import Obstacle
 from roost.core.paths import holds
-from roost.core.plans import Plan
 from roost.core.text import one_line
-from roost.home.enclosure import installation
+from roost.home.isolation.mounts import installation
+from roost.link.worker_config import Plan
 
 # Only these, so that no socket under /run, /var or /tmp, and nobody's home, can be reached.
 _NIX_STORE = "/nix/store"

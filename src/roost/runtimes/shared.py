@@ -8,11 +8,11 @@ from pathlib import Path
 
 from roost.core import limits
 from roost.core.errors import Obstacle
-from roost.core.plans import SHARED, TENANT_TRACE, Plan
 from roost.home.layout import Home
 from roost.home.ownership import agents_in
-from roost.link.channel import Channel, Link
-from roost.link.trunk import Admit, Control, Enter, Evict, Evicted, Trunk
+from roost.link.multiplexer import Admit, Control, Enter, Evict, Evicted, Trunk
+from roost.link.stream import Channel, Link
+from roost.link.worker_config import SHARED, TENANT_TRACE, Plan
 from roost.runtimes.handle import greet
 from roost.runtimes.process import ProcessRuntime
 from roost.runtimes.runtime import Progress

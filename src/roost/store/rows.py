@@ -8,7 +8,7 @@ import msgspec
 from roost.core.driver import Logged
 from roost.core.events import FACTS, Fact, SessionIdentified, WorkJudged
 from roost.core.failures import Cause
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.state import NEEDS_A_PERSON, OPEN_STATUSES, Reason
 from roost.core.timing import Timing
 

@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from roost.core.clock import Stopwatch
 from roost.core.errors import RoostError
-from roost.core.threads import Mailbox, Threads, settle
 from roost.store import database
 from roost.store.faults import FaultPoints
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.transaction import Transaction
+from roost.system.clock import Stopwatch
+from roost.system.threads import Mailbox, Threads, settle
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import msgspec
 from roost.core import events as e
 from roost.core.driver import Logged
 from roost.core.names import MAIN_CHAT
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.state import FAILED_STATUSES
 from roost.core.text import headline
 from roost.core.views import Token

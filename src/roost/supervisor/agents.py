@@ -11,18 +11,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from roost.builtin.memory.files import read_memory, read_recent_history
+from roost.config.retention import Emptied, Spared
 from roost.core import events as e
-from roost.core.background import Background
 from roost.core.errors import RoostError
 from roost.core.models import Endpoint
 from roost.core.names import check_name
-from roost.core.retention import Emptied, Spared
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.text import one_line
 from roost.core.views import AgentInfo, Memory, Trashed
+from roost.credentials.keys import Keyring
 from roost.home.files import ensure_directory
 from roost.home.layout import Home
-from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.retention import Aging
 from roost.store.rows import AgentRow, EventRow, MessageRow
@@ -42,6 +41,7 @@ from roost.supervisor.templates import first_use
 from roost.supervisor.work.only_copies import OnlyCopies
 from roost.supervisor.work.worktrees import Worktrees
 from roost.supervisor.workers import Workers
+from roost.system.background import Background
 
 Choice = Callable[[Queries], list[AgentRow]]
 Problems = dict[str, str]  # by agent

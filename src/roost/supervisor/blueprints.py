@@ -12,20 +12,20 @@ from msgspec.structs import replace
 
 from roost.blueprints.asks import asked_by, needing_consent
 from roost.blueprints.bundle import Bundle
-from roost.blueprints.shelf import Shelf
 from roost.blueprints.shipping import shipped
+from roost.blueprints.store import Shelf
 from roost.core import limits
-from roost.core.background import to_the_end
 from roost.core.blueprints import BlueprintInfo, is_git_url, without_credentials
 from roost.core.errors import RoostError, suggest
 from roost.core.names import new_id
 from roost.core.paths import holds
 from roost.core.public_id import PublicId, is_id
 from roost.core.spec import Spec
+from roost.home.agent.packages import key_of
 from roost.home.layout import Home, file_error
-from roost.home.packages import key_of
 from roost.store.blueprints import BlueprintRow, Index
 from roost.store.store import Store
+from roost.system.background import to_the_end
 
 if TYPE_CHECKING:
     from roost.blueprints.sources import Found

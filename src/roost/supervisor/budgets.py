@@ -11,11 +11,11 @@ from bisect import bisect_right
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from roost.core.config import Config
+from roost.config.config import Config
 from roost.core.driver import Allowance, OverBudget, Waiting
 from roost.core.events import AgentChanged
 from roost.core.models import Price
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.store.ledger import Ledger, today
 from roost.store.queries import Queries
 from roost.store.rows import EventRow

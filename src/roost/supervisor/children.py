@@ -11,7 +11,7 @@ from roost.core.classes import ClassName
 from roost.core.errors import RoostError, suggest
 from roost.core.names import check_name, new_id
 from roost.core.parsing import check_keys
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.spec import Spec
 from roost.core.text import clipped, one_line
 from roost.core.tools import TOOLS, Delegate, Exec, MessageChild, Spawn

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from roost.core.config import Config
+from roost.config.config import Config
 from roost.core.views import Cost
 from roost.store.ledger import Ledger
 from roost.store.queries import Queries

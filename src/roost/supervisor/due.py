@@ -5,12 +5,12 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 from roost.core import events as e
-from roost.core.background import Background
 from roost.core.errors import RoostError
 from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.store.work import Due, WorkRows
+from roost.system.background import Background
 
 # It has to be safe to repeat. What it gives is committed together with the end of its being due.
 Handler = Callable[[Due], Awaitable[Callable[[Transaction], object]]]

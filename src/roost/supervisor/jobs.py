@@ -7,8 +7,8 @@ import os
 from roost.core.events import CommandFinished, CommandStarted, ModelReplied, ToolFinished, ToolStarted
 from roost.core.jobs import Job, Result, output_file
 from roost.core.tools import Exec
+from roost.credentials.keys import Keyring
 from roost.home.layout import Home
-from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.store import Store
 

@@ -4,7 +4,6 @@ import asyncio
 import time
 
 from roost.core import events as e
-from roost.core.background import Background
 from roost.core.driver import NO_AGENT, Payer
 from roost.core.errors import RoostError
 from roost.core.models import Usage
@@ -12,6 +11,7 @@ from roost.store.ledger import Amounts, Ledger
 from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
+from roost.system.background import Background
 
 _RETRY_S = 1.0
 _LEAVING_S = 5.0  # that a cancelled caller waits for the commit

@@ -12,7 +12,7 @@ from roost.core.errors import RoostError
 from roost.core.events import EpochStarted, UsageReported
 from roost.core.failures import Kind
 from roost.core.models import Endpoint
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.tools import schema_of
 from roost.core.views import Finding
 from roost.providers.failure import Failure

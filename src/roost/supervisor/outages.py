@@ -13,11 +13,11 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from roost.core import events as e
-from roost.core.clock import Alarm
 from roost.core.driver import ServiceDown
 from roost.core.state import NEEDS_A_PERSON, Hold
 from roost.store.rows import EventRow, MessageRow
 from roost.supervisor.messages import waits
+from roost.system.clock import Alarm
 
 Chat = tuple[str, str]  # an agent's id and the name of one of its chats
 

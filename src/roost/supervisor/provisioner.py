@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from roost.config.profiles import command_for
 from roost.core import environ
 from roost.core.checkouts import pointed_at
 from roost.core.errors import Obstacle, RoostError
 from roost.core.paths import holds
-from roost.core.plans import Borrowed, Plan, Pod
-from roost.core.profiles import command_for
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.trees import Tree
-from roost.home.enclosure import check_enclosure, container_for, furnish, mounts_for, writable_places
-from roost.home.exposure import record_exposure
+from roost.home.agent.packages import blueprint_variables
 from roost.home.files import ensure_directory
+from roost.home.isolation.exposure import record_exposure
+from roost.home.isolation.mounts import check_enclosure, container_for, furnish, mounts_for, writable_places
 from roost.home.layout import Home, file_error
-from roost.home.packages import blueprint_variables
+from roost.link.worker_config import Borrowed, Plan, Pod
 from roost.runtimes.handle import Handle
 from roost.runtimes.runtime import Progress
 from roost.store.store import Store
@@ -135,7 +135,7 @@ class Provisioner:
         )
 
     def _furnished_pod(self, agent_id: str, setup: Setup) -> Plan:
-        from roost.home.volumes import Volume, copies_for, scratch_for
+        from roost.home.isolation.volumes import Volume, copies_for, scratch_for
 
         volume, copies = Volume(self._home, agent_id, setup), copies_for(self._home, agent_id, setup)
         if not (setup.tree or volume.borrowed):  # its files may come back with a repository of its making

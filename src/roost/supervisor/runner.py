@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Mapping
 from weakref import WeakValueDictionary
 
 from roost.core import events as e
-from roost.core.clock import AwakeClock
 from roost.core.driver import Driver, OverBudget, Rest, ServiceDown
 from roost.core.errors import Obstacle, RoostError
 from roost.home.files import ensure_directory, workspace_is_gone
@@ -23,6 +22,7 @@ from roost.supervisor.setup_and_check import SetupAndCheck
 from roost.supervisor.turn import RunningTurn, Surroundings
 from roost.supervisor.work.intake import Intake
 from roost.supervisor.work.worktrees import Worktrees
+from roost.system.clock import AwakeClock
 
 _OBSTACLE_RETRY_S = 60.0
 

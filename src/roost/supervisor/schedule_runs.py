@@ -3,7 +3,7 @@
 import time
 
 from roost.core import events as e
-from roost.core.commands import command_in
+from roost.core.slash_commands import command_in
 from roost.core.text import one_line
 from roost.store.rows import ScheduleRow
 from roost.store.transaction import Subject, Transaction

@@ -6,12 +6,10 @@ import logging
 import time
 
 from roost.core import events as e
-from roost.core.background import Background
-from roost.core.clock import Alarm, AwakeClock
 from roost.core.errors import RoostError
 from roost.core.state import NEEDS_A_PERSON, Hold
+from roost.credentials.keys import Keyring
 from roost.home.layout import Home
-from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import EventRow, MessageRow
 from roost.store.store import Store
@@ -23,6 +21,8 @@ from roost.supervisor.runner import Runner
 from roost.supervisor.slots import Slots
 from roost.supervisor.turn import OUTAGE_RETRY_S, RunningTurn
 from roost.supervisor.workers import Workers
+from roost.system.background import Background
+from roost.system.clock import Alarm, AwakeClock
 
 _WAKING = {
     *(e.MessageQueued.type, e.MessageReleased.type, e.RequestClosed.type, e.ChildReported.type),

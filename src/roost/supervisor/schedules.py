@@ -12,18 +12,18 @@ from typing import NamedTuple
 from roost.core import events as e
 from roost.core import limits
 from roost.core.errors import RoostError
-from roost.core.masking import mask_warnings
 from roost.core.names import new_id
 from roost.core.timing import parse_timing
 from roost.core.views import Schedule
-from roost.home.clock import zone_name
-from roost.providers.keys import Keyring
+from roost.credentials.keys import Keyring
+from roost.credentials.masking import mask_warnings
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow, ScheduleRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor import lookup, schedule_runs
 from roost.supervisor.messages import posting
+from roost.system.time_zone import zone_name
 
 # Timers run on a clock that neither a suspend nor a change of the date moves, so a long wait is taken in parts.
 _LONGEST_WAIT_S = 30.0

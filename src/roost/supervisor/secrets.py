@@ -8,25 +8,25 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
+from roost.config.profiles import scope_of
 from roost.core import limits, secrets
-from roost.core.background import Background
-from roost.core.credentials import is_ordinary
+from roost.core.credential_detection import is_ordinary
 from roost.core.environ import for_aws_grant, for_keyring, for_worker
 from roost.core.errors import Code, Obstacle, RoostError
-from roost.core.github import git_variables
 from roost.core.models import AWS_ACCESS_KEYS, Aws
-from roost.core.profiles import scope_of
+from roost.core.resolved_spec import Setup
 from roost.core.secrets import PASSWORD, Secret
-from roost.core.setup import Setup
 from roost.core.text import one_line
+from roost.credentials.github import git_variables
+from roost.credentials.keys import Key, Keyring
+from roost.credentials.secrets_file import Answer, Entry, Index, Order, path_of, read_index
 from roost.home.layout import Home
-from roost.home.secrets_file import Answer, Entry, Index, Order, path_of, read_index
 from roost.providers.aws import Signers
-from roost.providers.keys import Key, Keyring
-from roost.providers.subprocesses import run_module
 from roost.store.store import Store
 from roost.supervisor.messages import posting
 from roost.supervisor.settings import Environ, Settings
+from roost.system.background import Background
+from roost.system.subprocesses import run_module
 
 _TIME_LIMIT_S = 20.0  # a keyring may be asking a person
 _LOCKED = f"the secrets are locked; run `roost secret unlock` on a terminal, or set {PASSWORD} and run `roost up`"
@@ -214,7 +214,7 @@ class Secrets:
             raise RoostError("locked", _LOCKED)
         try:
             output = await run_module(
-                "roost.home.vault",
+                "roost.credentials.vault",
                 [self._home.path],
                 for_worker(os.environ) | for_keyring(environ),
                 _TIME_LIMIT_S,

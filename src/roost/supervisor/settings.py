@@ -12,24 +12,25 @@ from msgspec.structs import replace
 
 from roost.blueprints.applying import with_given
 from roost.builtin.extensions import check_extensions
+from roost.config.config import Config
+from roost.config.profiles import command_for, scope_of
 from roost.core import environ as variables
-from roost.core import extras, models
-from roost.core.config import Config
+from roost.core import models
 from roost.core.errors import RoostError
-from roost.core.profiles import command_for, scope_of
-from roost.core.setup import Grant, Setup
+from roost.core.resolved_spec import Grant, Setup
 from roost.core.spec import BUILTIN_FIELDS, DOCKER_FIELDS, WORKTREE_FIELDS, Spec, change, container_fields, with_paths
-from roost.home.aws import in_region
-from roost.home.enclosure import check_enclosure, trusted_path
+from roost.credentials.aws import in_region
+from roost.credentials.keys import FOR_MCP, Keyring
+from roost.home.agent.skills import check_skills
 from roost.home.files import load_config, read_prompt
+from roost.home.isolation.mounts import check_enclosure, trusted_path
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
-from roost.home.skills import check_skills
 from roost.providers.catalog import Catalog
-from roost.providers.keys import FOR_MCP, Keyring
 from roost.providers.prices import Prices, program_key
 from roost.supervisor.hosting import classes
 from roost.supervisor.templates import Templates
+from roost.system import extras
 
 Environ = Mapping[str, str]
 

@@ -12,9 +12,9 @@ from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.tools import hint_of
-from roost.home.env_files import mark_setup_ended
+from roost.credentials.keys import Keyring
+from roost.home.agent.env_files import mark_setup_ended
 from roost.home.layout import Home
-from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.store.transaction import Transaction

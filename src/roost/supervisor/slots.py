@@ -9,7 +9,7 @@ import contextlib
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 
-from roost.core.config import Config
+from roost.config.config import Config
 from roost.store.rows import MessageRow
 
 _Party = tuple[str | None, bool]

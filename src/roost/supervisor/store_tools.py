@@ -23,7 +23,7 @@ from roost.core.tools import (
     StoreTool,
 )
 from roost.core.views import Schedule
-from roost.providers.keys import Keyring
+from roost.credentials.keys import Keyring
 from roost.store.transaction import Transaction
 from roost.supervisor import children, lookup, schedules
 from roost.supervisor.children import Parent

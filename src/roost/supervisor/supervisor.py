@@ -11,22 +11,22 @@ from msgspec.structs import replace
 from roost import __version__
 from roost.builtin.extensions import Extensions
 from roost.builtin.loop import BuiltinDriver
-from roost.builtin.memory.keeper import MemoryKeeper
+from roost.builtin.memory.scheduler import MemoryKeeper
 from roost.builtin.models import Models
 from roost.builtin.services import Services
 from roost.builtin.web import Web
+from roost.config.api import ApiConfig
+from roost.config.retention import Rules
 from roost.core.driver import Driver
 from roost.core.events import AgentRemoved, AgentStopped
 from roost.core.names import MAIN_CHAT, new_id
-from roost.core.network import ApiConfig
-from roost.core.retention import Rules
 from roost.core.views import Status
+from roost.credentials.keys import Keyring
 from roost.home.files import load_config
 from roost.home.launch import Handover, HeldKey
 from roost.home.layout import Home
-from roost.providers.gateway import Gateway
-from roost.providers.keys import Keyring
-from roost.runtimes.every import Runtimes
+from roost.providers.client import Gateway
+from roost.runtimes.registry import Runtimes
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store

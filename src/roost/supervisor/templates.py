@@ -11,15 +11,15 @@ from roost.blueprints import applying, asks
 from roost.blueprints.applying import Applied
 from roost.blueprints.bundle import Bundle
 from roost.blueprints.params import type_of
+from roost.config.config import Config
 from roost.core.blueprints import Param
-from roost.core.config import Config
 from roost.core.errors import Obstacle, RoostError
 from roost.core.pinned import Pinned
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.spec import Spec, change
-from roost.home.enclosure import container_for
+from roost.home.agent.packages import packages_of
+from roost.home.isolation.mounts import container_for
 from roost.home.layout import Home
-from roost.home.packages import packages_of
 from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.supervisor import lookup

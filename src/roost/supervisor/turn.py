@@ -6,15 +6,14 @@ import math
 from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from roost.core.clock import AwakeClock, Stopwatch
 from roost.core.driver import Chat, Logged, Worker
 from roost.core.errors import RoostError
 from roost.core.events import Fact, ToolFinished
-from roost.core.masking import CoveredStream
-from roost.core.plans import Plan
 from roost.core.tools import StoreTool
+from roost.credentials.keys import Keyring
+from roost.credentials.masking import CoveredStream
 from roost.home.layout import Home
-from roost.providers.keys import Keyring
+from roost.link.worker_config import Plan
 from roost.store.database import Locked
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
@@ -28,6 +27,7 @@ from roost.supervisor.outages import Outages
 from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.store_tools import StoreTools
 from roost.supervisor.workers import Workers
+from roost.system.clock import AwakeClock, Stopwatch
 
 T = TypeVar("T")
 

@@ -7,19 +7,19 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
-from roost.core.background import Background
 from roost.core.errors import Obstacle, RoostError
 from roost.core.events import AgentWarned, Fact, WorkerStarted, WorkerStopped
 from roost.core.names import container_name, pod_name
-from roost.core.plans import Plan
-from roost.runtimes.every import Runtimes
+from roost.link.worker_config import Plan
 from roost.runtimes.handle import Handle
+from roost.runtimes.registry import Runtimes
 from roost.runtimes.runtime import Progress
 from roost.store.queries import Queries
 from roost.store.rows import Place
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.messages import posting
+from roost.system.background import Background
 
 _ADOPTION_PATIENCE_S = 2.0  # one hung worker must not keep the supervisor from serving
 _DROP_PATIENCE_S = 2.0

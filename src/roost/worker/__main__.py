@@ -8,8 +8,8 @@ import os
 import socket
 import sys
 
-from roost.core import threads
-from roost.link.channel import Channel
+from roost.link.stream import Channel
+from roost.system import threads
 from roost.worker.children import Children, sessions_of, start_reaping
 from roost.worker.server import Server
 from roost.worker.tags import WORKER_TAG

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from subprocess import DEVNULL
 from typing import TypeVar
 
-from roost.core.clock import awake_timeout
 from roost.core.jobs import Job, Result
+from roost.system.clock import awake_timeout
 from roost.worker.children import Children
 from roost.worker.output import Output
 from roost.worker.tags import JOB_TAG

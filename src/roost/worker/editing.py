@@ -8,11 +8,11 @@ import re
 import shutil
 
 from roost.core import limits
-from roost.core.disk import sync
 from roost.core.environ import KEY_MASK
 from roost.core.jobs import Basis, Seen
 from roost.core.text import encodable
 from roost.core.tools import EditFile, WriteFile
+from roost.system.disk import sync
 from roost.worker.textfile import TextFile, ToolError, load, save, version_of
 
 _NEWLINE = re.compile(r"\r?\n")

@@ -10,11 +10,11 @@ from importlib.machinery import EXTENSION_SUFFIXES
 
 import msgspec
 
-from roost.core.disk import sync
 from roost.core.jobs import Job, Result
 from roost.core.text import encodable
-from roost.link import pieces
+from roost.link import folder_stream
 from roost.link.files import Batch, Condition, Get, Inspect, Put, Read, Remove, Stamp, Step
+from roost.system.disk import sync
 from roost.worker.command import finish_in_a_thread
 
 _MARK = ".roost-volume"
@@ -27,7 +27,7 @@ class Files:
 
     def __init__(self) -> None:
         self._one_at_a_time = asyncio.Lock()
-        self._incoming: dict[str, tuple[str, pieces.Writer]] = {}
+        self._incoming: dict[str, tuple[str, folder_stream.Writer]] = {}
         self._outgoing: dict[str, tuple[str, Generator[Batch, None, None]]] = {}
 
     async def run(self, job: Job) -> Result:
@@ -58,7 +58,10 @@ class Files:
 
     def _get(self, step: Get) -> Batch:
         if not step.number:
-            self._outgoing[step.folder] = step.stream, pieces.batches(pieces.walk(_work_in(step.folder), unlock=True))
+            self._outgoing[step.folder] = (
+                step.stream,
+                folder_stream.batches(pieces.walk(_work_in(step.folder), unlock=True)),
+            )
         stream, batches = self._outgoing.get(step.folder, (None, None))
         if not batches or stream != step.stream:
             raise OSError("another transfer has taken its place")
@@ -74,7 +77,7 @@ class Files:
                     given_up[1].close()
             os.makedirs(folder, exist_ok=True)
             _remove(draft)
-            self._incoming[folder] = step.stream, pieces.Writer(draft)
+            self._incoming[folder] = step.stream, folder_stream.Writer(draft)
         stream, writer = self._incoming.get(folder, (None, None))
         if not writer or stream != step.stream:
             raise OSError("another transfer has taken its place")
@@ -96,20 +99,20 @@ class Files:
 
 
 def _work_in(folder: str) -> dict[str, str]:
-    return {name: path for name, path in pieces.contents(folder).items() if name not in _NOBODYS_WORK}
+    return {name: path for name, path in folder_stream.contents(folder).items() if name not in _NOBODYS_WORK}
 
 
 def _condition(volume: str) -> Condition:
     """A worker makes only folders as it starts."""
     mark = _read([f"{volume}/{_MARK}"], 100).decode(errors="replace") or None
-    found = pieces.walk(_work_in(volume), unlock=True)
+    found = folder_stream.walk(_work_in(volume), unlock=True)
     empty = not mark and all(stat.S_ISDIR(each.status.st_mode) for each in found)
     return Condition(mark, empty, EXTENSION_SUFFIXES[0])
 
 
 def _stamp(path: str) -> int:
     try:
-        return pieces.stamp(path)
+        return folder_stream.stamp(path)
     except OSError:
         return 0
 
@@ -123,7 +126,7 @@ def _read(paths: list[str], most: int) -> bytes:
 
 def _move_in(source: str, folder: str) -> None:
     """Overwrites nothing, so it can be done again after a crash."""
-    for name, path in pieces.contents(source).items():
+    for name, path in folder_stream.contents(source).items():
         if not os.path.lexists(target := f"{folder}/{name}"):
             os.rename(path, target)
         elif _is_folder(path) and _is_folder(target):
@@ -141,7 +144,7 @@ def _remove(path: str) -> None:
     if not _is_folder(path):
         os.unlink(path)
         return
-    for found in pieces.walk({"": path}, unlock=True):  # a check may have left read-only folders
+    for found in folder_stream.walk({"": path}, unlock=True):  # a check may have left read-only folders
         if stat.S_ISDIR(found.status.st_mode):
             os.chmod(found.path, 0o700)
     shutil.rmtree(path)

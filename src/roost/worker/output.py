@@ -8,8 +8,8 @@ import os
 import shutil
 from io import FileIO
 
-from roost.core.disk import sync
 from roost.core.limits import MIB, RESULT_EDGE_BYTES, STORED_OUTPUT_BYTES
+from roost.system.disk import sync
 
 
 class Output:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from roost.core.jobs import FILES_JOB, Job, Result
-from roost.link.channel import Link, LinkLost
 from roost.link.frames import VERSION, Ack, Drop, Dropped, Frame, Hello
 from roost.link.hosting import Open, ToHost
+from roost.link.stream import Link, LinkLost
 from roost.worker.children import Children
 from roost.worker.run import run_job
 from roost.worker.tags import PLAN_TAG

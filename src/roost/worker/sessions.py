@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from roost.core.disk import write_whole
+from roost.system.disk import write_whole
 from roost.worker.tree import UNREADABLE
 
 _CHECK_S = 2.0

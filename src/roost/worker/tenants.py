@@ -5,12 +5,12 @@ import contextlib
 import os
 from pathlib import Path
 
-from roost.core.background import Background
 from roost.core.names import new_id
-from roost.core.plans import TENANT_TRACE
-from roost.link.channel import Channel
 from roost.link.frames import VERSION, Hello
-from roost.link.trunk import Admit, Control, Enter, Evict, Evicted, Trunk
+from roost.link.multiplexer import Admit, Control, Enter, Evict, Evicted, Trunk
+from roost.link.stream import Channel
+from roost.link.worker_config import TENANT_TRACE
+from roost.system.background import Background
 from roost.worker.children import Children, sessions_of
 from roost.worker.server import LEAST_WAIT_ALONE_S, Server
 from roost.worker.tags import TENANT_TAG

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import BinaryIO, NamedTuple
 
 from roost.core import limits
-from roost.core.disk import sync
 from roost.core.text import sniff
+from roost.system.disk import sync
 
 
 class ToolError(Exception):

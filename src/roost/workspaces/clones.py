@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.trees import Diff, Tree
+from roost.system.background import to_the_end
 from roost.workspaces import branches, bundles, changes, gitlinks, history, parcels, places, submodule_work
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, shown
-from roost.workspaces.orders import Answer, Compare, LayOut, MarkSetup, Order, Probe, Report, Save, TakeIn
+from roost.workspaces.requests import Answer, Compare, LayOut, MarkSetup, Order, Probe, Report, Save, TakeIn
 from roost.workspaces.transfer import Transfer, Worker, garbled, transfer
 
 

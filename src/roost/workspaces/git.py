@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from roost.core import limits, text
-from roost.core.background import to_the_end
 from roost.core.errors import RoostError
+from roost.system.background import to_the_end
 
 T = TypeVar("T")
 

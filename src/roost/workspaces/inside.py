@@ -30,7 +30,7 @@ from roost.workspaces import (
 )
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, explained, shown
-from roost.workspaces.orders import (
+from roost.workspaces.requests import (
     ANSWER,
     BUNDLE,
     ORDER,

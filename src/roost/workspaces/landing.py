@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import psutil
 
-from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
-from roost.workspaces import branches, history, obstacles, submodules
+from roost.system.background import to_the_end
+from roost.workspaces import branches, collisions, history, submodules
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, joined
 from roost.workspaces.places import Locks
@@ -36,7 +36,7 @@ class Landing:
         """The files that it would overwrite in the checkout. Raises TargetMoved."""
         await self._check_unmoved()
         checkout = await self._checkout()
-        return await obstacles.find(checkout, self.old, self.new) if checkout else []
+        return await collisions.find(checkout, self.old, self.new) if checkout else []
 
     async def land(self) -> list[str]:
         """Call it once nothing blocks it. Gives warnings. If it raises, nothing has changed."""

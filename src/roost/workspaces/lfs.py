@@ -9,8 +9,8 @@ import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 
-from roost.core.background import to_the_end
 from roost.core.errors import RoostError
+from roost.system.background import to_the_end
 from roost.workspaces import filters
 from roost.workspaces.git import Git, shown
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.core.trees import Tree
+from roost.system.background import to_the_end
 from roost.workspaces import branches, cloning, copying, crypt, gitlinks, history, places, supplies
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, shown, some

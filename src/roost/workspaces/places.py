@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from roost.core.errors import RoostError
-from roost.core.macos import check_privacy
+from roost.system.macos import check_privacy
 from roost.workspaces.git import ANY_STATUS, Git, GitMissing, shown
 
 CLAIM = "roost-claim"  # in the git directory of an agent's worktree

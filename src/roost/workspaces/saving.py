@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
+from roost.system.background import to_the_end
 from roost.workspaces import branches, crypt, filters, gitlinks, history, scratch_index, submodules
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, joined, own_index, shown, some

@@ -5,8 +5,8 @@ import os
 
 from msgspec.structs import replace
 
-from roost.core.background import to_the_end
 from roost.core.trees import Tree
+from roost.system.background import to_the_end
 from roost.workspaces import gitlinks, scratch_index, setup_files
 from roost.workspaces.git import Git
 

@@ -6,8 +6,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-from roost.core.background import to_the_end
 from roost.core.trees import Diff, Tree
+from roost.system.background import to_the_end
 from roost.workspaces import changes, copying, gitlinks, parcels, places, saving, setting_up, submodule_work, supplies
 from roost.workspaces.git import Git
 

@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
-from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
+from roost.system.background import to_the_end
 from roost.workspaces import bundles, changes, gitlinks, parcels
 from roost.workspaces.git import Git, shown, some
 from roost.workspaces.gitlinks import Copies
-from roost.workspaces.orders import SubmoduleWork
+from roost.workspaces.requests import SubmoduleWork
 
 
 async def expected(tree: Tree) -> bool:

@@ -6,8 +6,8 @@ import shutil
 import tempfile
 from collections.abc import Awaitable, Callable, Iterable
 
-from roost.core.background import to_the_end
 from roost.core.errors import RoostError
+from roost.system.background import to_the_end
 from roost.workspaces import gitlinks, history, parcels, places
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, explained, shown

@@ -10,11 +10,11 @@ from pathlib import Path
 import msgspec
 
 from roost.core import limits, text
-from roost.core.background import to_the_end
 from roost.core.errors import RoostError
-from roost.home.beneath import open_beneath
+from roost.system.background import to_the_end
+from roost.system.safe_open import open_beneath
 from roost.workspaces import places
-from roost.workspaces.orders import ANSWER, BUNDLE, ORDER, PARCEL, Answer, MarkSetup, Order, Save, TakeIn
+from roost.workspaces.requests import ANSWER, BUNDLE, ORDER, PARCEL, Answer, MarkSetup, Order, Save, TakeIn
 
 ANSWER_BYTES = 64 * limits.MIB
 

@@ -6,8 +6,8 @@ import tempfile
 from typing import NamedTuple
 
 from roost.core import limits
-from roost.core.check_files import CheckFiles, is_test
 from roost.workspaces import gitlinks, history
+from roost.workspaces.check_files import CheckFiles, is_test
 from roost.workspaces.git import ANY_STATUS, Git, joined, shown
 
 _MANIFESTS = ("package.json", "pyproject.toml")

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from roost.api.paging import Listing, Page
 from roost.api.routes.shapes import Age, Environ, Name
 from roost.api.routing import WithSpec, route
-from roost.core.retention import Emptied, Pruned
+from roost.config.retention import Emptied, Pruned
 from roost.core.views import (
     AgentInfo,
     Trashed,

@@ -17,14 +17,14 @@ from roost.builtin.models import Ask, Models
 from roost.core.driver import Chat, OverBudget, Payer
 from roost.core.errors import RoostError
 from roost.core.events import EpochStarted, MemoryConsolidated, MemoryFailed
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.text import clipped, one_line
-from roost.home.clock import zone_for
+from roost.credentials.keys import Keyring
 from roost.home.layout import AgentFiles
 from roost.providers.failure import Failure
-from roost.providers.keys import Keyring
 from roost.providers.prompt import Prompt
 from roost.providers.wire import Said
+from roost.system.time_zone import zone_for
 
 _TRANSCRIPT_SHARE = 0.5  # of the context
 _SMALLEST_ROOM = 500  # tokens

@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple
 
 from roost.core import limits
-from roost.core.disk import sync
 from roost.core.text import NOT_TEXT, folded, sniff
 from roost.home.files import read_text
 from roost.home.layout import AgentFiles
+from roost.system.disk import sync
 from roost.worker import textfile
 
 _END_BYTES = 64 * limits.KIB

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from roost.config.web import WebConfig
 from roost.core.jobs import Result
 from roost.core.tools import WebTool
-from roost.core.web import WebConfig
-from roost.providers.keys import Keyring
+from roost.credentials.keys import Keyring
 
 if TYPE_CHECKING:
     from roost.builtin.web.runner import Runner

@@ -12,9 +12,9 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from roost import __version__
+from roost.config.addresses import allows_host, may_connect
+from roost.config.web import WebConfig
 from roost.core import limits
-from roost.core.addresses import allows_host, may_connect
-from roost.core.web import WebConfig
 from roost.providers.connector import Connector
 from roost.providers.transport import proxy_for
 

@@ -12,7 +12,7 @@ from roost.core import environ, limits
 from roost.core.images import media_type_of
 from roost.core.limits import KIB, MIB
 from roost.core.text import one_line, sniff
-from roost.providers.subprocesses import run_module
+from roost.system.subprocesses import run_module
 
 _TEXT_TYPE = re.compile(r"^text/|[/+](json|xml|javascript)$")
 _HTML_START = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", re.I)

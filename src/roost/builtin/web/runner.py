@@ -7,12 +7,12 @@ import os
 from roost.builtin.web.client import Client, WebError
 from roost.builtin.web.pages import Page, Pages
 from roost.builtin.web.search import Pace, search
+from roost.config.web import WebConfig
 from roost.core import limits
 from roost.core.jobs import Result, output_file
 from roost.core.text import one_line
 from roost.core.tools import WebFetch, WebTool
-from roost.core.web import WebConfig
-from roost.providers.keys import Keyring
+from roost.credentials.keys import Keyring
 from roost.worker.output import Output
 
 

@@ -9,11 +9,11 @@ from typing import TypeVar
 import msgspec
 
 from roost.builtin.web.client import Client, Response, WebError
-from roost.core.setup import Grant
+from roost.config.web import BRAVE_KEY, WebConfig
+from roost.core.resolved_spec import Grant
 from roost.core.text import one_line
 from roost.core.tools import WebSearch
-from roost.core.web import BRAVE_KEY, WebConfig
-from roost.providers.keys import Keyring
+from roost.credentials.keys import Keyring
 
 T = TypeVar("T")
 

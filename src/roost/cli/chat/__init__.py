@@ -10,7 +10,7 @@ from roost.cli import completion
 from roost.cli.consent import with_consent
 from roost.cli.options import spec_flags, spec_from
 from roost.cli.output import remark, warn
-from roost.cli.whereabouts import here, is_remote
+from roost.cli.remote import here, is_remote
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT, check_label, name_after

@@ -5,8 +5,8 @@ import shlex
 from contextlib import suppress
 
 from roost.client.uploads import read_uploads
-from roost.core.commands import COMMANDS, command_in
 from roost.core.errors import RoostError
+from roost.core.slash_commands import COMMANDS, command_in
 
 _LOCAL = {
     "/help": "List commands and keys",

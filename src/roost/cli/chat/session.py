@@ -16,11 +16,11 @@ from roost.cli.chat.page import Page
 from roost.cli.chat.prompt import Prompt
 from roost.cli.chat.transcript import Transcript
 from roost.cli.narration import SETTLED_ELSEWHERE
-from roost.cli.whereabouts import is_down
+from roost.cli.remote import is_down
 from roost.client.fleet import AsyncFleet
-from roost.core.commands import command_in
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
+from roost.core.slash_commands import command_in
 from roost.core.views import AgentInfo, Event, Receipt, Request
 from roost.home.layout import Home
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from roost.cli.demo import cast, shop
+from roost.cli.demo import agents, shop
 from roost.cli.demo.project import git
 from roost.client.blocking import Fleet
 from roost.core.environ import for_supervisor
@@ -49,7 +49,7 @@ def showcase(scratch: Path) -> Iterator[Fleet]:
 
     def script(request: ModelRequest) -> Reply | HttpError:
         model.requests.clear()  # or they would pile up
-        return cast.script(request)
+        return agents.script(request)
 
     with ScriptedModel(script, key="") as model:
         environ = _furnish(scratch, model.url)
@@ -98,18 +98,18 @@ def _populate(fleet: Fleet, scratch: Path) -> None:
     counter = f"{scratch}/stock-report/agents/stock.py:StockReport"
     spawn("stock-report", "support", "Count the stock.", kind="python", program=counter, runtime="process")
     fleet.schedule("stock-report", "Count the stock again, slowly.", every="1m")
-    for role in cast.ROLES:
+    for role in agents.ROLES:
         spawn(role.name, role.group, role.task, **role.spec)
         if role.every:
             fleet.schedule(role.name, role.task, every=role.every)
-    for text in cast.QUEUED:
+    for text in agents.QUEUED:
         fleet.send("backfill-orders", text)
-    spawn("weekly-digest", "support", cast.BRIEFING)
+    spawn("weekly-digest", "support", agents.BRIEFING)
     fleet.send("weekly-digest", "/new")  # which consolidates what it was told into its memory
-    fleet.send("weekly-digest", cast.DIGEST)
-    fleet.schedule("weekly-digest", cast.DIGEST, cron="0 9 * * 1")
+    fleet.send("weekly-digest", agents.DIGEST)
+    fleet.schedule("weekly-digest", agents.DIGEST, cron="0 9 * * 1")
 
-    quick = [role.name for role in cast.ROLES if not role.every and role.name != "security-review"]
+    quick = [role.name for role in agents.ROLES if not role.every and role.name != "security-review"]
     fleet.wait(*quick, "weekly-digest", "stock-report", "shop-console", timeout=_SETTLING_S)
     for name in ("shop-console", "stock-report"):
         fleet.messages(name)  # so that not everything is unread

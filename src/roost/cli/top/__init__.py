@@ -8,9 +8,9 @@ import click
 
 from roost.cli import completion
 from roost.client.blocking import Fleet
-from roost.core import extras
 from roost.core.errors import RoostError
-from roost.home.certificates import import_aiohttp_without_them
+from roost.system import extras
+from roost.system.certificates import import_aiohttp_without_them
 
 
 @click.command()

@@ -6,7 +6,7 @@ import click
 
 from roost.cli import work
 from roost.cli.options import spec_from
-from roost.cli.whereabouts import here
+from roost.cli.remote import here
 from roost.client.fleet import AsyncFleet
 from roost.core.errors import RoostError
 from roost.core.views import Receipt

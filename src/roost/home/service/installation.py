@@ -8,7 +8,6 @@ from hashlib import sha256
 
 import msgspec
 
-from roost.core.disk import write_whole
 from roost.core.environ import for_commands, for_supervisor
 from roost.core.errors import RoostError
 from roost.core.text import printable
@@ -17,6 +16,7 @@ from roost.home.layout import Home, file_error
 from roost.home.service.launchd import Launchd
 from roost.home.service.manager import MARK, Manager
 from roost.home.service.systemd import Systemd
+from roost.system.disk import write_whole
 
 _MANAGERS: dict[str, Callable[[str, str, Mapping[str, str]], Manager]] = {"linux": Systemd, "darwin": Launchd}
 # Of what commands inherit, the supervisor itself needs only these. Each agent has its creator's.

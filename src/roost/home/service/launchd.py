@@ -6,8 +6,8 @@ import shlex
 import time
 from collections.abc import Callable, Mapping
 
-from roost.core import macos
 from roost.home.service.manager import MARK, ask, run
+from roost.system import macos
 
 _SETTLE_S = 5.0
 

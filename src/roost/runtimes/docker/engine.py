@@ -13,10 +13,10 @@ from typing import IO, Any, NamedTuple, Self
 
 import msgspec
 
-from roost.core.docker import DockerConfig
+from roost.config.docker import DockerConfig
 from roost.core.environ import for_downloads
 from roost.core.errors import Obstacle
-from roost.providers import subprocesses
+from roost.system import subprocesses
 
 _ANSWER_S = 60.0
 _LAST_LINES = 15

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import IO, NamedTuple
 
 from roost.core.errors import Obstacle, RoostError
-from roost.core.plans import Container
+from roost.link.worker_config import Container
 from roost.runtimes.docker import recipe
 from roost.runtimes.docker.engine import Answer, Engine, brief
 from roost.runtimes.docker.user import User, user_on

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from roost.core.plans import Plan
+from roost.link.worker_config import Plan
 from roost.runtimes.docker.engine import Traits
 from roost.runtimes.docker.recipe import PYTHON
 from roost.runtimes.docker.user import User

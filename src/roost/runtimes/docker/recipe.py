@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import IO
 
 import roost
-from roost.core import extras
 from roost.core.pinned import PACKAGES_IN_IMAGE
+from roost.system import extras
 
 PYTHON = "/opt/roost/venv/bin/python"  # on nobody's PATH, so the agent's own Python sees nothing of Roost's
 SOURCE = "/opt/roost/source"
@@ -30,7 +30,7 @@ done
 exit 1
 """
 
-_FLOORS = ("core", "home", "link", "worker", "workspaces")
+_FLOORS = ("core", "config", "system", "link", "home", "worker", "workspaces")
 # Which of these it needs depends on the image's Python, which may not be the host's.
 _DETECTORS = ("chardetng-py;python_version<'3.14'", "chardet;python_version>='3.14'")
 _NEEDED = ("msgspec", "psutil", "pyghostty", "agent-client-protocol", *_DETECTORS)

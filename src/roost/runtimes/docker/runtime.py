@@ -11,19 +11,19 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from roost.core.disk import write_whole
 from roost.core.errors import Obstacle
 from roost.core.names import container_name, new_id
-from roost.core.plans import CONTAINER_TRACE, Container, Plan
 from roost.home.layout import Home, file_error
 from roost.home.ownership import agents_in
-from roost.link.channel import Channel
-from roost.runtimes.docker import lending, options
+from roost.link.stream import Channel
+from roost.link.worker_config import CONTAINER_TRACE, Container, Plan
+from roost.runtimes.docker import options, ownership
 from roost.runtimes.docker.engine import Engine, Traits, brief
 from roost.runtimes.docker.images import Images
 from roost.runtimes.docker.recipe import PYTHON, RELAY
 from roost.runtimes.docker.user import User, user_on
 from roost.runtimes.runtime import Progress
+from roost.system.disk import write_whole
 
 _RELAY_S = 30.0
 _RELAY_ATTEMPTS = 3  # a relay that ends as it starts says nothing about the worker
@@ -112,7 +112,7 @@ class DockerRuntime:
                 if agent_id in self._silent and trace.container:
                     cause = await _cause_of_end(trace, trace.container) if trace.container in found else _REMOVED
                 await self._remove(agent_id, trace.engine, found)
-                await asyncio.to_thread(lending.take_back, trace.incarnation)
+                await asyncio.to_thread(ownership.take_back, trace.incarnation)
             await asyncio.to_thread(self._trace(agent_id).unlink, missing_ok=True)
             self._silent.discard(agent_id)
             return cause
@@ -135,14 +135,14 @@ class DockerRuntime:
     async def _run(self, agent_id: str, plan: Plan, trace: _Trace, image: str, user: User, traits: Traits) -> str:
         sources = [mount.source for mount in plan.mounts]
         if user.stands_in_for_root:
-            sources = await asyncio.to_thread(lending.lend, trace.incarnation, sources)
+            sources = await asyncio.to_thread(ownership.lend, trace.incarnation, sources)
         labels = (*self._labels(agent_id), f"roost.incarnation={trace.incarnation}")
         started = await trace.engine.ask(
             *("run", f"--name={container_name(agent_id, trace.incarnation)}"),
             *(f"--label={label}" for label in labels),
             *options.for_run(plan, sources, image, trace.incarnation, user, traits),
         )
-        await asyncio.to_thread(lending.take_back, trace.incarnation)
+        await asyncio.to_thread(ownership.take_back, trace.incarnation)
         if not started.ok:
             fix = "check the agent's mounts and limits, and [docker] in config.toml"
             raise Obstacle(f"the engine would not start its container; {fix}: {brief(started.complaint)}")

@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 from roost.runtimes.docker.engine import Traits
-from roost.runtimes.docker.lending import STAND_IN
+from roost.runtimes.docker.ownership import STAND_IN
 
 
 class User(NamedTuple):

@@ -10,11 +10,11 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from roost.core.background import to_the_end
 from roost.core.errors import Obstacle
 from roost.core.text import one_line
 from roost.runtimes.kubernetes.credentials import Access, access_to
 from roost.runtimes.kubernetes.kubeconfig import Place
+from roost.system.background import to_the_end
 
 T = TypeVar("T")
 Json = dict[str, Any]

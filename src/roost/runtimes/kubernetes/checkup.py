@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator, Mapping
 from typing import Literal
 
-from roost.core.config import Config
+from roost.config.config import Config
 from roost.core.errors import suggest
-from roost.core.plans import Plan, Pod
+from roost.link.worker_config import Plan, Pod
 from roost.runtimes.kubernetes import manifests
 from roost.runtimes.kubernetes.api import CLAIMS, IN_CONFIG, RIGHTS, Api, Json, Refused
 from roost.runtimes.kubernetes.kubeconfig import locate

@@ -14,11 +14,11 @@ import msgspec
 from roost.core.environ import for_programs
 from roost.core.errors import Obstacle
 from roost.core.text import one_line
-from roost.core.tls import trusting
 from roost.home.files import read_text
-from roost.providers.subprocesses import run_program
 from roost.providers.transport import proxy_for
 from roost.runtimes.kubernetes.kubeconfig import Cluster, Place, Plugin, User, look_up
+from roost.system.subprocesses import run_program
+from roost.system.tls import trusting
 
 _PLUGIN_S = 60.0
 _TOKEN_FILE_S = 60.0  # the kubelet renews a pod's token in place

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from roost import __version__
-from roost.core.docker import DockerConfig
+from roost.config.docker import DockerConfig
+from roost.config.kubernetes import USER
 from roost.core.errors import Obstacle, RoostError
-from roost.core.kubernetes import USER
 from roost.runtimes.docker import recipe
 from roost.runtimes.docker.engine import Answer, Engine, brief
 from roost.runtimes.runtime import Progress

@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 import yaml
 
+from roost.config.kubernetes import is_namespace
 from roost.core import limits, text
 from roost.core.environ import IN_CLUSTER
 from roost.core.errors import Obstacle, suggest
-from roost.core.kubernetes import is_namespace
 from roost.core.text import one_line
 
 _ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"

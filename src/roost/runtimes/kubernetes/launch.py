@@ -6,19 +6,19 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
-from roost.core.background import to_the_end
 from roost.core.errors import Obstacle
 from roost.core.names import pod_name
-from roost.core.plans import Plan
 from roost.core.text import one_line
+from roost.link.worker_config import Plan
 from roost.runtimes.kubernetes import image, manifests
 from roost.runtimes.kubernetes.api import CLAIMS, IN_CONFIG, Json, Refused, Unreachable
+from roost.runtimes.kubernetes.lifecycle import Stay
 from roost.runtimes.kubernetes.link import ExecLink
 from roost.runtimes.kubernetes.records import Pin, Records
 from roost.runtimes.kubernetes.status import PodState, is_throttled
-from roost.runtimes.kubernetes.stay import Stay
 from roost.runtimes.kubernetes.watch import Watch, state_of
 from roost.runtimes.runtime import Progress, VolumeLost
+from roost.system.background import to_the_end
 
 T = TypeVar("T")
 

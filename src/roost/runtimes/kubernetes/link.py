@@ -6,9 +6,9 @@ import contextlib
 import aiohttp
 
 from roost.core import limits
-from roost.core.background import Background
-from roost.link.channel import LinkLost, Severed, decode, encode
 from roost.link.frames import Frame
+from roost.link.stream import LinkLost, Severed, decode, encode
+from roost.system.background import Background
 
 _STDIN, _STDOUT, _STATUS = b"\0", b"\1", b"\3"  # each message begins with the number of its stream
 _CHUNK_BYTES = 64 * 1024  # so that a ping is never far back in the queue

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-from roost.core.kubernetes import USER, KubernetesConfig, amount
+from roost.config.kubernetes import USER, KubernetesConfig, amount
 from roost.core.names import pod_name
-from roost.core.plans import Plan, Pod
+from roost.link.worker_config import Plan, Pod
 from roost.runtimes.docker.options import LINK_SOCKET
 from roost.runtimes.docker.recipe import PYTHON
 from roost.runtimes.kubernetes.api import Json

@@ -8,11 +8,11 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from roost.core.disk import write_whole
 from roost.core.errors import Obstacle
 from roost.home.layout import file_error
 from roost.home.ownership import agents_in
 from roost.runtimes.kubernetes.kubeconfig import Place
+from roost.system.disk import write_whole
 
 
 class Pin(msgspec.Struct, frozen=True):

@@ -9,20 +9,20 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from roost.core.background import Background
 from roost.core.errors import Obstacle, RoostError
 from roost.core.names import new_id, pod_name
-from roost.core.plans import POD_TRACE, Plan, Pod
 from roost.home.layout import Home
+from roost.link.worker_config import POD_TRACE, Plan, Pod
 from roost.runtimes.kubernetes import manifests
 from roost.runtimes.kubernetes.api import CLAIMS, Api
 from roost.runtimes.kubernetes.kubeconfig import Place, locate
 from roost.runtimes.kubernetes.launch import Launch
+from roost.runtimes.kubernetes.lifecycle import Stay
 from roost.runtimes.kubernetes.link import ExecLink
 from roost.runtimes.kubernetes.records import Pin, Records, Trace
-from roost.runtimes.kubernetes.stay import Stay
 from roost.runtimes.kubernetes.watch import Watch
 from roost.runtimes.runtime import Abandoned, Progress
+from roost.system.background import Background
 
 T = TypeVar("T")
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import msgspec
 
-from roost.core.background import Background
 from roost.core.errors import Obstacle
 from roost.runtimes.kubernetes.api import Api, Json
 from roost.runtimes.kubernetes.status import PodState
+from roost.system.background import Background
 
 _RETRY_S = 1.0
 _LONGEST_RETRY_S = 10.0

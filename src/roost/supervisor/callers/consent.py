@@ -8,21 +8,21 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from roost.config.mcp_variables import variables_of
 from roost.core import events as e
-from roost.core.credentials import looks_like_credential
+from roost.core.credential_detection import looks_like_credential
 from roost.core.environ import KEY_MASK
 from roost.core.extensions import Server
-from roost.core.mcp_variables import variables_of
 from roost.core.names import new_id
 from roost.core.paths import holds
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.spec import Spec
 from roost.core.text import clipped
+from roost.credentials.keys import Keyring
+from roost.home.agent.last_good import Kept
+from roost.home.agent.mcp_servers import find_servers, peek_at_servers
 from roost.home.files import read_text
-from roost.home.kept import Kept
 from roost.home.layout import Home
-from roost.home.mcp_servers import find_servers, peek_at_servers
-from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.supervisor.callers.paths import copies_in
 from roost.supervisor.settings import Settings

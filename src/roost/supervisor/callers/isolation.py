@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from roost.core.config import Config
+from roost.config.config import Config
 from roost.core.environ import for_engine, for_worker
 from roost.core.errors import Obstacle
 from roost.core.spec import ISOLATED_RUNTIMES, Spec

@@ -10,16 +10,16 @@ from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 
+from roost.config.mcp import parse_servers
 from roost.core import limits
 from roost.core.errors import RoostError
-from roost.core.mcp_config import parse_servers
 from roost.core.paths import holds
 from roost.core.spec import is_inline
-from roost.home import attachments
+from roost.home.agent import attachments
+from roost.home.agent.skill_folders import search_for_skills
+from roost.home.agent.tool_files import check_tool_files
 from roost.home.files import read_text
 from roost.home.layout import Home
-from roost.home.skill_folders import search_for_skills
-from roost.home.tool_files import check_tool_files
 from roost.supervisor.callers.strands import with_our_decorator
 
 _SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/opt", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run")

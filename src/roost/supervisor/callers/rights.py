@@ -6,10 +6,10 @@ from typing import Any
 from roost.core.approval import Places, exact_pattern, judge
 from roost.core.errors import RoostError
 from roost.core.paths import holds
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.spec import Spec
 from roost.core.tools import Exec, Spawn
-from roost.home.enclosure import writable_places
+from roost.home.isolation.mounts import writable_places
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.spec import Spec
 from roost.home.layout import Home
 from roost.link.hosting import PythonClass

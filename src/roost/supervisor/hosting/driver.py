@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from roost.core import events as e
 from roost.core import limits
 from roost.core.driver import Purse, Rest, Turn
-from roost.home.attachments import with_attachments
+from roost.home.agent.attachments import with_attachments
 from roost.home.layout import Home
 from roost.link.hosting import Deliver, Delta, Particulars
 from roost.store.queries import Queries

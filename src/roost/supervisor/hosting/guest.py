@@ -13,8 +13,9 @@ import msgspec
 from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.names import new_id
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.state import NEEDS_A_PERSON, Display, Report, Reports
+from roost.credentials.keys import Keyring
 from roost.home.layout import Home
 from roost.link.hosting import (
     ORDER,
@@ -30,7 +31,6 @@ from roost.link.hosting import (
     Shown,
     Standing,
 )
-from roost.providers.keys import Keyring
 from roost.providers.prices import Prices
 from roost.runtimes.handle import Handle
 from roost.store.queries import Queries

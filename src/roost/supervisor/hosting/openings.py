@@ -6,16 +6,16 @@ import zlib
 
 import msgspec
 
+from roost.config.profiles import Profile, command_for
 from roost.core.errors import Obstacle, RoostError
 from roost.core.names import new_id
-from roost.core.plans import HOOK_SOCKET
-from roost.core.profiles import Profile, command_for
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.spec import DOCKER_FIELDS
+from roost.credentials.keys import Keyring
 from roost.home.files import ensure_directory
 from roost.home.layout import Home
 from roost.link.hosting import Open
-from roost.providers.keys import Keyring
+from roost.link.worker_config import HOOK_SOCKET
 from roost.store.rows import AgentRow
 from roost.supervisor.hosting import classes
 from roost.supervisor.provisioner import Provisioner

@@ -7,17 +7,16 @@ import time
 from collections.abc import Callable
 from weakref import WeakValueDictionary
 
+from roost.config.profiles import command_for, profile_of
 from roost.core import events as e
-from roost.core.background import Background
 from roost.core.errors import Obstacle, RoostError
-from roost.core.profiles import command_for, profile_of
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.shell import last_program
 from roost.core.spec import Spec
 from roost.core.state import Hold, Report
+from roost.credentials.keys import Keyring
 from roost.home.layout import Home
 from roost.link.hosting import Decide
-from roost.providers.keys import Keyring
 from roost.runtimes.handle import DIED, Handle
 from roost.runtimes.runtime import Progress
 from roost.store.database import Locked
@@ -32,6 +31,7 @@ from roost.supervisor.messages import endings
 from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.settings import Settings
 from roost.supervisor.workers import DOWN, IDLE, Workers
+from roost.system.background import Background
 
 _STARTING_S = 15.0  # how long a program that is starting may keep a slot
 _FIRST_WORD_S = 2.0

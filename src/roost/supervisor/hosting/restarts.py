@@ -5,7 +5,6 @@ import logging
 from itertools import chain, islice, repeat
 
 from roost.core import events as e
-from roost.core.background import Background
 from roost.core.errors import Obstacle, RoostError
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow
@@ -14,6 +13,7 @@ from roost.store.transaction import Transaction
 from roost.supervisor.hosting.programs import Programs
 from roost.supervisor.turn import OUTAGE_RETRY_S
 from roost.supervisor.workers import DOWN
+from roost.system.background import Background
 
 _HEALTHY_S = 60.0  # a program that has lived this long starts the count afresh
 _OBSTACLE_RETRY_S = 10.0

@@ -13,8 +13,8 @@ from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.reports import check_report
 from roost.core.views import Screen
+from roost.credentials.keys import Keyring
 from roost.link.hosting import Leave, Typed, View
-from roost.providers.keys import Keyring
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.supervisor import lookup

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from roost.core.errors import RoostError
-from roost.core.masking import covered, covered_lines, masked_fields
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.trees import Diff
 from roost.core.views import Run, Screen
-from roost.providers.keys import Keyring
+from roost.credentials.keys import Keyring
+from roost.credentials.masking import covered, covered_lines, masked_fields
 
 
 def check_unlocked(keyring: Keyring, setup: Setup) -> None:

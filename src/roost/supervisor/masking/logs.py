@@ -8,15 +8,15 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from roost.core import events as e
-from roost.core.background import Background
 from roost.core.errors import RoostError
-from roost.core.masking import cover_file
-from roost.core.plans import SHARED
+from roost.credentials.keys import Keyring
+from roost.credentials.masking import cover_file
 from roost.home.layout import Home
-from roost.providers.keys import Keyring
+from roost.link.worker_config import SHARED
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
+from roost.system.background import Background
 
 _PAUSE_S = 1.0
 

@@ -8,12 +8,12 @@ from weakref import WeakValueDictionary
 
 from roost.core.errors import RoostError
 from roost.core.paths import holds
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.trees import Tree
-from roost.home.env_files import Source, checkout_of, credentials_below, setup_ended_at
-from roost.home.exposure import check_unexposed
+from roost.credentials.keys import FOR_PROJECT, Keyring
+from roost.home.agent.env_files import Source, checkout_of, credentials_below, setup_ended_at
+from roost.home.isolation.exposure import check_unexposed
 from roost.home.layout import Home
-from roost.providers.keys import FOR_PROJECT, Keyring
 from roost.store.queries import Queries
 from roost.store.store import Store
 

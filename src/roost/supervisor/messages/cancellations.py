@@ -2,7 +2,6 @@
 
 import asyncio
 
-from roost.core.background import Background
 from roost.core.events import MessageEnded
 from roost.home.layout import Home
 from roost.store.rows import EventRow
@@ -10,6 +9,7 @@ from roost.store.store import Store
 from roost.supervisor.jobs import discard_uncollected
 from roost.supervisor.scheduler import Scheduler
 from roost.supervisor.workers import Workers
+from roost.system.background import Background
 
 _UNWINDING_S = 5.0
 

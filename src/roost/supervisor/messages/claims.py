@@ -10,13 +10,13 @@ from collections.abc import Callable
 from roost.core import events as e
 from roost.core.driver import Logged
 from roost.core.spec import Spec
-from roost.home.clock import stamp
 from roost.home.layout import Home
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow, Place
 from roost.store.transaction import Transaction
 from roost.supervisor import lookup
 from roost.supervisor.messages import dependencies, endings, follow_ups, prose
+from roost.system.time_zone import stamp
 
 ALONE = 2
 _CRASHES_ALONE = 3

@@ -1,11 +1,11 @@
 """Tells those who wait of what leaves no event for them: a person is needed further down, or a worker is in doubt."""
 
 from roost.core import events as e
-from roost.core.background import Background
 from roost.store.queries import Queries
 from roost.store.rows import EventRow, MessageRow
 from roost.store.store import Store
 from roost.supervisor.feed import DOUBTED, STALLED, Feed
+from roost.system.background import Background
 
 _MAY_CHANGE_WHO_IS_NEEDED = {
     *(e.RequestOpened.type, e.RequestClosed.type, e.MessageBlocked.type, e.AgentStopped.type),

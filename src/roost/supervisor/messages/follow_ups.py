@@ -5,7 +5,7 @@ from itertools import takewhile
 from roost.core import events as e
 from roost.core import limits
 from roost.core.text import clipped, one_line
-from roost.home.attachments import with_attachments
+from roost.home.agent.attachments import with_attachments
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.supervisor.messages import replies

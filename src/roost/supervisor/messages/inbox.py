@@ -8,16 +8,16 @@ from msgspec.structs import replace
 
 from roost.core import events as e
 from roost.core import limits
-from roost.core.commands import command_in
 from roost.core.environ import KEY_MASK
 from roost.core.errors import RoostError
-from roost.core.masking import mask_warnings
 from roost.core.models import Endpoint
 from roost.core.names import MAIN_CHAT, check_label, check_name, name_after
+from roost.core.slash_commands import command_in
 from roost.core.views import Receipt, Upload
-from roost.home import attachments
+from roost.credentials.keys import Keyring
+from roost.credentials.masking import mask_warnings
+from roost.home.agent import attachments
 from roost.home.layout import Home
-from roost.providers.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store

@@ -3,8 +3,8 @@
 from roost.core import events as e
 from roost.core import limits
 from roost.core.errors import RoostError
-from roost.core.masking import mask_warnings
 from roost.core.names import MAIN_CHAT, check_label, name_after, new_id
+from roost.credentials.masking import mask_warnings
 from roost.store.rows import AgentRow
 from roost.store.transaction import Subject, Transaction
 

@@ -9,12 +9,12 @@ import msgspec
 
 from roost.core import events as e
 from roost.core import limits
-from roost.core.disk import write_whole
 from roost.core.state import FinalStatus
 from roost.core.text import clipped
 from roost.home.layout import file_error
 from roost.store.queries import Queries
 from roost.store.store import Store
+from roost.system.disk import write_whole
 
 NEVER_CUT_CHARS = 1000
 

@@ -9,7 +9,7 @@ from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.spec import change
 from roost.core.views import Request
-from roost.providers.keys import Keyring
+from roost.credentials.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Transaction

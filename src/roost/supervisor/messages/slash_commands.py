@@ -1,7 +1,7 @@
 """The commands that are answered on the spot, ahead of the queue. /new takes its turn, and is the driver's."""
 
 from roost.core import events as e
-from roost.core.commands import COMMANDS
+from roost.core.slash_commands import COMMANDS
 from roost.core.views import AgentInfo
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor import lookup

@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from roost.core import events as e
 from roost.core.failures import WAITS, Cause, Outage
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.state import NEEDS_A_PERSON
 from roost.core.text import one_line
 from roost.store.rows import MessageRow

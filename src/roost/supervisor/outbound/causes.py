@@ -3,8 +3,8 @@
 from itertools import islice
 from typing import NamedTuple
 
+from roost.config.outlets import Cause
 from roost.core import events as e
-from roost.core.outlets import Cause
 from roost.core.state import NEEDS_A_PERSON
 from roost.core.text import one_line
 from roost.core.timing import shown

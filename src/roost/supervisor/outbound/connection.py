@@ -11,8 +11,8 @@ from roost.channels.http import Http
 from roost.channels.protocol import Channel, Incoming, Press, Trouble
 from roost.channels.slack import Slack
 from roost.channels.telegram import Telegram
+from roost.config.outlets import ChannelConfig
 from roost.core.errors import RoostError
-from roost.core.outlets import ChannelConfig
 from roost.supervisor.outbound.reception import Reception
 from roost.supervisor.outbound.tokens import Tokens
 

@@ -9,10 +9,10 @@ from typing import Protocol
 
 from roost.channels.protocol import Trouble
 from roost.core import limits
-from roost.core.background import Background
 from roost.core.errors import RoostError
 from roost.store.outbox import Address, Outbox, PostRow
 from roost.store.store import Store
+from roost.system.background import Background
 
 _FIRST_RETRY_S = 1.0
 _LONGEST_RETRY_S = 300.0

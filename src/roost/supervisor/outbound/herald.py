@@ -8,9 +8,9 @@ from hashlib import sha256
 import msgspec
 
 from roost.channels.protocol import Notice, Post
+from roost.config.config import Config
 from roost.core import events as e
 from roost.core import limits
-from roost.core.config import Config
 from roost.core.names import MAIN_CHAT, new_id
 from roost.core.text import clipped
 from roost.store.outbox import Address, Outbox

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 
 from roost.channels.protocol import Channel, Post, Trouble
 from roost.core import events as e
-from roost.core.background import Background
 from roost.core.text import one_line
 from roost.store.outbox import Address
 from roost.store.queries import Queries
@@ -17,6 +16,7 @@ from roost.supervisor.outbound.connection import Connection
 from roost.supervisor.outbound.courier import Courier
 from roost.supervisor.outbound.origins import origin_of
 from roost.supervisor.settings import Settings
+from roost.system.background import Background
 
 _BEGINS = {e.MessageStarted.type, e.FollowUpStarted.type, e.MessageResumed.type}
 _ENDS = {e.MessageEnded.type, e.TurnEnded.type, e.MessageBlocked.type, e.RequestOpened.type}

@@ -13,14 +13,13 @@ import msgspec
 from roost.channels.http import Http
 from roost.channels.notifiers import notify
 from roost.channels.protocol import Notice, Post, Trouble
-from roost.core import limits, macos
-from roost.core.background import Background
+from roost.config.outlets import ChannelConfig, Outgoing, Outlet, Target
+from roost.core import limits
 from roost.core.environ import for_commands, for_keyring
 from roost.core.errors import RoostError, suggest
 from roost.core.names import new_id
-from roost.core.outlets import ChannelConfig, Outgoing, Outlet, Target
 from roost.core.text import one_line
-from roost.providers.keys import Keyring
+from roost.credentials.keys import Keyring
 from roost.store.outbox import Address, Health, Outbox, PostRow
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
@@ -37,6 +36,8 @@ from roost.supervisor.outbound.reception import Reception, problem_with
 from roost.supervisor.outbound.tokens import Tokens
 from roost.supervisor.secrets import Secrets
 from roost.supervisor.settings import Settings
+from roost.system import macos
+from roost.system.background import Background
 
 _TO_CONNECT_S = 3.0
 

@@ -6,9 +6,9 @@ The key of an incoming message says so. It is committed with the message, and ma
 import re
 
 from roost.channels.protocol import Incoming
-from roost.core.config import Config
+from roost.config.config import Config
+from roost.config.outlets import CHAT_ID
 from roost.core.events import MessageQueued
-from roost.core.outlets import CHAT_ID
 from roost.store.outbox import Address, Outbox
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow

@@ -4,15 +4,15 @@ import asyncio
 import time
 
 from roost.channels.protocol import File, Incoming, Press, Trouble
+from roost.config.outlets import ChannelConfig
 from roost.core import events as e
 from roost.core import limits
-from roost.core.commands import command_in
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
-from roost.core.outlets import ChannelConfig
+from roost.core.slash_commands import command_in
 from roost.core.text import one_line
 from roost.core.views import Upload
-from roost.providers.keys import Keyring
+from roost.credentials.keys import Keyring
 from roost.store.outbox import Address, Outbox, PostRow
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow

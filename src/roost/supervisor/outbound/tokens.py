@@ -3,9 +3,9 @@
 import re
 
 from roost.channels.protocol import Trouble
-from roost.core.setup import Grant
+from roost.core.resolved_spec import Grant
 from roost.core.text import one_line
-from roost.providers.keys import Keyring
+from roost.credentials.keys import Keyring
 from roost.supervisor.secrets import Secrets
 from roost.supervisor.settings import Settings
 

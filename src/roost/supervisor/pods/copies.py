@@ -4,10 +4,10 @@ import asyncio
 import os
 from collections import defaultdict
 
-from roost.core.plans import Mount, Plan
-from roost.home import volumes
-from roost.link import pieces
+from roost.home.isolation import volumes
+from roost.link import folder_stream
 from roost.link.files import Stamp
+from roost.link.worker_config import Mount, Plan
 from roost.supervisor.pods.transfer import FileTransfer
 
 
@@ -32,7 +32,7 @@ class HostCopies:
                 if stamp != self._there.get(target):
                     by_folder[os.path.dirname(target)][os.path.basename(target)] = source
             for folder, sources in by_folder.items():
-                await self._transfer.put(sources, folder, pieces.CACHES)
+                await self._transfer.put(sources, folder, folder_stream.CACHES)
             self._there |= {target: stamp for target, (_, stamp) in here.items()}
             self._plan = plan or self._plan
 

@@ -9,15 +9,15 @@ from typing import TypeVar
 import msgspec
 
 from roost.core import limits
-from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.jobs import FILES_JOB, Job
 from roost.core.names import new_id
 from roost.core.text import one_line, printable
-from roost.home.volumes import too_much
-from roost.link import pieces
+from roost.home.isolation.volumes import too_much
+from roost.link import folder_stream
 from roost.link.files import Batch, Get, Put, Remove, Step
 from roost.runtimes.handle import Handle
+from roost.system.background import to_the_end
 
 T = TypeVar("T")
 
@@ -50,29 +50,29 @@ class FileTransfer:
         await self.ask(Remove(list(paths)), type(None))
 
     async def put(
-        self, sources: pieces.Sources, folder: str, skipped: Collection[str] = (), filling_for: str | None = None
+        self, sources: folder_stream.Sources, folder: str, skipped: Collection[str] = (), filling_for: str | None = None
     ) -> None:
         stream = new_id("t")
-        with contextlib.closing(pieces.batches(pieces.walk(sources, skipped))) as batches:
+        with contextlib.closing(folder_stream.batches(pieces.walk(sources, skipped))) as batches:
             for number in itertools.count():
                 batch = await to_the_end(asyncio.to_thread(batches.__next__))
                 await self.ask(Put(stream, number, folder, batch, filling_for), type(None))
                 if batch.last:
                     return
 
-    async def get(self, folder: str, into: str, most: pieces.Size) -> None:
+    async def get(self, folder: str, into: str, most: folder_stream.Size) -> None:
         """`into` must not exist, and is the caller's to delete if this fails."""
         stream = new_id("t")
-        with contextlib.closing(await to_the_end(asyncio.to_thread(pieces.Writer, into, most))) as writer:
+        with contextlib.closing(await to_the_end(asyncio.to_thread(folder_stream.Writer, into, most))) as writer:
             for number in itertools.count():
                 batch = await self.ask(Get(stream, number, folder), Batch)
                 try:
-                    if not batch.last and number > pieces.most_batches(most):
+                    if not batch.last and number > folder_stream.most_batches(most):
                         raise ValueError("it has no end")
                     await to_the_end(asyncio.to_thread(writer.write, batch))
                 except ValueError as error:
                     raise _garbled(error) from None
-                except pieces.TooMuch:
+                except folder_stream.TooMuch:
                     raise too_much("what the agent sent", most, "have it delete what it can do without") from None
                 if batch.last:
                     return

@@ -11,16 +11,15 @@ from weakref import WeakValueDictionary
 
 from roost.core import events as e
 from roost.core import limits
-from roost.core.background import to_the_end
 from roost.core.driver import WorkerGone
 from roost.core.errors import Obstacle, RoostError
-from roost.core.plans import Plan
-from roost.core.setup import Setup
-from roost.home import instructions
+from roost.core.resolved_spec import Setup
+from roost.home.agent import instructions
+from roost.home.agent.packages import packages_of
+from roost.home.isolation.volumes import SAVED, Volume
 from roost.home.layout import Home, file_error
-from roost.home.packages import packages_of
-from roost.home.volumes import SAVED, Volume
 from roost.link.files import Condition, Inspect, Read
+from roost.link.worker_config import Plan
 from roost.runtimes.handle import Handle
 from roost.runtimes.runtime import Progress, VolumeLost
 from roost.store.rows import AgentRow
@@ -29,6 +28,7 @@ from roost.supervisor.pods.copies import HostCopies
 from roost.supervisor.pods.transfer import FileTransfer
 from roost.supervisor.pods.waiting import PodWaits
 from roost.supervisor.workers import Workers
+from roost.system.background import to_the_end
 from roost.workspaces.places import delete_directory
 
 _ATTEMPTS = 3

@@ -5,8 +5,8 @@ import contextlib
 
 from msgspec.structs import replace
 
-from roost.core.plans import Plan, Pod
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
+from roost.link.worker_config import Plan, Pod
 from roost.runtimes.handle import Handle
 from roost.runtimes.runtime import Progress
 from roost.store.store import Store

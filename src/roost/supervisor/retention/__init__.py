@@ -5,10 +5,10 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from roost.core.background import Background
+from roost.config.retention import Pruned, Rules
 from roost.core.errors import RoostError
-from roost.core.retention import Pruned, Rules
 from roost.supervisor.settings import Settings
+from roost.system.background import Background
 
 if TYPE_CHECKING:
     from roost.supervisor.retention.sweep import Sweep

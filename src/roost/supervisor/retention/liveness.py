@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from itertools import chain
 
-from roost.core.config import Config
+from roost.config.config import Config
 from roost.home.layout import Home
 from roost.store.queries import Queries
 from roost.store.retention import Aging

@@ -8,10 +8,10 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
-from roost.core.config import Config
+from roost.config.config import Config
+from roost.config.retention import Pruned, Rules, Spared
 from roost.core.errors import RoostError
-from roost.core.retention import Pruned, Rules, Spared
-from roost.home import leftovers
+from roost.home.agent import leftovers
 from roost.home.layout import Home
 from roost.store.ledger import Ledger
 from roost.store.queries import Queries

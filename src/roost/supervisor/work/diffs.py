@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import asdict, replace
 
 from roost.core.trees import Diff, DiffPart
-from roost.providers.keys import Keyring
+from roost.credentials.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
 from roost.core.names import new_id
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
+from roost.credentials.keys import Keyring
 from roost.home.layout import Home
-from roost.providers.keys import Keyring
 from roost.supervisor.jobs import masked_output, shell_job
 from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.work.worktrees import Worktrees

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from roost.core import events as e
 from roost.core.state import FAILED_STATUSES
-from roost.providers.keys import Keyring
+from roost.credentials.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.supervisor import lookup

@@ -15,7 +15,7 @@ from roost.core.errors import RoostError
 from roost.core.text import one_line
 from roost.core.trees import MergeOptions
 from roost.core.views import Merge
-from roost.providers.keys import Keyring
+from roost.credentials.keys import Keyring
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow
 from roost.store.store import Store

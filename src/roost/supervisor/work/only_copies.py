@@ -7,7 +7,7 @@ import os
 from roost.core.errors import RoostError
 from roost.core.text import one_line
 from roost.core.trees import Tree
-from roost.home import leftovers
+from roost.home.agent import leftovers
 from roost.home.layout import Home
 from roost.store.rows import AgentRow
 from roost.store.store import Store

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from roost.core.events import EarlierWork
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.work import WorkRows

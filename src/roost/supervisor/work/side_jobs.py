@@ -12,7 +12,7 @@ from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
 from roost.core.jobs import GIT_JOB, Job, Result
 from roost.core.names import new_id
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.text import one_line
 from roost.home.layout import Home
 from roost.store.store import Store
@@ -105,7 +105,7 @@ class SideJobs:
         if not setup.spec.has_volume:
             yield
             return
-        from roost.home.volumes import BUNDLED
+        from roost.home.isolation.volumes import BUNDLED
 
         async with self.awake(agent_id):
             async with self._provisioner.volumes.transfer(agent_id, setup) as transfer:

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from roost.core import events as e
-from roost.core.background import to_the_end
 from roost.core.environ import for_commands
 from roost.core.errors import RoostError
 from roost.core.names import check_name, new_id
 from roost.core.snapshots import Restored, Snapshot
+from roost.credentials.keys import Keyring
 from roost.home.layout import Home, file_error
-from roost.providers.keys import Keyring
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor import lookup
@@ -22,6 +21,7 @@ from roost.supervisor.blueprints import Blueprints
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.status import AgentFacts, Statuses
 from roost.supervisor.work.worktrees import Worktrees
+from roost.system.background import to_the_end
 
 if TYPE_CHECKING:
     from roost.archives.format import Manifest

@@ -7,7 +7,6 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from roost.core import events as e
-from roost.core.background import Background
 from roost.core.errors import RoostError
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
@@ -15,6 +14,7 @@ from roost.store.store import Store
 from roost.store.work import Target, WorkRows
 from roost.supervisor.work.parents import Parent, changed_since, parents_of, work_of, work_taken_from
 from roost.supervisor.work.worktrees import Worktrees
+from roost.system.background import Background
 
 _PATIENCE_S = 2.0  # of a listing; the rest are judged behind it
 

@@ -13,14 +13,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
-from roost.core.background import to_the_end
 from roost.core.errors import RoostError
 from roost.core.names import new_id
-from roost.core.setup import Setup
+from roost.core.resolved_spec import Setup
 from roost.core.spec import WORKTREE_FIELDS
 from roost.core.trees import Diff, Tree
-from roost.home.enclosure import check_showable
-from roost.home.exposure import check_unexposed
+from roost.home.isolation.exposure import check_unexposed
+from roost.home.isolation.mounts import check_showable
 from roost.home.layout import Home, file_error
 from roost.home.ownership import agents_in
 from roost.store.queries import Queries
@@ -30,6 +29,7 @@ from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.settings import Environ, Settings
 from roost.supervisor.work.side_jobs import SideJobs
 from roost.supervisor.workers import Workers
+from roost.system.background import to_the_end
 
 if TYPE_CHECKING:
     from roost.workspaces import Merge, Worker, Workspaces
@@ -190,7 +190,7 @@ class Worktrees:
         )
 
     async def _with_a_copy(self, agent_id: str, setup: Setup) -> Draft:
-        from roost.home.volumes import copy_in
+        from roost.home.isolation.volumes import copy_in
         from roost.workspaces.git import explained
 
         source, workspace = setup.spec.dir or "", self._home.files(agent_id, None).workspace

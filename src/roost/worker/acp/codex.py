@@ -9,9 +9,9 @@ import shlex
 
 from acp import schema
 
-from roost.core.disk import write_whole
-from roost.core.plans import LAUNCHER_SUFFIX
 from roost.link.hosting import Open
+from roost.link.worker_config import LAUNCHER_SUFFIX
+from roost.system.disk import write_whole
 
 _ADAPTER = "codex-acp"
 _SETTINGS = (

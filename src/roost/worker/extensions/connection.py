@@ -14,8 +14,8 @@ from mcp_types import METHOD_NOT_FOUND, CallToolResult, Implementation, Tool
 
 from roost import __version__
 from roost.core import limits
-from roost.core.clock import awake_timeout
 from roost.core.extensions import Server
+from roost.system.clock import awake_timeout
 from roost.worker.children import Children
 from roost.worker.extensions.outcome import Failed
 from roost.worker.extensions.transports import over_http, over_pipes

@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 
 from roost.core import environ, limits
-from roost.core.clock import awake_timeout
 from roost.core.extensions import CallFunction, Offer
 from roost.core.jobs import Job
+from roost.system.clock import awake_timeout
 from roost.worker.children import Children
 from roost.worker.extensions.outcome import Failed
 from roost.worker.extensions.runner.modules import read_source

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from roost.core.clock import awake_timeout
 from roost.core.errors import RoostError
 from roost.core.extensions import CallFunction, CallServer, Findings, ListServers, LoadFiles, Request
 from roost.core.jobs import Job, Result, output_file
+from roost.system.clock import awake_timeout
 from roost.worker.children import Children
 from roost.worker.command import finish_in_a_thread
 from roost.worker.extensions.functions import Functions
@@ -55,7 +55,7 @@ class ExtensionJobs:
                 return await self._mcp().call(request, job)
 
     def _mcp(self) -> "Servers":
-        from roost.core import extras
+        from roost.system import extras
 
         extras.require("mcp", "an MCP server")
         from roost.worker.extensions.servers import Servers

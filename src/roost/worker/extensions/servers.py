@@ -9,10 +9,10 @@ import msgspec
 from mcp import MCPError
 from mcp_types import Tool
 
+from roost.config.mcp_variables import expand, hide
 from roost.core import limits
 from roost.core.extensions import CallServer, Finding, Findings, ListServers, Offer, Server
 from roost.core.jobs import Job
-from roost.core.mcp_variables import expand, hide
 from roost.core.text import one_line
 from roost.worker.children import Children
 from roost.worker.extensions.connection import Connection, SessionLost

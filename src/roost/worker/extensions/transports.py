@@ -15,8 +15,8 @@ from mcp_types import INTERNAL_ERROR, ErrorData, JSONRPCError, jsonrpc_message_a
 from roost.core import limits
 from roost.core.extensions import Server
 from roost.core.limits import MIB
-from roost.core.proxies import proxy_in
-from roost.core.tls import trusting
+from roost.system.proxies import proxy_in
+from roost.system.tls import trusting
 from roost.worker.extensions.outcome import Failed
 from roost.worker.program import Program
 

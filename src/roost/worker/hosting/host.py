@@ -8,13 +8,10 @@ import traceback
 from collections import deque
 from importlib.util import find_spec
 
-from roost.core import extras, limits
-from roost.core.background import Background
-from roost.core.clock import AwakeClock, Stopwatch
+from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.events import MessageEnded
 from roost.core.state import Reports
-from roost.link.channel import Link
 from roost.link.frames import Dropped
 from roost.link.hosting import (
     Decide,
@@ -28,6 +25,10 @@ from roost.link.hosting import (
     Response,
     ToHost,
 )
+from roost.link.stream import Link
+from roost.system import extras
+from roost.system.background import Background
+from roost.system.clock import AwakeClock, Stopwatch
 from roost.worker.children import Children
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import Resident, Session, Unstartable

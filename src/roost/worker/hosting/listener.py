@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 
 from roost.core import limits
-from roost.core.background import Background
 from roost.core.errors import RoostError
 from roost.core.parsing import json_object
+from roost.system.background import Background
 
 _PATIENCE_S = 5.0
 _HOOK_BYTES = 16 * limits.MIB  # a hook carries a tool's whole input and result

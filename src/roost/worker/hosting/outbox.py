@@ -13,9 +13,9 @@ from roost.core.errors import RoostError
 from roost.core.models import Usage
 from roost.core.names import new_id
 from roost.core.tools import Orderable, arguments_of
-from roost.link.channel import Link
 from roost.link.frames import Dropped
 from roost.link.hosting import ORDER, Delta, FromHost, Note, Obeyed, Open, Order, Standing
+from roost.link.stream import Link
 
 
 class Outbox:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
-    from roost.worker.python.line import Line
+    from roost.worker.python.bridge import Line
 
 
 class Child(NamedTuple):

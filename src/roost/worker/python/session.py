@@ -29,9 +29,9 @@ from roost.worker.hosting.outbox import Outbox
 from roost.worker.hosting.session import Resident
 from roost.worker.python import loading
 from roost.worker.python.agent import Agent, Child, GiveUp, Message, Unavailable
+from roost.worker.python.bridge import Errand, Line
+from roost.worker.python.executor import Outcome, Seat
 from roost.worker.python.frames import raised
-from roost.worker.python.line import Errand, Line
-from roost.worker.python.seat import Outcome, Seat
 
 _SOURCE = "integration:python"
 _METHODS = ("setup", "handle", "run", "teardown")

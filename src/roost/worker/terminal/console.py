@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from roost.config.profiles import SHELLS, Keys, Profile, profile_of
 from roost.core.keys import key_bytes
-from roost.core.profiles import SHELLS, Keys, Profile, profile_of
 from roost.core.state import AT_REST, Report
 from roost.link.hosting import Open
 from roost.worker.hosting.failure import Failure
@@ -19,7 +19,7 @@ from roost.worker.terminal.emulator import APPLICATION_CURSOR, MID_FRAME, Emulat
 from roost.worker.terminal.evidence import OSC, QUIET_S, STUCK_S, Evidence, is_firm
 from roost.worker.terminal.keyboard import Draft
 from roost.worker.terminal.pty import Process, Pty, waits_for_a_line
-from roost.worker.terminal.signs import Signs
+from roost.worker.terminal.turn_signals import Signs
 from roost.worker.terminal.viewers import DEFAULT_SIZE, Viewers
 from roost.worker.terminal.watchers import Watchers
 

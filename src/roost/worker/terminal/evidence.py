@@ -1,6 +1,6 @@
 """The five tiers of evidence about one terminal, and which of them has gone stale. The clock is passed in."""
 
-from roost.core.profiles import SHELLS, Profile
+from roost.config.profiles import SHELLS, Profile
 from roost.core.state import AT_REST, STANDING, TIER_RANKS, Report, Reports, State
 from roost.core.text import one_line
 from roost.worker.terminal import rules

@@ -11,7 +11,7 @@ from roost.core.reports import Activity, clean
 from roost.core.state import Reason, State
 from roost.worker.hosting.edits import Edit, from_arguments, from_patch
 from roost.worker.hosting.failure import Failure
-from roost.worker.terminal.signs import Signs
+from roost.worker.terminal.turn_signals import Signs
 
 PATCH = "apply_patch"
 _COMMANDS = ("bash", "shell", "exec_command", "run_shell_command")

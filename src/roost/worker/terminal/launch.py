@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from roost.core.profiles import Profile, profile_of
+from roost.config.profiles import Profile, profile_of
 from roost.link.hosting import Open
 from roost.worker.tags import SOCKET_VARIABLE
 from roost.worker.team.command import Command

@@ -15,7 +15,7 @@ from roost.core import limits
 from roost.core.models import Usage
 from roost.core.state import State
 from roost.worker.hosting.failure import Failure
-from roost.worker.terminal.signs import Signs
+from roost.worker.terminal.turn_signals import Signs
 
 Row = dict[str, Any]
 

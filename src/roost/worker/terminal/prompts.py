@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from roost.core.profiles import Profile
+from roost.config.profiles import Profile
 
 
 def without_prompt(given: Sequence[str], profile: Profile) -> list[str]:

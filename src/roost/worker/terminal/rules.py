@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from roost.core.profiles import Profile, Rule
+from roost.config.profiles import Profile, Rule
 from roost.core.state import Reason
 from roost.worker.terminal.emulator import CURSOR_MARK, Picture
 

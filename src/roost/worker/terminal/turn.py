@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections.abc import Mapping
 
-from roost.core.clock import AwakeClock
+from roost.config.profiles import SHELLS
 from roost.core.events import MessageEnded, ModelReplied, ProgramExited
 from roost.core.models import Usage
-from roost.core.profiles import SHELLS
 from roost.core.state import AT_REST, FinalStatus
 from roost.core.text import printable
+from roost.system.clock import AwakeClock
 from roost.worker.hosting.failure import undelivered
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.terminal import rules
@@ -18,7 +18,7 @@ from roost.worker.terminal.dialogs import Dialogs
 from roost.worker.terminal.emulator import BRACKETED_PASTE, CURSOR_MARK
 from roost.worker.terminal.evidence import HEURISTIC_S, QUIET_S, is_firm
 from roost.worker.terminal.offers import Offers
-from roost.worker.terminal.signs import Signs
+from roost.worker.terminal.turn_signals import Signs
 
 _LINE_BYTES = 1023  # the kernel drops the rest of a longer line: 4,095 on Linux, but this on macOS
 _PASTE_S = 30.0

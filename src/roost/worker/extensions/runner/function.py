@@ -17,7 +17,7 @@ from roost.core import limits
 from roost.core.extensions import CALL_MAX_S, CALL_S, NAME_CHARS, Offer
 from roost.core.images import media_type_of
 from roost.core.limits import KIB
-from roost.core.marking import MARK, Mark
+from roost.core.tool_decorator import MARK, Mark
 
 if TYPE_CHECKING:
     import asyncio

@@ -1,0 +1,195 @@
+"""What is to be done about a call that has not started: run it, ask a person, or answer it on the spot."""
+
+import asyncio
+import contextlib
+import os
+from typing import NamedTuple
+
+import msgspec
+
+from roost.builtin.journal import Journal
+from roost.core import approval, limits
+from roost.core.environ import KEY_MASK, with_home
+from roost.core.errors import suggest
+from roost.core.events import Call, EpochStarted, RequestOpened
+from roost.core.names import new_id
+from roost.core.resolved_spec import Setup
+from roost.core.text import one_line, sniff
+from roost.core.tools import (
+    AskUser,
+    EditFile,
+    Exec,
+    FileTool,
+    Glob,
+    Grep,
+    Tool,
+    WebFetch,
+    WebSearch,
+    WriteFile,
+    arguments_of,
+    hint,
+    name_of,
+    parse_call,
+)
+from roost.home.isolation.mounts import places_on_host
+from roost.system.safe_open import open_beneath
+from roost.worker import diffs, editing
+from roost.worker.textfile import ToolError, version_of
+
+_CUT = "Not run: your reply hit the output limit, so this call may be incomplete. Send less at once."
+_MASKED = (
+    f"Not run: this call held a key or secret{{}}, and with {KEY_MASK} in its place it would do something else. "
+    "Use the variable that holds it, or leave it out."
+)
+_HOLDS_A_SECRET = (
+    f"Nothing was written to {{}}: it holds a key or secret, which you see as {KEY_MASK}, and replacing the file "
+    "would lose it. Use edit_file on the text around that line."
+)
+
+
+class Cleared(NamedTuple):
+    call: Call
+    tool: Tool  # with its path resolved
+    hint: str
+
+
+class Settled(NamedTuple):
+    call: Call
+    hint: str
+    ok: bool
+    output: str
+
+
+async def vet(call: Call, journal: Journal) -> Cleared | Settled | RequestOpened:
+    progress, spec = journal.progress, journal.turn.setup.spec
+    assert progress.reply and spec.dir
+    try:
+        if progress.reply.stop == "length":
+            raise ValueError(_CUT)
+        tool = parse(call, journal.epoch)
+        if call.masked and tool.effect in ("write", "run"):
+            raise ValueError(_MASKED.format(f" ({call.secret_from})" if call.secret_from else ""))
+        shown = hint(tool)
+        if isinstance(tool, FileTool):
+            tool = msgspec.structs.replace(tool, path=await asyncio.to_thread(_resolve, tool.path, journal))
+    except ValueError as error:
+        return Settled(call, f"{one_line(call.name, 64)}(…)", False, str(error))
+
+    asked = progress.asked.get(call.id)
+    decision = progress.decided.get(asked.request) if asked else None
+    if decision and decision.outcome == "denied":
+        remark = f" They said: {decision.answer}" if decision.answer else ""
+        return Settled(call, shown, False, f"The user denied this call.{remark}")
+    if isinstance(tool, AskUser):
+        if decision:
+            return Settled(call, shown, True, decision.answer or "")
+        return RequestOpened(new_id("r"), "question", tool.question, call.id, tool.name)
+
+    home = journal.turn.setup.environ.get("HOME", "~")
+    allow = (approval.at_home(pattern, home) for pattern in (*spec.allow, *progress.always_allowed))
+    verdict = approval.judge(tool, mode=spec.approval, allow=allow, places=await journal.places())
+    if verdict == "refuse":
+        return Settled(call, shown, False, "This agent is read-only.")
+    if isinstance(tool, WriteFile) and await _holds_a_secret(tool.path, journal):
+        return Settled(call, shown, False, _HOLDS_A_SECRET.format(tool.path))
+    pattern = approval.exact_pattern(tool)
+    # An approval is for the place that the person was shown. A symlink may have been changed since.
+    approved = asked if decision and asked and asked.pattern == pattern else None
+    if isinstance(tool, WriteFile | EditFile) and (asked or verdict == "ask"):
+        return await _vet_change(Cleared(call, tool, shown), approved, journal)
+    if verdict == "allow" or approved:
+        return Cleared(call, tool, shown)
+    return RequestOpened(new_id("r"), "approval", _describe(tool), call.id, call.name, pattern)
+
+
+async def _vet_change(
+    cleared: Cleared, approved: RequestOpened | None, journal: Journal
+) -> Cleared | Settled | RequestOpened:
+    """An approval is for the diff that was shown. Only an agent that is not isolated asks, so the file is here."""
+    call, tool, shown = cleared
+    assert isinstance(tool, WriteFile | EditFile)
+    version = await asyncio.to_thread(version_of, tool.path)
+    if approved and approved.version == version:
+        return cleared
+    try:
+        if not approved:  # nobody need be asked about what will be refused
+            await asyncio.to_thread(editing.check_unchanged, tool, journal.conversation.seen.basis(), version)
+    except (ToolError, OSError) as error:
+        return Settled(call, shown, False, str(error))
+    await journal.turn.environment()  # a locked secret could not be masked
+    diff, keyring = await asyncio.to_thread(_diff, tool), journal.services.keyring
+    await keyring.learn_project(journal.turn.setup)  # last, so that it knows of whatever the diff has read
+    text = await asyncio.to_thread(lambda: diffs.bounded(keyring.mask(diff)))
+    if approved and approved.version is not None:
+        text += f"\n{diffs.CHANGED_MEANWHILE}"
+    pattern = approval.exact_pattern(tool)
+    return RequestOpened(new_id("r"), "approval", text, call.id, call.name, pattern, version=version)
+
+
+async def _holds_a_secret(path: str, journal: Journal) -> bool:
+    setup, keyring = journal.turn.setup, journal.services.keyring
+    if not (text := await asyncio.to_thread(_text_on_host, path, setup)):
+        return False
+    await journal.turn.environment()  # a locked secret could not be found
+    await keyring.learn_project(setup)
+    return await asyncio.to_thread(lambda: keyring.mask(text) != text)
+
+
+def _text_on_host(path: str, setup: Setup) -> str:
+    """Empty if there is none. A volume's files are not here, and are only copies of the user's."""
+    if setup.spec.has_volume:
+        return ""
+    for root, on_host in places_on_host(setup, path) if setup.spec.isolated else [(os.path.dirname(path), path)]:
+        with contextlib.suppress(OSError, ValueError), open_beneath(root, on_host) as file:
+            mark, encoding = sniff(data := file.read(limits.STORED_OUTPUT_BYTES)) or (b"", "utf-8")
+            return data[len(mark) :].decode(encoding, "replace")
+    return ""
+
+
+def _diff(tool: WriteFile | EditFile) -> str:
+    """A call that would fail is put to the person too, since its error may quote a file that the model may not read."""
+    title = f"{tool.name} {tool.path}"
+    try:
+        before = diffs.text_at(tool.path)
+        after = editing.written(tool) if isinstance(tool, WriteFile) else editing.edited(tool)[0]
+    except (ToolError, OSError) as error:
+        why = f"{error.strerror}." if isinstance(error, OSError) else str(error).partition(". ")[0].rstrip(".") + "."
+        if isinstance(tool, WriteFile):
+            return diffs.as_given(title, why, [("", tool.content)])
+        return diffs.as_given(title + " (every match)" * tool.replace_all, why, [(tool.old_text, tool.new_text)])
+    return diffs.file_diff(title, before, after.text)
+
+
+def parse(call: Call, epoch: EpochStarted) -> Tool:
+    """Raises ValueError, with what to tell the model."""
+    if call.name not in (offered := {tool.name: tool for tool in epoch.tools}):
+        advice = suggest(call.name, offered, f"you have {', '.join(offered) or 'none'}.")
+        raise ValueError(f"There is no tool {call.name[:64]!r}; {advice}")
+    try:
+        return parse_call(offered[call.name], call.arguments)
+    except ValueError as error:
+        raise ValueError(f"Invalid arguments for {call.name}: {str(error)[:1000]}") from None
+
+
+def _resolve(path: str, journal: Journal) -> str:
+    setup = journal.turn.setup
+    if setup.spec.isolated:  # its symlinks mean something else out here, and are not ours to follow
+        return os.path.join(setup.spec.dir or "", with_home(path, journal.files.home))
+    path = with_home(path, setup.environ.get("HOME", "~"))
+    resolved = os.path.realpath(os.path.join(setup.spec.dir or "", path))
+    resolved.encode()  # raises ValueError for a name that the log could not hold
+    return resolved
+
+
+def _describe(tool: Tool) -> str:
+    """All that a person needs in order to decide: the exact command, or the real path."""
+    match tool:
+        case Exec(command):
+            return command
+        case Grep(pattern, path) | Glob(pattern, path):
+            return f"{tool.name} {pattern!r} in {path}"
+        case WebFetch(subject) | WebSearch(subject):
+            return f"{tool.name} {subject}"
+    if isinstance(tool, FileTool):
+        return f"{tool.name} {tool.path}"
+    return f"{name_of(tool)} {msgspec.json.format(msgspec.json.encode(arguments_of(tool))).decode()}"

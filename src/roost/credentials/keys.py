@@ -1,0 +1,218 @@
+"""Provider keys, held in memory only. Each is bound to the base URL that it came with."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from itertools import chain, islice, product
+
+from roost.core import headers
+from roost.core.environ import KEY_MASK
+from roost.core.errors import RoostError
+from roost.core.models import AWS_ACCESS_KEYS, Endpoint, Provider, key_id
+from roost.core.resolved_spec import Grant, Setup
+from roost.core.secrets import PASSWORD, spellings
+from roost.credentials.masking import cover_file
+
+# Shorter ones are placeholders such as "ollama", and masking those would mangle ordinary text.
+_SHORTEST_SECRET = 12
+# The scope of a variable that an MCP config refers to. Many are mere paths, so its name says whether to mask it.
+FOR_MCP = "mcp"
+FOR_PROJECT = "project"  # of a value from a .env file, which is held only to be masked; its variable names the file too
+_MOST_HEADER_SETS = 8
+_FOR_SUCCESSOR = "successor"  # the scope in which the password crosses a restart
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|DSN|(^|_)PAT$", re.I)
+
+
+class Key:
+    def __init__(self, secret: str, variable: str | None = None) -> None:
+        self.secret = secret
+        self.variable = variable
+        self.id = key_id(secret)
+        self.refusals: dict[tuple[str, str], str] = {}  # by use, since a key may be barred from just one
+        self.in_headers: dict[str, str] = {}  # the secrets that go with it, by variable
+        self.not_before = 0.0  # on the monotonic clock; every agent on this key obeys it
+
+    def refuse(self, endpoint: Endpoint, why: str) -> None:
+        self.refusals[_use(endpoint)] = why
+
+
+def _use(endpoint: Endpoint) -> tuple[str, str]:
+    return endpoint.model, endpoint.aws.region if endpoint.aws else ""
+
+
+async def _learn_nothing(setup: Setup) -> None:
+    pass
+
+
+class Keyring:
+    def __init__(self) -> None:
+        self._keys: dict[tuple[str | None, str], list[Key]] = {}  # by variable and base URL, newest first
+        self._stored: dict[tuple[str | None, str], Key] = {}  # from `roost secret`; a successor reads them itself
+        self._paired: dict[tuple[Key, tuple[Key, ...]], Key] = {}  # a key, and those in its headers
+        self.secrets: tuple[str, ...] = ()  # all that is masked, longest first
+        # Await this before masking what comes from an agent or goes to it: its .env files may have changed.
+        self.learn_project: Callable[[Setup], Awaitable[None]] = _learn_nothing
+        self.password: str | None = None  # of the encrypted file
+        self.locked: dict[str, str] = {}  # why a stored variable cannot be read
+        self.listeners: list[Callable[[], None]] = []  # told when a key arrives, or is to be tried again
+
+    def add(self, variable: str, base_url: str, secret: str) -> None:
+        if variable == PASSWORD:
+            if base_url == FOR_MCP:
+                raise RoostError(
+                    "invalid_input", f"{PASSWORD} is never given to an MCP server; take it out of the config"
+                )
+            if base_url == _FOR_SUCCESSOR:
+                self.password = secret
+            return
+        keys = self._keys.setdefault((variable, base_url), [])
+        if all(key.secret != secret for key in keys):
+            keys.insert(0, Key(secret, variable))
+            if variable == AWS_ACCESS_KEYS or headers.is_written_out(variable):
+                self.hide(*secret.split())
+            elif base_url == FOR_PROJECT:
+                self.hide_fully(secret)
+            elif base_url != FOR_MCP or _SECRET_NAME.search(variable) or re.search(r"://.*:.*@", secret):
+                self.hide(secret)
+            self._announce()
+
+    def hide(self, *secrets: str) -> None:
+        """Mask these from now on."""
+        long_enough = (secret for secret in secrets if len(secret) >= _SHORTEST_SECRET)
+        self.secrets = tuple(sorted({*long_enough, *self.secrets}, key=len, reverse=True))
+
+    def hide_fully(self, *secrets: str) -> None:
+        """For values that are known to be secret: shorter ones too, and in every spelling."""
+        forms = (form for secret in secrets for form in spellings(secret))
+        self.secrets = tuple(sorted({*forms, *self.secrets}, key=len, reverse=True))
+
+    def replace_stored(self, keys: Iterable[tuple[str, str, str]]) -> None:
+        """Each as the arguments of `add`. One that is unchanged keeps its refusals and its rate limit."""
+        before, self._stored = self._stored, {}
+        for variable, base_url, secret in keys:
+            old = before.get((variable, base_url))
+            self._stored[variable, base_url] = old if old and old.secret == secret else Key(secret, variable)
+        if self._stored != before:
+            self._announce()
+
+    def stored(self, variable: str | None, base_url: str) -> Key | None:
+        return self._stored.get((variable, base_url))
+
+    def take_from(self, environ: Mapping[str, str], providers: Mapping[str, Provider]) -> None:
+        for name, provider in providers.items():
+            for variable, secret in provider.secrets_in(name, environ).items():
+                self.add(variable, provider.url_for(environ), secret)
+
+    def held(self) -> Iterator[tuple[str, str, str]]:
+        """Each key as the arguments of `add`, oldest first."""
+        for (variable, base_url), keys in self._keys.items():
+            yield from ((variable, base_url, key.secret) for key in reversed(keys) if variable)
+        if self.password:
+            yield PASSWORD, _FOR_SUCCESSOR, self.password
+
+    def key_for(self, endpoint: Endpoint) -> Key | None:
+        """The creator's key if it is here and good, else the newest good one for the same server."""
+        good = [key for key in self._candidates(endpoint) if _use(endpoint) not in key.refusals]
+        return next((key for key in good if key.id == endpoint.key_id), good[0] if good else None)
+
+    def refusal_of_creators_key(self, endpoint: Endpoint) -> str | None:
+        creators = next((key for key in self._candidates(endpoint) if key.id == endpoint.key_id), None)
+        return creators.refusals.get(_use(endpoint)) if creators else None
+
+    def holds_key_for(self, endpoint: Endpoint) -> bool:
+        """Good or refused. Only a key that is held can be masked."""
+        return bool(self._candidates(endpoint))
+
+    def secret_for(self, grant: Grant) -> str | None:
+        keys = self._known(grant.variable, grant.scope)
+        return next((key.secret for key in keys if key.id == grant.key_id), keys[0].secret if keys else None)
+
+    def why_none(self, endpoint: Endpoint) -> str:
+        if missing := self._missing_for_headers(endpoint):
+            if headers.is_written_out(missing):
+                return f"{missing} is no longer in config.toml; put it back, or set the agent's model again"
+            return f"a header for {endpoint.base_url} needs {missing}; export it, then run `roost up`"
+        fix = f"export {endpoint.key_env}, then run `roost up`"
+        if endpoint.aws:
+            fix = f"export {endpoint.key_env or 'a token'} or AWS access keys, then run `roost up`"
+        if endpoint.url_from_env:
+            fix += " with the same base URL set"
+        if endpoint.aws and endpoint.aws.profile:
+            fix = f"mend the AWS profile {endpoint.aws.profile!r}, or name another with `roost set NAME --aws-profile`"
+        elif not endpoint.key_env and not endpoint.aws:
+            fix = f"set api_key_env under [providers.{endpoint.provider}], then set the agent's model again"
+        if names := ", ".join(name for name in endpoint.header_variables if not headers.is_written_out(name)):
+            fix = f"check {names}, which its headers hold, or {fix}"
+        if endpoint.key_env in self.locked:
+            fix = f"{endpoint.key_env} is stored, but {self.locked[endpoint.key_env]}"
+        if not (keys := self._candidates(endpoint)):
+            return f"no key for {endpoint.base_url}; {fix}"
+        refusal = keys[0].refusals.get(_use(endpoint))
+        if endpoint.aws:
+            return f"no working AWS credentials ({refusal}); {fix}, or try again with `roost start NAME`"
+        return f"{endpoint.base_url} refused the key ({refusal}); {fix}, or try it again with `roost start NAME`"
+
+    def forgive(self, endpoint: Endpoint) -> None:
+        """Give refused keys another try, since a person may have mended the account."""
+        if refused := [key for key in self._candidates(endpoint) if _use(endpoint) in key.refusals]:
+            for key in refused:
+                del key.refusals[_use(endpoint)]
+            self._announce()
+
+    def mask(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, KEY_MASK)
+        return text
+
+    def origin_of(self, text: str) -> str | None:
+        """The variable of a secret in the text, with its file if that is a .env file. None if it is not known."""
+        for key in chain(self._stored.values(), *self._keys.values()):
+            if key.variable and key.secret in self.secrets and any(form in text for form in spellings(key.secret)):
+                return self.mask(key.variable)
+        return None
+
+    def mask_file(self, path: str) -> None:
+        """In place, and blocking."""
+        cover_file(path, self.secrets)
+
+    def _announce(self) -> None:
+        for listener in self.listeners:
+            listener()
+
+    def _candidates(self, endpoint: Endpoint) -> list[Key]:
+        """A refusal does not say which secret was wrong, so each key is tried apart with each set of headers."""
+        keys = self._keys_for(endpoint)
+        if not (endpoint.headers and (names := endpoint.header_variables)):
+            return keys
+        values = [
+            sorted(self._known(name, endpoint.base_url), key=lambda value: value.id not in endpoint.header_ids)
+            for name in names
+        ]
+        return [self._pair(key, secrets) for secrets in islice(product(*values), _MOST_HEADER_SETS) for key in keys]
+
+    def _pair(self, key: Key, secrets: tuple[Key, ...]) -> Key:
+        if (key, secrets) not in self._paired:
+            self._paired[key, secrets] = paired = Key(key.secret, key.variable)
+            paired.in_headers = {secret.variable or "": secret.secret for secret in secrets}
+        return self._paired[key, secrets]
+
+    def _keys_for(self, endpoint: Endpoint) -> list[Key]:
+        if aws := endpoint.aws:
+            # This one stands for whatever botocore finds in the creator's files.
+            found = self._keys.setdefault((None, repr(aws)), [Key("")])
+            variables = (endpoint.key_env, AWS_ACCESS_KEYS)
+            offered = [key for variable in variables for key in self._known(variable, aws.scope)]
+            # An agent that was given a key must not turn to the files, and so to another account, for want of it.
+            return found if aws.profile else offered if endpoint.key_id else found + offered
+        if endpoint.key_env is None:
+            # A server that takes no key still has rate limits and refusals to remember.
+            return self._keys.setdefault((None, endpoint.base_url), [Key("")])
+        return self._known(endpoint.key_env, endpoint.base_url) + (
+            self._known(endpoint.token_env, endpoint.base_url) if endpoint.token_env else []
+        )
+
+    def _missing_for_headers(self, endpoint: Endpoint) -> str | None:
+        return next((name for name in endpoint.header_variables if not self._known(name, endpoint.base_url)), None)
+
+    def _known(self, variable: str | None, base_url: str) -> list[Key]:
+        offered = self._keys.get((variable, base_url), [])
+        return [stored, *offered] if (stored := self.stored(variable, base_url)) else offered

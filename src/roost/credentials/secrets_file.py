@@ -1,0 +1,88 @@
+"""A home's file of secrets: their names in the clear and, unless the OS keyring has them, their values sealed."""
+
+import os
+
+import msgspec
+
+from roost.core.errors import RoostError
+from roost.core.secrets import Place
+from roost.home.layout import Home, file_error
+from roost.system.disk import sync, write_whole
+
+_VERSION = 1
+
+
+class Entry(msgspec.Struct, frozen=True):
+    value: str
+    scopes: tuple[str, ...] = ()  # the servers to which it may go as a key
+
+
+class Sealed(msgspec.Struct, frozen=True):
+    salt: bytes
+    proof: bytes  # tells a wrong password from a damaged file
+    nonce: bytes
+    data: bytes
+
+
+class Index(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    names: tuple[str, ...]
+    sealed: Sealed | None
+    version: int = _VERSION
+
+    @property
+    def place(self) -> Place:
+        return "file" if self.sealed else "keyring"
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class Order(msgspec.Struct, frozen=True):
+    """For `roost.credentials.vault`. With no name it only reads, and with a name but no entry it removes."""
+
+    password: str | None
+    name: str | None = None
+    entry: Entry | None = None
+
+
+class Answer(msgspec.Struct, frozen=True):
+    index: Index | None
+    entries: dict[str, Entry]
+
+
+def path_of(home: Home) -> str:
+    return f"{home.path}/secrets.json"
+
+
+def damaged(home: Home) -> RoostError:
+    fix = "restore it from a backup, or move it away and set the secrets again"
+    return RoostError("invalid_config", f"{path_of(home)} is damaged, and was left as it is; {fix}")
+
+
+def read_index(home: Home) -> Index | None:
+    """None if the home has no secrets."""
+    try:
+        with open(path_of(home), "rb") as file:
+            data = file.read()
+        if msgspec.json.decode(data, type=_Versioned).version > _VERSION:
+            raise RoostError("invalid_config", f"{path_of(home)} was written by a newer Roost; upgrade this one")
+        return msgspec.json.decode(data, type=Index)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise file_error(error, f"read {path_of(home)}", "check its owner and permissions") from None
+    except (msgspec.DecodeError, ValueError):
+        raise damaged(home) from None
+
+
+def write_index(home: Home, index: Index | None) -> None:
+    path = path_of(home)
+    try:
+        if index:
+            write_whole(path, msgspec.json.encode(index), synced=True, mode=0o600)
+        else:
+            os.unlink(path)
+            sync(home.path)
+    except OSError as error:
+        raise file_error(error, f"write {path}", "check the home's owner and permissions") from None

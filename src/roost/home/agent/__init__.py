@@ -1,0 +1,1 @@
+"""The files that configure one agent, or that it leaves behind."""

@@ -1,0 +1,47 @@
+"""Roost's copies of the files that come with messages and tool results. These functions block."""
+
+import os
+import re
+from collections.abc import Iterable
+from hashlib import sha256
+
+from roost.core import limits
+from roost.core.events import Attachment
+from roost.core.images import Image, media_type_of
+from roost.home.layout import file_error
+from roost.system.disk import write_whole
+
+
+def store(directory: str, name: str, data: bytes) -> Attachment:
+    """On disk when this returns. The path follows from the content, so storing a file again changes nothing."""
+    plain_name = re.sub(r"[^\w.-]+", "_", os.path.basename(name), flags=re.ASCII)[-100:]
+    path = f"{directory}/{sha256(data).hexdigest()[:16]}-{plain_name}"
+    try:
+        os.makedirs(directory, mode=0o700, exist_ok=True)
+        write_whole(path, data, synced=True)
+    except OSError as error:
+        raise file_error(error, f"store {plain_name}", "run `roost doctor`") from None
+    return Attachment(path, media_type_of(data))
+
+
+def store_images(directory: str, images: Iterable[bytes]) -> tuple[Attachment, ...]:
+    """Those that are images, as far as they fit within the limit."""
+    stored, room = [], limits.ATTACHMENT_BYTES
+    for data in images:
+        if (media_type := media_type_of(data)) and (room := room - len(data)) >= 0:
+            stored.append(store(directory, media_type.replace("/", "."), data))
+    return tuple(stored)
+
+
+def load_image(attachment: Attachment) -> Image | None:
+    """None if it is no image, or someone has taken it away."""
+    try:
+        with open(attachment.path, "rb") as file:
+            data = file.read(limits.ATTACHMENT_BYTES)
+    except OSError:
+        return None
+    return Image(media_type, data) if (media_type := media_type_of(data)) else None
+
+
+def with_attachments(text: str, attachments: Iterable[Attachment]) -> str:
+    return text + "".join(f"\n[Attached: {attachment.path}]" for attachment in attachments)

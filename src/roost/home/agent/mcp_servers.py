@@ -1,0 +1,104 @@
+"""Which MCP servers an agent has. These functions block."""
+
+import contextlib
+import json
+import os
+from typing import Any
+
+from roost.config.mcp import McpConfig, Servers, parse_servers, server_entries
+from roost.config.mcp_variables import unbraced_in
+from roost.core import limits
+from roost.core.credential_detection import looks_like_credential
+from roost.core.errors import RoostError
+from roost.core.extensions import Server
+from roost.core.spec import Spec
+from roost.core.text import one_line, printable
+from roost.home.agent.last_good import Kept
+from roost.home.files import read_text
+from roost.home.layout import AgentFiles, Home
+from roost.system import extras
+
+
+def check_mcp_config(spec: Spec, kept: Kept | None) -> None:
+    """Without `kept` the agent is new. One that is there, as after a restore, is only warned of a file's entries."""
+    path = spec.mcp_file
+    try:
+        parsed = parse_servers(read_text(path) if path else spec.mcp_config or {})
+        if not (kept and path):
+            parsed.check_usable()
+    except ValueError as error:
+        raise RoostError("invalid_input", f"mcp_config: {path}: {error}" if path else f"mcp_config: {error}") from None
+    if any(parsed.servers.values()):
+        extras.require("mcp", "mcp_config")
+    if kept and path:
+        _load(path, kept)
+
+
+def find_servers(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[Server]:
+    found: Servers = {}
+    for path in _paths(home, files, spec):
+        here = _load(path, kept)
+        if spec.isolated and path == home.mcp_config != spec.mcp_file:  # it was not written with this agent in mind
+            for name in [name for name, server in here.items() if server and _holds_a_credential(server)]:
+                here = {**here, name: None}
+                fix = "write it as ${NAME}, and grant that with --secrets"
+                kept.warnings.append(f"{path}: {name} is left out, since the agent could read its credential; {fix}")
+        found |= here
+    inline = _inline(spec)
+    kept.warnings += [f"mcp_config: {problem}; that server is left out" for problem in inline.problems.values()]
+    servers = [server for _, server in sorted((found | inline.servers).items()) if server]
+    if len(servers) > limits.MCP_SERVERS:
+        kept.warnings.append(
+            f"there are more than {limits.MCP_SERVERS} MCP servers, so some are left out; disable a few"
+        )
+    servers = servers[: limits.MCP_SERVERS]
+    for server in servers:
+        if names := unbraced_in(server):
+            problem = f"$NAME in {one_line(', '.join(names), 200)} is passed as written"
+            kept.warnings.append(f"MCP server {server.name[:80]!r}: {problem}; write ${{NAME}} for a variable")
+    return servers
+
+
+def peek_at_servers(home: Home, files: AgentFiles, spec: Spec) -> list[Server]:
+    """The same, but it keeps nothing and passes over what is broken, since the agent may not exist yet."""
+    found: Servers = {}
+    for path in _paths(home, files, spec):
+        with contextlib.suppress(ValueError):
+            found |= parse_servers(read_text(path)).servers
+    return [server for server in (found | _inline(spec).servers).values() if server]
+
+
+def _load(path: str, kept: Kept) -> Servers:
+    """What is broken, be it the file or one entry, gives way to its last working version."""
+    try:
+        servers, problems = parse_servers(text := read_text(path))
+    except ValueError as error:
+        whole = kept.fall_back(path, str(error), parse_servers)
+        return whole.servers if whole else {}
+    if problems:
+        earlier: dict[str, Any] = {}
+        with contextlib.suppress(ValueError):
+            earlier = server_entries(kept.recall(path) or {})
+        sound = {name: entry for name, entry in server_entries(text).items() if name not in problems}
+        text = json.dumps({"mcpServers": sound | {name: earlier[name] for name in problems if name in earlier}})
+        servers |= parse_servers(text).servers
+    for name, problem in problems.items():
+        outcome = "its last working version is used" if servers[name] else "that server is left out"
+        kept.warnings.append(printable(f"{path}: {problem}; {outcome}"))
+    kept.keep(path, text)
+    return servers
+
+
+def _holds_a_credential(server: Server) -> bool:
+    unnamed = (("", value) for value in (server.url, *server.args))
+    return any(looks_like_credential(*pair) for pair in (*server.env.items(), *server.headers.items(), *unnamed))
+
+
+def _paths(home: Home, files: AgentFiles, spec: Spec) -> list[str]:
+    paths = [path for path in (home.mcp_config, files.mcp_config) if os.path.lexists(path)]
+    named = spec.mcp_file
+    return [*(path for path in paths if path != named), named] if named else paths
+
+
+def _inline(spec: Spec) -> McpConfig:
+    return parse_servers(spec.mcp_config if spec.mcp_config and not spec.mcp_file else {})

@@ -1,0 +1,38 @@
+"""Where the requirements of an agent's blueprint are installed, and what else its commands are told of it."""
+
+import hashlib
+import sysconfig
+from collections.abc import Sequence
+
+import msgspec
+
+from roost.core import pinned
+from roost.core.resolved_spec import Setup
+from roost.home.layout import Home
+
+_INSTALLING_RUNTIMES = ("process", "sandbox", "kubernetes")  # docker has them in its image; others use Roost's own
+
+
+def key_of(requirements: Sequence[str]) -> str:
+    """The path of a wheel holds the hash of its blueprint, so this follows its content too."""
+    return hashlib.sha256(msgspec.json.encode(requirements)).hexdigest()[:24]
+
+
+def packages_of(home: Home, setup: Setup) -> str | None:
+    if not (setup.blueprint and setup.blueprint.requirements and setup.spec.runtime in _INSTALLING_RUNTIMES):
+        return None
+    python = f"{sysconfig.get_python_version()}-{sysconfig.get_platform()}"
+    return f"{home.packages}/{key_of(setup.blueprint.requirements)}-{python}{'-wheels' * setup.spec.isolated}"
+
+
+def blueprint_variables(home: Home, setup: Setup) -> dict[str, str]:
+    blueprint = setup.blueprint
+    if not (blueprint or setup.spec.params):
+        return {}
+    in_image = blueprint and blueprint.requirements and setup.spec.runtime == "docker"
+    variables = {
+        pinned.PARAMS_VARIABLE: msgspec.json.encode(blueprint.all_params if blueprint else setup.spec.params).decode(),
+        pinned.FOLDERS_VARIABLE: ":".join(blueprint.folders if blueprint else ()),
+        pinned.PACKAGES_VARIABLE: pinned.PACKAGES_IN_IMAGE if in_image else packages_of(home, setup),
+    }
+    return {name: value for name, value in variables.items() if value}

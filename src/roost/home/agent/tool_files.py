@@ -1,0 +1,101 @@
+"""Which Python tool files an agent has, and what of them last worked. None is run here. These functions block."""
+
+import os
+from collections.abc import Collection, Iterable
+from typing import Self
+
+import msgspec
+
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.extensions import Findings
+from roost.core.spec import Spec
+from roost.home.agent.last_good import Kept
+from roost.home.files import read_text
+from roost.home.layout import AgentFiles, Home
+
+_KEPT_AS = "python-tools.json"
+
+
+class Working(msgspec.Struct, frozen=True):
+    named: dict[str, list[str]] = {}  # the files of each entry of `tool_files`
+    texts: dict[str, str] = {}
+
+
+class ToolFiles(msgspec.Struct, frozen=True):
+    shared: list[str]  # from the home and the data directory
+    named: dict[str, list[str]]
+    working: Working
+
+    @classmethod
+    def find(cls, home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> Self:
+        shared = [path for folder in (home.tools, files.tools) for path in _listing(folder, kept.warnings)]
+        working = _recall(kept) if shared or spec.tool_files else Working()
+        named = {
+            entry: _listing(entry, kept.warnings) if os.path.isdir(entry) else working.named.get(entry, [entry])
+            for entry in spec.tool_files
+        }
+        return cls(shared, named, working)
+
+    def paths(self, stand_ins: Iterable[str] = ()) -> tuple[str, ...]:
+        """A later one wins."""
+        every = [*self.shared, *stand_ins, *(path for paths in self.named.values() for path in paths)]
+        return tuple(reversed(dict.fromkeys(reversed(every))))
+
+    def stand_ins(self, findings: Findings) -> list[str]:
+        """What `tool_files` named before, for as long as something that it newly names has never worked."""
+        return [path for paths in self._replaced(findings).values() for path in paths]
+
+    def keep(self, findings: Findings, kept: Kept) -> None:
+        failed = self._never_worked(findings)
+        named = self._replaced(findings) | {entry: paths for entry, paths in self.named.items() if entry not in failed}
+        folders = tuple({os.path.dirname(finding.source) for finding in findings.each})
+        texts = {path: text for path, text in self.working.texts.items() if path.startswith(folders)}
+        kept.keep(_KEPT_AS, msgspec.json.encode(Working(named, texts | findings.texts)).decode())
+
+    def _replaced(self, findings: Findings) -> dict[str, list[str]]:
+        earlier = self.working.named if self._never_worked(findings) else {}
+        return {entry: paths for entry, paths in earlier.items() if entry not in self.named}
+
+    def _never_worked(self, findings: Findings) -> Collection[str]:
+        broken = {finding.source for finding in findings.each if not finding.works}
+        return [entry for entry, paths in self.named.items() if entry not in self.working.named and broken & {*paths}]
+
+
+def check_tool_files(entries: Iterable[str]) -> None:
+    for entry in entries:
+        problems: list[str] = []
+        for path in _listing(entry, problems) if os.path.isdir(entry) else [entry]:
+            try:
+                if len(source := read_text(path)) <= limits.PARSED_BYTES:
+                    compile(source, path, "exec", dont_inherit=True)
+            except SyntaxError as error:
+                problems.append(f"{path}: line {error.lineno or 1}: {error.msg}")
+            except (ValueError, RecursionError, MemoryError) as error:
+                problems.append(f"{path}: {str(error) or 'it is nested too deeply'}")
+        if problems:
+            raise RoostError("invalid_input", f"tool_files: {problems[0]}")
+
+
+def _listing(folder: str, problems: list[str]) -> list[str]:
+    try:
+        names = sorted(name for name in os.listdir(folder) if name.lower().endswith(".py") and name[0] not in "._")
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        problems.append(f"{folder}: {error.strerror}")
+        return []
+    if len(names) > limits.TOOL_FILES:
+        problems.append(
+            f"{folder}: it has more than {limits.TOOL_FILES} Python files; give the tools a folder of their own"
+        )
+        return []
+    problems += [f"{folder}: {name!a} is not a plain name; rename it" for name in names if not name.isprintable()]
+    return [os.path.join(folder, name) for name in names if name.isprintable()]
+
+
+def _recall(kept: Kept) -> Working:
+    try:
+        return msgspec.json.decode(kept.recall(_KEPT_AS) or "{}", type=Working)
+    except msgspec.DecodeError:
+        return Working()

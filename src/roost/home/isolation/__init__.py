@@ -1,0 +1,1 @@
+"""What an isolated agent can see and write of the host."""

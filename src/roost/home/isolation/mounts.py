@@ -1,0 +1,225 @@
+"""What an isolated agent sees of the host. These functions block.
+
+Everything is mounted at the path that it has outside, so a path means the same to the model, the worker and the user.
+"""
+
+import glob
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+import roost
+from roost.config.docker import DockerConfig
+from roost.core.classes import ClassName
+from roost.core.errors import RoostError
+from roost.core.paths import holds
+from roost.core.resolved_spec import Setup
+from roost.home.agent.last_good import Kept
+from roost.home.agent.packages import packages_of
+from roost.home.agent.skills import find_skills, paths_read_for
+from roost.home.layout import AgentFiles, Home
+from roost.link.worker_config import Container, Mount
+
+_MOST_LINKS = 40  # as many as Linux follows
+
+
+def check_enclosure(home: Home, agent_id: str, setup: Setup) -> None:
+    """Refuses a mount that holds too much, and one that gives the agent a say over what the host reads."""
+    spec, root = setup.spec, _root(setup)
+    files, extra = _files(home, agent_id, setup), [_parse(mount) for mount in spec.mounts]
+    for mount in extra:
+        if not os.path.exists(mount.source):
+            raise RoostError("invalid_input", f"mounts: {mount.source} does not exist; create it, or leave it out")
+        if mount.writable and spec.has_volume:
+            fix = "leave out :rw to give it a copy, or add a volume with pod_template under [kubernetes]"
+            raise RoostError("invalid_input", f"mounts: a pod cannot write to {mount.source} on this machine; {fix}")
+    its_own = _is_an_agents_own(home, agent_id, setup)
+    for path in (*(() if its_own else [root]), *(mount.source for mount in extra)):
+        check_showable(home, setup, path)
+    if os.path.realpath(root) != root:
+        raise RoostError("invalid_input", f"{root} now leads through a link; set the agent's directory again")
+    configuring = _read_by_the_host(home, files, setup)
+    given = {mount.partition(":")[0]: parsed for mount, parsed in zip(spec.mounts, extra, strict=True)}
+    for place in writable_places(setup):
+        sources = (path for path, mount in given.items() if not (mount.writable and mount.source == place))
+        for path in (*configuring, *sources):
+            if _passes(path, place):
+                fix = f"move it out of {place}, or use --worktree"
+                raise RoostError("invalid_input", f"the agent could change {path}, which Roost reads for it; {fix}")
+        for variable in ("PYTHONPATH", "LD_LIBRARY_PATH"):
+            if any(
+                entry.startswith("/") and _passes(entry, place) for entry in os.environ.get(variable, "").split(":")
+            ):
+                fix = "unset it and run `roost down`, or use --worktree"
+                raise RoostError("invalid_input", f"Roost loads code from {place}, by way of {variable}; {fix}")
+
+
+def check_showable(home: Home, setup: Setup, path: str) -> None:
+    users_home = os.path.realpath(setup.environ.get("HOME") or "/")
+    if holds(path, home.path) or holds(path, users_home) or holds(path, home.sockets):
+        raise RoostError("invalid_input", f"{path} holds your home or Roost's, which isolation hides; name less")
+    if holds(home.path, path) or holds(home.sockets, path):
+        raise RoostError("invalid_input", f"{path} is in Roost's home, which isolation hides; name another place")
+
+
+def shown_to(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
+    """Its `mounts`, and the files that make it what it is."""
+    spec, files = setup.spec, _files(home, agent_id, setup)
+    shown = [] if spec.program else [home.tools, files.tools, *spec.tool_files]
+    shown += filter(None, (*(setup.blueprint.folders if setup.blueprint else ()), packages_of(home, setup)))
+    if not spec.program:
+        places = [home.skills, files.skills, *spec.skills]
+        shown += [os.path.dirname(skill.path) for skill in find_skills(places, Kept(files.kept))]
+    if spec.kind == "python" and (source := ClassName.parse(spec.program or "").source).startswith("/"):
+        shown += [] if any(_passes(source, place) for place in writable_places(setup)) else [source]
+    return [*map(_parse, spec.mounts), *(Mount(os.path.realpath(path), path) for path in shown if os.path.exists(path))]
+
+
+def mounts_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
+    spec, root, files = setup.spec, _root(setup), _files(home, agent_id, setup)
+    mounts = [Mount(root, root, spec.approval != "readonly"), Mount(files.home, files.home, True)]
+    mounts += [Mount(files.outputs, files.outputs), *shown_to(home, agent_id, setup)]
+    # The host runs what is in these: Roost's own code, and the hooks and filters of the user's repository.
+    its_own = root if _is_an_agents_own(home, agent_id, setup) else None
+    writable = writable_places(setup)
+    repositories = [f"{place}/.git" for place in writable if place != its_own]
+    for path in (*map(os.path.realpath, installation()), *repositories, *([setup.tree.repo] if setup.tree else ())):
+        mounts += [mount for place in writable for mount in _locked(place, path)]
+    return sorted({mount.target: mount for mount in mounts}.values(), key=lambda mount: mount.target.split("/"))
+
+
+def container_for(setup: Setup, config: DockerConfig) -> Container:
+    spec = setup.spec
+    return Container(
+        image=spec.image,
+        memory_limit=spec.memory_limit.lower(),
+        cpus=spec.cpus,
+        max_processes=spec.max_processes,
+        config=config,
+        environ=setup.engine_environ,
+        requirements=setup.blueprint.requirements if setup.blueprint else (),
+    )
+
+
+def installation() -> set[str]:
+    """The directories of Roost and of its Python."""
+    given = {sys.prefix, sys.base_prefix, os.path.dirname(roost.__file__)}
+    given |= {entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))}
+    if os.path.islink(sys.executable):  # it may lead through a prefix of another name
+        interpreter = os.path.join(os.path.dirname(sys.executable), os.readlink(sys.executable))
+        given.add(os.path.dirname(os.path.dirname(interpreter)))
+    return given | set(map(os.path.realpath, given))
+
+
+def trusted_path(setup: Setup) -> str:
+    """The creator's PATH for the host to use, so without what the agent could put a program in."""
+    places = writable_places(setup)
+    entries = (entry for entry in setup.host_environ.get("PATH", os.defpath).split(":") if entry.startswith("/"))
+    # Never empty, which would mean the current directory.
+    return ":".join(entry for entry in entries if not any(_passes(entry, place) for place in places)) or "/usr/bin"
+
+
+def furnish(home: Home, files: AgentFiles, profile: str | None, root: str) -> None:
+    """A new private home starts as a copy of its profile's skeleton, where a person may have logged in."""
+    os.makedirs(files.outputs, exist_ok=True)
+    if os.path.isdir(files.home):
+        return
+    draft = f"{files.home}.draft"
+    shutil.rmtree(draft, ignore_errors=True)
+    if profile and os.path.isdir(skeleton := f"{home.skeletons}/{profile}"):
+        shutil.copytree(skeleton, draft, symlinks=True, ignore=_special_files, copy_function=partial(_copy, root))
+    os.makedirs(draft, mode=0o700, exist_ok=True)
+    os.rename(draft, files.home)
+
+
+def _copy(root: str, source: str, target: str) -> None:
+    """CLIs remember trust by path, and a skeleton cannot know that of a workspace to come."""
+    shutil.copy2(source, target)
+    if source.endswith((".json", ".toml")) and b"{workspace}" in (content := Path(source).read_bytes()):
+        Path(target).write_bytes(content.replace(b"{workspace}", msgspec.json.encode(root)[1:-1]))
+
+
+def _passes(path: str, place: str) -> bool:
+    """Whether whoever can write to the place has a say in where the path leads, at any hop of any link."""
+    at, ahead, links = "/", path.split("/")[::-1], 0
+    while ahead:
+        if holds(place, at := os.path.normpath(os.path.join(at, ahead.pop()))):
+            return True
+        if links < _MOST_LINKS and os.path.islink(at):
+            target, links = os.readlink(at), links + 1
+            ahead += target.split("/")[::-1]
+            at = "/" if target.startswith("/") else os.path.dirname(at)
+    return False
+
+
+def _special_files(directory: str, names: list[str]) -> list[str]:
+    kinds = os.path.isfile, os.path.isdir, os.path.islink
+    return [name for name in names if not any(kind(f"{directory}/{name}") for kind in kinds)]
+
+
+def _locked(writable: str, path: str) -> Iterator[Mount]:
+    """Read-only, with each directory on the way a mount of its own, since those cannot be renamed."""
+    if not holds(writable, path) or not os.path.lexists(path):
+        return
+    if os.path.realpath(path) != path:
+        raise RoostError("invalid_input", f"{path} leads through a link, so it cannot be protected; remove that link")
+    yield Mount(path, path)
+    while holds(writable, path := os.path.dirname(path)) and path != writable:
+        yield Mount(path, path, True)
+
+
+def _read_by_the_host(home: Home, files: AgentFiles, setup: Setup) -> list[str]:
+    """Any of these may be a link to somewhere else."""
+    spec = setup.spec
+    single = [home.config, home.mcp_config, files.data_dir, files.mcp_config, files.prompt, files.memory, files.history]
+    single += filter(None, (spec.system_prompt_file, spec.mcp_file))
+    if spec.runtime == "docker":  # the engine's settings and images say what it runs
+        single += (value for value in setup.engine.values() if value.startswith("/"))
+    folders = [home.profiles, home.tools, files.tools, *spec.tool_files]
+    inside = (path for folder in folders for path in glob.glob(f"{glob.escape(folder)}/*"))
+    return [*single, *folders, *inside, *paths_read_for([home.skills, files.skills, *spec.skills])]
+
+
+def _is_an_agents_own(home: Home, agent_id: str, setup: Setup) -> bool:
+    """Whether its root was made by Roost for it, or for an ancestor."""
+    owner, name = os.path.split(_root(setup))
+    is_in_the_home = os.path.dirname(owner) == os.path.dirname(home.agent_dir(agent_id))
+    is_its_own = owner in (home.agent_dir(agent_id), setup.spec.data_dir, setup.parents_data)
+    return name in ("workspace", "worktree") and (is_its_own or bool(setup.parents_data and is_in_the_home))
+
+
+def writable_places(setup: Setup) -> list[str]:
+    return [_root(setup), *(mount.source for mount in map(_parse, setup.spec.mounts) if mount.writable)]
+
+
+def places_on_host(setup: Setup, path: str) -> list[tuple[str, str]]:
+    """Where a path that the agent can write to is outside its isolation, each with the folder that it cannot leave."""
+    mounts, path = [mount for mount in map(_parse, setup.spec.mounts) if mount.writable], os.path.normpath(path)
+    places = [*((mount.source, mount.target) for mount in mounts), (_root(setup), _root(setup))]
+    return [
+        (os.path.dirname(source), source) if path == target else (source, source + path.removeprefix(target))
+        for source, target in places
+        if holds(target, path)
+    ]
+
+
+def _parse(mount: str) -> Mount:
+    source, *rest = mount.split(":")
+    mode = rest.pop() if rest and rest[-1] in ("ro", "rw") else "ro"
+    if len(rest) > 1 or not (target := rest[0] if rest else source).startswith("/"):
+        raise RoostError("invalid_input", f"mounts: {mount[:200]!r} is not PATH[:INSIDE][:rw], with absolute paths")
+    return Mount(os.path.realpath(source), os.path.normpath(target), mode == "rw")
+
+
+def _files(home: Home, agent_id: str, setup: Setup) -> AgentFiles:
+    return home.files(agent_id, setup.spec.data_dir, setup.parents_data)
+
+
+def _root(setup: Setup) -> str:
+    assert setup.root
+    return setup.root

@@ -1,0 +1,176 @@
+"""Folders as a stream of bounded batches, and back. Both ends of the link use this. All of it blocks."""
+
+import os
+import stat
+import zlib
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
+from typing import BinaryIO, NamedTuple
+
+from roost.core import limits
+from roost.core.limits import KIB, MIB
+from roost.link.files import Batch, Entry, Piece
+from roost.system.disk import sync
+
+_BATCH_BYTES = MIB
+_READ_BYTES = 256 * KIB
+_ENTRY_BYTES = 256  # what an entry counts for in a batch
+_SYNCED_SINGLY = 100  # past this many, syncing everything at the end is quicker
+
+Sources = Mapping[str, str]  # paths, by the names that they are to have
+CACHES = ("__pycache__",)
+
+
+class Found(NamedTuple):
+    depth: int
+    name: str
+    path: str
+    status: os.stat_result
+
+
+class Size(NamedTuple):
+    bytes: int
+    files: int
+
+
+class TooMuch(Exception):
+    pass
+
+
+def contents(folder: str) -> dict[str, str]:
+    return {name: f"{folder}/{name}" for name in os.listdir(folder)}
+
+
+def walk(sources: Sources, skipped: Collection[str] = (), *, unlock: bool = False) -> Iterator[Found]:
+    """Follows no link, and passes over special files. With `unlock`, what may not be read is made readable."""
+    ahead = [iter(sorted(sources.items()))]
+    while ahead:
+        if not (item := next(ahead[-1], None)):
+            ahead.pop()
+            continue
+        name, path = item
+        try:
+            mode = (status := os.lstat(path)).st_mode
+            if name in skipped or not (stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)):
+                continue
+            if unlock and ~mode & (needed := 0o500 if stat.S_ISDIR(mode) else 0o400) and not stat.S_ISLNK(mode):
+                os.chmod(path, mode | needed)
+            inside = contents(path) if stat.S_ISDIR(mode) else {}
+        except FileNotFoundError:
+            continue
+        yield Found(len(ahead) - 1, name, path, status)
+        ahead.append(iter(sorted(inside.items())))
+
+
+def stamp(path: str, most: Size | None = None) -> int:
+    """The same for a copy as for its original, until either changes. Raises TooMuch."""
+    digest = size = 0
+    for files, (depth, name, _, status) in enumerate(walk({"": path}, CACHES), 1):
+        facts = (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else (0, 0)
+        digest = zlib.crc32(f"{depth} {name!a} {facts}".encode(), digest)
+        size += facts[0]
+        if most and (size > most.bytes or files > most.files):
+            raise TooMuch
+    return digest
+
+
+def batches(found: Iterable[Found]) -> Generator[Batch, None, None]:
+    held: list[Piece] = []
+    size = 0
+    for piece in _pieces(found):
+        held.append(piece)
+        size += len(piece) if isinstance(piece, bytes) else _ENTRY_BYTES + len(piece.target)
+        if size >= _BATCH_BYTES:
+            yield Batch(held, last=False)
+            held, size = [], 0
+    yield Batch(held, last=True)
+
+
+def most_batches(most: Size) -> int:
+    return (most.bytes + most.files * _ENTRY_BYTES) // _BATCH_BYTES + 1
+
+
+def _pieces(found: Iterable[Found]) -> Iterator[Piece]:
+    for depth, name, path, status in found:
+        entry = Entry(depth, os.fsencode(name), status.st_mode, status.st_mtime_ns)
+        try:
+            if stat.S_ISREG(status.st_mode):
+                with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
+                    yield entry
+                    left = status.st_size  # it may go on growing
+                    while left and (data := file.read(min(left, _READ_BYTES))):
+                        left -= len(data)
+                        yield data
+                continue
+            if stat.S_ISLNK(status.st_mode):
+                entry.target = os.fsencode(os.readlink(path))
+            yield entry
+        except FileNotFoundError:
+            continue
+
+
+class Writer:
+    """Makes a new folder out of batches that nobody vouches for. It only ever writes in folders of its own making.
+
+    Its methods raise OSError, ValueError for what no sender would send, and TooMuch.
+    """
+
+    def __init__(self, folder: str, most: Size | None = None) -> None:
+        os.mkdir(folder, 0o700)
+        self._folders = [os.fsencode(folder)]
+        self._most = most
+        self._bytes = self._files = 0
+        self._file: BinaryIO | None = None
+        self._mtime_ns = 0
+
+    def write(self, batch: Batch) -> None:
+        """All is on disk once the last has been written."""
+        for piece in batch.pieces:
+            self._files += isinstance(piece, Entry)
+            self._bytes += len(piece if isinstance(piece, bytes) else piece.target)
+            if self._most and (self._bytes > self._most.bytes or self._files > self._most.files):
+                raise TooMuch
+            if isinstance(piece, Entry):
+                self._begin(piece)
+            elif self._file:
+                self._file.write(piece)
+            else:
+                raise ValueError("data came without a file")
+        if batch.last:
+            self._climb_to(0)
+            if self._files > _SYNCED_SINGLY:
+                os.sync()
+
+    def close(self) -> None:
+        if file := self._file:
+            self._file = None
+            file.close()
+
+    def _begin(self, entry: Entry) -> None:
+        if entry.name in (b"", b".", b"..") or b"/" in entry.name or not 0 <= entry.depth < len(self._folders):
+            raise ValueError(f"{entry.name[:200]!r} is in no folder that came before it")
+        if entry.depth > limits.FOLDER_DEPTH:
+            raise ValueError(f"folders are nested more than {limits.FOLDER_DEPTH} deep")
+        if not (0 <= entry.mode < 2**16 and abs(entry.mtime_ns) < 2**63):
+            raise ValueError(f"{entry.name[:200]!r} has no mode or time that a file could have")
+        self._climb_to(entry.depth + 1)
+        path, mode = os.path.join(self._folders[-1], entry.name), entry.mode & 0o777
+        if stat.S_ISDIR(entry.mode):
+            os.mkdir(path, mode | 0o700)
+            self._folders.append(path)
+        elif stat.S_ISLNK(entry.mode):
+            os.symlink(entry.target, path)
+        else:
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode | 0o400)
+            self._file, self._mtime_ns = open(descriptor, "wb"), entry.mtime_ns  # noqa: SIM115
+
+    def _climb_to(self, levels: int) -> None:
+        if file := self._file:
+            file.flush()
+            os.utime(file.fileno(), ns=(self._mtime_ns, self._mtime_ns))
+            if self._files <= _SYNCED_SINGLY:
+                os.fsync(file)
+            self.close()
+        while len(self._folders) > levels:
+            folder = self._folders.pop()
+            if self._files <= _SYNCED_SINGLY:
+                sync(folder)

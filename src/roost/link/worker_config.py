@@ -1,0 +1,96 @@
+"""What a runtime needs to know in order to start an agent's worker."""
+
+import zlib
+from typing import TYPE_CHECKING, Self
+
+import msgspec
+
+from roost.config.docker import DockerConfig
+from roost.config.kubernetes import KubernetesConfig
+
+if TYPE_CHECKING:
+    from roost.core.resolved_spec import Setup
+
+HOOK_SOCKET = "/tmp/.roost-hook.sock"  # in isolation, where /tmp is the worker's own
+LAUNCHER_SUFFIX = ".sh"  # after the path of the hook socket: a script that the worker wrote for its program
+SHARED = "shared"  # what the shared worker goes by, in place of an agent's id
+# The endings of the files in `run/` that each stand for a worker, from before it starts until it is gone.
+PROCESS_TRACE, TENANT_TRACE, CONTAINER_TRACE, POD_TRACE = ".worker", ".tenant", ".container", ".pod"
+
+
+class Mount(msgspec.Struct, frozen=True):
+    source: str  # with no symlink left in it
+    target: str
+    writable: bool = False
+
+
+class Container(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    image: str | None
+    memory_limit: str
+    cpus: float
+    max_processes: int
+    config: DockerConfig
+    environ: dict[str, str]  # for the engine's client
+    requirements: tuple[str, ...] = ()  # of its blueprint, which get a layer of the image
+
+
+class Borrowed(msgspec.Struct, frozen=True):
+    """A folder on the volume of an ancestor."""
+
+    owner: str
+    folder: str
+    target: str
+
+
+class Pod(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    image: str | None
+    memory_limit: str
+    cpus: float
+    config: KubernetesConfig
+    environ: dict[str, str]  # to find the kubeconfig, and for its credential plug-in
+    volume: str  # where its own is mounted
+    scratch: tuple[str, ...] = ()  # empty directories that it may write to; one before what is in it
+    borrowed: Borrowed | None = None
+
+    @classmethod
+    def of(
+        cls,
+        setup: "Setup",
+        config: KubernetesConfig,
+        volume: str,
+        scratch: tuple[str, ...] = (),
+        borrowed: Borrowed | None = None,
+    ) -> Self:
+        return cls(
+            image=setup.spec.image or config.image,
+            memory_limit=setup.spec.memory_limit.lower(),
+            cpus=setup.spec.cpus,
+            config=config,
+            environ=setup.engine_environ,
+            volume=volume,
+            scratch=scratch,
+            borrowed=borrowed,
+        )
+
+
+class Plan(msgspec.Struct, frozen=True, kw_only=True):
+    runtime: str
+    idle_seconds: float
+    outputs: str  # where the worker keeps long results
+    # The rest is for isolation.
+    home: str = ""
+    mounts: tuple[Mount, ...] = ()  # all that it sees of the host but the system; a directory before what is in it
+    hidden: tuple[str, ...] = ()  # even if they lie among the system's files
+    network: bool = False
+    path: str = ""  # where the host may look for programs
+    program: str | None = None  # the command that it hosts
+    container: Container | None = None
+    pod: Pod | msgspec.UnsetType = msgspec.UNSET  # which leaves it out of the fingerprints of other runtimes
+    files: tuple[int, ...] = ()  # the inodes of the sources: a mount goes on showing what has been replaced
+
+    @property
+    def fingerprint(self) -> str:
+        """Any worker of the runtime will do, unless it is isolated."""
+        if not self.home:
+            return "" if self.runtime == "process" else self.runtime
+        return f"{self.runtime}:{zlib.crc32(msgspec.json.encode(msgspec.structs.replace(self, idle_seconds=0))):08x}"

@@ -1,0 +1,90 @@
+"""Every model call goes through here: it gets its key, and a failure is told when to try again."""
+
+import random
+import time
+from collections.abc import Callable
+
+from roost.core import headers
+from roost.core.failures import Kind
+from roost.core.models import Endpoint
+from roost.core.text import one_line
+from roost.credentials.keys import Keyring
+from roost.providers.aws import Signers
+from roost.providers.failure import Failure, cut_short
+from roost.providers.prompt import Prompt
+from roost.providers.transport import Attempt, Transport
+from roost.providers.wire import Reply
+
+RETRIES = 5
+_FIRST_DELAY_S = 0.5
+_LONGEST_DELAY_S = 10.0  # a longer wait parks the turn, which frees its slot
+_MAY_PASS_SOON: tuple[Kind, ...] = ("outage", "overload", "network", "broken_reply", "rate_limit")
+
+
+class Gateway:
+    def __init__(self, keyring: Keyring) -> None:
+        self._keyring = keyring
+        self._transport = Transport()
+        self._signers = Signers(keyring)
+        self._name_their_ends: set[tuple[str, str, bool]] = set()
+
+    async def close(self) -> None:
+        await self._signers.close()
+        await self._transport.close()
+
+    async def attempt(self, prompt: Prompt, attempt: Attempt, on_text: Callable[[int, str], None]) -> tuple[str, Reply]:
+        """A whole reply and its text. Raises Failure; of the kind `login`, once no key is left to try."""
+        endpoint = prompt.endpoint
+        looked_again = False
+        while key := self._keyring.key_for(endpoint):
+            signer = None
+            try:
+                extra = {name: headers.filled(template, key.in_headers) for name, template in endpoint.headers}
+                signer = await self._signers.signer_for(key, endpoint)
+                secret = key.secret
+                if key.variable and key.variable == endpoint.token_env:
+                    extra, secret = {"authorization": f"Bearer {secret}"} | extra, ""
+                text, reply = await self._transport.stream(prompt, signer or secret, extra, attempt, on_text)
+                self._check_its_end(endpoint, reply)
+                return text, reply
+            except Failure as failure:
+                failure.message = one_line(self._keyring.mask(failure.message), 500)
+                failure.args = (failure.message,)
+                if failure.refusal and not (attempt.reader.written or attempt.reader.usage()):
+                    attempt.sent_at = None  # some servers send a refusal as the first event of a stream
+                if failure.kind != "login":
+                    if failure.blames_images and prompt.has_images:
+                        failure.kind = "image"
+                    elif failure.kind in ("outage", "overload") and attempt.reader.written:
+                        failure.kind = "broken_reply"  # so that it is not paid for all day
+                    raise failure from None
+                if signer and self._signers.forget(key, signer) and not looked_again:
+                    looked_again = True  # the files may have been renewed since they were read
+                else:
+                    key.refuse(endpoint, failure.message)
+        raise Failure("login", self._keyring.why_none(endpoint))
+
+    def _check_its_end(self, endpoint: Endpoint, reply: Reply) -> None:
+        """From a model that has named a finish reason for this kind of reply, one without any is cut."""
+        kind = endpoint.base_url, endpoint.model, bool(reply.calls)
+        if not reply.stop_is_implied:
+            self._name_their_ends.add(kind)
+        elif kind in self._name_their_ends:
+            raise cut_short()
+
+    def delay_after(self, endpoint: Endpoint, failure: Failure, retries: int) -> float | None:
+        """How long to wait before retrying on the spot, or None if that is no use.
+
+        After a rate limit, every agent on the key waits as long.
+        """
+        delay = failure.retry_after or _FIRST_DELAY_S * 2**retries * random.uniform(0.75, 1)
+        if failure.kind not in _MAY_PASS_SOON or retries >= RETRIES or delay > _LONGEST_DELAY_S:
+            return None
+        if (failure.kind == "rate_limit" or failure.retry_after) and (key := self._keyring.key_for(endpoint)):
+            key.not_before = max(key.not_before, time.monotonic() + delay)
+        return delay
+
+    def delay_before(self, endpoint: Endpoint) -> float:
+        """What is left of such a shared wait."""
+        key = self._keyring.key_for(endpoint)
+        return max(0.0, key.not_before - time.monotonic()) if key else 0.0

@@ -1,0 +1,39 @@
+"""The user's time zone. These functions may block."""
+
+import contextlib
+import os
+import time
+from collections.abc import Mapping
+from datetime import tzinfo
+
+from roost.core import timing
+from roost.core.errors import RoostError
+from roost.core.resolved_spec import Setup
+
+
+def zone_name(environ: Mapping[str, str]) -> str:
+    """That of TZ, else the machine's, else UTC."""
+    for candidate in (environ.get("TZ", "").lstrip(":"), os.path.realpath("/etc/localtime"), _debian_zone()):
+        with contextlib.suppress(RoostError):
+            timing.zone(name := candidate.rpartition("zoneinfo/")[2])
+            return name
+    return "UTC"
+
+
+def zone_for(setup: Setup) -> tzinfo | None:
+    """None stands for the machine's own."""
+    environ = setup.environ | setup.spec.env
+    return timing.zone(zone_name(environ)) if "TZ" in environ else None
+
+
+def stamp(setup: Setup, chat: str, origin: str | None = None) -> str:
+    """What follows each message. In the system prompt, it would spoil every cache."""
+    return f"[{timing.shown(time.time(), zone_for(setup))} · chat {chat}{f' · {origin}' if origin else ''}]"
+
+
+def _debian_zone() -> str:
+    try:
+        with open("/etc/timezone") as file:
+            return file.readline().strip()
+    except (OSError, ValueError):
+        return ""

@@ -1,0 +1,239 @@
+"""Where an agent's code runs. That is never on the worker's own loop, which has to go on telling the truth about it."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from roost.worker.python.bridge import ERRAND, Errand
+from roost.worker.python.frames import own_frames
+
+_PING_S = 0.5
+
+_OWNER = contextvars.ContextVar["Seat"]("owner")
+
+
+class Outcome(NamedTuple):
+    value: Any = None
+    error: BaseException | None = None
+    was_called_off: bool = False  # before it returned, so its value may be only part of the work
+
+
+class Seat:
+    """Async methods run on a loop, shared or its own. Sync ones all have one thread, but for `run`."""
+
+    def __init__(self, name: str, *, shares_loop: bool) -> None:
+        self._name = name
+        self._shares_loop = shares_loop
+        self._home = asyncio.get_running_loop()
+        self._loop: _Loop | None = None
+        self._threads: dict[bool, ThreadPoolExecutor] = {}
+        self._pool: ThreadPoolExecutor | None = None
+        self._offloaded: set[Future[Any]] = set()
+        self.is_vacated = False
+        self._busy_threads: set[int] = set()
+        self._calls: dict[Errand, asyncio.Task[None]] = {}  # only its loop touches these two
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def call(
+        self, errand: Errand, function: Callable[[], Any], *, on_loop: bool, then: Callable[[Any], Any] | None = None
+    ) -> asyncio.Future[Outcome]:
+        """`then` gets the result where it was made, since even `str` of it may run the agent's code."""
+        done: asyncio.Future[Outcome] = self._home.create_future()
+        context = contextvars.Context()
+        context.run(ERRAND.set, errand)
+        context.run(_OWNER.set, self)
+
+        def finish(outcome: Outcome) -> None:
+            was_called_off = errand.called_off.is_set()
+            if then and not outcome.error:
+                try:
+                    outcome = Outcome(then(outcome.value))
+                except BaseException as error:
+                    outcome = Outcome(error=error)
+            self._home.call_soon_threadsafe(done.set_result, outcome._replace(was_called_off=was_called_off))
+
+        def to_loop(function: Callable[[], Any]) -> None:
+            self._loop = self._loop or (_shared_loop() if self._shares_loop else _Loop(self._name))
+            self._loop.soon(lambda: asyncio.create_task(self._await(errand, function, finish)), context.copy())
+
+        def on_thread() -> None:
+            with self._busy():
+                outcome = _attempt(errand, function)
+            if inspect.isawaitable(outcome.value):  # a decorator has hidden that it is async
+                self._home.call_soon_threadsafe(to_loop, lambda: outcome.value)
+            else:
+                finish(outcome)
+
+        try:
+            if on_loop:
+                to_loop(function)
+            else:
+                self._thread(for_run=errand.method == "run").submit(context.run, on_thread)
+        except (OSError, RuntimeError) as error:  # out of descriptors or threads
+            done.set_result(Outcome(error=error))
+        return done
+
+    def interrupt(self, errand: Errand) -> None:
+        errand.call_off()
+        if self._loop:
+            self._loop.soon(lambda: errand in self._calls and self._calls[errand].cancel())
+
+    async def vacate(self) -> None:
+        """Cancels the tasks that its code has left behind, and waits for them and for what they gave to threads."""
+        if self._loop:
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._cancel_tasks(), self._loop.loop))
+            if not self._shares_loop:
+                self._loop.close()
+        for thread in filter(None, (*self._threads.values(), self._pool)):
+            thread.shutdown(wait=False)
+
+    async def obstruction(self) -> str | None:
+        """What keeps its loop from turning, if anything does."""
+        if not self._loop:
+            return None
+        turned = asyncio.Event()
+        self._loop.soon(lambda: self._home.call_soon_threadsafe(turned.set))
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(turned.wait(), _PING_S)
+            return None
+        whose = "the loop that all task agents share" if self._shares_loop else "its loop"
+        return f"{whose} is blocked{_at(_stack_of(self._loop.ident))}"
+
+    async def whereabouts(self) -> str:
+        for thread in list(self._busy_threads):
+            return f"it is{_at(_stack_of(thread)) or ' in a thread'}"
+        if obstruction := await self.obstruction():
+            return obstruction
+        frames = [(frame, frame.f_lineno) for task in list(self._tasks) for frame in _frames_of(task)]
+        return f"it is{_at(traceback.StackSummary.extract(frames)) or ' in a task'}"
+
+    def adopt(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def offload(self, function: Callable[[], Any]) -> asyncio.Future[Any]:
+        """For `asyncio.to_thread`. In its loop's pool, a few agents could take every thread, and outlive their stop."""
+
+        def work() -> Any:
+            with self._busy():
+                return function()
+
+        self._pool = self._pool or ThreadPoolExecutor(thread_name_prefix=self._name)
+        self._offloaded.add(future := self._pool.submit(work))
+        future.add_done_callback(self._offloaded.discard)
+        return asyncio.wrap_future(future)
+
+    @contextlib.contextmanager
+    def _busy(self) -> Iterator[None]:
+        self._busy_threads.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._busy_threads.discard(threading.get_ident())
+
+    def _thread(self, *, for_run: bool) -> ThreadPoolExecutor:
+        if for_run not in self._threads:
+            self._threads[for_run] = ThreadPoolExecutor(1, self._name)
+        return self._threads[for_run]
+
+    async def _await(self, errand: Errand, function: Callable[[], Any], finish: Callable[[Outcome], None]) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._calls[errand] = task
+        outcome = _attempt(errand, function)
+        try:
+            while inspect.isawaitable(outcome.value):  # such as `return self.ask(...)`
+                outcome = Outcome(await outcome.value)
+        except BaseException as error:  # sys.exit included
+            outcome = Outcome(error=error)
+        del self._calls[errand]
+        finish(outcome)
+
+    async def _cancel_tasks(self) -> None:
+        while left := [*self._tasks, *map(asyncio.wrap_future, list(self._offloaded))]:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(left)
+        self.is_vacated = True
+
+
+class _EventLoop(asyncio.SelectorEventLoop):
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        if executor is None and (owner := _OWNER.get(None)) and not owner.is_vacated:
+            return owner.offload(partial(func, *args))
+        return super().run_in_executor(executor, func, *args)
+
+
+class _Loop:
+    def __init__(self, name: str) -> None:
+        self.loop = _EventLoop()
+        self.loop.set_task_factory(_owned_task)
+        self._closing = False
+        thread = threading.Thread(target=self._turn, name=name, daemon=True)
+        thread.start()
+        self.ident = thread.ident or 0
+
+    def soon(self, callback: Callable[[], object], context: contextvars.Context | None = None) -> None:
+        if not self._closing:
+            self.loop.call_soon_threadsafe(callback, context=context)
+
+    def close(self) -> None:
+        self._closing = True
+        self.loop.call_soon_threadsafe(self.loop.stop)
+
+    def _turn(self) -> None:
+        """Neither sys.exit in a stray task nor loop.stop() ends it for the others."""
+        asyncio.set_event_loop(self.loop)
+        while not self._closing:
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self.loop.run_forever()
+        self.loop.close()
+
+
+@cache
+def _shared_loop() -> _Loop:
+    return _Loop("task agents")
+
+
+def _owned_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+    task: asyncio.Task[Any] = asyncio.Task(coroutine, loop=loop, **options)
+    if owner := _OWNER.get(None):
+        owner.adopt(task)
+    return task
+
+
+def _attempt(errand: Errand, function: Callable[[], Any]) -> Outcome:
+    try:
+        if errand.called_off.is_set():
+            raise asyncio.CancelledError
+        if inspect.isgenerator(value := function()) or inspect.isasyncgen(value):
+            raise TypeError("it is a generator, which nothing would run; use return in place of yield")
+        return Outcome(value)
+    except BaseException as error:
+        return Outcome(error=error)
+
+
+def _stack_of(thread: int) -> traceback.StackSummary:
+    frame = sys._current_frames().get(thread)
+    return traceback.extract_stack(frame) if frame else traceback.StackSummary()
+
+
+def _frames_of(task: asyncio.Task[Any]) -> list[Any]:
+    frames = []
+    awaited: Any = task.get_coro()
+    while frame := getattr(awaited, "cr_frame", None):
+        frames.append(frame)
+        awaited = awaited.cr_await
+    return frames
+
+
+def _at(stack: traceback.StackSummary) -> str:
+    return "".join(f" at {frame.filename}, line {frame.lineno}" for frame in own_frames(stack)[-1:])
