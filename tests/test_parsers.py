@@ -254,8 +254,8 @@ def tree_at(path):
 @given(TREES, st.integers(1, 600))
 def test_a_folder_comes_through_batches_of_any_size(tree, size):
     with tempfile.TemporaryDirectory() as directory, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pieces, "_BATCH_BYTES", size)
-        patch.setattr(pieces, "_READ_BYTES", size % 9 + 1)
+        patch.setattr(folder_stream, "_BATCH_BYTES", size)
+        patch.setattr(folder_stream, "_READ_BYTES", size % 9 + 1)
         patch.setattr(os, "fsync", lambda _: None)
         plant(Path(directory, "from"), tree)
         writer = folder_stream.Writer(f"{directory}/to")

@@ -24,7 +24,7 @@ from roost import RoostError
 from roost.api.server import Server
 from roost.home.launch import Handover
 from roost.home.layout import Home
-from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.app import Supervisor
 from roost.testing import Reply, call
 
 from harness import Roost, until

@@ -7,7 +7,7 @@ import pytest
 from roost import AsyncFleet, RoostError
 from roost.client.terminal import follow_screens
 from roost.core import limits
-from roost.supervisor.hosting.watching import styled_screen
+from roost.supervisor.hosted.watching import styled_screen
 
 from fake_cli import create, reaches, shows
 

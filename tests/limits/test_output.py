@@ -12,7 +12,7 @@ from trials import shrunk
 
 from roost import RoostError
 from roost.core import events, limits
-from roost.supervisor.hosting.watching import styled_screen
+from roost.supervisor.hosted.watching import styled_screen
 from roost.worker.hosting.outbox import Outbox
 
 from chat_services import Hook, Telegram

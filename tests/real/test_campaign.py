@@ -20,7 +20,7 @@ BREAKS = {
         "harmless = True",
     ),
     "lost": (
-        "supervisor/scheduler.py",
+        "supervisor/turns/scheduler.py",
         "    async def start(self) -> None:",
         "    async def start(self) -> None:\n"
         "        last = \"SELECT max(seq) FROM messages WHERE status = 'queued'\"\n"
@@ -37,7 +37,7 @@ BREAKS = {
         "progress.steps > max_steps",
     ),
     "uncounted": (
-        "supervisor/model_calls.py",
+        "supervisor/turns/model_calls.py",
         "if was_refused:",
         "if was_refused or spent.estimated:",
     ),

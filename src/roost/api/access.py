@@ -12,7 +12,7 @@ from roost.config.api import check_host_and_origin
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.views import Token
-from roost.supervisor.tokens import OWNER, Tokens, is_browser
+from roost.supervisor.features.tokens import OWNER, Tokens, is_browser
 
 PAGE_KEY = "page_key"  # in the query, for a WebSocket, which a page cannot give headers
 _PAGE_KEY_HEADER = "Roost-Page-Key"

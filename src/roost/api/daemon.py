@@ -19,8 +19,8 @@ from roost.core.errors import RoostError
 from roost.home.launch import Handover, Started, launch, ring_keeper
 from roost.home.layout import Home, file_error
 from roost.home.prestart import await_appointment
+from roost.supervisor.app import Supervisor
 from roost.supervisor.masking.logs import MaskingFormatter
-from roost.supervisor.supervisor import Supervisor
 from roost.system import threads
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from roost.api.listener import Listener, bind
 from roost.config.api import ApiConfig
 from roost.core.errors import RoostError
 from roost.home.layout import file_error
-from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.app import Supervisor
 
 USUAL_PORT = 7412  # a browser's sign-in and a bookmark hold for one port
 

@@ -10,7 +10,7 @@ from roost.api.paging import Listing
 from roost.core import limits
 from roost.core.parsing import check_keys, parse
 from roost.core.spec import Spec
-from roost.supervisor.tokens import Scope
+from roost.supervisor.features.tokens import Scope
 
 KEY_HEADER = "Idempotency-Key"
 

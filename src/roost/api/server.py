@@ -21,10 +21,10 @@ from roost.core import limits
 from roost.core.errors import HTTP_STATUS, Code, RoostError
 from roost.core.parsing import json_object, parse
 from roost.core.views import INSTANCE_HEADER
-from roost.supervisor.hosting.terminals import Viewer
-from roost.supervisor.hosting.watching import Watcher
-from roost.supervisor.supervisor import Supervisor
-from roost.supervisor.tokens import is_browser
+from roost.supervisor.app import Supervisor
+from roost.supervisor.features.tokens import is_browser
+from roost.supervisor.hosted.terminals import Viewer
+from roost.supervisor.hosted.watching import Watcher
 
 if TYPE_CHECKING:
     from roost.api.listener import Listener

@@ -9,8 +9,8 @@ from roost.api.routing import Cells, Size
 from roost.api.streams import first_of
 from roost.core import limits
 from roost.core.errors import RoostError
-from roost.supervisor.hosting.terminals import Viewer
-from roost.supervisor.hosting.watching import Watcher
+from roost.supervisor.hosted.terminals import Viewer
+from roost.supervisor.hosted.watching import Watcher
 
 
 class _Input(msgspec.Struct):

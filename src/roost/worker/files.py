@@ -60,7 +60,7 @@ class Files:
         if not step.number:
             self._outgoing[step.folder] = (
                 step.stream,
-                folder_stream.batches(pieces.walk(_work_in(step.folder), unlock=True)),
+                folder_stream.batches(folder_stream.walk(_work_in(step.folder), unlock=True)),
             )
         stream, batches = self._outgoing.get(step.folder, (None, None))
         if not batches or stream != step.stream:

@@ -13,8 +13,8 @@ from roost.core.views import (
     Trashed,
     Why,
 )
-from roost.supervisor import lookup
-from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.app import Supervisor
+from roost.supervisor.log import lookup
 
 
 class InGroup(Struct):

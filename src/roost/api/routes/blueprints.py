@@ -7,8 +7,8 @@ from msgspec import Meta, Struct
 from roost.api.routes.shapes import Environ
 from roost.api.routing import route
 from roost.core.blueprints import BlueprintInfo, Param
-from roost.supervisor.blueprints import Search
-from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.app import Supervisor
+from roost.supervisor.specs.blueprints import Search
 
 
 @route("GET", "/api/blueprints")

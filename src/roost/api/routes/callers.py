@@ -9,10 +9,10 @@ from roost.api.routes.shapes import Environ
 from roost.api.routing import route
 from roost.core.callers import Action, Dispatch
 from roost.core.views import Receipt, Token
-from roost.supervisor.callers.actions import Caller
-from roost.supervisor.callers.diffs import diff_for_a_caller
-from roost.supervisor.messages.inbox import Letter
-from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.app import Supervisor
+from roost.supervisor.features.callers.actions import Caller
+from roost.supervisor.features.callers.diffs import diff_for_a_caller
+from roost.supervisor.fleet.inbox import Letter
 
 
 class FromACaller(Struct, kw_only=True):

@@ -9,8 +9,8 @@ from roost.api.routes.shapes import Environ
 from roost.api.routing import Dashboard, route
 from roost.core.errors import RoostError
 from roost.core.views import SignInCode, Status, Token
-from roost.supervisor.supervisor import Supervisor
-from roost.supervisor.tokens import is_browser
+from roost.supervisor.app import Supervisor
+from roost.supervisor.features.tokens import is_browser
 
 
 class Opening(Struct):

@@ -16,11 +16,11 @@ from roost.core.views import (
     Token,
     Upload,
 )
-from roost.supervisor import lookup
-from roost.supervisor.feed import Follower
-from roost.supervisor.messages.inbox import Letter
-from roost.supervisor.supervisor import Supervisor
-from roost.supervisor.transcript import read_transcript
+from roost.supervisor.app import Supervisor
+from roost.supervisor.fleet.inbox import Letter
+from roost.supervisor.log import lookup
+from roost.supervisor.log.feed import Follower
+from roost.supervisor.log.transcript import read_transcript
 
 
 class Cancellation(Struct):

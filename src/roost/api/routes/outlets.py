@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from roost.api.routing import route
 from roost.config.outlets import Outgoing, Outlet
 from roost.core import limits
-from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.app import Supervisor
 
 
 @route("GET", "/api/outlets")

@@ -8,14 +8,14 @@ from roost.api.routes.shapes import FleetUpdates, Natural
 from roost.api.routing import route
 from roost.core import limits
 from roost.core.views import AgentInfo, Event, Memory, Timeline
-from roost.supervisor import transcript
-from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.app import Supervisor
+from roost.supervisor.log import transcript
 
 
 @route("GET", "/api/agent-updates")
 async def agent_updates(supervisor: Supervisor) -> FleetUpdates:
     """Stream all agents, and from then on those that change. Each item has all the open requests."""
-    from roost.supervisor.updates import LiveListing
+    from roost.supervisor.fleet.updates import LiveListing
 
     return LiveListing(supervisor.store, supervisor.feed, supervisor.statuses).updates()
 
@@ -60,6 +60,6 @@ class Stretch(Struct):
 @route("GET", "/api/timeline")
 async def get_timeline(supervisor: Supervisor, query: Stretch) -> Timeline:
     """What was spent, and who was working, blocked or stopped. Outside its spans, an agent was idle."""
-    from roost.supervisor.timeline import read_timeline
+    from roost.supervisor.features.timeline import read_timeline
 
     return await read_timeline(supervisor.store, query.seconds, query.steps, query.group, query.agents)

@@ -7,7 +7,7 @@ from roost.api.routing import route
 from roost.core.views import (
     Request,
 )
-from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.app import Supervisor
 
 
 @route("GET", "/api/requests")

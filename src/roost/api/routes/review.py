@@ -11,8 +11,8 @@ from roost.core.views import (
     Cost,
     Merge,
 )
-from roost.supervisor.costs import Breakdown, read_costs
-from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.app import Supervisor
+from roost.supervisor.features.costs import Breakdown, read_costs
 
 
 class Diffing(Struct):

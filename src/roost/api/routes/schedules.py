@@ -12,8 +12,8 @@ from roost.core.views import (
     Receipt,
     Schedule,
 )
-from roost.supervisor.schedules import When
-from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.app import Supervisor
+from roost.supervisor.features.schedules import When
 
 
 class OfAgent(Struct):

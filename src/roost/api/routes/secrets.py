@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from roost.api.routes.shapes import Environ
 from roost.api.routing import route
 from roost.core.secrets import Secret
-from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.app import Supervisor
 
 
 @route("GET", "/api/secrets")

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from roost.api.routes.shapes import Environ
 from roost.api.routing import WithSpec, route
 from roost.core.snapshots import Restored, Snapshot
-from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.app import Supervisor
 
 
 class Archive(Struct):

@@ -10,7 +10,7 @@ from roost.api.routes.shapes import Environ
 from roost.api.routing import Text, route
 from roost.core.errors import RoostError
 from roost.core.views import Finding, Status
-from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.app import Supervisor
 
 
 class Caller(Struct):
@@ -40,7 +40,7 @@ async def health(supervisor: Supervisor) -> Health:
 @route("GET", "/metrics")
 async def metrics(supervisor: Supervisor) -> Text:
     """Numbers for Prometheus."""
-    from roost.supervisor.metrics import read_metrics
+    from roost.supervisor.features.metrics import read_metrics
 
     return Text(await read_metrics(supervisor), "text/plain; version=0.0.4; charset=utf-8")
 

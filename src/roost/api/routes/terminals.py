@@ -10,9 +10,9 @@ from roost.core.views import (
     Screen,
     Why,
 )
-from roost.supervisor.hosting.terminals import Viewer
-from roost.supervisor.hosting.watching import Watcher
-from roost.supervisor.supervisor import Supervisor
+from roost.supervisor.app import Supervisor
+from roost.supervisor.hosted.terminals import Viewer
+from roost.supervisor.hosted.watching import Watcher
 
 
 class Looking(Struct):

@@ -5,8 +5,8 @@ from msgspec import Struct
 from roost.api.routes.shapes import Name
 from roost.api.routing import route
 from roost.core.views import NewToken, Token
-from roost.supervisor.supervisor import Supervisor
-from roost.supervisor.tokens import Scope
+from roost.supervisor.app import Supervisor
+from roost.supervisor.features.tokens import Scope
 
 
 @route("GET", "/api/token", scopes=("read", "send", "mcp"))

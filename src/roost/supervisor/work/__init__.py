@@ -1,1 +1,1 @@
-"""What an agent has made: its worktree, merging that, and snapshots."""
+"""The work of agents in git: worktrees, saving each turn, and bringing in the work of dependencies."""

@@ -11,9 +11,9 @@ from roost.core.names import new_id
 from roost.core.resolved_spec import Setup
 from roost.credentials.keys import Keyring
 from roost.home.layout import Home
-from roost.supervisor.jobs import masked_output, shell_job
-from roost.supervisor.provisioner import Provisioner
 from roost.supervisor.work.worktrees import Worktrees
+from roost.supervisor.workers.jobs import masked_output, shell_job
+from roost.supervisor.workers.provisioner import Provisioner
 
 if TYPE_CHECKING:
     from roost.workspaces import Merge

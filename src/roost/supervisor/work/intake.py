@@ -11,9 +11,9 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.store.work import WorkRows
-from roost.supervisor import lookup
-from roost.supervisor.due import DueWork
-from roost.supervisor.hosting.programs import Programs
+from roost.supervisor.hosted.programs import Programs
+from roost.supervisor.log import lookup
+from roost.supervisor.log.due import DueWork
 from roost.supervisor.work.saves import Saves, message_for
 from roost.supervisor.work.worktrees import Worktrees
 

@@ -14,7 +14,7 @@ from roost.store.store import Store
 from roost.store.work import WorkRows
 from roost.supervisor.work.saves import Saves
 from roost.supervisor.work.worktrees import Worktrees
-from roost.supervisor.workers import Workers
+from roost.supervisor.workers.pool import Workers
 
 
 class OnlyCopies:

@@ -15,7 +15,7 @@ from roost.store.transaction import Transaction
 from roost.store.work import Due
 from roost.supervisor.work.states import WorkStates
 from roost.supervisor.work.worktrees import Worktrees
-from roost.supervisor.workers import Workers
+from roost.supervisor.workers.pool import Workers
 
 _AT_ONCE = 8  # on this machine; a whole group may be removed together
 _SUBJECT_CHARS = 72

@@ -25,10 +25,10 @@ from roost.home.ownership import agents_in
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
-from roost.supervisor.provisioner import Provisioner
-from roost.supervisor.settings import Environ, Settings
-from roost.supervisor.work.side_jobs import SideJobs
-from roost.supervisor.workers import Workers
+from roost.supervisor.specs.settings import Environ, Settings
+from roost.supervisor.workers.pool import Workers
+from roost.supervisor.workers.provisioner import Provisioner
+from roost.supervisor.workers.side_jobs import SideJobs
 from roost.system.background import to_the_end
 
 if TYPE_CHECKING:

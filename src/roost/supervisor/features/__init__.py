@@ -1,0 +1,1 @@
+"""Features built on the rest of the supervisor. Nothing below imports them."""

@@ -1,0 +1,44 @@
+"""Signing browsers in: a code that works once becomes a token, which the browser holds in two halves.
+
+One half is a cookie, which no script can read. The other, the page key, is in the page's storage. A browser sends its
+cookies to every port of a host, so the cookie alone would open the fleet to any other server on this machine.
+"""
+
+import os
+import time
+from typing import NamedTuple
+
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.views import SignInCode, Token
+from roost.supervisor.features.tokens import Tokens
+from roost.supervisor.specs.settings import Environ
+
+
+class Halves(NamedTuple):
+    cookie: str
+    page_key: str
+
+
+class Browsers:
+    def __init__(self, tokens: Tokens) -> None:
+        self.environ: Environ | None = None  # of whoever opened the dashboard, for the agents that are made there
+        self._tokens = tokens
+        self._codes: dict[str, float] = {}
+
+    def invite(self) -> SignInCode:
+        invitation = SignInCode(os.urandom(24).hex(), time.time() + limits.SIGN_IN_CODE_S)
+        self._codes = dict([*self._codes.items(), (invitation.code, invitation.expires_at)][-limits.BROWSERS :])
+        return invitation
+
+    async def sign_in(self, code: str, before: Token) -> Halves:
+        """A browser that is signed in already gives its old token up, or it would crowd the others out."""
+        if self._codes.pop(code, 0) < time.time():
+            raise RoostError("unauthorized", "this link has been used or has expired; `roost web` makes a new one")
+        halves = Halves(os.urandom(32).hex(), os.urandom(32).hex())
+        await self._tokens.add_browser("".join(halves), before)
+        return halves
+
+    async def sign_all_out(self) -> None:
+        self._codes.clear()
+        await self._tokens.revoke_browsers()

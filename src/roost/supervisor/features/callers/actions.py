@@ -1,0 +1,234 @@
+"""What a caller can change: it sends, spawns, stops, starts, cancels and retries."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from roost.blueprints.manifest import read_blueprint
+from roost.blueprints.placeholders import names_in
+from roost.config.profiles import command_for
+from roost.core.callers import Action, Dispatch
+from roost.core.classes import ClassName
+from roost.core.errors import RoostError
+from roost.core.paths import holds
+from roost.core.pinned import Pinned
+from roost.core.spec import Spec, change
+from roost.core.views import Receipt
+from roost.home.layout import Home
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow
+from roost.store.store import Store
+from roost.supervisor.features.callers import rights
+from roost.supervisor.features.callers.isolation import Isolation
+from roost.supervisor.features.callers.paths import AllowedPaths
+from roost.supervisor.fleet.agents import Agents
+from roost.supervisor.fleet.inbox import Inbox, Letter
+from roost.supervisor.log import lookup
+from roost.supervisor.specs.settings import Environ, Settings
+
+Fields = dict[str, Any]
+
+_BY = "a caller of MCP"
+_UPDATED = ("description", "mcp_config", "tool_files")
+_PROMPTS = ("system_prompt", "system_prompt_file")
+
+
+class Caller(NamedTuple):
+    """All of it comes from the person's own `roost mcp`, not from the model."""
+
+    environ: Environ
+    offered: tuple[str, ...]  # directories
+    only_sends: bool = False
+
+
+class CallerActions:
+    def __init__(self, home: Home, store: Store, settings: Settings, agents: Agents, inbox: Inbox) -> None:
+        self._home = home
+        self._store = store
+        self._settings = settings
+        self._agents = agents
+        self._inbox = inbox
+        self._isolation = Isolation()
+
+    async def send(self, caller: Caller, name: str, letter: Letter, fields: Mapping[str, Any]) -> Dispatch:
+        """The fields make a missing agent, and some of them update one that exists."""
+        letter.check()
+        given = _given(fields)
+
+        def read(db: Queries) -> tuple[AgentRow | None, bool, bool]:
+            if not (agent := db.agent_named(name)):
+                return None, False, False
+            return agent, bool(db.first_message(agent.id)), bool(db.message_keyed(agent.id, letter.key or ""))
+
+        agent, has_history, is_repeat = await self._store.read(read)
+        if caller.only_sends and (given or not agent):
+            raise RoostError("forbidden", "to create or change an agent, a token needs the scope mcp")
+        if not agent:
+            new = await self._new(caller, given)
+            admitted = letter._replace(admit=lambda db, made: self._admit(db, made, caller, new))
+            return await self._dispatched(await self._inbox.send(name, admitted, new, caller.environ), [])
+        await self._check_reach(caller, agent)
+        notices = [] if is_repeat else await self._update(caller, agent, given, has_history=has_history)
+        admitted = letter._replace(admit=lambda _, found: _check_same(agent, found))
+        return await self._dispatched(await self._inbox.send(name, admitted, None, caller.environ), notices)
+
+    async def spawn(self, caller: Caller, name: str | None, letter: Letter, fields: Mapping[str, Any]) -> Dispatch:
+        letter.check()
+        project = await asyncio.to_thread(lambda: self._paths(caller).project)
+        new = await self._new(caller, ({"dir": project} if project else {}) | _given(fields))
+        admitted = letter._replace(admit=lambda db, made: self._admit(db, made, caller, new))
+        return await self._dispatched(await self._inbox.spawn(admitted, name, new, caller.environ), [])
+
+    async def act(self, caller: Caller, action: Action, target: str) -> list[Receipt]:
+        """Gives the messages that were cancelled or retried. Only those two actions take the id of a message."""
+
+        def find(db: Queries) -> tuple[AgentRow, bool]:
+            is_message = action in ("cancel", "retry") and lookup.is_message_id(db, target)
+            agent = db.agent(lookup.message(db, target).agent_id) if is_message else lookup.agent(db, target)
+            assert agent
+            return agent, is_message
+
+        agent, is_message = await self._store.read(find)
+        await self._check_reach(caller, agent)
+        if action == "retry":  # only a person can make a dependant, and it may be out of the caller's reach
+            return await self._inbox.retry([target], None, dependants=False)
+        if is_message:
+            return [await self._inbox.cancel_message(target, _BY)]
+        if action == "cancel":
+            return await self._inbox.cancel_agent(target, queued_too=True, by=_BY)
+        await (self._agents.stop if action == "stop" else self._agents.start)(lambda db: [lookup.agent(db, target)])
+        return []
+
+    async def _new(self, caller: Caller, given: Fields) -> Fields:
+        await self._settings.refresh()
+        config = self._settings.config
+        defaults = config.defaults
+        change(defaults, given)
+        fields, pinned = await self._settings.templates.apply(None, given)
+        wanted = change(defaults, fields)
+        imposed = await self._isolation.fields(config, caller.environ, wanted) | rights.caps(wanted, defaults)
+        asked = change(wanted, imposed)
+        rights.check_not_raised(asked, defaults)
+        rights.check_commands(asked, defaults)
+        if pinned:
+            imposed["blueprint"] = pinned.id  # the version that was judged
+            await asyncio.to_thread(self._check_params, caller, asked, pinned)
+        in_a_worktree = {"worktree": "auto"} if "dir" in given else {}
+        vetted = await self._vetted(caller, given, asked, defaults.tool_files)
+        return vetted | imposed | in_a_worktree | {"open_to_mcp": True}
+
+    def _check_params(self, caller: Caller, spec: Spec, pinned: Pinned) -> None:
+        """Blocks."""
+        written = read_blueprint(pinned.folders[0], "").template
+        filled_in = [name for name, value in written.items() if names_in(value) & spec.params.keys()]
+        rights.check_params(spec, filled_in)
+        if "program" in filled_in:
+            self._check_program(self._paths(caller), spec, pinned.folders)
+
+    def _check_program(self, paths: AllowedPaths, spec: Spec, its_own: tuple[str, ...] = ()) -> None:
+        """Blocks."""
+        (program, *_), _ = command_for(spec.program or "", spec.kind, self._settings.profiles)
+        if "/" in program and not any(holds(folder, os.path.normpath(program)) for folder in its_own):
+            paths.check_program(program)
+
+    async def _update(self, caller: Caller, agent: AgentRow, given: Fields, *, has_history: bool) -> list[str]:
+        spec, notices = agent.setup.spec, []
+        change(spec, given)
+        taken = (*_UPDATED, *(() if has_history else _PROMPTS))
+        now = {"data_dir": self._home.data_of(agent.id, spec)}
+        for name in sorted(given.keys() - taken):
+            if name in _PROMPTS:
+                notices.append(f"{name} is ignored, since the agent has history")
+            elif given[name] != now.get(name, getattr(spec, name)):
+                notices.append(f"{name} is ignored, since the agent exists")
+        vetted = await self._vetted(caller, {name: given[name] for name in given.keys() & taken}, spec, spec.tool_files)
+        if changes := {name: value for name, value in vetted.items() if value != getattr(spec, name)}:
+            if not spec.open_to_mcp:
+                raise _closed(agent, "a caller of MCP cannot change it")
+            await self._agents.change(agent.name, changes, caller.environ)
+        return notices
+
+    async def _vetted(self, caller: Caller, given: Fields, spec: Spec, tool_files: tuple[str, ...]) -> Fields:
+        """With each path checked, and each file read or copied. `tool_files` are those that it has without them."""
+        fields = dict(given)
+
+        def vet() -> None:
+            paths = self._paths(caller)
+            if "dir" in fields:
+                fields["dir"] = paths.directory(fields["dir"])
+            if "data_dir" in fields:
+                fields["data_dir"] = paths.data_dir(fields["data_dir"])
+            if "program" in fields and spec.kind in ("terminal", "acp"):
+                self._check_program(paths, spec)
+            if "program" in fields and spec.kind == "python" and spec.isolated:
+                wanted = ClassName.parse(fields["program"])
+                if wanted.is_file:  # which is shown to it, wherever that leads by then
+                    fields["program"] = str(wanted._replace(source=paths.copy("program", wanted.source)))
+            if "system_prompt_file" in fields:
+                fields["system_prompt"] = paths.read("system_prompt_file", fields["system_prompt_file"]).strip()
+                if not fields["system_prompt"]:
+                    raise RoostError("invalid_input", "system_prompt_file: it is empty; write the prompt in it")
+            if "system_prompt" in fields:
+                fields["system_prompt_file"] = None
+            if "mcp_config" in fields:
+                fields["mcp_config"] = paths.copy_mcp_config(fields["mcp_config"])
+            if "tool_files" in fields:
+                fields["tool_files"] = tuple(paths.copy_tools(fields["tool_files"], tool_files))
+
+        if fields.keys() - {"description"}:
+            await asyncio.to_thread(vet)
+        return fields
+
+    def _paths(self, caller: Caller) -> AllowedPaths:
+        """Blocks."""
+        return AllowedPaths(self._home, caller.environ, caller.offered)
+
+    def _admit(self, db: Queries, agent: AgentRow, caller: Caller, fields: Fields) -> None:
+        """In the commit that makes it."""
+        setup = agent.setup
+        if not setup.spec.open_to_mcp:
+            raise _closed(agent, "it was made just now by someone else")
+        rights.check_not_raised(setup.spec, self._settings.config.defaults)
+        if setup.tree and holds(setup.tree.checkout or setup.tree.repo, caller.environ.get("HOME", "")):
+            raise RoostError("invalid_input", "dir: its repository is the user's whole home; name another")
+        if "data_dir" in fields or ("dir" in fields and not setup.tree):
+            rights.check_apart(db, agent)
+
+    async def _check_reach(self, caller: Caller, agent: AgentRow) -> None:
+        setup = agent.setup
+        if setup.spec.open_to_mcp:
+            return
+        await self._settings.refresh()
+        config = self._settings.config
+        isolated = bool(await self._isolation.fields(config, caller.environ, config.defaults))
+        beyond = rights.beyond_a_caller(setup, config.defaults, isolated=isolated)
+        directory = (setup.tree.checkout or setup.tree.repo) if setup.tree else setup.root or setup.spec.dir or ""
+        if directory != self._home.files(agent.id, None).workspace:
+            try:
+                await asyncio.to_thread(lambda: self._paths(caller).directory(directory))
+            except RoostError:
+                beyond.append("dir")
+        if beyond:
+            raise _closed(agent, f"its {', '.join(beyond)} may give it more rights than a caller of MCP has")
+
+    async def _dispatched(self, receipt: Receipt, notices: list[str]) -> Dispatch:
+        spec = (await self._store.read(lambda db: lookup.agent(db, receipt.agent))).setup.spec
+        if not (spec.isolated or self._settings.config.names_runtime):
+            notices.append("it runs without isolation")
+        return Dispatch(receipt, spec.runtime, spec.has_network or not spec.isolated, [*notices, *receipt.warnings])
+
+
+def _given(fields: Mapping[str, Any]) -> Fields:
+    rights.check_fields(fields)
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _check_same(checked: AgentRow, found: AgentRow) -> None:
+    if found.id != checked.id:
+        raise RoostError("conflict", f"{found.name} was replaced just now; send the message again")
+
+
+def _closed(agent: AgentRow, why: str) -> RoostError:
+    fix = f"a person can allow that with `roost set {agent.name} --open-to-mcp`"
+    return RoostError("forbidden", f"{agent.name} is a person's agent, and {why}; {fix}")

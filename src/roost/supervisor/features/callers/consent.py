@@ -1,0 +1,116 @@
+"""A person's approval of what a caller has given an agent. Each turn looks for it before it does anything else."""
+
+import asyncio
+import glob
+import shlex
+from hashlib import sha256
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from roost.config.mcp_variables import variables_of
+from roost.core import events as e
+from roost.core.credential_detection import looks_like_credential
+from roost.core.environ import KEY_MASK
+from roost.core.extensions import Server
+from roost.core.names import new_id
+from roost.core.paths import holds
+from roost.core.resolved_spec import Setup
+from roost.core.spec import Spec
+from roost.core.text import clipped
+from roost.credentials.keys import Keyring
+from roost.home.agent.last_good import Kept
+from roost.home.agent.mcp_servers import find_servers, peek_at_servers
+from roost.home.files import read_text
+from roost.home.layout import Home
+from roost.store.queries import Queries
+from roost.supervisor.features.callers.paths import copies_in
+from roost.supervisor.specs.settings import Settings
+from roost.supervisor.turns.turn import RunningTurn
+
+_SHOWN_CHARS = 4000  # of each file
+
+
+class _Given(NamedTuple):
+    name: str
+    shown: str
+    whole: object  # which is what an approval is for
+
+
+class Consent:
+    def __init__(self, home: Home, settings: Settings, keyring: Keyring) -> None:
+        self._home = home
+        self._settings = settings
+        self._keyring = keyring
+
+    async def missing(self, turn: RunningTurn) -> e.RequestOpened | e.MessageEnded | None:
+        """An approval holds for the agent and its children until the thing changes. A denial ends one message."""
+        setup = turn.setup
+        if not (setup.spec.open_to_mcp and setup.endpoint):
+            return None
+        defaults = self._settings.config.defaults
+        given = _account(setup, defaults)
+        if not setup.spec.isolated and setup.spec.approval != "readonly":
+            given += await asyncio.to_thread(self._code, turn.agent_id, setup, defaults)
+        if not given:
+            return None
+        digest = sha256(repr(given).encode()).hexdigest()
+
+        def decided(db: Queries) -> e.MessageEnded | bool:
+            for agent_id in (turn.agent_id, *db.ancestors(turn.agent_id)):
+                for event in db.events_backwards(agent_id, None, [e.RequestOpened]):
+                    asked = event.fact
+                    if isinstance(asked, e.RequestOpened) and asked.call == digest:
+                        request = db.request(asked.request)
+                        if request and request.status == "approved":
+                            return True
+                        if request and request.status == "denied" and request.message == turn.message_id:
+                            return _denied([each.name for each in given], request.answer)
+            return False
+
+        if verdict := await turn.read(decided):
+            return None if verdict is True else verdict
+        shown = (f"{each.name}\n{each.shown}".strip() for each in given)
+        text = "\n\n".join(["A caller of MCP gave it these, which act with your rights:", *shown])
+        await self._keyring.learn_project(setup)
+        return e.RequestOpened(new_id("r"), "approval", self._keyring.mask(text), digest, None)
+
+    def _code(self, agent_id: str, setup: Setup, defaults: Spec) -> list[_Given]:
+        """What its worker would load or start, less what the user has set up. Blocks."""
+        home, spec = self._home, setup.spec
+        files = home.files(agent_id, spec.data_dir, setup.parents_data)
+        in_the_home = holds(home.path, files.tools)  # where no caller can put anything
+        users_files = files if in_the_home else home.files(agent_id, None)
+        users = peek_at_servers(home, users_files, replace(spec, mcp_config=defaults.mcp_config))
+        servers = [server for server in find_servers(home, files, spec, Kept(files.kept)) if server not in users]
+        paths = [path for path in spec.tool_files if holds(copies_in(home), path)]
+        paths += [] if in_the_home else sorted(glob.glob(f"{glob.escape(files.tools)}/*.[pP][yY]"))
+        return [*map(_server, servers), *map(_tool_file, paths)]
+
+
+def _account(setup: Setup, defaults: Spec) -> list[_Given]:
+    aws = setup.endpoint.aws if setup.endpoint else None
+    if not aws or aws.profile in (None, defaults.aws_profile, dict(aws.environ).get("AWS_PROFILE", "default")):
+        return []
+    return [_Given(f"AWS profile {aws.profile!r}", "", aws.profile)]
+
+
+def _server(server: Server) -> _Given:
+    lines = [server.url or shlex.join([server.command, *server.args]), *([f"in {server.cwd}"] if server.cwd else ())]
+    for kind, table in (("with", server.env), ("header", server.headers)):
+        lines += [f"{kind} {n}={KEY_MASK if looks_like_credential(n, v) else shlex.quote(v)}" for n, v in table.items()]
+    lines += [f"gets your variable {name}" for name in sorted(variables_of([server]))]
+    return _Given(f"MCP server {server.name!r}", "\n".join(lines), server)
+
+
+def _tool_file(path: str) -> _Given:
+    try:
+        text = read_text(path)
+    except ValueError as error:
+        text = f"[It cannot be shown: {error}]"
+    return _Given(f"tool file {path}", clipped(text, _SHOWN_CHARS, "read the file"), text)
+
+
+def _denied(names: list[str], remark: str | None) -> e.MessageEnded:
+    error = f"a person denied {clipped(', '.join(names), 500)}" + (f". They said: {remark}" if remark else "")
+    return e.MessageEnded("failed", error=error, cause="preparation")

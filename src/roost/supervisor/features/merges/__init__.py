@@ -1,0 +1,1 @@
+"""Reviewing and merging the work of agents."""

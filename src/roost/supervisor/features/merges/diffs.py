@@ -1,0 +1,65 @@
+"""`diff`: what a merge would bring, built as the merge would build it."""
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import asdict, replace
+
+from roost.core.trees import Diff, DiffPart
+from roost.credentials.keys import Keyring
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow
+from roost.store.store import Store
+from roost.supervisor.log import lookup
+from roost.supervisor.masking.exits import masked_diff
+from roost.supervisor.work.parents import Parent, ancestors_of, work_of, work_taken_from
+from roost.supervisor.work.worktrees import Worktrees
+
+if TYPE_CHECKING:
+    from roost.workspaces import Merge
+
+
+class Diffs:
+    def __init__(self, store: Store, keyring: Keyring, worktrees: Worktrees) -> None:
+        self._keyring = keyring
+        self._store = store
+        self._worktrees = worktrees
+
+    async def of(self, name: str, *, patch: bool, into: str | None = None) -> Diff:
+        def read(db: Queries) -> tuple[AgentRow, list[Parent]]:
+            agent = lookup.agent(db, name)
+            return agent, [parent for parent, _ in ancestors_of(db, agent.id)]
+
+        agent, parents = await self._store.read(read)
+        for parent in parents:
+            if parent.agent:
+                await self._keyring.learn_project(parent.agent.setup)
+        return await masked_diff(self._keyring, agent.setup, await self._of(agent, parents, into, patch=patch))
+
+    async def _of(self, agent: AgentRow, parents: list[Parent], into: str | None, *, patch: bool) -> Diff:
+        if not agent.setup.tree:
+            return await self._worktrees.diff(agent, patch=patch)
+        merge, parts = await self._worktrees.preview(agent, into), []
+        for parent in parents:
+            if (step := await merge.add(work_taken_from(parent, merge))).commit:
+                parts.append(DiffPart(agent=parent.taken.agent, **asdict(await merge.brought_by(step, patch=patch))))
+        async with self._worktrees.side_jobs.awake(agent.id):
+            whole, own = await self._with_its_own(agent, merge, patch=patch)
+        return replace(whole, parts=[*parts, DiffPart(agent=agent.name, **asdict(own))] if parts else [])
+
+    async def _with_its_own(self, agent: AgentRow, merge: "Merge", *, patch: bool) -> tuple[Diff, Diff]:
+        """All that the merge would bring, and the agent's own part of that."""
+        tip, with_parents = await merge.tip_of(merge.tree), merge.commit
+        work, conflicts = work_of(agent.setup, tip or merge.tree.base, merge), []
+        if tip and not (await self._worktrees.diff(agent, patch=False, against=tip)).files:
+            step = await merge.add(work)
+            if not (conflicts := step.conflicts):
+                whole = await merge.brought(patch=patch)
+                return whole, whole if with_parents == merge.target_commit else await merge.brought_by(
+                    step, patch=patch
+                )
+        # There is no result to compare with, so these are the changes that a merge would start from.
+        diffs = [
+            await self._worktrees.diff(agent, patch=patch, against=await merge.against(work, commit))
+            for commit in dict.fromkeys((merge.target_commit, with_parents))
+        ]
+        return replace(diffs[0], conflicts=conflicts), diffs[-1]

@@ -1,0 +1,91 @@
+"""What each agent's work has to pass before a merge may land it."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from roost.core import events as e
+from roost.core.state import FAILED_STATUSES
+from roost.credentials.keys import Keyring
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow
+from roost.supervisor.log import lookup
+from roost.supervisor.masking.exits import check_unlocked
+from roost.supervisor.work.fresh_checks import FreshChecks
+
+if TYPE_CHECKING:
+    from roost.workspaces import Merge, Step
+    from roost.workspaces.hooks import CommitRules
+
+
+class Stopped(Exception):
+    """A merge's status other than success."""
+
+    def __init__(self, agent: str, status: str, files: list[str] | None = None, output: str | None = None) -> None:
+        self.agent = agent
+        self.status = status
+        self.files = files or []
+        self.output = output
+
+
+class Landed(NamedTuple):
+    """One agent's part of a merge."""
+
+    agent: AgentRow
+    step: "Step"
+    anyway: bool = False
+    base: str | None = None  # whose files its check has to pass with, if not those just before it
+
+
+def with_bases(parts: list[Landed]) -> list[Landed]:
+    """What a parent has changed is the parent's to answer for only if it has the same check."""
+    found = []
+    for index, part in enumerate(parts):
+        others = (one.step.before for one in parts[:index] if one.agent.setup.spec.check != part.agent.setup.spec.check)
+        found.append(part._replace(base=next(others, None)))
+    return found
+
+
+def check_no_failure(db: Queries, agent: AgentRow) -> None:
+    if agent.has_failure or agent.outcome in FAILED_STATUSES:
+        failed = lookup.message(db, agent.last_ended or "")
+        error = db.fact_at(failed.ended_seq or 0, e.MessageEnded).error
+        raise Stopped(agent.name, "failed", output=f"{failed.id} ended {failed.status}: {error}")
+
+
+def is_at_work(db: Queries, agent: AgentRow) -> bool:
+    return bool(db.running(agent.id) or (db.heads(agent.id) and not agent.stopped))
+
+
+async def check_no_secret(part: Landed, merge: "Merge", keyring: Keyring) -> None:
+    check_unlocked(keyring, part.agent.setup)
+    await keyring.learn_project(part.agent.setup)
+    if files := await merge.files_with_secrets(part.step, keyring.secrets):
+        raise Stopped(part.agent.name, "secret", [keyring.mask(name) for name in files])
+
+
+async def check_and_commit(
+    part: Landed, merge: "Merge", checks: FreshChecks, rules: "CommitRules", signing: Mapping[str, str]
+) -> None:
+    """Runs its check and the repository's hooks on the result, and has its commit signed if that is asked for.
+
+    A parent that conflicts lands with the agent that has resolved that, so only its own commit can be checked.
+    """
+    from roost.workspaces.hooks import message_in
+
+    agent, step, setup = part.agent, part.step, part.agent.setup
+    base, commit = (part.base or step.before, step.commit) if step.commit else (await merge.fork_point(step), step.work)
+    has_hooks = bool(rules.hooks and step.commit)
+    message = await merge.message_of(step) if step.commit and any(rules) else ""
+    if setup.spec.check or has_hooks:
+        async with checks.checkout(agent.id, setup, commit) as checkout:
+            if failure := await checkout.failure():
+                raise Stopped(agent.name, "check_failed", output=failure)
+            if has_hooks:
+                command, variables = await rules.command(step, message, carried=setup.spec.isolated)
+                if not (ran := await checkout.run(command, "", variables)).ok:
+                    raise Stopped(agent.name, "hook", output=ran.output)
+                message = message_in(ran.output) or message
+    if setup.spec.check and not part.anyway and (files := await checks.weakened(agent.id, setup, merge, base, commit)):
+        raise Stopped(agent.name, "weakened", files)
+    if message:
+        await merge.reword(step, message, signing=dict(signing) if rules.signed else None)

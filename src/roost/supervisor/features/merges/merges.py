@@ -1,0 +1,324 @@
+"""`merge`: build the result aside, parents first, put each part through its gates, and only then move the target."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.structs import replace
+
+from roost.core import environ as variables
+from roost.core import events as e
+from roost.core.errors import RoostError
+from roost.core.text import one_line
+from roost.core.trees import MergeOptions
+from roost.core.views import Merge
+from roost.credentials.keys import Keyring
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow, EventRow
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+from roost.store.work import Due, WorkRows
+from roost.supervisor.features.merges import gates
+from roost.supervisor.features.merges.fixes import Fixes
+from roost.supervisor.features.merges.gates import Landed, Stopped
+from roost.supervisor.log import lookup
+from roost.supervisor.log.due import DueWork
+from roost.supervisor.work.fresh_checks import FreshChecks
+from roost.supervisor.work.parents import Parent, ancestors_of, changed_since, parents_of, work_of
+from roost.supervisor.work.saves import Saves
+from roost.supervisor.work.states import WorkStates
+from roost.supervisor.work.worktrees import Worktrees
+
+if TYPE_CHECKING:
+    from roost.workspaces import Merge as Draft
+
+_TRIES = 5  # while the target keeps moving
+
+_Result = tuple[Merge, e.MergeLanding | None]
+
+
+class Merges:
+    def __init__(
+        self,
+        store: Store,
+        keyring: Keyring,
+        due: DueWork,
+        worktrees: Worktrees,
+        saves: Saves,
+        states: WorkStates,
+        checks: FreshChecks,
+        fixes: Fixes,
+    ) -> None:
+        self._store = store
+        self._keyring = keyring
+        self._due = due
+        self._worktrees = worktrees
+        self._saves = saves
+        self._states = states
+        self._checks = checks
+        self._fixes = fixes
+        self._under_way: dict[str, asyncio.Task[_Result]] = {}  # by agent
+
+    def on_event(self, event: EventRow) -> None:
+        if event.type in (e.AgentStopped.type, e.AgentRemoved.type) and (task := self._under_way.get(event.agent_id)):
+            task.cancel()
+
+    async def merge(self, name: str, options: MergeOptions, environ: Mapping[str, str]) -> Merge:
+        """It goes on if the caller leaves. One who asks for the same meanwhile gets the same result."""
+        options = replace(options, message=options.message and self._keyring.mask(options.message))
+
+        def ask(db: Transaction) -> tuple[str, int]:
+            agent = lookup.agent(db, name)
+            for due in WorkRows(db).due(agent.id):
+                if due.kind == "merge" and db.fact_at(due.seq, e.MergeDue).options == options:
+                    return agent.id, due.seq
+            _check_mergeable(db, agent)
+            return agent.id, db.emit(agent, e.MergeDue(options, variables.for_signing(environ))).seq
+
+        def result_of(db: Queries) -> dict[str, Any] | None:
+            endings = (fact for fact in _since(db, agent_id, seq, e.MergeEnded) if isinstance(fact, e.MergeEnded))
+            return next((ended.result for ended in endings if ended.due == seq), None)
+
+        agent_id, seq = await self._store.write(ask)
+        await self._due.finished([agent_id])
+        if not (result := await self._store.read(result_of)):
+            raise RoostError("unavailable", f"the merge was cut off; `roost ls` shows whether {name} has been merged")
+        if "error" in result:
+            raise RoostError(**result["error"])
+        await self._states.follow_targets()
+        return msgspec.convert(result, Merge)
+
+    async def carry_out(self, due: Due) -> Callable[[Transaction], object]:
+        def record(db: Transaction) -> None:
+            for one in map(db.agent, landed.agents if landed else ()):
+                if landed and one:
+                    db.emit(one, e.WorkMerged(landed.target, landed.new))
+            if agent:
+                db.emit(agent, e.MergeEnded(due.seq, result))
+
+        if not (agent := await self._store.read(lambda db: db.agent(due.agent_id))):
+            return lambda db: None
+        landed, result = None, {}
+        try:
+            outcome, landed = await self._until_stopped(agent, due)
+            result = msgspec.to_builtins(outcome)
+        except RoostError as error:
+            result = error.to_json()
+        for agent_id in landed.agents if landed else ():
+            with contextlib.suppress(RoostError):
+                await self._states.judge(agent_id)
+        return record
+
+    async def _until_stopped(self, agent: AgentRow, due: Due) -> _Result:
+        """A stop ends it, unless the target has moved by then."""
+
+        def read(db: Queries) -> tuple[list[e.Fact], list[e.Fact], e.MergeDue]:
+            landings = _since(db, agent.id, due.seq, e.MergeLanding, e.MergeEnded)[:1]
+            return (
+                landings,
+                _since(db, agent.id, due.seq, e.AgentStopped, e.AgentRemoved),
+                db.fact_at(due.seq, e.MergeDue),
+            )
+
+        async def attempt() -> _Result:
+            landings, stops, request = await self._store.read(read)
+            if (
+                landings
+                and isinstance(begun := landings[0], e.MergeLanding)
+                and (found := await self._recover(agent, begun))
+            ):
+                return found
+            if stops:
+                raise RoostError("conflict", f"{agent.name} was stopped before it was merged; nothing has changed")
+            return await self._merge(agent, request)
+
+        while True:
+            task = self._under_way[agent.id] = asyncio.create_task(attempt())
+            try:
+                await asyncio.wait([task])
+            finally:
+                del self._under_way[agent.id]
+                task.cancel()
+                await asyncio.wait([task])
+            if not task.cancelled():
+                return task.result()
+
+    async def _recover(self, agent: AgentRow, begun: e.MergeLanding) -> _Result | None:
+        assert agent.setup.tree
+        landing = self._worktrees.git.landing(
+            agent.setup.tree, agent.setup.host_environ, begun.target, begun.old, begun.new
+        )
+        return (await self._merged(agent, begun, []), begun) if await landing.recover() else None
+
+    async def _merge(self, agent: AgentRow, request: e.MergeDue) -> _Result:
+        from roost.workspaces.landing import TargetMoved
+
+        options, tree = request.options, agent.setup.tree
+        assert tree
+        async with self._worktrees.side_jobs.awake(agent.id):
+            try:
+                if not options.anyway:
+                    await self._store.read(lambda db: gates.check_no_failure(db, agent))
+                commit = await self._saved(agent)
+                for _ in range(_TRIES - 1):
+                    with contextlib.suppress(TargetMoved):
+                        return await self._try(agent, commit, request)
+                return await self._try(agent, commit, request)
+            except Stopped as stop:
+                outcome = Merge(
+                    agent=agent.name,
+                    status=stop.status,
+                    target=(options.into or tree.target or "").removeprefix("refs/heads/"),
+                    files=stop.files,
+                    output=stop.output,
+                    stopped_by=None if stop.agent == agent.name else stop.agent,
+                )
+            if options.fix and not outcome.stopped_by:
+                outcome = await self._fixes.hand_back(agent, outcome, options.into)
+            return outcome, None
+
+    async def _saved(self, agent: AgentRow) -> str:
+        try:
+            return await self._saves.save(agent)
+        except RoostError as error:
+            if error.code != "conflict":
+                raise
+            raise Stopped(agent.name, "conflict", output=error.message) from None
+
+    async def _try(self, agent: AgentRow, commit: str, request: e.MergeDue) -> _Result:
+        from roost.workspaces.hooks import rules_of
+
+        options, tree, environ = request.options, agent.setup.tree, agent.setup.host_environ
+        assert tree
+        async with self._worktrees.merging(agent, options.into) as draft:
+            assert draft.target
+            # The agent's own commits have been through neither, so with hooks or signing only a squash may land.
+            rules = await rules_of(tree, environ)
+            parts = await self._build(agent, commit, draft, replace(options, squash=options.squash or any(rules)))
+            warnings = _warnings(parts, draft.target, is_squashed_for_rules=any(rules) and not options.squash)
+            if draft.commit == draft.target_commit:
+                return Merge(agent=agent.name, status="up_to_date", target=draft.target, warnings=warnings), None
+            for part in parts:
+                await gates.check_no_secret(part, draft, self._keyring)
+            await self._check_room(agent, draft)  # before checks that may take long
+            for part in gates.with_bases(parts):
+                await gates.check_and_commit(part, draft, self._checks, rules, request.signing)
+            await self._check_room(agent, draft)
+            landing = tuple(dict.fromkeys([*(part.agent.id for part in parts), agent.id]))
+            begun = e.MergeLanding(draft.target, draft.target_commit, draft.commit, landing)
+            await self._store.write(lambda db: _begin_landing(db, agent, begun))
+            warnings += await self._worktrees.git.landing(tree, environ, begun.target, begun.old, begun.new).land()
+        return await self._merged(agent, begun, warnings), begun
+
+    async def _build(self, agent: AgentRow, commit: str, draft: "Draft", options: MergeOptions) -> list[Landed]:
+        """The parts that bring something, in their order."""
+        ancestors, parents = await self._store.read(lambda db: (ancestors_of(db, agent.id), parents_of(db, agent.id)))
+        parts, tips = [], [await self._tip_of(parent, draft) for parent, _ in ancestors]
+        for (parent, its_own), tip in zip(ancestors, tips, strict=True):
+            if part := await self._add_parent(parent, its_own, tip, draft, squash=options.squash):
+                parts.append(part)
+        await _check_current(agent.name, parents, commit, draft)
+        message = options.message or await self._store.read(lambda db: _default_message(db, agent))
+        work = work_of(agent.setup, commit, draft)
+        step = await draft.add(work, message, squash=options.squash, named=bool(options.message))
+        if step.conflicts:
+            raise Stopped(agent.name, "conflict", step.conflicts)
+        return [*parts, *[Landed(agent, step, options.anyway)] * bool(step.commit)]
+
+    async def _tip_of(self, parent: Parent, draft: "Draft") -> str:
+        """A parent that has yet to land is saved first, so that what has changed in it since is noticed."""
+        agent, taken = parent.agent, parent.taken
+        if not agent or agent.removed_at or await draft.has(taken.commit):
+            return taken.commit
+        if await self._store.read(lambda db: gates.is_at_work(db, agent)):
+            fix = f"`roost wait {agent.name}`, or stop it"
+            raise RoostError("conflict", f"it has unmerged work of {agent.name}, which is still at work; {fix}")
+        return await self._saved(agent)
+
+    async def _add_parent(
+        self, parent: Parent, its_own: list[Parent], tip: str, draft: "Draft", *, squash: bool
+    ) -> Landed | None:
+        agent, name = parent.agent, parent.taken.agent
+        message = await self._store.read(lambda db: _default_message(db, agent)) if agent else name
+        step = await draft.add(work_of(agent.setup if agent else None, tip, draft), message, squash=squash)
+        if not (step.commit or step.conflicts):
+            return None
+        if not agent or agent.removed_at:
+            raise Stopped(name, "removed", output=f"`roost trash restore {name}` brings it back" if agent else None)
+        await self._store.read(lambda db: gates.check_no_failure(db, agent))
+        await _check_current(name, its_own, tip, draft)
+        return Landed(agent, step)
+
+    async def _check_room(self, agent: AgentRow, draft: "Draft") -> None:
+        assert draft.target
+        commits = draft.target_commit, draft.commit
+        landing = self._worktrees.git.landing(draft.tree, agent.setup.host_environ, draft.target, *commits)
+        if in_the_way := await landing.blocked_by():
+            raise Stopped(agent.name, "blocked", in_the_way)
+
+    async def _merged(self, agent: AgentRow, landed: e.MergeLanding, warnings: list[str]) -> Merge:
+        assert agent.setup.tree
+        others = await self._store.read(lambda db: [db.agent(one) for one in landed.agents if one != agent.id])
+        files = await self._worktrees.git.changed(agent.setup.tree, agent.setup.host_environ, landed.old, landed.new)
+        return Merge(
+            agent=agent.name,
+            status="merged",
+            target=landed.target,
+            commit=landed.new,
+            files=[file.path for file in files],
+            parents=[other.name for other in others if other],
+            warnings=warnings,
+        )
+
+
+async def _check_current(name: str, parents: list[Parent], commit: str, draft: "Draft") -> None:
+    if changed := await changed_since(parents, commit, draft):
+        names = ", ".join(parent.taken.agent for parent, _ in changed)
+        raise Stopped(name, "stale", output=f"it lacks the latest work of {names}")
+
+
+def _begin_landing(db: Transaction, agent: AgentRow, begun: e.MergeLanding) -> None:
+    for agent_id in begun.agents:
+        if not (one := db.agent(agent_id)) or one.removed_at:
+            raise Stopped(one.name if one else agent_id, "removed")
+    db.emit(agent, begun)
+
+
+def _warnings(parts: list[Landed], target: str, *, is_squashed_for_rules: bool) -> list[str]:
+    warnings = []
+    for agent, step, *_ in parts:
+        if agent.outcome not in (None, "ok"):
+            warnings.append(f"the outcome of {agent.name} is {agent.outcome}")
+        if step.conflicts:
+            warnings.append(f"the work of {agent.name} conflicts by itself, so it lands with its resolution")
+        elif step.was_rewritten:
+            warnings.append(f"{target} no longer has the commit that {agent.name} began on, so its work is squashed")
+    if parts and is_squashed_for_rules:
+        warnings.append("the work is squashed, since the repository has commit hooks or signs its commits")
+    return warnings
+
+
+def _since(db: Queries, agent_id: str, seq: int, *kinds: type[e.Fact]) -> list[e.Fact]:
+    """Newest first."""
+    events = db.events_backwards(agent_id, None, (e.MergeDue, *kinds))
+    later = takewhile(lambda event: (event.seq or 0) > seq, events)
+    return [fact for event in later if isinstance(fact := event.fact, kinds)]
+
+
+def _check_mergeable(db: Queries, agent: AgentRow) -> None:
+    if not agent.setup.tree and agent.setup.spec.has_volume:
+        raise RoostError("invalid_input", f"{agent.name} has no clone; `roost snapshot` gives you its files")
+    if not agent.setup.tree:
+        where = agent.setup.spec.dir
+        raise RoostError("invalid_input", f"{agent.name} has no worktree; its changes are in {where} already")
+    if gates.is_at_work(db, agent):
+        raise RoostError("conflict", f"{agent.name} is still at work; `roost wait {agent.name}`, or stop it")
+
+
+def _default_message(db: Queries, agent: AgentRow) -> str:
+    first = db.first_message(agent.id)
+    task = db.fact_at(first.seq, e.MessageQueued).text.strip().partition("\n")[0] if first else agent.name
+    return f"{one_line(task, 72)}\n\nThe work of the agent {agent.name}."

@@ -1,0 +1,45 @@
+"""The fleet in numbers, in the text format of Prometheus. No label holds anything that a user or an agent wrote."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import get_args
+
+from roost.core.state import OPEN_STATUSES, FinalStatus, State
+from roost.store.ledger import Ledger
+from roost.supervisor.app import Supervisor
+
+
+async def read_metrics(supervisor: Supervisor) -> str:
+    states = await supervisor.statuses.count_by_state()
+    statuses, requests, days, events = await supervisor.store.read(
+        lambda db: (db.count_by_status(), db.open_requests(), Ledger(db).costs("day", None, None), db.last_seq())
+    )
+    status = supervisor.status()
+    families: dict[str, tuple[str, float | Mapping[str, float]]] = {
+        "info": ("The supervisor's version.", {f'{{version="{status.version}"}}': 1}),
+        "start_time_seconds": ("When the supervisor started.", status.started_at),
+        "agents": ("Agents, by state.", _by("state", get_args(State), states)),
+        "messages": ("Stored messages, by status.", _by("status", (*OPEN_STATUSES, *get_args(FinalStatus)), statuses)),
+        "open_requests": (
+            "Approvals and questions that wait for a person.",
+            _by("kind", ("approval", "question"), Counter(request.kind for request in requests)),
+        ),
+        "running_turns": ("Turns that hold a slot.", status.running),
+        "max_running_turns": ("The cap on those.", status.max_running),
+        "workers": ("Workers that are awake.", status.workers),
+        "last_event_seq": ("The number of the newest event in the log.", events),
+        "known_cost_usd_total": ("What was spent, as far as it is known.", sum(day.known_usd for day in days)),
+    }
+    return "".join(_family(f"roost_{name}", *family) for name, family in families.items())
+
+
+def _by(label: str, usual: Iterable[str], counts: Mapping[str, int]) -> dict[str, float]:
+    """With zeros, so that a series does not come and go."""
+    return {f'{{{label}="{value}"}}': counts.get(value, 0) for value in (*usual, *counts)}
+
+
+def _family(name: str, meaning: str, samples: float | Mapping[str, float]) -> str:
+    kind = "counter" if name.endswith("_total") else "gauge"
+    labelled = samples if isinstance(samples, Mapping) else {"": samples}
+    lines = "".join(f"{name}{labels} {value}\n" for labels, value in labelled.items())
+    return f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n{lines}"

@@ -1,0 +1,51 @@
+"""Notifications and chat channels. The rest of this package is loaded only once the config has one."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from roost.core.errors import RoostError
+from roost.supervisor.specs.settings import Settings
+
+if TYPE_CHECKING:
+    from roost.supervisor.features.outbound.manager import Office
+
+
+class Outbound:
+    def __init__(self, settings: Settings, open_office: "Callable[[], Office]") -> None:
+        self._settings = settings
+        self._open_office = open_office
+        self._office: Office | None = None
+        self._serving = False
+
+    def configure(self) -> None:
+        """The config or a token may have changed. From here on, every commit adds the posts that it causes."""
+        config = self._settings.config
+        if self._office or config.notify or config.channels:
+            self._office = self._office or self._open_office()
+            self._office.configure(serve=self._serving)
+
+    def start(self) -> None:
+        """Only now may messages come in."""
+        self._serving = True
+        self.configure()
+
+    async def close(self) -> None:
+        self._serving = False
+        if self._office:
+            await self._office.close()
+
+    async def warnings(self) -> list[str]:
+        """Only names, since any token may ask for the status."""
+        try:
+            outlets = await self._office.outlets_now() if self._office else []
+        except RoostError:  # a damaged database must not hide that the supervisor runs
+            return []
+        if not (failing := [outlet.name for outlet in outlets if outlet.state == "failing"]):
+            return []
+        return [f"{' and '.join(failing)} {'are' if failing[1:] else 'is'} failing; `roost notify` says why"]
+
+    async def office(self) -> "Office":
+        """For a person who asks, and who should hear of a broken config."""
+        self._office = self._office or self._open_office()
+        await self._settings.reload()
+        return self._office

@@ -1,0 +1,134 @@
+"""Which events are worth a notification, and what it says."""
+
+from itertools import islice
+from typing import NamedTuple
+
+from roost.config.outlets import Cause
+from roost.core import events as e
+from roost.core.state import NEEDS_A_PERSON
+from roost.core.text import one_line
+from roost.core.timing import shown
+from roost.store.ledger import today
+from roost.store.rows import EventRow, MessageRow
+from roost.store.transaction import Transaction
+from roost.supervisor.log import waits
+from roost.supervisor.log.schedule_runs import BY_A_PERSON
+
+
+class News(NamedTuple):
+    key: str  # the same for every event that has the same cause
+    cause: Cause
+    title: str
+    text: str
+    advice: str = ""
+    status: str | None = None
+    request: e.RequestOpened | None = None
+
+
+def news_of(db: Transaction, event: EventRow, fact: e.Fact, message: MessageRow | None) -> News | None:
+    agent, once = event.agent, f"event:{event.seq}"
+    match fact:
+        case e.RequestOpened(request, kind, text, automatic=False):
+            accept = f"roost answer {request} TEXT" if kind == "question" else f"roost approve {request}"
+            return News(request, "needs_person", f"{agent} {_wish(db, event, fact)}:", text, accept, request=fact)
+        case e.MessageBlocked(service=str()) if message:
+            return _outage(db, message, fact)
+        case e.MessageBlocked("authentication", detail, None) if message and not message.hosted and message.setup_json:
+            key = _outage_key(waits.service_of(message.setup), "key", event.time)
+            return News(key, "needs_person", f"{agent} is blocked on authentication", detail)
+        case e.MessageBlocked(reason, detail) if message and reason in NEEDS_A_PERSON:
+            # It looks again every minute, and is blocked again each time.
+            key = f"blocked:{message.id}:{message.steps}:{reason}"
+            return News(key, "needs_person", f"{agent} is blocked on {reason}", detail)
+        case e.StateChanged() if _is_newly_stuck(db, event, fact):
+            return News(
+                once, "needs_person", f"{agent} needs you ({fact.reason})", fact.detail or "", f"roost why {agent}"
+            )
+        case e.ProgramRestarting(attempt, None):
+            text = f"Its program ended again after {attempt - 1} restarts."
+            return News(once, "failed", f"{agent} was given up", text, f"roost start {agent}")
+        case e.AgentRaised("import" | "__init__" | "setup" | "run") if _stays_down(db, event.agent_id):
+            return News(once, "failed", f"{agent} crashed", fact.summary, f"roost show {agent}")
+        case e.ProgramExited(detail, mishap=True) if _stays_down(db, event.agent_id):
+            return News(once, "failed", f"{agent} crashed", detail, f"roost show {agent}")
+        case e.ScheduleMoved(schedule, _, str(why)) if why != BY_A_PERSON and not _ends_a_run(db):
+            return News(once, "failed", f"a schedule of {agent} is paused", why, f"roost cron resume {schedule}")
+        # A parent hears of its children, and whoever cancels a message knows it.
+        case e.MessageEnded(status) if message and status != "cancelled":
+            for_a_person = not (message.parent_id or message.host_id or message.is_command)
+            return _ending(db, message, fact) if for_a_person else None
+    return None
+
+
+def pause_after(db: Transaction, message: MessageRow) -> str:
+    """What to add about a run whose end has paused its schedule."""
+    schedule = db.schedule(message.schedule_id) if message.schedule_id else None
+    if not (schedule and schedule.paused and schedule.paused != BY_A_PERSON):
+        return ""
+    return f"\nIts schedule is paused; `roost cron resume {schedule.id}` lets it go on."
+
+
+def _outage(db: Transaction, message: MessageRow, blocked: e.MessageBlocked) -> News | None:
+    """Once for all the work that waits for one service, and once an hour at most if it comes and goes."""
+    assert blocked.service
+    if not (since := db.waiting_since(blocked.service)):
+        return None
+    key = _outage_key(blocked.service, blocked.reason, since)
+    if blocked.reason in NEEDS_A_PERSON:
+        return News(key, "needs_person", f"{message.agent} is blocked on {blocked.reason}", blocked.detail)
+    if not message.setup.spec.max_wait:
+        return None
+    next_try = shown(blocked.until or since, None)
+    text = f"It waits on {blocked.detail}, and goes on by itself; next try {next_try}. Other work may wait with it."
+    return News(key, "waiting", f"{message.agent} is waiting", text, f"roost show {message.agent}")
+
+
+def _outage_key(service: str, reason: str, since: float) -> str:
+    return f"outage:{service}:{reason}:{since // 3600:.0f}"
+
+
+def _wish(db: Transaction, event: EventRow, request: e.RequestOpened) -> str:
+    if request.kind == "question":
+        return "asks"
+    if not request.tool and (agent := db.agent(event.agent_id)) and agent.setup.spec.kind == "terminal":
+        return "needs approval, and only its screen says for what. This may not be all"
+    return "needs approval to run" if request.tool == "exec" else "needs approval for"
+
+
+def _ending(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> News:
+    agent, key, advice = message.agent, message.id, f"roost result {message.id}"
+    if ended.status == "ok":
+        cause: Cause = "scheduled" if message.schedule_id else "finished"
+        if failure := next(iter(db.failures(message.agent_id)), None):
+            title = f"{agent} finished a later message, but its outcome is still {failure.status}"
+            return News(key, cause, title, ended.reply or "", f"roost result {failure.id}", failure.status)
+        title = f"{agent} finished"
+        if message.weakened:
+            title += f", but passes its check only with its changes to {one_line(', '.join(message.weakened), 200)}"
+        return News(key, cause, title, ended.reply or "", advice, "ok")
+    text = (ended.error or "") + pause_after(db, message)
+    if ended.status != "limit":
+        return News(key, "failed", f"{agent} ended {ended.status}", text, advice, ended.status)
+    if ended.cause:  # every message behind this one meets the same cap, which the error names up to its first ";"
+        whose = today() if ended.cause == "daily_budget" else message.agent_id
+        key = f"cap:{whose}:{text.partition(';')[0]}"
+    return News(key, "cap", f"{agent} reached a cap", text, advice, "limit")
+
+
+def _stays_down(db: Transaction, agent_id: str) -> bool:
+    """Only a Python agent works without a message. The end of one, or of its restarts, is told of anyway."""
+    spec = agent.setup.spec if (agent := db.agent(agent_id)) else None
+    return bool(spec and spec.kind == "python" and spec.restart_policy == "never" and not db.heads(agent_id))
+
+
+def _ends_a_run(db: Transaction) -> bool:
+    return any(event.type == e.MessageEnded.type for event in db.emitted)
+
+
+def _is_newly_stuck(db: Transaction, event: EventRow, state: e.StateChanged) -> bool:
+    """What comes as a request is told of as one, and each new supervisor logs a program's state afresh."""
+    if state.reason not in NEEDS_A_PERSON or state.request or db.open_requests_of(event.agent_id):
+        return False
+    gist = state.reason, state.detail
+    earlier = [row.fact for row in islice(db.events_backwards(event.agent_id, None, [e.StateChanged]), 1, 2)]
+    return not any(isinstance(fact, e.StateChanged) and (fact.reason, fact.detail) == gist for fact in earlier)

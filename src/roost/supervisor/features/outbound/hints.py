@@ -1,0 +1,90 @@
+"""Signs of life while a turn runs for a chat. They are not worth a commit, and give way to every real post."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Mapping
+
+from roost.channels.protocol import Channel, Post, Trouble
+from roost.core import events as e
+from roost.core.text import one_line
+from roost.store.outbox import Address
+from roost.store.queries import Queries
+from roost.store.rows import EventRow
+from roost.store.store import Store
+from roost.supervisor.features.outbound.connection import Connection
+from roost.supervisor.features.outbound.origins import origin_of
+from roost.supervisor.features.outbound.sender import Courier
+from roost.supervisor.specs.settings import Settings
+from roost.system.background import Background
+
+_BEGINS = {e.MessageStarted.type, e.FollowUpStarted.type, e.MessageResumed.type}
+_ENDS = {e.MessageEnded.type, e.TurnEnded.type, e.MessageBlocked.type, e.RequestOpened.type}
+_FIRST_S = 1.0  # a quick reply needs no sign
+_EVERY_S = 4.0  # "typing" lasts for 5
+_CALLS_SHOWN = 5
+
+
+class _Turn:
+    task: asyncio.Task[None]
+
+    def __init__(self) -> None:
+        self.calls: deque[str] = deque(maxlen=_CALLS_SHOWN)
+        self.shown = ""
+        self.reference = ""
+
+
+class Hints:
+    def __init__(
+        self, store: Store, settings: Settings, connections: Mapping[str, Connection], courier: Courier
+    ) -> None:
+        self._store = store
+        self._settings = settings
+        self._connections = connections
+        self._courier = courier
+        self._turns: dict[str, _Turn] = {}
+        self._background = Background()
+
+    async def close(self) -> None:
+        await self._background.cancel()
+
+    def on_event(self, event: EventRow) -> None:
+        if not (message_id := event.message_id):
+            return
+        turn = self._turns.get(message_id)
+        if event.type in _BEGINS and not turn and self._connections:
+            turn = self._turns[message_id] = _Turn()
+            turn.task = self._background.start(self._accompany(message_id, turn))
+        elif turn and event.type == e.ToolStarted.type and isinstance(started := event.fact, e.ToolStarted):
+            turn.calls.append(one_line(started.hint, 200))
+        elif turn and event.type in _ENDS and not getattr(event.fact, "automatic", False):
+            self._turns.pop(message_id).task.cancel()
+
+    async def _accompany(self, message_id: str, turn: _Turn) -> None:
+        def read(db: Queries) -> Address | None:
+            message = db.message(message_id)
+            return origin_of(db, message, self._settings.config) if message and not message.parent_id else None
+
+        await asyncio.sleep(_FIRST_S)
+        origin = await self._store.read(read)
+        while origin and (connection := self._connections.get(origin.lane.partition(":")[0])):
+            if self._settings.config.channels[connection.name].progress and not self._courier.is_busy(origin.lane):
+                with contextlib.suppress(Trouble):
+                    await _show(connection, origin, turn)
+            await asyncio.sleep(_EVERY_S)
+
+
+async def _show(connection: Connection, origin: Address, turn: _Turn) -> None:
+    """One post lists the latest calls. It claims nothing of the present, so a crash cannot make it untrue."""
+
+    async def list_calls(channel: Channel) -> None:
+        if turn.reference:
+            await channel.edit(chat, turn.reference, post)
+        else:
+            turn.reference = await channel.send(chat, origin.thread, post)
+        turn.shown = post.exact
+
+    chat, post = origin.lane.partition(":")[2], Post("", "\n".join(turn.calls), quiet=True)
+    if post.exact != turn.shown and connection.wait_for(chat) <= 0:
+        await connection.paced(chat, list_calls)
+    await connection.paced(chat, lambda channel: channel.show_typing(chat, origin.thread), is_post=False)

@@ -1,0 +1,178 @@
+"""What becomes of a message or a button press from a chat. Nothing of a stranger's gets past the first line."""
+
+import asyncio
+import time
+
+from roost.channels.protocol import File, Incoming, Press, Trouble
+from roost.config.outlets import ChannelConfig
+from roost.core import events as e
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.names import MAIN_CHAT
+from roost.core.slash_commands import command_in
+from roost.core.text import one_line
+from roost.core.views import Upload
+from roost.credentials.keys import Keyring
+from roost.store.outbox import Address, Outbox, PostRow
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+from roost.supervisor.features.outbound import origins, wording
+from roost.supervisor.features.outbound.sender import Courier
+from roost.supervisor.fleet.agents import Agents
+from roost.supervisor.fleet.inbox import Inbox, Letter
+from roost.supervisor.fleet.requests import Requests
+from roost.supervisor.log import endings, posting
+from roost.supervisor.specs.settings import Settings
+
+_FETCH_WAITS_S = (0.5, 2.0)
+
+
+class Reception:
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        keyring: Keyring,
+        agents: Agents,
+        inbox: Inbox,
+        requests: Requests,
+        courier: Courier,
+    ) -> None:
+        self.strangers: dict[str, tuple[str, str, float]] = {}  # the last of each channel: who, where and when
+        self._store = store
+        self._settings = settings
+        self._keyring = keyring
+        self._agents = agents
+        self._inbox = inbox
+        self._requests = requests
+        self._courier = courier
+
+    async def message(self, channel: str, incoming: Incoming) -> None:
+        """Raises RoostError if not even a refusal could be committed."""
+        if not (config := await self._admit(channel, incoming.sender, incoming.chat)):
+            return
+        origin, key = origins.address(channel, incoming.chat, incoming.thread), origins.key_for(channel, incoming)
+        name = origins.own_agent(channel, incoming.chat) if config.blueprint else config.agent
+
+        def look(db: Queries) -> tuple[AgentRow | None, bool, bool, bool]:
+            agent, outbox = db.agent_named(name) if name else None, Outbox(db)
+            is_repeat = outbox.has(origin.outlet, key) or bool(agent and db.message_keyed(agent.id, key))
+            is_known = incoming.sender in outbox.senders_in(origin.lane)
+            return agent, is_repeat, bool(outbox.open_questions(origin.lane)), is_known
+
+        agent, is_repeat, is_asked, is_known = await self._store.read(look)
+        if incoming.addressed and not is_known:  # or not even a refusal could be posted there
+            await self._store.write(lambda db: Outbox(db).keep_sender(origin.lane, incoming.sender))
+        try:
+            if is_repeat or (is_asked and await self._answer(origin, key, incoming)) or not incoming.addressed:
+                return
+            if not (incoming.text or incoming.files):
+                raise RoostError("invalid_input", "only text, pictures and files can be read")
+            if name and config.blueprint and not agent:
+                await self._agents.create(name, {"blueprint": config.blueprint, "params": config.params}, None)
+                agent = await self._store.read(lambda db: db.agent_named(name))
+            if problem := problem_with(config, agent) or (not name and "this channel only brings notifications"):
+                raise RoostError("invalid_input", problem)
+            assert agent
+            uploads = [await _fetch(file) for file in incoming.files[: limits.ATTACHMENTS + 1]]
+            chat = origin.lane if agent.setup.endpoint else MAIN_CHAT
+            receipt = await self._inbox.send(
+                agent.name,
+                Letter(
+                    incoming.text or "[No text]",
+                    key,
+                    uploads,
+                    chat,
+                    by_roost=not incoming.text and agent.setup.spec.kind == "terminal",
+                ),
+                None,
+                None,
+            )
+            if receipt.status == "queued" and receipt.needs_a_person:
+                await self._remark(origin, key, f"[Queued: {agent.name} is waiting on {receipt.waiting_on}]")
+        except RoostError as error:
+            await self._remark(origin, key, f"[Not delivered: {error}]")
+
+    async def press(self, channel: str, press: Press) -> str | None:
+        if not await self._admit(channel, press.sender, press.chat):
+            return None
+        rows = await self._store.read(lambda db: Outbox(db).of_request(press.request))
+        posts = (wording.decoded(row.body) for row in rows if row.lane.startswith(f"{channel}:"))
+        if not any(press.button in post.buttons for post in posts):
+            return "That button no longer counts; `roost requests` lists what is open."
+        try:
+            request = await self._requests.decide(press.request, "approved" if press.button == "approve" else "denied")
+        except RoostError as error:
+            if not error.is_bad_input:
+                raise
+            return error.message
+        return f"{request.status.title()}."
+
+    async def _admit(self, channel: str, sender: str, chat: str) -> ChannelConfig | None:
+        await self._settings.refresh()  # someone may just have been struck off
+        if (config := self._settings.config.channels.get(channel)) and sender in config.allow:
+            return config
+        self.strangers[channel] = one_line(sender, 40), one_line(chat, 40), time.time()
+        return None
+
+    async def _answer(self, origin: Address, key: str, incoming: Incoming) -> bool:
+        """Whether it was the answer to a question. The remark that says so also marks it as heard."""
+
+        def answer(db: Transaction) -> bool:
+            asked = _questions_for(Outbox(db).open_questions(origin.lane), origin, incoming)
+            if len(asked) > 1:
+                raise RoostError("conflict", "several questions are open here; reply to the one that you mean")
+            if request := db.request(asked.pop()) if asked else None:
+                limits.check_message(incoming.text)
+                posting.warn_of_masked_answer(db, request.message, text)
+                endings.close_request(db, request, e.RequestClosed(request.id, "answered", text))
+                _remark(db, origin, key, f"[Passed on to {request.agent}]")
+            return request is not None
+
+        if incoming.files or not incoming.text or command_in(incoming.text, hosted=False):
+            return False
+        text = self._keyring.mask(incoming.text)
+        await self._courier.settled(origin.lane)
+        return await self._store.write(answer)
+
+    async def _remark(self, origin: Address, key: str, text: str) -> None:
+        await self._store.write(lambda db: _remark(db, origin, key, self._keyring.mask(text)))
+        self._courier.wake()
+
+
+def problem_with(config: ChannelConfig, agent: AgentRow | None) -> str | None:
+    """With the agent that a channel is bound to by name."""
+    if config.agent and not agent:
+        return f"there is no agent {config.agent}; make it with `roost create {config.agent}`"
+    if config.agent and agent and not agent.setup.endpoint:
+        fix = "bind the channel to a blueprint, which gives each chat an agent of its own"
+        return f"{agent.name} has one conversation, its program's, which chats must not share; {fix}"
+    return None
+
+
+def _questions_for(rows: list[PostRow], origin: Address, incoming: Incoming) -> set[str]:
+    """A reply says which it means. Else only one that came of this very conversation can be meant."""
+    shown = [row for row in rows if row.state == "sent" and row.request_id]
+    meant = [row for row in shown if row.reference == incoming.replies_to]
+    if not meant and (incoming.addressed or (origin.thread and origin.thread == incoming.replies_to)):
+        meant = [row for row in shown if row.address == origin]
+    return {row.request_id for row in meant if row.request_id}
+
+
+def _remark(db: Transaction, origin: Address, key: str, text: str) -> None:
+    Outbox(db).add(origin, key, wording.encoded(wording.plain(text)))
+
+
+async def _fetch(file: File) -> Upload:
+    """Not for long, since every later message waits for this one."""
+    waits = list(_FETCH_WAITS_S)
+    while True:
+        try:
+            return Upload(file.name, await file.fetch())
+        except Trouble as trouble:
+            if trouble.final or not waits or trouble.retry_after > limits.POST_S:
+                problem = f"{one_line(file.name, 80)} could not be fetched ({trouble}); send it again"
+                raise RoostError("unavailable", problem) from None
+            await asyncio.sleep(max(waits.pop(0), trouble.retry_after))

@@ -1,0 +1,266 @@
+"""Keeps the outlets in step with the config, carries posts to them, and says how they are doing."""
+
+import asyncio
+import contextlib
+import logging
+import sys
+import time
+import traceback
+from functools import partial
+
+import msgspec
+
+from roost.channels.http import Http
+from roost.channels.notifiers import notify
+from roost.channels.protocol import Notice, Post, Trouble
+from roost.config.outlets import ChannelConfig, Outgoing, Outlet, Target
+from roost.core import limits
+from roost.core.environ import for_commands, for_keyring
+from roost.core.errors import RoostError, suggest
+from roost.core.names import new_id
+from roost.core.text import one_line
+from roost.credentials.keys import Keyring
+from roost.store.outbox import Address, Health, Outbox, PostRow
+from roost.store.queries import Queries
+from roost.store.rows import EventRow
+from roost.store.store import Store
+from roost.supervisor.features.outbound import origins, wording, writer
+from roost.supervisor.features.outbound.connection import Connection, access
+from roost.supervisor.features.outbound.hints import Hints
+from roost.supervisor.features.outbound.inbound import Reception, problem_with
+from roost.supervisor.features.outbound.sender import Courier
+from roost.supervisor.features.outbound.tokens import Tokens
+from roost.supervisor.fleet.agents import Agents
+from roost.supervisor.fleet.inbox import Inbox
+from roost.supervisor.fleet.requests import Requests
+from roost.supervisor.log.feed import STALLED, Feed
+from roost.supervisor.specs.secrets import Secrets
+from roost.supervisor.specs.settings import Settings
+from roost.system import macos
+from roost.system.background import Background
+
+_TO_CONNECT_S = 3.0
+
+log = logging.getLogger(__name__)
+
+
+class Office:
+    def __init__(
+        self,
+        store: Store,
+        feed: Feed,
+        settings: Settings,
+        keyring: Keyring,
+        secrets: Secrets,
+        agents: Agents,
+        inbox: Inbox,
+        requests: Requests,
+    ) -> None:
+        self._store = store
+        self._settings = settings
+        self._keyring = keyring
+        self._tokens = Tokens(settings, secrets, keyring)
+        self._http = Http()
+        self._connections: dict[str, Connection] = {}
+        self._listeners: dict[str, asyncio.Task[None]] = {}
+        self._courier = Courier(store, self)
+        self._reception = Reception(store, settings, keyring, agents, inbox, requests, self._courier)
+        self._hints = Hints(store, settings, self._connections, self._courier)
+        self._background = Background()
+        self._in_force: object = None  # None until it serves
+        feed.listen(self._on_event)
+
+    def configure(self, *, serve: bool) -> None:
+        config = self._settings.config
+        self._store.derive = (
+            partial(writer.tell, config, self._keyring.mask) if config.notify or config.channels else None
+        )
+        accesses = {name: access(channel, self._tokens) for name, channel in config.channels.items()}
+        wanted = accesses, config.notify, [self._token_or_trouble(target) for target in config.notify.values()]
+        if not serve or wanted == self._in_force:
+            return
+        self._in_force = wanted
+        for name in [name for name, connection in self._connections.items() if connection.access != accesses.get(name)]:
+            del self._connections[name]
+            self._listeners.pop(name).cancel()
+        for name in accesses.keys() - self._connections.keys():
+            self._connections[name] = Connection(name, config.channels[name], self._tokens, self._http, self._reception)
+            self._listeners[name] = self._background.start(self._connections[name].listen())
+        self._courier.hurry()
+
+    async def close(self) -> None:
+        self._in_force = None
+        await self._background.cancel()
+        await self._hints.close()
+        await self._courier.close()
+        await self._http.close()
+
+    async def outlets(self) -> list[Outlet]:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(
+                asyncio.gather(*(connection.has_tried.wait() for connection in self._connections.values())),
+                _TO_CONNECT_S,
+            )
+        return await self.outlets_now()
+
+    async def outlets_now(self) -> list[Outlet]:
+        config, connections = self._settings.config, dict(self._connections)
+        troubles = {name: self._token_or_trouble(target)[1] for name, target in config.notify.items()}
+
+        def read(db: Queries) -> list[Outlet]:
+            return [
+                *(_target(db, name, target, troubles[name]) for name, target in config.notify.items()),
+                *(
+                    self._channel(db, channel, connections[name])
+                    for name, channel in config.channels.items()
+                    if name in connections
+                ),
+            ]
+
+        return await self._store.read(read)
+
+    async def outbox(self, last: int) -> list[Outgoing]:
+        return await self._store.read(lambda db: [_outgoing(row) for row in Outbox(db).newest(last)])
+
+    async def test(self, which: str | None) -> list[Outlet]:
+        """Ahead of the queue, and tried once. A channel only has its token checked, since it has no chat of its own."""
+        config = self._settings.config
+        names = [*(f"notify.{name}" for name in config.notify), *(f"channels.{name}" for name in config.channels)]
+        chosen = [name for name in names if which in (None, name, name.partition(".")[2])]
+        if not chosen:
+            advice = suggest(which or "", names, "add [notify.NAME] or [channels.NAME] to config.toml")
+            raise RoostError(
+                "not_found", f"there is no target or channel {repr(which[:80]) if which else 'yet'}; {advice}"
+            )
+        errors = dict(zip(chosen, await asyncio.gather(*map(self._try, chosen)), strict=True))
+        self._courier.hurry()
+        return [_after_test(outlet, errors[outlet.name]) for outlet in await self.outlets() if outlet.name in errors]
+
+    async def serves(self, address: Address) -> bool:
+        """Someone may have been struck off while a post waited."""
+        config, (channel, _, chat) = self._settings.config, address.lane.partition(":")
+        is_listed = not chat or await self._store.read(lambda db: origins.is_served(db, config, channel, chat))
+        return is_listed and self._is_configured(address)
+
+    def wait_for(self, address: Address) -> float:
+        channel, _, chat = address.lane.partition(":")
+        return self._connections[channel].wait_for(chat) if chat else 0.0
+
+    async def carry(self, address: Address, body: str, replacing: str | None) -> str | None:
+        channel, _, chat = address.lane.partition(":")
+        try:
+            if not self._is_configured(address):
+                raise Trouble("it left the config")
+            if not chat:
+                target = self._settings.config.notify[address.outlet.partition(".")[2]]
+                environ = for_commands(self._settings.environ) | for_keyring(self._settings.offered)
+                notice = msgspec.json.decode(body, type=Notice)
+                await notify(target, notice, self._tokens.get(target.token_env), self._http, environ)
+                return None
+            connection, post = self._connections[channel], wording.decoded(body)
+            if replacing:
+                await connection.paced(chat, lambda service: service.edit(chat, replacing, post))
+                return None
+            return await connection.paced(chat, lambda service: service.send(chat, address.thread, post))
+        except Trouble as trouble:
+            raise Trouble(self._tokens.shown(trouble), final=trouble.final, retry_after=trouble.retry_after) from None
+        except Exception as error:  # or this post would hold up its lane for ever, and show no error
+            log.error("a post to %s crashed: %s", address.outlet, self._keyring.mask(traceback.format_exc()))
+            raise Trouble(f"a bug in Roost ({type(error).__name__}); see roost.log", final=True) from None
+
+    def _is_configured(self, address: Address) -> bool:
+        config, (table, _, name) = self._settings.config, address.outlet.partition(".")
+        if table == "channels":
+            return name in config.channels
+        return name in config.notify and address == writer.address_of(name, config)
+
+    def _on_event(self, event: EventRow) -> None:
+        if not self._store.derive:
+            return
+        if event.type == STALLED and msgspec.json.decode(event.data).get("reason"):
+            self._background.start(self._tell_of_stall(event))
+        elif self._in_force:
+            self._hints.on_event(event)
+            if event.type in writer.TELLING:
+                self._courier.wake()
+
+    async def _tell_of_stall(self, event: EventRow) -> None:
+        await self._store.write(partial(writer.tell_of_stall, self._settings.config, self._keyring.mask, event))
+        if self._in_force:
+            self._courier.wake()
+
+    def _token_or_trouble(self, target: Target) -> tuple[str, str | None]:
+        try:
+            return self._tokens.get(target.token_env), None
+        except Trouble as trouble:
+            return "", str(trouble)
+
+    async def _try(self, outlet: str) -> str | None:
+        """Gives the error."""
+        table, _, name = outlet.partition(".")
+        if table == "channels":
+            try:
+                await self._connections[name].channel.identify()
+            except Trouble as trouble:
+                return self._tokens.shown(trouble)
+            return None
+        to, text = writer.address_of(name, self._settings.config), f"If you can read this, {outlet} works."
+        notice = Notice(id=new_id("n"), cause="test", time=time.time(), title="Roost: a test", text=text)
+        body = msgspec.json.encode(notice if to.lane == outlet else Post(f"{notice.title}\n{text}")).decode()
+        error = None
+        try:
+            await asyncio.wait_for(self.carry(to, body, None), limits.POST_S + 1)
+        except (Trouble, TimeoutError) as trouble:
+            error = str(trouble) or "the service has asked for a longer pause; try again later"
+        await self._store.write(lambda db: Outbox(db).add_tried(to, notice.id, body, error))
+        return error
+
+    def _channel(self, db: Queries, config: ChannelConfig, connection: Connection) -> Outlet:
+        health = Outbox(db).health(outlet := f"channels.{connection.name}")
+        notes = [] if config.allow else ["allow is empty, so no one is served"]
+        if (stranger := self._reception.strangers.get(connection.name)) and stranger[0] not in config.allow:
+            sender, chat, when = stranger
+            notes.append(f"ignored user {sender} in the chat {connection.name}:{chat} {time.time() - when:.0f} s ago")
+        error = connection.error or problem_with(config, db.agent_named(config.agent or "")) or health.error
+        return _outlet(
+            outlet, config.kind, "ok" if connection.has_tried.is_set() else "connecting", error, notes, health
+        )
+
+
+def _target(db: Queries, name: str, target: Target, trouble: str | None) -> Outlet:
+    health = Outbox(db).health(outlet := f"notify.{name}")
+    notes = [macos.NOTIFICATIONS] if target.kind == "desktop" and sys.platform == "darwin" else []
+    return _outlet(outlet, target.kind, "ok" if health.last_sent else "untried", trouble or health.error, notes, health)
+
+
+def _outlet(name: str, kind: str, state: str, error: str | None, notes: list[str], health: Health) -> Outlet:
+    return Outlet(
+        name=name,
+        kind=kind,
+        state="failing" if error else state,
+        error=error,
+        notes=notes,
+        waiting=health.waiting,
+        failed=health.failed,
+        last_sent=health.last_sent,
+    )
+
+
+def _after_test(outlet: Outlet, error: str | None) -> Outlet:
+    if not error and outlet.name.startswith("channels."):
+        return outlet  # a good token says nothing of its connection
+    return msgspec.structs.replace(outlet, state="failing" if error else "ok", error=error)
+
+
+def _outgoing(row: PostRow) -> Outgoing:
+    body = msgspec.json.decode(row.body)
+    return Outgoing(
+        id=row.id,
+        outlet=row.outlet,
+        chat=None if row.lane == row.outlet else row.lane,
+        state=row.state,
+        attempts=row.attempts,
+        error=row.error,
+        created_at=row.created_at,
+        text=one_line(" ".join(body.get(part, "") for part in ("title", "text", "exact", "footer")), 200),
+    )

@@ -1,0 +1,39 @@
+"""The tokens of outlets, by name: a stored secret, else a variable that a client has shown."""
+
+import re
+
+from roost.channels.protocol import Trouble
+from roost.core.resolved_spec import Grant
+from roost.core.text import one_line
+from roost.credentials.keys import Keyring
+from roost.supervisor.specs.secrets import Secrets
+from roost.supervisor.specs.settings import Settings
+
+_SCOPE = "outlets"  # in the keyring, which carries them across a restart
+
+
+class Tokens:
+    def __init__(self, settings: Settings, secrets: Secrets, keyring: Keyring) -> None:
+        self._settings = settings
+        self._secrets = secrets
+        self._keyring = keyring
+
+    def get(self, name: str) -> str:
+        """Raises Trouble. An outlet that names no token has none."""
+        if not name:
+            return ""
+        if offered := self._settings.offered.get(name, "").strip():
+            self._keyring.add(name, _SCOPE, offered)
+        held = self._secrets.stored(name) or offered or self._keyring.secret_for(Grant(name, _SCOPE, ""))
+        if not (token := (held or "").strip()):
+            if name in self._keyring.locked:
+                raise Trouble(f"{name} is stored, but {self._keyring.locked[name]}")
+            raise Trouble(f"{name} is not set; run `roost secret set {name}`, or export it and run `roost up`")
+        self._keyring.hide_fully(token, token.rpartition(":")[2])  # a URL may spell Telegram's colon another way
+        if not re.fullmatch(r"[!-~]+", token):
+            raise Trouble(f"{name} holds spaces or characters that no token has; set it again")
+        return token
+
+    def shown(self, error: Exception) -> str:
+        """A service may repeat what it was sent."""
+        return one_line(self._keyring.mask(str(error)), 300)

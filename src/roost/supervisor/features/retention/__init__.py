@@ -1,0 +1,69 @@
+"""Applies [retention]: when asked, and by one timer, which exists only while the config has a rule."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from roost.config.retention import Pruned, Rules
+from roost.core.errors import RoostError
+from roost.supervisor.specs.settings import Settings
+from roost.system.background import Background
+
+if TYPE_CHECKING:
+    from roost.supervisor.features.retention.sweep import Sweep
+
+_FIRST_PAUSE_S = 60.0  # so that it does not compete with start-up
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 6 * 3600.0
+
+log = logging.getLogger(__name__)
+
+
+class Retention:
+    def __init__(self, settings: Settings, new_sweep: Callable[[Rules, bool], "Sweep"]) -> None:
+        self._settings = settings
+        self._new_sweep = new_sweep
+        self._rules = Rules()
+        self._timer: asyncio.TimerHandle | None = None
+        self._one_at_a_time = asyncio.Lock()
+        self._chores = Background()
+        self._closed = False
+
+    def configure(self) -> None:
+        if self._settings.config.retention != self._rules:
+            self._rules = self._settings.config.retention
+            self._set_timer(_FIRST_PAUSE_S)
+
+    async def close(self) -> None:
+        self._closed = True
+        self._set_timer(0)
+        await self._chores.cancel()
+
+    async def prune(self, ages: Mapping[str, object], *, dry_run: bool) -> Pruned:
+        """`ages` are laid over the config's."""
+        async with self._one_at_a_time:
+            await self._settings.reload()  # nothing is deleted by a rule that may have been taken out
+            if not (rules := self._settings.config.retention.overridden(ages)).ages:
+                fix = "give an age, such as --agents 30d, or set one under [retention] in config.toml"
+                raise RoostError("invalid_input", f"there is no rule to prune by; {fix}")
+            done = await self._new_sweep(rules, dry_run).run()
+        if not dry_run and (done.trashed or done.erased or done.files):
+            counts = len(done.trashed), len(done.erased), done.files
+            log.info("retention moved %d agents to the trash, erased %d and deleted %d files", *counts)
+        return done
+
+    def _set_timer(self, at_most: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._rules.ages and not self._closed:
+            pause = min(max(min(self._rules.ages) / 10, _SHORTEST_PAUSE_S), at_most)
+            self._timer = asyncio.get_running_loop().call_later(pause, lambda: self._chores.start(self._on_time()))
+
+    async def _on_time(self) -> None:
+        try:
+            await self.prune({}, dry_run=False)
+        except RoostError as error:
+            if self._rules.ages:
+                log.warning("retention has to wait: %s", error)
+        finally:
+            self._set_timer(_LONGEST_PAUSE_S)

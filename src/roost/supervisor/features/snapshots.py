@@ -1,0 +1,170 @@
+"""An agent as one archive, and back. The floor that does the work is imported on need."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from roost.core import events as e
+from roost.core.environ import for_commands
+from roost.core.errors import RoostError
+from roost.core.names import check_name, new_id
+from roost.core.snapshots import Restored, Snapshot
+from roost.credentials.keys import Keyring
+from roost.home.layout import Home, file_error
+from roost.store.store import Store
+from roost.store.transaction import Subject, Transaction
+from roost.supervisor.fleet.status import AgentFacts, Statuses
+from roost.supervisor.log import lookup
+from roost.supervisor.specs.blueprints import Blueprints
+from roost.supervisor.specs.settings import Environ, Settings
+from roost.supervisor.work.worktrees import Worktrees
+from roost.system.background import to_the_end
+
+if TYPE_CHECKING:
+    from roost.archives.format import Manifest
+
+_NAME_TAKEN = "restore this one under another name, with --name"
+
+
+class Snapshots:
+    def __init__(
+        self,
+        home: Home,
+        store: Store,
+        settings: Settings,
+        keyring: Keyring,
+        worktrees: Worktrees,
+        statuses: Statuses,
+        blueprints: Blueprints,
+    ) -> None:
+        self._home = home
+        self._store = store
+        self._settings = settings
+        self._keyring = keyring
+        self._worktrees = worktrees
+        self._statuses = statuses
+        self._blueprints = blueprints
+
+    async def write(self, name: str, file: str) -> Snapshot:
+        from roost.archives.masking import Masker
+        from roost.archives.saving import Saving
+
+        async def gather() -> str | None:
+            async with self._worktrees.side_jobs.awake(agent.id):
+                await self._worktrees.copy_back(agent)
+                await self._keyring.learn_project(agent.setup)  # a volume may have brought more
+                return await self._worktrees.committed_head(agent) if agent.setup.tree else None
+
+        agent = await self._store.read(lambda db: lookup.agent(db, name))
+        for secret, why in self._keyring.locked.items():
+            raise RoostError("conflict", f"the secret {secret} could not be kept out of the snapshot, because {why}")
+        await self._keyring.learn_project(agent.setup)
+        try:
+            async with self._provisional(new_id("a")) as scratch:
+                saving = Saving(self._home, self._store, agent, Masker(self._keyring.mask), scratch)
+                return await saving.write(file, gather)
+        except OSError as error:
+            raise file_error(error, f"write {file}", "name another file") from None
+
+    async def restore(
+        self, file: str, name: str | None, fields: Mapping[str, Any], environ: Environ | None
+    ) -> Restored:
+        from roost.archives.format import Damaged
+        from roost.archives.unpacking import unpack
+
+        given = {field: value for field, value in fields.items() if value is not None}
+        try:
+            async with self._provisional(new_id("a")) as unpacked:
+                manifest = await to_the_end(asyncio.to_thread(unpack, file, unpacked))
+                check_name(chosen := manifest.name if name is None else name)
+                await self._store.read(lambda db: lookup.check_free(db, chosen, _NAME_TAKEN))
+                return await to_the_end(self._revive(chosen, manifest, unpacked, given, environ))
+        except Damaged as error:
+            raise RoostError("invalid_input", f"{file} is refused: {error}; take the snapshot again") from None
+        except OSError as error:
+            raise file_error(error, f"restore {file}", "nothing was restored") from None
+
+    async def _revive(
+        self, name: str, manifest: "Manifest", unpacked: str, given: dict[str, Any], environ: Environ | None
+    ) -> Restored:
+        from roost.archives import format, restoring
+        from roost.archives.history import Replayer
+        from roost.archives.masking import Masker
+        from roost.workspaces import portable
+
+        def commit(db: Transaction) -> tuple[AgentFacts, dict[str, list[str]]]:
+            lookup.check_free(db, name, _NAME_TAKEN)
+            db.emit(agent := Subject(draft.id, name), e.AgentCreated(setup))
+            replayer = Replayer(agent, home.outputs(draft.id), Masker(self._keyring.mask))
+            replayer.replay(db, f"{unpacked}/{format.EVENTS}")
+            db.emit(agent, e.AgentStopped())
+            for schedule in db.schedules(draft.id):  # which also has the timer look at it
+                db.emit(schedule, e.ScheduleMoved(schedule.id, schedule.next_run, schedule.paused))
+            return AgentFacts.read(db, lookup.agent(db, name)), restoring.pending(db, draft.id)
+
+        home, notes = self._home, list(manifest.notes)
+        fields, named = await asyncio.to_thread(restoring.fields_for, manifest, given, notes)
+        await self._take_history(name, manifest, unpacked, fields, environ)
+        async with contextlib.AsyncExitStack() as stack:
+            if places := restoring.blueprint_folders(manifest, unpacked):
+                fields["blueprint"] = await stack.enter_async_context(self._blueprints.brought(places, notes))
+            draft = await stack.enter_async_context(self._worktrees.draft(name, fields, environ))
+            if not draft.setup.tree:  # or else the draft sees to this
+                await stack.enter_async_context(self._provisional(draft.id))
+            tree = draft.setup.tree
+            encrypted = await portable.encrypted_files(tree, tree.base, draft.setup.host_environ) if tree else []
+            setup = await asyncio.to_thread(
+                restoring.move_in, home, draft.id, draft.setup, manifest, unpacked, encrypted
+            )
+            if setup.endpoint:  # naming mcp_config has the variables of its servers granted, now that they are there
+                named = {"mcp_config": setup.spec.mcp_config} | restoring.located(named, home.agent_dir(draft.id))
+            setup = await self._settings.changed_setup(draft.id, setup, named, environ)
+            setup = restoring.as_it_was_given(setup, manifest, given)
+            would_run, granted = await asyncio.to_thread(restoring.prospects, home, draft.id, setup)
+            facts, pending = await self._store.write(commit)
+        return Restored(
+            agent=self._statuses.info(facts),
+            would_run={kind: texts for kind, texts in (would_run | pending).items() if texts},
+            granted={kind: texts for kind, texts in granted.items() if texts},
+            notes=[*notes, *draft.warnings],
+        )
+
+    async def _take_history(
+        self, name: str, manifest: "Manifest", unpacked: str, fields: dict[str, Any], environ: Environ | None
+    ) -> None:
+        """Into the user's repository, for a worktree to start from, or into a new one in the workspace."""
+        from roost.archives import format
+        from roost.workspaces import portable
+
+        bundle, workspace = f"{unpacked}/{format.BUNDLE}", f"{unpacked}/{format.WORKSPACE}"
+        for_git, head = for_commands(environ or self._settings.environ), manifest.head
+        if "dir" in fields:
+            if not (head and fields["worktree"] and isinstance(fields["dir"], str)):
+                why = "it is restored there as a worktree, which takes a snapshot with git history"
+                raise RoostError("invalid_input", f"dir: {why}; leave out --dir for a workspace of its own")
+            await portable.bring_into(fields["dir"], bundle, head, manifest.base or head, for_git)
+            fields["base"] = head
+        elif head:
+            await asyncio.to_thread(os.makedirs, workspace, exist_ok=True)
+            await portable.adopt(workspace, bundle, head, f"roost/{name}", for_git)
+
+    @contextlib.asynccontextmanager
+    async def _provisional(self, agent_id: str) -> AsyncIterator[str]:
+        """A directory that stays only if its agent is committed. After a crash, `Worktrees.sweep` finds the mark."""
+        from roost.workspaces.places import delete_directory
+
+        async def settle() -> None:
+            if not await self._store.read(lambda db: db.agent(agent_id)):
+                await asyncio.to_thread(delete_directory, directory)
+            await asyncio.to_thread(mark.unlink, missing_ok=True)
+
+        directory, mark = self._home.agent_dir(agent_id), Path(self._home.draft_mark(agent_id))
+        try:
+            await to_the_end(asyncio.to_thread(mark.touch))
+            await to_the_end(asyncio.to_thread(os.makedirs, directory, exist_ok=True))
+            yield directory
+        finally:
+            await to_the_end(settle())

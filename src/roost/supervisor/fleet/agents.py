@@ -1,0 +1,392 @@
+"""The life of an agent: create, change, stop, start, remove, and the trash."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from roost.builtin.memory.files import read_memory, read_recent_history
+from roost.config.retention import Emptied, Spared
+from roost.core import events as e
+from roost.core.errors import RoostError
+from roost.core.models import Endpoint
+from roost.core.names import check_name
+from roost.core.resolved_spec import Setup
+from roost.core.text import one_line
+from roost.core.views import AgentInfo, Memory, Trashed
+from roost.credentials.keys import Keyring
+from roost.home.files import ensure_directory
+from roost.home.layout import Home
+from roost.store.queries import Queries
+from roost.store.retention import Aging
+from roost.store.rows import AgentRow, EventRow, MessageRow
+from roost.store.store import Store
+from roost.store.transaction import Subject, Transaction
+from roost.store.work import WorkRows
+from roost.supervisor.fleet.status import AgentFacts, Statuses
+from roost.supervisor.hosted.programs import Programs
+from roost.supervisor.log import endings, lookup, posting, schedule_runs
+from roost.supervisor.log.due import DueWork
+from roost.supervisor.specs.settings import Environ, Settings
+from roost.supervisor.specs.templates import first_use
+from roost.supervisor.turns.cancellations import Cancellations
+from roost.supervisor.turns.scheduler import Scheduler
+from roost.supervisor.work.only_copies import OnlyCopies
+from roost.supervisor.work.worktrees import Worktrees
+from roost.supervisor.workers.pool import Workers
+from roost.supervisor.workers.provisioner import Provisioner
+from roost.system.background import Background
+
+Choice = Callable[[Queries], list[AgentRow]]
+Problems = dict[str, str]  # by agent
+
+_SAVING_S = 60.0  # that a command waits for work to be saved, which goes on without it
+
+log = logging.getLogger(__name__)
+
+
+class Agents:
+    def __init__(
+        self,
+        home: Home,
+        store: Store,
+        settings: Settings,
+        keyring: Keyring,
+        scheduler: Scheduler,
+        workers: Workers,
+        statuses: Statuses,
+        programs: Programs,
+        cancellations: Cancellations,
+        worktrees: Worktrees,
+        provisioner: Provisioner,
+        due: DueWork,
+        only_copies: OnlyCopies,
+    ) -> None:
+        self._home = home
+        self._store = store
+        self._settings = settings
+        self._keyring = keyring
+        self._scheduler = scheduler
+        self._workers = workers
+        self._statuses = statuses
+        self._programs = programs
+        self._cancellations = cancellations
+        self._worktrees = worktrees
+        self._provisioner = provisioner
+        self._due = due
+        self._only_copies = only_copies
+        self._leaving_the_trash = asyncio.Lock()  # or one could be restored while its volume is being erased
+        self._chores = Background()
+
+    async def resume(self) -> None:
+        """A crash or an outage may have come between removing an agent and saving its volume, or cut an erasure off."""
+
+        async def clear_away() -> None:
+            for problem in (await self._clear_away(removed)).values():
+                log.warning("%s", problem)
+
+        removed, erasing = await self._store.read(lambda db: (db.removed_from_pods(), Aging(db).being_erased()))
+        for agent_id in erasing:
+            self._chores.start(self._finish_erasing(agent_id))
+        if removed:
+            self._chores.start(clear_away())
+
+    async def close(self) -> None:
+        await self._chores.cancel()
+
+    async def create(
+        self, name: str, fields: Mapping[str, Any], environ: Environ | None, *, stopped: bool = False
+    ) -> AgentInfo:
+        check_name(name)
+        fix = "choose another name, or change it with `roost set`"
+        await self._store.read(lambda db: lookup.check_free(db, name, fix))
+
+        def create(db: Transaction) -> AgentFacts:
+            lookup.check_free(db, name, fix)
+            db.emit(agent := Subject(draft.id, name), e.AgentCreated(draft.setup))
+            if stopped:
+                db.emit(agent, e.AgentStopped())
+            if warnings := (*draft.warnings, *first_use(db, draft.setup)):
+                db.emit(agent, e.AgentWarned(warnings))
+            return _facts(db, draft.id)
+
+        async with self._worktrees.draft(name, fields, environ) as draft:
+            facts = await self._store.write(create)
+        with contextlib.suppress(RoostError):  # its first turn tries again, and reports a failure
+            await asyncio.to_thread(ensure_directory, self._home, draft.id, draft.setup.spec)
+        return (await self._start_programs([facts]))[0]
+
+    async def change(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AgentInfo:
+        def change(db: Transaction) -> AgentFacts | None:
+            if lookup.agent(db, name).setup_json != agent.setup_json:
+                return None  # changed by someone else since it was read, so start again from theirs
+            self._check_can_move(db, agent, setup)
+            db.emit(agent, e.AgentChanged(setup))
+            if setup.spec.blueprint != agent.setup.spec.blueprint and (warnings := first_use(db, setup)):
+                db.emit(agent, e.AgentWarned(tuple(warnings)))
+            if "program" in fields or setup.spec.program != agent.setup.spec.program:
+                db.emit(agent, e.SessionIdentified(None))
+            posting.retry_obstacles(db, agent.id)
+            if "budget_usd" in fields or setup.spec.budget_usd != agent.setup.spec.budget_usd:
+                schedule_runs.after_new_budget(db, agent.id)
+            return _facts(db, agent.id)
+
+        while True:
+            agent = await self._store.read(lambda db: lookup.agent(db, name))
+            setup = await self._settings.changed_setup(agent.id, agent.setup, fields, environ)
+            async with contextlib.AsyncExitStack() as stack:
+                if agent.setup.spec.has_volume and not setup.spec.has_volume:
+                    await self._store.read(partial(self._check_can_move, agent=agent, setup=setup))
+                    await stack.enter_async_context(self._provisioner.volumes.given_up(agent))
+                facts = await self._store.write(change)
+            if facts:
+                if setup.spec.has_volume:
+                    self._provisioner.volumes.waits.on_change(agent.id, setup)
+                self.rouse(setup.endpoint, facts.heads)
+                return self._statuses.info(facts)
+
+    def _check_can_move(self, db: Queries, agent: AgentRow, setup: Setup) -> None:
+        """To or from a volume, its files must be in nobody's use."""
+        if agent.setup.spec.has_volume == setup.spec.has_volume:
+            return
+        if any(not message.at_an_obstacle for message in db.running(agent.id)):
+            fix = f"`roost wait {agent.name}`, or stop it"
+            raise RoostError("conflict", f"runtime: the files of {agent.name} have to move, but it is at work; {fix}")
+        if other := db.agent_working_in(self._home.agent_dir(agent.id), besides=agent.id):
+            fix = "remove it first"
+            raise RoostError("conflict", f"runtime: {other.name} works in the directory of {agent.name}; {fix}")
+
+    async def stop(self, choose: Choice) -> list[AgentInfo]:
+        """Cancel what is running and end the worker. What is queued stays queued."""
+
+        def stop(db: Transaction, agent: AgentRow) -> None:
+            for message in db.running(agent.id):
+                endings.cancel(db, message.id, "the agent was stopped")
+            if not agent.stopped or WorkRows(db).due(agent.id):  # which ends a merge
+                db.emit(agent, e.AgentStopped())
+
+        return self._told(*await self._halt(choose, stop))
+
+    async def start(self, choose: Choice) -> list[AgentInfo]:
+        def start(db: Transaction) -> list[AgentFacts]:
+            for agent in (agents := choose(db)):
+                if agent.stopped or agent.restarts:
+                    db.emit(agent, e.AgentStarted())
+                posting.retry_obstacles(db, agent.id)
+            return [_facts(db, agent.id) for agent in agents]
+
+        started = await self._store.write(start)
+        for facts in started:
+            self.rouse(facts.agent.setup.endpoint, facts.heads)
+        return await self._start_programs(started)
+
+    def rouse(self, endpoint: Endpoint | None, heads: list[MessageRow]) -> None:
+        """A person wants an agent to move, so even a key that was refused gets another try."""
+        if endpoint:
+            self._keyring.forgive(endpoint)
+        for head in heads:
+            if head.blocked == "authentication" and (its_own := head.setup.endpoint):
+                self._keyring.forgive(its_own)
+            self._scheduler.retry_now((head.agent_id, head.chat))
+
+    async def remove(self, choose: Choice) -> list[AgentInfo]:
+        """Move agents to the trash. No file of this machine's is lost, and a volume goes only once it is saved."""
+
+        def remove(db: Transaction, agent: AgentRow) -> None:
+            before = len(db.emitted)
+            for message in db.open_messages(agent.id):
+                endings.cancel(db, message.id, "the agent was removed")
+            cancelled[agent.id] = _cancelled_with(agent, db.emitted[before:])
+            db.emit(agent, e.AgentRemoved())
+            if agent.setup.tree:
+                db.emit(agent, e.SaveDue())
+
+        async def see_through() -> list[AgentInfo]:
+            removed, problems = await self._halt(choose, remove)
+            problems |= await self._clear_away([facts.agent for facts in removed])
+            afresh = await self._store.read(lambda db: [_afresh(db, facts) for facts in removed])
+            return [_with_what_it_leaves(info, cancelled[info.id]) for info in self._told(afresh, problems)]
+
+        cancelled: dict[str, list[str]] = {}
+        if any(agent.setup.spec.has_volume for agent in await self._store.read(choose)):
+            return await asyncio.shield(self._chores.start(see_through()))  # even if the caller leaves
+        return await see_through()
+
+    async def _clear_away(self, removed: list[AgentRow]) -> Problems:
+        on_volumes = [agent for agent in removed if agent.setup.spec.has_volume]
+        return await self._provisioner.volumes.clear_away(on_volumes) if on_volumes else {}
+
+    async def memory(self, name: str) -> Memory:
+        agent = await self._store.read(lambda db: lookup.agent(db, name))
+        if (spec := agent.setup.spec).program:
+            raise RoostError("invalid_input", f"{agent.name} runs a program, which keeps its own memory")
+        files = self._home.files(agent.id, spec.data_dir)
+        try:
+            texts = await asyncio.to_thread(lambda: (read_memory(files), read_recent_history(files)))
+        except ValueError as error:
+            raise RoostError("invalid_input", f"cannot read {error}") from None
+        return Memory(files.data_dir, *map(self._keyring.mask, texts))
+
+    async def trash(self) -> list[Trashed]:
+        return [
+            _trashed(agent, await self._only_copies.known(agent)) for agent in await self._store.read(Queries.trash)
+        ]
+
+    async def empty_trash(self) -> Emptied:
+        """But for those that hold an only copy. Newest first, since one may work in an older one's directory."""
+        emptied = Emptied([], [])
+        for agent in reversed(await self._store.read(Queries.trash)):
+            try:
+                await self._due.finished([agent.id])
+                await self._only_copies.check_none(await self._store.read(partial(_in_trash, which=agent.id)))
+            except RoostError as error:
+                emptied.spared.append(Spared(agent.name, error.message))
+            else:
+                emptied.erased.append(await self.purge(agent.id))
+        return emptied
+
+    async def untrash(self, which: str, name: str | None) -> AgentInfo:
+        if name is not None:
+            check_name(name)
+
+        def restore(db: Transaction) -> AgentFacts:
+            agent = _in_trash(db, which)
+            lookup.check_free(db, name or agent.name, "restore this one under another name, with --name")
+            db.emit(Subject(agent.id, name or agent.name), e.AgentRestored(name or agent.name))
+            if agent.setup.tree:
+                db.emit(lookup.agent(db, name or agent.name), e.SaveDue())
+            return _facts(db, agent.id)
+
+        async with self._leaving_the_trash:
+            facts = await self._store.write(restore)
+        await self._due.finished([facts.agent.id], _SAVING_S)
+        if facts.agent.setup.spec.kind == "python" and not facts.agent.exited:  # or it would seem idle, with no `run`
+            return (await self._start_programs([facts]))[0]
+        return self._statuses.info(facts)
+
+    async def purge(self, which: str, check: Callable[[Queries], object] = lambda _: None) -> Trashed:
+        """Erase an agent from the trash, with its files in the home. A directory that a user supplied stays.
+
+        `check` may refuse, in the commit after which there is no way back.
+        """
+
+        def erasable(db: Queries, which: str) -> AgentRow:
+            agent = _in_trash(db, which)
+            check(db)
+            for user in db.users_of(self._home.agent_dir(agent.id), besides=agent.id)[:1]:
+                raise RoostError("conflict", f"{user.name} works in the directory of {agent.name}; remove it first")
+            for awaited in db.awaited_work(agent.id)[:1]:
+                names = ", ".join(message.agent for message in db.dependants(awaited.id))
+                raise RoostError(
+                    "conflict", f"{names} has yet to start from the work of {agent.name}; wait, or cancel it"
+                )
+            return agent
+
+        async with self._leaving_the_trash, contextlib.AsyncExitStack() as stack:
+            await self._due.finished([(await self._store.read(lambda db: _in_trash(db, which))).id], _SAVING_S)
+            agent = await self._store.read(lambda db: erasable(db, which))
+            taken = await self._only_copies.known(agent)
+            if agent.setup.spec.has_volume:  # a saving that is under way would claim a new one
+                await stack.enter_async_context(self._provisioner.volumes.lock(agent.id))
+            try:
+                await self._workers.release_volume(agent.id)
+            except RoostError as error:
+                way_out = f"If that cluster is gone for good, delete {self._home.volumes}/{agent.id}.json"
+                raise RoostError(error.code, f"{agent.name} stays, with its volume: {error}. {way_out}") from None
+            await self._store.write(lambda db: Aging(db).begin_erasing(erasable(db, agent.id).id))
+        await asyncio.shield(self._chores.start(self._finish_erasing(agent.id)))  # even if the caller leaves
+        if await asyncio.to_thread(os.path.lexists, directory := self._home.agent_dir(agent.id)):
+            raise RoostError("unavailable", f"cannot delete {directory}; the agent is erased, so delete that by hand")
+        return _trashed(agent, taken)
+
+    async def _finish_erasing(self, agent_id: str) -> None:
+        """Its row goes last, so that the next supervisor finds whatever a crash has left."""
+        if agent := await self._store.read(lambda db: db.agent(agent_id)):
+            await self._worktrees.erase(agent)
+            while await self._store.write(lambda db: Aging(db).erase_more(agent_id)):
+                pass
+            await self._settings.templates.release(agent.setup)
+
+    async def _start_programs(self, agents: list[AgentFacts]) -> list[AgentInfo]:
+        """Some are of use before they have a message: a person may have to log in, and `run` needs none."""
+        if due := [self._programs.start_up(facts.agent.id) for facts in agents if _starts_unasked(facts)]:
+            await asyncio.gather(*due)
+            agents = await self._store.read(lambda db: [_facts(db, facts.agent.id) for facts in agents])
+        return [self._statuses.info(facts) for facts in agents]
+
+    async def _halt(
+        self, choose: Choice, halt: Callable[[Transaction, AgentRow], None]
+    ) -> tuple[list[AgentFacts], Problems]:
+        """In one commit, or each would start in the slot of the one before."""
+
+        def halt_all(db: Transaction) -> tuple[int, list[AgentFacts]]:
+            before, agents = db.last_seq(), choose(db)
+            for agent in agents:
+                endings.expire_requests(db, agent.id)
+                halt(db, agent)
+            return before, [_facts(db, agent.id) for agent in agents]
+
+        before, halted = await self._store.write(halt_all)
+        await asyncio.sleep(0)  # so that the turns are interrupted before they find their worker gone
+        problems = await asyncio.gather(*(self._stop_worker(facts.agent) for facts in halted))
+        await self._cancellations.carried_out(before)
+        await self._due.finished([facts.agent.id for facts in halted], _SAVING_S)
+        return halted, {facts.agent.id: problem for facts, problem in zip(halted, problems, strict=True) if problem}
+
+    def _told(self, halted: list[AgentFacts], problems: Problems) -> list[AgentInfo]:
+        if problems:
+            raise RoostError("unavailable", "\n".join(problems.values()))
+        return [self._statuses.info(facts) for facts in halted]
+
+    async def _stop_worker(self, agent: AgentRow) -> str | None:
+        try:
+            await self._workers.stop(agent.id, "its agent was stopped")
+        except RoostError as error:
+            return f"{agent.name}: {error}"
+        return None
+
+
+def _starts_unasked(facts: AgentFacts) -> bool:
+    agent = facts.agent
+    return agent.setup.spec.kind in ("terminal", "python") and not (agent.must_set_up or facts.heads or agent.stopped)
+
+
+def _facts(db: Queries, agent_id: str) -> AgentFacts:
+    agent = db.agent(agent_id)
+    assert agent
+    return AgentFacts.read(db, agent)
+
+
+def _afresh(db: Queries, facts: AgentFacts) -> AgentFacts:
+    return AgentFacts.read(db, agent) if (agent := db.agent(facts.agent.id)) else facts
+
+
+def _in_trash(db: Queries, which: str) -> AgentRow:
+    if agent := db.in_trash(which):
+        return agent
+    raise RoostError("not_found", f"there is no {which[:80]!r} in the trash; `roost trash` lists what is")
+
+
+def _trashed(agent: AgentRow, only_copies: list[str]) -> Trashed:
+    tree = agent.setup.tree if agent.work and agent.work.files else None
+    branch = tree.branch if tree else None
+    return Trashed(agent.id, agent.name, agent.setup.spec.dir, agent.removed_at or 0.0, branch, only_copies)
+
+
+def _cancelled_with(agent: AgentRow, events: list[EventRow]) -> list[str]:
+    ended = (event for event in events if event.type == e.MessageEnded.type and event.agent_id != agent.id)
+    return list(dict.fromkeys(event.agent for event in ended))
+
+
+def _with_what_it_leaves(agent: AgentInfo, cancelled: list[str]) -> AgentInfo:
+    warnings = list(agent.warnings)
+    if agent.work_size:
+        warnings.append(f"the work of {agent.name} is not merged; it stays on the branch {agent.branch}")
+    if cancelled:
+        warnings.append(f"removing {agent.name} has cancelled the work of {one_line(', '.join(cancelled), 500)}")
+    return replace(agent, warnings=warnings)

@@ -1,0 +1,87 @@
+"""A person's decisions on approvals and questions."""
+
+from typing import Literal
+
+import msgspec
+
+from roost.core import events as e
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.spec import change
+from roost.core.views import Request
+from roost.credentials.keys import Keyring
+from roost.store.queries import Queries
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+from roost.supervisor.fleet.status import ACTION_PREFIX, Statuses
+from roost.supervisor.log import endings, lookup, posting
+
+Decision = Literal["approved", "denied", "answered"]
+
+
+class Requests:
+    def __init__(self, store: Store, keyring: Keyring, statuses: Statuses) -> None:
+        self._store = store
+        self._keyring = keyring
+        self._statuses = statuses
+
+    async def open(self) -> list[Request]:
+        asked = await self._store.read(Queries.open_requests)
+        return sorted([*asked, *await self._statuses.actions()], key=lambda request: request.created_at)
+
+    async def decide(
+        self, request_id: str, decision: Decision, text: str | None = None, *, always: bool = False
+    ) -> Request:
+        """Making the same decision again changes nothing, and is no error."""
+        if request_id.startswith(ACTION_PREFIX):
+            raise RoostError(
+                "invalid_input", f"{request_id[:80]} takes no decision; do what `roost requests` says of it"
+            )
+        if text or decision == "answered":
+            limits.check_message(text or "")
+            if asker := await self._store.read(lambda db: db.agent_named(_find(db, request_id).agent)):
+                await self._keyring.learn_project(asker.setup)
+        closed = e.RequestClosed(request_id, decision, self._keyring.mask(text) if text else None, always)
+
+        def decide(db: Transaction) -> Request:
+            request = _find(db, request_id)
+            _check_fits(request, closed)
+            if request.status == "open":
+                posting.warn_of_masked_answer(db, request.message, closed.answer)
+                endings.close_request(db, request, closed)
+            if always:
+                _always_allow(db, request)
+            return _find(db, request_id)
+
+        return await self._store.write(decide)
+
+
+def _find(db: Queries, request_id: str) -> Request:
+    if request := db.request(request_id):
+        return request
+    raise RoostError("not_found", f"there is no request {request_id[:80]!r}; `roost requests` lists the open ones")
+
+
+def _check_fits(request: Request, closed: e.RequestClosed) -> None:
+    if request.kind == "question" and closed.outcome == "approved":
+        raise RoostError("invalid_input", f"{request.id} is a question; use `roost answer` or `roost deny`")
+    if request.kind == "approval" and closed.outcome == "answered":
+        raise RoostError("invalid_input", f"{request.id} asks for approval; use `roost approve` or `roost deny`")
+    if request.status == "expired":
+        raise RoostError("conflict", f"{request.id} has expired, because its message or its program ended")
+    if request.status == "closed":
+        raise RoostError("conflict", f"{request.id} was already dealt with in the agent's terminal")
+    if request.status != "open" and (request.status, request.answer) != (closed.outcome, closed.answer):
+        raise RoostError("conflict", f"{request.id} was already {request.status}; send the agent a message instead")
+
+
+def _always_allow(db: Transaction, request: Request) -> None:
+    if not request.pattern:
+        raise RoostError(
+            "invalid_input", f"Roost cannot tell exactly what {request.id} is for; approve it without --always"
+        )
+    agent = lookup.agent(db, request.agent)
+    setup = agent.setup
+    if request.pattern not in setup.spec.allow:
+        spec = change(setup.spec, {"allow": [*setup.spec.allow, request.pattern]})
+        db.emit(agent, e.AgentChanged(msgspec.structs.replace(setup, spec=spec)))

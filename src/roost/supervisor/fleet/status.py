@@ -1,0 +1,448 @@
+"""What is true of agents and messages right now: their rows, joined with what the scheduler and the workers know."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple, TypedDict, cast
+
+import msgspec
+
+from roost.core import events as e
+from roost.core.state import AT_REST, NEEDS_A_PERSON, Hold, Reason, Report, Reports
+from roost.core.text import one_line
+from roost.core.views import AgentInfo, Receipt, Request, Why
+from roost.home.layout import Home
+from roost.store.ledger import Ledger
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow, EventRow, MessageRow, Place
+from roost.store.store import Store
+from roost.store.work import WorkRows
+from roost.supervisor.hosted.programs import Programs
+from roost.supervisor.log import lookup
+from roost.supervisor.log.feed import STALLED, Feed
+from roost.supervisor.turns.scheduler import Scheduler
+from roost.supervisor.work.states import WorkStates
+from roost.supervisor.workers.pool import Workers
+
+_SOURCE = "integration:roost"
+_SETTLING = {
+    *(e.MessageEnded.type, e.MessageBlocked.type, e.RequestOpened.type),
+    *(e.AgentStopped.type, e.StateChanged.type, e.TurnEnded.type, e.UsageReported.type, STALLED),
+    *(e.WorkSaved.type, e.WorkNotSaved.type),
+}
+_NO_HOLD = Hold(None, "")
+ACTION_PREFIX = "r_for_"  # then the id of the agent
+_BATCH = 200  # agents
+_COUNTING_S = 1.0
+_SAVING_S = 60.0
+_ERROR_CHARS = 500
+_RECENT_CALLS = 5
+_RECENT_EVENTS = 1000  # among which they are looked for
+_DEEPEST_LOOK = 500  # messages, for one that needs a person
+
+_Awaited = dict[str, list[MessageRow]]  # what each head waits for, kept over one read so that a chain is walked once
+
+
+class _RecentCall(TypedDict):
+    name: str
+    hint: str
+    ok: bool
+
+
+class AgentFacts(NamedTuple):
+    agent: AgentRow
+    heads: list[MessageRow]
+    queued: int
+    error: str | None  # of its failure
+
+    @classmethod
+    def read(cls, db: Queries, agent: AgentRow) -> "AgentFacts":
+        return cls(agent, db.heads(agent.id), db.count_queued(agent.id), _error_of(db, agent))
+
+    @classmethod
+    def read_at(cls, db: Queries, positions: Sequence[int]) -> list["AgentFacts"]:
+        agents = db.agents_at(positions)
+        busy = db.with_open_messages([agent.id for agent in agents])
+        return [cls.read(db, one) if one.id in busy else cls(one, [], 0, _error_of(db, one)) for one in agents]
+
+
+def _error_of(db: Queries, agent: AgentRow) -> str | None:
+    failed = db.message(agent.last_ended or "") if agent.has_failure else None
+    error = db.fact_at(failed.ended_seq, e.MessageEnded).error if failed and failed.ended_seq else None
+    return error and one_line(error, _ERROR_CHARS)
+
+
+class MessageFacts(NamedTuple):
+    message: MessageRow
+    ended: e.MessageEnded | None
+    head: MessageRow | None  # what has to move for it to end: itself, or the message that its chat is on
+    below: Sequence[MessageRow] = ()  # the same for all that it waits for in the end: children, and what it comes after
+    is_being_counted: bool = False  # it was cancelled during a model call, whose cost is on its way
+    is_being_saved: bool = False
+
+    @classmethod
+    def read(cls, db: Queries, message_id: str, awaited: _Awaited | None = None) -> "MessageFacts":
+        message = lookup.message(db, message_id)
+        if message.ended_seq:
+            is_being_counted = message.status == "cancelled" and Ledger(db).has_open_call(message.id)
+            is_being_saved = any(due.message_id == message.id for due in WorkRows(db).due(message.agent_id))
+            return cls(
+                message, db.fact_at(message.ended_seq, e.MessageEnded), None, (), is_being_counted, is_being_saved
+            )
+        head, awaited = _head_for(db, message), {} if awaited is None else awaited
+        below, seen = [head], {head.id}
+        for found in below:  # which grows meanwhile
+            if found.id not in awaited:
+                awaited[found.id] = [_head_for(db, other) for other in _awaited_by(db, found)]
+            for theirs in awaited[found.id]:
+                if theirs.id not in seen and len(below) < _DEEPEST_LOOK:
+                    seen.add(theirs.id)
+                    below.append(theirs)
+        return cls(message, None, head, [one for one in below[1:] if one.agent_stopped or not awaited[one.id]])
+
+    @classmethod
+    def read_all(cls, db: Queries, message_ids: Sequence[str]) -> list["MessageFacts"]:
+        awaited: _Awaited = {}
+        return [cls.read(db, message_id, awaited) for message_id in message_ids]
+
+
+def _head_for(db: Queries, message: MessageRow) -> MessageRow:
+    message = lookup.message(db, message.host_id) if message.host_id else message
+    return message if message.place == Place.AWAITING else db.head(message.agent_id, message.chat) or message
+
+
+def _awaited_by(db: Queries, message: MessageRow) -> list[MessageRow]:
+    if message.place == Place.AWAITING:
+        return db.open_tasks(message.id)
+    held = message.status == "queued" and message.blocked
+    return [other for other in db.dependencies(message.id) if not other.ended_at] if held else []
+
+
+class Statuses:
+    def __init__(
+        self,
+        home: Home,
+        store: Store,
+        feed: Feed,
+        scheduler: Scheduler,
+        workers: Workers,
+        programs: Programs,
+        work: WorkStates,
+    ) -> None:
+        self._home = home
+        self._store = store
+        self._feed = feed
+        self._scheduler = scheduler
+        self._workers = workers
+        self._programs = programs
+        self._work = work
+
+    async def listed(
+        self, group: str | None = None, offset: int = 0, limit: int | None = None
+    ) -> tuple[int, AsyncIterator[list[AgentFacts]]]:
+        """How many agents there are, and a page of them in batches, between which others get their turn."""
+
+        def begin(db: Queries) -> tuple[int, list[int], list[AgentFacts]]:
+            positions = db.positions(group, offset, limit)
+            return db.count_agents(group), positions, AgentFacts.read_at(db, positions[:_BATCH])
+
+        async def batches() -> AsyncIterator[list[AgentFacts]]:
+            yield first
+            for start in range(_BATCH, len(positions), _BATCH):
+                yield await self._store.read(partial(AgentFacts.read_at, positions=positions[start : start + _BATCH]))
+
+        await self._work.follow_targets()
+        total, positions, first = await self._store.read(begin)
+        return total, batches()
+
+    async def count_by_state(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        async for batch in (await self.listed())[1]:
+            now = time.monotonic()
+            verdicts = (self._reports(facts, now).resolve(now) for facts in batch)
+            counts.update(verdict.state if verdict else "unknown" for verdict in verdicts)
+        return counts
+
+    async def agent(self, name: str, *, prefix: bool = False) -> AgentInfo:
+        def read(db: Queries) -> tuple[AgentFacts, list[dict[str, Any]]]:
+            agent = lookup.agent(db, name, prefix=prefix)
+            calls = islice(db.recent_events(agent.id, e.ToolFinished, _RECENT_EVENTS), _RECENT_CALLS)
+            recent = [{"time": call.time, **msgspec.json.decode(call.data, type=_RecentCall)} for call in calls]
+            return AgentFacts.read(db, agent), recent[::-1]
+
+        await self._work.follow_targets()
+        facts, recent = await self._store.read(read)
+        return msgspec.structs.replace(self.info(facts), recent=recent)
+
+    async def why(self, name: str) -> Why:
+        facts = await self._store.read(lambda db: AgentFacts.read(db, lookup.agent(db, name)))
+        info, now = self.info(facts), time.monotonic()
+        return Why(info.name, info.state, info.reason, info.source, self._reports(facts, now).explain(now))
+
+    def info(self, facts: AgentFacts) -> AgentInfo:
+        agent, now = facts.agent, time.monotonic()
+        setup = agent.setup
+        spec = setup.spec
+        reports = self._reports(facts, now)
+        deciding = reports.resolve(now)
+        verdict = deciding or Report(_SOURCE, "unknown", now)
+        holds = [hold for head in facts.heads if (hold := self._scheduler.hold_on(head))]
+        waiting_on = holds[0].waiting_on if holds and spec.program else None
+        outage = next((hold for hold in holds if hold.cause), _NO_HOLD)
+        return AgentInfo(
+            id=agent.id,
+            name=agent.name,
+            kind=spec.kind,
+            runtime=spec.runtime,
+            model=spec.model,
+            group=spec.group,
+            state=verdict.state,
+            reason=verdict.reason,
+            source=deciding.source if deciding else None,
+            activity=verdict.detail if verdict.state == "working" else None,
+            waiting_on=self._workers.doubt_about(agent.id)
+            or waiting_on
+            or (verdict.detail if verdict.state == "blocked" else None),
+            outcome=agent.outcome,
+            unread=agent.unread,
+            queued=facts.queued,
+            dir=spec.dir,
+            branch=setup.tree.branch if setup.tree else None,
+            worker_pid=self._workers.pid_of(agent.id),
+            worker_runtime=self._workers.runtime_of(agent.id),
+            cost_usd=agent.cost_usd,
+            known_usd=agent.known_usd,
+            input_tokens=agent.input_tokens,
+            output_tokens=agent.output_tokens,
+            created_at=agent.created_at,
+            active_at=agent.active_at,
+            spec=msgspec.structs.asdict(spec),
+            program=self._programs.foreground_of(agent.id),
+            session=session.id if (session := agent.session) else None,
+            metadata=reports.display(now),
+            parent=agent.parent,
+            data_dir=self._home.data_of(agent.id, spec),
+            container=self._workers.container_of(agent.id),
+            read_at=agent.read_at,
+            overridden=setup.blueprint.given if setup.blueprint else (),
+            stopped=agent.stopped,
+            warnings=agent.warnings,
+            estimated_usd=agent.estimated_usd,
+            cause=outage.cause,
+            next_try=outage.next_try,
+            failure=agent.last_ended if agent.has_failure else None,
+            error=facts.error,
+            work=work.shown if (work := agent.work) else None,
+            work_size=(work.files, work.added, work.removed) if work and work.files else None,
+            weakened=agent.weakened,
+        )
+
+    def receipt(self, facts: MessageFacts) -> Receipt:
+        message, ended, head = facts.message, facts.ended, facts.head
+        hold = self._hold(head) if head else _NO_HOLD
+        if head and not hold.waiting_on and head.id not in (message.id, message.host_id):
+            hold = Hold(None, f"message {head.id}")
+        # What holds up a child or a dependency holds this up too. A person's part comes first.
+        below = [(task, self._hold(task)) for task in facts.below]
+        for_a_person = (pair for pair in below if pair[1].reason in (*NEEDS_A_PERSON, "stopped"))
+        if deeper := next(for_a_person, None) or next((pair for pair in below if pair[1].cause), None):
+            head, theirs = deeper
+            hold = theirs._replace(waiting_on=f"{head.agent}, which waits on {theirs.waiting_on}")
+        return Receipt(
+            id=message.id,
+            agent=message.agent,
+            status=message.status,
+            reply=ended.reply if ended else None,
+            error=ended.error if ended else None,
+            chat=message.chat,
+            seq=message.seq,
+            reason=hold.reason,
+            waiting_on=hold.waiting_on or None,
+            request=head.request_id if head else None,
+            steps=message.steps,
+            input_tokens=message.input_tokens,
+            output_tokens=message.output_tokens,
+            cost_usd=message.cost_usd,
+            known_usd=message.known_usd,
+            created_at=message.created_at,
+            ended_at=message.ended_at,
+            warnings=message.warnings,
+            check=message.check,
+            children_usd=message.children_usd,
+            seconds=round(message.seconds_used, 3),
+            estimated_usd=message.estimated_usd,
+            cause=hold.cause,
+            next_try=hold.next_try,
+            retry=message.retry_id,
+            weakened=message.weakened,
+            work=work.shown if ended and not facts.is_being_saved and (work := message.work) else None,
+        )
+
+    async def wait(
+        self, targets: Sequence[str], *, first: bool, finished: bool, timeout: float | None, outages: bool = False
+    ) -> list[Receipt]:
+        """One receipt for each message or agent, once all are settled (or the first is), or when time is up.
+
+        Settled means ended or, unless `finished`, in need of a person. An agent that never had a message has none.
+        With `outages`, it also returns as soon as one waits for a model's service.
+        """
+
+        def settled(reader: _Reader, receipt: Receipt | None) -> bool:
+            if receipt and not receipt.ended:
+                return receipt.needs_a_person and not finished
+            # A person may have set a program going with no message.
+            verdict = Reports(self._programs.reports_of(reader.agent_id) or ()).resolve(time.monotonic())
+            busy = ("working", "blocked") if finished else ("working",)
+            return not (reader.whole_agent and verdict and verdict.state in busy)
+
+        def notice(event: EventRow) -> None:
+            if event.type in _SETTLING:
+                changed.set()
+
+        def read(db: Queries) -> list[list[MessageFacts]]:
+            awaited: _Awaited = {}
+            return [[MessageFacts.read(db, one, awaited) for one in reader.messages(db)] for reader in readers]
+
+        await self._work.follow_targets()
+        changed = asyncio.Event()
+        out_of_time = timeout == 0
+        deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
+        # Bound to ids now, so that an agent that is removed meanwhile still gives its last receipt.
+        readers = await self._store.read(lambda db: [_reader_for(db, target) for target in targets])
+        with self._feed.listening_to({reader.agent_id for reader in readers}, notice):
+            while True:
+                changed.clear()
+                groups = await self._store.read(read)
+                found = [self._most_pressing(group, finished=finished) if group else None for group in groups]
+                receipts = [receipt for receipt in found if receipt]
+                if out_of_time or not readers or (outages and any(receipt.cause for receipt in receipts)):
+                    return receipts
+                is_over = (any if first else all)(map(settled, readers, found))
+                is_saving = any(facts.is_being_saved for group in groups for facts in group)
+                if is_over and not (is_saving or any(facts.is_being_counted for group in groups for facts in group)):
+                    return receipts
+                # What has ended is given a little longer, to have its cost counted and its work put on its branch.
+                soon = asyncio.get_running_loop().time() + (_SAVING_S if is_saving else _COUNTING_S)
+                try:
+                    async with asyncio.timeout_at(min(soon, deadline or soon) if is_over else deadline):
+                        await changed.wait()
+                except TimeoutError:
+                    out_of_time = True  # one more look, since not every change of detail is announced
+
+    async def actions(self) -> list[Request]:
+        """What needs a person but is no approval or question: a key, credit, a login or trust dialog, an engine."""
+
+        def read(db: Queries) -> list[AgentFacts]:
+            ids = dict.fromkeys((*(head.agent_id for head in db.heads()), *hosted))
+            return [AgentFacts.read(db, agent) for agent in map(db.agent, ids) if agent and not agent.halted]
+
+        hosted = self._programs.blocked()
+        found = (self._action(facts) for facts in await self._store.read(read))
+        return [action for action in found if action]
+
+    def _action(self, facts: AgentFacts) -> Request | None:
+        agent, now = facts.agent, time.monotonic()
+        if self._programs.request_of(agent.id):
+            return None
+        holds = ((head, self._scheduler.hold_on(head)) for head in facts.heads if not head.request_id)
+        head, hold = next(((h, hold) for h, hold in holds if hold and hold.reason in NEEDS_A_PERSON), (None, None))
+        verdict = Reports(self._programs.reports_of(agent.id) or ()).resolve(now)
+        if hold:
+            text = hold.waiting_on
+        elif verdict and verdict.reason in NEEDS_A_PERSON and not facts.heads:
+            where = f"`roost attach {agent.name}`: " * (agent.setup.spec.kind == "terminal")
+            text = where + (verdict.detail or "it is waiting for someone")
+        else:
+            return None
+        return Request(
+            id=ACTION_PREFIX + agent.id,
+            agent=agent.name,
+            kind="action",
+            text=text,
+            tool=None,
+            pattern=None,
+            message=head.id if head else None,
+            status="open",
+            answer=None,
+            created_at=(head.waiting_since or head.created_at) if head else agent.active_at,
+        )
+
+    def _hold(self, head: MessageRow) -> Hold:
+        if head.agent_stopped:
+            return Hold("stopped", f"`roost start {head.agent}`")
+        doubt = self._workers.doubt_about(head.agent_id)
+        return self._scheduler.hold_on(head) or (Hold("external_wait", doubt) if doubt else _NO_HOLD)
+
+    def _most_pressing(self, group: list[MessageFacts], *, finished: bool) -> Receipt:
+        receipts = [self.receipt(facts) for facts in group]
+        return next((receipt for receipt in receipts if receipt.needs_a_person and not finished), receipts[-1])
+
+    def _reports(self, facts: AgentFacts, now: float) -> Reports:
+        if lingering := self._workers.lingering(facts.agent.id):
+            return Reports([Report(_SOURCE, "working", now, detail=f"its code will not stop: {lingering}")])
+        if doubt := self._workers.doubt_about(facts.agent.id):
+            return Reports([Report(_SOURCE, "unknown", now, detail=doubt)])
+        own = self._own_report(facts, now)
+        if own.state == "exited" or (seen := self._programs.reports_of(facts.agent.id)) is None:
+            return Reports([own])
+        if not seen and own.reason == "authentication":  # its reports wait with its notes, for a locked secret
+            return Reports([own])
+        reports = Reports(seen)
+        verdict = reports.resolve(now)
+        holds = [hold for head in facts.heads if (hold := self._scheduler.hold_on(head))]
+        waits_for_a_service = any(hold.cause for hold in holds)
+        if own.reason == "external_wait" and verdict and verdict.state in AT_REST:
+            reports.add(own)  # for a slot, a restart or another agent
+        elif waits_for_a_service or (
+            any(hold.reason == "unknown" for hold in holds) and not (verdict and verdict.reason)
+        ):
+            reports.add(own)
+        elif len(holds) < len(facts.heads) and verdict and verdict.state in (*AT_REST, "exited"):
+            # The program has not noticed its message yet, or the end of its turn is being confirmed or checked.
+            doing = self._scheduler.activity_of(facts.heads[0])
+            reports.add(Report(_SOURCE, "working", now, detail=doing or "a message is under way"))
+        return reports
+
+    def _own_report(self, facts: AgentFacts, now: float) -> Report:
+        """The built-in driver renews its report whenever it is asked, so a sleeping agent needs no timer."""
+        agent = facts.agent
+        if agent.halted:
+            return Report(_SOURCE, "exited", now, detail="it was stopped")
+        holds = [(head, self._scheduler.hold_on(head)) for head in facts.heads]
+        # With several chats: one that needs a person, else one that moves, else one that waits.
+        holds.sort(key=lambda pair: 1 if not pair[1] else 0 if pair[1].reason in NEEDS_A_PERSON else 2)
+        for head, hold in holds[:1]:
+            if hold:
+                return Report(
+                    _SOURCE, "blocked", now, reason=cast(Reason, hold.reason or "unknown"), detail=hold.waiting_on
+                )
+            return Report(_SOURCE, "working", now, detail=self._scheduler.activity_of(head) or "starting")
+        if agent.exited:
+            return Report(_SOURCE, "exited", now, detail=agent.exited)
+        if agent.outcome:
+            which = f"its message {agent.last_ended}" if agent.has_failure else "its last message"
+            return Report(_SOURCE, "done", now, detail=f"{which} ended {agent.outcome}")
+        return Report(_SOURCE, "idle", now, detail="it has had no message yet")
+
+
+class _Reader(NamedTuple):
+    agent_id: str
+    whole_agent: bool
+    messages: Callable[[Queries], list[str]]
+
+
+def _reader_for(db: Queries, target: str) -> _Reader:
+    if lookup.is_message_id(db, target):
+        return _Reader(lookup.message(db, target).agent_id, False, lambda db: [target])
+    agent_id = lookup.agent(db, target).id
+
+    def of_agent(db: Queries) -> list[str]:
+        if last := db.last_open(agent_id):
+            return [message.id for message in (*db.heads(agent_id), last)]
+        agent = db.agent(agent_id)
+        return [agent.last_ended] if agent and agent.last_ended else []
+
+    return _Reader(agent_id, True, of_agent)

@@ -1,0 +1,98 @@
+"""The listing of agents, open requests and costs, kept current for whoever watches it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Collection
+
+from roost.core.views import AgentInfo, Cost, FleetUpdate, Request
+from roost.store.ledger import Ledger
+from roost.store.queries import Queries
+from roost.store.rows import EventRow
+from roost.store.store import Store
+from roost.supervisor.fleet.status import AgentFacts, Statuses
+from roost.supervisor.log.feed import Feed
+
+_GATHER_S = 0.02  # a step commits several events in a row
+_GLANCE_S = 0.5  # what an agent at work is doing changes without an event
+_STEADY = ("idle", "done", "exited", "approval", "question")  # states and reasons that only an event ends
+
+
+class LiveListing:
+    """A reader that falls behind gets only the latest of each agent, so it costs bounded memory and holds nobody up."""
+
+    def __init__(self, store: Store, feed: Feed, statuses: Statuses) -> None:
+        self._store = store
+        self._feed = feed
+        self._statuses = statuses
+        self._touched: set[str] = set()
+        self._arrived = asyncio.Event()
+        self._told: dict[str, AgentInfo] = {}
+        self._unsteady: dict[str, AgentFacts] = {}
+        self._costs: list[Cost] | None = None
+        self._costs_are_stale = True
+        self._costs_due = 0.0
+
+    async def updates(self) -> AsyncGenerator[list[FleetUpdate], None]:
+        with self._feed.listening(self._take):
+            found, requests, seq = await self._store.read(lambda db: _read(db, ()))
+            _, batches = await self._statuses.listed()
+            agents = [info async for batch in batches for info in await self._changed(batch)]
+            yield [FleetUpdate(agents, [], requests, seq, await self._changed_costs())]
+            while True:
+                touched, told_requests, found = await self._next_touched(), requests, []
+                if touched:
+                    found, requests, seq = await self._store.read(lambda db: _read(db, touched))  # noqa: B023
+                removed = self._forget(touched - {facts.agent.id for facts in found})
+                agents = await self._changed((self._unsteady | {facts.agent.id: facts for facts in found}).values())
+                costs = await self._changed_costs()
+                if agents or removed or costs or requests != told_requests:
+                    yield [FleetUpdate(agents, removed, requests, seq, costs)]
+
+    def _take(self, event: EventRow) -> None:
+        if event.type != "text.delta":
+            self._touched.add(event.agent_id)
+            self._costs_are_stale = True
+            self._arrived.set()
+
+    async def _next_touched(self) -> set[str]:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._arrived.wait(), _GLANCE_S if self._unsteady or self._costs_are_stale else None)
+        await asyncio.sleep(_GATHER_S)
+        self._arrived.clear()
+        touched, self._touched = self._touched, set()
+        return touched
+
+    async def _changed_costs(self) -> list[Cost] | None:
+        """Adding up reads the whole ledger, so it is not done for each event."""
+        if not self._costs_are_stale or time.monotonic() < self._costs_due:
+            return None
+        self._costs_are_stale, told = False, self._costs
+        self._costs = await self._store.read(lambda db: Ledger(db).costs("group", None, None))
+        self._costs_due = time.monotonic() + _GLANCE_S
+        return None if self._costs == told else self._costs
+
+    def _forget(self, agent_ids: set[str]) -> list[str]:
+        for agent_id in agent_ids:
+            self._unsteady.pop(agent_id, None)
+        return [agent_id for agent_id in agent_ids if self._told.pop(agent_id, None)]
+
+    async def _changed(self, found: Collection[AgentFacts]) -> list[AgentInfo]:
+        changed = []
+        for count, facts in enumerate(found, 1):
+            if (info := self._statuses.info(facts)) != self._told.get(info.id):
+                changed.append(info)
+                self._told[info.id] = info
+            # A cluster that falls silent makes the state of its pods unknown, and leaves no event.
+            if (info.reason or info.state) in _STEADY and info.worker_runtime != "kubernetes":
+                self._unsteady.pop(info.id, None)
+            else:
+                self._unsteady[info.id] = facts
+            if count % 200 == 0:
+                await asyncio.sleep(0)
+        return changed
+
+
+def _read(db: Queries, agent_ids: Collection[str]) -> tuple[list[AgentFacts], list[Request], int]:
+    found = [AgentFacts.read(db, agent) for agent in map(db.agent, agent_ids) if agent and not agent.removed_at]
+    return found, db.open_requests(), db.last_seq()

@@ -1,0 +1,142 @@
+"""Commits a worker's numbered events, each once. A worker is not trusted: it can speak only of its own agent."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from roost.core import approval, limits
+from roost.core import events as e
+from roost.core.spec import Spec
+from roost.core.text import one_line
+from roost.core.tools import Exec, ReadFile, Tool, WriteFile
+from roost.link.hosting import Note
+from roost.providers.prices import Prices
+from roost.store.rows import AgentRow
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+from roost.supervisor.log import endings
+
+_KINDS: tuple[type[e.Fact], ...] = (
+    *(e.ProgramStarted, e.ProgramExited, e.SessionIdentified, e.ToolStarted, e.ToolFinished),
+    *(e.RequestOpened, e.RequestClosed, e.ModelReplied, e.UsageReported, e.MessageEnded, e.AgentRaised),
+    e.MessageWarned,
+)
+_ALLOWED = {kind.type: kind for kind in _KINDS}
+
+
+def read(notes: Sequence[Note], mask: Callable[[str], str]) -> list[e.Fact | None]:
+    def decoded(note: Note) -> e.Fact | None:
+        try:
+            return msgspec.json.decode(mask(note.data.decode()), type=_ALLOWED[note.event])
+        except (KeyError, ValueError, RecursionError, msgspec.DecodeError):
+            return None
+
+    return [decoded(note) for note in notes]
+
+
+async def priced(facts: list[e.Fact | None], agent_id: str, store: Store, prices: Prices) -> list[e.Fact | None]:
+    """A program's own figure stands. Where it gives only tokens, or nothing, the cost is worked out here."""
+
+    async def with_cost(fact: e.Fact | None) -> e.Fact | None:
+        if not isinstance(fact, e.ModelReplied | e.UsageReported):
+            return fact
+        if fact.usage and not all(0 <= count < 2**40 for count in msgspec.structs.astuple(fact.usage)):
+            fact = replace(fact, usage=None)
+        cost = fact.cost_usd if fact.cost_usd is not None and 0 <= fact.cost_usd < 10**6 else None
+        if cost is None and (agent := await store.read(lambda db: db.agent(agent_id))):
+            model = fact.model if isinstance(fact, e.UsageReported) else None
+            price = await prices.of_program(agent.setup.spec.program or "", model)
+            cost = price.cost_of(fact.usage) if price else None
+        return replace(fact, cost_usd=cost, reserved_usd=0.0, call_id=None)
+
+    return [await with_cost(fact) for fact in facts]
+
+
+def commit(
+    db: Transaction,
+    agent_id: str,
+    incarnation: str,
+    notes: Sequence[tuple[Note, e.Fact | None]],
+    home: str,
+    runtime: str,
+) -> None:
+    agent, last = db.agent(agent_id), db.last_note(agent_id, incarnation)
+    if not agent or agent.removed_at:
+        return
+    for note, fact in notes:
+        if note.number > last:
+            last = note.number
+            if fact:
+                _apply(db, agent, note.message, fact, home, runtime)
+    db.mark_noted(agent_id, incarnation, last)
+
+
+def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fact, home: str, runtime: str) -> None:
+    message = db.message(message_id) if message_id else None
+    if message and (
+        message.agent_id != agent.id or message.ended_at or message.between_turns or message.check == "running"
+    ):
+        message = None  # cancelled meanwhile, most likely
+    match fact:
+        case e.RequestOpened() if not db.request(fact.request) and not agent.stopped:
+            endings.expire_requests(db, agent.id)  # a program asks one thing at a time
+            tool = _tool_of(fact)
+            automatic = fact.kind == "approval" and _goes_ahead(tool, agent.setup.spec, home, runtime)
+            pattern = approval.exact_pattern(tool) if tool else None
+            db.emit(message or agent, replace(fact, pattern=pattern, automatic=automatic))
+            if automatic:
+                db.emit(message or agent, e.RequestClosed(fact.request, "approved"))
+        case e.RequestClosed():
+            withdrawn = fact.outcome == "expired"
+            for request in db.open_requests_of(agent.id):
+                if request.id == fact.request:
+                    endings.close_request(
+                        db, request, e.RequestClosed(request.id, "expired" if withdrawn else "closed")
+                    )
+        case e.MessageEnded() if message:
+            endings.end_turn(db, message.id, _plausible(fact))
+        case e.MessageWarned(warnings) if message:
+            db.emit(message, e.MessageWarned(tuple(one_line(warning, 500) for warning in warnings[:10])))
+        case e.ModelReplied() if message:
+            db.emit(message, fact)
+        case e.ModelReplied() if fact.usage or fact.cost_usd:  # too late for its message, but spent all the same
+            db.emit(agent, e.UsageReported(None, fact.usage, fact.cost_usd))
+        case e.UsageReported(model, cost_usd=None) if agent.setup.spec.kind == "python":
+            db.emit(message or agent, fact)
+            what = f"the model {model[:80]!r} has no price" if model else "it named no model"
+            warning = f"the cost of self.spent() is unknown, since {what}; give cost_usd, or [prices] in config.toml"
+            db.emit(message, e.MessageWarned((warning,))) if message else db.emit(agent, e.AgentWarned((warning,)))
+        case e.ToolStarted() | e.ToolFinished() | e.UsageReported() | e.AgentRaised():
+            db.emit(message or agent, fact)
+        case e.ProgramStarted() | e.ProgramExited() | e.SessionIdentified():
+            db.emit(agent, fact)
+
+
+def _plausible(ended: e.MessageEnded) -> e.MessageEnded:
+    if not (outage := ended.outage):
+        return ended
+    is_a_time = outage.until is not None and 0 < outage.until < time.time() + limits.DURATION_S
+    return replace(ended, status="failed", outage=outage if is_a_time else replace(outage, until=None))
+
+
+def _tool_of(request: e.RequestOpened) -> Tool | None:
+    """The built-in call that this is as good as, so that one set of rules and patterns serves every kind."""
+    match request.tool, request.subject:
+        case Exec.name, str(command):
+            return Exec(command)
+        case ReadFile.name, str(path) if path.startswith("/"):
+            return ReadFile(path)
+        case WriteFile.name, str(path) if path.startswith("/"):
+            return WriteFile(path, "")
+    return None
+
+
+def _goes_ahead(tool: Tool | None, spec: Spec, home: str, runtime: str) -> bool:
+    if spec.isolated and runtime == spec.runtime:  # a program that started before the change is not isolated yet
+        return True
+    if not (tool and spec.dir):
+        return spec.approval == "auto"
+    places = approval.Places(spec.dir, home)
+    return approval.judge(tool, mode=spec.approval, allow=spec.allow, places=places) == "allow"

@@ -1,0 +1,270 @@
+"""The program in one incarnation of a worker: its latest standing, and the way to it."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from itertools import islice, takewhile
+from typing import Any, Literal
+
+import msgspec
+
+from roost.core import events as e
+from roost.core.errors import RoostError
+from roost.core.names import new_id
+from roost.core.resolved_spec import Setup
+from roost.core.state import NEEDS_A_PERSON, Display, Report, Reports
+from roost.credentials.keys import Keyring
+from roost.home.layout import Home
+from roost.link.hosting import (
+    ORDER,
+    Decide,
+    Deliver,
+    Delta,
+    FromHost,
+    Note,
+    Noted,
+    Open,
+    Query,
+    Response,
+    Shown,
+    Standing,
+)
+from roost.providers.prices import Prices
+from roost.runtimes.handle import Handle
+from roost.store.queries import Queries
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+from roost.supervisor.hosted import notes
+from roost.supervisor.hosted.store_calls import Orders
+from roost.supervisor.turns.turn import OUTAGE_RETRY_S
+
+_ANSWER_S = 20.0
+_BACKLOG = 1000
+_MOST_REPORTS = 64
+
+log = logging.getLogger(__name__)
+
+
+class Guest:
+    def __init__(
+        self,
+        agent_id: str,
+        handle: Handle,
+        home: Home,
+        store: Store,
+        keyring: Keyring,
+        prices: Prices,
+        orders: Orders,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.agent_id = agent_id
+        self.handle = handle
+        self.standing: Standing | None = None
+        self.reports: list[Report] = []  # on our own clock
+        self.decided: str | None = None  # the last request that was closed from here
+        self.opened_for: str | None = None  # the last message that has waited on this run of the program
+        self.opened_at = 0.0
+        self.gone = False
+        self.viewers: dict[str, Callable[[bytes | None], None]] = {}  # None: the screen has to be sent afresh
+        self.on_text: Callable[[Delta], None] | None = None
+        self._home = home
+        self._store = store
+        self._keyring = keyring
+        self._prices = prices
+        self._orders = orders
+        self._on_change = on_change
+        self._changed = asyncio.Event()
+        self._unconfirmed: dict[type, Open | Deliver | Decide] = {}  # sent again after a lost link
+        self._queries: dict[str, Response | None] = {}
+        self._logged_state: tuple[str, str | None, str | None] | None = None
+        self._logged_display: Display | None = None
+        self._inbox: list[Note | Standing | Response] = []
+        self._pump: asyncio.Task[None] | None = None
+        self._held_back = False
+        self._setup: Setup | None = None  # as of the program's start
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return self._keyring.secrets
+
+    @property
+    def verdict(self) -> Report | None:
+        return Reports(self.reports).resolve(time.monotonic())
+
+    @property
+    def is_python(self) -> bool:
+        return bool(self.standing and self.standing.kind == "python")
+
+    def send(self, frame: Open | Deliver | Decide) -> None:
+        self._unconfirmed[type(frame)] = frame
+        self.handle.send(frame)
+
+    async def open(self, frame: Open) -> None:
+        self.opened_at, self._setup = time.monotonic(), None
+        self.send(frame)
+        await self.until(lambda: self.standing and self.standing.opened == frame.id, _ANSWER_S)
+
+    async def learn_project(self) -> None:
+        if not self._setup and (agent := await self._store.read(lambda db: db.agent(self.agent_id))):
+            self._setup = agent.setup
+        if self._setup:
+            await self._keyring.learn_project(self._setup)
+
+    async def first_word(self, timeout: float) -> None:
+        await self.until(lambda: self.standing, timeout)
+
+    async def ask(self, what: Literal["screen", "keys", "report", "finish"], fields: dict[str, Any]) -> dict[str, Any]:
+        """Returns once whatever the query changed has been committed."""
+        query = Query(new_id("q"), what, fields)
+        self._queries[query.id] = None
+        self.handle.send(query)
+        try:
+            await self.until(lambda: self._queries[query.id], _ANSWER_S)
+        finally:
+            response = self._queries.pop(query.id)
+        if not response:
+            raise RoostError("unavailable", "the agent's worker did not answer; try again")
+        if response.error:
+            raise RoostError(*response.error)
+        return response.fields
+
+    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> None:
+        """Or until the worker is gone, or time is up."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while not (self.gone or condition()):
+                    await self._changed.wait()
+
+    def next_change(self) -> asyncio.Event:
+        return self._changed
+
+    async def receive(self, frame: FromHost) -> None:
+        match frame:
+            case Shown(viewer, data) if viewer in self.viewers:
+                self.viewers[viewer](data)
+            case Delta() if self.on_text:
+                self.on_text(frame)
+            case Note() | Standing() | Response():
+                self._inbox.append(frame)
+                if not self._pump or self._pump.done():
+                    self._pump = asyncio.create_task(self._work_through_inbox())
+                if len(self._inbox) > _BACKLOG:
+                    await asyncio.wait([self._pump], timeout=OUTAGE_RETRY_S)
+
+    def reconnected(self) -> None:
+        for frame in self._unconfirmed.values():
+            self.handle.send(frame)
+        for show in self.viewers.values():
+            show(None)
+
+    async def drained(self) -> None:
+        if self._pump and not self._held_back:
+            await asyncio.wait([self._pump], timeout=_ANSWER_S)
+
+    def close(self) -> None:
+        self.gone = True
+        if self._pump:
+            self._pump.cancel()
+        self.notify()
+
+    def notify(self) -> None:
+        changed, self._changed = self._changed, asyncio.Event()
+        changed.set()
+
+    async def _work_through_inbox(self) -> None:
+        """In order, so that a request is in the log before the state that it explains is seen."""
+        ready = 0  # the frames that had come before the project's secrets were last read
+        while self._inbox:
+            events = takewhile(lambda frame: isinstance(frame, Note) and frame.event != ORDER, self._inbox)
+            batch = [frame for frame in islice(events, ready or None) if isinstance(frame, Note)]
+            try:
+                if not ready:
+                    arrived = len(self._inbox)
+                    await self.learn_project()
+                    ready = arrived
+                match self._inbox[0]:
+                    case Note() if batch:
+                        await self._commit(batch)
+                    case Note() as order:
+                        await self._obey(order)
+                    case Standing() as standing:
+                        await self._take(standing)
+                    case Response() as response if response.id in self._queries:
+                        self._queries[response.id] = response
+            except RoostError as error:
+                log.warning("events of %s are waiting: %s", self.agent_id, error)
+                await asyncio.sleep(OUTAGE_RETRY_S)
+                continue
+            del self._inbox[: len(batch) or 1]
+            ready -= len(batch) or 1
+            self.notify()
+
+    async def _obey(self, order: Note) -> None:
+        await self._until_unlocked()
+        handle = self.handle
+        handle.send(await self._orders.obey(self.agent_id, handle.incarnation, handle.runtime, order))
+        handle.send(Noted(order.number))
+
+    async def _until_unlocked(self) -> None:
+        while await self._store.read(self._has_a_locked_secret) if self._keyring.locked else False:
+            self._held_back = True  # its notes could not be masked, and the worker keeps them meanwhile
+            await self.until(lambda: not self._keyring.locked, OUTAGE_RETRY_S)
+        self._held_back = False
+
+    async def _commit(self, batch: list[Note]) -> None:
+        await self._until_unlocked()
+        incarnation = self.handle.incarnation
+        facts = await notes.priced(notes.read(batch, self._keyring.mask), self.agent_id, self._store, self._prices)
+        for note in batch:  # first, since a follow-up turn may begin as soon as this is committed
+            if note.event == e.MessageEnded.type:
+                self.handle.jobs.pop(note.message or "", None)
+        await self._store.write(
+            lambda db: notes.commit(
+                db,
+                self.agent_id,
+                incarnation,
+                list(zip(batch, facts, strict=True)),
+                self._home.path,
+                self.handle.runtime,
+            )
+        )
+        self.handle.send(Noted(batch[-1].number))
+
+    def _has_a_locked_secret(self, db: Queries) -> bool:
+        agent = db.agent(self.agent_id)
+        return bool(agent and self._keyring.locked.keys() & agent.setup.spec.secrets)
+
+    async def _take(self, standing: Standing) -> None:
+        now = time.monotonic()
+        masked = self._keyring.mask
+        self.reports = [
+            msgspec.structs.replace(r, at=r.at + now - standing.now, detail=r.detail and masked(r.detail)[:500])
+            for r in standing.reports[:_MOST_REPORTS]
+        ]
+        self.standing = standing
+        if isinstance(opening := self._unconfirmed.get(Open), Open) and opening.id == standing.opened:
+            del self._unconfirmed[Open]
+        self._on_change()
+        reports = Reports(self.reports)
+        state = e.StateChanged("unknown", None, None, None)
+        if verdict := reports.resolve(now):
+            state = e.StateChanged(verdict.state, verdict.reason, verdict.source, verdict.detail, standing.request)
+        # One dialog may follow another, and each that no request stands for has to be told of.
+        gist = state.state, state.reason, state.detail if state.reason in NEEDS_A_PERSON and not state.request else None
+        if self._logged_state != gist:
+            await self._log(state)
+            self._logged_state = gist
+        if self._logged_display != (display := reports.display(now)):
+            await self._log(e.DisplayChanged(display))
+            self._logged_display = display
+
+    async def _log(self, fact: e.Fact) -> None:
+        def write(db: Transaction) -> None:
+            if agent := db.agent(self.agent_id):
+                db.emit(
+                    agent, msgspec.json.decode(self._keyring.mask(msgspec.json.encode(fact).decode()), type=type(fact))
+                )
+
+        await self._store.write(write)

@@ -1,0 +1,69 @@
+"""What a worker is told in order to start an agent's program."""
+
+import asyncio
+import contextlib
+import zlib
+
+import msgspec
+
+from roost.config.profiles import Profile, command_for
+from roost.core.errors import Obstacle, RoostError
+from roost.core.names import new_id
+from roost.core.resolved_spec import Setup
+from roost.core.spec import DOCKER_FIELDS
+from roost.credentials.keys import Keyring
+from roost.home.files import ensure_directory
+from roost.home.layout import Home
+from roost.link.hosting import Open
+from roost.link.worker_config import HOOK_SOCKET
+from roost.store.rows import AgentRow
+from roost.supervisor.specs import classes
+from roost.supervisor.workers.provisioner import Provisioner
+
+# A running program cannot be told of these: when one changes, it is started again.
+_FIXED_AT_ITS_START = (
+    *("program", "model", "dir", "data_dir", "env", "secrets", "blueprint", "params", "team"),
+    *("runtime", "network", "mounts", *DOCKER_FIELDS),
+)
+
+
+class NoKey(Obstacle):
+    pass
+
+
+async def opening_for(
+    agent: AgentRow, home: Home, keyring: Keyring, provisioner: Provisioner, profiles: dict[str, Profile]
+) -> Open:
+    setup = agent.setup
+    spec = setup.spec
+    assert spec.dir
+    secrets = {grant.variable: keyring.secret_for(grant) or "" for grant in setup.grants}
+    if missing := " and ".join(variable for variable, secret in secrets.items() if not secret):
+        raise NoKey(f"no key; export {missing} as when the agent was created, then run `roost up`", "authentication")
+    with contextlib.suppress(RoostError):  # the worker reports a directory that is not there
+        await asyncio.to_thread(ensure_directory, home, agent.id, spec)
+    if is_python := spec.kind == "python":
+        argv, profile, profiles = [str(classes.located(setup))], None, {}
+    else:
+        argv, profile = command_for(spec.program or "", spec.kind, profiles)
+    return Open(
+        id=new_id("o"),
+        fingerprint=fingerprint(setup),
+        kind=spec.kind,
+        argv=argv,
+        model=spec.model,
+        resume=agent.session,
+        profile=profile,
+        profiles=profiles,
+        dir=spec.dir,
+        env=secrets | await provisioner.environment(agent.id, setup),
+        socket=HOOK_SOCKET if spec.isolated else home.hook_socket(agent.id),
+        python=classes.made_from(home, agent.id, agent.name, setup) if is_python else None,
+        team=spec.team,
+        worktree=setup.tree.path if setup.tree else None,
+    )
+
+
+def fingerprint(setup: Setup) -> str:
+    told = setup.environ, [getattr(setup.spec, name) for name in _FIXED_AT_ITS_START]
+    return str(zlib.crc32(msgspec.json.encode(told)))

@@ -1,0 +1,117 @@
+"""Starts a program again when it ends, as its agent's restart_policy says. A turn that broke off is another matter."""
+
+import asyncio
+import logging
+from itertools import chain, islice, repeat
+
+from roost.core import events as e
+from roost.core.errors import Obstacle, RoostError
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow, EventRow
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+from roost.supervisor.hosted.programs import Programs
+from roost.supervisor.turns.turn import OUTAGE_RETRY_S
+from roost.supervisor.workers.pool import DOWN
+from roost.system.background import Background
+
+_HEALTHY_S = 60.0  # a program that has lived this long starts the count afresh
+_OBSTACLE_RETRY_S = 10.0
+_LIFE = (e.ProgramStarted, e.ProgramExited, e.ProgramRestarting)
+
+log = logging.getLogger(__name__)
+
+
+class Restarts:
+    def __init__(self, store: Store, programs: Programs) -> None:
+        self._store = store
+        self._programs = programs
+        self._background = Background()
+        self._put_off: set[str] = set()  # until their messages have ended
+        self._closed = False
+
+    async def start(self) -> None:
+        for agent in await self._store.read(Queries.agents_that_may_restart):
+            if _is_due(agent):
+                self._background.start(self._restart(agent.id))
+        # The last supervisor died between committing their start and making it.
+        for agent in await self._store.read(lambda db: [a for a in db.agents_due_to_start() if not db.heads(a.id)]):
+            if not agent.must_set_up:
+                self._background.start(self._programs.start_up(agent.id))
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._background.cancel()
+
+    def on_event(self, event: EventRow) -> None:
+        put_off = event.type == e.MessageEnded.type and event.agent_id in self._put_off
+        if (put_off or event.type == e.ProgramExited.type) and not self._closed:
+            self._background.start(self._restart(event.agent_id))
+
+    async def _restart(self, agent_id: str) -> None:
+        self._put_off.add(agent_id)
+        delay, has_message = await self._commit_plan(agent_id)
+        if not has_message:
+            self._put_off.discard(agent_id)
+        if delay is None:
+            return
+        await asyncio.sleep(delay)
+        while _is_due(await self._store.read(lambda db: db.agent(agent_id))):
+            try:
+                await self._programs.open(agent_id)
+                return
+            except Obstacle:  # such as secrets that are locked after a reboot
+                await asyncio.sleep(_OBSTACLE_RETRY_S)
+            except RoostError as error:
+                if error.code != "disk_full":
+                    return  # its next message says what is wrong
+                await asyncio.sleep(_OBSTACLE_RETRY_S)
+
+    async def _commit_plan(self, agent_id: str) -> tuple[float | None, bool]:
+        """The time to wait, and whether it has a message. Outlasts a full disk, since no event would ask again."""
+        told = None
+        while True:
+            try:
+                return await self._store.write(lambda db: (_plan(db, agent_id), bool(db.heads(agent_id))))
+            except RoostError as error:
+                if told != error.message:
+                    log.warning("the restart of %s has to wait: %s", agent_id, told := error.message)
+            await asyncio.sleep(OUTAGE_RETRY_S)
+
+
+def will_restart(agent: AgentRow) -> bool:
+    return _is_due(agent) and (_was_only_paused(agent) or agent.restarts <= agent.setup.spec.max_restarts)
+
+
+def _is_due(agent: AgentRow | None) -> bool:
+    if not agent or not agent.exited or agent.halted:
+        return False
+    if _was_only_paused(agent):
+        return True
+    policy = agent.setup.spec.restart_policy
+    return policy == "always" or (policy == "on-failure" and not e.ProgramExited(agent.exited).clean)
+
+
+def _was_only_paused(agent: AgentRow) -> bool:
+    """Like an open message, a Python agent's `run` goes on after `roost down`."""
+    return agent.setup.spec.kind == "python" and (agent.exited or "").endswith(DOWN)
+
+
+def _plan(db: Transaction, agent_id: str) -> float | None:
+    """Gives the time to wait. An open message starts the program by itself."""
+    if not (agent := db.agent(agent_id)) or not _is_due(agent) or db.heads(agent_id):
+        return None
+    if _was_only_paused(agent):
+        return 0.0
+    spec = agent.setup.spec
+    ended, began = islice(chain(db.events_backwards(agent_id, None, _LIFE), repeat(None)), 2)
+    if ended and ended.type == e.ProgramRestarting.type:  # planned already, by a supervisor that is gone
+        return None if agent.restarts > spec.max_restarts else 0.0
+    healthy = ended and began and began.type == e.ProgramStarted.type and ended.time - began.time >= _HEALTHY_S
+    attempt = 1 if healthy else agent.restarts + 1
+    delay = spec.delay_before(attempt) if attempt <= spec.max_restarts else None
+    db.emit(agent, e.ProgramRestarting(attempt, delay))
+    if delay is None:
+        advice = f"`roost start {agent.name}` tries again"
+        db.emit(agent, e.AgentWarned((f"gave up after {spec.max_restarts} restarts of its program; {advice}",)))
+    return delay

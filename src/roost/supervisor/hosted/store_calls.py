@@ -1,0 +1,81 @@
+"""What a hosted program asks of the supervisor: its dealings with its own children. Each takes effect once."""
+
+from typing import get_args
+
+import msgspec
+
+from roost.core import events as e
+from roost.core.errors import RoostError
+from roost.core.tools import Orderable, Roster, hint
+from roost.home.layout import Home
+from roost.link.hosting import Note, Obeyed, Order
+from roost.store.queries import Queries
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+from roost.supervisor.turns import children
+from roost.supervisor.turns.children import Parent
+from roost.supervisor.turns.store_tools import Effect, StoreTools
+
+_TOOLS: dict[str, type[Orderable]] = {tool.name: tool for tool in get_args(Orderable)}
+
+
+class Orders:
+    def __init__(self, home: Home, store: Store, store_tools: StoreTools) -> None:
+        self._home = home
+        self._store = store
+        self._store_tools = store_tools
+
+    async def obey(self, agent_id: str, incarnation: str, runtime: str, note: Note) -> Obeyed:
+        """Raises RoostError only if it is worth trying again."""
+        try:
+            order = msgspec.json.decode(note.data, type=Order)
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            return Obeyed("", False, "")
+        try:
+            tool = msgspec.convert(order.arguments, _TOOLS[order.tool])
+        except (KeyError, msgspec.ValidationError) as error:
+            return Obeyed(order.call, False, f"{order.tool[:40]}: {error}")
+        if isinstance(tool, Roster):  # it may be asked often, and changes nothing
+            return Obeyed(order.call, True, await children.roster(self._store, agent_id, self._home.outputs(agent_id)))
+
+        def commit(db: Transaction, ok: bool, effect: Effect) -> Obeyed:
+            if note.number <= db.last_note(agent_id, incarnation):
+                return _earlier(db, agent_id, order.call)
+            about = _parent(db, agent_id, note.message, runtime).subject if ok else db.agent(agent_id)
+            output = effect(db)
+            if about:
+                db.emit(about, e.ToolFinished(order.call, tool.name, self._store_tools.mask(hint(tool)), ok, output))
+            db.mark_noted(agent_id, incarnation, note.number)
+            return Obeyed(order.call, ok, output)
+
+        try:
+            parent = await self._store.read(lambda db: _parent(db, agent_id, note.message, runtime))
+            effect = await self._store_tools.prepare(parent, tool)
+            return await self._store.write(lambda db: commit(db, True, effect))
+        except RoostError as error:
+            if error.code == "disk_full":
+                raise
+            refusal = error.message
+        return await self._store.write(lambda db: commit(db, False, lambda _: refusal))
+
+
+def _parent(db: Queries, agent_id: str, message_id: str | None, runtime: str) -> Parent:
+    agent, message = db.agent(agent_id), db.message(message_id or "")
+    if not agent or agent.halted:
+        raise RoostError("conflict", "the agent has been stopped")
+    if message_id and not (
+        message and message.agent_id == agent_id and not (message.ended_at or message.between_turns)
+    ):
+        raise RoostError("conflict", "the message that this was for has ended")
+    parent = Parent.at_work_on(message) if message else Parent(agent_id, agent.name, agent.setup)
+    if parent.setup.spec.runtime != runtime:  # or a child would get the rights that it is only about to have
+        raise RoostError("conflict", "the agent's runtime has been changed; stop it and start it first")
+    return parent
+
+
+def _earlier(db: Queries, agent_id: str, call: str) -> Obeyed:
+    """The supervisor that carried it out died before it could say so."""
+    for event in db.events_backwards(agent_id, None, [e.ToolFinished]):
+        if isinstance(done := event.fact, e.ToolFinished) and done.call == call:
+            return Obeyed(call, done.ok, done.output)
+    return Obeyed(call, False, "it was carried out or refused earlier, and there is no record of which")

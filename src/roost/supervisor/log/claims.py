@@ -1,0 +1,110 @@
+"""Taking a chat's next message up, and deciding what a crash says about it.
+
+A turn that an earlier supervisor left claimed was cut off by a crash. It may have caused it, so each such crash with
+no progress since the last raises its suspicion. From the second it is retried alone, so that others are not blamed
+along with it.
+"""
+
+from collections.abc import Callable
+
+from roost.core import events as e
+from roost.core.driver import Logged
+from roost.core.spec import Spec
+from roost.home.layout import Home
+from roost.store.queries import Queries
+from roost.store.rows import MessageRow, Place
+from roost.store.transaction import Transaction
+from roost.supervisor.log import dependencies, endings, follow_ups, lookup, prose
+from roost.system.time_zone import stamp
+
+ALONE = 2
+_CRASHES_ALONE = 3
+_GUILTY = ALONE + _CRASHES_ALONE
+_WAITS = (e.ToolStarted, e.CommandStarted)
+_STEPS = (e.ToolFinished, e.CommandFinished, e.ModelReplied)
+
+
+def suspicion_of(db: Queries, message: MessageRow, *, ours: bool, only_suspect: bool) -> int:
+    """`ours` says that this supervisor has claimed it, and was kept by an error from putting it down."""
+    if ours or not message.claimed or message.hosted:  # a hosted turn runs in its worker, so it crashed nothing here
+        return message.suspicion
+    last = next(db.events_backwards(message.agent_id, message.chat, (*_WAITS, *_STEPS)), None)
+    if last and last.message_id == message.id and isinstance(last.fact, _WAITS):
+        return 0  # it was only waiting for its worker, and a long command may see many restarts
+    return max(message.suspicion + 1, ALONE if only_suspect else 1)
+
+
+def claim(
+    db: Transaction,
+    message_id: str,
+    suspicion: int,
+    home: Home,
+    *,
+    ours: bool,
+    reads_prose: Callable[[str, Spec], bool],
+) -> MessageRow | None:
+    """The message, now running, or None if it is not to run after all."""
+    message = db.message(message_id)
+    if not message or message.ended_at or message.agent_stopped or message.place >= Place.AWAITING:
+        return None
+    if suspicion >= _GUILTY:
+        error = f"the supervisor crashed {_CRASHES_ALONE} times in a row while it retried this turn alone"
+        endings.end(db, message, e.MessageEnded("failed", error=error))
+        return None
+    spec = lookup.agent(db, message.agent).setup.spec if message.hosted else None
+    is_for_prose = not spec or reads_prose(message.agent_id, spec)
+    only_its_text = spec and spec.kind == "terminal" and not is_for_prose
+    if message.status == "queued" and only_its_text:
+        queued = db.fact_at(message.seq, e.MessageQueued)
+        if queued.by_roost:
+            endings.end(db, message, e.MessageEnded("failed", error=f"not delivered: {prose.WHY}"))
+            return None
+        db.emit(message, e.MessageStarted(queued.text, command=queued.command))
+        if warnings := prose.withheld(queued):
+            db.emit(message, e.MessageWarned(warnings))
+    elif message.status == "queued":
+        db.emit(message, _start(db, message, home.outputs(message.agent_id), is_for_prose))
+    elif message.place == Place.NEXT and only_its_text:
+        if isinstance(instead := prose.instead_of_follow_up(db, message), e.MessageEnded):
+            endings.end(db, message, instead)
+            return None
+        db.emit(message, instead)
+    elif message.place == Place.NEXT:
+        db.emit(message, _follow_up(db, message, home.outputs(message.agent_id)))
+    else:
+        db.emit(message, e.MessageResumed(after_crash=message.claimed and not ours, suspicion=suspicion))
+    return db.message(message_id)
+
+
+def release_all(db: Transaction) -> None:
+    for message in db.heads():
+        if message.claimed:
+            db.emit(message, e.MessagePaused())
+
+
+def take_steering(db: Transaction, host: MessageRow) -> list[Logged]:
+    joined = []
+    for message in waiting_to_steer(db, host):
+        queued = db.fact_at(message.seq, e.MessageQueued)
+        sent = stamp(host.setup, host.chat, "sent while you were working")
+        joined.append(db.emit(message, e.MessageJoined(host.id, queued.text, sent, queued.attachments)))
+    return joined
+
+
+def waiting_to_steer(db: Queries, host: MessageRow) -> list[MessageRow]:
+    return [message for message in db.at_place(host.agent_id, host.chat, Place.NEXT) if message.status == "queued"]
+
+
+def _start(db: Queries, message: MessageRow, outputs: str, is_for_prose: bool) -> e.MessageStarted:
+    queued = db.fact_at(message.seq, e.MessageQueued)
+    origin = f"sent by schedule {queued.schedule}" if queued.schedule else queued.parent and "from your parent agent"
+    if queued.retry_of:
+        origin = "sent again, since the last try did not end ok"
+    text = queued.text + (dependencies.replies_before(db, message, outputs) if queued.after and is_for_prose else "")
+    sent = "" if message.hosted else stamp(lookup.agent(db, message.agent).setup, message.chat, origin)
+    return e.MessageStarted(text, sent, queued.attachments, queued.command)
+
+
+def _follow_up(db: Queries, message: MessageRow, outputs: str) -> e.FollowUpStarted:
+    sent = stamp(lookup.agent(db, message.agent).setup, message.chat, "from Roost, not the user")
+    return follow_ups.follow_up(db, message, sent, outputs)

@@ -1,0 +1,231 @@
+"""The end of a message, with all that must be committed together with it."""
+
+import time
+from typing import Literal
+
+from msgspec.structs import replace
+
+from roost.core import events as e
+from roost.core import limits
+from roost.core.models import Usage
+from roost.core.text import clipped, one_line
+from roost.core.views import Request
+from roost.store.queries import Queries
+from roost.store.rows import MessageRow, Place
+from roost.store.transaction import Transaction
+from roost.store.work import WorkRows
+from roost.supervisor.log import dependencies, lookup, schedule_runs, waits
+
+_Cause = Literal["dependency"] | None
+_Doomed = list[tuple[str, str, _Cause]]  # messages to cancel, each with the reason
+
+_MOST_RESUMPTIONS = 10  # of one message, since its own commands may be what kills its worker
+_CUT_CALL_FACTOR = 2  # a program's call that was cut off counts for this many times its dearest so far
+
+
+def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded, *, is_from_outside: bool = False) -> None:
+    """The message ends with its turn, unless it has a wait, a resumption, a restart, children or a check to come.
+
+    `is_from_outside` says that the supervisor ended the turn, and not the agent's program.
+    """
+    message = lookup.message(db, message_id)
+    spec = message.setup.spec
+    was_cut_off = is_from_outside and ended.cause is None
+    if isinstance(given_up := next(db.facts_backwards(message, [e.MessageGivenUp]), None), e.MessageGivenUp):
+        ended = given_up.ending(ended.reply)
+    if ended.outage and not message.hosted:  # the built-in agent goes on from its last step, in the same turn
+        db.emit(message, waits.blocked_by(message, ended.outage, ended.error))
+        return
+    expire_requests(db, message.agent_id, message.id)
+    _note_unreported(db, message, was_cut_off=was_cut_off)
+    if ended.reply is None:
+        earlier = (turn.reply for turn in db.facts_backwards(message, [e.TurnEnded]) if isinstance(turn, e.TurnEnded))
+        ended = replace(ended, reply=next(earlier, None))
+    if ended.cause == "gave_up":
+        end(db, message, ended)
+        return
+    if ended.outage or (is_from_outside and ended.status == "interrupted" and _can_resume(db, message)):
+        _resume(db, message, ended)
+        return
+    children = list(dict.fromkeys(task.agent for task in db.open_tasks(message.id)))
+    if ended.status != "ok" and (children or message.has_news):
+        db.emit(message, e.MessageWarned((f"one of its turns ended {ended.status}: {ended.error}",)))
+    broke_off = ended.status in ("failed", "interrupted") and not ended.cause
+    if broke_off and spec.restart_policy != "never" and message.restarts < spec.max_restarts:
+        delay = spec.delay_before(message.restarts + 1)
+        db.emit(message, e.RestartDue(message.restarts + 1, one_line(ended.error or ended.status, 500)))
+        _leave_open(db, message, ended, None)
+        db.emit(
+            message, e.MessageBlocked("external_wait", f"a restart after: {ended.error}"[:300], time.time() + delay)
+        )
+    elif message.has_news:
+        _leave_open(db, message, ended, None)
+    elif children:
+        noun = "child" if len(children) == 1 else "children"
+        _leave_open(db, message, ended, one_line(f"its {noun} {', '.join(children)}", 200))
+    elif ended.status == "ok" and (spec.check or _has_conflicts(db, message)) and not message.is_command:
+        db.emit(message, e.CheckDue(ended.reply))
+    elif broke_off and message.restarts:
+        end(db, message, replace(ended, error=f"gave up after {message.restarts} restarts: {ended.error}"))
+    else:
+        end(db, message, ended)
+
+
+def end_check(db: Transaction, message_id: str, checked: e.CommandFinished) -> None:
+    db.emit(lookup.message(db, message_id), checked)
+    message = lookup.message(db, message_id)
+    reply = _reply_to_check(db, message)
+    if checked.weakened:
+        files = one_line(", ".join(checked.weakened), 1000)
+        db.emit(
+            message, e.MessageWarned((f"the check is weakened: it passes only with the agent's changes to {files}",))
+        )
+    failure = f"the check `{one_line(checked.command, 100)}` failed"
+    if checked.ok:
+        end(db, message, e.MessageEnded("ok", reply))
+    elif message.failed_checks <= message.setup.spec.check_retries:
+        _leave_open(db, message, e.MessageEnded("failed", reply, f"{failure}, and goes back to the agent"), None)
+    else:
+        end(db, message, e.MessageEnded("failed", reply, f"{failure}:\n{checked.output}", cause="check"))
+
+
+def end_intake(db: Transaction, message_id: str, taken: e.WorkTakenIn | None) -> bool:
+    """After a reply, with the work that a conflict had kept out. False if the check is still to run."""
+    message = lookup.message(db, message_id)
+    spec, reply = message.setup.spec, _reply_to_check(db, message)
+    if taken:
+        db.emit(message, replace(taken, note=""))
+    if not (taken and taken.note):
+        if not spec.check:
+            end(db, message, e.MessageEnded("ok", reply))
+        return not spec.check
+    tries = sum(1 for _ in db.facts_backwards(message, [e.ConflictsLeft]))
+    if taken.commits or tries < spec.check_retries:
+        db.emit(message, e.ConflictsLeft(taken.note))
+        _leave_open(db, message, e.MessageEnded("failed", reply, "it has conflicts to resolve"), None)
+    else:
+        end(db, message, e.MessageEnded("failed", reply, taken.note.strip("[]"), cause="check"))
+    return True
+
+
+def give_up_waiting(db: Transaction, message_id: str) -> None:
+    if (message := lookup.message(db, message_id)).cause:
+        end(db, message, waits.given_up(message, last_text(db, message)))
+
+
+def last_text(db: Queries, message: MessageRow) -> str | None:
+    """What stands for the reply of a message that did not get to one."""
+    replies = db.facts_backwards(message, [e.ModelReplied])
+    return next((reply.text for reply in replies if isinstance(reply, e.ModelReplied) and reply.text), None)
+
+
+def cancel(db: Transaction, message_id: str, why: str, *, by: str | None = None, cause: _Cause = None) -> None:
+    """One that has ended keeps its status. The message that cancels it, if one does, needs no report."""
+    _cancel_all(db, _cancel(db, message_id, why, cause, by))
+
+
+def end(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> None:
+    _cancel_all(db, _end(db, message, ended, set()))
+
+
+def _reply_to_check(db: Queries, message: MessageRow) -> str | None:
+    return next(fact.reply for fact in db.facts_backwards(message, [e.CheckDue]) if isinstance(fact, e.CheckDue))
+
+
+def _has_conflicts(db: Queries, message: MessageRow) -> bool:
+    return bool(message.setup.tree) and any(work.pending for work in WorkRows(db).earlier(message.agent_id))
+
+
+def _can_resume(db: Queries, message: MessageRow) -> bool:
+    agent = db.agent(message.agent_id)
+    turns = db.facts_backwards(message, [e.TurnEnded])
+    earlier = sum(isinstance(turn, e.TurnEnded) and turn.status == "interrupted" for turn in turns)
+    return bool(agent and agent.session) and earlier < _MOST_RESUMPTIONS
+
+
+def _resume(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> None:
+    """The follow-up stands ahead of the queue, which therefore waits with it."""
+    db.emit(message, e.ResumeDue(one_line(ended.error or ended.status, 500)))
+    _leave_open(db, message, ended, None)
+    if ended.outage:
+        db.emit(message, waits.blocked_by(lookup.message(db, message.id), ended.outage, ended.error))
+    else:
+        db.emit(message, e.MessageWarned((f"it was interrupted and told to go on: {ended.error}",)))
+
+
+def _leave_open(db: Transaction, message: MessageRow, ended: e.MessageEnded, waiting_on: str | None) -> None:
+    db.emit(message, e.TurnEnded(ended.status, ended.reply, ended.error, waiting_on))
+
+
+def _cancel_all(db: Transaction, doomed: _Doomed) -> None:
+    """Not by recursion, since a chain of dependants may be thousands long."""
+    while doomed:
+        doomed += _cancel(db, *doomed.pop(), None)
+
+
+def _cancel(db: Transaction, message_id: str, why: str, cause: _Cause, by: str | None) -> _Doomed:
+    if (message := lookup.message(db, message_id)).ended_at:
+        return []
+    if message.host_id and not message.parent_id:  # a person's steering takes the turn that it joined with it
+        message = lookup.message(db, message.host_id)
+    _note_unreported(db, message, was_cut_off=True)
+    return _end(db, message, e.MessageEnded("cancelled", None, why, not message.between_turns, cause), {by})
+
+
+def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, told: set[str | None]) -> _Doomed:
+    """Gives what cannot go on without it: dependants, and what it has asked of children."""
+    expire_requests(db, message.agent_id, message.id)
+    if message.setup_json and message.setup.tree:  # it has run
+        db.emit(message, e.SaveDue())
+    db.emit(message, ended)
+    if message.parent_id and message.parent_id not in told:
+        told.add(message.parent_id)
+        _report(db, message, ended)
+    if message.schedule_id:
+        schedule_runs.after_run(db, message.schedule_id, ended)
+    doomed: _Doomed = [
+        (other.id, why, "dependency") for other in db.dependants(message.id) if (why := dependencies.settle(db, other))
+    ]
+    if message.status == "running" and not message.host_id:
+        for steering in db.at_place(message.agent_id, message.chat, Place.JOINED):
+            if steering.host_id == message.id:
+                doomed += _end(db, steering, replace(ended, cut_off=False), told)
+        why = f"the message of {message.agent} that asked for it ended {ended.status}"
+        doomed += [(task.id, why, None) for task in db.open_tasks(message.id)]
+    return doomed
+
+
+def expire_requests(db: Transaction, agent_id: str, message_id: str | None = None) -> None:
+    """Those of one message, or all of the agent's."""
+    for request in db.open_requests_of(agent_id):
+        if message_id in (None, request.message):
+            close_request(db, request, e.RequestClosed(request.id, "expired"))
+
+
+def close_request(db: Transaction, request: Request, closed: e.RequestClosed) -> None:
+    db.emit(lookup.message(db, request.message) if request.message else lookup.agent(db, request.agent), closed)
+
+
+def _note_unreported(db: Transaction, message: MessageRow, *, was_cut_off: bool) -> None:
+    """A program reports a call only once it is over. With no report at all, its turn may have spent anything."""
+    if not message.hosted or message.between_turns or message.check == "running":
+        return
+    costs: list[float] = []
+    for fact in db.facts_backwards(message, (e.MessageHanded, e.ModelReplied, e.UsageReported, e.TurnEnded)):
+        if isinstance(fact, e.TurnEnded):
+            return  # this turn was never handed over
+        if isinstance(fact, e.MessageHanded):
+            if not costs:
+                db.emit(message, e.UsageReported(None, None))
+            elif was_cut_off and message.setup.spec.kind == "terminal" and (dearest := max(costs)):
+                db.emit(message, e.UsageReported(None, Usage(0, 0), _CUT_CALL_FACTOR * dearest, estimated=True))
+            return
+        if isinstance(fact, e.UsageReported) or (isinstance(fact, e.ModelReplied) and fact.usage != Usage(0, 0)):
+            costs.append(fact.cost_usd or 0.0)
+
+
+def _report(db: Transaction, task: MessageRow, ended: e.MessageEnded) -> None:
+    if (parent := db.message(task.parent_id or "")) and not parent.ended_at:
+        reply = ended.reply and clipped(ended.reply, limits.CHILD_RESULT_CHARS)
+        used, known = task.seconds_used, task.known_usd + task.children_usd
+        db.emit(parent, e.ChildReported(task.agent, task.id, ended.status, reply, ended.error, used, known))

@@ -1,0 +1,92 @@
+"""An agent's conversation as a person reads it."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import msgspec
+
+from roost.core import events as e
+from roost.core import limits
+from roost.core.errors import RoostError, suggest
+from roost.core.tools import hint_of
+from roost.core.views import Entry, Event
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+from roost.supervisor.log import lookup
+
+_SHOWN: tuple[type[e.Fact], ...] = (
+    *(e.MessageStarted, e.MessageJoined, e.ModelReplied, e.MessageTold, e.ChildReported),
+    *(e.MessageWarned, e.CommandFinished, e.TurnEnded, e.MessageEnded),
+)
+
+
+async def read_transcript(
+    store: Store, name: str, *, chat: str | None, last: int | None, tools: bool, peek: bool
+) -> list[Entry]:
+    def read(db: Queries) -> tuple[AgentRow, int, list[Entry]]:
+        agent = lookup.agent(db, name)
+        return agent, db.last_seq(), list(islice(_newest_first(db, agent.id, chat, tools), last))[::-1]
+
+    agent, seen, entries = await store.read(read)
+    if agent.unread and not peek and any(entry.status != "queued" for entry in entries):
+        # Only as far as the snapshot went: a reply that has arrived since stays unread.
+        with contextlib.suppress(RoostError):  # a full disk is no reason to withhold what was read
+            await store.write(lambda db: db.emit(agent, e.AgentRead(seen, chat)))
+    return entries
+
+
+def mark_read(db: Transaction, name: str, through: int | None) -> None:
+    if (agent := lookup.agent(db, name)).unread:
+        db.emit(agent, e.AgentRead(db.last_seq() if through is None else through))
+
+
+def history(db: Queries, name: str, last: int, before: int | None, types: Sequence[str] | None) -> list[Event]:
+    for unknown in set(types or ()) - e.FACTS.keys():
+        advice = suggest(unknown, e.FACTS, "`roost events` shows some")
+        raise RoostError("invalid_input", f"types: there is no event {unknown[:40]!r}; {advice}")
+    kinds = None if types is None else [e.FACTS[type] for type in types]
+    rows = db.events_before(db.last_seq() + 1 if before is None else before, lookup.agent(db, name).id, kinds)
+    events, size = [], 0
+    for row in islice(rows, last):
+        events.append(msgspec.json.decode(row.to_json(), type=Event))
+        if (size := size + len(row.data)) > limits.HISTORY_BYTES:
+            break
+    return events[::-1]
+
+
+def _newest_first(db: Queries, agent_id: str, chat: str | None, tools: bool) -> Iterator[Entry]:
+    for message in reversed(db.open_messages(agent_id)):
+        if message.status == "queued" and chat in (None, message.chat):
+            text = db.fact_at(message.seq, e.MessageQueued).text
+            yield Entry(
+                role="user", text=text, time=message.created_at, message=message.id, chat=message.chat, status="queued"
+            )
+    kinds: list[type[e.Fact]] = [*_SHOWN, *([e.ToolFinished] if tools else [])]
+    for event in db.events_backwards(agent_id, chat, kinds):
+        if not (event.message_id and event.chat):
+            continue  # a person's own doings in a terminal
+        status: str | None = None
+        tool: str | None = None
+        match event.fact:
+            case e.MessageStarted(text) | e.MessageJoined(text=text):
+                role, status = "user", db.status_of(event.message_id)
+            case e.ModelReplied(text, told=False) | e.MessageTold(text) if text:
+                role = "assistant"
+            case e.ChildReported(child, _, status, reply, error):
+                role, text = "child", f"{child}: {error or reply or ''}"
+            case e.CommandFinished(purpose, command, ok, text) if tools:
+                role, tool, status = "tool", hint_of(purpose, command), "ok" if ok else "failed"
+            case e.MessageWarned(warnings):
+                role, text = "roost", "\n".join(warnings)
+            case e.ToolFinished(hint=tool, output=text, ok=ok):
+                role, status = "tool", "ok" if ok else "failed"
+            case e.MessageEnded(status, error=str(text)) | e.TurnEnded(status, error=str(text)):
+                role = "roost"
+            case _:
+                continue
+        yield Entry(
+            role=role, text=text, time=event.time, message=event.message_id, chat=event.chat, status=status, tool=tool
+        )

@@ -1,0 +1,277 @@
+"""The stored secrets, and what each agent is granted of them."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from roost.config.profiles import scope_of
+from roost.core import limits, secrets
+from roost.core.credential_detection import is_ordinary
+from roost.core.environ import for_aws_grant, for_keyring, for_worker
+from roost.core.errors import Code, Obstacle, RoostError
+from roost.core.models import AWS_ACCESS_KEYS, Aws
+from roost.core.resolved_spec import Setup
+from roost.core.secrets import PASSWORD, Secret
+from roost.core.text import one_line
+from roost.credentials.github import git_variables
+from roost.credentials.keys import Key, Keyring
+from roost.credentials.secrets_file import Answer, Entry, Index, Order, path_of, read_index
+from roost.home.layout import Home
+from roost.providers.aws import Signers
+from roost.store.store import Store
+from roost.supervisor.log import posting
+from roost.supervisor.specs.settings import Environ, Settings
+from roost.system.background import Background
+from roost.system.subprocesses import run_module
+
+_TIME_LIMIT_S = 20.0  # a keyring may be asking a person
+_LOCKED = f"the secrets are locked; run `roost secret unlock` on a terminal, or set {PASSWORD} and run `roost up`"
+_KEYRING_FIX = "unlock it, then run `roost secret unlock`"
+_FILE_INSTEAD = "unlock it, or set PYTHON_KEYRING_BACKEND=keyring.backends.null.Keyring to use an encrypted file"
+
+log = logging.getLogger(__name__)
+
+
+class Secrets:
+    def __init__(self, home: Home, store: Store, settings: Settings, keyring: Keyring) -> None:
+        self.on_offer: Callable[[], None] = lambda: None  # a client has shown its variables, or changed a secret
+        self._home = home
+        self._store = store
+        self._settings = settings
+        self._keyring = keyring
+        self._index: Index | None = None
+        self._entries: dict[str, Entry] = {}
+        self._shut: RoostError | None = None  # why the values are not known, though there are some
+        self._caller: Environ = settings.environ  # the latest, which says how to reach the keyring
+        self._tried: list[object] = []  # what callers have brought, so that each costs one wait
+        self._has_news = False  # for messages that are waiting
+        self._lock = asyncio.Lock()
+        self._chores = Background()
+        self._signers = Signers(keyring)
+        self._aws_keys: dict[Aws, Key] = {}
+
+    async def start(self) -> None:
+        """Before any turn runs."""
+        if os.path.lexists(path_of(self._home)):  # noqa: ASYNC240 (nothing is being served yet)
+            self._shut = RoostError("locked", _LOCKED)
+            await self._try_to_open()
+
+    async def close(self) -> None:
+        await self._chores.finish()
+        await self._signers.close()
+
+    async def take_password(self, environ: Environ) -> None:
+        """Every client's first request brings its environment."""
+        self._caller = environ or self._caller
+        if self._shut:
+            await self._try_to_open()
+        await self._wake()
+
+    async def granted(self, setup: Setup) -> dict[str, str]:
+        """The variables for the agent's commands. Raises Obstacle."""
+        profiles = {name.removeprefix("aws:") for name in setup.spec.secrets if name.startswith("aws:")}
+        if len(profiles) > 1:
+            raise RoostError("invalid_input", "secrets: commands can have only one AWS profile; grant one")
+        variables = {name: await self._value_of(name) for name in setup.spec.secrets if not name.startswith("aws:")}
+        from_aws = await self._aws_variables(profiles.pop(), setup) if profiles else {}
+        return variables | git_variables(variables, setup.spec.env) | from_aws
+
+    def stored(self, name: str) -> str | None:
+        return entry.value if (entry := self._entries.get(name)) else None
+
+    async def listing(self) -> list[Secret]:
+        async with self._lock:
+            await self._look()
+            return [self._describe(name) for name in self._names]
+
+    async def set(self, name: str, value: str, password: str | None, environ: Environ | None) -> Secret:
+        secrets.check_name(name)
+        secrets.check_value(value)
+        caller = self._settings.environ if environ is None else environ
+        await self._settings.refresh()
+        await self._obey(Order(password, name, Entry(value, self._scopes(name, value, caller))), caller)
+        return msgspec.structs.replace(self._describe(name), warnings=_warnings(name, value))
+
+    async def remove(self, name: str, password: str | None) -> Secret:
+        secrets.check_name(name)
+        if not (found := next((secret for secret in await self.listing() if secret.name == name), None)):
+            raise RoostError("not_found", "there is no secret of that name; `roost secret ls` lists them")
+        await self._obey(Order(password, name), self._caller)
+        return msgspec.structs.replace(found, state="removed")
+
+    async def unlock(self, password: str | None) -> list[Secret]:
+        await self._obey(Order(password), self._caller)
+        return await self.listing()
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return self._index.names if self._index else ()
+
+    def _describe(self, name: str) -> Secret:
+        kept_in = self._index.place if self._index else "file"
+        if name in self._entries:
+            return Secret(name=name, kept_in=kept_in, state="ready")
+        return Secret(name=name, kept_in=kept_in, state="locked" if self._shut else "missing")
+
+    async def _value_of(self, name: str) -> str:
+        if name not in self._entries:
+            async with self._lock:  # it may be on its way
+                pass
+        if entry := self._entries.get(name):
+            return entry.value
+        if self._shut and (name in self._names or not self._index):
+            raise Obstacle(f"it needs the secret {name}, but {self._shut.message}", "authentication")
+        raise Obstacle(f"the secret {name} is not stored; run `roost secret set {name}`", "authentication")
+
+    async def _aws_variables(self, profile: str, setup: Setup) -> dict[str, str]:
+        """Not by the spec's `env`: a config file can name a command, which would run outside any isolation."""
+        creators = dict(setup.endpoint.aws.environ) if setup.endpoint and setup.endpoint.aws else setup.environ
+        environ = for_aws_grant({**self._settings.environ, **creators})
+        if setup.host_path is not None:
+            environ["PATH"] = setup.host_path
+        aws = Aws(region="", profile=profile, scope="", environ=tuple(environ.items()))
+        found = await self._signers.credentials(self._aws_keys.setdefault(aws, Key("")), aws)
+        if not found.parts:
+            problem = one_line(self._keyring.mask(found.problem), 500)
+            fix = "mend the profile or log in, then run `roost start NAME`"
+            raise Obstacle(f"no credentials for aws:{profile} ({problem}); {fix}", "authentication")
+        variables = dict(zip(AWS_ACCESS_KEYS.split(), found.parts, strict=True))
+        for name in {"AWS_REGION", "AWS_DEFAULT_REGION"} if not setup.spec.env.get("AWS_REGION") else ():
+            variables[name] = setup.spec.env.get("AWS_DEFAULT_REGION") or found.region
+        return {name: value for name, value in variables.items() if value}
+
+    def _scopes(self, name: str, value: str, environ: Environ) -> tuple[str, ...]:
+        """Where this would go as a key, had it been exported in `environ`."""
+        config = self._settings.config
+        scopes = {
+            provider.url_for(environ)
+            for row, provider in (config.providers | config.web.keyed).items()
+            if name in provider.secrets_in(row, {**environ, name: value})
+            or (provider.api == "bedrock" and name in AWS_ACCESS_KEYS.split())
+        }
+        for profile in self._settings.profiles.values():
+            plain, secret = profile.granted({**environ, name: value})
+            if name in secret:
+                scopes.add(scope_of(plain))
+        return tuple(sorted(scopes))
+
+    async def _try_to_open(self) -> None:
+        async with self._lock:
+            environ = self._caller
+            with contextlib.suppress(RoostError):
+                await self._look()
+                if not (self._shut and self._index):
+                    return
+                attempt = (
+                    (self._keyring.password or environ.get(PASSWORD)) if self._index.sealed else for_keyring(environ)
+                )
+                if attempt and attempt not in self._tried:
+                    self._tried.append(attempt)
+                    await self._ask_vault(Order(None), environ)
+            if self._shut and self._shut.code != "locked":
+                log.warning("%s", self._shut)
+
+    async def _obey(self, order: Order, environ: Environ) -> None:
+        """A client that hangs up must not leave the disk ahead of what is known here."""
+
+        async def obey() -> RoostError | None:
+            try:
+                async with self._lock:
+                    await self._look()
+                    if order.entry and order.name not in self._names and len(self._names) >= limits.SECRETS:
+                        raise RoostError("too_large", f"the limit is {limits.SECRETS} secrets; remove some")
+                    if self._index or order.entry:
+                        await self._ask_vault(order, environ)
+            except RoostError as error:
+                return error
+            await self._wake()
+            return None
+
+        if error := await asyncio.shield(self._chores.start(obey())):
+            raise error
+
+    async def _look(self) -> None:
+        """A person may have mended the file, or moved it away."""
+        try:
+            index = await asyncio.to_thread(read_index, self._home)
+        except RoostError as error:
+            self._note_failure(error)
+            raise
+        if not index:
+            self._learn(Answer(None, {}), None)
+        elif index != self._index:
+            self._index = index
+            self._tried.clear()
+            self._note_failure(RoostError("locked", _LOCKED))
+
+    async def _ask_vault(self, order: Order, environ: Environ) -> None:
+        password = order.password or self._keyring.password or environ.get(PASSWORD)
+        if self._index and self._index.sealed and not password:
+            raise RoostError("locked", _LOCKED)
+        try:
+            output = await run_module(
+                "roost.credentials.vault",
+                [self._home.path],
+                for_worker(os.environ) | for_keyring(environ),
+                _TIME_LIMIT_S,
+                msgspec.json.encode(msgspec.structs.replace(order, password=password)),
+            )
+            answer, failure = msgspec.json.decode(output, type=tuple[Answer | None, tuple[Code, str] | None])
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            problem = one_line(self._keyring.mask(str(error)), 300)
+            if order.entry and order.entry.value in problem:
+                problem = "it refused the value"
+            message = f"the OS keyring failed ({problem}); {_KEYRING_FIX if self._index else _FILE_INSTEAD}"
+            if self._index and self._index.sealed:
+                message = f"the secrets could not be opened ({problem}); run `roost secret unlock`"
+            answer, failure = None, ("unavailable", message)
+        if failure:
+            refusal = RoostError(*failure)
+            if self._shut:
+                self._note_failure(refusal)
+            raise refusal
+        assert answer
+        self._learn(answer, password)
+        self._has_news = True
+
+    def _note_failure(self, error: RoostError) -> None:
+        self._shut = error
+        self._keyring.locked = dict.fromkeys(self._names, error.message)
+
+    def _learn(self, answer: Answer, password: str | None) -> None:
+        self._index, self._entries, self._shut = answer.index, answer.entries, None
+        self._keyring.locked = {}
+        self._keyring.password = password if answer.index and answer.index.sealed else None
+        self._keyring.hide_fully(self._keyring.password or "", *(entry.value for entry in answer.entries.values()))
+        self._keyring.replace_stored(_keys_among(answer.entries))
+
+    async def _wake(self) -> None:
+        """Not from `start`, since no turn may run before the workers have been taken over."""
+        self.on_offer()
+        if self._has_news:
+            self._has_news = False
+            with contextlib.suppress(RoostError):  # they look again by themselves, later
+                await self._store.write(lambda db: posting.retry_obstacles(db, None))
+
+
+def _warnings(name: str, value: str) -> tuple[str, ...]:
+    if not secrets.spellings(value):
+        return (f"{name} has fewer than {secrets.SHORTEST_MASKED} characters, so it will not be masked",)
+    if is_ordinary(value):
+        effect = "it is masked in the tasks and outputs of all agents, whatever it means there"
+        fix = f"change it; if it is no secret, run `roost secret rm {name}` and `roost restart`, and use --env"
+        return (f"{name} looks like an ordinary word, and {effect}; {fix}",)
+    return ()
+
+
+def _keys_among(entries: dict[str, Entry]) -> Iterator[tuple[str, str, str]]:
+    for name, entry in entries.items():
+        for scope in entry.scopes:
+            yield name, scope, entry.value.strip()
+    parts = [entries.get(name, Entry("")) for name in AWS_ACCESS_KEYS.split()]
+    for scope in {*parts[0].scopes} & {*parts[1].scopes}:
+        yield AWS_ACCESS_KEYS, scope, "\n".join(part.value.strip() if scope in part.scopes else "" for part in parts)

@@ -1,0 +1,159 @@
+"""Caps on money: of an agent and each of its ancestors, of its group, and of the day.
+
+A built-in call reserves the most that it can cost, and gives that back only once its true cost is on disk. One that
+does not fit beside the calls in flight waits for them.
+"""
+
+import asyncio
+import contextlib
+import time
+from bisect import bisect_right
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from roost.config.config import Config
+from roost.core.driver import Allowance, OverBudget, Waiting
+from roost.core.events import AgentChanged
+from roost.core.models import Price
+from roost.core.resolved_spec import Setup
+from roost.store.ledger import Ledger, today
+from roost.store.queries import Queries
+from roost.store.rows import EventRow
+from roost.store.store import Store
+from roost.supervisor.specs.settings import Settings, unpriced
+
+_CONFIG_STALE_S = 1.0
+_LEAST_OUTPUT_TOKENS = 1024  # a call that can afford less is not worth making
+
+
+class _Cap(NamedTuple):
+    scope: str
+    name: str
+    fix: str
+    usd: float
+    spent: float
+
+    def reached(self, needed: float | None = None, what_for: str = "the next call") -> OverBudget:
+        figures = f"${self.usd:g}; {_dollars(self.spent)} is spent"
+        if needed is not None:
+            figures += f", and {what_for} could cost {_dollars(needed)}"
+        return OverBudget(f"reached {self.name} ({figures}); {self.fix}", daily=self.scope == "day")
+
+
+class _Reservation:
+    def __init__(self, caps: list[_Cap], allowance: Allowance) -> None:
+        self.scopes = {cap.scope for cap in caps}
+        self.allowance = allowance
+        self.released = asyncio.Event()
+
+
+class Budgets:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store = store
+        self._settings = settings
+        self._reservations: list[_Reservation] = []
+        self._changed: set[str] = set()  # agents that may have been given a cap in the middle of a turn
+        self._config_seen_at = 0.0
+        self._one_at_a_time = asyncio.Lock()
+
+    @contextlib.asynccontextmanager
+    async def reserve(
+        self, agent_id: str, setup: Setup, input_tokens: int, output_tokens: int, waiting: Waiting
+    ) -> AsyncIterator[Allowance | None]:
+        if not (
+            await self._may_be_capped(agent_id, setup)
+            and (held := await self._hold(agent_id, setup, input_tokens, output_tokens, waiting))
+        ):
+            yield None
+            return
+        try:
+            yield held.allowance
+        finally:
+            self._reservations.remove(held)
+            held.released.set()
+
+    async def check(self, agent_id: str, setup: Setup, *, cost_is_known: bool = True) -> None:
+        if not (await self._may_be_capped(agent_id, setup) and (caps := await self._caps(agent_id))):
+            return
+        price = await self._settings.prices.of_program(setup.spec.program or "", None)
+        if price and price.is_free:
+            return
+        hidden = await self._store.read(lambda db: db.hides_its_cost(agent_id))
+        if not (setup.metered and cost_is_known) or (hidden and not (price and hidden.input_tokens)):
+            raise unpriced(setup)
+        for cap in caps:
+            if cap.spent >= cap.usd:
+                raise cap.reached()
+
+    def on_event(self, event: EventRow) -> None:
+        if event.type == AgentChanged.type:
+            self._changed.add(event.agent_id)
+
+    async def _may_be_capped(self, agent_id: str, setup: Setup) -> bool:
+        """Most calls are under no cap, and this spares them the database."""
+        if time.monotonic() > self._config_seen_at + _CONFIG_STALE_S:
+            self._config_seen_at = time.monotonic()
+            await self._settings.refresh()
+        return setup.parents_data is not None or agent_id in self._changed or self._settings.is_capped(setup.spec)
+
+    async def _hold(
+        self, agent_id: str, setup: Setup, input_tokens: int, wanted: int, waiting: Waiting
+    ) -> _Reservation | None:
+        assert setup.endpoint
+        price = await self._settings.prices.of(setup.endpoint)
+        while True:
+            async with self._one_at_a_time:
+                # Noted before the read, so that a call which commits meanwhile counts twice rather than not at all.
+                in_flight = list(self._reservations)
+                if not (caps := await self._caps(agent_id)) or (price and price.is_free):
+                    return None
+                if not price:
+                    raise unpriced(setup)
+                left, cap = min((cap.usd - cap.spent - _held(in_flight, cap), cap) for cap in caps)
+                rival = next((other for other in in_flight if cap.scope in other.scopes), None)
+                if not rival or price.most_for(input_tokens, wanted) <= left:
+                    self._reservations.append(
+                        held := _Reservation(caps, _allowance(price, input_tokens, wanted, left, cap))
+                    )
+                    return held
+            reserved = _dollars(_held(in_flight, cap))
+            with waiting(f"room in {cap.name} (${cap.usd:g}), of which calls under way have reserved {reserved}"):
+                await rival.released.wait()
+
+    async def _caps(self, agent_id: str) -> list[_Cap]:
+        await self._settings.refresh()
+        return await self._store.read(lambda db: _caps(db, agent_id, self._settings.config))
+
+
+def _held(reservations: list[_Reservation], cap: _Cap) -> float:
+    return sum(held.allowance.usd for held in reservations if cap.scope in held.scopes)
+
+
+def _allowance(price: Price, input_tokens: int, wanted: int, left: float, cap: _Cap) -> Allowance:
+    affordable = bisect_right(range(1, wanted + 1), left, key=lambda output: price.most_for(input_tokens, output))
+    if affordable < (least := min(wanted, _LEAST_OUTPUT_TOKENS)):
+        raise cap.reached(price.most_for(input_tokens, least))
+    short = cap.reached(price.most_for(input_tokens, wanted), "a whole reply") if affordable < wanted else None
+    return Allowance(price.most_for(input_tokens, affordable), affordable, short)
+
+
+def _dollars(usd: float) -> str:
+    return f"${usd:.2f}" if usd >= 1 else f"${usd:.6f}".rstrip("0").removesuffix(".")
+
+
+def _caps(db: Queries, agent_id: str, config: Config) -> list[_Cap]:
+    caps, family = [], [agent for one in (agent_id, *db.ancestors(agent_id)) if (agent := db.agent(one))]
+    for agent in family:
+        if (usd := agent.setup.spec.budget_usd) is not None:
+            fix = f"raise it with `roost set {agent.name} --budget-usd`, then send 'go on'"
+            caps.append(_Cap(agent.id, f"the budget of {agent.name}", fix, usd, agent.family_usd))
+    group = family[0].setup.spec.group if family else None
+    if group and (usd := config.group(group).budget_usd) is not None:
+        fix = f"raise budget_usd under [groups.{group}] in config.toml, then send 'go on'"
+        caps.append(
+            _Cap(f"group:{group}", f"the budget of the group {group}", fix, usd, Ledger(db).spent("group", group))
+        )
+    if (usd := config.daily_budget_usd) is not None:
+        fix = "raise daily_budget_usd in config.toml or wait for tomorrow, then send 'go on'"
+        caps.append(_Cap("day", "today's budget", fix, usd, Ledger(db).spent("day", today())))
+    return caps

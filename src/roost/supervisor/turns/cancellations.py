@@ -1,0 +1,46 @@
+"""Carries out cancellations that have been committed."""
+
+import asyncio
+
+from roost.core.events import MessageEnded
+from roost.home.layout import Home
+from roost.store.rows import EventRow
+from roost.store.store import Store
+from roost.supervisor.turns.scheduler import Scheduler
+from roost.supervisor.workers.jobs import discard_uncollected
+from roost.supervisor.workers.pool import Workers
+from roost.system.background import Background
+
+_UNWINDING_S = 5.0
+
+
+class Cancellations:
+    def __init__(self, home: Home, store: Store, scheduler: Scheduler, workers: Workers) -> None:
+        self._home = home
+        self._store = store
+        self._scheduler = scheduler
+        self._workers = workers
+        self._background = Background()
+        self._under_way: dict[asyncio.Task[None], int] = {}  # each with the event that it follows from
+
+    def on_event(self, event: EventRow) -> None:
+        if event.type == MessageEnded.type and isinstance(ended := event.fact, MessageEnded) and ended.cut_off:
+            task = self._background.start(self._carry_out(event))
+            self._under_way[task] = event.seq or 0
+            task.add_done_callback(self._under_way.pop)
+
+    async def carried_out(self, after: int) -> None:
+        """Returns once nothing is running of what has been cancelled since that event."""
+        if tasks := [task for task, seq in self._under_way.items() if seq > after]:
+            await asyncio.wait(tasks)
+
+    async def close(self) -> None:
+        await self._background.finish()
+
+    async def _carry_out(self, event: EventRow) -> None:
+        assert event.message_id and event.chat
+        work = self._scheduler.interrupt((event.agent_id, event.chat), event.message_id)
+        await self._workers.drop_jobs(event.agent_id, event.message_id)
+        if work:  # it counts the model call that it was making
+            await asyncio.wait([work], timeout=_UNWINDING_S)
+        await discard_uncollected(self._home, self._store, event.message_id)

@@ -1,0 +1,208 @@
+"""Children: what a parent may do with them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from roost.core import events as e
+from roost.core import limits
+from roost.core.classes import ClassName
+from roost.core.errors import RoostError, suggest
+from roost.core.names import check_name, new_id
+from roost.core.parsing import check_keys
+from roost.core.resolved_spec import Setup
+from roost.core.spec import Spec
+from roost.core.text import clipped, one_line
+from roost.core.tools import TOOLS, Delegate, Exec, MessageChild, Spawn
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow, MessageRow
+from roost.store.store import Store
+from roost.store.transaction import Subject, Transaction
+from roost.supervisor.log import endings, posting, replies
+from roost.supervisor.specs.settings import Settings
+
+_LISTED = 200
+# All else is the parent's, since it could be more than the parent may do.
+_FOR_A_PARENT_TO_CHOOSE = (
+    *("description", "kind", "program", "blueprint", "params", "model", "system_prompt", "temperature"),
+    *("reasoning_effort", "max_tokens", "max_steps", "tools", "check", "check_retries", "budget_usd"),
+)
+
+
+class Parent(NamedTuple):
+    """An agent that acts: for a message, which then hears of the results, or of its own accord."""
+
+    agent_id: str
+    agent: str
+    setup: Setup
+    message_id: str | None = None
+    chat: str | None = None
+
+    @classmethod
+    def at_work_on(cls, message: MessageRow) -> "Parent":
+        return cls(message.agent_id, message.agent, message.setup, message.id, message.chat)
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.agent_id, self.agent, self.message_id, self.chat)
+
+
+class NewChild(msgspec.Struct, frozen=True):
+    id: str
+    setup: Setup
+    order: Spawn | Delegate
+
+
+async def plan_child(settings: Settings, parent: Parent, order: Spawn | Delegate) -> NewChild:
+    setup = parent.setup
+    limits.check_message(order.task)
+    if order.child:
+        check_name(order.child)
+    if isinstance(order, Delegate):
+        fields = _delegated(order.spec, setup.spec)
+    elif order.kind != "builtin" and setup.spec.tools is not None and Exec.name not in setup.spec.tools:
+        raise RoostError("invalid_input", "another program could run commands, and you may not; spawn a builtin one")
+    else:
+        fields = {name: value for name in ("kind", "program", "model") if (value := getattr(order, name))}
+    child_id, given = new_id("a"), {"description": one_line(order.task, 100), **fields}
+    its_own = await settings.child_setup(child_id, parent.agent_id, setup, given)
+    # The child's file is mounted for it, so a link that the parent has put in place of its own must not be followed.
+    if setup.spec.isolated and _file_of(its_own.spec) not in (None, _file_of(setup.spec)):
+        raise RoostError("conflict", "in isolation, a child's class must be in its parent's file, with no link to it")
+    return NewChild(child_id, its_own, order)
+
+
+def spawn(db: Transaction, parent: Parent, child: NewChild) -> str:
+    """Gives its name."""
+    if len(db.ancestors(parent.agent_id)) >= limits.CHILD_DEPTH:
+        raise RoostError("too_large", f"children may be at most {limits.CHILD_DEPTH} deep; do this yourself")
+    wanted = child.order.child
+    name = wanted if wanted and not db.agent_named(wanted) else posting.unused_name(db, wanted or child.order.task)
+    db.emit(Subject(child.id, name), e.AgentCreated(child.setup, parent.agent_id))
+    _give(db, parent, Subject(child.id, name), child.order.task)
+    return name
+
+
+def message_child(db: Transaction, parent: Parent, order: MessageChild) -> str:
+    limits.check_message(order.text)
+    child = _child(db, parent, order.child)
+    if _may_do_more(child.setup.spec, parent.setup.spec) or _reaches_further(child.setup, parent.setup):
+        raise RoostError("conflict", f"{child.name} may do more than you now may; spawn another")
+    _give(db, parent, Subject.of(child), order.text, steer=order.steer and child.setup.endpoint is not None)
+    return f"Queued, but a person has stopped {child.name}." if child.stopped else f"Sent to {child.name}."
+
+
+def cancel_child(db: Transaction, parent: Parent, name: str) -> str:
+    child = _child(db, parent, name)
+    tasks = [task for task in db.open_messages(child.id) if task.parent_id or not parent.message_id]
+    for task in tasks:
+        endings.cancel(db, task.id, f"cancelled by {parent.agent}", by=parent.message_id)
+    return f"Cancelled the work of {child.name}." if tasks else f"{child.name} has nothing to cancel."
+
+
+def list_children(db: Queries, parent: Parent, name: str) -> str:
+    if name:
+        return _describe(db, _child(db, parent, name), 8 * limits.RESULT_EDGE_BYTES)
+    children = db.children(parent.agent_id)[-_LISTED:]
+    return "\n".join(one_line(_describe(db, child, 10**6), 150) for child in children) or "You have no children."
+
+
+async def roster(store: Store, agent_id: str, outputs: str) -> str:
+    """Each child's name, and the status, reply and error of its latest task, as JSON.
+
+    A model is also told what an open task waits on.
+    """
+
+    def read(db: Queries) -> tuple[list[str], str]:
+        listed = db.children(agent_id)[-_LISTED:]
+        tasks = {child.name: db.last_open(child.id) or db.message(child.last_ended or "") for child in listed}
+        results = replies.for_code(db, (task.id for task in tasks.values() if task), outputs)
+        is_code = (agent := db.agent(agent_id)) is not None and agent.setup.spec.kind == "python"
+        rows: list[tuple[str | None, ...]] = []
+        cut = []
+        for name, task in tasks.items():
+            if not (task and (result := results.get(task.id))):
+                head = db.head(task.agent_id, task.chat) if task and not is_code else None
+                rows.append((name, task.status if task else "idle", None, None, *([head.blocked_on] if head else [])))
+                continue
+            reply = result.reply
+            if reply and not is_code:
+                reply = replies.for_a_model(db, task.id, limits.CHILD_RESULT_CHARS, outputs)
+            if reply != result.reply or result.status != task.status:
+                cut.append(task.id)
+            rows.append((name, result.status, reply, result.error))
+        return cut, msgspec.json.encode(rows).decode()
+
+    cut, listing = await store.read(read)
+    await replies.save(store, cut, outputs)
+    return listing
+
+
+def _delegated(fields: Mapping[str, Any], parent: Spec) -> dict[str, Any]:
+    """A Python child is a class from its parent's own file or module, unless it comes from a blueprint."""
+    for name in (fields.keys() & Spec.__struct_fields__).difference(_FOR_A_PARENT_TO_CHOOSE):
+        raise RoostError("invalid_input", f"{name}: a child has its parent's; leave it out")
+    check_keys(fields, _FOR_A_PARENT_TO_CHOOSE)
+    given = {name: value for name, value in fields.items() if value is not None}
+    if given.get("kind") != "python" and "program" not in given:
+        return given
+    if given.get("kind", "python") != "python" and "blueprint" not in given:
+        return given
+    if "blueprint" in given or parent.kind != "python" or not isinstance(params := given.get("params", {}), dict):
+        raise RoostError(
+            "invalid_input", "give a class from the agent's own module with a dict of params, or a blueprint"
+        )
+    own = ClassName.parse(parent.program or "")
+    if not (name := str(given.get("program", own.name))).isidentifier():
+        raise RoostError("invalid_input", f"program: give a class from {own.source}, or use a blueprint")
+    inherited = {"blueprint": parent.blueprint} if parent.blueprint else {}
+    return given | inherited | {"kind": "python", "program": f"{own.source}:{name}", "params": parent.params | params}
+
+
+def _file_of(spec: Spec) -> str | None:
+    """That of its class, unless it is a module or in a blueprint."""
+    source = ClassName.parse(spec.program or "").source if spec.kind == "python" else ""
+    return source if source.startswith("/") else None
+
+
+def _give(db: Transaction, parent: Parent, child: Subject, text: str, *, steer: bool = False) -> None:
+    out = len(db.open_tasks(parent.message_id)) if parent.message_id else db.count_open_below(parent.agent_id)
+    if out >= limits.OPEN_CHILDREN:
+        raise RoostError("too_large", f"at most {limits.OPEN_CHILDREN} tasks may be out at once; wait for results")
+    posting.post(db, child, e.MessageQueued(text, steer=steer, parent=parent.message_id))
+
+
+def _may_do_more(child: Spec, parent: Spec) -> bool:
+    rank = ("readonly", "ask", "auto").index
+    theirs = [Exec.name] if child.program else TOOLS if child.tools is None else child.tools
+    has_other_tools = parent.tools is not None and not set(theirs) <= set(parent.tools)
+    return rank(child.approval) > rank(parent.approval) or has_other_tools
+
+
+def _reaches_further(child: Setup, parent: Setup) -> bool:
+    theirs, ours = child.spec, parent.spec
+    if not set(theirs.secrets) <= set(ours.secrets):
+        return True
+    sees_no_more = theirs.isolated and child.root == parent.root and set(theirs.mounts) <= set(ours.mounts)
+    return ours.isolated and not (sees_no_more and theirs.has_network <= ours.has_network)
+
+
+def _child(db: Queries, parent: Parent, name: str) -> AgentRow:
+    if (child := db.agent_named(name)) and child.parent_id == parent.agent_id:
+        return child
+    advice = suggest(name, [child.name for child in db.children(parent.agent_id)], "list_children names them")
+    raise RoostError("not_found", f"you have no child {name[:80]!r}; {advice}")
+
+
+def _describe(db: Queries, child: AgentRow, most: int) -> str:
+    for head in db.heads(child.id)[:1]:
+        held = "stopped by a person" if child.stopped else head.blocked and f"waiting on {head.blocked_on}"
+        return f"{child.name}: {held or head.status}"
+    last = db.message(child.last_ended or "")
+    if not (last and last.ended_seq):
+        return f"{child.name}: idle"
+    ended = db.fact_at(last.ended_seq, e.MessageEnded)
+    return f"{child.name}: ended {ended.status}\n" + clipped(
+        "\n".join(filter(None, (ended.error, ended.reply))), most, "its report to you names a file with the whole"
+    )

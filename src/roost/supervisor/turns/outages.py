@@ -1,0 +1,179 @@
+"""The model services that are down, and the chats that wait for each.
+
+One chat at a time is the *probe*: it makes its own next call, and if that is answered, all go on. Chats take turns at
+it, because a server may fail on one request alone. For the same reason, messages that still fail once the service
+has answered another wait apart, with a probe of their own, and hold up no new work.
+
+All of this is rebuilt from the blocked messages at start-up.
+"""
+
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from roost.core import events as e
+from roost.core.driver import ServiceDown
+from roost.core.state import NEEDS_A_PERSON, Hold
+from roost.store.rows import EventRow, MessageRow
+from roost.supervisor.log import waits
+from roost.system.clock import Alarm
+
+Chat = tuple[str, str]  # an agent's id and the name of one of its chats
+
+_ENDS_A_WAIT = {e.MessageEnded.type, e.MessageReleased.type, e.MessageResumed.type, e.FollowUpStarted.type}
+
+
+class _Outage:
+    def __init__(self, key: str, blocked: e.MessageBlocked) -> None:
+        self.key = key
+        self.blocked = blocked  # as of the last failure
+        self.waiting: dict[Chat, tuple[str, bool]] = {}  # each one's message, and whether that has tried; in turn
+        self.invited: set[Chat] = set()  # to be the probe; they may be waiting for a slot
+        self.probes: set[Chat] = set()
+        self.failed_probes = 0
+        self.not_before = 0.0  # not even a newcomer tries sooner
+        self.next_try = 0.0  # for those that have tried
+        self.next_invitation = 0.0
+        self.alarm: Alarm | None = None
+
+    @property
+    def needs_a_person(self) -> bool:
+        return self.blocked.reason in NEEDS_A_PERSON
+
+    def forget(self, chat: Chat) -> None:
+        self.waiting.pop(chat, None)
+        self.invited.discard(chat)
+        self.probes.discard(chat)
+
+    def next_probe(self) -> tuple[float, Chat] | None:
+        if self.probes or not self.waiting:
+            return None
+        untried = next((chat for chat, (_, has_tried) in self.waiting.items() if not has_tried), None)
+        when, chat = (self.not_before, untried) if untried else (self.next_try, next(iter(self.waiting)))
+        return max(when, self.next_invitation if self.invited else 0.0), chat
+
+
+class Outages:
+    def __init__(self) -> None:
+        self.on_release: Callable[[Chat], None] = lambda chat: None  # it may go on
+        self._outages: dict[str, _Outage] = {}  # by service
+        self._of_chat: dict[Chat, _Outage] = {}  # those that wait or probe
+
+    def start(self, blocked: list[tuple[MessageRow, e.MessageBlocked]]) -> None:
+        for head, fact in blocked:
+            self._join((head.agent_id, head.chat), head.id, fact, fact.service or head.id)
+
+    def close(self) -> None:
+        for outage in self._outages.values():
+            outage.waiting.clear()
+            self._plan(outage)
+
+    def admit(self, message: MessageRow) -> bool:
+        """As `Turn.admit`."""
+        chat = message.agent_id, message.chat
+        if (own := self._of_chat.get(chat)) and (
+            chat in own.probes or (chat in own.invited and (own.needs_a_person or not own.probes))
+        ):
+            self._let_probe(own, chat)
+            return True
+        if not self._outages or not (outage := self._outages.get(waits.service_of(message.setup))):
+            return False
+        # A person may have mended it a moment ago, and must not be told otherwise without a try.
+        if outage.needs_a_person or not (outage.probes or time.time() < outage.not_before):
+            self._let_probe(outage, chat)
+            return True
+        raise ServiceDown(replace(outage.blocked, until=outage.not_before, tries=0))
+
+    def hold_on(self, head: MessageRow) -> Hold | None:
+        chat = head.agent_id, head.chat
+        if not ((outage := self._of_chat.get(chat)) and chat in outage.waiting):
+            return None
+        when = planned[0] if (planned := outage.next_probe()) else None
+        then = f"next try {_shown(when)}" if when else "another agent is trying it now"
+        return Hold(outage.blocked.reason, f"{outage.blocked.detail}; {then}", outage.blocked.cause, when)
+
+    def retry_if_mendable(self, chat: Chat) -> None:
+        """A person has turned to this agent, and may have mended what it waits for."""
+        if (outage := self._of_chat.get(chat)) and outage.needs_a_person and chat in outage.waiting:
+            self._invite(outage, chat)
+
+    def stand_down(self, chat: Chat) -> None:
+        """It has come to rest. If it was the probe, it has found nothing out, and the next one's turn has come."""
+        if (outage := self._of_chat.get(chat)) and chat not in outage.waiting:
+            self._leave(chat)
+
+    def on_event(self, event: EventRow) -> None:
+        if not (event.chat and event.message_id and event.seq):
+            return
+        chat = event.agent_id, event.chat
+        if event.type == e.MessageBlocked.type and isinstance(fact := event.fact, e.MessageBlocked) and fact.service:
+            is_apart = fact.tries > 1 and fact.service not in self._outages and fact.reason not in NEEDS_A_PERSON
+            self._join(chat, event.message_id, fact, f"{fact.service} apart" if is_apart else fact.service)
+        elif not (outage := self._of_chat.get(chat)):
+            return
+        elif chat not in outage.waiting:
+            if chat in outage.probes and e.shows_an_answer(event.fact):
+                self._end(outage)
+        elif event.type in _ENDS_A_WAIT and outage.waiting[chat][0] == event.message_id:
+            if event.type == e.MessageReleased.type:  # by a person, who wants it tried now
+                outage.not_before = 0.0
+            self._leave(chat)
+
+    def _join(self, chat: Chat, message_id: str, blocked: e.MessageBlocked, key: str) -> None:
+        before = self._of_chat.get(chat)
+        if before and before.key != key:
+            self._leave(chat)
+        outage = self._of_chat[chat] = self._outages.setdefault(key, _Outage(key, blocked))
+        now, until = time.time(), blocked.until or 0.0
+        if blocked.tries or not outage.next_try:
+            outage.failed_probes += chat in outage.probes
+            outage.blocked = blocked
+            outage.not_before = max(outage.not_before, blocked.reset or 0.0, min(until, now + waits.FIRST_DELAY_S))
+            shared = now + waits.delay_after(outage.failed_probes + 1, hosted=False) if outage.failed_probes else 0.0
+            outage.next_try = max(outage.not_before, until, shared)
+        outage.forget(chat)
+        outage.waiting[chat] = message_id, blocked.tries > 0
+        self._plan(outage)
+
+    def _leave(self, chat: Chat) -> None:
+        outage = self._of_chat.pop(chat)
+        outage.forget(chat)
+        self._plan(outage)
+        if not (outage.waiting or outage.invited or outage.probes):
+            del self._outages[outage.key]
+
+    def _end(self, outage: _Outage) -> None:
+        del self._outages[outage.key]  # it has no alarm while it has a probe
+        for chat in (*outage.waiting, *outage.invited, *outage.probes):
+            del self._of_chat[chat]
+            self.on_release(chat)
+
+    def _let_probe(self, outage: _Outage, chat: Chat) -> None:
+        if self._of_chat.get(chat, outage) is not outage:
+            self._leave(chat)
+        outage.forget(chat)
+        outage.probes.add(chat)
+        self._of_chat[chat] = outage
+        self._plan(outage)
+
+    def _invite(self, outage: _Outage, chat: Chat) -> None:
+        """If it is not the probe soon, the next one is invited too."""
+        outage.forget(chat)
+        outage.invited.add(chat)
+        outage.next_invitation = time.time() + waits.FIRST_DELAY_S
+        self._plan(outage)
+        self.on_release(chat)
+
+    def _plan(self, outage: _Outage) -> None:
+        if outage.alarm:
+            outage.alarm.cancel()
+        outage.alarm = None
+        if planned := outage.next_probe():
+            when, chat = planned
+            outage.alarm = Alarm(when, lambda: self._invite(outage, chat))
+
+
+def _shown(moment: float) -> str:
+    is_today = time.localtime(moment)[:3] == time.localtime()[:3]
+    return time.strftime("at %H:%M:%S %Z" if is_today else "on %a %d %b at %H:%M %Z", time.localtime(moment))

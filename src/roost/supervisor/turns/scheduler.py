@@ -1,0 +1,286 @@
+"""Runs each chat's messages in order, under the caps. A chat with nothing it can do has no task."""
+
+import asyncio
+import contextlib
+import logging
+import time
+
+from roost.core import events as e
+from roost.core.errors import RoostError
+from roost.core.state import NEEDS_A_PERSON, Hold
+from roost.credentials.keys import Keyring
+from roost.home.layout import Home
+from roost.store.queries import Queries
+from roost.store.rows import EventRow, MessageRow
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+from roost.supervisor.hosted.programs import Programs
+from roost.supervisor.log import claims, endings, waits
+from roost.supervisor.turns.outages import Chat, Outages
+from roost.supervisor.turns.runner import Runner
+from roost.supervisor.turns.slots import Slots
+from roost.supervisor.turns.turn import OUTAGE_RETRY_S, RunningTurn
+from roost.supervisor.workers.pool import Workers
+from roost.system.background import Background
+from roost.system.clock import Alarm, AwakeClock
+
+_WAKING = {
+    *(e.MessageQueued.type, e.MessageReleased.type, e.RequestClosed.type, e.ChildReported.type),
+    *(e.CheckDue.type, e.TurnEnded.type, e.MessageEnded.type),
+}
+_PROGRESS = {e.ModelReplied.type, e.ToolFinished.type}
+_CLOCK_SAVE_S = 10.0
+
+log = logging.getLogger(__name__)
+
+
+class _Lane:
+    task: asyncio.Task[None]
+
+    def __init__(self) -> None:
+        self.again = True
+        self.claimed: str | None = None  # the last message that it took up
+        self.waiting_on: str | None = None
+        self.turn: RunningTurn | None = None
+        self.work: asyncio.Task[None] | None = None
+
+
+class Scheduler:
+    def __init__(
+        self,
+        home: Home,
+        store: Store,
+        workers: Workers,
+        programs: Programs,
+        keyring: Keyring,
+        runner: Runner,
+        slots: Slots,
+        outages: Outages,
+    ) -> None:
+        self._home = home
+        self._store = store
+        self._workers = workers
+        self._programs = programs
+        self._keyring = keyring
+        self._runner = runner
+        self._slots = slots
+        self._outages = outages
+        self._clock = AwakeClock(self._save_clocks)
+        self._clocks_saved_at = time.time()
+        self._saving = Background()
+        self._lanes: dict[Chat, _Lane] = {}
+        self._alarms: dict[Chat, Alarm] = {}
+        self._keyless: set[Chat] = set()
+        self._quarantine = asyncio.Lock()
+        self._quarantined: Chat | None = None
+        self._one_crashed = False
+        self._closed = False
+
+    @property
+    def running(self) -> int:
+        return sum(lane.turn is not None for lane in self._lanes.values())
+
+    async def start(self) -> None:
+        def read(db: Queries) -> tuple[list[MessageRow], list[tuple[MessageRow, e.MessageBlocked]]]:
+            heads = db.heads()
+            blocks = ((head, next(db.facts_backwards(head, [e.MessageBlocked]))) for head in heads if head.cause)
+            return heads, [(head, fact) for head, fact in blocks if isinstance(fact, e.MessageBlocked)]
+
+        heads, blocked = await self._store.read(read)
+        self._outages.start(blocked)
+        self._one_crashed = sum(head.claimed for head in heads) == 1
+        for head in sorted(heads, key=lambda head: not head.claimed):  # those whose commands may still be running
+            if not (head.request_id or head.agent_stopped):  # an event ends those waits
+                self.wake((head.agent_id, head.chat))
+
+    async def close(self) -> None:
+        self._closed = True
+        tasks = [task for lane in self._lanes.values() for task in (lane.task, lane.work) if task]
+        for task in tasks:
+            task.cancel()
+        for alarm in self._alarms.values():
+            alarm.cancel()
+        self._outages.close()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._saving.cancel()
+        try:
+            await self._store.write(claims.release_all)
+        except RoostError as error:
+            log.warning("running turns will count this as a crash: %s", error)
+
+    def on_event(self, event: EventRow) -> None:
+        if event.chat and event.type in _WAKING:
+            self.wake((event.agent_id, event.chat))
+        elif event.chat and event.type in _PROGRESS:
+            self._acquit((event.agent_id, event.chat))
+        if event.type in (e.MessageEnded.type, e.TurnEnded.type):
+            self._workers.sleep_later(event.agent_id)
+
+    def wake(self, chat: Chat) -> None:
+        self._keyless.discard(chat)
+        if alarm := self._alarms.pop(chat, None):
+            alarm.cancel()
+        if lane := self._lanes.get(chat):
+            lane.again = True
+            if lane.turn:
+                lane.turn.may_be_steered = True
+        elif not self._closed:
+            lane = self._lanes[chat] = _Lane()
+            lane.task = asyncio.create_task(self._drive(chat, lane))
+
+    def on_key(self) -> None:
+        for chat in list(self._keyless):
+            self.wake(chat)
+
+    def retry_now(self, chat: Chat) -> None:
+        """A person wants it to move."""
+        self._outages.retry_if_mendable(chat)
+        self.wake(chat)
+
+    def interrupt(self, chat: Chat, message_id: str) -> asyncio.Task[None] | None:
+        """Stop work on a message whose cancellation has been committed. Gives the task that is doing it."""
+        lane = self._lanes.get(chat)
+        if lane and lane.work and lane.turn and lane.turn.message_id == message_id:
+            lane.work.cancel()
+            return lane.work
+        return None
+
+    def hold_on(self, head: MessageRow) -> Hold | None:
+        """What keeps a chat's first message from moving, if anything does."""
+        parked, of_program = self._parked(head), self._programs.hold_on(head)
+        if of_program and of_program.reason in NEEDS_A_PERSON and parked and parked.reason not in NEEDS_A_PERSON:
+            return of_program  # no wait would get it past that
+        if hold := parked or of_program:
+            return hold
+        lane = self._lanes.get((head.agent_id, head.chat))
+        waiting_on = lane and (lane.turn.waiting_on if lane.turn else lane.waiting_on)
+        return Hold("external_wait", waiting_on) if waiting_on else None
+
+    def activity_of(self, head: MessageRow) -> str | None:
+        lane = self._lanes.get((head.agent_id, head.chat))
+        return lane.turn.activity if lane and lane.turn else None
+
+    def _parked(self, head: MessageRow) -> Hold | None:
+        if head.blocked is None:
+            return None
+        if head.cause:
+            return self._outages.hold_on(head)
+        if head.at_an_obstacle:
+            return Hold(head.blocked, head.blocked_on or "") if (head.blocked_until or 0) > time.time() else None
+        if head.blocked == "authentication" and (endpoint := head.setup.endpoint):
+            return None if self._keyring.key_for(endpoint) else Hold(head.blocked, head.blocked_on or "", "login")
+        if head.blocked_until is None:
+            return Hold(head.blocked, head.blocked_on or "")
+        left = head.blocked_until - time.time()
+        return Hold(head.blocked, f"{head.blocked_on}, for {left:.0f} s more") if left > 0 else None
+
+    async def _drive(self, chat: Chat, lane: _Lane) -> None:
+        try:
+            while lane.again:
+                lane.again = False
+                try:
+                    await self._advance(chat, lane)
+                except Exception as error:
+                    if lane.waiting_on != str(error):
+                        unforeseen = not isinstance(error, RoostError)
+                        log.error("chat %s cannot move: %s", chat, error, exc_info=unforeseen)
+                    lane.waiting_on, lane.again = str(error) or repr(error), True
+                    await asyncio.sleep(OUTAGE_RETRY_S)
+        finally:
+            del self._lanes[chat]
+            self._outages.stand_down(chat)
+
+    async def _advance(self, chat: Chat, lane: _Lane) -> None:
+        def read(db: Queries) -> tuple[MessageRow | None, int]:
+            if not (head := db.head(*chat)):
+                return None, 0
+            return head, claims.suspicion_of(db, head, ours=head.id == lane.claimed, only_suspect=self._one_crashed)
+
+        head, suspicion = await self._store.read(read)
+        if not head or head.agent_stopped:
+            return
+        if self._parked(head):
+            deadline = waits.deadline_of(head, self._clock.awake_since())
+            if deadline is not None and deadline <= time.time():
+                await self._store.write(lambda db: endings.give_up_waiting(db, head.id))
+            else:
+                self._wake_when_ready(chat, head, deadline if head.cause else head.blocked_until)
+            return
+        if head.between_turns and self._programs.hold_on(head):
+            return  # the programs wake it
+        try:
+            if suspicion >= claims.ALONE:
+                if self._quarantine.locked():
+                    lane.waiting_on = "another turn that is being retried alone after a crash"
+                await self._quarantine.acquire()
+                self._quarantined, lane.waiting_on = chat, None
+            shortage = self._slots.shortage(head.group)
+            lane.waiting_on = shortage or lane.waiting_on
+            async with self._slots.hold(head):
+                lane.waiting_on = None if shortage else lane.waiting_on
+                await self._take_up(lane, head, suspicion)
+        finally:
+            self._acquit(chat)
+
+    async def _take_up(self, lane: _Lane, head: MessageRow, suspicion: int) -> None:
+        # A program reads its workspace as it starts. If that is not ready, the driver starts it later.
+        is_ready = not (head.must_take_in or head.must_set_up)
+        if head.hosted and head.between_turns and is_ready and not await self._programs.prepare(head):
+            return
+        lane.again = True
+        ours = head.id == lane.claimed
+        message = await self._store.write(
+            lambda db: claims.claim(
+                db, head.id, suspicion, self._home, ours=ours, reads_prose=self._programs.reads_prose
+            )
+        )
+        lane.waiting_on = None
+        if message:
+            lane.claimed = message.id
+            await self._run(lane, message)
+
+    async def _run(self, lane: _Lane, message: MessageRow) -> None:
+        # No await comes between the claim and here, so `interrupt` cannot miss the turn.
+        lane.turn = turn = self._runner.new_turn(message, self._clock)
+        self._store.stopwatches[message.id] = turn.stopwatch
+        lane.work = work = asyncio.create_task(self._runner.run(turn))
+        try:
+            await asyncio.wait([work])
+            if work.cancelled():
+                await self._workers.drop_jobs(message.agent_id, message.id)  # before the chat's next message
+            else:
+                work.result()
+        finally:
+            lane.turn = lane.work = None
+            if not self._closed:  # or else the message has yet to be put down
+                del self._store.stopwatches[message.id]
+
+    def _wake_when_ready(self, chat: Chat, head: MessageRow, when: float | None) -> None:
+        if head.blocked == "authentication" and not head.at_an_obstacle:
+            self._keyless.add(chat)
+        elif when and chat not in self._alarms:
+            self._alarms[chat] = Alarm(when, lambda: self.wake(chat))
+
+    def _save_clocks(self) -> None:
+        """Now and then, so that a crash loses little of them."""
+        now = time.time()
+        if now < self._clocks_saved_at + _CLOCK_SAVE_S:
+            return
+        self._clocks_saved_at = now
+        running = list(self._store.stopwatches)
+
+        def save(db: Transaction) -> None:
+            for message_id in running:
+                db.save_clock(message_id)
+
+        async def try_to_save() -> None:
+            with contextlib.suppress(RoostError):  # a turn says for itself that it cannot write
+                await self._store.write(save)
+
+        if running and not self._closed:
+            self._saving.start(try_to_save())
+
+    def _acquit(self, chat: Chat) -> None:
+        if self._quarantined == chat:
+            self._quarantined = None
+            self._quarantine.release()

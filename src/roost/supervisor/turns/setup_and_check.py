@@ -1,0 +1,78 @@
+"""`setup` and `check`, as durable jobs in the agent's worker."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from itertools import takewhile
+from typing import Literal
+
+from roost.core import events as e
+from roost.core import limits
+from roost.core.driver import WorkerGone
+from roost.core.errors import RoostError
+from roost.core.names import new_id
+from roost.core.tools import hint_of
+from roost.credentials.keys import Keyring
+from roost.home.agent.env_files import mark_setup_ended
+from roost.home.layout import Home
+from roost.store.queries import Queries
+from roost.store.rows import MessageRow
+from roost.store.transaction import Transaction
+from roost.supervisor.turns.turn import RunningTurn
+from roost.supervisor.work.verdicts import Verdicts
+from roost.supervisor.workers.jobs import masked_output, shell_job
+
+_ATTEMPTS = 3
+
+Commit = Callable[[Transaction, MessageRow, e.CommandFinished], object]
+
+
+class SetupAndCheck:
+    def __init__(self, home: Home, keyring: Keyring, verdicts: Verdicts) -> None:
+        self._verdicts = verdicts
+        self._home = home
+        self._keyring = keyring
+
+    async def run(self, turn: RunningTurn, purpose: Literal["setup", "check"], commit: Commit) -> e.CommandFinished:
+        """Collects one that was started before a crash. Unlike a tool, one whose worker died is started again."""
+        spec = turn.setup.spec
+        command = getattr(spec, purpose)
+        turn.activity = hint_of(purpose, command)
+        attempts = await turn.read(lambda db: _unfinished(db, turn.message))
+        env = await turn.environment()
+        while True:
+            worker = await turn.worker()
+            if not attempts or attempts[0].incarnation != worker.incarnation:
+                if len(attempts) >= _ATTEMPTS:
+                    raise RoostError("conflict", f"the agent's worker died {_ATTEMPTS} times during the {purpose}")
+                attempts.insert(0, e.CommandStarted(purpose, new_id("j"), command, worker.incarnation))
+                await turn.record(attempts[0])
+            timeout = min(spec.check_timeout, turn.seconds_left() + limits.DEADLINE_SLACK_S)
+            job = shell_job(attempts[0].job, turn.message_id, env, command, spec.dir or "", timeout)
+            with contextlib.suppress(WorkerGone):
+                result = await worker.run(job)
+                break
+        if purpose == "setup":
+            await asyncio.to_thread(mark_setup_ended, self._home.files(turn.agent_id, None))
+        await self._keyring.learn_project(turn.setup)
+        output = await masked_output(result, self._keyring, self._home.outputs(turn.agent_id))
+        weakened = await self._weakened(turn) if purpose == "check" and result.ok and turn.setup.tree else ()
+        finished = e.CommandFinished(purpose, command, result.ok, output, weakened)
+        await turn.write(lambda db: commit(db, turn.message, finished))
+        worker.acknowledge(job.id)
+        turn.activity = None
+        return finished
+
+    async def _weakened(self, turn: RunningTurn) -> tuple[str, ...]:
+        try:
+            return tuple(await self._verdicts.weakened_by(turn.message))
+        except RoostError as error:
+            await turn.record(e.MessageWarned((f"only a merge will show whether it has weakened the check: {error}",)))
+            return ()
+
+
+def _unfinished(db: Queries, message: MessageRow) -> list[e.CommandStarted]:
+    """Newest first."""
+    facts = db.facts_backwards(message, (e.CommandStarted, e.CommandFinished, e.TurnEnded))
+    since_last = takewhile(lambda fact: isinstance(fact, e.CommandStarted), facts)
+    return [fact for fact in since_last if isinstance(fact, e.CommandStarted)]

@@ -1,0 +1,96 @@
+"""The tools that only change the store. Each becomes a function to run in the transaction that logs its result."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from roost.core import events as e
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.names import MAIN_CHAT
+from roost.core.text import one_line
+from roost.core.timing import described, shown, zone
+from roost.core.tools import (
+    CancelChild,
+    Cron,
+    Delegate,
+    GiveUp,
+    ListChildren,
+    Message,
+    MessageChild,
+    Orderable,
+    Spawn,
+    StoreTool,
+)
+from roost.core.views import Schedule
+from roost.credentials.keys import Keyring
+from roost.store.transaction import Transaction
+from roost.supervisor.features import schedules
+from roost.supervisor.log import lookup
+from roost.supervisor.specs.settings import Settings
+from roost.supervisor.turns import children
+from roost.supervisor.turns.children import Parent
+
+Effect = Callable[[Transaction], str]
+
+
+class StoreTools:
+    def __init__(self, settings: Settings, keyring: Keyring) -> None:
+        self._settings = settings
+        self.mask = keyring.mask
+
+    async def prepare(self, parent: Parent, tool: StoreTool | Orderable) -> Effect:
+        """Both this and the effect raise RoostError, for the model to read."""
+        match msgspec.json.decode(self.mask(msgspec.json.encode(tool).decode()), type=type(tool)):
+            case Message(text):
+                return lambda db: _tell(db, parent, text)
+            case GiveUp(reason):
+                return lambda db: _give_up(db, parent, reason)
+            case Delegate() as order:
+                child = await children.plan_child(self._settings, parent, order)
+                return lambda db: children.spawn(db, parent, child)
+            case Spawn() as order:
+                child = await children.plan_child(self._settings, parent, order)
+                then = "Its result will come as a new message, once this turn is over."
+                return lambda db: f"Started {children.spawn(db, parent, child)}. {then}"
+            case ListChildren(name):
+                return lambda db: children.list_children(db, parent, name)
+            case MessageChild() as note:
+                return lambda db: children.message_child(db, parent, note)
+            case CancelChild(name):
+                return lambda db: children.cancel_child(db, parent, name)
+            case Cron() as cron:
+                return lambda db: _cron(db, parent, cron)
+        raise AssertionError(tool)
+
+
+def _tell(db: Transaction, parent: Parent, text: str) -> str:
+    limits.check_message(text)
+    if not parent.message_id:
+        raise RoostError("conflict", "nobody has sent a message that this could be an answer to")
+    db.emit(parent.subject, e.MessageTold(text))
+    return "Sent. Do not repeat it."
+
+
+def _give_up(db: Transaction, parent: Parent, reason: str) -> str:
+    limits.check_message(reason)
+    if not parent.message_id:
+        raise RoostError("conflict", "no message is under way, so there is nothing to fail; tell the user instead")
+    db.emit(parent.subject, e.MessageGivenUp(reason))
+    return "The task counts as failed. Do no more for it, and end your turn."
+
+
+def _cron(db: Transaction, parent: Parent, cron: Cron) -> str:
+    agent = lookup.agent(db, parent.agent)
+    if cron.action == "add":
+        when = schedules.When(cron.cron, cron.every, cron.at, cron.tz)
+        return f"Added {_line(schedules.add(db, agent, parent.chat or MAIN_CHAT, cron.text, when))}"
+    if cron.action == "remove":
+        return f"Removed {schedules.remove(db, cron.id, of=agent.id).id}."
+    return "\n".join(_line(schedules.view(row)) for row in db.schedules(agent.id)) or "There are no schedules."
+
+
+def _line(schedule: Schedule) -> str:
+    when = described(schedule.cron, schedule.every)
+    due = f"next on {shown(schedule.next_run, zone(schedule.tz))}" if schedule.next_run else "paused"
+    return f"{schedule.id} ({when}; {due}; chat {schedule.chat}): {one_line(schedule.text, 200)}"

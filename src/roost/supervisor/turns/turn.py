@@ -1,0 +1,174 @@
+"""A running message, as its driver sees it."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Awaitable, Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+from roost.core.driver import Chat, Logged, Worker
+from roost.core.errors import RoostError
+from roost.core.events import Fact, ToolFinished
+from roost.core.tools import StoreTool
+from roost.credentials.keys import Keyring
+from roost.credentials.masking import CoveredStream
+from roost.home.layout import Home
+from roost.link.worker_config import Plan
+from roost.store.database import Locked
+from roost.store.queries import Queries
+from roost.store.rows import MessageRow
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+from roost.supervisor.log import claims
+from roost.supervisor.log.chat import StoredChat
+from roost.supervisor.log.feed import STALLED, Feed
+from roost.supervisor.turns.children import Parent
+from roost.supervisor.turns.outages import Outages
+from roost.supervisor.turns.store_tools import StoreTools
+from roost.supervisor.workers.pool import Workers
+from roost.supervisor.workers.provisioner import Provisioner
+from roost.system.clock import AwakeClock, Stopwatch
+
+T = TypeVar("T")
+
+OUTAGE_RETRY_S = 1.0
+
+
+class Surroundings(NamedTuple):
+    """What all turns share."""
+
+    home: Home
+    store: Store
+    feed: Feed
+    workers: Workers
+    store_tools: StoreTools
+    provisioner: Provisioner
+    outages: Outages
+    keyring: Keyring
+
+
+class RunningTurn:
+    def __init__(self, message: MessageRow, surroundings: Surroundings, clock: AwakeClock) -> None:
+        self._store, self._feed, self._workers, self._store_tools, self._provisioner, self._outages = surroundings[1:7]
+        self._keyring = surroundings.keyring
+        self._text = CoveredStream()
+        self._plan: Plan | None = None
+        self.message = message
+        self.message_id = message.id
+        self.agent_id = message.agent_id
+        self.chat: Chat = StoredChat(self._store, message, self.read)
+        self.setup = message.setup
+        self.activity: str | None = None
+        self.may_be_steered = True  # set again by every new message, which saves most steps a look
+        self.stopwatch = Stopwatch(clock, message.seconds_used)  # towards max_time
+        self._stalled: str | None = None  # on the disk or on its worker
+        self._awaited: str | None = None  # by its driver
+
+    @property
+    def waiting_on(self) -> str | None:
+        return self._stalled or self._awaited
+
+    async def record(self, *facts: Fact) -> list[Logged]:
+        return await self.write(lambda db: [db.emit(self.message, fact) for fact in facts])
+
+    async def act(self, tool: StoreTool, result: Callable[[bool, str], ToolFinished]) -> list[Logged]:
+        def act(db: Transaction) -> list[Logged]:
+            before = len(db.emitted)
+            db.emit(self.message, result(True, effect(db)))
+            return [event.logged for event in db.emitted[before:] if event.message_id == self.message_id]
+
+        try:
+            effect = await self._store_tools.prepare(Parent.at_work_on(self.message), tool)
+            return await self.write(act)
+        except RoostError as error:
+            if not error.is_bad_input:
+                raise
+            return await self.record(result(False, error.message))
+
+    async def take_steering(self) -> list[Logged]:
+        may_be_steered, self.may_be_steered = self.may_be_steered, False
+        if may_be_steered and await self.read(lambda db: bool(claims.waiting_to_steer(db, self.message))):
+            return await self.write(lambda db: claims.take_steering(db, self.message))
+        return []
+
+    def stream(self, offset: int, text: str) -> None:
+        offset, text = self._text.feed(offset, text, self._keyring.secrets)
+        if text:
+            self._feed.stream(self.message, "text.delta", offset=offset, text=text)
+
+    def seconds_left(self) -> float:
+        return (self.setup.spec.max_time or math.inf) - self.stopwatch.seconds
+
+    @contextlib.contextmanager
+    def waiting(self, what: str) -> Iterator[None]:
+        self._awaited = what
+        self._note_wait()
+        try:
+            yield
+        finally:
+            self._awaited = None
+            self._note_wait()
+
+    def stop_the_clock(self, stopped: bool) -> None:
+        self.stopwatch.set_paused(stopped or self.waiting_on is not None)
+
+    def admit(self) -> bool:
+        return self._outages.admit(self.message)
+
+    async def environment(self) -> dict[str, str]:
+        return await self._provisioner.environment(self.agent_id, self.setup)
+
+    async def plain_environment(self) -> dict[str, str]:
+        return await self._provisioner.plain_environment(self.agent_id, self.setup)
+
+    async def worker(self) -> Worker:
+        plan = self._plan = self._plan or await self._provisioner.plan(self.agent_id, self.setup)
+        return await self.despite_outage(
+            lambda: self._provisioner.worker(self.agent_id, self.setup, plan, self.message_id, self._stall)
+        )
+
+    def worker_at_hand(self) -> Worker | None:
+        plan = self._plan or self._provisioner.plain_plan(self.agent_id, self.setup)
+        return self._workers.at_hand(self.agent_id, plan, self.message_id) if plan and not plan.pod else None
+
+    def mishap(self) -> str | None:
+        return self._workers.mishap_of(self.agent_id)
+
+    def _stall(self, why: str) -> None:
+        if (why or None) != self._stalled:
+            self._stalled = why or None
+            self._note_wait()
+
+    def _note_wait(self) -> None:
+        self.stopwatch.set_paused(self.waiting_on is not None)
+        if self.waiting_on:
+            self._feed.stream(self.message, STALLED, error=self.waiting_on)
+
+    async def write(self, change: Callable[[Transaction], T]) -> T:
+        def while_running(db: Transaction) -> tuple[T] | None:
+            if db.status_of(self.message_id) != "running":
+                return None
+            if self.setup.spec.max_time:
+                db.save_clock(self.message_id)
+            return (change(db),)
+
+        if not (written := await self.despite_outage(lambda: self._store.write(while_running))):
+            raise asyncio.CancelledError  # a cancellation committed first, and is on its way to this task
+        return written[0]
+
+    async def read(self, query: Callable[[Queries], T]) -> T:
+        return await self.despite_outage(lambda: self._store.read(query))
+
+    async def despite_outage(self, action: Callable[[], Awaitable[T]]) -> T:
+        """A full disk or a locked database. Failing the message would lose its work, and could not be recorded."""
+        try:
+            while True:
+                try:
+                    return await action()
+                except RoostError as error:
+                    if error.code != "disk_full" and not isinstance(error, Locked):
+                        raise
+                    self._stall(error.message)
+                await asyncio.sleep(OUTAGE_RETRY_S)
+        finally:
+            self._stall("")

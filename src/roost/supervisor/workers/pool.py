@@ -1,0 +1,334 @@
+"""Which agents have a worker up. One starts on first need, and sleeps once its agent has been idle."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any, Protocol
+from weakref import WeakValueDictionary
+
+from roost.core.errors import Obstacle, RoostError
+from roost.core.events import AgentWarned, Fact, WorkerStarted, WorkerStopped
+from roost.core.names import container_name, pod_name
+from roost.link.worker_config import Plan
+from roost.runtimes.handle import Handle
+from roost.runtimes.registry import Runtimes
+from roost.runtimes.runtime import Progress
+from roost.store.queries import Queries
+from roost.store.rows import Place
+from roost.store.store import Store
+from roost.store.transaction import Transaction
+from roost.supervisor.log import posting
+from roost.system.background import Background
+
+_ADOPTION_PATIENCE_S = 2.0  # one hung worker must not keep the supervisor from serving
+_DROP_PATIENCE_S = 2.0
+_START_ATTEMPTS = 2
+_REPLACEMENT_POLL_S = 0.2
+IDLE = "it was idle"
+DOWN = "the supervisor went down"
+
+log = logging.getLogger(__name__)
+
+
+def _unheard(_: str) -> None:
+    """Nobody is watching."""
+
+
+class Observer(Protocol):
+    def worker_connected(self, agent_id: str, handle: Handle) -> None: ...
+
+    def worker_lost(self, agent_id: str) -> None:
+        """It died while no supervisor was there."""
+
+    def may_sleep(self, agent_id: str) -> bool: ...
+
+    async def wind_up(self, agent_id: str) -> None:
+        """Its worker is about to be ended."""
+
+
+class Workers:
+    observer: Observer
+
+    def __init__(self, runtime: Runtimes, store: Store, mask: Callable[[str], str]) -> None:
+        self._runtime = runtime
+        self._store = store
+        self._mask = mask
+        self._mishaps: dict[str, str] = {}
+        self._handles: dict[str, Handle] = {}
+        self._naps: dict[str, asyncio.TimerHandle] = {}
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._chores = Background()
+        self._kept_awake: list[str] = []
+        self._starting: set[asyncio.Task[Any] | None] = set()  # those whose turn at the lock has come
+        runtime.on_release = lambda agent_id: self._chores.start(self._release(agent_id))
+
+    def __len__(self) -> int:
+        return len(self._handles)
+
+    def runtime_of(self, agent_id: str) -> str | None:
+        """None if it has no worker."""
+        return handle.runtime if (handle := self._handles.get(agent_id)) else None
+
+    def may_be_up(self, agent_id: str) -> bool:
+        """Also while its worker starts or stops, or is wanted for a job, and if nobody knows."""
+        is_known = agent_id in self._handles or agent_id in self._locks or agent_id in self._kept_awake
+        return is_known or bool(self.lingering(agent_id) or self.doubt_about(agent_id))
+
+    def container_of(self, agent_id: str) -> str | None:
+        if (handle := self._handles.get(agent_id)) and handle.runtime == "kubernetes":
+            return pod_name(agent_id)
+        return container_name(agent_id, handle.incarnation) if handle and handle.runtime == "docker" else None
+
+    def pid_of(self, agent_id: str) -> int | None:
+        """None also for a worker in a container."""
+        return handle.pid if (handle := self._handles.get(agent_id)) else None
+
+    def lingering(self, agent_id: str) -> str | None:
+        """What is still running of a worker that has been stopped."""
+        return self._runtime.lingering.get(agent_id)
+
+    def doubt_about(self, agent_id: str) -> str | None:
+        """Why it is not known what its worker is doing, such as a cluster that does not answer."""
+        return self._runtime.doubt_about(agent_id)
+
+    def mishap_of(self, agent_id: str) -> str | None:
+        """Why its last worker died, if it did and its runtime knows."""
+        return self._mishaps.get(agent_id)
+
+    def runs_under(self, agent_id: str, plan: Plan) -> bool:
+        return bool((handle := self._handles.get(agent_id)) and _suits(handle, plan, None))
+
+    def at_hand(self, agent_id: str, plan: Plan, owner: str | None) -> Handle | None:
+        handle = self._handles.get(agent_id)
+        return handle if handle and _suits(handle, plan, owner) and agent_id not in self._locks else None
+
+    async def volumes(self) -> list[str]:
+        """The agents that have one in a cluster."""
+        return await self._runtime.kubernetes.volumes() if await self._runtime.has_volumes() else []
+
+    async def release_volume(self, agent_id: str) -> None:
+        """Ends its worker, and deletes all that is on the volume. Raises Obstacle."""
+        if agent_id in await self.volumes():
+            async with self._seized(agent_id):
+                await self._stop(agent_id, "its volume was released")
+                await self._runtime.kubernetes.release_volume(agent_id)
+
+    async def adopt(self) -> None:
+        """Take over the workers that an earlier supervisor left, and clear up after those that have died."""
+        if adoptions := [self._chores.start(self._adopt(agent_id)) for agent_id in await self._runtime.find()]:
+            await asyncio.wait(adoptions, timeout=_ADOPTION_PATIENCE_S)
+
+    async def get(self, agent_id: str, plan: Plan, owner: str | None = None, progress: Progress = _unheard) -> Handle:
+        """A worker that was started under another plan is replaced, once it is done with the jobs of other messages."""
+        while (handle := self._handles.get(agent_id)) and not _suits(handle, plan, owner) and handle.jobs:
+            progress("its worker, which has to be replaced but is still in use")
+            await asyncio.sleep(_REPLACEMENT_POLL_S)
+        if handle := self.at_hand(agent_id, plan, owner):
+            return handle
+        start = self._chores.start(self._get(agent_id, plan, owner, progress))
+        try:
+            return await asyncio.shield(start)  # a cancelled turn must not leave a worker half started
+        finally:
+            if plan.pod and not start.done():  # but its pod may never find a node
+                self._chores.start(self._give_up(agent_id, start))
+
+    async def settled(self, agent_id: str) -> None:
+        """Return once no adoption, start or stop of this agent's worker is under way."""
+        async with self._lock(agent_id):
+            pass
+
+    async def drop_jobs(self, agent_id: str, message_id: str) -> None:
+        """Return once nothing of this message is running."""
+        if handle := self._handles.get(agent_id):
+            await asyncio.gather(*(handle.drop(job) for job, owner in handle.jobs.items() if owner == message_id))
+
+    def sleep_later(self, agent_id: str) -> None:
+        """A turn has ended. Unless another is under way by then, the worker stops after the agent's idle_timeout."""
+        if agent_id in self._handles or agent_id in self._locks:
+            self._chores.start(self._set_nap(agent_id))
+
+    @contextlib.contextmanager
+    def kept_awake(self, agent_id: str) -> Iterator[None]:
+        """For a job that belongs to no turn."""
+        self._kept_awake.append(agent_id)
+        try:
+            yield
+        finally:
+            self._kept_awake.remove(agent_id)
+            self.sleep_later(agent_id)
+
+    async def stop(self, agent_id: str, cause: str) -> None:
+        async with self._seized(agent_id):
+            await self._stop(agent_id, cause)
+
+    async def close(self, *, stop: bool) -> None:
+        for agent_id in list(self._locks):
+            async with self._seized(agent_id):
+                pass
+        if stop:
+            for agent_id in await self._runtime.find():
+                self._chores.start(self._wind_down(agent_id))
+        await self._chores.finish()
+        for nap in self._naps.values():
+            nap.cancel()
+        for handle in self._handles.values():
+            handle.detach()
+        await self._runtime.close()
+
+    @contextlib.asynccontextmanager
+    async def _seized(self, agent_id: str) -> AsyncIterator[None]:
+        """Its lock, with each long wait that comes before it given up."""
+
+        async def keep_abandoning() -> None:
+            while True:
+                self._runtime.abandon(agent_id)
+                await asyncio.sleep(_REPLACEMENT_POLL_S)
+
+        abandoning = asyncio.create_task(keep_abandoning())
+        try:
+            async with self._lock(agent_id):
+                abandoning.cancel()
+                yield
+        finally:
+            abandoning.cancel()
+
+    async def _give_up(self, agent_id: str, start: asyncio.Task[Handle]) -> None:
+        while not (await asyncio.wait([start], timeout=_REPLACEMENT_POLL_S))[0]:
+            if start in self._starting:
+                self._runtime.abandon(agent_id)
+
+    async def _wind_down(self, agent_id: str) -> None:
+        """Jobs go first. A worker that saw its command killed would save the output, with nobody left to mask it."""
+        if (handle := self._handles.get(agent_id)) and not (handle.guest or handle.hosting):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.gather(*map(handle.drop, handle.jobs)), _DROP_PATIENCE_S)
+        with contextlib.suppress(Obstacle):  # it goes with the last of those that share its worker
+            await self.stop(agent_id, DOWN)
+
+    async def _get(self, agent_id: str, plan: Plan, owner: str | None, progress: Progress) -> Handle:
+        async with self._lock(agent_id):
+            if (handle := self._handles.get(agent_id)) and _suits(handle, plan, owner):
+                return handle
+            for _ in range(_START_ATTEMPTS):
+                await self._stop(agent_id, "it was replaced")
+                self._starting.add(asyncio.current_task())
+                try:
+                    await self._runtime.start(agent_id, plan, self._with_mishap(agent_id, progress))
+                finally:
+                    self._starting.remove(asyncio.current_task())
+                if handle := await Handle.connect(self._runtime, agent_id):
+                    handle.plan = plan.fingerprint
+                    self._hold(agent_id, handle)
+                    try:
+                        await self._log(agent_id, WorkerStarted(handle.pid, handle.incarnation, handle.plan))
+                    except RoostError:  # the next supervisor could not tell where it runs, nor so what it may do
+                        await self._stop(agent_id, "its start could not be logged")
+                        raise
+                    return handle
+            cause = await self._runtime.stop(agent_id)
+        problem = f"the worker died as it started: {cause or f'see agents/{agent_id}/worker.log in the home'}"
+        raise Obstacle(problem) if plan.fingerprint else RoostError("unavailable", problem)
+
+    def _with_mishap(self, agent_id: str, progress: Progress) -> Progress:
+        if not (mishap := self.mishap_of(agent_id)):
+            return progress
+        progress(f"a new worker, since {mishap}")
+        return lambda waiting_on: progress(f"{waiting_on}; before that, {mishap}")
+
+    async def _adopt(self, agent_id: str) -> None:
+        async with self._lock(agent_id):
+            started = await self._store.read(
+                lambda db: next(db.events_backwards(agent_id, None, [WorkerStarted]), None)
+            )
+            if not (handle := await Handle.connect(self._runtime, agent_id)):
+                if mishap := await self._runtime.stop(agent_id):
+                    await self._note(agent_id, *self._after_mishap(agent_id, mishap))
+                self.observer.worker_lost(agent_id)
+                return
+            if started and isinstance(fact := started.fact, WorkerStarted) and fact.incarnation == handle.incarnation:
+                handle.plan = fact.plan
+            self._hold(agent_id, handle)
+            agent = await self._store.read(lambda db: db.agent(agent_id))
+            if not agent or agent.halted:
+                await self._stop(agent_id, "its agent was stopped")
+                return
+            # The last supervisor may have died between committing a cancellation and acting on it.
+            running = await self._store.read(lambda db: _running(db, agent_id))
+            for message_id in set(handle.jobs.values()) - running:
+                await self.drop_jobs(agent_id, message_id)
+        self.sleep_later(agent_id)
+
+    async def _set_nap(self, agent_id: str) -> None:
+        if agent := await self._store.read(lambda db: db.agent(agent_id)):
+            self._cancel_nap(agent_id)
+            self._naps[agent_id] = asyncio.get_running_loop().call_later(
+                agent.setup.spec.idle_timeout, lambda: self._chores.start(self._nap(agent_id))
+            )
+
+    async def _nap(self, agent_id: str) -> None:
+        self._naps.pop(agent_id, None)
+        async with self._lock(agent_id):
+            busy = await self._store.read(lambda db: _running(db, agent_id)) or agent_id in self._kept_awake
+            if not busy and self.observer.may_sleep(agent_id):
+                await self._stop(agent_id, IDLE)
+
+    async def _stop(self, agent_id: str, cause: str) -> None:
+        if handle := self._handles.get(agent_id):
+            await self.observer.wind_up(agent_id)
+            await handle.stop(cause)
+        await self._runtime.stop(agent_id)
+
+    async def _release(self, agent_id: str) -> None:
+        async with self._lock(agent_id):
+            if agent_id not in self._handles:
+                await self._runtime.stop(agent_id)
+        await self._store.write(lambda db: posting.retry_obstacles(db, agent_id))
+
+    def _hold(self, agent_id: str, handle: Handle) -> None:
+        def gone(cause: str) -> None:
+            if self._handles.get(agent_id) is handle:
+                del self._handles[agent_id]
+                self._cancel_nap(agent_id)
+            self._mishaps.pop(agent_id, None)
+            facts = self._after_mishap(agent_id, cause) if handle.mishap else (WorkerStopped(cause),)
+            self._chores.start(self._note(agent_id, *facts))
+
+        self._handles[agent_id] = handle
+        handle.when_gone(gone)
+        self.observer.worker_connected(agent_id, handle)
+
+    def _after_mishap(self, agent_id: str, said: str) -> tuple[Fact, ...]:
+        """Remembers it, and gives what to log. It may quote the worker's last output."""
+        mishap = self._mishaps[agent_id] = self._mask(said)
+        warning = f"its worker ended, and is replaced when it is next needed: {mishap}"
+        return WorkerStopped(mishap), AgentWarned((warning,))
+
+    def _cancel_nap(self, agent_id: str) -> None:
+        if nap := self._naps.pop(agent_id, None):
+            nap.cancel()
+
+    async def _log(self, agent_id: str, *facts: Fact) -> None:
+        def emit(db: Transaction) -> None:
+            if agent := db.agent(agent_id):
+                for fact in facts:
+                    db.emit(agent, fact)
+
+        await self._store.write(emit)
+
+    async def _note(self, agent_id: str, *facts: Fact) -> None:
+        try:
+            await self._log(agent_id, *facts)
+        except RoostError as error:  # nothing is derived from these events, so work need not wait for the disk
+            log.warning("%s of %s is not in the log: %s", facts[0].type, agent_id, error)
+
+    def _lock(self, agent_id: str) -> asyncio.Lock:
+        return self._locks.setdefault(agent_id, asyncio.Lock())
+
+
+def _suits(handle: Handle, plan: Plan, owner: str | None) -> bool:
+    return not handle.ending and (handle.plan == plan.fingerprint or owner in handle.jobs.values())
+
+
+def _running(db: Queries, agent_id: str) -> set[str]:
+    return {head.id for head in db.heads(agent_id) if head.place == Place.IN_TURN}

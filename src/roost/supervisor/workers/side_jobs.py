@@ -1,0 +1,117 @@
+"""Jobs that belong to no turn: the check of a merge, and git for an isolated agent."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from roost.core.driver import WorkerGone
+from roost.core.errors import RoostError
+from roost.core.jobs import GIT_JOB, Job, Result
+from roost.core.names import new_id
+from roost.core.resolved_spec import Setup
+from roost.core.text import one_line
+from roost.home.layout import Home
+from roost.store.store import Store
+from roost.supervisor.workers.pool import Workers
+from roost.supervisor.workers.provisioner import Provisioner
+
+if TYPE_CHECKING:
+    from roost.workspaces import Worker
+
+_GIT_TIME_LIMIT_S = 900
+
+
+class SideJobs:
+    def __init__(self, home: Home, store: Store, workers: Workers, provisioner: Provisioner) -> None:
+        self._home = home
+        self._store = store
+        self._workers = workers
+        self._provisioner = provisioner
+        self._under_way: list[str] = []
+
+    @contextlib.asynccontextmanager
+    async def awake(self, agent_id: str) -> AsyncIterator[None]:
+        """A stopped agent has a worker, and a removed one a volume, only until the last of these is over."""
+        self._under_way.append(agent_id)
+        try:
+            with self._workers.kept_awake(agent_id):
+                yield
+        finally:
+            self._under_way.remove(agent_id)
+            agent = await self._store.read(lambda db: db.agent(agent_id))
+            is_halted = not agent or agent.halted
+            if is_halted and agent_id not in self._under_way and self._workers.runtime_of(agent_id):
+                await asyncio.shield(self._workers.stop(agent_id, "its agent was stopped"))
+                is_cancelled = (task := asyncio.current_task()) and task.cancelling()
+                if agent and agent.removed_at and agent.setup.spec.has_volume and not is_cancelled:
+                    await self._provisioner.volumes.clear_away([agent])  # or else the next supervisor does
+
+    async def run(self, agent_id: str, setup: Setup, job: Job) -> Result:
+        """Raises WorkerGone. A cancellation ends the job."""
+        async with self.awake(agent_id):
+            try:
+                worker = await self._provisioner.worker(agent_id, setup, await self._provisioner.plan(agent_id, setup))
+                result = await worker.run(job)
+                worker.acknowledge(job.id)
+                return result
+            finally:
+                await asyncio.shield(self._workers.drop_jobs(agent_id, job.message))
+
+    def git_worker(self, agent_id: str, setup: Setup) -> "Worker | None":
+        """None if git may run on the host."""
+        from roost.workspaces import Worker
+        from roost.workspaces.places import delete_directory
+
+        async def run(incoming: str, outgoing: str, writes: bool) -> None:
+            spec = setup.spec
+            env = await self._provisioner.plain_environment(
+                agent_id, replace(setup, spec=replace(spec, secrets=(), env={}))
+            )
+            able = setup
+            if writes and spec.approval == "readonly":
+                # It must get the work that it comes after. Its next turn replaces this worker, and its home has no say.
+                able = replace(setup, spec=replace(spec, approval="ask"))
+                env["GIT_CONFIG_GLOBAL"] = "/dev/null"
+            job = Job(
+                new_id("j"), new_id("git"), GIT_JOB, {"folders": [incoming, outgoing]}, "/", env, _GIT_TIME_LIMIT_S
+            )
+            try:
+                async with self._carrying(agent_id, setup, incoming, outgoing):
+                    result = await self.run(agent_id, able, job)
+                    if not result.ok:
+                        said = one_line(result.output[-500:], 500)
+                        raise RoostError("unavailable", f"git could not be run in the agent's worker: {said}")
+            except WorkerGone:
+                raise RoostError("unavailable", "the agent's worker ended while git ran in it; try again") from None
+
+        async def remove(path: str) -> None:
+            if not setup.spec.has_volume:
+                await asyncio.to_thread(delete_directory, path)
+            elif self._workers.runtime_of(agent_id):  # or else the next merge does
+                with contextlib.suppress(WorkerGone):
+                    async with self._provisioner.volumes.transfer(agent_id, setup) as transfer:
+                        await transfer.remove(path)
+
+        files = self._home.files(agent_id, None)
+        return Worker(files.home, files.outputs, run, remove) if setup.spec.isolated else None
+
+    @contextlib.asynccontextmanager
+    async def _carrying(self, agent_id: str, setup: Setup, there: str, back: str) -> AsyncIterator[None]:
+        """Takes one folder to a worker that does not see it, and afterwards brings another."""
+        if not setup.spec.has_volume:
+            yield
+            return
+        from roost.home.isolation.volumes import BUNDLED
+
+        async with self.awake(agent_id):
+            async with self._provisioner.volumes.transfer(agent_id, setup) as transfer:
+                await transfer.remove(back)
+                await transfer.put({os.path.basename(there): there}, os.path.dirname(there))
+            yield
+            async with self._provisioner.volumes.transfer(agent_id, setup) as transfer:
+                await transfer.get(back, back, BUNDLED)
+                await transfer.remove(there, back)

@@ -1,0 +1,83 @@
+"""The supervisor's end of sending files to and from one worker. It holds one batch at a time."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Collection
+from typing import TypeVar
+
+import msgspec
+
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.jobs import FILES_JOB, Job
+from roost.core.names import new_id
+from roost.core.text import one_line, printable
+from roost.home.isolation.volumes import too_much
+from roost.link import folder_stream
+from roost.link.files import Batch, Get, Put, Remove, Step
+from roost.runtimes.handle import Handle
+from roost.system.background import to_the_end
+
+T = TypeVar("T")
+
+_STEP_S = 600.0
+
+
+class FileTransfer:
+    """Its methods raise WorkerGone, RoostError for trouble at the far end, and OSError for trouble here."""
+
+    def __init__(self, handle: Handle) -> None:
+        self.handle = handle
+
+    async def ask(self, step: Step, answer: type[T]) -> T:
+        job = Job(new_id("j"), new_id("files"), FILES_JOB, {}, "/", {}, _STEP_S, msgspec.msgpack.encode(step))
+        try:
+            result = await self.handle.run(job)
+        finally:
+            self.handle.acknowledge(job.id)
+        if not result.ok:
+            said = printable(one_line(result.output, 500)).removesuffix(":")
+            fix = "make room on its volume, or enlarge the claim" if "No space" in said else "put that right"
+            raise RoostError("unavailable", f"files could not be moved in the agent's pod ({said}); {fix}")
+        try:
+            limits.check_size("a batch of files", len(result.answer), 4 * limits.MIB, "stop the agent and try again")
+            return msgspec.msgpack.decode(result.answer, type=answer)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise _garbled(error) from None
+
+    async def remove(self, *paths: str) -> None:
+        await self.ask(Remove(list(paths)), type(None))
+
+    async def put(
+        self, sources: folder_stream.Sources, folder: str, skipped: Collection[str] = (), filling_for: str | None = None
+    ) -> None:
+        stream = new_id("t")
+        with contextlib.closing(folder_stream.batches(folder_stream.walk(sources, skipped))) as batches:
+            for number in itertools.count():
+                batch = await to_the_end(asyncio.to_thread(batches.__next__))
+                await self.ask(Put(stream, number, folder, batch, filling_for), type(None))
+                if batch.last:
+                    return
+
+    async def get(self, folder: str, into: str, most: folder_stream.Size) -> None:
+        """`into` must not exist, and is the caller's to delete if this fails."""
+        stream = new_id("t")
+        with contextlib.closing(await to_the_end(asyncio.to_thread(folder_stream.Writer, into, most))) as writer:
+            for number in itertools.count():
+                batch = await self.ask(Get(stream, number, folder), Batch)
+                try:
+                    if not batch.last and number > folder_stream.most_batches(most):
+                        raise ValueError("it has no end")
+                    await to_the_end(asyncio.to_thread(writer.write, batch))
+                except ValueError as error:
+                    raise _garbled(error) from None
+                except folder_stream.TooMuch:
+                    raise too_much("what the agent sent", most, "have it delete what it can do without") from None
+                if batch.last:
+                    return
+
+
+def _garbled(error: Exception) -> RoostError:
+    why = printable(one_line(str(error), 200))
+    return RoostError("unavailable", f"the files from the agent's worker are refused ({why}); stop it and try again")

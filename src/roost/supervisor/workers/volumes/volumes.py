@@ -1,0 +1,278 @@
+"""Agents whose files are on a volume: filling it once, bringing the files back, and only then letting go of it."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from functools import partial
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from roost.core import events as e
+from roost.core import limits
+from roost.core.driver import WorkerGone
+from roost.core.errors import Obstacle, RoostError
+from roost.core.resolved_spec import Setup
+from roost.home.agent import instructions
+from roost.home.agent.packages import packages_of
+from roost.home.isolation.volumes import SAVED, Volume
+from roost.home.layout import Home, file_error
+from roost.link.files import Condition, Inspect, Read
+from roost.link.worker_config import Plan
+from roost.runtimes.handle import Handle
+from roost.runtimes.runtime import Progress, VolumeLost
+from roost.store.rows import AgentRow
+from roost.store.store import Store
+from roost.supervisor.workers.pool import Workers
+from roost.supervisor.workers.volumes.copies import HostCopies
+from roost.supervisor.workers.volumes.transfer import FileTransfer
+from roost.supervisor.workers.volumes.waiting import PodWaits
+from roost.system.background import to_the_end
+from roost.workspaces.places import delete_directory
+
+_ATTEMPTS = 3
+_SAVED_AT_ONCE = 8  # each takes a pod, and a thread here
+_INSTRUCTIONS_S = 5.0  # a reply does not wait out an outage for them
+_SAVING = "its files were being brought back"
+
+Planner = Callable[..., Awaitable[Plan]]
+
+
+class _Awake(NamedTuple):
+    """A worker whose volume is known to hold the agent's files."""
+
+    transfer: FileTransfer
+    copies: HostCopies
+    withheld: str | None
+
+
+class Volumes:
+    def __init__(self, home: Home, store: Store, workers: Workers, plan: Planner) -> None:
+        self.waits = PodWaits(store, workers)
+        self._home = home
+        self._store = store
+        self._workers = workers
+        self._plan = plan
+        self._awake: dict[str, _Awake] = {}
+        self._saving = asyncio.Semaphore(_SAVED_AT_ONCE)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def lock(self, agent_id: str) -> asyncio.Lock:
+        """While it is held, nobody else fills, saves or releases the volume."""
+        return self._locks.setdefault(agent_id, asyncio.Lock())
+
+    async def worker(self, agent_id: str, setup: Setup, plan: Plan, owner: str | None, progress: Progress) -> Handle:
+        """One that has all that the agent is to see. Raises Obstacle."""
+        volume = Volume(self._home, agent_id, setup)
+        for _ in range(_ATTEMPTS):
+            if volume.borrowed and agent_id not in self._awake:
+                await self._have_filled(volume.owner, progress)
+            async with self.lock(agent_id):
+                pass  # its files may be on their way back
+            try:
+                handle, plan = await self.waits.get(agent_id, plan, owner, progress)
+            except VolumeLost:
+                if await asyncio.to_thread(volume.holds_the_work):
+                    raise await self._loss(agent_id) from None
+                await self._workers.release_volume(agent_id)
+                continue
+            progress("")  # the files may take a while, but the cluster is no longer waited for
+            with contextlib.suppress(WorkerGone), _in_the_way():
+                async with self.lock(agent_id):
+                    awake = await self._settle_in(agent_id, setup, volume, handle)
+                await awake.copies.refresh(plan, awake.withheld)
+                return handle
+        raise Obstacle("its worker kept ending while its files were sent; `roost events` has the causes")
+
+    async def supply(self, agent_id: str, setup: Setup, handle: Handle) -> None:
+        """For a program that is running already."""
+        with contextlib.suppress(WorkerGone), _in_the_way():
+            async with self.lock(agent_id):
+                awake = await self._settle_in(agent_id, setup, Volume(self._home, agent_id, setup), handle)
+            await awake.copies.refresh(None)
+
+    async def reread_instructions(self, agent_id: str, setup: Setup) -> None:
+        """While its worker is up anyway, so that a later turn knows AGENTS.md without one."""
+
+        async def reread(folder: str) -> None:
+            assert awake
+            read = Read([f"{folder}/{name}" for name in instructions.NAMES], limits.CONFIG_BYTES + 1)
+            content = await awake.transfer.ask(read, bytes)
+            await asyncio.to_thread(instructions.keep_instructions, setup, folder, content)
+
+        if awake := self._awake.get(agent_id):
+            with contextlib.suppress(WorkerGone, RoostError, OSError):  # TimeoutError is one
+                async with asyncio.timeout(_INSTRUCTIONS_S):
+                    await asyncio.gather(*map(reread, instructions.folders_with_instructions(self._home, setup)))
+
+    @contextlib.asynccontextmanager
+    async def transfer(self, agent_id: str, setup: Setup) -> AsyncIterator[FileTransfer]:
+        """The host's copy is not replaced meanwhile. Raises WorkerGone."""
+        handle = await self.worker(agent_id, setup, await self._plan(agent_id, setup), None, lambda _: None)
+        async with self.lock(agent_id):
+            with _explained():
+                yield FileTransfer(handle)
+
+    async def copy_back(self, agent: AgentRow) -> None:
+        """Brings the host's copy up to date. The volume goes on being the real thing."""
+        volume = Volume(self._home, agent.id, agent.setup)
+        if await asyncio.to_thread(volume.holds_the_work):
+            try:
+                async with self.transfer(agent.id, agent.setup) as transfer:
+                    await _fetch(transfer, volume)
+            except WorkerGone:
+                raise RoostError("unavailable", "the agent's worker ended while its files came; try again") from None
+
+    @contextlib.asynccontextmanager
+    async def given_up(self, agent: AgentRow) -> AsyncIterator[None]:
+        """Its files are back and its volume is released, and it gets no other meanwhile."""
+        async with self.lock(agent.id):
+            await self._give_up(agent)
+            yield
+
+    async def clear_away(self, removed: Sequence[AgentRow]) -> dict[str, str]:
+        """Gives what went wrong, by agent. A workspace stays for as long as one that is not removed works in it."""
+
+        async def clear(agent_id: str) -> None:
+            async with self._saving, self.lock(agent_id):
+                agent, user = await self._store.read(  # it may have been restored, or be half erased, by now
+                    lambda db: (db.in_trash(agent_id), db.agent_working_in(self._home.agent_dir(agent_id)))
+                )
+                if user or not (agent and agent.setup.spec.has_volume):
+                    return
+                try:
+                    await self._give_up(agent)
+                except RoostError as error:
+                    kept = f"{agent.name} is in the trash, but its volume is kept"
+                    problems[agent_id] = f"{kept}: {error}. `roost restart` tries again"
+
+        problems: dict[str, str] = {}
+        owners = {Volume(self._home, agent.id, agent.setup).owner for agent in removed}
+        await asyncio.gather(*(clear(agent.id) for agent in removed if agent.id not in owners))
+        await asyncio.gather(*map(clear, owners))
+        return problems
+
+    async def _give_up(self, agent: AgentRow) -> None:
+        volume = Volume(self._home, agent.id, agent.setup)
+        if await asyncio.to_thread(volume.holds_the_work):
+            with _explained():
+                if not await self._save(agent, volume):
+                    lost = "its volume was lost, so its files are those from before it had that, or its last snapshot's"
+                    await self._warn(agent.id, lost)
+                await asyncio.to_thread(volume.set_holds_the_work, False)
+        await self._workers.release_volume(agent.id)
+
+    async def _save(self, agent: AgentRow, volume: Volume) -> bool:
+        """Through a new pod, in which nothing of the agent's is running. False if there is nothing left to save."""
+        plan = await self._plan(agent.id, agent.setup, bare=True)
+        await self._workers.stop(agent.id, _SAVING)
+        try:
+            with self._workers.kept_awake(agent.id):
+                transfer = FileTransfer(await self._workers.get(agent.id, plan))
+                if (await transfer.ask(Inspect(volume.path), Condition)).empty:
+                    return False
+                await _fetch(transfer, volume)
+                return True
+        except VolumeLost:
+            return False
+        except WorkerGone:
+            raise RoostError("unavailable", "its worker ended while its files came back") from None
+        finally:
+            with contextlib.suppress(RoostError):  # the first failure says more, and a release tries again
+                await asyncio.shield(self._workers.stop(agent.id, _SAVING))
+
+    async def _have_filled(self, agent_id: str, progress: Progress) -> None:
+        """For a child, which works on this agent's volume."""
+        agent = await self._store.read(lambda db: db.agent(agent_id))
+        if not (agent and agent.setup.spec.has_volume):
+            raise RoostError("conflict", "the agent in whose directory it works has left kubernetes; spawn another")
+        async with self.lock(agent_id):
+            if await asyncio.to_thread(Volume(self._home, agent_id, agent.setup).holds_the_work):
+                return
+        with self._workers.kept_awake(agent_id):
+            await self.worker(agent_id, agent.setup, await self._plan(agent_id, agent.setup), None, progress)
+
+    async def _settle_in(self, agent_id: str, setup: Setup, volume: Volume, handle: Handle) -> _Awake:
+        """No other job runs on a volume until the host has recorded that it is filled."""
+        if (awake := self._awake.get(agent_id)) and awake.transfer.handle is handle:
+            return awake
+        transfer = FileTransfer(handle)
+        condition = await transfer.ask(Inspect(volume.path), Condition)
+        if await asyncio.to_thread(volume.holds_the_work):
+            if condition.empty:
+                raise await self._loss(agent_id)
+        else:
+            await self._fill(agent_id, volume, transfer, condition)
+        withheld = await asyncio.to_thread(_built_for_another, packages_of(self._home, setup), condition.abi)
+        if withheld:
+            fix = "the image has to hold them"
+            await self._warn(agent_id, f"its blueprint's requirements were built for another Python; {fix}")
+        awake = self._awake[agent_id] = _Awake(transfer, HostCopies(transfer, self._home.outputs(agent_id)), withheld)
+        handle.when_gone(partial(self._forget, agent_id, awake))
+        return awake
+
+    async def _fill(self, agent_id: str, volume: Volume, transfer: FileTransfer, condition: Condition) -> None:
+        agent = await self._store.read(lambda db: db.agent(agent_id))
+        if not (agent and agent.setup.spec.has_volume):
+            await self._workers.release_volume(agent_id)
+            raise RoostError("conflict", "the agent has left kubernetes meanwhile; try again")
+        if condition.filled_for is None:
+            await transfer.put(await asyncio.to_thread(volume.filling), volume.path, filling_for=agent_id)
+        elif condition.filled_for != agent_id:
+            raise Obstacle("its new volume holds another agent's files; use a storage class whose volumes start empty")
+        await to_the_end(asyncio.to_thread(volume.set_holds_the_work, True))
+
+    async def _loss(self, agent_id: str) -> Obstacle:
+        agent = await self._store.read(lambda db: db.agent(agent_id))
+        name = agent.name if agent else agent_id
+        return Obstacle(
+            "its volume is gone or empty, and with it the work that never came back; to go on from the older copy "
+            f"on this machine, run `roost rm {name}` and `roost trash restore {name}`"
+        )
+
+    async def _warn(self, agent_id: str, warning: str) -> None:
+        await self._store.write(lambda db: (agent := db.agent(agent_id)) and db.emit(agent, e.AgentWarned((warning,))))
+
+    def _forget(self, agent_id: str, awake: _Awake, _cause: str) -> None:
+        if self._awake.get(agent_id) is awake:
+            del self._awake[agent_id]
+
+
+async def _fetch(transfer: FileTransfer, volume: Volume) -> None:
+    def clear() -> None:
+        delete_directory(volume.draft)
+        delete_directory(volume.replaced)
+
+    try:
+        await to_the_end(asyncio.to_thread(clear))
+        await transfer.get(volume.path, volume.draft, SAVED)
+        await to_the_end(asyncio.to_thread(volume.take_draft))
+    finally:
+        await to_the_end(asyncio.to_thread(clear))
+
+
+def _built_for_another(packages: str | None, abi: str) -> str | None:
+    """Blocks."""
+    is_foreign = packages and abi != EXTENSION_SUFFIXES[0] and any(Path(packages).rglob("*.so"))
+    return packages if is_foreign else None
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise file_error(error, f"copy {error.filename!r}" if error.filename else "copy files", "mend that") from None
+
+
+@contextlib.contextmanager
+def _in_the_way() -> Iterator[None]:
+    """A message waits until its files can be sent."""
+    try:
+        with _explained():
+            yield
+    except RoostError as error:
+        if error.code in ("unavailable", "too_large") and not isinstance(error, Obstacle):
+            raise Obstacle(error.message) from None
+        raise

@@ -1,0 +1,51 @@
+"""The wait for a pod. It gets the image and the size that its agent has now, since the old ones may be the trouble."""
+
+import asyncio
+import contextlib
+
+from msgspec.structs import replace
+
+from roost.core.resolved_spec import Setup
+from roost.link.worker_config import Plan, Pod
+from roost.runtimes.handle import Handle
+from roost.runtimes.runtime import Progress
+from roost.store.store import Store
+from roost.supervisor.workers.pool import Workers
+
+
+class PodWaits:
+    def __init__(self, store: Store, workers: Workers) -> None:
+        self._store = store
+        self._workers = workers
+        self._waits: dict[asyncio.Timeout, tuple[str, Plan]] = {}
+
+    async def get(self, agent_id: str, plan: Plan, owner: str | None, progress: Progress) -> tuple[Handle, Plan]:
+        """A worker, and the plan that it was asked for under. One that is up and suits the turn stays."""
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None) as wait:
+                    try:
+                        self._waits[wait] = agent_id, plan
+                        if not self._workers.runs_under(agent_id, plan):
+                            plan = await self._up_to_date(agent_id, plan)
+                            self._waits[wait] = agent_id, plan
+                        return await self._workers.get(agent_id, plan, owner, progress), plan
+                    finally:
+                        del self._waits[wait]
+
+    def on_change(self, agent_id: str, setup: Setup) -> None:
+        """Whoever waits for a pod of the old kind asks again."""
+        for wait, (whose, plan) in self._waits.items():
+            if whose == agent_id and not wait.expired() and _as_in(setup, plan) is not plan:
+                wait.reschedule(0)
+
+    async def _up_to_date(self, agent_id: str, plan: Plan) -> Plan:
+        agent = await self._store.read(lambda db: db.agent(agent_id))
+        return _as_in(agent.setup, plan) if agent else plan
+
+
+def _as_in(setup: Setup, plan: Plan) -> Plan:
+    old = plan.pod
+    assert old
+    new = Pod.of(setup, old.config, old.volume, old.scratch, old.borrowed) if setup.spec.has_volume else old
+    return plan if new == old else replace(plan, pod=new)
