@@ -96,7 +96,7 @@ def _play_a_turn() -> tuple[e.AgentCreated, e.EpochStarted]:
         finally:
             fleet.down()
         with closing(database.open_for_reading(f"{scratch}/.roost/roost.db")) as db:
-            facts = {event.type: event.fact for event in Queries(db).events_after(0, None, None)}
+            facts = {event.type: event.payload for event in Queries(db).events_after(0, None, None)}
     return facts[e.AgentCreated.type], facts[e.EpochStarted.type]
 
 

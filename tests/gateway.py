@@ -6,7 +6,7 @@ from roost.core.events import EpochStarted
 from roost.core.models import Aws, Endpoint
 from roost.core.spec import Spec
 from roost.credentials.keys import Keyring
-from roost.providers.client import Gateway
+from roost.providers.client import ModelClient
 from roost.providers.prompt import Prompt
 from roost.providers.transport import Attempt
 
@@ -27,7 +27,7 @@ def ask(model, prompt):
     async def call():
         keyring = Keyring()
         keyring.add("KEY", prompt.endpoint.base_url, model.key)
-        gateway = Gateway(keyring)
+        gateway = ModelClient(keyring)
         try:
             return (await gateway.attempt(prompt, Attempt(prompt), lambda offset, text: None))[0]
         finally:

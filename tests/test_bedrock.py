@@ -15,7 +15,7 @@ from roost.core.models import PROVIDERS, resolve
 from roost.core.spec import Spec
 from roost.credentials.aws import in_region
 from roost.providers.eventstream import EventStream
-from roost.providers.failure import Failure
+from roost.providers.failure import ModelError
 from roost.providers.wire import Said
 from roost.testing import Cut, HttpError, RawStream, bedrock, call
 
@@ -203,7 +203,7 @@ def test_frames_are_checked_and_exceptions_in_them_are_sorted(model):
     stream, data = EventStream(), other + crc32(other).to_bytes(4) + frame
     assert [event for byte in data for event in stream.feed(bytes([byte]))] == [b"", b'{"type": "ping"}']
     for at in range(len(frame)):
-        with pytest.raises(Failure, match="damaged"):
+        with pytest.raises(ModelError, match="damaged"):
             EventStream().feed(frame[:at] + bytes([frame[at] ^ 1]) + frame[at + 1 :])
 
     prompt = prompt_for(model, "bedrock", Said("go"))
@@ -214,11 +214,11 @@ def test_frames_are_checked_and_exceptions_in_them_are_sorted(model):
         (HttpError(503, "busy"), "overload", "HTTP 503: busy"),
     ]:
         model.inject(step)
-        with pytest.raises(Failure) as raised:
+        with pytest.raises(ModelError) as raised:
             ask(model, prompt)
         assert (raised.value.kind, raised.value.message) == (kind, message)
     assert ask(model, prompt) == "Done."
     model.inject(RawStream([bedrock.exception(400, "Input is too long for requested model.")]))
-    with pytest.raises(Failure) as raised:
+    with pytest.raises(ModelError) as raised:
         ask(model, prompt)
     assert raised.value.kind == "overflow"

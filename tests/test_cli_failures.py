@@ -17,7 +17,7 @@ from roost.worker.terminal.hooks import Hook
 from roost.worker.terminal.launch import plan
 from roost.worker.terminal.logs import Log
 from roost.worker.terminal.prompts import without_prompt
-from roost.worker.terminal.turn_signals import Signs
+from roost.worker.terminal.turn_signals import TurnSignals
 
 FREE, BILLED = True, False
 # As Claude Code 2.1.358 and Codex 0.177.3 gave them, with their own name for the error on a second line.
@@ -153,7 +153,7 @@ def test_a_stored_command_that_still_holds_its_prompt_resumes_without_it():
 
 def signs_of(path, dialect, rows, earlier=()):
     path.write_text("".join(json.dumps(row) + "\n" for row in earlier))
-    log, signs = Log(dialect, str(path), skip_old=True), Signs()
+    log, signs = Log(dialect, str(path), skip_old=True), TurnSignals()
     path.write_text("".join(json.dumps(row) + "\n" for row in (*earlier, *rows)))
     assert log.read(signs)
     return signs

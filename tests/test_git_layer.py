@@ -14,7 +14,9 @@ import pytest
 
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
-from roost.workspaces import Work, Workspaces, parcels
+from roost.workspaces import parcels
+from roost.workspaces.merging import Work
+from roost.workspaces.workspaces import Workspaces
 
 LINES = "".join(f"{number}\n" for number in range(20))
 

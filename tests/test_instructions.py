@@ -5,7 +5,7 @@ import re
 import pytest
 
 from roost.builtin.fitting import fit_instructions
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import Spec
 from roost.home.agent.instructions import keep_instructions, read_instructions
 from roost.home.layout import Home
@@ -20,7 +20,7 @@ def plant(top, files):
 
 
 def read(top, workspace, runtime="process", root=None):
-    setup = Setup(Spec(dir=str(top / workspace), runtime=runtime), None, {}, root=root and str(top / root))
+    setup = ResolvedSpec(Spec(dir=str(top / workspace), runtime=runtime), None, {}, root=root and str(top / root))
     found = read_instructions(Home(str(top / "home")), setup, warnings := [])
     return list(found.values()), warnings
 
@@ -62,7 +62,7 @@ def test_no_link_leads_to_more_of_the_repository(tmp_path):
 
 def test_what_was_last_seen_on_a_volume_wins_over_the_copy_here(tmp_path):
     plant(tmp_path, {"worktree/AGENTS.md": "Top", "worktree/a/AGENTS.md": "Deleted", "worktree/a/b/CLAUDE.md": "Old"})
-    setup = Setup(Spec(), None, {}, root=str(tmp_path / "worktree"))
+    setup = ResolvedSpec(Spec(), None, {}, root=str(tmp_path / "worktree"))
     for folder, content in (("a", b""), ("a/b", b"New")):
         keep_instructions(setup, f"{setup.root}/{folder}", content)
     assert read(tmp_path, "worktree/a/b", "kubernetes", root="worktree") == (["Top", "New"], [])

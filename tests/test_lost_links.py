@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from roost.core.jobs import Job
-from roost.link.stream import Channel
+from roost.link.stream import StreamLink
 from roost.runtimes import handle
 from roost.worker.children import Children
 from roost.worker.server import Server
@@ -21,7 +21,7 @@ class Unsteady:
         self.attending = []
 
     async def connect(self, agent_id):
-        ours, theirs = [Channel(*await asyncio.open_unix_connection(sock=end)) for end in socket.socketpair()]
+        ours, theirs = [StreamLink(*await asyncio.open_unix_connection(sock=end)) for end in socket.socketpair()]
         if (lifetime := next(self.lifetimes, None)) == 0:
             theirs.close()
         elif lifetime:

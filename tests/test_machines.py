@@ -17,7 +17,7 @@ import pytest
 from authorities import issue_chain
 from packaging import markers
 
-from roost.core.errors import Obstacle
+from roost.core.errors import BlockedError
 from roost.runtimes import sandbox
 from roost.runtimes.docker import recipe
 from roost.runtimes.docker.engine import Engine
@@ -136,7 +136,7 @@ def test_a_bubblewrap_that_refuses_a_workers_flags_names_its_remedy(
     (tmp_path / "switch").write_text(f"{restricted}\n")
     monkeypatch.setattr(os, "defpath", str(tmp_path))
     monkeypatch.setattr(sandbox, "_APPARMOR_SWITCH", tmp_path / "switch")
-    with pytest.raises(Obstacle, match=f"{complaint}.*{re.escape(remedy)}"):
+    with pytest.raises(BlockedError, match=f"{complaint}.*{re.escape(remedy)}"):
         sandbox.bubblewrap(str(tmp_path))
     (tmp_path / "newer").mkdir()
     newer = program(tmp_path / "newer/bwrap", "#!/bin/sh\n")
@@ -160,15 +160,15 @@ def test_an_engine_that_would_drop_limits_is_refused(tmp_path):
     engine = Engine(str(podman(tmp_path, "v1")), {"PATH": os.defpath})
     assert not asyncio.run(engine.traits()).selinux
     podman(tmp_path, "v1", ["cpu", "pids"])
-    with pytest.raises(Obstacle, match="cannot limit memory;"):
+    with pytest.raises(BlockedError, match="cannot limit memory;"):
         asyncio.run(engine.traits())
     podman(tmp_path, "v1", [], rootless=True)
-    with pytest.raises(Obstacle, match="rootless engine on cgroup v1 ignores memory_limit"):
+    with pytest.raises(BlockedError, match="rootless engine on cgroup v1 ignores memory_limit"):
         asyncio.run(engine.traits())
 
     as_docker = {"SecurityOptions": ["name=rootless", "name=selinux"], "MemoryLimit": True}
     (tmp_path / "info").write_text(json.dumps(as_docker | {"CgroupVersion": "1"}))
-    with pytest.raises(Obstacle, match="rootless engine on cgroup v1"):
+    with pytest.raises(BlockedError, match="rootless engine on cgroup v1"):
         asyncio.run(engine.traits())
     (tmp_path / "info").write_text(json.dumps(as_docker | {"CgroupVersion": "2"}))
     assert asyncio.run(engine.traits()).selinux

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from roost import RoostError
 from roost.config.mcp import parse_servers
-from roost.core.extensions import Server
+from roost.core.extensions import McpServer
 from roost.testing import call
 
 from extending import create, finish, turn, worker_pid
@@ -244,7 +244,7 @@ def test_a_bad_entry_names_its_line(entry, problem):
     servers, problems = parse_servers(
         f'{{"mcpServers": {{ /*\n*/\n"a": {{"command": "x", "args": [],}},\n"b": {entry}}}}}'
     )
-    assert servers == {"a": Server("a", "x"), "b": None} and re.search(problem, problems["b"])
+    assert servers == {"a": McpServer("a", "x"), "b": None} and re.search(problem, problems["b"])
 
 
 def test_curly_quotes_are_named():
@@ -252,7 +252,7 @@ def test_curly_quotes_are_named():
         parse_servers('{"a":\n{\u201ccommand\u201d: 1}}')
 
 
-LOCAL, REMOTE = Server("a", "npx", ("-y", "s")), Server("a", url="https://a.example")
+LOCAL, REMOTE = McpServer("a", "npx", ("-y", "s")), McpServer("a", url="https://a.example")
 
 
 @pytest.mark.parametrize(
@@ -262,10 +262,10 @@ LOCAL, REMOTE = Server("a", "npx", ("-y", "s")), Server("a", url="https://a.exam
         ({"type": "local", "command": ["npx", "-y", "s"], "enabled": True}, LOCAL),
         ({"command": {"path": "npx", "args": ["-y", "s"], "env": None}, "settings": {}}, LOCAL),
         ({"command": "npx -y 's'", "url": None, "timeout": "5m"}, LOCAL),
-        ({"command": "/My Tools/s", "environment": {"N": 1}}, Server("a", "/My Tools/s", env={"N": "1"})),
+        ({"command": "/My Tools/s", "environment": {"N": 1}}, McpServer("a", "/My Tools/s", env={"N": "1"})),
         *(({"type": kind, "url": REMOTE.url}, REMOTE) for kind in ("remote", "streamable-http", "streamableHttp")),
         ({"httpUrl": REMOTE.url, "command": ""}, REMOTE),
-        ({"transport": {"type": "sse", "url": REMOTE.url}}, Server("a", url=REMOTE.url, sse=True)),
+        ({"transport": {"type": "sse", "url": REMOTE.url}}, McpServer("a", url=REMOTE.url, sse=True)),
         ({"command": "x", "enabled": False, "args": "unfinished"}, None),
     ],
 )

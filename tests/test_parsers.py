@@ -25,7 +25,7 @@ from roost.config import skill_file
 from roost.config.mcp_variables import expand
 from roost.core import approval, limits
 from roost.core.errors import RoostError
-from roost.core.extensions import Server
+from roost.core.extensions import McpServer
 from roost.core.jobs import Job, Result
 from roost.core.public_id import PublicId
 from roost.core.quantities import seconds
@@ -37,10 +37,10 @@ from roost.core.tools import Exec
 from roost.link import folder_stream
 from roost.link.frames import Ack, Hello
 from roost.link.hosting import Deliver, Note
-from roost.link.multiplexer import Trunk
-from roost.link.stream import Channel, LinkLost, encode
+from roost.link.multiplexer import Multiplexer
+from roost.link.stream import LinkLost, StreamLink, encode
 from roost.providers.eventstream import EventStream
-from roost.providers.failure import Failure
+from roost.providers.failure import ModelError
 from roost.providers.think import ThinkFilter
 from roost.worker.terminal.emulator import Emulator
 from roost.worker.terminal.osc import Status, parse_status
@@ -143,7 +143,7 @@ def test_an_aws_event_stream_reads_as_in_botocore_and_any_damage_is_noticed(even
     theirs.add_data(stream)
     assert [frame.headers[":event-type"] for frame in theirs] == ["chunk"] * len(events)
     assert [data for chunk in split_at(stream, cuts) for data in ours.feed(chunk)] == [data for data, _ in events]
-    with pytest.raises(Failure, match="damaged"):
+    with pytest.raises(ModelError, match="damaged"):
         EventStream().feed(damaged(stream, at, mask))
 
 
@@ -161,7 +161,7 @@ FRAMES = st.one_of(
 
 def channel_into(written, reader=None):
     transport = SimpleNamespace(abort=lambda: None)
-    return Channel(reader, SimpleNamespace(write=written.extend, is_closing=lambda: False, transport=transport))
+    return StreamLink(reader, SimpleNamespace(write=written.extend, is_closing=lambda: False, transport=transport))
 
 
 def carried(chunks, read):
@@ -198,13 +198,13 @@ def test_frames_survive_any_split_and_one_that_is_cut_short_is_dropped(frames, c
 
 
 async def two_lanes(channel):
-    trunk = Trunk(channel)
+    trunk = Multiplexer(channel)
     lanes = [until_lost(trunk.lane(number)) for number in (0, 1)]
     return (await asyncio.gather(*lanes, trunk.pump(lambda control: None)))[:2]
 
 
 def on_a_trunk(sent):
-    trunk = Trunk(channel_into(stream := bytearray()))
+    trunk = Multiplexer(channel_into(stream := bytearray()))
     lanes = [trunk.lane(number) for number in range(3)]
     for number, frame in sent:
         lanes[number].send(frame) if frame else lanes[number].close()
@@ -443,7 +443,7 @@ def test_any_front_matter_is_read_or_refused_by_its_line(source):
 @some
 @given(made_of("${A}", "${B}", "$", "{", "}", "\\1", "x", most=4), st.sampled_from(["${A}", "${env:A}", "${A:-}"]))
 def test_a_variables_value_goes_in_as_it_is(value, reference):
-    server = Server("s", command="x", args=(f"<{reference}>",))
+    server = McpServer("s", command="x", args=(f"<{reference}>",))
     assert expand(server, {"A": value, "B": "other"}, "/w", "/h").args == (f"<{value}>",)
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from roost.core.events import Call
 from roost.core.images import Image
-from roost.providers.failure import Failure
-from roost.providers.wire import Answer, Answered, Replied, Said
+from roost.providers.failure import ModelError
+from roost.providers.wire import Answered, Replied, Said, ToolAnswer
 from roost.testing import HttpError, RawStream, ScriptedModel
 
 from gateway import ask, prompt_for
@@ -20,7 +20,7 @@ NO_PROJECTOR = HttpError(500, "image input is not supported - hint: you may need
 
 def failure_of(model, step, *entries):
     model.inject(step)
-    with pytest.raises(Failure) as raised:
+    with pytest.raises(ModelError) as raised:
         ask(model, prompt_for(model, "openai-chat", *entries))
     return raised.value
 
@@ -44,7 +44,7 @@ def test_a_refusal_of_images_is_raised_at_once(model):
         RawStream([{"error": {"message": "this model does not support image input"}}]),
     ]:
         assert failure_of(model, step, shown).kind == "image", step
-    from_a_tool = Replied("", [Call("c", "c", "look", "{}")]), Answered([Answer("c", "here", True, [PICTURE])])
+    from_a_tool = Replied("", [Call("c", "c", "look", "{}")]), Answered([ToolAnswer("c", "here", True, [PICTURE])])
     assert failure_of(model, NO_PROJECTOR, Said("go"), *from_a_tool).kind == "image"
 
     for step, kind in [
@@ -95,7 +95,7 @@ def test_a_scripted_model_can_have_a_context_size(api):
         besides_text = len(prompt_for(model, api, Said("x")).body()) - 1
         ask(model, prompt_for(model, api, Said("x" * (2000 - besides_text))))
         ask(model, prompt_for(model, api, Said("look", [PICTURE])))
-        with pytest.raises(Failure) as raised:
+        with pytest.raises(ModelError) as raised:
             ask(model, prompt_for(model, api, Said("x" * (2001 - besides_text))))
 
     stated = 500 if api in ("openai-chat", "anthropic") else None

@@ -24,7 +24,7 @@ from typing_extensions import get_type_hints, is_typeddict
 
 from roost.core.events import Call
 from roost.core.images import Image
-from roost.providers.wire import Answer, Answered, Replied, Said
+from roost.providers.wire import Answered, Replied, Said, ToolAnswer
 from roost.testing import Cut, HttpError, Reply, ToolCall, call
 
 from gateway import ask, prompt_for
@@ -325,10 +325,10 @@ def test_every_request_to_bedrock_fits_the_sdk_types(roost):
 def test_images_fit_the_sdk_types(model, api):
     images = [Image(f"image/{kind}", b"\xff\x00" + kind.encode()) for kind in ("png", "jpeg", "gif", "webp", "png")]
     answers = [
-        Answer("a", "two", True, images[1:3]),
-        Answer("b", "none", True),
-        Answer("c", "", True, images[3:4]),
-        Answer("d", "failed", False, images[4:]),
+        ToolAnswer("a", "two", True, images[1:3]),
+        ToolAnswer("b", "none", True),
+        ToolAnswer("c", "", True, images[3:4]),
+        ToolAnswer("d", "failed", False, images[4:]),
     ]
     prompt = prompt_for(
         model,

@@ -6,7 +6,7 @@ import yaml
 
 from roost import RoostError
 from roost.builtin.fitting import fit_skills
-from roost.home.agent.last_good import Kept
+from roost.home.agent.last_good import LastGoodCopy
 from roost.home.agent.skills import Skill, check_skills, find_skills
 from roost.testing import Reply, call
 
@@ -24,7 +24,7 @@ def skill(description, body="The body."):
 
 
 def found(tmp_path, *places):
-    kept = Kept(str(tmp_path / "kept"))
+    kept = LastGoodCopy(str(tmp_path / "kept"))
     return find_skills([str(tmp_path / place) for place in places], kept), kept.warnings
 
 

@@ -13,7 +13,7 @@ from roost.config.config import Config
 from roost.config.kubernetes import KubernetesConfig
 from roost.core import models
 from roost.core.environ import for_cluster, for_engine
-from roost.core.errors import Obstacle, RoostError
+from roost.core.errors import BlockedError, RoostError
 from roost.core.limits import MIB
 from roost.core.views import Finding, Status, Token
 from roost.credentials.aws import in_region
@@ -151,7 +151,7 @@ def _sandbox(home: Home, environ: Mapping[str, str]) -> Verdict:
         return "ok", "no bubblewrap, which only --runtime sandbox needs"
     try:
         return "ok", f"{sandbox.bubblewrap(path)} works"
-    except Obstacle as error:
+    except BlockedError as error:
         return "problem" if is_needed else "warning", error.message
 
 
@@ -160,7 +160,7 @@ def _docker(home: Home, environ: Mapping[str, str]) -> Verdict:
     is_needed = config.defaults.runtime == "docker"
     try:
         engine = Engine.find(config.docker, _basics(environ) | for_engine(environ))
-    except Obstacle:
+    except BlockedError:
         if is_needed:
             raise
         return "ok", "no Docker or Podman, which only --runtime docker needs"
@@ -180,7 +180,7 @@ def _kubernetes(home: Home, environ: Mapping[str, str]) -> list[Finding]:
         try:
             async for name, verdict in checkup.examine(config, _basics(environ) | for_cluster(environ)):
                 findings.append(Finding(name, *verdict))
-        except Obstacle as error:
+        except BlockedError as error:
             findings.append(Finding("kubernetes", "problem", error.message))
         return findings
 

@@ -15,9 +15,9 @@ from roost import RoostError
 from roost.core import limits
 from roost.home.isolation import volumes
 from roost.link import folder_stream
-from roost.link.files import Batch, Entry
+from roost.link.files import FileBatch, FileEntry
 from roost.workspaces.requests import ANSWER, BUNDLE
-from roost.workspaces.transfer import Transfer, Worker
+from roost.workspaces.transfer import GitWorker, Transfer
 
 from repos import init
 
@@ -120,19 +120,19 @@ def test_what_is_copied_to_a_pod(tmp_path, monkeypatch):
 def test_what_comes_back_from_a_volume(tmp_path):
     def write(*batch, most=volumes.SAVED):
         with contextlib.closing(folder_stream.Writer(tempfile.mkdtemp(dir=tmp_path) + "/d", most)) as writer:
-            writer.write(Batch(list(batch), last=False))
+            writer.write(FileBatch(list(batch), last=False))
 
     assert (limits.VOLUME_BYTES, limits.VOLUME_FILES) == volumes.SAVED
-    first, second = (Entry(0, name, stat.S_IFREG | 0o644, 0) for name in (b"first", b"second"))
-    write(first, b"x" * 1000, most=folder_stream.Size(1000, 1))
+    first, second = (FileEntry(0, name, stat.S_IFREG | 0o644, 0) for name in (b"first", b"second"))
+    write(first, b"x" * 1000, most=folder_stream.FolderSize(1000, 1))
     for more in (b"x", second):
         with pytest.raises(folder_stream.TooMuch):
-            write(first, b"x" * 1000, more, most=folder_stream.Size(1000, 1))
+            write(first, b"x" * 1000, more, most=folder_stream.FolderSize(1000, 1))
 
-    folders = [Entry(depth, b"d", stat.S_IFDIR | 0o755, 0) for depth in range(limits.FOLDER_DEPTH + 1)]
-    write(*folders[:-1], Entry(limits.FOLDER_DEPTH, b"file", first.mode, 0))
+    folders = [FileEntry(depth, b"d", stat.S_IFDIR | 0o755, 0) for depth in range(limits.FOLDER_DEPTH + 1)]
+    write(*folders[:-1], FileEntry(limits.FOLDER_DEPTH, b"file", first.mode, 0))
     with pytest.raises(ValueError, match="more than 256 deep"):
-        write(*folders, Entry(limits.FOLDER_DEPTH + 1, b"file", first.mode, 0))
+        write(*folders, FileEntry(limits.FOLDER_DEPTH + 1, b"file", first.mode, 0))
 
 
 @pytest.mark.limit("BUNDLE_BYTES")
@@ -146,7 +146,7 @@ def test_commits_that_come_back_from_a_private_clone(tmp_path, monkeypatch):
         def run(_, answers, __):
             return asyncio.to_thread(answer, Path(answers))
 
-        transfer = Transfer(Worker(str(tmp_path), str(tmp_path), run, None))
+        transfer = Transfer(GitWorker(str(tmp_path), str(tmp_path), run, None))
         transfer.prepare()
         asyncio.run(transfer.ask(None))
         return Path(transfer.incoming).stat().st_size

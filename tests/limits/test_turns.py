@@ -16,7 +16,7 @@ from sites import Site
 from trials import FAR, bomb, many, refused, shrunk, sparse
 
 from roost.core import limits
-from roost.link.stream import Channel, LinkLost
+from roost.link.stream import LinkLost, StreamLink
 from roost.testing import RawStream, Reply, call
 
 from extending import turn
@@ -86,7 +86,7 @@ def test_a_frame():
     async def receive(size):
         ours, theirs = socket.socketpair()
         with theirs:
-            channel = Channel(*await asyncio.open_connection(sock=ours))
+            channel = StreamLink(*await asyncio.open_connection(sock=ours))
             theirs.sendall(size.to_bytes(4))
         try:
             await channel.receive_bytes()

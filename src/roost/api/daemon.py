@@ -16,7 +16,7 @@ import msgspec
 from roost.api.server import Server
 from roost.core.environ import encodable
 from roost.core.errors import RoostError
-from roost.home.launch import Handover, Started, launch, ring_keeper
+from roost.home.launch import Handover, Started, launch, wake_launcher
 from roost.home.layout import Home, file_error
 from roost.home.prestart import await_appointment
 from roost.supervisor.app import Supervisor
@@ -87,7 +87,7 @@ async def _serve(
         for warning in supervisor.warnings:
             log.warning(warning)
         Path(home.down_marker).unlink(missing_ok=True)
-        ring_keeper(home)
+        wake_launcher(home)
         log.info("pid %d is serving %s", os.getpid(), home.socket)
         report(Started())
         how = await supervisor.exit

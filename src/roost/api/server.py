@@ -24,7 +24,7 @@ from roost.core.views import INSTANCE_HEADER
 from roost.supervisor.app import Supervisor
 from roost.supervisor.features.tokens import is_browser
 from roost.supervisor.hosted.terminals import Viewer
-from roost.supervisor.hosted.watching import Watcher
+from roost.supervisor.hosted.watching import ScreenWatcher
 
 if TYPE_CHECKING:
     from roost.api.listener import Listener
@@ -123,7 +123,7 @@ class Server:
             answer = await work
             if route.is_stream:
                 return await serve_stream(request, answer)
-            if isinstance(answer, Viewer | Watcher):
+            if isinstance(answer, Viewer | ScreenWatcher):
                 return await serve_viewer(request, answer)
             if route.is_listing:
                 return await serve_listing(request, arguments["page"], answer)

@@ -10,7 +10,7 @@ from roost.api.streams import first_of
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.supervisor.hosted.terminals import Viewer
-from roost.supervisor.hosted.watching import Watcher
+from roost.supervisor.hosted.watching import ScreenWatcher
 
 
 class _Input(msgspec.Struct):
@@ -21,12 +21,12 @@ class _Input(msgspec.Struct):
     rows: Cells | None = None
 
 
-async def serve_viewer(request: web.Request, viewer: Viewer | Watcher) -> web.StreamResponse:
+async def serve_viewer(request: web.Request, viewer: Viewer | ScreenWatcher) -> web.StreamResponse:
     socket = web.WebSocketResponse(max_msg_size=limits.MESSAGE_BYTES, compress=False, timeout=1)
     if not socket.can_prepare(request):
         raise RoostError("invalid_input", "this route needs a WebSocket; for plain text, use .../screen")
     await socket.prepare(request)
-    if isinstance(viewer, Watcher):
+    if isinstance(viewer, ScreenWatcher):
         ended = await first_of(_show_screens(viewer, socket), _take_input(viewer, socket))
     else:
         with viewer.attached():
@@ -54,7 +54,7 @@ async def _listen(viewer: Viewer, socket: web.WebSocketResponse) -> None:
                 viewer.resize(size.columns, size.rows)
 
 
-async def _show_screens(watcher: Watcher, socket: web.WebSocketResponse) -> str | None:
+async def _show_screens(watcher: ScreenWatcher, socket: web.WebSocketResponse) -> str | None:
     with contextlib.suppress(ConnectionError):
         async with contextlib.aclosing(watcher.screens()) as screens:
             async for screen in screens:
@@ -64,7 +64,7 @@ async def _show_screens(watcher: Watcher, socket: web.WebSocketResponse) -> str 
     return None
 
 
-async def _take_input(watcher: Watcher, socket: web.WebSocketResponse) -> None:
+async def _take_input(watcher: ScreenWatcher, socket: web.WebSocketResponse) -> None:
     async for message in socket:
         if message.type == WSMsgType.TEXT:
             with contextlib.suppress(msgspec.DecodeError, RecursionError):

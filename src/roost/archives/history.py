@@ -24,11 +24,11 @@ from roost.store.transaction import Subject, Transaction
 ORIGINAL = re.compile(r"message-(\d{1,18})\.txt")  # the whole of a clipped message, among the outputs
 
 # Nothing here says how an agent is set up or what it runs. Without its epochs, a chat begins a new one.
-_OF_A_MESSAGE: tuple[type[e.Fact], ...] = (
+_OF_A_MESSAGE: tuple[type[e.EventData], ...] = (
     *(e.MessageQueued, e.MessageStarted, e.MessageJoined, e.MessageTold, e.MessageWarned, e.MessageEnded),
     *(e.TurnEnded, e.ChildReported, e.FollowUpStarted, e.ModelReplied, e.RequestOpened, e.RequestClosed),
 )
-_OTHERS: tuple[type[e.Fact], ...] = (
+_OTHERS: tuple[type[e.EventData], ...] = (
     *(e.ToolStarted, e.ToolFinished, e.UsageReported, e.CommandFinished, e.AgentRead),
     *(e.ChatCompacted, e.MemoryConsolidated, e.MemoryFailed, e.ScheduleAdded, e.ScheduleMoved, e.ScheduleRemoved),
 )
@@ -90,47 +90,47 @@ class Replayer:
     def _repeat(self, replay: Replay, line: _Line) -> None:
         if line.type not in _TRAVELLING or line.seq <= self._old[-1]:
             raise ValueError("it is out of order, or of a type that a snapshot does not hold")
-        fact = msgspec.convert(self._masker.value(line.data), _TRAVELLING[line.type])
-        if not line.message and isinstance(fact, e.RequestOpened | e.RequestClosed):
+        event = msgspec.convert(self._masker.value(line.data), _TRAVELLING[line.type])
+        if not line.message and isinstance(event, e.RequestOpened | e.RequestClosed):
             return  # a dialog of a program that is gone
-        if isinstance(fact, e.CommandFinished) and fact.purpose == "setup":
+        if isinstance(event, e.CommandFinished) and event.purpose == "setup":
             return  # what it installed has not come along, so it has to run again
         if line.chat is not None:
             check_label("chat", line.chat)
         if line.message:
-            fits = line.chat and (("m", line.message) in self._ids) != isinstance(fact, e.MessageQueued)
+            fits = line.chat and (("m", line.message) in self._ids) != isinstance(event, e.MessageQueued)
         else:
-            fits = not isinstance(fact, _OF_A_MESSAGE)
-        if not fits or (isinstance(fact, e.Spending) and min(fact.cost_usd or 0, fact.reserved_usd) < 0):
+            fits = not isinstance(event, _OF_A_MESSAGE)
+        if not fits or (isinstance(event, e.Spending) and min(event.cost_usd or 0, event.reserved_usd) < 0):
             raise ValueError("it does not fit with its message")
         subject = replace(self._agent, message_id=self._id("m", line.message) if line.message else None, chat=line.chat)
-        self._new.append(replay.repeat(subject, self._moved(fact), line.time))
+        self._new.append(replay.repeat(subject, self._moved(event), line.time))
         self._old.append(line.seq)
 
-    def _moved(self, fact: e.Fact) -> e.Fact:
-        if isinstance(fact, e.MessageQueued | e.MessageStarted | e.MessageJoined):
-            fact = replace(fact, attachments=self._here(fact.attachments))
-        match fact:
+    def _moved(self, event: e.EventData) -> e.EventData:
+        if isinstance(event, e.MessageQueued | e.MessageStarted | e.MessageJoined):
+            event = replace(event, attachments=self._here(event.attachments))
+        match event:
             case e.MessageQueued():
-                task = new_id("auto") if fact.fleet_key or fact.parent else None  # a key of the fleet marks a task
-                schedule = fact.schedule and self._id("c", fact.schedule)
-                retry_of = fact.retry_of and self._id("m", fact.retry_of)
-                return replace(fact, fleet_key=task, parent=None, after=(), schedule=schedule, retry_of=retry_of)
+                task = new_id("auto") if event.fleet_key or event.parent else None  # a key of the fleet marks a task
+                schedule = event.schedule and self._id("c", event.schedule)
+                retry_of = event.retry_of and self._id("m", event.retry_of)
+                return replace(event, fleet_key=task, parent=None, after=(), schedule=schedule, retry_of=retry_of)
             case e.MessageJoined():
-                return replace(fact, host=self._id("m", fact.host))
+                return replace(event, host=self._id("m", event.host))
             case e.ToolFinished():
-                return replace(fact, images=self._here(fact.images))
+                return replace(event, images=self._here(event.images))
             case e.RequestOpened() | e.RequestClosed():
-                return replace(fact, request=self._id("r", fact.request))
+                return replace(event, request=self._id("r", event.request))
             case e.AgentRead() | e.MemoryConsolidated():
-                return replace(fact, through=self._seq(fact.through))
+                return replace(event, through=self._seq(event.through))
             case e.ChatCompacted():
-                marks = {name: self._seq(getattr(fact, name)) for name in ("after", "since", "began")}
-                return replace(fact, originals=fact.originals and self._outputs, **marks)
+                marks = {name: self._seq(getattr(event, name)) for name in ("after", "since", "began")}
+                return replace(event, originals=event.originals and self._outputs, **marks)
             case e.ScheduleAdded() | e.ScheduleMoved() | e.ScheduleRemoved():
-                _check_times(getattr(fact, "timing", None), getattr(fact, "next_run", None))
-                return replace(fact, schedule=self._id("c", fact.schedule))
-        return fact
+                _check_times(getattr(event, "timing", None), getattr(event, "next_run", None))
+                return replace(event, schedule=self._id("c", event.schedule))
+        return event
 
     def _id(self, prefix: str, old: str) -> str:
         return self._ids.setdefault((prefix, old), new_id(prefix))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from roost.archives import format
 from roost.archives.masking import Masker
-from roost.system.safe_open import open_beneath
+from roost.system.safe_open import open_inside
 from roost.workspaces.git import some
 from roost.workspaces.portable import Mirror
 
@@ -18,7 +18,7 @@ _ENV_FILE = re.compile(r"\.env(\.(?!example$|sample$|template$).*)?", re.I)
 _RULES_BYTES = 1 << 20
 
 
-class Entry(NamedTuple):
+class ArchiveEntry(NamedTuple):
     name: str  # in the archive
     mode: int = stat.S_IFDIR
     root: str = ""
@@ -26,10 +26,10 @@ class Entry(NamedTuple):
     target: str = ""  # of a link
 
 
-class Listing:
+class ArchiveListing:
     def __init__(self, masker: Masker, private: Collection[str]) -> None:
         """`private` has the paths that stay behind whatever they hold."""
-        self.entries: list[Entry] = []
+        self.entries: list[ArchiveEntry] = []
         self.remarks: defaultdict[str, list[str]] = defaultdict(list)  # names, by what became of them
         self._masker = masker
         self._private = private
@@ -41,7 +41,7 @@ class Listing:
         return [self._masker.text(f"{what}: {some(names, 20)}") for what, names in self.remarks.items()]
 
     def add_folder(self, name: str) -> None:
-        self.entries.append(Entry(name))
+        self.entries.append(ArchiveEntry(name))
 
     async def add(self, name: str, root: str, path: str, mirror: Mirror | None = None) -> bool:
         """A file, or a folder with all in it, a level at a time so that an ignored one is never entered."""
@@ -57,15 +57,17 @@ class Listing:
             level = await asyncio.to_thread(self._descend, level, mirror)
         return len(self.entries) > before
 
-    def _first(self, name: str, root: str, path: str) -> list[tuple[Entry, int]]:
+    def _first(self, name: str, root: str, path: str) -> list[tuple[ArchiveEntry, int]]:
         if path == ".":
-            return [(Entry(name, stat.S_IFDIR, root, ""), 0)] if os.path.isdir(root) else []
+            return [(ArchiveEntry(name, stat.S_IFDIR, root, ""), 0)] if os.path.isdir(root) else []
         folder, only = os.path.split(path)
-        found = self._read(Entry(name, stat.S_IFDIR, root, folder), only)
+        found = self._read(ArchiveEntry(name, stat.S_IFDIR, root, folder), only)
         return [(entry._replace(name=name), size) for entry, size in found]
 
-    def _descend(self, level: Sequence[tuple[Entry, int]], mirror: Mirror | None) -> list[tuple[Entry, int]]:
-        below: list[tuple[Entry, int]] = []
+    def _descend(
+        self, level: Sequence[tuple[ArchiveEntry, int]], mirror: Mirror | None
+    ) -> list[tuple[ArchiveEntry, int]]:
+        below: list[tuple[ArchiveEntry, int]] = []
         for entry, size in level:
             if why := self._objection(entry, mirror):
                 self.remarks[f"left out, as {why}"].append(entry.name)
@@ -77,12 +79,12 @@ class Listing:
                 below += (inside := self._read(entry))
                 for rules, _ in inside if mirror else ():
                     if mirror and rules.name.endswith("/.gitignore") and stat.S_ISREG(rules.mode):
-                        with open_beneath(rules.root, f"{rules.root}/{rules.path}") as file:
+                        with open_inside(rules.root, f"{rules.root}/{rules.path}") as file:
                             mirror.add_rules(rules.path, file.read(_RULES_BYTES))
             format.check_room(self._size, len(self.entries) + len(below))
         return below
 
-    def _objection(self, entry: Entry, mirror: Mirror | None) -> str | None:
+    def _objection(self, entry: ArchiveEntry, mirror: Mirror | None) -> str | None:
         base = os.path.basename(entry.name)
         is_env = (
             stat.S_ISREG(entry.mode) and _ENV_FILE.fullmatch(base) and not (mirror and entry.path in mirror.tracked)
@@ -103,7 +105,7 @@ class Listing:
             return "they are special files"
         return None
 
-    def _read(self, folder: Entry, only: str | None = None) -> list[tuple[Entry, int]]:
+    def _read(self, folder: ArchiveEntry, only: str | None = None) -> list[tuple[ArchiveEntry, int]]:
         found, descriptor = [], None
         try:
             descriptor = os.open(folder.root, os.O_RDONLY | os.O_DIRECTORY)
@@ -121,7 +123,7 @@ class Listing:
                 target = os.readlink(name, dir_fd=descriptor) if stat.S_ISLNK(status.st_mode) else ""
                 path = os.path.join(folder.path, name)
                 found.append(
-                    (Entry(f"{folder.name}/{name}", status.st_mode, folder.root, path, target), status.st_size)
+                    (ArchiveEntry(f"{folder.name}/{name}", status.st_mode, folder.root, path, target), status.st_size)
                 )
         except FileNotFoundError:
             pass

@@ -14,16 +14,16 @@ from collections.abc import Callable, Collection, Iterator
 from typing import IO
 
 from roost.archives import format
-from roost.archives.listing import Entry, Listing
+from roost.archives.listing import ArchiveEntry, ArchiveListing
 from roost.archives.masking import Masker
 from roost.core import limits, text
 from roost.system.disk import sync
-from roost.system.safe_open import open_beneath
+from roost.system.safe_open import open_inside
 
 _MCP_FILE = re.compile(r"mcp[^/]*\.jsonc?$", re.I)
 
 
-class Abandoned(Exception):
+class PackingAbandoned(Exception):
     pass
 
 
@@ -35,7 +35,7 @@ class Packer:
         self._mcp_configs = mcp_configs  # by their names in the archive
         self._size = self._members = 0
 
-    def pack(self, draft: str, manifest: bytes, listing: Listing) -> None:
+    def pack(self, draft: str, manifest: bytes, listing: ArchiveListing) -> None:
         with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             with gzip.GzipFile("", "wb", 6, file) as zipped, tarfile.open(fileobj=zipped, mode="w|") as tar:
                 self._add(tar, format.MANIFEST, io.BytesIO(manifest))
@@ -49,14 +49,14 @@ class Packer:
             file.flush()
             os.fsync(file)
 
-    def _add_entry(self, tar: tarfile.TarFile, entry: Entry, listing: Listing) -> None:
+    def _add_entry(self, tar: tarfile.TarFile, entry: ArchiveEntry, listing: ArchiveListing) -> None:
         if not stat.S_ISREG(entry.mode):
             member = self._member(entry.name, 0, 0o755)
             member.type, member.linkname = tarfile.SYMTYPE if entry.target else tarfile.DIRTYPE, entry.target
             tar.addfile(member)
             return
         try:
-            source = open_beneath(entry.root, f"{entry.root}/{entry.path}")
+            source = open_inside(entry.root, f"{entry.root}/{entry.path}")
         except OSError:
             listing.remarks["left out, as they cannot be read"].append(entry.name)
             return
@@ -92,7 +92,7 @@ class Packer:
 
     def _member(self, name: str, size: int, mode: int) -> tarfile.TarInfo:
         if self.abandoned.is_set():
-            raise Abandoned
+            raise PackingAbandoned
         self._size, self._members = self._size + size, self._members + 1
         format.check_room(self._size, self._members)
         member = tarfile.TarInfo(name)

@@ -12,7 +12,7 @@ from roost.archives.format import Damaged, Manifest
 from roost.config.mcp_variables import variables_of
 from roost.core import events as e
 from roost.core.errors import RoostError
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import (
     BUILTIN_FIELDS,
     DOCKER_FIELDS,
@@ -24,7 +24,7 @@ from roost.core.spec import (
     with_paths,
 )
 from roost.core.timing import described
-from roost.home.agent.last_good import Kept
+from roost.home.agent.last_good import LastGoodCopy
 from roost.home.agent.mcp_servers import peek_at_servers
 from roost.home.agent.tool_files import ToolFiles
 from roost.home.layout import Home
@@ -65,7 +65,7 @@ def blueprint_folders(manifest: Manifest, unpacked: str) -> list[str]:
     ]
 
 
-def as_it_was_given(setup: Setup, manifest: Manifest, given: Mapping[str, Any]) -> Setup:
+def as_it_was_given(setup: ResolvedSpec, manifest: Manifest, given: Mapping[str, Any]) -> ResolvedSpec:
     """Nearly every field had to be named to restore it, but only those that a person set win over its blueprint."""
     if not (setup.blueprint and (origin := manifest.blueprint)):
         return setup
@@ -86,7 +86,9 @@ def located(named: Mapping[str, Any], data_dir: str) -> dict[str, Any]:
     return with_paths(named, here)
 
 
-def move_in(home: Home, agent_id: str, setup: Setup, manifest: Manifest, unpacked: str, encrypted: list[str]) -> Setup:
+def move_in(
+    home: Home, agent_id: str, setup: ResolvedSpec, manifest: Manifest, unpacked: str, encrypted: list[str]
+) -> ResolvedSpec:
     """Blocks."""
     files, tree = home.files(agent_id, None), setup.tree
     for section in (format.DATA, format.OUTPUTS, format.WORKSPACE):
@@ -117,7 +119,7 @@ def move_in(home: Home, agent_id: str, setup: Setup, manifest: Manifest, unpacke
     return replace(setup, spec=spec, tree=tree, root=top if spec.isolated else None)
 
 
-def prospects(home: Home, agent_id: str, setup: Setup) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+def prospects(home: Home, agent_id: str, setup: ResolvedSpec) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
     """What its settings would run, and what it would be granted. Blocks."""
     spec, files = setup.spec, home.files(agent_id, None)
     servers = [] if spec.program else peek_at_servers(home, files, spec)
@@ -129,7 +131,9 @@ def prospects(home: Home, agent_id: str, setup: Setup) -> tuple[dict[str, list[s
     would_run["mcp"] = commands
     if setup.blueprint:
         would_run |= {"blueprint": [setup.blueprint.id], "requirement": list(setup.blueprint.requirements)}
-    would_run["tool_files"] = [] if spec.program else list(ToolFiles.find(home, files, spec, Kept(files.kept)).paths())
+    would_run["tool_files"] = (
+        [] if spec.program else list(ToolFiles.find(home, files, spec, LastGoodCopy(files.kept)).paths())
+    )
     granted: dict[str, list[str]] = {
         "runtime": [spec.runtime],
         "network": ["on" if spec.has_network or not spec.isolated else "off"],
@@ -147,6 +151,6 @@ def prospects(home: Home, agent_id: str, setup: Setup) -> tuple[dict[str, list[s
 
 def pending(db: Queries, agent_id: str) -> dict[str, list[str]]:
     return {
-        "queued": [db.fact_at(message.seq, e.MessageQueued).text for message in db.open_messages(agent_id)],
+        "queued": [db.data_at(message.seq, e.MessageQueued).text for message in db.open_messages(agent_id)],
         "schedules": [f"{described(s.timing.cron, s.timing.every)}: {s.text}" for s in db.schedules(agent_id)],
     }

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from roost.archives import format, history
-from roost.archives.listing import Listing
+from roost.archives.listing import ArchiveListing
 from roost.archives.masking import Masker
 from roost.archives.packing import Packer, publish
 from roost.core import events as e
@@ -41,7 +41,7 @@ class Saving:
             self._top = self._files.workspace
         self._copied = setup.tree.copied if setup.tree else ()
         self._private = {home.path, self._files.data_dir, *(f"{self._top}/{name}" for name in self._copied)}
-        self._listing = Listing(masker, self._private)
+        self._listing = ArchiveListing(masker, self._private)
         self._notes: list[str] = []
 
     async def write(self, file: str, gather: Callable[[], Awaitable[str | None]]) -> Snapshot:

@@ -9,7 +9,7 @@ from roost.blueprints import params as typed
 from roost.blueprints.bundle import Bundle
 from roost.core.errors import RoostError
 from roost.core.pinned import Pinned
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import DOCKER_FIELDS, Spec, change, container_fields
 
 _OWN = ("blueprint", "params")
@@ -23,7 +23,7 @@ class Applied(NamedTuple):
     pinned: Pinned | None
 
 
-def apply(bundle: Bundle | None, old: Setup | None, fields: Mapping[str, Any], defaults: Spec) -> Applied:
+def apply(bundle: Bundle | None, old: ResolvedSpec | None, fields: Mapping[str, Any], defaults: Spec) -> Applied:
     """`bundle` is what the agent is to have from now on."""
     before = old.blueprint if old else None
     overrides = typed.merged(old.spec.params if old and (bundle or not before) else {}, fields.get("params", {}))
@@ -69,7 +69,7 @@ def apply(bundle: Bundle | None, old: Setup | None, fields: Mapping[str, Any], d
     return Applied({**_changes(old, wanted), **stated, **reset, "blueprint": pinned.id, "params": overrides}, pinned)
 
 
-def for_child(bundle: Bundle, parent: Setup, fields: Mapping[str, Any], defaults: Spec) -> Applied:
+def for_child(bundle: Bundle, parent: ResolvedSpec, fields: Mapping[str, Any], defaults: Spec) -> Applied:
     if parent.blueprint and parent.blueprint.id == str(bundle.root.id):  # nothing of it, such as its check, twice
         return _without(apply(bundle, None, fields, defaults), [name for name in fields if fields[name] is None])
     overrides = bundle.accept(typed.merged({}, fields.get("params")))
@@ -99,7 +99,7 @@ def with_given(pinned: Pinned, fields: Mapping[str, Any]) -> Pinned:
     return replace(pinned, given=tuple(sorted({*pinned.given, *fields})))
 
 
-def _given(old: Setup | None, stated: Mapping[str, Any], defaults: Spec) -> tuple[str, ...]:
+def _given(old: ResolvedSpec | None, stated: Mapping[str, Any], defaults: Spec) -> tuple[str, ...]:
     earlier = set(old.blueprint.given if old and old.blueprint else ())
     if old and not old.blueprint:
         differing = (name for name in Spec.__struct_fields__ if getattr(old.spec, name) != getattr(defaults, name))
@@ -107,7 +107,7 @@ def _given(old: Setup | None, stated: Mapping[str, Any], defaults: Spec) -> tupl
     return tuple(sorted(name for name in earlier | stated.keys() if stated.get(name, True) is not None))
 
 
-def _changes(old: Setup | None, wanted: dict[str, Any]) -> dict[str, Any]:
+def _changes(old: ResolvedSpec | None, wanted: dict[str, Any]) -> dict[str, Any]:
     """To name a field has effects of its own: a program, for one, begins a new conversation."""
     if not old:
         return wanted

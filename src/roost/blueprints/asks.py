@@ -11,7 +11,7 @@ from roost.blueprints.bundle import Bundle
 from roost.config.mcp_variables import variables_in
 from roost.core.blueprints import Asks
 from roost.core.errors import RoostError
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import ISOLATED_RUNTIMES, Spec
 from roost.core.tools import TOOLS
 
@@ -46,7 +46,7 @@ def needing_consent(asks: Asks, had: Spec) -> Asks:
     )
 
 
-def first_use_notice(setup: Setup) -> list[str]:
+def first_use_notice(setup: ResolvedSpec) -> list[str]:
     pinned = setup.blueprint
     asks = granted(setup.spec, pinned.rendered) if pinned else None
     return [f"this is the first use of {pinned.id}, which gives it {asks}"] if pinned and asks else []

@@ -14,16 +14,16 @@ from roost.system.disk import sync
 _LEFT_OUT = {".git", ".env", ".venv", ".DS_Store", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 
 
-class File(NamedTuple):
+class BlueprintFile(NamedTuple):
     name: str  # below the folder
     size: int
     executable: bool
     changed: int
 
 
-def files_in(folder: str) -> list[File]:
+def files_in(folder: str) -> list[BlueprintFile]:
     """Raises RoostError or OSError."""
-    files: dict[str, File] = {}
+    files: dict[str, BlueprintFile] = {}
     size = 0
     for count, (name, status) in enumerate(_walk(os.path.realpath(folder), ""), 1):
         size += status.st_size if stat.S_ISREG(status.st_mode) else 0
@@ -31,13 +31,13 @@ def files_in(folder: str) -> list[File]:
             most = f"{limits.BLUEPRINT_FILES:,} files and folders, {limits.BLUEPRINT_BYTES // limits.MIB} MiB in all"
             raise RoostError("too_large", f"a blueprint may hold {most}; give it a folder of its own")
         if stat.S_ISREG(status.st_mode):
-            file = File(name, status.st_size, bool(status.st_mode & stat.S_IXUSR), status.st_ctime_ns)
+            file = BlueprintFile(name, status.st_size, bool(status.st_mode & stat.S_IXUSR), status.st_ctime_ns)
             if (other := files.setdefault(name.casefold(), file)) is not file:
                 raise RoostError("invalid_input", f"{name} and {other.name} differ only in case; rename one")
     return sorted(files.values())
 
 
-def digest_of(folder: str, files: list[File]) -> str:
+def digest_of(folder: str, files: list[BlueprintFile]) -> str:
     whole = hashlib.sha256()
     for file in files:
         with open(f"{folder}/{file.name}", "rb") as content:

@@ -7,7 +7,7 @@ from roost.blueprints import folders
 from roost.blueprints.bundle import Bundle
 from roost.blueprints.checking import blamed, check
 from roost.blueprints.manifest import Blueprint, read_blueprint
-from roost.blueprints.sources import Found
+from roost.blueprints.sources import FoundBlueprint
 from roost.core import limits
 from roost.core.blueprints import MANIFEST, manifest_in
 from roost.core.errors import RoostError
@@ -15,15 +15,15 @@ from roost.core.names import new_id
 from roost.core.public_id import PublicId
 from roost.system.background import to_the_end
 
-Finder = Callable[[PublicId, PublicId], Awaitable[Found]]  # of a component, given it and what needs it
+Finder = Callable[[PublicId, PublicId], Awaitable[FoundBlueprint]]  # of a component, given it and what needs it
 
 
-async def gather(first: Found, find: Finder, scratch: str) -> Bundle:
+async def gather(first: FoundBlueprint, find: Finder, scratch: str) -> Bundle:
     """Raises RoostError or OSError."""
     done: dict[PublicId, Blueprint] = {}
     needed: dict[str, tuple[PublicId, PublicId]] = {}  # by package: the version, and the first to need it
 
-    async def visit(found: Found, above: tuple[PublicId, ...]) -> Bundle:
+    async def visit(found: FoundBlueprint, above: tuple[PublicId, ...]) -> Bundle:
         blueprint = await to_the_end(asyncio.to_thread(_take, found, scratch))
         line = (*above, blueprint.id)
         for wanted in blueprint.components:
@@ -48,17 +48,17 @@ async def gather(first: Found, find: Finder, scratch: str) -> Bundle:
 async def gather_from(places: Sequence[str], scratch: str) -> Bundle:
     """From these folders alone, of which the first is the blueprint's own."""
 
-    async def find(wanted: PublicId, user: PublicId) -> Found:
+    async def find(wanted: PublicId, user: PublicId) -> FoundBlueprint:
         if wanted not in offered:
             raise RoostError("invalid_blueprint", f"{wanted}, which {user} needs, is not in the snapshot")
         return offered[wanted]
 
-    first, *others = (Found(place, "the blueprint in the snapshot") for place in places)
+    first, *others = (FoundBlueprint(place, "the blueprint in the snapshot") for place in places)
     offered = {(await to_the_end(asyncio.to_thread(_take, found, scratch))).id: found for found in others}
     return await gather(first, find, scratch)
 
 
-def _take(found: Found, scratch: str) -> Blueprint:
+def _take(found: FoundBlueprint, scratch: str) -> Blueprint:
     """Blocks. What is hashed and checked is the copy, which nobody else can change meanwhile."""
     with blamed(found.origin, copy := f"{scratch}/{new_id('copy')}"):
         if not manifest_in(found.folder):

@@ -17,7 +17,7 @@ from roost.workspaces.git import ANY_STATUS, Git
 _FOR_GIT = ("SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "GIT_ASKPASS", "GIT_SSL_CAINFO")
 
 
-class Found(NamedTuple):
+class FoundBlueprint(NamedTuple):
     folder: str
     origin: str  # for a person to read
     id: PublicId | None = None  # what it was filed under
@@ -33,7 +33,7 @@ class Sources:
         self._only_local, self._only_remote = local and not remote, remote and not local
         self._opened: dict[str, str] = {}
 
-    async def open(self, source: str) -> Found:
+    async def open(self, source: str) -> FoundBlueprint:
         """A folder, or a clone of a repository."""
         if source not in self._opened:
             if await asyncio.to_thread(_is_git, source):
@@ -42,9 +42,9 @@ class Sources:
                 self._opened[source] = source
             else:
                 raise RoostError("not_found", f"there is no folder {source[:500]}; create it, or name another")
-        return Found(self._opened[source], without_credentials(source))
+        return FoundBlueprint(self._opened[source], without_credentials(source))
 
-    async def find(self, wanted: PublicId) -> Found | None:
+    async def find(self, wanted: PublicId) -> FoundBlueprint | None:
         """In the first registry that has it. Those in git are cloned only if the others do not."""
         is_ours = wanted in await asyncio.to_thread(shipped)
         for registry in () if is_ours else await asyncio.to_thread(self._searched):
@@ -52,7 +52,7 @@ class Sources:
                 raise RoostError("not_found", f"the registry {registry[:500]} is not a folder; mend it, or drop it")
             if found := await asyncio.to_thread(_find_in, await self.open(registry), wanted):
                 return found
-        return await asyncio.to_thread(_find_in, Found(SHIPPED, "Roost"), wanted)
+        return await asyncio.to_thread(_find_in, FoundBlueprint(SHIPPED, "Roost"), wanted)
 
     def nowhere(self, wanted: PublicId, user: PublicId | None) -> RoostError:
         """Blocks."""
@@ -91,7 +91,7 @@ class Sources:
         return target
 
 
-def _find_in(registry: Found, wanted: PublicId) -> Found | None:
+def _find_in(registry: FoundBlueprint, wanted: PublicId) -> FoundBlueprint | None:
     """Blocks."""
     filed = (
         (f"{wanted.package}:{version}", f"{author}/{name}/{version}")
@@ -111,7 +111,7 @@ def _find_in(registry: Found, wanted: PublicId) -> Found | None:
     is_a_clone = registry.folder != registry.origin
     if is_a_clone and not os.path.realpath(folder).startswith(f"{os.path.realpath(registry.folder)}/"):
         raise RoostError("invalid_blueprint", f"{below} leads outside {registry.origin}; put a copy in its place")
-    return Found(folder, f"{below} in {registry.origin}", max(versions))
+    return FoundBlueprint(folder, f"{below} in {registry.origin}", max(versions))
 
 
 def _named(folder: str, name: str | None) -> list[str]:

@@ -16,10 +16,10 @@ from roost.home import ownership
 from roost.home.layout import Home
 
 
-class Shelf:
+class BlueprintStore:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._read: dict[str, tuple[list[folders.File], Blueprint]] = {}  # by folder
+        self._read: dict[str, tuple[list[folders.BlueprintFile], Blueprint]] = {}  # by folder
 
     def folder(self, digest: str) -> str:
         return f"{self._home.blueprints}/{digest}"

@@ -10,7 +10,7 @@ from roost.core.models import Price, Usage
 from roost.core.names import new_id
 from roost.providers.prompt import Prompt
 from roost.providers.transport import Attempt
-from roost.providers.wire import Reply
+from roost.providers.wire import ModelReply
 
 # Output that never arrived: reasoning that the provider keeps to itself, and what was on its way.
 _UNSEEN_TOKENS = 256
@@ -22,7 +22,7 @@ class Bill:
         """`most` is what the call can take. Its output is a guess, unless the request `is_limited` to that."""
         self.id = new_id("b")
         self.attempt = Attempt(prompt)
-        self.reply: Reply | None = None  # once it is whole
+        self.reply: ModelReply | None = None  # once it is whole
         self._model = f"{prompt.endpoint.provider}:{prompt.endpoint.model}"
         self._price = price
         self._most = most

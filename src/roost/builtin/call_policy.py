@@ -13,7 +13,7 @@ from roost.core.environ import KEY_MASK, with_home
 from roost.core.errors import suggest
 from roost.core.events import Call, EpochStarted, RequestOpened
 from roost.core.names import new_id
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.text import one_line, sniff
 from roost.core.tools import (
     AskUser,
@@ -32,7 +32,7 @@ from roost.core.tools import (
     parse_call,
 )
 from roost.home.isolation.mounts import places_on_host
-from roost.system.safe_open import open_beneath
+from roost.system.safe_open import open_inside
 from roost.worker import diffs, editing
 from roost.worker.textfile import ToolError, version_of
 
@@ -135,12 +135,12 @@ async def _holds_a_secret(path: str, journal: Journal) -> bool:
     return await asyncio.to_thread(lambda: keyring.mask(text) != text)
 
 
-def _text_on_host(path: str, setup: Setup) -> str:
+def _text_on_host(path: str, setup: ResolvedSpec) -> str:
     """Empty if there is none. A volume's files are not here, and are only copies of the user's."""
     if setup.spec.has_volume:
         return ""
     for root, on_host in places_on_host(setup, path) if setup.spec.isolated else [(os.path.dirname(path), path)]:
-        with contextlib.suppress(OSError, ValueError), open_beneath(root, on_host) as file:
+        with contextlib.suppress(OSError, ValueError), open_inside(root, on_host) as file:
             mark, encoding = sniff(data := file.read(limits.STORED_OUTPUT_BYTES)) or (b"", "utf-8")
             return data[len(mark) :].decode(encoding, "replace")
     return ""

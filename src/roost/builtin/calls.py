@@ -24,7 +24,7 @@ _READ_ATTEMPTS = 3
 _HARMLESS = ("read", "fetch")  # these may run side by side, and again after a crash
 
 
-class Calls:
+class ToolCallRunner:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._turn = journal.turn

@@ -16,13 +16,13 @@ from msgspec.structs import replace
 from roost.builtin.epoch import document_room, sizing, stated_room
 from roost.builtin.journal import Journal
 from roost.builtin.lines import WEIGHT_PER_TOKEN, Line
-from roost.builtin.memory.consolidation import Order
+from roost.builtin.memory.consolidation import ConsolidationRequest
 from roost.builtin.memory.transcript import digest_of
 from roost.core.errors import RoostError
 from roost.core.events import ChatCompacted, MessageEnded, MessageWarned, ModelRetried
 from roost.core.text import clipped
 from roost.providers.adjustments import names_the_limit
-from roost.providers.failure import Failure, Truncated
+from roost.providers.failure import ModelError, Truncated
 from roost.providers.wire import Said
 
 _ASSUMED_ROOM = 128_000  # tokens
@@ -57,7 +57,7 @@ class Compactor:
             self._chat.consolidated = await self._journal.turn.chat.consolidated() or self._chat.consolidated
             self._consolidate(self._due())
 
-    async def after_overflow(self, failure: Failure) -> bool:
+    async def after_overflow(self, failure: ModelError) -> bool:
         """Whether there is a smaller request to try."""
         size, output = failure.context_size, self._setup.spec.max_tokens or 0  # some servers count the reply's room too
         if size and output and size - output <= self._chat.fixed_weight // WEIGHT_PER_TOKEN:
@@ -205,9 +205,11 @@ class Compactor:
         lesson = {"room": self._learned, "learned_for": sizing(self._setup.spec)} if self._learned else {}
         return replace(self._unchanged(), **lesson, **changes)
 
-    def _order(self, through: int) -> Order:
+    def _order(self, through: int) -> ConsolidationRequest:
         journal = self._journal
-        return Order(journal.turn.chat, self._setup, journal.files, through, self._chat.compacted.began, self._room())
+        return ConsolidationRequest(
+            journal.turn.chat, self._setup, journal.files, through, self._chat.compacted.began, self._room()
+        )
 
     def _fills(self, share: float) -> bool:
         return self._chat.tokens - self._chat.fixed_weight // WEIGHT_PER_TOKEN > share * self._free()

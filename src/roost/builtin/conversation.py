@@ -11,9 +11,9 @@ from roost.core import events as e
 from roost.core.driver import Logged
 from roost.home.agent.attachments import with_attachments
 from roost.providers.truncation import LastCount
-from roost.providers.wire import Answer, Answered, Entry, Replied, Said, wire_id_for
+from roost.providers.wire import Answered, Entry, Replied, Said, ToolAnswer, wire_id_for
 
-KINDS: tuple[type[e.Fact], ...] = (
+KINDS: tuple[type[e.EventData], ...] = (
     *(e.EpochStarted, e.ChatCompacted, e.MessageStarted, e.MessageJoined, e.FollowUpStarted, e.MessageTold),
     *(e.ModelReplied, e.ToolStarted, e.ToolFinished, e.RequestOpened, e.RequestClosed, e.WorkTakenIn),
 )
@@ -56,16 +56,16 @@ class Conversation:
         return int(self.fixed_weight / _PROSE_PER_TOKEN) + _PREAMBLE_TOKENS + self.weight
 
     def apply(self, logged: Logged) -> None:
-        fact = logged.fact
-        if isinstance(fact, e.MessageStarted | e.FollowUpStarted):
+        event = logged.payload
+        if isinstance(event, e.MessageStarted | e.FollowUpStarted):
             self._close_turn()
             self.turn_began = logged.seq
-        elif isinstance(fact, e.MessageJoined):
+        elif isinstance(event, e.MessageJoined):
             self._end_on_a_reply("[I will read the new message first.]")
         self._seq = logged.seq
-        self.turn.apply(fact)
+        self.turn.apply(event)
         self.seen.apply(logged)
-        match fact:
+        match event:
             case e.MessageStarted(command=str(command)):
                 self.turn = Progress(command=command)
             case e.MessageStarted(text, stamp, attachments):
@@ -81,18 +81,18 @@ class Conversation:
                 self.weight -= opening.weight
                 self._add("opening", Said(f"{opening.texts[0]}\n\n{note}"), opening.images)
             case e.ModelReplied():
-                self._replied(fact)
+                self._replied(event)
             case e.ToolFinished() if not self.turn.pending:
                 self._add_results()
             case e.MemoryConsolidated():
-                self.consolidated = fact
+                self.consolidated = event
             case e.ChatCompacted():
-                self._compact(fact)
+                self._compact(event)
             case e.EpochStarted():
                 self._leave_epoch()
-                self.epoch, self._unweighed_tokens, self._counted = fact, 0, None
+                self.epoch, self._unweighed_tokens, self._counted = event, 0, None
                 self.last_count = None
-                self.fixed_weight = weight_of(fact.system_prompt) + weight_of_tools(fact.tools)
+                self.fixed_weight = weight_of(event.system_prompt) + weight_of_tools(event.tools)
 
     def cuts(self) -> list[int]:
         """The indexes of the lines that a request could begin with, with no call parted from its result."""
@@ -178,11 +178,11 @@ class Conversation:
             self._epoch_begins -= 1
 
 
-def _answer(call: e.Call, result: e.ToolFinished | None, *, started: bool) -> Answer:
+def _answer(call: e.Call, result: e.ToolFinished | None, *, started: bool) -> ToolAnswer:
     if not result:
-        return Answer(call.wire_id, INTERRUPTED if started else _NEVER_RAN, False)
+        return ToolAnswer(call.wire_id, INTERRUPTED if started else _NEVER_RAN, False)
     text = result.output if result.output.strip() else "[No output]"
-    return Answer(call.wire_id, f"{text}\n\n{result.note}" if result.note else text, result.ok)
+    return ToolAnswer(call.wire_id, f"{text}\n\n{result.note}" if result.note else text, result.ok)
 
 
 def _with_own_ids(calls: Sequence[e.Call]) -> tuple[e.Call, ...]:

@@ -3,11 +3,11 @@
 from roost.builtin.extensions import Survey
 from roost.builtin.fitting import fit_document, fit_instructions, fit_skills
 from roost.builtin.lines import WEIGHT_PER_TOKEN, weight_of, weight_of_tools
-from roost.builtin.prompt_inputs import Briefing
+from roost.builtin.prompt_inputs import PromptInputs
 from roost.core import limits
 from roost.core.events import ChatCompacted, EpochStarted
 from roost.core.models import Endpoint
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import Spec
 from roost.core.text import clipped
 from roost.core.tools import TOOLS, schema_of
@@ -32,7 +32,7 @@ _LEAST_DOCUMENT_CHARS = 150
 
 
 def epoch_for(
-    setup: Setup, files: AgentFiles, briefing: Briefing, survey: Survey, compacted: ChatCompacted
+    setup: ResolvedSpec, files: AgentFiles, briefing: PromptInputs, survey: Survey, compacted: ChatCompacted
 ) -> tuple[EpochStarted, list[str]]:
     """Also gives a warning for each file that had to be cut."""
     spec, endpoint = setup.spec, setup.endpoint
@@ -60,7 +60,7 @@ def epoch_for(
     return EpochStarted(*destination(endpoint), prompt, tools), project_cuts + skill_cuts + memory_cuts
 
 
-def stated_room(setup: Setup, compacted: ChatCompacted) -> int | None:
+def stated_room(setup: ResolvedSpec, compacted: ChatCompacted) -> int | None:
     """The context size in tokens, as far as the spec or a refusal has given it."""
     learned = compacted.room if compacted.learned_for == sizing(setup.spec) else None
     return min(filter(None, (setup.spec.context_window, learned)), default=None)

@@ -9,32 +9,32 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from roost.builtin.toolboxes import Route, Toolbox, load_toolbox, save_toolbox
+from roost.builtin.toolboxes import Toolbox, ToolRoute, load_toolbox, save_toolbox
 from roost.config.mcp_variables import variables_of
 from roost.core import limits
 from roost.core.driver import Turn, Worker, WorkerGone
-from roost.core.errors import Obstacle, RoostError
+from roost.core.errors import BlockedError, RoostError
 from roost.core.events import ToolStarted
 from roost.core.extensions import (
     CALL_S,
     CallFunction,
     CallServer,
-    Finding,
-    Findings,
+    ExtensionFinding,
+    ExtensionFindings,
     ListServers,
     LoadFiles,
+    McpServer,
     Offer,
     Request,
-    Server,
 )
 from roost.core.jobs import Job
 from roost.core.names import new_id
 from roost.core.offers import safe_name, safe_schema
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import Spec
 from roost.core.text import one_line, printable
 from roost.core.tools import TOOLS, ToolSchema
-from roost.home.agent.last_good import Kept
+from roost.home.agent.last_good import LastGoodCopy
 from roost.home.agent.mcp_servers import check_mcp_config, find_servers, peek_at_servers
 from roost.home.agent.tool_files import ToolFiles, check_tool_files
 from roost.home.layout import AgentFiles, Home
@@ -50,13 +50,13 @@ class Survey(NamedTuple):
 def check_extensions(home: Home, files: AgentFiles, spec: Spec, old: Spec | None) -> set[str]:
     """Refuses a spec that newly names something broken. Gives the variables that its MCP servers need. Blocks."""
     if not old or spec.mcp_config != old.mcp_config:
-        check_mcp_config(spec, Kept(files.kept) if old else None)  # a new agent may yet be refused
+        check_mcp_config(spec, LastGoodCopy(files.kept) if old else None)  # a new agent may yet be refused
     check_tool_files(entry for entry in spec.tool_files if not (old and entry in old.tool_files))
     return variables_of(peek_at_servers(home, files, spec))
 
 
 class Extensions:
-    def __init__(self, home: Home, variable: Callable[[Setup, str], str | None]) -> None:
+    def __init__(self, home: Home, variable: Callable[[ResolvedSpec, str], str | None]) -> None:
         self._home = home
         self._variable = variable
         self._surveyed: WeakValueDictionary[str, Worker] = WeakValueDictionary()  # by agent
@@ -93,9 +93,9 @@ class Extensions:
             await self._release(turn)
             return Toolbox()
         files = self._home.files(turn.agent_id, spec.data_dir, turn.setup.parents_data)
-        kept, this_turn = Kept(files.kept), f"{turn.message_id}-{began}"
+        kept, this_turn = LastGoodCopy(files.kept), f"{turn.message_id}-{began}"
 
-        def read() -> Toolbox | tuple[list[Server], ToolFiles]:
+        def read() -> Toolbox | tuple[list[McpServer], ToolFiles]:
             known = load_toolbox(files, this_turn)
             return known or (find_servers(self._home, files, spec, kept), ToolFiles.find(self._home, files, spec, kept))
 
@@ -113,18 +113,20 @@ class Extensions:
 
         return await asyncio.to_thread(settle)
 
-    async def _list(self, turn: Turn, servers: list[Server]) -> Findings:
+    async def _list(self, turn: Turn, servers: list[McpServer]) -> ExtensionFindings:
         request = ListServers(tuple(servers), await self._variables(turn, servers))
         patience = limits.STARTUP_S + 2 * max((server.startup_timeout for server in servers), default=0)
         try:
             return await self._ask(turn, request, patience)
-        except Obstacle:
+        except BlockedError:
             raise
         except RoostError as error:
-            return Findings(tuple(Finding(server.name, False, problems=(error.message,)) for server in servers))
+            return ExtensionFindings(
+                tuple(ExtensionFinding(server.name, False, problems=(error.message,)) for server in servers)
+            )
 
-    async def _load(self, turn: Turn, files: ToolFiles, kept: Kept) -> Findings:
-        async def load(paths: tuple[str, ...]) -> Findings:
+    async def _load(self, turn: Turn, files: ToolFiles, kept: LastGoodCopy) -> ExtensionFindings:
+        async def load(paths: tuple[str, ...]) -> ExtensionFindings:
             return await self._ask(turn, LoadFiles(paths, files.working.texts), limits.STARTUP_S * (1 + 2 * len(paths)))
 
         try:
@@ -132,16 +134,16 @@ class Extensions:
             if stand_ins := files.stand_ins(findings):
                 findings = await load(files.paths(stand_ins))
                 kept.warnings.append(f"until the new tool_files work, the earlier ones stay: {', '.join(stand_ins)}")
-        except Obstacle:
+        except BlockedError:
             raise
         except RoostError as error:
             kept.warnings += [f"the Python tools are left out: {error.message}"] if files.paths() else []
-            return Findings()
+            return ExtensionFindings()
         if findings.each:
             await asyncio.to_thread(files.keep, findings, kept)
         return findings
 
-    async def _ask(self, turn: Turn, request: Request, patience: float) -> Findings:
+    async def _ask(self, turn: Turn, request: Request, patience: float) -> ExtensionFindings:
         worker = self._surveyed[turn.agent_id] = await turn.worker()
         try:
             return await _ask(worker, await _job(turn, new_id("s"), request, patience))
@@ -155,7 +157,7 @@ class Extensions:
                 for nothing in (ListServers((), {}), LoadFiles((), {})):
                     await _ask(worker, await _job(turn, new_id("s"), nothing, limits.STARTUP_S))
 
-    async def _variables(self, turn: Turn, servers: Iterable[Server]) -> dict[str, str]:
+    async def _variables(self, turn: Turn, servers: Iterable[McpServer]) -> dict[str, str]:
         """An isolated agent could read them, so it gets only what its commands have anyway."""
         values: dict[str, str | None] = {}
         own = await turn.plain_environment()
@@ -174,17 +176,19 @@ async def _job(turn: Turn, job_id: str, request: Request, patience: float) -> Jo
     return Job(job_id, turn.message_id, "", {}, setup.spec.dir, env, timeout, msgspec.json.encode(request))
 
 
-async def _ask(worker: Worker, job: Job) -> Findings:
+async def _ask(worker: Worker, job: Job) -> ExtensionFindings:
     result = await worker.run(job)
     worker.acknowledge(job.id)
     if not result.ok:
         raise RoostError("unavailable", result.output)
-    return msgspec.json.decode(result.answer, type=Findings)
+    return msgspec.json.decode(result.answer, type=ExtensionFindings)
 
 
-def _assemble(servers: Sequence[Server], listed: Findings, loaded: Findings, earlier: Sequence[str]) -> Toolbox:
+def _assemble(
+    servers: Sequence[McpServer], listed: ExtensionFindings, loaded: ExtensionFindings, earlier: Sequence[str]
+) -> Toolbox:
     warnings = [problem for finding in loaded.each for problem in finding.problems] + list(earlier)
-    routes: dict[str, Route] = {}
+    routes: dict[str, ToolRoute] = {}
     for finding in loaded.each:
         for offer in finding.offers:
             if offer.name in TOOLS:
@@ -215,7 +219,7 @@ def _assemble(servers: Sequence[Server], listed: Findings, loaded: Findings, ear
     )
 
 
-def _route(name: str, offer: Offer, source: str, *, mcp: bool) -> Route:
+def _route(name: str, offer: Offer, source: str, *, mcp: bool) -> ToolRoute:
     parameters, renamed = safe_schema(offer.parameters)
     schema = ToolSchema(name, offer.description[: limits.TOOL_DESCRIPTION_CHARS] or name, parameters)
-    return Route(schema, source, mcp, offer.name, offer.timeout, renamed)
+    return ToolRoute(schema, source, mcp, offer.name, offer.timeout, renamed)

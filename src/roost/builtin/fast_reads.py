@@ -11,7 +11,7 @@ import msgspec
 from roost.builtin.call_policy import parse
 from roost.builtin.journal import Journal
 from roost.core import approval
-from roost.core.events import Call, Fact, ModelReplied, ToolFinished, ToolStarted
+from roost.core.events import Call, EventData, ModelReplied, ToolFinished, ToolStarted
 from roost.core.jobs import Job
 from roost.core.names import new_id
 from roost.core.tools import ListDir, ReadFile, arguments_of, hint
@@ -21,7 +21,7 @@ _MOST_CALLS = 16
 _READS = {ReadFile.name, ListDir.name}
 
 
-async def glance(journal: Journal, reply: ModelReplied) -> list[Fact]:
+async def glance(journal: Journal, reply: ModelReplied) -> list[EventData]:
     """The start and the result of each of the reply's calls, or nothing."""
     turn, spec = journal.turn, journal.turn.setup.spec
     if not (0 < len(reply.calls) <= _MOST_CALLS and all(call.name in _READS for call in reply.calls)):

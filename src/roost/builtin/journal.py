@@ -13,7 +13,7 @@ from roost.builtin.prompt_inputs import places_of, read_briefing
 from roost.builtin.services import Services
 from roost.core.approval import Places
 from roost.core.driver import Logged, Turn
-from roost.core.events import ChatCompacted, EpochStarted, Fact, MessageWarned
+from roost.core.events import ChatCompacted, EpochStarted, EventData, MessageWarned
 from roost.credentials.masking import mask_warnings
 from roost.providers.prompt import Prompt
 
@@ -67,22 +67,24 @@ class Journal:
         await self.services.keyring.learn_project(setup)
         written, epoch = epoch.system_prompt, replace(epoch, system_prompt=mask(epoch.system_prompt))
         hidden = mask_warnings("its prompt or memory", epoch.system_prompt) if epoch.system_prompt != written else []
-        facts: list[Fact] = [compacted, epoch] if compacted else [epoch] if epoch != self.conversation.epoch else []
-        if facts:
+        events: list[EventData] = (
+            [compacted, epoch] if compacted else [epoch] if epoch != self.conversation.epoch else []
+        )
+        if events:
             self._prompt = None
         trouble = self.services.memory.trouble(self.turn.chat)
         if first_look and (warnings := (*survey.warnings, *briefing.warnings, *cuts, *trouble, *hidden)):
-            facts.append(MessageWarned(tuple(map(mask, warnings))))
-        if facts:
-            await self.record(*facts)
+            events.append(MessageWarned(tuple(map(mask, warnings))))
+        if events:
+            await self.record(*events)
 
     async def places(self) -> Places:
         if not self._places:
             self._places = await asyncio.to_thread(places_of, self.services.home, self.files, self.turn.setup.spec)
         return self._places
 
-    async def record(self, *facts: Fact) -> None:
-        self.follow(await self.turn.record(*facts))
+    async def record(self, *events: EventData) -> None:
+        self.follow(await self.turn.record(*events))
 
     def follow(self, committed: Sequence[Logged]) -> None:
         for logged in committed:

@@ -2,17 +2,17 @@
 
 import time
 
-from roost.builtin.calls import GIVE_UP_AT_REPEATS, Calls
+from roost.builtin.calls import GIVE_UP_AT_REPEATS, ToolCallRunner
 from roost.builtin.compaction import Compactor
 from roost.builtin.journal import Journal
 from roost.builtin.progress import Progress
 from roost.builtin.services import Services
 from roost.builtin.step import take_step
-from roost.core.driver import Rest, Turn
+from roost.core.driver import Turn, TurnOutcome
 from roost.core.events import MessageBlocked, MessageEnded
 from roost.core.failures import Outage, cause_of
 from roost.core.models import Endpoint
-from roost.providers.failure import Failure, Truncated
+from roost.providers.failure import ModelError, Truncated
 
 
 class BuiltinDriver:
@@ -28,10 +28,10 @@ class BuiltinDriver:
         """End what goes on for an agent between its turns."""
         self._services.memory.halt(agent_id)
 
-    async def run(self, turn: Turn) -> Rest:
+    async def run(self, turn: Turn) -> TurnOutcome:
         journal = await Journal.open(turn, self._services)
         progress, keyring = journal.progress, self._services.keyring
-        calls, compactor = Calls(journal), Compactor(journal)
+        calls, compactor = ToolCallRunner(journal), Compactor(journal)
         if progress.command:
             return await compactor.start_afresh()
         if not journal.epoch_holds:
@@ -48,7 +48,7 @@ class BuiltinDriver:
             await compactor.before_step()
             try:
                 await take_step(journal)
-            except Failure as failure:
+            except ModelError as failure:
                 if not await _made_smaller(failure, compactor):
                     return _after_failure(failure, journal.endpoint, progress)
         await compactor.after_turn()
@@ -78,7 +78,7 @@ def _ending(progress: Progress, max_steps: int) -> MessageEnded | None:
     return None
 
 
-async def _made_smaller(failure: Failure, compactor: Compactor) -> bool:
+async def _made_smaller(failure: ModelError, compactor: Compactor) -> bool:
     if failure.kind == "image":
         return await compactor.drop_images(f"the model refused an image ({failure.message})")
     if failure.kind == "reasoning":
@@ -88,7 +88,7 @@ async def _made_smaller(failure: Failure, compactor: Compactor) -> bool:
     return failure.kind == "overflow" and await compactor.after_overflow(failure)
 
 
-def _after_failure(failure: Failure, endpoint: Endpoint, progress: Progress) -> Rest:
+def _after_failure(failure: ModelError, endpoint: Endpoint, progress: Progress) -> TurnOutcome:
     partial, model = progress.last_text, f"{endpoint.provider}:{endpoint.model}"
     if failure.kind == "login":  # the keyring knows when another key arrives, so nothing has to probe
         return MessageBlocked("authentication", failure.message)

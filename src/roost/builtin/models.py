@@ -8,38 +8,38 @@ from typing import Any, NamedTuple
 
 from roost.builtin.billing import Bill
 from roost.builtin.refusals import Refusals, next_try, with_room_for_input
-from roost.core.driver import Allowance, CallLog, OverBudget, Payer, Purse
+from roost.core.driver import Allowance, CallLog, OverBudget, Payer, SpendLimiter
 from roost.core.models import Endpoint, Usage
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.providers import truncation
 from roost.providers.adjustments import Adjustments, names_the_limit
-from roost.providers.client import Gateway
-from roost.providers.failure import Failure, Truncated
+from roost.providers.client import ModelClient
+from roost.providers.failure import ModelError, Truncated
 from roost.providers.prices import Prices
 from roost.providers.prompt import Prompt
-from roost.providers.wire import Reply
+from roost.providers.wire import ModelReply
 from roost.system.background import Background
 
 _CAPPED_MAX_TOKENS = 16_000  # a call with no bound on its output could not be held to a cap
 
 
-class Ask(NamedTuple):
+class ModelCall(NamedTuple):
     payer: Payer
-    setup: Setup
+    setup: ResolvedSpec
     prompt: Prompt
     most_tokens: int  # of its input
     last_count: truncation.LastCount | None = None
 
 
-class Answer(NamedTuple):
+class ModelResponse(NamedTuple):
     text: str
-    reply: Reply
+    reply: ModelReply
     spent: dict[str, Any]  # the fields that every event of spending has
     cut_by_cap: OverBudget | None
     warnings: list[str]
 
 
-class Watcher:
+class CallObserver:
     """Whoever waits for a call. As it stands, it suits one that runs in the background."""
 
     def admit(self) -> bool:
@@ -57,10 +57,10 @@ class Watcher:
 
 
 class Models:
-    def __init__(self, gateway: Gateway, prices: Prices, purse: Purse, log: CallLog) -> None:
+    def __init__(self, gateway: ModelClient, prices: Prices, limiter: SpendLimiter, log: CallLog) -> None:
         self._gateway = gateway
         self._prices = prices
-        self._purse = purse
+        self._limiter = limiter
         self._log = log
         self._lookups = Background()
         self._refusals = Refusals()
@@ -78,12 +78,12 @@ class Models:
         return None
 
     @asynccontextmanager
-    async def call(self, ask: Ask, watcher: Watcher | None = None) -> AsyncIterator[Answer]:
+    async def call(self, ask: ModelCall, watcher: CallObserver | None = None) -> AsyncIterator[ModelResponse]:
         """Commit what was spent before leaving.
 
         Raises OverBudget, ServiceDown, or a Failure that retrying here and now cannot cure.
         """
-        prompt, spec, watcher = ask.prompt, ask.setup.spec, watcher or Watcher()
+        prompt, spec, watcher = ask.prompt, ask.setup.spec, watcher or CallObserver()
         endpoint, adjustments, retries = prompt.endpoint, self._refusals.known(prompt.endpoint, spec), 0
         while True:
             while delay := self._gateway.delay_before(endpoint):  # another agent may extend it meanwhile
@@ -94,13 +94,13 @@ class Models:
                 try:
                     text, reply = await self._gateway.attempt(prompt, bill.attempt, watcher.text)
                     await self._check_all_was_read(ask, reply)
-                except Failure as raised:
+                except ModelError as raised:
                     failure = raised
                 else:
                     bill.reply = reply
                     short = allowance.short if allowance and reply.stop == "length" and not reply.cut_reason else None
                     warnings = self._refusals.accepted(ask.payer.agent_id, prompt, spec)
-                    yield Answer(text, reply, bill.fields(), short, warnings)
+                    yield ModelResponse(text, reply, bill.fields(), short, warnings)
                     return
             if not bill.attempt.reader.written and (adjusted := self._adjusted(ask, failure, allowance)):
                 adjustments = adjusted
@@ -117,7 +117,7 @@ class Models:
             with watcher.waiting(f"a retry after: {failure.message}"):
                 await asyncio.sleep(pause)
 
-    def _adjusted(self, ask: Ask, failure: Failure, allowance: Allowance | None) -> Adjustments | None:
+    def _adjusted(self, ask: ModelCall, failure: ModelError, allowance: Allowance | None) -> Adjustments | None:
         """How to try again at once, if the failure is a refusal that allows it."""
         match failure.kind:
             case "fatal":
@@ -128,7 +128,7 @@ class Models:
                 return self._refusals.after_reasoning(ask.payer.agent_id, ask.prompt)
         return None
 
-    async def _check_all_was_read(self, ask: Ask, reply: Reply) -> None:
+    async def _check_all_was_read(self, ask: ModelCall, reply: ModelReply) -> None:
         cut_before = self._cut_at.pop(ask.payer, None)
         if not reply.usage:
             return
@@ -140,7 +140,7 @@ class Models:
 
     @asynccontextmanager
     async def _billed(
-        self, ask: Ask, adjustments: Adjustments, watcher: Watcher
+        self, ask: ModelCall, adjustments: Adjustments, watcher: CallObserver
     ) -> AsyncIterator[tuple[Bill, Allowance | None]]:
         """Around one attempt. Its reservation is given back only once its cost is on disk."""
         endpoint, payer = ask.prompt.endpoint, ask.payer
@@ -148,7 +148,9 @@ class Models:
         most = wanted or _CAPPED_MAX_TOKENS
         most = min(most, adjustments.ceiling or most)
         price = await self._prices.of(endpoint)
-        async with self._purse.reserve(payer.agent_id, ask.setup, ask.most_tokens, most, watcher.waiting) as allowance:
+        async with self._limiter.reserve(
+            payer.agent_id, ask.setup, ask.most_tokens, most, watcher.waiting
+        ) as allowance:
             if allowance:
                 most = allowance.max_tokens
             ask.prompt.adjust(adjustments, limit := most if allowance else adjustments.limit(wanted))

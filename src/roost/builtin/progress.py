@@ -41,16 +41,16 @@ class Progress:
     def needs_a_nudge(self) -> bool:
         return bool(self.reply and _is_empty(self.reply) and self.empty_replies == 1 and not self.told_last)
 
-    def apply(self, fact: e.Fact) -> None:
-        match fact:
+    def apply(self, event: e.EventData) -> None:
+        match event:
             case e.ModelReplied():
                 only_told = self.finished and all(r.name == Message.name and r.ok for r in self.finished.values())
-                self.told_last = self.told[-1] if only_told and _is_empty(fact) else None
+                self.told_last = self.told[-1] if only_told and _is_empty(event) else None
                 self.steps += 1
-                self.empty_replies += _is_empty(fact)
-                self.reply = fact
-                self.last_text = fact.text or self.last_text
-                self.pending = {call.id: call for call in fact.calls}
+                self.empty_replies += _is_empty(event)
+                self.reply = event
+                self.last_text = event.text or self.last_text
+                self.pending = {call.id: call for call in event.calls}
                 self.started, self.finished = {}, {}
             case e.MessageTold(text):
                 self.told.append(text.strip())
@@ -58,21 +58,21 @@ class Progress:
                 self.finished = {}
                 self._steps_with.clear()
             case e.ToolStarted():
-                self.started[fact.call] = fact
+                self.started[event.call] = event
             case e.ToolFinished():
-                self.finished[fact.call] = fact
-                self.gave_up |= fact.ok and fact.name == GiveUp.name
-                outcome = _outcome(self.pending.pop(fact.call), fact.output)
+                self.finished[event.call] = event
+                self.gave_up |= event.ok and event.name == GiveUp.name
+                outcome = _outcome(self.pending.pop(event.call), event.output)
                 if outcome not in self._seen:
                     self._seen.add(outcome)
                     self._steps_with.clear()
                 self._steps_with.setdefault(outcome, set()).add(self.steps)
             case e.RequestOpened():
-                self.asked[fact.call] = fact
+                self.asked[event.call] = event
             case e.RequestClosed():
-                self.decided[fact.request] = fact
-                if fact.always:
-                    asked = (opened for opened in self.asked.values() if opened.request == fact.request)
+                self.decided[event.request] = event
+                if event.always:
+                    asked = (opened for opened in self.asked.values() if opened.request == event.request)
                     self.always_allowed += [opened.pattern for opened in asked if opened.pattern]
 
 

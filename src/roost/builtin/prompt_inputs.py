@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from roost.builtin.memory.files import read_memory, show_in_isolation
 from roost.core.approval import Places
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import Spec
 from roost.home.agent.instructions import read_instructions
-from roost.home.agent.last_good import Kept
+from roost.home.agent.last_good import LastGoodCopy
 from roost.home.agent.skills import Skill, find_skills
 from roost.home.files import misnamed, read_prompt
 from roost.home.layout import AgentFiles, Home
 
 
-class Briefing(NamedTuple):
+class PromptInputs(NamedTuple):
     instructions: str | None
     project: dict[str, str]  # by path, from the repository's top down
     skills: list[Skill]
@@ -22,10 +22,10 @@ class Briefing(NamedTuple):
     warnings: tuple[str, ...]
 
 
-def read_briefing(home: Home, files: AgentFiles, setup: Setup) -> Briefing:
+def read_briefing(home: Home, files: AgentFiles, setup: ResolvedSpec) -> PromptInputs:
     """Blocks."""
     spec = setup.spec
-    kept = Kept(files.kept)
+    kept = LastGoodCopy(files.kept)
     instructions = read_prompt(spec.system_prompt_file) if spec.system_prompt_file else spec.system_prompt
     if instructions is None and os.path.lexists(files.prompt):
         instructions = kept.load(files.prompt, str.strip)
@@ -39,12 +39,12 @@ def read_briefing(home: Home, files: AgentFiles, setup: Setup) -> Briefing:
     kept.warnings += misnamed(*shared, *own, files.prompt, files.memory, files.history)
     if spec.isolated:
         show_in_isolation(files)
-    return Briefing(instructions, project, skills, memory, tuple(kept.warnings))
+    return PromptInputs(instructions, project, skills, memory, tuple(kept.warnings))
 
 
 def places_of(home: Home, files: AgentFiles, spec: Spec) -> Places:
     """Blocks."""
-    skills = [os.path.dirname(skill.path) for skill in _skills(home, files, spec, Kept(files.kept))]
+    skills = [os.path.dirname(skill.path) for skill in _skills(home, files, spec, LastGoodCopy(files.kept))]
     configured = [] if spec.mcp_file is None else [spec.mcp_file]
     return Places(
         spec.dir or "",
@@ -57,5 +57,5 @@ def places_of(home: Home, files: AgentFiles, spec: Spec) -> Places:
     )
 
 
-def _skills(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[Skill]:
+def _skills(home: Home, files: AgentFiles, spec: Spec, kept: LastGoodCopy) -> list[Skill]:
     return find_skills([home.skills, files.skills, *spec.skills], kept)

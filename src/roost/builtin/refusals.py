@@ -6,7 +6,7 @@ from roost.core.driver import NO_AGENT
 from roost.core.models import Endpoint
 from roost.core.spec import Spec
 from roost.providers.adjustments import LEAST_CEILING, STORED_REASONING, Adjustments, names_the_limit, notices
-from roost.providers.failure import Failure
+from roost.providers.failure import ModelError
 from roost.providers.prompt import Prompt
 
 _NONE = Adjustments()
@@ -59,7 +59,7 @@ def next_try(prompt: Prompt, refusal: str, *, is_capped: bool) -> Adjustments | 
     return None
 
 
-def with_room_for_input(prompt: Prompt, failure: Failure) -> Adjustments | None:
+def with_room_for_input(prompt: Prompt, failure: ModelError) -> Adjustments | None:
     """An output limit that Roost chose may fill a small context by itself, on a server that counts it in."""
     size = failure.context_size
     if size and names_the_limit(failure.refusal) and LEAST_CEILING <= size // 4 < (prompt.max_tokens or 0) // 2:

@@ -18,7 +18,7 @@ class SeenFiles:
         self._began = 0.0
 
     def apply(self, logged: Logged) -> None:
-        match logged.fact:
+        match logged.payload:
             case e.ModelReplied():
                 self._known |= self._unheard
                 self._unheard = {}
@@ -33,7 +33,7 @@ class SeenFiles:
                 self._unheard.pop(seen.path, None)
             case e.ToolFinished(name=name) if self._began and effect_of(name) == "run":
                 self._commands.append((self._began, logged.time))
-        if isinstance(logged.fact, e.ToolFinished):
+        if isinstance(logged.payload, e.ToolFinished):
             self._began = 0.0
 
     def basis(self, approved: str | None = None) -> Basis:

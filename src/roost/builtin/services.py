@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from roost.builtin.extensions import Extensions
-from roost.builtin.memory.scheduler import MemoryKeeper
+from roost.builtin.memory.scheduler import ConsolidationScheduler
 from roost.builtin.models import Models
 from roost.builtin.web import Web
 from roost.credentials.keys import Keyring
@@ -14,6 +14,6 @@ class Services(NamedTuple):
     home: Home
     keyring: Keyring
     models: Models
-    memory: MemoryKeeper
+    memory: ConsolidationScheduler
     extensions: Extensions
     web: Web

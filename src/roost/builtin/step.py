@@ -6,7 +6,7 @@ import msgspec
 
 from roost.builtin.fast_reads import glance
 from roost.builtin.journal import Journal
-from roost.builtin.models import Answer, Ask, Watcher
+from roost.builtin.models import CallObserver, ModelCall, ModelResponse
 from roost.core.driver import Payer, Turn
 from roost.core.events import Call, MessageWarned, ModelReplied, ModelRetried
 from roost.core.tools import effect_of
@@ -14,7 +14,7 @@ from roost.credentials.masking import mask_warnings
 from roost.providers.wire import wire_id_for
 
 
-class _Watcher(Watcher):
+class _Watcher(CallObserver):
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
 
@@ -37,7 +37,7 @@ async def take_step(journal: Journal) -> None:
     """Raises Failure, OverBudget or ServiceDown."""
     turn, prompt = journal.turn, await journal.prompt()
     payer, chat = Payer(turn.agent_id, turn.chat.name, turn.message_id), journal.conversation
-    ask = Ask(payer, turn.setup, prompt, chat.most_tokens, chat.last_count)
+    ask = ModelCall(payer, turn.setup, prompt, chat.most_tokens, chat.last_count)
     async with journal.services.models.call(ask, _Watcher(turn)) as answer:
         replied = _event(journal, answer)
         await journal.record(replied, *await glance(journal, replied), *_warnings(replied, answer))
@@ -45,7 +45,7 @@ async def take_step(journal: Journal) -> None:
         raise answer.cut_by_cap
 
 
-def _warnings(replied: ModelReplied, answer: Answer) -> list[MessageWarned]:
+def _warnings(replied: ModelReplied, answer: ModelResponse) -> list[MessageWarned]:
     """A command can write the mask where the key was, and nothing can tell whether that is meant."""
     acting = (call for call in replied.calls if effect_of(call.name) in ("write", "run"))
     warnings = [warning for call in acting for warning in mask_warnings(f"a call of {call.name[:64]}", call.arguments)]
@@ -53,7 +53,7 @@ def _warnings(replied: ModelReplied, answer: Answer) -> list[MessageWarned]:
     return [MessageWarned(tuple(warnings))] if warnings else []
 
 
-def _event(journal: Journal, answer: Answer) -> ModelReplied:
+def _event(journal: Journal, answer: ModelResponse) -> ModelReplied:
     mask, reply = journal.services.keyring.mask, answer.reply
     text = mask(answer.text)
     calls: dict[str, Call] = {}

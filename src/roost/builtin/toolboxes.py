@@ -6,14 +6,14 @@ from pathlib import Path
 
 import msgspec
 
-from roost.core.extensions import Server
+from roost.core.extensions import McpServer
 from roost.core.tools import ToolSchema
 from roost.home.layout import AgentFiles
 
 _KEPT_TURNS = 32  # an older turn that is still open surveys again
 
 
-class Route(msgspec.Struct, frozen=True):
+class ToolRoute(msgspec.Struct, frozen=True):
     """How a tool that the model knows is called."""
 
     schema: ToolSchema
@@ -27,8 +27,8 @@ class Route(msgspec.Struct, frozen=True):
 class Toolbox(msgspec.Struct, frozen=True):
     """Holds no variable's value."""
 
-    routes: dict[str, Route] = {}
-    servers: dict[str, Server] = {}  # those that answered
+    routes: dict[str, ToolRoute] = {}
+    servers: dict[str, McpServer] = {}  # those that answered
     unavailable: tuple[str, ...] = ()
     texts: dict[str, str] = {}
     warnings: tuple[str, ...] = ()

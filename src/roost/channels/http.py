@@ -10,7 +10,7 @@ import msgspec
 from yarl import URL
 
 from roost import __version__
-from roost.channels.protocol import Trouble
+from roost.channels.protocol import DeliveryError
 from roost.core import limits
 from roost.providers.connector import Connector
 from roost.providers.transport import proxy_for
@@ -21,7 +21,7 @@ _ANSWER_BYTES = 8 * limits.MIB
 _LONGEST_RETRY_AFTER_S = 3600.0
 
 
-class Answer(NamedTuple):
+class HttpResponse(NamedTuple):
     status: int
     retry_after: float
     body: bytes
@@ -31,7 +31,7 @@ class Answer(NamedTuple):
             return msgspec.json.decode(self.body, type=shape)
         except (msgspec.DecodeError, ValueError, RecursionError):
             problem = f"HTTP {self.status}, with a body that is not the service's"
-            raise Trouble(problem, retry_after=self.retry_after) from None
+            raise DeliveryError(problem, retry_after=self.retry_after) from None
 
 
 class Http:
@@ -47,7 +47,7 @@ class Http:
 
     async def post(
         self, url: str, body: object, headers: Mapping[str, str] | None = None, limit_s: float = limits.POST_S
-    ) -> Answer:
+    ) -> HttpResponse:
         """`body` is sent as JSON; bytes are taken to be that already."""
         data = body if isinstance(body, bytes) else msgspec.json.encode(body)
         headers = {"Content-Type": "application/json; charset=utf-8", **(headers or {})}
@@ -58,9 +58,9 @@ class Http:
         answer = await self._request("GET", url, None, headers or {}, limits.POST_S, limits.ATTACHMENT_BYTES)
         if answer.status != 200:
             final = answer.status < 500 and answer.status != 429
-            raise Trouble(f"HTTP {answer.status}", final=final, retry_after=answer.retry_after)
+            raise DeliveryError(f"HTTP {answer.status}", final=final, retry_after=answer.retry_after)
         if len(answer.body) > limits.ATTACHMENT_BYTES:
-            raise Trouble(f"it is over the limit of {limits.ATTACHMENT_BYTES // limits.MIB} MiB", final=True)
+            raise DeliveryError(f"it is over the limit of {limits.ATTACHMENT_BYTES // limits.MIB} MiB", final=True)
         return answer.body
 
     @contextlib.asynccontextmanager
@@ -71,7 +71,7 @@ class Http:
 
     async def _request(
         self, method: str, url: str, data: bytes | None, headers: Mapping[str, str], limit_s: float, most: int
-    ) -> Answer:
+    ) -> HttpResponse:
         """Reads no further than just past `most` bytes. A redirect is not followed, because the token would go too."""
         timeout, body = aiohttp.ClientTimeout(total=limit_s), bytearray()
         with _translated(url):
@@ -82,7 +82,7 @@ class Http:
                     body += chunk
         asked = response.headers.get("Retry-After", "")
         wait = float(asked) if asked.isdecimal() else float(response.status == 429)
-        return Answer(response.status, bounded_wait(wait), bytes(body))
+        return HttpResponse(response.status, bounded_wait(wait), bytes(body))
 
 
 def bounded_wait(seconds: float) -> float:
@@ -99,15 +99,15 @@ def _translated(url: str) -> Iterator[None]:
     try:
         host = URL(url).origin().host
     except ValueError:
-        raise Trouble("the address is not a URL", final=True) from None
+        raise DeliveryError("the address is not a URL", final=True) from None
     try:
         yield
     except TimeoutError:
-        raise Trouble(f"{host} did not answer in time") from None
+        raise DeliveryError(f"{host} did not answer in time") from None
     except aiohttp.ClientSSLError:
-        raise Trouble(f"no secure connection to {host}; check its certificate") from None
+        raise DeliveryError(f"no secure connection to {host}; check its certificate") from None
     except aiohttp.ClientConnectorError as error:
         why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise Trouble(f"cannot connect to {host}:{error.port} ({why})") from None
+        raise DeliveryError(f"cannot connect to {host}:{error.port} ({why})") from None
     except (aiohttp.ClientError, ConnectionError) as error:
-        raise Trouble(f"the connection to {host} broke ({type(error).__name__})") from None
+        raise DeliveryError(f"the connection to {host} broke ({type(error).__name__})") from None

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from roost.channels.http import Answer, Http
-from roost.channels.protocol import Notice, Trouble
+from roost.channels.http import Http, HttpResponse
+from roost.channels.protocol import DeliveryError, Notice
 from roost.config.outlets import Target
 from roost.core import limits
 from roost.core.environ import with_home
@@ -66,18 +66,20 @@ def _for_desktop(notice: Notice) -> list[str]:
     return ["notify-send", "--app-name=Roost", "--", notice.title, html.escape(body, False).replace("\\", "\\\\")]
 
 
-def _check(answer: Answer) -> None:
+def _check(answer: HttpResponse) -> None:
     if not 200 <= answer.status < 300:
         said = answer.body[:2000].decode(errors="replace")
         problem = f"HTTP {answer.status}: {said}" if said.strip() else f"HTTP {answer.status}"
-        raise Trouble(problem, final=answer.status in (400, 413, 422), retry_after=answer.retry_after)
+        raise DeliveryError(problem, final=answer.status in (400, 413, 422), retry_after=answer.retry_after)
 
 
 async def _run(argv: Sequence[str], environ: Mapping[str, str], given: bytes) -> None:
     try:
         process = await subprocesses.start(argv, environ, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
     except OSError as error:
-        raise Trouble(f"cannot run {argv[0]} ({error.strerror}); install it, or give its directory as path") from None
+        raise DeliveryError(
+            f"cannot run {argv[0]} ({error.strerror}); install it, or give its directory as path"
+        ) from None
     assert process.stdin and process.stderr
     process.stdin.write(given)
     process.stdin.close()
@@ -89,9 +91,9 @@ async def _run(argv: Sequence[str], environ: Mapping[str, str], given: bytes) ->
             await process.wait()
     except TimeoutError:
         if process.returncode is None:  # else it has only left something in the background
-            raise Trouble(f"it took more than {limits.POST_S} s") from None
+            raise DeliveryError(f"it took more than {limits.POST_S} s") from None
     finally:
         await subprocesses.end(process)
     if process.returncode:
         last_line = said.decode(errors="replace").strip().rpartition("\n")[2]
-        raise Trouble(f"exit code {process.returncode}: {one_line(last_line, 2000)}".removesuffix(": "))
+        raise DeliveryError(f"exit code {process.returncode}: {one_line(last_line, 2000)}".removesuffix(": "))

@@ -10,7 +10,7 @@ Button = Literal["approve", "deny"]
 POST_UNITS = 2800  # of UTF-16. With a heading and a footer, this fits into one message of every service.
 
 
-class Trouble(Exception):
+class DeliveryError(Exception):
     """Its text holds no token. Unless it is `final`, trying again may help."""
 
     def __init__(self, message: str, *, final: bool = False, retry_after: float = 0.0) -> None:
@@ -45,7 +45,7 @@ class Post(msgspec.Struct, frozen=True, omit_defaults=True):
     quiet: bool = False
 
 
-class File(NamedTuple):
+class IncomingFile(NamedTuple):
     name: str
     fetch: Callable[[], Awaitable[bytes]]  # only called for a listed sender
 
@@ -56,7 +56,7 @@ class Incoming(NamedTuple):
     chat: str
     thread: str  # where the answer belongs, or nothing
     text: str
-    files: list[File]
+    files: list[IncomingFile]
     replies_to: str  # the reference of a post, or nothing
     addressed: bool  # to the bot, which not all talk in a group is
 

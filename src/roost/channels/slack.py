@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from yarl import URL
 
 from roost.channels.http import Http
-from roost.channels.protocol import File, Incoming, Post, Press, Receiver, Trouble
+from roost.channels.protocol import DeliveryError, Incoming, IncomingFile, Post, Press, Receiver
 from roost.core.text import one_line
 from roost.providers.wire import bearer
 
@@ -98,16 +98,16 @@ class Slack:
                 if envelope.type == "hello":
                     receiver.connected()
                 elif envelope.type == "disconnect" and envelope.reason == "link_disabled":
-                    raise Trouble("Socket Mode is turned off; turn it on in the app's settings")
+                    raise DeliveryError("Socket Mode is turned off; turn it on in the app's settings")
                 elif envelope.type == "disconnect":
                     return
                 elif envelope.envelope_id:
                     aside = await self._take(envelope, receiver)
                     await socket.send_json({"envelope_id": envelope.envelope_id})
                     if aside:
-                        with contextlib.suppress(Trouble):
+                        with contextlib.suppress(DeliveryError):
                             await self._call("chat.postEphemeral", aside)
-        raise Trouble("the connection to Slack was lost")
+        raise DeliveryError("the connection to Slack was lost")
 
     async def send(self, chat: str, thread: str, post: Post) -> str:
         fields = {"channel": chat, **_content(post), "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
@@ -143,7 +143,7 @@ class Slack:
             chat=event.channel,
             thread=event.thread_ts or ("" if direct else event.ts),
             text=_as_typed(text).strip(),
-            files=[File(file.name, partial(self._download, file)) for file in event.files],
+            files=[IncomingFile(file.name, partial(self._download, file)) for file in event.files],
             replies_to=event.thread_ts,
             addressed=direct or mentions > 0,
         )
@@ -151,16 +151,16 @@ class Slack:
     async def _download(self, file: _File) -> bytes:
         """A bot that may not read the file is led to the sign-in page, or given that as if it were the file."""
         if not self._keeps(file.url_private):
-            raise Trouble("it is not kept by Slack", final=True)
+            raise DeliveryError("it is not kept by Slack", final=True)
         advice = "check that the app has the scope files:read"
         try:
             data = await self._http.download(file.url_private, bearer(self._bot_token))
-        except Trouble as trouble:
+        except DeliveryError as trouble:
             if str(trouble).startswith(("HTTP 302", "HTTP 403")):
-                raise Trouble(f"{trouble}; {advice}", final=True) from None
+                raise DeliveryError(f"{trouble}; {advice}", final=True) from None
             raise
         if len(data) != file.size and re.match(rb"(?i)\s*<(!doctype )?html", data):
-            raise Trouble(f"Slack gave a web page instead; {advice}", final=True)
+            raise DeliveryError(f"Slack gave a web page instead; {advice}", final=True)
         return data
 
     def _keeps(self, url: str) -> bool:
@@ -174,7 +174,7 @@ class Slack:
         response = await self._http.post(f"{self._base_url}/{method}", fields, bearer(token or self._bot_token))
         if not (answer := response.read(_Answer)).ok:
             problem = f"Slack answered {method} with {answer.error}"
-            raise Trouble(problem, final=answer.error.startswith(_FINAL), retry_after=response.retry_after)
+            raise DeliveryError(problem, final=answer.error.startswith(_FINAL), retry_after=response.retry_after)
         return answer
 
 

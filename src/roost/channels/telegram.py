@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from roost.channels.http import Http, bounded_wait
-from roost.channels.protocol import File, Incoming, Post, Press, Receiver, Trouble, units
+from roost.channels.protocol import DeliveryError, Incoming, IncomingFile, Post, Press, Receiver, units
 from roost.core import limits
 from roost.core.text import one_line
 
@@ -118,7 +118,7 @@ class Telegram:
             await self._call(
                 "editMessageText", {"chat_id": chat, "message_id": int(reference), **_content(post)}, object
             )
-        except Trouble as trouble:
+        except DeliveryError as trouble:
             if "message is not modified" not in str(trouble):
                 raise
 
@@ -138,7 +138,7 @@ class Telegram:
             if told := await receiver.press(
                 Press(str(callback.sender.id), str(callback.message.chat.id), request, button)
             ):
-                with contextlib.suppress(Trouble):  # it is too late for this after a restart
+                with contextlib.suppress(DeliveryError):  # it is too late for this after a restart
                     fields = {"callback_query_id": callback.id, "text": one_line(told, 190)}
                     await self._call("answerCallbackQuery", fields, object)
 
@@ -157,7 +157,7 @@ class Telegram:
             thread=str(opener or ""),
             text="/help" if text.strip() == "/start" else text.strip(),
             files=[
-                File(file.file_name or usual, partial(self._download, file.file_id))
+                IncomingFile(file.file_name or usual, partial(self._download, file.file_id))
                 for usual, file in files.items()
                 if file
             ],
@@ -176,10 +176,10 @@ class Telegram:
             try:
                 return msgspec.convert(answer.result, shape)
             except msgspec.ValidationError:
-                raise Trouble(f"the answer to {method} is not Telegram's; check base_url") from None
+                raise DeliveryError(f"the answer to {method} is not Telegram's; check base_url") from None
         if (moved := answer.parameters.migrate_to_chat_id) and isinstance(fields.get("chat_id"), str):
             return await self._call(method, fields | {"chat_id": moved}, shape)  # once, since this id is no text
-        raise Trouble(
+        raise DeliveryError(
             f"Telegram answered {response.status}: {answer.description}{_ADVICE.get(response.status, '')}",
             final=response.status in (400, 403),
             retry_after=bounded_wait(answer.parameters.retry_after) or response.retry_after,

@@ -11,7 +11,7 @@ import tty
 from collections.abc import Iterator
 
 from roost.client.fleet import AsyncFleet
-from roost.client.terminal import Attachment
+from roost.client.terminal import AttachedTerminal
 from roost.core import limits
 from roost.core.terminal_modes import RESET_MODES
 
@@ -45,7 +45,7 @@ async def _attend(name: str) -> str:
 
     loop = asyncio.get_running_loop()
     left: asyncio.Future[str] = loop.create_future()
-    attachment = Attachment(AsyncFleet(), name, _size)
+    attachment = AttachedTerminal(AsyncFleet(), name, _size)
     loop.add_reader(0, read_keyboard)
     loop.add_signal_handler(signal.SIGWINCH, attachment.resized)
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):

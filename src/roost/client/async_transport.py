@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import aiohttp
 
-from roost.client.transport import CONNECT_S, Address, Broken, Response, Site, Unreachable, keep_alive
+from roost.client.transport import CONNECT_S, Address, Broken, Response, TcpAddress, Unreachable, keep_alive
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ def _connecting(address: Address) -> Iterator[None]:
     try:
         yield
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-        raise address.failure(error.__cause__ or error) if isinstance(address, Site) else Unreachable from None
+        raise address.failure(error.__cause__ or error) if isinstance(address, TcpAddress) else Unreachable from None
 
 
 @contextmanager

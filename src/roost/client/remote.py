@@ -8,7 +8,7 @@ from urllib.parse import quote, urlsplit
 
 from roost.client import deadline
 from roost.client.connection import ANSWER_S, Connection, Fields, NotSent
-from roost.client.transport import Broken, Response, Site, Transport, Unreachable
+from roost.client.transport import Broken, Response, TcpAddress, Transport, Unreachable
 from roost.config.api import is_loopback
 from roost.core.errors import RoostError
 from roost.core.views import Receipt, Status
@@ -110,7 +110,7 @@ class RemoteConnection(Connection):
         return f"{self._site.url} is not answering; see roost.log on that machine"
 
 
-def _site_at(url: str, ca_file: str | None) -> Site:
+def _site_at(url: str, ca_file: str | None) -> TcpAddress:
     try:
         parts = urlsplit(url.strip())
         host, port = (parts.hostname or "").encode("idna").decode(), parts.port
@@ -123,7 +123,7 @@ def _site_at(url: str, ca_file: str | None) -> Site:
         fix = "write it as https://HOST:PORT or http://HOST:PORT, with the token in ROOST_TOKEN"
         raise RoostError("invalid_input", f"ROOST_URL is not the address of a supervisor; {fix}") from None
     tls = _trusting(ca_file) if parts.scheme == "https" else None
-    return Site(host, port or (443 if tls else 80), prefix, tls)
+    return TcpAddress(host, port or (443 if tls else 80), prefix, tls)
 
 
 def _trusting(ca_file: str | None) -> "ssl.SSLContext":

@@ -49,7 +49,7 @@ async def follow_screens(fleet: AsyncFleet, name: str) -> AsyncGenerator[Screen,
         await api.outlast()
 
 
-class Attachment:
+class AttachedTerminal:
     """Lasts through restarts of the supervisor. What is typed while there is none is dropped, not saved up."""
 
     def __init__(self, fleet: AsyncFleet, name: str, size: Callable[[], tuple[int, int]]) -> None:

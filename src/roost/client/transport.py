@@ -19,7 +19,7 @@ _LINE_BYTES = 65536
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 
-class Site:
+class TcpAddress:
     """A server on TCP."""
 
     def __init__(self, host: str, port: int, prefix: str, tls: "ssl.SSLContext | None") -> None:
@@ -42,7 +42,7 @@ class Site:
         return Unreachable(getattr(error, "strerror", None) or "it does not answer")
 
 
-Address = str | Site  # the path of a Unix socket, or a site
+Address = str | TcpAddress  # the path of a Unix socket, or a site
 
 
 def shortest(*timeouts: float | None) -> float | None:

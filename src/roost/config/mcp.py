@@ -12,11 +12,11 @@ from msgspec import Meta
 
 from roost.core import extensions, limits
 from roost.core.errors import RoostError
-from roost.core.extensions import Server
+from roost.core.extensions import McpServer
 from roost.core.quantities import is_bare_number, seconds
 from roost.core.text import pasting_advice
 
-Servers = dict[str, Server | None]  # None switches a server off
+Servers = dict[str, McpServer | None]  # None switches a server off
 _Keys = tuple[str, ...]
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
@@ -162,7 +162,7 @@ def _listed(servers: Any, keys: _Keys) -> Iterator[tuple[_Keys, Any]]:
             yield (*keys, name), entry
 
 
-def _server(keys: _Keys, fields: Any) -> Server | None:
+def _server(keys: _Keys, fields: Any) -> McpServer | None:
     def refuse(problem: str, *field: str) -> _Misshapen:
         return _Misshapen((*keys, *field), f"server {keys[-1][:80]!r}: {problem}")
 
@@ -193,7 +193,7 @@ def _server(keys: _Keys, fields: Any) -> Server | None:
         raise refuse("only opencode can fill in {env:NAME} and {file:PATH}; write ${NAME} there, and export NAME")
     if not local and not re.match(r"https?://|\$\{", url, re.IGNORECASE):
         raise refuse("its URL must start with http:// or https://", "url")
-    server = Server(
+    server = McpServer(
         keys[-1],
         timeout=timeout,
         startup_timeout=startup_timeout,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from roost.core.environ import with_home
-from roost.core.extensions import Server
+from roost.core.extensions import McpServer
 
 _REFERENCE = re.compile(r"\$\{(?:(env|input|config|command):(?!-))?([A-Za-z_][\w.-]*)(?::-([^}]*))?\}", re.ASCII)
 _UNBRACED = re.compile(r"(?<![^\s:=])\$[A-Z_][A-Z0-9_]+(?![^\s:/])")
@@ -15,7 +15,7 @@ _PLACES = ("workspaceFolder", "workspaceFolderBasename", "userHome", "pathSepara
 _SHORTEST_HIDDEN = 4  # hiding "1" would only mangle the text
 
 
-def variables_of(servers: Iterable[Server]) -> set[str]:
+def variables_of(servers: Iterable[McpServer]) -> set[str]:
     texts = (
         text
         for server in servers
@@ -29,12 +29,12 @@ def variables_in(texts: Iterable[str]) -> set[str]:
     return {match[2] for match in references if match[1] in (None, "env") and match[2] not in _PLACES}
 
 
-def unbraced_in(server: Server) -> list[str]:
+def unbraced_in(server: McpServer) -> list[str]:
     """Its variables and headers that hold `$NAME`, which some clients fill in and others pass on."""
     return [name for name, value in (server.env | server.headers).items() if _UNBRACED.search(value)]
 
 
-def expand(server: Server, variables: Mapping[str, str], workspace: str, home: str) -> Server:
+def expand(server: McpServer, variables: Mapping[str, str], workspace: str, home: str) -> McpServer:
     """Raises ValueError with the fix."""
     known = {**variables, **dict(zip(_PLACES, (workspace, os.path.basename(workspace), home, "/"), strict=True))}
 

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from roost.core.events import (
-    Fact,
+    EventData,
     MemoryConsolidated,
     MessageBlocked,
     MessageEnded,
@@ -14,11 +14,11 @@ from roost.core.events import (
     UsageReported,
 )
 from roost.core.jobs import Job, Result
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.tools import StoreTool
 
 # How a stretch of work comes to rest. All but the first leave the message open, with no task behind it.
-Rest = MessageEnded | MessageBlocked | RequestOpened
+TurnOutcome = MessageEnded | MessageBlocked | RequestOpened
 
 
 class WorkerGone(Exception):
@@ -52,13 +52,13 @@ class Allowance(NamedTuple):
 Waiting = Callable[[str], AbstractContextManager[None]]
 
 
-class Purse(Protocol):
+class SpendLimiter(Protocol):
     def reserve(
-        self, agent_id: str, setup: Setup, input_tokens: int, output_tokens: int, waiting: Waiting
+        self, agent_id: str, setup: ResolvedSpec, input_tokens: int, output_tokens: int, waiting: Waiting
     ) -> AbstractAsyncContextManager[Allowance | None]:
         """Hold the most that a call can cost, until its true cost has been committed. Raises OverBudget."""
 
-    async def check(self, agent_id: str, setup: Setup, *, cost_is_known: bool = True) -> None:
+    async def check(self, agent_id: str, setup: ResolvedSpec, *, cost_is_known: bool = True) -> None:
         """For a program, which cannot ask before each call. Raises OverBudget."""
 
 
@@ -105,7 +105,7 @@ class Worker(Protocol):
 class Logged(NamedTuple):
     seq: int
     time: float
-    fact: Fact
+    payload: EventData
 
 
 class Chat(Protocol):
@@ -114,16 +114,16 @@ class Chat(Protocol):
     agent_id: str
     name: str
 
-    async def recent(self, kinds: Collection[type[Fact]]) -> list[Logged]:
+    async def recent(self, kinds: Collection[type[EventData]]) -> list[Logged]:
         """The last consolidation, and the events of these kinds that compaction has not put behind it."""
 
-    async def page(self, kinds: Collection[type[Fact]], after: int, through: int) -> list[Logged]:
+    async def page(self, kinds: Collection[type[EventData]], after: int, through: int) -> list[Logged]:
         """The first events of a stretch, as many as are fit to hold at once."""
 
     async def consolidated(self) -> MemoryConsolidated | None:
         """The last time that it was."""
 
-    async def record(self, fact: Fact) -> None: ...
+    async def record(self, event: EventData) -> None: ...
 
 
 class Turn(Protocol):
@@ -132,10 +132,10 @@ class Turn(Protocol):
     message_id: str
     agent_id: str
     chat: Chat
-    setup: Setup  # as it was when the message started, but for a model that was set while it waited for a key
+    setup: ResolvedSpec  # as it was when the message started, but for a model that was set while it waited for a key
     activity: str | None  # the driver keeps this current, for listings
 
-    async def record(self, *facts: Fact) -> list[Logged]:
+    async def record(self, *events: EventData) -> list[Logged]:
         """Returns once they are on disk, all or none."""
 
     async def act(self, tool: StoreTool, result: Callable[[bool, str], ToolFinished]) -> list[Logged]:
@@ -175,7 +175,7 @@ class Turn(Protocol):
 
 
 class Driver(Protocol):
-    async def run(self, turn: Turn) -> Rest | None:
+    async def run(self, turn: Turn) -> TurnOutcome | None:
         """Go on from the turn's last event. Starting, resuming and recovering are all this one call.
 
         None means that how it came to rest is in the log already.

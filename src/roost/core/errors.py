@@ -87,7 +87,7 @@ class RoostError(Exception):
         return {"error": {"code": self.code, "message": self.message}}
 
 
-class Obstacle(RoostError):
+class BlockedError(RoostError):
     """Something that a person can clear away, such as a stopped container engine. A message waits for that."""
 
     def __init__(self, message: str, reason: Literal["tool_error", "authentication"] = "tool_error") -> None:

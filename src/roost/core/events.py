@@ -7,7 +7,7 @@ import msgspec
 from roost.core.failures import Cause, Outage
 from roost.core.jobs import Seen
 from roost.core.models import Usage
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import Display, FinalStatus, Reason, State
 from roost.core.text import clipped
 from roost.core.timing import Timing
@@ -15,46 +15,46 @@ from roost.core.tools import ToolSchema
 from roost.core.trees import MergeOptions, WorkState
 
 
-class Fact(msgspec.Struct, frozen=True):
+class EventData(msgspec.Struct, frozen=True):
     """The data of an event."""
 
     type: ClassVar[str]
 
 
-class AgentCreated(Fact, frozen=True):
+class AgentCreated(EventData, frozen=True):
     type = "agent.created"
-    setup: Setup
+    setup: ResolvedSpec
     parent: str | None = None  # the id of the agent that spawned it
 
 
-class AgentChanged(Fact, frozen=True):
+class AgentChanged(EventData, frozen=True):
     type = "agent.changed"
-    setup: Setup
+    setup: ResolvedSpec
 
 
-class AgentStopped(Fact, frozen=True):
+class AgentStopped(EventData, frozen=True):
     type = "agent.stopped"
 
 
-class AgentStarted(Fact, frozen=True):
+class AgentStarted(EventData, frozen=True):
     type = "agent.started"
 
 
-class AgentRemoved(Fact, frozen=True):
+class AgentRemoved(EventData, frozen=True):
     type = "agent.removed"
 
 
-class AgentRestored(Fact, frozen=True):
+class AgentRestored(EventData, frozen=True):
     type = "agent.restored"
     name: str
 
 
-class AgentWarned(Fact, frozen=True):
+class AgentWarned(EventData, frozen=True):
     type = "agent.warned"
     warnings: tuple[str, ...]
 
 
-class AgentRaised(Fact, frozen=True):
+class AgentRaised(EventData, frozen=True):
     """The code of a Python agent did."""
 
     type = "agent.raised"
@@ -72,25 +72,25 @@ class AgentRaised(Fact, frozen=True):
         return f"{self.summary}\n{clipped(self.traceback, 3000, '`roost events` has the whole')}".rstrip()
 
 
-class AgentRead(Fact, frozen=True):
+class AgentRead(EventData, frozen=True):
     type = "agent.read"
     through: int  # the last event that the reader could have seen
     chat: str | None = None
 
 
-class WorkerStarted(Fact, frozen=True):
+class WorkerStarted(EventData, frozen=True):
     type = "worker.started"
     pid: int | None
     incarnation: str
     plan: str = ""
 
 
-class WorkerStopped(Fact, frozen=True):
+class WorkerStopped(EventData, frozen=True):
     type = "worker.stopped"
     cause: str
 
 
-class StateChanged(Fact, frozen=True):
+class StateChanged(EventData, frozen=True):
     """Of a hosted program. A built-in agent's state follows from its other events."""
 
     type = "agent.state"
@@ -101,18 +101,18 @@ class StateChanged(Fact, frozen=True):
     request: str | None = None  # that it is blocked on
 
 
-class DisplayChanged(Fact, frozen=True):
+class DisplayChanged(EventData, frozen=True):
     type = "agent.metadata"
     metadata: Display | None
 
 
-class ProgramStarted(Fact, frozen=True):
+class ProgramStarted(EventData, frozen=True):
     type = "program.started"
     pid: int
     resumed: str | None = None
 
 
-class ProgramExited(Fact, frozen=True):
+class ProgramExited(EventData, frozen=True):
     type = "program.exited"
     detail: str
     mishap: bool = False  # its worker died, or could not be started
@@ -122,13 +122,13 @@ class ProgramExited(Fact, frozen=True):
         return self.detail.partition(";")[0].endswith((" exited with code 0", "(): it has returned"))
 
 
-class ProgramRestarting(Fact, frozen=True):
+class ProgramRestarting(EventData, frozen=True):
     type = "program.restarting"
     attempt: int
     delay: float | None  # None: Roost has given up
 
 
-class SessionIdentified(Fact, frozen=True):
+class SessionIdentified(EventData, frozen=True):
     """The program's own conversation, and how to come back to it. With no id, there is none to come back to."""
 
     type = "session.identified"
@@ -141,7 +141,7 @@ class Attachment(msgspec.Struct, frozen=True):
     media_type: str | None  # only an image has one
 
 
-class MessageQueued(Fact, frozen=True):
+class MessageQueued(EventData, frozen=True):
     type = "message.queued"
     text: str
     key: str | None = None
@@ -157,13 +157,13 @@ class MessageQueued(Fact, frozen=True):
     by_roost: bool = False  # its text is Roost's own words, such as a merge's hand-back
 
 
-class MessageReleased(Fact, frozen=True):
+class MessageReleased(EventData, frozen=True):
     """All that it was to come after has ended ok, or what was in its way may be gone."""
 
     type = "message.released"
 
 
-class MessageStarted(Fact, frozen=True):
+class MessageStarted(EventData, frozen=True):
     type = "message.started"
     text: str
     stamp: str = ""  # the time and the chat, as the model reads them
@@ -171,7 +171,7 @@ class MessageStarted(Fact, frozen=True):
     command: str | None = None
 
 
-class MessageJoined(Fact, frozen=True):
+class MessageJoined(EventData, frozen=True):
     """A steering message has reached the turn of another, and will end when that one does."""
 
     type = "message.joined"
@@ -181,14 +181,14 @@ class MessageJoined(Fact, frozen=True):
     attachments: tuple[Attachment, ...] = ()
 
 
-class MessageTold(Fact, frozen=True):
+class MessageTold(EventData, frozen=True):
     """Something for the user, ahead of the reply."""
 
     type = "message.told"
     text: str
 
 
-class MessageGivenUp(Fact, frozen=True):
+class MessageGivenUp(EventData, frozen=True):
     """Its agent cannot do it. The message fails once its turn is over, however that ends."""
 
     type = "message.given_up"
@@ -198,7 +198,7 @@ class MessageGivenUp(Fact, frozen=True):
         return MessageEnded("failed", reply, f"it gave up: {clipped(self.reason, 2000)}", cause="gave_up")
 
 
-class TurnEnded(Fact, frozen=True):
+class TurnEnded(EventData, frozen=True):
     """The chat is free, but the message stays open for a follow-up."""
 
     type = "turn.ended"
@@ -208,7 +208,7 @@ class TurnEnded(Fact, frozen=True):
     waiting_on: str | None  # None if the follow-up is due already
 
 
-class ChildReported(Fact, frozen=True):
+class ChildReported(EventData, frozen=True):
     type = "child.reported"
     child: str
     message: str
@@ -219,7 +219,7 @@ class ChildReported(Fact, frozen=True):
     known_usd: float  # with its own children
 
 
-class FollowUpStarted(Fact, frozen=True):
+class FollowUpStarted(EventData, frozen=True):
     type = "turn.followed_up"
     text: str
     stamp: str
@@ -227,14 +227,14 @@ class FollowUpStarted(Fact, frozen=True):
     resumes: bool = False  # it only goes on with a turn that was cut off
 
 
-class MessageHanded(Fact, frozen=True):
+class MessageHanded(EventData, frozen=True):
     """Only this incarnation of the worker knows whether the program got the message."""
 
     type = "message.handed"
     incarnation: str
 
 
-class MessageBlocked(Fact, frozen=True):
+class MessageBlocked(EventData, frozen=True):
     type = "message.blocked"
     reason: Reason
     detail: str
@@ -245,26 +245,26 @@ class MessageBlocked(Fact, frozen=True):
     reset: float | None = None  # when the service itself said to come back
 
 
-class MessageWarned(Fact, frozen=True):
+class MessageWarned(EventData, frozen=True):
     """Something is amiss, such as a broken skill or an MCP server that is down, but the turn goes on."""
 
     type = "message.warned"
     warnings: tuple[str, ...]
 
 
-class MessagePaused(Fact, frozen=True):
+class MessagePaused(EventData, frozen=True):
     """The supervisor put the turn down on purpose, so finding it unfinished is no sign of a crash."""
 
     type = "message.paused"
 
 
-class MessageResumed(Fact, frozen=True):
+class MessageResumed(EventData, frozen=True):
     type = "message.resumed"
     after_crash: bool = False
     suspicion: int = 0  # grows with each crash that follows no progress
 
 
-class MessageEnded(Fact, frozen=True):
+class MessageEnded(EventData, frozen=True):
     type = "message.ended"
     status: FinalStatus
     reply: str | None = None
@@ -275,27 +275,27 @@ class MessageEnded(Fact, frozen=True):
     outage: Outage | None = None  # the world's failure that ended the turn; its message waits, up to max_wait
 
 
-class RestartDue(Fact, frozen=True):
+class RestartDue(EventData, frozen=True):
     type = "turn.restarting"
     attempt: int
     error: str
 
 
-class ResumeDue(Fact, frozen=True):
+class ResumeDue(EventData, frozen=True):
     """A program's turn was cut off by the world, and the program is to be told to go on."""
 
     type = "turn.resuming"
     error: str
 
 
-class CheckDue(Fact, frozen=True):
+class CheckDue(EventData, frozen=True):
     """The agent has replied, and the message is ok if its check passes."""
 
     type = "check.due"
     reply: str | None
 
 
-class CommandStarted(Fact, frozen=True):
+class CommandStarted(EventData, frozen=True):
     """One of the spec's. It is started again if its worker dies."""
 
     type = "command.started"
@@ -305,7 +305,7 @@ class CommandStarted(Fact, frozen=True):
     incarnation: str
 
 
-class CommandFinished(Fact, frozen=True):
+class CommandFinished(EventData, frozen=True):
     type = "command.finished"
     purpose: Literal["setup", "check"]
     command: str
@@ -314,25 +314,25 @@ class CommandFinished(Fact, frozen=True):
     weakened: tuple[str, ...] = ()  # it passes only with the agent's changes to these files
 
 
-class SaveDue(Fact, frozen=True):
+class SaveDue(EventData, frozen=True):
     """The agent's files are to be committed to its branch."""
 
     type = "work.due"
 
 
-class WorkSaved(Fact, frozen=True):
+class WorkSaved(EventData, frozen=True):
     """The agent's files are on its branch. If this is about a message, they are as that left them."""
 
     type = "work.saved"
     commit: str
 
 
-class WorkNotSaved(Fact, frozen=True):
+class WorkNotSaved(EventData, frozen=True):
     type = "work.not_saved"
     error: str
 
 
-class WorkJudged(Fact, frozen=True):
+class WorkJudged(EventData, frozen=True):
     """How the agent's own work stands to its target, so that listings need no git."""
 
     type = "work.judged"
@@ -358,7 +358,7 @@ class EarlierWork(msgspec.Struct, frozen=True):
     pending: str | None = None  # the commit that brings it, while a conflict keeps that out of the worktree
 
 
-class WorkTakenIn(Fact, frozen=True):
+class WorkTakenIn(EventData, frozen=True):
     """Its workspace holds the work of what it came after, but for what is pending."""
 
     type = "work.taken_in"
@@ -367,20 +367,20 @@ class WorkTakenIn(Fact, frozen=True):
     note: str = ""  # follows the message's text
 
 
-class ConflictsLeft(Fact, frozen=True):
+class ConflictsLeft(EventData, frozen=True):
     """The agent has replied, but has yet to resolve a conflict in the work that it came after."""
 
     type = "work.conflicts_left"
     note: str
 
 
-class MergeDue(Fact, frozen=True):
+class MergeDue(EventData, frozen=True):
     type = "merge.due"
     options: MergeOptions
     signing: dict[str, str] = {}  # variables of whoever asked for it
 
 
-class MergeLanding(Fact, frozen=True):
+class MergeLanding(EventData, frozen=True):
     """Committed before the target moves, so that a merge that was cut off can be finished or undone."""
 
     type = "merge.landing"
@@ -390,19 +390,19 @@ class MergeLanding(Fact, frozen=True):
     agents: tuple[str, ...]  # the ids of those that land; the parents come first
 
 
-class WorkMerged(Fact, frozen=True):
+class WorkMerged(EventData, frozen=True):
     type = "work.merged"
     target: str
     commit: str
 
 
-class MergeEnded(Fact, frozen=True):
+class MergeEnded(EventData, frozen=True):
     type = "merge.ended"
     due: int  # the seq of its merge.due
     result: dict[str, Any]  # as the API gives it: a merge, or an error
 
 
-class EpochStarted(Fact, frozen=True):
+class EpochStarted(EventData, frozen=True):
     """The fixed beginning of every request in a chat, until the next epoch."""
 
     type = "epoch.started"
@@ -412,7 +412,7 @@ class EpochStarted(Fact, frozen=True):
     tools: tuple[ToolSchema, ...]
 
 
-class ChatCompacted(Fact, frozen=True):
+class ChatCompacted(EventData, frozen=True):
     """How much of its history a chat's requests hold from now on. Nothing stored is changed."""
 
     type = "chat.compacted"
@@ -429,7 +429,7 @@ class ChatCompacted(Fact, frozen=True):
     drop_images: bool = False
 
 
-class MemoryConsolidated(Fact, frozen=True):
+class MemoryConsolidated(EventData, frozen=True):
     type = "memory.consolidated"
     through: int  # the last of the chat's events that the memory files account for
     summary: str
@@ -440,7 +440,7 @@ class MemoryConsolidated(Fact, frozen=True):
     call_id: str | None = None
 
 
-class MemoryFailed(Fact, frozen=True):
+class MemoryFailed(EventData, frozen=True):
     type = "memory.failed"
     error: str
     usage: Usage | None = Usage(0, 0)
@@ -462,7 +462,7 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True):
 Stop = Literal["end", "pause", "length", "refusal"]
 
 
-class ModelReplied(Fact, frozen=True):
+class ModelReplied(EventData, frozen=True):
     type = "model.replied"
     text: str
     calls: tuple[Call, ...]
@@ -477,7 +477,7 @@ class ModelReplied(Fact, frozen=True):
     cut_reason: str | None = None  # the server's, if `stop` is `length` and no limit on tokens was reached
 
 
-class UsageReported(Fact, frozen=True):
+class UsageReported(EventData, frozen=True):
     """By a program while it works, or for a call of the built-in agent that left no reply in the log."""
 
     type = "usage.reported"
@@ -490,16 +490,16 @@ class UsageReported(Fact, frozen=True):
 
 
 Spending = ModelReplied | UsageReported | MemoryConsolidated | MemoryFailed
-SPENDING_KINDS: tuple[type[Fact], ...] = get_args(Spending)
+SPENDING_KINDS: tuple[type[EventData], ...] = get_args(Spending)
 
 
-class ModelRetried(Fact, frozen=True):
+class ModelRetried(EventData, frozen=True):
     type = "model.retried"
     error: str
     delay: float
 
 
-class ToolStarted(Fact, frozen=True):
+class ToolStarted(EventData, frozen=True):
     type = "tool.started"
     call: str
     name: str
@@ -508,7 +508,7 @@ class ToolStarted(Fact, frozen=True):
     incarnation: str
 
 
-class ToolFinished(Fact, frozen=True):
+class ToolFinished(EventData, frozen=True):
     type = "tool.finished"
     call: str
     name: str
@@ -520,7 +520,7 @@ class ToolFinished(Fact, frozen=True):
     seen: Seen | None = None
 
 
-class RequestOpened(Fact, frozen=True):
+class RequestOpened(EventData, frozen=True):
     type = "request.opened"
     request: str
     kind: Literal["approval", "question"]
@@ -533,7 +533,7 @@ class RequestOpened(Fact, frozen=True):
     version: str | None = None  # of the file in its diff, for a built-in agent
 
 
-class RequestClosed(Fact, frozen=True):
+class RequestClosed(EventData, frozen=True):
     type = "request.closed"
     request: str
     outcome: Literal["approved", "denied", "answered", "expired", "closed"]  # closed: in the terminal
@@ -541,7 +541,7 @@ class RequestClosed(Fact, frozen=True):
     always: bool = False
 
 
-class ScheduleAdded(Fact, frozen=True):
+class ScheduleAdded(EventData, frozen=True):
     type = "schedule.added"
     schedule: str
     text: str
@@ -549,7 +549,7 @@ class ScheduleAdded(Fact, frozen=True):
     next_run: float
 
 
-class ScheduleMoved(Fact, frozen=True):
+class ScheduleMoved(EventData, frozen=True):
     """It has fired, let due times go by, been paused or been resumed."""
 
     type = "schedule.moved"
@@ -558,21 +558,21 @@ class ScheduleMoved(Fact, frozen=True):
     paused: str | None = None  # why
 
 
-class ScheduleRemoved(Fact, frozen=True):
+class ScheduleRemoved(EventData, frozen=True):
     type = "schedule.removed"
     schedule: str
 
 
-def shows_an_answer(fact: Fact) -> bool:
+def shows_an_answer(event: EventData) -> bool:
     """Whether the model must have answered for this to happen. A program's text may be its own account of an error."""
-    match fact:
+    match event:
         case ModelReplied(call_id=str()) | ToolStarted() | ToolFinished() | CheckDue():
             return True
         case ModelReplied(usage=Usage() as usage) | UsageReported(usage=Usage() as usage, call_id=None):
-            return usage.output_tokens > 0 and not fact.estimated
+            return usage.output_tokens > 0 and not event.estimated
         case TurnEnded(status="ok") | MessageEnded(status="ok"):
             return True
     return False
 
 
-FACTS: dict[str, type[Fact]] = {fact.type: fact for fact in Fact.__subclasses__()}
+EVENT_TYPES: dict[str, type[EventData]] = {event.type: event for event in EventData.__subclasses__()}

@@ -11,7 +11,7 @@ CALL_S = limits.EXEC_DEFAULT_S
 CALL_MAX_S = limits.EXEC_MAX_S
 
 
-class Server(Struct, frozen=True):
+class McpServer(Struct, frozen=True):
     """An entry of an MCP config, with its variables still in place."""
 
     name: str
@@ -38,7 +38,7 @@ class Offer(Struct, frozen=True):
     line: int = 0
 
 
-class Finding(Struct, frozen=True):
+class ExtensionFinding(Struct, frozen=True):
     """What came of one server or file. A file can have a problem and still work, in its last working version."""
 
     source: str
@@ -47,20 +47,20 @@ class Finding(Struct, frozen=True):
     problems: tuple[str, ...] = ()
 
 
-class Findings(Struct, frozen=True):
-    each: tuple[Finding, ...] = ()
+class ExtensionFindings(Struct, frozen=True):
+    each: tuple[ExtensionFinding, ...] = ()
     texts: dict[str, str] = {}  # of the Python files in use, and of those beside them that they import
 
 
 class ListServers(Struct, frozen=True, tag=True):
     """Connections to any other server are closed."""
 
-    servers: tuple[Server, ...]
+    servers: tuple[McpServer, ...]
     variables: dict[str, str]
 
 
 class CallServer(Struct, frozen=True, tag=True):
-    server: Server
+    server: McpServer
     variables: dict[str, str]
     tool: str
     arguments: dict[str, Any]

@@ -18,23 +18,23 @@ Cause = Literal[
 Kind = Literal[Cause, "too_large", "overflow", "output_limit", "unknown_model", "image", "reasoning", "fatal"]
 
 
-class Wait(NamedTuple):
+class WaitPolicy(NamedTuple):
     """How work waits for one cause."""
 
     reason: Reason  # any but `external_wait` needs a person
     words: str  # completes "waiting on"
 
 
-WAITS: dict[Cause, Wait] = {
-    "outage": Wait("external_wait", "an outage"),
-    "overload": Wait("external_wait", "an overload"),
-    "network": Wait("external_wait", "the network"),
-    "broken_reply": Wait("external_wait", "replies that break off"),
-    "rate_limit": Wait("external_wait", "a rate limit"),
-    "usage_limit": Wait("external_wait", "a usage limit"),
-    "credit": Wait("authentication", "more credit or a higher spending limit"),
-    "login": Wait("authentication", "a login or a working key"),
-    "unreachable": Wait("tool_error", "a first answer"),
+WAITS: dict[Cause, WaitPolicy] = {
+    "outage": WaitPolicy("external_wait", "an outage"),
+    "overload": WaitPolicy("external_wait", "an overload"),
+    "network": WaitPolicy("external_wait", "the network"),
+    "broken_reply": WaitPolicy("external_wait", "replies that break off"),
+    "rate_limit": WaitPolicy("external_wait", "a rate limit"),
+    "usage_limit": WaitPolicy("external_wait", "a usage limit"),
+    "credit": WaitPolicy("authentication", "more credit or a higher spending limit"),
+    "login": WaitPolicy("authentication", "a login or a working key"),
+    "unreachable": WaitPolicy("tool_error", "a first answer"),
 }
 
 

@@ -16,7 +16,7 @@ class Grant(msgspec.Struct, frozen=True):
     key_id: str
 
 
-class Setup(msgspec.Struct, frozen=True):
+class ResolvedSpec(msgspec.Struct, frozen=True):
     """An agent's spec, with what it inherited from its creator."""
 
     spec: Spec

@@ -14,7 +14,7 @@ OPEN_STATUSES = ("queued", "running")
 FAILED_STATUSES = ("failed", "limit", "interrupted")
 NEEDS_A_PERSON = ("approval", "question", "authentication", "tool_error", "unknown")
 AT_REST = ("idle", "done")
-STANDING = math.inf  # the lifetime of a report that holds until its source withdraws it
+UNTIL_WITHDRAWN = math.inf  # the lifetime of a report that holds until its source withdraws it
 TIER_RANKS = {"integration": 60, "custom": 50, "native": 40, "manifest": 30, "heuristic": 20}
 
 
@@ -107,7 +107,9 @@ class Reports:
                 reason=report.reason,
                 detail=report.detail,
                 age_s=round(now - report.at, 3),
-                expires_in_s=None if report.ttl == STANDING else round(max(0.0, report.at + report.ttl - now), 3),
+                expires_in_s=None
+                if report.ttl == UNTIL_WITHDRAWN
+                else round(max(0.0, report.at + report.ttl - now), 3),
                 expired=report.expired(now),
                 decides=report is deciding,
             )

@@ -8,7 +8,7 @@ from roost.core import headers
 from roost.core.environ import KEY_MASK
 from roost.core.errors import RoostError
 from roost.core.models import AWS_ACCESS_KEYS, Endpoint, Provider, key_id
-from roost.core.resolved_spec import Grant, Setup
+from roost.core.resolved_spec import Grant, ResolvedSpec
 from roost.core.secrets import PASSWORD, spellings
 from roost.credentials.masking import cover_file
 
@@ -39,7 +39,7 @@ def _use(endpoint: Endpoint) -> tuple[str, str]:
     return endpoint.model, endpoint.aws.region if endpoint.aws else ""
 
 
-async def _learn_nothing(setup: Setup) -> None:
+async def _learn_nothing(setup: ResolvedSpec) -> None:
     pass
 
 
@@ -50,7 +50,7 @@ class Keyring:
         self._paired: dict[tuple[Key, tuple[Key, ...]], Key] = {}  # a key, and those in its headers
         self.secrets: tuple[str, ...] = ()  # all that is masked, longest first
         # Await this before masking what comes from an agent or goes to it: its .env files may have changed.
-        self.learn_project: Callable[[Setup], Awaitable[None]] = _learn_nothing
+        self.learn_project: Callable[[ResolvedSpec], Awaitable[None]] = _learn_nothing
         self.password: str | None = None  # of the encrypted file
         self.locked: dict[str, str] = {}  # why a stored variable cannot be read
         self.listeners: list[Callable[[], None]] = []  # told when a key arrives, or is to be tried again

@@ -12,7 +12,7 @@ from roost.system.disk import sync, write_whole
 _VERSION = 1
 
 
-class Entry(msgspec.Struct, frozen=True):
+class SecretEntry(msgspec.Struct, frozen=True):
     value: str
     scopes: tuple[str, ...] = ()  # the servers to which it may go as a key
 
@@ -24,7 +24,7 @@ class Sealed(msgspec.Struct, frozen=True):
     data: bytes
 
 
-class Index(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class SecretsIndex(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     names: tuple[str, ...]
     sealed: Sealed | None
     version: int = _VERSION
@@ -38,17 +38,17 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
-class Order(msgspec.Struct, frozen=True):
+class VaultRequest(msgspec.Struct, frozen=True):
     """For `roost.credentials.vault`. With no name it only reads, and with a name but no entry it removes."""
 
     password: str | None
     name: str | None = None
-    entry: Entry | None = None
+    entry: SecretEntry | None = None
 
 
-class Answer(msgspec.Struct, frozen=True):
-    index: Index | None
-    entries: dict[str, Entry]
+class VaultResponse(msgspec.Struct, frozen=True):
+    index: SecretsIndex | None
+    entries: dict[str, SecretEntry]
 
 
 def path_of(home: Home) -> str:
@@ -60,14 +60,14 @@ def damaged(home: Home) -> RoostError:
     return RoostError("invalid_config", f"{path_of(home)} is damaged, and was left as it is; {fix}")
 
 
-def read_index(home: Home) -> Index | None:
+def read_index(home: Home) -> SecretsIndex | None:
     """None if the home has no secrets."""
     try:
         with open(path_of(home), "rb") as file:
             data = file.read()
         if msgspec.json.decode(data, type=_Versioned).version > _VERSION:
             raise RoostError("invalid_config", f"{path_of(home)} was written by a newer Roost; upgrade this one")
-        return msgspec.json.decode(data, type=Index)
+        return msgspec.json.decode(data, type=SecretsIndex)
     except FileNotFoundError:
         return None
     except OSError as error:
@@ -76,7 +76,7 @@ def read_index(home: Home) -> Index | None:
         raise damaged(home) from None
 
 
-def write_index(home: Home, index: Index | None) -> None:
+def write_index(home: Home, index: SecretsIndex | None) -> None:
     path = path_of(home)
     try:
         if index:

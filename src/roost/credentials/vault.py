@@ -10,7 +10,16 @@ import msgspec
 
 from roost.core.errors import RoostError
 from roost.core.secrets import PASSWORD
-from roost.credentials.secrets_file import Answer, Entry, Index, Order, Sealed, damaged, read_index, write_index
+from roost.credentials.secrets_file import (
+    Sealed,
+    SecretEntry,
+    SecretsIndex,
+    VaultRequest,
+    VaultResponse,
+    damaged,
+    read_index,
+    write_index,
+)
 from roost.home.layout import Home
 from roost.system import extras
 
@@ -23,14 +32,16 @@ class _InKeyring:
         self._service = f"roost:{home.path}"
         self._backend = backend
 
-    def read(self, names: tuple[str, ...]) -> dict[str, Entry]:
+    def read(self, names: tuple[str, ...]) -> dict[str, SecretEntry]:
         entries = {}
         for name in names:
             with contextlib.suppress(msgspec.DecodeError):  # it then counts as missing
-                entries[name] = msgspec.json.decode(self._backend.get_password(self._service, name) or "", type=Entry)
+                entries[name] = msgspec.json.decode(
+                    self._backend.get_password(self._service, name) or "", type=SecretEntry
+                )
         return entries
 
-    def write(self, name: str, entries: dict[str, Entry]) -> None:
+    def write(self, name: str, entries: dict[str, SecretEntry]) -> None:
         if name in entries:
             self._backend.set_password(self._service, name, msgspec.json.encode(entries[name]).decode())
         elif self._backend.get_password(self._service, name) is not None:
@@ -51,7 +62,7 @@ class _InFile:
         if sealed and sealed.proof != self._proof:
             raise RoostError("locked", f"the password is wrong; run `roost secret unlock`, or correct {PASSWORD}")
 
-    def read(self, names: tuple[str, ...]) -> dict[str, Entry]:
+    def read(self, names: tuple[str, ...]) -> dict[str, SecretEntry]:
         from cryptography.exceptions import InvalidTag
 
         if not self._sealed:
@@ -60,9 +71,9 @@ class _InFile:
             plain = self._cipher.decrypt(self._sealed.nonce, self._sealed.data, " ".join(names).encode())
         except (InvalidTag, ValueError):
             raise damaged(self._home) from None
-        return msgspec.json.decode(plain, type=dict[str, Entry])
+        return msgspec.json.decode(plain, type=dict[str, SecretEntry])
 
-    def write(self, name: str, entries: dict[str, Entry]) -> Sealed:
+    def write(self, name: str, entries: dict[str, SecretEntry]) -> Sealed:
         nonce = os.urandom(12)
         data = self._cipher.encrypt(nonce, msgspec.json.encode(entries), " ".join(sorted(entries)).encode())
         return Sealed(self._salt, self._proof, nonce, data)
@@ -76,7 +87,7 @@ def _os_keyring() -> "KeyringBackend | None":
     return backend if core.recommended(backend := core.get_keyring()) else None
 
 
-def _keeper(home: Home, index: Index | None, password: str | None) -> _InKeyring | _InFile:
+def _keeper(home: Home, index: SecretsIndex | None, password: str | None) -> _InKeyring | _InFile:
     """The first secret settles where they are all kept."""
     sealed = index.sealed if index else None
     if not sealed and (backend := _os_keyring()):
@@ -88,7 +99,7 @@ def _keeper(home: Home, index: Index | None, password: str | None) -> _InKeyring
     return _InFile(home, sealed, password)
 
 
-def carry_out(home: Home, order: Order) -> Answer:
+def carry_out(home: Home, order: VaultRequest) -> VaultResponse:
     extras.require("secrets", "the secret store")
     index = read_index(home)
     keeper = _keeper(home, index, order.password)
@@ -101,12 +112,12 @@ def carry_out(home: Home, order: Order) -> Answer:
             entries.pop(order.name, None)
         names = tuple(sorted({*names, *entries} - (set() if order.entry else {order.name})))
         sealed = keeper.write(order.name, entries)
-        write_index(home, index := Index(names, sealed) if names else None)
-    return Answer(index, entries)
+        write_index(home, index := SecretsIndex(names, sealed) if names else None)
+    return VaultResponse(index, entries)
 
 
 def main() -> None:
-    order = msgspec.json.decode(sys.stdin.buffer.read(), type=Order)
+    order = msgspec.json.decode(sys.stdin.buffer.read(), type=VaultRequest)
     try:
         with contextlib.redirect_stdout(sys.stderr):  # a keyring may print
             outcome = carry_out(Home(sys.argv[1]), order), None

@@ -12,11 +12,11 @@ from roost.config.config import Config, parse_config
 from roost.core import limits, text
 from roost.core.blueprints import is_git_url
 from roost.core.errors import RoostError
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import Spec, with_paths
 from roost.home.layout import Home, file_error
 from roost.system.macos import check_privacy
-from roost.system.safe_open import open_beneath
+from roost.system.safe_open import open_inside
 
 
 def read_text(path: str, *, within: str | None = None) -> str:
@@ -24,7 +24,7 @@ def read_text(path: str, *, within: str | None = None) -> str:
     try:
         if not (within or stat.S_ISREG(os.stat(path).st_mode)):
             raise ValueError("it is not a regular file")
-        with open_beneath(within, path) if within else open(path, "rb") as file:
+        with open_inside(within, path) if within else open(path, "rb") as file:
             return text.read(file)
     except FileNotFoundError as error:
         if within:
@@ -70,7 +70,7 @@ def ensure_directory(home: Home, agent_id: str, spec: Spec) -> None:
         raise RoostError("not_found", f"the directory {directory} is gone; bring it back, or {fix}")
 
 
-def workspace_is_gone(setup: Setup) -> bool:
+def workspace_is_gone(setup: ResolvedSpec) -> bool:
     """A worktree that was deleted may have been made again as a plain folder, by writing a file there."""
     if setup.spec.has_volume:
         return False  # it is a mount, which nothing in the pod can remove

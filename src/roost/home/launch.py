@@ -70,7 +70,7 @@ def bell_of(home: Home) -> str:
     return f"{home.run}/bell"
 
 
-def ring_keeper(home: Home) -> None:
+def wake_launcher(home: Home) -> None:
     with contextlib.suppress(OSError):  # no keeper is waiting
         bell = os.open(bell_of(home), os.O_WRONLY | os.O_NONBLOCK)
         try:

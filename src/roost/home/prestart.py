@@ -21,14 +21,14 @@ ALLOCATOR = {
     "MALLOC_ARENA_MAX": "1",  # Python's threads take turns anyway
 }
 
-_early: dict[str, "Recruit"] = {}  # by home
+_early: dict[str, "PrestartedSupervisor"] = {}  # by home
 
 
 def command(home: Home) -> list[str]:
     return [sys.executable, "-P", "-m", "roost.api", home.path]
 
 
-class Recruit:
+class PrestartedSupervisor:
     def __init__(self, home: Home, caller: Mapping[str, str]) -> None:
         """Raises OSError."""
         import socket
@@ -92,7 +92,7 @@ def start_early(caller: Mapping[str, str]) -> None:
     with contextlib.suppress(OSError):  # the usual way reports it
         home = Home.of(caller)
         if os.path.exists(home.log) and not os.path.exists(home.socket):
-            _early[home.path] = Recruit(home, caller)
+            _early[home.path] = PrestartedSupervisor(home, caller)
             atexit.register(dismiss_early, home)
 
 
@@ -101,5 +101,5 @@ def dismiss_early(home: Home) -> None:
         recruit.dismiss()
 
 
-def early_or_new(home: Home, caller: Mapping[str, str]) -> Recruit:
-    return _early.pop(home.path, None) or Recruit(home, caller)
+def early_or_new(home: Home, caller: Mapping[str, str]) -> PrestartedSupervisor:
+    return _early.pop(home.path, None) or PrestartedSupervisor(home, caller)

@@ -3,7 +3,7 @@
 import msgspec
 
 
-class Entry(msgspec.Struct, array_like=True):
+class FileEntry(msgspec.Struct, array_like=True):
     """A folder, a link or a file. What a folder holds follows it, one level deeper."""
 
     depth: int
@@ -13,10 +13,10 @@ class Entry(msgspec.Struct, array_like=True):
     target: bytes = b""  # of a link
 
 
-Piece = Entry | bytes  # bytes belong to the file before them
+Piece = FileEntry | bytes  # bytes belong to the file before them
 
 
-class Batch(msgspec.Struct):
+class FileBatch(msgspec.Struct):
     pieces: list[Piece]
     last: bool
 
@@ -45,7 +45,7 @@ class Put(msgspec.Struct, tag=True):
     stream: str
     number: int
     folder: str
-    batch: Batch
+    batch: FileBatch
     filling_for: str | None = None  # the folder is this agent's volume: nothing is replaced, and the mark is left
 
 

@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 from roost.core import limits
 from roost.core.limits import KIB, MIB
-from roost.link.files import Batch, Entry, Piece
+from roost.link.files import FileBatch, FileEntry, Piece
 from roost.system.disk import sync
 
 _BATCH_BYTES = MIB
@@ -20,14 +20,14 @@ Sources = Mapping[str, str]  # paths, by the names that they are to have
 CACHES = ("__pycache__",)
 
 
-class Found(NamedTuple):
+class WalkedFile(NamedTuple):
     depth: int
     name: str
     path: str
     status: os.stat_result
 
 
-class Size(NamedTuple):
+class FolderSize(NamedTuple):
     bytes: int
     files: int
 
@@ -40,7 +40,7 @@ def contents(folder: str) -> dict[str, str]:
     return {name: f"{folder}/{name}" for name in os.listdir(folder)}
 
 
-def walk(sources: Sources, skipped: Collection[str] = (), *, unlock: bool = False) -> Iterator[Found]:
+def walk(sources: Sources, skipped: Collection[str] = (), *, unlock: bool = False) -> Iterator[WalkedFile]:
     """Follows no link, and passes over special files. With `unlock`, what may not be read is made readable."""
     ahead = [iter(sorted(sources.items()))]
     while ahead:
@@ -57,41 +57,41 @@ def walk(sources: Sources, skipped: Collection[str] = (), *, unlock: bool = Fals
             inside = contents(path) if stat.S_ISDIR(mode) else {}
         except FileNotFoundError:
             continue
-        yield Found(len(ahead) - 1, name, path, status)
+        yield WalkedFile(len(ahead) - 1, name, path, status)
         ahead.append(iter(sorted(inside.items())))
 
 
-def stamp(path: str, most: Size | None = None) -> int:
+def stamp(path: str, most: FolderSize | None = None) -> int:
     """The same for a copy as for its original, until either changes. Raises TooMuch."""
     digest = size = 0
     for files, (depth, name, _, status) in enumerate(walk({"": path}, CACHES), 1):
-        facts = (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else (0, 0)
-        digest = zlib.crc32(f"{depth} {name!a} {facts}".encode(), digest)
-        size += facts[0]
+        events = (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else (0, 0)
+        digest = zlib.crc32(f"{depth} {name!a} {events}".encode(), digest)
+        size += events[0]
         if most and (size > most.bytes or files > most.files):
             raise TooMuch
     return digest
 
 
-def batches(found: Iterable[Found]) -> Generator[Batch, None, None]:
+def batches(found: Iterable[WalkedFile]) -> Generator[FileBatch, None, None]:
     held: list[Piece] = []
     size = 0
     for piece in _pieces(found):
         held.append(piece)
         size += len(piece) if isinstance(piece, bytes) else _ENTRY_BYTES + len(piece.target)
         if size >= _BATCH_BYTES:
-            yield Batch(held, last=False)
+            yield FileBatch(held, last=False)
             held, size = [], 0
-    yield Batch(held, last=True)
+    yield FileBatch(held, last=True)
 
 
-def most_batches(most: Size) -> int:
+def most_batches(most: FolderSize) -> int:
     return (most.bytes + most.files * _ENTRY_BYTES) // _BATCH_BYTES + 1
 
 
-def _pieces(found: Iterable[Found]) -> Iterator[Piece]:
+def _pieces(found: Iterable[WalkedFile]) -> Iterator[Piece]:
     for depth, name, path, status in found:
-        entry = Entry(depth, os.fsencode(name), status.st_mode, status.st_mtime_ns)
+        entry = FileEntry(depth, os.fsencode(name), status.st_mode, status.st_mtime_ns)
         try:
             if stat.S_ISREG(status.st_mode):
                 with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
@@ -114,7 +114,7 @@ class Writer:
     Its methods raise OSError, ValueError for what no sender would send, and TooMuch.
     """
 
-    def __init__(self, folder: str, most: Size | None = None) -> None:
+    def __init__(self, folder: str, most: FolderSize | None = None) -> None:
         os.mkdir(folder, 0o700)
         self._folders = [os.fsencode(folder)]
         self._most = most
@@ -122,14 +122,14 @@ class Writer:
         self._file: BinaryIO | None = None
         self._mtime_ns = 0
 
-    def write(self, batch: Batch) -> None:
+    def write(self, batch: FileBatch) -> None:
         """All is on disk once the last has been written."""
         for piece in batch.pieces:
-            self._files += isinstance(piece, Entry)
+            self._files += isinstance(piece, FileEntry)
             self._bytes += len(piece if isinstance(piece, bytes) else piece.target)
             if self._most and (self._bytes > self._most.bytes or self._files > self._most.files):
                 raise TooMuch
-            if isinstance(piece, Entry):
+            if isinstance(piece, FileEntry):
                 self._begin(piece)
             elif self._file:
                 self._file.write(piece)
@@ -145,7 +145,7 @@ class Writer:
             self._file = None
             file.close()
 
-    def _begin(self, entry: Entry) -> None:
+    def _begin(self, entry: FileEntry) -> None:
         if entry.name in (b"", b".", b"..") or b"/" in entry.name or not 0 <= entry.depth < len(self._folders):
             raise ValueError(f"{entry.name[:200]!r} is in no folder that came before it")
         if entry.depth > limits.FOLDER_DEPTH:

@@ -9,7 +9,7 @@ from roost.core.errors import Code
 from roost.core.events import ChildReported, SessionIdentified
 from roost.core.state import Report
 
-ORDER = "order"  # as the event of a note: its data is an `Order`
+ORDER = "order"  # as the event of a note: its data is an `StoreToolCall`
 
 
 class PythonClass(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,7 +43,7 @@ class Open(msgspec.Struct, frozen=True, kw_only=True, tag="open"):
     worktree: str | None = None  # that `dir` is in
 
 
-class Particulars(msgspec.Struct, frozen=True):
+class MessageParts(msgspec.Struct, frozen=True):
     """A message in its parts, for code, which cannot make do with prose."""
 
     text: str
@@ -61,7 +61,7 @@ class Deliver(msgspec.Struct, frozen=True, tag="deliver"):
     text: str
     seconds_left: float
     turn: int = 0  # tells a follow-up from the turns before it
-    particulars: Particulars | None = None
+    parts: MessageParts | None = msgspec.field(default=None, name="particulars")
     prose: bool = False  # the text is not just what its sender wrote
 
 
@@ -82,7 +82,7 @@ class Note(msgspec.Struct, frozen=True, tag="note"):
     data: bytes
 
 
-class Order(msgspec.Struct, frozen=True):
+class StoreToolCall(msgspec.Struct, frozen=True):
     """A tool that changes only the store. Being a note, it takes effect once."""
 
     call: str
@@ -90,7 +90,7 @@ class Order(msgspec.Struct, frozen=True):
     arguments: dict[str, Any]
 
 
-class Obeyed(msgspec.Struct, frozen=True, tag="obeyed"):
+class StoreToolResult(msgspec.Struct, frozen=True, tag="obeyed"):
     """It comes ahead of the `Noted` for its order, so it cannot be lost."""
 
     call: str
@@ -108,13 +108,14 @@ class Delta(msgspec.Struct, frozen=True, tag="delta"):
     text: str
 
 
-class Standing(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
+class ProgramStatus(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
     """How things are right now. Each replaces the last."""
 
     reports: list[Report] = []
     running: bool = True
-    holdup: str | None = None  # why no message can be delivered; None if one can
-    stuck: bool = False  # that holdup has lasted, and only a person can end it
+    # Why no message can be delivered; None if one can.
+    not_ready_reason: str | None = msgspec.field(default=None, name="holdup")
+    stuck: bool = False  # that reason has lasted, and only a person can end it
     request: str | None = None  # the one that is open
     program: str | None = None  # in the foreground
     may_sleep: bool = False  # nothing would be lost by stopping it
@@ -131,7 +132,7 @@ class Query(msgspec.Struct, frozen=True, tag="query"):
     fields: dict[str, Any]
 
 
-class Response(msgspec.Struct, frozen=True, tag="response"):
+class QueryResponse(msgspec.Struct, frozen=True, tag="response"):
     id: str
     fields: dict[str, Any] = {}
     error: tuple[Code, str] | None = None
@@ -178,5 +179,5 @@ class Shown(msgspec.Struct, frozen=True, tag="shown"):
 
 
 FromViewer = View | Watch | Typed | Entered | Leave
-ToHost = Open | Deliver | Decide | Obeyed | Noted | Query | FromViewer
-FromHost = Note | Delta | Standing | Response | Shown
+ToHost = Open | Deliver | Decide | StoreToolResult | Noted | Query | FromViewer
+FromHost = Note | Delta | ProgramStatus | QueryResponse | Shown

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import msgspec
 
 from roost.link.frames import Frame
-from roost.link.stream import Channel, LinkLost, decode, encode
+from roost.link.stream import LinkLost, StreamLink, decode, encode
 
 
 class Admit(msgspec.Struct, frozen=True, tag="admit"):
@@ -45,16 +45,16 @@ Control = Admit | Enter | Evict | Evicted
 _decode = msgspec.msgpack.Decoder(Control | _Carried).decode
 
 
-class Trunk:
-    def __init__(self, channel: Channel) -> None:
+class Multiplexer:
+    def __init__(self, channel: StreamLink) -> None:
         self.channel = channel
-        self.lanes: dict[int, Lane] = {}
+        self.lanes: dict[int, TenantLink] = {}
 
     def send(self, frame: Control | _Carried) -> None:
         self.channel.send_bytes(encode(frame))
 
-    def lane(self, number: int) -> "Lane":
-        lane = self.lanes[number] = Lane(self, number)
+    def lane(self, number: int) -> "TenantLink":
+        lane = self.lanes[number] = TenantLink(self, number)
         return lane
 
     async def pump(self, on_control: Callable[[Control], None]) -> None:
@@ -73,22 +73,22 @@ class Trunk:
                 lane.take(b"")
 
 
-class Lane:
+class TenantLink:
     """A link that shares its stream."""
 
-    def __init__(self, trunk: Trunk, number: int) -> None:
-        self._trunk = trunk
+    def __init__(self, multiplexer: Multiplexer, number: int) -> None:
+        self._multiplexer = multiplexer
         self._number = number
         self._bodies: deque[bytes] = deque()
         self._arrived: asyncio.Future[None] | None = None
 
     def send(self, frame: Frame) -> None:
         if self._is_open:
-            self._trunk.send(_Carried(self._number, encode(frame)))
+            self._multiplexer.send(_Carried(self._number, encode(frame)))
 
     @property
     def backlog(self) -> int:
-        return self._trunk.channel.backlog
+        return self._multiplexer.channel.backlog
 
     async def receive(self) -> Frame:
         while not self._bodies:
@@ -100,17 +100,17 @@ class Lane:
 
     def close(self) -> None:
         if self._is_open:
-            self._trunk.send(_Carried(self._number, b""))
+            self._multiplexer.send(_Carried(self._number, b""))
             self.take(b"")
 
     def take(self, body: bytes) -> None:
         if body:
             self._bodies.append(body)
         else:
-            del self._trunk.lanes[self._number]
+            del self._multiplexer.lanes[self._number]
         if self._arrived and not self._arrived.done():
             self._arrived.set_result(None)
 
     @property
     def _is_open(self) -> bool:
-        return self._number in self._trunk.lanes
+        return self._number in self._multiplexer.lanes

@@ -16,7 +16,7 @@ class LinkLost(Exception):
     """The stream ended or stopped making sense. This says nothing about the process at its other end."""
 
 
-class Severed(LinkLost):
+class NetworkLost(LinkLost):
     """The network in between failed, through no fault of the other end."""
 
 
@@ -37,7 +37,7 @@ class Link(Protocol):
         """At once, even if the other end has stopped reading."""
 
 
-class Channel:
+class StreamLink:
     """A link that has a byte stream to itself."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -9,7 +9,7 @@ from roost.config.docker import DockerConfig
 from roost.config.kubernetes import KubernetesConfig
 
 if TYPE_CHECKING:
-    from roost.core.resolved_spec import Setup
+    from roost.core.resolved_spec import ResolvedSpec
 
 HOOK_SOCKET = "/tmp/.roost-hook.sock"  # in isolation, where /tmp is the worker's own
 LAUNCHER_SUFFIX = ".sh"  # after the path of the hook socket: a script that the worker wrote for its program
@@ -34,7 +34,7 @@ class Container(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     requirements: tuple[str, ...] = ()  # of its blueprint, which get a layer of the image
 
 
-class Borrowed(msgspec.Struct, frozen=True):
+class ParentMount(msgspec.Struct, frozen=True):
     """A folder on the volume of an ancestor."""
 
     owner: str
@@ -50,16 +50,16 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     environ: dict[str, str]  # to find the kubeconfig, and for its credential plug-in
     volume: str  # where its own is mounted
     scratch: tuple[str, ...] = ()  # empty directories that it may write to; one before what is in it
-    borrowed: Borrowed | None = None
+    borrowed: ParentMount | None = None
 
     @classmethod
     def of(
         cls,
-        setup: "Setup",
+        setup: "ResolvedSpec",
         config: KubernetesConfig,
         volume: str,
         scratch: tuple[str, ...] = (),
-        borrowed: Borrowed | None = None,
+        borrowed: ParentMount | None = None,
     ) -> Self:
         return cls(
             image=setup.spec.image or config.image,
@@ -73,7 +73,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         )
 
 
-class Plan(msgspec.Struct, frozen=True, kw_only=True):
+class WorkerConfig(msgspec.Struct, frozen=True, kw_only=True):
     runtime: str
     idle_seconds: float
     outputs: str  # where the worker keeps long results

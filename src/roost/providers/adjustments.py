@@ -65,19 +65,21 @@ def names_the_limit(refusal: str) -> bool:
     return bool(_OUTPUT_LIMIT.search(refusal))
 
 
-class Notice(NamedTuple):
+class AdjustmentNotice(NamedTuple):
     text: str
     is_about_a_setting: bool  # so each agent that has the setting is to hear of it
 
 
-def notices(model: str, adjustments: Adjustments, max_tokens: int | None) -> Iterator[Notice]:
+def notices(model: str, adjustments: Adjustments, max_tokens: int | None) -> Iterator[AdjustmentNotice]:
     """What a person should know of these, given the spec's output limit."""
     for name in sorted(adjustments.without):
         setting = OPTIONS[name].setting
         what = name if name == STORED_REASONING else f"`{name}`"
         what += f", which {setting} asks for" if setting not in (None, name) else ""
-        yield Notice(f"{model} refuses {what}, so its calls go without", setting is not None)
+        yield AdjustmentNotice(f"{model} refuses {what}, so its calls go without", setting is not None)
     if max_tokens and adjustments.no_limit:
-        yield Notice(f"{model} refuses `max_tokens`, so its calls go without", True)
+        yield AdjustmentNotice(f"{model} refuses `max_tokens`, so its calls go without", True)
     elif max_tokens and adjustments.ceiling and adjustments.ceiling < max_tokens:
-        yield Notice(f"{model} writes at most {adjustments.ceiling:,} tokens, so max_tokens is lowered to that", True)
+        yield AdjustmentNotice(
+            f"{model} writes at most {adjustments.ceiling:,} tokens, so max_tokens is lowered to that", True
+        )

@@ -9,17 +9,17 @@ import msgspec
 from roost.core.events import EpochStarted, Stop
 from roost.core.images import Image
 from roost.core.models import Usage
-from roost.providers.failure import Failure, cut_short, from_error
+from roost.providers.failure import ModelError, cut_short, from_error
 from roost.providers.wire import (
     CACHE,
     Answered,
     Entry,
     Json,
+    ModelReply,
     RawCall,
-    Reader,
     Replied,
-    Reply,
     Said,
+    StreamReader,
     Wire,
     arguments_object,
     content_of,
@@ -111,7 +111,7 @@ def _image(image: Image) -> Json:
     return {"type": "image", "source": source}
 
 
-class _Reader(Reader):
+class _Reader(StreamReader):
     def __init__(self) -> None:
         self.done = self.usage_is_final = False
         self.written = 0
@@ -146,11 +146,11 @@ class _Reader(Reader):
                 raise from_error(event)
         return ""
 
-    def finish(self) -> Reply:
+    def finish(self) -> ModelReply:
         if not (self.done and self._stop_reason):
             raise cut_short()
         if self._stop_reason not in _STOPS:
-            raise Failure("broken_reply", f"the reply ended with stop reason {self._stop_reason[:80]!r}")
+            raise ModelError("broken_reply", f"the reply ended with stop reason {self._stop_reason[:80]!r}")
         for (index, field), pieces in self._pieces.items():
             self._blocks[index][field] = (self._blocks[index].get(field) or "") + "".join(pieces)
         calls = [
@@ -162,7 +162,7 @@ class _Reader(Reader):
             for block in self._blocks.values()
             if block["type"] == "tool_use"
         ]
-        return Reply(calls, _STOPS[self._stop_reason], self.usage(), self._to_replay())
+        return ModelReply(calls, _STOPS[self._stop_reason], self.usage(), self._to_replay())
 
     def _to_replay(self) -> list[Json] | None:
         """Signed thinking must go back unchanged and in its place. Without any, the text and calls say it all."""

@@ -10,14 +10,14 @@ from roost.core.environ import for_supervisor
 from roost.core.errors import RoostError
 from roost.core.models import AWS_ACCESS_KEYS, Aws, Endpoint
 from roost.credentials.keys import Key, Keyring
-from roost.providers.failure import Failure
+from roost.providers.failure import ModelError
 from roost.system import extras
 from roost.system.subprocesses import run_module
 
 _TIME_LIMIT_S = 60.0
 
 
-class Found(msgspec.Struct):
+class AwsCredentials(msgspec.Struct):
     """What a lookup came to: credentials, or a problem."""
 
     parts: tuple[str, ...] = ()  # the id, the secret and the session token, which may be empty
@@ -38,7 +38,7 @@ class Signer(msgspec.Struct, frozen=True):
         try:
             extras.require("bedrock", "signing requests to Bedrock")
         except RoostError as error:
-            raise Failure("login", error.message) from None
+            raise ModelError("login", error.message) from None
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
         from botocore.credentials import Credentials
@@ -52,8 +52,8 @@ class Signer(msgspec.Struct, frozen=True):
 class Signers:
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
-        self._found: dict[Key, Found] = {}
-        self._lookups: dict[Key, asyncio.Task[Found]] = {}
+        self._found: dict[Key, AwsCredentials] = {}
+        self._lookups: dict[Key, asyncio.Task[AwsCredentials]] = {}
 
     async def close(self) -> None:
         for task in self._lookups.values():
@@ -67,10 +67,10 @@ class Signers:
         if key.variable:
             return Signer(tuple(key.secret.split("\n", 2)), aws.region)
         if not (found := await self.credentials(key, aws)).parts:
-            raise Failure("network" if found.passing else "login", found.problem)
+            raise ModelError("network" if found.passing else "login", found.problem)
         return Signer(found.parts, aws.region)
 
-    async def credentials(self, key: Key, aws: Aws) -> Found:
+    async def credentials(self, key: Key, aws: Aws) -> AwsCredentials:
         """Kept under `key`, and looked up again before they expire."""
         if (found := self._found.get(key)) and found.good_until >= time.time():
             return found
@@ -84,16 +84,16 @@ class Signers:
             del self._found[key]
         return key.variable is None
 
-    async def _look_up(self, key: Key, aws: Aws) -> Found:
+    async def _look_up(self, key: Key, aws: Aws) -> AwsCredentials:
         """botocore takes its settings from the process's environment, and each creator has their own."""
         arguments = [msgspec.json.encode(aws).decode()]
         try:
             output = await run_module(
                 "roost.providers.aws_lookup", arguments, for_supervisor(os.environ), _TIME_LIMIT_S
             )
-            found = self._found[key] = msgspec.json.decode(output, type=Found)
+            found = self._found[key] = msgspec.json.decode(output, type=AwsCredentials)
         except (OSError, ValueError, msgspec.DecodeError) as error:
-            return Found(problem=str(error))
+            return AwsCredentials(problem=str(error))
         finally:
             del self._lookups[key]
         self._keyring.hide(*found.parts)

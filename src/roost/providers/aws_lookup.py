@@ -8,19 +8,19 @@ import msgspec
 
 from roost.core.errors import RoostError
 from roost.core.models import Aws
-from roost.providers.aws import Found
+from roost.providers.aws import AwsCredentials
 from roost.system import extras
 
 _KEEP_S = 600
 _KEEP_BRIEFLY_S = 30  # those that would expire, or nearly, in the longer time
 
 
-def look_up(aws: Aws) -> Found:
+def look_up(aws: Aws) -> AwsCredentials:
     os.environ.update(aws.environ)  # before the import, which already reads HOME
     try:
         extras.require("bedrock", "finding AWS credentials")
     except RoostError as error:
-        return Found(problem=error.message)
+        return AwsCredentials(problem=error.message)
     from botocore import exceptions
     from botocore.credentials import RefreshableCredentials
     from botocore.session import Session
@@ -31,17 +31,17 @@ def look_up(aws: Aws) -> Found:
             session.set_config_variable("region", aws.region)
         region = session.get_config_variable("region") or ""
         if not (credentials := session.get_credentials()):
-            return Found(problem=f"none were found for the profile {session.profile or 'default'!r}")
+            return AwsCredentials(problem=f"none were found for the profile {session.profile or 'default'!r}")
         frozen = credentials.get_frozen_credentials()
     except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
-        return Found(problem=f"cannot get AWS credentials: {error}", passing=True)
+        return AwsCredentials(problem=f"cannot get AWS credentials: {error}", passing=True)
     except exceptions.ConfigParseError as error:
-        return Found(problem=f"{error}; mend it, and save it as UTF-8 with no byte-order mark")
+        return AwsCredentials(problem=f"{error}; mend it, and save it as UTF-8 with no byte-order mark")
     except Exception as error:  # a credential_process or a broken file can cause nearly any
-        return Found(problem=str(error) or repr(error))
+        return AwsCredentials(problem=str(error) or repr(error))
     ends_soon = isinstance(credentials, RefreshableCredentials) and credentials.refresh_needed(_KEEP_S + 120)
     parts = (frozen.access_key or "", frozen.secret_key or "", frozen.token or "")
-    return Found(parts, time.time() + (_KEEP_BRIEFLY_S if ends_soon else _KEEP_S), region=region)
+    return AwsCredentials(parts, time.time() + (_KEEP_BRIEFLY_S if ends_soon else _KEEP_S), region=region)
 
 
 if __name__ == "__main__":

@@ -10,10 +10,10 @@ from roost.core.models import Endpoint
 from roost.core.text import one_line
 from roost.credentials.keys import Keyring
 from roost.providers.aws import Signers
-from roost.providers.failure import Failure, cut_short
+from roost.providers.failure import ModelError, cut_short
 from roost.providers.prompt import Prompt
-from roost.providers.transport import Attempt, Transport
-from roost.providers.wire import Reply
+from roost.providers.transport import Attempt, ModelTransport
+from roost.providers.wire import ModelReply
 
 RETRIES = 5
 _FIRST_DELAY_S = 0.5
@@ -21,10 +21,10 @@ _LONGEST_DELAY_S = 10.0  # a longer wait parks the turn, which frees its slot
 _MAY_PASS_SOON: tuple[Kind, ...] = ("outage", "overload", "network", "broken_reply", "rate_limit")
 
 
-class Gateway:
+class ModelClient:
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
-        self._transport = Transport()
+        self._transport = ModelTransport()
         self._signers = Signers(keyring)
         self._name_their_ends: set[tuple[str, str, bool]] = set()
 
@@ -32,7 +32,9 @@ class Gateway:
         await self._signers.close()
         await self._transport.close()
 
-    async def attempt(self, prompt: Prompt, attempt: Attempt, on_text: Callable[[int, str], None]) -> tuple[str, Reply]:
+    async def attempt(
+        self, prompt: Prompt, attempt: Attempt, on_text: Callable[[int, str], None]
+    ) -> tuple[str, ModelReply]:
         """A whole reply and its text. Raises Failure; of the kind `login`, once no key is left to try."""
         endpoint = prompt.endpoint
         looked_again = False
@@ -47,7 +49,7 @@ class Gateway:
                 text, reply = await self._transport.stream(prompt, signer or secret, extra, attempt, on_text)
                 self._check_its_end(endpoint, reply)
                 return text, reply
-            except Failure as failure:
+            except ModelError as failure:
                 failure.message = one_line(self._keyring.mask(failure.message), 500)
                 failure.args = (failure.message,)
                 if failure.refusal and not (attempt.reader.written or attempt.reader.usage()):
@@ -62,9 +64,9 @@ class Gateway:
                     looked_again = True  # the files may have been renewed since they were read
                 else:
                     key.refuse(endpoint, failure.message)
-        raise Failure("login", self._keyring.why_none(endpoint))
+        raise ModelError("login", self._keyring.why_none(endpoint))
 
-    def _check_its_end(self, endpoint: Endpoint, reply: Reply) -> None:
+    def _check_its_end(self, endpoint: Endpoint, reply: ModelReply) -> None:
         """From a model that has named a finish reason for this kind of reply, one without any is cut."""
         kind = endpoint.base_url, endpoint.model, bool(reply.calls)
         if not reply.stop_is_implied:
@@ -72,7 +74,7 @@ class Gateway:
         elif kind in self._name_their_ends:
             raise cut_short()
 
-    def delay_after(self, endpoint: Endpoint, failure: Failure, retries: int) -> float | None:
+    def delay_after(self, endpoint: Endpoint, failure: ModelError, retries: int) -> float | None:
         """How long to wait before retrying on the spot, or None if that is no use.
 
         After a rate limit, every agent on the key waits as long.

@@ -6,7 +6,7 @@ from zlib import crc32
 
 import msgspec
 
-from roost.providers.failure import Failure, from_error, from_response
+from roost.providers.failure import ModelError, from_error, from_response
 
 _PRELUDE = struct.Struct(">III")  # the size of the frame, that of its headers, and a checksum of those two
 _CHECKSUM_BYTES = 4
@@ -26,13 +26,13 @@ class EventStream:
             size, headers_size, checksum = _PRELUDE.unpack_from(self._buffer)
             payload_at, end = _PRELUDE.size + headers_size, size - _CHECKSUM_BYTES
             if crc32(self._buffer[:8]) != checksum or payload_at > end:
-                raise Failure("broken_reply", "the reply is not an AWS event stream, or was damaged on its way")
+                raise ModelError("broken_reply", "the reply is not an AWS event stream, or was damaged on its way")
             if len(self._buffer) < size:
                 break
             frame = bytes(self._buffer[:size])
             del self._buffer[:size]
             if crc32(frame[:end]) != int.from_bytes(frame[end:]):
-                raise Failure("broken_reply", "the reply was damaged on its way")
+                raise ModelError("broken_reply", "the reply was damaged on its way")
             events.append(_event_in(_headers(frame[_PRELUDE.size : payload_at]), frame[payload_at:end]))
         return events
 

@@ -38,7 +38,7 @@ _WORDINGS: dict[Kind, str] = {
 }
 
 
-class Failure(Exception):
+class ModelError(Exception):
     def __init__(
         self, kind: Kind, message: str, retry_after: float | None = None, *, context_size: int | None = None
     ) -> None:
@@ -51,7 +51,7 @@ class Failure(Exception):
         self.blames_images = False  # the gateway makes this the kind `image` if the request held any
 
 
-class Truncated(Failure):
+class Truncated(ModelError):
     """An overflow that the server did not refuse: it answered what it had room for."""
 
     def __init__(self, read: int, context_size: int) -> None:
@@ -60,11 +60,11 @@ class Truncated(Failure):
         super().__init__("overflow", message, context_size=context_size)
 
 
-def cut_short() -> Failure:
-    return Failure("broken_reply", "the stream ended before the reply was complete")
+def cut_short() -> ModelError:
+    return ModelError("broken_reply", "the stream ended before the reply was complete")
 
 
-def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
+def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
     try:
         error = msgspec.json.decode(body)
     except (ValueError, RecursionError, msgspec.DecodeError):
@@ -78,7 +78,7 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failu
     return failure
 
 
-def from_error(error: Any, status: int | None = None) -> Failure:
+def from_error(error: Any, status: int | None = None) -> ModelError:
     """`error` is a decoded error body. One that came inside a stream has no status of its own."""
     if isinstance(error, list) and error:
         error = error[0]
@@ -103,7 +103,7 @@ def from_error(error: Any, status: int | None = None) -> Failure:
     if blames_images and kind == "unknown_model":
         kind = "fatal"
     size = _context_size(fields, said) if kind == "overflow" else None
-    failure = Failure(kind, _WORDINGS.get(kind, "{}").format(message), context_size=size)
+    failure = ModelError(kind, _WORDINGS.get(kind, "{}").format(message), context_size=size)
     if kind in ("fatal", "overflow", "reasoning"):
         failure.refusal = f"{said} {fields.get('param') or ''}"
     failure.blames_images = blames_images or (kind == "overflow" and status == 413)  # which is about bytes

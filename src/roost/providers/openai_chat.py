@@ -9,16 +9,16 @@ import msgspec
 from roost.core.events import EpochStarted, Stop
 from roost.core.images import Image
 from roost.core.models import Usage
-from roost.providers.failure import Failure, cut_short, from_error
+from roost.providers.failure import ModelError, cut_short, from_error
 from roost.providers.wire import (
     Answered,
     Entry,
     Json,
+    ModelReply,
     RawCall,
-    Reader,
     Replied,
-    Reply,
     Said,
+    StreamReader,
     Wire,
     arguments_text,
     content_of,
@@ -156,7 +156,7 @@ class _Chunk(msgspec.Struct):
 _decode = msgspec.json.Decoder(_Chunk | list[Json]).decode
 
 
-class _Reader(Reader):
+class _Reader(StreamReader):
     def __init__(self, max_tokens: int | None, *, reports_cost: bool) -> None:
         self._max_tokens = max_tokens
         self._reports_cost = reports_cost
@@ -199,9 +199,9 @@ class _Reader(Reader):
     def usage(self) -> Usage | None:
         return self._usage
 
-    def finish(self) -> Reply:
+    def finish(self) -> ModelReply:
         if (stop := _STOPS.get(self._finish_reason.lower() or self._implied_reason())) is None:
-            raise Failure("broken_reply", f"the reply ended with finish reason {self._finish_reason[:80]!r}")
+            raise ModelError("broken_reply", f"the reply ended with finish reason {self._finish_reason[:80]!r}")
         for position, call in enumerate(self._calls):
             call.arguments = "".join(self._arguments[position])
         opaque = without_none(
@@ -212,7 +212,7 @@ class _Reader(Reader):
             else None,
         )
         stop = "refusal" if self._refused else stop
-        return Reply(self._calls, stop, self._usage, opaque or None, stop_is_implied=not self._finish_reason)
+        return ModelReply(self._calls, stop, self._usage, opaque or None, stop_is_implied=not self._finish_reason)
 
     def _implied_reason(self) -> str:
         """Some servers end a whole reply with [DONE] alone. Some gateways add that to a stream that broke, too."""

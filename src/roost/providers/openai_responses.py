@@ -12,11 +12,11 @@ from roost.providers.wire import (
     Answered,
     Entry,
     Json,
+    ModelReply,
     RawCall,
-    Reader,
     Replied,
-    Reply,
     Said,
+    StreamReader,
     Wire,
     arguments_text,
     content_of,
@@ -77,7 +77,7 @@ def _image(image: Image) -> Json:
     return {"type": "input_image", "image_url": data_url(image), "detail": "auto"}
 
 
-class _Reader(Reader):
+class _Reader(StreamReader):
     def __init__(self) -> None:
         self.done = self.usage_is_final = False
         self.written = 0
@@ -112,7 +112,7 @@ class _Reader(Reader):
                 raise from_error(event)
         return ""
 
-    def finish(self) -> Reply:
+    def finish(self) -> ModelReply:
         if not self.done:
             raise cut_short()
         calls = [
@@ -125,7 +125,7 @@ class _Reader(Reader):
         while items and items[-1]["type"] == "reasoning":
             items.pop()
         stop, cut_reason = self._stop()
-        return Reply(calls, stop, self.usage(), items or None, cut_reason)
+        return ModelReply(calls, stop, self.usage(), items or None, cut_reason)
 
     def _end_with(self, response: Json) -> None:
         self._response, self.usage_is_final = response, bool(response.get("usage"))

@@ -18,10 +18,10 @@ from roost import __version__
 from roost.core import limits
 from roost.providers.aws import Signer
 from roost.providers.connector import Connector
-from roost.providers.failure import Failure, from_response
+from roost.providers.failure import ModelError, from_response
 from roost.providers.prompt import Prompt
 from roost.providers.think import ThinkFilter
-from roost.providers.wire import Framing, Reply
+from roost.providers.wire import Framing, ModelReply
 from roost.system.proxies import proxy_in
 
 NO_TLS = "no secure connection"
@@ -51,7 +51,7 @@ class _NotingConnector(Connector):
         return connection
 
 
-class Transport:
+class ModelTransport:
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(
             connector=_NotingConnector(limit=0),
@@ -70,11 +70,11 @@ class Transport:
         extra_headers: dict[str, str],
         attempt: Attempt,
         on_text: Callable[[int, str], None],
-    ) -> tuple[str, Reply]:
+    ) -> tuple[str, ModelReply]:
         """Raises Failure. The extra headers have names in lower case, and replace the format's own."""
         secrets = [*extra_headers.values(), *([key] if isinstance(key, str) else key.parts)]
         if not all(part.isascii() and part.isprintable() for part in secrets):
-            raise Failure("login", "it holds characters that no key has")
+            raise ModelError("login", "it holds characters that no key has")
         url = prompt.endpoint.base_url + prompt.wire.path
         body = prompt.body()
         # What is signed has to be the URL as aiohttp will spell it.
@@ -108,19 +108,19 @@ class Transport:
                 await _read_events(response, prompt.wire.framing(), attempt, take)
             reply = reader.finish()
         except aiohttp.ClientSSLError as error:
-            raise Failure("network", f"{NO_TLS}: {error}") from None
+            raise ModelError("network", f"{NO_TLS}: {error}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
             if not attempt.was_answered and time.monotonic() - (attempt.sent_at or 0) < _HUNG_UP_S:
                 attempt.sent_at = None
             if silence.expired():
-                raise Failure("broken_reply", f"the reply made no progress for {limits.MODEL_SILENCE_S} s") from None
-            raise Failure("broken_reply" if written else "network", str(error) or "it does not answer") from None
+                raise ModelError("broken_reply", f"the reply made no progress for {limits.MODEL_SILENCE_S} s") from None
+            raise ModelError("broken_reply" if written else "network", str(error) or "it does not answer") from None
         except _MALFORMED as error:
-            raise Failure("broken_reply", f"the server sent a malformed event ({error!r})") from None
+            raise ModelError("broken_reply", f"the server sent a malformed event ({error!r})") from None
         size = len(text := think.text(is_cut=reply.stop != "end")) + sum(len(call.arguments) for call in reply.calls)
         if size > limits.MODEL_CONTENT_CHARS:
             most = limits.in_units(limits.MODEL_CONTENT_CHARS)
-            raise Failure("fatal", f"the reply's text and calls are over the limit of {most}")
+            raise ModelError("fatal", f"the reply's text and calls are over the limit of {most}")
         return text, reply
 
 
@@ -133,7 +133,9 @@ async def _read_events(
     with contextlib.suppress(aiohttp.ClientPayloadError):
         while not reader.done and (chunk := await response.content.readany()):
             if (size := size + len(chunk)) > limits.MODEL_REPLY_BYTES:
-                raise Failure("fatal", f"the reply is over the limit of {limits.MODEL_REPLY_BYTES // limits.MIB} MiB")
+                raise ModelError(
+                    "fatal", f"the reply is over the limit of {limits.MODEL_REPLY_BYTES // limits.MIB} MiB"
+                )
             if events := framing.feed(chunk):
                 before_events = None
                 take("".join([reader.feed(data) for data in events if data]))
@@ -143,7 +145,7 @@ async def _read_events(
         if b'"error"' in before_events:
             attempt.sent_at = None
             raise from_response(response.status, response.headers, before_events)
-        raise Failure("fatal", f"{response.url} did not answer with a stream of events; check the base URL")
+        raise ModelError("fatal", f"{response.url} did not answer with a stream of events; check the base URL")
     if reader.done and not response.content.is_eof():
         # The connection can be used again only if the end of the body, which is on its way, is read.
         with contextlib.suppress(TimeoutError, aiohttp.ClientError):

@@ -31,7 +31,7 @@ class Replied(msgspec.Struct, frozen=True):
     opaque: Any = None
 
 
-class Answer(msgspec.Struct, frozen=True):
+class ToolAnswer(msgspec.Struct, frozen=True):
     wire_id: str
     text: str
     ok: bool
@@ -41,7 +41,7 @@ class Answer(msgspec.Struct, frozen=True):
 class Answered(msgspec.Struct, frozen=True):
     """The results of all of the previous reply's calls."""
 
-    answers: Sequence[Answer]
+    answers: Sequence[ToolAnswer]
 
 
 Entry = Said | Replied | Answered
@@ -53,7 +53,7 @@ class RawCall(msgspec.Struct):
     arguments: str = ""
 
 
-class Reply(msgspec.Struct, frozen=True):
+class ModelReply(msgspec.Struct, frozen=True):
     calls: Sequence[RawCall]
     stop: Stop
     usage: Usage | None
@@ -62,7 +62,7 @@ class Reply(msgspec.Struct, frozen=True):
     stop_is_implied: bool = False  # the server named no reason for it
 
 
-class Reader(Protocol):
+class StreamReader(Protocol):
     """Assembles one streamed reply. `feed` and `finish` raise Failure."""
 
     done: bool
@@ -76,7 +76,7 @@ class Reader(Protocol):
     def feed(self, data: bytes) -> str:
         """Take one event, and give the text that it adds."""
 
-    def finish(self) -> Reply: ...
+    def finish(self) -> ModelReply: ...
 
 
 class Framing(Protocol):
@@ -105,7 +105,7 @@ class Wire(Protocol):
 
     def encode(self, entry: Entry) -> list[Json]: ...
 
-    def reader(self) -> Reader: ...
+    def reader(self) -> StreamReader: ...
 
     def as_last(self, item: Json) -> Json | None:
         """What to send instead while an encoded item is the last of the history."""
@@ -153,7 +153,7 @@ def content_of(
     return [*([{"type": text_type, "text": text}] if text.strip() else []), *map(image_part, images)]
 
 
-def images_apart(answers: Iterable[Answer], image_part: Callable[[Image], Json]) -> list[Json]:
+def images_apart(answers: Iterable[ToolAnswer], image_part: Callable[[Image], Json]) -> list[Json]:
     """For images that cannot go inside their results: each result's, under a label that says whose they are."""
     parts: list[Json] = []
     for one in answers:

@@ -15,8 +15,8 @@ from roost.core.errors import RoostError
 from roost.core.jobs import Job, Result
 from roost.link.frames import VERSION, Ack, Drop, Dropped, Hello
 from roost.link.hosting import FromHost, ToHost
-from roost.link.stream import Link, LinkLost, Severed
-from roost.runtimes.runtime import Abandoned, Runtime
+from roost.link.stream import Link, LinkLost, NetworkLost
+from roost.runtimes.runtime import Runtime, StartAbandoned
 from roost.system.clock import awake_timeout
 
 _ANSWER_S = 30.0  # a worker that is this late with any answer is taken to be hung
@@ -28,7 +28,7 @@ _SOUND_LINK_S = 1.0  # one that has lasted this long ends such a row, however qu
 log = logging.getLogger(__name__)
 
 
-class Guest(Protocol):
+class FrameReceiver(Protocol):
     """Whoever deals with the program that a worker hosts."""
 
     async def receive(self, frame: FromHost) -> None: ...
@@ -45,7 +45,7 @@ class Handle:
         self.jobs = dict(hello.jobs)  # those that the worker holds, with their messages
         self.hosting = hello.hosting
         self.mishap: str | None = None  # why it died, if its runtime knows
-        self.guest: Guest | None = None
+        self.receiver: FrameReceiver | None = None
         self._runtime = runtime
         self._agent_id = agent_id
         self._channel = channel
@@ -156,8 +156,8 @@ class Handle:
                 break
             for frame, _ in self._awaited.values():
                 self._channel.send(frame)
-            if self.guest:
-                self.guest.reconnected()
+            if self.receiver:
+                self.receiver.reconnected()
         self._cause = self._cause or DIED
         self._channel.close()
         try:
@@ -170,7 +170,7 @@ class Handle:
         self._reconnecting = True
         try:
             while not self.ending:
-                with contextlib.suppress(Abandoned):
+                with contextlib.suppress(StartAbandoned):
                     return await greet(self._runtime, self._agent_id)
             return None
         finally:
@@ -184,15 +184,15 @@ class Handle:
             while isinstance(frame := await self._channel.receive(), Result | Dropped | FromHost):
                 heard = True
                 if isinstance(frame, FromHost):
-                    if self.guest:
-                        await self.guest.receive(frame)
+                    if self.receiver:
+                        await self.receiver.receive(frame)
                     continue
                 if isinstance(frame, Dropped) and (never := self._awaited.pop((Result, frame.id), None)):
                     never[1].cancel()
                 if (awaited := self._awaited.pop((type(frame), frame.id), None)) and not awaited[1].cancelled():
                     awaited[1].set_result(frame)
         except LinkLost as loss:
-            heard = heard or isinstance(loss, Severed)
+            heard = heard or isinstance(loss, NetworkLost)
         self._channel.close()
         return heard
 
@@ -211,7 +211,7 @@ async def greet(runtime: Runtime, agent_id: str) -> tuple[Link, Hello] | None:
                 hello = await link.receive()
         except LinkLost as loss:
             link.close()
-            losses += not isinstance(loss, Severed)
+            losses += not isinstance(loss, NetworkLost)
             continue
         except TimeoutError:
             hello = None

@@ -15,8 +15,8 @@ from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.home.layout import Home, file_error
 from roost.home.ownership import agents_in
-from roost.link.stream import Channel
-from roost.link.worker_config import LAUNCHER_SUFFIX, PROCESS_TRACE, SHARED, Plan
+from roost.link.stream import StreamLink
+from roost.link.worker_config import LAUNCHER_SUFFIX, PROCESS_TRACE, SHARED, WorkerConfig
 from roost.runtimes import cgroup
 from roost.runtimes.runtime import Progress
 from roost.system.disk import write_whole
@@ -42,7 +42,7 @@ class ProcessRuntime:
     async def find(self) -> list[str]:
         return await asyncio.to_thread(agents_in, self._home.run, PROCESS_TRACE)
 
-    async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
+    async def start(self, agent_id: str, plan: WorkerConfig, progress: Progress) -> None:
         await self.stop(agent_id)
         try:
             await asyncio.to_thread(self._start, agent_id, plan)
@@ -52,9 +52,9 @@ class ProcessRuntime:
     def abandon(self, agent_id: str) -> None:
         """No start takes long."""
 
-    async def connect(self, agent_id: str) -> Channel | None:
+    async def connect(self, agent_id: str) -> StreamLink | None:
         try:
-            return Channel(*await asyncio.open_unix_connection(self._socket(agent_id)))
+            return StreamLink(*await asyncio.open_unix_connection(self._socket(agent_id)))
         except (FileNotFoundError, ConnectionError):
             return None
 
@@ -74,7 +74,7 @@ class ProcessRuntime:
             return pid
         return None
 
-    def _start(self, agent_id: str, plan: Plan) -> None:
+    def _start(self, agent_id: str, plan: WorkerConfig) -> None:
         self._home.prepare()
         os.makedirs(self._home.outputs(agent_id), exist_ok=True)
         # In the shared worker, this is where a relative path of a Python agent leads.

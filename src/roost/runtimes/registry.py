@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from roost.core.spec import SHARED_RUNTIMES
 from roost.home.layout import Home
 from roost.link.stream import Link
-from roost.link.worker_config import CONTAINER_TRACE, POD_TRACE, PROCESS_TRACE, SHARED, TENANT_TRACE, Plan
+from roost.link.worker_config import CONTAINER_TRACE, POD_TRACE, PROCESS_TRACE, SHARED, TENANT_TRACE, WorkerConfig
 from roost.runtimes.process import ProcessRuntime
 from roost.runtimes.runtime import Progress, Runtime
 
@@ -75,7 +75,7 @@ class Runtimes:
         self._holders.pop(SHARED, None)
         return list(self._holders)
 
-    async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
+    async def start(self, agent_id: str, plan: WorkerConfig, progress: Progress) -> None:
         await self.stop(agent_id)
         runtime: Runtime = self._process
         if plan.runtime == "docker":

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from roost.core.errors import Obstacle
+from roost.core.errors import BlockedError
 from roost.link.stream import Link
-from roost.link.worker_config import Plan
+from roost.link.worker_config import WorkerConfig
 
 Progress = Callable[[str], None]  # told what a slow start is doing, or nothing once that is over
 
 
-class Abandoned(Obstacle):
+class StartAbandoned(BlockedError):
     """A wait was given up, which says nothing about the worker."""
 
 
-class VolumeLost(Obstacle):
+class VolumeLost(BlockedError):
     """An agent's volume was deleted by someone else."""
 
 
@@ -22,7 +22,7 @@ class Runtime(Protocol):
     async def find(self) -> list[str]:
         """The agents whose worker has been started and not yet confirmed gone."""
 
-    async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
+    async def start(self, agent_id: str, plan: WorkerConfig, progress: Progress) -> None:
         """Start a worker, once anything that is left of an earlier one is gone. Raises Obstacle or RoostError."""
 
     def abandon(self, agent_id: str) -> None:

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from roost.core.errors import Obstacle
+from roost.core.errors import BlockedError
 from roost.core.paths import holds
 from roost.core.text import one_line
 from roost.home.isolation.mounts import installation
-from roost.link.worker_config import Plan
+from roost.link.worker_config import WorkerConfig
 
 # Only these, so that no socket under /run, /var or /tmp, and nobody's home, can be reached.
 _NIX_STORE = "/nix/store"
@@ -33,12 +33,12 @@ _APPARMOR_REMEDY = (
 _proven: set[str] = set()
 
 
-def command(plan: Plan) -> list[str]:
+def command(plan: WorkerConfig) -> list[str]:
     """What goes ahead of the worker's own command line."""
     return [bubblewrap(plan.path), *_flags(plan)]
 
 
-def _flags(plan: Plan) -> list[str]:
+def _flags(plan: WorkerConfig) -> list[str]:
     arguments = [*_NAMESPACES, *_system(), "--perms", "1777", "--tmpfs", "/tmp"]
     for path in (*plan.hidden, *_ROOTS_OWN):
         if _is_system(path) and os.path.exists(path):
@@ -67,20 +67,20 @@ def _flags(plan: Plan) -> list[str]:
 def bubblewrap(path: str) -> str:
     """The system's, or else the one on the PATH, once it has run a command as it would run a worker."""
     if sys.platform != "linux":
-        raise Obstacle("the sandbox needs Linux; use --runtime docker")
+        raise BlockedError("the sandbox needs Linux; use --runtime docker")
     if not (candidates := [found for each in (os.defpath, path) if (found := shutil.which("bwrap", path=each))]):
-        raise Obstacle(f"the sandbox needs bubblewrap; install it (apt install bubblewrap), {_OR_DOCKER}")
+        raise BlockedError(f"the sandbox needs bubblewrap; install it (apt install bubblewrap), {_OR_DOCKER}")
     if proven := next((found for found in candidates if found in _proven), None):
         return proven
     complaints = []
     for found in dict.fromkeys(candidates):
-        flags = _flags(Plan(runtime="sandbox", idle_seconds=0, outputs="/"))
+        flags = _flags(WorkerConfig(runtime="sandbox", idle_seconds=0, outputs="/"))
         trial = subprocess.run([found, *flags, "/bin/sh", "-c", ":"], capture_output=True, env={})
         if not trial.returncode:
             _proven.add(found)
             return found
         complaints.append(one_line(trial.stderr.decode(errors="replace"), 300))
-    raise Obstacle(f"bubblewrap does not work here ({complaints[0]}); {_remedy(complaints[0])}, {_OR_DOCKER}")
+    raise BlockedError(f"bubblewrap does not work here ({complaints[0]}); {_remedy(complaints[0])}, {_OR_DOCKER}")
 
 
 def _remedy(complaint: str) -> str:
@@ -97,14 +97,14 @@ def _system() -> Iterator[str]:
         yield from ("--symlink", os.readlink(path), path) if os.path.islink(path) else ("--ro-bind-try", path, path)
 
 
-def _nix_profiles(plan: Plan) -> Iterator[tuple[str, str]]:
+def _nix_profiles(plan: WorkerConfig) -> Iterator[tuple[str, str]]:
     """The folders on the PATH, such as ~/.nix-profile/bin, that are only links into the store."""
     for entry in plan.path.split(":"):
         if entry.startswith("/") and holds(_NIX_STORE, real := os.path.realpath(entry)):
             yield os.path.normpath(entry), real
 
 
-def _launchers(program: str, plan: Plan, depth: int = 2) -> Iterator[tuple[str, str]]:
+def _launchers(program: str, plan: WorkerConfig, depth: int = 2) -> Iterator[tuple[str, str]]:
     """A program and its interpreter, as found on the PATH and as they really are. Either may be in the user's home."""
     if not (depth and (found := shutil.which(program, path=plan.path)) and found.startswith("/")):
         return
@@ -126,7 +126,7 @@ def _installation_of(real: str) -> list[str]:
     return [real, *[f"{os.path.dirname(os.path.dirname(real))}/lib"] * is_interpreter]
 
 
-def _visible(path: str, plan: Plan) -> bool:
+def _visible(path: str, plan: WorkerConfig) -> bool:
     shown = _is_system(path) and not any(holds(hidden, path) for hidden in plan.hidden if hidden != "/")
     return shown or any(holds(mount.target, path) for mount in plan.mounts)
 

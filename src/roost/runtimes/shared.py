@@ -7,12 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from roost.core import limits
-from roost.core.errors import Obstacle
+from roost.core.errors import BlockedError
 from roost.home.layout import Home
 from roost.home.ownership import agents_in
-from roost.link.multiplexer import Admit, Control, Enter, Evict, Evicted, Trunk
-from roost.link.stream import Channel, Link
-from roost.link.worker_config import SHARED, TENANT_TRACE, Plan
+from roost.link.multiplexer import Admit, Control, Enter, Evict, Evicted, Multiplexer
+from roost.link.stream import Link, StreamLink
+from roost.link.worker_config import SHARED, TENANT_TRACE, WorkerConfig
 from roost.runtimes.handle import greet
 from roost.runtimes.process import ProcessRuntime
 from roost.runtimes.runtime import Progress
@@ -27,7 +27,7 @@ class SharedRuntime:
         self._process = process
         self._on_release = on_release
         self._tenants: set[str] = set()
-        self._trunk: Trunk | None = None
+        self._multiplexer: Multiplexer | None = None
         self._pump: asyncio.Task[None] | None = None
         self._pid: int | None = None
         self._lanes = itertools.count()
@@ -40,27 +40,27 @@ class SharedRuntime:
         await self._end_unless_needed()
         return found
 
-    async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
+    async def start(self, agent_id: str, plan: WorkerConfig, progress: Progress) -> None:
         await self.stop(agent_id)
         async with self._lock:
             if not await self._reach():
                 await self._end()
                 await self._process.start(
-                    SHARED, Plan(runtime=SHARED, idle_seconds=0, outputs=self._home.run), progress
+                    SHARED, WorkerConfig(runtime=SHARED, idle_seconds=0, outputs=self._home.run), progress
                 )
             self._tenants.add(agent_id)
-            if trunk := await self._reach():
-                trunk.send(Admit(agent_id, plan.outputs, plan.idle_seconds))
+            if multiplexer := await self._reach():
+                multiplexer.send(Admit(agent_id, plan.outputs, plan.idle_seconds))
 
     def abandon(self, agent_id: str) -> None:
         """No start takes long."""
 
     async def connect(self, agent_id: str) -> Link | None:
         async with self._lock:
-            if not (trunk := await self._reach()):
+            if not (multiplexer := await self._reach()):
                 return None
-            trunk.send(Enter(agent_id, number := next(self._lanes)))
-            return trunk.lane(number)
+            multiplexer.send(Enter(agent_id, number := next(self._lanes)))
+            return multiplexer.lane(number)
 
     async def stop(self, agent_id: str) -> str | None:
         if agent_id not in self._tenants:
@@ -71,7 +71,7 @@ class SharedRuntime:
         await self._end_unless_needed()
         if lingering := self.lingering.get(agent_id):
             fix = f"wait for it, or end the worker that it shares, with all its agents: `kill {self._pid}`"
-            raise Obstacle(f"its code has not stopped ({lingering}); {fix}")
+            raise BlockedError(f"its code has not stopped ({lingering}); {fix}")
         self._tenants.discard(agent_id)
         await asyncio.to_thread(self._clear_up_after, agent_id)
         return None
@@ -79,18 +79,18 @@ class SharedRuntime:
     async def pid_of(self, agent_id: str) -> int | None:
         return self._pid
 
-    async def _reach(self) -> Trunk | None:
-        if not self._trunk and (greeted := await greet(self._process, SHARED)):
+    async def _reach(self) -> Multiplexer | None:
+        if not self._multiplexer and (greeted := await greet(self._process, SHARED)):
             channel, _ = greeted
-            assert isinstance(channel, Channel)
+            assert isinstance(channel, StreamLink)
             self._pid = await self._process.pid_of(SHARED)
-            self._trunk = Trunk(channel)
-            self._pump = asyncio.create_task(self._listen(self._trunk))
-        return self._trunk
+            self._multiplexer = Multiplexer(channel)
+            self._pump = asyncio.create_task(self._listen(self._multiplexer))
+        return self._multiplexer
 
-    async def _listen(self, trunk: Trunk) -> None:
-        await trunk.pump(self._hear)
-        self._trunk = None
+    async def _listen(self, multiplexer: Multiplexer) -> None:
+        await multiplexer.pump(self._hear)
+        self._multiplexer = None
         for eviction in self._evictions.values():
             if not eviction.done():
                 eviction.set_result(False)
@@ -110,10 +110,10 @@ class SharedRuntime:
     async def _evict(self, agent_id: str) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_EVICTION_S):
-                while trunk := await self._reach_in_turn():
+                while multiplexer := await self._reach_in_turn():
                     if (eviction := self._evictions.get(agent_id)) is None or eviction.done():
                         eviction = self._evictions[agent_id] = asyncio.get_running_loop().create_future()
-                        trunk.send(Evict(agent_id))
+                        multiplexer.send(Evict(agent_id))
                     if await asyncio.shield(eviction):
                         self._evictions.pop(agent_id, None)
                         return
@@ -121,12 +121,12 @@ class SharedRuntime:
         async with self._lock:
             await self._end()
 
-    async def _reach_in_turn(self) -> Trunk | None:
+    async def _reach_in_turn(self) -> Multiplexer | None:
         """If nothing answers, what is left of the worker is ended."""
         async with self._lock:
-            if not (trunk := await self._reach()):
+            if not (multiplexer := await self._reach()):
                 await self._end()
-            return trunk
+            return multiplexer
 
     async def _end_unless_needed(self) -> None:
         async with self._lock:
@@ -135,8 +135,8 @@ class SharedRuntime:
 
     async def _end(self) -> None:
         await self._process.stop(SHARED)
-        if self._trunk and self._pump:
-            self._trunk.channel.close()
+        if self._multiplexer and self._pump:
+            self._multiplexer.channel.close()
             await self._pump
         self._evictions.clear()
         released, self.lingering = self.lingering, {}

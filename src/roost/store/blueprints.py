@@ -27,7 +27,7 @@ class BlueprintRow(msgspec.Struct, frozen=True, array_like=True):
         return [self.digest, *self.parts.split()]
 
 
-class Index:
+class BlueprintIndex:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 

@@ -35,11 +35,11 @@ class Amounts(NamedTuple):
     estimated_usd: float
 
     @classmethod
-    def of(cls, fact: e.Spending) -> "Amounts":
-        read, written = (fact.usage.input_tokens, fact.usage.output_tokens) if fact.usage else (None, None)
-        known = fact.cost_usd or 0.0
-        counted = fact.reserved_usd if fact.cost_usd is None else known
-        return cls(read, written, fact.cost_usd, known, counted, known if fact.estimated else 0.0)
+    def of(cls, event: e.Spending) -> "Amounts":
+        read, written = (event.usage.input_tokens, event.usage.output_tokens) if event.usage else (None, None)
+        known = event.cost_usd or 0.0
+        counted = event.reserved_usd if event.cost_usd is None else known
+        return cls(read, written, event.cost_usd, known, counted, known if event.estimated else 0.0)
 
 
 class Charge(NamedTuple):

@@ -38,7 +38,7 @@ class PostRow(NamedTuple):
         return Address(self.outlet, self.lane, self.thread)
 
 
-class Health(NamedTuple):
+class OutletHealth(NamedTuple):
     waiting: int
     failed: int
     last_sent: float | None
@@ -91,7 +91,7 @@ class Outbox:
         sent = "state = 'sent', attempts = attempts + 1, tried_at = ?, error = NULL, reference = ?"
         self._all(f"UPDATE outbox SET {sent} WHERE id = ?", time.time(), reference, post_id)
 
-    def note_trouble(self, post_id: int, error: str, retry_after: float) -> None:
+    def note_error(self, post_id: int, error: str, retry_after: float) -> None:
         tried = "attempts = attempts + 1, tried_at = ?1, not_before = ?1 + ?2, error = ?3"
         self._all(f"UPDATE outbox SET {tried} WHERE id = ?4", time.time(), retry_after, error, post_id)
 
@@ -122,12 +122,12 @@ class Outbox:
     def newest(self, most: int) -> list[PostRow]:
         return self._posts("true ORDER BY id DESC LIMIT ?", most)[::-1]
 
-    def health(self, outlet: str) -> Health:
+    def health(self, outlet: str) -> OutletHealth:
         counts = "total(state = 'waiting'), total(state = 'failed'), max(iif(state = 'sent', tried_at, NULL))"
         ((waiting, failed, last_sent),) = self._all(f"SELECT {counts} FROM outbox WHERE outlet = ?", outlet)
         tried = "outlet = ? AND attempts AND state != 'dropped' ORDER BY state != 'waiting', tried_at DESC LIMIT 1"
         errors = self._all(f"SELECT error FROM outbox WHERE {tried}", outlet)
-        return Health(int(waiting), int(failed), last_sent, errors[0][0] if errors else None)
+        return OutletHealth(int(waiting), int(failed), last_sent, errors[0][0] if errors else None)
 
     def keep_sender(self, chat: str, sender: str) -> None:
         self._all("INSERT OR IGNORE INTO chat_senders VALUES (?, ?)", chat, sender)

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from roost.core.events import AgentChanged, Fact
+from roost.core.events import AgentChanged, EventData
 from roost.core.views import Request, Token
-from roost.store.blueprints import Index
-from roost.store.rows import AgentRow, EventRow, MessageRow, Place, ScheduleRow
+from roost.store.blueprints import BlueprintIndex
+from roost.store.rows import AgentRow, EventRow, MessageRow, QueuePosition, ScheduleRow
 
 R = TypeVar("R", bound=msgspec.Struct)
-F = TypeVar("F", bound=Fact)
+F = TypeVar("F", bound=EventData)
 Events = Generator[EventRow, None, None]
 
 _AGENTS = """
@@ -58,8 +58,8 @@ class Queries:
         self._db = db
 
     @property
-    def blueprints(self) -> Index:
-        return Index(self._db)
+    def blueprints(self) -> BlueprintIndex:
+        return BlueprintIndex(self._db)
 
     def agent(self, agent_id: str) -> AgentRow | None:
         return self._first(AgentRow, f"{_AGENTS} WHERE id = ?", agent_id)
@@ -178,7 +178,7 @@ class Queries:
             return self._messages_among(f"SELECT {_FIRST_IN_CHAT} FROM {_OPEN} GROUP BY agent_id, chat")
         return self._messages_among(f"SELECT {_FIRST_IN_CHAT} FROM {_OPEN} AND agent_id = ? GROUP BY chat", agent_id)
 
-    def at_place(self, agent_id: str, chat: str, place: Place) -> list[MessageRow]:
+    def at_place(self, agent_id: str, chat: str, place: QueuePosition) -> list[MessageRow]:
         there = f"SELECT seq FROM {_OPEN} AND agent_id = ? AND chat = ? AND place = ?"
         return self._messages_among(there, agent_id, chat, place)
 
@@ -321,11 +321,11 @@ class Queries:
         seq: int = self._db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()[0]
         return seq
 
-    def fact_at(self, seq: int, kind: type[F]) -> F:
+    def data_at(self, seq: int, kind: type[F]) -> F:
         (data,) = self._db.execute("SELECT data FROM events WHERE seq = ?", (seq,)).fetchone()
         return msgspec.json.decode(data, type=kind)
 
-    def history(self, agent_id: str, chat: str, kinds: Collection[type[Fact]], since: int) -> Events:
+    def history(self, agent_id: str, chat: str, kinds: Collection[type[EventData]], since: int) -> Events:
         return self._events(
             f"agent_id = ? AND chat = ? AND seq >= ? AND {_of_kind(kinds)} ORDER BY seq", agent_id, chat, since
         )
@@ -336,7 +336,7 @@ class Queries:
             SELECT max(seq) FROM events INDEXED BY chat_landmarks
             WHERE type IN ('chat.compacted', 'memory.consolidated') AND agent_id = ? AND chat = ? AND type = ?"""
         (seq,) = self._db.execute(sql, (agent_id, chat, kind.type)).fetchone()
-        return self.fact_at(seq, kind) if seq else None
+        return self.data_at(seq, kind) if seq else None
 
     def events_after(self, seq: int, agent_id: str | None, message: MessageRow | None) -> Iterator[EventRow]:
         if message:
@@ -347,33 +347,35 @@ class Queries:
             return self._events("seq > ? AND agent_id = ? ORDER BY seq", seq, agent_id)
         return self._events("seq > ? ORDER BY seq", seq)
 
-    def events_backwards(self, agent_id: str, chat: str | None, kinds: Collection[type[Fact]]) -> Iterator[EventRow]:
+    def events_backwards(
+        self, agent_id: str, chat: str | None, kinds: Collection[type[EventData]]
+    ) -> Iterator[EventRow]:
         where, values = ("agent_id = ? AND chat = ?", (agent_id, chat)) if chat else ("agent_id = ?", (agent_id,))
         return self._events(f"{where} AND {_of_kind(kinds)} ORDER BY seq DESC", *values)
 
-    def recent_events(self, agent_id: str, kind: type[Fact], among: int) -> Iterator[EventRow]:
+    def recent_events(self, agent_id: str, kind: type[EventData], among: int) -> Iterator[EventRow]:
         """The newest first. It looks no further back than `among` events of any kind."""
         first = "coalesce((SELECT seq FROM events WHERE agent_id = ?1 ORDER BY seq DESC LIMIT 1 OFFSET ?2), 0)"
         return self._events(
             f"agent_id = ?1 AND seq > {first} AND type = ?3 ORDER BY seq DESC", agent_id, among, kind.type
         )
 
-    def events_before(self, seq: int, agent_id: str, kinds: Collection[type[Fact]] | None) -> Iterator[EventRow]:
+    def events_before(self, seq: int, agent_id: str, kinds: Collection[type[EventData]] | None) -> Iterator[EventRow]:
         """The newest first."""
         of_kind = "true" if kinds is None else _of_kind(kinds)
         return self._events(f"agent_id = ? AND seq < ? AND {of_kind} ORDER BY seq DESC", agent_id, seq)
 
-    def events_between(self, after: int, until: int, kinds: Collection[type[Fact]]) -> Iterator[EventRow]:
+    def events_between(self, after: int, until: int, kinds: Collection[type[EventData]]) -> Iterator[EventRow]:
         return self._events(f"seq > ? AND seq <= ? AND {_of_kind(kinds)} ORDER BY seq", after, until)
 
-    def last_fact_until(
-        self, seq: int, agent_id: str, message_id: str | None, kinds: Collection[type[Fact]]
-    ) -> Fact | None:
+    def last_data_until(
+        self, seq: int, agent_id: str, message_id: str | None, kinds: Collection[type[EventData]]
+    ) -> EventData | None:
         """Of a message, or of the agent itself."""
         first = "coalesce((SELECT seq FROM messages WHERE id = ?1), 0)"
         where = f"message_id IS ?1 AND agent_id = ?2 AND seq BETWEEN {first} AND ?3 AND {_of_kind(kinds)}"
         found = list(self._events(f"{where} ORDER BY seq DESC LIMIT 1", message_id, agent_id, seq))
-        return found[0].fact if found else None
+        return found[0].payload if found else None
 
     def last_seq_before(self, time: float) -> int:
         """By bisection, since times rise with seq and have no index."""
@@ -384,9 +386,9 @@ class Queries:
 
         return bisect_left(range(1, self.last_seq() + 1), time, key=time_from)
 
-    def facts_backwards(self, message: MessageRow, kinds: Collection[type[Fact]]) -> Iterator[Fact]:
+    def data_backwards(self, message: MessageRow, kinds: Collection[type[EventData]]) -> Iterator[EventData]:
         where = f"seq > ? AND agent_id = ? AND chat = ? AND message_id = ? AND {_of_kind(kinds)} ORDER BY seq DESC"
-        return (event.fact for event in self._events(where, message.seq, message.agent_id, message.chat, message.id))
+        return (event.payload for event in self._events(where, message.seq, message.agent_id, message.chat, message.id))
 
     def _events(self, clause: str, *values: object) -> Events:
         cursor = self._db.execute(f"{_EVENTS} WHERE {clause}", values)
@@ -418,5 +420,5 @@ def _listed(group: str | None) -> str:
     return f"agents WHERE removed_at IS NULL AND {filter_by(_GROUP, group)}"
 
 
-def _of_kind(kinds: Collection[type[Fact]]) -> str:
+def _of_kind(kinds: Collection[type[EventData]]) -> str:
     return f"type IN ({', '.join(repr(kind.type) for kind in kinds)})"

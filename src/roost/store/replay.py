@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from roost.core.events import Fact
+from roost.core.events import EventData
 from roost.store.ledger import Amounts
 from roost.store.rows import EventRow
 from roost.store.transaction import Subject, Transaction
@@ -14,10 +14,10 @@ class Replay(Transaction):
     def __init__(self, within: Transaction) -> None:
         super().__init__(within._db)
 
-    def repeat(self, subject: Subject, fact: Fact, time: float) -> int:
+    def repeat(self, subject: Subject, event: EventData, time: float) -> int:
         """Gives its seq. Raises ValueError if it does not fit with those before it."""
         try:
-            seq = self.emit(subject, fact).seq
+            seq = self.emit(subject, event).seq
         except (sqlite3.IntegrityError, OverflowError) as error:
             raise ValueError(str(error)) from None
         self.emitted.clear()

@@ -6,14 +6,14 @@ from typing import Any
 import msgspec
 
 from roost.core.driver import Logged
-from roost.core.events import FACTS, Fact, SessionIdentified, WorkJudged
+from roost.core.events import EVENT_TYPES, EventData, SessionIdentified, WorkJudged
 from roost.core.failures import Cause
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import NEEDS_A_PERSON, OPEN_STATUSES, Reason
 from roost.core.timing import Timing
 
 
-class Place(IntEnum):
+class QueuePosition(IntEnum):
     """Where an open message stands in its chat. The lowest goes first, and among equals the oldest."""
 
     IN_TURN = 0
@@ -79,8 +79,8 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
         return msgspec.json.decode(self.session_json, type=SessionIdentified) if self.session_json else None
 
     @property
-    def setup(self) -> Setup:
-        return msgspec.json.decode(self.setup_json, type=Setup)
+    def setup(self) -> ResolvedSpec:
+        return msgspec.json.decode(self.setup_json, type=ResolvedSpec)
 
 
 class MessageRow(msgspec.Struct, frozen=True, array_like=True):
@@ -107,7 +107,7 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     agent: str
     agent_stopped: bool
     hosted: bool  # its agent is not the built-in one
-    place: Place
+    place: QueuePosition
     parent_id: str | None  # the message that gets its result
     host_id: str | None  # the message whose turn it has joined
     schedule_id: str | None
@@ -149,18 +149,18 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
         return _texts(self.warnings_json)
 
     @property
-    def at_an_obstacle(self) -> bool:
+    def needs_fixing(self) -> bool:
         """It waits for a person, but looks again now and then."""
         return self.blocked in NEEDS_A_PERSON and self.blocked_until is not None
 
     @property
     def between_turns(self) -> bool:
-        return self.place != Place.IN_TURN
+        return self.place != QueuePosition.IN_TURN
 
     @property
-    def setup(self) -> Setup:
+    def setup(self) -> ResolvedSpec:
         assert self.setup_json is not None
-        return msgspec.json.decode(self.setup_json, type=Setup)
+        return msgspec.json.decode(self.setup_json, type=ResolvedSpec)
 
 
 class ScheduleRow(msgspec.Struct, frozen=True, array_like=True):
@@ -197,12 +197,12 @@ class EventRow(msgspec.Struct, frozen=True, array_like=True):
     agent: str
 
     @property
-    def fact(self) -> Fact:
-        return msgspec.json.decode(self.data, type=FACTS[self.type])
+    def payload(self) -> EventData:
+        return msgspec.json.decode(self.data, type=EVENT_TYPES[self.type])
 
     @property
     def logged(self) -> Logged:
-        return Logged(self.seq or 0, self.time, self.fact)
+        return Logged(self.seq or 0, self.time, self.payload)
 
     def to_json(self) -> bytes:
         public: dict[str, Any] = {"seq": self.seq, "agent": self.agent, "time": self.time, "type": self.type}

@@ -8,13 +8,13 @@ import msgspec
 from roost.core import events as e
 from roost.core.driver import Logged
 from roost.core.names import MAIN_CHAT
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import FAILED_STATUSES
 from roost.core.text import headline
 from roost.core.views import Token
 from roost.store.ledger import Amounts, Ledger
 from roost.store.queries import SECONDS_USED, Queries
-from roost.store.rows import AgentRow, EventRow, MessageRow, Place, ScheduleRow
+from roost.store.rows import AgentRow, EventRow, MessageRow, QueuePosition, ScheduleRow
 from roost.store.work import ABOUT_WORK, WorkRows
 
 _ADD_USAGE = """
@@ -23,7 +23,7 @@ _ADD_USAGE = """
 _UNBLOCK = "blocked = NULL, blocked_on = NULL, blocked_until = NULL, request_id = NULL, cause = NULL"
 _SAVE_CLOCK = f"seconds_used = {SECONDS_USED.format(id='id')}"
 _TAKE_UP = f"""
-    status = 'running', place = {Place.IN_TURN}, claimed = 1, {_UNBLOCK},
+    status = 'running', place = {QueuePosition.IN_TURN}, claimed = 1, {_UNBLOCK},
     setup = (SELECT setup FROM agents WHERE id = agent_id)"""
 _PUT_DOWN = f"claimed = 0, check_status = nullif(check_status, 'running'), {_UNBLOCK}, {_SAVE_CLOCK}"
 _IS_PYTHON = "json_extract(setup, '$.spec.kind') = 'python'"
@@ -52,24 +52,24 @@ class Transaction(Queries):
         super().__init__(db)
         self.emitted: list[EventRow] = []
 
-    def emit(self, about: AgentRow | MessageRow | ScheduleRow | Subject, fact: e.Fact) -> Logged:
+    def emit(self, about: AgentRow | MessageRow | ScheduleRow | Subject, data: e.EventData) -> Logged:
         subject = Subject.of(about)
-        row = time.time(), subject.agent_id, subject.message_id, subject.chat, fact.type, _json(fact)
+        row = time.time(), subject.agent_id, subject.message_id, subject.chat, data.type, _json(data)
         sql = "INSERT INTO events (time, agent_id, message_id, chat, type, data) VALUES (?, ?, ?, ?, ?, ?)"
         event = EventRow(self._db.execute(sql, row).lastrowid, *row, subject.agent)
-        self._apply_to_request(event, fact)
-        if isinstance(fact, e.Spending):
-            self._spend(event, fact)
-        if isinstance(fact, ABOUT_WORK):
-            WorkRows(self).apply(event, fact)
+        self._apply_to_request(event, data)
+        if isinstance(data, e.Spending):
+            self._spend(event, data)
+        if isinstance(data, ABOUT_WORK):
+            WorkRows(self).apply(event, data)
         if subject.message_id:
-            self._apply_to_message(event, fact)
+            self._apply_to_message(event, data)
         elif subject.chat:
-            self._apply_to_chat(event, fact)
+            self._apply_to_chat(event, data)
         else:
-            self._apply_to_agent(event, fact)
+            self._apply_to_agent(event, data)
         self.emitted.append(event)
-        return Logged(event.seq or 0, event.time, fact)
+        return Logged(event.seq or 0, event.time, data)
 
     def add_token(self, digest: str, token: Token) -> None:
         self._db.execute("INSERT INTO tokens VALUES (?, ?, ?, ?)", (digest, token.name, token.scope, token.created_at))
@@ -90,19 +90,19 @@ class Transaction(Queries):
     def add_server(self, url: str) -> None:
         self._run("INSERT OR IGNORE INTO servers VALUES (?)", url)
 
-    def _spend(self, event: EventRow, fact: e.Spending) -> None:
-        spent = Amounts.of(fact)
+    def _spend(self, event: EventRow, data: e.Spending) -> None:
+        spent = Amounts.of(data)
         own = spent.input_tokens, spent.output_tokens, spent.cost_usd, spent.known_usd, spent.estimated_usd
         sql = "SELECT coalesce(json_extract(setup, '$.spec.group'), '') FROM agents WHERE id = ?"
         (group,) = self._db.execute(sql, (event.agent_id,)).fetchone()
         self._set_agent(event, _ADD_USAGE, *own)
         self._set_message(event, f"{_ADD_USAGE}, grp = iif(grp != ?, char(10), ?)", *own, group, group)
         self._add_to_ledger(event, group, spent)
-        if fact.call_id and fact.cost_usd is not None:
-            Ledger(self).close_call(fact.call_id)
+        if data.call_id and data.cost_usd is not None:
+            Ledger(self).close_call(data.call_id)
         for agent_id in (event.agent_id, *self.ancestors(event.agent_id)) if spent.counted_usd else ():
             self._run("UPDATE agents SET family_usd = family_usd + ? WHERE id = ?", spent.counted_usd, agent_id)
-        if isinstance(fact, e.UsageReported) and spent.known_usd:
+        if isinstance(data, e.UsageReported) and spent.known_usd:
             self._add_to_parents(event.message_id, spent.known_usd)
 
     def _add_to_ledger(self, event: EventRow, group: str, spent: Amounts) -> None:
@@ -115,20 +115,20 @@ class Transaction(Queries):
             self._run("UPDATE messages SET children_usd = children_usd + ? WHERE id = ?", usd, message.parent_id)
             message = self.message(message.parent_id)
 
-    def _apply_to_request(self, event: EventRow, fact: e.Fact) -> None:
-        match fact:
+    def _apply_to_request(self, event: EventRow, data: e.EventData) -> None:
+        match data:
             case e.RequestOpened():
                 columns = "id, agent_id, message_id, kind, text, tool, pattern, created_at"
                 self._run(
                     f"INSERT INTO requests ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                    *(fact.request, event.agent_id, event.message_id, fact.kind, fact.text, fact.tool, fact.pattern),
+                    *(data.request, event.agent_id, event.message_id, data.kind, data.text, data.tool, data.pattern),
                     event.time,
                 )
             case e.RequestClosed(request, outcome, answer):
                 self._run("UPDATE requests SET status = ?, answer = ? WHERE id = ?", outcome, answer, request)
 
-    def _apply_to_agent(self, event: EventRow, fact: e.Fact) -> None:
-        match fact:
+    def _apply_to_agent(self, event: EventRow, data: e.EventData) -> None:
+        match data:
             case e.AgentCreated(setup, parent):
                 sql = "INSERT INTO agents (id, name, setup, parent_id, created_at, active_at) VALUES (?,?,?,?,?,?)"
                 self._run(sql, event.agent_id, event.agent, _json(setup), parent, event.time, event.time)
@@ -136,7 +136,7 @@ class Transaction(Queries):
                 if setup.spec.kind == "python":
                     self._set_agent(event, "start_is_due = 1")
             case e.SessionIdentified():
-                self._set_agent(event, "session = ?", _json(fact) if fact.id else None)
+                self._set_agent(event, "session = ?", _json(data) if data.id else None)
             case e.ProgramStarted():
                 # One whose use of a model cannot be seen may spend money between messages too.
                 cost = "iif(json_extract(setup, '$.metered') IS 0, NULL, cost_usd)"
@@ -148,7 +148,7 @@ class Transaction(Queries):
             case e.AgentWarned(warnings):
                 self._set_agent(event, "warnings = ?", _json(warnings))
             case e.AgentRaised():
-                self._set_agent(event, "warnings = ?", _json([fact.told]))
+                self._set_agent(event, "warnings = ?", _json([data.told]))
             case e.AgentChanged(setup):
                 self._set_agent(event, "setup = ?", _json(setup))
                 self.blueprints.pin(event.agent_id, setup.blueprint)
@@ -170,7 +170,7 @@ class Transaction(Queries):
                 self._run(f"UPDATE messages SET unread = 0 WHERE {seen}", event.agent_id, through, chat)
                 self._run("UPDATE agents SET read_at = ? WHERE id = ?", event.time, event.agent_id)
 
-    def _change_running(self, agent_id: str, setup: Setup) -> None:
+    def _change_running(self, agent_id: str, setup: ResolvedSpec) -> None:
         """A running message keeps the setup that it began with, except for these."""
 
         def change(changes: str, which: str, *values: object) -> None:
@@ -181,15 +181,15 @@ class Transaction(Queries):
         change("setup = json_set(setup, '$.spec.budget_usd', ?)", "true", setup.spec.budget_usd)
         # The change may be what clears an obstacle away. A check that is due stays so.
         check = "coalesce(?, iif(check_status = 'running', json_extract(setup, '$.spec.check'), NULL))"
-        at_an_obstacle = "(blocked != 'external_wait' AND blocked_until IS NOT NULL OR cause IS NOT NULL)"
-        change(f"setup = json_set(?, '$.spec.check', {check})", at_an_obstacle, _json(setup), setup.spec.check)
+        needs_fixing = "(blocked != 'external_wait' AND blocked_until IS NOT NULL OR cause IS NOT NULL)"
+        change(f"setup = json_set(?, '$.spec.check', {check})", needs_fixing, _json(setup), setup.spec.check)
         change("setup = json_set(setup, '$.spec.max_wait', ?)", "true", setup.spec.max_wait)
         if setup.endpoint:  # a turn that waits for a key may never get one
             model = f"setup = json_set(setup, '$.endpoint', json(?), '$.spec.model', ?), {_UNBLOCK}"
             change(model, "blocked = 'authentication' AND cause IS NULL", _json(setup.endpoint), setup.spec.model)
 
-    def _apply_to_chat(self, event: EventRow, fact: e.Fact) -> None:
-        match fact:
+    def _apply_to_chat(self, event: EventRow, data: e.EventData) -> None:
+        match data:
             case e.MemoryFailed(error):
                 self._set_agent(event, "warnings = ?", _json([f"its memory could not be updated: {error}"]))
             case e.ScheduleAdded(schedule, text, timing, next_run):
@@ -201,11 +201,11 @@ class Transaction(Queries):
             case e.ScheduleRemoved(schedule):
                 self._run("DELETE FROM schedules WHERE id = ?", schedule)
 
-    def _apply_to_message(self, event: EventRow, fact: e.Fact) -> None:
-        if e.shows_an_answer(fact):
+    def _apply_to_message(self, event: EventRow, data: e.EventData) -> None:
+        if e.shows_an_answer(data):
             answered = "service = NULL, tries = 0, broken_tries = 0, waiting_since = NULL, waited_for = NULL"
             self._run(f"UPDATE messages SET {answered} WHERE id = ? AND waiting_since", event.message_id)
-        match fact:
+        match data:
             case e.ToolFinished():
                 self._run("UPDATE messages SET suspicion = 0 WHERE id = ? AND suspicion", event.message_id)
             case e.ModelReplied():
@@ -224,14 +224,14 @@ class Transaction(Queries):
             case e.RestartDue(attempt):
                 self._set_message(event, "restarts = ?", attempt)
             case e.MessageQueued():
-                self._insert_message(event, fact)
+                self._insert_message(event, data)
             case e.MessageStarted():
                 self._set_message(event, _TAKE_UP)
                 self._run("UPDATE agents SET warnings = NULL WHERE id = ? AND warnings IS NOT NULL", event.agent_id)
             case e.FollowUpStarted():
                 self._set_message(event, f"{_TAKE_UP}, has_news = 0")
             case e.MessageJoined(host):
-                self._set_message(event, "status = 'running', place = ?, host_id = ?", Place.JOINED, host)
+                self._set_message(event, "status = 'running', place = ?, host_id = ?", QueuePosition.JOINED, host)
             case e.MessageWarned(warnings):
                 message = self.message(event.message_id or "")
                 merged = _json(list(dict.fromkeys([*(message.warnings if message else ()), *warnings])))
@@ -240,66 +240,66 @@ class Transaction(Queries):
             case e.MessageTold():
                 self._set_message(event, "unread = ?", event.seq)
             case e.TurnEnded(waiting_on=waiting_on):
-                place = Place.AWAITING if waiting_on else Place.NEXT
+                place = QueuePosition.AWAITING if waiting_on else QueuePosition.NEXT
                 rest = f"place = ?, suspicion = 0, unread = iif({_FOR_A_PERSON}, ?, unread), {_PUT_DOWN}"
                 self._set_message(event, rest, place, event.seq)
                 if waiting_on:
                     self._block(event, "external_wait", waiting_on)
             case e.ChildReported():
                 self._set_message(
-                    event, "has_news = 1, has_replies = 1, children_usd = children_usd + ?", fact.known_usd
+                    event, "has_news = 1, has_replies = 1, children_usd = children_usd + ?", data.known_usd
                 )
                 # The child went on with this message's clock, which has stood still since its turn ended.
-                due = f"place = {Place.NEXT}, seconds_used = max(seconds_used, ?), {_UNBLOCK}"
-                between_turns = f"id = ? AND place != {Place.IN_TURN}"
-                self._run(f"UPDATE messages SET {due} WHERE {between_turns}", fact.seconds_used, event.message_id)
+                due = f"place = {QueuePosition.NEXT}, seconds_used = max(seconds_used, ?), {_UNBLOCK}"
+                between_turns = f"id = ? AND place != {QueuePosition.IN_TURN}"
+                self._run(f"UPDATE messages SET {due} WHERE {between_turns}", data.seconds_used, event.message_id)
             case e.MessageResumed():
-                self._set_message(event, f"claimed = 1, suspicion = ?, {_UNBLOCK}", fact.suspicion)
+                self._set_message(event, f"claimed = 1, suspicion = ?, {_UNBLOCK}", data.suspicion)
             case e.MessagePaused():
                 self._set_message(event, f"claimed = 0, {_SAVE_CLOCK}")
             case e.MessageBlocked(reason, detail, until):
                 self._block(event, reason, detail, until=until)
-                if fact.cause:
-                    self._wait(event, fact)
+                if data.cause:
+                    self._wait(event, data)
             case e.RequestOpened(automatic=False):
-                self._block(event, fact.kind, f"{fact.request}: {headline(fact.text, 200)}", request=fact.request)
+                self._block(event, data.kind, f"{data.request}: {headline(data.text, 200)}", request=data.request)
             case e.RequestClosed() | e.MessageReleased():
                 self._set_message(event, _UNBLOCK)
             case e.MessageEnded():
-                self._end_message(event, fact)
+                self._end_message(event, data)
 
-    def _insert_message(self, event: EventRow, fact: e.MessageQueued) -> None:
-        parent = self.message(fact.parent) if fact.parent else None
-        retried = self.message(fact.retry_of) if fact.retry_of else None
+    def _insert_message(self, event: EventRow, data: e.MessageQueued) -> None:
+        parent = self.message(data.parent) if data.parent else None
+        retried = self.message(data.retry_of) if data.retry_of else None
         row = {
             "seq": event.seq,
             "id": event.message_id,
             "agent_id": event.agent_id,
             "chat": event.chat,
-            "key": fact.key,
-            "fleet_key": fact.fleet_key,
+            "key": data.key,
+            "fleet_key": data.fleet_key,
             "created_at": event.time,
-            "parent_id": fact.parent,
-            "schedule_id": fact.schedule,
-            "is_command": fact.command is not None,
+            "parent_id": data.parent,
+            "schedule_id": data.schedule,
+            "is_command": data.command is not None,
             "is_retry": retried is not None,
-            "is_task": bool(fact.spawned or fact.parent or fact.schedule or (retried and retried.is_task)),
-            "must_take_in": bool(fact.after),
-            "has_replies": bool(fact.after),
-            "place": Place.NEXT if fact.steer else Place.QUEUED,
+            "is_task": bool(data.spawned or data.parent or data.schedule or (retried and retried.is_task)),
+            "must_take_in": bool(data.after),
+            "has_replies": bool(data.after),
+            "place": QueuePosition.NEXT if data.steer else QueuePosition.QUEUED,
             "seconds_used": parent.seconds_used if parent else 0,  # so max_time covers children too
         }
         self._run(f"INSERT INTO messages ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", *row.values())
-        for after_id in fact.after:
+        for after_id in data.after:
             self._run("INSERT INTO dependencies VALUES (?, ?)", after_id, event.message_id)
-        if fact.schedule:
-            self._run("UPDATE schedules SET last_message = ? WHERE id = ?", event.message_id, fact.schedule)
+        if data.schedule:
+            self._run("UPDATE schedules SET last_message = ? WHERE id = ?", event.message_id, data.schedule)
         elif retried:
             self._run("UPDATE messages SET failure = 0, retry_id = ? WHERE id = ?", event.message_id, retried.id)
             earlier_runs = "agent_id = ? AND failure AND schedule_id = ? AND seq < ?"
             sql = f"UPDATE messages INDEXED BY failures SET failure = 0 WHERE {earlier_runs}"
             self._run(sql, event.agent_id, retried.schedule_id, retried.seq)
-        elif not fact.command:  # whoever sends this has had the chance to see them
+        elif not data.command:  # whoever sends this has had the chance to see them
             in_view = "agent_id = ? AND failure AND ? IN (chat, ?)"
             sql = f"UPDATE messages INDEXED BY failures SET failure = 0 WHERE {in_view}"
             if not self._db.execute(sql, (event.agent_id, event.chat, MAIN_CHAT)).rowcount:
@@ -330,12 +330,12 @@ class Transaction(Queries):
         if outcome := self._db.execute(sql, (event.agent_id,)).fetchone() or otherwise:
             self._set_agent(event, "outcome = ?, last_ended = ?", *outcome)
 
-    def _wait(self, event: EventRow, fact: e.MessageBlocked) -> None:
+    def _wait(self, event: EventRow, data: e.MessageBlocked) -> None:
         """A wait for another service or another reason is a new one, so none for a person uses up max_wait."""
         since = "waiting_since = iif(service IS ?1 AND waited_for IS ?2, waiting_since, ?3)"
         tries = "tries = max(tries, ?4), broken_tries = broken_tries + (?4 AND ?5 = 'broken_reply')"
         sql = f"UPDATE messages SET {since}, {tries}, service = ?1, waited_for = ?2, cause = ?5 WHERE id = ?6"
-        self._run(sql, fact.service, fact.reason, event.time, fact.tries, fact.cause, event.message_id)
+        self._run(sql, data.service, data.reason, event.time, data.tries, data.cause, event.message_id)
 
     def _block(
         self, event: EventRow, reason: str, detail: str, *, until: float | None = None, request: str | None = None

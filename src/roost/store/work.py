@@ -20,7 +20,7 @@ class Due(NamedTuple):
     message_id: str | None
 
 
-class Target(NamedTuple):
+class MergeTarget(NamedTuple):
     repo: str
     branch: str
     tip: str | None
@@ -48,27 +48,27 @@ class WorkRows:
         sql = "SELECT id, name FROM earlier_work JOIN agents ON id = agent_id"
         return dict(self._db.execute(f"{sql} WHERE earlier_work.parent_id = ? AND removed_at IS NULL", (parent_id,)))
 
-    def targets(self) -> list[Target]:
-        return [Target(*row) for row in self._db.execute("SELECT * FROM targets")]
+    def targets(self) -> list[MergeTarget]:
+        return [MergeTarget(*row) for row in self._db.execute("SELECT * FROM targets")]
 
-    def judged_against(self, target: Target) -> list[tuple[str, bool]]:
+    def judged_against(self, target: MergeTarget) -> list[tuple[str, bool]]:
         """Each agent's id, and whether the target had its work in its history."""
         listed = f"work IS NOT NULL AND removed_at IS NULL AND {_REPO} = ? AND {_TARGET} = ?"
         sql = f"SELECT id, json_extract(work, '$.in_history') FROM agents INDEXED BY work_by_target WHERE {listed}"
         return self._db.execute(sql, target[:2]).fetchall()
 
-    def move_target(self, target: Target) -> None:
+    def move_target(self, target: MergeTarget) -> None:
         """One that no agent is to be merged into is forgotten."""
         self._db.execute("DELETE FROM targets WHERE repo = ? AND branch = ?", target[:2])
         if self.judged_against(target):
             self._db.execute("INSERT INTO targets VALUES (?, ?, ?)", target)
 
-    def apply(self, event: EventRow, fact: e.Fact) -> None:
+    def apply(self, event: EventRow, data: e.EventData) -> None:
         """For `Transaction.emit` alone."""
         run, agent_id = self._db.execute, event.agent_id
-        match fact:
+        match data:
             case e.SaveDue() | e.MergeDue():
-                kind = "save" if isinstance(fact, e.SaveDue) else "merge"
+                kind = "save" if isinstance(data, e.SaveDue) else "merge"
                 run("INSERT INTO due VALUES (?, ?, ?, ?)", (event.seq, agent_id, kind, event.message_id))
             case e.WorkNotSaved():
                 run("UPDATE agents SET work = NULL WHERE id = ?", (agent_id,))

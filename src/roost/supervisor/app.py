@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from roost import __version__
 from roost.builtin.extensions import Extensions
 from roost.builtin.loop import BuiltinDriver
-from roost.builtin.memory.scheduler import MemoryKeeper
+from roost.builtin.memory.scheduler import ConsolidationScheduler
 from roost.builtin.models import Models
 from roost.builtin.services import Services
 from roost.builtin.web import Web
@@ -25,7 +25,7 @@ from roost.credentials.keys import Keyring
 from roost.home.files import load_config
 from roost.home.launch import Handover, HeldKey
 from roost.home.layout import Home
-from roost.providers.client import Gateway
+from roost.providers.client import ModelClient
 from roost.runtimes.registry import Runtimes
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
@@ -49,7 +49,7 @@ from roost.supervisor.fleet.status import Statuses
 from roost.supervisor.hosted.driver import HostedDriver
 from roost.supervisor.hosted.programs import Programs
 from roost.supervisor.hosted.restarts import Restarts
-from roost.supervisor.hosted.store_calls import Orders
+from roost.supervisor.hosted.store_calls import StoreCalls
 from roost.supervisor.hosted.terminals import Terminals
 from roost.supervisor.log.due import DueWork
 from roost.supervisor.log.escalation import Escalation
@@ -69,7 +69,7 @@ from roost.supervisor.turns.scheduler import Scheduler
 from roost.supervisor.turns.setup_and_check import SetupAndCheck
 from roost.supervisor.turns.slots import Slots
 from roost.supervisor.turns.store_tools import StoreTools
-from roost.supervisor.turns.turn import Surroundings
+from roost.supervisor.turns.turn import TurnServices
 from roost.supervisor.work.fresh_checks import FreshChecks
 from roost.supervisor.work.intake import Intake
 from roost.supervisor.work.only_copies import OnlyCopies
@@ -81,7 +81,7 @@ from roost.supervisor.workers.pool import Workers
 from roost.supervisor.workers.provisioner import Provisioner
 
 if TYPE_CHECKING:
-    from roost.supervisor.features.outbound.manager import Office
+    from roost.supervisor.features.outbound.manager import OutletManager
     from roost.supervisor.features.retention.sweep import Sweep
 
 # `down` stops the workers too, `restart` starts a successor, and `leave` does neither.
@@ -117,7 +117,7 @@ class Supervisor:
         provisioner = Provisioner(home, store, settings, self.secrets, workers)
         store_tools = StoreTools(settings, keyring)
         self._programs = workers.observer = programs = Programs(
-            home, store, feed, settings, keyring, workers, provisioner, Orders(home, store, store_tools)
+            home, store, feed, settings, keyring, workers, provisioner, StoreCalls(home, store, store_tools)
         )
         self._worker_logs = WorkerLogs(home, store, keyring, programs.python_agents)
         self.worktrees = worktrees = Worktrees(home, store, settings, workers, provisioner)
@@ -131,14 +131,14 @@ class Supervisor:
         )
         budgets, slots = Budgets(store, settings), Slots(lambda: settings.config)
         self._model_calls, outages = ModelCalls(store), Outages()
-        models = Models(Gateway(keyring), settings.prices, budgets, self._model_calls)
+        models = Models(ModelClient(keyring), settings.prices, budgets, self._model_calls)
         self._builtin = _builtin_driver(home, settings, keyring, models)
         self.model_check = ModelCheck(settings, models, self._model_calls)
         hosted = HostedDriver(home, store, programs, budgets)
         drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted, "python": hosted}
-        surroundings = Surroundings(home, store, feed, workers, store_tools, provisioner, outages, keyring)
+        services = TurnServices(home, store, feed, workers, store_tools, provisioner, outages, keyring)
         commands = SetupAndCheck(home, keyring, Verdicts(store, worktrees, saves, checks))
-        runner = Runner(surroundings, drivers, worktrees, due, intake, commands, Consent(home, settings, keyring))
+        runner = Runner(services, drivers, worktrees, due, intake, commands, Consent(home, settings, keyring))
         self._scheduler = scheduler = Scheduler(home, store, workers, programs, keyring, runner, slots, outages)
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
         self._restarts = Restarts(store, programs)
@@ -166,7 +166,7 @@ class Supervisor:
         self.diffs, fixes = Diffs(store, keyring, worktrees), Fixes(store, worktrees, intake, self.inbox, programs)
         self.merges = Merges(store, keyring, due, worktrees, saves, states, checks, fixes)
         self.snapshots = Snapshots(home, store, settings, keyring, worktrees, statuses, blueprints)
-        self.outbound = Outbound(settings, self._open_office)
+        self.outbound = Outbound(settings, self._new_manager)
         self.retention = Retention(settings, self._new_sweep)
 
         for part in (
@@ -263,10 +263,10 @@ class Supervisor:
     def handover(self) -> Handover:
         return Handover(self.settings.environ, [HeldKey(*key) for key in self._keyring.held()], self.api_flags)
 
-    def _open_office(self) -> "Office":
-        from roost.supervisor.features.outbound.manager import Office
+    def _new_manager(self) -> "OutletManager":
+        from roost.supervisor.features.outbound.manager import OutletManager
 
-        return Office(
+        return OutletManager(
             self.store, self.feed, self.settings, self._keyring, self.secrets, self.agents, self.inbox, self.requests
         )
 
@@ -285,4 +285,4 @@ class Supervisor:
 
 def _builtin_driver(home: Home, settings: Settings, keyring: Keyring, models: Models) -> BuiltinDriver:
     extensions, web = Extensions(home, settings.variable), Web(lambda: settings.config.web, keyring)
-    return BuiltinDriver(Services(home, keyring, models, MemoryKeeper(models, keyring), extensions, web))
+    return BuiltinDriver(Services(home, keyring, models, ConsolidationScheduler(models, keyring), extensions, web))

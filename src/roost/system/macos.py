@@ -4,7 +4,7 @@ import errno
 import os
 import sys
 
-from roost.core.errors import Obstacle
+from roost.core.errors import BlockedError
 
 BACKGROUND = "If launchd refuses it, allow it under System Settings > General > Login Items."
 NOTIFICATIONS = (
@@ -32,4 +32,4 @@ def check_privacy(directory: str) -> None:
             os.scandir(directory).close()
         except OSError as error:
             if fix := privacy_fix(error):
-                raise Obstacle(f"cannot read {directory[:500]}: {error.strerror}; {fix}") from None
+                raise BlockedError(f"cannot read {directory[:500]}: {error.strerror}; {fix}") from None

@@ -9,7 +9,7 @@ _LINKS = 8
 _FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
-def open_beneath(root: str, path: str) -> BinaryIO:
+def open_inside(root: str, path: str) -> BinaryIO:
     """A regular file. A link is read and put back on the way, never followed, so none can lead out. Raises OSError."""
     for _ in range(_LINKS):
         parts = os.path.relpath(path, root).split("/")

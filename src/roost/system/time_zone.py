@@ -8,7 +8,7 @@ from datetime import tzinfo
 
 from roost.core import timing
 from roost.core.errors import RoostError
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 
 
 def zone_name(environ: Mapping[str, str]) -> str:
@@ -20,13 +20,13 @@ def zone_name(environ: Mapping[str, str]) -> str:
     return "UTC"
 
 
-def zone_for(setup: Setup) -> tzinfo | None:
+def zone_for(setup: ResolvedSpec) -> tzinfo | None:
     """None stands for the machine's own."""
     environ = setup.environ | setup.spec.env
     return timing.zone(zone_name(environ)) if "TZ" in environ else None
 
 
-def stamp(setup: Setup, chat: str, origin: str | None = None) -> str:
+def stamp(setup: ResolvedSpec, chat: str, origin: str | None = None) -> str:
     """What follows each message. In the system prompt, it would spoil every cache."""
     return f"[{timing.shown(time.time(), zone_for(setup))} · chat {chat}{f' · {origin}' if origin else ''}]"
 

@@ -8,7 +8,7 @@ import os
 import socket
 import sys
 
-from roost.link.stream import Channel
+from roost.link.stream import StreamLink
 from roost.system import threads
 from roost.worker.children import Children, sessions_of, start_reaping
 from roost.worker.server import Server
@@ -25,7 +25,7 @@ async def serve(listener: socket.socket, directory: str, idle_seconds: str) -> N
         server: Server | Tenants = Tenants(incarnation, directory)
     else:
         server = Server(incarnation, directory, float(idle_seconds), Children({}))
-    await asyncio.start_unix_server(lambda reader, writer: server.attend(Channel(reader, writer)), sock=listener)
+    await asyncio.start_unix_server(lambda reader, writer: server.attend(StreamLink(reader, writer)), sock=listener)
     await server.until_abandoned()
     from roost.worker.tree import end_tree
 

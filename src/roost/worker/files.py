@@ -13,7 +13,7 @@ import msgspec
 from roost.core.jobs import Job, Result
 from roost.core.text import encodable
 from roost.link import folder_stream
-from roost.link.files import Batch, Condition, Get, Inspect, Put, Read, Remove, Stamp, Step
+from roost.link.files import Condition, FileBatch, Get, Inspect, Put, Read, Remove, Stamp, Step
 from roost.system.disk import sync
 from roost.worker.command import finish_in_a_thread
 
@@ -28,7 +28,7 @@ class Files:
     def __init__(self) -> None:
         self._one_at_a_time = asyncio.Lock()
         self._incoming: dict[str, tuple[str, folder_stream.Writer]] = {}
-        self._outgoing: dict[str, tuple[str, Generator[Batch, None, None]]] = {}
+        self._outgoing: dict[str, tuple[str, Generator[FileBatch, None, None]]] = {}
 
     async def run(self, job: Job) -> Result:
         step = msgspec.msgpack.decode(job.request, type=Step)
@@ -56,7 +56,7 @@ class Files:
                     _remove(path)
         return None
 
-    def _get(self, step: Get) -> Batch:
+    def _get(self, step: Get) -> FileBatch:
         if not step.number:
             self._outgoing[step.folder] = (
                 step.stream,

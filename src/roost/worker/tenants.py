@@ -7,8 +7,8 @@ from pathlib import Path
 
 from roost.core.names import new_id
 from roost.link.frames import VERSION, Hello
-from roost.link.multiplexer import Admit, Control, Enter, Evict, Evicted, Trunk
-from roost.link.stream import Channel
+from roost.link.multiplexer import Admit, Control, Enter, Evict, Evicted, Multiplexer
+from roost.link.stream import StreamLink
 from roost.link.worker_config import TENANT_TRACE
 from roost.system.background import Background
 from roost.worker.children import Children, sessions_of
@@ -31,7 +31,7 @@ class Tenants:
         self._incarnation = incarnation
         self._traces = traces
         self._tenants: dict[str, _Tenant] = {}
-        self._trunk: Trunk | None = None
+        self._multiplexer: Multiplexer | None = None
         self._changed = asyncio.Event()
         self._tasks = Background()
         self._doomed: list[str] = []
@@ -42,24 +42,24 @@ class Tenants:
         """With no supervisor, each tenant leaves in its own time."""
         while True:
             self._changed.clear()
-            needed = self._trunk or any(not tenant.lingering for tenant in self._tenants.values())
+            needed = self._multiplexer or any(not tenant.lingering for tenant in self._tenants.values())
             try:
                 await asyncio.wait_for(self._changed.wait(), None if needed else LEAST_WAIT_ALONE_S)
             except TimeoutError:
                 return
 
-    async def attend(self, channel: Channel) -> None:
-        if self._trunk:
-            self._trunk.channel.close()
-        self._trunk = trunk = Trunk(channel)
+    async def attend(self, channel: StreamLink) -> None:
+        if self._multiplexer:
+            self._multiplexer.channel.close()
+        self._multiplexer = multiplexer = Multiplexer(channel)
         self._changed.set()
         channel.send(Hello(VERSION, self._incarnation, os.getpid(), {}))
-        await trunk.pump(lambda frame: self._obey(trunk, frame))
-        if self._trunk is trunk:
-            self._trunk = None
+        await multiplexer.pump(lambda frame: self._obey(multiplexer, frame))
+        if self._multiplexer is multiplexer:
+            self._multiplexer = None
             self._changed.set()
 
-    def _obey(self, trunk: Trunk, frame: Control) -> None:
+    def _obey(self, multiplexer: Multiplexer, frame: Control) -> None:
         tenant = self._tenants.get(frame.agent_id)
         match frame:
             case Admit(agent_id, outputs) if not tenant:
@@ -70,13 +70,13 @@ class Tenants:
                     tenant.stay = asyncio.create_task(tenant.server.until_abandoned())
                     tenant.stay.add_done_callback(lambda _: self._tasks.start(self._see_out(agent_id)))
             case Enter(lane=number) if tenant and tenant.stay:
-                self._tasks.start(tenant.server.attend(trunk.lane(number)))
+                self._tasks.start(tenant.server.attend(multiplexer.lane(number)))
             case Enter(lane=number):
-                trunk.lane(number).close()
+                multiplexer.lane(number).close()
             case Evict() if tenant and tenant.stay:
                 tenant.stay.cancel()
             case Evict(agent_id) if not tenant or tenant.lingering:
-                trunk.send(Evicted(agent_id, tenant.lingering if tenant else None))
+                multiplexer.send(Evicted(agent_id, tenant.lingering if tenant else None))
 
     async def _see_out(self, agent_id: str) -> None:
         tenant = self._tenants[agent_id]
@@ -97,8 +97,8 @@ class Tenants:
         else:
             del self._tenants[agent_id]
         self._changed.set()
-        if self._trunk:
-            self._trunk.send(Evicted(agent_id, lingering))
+        if self._multiplexer:
+            self._multiplexer.send(Evicted(agent_id, lingering))
 
     async def _end_processes(self, tenant: _Tenant) -> bool:
         """Tenants that leave together share one search of the machine's processes."""

@@ -12,11 +12,11 @@ from roost.system.background import to_the_end
 from roost.workspaces import branches, bundles, changes, gitlinks, history, parcels, places, submodule_work
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, shown
-from roost.workspaces.requests import Answer, Compare, LayOut, MarkSetup, Order, Probe, Report, Save, TakeIn
-from roost.workspaces.transfer import Transfer, Worker, garbled, transfer
+from roost.workspaces.requests import Compare, GitRequest, GitResponse, LayOut, MarkSetup, Probe, Report, Save, TakeIn
+from roost.workspaces.transfer import GitWorker, Transfer, garbled, transfer
 
 
-async def diff_in_place(directory: str, patch: bool, worker: Worker, locks: places.Locks) -> Diff:
+async def diff_in_place(directory: str, patch: bool, worker: GitWorker, locks: places.Locks) -> Diff:
     async with transfer(worker, locks) as carrier:
         return _diff_in(await carrier.ask(Compare(directory, None, patch)))
 
@@ -26,7 +26,7 @@ class Clone:
     tree: Tree
     environ: Mapping[str, str]
     locks: places.Locks
-    worker: Worker
+    worker: GitWorker
 
     async def diff(self, against: str | None, patch: bool) -> Diff:
         return _diff_in(await self._ask(Compare(self.tree, against, patch), against))
@@ -84,7 +84,7 @@ class Clone:
             self.tree
         ) else {}
 
-    async def _ask(self, order: Order, needed: str | None = None) -> Answer:
+    async def _ask(self, order: GitRequest, needed: str | None = None) -> GitResponse:
         git, base = await self._git(), self.tree.base
         async with transfer(self.worker, self.locks) as carrier:
             if needed:  # with what was squashed into it, without which the two would seem to part earlier
@@ -117,7 +117,7 @@ class Clone:
                         await parcels.add_files(copy, parcel, new, since)
             await to_the_end(asyncio.to_thread(parcels.pack, parcel, carrier.outgoing_parcel))
 
-    async def _receive(self, git: Git, order: Report, answer: Answer, tips: list[str], carrier: Transfer) -> None:
+    async def _receive(self, git: Git, order: Report, answer: GitResponse, tips: list[str], carrier: Transfer) -> None:
         if not (self.tree.filters or answer.has_parcel):
             await bundles.read_untrusted(git, carrier.incoming, tips)
             return
@@ -145,7 +145,7 @@ class Clone:
         await to_the_end(git.run("update-ref", "--no-deref", "--create-reflog", "-m", "roost: save", *swap))
 
 
-def _diff_in(answer: Answer) -> Diff:
+def _diff_in(answer: GitResponse) -> Diff:
     if answer.diff is None:
         raise garbled("it has no diff")
     return answer.diff

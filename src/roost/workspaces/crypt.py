@@ -37,7 +37,7 @@ async def check_landing(git: Git, old: str, new: str) -> None:
         await check_encrypted(git, await filters.in_history(git, [new], [old]))
 
 
-async def check_encrypted(git: Git, files: Sequence[filters.File]) -> None:
+async def check_encrypted(git: Git, files: Sequence[filters.FilteredFile]) -> None:
     secret = []
     for name in {file.filter for file in files} - {filters.LFS}:
         command = await git.line("config", f"filter.{name}.clean", ok=(0, 1))

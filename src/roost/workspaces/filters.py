@@ -12,7 +12,7 @@ _NAMED = re.compile(r"\sfilter=(lfs|git-crypt(?:-[\w-]+)?)(?=\s|$)", re.ASCII)
 _START_BYTES = 1024  # no LFS pointer is longer
 
 
-class File(NamedTuple):
+class FilteredFile(NamedTuple):
     path: str
     blob: str
     filter: str
@@ -28,13 +28,13 @@ def program(name: str) -> str:
     return "git-lfs" if name == LFS else "git-crypt"
 
 
-async def in_tree(git: Git, commit: str, since: str | None) -> list[File]:
+async def in_tree(git: Git, commit: str, since: str | None) -> list[FilteredFile]:
     """The filtered files of a commit, without those that are the same in another."""
     since = since or await git.line("hash-object", "-t", "tree", "--stdin")
     return await _filtered(git, await git.fields("diff-tree", "-r", "-z", "--raw", since, commit, "--"), [commit])
 
 
-async def in_history(git: Git, tips: Sequence[str], known: Sequence[str]) -> list[File]:
+async def in_history(git: Git, tips: Sequence[str], known: Sequence[str]) -> list[FilteredFile]:
     """Every version that the tips' own commits add of a file that is filtered at a tip or in a known commit."""
     known = [commit for commit in set(known) if await git.commit_of(commit)]
     revisions = "".join(f"{line}\n" for line in (*tips, *(f"^{commit}" for commit in known))).encode()
@@ -43,7 +43,7 @@ async def in_history(git: Git, tips: Sequence[str], known: Sequence[str]) -> lis
     return await _filtered(git, await git.fields(*changes, feed=commits), {*tips, *known})
 
 
-async def starts(git: Git, files: Iterable[File], *, of_large: bool) -> dict[str, bytes]:
+async def starts(git: Git, files: Iterable[FilteredFile], *, of_large: bool) -> dict[str, bytes]:
     """The first bytes of each blob."""
     feed = "".join(f"{blob}\n" for blob in {file.blob for file in files}).encode()
     if not feed:
@@ -61,18 +61,20 @@ async def starts(git: Git, files: Iterable[File], *, of_large: bool) -> dict[str
     return found
 
 
-async def _filtered(git: Git, raw: list[str], rules: Iterable[str]) -> list[File]:
+async def _filtered(git: Git, raw: list[str], rules: Iterable[str]) -> list[FilteredFile]:
     versions = set()
     for change, path in zip(raw[::2], raw[1::2], strict=True):
         parents, words = change.count(":"), change.split()
         if words[parents].startswith("100"):  # links and submodules are never filtered
             versions.add((path, words[-2]))
-    files: set[File] = set()
+    files: set[FilteredFile] = set()
     for commit in rules if versions else ():
         async with own_index(git) as scratch:
             await scratch.run("read-tree", commit)
             paths = joined(sorted({path for path, _ in versions}))
             said = await scratch.fields("check-attr", "--cached", "-z", "--stdin", "filter", feed=paths)
         names = dict(zip(said[::3], said[2::3], strict=True))
-        files.update(File(path, blob, names[path]) for path, blob in versions if _NAMED.match(f" filter={names[path]}"))
+        files.update(
+            FilteredFile(path, blob, names[path]) for path, blob in versions if _NAMED.match(f" filter={names[path]}")
+        )
     return sorted(files)

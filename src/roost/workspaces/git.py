@@ -37,7 +37,7 @@ _QUIET = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", 
 _HARMLESS = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 
 
-class Result(NamedTuple):
+class GitResult(NamedTuple):
     status: int
     output: bytes
     complaint: str
@@ -79,7 +79,7 @@ class Git:
         ok: Container[int] = (0,),
         cut_at: int | None = None,
         streams: Streams | None = None,
-    ) -> Result:
+    ) -> GitResult:
         process = await self._start(arguments, streams or Streams())
         try:
             async with asyncio.timeout(limits.GIT_S):
@@ -97,7 +97,7 @@ class Git:
             raise self.failure(arguments[0], result)
         return result
 
-    def failure(self, command: str, result: Result) -> RoostError:
+    def failure(self, command: str, result: GitResult) -> RoostError:
         return RoostError(
             "disk_full" if "No space left on device" in result.complaint else "conflict",
             f"git {command} failed in {shown(self.directory)}: {result.complaint or f'status {result.status}'}",
@@ -166,7 +166,7 @@ def some(paths: Sequence[str], most: int = 5) -> str:
     return f"{names} and {len(paths) - most:,} more" if len(paths) > most else names
 
 
-async def _converse(process: asyncio.subprocess.Process, feed: bytes, most: int) -> Result:
+async def _converse(process: asyncio.subprocess.Process, feed: bytes, most: int) -> GitResult:
     assert process.stderr
     if process.stdin:
         process.stdin.write(feed)
@@ -177,9 +177,9 @@ async def _converse(process: asyncio.subprocess.Process, feed: bytes, most: int)
         while process.stdout and (chunk := await process.stdout.read(limits.MIB)):
             output += chunk
             if len(output) > most:
-                return Result(0, bytes(output[:most]), "", True)
+                return GitResult(0, bytes(output[:most]), "", True)
         said = text.printable((await complaint).decode(errors="backslashreplace").strip())
-        return Result(await process.wait(), bytes(output), said.removeprefix("fatal: "), False)
+        return GitResult(await process.wait(), bytes(output), said.removeprefix("fatal: "), False)
     finally:
         complaint.cancel()
 

@@ -15,7 +15,7 @@ MODE = "160000"
 Finder = Callable[[str], Awaitable[Git | None]]  # of a submodule's repository, by its path from the top
 
 
-class Link(NamedTuple):
+class Gitlink(NamedTuple):
     path: str
     commit: str
     git: Git | None
@@ -93,12 +93,12 @@ async def opened(git: Git, path: str) -> Git | None:
     return await asyncio.to_thread(_open, git, path)
 
 
-async def walk(git: Git, commit: str, find: Finder, prefix: str = "") -> AsyncIterator[Link]:
+async def walk(git: Git, commit: str, find: Finder, prefix: str = "") -> AsyncIterator[Gitlink]:
     """Each submodule of a commit, and then its own."""
     for name, pinned in (await in_commit(git, commit)).items():
         inner = await find(path := prefix + name)
         is_there = bool(inner and await inner.commit_of(pinned))
-        yield Link(path, pinned, inner, is_there)
+        yield Gitlink(path, pinned, inner, is_there)
         if inner and is_there:
             async for link in walk(inner, pinned, find, f"{path}/"):
                 yield link

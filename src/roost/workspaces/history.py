@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from roost.core.errors import RoostError
-from roost.workspaces.git import ANY_STATUS, Git, Result
+from roost.workspaces.git import ANY_STATUS, Git, GitResult
 
 # A squash names the commit that it stands for. That survives a rebase, and goes when the squash is reset away.
 SQUASH_TRAILER = "Roost-Squashed"
@@ -100,7 +100,7 @@ async def merge(git: Git, ours: str, theirs: str) -> Merged:
     return Merged(tree, result.status == 0, stages)
 
 
-async def fast_forward(git: Git, branch: str, commit_id: str, ok: Container[int] = (0,)) -> Result:
+async def fast_forward(git: Git, branch: str, commit_id: str, ok: Container[int] = (0,)) -> GitResult:
     """Git changes nothing if a file is in the way."""
     plain = git.using(f"branch.{branch}.mergeOptions=", GIT_REFLOG_ACTION="roost merge")
     options = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures", "--quiet")

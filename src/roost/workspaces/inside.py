@@ -35,11 +35,11 @@ from roost.workspaces.requests import (
     BUNDLE,
     ORDER,
     PARCEL,
-    Answer,
     Compare,
+    GitRequest,
+    GitResponse,
     LayOut,
     MarkSetup,
-    Order,
     Probe,
     Report,
     Save,
@@ -47,17 +47,17 @@ from roost.workspaces.requests import (
 )
 
 
-async def _compare(order: Compare, incoming: str) -> Answer:
+async def _compare(order: Compare, incoming: str) -> GitResponse:
     """The repository is only read: it may be the user's, or that of a read-only agent."""
     where = order.where
     git, tree = _open(where) if isinstance(where, Tree) else (await changes.at_checkout(where, os.environ), None)
     async with bundles.scratch_objects(git) as scratch:
         await bundles.read(scratch, f"{incoming}/{BUNDLE}")
-        return Answer(diff=await changes.diff(scratch, tree, order.target, patch=order.patch))
+        return GitResponse(diff=await changes.diff(scratch, tree, order.target, patch=order.patch))
 
 
-async def _report(order: Report, incoming: str, outgoing: str) -> Answer:
-    (git, tree), answer = _open(order.tree), Answer()
+async def _report(order: Report, incoming: str, outgoing: str) -> GitResponse:
+    (git, tree), answer = _open(order.tree), GitResponse()
     async with _supply(tree.path, git, incoming, outgoing) as supply:
         if isinstance(order, Save):
             await saving.save(git, tree, order.message, places.Locks(), supply.submodule)
@@ -81,7 +81,7 @@ async def _report(order: Report, incoming: str, outgoing: str) -> Answer:
     return answer
 
 
-async def _lay_out(order: LayOut, incoming: str, outgoing: str) -> Answer:
+async def _lay_out(order: LayOut, incoming: str, outgoing: str) -> GitResponse:
     """It borrows the clone's objects and keys, but has none of its hooks or settings."""
     own, tree = _open(order.tree)
     git = await cloning.begin(own, order.path, tree.branch)
@@ -92,10 +92,10 @@ async def _lay_out(order: LayOut, incoming: str, outgoing: str) -> Answer:
         await supply.prepare(git, order.commit, own)
         await supplies.check_out(git, supply.submodule)
     copying.copy_files(tree.path, order.path, tree.copied)
-    return Answer()
+    return GitResponse()
 
 
-async def _probe(order: Probe) -> Answer:
+async def _probe(order: Probe) -> GitResponse:
     git, tree = _open(order.tree)
     inner = [await gitlinks.opened(git, path) for path in tree.submodules]
     unlocked = await crypt.keys_for(tree.filters, [places.git_file(each) for each in (git, *inner) if each])
@@ -105,7 +105,7 @@ async def _probe(order: Probe) -> Answer:
             raise RoostError(
                 "invalid_input", f"the repository needs {program}, which the agent's isolation lacks; {fix}"
             )
-    return Answer()
+    return GitResponse()
 
 
 @asynccontextmanager
@@ -124,7 +124,7 @@ def _open(tree: Tree) -> tuple[Git, Tree]:
     return places.at_clone(tree.path, os.environ), replace(tree, repo=repo, checkout=tree.path)
 
 
-async def _carry_out(order: Order, incoming: str, outgoing: str) -> Answer | dict[str, dict[str, str]]:
+async def _carry_out(order: GitRequest, incoming: str, outgoing: str) -> GitResponse | dict[str, dict[str, str]]:
     try:
         with explained():
             match order:
@@ -138,14 +138,14 @@ async def _carry_out(order: Order, incoming: str, outgoing: str) -> Answer | dic
                     return await _probe(order)
                 case MarkSetup():
                     await setting_up.mark(*_open(order.tree), begun=order.begun)
-                    return Answer()
+                    return GitResponse()
     except RoostError as error:
         return {"failure": {"code": error.code, "message": shown(error.message)}}
 
 
 def main(incoming: str, outgoing: str) -> None:
     try:
-        order = msgspec.json.decode(Path(incoming, ORDER).read_bytes(), type=Order)
+        order = msgspec.json.decode(Path(incoming, ORDER).read_bytes(), type=GitRequest)
         os.makedirs(outgoing, exist_ok=True)
         answer = asyncio.run(_carry_out(order, incoming, outgoing))
         Path(outgoing, ANSWER).write_bytes(msgspec.json.encode(answer))

@@ -50,7 +50,7 @@ async def store(git: Git) -> str:
     return os.path.join(repo, await git.line("config", "lfs.storage", ok=(0, 1)) or "lfs", "objects")
 
 
-async def objects_of(git: Git, files: Sequence[filters.File]) -> dict[str, str]:
+async def objects_of(git: Git, files: Sequence[filters.FilteredFile]) -> dict[str, str]:
     """The path that points at each."""
     files = [file for file in files if file.filter == filters.LFS]
     starts = await filters.starts(git, files, of_large=False)

@@ -14,7 +14,7 @@ from roost.system.background import to_the_end
 from roost.workspaces import branches, cloning, copying, crypt, gitlinks, history, places, supplies
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, shown, some
-from roost.workspaces.places import CLAIM, Locks, Place
+from roost.workspaces.places import CLAIM, GitLocation, Locks
 
 
 class _Claim(msgspec.Struct, frozen=True):
@@ -119,7 +119,7 @@ async def _is_spent(git: Git, tree: Tree) -> bool:
     return "\n" in holders
 
 
-def _usable(place: Place | None, directory: str) -> Place:
+def _usable(place: GitLocation | None, directory: str) -> GitLocation:
     if place is None:
         raise RoostError(
             "invalid_input", f"{shown(directory)} is not in a git repository; run `git init` or work without a worktree"
@@ -162,7 +162,7 @@ def _move_claim(git: Git, claim: _Claim) -> None:
     _drop_claim(git.directory)
 
 
-def _furnish(path: str, place: Place, copy: Sequence[str]) -> tuple[list[str], list[str]]:
+def _furnish(path: str, place: GitLocation, copy: Sequence[str]) -> tuple[list[str], list[str]]:
     if place.checkout:
         copied, warnings = copying.copy_matches(place.checkout, path, copy)
     else:
@@ -174,7 +174,7 @@ def _furnish(path: str, place: Place, copy: Sequence[str]) -> tuple[list[str], l
     return copied, warnings
 
 
-async def _uncommitted(git: Git, place: Place, path: str, copies: gitlinks.Copies) -> list[str] | None:
+async def _uncommitted(git: Git, place: GitLocation, path: str, copies: gitlinks.Copies) -> list[str] | None:
     """None if git cannot tell, which is no reason to refuse."""
     if place.checkout is None:
         return []

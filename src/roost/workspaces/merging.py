@@ -32,7 +32,7 @@ class Step(NamedTuple):
 
 
 @dataclass
-class Merge:
+class MergeBuilder:
     git: Git
     tree: Tree
     target: str | None  # None if there is no such branch, and then nothing can land
@@ -112,13 +112,13 @@ class Merge:
         return await history.has_merged(self.git, self.target_commit, commit)
 
 
-async def begin(git: Git, tree: Tree, into: str | None) -> Merge:
+async def begin(git: Git, tree: Tree, into: str | None) -> MergeBuilder:
     target = target_of(tree, into) if into else tree.target
     if target and (tip := await git.commit_of(HEADS + target)):
-        return Merge(git, tree, target, tip, tip)
+        return MergeBuilder(git, tree, target, tip, tip)
     if into:
         raise no_such_target(tree, into)
-    return Merge(git, tree, None, tree.base, tree.base)
+    return MergeBuilder(git, tree, None, tree.base, tree.base)
 
 
 def target_of(tree: Tree, into: str | None) -> str:

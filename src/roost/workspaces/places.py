@@ -18,7 +18,7 @@ CLAIM = "roost-claim"  # in the git directory of an agent's worktree
 
 
 @dataclass(frozen=True)
-class Place:
+class GitLocation:
     repo: str
     git_dir: str
     checkout: str | None
@@ -41,7 +41,7 @@ class Locks:
         return self._locks.setdefault(("target", repo, branch), asyncio.Lock())
 
 
-async def locate(directory: str, environ: Mapping[str, str]) -> Place | None:
+async def locate(directory: str, environ: Mapping[str, str]) -> GitLocation | None:
     """None only if the directory is in no repository, working or broken."""
     directory, marked = await asyncio.to_thread(_nearest_mark, directory)
     git = Git(directory, environ)
@@ -72,7 +72,7 @@ async def locate(directory: str, environ: Mapping[str, str]) -> Place | None:
         checkout = checkout and os.path.dirname(checkout)
     if checkout and marked and len(marked) > len(checkout):  # git passed over it and found an enclosing one
         raise broken
-    return Place(repo, git_dir, checkout, prefix.removesuffix("/"), bare == "true")
+    return GitLocation(repo, git_dir, checkout, prefix.removesuffix("/"), bare == "true")
 
 
 def at_repo(repo: str, environ: Mapping[str, str]) -> Git:

@@ -52,7 +52,7 @@ class Probe(msgspec.Struct, tag=True):
     tree: Tree
 
 
-Order = Compare | Report | Save | TakeIn | LayOut | MarkSetup | Probe
+GitRequest = Compare | Report | Save | TakeIn | LayOut | MarkSetup | Probe
 
 
 class SubmoduleWork(msgspec.Struct):
@@ -60,15 +60,15 @@ class SubmoduleWork(msgspec.Struct):
     stranded: list[str] = []  # those with new commits, of which the host has no copy
 
 
-class Failure(msgspec.Struct):
+class GitFailure(msgspec.Struct):
     code: Literal["invalid_input", "not_found", "conflict", "too_large", "timed_out", "disk_full"]
     message: str
 
 
-class Answer(msgspec.Struct):
+class GitResponse(msgspec.Struct):
     """The agent could have written it."""
 
-    failure: Failure | None = None
+    failure: GitFailure | None = None
     diff: Diff | None = None
     head: CommitId | None = None
     tip: CommitId | None = None  # of its branch

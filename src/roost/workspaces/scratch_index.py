@@ -10,7 +10,7 @@ from roost.core.trees import Tree
 from roost.workspaces import gitlinks, setup_files
 from roost.workspaces.git import ANY_STATUS, Git, joined, own_index
 from roost.workspaces.places import git_file, read_note
-from roost.workspaces.setup_files import Made, Note
+from roost.workspaces.setup_files import Made, SetupRecord
 
 
 async def parents(git: Git) -> list[str]:
@@ -27,7 +27,7 @@ async def listing_all_work(git: Git, tree: Tree | None, heads: Sequence[str]) ->
         yield scratch
 
 
-async def left_by_setup(git: Git, tree: Tree, heads: Sequence[str], note: Note | None = None) -> dict[str, Made]:
+async def left_by_setup(git: Git, tree: Tree, heads: Sequence[str], note: SetupRecord | None = None) -> dict[str, Made]:
     note = note or await asyncio.to_thread(setup_files.read, git)
     made = await setup_files.untouched(git, note, heads[0])
     if note.before is not None:  # it is running, or was cut off

@@ -33,5 +33,5 @@ async def mark(git: Git, tree: Tree, *, begun: bool, is_new: bool = False) -> No
         before = {
             os.fsencode(name) for name in (*await scratch_index.changed(git, tree, heads), *there) if name not in made
         }
-    note = setup_files.Note({os.fsencode(name): each for name, each in made.items()}, before)
+    note = setup_files.SetupRecord({os.fsencode(name): each for name, each in made.items()}, before)
     await to_the_end(asyncio.to_thread(setup_files.write, git, note))

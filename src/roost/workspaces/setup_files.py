@@ -26,14 +26,14 @@ class Made(msgspec.Struct, array_like=True):
     stamp: str  # while this is the same, the content need not be read
 
 
-class Note(msgspec.Struct):
+class SetupRecord(msgspec.Struct):
     """Names are bytes, since they need not be UTF-8."""
 
     made: dict[bytes, Made] = {}
     before: set[bytes] | None = None  # while a setup is under way: the files that held work when it began
 
 
-async def untouched(git: Git, note: Note, head: str) -> dict[str, Made]:
+async def untouched(git: Git, note: SetupRecord, head: str) -> dict[str, Made]:
     """The files that are as setup left them, and have not been committed since."""
     then = {os.fsdecode(name): made for name, made in note.made.items()}
     now = await look_at(git, then, head, then)
@@ -54,15 +54,15 @@ async def look_at(git: Git, names: Collection[str], head: str, earlier: Mapping[
     return found
 
 
-def read(git: Git) -> Note:
+def read(git: Git) -> SetupRecord:
     """Blocks."""
     try:
-        return msgspec.msgpack.decode(Path(git_file(git, _NOTE)).read_bytes(), type=Note)
+        return msgspec.msgpack.decode(Path(git_file(git, _NOTE)).read_bytes(), type=SetupRecord)
     except (OSError, msgspec.DecodeError):
-        return Note()
+        return SetupRecord()
 
 
-def write(git: Git, note: Note) -> None:
+def write(git: Git, note: SetupRecord) -> None:
     """Blocks."""
     with open(draft := git_file(git, f"{_NOTE}.draft"), "wb") as file:
         file.write(msgspec.msgpack.encode(note))

@@ -12,15 +12,15 @@ import msgspec
 from roost.core import limits, text
 from roost.core.errors import RoostError
 from roost.system.background import to_the_end
-from roost.system.safe_open import open_beneath
+from roost.system.safe_open import open_inside
 from roost.workspaces import places
-from roost.workspaces.requests import ANSWER, BUNDLE, ORDER, PARCEL, Answer, MarkSetup, Order, Save, TakeIn
+from roost.workspaces.requests import ANSWER, BUNDLE, ORDER, PARCEL, GitRequest, GitResponse, MarkSetup, Save, TakeIn
 
 ANSWER_BYTES = 64 * limits.MIB
 
 
 @dataclass(frozen=True)
-class Worker:
+class GitWorker:
     home: str  # the agent's to write
     outputs: str  # the host's to write
     # Runs `roost.workspaces.inside` on two folders. The flag says whether it must be able to write the workspace.
@@ -29,7 +29,7 @@ class Worker:
 
 
 class Transfer:
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: GitWorker) -> None:
         self._worker = worker
         self._to_worker = f"{worker.outputs}/git-transfer"
         self._from_worker = f"{worker.home}/.roost-transfer"
@@ -38,7 +38,7 @@ class Transfer:
         self.outgoing_parcel = f"{self._to_worker}/{PARCEL}"
         self.incoming_parcel = f"{self._to_worker}/copy.zip"
 
-    async def ask(self, order: Order) -> Answer:
+    async def ask(self, order: GitRequest) -> GitResponse:
         await asyncio.to_thread(Path(self._to_worker, ORDER).write_bytes, msgspec.json.encode(order))
         await self._worker.run(self._to_worker, self._from_worker, isinstance(order, Save | TakeIn | MarkSetup))
         try:
@@ -54,8 +54,8 @@ class Transfer:
         self.clear()
         os.makedirs(self._to_worker)
 
-    def _collect(self) -> Answer:
-        answer = msgspec.json.decode(b"".join(self._chunks(ANSWER, ANSWER_BYTES)), type=Answer)
+    def _collect(self) -> GitResponse:
+        answer = msgspec.json.decode(b"".join(self._chunks(ANSWER, ANSWER_BYTES)), type=GitResponse)
         if failure := answer.failure:
             raise RoostError(failure.code, text.printable(failure.message[: 4 * limits.KIB]))
         if answer.bundled:
@@ -68,7 +68,7 @@ class Transfer:
 
     def _chunks(self, name: str, most: int) -> Iterator[bytes]:
         try:
-            file = open_beneath(self._worker.home, f"{self._from_worker}/{name}")
+            file = open_inside(self._worker.home, f"{self._from_worker}/{name}")
         except OSError as error:
             raise garbled(f"{name}: {error.strerror}") from None
         with file:
@@ -80,7 +80,7 @@ class Transfer:
 
 
 @asynccontextmanager
-async def transfer(worker: Worker, locks: places.Locks) -> AsyncIterator[Transfer]:
+async def transfer(worker: GitWorker, locks: places.Locks) -> AsyncIterator[Transfer]:
     async with locks.worktree(worker.home):
         under_way = Transfer(worker)
         try:

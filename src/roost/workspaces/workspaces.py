@@ -11,9 +11,9 @@ from roost.workspaces import changes, clones, history, making, merging, places, 
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import explained
 from roost.workspaces.landing import Landing
-from roost.workspaces.merging import Merge
+from roost.workspaces.merging import MergeBuilder
 from roost.workspaces.sites import Site, Worktree
-from roost.workspaces.transfer import Worker
+from roost.workspaces.transfer import GitWorker
 
 
 class Workspaces:
@@ -72,7 +72,7 @@ class Workspaces:
         *,
         patch: bool,
         against: str | None = None,
-        worker: Worker | None = None,
+        worker: GitWorker | None = None,
     ) -> Diff:
         """Of the files as they are: a checkout's from HEAD, a worktree's from where it left `against`."""
         with explained():
@@ -83,16 +83,20 @@ class Workspaces:
                 return await clones.diff_in_place(where, patch, worker, self._locks)
             return await changes.diff(await changes.at_checkout(where, environ), None, None, patch=patch)
 
-    async def head(self, tree: Tree, environ: Mapping[str, str], *, worker: Worker | None = None) -> str:
+    async def head(self, tree: Tree, environ: Mapping[str, str], *, worker: GitWorker | None = None) -> str:
         with explained():
             return await self._site(tree, environ, worker).head()
 
-    async def save(self, tree: Tree, message: str, environ: Mapping[str, str], *, worker: Worker | None = None) -> str:
+    async def save(
+        self, tree: Tree, message: str, environ: Mapping[str, str], *, worker: GitWorker | None = None
+    ) -> str:
         """Commits what is uncommitted, and gives the tip of the agent's branch."""
         with explained():
             return await self._site(tree, environ, worker).save(message)
 
-    async def prepare(self, tree: Tree, environ: Mapping[str, str], *, for_setup: bool, worker: Worker | None) -> None:
+    async def prepare(
+        self, tree: Tree, environ: Mapping[str, str], *, for_setup: bool, worker: GitWorker | None
+    ) -> None:
         """Before `setup`, or else after it and before each turn. Raises if the agent's work could not be saved."""
         with explained():
             await (readiness.before_setup if for_setup else readiness.settle)(self._site(tree, environ, worker), tree)
@@ -104,23 +108,23 @@ class Workspaces:
         environ: Mapping[str, str],
         *,
         leave_conflicts: bool,
-        worker: Worker | None = None,
+        worker: GitWorker | None = None,
     ) -> list[str]:
         """Saves, merges the commit into the worktree, and gives the files that conflict."""
         with explained():
             return await self._site(tree, environ, worker).take_in(commit, leave_conflicts)
 
     async def preview(
-        self, tree: Tree, environ: Mapping[str, str], *, into: str | None = None, worker: Worker | None = None
-    ) -> Merge:
+        self, tree: Tree, environ: Mapping[str, str], *, into: str | None = None, worker: GitWorker | None = None
+    ) -> MergeBuilder:
         """A merge with nothing in it yet. It needs no running worker."""
         with explained():
             return await merging.begin(await self._site(tree, environ, worker).for_merging(), tree, into)
 
     @asynccontextmanager
     async def merging(
-        self, tree: Tree, environ: Mapping[str, str], *, into: str | None = None, worker: Worker | None = None
-    ) -> AsyncIterator[Merge]:
+        self, tree: Tree, environ: Mapping[str, str], *, into: str | None = None, worker: GitWorker | None = None
+    ) -> AsyncIterator[MergeBuilder]:
         """The same, for one that is to land. No other is begun on its target meanwhile."""
         target = merging.target_of(tree, into)
         async with self._locks.target(tree.repo, target):
@@ -131,7 +135,7 @@ class Workspaces:
 
     @asynccontextmanager
     async def laid_out(
-        self, tree: Tree, aside: str, commit: str, environ: Mapping[str, str], *, worker: Worker | None = None
+        self, tree: Tree, aside: str, commit: str, environ: Mapping[str, str], *, worker: GitWorker | None = None
     ) -> AsyncIterator[str]:
         """The path of a fresh checkout of the commit. Whatever is at `aside` is deleted, before and after."""
         async with self._locks.worktree(aside), AsyncExitStack() as stack:
@@ -171,7 +175,7 @@ class Workspaces:
                 elif (tip := await git.commit_of(HEADS + tree.branch)) and await history.descends(git, tip, "HEAD"):
                     await git.run("checkout", "--quiet", tree.branch, "--")
 
-    def _site(self, tree: Tree, environ: Mapping[str, str], worker: Worker | None) -> Site:
+    def _site(self, tree: Tree, environ: Mapping[str, str], worker: GitWorker | None) -> Site:
         if tree.private:
             assert worker
             return clones.Clone(tree, environ, self._locks, worker)

@@ -27,7 +27,7 @@ async def list_agents(supervisor: Supervisor, query: InGroup, page: Page) -> Lis
     total, batches = await supervisor.statuses.listed(query.group, page.offset, page.limit)
     listing: Listing[AgentInfo] = Listing(total)
     async for batch in batches:
-        listing.add([supervisor.statuses.info(facts) for facts in batch])
+        listing.add([supervisor.statuses.info(records) for records in batch])
     return listing
 
 

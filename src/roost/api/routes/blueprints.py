@@ -8,7 +8,7 @@ from roost.api.routes.shapes import Environ
 from roost.api.routing import route
 from roost.core.blueprints import BlueprintInfo, Param
 from roost.supervisor.app import Supervisor
-from roost.supervisor.specs.blueprints import Search
+from roost.supervisor.specs.blueprints import BlueprintSearch
 
 
 @route("GET", "/api/blueprints")
@@ -20,8 +20,8 @@ async def list_blueprints(supervisor: Supervisor) -> list[BlueprintInfo]:
 class Source(Struct):
     source: Annotated[str, Meta(description="An absolute path, a git URL, or an id to look up in the registries.")]
     registries: Annotated[tuple[str, ...], Meta(description="Searched before those of the config.")] = ()
-    local: Annotated[bool, Meta(description="Search only the registries that are folders.")] = False
-    remote: Annotated[bool, Meta(description="Search only those in git.")] = False
+    local: Annotated[bool, Meta(description="BlueprintSearch only the registries that are folders.")] = False
+    remote: Annotated[bool, Meta(description="BlueprintSearch only those in git.")] = False
     environ: Environ = None
 
 
@@ -69,7 +69,7 @@ async def list_params(supervisor: Supervisor, name: str) -> list[Param]:
     return await supervisor.templates.overridables(name)
 
 
-async def _search(supervisor: Supervisor, body: Source) -> Search:
+async def _search(supervisor: Supervisor, body: Source) -> BlueprintSearch:
     await (settings := supervisor.settings).reload()
     environ = settings.environ if body.environ is None else body.environ
-    return Search((*body.registries, *settings.config.registries), environ, body.local, body.remote)
+    return BlueprintSearch((*body.registries, *settings.config.registries), environ, body.local, body.remote)

@@ -12,7 +12,7 @@ from roost.core.views import Receipt, Token
 from roost.supervisor.app import Supervisor
 from roost.supervisor.features.callers.actions import Caller
 from roost.supervisor.features.callers.diffs import diff_for_a_caller
-from roost.supervisor.fleet.inbox import Letter
+from roost.supervisor.fleet.inbox import IncomingMessage
 
 
 class FromACaller(Struct, kw_only=True):
@@ -41,7 +41,7 @@ class CallersMessage(FromACaller):
 async def send_for_a_caller(supervisor: Supervisor, name: str, body: CallersMessage, caller: Token) -> Dispatch:
     """Queue a message, after creating or updating the agent."""
     return await supervisor.callers.send(
-        body.caller(supervisor, caller), name, Letter(body.text, body.key), body.fields
+        body.caller(supervisor, caller), name, IncomingMessage(body.text, body.key), body.fields
     )
 
 
@@ -52,8 +52,8 @@ class CallersTask(CallersMessage):
 @route("POST", "/api/mcp/tasks", 202, scopes=("mcp",))
 async def spawn_for_a_caller(supervisor: Supervisor, body: CallersTask, caller: Token) -> Dispatch:
     """Create an agent and queue its first message."""
-    letter = Letter(body.text, body.key)
-    return await supervisor.callers.spawn(body.caller(supervisor, caller), body.name, letter, body.fields)
+    incoming = IncomingMessage(body.text, body.key)
+    return await supervisor.callers.spawn(body.caller(supervisor, caller), body.name, incoming, body.fields)
 
 
 class CallersAction(FromACaller):

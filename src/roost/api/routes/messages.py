@@ -17,7 +17,7 @@ from roost.core.views import (
     Upload,
 )
 from roost.supervisor.app import Supervisor
-from roost.supervisor.fleet.inbox import Letter
+from roost.supervisor.fleet.inbox import IncomingMessage
 from roost.supervisor.log import lookup
 from roost.supervisor.log.feed import Follower
 from roost.supervisor.log.transcript import read_transcript
@@ -61,13 +61,13 @@ class NewMessage(Struct):
 @route("POST", "/api/agents/{name}/messages", 202, scopes=("send",))
 async def send_message(supervisor: Supervisor, name: str, body: NewMessage, caller: Token) -> Receipt:
     """Queue a message. The same key and text give the first receipt again."""
-    letter = Letter(body.text, body.key, body.attachments, body.chat, body.steer, body.after)
+    incoming = IncomingMessage(body.text, body.key, body.attachments, body.chat, body.steer, body.after)
     if caller.scope == "full":
-        return await supervisor.inbox.send(name, letter, body.create, body.environ)
+        return await supervisor.inbox.send(name, incoming, body.create, body.environ)
     if body.create is not None and not await supervisor.store.read(lambda db: db.agent_named(name)):
         raise refusal(caller, "creating an agent")
     await _check_targets(supervisor, caller, body.after)
-    return await supervisor.inbox.send(name, letter, None, None)
+    return await supervisor.inbox.send(name, incoming, None, None)
 
 
 async def _check_targets(supervisor: Supervisor, caller: Token, targets: Sequence[str]) -> None:
@@ -91,7 +91,7 @@ class NewTask(WithSpec):
 async def spawn(supervisor: Supervisor, body: NewTask) -> Receipt:
     """Create an agent and queue its first message, in one commit. The key is unique in the fleet."""
     return await supervisor.inbox.spawn(
-        Letter(body.text, body.key, body.attachments, after=body.after), body.name, body.spec, body.environ
+        IncomingMessage(body.text, body.key, body.attachments, after=body.after), body.name, body.spec, body.environ
     )
 
 

@@ -13,7 +13,7 @@ from roost.supervisor.app import Supervisor
 @route("GET", "/api/outlets")
 async def list_outlets(supervisor: Supervisor) -> list[Outlet]:
     """List the notification targets and chat channels of the config, and how each is doing."""
-    return await (await supervisor.outbound.office()).outlets()
+    return await (await supervisor.outbound.manager()).outlets()
 
 
 class Trial(Struct):
@@ -23,7 +23,7 @@ class Trial(Struct):
 @route("POST", "/api/outlets/test", waits=True)
 async def test_outlets(supervisor: Supervisor, body: Trial) -> list[Outlet]:
     """Send a test to one target or to all, and check the tokens of channels."""
-    return await (await supervisor.outbound.office()).test(body.name)
+    return await (await supervisor.outbound.manager()).test(body.name)
 
 
 class Newest(Struct):
@@ -33,4 +33,4 @@ class Newest(Struct):
 @route("GET", "/api/outbox")
 async def list_outbox(supervisor: Supervisor, query: Newest) -> list[Outgoing]:
     """List the newest posts, whether they wait, were sent or were given up."""
-    return await (await supervisor.outbound.office()).outbox(query.last)
+    return await (await supervisor.outbound.manager()).outbox(query.last)

@@ -13,7 +13,7 @@ from roost.core.views import Finding, Status
 from roost.supervisor.app import Supervisor
 
 
-class Caller(Struct):
+class ClientEnviron(Struct):
     environ: Environ = None
 
 
@@ -46,14 +46,14 @@ async def metrics(supervisor: Supervisor) -> Text:
 
 
 @route("POST", "/api/keys")
-async def offer_keys(supervisor: Supervisor, body: Caller) -> Status:
+async def offer_keys(supervisor: Supervisor, body: ClientEnviron) -> Status:
     """Hand over the provider keys that are in an environment. They are held in memory only."""
     await supervisor.settings.take_keys(body.environ or {})
     await supervisor.secrets.take_password(body.environ or {})
     return supervisor.status()
 
 
-class ModelToCheck(Caller):
+class ModelToCheck(ClientEnviron):
     model: str | None = None
 
 
@@ -64,7 +64,7 @@ async def check_model(supervisor: Supervisor, body: ModelToCheck) -> list[Findin
 
 
 @route("POST", "/api/restart", 202)
-async def restart(supervisor: Supervisor, body: Caller) -> Status:
+async def restart(supervisor: Supervisor, body: ClientEnviron) -> Status:
     """Replace the supervisor. Keys are handed over and workers go on."""
     await supervisor.settings.reload()
     if (config := supervisor.api_config()).listen is not None:

@@ -12,7 +12,7 @@ from roost.core.views import (
 )
 from roost.supervisor.app import Supervisor
 from roost.supervisor.hosted.terminals import Viewer
-from roost.supervisor.hosted.watching import Watcher
+from roost.supervisor.hosted.watching import ScreenWatcher
 
 
 class Looking(Struct):
@@ -42,7 +42,7 @@ class Attaching(Size):
 
 
 @route("GET", "/api/agents/{name}/terminal", 101, scopes=())
-async def attach(supervisor: Supervisor, name: str, query: Attaching) -> Viewer | Watcher:
+async def attach(supervisor: Supervisor, name: str, query: Attaching) -> Viewer | ScreenWatcher:
     """Attach over a WebSocket: binary messages are the terminal's bytes, and a text one with a size resizes it.
 
     With `styled`, whole screens come as JSON, and input is `keys`, `text` or `paste`.

@@ -13,15 +13,15 @@ from roost.builtin.epoch import destination, document_room
 from roost.builtin.lines import WEIGHT_PER_TOKEN, weight_of
 from roost.builtin.memory import notes, transcript
 from roost.builtin.memory.files import add_history, read_memory, update_memory
-from roost.builtin.models import Ask, Models
+from roost.builtin.models import ModelCall, Models
 from roost.core.driver import Chat, OverBudget, Payer
 from roost.core.errors import RoostError
 from roost.core.events import EpochStarted, MemoryConsolidated, MemoryFailed
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.text import clipped, one_line
 from roost.credentials.keys import Keyring
 from roost.home.layout import AgentFiles
-from roost.providers.failure import Failure
+from roost.providers.failure import ModelError
 from roost.providers.prompt import Prompt
 from roost.providers.wire import Said
 from roost.system.time_zone import zone_for
@@ -32,9 +32,9 @@ _EXCERPT_CHARS = 32_000
 _HARMLESS = "USER: Good morning.\n\nAGENT: Good morning!"
 
 
-class Order(NamedTuple):
+class ConsolidationRequest(NamedTuple):
     chat: Chat
-    setup: Setup
+    setup: ResolvedSpec
     files: AgentFiles
     through: int  # the last event to account for
     began: int  # the last /new, which no summary reaches across
@@ -57,7 +57,7 @@ class _Refused(Unfinished):
 
 
 class Consolidation:
-    def __init__(self, order: Order, models: Models, keyring: Keyring, files_lock: asyncio.Lock) -> None:
+    def __init__(self, order: ConsolidationRequest, models: Models, keyring: Keyring, files_lock: asyncio.Lock) -> None:
         self._order = order
         self._room = order.room
         self._models = models
@@ -132,7 +132,7 @@ class Consolidation:
                 except ValueError as error:
                     raise await self._failed(Unfinished, error, **answer.spent) from None
                 await self._commit(MemoryConsolidated(part.through, noted.summary, **answer.spent))
-        except Failure as failure:
+        except ModelError as failure:
             if failure.kind != "overflow" or self._room <= _SMALLEST_ROOM:
                 raise await self._failed(
                     _Refused if failure.kind in ("fatal", "too_large") else Unfinished, failure
@@ -141,7 +141,7 @@ class Consolidation:
         except (ValueError, OverBudget, RoostError) as error:
             raise await self._failed(Unfinished, error) from None
 
-    def _ask(self, memory: str, part: _Part) -> Ask:
+    def _ask(self, memory: str, part: _Part) -> ModelCall:
         setup, agent_id = self._order.setup, self._order.chat.agent_id
         assert setup.endpoint
         summary = clipped(self._summary, document_room(self._room))
@@ -149,7 +149,7 @@ class Consolidation:
         epoch = EpochStarted(*destination(setup.endpoint), notes.INSTRUCTIONS, ())
         prompt = Prompt(setup.endpoint, setup.spec, epoch, agent_id)
         prompt.append(Said(question))
-        return Ask(
+        return ModelCall(
             Payer(agent_id, self._order.chat.name, None), setup, prompt, weight_of(notes.INSTRUCTIONS + question)
         )
 

@@ -56,9 +56,9 @@ def update_memory(files: AgentFiles, before: str, shown: str, remember: Sequence
     if unwanted := {_essence(line) for line in forget} & seen - {""} - {_essence(line) for line in remember}:
         _remove_lines(os.path.realpath(files.memory), unwanted)
     known = seen | (_essences(read_memory(files)) - _essences(before)) | {""}
-    new = {_essence(fact): fact for fact in remember if _essence(fact) not in known}
+    new = {_essence(event): event for event in remember if _essence(event) not in known}
     if new:
-        _append(files.memory, "".join(f"- {_BULLET.sub('', fact)}\n" for fact in new.values()))
+        _append(files.memory, "".join(f"- {_BULLET.sub('', event)}\n" for event in new.values()))
 
 
 def add_history(files: AgentFiles, heading: str, source: str, text: str) -> None:

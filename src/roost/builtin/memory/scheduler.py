@@ -5,7 +5,7 @@ import contextlib
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
-from roost.builtin.memory.consolidation import Consolidation, Order, Unfinished
+from roost.builtin.memory.consolidation import Consolidation, ConsolidationRequest, Unfinished
 from roost.builtin.models import Models
 from roost.core.driver import Chat
 from roost.credentials.keys import Keyring
@@ -25,7 +25,7 @@ class _Trouble:
     to_skip: int  # so that a model that cannot do it is not paid for at every turn
 
 
-class MemoryKeeper:
+class ConsolidationScheduler:
     def __init__(self, models: Models, keyring: Keyring) -> None:
         self._models = models
         self._keyring = keyring
@@ -34,7 +34,7 @@ class MemoryKeeper:
         self._troubles: dict[_Key, _Trouble] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by data directory
 
-    def begin(self, order: Order, *, insist: bool = False) -> None:
+    def begin(self, order: ConsolidationRequest, *, insist: bool = False) -> None:
         if (key := _key(order.chat)) in self._running:
             return
         if (trouble := self._troubles.get(key)) and trouble.to_skip and not insist:
@@ -43,7 +43,7 @@ class MemoryKeeper:
         task = self._running[key] = self._background.start(self._consolidate(order))
         task.add_done_callback(lambda _: self._running.pop(key))
 
-    async def see_through(self, order: Order, *, insist: bool) -> None:
+    async def see_through(self, order: ConsolidationRequest, *, insist: bool) -> None:
         """Returns when it is done, has failed, or is taking too long."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_S):
@@ -51,7 +51,7 @@ class MemoryKeeper:
                 self.begin(order, insist=insist)
                 await self._outwait(order.chat)
 
-    async def set_aside(self, order: Order, excerpt: str) -> None:
+    async def set_aside(self, order: ConsolidationRequest, excerpt: str) -> None:
         """For lines that leave the context before they are consolidated."""
         source = f"chat {order.chat.name}, up to event {order.through}"
         with contextlib.suppress(Unfinished):  # the log has it all
@@ -74,7 +74,7 @@ class MemoryKeeper:
         if task := self._running.get(_key(chat)):
             await asyncio.wait([task])
 
-    async def _consolidate(self, order: Order) -> None:
+    async def _consolidate(self, order: ConsolidationRequest) -> None:
         key = _key(order.chat)
         failures = self._troubles[key].failures if key in self._troubles else 0
         try:
@@ -83,7 +83,7 @@ class MemoryKeeper:
         except Unfinished as error:
             self._troubles[key] = _Trouble(str(error), failures + 1, min(2 ** min(failures, 10) - 1, _MOST_SKIPPED))
 
-    def _consolidation(self, order: Order) -> Consolidation:
+    def _consolidation(self, order: ConsolidationRequest) -> Consolidation:
         lock = self._locks.setdefault(order.files.data_dir, asyncio.Lock())
         return Consolidation(order, self._models, self._keyring, lock)
 

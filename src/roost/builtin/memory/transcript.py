@@ -8,7 +8,7 @@ from roost.core.driver import Logged
 from roost.core.text import clipped, one_line
 from roost.providers.wire import Replied, Said
 
-KINDS: tuple[type[e.Fact], ...] = (
+KINDS: tuple[type[e.EventData], ...] = (
     *(e.MessageStarted, e.MessageJoined, e.FollowUpStarted, e.MessageTold, e.ModelReplied, e.ToolFinished),
 )
 _RESULT_CHARS = 1500
@@ -20,7 +20,7 @@ def passages(events: Sequence[Logged], weight: int, most: int | None) -> tuple[l
     found: list[str] = []
     left = weight
     for taken, event in enumerate(events):
-        if not (text := _passage(event.fact)):
+        if not (text := _passage(event.payload)):
             continue
         text = clipped(text, weight * len(text) // weight_of(text))
         left -= weight_of(text)
@@ -30,8 +30,8 @@ def passages(events: Sequence[Logged], weight: int, most: int | None) -> tuple[l
     return found, len(events)
 
 
-def _passage(fact: e.Fact) -> str:
-    match fact:
+def _passage(event: e.EventData) -> str:
+    match event:
         case e.MessageStarted(text, stamp, command=None) | e.MessageJoined(_, text, stamp):
             return f"USER {stamp}: {text}"
         case e.FollowUpStarted(text):

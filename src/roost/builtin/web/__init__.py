@@ -9,7 +9,7 @@ from roost.core.tools import WebTool
 from roost.credentials.keys import Keyring
 
 if TYPE_CHECKING:
-    from roost.builtin.web.runner import Runner
+    from roost.builtin.web.runner import WebToolRunner
 
 
 class Web:
@@ -18,7 +18,7 @@ class Web:
     def __init__(self, config: Callable[[], WebConfig], keyring: Keyring) -> None:
         self._config = config
         self._keyring = keyring
-        self._runner: Runner | None = None
+        self._runner: WebToolRunner | None = None
 
     async def close(self) -> None:
         if self._runner:
@@ -26,7 +26,7 @@ class Web:
 
     async def run(self, tool: WebTool, call_id: str, outputs: str) -> Result:
         """A failure is a result too. The whole of a long one goes in the call's file, in `outputs`."""
-        from roost.builtin.web.runner import Runner
+        from roost.builtin.web.runner import WebToolRunner
 
-        self._runner = self._runner or Runner(self._keyring)
+        self._runner = self._runner or WebToolRunner(self._keyring)
         return await self._runner.run(tool, self._config(), call_id, outputs)

@@ -26,7 +26,7 @@ class WebError(Exception):
     """The message tells the model what went wrong, and what might help."""
 
 
-class Response(NamedTuple):
+class WebResponse(NamedTuple):
     url: str
     status: int
     media_type: str = ""  # empty if the server named none
@@ -45,7 +45,7 @@ class Client:
     def close(self) -> None:
         self._lookups.shutdown(wait=False, cancel_futures=True)
 
-    async def fetch(self, wanted: str, config: WebConfig) -> Response:
+    async def fetch(self, wanted: str, config: WebConfig) -> WebResponse:
         """For a URL that a model chose: every hop is held to the address rule."""
         url = _parse(wanted)
         async with _within(config.timeout, url):
@@ -59,7 +59,9 @@ class Client:
                 url = _parse(response.location, url)
         raise WebError(f"Gave up after {limits.REDIRECTS} redirects, the last to {url}")
 
-    async def ask(self, service: str, query: Mapping[str, str], headers: Mapping[str, str], timeout: float) -> Response:
+    async def ask(
+        self, service: str, query: Mapping[str, str], headers: Mapping[str, str], timeout: float
+    ) -> WebResponse:
         """For a server that the user named, which may be private. A key would go with a redirect, so none is taken."""
         url = _parse(service).with_query(query)
         async with _within(timeout, url):
@@ -145,7 +147,7 @@ class _Pinned(AbstractResolver):
         pass
 
 
-async def _get(url: URL, headers: Mapping[str, str], proxy: str | None, addresses: list[str]) -> Response:
+async def _get(url: URL, headers: Mapping[str, str], proxy: str | None, addresses: list[str]) -> WebResponse:
     session = aiohttp.ClientSession(
         connector=Connector(resolver=None if proxy else _Pinned(addresses), use_dns_cache=False),
         timeout=aiohttp.ClientTimeout(),
@@ -169,13 +171,13 @@ async def _get(url: URL, headers: Mapping[str, str], proxy: str | None, addresse
         raise WebError(f"The request to {url.host} failed: {error}") from None
 
 
-async def _read(url: URL, response: aiohttp.ClientResponse) -> Response:
+async def _read(url: URL, response: aiohttp.ClientResponse) -> WebResponse:
     if response.status in _REDIRECT_STATUSES and "Location" in response.headers:
-        return Response(str(url), response.status, location=response.headers["Location"])
+        return WebResponse(str(url), response.status, location=response.headers["Location"])
     body = bytearray()
     while len(body) <= limits.DOWNLOAD_BYTES and (chunk := await response.content.read(64 * 1024)):
         body += chunk
     media_type = response.content_type if "Content-Type" in response.headers else ""
     cut = len(body) > limits.DOWNLOAD_BYTES
     del body[limits.DOWNLOAD_BYTES :]
-    return Response(str(url), response.status, media_type, response.charset, bytes(body), cut)
+    return WebResponse(str(url), response.status, media_type, response.charset, bytes(body), cut)

@@ -7,7 +7,7 @@ import os
 import re
 from typing import NamedTuple
 
-from roost.builtin.web.client import Response, WebError
+from roost.builtin.web.client import WebError, WebResponse
 from roost.core import environ, limits
 from roost.core.images import media_type_of
 from roost.core.limits import KIB, MIB
@@ -22,7 +22,7 @@ _WIDER = {"ascii": "cp1252", "iso8859-1": "cp1252", "gb2312": "gb18030", "shift_
 _NOT_CHARSETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined")
 
 
-class Page(NamedTuple):
+class WebPage(NamedTuple):
     ok: bool
     text: str
     images: tuple[bytes, ...] = ()
@@ -32,7 +32,7 @@ class Pages:
     def __init__(self) -> None:
         self._conversions = asyncio.Semaphore(limits.CONVERSIONS_AT_ONCE)
 
-    async def read(self, response: Response, timeout: float) -> Page:
+    async def read(self, response: WebResponse, timeout: float) -> WebPage:
         ok = 200 <= response.status < 300
         notes = [f"[Redirected to {response.url}]"] if response.redirected else []
         if not ok:
@@ -40,26 +40,26 @@ class Pages:
         size = f"over {limits.DOWNLOAD_BYTES // MIB} MiB" if response.cut else f"{len(response.body):,} bytes"
         if image_type := media_type_of(response.body):
             if response.cut:
-                return Page(False, "\n".join([*notes, f"This image is {size}, which is too large to show."]))
-            return Page(ok, "\n".join([*notes, f"An image ({image_type}, {size})."]), (response.body,))
+                return WebPage(False, "\n".join([*notes, f"This image is {size}, which is too large to show."]))
+            return WebPage(ok, "\n".join([*notes, f"An image ({image_type}, {size})."]), (response.body,))
         if (text := await asyncio.to_thread(_text_of, response)) is None:
             kind = one_line(response.media_type, 100) or "no stated type"
-            return Page(False, "\n".join([*notes, f"This is a binary file ({kind}, {size}), so it is not shown."]))
+            return WebPage(False, "\n".join([*notes, f"This is a binary file ({kind}, {size}), so it is not shown."]))
         if response.cut:
             notes.append(f"[Only the first {limits.DOWNLOAD_BYTES // MIB} MiB were read.]")
         if _is_html(response):
             async with self._conversions:
                 text = await _markdown(text, response.url, timeout)
-        return Page(ok, "\n".join([*notes, text or "[The page has no text.]"]))
+        return WebPage(ok, "\n".join([*notes, text or "[The page has no text.]"]))
 
 
-def _is_html(response: Response) -> bool:
+def _is_html(response: WebResponse) -> bool:
     if response.media_type:
         return response.media_type in ("text/html", "application/xhtml+xml")
     return bool(_HTML_START.match(response.body[:KIB]))
 
 
-def _text_of(response: Response) -> str | None:
+def _text_of(response: WebResponse) -> str | None:
     """The byte-order mark decides, then the header, then the document's own word, then a guess. None if binary."""
     body = response.body
     mark, guess = sniff(body, whole=not response.cut) or (b"", None)

@@ -5,7 +5,7 @@ import contextlib
 import os
 
 from roost.builtin.web.client import Client, WebError
-from roost.builtin.web.pages import Page, Pages
+from roost.builtin.web.pages import Pages, WebPage
 from roost.builtin.web.search import Pace, search
 from roost.config.web import WebConfig
 from roost.core import limits
@@ -16,7 +16,7 @@ from roost.credentials.keys import Keyring
 from roost.worker.output import Output
 
 
-class Runner:
+class WebToolRunner:
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
         self._client = Client()
@@ -33,12 +33,12 @@ class Runner:
                 if isinstance(tool, WebFetch):
                     page = await self._pages.read(await self._client.fetch(tool.url, config), config.timeout)
                 else:
-                    page = Page(True, await search(tool, config, self._keyring, self._client, self._pace))
+                    page = WebPage(True, await search(tool, config, self._keyring, self._client, self._pace))
             except WebError as error:
                 return Result(call_id, False, one_line(self._keyring.mask(str(error)), 2000))
             return await asyncio.to_thread(self._result, page, call_id, outputs)
 
-    def _result(self, page: Page, call_id: str, outputs: str) -> Result:
+    def _result(self, page: WebPage, call_id: str, outputs: str) -> Result:
         with contextlib.suppress(OSError):  # the result will say that the rest could not be saved
             os.makedirs(outputs, exist_ok=True)
         with contextlib.closing(Output(output_file(outputs, call_id))) as output:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from roost.builtin.web.client import Client, Response, WebError
+from roost.builtin.web.client import Client, WebError, WebResponse
 from roost.config.web import BRAVE_KEY, WebConfig
 from roost.core.resolved_spec import Grant
 from roost.core.text import one_line
@@ -104,7 +104,7 @@ async def _brave(tool: WebSearch, config: WebConfig, key: str, client: Client, p
     return [_Hit(hit.url, _plain(hit.title), content=_plain(hit.description)) for hit in hits]
 
 
-def _decode(response: Response, shape: type[T], service: str, advice: dict[int, str]) -> T:
+def _decode(response: WebResponse, shape: type[T], service: str, advice: dict[int, str]) -> T:
     """The body of a refusal is not repeated, since it may echo the key."""
     if response.location is not None:
         raise WebError(f"{service} answered with a redirect, which is not followed; the user should check its URL.")

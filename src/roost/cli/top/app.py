@@ -15,7 +15,7 @@ from roost.cli.top import dialogs, themes, wording
 from roost.cli.top.card import Card
 from roost.cli.top.dialogs import Field, Form
 from roost.cli.top.keys import KEYS
-from roost.cli.top.main_screen import Desk
+from roost.cli.top.main_screen import MainScreen
 from roost.cli.top.prose import NEXT_LETTER_S, Prose
 from roost.cli.top.sheet import diff_lines
 from roost.client.fleet import AsyncFleet
@@ -42,14 +42,14 @@ class Top(App[None]):
         self._denied_at: float | None = None  # when `d` was last pressed
         self._prose = Prose()
         self._last_action: Action | None = None
-        self.desk = Desk(self._fleet, None if everyone else group)
+        self.desk = MainScreen(self._fleet, None if everyone else group)
         self.animation_level = "none"
         self.ansi_theme_dark, self.ansi_theme_light = themes.DARK_COLOURS, themes.LIGHT_COLOURS
         self.register_theme(themes.DARK)
         self.register_theme(themes.LIGHT)
         self.theme = theme
 
-    def get_default_screen(self) -> Desk:
+    def get_default_screen(self) -> MainScreen:
         return self.desk
 
     def on_mount(self) -> None:

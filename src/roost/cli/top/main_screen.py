@@ -27,7 +27,7 @@ _BESIDE = 130  # columns, from which the preview is beside the list and not belo
 _NOTICE_S = 6
 
 
-class Desk(Screen[None]):
+class MainScreen(Screen[None]):
     BINDINGS = BINDINGS
     AUTO_FOCUS = None
 

@@ -120,11 +120,11 @@ class Roster:
     def _matches(self, agent: AgentInfo, words: list[str]) -> bool:
         if not words:
             return True
-        facts = (
+        details = (
             *(agent.name, agent.group, agent.kind, agent.model, agent.branch, agent.spec.get("description")),
             *(agent.state, agent.reason, agent.outcome, agent.activity, agent.waiting_on, agent.cause, agent.error),
             *("stopped" * agent.stopped, "unread" * agent.unread),
             *(request.text[:1000] for request in self.requests_of(agent)),
         )
-        text = " ".join(filter(None, facts)).lower()
+        text = " ".join(filter(None, details)).lower()
         return all(word in text for word in words)

@@ -130,7 +130,7 @@ def title(agent: AgentInfo, requests: Sequence[Request]) -> Text:
         agent.queued and f"{agent.queued} queued",
         not requests and (now := doing(agent, ())) != agent.error and now,
     )
-    facts = (
+    details = (
         "cost unknown" if agent.cost_usd is None else output.dollars_in_a_cell(agent.cost_usd, agent.estimated_usd),
         agent.branch,
         work(agent),
@@ -142,7 +142,13 @@ def title(agent: AgentInfo, requests: Sequence[Request]) -> Text:
     )
     name = one_line(agent.name, 80)
     return Text.assemble(
-        (name, "bold"), "  ", (shown.label, shown.colour), "  ", (_joined(notes), MUTED), "\n", (_joined(facts), MUTED)
+        (name, "bold"),
+        "  ",
+        (shown.label, shown.colour),
+        "  ",
+        (_joined(notes), MUTED),
+        "\n",
+        (_joined(details), MUTED),
     )
 
 

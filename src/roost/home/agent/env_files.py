@@ -15,7 +15,7 @@ from roost.core.credential_detection import is_generated
 from roost.core.text import encodable, sniff
 from roost.home.layout import AgentFiles, file_error
 from roost.system.disk import write_whole
-from roost.system.safe_open import open_beneath
+from roost.system.safe_open import open_inside
 
 _MOST_FOLDERS = 1000
 _MOST_FILES = 100
@@ -25,7 +25,7 @@ _SETTLED_S = 2.0  # until then, a folder can change again and keep its time
 _NOT_SEARCHED = (".git", "node_modules", "site-packages", "__pycache__", ".cache", ".mypy_cache", ".tox")
 
 
-class Source(NamedTuple):
+class EnvSource(NamedTuple):
     where: str  # the variable and its file
     printed: str  # the value as `cat` prints it, if that is another text
 
@@ -59,18 +59,18 @@ def credentials_below(
     deep: bool,
     follow_links: bool,
     counts: Callable[[str, float], bool] | None = None,
-) -> dict[str, Source]:
+) -> dict[str, EnvSource]:
     """Nearest first, less the placeholders that an example has too.
 
     Without `follow_links`, no link is followed out of `top`. `counts` picks files by their path and time of change.
     """
-    found: dict[str, Source] = {}
+    found: dict[str, EnvSource] = {}
     placeholders: set[str] = set()
     files = list(_files(top, avoided, deep))
     examples = {path: None for path in files if is_env_example(os.path.basename(path))}
     for path in (*islice(examples, _MOST_FILES), *[path for path in files if path not in examples][:_MOST_FILES]):
         root, name = os.path.split(os.path.realpath(path)) if follow_links else (top, path)
-        with contextlib.suppress(OSError), open_beneath(root, os.path.join(root, name)) as file:
+        with contextlib.suppress(OSError), open_inside(root, os.path.join(root, name)) as file:
             credentials, encoding = _credentials(file.read(_FILE_BYTES))
             if path in examples:
                 placeholders.update(value for value in credentials if not is_generated(value))
@@ -78,7 +78,7 @@ def credentials_below(
                 for value, variable in credentials.items():
                     printed = _as_printed(value, encoding)
                     if value not in placeholders and (printed or value not in found):
-                        found[value] = Source(f"{variable} in {encodable(path)}", printed)
+                        found[value] = EnvSource(f"{variable} in {encodable(path)}", printed)
     return dict(islice(found.items(), _MOST_CREDENTIALS))
 
 

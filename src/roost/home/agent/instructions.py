@@ -5,7 +5,7 @@ import os
 import zlib
 
 from roost.core.paths import holds
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.home.agent.env_files import checkout_of
 from roost.home.files import misnamed, read_text
 from roost.home.layout import Home
@@ -15,7 +15,7 @@ from roost.system.disk import write_whole
 NAMES = ("AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD", "CLAUDE.md", "claude.md", "Claude.md", ".claude/CLAUDE.md")
 
 
-def read_instructions(home: Home, setup: Setup, warnings: list[str]) -> dict[str, str]:
+def read_instructions(home: Home, setup: ResolvedSpec, warnings: list[str]) -> dict[str, str]:
     """Their texts by path, from the top down."""
     found: dict[str, str] = {}
     for folder in folders_with_instructions(home, setup):
@@ -37,7 +37,7 @@ def read_instructions(home: Home, setup: Setup, warnings: list[str]) -> dict[str
     return {path: text for path, text in found.items() if text}
 
 
-def folders_with_instructions(home: Home, setup: Setup) -> list[str]:
+def folders_with_instructions(home: Home, setup: ResolvedSpec) -> list[str]:
     folders = [os.path.normpath(setup.spec.dir or "")]
     # Isolation hides what is above its root, which in a repository of dotfiles includes ~/.claude/CLAUDE.md.
     top = setup.root or (setup.tree.path if setup.tree else _top_of(home, folders[0]))
@@ -46,7 +46,7 @@ def folders_with_instructions(home: Home, setup: Setup) -> list[str]:
     return folders
 
 
-def keep_instructions(setup: Setup, folder: str, content: bytes) -> None:
+def keep_instructions(setup: ResolvedSpec, folder: str, content: bytes) -> None:
     """As they were last seen on a volume, so that a later turn knows them without a worker."""
     path = _kept_for(setup, folder)
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
@@ -63,7 +63,7 @@ def _target_of(link: str) -> str | None:
         return None
 
 
-def _kept_for(setup: Setup, folder: str) -> str:
+def _kept_for(setup: ResolvedSpec, folder: str) -> str:
     assert setup.root
     return kept_instructions(setup.root) + ("" if folder == setup.root else f".{zlib.crc32(os.fsencode(folder)):08x}")
 

@@ -13,7 +13,7 @@ from roost.system.disk import write_whole
 T = TypeVar("T")
 
 
-class Kept:
+class LastGoodCopy:
     """Its methods block. A copy may hold whatever secret its original does, so only the user can read it."""
 
     def __init__(self, directory: str) -> None:

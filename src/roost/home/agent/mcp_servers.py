@@ -10,16 +10,16 @@ from roost.config.mcp_variables import unbraced_in
 from roost.core import limits
 from roost.core.credential_detection import looks_like_credential
 from roost.core.errors import RoostError
-from roost.core.extensions import Server
+from roost.core.extensions import McpServer
 from roost.core.spec import Spec
 from roost.core.text import one_line, printable
-from roost.home.agent.last_good import Kept
+from roost.home.agent.last_good import LastGoodCopy
 from roost.home.files import read_text
 from roost.home.layout import AgentFiles, Home
 from roost.system import extras
 
 
-def check_mcp_config(spec: Spec, kept: Kept | None) -> None:
+def check_mcp_config(spec: Spec, kept: LastGoodCopy | None) -> None:
     """Without `kept` the agent is new. One that is there, as after a restore, is only warned of a file's entries."""
     path = spec.mcp_file
     try:
@@ -34,7 +34,7 @@ def check_mcp_config(spec: Spec, kept: Kept | None) -> None:
         _load(path, kept)
 
 
-def find_servers(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[Server]:
+def find_servers(home: Home, files: AgentFiles, spec: Spec, kept: LastGoodCopy) -> list[McpServer]:
     found: Servers = {}
     for path in _paths(home, files, spec):
         here = _load(path, kept)
@@ -59,7 +59,7 @@ def find_servers(home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> list[
     return servers
 
 
-def peek_at_servers(home: Home, files: AgentFiles, spec: Spec) -> list[Server]:
+def peek_at_servers(home: Home, files: AgentFiles, spec: Spec) -> list[McpServer]:
     """The same, but it keeps nothing and passes over what is broken, since the agent may not exist yet."""
     found: Servers = {}
     for path in _paths(home, files, spec):
@@ -68,7 +68,7 @@ def peek_at_servers(home: Home, files: AgentFiles, spec: Spec) -> list[Server]:
     return [server for server in (found | _inline(spec).servers).values() if server]
 
 
-def _load(path: str, kept: Kept) -> Servers:
+def _load(path: str, kept: LastGoodCopy) -> Servers:
     """What is broken, be it the file or one entry, gives way to its last working version."""
     try:
         servers, problems = parse_servers(text := read_text(path))
@@ -89,7 +89,7 @@ def _load(path: str, kept: Kept) -> Servers:
     return servers
 
 
-def _holds_a_credential(server: Server) -> bool:
+def _holds_a_credential(server: McpServer) -> bool:
     unnamed = (("", value) for value in (server.url, *server.args))
     return any(looks_like_credential(*pair) for pair in (*server.env.items(), *server.headers.items(), *unnamed))
 

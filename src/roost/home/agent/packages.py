@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from roost.core import pinned
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.home.layout import Home
 
 _INSTALLING_RUNTIMES = ("process", "sandbox", "kubernetes")  # docker has them in its image; others use Roost's own
@@ -18,14 +18,14 @@ def key_of(requirements: Sequence[str]) -> str:
     return hashlib.sha256(msgspec.json.encode(requirements)).hexdigest()[:24]
 
 
-def packages_of(home: Home, setup: Setup) -> str | None:
+def packages_of(home: Home, setup: ResolvedSpec) -> str | None:
     if not (setup.blueprint and setup.blueprint.requirements and setup.spec.runtime in _INSTALLING_RUNTIMES):
         return None
     python = f"{sysconfig.get_python_version()}-{sysconfig.get_platform()}"
     return f"{home.packages}/{key_of(setup.blueprint.requirements)}-{python}{'-wheels' * setup.spec.isolated}"
 
 
-def blueprint_variables(home: Home, setup: Setup) -> dict[str, str]:
+def blueprint_variables(home: Home, setup: ResolvedSpec) -> dict[str, str]:
     blueprint = setup.blueprint
     if not (blueprint or setup.spec.params):
         return {}

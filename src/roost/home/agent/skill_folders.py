@@ -15,7 +15,7 @@ _ABOUT_A_FOLDER = re.compile(r"\.|__|(readme|licen[cs]e|agents|claude)\b", re.I)
 _NEARLY = re.compile(r"skills?\.(md\.txt|txt|markdown)", re.I)
 
 
-class Search(NamedTuple):
+class SkillSearch(NamedTuple):
     skills: list[tuple[str, str]]  # the name of each one's folder, and the path of its file; nearest first
     problems: list[str]
     looked_at: list[str]  # each folder, link and SKILL.md, by the path that led to it
@@ -28,11 +28,11 @@ class _Folder(NamedTuple):
     depth: int = 0  # below the skill that it is in, if any
 
 
-def search_for_skills(place: str, *, own: bool) -> Search:
+def search_for_skills(place: str, *, own: bool) -> SkillSearch:
     """An `own` place need not exist. It is for skills alone, so whatever in it gives none is a problem."""
     if os.path.basename(place).lower() == "skill.md" and os.path.isfile(place):
         place = os.path.dirname(place)
-    search = Search([], [], [])
+    search = SkillSearch([], [], [])
     try:
         names = sorted(os.listdir(place))
     except OSError as error:
@@ -52,7 +52,7 @@ def search_for_skills(place: str, *, own: bool) -> Search:
     return search
 
 
-def _walk(place: str, own: bool, search: Search) -> set[str]:
+def _walk(place: str, own: bool, search: SkillSearch) -> set[str]:
     """Gives the names at the top that led to a skill or a problem, with "." for the place itself."""
     fruitful: set[str] = set()
     seen: set[str] = set()
@@ -99,7 +99,7 @@ def _is_searched(entry: os.DirEntry[str], depth: int) -> bool:
     return depth <= _DEPTH_IN_A_SKILL and entry.is_dir(follow_symlinks=False) and not _RESOURCES.fullmatch(entry.name)
 
 
-def _take(folder: str, real: str, names: list[str], search: Search) -> bool:
+def _take(folder: str, real: str, names: list[str], search: SkillSearch) -> bool:
     """Whether the folder is a skill, or was meant as one."""
     if not (file := next((name for name in names if name.lower() == "skill.md"), None)):  # capitals sort first
         if nearly := next(filter(_NEARLY.fullmatch, names), None):

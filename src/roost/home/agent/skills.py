@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.text import printable
-from roost.home.agent.last_good import Kept
+from roost.home.agent.last_good import LastGoodCopy
 from roost.home.agent.skill_folders import search_for_skills
 from roost.home.files import read_text
 
@@ -21,7 +21,7 @@ class Skill(NamedTuple):
     path: str  # of its SKILL.md, in a directory whose path has no symlink left in it
 
 
-def find_skills(places: Sequence[str], kept: Kept) -> list[Skill]:
+def find_skills(places: Sequence[str], kept: LastGoodCopy) -> list[Skill]:
     """By name. Each place is a skill or a folder of them, and a later one wins a clash. Problems go to `kept`."""
 
     def warn(problem: str) -> None:

@@ -8,9 +8,9 @@ import msgspec
 
 from roost.core import limits
 from roost.core.errors import RoostError
-from roost.core.extensions import Findings
+from roost.core.extensions import ExtensionFindings
 from roost.core.spec import Spec
-from roost.home.agent.last_good import Kept
+from roost.home.agent.last_good import LastGoodCopy
 from roost.home.files import read_text
 from roost.home.layout import AgentFiles, Home
 
@@ -28,7 +28,7 @@ class ToolFiles(msgspec.Struct, frozen=True):
     working: Working
 
     @classmethod
-    def find(cls, home: Home, files: AgentFiles, spec: Spec, kept: Kept) -> Self:
+    def find(cls, home: Home, files: AgentFiles, spec: Spec, kept: LastGoodCopy) -> Self:
         shared = [path for folder in (home.tools, files.tools) for path in _listing(folder, kept.warnings)]
         working = _recall(kept) if shared or spec.tool_files else Working()
         named = {
@@ -42,22 +42,22 @@ class ToolFiles(msgspec.Struct, frozen=True):
         every = [*self.shared, *stand_ins, *(path for paths in self.named.values() for path in paths)]
         return tuple(reversed(dict.fromkeys(reversed(every))))
 
-    def stand_ins(self, findings: Findings) -> list[str]:
+    def stand_ins(self, findings: ExtensionFindings) -> list[str]:
         """What `tool_files` named before, for as long as something that it newly names has never worked."""
         return [path for paths in self._replaced(findings).values() for path in paths]
 
-    def keep(self, findings: Findings, kept: Kept) -> None:
+    def keep(self, findings: ExtensionFindings, kept: LastGoodCopy) -> None:
         failed = self._never_worked(findings)
         named = self._replaced(findings) | {entry: paths for entry, paths in self.named.items() if entry not in failed}
         folders = tuple({os.path.dirname(finding.source) for finding in findings.each})
         texts = {path: text for path, text in self.working.texts.items() if path.startswith(folders)}
         kept.keep(_KEPT_AS, msgspec.json.encode(Working(named, texts | findings.texts)).decode())
 
-    def _replaced(self, findings: Findings) -> dict[str, list[str]]:
+    def _replaced(self, findings: ExtensionFindings) -> dict[str, list[str]]:
         earlier = self.working.named if self._never_worked(findings) else {}
         return {entry: paths for entry, paths in earlier.items() if entry not in self.named}
 
-    def _never_worked(self, findings: Findings) -> Collection[str]:
+    def _never_worked(self, findings: ExtensionFindings) -> Collection[str]:
         broken = {finding.source for finding in findings.each if not finding.works}
         return [entry for entry, paths in self.named.items() if entry not in self.working.named and broken & {*paths}]
 
@@ -94,7 +94,7 @@ def _listing(folder: str, problems: list[str]) -> list[str]:
     return [os.path.join(folder, name) for name in names if name.isprintable()]
 
 
-def _recall(kept: Kept) -> Working:
+def _recall(kept: LastGoodCopy) -> Working:
     try:
         return msgspec.json.decode(kept.recall(_KEPT_AS) or "{}", type=Working)
     except msgspec.DecodeError:

@@ -18,8 +18,8 @@ from roost.config.docker import DockerConfig
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError
 from roost.core.paths import holds
-from roost.core.resolved_spec import Setup
-from roost.home.agent.last_good import Kept
+from roost.core.resolved_spec import ResolvedSpec
+from roost.home.agent.last_good import LastGoodCopy
 from roost.home.agent.packages import packages_of
 from roost.home.agent.skills import find_skills, paths_read_for
 from roost.home.layout import AgentFiles, Home
@@ -28,7 +28,7 @@ from roost.link.worker_config import Container, Mount
 _MOST_LINKS = 40  # as many as Linux follows
 
 
-def check_enclosure(home: Home, agent_id: str, setup: Setup) -> None:
+def check_isolation(home: Home, agent_id: str, setup: ResolvedSpec) -> None:
     """Refuses a mount that holds too much, and one that gives the agent a say over what the host reads."""
     spec, root = setup.spec, _root(setup)
     files, extra = _files(home, agent_id, setup), [_parse(mount) for mount in spec.mounts]
@@ -59,7 +59,7 @@ def check_enclosure(home: Home, agent_id: str, setup: Setup) -> None:
                 raise RoostError("invalid_input", f"Roost loads code from {place}, by way of {variable}; {fix}")
 
 
-def check_showable(home: Home, setup: Setup, path: str) -> None:
+def check_showable(home: Home, setup: ResolvedSpec, path: str) -> None:
     users_home = os.path.realpath(setup.environ.get("HOME") or "/")
     if holds(path, home.path) or holds(path, users_home) or holds(path, home.sockets):
         raise RoostError("invalid_input", f"{path} holds your home or Roost's, which isolation hides; name less")
@@ -67,20 +67,20 @@ def check_showable(home: Home, setup: Setup, path: str) -> None:
         raise RoostError("invalid_input", f"{path} is in Roost's home, which isolation hides; name another place")
 
 
-def shown_to(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
+def shown_to(home: Home, agent_id: str, setup: ResolvedSpec) -> list[Mount]:
     """Its `mounts`, and the files that make it what it is."""
     spec, files = setup.spec, _files(home, agent_id, setup)
     shown = [] if spec.program else [home.tools, files.tools, *spec.tool_files]
     shown += filter(None, (*(setup.blueprint.folders if setup.blueprint else ()), packages_of(home, setup)))
     if not spec.program:
         places = [home.skills, files.skills, *spec.skills]
-        shown += [os.path.dirname(skill.path) for skill in find_skills(places, Kept(files.kept))]
+        shown += [os.path.dirname(skill.path) for skill in find_skills(places, LastGoodCopy(files.kept))]
     if spec.kind == "python" and (source := ClassName.parse(spec.program or "").source).startswith("/"):
         shown += [] if any(_passes(source, place) for place in writable_places(setup)) else [source]
     return [*map(_parse, spec.mounts), *(Mount(os.path.realpath(path), path) for path in shown if os.path.exists(path))]
 
 
-def mounts_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
+def mounts_for(home: Home, agent_id: str, setup: ResolvedSpec) -> list[Mount]:
     spec, root, files = setup.spec, _root(setup), _files(home, agent_id, setup)
     mounts = [Mount(root, root, spec.approval != "readonly"), Mount(files.home, files.home, True)]
     mounts += [Mount(files.outputs, files.outputs), *shown_to(home, agent_id, setup)]
@@ -93,7 +93,7 @@ def mounts_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
     return sorted({mount.target: mount for mount in mounts}.values(), key=lambda mount: mount.target.split("/"))
 
 
-def container_for(setup: Setup, config: DockerConfig) -> Container:
+def container_for(setup: ResolvedSpec, config: DockerConfig) -> Container:
     spec = setup.spec
     return Container(
         image=spec.image,
@@ -116,7 +116,7 @@ def installation() -> set[str]:
     return given | set(map(os.path.realpath, given))
 
 
-def trusted_path(setup: Setup) -> str:
+def trusted_path(setup: ResolvedSpec) -> str:
     """The creator's PATH for the host to use, so without what the agent could put a program in."""
     places = writable_places(setup)
     entries = (entry for entry in setup.host_environ.get("PATH", os.defpath).split(":") if entry.startswith("/"))
@@ -124,7 +124,7 @@ def trusted_path(setup: Setup) -> str:
     return ":".join(entry for entry in entries if not any(_passes(entry, place) for place in places)) or "/usr/bin"
 
 
-def furnish(home: Home, files: AgentFiles, profile: str | None, root: str) -> None:
+def prepare_home(home: Home, files: AgentFiles, profile: str | None, root: str) -> None:
     """A new private home starts as a copy of its profile's skeleton, where a person may have logged in."""
     os.makedirs(files.outputs, exist_ok=True)
     if os.path.isdir(files.home):
@@ -173,7 +173,7 @@ def _locked(writable: str, path: str) -> Iterator[Mount]:
         yield Mount(path, path, True)
 
 
-def _read_by_the_host(home: Home, files: AgentFiles, setup: Setup) -> list[str]:
+def _read_by_the_host(home: Home, files: AgentFiles, setup: ResolvedSpec) -> list[str]:
     """Any of these may be a link to somewhere else."""
     spec = setup.spec
     single = [home.config, home.mcp_config, files.data_dir, files.mcp_config, files.prompt, files.memory, files.history]
@@ -185,7 +185,7 @@ def _read_by_the_host(home: Home, files: AgentFiles, setup: Setup) -> list[str]:
     return [*single, *folders, *inside, *paths_read_for([home.skills, files.skills, *spec.skills])]
 
 
-def _is_an_agents_own(home: Home, agent_id: str, setup: Setup) -> bool:
+def _is_an_agents_own(home: Home, agent_id: str, setup: ResolvedSpec) -> bool:
     """Whether its root was made by Roost for it, or for an ancestor."""
     owner, name = os.path.split(_root(setup))
     is_in_the_home = os.path.dirname(owner) == os.path.dirname(home.agent_dir(agent_id))
@@ -193,11 +193,11 @@ def _is_an_agents_own(home: Home, agent_id: str, setup: Setup) -> bool:
     return name in ("workspace", "worktree") and (is_its_own or bool(setup.parents_data and is_in_the_home))
 
 
-def writable_places(setup: Setup) -> list[str]:
+def writable_places(setup: ResolvedSpec) -> list[str]:
     return [_root(setup), *(mount.source for mount in map(_parse, setup.spec.mounts) if mount.writable)]
 
 
-def places_on_host(setup: Setup, path: str) -> list[tuple[str, str]]:
+def places_on_host(setup: ResolvedSpec, path: str) -> list[tuple[str, str]]:
     """Where a path that the agent can write to is outside its isolation, each with the folder that it cannot leave."""
     mounts, path = [mount for mount in map(_parse, setup.spec.mounts) if mount.writable], os.path.normpath(path)
     places = [*((mount.source, mount.target) for mount in mounts), (_root(setup), _root(setup))]
@@ -216,10 +216,10 @@ def _parse(mount: str) -> Mount:
     return Mount(os.path.realpath(source), os.path.normpath(target), mode == "rw")
 
 
-def _files(home: Home, agent_id: str, setup: Setup) -> AgentFiles:
+def _files(home: Home, agent_id: str, setup: ResolvedSpec) -> AgentFiles:
     return home.files(agent_id, setup.spec.data_dir, setup.parents_data)
 
 
-def _root(setup: Setup) -> str:
+def _root(setup: ResolvedSpec) -> str:
     assert setup.root
     return setup.root

@@ -12,17 +12,17 @@ from pathlib import Path
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.paths import holds
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.home.agent.instructions import kept_instructions
 from roost.home.isolation.mounts import shown_to
 from roost.home.layout import VOLUME_MARK, Home
 from roost.link import folder_stream
-from roost.link.worker_config import Borrowed, Mount
+from roost.link.worker_config import Mount, ParentMount
 from roost.system.disk import sync
 
-CARRIED = folder_stream.Size(limits.CARRIED_BYTES, limits.CARRIED_FILES)
-BUNDLED = folder_stream.Size(2 * limits.BUNDLE_BYTES, 10)  # the bundle itself is measured once it is here
-SAVED = folder_stream.Size(limits.VOLUME_BYTES, limits.VOLUME_FILES)
+CARRIED = folder_stream.FolderSize(limits.CARRIED_BYTES, limits.CARRIED_FILES)
+BUNDLED = folder_stream.FolderSize(2 * limits.BUNDLE_BYTES, 10)  # the bundle itself is measured once it is here
+SAVED = folder_stream.FolderSize(limits.VOLUME_BYTES, limits.VOLUME_FILES)
 
 # An empty directory over any of these would break the image.
 _OF_THE_IMAGE = (
@@ -32,7 +32,7 @@ _OF_THE_IMAGE = (
 
 
 class Volume:
-    def __init__(self, home: Home, agent_id: str, setup: Setup) -> None:
+    def __init__(self, home: Home, agent_id: str, setup: ResolvedSpec) -> None:
         assert setup.root
         self.path = home.agent_dir(agent_id)  # where it is mounted
         self.draft = f"{self.path}/volume.draft"  # what is on its way back
@@ -40,7 +40,7 @@ class Volume:
         self._mark = Path(self.path, VOLUME_MARK)
         self._beside = f"{self.path}/beside"  # the rest of it, kept apart from what the host reads
         place, folder = os.path.split(setup.root)
-        self.borrowed = Borrowed(os.path.basename(place), folder, setup.root) if place != self.path else None
+        self.borrowed = ParentMount(os.path.basename(place), folder, setup.root) if place != self.path else None
         self.owner = os.path.basename(place)  # of its workspace
         self._instructions = Path(kept_instructions(setup.root))
         self.parts = ("home",) if self.borrowed else ("home", folder)
@@ -75,7 +75,7 @@ class Volume:
         sync(self.path)
 
 
-def copies_for(home: Home, agent_id: str, setup: Setup) -> list[Mount]:
+def copies_for(home: Home, agent_id: str, setup: ResolvedSpec) -> list[Mount]:
     """What another runtime would mount read-only. None lies in another, or where the agent works."""
     own, copies = (setup.root or "", home.files(agent_id, None).home), list[Mount]()
     for mount in sorted(shown_to(home, agent_id, setup), key=lambda mount: mount.target.split("/")):
@@ -133,7 +133,7 @@ def copy_in(directory: str, workspace: str) -> None:
             writer.write(batch)
 
 
-def too_much(what: str, most: folder_stream.Size, fix: str) -> RoostError:
+def too_much(what: str, most: folder_stream.FolderSize, fix: str) -> RoostError:
     limit = f"{limits.in_units(most.bytes)} or {most.files:,} files"
     return RoostError("too_large", f"{what} is over the limit of {limit}; {fix}")
 

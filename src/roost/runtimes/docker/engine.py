@@ -15,7 +15,7 @@ import msgspec
 
 from roost.config.docker import DockerConfig
 from roost.core.environ import for_downloads
-from roost.core.errors import Obstacle
+from roost.core.errors import BlockedError
 from roost.system import subprocesses
 
 _ANSWER_S = 60.0
@@ -27,7 +27,7 @@ _CHATTER = ("--->", "Removing intermediate", "DEPRECATED", "Install the buildx",
 _CAPS = {"MemoryLimit": "memory", "CpuCfsQuota": "cpu", "PidsLimit": "pids"}
 
 
-class Answer(NamedTuple):
+class EngineResult(NamedTuple):
     ok: bool
     output: str
     complaint: str
@@ -53,7 +53,7 @@ class Engine(msgspec.Struct, frozen=True):
         for name in names:
             if found := shutil.which(name, path=environ.get("PATH", os.defpath)):
                 return cls(found, dict(environ), config.limits)
-        raise Obstacle(
+        raise BlockedError(
             f"there is no {' or '.join(names)} command; install Docker or Podman, "
             "or give its path as `command` under [docker] in config.toml"
         )
@@ -66,23 +66,25 @@ class Engine(msgspec.Struct, frozen=True):
     def key(self) -> bytes:
         return msgspec.json.encode(self)
 
-    async def ask(self, *arguments: str) -> Answer:
+    async def ask(self, *arguments: str) -> EngineResult:
         """Raises Obstacle if the engine itself gives no answer."""
         try:
             async with asyncio.timeout(_ANSWER_S), self._running(arguments, self.environ, DEVNULL, PIPE) as client:
                 output, complaint = (data.decode(errors="replace").strip() for data in await client.communicate())
         except TimeoutError:
-            raise Obstacle(f"`{self.name} {arguments[0]}` took over {_ANSWER_S:g} s; restart the engine") from None
+            raise BlockedError(f"`{self.name} {arguments[0]}` took over {_ANSWER_S:g} s; restart the engine") from None
         if client.returncode:
             self._check_reached(complaint)
-        return Answer(not client.returncode, output, complaint)
+        return EngineResult(not client.returncode, output, complaint)
 
     async def demand(self, *arguments: str) -> str:
         if not (answer := await self.ask(*arguments)).ok:
-            raise Obstacle(f"`{self.name} {arguments[0]}` failed; check the engine: {brief(answer.complaint)}")
+            raise BlockedError(f"`{self.name} {arguments[0]}` failed; check the engine: {brief(answer.complaint)}")
         return answer.output
 
-    async def follow(self, *arguments: str, heard: Callable[[str], None], stdin: IO[bytes] | int = DEVNULL) -> Answer:
+    async def follow(
+        self, *arguments: str, heard: Callable[[str], None], stdin: IO[bytes] | int = DEVNULL
+    ) -> EngineResult:
         """For a pull, a build or a push. Its complaint is its last lines.
 
         Podman makes these itself, so they get this process's proxies. `run` must not: it would pass them inside. Nor
@@ -99,7 +101,7 @@ class Engine(msgspec.Struct, frozen=True):
                     if line and not line.startswith(_CHATTER):
                         last.append(line)
                         heard(line)
-            return Answer(not await client.wait(), "", "\n".join(last))
+            return EngineResult(not await client.wait(), "", "\n".join(last))
 
     async def is_podman(self) -> bool:
         """It may be installed under the name docker."""
@@ -109,13 +111,15 @@ class Engine(msgspec.Struct, frozen=True):
         try:
             info: dict[str, Any] = msgspec.json.decode(await self.demand("info", "--format", "{{json .}}"), type=dict)
         except msgspec.DecodeError:
-            raise Obstacle(f"{self.command} does not answer as Docker or Podman; check `command` in [docker]") from None
+            raise BlockedError(
+                f"{self.command} does not answer as Docker or Podman; check `command` in [docker]"
+            ) from None
         if errors := " ".join(info.get("ServerErrors") or ()):
             self._check_reached(errors)
-            raise Obstacle(f"the container engine does not work; check it with `{self.name} info`: {brief(errors)}")
+            raise BlockedError(f"the container engine does not work; check it with `{self.name} info`: {brief(errors)}")
         traits = _podmans_traits(info) if info.get("host") else _dockers_traits(info)
         if traits.dropped and self.needs_limits:
-            raise Obstacle(f"{traits.dropped}; or, to run with no limits, set `limits = false` under [docker]")
+            raise BlockedError(f"{traits.dropped}; or, to run with no limits, set `limits = false` under [docker]")
         return traits
 
     @contextlib.asynccontextmanager
@@ -125,7 +129,7 @@ class Engine(msgspec.Struct, frozen=True):
         try:
             client = await subprocesses.start((self.command, *arguments), environ, stdin=stdin, stderr=stderr)
         except OSError as error:
-            raise Obstacle(f"cannot run {self.command}: {error.strerror}; install it again") from None
+            raise BlockedError(f"cannot run {self.command}: {error.strerror}; install it again") from None
         try:
             yield client
         finally:
@@ -134,13 +138,13 @@ class Engine(msgspec.Struct, frozen=True):
     def _check_reached(self, complaint: str) -> None:
         said = complaint.lower()
         if "permission denied" in said and "connect" in said:
-            raise Obstacle(
+            raise BlockedError(
                 "you have no permission on the container engine; join the docker group, log in again and run "
                 f"`roost restart`, or use a rootless engine: {brief(complaint)}"
             )
         if any(words in said for words in _UNREACHABLE):
             where = self.environ.get("DOCKER_HOST") or "its usual place"
-            raise Obstacle(f"no container engine answers at {where}; start it: {brief(complaint)}")
+            raise BlockedError(f"no container engine answers at {where}; start it: {brief(complaint)}")
 
 
 def _podmans_traits(info: dict[str, Any]) -> Traits:

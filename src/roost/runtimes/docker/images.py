@@ -6,17 +6,17 @@ import tempfile
 from collections.abc import Awaitable, Callable
 from typing import IO, NamedTuple
 
-from roost.core.errors import Obstacle, RoostError
+from roost.core.errors import BlockedError, RoostError
 from roost.link.worker_config import Container
 from roost.runtimes.docker import recipe
-from roost.runtimes.docker.engine import Answer, Engine, brief
-from roost.runtimes.docker.user import User, user_on
+from roost.runtimes.docker.engine import Engine, EngineResult, brief
+from roost.runtimes.docker.user import ContainerUser, user_on
 from roost.runtimes.runtime import Progress
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.:/@-]{0,511}", re.ASCII)
 
 
-class _Uninstallable(Obstacle):
+class _Uninstallable(BlockedError):
     pass
 
 
@@ -30,7 +30,7 @@ class Images:
         self._efforts: dict[object, _Effort] = {}
         self._known: dict[object, tuple[str, str]] = {}  # the base's id, and the tag that was built on it
 
-    async def get(self, engine: Engine, container: Container, user: User, progress: Progress) -> str:
+    async def get(self, engine: Engine, container: Container, user: ContainerUser, progress: Progress) -> str:
         base = await self._with_worker(engine, container, user, progress)
         if not container.requirements:
             return base
@@ -38,10 +38,10 @@ class Images:
             await self._share((engine.key, tag), lambda tell: _require(engine, base, tag, container, tell), progress)
         return tag
 
-    async def _with_worker(self, engine: Engine, container: Container, user: User, progress: Progress) -> str:
+    async def _with_worker(self, engine: Engine, container: Container, user: ContainerUser, progress: Progress) -> str:
         base = container.image or container.config.base_image
         if not _NAME.fullmatch(base):
-            raise Obstacle(f"{brief(base)!r} is not the name of an image; give one like python:3.12-slim")
+            raise BlockedError(f"{brief(base)!r} is not the name of an image; give one like python:3.12-slim")
         key = engine.key, container.image, container.config
         if known := self._known.get(key):
             answer = await engine.ask("image", "inspect", "--format", "{{.Id}}", base, known[1])
@@ -85,18 +85,20 @@ async def try_requirements(container: Container) -> None:
         await Images().get(engine, container, user_on(await engine.traits()), lambda _: None)
     except _Uninstallable as error:
         raise RoostError("invalid_blueprint", error.message) from None
-    except (Obstacle, OSError):
+    except (BlockedError, OSError):
         pass
 
 
-async def _prepare(engine: Engine, base: str, container: Container, user: User, tell: Progress) -> tuple[str, str]:
+async def _prepare(
+    engine: Engine, base: str, container: Container, user: ContainerUser, tell: Progress
+) -> tuple[str, str]:
     is_default = container.image is None
     if not (base_id := await _id_of(engine, base)):
         if not is_default or base.startswith("localhost/"):
-            raise Obstacle(f"the engine has no image {base}; build it, or run `{engine.name} pull {base}`")
+            raise BlockedError(f"the engine has no image {base}; build it, or run `{engine.name} pull {base}`")
         pulled = await engine.follow("pull", base, heard=lambda line: tell(f"the download of {base}: {line}"))
         if not (base_id := await _id_of(engine, base)):
-            raise Obstacle(f"cannot pull {base}; check the network, or base_image in [docker]:\n{pulled.complaint}")
+            raise BlockedError(f"cannot pull {base}; check the network, or base_image in [docker]:\n{pulled.complaint}")
     tag = await asyncio.to_thread(recipe.tag_for, base_id, user.uid, user.gid, with_git=is_default)
     if await _id_of(engine, tag):
         return base_id, tag
@@ -108,14 +110,16 @@ async def _prepare(engine: Engine, base: str, container: Container, user: User, 
     )
     if not (probe.ok and probe.output):
         said = f" ({brief(probe.complaint)})" if probe.complaint else ""
-        raise Obstacle(f"the image {base} needs /bin/sh and Python 3.11 or later on its PATH{said}; add them to it")
+        raise BlockedError(f"the image {base} needs /bin/sh and Python 3.11 or later on its PATH{said}; add them to it")
     with tempfile.TemporaryFile() as context:
         await asyncio.to_thread(
             recipe.write_context, context, base, probe.output, user.uid, user.gid, with_git=is_default
         )
         built = await _build(engine, tag, context, container, tell)
     if not built.ok:
-        raise Obstacle(f"the worker could not be added to {base}; mend that image, or name another:\n{built.complaint}")
+        raise BlockedError(
+            f"the worker could not be added to {base}; mend that image, or name another:\n{built.complaint}"
+        )
     return base_id, tag
 
 
@@ -129,7 +133,7 @@ async def _require(engine: Engine, base: str, tag: str, container: Container, te
     return base, tag
 
 
-async def _build(engine: Engine, tag: str, context: IO[bytes], container: Container, tell: Progress) -> Answer:
+async def _build(engine: Engine, tag: str, context: IO[bytes], container: Container, tell: Progress) -> EngineResult:
     network = ["--network=host"] if container.config.network == "host" else []  # BuildKit takes no named one
     return await engine.follow(
         *("build", "--force-rm", *network, "--tag", tag, "-"),

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from roost.link.worker_config import Plan
+from roost.link.worker_config import WorkerConfig
 from roost.runtimes.docker.engine import Traits
 from roost.runtimes.docker.recipe import PYTHON
-from roost.runtimes.docker.user import User
+from roost.runtimes.docker.user import ContainerUser
 from roost.worker.tags import PLAN_TAG, WORKER_TAG
 
 LINK_SOCKET = "/tmp/.roost-link.sock"  # not on a mount, since no socket crosses one on Docker Desktop
@@ -14,7 +14,9 @@ LINK_SOCKET = "/tmp/.roost-link.sock"  # not on a mount, since no socket crosses
 _PROXIES = [case(f"{kind}_proxy") for kind in ("http", "https", "ftp", "all") for case in (str.lower, str.upper)]
 
 
-def for_run(plan: Plan, sources: list[str], image: str, incarnation: str, user: User, engine: Traits) -> Iterator[str]:
+def for_run(
+    plan: WorkerConfig, sources: list[str], image: str, incarnation: str, user: ContainerUser, engine: Traits
+) -> Iterator[str]:
     container = plan.container
     assert container
     yield from ("--detach", "--pull=never", "--init", "--no-healthcheck", "--workdir=/")

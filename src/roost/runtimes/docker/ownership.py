@@ -13,7 +13,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from roost.core.errors import Obstacle
+from roost.core.errors import BlockedError
 
 STAND_IN = 60999
 
@@ -34,7 +34,7 @@ def lend(incarnation: str, sources: list[str]) -> list[str]:
             point.mkdir() if os.path.isdir(source) else point.touch()
             _mount(source, point)
         except OSError as error:
-            raise Obstacle(
+            raise BlockedError(
                 f"Roost runs as root and its containers do not, which takes an id-mapped mount of {source}: "
                 f"{error.strerror}; run Roost as an ordinary user"
             ) from None

@@ -11,17 +11,17 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from roost.core.errors import Obstacle
+from roost.core.errors import BlockedError
 from roost.core.names import container_name, new_id
 from roost.home.layout import Home, file_error
 from roost.home.ownership import agents_in
-from roost.link.stream import Channel
-from roost.link.worker_config import CONTAINER_TRACE, Container, Plan
+from roost.link.stream import StreamLink
+from roost.link.worker_config import CONTAINER_TRACE, Container, WorkerConfig
 from roost.runtimes.docker import options, ownership
 from roost.runtimes.docker.engine import Engine, Traits, brief
 from roost.runtimes.docker.images import Images
 from roost.runtimes.docker.recipe import PYTHON, RELAY
-from roost.runtimes.docker.user import User, user_on
+from roost.runtimes.docker.user import ContainerUser, user_on
 from roost.runtimes.runtime import Progress
 from roost.system.disk import write_whole
 
@@ -57,7 +57,7 @@ class DockerRuntime:
     async def find(self) -> list[str]:
         return await asyncio.to_thread(agents_in, self._home.run, CONTAINER_TRACE)
 
-    async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
+    async def start(self, agent_id: str, plan: WorkerConfig, progress: Progress) -> None:
         assert plan.container
         await self.stop(agent_id)
         try:
@@ -69,7 +69,7 @@ class DockerRuntime:
             await asyncio.to_thread(self._write_trace, agent_id, trace)
             try:
                 trace.container = await self._run(agent_id, plan, trace, image, user, traits)
-            except Obstacle:
+            except BlockedError:
                 self._traits.pop(engine.key, None)
                 await self.stop(agent_id)
                 raise
@@ -82,7 +82,7 @@ class DockerRuntime:
         if waiting := self._awaiting_image.get(agent_id):
             waiting.cancel()
 
-    async def connect(self, agent_id: str) -> Channel | None:
+    async def connect(self, agent_id: str) -> StreamLink | None:
         trace = await asyncio.to_thread(self._read_trace, agent_id)
         if not (trace and trace.container and trace.home == self._home.path):
             return None
@@ -96,7 +96,7 @@ class DockerRuntime:
             with contextlib.suppress(OSError):
                 if await asyncio.wait_for(reader.read(1), _RELAY_S) == b"\n":
                     self._silent.discard(agent_id)
-                    return Channel(reader, writer)
+                    return StreamLink(reader, writer)
             writer.transport.abort()
             if time.monotonic() - began > _RELAY_S / 2:
                 break  # it has waited for the worker, in vain
@@ -120,7 +120,9 @@ class DockerRuntime:
     async def pid_of(self, agent_id: str) -> int | None:
         return None  # the engine may be in a virtual machine, where a pid means another process
 
-    async def _image(self, agent_id: str, engine: Engine, container: Container, user: User, progress: Progress) -> str:
+    async def _image(
+        self, agent_id: str, engine: Engine, container: Container, user: ContainerUser, progress: Progress
+    ) -> str:
         waiting = asyncio.create_task(self._images.get(engine, container, user, progress))
         self._awaiting_image[agent_id] = waiting
         try:
@@ -129,10 +131,12 @@ class DockerRuntime:
             waiting.cancel()
             del self._awaiting_image[agent_id]
         if waiting.cancelled():
-            raise Obstacle("the build of its image was given up; `roost start` takes it up again")
+            raise BlockedError("the build of its image was given up; `roost start` takes it up again")
         return waiting.result()
 
-    async def _run(self, agent_id: str, plan: Plan, trace: _Trace, image: str, user: User, traits: Traits) -> str:
+    async def _run(
+        self, agent_id: str, plan: WorkerConfig, trace: _Trace, image: str, user: ContainerUser, traits: Traits
+    ) -> str:
         sources = [mount.source for mount in plan.mounts]
         if user.stands_in_for_root:
             sources = await asyncio.to_thread(ownership.lend, trace.incarnation, sources)
@@ -145,7 +149,7 @@ class DockerRuntime:
         await asyncio.to_thread(ownership.take_back, trace.incarnation)
         if not started.ok:
             fix = "check the agent's mounts and limits, and [docker] in config.toml"
-            raise Obstacle(f"the engine would not start its container; {fix}: {brief(started.complaint)}")
+            raise BlockedError(f"the engine would not start its container; {fix}: {brief(started.complaint)}")
         return started.output
 
     async def _remove(self, agent_id: str, engine: Engine, found: list[str]) -> None:
@@ -155,7 +159,7 @@ class DockerRuntime:
             if found := await self._containers(agent_id, engine):
                 if time.monotonic() > deadline:
                     fix = f"run `{engine.name} rm --force {found[0][:12]}`"
-                    raise Obstacle(f"a container would not go; {fix}: {brief(answer.complaint)}")
+                    raise BlockedError(f"a container would not go; {fix}: {brief(answer.complaint)}")
                 await asyncio.sleep(_POLL_S)
 
     async def _containers(self, agent_id: str, engine: Engine) -> list[str]:

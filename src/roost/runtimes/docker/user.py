@@ -7,18 +7,18 @@ from roost.runtimes.docker.engine import Traits
 from roost.runtimes.docker.ownership import STAND_IN
 
 
-class User(NamedTuple):
+class ContainerUser(NamedTuple):
     uid: int
     gid: int
     options: tuple[str, ...] = ()
     stands_in_for_root: bool = False
 
 
-def user_on(engine: Traits) -> User:
+def user_on(engine: Traits) -> ContainerUser:
     if engine.rootless_podman:
-        return User(os.getuid(), os.getgid(), ("--userns=keep-id",))
+        return ContainerUser(os.getuid(), os.getgid(), ("--userns=keep-id",))
     if engine.root_is_the_user:
-        return User(0, 0)
+        return ContainerUser(0, 0)
     if os.getuid() == 0:
-        return User(STAND_IN, STAND_IN, stands_in_for_root=True)
-    return User(os.getuid(), os.getgid())
+        return ContainerUser(STAND_IN, STAND_IN, stands_in_for_root=True)
+    return ContainerUser(os.getuid(), os.getgid())

@@ -10,10 +10,10 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from roost.core.errors import Obstacle
+from roost.core.errors import BlockedError
 from roost.core.text import one_line
 from roost.runtimes.kubernetes.credentials import Access, access_to
-from roost.runtimes.kubernetes.kubeconfig import Place
+from roost.runtimes.kubernetes.kubeconfig import ClusterTarget
 from roost.system.background import to_the_end
 
 T = TypeVar("T")
@@ -37,11 +37,11 @@ _RELOAD_S = 30.0  # while a server does not answer, the kubeconfig may come to n
 _EXEC_PROTOCOL = "v4.channel.k8s.io"
 
 
-class Unreachable(Obstacle):
+class ClusterUnreachable(BlockedError):
     """There was no answer, so what was asked may or may not have been done."""
 
 
-class Refused(Obstacle):
+class ClusterRefused(BlockedError):
     def __init__(self, status: int, said: str, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -49,7 +49,7 @@ class Refused(Obstacle):
 
 
 class Api:
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: ClusterTarget) -> None:
         self.place = place
         self.has_answered = False
         self._access: Access | None = None
@@ -74,7 +74,7 @@ class Api:
     async def get(self, resource: str, name: str) -> Json | None:
         try:
             return await self.request("GET", self.path(resource, name))
-        except Refused as refusal:
+        except ClusterRefused as refusal:
             if refusal.status != 404:
                 raise
         return None
@@ -85,7 +85,7 @@ class Api:
             try:
                 # If it were cut short, whoever clears up might look before the object is there.
                 return await to_the_end(self.request("POST", self.path(resource), manifest, fieldValidation="Strict"))
-            except Refused as refusal:
+            except ClusterRefused as refusal:
                 if refusal.status != 409:
                     raise
             if found := await self.get(resource, manifest["metadata"]["name"]):
@@ -96,7 +96,7 @@ class Api:
         options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": 2}
         try:
             await self.request("DELETE", self.path(resource, name), options)
-        except Refused as refusal:
+        except ClusterRefused as refusal:
             if refusal.status not in (404, 409):
                 raise
 
@@ -128,7 +128,7 @@ class Api:
                 )
             except aiohttp.WSServerHandshakeError as error:
                 if error.status >= 500:
-                    raise Unreachable(f"the API server cannot reach the container in the pod {pod}") from None
+                    raise ClusterUnreachable(f"the API server cannot reach the container in the pod {pod}") from None
                 raise self._error(error.status, f"exec in {pod} was answered with {error.status}", access) from None
             return socket
 
@@ -139,7 +139,9 @@ class Api:
         namespace = self.place.namespace
         review = await self.request("POST", f"{_REVIEWS}/selfsubjectrulesreviews", {"spec": {"namespace": namespace}})
         if not isinstance(status := review.get("status"), dict):
-            raise Obstacle(f"the server of the context {self.place.context!r} is no API server; mend the kubeconfig")
+            raise BlockedError(
+                f"the server of the context {self.place.context!r} is no API server; mend the kubeconfig"
+            )
         rules = [rule for rule in status.get("resourceRules") or () if not rule.get("resourceNames")]
 
         async def allowed(group: str, resource: str, verb: str) -> bool:
@@ -164,7 +166,7 @@ class Api:
     async def _authorized(self, attempt: Callable[[aiohttp.ClientSession, Access], Awaitable[T]]) -> T:
         try:
             return await self._once(attempt)
-        except Refused as refusal:
+        except ClusterRefused as refusal:
             if refusal.status != 401:
                 raise
         return await self._once(attempt)  # with fresh credentials
@@ -190,12 +192,12 @@ class Api:
         except aiohttp.ClientConnectorCertificateError as error:
             self._access = None
             problem = one_line(str(error.certificate_error), 200)
-            raise Obstacle(f"the API server at {server} is not trusted; renew the kubeconfig: {problem}") from None
+            raise BlockedError(f"the API server at {server} is not trusted; renew the kubeconfig: {problem}") from None
         except (aiohttp.ClientError, OSError, ValueError, msgspec.DecodeError) as error:
             if not self.has_answered or time.monotonic() > self._loaded_at + _RELOAD_S:
                 self._access = None
             problem = one_line(str(getattr(error, "os_error", error)), 200) or "it timed out"
-            raise Unreachable(
+            raise ClusterUnreachable(
                 f"no API server answers at {server}; check the cluster and the network: {problem}"
             ) from None
 
@@ -209,9 +211,9 @@ class Api:
             said = f"HTTP {response.status}"
         raise self._error(response.status, one_line(said, 600), access)
 
-    def _error(self, status: int, said: str, access: Access) -> Obstacle:
+    def _error(self, status: int, said: str, access: Access) -> BlockedError:
         if status >= 500 or status == 429:
-            return Unreachable(f"the API server at {access.server} cannot serve just now: {said}")
+            return ClusterUnreachable(f"the API server at {access.server} cannot serve just now: {said}")
         if status == 401:
             if self._access is access:
                 self._access = None
@@ -221,4 +223,4 @@ class Api:
             problem = f"the cluster has no namespace {self.place.namespace}; {fix}"
         else:
             problem = f"the cluster refused; check your rights, and [kubernetes] in config.toml: {said}"
-        return Refused(status, said, problem)
+        return ClusterRefused(status, said, problem)

@@ -5,9 +5,9 @@ from typing import Literal
 
 from roost.config.config import Config
 from roost.core.errors import suggest
-from roost.link.worker_config import Plan, Pod
+from roost.link.worker_config import Pod, WorkerConfig
 from roost.runtimes.kubernetes import manifests
-from roost.runtimes.kubernetes.api import CLAIMS, IN_CONFIG, RIGHTS, Api, Json, Refused
+from roost.runtimes.kubernetes.api import CLAIMS, IN_CONFIG, RIGHTS, Api, ClusterRefused, Json
 from roost.runtimes.kubernetes.kubeconfig import locate
 
 Verdict = tuple[Literal["ok", "warning", "problem"], str]
@@ -40,7 +40,7 @@ async def _namespace(api: Api, missing: list[tuple[str, str]]) -> Verdict:
     name = api.place.namespace
     try:
         await api.request("GET", f"/api/v1/namespaces/{name}")
-    except Refused as refusal:
+    except ClusterRefused as refusal:
         if refusal.status != 403:
             return "problem", refusal.message
         if len(missing) == sum(len(verbs) for *_, verbs in RIGHTS):
@@ -63,7 +63,7 @@ def _rights(missing: list[tuple[str, str]]) -> Verdict:
 async def _storage(api: Api, config: Config) -> Verdict:
     try:
         claim = await _dry_run(api, CLAIMS, manifests.claim(_NOBODY, "", "doctor", config.kubernetes))
-    except Refused as refusal:
+    except ClusterRefused as refusal:
         return _refused(refusal)
     name, size = claim["spec"].get("storageClassName"), config.kubernetes.storage_size
     if name == "":
@@ -72,7 +72,7 @@ async def _storage(api: Api, config: Config) -> Verdict:
         return "problem", f"the cluster has no default storage class; set storage_class {IN_CONFIG}"
     try:
         classes = (await api.request("GET", "/apis/storage.k8s.io/v1/storageclasses"))["items"]
-    except Refused:
+    except ClusterRefused:
         unchecked = " (not checked, since you may not list them)" if config.kubernetes.storage_class else ""
         return "ok", f"{size} for each agent, of the class {name}{unchecked}"
     if name not in (names := [each["metadata"]["name"] for each in classes]):
@@ -88,10 +88,10 @@ async def _pod(api: Api, config: Config) -> Verdict:
     pod = Pod(
         image=image, memory_limit=spec.memory_limit, cpus=spec.cpus, config=config.kubernetes, environ={}, volume="/a"
     )
-    plan = Plan(runtime="kubernetes", idle_seconds=0, outputs="/a", home="/a", pod=pod)
+    plan = WorkerConfig(runtime="kubernetes", idle_seconds=0, outputs="/a", home="/a", pod=pod)
     try:
         await _dry_run(api, "pods", manifests.pod(_NOBODY, "", "doctor", plan, ["true"]))
-    except Refused as refusal:
+    except ClusterRefused as refusal:
         return _refused(refusal)
     return "ok", f"one with the image {image} would be admitted (the image was not pulled)"
 
@@ -100,7 +100,7 @@ async def _dry_run(api: Api, resource: str, manifest: Json) -> Json:
     return await api.request("POST", api.path(resource), manifest, dryRun="All", fieldValidation="Strict")
 
 
-def _refused(refusal: Refused) -> Verdict:
+def _refused(refusal: ClusterRefused) -> Verdict:
     if "exceeded quota" in refusal.said:
         return "warning", f"a new agent would wait; raise the quota, or remove some agents: {refusal.said}"
     return "problem", refusal.message

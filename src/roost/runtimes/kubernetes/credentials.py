@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from roost.core.environ import for_programs
-from roost.core.errors import Obstacle
+from roost.core.errors import BlockedError
 from roost.core.text import one_line
 from roost.home.files import read_text
 from roost.providers.transport import proxy_for
-from roost.runtimes.kubernetes.kubeconfig import Cluster, Place, Plugin, User, look_up
+from roost.runtimes.kubernetes.kubeconfig import Cluster, ClusterTarget, ClusterUser, Plugin, look_up
 from roost.system.subprocesses import run_program
 from roost.system.tls import trusting
 
@@ -42,22 +42,22 @@ class _ExecCredential(msgspec.Struct):
     status: _Issued
 
 
-async def access_to(place: Place) -> Access:
+async def access_to(place: ClusterTarget) -> Access:
     cluster, user = await asyncio.to_thread(look_up, place)
     if not cluster.server.startswith(("https://", "http://")):
-        raise Obstacle(f"the server of the context {place.context!r} must begin with https://; mend the kubeconfig")
+        raise BlockedError(f"the server of the context {place.context!r} must begin with https://; mend the kubeconfig")
     if user.auth_provider:
         fix = "change to your provider's exec plug-in, such as kubelogin"
-        raise Obstacle(f"the context {place.context!r} uses an auth-provider, which Roost does not support; {fix}")
+        raise BlockedError(f"the context {place.context!r} uses an auth-provider, which Roost does not support; {fix}")
     issued = await _ask(user.exec, cluster, place) if user.exec and not (user.token or user.token_file) else _Issued()
     try:
         return await asyncio.to_thread(_assemble, cluster, user, issued)
     except (OSError, ValueError) as error:
         whose = f"the context {place.context!r}" if place.context else "the in-cluster account"
-        raise Obstacle(f"cannot load the credentials of {whose}; renew them: {one_line(str(error), 300)}") from None
+        raise BlockedError(f"cannot load the credentials of {whose}; renew them: {one_line(str(error), 300)}") from None
 
 
-async def _ask(plugin: Plugin, cluster: Cluster, place: Place) -> _Issued:
+async def _ask(plugin: Plugin, cluster: Cluster, place: ClusterTarget) -> _Issued:
     spec: dict[str, Any] = {"interactive": False}
     if plugin.provide_cluster_info:
         own = (each for each in cluster.extensions or () if each.get("name") == "client.authentication.k8s.io/exec")
@@ -72,10 +72,10 @@ async def _ask(plugin: Plugin, cluster: Cluster, place: Place) -> _Issued:
         problem = f"is not on PATH; install it. {plugin.install_hint or ''}"
     except (OSError, ValueError, msgspec.DecodeError) as error:
         problem = f"failed; log in so that `kubectl get pods` works: {error}"
-    raise Obstacle(one_line(f"the kubeconfig's credential plug-in {plugin.command} {problem}", 600))
+    raise BlockedError(one_line(f"the kubeconfig's credential plug-in {plugin.command} {problem}", 600))
 
 
-def _assemble(cluster: Cluster, user: User, issued: _Issued) -> Access:
+def _assemble(cluster: Cluster, user: ClusterUser, issued: _Issued) -> Access:
     token, expires_at = issued.token or user.token, math.inf
     if user.token_file:
         token, expires_at = _read(user.token_file), time.time() + _TOKEN_FILE_S
@@ -92,7 +92,7 @@ def _assemble(cluster: Cluster, user: User, issued: _Issued) -> Access:
     return Access(cluster.server.rstrip("/"), options, expires_at)
 
 
-def _tls(cluster: Cluster, user: User, issued: _Issued) -> ssl.SSLContext:
+def _tls(cluster: Cluster, user: ClusterUser, issued: _Issued) -> ssl.SSLContext:
     if cluster.insecure_skip_tls_verify:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE

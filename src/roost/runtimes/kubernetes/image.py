@@ -10,9 +10,9 @@ import msgspec
 from roost import __version__
 from roost.config.docker import DockerConfig
 from roost.config.kubernetes import USER
-from roost.core.errors import Obstacle, RoostError
+from roost.core.errors import BlockedError, RoostError
 from roost.runtimes.docker import recipe
-from roost.runtimes.docker.engine import Answer, Engine, brief
+from roost.runtimes.docker.engine import Engine, EngineResult, brief
 from roost.runtimes.runtime import Progress
 
 MISMATCH = 78  # the exit code of a guarded command in the wrong image
@@ -78,11 +78,13 @@ async def build(
         fix = "mend that image, or name another with --base"
         if "exec format error" in built.complaint:
             fix = "this engine cannot run programs of that platform, so install QEMU's binfmt support"
-        raise Obstacle(f"Roost could not be added to {base}; {fix}: {_why(built)}")
+        raise BlockedError(f"Roost could not be added to {base}; {fix}: {_why(built)}")
     platform = platform or await engine.demand("image", "inspect", "--format", "{{.Os}}/{{.Architecture}}", name)
     pushing = ("manifest", "push", "--all", name, f"docker://{name}") if as_list else ("push", name)
     if push and not (pushed := await engine.follow(*pushing, heard=heard)).ok:
-        raise Obstacle(f"{name} was built but not pushed; check the name, and `{engine.name} login`: {_why(pushed)}")
+        raise BlockedError(
+            f"{name} was built but not pushed; check the name, and `{engine.name} login`: {_why(pushed)}"
+        )
     return Built(name, platform, push)
 
 
@@ -92,7 +94,7 @@ async def _free(engine: Engine, name: str) -> None:
         await engine.ask("untag", name, name)
 
 
-def _why(failure: Answer) -> str:
+def _why(failure: EngineResult) -> str:
     """The rest has been heard already."""
     return " ".join(failure.complaint.splitlines()[-2:])
 

@@ -14,14 +14,14 @@ import yaml
 from roost.config.kubernetes import is_namespace
 from roost.core import limits, text
 from roost.core.environ import IN_CLUSTER
-from roost.core.errors import Obstacle, suggest
+from roost.core.errors import BlockedError, suggest
 from roost.core.text import one_line
 
 _ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 _PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
-class Place(msgspec.Struct, frozen=True):
+class ClusterTarget(msgspec.Struct, frozen=True):
     """A namespace, and the way there. It holds no credential, so it can be stored."""
 
     environ: dict[str, str]
@@ -53,7 +53,7 @@ class Plugin(msgspec.Struct, rename="camel"):
     provide_cluster_info: bool = False
 
 
-class User(msgspec.Struct, rename="kebab"):
+class ClusterUser(msgspec.Struct, rename="kebab"):
     token: str | None = None
     token_file: str | None = msgspec.field(default=None, name="tokenFile")
     client_certificate: str | None = None
@@ -100,17 +100,17 @@ class _Merged:
 
     def context(self, name: str | None) -> _Context:
         if not self.exists:
-            raise Obstacle(f"there is no kubeconfig at {self.where}; put your cluster's there, or set KUBECONFIG")
+            raise BlockedError(f"there is no kubeconfig at {self.where}; put your cluster's there, or set KUBECONFIG")
         if not name:
             fix = "run `kubectl config use-context`, or set context under [kubernetes] in config.toml"
-            raise Obstacle(f"{self.where} has no current context; {fix}")
+            raise BlockedError(f"{self.where} has no current context; {fix}")
         if name not in self.contexts:
             advice = suggest(name, self.contexts, "add it, or set context under [kubernetes] in config.toml")
-            raise Obstacle(f"{self.where} has no context {name[:200]!r}; {advice}")
+            raise BlockedError(f"{self.where} has no context {name[:200]!r}; {advice}")
         return self.contexts[name]
 
 
-def locate(environ: Mapping[str, str], context: str | None, namespace: str | None) -> Place:
+def locate(environ: Mapping[str, str], context: str | None, namespace: str | None) -> ClusterTarget:
     merged = _Merged(environ)
     if merged.exists or context or "KUBECONFIG" in environ or not os.path.exists(f"{_ACCOUNT}/namespace"):
         context = context or merged.current
@@ -118,27 +118,27 @@ def locate(environ: Mapping[str, str], context: str | None, namespace: str | Non
     else:
         usual = Path(_ACCOUNT, "namespace").read_text().strip()
     if not is_namespace(namespace := namespace or usual):
-        raise Obstacle(f"{namespace[:80]!r} is not the name of a namespace; mend the context in {merged.where}")
-    return Place(dict(environ), context, namespace)
+        raise BlockedError(f"{namespace[:80]!r} is not the name of a namespace; mend the context in {merged.where}")
+    return ClusterTarget(dict(environ), context, namespace)
 
 
-def look_up(place: Place) -> tuple[Cluster, User]:
+def look_up(place: ClusterTarget) -> tuple[Cluster, ClusterUser]:
     if place.context is None:
         host, port = (os.environ.get(name) for name in IN_CLUSTER)
         if not (host and port):
-            raise Obstacle(f"the in-cluster account needs {' and '.join(IN_CLUSTER)}; run Roost in its pod")
+            raise BlockedError(f"the in-cluster account needs {' and '.join(IN_CLUSTER)}; run Roost in its pod")
         server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-        return Cluster(server, f"{_ACCOUNT}/ca.crt"), User(token_file=f"{_ACCOUNT}/token")
+        return Cluster(server, f"{_ACCOUNT}/ca.crt"), ClusterUser(token_file=f"{_ACCOUNT}/token")
     merged = _Merged(place.environ)
     context = merged.context(place.context)
     try:
-        user = msgspec.convert(merged.users[context.user] if context.user else {}, User)
+        user = msgspec.convert(merged.users[context.user] if context.user else {}, ClusterUser)
         return msgspec.convert(merged.clusters[context.cluster], Cluster), user
     except KeyError as missing:
         problem = f"it names {missing}, which is not there"
     except msgspec.ValidationError as error:
         problem = str(error)
-    raise Obstacle(f"mend the context {place.context!r} in {merged.where}: {one_line(problem, 300)}")
+    raise BlockedError(f"mend the context {place.context!r} in {merged.where}: {one_line(problem, 300)}")
 
 
 def _read(path: str) -> _File | None:
@@ -152,10 +152,10 @@ def _read(path: str) -> _File | None:
     except yaml.YAMLError as error:  # whose own message would quote the file, tokens and all
         line = f" at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
         fix = text.pasting_advice(content) or "; mend it"
-        raise Obstacle(f"the kubeconfig {path} is not valid YAML{line}{fix}") from None
+        raise BlockedError(f"the kubeconfig {path} is not valid YAML{line}{fix}") from None
     except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
         problem = one_line(getattr(error, "strerror", None) or str(error), 200)
-        raise Obstacle(f"cannot read the kubeconfig {path}: {problem}; mend it, or set KUBECONFIG") from None
+        raise BlockedError(f"cannot read the kubeconfig {path}: {problem}; mend it, or set KUBECONFIG") from None
     for entry in (*(file.clusters or ()), *(file.users or ())):
         _anchor(entry.cluster or entry.user or {}, os.path.dirname(path))
     return file

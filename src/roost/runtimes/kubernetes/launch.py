@@ -6,17 +6,17 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
-from roost.core.errors import Obstacle
+from roost.core.errors import BlockedError
 from roost.core.names import pod_name
 from roost.core.text import one_line
-from roost.link.worker_config import Plan
+from roost.link.worker_config import WorkerConfig
 from roost.runtimes.kubernetes import image, manifests
-from roost.runtimes.kubernetes.api import CLAIMS, IN_CONFIG, Json, Refused, Unreachable
-from roost.runtimes.kubernetes.lifecycle import Stay
+from roost.runtimes.kubernetes.api import CLAIMS, IN_CONFIG, ClusterRefused, ClusterUnreachable, Json
+from roost.runtimes.kubernetes.lifecycle import PodLifecycle
 from roost.runtimes.kubernetes.link import ExecLink
 from roost.runtimes.kubernetes.records import Pin, Records
 from roost.runtimes.kubernetes.status import PodState, is_throttled
-from roost.runtimes.kubernetes.watch import Watch, state_of
+from roost.runtimes.kubernetes.watch import PodWatch, state_of
 from roost.runtimes.runtime import Progress, VolumeLost
 from roost.system.background import to_the_end
 
@@ -31,9 +31,9 @@ class _NotYet(Exception):
     """What is being waited for."""
 
 
-class Launch:
+class PodLaunch:
     def __init__(
-        self, agent_id: str, plan: Plan, pin: Pin, pins: Records[Pin], watch: Watch, progress: Progress
+        self, agent_id: str, plan: WorkerConfig, pin: Pin, pins: Records[Pin], watch: PodWatch, progress: Progress
     ) -> None:
         assert plan.pod
         self.waiting_on = "its pod"
@@ -48,7 +48,7 @@ class Launch:
         self._progress = progress
         self._pull_failure = ""
 
-    async def run(self, begin_stay: Callable[[], Awaitable[Stay]]) -> tuple[ExecLink, str]:
+    async def run(self, begin_stay: Callable[[], Awaitable[PodLifecycle]]) -> tuple[ExecLink, str]:
         """Gives the first link, and the uid of the claim."""
         await self._patiently(self._check_rights)
         if not self._plan.network:
@@ -73,7 +73,7 @@ class Launch:
         needless = ("events", "networkpolicies") if self._plan.network else ("events",)
         if needed := ", ".join(f"{verb} {resource}" for verb, resource in missing if resource not in needless):
             fix = f"have the Role in deploy/kubernetes/ bound to you, or set namespace {IN_CONFIG}"
-            raise Obstacle(f"in the namespace {self._api.place.namespace} you may not {needed}; {fix}")
+            raise BlockedError(f"in the namespace {self._api.place.namespace} you may not {needed}; {fix}")
         self._watch.has_rights = all(resource == "events" for _, resource in missing)
 
     async def _fence(self) -> None:
@@ -81,7 +81,7 @@ class Launch:
         policy = await self._api.get("networkpolicies", name)
         policy = policy or await self._api.create("networkpolicies", manifests.NO_NETWORK)
         if policy["spec"] != manifests.NO_NETWORK["spec"]:
-            raise Obstacle(f"the NetworkPolicy {name} has been changed, so it may let traffic through; delete it")
+            raise BlockedError(f"the NetworkPolicy {name} has been changed, so it may let traffic through; delete it")
 
     async def _claim(self) -> str:
         """Gives its uid."""
@@ -96,11 +96,13 @@ class Launch:
             stored = await asyncio.to_thread(self._pins.read, self._agent_id)
             if stored and stored.place.key != self._pin.place.key:
                 fix = "give it the kubeconfig that it had, with `roost set --runtime kubernetes`"
-                raise Obstacle(f"its volume {self._name} is not in the cluster that its kubeconfig now names; {fix}")
+                raise BlockedError(
+                    f"its volume {self._name} is not in the cluster that its kubeconfig now names; {fix}"
+                )
             raise VolumeLost(f"the claim {self._name} is gone from {self._api.place.namespace}; restore it")
         return str(found["metadata"]["uid"])
 
-    async def _create(self, stay: Stay, manifest: Json) -> None:
+    async def _create(self, stay: PodLifecycle, manifest: Json) -> None:
         """It can be repeated after a lost answer, since the name is fixed and the incarnation tells whose it is."""
         pod = state_of(await self._api.create("pods", manifest))
         assert pod
@@ -110,7 +112,7 @@ class Launch:
         if not stay.sighting.pod:
             stay.sighting.see(pod)
 
-    async def _until_running(self, stay: Stay, claim: str) -> None:
+    async def _until_running(self, stay: PodLifecycle, claim: str) -> None:
         pause, sighting = _SLOW_S, stay.sighting
         while (pod := sighting.pod) and not pod.is_running:
             if sighting.gone or pod.has_ended:
@@ -118,7 +120,7 @@ class Launch:
             if await self._patiently(partial(self._pull_is_throttled, pod)):
                 self._tell(f"its image, since pulls are throttled: {one_line(self._pull_failure, 500)}")
             elif fault := pod.fault():
-                raise Obstacle(fault)
+                raise BlockedError(fault)
             if not await stay.heard(pause):
                 await self._patiently(lambda: self._explain(stay, claim))
                 pause = min(1.5 * pause, _LONGEST_PAUSE_S)
@@ -131,7 +133,7 @@ class Launch:
             self._pull_failure = event["message"]
         return is_throttled(self._pull_failure)
 
-    async def _explain(self, stay: Stay, claim: str) -> None:
+    async def _explain(self, stay: PodLifecycle, claim: str) -> None:
         """Why a volume is not bound, or a container not made, is only in the events."""
         await self._watch.look(stay.sighting)
         assert stay.sighting.pod
@@ -142,9 +144,9 @@ class Launch:
         if event := await self._last_event(claim if is_unbound else pod.metadata.uid):
             said = ": " + one_line(event.get("message", ""), 400)
         if is_unbound and "storageclass" in said and said.endswith("not found"):
-            raise Obstacle(f"its storage class does not exist; set storage_class {IN_CONFIG}{said}")
+            raise BlockedError(f"its storage class does not exist; set storage_class {IN_CONFIG}{said}")
         if is_unbound and "no storage class is set" in said:
-            raise Obstacle(f"the cluster has no default storage class; set storage_class {IN_CONFIG}{said}")
+            raise BlockedError(f"the cluster has no default storage class; set storage_class {IN_CONFIG}{said}")
         if pod.unschedulable and not (is_unbound and "unbound" in pod.unschedulable):
             self._tell(f"a node, since its pod is unschedulable: {pod.unschedulable}")
         else:
@@ -155,19 +157,21 @@ class Launch:
         return bool(claim and claim["status"].get("phase") == "Pending")
 
     async def _last_event(self, uid: str, beginning: str = "") -> Json | None:
-        with contextlib.suppress(Refused):
+        with contextlib.suppress(ClusterRefused):
             found = await self._api.request("GET", self._api.path("events"), fieldSelector=f"involvedObject.uid={uid}")
             events: list[Json] = [each for each in found["items"] if each.get("message", "").startswith(beginning)]
             return max(events[::-1], key=lambda each: each.get("lastTimestamp") or "", default=None)
         return None
 
-    def _stillborn(self, stay: Stay) -> Obstacle:
+    def _stillborn(self, stay: PodLifecycle) -> BlockedError:
         cause = stay.cause_of_end() or "it did not answer"
         if stay.sighting.pod and stay.sighting.pod.exit_code == image.MISMATCH:
-            return Obstacle(image.mismatch(self._pod.image or ""))
+            return BlockedError(image.mismatch(self._pod.image or ""))
         if "exec format error" in cause:
-            return Obstacle("its image is for another processor than its node's; run `roost image build --platform`")
-        return Obstacle(f"the worker died as it started: {cause}")
+            return BlockedError(
+                "its image is for another processor than its node's; run `roost image build --platform`"
+            )
+        return BlockedError(f"the worker died as it started: {cause}")
 
     async def _patiently(self, step: Callable[[], Awaitable[T]]) -> T:
         """Waits out what passes by itself. A server that has never answered is more likely a wrong address."""
@@ -177,11 +181,11 @@ class Launch:
                 return await step()
             except _NotYet as wait:
                 self._tell(str(wait))
-            except Unreachable as error:
+            except ClusterUnreachable as error:
                 if not (self._api.has_answered or self._pin.uid):
                     raise
                 self._tell(f"the cluster, since {error}")
-            except Refused as refusal:
+            except ClusterRefused as refusal:
                 if "exceeded quota" not in refusal.said and "status unknown for quota" not in refusal.said:
                     raise
                 self._tell(f"room in the namespace, which is out of quota: {refusal.said}")

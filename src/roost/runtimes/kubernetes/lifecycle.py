@@ -5,16 +5,16 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from roost.core.errors import Obstacle
-from roost.link.stream import LinkLost, Severed
+from roost.core.errors import BlockedError
+from roost.link.stream import LinkLost, NetworkLost
 from roost.runtimes.docker.options import LINK_SOCKET
 from roost.runtimes.docker.recipe import PYTHON, RELAY
-from roost.runtimes.kubernetes.api import Refused
+from roost.runtimes.kubernetes.api import ClusterRefused
 from roost.runtimes.kubernetes.link import ExecLink
 from roost.runtimes.kubernetes.manifests import CONTAINER
 from roost.runtimes.kubernetes.records import Trace
 from roost.runtimes.kubernetes.status import DELETED
-from roost.runtimes.kubernetes.watch import Sighting, Watch
+from roost.runtimes.kubernetes.watch import PodSnapshot, PodWatch
 
 _RELAY = (PYTHON, "-I", "-S", RELAY, LINK_SOCKET)
 _FIRST_PAUSE_S = 0.25
@@ -22,12 +22,12 @@ _QUIET_S = 3.0  # for a pod that should be changing, after which the watch is no
 _SETTLING_S = 15.0  # the cluster learns of a container's end, and of its cause, a while after the link does
 
 
-class Stay:
-    def __init__(self, name: str, trace: Trace, watch: Watch, on_doubt: Callable[[str], object]) -> None:
+class PodLifecycle:
+    def __init__(self, name: str, trace: Trace, watch: PodWatch, on_doubt: Callable[[str], object]) -> None:
         self.name = name
         self.trace = trace
         self.watch = watch
-        self.sighting = Sighting(name, trace.incarnation, self._weigh_doubt)
+        self.sighting = PodSnapshot(name, trace.incarnation, self._weigh_doubt)
         self.cause: str | None = None  # why it ended by itself
         self.doubt: str | None = None  # what is waited on, while it is not known what its worker is doing
         self.out_of_reach = asyncio.Event()
@@ -56,8 +56,8 @@ class Stay:
                     if not pod.metadata.deletion_timestamp:
                         return await self._open()
                     self._note(self._unconfirmed())
-                except (Obstacle, Severed) as error:
-                    if is_new and isinstance(error, Refused) and error.status == 403:
+                except (BlockedError, NetworkLost) as error:
+                    if is_new and isinstance(error, ClusterRefused) and error.status == 403:
                         raise
                     self._note(f"its pod cannot be reached: {error}")
                     give_up_at = None
@@ -85,7 +85,7 @@ class Stay:
                     await self.watch.look(sighting)
                     self._note(self._unconfirmed() if time.monotonic() > due_at else None)
                 self.out_of_reach.clear()
-            except Obstacle as error:
+            except BlockedError as error:
                 self._note(f"its pod {self.name} is yet to be deleted: {error}")
                 self.out_of_reach.set()
                 await self.heard(_QUIET_S)

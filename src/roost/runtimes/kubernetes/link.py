@@ -7,7 +7,7 @@ import aiohttp
 
 from roost.core import limits
 from roost.link.frames import Frame
-from roost.link.stream import LinkLost, Severed, decode, encode
+from roost.link.stream import LinkLost, NetworkLost, decode, encode
 from roost.system.background import Background
 
 _STDIN, _STDOUT, _STATUS = b"\0", b"\1", b"\3"  # each message begins with the number of its stream
@@ -58,7 +58,7 @@ class ExecLink:
             if self._closed or not message:
                 raise LinkLost("it was closed")
             if message.type is not aiohttp.WSMsgType.BINARY:
-                raise Severed("the connection to the cluster broke")
+                raise NetworkLost("the connection to the cluster broke")
             stream, data = message.data[:1], message.data[1:]
             if stream == _STDOUT:
                 self._received += data

@@ -6,7 +6,7 @@ from typing import Any
 
 from roost.config.kubernetes import USER, KubernetesConfig, amount
 from roost.core.names import pod_name
-from roost.link.worker_config import Plan, Pod
+from roost.link.worker_config import Pod, WorkerConfig
 from roost.runtimes.docker.options import LINK_SOCKET
 from roost.runtimes.docker.recipe import PYTHON
 from roost.runtimes.kubernetes.api import Json
@@ -41,7 +41,7 @@ def home_label(home: str) -> str:
     return hashlib.sha256(home.encode(errors="replace")).hexdigest()[:16]
 
 
-def worker_command(plan: Plan, incarnation: str) -> list[str]:
+def worker_command(plan: WorkerConfig, incarnation: str) -> list[str]:
     """The tag is not the container's: a worker that leaves ends all that bears it."""
     alone = max(plan.idle_seconds, _LEAST_WAIT_ALONE_S)
     worker = (PYTHON, "-I", "-m", "roost.worker", LINK_SOCKET, plan.outputs, str(alone))
@@ -56,7 +56,7 @@ def claim(agent_id: str, home: str, maker: str, config: KubernetesConfig) -> Jso
     return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}
 
 
-def pod(agent_id: str, home: str, incarnation: str, plan: Plan, command: Sequence[str]) -> Json:
+def pod(agent_id: str, home: str, incarnation: str, plan: WorkerConfig, command: Sequence[str]) -> Json:
     """The config's template goes over Roost's defaults, and under what Roost's guarantees rest on."""
     assert plan.pod
     family = plan.pod.borrowed.owner if plan.pod.borrowed else agent_id

@@ -8,17 +8,17 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from roost.core.errors import Obstacle
+from roost.core.errors import BlockedError
 from roost.home.layout import file_error
 from roost.home.ownership import agents_in
-from roost.runtimes.kubernetes.kubeconfig import Place
+from roost.runtimes.kubernetes.kubeconfig import ClusterTarget
 from roost.system.disk import write_whole
 
 
 class Pin(msgspec.Struct, frozen=True):
     """Where an agent's volume is. Whatever the config or the kubeconfig say later, its pods go there."""
 
-    place: Place
+    place: ClusterTarget
     home: str
     maker: str  # a label of the claim, if it was made for this pin
     uid: str | None = None  # of the claim, once it may hold work
@@ -27,7 +27,7 @@ class Pin(msgspec.Struct, frozen=True):
 class Trace(msgspec.Struct, frozen=True):
     """A pod that may exist."""
 
-    place: Place
+    place: ClusterTarget
     home: str
     incarnation: str
     memory_limit: str
@@ -55,7 +55,7 @@ class Records(Generic[R]):
         except FileNotFoundError:
             return None
         except (OSError, ValueError, msgspec.DecodeError) as error:
-            raise Obstacle(f"cannot read {self.path(agent_id)}: {error}; restore it, or remove it") from None
+            raise BlockedError(f"cannot read {self.path(agent_id)}: {error}; restore it, or remove it") from None
 
     def is_a_copy(self, agent_id: str, record: R) -> bool:
         """A home that was moved keeps its pods and volumes. A copy must leave them to the original."""

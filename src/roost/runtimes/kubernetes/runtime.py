@@ -9,19 +9,19 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from roost.core.errors import Obstacle, RoostError
+from roost.core.errors import BlockedError, RoostError
 from roost.core.names import new_id, pod_name
 from roost.home.layout import Home
-from roost.link.worker_config import POD_TRACE, Plan, Pod
+from roost.link.worker_config import POD_TRACE, Pod, WorkerConfig
 from roost.runtimes.kubernetes import manifests
 from roost.runtimes.kubernetes.api import CLAIMS, Api
-from roost.runtimes.kubernetes.kubeconfig import Place, locate
-from roost.runtimes.kubernetes.launch import Launch
-from roost.runtimes.kubernetes.lifecycle import Stay
+from roost.runtimes.kubernetes.kubeconfig import ClusterTarget, locate
+from roost.runtimes.kubernetes.launch import PodLaunch
+from roost.runtimes.kubernetes.lifecycle import PodLifecycle
 from roost.runtimes.kubernetes.link import ExecLink
 from roost.runtimes.kubernetes.records import Pin, Records, Trace
-from roost.runtimes.kubernetes.watch import Watch
-from roost.runtimes.runtime import Abandoned, Progress
+from roost.runtimes.kubernetes.watch import PodWatch
+from roost.runtimes.runtime import Progress, StartAbandoned
 from roost.system.background import Background
 
 T = TypeVar("T")
@@ -38,8 +38,8 @@ class KubernetesRuntime:
         self._on_doubt = on_doubt
         self._pins = Records(home.path, home.volumes, ".json", Pin)
         self._traces = Records(home.path, home.run, POD_TRACE, Trace)
-        self._watches: dict[object, Watch] = {}
-        self._stays: dict[str, Stay] = {}
+        self._watches: dict[object, PodWatch] = {}
+        self._stays: dict[str, PodLifecycle] = {}
         self._first_links: dict[str, ExecLink] = {}
         self._waits: dict[str, asyncio.Task[Any]] = {}
         self._removals: dict[str, asyncio.Task[None]] = {}
@@ -49,16 +49,16 @@ class KubernetesRuntime:
     async def find(self) -> list[str]:
         return await asyncio.to_thread(self._traces.agents)
 
-    async def start(self, agent_id: str, plan: Plan, progress: Progress) -> None:
+    async def start(self, agent_id: str, plan: WorkerConfig, progress: Progress) -> None:
         assert plan.pod
         await self.stop(agent_id)
         pin = await asyncio.to_thread(self._pin, agent_id, plan.pod)
         if not plan.pod.image:
             fix = "make one with `roost image build`, and set image under [kubernetes] in config.toml"
-            raise Obstacle(f"no image is set for its pod; {fix}")
+            raise BlockedError(f"no image is set for its pod; {fix}")
         trace = Trace(pin.place, self._home, new_id("w"), plan.pod.memory_limit)
         async with self._reaching(pin.place) as watch:
-            launch = Launch(agent_id, plan, pin, self._pins, watch, progress)
+            launch = PodLaunch(agent_id, plan, pin, self._pins, watch, progress)
             link = None
             try:
                 async with asyncio.timeout(patience := plan.pod.config.start_timeout):
@@ -72,7 +72,9 @@ class KubernetesRuntime:
                 await self._clear_up(agent_id, watch.api)
                 if isinstance(error, RoostError):
                     raise
-                raise Obstacle(f"after start_timeout ({patience:g} s) it still waited on {launch.waiting_on}") from None
+                raise BlockedError(
+                    f"after start_timeout ({patience:g} s) it still waited on {launch.waiting_on}"
+                ) from None
 
     def abandon(self, agent_id: str) -> None:
         if wait := self._waits.get(agent_id):
@@ -99,7 +101,7 @@ class KubernetesRuntime:
             failure.cancel()
         if not removal.done():
             self._overdue.add(agent_id)
-            raise Obstacle(f"Roost keeps trying, but waits on {stay.doubt or 'the deletion of its pod'}")
+            raise BlockedError(f"Roost keeps trying, but waits on {stay.doubt or 'the deletion of its pod'}")
         return stay.cause
 
     async def pid_of(self, agent_id: str) -> int | None:
@@ -131,7 +133,7 @@ class KubernetesRuntime:
         """Blocks."""
         if pin := self._pins.read(agent_id):
             if self._pins.is_a_copy(agent_id, pin):
-                raise Obstacle(f"its volume belongs to {pin.home}, of which this home is a copy; use that one")
+                raise BlockedError(f"its volume belongs to {pin.home}, of which this home is a copy; use that one")
             return replace(pin, home=self._home, place=replace(pin.place, environ=pod.environ))
         if pod.borrowed and (owners := self._pins.read(pod.borrowed.owner)):
             return Pin(owners.place, self._home, new_id("v"))
@@ -144,14 +146,14 @@ class KubernetesRuntime:
             if (pin := await asyncio.to_thread(self._pins.read, agent_id)) and not pin.uid:
                 await _delete_claim(api, agent_id, pin)
                 await asyncio.to_thread(self._pins.remove, agent_id)
-        except Obstacle as error:
+        except BlockedError as error:
             log.warning("the failed start of %s is not cleared up yet: %s", agent_id, error)
 
-    async def _begin_stay(self, agent_id: str, trace: Trace) -> Stay:
+    async def _begin_stay(self, agent_id: str, trace: Trace) -> PodLifecycle:
         await asyncio.to_thread(self._traces.write, agent_id, trace)
         return self._follow(agent_id, trace)
 
-    async def _stay(self, agent_id: str) -> Stay | None:
+    async def _stay(self, agent_id: str) -> PodLifecycle | None:
         def read() -> Trace | None:
             trace = self._traces.read(agent_id)
             return trace if trace and not self._traces.is_a_copy(agent_id, trace) else None
@@ -160,13 +162,13 @@ class KubernetesRuntime:
             return self._follow(agent_id, trace)
         return self._stays.get(agent_id)
 
-    def _follow(self, agent_id: str, trace: Trace) -> Stay:
+    def _follow(self, agent_id: str, trace: Trace) -> PodLifecycle:
         if agent_id not in self._stays:
             on_doubt = partial(self._on_doubt, agent_id)
-            self._stays[agent_id] = Stay(pod_name(agent_id), trace, self._watch(trace.place), on_doubt)
+            self._stays[agent_id] = PodLifecycle(pod_name(agent_id), trace, self._watch(trace.place), on_doubt)
         return self._stays[agent_id]
 
-    async def _remove(self, agent_id: str, stay: Stay) -> None:
+    async def _remove(self, agent_id: str, stay: PodLifecycle) -> None:
         try:
             await stay.remove()
             await asyncio.to_thread(self._traces.remove, agent_id)
@@ -189,21 +191,21 @@ class KubernetesRuntime:
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
-            raise Abandoned("the wait for its pod was given up; `roost start` takes it up again") from None
+            raise StartAbandoned("the wait for its pod was given up; `roost start` takes it up again") from None
         finally:
             del self._waits[agent_id]
 
     @contextlib.asynccontextmanager
-    async def _reaching(self, place: Place) -> AsyncIterator[Watch]:
+    async def _reaching(self, place: ClusterTarget) -> AsyncIterator[PodWatch]:
         (watch := self._watch(place)).hold()
         try:
             yield watch
         finally:
             await watch.let_go()
 
-    def _watch(self, place: Place) -> Watch:
+    def _watch(self, place: ClusterTarget) -> PodWatch:
         if place.key not in self._watches:
-            self._watches[place.key] = Watch(Api(place), f"{manifests.HOME}={manifests.home_label(self._home)}")
+            self._watches[place.key] = PodWatch(Api(place), f"{manifests.HOME}={manifests.home_label(self._home)}")
         self._watches[place.key].api.place = place  # with the latest PATH
         return self._watches[place.key]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from roost.core.errors import Obstacle
+from roost.core.errors import BlockedError
 from roost.runtimes.kubernetes.api import Api, Json
 from roost.runtimes.kubernetes.status import PodState
 from roost.system.background import Background
@@ -23,7 +23,7 @@ class _Event(msgspec.Struct):
     object: msgspec.Raw
 
 
-class Sighting:
+class PodSnapshot:
     """The last that is known of one incarnation's pod."""
 
     def __init__(self, name: str, incarnation: str, on_news: Callable[[], None]) -> None:
@@ -40,12 +40,12 @@ class Sighting:
         self._on_news()
 
 
-class Watch:
+class PodWatch:
     def __init__(self, api: Api, selector: str) -> None:
         self.api = api
         self.has_rights = False
         self._selector = selector
-        self._sightings: dict[str, Sighting] = {}
+        self._sightings: dict[str, PodSnapshot] = {}
         self._users = 0
         self._chores = Background()
         self._task: asyncio.Task[None] | None = None
@@ -59,19 +59,19 @@ class Watch:
         if not self._users:
             await self.api.close()
 
-    def follow(self, sighting: Sighting) -> None:
+    def follow(self, sighting: PodSnapshot) -> None:
         self.hold()
         self._sightings[sighting.incarnation] = sighting
         self._task = self._task or self._chores.start(self._run())
 
-    async def unfollow(self, sighting: Sighting) -> None:
+    async def unfollow(self, sighting: PodSnapshot) -> None:
         del self._sightings[sighting.incarnation]
         if not self._sightings and self._task:
             self._task.cancel()
             self._task = None
         await self.let_go()
 
-    async def look(self, sighting: Sighting) -> None:
+    async def look(self, sighting: PodSnapshot) -> None:
         """Asks outright, for when the watch has been quiet for too long."""
         before = sighting.pod
         pod = state_of(await self.api.get("pods", sighting.name))
@@ -90,7 +90,7 @@ class Watch:
                 version = await self._list()
                 pause = _RETRY_S
                 await self._listen(version)
-            except (Obstacle, msgspec.DecodeError) as error:
+            except (BlockedError, msgspec.DecodeError) as error:
                 log.debug("the watch on pods broke: %s", error)
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_RETRY_S)

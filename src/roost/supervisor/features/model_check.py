@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from roost.builtin.epoch import destination
-from roost.builtin.models import Answer, Ask, Models, Watcher
+from roost.builtin.models import CallObserver, ModelCall, ModelResponse, Models
 from roost.core.driver import NO_AGENT, CallLog, OverBudget, Payer
 from roost.core.errors import RoostError
 from roost.core.events import EpochStarted, UsageReported
 from roost.core.failures import Kind
 from roost.core.models import Endpoint
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.tools import schema_of
 from roost.core.views import Finding
-from roost.providers.failure import Failure
+from roost.providers.failure import ModelError
 from roost.providers.prompt import Prompt
 from roost.providers.transport import NO_TLS
 from roost.providers.wire import Said
@@ -40,7 +40,7 @@ _TOOL_FIX = (
 )
 
 
-class _Once(Watcher):
+class _Once(CallObserver):
     def admit(self) -> bool:
         return True
 
@@ -58,12 +58,12 @@ class ModelCheck:
         spec = replace(settings.config.defaults, max_tokens=_MOST_OUTPUT_TOKENS)
         model, endpoint = await asyncio.to_thread(settings.endpoint_for, model, spec, environ)
         settings.keyring.forgive(endpoint)
-        setup = Setup(replace(spec, model=model), endpoint, {})
+        setup = ResolvedSpec(replace(spec, model=model), endpoint, {})
         if settings.config.daily_budget_usd is not None and not await settings.prices.of(endpoint):
             return [Finding("price", "problem", f"the model was not called: {unpriced(setup).message}")]
         try:
-            result: Answer | Failure = await self._call(setup)
-        except Failure as failure:
+            result: ModelResponse | ModelError = await self._call(setup)
+        except ModelError as failure:
             result = failure
         return [
             self._key(endpoint, result),
@@ -73,7 +73,7 @@ class ModelCheck:
             await self._context(endpoint, spec.context_window),
         ]
 
-    async def _call(self, setup: Setup) -> Answer:
+    async def _call(self, setup: ResolvedSpec) -> ModelResponse:
         assert setup.endpoint
         epoch = EpochStarted(*destination(setup.endpoint), "Use your tool.", (schema_of(_TOOL),))
         prompt = Prompt(setup.endpoint, setup.spec, epoch, "doctor")
@@ -81,17 +81,17 @@ class ModelCheck:
         try:
             async with (
                 asyncio.timeout(_TIME_LIMIT_S),
-                self._models.call(Ask(_PAYER, setup, prompt, _MOST_INPUT_TOKENS), _Once()) as answer,
+                self._models.call(ModelCall(_PAYER, setup, prompt, _MOST_INPUT_TOKENS), _Once()) as answer,
             ):
                 await self._calls.settle(_PAYER, UsageReported(setup.spec.model, **answer.spent))
                 return answer
         except TimeoutError:
-            raise Failure("outage", f"no whole reply within {_TIME_LIMIT_S} s") from None
+            raise ModelError("outage", f"no whole reply within {_TIME_LIMIT_S} s") from None
         except OverBudget as error:
             raise RoostError("invalid_input", f"the model was not called: {error}") from None
 
-    def _key(self, endpoint: Endpoint, result: Answer | Failure) -> Finding:
-        if isinstance(result, Failure) and result.kind == "login":
+    def _key(self, endpoint: Endpoint, result: ModelResponse | ModelError) -> Finding:
+        if isinstance(result, ModelError) and result.kind == "login":
             return Finding("key", "problem", result.message)
         if not endpoint.has_credentials:
             return Finding("key", "ok", "none is sent")
@@ -102,13 +102,13 @@ class ModelCheck:
             return Finding("key", "problem", f"{problem}; export a working {endpoint.key_env}")
         if key and key.secret and not endpoint.key_id:
             name = f"the {name} that Roost holds"
-        if isinstance(result, Failure):
+        if isinstance(result, ModelError):
             return Finding("key", "warning", f"{name} is set, but the call did not get far enough to prove it")
         return Finding("key", "ok", f"{name} is accepted")
 
-    async def _price(self, model: str, endpoint: Endpoint, result: Answer | Failure) -> Finding:
+    async def _price(self, model: str, endpoint: Endpoint, result: ModelResponse | ModelError) -> Finding:
         price = await self._settings.prices.of(endpoint)
-        cost = None if isinstance(result, Failure) else result.spent["cost_usd"]
+        cost = None if isinstance(result, ModelError) else result.spent["cost_usd"]
         this_call = f"; this call cost ${cost:.6f}" if cost else ""
         if not price:
             fix = f'set input and output under [prices."{model}"] in config.toml'
@@ -125,22 +125,22 @@ class ModelCheck:
         return Finding("context", "warning", f"not known, so Roost learns it when a request is too long; {fix}")
 
 
-def _tls(endpoint: Endpoint, result: Answer | Failure) -> Finding:
+def _tls(endpoint: Endpoint, result: ModelResponse | ModelError) -> Finding:
     if not endpoint.base_url.startswith("https://"):
         if endpoint.is_on_loopback or not endpoint.has_credentials:
             return Finding("tls", "ok", f"not used by {endpoint.base_url}")
         return Finding("tls", "warning", f"the key goes to {endpoint.base_url} unencrypted; use https:// if it can")
-    if isinstance(result, Failure) and result.message.startswith(NO_TLS):
+    if isinstance(result, ModelError) and result.message.startswith(NO_TLS):
         fix = "add its authority to the system's trust store, or export SSL_CERT_FILE; then `roost down` and try again"
         return Finding("tls", "problem", f"{result.message}; {fix}")
-    if isinstance(result, Failure) and result.kind in (*_NOT_REACHED, "login", "outage"):
+    if isinstance(result, ModelError) and result.kind in (*_NOT_REACHED, "login", "outage"):
         return Finding("tls", "warning", "not proved, since the call failed")
     return Finding("tls", "ok", "the server's certificate is trusted")
 
 
-def _model(model: str, endpoint: Endpoint, result: Answer | Failure) -> list[Finding]:
+def _model(model: str, endpoint: Endpoint, result: ModelResponse | ModelError) -> list[Finding]:
     where = f"{model} at {endpoint.base_url}"
-    if isinstance(result, Failure):
+    if isinstance(result, ModelError):
         if result.kind == "login" or result.message.startswith(NO_TLS):
             return [Finding("model", "warning", f"{where} was not tried; mend the problem above first")]
         return [

@@ -16,7 +16,7 @@ from roost.credentials.keys import Keyring
 from roost.home.layout import Home, file_error
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
-from roost.supervisor.fleet.status import AgentFacts, Statuses
+from roost.supervisor.fleet.status import AgentRecords, Statuses
 from roost.supervisor.log import lookup
 from roost.supervisor.specs.blueprints import Blueprints
 from roost.supervisor.specs.settings import Environ, Settings
@@ -95,7 +95,7 @@ class Snapshots:
         from roost.archives.masking import Masker
         from roost.workspaces import portable
 
-        def commit(db: Transaction) -> tuple[AgentFacts, dict[str, list[str]]]:
+        def commit(db: Transaction) -> tuple[AgentRecords, dict[str, list[str]]]:
             lookup.check_free(db, name, _NAME_TAKEN)
             db.emit(agent := Subject(draft.id, name), e.AgentCreated(setup))
             replayer = Replayer(agent, home.outputs(draft.id), Masker(self._keyring.mask))
@@ -103,7 +103,7 @@ class Snapshots:
             db.emit(agent, e.AgentStopped())
             for schedule in db.schedules(draft.id):  # which also has the timer look at it
                 db.emit(schedule, e.ScheduleMoved(schedule.id, schedule.next_run, schedule.paused))
-            return AgentFacts.read(db, lookup.agent(db, name)), restoring.pending(db, draft.id)
+            return AgentRecords.read(db, lookup.agent(db, name)), restoring.pending(db, draft.id)
 
         home, notes = self._home, list(manifest.notes)
         fields, named = await asyncio.to_thread(restoring.fields_for, manifest, given, notes)
@@ -124,9 +124,9 @@ class Snapshots:
             setup = await self._settings.changed_setup(draft.id, setup, named, environ)
             setup = restoring.as_it_was_given(setup, manifest, given)
             would_run, granted = await asyncio.to_thread(restoring.prospects, home, draft.id, setup)
-            facts, pending = await self._store.write(commit)
+            events, pending = await self._store.write(commit)
         return Restored(
-            agent=self._statuses.info(facts),
+            agent=self._statuses.info(events),
             would_run={kind: texts for kind, texts in (would_run | pending).items() if texts},
             granted={kind: texts for kind, texts in granted.items() if texts},
             notes=[*notes, *draft.warnings],

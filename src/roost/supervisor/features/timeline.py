@@ -13,12 +13,12 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow
 from roost.store.store import Store
 
-_OF_A_MESSAGE: tuple[type[e.Fact], ...] = (
+_OF_A_MESSAGE: tuple[type[e.EventData], ...] = (
     *(e.MessageStarted, e.FollowUpStarted, e.MessageResumed, e.MessageBlocked, e.RequestOpened, e.CheckDue),
     *(e.MessageReleased, e.MessagePaused, e.TurnEnded, e.MessageEnded),
 )
-_OF_AN_AGENT: tuple[type[e.Fact], ...] = (e.StateChanged, e.AgentStopped, e.AgentStarted)
-_KINDS: tuple[type[e.Fact], ...] = (*_OF_A_MESSAGE, *_OF_AN_AGENT)
+_OF_AN_AGENT: tuple[type[e.EventData], ...] = (e.StateChanged, e.AgentStopped, e.AgentStarted)
+_KINDS: tuple[type[e.EventData], ...] = (*_OF_A_MESSAGE, *_OF_AN_AGENT)
 _AT_ONCE = 2000  # events; other reads get their turn in between
 _FINEST = 2000  # gaps below this part of the whole are closed
 
@@ -84,20 +84,20 @@ class _Sweep:
         until = min(self._cursor + _AT_ONCE, self._last)
         for event in list(db.events_between(self._cursor, until, _KINDS)):
             if event.agent_id in self.agents:
-                fact = event.fact
-                if event.message_id or isinstance(fact, _OF_AN_AGENT):
-                    self._follow(db, event, fact)
+                data = event.payload
+                if event.message_id or isinstance(data, _OF_AN_AGENT):
+                    self._follow(db, event, data)
         self._cursor = until
         return until < self._last
 
-    def _follow(self, db: Queries, event: EventRow, fact: e.Fact) -> None:
+    def _follow(self, db: Queries, event: EventRow, data: e.EventData) -> None:
         self._meet(db, event.agent_id, event.message_id)
         track = self.tracks[event.agent_id]
-        if isinstance(fact, e.MessageResumed) and fact.after_crash:  # nobody saw when it stopped
+        if isinstance(data, e.MessageResumed) and data.after_crash:  # nobody saw when it stopped
             track.doings[event.message_id] = _Doing("unknown")
         track.advance(event.time)
-        track.doings[event.message_id] = _doing_after(fact)
-        if isinstance(fact, e.MessageEnded):
+        track.doings[event.message_id] = _doing_after(data)
+        if isinstance(data, e.MessageEnded):
             del track.doings[event.message_id]
 
     def _meet(self, db: Queries, agent_id: str, message_id: str | None) -> None:
@@ -106,7 +106,7 @@ class _Sweep:
             return
         self._seen.add(message_id or agent_id)
         kinds = _OF_A_MESSAGE if message_id else _OF_AN_AGENT
-        if before := db.last_fact_until(self._first, agent_id, message_id, kinds):
+        if before := db.last_data_until(self._first, agent_id, message_id, kinds):
             self.tracks[agent_id].doings[message_id] = _doing_after(before)
 
     def count_more(self, db: Queries) -> bool:
@@ -130,14 +130,14 @@ def _liveliest(db: Queries, agents: list[AgentRow], with_a_message: set[str], mo
     def is_busy(agent: AgentRow) -> bool:
         if agent.stopped or agent.id in with_a_message or not agent.setup.spec.program:
             return not agent.stopped and agent.id in with_a_message
-        last = db.last_fact_until(db.last_seq(), agent.id, None, [e.StateChanged])
+        last = db.last_data_until(db.last_seq(), agent.id, None, [e.StateChanged])
         return isinstance(last, e.StateChanged) and last.state in ("working", "blocked")
 
     return heapq.nlargest(most, agents, key=lambda agent: (is_busy(agent), agent.active_at))
 
 
-def _doing_after(fact: e.Fact) -> _Doing | None:
-    match fact:
+def _doing_after(event: e.EventData) -> _Doing | None:
+    match event:
         case e.StateChanged(state, reason) if state not in AT_REST:
             return _Doing(state, reason)
         case e.AgentStopped():

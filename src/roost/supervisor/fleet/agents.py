@@ -16,7 +16,7 @@ from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.models import Endpoint
 from roost.core.names import check_name
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.text import one_line
 from roost.core.views import AgentInfo, Memory, Trashed
 from roost.credentials.keys import Keyring
@@ -28,7 +28,7 @@ from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
 from roost.store.work import WorkRows
-from roost.supervisor.fleet.status import AgentFacts, Statuses
+from roost.supervisor.fleet.status import AgentRecords, Statuses
 from roost.supervisor.hosted.programs import Programs
 from roost.supervisor.log import endings, lookup, posting, schedule_runs
 from roost.supervisor.log.due import DueWork
@@ -106,23 +106,23 @@ class Agents:
         fix = "choose another name, or change it with `roost set`"
         await self._store.read(lambda db: lookup.check_free(db, name, fix))
 
-        def create(db: Transaction) -> AgentFacts:
+        def create(db: Transaction) -> AgentRecords:
             lookup.check_free(db, name, fix)
             db.emit(agent := Subject(draft.id, name), e.AgentCreated(draft.setup))
             if stopped:
                 db.emit(agent, e.AgentStopped())
             if warnings := (*draft.warnings, *first_use(db, draft.setup)):
                 db.emit(agent, e.AgentWarned(warnings))
-            return _facts(db, draft.id)
+            return _records(db, draft.id)
 
         async with self._worktrees.draft(name, fields, environ) as draft:
-            facts = await self._store.write(create)
+            records = await self._store.write(create)
         with contextlib.suppress(RoostError):  # its first turn tries again, and reports a failure
             await asyncio.to_thread(ensure_directory, self._home, draft.id, draft.setup.spec)
-        return (await self._start_programs([facts]))[0]
+        return (await self._start_programs([records]))[0]
 
     async def change(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AgentInfo:
-        def change(db: Transaction) -> AgentFacts | None:
+        def change(db: Transaction) -> AgentRecords | None:
             if lookup.agent(db, name).setup_json != agent.setup_json:
                 return None  # changed by someone else since it was read, so start again from theirs
             self._check_can_move(db, agent, setup)
@@ -131,10 +131,10 @@ class Agents:
                 db.emit(agent, e.AgentWarned(tuple(warnings)))
             if "program" in fields or setup.spec.program != agent.setup.spec.program:
                 db.emit(agent, e.SessionIdentified(None))
-            posting.retry_obstacles(db, agent.id)
+            posting.retry_blocked(db, agent.id)
             if "budget_usd" in fields or setup.spec.budget_usd != agent.setup.spec.budget_usd:
                 schedule_runs.after_new_budget(db, agent.id)
-            return _facts(db, agent.id)
+            return _records(db, agent.id)
 
         while True:
             agent = await self._store.read(lambda db: lookup.agent(db, name))
@@ -143,18 +143,18 @@ class Agents:
                 if agent.setup.spec.has_volume and not setup.spec.has_volume:
                     await self._store.read(partial(self._check_can_move, agent=agent, setup=setup))
                     await stack.enter_async_context(self._provisioner.volumes.given_up(agent))
-                facts = await self._store.write(change)
-            if facts:
+                records = await self._store.write(change)
+            if records:
                 if setup.spec.has_volume:
                     self._provisioner.volumes.waits.on_change(agent.id, setup)
-                self.rouse(setup.endpoint, facts.heads)
-                return self._statuses.info(facts)
+                self.retry_now(setup.endpoint, records.heads)
+                return self._statuses.info(records)
 
-    def _check_can_move(self, db: Queries, agent: AgentRow, setup: Setup) -> None:
+    def _check_can_move(self, db: Queries, agent: AgentRow, setup: ResolvedSpec) -> None:
         """To or from a volume, its files must be in nobody's use."""
         if agent.setup.spec.has_volume == setup.spec.has_volume:
             return
-        if any(not message.at_an_obstacle for message in db.running(agent.id)):
+        if any(not message.needs_fixing for message in db.running(agent.id)):
             fix = f"`roost wait {agent.name}`, or stop it"
             raise RoostError("conflict", f"runtime: the files of {agent.name} have to move, but it is at work; {fix}")
         if other := db.agent_working_in(self._home.agent_dir(agent.id), besides=agent.id):
@@ -173,19 +173,19 @@ class Agents:
         return self._told(*await self._halt(choose, stop))
 
     async def start(self, choose: Choice) -> list[AgentInfo]:
-        def start(db: Transaction) -> list[AgentFacts]:
+        def start(db: Transaction) -> list[AgentRecords]:
             for agent in (agents := choose(db)):
                 if agent.stopped or agent.restarts:
                     db.emit(agent, e.AgentStarted())
-                posting.retry_obstacles(db, agent.id)
-            return [_facts(db, agent.id) for agent in agents]
+                posting.retry_blocked(db, agent.id)
+            return [_records(db, agent.id) for agent in agents]
 
         started = await self._store.write(start)
-        for facts in started:
-            self.rouse(facts.agent.setup.endpoint, facts.heads)
+        for records in started:
+            self.retry_now(records.agent.setup.endpoint, records.heads)
         return await self._start_programs(started)
 
-    def rouse(self, endpoint: Endpoint | None, heads: list[MessageRow]) -> None:
+    def retry_now(self, endpoint: Endpoint | None, heads: list[MessageRow]) -> None:
         """A person wants an agent to move, so even a key that was refused gets another try."""
         if endpoint:
             self._keyring.forgive(endpoint)
@@ -208,8 +208,8 @@ class Agents:
 
         async def see_through() -> list[AgentInfo]:
             removed, problems = await self._halt(choose, remove)
-            problems |= await self._clear_away([facts.agent for facts in removed])
-            afresh = await self._store.read(lambda db: [_afresh(db, facts) for facts in removed])
+            problems |= await self._clear_away([records.agent for records in removed])
+            afresh = await self._store.read(lambda db: [_afresh(db, records) for records in removed])
             return [_with_what_it_leaves(info, cancelled[info.id]) for info in self._told(afresh, problems)]
 
         cancelled: dict[str, list[str]] = {}
@@ -254,20 +254,22 @@ class Agents:
         if name is not None:
             check_name(name)
 
-        def restore(db: Transaction) -> AgentFacts:
+        def restore(db: Transaction) -> AgentRecords:
             agent = _in_trash(db, which)
             lookup.check_free(db, name or agent.name, "restore this one under another name, with --name")
             db.emit(Subject(agent.id, name or agent.name), e.AgentRestored(name or agent.name))
             if agent.setup.tree:
                 db.emit(lookup.agent(db, name or agent.name), e.SaveDue())
-            return _facts(db, agent.id)
+            return _records(db, agent.id)
 
         async with self._leaving_the_trash:
-            facts = await self._store.write(restore)
-        await self._due.finished([facts.agent.id], _SAVING_S)
-        if facts.agent.setup.spec.kind == "python" and not facts.agent.exited:  # or it would seem idle, with no `run`
-            return (await self._start_programs([facts]))[0]
-        return self._statuses.info(facts)
+            records = await self._store.write(restore)
+        await self._due.finished([records.agent.id], _SAVING_S)
+        if (
+            records.agent.setup.spec.kind == "python" and not records.agent.exited
+        ):  # or it would seem idle, with no `run`
+            return (await self._start_programs([records]))[0]
+        return self._statuses.info(records)
 
     async def purge(self, which: str, check: Callable[[Queries], object] = lambda _: None) -> Trashed:
         """Erase an agent from the trash, with its files in the home. A directory that a user supplied stays.
@@ -312,36 +314,36 @@ class Agents:
                 pass
             await self._settings.templates.release(agent.setup)
 
-    async def _start_programs(self, agents: list[AgentFacts]) -> list[AgentInfo]:
+    async def _start_programs(self, agents: list[AgentRecords]) -> list[AgentInfo]:
         """Some are of use before they have a message: a person may have to log in, and `run` needs none."""
-        if due := [self._programs.start_up(facts.agent.id) for facts in agents if _starts_unasked(facts)]:
+        if due := [self._programs.start_up(records.agent.id) for records in agents if _starts_unasked(records)]:
             await asyncio.gather(*due)
-            agents = await self._store.read(lambda db: [_facts(db, facts.agent.id) for facts in agents])
-        return [self._statuses.info(facts) for facts in agents]
+            agents = await self._store.read(lambda db: [_records(db, records.agent.id) for records in agents])
+        return [self._statuses.info(records) for records in agents]
 
     async def _halt(
         self, choose: Choice, halt: Callable[[Transaction, AgentRow], None]
-    ) -> tuple[list[AgentFacts], Problems]:
+    ) -> tuple[list[AgentRecords], Problems]:
         """In one commit, or each would start in the slot of the one before."""
 
-        def halt_all(db: Transaction) -> tuple[int, list[AgentFacts]]:
+        def halt_all(db: Transaction) -> tuple[int, list[AgentRecords]]:
             before, agents = db.last_seq(), choose(db)
             for agent in agents:
                 endings.expire_requests(db, agent.id)
                 halt(db, agent)
-            return before, [_facts(db, agent.id) for agent in agents]
+            return before, [_records(db, agent.id) for agent in agents]
 
         before, halted = await self._store.write(halt_all)
         await asyncio.sleep(0)  # so that the turns are interrupted before they find their worker gone
-        problems = await asyncio.gather(*(self._stop_worker(facts.agent) for facts in halted))
+        problems = await asyncio.gather(*(self._stop_worker(records.agent) for records in halted))
         await self._cancellations.carried_out(before)
-        await self._due.finished([facts.agent.id for facts in halted], _SAVING_S)
-        return halted, {facts.agent.id: problem for facts, problem in zip(halted, problems, strict=True) if problem}
+        await self._due.finished([records.agent.id for records in halted], _SAVING_S)
+        return halted, {records.agent.id: problem for records, problem in zip(halted, problems, strict=True) if problem}
 
-    def _told(self, halted: list[AgentFacts], problems: Problems) -> list[AgentInfo]:
+    def _told(self, halted: list[AgentRecords], problems: Problems) -> list[AgentInfo]:
         if problems:
             raise RoostError("unavailable", "\n".join(problems.values()))
-        return [self._statuses.info(facts) for facts in halted]
+        return [self._statuses.info(records) for records in halted]
 
     async def _stop_worker(self, agent: AgentRow) -> str | None:
         try:
@@ -351,19 +353,19 @@ class Agents:
         return None
 
 
-def _starts_unasked(facts: AgentFacts) -> bool:
-    agent = facts.agent
-    return agent.setup.spec.kind in ("terminal", "python") and not (agent.must_set_up or facts.heads or agent.stopped)
+def _starts_unasked(records: AgentRecords) -> bool:
+    agent = records.agent
+    return agent.setup.spec.kind in ("terminal", "python") and not (agent.must_set_up or records.heads or agent.stopped)
 
 
-def _facts(db: Queries, agent_id: str) -> AgentFacts:
+def _records(db: Queries, agent_id: str) -> AgentRecords:
     agent = db.agent(agent_id)
     assert agent
-    return AgentFacts.read(db, agent)
+    return AgentRecords.read(db, agent)
 
 
-def _afresh(db: Queries, facts: AgentFacts) -> AgentFacts:
-    return AgentFacts.read(db, agent) if (agent := db.agent(facts.agent.id)) else facts
+def _afresh(db: Queries, records: AgentRecords) -> AgentRecords:
+    return AgentRecords.read(db, agent) if (agent := db.agent(records.agent.id)) else records
 
 
 def _in_trash(db: Queries, which: str) -> AgentRow:

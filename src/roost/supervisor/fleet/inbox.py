@@ -24,15 +24,15 @@ from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor.fleet import retries, slash_commands
 from roost.supervisor.fleet.agents import Agents
-from roost.supervisor.fleet.status import MessageFacts, Statuses
+from roost.supervisor.fleet.status import MessageRecords, Statuses
 from roost.supervisor.log import dependencies, endings, lookup, posting
 from roost.supervisor.specs.settings import Environ, Settings
 from roost.supervisor.specs.templates import first_use
 from roost.supervisor.turns.cancellations import Cancellations
-from roost.supervisor.work.worktrees import Draft, Worktrees
+from roost.supervisor.work.worktrees import PendingWorktree, Worktrees
 
 
-class Letter(NamedTuple):
+class IncomingMessage(NamedTuple):
     """A message as it arrives."""
 
     text: str
@@ -76,95 +76,95 @@ class Inbox:
         self._worktrees = worktrees
 
     async def spawn(
-        self, letter: Letter, name: str | None, fields: Mapping[str, Any], environ: Environ | None
+        self, incoming: IncomingMessage, name: str | None, fields: Mapping[str, Any], environ: Environ | None
     ) -> Receipt:
         """Create an agent and queue its first message, both or neither."""
-        letter.check()
+        incoming.check()
         if name is not None:
             check_name(name)
 
-        def accepted_before(db: Queries) -> MessageFacts | None:
-            first = db.message_keyed_in_fleet(letter.key) if letter.key else None
+        def accepted_before(db: Queries) -> MessageRecords | None:
+            first = db.message_keyed_in_fleet(incoming.key) if incoming.key else None
             if name and not first:
                 lookup.check_free(db, name, "choose another name, or give it the task with `roost send`")
             if not first:
-                dependencies.bind(db, letter.after)  # so that a typo costs no worktree
-            return _repeat_of(db, first, self._keyring.mask(letter.text))
+                dependencies.bind(db, incoming.after)  # so that a typo costs no worktree
+            return _repeat_of(db, first, self._keyring.mask(incoming.text))
 
         await self._settings.learn_project(fields, environ)  # before the text is compared, or gives the agent its name
         if repeat := await self._store.read(accepted_before):
             return self._statuses.receipt(repeat)
-        chosen = name or name_after(self._keyring.mask(letter.text))
+        chosen = name or name_after(self._keyring.mask(incoming.text))
 
-        def spawn(db: Transaction) -> MessageFacts:
+        def spawn(db: Transaction) -> MessageRecords:
             if repeat := accepted_before(db):
                 return repeat
             free = posting.unused_name(db, queued.text) if db.agent_named(chosen) else chosen
-            bound = replace(queued, after=dependencies.bind(db, letter.after))
+            bound = replace(queued, after=dependencies.bind(db, incoming.after))
             db.emit(Subject(draft.id, free), e.AgentCreated(draft.setup))
-            letter.admit(db, agent := lookup.agent(db, free))
+            incoming.admit(db, agent := lookup.agent(db, free))
             told = [*warnings, *first_use(db, draft.setup)]
-            return MessageFacts.read(db, _deliver(db, agent, MAIN_CHAT, bound, f"{free} is idle", told))
+            return MessageRecords.read(db, _deliver(db, agent, MAIN_CHAT, bound, f"{free} is idle", told))
 
         async with self._worktrees.draft(chosen, fields, environ) as draft:
-            queued, warnings = await self._sealed(letter, draft.id)
-            queued, warnings = replace(queued, fleet_key=letter.key, spawned=True), [*draft.warnings, *warnings]
-            facts = await self._store.write(spawn)
-        self._agents.rouse(draft.setup.endpoint, [])
-        return self._statuses.receipt(facts)
+            queued, warnings = await self._sealed(incoming, draft.id)
+            queued, warnings = replace(queued, fleet_key=incoming.key, spawned=True), [*draft.warnings, *warnings]
+            records = await self._store.write(spawn)
+        self._agents.retry_now(draft.setup.endpoint, [])
+        return self._statuses.receipt(records)
 
     async def send(
-        self, name: str, letter: Letter, create: Mapping[str, Any] | None, environ: Environ | None
+        self, name: str, incoming: IncomingMessage, create: Mapping[str, Any] | None, environ: Environ | None
     ) -> Receipt:
         """With `create`, an agent that does not exist is made from those fields, in the same commit."""
-        letter.check()
+        incoming.check()
         await self._settings.refresh()
         if create is None or await self._store.read(lambda db: bool(db.agent_named(name))):
-            return await self._send(name, letter, None)
+            return await self._send(name, incoming, None)
         check_name(name)
         async with self._worktrees.draft(name, create, environ) as draft:
-            return await self._send(name, letter, draft)
+            return await self._send(name, incoming, draft)
 
-    async def _send(self, name: str, letter: Letter, draft: Draft | None) -> Receipt:
+    async def _send(self, name: str, incoming: IncomingMessage, draft: PendingWorktree | None) -> Receipt:
         to = await self._store.read(lambda db: lookup.agent(db, name)) if draft is None else draft
         await self._keyring.learn_project(to.setup)
-        queued, warnings = await self._sealed(letter, to.id)
-        queued, warnings = replace(queued, key=letter.key), [*(draft.warnings if draft else ()), *warnings]
+        queued, warnings = await self._sealed(incoming, to.id)
+        queued, warnings = replace(queued, key=incoming.key), [*(draft.warnings if draft else ()), *warnings]
         asks_status = command_in(queued.text, hosted=False) == "/status" and not draft
         status = slash_commands.status_of(await self._statuses.agent(name)) if asks_status else f"{name} is idle"
 
-        def send(db: Transaction) -> tuple[int, MessageFacts, Endpoint | None, list[MessageRow]]:
+        def send(db: Transaction) -> tuple[int, MessageRecords, Endpoint | None, list[MessageRow]]:
             before = db.last_seq()
             if draft and not db.agent_named(name):
                 db.emit(Subject(draft.id, name), e.AgentCreated(draft.setup))
-            letter.admit(db, agent := lookup.agent(db, name))
-            if letter.key and (repeat := _repeat_of(db, db.message_keyed(agent.id, letter.key), queued.text)):
+            incoming.admit(db, agent := lookup.agent(db, name))
+            if incoming.key and (repeat := _repeat_of(db, db.message_keyed(agent.id, incoming.key), queued.text)):
                 return before, repeat, None, []
-            bound = replace(queued, after=dependencies.bind(db, letter.after))
+            bound = replace(queued, after=dependencies.bind(db, incoming.after))
             told = [*warnings, *(first_use(db, draft.setup) if draft and draft.id == agent.id else ())]
-            facts = MessageFacts.read(db, _deliver(db, agent, letter.chat, bound, status, told))
-            if facts.ended:
-                return before, facts, None, []
-            heads = db.heads(agent.id) if agent.stopped else [facts.head] if facts.head else []
-            return before, facts, agent.setup.endpoint, heads
+            records = MessageRecords.read(db, _deliver(db, agent, incoming.chat, bound, status, told))
+            if records.ended:
+                return before, records, None, []
+            heads = db.heads(agent.id) if agent.stopped else [records.head] if records.head else []
+            return before, records, agent.setup.endpoint, heads
 
-        before, facts, endpoint, heads = await self._store.write(send)
-        self._agents.rouse(endpoint, heads)
-        if facts.ended:
+        before, records, endpoint, heads = await self._store.write(send)
+        self._agents.retry_now(endpoint, heads)
+        if records.ended:
             await self._cancellations.carried_out(before)
-        return self._statuses.receipt(facts)
+        return self._statuses.receipt(records)
 
     async def retry(self, targets: Sequence[str], group: str | None, *, dependants: bool = True) -> list[Receipt]:
         """Run again what has failed, and try at once what waits for a service. Gives the messages that go on."""
 
-        def read(db: Queries) -> list[tuple[MessageFacts, AgentRow | None]]:
-            return [(facts, db.agent(facts.message.agent_id)) for facts in MessageFacts.read_all(db, ids)]
+        def read(db: Queries) -> list[tuple[MessageRecords, AgentRow | None]]:
+            return [(records, db.agent(records.message.agent_id)) for records in MessageRecords.read_all(db, ids)]
 
         ids = await self._store.write(lambda db: retries.retry(db, targets, group, dependants=dependants))
         going_on = await self._store.read(read)
-        for facts, agent in going_on:
-            self._agents.rouse(agent.setup.endpoint if agent else None, [facts.head] if facts.head else [])
-        return [self._statuses.receipt(facts) for facts, _ in going_on]
+        for records, agent in going_on:
+            self._agents.retry_now(agent.setup.endpoint if agent else None, [records.head] if records.head else [])
+        return [self._statuses.receipt(records) for records, _ in going_on]
 
     async def cancel_message(self, message_id: str, by: str = "a person") -> Receipt:
         """One that has ended already keeps its status."""
@@ -191,18 +191,20 @@ class Inbox:
 
         before, chosen = await self._store.write(cancel)
         await self._cancellations.carried_out(before)
-        results = await self._store.read(lambda db: MessageFacts.read_all(db, [message.id for message in chosen]))
-        return [self._statuses.receipt(facts) for facts in results]
+        results = await self._store.read(lambda db: MessageRecords.read_all(db, [message.id for message in chosen]))
+        return [self._statuses.receipt(records) for records in results]
 
-    async def _sealed(self, letter: Letter, agent_id: str) -> tuple[e.MessageQueued, list[str]]:
+    async def _sealed(self, incoming: IncomingMessage, agent_id: str) -> tuple[e.MessageQueued, list[str]]:
         """With warnings. Its files are on disk before the event that names them."""
         stored, warnings = [], []
-        for upload in letter.uploads:
+        for upload in incoming.uploads:
             attachment, is_changed = await asyncio.to_thread(self._store_upload, self._home.outputs(agent_id), upload)
             stored.append(attachment)
             warnings += mask_warnings(f"the attachment {upload.name[:200]}", KEY_MASK) if is_changed else []
-        text = self._keyring.mask(letter.text)
-        return e.MessageQueued(text, attachments=tuple(stored), steer=letter.steer, by_roost=letter.by_roost), warnings
+        text = self._keyring.mask(incoming.text)
+        return e.MessageQueued(
+            text, attachments=tuple(stored), steer=incoming.steer, by_roost=incoming.by_roost
+        ), warnings
 
     def _store_upload(self, directory: str, upload: Upload) -> tuple[e.Attachment, bool]:
         # Latin-1 maps bytes to characters one for one, so a key is found in any file and nothing else changes.
@@ -251,7 +253,7 @@ def _sharing(db: Queries, agent: AgentRow) -> list[str]:
     return [f"{spec.dir} is also the directory of {', '.join(others[:3])}, at work; {advice}"] if others else []
 
 
-def _repeat_of(db: Queries, first: MessageRow | None, text: str) -> MessageFacts | None:
-    if first and db.fact_at(first.seq, e.MessageQueued).text != text:
+def _repeat_of(db: Queries, first: MessageRow | None, text: str) -> MessageRecords | None:
+    if first and db.data_at(first.seq, e.MessageQueued).text != text:
         raise RoostError("conflict", "that key was used for a message with other text; use a new key")
-    return MessageFacts.read(db, first.id) if first else None
+    return MessageRecords.read(db, first.id) if first else None

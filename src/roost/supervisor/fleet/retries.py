@@ -20,7 +20,7 @@ def retry(db: Transaction, targets: Sequence[str], group: str | None, *, dependa
     going_on, asked_for = [], {message.id for message in chosen}
     for message in chosen:
         if not message.ended_at:
-            posting.retry_obstacles(db, message.agent_id)
+            posting.retry_blocked(db, message.agent_id)
             going_on.append(message.id)
     # Oldest first, since a message is younger than all that it comes after.
     due = sorted({(message.seq, message.id) for message in chosen if message.ended_at})
@@ -84,9 +84,7 @@ def _failures(db: Queries, agent: AgentRow) -> list[MessageRow]:
 
 
 def _waiting(db: Queries, agent: AgentRow) -> list[MessageRow]:
-    return [
-        head for head in db.heads(agent.id) if head.cause or head.at_an_obstacle or head.blocked == "authentication"
-    ]
+    return [head for head in db.heads(agent.id) if head.cause or head.needs_fixing or head.blocked == "authentication"]
 
 
 def _latest_try(db: Queries, message: MessageRow) -> MessageRow:
@@ -111,7 +109,7 @@ def _is_listed(db: Queries, message: MessageRow) -> bool:
 
 
 def _post_again(db: Transaction, message: MessageRow, after: Sequence[MessageRow]) -> str:
-    agent, first = lookup.agent(db, message.agent), db.fact_at(message.seq, e.MessageQueued)
+    agent, first = lookup.agent(db, message.agent), db.data_at(message.seq, e.MessageQueued)
     ids = tuple(dict.fromkeys(earlier.id for earlier in after))
     again = e.MessageQueued(
         first.text, attachments=first.attachments, after=ids, retry_of=message.id, by_roost=first.by_roost

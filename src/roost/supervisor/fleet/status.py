@@ -17,7 +17,7 @@ from roost.core.views import AgentInfo, Receipt, Request, Why
 from roost.home.layout import Home
 from roost.store.ledger import Ledger
 from roost.store.queries import Queries
-from roost.store.rows import AgentRow, EventRow, MessageRow, Place
+from roost.store.rows import AgentRow, EventRow, MessageRow, QueuePosition
 from roost.store.store import Store
 from roost.store.work import WorkRows
 from roost.supervisor.hosted.programs import Programs
@@ -52,18 +52,18 @@ class _RecentCall(TypedDict):
     ok: bool
 
 
-class AgentFacts(NamedTuple):
+class AgentRecords(NamedTuple):
     agent: AgentRow
     heads: list[MessageRow]
     queued: int
     error: str | None  # of its failure
 
     @classmethod
-    def read(cls, db: Queries, agent: AgentRow) -> "AgentFacts":
+    def read(cls, db: Queries, agent: AgentRow) -> "AgentRecords":
         return cls(agent, db.heads(agent.id), db.count_queued(agent.id), _error_of(db, agent))
 
     @classmethod
-    def read_at(cls, db: Queries, positions: Sequence[int]) -> list["AgentFacts"]:
+    def read_at(cls, db: Queries, positions: Sequence[int]) -> list["AgentRecords"]:
         agents = db.agents_at(positions)
         busy = db.with_open_messages([agent.id for agent in agents])
         return [cls.read(db, one) if one.id in busy else cls(one, [], 0, _error_of(db, one)) for one in agents]
@@ -71,11 +71,11 @@ class AgentFacts(NamedTuple):
 
 def _error_of(db: Queries, agent: AgentRow) -> str | None:
     failed = db.message(agent.last_ended or "") if agent.has_failure else None
-    error = db.fact_at(failed.ended_seq, e.MessageEnded).error if failed and failed.ended_seq else None
+    error = db.data_at(failed.ended_seq, e.MessageEnded).error if failed and failed.ended_seq else None
     return error and one_line(error, _ERROR_CHARS)
 
 
-class MessageFacts(NamedTuple):
+class MessageRecords(NamedTuple):
     message: MessageRow
     ended: e.MessageEnded | None
     head: MessageRow | None  # what has to move for it to end: itself, or the message that its chat is on
@@ -84,13 +84,13 @@ class MessageFacts(NamedTuple):
     is_being_saved: bool = False
 
     @classmethod
-    def read(cls, db: Queries, message_id: str, awaited: _Awaited | None = None) -> "MessageFacts":
+    def read(cls, db: Queries, message_id: str, awaited: _Awaited | None = None) -> "MessageRecords":
         message = lookup.message(db, message_id)
         if message.ended_seq:
             is_being_counted = message.status == "cancelled" and Ledger(db).has_open_call(message.id)
             is_being_saved = any(due.message_id == message.id for due in WorkRows(db).due(message.agent_id))
             return cls(
-                message, db.fact_at(message.ended_seq, e.MessageEnded), None, (), is_being_counted, is_being_saved
+                message, db.data_at(message.ended_seq, e.MessageEnded), None, (), is_being_counted, is_being_saved
             )
         head, awaited = _head_for(db, message), {} if awaited is None else awaited
         below, seen = [head], {head.id}
@@ -104,18 +104,18 @@ class MessageFacts(NamedTuple):
         return cls(message, None, head, [one for one in below[1:] if one.agent_stopped or not awaited[one.id]])
 
     @classmethod
-    def read_all(cls, db: Queries, message_ids: Sequence[str]) -> list["MessageFacts"]:
+    def read_all(cls, db: Queries, message_ids: Sequence[str]) -> list["MessageRecords"]:
         awaited: _Awaited = {}
         return [cls.read(db, message_id, awaited) for message_id in message_ids]
 
 
 def _head_for(db: Queries, message: MessageRow) -> MessageRow:
     message = lookup.message(db, message.host_id) if message.host_id else message
-    return message if message.place == Place.AWAITING else db.head(message.agent_id, message.chat) or message
+    return message if message.place == QueuePosition.AWAITING else db.head(message.agent_id, message.chat) or message
 
 
 def _awaited_by(db: Queries, message: MessageRow) -> list[MessageRow]:
-    if message.place == Place.AWAITING:
+    if message.place == QueuePosition.AWAITING:
         return db.open_tasks(message.id)
     held = message.status == "queued" and message.blocked
     return [other for other in db.dependencies(message.id) if not other.ended_at] if held else []
@@ -142,17 +142,17 @@ class Statuses:
 
     async def listed(
         self, group: str | None = None, offset: int = 0, limit: int | None = None
-    ) -> tuple[int, AsyncIterator[list[AgentFacts]]]:
+    ) -> tuple[int, AsyncIterator[list[AgentRecords]]]:
         """How many agents there are, and a page of them in batches, between which others get their turn."""
 
-        def begin(db: Queries) -> tuple[int, list[int], list[AgentFacts]]:
+        def begin(db: Queries) -> tuple[int, list[int], list[AgentRecords]]:
             positions = db.positions(group, offset, limit)
-            return db.count_agents(group), positions, AgentFacts.read_at(db, positions[:_BATCH])
+            return db.count_agents(group), positions, AgentRecords.read_at(db, positions[:_BATCH])
 
-        async def batches() -> AsyncIterator[list[AgentFacts]]:
+        async def batches() -> AsyncIterator[list[AgentRecords]]:
             yield first
             for start in range(_BATCH, len(positions), _BATCH):
-                yield await self._store.read(partial(AgentFacts.read_at, positions=positions[start : start + _BATCH]))
+                yield await self._store.read(partial(AgentRecords.read_at, positions=positions[start : start + _BATCH]))
 
         await self._work.follow_targets()
         total, positions, first = await self._store.read(begin)
@@ -162,34 +162,34 @@ class Statuses:
         counts: Counter[str] = Counter()
         async for batch in (await self.listed())[1]:
             now = time.monotonic()
-            verdicts = (self._reports(facts, now).resolve(now) for facts in batch)
+            verdicts = (self._reports(records, now).resolve(now) for records in batch)
             counts.update(verdict.state if verdict else "unknown" for verdict in verdicts)
         return counts
 
     async def agent(self, name: str, *, prefix: bool = False) -> AgentInfo:
-        def read(db: Queries) -> tuple[AgentFacts, list[dict[str, Any]]]:
+        def read(db: Queries) -> tuple[AgentRecords, list[dict[str, Any]]]:
             agent = lookup.agent(db, name, prefix=prefix)
             calls = islice(db.recent_events(agent.id, e.ToolFinished, _RECENT_EVENTS), _RECENT_CALLS)
             recent = [{"time": call.time, **msgspec.json.decode(call.data, type=_RecentCall)} for call in calls]
-            return AgentFacts.read(db, agent), recent[::-1]
+            return AgentRecords.read(db, agent), recent[::-1]
 
         await self._work.follow_targets()
-        facts, recent = await self._store.read(read)
-        return msgspec.structs.replace(self.info(facts), recent=recent)
+        records, recent = await self._store.read(read)
+        return msgspec.structs.replace(self.info(records), recent=recent)
 
     async def why(self, name: str) -> Why:
-        facts = await self._store.read(lambda db: AgentFacts.read(db, lookup.agent(db, name)))
-        info, now = self.info(facts), time.monotonic()
-        return Why(info.name, info.state, info.reason, info.source, self._reports(facts, now).explain(now))
+        records = await self._store.read(lambda db: AgentRecords.read(db, lookup.agent(db, name)))
+        info, now = self.info(records), time.monotonic()
+        return Why(info.name, info.state, info.reason, info.source, self._reports(records, now).explain(now))
 
-    def info(self, facts: AgentFacts) -> AgentInfo:
-        agent, now = facts.agent, time.monotonic()
+    def info(self, records: AgentRecords) -> AgentInfo:
+        agent, now = records.agent, time.monotonic()
         setup = agent.setup
         spec = setup.spec
-        reports = self._reports(facts, now)
+        reports = self._reports(records, now)
         deciding = reports.resolve(now)
         verdict = deciding or Report(_SOURCE, "unknown", now)
-        holds = [hold for head in facts.heads if (hold := self._scheduler.hold_on(head))]
+        holds = [hold for head in records.heads if (hold := self._scheduler.hold_on(head))]
         waiting_on = holds[0].waiting_on if holds and spec.program else None
         outage = next((hold for hold in holds if hold.cause), _NO_HOLD)
         return AgentInfo(
@@ -208,7 +208,7 @@ class Statuses:
             or (verdict.detail if verdict.state == "blocked" else None),
             outcome=agent.outcome,
             unread=agent.unread,
-            queued=facts.queued,
+            queued=records.queued,
             dir=spec.dir,
             branch=setup.tree.branch if setup.tree else None,
             worker_pid=self._workers.pid_of(agent.id),
@@ -234,19 +234,19 @@ class Statuses:
             cause=outage.cause,
             next_try=outage.next_try,
             failure=agent.last_ended if agent.has_failure else None,
-            error=facts.error,
+            error=records.error,
             work=work.shown if (work := agent.work) else None,
             work_size=(work.files, work.added, work.removed) if work and work.files else None,
             weakened=agent.weakened,
         )
 
-    def receipt(self, facts: MessageFacts) -> Receipt:
-        message, ended, head = facts.message, facts.ended, facts.head
+    def receipt(self, records: MessageRecords) -> Receipt:
+        message, ended, head = records.message, records.ended, records.head
         hold = self._hold(head) if head else _NO_HOLD
         if head and not hold.waiting_on and head.id not in (message.id, message.host_id):
             hold = Hold(None, f"message {head.id}")
         # What holds up a child or a dependency holds this up too. A person's part comes first.
-        below = [(task, self._hold(task)) for task in facts.below]
+        below = [(task, self._hold(task)) for task in records.below]
         for_a_person = (pair for pair in below if pair[1].reason in (*NEEDS_A_PERSON, "stopped"))
         if deeper := next(for_a_person, None) or next((pair for pair in below if pair[1].cause), None):
             head, theirs = deeper
@@ -278,7 +278,7 @@ class Statuses:
             next_try=hold.next_try,
             retry=message.retry_id,
             weakened=message.weakened,
-            work=work.shown if ended and not facts.is_being_saved and (work := message.work) else None,
+            work=work.shown if ended and not records.is_being_saved and (work := message.work) else None,
         )
 
     async def wait(
@@ -302,9 +302,9 @@ class Statuses:
             if event.type in _SETTLING:
                 changed.set()
 
-        def read(db: Queries) -> list[list[MessageFacts]]:
+        def read(db: Queries) -> list[list[MessageRecords]]:
             awaited: _Awaited = {}
-            return [[MessageFacts.read(db, one, awaited) for one in reader.messages(db)] for reader in readers]
+            return [[MessageRecords.read(db, one, awaited) for one in reader.messages(db)] for reader in readers]
 
         await self._work.follow_targets()
         changed = asyncio.Event()
@@ -321,8 +321,10 @@ class Statuses:
                 if out_of_time or not readers or (outages and any(receipt.cause for receipt in receipts)):
                     return receipts
                 is_over = (any if first else all)(map(settled, readers, found))
-                is_saving = any(facts.is_being_saved for group in groups for facts in group)
-                if is_over and not (is_saving or any(facts.is_being_counted for group in groups for facts in group)):
+                is_saving = any(records.is_being_saved for group in groups for records in group)
+                if is_over and not (
+                    is_saving or any(records.is_being_counted for group in groups for records in group)
+                ):
                     return receipts
                 # What has ended is given a little longer, to have its cost counted and its work put on its branch.
                 soon = asyncio.get_running_loop().time() + (_SAVING_S if is_saving else _COUNTING_S)
@@ -335,24 +337,24 @@ class Statuses:
     async def actions(self) -> list[Request]:
         """What needs a person but is no approval or question: a key, credit, a login or trust dialog, an engine."""
 
-        def read(db: Queries) -> list[AgentFacts]:
+        def read(db: Queries) -> list[AgentRecords]:
             ids = dict.fromkeys((*(head.agent_id for head in db.heads()), *hosted))
-            return [AgentFacts.read(db, agent) for agent in map(db.agent, ids) if agent and not agent.halted]
+            return [AgentRecords.read(db, agent) for agent in map(db.agent, ids) if agent and not agent.halted]
 
         hosted = self._programs.blocked()
-        found = (self._action(facts) for facts in await self._store.read(read))
+        found = (self._action(records) for records in await self._store.read(read))
         return [action for action in found if action]
 
-    def _action(self, facts: AgentFacts) -> Request | None:
-        agent, now = facts.agent, time.monotonic()
+    def _action(self, records: AgentRecords) -> Request | None:
+        agent, now = records.agent, time.monotonic()
         if self._programs.request_of(agent.id):
             return None
-        holds = ((head, self._scheduler.hold_on(head)) for head in facts.heads if not head.request_id)
+        holds = ((head, self._scheduler.hold_on(head)) for head in records.heads if not head.request_id)
         head, hold = next(((h, hold) for h, hold in holds if hold and hold.reason in NEEDS_A_PERSON), (None, None))
         verdict = Reports(self._programs.reports_of(agent.id) or ()).resolve(now)
         if hold:
             text = hold.waiting_on
-        elif verdict and verdict.reason in NEEDS_A_PERSON and not facts.heads:
+        elif verdict and verdict.reason in NEEDS_A_PERSON and not records.heads:
             where = f"`roost attach {agent.name}`: " * (agent.setup.spec.kind == "terminal")
             text = where + (verdict.detail or "it is waiting for someone")
         else:
@@ -376,23 +378,23 @@ class Statuses:
         doubt = self._workers.doubt_about(head.agent_id)
         return self._scheduler.hold_on(head) or (Hold("external_wait", doubt) if doubt else _NO_HOLD)
 
-    def _most_pressing(self, group: list[MessageFacts], *, finished: bool) -> Receipt:
-        receipts = [self.receipt(facts) for facts in group]
+    def _most_pressing(self, group: list[MessageRecords], *, finished: bool) -> Receipt:
+        receipts = [self.receipt(records) for records in group]
         return next((receipt for receipt in receipts if receipt.needs_a_person and not finished), receipts[-1])
 
-    def _reports(self, facts: AgentFacts, now: float) -> Reports:
-        if lingering := self._workers.lingering(facts.agent.id):
+    def _reports(self, records: AgentRecords, now: float) -> Reports:
+        if lingering := self._workers.lingering(records.agent.id):
             return Reports([Report(_SOURCE, "working", now, detail=f"its code will not stop: {lingering}")])
-        if doubt := self._workers.doubt_about(facts.agent.id):
+        if doubt := self._workers.doubt_about(records.agent.id):
             return Reports([Report(_SOURCE, "unknown", now, detail=doubt)])
-        own = self._own_report(facts, now)
-        if own.state == "exited" or (seen := self._programs.reports_of(facts.agent.id)) is None:
+        own = self._own_report(records, now)
+        if own.state == "exited" or (seen := self._programs.reports_of(records.agent.id)) is None:
             return Reports([own])
         if not seen and own.reason == "authentication":  # its reports wait with its notes, for a locked secret
             return Reports([own])
         reports = Reports(seen)
         verdict = reports.resolve(now)
-        holds = [hold for head in facts.heads if (hold := self._scheduler.hold_on(head))]
+        holds = [hold for head in records.heads if (hold := self._scheduler.hold_on(head))]
         waits_for_a_service = any(hold.cause for hold in holds)
         if own.reason == "external_wait" and verdict and verdict.state in AT_REST:
             reports.add(own)  # for a slot, a restart or another agent
@@ -400,18 +402,18 @@ class Statuses:
             any(hold.reason == "unknown" for hold in holds) and not (verdict and verdict.reason)
         ):
             reports.add(own)
-        elif len(holds) < len(facts.heads) and verdict and verdict.state in (*AT_REST, "exited"):
+        elif len(holds) < len(records.heads) and verdict and verdict.state in (*AT_REST, "exited"):
             # The program has not noticed its message yet, or the end of its turn is being confirmed or checked.
-            doing = self._scheduler.activity_of(facts.heads[0])
+            doing = self._scheduler.activity_of(records.heads[0])
             reports.add(Report(_SOURCE, "working", now, detail=doing or "a message is under way"))
         return reports
 
-    def _own_report(self, facts: AgentFacts, now: float) -> Report:
+    def _own_report(self, records: AgentRecords, now: float) -> Report:
         """The built-in driver renews its report whenever it is asked, so a sleeping agent needs no timer."""
-        agent = facts.agent
+        agent = records.agent
         if agent.halted:
             return Report(_SOURCE, "exited", now, detail="it was stopped")
-        holds = [(head, self._scheduler.hold_on(head)) for head in facts.heads]
+        holds = [(head, self._scheduler.hold_on(head)) for head in records.heads]
         # With several chats: one that needs a person, else one that moves, else one that waits.
         holds.sort(key=lambda pair: 1 if not pair[1] else 0 if pair[1].reason in NEEDS_A_PERSON else 2)
         for head, hold in holds[:1]:

@@ -10,11 +10,11 @@ from roost.store.ledger import Ledger
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
-from roost.supervisor.fleet.status import AgentFacts, Statuses
+from roost.supervisor.fleet.status import AgentRecords, Statuses
 from roost.supervisor.log.feed import Feed
 
 _GATHER_S = 0.02  # a step commits several events in a row
-_GLANCE_S = 0.5  # what an agent at work is doing changes without an event
+_REFRESH_S = 0.5  # what an agent at work is doing changes without an event
 _STEADY = ("idle", "done", "exited", "approval", "question")  # states and reasons that only an event ends
 
 
@@ -28,7 +28,7 @@ class LiveListing:
         self._touched: set[str] = set()
         self._arrived = asyncio.Event()
         self._told: dict[str, AgentInfo] = {}
-        self._unsteady: dict[str, AgentFacts] = {}
+        self._unsteady: dict[str, AgentRecords] = {}
         self._costs: list[Cost] | None = None
         self._costs_are_stale = True
         self._costs_due = 0.0
@@ -43,8 +43,10 @@ class LiveListing:
                 touched, told_requests, found = await self._next_touched(), requests, []
                 if touched:
                     found, requests, seq = await self._store.read(lambda db: _read(db, touched))  # noqa: B023
-                removed = self._forget(touched - {facts.agent.id for facts in found})
-                agents = await self._changed((self._unsteady | {facts.agent.id: facts for facts in found}).values())
+                removed = self._forget(touched - {records.agent.id for records in found})
+                agents = await self._changed(
+                    (self._unsteady | {records.agent.id: records for records in found}).values()
+                )
                 costs = await self._changed_costs()
                 if agents or removed or costs or requests != told_requests:
                     yield [FleetUpdate(agents, removed, requests, seq, costs)]
@@ -57,7 +59,9 @@ class LiveListing:
 
     async def _next_touched(self) -> set[str]:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._arrived.wait(), _GLANCE_S if self._unsteady or self._costs_are_stale else None)
+            await asyncio.wait_for(
+                self._arrived.wait(), _REFRESH_S if self._unsteady or self._costs_are_stale else None
+            )
         await asyncio.sleep(_GATHER_S)
         self._arrived.clear()
         touched, self._touched = self._touched, set()
@@ -69,7 +73,7 @@ class LiveListing:
             return None
         self._costs_are_stale, told = False, self._costs
         self._costs = await self._store.read(lambda db: Ledger(db).costs("group", None, None))
-        self._costs_due = time.monotonic() + _GLANCE_S
+        self._costs_due = time.monotonic() + _REFRESH_S
         return None if self._costs == told else self._costs
 
     def _forget(self, agent_ids: set[str]) -> list[str]:
@@ -77,22 +81,22 @@ class LiveListing:
             self._unsteady.pop(agent_id, None)
         return [agent_id for agent_id in agent_ids if self._told.pop(agent_id, None)]
 
-    async def _changed(self, found: Collection[AgentFacts]) -> list[AgentInfo]:
+    async def _changed(self, found: Collection[AgentRecords]) -> list[AgentInfo]:
         changed = []
-        for count, facts in enumerate(found, 1):
-            if (info := self._statuses.info(facts)) != self._told.get(info.id):
+        for count, records in enumerate(found, 1):
+            if (info := self._statuses.info(records)) != self._told.get(info.id):
                 changed.append(info)
                 self._told[info.id] = info
             # A cluster that falls silent makes the state of its pods unknown, and leaves no event.
             if (info.reason or info.state) in _STEADY and info.worker_runtime != "kubernetes":
                 self._unsteady.pop(info.id, None)
             else:
-                self._unsteady[info.id] = facts
+                self._unsteady[info.id] = records
             if count % 200 == 0:
                 await asyncio.sleep(0)
         return changed
 
 
-def _read(db: Queries, agent_ids: Collection[str]) -> tuple[list[AgentFacts], list[Request], int]:
-    found = [AgentFacts.read(db, agent) for agent in map(db.agent, agent_ids) if agent and not agent.removed_at]
+def _read(db: Queries, agent_ids: Collection[str]) -> tuple[list[AgentRecords], list[Request], int]:
+    found = [AgentRecords.read(db, agent) for agent in map(db.agent, agent_ids) if agent and not agent.removed_at]
     return found, db.open_requests(), db.last_seq()

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from roost.core import events as e
 from roost.core import limits
-from roost.core.driver import Purse, Rest, Turn
+from roost.core.driver import SpendLimiter, Turn, TurnOutcome
 from roost.home.agent.attachments import with_attachments
 from roost.home.layout import Home
-from roost.link.hosting import Deliver, Delta, Particulars
+from roost.link.hosting import Deliver, Delta, MessageParts
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.store.store import Store
@@ -18,13 +18,13 @@ from roost.supervisor.log import lookup, replies
 
 
 class HostedDriver:
-    def __init__(self, home: Home, store: Store, programs: Programs, purse: Purse) -> None:
+    def __init__(self, home: Home, store: Store, programs: Programs, limiter: SpendLimiter) -> None:
         self._home = home
-        self._purse = purse
+        self._limiter = limiter
         self._store = store
         self._programs = programs
 
-    async def run(self, turn: Turn) -> Rest | None:
+    async def run(self, turn: Turn) -> TurnOutcome | None:
         def stream(delta: Delta) -> None:
             if delta.message == turn.message_id:
                 turn.stream(delta.offset, delta.text)
@@ -32,30 +32,28 @@ class HostedDriver:
         if failure := self._programs.failure_of(turn.agent_id, turn.message_id):
             raise failure
         text, number, handed_to = await self._store.read(lambda db: _progress(db, lookup.message(db, turn.message_id)))
-        guest = await self._programs.find(turn.agent_id)
+        program = await self._programs.find(turn.agent_id)
         if not handed_to:
-            await self._purse.check(turn.agent_id, turn.setup)
+            await self._limiter.check(turn.agent_id, turn.setup)
             turn.admit()
-            guest = guest or await self._programs.open(turn.agent_id, turn.message_id)
-            await self._programs.supply(guest, turn.setup)
-            await turn.record(e.MessageHanded(handed_to := guest.handle.incarnation))
-        if not guest or guest.handle.incarnation != handed_to:
+            program = program or await self._programs.open(turn.agent_id, turn.message_id)
+            await self._programs.supply(program, turn.setup)
+            await turn.record(e.MessageHanded(handed_to := program.handle.incarnation))
+        if not program or program.handle.incarnation != handed_to:
             return _interrupted(turn)
 
         await turn.environment()  # while a secret is locked, what the program says is held back
-        guest.on_text = stream
-        guest.handle.jobs[turn.message_id] = turn.message_id
+        program.on_text = stream
+        program.handle.jobs[turn.message_id] = turn.message_id
         kind = turn.setup.spec.kind
         parts = None
         if kind == "python":
-            parts = await self._store.read(
-                lambda db: _particulars(db, turn.message_id, self._home.outputs(turn.agent_id))
-            )
+            parts = await self._store.read(lambda db: _parts(db, turn.message_id, self._home.outputs(turn.agent_id)))
         prose = kind == "terminal" and await self._store.read(lambda db: _has_other_words(db, turn.message_id, text))
-        guest.send(Deliver(turn.message_id, text, turn.seconds_left(), number, parts, prose))
+        program.send(Deliver(turn.message_id, text, turn.seconds_left(), number, parts, prose))
         checked: tuple[float, bool] = 0.0, True
-        while not guest.gone:
-            changed = guest.next_change()
+        while not program.gone:
+            changed = program.next_change()
             message, is_priced = await self._store.read(lambda db: _with_pricing(db, turn.message_id))
             if not message.claimed or message.check == "running":
                 turn.stop_the_clock(False)
@@ -64,9 +62,9 @@ class HostedDriver:
             at_the_end = kind == "acp" or (kind == "python" and not is_priced)
             if (message.known_usd, is_priced) != checked and not at_the_end:
                 checked = message.known_usd, is_priced
-                await self._purse.check(turn.agent_id, turn.setup, cost_is_known=is_priced)
-            await self._programs.pass_on_decision(guest)
-            turn.stop_the_clock(kind != "python" and bool(guest.verdict and guest.verdict.state == "blocked"))
+                await self._limiter.check(turn.agent_id, turn.setup, cost_is_known=is_priced)
+            await self._programs.pass_on_decision(program)
+            turn.stop_the_clock(kind != "python" and bool(program.verdict and program.verdict.state == "blocked"))
             await changed.wait()
         turn.stop_the_clock(False)
         return _interrupted(turn)
@@ -82,30 +80,30 @@ def _with_pricing(db: Queries, message_id: str) -> tuple[MessageRow, bool]:
     """Also whether all that this turn has reported has a price. An earlier one may have been cut off unreported."""
     message = lookup.message(db, message_id)
     kinds = (e.MessageHanded, e.ModelReplied, e.UsageReported)
-    facts = db.facts_backwards(message, kinds) if message.cost_usd is None else ()
-    of_this_turn = takewhile(lambda fact: not isinstance(fact, e.MessageHanded), facts)
-    return message, not any(isinstance(fact, e.Spending) and fact.cost_usd is None for fact in of_this_turn)
+    events = db.data_backwards(message, kinds) if message.cost_usd is None else ()
+    of_this_turn = takewhile(lambda event: not isinstance(event, e.MessageHanded), events)
+    return message, not any(isinstance(event, e.Spending) and event.cost_usd is None for event in of_this_turn)
 
 
 def _has_other_words(db: Queries, message_id: str, text: str) -> bool:
-    queued = db.fact_at(lookup.message(db, message_id).seq, e.MessageQueued)
+    queued = db.data_at(lookup.message(db, message_id).seq, e.MessageQueued)
     return queued.by_roost or text != queued.text
 
 
-def _particulars(db: Queries, message_id: str, outputs: str) -> Particulars:
+def _parts(db: Queries, message_id: str, outputs: str) -> MessageParts:
     message = lookup.message(db, message_id)
     started = next(
-        fact for fact in db.facts_backwards(message, [e.MessageStarted]) if isinstance(fact, e.MessageStarted)
+        event for event in db.data_backwards(message, [e.MessageStarted]) if isinstance(event, e.MessageStarted)
     )
-    reports = [fact for fact in db.facts_backwards(message, [e.ChildReported]) if isinstance(fact, e.ChildReported)]
+    reports = [event for event in db.data_backwards(message, [e.ChildReported]) if isinstance(event, e.ChildReported)]
     reports.reverse()
     earlier = db.dependencies(message_id)
     whole = replies.for_code(db, [*(report.message for report in reports), *(other.id for other in earlier)], outputs)
     text, note = started.text, None
-    if db.fact_at(message.seq, e.MessageQueued).by_roost:  # it is about the agent's task, as a failed check is
+    if db.data_at(message.seq, e.MessageQueued).by_roost:  # it is about the agent's task, as a failed check is
         task = db.first_message(message.agent_id) or message
-        text, note = "" if task.id == message_id else db.fact_at(task.seq, e.MessageQueued).text, text
-    return Particulars(
+        text, note = "" if task.id == message_id else db.data_at(task.seq, e.MessageQueued).text, text
+    return MessageParts(
         text,
         tuple(attachment.path for attachment in started.attachments),
         tuple(_made_whole(report, whole.get(report.message)) for report in reports),
@@ -115,7 +113,7 @@ def _particulars(db: Queries, message_id: str, outputs: str) -> Particulars:
     )
 
 
-def _made_whole(report: e.ChildReported, result: replies.Result | None) -> e.ChildReported:
+def _made_whole(report: e.ChildReported, result: replies.PassedReply | None) -> e.ChildReported:
     """A report keeps only both ends of a long reply."""
     if result:
         return replace(report, **result._asdict())
@@ -130,7 +128,7 @@ def _progress(db: Queries, message: MessageRow) -> tuple[str, int, str | None]:
     for event in db.events_backwards(
         message.agent_id, message.chat, (e.MessageHanded, e.WorkTakenIn, e.MessageStarted, e.FollowUpStarted)
     ):
-        match event.fact if event.message_id == message.id else None:
+        match event.payload if event.message_id == message.id else None:
             case e.MessageHanded(incarnation):
                 handed_to = incarnation
             case e.WorkTakenIn(note=text) if text:

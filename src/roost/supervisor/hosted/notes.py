@@ -18,7 +18,7 @@ from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.log import endings
 
-_KINDS: tuple[type[e.Fact], ...] = (
+_KINDS: tuple[type[e.EventData], ...] = (
     *(e.ProgramStarted, e.ProgramExited, e.SessionIdentified, e.ToolStarted, e.ToolFinished),
     *(e.RequestOpened, e.RequestClosed, e.ModelReplied, e.UsageReported, e.MessageEnded, e.AgentRaised),
     e.MessageWarned,
@@ -26,8 +26,8 @@ _KINDS: tuple[type[e.Fact], ...] = (
 _ALLOWED = {kind.type: kind for kind in _KINDS}
 
 
-def read(notes: Sequence[Note], mask: Callable[[str], str]) -> list[e.Fact | None]:
-    def decoded(note: Note) -> e.Fact | None:
+def read(notes: Sequence[Note], mask: Callable[[str], str]) -> list[e.EventData | None]:
+    def decoded(note: Note) -> e.EventData | None:
         try:
             return msgspec.json.decode(mask(note.data.decode()), type=_ALLOWED[note.event])
         except (KeyError, ValueError, RecursionError, msgspec.DecodeError):
@@ -36,82 +36,86 @@ def read(notes: Sequence[Note], mask: Callable[[str], str]) -> list[e.Fact | Non
     return [decoded(note) for note in notes]
 
 
-async def priced(facts: list[e.Fact | None], agent_id: str, store: Store, prices: Prices) -> list[e.Fact | None]:
+async def priced(
+    events: list[e.EventData | None], agent_id: str, store: Store, prices: Prices
+) -> list[e.EventData | None]:
     """A program's own figure stands. Where it gives only tokens, or nothing, the cost is worked out here."""
 
-    async def with_cost(fact: e.Fact | None) -> e.Fact | None:
-        if not isinstance(fact, e.ModelReplied | e.UsageReported):
-            return fact
-        if fact.usage and not all(0 <= count < 2**40 for count in msgspec.structs.astuple(fact.usage)):
-            fact = replace(fact, usage=None)
-        cost = fact.cost_usd if fact.cost_usd is not None and 0 <= fact.cost_usd < 10**6 else None
+    async def with_cost(event: e.EventData | None) -> e.EventData | None:
+        if not isinstance(event, e.ModelReplied | e.UsageReported):
+            return event
+        if event.usage and not all(0 <= count < 2**40 for count in msgspec.structs.astuple(event.usage)):
+            event = replace(event, usage=None)
+        cost = event.cost_usd if event.cost_usd is not None and 0 <= event.cost_usd < 10**6 else None
         if cost is None and (agent := await store.read(lambda db: db.agent(agent_id))):
-            model = fact.model if isinstance(fact, e.UsageReported) else None
+            model = event.model if isinstance(event, e.UsageReported) else None
             price = await prices.of_program(agent.setup.spec.program or "", model)
-            cost = price.cost_of(fact.usage) if price else None
-        return replace(fact, cost_usd=cost, reserved_usd=0.0, call_id=None)
+            cost = price.cost_of(event.usage) if price else None
+        return replace(event, cost_usd=cost, reserved_usd=0.0, call_id=None)
 
-    return [await with_cost(fact) for fact in facts]
+    return [await with_cost(event) for event in events]
 
 
 def commit(
     db: Transaction,
     agent_id: str,
     incarnation: str,
-    notes: Sequence[tuple[Note, e.Fact | None]],
+    notes: Sequence[tuple[Note, e.EventData | None]],
     home: str,
     runtime: str,
 ) -> None:
     agent, last = db.agent(agent_id), db.last_note(agent_id, incarnation)
     if not agent or agent.removed_at:
         return
-    for note, fact in notes:
+    for note, event in notes:
         if note.number > last:
             last = note.number
-            if fact:
-                _apply(db, agent, note.message, fact, home, runtime)
+            if event:
+                _apply(db, agent, note.message, event, home, runtime)
     db.mark_noted(agent_id, incarnation, last)
 
 
-def _apply(db: Transaction, agent: AgentRow, message_id: str | None, fact: e.Fact, home: str, runtime: str) -> None:
+def _apply(
+    db: Transaction, agent: AgentRow, message_id: str | None, event: e.EventData, home: str, runtime: str
+) -> None:
     message = db.message(message_id) if message_id else None
     if message and (
         message.agent_id != agent.id or message.ended_at or message.between_turns or message.check == "running"
     ):
         message = None  # cancelled meanwhile, most likely
-    match fact:
-        case e.RequestOpened() if not db.request(fact.request) and not agent.stopped:
+    match event:
+        case e.RequestOpened() if not db.request(event.request) and not agent.stopped:
             endings.expire_requests(db, agent.id)  # a program asks one thing at a time
-            tool = _tool_of(fact)
-            automatic = fact.kind == "approval" and _goes_ahead(tool, agent.setup.spec, home, runtime)
+            tool = _tool_of(event)
+            automatic = event.kind == "approval" and _goes_ahead(tool, agent.setup.spec, home, runtime)
             pattern = approval.exact_pattern(tool) if tool else None
-            db.emit(message or agent, replace(fact, pattern=pattern, automatic=automatic))
+            db.emit(message or agent, replace(event, pattern=pattern, automatic=automatic))
             if automatic:
-                db.emit(message or agent, e.RequestClosed(fact.request, "approved"))
+                db.emit(message or agent, e.RequestClosed(event.request, "approved"))
         case e.RequestClosed():
-            withdrawn = fact.outcome == "expired"
+            withdrawn = event.outcome == "expired"
             for request in db.open_requests_of(agent.id):
-                if request.id == fact.request:
+                if request.id == event.request:
                     endings.close_request(
                         db, request, e.RequestClosed(request.id, "expired" if withdrawn else "closed")
                     )
         case e.MessageEnded() if message:
-            endings.end_turn(db, message.id, _plausible(fact))
+            endings.end_turn(db, message.id, _plausible(event))
         case e.MessageWarned(warnings) if message:
             db.emit(message, e.MessageWarned(tuple(one_line(warning, 500) for warning in warnings[:10])))
         case e.ModelReplied() if message:
-            db.emit(message, fact)
-        case e.ModelReplied() if fact.usage or fact.cost_usd:  # too late for its message, but spent all the same
-            db.emit(agent, e.UsageReported(None, fact.usage, fact.cost_usd))
+            db.emit(message, event)
+        case e.ModelReplied() if event.usage or event.cost_usd:  # too late for its message, but spent all the same
+            db.emit(agent, e.UsageReported(None, event.usage, event.cost_usd))
         case e.UsageReported(model, cost_usd=None) if agent.setup.spec.kind == "python":
-            db.emit(message or agent, fact)
+            db.emit(message or agent, event)
             what = f"the model {model[:80]!r} has no price" if model else "it named no model"
             warning = f"the cost of self.spent() is unknown, since {what}; give cost_usd, or [prices] in config.toml"
             db.emit(message, e.MessageWarned((warning,))) if message else db.emit(agent, e.AgentWarned((warning,)))
         case e.ToolStarted() | e.ToolFinished() | e.UsageReported() | e.AgentRaised():
-            db.emit(message or agent, fact)
+            db.emit(message or agent, event)
         case e.ProgramStarted() | e.ProgramExited() | e.SessionIdentified():
-            db.emit(agent, fact)
+            db.emit(agent, event)
 
 
 def _plausible(ended: e.MessageEnded) -> e.MessageEnded:

@@ -13,7 +13,7 @@ import msgspec
 from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.names import new_id
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import NEEDS_A_PERSON, Display, Report, Reports
 from roost.credentials.keys import Keyring
 from roost.home.layout import Home
@@ -26,10 +26,10 @@ from roost.link.hosting import (
     Note,
     Noted,
     Open,
+    ProgramStatus,
     Query,
-    Response,
+    QueryResponse,
     Shown,
-    Standing,
 )
 from roost.providers.prices import Prices
 from roost.runtimes.handle import Handle
@@ -37,7 +37,7 @@ from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.hosted import notes
-from roost.supervisor.hosted.store_calls import Orders
+from roost.supervisor.hosted.store_calls import StoreCalls
 from roost.supervisor.turns.turn import OUTAGE_RETRY_S
 
 _ANSWER_S = 20.0
@@ -47,7 +47,7 @@ _MOST_REPORTS = 64
 log = logging.getLogger(__name__)
 
 
-class Guest:
+class HostedProgram:
     def __init__(
         self,
         agent_id: str,
@@ -56,12 +56,12 @@ class Guest:
         store: Store,
         keyring: Keyring,
         prices: Prices,
-        orders: Orders,
+        orders: StoreCalls,
         on_change: Callable[[], None],
     ) -> None:
         self.agent_id = agent_id
         self.handle = handle
-        self.standing: Standing | None = None
+        self.status: ProgramStatus | None = None
         self.reports: list[Report] = []  # on our own clock
         self.decided: str | None = None  # the last request that was closed from here
         self.opened_for: str | None = None  # the last message that has waited on this run of the program
@@ -77,13 +77,13 @@ class Guest:
         self._on_change = on_change
         self._changed = asyncio.Event()
         self._unconfirmed: dict[type, Open | Deliver | Decide] = {}  # sent again after a lost link
-        self._queries: dict[str, Response | None] = {}
+        self._queries: dict[str, QueryResponse | None] = {}
         self._logged_state: tuple[str, str | None, str | None] | None = None
         self._logged_display: Display | None = None
-        self._inbox: list[Note | Standing | Response] = []
+        self._inbox: list[Note | ProgramStatus | QueryResponse] = []
         self._pump: asyncio.Task[None] | None = None
         self._held_back = False
-        self._setup: Setup | None = None  # as of the program's start
+        self._setup: ResolvedSpec | None = None  # as of the program's start
 
     @property
     def secrets(self) -> tuple[str, ...]:
@@ -95,7 +95,7 @@ class Guest:
 
     @property
     def is_python(self) -> bool:
-        return bool(self.standing and self.standing.kind == "python")
+        return bool(self.status and self.status.kind == "python")
 
     def send(self, frame: Open | Deliver | Decide) -> None:
         self._unconfirmed[type(frame)] = frame
@@ -104,7 +104,7 @@ class Guest:
     async def open(self, frame: Open) -> None:
         self.opened_at, self._setup = time.monotonic(), None
         self.send(frame)
-        await self.until(lambda: self.standing and self.standing.opened == frame.id, _ANSWER_S)
+        await self.until(lambda: self.status and self.status.opened == frame.id, _ANSWER_S)
 
     async def learn_project(self) -> None:
         if not self._setup and (agent := await self._store.read(lambda db: db.agent(self.agent_id))):
@@ -113,7 +113,7 @@ class Guest:
             await self._keyring.learn_project(self._setup)
 
     async def first_word(self, timeout: float) -> None:
-        await self.until(lambda: self.standing, timeout)
+        await self.until(lambda: self.status, timeout)
 
     async def ask(self, what: Literal["screen", "keys", "report", "finish"], fields: dict[str, Any]) -> dict[str, Any]:
         """Returns once whatever the query changed has been committed."""
@@ -146,7 +146,7 @@ class Guest:
                 self.viewers[viewer](data)
             case Delta() if self.on_text:
                 self.on_text(frame)
-            case Note() | Standing() | Response():
+            case Note() | ProgramStatus() | QueryResponse():
                 self._inbox.append(frame)
                 if not self._pump or self._pump.done():
                     self._pump = asyncio.create_task(self._work_through_inbox())
@@ -189,9 +189,9 @@ class Guest:
                         await self._commit(batch)
                     case Note() as order:
                         await self._obey(order)
-                    case Standing() as standing:
-                        await self._take(standing)
-                    case Response() as response if response.id in self._queries:
+                    case ProgramStatus() as status:
+                        await self._take(status)
+                    case QueryResponse() as response if response.id in self._queries:
                         self._queries[response.id] = response
             except RoostError as error:
                 log.warning("events of %s are waiting: %s", self.agent_id, error)
@@ -216,7 +216,7 @@ class Guest:
     async def _commit(self, batch: list[Note]) -> None:
         await self._until_unlocked()
         incarnation = self.handle.incarnation
-        facts = await notes.priced(notes.read(batch, self._keyring.mask), self.agent_id, self._store, self._prices)
+        events = await notes.priced(notes.read(batch, self._keyring.mask), self.agent_id, self._store, self._prices)
         for note in batch:  # first, since a follow-up turn may begin as soon as this is committed
             if note.event == e.MessageEnded.type:
                 self.handle.jobs.pop(note.message or "", None)
@@ -225,7 +225,7 @@ class Guest:
                 db,
                 self.agent_id,
                 incarnation,
-                list(zip(batch, facts, strict=True)),
+                list(zip(batch, events, strict=True)),
                 self._home.path,
                 self.handle.runtime,
             )
@@ -236,21 +236,21 @@ class Guest:
         agent = db.agent(self.agent_id)
         return bool(agent and self._keyring.locked.keys() & agent.setup.spec.secrets)
 
-    async def _take(self, standing: Standing) -> None:
+    async def _take(self, status: ProgramStatus) -> None:
         now = time.monotonic()
         masked = self._keyring.mask
         self.reports = [
-            msgspec.structs.replace(r, at=r.at + now - standing.now, detail=r.detail and masked(r.detail)[:500])
-            for r in standing.reports[:_MOST_REPORTS]
+            msgspec.structs.replace(r, at=r.at + now - status.now, detail=r.detail and masked(r.detail)[:500])
+            for r in status.reports[:_MOST_REPORTS]
         ]
-        self.standing = standing
-        if isinstance(opening := self._unconfirmed.get(Open), Open) and opening.id == standing.opened:
+        self.status = status
+        if isinstance(opening := self._unconfirmed.get(Open), Open) and opening.id == status.opened:
             del self._unconfirmed[Open]
         self._on_change()
         reports = Reports(self.reports)
         state = e.StateChanged("unknown", None, None, None)
         if verdict := reports.resolve(now):
-            state = e.StateChanged(verdict.state, verdict.reason, verdict.source, verdict.detail, standing.request)
+            state = e.StateChanged(verdict.state, verdict.reason, verdict.source, verdict.detail, status.request)
         # One dialog may follow another, and each that no request stands for has to be told of.
         gist = state.state, state.reason, state.detail if state.reason in NEEDS_A_PERSON and not state.request else None
         if self._logged_state != gist:
@@ -260,11 +260,12 @@ class Guest:
             await self._log(e.DisplayChanged(display))
             self._logged_display = display
 
-    async def _log(self, fact: e.Fact) -> None:
+    async def _log(self, event: e.EventData) -> None:
         def write(db: Transaction) -> None:
             if agent := db.agent(self.agent_id):
                 db.emit(
-                    agent, msgspec.json.decode(self._keyring.mask(msgspec.json.encode(fact).decode()), type=type(fact))
+                    agent,
+                    msgspec.json.decode(self._keyring.mask(msgspec.json.encode(event).decode()), type=type(event)),
                 )
 
         await self._store.write(write)

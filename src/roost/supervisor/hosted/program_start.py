@@ -7,9 +7,9 @@ import zlib
 import msgspec
 
 from roost.config.profiles import Profile, command_for
-from roost.core.errors import Obstacle, RoostError
+from roost.core.errors import BlockedError, RoostError
 from roost.core.names import new_id
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import DOCKER_FIELDS
 from roost.credentials.keys import Keyring
 from roost.home.files import ensure_directory
@@ -27,7 +27,7 @@ _FIXED_AT_ITS_START = (
 )
 
 
-class NoKey(Obstacle):
+class NoKey(BlockedError):
     pass
 
 
@@ -64,6 +64,6 @@ async def opening_for(
     )
 
 
-def fingerprint(setup: Setup) -> str:
+def fingerprint(setup: ResolvedSpec) -> str:
     told = setup.environ, [getattr(setup.spec, name) for name in _FIXED_AT_ITS_START]
     return str(zlib.crc32(msgspec.json.encode(told)))

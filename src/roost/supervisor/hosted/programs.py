@@ -9,8 +9,8 @@ from weakref import WeakValueDictionary
 
 from roost.config.profiles import command_for, profile_of
 from roost.core import events as e
-from roost.core.errors import Obstacle, RoostError
-from roost.core.resolved_spec import Setup
+from roost.core.errors import BlockedError, RoostError
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.shell import last_program
 from roost.core.spec import Spec
 from roost.core.state import Hold, Report
@@ -23,9 +23,9 @@ from roost.store.database import Locked
 from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor.hosted.program import Guest
+from roost.supervisor.hosted.program import HostedProgram
 from roost.supervisor.hosted.program_start import NoKey, fingerprint, opening_for
-from roost.supervisor.hosted.store_calls import Orders
+from roost.supervisor.hosted.store_calls import StoreCalls
 from roost.supervisor.log import endings
 from roost.supervisor.log.feed import STALLED, Feed
 from roost.supervisor.specs.settings import Settings
@@ -54,7 +54,7 @@ class Programs:
         keyring: Keyring,
         workers: Workers,
         provisioner: Provisioner,
-        orders: Orders,
+        orders: StoreCalls,
     ) -> None:
         self.on_change: Callable[[str], None] = lambda agent_id: None  # its first message may be able to move now
         self._home = home
@@ -65,7 +65,7 @@ class Programs:
         self._workers = workers
         self._provisioner = provisioner
         self._orders = orders
-        self._guests: dict[str, Guest] = {}
+        self._programs: dict[str, HostedProgram] = {}
         self._keyless: dict[str, str] = {}
         self._starting: dict[str, str] = {}  # what a slow start is doing
         self._failures: dict[str, tuple[str, RoostError]] = {}  # a message that could not be prepared for, and why
@@ -78,33 +78,33 @@ class Programs:
         for agent in asking:
             if agent and not agent.setup.endpoint:
                 self._chores.start(self._bury_unless_alive(agent.id))
-        for guest in list(self._guests.values()):
-            await guest.first_word(_FIRST_WORD_S)
+        for program in list(self._programs.values()):
+            await program.first_word(_FIRST_WORD_S)
 
     async def close(self) -> None:
         await self._chores.finish()
-        for guest in self._guests.values():
-            guest.close()
+        for program in self._programs.values():
+            program.close()
 
     def reports_of(self, agent_id: str) -> list[Report] | None:
         """None unless a program is there to be watched."""
-        return guest.reports if (guest := self._guests.get(agent_id)) else None
+        return program.reports if (program := self._programs.get(agent_id)) else None
 
     def python_agents(self) -> list[str]:
         """Those that are awake."""
-        return [agent_id for agent_id, guest in self._guests.items() if guest.is_python]
+        return [agent_id for agent_id, program in self._programs.items() if program.is_python]
 
     def blocked(self) -> list[str]:
         """The agents whose program is."""
-        return [agent_id for agent_id, guest in self._guests.items() if guest.verdict and guest.verdict.reason]
+        return [agent_id for agent_id, program in self._programs.items() if program.verdict and program.verdict.reason]
 
     def request_of(self, agent_id: str) -> str | None:
-        guest = self._guests.get(agent_id)
-        return guest.standing.request if guest and guest.standing else None
+        program = self._programs.get(agent_id)
+        return program.status.request if program and program.status else None
 
     def foreground_of(self, agent_id: str) -> str | None:
-        guest = self._guests.get(agent_id)
-        return guest.standing.program if guest and guest.standing else None
+        program = self._programs.get(agent_id)
+        return program.status.program if program and program.status else None
 
     def reads_prose(self, agent_id: str, spec: Spec) -> bool:
         """Whether a message's text may hold words that its sender did not write: Roost's, or another agent's.
@@ -126,30 +126,32 @@ class Programs:
             return Hold("authentication", self._keyless[head.agent_id])
         if doing := self._starting.get(head.agent_id):
             return Hold("external_wait", doing)
-        guest = self._guests.get(head.agent_id)
-        if head.check == "running" or not (guest and (standing := guest.standing) and standing.running):
+        program = self._programs.get(head.agent_id)
+        if head.check == "running" or not (program and (status := program.status) and status.running):
             return None
-        verdict = guest.verdict
+        verdict = program.verdict
         # A decision takes a moment to reach the program, and the log knows best about a running message's request.
-        in_hand = standing.request and (standing.request == guest.decided or not head.between_turns)
+        in_hand = status.request and (status.request == program.decided or not head.between_turns)
         # What holds up a Python agent's `run` is no concern of its messages.
-        elsewhere = guest.is_python and head.between_turns and not standing.holdup
+        elsewhere = program.is_python and head.between_turns and not status.not_ready_reason
         if verdict and verdict.state == "blocked" and not (in_hand or elsewhere):
-            if standing.kind != "terminal" and not standing.request:
+            if status.kind != "terminal" and not status.request:
                 return Hold(verdict.reason or "unknown", verdict.detail or "it is waiting for someone")
-            what = f"request {standing.request}" if standing.request else f"`roost attach {head.agent}`"
+            what = f"request {status.request}" if status.request else f"`roost attach {head.agent}`"
             return Hold(verdict.reason or "unknown", f"{what}: {verdict.detail or 'it is waiting for someone'}")
-        if not (standing.holdup and head.between_turns):
+        if not (status.not_ready_reason and head.between_turns):
             return None
-        return Hold("unknown" if standing.stuck else None, standing.holdup)
+        return Hold("unknown" if status.stuck else None, status.not_ready_reason)
 
-    async def find(self, agent_id: str) -> Guest | None:
+    async def find(self, agent_id: str) -> HostedProgram | None:
         await self._workers.settled(agent_id)
-        if (guest := self._guests.get(agent_id)) and guest.handle.ending:
-            await guest.until(lambda: False)
-        return self._guests.get(agent_id)
+        if (program := self._programs.get(agent_id)) and program.handle.ending:
+            await program.until(lambda: False)
+        return self._programs.get(agent_id)
 
-    async def open(self, agent_id: str, message_id: str | None = None, heard: Progress = lambda _: None) -> Guest:
+    async def open(
+        self, agent_id: str, message_id: str | None = None, heard: Progress = lambda _: None
+    ) -> HostedProgram:
         """The agent's program, started if it is not running. For one message it is started only once."""
 
         def progress(doing: str) -> None:
@@ -159,17 +161,17 @@ class Programs:
 
         async with self._locks.setdefault(agent_id, asyncio.Lock()):
             agent = await self._unless_stopped(agent_id)
-            guest = await self.find(agent_id)
-            if guest and guest.handle.hosting:
-                await guest.first_word(_STARTING_S)
-            if guest and (standing := guest.standing):
-                outdated = message_id and not standing.holdup and standing.fingerprint != fingerprint(agent.setup)
-                if standing.running and outdated:
+            program = await self.find(agent_id)
+            if program and program.handle.hosting:
+                await program.first_word(_STARTING_S)
+            if program and (status := program.status):
+                outdated = message_id and not status.not_ready_reason and status.fingerprint != fingerprint(agent.setup)
+                if status.running and outdated:
                     await self._workers.stop(agent_id, "its spec changed")
                     await self.find(agent_id)
-                elif standing.running or (message_id and guest.opened_for == message_id):
-                    return guest
-                elif guest.is_python:
+                elif status.running or (message_id and program.opened_for == message_id):
+                    return program
+                elif program.is_python:
                     await self._workers.stop(agent_id, _SPENT)
                     await self.find(agent_id)
             frame = await opening_for(agent, self._home, self._keyring, self._provisioner, self._settings.profiles)
@@ -183,24 +185,26 @@ class Programs:
             except _Stopped:  # meanwhile, by someone who may have found no worker to end
                 await self._workers.stop(agent_id, "its agent was stopped")
                 raise
-            if (guest := self._guests.get(agent_id)) and guest.handle is not handle:
-                guest = await self.find(agent_id)  # once the one before has been seen off
-            guest = guest or self._host(agent_id, handle)
-            guest.opened_for = message_id
-            await guest.open(frame)
-            return guest
+            if (program := self._programs.get(agent_id)) and program.handle is not handle:
+                program = await self.find(agent_id)  # once the one before has been seen off
+            program = program or self._host(agent_id, handle)
+            program.opened_for = message_id
+            await program.open(frame)
+            return program
 
-    async def supply(self, guest: Guest, setup: Setup) -> None:
+    async def supply(self, program: HostedProgram, setup: ResolvedSpec) -> None:
         """With the attachments that have come since it started."""
-        if setup.spec.has_volume and guest.handle.runtime == setup.spec.runtime:
-            await self._provisioner.volumes.supply(guest.agent_id, setup, guest.handle)
+        if setup.spec.has_volume and program.handle.runtime == setup.spec.runtime:
+            await self._provisioner.volumes.supply(program.agent_id, setup, program.handle)
 
     async def start_up(self, agent_id: str) -> None:
         """For a person who has started it. A Python agent is up once its `setup` is over, or needs someone."""
 
         def is_up() -> bool:
-            verdict = guest.verdict
-            return not (guest.standing and guest.standing.holdup) or bool(verdict and verdict.state == "blocked")
+            verdict = program.verdict
+            return not (program.status and program.status.not_ready_reason) or bool(
+                verdict and verdict.state == "blocked"
+            )
 
         def note_failure(db: Transaction) -> None:
             agent = db.agent(agent_id)
@@ -209,15 +213,15 @@ class Programs:
                 db.emit(agent, e.AgentWarned((problem,)))
 
         try:
-            guest = await self.open(agent_id)
+            program = await self.open(agent_id)
         except _Stopped:
             return
         except RoostError as error:  # the agent exists all the same, and a message would say what is wrong
             problem = f"it could not be started: {error}"
             await self._store.write(note_failure)
             return
-        if guest.is_python:
-            await guest.until(is_up, _STARTING_S)
+        if program.is_python:
+            await program.until(is_up, _STARTING_S)
 
     async def prepare(self, head: MessageRow) -> bool:
         """Whether the message is to start now. If not, it stays queued, and `on_change` says when to look again.
@@ -225,7 +229,7 @@ class Programs:
         One whose program has exited or cannot be started does start, so that it can end with the reason.
         """
         try:
-            guest = await self.open(
+            program = await self.open(
                 head.agent_id, head.id, lambda doing: self._feed.stream(head, STALLED, error=doing or None)
             )
         except _Stopped:
@@ -242,11 +246,11 @@ class Programs:
 
         def decided() -> bool:
             hold = self.hold_on(head)
-            return bool(guest.standing) and (not hold or hold.reason is not None)
+            return bool(program.status) and (not hold or hold.reason is not None)
 
-        await guest.until(decided, max(0.0, guest.opened_at + _STARTING_S - time.monotonic()))
+        await program.until(decided, max(0.0, program.opened_at + _STARTING_S - time.monotonic()))
         if hold := self.hold_on(head):
-            guest.opened_for = head.id
+            program.opened_for = head.id
             self._feed.stream(head, STALLED, error=hold.waiting_on)
         return not hold
 
@@ -254,26 +258,26 @@ class Programs:
         failed, why = self._failures.pop(agent_id, (None, None))
         return why if failed == message_id else None
 
-    async def pass_on_decision(self, guest: Guest) -> None:
-        if request_id := guest.standing and guest.standing.request:
+    async def pass_on_decision(self, program: HostedProgram) -> None:
+        if request_id := program.status and program.status.request:
             request = await self._store.read(lambda db: db.request(request_id))
             if request and request.status in ("approved", "denied", "answered"):
-                guest.decided = request.id
-                guest.send(Decide(request.id, request.status, request.answer))
+                program.decided = request.id
+                program.send(Decide(request.id, request.status, request.answer))
 
     def on_event(self, event: EventRow) -> None:
-        if not (guest := self._guests.get(event.agent_id)):
+        if not (program := self._programs.get(event.agent_id)):
             return
-        if event.type in (e.MessageEnded.type, e.TurnEnded.type) and guest.opened_for == event.message_id:
-            guest.opened_for = None
-            self._retire_if_spent(guest)
-        if event.type == e.MessageQueued.type and guest.standing and guest.standing.stuck:
+        if event.type in (e.MessageEnded.type, e.TurnEnded.type) and program.opened_for == event.message_id:
+            program.opened_for = None
+            self._retire_if_spent(program)
+        if event.type == e.MessageQueued.type and program.status and program.status.stuck:
             self._chores.start(self._tell_if_held_up(event.agent_id))
-        if event.type == e.RequestClosed.type and isinstance(closed := event.fact, e.RequestClosed):
-            guest.decided = closed.request
+        if event.type == e.RequestClosed.type and isinstance(closed := event.payload, e.RequestClosed):
+            program.decided = closed.request
             if not event.message_id:  # a message's driver does this, once the turn has a slot again
-                self._chores.start(self.pass_on_decision(guest))
-        guest.notify()
+                self._chores.start(self.pass_on_decision(program))
+        program.notify()
 
     def on_key(self) -> None:
         waiting, self._keyless = self._keyless, {}
@@ -288,13 +292,13 @@ class Programs:
         self._chores.start(self._bury(agent_id, "its worker died", mishap=True))
 
     def may_sleep(self, agent_id: str) -> bool:
-        guest = self._guests.get(agent_id)
-        return not guest or bool(guest.standing and guest.standing.may_sleep)
+        program = self._programs.get(agent_id)
+        return not program or bool(program.status and program.status.may_sleep)
 
     async def wind_up(self, agent_id: str) -> None:
-        if (guest := self._guests.get(agent_id)) and guest.is_python and not guest.handle.ending:
+        if (program := self._programs.get(agent_id)) and program.is_python and not program.handle.ending:
             with contextlib.suppress(RoostError):  # then it is ended without its teardown
-                await guest.ask("finish", {})
+                await program.ask("finish", {})
 
     async def _unless_stopped(self, agent_id: str) -> AgentRow:
         agent = await self._store.read(lambda db: db.agent(agent_id))
@@ -302,57 +306,63 @@ class Programs:
             raise _Stopped("conflict", "the agent is stopped; `roost start` starts it")
         return agent
 
-    def _retire_if_spent(self, guest: Guest) -> None:
+    def _retire_if_spent(self, program: HostedProgram) -> None:
         """A Python agent that has exited may have left threads running in its worker."""
 
         def is_spent() -> bool:
-            has_exited = guest.is_python and guest.standing and not guest.standing.running
-            return bool(has_exited and not guest.opened_for and self._guests.get(guest.agent_id) is guest)
+            has_exited = program.is_python and program.status and not program.status.running
+            return bool(has_exited and not program.opened_for and self._programs.get(program.agent_id) is program)
 
         async def retire() -> None:
-            async with self._locks.setdefault(guest.agent_id, asyncio.Lock()):
+            async with self._locks.setdefault(program.agent_id, asyncio.Lock()):
                 if is_spent():
-                    with contextlib.suppress(Obstacle):  # its state says so
-                        await self._workers.stop(guest.agent_id, _SPENT)
+                    with contextlib.suppress(BlockedError):  # its state says so
+                        await self._workers.stop(program.agent_id, _SPENT)
 
         if is_spent():
             self._chores.start(retire())
 
-    def _host(self, agent_id: str, handle: Handle) -> Guest:
+    def _host(self, agent_id: str, handle: Handle) -> HostedProgram:
         def changed() -> None:
-            standing = guest.standing
-            assert standing
-            if standing.may_sleep:
+            status = program.status
+            assert status
+            if status.may_sleep:
                 self._workers.sleep_later(agent_id)
-            self._retire_if_spent(guest)
-            if standing.request and not handle.jobs:
-                self._chores.start(self.pass_on_decision(guest))
-            if standing.stuck:
+            self._retire_if_spent(program)
+            if status.request and not handle.jobs:
+                self._chores.start(self.pass_on_decision(program))
+            if status.stuck:
                 self._chores.start(self._tell_if_held_up(agent_id))
             self.on_change(agent_id)
 
-        guest = self._guests[agent_id] = handle.guest = Guest(
+        program = self._programs[agent_id] = handle.receiver = HostedProgram(
             agent_id, handle, self._home, self._store, self._keyring, self._settings.prices, self._orders, changed
         )
-        handle.when_gone(lambda cause: self._chores.start(self._see_off(guest, cause)))
-        return guest
+        handle.when_gone(lambda cause: self._chores.start(self._see_off(program, cause)))
+        return program
 
     async def _tell_if_held_up(self, agent_id: str) -> None:
         """The program's state does not say that it needs a person, and only a waiting message makes it so."""
         for head in await self._store.read(lambda db: db.heads(agent_id)):
-            guest, hold = self._guests.get(agent_id), self.hold_on(head)
-            if guest and guest.standing and guest.standing.stuck and hold and hold.waiting_on == guest.standing.holdup:
+            program, hold = self._programs.get(agent_id), self.hold_on(head)
+            if (
+                program
+                and program.status
+                and program.status.stuck
+                and hold
+                and hold.waiting_on == program.status.not_ready_reason
+            ):
                 self._feed.stream(head, STALLED, error=hold.waiting_on, reason=hold.reason)
 
-    async def _see_off(self, guest: Guest, cause: str) -> None:
-        await guest.drained()
-        ran = guest.standing is None or guest.standing.running
-        asleep = cause == IDLE or (cause == DOWN and guest.is_python and guest.standing and guest.standing.may_sleep)
+    async def _see_off(self, program: HostedProgram, cause: str) -> None:
+        await program.drained()
+        ran = program.status is None or program.status.running
+        asleep = cause == IDLE or (cause == DOWN and program.is_python and program.status and program.status.may_sleep)
         exited = f"its worker ended: {cause}" if ran and not asleep else None
-        await self._bury(guest.agent_id, exited, mishap=cause in (DIED, guest.handle.mishap))
-        del self._guests[guest.agent_id]
-        guest.close()
-        self.on_change(guest.agent_id)
+        await self._bury(program.agent_id, exited, mishap=cause in (DIED, program.handle.mishap))
+        del self._programs[program.agent_id]
+        program.close()
+        self.on_change(program.agent_id)
 
     async def _bury_unless_alive(self, agent_id: str) -> None:
         if not await self.find(agent_id):

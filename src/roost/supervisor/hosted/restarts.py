@@ -5,7 +5,7 @@ import logging
 from itertools import chain, islice, repeat
 
 from roost.core import events as e
-from roost.core.errors import Obstacle, RoostError
+from roost.core.errors import BlockedError, RoostError
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow
 from roost.store.store import Store
@@ -16,7 +16,7 @@ from roost.supervisor.workers.pool import DOWN
 from roost.system.background import Background
 
 _HEALTHY_S = 60.0  # a program that has lived this long starts the count afresh
-_OBSTACLE_RETRY_S = 10.0
+_BLOCKED_RETRY_S = 10.0
 _LIFE = (e.ProgramStarted, e.ProgramExited, e.ProgramRestarting)
 
 log = logging.getLogger(__name__)
@@ -60,12 +60,12 @@ class Restarts:
             try:
                 await self._programs.open(agent_id)
                 return
-            except Obstacle:  # such as secrets that are locked after a reboot
-                await asyncio.sleep(_OBSTACLE_RETRY_S)
+            except BlockedError:  # such as secrets that are locked after a reboot
+                await asyncio.sleep(_BLOCKED_RETRY_S)
             except RoostError as error:
                 if error.code != "disk_full":
                     return  # its next message says what is wrong
-                await asyncio.sleep(_OBSTACLE_RETRY_S)
+                await asyncio.sleep(_BLOCKED_RETRY_S)
 
     async def _commit_plan(self, agent_id: str) -> tuple[float | None, bool]:
         """The time to wait, and whether it has a message. Outlasts a full disk, since no event would ask again."""

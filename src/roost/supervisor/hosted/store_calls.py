@@ -8,7 +8,7 @@ from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.tools import Orderable, Roster, hint
 from roost.home.layout import Home
-from roost.link.hosting import Note, Obeyed, Order
+from roost.link.hosting import Note, StoreToolCall, StoreToolResult
 from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Transaction
@@ -19,26 +19,28 @@ from roost.supervisor.turns.store_tools import Effect, StoreTools
 _TOOLS: dict[str, type[Orderable]] = {tool.name: tool for tool in get_args(Orderable)}
 
 
-class Orders:
+class StoreCalls:
     def __init__(self, home: Home, store: Store, store_tools: StoreTools) -> None:
         self._home = home
         self._store = store
         self._store_tools = store_tools
 
-    async def obey(self, agent_id: str, incarnation: str, runtime: str, note: Note) -> Obeyed:
+    async def obey(self, agent_id: str, incarnation: str, runtime: str, note: Note) -> StoreToolResult:
         """Raises RoostError only if it is worth trying again."""
         try:
-            order = msgspec.json.decode(note.data, type=Order)
+            order = msgspec.json.decode(note.data, type=StoreToolCall)
         except (ValueError, RecursionError, msgspec.DecodeError):
-            return Obeyed("", False, "")
+            return StoreToolResult("", False, "")
         try:
             tool = msgspec.convert(order.arguments, _TOOLS[order.tool])
         except (KeyError, msgspec.ValidationError) as error:
-            return Obeyed(order.call, False, f"{order.tool[:40]}: {error}")
+            return StoreToolResult(order.call, False, f"{order.tool[:40]}: {error}")
         if isinstance(tool, Roster):  # it may be asked often, and changes nothing
-            return Obeyed(order.call, True, await children.roster(self._store, agent_id, self._home.outputs(agent_id)))
+            return StoreToolResult(
+                order.call, True, await children.roster(self._store, agent_id, self._home.outputs(agent_id))
+            )
 
-        def commit(db: Transaction, ok: bool, effect: Effect) -> Obeyed:
+        def commit(db: Transaction, ok: bool, effect: Effect) -> StoreToolResult:
             if note.number <= db.last_note(agent_id, incarnation):
                 return _earlier(db, agent_id, order.call)
             about = _parent(db, agent_id, note.message, runtime).subject if ok else db.agent(agent_id)
@@ -46,7 +48,7 @@ class Orders:
             if about:
                 db.emit(about, e.ToolFinished(order.call, tool.name, self._store_tools.mask(hint(tool)), ok, output))
             db.mark_noted(agent_id, incarnation, note.number)
-            return Obeyed(order.call, ok, output)
+            return StoreToolResult(order.call, ok, output)
 
         try:
             parent = await self._store.read(lambda db: _parent(db, agent_id, note.message, runtime))
@@ -73,9 +75,9 @@ def _parent(db: Queries, agent_id: str, message_id: str | None, runtime: str) ->
     return parent
 
 
-def _earlier(db: Queries, agent_id: str, call: str) -> Obeyed:
+def _earlier(db: Queries, agent_id: str, call: str) -> StoreToolResult:
     """The supervisor that carried it out died before it could say so."""
     for event in db.events_backwards(agent_id, None, [e.ToolFinished]):
-        if isinstance(done := event.fact, e.ToolFinished) and done.call == call:
-            return Obeyed(call, done.ok, done.output)
-    return Obeyed(call, False, "it was carried out or refused earlier, and there is no record of which")
+        if isinstance(done := event.payload, e.ToolFinished) and done.call == call:
+            return StoreToolResult(call, done.ok, done.output)
+    return StoreToolResult(call, False, "it was carried out or refused earlier, and there is no record of which")

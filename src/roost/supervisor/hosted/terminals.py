@@ -17,9 +17,9 @@ from roost.credentials.keys import Keyring
 from roost.link.hosting import Leave, Typed, View
 from roost.store.rows import AgentRow
 from roost.store.store import Store
-from roost.supervisor.hosted.program import Guest
+from roost.supervisor.hosted.program import HostedProgram
 from roost.supervisor.hosted.programs import Programs
-from roost.supervisor.hosted.watching import Watcher, styled_screen, why_ended
+from roost.supervisor.hosted.watching import ScreenWatcher, styled_screen, why_ended
 from roost.supervisor.log import lookup
 from roost.supervisor.masking.exits import check_unlocked, covered_screen
 
@@ -27,8 +27,8 @@ from roost.supervisor.masking.exits import check_unlocked, covered_screen
 class Viewer:
     """One attached person. If they fall behind, they are sent the screen as it is instead of all that led to it."""
 
-    def __init__(self, guest: Guest, columns: int, rows: int) -> None:
-        self._guest = guest
+    def __init__(self, program: HostedProgram, columns: int, rows: int) -> None:
+        self._program = program
         self._view = View(new_id("v"), columns, rows)
         self._pending = bytearray()
         self._behind = True
@@ -36,18 +36,18 @@ class Viewer:
 
     @contextlib.contextmanager
     def attached(self) -> Iterator[None]:
-        self._guest.viewers[self._view.viewer] = self._take
+        self._program.viewers[self._view.viewer] = self._take
         try:
             yield
         finally:
-            del self._guest.viewers[self._view.viewer]
-            self._guest.handle.send(Leave(self._view.viewer))
+            del self._program.viewers[self._view.viewer]
+            self._program.handle.send(Leave(self._view.viewer))
 
     async def output(self) -> bytes:
         while not self._pending:
             if self._behind:
                 self._behind = False
-                self._guest.handle.send(self._view)
+                self._program.handle.send(self._view)
             self._arrived.clear()
             await self._arrived.wait()
         data = bytes(self._pending)
@@ -55,16 +55,16 @@ class Viewer:
         return data
 
     async def ended(self) -> str:
-        guest = self._guest
-        await guest.until(lambda: guest.standing and not guest.standing.running)
-        return why_ended(guest)
+        program = self._program
+        await program.until(lambda: program.status and not program.status.running)
+        return why_ended(program)
 
     def type(self, data: bytes) -> None:
-        self._guest.handle.send(Typed(self._view.viewer, data))
+        self._program.handle.send(Typed(self._view.viewer, data))
 
     def resize(self, columns: int, rows: int) -> None:
         self._view = View(self._view.viewer, columns, rows)
-        self._guest.handle.send(self._view)
+        self._program.handle.send(self._view)
 
     def _take(self, data: bytes | None) -> None:
         if data is None or len(self._pending) > limits.VIEWER_BACKLOG_BYTES:
@@ -83,32 +83,32 @@ class Terminals:
 
     async def screen(self, name: str, *, scrollback: bool, styled: bool) -> Screen:
         agent = await self._shown_agent(name)
-        if not (guest := await self._programs.find(agent.id)):
+        if not (program := await self._programs.find(agent.id)):
             raise RoostError("conflict", _not_running(agent))
         if styled:
-            return await styled_screen(guest, scrollback=scrollback)
-        return await self._covered(await guest.ask("screen", {"scrollback": scrollback}))
+            return await styled_screen(program, scrollback=scrollback)
+        return await self._covered(await program.ask("screen", {"scrollback": scrollback}))
 
     async def keys(self, name: str, keys: Sequence[str], *, literal: bool) -> Screen:
         limits.check_message_size(sum(len(key.encode()) for key in keys))
-        guest = await self._programs.open((await self._shown_agent(name)).id)
-        return await self._covered(await guest.ask("keys", {"keys": keys, "literal": literal}))
+        program = await self._programs.open((await self._shown_agent(name)).id)
+        return await self._covered(await program.ask("keys", {"keys": keys, "literal": literal}))
 
     async def viewer(self, name: str, columns: int, rows: int) -> Viewer:
         return Viewer(await self._programs.open((await self._terminal_agent(name)).id), columns, rows)
 
-    async def watcher(self, name: str) -> Watcher:
+    async def watcher(self, name: str) -> ScreenWatcher:
         agent = await self._shown_agent(name)
-        return Watcher(await self._programs.find(agent.id), _not_running(agent))
+        return ScreenWatcher(await self._programs.find(agent.id), _not_running(agent))
 
     async def report(self, body: Mapping[str, Any]) -> str:
         """Gives the name of the agent that it was about."""
         limits.check_size("the report", len(msgspec.json.encode(body)), limits.REPORT_BYTES, "send less")
         target = body.get("target")
         agent = await self._store.read(lambda db: lookup.agent(db, target if isinstance(target, str) else ""))
-        guest = await self._programs.find(agent.id) if agent.setup.spec.kind == "terminal" else None
-        if guest:
-            await guest.ask("report", dict(body))
+        program = await self._programs.find(agent.id) if agent.setup.spec.kind == "terminal" else None
+        if program:
+            await program.ask("report", dict(body))
         else:
             check_report(body, (), time.monotonic())  # with no program to be about, this refuses it
         return agent.name

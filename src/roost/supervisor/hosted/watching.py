@@ -15,7 +15,7 @@ from roost.core.names import new_id
 from roost.core.text import inert
 from roost.core.views import Run, Screen
 from roost.link.hosting import Entered, Leave, View, Watch
-from roost.supervisor.hosted.program import Guest
+from roost.supervisor.hosted.program import HostedProgram
 from roost.supervisor.masking.exits import covered_screen
 
 _FRAME_S = 1 / 25
@@ -28,24 +28,24 @@ _SENSELESS = (
 )
 
 
-async def styled_screen(guest: Guest, *, scrollback: bool = False) -> Screen:
-    drawn = (await guest.ask("screen", {"scrollback": scrollback, "styled": True})).get("styled")
+async def styled_screen(program: HostedProgram, *, scrollback: bool = False) -> Screen:
+    drawn = (await program.ask("screen", {"scrollback": scrollback, "styled": True})).get("styled")
     if not isinstance(drawn, bytes):
         raise RoostError(
             "conflict", "the agent's worker is too old to draw in colour; `roost stop` and `start` replace it"
         )
-    return await asyncio.to_thread(covered_screen, _checked(drawn), guest.secrets)
+    return await asyncio.to_thread(covered_screen, _checked(drawn), program.secrets)
 
 
-def why_ended(guest: Guest) -> str:
-    return "the agent's worker has ended" if guest.gone else "the program has exited"
+def why_ended(program: HostedProgram) -> str:
+    return "the agent's worker has ended" if program.gone else "the program has exited"
 
 
-class Watcher:
+class ScreenWatcher:
     """One person who is sent whole screens. The next is asked for only once they have taken the last."""
 
-    def __init__(self, guest: Guest | None, why_none: str) -> None:
-        self._guest = guest
+    def __init__(self, program: HostedProgram | None, why_none: str) -> None:
+        self._program = program
         self._why_none = why_none
         self._id = new_id("v")
         self._size: View | None = None
@@ -55,28 +55,28 @@ class Watcher:
 
     async def screens(self) -> AsyncGenerator[Screen | str, None]:
         """The last item is the reason that there are no more."""
-        if not (guest := self._guest):
+        if not (program := self._program):
             yield self._why_none
             return
         try:
-            yield (last := await styled_screen(guest))
-            with self._attached(guest):
+            yield (last := await styled_screen(program))
+            with self._attached(program):
                 while True:
-                    if drawn := await self._next(guest):
-                        await guest.learn_project()
-                        screen = await asyncio.to_thread(covered_screen, _checked(drawn), guest.secrets)
-                    elif guest.gone or _has_exited(guest):
+                    if drawn := await self._next(program):
+                        await program.learn_project()
+                        screen = await asyncio.to_thread(covered_screen, _checked(drawn), program.secrets)
+                    elif program.gone or _has_exited(program):
                         break
                     else:
                         continue
                     if screen != last:
                         yield (last := screen)
                     await asyncio.sleep(max(_FRAME_S, len(drawn) / _BYTES_A_SECOND))
-            if not guest.gone and (screen := await styled_screen(guest)) != last:
+            if not program.gone and (screen := await styled_screen(program)) != last:
                 yield screen
-            yield why_ended(guest)
+            yield why_ended(program)
         except RoostError as error:
-            yield why_ended(guest) if guest.gone else error.message
+            yield why_ended(program) if program.gone else error.message
 
     async def enter(self, text: str, paste: str, keys: Sequence[str]) -> None:
         if text or paste:
@@ -92,34 +92,34 @@ class Watcher:
 
     async def _send(self, frame: Entered | View) -> None:
         await self._understood.wait()
-        if self._guest and self._id in self._guest.viewers:
-            self._guest.handle.send(frame)
+        if self._program and self._id in self._program.viewers:
+            self._program.handle.send(frame)
 
     @contextlib.contextmanager
-    def _attached(self, guest: Guest) -> Iterator[None]:
+    def _attached(self, program: HostedProgram) -> Iterator[None]:
         def take(drawn: bytes | None) -> None:
             if drawn is None and self._size:  # the link was lost, and all viewers with it
-                guest.handle.send(self._size)
+                program.handle.send(self._size)
             self._drawn, self._arrived = drawn, True
-            guest.notify()
+            program.notify()
 
-        guest.viewers[self._id] = take
+        program.viewers[self._id] = take
         self._understood.set()
         try:
             yield
         finally:
-            del guest.viewers[self._id]
-            guest.handle.send(Leave(self._id))
+            del program.viewers[self._id]
+            program.handle.send(Leave(self._id))
 
-    async def _next(self, guest: Guest) -> bytes | None:
+    async def _next(self, program: HostedProgram) -> bytes | None:
         self._drawn, self._arrived = None, False
-        guest.handle.send(Watch(self._id))
-        await guest.until(lambda: self._arrived or _has_exited(guest))
+        program.handle.send(Watch(self._id))
+        await program.until(lambda: self._arrived or _has_exited(program))
         return self._drawn
 
 
-def _has_exited(guest: Guest) -> bool:
-    return bool(guest.standing and not guest.standing.running)
+def _has_exited(program: HostedProgram) -> bool:
+    return bool(program.status and not program.status.running)
 
 
 def _checked(drawn: bytes) -> Screen:

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 from roost.core import limits
 from roost.core.driver import Logged
-from roost.core.events import ChatCompacted, Fact, MemoryConsolidated
+from roost.core.events import ChatCompacted, EventData, MemoryConsolidated
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
 from roost.store.store import Store
@@ -17,18 +17,18 @@ T = TypeVar("T")
 _PAGE_BYTES = 4 * limits.MIB
 
 
-class Read(Protocol):
+class StoreReader(Protocol):
     async def __call__(self, query: Callable[[Queries], T]) -> T: ...
 
 
 class StoredChat:
-    def __init__(self, store: Store, message: MessageRow, read: Read) -> None:
+    def __init__(self, store: Store, message: MessageRow, read: StoreReader) -> None:
         self.agent_id = message.agent_id
         self.name = message.chat
         self._store = store
         self._read = read
 
-    async def recent(self, kinds: Collection[type[Fact]]) -> list[Logged]:
+    async def recent(self, kinds: Collection[type[EventData]]) -> list[Logged]:
         def read(db: Queries) -> list[Logged]:
             compacted = db.landmark(self.agent_id, self.name, ChatCompacted)
             consolidated = db.landmark(self.agent_id, self.name, MemoryConsolidated)
@@ -37,7 +37,7 @@ class StoredChat:
 
         return await self._read(read)
 
-    async def page(self, kinds: Collection[type[Fact]], after: int, through: int) -> list[Logged]:
+    async def page(self, kinds: Collection[type[EventData]], after: int, through: int) -> list[Logged]:
         def read(db: Queries) -> list[Logged]:
             page, size = [], 0
             with closing(db.history(self.agent_id, self.name, kinds, after + 1)) as events:
@@ -53,9 +53,9 @@ class StoredChat:
     async def consolidated(self) -> MemoryConsolidated | None:
         return await self._read(lambda db: db.landmark(self.agent_id, self.name, MemoryConsolidated))
 
-    async def record(self, fact: Fact) -> None:
+    async def record(self, event: EventData) -> None:
         def record(db: Transaction) -> None:
             if agent := db.agent(self.agent_id):
-                db.emit(Subject(agent.id, agent.name, None, self.name), fact)
+                db.emit(Subject(agent.id, agent.name, None, self.name), event)
 
         await self._store.write(record)

@@ -12,7 +12,7 @@ from roost.core.driver import Logged
 from roost.core.spec import Spec
 from roost.home.layout import Home
 from roost.store.queries import Queries
-from roost.store.rows import MessageRow, Place
+from roost.store.rows import MessageRow, QueuePosition
 from roost.store.transaction import Transaction
 from roost.supervisor.log import dependencies, endings, follow_ups, lookup, prose
 from roost.system.time_zone import stamp
@@ -29,7 +29,7 @@ def suspicion_of(db: Queries, message: MessageRow, *, ours: bool, only_suspect: 
     if ours or not message.claimed or message.hosted:  # a hosted turn runs in its worker, so it crashed nothing here
         return message.suspicion
     last = next(db.events_backwards(message.agent_id, message.chat, (*_WAITS, *_STEPS)), None)
-    if last and last.message_id == message.id and isinstance(last.fact, _WAITS):
+    if last and last.message_id == message.id and isinstance(last.payload, _WAITS):
         return 0  # it was only waiting for its worker, and a long command may see many restarts
     return max(message.suspicion + 1, ALONE if only_suspect else 1)
 
@@ -45,7 +45,7 @@ def claim(
 ) -> MessageRow | None:
     """The message, now running, or None if it is not to run after all."""
     message = db.message(message_id)
-    if not message or message.ended_at or message.agent_stopped or message.place >= Place.AWAITING:
+    if not message or message.ended_at or message.agent_stopped or message.place >= QueuePosition.AWAITING:
         return None
     if suspicion >= _GUILTY:
         error = f"the supervisor crashed {_CRASHES_ALONE} times in a row while it retried this turn alone"
@@ -55,7 +55,7 @@ def claim(
     is_for_prose = not spec or reads_prose(message.agent_id, spec)
     only_its_text = spec and spec.kind == "terminal" and not is_for_prose
     if message.status == "queued" and only_its_text:
-        queued = db.fact_at(message.seq, e.MessageQueued)
+        queued = db.data_at(message.seq, e.MessageQueued)
         if queued.by_roost:
             endings.end(db, message, e.MessageEnded("failed", error=f"not delivered: {prose.WHY}"))
             return None
@@ -64,12 +64,12 @@ def claim(
             db.emit(message, e.MessageWarned(warnings))
     elif message.status == "queued":
         db.emit(message, _start(db, message, home.outputs(message.agent_id), is_for_prose))
-    elif message.place == Place.NEXT and only_its_text:
+    elif message.place == QueuePosition.NEXT and only_its_text:
         if isinstance(instead := prose.instead_of_follow_up(db, message), e.MessageEnded):
             endings.end(db, message, instead)
             return None
         db.emit(message, instead)
-    elif message.place == Place.NEXT:
+    elif message.place == QueuePosition.NEXT:
         db.emit(message, _follow_up(db, message, home.outputs(message.agent_id)))
     else:
         db.emit(message, e.MessageResumed(after_crash=message.claimed and not ours, suspicion=suspicion))
@@ -85,18 +85,20 @@ def release_all(db: Transaction) -> None:
 def take_steering(db: Transaction, host: MessageRow) -> list[Logged]:
     joined = []
     for message in waiting_to_steer(db, host):
-        queued = db.fact_at(message.seq, e.MessageQueued)
+        queued = db.data_at(message.seq, e.MessageQueued)
         sent = stamp(host.setup, host.chat, "sent while you were working")
         joined.append(db.emit(message, e.MessageJoined(host.id, queued.text, sent, queued.attachments)))
     return joined
 
 
 def waiting_to_steer(db: Queries, host: MessageRow) -> list[MessageRow]:
-    return [message for message in db.at_place(host.agent_id, host.chat, Place.NEXT) if message.status == "queued"]
+    return [
+        message for message in db.at_place(host.agent_id, host.chat, QueuePosition.NEXT) if message.status == "queued"
+    ]
 
 
 def _start(db: Queries, message: MessageRow, outputs: str, is_for_prose: bool) -> e.MessageStarted:
-    queued = db.fact_at(message.seq, e.MessageQueued)
+    queued = db.data_at(message.seq, e.MessageQueued)
     origin = f"sent by schedule {queued.schedule}" if queued.schedule else queued.parent and "from your parent agent"
     if queued.retry_of:
         origin = "sent again, since the last try did not end ok"

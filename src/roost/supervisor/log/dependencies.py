@@ -33,7 +33,7 @@ def settle(db: Transaction, message: MessageRow) -> str | None:
     for other in earlier:
         bad = other if other.ended_seq and other.status != "ok" else failure_ahead_of(db, other)
         if bad and bad.ended_seq:
-            error = one_line(db.fact_at(bad.ended_seq, e.MessageEnded).error or "", 200)
+            error = one_line(db.data_at(bad.ended_seq, e.MessageEnded).error or "", 200)
             return f"it was to come after {bad.agent} ({bad.id}), which ended {bad.status}: {error}"
     if waiting := [f"{other.agent} ({other.id})" for other in earlier if not other.ended_at]:
         db.emit(message, e.MessageBlocked("external_wait", one_line(", ".join(waiting), 500)))

@@ -11,7 +11,7 @@ from roost.core.models import Usage
 from roost.core.text import clipped, one_line
 from roost.core.views import Request
 from roost.store.queries import Queries
-from roost.store.rows import MessageRow, Place
+from roost.store.rows import MessageRow, QueuePosition
 from roost.store.transaction import Transaction
 from roost.store.work import WorkRows
 from roost.supervisor.log import dependencies, lookup, schedule_runs, waits
@@ -31,7 +31,7 @@ def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded, *, is_from
     message = lookup.message(db, message_id)
     spec = message.setup.spec
     was_cut_off = is_from_outside and ended.cause is None
-    if isinstance(given_up := next(db.facts_backwards(message, [e.MessageGivenUp]), None), e.MessageGivenUp):
+    if isinstance(given_up := next(db.data_backwards(message, [e.MessageGivenUp]), None), e.MessageGivenUp):
         ended = given_up.ending(ended.reply)
     if ended.outage and not message.hosted:  # the built-in agent goes on from its last step, in the same turn
         db.emit(message, waits.blocked_by(message, ended.outage, ended.error))
@@ -39,7 +39,7 @@ def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded, *, is_from
     expire_requests(db, message.agent_id, message.id)
     _note_unreported(db, message, was_cut_off=was_cut_off)
     if ended.reply is None:
-        earlier = (turn.reply for turn in db.facts_backwards(message, [e.TurnEnded]) if isinstance(turn, e.TurnEnded))
+        earlier = (turn.reply for turn in db.data_backwards(message, [e.TurnEnded]) if isinstance(turn, e.TurnEnded))
         ended = replace(ended, reply=next(earlier, None))
     if ended.cause == "gave_up":
         end(db, message, ended)
@@ -99,7 +99,7 @@ def end_intake(db: Transaction, message_id: str, taken: e.WorkTakenIn | None) ->
         if not spec.check:
             end(db, message, e.MessageEnded("ok", reply))
         return not spec.check
-    tries = sum(1 for _ in db.facts_backwards(message, [e.ConflictsLeft]))
+    tries = sum(1 for _ in db.data_backwards(message, [e.ConflictsLeft]))
     if taken.commits or tries < spec.check_retries:
         db.emit(message, e.ConflictsLeft(taken.note))
         _leave_open(db, message, e.MessageEnded("failed", reply, "it has conflicts to resolve"), None)
@@ -115,7 +115,7 @@ def give_up_waiting(db: Transaction, message_id: str) -> None:
 
 def last_text(db: Queries, message: MessageRow) -> str | None:
     """What stands for the reply of a message that did not get to one."""
-    replies = db.facts_backwards(message, [e.ModelReplied])
+    replies = db.data_backwards(message, [e.ModelReplied])
     return next((reply.text for reply in replies if isinstance(reply, e.ModelReplied) and reply.text), None)
 
 
@@ -129,7 +129,7 @@ def end(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> None:
 
 
 def _reply_to_check(db: Queries, message: MessageRow) -> str | None:
-    return next(fact.reply for fact in db.facts_backwards(message, [e.CheckDue]) if isinstance(fact, e.CheckDue))
+    return next(event.reply for event in db.data_backwards(message, [e.CheckDue]) if isinstance(event, e.CheckDue))
 
 
 def _has_conflicts(db: Queries, message: MessageRow) -> bool:
@@ -138,7 +138,7 @@ def _has_conflicts(db: Queries, message: MessageRow) -> bool:
 
 def _can_resume(db: Queries, message: MessageRow) -> bool:
     agent = db.agent(message.agent_id)
-    turns = db.facts_backwards(message, [e.TurnEnded])
+    turns = db.data_backwards(message, [e.TurnEnded])
     earlier = sum(isinstance(turn, e.TurnEnded) and turn.status == "interrupted" for turn in turns)
     return bool(agent and agent.session) and earlier < _MOST_RESUMPTIONS
 
@@ -187,7 +187,7 @@ def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, told: set[
         (other.id, why, "dependency") for other in db.dependants(message.id) if (why := dependencies.settle(db, other))
     ]
     if message.status == "running" and not message.host_id:
-        for steering in db.at_place(message.agent_id, message.chat, Place.JOINED):
+        for steering in db.at_place(message.agent_id, message.chat, QueuePosition.JOINED):
             if steering.host_id == message.id:
                 doomed += _end(db, steering, replace(ended, cut_off=False), told)
         why = f"the message of {message.agent} that asked for it ended {ended.status}"
@@ -211,17 +211,17 @@ def _note_unreported(db: Transaction, message: MessageRow, *, was_cut_off: bool)
     if not message.hosted or message.between_turns or message.check == "running":
         return
     costs: list[float] = []
-    for fact in db.facts_backwards(message, (e.MessageHanded, e.ModelReplied, e.UsageReported, e.TurnEnded)):
-        if isinstance(fact, e.TurnEnded):
+    for event in db.data_backwards(message, (e.MessageHanded, e.ModelReplied, e.UsageReported, e.TurnEnded)):
+        if isinstance(event, e.TurnEnded):
             return  # this turn was never handed over
-        if isinstance(fact, e.MessageHanded):
+        if isinstance(event, e.MessageHanded):
             if not costs:
                 db.emit(message, e.UsageReported(None, None))
             elif was_cut_off and message.setup.spec.kind == "terminal" and (dearest := max(costs)):
                 db.emit(message, e.UsageReported(None, Usage(0, 0), _CUT_CALL_FACTOR * dearest, estimated=True))
             return
-        if isinstance(fact, e.UsageReported) or (isinstance(fact, e.ModelReplied) and fact.usage != Usage(0, 0)):
-            costs.append(fact.cost_usd or 0.0)
+        if isinstance(event, e.UsageReported) or (isinstance(event, e.ModelReplied) and event.usage != Usage(0, 0)):
+            costs.append(event.cost_usd or 0.0)
 
 
 def _report(db: Transaction, task: MessageRow, ended: e.MessageEnded) -> None:

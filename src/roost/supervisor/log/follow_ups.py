@@ -17,11 +17,11 @@ _TASK_CHARS = 16 * limits.KIB
 def follow_up(db: Queries, message: MessageRow, stamp: str, outputs: str) -> e.FollowUpStarted:
     """One turn hears all that has come since the last."""
     kinds = (e.ChildReported, e.CommandFinished, e.ConflictsLeft, e.RestartDue, e.ResumeDue, e.FollowUpStarted)
-    news = list(takewhile(lambda fact: not isinstance(fact, e.FollowUpStarted), db.facts_backwards(message, kinds)))
+    news = list(takewhile(lambda event: not isinstance(event, e.FollowUpStarted), db.data_backwards(message, kinds)))
     share = _ALL_RESULTS_CHARS // len(news)
     parts = []
-    for fact in reversed(news):
-        match fact:
+    for event in reversed(news):
+        match event:
             case e.ChildReported(child, task, status, reply, error):
                 heading = f"[Your child {child} ended {status}{f': {error}' if error else ''}]"
                 shown = replies.for_a_model(db, task, min(share, limits.CHILD_RESULT_CHARS), outputs) or reply or ""
@@ -31,14 +31,14 @@ def follow_up(db: Queries, message: MessageRow, stamp: str, outputs: str) -> e.F
             case e.ConflictsLeft(note):
                 parts.append(note)
             case e.RestartDue(_, error):
-                task = clipped(db.fact_at(message.seq, e.MessageQueued).text, _TASK_CHARS)
+                task = clipped(db.data_at(message.seq, e.MessageQueued).text, _TASK_CHARS)
                 parts.append(f"[Your turn broke off: {error}. See what is done already, and go on with this:]\n{task}")
             case e.ResumeDue(error):
                 advice = "See what is done already, do not repeat it, and go on with this:"
                 parts.append(f"[You were interrupted: {error}. {advice}]\n{_interrupted_text(db, message)}")
     if left := dict.fromkeys(task.agent for task in db.open_tasks(message.id)):
         parts.append(f"[Still at work: {one_line(', '.join(left), 500)}. You will hear from them in the same way.]")
-    resumes = all(isinstance(fact, e.ResumeDue | e.CommandFinished) for fact in news) and isinstance(
+    resumes = all(isinstance(event, e.ResumeDue | e.CommandFinished) for event in news) and isinstance(
         news[0], e.ResumeDue
     )
     return e.FollowUpStarted("\n\n".join(parts), stamp, message.steps, resumes)
@@ -47,11 +47,11 @@ def follow_up(db: Queries, message: MessageRow, stamp: str, outputs: str) -> e.F
 def _interrupted_text(db: Queries, message: MessageRow) -> str:
     """The program may never have got it, so it is whole the first time, and whenever the conversation is new."""
     agent, repeats = db.agent(message.agent_id), 0
-    for fact in db.facts_backwards(message, (e.MessageStarted, e.FollowUpStarted)):
-        if isinstance(fact, e.FollowUpStarted) and fact.resumes:
+    for event in db.data_backwards(message, (e.MessageStarted, e.FollowUpStarted)):
+        if isinstance(event, e.FollowUpStarted) and event.resumes:
             repeats += 1
-        elif isinstance(fact, e.MessageStarted | e.FollowUpStarted):
-            text = with_attachments(fact.text, fact.attachments if isinstance(fact, e.MessageStarted) else ())
+        elif isinstance(event, e.MessageStarted | e.FollowUpStarted):
+            text = with_attachments(event.text, event.attachments if isinstance(event, e.MessageStarted) else ())
             return clipped(text, _TASK_CHARS, "the whole is above") if repeats and agent and agent.session else text
     raise AssertionError("a running message has started")
 

@@ -41,8 +41,8 @@ def unused_name(db: Transaction, words: str) -> str:
     return name
 
 
-def retry_obstacles(db: Transaction, agent_id: str | None) -> None:
+def retry_blocked(db: Transaction, agent_id: str | None) -> None:
     """A person may have cleared them away: for one agent, or for all."""
     for head in db.heads(agent_id):
-        if head.at_an_obstacle or head.cause:
+        if head.needs_fixing or head.cause:
             db.emit(head, e.MessageReleased())

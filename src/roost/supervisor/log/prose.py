@@ -21,11 +21,11 @@ def withheld(queued: e.MessageQueued) -> tuple[str, ...]:
 
 def instead_of_follow_up(db: Queries, message: MessageRow) -> e.FollowUpStarted | e.MessageEnded:
     """A restart is the sender's text again, which the restart_policy has asked for."""
-    turn = next(fact for fact in db.facts_backwards(message, [e.TurnEnded]) if isinstance(fact, e.TurnEnded))
+    turn = next(event for event in db.data_backwards(message, [e.TurnEnded]) if isinstance(event, e.TurnEnded))
     kinds = (e.ChildReported, e.CommandFinished, e.RestartDue, e.ResumeDue)
-    match next(db.facts_backwards(message, kinds)):
+    match next(db.data_backwards(message, kinds)):
         case e.RestartDue():
-            return e.FollowUpStarted(db.fact_at(message.seq, e.MessageQueued).text, "", message.steps)
+            return e.FollowUpStarted(db.data_at(message.seq, e.MessageQueued).text, "", message.steps)
         case e.CommandFinished(command=command, output=output):
             error = f"the check `{one_line(command, 100)}` failed, and was not handed back, since {WHY}:\n{output}"
             return e.MessageEnded("failed", turn.reply, error, cause="check")

@@ -19,7 +19,7 @@ from roost.system.disk import write_whole
 NEVER_CUT_CHARS = 1000
 
 
-class Result(NamedTuple):
+class PassedReply(NamedTuple):
     status: FinalStatus
     reply: str | None
     error: str | None
@@ -32,18 +32,18 @@ def for_a_model(db: Queries, message_id: str, most: int, outputs: str) -> str:
     return clipped(reply, max(most, NEVER_CUT_CHARS), f"the whole is in {_path(outputs, message_id)}")
 
 
-def for_code(db: Queries, message_ids: Iterable[str], outputs: str) -> dict[str, Result]:
+def for_code(db: Queries, message_ids: Iterable[str], outputs: str) -> dict[str, PassedReply]:
     """Of those that have ended. A reply that no longer fits beside the others is not passed off as a result."""
     results, room = {}, limits.CHILD_RESULTS_BYTES
     for message_id in message_ids:
         if ended := _ending(db, message_id):
             if (size := len(msgspec.json.encode(ended.reply))) <= room:
                 room -= size
-                results[message_id] = Result(ended.status, ended.reply, ended.error)
+                results[message_id] = PassedReply(ended.status, ended.reply, ended.error)
             else:
                 too_much = f"the replies are over {limits.in_units(limits.CHILD_RESULTS_BYTES)} in all"
                 error = f"it ended {ended.status}, but {too_much}; this one is in {_path(outputs, message_id)}"
-                results[message_id] = Result("limit", None, error)
+                results[message_id] = PassedReply("limit", None, error)
     return results
 
 
@@ -59,7 +59,7 @@ async def save(store: Store, message_ids: Iterable[str], outputs: str) -> None:
 
 def _ending(db: Queries, message_id: str) -> e.MessageEnded | None:
     message = db.message(message_id)
-    return db.fact_at(message.ended_seq, e.MessageEnded) if message and message.ended_seq else None
+    return db.data_at(message.ended_seq, e.MessageEnded) if message and message.ended_seq else None
 
 
 def _path(outputs: str, message_id: str) -> str:

@@ -17,7 +17,7 @@ from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.log import lookup
 
-_SHOWN: tuple[type[e.Fact], ...] = (
+_SHOWN: tuple[type[e.EventData], ...] = (
     *(e.MessageStarted, e.MessageJoined, e.ModelReplied, e.MessageTold, e.ChildReported),
     *(e.MessageWarned, e.CommandFinished, e.TurnEnded, e.MessageEnded),
 )
@@ -44,10 +44,10 @@ def mark_read(db: Transaction, name: str, through: int | None) -> None:
 
 
 def history(db: Queries, name: str, last: int, before: int | None, types: Sequence[str] | None) -> list[Event]:
-    for unknown in set(types or ()) - e.FACTS.keys():
-        advice = suggest(unknown, e.FACTS, "`roost events` shows some")
+    for unknown in set(types or ()) - e.EVENT_TYPES.keys():
+        advice = suggest(unknown, e.EVENT_TYPES, "`roost events` shows some")
         raise RoostError("invalid_input", f"types: there is no event {unknown[:40]!r}; {advice}")
-    kinds = None if types is None else [e.FACTS[type] for type in types]
+    kinds = None if types is None else [e.EVENT_TYPES[type] for type in types]
     rows = db.events_before(db.last_seq() + 1 if before is None else before, lookup.agent(db, name).id, kinds)
     events, size = [], 0
     for row in islice(rows, last):
@@ -60,17 +60,17 @@ def history(db: Queries, name: str, last: int, before: int | None, types: Sequen
 def _newest_first(db: Queries, agent_id: str, chat: str | None, tools: bool) -> Iterator[Entry]:
     for message in reversed(db.open_messages(agent_id)):
         if message.status == "queued" and chat in (None, message.chat):
-            text = db.fact_at(message.seq, e.MessageQueued).text
+            text = db.data_at(message.seq, e.MessageQueued).text
             yield Entry(
                 role="user", text=text, time=message.created_at, message=message.id, chat=message.chat, status="queued"
             )
-    kinds: list[type[e.Fact]] = [*_SHOWN, *([e.ToolFinished] if tools else [])]
+    kinds: list[type[e.EventData]] = [*_SHOWN, *([e.ToolFinished] if tools else [])]
     for event in db.events_backwards(agent_id, chat, kinds):
         if not (event.message_id and event.chat):
             continue  # a person's own doings in a terminal
         status: str | None = None
         tool: str | None = None
-        match event.fact:
+        match event.payload:
             case e.MessageStarted(text) | e.MessageJoined(text=text):
                 role, status = "user", db.status_of(event.message_id)
             case e.ModelReplied(text, told=False) | e.MessageTold(text) if text:

@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from roost.core import events as e
 from roost.core.failures import WAITS, Cause, Outage
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import NEEDS_A_PERSON
 from roost.core.text import one_line
 from roost.store.rows import MessageRow
@@ -23,7 +23,7 @@ _FIXES: dict[Cause, str] = {
 }
 
 
-def service_of(setup: Setup) -> str:
+def service_of(setup: ResolvedSpec) -> str:
     """Equal for agents whose calls go to the same model, at the same server, on the same account."""
     if endpoint := setup.endpoint:
         parts: tuple[object, ...] = endpoint.base_url, endpoint.model, endpoint.key_id, endpoint.aws
@@ -72,6 +72,6 @@ def _keeps_breaking(message: MessageRow) -> bool:
     return message.cause == "broken_reply" and message.broken_tries >= _BROKEN_REPLY_TRIES
 
 
-def _program(setup: Setup) -> str:
+def _program(setup: ResolvedSpec) -> str:
     program = setup.spec.program or ""
     return os.path.basename(program if setup.spec.kind == "python" else program.split()[0])

@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from roost.core.errors import RoostError
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.trees import Diff
 from roost.core.views import Run, Screen
 from roost.credentials.keys import Keyring
 from roost.credentials.masking import covered, covered_lines, masked_fields
 
 
-def check_unlocked(keyring: Keyring, setup: Setup) -> None:
+def check_unlocked(keyring: Keyring, setup: ResolvedSpec) -> None:
     """A secret that the agent was granted cannot be recognised while it is locked."""
     for name in sorted(keyring.locked.keys() & setup.spec.secrets):
         raise RoostError("locked", f"the secret {name} could not be masked, because {keyring.locked[name]}")
 
 
-async def masked_diff(keyring: Keyring, setup: Setup, diff: Diff) -> Diff:
+async def masked_diff(keyring: Keyring, setup: ResolvedSpec, diff: Diff) -> Diff:
     if diff.patch:
         check_unlocked(keyring, setup)
     await keyring.learn_project(setup)

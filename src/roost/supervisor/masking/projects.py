@@ -8,10 +8,10 @@ from weakref import WeakValueDictionary
 
 from roost.core.errors import RoostError
 from roost.core.paths import holds
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.trees import Tree
 from roost.credentials.keys import FOR_PROJECT, Keyring
-from roost.home.agent.env_files import Source, checkout_of, credentials_below, setup_ended_at
+from roost.home.agent.env_files import EnvSource, checkout_of, credentials_below, setup_ended_at
 from roost.home.isolation.exposure import check_unexposed
 from roost.home.layout import Home
 from roost.store.queries import Queries
@@ -28,7 +28,7 @@ class ProjectSecrets:
         self._tracked = lru_cache(maxsize=1024)(lambda repository, base: set[str]())
         self._judging: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by repository
 
-    async def learn(self, setup: Setup) -> None:
+    async def learn(self, setup: ResolvedSpec) -> None:
         """Reads the files as they are now. What they held before stays masked."""
         if not (directory := setup.spec.dir):
             return
@@ -49,7 +49,7 @@ class ProjectSecrets:
                     if printed:
                         self._keyring.add(where, FOR_PROJECT, printed)
 
-    async def _as_its_owner(self, directory: str, setup: Setup) -> Setup:
+    async def _as_its_owner(self, directory: str, setup: ResolvedSpec) -> ResolvedSpec:
         """A child has no worktree of its own, but may work in its parent's."""
         if setup.tree or not (owner_id := self._whose_worktree(directory)):
             return setup
@@ -60,13 +60,13 @@ class ProjectSecrets:
         owner_id = directory.removeprefix(self._home.agent_dir("")).partition("/")[0]
         return owner_id if owner_id and holds(self._home.files(owner_id, None).worktree, directory) else None
 
-    def _read(self, directory: str, setup: Setup) -> dict[str, Source]:
+    def _read(self, directory: str, setup: ResolvedSpec) -> dict[str, EnvSource]:
         """Blocks. An agent can reach the checkout that its worktree was made from, so that counts too."""
         if tree := setup.tree:
             tops = [tree.checkout and os.path.join(tree.checkout, tree.subdir), tree.checkout, tree.path]
         else:
             tops = [None if holds(self._home.agent_dir(""), directory) else checkout_of(directory)]
-        found: dict[str, Source] = {}
+        found: dict[str, EnvSource] = {}
         not_projects = "/", setup.environ.get("HOME")
         for top in dict.fromkeys(os.path.normpath(top) for top in (directory, *tops) if top):
             is_ours = not setup.spec.isolated or bool(tree and not holds(tree.path, top))
@@ -81,7 +81,7 @@ class ProjectSecrets:
         began = setup_ended_at(self._home.files(owner_id, None)) if owner_id else 0.0
         return lambda path, changed_at: changed_at <= began or os.path.relpath(path, tree.path) in tree.copied
 
-    async def _committed(self, values: Collection[str], repository: str, base: str, setup: Setup) -> set[str]:
+    async def _committed(self, values: Collection[str], repository: str, base: str, setup: ResolvedSpec) -> set[str]:
         """None of them, where git cannot tell or must not be run."""
         from roost.workspaces.git import Git
         from roost.workspaces.places import at_repo

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from roost.blueprints.asks import asked_by, needing_consent
 from roost.blueprints.bundle import Bundle
 from roost.blueprints.shipping import shipped
-from roost.blueprints.store import Shelf
+from roost.blueprints.store import BlueprintStore
 from roost.core import limits
 from roost.core.blueprints import BlueprintInfo, is_git_url, without_credentials
 from roost.core.errors import RoostError, suggest
@@ -23,17 +23,17 @@ from roost.core.public_id import PublicId, is_id
 from roost.core.spec import Spec
 from roost.home.agent.packages import key_of
 from roost.home.layout import Home, file_error
-from roost.store.blueprints import BlueprintRow, Index
+from roost.store.blueprints import BlueprintIndex, BlueprintRow
 from roost.store.store import Store
 from roost.system.background import to_the_end
 
 if TYPE_CHECKING:
-    from roost.blueprints.sources import Found
+    from roost.blueprints.sources import FoundBlueprint
 
 _NAMED_AGENTS = 10
 
 
-class Search(NamedTuple):
+class BlueprintSearch(NamedTuple):
     registries: Sequence[str]
     environ: Mapping[str, str]
     local: bool = False
@@ -43,7 +43,7 @@ class Search(NamedTuple):
 class Blueprints:
     def __init__(self, home: Home, store: Store, defaults: Callable[[], Spec]) -> None:
         self._defaults = defaults
-        self.shelf = Shelf(home)
+        self.files = BlueprintStore(home)
         self._home = home
         self._store = store
         self._changing = asyncio.Lock()
@@ -74,10 +74,10 @@ class Blueprints:
                 if await self._store.read(lambda db: row.digest in db.blueprints.rows()):
                     raise
         else:
-            await self.add(str(chosen), Search((), {}))
+            await self.add(str(chosen), BlueprintSearch((), {}))
         return await self.bundle(str(chosen))
 
-    async def check(self, source: str, search: Search) -> BlueprintInfo:
+    async def check(self, source: str, search: BlueprintSearch) -> BlueprintInfo:
         async with self._draft() as scratch:
             bundle, own = await self._gather(source, search, scratch, False)
             rows = await self._store.read(lambda db: db.blueprints.rows())
@@ -85,7 +85,7 @@ class Blueprints:
             trusted = own.issuperset(member.digest for member in bundle.members)
             return replace(await asyncio.to_thread(_info, bundle, trusted, self._defaults()), path=None)
 
-    async def add(self, source: str, search: Search, *, restore: bool = False) -> BlueprintInfo:
+    async def add(self, source: str, search: BlueprintSearch, *, restore: bool = False) -> BlueprintInfo:
         async with self._draft() as scratch:
             bundle, own = await self._gather(source, search, scratch, restore)
             await asyncio.to_thread(shipped)
@@ -97,7 +97,7 @@ class Blueprints:
     async def trust(self, text: str) -> BlueprintInfo:
         """Consent is for these very files, so another version needs its own."""
 
-        def trust(index: Index) -> None:
+        def trust(index: BlueprintIndex) -> None:
             if row := index.rows().get(info.digest):
                 index.put([replace(row, consent=row.parts)])
 
@@ -106,7 +106,7 @@ class Blueprints:
         return await self.get(info.id)
 
     async def remove(self, text: str, *, keep_files: bool) -> BlueprintInfo:
-        def remove(index: Index) -> None:
+        def remove(index: BlueprintIndex) -> None:
             listed = index.listed()
             if names := index.agents().get(info.digest):
                 some = ", ".join(names[:_NAMED_AGENTS]) + " and more" * (len(names) > _NAMED_AGENTS)
@@ -129,7 +129,7 @@ class Blueprints:
         """The blueprint in a snapshot. It is listed once its agent is committed, unless it could pass for another."""
         from roost.blueprints.gathering import gather_from
 
-        def enter(index: Index) -> bool:
+        def enter(index: BlueprintIndex) -> bool:
             known, ours = index.rows(), {member.digest for member in stored.members}
             others = [(PublicId.from_str(row.id), row.digest) for row in index.listed().values()]
             others += [(each.root.id, each.root.digest) for each in shipped().values()]
@@ -156,16 +156,18 @@ class Blueprints:
                     lambda db: (db.blueprints.rows(), db.blueprints.forget_unused(held))
                 )
                 digests, packages = {*held, *(row.digest for row in rows)}, {row.packages for row in rows}
-                await asyncio.to_thread(self.shelf.sweep, digests, self._drafts, packages, recorded=had)
+                await asyncio.to_thread(self.files.sweep, digests, self._drafts, packages, recorded=had)
 
         await to_the_end(sweep())
 
-    async def _gather(self, source: str, search: Search, scratch: str, restore: bool) -> tuple[Bundle, set[str]]:
+    async def _gather(
+        self, source: str, search: BlueprintSearch, scratch: str, restore: bool
+    ) -> tuple[Bundle, set[str]]:
         """Also gives the digests of the members that came from a folder of the user's, or with Roost."""
         from roost.blueprints.gathering import gather
-        from roost.blueprints.sources import Found, Sources
+        from roost.blueprints.sources import FoundBlueprint, Sources
 
-        async def find(wanted: PublicId, user: PublicId | None = None) -> Found:
+        async def find(wanted: PublicId, user: PublicId | None = None) -> FoundBlueprint:
             """A component is what this home has by that id. What a person asks for is looked up afresh."""
             own = await asyncio.to_thread(self._intact, stored, wanted)
             if not (found := (own if user or restore else None) or await sources.find(wanted) or own):
@@ -183,7 +185,7 @@ class Blueprints:
             raise RoostError("invalid_input", f"{source[:200]!r} {problem}; mend the path, or write author/name")
         sources = Sources(search.registries, scratch, search.environ, local=search.local, remote=search.remote)
         stored = await self._store.read(lambda db: _candidates(db.blueprints, restore))
-        components: dict[PublicId, Found] = {}
+        components: dict[PublicId, FoundBlueprint] = {}
         first = await (sources.open(source) if _is_place(source) else find(PublicId.from_str(source)))
         bundle = await gather(first, find, scratch)
         origins = [(bundle.root, first), *((member, components[member.id]) for member in bundle.components)]
@@ -191,22 +193,22 @@ class Blueprints:
         own = {member.digest for member, found in origins if not holds(self._home.blueprints, found.folder)}
         return bundle, own | {ours.root.digest for ours in (await asyncio.to_thread(shipped)).values()}
 
-    def _intact(self, rows: Sequence[BlueprintRow], wanted: PublicId) -> "Found | None":
-        from roost.blueprints.sources import Found
+    def _intact(self, rows: Sequence[BlueprintRow], wanted: PublicId) -> "FoundBlueprint | None":
+        from roost.blueprints.sources import FoundBlueprint
 
         for row in sorted(rows, key=lambda row: PublicId.from_str(row.id), reverse=True):
             if wanted.covers(found := PublicId.from_str(row.id)):
                 with contextlib.suppress(ValueError):
-                    return Found(self.shelf.read(self.shelf.folder(row.digest)).folder, row.id, found)
+                    return FoundBlueprint(self.files.read(self.files.folder(row.digest)).folder, row.id, found)
         return None
 
     async def _put(self, bundle: Bundle, scratch: str) -> Bundle:
 
         async with self._changing:
             self._drafts[os.path.basename(scratch)] = [member.digest for member in bundle.members]
-            return await to_the_end(asyncio.to_thread(self.shelf.put, bundle))
+            return await to_the_end(asyncio.to_thread(self.files.put, bundle))
 
-    def _admit(self, index: Index, bundle: Bundle, own: set[str]) -> None:
+    def _admit(self, index: BlueprintIndex, bundle: Bundle, own: set[str]) -> None:
         _check_fits(index, bundle)
         known = index.rows()
         for row in self._rows(bundle):
@@ -227,7 +229,7 @@ class Blueprints:
         ]
 
     def _open(self, row: BlueprintRow) -> Bundle:
-        return self.shelf.open(row.id, [self.shelf.folder(digest) for digest in row.digests])
+        return self.files.open(row.id, [self.files.folder(digest) for digest in row.digests])
 
     async def _describe(self, wanted: PublicId | None) -> list[BlueprintInfo]:
         def one(public_id: PublicId) -> BlueprintInfo:
@@ -241,7 +243,7 @@ class Blueprints:
                 info = BlueprintInfo(
                     id=row.id,
                     digest=row.digest,
-                    path=self.shelf.folder(row.digest),
+                    path=self.files.folder(row.digest),
                     description=row.description,
                     components=components,
                     problem=error.message,
@@ -260,7 +262,7 @@ class Blueprints:
     async def _draft(self) -> AsyncIterator[str]:
         from roost.workspaces.git import shown
 
-        scratch = self.shelf.folder(name := new_id("draft"))
+        scratch = self.files.folder(name := new_id("draft"))
         self._drafts[name] = []
         try:
             await to_the_end(asyncio.to_thread(os.makedirs, scratch, 0o700))
@@ -304,14 +306,14 @@ def _users(listed: Iterable[BlueprintRow], digest: str) -> list[str]:
     return sorted(row.id for row in listed if row.added and digest in row.digests[1:])
 
 
-def _candidates(index: Index, restore: bool) -> list[BlueprintRow]:
+def _candidates(index: BlueprintIndex, restore: bool) -> list[BlueprintRow]:
     """Among those of one id, the first is preferred."""
     rows = index.rows()
     kept = [rows[digest] for row in reversed(rows.values()) if row.kept and restore for digest in row.digests]
     return [*index.listed().values(), *kept]
 
 
-def _check_fits(index: Index, bundle: Bundle) -> None:
+def _check_fits(index: BlueprintIndex, bundle: Bundle) -> None:
     """Two versions of one blueprint may differ in their components, or no agent could move from one to the other."""
     from roost.blueprints.gathering import version_conflict
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import Spec
 from roost.home.layout import Home
 from roost.link.hosting import PythonClass
@@ -26,14 +26,14 @@ def checked(spec: Spec, *, is_new_program: bool) -> Spec:
     return replace(spec, program=str(wanted._replace(source=os.path.realpath(wanted.source))))
 
 
-def located(setup: Setup) -> ClassName:
+def located(setup: ResolvedSpec) -> ClassName:
     wanted = ClassName.parse(setup.spec.program or "")
     if wanted.is_file and setup.blueprint:
         return wanted._replace(source=os.path.normpath(os.path.join(setup.blueprint.folders[0], wanted.source)))
     return wanted
 
 
-def made_from(home: Home, agent_id: str, name: str, setup: Setup) -> PythonClass:
+def made_from(home: Home, agent_id: str, name: str, setup: ResolvedSpec) -> PythonClass:
     spec, pinned, wanted = setup.spec, setup.blueprint, located(setup)
     nearest = os.path.dirname(wanted.source) if wanted.is_file else None if pinned else spec.dir
     search = (setup.environ | spec.env).get("PYTHONPATH", "").split(":")

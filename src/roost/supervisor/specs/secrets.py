@@ -12,14 +12,14 @@ from roost.config.profiles import scope_of
 from roost.core import limits, secrets
 from roost.core.credential_detection import is_ordinary
 from roost.core.environ import for_aws_grant, for_keyring, for_worker
-from roost.core.errors import Code, Obstacle, RoostError
+from roost.core.errors import BlockedError, Code, RoostError
 from roost.core.models import AWS_ACCESS_KEYS, Aws
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.secrets import PASSWORD, Secret
 from roost.core.text import one_line
 from roost.credentials.github import git_variables
 from roost.credentials.keys import Key, Keyring
-from roost.credentials.secrets_file import Answer, Entry, Index, Order, path_of, read_index
+from roost.credentials.secrets_file import SecretEntry, SecretsIndex, VaultRequest, VaultResponse, path_of, read_index
 from roost.home.layout import Home
 from roost.providers.aws import Signers
 from roost.store.store import Store
@@ -43,8 +43,8 @@ class Secrets:
         self._store = store
         self._settings = settings
         self._keyring = keyring
-        self._index: Index | None = None
-        self._entries: dict[str, Entry] = {}
+        self._index: SecretsIndex | None = None
+        self._entries: dict[str, SecretEntry] = {}
         self._shut: RoostError | None = None  # why the values are not known, though there are some
         self._caller: Environ = settings.environ  # the latest, which says how to reach the keyring
         self._tried: list[object] = []  # what callers have brought, so that each costs one wait
@@ -71,7 +71,7 @@ class Secrets:
             await self._try_to_open()
         await self._wake()
 
-    async def granted(self, setup: Setup) -> dict[str, str]:
+    async def granted(self, setup: ResolvedSpec) -> dict[str, str]:
         """The variables for the agent's commands. Raises Obstacle."""
         profiles = {name.removeprefix("aws:") for name in setup.spec.secrets if name.startswith("aws:")}
         if len(profiles) > 1:
@@ -93,18 +93,18 @@ class Secrets:
         secrets.check_value(value)
         caller = self._settings.environ if environ is None else environ
         await self._settings.refresh()
-        await self._obey(Order(password, name, Entry(value, self._scopes(name, value, caller))), caller)
+        await self._obey(VaultRequest(password, name, SecretEntry(value, self._scopes(name, value, caller))), caller)
         return msgspec.structs.replace(self._describe(name), warnings=_warnings(name, value))
 
     async def remove(self, name: str, password: str | None) -> Secret:
         secrets.check_name(name)
         if not (found := next((secret for secret in await self.listing() if secret.name == name), None)):
             raise RoostError("not_found", "there is no secret of that name; `roost secret ls` lists them")
-        await self._obey(Order(password, name), self._caller)
+        await self._obey(VaultRequest(password, name), self._caller)
         return msgspec.structs.replace(found, state="removed")
 
     async def unlock(self, password: str | None) -> list[Secret]:
-        await self._obey(Order(password), self._caller)
+        await self._obey(VaultRequest(password), self._caller)
         return await self.listing()
 
     @property
@@ -124,10 +124,10 @@ class Secrets:
         if entry := self._entries.get(name):
             return entry.value
         if self._shut and (name in self._names or not self._index):
-            raise Obstacle(f"it needs the secret {name}, but {self._shut.message}", "authentication")
-        raise Obstacle(f"the secret {name} is not stored; run `roost secret set {name}`", "authentication")
+            raise BlockedError(f"it needs the secret {name}, but {self._shut.message}", "authentication")
+        raise BlockedError(f"the secret {name} is not stored; run `roost secret set {name}`", "authentication")
 
-    async def _aws_variables(self, profile: str, setup: Setup) -> dict[str, str]:
+    async def _aws_variables(self, profile: str, setup: ResolvedSpec) -> dict[str, str]:
         """Not by the spec's `env`: a config file can name a command, which would run outside any isolation."""
         creators = dict(setup.endpoint.aws.environ) if setup.endpoint and setup.endpoint.aws else setup.environ
         environ = for_aws_grant({**self._settings.environ, **creators})
@@ -138,7 +138,7 @@ class Secrets:
         if not found.parts:
             problem = one_line(self._keyring.mask(found.problem), 500)
             fix = "mend the profile or log in, then run `roost start NAME`"
-            raise Obstacle(f"no credentials for aws:{profile} ({problem}); {fix}", "authentication")
+            raise BlockedError(f"no credentials for aws:{profile} ({problem}); {fix}", "authentication")
         variables = dict(zip(AWS_ACCESS_KEYS.split(), found.parts, strict=True))
         for name in {"AWS_REGION", "AWS_DEFAULT_REGION"} if not setup.spec.env.get("AWS_REGION") else ():
             variables[name] = setup.spec.env.get("AWS_DEFAULT_REGION") or found.region
@@ -171,11 +171,11 @@ class Secrets:
                 )
                 if attempt and attempt not in self._tried:
                     self._tried.append(attempt)
-                    await self._ask_vault(Order(None), environ)
+                    await self._ask_vault(VaultRequest(None), environ)
             if self._shut and self._shut.code != "locked":
                 log.warning("%s", self._shut)
 
-    async def _obey(self, order: Order, environ: Environ) -> None:
+    async def _obey(self, order: VaultRequest, environ: Environ) -> None:
         """A client that hangs up must not leave the disk ahead of what is known here."""
 
         async def obey() -> RoostError | None:
@@ -202,13 +202,13 @@ class Secrets:
             self._note_failure(error)
             raise
         if not index:
-            self._learn(Answer(None, {}), None)
+            self._learn(VaultResponse(None, {}), None)
         elif index != self._index:
             self._index = index
             self._tried.clear()
             self._note_failure(RoostError("locked", _LOCKED))
 
-    async def _ask_vault(self, order: Order, environ: Environ) -> None:
+    async def _ask_vault(self, order: VaultRequest, environ: Environ) -> None:
         password = order.password or self._keyring.password or environ.get(PASSWORD)
         if self._index and self._index.sealed and not password:
             raise RoostError("locked", _LOCKED)
@@ -220,7 +220,7 @@ class Secrets:
                 _TIME_LIMIT_S,
                 msgspec.json.encode(msgspec.structs.replace(order, password=password)),
             )
-            answer, failure = msgspec.json.decode(output, type=tuple[Answer | None, tuple[Code, str] | None])
+            answer, failure = msgspec.json.decode(output, type=tuple[VaultResponse | None, tuple[Code, str] | None])
         except (OSError, ValueError, msgspec.DecodeError) as error:
             problem = one_line(self._keyring.mask(str(error)), 300)
             if order.entry and order.entry.value in problem:
@@ -242,7 +242,7 @@ class Secrets:
         self._shut = error
         self._keyring.locked = dict.fromkeys(self._names, error.message)
 
-    def _learn(self, answer: Answer, password: str | None) -> None:
+    def _learn(self, answer: VaultResponse, password: str | None) -> None:
         self._index, self._entries, self._shut = answer.index, answer.entries, None
         self._keyring.locked = {}
         self._keyring.password = password if answer.index and answer.index.sealed else None
@@ -255,7 +255,7 @@ class Secrets:
         if self._has_news:
             self._has_news = False
             with contextlib.suppress(RoostError):  # they look again by themselves, later
-                await self._store.write(lambda db: posting.retry_obstacles(db, None))
+                await self._store.write(lambda db: posting.retry_blocked(db, None))
 
 
 def _warnings(name: str, value: str) -> tuple[str, ...]:
@@ -268,10 +268,10 @@ def _warnings(name: str, value: str) -> tuple[str, ...]:
     return ()
 
 
-def _keys_among(entries: dict[str, Entry]) -> Iterator[tuple[str, str, str]]:
+def _keys_among(entries: dict[str, SecretEntry]) -> Iterator[tuple[str, str, str]]:
     for name, entry in entries.items():
         for scope in entry.scopes:
             yield name, scope, entry.value.strip()
-    parts = [entries.get(name, Entry("")) for name in AWS_ACCESS_KEYS.split()]
+    parts = [entries.get(name, SecretEntry("")) for name in AWS_ACCESS_KEYS.split()]
     for scope in {*parts[0].scopes} & {*parts[1].scopes}:
         yield AWS_ACCESS_KEYS, scope, "\n".join(part.value.strip() if scope in part.scopes else "" for part in parts)

@@ -17,13 +17,13 @@ from roost.config.profiles import command_for, scope_of
 from roost.core import environ as variables
 from roost.core import models
 from roost.core.errors import RoostError
-from roost.core.resolved_spec import Grant, Setup
+from roost.core.resolved_spec import Grant, ResolvedSpec
 from roost.core.spec import BUILTIN_FIELDS, DOCKER_FIELDS, WORKTREE_FIELDS, Spec, change, container_fields, with_paths
 from roost.credentials.aws import in_region
 from roost.credentials.keys import FOR_MCP, Keyring
 from roost.home.agent.skills import check_skills
 from roost.home.files import load_config, read_prompt
-from roost.home.isolation.mounts import check_enclosure, trusted_path
+from roost.home.isolation.mounts import check_isolation, trusted_path
 from roost.home.layout import Home
 from roost.home.profiles import load_profiles
 from roost.providers.catalog import Catalog
@@ -84,7 +84,7 @@ class Settings:
         caps = spec.budget_usd, self.config.group(spec.group).budget_usd, self.config.daily_budget_usd
         return any(cap is not None for cap in caps)
 
-    def variable(self, setup: Setup, name: str) -> str | None:
+    def variable(self, setup: ResolvedSpec, name: str) -> str | None:
         """For an MCP config: the spec's value, else the creator's, else that of the last client to have one."""
         if (plain := (setup.environ | setup.spec.env).get(name)) is not None:
             return plain
@@ -99,14 +99,16 @@ class Settings:
         directory, base = fields.get("dir") or self.config.defaults.dir, fields.get("base")
         if isinstance(directory, str) and os.path.isabs(directory) and directory.isprintable():
             spec = Spec(dir=await asyncio.to_thread(os.path.realpath, directory), base=str(base) if base else None)
-            await self.keyring.learn_project(Setup(spec, None, variables.for_commands(environ or self.environ)))
+            await self.keyring.learn_project(ResolvedSpec(spec, None, variables.for_commands(environ or self.environ)))
 
-    async def new_setup(self, agent_id: str, fields: Mapping[str, Any], environ: Environ | None) -> Setup:
+    async def new_setup(self, agent_id: str, fields: Mapping[str, Any], environ: Environ | None) -> ResolvedSpec:
         given = {name: value for name, value in fields.items() if value is not None}
         group = (environ or {}).get("ROOST_GROUP")
         return await self._templated(agent_id, None, {"group": group, **given} if group else given, environ)
 
-    async def child_setup(self, agent_id: str, parent_id: str, parent: Setup, fields: Mapping[str, Any]) -> Setup:
+    async def child_setup(
+        self, agent_id: str, parent_id: str, parent: ResolvedSpec, fields: Mapping[str, Any]
+    ) -> ResolvedSpec:
         """Its parent's, so that it has no right that its parent lacks. Its memory is its own."""
         environ = {**self._creators.get(parent_id, self.environ), **parent.environ}
         fields = {**dict.fromkeys(_NOT_FOR_CHILDREN), **fields}
@@ -131,8 +133,8 @@ class Settings:
         )
 
     async def changed_setup(
-        self, agent_id: str, old: Setup, fields: Mapping[str, Any], environ: Environ | None
-    ) -> Setup:
+        self, agent_id: str, old: ResolvedSpec, fields: Mapping[str, Any], environ: Environ | None
+    ) -> ResolvedSpec:
         for name in fields.keys() & {"worktree", "base", "branch", "copy", *(["dir"] if old.tree else ())}:
             raise RoostError(
                 "invalid_input", f"{name}: an agent's worktree is settled when it is created; create another"
@@ -151,27 +153,27 @@ class Settings:
         await self.check_isolation(agent_id, setup)
         return setup
 
-    def _check_can_move(self, agent_id: str, old: Setup, setup: Setup) -> None:
+    def _check_can_move(self, agent_id: str, old: ResolvedSpec, setup: ResolvedSpec) -> None:
         """Only a directory of the agent's own goes to a volume."""
         if old.spec.has_volume:
             raise RoostError("invalid_input", "dir: its workspace is on its volume, and stays there; create another")
         if os.path.dirname(setup.root or "") != self._home.agent_dir(agent_id):
             raise RoostError("invalid_input", f"runtime: a pod cannot work in {setup.spec.dir}; {_BY_SNAPSHOT}")
 
-    async def check_isolation(self, agent_id: str, setup: Setup) -> None:
+    async def check_isolation(self, agent_id: str, setup: ResolvedSpec) -> None:
         if setup.spec.isolated:
-            await asyncio.to_thread(check_enclosure, self._home, agent_id, setup)
+            await asyncio.to_thread(check_isolation, self._home, agent_id, setup)
 
     async def _templated(
-        self, agent_id: str, old: Setup | None, fields: Mapping[str, Any], environ: Environ | None
-    ) -> Setup:
+        self, agent_id: str, old: ResolvedSpec | None, fields: Mapping[str, Any], environ: Environ | None
+    ) -> ResolvedSpec:
         applied = await self.templates.apply(old, fields)
         setup = await self._derive(agent_id, old, applied.fields, environ)
         return await self.templates.equip(setup, applied.pinned, fields, self.environ if environ is None else environ)
 
     async def _derive(
-        self, agent_id: str, old: Setup | None, fields: Mapping[str, Any], environ: Environ | None
-    ) -> Setup:
+        self, agent_id: str, old: ResolvedSpec | None, fields: Mapping[str, Any], environ: Environ | None
+    ) -> ResolvedSpec:
         await self.reload()
         environ = self.environ if environ is None else environ
         self._take_keys(environ)
@@ -196,7 +198,7 @@ class Settings:
             del self._creators[next(iter(self._creators))]
         return setup
 
-    async def _checked_for_caps(self, setup: Setup) -> Setup:
+    async def _checked_for_caps(self, setup: ResolvedSpec) -> ResolvedSpec:
         """A cap that cannot be enforced is refused."""
         spec = setup.spec
         if spec.program and spec.kind != "python":
@@ -217,8 +219,8 @@ class Settings:
                 self.keyring.add(variable, scope_of(plain), secret)
 
     def _settle(
-        self, agent_id: str, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ
-    ) -> tuple[Setup, set[str]]:
+        self, agent_id: str, spec: Spec, old: ResolvedSpec | None, fields: Mapping[str, Any], environ: Environ
+    ) -> tuple[ResolvedSpec, set[str]]:
         """The part that reads files. Also gives the variables that the agent's MCP servers need."""
         setup = (self._builtin if spec.kind == "builtin" else self._hosted)(spec, old, fields, environ)
         spec = self._with_real_paths(agent_id, setup.spec, fields, new=not old)
@@ -246,7 +248,9 @@ class Settings:
             self.keyring.add(name, FOR_MCP, environ[name])
         return tuple(Grant(name, FOR_MCP, models.key_id(environ[name])) for name in given)
 
-    def _builtin(self, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ) -> Setup:
+    def _builtin(
+        self, spec: Spec, old: ResolvedSpec | None, fields: Mapping[str, Any], environ: Environ
+    ) -> ResolvedSpec:
         if fields.get("program"):
             raise RoostError("invalid_input", "program needs another kind; use --terminal, --acp or --python")
         if fields.get("system_prompt") and not old and "system_prompt_file" not in fields:
@@ -257,7 +261,7 @@ class Settings:
             return replace(old, spec=spec, endpoint=endpoint)
         inherited = old.environ if old else variables.for_commands(environ)
         model, endpoint = self.endpoint_for(fields.get("model"), spec, environ, old.endpoint if old else None)
-        return Setup(replace(spec, model=model), endpoint, inherited)
+        return ResolvedSpec(replace(spec, model=model), endpoint, inherited)
 
     def endpoint_for(
         self, model: str | None, spec: Spec, environ: Environ, old: models.Endpoint | None = None
@@ -276,7 +280,9 @@ class Settings:
         stored = (self.keyring.stored(name, one.url_for(environ)) for one in providers for name in one.key_variables)
         return {key.variable: key.secret for key in stored if key and key.variable}
 
-    def _hosted(self, spec: Spec, old: Setup | None, fields: Mapping[str, Any], environ: Environ) -> Setup:
+    def _hosted(
+        self, spec: Spec, old: ResolvedSpec | None, fields: Mapping[str, Any], environ: Environ
+    ) -> ResolvedSpec:
         for name in BUILTIN_FIELDS:
             if fields.get(name) is not None:
                 raise RoostError("invalid_input", f"{name} is only for built-in agents; use the program's own flags")
@@ -289,7 +295,11 @@ class Settings:
         if spec.kind == "python":
             is_new = not old or "program" in fields
             spec = classes.checked(spec, is_new_program=is_new)
-            return replace(old, spec=spec) if old and not is_new else Setup(spec, None, variables.for_classes(environ))
+            return (
+                replace(old, spec=spec)
+                if old and not is_new
+                else ResolvedSpec(spec, None, variables.for_classes(environ))
+            )
         profile = self.profiles.get(command_for(spec.program or "", spec.kind, self.profiles)[1] or "")
         if spec.model and not (profile and profile.model_args and spec.kind == "terminal"):
             raise RoostError("invalid_input", "Roost cannot choose this program's model; use its own flags or config")
@@ -303,7 +313,7 @@ class Settings:
         grants = (
             Grant(variable, scope_of(plain), models.key_id(secret)) for variable, secret in sorted(secrets.items())
         )
-        return Setup(spec, None, variables.for_programs(environ) | plain, tuple(grants))
+        return ResolvedSpec(spec, None, variables.for_programs(environ) | plain, tuple(grants))
 
     def _with_real_paths(self, agent_id: str, spec: Spec, fields: Mapping[str, Any], *, new: bool) -> Spec:
         for name, value in fields.items():
@@ -327,7 +337,7 @@ class Settings:
         return replace(spec, dir=os.path.realpath(spec.dir))
 
 
-def unpriced(setup: Setup) -> RoostError:
+def unpriced(setup: ResolvedSpec) -> RoostError:
     program = setup.spec.program
     name = program_key(program) if program else setup.spec.model
     fix = f'put [prices."{name}"] in config.toml, with input and output in USD per million tokens (0 if it is free)'

@@ -13,9 +13,9 @@ from roost.blueprints.bundle import Bundle
 from roost.blueprints.params import type_of
 from roost.config.config import Config
 from roost.core.blueprints import Param
-from roost.core.errors import Obstacle, RoostError
+from roost.core.errors import BlockedError, RoostError
 from roost.core.pinned import Pinned
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import Spec, change
 from roost.home.agent.packages import packages_of
 from roost.home.isolation.mounts import container_for
@@ -26,7 +26,7 @@ from roost.supervisor.log import lookup
 from roost.supervisor.specs.blueprints import Blueprints
 
 
-def first_use(db: Queries, setup: Setup) -> list[str]:
+def first_use(db: Queries, setup: ResolvedSpec) -> list[str]:
     """Warnings, in the commit that gives an agent its blueprint."""
     pinned = setup.blueprint
     return asks.first_use_notice(setup) if pinned and db.blueprints.has_one_agent(pinned) else []
@@ -41,7 +41,7 @@ class Templates:
         self._installs: dict[object, asyncio.Task[None]] = {}
         self._met: set[tuple[str, ...]] = set()  # by Roost's own Python
 
-    async def apply(self, old: Setup | None, fields: Mapping[str, Any]) -> Applied:
+    async def apply(self, old: ResolvedSpec | None, fields: Mapping[str, Any]) -> Applied:
         """`blueprint` is an id, or the Bundle that a snapshot brought."""
         pinned, named = old.blueprint if old else None, fields.get("blueprint")
         if not (pinned or fields.keys() & {"blueprint", "params"}):
@@ -59,7 +59,7 @@ class Templates:
             await self._check_consent(applied, had, had)
         return applied
 
-    async def for_child(self, parent: Setup, fields: Mapping[str, Any]) -> Applied:
+    async def for_child(self, parent: ResolvedSpec, fields: Mapping[str, Any]) -> Applied:
         """`fields` hold its parent's rights, and so win over whatever more a blueprint asks for."""
         if not (named := fields.get("blueprint")):
             return await self.apply(None, fields)
@@ -70,8 +70,8 @@ class Templates:
         return applied
 
     async def equip(
-        self, setup: Setup, pinned: Pinned | None, fields: Mapping[str, Any], environ: Mapping[str, str]
-    ) -> Setup:
+        self, setup: ResolvedSpec, pinned: Pinned | None, fields: Mapping[str, Any], environ: Mapping[str, str]
+    ) -> ResolvedSpec:
         """Install now, so that a mistake shows early. To restore a snapshot must run nothing, so that waits."""
         setup = replace(setup, blueprint=pinned)
         if fields.keys() & {"blueprint", "runtime", "image"} and not isinstance(fields.get("blueprint"), Bundle):
@@ -83,14 +83,14 @@ class Templates:
             await self._install(setup, environ)
         return setup
 
-    async def ready(self, setup: Setup, environ: Mapping[str, str]) -> None:
+    async def ready(self, setup: ResolvedSpec, environ: Mapping[str, str]) -> None:
         """Before a turn or a worker starts. Raises Obstacle."""
         try:
             if setup.blueprint:
                 await self._open(setup.blueprint)
                 await self._install(setup, environ)
         except RoostError as error:
-            raise Obstacle(error.message) from None
+            raise BlockedError(error.message) from None
 
     async def overridables(self, name: str) -> list[Param]:
         setup = (await self._store.read(lambda db: lookup.agent(db, name))).setup
@@ -102,7 +102,7 @@ class Templates:
             for key, value in setup.spec.params.items()
         ]
 
-    async def release(self, setup: Setup) -> None:
+    async def release(self, setup: ResolvedSpec) -> None:
         """Its agent has been erased."""
         if setup.blueprint:
             await self._blueprints.sweep()
@@ -121,9 +121,9 @@ class Templates:
             raise RoostError("needs_consent", f"{pinned.id} is not your own, and asks for {str(wanted)[:1000]}; {fix}")
 
     async def _open(self, pinned: Pinned) -> Bundle:
-        return await asyncio.to_thread(self._blueprints.shelf.open, pinned.id, pinned.folders)
+        return await asyncio.to_thread(self._blueprints.files.open, pinned.id, pinned.folders)
 
-    async def _install(self, setup: Setup, environ: Mapping[str, str]) -> None:
+    async def _install(self, setup: ResolvedSpec, environ: Mapping[str, str]) -> None:
         lines, spec = setup.blueprint.requirements if setup.blueprint else (), setup.spec
         if not lines or spec.runtime == "docker":
             return

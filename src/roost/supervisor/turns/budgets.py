@@ -15,7 +15,7 @@ from roost.config.config import Config
 from roost.core.driver import Allowance, OverBudget, Waiting
 from roost.core.events import AgentChanged
 from roost.core.models import Price
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.store.ledger import Ledger, today
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
@@ -58,7 +58,7 @@ class Budgets:
 
     @contextlib.asynccontextmanager
     async def reserve(
-        self, agent_id: str, setup: Setup, input_tokens: int, output_tokens: int, waiting: Waiting
+        self, agent_id: str, setup: ResolvedSpec, input_tokens: int, output_tokens: int, waiting: Waiting
     ) -> AsyncIterator[Allowance | None]:
         if not (
             await self._may_be_capped(agent_id, setup)
@@ -72,7 +72,7 @@ class Budgets:
             self._reservations.remove(held)
             held.released.set()
 
-    async def check(self, agent_id: str, setup: Setup, *, cost_is_known: bool = True) -> None:
+    async def check(self, agent_id: str, setup: ResolvedSpec, *, cost_is_known: bool = True) -> None:
         if not (await self._may_be_capped(agent_id, setup) and (caps := await self._caps(agent_id))):
             return
         price = await self._settings.prices.of_program(setup.spec.program or "", None)
@@ -89,7 +89,7 @@ class Budgets:
         if event.type == AgentChanged.type:
             self._changed.add(event.agent_id)
 
-    async def _may_be_capped(self, agent_id: str, setup: Setup) -> bool:
+    async def _may_be_capped(self, agent_id: str, setup: ResolvedSpec) -> bool:
         """Most calls are under no cap, and this spares them the database."""
         if time.monotonic() > self._config_seen_at + _CONFIG_STALE_S:
             self._config_seen_at = time.monotonic()
@@ -97,7 +97,7 @@ class Budgets:
         return setup.parents_data is not None or agent_id in self._changed or self._settings.is_capped(setup.spec)
 
     async def _hold(
-        self, agent_id: str, setup: Setup, input_tokens: int, wanted: int, waiting: Waiting
+        self, agent_id: str, setup: ResolvedSpec, input_tokens: int, wanted: int, waiting: Waiting
     ) -> _Reservation | None:
         assert setup.endpoint
         price = await self._settings.prices.of(setup.endpoint)

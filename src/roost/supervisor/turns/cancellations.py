@@ -24,7 +24,7 @@ class Cancellations:
         self._under_way: dict[asyncio.Task[None], int] = {}  # each with the event that it follows from
 
     def on_event(self, event: EventRow) -> None:
-        if event.type == MessageEnded.type and isinstance(ended := event.fact, MessageEnded) and ended.cut_off:
+        if event.type == MessageEnded.type and isinstance(ended := event.payload, MessageEnded) and ended.cut_off:
             task = self._background.start(self._carry_out(event))
             self._under_way[task] = event.seq or 0
             task.add_done_callback(self._under_way.pop)

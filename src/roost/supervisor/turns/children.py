@@ -11,7 +11,7 @@ from roost.core.classes import ClassName
 from roost.core.errors import RoostError, suggest
 from roost.core.names import check_name, new_id
 from roost.core.parsing import check_keys
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import Spec
 from roost.core.text import clipped, one_line
 from roost.core.tools import TOOLS, Delegate, Exec, MessageChild, Spawn
@@ -35,7 +35,7 @@ class Parent(NamedTuple):
 
     agent_id: str
     agent: str
-    setup: Setup
+    setup: ResolvedSpec
     message_id: str | None = None
     chat: str | None = None
 
@@ -50,7 +50,7 @@ class Parent(NamedTuple):
 
 class NewChild(msgspec.Struct, frozen=True):
     id: str
-    setup: Setup
+    setup: ResolvedSpec
     order: Spawn | Delegate
 
 
@@ -180,7 +180,7 @@ def _may_do_more(child: Spec, parent: Spec) -> bool:
     return rank(child.approval) > rank(parent.approval) or has_other_tools
 
 
-def _reaches_further(child: Setup, parent: Setup) -> bool:
+def _reaches_further(child: ResolvedSpec, parent: ResolvedSpec) -> bool:
     theirs, ours = child.spec, parent.spec
     if not set(theirs.secrets) <= set(ours.secrets):
         return True
@@ -202,7 +202,7 @@ def _describe(db: Queries, child: AgentRow, most: int) -> str:
     last = db.message(child.last_ended or "")
     if not (last and last.ended_seq):
         return f"{child.name}: idle"
-    ended = db.fact_at(last.ended_seq, e.MessageEnded)
+    ended = db.data_at(last.ended_seq, e.MessageEnded)
     return f"{child.name}: ended {ended.status}\n" + clipped(
         "\n".join(filter(None, (ended.error, ended.reply))), most, "its report to you names a file with the whole"
     )

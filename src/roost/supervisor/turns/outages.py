@@ -61,8 +61,8 @@ class Outages:
         self._of_chat: dict[Chat, _Outage] = {}  # those that wait or probe
 
     def start(self, blocked: list[tuple[MessageRow, e.MessageBlocked]]) -> None:
-        for head, fact in blocked:
-            self._join((head.agent_id, head.chat), head.id, fact, fact.service or head.id)
+        for head, event in blocked:
+            self._join((head.agent_id, head.chat), head.id, event, event.service or head.id)
 
     def close(self) -> None:
         for outage in self._outages.values():
@@ -107,13 +107,13 @@ class Outages:
         if not (event.chat and event.message_id and event.seq):
             return
         chat = event.agent_id, event.chat
-        if event.type == e.MessageBlocked.type and isinstance(fact := event.fact, e.MessageBlocked) and fact.service:
-            is_apart = fact.tries > 1 and fact.service not in self._outages and fact.reason not in NEEDS_A_PERSON
-            self._join(chat, event.message_id, fact, f"{fact.service} apart" if is_apart else fact.service)
+        if event.type == e.MessageBlocked.type and isinstance(data := event.payload, e.MessageBlocked) and data.service:
+            is_apart = data.tries > 1 and data.service not in self._outages and data.reason not in NEEDS_A_PERSON
+            self._join(chat, event.message_id, data, f"{data.service} apart" if is_apart else data.service)
         elif not (outage := self._of_chat.get(chat)):
             return
         elif chat not in outage.waiting:
-            if chat in outage.probes and e.shows_an_answer(event.fact):
+            if chat in outage.probes and e.shows_an_answer(event.payload):
                 self._end(outage)
         elif event.type in _ENDS_A_WAIT and outage.waiting[chat][0] == event.message_id:
             if event.type == e.MessageReleased.type:  # by a person, who wants it tried now

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Mapping
 from weakref import WeakValueDictionary
 
 from roost.core import events as e
-from roost.core.driver import Driver, OverBudget, Rest, ServiceDown
-from roost.core.errors import Obstacle, RoostError
+from roost.core.driver import Driver, OverBudget, ServiceDown, TurnOutcome
+from roost.core.errors import BlockedError, RoostError
 from roost.home.files import ensure_directory, workspace_is_gone
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
@@ -17,13 +17,13 @@ from roost.supervisor.features.callers.consent import Consent
 from roost.supervisor.log import endings, lookup, replies
 from roost.supervisor.log.due import DueWork
 from roost.supervisor.turns.setup_and_check import SetupAndCheck
-from roost.supervisor.turns.turn import RunningTurn, Surroundings
+from roost.supervisor.turns.turn import RunningTurn, TurnServices
 from roost.supervisor.work.intake import Intake
 from roost.supervisor.work.worktrees import Worktrees
 from roost.supervisor.workers.jobs import discard_uncollected
 from roost.system.clock import AwakeClock
 
-_OBSTACLE_RETRY_S = 60.0
+_BLOCKED_RETRY_S = 60.0
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 class Runner:
     def __init__(
         self,
-        surroundings: Surroundings,
+        services: TurnServices,
         drivers: Mapping[str, Driver],
         worktrees: Worktrees,
         due: DueWork,
@@ -39,8 +39,8 @@ class Runner:
         commands: SetupAndCheck,
         consent: Consent,
     ) -> None:
-        self._surroundings = surroundings
-        self._home = surroundings.home
+        self._services = services
+        self._home = services.home
         self._drivers = drivers
         self._worktrees = worktrees
         self._due = due
@@ -50,7 +50,7 @@ class Runner:
         self._setting_up: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by agent
 
     def new_turn(self, message: MessageRow, clock: AwakeClock) -> RunningTurn:
-        return RunningTurn(message, self._surroundings, clock)
+        return RunningTurn(message, self._services, clock)
 
     async def run(self, turn: RunningTurn) -> None:
         if turn.message.check != "running":
@@ -60,7 +60,7 @@ class Runner:
         ).check == "running":
             await self._see_through(turn, self._check(turn))
 
-    async def _drive(self, turn: RunningTurn) -> Rest | None:
+    async def _drive(self, turn: RunningTurn) -> TurnOutcome | None:
         if unapproved := await self._consent.missing(turn):
             return unapproved
         try:
@@ -69,7 +69,7 @@ class Runner:
             )
             if turn.message.has_replies:
                 await self._save_replies(turn)
-            await self._surroundings.provisioner.ready(turn.setup)
+            await self._services.provisioner.ready(turn.setup)
             if self._due.has_some(turn.agent_id):
                 with turn.waiting("its earlier work to be saved or merged"):
                     await self._due.finished([turn.agent_id])
@@ -78,7 +78,7 @@ class Runner:
             if turn.message.must_set_up and turn.setup.spec.setup:
                 await self._set_up(turn)
             await self._worktrees.prepare(turn.agent_id, turn.setup)
-        except Obstacle:
+        except BlockedError:
             raise
         except RoostError as error:
             return e.MessageEnded("failed", error=error.message, cause="preparation")
@@ -98,16 +98,16 @@ class Runner:
 
     async def _save_replies(self, turn: RunningTurn) -> None:
         def read(db: Queries) -> list[str]:
-            reports = db.facts_backwards(turn.message, [e.ChildReported])
+            reports = db.data_backwards(turn.message, [e.ChildReported])
             children = (report.message for report in reports if isinstance(report, e.ChildReported))
             return [*children, *(earlier.id for earlier in db.dependencies(turn.message_id))]
 
         heard, outputs = await turn.read(read), self._home.outputs(turn.agent_id)
-        await turn.despite_outage(lambda: replies.save(self._surroundings.store, heard, outputs))
+        await turn.despite_outage(lambda: replies.save(self._services.store, heard, outputs))
 
     async def _reread_instructions(self, turn: RunningTurn) -> None:
         if turn.setup.spec.has_volume and turn.setup.endpoint:
-            await self._surroundings.provisioner.volumes.reread_instructions(turn.agent_id, turn.setup)
+            await self._services.provisioner.volumes.reread_instructions(turn.agent_id, turn.setup)
 
     async def _set_up(self, turn: RunningTurn) -> None:
         async with self._setting_up.setdefault(turn.agent_id, asyncio.Lock()):
@@ -127,25 +127,25 @@ class Runner:
             return
         await self._commands.run(turn, "check", lambda db, message, checked: endings.end_check(db, message.id, checked))
 
-    async def _see_through(self, turn: RunningTurn, work: Awaitable[Rest | None]) -> None:
+    async def _see_through(self, turn: RunningTurn, work: Awaitable[TurnOutcome | None]) -> None:
         rest = await self._within_limits(turn, work)
         if isinstance(ended := rest, e.MessageEnded):
-            await self._surroundings.workers.drop_jobs(turn.agent_id, turn.message_id)
+            await self._services.workers.drop_jobs(turn.agent_id, turn.message_id)
             if ended.status != "ok":
-                await discard_uncollected(self._home, self._surroundings.store, turn.message_id)
+                await discard_uncollected(self._home, self._services.store, turn.message_id)
             await turn.write(lambda db: _end_turn(db, turn.message_id, ended))
         elif rest:
             await turn.record(rest)
 
-    async def _within_limits(self, turn: RunningTurn, work: Awaitable[Rest | None]) -> Rest | None:
+    async def _within_limits(self, turn: RunningTurn, work: Awaitable[TurnOutcome | None]) -> TurnOutcome | None:
         max_time = turn.setup.spec.max_time
         try:
             async with turn.stopwatch.limit(max_time) as timeout:
                 return await work
         except ServiceDown as down:
             return down.blocked
-        except Obstacle as obstacle:
-            return e.MessageBlocked(obstacle.reason, obstacle.message, time.time() + _OBSTACLE_RETRY_S)
+        except BlockedError as obstacle:
+            return e.MessageBlocked(obstacle.reason, obstacle.message, time.time() + _BLOCKED_RETRY_S)
         except OverBudget as over:
             return over.ending(await _last_text(turn))
         except RoostError as error:

@@ -83,8 +83,8 @@ class Scheduler:
     async def start(self) -> None:
         def read(db: Queries) -> tuple[list[MessageRow], list[tuple[MessageRow, e.MessageBlocked]]]:
             heads = db.heads()
-            blocks = ((head, next(db.facts_backwards(head, [e.MessageBlocked]))) for head in heads if head.cause)
-            return heads, [(head, fact) for head, fact in blocks if isinstance(fact, e.MessageBlocked)]
+            blocks = ((head, next(db.data_backwards(head, [e.MessageBlocked]))) for head in heads if head.cause)
+            return heads, [(head, event) for head, event in blocks if isinstance(event, e.MessageBlocked)]
 
         heads, blocked = await self._store.read(read)
         self._outages.start(blocked)
@@ -112,7 +112,7 @@ class Scheduler:
         if event.chat and event.type in _WAKING:
             self.wake((event.agent_id, event.chat))
         elif event.chat and event.type in _PROGRESS:
-            self._acquit((event.agent_id, event.chat))
+            self._end_quarantine((event.agent_id, event.chat))
         if event.type in (e.MessageEnded.type, e.TurnEnded.type):
             self._workers.sleep_later(event.agent_id)
 
@@ -165,7 +165,7 @@ class Scheduler:
             return None
         if head.cause:
             return self._outages.hold_on(head)
-        if head.at_an_obstacle:
+        if head.needs_fixing:
             return Hold(head.blocked, head.blocked_on or "") if (head.blocked_until or 0) > time.time() else None
         if head.blocked == "authentication" and (endpoint := head.setup.endpoint):
             return None if self._keyring.key_for(endpoint) else Hold(head.blocked, head.blocked_on or "", "login")
@@ -220,7 +220,7 @@ class Scheduler:
                 lane.waiting_on = None if shortage else lane.waiting_on
                 await self._take_up(lane, head, suspicion)
         finally:
-            self._acquit(chat)
+            self._end_quarantine(chat)
 
     async def _take_up(self, lane: _Lane, head: MessageRow, suspicion: int) -> None:
         # A program reads its workspace as it starts. If that is not ready, the driver starts it later.
@@ -256,7 +256,7 @@ class Scheduler:
                 del self._store.stopwatches[message.id]
 
     def _wake_when_ready(self, chat: Chat, head: MessageRow, when: float | None) -> None:
-        if head.blocked == "authentication" and not head.at_an_obstacle:
+        if head.blocked == "authentication" and not head.needs_fixing:
             self._keyless.add(chat)
         elif when and chat not in self._alarms:
             self._alarms[chat] = Alarm(when, lambda: self.wake(chat))
@@ -280,7 +280,7 @@ class Scheduler:
         if running and not self._closed:
             self._saving.start(try_to_save())
 
-    def _acquit(self, chat: Chat) -> None:
+    def _end_quarantine(self, chat: Chat) -> None:
         if self._quarantined == chat:
             self._quarantined = None
             self._quarantine.release()

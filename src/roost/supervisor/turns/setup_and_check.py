@@ -73,6 +73,6 @@ class SetupAndCheck:
 
 def _unfinished(db: Queries, message: MessageRow) -> list[e.CommandStarted]:
     """Newest first."""
-    facts = db.facts_backwards(message, (e.CommandStarted, e.CommandFinished, e.TurnEnded))
-    since_last = takewhile(lambda fact: isinstance(fact, e.CommandStarted), facts)
-    return [fact for fact in since_last if isinstance(fact, e.CommandStarted)]
+    events = db.data_backwards(message, (e.CommandStarted, e.CommandFinished, e.TurnEnded))
+    since_last = takewhile(lambda event: isinstance(event, e.CommandStarted), events)
+    return [event for event in since_last if isinstance(event, e.CommandStarted)]

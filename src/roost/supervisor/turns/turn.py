@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeVar
 
 from roost.core.driver import Chat, Logged, Worker
 from roost.core.errors import RoostError
-from roost.core.events import Fact, ToolFinished
+from roost.core.events import EventData, ToolFinished
 from roost.core.tools import StoreTool
 from roost.credentials.keys import Keyring
 from roost.credentials.masking import CoveredStream
 from roost.home.layout import Home
-from roost.link.worker_config import Plan
+from roost.link.worker_config import WorkerConfig
 from roost.store.database import Locked
 from roost.store.queries import Queries
 from roost.store.rows import MessageRow
@@ -34,7 +34,7 @@ T = TypeVar("T")
 OUTAGE_RETRY_S = 1.0
 
 
-class Surroundings(NamedTuple):
+class TurnServices(NamedTuple):
     """What all turns share."""
 
     home: Home
@@ -48,11 +48,11 @@ class Surroundings(NamedTuple):
 
 
 class RunningTurn:
-    def __init__(self, message: MessageRow, surroundings: Surroundings, clock: AwakeClock) -> None:
-        self._store, self._feed, self._workers, self._store_tools, self._provisioner, self._outages = surroundings[1:7]
-        self._keyring = surroundings.keyring
+    def __init__(self, message: MessageRow, services: TurnServices, clock: AwakeClock) -> None:
+        self._store, self._feed, self._workers, self._store_tools, self._provisioner, self._outages = services[1:7]
+        self._keyring = services.keyring
         self._text = CoveredStream()
-        self._plan: Plan | None = None
+        self._plan: WorkerConfig | None = None
         self.message = message
         self.message_id = message.id
         self.agent_id = message.agent_id
@@ -68,8 +68,8 @@ class RunningTurn:
     def waiting_on(self) -> str | None:
         return self._stalled or self._awaited
 
-    async def record(self, *facts: Fact) -> list[Logged]:
-        return await self.write(lambda db: [db.emit(self.message, fact) for fact in facts])
+    async def record(self, *events: EventData) -> list[Logged]:
+        return await self.write(lambda db: [db.emit(self.message, event) for event in events])
 
     async def act(self, tool: StoreTool, result: Callable[[bool, str], ToolFinished]) -> list[Logged]:
         def act(db: Transaction) -> list[Logged]:

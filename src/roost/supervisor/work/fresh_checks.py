@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
 from roost.core.names import new_id
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.credentials.keys import Keyring
 from roost.home.layout import Home
 from roost.supervisor.work.worktrees import Worktrees
@@ -16,7 +16,8 @@ from roost.supervisor.workers.jobs import masked_output, shell_job
 from roost.supervisor.workers.provisioner import Provisioner
 
 if TYPE_CHECKING:
-    from roost.workspaces import Merge
+    from roost.workspaces.merging import MergeBuilder
+
 
 
 class Ran(NamedTuple):
@@ -25,7 +26,7 @@ class Ran(NamedTuple):
 
 
 class Checkout(NamedTuple):
-    setup: Setup
+    setup: ResolvedSpec
     run: Callable[[str, str, Mapping[str, str]], Awaitable[Ran]]  # a command, in a folder of it, with more variables
 
     async def failure(self) -> str | None:
@@ -45,7 +46,7 @@ class FreshChecks:
         self._provisioner = provisioner
 
     @asynccontextmanager
-    async def checkout(self, agent_id: str, setup: Setup, commit: str) -> AsyncIterator[Checkout]:
+    async def checkout(self, agent_id: str, setup: ResolvedSpec, commit: str) -> AsyncIterator[Checkout]:
         async def run(command: str, folder: str, variables: Mapping[str, str]) -> Ran:
             env = await self._provisioner.environment(agent_id, setup, top) | dict(variables)
             job = shell_job(
@@ -67,7 +68,9 @@ class FreshChecks:
         ):
             yield Checkout(setup, run)
 
-    async def weakened(self, agent_id: str, setup: Setup, merge: "Merge", base: str, commit: str) -> list[str]:
+    async def weakened(
+        self, agent_id: str, setup: ResolvedSpec, merge: "MergeBuilder", base: str, commit: str
+    ) -> list[str]:
         """For a commit that passes. Gives the files of the check that it has changed, if it fails with the base's."""
         from roost.workspaces.weakening import doubt_about
 

@@ -33,7 +33,7 @@ class Intake:
         self._saves = saves
         self._due = due
 
-    async def before(self, message: MessageRow) -> list[e.Fact]:
+    async def before(self, message: MessageRow) -> list[e.EventData]:
         """Doing so twice is harmless."""
         earlier = await self._store.read(lambda db: [(m, db.agent(m.agent_id)) for m in db.dependencies(message.id)])
         setup, commits, warnings = message.setup, {}, []

@@ -3,28 +3,30 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from roost.core.events import EarlierWork
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.work import WorkRows
 
 if TYPE_CHECKING:
-    from roost.workspaces import Merge, Work
+    from roost.workspaces.merging import MergeBuilder, Work
 
 
-class Parent(NamedTuple):
+class ParentWork(NamedTuple):
     taken: EarlierWork
     agent: AgentRow | None  # None once it has been erased
 
 
-def parents_of(db: Queries, agent_id: str) -> list[Parent]:
-    return [Parent(taken, db.agent(taken.agent_id)) for taken in WorkRows(db).earlier(agent_id)]
+def parents_of(db: Queries, agent_id: str) -> list[ParentWork]:
+    return [ParentWork(taken, db.agent(taken.agent_id)) for taken in WorkRows(db).earlier(agent_id)]
 
 
-def ancestors_of(db: Queries, agent_id: str) -> list[tuple[Parent, list[Parent]]]:
+def ancestors_of(db: Queries, agent_id: str) -> list[tuple[ParentWork, list[ParentWork]]]:
     """Each once, with its own parents, and after them."""
     found, seen = [], {agent_id}
-    stack: list[tuple[Parent, list[Parent] | None]] = [(parent, None) for parent in parents_of(db, agent_id)[::-1]]
+    stack: list[tuple[ParentWork, list[ParentWork] | None]] = [
+        (parent, None) for parent in parents_of(db, agent_id)[::-1]
+    ]
     while stack:
         parent, its_own = stack.pop()
         if its_own is not None:
@@ -36,8 +38,8 @@ def ancestors_of(db: Queries, agent_id: str) -> list[tuple[Parent, list[Parent]]
     return found
 
 
-def work_of(setup: Setup | None, commit: str, merge: "Merge") -> "Work":
-    from roost.workspaces import Work
+def work_of(setup: ResolvedSpec | None, commit: str, merge: "MergeBuilder") -> "Work":
+    from roost.workspaces.merging import Work
 
     if not (setup and (tree := setup.tree) and tree.target == merge.target):
         return Work(commit)
@@ -45,11 +47,11 @@ def work_of(setup: Setup | None, commit: str, merge: "Merge") -> "Work":
     return Work(commit, tree.base if began_on_target else None)
 
 
-def work_taken_from(parent: Parent, merge: "Merge") -> "Work":
+def work_taken_from(parent: ParentWork, merge: "MergeBuilder") -> "Work":
     return work_of(parent.agent.setup if parent.agent else None, parent.taken.commit, merge)
 
 
-async def changed_since(parents: list[Parent], commit: str, merge: "Merge") -> list[tuple[Parent, str]]:
+async def changed_since(parents: list[ParentWork], commit: str, merge: "MergeBuilder") -> list[tuple[ParentWork, str]]:
     """Those whose unmerged work `commit` has in an older version, each with the tip of its branch."""
     changed = []
     for parent in parents:

@@ -43,8 +43,8 @@ def commit_message(agent: str, task: str, reply: str | None, status: str = "ok")
 
 def message_for(db: Queries, message: MessageRow) -> str:
     """For one that has ended, or is being checked."""
-    task = db.fact_at(message.seq, e.MessageQueued).text
-    match next(db.facts_backwards(message, (e.MessageEnded, e.CheckDue)), None):
+    task = db.data_at(message.seq, e.MessageQueued).text
+    match next(db.data_backwards(message, (e.MessageEnded, e.CheckDue)), None):
         case e.MessageEnded(status, reply):
             return commit_message(message.agent, task, reply, status)
         case e.CheckDue(reply):
@@ -82,15 +82,15 @@ class Saves:
         agent, message, may_have_changed, text = await self._store.read(lambda db: _read(db, due))
         if not (agent and agent.setup.tree):
             return lambda db: None
-        facts: list[e.Fact]
+        events: list[e.EventData]
         try:
             async with contextlib.nullcontext() if agent.setup.tree.private else self._room:
                 commit = await self._save_for(agent, message, text, may_have_changed=may_have_changed)
-            facts = [e.WorkSaved(commit)] if commit else []
+            events = [e.WorkSaved(commit)] if commit else []
         except RoostError as error:
             warning = (f"its work is not on {agent.setup.tree.branch}: {error}",)
-            facts = [e.WorkNotSaved(error.message), e.MessageWarned(warning) if message else e.AgentWarned(warning)]
-        return lambda db: [db.emit(message or agent, fact) for fact in facts]
+            events = [e.WorkNotSaved(error.message), e.MessageWarned(warning) if message else e.AgentWarned(warning)]
+        return lambda db: [db.emit(message or agent, event) for event in events]
 
     async def _save_for(
         self, agent: AgentRow, message: MessageRow | None, text: str | None, *, may_have_changed: bool
@@ -118,5 +118,5 @@ def _read(db: Queries, due: Due) -> tuple[AgentRow | None, MessageRow | None, bo
     if not (agent and message):
         return agent, None, False, None
     was_saved = agent.work is not None or db.first_message(agent.id) == message
-    may_have_changed = not was_saved or any(db.facts_backwards(message, _MAY_WRITE))
+    may_have_changed = not was_saved or any(db.data_backwards(message, _MAY_WRITE))
     return agent, message, may_have_changed, message_for(db, message)

@@ -11,8 +11,8 @@ from roost.core.errors import RoostError
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
-from roost.store.work import Target, WorkRows
-from roost.supervisor.work.parents import Parent, changed_since, parents_of, work_of, work_taken_from
+from roost.store.work import MergeTarget, WorkRows
+from roost.supervisor.work.parents import ParentWork, changed_since, parents_of, work_of, work_taken_from
 from roost.supervisor.work.worktrees import Worktrees
 from roost.system.background import Background
 
@@ -65,7 +65,7 @@ class WorkStates:
                     with contextlib.suppress(RoostError):  # its repository may be gone
                         await self._follow(target)
 
-    async def _follow(self, target: Target) -> None:
+    async def _follow(self, target: MergeTarget) -> None:
         git, tip = self._worktrees.git, None
         judged = await self._store.read(lambda db: WorkRows(db).judged_against(target))
         first = await self._store.read(partial(Queries.agent, agent_id=judged[0][0])) if judged else None
@@ -82,7 +82,7 @@ class WorkStates:
                         await self.judge(agent_id)
         await self._store.write(lambda db: WorkRows(db).move_target(target._replace(tip=tip)))
 
-    async def _state(self, agent: AgentRow, parents: list[Parent]) -> e.WorkJudged:
+    async def _state(self, agent: AgentRow, parents: list[ParentWork]) -> e.WorkJudged:
         tree, before = agent.setup.tree, agent.work
         assert tree
         if not (commit := await self._worktrees.git.tip_of(tree, agent.setup.host_environ)):
@@ -102,7 +102,7 @@ class WorkStates:
         return e.WorkJudged("merged" if had_work else "none", commit, stale, in_history=await merge.has(commit))
 
 
-def _stamp(target: Target) -> object:
+def _stamp(target: MergeTarget) -> object:
     """It changes whenever git moves the branch, wherever it keeps its refs."""
     stamps = []
     for name in (f"refs/heads/{target.branch}", "packed-refs", "reftable/tables.list"):

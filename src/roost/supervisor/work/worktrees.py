@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from roost.core.errors import RoostError
 from roost.core.names import new_id
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import WORKTREE_FIELDS
 from roost.core.trees import Diff, Tree
 from roost.home.isolation.exposure import check_unexposed
@@ -32,16 +32,18 @@ from roost.supervisor.workers.side_jobs import SideJobs
 from roost.system.background import to_the_end
 
 if TYPE_CHECKING:
-    from roost.workspaces import Merge, Worker, Workspaces
+    from roost.workspaces.merging import MergeBuilder
+    from roost.workspaces.transfer import GitWorker
+    from roost.workspaces.workspaces import Workspaces
 
 log = logging.getLogger(__name__)
 
 
-class Draft(NamedTuple):
+class PendingWorktree(NamedTuple):
     """An agent that is ready to be committed."""
 
     id: str
-    setup: Setup
+    setup: ResolvedSpec
     warnings: tuple[str, ...] = ()
 
 
@@ -57,12 +59,14 @@ class Worktrees:
 
     @cached_property
     def git(self) -> "Workspaces":
-        from roost.workspaces import Workspaces
+        from roost.workspaces.workspaces import Workspaces
 
         return Workspaces()
 
     @contextlib.asynccontextmanager
-    async def draft(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AsyncIterator[Draft]:
+    async def draft(
+        self, name: str, fields: Mapping[str, Any], environ: Environ | None
+    ) -> AsyncIterator[PendingWorktree]:
         agent_id = new_id("a")
         setup = await self._settings.new_setup(agent_id, fields, environ)
         spec = setup.spec
@@ -81,7 +85,7 @@ class Worktrees:
             setup = replace(setup, spec=replace(spec, worktree=False))
         if not (in_a_worktree or must_move):
             await self._settings.check_isolation(agent_id, setup)
-            yield Draft(agent_id, setup)
+            yield PendingWorktree(agent_id, setup)
             return
         try:
             await asyncio.to_thread(self._begin, agent_id)
@@ -120,7 +124,7 @@ class Worktrees:
         tree, environ, worker = self._site_of(agent)
         return await self.git.save(tree, message, environ, worker=worker)
 
-    async def prepare(self, agent_id: str, setup: Setup, *, for_setup: bool = False) -> None:
+    async def prepare(self, agent_id: str, setup: ResolvedSpec, *, for_setup: bool = False) -> None:
         if setup.tree:
             worker = self.side_jobs.git_worker(agent_id, setup)
             await self.git.prepare(setup.tree, setup.host_environ, for_setup=for_setup, worker=worker)
@@ -129,11 +133,11 @@ class Worktrees:
         tree, environ, worker = self._site_of(agent)
         return await self.git.take_in(tree, commit, environ, leave_conflicts=leave_conflicts, worker=worker)
 
-    async def preview(self, agent: AgentRow, into: str | None = None) -> "Merge":
+    async def preview(self, agent: AgentRow, into: str | None = None) -> "MergeBuilder":
         tree, environ, worker = self._site_of(agent)
         return await self.git.preview(tree, environ, into=into, worker=worker)
 
-    def merging(self, agent: AgentRow, into: str | None) -> AbstractAsyncContextManager["Merge"]:
+    def merging(self, agent: AgentRow, into: str | None) -> AbstractAsyncContextManager["MergeBuilder"]:
         tree, environ, worker = self._site_of(agent)
         return self.git.merging(tree, environ, into=into, worker=worker)
 
@@ -152,7 +156,7 @@ class Worktrees:
                 async with self.side_jobs.awake(agent_id):
                     await self._provisioner.volumes.copy_back(holder)
 
-    def _site_of(self, agent: AgentRow) -> tuple[Tree, Mapping[str, str], "Worker | None"]:
+    def _site_of(self, agent: AgentRow) -> tuple[Tree, Mapping[str, str], "GitWorker | None"]:
         setup = agent.setup
         assert setup.tree
         return setup.tree, setup.host_environ, self.side_jobs.git_worker(agent.id, setup)
@@ -170,7 +174,7 @@ class Worktrees:
         inside = path.removeprefix(self._home.agent_dir(""))
         return inside.partition("/")[0] if inside != path else None
 
-    async def _with_worktree(self, agent_id: str, name: str, setup: Setup) -> Draft:
+    async def _with_worktree(self, agent_id: str, name: str, setup: ResolvedSpec) -> PendingWorktree:
         spec = setup.spec
         tree, warnings = await self.git.create(
             spec.dir or "",
@@ -185,11 +189,11 @@ class Worktrees:
         if not spec.worktree:
             warnings.insert(0, f"a pod cannot work in {spec.dir}, so it has a clone; `roost merge` takes its work")
         spec = replace(spec, worktree=True, dir=str(Path(tree.path, tree.subdir)))
-        return Draft(
+        return PendingWorktree(
             agent_id, replace(setup, spec=spec, tree=tree, root=tree.path if spec.isolated else None), tuple(warnings)
         )
 
-    async def _with_a_copy(self, agent_id: str, setup: Setup) -> Draft:
+    async def _with_a_copy(self, agent_id: str, setup: ResolvedSpec) -> PendingWorktree:
         from roost.home.isolation.volumes import copy_in
         from roost.workspaces.git import explained
 
@@ -208,7 +212,7 @@ class Worktrees:
             copied = await to_the_end(asyncio.to_thread(copy))
         notice = f"a pod cannot work in {source}, so it has a copy; `roost snapshot` gives you its files"
         setup = replace(setup, spec=replace(setup.spec, dir=workspace), root=workspace)
-        return Draft(agent_id, setup, (notice,) if copied else ())
+        return PendingWorktree(agent_id, setup, (notice,) if copied else ())
 
     async def _settle(self, agent_id: str, environ: Environ) -> None:
         try:

@@ -31,12 +31,12 @@ async def discard_uncollected(home: Home, store: Store, message_id: str) -> None
     def uncollected(db: Queries) -> list[str]:
         if not (message := db.message(message_id)):
             return []
-        match next(db.facts_backwards(message, (CommandStarted, CommandFinished)), None):
+        match next(db.data_backwards(message, (CommandStarted, CommandFinished)), None):
             case CommandStarted(job=job):
                 return [output_file(home.outputs(message.agent_id), job)]
         started, finished = set(), set()
-        for fact in () if message.hosted else db.facts_backwards(message, (ModelReplied, ToolStarted, ToolFinished)):
-            match fact:
+        for event in () if message.hosted else db.data_backwards(message, (ModelReplied, ToolStarted, ToolFinished)):
+            match event:
                 case ToolStarted(call):
                     started.add(call)
                 case ToolFinished(call):

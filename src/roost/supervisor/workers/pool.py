@@ -7,15 +7,15 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
-from roost.core.errors import Obstacle, RoostError
-from roost.core.events import AgentWarned, Fact, WorkerStarted, WorkerStopped
+from roost.core.errors import BlockedError, RoostError
+from roost.core.events import AgentWarned, EventData, WorkerStarted, WorkerStopped
 from roost.core.names import container_name, pod_name
-from roost.link.worker_config import Plan
+from roost.link.worker_config import WorkerConfig
 from roost.runtimes.handle import Handle
 from roost.runtimes.registry import Runtimes
 from roost.runtimes.runtime import Progress
 from roost.store.queries import Queries
-from roost.store.rows import Place
+from roost.store.rows import QueuePosition
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.log import posting
@@ -96,10 +96,10 @@ class Workers:
         """Why its last worker died, if it did and its runtime knows."""
         return self._mishaps.get(agent_id)
 
-    def runs_under(self, agent_id: str, plan: Plan) -> bool:
+    def runs_under(self, agent_id: str, plan: WorkerConfig) -> bool:
         return bool((handle := self._handles.get(agent_id)) and _suits(handle, plan, None))
 
-    def at_hand(self, agent_id: str, plan: Plan, owner: str | None) -> Handle | None:
+    def at_hand(self, agent_id: str, plan: WorkerConfig, owner: str | None) -> Handle | None:
         handle = self._handles.get(agent_id)
         return handle if handle and _suits(handle, plan, owner) and agent_id not in self._locks else None
 
@@ -119,7 +119,9 @@ class Workers:
         if adoptions := [self._chores.start(self._adopt(agent_id)) for agent_id in await self._runtime.find()]:
             await asyncio.wait(adoptions, timeout=_ADOPTION_PATIENCE_S)
 
-    async def get(self, agent_id: str, plan: Plan, owner: str | None = None, progress: Progress = _unheard) -> Handle:
+    async def get(
+        self, agent_id: str, plan: WorkerConfig, owner: str | None = None, progress: Progress = _unheard
+    ) -> Handle:
         """A worker that was started under another plan is replaced, once it is done with the jobs of other messages."""
         while (handle := self._handles.get(agent_id)) and not _suits(handle, plan, owner) and handle.jobs:
             progress("its worker, which has to be replaced but is still in use")
@@ -200,13 +202,13 @@ class Workers:
 
     async def _wind_down(self, agent_id: str) -> None:
         """Jobs go first. A worker that saw its command killed would save the output, with nobody left to mask it."""
-        if (handle := self._handles.get(agent_id)) and not (handle.guest or handle.hosting):
+        if (handle := self._handles.get(agent_id)) and not (handle.receiver or handle.hosting):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.gather(*map(handle.drop, handle.jobs)), _DROP_PATIENCE_S)
-        with contextlib.suppress(Obstacle):  # it goes with the last of those that share its worker
+        with contextlib.suppress(BlockedError):  # it goes with the last of those that share its worker
             await self.stop(agent_id, DOWN)
 
-    async def _get(self, agent_id: str, plan: Plan, owner: str | None, progress: Progress) -> Handle:
+    async def _get(self, agent_id: str, plan: WorkerConfig, owner: str | None, progress: Progress) -> Handle:
         async with self._lock(agent_id):
             if (handle := self._handles.get(agent_id)) and _suits(handle, plan, owner):
                 return handle
@@ -228,7 +230,7 @@ class Workers:
                     return handle
             cause = await self._runtime.stop(agent_id)
         problem = f"the worker died as it started: {cause or f'see agents/{agent_id}/worker.log in the home'}"
-        raise Obstacle(problem) if plan.fingerprint else RoostError("unavailable", problem)
+        raise BlockedError(problem) if plan.fingerprint else RoostError("unavailable", problem)
 
     def _with_mishap(self, agent_id: str, progress: Progress) -> Progress:
         if not (mishap := self.mishap_of(agent_id)):
@@ -246,8 +248,12 @@ class Workers:
                     await self._note(agent_id, *self._after_mishap(agent_id, mishap))
                 self.observer.worker_lost(agent_id)
                 return
-            if started and isinstance(fact := started.fact, WorkerStarted) and fact.incarnation == handle.incarnation:
-                handle.plan = fact.plan
+            if (
+                started
+                and isinstance(event := started.payload, WorkerStarted)
+                and event.incarnation == handle.incarnation
+            ):
+                handle.plan = event.plan
             self._hold(agent_id, handle)
             agent = await self._store.read(lambda db: db.agent(agent_id))
             if not agent or agent.halted:
@@ -283,7 +289,7 @@ class Workers:
         async with self._lock(agent_id):
             if agent_id not in self._handles:
                 await self._runtime.stop(agent_id)
-        await self._store.write(lambda db: posting.retry_obstacles(db, agent_id))
+        await self._store.write(lambda db: posting.retry_blocked(db, agent_id))
 
     def _hold(self, agent_id: str, handle: Handle) -> None:
         def gone(cause: str) -> None:
@@ -291,14 +297,14 @@ class Workers:
                 del self._handles[agent_id]
                 self._cancel_nap(agent_id)
             self._mishaps.pop(agent_id, None)
-            facts = self._after_mishap(agent_id, cause) if handle.mishap else (WorkerStopped(cause),)
-            self._chores.start(self._note(agent_id, *facts))
+            events = self._after_mishap(agent_id, cause) if handle.mishap else (WorkerStopped(cause),)
+            self._chores.start(self._note(agent_id, *events))
 
         self._handles[agent_id] = handle
         handle.when_gone(gone)
         self.observer.worker_connected(agent_id, handle)
 
-    def _after_mishap(self, agent_id: str, said: str) -> tuple[Fact, ...]:
+    def _after_mishap(self, agent_id: str, said: str) -> tuple[EventData, ...]:
         """Remembers it, and gives what to log. It may quote the worker's last output."""
         mishap = self._mishaps[agent_id] = self._mask(said)
         warning = f"its worker ended, and is replaced when it is next needed: {mishap}"
@@ -308,27 +314,27 @@ class Workers:
         if nap := self._naps.pop(agent_id, None):
             nap.cancel()
 
-    async def _log(self, agent_id: str, *facts: Fact) -> None:
+    async def _log(self, agent_id: str, *events: EventData) -> None:
         def emit(db: Transaction) -> None:
             if agent := db.agent(agent_id):
-                for fact in facts:
-                    db.emit(agent, fact)
+                for event in events:
+                    db.emit(agent, event)
 
         await self._store.write(emit)
 
-    async def _note(self, agent_id: str, *facts: Fact) -> None:
+    async def _note(self, agent_id: str, *events: EventData) -> None:
         try:
-            await self._log(agent_id, *facts)
+            await self._log(agent_id, *events)
         except RoostError as error:  # nothing is derived from these events, so work need not wait for the disk
-            log.warning("%s of %s is not in the log: %s", facts[0].type, agent_id, error)
+            log.warning("%s of %s is not in the log: %s", events[0].type, agent_id, error)
 
     def _lock(self, agent_id: str) -> asyncio.Lock:
         return self._locks.setdefault(agent_id, asyncio.Lock())
 
 
-def _suits(handle: Handle, plan: Plan, owner: str | None) -> bool:
+def _suits(handle: Handle, plan: WorkerConfig, owner: str | None) -> bool:
     return not handle.ending and (handle.plan == plan.fingerprint or owner in handle.jobs.values())
 
 
 def _running(db: Queries, agent_id: str) -> set[str]:
-    return {head.id for head in db.heads(agent_id) if head.place == Place.IN_TURN}
+    return {head.id for head in db.heads(agent_id) if head.place == QueuePosition.IN_TURN}

@@ -12,7 +12,7 @@ from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
 from roost.core.jobs import GIT_JOB, Job, Result
 from roost.core.names import new_id
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.text import one_line
 from roost.home.layout import Home
 from roost.store.store import Store
@@ -20,7 +20,7 @@ from roost.supervisor.workers.pool import Workers
 from roost.supervisor.workers.provisioner import Provisioner
 
 if TYPE_CHECKING:
-    from roost.workspaces import Worker
+    from roost.workspaces.transfer import GitWorker
 
 _GIT_TIME_LIMIT_S = 900
 
@@ -50,7 +50,7 @@ class SideJobs:
                 if agent and agent.removed_at and agent.setup.spec.has_volume and not is_cancelled:
                     await self._provisioner.volumes.clear_away([agent])  # or else the next supervisor does
 
-    async def run(self, agent_id: str, setup: Setup, job: Job) -> Result:
+    async def run(self, agent_id: str, setup: ResolvedSpec, job: Job) -> Result:
         """Raises WorkerGone. A cancellation ends the job."""
         async with self.awake(agent_id):
             try:
@@ -61,10 +61,10 @@ class SideJobs:
             finally:
                 await asyncio.shield(self._workers.drop_jobs(agent_id, job.message))
 
-    def git_worker(self, agent_id: str, setup: Setup) -> "Worker | None":
+    def git_worker(self, agent_id: str, setup: ResolvedSpec) -> "GitWorker | None":
         """None if git may run on the host."""
-        from roost.workspaces import Worker
         from roost.workspaces.places import delete_directory
+        from roost.workspaces.transfer import GitWorker
 
         async def run(incoming: str, outgoing: str, writes: bool) -> None:
             spec = setup.spec
@@ -97,10 +97,10 @@ class SideJobs:
                         await transfer.remove(path)
 
         files = self._home.files(agent_id, None)
-        return Worker(files.home, files.outputs, run, remove) if setup.spec.isolated else None
+        return GitWorker(files.home, files.outputs, run, remove) if setup.spec.isolated else None
 
     @contextlib.asynccontextmanager
-    async def _carrying(self, agent_id: str, setup: Setup, there: str, back: str) -> AsyncIterator[None]:
+    async def _carrying(self, agent_id: str, setup: ResolvedSpec, there: str, back: str) -> AsyncIterator[None]:
         """Takes one folder to a worker that does not see it, and afterwards brings another."""
         if not setup.spec.has_volume:
             yield

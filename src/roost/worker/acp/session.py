@@ -15,9 +15,9 @@ from msgspec.structs import replace
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.events import MessageEnded, ProgramExited, ProgramStarted, SessionIdentified
-from roost.core.state import AT_REST, STANDING, Reason, Report, State
+from roost.core.state import AT_REST, UNTIL_WITHDRAWN, Reason, Report, State
 from roost.core.text import headline, one_line
-from roost.link.hosting import Decide, Deliver, FromViewer, Open, Query, Standing
+from roost.link.hosting import Decide, Deliver, FromViewer, Open, ProgramStatus, Query
 from roost.worker.acp import codex, quirks
 from roost.worker.acp.calls import Calls
 from roost.worker.acp.conversation import Conversation, Unusable, begin, initialize
@@ -323,18 +323,18 @@ class AcpSession:
     def _stand(self) -> None:
         state, reason, detail = self._state()
         if (state, reason, detail) != (self._report.state, self._report.reason, self._report.detail):
-            self._report = Report(_SOURCE, state, time.monotonic(), STANDING, reason, detail)
+            self._report = Report(_SOURCE, state, time.monotonic(), UNTIL_WITHDRAWN, reason, detail)
         conversation, request = self._conversation, self._permissions.open
         holdup = self._login or ("its start" if not conversation else "the end of its turn" if self._turn else None)
         can_return = conversation and (conversation.resumable or not conversation.begun)
-        standing = Standing(
+        status = ProgramStatus(
             reports=[self._report],
             running=not self._exit,
-            holdup=None if self._exit else holdup,
+            not_ready_reason=None if self._exit else holdup,
             request=request.request if request else None,
             may_sleep=bool(self._exit or self._login or (state in AT_REST and can_return)),
         )
-        self._outbox.stand(standing)
+        self._outbox.stand(status)
 
 
 def _seconds(text: str | None) -> float | None:

@@ -14,7 +14,7 @@ from mcp_types import METHOD_NOT_FOUND, CallToolResult, Implementation, Tool
 
 from roost import __version__
 from roost.core import limits
-from roost.core.extensions import Server
+from roost.core.extensions import McpServer
 from roost.system.clock import awake_timeout
 from roost.worker.children import Children
 from roost.worker.extensions.outcome import Failed
@@ -37,7 +37,7 @@ class SessionLost(Failed):
 
 
 class Connection:
-    def __init__(self, target: Server, children: Children) -> None:
+    def __init__(self, target: McpServer, children: Children) -> None:
         self.target = target
         self.tools: list[Tool] | None = None
         self._users = 0
@@ -68,7 +68,7 @@ class Connection:
                 raise Failed(await self._close(f"could not list its tools: {self._describe(error)}")) from None
         return self.tools
 
-    async def call(self, tool: str, arguments: dict[str, Any], entry: Server) -> CallToolResult:
+    async def call(self, tool: str, arguments: dict[str, Any], entry: McpServer) -> CallToolResult:
         with self._in_use():
             try:
                 await self._ask(lambda _: asyncio.sleep(0), entry.startup_timeout)
@@ -144,14 +144,14 @@ class Connection:
         program.abort(self._closing.result())
         return await ended
 
-    async def _hold(self, transport: Callable[[Server], Any]) -> None:
+    async def _hold(self, transport: Callable[[McpServer], Any]) -> None:
         session = asyncio.create_task(self._session(transport))
         await asyncio.wait([self._closing])
         if self._client.done():
             await asyncio.wait([session], timeout=_GOODBYE_S)
         session.cancel()
 
-    async def _session(self, transport: Callable[[Server], Any]) -> None:
+    async def _session(self, transport: Callable[[McpServer], Any]) -> None:
         """The handshake comes first, because some older servers exit at the newer greeting."""
         target, may_be_sse = self.target, False
         for mode in ("legacy", "auto"):

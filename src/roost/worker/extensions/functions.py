@@ -4,7 +4,7 @@ import asyncio
 import base64
 import os
 
-from roost.core.extensions import CallFunction, Finding, Findings, LoadFiles
+from roost.core.extensions import CallFunction, ExtensionFinding, ExtensionFindings, LoadFiles
 from roost.core.jobs import Job
 from roost.worker.children import Children
 from roost.worker.extensions.interpreter import Interpreter
@@ -17,7 +17,7 @@ class Functions:
         self._interpreters: list[Interpreter] = []
         self._surveying = asyncio.Lock()
 
-    async def load(self, request: LoadFiles, job: Job) -> Findings:
+    async def load(self, request: LoadFiles, job: Job) -> ExtensionFindings:
         folders: dict[str, list[str]] = {}
         for path in request.paths:
             folders.setdefault(os.path.dirname(path), []).append(path)
@@ -30,14 +30,14 @@ class Functions:
                 else:
                     self._interpreters.remove(each)
                     await each.retire()
-            findings: dict[str, Finding] = {}
+            findings: dict[str, ExtensionFinding] = {}
             texts: dict[str, str] = {}
             for folder, paths in folders.items():
                 interpreter = current.get(folder) or self._new(folder, job)
                 for path in paths:
                     findings[path] = await _load(interpreter, path, request.working)
                     texts |= interpreter.texts
-        return Findings(tuple(findings[path] for path in request.paths), texts)
+        return ExtensionFindings(tuple(findings[path] for path in request.paths), texts)
 
     async def call(self, request: CallFunction, job: Job) -> Outcome:
         folder = os.path.dirname(request.path)
@@ -50,15 +50,15 @@ class Functions:
         return self._interpreters[-1]
 
 
-async def _load(interpreter: Interpreter, path: str, working: dict[str, str]) -> Finding:
+async def _load(interpreter: Interpreter, path: str, working: dict[str, str]) -> ExtensionFinding:
     try:
-        return Finding(path, True, await interpreter.load(path, {}))
+        return ExtensionFinding(path, True, await interpreter.load(path, {}))
     except Failed as failure:
         problem = f"{path}: {failure}"
     try:
         if path in working:
             offers = await interpreter.load(path, working)
-            return Finding(path, True, offers, (f"{problem}; its last working version is used",))
+            return ExtensionFinding(path, True, offers, (f"{problem}; its last working version is used",))
     except Failed:
         pass
-    return Finding(path, False, problems=(f"{problem}; it is left out",))
+    return ExtensionFinding(path, False, problems=(f"{problem}; it is left out",))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from roost.core.errors import RoostError
-from roost.core.extensions import CallFunction, CallServer, Findings, ListServers, LoadFiles, Request
+from roost.core.extensions import CallFunction, CallServer, ExtensionFindings, ListServers, LoadFiles, Request
 from roost.core.jobs import Job, Result, output_file
 from roost.system.clock import awake_timeout
 from roost.worker.children import Children
@@ -35,11 +35,11 @@ class ExtensionJobs:
             done = Outcome(False, f"[timed out after {job.timeout:g} s]")
         except (Failed, RoostError) as failure:
             done = Outcome(False, str(failure))
-        if isinstance(done, Findings):
+        if isinstance(done, ExtensionFindings):
             return Result(job.id, True, "", answer=msgspec.json.encode(done))
         return await finish_in_a_thread(lambda: self._bounded(job, done))
 
-    async def _serve(self, request: Request, job: Job) -> Findings | Outcome:
+    async def _serve(self, request: Request, job: Job) -> ExtensionFindings | Outcome:
         match request:
             case LoadFiles():
                 return await self._functions.load(request, job)
@@ -48,7 +48,7 @@ class ExtensionJobs:
             case CallFunction():
                 return await self._functions.call(request, job)
             case ListServers(servers=()) if not self._servers:
-                return Findings()
+                return ExtensionFindings()
             case ListServers():
                 return await self._mcp().survey(request, job)
             case CallServer():

@@ -11,7 +11,7 @@ from mcp_types import Tool
 
 from roost.config.mcp_variables import expand, hide
 from roost.core import limits
-from roost.core.extensions import CallServer, Finding, Findings, ListServers, Offer, Server
+from roost.core.extensions import CallServer, ExtensionFinding, ExtensionFindings, ListServers, McpServer, Offer
 from roost.core.jobs import Job
 from roost.core.text import one_line
 from roost.worker.children import Children
@@ -25,14 +25,14 @@ class Servers:
         self._children = children
         self._connections: list[Connection] = []
 
-    async def survey(self, request: ListServers, job: Job) -> Findings:
-        wanted: dict[str, Server] = {}
-        findings: dict[str, Finding] = {}
+    async def survey(self, request: ListServers, job: Job) -> ExtensionFindings:
+        wanted: dict[str, McpServer] = {}
+        findings: dict[str, ExtensionFinding] = {}
         for server in request.servers:
             try:
                 wanted[server.name] = _target(server, request.variables, job)
             except Failed as failure:
-                findings[server.name] = Finding(server.name, False, problems=(str(failure),))
+                findings[server.name] = ExtensionFinding(server.name, False, problems=(str(failure),))
         # The old one goes first, since it may hold a lock or a port that its successor needs.
         unwanted = [each for each in self._connections if each.target != wanted.get(each.target.name)]
         await asyncio.gather(*(each.retire() for each in unwanted))
@@ -40,7 +40,7 @@ class Servers:
             self._list(each, wanted[each.name], request.variables) for each in request.servers if each.name in wanted
         )
         findings |= {finding.source: finding for finding in await asyncio.gather(*asked)}
-        return Findings(tuple(findings[server.name] for server in request.servers))
+        return ExtensionFindings(tuple(findings[server.name] for server in request.servers))
 
     async def call(self, request: CallServer, job: Job) -> Outcome:
         server = request.server
@@ -57,7 +57,7 @@ class Servers:
         except (Failed, MCPError) as error:
             return Outcome(False, hide(f"MCP server {server.name}: {error}", request.variables))
 
-    async def _list(self, server: Server, target: Server, variables: Mapping[str, str]) -> Finding:
+    async def _list(self, server: McpServer, target: McpServer, variables: Mapping[str, str]) -> ExtensionFinding:
         while True:
             connection = self._connection(target)
             had_worked = connection.tools is not None
@@ -65,9 +65,9 @@ class Servers:
                 return _finding(server, await connection.list_tools(server.startup_timeout), variables)
             except Failed as failure:
                 if not had_worked:  # one that has gone stale since the last turn is replaced without a word
-                    return Finding(server.name, False, problems=(hide(str(failure), variables)[:3000],))
+                    return ExtensionFinding(server.name, False, problems=(hide(str(failure), variables)[:3000],))
 
-    def _connection(self, target: Server) -> Connection:
+    def _connection(self, target: McpServer) -> Connection:
         self._connections = [each for each in self._connections if not each.gone]
         for connection in self._connections:
             if connection.target == target and connection.usable:
@@ -76,17 +76,17 @@ class Servers:
         return self._connections[-1]
 
 
-def _target(server: Server, variables: Mapping[str, str], job: Job) -> Server:
+def _target(server: McpServer, variables: Mapping[str, str], job: Job) -> McpServer:
     """All that decides what is at the other end, and no more."""
     try:
         full = expand(server, variables, job.dir, job.env.get("HOME", "/"))
     except ValueError as error:
         raise Failed(str(error)) from None
     env = {"PATH": os.defpath, **job.env, **full.env}
-    return Server(full.name, full.command, full.args, env, full.cwd, full.url, full.headers, full.sse)
+    return McpServer(full.name, full.command, full.args, env, full.cwd, full.url, full.headers, full.sse)
 
 
-def _finding(server: Server, tools: list[Tool], variables: Mapping[str, str]) -> Finding:
+def _finding(server: McpServer, tools: list[Tool], variables: Mapping[str, str]) -> ExtensionFinding:
     offers: dict[str, Offer] = {}
     too_large, room = [], limits.LISTED_BYTES
     for tool in tools:
@@ -100,7 +100,7 @@ def _finding(server: Server, tools: list[Tool], variables: Mapping[str, str]) ->
             room -= size + len(description)
             offers[tool.name] = Offer(tool.name, description, _hidden(tool.input_schema, variables), server.timeout)
     problem = f"these tools are left out, as their schemas are too large: {one_line(', '.join(too_large), 200)}"
-    return Finding(server.name, True, tuple(offers.values()), (problem,) if too_large else ())
+    return ExtensionFinding(server.name, True, tuple(offers.values()), (problem,) if too_large else ())
 
 
 def _hidden(value: Any, variables: Mapping[str, str], *, prose: bool = False) -> Any:

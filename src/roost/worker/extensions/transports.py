@@ -13,7 +13,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import INTERNAL_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
 from roost.core import limits
-from roost.core.extensions import Server
+from roost.core.extensions import McpServer
 from roost.core.limits import MIB
 from roost.system.proxies import proxy_in
 from roost.system.tls import trusting
@@ -53,7 +53,7 @@ async def over_pipes(program: Program) -> AsyncIterator[Any]:
 
 
 @contextlib.asynccontextmanager
-async def over_http(server: Server, note_status: Callable[[int], None]) -> AsyncIterator[Any]:
+async def over_http(server: McpServer, note_status: Callable[[int], None]) -> AsyncIterator[Any]:
     """The SDK's errors leave out the HTTP status, which is what tells a person that a token is wrong."""
 
     async def watch(response: httpx2.Response) -> None:

@@ -19,10 +19,10 @@ from roost.link.hosting import (
     FromViewer,
     Leave,
     Noted,
-    Obeyed,
     Open,
     Query,
-    Response,
+    QueryResponse,
+    StoreToolResult,
     ToHost,
 )
 from roost.link.stream import Link
@@ -31,14 +31,14 @@ from roost.system.background import Background
 from roost.system.clock import AwakeClock, Stopwatch
 from roost.worker.children import Children
 from roost.worker.hosting.outbox import Outbox
-from roost.worker.hosting.session import Resident, Session, Unstartable
+from roost.worker.hosting.session import InProcessSession, Session, Unstartable
 
 
 class Host:
     def __init__(self, children: Children, channel: Link) -> None:
         self._children = children
         self._outbox = Outbox(channel)
-        self._outbox.on_standing = self._keep_time
+        self._outbox.on_status = self._keep_time
         self._session: Session | None = None
         self._last_open: str | None = None
         self._dir = ""
@@ -57,8 +57,8 @@ class Host:
     @property
     def must_stay(self) -> bool:
         """A program may be left to sleep only by a supervisor, which records that."""
-        standing = self._outbox.standing
-        return self._outbox.holds_notes or bool(standing and standing.running)
+        status = self._outbox.status
+        return self._outbox.holds_notes or bool(status and status.running)
 
     def connect(self, channel: Link | None) -> None:
         self._outbox.connect(channel)
@@ -71,7 +71,7 @@ class Host:
                 self._open(frame)
             case Noted(number):
                 self._outbox.acknowledge(number)
-            case Obeyed():
+            case StoreToolResult():
                 self._outbox.obeyed(frame)
             case Deliver() if self._session and (frame.message, frame.turn) not in self._taken:
                 self._taken.append((frame.message, frame.turn))
@@ -94,19 +94,19 @@ class Host:
 
     async def finish(self) -> str | None:
         """Ends code that runs in this process, which no signal can. Gives what is still running."""
-        return await self._session.finish() if isinstance(self._session, Resident) else None
+        return await self._session.finish() if isinstance(self._session, InProcessSession) else None
 
     async def close(self) -> None:
         """Once its processes have been ended."""
-        if isinstance(self._session, Resident):
+        if isinstance(self._session, InProcessSession):
             await self._session.gone()
         await self._tasks.cancel()
         if self._session:
             self._session.close()
 
     def _open(self, opening: Open) -> None:
-        standing = self._outbox.standing
-        start = opening.id != self._last_open and not (standing and standing.running)
+        status = self._outbox.status
+        start = opening.id != self._last_open and not (status and status.running)
         self._last_open = opening.id
         if start:
             self._outbox.kind, self._dir = opening.kind, opening.dir
@@ -171,13 +171,13 @@ class Host:
 
     def _keep_time(self) -> None:
         """Time spent waiting for a person, or for a CLI's own next try, does not count."""
-        if self._stopwatch and (standing := self._outbox.standing):
-            verdict = Reports(standing.reports).resolve(time.monotonic())
+        if self._stopwatch and (status := self._outbox.status):
+            verdict = Reports(status.reports).resolve(time.monotonic())
             blocked = self._outbox.kind != "python" and verdict is not None and verdict.state == "blocked"
-            self._stopwatch.set_paused(blocked or standing.request is not None)
+            self._stopwatch.set_paused(blocked or status.request is not None)
 
     async def _answer(self, session: Session, query: Query) -> None:
         try:
-            self._outbox.send(Response(query.id, await session.answer(query)))
+            self._outbox.send(QueryResponse(query.id, await session.answer(query)))
         except RoostError as error:
-            self._outbox.send(Response(query.id, error=(error.code, error.message)))
+            self._outbox.send(QueryResponse(query.id, error=(error.code, error.message)))

@@ -14,7 +14,7 @@ from roost.core.models import Usage
 from roost.core.names import new_id
 from roost.core.tools import Orderable, arguments_of
 from roost.link.frames import Dropped
-from roost.link.hosting import ORDER, Delta, FromHost, Note, Obeyed, Open, Order, Standing
+from roost.link.hosting import ORDER, Delta, FromHost, Note, Open, ProgramStatus, StoreToolCall, StoreToolResult
 from roost.link.stream import Link
 
 
@@ -22,13 +22,13 @@ class Outbox:
     def __init__(self, channel: Link | None) -> None:
         self.message: str | None = None  # the one being worked on, which notes are attributed to
         self.kind = ""
-        self.standing: Standing | None = None
-        self.on_standing: Callable[[], None] = lambda: None
+        self.status: ProgramStatus | None = None
+        self.on_status: Callable[[], None] = lambda: None
         self._channel = channel
         self._notes: deque[Note] = deque()
         self._count = 0
         self._dropping = False
-        self._orders: dict[str, asyncio.Future[Obeyed]] = {}
+        self._orders: dict[str, asyncio.Future[StoreToolResult]] = {}
         self._opened = self._fingerprint = ""
 
     @property
@@ -39,10 +39,10 @@ class Outbox:
     def congested(self) -> bool:
         return self._channel is None or self._channel.backlog > limits.VIEWER_BACKLOG_BYTES
 
-    def note(self, fact: e.Fact, *, aside: bool = False) -> None:
+    def note(self, event: e.EventData, *, aside: bool = False) -> None:
         """It reaches the log once, in order, whatever happens to the supervisor. An `aside` is about no message."""
-        if len(self._notes) < limits.HELD_NOTES or not isinstance(fact, e.ToolStarted | e.ToolFinished):
-            self._keep(fact.type, fact, aside)
+        if len(self._notes) < limits.HELD_NOTES or not isinstance(event, e.ToolStarted | e.ToolFinished):
+            self._keep(event.type, event, aside)
         elif not self._dropping:
             self._dropping = True
             self.warn(f"some of its tool calls are not in the log: {limits.HELD_NOTES:,} events awaited the supervisor")
@@ -56,7 +56,7 @@ class Outbox:
 
     async def order(self, tool: Orderable, *, aside: bool = False) -> str:
         """Have the supervisor do this, once, however long it is away. Raises RoostError if it refuses."""
-        order = Order(new_id("c"), tool.name, arguments_of(tool))
+        order = StoreToolCall(new_id("c"), tool.name, arguments_of(tool))
         limits.check_size("the order", len(msgspec.json.encode(order)), 4 * limits.MESSAGE_BYTES, "send less")
         self._keep(ORDER, order, aside)
         self._orders[order.call] = asyncio.get_running_loop().create_future()
@@ -68,16 +68,16 @@ class Outbox:
             raise RoostError("invalid_input", obeyed.output)
         return obeyed.output
 
-    def obeyed(self, obeyed: Obeyed) -> None:
+    def obeyed(self, obeyed: StoreToolResult) -> None:
         if (waiting := self._orders.get(obeyed.call)) and not waiting.done():
             waiting.set_result(obeyed)
 
-    def stand(self, standing: Standing) -> None:
+    def stand(self, status: ProgramStatus) -> None:
         """Cheap when nothing has changed."""
-        if standing != self.standing:
-            self.standing = standing
-            self._send_standing()
-            self.on_standing()
+        if status != self.status:
+            self.status = status
+            self._send_status()
+            self.on_status()
 
     def stream(self, offset: int, text: str) -> None:
         """A piece of the reply being written. Offsets start again after each ModelReplied."""
@@ -91,7 +91,7 @@ class Outbox:
     def confirm(self, opening: Open, *, started: bool) -> None:
         self._opened = opening.id
         self._fingerprint = opening.fingerprint if started else self._fingerprint
-        self._send_standing()
+        self._send_status()
 
     def acknowledge(self, number: int) -> None:
         while self._notes and self._notes[0].number <= number:
@@ -102,19 +102,19 @@ class Outbox:
         self._channel = channel
         for note in self._notes:
             self.send(note)
-        self._send_standing()
+        self._send_status()
 
-    def _keep(self, event: str, data: e.Fact | Order, aside: bool) -> None:
+    def _keep(self, event: str, data: e.EventData | StoreToolCall, aside: bool) -> None:
         encoded = msgspec.json.encode(data)
         self._count += 1
         self._notes.append(Note(self._count, None if aside else self.message, event, encoded))
         self.send(self._notes[-1])
 
-    def _send_standing(self) -> None:
-        if self.standing:
+    def _send_status(self) -> None:
+        if self.status:
             self.send(
                 msgspec.structs.replace(
-                    self.standing,
+                    self.status,
                     kind=self.kind,
                     opened=self._opened,
                     fingerprint=self._fingerprint,

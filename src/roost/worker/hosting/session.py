@@ -6,8 +6,8 @@ from typing import Protocol
 
 from roost.core.errors import RoostError
 from roost.core.events import MessageEnded, ProgramExited
-from roost.core.state import STANDING, Report
-from roost.link.hosting import Decide, Deliver, FromViewer, Query, Standing
+from roost.core.state import UNTIL_WITHDRAWN, Report
+from roost.link.hosting import Decide, Deliver, FromViewer, ProgramStatus, Query
 from roost.worker.hosting.failure import undelivered
 from roost.worker.hosting.outbox import Outbox
 
@@ -36,7 +36,7 @@ class Session(Protocol):
         """Its program has exited, and another run is about to take its place."""
 
 
-class Resident(ABC):
+class InProcessSession(ABC):
     """A session whose program runs in the worker's own process."""
 
     @abstractmethod
@@ -74,8 +74,8 @@ class Unstartable:
 
 
 def stand_exited(outbox: Outbox, how: str, at: float) -> None:
-    report = Report("integration:process", "exited", at, STANDING, detail=how)
-    outbox.stand(Standing(reports=[report], running=False, may_sleep=True))
+    report = Report("integration:process", "exited", at, UNTIL_WITHDRAWN, detail=how)
+    outbox.stand(ProgramStatus(reports=[report], running=False, may_sleep=True))
 
 
 def describe_exit(program: str, code: int) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
-    from roost.worker.python.bridge import Line
+    from roost.worker.python.bridge import WorkerBridge
 
 
 class Child(NamedTuple):
@@ -69,7 +69,7 @@ class Agent:
     env: Mapping[str, str]  # for the processes that it starts
     stopping: threading.Event
 
-    _roost: "Line"
+    _roost: "WorkerBridge"
 
     def setup(self) -> Any:
         """Called first, and again after each sleep or restart."""

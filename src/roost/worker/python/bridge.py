@@ -24,7 +24,7 @@ _STATES: tuple[State, ...] = ("working", "idle", "blocked")
 _REPORT_GAP_S = 0.05  # a tight loop may report all the time
 
 
-class Errand:
+class MethodCall:
     """One call of one of the agent's methods."""
 
     def __init__(self, method: str) -> None:
@@ -44,13 +44,13 @@ class Errand:
             wait.cancel()
 
 
-ERRAND = contextvars.ContextVar[Errand]("errand")
+ERRAND = contextvars.ContextVar[MethodCall]("errand")
 
 
-class Line:
+class WorkerBridge:
     def __init__(self, outbox: Outbox, on_change: Callable[[], None]) -> None:
-        self.turn: Errand | None = None
-        self.life = Errand("setup")  # then run, then teardown
+        self.turn: MethodCall | None = None
+        self.life = MethodCall("setup")  # then run, then teardown
         self.question: RequestOpened | None = None
         self._outbox = outbox
         self._on_change = on_change
@@ -73,14 +73,14 @@ class Line:
     def spent(self, cost_usd: float | None, model: str | None, *tokens: int) -> None:
         """The tokens are the fields of `Usage`."""
         usage = dict(zip(Usage.__struct_fields__, tokens, strict=True))
-        fact = msgspec.convert({"model": model, "usage": usage, "cost_usd": cost_usd}, UsageReported)
+        event = msgspec.convert({"model": model, "usage": usage, "cost_usd": cost_usd}, UsageReported)
         if min(cost_usd or 0, *tokens) < 0:
             raise ValueError("what was spent cannot be negative")
         if usage["cache_read_tokens"] + usage["cache_write_tokens"] > usage["input_tokens"]:
             raise ValueError("input_tokens has to include the cached tokens; add them to it")
         errand = self._errand()
         errand.has_spent = True
-        self._loop.call_soon_threadsafe(lambda: self._outbox.note(fact, aside=errand is not self.turn))
+        self._loop.call_soon_threadsafe(lambda: self._outbox.note(event, aside=errand is not self.turn))
 
     def ask(self, question: str) -> Any:
         limits.check_message(question := str(question))
@@ -104,7 +104,7 @@ class Line:
         if self.question and self.question.request == decision.request and self._answer and not self._answer.done():
             self._answer.set_result(decision.answer if decision.outcome == "answered" else None)
 
-    def _errand(self) -> Errand:
+    def _errand(self) -> MethodCall:
         """A thread of the agent's own has no context, and most likely serves the message that is under way."""
         return ERRAND.get(None) or self.turn or self.life
 
@@ -113,12 +113,12 @@ class Line:
         self._on_change()
 
     def _order(self, tool: Orderable, read: Callable[[str], object]) -> Any:
-        async def order(errand: Errand) -> object:
+        async def order(errand: MethodCall) -> object:
             return read(await self._outbox.order(tool, aside=errand is not self.turn))
 
         return self._wait_for(order)
 
-    def _wait_for(self, work: Callable[[Errand], Coroutine[Any, Any, object]]) -> Any:
+    def _wait_for(self, work: Callable[[MethodCall], Coroutine[Any, Any, object]]) -> Any:
         errand = self._errand()
 
         async def unless_called_off() -> object:
@@ -138,7 +138,7 @@ class Line:
         except concurrent.futures.CancelledError:
             raise asyncio.CancelledError from None  # which `except Exception` lets through
 
-    async def _ask(self, text: str, errand: Errand) -> str | None:
+    async def _ask(self, text: str, errand: MethodCall) -> str | None:
         async with self._one_question:
             aside = errand is not self.turn
             self.question = question = RequestOpened(new_id("r"), "question", text, new_id("c"), None)

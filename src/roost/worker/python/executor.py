@@ -12,21 +12,21 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from roost.worker.python.bridge import ERRAND, Errand
+from roost.worker.python.bridge import ERRAND, MethodCall
 from roost.worker.python.frames import own_frames
 
 _PING_S = 0.5
 
-_OWNER = contextvars.ContextVar["Seat"]("owner")
+_OWNER = contextvars.ContextVar["AgentExecutor"]("owner")
 
 
-class Outcome(NamedTuple):
+class CallOutcome(NamedTuple):
     value: Any = None
     error: BaseException | None = None
     was_called_off: bool = False  # before it returned, so its value may be only part of the work
 
 
-class Seat:
+class AgentExecutor:
     """Async methods run on a loop, shared or its own. Sync ones all have one thread, but for `run`."""
 
     def __init__(self, name: str, *, shares_loop: bool) -> None:
@@ -39,25 +39,30 @@ class Seat:
         self._offloaded: set[Future[Any]] = set()
         self.is_vacated = False
         self._busy_threads: set[int] = set()
-        self._calls: dict[Errand, asyncio.Task[None]] = {}  # only its loop touches these two
+        self._calls: dict[MethodCall, asyncio.Task[None]] = {}  # only its loop touches these two
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def call(
-        self, errand: Errand, function: Callable[[], Any], *, on_loop: bool, then: Callable[[Any], Any] | None = None
-    ) -> asyncio.Future[Outcome]:
+        self,
+        errand: MethodCall,
+        function: Callable[[], Any],
+        *,
+        on_loop: bool,
+        then: Callable[[Any], Any] | None = None,
+    ) -> asyncio.Future[CallOutcome]:
         """`then` gets the result where it was made, since even `str` of it may run the agent's code."""
-        done: asyncio.Future[Outcome] = self._home.create_future()
+        done: asyncio.Future[CallOutcome] = self._home.create_future()
         context = contextvars.Context()
         context.run(ERRAND.set, errand)
         context.run(_OWNER.set, self)
 
-        def finish(outcome: Outcome) -> None:
+        def finish(outcome: CallOutcome) -> None:
             was_called_off = errand.called_off.is_set()
             if then and not outcome.error:
                 try:
-                    outcome = Outcome(then(outcome.value))
+                    outcome = CallOutcome(then(outcome.value))
                 except BaseException as error:
-                    outcome = Outcome(error=error)
+                    outcome = CallOutcome(error=error)
             self._home.call_soon_threadsafe(done.set_result, outcome._replace(was_called_off=was_called_off))
 
         def to_loop(function: Callable[[], Any]) -> None:
@@ -78,10 +83,10 @@ class Seat:
             else:
                 self._thread(for_run=errand.method == "run").submit(context.run, on_thread)
         except (OSError, RuntimeError) as error:  # out of descriptors or threads
-            done.set_result(Outcome(error=error))
+            done.set_result(CallOutcome(error=error))
         return done
 
-    def interrupt(self, errand: Errand) -> None:
+    def interrupt(self, errand: MethodCall) -> None:
         errand.call_off()
         if self._loop:
             self._loop.soon(lambda: errand in self._calls and self._calls[errand].cancel())
@@ -144,16 +149,18 @@ class Seat:
             self._threads[for_run] = ThreadPoolExecutor(1, self._name)
         return self._threads[for_run]
 
-    async def _await(self, errand: Errand, function: Callable[[], Any], finish: Callable[[Outcome], None]) -> None:
+    async def _await(
+        self, errand: MethodCall, function: Callable[[], Any], finish: Callable[[CallOutcome], None]
+    ) -> None:
         task = asyncio.current_task()
         assert task
         self._calls[errand] = task
         outcome = _attempt(errand, function)
         try:
             while inspect.isawaitable(outcome.value):  # such as `return self.ask(...)`
-                outcome = Outcome(await outcome.value)
+                outcome = CallOutcome(await outcome.value)
         except BaseException as error:  # sys.exit included
-            outcome = Outcome(error=error)
+            outcome = CallOutcome(error=error)
         del self._calls[errand]
         finish(outcome)
 
@@ -210,15 +217,15 @@ def _owned_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any)
     return task
 
 
-def _attempt(errand: Errand, function: Callable[[], Any]) -> Outcome:
+def _attempt(errand: MethodCall, function: Callable[[], Any]) -> CallOutcome:
     try:
         if errand.called_off.is_set():
             raise asyncio.CancelledError
         if inspect.isgenerator(value := function()) or inspect.isasyncgen(value):
             raise TypeError("it is a generator, which nothing would run; use return in place of yield")
-        return Outcome(value)
+        return CallOutcome(value)
     except BaseException as error:
-        return Outcome(error=error)
+        return CallOutcome(error=error)
 
 
 def _stack_of(thread: int) -> traceback.StackSummary:

@@ -21,16 +21,16 @@ from roost.core.errors import RoostError
 from roost.core.failures import Outage
 from roost.core.models import Usage
 from roost.core.spec import SHARED_RUNTIMES
-from roost.core.state import STANDING, Reason, Report, State
+from roost.core.state import UNTIL_WITHDRAWN, Reason, Report, State
 from roost.core.text import encodable, one_line
-from roost.link.hosting import Decide, Deliver, FromViewer, Open, Query, Standing
+from roost.link.hosting import Decide, Deliver, FromViewer, Open, ProgramStatus, Query
 from roost.worker.children import Children
 from roost.worker.hosting.outbox import Outbox
-from roost.worker.hosting.session import Resident
+from roost.worker.hosting.session import InProcessSession
 from roost.worker.python import loading
 from roost.worker.python.agent import Agent, Child, GiveUp, Message, Unavailable
-from roost.worker.python.bridge import Errand, Line
-from roost.worker.python.executor import Outcome, Seat
+from roost.worker.python.bridge import MethodCall, WorkerBridge
+from roost.worker.python.executor import AgentExecutor, CallOutcome
 from roost.worker.python.frames import raised
 
 _SOURCE = "integration:python"
@@ -41,7 +41,7 @@ if isinstance(sys.stdout, TextIOWrapper):
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # it is worker.log
 
 
-class PythonSession(Resident):
+class PythonSession(InProcessSession):
     def __init__(self, opening: Open, outbox: Outbox, children: Children) -> None:
         assert opening.python
         self._made_from = opening.python
@@ -49,11 +49,11 @@ class PythonSession(Resident):
         self._dir = opening.dir
         self._env = with_startup(opening.env) | children.tags
         self._outbox = outbox
-        self._line = Line(outbox, self._stand)
-        self._seat = Seat(opening.python.name, shares_loop=opening.python.runtime == "task")
+        self._line = WorkerBridge(outbox, self._stand)
+        self._seat = AgentExecutor(opening.python.name, shares_loop=opening.python.runtime == "task")
         self._stopping = threading.Event()
         self._agent: Agent | None = None  # once it is set up
-        self._calls: dict[Errand, asyncio.Future[Outcome]] = {}  # under way
+        self._calls: dict[MethodCall, asyncio.Future[CallOutcome]] = {}  # under way
         self._settled = asyncio.Event()  # it is set up, or never will be
         self._ending: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()  # why; None if asked to
         self._exit: str | None = None
@@ -69,7 +69,7 @@ class PythonSession(Resident):
         if self._ending.done() or not self._agent:
             self._outbox.note_nothing_spent()
             return self._broken_off()
-        self._line.turn = turn = Errand("handle")
+        self._line.turn = turn = MethodCall("handle")
         call = self._call(turn, partial(self._agent.handle, _message(delivery, turn)), self._agent.handle)
         try:
             await self._watch(turn, call)
@@ -116,7 +116,7 @@ class PythonSession(Resident):
         if agent := await self._set_up():
             self._agent = agent
             if _defines(agent, "run") and not self._ending.done():
-                self._line.life = Errand("run")
+                self._line.life = MethodCall("run")
                 self._call(self._line.life, agent.run).add_done_callback(lambda call: self._after_run(call.result()))
             self._settled.set()
             self._stand()
@@ -124,7 +124,7 @@ class PythonSession(Resident):
         while self._calls:
             await asyncio.wait(self._calls.values())
         if agent and _defines(agent, "teardown"):
-            self._line.life = Errand("teardown")
+            self._line.life = MethodCall("teardown")
             if error := (await self._call(self._line.life, agent.teardown)).error:
                 self._outbox.note(raised("teardown", error), aside=True)
         self._line.life.call_off()
@@ -135,14 +135,14 @@ class PythonSession(Resident):
         try:
             os.makedirs(made_from.data_dir, exist_ok=True)
             if made_from.runtime in SHARED_RUNTIMES:
-                loaded = Outcome(await loading.load_among_others(self._class_name, made_from.folders, self._life))
+                loaded = CallOutcome(await loading.load_among_others(self._class_name, made_from.folders, self._life))
             else:
                 load = partial(loading.load_alone, self._class_name, made_from.folders, self._dir, self._env)
                 loaded = await self._call(errand, load)
             if not loaded.error:
-                loaded = Outcome(object.__new__(loaded.value))  # which an abstract class refuses
+                loaded = CallOutcome(object.__new__(loaded.value))  # which an abstract class refuses
         except Exception as error:
-            loaded = Outcome(error=error)
+            loaded = CallOutcome(error=error)
         if self._has_failed("import", loaded):
             return None
         agent: Agent = loaded.value
@@ -164,7 +164,9 @@ class PythonSession(Resident):
                 return None
         return agent
 
-    def _call(self, errand: Errand, function: Callable[[], Any], like: object = None) -> asyncio.Future[Outcome]:
+    def _call(
+        self, errand: MethodCall, function: Callable[[], Any], like: object = None
+    ) -> asyncio.Future[CallOutcome]:
         def done(_: object) -> None:
             del self._calls[errand]
 
@@ -174,7 +176,7 @@ class PythonSession(Resident):
         self._stand()
         return call
 
-    async def _watch(self, turn: Errand, call: asyncio.Future[Outcome]) -> None:
+    async def _watch(self, turn: MethodCall, call: asyncio.Future[CallOutcome]) -> None:
         either: list[asyncio.Future[Any]] = [call, self._ending]
         await asyncio.wait(either, timeout=_SLOW_S, return_when=asyncio.FIRST_COMPLETED)
         if not (call.done() or turn.state) and (obstruction := await self._seat.obstruction()):
@@ -184,7 +186,7 @@ class PythonSession(Resident):
         if not call.done():
             await asyncio.wait([call], timeout=limits.PYTHON_CANCEL_S)
 
-    def _conclude(self, turn: Errand, outcome: Outcome) -> e.MessageEnded:
+    def _conclude(self, turn: MethodCall, outcome: CallOutcome) -> e.MessageEnded:
         if isinstance(outcome.error, GiveUp):
             return e.MessageGivenUp(encodable(str(outcome.error))).ending(None)
         if isinstance(down := outcome.error, Unavailable):
@@ -193,8 +195,8 @@ class PythonSession(Resident):
             until = None if down.retry_after is None else time.time() + down.retry_after
             return e.MessageEnded("failed", error=one_line(encodable(str(down)), 500), outage=Outage("outage", until))
         if outcome.error:
-            self._outbox.note(fact := raised("handle", outcome.error))
-            return e.MessageEnded("failed", error=fact.told)
+            self._outbox.note(event := raised("handle", outcome.error))
+            return e.MessageEnded("failed", error=event.told)
         # Unless it has said what it spent, that is unknown.
         self._outbox.note(e.ModelReplied(outcome.value, (), "end", *((Usage(0, 0), 0.0) if turn.has_spent else ())))
         return e.MessageEnded("ok", outcome.value)
@@ -203,20 +205,20 @@ class PythonSession(Resident):
         why = self._ending.result()
         return e.MessageEnded("failed" if why else "interrupted", reply, why or "it was stopped")
 
-    def _after_run(self, outcome: Outcome) -> None:
+    def _after_run(self, outcome: CallOutcome) -> None:
         assert self._agent
         if not self._has_failed("run", outcome) and not _defines(self._agent, "handle"):
             self._end(f"{self._class_name.name}.run(): it has returned")
         self._stand()
 
-    def _has_failed(self, method: str, outcome: Outcome) -> bool:
+    def _has_failed(self, method: str, outcome: CallOutcome) -> bool:
         if outcome.error and not (self._ending.done() and isinstance(outcome.error, asyncio.CancelledError)):
             self._fail(raised(method, outcome.error))
         return outcome.error is not None
 
-    def _fail(self, fact: e.AgentRaised, patience: float = limits.PYTHON_STOP_S) -> None:
-        self._outbox.note(fact, aside=True)
-        self._end(fact.told, patience)
+    def _fail(self, event: e.AgentRaised, patience: float = limits.PYTHON_STOP_S) -> None:
+        self._outbox.note(event, aside=True)
+        self._end(event.told, patience)
 
     def _end(self, why: str | None, patience: float = limits.PYTHON_STOP_S) -> "asyncio.Task[None]":
         if not self._last_rites:
@@ -268,26 +270,26 @@ class PythonSession(Resident):
             return  # whoever has asked it to finish knows what that means: a sleep is no exit
         state, reason, detail = self._state()
         if (state, reason, detail) != (self._report.state, self._report.reason, self._report.detail):
-            self._report = Report(_SOURCE, state, time.monotonic(), STANDING, reason, detail)
+            self._report = Report(_SOURCE, state, time.monotonic(), UNTIL_WITHDRAWN, reason, detail)
         question, agent = self._line.question, self._agent
         holdup = "its end" if self._ending.done() else "its setup" if not agent else None
         at_rest = agent and not (holdup or question or self._line.turn or _defines(agent, "run"))
-        standing = Standing(
+        status = ProgramStatus(
             reports=[self._report],
             running=not self._exit,
-            holdup=None if self._exit else holdup,
+            not_ready_reason=None if self._exit else holdup,
             request=question.request if question else None,
             may_sleep=bool(self._exit or at_rest),
         )
-        self._outbox.stand(standing)
+        self._outbox.stand(status)
 
 
 def _defines(agent: Agent, method: str) -> bool:
     return getattr(type(agent), method) is not getattr(Agent, method)
 
 
-def _message(delivery: Deliver, turn: Errand) -> Message:
-    parts = delivery.particulars
+def _message(delivery: Deliver, turn: MethodCall) -> Message:
+    parts = delivery.parts
     assert parts
     return Message(
         id=delivery.message,

@@ -19,7 +19,7 @@ from roost.worker.terminal.emulator import APPLICATION_CURSOR, MID_FRAME, Emulat
 from roost.worker.terminal.evidence import OSC, QUIET_S, STUCK_S, Evidence, is_firm
 from roost.worker.terminal.keyboard import Draft
 from roost.worker.terminal.pty import Process, Pty, waits_for_a_line
-from roost.worker.terminal.turn_signals import Signs
+from roost.worker.terminal.turn_signals import TurnSignals
 from roost.worker.terminal.viewers import DEFAULT_SIZE, Viewers
 from roost.worker.terminal.watchers import Watchers
 
@@ -42,7 +42,7 @@ class Holdup(NamedTuple):
 class Console:
     def __init__(self, opening: Open, outbox: Outbox) -> None:
         self.exit: str | None = None  # how the program ended
-        self.signs = Signs()
+        self.signs = TurnSignals()
         self.evidence = Evidence()
         self.draft = Draft()
         self.emulator = Emulator(*DEFAULT_SIZE, on_reply=lambda reply: self.pty.write(reply), on_osc=self._on_osc)
@@ -121,7 +121,7 @@ class Console:
         in_front = self.pty.group != self.pty.pid and self.pty.reads_lines and not self.profile
         return in_front and not any(waits_for_a_line(process.pid) for process in self.foreground)
 
-    def holdup(self) -> Holdup | None:
+    def not_ready_reason(self) -> Holdup | None:
         verdict, empty = self.verdict, self.input_is_empty
         if verdict and verdict.reason == "external_wait":
             return Holdup("the program, which is waiting")
@@ -274,7 +274,7 @@ class Console:
 
     def _weigh_holdup(self, now: float) -> None:
         """Once stuck it stays so, or a clock on the screen would have a person told again every minute."""
-        before, self._holdup = self._holdup, None if self.exit else self.holdup()
+        before, self._holdup = self._holdup, None if self.exit else self.not_ready_reason()
         self.stuck &= self._holdup == before
         self.stuck |= self._stuck_at is not None and now >= self._stuck_at
 

@@ -1,7 +1,7 @@
 """The five tiers of evidence about one terminal, and which of them has gone stale. The clock is passed in."""
 
 from roost.config.profiles import SHELLS, Profile
-from roost.core.state import AT_REST, STANDING, TIER_RANKS, Report, Reports, State
+from roost.core.state import AT_REST, TIER_RANKS, UNTIL_WITHDRAWN, Report, Reports, State
 from roost.core.text import one_line
 from roost.worker.terminal import rules
 from roost.worker.terminal.emulator import CURSOR_MARK, Picture
@@ -19,10 +19,10 @@ class Evidence:
     def __init__(self) -> None:
         self.program: str | None = None
         self.profile: Profile | None = None
-        self.sighting: rules.Sighting | None = None
+        self.sighting: rules.ScreenMatch | None = None
         self.question: rules.Question | None = None
         self.rules_fit = False  # its idle rule has matched, so this version is one that the profile knows
-        self.output_at = -STANDING
+        self.output_at = -UNTIL_WITHDRAWN
         self.at_usual_prompt = False
         self.login_failed = False  # in the last turn, whose message waits and has to be able to try again
         self._usual_prompt: str | None = None
@@ -56,7 +56,7 @@ class Evidence:
         self._claims.pop(OSC, None)
         if status.state:
             detail = status.message or ("its last turn ended in an error" if status.failed else None)
-            self.claim(Report(OSC, status.state, now, STANDING, status.reason, detail))
+            self.claim(Report(OSC, status.state, now, UNTIL_WITHDRAWN, status.reason, detail))
 
     def saw_output(self, now: float) -> None:
         self.output_at = now
@@ -87,7 +87,7 @@ class Evidence:
     @property
     def sighted_at(self) -> float:
         """Since when the rule that matches now has matched."""
-        return self._manifest.at if self._manifest else -STANDING
+        return self._manifest.at if self._manifest else -UNTIL_WITHDRAWN
 
     @property
     def asks_something(self) -> bool:
@@ -99,7 +99,7 @@ class Evidence:
         moments = [self.output_at + QUIET_S, *(report.at + report.ttl for report in self.reports())]
         moments += [self._phase[1] + QUIET_S] if self._phase else []
         moments += [self.output_at + STUCK_S] if self.asks_something else []
-        return min((moment for moment in moments if now < moment < STANDING), default=None)
+        return min((moment for moment in moments if now < moment < UNTIL_WITHDRAWN), default=None)
 
     def _contradicted(self, claim: Report) -> bool:
         if not _is_ours(claim):
@@ -132,11 +132,11 @@ class Evidence:
             rule = self.sighting.rule
             reason = rule.reason or ("unknown" if rule.state == "blocked" else None)
             source = f"manifest:{self.profile.programs[0] if self.profile else ''}"
-            self._manifest = Report(source, rule.state, now, STANDING, reason, rule.detail)
+            self._manifest = Report(source, rule.state, now, UNTIL_WITHDRAWN, reason, rule.detail)
             self.rules_fit |= rule.state == "idle"
             if not self._phase or self._phase[0] != _phase_of(rule.state):
                 # The first sighting shows no change, so it makes nothing stale.
-                self._phase = _phase_of(rule.state), now if self._phase else -STANDING
+                self._phase = _phase_of(rule.state), now if self._phase else -UNTIL_WITHDRAWN
 
     def _apply_heuristics(self, picture: Picture, now: float) -> None:
         quiet = now - self.output_at >= QUIET_S
@@ -154,10 +154,10 @@ class Evidence:
         report = self._heuristic
         if question := self.question:
             detail = f"it shows a menu: {question.text}" if question.is_menu else question.text.rpartition("\n")[2]
-            report = Report("heuristic:prompt", "blocked", now, STANDING, question.reason, one_line(detail, 200))
+            report = Report("heuristic:prompt", "blocked", now, UNTIL_WITHDRAWN, question.reason, one_line(detail, 200))
         elif quiet and at_prompt:
-            report = Report("heuristic:prompt", "idle", now, STANDING)
-        elif self.output_at > -STANDING:
+            report = Report("heuristic:prompt", "idle", now, UNTIL_WITHDRAWN)
+        elif self.output_at > -UNTIL_WITHDRAWN:
             report = Report("heuristic:output", "working", self.output_at, HEURISTIC_S)
         if not _says_the_same(report, self._heuristic):
             self._heuristic = report
@@ -180,4 +180,4 @@ def _says_the_same(new: Report | None, old: Report | None) -> bool:
     """Renewing a report more than once a second would only keep the supervisor busy."""
     if not (new and old):
         return new is old
-    return (new.state, new.detail) == (old.state, old.detail) and (new.ttl == STANDING or new.at - old.at < 1)
+    return (new.state, new.detail) == (old.state, old.detail) and (new.ttl == UNTIL_WITHDRAWN or new.at - old.at < 1)

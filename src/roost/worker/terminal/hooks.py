@@ -11,7 +11,7 @@ from roost.core.reports import Activity, clean
 from roost.core.state import Reason, State
 from roost.worker.hosting.edits import Edit, from_arguments, from_patch
 from roost.worker.hosting.failure import Failure
-from roost.worker.terminal.turn_signals import Signs
+from roost.worker.terminal.turn_signals import TurnSignals
 
 PATCH = "apply_patch"
 _COMMANDS = ("bash", "shell", "exec_command", "run_shell_command")
@@ -55,7 +55,7 @@ class Hook(msgspec.Struct):
     usage: dict[str, tuple[int, int, int, int]] = {}
     models: dict[str, str | None] = {}  # by the same keys
 
-    def mark(self, signs: Signs, known_tasks: set[str]) -> None:
+    def mark(self, signs: TurnSignals, known_tasks: set[str]) -> None:
         """`known_tasks` were already running in the background before this turn."""
         for call, counts in self.usage.items():
             signs.count(call, self.models.get(call), Usage(*counts))

@@ -15,7 +15,7 @@ from roost.core import limits
 from roost.core.models import Usage
 from roost.core.state import State
 from roost.worker.hosting.failure import Failure
-from roost.worker.terminal.turn_signals import Signs
+from roost.worker.terminal.turn_signals import TurnSignals
 
 Row = dict[str, Any]
 
@@ -59,14 +59,14 @@ class Log:
         if back := min(self._offset, _LOOK_BACK_BYTES.get(dialect, 0)):
             with contextlib.suppress(OSError), open(path, "rb") as file:
                 file.seek(self._offset - back)
-                self._take(file.read(back), Signs())
+                self._take(file.read(back), TurnSignals())
             self.state, self._calls = None, []
 
     def take_calls(self) -> list[Call]:
         calls, self._calls = self._calls, []
         return calls
 
-    def read(self, signs: Signs) -> bool:
+    def read(self, signs: TurnSignals) -> bool:
         """Whether there was anything new."""
         try:
             found = os.stat(self.path)
@@ -83,7 +83,7 @@ class Log:
         self._take(data[:whole], signs)
         return bool(whole)
 
-    def _take(self, data: bytes, signs: Signs) -> None:
+    def _take(self, data: bytes, signs: TurnSignals) -> None:
         for line in data.splitlines():
             # These formats are nobody's contract, so a row of an unexpected shape is passed over.
             with contextlib.suppress(
@@ -116,13 +116,13 @@ def find_log(dialect: str, env: Mapping[str, str], session: str | None, pid: int
         return None
 
 
-def _begin(signs: Signs) -> State:
+def _begin(signs: TurnSignals) -> State:
     signs.log_began, signs.log_ended, signs.submitted = True, False, True
     signs.logged_failure, signs.reply_before = None, ""
     return "working"
 
 
-def _end(signs: Signs, *, interrupted: bool = False, failure: Failure | None = None) -> State:
+def _end(signs: TurnSignals, *, interrupted: bool = False, failure: Failure | None = None) -> State:
     if signs.log_began:  # or it is the late end of an earlier turn
         signs.log_ended = True
         signs.interrupted |= interrupted
@@ -135,7 +135,7 @@ def _text(content: Any) -> str:
     return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content or ())
 
 
-def _claude(row: Row, signs: Signs, memory: _Memory) -> State | None:
+def _claude(row: Row, signs: TurnSignals, memory: _Memory) -> State | None:
     if row["type"] == "system" and row.get("subtype") == "turn_duration":
         return _end(signs)
     if row["type"] not in ("user", "assistant") or row.get("isMeta"):
@@ -171,7 +171,7 @@ def _claude(row: Row, signs: Signs, memory: _Memory) -> State | None:
     return "working"
 
 
-def _codex(row: Row, signs: Signs, memory: _Memory) -> State | None:
+def _codex(row: Row, signs: TurnSignals, memory: _Memory) -> State | None:
     if row["type"] == "turn_context":
         signs.model = row["payload"]["model"]
     event = row["payload"] if row["type"] == "event_msg" else {}
@@ -204,7 +204,7 @@ def _codex_usage(counts: Row) -> Usage:
     return Usage(counts["input_tokens"], counts["output_tokens"], counts.get("cached_input_tokens") or 0)
 
 
-def _gemini(row: Row, signs: Signs, memory: _Memory) -> State | None:
+def _gemini(row: Row, signs: TurnSignals, memory: _Memory) -> State | None:
     """It has no row for the end of a turn, and writes a row again as it grows. A reply with no calls is the last."""
     text = _text(row.get("content"))
     if row["type"] == "user" and text and row["id"] not in memory.seen and not text.startswith("<session_context>"):
@@ -256,7 +256,7 @@ def _gemini_calls(row: Row, seen: set[str]) -> Iterator[Call]:
 
 
 _CALLS = {"codex": _codex_calls, "gemini": _gemini_calls}
-_DIALECTS: dict[str, Callable[[Row, Signs, _Memory], State | None]] = {
+_DIALECTS: dict[str, Callable[[Row, TurnSignals, _Memory], State | None]] = {
     "claude": _claude,
     "codex": _codex,
     "gemini": _gemini,

@@ -19,7 +19,7 @@ _PAUSE = re.compile(r"press (any key|enter|return|\[?enter)|\b(log ?in|sign in) 
 _FRAME = re.compile(r"^[\s│┃╭╮╰╯─]+|[\s│┃╭╮╰╯─]+$", re.MULTILINE)
 
 
-class Sighting(NamedTuple):
+class ScreenMatch(NamedTuple):
     rule: Rule
     text: str | None  # what its `text` group caught, without any frame
 
@@ -30,7 +30,7 @@ class Question(NamedTuple):
     is_menu: bool = False
 
 
-def recognise(picture: Picture, profile: Profile) -> Sighting | None:
+def recognise(picture: Picture, profile: Profile) -> ScreenMatch | None:
     """The first rule that matches. Rules look only at the title, the cursor and the foot, never at a whole reply."""
     for rule in profile.rules:
         if rule.title and not re.search(rule.title, picture.title):
@@ -38,10 +38,10 @@ def recognise(picture: Picture, profile: Profile) -> Sighting | None:
         if rule.cursor and not re.search(rule.cursor, picture.cursor_line):
             continue
         if not rule.bottom:
-            return Sighting(rule, None)
+            return ScreenMatch(rule, None)
         if match := re.search(rule.bottom, picture.bottom(rule.lines)):
             text = match.groupdict().get("text")
-            return Sighting(rule, unframed(text) if text else None)
+            return ScreenMatch(rule, unframed(text) if text else None)
     return None
 
 

@@ -10,11 +10,23 @@ from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.reports import Activity, check_report, clean, is_session_id
-from roost.core.state import AT_REST, STANDING, Report
+from roost.core.state import AT_REST, UNTIL_WITHDRAWN, Report
 from roost.core.text import printable
 from roost.core.tools import hint_of
 from roost.core.views import Screen
-from roost.link.hosting import Decide, Deliver, Entered, FromViewer, Leave, Open, Query, Standing, Typed, View, Watch
+from roost.link.hosting import (
+    Decide,
+    Deliver,
+    Entered,
+    FromViewer,
+    Leave,
+    Open,
+    ProgramStatus,
+    Query,
+    Typed,
+    View,
+    Watch,
+)
 from roost.worker.children import Children
 from roost.worker.hosting.listener import Listener
 from roost.worker.hosting.outbox import Outbox
@@ -131,18 +143,18 @@ class TerminalSession:
         if self._session_profile and console.profile_name != self._session_profile:
             self._session_profile = self._log = None
             self._identify(None, ())  # it has quit, so the shell is what there is to come back to
-        reports, verdict, holdup = console.evidence.reports(), console.verdict, console.holdup()
+        reports, verdict, holdup = console.evidence.reports(), console.verdict, console.not_ready_reason()
         if (tasks := console.signs.background) and verdict and verdict.state in AT_REST:
             detail = f"in the background: {'; '.join(tasks)}"
             reports.append(
-                Report("integration:background", "working", max(r.at for r in reports), STANDING, detail=detail)
+                Report("integration:background", "working", max(r.at for r in reports), UNTIL_WITHDRAWN, detail=detail)
             )
         resumable = self._session or (console.launched_as and not console.has_had_input)
         may_sleep = resumable and not (holdup or console.viewers or self._tasks or self._outbox.message)
         self._outbox.stand(
-            Standing(
+            ProgramStatus(
                 reports=reports,
-                holdup=holdup.what if holdup else None,
+                not_ready_reason=holdup.what if holdup else None,
                 stuck=console.stuck,
                 request=self._dialogs.request,
                 program=console.evidence.program,

@@ -18,7 +18,7 @@ from roost.worker.terminal.dialogs import Dialogs
 from roost.worker.terminal.emulator import BRACKETED_PASTE, CURSOR_MARK
 from roost.worker.terminal.evidence import HEURISTIC_S, QUIET_S, is_firm
 from roost.worker.terminal.offers import Offers
-from roost.worker.terminal.turn_signals import Signs
+from roost.worker.terminal.turn_signals import TurnSignals
 
 _LINE_BYTES = 1023  # the kernel drops the rest of a longer line: 4,095 on Linux, but this on macOS
 _PASTE_S = 30.0
@@ -61,7 +61,7 @@ class Turn:
 
     async def _deliver(self, text: str, resumed: bool, prose: bool) -> MessageEnded:
         console = self._console
-        await console.until(lambda: self._offers.update() and not console.holdup(), every=QUIET_S)
+        await console.until(lambda: self._offers.update() and not console.not_ready_reason(), every=QUIET_S)
         if console.exit:
             return undelivered(
                 self._outbox, f"not delivered: {console.exit}", could_not_go_on=resumed and not console.has_had_input
@@ -116,7 +116,7 @@ class Turn:
 
     async def _type(self, text: str) -> None:
         console = self._console
-        console.signs = Signs()
+        console.signs = TurnSignals()
         self._first = not console.has_had_input
         console.has_had_input = self._typed = True
         self._dialogs.denied = False

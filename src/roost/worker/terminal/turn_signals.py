@@ -8,7 +8,7 @@ from roost.core.models import Usage
 from roost.worker.hosting.failure import Failure
 
 
-class Signs(msgspec.Struct):
+class TurnSignals(msgspec.Struct):
     submitted: bool = False
     worked: bool = False
     finished: bool = False  # the proof that `ok` needs

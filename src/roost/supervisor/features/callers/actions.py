@@ -23,7 +23,7 @@ from roost.supervisor.features.callers import rights
 from roost.supervisor.features.callers.isolation import Isolation
 from roost.supervisor.features.callers.paths import AllowedPaths
 from roost.supervisor.fleet.agents import Agents
-from roost.supervisor.fleet.inbox import Inbox, Letter
+from roost.supervisor.fleet.inbox import Inbox, IncomingMessage
 from roost.supervisor.log import lookup
 from roost.supervisor.specs.settings import Environ, Settings
 
@@ -51,33 +51,35 @@ class CallerActions:
         self._inbox = inbox
         self._isolation = Isolation()
 
-    async def send(self, caller: Caller, name: str, letter: Letter, fields: Mapping[str, Any]) -> Dispatch:
+    async def send(self, caller: Caller, name: str, incoming: IncomingMessage, fields: Mapping[str, Any]) -> Dispatch:
         """The fields make a missing agent, and some of them update one that exists."""
-        letter.check()
+        incoming.check()
         given = _given(fields)
 
         def read(db: Queries) -> tuple[AgentRow | None, bool, bool]:
             if not (agent := db.agent_named(name)):
                 return None, False, False
-            return agent, bool(db.first_message(agent.id)), bool(db.message_keyed(agent.id, letter.key or ""))
+            return agent, bool(db.first_message(agent.id)), bool(db.message_keyed(agent.id, incoming.key or ""))
 
         agent, has_history, is_repeat = await self._store.read(read)
         if caller.only_sends and (given or not agent):
             raise RoostError("forbidden", "to create or change an agent, a token needs the scope mcp")
         if not agent:
             new = await self._new(caller, given)
-            admitted = letter._replace(admit=lambda db, made: self._admit(db, made, caller, new))
+            admitted = incoming._replace(admit=lambda db, made: self._admit(db, made, caller, new))
             return await self._dispatched(await self._inbox.send(name, admitted, new, caller.environ), [])
         await self._check_reach(caller, agent)
         notices = [] if is_repeat else await self._update(caller, agent, given, has_history=has_history)
-        admitted = letter._replace(admit=lambda _, found: _check_same(agent, found))
+        admitted = incoming._replace(admit=lambda _, found: _check_same(agent, found))
         return await self._dispatched(await self._inbox.send(name, admitted, None, caller.environ), notices)
 
-    async def spawn(self, caller: Caller, name: str | None, letter: Letter, fields: Mapping[str, Any]) -> Dispatch:
-        letter.check()
+    async def spawn(
+        self, caller: Caller, name: str | None, incoming: IncomingMessage, fields: Mapping[str, Any]
+    ) -> Dispatch:
+        incoming.check()
         project = await asyncio.to_thread(lambda: self._paths(caller).project)
         new = await self._new(caller, ({"dir": project} if project else {}) | _given(fields))
-        admitted = letter._replace(admit=lambda db, made: self._admit(db, made, caller, new))
+        admitted = incoming._replace(admit=lambda db, made: self._admit(db, made, caller, new))
         return await self._dispatched(await self._inbox.spawn(admitted, name, new, caller.environ), [])
 
     async def act(self, caller: Caller, action: Action, target: str) -> list[Receipt]:

@@ -12,14 +12,14 @@ from roost.config.mcp_variables import variables_of
 from roost.core import events as e
 from roost.core.credential_detection import looks_like_credential
 from roost.core.environ import KEY_MASK
-from roost.core.extensions import Server
+from roost.core.extensions import McpServer
 from roost.core.names import new_id
 from roost.core.paths import holds
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import Spec
 from roost.core.text import clipped
 from roost.credentials.keys import Keyring
-from roost.home.agent.last_good import Kept
+from roost.home.agent.last_good import LastGoodCopy
 from roost.home.agent.mcp_servers import find_servers, peek_at_servers
 from roost.home.files import read_text
 from roost.home.layout import Home
@@ -59,7 +59,7 @@ class Consent:
         def decided(db: Queries) -> e.MessageEnded | bool:
             for agent_id in (turn.agent_id, *db.ancestors(turn.agent_id)):
                 for event in db.events_backwards(agent_id, None, [e.RequestOpened]):
-                    asked = event.fact
+                    asked = event.payload
                     if isinstance(asked, e.RequestOpened) and asked.call == digest:
                         request = db.request(asked.request)
                         if request and request.status == "approved":
@@ -75,27 +75,29 @@ class Consent:
         await self._keyring.learn_project(setup)
         return e.RequestOpened(new_id("r"), "approval", self._keyring.mask(text), digest, None)
 
-    def _code(self, agent_id: str, setup: Setup, defaults: Spec) -> list[_Given]:
+    def _code(self, agent_id: str, setup: ResolvedSpec, defaults: Spec) -> list[_Given]:
         """What its worker would load or start, less what the user has set up. Blocks."""
         home, spec = self._home, setup.spec
         files = home.files(agent_id, spec.data_dir, setup.parents_data)
         in_the_home = holds(home.path, files.tools)  # where no caller can put anything
         users_files = files if in_the_home else home.files(agent_id, None)
         users = peek_at_servers(home, users_files, replace(spec, mcp_config=defaults.mcp_config))
-        servers = [server for server in find_servers(home, files, spec, Kept(files.kept)) if server not in users]
+        servers = [
+            server for server in find_servers(home, files, spec, LastGoodCopy(files.kept)) if server not in users
+        ]
         paths = [path for path in spec.tool_files if holds(copies_in(home), path)]
         paths += [] if in_the_home else sorted(glob.glob(f"{glob.escape(files.tools)}/*.[pP][yY]"))
         return [*map(_server, servers), *map(_tool_file, paths)]
 
 
-def _account(setup: Setup, defaults: Spec) -> list[_Given]:
+def _account(setup: ResolvedSpec, defaults: Spec) -> list[_Given]:
     aws = setup.endpoint.aws if setup.endpoint else None
     if not aws or aws.profile in (None, defaults.aws_profile, dict(aws.environ).get("AWS_PROFILE", "default")):
         return []
     return [_Given(f"AWS profile {aws.profile!r}", "", aws.profile)]
 
 
-def _server(server: Server) -> _Given:
+def _server(server: McpServer) -> _Given:
     lines = [server.url or shlex.join([server.command, *server.args]), *([f"in {server.cwd}"] if server.cwd else ())]
     for kind, table in (("with", server.env), ("header", server.headers)):
         lines += [f"{kind} {n}={KEY_MASK if looks_like_credential(n, v) else shlex.quote(v)}" for n, v in table.items()]

@@ -23,7 +23,7 @@ def diff_for_a_caller(db: Queries, request_id: str, home: str) -> str:
     agent = lookup.agent(db, request.agent)
     spec, reads = agent.setup.spec, []
     for event in islice(db.events_backwards(agent.id, None, [RequestOpened]), _REQUESTS_SEARCHED):
-        if isinstance(asked := event.fact, RequestOpened) and asked.tool == ReadFile.name and asked.pattern:
+        if isinstance(asked := event.payload, RequestOpened) and asked.tool == ReadFile.name and asked.pattern:
             reads += [asked.pattern] if (read := db.request(asked.request)) and read.status == "approved" else []
     places = approval.Places(spec.dir or "", home)
 

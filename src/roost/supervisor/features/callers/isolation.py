@@ -10,7 +10,7 @@ from typing import Any
 
 from roost.config.config import Config
 from roost.core.environ import for_engine, for_worker
-from roost.core.errors import Obstacle
+from roost.core.errors import BlockedError
 from roost.core.spec import ISOLATED_RUNTIMES, Spec
 from roost.runtimes import sandbox
 
@@ -44,12 +44,12 @@ class Isolation:
 
 
 async def _look(config: Config, environ: Mapping[str, str]) -> str:
-    with contextlib.suppress(Obstacle):
+    with contextlib.suppress(BlockedError):
         await asyncio.to_thread(sandbox.bubblewrap, environ.get("PATH", os.defpath))
         return "sandbox"
     from roost.runtimes.docker.engine import Engine
 
-    with contextlib.suppress(Obstacle):
+    with contextlib.suppress(BlockedError):
         engine = await asyncio.to_thread(Engine.find, config.docker, for_worker(environ) | for_engine(environ))
         with contextlib.suppress(TimeoutError):  # one that is slow is there all the same
             await asyncio.wait_for(engine.traits(), _ENGINE_ANSWER_S)

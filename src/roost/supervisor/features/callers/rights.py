@@ -6,7 +6,7 @@ from typing import Any
 from roost.core.approval import Places, exact_pattern, judge
 from roost.core.errors import RoostError
 from roost.core.paths import holds
-from roost.core.resolved_spec import Setup
+from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import Spec
 from roost.core.tools import Exec, Spawn
 from roost.home.isolation.mounts import writable_places
@@ -71,7 +71,7 @@ def check_not_raised(spec: Spec, defaults: Spec) -> None:
         raise RoostError("invalid_input", f"{name}: a caller of MCP cannot go beyond what config.toml gives")
 
 
-def beyond_a_caller(setup: Setup, defaults: Spec, *, isolated: bool) -> list[str]:
+def beyond_a_caller(setup: ResolvedSpec, defaults: Spec, *, isolated: bool) -> list[str]:
     """The fields that give a person's agent more than a caller's would have. `isolated` says how those run."""
     spec = setup.spec
     others = (name for name in Spec.__struct_fields__ if name not in (*_HARMLESS, *_WEIGHED))
@@ -97,7 +97,7 @@ def check_apart(db: Queries, agent: AgentRow) -> None:
             )
 
 
-def _can_write(writer: Setup, owner: Setup) -> bool:
+def _can_write(writer: ResolvedSpec, owner: ResolvedSpec) -> bool:
     if not (writer.spec.isolated and (data_dir := owner.spec.data_dir)):
         return False
     read = (f"{data_dir}/tools", f"{data_dir}/skills")

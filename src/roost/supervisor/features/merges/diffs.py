@@ -11,11 +11,12 @@ from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.supervisor.log import lookup
 from roost.supervisor.masking.exits import masked_diff
-from roost.supervisor.work.parents import Parent, ancestors_of, work_of, work_taken_from
+from roost.supervisor.work.parents import ParentWork, ancestors_of, work_of, work_taken_from
 from roost.supervisor.work.worktrees import Worktrees
 
 if TYPE_CHECKING:
-    from roost.workspaces import Merge
+    from roost.workspaces.merging import MergeBuilder
+
 
 
 class Diffs:
@@ -25,7 +26,7 @@ class Diffs:
         self._worktrees = worktrees
 
     async def of(self, name: str, *, patch: bool, into: str | None = None) -> Diff:
-        def read(db: Queries) -> tuple[AgentRow, list[Parent]]:
+        def read(db: Queries) -> tuple[AgentRow, list[ParentWork]]:
             agent = lookup.agent(db, name)
             return agent, [parent for parent, _ in ancestors_of(db, agent.id)]
 
@@ -35,7 +36,7 @@ class Diffs:
                 await self._keyring.learn_project(parent.agent.setup)
         return await masked_diff(self._keyring, agent.setup, await self._of(agent, parents, into, patch=patch))
 
-    async def _of(self, agent: AgentRow, parents: list[Parent], into: str | None, *, patch: bool) -> Diff:
+    async def _of(self, agent: AgentRow, parents: list[ParentWork], into: str | None, *, patch: bool) -> Diff:
         if not agent.setup.tree:
             return await self._worktrees.diff(agent, patch=patch)
         merge, parts = await self._worktrees.preview(agent, into), []
@@ -46,7 +47,7 @@ class Diffs:
             whole, own = await self._with_its_own(agent, merge, patch=patch)
         return replace(whole, parts=[*parts, DiffPart(agent=agent.name, **asdict(own))] if parts else [])
 
-    async def _with_its_own(self, agent: AgentRow, merge: "Merge", *, patch: bool) -> tuple[Diff, Diff]:
+    async def _with_its_own(self, agent: AgentRow, merge: "MergeBuilder", *, patch: bool) -> tuple[Diff, Diff]:
         """All that the merge would bring, and the agent's own part of that."""
         tip, with_parents = await merge.tip_of(merge.tree), merge.commit
         work, conflicts = work_of(agent.setup, tip or merge.tree.base, merge), []

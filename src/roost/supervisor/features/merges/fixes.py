@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from roost.core.views import Merge
 from roost.store.rows import AgentRow
 from roost.store.store import Store
-from roost.supervisor.fleet.inbox import Inbox, Letter
+from roost.supervisor.fleet.inbox import Inbox, IncomingMessage
 from roost.supervisor.hosted.programs import Programs
 from roost.supervisor.log import follow_ups, prose
 from roost.supervisor.work.intake import Intake, to_resolve
@@ -42,7 +42,7 @@ class Fixes:
                 text = f"Your commits hold a secret. Take it out of these files, and out of your commits:\n{files}"
             case _:
                 return outcome
-        sent = await self._inbox.send(agent.name, Letter(text, None, by_roost=True), None, None)
+        sent = await self._inbox.send(agent.name, IncomingMessage(text, None, by_roost=True), None, None)
         return replace(outcome, message=sent.id)
 
     async def _with_the_target(self, agent: AgentRow, outcome: Merge, into: str | None) -> str:

@@ -13,8 +13,8 @@ from roost.supervisor.masking.exits import check_unlocked
 from roost.supervisor.work.fresh_checks import FreshChecks
 
 if TYPE_CHECKING:
-    from roost.workspaces import Merge, Step
     from roost.workspaces.hooks import CommitRules
+    from roost.workspaces.merging import MergeBuilder, Step
 
 
 class Stopped(Exception):
@@ -48,7 +48,7 @@ def with_bases(parts: list[Landed]) -> list[Landed]:
 def check_no_failure(db: Queries, agent: AgentRow) -> None:
     if agent.has_failure or agent.outcome in FAILED_STATUSES:
         failed = lookup.message(db, agent.last_ended or "")
-        error = db.fact_at(failed.ended_seq or 0, e.MessageEnded).error
+        error = db.data_at(failed.ended_seq or 0, e.MessageEnded).error
         raise Stopped(agent.name, "failed", output=f"{failed.id} ended {failed.status}: {error}")
 
 
@@ -56,7 +56,7 @@ def is_at_work(db: Queries, agent: AgentRow) -> bool:
     return bool(db.running(agent.id) or (db.heads(agent.id) and not agent.stopped))
 
 
-async def check_no_secret(part: Landed, merge: "Merge", keyring: Keyring) -> None:
+async def check_no_secret(part: Landed, merge: "MergeBuilder", keyring: Keyring) -> None:
     check_unlocked(keyring, part.agent.setup)
     await keyring.learn_project(part.agent.setup)
     if files := await merge.files_with_secrets(part.step, keyring.secrets):
@@ -64,7 +64,7 @@ async def check_no_secret(part: Landed, merge: "Merge", keyring: Keyring) -> Non
 
 
 async def check_and_commit(
-    part: Landed, merge: "Merge", checks: FreshChecks, rules: "CommitRules", signing: Mapping[str, str]
+    part: Landed, merge: "MergeBuilder", checks: FreshChecks, rules: "CommitRules", signing: Mapping[str, str]
 ) -> None:
     """Runs its check and the repository's hooks on the result, and has its commit signed if that is asked for.
 

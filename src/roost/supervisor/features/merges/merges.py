@@ -27,13 +27,13 @@ from roost.supervisor.features.merges.gates import Landed, Stopped
 from roost.supervisor.log import lookup
 from roost.supervisor.log.due import DueWork
 from roost.supervisor.work.fresh_checks import FreshChecks
-from roost.supervisor.work.parents import Parent, ancestors_of, changed_since, parents_of, work_of
+from roost.supervisor.work.parents import ParentWork, ancestors_of, changed_since, parents_of, work_of
 from roost.supervisor.work.saves import Saves
 from roost.supervisor.work.states import WorkStates
 from roost.supervisor.work.worktrees import Worktrees
 
 if TYPE_CHECKING:
-    from roost.workspaces import Merge as Draft
+    from roost.workspaces.merging import MergeBuilder
 
 _TRIES = 5  # while the target keeps moving
 
@@ -73,13 +73,13 @@ class Merges:
         def ask(db: Transaction) -> tuple[str, int]:
             agent = lookup.agent(db, name)
             for due in WorkRows(db).due(agent.id):
-                if due.kind == "merge" and db.fact_at(due.seq, e.MergeDue).options == options:
+                if due.kind == "merge" and db.data_at(due.seq, e.MergeDue).options == options:
                     return agent.id, due.seq
             _check_mergeable(db, agent)
             return agent.id, db.emit(agent, e.MergeDue(options, variables.for_signing(environ))).seq
 
         def result_of(db: Queries) -> dict[str, Any] | None:
-            endings = (fact for fact in _since(db, agent_id, seq, e.MergeEnded) if isinstance(fact, e.MergeEnded))
+            endings = (event for event in _since(db, agent_id, seq, e.MergeEnded) if isinstance(event, e.MergeEnded))
             return next((ended.result for ended in endings if ended.due == seq), None)
 
         agent_id, seq = await self._store.write(ask)
@@ -115,12 +115,12 @@ class Merges:
     async def _until_stopped(self, agent: AgentRow, due: Due) -> _Result:
         """A stop ends it, unless the target has moved by then."""
 
-        def read(db: Queries) -> tuple[list[e.Fact], list[e.Fact], e.MergeDue]:
+        def read(db: Queries) -> tuple[list[e.EventData], list[e.EventData], e.MergeDue]:
             landings = _since(db, agent.id, due.seq, e.MergeLanding, e.MergeEnded)[:1]
             return (
                 landings,
                 _since(db, agent.id, due.seq, e.AgentStopped, e.AgentRemoved),
-                db.fact_at(due.seq, e.MergeDue),
+                db.data_at(due.seq, e.MergeDue),
             )
 
         async def attempt() -> _Result:
@@ -213,7 +213,7 @@ class Merges:
             warnings += await self._worktrees.git.landing(tree, environ, begun.target, begun.old, begun.new).land()
         return await self._merged(agent, begun, warnings), begun
 
-    async def _build(self, agent: AgentRow, commit: str, draft: "Draft", options: MergeOptions) -> list[Landed]:
+    async def _build(self, agent: AgentRow, commit: str, draft: "MergeBuilder", options: MergeOptions) -> list[Landed]:
         """The parts that bring something, in their order."""
         ancestors, parents = await self._store.read(lambda db: (ancestors_of(db, agent.id), parents_of(db, agent.id)))
         parts, tips = [], [await self._tip_of(parent, draft) for parent, _ in ancestors]
@@ -228,7 +228,7 @@ class Merges:
             raise Stopped(agent.name, "conflict", step.conflicts)
         return [*parts, *[Landed(agent, step, options.anyway)] * bool(step.commit)]
 
-    async def _tip_of(self, parent: Parent, draft: "Draft") -> str:
+    async def _tip_of(self, parent: ParentWork, draft: "MergeBuilder") -> str:
         """A parent that has yet to land is saved first, so that what has changed in it since is noticed."""
         agent, taken = parent.agent, parent.taken
         if not agent or agent.removed_at or await draft.has(taken.commit):
@@ -239,7 +239,7 @@ class Merges:
         return await self._saved(agent)
 
     async def _add_parent(
-        self, parent: Parent, its_own: list[Parent], tip: str, draft: "Draft", *, squash: bool
+        self, parent: ParentWork, its_own: list[ParentWork], tip: str, draft: "MergeBuilder", *, squash: bool
     ) -> Landed | None:
         agent, name = parent.agent, parent.taken.agent
         message = await self._store.read(lambda db: _default_message(db, agent)) if agent else name
@@ -252,7 +252,7 @@ class Merges:
         await _check_current(name, its_own, tip, draft)
         return Landed(agent, step)
 
-    async def _check_room(self, agent: AgentRow, draft: "Draft") -> None:
+    async def _check_room(self, agent: AgentRow, draft: "MergeBuilder") -> None:
         assert draft.target
         commits = draft.target_commit, draft.commit
         landing = self._worktrees.git.landing(draft.tree, agent.setup.host_environ, draft.target, *commits)
@@ -274,7 +274,7 @@ class Merges:
         )
 
 
-async def _check_current(name: str, parents: list[Parent], commit: str, draft: "Draft") -> None:
+async def _check_current(name: str, parents: list[ParentWork], commit: str, draft: "MergeBuilder") -> None:
     if changed := await changed_since(parents, commit, draft):
         names = ", ".join(parent.taken.agent for parent, _ in changed)
         raise Stopped(name, "stale", output=f"it lacks the latest work of {names}")
@@ -301,11 +301,11 @@ def _warnings(parts: list[Landed], target: str, *, is_squashed_for_rules: bool) 
     return warnings
 
 
-def _since(db: Queries, agent_id: str, seq: int, *kinds: type[e.Fact]) -> list[e.Fact]:
+def _since(db: Queries, agent_id: str, seq: int, *kinds: type[e.EventData]) -> list[e.EventData]:
     """Newest first."""
     events = db.events_backwards(agent_id, None, (e.MergeDue, *kinds))
     later = takewhile(lambda event: (event.seq or 0) > seq, events)
-    return [fact for event in later if isinstance(fact := event.fact, kinds)]
+    return [data for event in later if isinstance(data := event.payload, kinds)]
 
 
 def _check_mergeable(db: Queries, agent: AgentRow) -> None:
@@ -320,5 +320,5 @@ def _check_mergeable(db: Queries, agent: AgentRow) -> None:
 
 def _default_message(db: Queries, agent: AgentRow) -> str:
     first = db.first_message(agent.id)
-    task = db.fact_at(first.seq, e.MessageQueued).text.strip().partition("\n")[0] if first else agent.name
+    task = db.data_at(first.seq, e.MessageQueued).text.strip().partition("\n")[0] if first else agent.name
     return f"{one_line(task, 72)}\n\nThe work of the agent {agent.name}."

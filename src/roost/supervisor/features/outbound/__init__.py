@@ -7,22 +7,22 @@ from roost.core.errors import RoostError
 from roost.supervisor.specs.settings import Settings
 
 if TYPE_CHECKING:
-    from roost.supervisor.features.outbound.manager import Office
+    from roost.supervisor.features.outbound.manager import OutletManager
 
 
 class Outbound:
-    def __init__(self, settings: Settings, open_office: "Callable[[], Office]") -> None:
+    def __init__(self, settings: Settings, new_manager: "Callable[[], OutletManager]") -> None:
         self._settings = settings
-        self._open_office = open_office
-        self._office: Office | None = None
+        self._new_manager = new_manager
+        self._manager: OutletManager | None = None
         self._serving = False
 
     def configure(self) -> None:
         """The config or a token may have changed. From here on, every commit adds the posts that it causes."""
         config = self._settings.config
-        if self._office or config.notify or config.channels:
-            self._office = self._office or self._open_office()
-            self._office.configure(serve=self._serving)
+        if self._manager or config.notify or config.channels:
+            self._manager = self._manager or self._new_manager()
+            self._manager.configure(serve=self._serving)
 
     def start(self) -> None:
         """Only now may messages come in."""
@@ -31,21 +31,21 @@ class Outbound:
 
     async def close(self) -> None:
         self._serving = False
-        if self._office:
-            await self._office.close()
+        if self._manager:
+            await self._manager.close()
 
     async def warnings(self) -> list[str]:
         """Only names, since any token may ask for the status."""
         try:
-            outlets = await self._office.outlets_now() if self._office else []
+            outlets = await self._manager.outlets_now() if self._manager else []
         except RoostError:  # a damaged database must not hide that the supervisor runs
             return []
         if not (failing := [outlet.name for outlet in outlets if outlet.state == "failing"]):
             return []
         return [f"{' and '.join(failing)} {'are' if failing[1:] else 'is'} failing; `roost notify` says why"]
 
-    async def office(self) -> "Office":
+    async def manager(self) -> "OutletManager":
         """For a person who asks, and who should hear of a broken config."""
-        self._office = self._office or self._open_office()
+        self._manager = self._manager or self._new_manager()
         await self._settings.reload()
-        return self._office
+        return self._manager

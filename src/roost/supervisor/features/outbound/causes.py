@@ -25,14 +25,14 @@ class News(NamedTuple):
     request: e.RequestOpened | None = None
 
 
-def news_of(db: Transaction, event: EventRow, fact: e.Fact, message: MessageRow | None) -> News | None:
+def news_of(db: Transaction, event: EventRow, data: e.EventData, message: MessageRow | None) -> News | None:
     agent, once = event.agent, f"event:{event.seq}"
-    match fact:
+    match data:
         case e.RequestOpened(request, kind, text, automatic=False):
             accept = f"roost answer {request} TEXT" if kind == "question" else f"roost approve {request}"
-            return News(request, "needs_person", f"{agent} {_wish(db, event, fact)}:", text, accept, request=fact)
+            return News(request, "needs_person", f"{agent} {_wish(db, event, data)}:", text, accept, request=data)
         case e.MessageBlocked(service=str()) if message:
-            return _outage(db, message, fact)
+            return _outage(db, message, data)
         case e.MessageBlocked("authentication", detail, None) if message and not message.hosted and message.setup_json:
             key = _outage_key(waits.service_of(message.setup), "key", event.time)
             return News(key, "needs_person", f"{agent} is blocked on authentication", detail)
@@ -40,15 +40,15 @@ def news_of(db: Transaction, event: EventRow, fact: e.Fact, message: MessageRow 
             # It looks again every minute, and is blocked again each time.
             key = f"blocked:{message.id}:{message.steps}:{reason}"
             return News(key, "needs_person", f"{agent} is blocked on {reason}", detail)
-        case e.StateChanged() if _is_newly_stuck(db, event, fact):
+        case e.StateChanged() if _is_newly_stuck(db, event, data):
             return News(
-                once, "needs_person", f"{agent} needs you ({fact.reason})", fact.detail or "", f"roost why {agent}"
+                once, "needs_person", f"{agent} needs you ({data.reason})", data.detail or "", f"roost why {agent}"
             )
         case e.ProgramRestarting(attempt, None):
             text = f"Its program ended again after {attempt - 1} restarts."
             return News(once, "failed", f"{agent} was given up", text, f"roost start {agent}")
         case e.AgentRaised("import" | "__init__" | "setup" | "run") if _stays_down(db, event.agent_id):
-            return News(once, "failed", f"{agent} crashed", fact.summary, f"roost show {agent}")
+            return News(once, "failed", f"{agent} crashed", data.summary, f"roost show {agent}")
         case e.ProgramExited(detail, mishap=True) if _stays_down(db, event.agent_id):
             return News(once, "failed", f"{agent} crashed", detail, f"roost show {agent}")
         case e.ScheduleMoved(schedule, _, str(why)) if why != BY_A_PERSON and not _ends_a_run(db):
@@ -56,7 +56,7 @@ def news_of(db: Transaction, event: EventRow, fact: e.Fact, message: MessageRow 
         # A parent hears of its children, and whoever cancels a message knows it.
         case e.MessageEnded(status) if message and status != "cancelled":
             for_a_person = not (message.parent_id or message.host_id or message.is_command)
-            return _ending(db, message, fact) if for_a_person else None
+            return _ending(db, message, data) if for_a_person else None
     return None
 
 
@@ -130,5 +130,5 @@ def _is_newly_stuck(db: Transaction, event: EventRow, state: e.StateChanged) -> 
     if state.reason not in NEEDS_A_PERSON or state.request or db.open_requests_of(event.agent_id):
         return False
     gist = state.reason, state.detail
-    earlier = [row.fact for row in islice(db.events_backwards(event.agent_id, None, [e.StateChanged]), 1, 2)]
-    return not any(isinstance(fact, e.StateChanged) and (fact.reason, fact.detail) == gist for fact in earlier)
+    earlier = [row.payload for row in islice(db.events_backwards(event.agent_id, None, [e.StateChanged]), 1, 2)]
+    return not any(isinstance(data, e.StateChanged) and (data.reason, data.detail) == gist for data in earlier)

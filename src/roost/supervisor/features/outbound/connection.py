@@ -8,13 +8,13 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from roost.channels.http import Http
-from roost.channels.protocol import Channel, Incoming, Press, Trouble
+from roost.channels.protocol import Channel, DeliveryError, Incoming, Press
 from roost.channels.slack import Slack
 from roost.channels.telegram import Telegram
 from roost.config.outlets import ChannelConfig
 from roost.core.errors import RoostError
-from roost.supervisor.features.outbound.inbound import Reception
-from roost.supervisor.features.outbound.tokens import Tokens
+from roost.supervisor.features.outbound.inbound import InboundHandler
+from roost.supervisor.features.outbound.tokens import OutletTokens
 
 T = TypeVar("T")
 
@@ -26,22 +26,24 @@ _LONGEST_RETRY_S = 60.0
 log = logging.getLogger(__name__)
 
 
-def access(config: ChannelConfig, tokens: Tokens) -> tuple[str, ...] | str:
+def access(config: ChannelConfig, tokens: OutletTokens) -> tuple[str, ...] | str:
     """All that a connection depends on, or what is missing."""
     try:
         return config.kind, config.base_url, tokens.get(config.token_env), tokens.get(config.app_token_env)
-    except Trouble as trouble:
+    except DeliveryError as trouble:
         return str(trouble)
 
 
-class Connection:
-    def __init__(self, name: str, config: ChannelConfig, tokens: Tokens, http: Http, reception: Reception) -> None:
+class ChannelConnection:
+    def __init__(
+        self, name: str, config: ChannelConfig, tokens: OutletTokens, http: Http, inbound: InboundHandler
+    ) -> None:
         self.name = name
         self.access = access(config, tokens)
         self.error: str | None = None
         self.has_tried = asyncio.Event()
         self._tokens = tokens
-        self._reception = reception
+        self._inbound = inbound
         self._channel: Channel | None = None
         self._free_at: dict[str, float] = defaultdict(float)
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -54,7 +56,7 @@ class Connection:
     @property
     def channel(self) -> Channel:
         if not self._channel:
-            raise Trouble(str(self.access))
+            raise DeliveryError(str(self.access))
         return self._channel
 
     def wait_for(self, chat: str) -> float:
@@ -69,7 +71,7 @@ class Connection:
             self._hold(_ANY_CHAT, _BETWEEN_ANY_TWO_S)
             try:
                 return await call(channel)
-            except Trouble as trouble:
+            except DeliveryError as trouble:
                 self._hold(_ANY_CHAT, trouble.retry_after)
                 raise
             finally:
@@ -81,9 +83,9 @@ class Connection:
             began, asked = time.monotonic(), 0.0
             try:
                 await self._channel.listen(self)
-            except (Trouble, RoostError) as error:  # what was not committed was not acknowledged, and comes again
+            except (DeliveryError, RoostError) as error:  # what was not committed was not acknowledged, and comes again
                 self._fail(self._tokens.shown(error))
-                asked = error.retry_after if isinstance(error, Trouble) else 0.0
+                asked = error.retry_after if isinstance(error, DeliveryError) else 0.0
             except Exception as error:
                 log.exception("channels.%s crashed", self.name)
                 self._fail(f"a bug in Roost ({type(error).__name__}); see roost.log")
@@ -97,10 +99,10 @@ class Connection:
         self.has_tried.set()
 
     async def message(self, incoming: Incoming) -> None:
-        await self._reception.message(self.name, incoming)
+        await self._inbound.message(self.name, incoming)
 
     async def press(self, press: Press) -> str | None:
-        return await self._reception.press(self.name, press)
+        return await self._inbound.press(self.name, press)
 
     def _hold(self, chat: str, seconds: float) -> None:
         self._free_at[chat] = max(self._free_at[chat], time.monotonic() + seconds)

@@ -5,16 +5,16 @@ import contextlib
 from collections import deque
 from collections.abc import Mapping
 
-from roost.channels.protocol import Channel, Post, Trouble
+from roost.channels.protocol import Channel, DeliveryError, Post
 from roost.core import events as e
 from roost.core.text import one_line
 from roost.store.outbox import Address
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
-from roost.supervisor.features.outbound.connection import Connection
+from roost.supervisor.features.outbound.connection import ChannelConnection
 from roost.supervisor.features.outbound.origins import origin_of
-from roost.supervisor.features.outbound.sender import Courier
+from roost.supervisor.features.outbound.sender import OutboxSender
 from roost.supervisor.specs.settings import Settings
 from roost.system.background import Background
 
@@ -36,12 +36,12 @@ class _Turn:
 
 class Hints:
     def __init__(
-        self, store: Store, settings: Settings, connections: Mapping[str, Connection], courier: Courier
+        self, store: Store, settings: Settings, connections: Mapping[str, ChannelConnection], sender: OutboxSender
     ) -> None:
         self._store = store
         self._settings = settings
         self._connections = connections
-        self._courier = courier
+        self._sender = sender
         self._turns: dict[str, _Turn] = {}
         self._background = Background()
 
@@ -55,9 +55,9 @@ class Hints:
         if event.type in _BEGINS and not turn and self._connections:
             turn = self._turns[message_id] = _Turn()
             turn.task = self._background.start(self._accompany(message_id, turn))
-        elif turn and event.type == e.ToolStarted.type and isinstance(started := event.fact, e.ToolStarted):
+        elif turn and event.type == e.ToolStarted.type and isinstance(started := event.payload, e.ToolStarted):
             turn.calls.append(one_line(started.hint, 200))
-        elif turn and event.type in _ENDS and not getattr(event.fact, "automatic", False):
+        elif turn and event.type in _ENDS and not getattr(event.payload, "automatic", False):
             self._turns.pop(message_id).task.cancel()
 
     async def _accompany(self, message_id: str, turn: _Turn) -> None:
@@ -68,13 +68,13 @@ class Hints:
         await asyncio.sleep(_FIRST_S)
         origin = await self._store.read(read)
         while origin and (connection := self._connections.get(origin.lane.partition(":")[0])):
-            if self._settings.config.channels[connection.name].progress and not self._courier.is_busy(origin.lane):
-                with contextlib.suppress(Trouble):
+            if self._settings.config.channels[connection.name].progress and not self._sender.is_busy(origin.lane):
+                with contextlib.suppress(DeliveryError):
                     await _show(connection, origin, turn)
             await asyncio.sleep(_EVERY_S)
 
 
-async def _show(connection: Connection, origin: Address, turn: _Turn) -> None:
+async def _show(connection: ChannelConnection, origin: Address, turn: _Turn) -> None:
     """One post lists the latest calls. It claims nothing of the present, so a crash cannot make it untrue."""
 
     async def list_calls(channel: Channel) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from roost.channels.protocol import File, Incoming, Press, Trouble
+from roost.channels.protocol import DeliveryError, Incoming, IncomingFile, Press
 from roost.config.outlets import ChannelConfig
 from roost.core import events as e
 from roost.core import limits
@@ -19,9 +19,9 @@ from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
 from roost.supervisor.features.outbound import origins, wording
-from roost.supervisor.features.outbound.sender import Courier
+from roost.supervisor.features.outbound.sender import OutboxSender
 from roost.supervisor.fleet.agents import Agents
-from roost.supervisor.fleet.inbox import Inbox, Letter
+from roost.supervisor.fleet.inbox import Inbox, IncomingMessage
 from roost.supervisor.fleet.requests import Requests
 from roost.supervisor.log import endings, posting
 from roost.supervisor.specs.settings import Settings
@@ -29,7 +29,7 @@ from roost.supervisor.specs.settings import Settings
 _FETCH_WAITS_S = (0.5, 2.0)
 
 
-class Reception:
+class InboundHandler:
     def __init__(
         self,
         store: Store,
@@ -38,7 +38,7 @@ class Reception:
         agents: Agents,
         inbox: Inbox,
         requests: Requests,
-        courier: Courier,
+        sender: OutboxSender,
     ) -> None:
         self.strangers: dict[str, tuple[str, str, float]] = {}  # the last of each channel: who, where and when
         self._store = store
@@ -47,7 +47,7 @@ class Reception:
         self._agents = agents
         self._inbox = inbox
         self._requests = requests
-        self._courier = courier
+        self._sender = sender
 
     async def message(self, channel: str, incoming: Incoming) -> None:
         """Raises RoostError if not even a refusal could be committed."""
@@ -80,7 +80,7 @@ class Reception:
             chat = origin.lane if agent.setup.endpoint else MAIN_CHAT
             receipt = await self._inbox.send(
                 agent.name,
-                Letter(
+                IncomingMessage(
                     incoming.text or "[No text]",
                     key,
                     uploads,
@@ -134,12 +134,12 @@ class Reception:
         if incoming.files or not incoming.text or command_in(incoming.text, hosted=False):
             return False
         text = self._keyring.mask(incoming.text)
-        await self._courier.settled(origin.lane)
+        await self._sender.settled(origin.lane)
         return await self._store.write(answer)
 
     async def _remark(self, origin: Address, key: str, text: str) -> None:
         await self._store.write(lambda db: _remark(db, origin, key, self._keyring.mask(text)))
-        self._courier.wake()
+        self._sender.wake()
 
 
 def problem_with(config: ChannelConfig, agent: AgentRow | None) -> str | None:
@@ -165,13 +165,13 @@ def _remark(db: Transaction, origin: Address, key: str, text: str) -> None:
     Outbox(db).add(origin, key, wording.encoded(wording.plain(text)))
 
 
-async def _fetch(file: File) -> Upload:
+async def _fetch(file: IncomingFile) -> Upload:
     """Not for long, since every later message waits for this one."""
     waits = list(_FETCH_WAITS_S)
     while True:
         try:
             return Upload(file.name, await file.fetch())
-        except Trouble as trouble:
+        except DeliveryError as trouble:
             if trouble.final or not waits or trouble.retry_after > limits.POST_S:
                 problem = f"{one_line(file.name, 80)} could not be fetched ({trouble}); send it again"
                 raise RoostError("unavailable", problem) from None

@@ -12,7 +12,7 @@ import msgspec
 
 from roost.channels.http import Http
 from roost.channels.notifiers import notify
-from roost.channels.protocol import Notice, Post, Trouble
+from roost.channels.protocol import DeliveryError, Notice, Post
 from roost.config.outlets import ChannelConfig, Outgoing, Outlet, Target
 from roost.core import limits
 from roost.core.environ import for_commands, for_keyring
@@ -20,16 +20,16 @@ from roost.core.errors import RoostError, suggest
 from roost.core.names import new_id
 from roost.core.text import one_line
 from roost.credentials.keys import Keyring
-from roost.store.outbox import Address, Health, Outbox, PostRow
+from roost.store.outbox import Address, Outbox, OutletHealth, PostRow
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.supervisor.features.outbound import origins, wording, writer
-from roost.supervisor.features.outbound.connection import Connection, access
+from roost.supervisor.features.outbound.connection import ChannelConnection, access
 from roost.supervisor.features.outbound.hints import Hints
-from roost.supervisor.features.outbound.inbound import Reception, problem_with
-from roost.supervisor.features.outbound.sender import Courier
-from roost.supervisor.features.outbound.tokens import Tokens
+from roost.supervisor.features.outbound.inbound import InboundHandler, problem_with
+from roost.supervisor.features.outbound.sender import OutboxSender
+from roost.supervisor.features.outbound.tokens import OutletTokens
 from roost.supervisor.fleet.agents import Agents
 from roost.supervisor.fleet.inbox import Inbox
 from roost.supervisor.fleet.requests import Requests
@@ -44,7 +44,7 @@ _TO_CONNECT_S = 3.0
 log = logging.getLogger(__name__)
 
 
-class Office:
+class OutletManager:
     def __init__(
         self,
         store: Store,
@@ -59,13 +59,13 @@ class Office:
         self._store = store
         self._settings = settings
         self._keyring = keyring
-        self._tokens = Tokens(settings, secrets, keyring)
+        self._tokens = OutletTokens(settings, secrets, keyring)
         self._http = Http()
-        self._connections: dict[str, Connection] = {}
+        self._connections: dict[str, ChannelConnection] = {}
         self._listeners: dict[str, asyncio.Task[None]] = {}
-        self._courier = Courier(store, self)
-        self._reception = Reception(store, settings, keyring, agents, inbox, requests, self._courier)
-        self._hints = Hints(store, settings, self._connections, self._courier)
+        self._sender = OutboxSender(store, self)
+        self._inbound = InboundHandler(store, settings, keyring, agents, inbox, requests, self._sender)
+        self._hints = Hints(store, settings, self._connections, self._sender)
         self._background = Background()
         self._in_force: object = None  # None until it serves
         feed.listen(self._on_event)
@@ -84,15 +84,17 @@ class Office:
             del self._connections[name]
             self._listeners.pop(name).cancel()
         for name in accesses.keys() - self._connections.keys():
-            self._connections[name] = Connection(name, config.channels[name], self._tokens, self._http, self._reception)
+            self._connections[name] = ChannelConnection(
+                name, config.channels[name], self._tokens, self._http, self._inbound
+            )
             self._listeners[name] = self._background.start(self._connections[name].listen())
-        self._courier.hurry()
+        self._sender.hurry()
 
     async def close(self) -> None:
         self._in_force = None
         await self._background.cancel()
         await self._hints.close()
-        await self._courier.close()
+        await self._sender.close()
         await self._http.close()
 
     async def outlets(self) -> list[Outlet]:
@@ -133,7 +135,7 @@ class Office:
                 "not_found", f"there is no target or channel {repr(which[:80]) if which else 'yet'}; {advice}"
             )
         errors = dict(zip(chosen, await asyncio.gather(*map(self._try, chosen)), strict=True))
-        self._courier.hurry()
+        self._sender.hurry()
         return [_after_test(outlet, errors[outlet.name]) for outlet in await self.outlets() if outlet.name in errors]
 
     async def serves(self, address: Address) -> bool:
@@ -150,7 +152,7 @@ class Office:
         channel, _, chat = address.lane.partition(":")
         try:
             if not self._is_configured(address):
-                raise Trouble("it left the config")
+                raise DeliveryError("it left the config")
             if not chat:
                 target = self._settings.config.notify[address.outlet.partition(".")[2]]
                 environ = for_commands(self._settings.environ) | for_keyring(self._settings.offered)
@@ -162,11 +164,13 @@ class Office:
                 await connection.paced(chat, lambda service: service.edit(chat, replacing, post))
                 return None
             return await connection.paced(chat, lambda service: service.send(chat, address.thread, post))
-        except Trouble as trouble:
-            raise Trouble(self._tokens.shown(trouble), final=trouble.final, retry_after=trouble.retry_after) from None
+        except DeliveryError as trouble:
+            raise DeliveryError(
+                self._tokens.shown(trouble), final=trouble.final, retry_after=trouble.retry_after
+            ) from None
         except Exception as error:  # or this post would hold up its lane for ever, and show no error
             log.error("a post to %s crashed: %s", address.outlet, self._keyring.mask(traceback.format_exc()))
-            raise Trouble(f"a bug in Roost ({type(error).__name__}); see roost.log", final=True) from None
+            raise DeliveryError(f"a bug in Roost ({type(error).__name__}); see roost.log", final=True) from None
 
     def _is_configured(self, address: Address) -> bool:
         config, (table, _, name) = self._settings.config, address.outlet.partition(".")
@@ -182,17 +186,17 @@ class Office:
         elif self._in_force:
             self._hints.on_event(event)
             if event.type in writer.TELLING:
-                self._courier.wake()
+                self._sender.wake()
 
     async def _tell_of_stall(self, event: EventRow) -> None:
         await self._store.write(partial(writer.tell_of_stall, self._settings.config, self._keyring.mask, event))
         if self._in_force:
-            self._courier.wake()
+            self._sender.wake()
 
     def _token_or_trouble(self, target: Target) -> tuple[str, str | None]:
         try:
             return self._tokens.get(target.token_env), None
-        except Trouble as trouble:
+        except DeliveryError as trouble:
             return "", str(trouble)
 
     async def _try(self, outlet: str) -> str | None:
@@ -201,7 +205,7 @@ class Office:
         if table == "channels":
             try:
                 await self._connections[name].channel.identify()
-            except Trouble as trouble:
+            except DeliveryError as trouble:
                 return self._tokens.shown(trouble)
             return None
         to, text = writer.address_of(name, self._settings.config), f"If you can read this, {outlet} works."
@@ -210,15 +214,15 @@ class Office:
         error = None
         try:
             await asyncio.wait_for(self.carry(to, body, None), limits.POST_S + 1)
-        except (Trouble, TimeoutError) as trouble:
+        except (DeliveryError, TimeoutError) as trouble:
             error = str(trouble) or "the service has asked for a longer pause; try again later"
         await self._store.write(lambda db: Outbox(db).add_tried(to, notice.id, body, error))
         return error
 
-    def _channel(self, db: Queries, config: ChannelConfig, connection: Connection) -> Outlet:
+    def _channel(self, db: Queries, config: ChannelConfig, connection: ChannelConnection) -> Outlet:
         health = Outbox(db).health(outlet := f"channels.{connection.name}")
         notes = [] if config.allow else ["allow is empty, so no one is served"]
-        if (stranger := self._reception.strangers.get(connection.name)) and stranger[0] not in config.allow:
+        if (stranger := self._inbound.strangers.get(connection.name)) and stranger[0] not in config.allow:
             sender, chat, when = stranger
             notes.append(f"ignored user {sender} in the chat {connection.name}:{chat} {time.time() - when:.0f} s ago")
         error = connection.error or problem_with(config, db.agent_named(config.agent or "")) or health.error
@@ -233,7 +237,7 @@ def _target(db: Queries, name: str, target: Target, trouble: str | None) -> Outl
     return _outlet(outlet, target.kind, "ok" if health.last_sent else "untried", trouble or health.error, notes, health)
 
 
-def _outlet(name: str, kind: str, state: str, error: str | None, notes: list[str], health: Health) -> Outlet:
+def _outlet(name: str, kind: str, state: str, error: str | None, notes: list[str], health: OutletHealth) -> Outlet:
     return Outlet(
         name=name,
         kind=kind,

@@ -44,7 +44,7 @@ def origin_of(db: Queries, message: MessageRow, config: Config) -> Address | Non
         return None
     while message.parent_id and (parent := db.message(message.parent_id)):
         message = parent
-    while first := db.message(db.fact_at(message.seq, MessageQueued).retry_of or ""):
+    while first := db.message(db.data_at(message.seq, MessageQueued).retry_of or ""):
         message = first
     if keyed := _KEY.fullmatch(Outbox(db).key_of(message.id)):
         channel, chat, thread = keyed.groups()

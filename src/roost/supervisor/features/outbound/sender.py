@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from roost.channels.protocol import Trouble
+from roost.channels.protocol import DeliveryError
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.store.outbox import Address, Outbox, PostRow
@@ -39,7 +39,7 @@ class _Lane:
         self.retry_at = 0.0
 
 
-class Courier:
+class OutboxSender:
     def __init__(self, store: Store, carrier: Carrier) -> None:
         self._store = store
         self._carrier = carrier
@@ -121,7 +121,7 @@ class Courier:
     async def _attempt(self, row: PostRow, lane: _Lane, replacing: str | None) -> None:
         try:
             reference = await self._carrier.carry(row.address, row.body, replacing)
-        except Trouble as trouble:
+        except DeliveryError as trouble:
             if str(trouble) != row.error:
                 log.warning("a post to %s failed: %s", row.outlet, trouble)
             if not trouble.final:
@@ -142,8 +142,8 @@ class Courier:
                 await asyncio.sleep(_AFTER_AN_ERROR_S)
 
 
-def _note_failure(outbox: Outbox, row: PostRow, trouble: Trouble) -> None:
-    outbox.note_trouble(row.id, str(trouble), trouble.retry_after)
+def _note_failure(outbox: Outbox, row: PostRow, trouble: DeliveryError) -> None:
+    outbox.note_error(row.id, str(trouble), trouble.retry_after)
     if trouble.final:
         outbox.give_up(row.outlet, row.cause, "failed", str(trouble))
     elif time.time() > row.created_at + limits.OUTBOX_S:  # only now, since the machine may have slept all that day

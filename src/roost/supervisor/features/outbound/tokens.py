@@ -2,7 +2,7 @@
 
 import re
 
-from roost.channels.protocol import Trouble
+from roost.channels.protocol import DeliveryError
 from roost.core.resolved_spec import Grant
 from roost.core.text import one_line
 from roost.credentials.keys import Keyring
@@ -12,7 +12,7 @@ from roost.supervisor.specs.settings import Settings
 _SCOPE = "outlets"  # in the keyring, which carries them across a restart
 
 
-class Tokens:
+class OutletTokens:
     def __init__(self, settings: Settings, secrets: Secrets, keyring: Keyring) -> None:
         self._settings = settings
         self._secrets = secrets
@@ -27,11 +27,11 @@ class Tokens:
         held = self._secrets.stored(name) or offered or self._keyring.secret_for(Grant(name, _SCOPE, ""))
         if not (token := (held or "").strip()):
             if name in self._keyring.locked:
-                raise Trouble(f"{name} is stored, but {self._keyring.locked[name]}")
-            raise Trouble(f"{name} is not set; run `roost secret set {name}`, or export it and run `roost up`")
+                raise DeliveryError(f"{name} is stored, but {self._keyring.locked[name]}")
+            raise DeliveryError(f"{name} is not set; run `roost secret set {name}`, or export it and run `roost up`")
         self._keyring.hide_fully(token, token.rpartition(":")[2])  # a URL may spell Telegram's colon another way
         if not re.fullmatch(r"[!-~]+", token):
-            raise Trouble(f"{name} holds spaces or characters that no token has; set it again")
+            raise DeliveryError(f"{name} holds spaces or characters that no token has; set it again")
         return token
 
     def shown(self, error: Exception) -> str:

@@ -34,7 +34,7 @@ def tell(config: Config, mask: Callable[[str], str], db: Transaction) -> None:
     for event in db.emitted:
         if event.type in TELLING:
             try:
-                _Herald(config, mask, db).tell(event, event.fact)
+                _OutboxWriter(config, mask, db).tell(event, event.payload)
             except Exception as error:  # a bug here must not cost the work itself
                 if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
                     raise  # the disk or the file has failed, and SQLite may have rolled back
@@ -46,7 +46,7 @@ def tell_of_stall(config: Config, mask: Callable[[str], str], stalled: EventRow,
     if (message := db.message(stalled.message_id or "")) and not message.ended_at:
         data = msgspec.json.decode(stalled.data)
         blocked = e.MessageBlocked(data["reason"], data["error"])
-        _Herald(config, mask, db).tell(stalled, blocked)
+        _OutboxWriter(config, mask, db).tell(stalled, blocked)
 
 
 def address_of(name: str, config: Config) -> Address:
@@ -54,25 +54,25 @@ def address_of(name: str, config: Config) -> Address:
     return Address(f"notify.{name}", config.notify[name].chat or f"notify.{name}")
 
 
-class _Herald:
+class _OutboxWriter:
     def __init__(self, config: Config, mask: Callable[[str], str], db: Transaction) -> None:
         self._config = config
         self._mask = mask
         self._db = db
         self._outbox = Outbox(db)
 
-    def tell(self, event: EventRow, fact: e.Fact) -> None:
-        if isinstance(fact, e.RequestClosed):
-            return self._settle(event, fact)
-        if isinstance(fact, e.ScheduleAdded):
-            return self._keep_thread(event, fact)
+    def tell(self, event: EventRow, data: e.EventData) -> None:
+        if isinstance(data, e.RequestClosed):
+            return self._settle(event, data)
+        if isinstance(data, e.ScheduleAdded):
+            return self._keep_thread(event, data)
         message = self._db.message(event.message_id) if event.message_id else None
-        if isinstance(fact, e.StateChanged) and fact.reason:
+        if isinstance(data, e.StateChanged) and data.reason:
             message = self._db.head(event.agent_id, MAIN_CHAT)  # which is what it holds up
         origin = origin_of(self._db, message, self._config) if message else None
         if message and origin:
-            self._reply(event, fact, message, origin)
-        if news := news_of(self._db, event, fact, message):
+            self._reply(event, data, message, origin)
+        if news := news_of(self._db, event, data, message):
             news = news._replace(text=self._mask(news.text))
             if origin and news.cause in ("needs_person", "waiting"):
                 key = f"{news.key}:{origin.lane}" if news.key.startswith("outage:") else news.key  # each chat is told
@@ -92,31 +92,31 @@ class _Herald:
             bodies = wording.encoded(_posts(news)) if target.chat else [_notice(event, news)]
             self._add(event, to, news.key, bodies, news.request)
 
-    def _reply(self, event: EventRow, fact: e.Fact, message: MessageRow, origin: Address) -> None:
+    def _reply(self, event: EventRow, data: e.EventData, message: MessageRow, origin: Address) -> None:
         def say(text: str, cause: str = "") -> None:
             # A reply may be what the message tool has sent already, or what an earlier turn ended with.
             cause = cause or f"{message.id}:{sha256(text.strip().encode(errors='replace')).hexdigest()[:16]}"
-            if isinstance(fact, e.MessageTold) and self._outbox.has(origin.outlet, cause):
+            if isinstance(data, e.MessageTold) and self._outbox.has(origin.outlet, cause):
                 cause = f"event:{event.seq}"  # the tool has said that it was sent
             posts = wording.plain(self._mask(text), f"`roost messages {message.agent}` has them")
             self._add(event, origin, cause, wording.encoded(posts))
 
-        if isinstance(fact, e.MessageTold):
-            say(f"{message.agent}: {fact.text}" if message.parent_id else fact.text)
-        if not isinstance(fact, e.TurnEnded | e.MessageEnded) or message.parent_id or message.host_id:
+        if isinstance(data, e.MessageTold):
+            say(f"{message.agent}: {data.text}" if message.parent_id else data.text)
+        if not isinstance(data, e.TurnEnded | e.MessageEnded) or message.parent_id or message.host_id:
             return
         if any(other.type == e.ResumeDue.type and other.message_id == message.id for other in self._db.emitted):
             return  # it has not ended, and a wait is told of as such
-        if fact.status == "cancelled":
+        if data.status == "cancelled":
             if not any(other.type == e.MessageQueued.type for other in self._db.emitted):  # /stop has its own reply
-                say(f"[Cancelled: {fact.error}]", f"cancelled:{origin.lane}:{self._db.emitted[0].seq}")
-        elif fact.status == "ok":
-            say(fact.reply or f"[{message.agent} finished, and gave no reply]")
+                say(f"[Cancelled: {data.error}]", f"cancelled:{origin.lane}:{self._db.emitted[0].seq}")
+        elif data.status == "ok":
+            say(data.reply or f"[{message.agent} finished, and gave no reply]")
         else:
-            ending = f"[{message.agent} ended {fact.status}: {fact.error}]{pause_after(self._db, message)}"
-            if isinstance(fact, e.TurnEnded):
-                ending = f"[A turn ended {fact.status}: {fact.error}. {message.agent} goes on.]"
-            say(f"{fact.reply or ''}\n\n{ending}")
+            ending = f"[{message.agent} ended {data.status}: {data.error}]{pause_after(self._db, message)}"
+            if isinstance(data, e.TurnEnded):
+                ending = f"[A turn ended {data.status}: {data.error}. {message.agent} goes on.]"
+            say(f"{data.reply or ''}\n\n{ending}")
 
     def _settle(self, event: EventRow, closed: e.RequestClosed) -> None:
         """What has not left stays here, and what has loses its buttons. One may be leaving just now."""

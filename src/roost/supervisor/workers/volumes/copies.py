@@ -7,7 +7,7 @@ from collections import defaultdict
 from roost.home.isolation import volumes
 from roost.link import folder_stream
 from roost.link.files import Stamp
-from roost.link.worker_config import Mount, Plan
+from roost.link.worker_config import Mount, WorkerConfig
 from roost.supervisor.workers.volumes.transfer import FileTransfer
 
 
@@ -16,10 +16,10 @@ class HostCopies:
         self._transfer = transfer
         self._outputs = outputs
         self._there: dict[str, int] = {}  # stamps, by path
-        self._plan: Plan | None = None
+        self._plan: WorkerConfig | None = None
         self._sending = asyncio.Lock()
 
-    async def refresh(self, plan: Plan | None, withheld: str | None = None) -> None:
+    async def refresh(self, plan: WorkerConfig | None, withheld: str | None = None) -> None:
         """Outputs come at any time. The rest is looked at once for each plan, and so once in a turn."""
         async with self._sending:
             is_new = plan and plan is not self._plan and plan.fingerprint == self._transfer.handle.plan

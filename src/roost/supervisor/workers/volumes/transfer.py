@@ -15,7 +15,7 @@ from roost.core.names import new_id
 from roost.core.text import one_line, printable
 from roost.home.isolation.volumes import too_much
 from roost.link import folder_stream
-from roost.link.files import Batch, Get, Put, Remove, Step
+from roost.link.files import FileBatch, Get, Put, Remove, Step
 from roost.runtimes.handle import Handle
 from roost.system.background import to_the_end
 
@@ -60,12 +60,12 @@ class FileTransfer:
                 if batch.last:
                     return
 
-    async def get(self, folder: str, into: str, most: folder_stream.Size) -> None:
+    async def get(self, folder: str, into: str, most: folder_stream.FolderSize) -> None:
         """`into` must not exist, and is the caller's to delete if this fails."""
         stream = new_id("t")
         with contextlib.closing(await to_the_end(asyncio.to_thread(folder_stream.Writer, into, most))) as writer:
             for number in itertools.count():
-                batch = await self.ask(Get(stream, number, folder), Batch)
+                batch = await self.ask(Get(stream, number, folder), FileBatch)
                 try:
                     if not batch.last and number > folder_stream.most_batches(most):
                         raise ValueError("it has no end")

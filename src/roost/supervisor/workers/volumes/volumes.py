@@ -12,14 +12,14 @@ from weakref import WeakValueDictionary
 from roost.core import events as e
 from roost.core import limits
 from roost.core.driver import WorkerGone
-from roost.core.errors import Obstacle, RoostError
-from roost.core.resolved_spec import Setup
+from roost.core.errors import BlockedError, RoostError
+from roost.core.resolved_spec import ResolvedSpec
 from roost.home.agent import instructions
 from roost.home.agent.packages import packages_of
 from roost.home.isolation.volumes import SAVED, Volume
 from roost.home.layout import Home, file_error
 from roost.link.files import Condition, Inspect, Read
-from roost.link.worker_config import Plan
+from roost.link.worker_config import WorkerConfig
 from roost.runtimes.handle import Handle
 from roost.runtimes.runtime import Progress, VolumeLost
 from roost.store.rows import AgentRow
@@ -36,7 +36,7 @@ _SAVED_AT_ONCE = 8  # each takes a pod, and a thread here
 _INSTRUCTIONS_S = 5.0  # a reply does not wait out an outage for them
 _SAVING = "its files were being brought back"
 
-Planner = Callable[..., Awaitable[Plan]]
+Planner = Callable[..., Awaitable[WorkerConfig]]
 
 
 class _Awake(NamedTuple):
@@ -62,7 +62,9 @@ class Volumes:
         """While it is held, nobody else fills, saves or releases the volume."""
         return self._locks.setdefault(agent_id, asyncio.Lock())
 
-    async def worker(self, agent_id: str, setup: Setup, plan: Plan, owner: str | None, progress: Progress) -> Handle:
+    async def worker(
+        self, agent_id: str, setup: ResolvedSpec, plan: WorkerConfig, owner: str | None, progress: Progress
+    ) -> Handle:
         """One that has all that the agent is to see. Raises Obstacle."""
         volume = Volume(self._home, agent_id, setup)
         for _ in range(_ATTEMPTS):
@@ -83,16 +85,16 @@ class Volumes:
                     awake = await self._settle_in(agent_id, setup, volume, handle)
                 await awake.copies.refresh(plan, awake.withheld)
                 return handle
-        raise Obstacle("its worker kept ending while its files were sent; `roost events` has the causes")
+        raise BlockedError("its worker kept ending while its files were sent; `roost events` has the causes")
 
-    async def supply(self, agent_id: str, setup: Setup, handle: Handle) -> None:
+    async def supply(self, agent_id: str, setup: ResolvedSpec, handle: Handle) -> None:
         """For a program that is running already."""
         with contextlib.suppress(WorkerGone), _in_the_way():
             async with self.lock(agent_id):
                 awake = await self._settle_in(agent_id, setup, Volume(self._home, agent_id, setup), handle)
             await awake.copies.refresh(None)
 
-    async def reread_instructions(self, agent_id: str, setup: Setup) -> None:
+    async def reread_instructions(self, agent_id: str, setup: ResolvedSpec) -> None:
         """While its worker is up anyway, so that a later turn knows AGENTS.md without one."""
 
         async def reread(folder: str) -> None:
@@ -107,7 +109,7 @@ class Volumes:
                     await asyncio.gather(*map(reread, instructions.folders_with_instructions(self._home, setup)))
 
     @contextlib.asynccontextmanager
-    async def transfer(self, agent_id: str, setup: Setup) -> AsyncIterator[FileTransfer]:
+    async def transfer(self, agent_id: str, setup: ResolvedSpec) -> AsyncIterator[FileTransfer]:
         """The host's copy is not replaced meanwhile. Raises WorkerGone."""
         handle = await self.worker(agent_id, setup, await self._plan(agent_id, setup), None, lambda _: None)
         async with self.lock(agent_id):
@@ -193,7 +195,7 @@ class Volumes:
         with self._workers.kept_awake(agent_id):
             await self.worker(agent_id, agent.setup, await self._plan(agent_id, agent.setup), None, progress)
 
-    async def _settle_in(self, agent_id: str, setup: Setup, volume: Volume, handle: Handle) -> _Awake:
+    async def _settle_in(self, agent_id: str, setup: ResolvedSpec, volume: Volume, handle: Handle) -> _Awake:
         """No other job runs on a volume until the host has recorded that it is filled."""
         if (awake := self._awake.get(agent_id)) and awake.transfer.handle is handle:
             return awake
@@ -220,13 +222,15 @@ class Volumes:
         if condition.filled_for is None:
             await transfer.put(await asyncio.to_thread(volume.filling), volume.path, filling_for=agent_id)
         elif condition.filled_for != agent_id:
-            raise Obstacle("its new volume holds another agent's files; use a storage class whose volumes start empty")
+            raise BlockedError(
+                "its new volume holds another agent's files; use a storage class whose volumes start empty"
+            )
         await to_the_end(asyncio.to_thread(volume.set_holds_the_work, True))
 
-    async def _loss(self, agent_id: str) -> Obstacle:
+    async def _loss(self, agent_id: str) -> BlockedError:
         agent = await self._store.read(lambda db: db.agent(agent_id))
         name = agent.name if agent else agent_id
-        return Obstacle(
+        return BlockedError(
             "its volume is gone or empty, and with it the work that never came back; to go on from the older copy "
             f"on this machine, run `roost rm {name}` and `roost trash restore {name}`"
         )
@@ -273,6 +277,6 @@ def _in_the_way() -> Iterator[None]:
         with _explained():
             yield
     except RoostError as error:
-        if error.code in ("unavailable", "too_large") and not isinstance(error, Obstacle):
-            raise Obstacle(error.message) from None
+        if error.code in ("unavailable", "too_large") and not isinstance(error, BlockedError):
+            raise BlockedError(error.message) from None
         raise

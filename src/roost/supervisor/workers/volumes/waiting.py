@@ -5,8 +5,8 @@ import contextlib
 
 from msgspec.structs import replace
 
-from roost.core.resolved_spec import Setup
-from roost.link.worker_config import Plan, Pod
+from roost.core.resolved_spec import ResolvedSpec
+from roost.link.worker_config import Pod, WorkerConfig
 from roost.runtimes.handle import Handle
 from roost.runtimes.runtime import Progress
 from roost.store.store import Store
@@ -17,9 +17,11 @@ class PodWaits:
     def __init__(self, store: Store, workers: Workers) -> None:
         self._store = store
         self._workers = workers
-        self._waits: dict[asyncio.Timeout, tuple[str, Plan]] = {}
+        self._waits: dict[asyncio.Timeout, tuple[str, WorkerConfig]] = {}
 
-    async def get(self, agent_id: str, plan: Plan, owner: str | None, progress: Progress) -> tuple[Handle, Plan]:
+    async def get(
+        self, agent_id: str, plan: WorkerConfig, owner: str | None, progress: Progress
+    ) -> tuple[Handle, WorkerConfig]:
         """A worker, and the plan that it was asked for under. One that is up and suits the turn stays."""
         while True:
             with contextlib.suppress(TimeoutError):
@@ -33,18 +35,18 @@ class PodWaits:
                     finally:
                         del self._waits[wait]
 
-    def on_change(self, agent_id: str, setup: Setup) -> None:
+    def on_change(self, agent_id: str, setup: ResolvedSpec) -> None:
         """Whoever waits for a pod of the old kind asks again."""
         for wait, (whose, plan) in self._waits.items():
             if whose == agent_id and not wait.expired() and _as_in(setup, plan) is not plan:
                 wait.reschedule(0)
 
-    async def _up_to_date(self, agent_id: str, plan: Plan) -> Plan:
+    async def _up_to_date(self, agent_id: str, plan: WorkerConfig) -> WorkerConfig:
         agent = await self._store.read(lambda db: db.agent(agent_id))
         return _as_in(agent.setup, plan) if agent else plan
 
 
-def _as_in(setup: Setup, plan: Plan) -> Plan:
+def _as_in(setup: ResolvedSpec, plan: WorkerConfig) -> WorkerConfig:
     old = plan.pod
     assert old
     new = Pod.of(setup, old.config, old.volume, old.scratch, old.borrowed) if setup.spec.has_volume else old
