@@ -1,6 +1,6 @@
 """Writes a home and a snapshot that later versions must open: `.venv/bin/python -m scripts.keep_home`.
 
-Run it once for each release. tests/test_kept_homes.py opens all that are kept, and relies on what is done here.
+Run it once for each release. tests/compat/test_kept_homes.py opens all that are kept, and relies on what is done here.
 """
 
 import io
@@ -101,7 +101,7 @@ def _furnish(directory: Path, environ: dict[str, str]) -> None:
     for name, text in _FILES.items():
         (directory / name).parent.mkdir(parents=True, exist_ok=True)
         (directory / name).write_text(text)
-    shutil.copy(ROOT / "tests/fakes/acp_agent.py", directory)
+    shutil.copy(ROOT / "tests/support/fakes/acp_agent.py", directory)
     git = ["git", "-c", "user.name=Roost", "-c", "user.email=roost@localhost"]
     for arguments in (["init", "-qb", "main", "--template="], ["add", "."], ["commit", "-qm", "Open the shop"]):
         subprocess.run([*git, *arguments], cwd=directory / "shop", env=environ, check=True)

@@ -12,9 +12,8 @@ import sys
 
 import pytest
 
-from roost.testing import HttpError, Reply, ToolCall, call
-
 from components import component
+from roost.testing import HttpError, Reply, ToolCall, call
 
 _CLONE_NEWNET = 0x40000000
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1

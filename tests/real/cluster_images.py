@@ -17,11 +17,10 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from roost.config.kubernetes import USER
-from roost.runtimes.docker import recipe
-
 from components import INSTALLED, component
 from docker_engine import BASE_IMAGE, private_engine
+from roost.config.kubernetes import USER
+from roost.runtimes.docker import recipe
 
 IMAGE = "localhost/roost:test"
 STALE_IMAGE = "localhost/roost:stale"  # as if another version had built it

@@ -3,12 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from roost.testing import ScriptedModel
-
 from clis import Cli, loopback_only
 from cluster import cluster, namespace, use_kubernetes  # noqa: F401
 from docker_engine import docker_engine, use_docker  # noqa: F401
 from harness import until
+from roost.testing import ScriptedModel
 
 
 @pytest.fixture

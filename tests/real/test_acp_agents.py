@@ -6,9 +6,8 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from roost.testing import HttpError, Reply
-
 from harness import alive, until
+from roost.testing import HttpError, Reply
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(240)]
 

@@ -4,10 +4,9 @@ import shutil
 
 import pytest
 
-from roost.testing import call
-
 from harness import until
 from repos import git, init
+from roost.testing import call
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(180)]
 both = pytest.mark.parametrize("name", ["claude", "codex"])

@@ -2,9 +2,8 @@
 
 import pytest
 
-from roost.testing import Reply, call
-
 from blueprinting import TOOL, offline, refused, wheel, write
+from roost.testing import Reply, call
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 

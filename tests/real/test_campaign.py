@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import roost
+from paths import ROOT
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
 
@@ -65,7 +66,7 @@ BREAKS = {
 
 
 def campaign(options, *sources):
-    path = ":".join(map(str, (*sources, Path(__file__).parents[1])))
+    path = ":".join(map(str, (*sources, ROOT / "tests/durability", ROOT / "tests/support")))
     env = {"PATH": "/usr/local/bin:/usr/bin:/bin", "PYTHONPATH": path}
     command = [sys.executable, "-P", "-m", "campaign", *options.split()]
     done = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)

@@ -5,9 +5,8 @@ import time
 
 import pytest
 
-from roost.testing import HttpError, Reply
-
 from harness import until
+from roost.testing import HttpError, Reply
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(240)]
 

@@ -2,10 +2,9 @@
 
 import pytest
 
-from roost.testing import call
-
 from components import component
 from harness import until
+from roost.testing import call
 
 pytestmark = pytest.mark.real
 

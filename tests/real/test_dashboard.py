@@ -9,15 +9,14 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from roost.core.spec import Spec, change
-from roost.testing import HttpError, Reply, call
-
 import repos
 import troubles
 from blueprinting import write
 from chromium import DESK, PHONE, chromium
 from fake_cli import create
 from harness import PATIENCE_S, until
+from roost.core.spec import Spec, change
+from roost.testing import HttpError, Reply, call
 
 pytestmark = pytest.mark.real
 expect.set_options(timeout=1000 * PATIENCE_S)

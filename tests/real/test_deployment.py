@@ -9,11 +9,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from roost.runtimes.kubernetes.api import RIGHTS
-from roost.testing import call
-
 from cluster import DEPLOY, use_kubernetes
 from cluster_images import IMAGE
+from roost.runtimes.kubernetes.api import RIGHTS
+from roost.testing import call
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 

@@ -6,10 +6,9 @@ import subprocess
 import psutil
 import pytest
 
-from roost.testing import Reply, call
-
 from docker_engine import BASE_IMAGE, use_docker
 from harness import until
+from roost.testing import Reply, call
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 

@@ -2,10 +2,9 @@
 
 import pytest
 
+from harness import until
 from roost.testing import call
 from roost.worker.diffs import CHANGED_MEANWHILE
-
-from harness import until
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(180)]
 kinds = pytest.mark.parametrize("kind", ["terminal", "acp"])

@@ -2,14 +2,13 @@
 
 import errno
 import subprocess
-from pathlib import Path
 
 import psutil
 import pytest
 
-from roost.testing import call
-
 from harness import Roost, kill, until
+from paths import FAKES
+from roost.testing import call
 
 pytestmark = pytest.mark.real
 
@@ -66,7 +65,7 @@ def test_new_work_is_refused_running_work_waits_and_nothing_is_lost(roost):
 
 
 def probe(roost, name, **spec):
-    program = f"{Path(__file__).parents[1]}/fakes/agents.py:Probe"
+    program = f"{FAKES}/agents.py:Probe"
     return roost.fleet.create(name, kind="python", program=program, data_dir=roost.work, **spec)
 
 

@@ -15,10 +15,10 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, Request, build_ope
 import pytest
 
 from components import component, for_the_index
+from paths import ROOT
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
 
-ROOT = Path(__file__).resolve().parents[2]
 WAYS = [("wheel", "3.11"), ("git", "3.13"), ("git", "3.11"), ("wheel", "3.13")]
 NOBODY = pwd.getpwnam("nobody")
 AS_USER = {"user": NOBODY.pw_uid, "group": NOBODY.pw_gid, "extra_groups": []} if os.getuid() == 0 else {}

@@ -5,10 +5,9 @@ import sys
 
 import pytest
 
-from roost.core.checkouts import pointed_at, with_startup
-
 from components import component, for_the_index
 from repos import git, init
+from roost.core.checkouts import pointed_at, with_startup
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 

@@ -10,13 +10,12 @@ import threading
 import psutil
 import pytest
 
-from roost.testing import Reply, call
-
 from cluster import use_kubernetes
 from cluster_images import IMAGE, STALE_IMAGE
 from cluster_node import CONTAINERD
 from harness import PATIENCE_S, until
 from pseudo_terminal import Screen
+from roost.testing import Reply, call
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(400)]
 

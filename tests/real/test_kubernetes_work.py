@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from roost import RoostError
-from roost.testing import call
-
 import fake_cli
 from harness import kill, until
+from paths import FAKES
 from repos import commit, git, init, obedient
+from roost import RoostError
+from roost.testing import call
 
 pytestmark = [
     pytest.mark.real,
@@ -20,8 +20,6 @@ pytestmark = [
     pytest.mark.parametrize("runtime", ["kubernetes"], indirect=True),
     pytest.mark.usefixtures("runtime"),
 ]
-
-FAKES = Path(__file__).parent.parent / "fakes"
 
 
 def tell(roost, command, name="a", **options):

@@ -8,10 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from roost.testing import call
-
 from components import component
 from harness import until
+from roost.testing import call
 
 pytestmark = pytest.mark.real
 

@@ -7,8 +7,6 @@ import threading
 
 import pytest
 
-from roost.testing import Reply, call
-
 from blueprinting import write
 from clis import is_side_request
 from components import component
@@ -16,6 +14,7 @@ from docker_engine import use_docker
 from editor import editor_of
 from harness import PATIENCE_S, until
 from repos import init, obedient
+from roost.testing import Reply, call
 
 pytestmark = pytest.mark.real
 

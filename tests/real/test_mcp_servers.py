@@ -7,11 +7,10 @@ import sys
 
 import pytest
 
-from roost.testing import call
-
 from components import component
 from extending import create, turn
 from harness import until
+from roost.testing import call
 
 pytestmark = pytest.mark.real
 

@@ -9,15 +9,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from roost.testing import call
-
 import fake_cli
 from harness import kill, until
+from paths import FAKES
 from repos import git, init, obedient
+from roost.testing import call
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 
-FAKES = Path(__file__).parent.parent / "fakes"
 GATED = "echo x >> runs; until [ -e go ]; do sleep 0.02; done; echo finished"
 
 

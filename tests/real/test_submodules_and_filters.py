@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from roost import RoostError
-
 from harness import until
 from repos import commit, git, init, obedient
+from roost import RoostError
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 both = pytest.mark.parametrize("runtime", ["process", "sandbox"], indirect=True)

@@ -5,10 +5,9 @@ import shlex
 
 import pytest
 
-from roost.testing import ToolCall, call
-
 from clis import is_side_request
 from harness import FAKE_ACP, until
+from roost.testing import ToolCall, call
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(180)]
 

@@ -5,9 +5,8 @@ import threading
 
 import pytest
 
-from roost.testing import HttpError, Reply, call
-
 from harness import alive, until
+from roost.testing import HttpError, Reply, call
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(180)]
 both = pytest.mark.parametrize("name", ["claude", "codex"])

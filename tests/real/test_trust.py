@@ -6,10 +6,9 @@ import shutil
 
 import pytest
 
-from roost.testing import call
-
 from harness import FAKE_ACP, until
 from repos import init, obedient
+from roost.testing import call
 
 pytestmark = pytest.mark.real
 

@@ -1,4 +1,4 @@
-"""Every stated limit. Each needs a figure in the table in docs/guarantees.md, and a trial: see tests/limits/."""
+"""Every stated limit. Each needs a figure in docs/guarantees.md, and a test: see tests/durability/limits/."""
 
 from roost.core.errors import RoostError
 

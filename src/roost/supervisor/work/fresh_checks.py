@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from roost.workspaces.merging import MergeBuilder
 
 
-
 class Ran(NamedTuple):
     ok: bool
     output: str

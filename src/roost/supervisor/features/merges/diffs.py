@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from roost.workspaces.merging import MergeBuilder
 
 
-
 class Diffs:
     def __init__(self, store: Store, keyring: Keyring, worktrees: Worktrees) -> None:
         self._keyring = keyring
