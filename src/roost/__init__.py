@@ -53,7 +53,7 @@ _MODULES = {
     "Request": "core.views",
     "RoostError": "core.errors",
     "Unavailable": "worker.python.agent",
-    "tool": "core.marking",
+    "tool": "core.tool_decorator",
 }
 
 

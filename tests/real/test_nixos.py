@@ -10,10 +10,10 @@ pytestmark = pytest.mark.real
 
 INSIDE = """
 import subprocess, sys
-from roost.core.plans import Plan
+from roost.link.worker_config import WorkerConfig
 from roost.runtimes import sandbox
 
-plan = Plan(runtime="sandbox", idle_seconds=0, outputs="/", path=sys.argv[1], program="mine")
+plan = WorkerConfig(runtime="sandbox", idle_seconds=0, outputs="/", path=sys.argv[1], program="mine")
 subprocess.run([*sandbox.command(plan), "/bin/sh", "-c", sys.argv[2]], env={"PATH": sys.argv[1]}, check=True)
 """
 

@@ -365,7 +365,7 @@ def test_searxng_may_be_private_and_its_failures_are_explained(roost, site):
 
 
 def test_the_supervisor_starts_without_the_web_tools_or_yaml(roost):
-    script = "import sys, roost.api.daemon, roost.supervisor.supervisor; print(*sys.modules)"
+    script = "import sys, roost.api.daemon, roost.supervisor.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-P", "-c", script], env=roost.env, text=True).split()
     assert "roost.builtin.web" in loaded
     assert [name for name in loaded if name.startswith(("roost.builtin.web.", "yaml", "bs4", "markdownify"))] == []
