@@ -11,10 +11,11 @@ import click
 import msgspec
 
 from roost.cli import SECTIONS
-from roost.config.config import NO_DEFAULT
-from roost.core.spec import BUILTIN_FIELDS, Spec
+from roost.core.policy import SetBy
+from roost.core.spec import POLICIES, Spec, fields_set_by, fields_where
 from scripts.product import SPEC_FLAGS, Key, commands, config_tables, own_flags, takes_spec
 
+_NO_DEFAULT = [name for name in POLICIES if name not in fields_set_by(SetBy.CONFIG)]
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 
 _NOTICE = "<!-- Written from the code by `.venv/bin/python -m scripts.references`. Edit the code, and run that. -->"
@@ -98,7 +99,7 @@ def _config_reference() -> Iterator[str]:
     yield "## The spec"
     yield (
         "A field has one name in `config.toml`, JSON and Python. At the top of `config.toml`, any but "
-        f"{', '.join(f'`{name}`' for name in NO_DEFAULT)} is a default for new agents. Those marked † are only for "
+        f"{', '.join(f'`{name}`' for name in _NO_DEFAULT)} is a default for new agents. Those marked † are only for "
         "the built-in agent. The flag of a list or a table may be repeated."
     )
     yield _table(("Field", "Flag", "Default", "Meaning"), map(_spec_row, msgspec.structs.fields(Spec)))
@@ -114,7 +115,7 @@ def _spec_row(field: msgspec.structs.FieldInfo) -> tuple[str, ...]:
     usage, _ = flag.get_help_record(click.Context(click.Command("roost")))
     name = f"[`{field.name}`]({page})" if (page := _GUIDE_FOR.get(field.name)) else f"`{field.name}`"
     meaning = get_args(field.type)[-1].description
-    return name + " †" * (field.name in BUILTIN_FIELDS), f"`{usage}`", _value(field.default), meaning
+    return name + " †" * (field.name in fields_where(needs="builtin")), f"`{usage}`", _value(field.default), meaning
 
 
 def _key_row(key: Key) -> tuple[str, ...]:

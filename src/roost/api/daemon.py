@@ -67,7 +67,7 @@ async def _serve(
 ) -> Handover | None:
     threads.use_for_to_thread()
     supervisor = Supervisor(home, handover)
-    _formatter.mask = supervisor.settings.keyring.mask
+    _formatter.mask = supervisor.redactor.mask
     server = Server(supervisor)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, supervisor.request_exit, "leave")

@@ -17,8 +17,6 @@ STATE = "state"  # the `data_dir` of a Python agent
 BLUEPRINTS = "blueprints"  # in it, by number: the agent's own, then the components
 NAMED = "named"  # in DATA: the files that the spec names
 DATA_NAMES = ("MEMORY.md", "HISTORY.md", "PROMPT.md", "mcp.json", "skills", "tools", NAMED)
-FILE_FIELDS = ("system_prompt_file", "mcp_config", "tool_files", "skills")  # their paths are relative to DATA
-LOCAL_FIELDS = ("dir", "data_dir", "worktree", "base", "branch", "copy")  # these never travel
 
 Commit = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
 

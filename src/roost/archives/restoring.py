@@ -11,16 +11,15 @@ from roost.archives import format
 from roost.archives.format import Damaged, Manifest
 from roost.config.mcp_variables import variables_of
 from roost.core import events as e
+from roost.core import runtimes
 from roost.core.errors import RoostError
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import (
-    BUILTIN_FIELDS,
-    DOCKER_FIELDS,
-    ISOLATED_RUNTIMES,
     Spec,
     change,
-    container_fields,
+    fields_where,
     is_inline,
+    unenforced_limits,
     with_paths,
 )
 from roost.core.timing import described
@@ -38,25 +37,38 @@ def fields_for(manifest: Manifest, given: Mapping[str, Any], notes: list[str]) -
     for field in given.keys() & {"data_dir", "base", "blueprint"}:
         raise RoostError("invalid_input", f"{field}: a restored agent's comes from the snapshot; leave it out")
     try:
-        spec = change(Spec(), {k: v for k, v in manifest.spec.items() if k not in format.LOCAL_FIELDS})
+        spec = change(Spec(), {k: v for k, v in manifest.spec.items() if k not in fields_where(in_snapshot="nothing")})
     except RoostError as error:
         raise Damaged(f"its spec is not valid ({error.message})") from None
     if given.get("kind", spec.kind) != spec.kind:
         raise RoostError("invalid_input", f"an agent's kind cannot change from {spec.kind}; leave that out")
-    runtime, unfit = given.get("runtime", spec.runtime), [*format.LOCAL_FIELDS, *given]
-    unfit += [*BUILTIN_FIELDS] * (spec.kind != "builtin") + [*{*DOCKER_FIELDS} - {*container_fields(runtime)}]
-    unfit += ["network", "mounts"] * (runtime not in ISOLATED_RUNTIMES) + ["setup"] * ("dir" not in given)
-    unfit += ["system_prompt_file"] * ("system_prompt" in given)
-    unfit += manifest.blueprint.rendered if manifest.blueprint else ()
+    unfit = _left_out(manifest, spec, given)
     if spec.setup and "dir" not in given:
         notes.append(f"its setup is left out, since that is for a worktree, which --dir gives: {spec.setup}")
     fields = {name: getattr(spec, name) for name in Spec.__struct_fields__ if name not in unfit}
     if absent := [mount for mount in fields.get("mounts", ()) if not os.path.exists(mount.partition(":")[0])]:
         fields["mounts"] = [mount for mount in spec.mounts if mount not in absent]
         notes.append(f"mounts that are not on this machine are left out: {', '.join(absent)}")
-    named = {name: fields.pop(name) for name in format.FILE_FIELDS if fields.get(name)}
+    named = {name: fields.pop(name) for name in fields_where(in_snapshot="files") if fields.get(name)}
     params = {"params": spec.params | given["params"]} if isinstance(given.get("params"), dict) else {}
     return {**fields, "worktree": "dir" in given, **given, **params}, named
+
+
+def _left_out(manifest: Manifest, spec: Spec, given: Mapping[str, Any]) -> list[str]:
+    """The fields that are not taken from the snapshot: they come from elsewhere, or would be refused."""
+    runtime = given.get("runtime", spec.runtime)
+    names = [*given, *fields_where(in_snapshot="nothing"), *unenforced_limits(str(runtime))]
+    if spec.kind_traits.runs_in_worker:
+        names += fields_where(needs="builtin")
+    if not runtimes.traits_of(str(runtime)).isolated:
+        names += fields_where(needs="isolation")
+    if "dir" not in given:
+        names += fields_where(needs="worktree")
+    if "system_prompt" in given:
+        names.append("system_prompt_file")
+    if manifest.blueprint:
+        names += manifest.blueprint.rendered
+    return names
 
 
 def blueprint_folders(manifest: Manifest, unpacked: str) -> list[str]:
@@ -104,7 +116,7 @@ def move_in(
                 os.rename(f"{unpacked}/{section}/{name}", f"{place}/{name}")
             sync(place)
             sync(os.path.dirname(place))
-    if setup.spec.kind == "python" and os.path.isdir(state := f"{unpacked}/{format.STATE}"):
+    if setup.spec.kind_traits.program == "class" and os.path.isdir(state := f"{unpacked}/{format.STATE}"):
         os.makedirs(files.home, exist_ok=True)
         os.rename(state, home.data_of(agent_id, replace(setup.spec, data_dir=None)))
         sync(files.home)

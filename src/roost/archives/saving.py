@@ -19,7 +19,7 @@ from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.core.snapshots import Snapshot
-from roost.core.spec import is_inline
+from roost.core.spec import fields_where, is_inline
 from roost.home.files import read_text
 from roost.home.isolation.exposure import check_unexposed
 from roost.home.layout import Home
@@ -118,7 +118,7 @@ class Saving:
     def _spec(self) -> dict[str, Any]:
         """Also shows the masker every credential, before anything is written."""
         spec, masker = self._setup.spec, self._masker
-        fields = {k: v for k, v in msgspec.structs.asdict(spec).items() if k not in format.LOCAL_FIELDS}
+        fields = {k: v for k, v in msgspec.structs.asdict(spec).items() if k not in fields_where(in_snapshot="nothing")}
         for field in ("env", "params"):
             texts = ((name, value) for name, value in fields[field].items() if isinstance(value, str))
             if secret := [name for name, value in texts if masker.is_credential(name, value)]:
@@ -144,7 +144,7 @@ class Saving:
         for number, folder in enumerate(pinned.folders):
             if not await self._listing.add(f"{format.BLUEPRINTS}/{number}", folder, "."):
                 raise RoostError("invalid_blueprint", f"the files of {pinned.id} are missing; add it again")
-        spec |= dict.fromkeys({*format.FILE_FIELDS} & {*pinned.rendered})
+        spec |= dict.fromkeys({*fields_where(in_snapshot="files")} & {*pinned.rendered})
         approved = [pattern for pattern in spec["allow"] if "allow" in pinned.rendered and pattern not in pinned.allow]
         return format.Origin(
             folders=len(pinned.folders),
@@ -158,10 +158,10 @@ class Saving:
         listing.add_folder(format.DATA)
         for path in (files.memory, files.history, files.prompt, files.mcp_config, files.skills, files.tools):
             await listing.add(f"{format.DATA}/{os.path.basename(path)}", *os.path.split(path))
-        if self._setup.spec.kind == "python":
+        if self._setup.spec.kind_traits.program == "class":
             await listing.add(format.STATE, *os.path.split(self._home.data_of(self._agent.id, self._setup.spec)))
         listing.add_folder(f"{format.DATA}/{format.NAMED}")
-        for field in format.FILE_FIELDS:
+        for field in fields_where(in_snapshot="files"):
             if isinstance(value := spec[field], tuple):
                 names = [await self._list_named(f"{field}-{number}", path) for number, path in enumerate(value)]
                 spec[field] = list(filter(None, names))
@@ -247,7 +247,7 @@ def _links(db: Queries, agent: AgentRow) -> list[str]:
         notes.append(f"its children stay behind: {', '.join(child.name for child in children)}")
     if waiting := sum(message.must_take_in for message in db.open_messages(agent.id)):
         notes.append(f"{waiting} of its queued messages came after others, and will no longer wait for their work")
-    if agent.setup.spec.kind == "python":
+    if agent.setup.spec.kind_traits.program == "class":
         notes += (
             [] if agent.setup.blueprint else ["its code stays behind; on another machine, restore it with --python"]
         )

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from roost.blueprints import params as typed
 from roost.blueprints.bundle import Bundle
+from roost.core import kinds
 from roost.core.errors import RoostError
 from roost.core.pinned import Pinned
 from roost.core.resolved_spec import ResolvedSpec
-from roost.core.spec import DOCKER_FIELDS, Spec, change, container_fields
+from roost.core.spec import Spec, change, unenforced_limits
 
 _OWN = ("blueprint", "params")
 _DERIVED = ("kind", "model", "dir")  # every agent has these, whether or not a person set them
@@ -32,7 +33,7 @@ def apply(bundle: Bundle | None, old: ResolvedSpec | None, fields: Mapping[str, 
     undone = {name: getattr(defaults, name) for name in (before.rendered if before else ()) if name not in given}
     if not bundle:
         kind = stated.get("kind") or (old.spec if old else defaults).kind
-        if "program" in undone and kind != "builtin":
+        if "program" in undone and kinds.traits_of(str(kind)).runs_in_worker:
             raise RoostError("invalid_input", "its program comes from its blueprint; give another with --program")
         return Applied({**_changes(old, undone), **fields, "params": _untyped(overrides, kind)}, None)
 
@@ -46,7 +47,7 @@ def apply(bundle: Bundle | None, old: ResolvedSpec | None, fields: Mapping[str, 
     values = bundle.values(overrides := bundle.accept(overrides))
     rendered = {name: value for name, value in bundle.render(values).items() if name not in given or name == "kind"}
     runtime = rendered.get("runtime") or stated.get("runtime") or (old.spec if old else defaults).runtime
-    unfit = {*DOCKER_FIELDS} - {*container_fields(runtime)}
+    unfit = unenforced_limits(str(runtime))
     rendered = {name: value for name, value in rendered.items() if name not in unfit}
     allow = change(Spec(), {"allow": rendered.get("allow")}).allow
     pinned = Pinned(
@@ -116,7 +117,7 @@ def _changes(old: ResolvedSpec | None, wanted: dict[str, Any]) -> dict[str, Any]
 
 
 def _untyped(overrides: dict[str, Any], kind: str) -> dict[str, Any]:
-    if overrides and kind != "python":
+    if overrides and kinds.traits_of(str(kind)).program != "class":
         raise RoostError("invalid_input", "params are for a blueprint or a Python agent; add --blueprint or --python")
     params = {key: value if (text := typed.typed_text(value)) is None else text for key, value in overrides.items()}
     typed.check_size(params)

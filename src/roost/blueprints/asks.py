@@ -9,10 +9,11 @@ import msgspec
 
 from roost.blueprints.bundle import Bundle
 from roost.config.mcp_variables import variables_in
+from roost.core import runtimes
 from roost.core.blueprints import Asks
 from roost.core.errors import RoostError
 from roost.core.resolved_spec import ResolvedSpec
-from roost.core.spec import ISOLATED_RUNTIMES, Spec
+from roost.core.spec import Spec
 from roost.core.tools import TOOLS
 
 
@@ -38,7 +39,7 @@ def needing_consent(asks: Asks, had: Spec) -> Asks:
         allow=[pattern for pattern in allow if "{{" in pattern or matching(TOOLS, pattern.partition("(")[0])],
         secrets=[name for name in asks.secrets if name not in had.secrets],
         variables=[name for name in asks.variables if name not in (*has.variables, *had.secrets)],
-        runtime=asks.runtime if had.isolated and asks.runtime not in ISOLATED_RUNTIMES else None,
+        runtime=asks.runtime if had.isolated and not runtimes.traits_of(asks.runtime).isolated else None,
         copy=[pattern for pattern in asks.copy if pattern not in had.copy],
         aws_profile=asks.aws_profile if asks.aws_profile != had.aws_profile else None,
         network=asks.network and had.network is False,

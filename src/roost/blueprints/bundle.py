@@ -8,6 +8,7 @@ from roost.blueprints import params as typed
 from roost.blueprints.manifest import FILE_LISTS, Blueprint, is_wheel
 from roost.blueprints.params import Declared
 from roost.blueprints.placeholders import fill
+from roost.core import kinds
 from roost.core.blueprints import BlueprintInfo, Param
 from roost.core.errors import RoostError, suggest
 
@@ -70,7 +71,8 @@ class Bundle(NamedTuple):
     def render(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Spec fields. Components come first in the prompt, and lose a clash of tools, skills or servers."""
         fields: dict[str, Any] = {"description": self.root.description} if self.root.description else {}
-        for member in (*(self.components if self.root.kind == "builtin" else ()), self.root):
+        components = () if self.root.kind_traits.runs_in_worker else self.components
+        for member in (*components, self.root):
             known = {**values, **self.own_values(member, values), typed.OWN_FOLDER: member.folder}
             for field, written in member.template.items():
                 if field in FILE_LISTS:
@@ -84,7 +86,7 @@ class Bundle(NamedTuple):
                     fields["system_prompt_file"] = None
                 elif member is self.root and (value := fill(field, written, known)) is not None:
                     fields[field] = value
-        return {"kind": "builtin", "program": None, **fields}
+        return {"kind": kinds.DEFAULT, "program": None, **fields}
 
     def params(self, overrides: Mapping[str, Any]) -> list[Param]:
         return [

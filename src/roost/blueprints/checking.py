@@ -19,7 +19,7 @@ from roost.core.blueprints import without_credentials
 from roost.core.classes import ClassName
 from roost.core.credential_detection import looks_like_credential
 from roost.core.errors import RoostError
-from roost.core.spec import BUILTIN_FIELDS, Spec, change
+from roost.core.spec import Spec, change, fields_where
 from roost.home.agent.skills import check_skills
 from roost.home.agent.tool_files import check_tool_files
 from roost.home.files import read_text
@@ -47,17 +47,17 @@ def check(bundle: Bundle) -> None:
     spec = _trial_spec(bundle)
     check_skills(spec.skills)
     check_tool_files(spec.tool_files)
-    if root.kind == "builtin" and "program" in root.spec:
+    if not root.kind_traits.runs_in_worker and "program" in root.spec:
         raise RoostError("invalid_input", "program needs a kind, such as python, terminal or acp")
-    if root.kind != "builtin":
-        for field in sorted(root.spec.keys() & BUILTIN_FIELDS):
+    if root.kind_traits.runs_in_worker:
+        for field in sorted(root.spec.keys() & fields_where(needs="builtin")):
             raise RoostError("invalid_input", f"{field} is only for built-in agents; take it out")
         if not isinstance(program := root.spec.get("program"), str):
             raise RoostError("invalid_input", f"the kind {root.kind} needs a program; add one under [spec]")
-        if spec.approval == "readonly" or (root.kind == "python" and spec.model):
+        if spec.approval == "readonly" or (root.kind_traits.program == "class" and spec.model):
             field = "approval" if spec.approval == "readonly" else "model"
             raise RoostError("invalid_input", f"{field}: Roost cannot hold a program to that; take it out")
-        if root.kind == "python":
+        if root.kind_traits.program == "class":
             _find_class(bundle, program)
 
 

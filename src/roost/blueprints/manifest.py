@@ -8,15 +8,16 @@ import msgspec
 from roost.blueprints.params import Declared, declare
 from roost.blueprints.placeholders import names_in
 from roost.config.mcp import server_entries
+from roost.core import kinds
 from roost.core.blueprints import MANIFEST, manifest_in
 from roost.core.errors import RoostError
 from roost.core.parsing import check_keys, parse
+from roost.core.policy import SetBy
 from roost.core.public_id import LATEST, PublicId
-from roost.core.spec import Spec, is_inline
+from roost.core.spec import POLICIES, Spec, fields_set_by, fields_where, is_inline
 from roost.home.files import misnamed, parse_toml, read_text
 
-FILE_LISTS = ("tool_files", "skills")
-_FOR_THE_CREATOR = ("blueprint", "params", "dir", "data_dir", "worktree", "base", "branch", "mounts")
+FILE_LISTS = tuple(name for name in fields_where(in_snapshot="files") if getattr(Spec(), name) == ())
 
 
 class _Written(msgspec.Struct):
@@ -41,7 +42,11 @@ class Blueprint(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def kind(self) -> str:
-        return str(self.spec.get("kind", "builtin"))
+        return str(self.spec.get("kind", kinds.DEFAULT))
+
+    @property
+    def kind_traits(self) -> kinds.Kind:
+        return kinds.traits_of(self.kind)
 
 
 def read_blueprint(folder: str, digest: str) -> Blueprint:
@@ -96,10 +101,10 @@ def _requirement(folder: str, line: str) -> str:
 
 
 def _template(folder: str, spec: dict[str, Any]) -> dict[str, Any]:
-    for field in spec.keys() & _FOR_THE_CREATOR:
+    for field in (spec.keys() & POLICIES).difference(fields_set_by(SetBy.BLUEPRINT)):
         fix = "make it a table of its own, [params]" if field == "params" else "it is for whoever creates an agent"
         raise RoostError("invalid_input", f"{field} cannot be under [spec]; {fix}")
-    check_keys(spec, tuple(field for field in Spec.__struct_fields__ if field not in _FOR_THE_CREATOR))
+    check_keys(spec, fields_set_by(SetBy.BLUEPRINT))
     template = dict(spec)
     if not isinstance(kind := spec.get("kind", ""), str) or names_in(kind):
         raise RoostError("invalid_input", "kind: give it as plain text, with no param in it")

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from roost.core.errors import RoostError, suggest
+from roost.core.spec import fields_where
 
 Values = Mapping[str, Any]
 
@@ -23,7 +24,6 @@ _OUTSIDE_QUOTES = re.compile(
         )*+""",
     re.VERBOSE | re.DOTALL,
 )
-_COMMANDS = ("check", "setup", "program")
 _TEXTS = ("system_prompt", "description")
 
 
@@ -38,7 +38,7 @@ def fill(field: str, value: Any, values: Values) -> Any:
     for name in sorted(names_in(value) - values.keys()):
         advice = suggest(name, values, "declare it under [params], or put a backslash before the braces")
         raise RoostError("invalid_input", f"{field}: there is no param {name[:80]!r}; {advice}")
-    if isinstance(value, str) and field in _COMMANDS:
+    if isinstance(value, str) and field in fields_where(risk="command"):
         return _substitute(value, values, lambda start, param: _word(field, value[:start], param))
     if field == "allow":
         return [_pattern(item, values) for item in value] if isinstance(value, list) else _pattern(value, values)

@@ -117,9 +117,9 @@ async def _vet_change(
     except (ToolError, OSError) as error:
         return Settled(call, shown, False, str(error))
     await journal.turn.environment()  # a locked secret could not be masked
-    diff, keyring = await asyncio.to_thread(_diff, tool), journal.services.keyring
-    await keyring.learn_project(journal.turn.setup)  # last, so that it knows of whatever the diff has read
-    text = await asyncio.to_thread(lambda: diffs.bounded(keyring.mask(diff)))
+    diff, redactor = await asyncio.to_thread(_diff, tool), journal.services.redactor
+    await redactor.learn_project(journal.turn.setup)  # last, so that it knows of whatever the diff has read
+    text = await asyncio.to_thread(lambda: diffs.bounded(redactor.mask(diff)))
     if approved and approved.version is not None:
         text += f"\n{diffs.CHANGED_MEANWHILE}"
     pattern = approval.exact_pattern(tool)
@@ -127,17 +127,17 @@ async def _vet_change(
 
 
 async def _holds_a_secret(path: str, journal: Journal) -> bool:
-    setup, keyring = journal.turn.setup, journal.services.keyring
+    setup, redactor = journal.turn.setup, journal.services.redactor
     if not (text := await asyncio.to_thread(_text_on_host, path, setup)):
         return False
     await journal.turn.environment()  # a locked secret could not be found
-    await keyring.learn_project(setup)
-    return await asyncio.to_thread(lambda: keyring.mask(text) != text)
+    await redactor.learn_project(setup)
+    return await asyncio.to_thread(lambda: redactor.mask(text) != text)
 
 
 def _text_on_host(path: str, setup: ResolvedSpec) -> str:
     """Empty if there is none. A volume's files are not here, and are only copies of the user's."""
-    if setup.spec.has_volume:
+    if not setup.spec.runtime_traits.shares_disk:
         return ""
     for root, on_host in places_on_host(setup, path) if setup.spec.isolated else [(os.path.dirname(path), path)]:
         with contextlib.suppress(OSError, ValueError), open_inside(root, on_host) as file:

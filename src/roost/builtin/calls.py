@@ -30,7 +30,7 @@ class ToolCallRunner:
         self._turn = journal.turn
         self._progress = journal.progress
         self._services = journal.services
-        self._keyring = journal.services.keyring
+        self._redactor = journal.services.redactor
 
     async def run_next(self) -> RequestOpened | None:
         """Deal with the next pending call, or the next run of reads. Gives the request if it needs a person."""
@@ -93,7 +93,7 @@ class ToolCallRunner:
                     worker.acknowledge(call.id)
                     return
         await self._turn.environment()  # a locked secret could not be masked
-        await self._keyring.learn_project(self._turn.setup)
+        await self._redactor.learn_project(self._turn.setup)
         await self._mask_stored(call)  # the job may have finished before its worker died
         cause = f"\nThe worker that ran it ended: {mishap}" if (mishap := self._turn.mishap()) else ""
         await self._journal.record(self._result(call, started.hint, False, INTERRUPTED + cause))
@@ -113,7 +113,7 @@ class ToolCallRunner:
         return replace(job, basis=self._journal.conversation.seen.basis(asked.version if asked else None))
 
     async def _accept(self, call: Call, result: Result) -> None:
-        await self._keyring.learn_project(self._turn.setup)
+        await self._redactor.learn_project(self._turn.setup)
         if result.stored:
             await self._mask_stored(call)
         images: tuple[Attachment, ...] = ()
@@ -125,12 +125,12 @@ class ToolCallRunner:
 
     async def _mask_stored(self, call: Call) -> None:
         with contextlib.suppress(OSError, ValueError):  # there may be none, or a command may have emptied it
-            await asyncio.to_thread(self._keyring.mask_file, output_file(self._journal.files.outputs, call.id))
+            await asyncio.to_thread(self._redactor.mask_file, output_file(self._journal.files.outputs, call.id))
 
     def _result(
         self, call: Call, hint: str, ok: bool, output: str, images: tuple[Attachment, ...] = ()
     ) -> ToolFinished:
-        output = self._keyring.mask(output)
+        output = self._redactor.mask(output)
         note = None
         if (repeats := self._progress.repeats(call, output)) >= WARN_AT_REPEATS:
             note = (

@@ -42,10 +42,10 @@ async def glance(journal: Journal, reply: ModelReplied) -> list[EventData]:
     ]
     if not (results := await worker.try_briefly(jobs, _PATIENCE_S)):
         return []
-    await journal.services.keyring.learn_project(turn.setup)
+    await journal.services.redactor.learn_project(turn.setup)
     finished = []
     for call, start, result in zip(reply.calls, started, results, strict=True):
-        output = journal.services.keyring.mask(result.output)
+        output = journal.services.redactor.mask(result.output)
         if not result.ok or journal.progress.has_had(call, output):
             return []
         finished.append(ToolFinished(call.id, call.name, start.hint, True, output, seen=result.seen))

@@ -57,14 +57,14 @@ class Journal:
 
     async def renew_epoch(self, compacted: ChatCompacted | None = None) -> None:
         """Read the agent's files again, and begin a new epoch if they, the spec or the compaction call for one."""
-        setup, mask = self.turn.setup, self.services.keyring.mask
+        setup, mask = self.turn.setup, self.services.redactor.mask
         first_look = self._survey is None
         self._survey = survey = self._survey or await self.services.extensions.survey(
             self.turn, self.conversation.turn_began
         )
         briefing = await asyncio.to_thread(read_briefing, self.services.home, self.files, setup)
         epoch, cuts = epoch_for(setup, self.files, briefing, survey, compacted or self.conversation.compacted)
-        await self.services.keyring.learn_project(setup)
+        await self.services.redactor.learn_project(setup)
         written, epoch = epoch.system_prompt, replace(epoch, system_prompt=mask(epoch.system_prompt))
         hidden = mask_warnings("its prompt or memory", epoch.system_prompt) if epoch.system_prompt != written else []
         events: list[EventData] = (

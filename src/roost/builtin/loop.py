@@ -8,14 +8,18 @@ from roost.builtin.journal import Journal
 from roost.builtin.progress import Progress
 from roost.builtin.services import Services
 from roost.builtin.step import take_step
-from roost.core.driver import Turn, TurnOutcome
+from roost.core.driver import Head, Turn, TurnOutcome
 from roost.core.events import MessageBlocked, MessageEnded
 from roost.core.failures import Outage, cause_of
 from roost.core.models import Endpoint
+from roost.core.spec import Spec
+from roost.core.state import Hold
 from roost.providers.failure import ModelError, Truncated
 
 
 class BuiltinDriver:
+    """The driver of the built-in agent, whose turns run in the supervisor."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
 
@@ -24,8 +28,20 @@ class BuiltinDriver:
         await self._services.models.close()
         await self._services.web.close()
 
+    def blocked_on(self, head: Head) -> Hold | None:
+        return Hold(head.blocked, head.blocked_on or "", "login") if self.must_wait(head) else None
+
+    def must_wait(self, head: Head) -> bool:
+        endpoint = head.setup.endpoint if head.lacks_key else None
+        return endpoint is not None and not self._services.keyring.key_for(endpoint)
+
+    async def prepare(self, head: Head) -> bool:
+        return True
+
+    def reads_prose(self, agent_id: str, spec: Spec) -> bool:
+        return True
+
     def halt(self, agent_id: str) -> None:
-        """End what goes on for an agent between its turns."""
         self._services.memory.halt(agent_id)
 
     async def run(self, turn: Turn) -> TurnOutcome:

@@ -7,12 +7,14 @@ from roost.builtin.memory.scheduler import ConsolidationScheduler
 from roost.builtin.models import Models
 from roost.builtin.web import Web
 from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.home.layout import Home
 
 
 class Services(NamedTuple):
     home: Home
     keyring: Keyring
+    redactor: Redactor
     models: Models
     memory: ConsolidationScheduler
     extensions: Extensions

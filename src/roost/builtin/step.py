@@ -54,7 +54,7 @@ def _warnings(replied: ModelReplied, answer: ModelResponse) -> list[MessageWarne
 
 
 def _event(journal: Journal, answer: ModelResponse) -> ModelReplied:
-    mask, reply = journal.services.keyring.mask, answer.reply
+    mask, reply = journal.services.redactor.mask, answer.reply
     text = mask(answer.text)
     calls: dict[str, Call] = {}
     for index, raw in enumerate(reply.calls):
@@ -62,7 +62,7 @@ def _event(journal: Journal, answer: ModelResponse) -> ModelReplied:
         wire_id = raw.wire_id if raw.wire_id and raw.wire_id not in calls else wire_id_for(call_id)
         arguments = mask(raw.arguments)
         masked = arguments != raw.arguments
-        origin = journal.services.keyring.origin_of(raw.arguments) if masked else None
+        origin = journal.services.redactor.origin_of(raw.arguments) if masked else None
         calls[wire_id] = Call(call_id, wire_id, raw.name or "unnamed", arguments, masked, origin)
     told = text.strip() in journal.progress.told
     encoded = msgspec.json.encode(reply.opaque).decode() if reply.opaque else ""

@@ -12,6 +12,7 @@ from roost.cli.options import group_flag, members, spec_flags, spec_from
 from roost.cli.output import age, json_flag, remark, report, say, table, warn
 from roost.cli.remote import here
 from roost.client.blocking import Fleet
+from roost.core import runtimes
 from roost.core.errors import RoostError
 from roost.core.spec import Spec
 from roost.core.views import AgentInfo, Trashed
@@ -99,7 +100,11 @@ def _each(
     fleet = Fleet()
     found = map(fleet.agent, members(fleet, group, names))
     known = {agent.name: agent for agent in found}  # first, so that a typo changes nothing
-    if action is Fleet.remove and not as_json and any(agent.runtime == "kubernetes" for agent in known.values()):
+    if (
+        action is Fleet.remove
+        and not as_json
+        and not all(runtimes.traits_of(agent.runtime).shares_disk for agent in known.values())
+    ):
         remark("bringing the files back from the cluster, which goes on if you press Ctrl-C")
     at_once = fleet.stop_group if action is Fleet.stop else fleet.remove_group if action is Fleet.remove else None
     together = {agent.name: agent for agent in at_once(group)} if group and at_once else {}

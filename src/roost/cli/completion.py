@@ -9,6 +9,7 @@ import click
 from click.shell_completion import CompletionItem, get_completion_class
 
 from roost.client.blocking import peek
+from roost.core import kinds
 from roost.core.errors import RoostError
 from roost.core.text import one_line, printable
 
@@ -58,7 +59,7 @@ def _listed(path: str, field: str, *about: str, where: Callable[[Row], bool] = b
 
 
 agents = _listed("/api/agents", "name", "kind", "state")
-terminals = _listed("/api/agents", "name", "state", where=lambda row: row["kind"] == "terminal")
+terminals = _listed("/api/agents", "name", "state", where=lambda row: kinds.traits_of(row["kind"]).has_screen)
 groups = _listed("/api/agents", "group")
 requests = _listed("/api/requests", "id", "agent", "text", where=lambda row: row["kind"] != "action")
 approvals = _listed("/api/requests", "id", "agent", "text", where=lambda row: row["kind"] == "approval")

@@ -8,6 +8,7 @@ import msgspec
 from roost.cli import completion, output
 from roost.cli.output import age, dollars, estimated_part, json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
+from roost.core import kinds, runtimes
 from roost.core.spec import Spec
 from roost.core.text import one_line
 from roost.core.views import AgentInfo, Entry, Why
@@ -90,10 +91,12 @@ def _describe(agent: AgentInfo) -> None:
         "weakened": ", ".join(agent.weakened) or None,
         "queued": agent.queued or None,
         "parent": agent.parent,
-        "data": agent.data_dir if agent.kind in ("builtin", "python") else None,
+        "data": agent.data_dir if kinds.traits_of(agent.kind).program != "command" else None,
         "kind": f"{agent.kind}, in the {agent.runtime} runtime",
         "worker": _worker(agent),
-        "files": "on its volume; `dir` on this machine is an older copy" if agent.runtime == "kubernetes" else None,
+        "files": None
+        if runtimes.traits_of(agent.runtime).shares_disk
+        else "on its volume; `dir` on this machine is an older copy",
         "running": agent.program,
         "session": agent.session,
         **({"title": shown.title, "shown as": shown.display_agent, "label": shown.state_label} if shown else {}),

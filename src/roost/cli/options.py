@@ -15,11 +15,10 @@ from roost.core import limits, text
 from roost.core.blueprints import AS_TEXT
 from roost.core.errors import RoostError
 from roost.core.quantities import seconds
-from roost.core.spec import CHOICES, DURATION_FIELDS, PATH_FIELDS, Spec
+from roost.core.spec import CHOICES, POLICIES, Spec
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SWITCHES = ("worktree", "network", "team", "open_to_mcp")
 _METAVARS = {"env": "NAME=VALUE", "params": "KEY=VALUE", "tools": "NAME,...", "secrets": "NAME,..."}
 _PROFILES = ("claude", "codex", "gemini", "opencode", "pi")
 _A_PROGRAM = f"Run a profile ({', '.join(_PROFILES)}) or any command line"
@@ -51,12 +50,13 @@ def _spec_options() -> list[click.Option]:
         for kind, (metavar, explanation) in _HOSTED_KINDS.items()
     ]
     for field in msgspec.structs.fields(Spec):
-        shape, *_, meta = get_args(field.type)
-        shown = isinstance(field.default, int | float | str) and field.name not in ("kind", "runtime", *_SWITCHES)
+        shape, *_, meta, _policy = get_args(field.type)
+        is_switch = shape is bool or bool in get_args(shape)
+        shown = isinstance(field.default, int | float | str) and not is_switch and field.name not in ("kind", "runtime")
         default = f" Default: {str(field.default).removesuffix('.0')}." if shown else ""
         flag = "--" + field.name.replace("_", "-")
         flag = "--param" if field.name == "params" else flag
-        flag += f"/--no-{flag[2:]}" * (field.name in _SWITCHES)
+        flag += f"/--no-{flag[2:]}" * is_switch
         settings: dict[str, Any] = {**_settings(field.name, shape), "shell_complete": _COMPLETERS.get(field.name)}
         options.append(click.Option([flag, field.name], help=meta.description + default, **settings))
     return options
@@ -65,13 +65,13 @@ def _spec_options() -> list[click.Option]:
 def _settings(name: str, shape: Any) -> dict[str, Any]:
     while get_origin(shape) is Annotated or type(None) in get_args(shape):
         shape = get_args(shape)[0]
-    if name in _SWITCHES:
+    if shape is bool or bool in get_args(shape):
         return {"default": None}
-    if name in DURATION_FIELDS:
+    if POLICIES[name].value == "duration":
         return {"metavar": "DURATION"}
     if name == "budget_usd":
         return {"metavar": "USD"}
-    if name in PATH_FIELDS:
+    if POLICIES[name].value == "path":
         return {"type": click.Path(readable=False), "multiple": get_origin(shape) is tuple}
     if get_origin(shape) is Literal:
         return {"type": click.Choice(get_args(shape))}

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from roost.client.fleet import AsyncFleet
 from roost.client.projects import IN_A_CALLBACK
+from roost.core import kinds
 from roost.core.errors import RoostError
 from roost.core.views import Event
 
@@ -94,7 +95,7 @@ class Failures:
             return ChildProcessError(data["detail"])
         if event.type == "message.ended" and data["status"] == "failed":
             with contextlib.suppress(RoostError):  # it has been removed since
-                if data["cause"] or (await self._fleet.agent(event.agent)).kind != "python":
+                if data["cause"] or kinds.traits_of((await self._fleet.agent(event.agent)).kind).program != "class":
                     return RuntimeError(data["error"])
         return None
 

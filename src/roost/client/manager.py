@@ -22,11 +22,11 @@ from roost.client.projects import (
     spec_fields,
     split,
 )
+from roost.core import runtimes
 from roost.core.blueprints import BlueprintInfo
 from roost.core.errors import RoostError
 from roost.core.public_id import PublicId
 from roost.core.secrets import PASSWORD
-from roost.core.spec import ISOLATED_RUNTIMES
 from roost.core.views import AgentInfo
 from roost.home.layout import Home
 
@@ -188,7 +188,7 @@ class MultiAgentManager:
             brought = self._auto and not self._added(wanted)
             project = self._fetch(wanted, local, remote, restore) if brought else self._project(wanted)
             try:
-                isolates = project.spec.get("runtime") in ISOLATED_RUNTIMES
+                isolates = runtimes.traits_of(project.spec.get("runtime")).isolated
                 fields = {} if isolates else {"runtime": self._runtime}
                 fields |= spec_fields(project, agent_overrides, component_overrides)
                 name = wanted.name if agent_name is None else agent_name
@@ -320,7 +320,7 @@ class MultiAgentManager:
                     "invalid_blueprint", f"{project.problem}. Fetching it again failed: {error}"
                 ) from error
         for agent in agents:
-            if agent.stopped and agent.runtime not in (self._runtime, *ISOLATED_RUNTIMES):
+            if agent.stopped and agent.runtime != self._runtime and not runtimes.traits_of(agent.runtime).isolated:
                 self.fleet.update(agent.name, runtime=self._runtime)
 
     def _fetch(self, public_id: PublicId, local: bool, remote: bool, restore: bool) -> BlueprintInfo:

@@ -6,10 +6,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self
 
+from roost.core import runtimes
 from roost.core.blueprints import BlueprintInfo
 from roost.core.errors import RoostError
 from roost.core.public_id import PublicId
-from roost.core.spec import ISOLATED_RUNTIMES, Spec
+from roost.core.spec import Spec
 from roost.core.views import AgentInfo
 
 Overrides = Mapping[str, Any]
@@ -94,7 +95,7 @@ def spec_fields(project: BlueprintInfo, own: Overrides | None, theirs: Component
 def config_of(agent: AgentInfo, components: Collection[str]) -> list[dict[str, Any]]:
     """All that it overrides, but for the runtime that the manager's mode gives it."""
     own, theirs = split(agent.spec["params"], components)
-    kept = (name for name in agent.overridden if name != "runtime" or agent.runtime in ISOLATED_RUNTIMES)
+    kept = (name for name in agent.overridden if name != "runtime" or runtimes.traits_of(agent.runtime).isolated)
     fields = {name: agent.spec[name] for name in kept}
     return [own | fields if own.keys().isdisjoint(fields) else {"params": own, **fields}, *theirs]
 

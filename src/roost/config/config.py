@@ -16,7 +16,8 @@ from roost.core import headers
 from roost.core.errors import RoostError
 from roost.core.models import PROVIDERS, Dollars, Price, Provider, check_url
 from roost.core.parsing import check_keys, parse
-from roost.core.spec import Count, Spec, change
+from roost.core.policy import SetBy
+from roost.core.spec import Count, Spec, change, fields_set_by
 
 
 class Group(msgspec.Struct, frozen=True):
@@ -44,12 +45,16 @@ class Config(msgspec.Struct, frozen=True):
     def group(self, name: str | None) -> Group:
         return self.groups.get(name or "", _NO_CAPS)
 
+    def is_capped(self, spec: Spec) -> bool:
+        """Whether an agent is under a spending cap of its own, its group's or the day's."""
+        caps = spec.budget_usd, self.group(spec.group).budget_usd, self.daily_budget_usd
+        return any(cap is not None for cap in caps)
+
 
 _NO_CAPS = Group()
 _FLEET_KEYS = ("max_running", "daily_budget_usd", "registries")
 _TABLES = ("api", "docker", "kubernetes", "groups", "providers", "prices", "web", "notify", "channels", "retention")
-NO_DEFAULT = ("dir", "data_dir", "branch", "blueprint", "params")
-_SPEC_KEYS = tuple(name for name in Spec.__struct_fields__ if name not in NO_DEFAULT)
+_SPEC_KEYS = fields_set_by(SetBy.CONFIG)
 
 
 def parse_config(table: Mapping[str, Any]) -> Config:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
+from roost.core import kinds
 from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.core.shell import simple_commands
@@ -73,7 +74,8 @@ def judge(tool: Tool, *, mode: str, allow: Iterable[str], places: Places) -> Ver
 def _stays_in_roost(tool: Tool) -> bool:
     match tool:
         case Spawn():
-            return tool.kind == "builtin"  # another program need not ask before it acts, so starting it is a command
+            # Another program need not ask before it acts, so starting it is a command.
+            return not kinds.traits_of(tool.kind).runs_in_worker
         case Cron():
             return tool.action == "list"
     return tool.effect in ("ask", "record")

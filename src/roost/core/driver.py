@@ -1,4 +1,4 @@
-"""The contract between the supervisor and a driver, which runs the turns of one kind of agent."""
+"""What the supervisor gives a driver, which runs the turns of one kind of agent."""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
@@ -15,6 +15,7 @@ from roost.core.events import (
 )
 from roost.core.jobs import Job, Result
 from roost.core.resolved_spec import ResolvedSpec
+from roost.core.state import Reason
 from roost.core.tools import StoreTool
 
 # How a stretch of work comes to rest. All but the first leave the message open, with no task behind it.
@@ -174,9 +175,14 @@ class Turn(Protocol):
         """Why its last worker died, if that is known: its pod was evicted, for instance."""
 
 
-class Driver(Protocol):
-    async def run(self, turn: Turn) -> TurnOutcome | None:
-        """Go on from the turn's last event. Starting, resuming and recovering are all this one call.
+class Head(Protocol):
+    """The first open message of a chat, as it is stored."""
 
-        None means that how it came to rest is in the log already.
-        """
+    @property
+    def blocked(self) -> Reason | None: ...
+    @property
+    def blocked_on(self) -> str | None: ...
+    @property
+    def setup(self) -> ResolvedSpec: ...
+    @property
+    def lacks_key(self) -> bool: ...

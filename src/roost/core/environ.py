@@ -3,6 +3,8 @@
 import os
 from collections.abc import Mapping
 
+Environ = Mapping[str, str]
+
 KEY_MASK = "[key hidden]"  # stands in for a key that has turned up in text
 
 # What an agent's commands inherit from its creator. These are stored, so none may hold a credential.

@@ -2,18 +2,20 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta
 
-from roost.core import limits
+from roost.core import kinds, limits, runtimes
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError, suggest
 from roost.core.models import Dollars
 from roost.core.names import check_label
 from roost.core.parsing import check_keys, parse
+from roost.core.policy import Policy, SetBy
 from roost.core.quantities import seconds
 
 Approval = Literal["ask", "auto", "readonly"]
@@ -23,28 +25,21 @@ Tries = Annotated[int, Meta(ge=0, le=100)]
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Seconds = Annotated[float, Meta(extra_json_schema={"type": ["number", "string"], "examples": [90, "10m"]})]
 
-DURATION_FIELDS = ("max_time", "max_wait", "idle_timeout", "check_timeout", "restart_delay")
-PATH_FIELDS = ("dir", "data_dir", "system_prompt_file", "mcp_config", "tool_files", "skills", "mounts")
-# A program that does its own thinking could not be held to these.
-BUILTIN_FIELDS = (
-    *("system_prompt", "system_prompt_file", "temperature", "reasoning_effort"),
-    *("max_tokens", "max_steps", "memory_window", "context_window"),
-    *("tools", "tool_files", "mcp_config", "skills", "aws_profile", "aws_region"),
-)
-WORKTREE_FIELDS = ("base", "branch", "copy", "setup")
-CONTAINER_RUNTIMES = ("docker", "kubernetes")
-ISOLATED_RUNTIMES = ("sandbox", *CONTAINER_RUNTIMES)
-SHARED_RUNTIMES = ("task", "thread")
-CONTAINER_FIELDS = ("image", "memory_limit", "cpus")
-DOCKER_FIELDS = (*CONTAINER_FIELDS, "max_processes")
 IMAGE_PATTERN = r"\w[\w./:@-]{0,400}"
 _LONGEST_RESTART_DELAY_S = 600
 CHOICES = {
-    "kind": ("builtin", "terminal", "acp", "python"),
-    "runtime": (*SHARED_RUNTIMES, "process", *ISOLATED_RUNTIMES),
+    "kind": tuple(kinds.KINDS),
+    "runtime": tuple(runtimes.RUNTIMES),
     "approval": get_args(Approval),
     "restart_policy": get_args(RestartPolicy),
 }
+_FILES = SetBy.CONFIG | SetBy.BLUEPRINT
+_ANYONE = _FILES | SetBy.CALLER | SetBy.PARENT
+
+
+def _one_of(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} or {last}"
 
 
 def _help(text: str) -> Meta:
@@ -52,72 +47,276 @@ def _help(text: str) -> Meta:
 
 
 class Spec(msgspec.Struct, frozen=True, kw_only=True):
-    description: Annotated[str | None, _help("What the agent is for.")] = None
-    group: Annotated[str | None, _help("A label for listings, caps and bulk commands. Default: $ROOST_GROUP.")] = None
-    blueprint: Annotated[str | None, _help("A template to start from: author/name:version.")] = None
-    params: Annotated[dict[str, Any], _help("Values for its blueprint or its Python class.")] = {}
-    kind: Annotated[str, _help("What thinks: builtin, terminal, acp or python. It cannot be changed.")] = "builtin"
-    program: Annotated[str | None, _help("A profile's name or a command line; for python, a class.")] = None
-    runtime: Annotated[str, _help("Where: task, thread, process, sandbox, docker or kubernetes.")] = "process"
-    network: Annotated[bool | None, _help("Network access in isolation. Default: on, except for builtin.")] = None
-    mounts: Annotated[tuple[str, ...], _help("More for it to see in isolation: PATH[:INSIDE][:rw].")] = ()
-    image: Annotated[str | None, _help("For docker, an image to add Roost to; for kubernetes, one with it.")] = None
-    memory_limit: Annotated[Size, _help("Memory of its container, for docker and kubernetes.")] = "4g"
-    cpus: Annotated[Annotated[float, Meta(ge=0.01, le=1024)], _help("CPUs, for docker and kubernetes.")] = 2.0
-    max_processes: Annotated[Count, _help("Processes in its container, for docker.")] = 1024
-    dir: Annotated[str | None, _help("The directory that it works in.")] = None
-    worktree: Annotated[bool | Literal["auto"], _help("Work in a new git worktree of that directory.")] = False
-    base: Annotated[str | None, _help("What the worktree starts from. Default: HEAD.")] = None
-    branch: Annotated[str | None, _help("The worktree's new branch. Default: roost/NAME.")] = None
-    copy: Annotated[tuple[str, ...], _help("Files to copy into the worktree, such as .env.")] = ()
-    setup: Annotated[str | None, _help("A command that makes a new worktree ready for work.")] = None
-    data_dir: Annotated[str | None, _help("Where its memory, skills and tools are. Default: in the home.")] = None
-    model: Annotated[str | None, _help("provider:model. Default: $ROOST_MODEL, the config, or by key.")] = None
-    system_prompt: Annotated[str | None, _help("Replaces the default instructions.")] = None
-    system_prompt_file: Annotated[str | None, _help("Instructions from a file, which win; read every turn.")] = None
-    temperature: Annotated[Annotated[float, Meta(ge=0, le=2)] | None, _help("Sampling temperature.")] = None
-    reasoning_effort: Annotated[str | None, _help("How hard the model thinks, such as low or high.")] = None
-    max_tokens: Annotated[
-        Count | None, _help("Output tokens per call. Default: the server's; 32000 for Anthropic.")
+    """All that a person can set about an agent. Each field has its type, its help text and its policy."""
+
+    description: Annotated[
+        str | None, _help("What the agent is for."), Policy("agent", set_by=_ANYONE, risk="harmless")
     ] = None
-    max_steps: Annotated[Count, _help("Model calls per message.")] = 100
-    max_time: Annotated[Seconds | None, _help("Working time per message; waits do not count.")] = None
-    max_wait: Annotated[Seconds, _help("How long a message waits out an outage or a usage limit.")] = 86400.0
-    budget_usd: Annotated[Dollars | None, _help("The most that it and its children may ever spend.")] = None
-    check: Annotated[str | None, _help("A command that has to pass for a message to end ok.")] = None
-    check_retries: Annotated[Tries, _help("How often a failing check goes back to the agent.")] = 3
-    check_timeout: Annotated[Seconds, _help("Time for the check, and for setup.")] = 1800.0
-    restart_policy: Annotated[RestartPolicy, _help("Whether to go on after a failed turn or an exit.")] = "never"
-    restart_delay: Annotated[Seconds, _help("The first wait before a restart; each one doubles it.")] = 1.0
-    max_restarts: Annotated[Tries, _help("Restarts in a row before it gives up.")] = 5
-    memory_window: Annotated[Count, _help("Messages and replies that a chat holds before it is consolidated.")] = 50
-    context_window: Annotated[Count | None, _help("The model's context size in tokens, if Roost has it wrong.")] = None
-    tools: Annotated[tuple[str, ...] | None, _help("Which built-in tools it has. Default: all.")] = None
-    tool_files: Annotated[tuple[str, ...], _help("Python files, or folders of them, with @roost.tool functions.")] = ()
-    mcp_config: Annotated[str | dict[str, Any] | None, _help("MCP servers: a file, or the JSON itself.")] = None
-    skills: Annotated[tuple[str, ...], _help("Skill folders, or folders of them.")] = ()
-    approval: Annotated[Approval, _help("Ask before risky calls, allow them all, or allow only reading.")] = "ask"
-    allow: Annotated[tuple[str, ...], _help("Calls that need no approval, such as 'exec(pytest *)'.")] = ()
-    env: Annotated[dict[str, str], _help("Extra variables for its commands; stored as plain text, so no keys.")] = {}
-    secrets: Annotated[tuple[str, ...], _help("Names from `roost secret` for its commands, or aws:PROFILE.")] = ()
-    team: Annotated[bool, _help("For terminal and acp: give it MCP tools to start and direct children.")] = False
-    open_to_mcp: Annotated[bool, _help("Let callers of `roost mcp` direct it, whatever its rights.")] = False
-    idle_timeout: Annotated[Seconds, _help("How long its worker stays up after a turn.")] = 300.0
-    aws_profile: Annotated[str | None, _help("The AWS profile for Bedrock. Default: $AWS_PROFILE.")] = None
-    aws_region: Annotated[str | None, _help("The region for Bedrock. Default: $AWS_REGION, or the profile's.")] = None
+    group: Annotated[
+        str | None,
+        _help("A label for listings, caps and bulk commands. Default: $ROOST_GROUP."),
+        Policy("agent", set_by=_FILES, inherited_by="all", risk="harmless"),
+    ] = None
+    blueprint: Annotated[
+        str | None,
+        _help("A template to start from: author/name:version."),
+        Policy("agent", set_by=SetBy.CALLER | SetBy.PARENT),
+    ] = None
+    params: Annotated[
+        dict[str, Any],
+        _help("Values for its blueprint or its Python class."),
+        Policy("agent", set_by=SetBy.CALLER | SetBy.PARENT),
+    ] = {}
+    kind: Annotated[
+        str, _help(f"What thinks: {_one_of(kinds.KINDS)}. It cannot be changed."), Policy("agent", set_by=_ANYONE)
+    ] = kinds.DEFAULT
+    program: Annotated[
+        str | None,
+        _help("A profile's name or a command line; for python, a class."),
+        Policy("agent", set_by=_ANYONE, risk="command"),
+    ] = None
+    runtime: Annotated[
+        str,
+        _help(f"Where: {_one_of(runtimes.RUNTIMES)}."),
+        Policy("isolation", set_by=_FILES, inherited_by="all", risk="weighed"),
+    ] = runtimes.DEFAULT
+    network: Annotated[
+        bool | None,
+        _help("Network access in isolation. Default: on, except for builtin."),
+        Policy("isolation", needs="isolation", set_by=_FILES, risk="weighed"),
+    ] = None
+    mounts: Annotated[
+        tuple[str, ...],
+        _help("More for it to see in isolation: PATH[:INSIDE][:rw]."),
+        Policy("isolation", needs="isolation", value="path", inherited_by="all", risk="grant"),
+    ] = ()
+    image: Annotated[
+        str | None,
+        _help("For docker, an image to add Roost to; for kubernetes, one with it."),
+        Policy("isolation", needs="container", set_by=_FILES),
+    ] = None
+    memory_limit: Annotated[
+        Size,
+        _help("Memory of its container, for docker and kubernetes."),
+        Policy("isolation", needs="container", set_by=_FILES),
+    ] = "4g"
+    cpus: Annotated[
+        Annotated[float, Meta(ge=0.01, le=1024)],
+        _help("CPUs, for docker and kubernetes."),
+        Policy("isolation", needs="container", set_by=_FILES),
+    ] = 2.0
+    max_processes: Annotated[
+        Count, _help("Processes in its container, for docker."), Policy("isolation", needs="container", set_by=_FILES)
+    ] = 1024
+    dir: Annotated[
+        str | None,
+        _help("The directory that it works in."),
+        Policy(
+            "workspace", value="path", set_by=SetBy.CALLER, inherited_by="all", in_snapshot="nothing", risk="weighed"
+        ),
+    ] = None
+    worktree: Annotated[
+        bool | Literal["auto"],
+        _help("Work in a new git worktree of that directory."),
+        Policy("workspace", inherited_by="none", in_snapshot="nothing", risk="harmless"),
+    ] = False
+    base: Annotated[
+        str | None,
+        _help("What the worktree starts from. Default: HEAD."),
+        Policy("workspace", needs="worktree", inherited_by="none", in_snapshot="nothing", risk="harmless"),
+    ] = None
+    branch: Annotated[
+        str | None,
+        _help("The worktree's new branch. Default: roost/NAME."),
+        Policy(
+            "workspace",
+            needs="worktree",
+            set_by=SetBy.NOBODY,
+            inherited_by="none",
+            in_snapshot="nothing",
+            risk="harmless",
+        ),
+    ] = None
+    copy: Annotated[
+        tuple[str, ...],
+        _help("Files to copy into the worktree, such as .env."),
+        Policy("workspace", needs="worktree", set_by=_FILES, inherited_by="none", in_snapshot="nothing", risk="grant"),
+    ] = ()
+    setup: Annotated[
+        str | None,
+        _help("A command that makes a new worktree ready for work."),
+        Policy("workspace", needs="worktree", set_by=_FILES, inherited_by="none", risk="command"),
+    ] = None
+    data_dir: Annotated[
+        str | None,
+        _help("Where its memory, skills and tools are. Default: in the home."),
+        Policy("workspace", value="path", set_by=SetBy.CALLER, inherited_by="none", in_snapshot="nothing"),
+    ] = None
+    model: Annotated[
+        str | None,
+        _help("provider:model. Default: $ROOST_MODEL, the config, or by key."),
+        Policy("model", set_by=_ANYONE, risk="harmless"),
+    ] = None
+    system_prompt: Annotated[
+        str | None,
+        _help("Replaces the default instructions."),
+        Policy("model", needs="builtin", set_by=_ANYONE, risk="harmless"),
+    ] = None
+    system_prompt_file: Annotated[
+        str | None,
+        _help("Instructions from a file, which win; read every turn."),
+        Policy(
+            "model", needs="builtin", value="path", set_by=_FILES | SetBy.CALLER, in_snapshot="files", risk="harmless"
+        ),
+    ] = None
+    temperature: Annotated[
+        Annotated[float, Meta(ge=0, le=2)] | None,
+        _help("Sampling temperature."),
+        Policy("model", needs="builtin", set_by=_FILES | SetBy.PARENT, risk="harmless"),
+    ] = None
+    reasoning_effort: Annotated[
+        str | None,
+        _help("How hard the model thinks, such as low or high."),
+        Policy("model", needs="builtin", set_by=_FILES | SetBy.PARENT, risk="harmless"),
+    ] = None
+    max_tokens: Annotated[
+        Count | None,
+        _help("Output tokens per call. Default: the server's; 32000 for Anthropic."),
+        Policy("model", needs="builtin", set_by=_FILES | SetBy.PARENT, risk="harmless"),
+    ] = None
+    max_steps: Annotated[
+        Count,
+        _help("Model calls per message."),
+        Policy("limits", needs="builtin", set_by=_FILES | SetBy.PARENT, risk="harmless"),
+    ] = 100
+    max_time: Annotated[
+        Seconds | None,
+        _help("Working time per message; waits do not count."),
+        Policy("limits", value="duration", set_by=_FILES, inherited_by="all", risk="harmless"),
+    ] = None
+    max_wait: Annotated[
+        Seconds,
+        _help("How long a message waits out an outage or a usage limit."),
+        Policy("limits", value="duration", set_by=_FILES, inherited_by="all", risk="harmless"),
+    ] = 86400.0
+    budget_usd: Annotated[
+        Dollars | None,
+        _help("The most that it and its children may ever spend."),
+        Policy("limits", set_by=_FILES | SetBy.PARENT, inherited_by="none", risk="harmless"),
+    ] = None
+    check: Annotated[
+        str | None,
+        _help("A command that has to pass for a message to end ok."),
+        Policy("checks", set_by=_ANYONE, inherited_by="none", risk="command"),
+    ] = None
+    check_retries: Annotated[
+        Tries,
+        _help("How often a failing check goes back to the agent."),
+        Policy("checks", set_by=_FILES | SetBy.PARENT, risk="harmless"),
+    ] = 3
+    check_timeout: Annotated[
+        Seconds,
+        _help("Time for the check, and for setup."),
+        Policy("checks", value="duration", set_by=_FILES, risk="harmless"),
+    ] = 1800.0
+    restart_policy: Annotated[
+        RestartPolicy,
+        _help("Whether to go on after a failed turn or an exit."),
+        Policy("checks", set_by=_FILES, risk="harmless"),
+    ] = "never"
+    restart_delay: Annotated[
+        Seconds,
+        _help("The first wait before a restart; each one doubles it."),
+        Policy("checks", value="duration", set_by=_FILES, risk="harmless"),
+    ] = 1.0
+    max_restarts: Annotated[
+        Tries, _help("Restarts in a row before it gives up."), Policy("checks", set_by=_FILES, risk="harmless")
+    ] = 5
+    memory_window: Annotated[
+        Count,
+        _help("Messages and replies that a chat holds before it is consolidated."),
+        Policy("model", needs="builtin", set_by=_FILES, risk="harmless"),
+    ] = 50
+    context_window: Annotated[
+        Count | None,
+        _help("The model's context size in tokens, if Roost has it wrong."),
+        Policy("model", needs="builtin", set_by=_FILES, risk="harmless"),
+    ] = None
+    tools: Annotated[
+        tuple[str, ...] | None,
+        _help("Which built-in tools it has. Default: all."),
+        Policy("tools", needs="builtin", set_by=_FILES | SetBy.PARENT, risk="weighed"),
+    ] = None
+    tool_files: Annotated[
+        tuple[str, ...],
+        _help("Python files, or folders of them, with @roost.tool functions."),
+        Policy("tools", needs="builtin", value="path", set_by=_FILES | SetBy.CALLER, in_snapshot="files"),
+    ] = ()
+    mcp_config: Annotated[
+        str | dict[str, Any] | None,
+        _help("MCP servers: a file, or the JSON itself."),
+        Policy("tools", needs="builtin", value="path", set_by=_FILES | SetBy.CALLER, in_snapshot="files"),
+    ] = None
+    skills: Annotated[
+        tuple[str, ...],
+        _help("Skill folders, or folders of them."),
+        Policy("tools", needs="builtin", value="path", set_by=_FILES, in_snapshot="files", risk="harmless"),
+    ] = ()
+    approval: Annotated[
+        Approval,
+        _help("Ask before risky calls, allow them all, or allow only reading."),
+        Policy("tools", set_by=_FILES | SetBy.CALLER, inherited_by="all", risk="weighed"),
+    ] = "ask"
+    allow: Annotated[
+        tuple[str, ...],
+        _help("Calls that need no approval, such as 'exec(pytest *)'."),
+        Policy("tools", set_by=_FILES, inherited_by="all", risk="grant"),
+    ] = ()
+    env: Annotated[
+        dict[str, str],
+        _help("Extra variables for its commands; stored as plain text, so no keys."),
+        Policy("tools", set_by=_FILES, inherited_by="all"),
+    ] = {}
+    secrets: Annotated[
+        tuple[str, ...],
+        _help("Names from `roost secret` for its commands, or aws:PROFILE."),
+        Policy("tools", set_by=_FILES, inherited_by="all", risk="grant"),
+    ] = ()
+    team: Annotated[
+        bool,
+        _help("For terminal and acp: give it MCP tools to start and direct children."),
+        Policy("agent", set_by=_FILES),
+    ] = False
+    open_to_mcp: Annotated[
+        bool, _help("Let callers of `roost mcp` direct it, whatever its rights."), Policy("agent", set_by=_FILES)
+    ] = False
+    idle_timeout: Annotated[
+        Seconds,
+        _help("How long its worker stays up after a turn."),
+        Policy("agent", value="duration", set_by=_FILES, inherited_by="all", risk="harmless"),
+    ] = 300.0
+    aws_profile: Annotated[
+        str | None,
+        _help("The AWS profile for Bedrock. Default: $AWS_PROFILE."),
+        Policy("model", needs="builtin", set_by=_FILES | SetBy.CALLER),
+    ] = None
+    aws_region: Annotated[
+        str | None,
+        _help("The region for Bedrock. Default: $AWS_REGION, or the profile's."),
+        Policy("model", needs="builtin", set_by=_FILES | SetBy.CALLER),
+    ] = None
 
     @property
     def isolated(self) -> bool:
-        return self.runtime in ISOLATED_RUNTIMES
+        return self.runtime_traits.isolated
 
     @property
-    def in_container(self) -> bool:
-        return self.runtime in CONTAINER_RUNTIMES
+    def kind_traits(self) -> kinds.Kind:
+        return kinds.traits_of(self.kind)
 
     @property
-    def has_volume(self) -> bool:
-        """Whether its worker shares no disk with the supervisor."""
-        return self.runtime == "kubernetes"
+    def runtime_traits(self) -> runtimes.RuntimeType:
+        return runtimes.traits_of(self.runtime)
 
     @property
     def mcp_file(self) -> str | None:
@@ -126,15 +325,31 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def has_network(self) -> bool:
-        return self.kind != "builtin" if self.network is None else self.network
+        return self.kind_traits.runs_in_worker if self.network is None else self.network
 
     def delay_before(self, restart: int) -> float:
         return min(self.restart_delay * 2.0 ** (restart - 1), max(self.restart_delay, _LONGEST_RESTART_DELAY_S))
 
 
-def container_fields(runtime: str) -> tuple[str, ...]:
-    """Those of DOCKER_FIELDS that this runtime enforces."""
-    return {"docker": DOCKER_FIELDS, "kubernetes": CONTAINER_FIELDS}.get(runtime, ())
+POLICIES: dict[str, Policy] = {name: hint.__metadata__[-1] for name, hint in Spec.__annotations__.items()}
+
+
+@cache
+def fields_where(**wanted: str) -> tuple[str, ...]:
+    """The fields whose policy has all of these values, such as `needs="worktree"`."""
+    return tuple(
+        name for name, policy in POLICIES.items() if all(getattr(policy, key) == wanted[key] for key in wanted)
+    )
+
+
+@cache
+def fields_set_by(who: SetBy) -> tuple[str, ...]:
+    return tuple(name for name, policy in POLICIES.items() if who in policy.set_by)
+
+
+def unenforced_limits(runtime: str) -> list[str]:
+    """The fields for containers that mean nothing in this runtime."""
+    return [name for name in fields_where(needs="container") if name not in runtimes.traits_of(runtime).limits]
 
 
 def with_time_limit(table: Mapping[str, Any], name: str) -> Mapping[str, Any]:
@@ -155,8 +370,9 @@ def with_paths(fields: Mapping[str, Any], convert: Callable[[str], str]) -> dict
         is_path = isinstance(value, os.PathLike) or (isinstance(value, str) and value and not is_inline(value))
         return convert(os.fspath(value)) if is_path else value
 
-    converted = {name: one(value) if name in PATH_FIELDS else value for name, value in fields.items()}
-    if fields.get("kind") == "python" and fields.get("program"):
+    paths = fields_where(value="path")
+    converted = {name: one(value) if name in paths else value for name, value in fields.items()}
+    if kinds.traits_of(str(fields.get("kind"))).program == "class" and fields.get("program"):
         wanted = ClassName.parse(str(fields["program"]))
         converted["program"] = str(wanted._replace(source=convert(wanted.source)) if wanted.is_file else wanted)
     return converted
@@ -172,7 +388,7 @@ def change(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     check_keys(changes, Spec.__struct_fields__)
     merged = {**msgspec.structs.asdict(spec), **changes}
     fields = {name: value for name, value in merged.items() if value is not None}
-    for name in DURATION_FIELDS:
+    for name in fields_where(value="duration"):
         if changes.get(name) is not None:
             fields[name] = seconds(changes[name], name)
     for name, choices in CHOICES.items():

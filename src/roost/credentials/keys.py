@@ -1,22 +1,20 @@
 """Provider keys, held in memory only. Each is bound to the base URL that it came with."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from itertools import chain, islice, product
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice, product
 
 from roost.core import headers
-from roost.core.environ import KEY_MASK
 from roost.core.errors import RoostError
 from roost.core.models import AWS_ACCESS_KEYS, Endpoint, Provider, key_id
-from roost.core.resolved_spec import Grant, ResolvedSpec
-from roost.core.secrets import PASSWORD, spellings
-from roost.credentials.masking import cover_file
+from roost.core.resolved_spec import Grant
+from roost.core.secrets import PASSWORD
+from roost.core.signal import Signal
+from roost.credentials.redactor import Redactor
 
-# Shorter ones are placeholders such as "ollama", and masking those would mangle ordinary text.
-_SHORTEST_SECRET = 12
 # The scope of a variable that an MCP config refers to. Many are mere paths, so its name says whether to mask it.
 FOR_MCP = "mcp"
-FOR_PROJECT = "project"  # of a value from a .env file, which is held only to be masked; its variable names the file too
+_FOR_PROJECT = "project"  # the scope in which a value from a .env file crosses a restart, to stay masked
 _MOST_HEADER_SETS = 8
 _FOR_SUCCESSOR = "successor"  # the scope in which the password crosses a restart
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|DSN|(^|_)PAT$", re.I)
@@ -39,21 +37,16 @@ def _use(endpoint: Endpoint) -> tuple[str, str]:
     return endpoint.model, endpoint.aws.region if endpoint.aws else ""
 
 
-async def _learn_nothing(setup: ResolvedSpec) -> None:
-    pass
-
-
 class Keyring:
-    def __init__(self) -> None:
+    """Holds keys, with their refusals and rate limits. Its redactor masks every one of them."""
+
+    def __init__(self, redactor: Redactor | None = None) -> None:
+        self.redactor = redactor or Redactor()
         self._keys: dict[tuple[str | None, str], list[Key]] = {}  # by variable and base URL, newest first
         self._stored: dict[tuple[str | None, str], Key] = {}  # from `roost secret`; a successor reads them itself
         self._paired: dict[tuple[Key, tuple[Key, ...]], Key] = {}  # a key, and those in its headers
-        self.secrets: tuple[str, ...] = ()  # all that is masked, longest first
-        # Await this before masking what comes from an agent or goes to it: its .env files may have changed.
-        self.learn_project: Callable[[ResolvedSpec], Awaitable[None]] = _learn_nothing
         self.password: str | None = None  # of the encrypted file
-        self.locked: dict[str, str] = {}  # why a stored variable cannot be read
-        self.listeners: list[Callable[[], None]] = []  # told when a key arrives, or is to be tried again
+        self.changed: Signal[()] = Signal()  # a key has arrived, or is to be tried again
 
     def add(self, variable: str, base_url: str, secret: str) -> None:
         if variable == PASSWORD:
@@ -64,35 +57,28 @@ class Keyring:
             if base_url == _FOR_SUCCESSOR:
                 self.password = secret
             return
+        if base_url == _FOR_PROJECT:
+            self.redactor.add_from_project(variable, secret)
+            return
         keys = self._keys.setdefault((variable, base_url), [])
         if all(key.secret != secret for key in keys):
             keys.insert(0, Key(secret, variable))
+            self.redactor.note_origin(variable, secret)
             if variable == AWS_ACCESS_KEYS or headers.is_written_out(variable):
-                self.hide(*secret.split())
-            elif base_url == FOR_PROJECT:
-                self.hide_fully(secret)
+                self.redactor.add(*secret.split())
             elif base_url != FOR_MCP or _SECRET_NAME.search(variable) or re.search(r"://.*:.*@", secret):
-                self.hide(secret)
-            self._announce()
-
-    def hide(self, *secrets: str) -> None:
-        """Mask these from now on."""
-        long_enough = (secret for secret in secrets if len(secret) >= _SHORTEST_SECRET)
-        self.secrets = tuple(sorted({*long_enough, *self.secrets}, key=len, reverse=True))
-
-    def hide_fully(self, *secrets: str) -> None:
-        """For values that are known to be secret: shorter ones too, and in every spelling."""
-        forms = (form for secret in secrets for form in spellings(secret))
-        self.secrets = tuple(sorted({*forms, *self.secrets}, key=len, reverse=True))
+                self.redactor.add(secret)
+            self.changed.emit()
 
     def replace_stored(self, keys: Iterable[tuple[str, str, str]]) -> None:
         """Each as the arguments of `add`. One that is unchanged keeps its refusals and its rate limit."""
         before, self._stored = self._stored, {}
         for variable, base_url, secret in keys:
+            self.redactor.note_origin(variable, secret)
             old = before.get((variable, base_url))
             self._stored[variable, base_url] = old if old and old.secret == secret else Key(secret, variable)
         if self._stored != before:
-            self._announce()
+            self.changed.emit()
 
     def stored(self, variable: str | None, base_url: str) -> Key | None:
         return self._stored.get((variable, base_url))
@@ -106,6 +92,8 @@ class Keyring:
         """Each key as the arguments of `add`, oldest first."""
         for (variable, base_url), keys in self._keys.items():
             yield from ((variable, base_url, key.secret) for key in reversed(keys) if variable)
+        for secret, origin in self.redactor.from_projects.items():
+            yield origin, _FOR_PROJECT, secret
         if self.password:
             yield PASSWORD, _FOR_SUCCESSOR, self.password
 
@@ -142,8 +130,8 @@ class Keyring:
             fix = f"set api_key_env under [providers.{endpoint.provider}], then set the agent's model again"
         if names := ", ".join(name for name in endpoint.header_variables if not headers.is_written_out(name)):
             fix = f"check {names}, which its headers hold, or {fix}"
-        if endpoint.key_env in self.locked:
-            fix = f"{endpoint.key_env} is stored, but {self.locked[endpoint.key_env]}"
+        if endpoint.key_env in self.redactor.locked:
+            fix = f"{endpoint.key_env} is stored, but {self.redactor.locked[endpoint.key_env]}"
         if not (keys := self._candidates(endpoint)):
             return f"no key for {endpoint.base_url}; {fix}"
         refusal = keys[0].refusals.get(_use(endpoint))
@@ -156,27 +144,7 @@ class Keyring:
         if refused := [key for key in self._candidates(endpoint) if _use(endpoint) in key.refusals]:
             for key in refused:
                 del key.refusals[_use(endpoint)]
-            self._announce()
-
-    def mask(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, KEY_MASK)
-        return text
-
-    def origin_of(self, text: str) -> str | None:
-        """The variable of a secret in the text, with its file if that is a .env file. None if it is not known."""
-        for key in chain(self._stored.values(), *self._keys.values()):
-            if key.variable and key.secret in self.secrets and any(form in text for form in spellings(key.secret)):
-                return self.mask(key.variable)
-        return None
-
-    def mask_file(self, path: str) -> None:
-        """In place, and blocking."""
-        cover_file(path, self.secrets)
-
-    def _announce(self) -> None:
-        for listener in self.listeners:
-            listener()
+            self.changed.emit()
 
     def _candidates(self, endpoint: Endpoint) -> list[Key]:
         """A refusal does not say which secret was wrong, so each key is tried apart with each set of headers."""

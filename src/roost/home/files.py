@@ -61,7 +61,7 @@ def ensure_directory(home: Home, agent_id: str, spec: Spec) -> None:
             os.makedirs(directory, exist_ok=True)
         except OSError as error:
             raise file_error(error, f"create {directory}", "run `roost doctor`") from None
-    if spec.kind == "python":
+    if spec.kind_traits.program == "class":
         with contextlib.suppress(OSError):  # its worker tries again, and reports a failure
             os.makedirs(home.data_of(agent_id, spec), exist_ok=True)
     check_privacy(directory)
@@ -72,7 +72,7 @@ def ensure_directory(home: Home, agent_id: str, spec: Spec) -> None:
 
 def workspace_is_gone(setup: ResolvedSpec) -> bool:
     """A worktree that was deleted may have been made again as a plain folder, by writing a file there."""
-    if setup.spec.has_volume:
+    if not setup.spec.runtime_traits.shares_disk:
         return False  # it is a mount, which nothing in the pod can remove
     return not (os.path.isdir(setup.spec.dir or "") and (not setup.tree or os.path.lexists(f"{setup.tree.path}/.git")))
 

@@ -83,8 +83,8 @@ def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
     """Do what `down` does, for a supervisor that died. This needs neither the config nor the database to be sound."""
     import subprocess
 
+    from roost.core.runtimes import RUNTIMES
     from roost.home.ownership import agents_in
-    from roost.link.worker_config import CONTAINER_TRACE, POD_TRACE, PROCESS_TRACE
 
     if not os.path.isdir(home.run):
         return
@@ -93,7 +93,7 @@ def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
     try:
         with contextlib.suppress(OSError), open(home.down_marker, "w"):
             pass  # the keeper may be about to try again
-        if not any(agents_in(home.run, trace) for trace in (PROCESS_TRACE, CONTAINER_TRACE, POD_TRACE)):
+        if not any(agents_in(home.run, traits.record_suffix) for traits in RUNTIMES.values()):
             return
         argv = [sys.executable, "-P", "-m", "roost.runtimes", home.path]
         done = subprocess.run(argv, cwd="/", env=environ.for_supervisor(caller), capture_output=True, text=True)

@@ -55,7 +55,7 @@ class Home:
     def data_of(self, agent_id: str, spec: "Spec") -> str:
         """A Python agent writes to its own, so that is where nothing is read on its behalf, whatever its runtime."""
         files = self.files(agent_id, spec.data_dir)
-        return f"{files.home}/data" if spec.kind == "python" and not spec.data_dir else files.data_dir
+        return f"{files.home}/data" if spec.kind_traits.program == "class" and not spec.data_dir else files.data_dir
 
     def outputs(self, agent_id: str) -> str:
         return f"{self.agent_dir(agent_id)}/outputs"

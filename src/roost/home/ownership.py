@@ -7,7 +7,7 @@ What Roost makes is named by an id or a hash of its own. Whatever lists a folder
 import os
 import re
 
-from roost.link.worker_config import SHARED
+from roost.core.runtimes import SHARED
 
 _ID = "_[0-9a-f]{14}"
 _DRAFT_OF_A_FILE = r"(\.[0-9a-f]{8}\.draft)?"

@@ -7,15 +7,13 @@ import msgspec
 
 from roost.config.docker import DockerConfig
 from roost.config.kubernetes import KubernetesConfig
+from roost.core import runtimes
 
 if TYPE_CHECKING:
     from roost.core.resolved_spec import ResolvedSpec
 
 HOOK_SOCKET = "/tmp/.roost-hook.sock"  # in isolation, where /tmp is the worker's own
 LAUNCHER_SUFFIX = ".sh"  # after the path of the hook socket: a script that the worker wrote for its program
-SHARED = "shared"  # what the shared worker goes by, in place of an agent's id
-# The endings of the files in `run/` that each stand for a worker, from before it starts until it is gone.
-PROCESS_TRACE, TENANT_TRACE, CONTAINER_TRACE, POD_TRACE = ".worker", ".tenant", ".container", ".pod"
 
 
 class Mount(msgspec.Struct, frozen=True):
@@ -92,5 +90,5 @@ class WorkerConfig(msgspec.Struct, frozen=True, kw_only=True):
     def fingerprint(self) -> str:
         """Any worker of the runtime will do, unless it is isolated."""
         if not self.home:
-            return "" if self.runtime == "process" else self.runtime
+            return "" if self.runtime == runtimes.DEFAULT else self.runtime
         return f"{self.runtime}:{zlib.crc32(msgspec.json.encode(msgspec.structs.replace(self, idle_seconds=0))):08x}"

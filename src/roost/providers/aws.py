@@ -96,5 +96,5 @@ class Signers:
             return AwsCredentials(problem=str(error))
         finally:
             del self._lookups[key]
-        self._keyring.hide(*found.parts)
+        self._keyring.redactor.add(*found.parts)
         return found

@@ -50,7 +50,7 @@ class ModelClient:
                 self._check_its_end(endpoint, reply)
                 return text, reply
             except ModelError as failure:
-                failure.message = one_line(self._keyring.mask(failure.message), 500)
+                failure.message = one_line(self._keyring.redactor.mask(failure.message), 500)
                 failure.args = (failure.message,)
                 if failure.refusal and not (attempt.reader.written or attempt.reader.usage()):
                     attempt.sent_at = None  # some servers send a refusal as the first event of a stream

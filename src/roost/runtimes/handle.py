@@ -9,13 +9,14 @@ from typing import Any, Protocol, Self
 
 import msgspec
 
-from roost.core import limits
+from roost.core import limits, runtimes
 from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
 from roost.core.jobs import Job, Result
 from roost.link.frames import VERSION, Ack, Drop, Dropped, Hello
 from roost.link.hosting import FromHost, ToHost
 from roost.link.stream import Link, LinkLost, NetworkLost
+from roost.runtimes.registry import Runtimes
 from roost.runtimes.runtime import Runtime, StartAbandoned
 from roost.system.clock import awake_timeout
 
@@ -36,9 +37,16 @@ class FrameReceiver(Protocol):
     def reconnected(self) -> None:
         """Frames may have been lost, in both directions."""
 
+    @property
+    def may_sleep(self) -> bool:
+        """Whether nothing would be lost by stopping the worker."""
+
+    async def wind_up(self) -> None:
+        """The worker is about to be stopped."""
+
 
 class Handle:
-    def __init__(self, runtime: Runtime, agent_id: str, channel: Link, hello: Hello, pid: int | None) -> None:
+    def __init__(self, runtime: Runtimes, agent_id: str, channel: Link, hello: Hello, pid: int | None) -> None:
         self.incarnation = hello.incarnation
         self.pid = pid
         self.plan: str | None = None  # the fingerprint of what it was started under, if that is known
@@ -56,14 +64,14 @@ class Handle:
         self._life = asyncio.create_task(self._live())
 
     @classmethod
-    async def connect(cls, runtime: Runtime, agent_id: str) -> Self | None:
+    async def connect(cls, runtime: Runtimes, agent_id: str) -> Self | None:
         greeted = await greet(runtime, agent_id)
         return cls(runtime, agent_id, *greeted, await runtime.pid_of(agent_id)) if greeted else None
 
     @property
     def runtime(self) -> str:
         """The one that it is in, which its agent's spec may no longer name."""
-        return "unknown" if self.plan is None else self.plan.partition(":")[0] or "process"
+        return "unknown" if self.plan is None else self.plan.partition(":")[0] or runtimes.DEFAULT
 
     @property
     def ending(self) -> bool:
@@ -202,7 +210,7 @@ def _bounded(result: Result | Dropped) -> Result:
     return msgspec.structs.replace(result, output=result.output[:_RESULT_CHARS])
 
 
-async def greet(runtime: Runtime, agent_id: str) -> tuple[Link, Hello] | None:
+async def greet(runtime: Runtime | Runtimes, agent_id: str) -> tuple[Link, Hello] | None:
     """None if no sound worker is there. A link that is lost as it opens does not show that, so it is tried again."""
     losses = 0
     while losses < _LINK_LOSSES and (link := await runtime.connect(agent_id)):

@@ -1,4 +1,4 @@
-"""The `process` and `sandbox` runtimes: a detached Python process on this machine, by itself or under bubblewrap."""
+"""The `process` runtime: a detached Python process on this machine."""
 
 import asyncio
 import contextlib
@@ -13,12 +13,12 @@ import msgspec
 from roost.core import environ
 from roost.core.errors import RoostError
 from roost.core.names import new_id
+from roost.core.runtimes import SHARED, RuntimeType
 from roost.home.layout import Home, file_error
-from roost.home.ownership import agents_in
 from roost.link.stream import StreamLink
-from roost.link.worker_config import LAUNCHER_SUFFIX, PROCESS_TRACE, SHARED, WorkerConfig
+from roost.link.worker_config import LAUNCHER_SUFFIX, WorkerConfig
 from roost.runtimes import cgroup
-from roost.runtimes.runtime import Progress
+from roost.runtimes.runtime import Progress, Runtime, RuntimeSignals
 from roost.system.disk import write_whole
 from roost.worker.tags import PLAN_TAG, SESSIONS_VARIABLE, WORKER_TAG
 
@@ -34,13 +34,12 @@ class _Trace(msgspec.Struct):
     sandboxed: bool = False
 
 
-class ProcessRuntime:
-    def __init__(self, home: Home) -> None:
-        self._home = home
-        self._children: dict[str, subprocess.Popen[bytes]] = {}
+class ProcessRuntime(Runtime):
+    """Runs each worker as a process of its own. A subclass can run it under another program: see `_wrapper`."""
 
-    async def find(self) -> list[str]:
-        return await asyncio.to_thread(agents_in, self._home.run, PROCESS_TRACE)
+    def __init__(self, home: Home, traits: RuntimeType, signals: RuntimeSignals) -> None:
+        super().__init__(home, traits, signals)
+        self._children: dict[str, subprocess.Popen[bytes]] = {}
 
     async def start(self, agent_id: str, plan: WorkerConfig, progress: Progress) -> None:
         await self.stop(agent_id)
@@ -48,9 +47,6 @@ class ProcessRuntime:
             await asyncio.to_thread(self._start, agent_id, plan)
         except OSError as error:
             raise file_error(error, "start a worker", "run `roost doctor`") from None
-
-    def abandon(self, agent_id: str) -> None:
-        """No start takes long."""
 
     async def connect(self, agent_id: str) -> StreamLink | None:
         try:
@@ -65,9 +61,13 @@ class ProcessRuntime:
     async def pid_of(self, agent_id: str) -> int | None:
         return await asyncio.to_thread(self._pid_of, agent_id)
 
+    def _wrapper(self, plan: WorkerConfig) -> list[str]:
+        """The command that the worker's own is appended to. It may block, and raise BlockedError."""
+        return []
+
     def _pid_of(self, agent_id: str) -> int | None:
         with contextlib.suppress(OSError, ValueError, IndexError, msgspec.DecodeError):
-            trace = msgspec.json.decode(self._trace(agent_id).read_bytes(), type=_Trace)
+            trace = msgspec.json.decode(self._record_path(agent_id).read_bytes(), type=_Trace)
             pid = trace.pid
             for _ in range(_BUBBLEWRAP_PROCESSES if trace.sandboxed else 0):
                 pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
@@ -80,15 +80,13 @@ class ProcessRuntime:
         # In the shared worker, this is where a relative path of a Python agent leads.
         directory = self._home.files(SHARED, None).workspace if plan.runtime == SHARED else "/"
         os.makedirs(directory, exist_ok=True)
-        enclosure, env = [], environ.for_worker(os.environ)
-        if plan.runtime == "sandbox":
-            from roost.runtimes import sandbox
-
-            enclosure, env = sandbox.command(plan), {**env, "HOME": plan.home, PLAN_TAG: plan.fingerprint}
+        wrapper, env = self._wrapper(plan), environ.for_worker(os.environ)
+        if self._traits.isolated:
+            env |= {"HOME": plan.home, PLAN_TAG: plan.fingerprint}
         elif sys.platform != "linux":
             env[SESSIONS_VARIABLE] = str(self._sessions(agent_id))
         incarnation = new_id("w")
-        trace = _Trace(incarnation, cgroup.place_for(f"roost-{incarnation}"), sandboxed=bool(enclosure))
+        trace = _Trace(incarnation, cgroup.place_for(f"roost-{incarnation}"), sandboxed=self._traits.isolated)
         self._write_trace(agent_id, trace)
         # Bound here, so that connecting works at once and needs no polling while the worker loads.
         with (
@@ -100,7 +98,7 @@ class ProcessRuntime:
             listener.listen()
             child = self._children[agent_id] = subprocess.Popen(
                 [
-                    *enclosure,
+                    *wrapper,
                     sys.executable,
                     "-P",
                     "-m",
@@ -124,7 +122,7 @@ class ProcessRuntime:
 
     def _stop(self, agent_id: str) -> None:
         try:
-            trace = msgspec.json.decode(self._trace(agent_id).read_bytes(), type=_Trace)
+            trace = msgspec.json.decode(self._record_path(agent_id).read_bytes(), type=_Trace)
         except FileNotFoundError:
             return
         except msgspec.DecodeError:
@@ -149,15 +147,12 @@ class ProcessRuntime:
             hook,
             hook + LAUNCHER_SUFFIX,
             self._sessions(agent_id),
-            self._trace(agent_id),
+            self._record_path(agent_id),
         ):
             Path(leftover).unlink(missing_ok=True)
 
     def _write_trace(self, agent_id: str, trace: _Trace) -> None:
-        write_whole(self._trace(agent_id), msgspec.json.encode(trace), synced=False)
-
-    def _trace(self, agent_id: str) -> Path:
-        return Path(self._home.run, agent_id + PROCESS_TRACE)
+        write_whole(self._record_path(agent_id), msgspec.json.encode(trace), synced=False)
 
     def _sessions(self, agent_id: str) -> Path:
         return Path(self._home.run, f"{agent_id}.sessions")

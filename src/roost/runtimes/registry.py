@@ -1,90 +1,47 @@
-"""All runtimes as one. An agent has at most one worker among them."""
+"""Loads each runtime on first use, and knows which one has each agent's worker."""
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING
+from pkgutil import resolve_name
 
-from roost.core.spec import SHARED_RUNTIMES
+from roost.core import runtimes
+from roost.core.runtimes import RUNTIMES, SHARED, RuntimeType
 from roost.home.layout import Home
 from roost.link.stream import Link
-from roost.link.worker_config import CONTAINER_TRACE, POD_TRACE, PROCESS_TRACE, SHARED, TENANT_TRACE, WorkerConfig
-from roost.runtimes.process import ProcessRuntime
-from roost.runtimes.runtime import Progress, Runtime
-
-if TYPE_CHECKING:
-    from roost.runtimes.kubernetes.runtime import KubernetesRuntime
-    from roost.runtimes.shared import SharedRuntime
+from roost.link.worker_config import WorkerConfig
+from roost.runtimes.runtime import Progress, Runtime, RuntimeSignals
 
 
 class Runtimes:
-    """`find` comes first. From then on it knows of every worker, since its caller holds the home's lock."""
+    """All runtimes of a home. Call `find` first: from then on it knows every worker, as its caller holds the lock."""
 
-    def __init__(self, home: Home, on_doubt: Callable[[str, str], object] = lambda agent_id, why: None) -> None:
-        self.on_release: Callable[[str], object] = lambda agent_id: None  # it is worth stopping again
+    def __init__(self, home: Home) -> None:
+        self.signals = RuntimeSignals()
         self._home = home
-        self._on_doubt = on_doubt
-        self._process = ProcessRuntime(home)
-        self._holders: dict[str, Runtime] = {}
+        self._loaded: dict[str, Runtime] = {}  # by factory
+        self._holders: dict[str, Runtime] = {}  # by agent
 
-    @cached_property
-    def _docker(self) -> Runtime:
-        from roost.runtimes.docker import DockerRuntime
-
-        return DockerRuntime(self._home)
-
-    @cached_property
-    def kubernetes(self) -> "KubernetesRuntime":
-        from roost.runtimes.kubernetes.runtime import KubernetesRuntime
-
-        return KubernetesRuntime(self._home, lambda agent_id: self.on_release(agent_id), self._on_doubt)
-
-    @cached_property
-    def _shared(self) -> "SharedRuntime":
-        from roost.runtimes.shared import SharedRuntime
-
-        return SharedRuntime(self._home, self._process, lambda agent_id: self.on_release(agent_id))
-
-    @property
-    def lingering(self) -> Mapping[str, str]:
-        """The agents that were stopped but could not be killed, each with what still runs of it."""
-        return self._shared.lingering if "_shared" in vars(self) else {}
-
-    def doubt_about(self, agent_id: str) -> str | None:
-        """Why it is not known what its worker is doing."""
-        return self.kubernetes.doubt_about(agent_id) if "kubernetes" in vars(self) else None
-
-    async def has_volumes(self) -> bool:
-        """Whether it is worth loading the runtime that keeps them."""
-        return await asyncio.to_thread(os.path.isdir, self._home.volumes)
-
-    async def close(self) -> None:
-        if "kubernetes" in vars(self):
-            await self.kubernetes.close()
+    def holder_of(self, agent_id: str) -> Runtime | None:
+        """The runtime in which the agent has a worker that is not confirmed gone."""
+        return self._holders.get(agent_id)
 
     async def find(self) -> list[str]:
-        names = await asyncio.to_thread(os.listdir, self._home.run)
-        traces = {os.path.splitext(name)[1] for name in names}
-        runtimes: list[Runtime] = [self._process]
-        runtimes += [self._docker] if CONTAINER_TRACE in traces else []
-        runtimes += [self.kubernetes] if POD_TRACE in traces else []
-        runtimes += [self._shared] if TENANT_TRACE in traces or SHARED + PROCESS_TRACE in names else []
-        for runtime in runtimes:
+        """The agents that have a worker. Only the runtimes that have records are loaded."""
+        records = await asyncio.to_thread(os.listdir, self._home.run)
+        suffixes = {os.path.splitext(name)[1] for name in records}
+        has_shared_worker = SHARED + runtimes.traits_of(runtimes.DEFAULT).record_suffix in records
+        in_use: dict[str, RuntimeType] = {}  # runtimes with the same kind of record can take over each other's workers
+        for traits in RUNTIMES.values():
+            if traits.record_suffix in suffixes or (traits.shares and has_shared_worker):
+                in_use.setdefault(traits.record_suffix, traits)
+        for runtime in map(self._load, in_use.values()):
             self._holders |= dict.fromkeys(await runtime.find(), runtime)
         self._holders.pop(SHARED, None)
         return list(self._holders)
 
     async def start(self, agent_id: str, plan: WorkerConfig, progress: Progress) -> None:
         await self.stop(agent_id)
-        runtime: Runtime = self._process
-        if plan.runtime == "docker":
-            runtime = self._docker
-        elif plan.runtime == "kubernetes":
-            runtime = self.kubernetes
-        elif plan.runtime in SHARED_RUNTIMES:
-            runtime = self._shared
-        self._holders[agent_id] = runtime
+        runtime = self._holders[agent_id] = self._load(RUNTIMES[plan.runtime])
         await runtime.start(agent_id, plan, progress)
 
     def abandon(self, agent_id: str) -> None:
@@ -94,6 +51,9 @@ class Runtimes:
     async def connect(self, agent_id: str) -> Link | None:
         return await holder.connect(agent_id) if (holder := self._holders.get(agent_id)) else None
 
+    async def pid_of(self, agent_id: str) -> int | None:
+        return await holder.pid_of(agent_id) if (holder := self._holders.get(agent_id)) else None
+
     async def stop(self, agent_id: str) -> str | None:
         if not (holder := self._holders.get(agent_id)):
             return None
@@ -101,5 +61,18 @@ class Runtimes:
         self._holders.pop(agent_id, None)
         return cause
 
-    async def pid_of(self, agent_id: str) -> int | None:
-        return await holder.pid_of(agent_id) if (holder := self._holders.get(agent_id)) else None
+    async def volumes(self) -> dict[str, Runtime]:
+        """The agents that have a volume, each with the runtime that keeps it."""
+        if not await asyncio.to_thread(os.path.isdir, self._home.volumes):
+            return {}
+        with_volumes = [self._load(traits) for traits in RUNTIMES.values() if not traits.shares_disk]
+        return {agent_id: runtime for runtime in with_volumes for agent_id in await runtime.volumes()}
+
+    async def close(self) -> None:
+        for runtime in self._loaded.values():
+            await runtime.close()
+
+    def _load(self, traits: RuntimeType) -> Runtime:
+        if traits.factory not in self._loaded:
+            self._loaded[traits.factory] = resolve_name(traits.factory)(self._home, traits, self.signals)
+        return self._loaded[traits.factory]

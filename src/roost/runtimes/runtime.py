@@ -1,9 +1,15 @@
-"""What every runtime does. An agent has at most one worker, which goes by the agent's id."""
+"""The base class of runtimes. An agent has at most one worker, which goes by the agent's id."""
 
+import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Protocol
+from pathlib import Path
 
+from roost.core import runtimes
 from roost.core.errors import BlockedError
+from roost.core.signal import Signal
+from roost.home.layout import Home
+from roost.home.ownership import agents_in
 from roost.link.stream import Link
 from roost.link.worker_config import WorkerConfig
 
@@ -18,24 +24,76 @@ class VolumeLost(BlockedError):
     """An agent's volume was deleted by someone else."""
 
 
-class Runtime(Protocol):
-    async def find(self) -> list[str]:
-        """The agents whose worker has been started and not yet confirmed gone."""
+class RuntimeSignals:
+    """What runtimes report between calls, each time with an agent's id."""
 
+    def __init__(self) -> None:
+        self.stoppable: Signal[str] = Signal()  # a worker that would not stop is worth stopping again
+        self.in_doubt: Signal[str, str] = Signal()  # it is not known what a worker is doing, and why
+
+
+class Runtime(ABC):
+    """Starts, reaches and stops workers in one way. Each subclass has a row in `core/runtimes.py`.
+
+    It writes a worker's record before it starts the worker, and removes it once the worker is gone, so that no crash
+    loses track of one.
+    """
+
+    def __init__(self, home: Home, traits: runtimes.RuntimeType, signals: RuntimeSignals) -> None:
+        self._home = home
+        self._traits = traits
+        self._signals = signals
+
+    @abstractmethod
     async def start(self, agent_id: str, plan: WorkerConfig, progress: Progress) -> None:
-        """Start a worker, once anything that is left of an earlier one is gone. Raises Obstacle or RoostError."""
+        """Start a worker, once anything that is left of an earlier one is gone. Raises BlockedError or RoostError."""
 
-    def abandon(self, agent_id: str) -> None:
-        """Make a start or a `connect` that may yet take long, such as one that builds an image, raise Obstacle now."""
-
+    @abstractmethod
     async def connect(self, agent_id: str) -> Link | None:
-        """None if nothing answers. While a network keeps that from being known, it waits, or raises Abandoned."""
+        """None if nothing answers. While a network keeps that from being known, it waits, or raises StartAbandoned."""
 
+    @abstractmethod
     async def stop(self, agent_id: str) -> str | None:
         """Return once the worker and everything that it started are gone. Raises RoostError if that is not certain.
 
         If it had ended by itself, and the runtime knows why, this gives the cause.
         """
 
+    async def find(self) -> list[str]:
+        """The agents whose worker has been started and not yet confirmed gone."""
+        return await asyncio.to_thread(agents_in, self._home.run, self._traits.record_suffix)
+
+    def abandon(self, agent_id: str) -> None:
+        """Make a start or a `connect` that may take long, such as one that builds an image, raise BlockedError now."""
+        return
+
     async def pid_of(self, agent_id: str) -> int | None:
-        """On this machine, if it is there. What a worker says of itself is not believed."""
+        """The worker's process id, if it is on this machine. What a worker says of itself is not believed."""
+        return None
+
+    def container_of(self, agent_id: str, incarnation: str) -> str | None:
+        """The name by which a person finds the worker's container or pod."""
+        return None
+
+    def lingering(self, agent_id: str) -> str | None:
+        """What still runs of a worker that was stopped but could not be killed."""
+        return None
+
+    def doubt_about(self, agent_id: str) -> str | None:
+        """Why it is not known what the worker is doing, such as a cluster that does not answer."""
+        return None
+
+    async def volumes(self) -> list[str]:
+        """The agents for which it keeps a volume."""
+        return []
+
+    async def release_volume(self, agent_id: str) -> None:
+        """Delete the agent's volume, if it keeps one."""
+        return
+
+    async def close(self) -> None:
+        """Let go of connections and tasks. Workers go on."""
+        return
+
+    def _record_path(self, agent_id: str) -> Path:
+        return Path(self._home.run, agent_id + self._traits.record_suffix)

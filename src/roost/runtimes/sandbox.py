@@ -1,4 +1,4 @@
-"""The bubblewrap command for a worker: the system read-only, its plan's mounts, and its own namespaces. It blocks."""
+"""The `sandbox` runtime: a process under bubblewrap, with the system read-only and namespaces of its own."""
 
 import contextlib
 import os
@@ -13,6 +13,7 @@ from roost.core.paths import holds
 from roost.core.text import one_line
 from roost.home.isolation.mounts import installation
 from roost.link.worker_config import WorkerConfig
+from roost.runtimes.process import ProcessRuntime
 
 # Only these, so that no socket under /run, /var or /tmp, and nobody's home, can be reached.
 _NIX_STORE = "/nix/store"
@@ -31,6 +32,13 @@ _APPARMOR_REMEDY = (
 )
 
 _proven: set[str] = set()
+
+
+class SandboxRuntime(ProcessRuntime):
+    """Runs each worker under bubblewrap."""
+
+    def _wrapper(self, plan: WorkerConfig) -> list[str]:
+        return command(plan)
 
 
 def command(plan: WorkerConfig) -> list[str]:

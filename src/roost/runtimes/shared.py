@@ -3,29 +3,29 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Callable
 from pathlib import Path
 
-from roost.core import limits
+from roost.core import limits, runtimes
 from roost.core.errors import BlockedError
+from roost.core.runtimes import SHARED, RuntimeType
 from roost.home.layout import Home
-from roost.home.ownership import agents_in
 from roost.link.multiplexer import Admit, Control, Enter, Evict, Evicted, Multiplexer
 from roost.link.stream import Link, StreamLink
-from roost.link.worker_config import SHARED, TENANT_TRACE, WorkerConfig
+from roost.link.worker_config import WorkerConfig
 from roost.runtimes.handle import greet
 from roost.runtimes.process import ProcessRuntime
-from roost.runtimes.runtime import Progress
+from roost.runtimes.runtime import Progress, Runtime, RuntimeSignals
 
 _EVICTION_S = limits.PYTHON_STOP_S + 20.0  # a worker that takes longer is hung, for all its tenants
 
 
-class SharedRuntime:
-    def __init__(self, home: Home, process: ProcessRuntime, on_release: Callable[[str], object]) -> None:
-        self.lingering: dict[str, str] = {}  # tenants that were stopped, and what still runs of them
-        self._home = home
-        self._process = process
-        self._on_release = on_release
+class SharedRuntime(Runtime):
+    """Runs agents as tenants of one worker process, which lives for as long as it has any."""
+
+    def __init__(self, home: Home, traits: RuntimeType, signals: RuntimeSignals) -> None:
+        super().__init__(home, traits, signals)
+        self._lingering: dict[str, str] = {}  # tenants that were stopped, and what still runs of them
+        self._process = ProcessRuntime(home, runtimes.traits_of(runtimes.DEFAULT), signals)
         self._tenants: set[str] = set()
         self._multiplexer: Multiplexer | None = None
         self._pump: asyncio.Task[None] | None = None
@@ -35,7 +35,7 @@ class SharedRuntime:
         self._lock = asyncio.Lock()
 
     async def find(self) -> list[str]:
-        found = await asyncio.to_thread(agents_in, self._home.run, TENANT_TRACE)
+        found = await super().find()
         self._tenants.update(found)
         await self._end_unless_needed()
         return found
@@ -52,9 +52,6 @@ class SharedRuntime:
             if multiplexer := await self._reach():
                 multiplexer.send(Admit(agent_id, plan.outputs, plan.idle_seconds))
 
-    def abandon(self, agent_id: str) -> None:
-        """No start takes long."""
-
     async def connect(self, agent_id: str) -> Link | None:
         async with self._lock:
             if not (multiplexer := await self._reach()):
@@ -66,10 +63,10 @@ class SharedRuntime:
         if agent_id not in self._tenants:
             return None
         await self._evict(agent_id)
-        if agent_id not in self.lingering:
+        if agent_id not in self._lingering:
             self._tenants.discard(agent_id)
         await self._end_unless_needed()
-        if lingering := self.lingering.get(agent_id):
+        if lingering := self._lingering.get(agent_id):
             fix = f"wait for it, or end the worker that it shares, with all its agents: `kill {self._pid}`"
             raise BlockedError(f"its code has not stopped ({lingering}); {fix}")
         self._tenants.discard(agent_id)
@@ -78,6 +75,9 @@ class SharedRuntime:
 
     async def pid_of(self, agent_id: str) -> int | None:
         return self._pid
+
+    def lingering(self, agent_id: str) -> str | None:
+        return self._lingering.get(agent_id)
 
     async def _reach(self) -> Multiplexer | None:
         if not self._multiplexer and (greeted := await greet(self._process, SHARED)):
@@ -94,16 +94,16 @@ class SharedRuntime:
         for eviction in self._evictions.values():
             if not eviction.done():
                 eviction.set_result(False)
-        for agent_id in list(self.lingering):
-            self._on_release(agent_id)
+        for agent_id in list(self._lingering):
+            self._signals.stoppable.emit(agent_id)
 
     def _hear(self, frame: Control) -> None:
         if not isinstance(frame, Evicted):
             return
         if frame.lingering:
-            self.lingering[frame.agent_id] = frame.lingering
-        elif self.lingering.pop(frame.agent_id, None):
-            self._on_release(frame.agent_id)
+            self._lingering[frame.agent_id] = frame.lingering
+        elif self._lingering.pop(frame.agent_id, None):
+            self._signals.stoppable.emit(frame.agent_id)
         if (eviction := self._evictions.get(frame.agent_id)) and not eviction.done():
             eviction.set_result(True)
 
@@ -130,7 +130,7 @@ class SharedRuntime:
 
     async def _end_unless_needed(self) -> None:
         async with self._lock:
-            if len(self._tenants) <= len(self.lingering):
+            if len(self._tenants) <= len(self._lingering):
                 await self._end()
 
     async def _end(self) -> None:
@@ -139,10 +139,10 @@ class SharedRuntime:
             self._multiplexer.channel.close()
             await self._pump
         self._evictions.clear()
-        released, self.lingering = self.lingering, {}
+        released, self._lingering = self._lingering, {}
         for agent_id in released:
-            self._on_release(agent_id)
+            self._signals.stoppable.emit(agent_id)
 
     def _clear_up_after(self, agent_id: str) -> None:
-        for leftover in (self._home.hook_socket(agent_id), f"{self._home.run}/{agent_id}{TENANT_TRACE}"):
+        for leftover in (self._home.hook_socket(agent_id), self._record_path(agent_id)):
             Path(leftover).unlink(missing_ok=True)

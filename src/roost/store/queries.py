@@ -30,7 +30,7 @@ SECONDS_USED = "coalesce(iif(claimed, stopwatch({id}), NULL), seconds_used)"
 _MESSAGES = f"""
     SELECT m.seq, m.id, agent_id, chat, status, claimed, suspicion, blocked, blocked_on, blocked_until, request_id,
         {SECONDS_USED.format(id="m.id")}, steps, m.input_tokens, m.output_tokens, m.cost_usd, m.created_at, ended_at,
-        ended_seq, m.setup, a.name, a.stopped, json_extract(a.setup, '$.spec.kind') != 'builtin',
+        ended_seq, m.setup, a.name, a.stopped, json_extract(a.setup, '$.spec.kind'),
         place, m.parent_id, host_id, schedule_id, has_news, is_command, is_task, must_take_in,
         NOT is_set_up AND json_extract(a.setup, '$.spec.setup') NOTNULL AND json_extract(a.setup, '$.tree') NOTNULL,
         work_commit, children_usd, check_status, failed_checks, m.restarts,

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from roost.core import kinds
 from roost.core.driver import Logged
 from roost.core.events import EVENT_TYPES, EventData, SessionIdentified, WorkJudged
 from roost.core.failures import Cause
@@ -65,6 +66,10 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
         return _texts(self.warnings_json)
 
     @property
+    def kind_traits(self) -> kinds.Kind:
+        return self.setup.spec.kind_traits
+
+    @property
     def halted(self) -> bool:
         """Stopped by a person, or in the trash."""
         return self.stopped or self.removed_at is not None
@@ -106,7 +111,7 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     setup_json: str | None  # only while it runs
     agent: str
     agent_stopped: bool
-    hosted: bool  # its agent is not the built-in one
+    kind: str  # its agent's
     place: QueuePosition
     parent_id: str | None  # the message that gets its result
     host_id: str | None  # the message whose turn it has joined
@@ -154,8 +159,31 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
         return self.blocked in NEEDS_A_PERSON and self.blocked_until is not None
 
     @property
+    def lacks_key(self) -> bool:
+        """Its turn is blocked until a key arrives, and has no time at which to look again."""
+        return self.blocked == "authentication" and not self.cause and self.blocked_until is None
+
+    @property
+    def kind_traits(self) -> kinds.Kind:
+        return kinds.traits_of(self.kind)
+
+    @property
     def between_turns(self) -> bool:
         return self.place != QueuePosition.IN_TURN
+
+    @property
+    def workspace_is_ready(self) -> bool:
+        return not (self.must_take_in or self.must_set_up)
+
+    @property
+    def check_is_due(self) -> bool:
+        """Its agent has replied, and the turn goes on only to check the work."""
+        return self.check == "running"
+
+    @property
+    def is_with_its_agent(self) -> bool:
+        """It is in a turn to which its agent has not replied yet."""
+        return not (self.ended_at or self.between_turns or self.check_is_due)
 
     @property
     def setup(self) -> ResolvedSpec:

@@ -7,6 +7,7 @@ import msgspec
 
 from roost.core import events as e
 from roost.core.driver import Logged
+from roost.core.kinds import KINDS
 from roost.core.names import MAIN_CHAT
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import FAILED_STATUSES
@@ -26,7 +27,8 @@ _TAKE_UP = f"""
     status = 'running', place = {QueuePosition.IN_TURN}, claimed = 1, {_UNBLOCK},
     setup = (SELECT setup FROM agents WHERE id = agent_id)"""
 _PUT_DOWN = f"claimed = 0, check_status = nullif(check_status, 'running'), {_UNBLOCK}, {_SAVE_CLOCK}"
-_IS_PYTHON = "json_extract(setup, '$.spec.kind') = 'python'"
+_WITH_A_MAIN = ", ".join(f"'{name}'" for name, kind in KINDS.items() if kind.has_main)
+_HAS_MAIN = f"json_extract(setup, '$.spec.kind') IN ({_WITH_A_MAIN})"
 _FOR_A_PERSON = "parent_id IS NULL AND host_id IS NULL AND NOT is_command"
 
 
@@ -133,7 +135,7 @@ class Transaction(Queries):
                 sql = "INSERT INTO agents (id, name, setup, parent_id, created_at, active_at) VALUES (?,?,?,?,?,?)"
                 self._run(sql, event.agent_id, event.agent, _json(setup), parent, event.time, event.time)
                 self.blueprints.pin(event.agent_id, setup.blueprint)
-                if setup.spec.kind == "python":
+                if setup.spec.kind_traits.has_main:
                     self._set_agent(event, "start_is_due = 1")
             case e.SessionIdentified():
                 self._set_agent(event, "session = ?", _json(data) if data.id else None)
@@ -156,13 +158,13 @@ class Transaction(Queries):
             case e.AgentStopped():
                 self._set_agent(event, "stopped = 1, restarts = 0, start_is_due = 0")
             case e.AgentStarted():
-                self._set_agent(event, f"stopped = 0, restarts = 0, start_is_due = {_IS_PYTHON}")
+                self._set_agent(event, f"stopped = 0, restarts = 0, start_is_due = {_HAS_MAIN}")
             case e.AgentRemoved():
                 self._set_agent(event, "removed_at = ?", event.time)
                 self._run("UPDATE messages SET fleet_key = NULL WHERE agent_id = ?", event.agent_id)
             case e.AgentRestored(name):
                 self._set_agent(
-                    event, f"removed_at = NULL, name = ?, start_is_due = {_IS_PYTHON} AND exited IS NULL", name
+                    event, f"removed_at = NULL, name = ?, start_is_due = {_HAS_MAIN} AND exited IS NULL", name
                 )
                 self.blueprints.bring_back(event.agent_id)
             case e.AgentRead(through, chat):
@@ -184,7 +186,7 @@ class Transaction(Queries):
         needs_fixing = "(blocked != 'external_wait' AND blocked_until IS NOT NULL OR cause IS NOT NULL)"
         change(f"setup = json_set(?, '$.spec.check', {check})", needs_fixing, _json(setup), setup.spec.check)
         change("setup = json_set(setup, '$.spec.max_wait', ?)", "true", setup.spec.max_wait)
-        if setup.endpoint:  # a turn that waits for a key may never get one
+        if not setup.spec.kind_traits.runs_in_worker:  # a turn that waits for a key may never get one
             model = f"setup = json_set(setup, '$.endpoint', json(?), '$.spec.model', ?), {_UNBLOCK}"
             change(model, "blocked = 'authentication' AND cause IS NULL", _json(setup.endpoint), setup.spec.model)
 

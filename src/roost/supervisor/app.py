@@ -1,4 +1,4 @@
-"""Puts the parts together, starts them and shuts them down."""
+"""Builds the supervisor's parts, layer by layer from the bottom, and starts and stops them."""
 
 import asyncio
 import os
@@ -17,18 +17,19 @@ from roost.builtin.services import Services
 from roost.builtin.web import Web
 from roost.config.api import ApiConfig
 from roost.config.retention import Rules
-from roost.core.driver import Driver
-from roost.core.events import AgentRemoved, AgentStopped
+from roost.core.environ import Environ
+from roost.core.kinds import KINDS
 from roost.core.names import MAIN_CHAT, new_id
 from roost.core.views import Status
 from roost.credentials.keys import Keyring
-from roost.home.files import load_config
+from roost.credentials.redactor import Redactor
 from roost.home.launch import Handover, HeldKey
 from roost.home.layout import Home
+from roost.providers.catalog import Catalog
 from roost.providers.client import ModelClient
+from roost.providers.prices import Prices
 from roost.runtimes.registry import Runtimes
 from roost.store.queries import Queries
-from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.supervisor.features.browsers import Browsers
 from roost.supervisor.features.callers.actions import CallerActions
@@ -57,17 +58,21 @@ from roost.supervisor.log.feed import Feed
 from roost.supervisor.masking.logs import WorkerLogs
 from roost.supervisor.masking.projects import ProjectSecrets
 from roost.supervisor.specs.blueprints import Blueprints
+from roost.supervisor.specs.config_source import ConfigSource
+from roost.supervisor.specs.environments import ClientEnvironments
+from roost.supervisor.specs.resolver import SpecResolver
 from roost.supervisor.specs.secrets import Secrets
-from roost.supervisor.specs.settings import Environ, Settings
 from roost.supervisor.specs.templates import Templates
 from roost.supervisor.turns.budgets import Budgets
 from roost.supervisor.turns.cancellations import Cancellations
+from roost.supervisor.turns.drivers import Driver
 from roost.supervisor.turns.model_calls import ModelCalls
 from roost.supervisor.turns.outages import Outages
 from roost.supervisor.turns.runner import Runner
 from roost.supervisor.turns.scheduler import Scheduler
 from roost.supervisor.turns.setup_and_check import SetupAndCheck
 from roost.supervisor.turns.slots import Slots
+from roost.supervisor.turns.steps import WorkspaceSteps
 from roost.supervisor.turns.store_tools import StoreTools
 from roost.supervisor.turns.turn import TurnServices
 from roost.supervisor.work.fresh_checks import FreshChecks
@@ -89,6 +94,8 @@ Exit = Literal["down", "restart", "leave"]
 
 
 class Supervisor:
+    """The running supervisor of one home. The API's routes call its public parts."""
+
     def __init__(self, home: Home, handover: Handover) -> None:
         """The caller holds the home's lock."""
         self.home = home
@@ -99,56 +106,74 @@ class Supervisor:
         self.web_url: str | None = None
         self.warnings: list[str] = []
         self._started_at = time.time()
-        self._keyring = keyring = Keyring()
-        for key in handover.keys:
-            keyring.add(key.variable, key.base_url, key.secret)
-        self.settings = settings = Settings(home, load_config(home), handover.environ, keyring)
+
+        # The log, and what keeps secrets out of it
+        self.config_source = source = ConfigSource(home)
         self.feed = feed = Feed()
         self.store = store = Store(home.database, feed.publish)
-        keyring.learn_project = ProjectSecrets(home, store, keyring).learn
-        self.blueprints = blueprints = Blueprints(home, store, lambda: settings.config.defaults)
-        self.templates = settings.templates = Templates(home, store, blueprints, lambda: settings.config)
-        self.exit.add_done_callback(lambda _: self.templates.abandon())
-        self._escalation = Escalation(store, feed)
-        self._workers = workers = Workers(Runtimes(home, self._escalation.on_doubt), store, keyring.mask)
-        self.tokens = Tokens(store)
-        self.browsers = Browsers(self.tokens)
-        self.secrets = Secrets(home, store, settings, keyring)
-        provisioner = Provisioner(home, store, settings, self.secrets, workers)
-        store_tools = StoreTools(settings, keyring)
-        self._programs = workers.observer = programs = Programs(
-            home, store, feed, settings, keyring, workers, provisioner, StoreCalls(home, store, store_tools)
-        )
-        self._worker_logs = WorkerLogs(home, store, keyring, programs.python_agents)
-        self.worktrees = worktrees = Worktrees(home, store, settings, workers, provisioner)
         self._due = due = DueWork(store)
-        self._work_states = states = WorkStates(store, worktrees)
-        self._saves = saves = Saves(store, workers, worktrees, states)
-        self._only_copies = OnlyCopies(home, store, workers, worktrees, saves)
-        intake, checks = (
-            Intake(store, worktrees, saves, due, programs),
-            FreshChecks(home, keyring, worktrees, provisioner),
+        self._escalation = Escalation(store, feed)
+        self.redactor = redactor = Redactor(ProjectSecrets(home, store).scan)
+        self._keyring = keyring = Keyring(redactor)
+        for key in handover.keys:
+            keyring.add(key.variable, key.base_url, key.secret)
+
+        # Specs
+        self.environments = environments = ClientEnvironments(source, keyring, handover.environ)
+        self._prices = prices = Prices(Catalog(home.catalog), lambda: source.config)
+        self.blueprints = blueprints = Blueprints(home, store, lambda: source.config.defaults)
+        self.templates = templates = Templates(home, store, blueprints, lambda: source.config)
+        self.secrets = Secrets(home, store, source, environments, keyring)
+        resolver = SpecResolver(home, source, environments, keyring, templates, prices)
+
+        # Workers, and the work that they leave in git
+        runtimes = Runtimes(home)
+        self._workers = workers = Workers(runtimes, store, redactor.mask)
+        provisioner = Provisioner(home, store, source, environments, templates, self.secrets, workers)
+        self.worktrees = worktrees = Worktrees(home, store, environments, resolver, workers, provisioner)
+        self._work_states = work_states = WorkStates(store, worktrees)
+        self._saves = saves = Saves(store, workers, worktrees, work_states)
+        self._only_copies = only_copies = OnlyCopies(home, store, provisioner, worktrees, saves)
+        fresh_checks = FreshChecks(home, redactor, worktrees, provisioner)
+
+        # Drivers
+        budgets = Budgets(store, source, prices)
+        store_tools = StoreTools(resolver, redactor)
+        self._model_calls = ModelCalls(store)
+        models = Models(ModelClient(keyring), prices, budgets, self._model_calls)
+        self._builtin = self._builtin_driver(models)
+        store_calls = StoreCalls(home, store, store_tools)
+        self._programs = programs = Programs(
+            home, store, feed, source, prices, keyring, workers, provisioner, store_calls
         )
-        budgets, slots = Budgets(store, settings), Slots(lambda: settings.config)
-        self._model_calls, outages = ModelCalls(store), Outages()
-        models = Models(ModelClient(keyring), settings.prices, budgets, self._model_calls)
-        self._builtin = _builtin_driver(home, settings, keyring, models)
-        self.model_check = ModelCheck(settings, models, self._model_calls)
         hosted = HostedDriver(home, store, programs, budgets)
-        drivers: dict[str, Driver] = {"builtin": self._builtin, "terminal": hosted, "acp": hosted, "python": hosted}
-        services = TurnServices(home, store, feed, workers, store_tools, provisioner, outages, keyring)
-        commands = SetupAndCheck(home, keyring, Verdicts(store, worktrees, saves, checks))
-        runner = Runner(services, drivers, worktrees, due, intake, commands, Consent(home, settings, keyring))
-        self._scheduler = scheduler = Scheduler(home, store, workers, programs, keyring, runner, slots, outages)
-        self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
+        drivers: dict[str, Driver] = {
+            name: hosted if kind.runs_in_worker else self._builtin for name, kind in KINDS.items()
+        }
         self._restarts = Restarts(store, programs)
-        self.schedules = Schedules(store, keyring)
-        self.statuses = statuses = Statuses(home, store, feed, scheduler, workers, programs, states)
-        self.terminals = Terminals(store, programs, keyring)
+        self._worker_logs = WorkerLogs(home, store, redactor, programs.python_agents)
+        self.terminals = Terminals(store, programs, redactor)
+
+        # Turns
+        outages = Outages()
+        intake = Intake(store, worktrees, saves, due, programs.reads_prose)
+        commands = SetupAndCheck(home, redactor, Verdicts(store, worktrees, saves, fresh_checks))
+        steps = [
+            Consent(home, source, redactor).step(),
+            *WorkspaceSteps(home, store, provisioner, worktrees, due, intake, commands).in_order(),
+        ]
+        services = TurnServices(home, store, feed, workers, store_tools, provisioner, outages, redactor)
+        runner = Runner(services, steps, drivers, intake, commands)
+        self._scheduler = scheduler = Scheduler(home, store, workers, drivers, runner, Slots(source), outages)
+        self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
+
+        # Operations on the fleet
+        self.statuses = statuses = Statuses(home, store, feed, scheduler, workers, programs, work_states)
         self.agents = Agents(
             home,
             store,
-            settings,
+            resolver,
+            templates,
             keyring,
             scheduler,
             workers,
@@ -158,17 +183,25 @@ class Supervisor:
             worktrees,
             provisioner,
             due,
-            self._only_copies,
+            only_copies,
         )
-        self.inbox = Inbox(home, store, settings, keyring, statuses, self.agents, cancellations, worktrees)
-        self.callers = CallerActions(home, store, settings, self.agents, self.inbox)
-        self.requests = Requests(store, keyring, statuses)
-        self.diffs, fixes = Diffs(store, keyring, worktrees), Fixes(store, worktrees, intake, self.inbox, programs)
-        self.merges = Merges(store, keyring, due, worktrees, saves, states, checks, fixes)
-        self.snapshots = Snapshots(home, store, settings, keyring, worktrees, statuses, blueprints)
-        self.outbound = Outbound(settings, self._new_manager)
-        self.retention = Retention(settings, self._new_sweep)
+        self.inbox = Inbox(home, store, source, resolver, redactor, statuses, self.agents, cancellations, worktrees)
+        self.requests = Requests(store, redactor, statuses)
 
+        # Features
+        self.tokens = Tokens(store)
+        self.browsers = Browsers(self.tokens)
+        self.schedules = Schedules(store, redactor)
+        self.callers = CallerActions(home, store, source, templates, self.agents, self.inbox)
+        self.model_check = ModelCheck(source, environments, resolver, prices, keyring, models, self._model_calls)
+        self.diffs = Diffs(store, redactor, worktrees)
+        fixes = Fixes(store, worktrees, intake, self.inbox, programs)
+        self.merges = Merges(store, redactor, due, worktrees, saves, work_states, fresh_checks, fixes)
+        self.snapshots = Snapshots(home, store, environments, resolver, redactor, worktrees, statuses, blueprints)
+        self.outbound = Outbound(source, self._new_manager)
+        self.retention = Retention(source, self._new_sweep)
+
+        # Who hears of what. Committed events reach these parts in this order.
         for part in (
             due,
             self.merges,
@@ -183,12 +216,11 @@ class Supervisor:
             self._worker_logs,
         ):
             feed.listen(part.on_event)
-        feed.listen(self._halt_builtin)
-        keyring.listeners += [scheduler.on_key, programs.on_key]
-        programs.on_change = lambda agent_id: scheduler.wake((agent_id, MAIN_CHAT))
-        outages.on_release = scheduler.wake
-        settings.on_config += [slots.hand_out, self.outbound.configure, self.retention.configure]
-        self.secrets.on_offer = self.outbound.configure
+        keyring.changed.connect(scheduler.wake_held)
+        programs.changed.connect(lambda agent_id: scheduler.wake((agent_id, MAIN_CHAT)))
+        runtimes.signals.in_doubt.connect(self._escalation.on_doubt)
+        self.secrets.offered.connect(self.outbound.configure)
+        self.exit.add_done_callback(lambda _: templates.abandon())
 
     async def start(self) -> None:
         self.feed.last_seq = await self.store.read(Queries.last_seq)
@@ -226,7 +258,7 @@ class Supervisor:
         await self._builtin.close()
         await self._model_calls.close()
         await self.secrets.close()
-        await self.settings.prices.catalog.close()
+        await self._prices.catalog.close()
         await self._escalation.close()
         await self.store.close()
 
@@ -239,7 +271,7 @@ class Supervisor:
             instance=self.instance,
             started_at=self._started_at,
             running=self._scheduler.running,
-            max_running=self.settings.config.max_running,
+            max_running=self.config_source.config.max_running,
             workers=len(self._workers),
             url=self.url,
             web_url=self.web_url,
@@ -248,41 +280,46 @@ class Supervisor:
         )
 
     def api_config(self) -> ApiConfig:
-        return replace(self.settings.config.api, **self.api_flags)
+        return replace(self.config_source.config.api, **self.api_flags)
 
     def request_exit(self, how: Exit) -> None:
         if not self.exit.done():
             self.exit.set_result(how)
 
     async def request_restart(self, environ: Environ | None) -> None:
-        await self.settings.reload()  # a successor that could not start would take the keys with it
+        await self.config_source.reload()  # a successor that could not start would take the keys with it
         if environ is not None:
-            self.settings.environ = dict(environ)
+            self.environments.default = dict(environ)
         self.request_exit("restart")
 
     def handover(self) -> Handover:
-        return Handover(self.settings.environ, [HeldKey(*key) for key in self._keyring.held()], self.api_flags)
+        return Handover(self.environments.default, [HeldKey(*key) for key in self._keyring.held()], self.api_flags)
 
     def _new_manager(self) -> "OutletManager":
         from roost.supervisor.features.outbound.manager import OutletManager
 
         return OutletManager(
-            self.store, self.feed, self.settings, self._keyring, self.secrets, self.agents, self.inbox, self.requests
+            self.store,
+            self.feed,
+            self.config_source,
+            self.environments,
+            self._keyring,
+            self.secrets,
+            self.agents,
+            self.inbox,
+            self.requests,
         )
 
     def _new_sweep(self, rules: Rules, dry_run: bool) -> "Sweep":
         from roost.supervisor.features.retention.sweep import Sweep
 
-        config = self.settings.config
+        config = self.config_source.config
         return Sweep(
             self.home, self.store, config, self.agents, self._workers, self.worktrees, self._only_copies, rules, dry_run
         )
 
-    def _halt_builtin(self, event: EventRow) -> None:
-        if event.type in (AgentStopped.type, AgentRemoved.type):
-            self._builtin.halt(event.agent_id)
-
-
-def _builtin_driver(home: Home, settings: Settings, keyring: Keyring, models: Models) -> BuiltinDriver:
-    extensions, web = Extensions(home, settings.variable), Web(lambda: settings.config.web, keyring)
-    return BuiltinDriver(Services(home, keyring, models, ConsolidationScheduler(models, keyring), extensions, web))
+    def _builtin_driver(self, models: Models) -> BuiltinDriver:
+        memory = ConsolidationScheduler(models, self.redactor)
+        extensions = Extensions(self.home, self.environments.mcp_variable)
+        web = Web(lambda: self.config_source.config.web, self._keyring)
+        return BuiltinDriver(Services(self.home, self._keyring, self.redactor, models, memory, extensions, web))

@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 
 from roost.core.names import new_id
+from roost.core.runtimes import TENANT_RECORD
 from roost.link.frames import VERSION, Hello
 from roost.link.multiplexer import Admit, Control, Enter, Evict, Evicted, Multiplexer
 from roost.link.stream import StreamLink
-from roost.link.worker_config import TENANT_TRACE
 from roost.system.background import Background
 from roost.worker.children import Children, sessions_of
 from roost.worker.server import LEAST_WAIT_ALONE_S, Server
@@ -65,7 +65,7 @@ class Tenants:
             case Admit(agent_id, outputs) if not tenant:
                 with contextlib.suppress(OSError):  # then it cannot be entered, and the supervisor says so
                     os.makedirs(outputs, exist_ok=True)
-                    Path(self._traces, agent_id + TENANT_TRACE).touch()
+                    Path(self._traces, agent_id + TENANT_RECORD).touch()
                     tenant = self._tenants[agent_id] = _Tenant(frame)
                     tenant.stay = asyncio.create_task(tenant.server.until_abandoned())
                     tenant.stay.add_done_callback(lambda _: self._tasks.start(self._see_out(agent_id)))

@@ -70,6 +70,6 @@ async def list_params(supervisor: Supervisor, name: str) -> list[Param]:
 
 
 async def _search(supervisor: Supervisor, body: Source) -> BlueprintSearch:
-    await (settings := supervisor.settings).reload()
-    environ = settings.environ if body.environ is None else body.environ
-    return BlueprintSearch((*body.registries, *settings.config.registries), environ, body.local, body.remote)
+    await (source := supervisor.config_source).reload()
+    environ = supervisor.environments.or_default(body.environ)
+    return BlueprintSearch((*body.registries, *source.config.registries), environ, body.local, body.remote)

@@ -21,7 +21,7 @@ class FromACaller(Struct, kw_only=True):
 
     def caller(self, supervisor: Supervisor, token: Token) -> Caller:
         """Whoever may choose the directories, or a variable such as PATH, has a person's rights."""
-        usual = supervisor.settings.environ
+        usual = supervisor.environments.default
         if token.scope == "full":
             return Caller(usual if self.environ is None else self.environ, self.offered)
         if token.scope == "send":

@@ -34,7 +34,7 @@ class Merging(MergeOptions, frozen=True):
 async def merge(supervisor: Supervisor, name: str, body: Merging) -> Merge:
     """Build the result aside, check it, and only then move the target. It goes on if you hang up."""
     options = msgspec.convert(body, MergeOptions, from_attributes=True)
-    return await supervisor.merges.merge(name, options, body.environ or supervisor.settings.environ)
+    return await supervisor.merges.merge(name, options, body.environ or supervisor.environments.default)
 
 
 class Costing(Struct):
@@ -46,5 +46,5 @@ class Costing(Struct):
 @route("GET", "/api/costs")
 async def list_costs(supervisor: Supervisor, query: Costing) -> list[Cost]:
     """Tokens and cost, by agent, group, day or message."""
-    config = supervisor.settings.config
+    config = supervisor.config_source.config
     return await supervisor.store.read(lambda db: read_costs(db, config, query.by, query.group, query.agent))

@@ -13,7 +13,7 @@ from roost.core.views import (
     Schedule,
 )
 from roost.supervisor.app import Supervisor
-from roost.supervisor.features.schedules import When
+from roost.supervisor.log.schedule_runs import When
 
 
 class OfAgent(Struct):

@@ -42,13 +42,16 @@ async def metrics(supervisor: Supervisor) -> Text:
     """Numbers for Prometheus."""
     from roost.supervisor.features.metrics import read_metrics
 
-    return Text(await read_metrics(supervisor), "text/plain; version=0.0.4; charset=utf-8")
+    return Text(
+        await read_metrics(supervisor.store, supervisor.statuses, supervisor.status),
+        "text/plain; version=0.0.4; charset=utf-8",
+    )
 
 
 @route("POST", "/api/keys")
 async def offer_keys(supervisor: Supervisor, body: ClientEnviron) -> Status:
     """Hand over the provider keys that are in an environment. They are held in memory only."""
-    await supervisor.settings.take_keys(body.environ or {})
+    await supervisor.environments.offer(body.environ or {})
     await supervisor.secrets.take_password(body.environ or {})
     return supervisor.status()
 
@@ -66,7 +69,7 @@ async def check_model(supervisor: Supervisor, body: ModelToCheck) -> list[Findin
 @route("POST", "/api/restart", 202)
 async def restart(supervisor: Supervisor, body: ClientEnviron) -> Status:
     """Replace the supervisor. Keys are handed over and workers go on."""
-    await supervisor.settings.reload()
+    await supervisor.config_source.reload()
     if (config := supervisor.api_config()).listen is not None:
         from roost.api.listener import load_tls
 

@@ -19,7 +19,7 @@ from roost.core.errors import RoostError
 from roost.core.events import EpochStarted, MemoryConsolidated, MemoryFailed
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.text import clipped, one_line
-from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.home.layout import AgentFiles
 from roost.providers.failure import ModelError
 from roost.providers.prompt import Prompt
@@ -57,11 +57,13 @@ class _Refused(Unfinished):
 
 
 class Consolidation:
-    def __init__(self, order: ConsolidationRequest, models: Models, keyring: Keyring, files_lock: asyncio.Lock) -> None:
+    def __init__(
+        self, order: ConsolidationRequest, models: Models, redactor: Redactor, files_lock: asyncio.Lock
+    ) -> None:
         self._order = order
         self._room = order.room
         self._models = models
-        self._keyring = keyring
+        self._redactor = redactor
         self._files_lock = files_lock
         self._done = MemoryConsolidated(0, "")
 
@@ -119,7 +121,7 @@ class Consolidation:
             async with self._models.call(self._ask(shown, part)) as answer:
                 try:
                     noted = await asyncio.to_thread(
-                        notes.read_notes, self._keyring.mask(answer.text), answer.reply.stop
+                        notes.read_notes, self._redactor.mask(answer.text), answer.reply.stop
                     )
                 except ValueError as error:
                     raise await self._failed(_Refused, error, **answer.spent) from None
@@ -145,7 +147,7 @@ class Consolidation:
         setup, agent_id = self._order.setup, self._order.chat.agent_id
         assert setup.endpoint
         summary = clipped(self._summary, document_room(self._room))
-        question = self._keyring.mask(notes.question(memory, summary, "\n\n".join(part.passages)))
+        question = self._redactor.mask(notes.question(memory, summary, "\n\n".join(part.passages)))
         epoch = EpochStarted(*destination(setup.endpoint), notes.INSTRUCTIONS, ())
         prompt = Prompt(setup.endpoint, setup.spec, epoch, agent_id)
         prompt.append(Said(question))

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 from roost.builtin.memory.consolidation import Consolidation, ConsolidationRequest, Unfinished
 from roost.builtin.models import Models
 from roost.core.driver import Chat
-from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.system.background import Background
 
 _MOST_SKIPPED = 15
@@ -26,9 +26,9 @@ class _Trouble:
 
 
 class ConsolidationScheduler:
-    def __init__(self, models: Models, keyring: Keyring) -> None:
+    def __init__(self, models: Models, redactor: Redactor) -> None:
         self._models = models
-        self._keyring = keyring
+        self._redactor = redactor
         self._background = Background()
         self._running: dict[_Key, asyncio.Task[None]] = {}
         self._troubles: dict[_Key, _Trouble] = {}
@@ -85,7 +85,7 @@ class ConsolidationScheduler:
 
     def _consolidation(self, order: ConsolidationRequest) -> Consolidation:
         lock = self._locks.setdefault(order.files.data_dir, asyncio.Lock())
-        return Consolidation(order, self._models, self._keyring, lock)
+        return Consolidation(order, self._models, self._redactor, lock)
 
 
 def _key(chat: Chat) -> _Key:

@@ -35,12 +35,14 @@ class WebToolRunner:
                 else:
                     page = WebPage(True, await search(tool, config, self._keyring, self._client, self._pace))
             except WebError as error:
-                return Result(call_id, False, one_line(self._keyring.mask(str(error)), 2000))
+                return Result(call_id, False, one_line(self._keyring.redactor.mask(str(error)), 2000))
             return await asyncio.to_thread(self._result, page, call_id, outputs)
 
     def _result(self, page: WebPage, call_id: str, outputs: str) -> Result:
         with contextlib.suppress(OSError):  # the result will say that the rest could not be saved
             os.makedirs(outputs, exist_ok=True)
         with contextlib.closing(Output(output_file(outputs, call_id))) as output:
-            output.add(self._keyring.mask(page.text).encode(errors="replace"))  # first, since a cut could split a key
+            output.add(
+                self._keyring.redactor.mask(page.text).encode(errors="replace")
+            )  # first, since a cut could split a key
             return Result(call_id, page.ok, output.finish(), output.stored, page.images)

@@ -12,6 +12,7 @@ from roost.cli.options import spec_flags, spec_from
 from roost.cli.output import remark, warn
 from roost.cli.remote import here, is_remote
 from roost.client.blocking import Fleet
+from roost.core import kinds
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT, check_label, name_after
 from roost.core.views import AgentInfo
@@ -46,7 +47,7 @@ def _join_or_create(fleet: Fleet, name: str, chat_name: str, spec: dict[str, Any
     except RoostError as error:
         if error.code != "not_found":
             raise
-        _check_chat(name, spec.get("kind", "builtin"), chat_name)
+        _check_chat(name, spec.get("kind", kinds.DEFAULT), chat_name)
         agent = with_consent(fleet, spec, lambda: fleet.create(name, **(here() | spec)))
         warn(agent.warnings)
         remark(f"Created {agent.name} in {agent.dir}", dim=True)
@@ -60,7 +61,7 @@ def _join_or_create(fleet: Fleet, name: str, chat_name: str, spec: dict[str, Any
 
 
 def _check_chat(name: str, kind: str, chat_name: str) -> None:
-    if kind != "builtin" and chat_name != MAIN_CHAT:
+    if kinds.traits_of(kind).runs_in_worker and chat_name != MAIN_CHAT:
         raise RoostError("invalid_input", f"{name} has one conversation, its program's; leave out --chat")
 
 

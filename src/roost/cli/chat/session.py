@@ -18,6 +18,7 @@ from roost.cli.chat.transcript import Transcript
 from roost.cli.narration import SETTLED_ELSEWHERE
 from roost.cli.remote import is_down
 from roost.client.fleet import AsyncFleet
+from roost.core import kinds
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
 from roost.core.slash_commands import command_in
@@ -33,7 +34,7 @@ class Session:
     def __init__(self, agent: AgentInfo, chat: str) -> None:
         self._agent = agent
         self._chat = chat
-        self._hosted = agent.kind != "builtin"
+        self._hosted = kinds.traits_of(agent.kind).runs_in_worker
         self._fleet = AsyncFleet()
         history = PrivateHistory(f"{Home.of(os.environ).path}/chat_history", os.environ)
         self._prompt = Prompt(history, commands(hosted=self._hosted), self._on_line, self._on_interrupt)

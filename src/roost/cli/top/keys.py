@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from textual.binding import Binding, BindingType
 
+from roost.core import kinds
 from roost.core.views import AgentInfo
 
 
@@ -58,7 +59,7 @@ def offered(agent: AgentInfo | None, *, connected: bool, enlarged: bool) -> list
             ("esc", "back") if enlarged else ("enter", "open"),
             *[("R", "retry" if agent.failure else "retry now")] * bool(agent.failure or agent.cause),
             ("s", "send"),
-            *[("a", "attach (Ctrl-] returns)")] * (agent.kind == "terminal"),
+            *[("a", "attach (Ctrl-] returns)")] * kinds.traits_of(agent.kind).has_screen,
             *[("v", "diff")] * bool(agent.branch),
             *[("c", "cancel")] * (agent.state in ("working", "blocked")),
             ("r", "resume") if agent.state == "exited" else ("x", "stop"),

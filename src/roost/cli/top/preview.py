@@ -21,7 +21,7 @@ from roost.cli.top.pager import Pager, Passage
 from roost.client.fleet import AsyncFleet
 from roost.client.overview import history
 from roost.client.terminal import follow_screens
-from roost.core import limits
+from roost.core import kinds, limits
 from roost.core.errors import RoostError
 from roost.core.views import AgentInfo, Request, Screen
 
@@ -81,7 +81,7 @@ class Preview(Vertical):
         if is_down():  # asking would undo `roost down`
             return
         try:
-            if agent.kind != "terminal" or not await self._follow_screen(agent):
+            if not kinds.traits_of(agent.kind).has_screen or not await self._follow_screen(agent):
                 await self._follow_conversation(agent)
         except RoostError as error:
             self._conversation, self._is_loading = None, False
@@ -131,5 +131,5 @@ class Preview(Vertical):
 
 def _source(agent: AgentInfo | None) -> object:
     """What is followed has to be asked for again when this changes."""
-    is_terminal = agent and agent.kind == "terminal"
+    is_terminal = agent and kinds.traits_of(agent.kind).has_screen
     return agent and (agent.id, is_terminal and (agent.worker_pid, agent.container, agent.state == "exited"))

@@ -9,6 +9,7 @@ from rich.text import Text
 from roost.cli import output
 from roost.cli.top.roster import Roster, Section, has_failed_you
 from roost.cli.top.themes import MUTED
+from roost.core import runtimes
 from roost.core.state import FAILED_STATUSES, NEEDS_A_PERSON
 from roost.core.text import one_line, printable
 from roost.core.views import AgentInfo, Request
@@ -135,7 +136,7 @@ def title(agent: AgentInfo, requests: Sequence[Request]) -> Text:
         agent.branch,
         work(agent),
         agent.model or agent.spec.get("program"),
-        agent.runtime != "process" and agent.runtime,
+        agent.runtime != runtimes.DEFAULT and agent.runtime,
         agent.group and f"group {agent.group}",
         agent.parent and f"child of {agent.parent}",
         not agent.branch and agent.dir,

@@ -22,7 +22,7 @@ def read_instructions(home: Home, setup: ResolvedSpec, warnings: list[str]) -> d
         # Through a link, any file of the user's could be sent to the model.
         within: str | None = setup.root or folder
         path = source = next(filter(os.path.lexists, (f"{folder}/{name}" for name in NAMES)), "")
-        if setup.spec.has_volume and os.path.exists(last_seen := _kept_for(setup, folder)):
+        if not setup.spec.runtime_traits.shares_disk and os.path.exists(last_seen := _kept_for(setup, folder)):
             path, source, within = path or f"{folder}/{NAMES[0]}", last_seen, None
         elif not path:
             warnings += misnamed(f"{folder}/AGENTS.md", f"{folder}/CLAUDE.md")

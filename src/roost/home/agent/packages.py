@@ -10,8 +10,6 @@ from roost.core import pinned
 from roost.core.resolved_spec import ResolvedSpec
 from roost.home.layout import Home
 
-_INSTALLING_RUNTIMES = ("process", "sandbox", "kubernetes")  # docker has them in its image; others use Roost's own
-
 
 def key_of(requirements: Sequence[str]) -> str:
     """The path of a wheel holds the hash of its blueprint, so this follows its content too."""
@@ -19,7 +17,7 @@ def key_of(requirements: Sequence[str]) -> str:
 
 
 def packages_of(home: Home, setup: ResolvedSpec) -> str | None:
-    if not (setup.blueprint and setup.blueprint.requirements and setup.spec.runtime in _INSTALLING_RUNTIMES):
+    if not (setup.blueprint and setup.blueprint.requirements and setup.spec.runtime_traits.packages == "home"):
         return None
     python = f"{sysconfig.get_python_version()}-{sysconfig.get_platform()}"
     return f"{home.packages}/{key_of(setup.blueprint.requirements)}-{python}{'-wheels' * setup.spec.isolated}"
@@ -29,7 +27,7 @@ def blueprint_variables(home: Home, setup: ResolvedSpec) -> dict[str, str]:
     blueprint = setup.blueprint
     if not (blueprint or setup.spec.params):
         return {}
-    in_image = blueprint and blueprint.requirements and setup.spec.runtime == "docker"
+    in_image = blueprint and blueprint.requirements and setup.spec.runtime_traits.packages == "image"
     variables = {
         pinned.PARAMS_VARIABLE: msgspec.json.encode(blueprint.all_params if blueprint else setup.spec.params).decode(),
         pinned.FOLDERS_VARIABLE: ":".join(blueprint.folders if blueprint else ()),

@@ -35,7 +35,7 @@ def check_isolation(home: Home, agent_id: str, setup: ResolvedSpec) -> None:
     for mount in extra:
         if not os.path.exists(mount.source):
             raise RoostError("invalid_input", f"mounts: {mount.source} does not exist; create it, or leave it out")
-        if mount.writable and spec.has_volume:
+        if mount.writable and not spec.runtime_traits.shares_disk:
             fix = "leave out :rw to give it a copy, or add a volume with pod_template under [kubernetes]"
             raise RoostError("invalid_input", f"mounts: a pod cannot write to {mount.source} on this machine; {fix}")
     its_own = _is_an_agents_own(home, agent_id, setup)
@@ -75,7 +75,7 @@ def shown_to(home: Home, agent_id: str, setup: ResolvedSpec) -> list[Mount]:
     if not spec.program:
         places = [home.skills, files.skills, *spec.skills]
         shown += [os.path.dirname(skill.path) for skill in find_skills(places, LastGoodCopy(files.kept))]
-    if spec.kind == "python" and (source := ClassName.parse(spec.program or "").source).startswith("/"):
+    if spec.kind_traits.program == "class" and (source := ClassName.parse(spec.program or "").source).startswith("/"):
         shown += [] if any(_passes(source, place) for place in writable_places(setup)) else [source]
     return [*map(_parse, spec.mounts), *(Mount(os.path.realpath(path), path) for path in shown if os.path.exists(path))]
 
@@ -178,7 +178,7 @@ def _read_by_the_host(home: Home, files: AgentFiles, setup: ResolvedSpec) -> lis
     spec = setup.spec
     single = [home.config, home.mcp_config, files.data_dir, files.mcp_config, files.prompt, files.memory, files.history]
     single += filter(None, (spec.system_prompt_file, spec.mcp_file))
-    if spec.runtime == "docker":  # the engine's settings and images say what it runs
+    if spec.runtime_traits.engine == "container_engine":  # the engine's settings and images say what it runs
         single += (value for value in setup.engine.values() if value.startswith("/"))
     folders = [home.profiles, home.tools, files.tools, *spec.tool_files]
     inside = (path for folder in folders for path in glob.glob(f"{glob.escape(folder)}/*"))

@@ -5,7 +5,6 @@ import contextlib
 import socket
 import subprocess
 import time
-from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -13,16 +12,16 @@ import msgspec
 
 from roost.core.errors import BlockedError
 from roost.core.names import container_name, new_id
+from roost.core.runtimes import RuntimeType
 from roost.home.layout import Home, file_error
-from roost.home.ownership import agents_in
 from roost.link.stream import StreamLink
-from roost.link.worker_config import CONTAINER_TRACE, Container, WorkerConfig
+from roost.link.worker_config import Container, WorkerConfig
 from roost.runtimes.docker import options, ownership
 from roost.runtimes.docker.engine import Engine, Traits, brief
 from roost.runtimes.docker.images import Images
 from roost.runtimes.docker.recipe import PYTHON, RELAY
 from roost.runtimes.docker.user import ContainerUser, user_on
-from roost.runtimes.runtime import Progress
+from roost.runtimes.runtime import Progress, Runtime, RuntimeSignals
 from roost.system.disk import write_whole
 
 _RELAY_S = 30.0
@@ -44,25 +43,24 @@ class _Trace(msgspec.Struct):
     container: str | None = None
 
 
-class DockerRuntime:
-    def __init__(self, home: Home) -> None:
-        self._home = home
+class DockerRuntime(Runtime):
+    """Runs each worker in a container, through the command of Docker or Podman."""
+
+    def __init__(self, home: Home, traits: RuntimeType, signals: RuntimeSignals) -> None:
+        super().__init__(home, traits, signals)
         self._images = Images()
-        self._traits: dict[bytes, Traits] = {}
+        self._engine_traits: dict[bytes, Traits] = {}
         self._awaiting_image: dict[str, asyncio.Task[str]] = {}
         self._relays: dict[str, subprocess.Popen[bytes]] = {}
         self._silent: set[str] = set()  # whose worker did not answer the last time
         self._stopping: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-
-    async def find(self) -> list[str]:
-        return await asyncio.to_thread(agents_in, self._home.run, CONTAINER_TRACE)
 
     async def start(self, agent_id: str, plan: WorkerConfig, progress: Progress) -> None:
         assert plan.container
         await self.stop(agent_id)
         try:
             engine = await asyncio.to_thread(Engine.find, plan.container.config, plan.container.environ)
-            traits = self._traits[engine.key] = self._traits.get(engine.key) or await engine.traits()
+            traits = self._engine_traits[engine.key] = self._engine_traits.get(engine.key) or await engine.traits()
             user = user_on(traits)
             image = await self._image(agent_id, engine, plan.container, user, progress)
             trace = _Trace(engine, self._home.path, new_id("w"), plan.container.memory_limit)
@@ -70,7 +68,7 @@ class DockerRuntime:
             try:
                 trace.container = await self._run(agent_id, plan, trace, image, user, traits)
             except BlockedError:
-                self._traits.pop(engine.key, None)
+                self._engine_traits.pop(engine.key, None)
                 await self.stop(agent_id)
                 raise
             await asyncio.to_thread(self._write_trace, agent_id, trace)
@@ -113,12 +111,12 @@ class DockerRuntime:
                     cause = await _cause_of_end(trace, trace.container) if trace.container in found else _REMOVED
                 await self._remove(agent_id, trace.engine, found)
                 await asyncio.to_thread(ownership.take_back, trace.incarnation)
-            await asyncio.to_thread(self._trace(agent_id).unlink, missing_ok=True)
+            await asyncio.to_thread(self._record_path(agent_id).unlink, missing_ok=True)
             self._silent.discard(agent_id)
             return cause
 
-    async def pid_of(self, agent_id: str) -> int | None:
-        return None  # the engine may be in a virtual machine, where a pid means another process
+    def container_of(self, agent_id: str, incarnation: str) -> str | None:
+        return container_name(agent_id, incarnation)
 
     async def _image(
         self, agent_id: str, engine: Engine, container: Container, user: ContainerUser, progress: Progress
@@ -176,17 +174,14 @@ class DockerRuntime:
 
     def _read_trace(self, agent_id: str) -> _Trace | None:
         try:
-            return msgspec.json.decode(self._trace(agent_id).read_bytes(), type=_Trace)
+            return msgspec.json.decode(self._record_path(agent_id).read_bytes(), type=_Trace)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
     def _write_trace(self, agent_id: str, trace: _Trace) -> None:
         """Synced, since a container outlives a power cut, if only as a stopped one."""
         self._home.prepare()
-        write_whole(self._trace(agent_id), msgspec.json.encode(trace), synced=True)
-
-    def _trace(self, agent_id: str) -> Path:
-        return Path(self._home.run, agent_id + CONTAINER_TRACE)
+        write_whole(self._record_path(agent_id), msgspec.json.encode(trace), synced=True)
 
 
 def _relay(engine: Engine, container: str, stream: socket.socket) -> subprocess.Popen[bytes]:

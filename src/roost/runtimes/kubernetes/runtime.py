@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from roost.core.errors import BlockedError, RoostError
 from roost.core.names import new_id, pod_name
+from roost.core.runtimes import RuntimeType
 from roost.home.layout import Home
-from roost.link.worker_config import POD_TRACE, Pod, WorkerConfig
+from roost.link.worker_config import Pod, WorkerConfig
 from roost.runtimes.kubernetes import manifests
 from roost.runtimes.kubernetes.api import CLAIMS, Api
 from roost.runtimes.kubernetes.kubeconfig import ClusterTarget, locate
@@ -21,7 +22,7 @@ from roost.runtimes.kubernetes.lifecycle import PodLifecycle
 from roost.runtimes.kubernetes.link import ExecLink
 from roost.runtimes.kubernetes.records import Pin, Records, Trace
 from roost.runtimes.kubernetes.watch import PodWatch
-from roost.runtimes.runtime import Progress, StartAbandoned
+from roost.runtimes.runtime import Progress, Runtime, RuntimeSignals, StartAbandoned
 from roost.system.background import Background
 
 T = TypeVar("T")
@@ -31,13 +32,13 @@ _REMOVAL_S = 25.0
 log = logging.getLogger(__name__)
 
 
-class KubernetesRuntime:
-    def __init__(self, home: Home, on_release: Callable[[str], object], on_doubt: Callable[[str, str], object]) -> None:
-        self._home = home.path
-        self._on_release = on_release
-        self._on_doubt = on_doubt
+class KubernetesRuntime(Runtime):
+    """Runs each worker in a pod, with a volume that outlasts it."""
+
+    def __init__(self, home: Home, traits: RuntimeType, signals: RuntimeSignals) -> None:
+        super().__init__(home, traits, signals)
         self._pins = Records(home.path, home.volumes, ".json", Pin)
-        self._traces = Records(home.path, home.run, POD_TRACE, Trace)
+        self._traces = Records(home.path, home.run, traits.record_suffix, Trace)
         self._watches: dict[object, PodWatch] = {}
         self._stays: dict[str, PodLifecycle] = {}
         self._first_links: dict[str, ExecLink] = {}
@@ -56,7 +57,7 @@ class KubernetesRuntime:
         if not plan.pod.image:
             fix = "make one with `roost image build`, and set image under [kubernetes] in config.toml"
             raise BlockedError(f"no image is set for its pod; {fix}")
-        trace = Trace(pin.place, self._home, new_id("w"), plan.pod.memory_limit)
+        trace = Trace(pin.place, self._home.path, new_id("w"), plan.pod.memory_limit)
         async with self._reaching(pin.place) as watch:
             launch = PodLaunch(agent_id, plan, pin, self._pins, watch, progress)
             link = None
@@ -87,7 +88,7 @@ class KubernetesRuntime:
         return await self._unless_abandoned(agent_id, stay.connect()) if stay else None
 
     async def stop(self, agent_id: str) -> str | None:
-        """If this raises, the removal goes on, and `on_release` tells of its end."""
+        """If this raises, the removal goes on, and `stoppable` tells of its end."""
         if not (stay := await self._stay(agent_id)):
             await asyncio.to_thread(self._traces.remove, agent_id)
             return None
@@ -104,8 +105,8 @@ class KubernetesRuntime:
             raise BlockedError(f"Roost keeps trying, but waits on {stay.doubt or 'the deletion of its pod'}")
         return stay.cause
 
-    async def pid_of(self, agent_id: str) -> int | None:
-        return None
+    def container_of(self, agent_id: str, incarnation: str) -> str | None:
+        return pod_name(agent_id)
 
     def doubt_about(self, agent_id: str) -> str | None:
         return stay.doubt if (stay := self._stays.get(agent_id)) else None
@@ -134,10 +135,10 @@ class KubernetesRuntime:
         if pin := self._pins.read(agent_id):
             if self._pins.is_a_copy(agent_id, pin):
                 raise BlockedError(f"its volume belongs to {pin.home}, of which this home is a copy; use that one")
-            return replace(pin, home=self._home, place=replace(pin.place, environ=pod.environ))
+            return replace(pin, home=self._home.path, place=replace(pin.place, environ=pod.environ))
         if pod.borrowed and (owners := self._pins.read(pod.borrowed.owner)):
-            return Pin(owners.place, self._home, new_id("v"))
-        return Pin(locate(pod.environ, pod.config.context, pod.config.namespace), self._home, new_id("v"))
+            return Pin(owners.place, self._home.path, new_id("v"))
+        return Pin(locate(pod.environ, pod.config.context, pod.config.namespace), self._home.path, new_id("v"))
 
     async def _clear_up(self, agent_id: str, api: Api) -> None:
         """After a start that failed. A volume that no worker has run on goes too."""
@@ -164,7 +165,7 @@ class KubernetesRuntime:
 
     def _follow(self, agent_id: str, trace: Trace) -> PodLifecycle:
         if agent_id not in self._stays:
-            on_doubt = partial(self._on_doubt, agent_id)
+            on_doubt = partial(self._signals.in_doubt.emit, agent_id)
             self._stays[agent_id] = PodLifecycle(pod_name(agent_id), trace, self._watch(trace.place), on_doubt)
         return self._stays[agent_id]
 
@@ -177,7 +178,7 @@ class KubernetesRuntime:
         await self._end_stay(agent_id)
         if agent_id in self._overdue:
             self._overdue.remove(agent_id)
-            self._on_release(agent_id)
+            self._signals.stoppable.emit(agent_id)
 
     async def _end_stay(self, agent_id: str) -> None:
         stay = self._stays.pop(agent_id)
@@ -205,7 +206,7 @@ class KubernetesRuntime:
 
     def _watch(self, place: ClusterTarget) -> PodWatch:
         if place.key not in self._watches:
-            self._watches[place.key] = PodWatch(Api(place), f"{manifests.HOME}={manifests.home_label(self._home)}")
+            self._watches[place.key] = PodWatch(Api(place), f"{manifests.HOME}={manifests.home_label(self._home.path)}")
         self._watches[place.key].api.place = place  # with the latest PATH
         return self._watches[place.key]
 

@@ -9,10 +9,10 @@ import time
 from typing import NamedTuple
 
 from roost.core import limits
+from roost.core.environ import Environ
 from roost.core.errors import RoostError
 from roost.core.views import SignInCode, Token
 from roost.supervisor.features.tokens import Tokens
-from roost.supervisor.specs.settings import Environ
 
 
 class Halves(NamedTuple):

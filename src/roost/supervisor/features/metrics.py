@@ -1,20 +1,22 @@
 """The fleet in numbers, in the text format of Prometheus. No label holds anything that a user or an agent wrote."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import get_args
 
 from roost.core.state import OPEN_STATUSES, FinalStatus, State
+from roost.core.views import Status
 from roost.store.ledger import Ledger
-from roost.supervisor.app import Supervisor
+from roost.store.store import Store
+from roost.supervisor.fleet.status import Statuses
 
 
-async def read_metrics(supervisor: Supervisor) -> str:
-    states = await supervisor.statuses.count_by_state()
-    statuses, requests, days, events = await supervisor.store.read(
+async def read_metrics(store: Store, fleet: Statuses, own_status: Callable[[], Status]) -> str:
+    states = await fleet.count_by_state()
+    statuses, requests, days, events = await store.read(
         lambda db: (db.count_by_status(), db.open_requests(), Ledger(db).costs("day", None, None), db.last_seq())
     )
-    status = supervisor.status()
+    status = own_status()
     families: dict[str, tuple[str, float | Mapping[str, float]]] = {
         "info": ("The supervisor's version.", {f'{{version="{status.version}"}}': 1}),
         "start_time_seconds": ("When the supervisor started.", status.started_at),

@@ -15,11 +15,16 @@ from roost.core.models import Endpoint
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.tools import schema_of
 from roost.core.views import Finding
+from roost.credentials.keys import Keyring
 from roost.providers.failure import ModelError
+from roost.providers.prices import Prices
 from roost.providers.prompt import Prompt
 from roost.providers.transport import NO_TLS
 from roost.providers.wire import Said
-from roost.supervisor.specs.settings import Settings, unpriced
+from roost.supervisor.specs.config_source import ConfigSource
+from roost.supervisor.specs.environments import ClientEnvironments
+from roost.supervisor.specs.resolver import SpecResolver
+from roost.supervisor.specs.rules import unpriced
 
 _PAYER = Payer(NO_AGENT, "", None)
 _TOOL = "list_dir"
@@ -46,20 +51,32 @@ class _Once(CallObserver):
 
 
 class ModelCheck:
-    def __init__(self, settings: Settings, models: Models, calls: CallLog) -> None:
-        self._settings = settings
+    def __init__(
+        self,
+        source: ConfigSource,
+        environments: ClientEnvironments,
+        resolver: SpecResolver,
+        prices: Prices,
+        keyring: Keyring,
+        models: Models,
+        calls: CallLog,
+    ) -> None:
+        self._source = source
+        self._environments = environments
+        self._resolver = resolver
+        self._prices = prices
+        self._keyring = keyring
         self._models = models
         self._calls = calls
 
     async def run(self, model: str | None, environ: Mapping[str, str] | None) -> list[Finding]:
-        settings = self._settings
-        await settings.reload()
-        await settings.take_keys(environ := environ or settings.environ)
-        spec = replace(settings.config.defaults, max_tokens=_MOST_OUTPUT_TOKENS)
-        model, endpoint = await asyncio.to_thread(settings.endpoint_for, model, spec, environ)
-        settings.keyring.forgive(endpoint)
+        await self._source.reload()
+        await self._environments.offer(environ := environ or self._environments.default)
+        spec = replace(self._source.config.defaults, max_tokens=_MOST_OUTPUT_TOKENS)
+        model, endpoint = await asyncio.to_thread(self._resolver.endpoint_for, model, spec, environ)
+        self._keyring.forgive(endpoint)
         setup = ResolvedSpec(replace(spec, model=model), endpoint, {})
-        if settings.config.daily_budget_usd is not None and not await settings.prices.of(endpoint):
+        if self._source.config.daily_budget_usd is not None and not await self._prices.of(endpoint):
             return [Finding("price", "problem", f"the model was not called: {unpriced(setup).message}")]
         try:
             result: ModelResponse | ModelError = await self._call(setup)
@@ -95,9 +112,9 @@ class ModelCheck:
             return Finding("key", "problem", result.message)
         if not endpoint.has_credentials:
             return Finding("key", "ok", "none is sent")
-        key = self._settings.keyring.key_for(endpoint)
+        key = self._keyring.key_for(endpoint)
         name = "the AWS login" if endpoint.aws else (key and key.variable) or ", ".join(endpoint.header_variables)
-        if refusal := self._settings.keyring.refusal_of_creators_key(endpoint):
+        if refusal := self._keyring.refusal_of_creators_key(endpoint):
             problem = f"the key that is set here was refused ({refusal}), so one that Roost already held was used"
             return Finding("key", "problem", f"{problem}; export a working {endpoint.key_env}")
         if key and key.secret and not endpoint.key_id:
@@ -107,7 +124,7 @@ class ModelCheck:
         return Finding("key", "ok", f"{name} is accepted")
 
     async def _price(self, model: str, endpoint: Endpoint, result: ModelResponse | ModelError) -> Finding:
-        price = await self._settings.prices.of(endpoint)
+        price = await self._prices.of(endpoint)
         cost = None if isinstance(result, ModelError) else result.spent["cost_usd"]
         this_call = f"; this call cost ${cost:.6f}" if cost else ""
         if not price:
@@ -119,7 +136,7 @@ class ModelCheck:
     async def _context(self, endpoint: Endpoint, stated: int | None) -> Finding:
         if stated:
             return Finding("context", "ok", f"{stated:,} tokens, from context_window in config.toml")
-        if listed := (await self._settings.prices.catalog.lookup(endpoint)).context_window:
+        if listed := (await self._prices.catalog.lookup(endpoint)).context_window:
             return Finding("context", "ok", f"{listed:,} tokens")
         fix = "set context_window in config.toml to the size that the server gives this model"
         return Finding("context", "warning", f"not known, so Roost learns it when a request is too long; {fix}")

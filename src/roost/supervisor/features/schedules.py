@@ -7,22 +7,15 @@ import asyncio
 import contextlib
 import logging
 import time
-from typing import NamedTuple
 
 from roost.core import events as e
-from roost.core import limits
 from roost.core.errors import RoostError
-from roost.core.names import new_id
-from roost.core.timing import parse_timing
 from roost.core.views import Schedule
-from roost.credentials.keys import Keyring
-from roost.credentials.masking import mask_warnings
-from roost.store.queries import Queries
-from roost.store.rows import AgentRow, EventRow, ScheduleRow
+from roost.credentials.redactor import Redactor
+from roost.store.rows import EventRow
 from roost.store.store import Store
-from roost.store.transaction import Subject, Transaction
-from roost.supervisor.log import lookup, posting, schedule_runs
-from roost.system.time_zone import zone_name
+from roost.store.transaction import Transaction
+from roost.supervisor.log import lookup, schedule_runs
 
 # Timers run on a clock that neither a suspend nor a change of the date moves, so a long wait is taken in parts.
 _LONGEST_WAIT_S = 30.0
@@ -31,17 +24,10 @@ _AFTER_AN_ERROR_S = 5.0
 log = logging.getLogger(__name__)
 
 
-class When(NamedTuple):
-    cron: str | None
-    every: str | float | None
-    at: str | None
-    tz: str | None
-
-
 class Schedules:
-    def __init__(self, store: Store, keyring: Keyring) -> None:
+    def __init__(self, store: Store, redactor: Redactor) -> None:
         self._store = store
-        self._keyring = keyring
+        self._redactor = redactor
         self._changed = asyncio.Event()
         self._timer: asyncio.Task[None] | None = None
         self._any = True
@@ -62,24 +48,26 @@ class Schedules:
             self._changed.set()
 
     async def listing(self, name: str | None) -> list[Schedule]:
-        return await self._store.read(lambda db: list(map(view, db.schedules(name and lookup.agent(db, name).id))))
+        return await self._store.read(
+            lambda db: list(map(schedule_runs.view, db.schedules(name and lookup.agent(db, name).id)))
+        )
 
-    async def add(self, name: str, chat: str, text: str, when: When) -> Schedule:
-        await self._keyring.learn_project((await self._store.read(lambda db: lookup.agent(db, name))).setup)
-        text = self._keyring.mask(text)
-        return await self._store.write(lambda db: add(db, lookup.agent(db, name), chat, text, when))
+    async def add(self, name: str, chat: str, text: str, when: schedule_runs.When) -> Schedule:
+        await self._redactor.learn_project((await self._store.read(lambda db: lookup.agent(db, name))).setup)
+        text = self._redactor.mask(text)
+        return await self._store.write(lambda db: schedule_runs.add(db, lookup.agent(db, name), chat, text, when))
 
     async def remove(self, schedule_id: str) -> Schedule:
-        return await self._store.write(lambda db: remove(db, schedule_id))
+        return await self._store.write(lambda db: schedule_runs.remove(db, schedule_id))
 
     async def set_paused(self, schedule_id: str, paused: bool) -> Schedule:
         def move(db: Transaction) -> Schedule:
-            schedule = _find(db, schedule_id)
+            schedule = schedule_runs.find(db, schedule_id)
             if paused and not schedule.paused:
                 db.emit(schedule, e.ScheduleMoved(schedule.id, None, schedule_runs.BY_A_PERSON))
             elif schedule.paused and not paused:
                 schedule_runs.resume(db, schedule)
-            return view(_find(db, schedule_id))
+            return schedule_runs.view(schedule_runs.find(db, schedule_id))
 
         return await self._store.write(move)
 
@@ -87,7 +75,7 @@ class Schedules:
         """Gives the id of its message: that of the last run, if that is still open."""
 
         def run(db: Transaction) -> str:
-            schedule = _find(db, schedule_id)
+            schedule = schedule_runs.find(db, schedule_id)
             return (schedule.run_is_open and schedule.last_message) or schedule_runs.queue_run(db, schedule)
 
         return await self._store.write(run)
@@ -115,48 +103,6 @@ class Schedules:
         return min(wait, _LONGEST_WAIT_S)
 
 
-def add(db: Transaction, agent: AgentRow, chat: str, text: str, when: When) -> Schedule:
-    limits.check_message(text)
-    posting.check_chat(agent, chat)
-    if len(db.schedules(agent.id)) >= limits.SCHEDULES:
-        raise RoostError("too_large", f"{agent.name} is at its limit of {limits.SCHEDULES} schedules; remove some")
-    now, setup = time.time(), agent.setup
-    timing = parse_timing(when.cron, when.every, when.at, when.tz or zone_name(setup.environ | setup.spec.env), now)
-    added = e.ScheduleAdded(new_id("c"), text, timing, timing.next_after(now) or now)
-    db.emit(Subject(agent.id, agent.name, None, chat), added)
-    return view(_find(db, added.schedule))
-
-
-def remove(db: Transaction, schedule_id: str, *, of: str | None = None) -> Schedule:
-    schedule = _find(db, schedule_id, of)
-    db.emit(schedule, e.ScheduleRemoved(schedule.id))
-    return view(schedule)
-
-
-def view(schedule: ScheduleRow) -> Schedule:
-    timing, next_run, reason = schedule.timing, schedule.next_run, schedule.paused
-    if schedule.last_blocked == "authentication":
-        reason = reason or "its last run is blocked on authentication; it goes on when that one does"
-    elif schedule.run_is_open and next_run and not timing.once:
-        next_run = timing.next_after(time.time())
-    return Schedule(
-        id=schedule.id,
-        agent=schedule.agent,
-        chat=schedule.chat,
-        text=schedule.text,
-        cron=timing.cron,
-        every=timing.every,
-        at=timing.at if timing.once else None,
-        tz=timing.tz,
-        next_run=None if reason else next_run,
-        paused=reason is not None,
-        reason=reason,
-        last_message=schedule.last_message,
-        warnings=mask_warnings("its text", schedule.text),
-        last_status=schedule.last_status,
-    )
-
-
 def _fire(db: Transaction) -> None:
     now = time.time()
     if (schedule := db.next_schedule()) and schedule.next_run and schedule.next_run <= now:
@@ -166,9 +112,3 @@ def _fire(db: Transaction) -> None:
             db.emit(schedule, e.ScheduleMoved(schedule.id, None, error.message))
         else:
             schedule_runs.advance(db, schedule, now)
-
-
-def _find(db: Queries, schedule_id: str, agent_id: str | None = None) -> ScheduleRow:
-    if (schedule := db.schedule(schedule_id)) and agent_id in (None, schedule.agent_id):
-        return schedule
-    raise RoostError("not_found", f"there is no schedule {schedule_id[:80]!r}; `roost cron ls` lists them")

@@ -8,18 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from roost.core import events as e
-from roost.core.environ import for_commands
+from roost.core.environ import Environ, for_commands
 from roost.core.errors import RoostError
 from roost.core.names import check_name, new_id
 from roost.core.snapshots import Restored, Snapshot
-from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.home.layout import Home, file_error
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor.fleet.status import AgentRecords, Statuses
 from roost.supervisor.log import lookup
 from roost.supervisor.specs.blueprints import Blueprints
-from roost.supervisor.specs.settings import Environ, Settings
+from roost.supervisor.specs.environments import ClientEnvironments
+from roost.supervisor.specs.resolver import SpecResolver
 from roost.supervisor.work.worktrees import Worktrees
 from roost.system.background import to_the_end
 
@@ -34,16 +35,18 @@ class Snapshots:
         self,
         home: Home,
         store: Store,
-        settings: Settings,
-        keyring: Keyring,
+        environments: ClientEnvironments,
+        resolver: SpecResolver,
+        redactor: Redactor,
         worktrees: Worktrees,
         statuses: Statuses,
         blueprints: Blueprints,
     ) -> None:
         self._home = home
         self._store = store
-        self._settings = settings
-        self._keyring = keyring
+        self._environments = environments
+        self._resolver = resolver
+        self._redactor = redactor
         self._worktrees = worktrees
         self._statuses = statuses
         self._blueprints = blueprints
@@ -55,16 +58,16 @@ class Snapshots:
         async def gather() -> str | None:
             async with self._worktrees.side_jobs.awake(agent.id):
                 await self._worktrees.copy_back(agent)
-                await self._keyring.learn_project(agent.setup)  # a volume may have brought more
+                await self._redactor.learn_project(agent.setup)  # a volume may have brought more
                 return await self._worktrees.committed_head(agent) if agent.setup.tree else None
 
         agent = await self._store.read(lambda db: lookup.agent(db, name))
-        for secret, why in self._keyring.locked.items():
+        for secret, why in self._redactor.locked.items():
             raise RoostError("conflict", f"the secret {secret} could not be kept out of the snapshot, because {why}")
-        await self._keyring.learn_project(agent.setup)
+        await self._redactor.learn_project(agent.setup)
         try:
             async with self._provisional(new_id("a")) as scratch:
-                saving = Saving(self._home, self._store, agent, Masker(self._keyring.mask), scratch)
+                saving = Saving(self._home, self._store, agent, Masker(self._redactor.mask), scratch)
                 return await saving.write(file, gather)
         except OSError as error:
             raise file_error(error, f"write {file}", "name another file") from None
@@ -98,7 +101,7 @@ class Snapshots:
         def commit(db: Transaction) -> tuple[AgentRecords, dict[str, list[str]]]:
             lookup.check_free(db, name, _NAME_TAKEN)
             db.emit(agent := Subject(draft.id, name), e.AgentCreated(setup))
-            replayer = Replayer(agent, home.outputs(draft.id), Masker(self._keyring.mask))
+            replayer = Replayer(agent, home.outputs(draft.id), Masker(self._redactor.mask))
             replayer.replay(db, f"{unpacked}/{format.EVENTS}")
             db.emit(agent, e.AgentStopped())
             for schedule in db.schedules(draft.id):  # which also has the timer look at it
@@ -119,9 +122,10 @@ class Snapshots:
             setup = await asyncio.to_thread(
                 restoring.move_in, home, draft.id, draft.setup, manifest, unpacked, encrypted
             )
-            if setup.endpoint:  # naming mcp_config has the variables of its servers granted, now that they are there
+            # Naming mcp_config has the variables of its servers granted, now that they are there.
+            if not setup.spec.kind_traits.runs_in_worker:
                 named = {"mcp_config": setup.spec.mcp_config} | restoring.located(named, home.agent_dir(draft.id))
-            setup = await self._settings.changed_setup(draft.id, setup, named, environ)
+            setup = await self._resolver.changed(draft.id, setup, named, environ)
             setup = restoring.as_it_was_given(setup, manifest, given)
             would_run, granted = await asyncio.to_thread(restoring.prospects, home, draft.id, setup)
             events, pending = await self._store.write(commit)
@@ -140,7 +144,7 @@ class Snapshots:
         from roost.workspaces import portable
 
         bundle, workspace = f"{unpacked}/{format.BUNDLE}", f"{unpacked}/{format.WORKSPACE}"
-        for_git, head = for_commands(environ or self._settings.environ), manifest.head
+        for_git, head = for_commands(environ or self._environments.default), manifest.head
         if "dir" in fields:
             if not (head and fields["worktree"] and isinstance(fields["dir"], str)):
                 why = "it is restored there as a worktree, which takes a snapshot with git history"

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from roost.builtin.memory.files import read_memory, read_recent_history
 from roost.config.retention import Emptied, Spared
 from roost.core import events as e
+from roost.core.environ import Environ
 from roost.core.errors import RoostError
 from roost.core.models import Endpoint
 from roost.core.names import check_name
-from roost.core.resolved_spec import ResolvedSpec
 from roost.core.text import one_line
 from roost.core.views import AgentInfo, Memory, Trashed
 from roost.credentials.keys import Keyring
@@ -32,8 +32,8 @@ from roost.supervisor.fleet.status import AgentRecords, Statuses
 from roost.supervisor.hosted.programs import Programs
 from roost.supervisor.log import endings, lookup, posting, schedule_runs
 from roost.supervisor.log.due import DueWork
-from roost.supervisor.specs.settings import Environ, Settings
-from roost.supervisor.specs.templates import first_use
+from roost.supervisor.specs.resolver import SpecResolver
+from roost.supervisor.specs.templates import Templates, first_use
 from roost.supervisor.turns.cancellations import Cancellations
 from roost.supervisor.turns.scheduler import Scheduler
 from roost.supervisor.work.only_copies import OnlyCopies
@@ -55,7 +55,8 @@ class Agents:
         self,
         home: Home,
         store: Store,
-        settings: Settings,
+        resolver: SpecResolver,
+        templates: Templates,
         keyring: Keyring,
         scheduler: Scheduler,
         workers: Workers,
@@ -69,7 +70,8 @@ class Agents:
     ) -> None:
         self._home = home
         self._store = store
-        self._settings = settings
+        self._resolver = resolver
+        self._templates = templates
         self._keyring = keyring
         self._scheduler = scheduler
         self._workers = workers
@@ -87,7 +89,7 @@ class Agents:
         """A crash or an outage may have come between removing an agent and saving its volume, or cut an erasure off."""
 
         async def clear_away() -> None:
-            for problem in (await self._clear_away(removed)).values():
+            for problem in (await self._provisioner.release(removed)).values():
                 log.warning("%s", problem)
 
         removed, erasing = await self._store.read(lambda db: (db.removed_from_pods(), Aging(db).being_erased()))
@@ -125,7 +127,8 @@ class Agents:
         def change(db: Transaction) -> AgentRecords | None:
             if lookup.agent(db, name).setup_json != agent.setup_json:
                 return None  # changed by someone else since it was read, so start again from theirs
-            self._check_can_move(db, agent, setup)
+            if moves:
+                self._check_can_move(db, agent)
             db.emit(agent, e.AgentChanged(setup))
             if setup.spec.blueprint != agent.setup.spec.blueprint and (warnings := first_use(db, setup)):
                 db.emit(agent, e.AgentWarned(tuple(warnings)))
@@ -138,22 +141,20 @@ class Agents:
 
         while True:
             agent = await self._store.read(lambda db: lookup.agent(db, name))
-            setup = await self._settings.changed_setup(agent.id, agent.setup, fields, environ)
-            async with contextlib.AsyncExitStack() as stack:
-                if agent.setup.spec.has_volume and not setup.spec.has_volume:
-                    await self._store.read(partial(self._check_can_move, agent=agent, setup=setup))
-                    await stack.enter_async_context(self._provisioner.volumes.given_up(agent))
+            setup = await self._resolver.changed(agent.id, agent.setup, fields, environ)
+            old_storage, storage = self._provisioner.storage_of(agent.setup), self._provisioner.storage_of(setup)
+            moves = storage is not old_storage
+            if moves:
+                await self._store.read(partial(self._check_can_move, agent=agent))
+            async with old_storage.moving_out(agent) if moves else contextlib.nullcontext():
                 records = await self._store.write(change)
             if records:
-                if setup.spec.has_volume:
-                    self._provisioner.volumes.waits.on_change(agent.id, setup)
+                storage.on_change(agent.id, setup)
                 self.retry_now(setup.endpoint, records.heads)
                 return self._statuses.info(records)
 
-    def _check_can_move(self, db: Queries, agent: AgentRow, setup: ResolvedSpec) -> None:
-        """To or from a volume, its files must be in nobody's use."""
-        if agent.setup.spec.has_volume == setup.spec.has_volume:
-            return
+    def _check_can_move(self, db: Queries, agent: AgentRow) -> None:
+        """To go to another storage, its files must be in nobody's use."""
         if any(not message.needs_fixing for message in db.running(agent.id)):
             fix = f"`roost wait {agent.name}`, or stop it"
             raise RoostError("conflict", f"runtime: the files of {agent.name} have to move, but it is at work; {fix}")
@@ -208,18 +209,13 @@ class Agents:
 
         async def see_through() -> list[AgentInfo]:
             removed, problems = await self._halt(choose, remove)
-            problems |= await self._clear_away([records.agent for records in removed])
+            problems |= await self._provisioner.release([records.agent for records in removed])
             afresh = await self._store.read(lambda db: [_afresh(db, records) for records in removed])
             return [_with_what_it_leaves(info, cancelled[info.id]) for info in self._told(afresh, problems)]
 
         cancelled: dict[str, list[str]] = {}
-        if any(agent.setup.spec.has_volume for agent in await self._store.read(choose)):
-            return await asyncio.shield(self._chores.start(see_through()))  # even if the caller leaves
-        return await see_through()
-
-    async def _clear_away(self, removed: list[AgentRow]) -> Problems:
-        on_volumes = [agent for agent in removed if agent.setup.spec.has_volume]
-        return await self._provisioner.volumes.clear_away(on_volumes) if on_volumes else {}
+        await self._store.read(choose)  # so that a wrong name is refused here, and not logged as a failed task
+        return await asyncio.shield(self._chores.start(see_through()))  # even if the caller leaves
 
     async def memory(self, name: str) -> Memory:
         agent = await self._store.read(lambda db: lookup.agent(db, name))
@@ -230,7 +226,7 @@ class Agents:
             texts = await asyncio.to_thread(lambda: (read_memory(files), read_recent_history(files)))
         except ValueError as error:
             raise RoostError("invalid_input", f"cannot read {error}") from None
-        return Memory(files.data_dir, *map(self._keyring.mask, texts))
+        return Memory(files.data_dir, *map(self._keyring.redactor.mask, texts))
 
     async def trash(self) -> list[Trashed]:
         return [
@@ -265,9 +261,7 @@ class Agents:
         async with self._leaving_the_trash:
             records = await self._store.write(restore)
         await self._due.finished([records.agent.id], _SAVING_S)
-        if (
-            records.agent.setup.spec.kind == "python" and not records.agent.exited
-        ):  # or it would seem idle, with no `run`
+        if records.agent.kind_traits.has_main and not records.agent.exited:  # or it would seem idle
             return (await self._start_programs([records]))[0]
         return self._statuses.info(records)
 
@@ -293,8 +287,8 @@ class Agents:
             await self._due.finished([(await self._store.read(lambda db: _in_trash(db, which))).id], _SAVING_S)
             agent = await self._store.read(lambda db: erasable(db, which))
             taken = await self._only_copies.known(agent)
-            if agent.setup.spec.has_volume:  # a saving that is under way would claim a new one
-                await stack.enter_async_context(self._provisioner.volumes.lock(agent.id))
+            # A saving that is under way would claim a new volume.
+            await stack.enter_async_context(self._provisioner.storage_of(agent.setup).locked(agent.id))
             try:
                 await self._workers.release_volume(agent.id)
             except RoostError as error:
@@ -312,7 +306,7 @@ class Agents:
             await self._worktrees.erase(agent)
             while await self._store.write(lambda db: Aging(db).erase_more(agent_id)):
                 pass
-            await self._settings.templates.release(agent.setup)
+            await self._templates.release(agent.setup)
 
     async def _start_programs(self, agents: list[AgentRecords]) -> list[AgentInfo]:
         """Some are of use before they have a message: a person may have to log in, and `run` needs none."""
@@ -355,7 +349,7 @@ class Agents:
 
 def _starts_unasked(records: AgentRecords) -> bool:
     agent = records.agent
-    return agent.setup.spec.kind in ("terminal", "python") and not (agent.must_set_up or records.heads or agent.stopped)
+    return agent.kind_traits.starts_on_create and not (agent.must_set_up or records.heads or agent.stopped)
 
 
 def _records(db: Queries, agent_id: str) -> AgentRecords:

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 
 from roost.core import events as e
 from roost.core import limits
-from roost.core.environ import KEY_MASK
+from roost.core.environ import KEY_MASK, Environ
 from roost.core.errors import RoostError
 from roost.core.models import Endpoint
 from roost.core.names import MAIN_CHAT, check_label, check_name, name_after
 from roost.core.slash_commands import command_in
 from roost.core.views import Receipt, Upload
-from roost.credentials.keys import Keyring
 from roost.credentials.masking import mask_warnings
+from roost.credentials.redactor import Redactor
 from roost.home.agent import attachments
 from roost.home.layout import Home
 from roost.store.queries import Queries
@@ -26,7 +26,8 @@ from roost.supervisor.fleet import retries, slash_commands
 from roost.supervisor.fleet.agents import Agents
 from roost.supervisor.fleet.status import MessageRecords, Statuses
 from roost.supervisor.log import dependencies, endings, lookup, posting
-from roost.supervisor.specs.settings import Environ, Settings
+from roost.supervisor.specs.config_source import ConfigSource
+from roost.supervisor.specs.resolver import SpecResolver
 from roost.supervisor.specs.templates import first_use
 from roost.supervisor.turns.cancellations import Cancellations
 from roost.supervisor.work.worktrees import PendingWorktree, Worktrees
@@ -59,8 +60,9 @@ class Inbox:
         self,
         home: Home,
         store: Store,
-        settings: Settings,
-        keyring: Keyring,
+        source: ConfigSource,
+        resolver: SpecResolver,
+        redactor: Redactor,
         statuses: Statuses,
         agents: Agents,
         cancellations: Cancellations,
@@ -68,8 +70,9 @@ class Inbox:
     ) -> None:
         self._home = home
         self._store = store
-        self._settings = settings
-        self._keyring = keyring
+        self._source = source
+        self._resolver = resolver
+        self._redactor = redactor
         self._statuses = statuses
         self._agents = agents
         self._cancellations = cancellations
@@ -89,12 +92,12 @@ class Inbox:
                 lookup.check_free(db, name, "choose another name, or give it the task with `roost send`")
             if not first:
                 dependencies.bind(db, incoming.after)  # so that a typo costs no worktree
-            return _repeat_of(db, first, self._keyring.mask(incoming.text))
+            return _repeat_of(db, first, self._redactor.mask(incoming.text))
 
-        await self._settings.learn_project(fields, environ)  # before the text is compared, or gives the agent its name
+        await self._resolver.learn_project(fields, environ)  # before the text is compared, or gives the agent its name
         if repeat := await self._store.read(accepted_before):
             return self._statuses.receipt(repeat)
-        chosen = name or name_after(self._keyring.mask(incoming.text))
+        chosen = name or name_after(self._redactor.mask(incoming.text))
 
         def spawn(db: Transaction) -> MessageRecords:
             if repeat := accepted_before(db):
@@ -118,7 +121,7 @@ class Inbox:
     ) -> Receipt:
         """With `create`, an agent that does not exist is made from those fields, in the same commit."""
         incoming.check()
-        await self._settings.refresh()
+        await self._source.refresh()
         if create is None or await self._store.read(lambda db: bool(db.agent_named(name))):
             return await self._send(name, incoming, None)
         check_name(name)
@@ -127,7 +130,7 @@ class Inbox:
 
     async def _send(self, name: str, incoming: IncomingMessage, draft: PendingWorktree | None) -> Receipt:
         to = await self._store.read(lambda db: lookup.agent(db, name)) if draft is None else draft
-        await self._keyring.learn_project(to.setup)
+        await self._redactor.learn_project(to.setup)
         queued, warnings = await self._sealed(incoming, to.id)
         queued, warnings = replace(queued, key=incoming.key), [*(draft.warnings if draft else ()), *warnings]
         asks_status = command_in(queued.text, hosted=False) == "/status" and not draft
@@ -201,21 +204,21 @@ class Inbox:
             attachment, is_changed = await asyncio.to_thread(self._store_upload, self._home.outputs(agent_id), upload)
             stored.append(attachment)
             warnings += mask_warnings(f"the attachment {upload.name[:200]}", KEY_MASK) if is_changed else []
-        text = self._keyring.mask(incoming.text)
+        text = self._redactor.mask(incoming.text)
         return e.MessageQueued(
             text, attachments=tuple(stored), steer=incoming.steer, by_roost=incoming.by_roost
         ), warnings
 
     def _store_upload(self, directory: str, upload: Upload) -> tuple[e.Attachment, bool]:
         # Latin-1 maps bytes to characters one for one, so a key is found in any file and nothing else changes.
-        masked = self._keyring.mask(upload.data.decode("latin-1")).encode("latin-1")
+        masked = self._redactor.mask(upload.data.decode("latin-1")).encode("latin-1")
         return attachments.store(directory, upload.name, masked), masked != upload.data
 
 
 def _deliver(
     db: Transaction, agent: AgentRow, chat: str, queued: e.MessageQueued, status: str, warnings: Sequence[str]
 ) -> str:
-    hosted = not agent.setup.endpoint
+    hosted = agent.kind_traits.runs_in_worker
     posting.check_chat(agent, chat)
     if queued.steer and hosted:
         raise RoostError("invalid_input", "only the built-in agent can be steered; leave out --steer, or attach")

@@ -9,7 +9,7 @@ from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.spec import change
 from roost.core.views import Request
-from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.store.queries import Queries
 from roost.store.store import Store
 from roost.store.transaction import Transaction
@@ -20,9 +20,9 @@ Decision = Literal["approved", "denied", "answered"]
 
 
 class Requests:
-    def __init__(self, store: Store, keyring: Keyring, statuses: Statuses) -> None:
+    def __init__(self, store: Store, redactor: Redactor, statuses: Statuses) -> None:
         self._store = store
-        self._keyring = keyring
+        self._redactor = redactor
         self._statuses = statuses
 
     async def open(self) -> list[Request]:
@@ -40,8 +40,8 @@ class Requests:
         if text or decision == "answered":
             limits.check_message(text or "")
             if asker := await self._store.read(lambda db: db.agent_named(_find(db, request_id).agent)):
-                await self._keyring.learn_project(asker.setup)
-        closed = e.RequestClosed(request_id, decision, self._keyring.mask(text) if text else None, always)
+                await self._redactor.learn_project(asker.setup)
+        closed = e.RequestClosed(request_id, decision, self._redactor.mask(text) if text else None, always)
 
         def decide(db: Transaction) -> Request:
             request = _find(db, request_id)

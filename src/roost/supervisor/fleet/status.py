@@ -355,7 +355,7 @@ class Statuses:
         if hold:
             text = hold.waiting_on
         elif verdict and verdict.reason in NEEDS_A_PERSON and not records.heads:
-            where = f"`roost attach {agent.name}`: " * (agent.setup.spec.kind == "terminal")
+            where = f"`roost attach {agent.name}`: " * (agent.kind_traits.has_screen)
             text = where + (verdict.detail or "it is waiting for someone")
         else:
             return None

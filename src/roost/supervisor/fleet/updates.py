@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import AsyncGenerator, Collection
 
+from roost.core import runtimes
 from roost.core.views import AgentInfo, Cost, FleetUpdate, Request
 from roost.store.ledger import Ledger
 from roost.store.queries import Queries
@@ -88,7 +89,7 @@ class LiveListing:
                 changed.append(info)
                 self._told[info.id] = info
             # A cluster that falls silent makes the state of its pods unknown, and leaves no event.
-            if (info.reason or info.state) in _STEADY and info.worker_runtime != "kubernetes":
+            if (info.reason or info.state) in _STEADY and runtimes.traits_of(info.worker_runtime).engine != "cluster":
                 self._unsteady.pop(info.id, None)
             else:
                 self._unsteady[info.id] = records

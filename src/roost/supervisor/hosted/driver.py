@@ -7,6 +7,8 @@ from msgspec.structs import replace
 from roost.core import events as e
 from roost.core import limits
 from roost.core.driver import SpendLimiter, Turn, TurnOutcome
+from roost.core.spec import Spec
+from roost.core.state import Hold
 from roost.home.agent.attachments import with_attachments
 from roost.home.layout import Home
 from roost.link.hosting import Deliver, Delta, MessageParts
@@ -18,11 +20,31 @@ from roost.supervisor.log import lookup, replies
 
 
 class HostedDriver:
+    """The driver of every kind whose program runs in its worker."""
+
     def __init__(self, home: Home, store: Store, programs: Programs, limiter: SpendLimiter) -> None:
         self._home = home
         self._limiter = limiter
         self._store = store
         self._programs = programs
+
+    def blocked_on(self, head: MessageRow) -> Hold | None:
+        return self._programs.hold_on(head)
+
+    def must_wait(self, head: MessageRow) -> bool:
+        return head.between_turns and self.blocked_on(head) is not None
+
+    async def prepare(self, head: MessageRow) -> bool:
+        # A program reads its workspace as it starts. If that is not ready, `run` starts it later.
+        if head.between_turns and head.workspace_is_ready:
+            return await self._programs.prepare(head)
+        return True
+
+    def reads_prose(self, agent_id: str, spec: Spec) -> bool:
+        return self._programs.reads_prose(agent_id, spec)
+
+    def halt(self, agent_id: str) -> None:
+        """Its program ends with its worker."""
 
     async def run(self, turn: Turn) -> TurnOutcome | None:
         def stream(delta: Delta) -> None:
@@ -37,7 +59,7 @@ class HostedDriver:
             await self._limiter.check(turn.agent_id, turn.setup)
             turn.admit()
             program = program or await self._programs.open(turn.agent_id, turn.message_id)
-            await self._programs.supply(program, turn.setup)
+            await self._programs.push_files(program, turn.setup)
             await turn.record(e.MessageHanded(handed_to := program.handle.incarnation))
         if not program or program.handle.incarnation != handed_to:
             return _interrupted(turn)
@@ -45,26 +67,26 @@ class HostedDriver:
         await turn.environment()  # while a secret is locked, what the program says is held back
         program.on_text = stream
         program.handle.jobs[turn.message_id] = turn.message_id
-        kind = turn.setup.spec.kind
+        kind = turn.setup.spec.kind_traits
         parts = None
-        if kind == "python":
+        if kind.program == "class":
             parts = await self._store.read(lambda db: _parts(db, turn.message_id, self._home.outputs(turn.agent_id)))
-        prose = kind == "terminal" and await self._store.read(lambda db: _has_other_words(db, turn.message_id, text))
+        prose = kind.has_screen and await self._store.read(lambda db: _has_other_words(db, turn.message_id, text))
         program.send(Deliver(turn.message_id, text, turn.seconds_left(), number, parts, prose))
         checked: tuple[float, bool] = 0.0, True
         while not program.gone:
             changed = program.next_change()
             message, is_priced = await self._store.read(lambda db: _with_pricing(db, turn.message_id))
-            if not message.claimed or message.check == "running":
+            if not message.claimed or message.check_is_due:
                 turn.stop_the_clock(False)
                 return None  # it has ended, or waits for a person
             # What is reported just before a turn ends leaves nothing to interrupt.
-            at_the_end = kind == "acp" or (kind == "python" and not is_priced)
+            at_the_end = kind.reports_cost == "end_of_turn" or (kind.reports_cost == "when_it_likes" and not is_priced)
             if (message.known_usd, is_priced) != checked and not at_the_end:
                 checked = message.known_usd, is_priced
                 await self._limiter.check(turn.agent_id, turn.setup, cost_is_known=is_priced)
             await self._programs.pass_on_decision(program)
-            turn.stop_the_clock(kind != "python" and bool(program.verdict and program.verdict.state == "blocked"))
+            turn.stop_the_clock(not kind.has_main and bool(program.verdict and program.verdict.state == "blocked"))
             await changed.wait()
         turn.stop_the_clock(False)
         return _interrupted(turn)

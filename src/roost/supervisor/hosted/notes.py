@@ -79,9 +79,7 @@ def _apply(
     db: Transaction, agent: AgentRow, message_id: str | None, event: e.EventData, home: str, runtime: str
 ) -> None:
     message = db.message(message_id) if message_id else None
-    if message and (
-        message.agent_id != agent.id or message.ended_at or message.between_turns or message.check == "running"
-    ):
+    if message and not (message.agent_id == agent.id and message.is_with_its_agent):
         message = None  # cancelled meanwhile, most likely
     match event:
         case e.RequestOpened() if not db.request(event.request) and not agent.stopped:
@@ -107,7 +105,7 @@ def _apply(
             db.emit(message, event)
         case e.ModelReplied() if event.usage or event.cost_usd:  # too late for its message, but spent all the same
             db.emit(agent, e.UsageReported(None, event.usage, event.cost_usd))
-        case e.UsageReported(model, cost_usd=None) if agent.setup.spec.kind == "python":
+        case e.UsageReported(model, cost_usd=None) if agent.kind_traits.reports_cost == "when_it_likes":
             db.emit(message or agent, event)
             what = f"the model {model[:80]!r} has no price" if model else "it named no model"
             warning = f"the cost of self.spent() is unknown, since {what}; give cost_usd, or [prices] in config.toml"

@@ -11,11 +11,12 @@ from typing import Any, Literal
 import msgspec
 
 from roost.core import events as e
+from roost.core import kinds
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import NEEDS_A_PERSON, Display, Report, Reports
-from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.home.layout import Home
 from roost.link.hosting import (
     ORDER,
@@ -54,7 +55,7 @@ class HostedProgram:
         handle: Handle,
         home: Home,
         store: Store,
-        keyring: Keyring,
+        redactor: Redactor,
         prices: Prices,
         orders: StoreCalls,
         on_change: Callable[[], None],
@@ -71,7 +72,7 @@ class HostedProgram:
         self.on_text: Callable[[Delta], None] | None = None
         self._home = home
         self._store = store
-        self._keyring = keyring
+        self._redactor = redactor
         self._prices = prices
         self._orders = orders
         self._on_change = on_change
@@ -87,15 +88,24 @@ class HostedProgram:
 
     @property
     def secrets(self) -> tuple[str, ...]:
-        return self._keyring.secrets
+        return self._redactor.secrets
 
     @property
     def verdict(self) -> Report | None:
         return Reports(self.reports).resolve(time.monotonic())
 
     @property
-    def is_python(self) -> bool:
-        return bool(self.status and self.status.kind == "python")
+    def has_main(self) -> bool:
+        return bool(self.status and kinds.traits_of(self.status.kind).has_main)
+
+    @property
+    def may_sleep(self) -> bool:
+        return bool(self.status and self.status.may_sleep)
+
+    async def wind_up(self) -> None:
+        if self.has_main and not self.handle.ending:
+            with contextlib.suppress(RoostError):  # then it is ended without its teardown
+                await self.ask("finish", {})
 
     def send(self, frame: Open | Deliver | Decide) -> None:
         self._unconfirmed[type(frame)] = frame
@@ -110,7 +120,7 @@ class HostedProgram:
         if not self._setup and (agent := await self._store.read(lambda db: db.agent(self.agent_id))):
             self._setup = agent.setup
         if self._setup:
-            await self._keyring.learn_project(self._setup)
+            await self._redactor.learn_project(self._setup)
 
     async def first_word(self, timeout: float) -> None:
         await self.until(lambda: self.status, timeout)
@@ -208,15 +218,15 @@ class HostedProgram:
         handle.send(Noted(order.number))
 
     async def _until_unlocked(self) -> None:
-        while await self._store.read(self._has_a_locked_secret) if self._keyring.locked else False:
+        while await self._store.read(self._has_a_locked_secret) if self._redactor.locked else False:
             self._held_back = True  # its notes could not be masked, and the worker keeps them meanwhile
-            await self.until(lambda: not self._keyring.locked, OUTAGE_RETRY_S)
+            await self.until(lambda: not self._redactor.locked, OUTAGE_RETRY_S)
         self._held_back = False
 
     async def _commit(self, batch: list[Note]) -> None:
         await self._until_unlocked()
         incarnation = self.handle.incarnation
-        events = await notes.priced(notes.read(batch, self._keyring.mask), self.agent_id, self._store, self._prices)
+        events = await notes.priced(notes.read(batch, self._redactor.mask), self.agent_id, self._store, self._prices)
         for note in batch:  # first, since a follow-up turn may begin as soon as this is committed
             if note.event == e.MessageEnded.type:
                 self.handle.jobs.pop(note.message or "", None)
@@ -234,11 +244,11 @@ class HostedProgram:
 
     def _has_a_locked_secret(self, db: Queries) -> bool:
         agent = db.agent(self.agent_id)
-        return bool(agent and self._keyring.locked.keys() & agent.setup.spec.secrets)
+        return bool(agent and self._redactor.locked.keys() & agent.setup.spec.secrets)
 
     async def _take(self, status: ProgramStatus) -> None:
         now = time.monotonic()
-        masked = self._keyring.mask
+        masked = self._redactor.mask
         self.reports = [
             msgspec.structs.replace(r, at=r.at + now - status.now, detail=r.detail and masked(r.detail)[:500])
             for r in status.reports[:_MOST_REPORTS]
@@ -265,7 +275,7 @@ class HostedProgram:
             if agent := db.agent(self.agent_id):
                 db.emit(
                     agent,
-                    msgspec.json.decode(self._keyring.mask(msgspec.json.encode(event).decode()), type=type(event)),
+                    msgspec.json.decode(self._redactor.mask(msgspec.json.encode(event).decode()), type=type(event)),
                 )
 
         await self._store.write(write)

@@ -10,7 +10,6 @@ from roost.config.profiles import Profile, command_for
 from roost.core.errors import BlockedError, RoostError
 from roost.core.names import new_id
 from roost.core.resolved_spec import ResolvedSpec
-from roost.core.spec import DOCKER_FIELDS
 from roost.credentials.keys import Keyring
 from roost.home.files import ensure_directory
 from roost.home.layout import Home
@@ -20,10 +19,11 @@ from roost.store.rows import AgentRow
 from roost.supervisor.specs import classes
 from roost.supervisor.workers.provisioner import Provisioner
 
-# A running program cannot be told of these: when one changes, it is started again.
+# A running program cannot be told of these: when one changes, it is started again. Workers outlive an
+# upgrade and keep a fingerprint of these, so a change to this list restarts every program at its next message.
 _FIXED_AT_ITS_START = (
     *("program", "model", "dir", "data_dir", "env", "secrets", "blueprint", "params", "team"),
-    *("runtime", "network", "mounts", *DOCKER_FIELDS),
+    *("runtime", "network", "mounts", "image", "memory_limit", "cpus", "max_processes"),
 )
 
 
@@ -42,7 +42,7 @@ async def opening_for(
         raise NoKey(f"no key; export {missing} as when the agent was created, then run `roost up`", "authentication")
     with contextlib.suppress(RoostError):  # the worker reports a directory that is not there
         await asyncio.to_thread(ensure_directory, home, agent.id, spec)
-    if is_python := spec.kind == "python":
+    if is_a_class := spec.kind_traits.program == "class":
         argv, profile, profiles = [str(classes.located(setup))], None, {}
     else:
         argv, profile = command_for(spec.program or "", spec.kind, profiles)
@@ -58,7 +58,7 @@ async def opening_for(
         dir=spec.dir,
         env=secrets | await provisioner.environment(agent.id, setup),
         socket=HOOK_SOCKET if spec.isolated else home.hook_socket(agent.id),
-        python=classes.made_from(home, agent.id, agent.name, setup) if is_python else None,
+        python=classes.made_from(home, agent.id, agent.name, setup) if is_a_class else None,
         team=spec.team,
         worktree=setup.tree.path if setup.tree else None,
     )

@@ -4,19 +4,21 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 from roost.config.profiles import command_for, profile_of
 from roost.core import events as e
+from roost.core import kinds
 from roost.core.errors import BlockedError, RoostError
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.shell import last_program
+from roost.core.signal import Signal
 from roost.core.spec import Spec
 from roost.core.state import Hold, Report
 from roost.credentials.keys import Keyring
 from roost.home.layout import Home
 from roost.link.hosting import Decide
+from roost.providers.prices import Prices
 from roost.runtimes.handle import DIED, Handle
 from roost.runtimes.runtime import Progress
 from roost.store.database import Locked
@@ -28,7 +30,7 @@ from roost.supervisor.hosted.program_start import NoKey, fingerprint, opening_fo
 from roost.supervisor.hosted.store_calls import StoreCalls
 from roost.supervisor.log import endings
 from roost.supervisor.log.feed import STALLED, Feed
-from roost.supervisor.specs.settings import Settings
+from roost.supervisor.specs.config_source import ConfigSource
 from roost.supervisor.workers.pool import DOWN, IDLE, Workers
 from roost.supervisor.workers.provisioner import Provisioner
 from roost.system.background import Background
@@ -50,17 +52,19 @@ class Programs:
         home: Home,
         store: Store,
         feed: Feed,
-        settings: Settings,
+        source: ConfigSource,
+        prices: Prices,
         keyring: Keyring,
         workers: Workers,
         provisioner: Provisioner,
         orders: StoreCalls,
     ) -> None:
-        self.on_change: Callable[[str], None] = lambda agent_id: None  # its first message may be able to move now
+        self.changed: Signal[str] = Signal()  # an agent's first message may be able to move now
         self._home = home
         self._store = store
         self._feed = feed
-        self._settings = settings
+        self._source = source
+        self._prices = prices
         self._keyring = keyring
         self._workers = workers
         self._provisioner = provisioner
@@ -71,12 +75,15 @@ class Programs:
         self._failures: dict[str, tuple[str, RoostError]] = {}  # a message that could not be prepared for, and why
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._chores = Background()
+        workers.connected.connect(self._worker_connected)
+        workers.found_dead.connect(self._worker_lost)
+        keyring.changed.connect(self._on_key)
 
     async def start(self) -> None:
         """A request cannot outlive its program, though the supervisor that knew of the end may have died."""
         asking = await self._store.read(lambda db: [db.agent_named(request.agent) for request in db.open_requests()])
         for agent in asking:
-            if agent and not agent.setup.endpoint:
+            if agent and agent.kind_traits.runs_in_worker:
                 self._chores.start(self._bury_unless_alive(agent.id))
         for program in list(self._programs.values()):
             await program.first_word(_FIRST_WORD_S)
@@ -92,7 +99,7 @@ class Programs:
 
     def python_agents(self) -> list[str]:
         """Those that are awake."""
-        return [agent_id for agent_id, program in self._programs.items() if program.is_python]
+        return [agent_id for agent_id, program in self._programs.items() if program.has_main]
 
     def blocked(self) -> list[str]:
         """The agents whose program is."""
@@ -111,9 +118,9 @@ class Programs:
 
         A terminal does if what runs in it has a profile. A Python agent does not, and gets them in other fields.
         """
-        if spec.kind != "terminal":
-            return spec.kind != "python"
-        profiles, program = self._settings.profiles, spec.program or ""
+        if not spec.kind_traits.has_screen:
+            return spec.kind_traits.program != "class"
+        profiles, program = self._source.profiles, spec.program or ""
         # Until it has started, go by the end of a line such as `cd web && claude`. The worker looks again.
         in_front = self.foreground_of(agent_id) or last_program(program)
         with contextlib.suppress(RoostError):  # its profile may have changed, and its start says so
@@ -127,15 +134,15 @@ class Programs:
         if doing := self._starting.get(head.agent_id):
             return Hold("external_wait", doing)
         program = self._programs.get(head.agent_id)
-        if head.check == "running" or not (program and (status := program.status) and status.running):
+        if head.check_is_due or not (program and (status := program.status) and status.running):
             return None
         verdict = program.verdict
         # A decision takes a moment to reach the program, and the log knows best about a running message's request.
         in_hand = status.request and (status.request == program.decided or not head.between_turns)
         # What holds up a Python agent's `run` is no concern of its messages.
-        elsewhere = program.is_python and head.between_turns and not status.not_ready_reason
+        elsewhere = program.has_main and head.between_turns and not status.not_ready_reason
         if verdict and verdict.state == "blocked" and not (in_hand or elsewhere):
-            if status.kind != "terminal" and not status.request:
+            if not kinds.traits_of(status.kind).has_screen and not status.request:
                 return Hold(verdict.reason or "unknown", verdict.detail or "it is waiting for someone")
             what = f"request {status.request}" if status.request else f"`roost attach {head.agent}`"
             return Hold(verdict.reason or "unknown", f"{what}: {verdict.detail or 'it is waiting for someone'}")
@@ -171,10 +178,10 @@ class Programs:
                     await self.find(agent_id)
                 elif status.running or (message_id and program.opened_for == message_id):
                     return program
-                elif program.is_python:
+                elif program.has_main:
                     await self._workers.stop(agent_id, _SPENT)
                     await self.find(agent_id)
-            frame = await opening_for(agent, self._home, self._keyring, self._provisioner, self._settings.profiles)
+            frame = await opening_for(agent, self._home, self._keyring, self._provisioner, self._source.profiles)
             plan = await self._provisioner.plan(agent_id, agent.setup)
             try:
                 handle = await self._provisioner.worker(agent_id, agent.setup, plan, message_id, progress)
@@ -192,10 +199,9 @@ class Programs:
             await program.open(frame)
             return program
 
-    async def supply(self, program: HostedProgram, setup: ResolvedSpec) -> None:
-        """With the attachments that have come since it started."""
-        if setup.spec.has_volume and program.handle.runtime == setup.spec.runtime:
-            await self._provisioner.volumes.supply(program.agent_id, setup, program.handle)
+    async def push_files(self, program: HostedProgram, setup: ResolvedSpec) -> None:
+        """Gives it the attachments that have come since it started."""
+        await self._provisioner.storage_of(setup).push(program.agent_id, setup, program.handle)
 
     async def start_up(self, agent_id: str) -> None:
         """For a person who has started it. A Python agent is up once its `setup` is over, or needs someone."""
@@ -208,7 +214,7 @@ class Programs:
 
         def note_failure(db: Transaction) -> None:
             agent = db.agent(agent_id)
-            if agent and agent.setup.spec.kind == "python" and not agent.halted:
+            if agent and agent.kind_traits.has_main and not agent.halted:
                 db.emit(agent, e.ProgramExited(problem, mishap=True))  # or it would seem idle, with its `run` not run
                 db.emit(agent, e.AgentWarned((problem,)))
 
@@ -220,11 +226,11 @@ class Programs:
             problem = f"it could not be started: {error}"
             await self._store.write(note_failure)
             return
-        if program.is_python:
+        if program.has_main:
             await program.until(is_up, _STARTING_S)
 
     async def prepare(self, head: MessageRow) -> bool:
-        """Whether the message is to start now. If not, it stays queued, and `on_change` says when to look again.
+        """Whether the message is to start now. If not, it stays queued, and `changed` says when to look again.
 
         One whose program has exited or cannot be started does start, so that it can end with the reason.
         """
@@ -279,26 +285,17 @@ class Programs:
                 self._chores.start(self.pass_on_decision(program))
         program.notify()
 
-    def on_key(self) -> None:
+    def _on_key(self) -> None:
         waiting, self._keyless = self._keyless, {}
         for agent_id in waiting:
-            self.on_change(agent_id)
+            self.changed.emit(agent_id)
 
-    def worker_connected(self, agent_id: str, handle: Handle) -> None:
+    def _worker_connected(self, agent_id: str, handle: Handle) -> None:
         if handle.hosting:
             self._host(agent_id, handle)
 
-    def worker_lost(self, agent_id: str) -> None:
+    def _worker_lost(self, agent_id: str) -> None:
         self._chores.start(self._bury(agent_id, "its worker died", mishap=True))
-
-    def may_sleep(self, agent_id: str) -> bool:
-        program = self._programs.get(agent_id)
-        return not program or bool(program.status and program.status.may_sleep)
-
-    async def wind_up(self, agent_id: str) -> None:
-        if (program := self._programs.get(agent_id)) and program.is_python and not program.handle.ending:
-            with contextlib.suppress(RoostError):  # then it is ended without its teardown
-                await program.ask("finish", {})
 
     async def _unless_stopped(self, agent_id: str) -> AgentRow:
         agent = await self._store.read(lambda db: db.agent(agent_id))
@@ -310,7 +307,7 @@ class Programs:
         """A Python agent that has exited may have left threads running in its worker."""
 
         def is_spent() -> bool:
-            has_exited = program.is_python and program.status and not program.status.running
+            has_exited = program.has_main and program.status and not program.status.running
             return bool(has_exited and not program.opened_for and self._programs.get(program.agent_id) is program)
 
         async def retire() -> None:
@@ -333,10 +330,10 @@ class Programs:
                 self._chores.start(self.pass_on_decision(program))
             if status.stuck:
                 self._chores.start(self._tell_if_held_up(agent_id))
-            self.on_change(agent_id)
+            self.changed.emit(agent_id)
 
         program = self._programs[agent_id] = handle.receiver = HostedProgram(
-            agent_id, handle, self._home, self._store, self._keyring, self._settings.prices, self._orders, changed
+            agent_id, handle, self._home, self._store, self._keyring.redactor, self._prices, self._orders, changed
         )
         handle.when_gone(lambda cause: self._chores.start(self._see_off(program, cause)))
         return program
@@ -357,12 +354,12 @@ class Programs:
     async def _see_off(self, program: HostedProgram, cause: str) -> None:
         await program.drained()
         ran = program.status is None or program.status.running
-        asleep = cause == IDLE or (cause == DOWN and program.is_python and program.status and program.status.may_sleep)
+        asleep = cause == IDLE or (cause == DOWN and program.has_main and program.may_sleep)
         exited = f"its worker ended: {cause}" if ran and not asleep else None
         await self._bury(program.agent_id, exited, mishap=cause in (DIED, program.handle.mishap))
         del self._programs[program.agent_id]
         program.close()
-        self.on_change(program.agent_id)
+        self.changed.emit(program.agent_id)
 
     async def _bury_unless_alive(self, agent_id: str) -> None:
         if not await self.find(agent_id):
@@ -370,7 +367,7 @@ class Programs:
 
     async def _bury(self, agent_id: str, exited: str | None, *, mishap: bool = False) -> None:
         def bury(db: Transaction) -> None:
-            if (agent := db.agent(agent_id)) and not agent.setup.endpoint and not agent.removed_at:
+            if (agent := db.agent(agent_id)) and agent.kind_traits.runs_in_worker and not agent.removed_at:
                 endings.expire_requests(db, agent_id)
                 if exited and not agent.exited:
                     db.emit(agent, e.ProgramExited(exited, mishap))

@@ -94,7 +94,7 @@ def _is_due(agent: AgentRow | None) -> bool:
 
 def _was_only_paused(agent: AgentRow) -> bool:
     """Like an open message, a Python agent's `run` goes on after `roost down`."""
-    return agent.setup.spec.kind == "python" and (agent.exited or "").endswith(DOWN)
+    return agent.kind_traits.has_main and (agent.exited or "").endswith(DOWN)
 
 
 def _plan(db: Transaction, agent_id: str) -> float | None:

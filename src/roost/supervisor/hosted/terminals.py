@@ -13,7 +13,7 @@ from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.reports import check_report
 from roost.core.views import Screen
-from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.link.hosting import Leave, Typed, View
 from roost.store.rows import AgentRow
 from roost.store.store import Store
@@ -76,10 +76,10 @@ class Viewer:
 
 
 class Terminals:
-    def __init__(self, store: Store, programs: Programs, keyring: Keyring) -> None:
+    def __init__(self, store: Store, programs: Programs, redactor: Redactor) -> None:
         self._store = store
         self._programs = programs
-        self._keyring = keyring
+        self._redactor = redactor
 
     async def screen(self, name: str, *, scrollback: bool, styled: bool) -> Screen:
         agent = await self._shown_agent(name)
@@ -106,7 +106,7 @@ class Terminals:
         limits.check_size("the report", len(msgspec.json.encode(body)), limits.REPORT_BYTES, "send less")
         target = body.get("target")
         agent = await self._store.read(lambda db: lookup.agent(db, target if isinstance(target, str) else ""))
-        program = await self._programs.find(agent.id) if agent.setup.spec.kind == "terminal" else None
+        program = await self._programs.find(agent.id) if agent.kind_traits.has_screen else None
         if program:
             await program.ask("report", dict(body))
         else:
@@ -114,16 +114,16 @@ class Terminals:
         return agent.name
 
     async def _covered(self, fields: dict[str, Any]) -> Screen:
-        return await asyncio.to_thread(covered_screen, msgspec.convert(fields, Screen), self._keyring.secrets)
+        return await asyncio.to_thread(covered_screen, msgspec.convert(fields, Screen), self._redactor.secrets)
 
     async def _shown_agent(self, name: str) -> AgentRow:
         agent = await self._terminal_agent(name)
-        check_unlocked(self._keyring, agent.setup)
+        check_unlocked(self._redactor, agent.setup)
         return agent
 
     async def _terminal_agent(self, name: str) -> AgentRow:
         agent = await self._store.read(lambda db: lookup.agent(db, name))
-        if agent.setup.spec.kind != "terminal":
+        if not agent.kind_traits.has_screen:
             raise RoostError(
                 "invalid_input", f"{agent.name} has no terminal; `roost messages {agent.name}` shows its work"
             )

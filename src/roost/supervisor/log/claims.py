@@ -26,7 +26,8 @@ _STEPS = (e.ToolFinished, e.CommandFinished, e.ModelReplied)
 
 def suspicion_of(db: Queries, message: MessageRow, *, ours: bool, only_suspect: bool) -> int:
     """`ours` says that this supervisor has claimed it, and was kept by an error from putting it down."""
-    if ours or not message.claimed or message.hosted:  # a hosted turn runs in its worker, so it crashed nothing here
+    # A turn that runs in its worker cannot have crashed the supervisor.
+    if ours or not message.claimed or message.kind_traits.runs_in_worker:
         return message.suspicion
     last = next(db.events_backwards(message.agent_id, message.chat, (*_WAITS, *_STEPS)), None)
     if last and last.message_id == message.id and isinstance(last.payload, _WAITS):
@@ -51,9 +52,9 @@ def claim(
         error = f"the supervisor crashed {_CRASHES_ALONE} times in a row while it retried this turn alone"
         endings.end(db, message, e.MessageEnded("failed", error=error))
         return None
-    spec = lookup.agent(db, message.agent).setup.spec if message.hosted else None
+    spec = lookup.agent(db, message.agent).setup.spec if message.kind_traits.runs_in_worker else None
     is_for_prose = not spec or reads_prose(message.agent_id, spec)
-    only_its_text = spec and spec.kind == "terminal" and not is_for_prose
+    only_its_text = spec and spec.kind_traits.has_screen and not is_for_prose
     if message.status == "queued" and only_its_text:
         queued = db.data_at(message.seq, e.MessageQueued)
         if queued.by_roost:
@@ -103,7 +104,9 @@ def _start(db: Queries, message: MessageRow, outputs: str, is_for_prose: bool) -
     if queued.retry_of:
         origin = "sent again, since the last try did not end ok"
     text = queued.text + (dependencies.replies_before(db, message, outputs) if queued.after and is_for_prose else "")
-    sent = "" if message.hosted else stamp(lookup.agent(db, message.agent).setup, message.chat, origin)
+    sent = (
+        "" if message.kind_traits.runs_in_worker else stamp(lookup.agent(db, message.agent).setup, message.chat, origin)
+    )
     return e.MessageStarted(text, sent, queued.attachments, queued.command)
 
 

@@ -33,7 +33,7 @@ def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded, *, is_from
     was_cut_off = is_from_outside and ended.cause is None
     if isinstance(given_up := next(db.data_backwards(message, [e.MessageGivenUp]), None), e.MessageGivenUp):
         ended = given_up.ending(ended.reply)
-    if ended.outage and not message.hosted:  # the built-in agent goes on from its last step, in the same turn
+    if ended.outage and not message.kind_traits.runs_in_worker:  # it goes on from its last step, in the same turn
         db.emit(message, waits.blocked_by(message, ended.outage, ended.error))
         return
     expire_requests(db, message.agent_id, message.id)
@@ -208,7 +208,7 @@ def close_request(db: Transaction, request: Request, closed: e.RequestClosed) ->
 
 def _note_unreported(db: Transaction, message: MessageRow, *, was_cut_off: bool) -> None:
     """A program reports a call only once it is over. With no report at all, its turn may have spent anything."""
-    if not message.hosted or message.between_turns or message.check == "running":
+    if not (message.kind_traits.runs_in_worker and message.is_with_its_agent):
         return
     costs: list[float] = []
     for event in db.data_backwards(message, (e.MessageHanded, e.ModelReplied, e.UsageReported, e.TurnEnded)):
@@ -217,7 +217,7 @@ def _note_unreported(db: Transaction, message: MessageRow, *, was_cut_off: bool)
         if isinstance(event, e.MessageHanded):
             if not costs:
                 db.emit(message, e.UsageReported(None, None))
-            elif was_cut_off and message.setup.spec.kind == "terminal" and (dearest := max(costs)):
+            elif was_cut_off and message.kind_traits.has_screen and (dearest := max(costs)):
                 db.emit(message, e.UsageReported(None, Usage(0, 0), _CUT_CALL_FACTOR * dearest, estimated=True))
             return
         if isinstance(event, e.UsageReported) or (isinstance(event, e.ModelReplied) and event.usage != Usage(0, 0)):

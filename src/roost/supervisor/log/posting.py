@@ -31,7 +31,7 @@ def warn_of_masked_answer(db: Transaction, message_id: str | None, answer: str |
 
 def check_chat(agent: AgentRow, chat: str) -> None:
     check_label("chat", chat)
-    if chat != MAIN_CHAT and not agent.setup.endpoint:
+    if chat != MAIN_CHAT and agent.kind_traits.runs_in_worker:
         raise RoostError("invalid_input", f"{agent.name} has one conversation, its program's; leave out --chat")
 
 

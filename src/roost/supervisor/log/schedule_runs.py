@@ -1,13 +1,22 @@
-"""What becomes of a schedule when it fires, and when its run ends."""
+"""Transactions on schedules: adding and removing one, queueing its run, and what follows when that ends."""
 
 import time
+from typing import NamedTuple
 
 from roost.core import events as e
+from roost.core import limits
+from roost.core.errors import RoostError
+from roost.core.names import new_id
 from roost.core.slash_commands import command_in
 from roost.core.text import one_line
-from roost.store.rows import ScheduleRow
+from roost.core.timing import parse_timing
+from roost.core.views import Schedule
+from roost.credentials.masking import mask_warnings
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow, ScheduleRow
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor.log import posting
+from roost.system.time_zone import zone_name
 
 FAILURES_TO_PAUSE = 5
 BY_A_PERSON = "paused by a person"
@@ -16,7 +25,7 @@ _AT_A_CAP = "its last run"
 
 def queue_run(db: Transaction, schedule: ScheduleRow) -> str:
     agent = db.agent(schedule.agent_id)
-    command = command_in(schedule.text, hosted=not (agent and agent.setup.endpoint))
+    command = command_in(schedule.text, hosted=not agent or agent.kind_traits.runs_in_worker)
     queued = e.MessageQueued(schedule.text, command=command if command == "/new" else None, schedule=schedule.id)
     return posting.post(db, Subject.of(schedule), queued)
 
@@ -51,3 +60,58 @@ def after_run(db: Transaction, schedule_id: str, ended: e.MessageEnded) -> None:
         db.emit(schedule, e.ScheduleMoved(schedule.id, None, why))
     elif schedule.next_run <= (now := time.time()) and not schedule.timing.once:
         advance(db, schedule, now)  # this run stands for the due times that came while it was open
+
+
+class When(NamedTuple):
+    cron: str | None
+    every: str | float | None
+    at: str | None
+    tz: str | None
+
+
+def add(db: Transaction, agent: AgentRow, chat: str, text: str, when: When) -> Schedule:
+    limits.check_message(text)
+    posting.check_chat(agent, chat)
+    if len(db.schedules(agent.id)) >= limits.SCHEDULES:
+        raise RoostError("too_large", f"{agent.name} is at its limit of {limits.SCHEDULES} schedules; remove some")
+    now, setup = time.time(), agent.setup
+    timing = parse_timing(when.cron, when.every, when.at, when.tz or zone_name(setup.environ | setup.spec.env), now)
+    added = e.ScheduleAdded(new_id("c"), text, timing, timing.next_after(now) or now)
+    db.emit(Subject(agent.id, agent.name, None, chat), added)
+    return view(find(db, added.schedule))
+
+
+def remove(db: Transaction, schedule_id: str, *, of: str | None = None) -> Schedule:
+    schedule = find(db, schedule_id, of)
+    db.emit(schedule, e.ScheduleRemoved(schedule.id))
+    return view(schedule)
+
+
+def view(schedule: ScheduleRow) -> Schedule:
+    timing, next_run, reason = schedule.timing, schedule.next_run, schedule.paused
+    if schedule.last_blocked == "authentication":
+        reason = reason or "its last run is blocked on authentication; it goes on when that one does"
+    elif schedule.run_is_open and next_run and not timing.once:
+        next_run = timing.next_after(time.time())
+    return Schedule(
+        id=schedule.id,
+        agent=schedule.agent,
+        chat=schedule.chat,
+        text=schedule.text,
+        cron=timing.cron,
+        every=timing.every,
+        at=timing.at if timing.once else None,
+        tz=timing.tz,
+        next_run=None if reason else next_run,
+        paused=reason is not None,
+        reason=reason,
+        last_message=schedule.last_message,
+        warnings=mask_warnings("its text", schedule.text),
+        last_status=schedule.last_status,
+    )
+
+
+def find(db: Queries, schedule_id: str, agent_id: str | None = None) -> ScheduleRow:
+    if (schedule := db.schedule(schedule_id)) and agent_id in (None, schedule.agent_id):
+        return schedule
+    raise RoostError("not_found", f"there is no schedule {schedule_id[:80]!r}; `roost cron ls` lists them")

@@ -30,7 +30,7 @@ def service_of(setup: ResolvedSpec) -> str:
     else:
         where = sorted(pair for pair in setup.environ.items() if pair[0].endswith(("_URL", "_DIR", "HOME")))
         spec = setup.spec
-        program = (spec.program, spec.params) if spec.kind == "python" else _program(setup)
+        program = (spec.program, spec.params) if spec.kind_traits.program == "class" else _program(setup)
         parts = program, spec.model, where, spec.env, setup.grants, spec.isolated
     return sha256(repr(parts).encode()).hexdigest()[:16]
 
@@ -45,7 +45,7 @@ def blocked_by(message: MessageRow, outage: Outage, error: str | None) -> e.Mess
     detail = f"{wait.words} {place} ({one_line(error or 'no reason was given', 500)})"
     if fix := _FIXES.get(outage.cause):
         detail += f"; {fix}, and `roost retry` the agent to try at once"
-    until = max(outage.until or 0, time.time() + delay_after(tries, hosted=message.hosted))
+    until = max(outage.until or 0, time.time() + delay_after(tries, hosted=message.kind_traits.runs_in_worker))
     return e.MessageBlocked(wait.reason, detail, until, outage.cause, service_of(setup), tries, outage.until)
 
 
@@ -74,4 +74,4 @@ def _keeps_breaking(message: MessageRow) -> bool:
 
 def _program(setup: ResolvedSpec) -> str:
     program = setup.spec.program or ""
-    return os.path.basename(program if setup.spec.kind == "python" else program.split()[0])
+    return os.path.basename(program if setup.spec.kind_traits.program == "class" else program.split()[0])

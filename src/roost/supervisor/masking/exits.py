@@ -9,21 +9,21 @@ from roost.core.errors import RoostError
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.trees import Diff
 from roost.core.views import Run, Screen
-from roost.credentials.keys import Keyring
 from roost.credentials.masking import covered, covered_lines, masked_fields
+from roost.credentials.redactor import Redactor
 
 
-def check_unlocked(keyring: Keyring, setup: ResolvedSpec) -> None:
+def check_unlocked(redactor: Redactor, setup: ResolvedSpec) -> None:
     """A secret that the agent was granted cannot be recognised while it is locked."""
-    for name in sorted(keyring.locked.keys() & setup.spec.secrets):
-        raise RoostError("locked", f"the secret {name} could not be masked, because {keyring.locked[name]}")
+    for name in sorted(redactor.locked.keys() & setup.spec.secrets):
+        raise RoostError("locked", f"the secret {name} could not be masked, because {redactor.locked[name]}")
 
 
-async def masked_diff(keyring: Keyring, setup: ResolvedSpec, diff: Diff) -> Diff:
+async def masked_diff(redactor: Redactor, setup: ResolvedSpec, diff: Diff) -> Diff:
     if diff.patch:
-        check_unlocked(keyring, setup)
-    await keyring.learn_project(setup)
-    masked: Diff = await asyncio.to_thread(masked_fields, diff, keyring.mask)
+        check_unlocked(redactor, setup)
+    await redactor.learn_project(setup)
+    masked: Diff = await asyncio.to_thread(masked_fields, diff, redactor.mask)
     return replace(masked, masked=masked != diff)
 
 

@@ -9,10 +9,10 @@ from functools import partial
 
 from roost.core import events as e
 from roost.core.errors import RoostError
-from roost.credentials.keys import Keyring
+from roost.core.runtimes import SHARED
 from roost.credentials.masking import cover_file
+from roost.credentials.redactor import Redactor
 from roost.home.layout import Home
-from roost.link.worker_config import SHARED
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
@@ -33,11 +33,11 @@ class MaskingFormatter(logging.Formatter):
 class WorkerLogs:
     """A worker writes its log itself, and is not told the secrets. So they are covered afterwards, in place."""
 
-    def __init__(self, home: Home, store: Store, keyring: Keyring, printing: Callable[[], Collection[str]]) -> None:
+    def __init__(self, home: Home, store: Store, redactor: Redactor, printing: Callable[[], Collection[str]]) -> None:
         """`printing` gives the agents whose own code runs in their worker, and may print at any time."""
         self._home = home
         self._store = store
-        self._keyring = keyring
+        self._redactor = redactor
         self._printing = printing
         self._due: set[str] = set()  # agents
         self._covered: dict[str, int] = {}  # how far, by log
@@ -67,8 +67,8 @@ class WorkerLogs:
         due, printing = {*self._due}, {*self._printing()}
         if not (agents := due | printing):
             return
-        if self._covered_for != self._keyring.secrets:
-            self._covered, self._covered_for = {}, self._keyring.secrets
+        if self._covered_for != self._redactor.secrets:
+            self._covered, self._covered_for = {}, self._redactor.secrets
         # A log starts afresh with its worker.
         going_on = {SHARED, *printing} - due
         self._covered = {log: size for log, size in self._covered.items() if log in going_on}
@@ -77,11 +77,11 @@ class WorkerLogs:
         for agent_id in agents if SHARED in grown else agents & grown.keys():
             with contextlib.suppress(RoostError):
                 if agent := await self._store.read(partial(Queries.agent, agent_id=agent_id)):
-                    await self._keyring.learn_project(agent.setup)
+                    await self._redactor.learn_project(agent.setup)
         for log, size in grown.items():
             start = 0 if due or size < self._covered.get(log, 0) else self._covered.get(log, 0)
             with contextlib.suppress(OSError):
-                self._covered[log] = await asyncio.to_thread(cover_file, self._path(log), self._keyring.secrets, start)
+                self._covered[log] = await asyncio.to_thread(cover_file, self._path(log), self._redactor.secrets, start)
         self._due -= due
 
     def _path(self, log: str) -> str:

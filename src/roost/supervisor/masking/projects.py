@@ -10,7 +10,6 @@ from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.trees import Tree
-from roost.credentials.keys import FOR_PROJECT, Keyring
 from roost.home.agent.env_files import EnvSource, checkout_of, credentials_below, setup_ended_at
 from roost.home.isolation.exposure import check_unexposed
 from roost.home.layout import Home
@@ -19,35 +18,33 @@ from roost.store.store import Store
 
 
 class ProjectSecrets:
-    def __init__(self, home: Home, store: Store, keyring: Keyring) -> None:
+    """Finds the values in `.env` files that look like credentials and are not committed."""
+
+    def __init__(self, home: Home, store: Store) -> None:
         self._home = home
         self._store = store
-        self._keyring = keyring
         self._hidden: set[str] = set()
         # By repository and base: the values that are committed there, and so are no secrets.
         self._tracked = lru_cache(maxsize=1024)(lambda repository, base: set[str]())
         self._judging: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by repository
 
-    async def learn(self, setup: ResolvedSpec) -> None:
-        """Reads the files as they are now. What they held before stays masked."""
+    async def scan(self, setup: ResolvedSpec) -> list[tuple[str, str]]:
+        """Reads the files as they are now, and gives the secrets that are new, each after its origin."""
         if not (directory := setup.spec.dir):
-            return
+            return []
         setup = await self._as_its_owner(directory, setup)
         sources = await asyncio.to_thread(self._read, directory, setup)
         if not (found := sources.keys() - self._hidden):
-            return
+            return []
         tree = setup.tree
         repository, base = (tree.repo, tree.base) if tree else (directory, setup.spec.base or "HEAD")
         tracked = self._tracked(repository, base)
         async with self._judging.setdefault(repository, asyncio.Lock()):
             if new := found - self._hidden - tracked:
                 tracked |= await self._committed(new, repository, base, setup)
-                for secret in new - tracked:
-                    self._hidden.add(secret)
-                    where, printed = sources[secret]
-                    self._keyring.add(where, FOR_PROJECT, secret)
-                    if printed:
-                        self._keyring.add(where, FOR_PROJECT, printed)
+            secrets = new - tracked
+            self._hidden |= secrets
+        return [(sources[secret][0], form) for secret in secrets for form in (secret, sources[secret][1]) if form]
 
     async def _as_its_owner(self, directory: str, setup: ResolvedSpec) -> ResolvedSpec:
         """A child has no worktree of its own, but may work in its parent's."""

@@ -38,7 +38,7 @@ def made_from(home: Home, agent_id: str, name: str, setup: ResolvedSpec) -> Pyth
     nearest = os.path.dirname(wanted.source) if wanted.is_file else None if pinned else spec.dir
     search = (setup.environ | spec.env).get("PYTHONPATH", "").split(":")
     folders = nearest, *(pinned.folders if pinned else ()), *(entry for entry in search if entry.startswith("/"))
-    if spec.has_volume and wanted.is_file and not pinned:  # the modules beside its file came with the directory
+    if wanted.is_file and not (pinned or spec.runtime_traits.shares_disk):  # its neighbours came with the directory
         folders += (spec.dir,)
     return PythonClass(
         name=name,

@@ -4,18 +4,19 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import msgspec
 
 from roost.config.profiles import scope_of
 from roost.core import limits, secrets
 from roost.core.credential_detection import is_ordinary
-from roost.core.environ import for_aws_grant, for_keyring, for_worker
+from roost.core.environ import Environ, for_aws_grant, for_keyring, for_worker
 from roost.core.errors import BlockedError, Code, RoostError
 from roost.core.models import AWS_ACCESS_KEYS, Aws
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.secrets import PASSWORD, Secret
+from roost.core.signal import Signal
 from roost.core.text import one_line
 from roost.credentials.github import git_variables
 from roost.credentials.keys import Key, Keyring
@@ -24,7 +25,8 @@ from roost.home.layout import Home
 from roost.providers.aws import Signers
 from roost.store.store import Store
 from roost.supervisor.log import posting
-from roost.supervisor.specs.settings import Environ, Settings
+from roost.supervisor.specs.config_source import ConfigSource
+from roost.supervisor.specs.environments import ClientEnvironments
 from roost.system.background import Background
 from roost.system.subprocesses import run_module
 
@@ -37,16 +39,19 @@ log = logging.getLogger(__name__)
 
 
 class Secrets:
-    def __init__(self, home: Home, store: Store, settings: Settings, keyring: Keyring) -> None:
-        self.on_offer: Callable[[], None] = lambda: None  # a client has shown its variables, or changed a secret
+    def __init__(
+        self, home: Home, store: Store, source: ConfigSource, environments: ClientEnvironments, keyring: Keyring
+    ) -> None:
+        self.offered: Signal[()] = Signal()  # a client has shown its variables, or changed a secret
         self._home = home
         self._store = store
-        self._settings = settings
+        self._source = source
+        self._environments = environments
         self._keyring = keyring
         self._index: SecretsIndex | None = None
         self._entries: dict[str, SecretEntry] = {}
         self._shut: RoostError | None = None  # why the values are not known, though there are some
-        self._caller: Environ = settings.environ  # the latest, which says how to reach the keyring
+        self._caller: Environ = environments.default  # the latest, which says how to reach the keyring
         self._tried: list[object] = []  # what callers have brought, so that each costs one wait
         self._has_news = False  # for messages that are waiting
         self._lock = asyncio.Lock()
@@ -91,8 +96,8 @@ class Secrets:
     async def set(self, name: str, value: str, password: str | None, environ: Environ | None) -> Secret:
         secrets.check_name(name)
         secrets.check_value(value)
-        caller = self._settings.environ if environ is None else environ
-        await self._settings.refresh()
+        caller = self._environments.or_default(environ)
+        await self._source.refresh()
         await self._obey(VaultRequest(password, name, SecretEntry(value, self._scopes(name, value, caller))), caller)
         return msgspec.structs.replace(self._describe(name), warnings=_warnings(name, value))
 
@@ -130,13 +135,13 @@ class Secrets:
     async def _aws_variables(self, profile: str, setup: ResolvedSpec) -> dict[str, str]:
         """Not by the spec's `env`: a config file can name a command, which would run outside any isolation."""
         creators = dict(setup.endpoint.aws.environ) if setup.endpoint and setup.endpoint.aws else setup.environ
-        environ = for_aws_grant({**self._settings.environ, **creators})
+        environ = for_aws_grant({**self._environments.default, **creators})
         if setup.host_path is not None:
             environ["PATH"] = setup.host_path
         aws = Aws(region="", profile=profile, scope="", environ=tuple(environ.items()))
         found = await self._signers.credentials(self._aws_keys.setdefault(aws, Key("")), aws)
         if not found.parts:
-            problem = one_line(self._keyring.mask(found.problem), 500)
+            problem = one_line(self._keyring.redactor.mask(found.problem), 500)
             fix = "mend the profile or log in, then run `roost start NAME`"
             raise BlockedError(f"no credentials for aws:{profile} ({problem}); {fix}", "authentication")
         variables = dict(zip(AWS_ACCESS_KEYS.split(), found.parts, strict=True))
@@ -146,14 +151,14 @@ class Secrets:
 
     def _scopes(self, name: str, value: str, environ: Environ) -> tuple[str, ...]:
         """Where this would go as a key, had it been exported in `environ`."""
-        config = self._settings.config
+        config = self._source.config
         scopes = {
             provider.url_for(environ)
             for row, provider in (config.providers | config.web.keyed).items()
             if name in provider.secrets_in(row, {**environ, name: value})
             or (provider.api == "bedrock" and name in AWS_ACCESS_KEYS.split())
         }
-        for profile in self._settings.profiles.values():
+        for profile in self._source.profiles.values():
             plain, secret = profile.granted({**environ, name: value})
             if name in secret:
                 scopes.add(scope_of(plain))
@@ -222,7 +227,7 @@ class Secrets:
             )
             answer, failure = msgspec.json.decode(output, type=tuple[VaultResponse | None, tuple[Code, str] | None])
         except (OSError, ValueError, msgspec.DecodeError) as error:
-            problem = one_line(self._keyring.mask(str(error)), 300)
+            problem = one_line(self._keyring.redactor.mask(str(error)), 300)
             if order.entry and order.entry.value in problem:
                 problem = "it refused the value"
             message = f"the OS keyring failed ({problem}); {_KEYRING_FIX if self._index else _FILE_INSTEAD}"
@@ -240,18 +245,20 @@ class Secrets:
 
     def _note_failure(self, error: RoostError) -> None:
         self._shut = error
-        self._keyring.locked = dict.fromkeys(self._names, error.message)
+        self._keyring.redactor.locked = dict.fromkeys(self._names, error.message)
 
     def _learn(self, answer: VaultResponse, password: str | None) -> None:
         self._index, self._entries, self._shut = answer.index, answer.entries, None
-        self._keyring.locked = {}
+        self._keyring.redactor.locked = {}
         self._keyring.password = password if answer.index and answer.index.sealed else None
-        self._keyring.hide_fully(self._keyring.password or "", *(entry.value for entry in answer.entries.values()))
+        self._keyring.redactor.add_in_every_form(
+            self._keyring.password or "", *(entry.value for entry in answer.entries.values())
+        )
         self._keyring.replace_stored(_keys_among(answer.entries))
 
     async def _wake(self) -> None:
         """Not from `start`, since no turn may run before the workers have been taken over."""
-        self.on_offer()
+        self.offered.emit()
         if self._has_news:
             self._has_news = False
             with contextlib.suppress(RoostError):  # they look again by themselves, later

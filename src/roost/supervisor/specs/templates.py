@@ -75,7 +75,7 @@ class Templates:
         """Install now, so that a mistake shows early. To restore a snapshot must run nothing, so that waits."""
         setup = replace(setup, blueprint=pinned)
         if fields.keys() & {"blueprint", "runtime", "image"} and not isinstance(fields.get("blueprint"), Bundle):
-            if setup.spec.runtime == "docker" and pinned and pinned.requirements:
+            if setup.spec.runtime_traits.packages == "image" and pinned and pinned.requirements:
                 from roost.runtimes.docker.images import try_requirements
 
                 container = container_for(setup, self._config().docker)
@@ -125,7 +125,7 @@ class Templates:
 
     async def _install(self, setup: ResolvedSpec, environ: Mapping[str, str]) -> None:
         lines, spec = setup.blueprint.requirements if setup.blueprint else (), setup.spec
-        if not lines or spec.runtime == "docker":
+        if not lines or spec.runtime_traits.packages == "image":
             return
         from roost.blueprints import requirements
 

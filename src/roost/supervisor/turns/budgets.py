@@ -16,11 +16,13 @@ from roost.core.driver import Allowance, OverBudget, Waiting
 from roost.core.events import AgentChanged
 from roost.core.models import Price
 from roost.core.resolved_spec import ResolvedSpec
+from roost.providers.prices import Prices
 from roost.store.ledger import Ledger, today
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
-from roost.supervisor.specs.settings import Settings, unpriced
+from roost.supervisor.specs.config_source import ConfigSource
+from roost.supervisor.specs.rules import unpriced
 
 _CONFIG_STALE_S = 1.0
 _LEAST_OUTPUT_TOKENS = 1024  # a call that can afford less is not worth making
@@ -48,9 +50,10 @@ class _Reservation:
 
 
 class Budgets:
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, source: ConfigSource, prices: Prices) -> None:
         self._store = store
-        self._settings = settings
+        self._source = source
+        self._prices = prices
         self._reservations: list[_Reservation] = []
         self._changed: set[str] = set()  # agents that may have been given a cap in the middle of a turn
         self._config_seen_at = 0.0
@@ -75,7 +78,7 @@ class Budgets:
     async def check(self, agent_id: str, setup: ResolvedSpec, *, cost_is_known: bool = True) -> None:
         if not (await self._may_be_capped(agent_id, setup) and (caps := await self._caps(agent_id))):
             return
-        price = await self._settings.prices.of_program(setup.spec.program or "", None)
+        price = await self._prices.of_program(setup.spec.program or "", None)
         if price and price.is_free:
             return
         hidden = await self._store.read(lambda db: db.hides_its_cost(agent_id))
@@ -93,14 +96,14 @@ class Budgets:
         """Most calls are under no cap, and this spares them the database."""
         if time.monotonic() > self._config_seen_at + _CONFIG_STALE_S:
             self._config_seen_at = time.monotonic()
-            await self._settings.refresh()
-        return setup.parents_data is not None or agent_id in self._changed or self._settings.is_capped(setup.spec)
+            await self._source.refresh()
+        return setup.parents_data is not None or agent_id in self._changed or self._source.config.is_capped(setup.spec)
 
     async def _hold(
         self, agent_id: str, setup: ResolvedSpec, input_tokens: int, wanted: int, waiting: Waiting
     ) -> _Reservation | None:
         assert setup.endpoint
-        price = await self._settings.prices.of(setup.endpoint)
+        price = await self._prices.of(setup.endpoint)
         while True:
             async with self._one_at_a_time:
                 # Noted before the read, so that a call which commits meanwhile counts twice rather than not at all.
@@ -121,8 +124,8 @@ class Budgets:
                 await rival.released.wait()
 
     async def _caps(self, agent_id: str) -> list[_Cap]:
-        await self._settings.refresh()
-        return await self._store.read(lambda db: _caps(db, agent_id, self._settings.config))
+        await self._source.refresh()
+        return await self._store.read(lambda db: _caps(db, agent_id, self._source.config))
 
 
 def _held(reservations: list[_Reservation], cap: _Cap) -> float:

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from roost.core import events as e
-from roost.core import limits
+from roost.core import kinds, limits
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError, suggest
 from roost.core.names import check_name, new_id
 from roost.core.parsing import check_keys
+from roost.core.policy import SetBy
 from roost.core.resolved_spec import ResolvedSpec
-from roost.core.spec import Spec
+from roost.core.spec import Spec, fields_set_by
 from roost.core.text import clipped, one_line
 from roost.core.tools import TOOLS, Delegate, Exec, MessageChild, Spawn
 from roost.store.queries import Queries
@@ -20,14 +21,9 @@ from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
 from roost.supervisor.log import endings, posting, replies
-from roost.supervisor.specs.settings import Settings
+from roost.supervisor.specs.resolver import SpecResolver
 
 _LISTED = 200
-# All else is the parent's, since it could be more than the parent may do.
-_FOR_A_PARENT_TO_CHOOSE = (
-    *("description", "kind", "program", "blueprint", "params", "model", "system_prompt", "temperature"),
-    *("reasoning_effort", "max_tokens", "max_steps", "tools", "check", "check_retries", "budget_usd"),
-)
 
 
 class Parent(NamedTuple):
@@ -54,19 +50,23 @@ class NewChild(msgspec.Struct, frozen=True):
     order: Spawn | Delegate
 
 
-async def plan_child(settings: Settings, parent: Parent, order: Spawn | Delegate) -> NewChild:
+async def plan_child(resolver: SpecResolver, parent: Parent, order: Spawn | Delegate) -> NewChild:
     setup = parent.setup
     limits.check_message(order.task)
     if order.child:
         check_name(order.child)
     if isinstance(order, Delegate):
         fields = _delegated(order.spec, setup.spec)
-    elif order.kind != "builtin" and setup.spec.tools is not None and Exec.name not in setup.spec.tools:
+    elif (
+        kinds.traits_of(order.kind).runs_in_worker
+        and setup.spec.tools is not None
+        and Exec.name not in setup.spec.tools
+    ):
         raise RoostError("invalid_input", "another program could run commands, and you may not; spawn a builtin one")
     else:
         fields = {name: value for name in ("kind", "program", "model") if (value := getattr(order, name))}
     child_id, given = new_id("a"), {"description": one_line(order.task, 100), **fields}
-    its_own = await settings.child_setup(child_id, parent.agent_id, setup, given)
+    its_own = await resolver.child(child_id, parent.agent_id, setup, given)
     # The child's file is mounted for it, so a link that the parent has put in place of its own must not be followed.
     if setup.spec.isolated and _file_of(its_own.spec) not in (None, _file_of(setup.spec)):
         raise RoostError("conflict", "in isolation, a child's class must be in its parent's file, with no link to it")
@@ -89,7 +89,9 @@ def message_child(db: Transaction, parent: Parent, order: MessageChild) -> str:
     child = _child(db, parent, order.child)
     if _may_do_more(child.setup.spec, parent.setup.spec) or _reaches_further(child.setup, parent.setup):
         raise RoostError("conflict", f"{child.name} may do more than you now may; spawn another")
-    _give(db, parent, Subject.of(child), order.text, steer=order.steer and child.setup.endpoint is not None)
+    _give(
+        db, parent, Subject.of(child), order.text, steer=order.steer and not child.setup.spec.kind_traits.runs_in_worker
+    )
     return f"Queued, but a person has stopped {child.name}." if child.stopped else f"Sent to {child.name}."
 
 
@@ -118,7 +120,7 @@ async def roster(store: Store, agent_id: str, outputs: str) -> str:
         listed = db.children(agent_id)[-_LISTED:]
         tasks = {child.name: db.last_open(child.id) or db.message(child.last_ended or "") for child in listed}
         results = replies.for_code(db, (task.id for task in tasks.values() if task), outputs)
-        is_code = (agent := db.agent(agent_id)) is not None and agent.setup.spec.kind == "python"
+        is_code = (agent := db.agent(agent_id)) is not None and agent.kind_traits.program == "class"
         rows: list[tuple[str | None, ...]] = []
         cut = []
         for name, task in tasks.items():
@@ -141,15 +143,16 @@ async def roster(store: Store, agent_id: str, outputs: str) -> str:
 
 def _delegated(fields: Mapping[str, Any], parent: Spec) -> dict[str, Any]:
     """A Python child is a class from its parent's own file or module, unless it comes from a blueprint."""
-    for name in (fields.keys() & Spec.__struct_fields__).difference(_FOR_A_PARENT_TO_CHOOSE):
+    for name in (fields.keys() & Spec.__struct_fields__).difference(fields_set_by(SetBy.PARENT)):
         raise RoostError("invalid_input", f"{name}: a child has its parent's; leave it out")
-    check_keys(fields, _FOR_A_PARENT_TO_CHOOSE)
+    check_keys(fields, fields_set_by(SetBy.PARENT))
     given = {name: value for name, value in fields.items() if value is not None}
-    if given.get("kind") != "python" and "program" not in given:
+    kind = given.get("kind")
+    wants_a_class = "program" in given if kind is None else kinds.traits_of(str(kind)).program == "class"
+    if not wants_a_class and not ("program" in given and "blueprint" in given):
         return given
-    if given.get("kind", "python") != "python" and "blueprint" not in given:
-        return given
-    if "blueprint" in given or parent.kind != "python" or not isinstance(params := given.get("params", {}), dict):
+    params = given.get("params", {})
+    if "blueprint" in given or parent.kind_traits.program != "class" or not isinstance(params, dict):
         raise RoostError(
             "invalid_input", "give a class from the agent's own module with a dict of params, or a blueprint"
         )
@@ -157,12 +160,14 @@ def _delegated(fields: Mapping[str, Any], parent: Spec) -> dict[str, Any]:
     if not (name := str(given.get("program", own.name))).isidentifier():
         raise RoostError("invalid_input", f"program: give a class from {own.source}, or use a blueprint")
     inherited = {"blueprint": parent.blueprint} if parent.blueprint else {}
-    return given | inherited | {"kind": "python", "program": f"{own.source}:{name}", "params": parent.params | params}
+    return (
+        given | inherited | {"kind": parent.kind, "program": f"{own.source}:{name}", "params": parent.params | params}
+    )
 
 
 def _file_of(spec: Spec) -> str | None:
     """That of its class, unless it is a module or in a blueprint."""
-    source = ClassName.parse(spec.program or "").source if spec.kind == "python" else ""
+    source = ClassName.parse(spec.program or "").source if spec.kind_traits.program == "class" else ""
     return source if source.startswith("/") else None
 
 

@@ -8,12 +8,12 @@ All of this is rebuilt from the blocked messages at start-up.
 """
 
 import time
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from roost.core import events as e
 from roost.core.driver import ServiceDown
+from roost.core.signal import Signal
 from roost.core.state import NEEDS_A_PERSON, Hold
 from roost.store.rows import EventRow, MessageRow
 from roost.supervisor.log import waits
@@ -56,7 +56,7 @@ class _Outage:
 
 class Outages:
     def __init__(self) -> None:
-        self.on_release: Callable[[Chat], None] = lambda chat: None  # it may go on
+        self.released: Signal[Chat] = Signal()  # it may go on
         self._outages: dict[str, _Outage] = {}  # by service
         self._of_chat: dict[Chat, _Outage] = {}  # those that wait or probe
 
@@ -147,7 +147,7 @@ class Outages:
         del self._outages[outage.key]  # it has no alarm while it has a probe
         for chat in (*outage.waiting, *outage.invited, *outage.probes):
             del self._of_chat[chat]
-            self.on_release(chat)
+            self.released.emit(chat)
 
     def _let_probe(self, outage: _Outage, chat: Chat) -> None:
         if self._of_chat.get(chat, outage) is not outage:
@@ -163,7 +163,7 @@ class Outages:
         outage.invited.add(chat)
         outage.next_invitation = time.time() + waits.FIRST_DELAY_S
         self._plan(outage)
-        self.on_release(chat)
+        self.released.emit(chat)
 
     def _plan(self, outage: _Outage) -> None:
         if outage.alarm:

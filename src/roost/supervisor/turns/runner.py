@@ -3,23 +3,20 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Mapping
-from weakref import WeakValueDictionary
+from collections.abc import Awaitable, Sequence
 
 from roost.core import events as e
-from roost.core.driver import Driver, OverBudget, ServiceDown, TurnOutcome
+from roost.core.driver import OverBudget, ServiceDown, TurnOutcome
 from roost.core.errors import BlockedError, RoostError
-from roost.home.files import ensure_directory, workspace_is_gone
-from roost.store.queries import Queries
+from roost.home.files import workspace_is_gone
 from roost.store.rows import MessageRow
 from roost.store.transaction import Transaction
-from roost.supervisor.features.callers.consent import Consent
-from roost.supervisor.log import endings, lookup, replies
-from roost.supervisor.log.due import DueWork
+from roost.supervisor.log import endings, lookup
+from roost.supervisor.turns.drivers import Drivers
 from roost.supervisor.turns.setup_and_check import SetupAndCheck
+from roost.supervisor.turns.steps import TurnStep
 from roost.supervisor.turns.turn import RunningTurn, TurnServices
 from roost.supervisor.work.intake import Intake
-from roost.supervisor.work.worktrees import Worktrees
 from roost.supervisor.workers.jobs import discard_uncollected
 from roost.system.clock import AwakeClock
 
@@ -29,95 +26,64 @@ log = logging.getLogger(__name__)
 
 
 class Runner:
+    """Takes a claimed message through its steps, its driver and its check, and commits the outcome."""
+
     def __init__(
         self,
         services: TurnServices,
-        drivers: Mapping[str, Driver],
-        worktrees: Worktrees,
-        due: DueWork,
+        steps: Sequence[TurnStep],
+        drivers: Drivers,
         intake: Intake,
         commands: SetupAndCheck,
-        consent: Consent,
     ) -> None:
         self._services = services
         self._home = services.home
+        self._steps = steps
         self._drivers = drivers
-        self._worktrees = worktrees
-        self._due = due
         self._intake = intake
-        self._consent = consent
         self._commands = commands
-        self._setting_up: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by agent
 
     def new_turn(self, message: MessageRow, clock: AwakeClock) -> RunningTurn:
         return RunningTurn(message, self._services, clock)
 
     async def run(self, turn: RunningTurn) -> None:
-        if turn.message.check != "running":
-            await self._see_through(turn, self._drive(turn))
-        if (turn.setup.spec.check or turn.setup.tree) and (
-            await turn.read(lambda db: lookup.message(db, turn.message_id))
-        ).check == "running":
-            await self._see_through(turn, self._check(turn))
+        if not turn.message.check_is_due:
+            await self._record(turn, await self._within_limits(turn, self._drive(turn)))
+        if turn.setup.spec.check or turn.setup.tree:  # no other turn can make a check due
+            message = await turn.read(lambda db: lookup.message(db, turn.message_id))
+            if message.check_is_due:
+                await self._record(turn, await self._within_limits(turn, self._check(turn)))
 
     async def _drive(self, turn: RunningTurn) -> TurnOutcome | None:
-        if unapproved := await self._consent.missing(turn):
-            return unapproved
+        if outcome := await self._prepare(turn):
+            return outcome
+        await self._refresh_instructions(turn)
+        # A driver goes on from the log, so one that meets a full disk can simply be called again.
+        outcome = await turn.despite_outage(lambda: self._drivers[turn.message.kind].run(turn))
+        await self._refresh_instructions(turn)
+        if not (isinstance(outcome, e.MessageEnded) and outcome.status == "ok"):
+            return outcome
+        # A hosted turn never gets here. It ends in its worker, which looks for itself.
+        if await asyncio.to_thread(workspace_is_gone, turn.setup):
+            gone = f"its workspace {turn.setup.spec.dir} went away during the turn, so its work may be lost"
+            return e.MessageEnded("failed", outcome.reply, gone, cause="preparation")
+        return outcome
+
+    async def _prepare(self, turn: RunningTurn) -> TurnOutcome | None:
+        """Runs the steps, and gives an outcome if one of them keeps the turn from going on."""
         try:
-            await turn.despite_outage(
-                lambda: asyncio.to_thread(ensure_directory, self._home, turn.agent_id, turn.setup.spec)
-            )
-            if turn.message.has_replies:
-                await self._save_replies(turn)
-            await self._services.provisioner.ready(turn.setup)
-            if self._due.has_some(turn.agent_id):
-                with turn.waiting("its earlier work to be saved or merged"):
-                    await self._due.finished([turn.agent_id])
-            if turn.message.must_take_in:
-                await turn.record(*await self._intake.before(turn.message))
-            if turn.message.must_set_up and turn.setup.spec.setup:
-                await self._set_up(turn)
-            await self._worktrees.prepare(turn.agent_id, turn.setup)
+            for step in self._steps:
+                if step.applies(turn) and (outcome := await step.run(turn)):
+                    return outcome
         except BlockedError:
             raise
         except RoostError as error:
             return e.MessageEnded("failed", error=error.message, cause="preparation")
-        await self._reread_instructions(turn)
-        # A driver goes on from the log, so one that meets a full disk can simply be called again.
-        rest = await turn.despite_outage(lambda: self._drivers[turn.setup.spec.kind].run(turn))
-        await self._reread_instructions(turn)
-        # A hosted turn ends in its worker, which looks for itself.
-        if (
-            isinstance(rest, e.MessageEnded)
-            and rest.status == "ok"
-            and await asyncio.to_thread(workspace_is_gone, turn.setup)
-        ):
-            gone = f"its workspace {turn.setup.spec.dir} went away during the turn, so its work may be lost"
-            return e.MessageEnded("failed", rest.reply, gone, cause="preparation")
-        return rest
+        return None
 
-    async def _save_replies(self, turn: RunningTurn) -> None:
-        def read(db: Queries) -> list[str]:
-            reports = db.data_backwards(turn.message, [e.ChildReported])
-            children = (report.message for report in reports if isinstance(report, e.ChildReported))
-            return [*children, *(earlier.id for earlier in db.dependencies(turn.message_id))]
-
-        heard, outputs = await turn.read(read), self._home.outputs(turn.agent_id)
-        await turn.despite_outage(lambda: replies.save(self._services.store, heard, outputs))
-
-    async def _reread_instructions(self, turn: RunningTurn) -> None:
-        if turn.setup.spec.has_volume and turn.setup.endpoint:
-            await self._services.provisioner.volumes.reread_instructions(turn.agent_id, turn.setup)
-
-    async def _set_up(self, turn: RunningTurn) -> None:
-        async with self._setting_up.setdefault(turn.agent_id, asyncio.Lock()):
-            if (agent := await turn.read(lambda db: db.agent(turn.agent_id))) and not agent.is_set_up:
-                await self._worktrees.prepare(turn.agent_id, turn.setup, for_setup=True)
-                finished = await self._commands.run(turn, "setup", Transaction.emit)
-                await self._worktrees.prepare(turn.agent_id, turn.setup)
-                if not finished.ok:
-                    fix = "change it with `roost set --setup`, then send the message again"
-                    raise RoostError("invalid_input", f"setup failed; {fix}:\n{finished.output}")
+    async def _refresh_instructions(self, turn: RunningTurn) -> None:
+        if not turn.message.kind_traits.runs_in_worker:  # a program reads them itself
+            await self._services.provisioner.storage_of(turn.setup).refresh_instructions(turn.agent_id, turn.setup)
 
     async def _check(self, turn: RunningTurn) -> None:
         taken = await self._intake.after_reply(turn.message) if turn.setup.tree else None
@@ -127,15 +93,14 @@ class Runner:
             return
         await self._commands.run(turn, "check", lambda db, message, checked: endings.end_check(db, message.id, checked))
 
-    async def _see_through(self, turn: RunningTurn, work: Awaitable[TurnOutcome | None]) -> None:
-        rest = await self._within_limits(turn, work)
-        if isinstance(ended := rest, e.MessageEnded):
+    async def _record(self, turn: RunningTurn, outcome: TurnOutcome | None) -> None:
+        if isinstance(outcome, e.MessageEnded):
             await self._services.workers.drop_jobs(turn.agent_id, turn.message_id)
-            if ended.status != "ok":
+            if outcome.status != "ok":
                 await discard_uncollected(self._home, self._services.store, turn.message_id)
-            await turn.write(lambda db: _end_turn(db, turn.message_id, ended))
-        elif rest:
-            await turn.record(rest)
+            await turn.write(lambda db: _end_turn(db, turn.message_id, outcome))
+        elif outcome:
+            await turn.record(outcome)
 
     async def _within_limits(self, turn: RunningTurn, work: Awaitable[TurnOutcome | None]) -> TurnOutcome | None:
         max_time = turn.setup.spec.max_time
@@ -144,8 +109,8 @@ class Runner:
                 return await work
         except ServiceDown as down:
             return down.blocked
-        except BlockedError as obstacle:
-            return e.MessageBlocked(obstacle.reason, obstacle.message, time.time() + _BLOCKED_RETRY_S)
+        except BlockedError as blocked:
+            return e.MessageBlocked(blocked.reason, blocked.message, time.time() + _BLOCKED_RETRY_S)
         except OverBudget as over:
             return over.ending(await _last_text(turn))
         except RoostError as error:

@@ -8,14 +8,13 @@ import time
 from roost.core import events as e
 from roost.core.errors import RoostError
 from roost.core.state import NEEDS_A_PERSON, Hold
-from roost.credentials.keys import Keyring
 from roost.home.layout import Home
 from roost.store.queries import Queries
 from roost.store.rows import EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor.hosted.programs import Programs
 from roost.supervisor.log import claims, endings, waits
+from roost.supervisor.turns.drivers import Driver, Drivers
 from roost.supervisor.turns.outages import Chat, Outages
 from roost.supervisor.turns.runner import Runner
 from roost.supervisor.turns.slots import Slots
@@ -51,8 +50,7 @@ class Scheduler:
         home: Home,
         store: Store,
         workers: Workers,
-        programs: Programs,
-        keyring: Keyring,
+        drivers: Drivers,
         runner: Runner,
         slots: Slots,
         outages: Outages,
@@ -60,8 +58,7 @@ class Scheduler:
         self._home = home
         self._store = store
         self._workers = workers
-        self._programs = programs
-        self._keyring = keyring
+        self._drivers = drivers
         self._runner = runner
         self._slots = slots
         self._outages = outages
@@ -70,11 +67,12 @@ class Scheduler:
         self._saving = Background()
         self._lanes: dict[Chat, _Lane] = {}
         self._alarms: dict[Chat, Alarm] = {}
-        self._keyless: set[Chat] = set()
+        self._held: set[Chat] = set()  # by their driver
         self._quarantine = asyncio.Lock()
         self._quarantined: Chat | None = None
         self._one_crashed = False
         self._closed = False
+        outages.released.connect(self.wake)
 
     @property
     def running(self) -> int:
@@ -115,9 +113,12 @@ class Scheduler:
             self._end_quarantine((event.agent_id, event.chat))
         if event.type in (e.MessageEnded.type, e.TurnEnded.type):
             self._workers.sleep_later(event.agent_id)
+        elif event.type in (e.AgentStopped.type, e.AgentRemoved.type):
+            for driver in set(self._drivers.values()):
+                driver.halt(event.agent_id)
 
     def wake(self, chat: Chat) -> None:
-        self._keyless.discard(chat)
+        self._held.discard(chat)
         if alarm := self._alarms.pop(chat, None):
             alarm.cancel()
         if lane := self._lanes.get(chat):
@@ -128,8 +129,9 @@ class Scheduler:
             lane = self._lanes[chat] = _Lane()
             lane.task = asyncio.create_task(self._drive(chat, lane))
 
-    def on_key(self) -> None:
-        for chat in list(self._keyless):
+    def wake_held(self) -> None:
+        """Something that drivers wait for, such as a key, has arrived."""
+        for chat in list(self._held):
             self.wake(chat)
 
     def retry_now(self, chat: Chat) -> None:
@@ -147,10 +149,10 @@ class Scheduler:
 
     def hold_on(self, head: MessageRow) -> Hold | None:
         """What keeps a chat's first message from moving, if anything does."""
-        parked, of_program = self._parked(head), self._programs.hold_on(head)
-        if of_program and of_program.reason in NEEDS_A_PERSON and parked and parked.reason not in NEEDS_A_PERSON:
-            return of_program  # no wait would get it past that
-        if hold := parked or of_program:
+        logged, of_driver = self._logged_wait(head), self._drivers[head.kind].blocked_on(head)
+        if of_driver and of_driver.reason in NEEDS_A_PERSON and logged and logged.reason not in NEEDS_A_PERSON:
+            return of_driver  # no wait would get it past that
+        if hold := logged or of_driver:
             return hold
         lane = self._lanes.get((head.agent_id, head.chat))
         waiting_on = lane and (lane.turn.waiting_on if lane.turn else lane.waiting_on)
@@ -160,15 +162,14 @@ class Scheduler:
         lane = self._lanes.get((head.agent_id, head.chat))
         return lane.turn.activity if lane and lane.turn else None
 
-    def _parked(self, head: MessageRow) -> Hold | None:
-        if head.blocked is None:
+    def _logged_wait(self, head: MessageRow) -> Hold | None:
+        """The wait that the log has for it, unless that is over. Only its driver knows whether a key has come."""
+        if head.blocked is None or head.lacks_key:
             return None
         if head.cause:
             return self._outages.hold_on(head)
         if head.needs_fixing:
             return Hold(head.blocked, head.blocked_on or "") if (head.blocked_until or 0) > time.time() else None
-        if head.blocked == "authentication" and (endpoint := head.setup.endpoint):
-            return None if self._keyring.key_for(endpoint) else Hold(head.blocked, head.blocked_on or "", "login")
         if head.blocked_until is None:
             return Hold(head.blocked, head.blocked_on or "")
         left = head.blocked_until - time.time()
@@ -199,15 +200,17 @@ class Scheduler:
         head, suspicion = await self._store.read(read)
         if not head or head.agent_stopped:
             return
-        if self._parked(head):
+        if self._logged_wait(head):
             deadline = waits.deadline_of(head, self._clock.awake_since())
             if deadline is not None and deadline <= time.time():
                 await self._store.write(lambda db: endings.give_up_waiting(db, head.id))
-            else:
-                self._wake_when_ready(chat, head, deadline if head.cause else head.blocked_until)
+            elif (when := deadline if head.cause else head.blocked_until) and chat not in self._alarms:
+                self._alarms[chat] = Alarm(when, lambda: self.wake(chat))
             return
-        if head.between_turns and self._programs.hold_on(head):
-            return  # the programs wake it
+        driver = self._drivers[head.kind]
+        if driver.must_wait(head):
+            self._held.add(chat)
+            return
         try:
             if suspicion >= claims.ALONE:
                 if self._quarantine.locked():
@@ -218,21 +221,16 @@ class Scheduler:
             lane.waiting_on = shortage or lane.waiting_on
             async with self._slots.hold(head):
                 lane.waiting_on = None if shortage else lane.waiting_on
-                await self._take_up(lane, head, suspicion)
+                if await driver.prepare(head):
+                    await self._take_up(lane, head, driver, suspicion)
         finally:
             self._end_quarantine(chat)
 
-    async def _take_up(self, lane: _Lane, head: MessageRow, suspicion: int) -> None:
-        # A program reads its workspace as it starts. If that is not ready, the driver starts it later.
-        is_ready = not (head.must_take_in or head.must_set_up)
-        if head.hosted and head.between_turns and is_ready and not await self._programs.prepare(head):
-            return
+    async def _take_up(self, lane: _Lane, head: MessageRow, driver: Driver, suspicion: int) -> None:
         lane.again = True
         ours = head.id == lane.claimed
         message = await self._store.write(
-            lambda db: claims.claim(
-                db, head.id, suspicion, self._home, ours=ours, reads_prose=self._programs.reads_prose
-            )
+            lambda db: claims.claim(db, head.id, suspicion, self._home, ours=ours, reads_prose=driver.reads_prose)
         )
         lane.waiting_on = None
         if message:
@@ -254,12 +252,6 @@ class Scheduler:
             lane.turn = lane.work = None
             if not self._closed:  # or else the message has yet to be put down
                 del self._store.stopwatches[message.id]
-
-    def _wake_when_ready(self, chat: Chat, head: MessageRow, when: float | None) -> None:
-        if head.blocked == "authentication" and not head.needs_fixing:
-            self._keyless.add(chat)
-        elif when and chat not in self._alarms:
-            self._alarms[chat] = Alarm(when, lambda: self.wake(chat))
 
     def _save_clocks(self) -> None:
         """Now and then, so that a crash loses little of them."""

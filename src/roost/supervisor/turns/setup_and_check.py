@@ -12,7 +12,7 @@ from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.tools import hint_of
-from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.home.agent.env_files import mark_setup_ended
 from roost.home.layout import Home
 from roost.store.queries import Queries
@@ -28,10 +28,10 @@ Commit = Callable[[Transaction, MessageRow, e.CommandFinished], object]
 
 
 class SetupAndCheck:
-    def __init__(self, home: Home, keyring: Keyring, verdicts: Verdicts) -> None:
+    def __init__(self, home: Home, redactor: Redactor, verdicts: Verdicts) -> None:
         self._verdicts = verdicts
         self._home = home
-        self._keyring = keyring
+        self._redactor = redactor
 
     async def run(self, turn: RunningTurn, purpose: Literal["setup", "check"], commit: Commit) -> e.CommandFinished:
         """Collects one that was started before a crash. Unlike a tool, one whose worker died is started again."""
@@ -54,8 +54,8 @@ class SetupAndCheck:
                 break
         if purpose == "setup":
             await asyncio.to_thread(mark_setup_ended, self._home.files(turn.agent_id, None))
-        await self._keyring.learn_project(turn.setup)
-        output = await masked_output(result, self._keyring, self._home.outputs(turn.agent_id))
+        await self._redactor.learn_project(turn.setup)
+        output = await masked_output(result, self._redactor, self._home.outputs(turn.agent_id))
         weakened = await self._weakened(turn) if purpose == "check" and result.ok and turn.setup.tree else ()
         finished = e.CommandFinished(purpose, command, result.ok, output, weakened)
         await turn.write(lambda db: commit(db, turn.message, finished))

@@ -7,23 +7,24 @@ equals to the one that has waited longest, so a backlog cannot keep a person's m
 import asyncio
 import contextlib
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 
-from roost.config.config import Config
 from roost.store.rows import MessageRow
+from roost.supervisor.specs.config_source import ConfigSource
 
 _Party = tuple[str | None, bool]
 
 
 class Slots:
-    def __init__(self, config: Callable[[], Config]) -> None:
-        self._config = config
+    def __init__(self, source: ConfigSource) -> None:
+        self._source = source
         self._held: Counter[_Party] = Counter()
         self._waiting: dict[_Party, deque[asyncio.Future[None]]] = {}  # the party that was served last is last
+        source.reloaded.connect(self._hand_out)
 
     def shortage(self, group: str | None) -> str | None:
         """What a turn of this group would have to wait for."""
-        config = self._config()
+        config = self._source.config
         if (most := config.group(group).max_running) and self._held[group, True] + self._held[group, False] >= most:
             return f"a free slot (max_running of the group {group} is {most})"
         return (
@@ -36,15 +37,15 @@ class Slots:
         line = self._waiting.setdefault(party, deque())
         line.appendleft(granted) if message.status == "running" else line.append(granted)  # finish what is begun
         try:
-            self.hand_out()
+            self._hand_out()
             await granted
             yield
         finally:
             if not granted.cancelled():
                 self._held -= Counter([party])
-                self.hand_out()
+                self._hand_out()
 
-    def hand_out(self) -> None:
+    def _hand_out(self) -> None:
         while eligible := [party for party in self._waiting if not self.shortage(party[0])]:
             line = self._waiting.pop(party := min(eligible, key=self._held.__getitem__))
             if not (granted := line.popleft()).cancelled():

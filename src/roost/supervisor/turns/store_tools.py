@@ -23,11 +23,10 @@ from roost.core.tools import (
     StoreTool,
 )
 from roost.core.views import Schedule
-from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.store.transaction import Transaction
-from roost.supervisor.features import schedules
-from roost.supervisor.log import lookup
-from roost.supervisor.specs.settings import Settings
+from roost.supervisor.log import lookup, schedule_runs
+from roost.supervisor.specs.resolver import SpecResolver
 from roost.supervisor.turns import children
 from roost.supervisor.turns.children import Parent
 
@@ -35,9 +34,9 @@ Effect = Callable[[Transaction], str]
 
 
 class StoreTools:
-    def __init__(self, settings: Settings, keyring: Keyring) -> None:
-        self._settings = settings
-        self.mask = keyring.mask
+    def __init__(self, resolver: SpecResolver, redactor: Redactor) -> None:
+        self._resolver = resolver
+        self.mask = redactor.mask
 
     async def prepare(self, parent: Parent, tool: StoreTool | Orderable) -> Effect:
         """Both this and the effect raise RoostError, for the model to read."""
@@ -47,10 +46,10 @@ class StoreTools:
             case GiveUp(reason):
                 return lambda db: _give_up(db, parent, reason)
             case Delegate() as order:
-                child = await children.plan_child(self._settings, parent, order)
+                child = await children.plan_child(self._resolver, parent, order)
                 return lambda db: children.spawn(db, parent, child)
             case Spawn() as order:
-                child = await children.plan_child(self._settings, parent, order)
+                child = await children.plan_child(self._resolver, parent, order)
                 then = "Its result will come as a new message, once this turn is over."
                 return lambda db: f"Started {children.spawn(db, parent, child)}. {then}"
             case ListChildren(name):
@@ -83,11 +82,11 @@ def _give_up(db: Transaction, parent: Parent, reason: str) -> str:
 def _cron(db: Transaction, parent: Parent, cron: Cron) -> str:
     agent = lookup.agent(db, parent.agent)
     if cron.action == "add":
-        when = schedules.When(cron.cron, cron.every, cron.at, cron.tz)
-        return f"Added {_line(schedules.add(db, agent, parent.chat or MAIN_CHAT, cron.text, when))}"
+        when = schedule_runs.When(cron.cron, cron.every, cron.at, cron.tz)
+        return f"Added {_line(schedule_runs.add(db, agent, parent.chat or MAIN_CHAT, cron.text, when))}"
     if cron.action == "remove":
-        return f"Removed {schedules.remove(db, cron.id, of=agent.id).id}."
-    return "\n".join(_line(schedules.view(row)) for row in db.schedules(agent.id)) or "There are no schedules."
+        return f"Removed {schedule_runs.remove(db, cron.id, of=agent.id).id}."
+    return "\n".join(_line(schedule_runs.view(row)) for row in db.schedules(agent.id)) or "There are no schedules."
 
 
 def _line(schedule: Schedule) -> str:

@@ -10,8 +10,8 @@ from roost.core.driver import Chat, Logged, Worker
 from roost.core.errors import RoostError
 from roost.core.events import EventData, ToolFinished
 from roost.core.tools import StoreTool
-from roost.credentials.keys import Keyring
 from roost.credentials.masking import CoveredStream
+from roost.credentials.redactor import Redactor
 from roost.home.layout import Home
 from roost.link.worker_config import WorkerConfig
 from roost.store.database import Locked
@@ -44,13 +44,18 @@ class TurnServices(NamedTuple):
     store_tools: StoreTools
     provisioner: Provisioner
     outages: Outages
-    keyring: Keyring
+    redactor: Redactor
 
 
 class RunningTurn:
     def __init__(self, message: MessageRow, services: TurnServices, clock: AwakeClock) -> None:
-        self._store, self._feed, self._workers, self._store_tools, self._provisioner, self._outages = services[1:7]
-        self._keyring = services.keyring
+        self._store = services.store
+        self._feed = services.feed
+        self._workers = services.workers
+        self._store_tools = services.store_tools
+        self._provisioner = services.provisioner
+        self._outages = services.outages
+        self._redactor = services.redactor
         self._text = CoveredStream()
         self._plan: WorkerConfig | None = None
         self.message = message
@@ -92,7 +97,7 @@ class RunningTurn:
         return []
 
     def stream(self, offset: int, text: str) -> None:
-        offset, text = self._text.feed(offset, text, self._keyring.secrets)
+        offset, text = self._text.feed(offset, text, self._redactor.secrets)
         if text:
             self._feed.stream(self.message, "text.delta", offset=offset, text=text)
 

@@ -9,7 +9,7 @@ from roost.core.driver import WorkerGone
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.resolved_spec import ResolvedSpec
-from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.home.layout import Home
 from roost.supervisor.work.worktrees import Worktrees
 from roost.supervisor.workers.jobs import masked_output, shell_job
@@ -38,9 +38,9 @@ class Checkout(NamedTuple):
 
 
 class FreshChecks:
-    def __init__(self, home: Home, keyring: Keyring, worktrees: Worktrees, provisioner: Provisioner) -> None:
+    def __init__(self, home: Home, redactor: Redactor, worktrees: Worktrees, provisioner: Provisioner) -> None:
         self._home = home
-        self._keyring = keyring
+        self._redactor = redactor
         self._worktrees = worktrees
         self._provisioner = provisioner
 
@@ -55,8 +55,8 @@ class FreshChecks:
                 result = await side_jobs.run(agent_id, setup, job)
             except WorkerGone:
                 raise RoostError("unavailable", "the agent's worker ended during the check; try again") from None
-            await self._keyring.learn_project(setup)
-            return Ran(result.ok, await masked_output(result, self._keyring, self._home.outputs(agent_id)))
+            await self._redactor.learn_project(setup)
+            return Ran(result.ok, await masked_output(result, self._redactor, self._home.outputs(agent_id)))
 
         assert setup.tree
         side_jobs, aside = self._worktrees.side_jobs, self._home.files(agent_id, None).merging

@@ -1,17 +1,17 @@
 """Brings the work of what a message comes after into its worktree, and hands any conflict to the agent."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from roost.core import events as e
 from roost.core.errors import RoostError
+from roost.core.spec import Spec
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, MessageRow
 from roost.store.store import Store
 from roost.store.work import WorkRows
-from roost.supervisor.hosted.programs import Programs
 from roost.supervisor.log import lookup
 from roost.supervisor.log.due import DueWork
 from roost.supervisor.work.saves import Saves, message_for
@@ -26,8 +26,10 @@ def to_resolve(top: str, files: Sequence[str]) -> str:
 
 
 class Intake:
-    def __init__(self, store: Store, worktrees: Worktrees, saves: Saves, due: DueWork, programs: Programs) -> None:
-        self._programs = programs
+    def __init__(
+        self, store: Store, worktrees: Worktrees, saves: Saves, due: DueWork, reads_prose: Callable[[str, Spec], bool]
+    ) -> None:
+        self._reads_prose = reads_prose
         self._store = store
         self._worktrees = worktrees
         self._saves = saves
@@ -44,7 +46,8 @@ class Intake:
             if theirs and setup.tree and theirs.repo == setup.tree.repo:
                 commits[agent.id] = e.EarlierWork(agent.id, agent.name, await self._work_of(other))
                 continue
-            apart = bool(theirs) != bool(setup.tree) or setup.spec.has_volume or agent.setup.spec.has_volume
+            on_one_disk = setup.spec.runtime_traits.shares_disk and agent.setup.spec.runtime_traits.shares_disk
+            apart = bool(theirs) != bool(setup.tree) or not on_one_disk
             if apart and agent.setup.spec.dir != setup.spec.dir:
                 warnings.append(f"it does not have the files of {agent.name}; for that, both need a worktree")
         taken = await self.take_in(message.agent_id, [*commits.values()]) if commits else e.WorkTakenIn(())
@@ -79,7 +82,7 @@ class Intake:
         done: list[e.EarlierWork] = []
         left: list[e.EarlierWork] = []
         assert setup.tree
-        may_resolve = self._programs.reads_prose(agent.id, setup.spec)
+        may_resolve = self._reads_prose(agent.id, setup.spec)
         try:
             if summary:
                 await self._saves.save(agent, summary)

@@ -14,14 +14,14 @@ from roost.store.store import Store
 from roost.store.work import WorkRows
 from roost.supervisor.work.saves import Saves
 from roost.supervisor.work.worktrees import Worktrees
-from roost.supervisor.workers.pool import Workers
+from roost.supervisor.workers.provisioner import Provisioner
 
 
 class OnlyCopies:
-    def __init__(self, home: Home, store: Store, workers: Workers, worktrees: Worktrees, saves: Saves) -> None:
+    def __init__(self, home: Home, store: Store, provisioner: Provisioner, worktrees: Worktrees, saves: Saves) -> None:
         self._home = home
         self._store = store
-        self._workers = workers
+        self._provisioner = provisioner
         self._worktrees = worktrees
         self._saves = saves
 
@@ -42,8 +42,9 @@ class OnlyCopies:
         if builders and not (agent.work and agent.work.state in ("none", "merged")):
             raise RoostError("conflict", f"{', '.join(builders.values())} cannot be merged without it")
         # Nobody but a program with a terminal or a life of its own reaches a volume between messages.
-        is_saved = agent.setup.spec.has_volume and agent.work and agent.setup.spec.kind in ("builtin", "acp")
-        if is_saved or not await asyncio.to_thread(os.path.lexists, tree.path):
+        kind, runtime = agent.kind_traits, agent.setup.spec.runtime_traits
+        may_have_changed = runtime.shares_disk or kind.has_screen or kind.has_main
+        if (agent.work and not may_have_changed) or not await asyncio.to_thread(os.path.lexists, tree.path):
             return
         tip = await self._worktrees.git.tip_of(tree, agent.setup.host_environ)
         if not (tip and agent.work) or (await self._worktrees.diff(agent, patch=False, against=tip)).files:
@@ -55,9 +56,7 @@ class OnlyCopies:
         )
         if (tree := agent.setup.tree) and (edited := await asyncio.to_thread(_edited_copies, tree, agent.created_at)):
             found.append(f"its changes to {one_line(', '.join(edited), 200)}, which it was given by `copy`")
-        if agent.setup.spec.has_volume and (not agent.removed_at or agent.id in await self._workers.volumes()):
-            found.append("its files on a volume")
-        return found
+        return found + await self._provisioner.storage_of(agent.setup).only_copies(agent)
 
 
 def _edited_copies(tree: Tree, since: float) -> list[str]:

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
+from roost.core.environ import Environ
 from roost.core.errors import RoostError
 from roost.core.names import new_id
 from roost.core.resolved_spec import ResolvedSpec
-from roost.core.spec import WORKTREE_FIELDS
+from roost.core.spec import fields_where
 from roost.core.trees import Diff, Tree
 from roost.home.isolation.exposure import check_unexposed
 from roost.home.isolation.mounts import check_showable
@@ -25,7 +26,8 @@ from roost.home.ownership import agents_in
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
-from roost.supervisor.specs.settings import Environ, Settings
+from roost.supervisor.specs.environments import ClientEnvironments
+from roost.supervisor.specs.resolver import SpecResolver
 from roost.supervisor.workers.pool import Workers
 from roost.supervisor.workers.provisioner import Provisioner
 from roost.supervisor.workers.side_jobs import SideJobs
@@ -49,12 +51,19 @@ class PendingWorktree(NamedTuple):
 
 class Worktrees:
     def __init__(
-        self, home: Home, store: Store, settings: Settings, workers: Workers, provisioner: Provisioner
+        self,
+        home: Home,
+        store: Store,
+        environments: ClientEnvironments,
+        resolver: SpecResolver,
+        workers: Workers,
+        provisioner: Provisioner,
     ) -> None:
         self.side_jobs = SideJobs(home, store, workers, provisioner)
         self._home = home
         self._store = store
-        self._settings = settings
+        self._environments = environments
+        self._resolver = resolver
         self._provisioner = provisioner
 
     @cached_property
@@ -68,10 +77,10 @@ class Worktrees:
         self, name: str, fields: Mapping[str, Any], environ: Environ | None
     ) -> AsyncIterator[PendingWorktree]:
         agent_id = new_id("a")
-        setup = await self._settings.new_setup(agent_id, fields, environ)
+        setup = await self._resolver.new(agent_id, fields, environ)
         spec = setup.spec
         assert spec.dir
-        must_move = spec.has_volume and spec.dir != self._home.files(agent_id, None).workspace
+        must_move = not spec.runtime_traits.shares_disk and spec.dir != self._home.files(agent_id, None).workspace
         is_the_users = spec.dir != self._home.files(agent_id, spec.data_dir).workspace
         # A pod cannot work in place. A clone is the next best thing, since its commits can come back.
         wanted = spec.worktree or (must_move and is_the_users and fields.get("worktree") is not False)
@@ -79,12 +88,12 @@ class Worktrees:
             await self._check_trusted(spec.dir)
         in_a_worktree = spec.worktree is True or (wanted and await self.git.in_repository(spec.dir, setup.host_environ))
         if not in_a_worktree:
-            for field in WORKTREE_FIELDS:
+            for field in fields_where(needs="worktree"):
                 if fields.get(field):
                     raise RoostError("invalid_input", f"{field} is for a worktree; add --worktree, in a git repository")
             setup = replace(setup, spec=replace(spec, worktree=False))
         if not (in_a_worktree or must_move):
-            await self._settings.check_isolation(agent_id, setup)
+            await self._resolver.check_isolation(agent_id, setup)
             yield PendingWorktree(agent_id, setup)
             return
         try:
@@ -96,7 +105,7 @@ class Worktrees:
                 draft = await self._with_worktree(agent_id, name, setup)
             else:
                 draft = await self._with_a_copy(agent_id, setup)
-            await self._settings.check_isolation(agent_id, draft.setup)
+            await self._resolver.check_isolation(agent_id, draft.setup)
             yield draft
         finally:
             await self._settle(agent_id, setup.host_environ)
@@ -104,7 +113,7 @@ class Worktrees:
     async def sweep(self) -> None:
         """After a crash between making a worktree and committing its agent."""
         for agent_id in await asyncio.to_thread(agents_in, self._home.run, ".draft-agent"):
-            await self._settle(agent_id, self._settings.environ)
+            await self._settle(agent_id, self._environments.default)
 
     async def erase(self, agent: AgentRow) -> None:
         """Its directory in the home, even with read-only folders in it, and its place in the user's repository."""
@@ -147,14 +156,11 @@ class Worktrees:
         return await self.git.head(tree, environ, worker=worker)
 
     async def copy_back(self, agent: AgentRow) -> None:
-        """Brings this machine's copy of its files up to date, if the real ones are on a volume."""
-        if not agent.setup.spec.has_volume:
-            return
+        """Brings this machine's copy of its files up to date, with those of the ancestor whose workspace it uses."""
         for agent_id in {agent.id, self._owner_of(agent.setup.root or "") or agent.id}:
-            holder = await self._store.read(partial(Queries.agent, agent_id=agent_id))
-            if holder and holder.setup.spec.has_volume:
+            if holder := await self._store.read(partial(Queries.agent, agent_id=agent_id)):
                 async with self.side_jobs.awake(agent_id):
-                    await self._provisioner.volumes.copy_back(holder)
+                    await self._provisioner.storage_of(holder.setup).pull(holder)
 
     def _site_of(self, agent: AgentRow) -> tuple[Tree, Mapping[str, str], "GitWorker | None"]:
         setup = agent.setup

@@ -7,7 +7,7 @@ import os
 from roost.core.events import CommandFinished, CommandStarted, ModelReplied, ToolFinished, ToolStarted
 from roost.core.jobs import Job, Result, output_file
 from roost.core.tools import Exec
-from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.home.layout import Home
 from roost.store.queries import Queries
 from roost.store.store import Store
@@ -17,12 +17,12 @@ def shell_job(job_id: str, owner: str, env: dict[str, str], command: str, direct
     return Job(job_id, owner, Exec.name, {"command": command}, directory, env, timeout)
 
 
-async def masked_output(result: Result, keyring: Keyring, outputs: str) -> str:
+async def masked_output(result: Result, redactor: Redactor, outputs: str) -> str:
     """Its file, if it has one, is masked too."""
     if result.stored:
         with contextlib.suppress(OSError, ValueError):
-            await asyncio.to_thread(keyring.mask_file, output_file(outputs, result.id))
-    return keyring.mask(result.output)
+            await asyncio.to_thread(redactor.mask_file, output_file(outputs, result.id))
+    return redactor.mask(result.output)
 
 
 async def discard_uncollected(home: Home, store: Store, message_id: str) -> None:
@@ -35,7 +35,11 @@ async def discard_uncollected(home: Home, store: Store, message_id: str) -> None
             case CommandStarted(job=job):
                 return [output_file(home.outputs(message.agent_id), job)]
         started, finished = set(), set()
-        for event in () if message.hosted else db.data_backwards(message, (ModelReplied, ToolStarted, ToolFinished)):
+        for event in (
+            ()
+            if message.kind_traits.runs_in_worker
+            else db.data_backwards(message, (ModelReplied, ToolStarted, ToolFinished))
+        ):
             match event:
                 case ToolStarted(call):
                     started.add(call)

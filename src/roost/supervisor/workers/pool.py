@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakValueDictionary
 
 from roost.core.errors import BlockedError, RoostError
 from roost.core.events import AgentWarned, EventData, WorkerStarted, WorkerStopped
-from roost.core.names import container_name, pod_name
+from roost.core.signal import Signal
 from roost.link.worker_config import WorkerConfig
 from roost.runtimes.handle import Handle
 from roost.runtimes.registry import Runtimes
@@ -35,22 +35,12 @@ def _unheard(_: str) -> None:
     """Nobody is watching."""
 
 
-class Observer(Protocol):
-    def worker_connected(self, agent_id: str, handle: Handle) -> None: ...
-
-    def worker_lost(self, agent_id: str) -> None:
-        """It died while no supervisor was there."""
-
-    def may_sleep(self, agent_id: str) -> bool: ...
-
-    async def wind_up(self, agent_id: str) -> None:
-        """Its worker is about to be ended."""
-
-
 class Workers:
-    observer: Observer
+    """Starts, adopts and stops workers, and holds a handle on each that is up."""
 
     def __init__(self, runtime: Runtimes, store: Store, mask: Callable[[str], str]) -> None:
+        self.connected: Signal[str, Handle] = Signal()  # an agent's id, and its new or adopted worker
+        self.found_dead: Signal[str] = Signal()  # its worker died while no supervisor was there
         self._runtime = runtime
         self._store = store
         self._mask = mask
@@ -61,7 +51,7 @@ class Workers:
         self._chores = Background()
         self._kept_awake: list[str] = []
         self._starting: set[asyncio.Task[Any] | None] = set()  # those whose turn at the lock has come
-        runtime.on_release = lambda agent_id: self._chores.start(self._release(agent_id))
+        runtime.signals.stoppable.connect(lambda agent_id: self._chores.start(self._release(agent_id)))
 
     def __len__(self) -> int:
         return len(self._handles)
@@ -76,9 +66,8 @@ class Workers:
         return is_known or bool(self.lingering(agent_id) or self.doubt_about(agent_id))
 
     def container_of(self, agent_id: str) -> str | None:
-        if (handle := self._handles.get(agent_id)) and handle.runtime == "kubernetes":
-            return pod_name(agent_id)
-        return container_name(agent_id, handle.incarnation) if handle and handle.runtime == "docker" else None
+        handle, holder = self._handles.get(agent_id), self._runtime.holder_of(agent_id)
+        return holder.container_of(agent_id, handle.incarnation) if handle and holder else None
 
     def pid_of(self, agent_id: str) -> int | None:
         """None also for a worker in a container."""
@@ -86,11 +75,11 @@ class Workers:
 
     def lingering(self, agent_id: str) -> str | None:
         """What is still running of a worker that has been stopped."""
-        return self._runtime.lingering.get(agent_id)
+        return holder.lingering(agent_id) if (holder := self._runtime.holder_of(agent_id)) else None
 
     def doubt_about(self, agent_id: str) -> str | None:
         """Why it is not known what its worker is doing, such as a cluster that does not answer."""
-        return self._runtime.doubt_about(agent_id)
+        return holder.doubt_about(agent_id) if (holder := self._runtime.holder_of(agent_id)) else None
 
     def mishap_of(self, agent_id: str) -> str | None:
         """Why its last worker died, if it did and its runtime knows."""
@@ -105,14 +94,14 @@ class Workers:
 
     async def volumes(self) -> list[str]:
         """The agents that have one in a cluster."""
-        return await self._runtime.kubernetes.volumes() if await self._runtime.has_volumes() else []
+        return list(await self._runtime.volumes())
 
     async def release_volume(self, agent_id: str) -> None:
         """Ends its worker, and deletes all that is on the volume. Raises Obstacle."""
-        if agent_id in await self.volumes():
+        if runtime := (await self._runtime.volumes()).get(agent_id):
             async with self._seized(agent_id):
                 await self._stop(agent_id, "its volume was released")
-                await self._runtime.kubernetes.release_volume(agent_id)
+                await runtime.release_volume(agent_id)
 
     async def adopt(self) -> None:
         """Take over the workers that an earlier supervisor left, and clear up after those that have died."""
@@ -246,7 +235,7 @@ class Workers:
             if not (handle := await Handle.connect(self._runtime, agent_id)):
                 if mishap := await self._runtime.stop(agent_id):
                     await self._note(agent_id, *self._after_mishap(agent_id, mishap))
-                self.observer.worker_lost(agent_id)
+                self.found_dead.emit(agent_id)
                 return
             if (
                 started
@@ -276,12 +265,14 @@ class Workers:
         self._naps.pop(agent_id, None)
         async with self._lock(agent_id):
             busy = await self._store.read(lambda db: _running(db, agent_id)) or agent_id in self._kept_awake
-            if not busy and self.observer.may_sleep(agent_id):
+            program = handle.receiver if (handle := self._handles.get(agent_id)) else None
+            if not busy and (not program or program.may_sleep):
                 await self._stop(agent_id, IDLE)
 
     async def _stop(self, agent_id: str, cause: str) -> None:
         if handle := self._handles.get(agent_id):
-            await self.observer.wind_up(agent_id)
+            if handle.receiver:
+                await handle.receiver.wind_up()
             await handle.stop(cause)
         await self._runtime.stop(agent_id)
 
@@ -302,7 +293,7 @@ class Workers:
 
         self._handles[agent_id] = handle
         handle.when_gone(gone)
-        self.observer.worker_connected(agent_id, handle)
+        self.connected.emit(agent_id, handle)
 
     def _after_mishap(self, agent_id: str, said: str) -> tuple[EventData, ...]:
         """Remembers it, and gives what to log. It may quote the worker's last output."""

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import os
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -47,8 +47,8 @@ class SideJobs:
             if is_halted and agent_id not in self._under_way and self._workers.runtime_of(agent_id):
                 await asyncio.shield(self._workers.stop(agent_id, "its agent was stopped"))
                 is_cancelled = (task := asyncio.current_task()) and task.cancelling()
-                if agent and agent.removed_at and agent.setup.spec.has_volume and not is_cancelled:
-                    await self._provisioner.volumes.clear_away([agent])  # or else the next supervisor does
+                if agent and agent.removed_at and not is_cancelled:
+                    await self._provisioner.release([agent])  # or else the next supervisor does
 
     async def run(self, agent_id: str, setup: ResolvedSpec, job: Job) -> Result:
         """Raises WorkerGone. A cancellation ends the job."""
@@ -63,8 +63,11 @@ class SideJobs:
 
     def git_worker(self, agent_id: str, setup: ResolvedSpec) -> "GitWorker | None":
         """None if git may run on the host."""
-        from roost.workspaces.places import delete_directory
         from roost.workspaces.transfer import GitWorker
+
+        if not setup.spec.isolated:
+            return None
+        storage = self._provisioner.storage_of(setup)
 
         async def run(incoming: str, outgoing: str, writes: bool) -> None:
             spec = setup.spec
@@ -80,7 +83,7 @@ class SideJobs:
                 new_id("j"), new_id("git"), GIT_JOB, {"folders": [incoming, outgoing]}, "/", env, _GIT_TIME_LIMIT_S
             )
             try:
-                async with self._carrying(agent_id, setup, incoming, outgoing):
+                async with self.awake(agent_id), storage.exchanging(agent_id, setup, incoming, outgoing):
                     result = await self.run(agent_id, able, job)
                     if not result.ok:
                         said = one_line(result.output[-500:], 500)
@@ -88,30 +91,5 @@ class SideJobs:
             except WorkerGone:
                 raise RoostError("unavailable", "the agent's worker ended while git ran in it; try again") from None
 
-        async def remove(path: str) -> None:
-            if not setup.spec.has_volume:
-                await asyncio.to_thread(delete_directory, path)
-            elif self._workers.runtime_of(agent_id):  # or else the next merge does
-                with contextlib.suppress(WorkerGone):
-                    async with self._provisioner.volumes.transfer(agent_id, setup) as transfer:
-                        await transfer.remove(path)
-
         files = self._home.files(agent_id, None)
-        return GitWorker(files.home, files.outputs, run, remove) if setup.spec.isolated else None
-
-    @contextlib.asynccontextmanager
-    async def _carrying(self, agent_id: str, setup: ResolvedSpec, there: str, back: str) -> AsyncIterator[None]:
-        """Takes one folder to a worker that does not see it, and afterwards brings another."""
-        if not setup.spec.has_volume:
-            yield
-            return
-        from roost.home.isolation.volumes import BUNDLED
-
-        async with self.awake(agent_id):
-            async with self._provisioner.volumes.transfer(agent_id, setup) as transfer:
-                await transfer.remove(back)
-                await transfer.put({os.path.basename(there): there}, os.path.dirname(there))
-            yield
-            async with self._provisioner.volumes.transfer(agent_id, setup) as transfer:
-                await transfer.get(back, back, BUNDLED)
-                await transfer.remove(there, back)
+        return GitWorker(files.home, files.outputs, run, partial(storage.delete, agent_id, setup))

@@ -6,9 +6,9 @@ import os
 import time
 import traceback
 from collections import deque
-from importlib.util import find_spec
+from pkgutil import resolve_name
 
-from roost.core import limits
+from roost.core import kinds, limits
 from roost.core.errors import RoostError
 from roost.core.events import MessageEnded
 from roost.core.state import Reports
@@ -124,22 +124,8 @@ class Host:
         if opening.team:
             extras.require("mcp", "a team")
         # Each kind is heavy to import, and a worker needs only one.
-        if opening.kind == "python":
-            from roost.worker.python.session import PythonSession
-
-            return PythonSession(opening, self._outbox, self._children)
-        if opening.kind == "acp":
-            from roost.worker.acp.session import AcpSession
-
-            return AcpSession(opening, self._outbox, self._children)
-        if not find_spec("pyghostty"):
-            raise ImportError(
-                "the terminal emulator, pyghostty, needs glibc, so an Alpine image cannot host a terminal agent; "
-                "use an image such as python:3.12-slim, or run the program with --acp"
-            )
-        from roost.worker.terminal.session import TerminalSession
-
-        return TerminalSession(opening, self._outbox, self._children)
+        session: Session = resolve_name(kinds.KINDS[opening.kind].session or "")(opening, self._outbox, self._children)
+        return session
 
     async def _converse(self, delivery: Deliver) -> None:
         async with self._one_at_a_time:
@@ -173,7 +159,9 @@ class Host:
         """Time spent waiting for a person, or for a CLI's own next try, does not count."""
         if self._stopwatch and (status := self._outbox.status):
             verdict = Reports(status.reports).resolve(time.monotonic())
-            blocked = self._outbox.kind != "python" and verdict is not None and verdict.state == "blocked"
+            blocked = (
+                not kinds.traits_of(self._outbox.kind).has_main and verdict is not None and verdict.state == "blocked"
+            )
             self._stopwatch.set_paused(blocked or status.request is not None)
 
     async def _answer(self, session: Session, query: Query) -> None:

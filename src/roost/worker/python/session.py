@@ -14,13 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from roost.core import events as e
-from roost.core import limits
+from roost.core import limits, runtimes
 from roost.core.checkouts import with_startup
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError
 from roost.core.failures import Outage
 from roost.core.models import Usage
-from roost.core.spec import SHARED_RUNTIMES
 from roost.core.state import UNTIL_WITHDRAWN, Reason, Report, State
 from roost.core.text import encodable, one_line
 from roost.link.hosting import Decide, Deliver, FromViewer, Open, ProgramStatus, Query
@@ -50,7 +49,9 @@ class PythonSession(InProcessSession):
         self._env = with_startup(opening.env) | children.tags
         self._outbox = outbox
         self._line = WorkerBridge(outbox, self._stand)
-        self._seat = AgentExecutor(opening.python.name, shares_loop=opening.python.runtime == "task")
+        self._seat = AgentExecutor(
+            opening.python.name, shares_loop=runtimes.traits_of(opening.python.runtime).shares == "loop"
+        )
         self._stopping = threading.Event()
         self._agent: Agent | None = None  # once it is set up
         self._calls: dict[MethodCall, asyncio.Future[CallOutcome]] = {}  # under way
@@ -134,7 +135,7 @@ class PythonSession(InProcessSession):
         made_from, errand = self._made_from, self._line.life
         try:
             os.makedirs(made_from.data_dir, exist_ok=True)
-            if made_from.runtime in SHARED_RUNTIMES:
+            if runtimes.traits_of(made_from.runtime).shares:
                 loaded = CallOutcome(await loading.load_among_others(self._class_name, made_from.folders, self._life))
             else:
                 load = partial(loading.load_alone, self._class_name, made_from.folders, self._dir, self._env)

@@ -5,12 +5,18 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 from unicodedata import east_asian_width
 
-from pyghostty import Terminal
-from pyghostty._ffi import check, ffi, lib
-from pyghostty.core import init_sized, read_buf
-
 from roost.core import limits
 from roost.core.views import Screen
+
+try:
+    from pyghostty import Terminal
+    from pyghostty._ffi import check, ffi, lib
+    from pyghostty.core import init_sized, read_buf
+except ModuleNotFoundError:
+    raise ImportError(
+        "the terminal emulator, pyghostty, needs glibc, so an Alpine image cannot host a terminal agent; "
+        "use an image such as python:3.12-slim, or run the program with --acp"
+    ) from None
 
 CURSOR_MARK = "‸"
 APPLICATION_CURSOR, BRACKETED_PASTE, MID_FRAME = 1, 2004, 2026

@@ -10,6 +10,7 @@ from roost.blueprints.placeholders import names_in
 from roost.config.profiles import command_for
 from roost.core.callers import Action, Dispatch
 from roost.core.classes import ClassName
+from roost.core.environ import Environ
 from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.core.pinned import Pinned
@@ -25,7 +26,8 @@ from roost.supervisor.features.callers.paths import AllowedPaths
 from roost.supervisor.fleet.agents import Agents
 from roost.supervisor.fleet.inbox import Inbox, IncomingMessage
 from roost.supervisor.log import lookup
-from roost.supervisor.specs.settings import Environ, Settings
+from roost.supervisor.specs.config_source import ConfigSource
+from roost.supervisor.specs.templates import Templates
 
 Fields = dict[str, Any]
 
@@ -43,10 +45,13 @@ class Caller(NamedTuple):
 
 
 class CallerActions:
-    def __init__(self, home: Home, store: Store, settings: Settings, agents: Agents, inbox: Inbox) -> None:
+    def __init__(
+        self, home: Home, store: Store, source: ConfigSource, templates: Templates, agents: Agents, inbox: Inbox
+    ) -> None:
         self._home = home
         self._store = store
-        self._settings = settings
+        self._source = source
+        self._templates = templates
         self._agents = agents
         self._inbox = inbox
         self._isolation = Isolation()
@@ -103,11 +108,11 @@ class CallerActions:
         return []
 
     async def _new(self, caller: Caller, given: Fields) -> Fields:
-        await self._settings.refresh()
-        config = self._settings.config
+        await self._source.refresh()
+        config = self._source.config
         defaults = config.defaults
         change(defaults, given)
-        fields, pinned = await self._settings.templates.apply(None, given)
+        fields, pinned = await self._templates.apply(None, given)
         wanted = change(defaults, fields)
         imposed = await self._isolation.fields(config, caller.environ, wanted) | rights.caps(wanted, defaults)
         asked = change(wanted, imposed)
@@ -130,7 +135,7 @@ class CallerActions:
 
     def _check_program(self, paths: AllowedPaths, spec: Spec, its_own: tuple[str, ...] = ()) -> None:
         """Blocks."""
-        (program, *_), _ = command_for(spec.program or "", spec.kind, self._settings.profiles)
+        (program, *_), _ = command_for(spec.program or "", spec.kind, self._source.profiles)
         if "/" in program and not any(holds(folder, os.path.normpath(program)) for folder in its_own):
             paths.check_program(program)
 
@@ -161,9 +166,9 @@ class CallerActions:
                 fields["dir"] = paths.directory(fields["dir"])
             if "data_dir" in fields:
                 fields["data_dir"] = paths.data_dir(fields["data_dir"])
-            if "program" in fields and spec.kind in ("terminal", "acp"):
+            if "program" in fields and spec.kind_traits.program == "command":
                 self._check_program(paths, spec)
-            if "program" in fields and spec.kind == "python" and spec.isolated:
+            if "program" in fields and spec.kind_traits.program == "class" and spec.isolated:
                 wanted = ClassName.parse(fields["program"])
                 if wanted.is_file:  # which is shown to it, wherever that leads by then
                     fields["program"] = str(wanted._replace(source=paths.copy("program", wanted.source)))
@@ -191,7 +196,7 @@ class CallerActions:
         setup = agent.setup
         if not setup.spec.open_to_mcp:
             raise _closed(agent, "it was made just now by someone else")
-        rights.check_not_raised(setup.spec, self._settings.config.defaults)
+        rights.check_not_raised(setup.spec, self._source.config.defaults)
         if setup.tree and holds(setup.tree.checkout or setup.tree.repo, caller.environ.get("HOME", "")):
             raise RoostError("invalid_input", "dir: its repository is the user's whole home; name another")
         if "data_dir" in fields or ("dir" in fields and not setup.tree):
@@ -201,8 +206,8 @@ class CallerActions:
         setup = agent.setup
         if setup.spec.open_to_mcp:
             return
-        await self._settings.refresh()
-        config = self._settings.config
+        await self._source.refresh()
+        config = self._source.config
         isolated = bool(await self._isolation.fields(config, caller.environ, config.defaults))
         beyond = rights.beyond_a_caller(setup, config.defaults, isolated=isolated)
         directory = (setup.tree.checkout or setup.tree.repo) if setup.tree else setup.root or setup.spec.dir or ""
@@ -216,7 +221,7 @@ class CallerActions:
 
     async def _dispatched(self, receipt: Receipt, notices: list[str]) -> Dispatch:
         spec = (await self._store.read(lambda db: lookup.agent(db, receipt.agent))).setup.spec
-        if not (spec.isolated or self._settings.config.names_runtime):
+        if not (spec.isolated or self._source.config.names_runtime):
             notices.append("it runs without isolation")
         return Dispatch(receipt, spec.runtime, spec.has_network or not spec.isolated, [*notices, *receipt.warnings])
 

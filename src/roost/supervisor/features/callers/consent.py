@@ -18,14 +18,15 @@ from roost.core.paths import holds
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import Spec
 from roost.core.text import clipped
-from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.home.agent.last_good import LastGoodCopy
 from roost.home.agent.mcp_servers import find_servers, peek_at_servers
 from roost.home.files import read_text
 from roost.home.layout import Home
 from roost.store.queries import Queries
 from roost.supervisor.features.callers.paths import copies_in
-from roost.supervisor.specs.settings import Settings
+from roost.supervisor.specs.config_source import ConfigSource
+from roost.supervisor.turns.steps import TurnStep
 from roost.supervisor.turns.turn import RunningTurn
 
 _SHOWN_CHARS = 4000  # of each file
@@ -38,17 +39,21 @@ class _Given(NamedTuple):
 
 
 class Consent:
-    def __init__(self, home: Home, settings: Settings, keyring: Keyring) -> None:
+    def __init__(self, home: Home, source: ConfigSource, redactor: Redactor) -> None:
         self._home = home
-        self._settings = settings
-        self._keyring = keyring
+        self._source = source
+        self._redactor = redactor
 
-    async def missing(self, turn: RunningTurn) -> e.RequestOpened | e.MessageEnded | None:
+    def step(self) -> TurnStep:
+        def applies(turn: RunningTurn) -> bool:
+            return turn.setup.spec.open_to_mcp and not turn.message.kind_traits.runs_in_worker
+
+        return TurnStep(applies, self._missing)
+
+    async def _missing(self, turn: RunningTurn) -> e.RequestOpened | e.MessageEnded | None:
         """An approval holds for the agent and its children until the thing changes. A denial ends one message."""
         setup = turn.setup
-        if not (setup.spec.open_to_mcp and setup.endpoint):
-            return None
-        defaults = self._settings.config.defaults
+        defaults = self._source.config.defaults
         given = _account(setup, defaults)
         if not setup.spec.isolated and setup.spec.approval != "readonly":
             given += await asyncio.to_thread(self._code, turn.agent_id, setup, defaults)
@@ -72,8 +77,8 @@ class Consent:
             return None if verdict is True else verdict
         shown = (f"{each.name}\n{each.shown}".strip() for each in given)
         text = "\n\n".join(["A caller of MCP gave it these, which act with your rights:", *shown])
-        await self._keyring.learn_project(setup)
-        return e.RequestOpened(new_id("r"), "approval", self._keyring.mask(text), digest, None)
+        await self._redactor.learn_project(setup)
+        return e.RequestOpened(new_id("r"), "approval", self._redactor.mask(text), digest, None)
 
     def _code(self, agent_id: str, setup: ResolvedSpec, defaults: Spec) -> list[_Given]:
         """What its worker would load or start, less what the user has set up. Blocks."""

@@ -9,9 +9,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from roost.config.config import Config
+from roost.core import runtimes
 from roost.core.environ import for_engine, for_worker
 from roost.core.errors import BlockedError
-from roost.core.spec import ISOLATED_RUNTIMES, Spec
+from roost.core.spec import Spec
 from roost.runtimes import sandbox
 
 _LOOK_AGAIN_S = 10.0
@@ -31,7 +32,7 @@ class Isolation:
             runtime = wanted.runtime
         else:
             runtime = defaults.runtime if config.names_runtime else await self._available(config, environ)
-        if runtime not in ISOLATED_RUNTIMES:
+        if not runtimes.traits_of(runtime).isolated:
             return {}
         return {"runtime": runtime, "network": False not in (defaults.network, wanted.network)}
 

@@ -1,4 +1,4 @@
-"""What a caller may ask for, and of which agents. The lists name what is allowed, so a new spec field is not."""
+"""What a caller may ask for, and of which agents. A spec field is closed unless its policy opens it."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -6,33 +6,20 @@ from typing import Any
 from roost.core.approval import Places, exact_pattern, judge
 from roost.core.errors import RoostError
 from roost.core.paths import holds
+from roost.core.policy import SetBy
 from roost.core.resolved_spec import ResolvedSpec
-from roost.core.spec import Spec
+from roost.core.spec import POLICIES, Spec, fields_set_by, fields_where
 from roost.core.tools import Exec, Spawn
 from roost.home.isolation.mounts import writable_places
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 
-_GIVEN = (
-    *("description", "kind", "program", "blueprint", "params", "model", "approval", "check", "dir", "data_dir"),
-    *("system_prompt", "system_prompt_file", "tool_files", "mcp_config", "aws_profile", "aws_region"),
-)
-# In these, a person's agent may differ from the config and still have no right that a caller's would lack.
-_HARMLESS = (
-    *("description", "group", "model", "system_prompt", "system_prompt_file", "temperature", "reasoning_effort"),
-    *("max_tokens", "memory_window", "context_window", "idle_timeout", "worktree", "base", "branch"),
-    *("max_steps", "max_time", "max_wait", "budget_usd", "check_retries", "check_timeout", "skills"),
-    *("restart_policy", "restart_delay", "max_restarts"),
-)
-_GRANTS = ("allow", "secrets", "mounts", "copy")
-_WEIGHED = (*_GRANTS, "approval", "tools", "runtime", "network", "dir")
-_COMMANDS = ("check", "program", "setup")
 _RANKS = ("readonly", "ask", "auto")
 
 
 def check_fields(fields: Mapping[str, Any]) -> None:
     for name in fields:
-        if name not in _GIVEN:
+        if name not in fields_set_by(SetBy.CALLER):
             raise RoostError("invalid_input", f"{name[:80]}: a caller of MCP cannot set this; a person can")
     if fields.get("blueprint") and (fields.get("kind") or fields.get("program")):
         raise RoostError("invalid_input", "a blueprint has its own kind and program; leave those out")
@@ -40,7 +27,10 @@ def check_fields(fields: Mapping[str, Any]) -> None:
 
 def check_params(spec: Spec, filled_in: Collection[str]) -> None:
     """A variable such as PYTHONPATH is as good as a command."""
-    for name in sorted({*filled_in} - {*_GIVEN, *_HARMLESS, *_WEIGHED, *_COMMANDS, *["env"] * spec.isolated}):
+    closed = {*fields_where(risk="unknown")} - {*fields_set_by(SetBy.CALLER)}
+    if spec.isolated:
+        closed.remove("env")
+    for name in sorted(closed.intersection(filled_in)):
         why = " without isolation" * (name == "env")
         raise RoostError("invalid_input", f"params: they would set {name}, which a caller of MCP cannot do{why}")
 
@@ -57,7 +47,7 @@ def caps(spec: Spec, defaults: Spec) -> dict[str, Any]:
 
 def check_commands(spec: Spec, defaults: Spec) -> None:
     """Without isolation, the config has to allow them, as it would for an agent that runs or spawns the same."""
-    for name in () if spec.isolated else _COMMANDS:
+    for name in () if spec.isolated else sorted(fields_where(risk="command")):
         if (command := getattr(spec, name)) in (None, getattr(defaults, name)):
             continue
         call = Spawn("", kind="terminal", program=command) if name == "program" else Exec(command)
@@ -74,7 +64,7 @@ def check_not_raised(spec: Spec, defaults: Spec) -> None:
 def beyond_a_caller(setup: ResolvedSpec, defaults: Spec, *, isolated: bool) -> list[str]:
     """The fields that give a person's agent more than a caller's would have. `isolated` says how those run."""
     spec = setup.spec
-    others = (name for name in Spec.__struct_fields__ if name not in (*_HARMLESS, *_WEIGHED))
+    others = (name for name, policy in POLICIES.items() if policy.risk in ("command", "unknown"))
     beyond = [*_raised(spec, defaults), *(name for name in others if getattr(spec, name) != getattr(defaults, name))]
     acts_unasked = spec.approval == "auto" or spec.allow or spec.check
     if isolated and not spec.isolated and acts_unasked:
@@ -107,7 +97,8 @@ def _can_write(writer: ResolvedSpec, owner: ResolvedSpec) -> bool:
 
 
 def _raised(spec: Spec, defaults: Spec) -> list[str]:
-    raised = [name for name in _GRANTS if {*getattr(spec, name)} - {*getattr(defaults, name)}]
+    grants = sorted(fields_where(risk="grant"))
+    raised = [name for name in grants if {*getattr(spec, name)} - {*getattr(defaults, name)}]
     if _RANKS.index(spec.approval) > _RANKS.index(defaults.approval):
         raised.append("approval")
     if defaults.tools is not None and (spec.tools is None or {*spec.tools} - {*defaults.tools}) and not spec.program:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import asdict, replace
 
 from roost.core.trees import Diff, DiffPart
-from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 
 class Diffs:
-    def __init__(self, store: Store, keyring: Keyring, worktrees: Worktrees) -> None:
-        self._keyring = keyring
+    def __init__(self, store: Store, redactor: Redactor, worktrees: Worktrees) -> None:
+        self._redactor = redactor
         self._store = store
         self._worktrees = worktrees
 
@@ -32,8 +32,8 @@ class Diffs:
         agent, parents = await self._store.read(read)
         for parent in parents:
             if parent.agent:
-                await self._keyring.learn_project(parent.agent.setup)
-        return await masked_diff(self._keyring, agent.setup, await self._of(agent, parents, into, patch=patch))
+                await self._redactor.learn_project(parent.agent.setup)
+        return await masked_diff(self._redactor, agent.setup, await self._of(agent, parents, into, patch=patch))
 
     async def _of(self, agent: AgentRow, parents: list[ParentWork], into: str | None, *, patch: bool) -> Diff:
         if not agent.setup.tree:

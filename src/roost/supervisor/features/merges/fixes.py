@@ -24,7 +24,7 @@ class Fixes:
     async def hand_back(self, agent: AgentRow, outcome: Merge, into: str | None) -> Merge:
         """Gives the outcome with the id of the message, if it is the agent's to mend."""
         spec, files = agent.setup.spec, "\n".join(outcome.files)
-        if spec.kind != "python" and not self._programs.reads_prose(agent.id, spec):
+        if spec.kind_traits.program != "class" and not self._programs.reads_prose(agent.id, spec):
             if outcome.status != "stale":
                 return replace(outcome, warnings=[f"--fix cannot hand this back, since {prose.WHY}"])
             await self._with_its_parents(agent)

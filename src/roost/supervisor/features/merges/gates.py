@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from roost.core import events as e
 from roost.core.state import FAILED_STATUSES
-from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.supervisor.log import lookup
@@ -56,11 +56,11 @@ def is_at_work(db: Queries, agent: AgentRow) -> bool:
     return bool(db.running(agent.id) or (db.heads(agent.id) and not agent.stopped))
 
 
-async def check_no_secret(part: Landed, merge: "MergeBuilder", keyring: Keyring) -> None:
-    check_unlocked(keyring, part.agent.setup)
-    await keyring.learn_project(part.agent.setup)
-    if files := await merge.files_with_secrets(part.step, keyring.secrets):
-        raise Stopped(part.agent.name, "secret", [keyring.mask(name) for name in files])
+async def check_no_secret(part: Landed, merge: "MergeBuilder", redactor: Redactor) -> None:
+    check_unlocked(redactor, part.agent.setup)
+    await redactor.learn_project(part.agent.setup)
+    if files := await merge.files_with_secrets(part.step, redactor.secrets):
+        raise Stopped(part.agent.name, "secret", [redactor.mask(name) for name in files])
 
 
 async def check_and_commit(

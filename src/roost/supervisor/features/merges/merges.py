@@ -15,7 +15,7 @@ from roost.core.errors import RoostError
 from roost.core.text import one_line
 from roost.core.trees import MergeOptions
 from roost.core.views import Merge
-from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow, EventRow
 from roost.store.store import Store
@@ -44,7 +44,7 @@ class Merges:
     def __init__(
         self,
         store: Store,
-        keyring: Keyring,
+        redactor: Redactor,
         due: DueWork,
         worktrees: Worktrees,
         saves: Saves,
@@ -53,7 +53,7 @@ class Merges:
         fixes: Fixes,
     ) -> None:
         self._store = store
-        self._keyring = keyring
+        self._redactor = redactor
         self._due = due
         self._worktrees = worktrees
         self._saves = saves
@@ -68,7 +68,7 @@ class Merges:
 
     async def merge(self, name: str, options: MergeOptions, environ: Mapping[str, str]) -> Merge:
         """It goes on if the caller leaves. One who asks for the same meanwhile gets the same result."""
-        options = replace(options, message=options.message and self._keyring.mask(options.message))
+        options = replace(options, message=options.message and self._redactor.mask(options.message))
 
         def ask(db: Transaction) -> tuple[str, int]:
             agent = lookup.agent(db, name)
@@ -202,7 +202,7 @@ class Merges:
             if draft.commit == draft.target_commit:
                 return Merge(agent=agent.name, status="up_to_date", target=draft.target, warnings=warnings), None
             for part in parts:
-                await gates.check_no_secret(part, draft, self._keyring)
+                await gates.check_no_secret(part, draft, self._redactor)
             await self._check_room(agent, draft)  # before checks that may take long
             for part in gates.with_bases(parts):
                 await gates.check_and_commit(part, draft, self._checks, rules, request.signing)
@@ -309,7 +309,7 @@ def _since(db: Queries, agent_id: str, seq: int, *kinds: type[e.EventData]) -> l
 
 
 def _check_mergeable(db: Queries, agent: AgentRow) -> None:
-    if not agent.setup.tree and agent.setup.spec.has_volume:
+    if not agent.setup.tree and not agent.setup.spec.runtime_traits.shares_disk:
         raise RoostError("invalid_input", f"{agent.name} has no clone; `roost snapshot` gives you its files")
     if not agent.setup.tree:
         where = agent.setup.spec.dir

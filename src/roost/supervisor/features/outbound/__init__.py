@@ -4,22 +4,23 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from roost.core.errors import RoostError
-from roost.supervisor.specs.settings import Settings
+from roost.supervisor.specs.config_source import ConfigSource
 
 if TYPE_CHECKING:
     from roost.supervisor.features.outbound.manager import OutletManager
 
 
 class Outbound:
-    def __init__(self, settings: Settings, new_manager: "Callable[[], OutletManager]") -> None:
-        self._settings = settings
+    def __init__(self, source: ConfigSource, new_manager: "Callable[[], OutletManager]") -> None:
+        self._source = source
         self._new_manager = new_manager
         self._manager: OutletManager | None = None
         self._serving = False
+        source.reloaded.connect(self.configure)
 
     def configure(self) -> None:
         """The config or a token may have changed. From here on, every commit adds the posts that it causes."""
-        config = self._settings.config
+        config = self._source.config
         if self._manager or config.notify or config.channels:
             self._manager = self._manager or self._new_manager()
             self._manager.configure(serve=self._serving)
@@ -47,5 +48,5 @@ class Outbound:
     async def manager(self) -> "OutletManager":
         """For a person who asks, and who should hear of a broken config."""
         self._manager = self._manager or self._new_manager()
-        await self._settings.reload()
+        await self._source.reload()
         return self._manager

@@ -33,7 +33,9 @@ def news_of(db: Transaction, event: EventRow, data: e.EventData, message: Messag
             return News(request, "needs_person", f"{agent} {_wish(db, event, data)}:", text, accept, request=data)
         case e.MessageBlocked(service=str()) if message:
             return _outage(db, message, data)
-        case e.MessageBlocked("authentication", detail, None) if message and not message.hosted and message.setup_json:
+        case e.MessageBlocked("authentication", detail, None) if (
+            message and not message.kind_traits.runs_in_worker and message.setup_json
+        ):
             key = _outage_key(waits.service_of(message.setup), "key", event.time)
             return News(key, "needs_person", f"{agent} is blocked on authentication", detail)
         case e.MessageBlocked(reason, detail) if message and reason in NEEDS_A_PERSON:
@@ -90,7 +92,7 @@ def _outage_key(service: str, reason: str, since: float) -> str:
 def _wish(db: Transaction, event: EventRow, request: e.RequestOpened) -> str:
     if request.kind == "question":
         return "asks"
-    if not request.tool and (agent := db.agent(event.agent_id)) and agent.setup.spec.kind == "terminal":
+    if not request.tool and (agent := db.agent(event.agent_id)) and agent.kind_traits.has_screen:
         return "needs approval, and only its screen says for what. This may not be all"
     return "needs approval to run" if request.tool == "exec" else "needs approval for"
 
@@ -118,7 +120,7 @@ def _ending(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> News
 def _stays_down(db: Transaction, agent_id: str) -> bool:
     """Only a Python agent works without a message. The end of one, or of its restarts, is told of anyway."""
     spec = agent.setup.spec if (agent := db.agent(agent_id)) else None
-    return bool(spec and spec.kind == "python" and spec.restart_policy == "never" and not db.heads(agent_id))
+    return bool(spec and spec.kind_traits.has_main and spec.restart_policy == "never" and not db.heads(agent_id))
 
 
 def _ends_a_run(db: Transaction) -> bool:

@@ -15,7 +15,7 @@ from roost.store.store import Store
 from roost.supervisor.features.outbound.connection import ChannelConnection
 from roost.supervisor.features.outbound.origins import origin_of
 from roost.supervisor.features.outbound.sender import OutboxSender
-from roost.supervisor.specs.settings import Settings
+from roost.supervisor.specs.config_source import ConfigSource
 from roost.system.background import Background
 
 _BEGINS = {e.MessageStarted.type, e.FollowUpStarted.type, e.MessageResumed.type}
@@ -36,10 +36,10 @@ class _Turn:
 
 class Hints:
     def __init__(
-        self, store: Store, settings: Settings, connections: Mapping[str, ChannelConnection], sender: OutboxSender
+        self, store: Store, source: ConfigSource, connections: Mapping[str, ChannelConnection], sender: OutboxSender
     ) -> None:
         self._store = store
-        self._settings = settings
+        self._source = source
         self._connections = connections
         self._sender = sender
         self._turns: dict[str, _Turn] = {}
@@ -63,12 +63,12 @@ class Hints:
     async def _accompany(self, message_id: str, turn: _Turn) -> None:
         def read(db: Queries) -> Address | None:
             message = db.message(message_id)
-            return origin_of(db, message, self._settings.config) if message and not message.parent_id else None
+            return origin_of(db, message, self._source.config) if message and not message.parent_id else None
 
         await asyncio.sleep(_FIRST_S)
         origin = await self._store.read(read)
         while origin and (connection := self._connections.get(origin.lane.partition(":")[0])):
-            if self._settings.config.channels[connection.name].progress and not self._sender.is_busy(origin.lane):
+            if self._source.config.channels[connection.name].progress and not self._sender.is_busy(origin.lane):
                 with contextlib.suppress(DeliveryError):
                     await _show(connection, origin, turn)
             await asyncio.sleep(_EVERY_S)

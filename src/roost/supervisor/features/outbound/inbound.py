@@ -12,7 +12,7 @@ from roost.core.names import MAIN_CHAT
 from roost.core.slash_commands import command_in
 from roost.core.text import one_line
 from roost.core.views import Upload
-from roost.credentials.keys import Keyring
+from roost.credentials.redactor import Redactor
 from roost.store.outbox import Address, Outbox, PostRow
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow
@@ -24,7 +24,7 @@ from roost.supervisor.fleet.agents import Agents
 from roost.supervisor.fleet.inbox import Inbox, IncomingMessage
 from roost.supervisor.fleet.requests import Requests
 from roost.supervisor.log import endings, posting
-from roost.supervisor.specs.settings import Settings
+from roost.supervisor.specs.config_source import ConfigSource
 
 _FETCH_WAITS_S = (0.5, 2.0)
 
@@ -33,8 +33,8 @@ class InboundHandler:
     def __init__(
         self,
         store: Store,
-        settings: Settings,
-        keyring: Keyring,
+        source: ConfigSource,
+        redactor: Redactor,
         agents: Agents,
         inbox: Inbox,
         requests: Requests,
@@ -42,8 +42,8 @@ class InboundHandler:
     ) -> None:
         self.strangers: dict[str, tuple[str, str, float]] = {}  # the last of each channel: who, where and when
         self._store = store
-        self._settings = settings
-        self._keyring = keyring
+        self._source = source
+        self._redactor = redactor
         self._agents = agents
         self._inbox = inbox
         self._requests = requests
@@ -77,7 +77,7 @@ class InboundHandler:
                 raise RoostError("invalid_input", problem)
             assert agent
             uploads = [await _fetch(file) for file in incoming.files[: limits.ATTACHMENTS + 1]]
-            chat = origin.lane if agent.setup.endpoint else MAIN_CHAT
+            chat = MAIN_CHAT if agent.kind_traits.runs_in_worker else origin.lane
             receipt = await self._inbox.send(
                 agent.name,
                 IncomingMessage(
@@ -85,7 +85,7 @@ class InboundHandler:
                     key,
                     uploads,
                     chat,
-                    by_roost=not incoming.text and agent.setup.spec.kind == "terminal",
+                    by_roost=not incoming.text and agent.kind_traits.has_screen,
                 ),
                 None,
                 None,
@@ -111,8 +111,8 @@ class InboundHandler:
         return f"{request.status.title()}."
 
     async def _admit(self, channel: str, sender: str, chat: str) -> ChannelConfig | None:
-        await self._settings.refresh()  # someone may just have been struck off
-        if (config := self._settings.config.channels.get(channel)) and sender in config.allow:
+        await self._source.refresh()  # someone may just have been struck off
+        if (config := self._source.config.channels.get(channel)) and sender in config.allow:
             return config
         self.strangers[channel] = one_line(sender, 40), one_line(chat, 40), time.time()
         return None
@@ -133,12 +133,12 @@ class InboundHandler:
 
         if incoming.files or not incoming.text or command_in(incoming.text, hosted=False):
             return False
-        text = self._keyring.mask(incoming.text)
+        text = self._redactor.mask(incoming.text)
         await self._sender.settled(origin.lane)
         return await self._store.write(answer)
 
     async def _remark(self, origin: Address, key: str, text: str) -> None:
-        await self._store.write(lambda db: _remark(db, origin, key, self._keyring.mask(text)))
+        await self._store.write(lambda db: _remark(db, origin, key, self._redactor.mask(text)))
         self._sender.wake()
 
 
@@ -146,7 +146,7 @@ def problem_with(config: ChannelConfig, agent: AgentRow | None) -> str | None:
     """With the agent that a channel is bound to by name."""
     if config.agent and not agent:
         return f"there is no agent {config.agent}; make it with `roost create {config.agent}`"
-    if config.agent and agent and not agent.setup.endpoint:
+    if config.agent and agent and agent.kind_traits.runs_in_worker:
         fix = "bind the channel to a blueprint, which gives each chat an agent of its own"
         return f"{agent.name} has one conversation, its program's, which chats must not share; {fix}"
     return None

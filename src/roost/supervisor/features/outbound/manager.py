@@ -34,8 +34,9 @@ from roost.supervisor.fleet.agents import Agents
 from roost.supervisor.fleet.inbox import Inbox
 from roost.supervisor.fleet.requests import Requests
 from roost.supervisor.log.feed import STALLED, Feed
+from roost.supervisor.specs.config_source import ConfigSource
+from roost.supervisor.specs.environments import ClientEnvironments
 from roost.supervisor.specs.secrets import Secrets
-from roost.supervisor.specs.settings import Settings
 from roost.system import macos
 from roost.system.background import Background
 
@@ -49,7 +50,8 @@ class OutletManager:
         self,
         store: Store,
         feed: Feed,
-        settings: Settings,
+        source: ConfigSource,
+        environments: ClientEnvironments,
         keyring: Keyring,
         secrets: Secrets,
         agents: Agents,
@@ -57,23 +59,24 @@ class OutletManager:
         requests: Requests,
     ) -> None:
         self._store = store
-        self._settings = settings
+        self._source = source
+        self._environments = environments
         self._keyring = keyring
-        self._tokens = OutletTokens(settings, secrets, keyring)
+        self._tokens = OutletTokens(environments, secrets, keyring)
         self._http = Http()
         self._connections: dict[str, ChannelConnection] = {}
         self._listeners: dict[str, asyncio.Task[None]] = {}
         self._sender = OutboxSender(store, self)
-        self._inbound = InboundHandler(store, settings, keyring, agents, inbox, requests, self._sender)
-        self._hints = Hints(store, settings, self._connections, self._sender)
+        self._inbound = InboundHandler(store, source, keyring.redactor, agents, inbox, requests, self._sender)
+        self._hints = Hints(store, source, self._connections, self._sender)
         self._background = Background()
         self._in_force: object = None  # None until it serves
         feed.listen(self._on_event)
 
     def configure(self, *, serve: bool) -> None:
-        config = self._settings.config
+        config = self._source.config
         self._store.derive = (
-            partial(writer.tell, config, self._keyring.mask) if config.notify or config.channels else None
+            partial(writer.tell, config, self._keyring.redactor.mask) if config.notify or config.channels else None
         )
         accesses = {name: access(channel, self._tokens) for name, channel in config.channels.items()}
         wanted = accesses, config.notify, [self._token_or_trouble(target) for target in config.notify.values()]
@@ -106,7 +109,7 @@ class OutletManager:
         return await self.outlets_now()
 
     async def outlets_now(self) -> list[Outlet]:
-        config, connections = self._settings.config, dict(self._connections)
+        config, connections = self._source.config, dict(self._connections)
         troubles = {name: self._token_or_trouble(target)[1] for name, target in config.notify.items()}
 
         def read(db: Queries) -> list[Outlet]:
@@ -126,7 +129,7 @@ class OutletManager:
 
     async def test(self, which: str | None) -> list[Outlet]:
         """Ahead of the queue, and tried once. A channel only has its token checked, since it has no chat of its own."""
-        config = self._settings.config
+        config = self._source.config
         names = [*(f"notify.{name}" for name in config.notify), *(f"channels.{name}" for name in config.channels)]
         chosen = [name for name in names if which in (None, name, name.partition(".")[2])]
         if not chosen:
@@ -140,7 +143,7 @@ class OutletManager:
 
     async def serves(self, address: Address) -> bool:
         """Someone may have been struck off while a post waited."""
-        config, (channel, _, chat) = self._settings.config, address.lane.partition(":")
+        config, (channel, _, chat) = self._source.config, address.lane.partition(":")
         is_listed = not chat or await self._store.read(lambda db: origins.is_served(db, config, channel, chat))
         return is_listed and self._is_configured(address)
 
@@ -154,8 +157,8 @@ class OutletManager:
             if not self._is_configured(address):
                 raise DeliveryError("it left the config")
             if not chat:
-                target = self._settings.config.notify[address.outlet.partition(".")[2]]
-                environ = for_commands(self._settings.environ) | for_keyring(self._settings.offered)
+                target = self._source.config.notify[address.outlet.partition(".")[2]]
+                environ = for_commands(self._environments.default) | for_keyring(self._environments.offered)
                 notice = msgspec.json.decode(body, type=Notice)
                 await notify(target, notice, self._tokens.get(target.token_env), self._http, environ)
                 return None
@@ -169,11 +172,11 @@ class OutletManager:
                 self._tokens.shown(trouble), final=trouble.final, retry_after=trouble.retry_after
             ) from None
         except Exception as error:  # or this post would hold up its lane for ever, and show no error
-            log.error("a post to %s crashed: %s", address.outlet, self._keyring.mask(traceback.format_exc()))
+            log.error("a post to %s crashed: %s", address.outlet, self._keyring.redactor.mask(traceback.format_exc()))
             raise DeliveryError(f"a bug in Roost ({type(error).__name__}); see roost.log", final=True) from None
 
     def _is_configured(self, address: Address) -> bool:
-        config, (table, _, name) = self._settings.config, address.outlet.partition(".")
+        config, (table, _, name) = self._source.config, address.outlet.partition(".")
         if table == "channels":
             return name in config.channels
         return name in config.notify and address == writer.address_of(name, config)
@@ -189,7 +192,7 @@ class OutletManager:
                 self._sender.wake()
 
     async def _tell_of_stall(self, event: EventRow) -> None:
-        await self._store.write(partial(writer.tell_of_stall, self._settings.config, self._keyring.mask, event))
+        await self._store.write(partial(writer.tell_of_stall, self._source.config, self._keyring.redactor.mask, event))
         if self._in_force:
             self._sender.wake()
 
@@ -208,7 +211,7 @@ class OutletManager:
             except DeliveryError as trouble:
                 return self._tokens.shown(trouble)
             return None
-        to, text = writer.address_of(name, self._settings.config), f"If you can read this, {outlet} works."
+        to, text = writer.address_of(name, self._source.config), f"If you can read this, {outlet} works."
         notice = Notice(id=new_id("n"), cause="test", time=time.time(), title="Roost: a test", text=text)
         body = msgspec.json.encode(notice if to.lane == outlet else Post(f"{notice.title}\n{text}")).decode()
         error = None

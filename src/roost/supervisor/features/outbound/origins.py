@@ -51,7 +51,7 @@ def origin_of(db: Queries, message: MessageRow, config: Config) -> Address | Non
     else:
         channel, _, chat = message.chat.partition(":")
         thread = Outbox(db).thread_of(message.schedule_id) if message.schedule_id else ""
-    if message.schedule_id and message.hosted:  # its one chat is `main`, so only its name can tell
+    if message.schedule_id and message.kind_traits.runs_in_worker:  # its one chat is `main`, so only its name can tell
         for name, bound in config.channels.items():
             if bound.blueprint and (named := re.fullmatch(own_agent(name, f"({CHAT_ID})"), message.agent)):
                 channel, chat = name, named[1]

@@ -6,15 +6,15 @@ from roost.channels.protocol import DeliveryError
 from roost.core.resolved_spec import Grant
 from roost.core.text import one_line
 from roost.credentials.keys import Keyring
+from roost.supervisor.specs.environments import ClientEnvironments
 from roost.supervisor.specs.secrets import Secrets
-from roost.supervisor.specs.settings import Settings
 
 _SCOPE = "outlets"  # in the keyring, which carries them across a restart
 
 
 class OutletTokens:
-    def __init__(self, settings: Settings, secrets: Secrets, keyring: Keyring) -> None:
-        self._settings = settings
+    def __init__(self, environments: ClientEnvironments, secrets: Secrets, keyring: Keyring) -> None:
+        self._environments = environments
         self._secrets = secrets
         self._keyring = keyring
 
@@ -22,18 +22,20 @@ class OutletTokens:
         """Raises Trouble. An outlet that names no token has none."""
         if not name:
             return ""
-        if offered := self._settings.offered.get(name, "").strip():
+        if offered := self._environments.offered.get(name, "").strip():
             self._keyring.add(name, _SCOPE, offered)
         held = self._secrets.stored(name) or offered or self._keyring.secret_for(Grant(name, _SCOPE, ""))
         if not (token := (held or "").strip()):
-            if name in self._keyring.locked:
-                raise DeliveryError(f"{name} is stored, but {self._keyring.locked[name]}")
+            if name in self._keyring.redactor.locked:
+                raise DeliveryError(f"{name} is stored, but {self._keyring.redactor.locked[name]}")
             raise DeliveryError(f"{name} is not set; run `roost secret set {name}`, or export it and run `roost up`")
-        self._keyring.hide_fully(token, token.rpartition(":")[2])  # a URL may spell Telegram's colon another way
+        self._keyring.redactor.add_in_every_form(
+            token, token.rpartition(":")[2]
+        )  # a URL may spell Telegram's colon another way
         if not re.fullmatch(r"[!-~]+", token):
             raise DeliveryError(f"{name} holds spaces or characters that no token has; set it again")
         return token
 
     def shown(self, error: Exception) -> str:
         """A service may repeat what it was sent."""
-        return one_line(self._keyring.mask(str(error)), 300)
+        return one_line(self._keyring.redactor.mask(str(error)), 300)

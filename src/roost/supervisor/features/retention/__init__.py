@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from roost.config.retention import Pruned, Rules
 from roost.core.errors import RoostError
-from roost.supervisor.specs.settings import Settings
+from roost.supervisor.specs.config_source import ConfigSource
 from roost.system.background import Background
 
 if TYPE_CHECKING:
@@ -20,18 +20,19 @@ log = logging.getLogger(__name__)
 
 
 class Retention:
-    def __init__(self, settings: Settings, new_sweep: Callable[[Rules, bool], "Sweep"]) -> None:
-        self._settings = settings
+    def __init__(self, source: ConfigSource, new_sweep: Callable[[Rules, bool], "Sweep"]) -> None:
+        self._source = source
         self._new_sweep = new_sweep
         self._rules = Rules()
         self._timer: asyncio.TimerHandle | None = None
         self._one_at_a_time = asyncio.Lock()
         self._chores = Background()
         self._closed = False
+        source.reloaded.connect(self.configure)
 
     def configure(self) -> None:
-        if self._settings.config.retention != self._rules:
-            self._rules = self._settings.config.retention
+        if self._source.config.retention != self._rules:
+            self._rules = self._source.config.retention
             self._set_timer(_FIRST_PAUSE_S)
 
     async def close(self) -> None:
@@ -42,8 +43,8 @@ class Retention:
     async def prune(self, ages: Mapping[str, object], *, dry_run: bool) -> Pruned:
         """`ages` are laid over the config's."""
         async with self._one_at_a_time:
-            await self._settings.reload()  # nothing is deleted by a rule that may have been taken out
-            if not (rules := self._settings.config.retention.overridden(ages)).ages:
+            await self._source.reload()  # nothing is deleted by a rule that may have been taken out
+            if not (rules := self._source.config.retention.overridden(ages)).ages:
                 fix = "give an age, such as --agents 30d, or set one under [retention] in config.toml"
                 raise RoostError("invalid_input", f"there is no rule to prune by; {fix}")
             done = await self._new_sweep(rules, dry_run).run()

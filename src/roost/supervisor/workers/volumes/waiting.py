@@ -47,7 +47,9 @@ class PodWaits:
 
 
 def _as_in(setup: ResolvedSpec, plan: WorkerConfig) -> WorkerConfig:
+    if setup.spec.runtime != plan.runtime:
+        return plan
     old = plan.pod
     assert old
-    new = Pod.of(setup, old.config, old.volume, old.scratch, old.borrowed) if setup.spec.has_volume else old
+    new = Pod.of(setup, old.config, old.volume, old.scratch, old.borrowed)
     return plan if new == old else replace(plan, pod=new)

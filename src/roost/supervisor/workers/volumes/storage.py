@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+import os
+from collections.abc import AsyncIterator, Iterator, Sequence
 from functools import partial
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
 
 from roost.core import events as e
 from roost.core import limits
@@ -16,15 +19,19 @@ from roost.core.errors import BlockedError, RoostError
 from roost.core.resolved_spec import ResolvedSpec
 from roost.home.agent import instructions
 from roost.home.agent.packages import packages_of
-from roost.home.isolation.volumes import SAVED, Volume
+from roost.home.isolation.exposure import record_exposure
+from roost.home.isolation.mounts import writable_places
+from roost.home.isolation.volumes import BUNDLED, SAVED, Volume, copies_for, scratch_for
 from roost.home.layout import Home, file_error
 from roost.link.files import Condition, Inspect, Read
-from roost.link.worker_config import WorkerConfig
+from roost.link.worker_config import ParentMount, Pod, WorkerConfig
 from roost.runtimes.handle import Handle
 from roost.runtimes.runtime import Progress, VolumeLost
 from roost.store.rows import AgentRow
 from roost.store.store import Store
+from roost.supervisor.specs.config_source import ConfigSource
 from roost.supervisor.workers.pool import Workers
+from roost.supervisor.workers.storage import AgentStorage, ConfigMaker
 from roost.supervisor.workers.volumes.copies import HostCopies
 from roost.supervisor.workers.volumes.transfer import FileTransfer
 from roost.supervisor.workers.volumes.waiting import PodWaits
@@ -36,8 +43,6 @@ _SAVED_AT_ONCE = 8  # each takes a pod, and a thread here
 _INSTRUCTIONS_S = 5.0  # a reply does not wait out an outage for them
 _SAVING = "its files were being brought back"
 
-Planner = Callable[..., Awaitable[WorkerConfig]]
-
 
 class _Awake(NamedTuple):
     """A worker whose volume is known to hold the agent's files."""
@@ -47,20 +52,51 @@ class _Awake(NamedTuple):
     withheld: str | None
 
 
-class Volumes:
-    def __init__(self, home: Home, store: Store, workers: Workers, plan: Planner) -> None:
-        self.waits = PodWaits(store, workers)
-        self._home = home
-        self._store = store
-        self._workers = workers
-        self._plan = plan
+class VolumeStorage(AgentStorage):
+    """Files on a volume in a cluster. The home keeps an older copy."""
+
+    def __init__(
+        self, home: Home, store: Store, source: ConfigSource, workers: Workers, make_config: ConfigMaker
+    ) -> None:
+        super().__init__(home, store, source, workers, make_config)
+        self._waits = PodWaits(store, workers)
         self._awake: dict[str, _Awake] = {}
         self._saving = asyncio.Semaphore(_SAVED_AT_ONCE)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    def lock(self, agent_id: str) -> asyncio.Lock:
+    def locked(self, agent_id: str) -> asyncio.Lock:
         """While it is held, nobody else fills, saves or releases the volume."""
         return self._locks.setdefault(agent_id, asyncio.Lock())
+
+    def isolated_config(self, agent_id: str, setup: ResolvedSpec, program: str | None) -> WorkerConfig:
+        volume, copies = Volume(self._home, agent_id, setup), copies_for(self._home, agent_id, setup)
+        if not (setup.tree or volume.borrowed):  # its files may come back with a repository of its making
+            record_exposure(self._home, writable_places(setup), ())
+        plan = self._pod_config(agent_id, setup, scratch_for(volume, copies, self._home.skills), volume.borrowed)
+        return replace(plan, mounts=tuple(copies))
+
+    def on_change(self, agent_id: str, setup: ResolvedSpec) -> None:
+        self._waits.on_change(agent_id, setup)
+
+    async def only_copies(self, agent: AgentRow) -> list[str]:
+        has_one = not agent.removed_at or agent.id in await self._workers.volumes()
+        return ["its files on a volume"] if has_one else []
+
+    async def delete(self, agent_id: str, setup: ResolvedSpec, path: str) -> None:
+        if self._workers.runtime_of(agent_id):  # or else the next merge does
+            with contextlib.suppress(WorkerGone):
+                async with self._transfer(agent_id, setup) as transfer:
+                    await transfer.remove(path)
+
+    @contextlib.asynccontextmanager
+    async def exchanging(self, agent_id: str, setup: ResolvedSpec, there: str, back: str) -> AsyncIterator[None]:
+        async with self._transfer(agent_id, setup) as transfer:
+            await transfer.remove(back)
+            await transfer.put({os.path.basename(there): there}, os.path.dirname(there))
+        yield
+        async with self._transfer(agent_id, setup) as transfer:
+            await transfer.get(back, back, BUNDLED)
+            await transfer.remove(there, back)
 
     async def worker(
         self, agent_id: str, setup: ResolvedSpec, plan: WorkerConfig, owner: str | None, progress: Progress
@@ -70,10 +106,10 @@ class Volumes:
         for _ in range(_ATTEMPTS):
             if volume.borrowed and agent_id not in self._awake:
                 await self._have_filled(volume.owner, progress)
-            async with self.lock(agent_id):
+            async with self.locked(agent_id):
                 pass  # its files may be on their way back
             try:
-                handle, plan = await self.waits.get(agent_id, plan, owner, progress)
+                handle, plan = await self._waits.get(agent_id, plan, owner, progress)
             except VolumeLost:
                 if await asyncio.to_thread(volume.holds_the_work):
                     raise await self._loss(agent_id) from None
@@ -81,20 +117,21 @@ class Volumes:
                 continue
             progress("")  # the files may take a while, but the cluster is no longer waited for
             with contextlib.suppress(WorkerGone), _in_the_way():
-                async with self.lock(agent_id):
+                async with self.locked(agent_id):
                     awake = await self._settle_in(agent_id, setup, volume, handle)
                 await awake.copies.refresh(plan, awake.withheld)
                 return handle
         raise BlockedError("its worker kept ending while its files were sent; `roost events` has the causes")
 
-    async def supply(self, agent_id: str, setup: ResolvedSpec, handle: Handle) -> None:
-        """For a program that is running already."""
+    async def push(self, agent_id: str, setup: ResolvedSpec, handle: Handle) -> None:
+        if handle.runtime != setup.spec.runtime:  # it has yet to move here
+            return
         with contextlib.suppress(WorkerGone), _in_the_way():
-            async with self.lock(agent_id):
+            async with self.locked(agent_id):
                 awake = await self._settle_in(agent_id, setup, Volume(self._home, agent_id, setup), handle)
             await awake.copies.refresh(None)
 
-    async def reread_instructions(self, agent_id: str, setup: ResolvedSpec) -> None:
+    async def refresh_instructions(self, agent_id: str, setup: ResolvedSpec) -> None:
         """While its worker is up anyway, so that a later turn knows AGENTS.md without one."""
 
         async def reread(folder: str) -> None:
@@ -109,39 +146,39 @@ class Volumes:
                     await asyncio.gather(*map(reread, instructions.folders_with_instructions(self._home, setup)))
 
     @contextlib.asynccontextmanager
-    async def transfer(self, agent_id: str, setup: ResolvedSpec) -> AsyncIterator[FileTransfer]:
+    async def _transfer(self, agent_id: str, setup: ResolvedSpec) -> AsyncIterator[FileTransfer]:
         """The host's copy is not replaced meanwhile. Raises WorkerGone."""
-        handle = await self.worker(agent_id, setup, await self._plan(agent_id, setup), None, lambda _: None)
-        async with self.lock(agent_id):
+        handle = await self.worker(agent_id, setup, await self._make_config(agent_id, setup), None, lambda _: None)
+        async with self.locked(agent_id):
             with _explained():
                 yield FileTransfer(handle)
 
-    async def copy_back(self, agent: AgentRow) -> None:
+    async def pull(self, agent: AgentRow) -> None:
         """Brings the host's copy up to date. The volume goes on being the real thing."""
         volume = Volume(self._home, agent.id, agent.setup)
         if await asyncio.to_thread(volume.holds_the_work):
             try:
-                async with self.transfer(agent.id, agent.setup) as transfer:
+                async with self._transfer(agent.id, agent.setup) as transfer:
                     await _fetch(transfer, volume)
             except WorkerGone:
                 raise RoostError("unavailable", "the agent's worker ended while its files came; try again") from None
 
     @contextlib.asynccontextmanager
-    async def given_up(self, agent: AgentRow) -> AsyncIterator[None]:
+    async def moving_out(self, agent: AgentRow) -> AsyncIterator[None]:
         """Its files are back and its volume is released, and it gets no other meanwhile."""
-        async with self.lock(agent.id):
+        async with self.locked(agent.id):
             await self._give_up(agent)
             yield
 
-    async def clear_away(self, removed: Sequence[AgentRow]) -> dict[str, str]:
+    async def release(self, removed: Sequence[AgentRow]) -> dict[str, str]:
         """Gives what went wrong, by agent. A workspace stays for as long as one that is not removed works in it."""
 
         async def clear(agent_id: str) -> None:
-            async with self._saving, self.lock(agent_id):
+            async with self._saving, self.locked(agent_id):
                 agent, user = await self._store.read(  # it may have been restored, or be half erased, by now
                     lambda db: (db.in_trash(agent_id), db.agent_working_in(self._home.agent_dir(agent_id)))
                 )
-                if user or not (agent and agent.setup.spec.has_volume):
+                if user or not (agent and _is_on_a_volume(agent)):
                     return
                 try:
                     await self._give_up(agent)
@@ -155,6 +192,19 @@ class Volumes:
         await asyncio.gather(*map(clear, owners))
         return problems
 
+    def _pod_config(
+        self, agent_id: str, setup: ResolvedSpec, scratch: tuple[str, ...] = (), borrowed: ParentMount | None = None
+    ) -> WorkerConfig:
+        spec, files = setup.spec, self._home.files(agent_id, None)
+        return WorkerConfig(
+            runtime=spec.runtime,
+            idle_seconds=spec.idle_timeout,
+            outputs=files.own_outputs,
+            home=files.home,
+            network=spec.has_network,
+            pod=Pod.of(setup, self._source.config.kubernetes, self._home.agent_dir(agent_id), scratch, borrowed),
+        )
+
     async def _give_up(self, agent: AgentRow) -> None:
         volume = Volume(self._home, agent.id, agent.setup)
         if await asyncio.to_thread(volume.holds_the_work):
@@ -167,7 +217,7 @@ class Volumes:
 
     async def _save(self, agent: AgentRow, volume: Volume) -> bool:
         """Through a new pod, in which nothing of the agent's is running. False if there is nothing left to save."""
-        plan = await self._plan(agent.id, agent.setup, bare=True)
+        plan = self._pod_config(agent.id, agent.setup)  # only its volume, so that no missing file is in the way
         await self._workers.stop(agent.id, _SAVING)
         try:
             with self._workers.kept_awake(agent.id):
@@ -187,13 +237,13 @@ class Volumes:
     async def _have_filled(self, agent_id: str, progress: Progress) -> None:
         """For a child, which works on this agent's volume."""
         agent = await self._store.read(lambda db: db.agent(agent_id))
-        if not (agent and agent.setup.spec.has_volume):
+        if not (agent and _is_on_a_volume(agent)):
             raise RoostError("conflict", "the agent in whose directory it works has left kubernetes; spawn another")
-        async with self.lock(agent_id):
+        async with self.locked(agent_id):
             if await asyncio.to_thread(Volume(self._home, agent_id, agent.setup).holds_the_work):
                 return
         with self._workers.kept_awake(agent_id):
-            await self.worker(agent_id, agent.setup, await self._plan(agent_id, agent.setup), None, progress)
+            await self.worker(agent_id, agent.setup, await self._make_config(agent_id, agent.setup), None, progress)
 
     async def _settle_in(self, agent_id: str, setup: ResolvedSpec, volume: Volume, handle: Handle) -> _Awake:
         """No other job runs on a volume until the host has recorded that it is filled."""
@@ -216,7 +266,7 @@ class Volumes:
 
     async def _fill(self, agent_id: str, volume: Volume, transfer: FileTransfer, condition: Condition) -> None:
         agent = await self._store.read(lambda db: db.agent(agent_id))
-        if not (agent and agent.setup.spec.has_volume):
+        if not (agent and _is_on_a_volume(agent)):
             await self._workers.release_volume(agent_id)
             raise RoostError("conflict", "the agent has left kubernetes meanwhile; try again")
         if condition.filled_for is None:
@@ -241,6 +291,10 @@ class Volumes:
     def _forget(self, agent_id: str, awake: _Awake, _cause: str) -> None:
         if self._awake.get(agent_id) is awake:
             del self._awake[agent_id]
+
+
+def _is_on_a_volume(agent: AgentRow) -> bool:
+    return not agent.setup.spec.runtime_traits.shares_disk
 
 
 async def _fetch(transfer: FileTransfer, volume: Volume) -> None:

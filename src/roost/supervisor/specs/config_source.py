@@ -1,0 +1,43 @@
+"""The current config and CLI profiles."""
+
+import asyncio
+import contextlib
+import os
+
+from roost.core.errors import RoostError
+from roost.core.signal import Signal
+from roost.home.files import load_config
+from roost.home.layout import Home
+from roost.home.profiles import load_profiles
+
+
+class ConfigSource:
+    """Holds config.toml and the profiles as they were last read, and reads them again on request."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._version = _version_of(home.config)
+        self.config = load_config(home)
+        self.profiles = load_profiles(home)
+        self.reloaded: Signal[()] = Signal()
+
+    async def reload(self) -> None:
+        """Raises RoostError if a file is broken, and then keeps what it had."""
+        self._version, self.config, self.profiles = await asyncio.to_thread(
+            lambda: (_version_of(self._home.config), load_config(self._home), load_profiles(self._home))
+        )
+        self.reloaded.emit()
+
+    async def refresh(self) -> None:
+        """Reloads if the config has changed. A broken one is ignored, so that it keeps nobody from their agents."""
+        if await asyncio.to_thread(_version_of, self._home.config) != self._version:
+            with contextlib.suppress(RoostError):
+                await self.reload()
+
+
+def _version_of(path: str) -> tuple[int, ...]:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return ()
+    return found.st_ino, found.st_mtime_ns, found.st_size

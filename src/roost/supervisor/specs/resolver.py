@@ -1,0 +1,217 @@
+"""Works out an agent's resolved spec from the config, its creator's environment and the fields that were given."""
+
+import asyncio
+import os
+
+import msgspec
+from msgspec.structs import replace
+
+from roost.blueprints.applying import with_given
+from roost.builtin.extensions import check_extensions
+from roost.config.profiles import Profile, command_for
+from roost.core import environ as variables
+from roost.core import models
+from roost.core.environ import Environ
+from roost.core.errors import RoostError
+from roost.core.resolved_spec import ResolvedSpec
+from roost.core.spec import (
+    Spec,
+    change,
+    fields_where,
+)
+from roost.credentials.aws import in_region
+from roost.credentials.keys import Keyring
+from roost.home.agent.skills import check_skills
+from roost.home.isolation.mounts import check_isolation
+from roost.home.layout import Home
+from roost.providers.prices import Prices
+from roost.supervisor.specs import rules
+from roost.supervisor.specs.config_source import ConfigSource
+from roost.supervisor.specs.environments import ClientEnvironments
+from roost.supervisor.specs.rules import Fields
+from roost.supervisor.specs.templates import Templates
+
+
+class SpecResolver:
+    """Resolves the spec of a new agent, of a child, and of an agent that is being changed."""
+
+    def __init__(
+        self,
+        home: Home,
+        source: ConfigSource,
+        environments: ClientEnvironments,
+        keyring: Keyring,
+        templates: Templates,
+        prices: Prices,
+    ) -> None:
+        self._home = home
+        self._source = source
+        self._environments = environments
+        self._keyring = keyring
+        self._redactor = keyring.redactor
+        self._templates = templates
+        self._prices = prices
+
+    async def new(self, agent_id: str, fields: Fields, environ: Environ | None) -> ResolvedSpec:
+        given = {name: value for name, value in fields.items() if value is not None}
+        group = (environ or {}).get("ROOST_GROUP")
+        return await self._templated(agent_id, None, {"group": group, **given} if group else given, environ)
+
+    async def child(self, agent_id: str, parent_id: str, parent: ResolvedSpec, fields: Fields) -> ResolvedSpec:
+        """Starts from its parent's spec, so that it has no right that its parent lacks. Its memory is its own."""
+        environ = {**self._environments.of_creator(parent_id), **parent.environ}
+        fields = {**dict.fromkeys(fields_where(inherited_by="none")), **fields}
+        if fields.get("kind") == parent.spec.kind and not parent.spec.kind_traits.runs_in_worker:
+            setup = await self._derive(agent_id, replace(parent, tree=None), fields, environ)
+            setup = replace(setup, blueprint=parent.blueprint and with_given(parent.blueprint, fields))
+        else:
+            setup = await self._child_of_another_kind(agent_id, parent, fields, environ)
+        parents_data = parent.parents_data or self._home.files(parent_id, parent.spec.data_dir).data_dir
+        return replace(setup, root=parent.root, engine=parent.engine, parents_data=parents_data)
+
+    async def changed(self, agent_id: str, old: ResolvedSpec, fields: Fields, environ: Environ | None) -> ResolvedSpec:
+        for name in fields.keys() & {"worktree", "base", "branch", "copy", *(["dir"] if old.tree else ())}:
+            raise RoostError(
+                "invalid_input", f"{name}: an agent's worktree is settled when it is created; create another"
+            )
+        setup = await self._templated(agent_id, old, fields, environ)
+        setup = replace(setup, tree=old.tree, parents_data=old.parents_data)
+        rules.check_runtime_change(old, setup, self._home.agent_dir(agent_id))
+        await self.check_isolation(agent_id, setup)
+        return setup
+
+    async def check_isolation(self, agent_id: str, setup: ResolvedSpec) -> None:
+        if setup.spec.isolated:
+            await asyncio.to_thread(check_isolation, self._home, agent_id, setup)
+
+    async def learn_project(self, fields: Fields, environ: Environ | None) -> None:
+        """Reads the .env files of an agent that is yet to be made from these fields, which may be wrong."""
+        directory, base = fields.get("dir") or self._source.config.defaults.dir, fields.get("base")
+        if isinstance(directory, str) and os.path.isabs(directory) and directory.isprintable():
+            spec = Spec(dir=await asyncio.to_thread(os.path.realpath, directory), base=str(base) if base else None)
+            await self._redactor.learn_project(
+                ResolvedSpec(spec, None, variables.for_commands(environ or self._environments.default))
+            )
+
+    def endpoint_for(
+        self, model: str | None, spec: Spec, environ: Environ, old: models.Endpoint | None = None
+    ) -> tuple[str, models.Endpoint]:
+        """The model that is named, or else the default, and where its calls go. Blocks."""
+        chosen = model or environ.get("ROOST_MODEL") or self._source.config.defaults.model
+        model = chosen or models.default_model(self._source.config.providers, self._with_stored_keys(environ))
+        endpoint = models.resolve(model, self._source.config.providers, environ, old)
+        return model, in_region(endpoint, spec, environ, old)
+
+    async def _child_of_another_kind(
+        self, agent_id: str, parent: ResolvedSpec, fields: Fields, environ: Environ
+    ) -> ResolvedSpec:
+        """For a program, or the child of one."""
+        inherited = {name: getattr(parent.spec, name) for name in fields_where(inherited_by="all")}
+        if parent.spec.isolated:  # so that it has a network only if its parent has
+            inherited["network"] = parent.spec.has_network
+            inherited |= {name: getattr(parent.spec, name) for name in parent.spec.runtime_traits.limits}
+        # Not `dir`, which would be resolved afresh, and may hold a link of the parent's making by now.
+        applied = await self._templates.for_child(
+            parent, {**inherited, **fields, "dir": parent.root or parent.spec.dir}
+        )
+        setup = await self._derive(agent_id, None, applied.fields, environ)
+        grants = () if parent.spec.isolated else setup.grants  # its parent could read a key, and has none
+        return replace(setup, spec=replace(setup.spec, dir=parent.spec.dir), grants=grants, blueprint=applied.pinned)
+
+    async def _templated(
+        self, agent_id: str, old: ResolvedSpec | None, fields: Fields, environ: Environ | None
+    ) -> ResolvedSpec:
+        applied = await self._templates.apply(old, fields)
+        setup = await self._derive(agent_id, old, applied.fields, environ)
+        return await self._templates.equip(setup, applied.pinned, fields, self._environments.or_default(environ))
+
+    async def _derive(
+        self, agent_id: str, old: ResolvedSpec | None, fields: Fields, environ: Environ | None
+    ) -> ResolvedSpec:
+        await self._source.reload()
+        environ = self._environments.or_default(environ)
+        self._environments.take_keys(environ)
+        spec = change(old.spec if old else self._source.config.defaults, fields)
+        if old and spec.kind != old.spec.kind:
+            raise RoostError("invalid_input", f"an agent's kind cannot change from {old.spec.kind}; create another")
+        setup, mcp_variables = await asyncio.to_thread(self._resolve, agent_id, spec, old, fields, environ)
+        if not spec.kind_traits.runs_in_worker:
+            if old and "mcp_config" not in fields:
+                setup = replace(setup, grants=old.grants)
+            else:
+                setup = replace(setup, grants=self._environments.grant_for_mcp(mcp_variables, environ))
+        await self._check_holds_no_secret(setup)
+        if not old or fields.keys() & {"budget_usd", "group", "model", "program"}:
+            setup = await self._checked_for_caps(setup)
+        self._environments.remember_creator(agent_id, environ)
+        return setup
+
+    async def _check_holds_no_secret(self, setup: ResolvedSpec) -> None:
+        await self._redactor.learn_project(setup)
+        encoded = msgspec.json.encode(setup.spec).decode()
+        if self._redactor.mask(encoded) != encoded:
+            which = f" ({origin})" if (origin := self._redactor.origin_of(encoded)) else ""
+            raise RoostError(
+                "invalid_input", f"the spec holds a provider key or a secret{which}, and specs are stored; take it out"
+            )
+
+    async def _checked_for_caps(self, setup: ResolvedSpec) -> ResolvedSpec:
+        """Notes whether its cost can be seen, and refuses a cap that could not be enforced."""
+        spec, kind = setup.spec, setup.spec.kind_traits
+        if spec.program and kind.program == "command":
+            profile, price = self._profile_of(spec), await self._prices.of_program(spec.program, None)
+            reports_usage = not kind.has_screen or (profile and (profile.log or profile.hooks))
+            setup = replace(setup, metered=bool(reports_usage or (price and price.is_free)))
+        if self._source.config.is_capped(spec):
+            cost_is_known = await self._prices.of(setup.endpoint) if setup.endpoint else setup.metered
+            if not cost_is_known:
+                raise rules.unpriced(setup)
+        return setup
+
+    def _resolve(
+        self, agent_id: str, spec: Spec, old: ResolvedSpec | None, fields: Fields, environ: Environ
+    ) -> tuple[ResolvedSpec, set[str]]:
+        """The part that reads files. Also gives the variables that the agent's MCP servers need."""
+        setup = self._for_its_kind(spec, old, fields, environ)
+        spec = rules.with_real_paths(self._home, agent_id, setup.spec, fields, is_new=not old)
+        setup = rules.with_runtime(replace(setup, spec=spec), old, fields, environ)
+        if spec.kind_traits.runs_in_worker:
+            return setup, set()
+        if not old or spec.skills != old.spec.skills:
+            check_skills(spec.skills)
+        files = self._home.files(agent_id, spec.data_dir)
+        return setup, check_extensions(self._home, files, spec, old.spec if old else None)
+
+    def _for_its_kind(self, spec: Spec, old: ResolvedSpec | None, fields: Fields, environ: Environ) -> ResolvedSpec:
+        if not spec.kind_traits.runs_in_worker:
+            return self._builtin(spec, old, fields, environ)
+        spec = rules.for_hosted(spec, fields, is_new=not old)
+        if spec.kind_traits.program == "class":
+            return rules.resolve_class(spec, old, fields, environ)
+        return rules.resolve_command(spec, old, fields, environ, self._profile_of(spec))
+
+    def _builtin(self, spec: Spec, old: ResolvedSpec | None, fields: Fields, environ: Environ) -> ResolvedSpec:
+        if fields.get("program"):
+            raise RoostError("invalid_input", "program needs another kind; use --terminal, --acp or --python")
+        if fields.get("system_prompt") and not old and "system_prompt_file" not in fields:
+            spec = replace(spec, system_prompt_file=None)  # the config's file is only a default
+        if old and old.endpoint and "model" not in fields:
+            moved = "aws_region" in fields or "aws_profile" in fields
+            endpoint = in_region(old.endpoint, spec, environ, old.endpoint) if moved else old.endpoint
+            return replace(old, spec=spec, endpoint=endpoint)
+        inherited = old.environ if old else variables.for_commands(environ)
+        model, endpoint = self.endpoint_for(fields.get("model"), spec, environ, old.endpoint if old else None)
+        return ResolvedSpec(replace(spec, model=model), endpoint, inherited)
+
+    def _profile_of(self, spec: Spec) -> Profile | None:
+        profiles = self._source.profiles
+        _, name = command_for(spec.program or "", spec.kind, profiles)
+        return profiles.get(name or "")
+
+    def _with_stored_keys(self, environ: Environ) -> Environ:
+        """Only where the environment has no key of its own."""
+        providers = [provider for provider in self._source.config.providers.values() if provider.default_model]
+        if any(provider.key_in(environ) for provider in providers):
+            return environ
+        stored = (self._keyring.stored(name, one.url_for(environ)) for one in providers for name in one.key_variables)
+        return {key.variable: key.secret for key in stored if key and key.variable}
