@@ -77,13 +77,13 @@ def blueprint_folders(manifest: Manifest, unpacked: str) -> list[str]:
     ]
 
 
-def as_it_was_given(setup: ResolvedSpec, manifest: Manifest, given: Mapping[str, Any]) -> ResolvedSpec:
+def as_it_was_given(resolved: ResolvedSpec, manifest: Manifest, given: Mapping[str, Any]) -> ResolvedSpec:
     """Nearly every field had to be named to restore it, but only those that a person set win over its blueprint."""
-    if not (setup.blueprint and (origin := manifest.blueprint)):
-        return setup
-    pinned = replace(setup.blueprint, given=tuple(sorted({*origin.given, *given} & {*setup.blueprint.given})))
-    allow = [*setup.spec.allow, *(() if "allow" in given else origin.approved)]
-    return replace(setup, blueprint=pinned, spec=change(setup.spec, {"allow": allow}))
+    if not (resolved.blueprint and (origin := manifest.blueprint)):
+        return resolved
+    pinned = replace(resolved.blueprint, given=tuple(sorted({*origin.given, *given} & {*resolved.blueprint.given})))
+    allow = [*resolved.spec.allow, *(() if "allow" in given else origin.approved)]
+    return replace(resolved, blueprint=pinned, spec=change(resolved.spec, {"allow": allow}))
 
 
 def located(named: Mapping[str, Any], data_dir: str) -> dict[str, Any]:
@@ -99,10 +99,10 @@ def located(named: Mapping[str, Any], data_dir: str) -> dict[str, Any]:
 
 
 def move_in(
-    home: Home, agent_id: str, setup: ResolvedSpec, manifest: Manifest, unpacked: str, encrypted: list[str]
+    home: Home, agent_id: str, resolved: ResolvedSpec, manifest: Manifest, unpacked: str, encrypted: list[str]
 ) -> ResolvedSpec:
     """Blocks."""
-    files, tree = home.files(agent_id, None), setup.tree
+    files, tree = home.files(agent_id, None), resolved.tree
     for section in (format.DATA, format.OUTPUTS, format.WORKSPACE):
         os.makedirs(f"{unpacked}/{section}", exist_ok=True)
     top = tree.path if tree else files.workspace
@@ -116,9 +116,9 @@ def move_in(
                 os.rename(f"{unpacked}/{section}/{name}", f"{place}/{name}")
             sync(place)
             sync(os.path.dirname(place))
-    if setup.spec.kind_traits.program == "class" and os.path.isdir(state := f"{unpacked}/{format.STATE}"):
+    if resolved.spec.kind_traits.program == "class" and os.path.isdir(state := f"{unpacked}/{format.STATE}"):
         os.makedirs(files.home, exist_ok=True)
-        os.rename(state, home.data_of(agent_id, replace(setup.spec, data_dir=None)))
+        os.rename(state, home.data_of(agent_id, replace(resolved.spec, data_dir=None)))
         sync(files.home)
     subdir = (tree and tree.subdir) or manifest.subdir
     directory = os.path.normpath(f"{top}/{subdir}")
@@ -127,13 +127,13 @@ def move_in(
     if tree:
         copying.copy_files(tree.checkout or top, top, tree.copied)
         tree = replace(tree, base=manifest.base or tree.base, subdir=subdir)
-    spec = replace(setup.spec, dir=directory, data_dir=None, base=tree and tree.base)
-    return replace(setup, spec=spec, tree=tree, root=top if spec.isolated else None)
+    spec = replace(resolved.spec, dir=directory, data_dir=None, base=tree and tree.base)
+    return replace(resolved, spec=spec, tree=tree, root=top if spec.isolated else None)
 
 
-def prospects(home: Home, agent_id: str, setup: ResolvedSpec) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+def prospects(home: Home, agent_id: str, resolved: ResolvedSpec) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
     """What its settings would run, and what it would be granted. Blocks."""
-    spec, files = setup.spec, home.files(agent_id, None)
+    spec, files = resolved.spec, home.files(agent_id, None)
     servers = [] if spec.program else peek_at_servers(home, files, spec)
     commands = [
         f"{s.name}: {s.url or shlex.join([*(f'{k}={v}' for k, v in s.env.items()), s.command, *s.args])}"
@@ -141,8 +141,8 @@ def prospects(home: Home, agent_id: str, setup: ResolvedSpec) -> tuple[dict[str,
     ]
     would_run = {name: [value] for name in ("program", "image", "setup", "check") if (value := getattr(spec, name))}
     would_run["mcp"] = commands
-    if setup.blueprint:
-        would_run |= {"blueprint": [setup.blueprint.id], "requirement": list(setup.blueprint.requirements)}
+    if resolved.blueprint:
+        would_run |= {"blueprint": [resolved.blueprint.id], "requirement": list(resolved.blueprint.requirements)}
     would_run["tool_files"] = (
         [] if spec.program else list(ToolFiles.find(home, files, spec, LastGoodCopy(files.kept)).paths())
     )
@@ -154,7 +154,7 @@ def prospects(home: Home, agent_id: str, setup: ResolvedSpec) -> tuple[dict[str,
         "aws_profile": [spec.aws_profile] if spec.aws_profile else [],
         "allow": list(spec.allow),
         "secrets": list(spec.secrets),
-        "variables": sorted({grant.variable for grant in setup.grants} | variables_of(servers)),
+        "variables": sorted({grant.variable for grant in resolved.grants} | variables_of(servers)),
         "mounts": list(spec.mounts),
         "env": [f"{name}={value}" for name, value in spec.env.items()],
     }

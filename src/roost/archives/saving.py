@@ -34,32 +34,32 @@ from roost.workspaces.git import GitMissing
 class Saving:
     def __init__(self, home: Home, store: Store, agent: AgentRow, masker: Masker, scratch: str) -> None:
         self._home, self._store, self._agent, self._masker, self._scratch = home, store, agent, masker, scratch
-        self._setup = setup = agent.setup
-        self._files = home.files(agent.id, setup.spec.data_dir, setup.parents_data)
-        self._top = setup.tree.path if setup.tree else setup.root or setup.spec.dir or ""
+        self._resolved = resolved = agent.resolved
+        self._files = home.files(agent.id, resolved.spec.data_dir, resolved.parents_data)
+        self._top = resolved.tree.path if resolved.tree else resolved.root or resolved.spec.dir or ""
         if holds(self._files.workspace, self._top):  # a restored agent may work in a folder of its own workspace
             self._top = self._files.workspace
-        self._copied = setup.tree.copied if setup.tree else ()
+        self._copied = resolved.tree.copied if resolved.tree else ()
         self._private = {home.path, self._files.data_dir, *(f"{self._top}/{name}" for name in self._copied)}
         self._listing = ArchiveListing(masker, self._private)
         self._notes: list[str] = []
 
     async def write(self, file: str, gather: Callable[[], Awaitable[str | None]]) -> Snapshot:
         """`gather` brings its work to this machine, and gives the head of its worktree. Raises OSError."""
-        agent, tree = self._agent, self._setup.tree
+        agent, tree = self._agent, self._resolved.tree
         await asyncio.to_thread(self._check_place, file)
         last, links = await self._store.read(lambda db: (self._at_rest(db), _links(db, agent)))
         self._notes += links
         head = await gather()
         if tree and head:
-            encrypted = await portable.encrypted_files(tree, head, self._setup.host_environ)
+            encrypted = await portable.encrypted_files(tree, head, self._resolved.host_environ)
             self._private.update(f"{self._top}/{name}" for name in encrypted)
         spec = await asyncio.to_thread(self._spec)
         origin = await self._list_blueprint(spec)
         await self._list_data(spec)
         await self._save_events(last)
         head = await self._save_workspace(head)
-        subdir = _below(self._top, self._setup.spec.dir or "")
+        subdir = _below(self._top, self._resolved.spec.dir or "")
         is_there = any(
             entry.path == subdir and entry.name.startswith(format.WORKSPACE) for entry in self._listing.entries
         )
@@ -92,7 +92,7 @@ class Saving:
             raise RoostError("invalid_input", f"{file[:500]!r} must be an absolute path in a directory that exists")
         if os.path.lexists(file):
             raise RoostError("conflict", f"{file} exists already; name a new file")
-        spec = self._setup.spec
+        spec = self._resolved.spec
         for place in (
             self._top,
             self._files.data_dir,
@@ -117,7 +117,7 @@ class Saving:
 
     def _spec(self) -> dict[str, Any]:
         """Also shows the masker every credential, before anything is written."""
-        spec, masker = self._setup.spec, self._masker
+        spec, masker = self._resolved.spec, self._masker
         fields = {k: v for k, v in msgspec.structs.asdict(spec).items() if k not in fields_where(in_snapshot="nothing")}
         for field in ("env", "params"):
             texts = ((name, value) for name, value in fields[field].items() if isinstance(value, str))
@@ -138,7 +138,7 @@ class Saving:
         return fields
 
     async def _list_blueprint(self, spec: dict[str, Any]) -> format.Origin | None:
-        if not (pinned := self._setup.blueprint):
+        if not (pinned := self._resolved.blueprint):
             return None
         self._listing.add_folder(format.BLUEPRINTS)
         for number, folder in enumerate(pinned.folders):
@@ -158,8 +158,8 @@ class Saving:
         listing.add_folder(format.DATA)
         for path in (files.memory, files.history, files.prompt, files.mcp_config, files.skills, files.tools):
             await listing.add(f"{format.DATA}/{os.path.basename(path)}", *os.path.split(path))
-        if self._setup.spec.kind_traits.program == "class":
-            await listing.add(format.STATE, *os.path.split(self._home.data_of(self._agent.id, self._setup.spec)))
+        if self._resolved.spec.kind_traits.program == "class":
+            await listing.add(format.STATE, *os.path.split(self._home.data_of(self._agent.id, self._resolved.spec)))
         listing.add_folder(f"{format.DATA}/{format.NAMED}")
         for field in fields_where(in_snapshot="files"):
             if isinstance(value := spec[field], tuple):
@@ -208,20 +208,20 @@ class Saving:
 
     async def _save_workspace(self, head: str | None) -> str | None:
         """Gives the tip of the bundle, if there is one."""
-        setup = self._setup
-        repo, why_not = setup.tree.repo if setup.tree else None, None
+        resolved = self._resolved
+        repo, why_not = resolved.tree.repo if resolved.tree else None, None
         if not repo and await asyncio.to_thread(os.path.lexists, f"{self._top}/.git"):
             why_not = "an isolated agent could write its repository"
-            if not setup.spec.isolated:
+            if not resolved.spec.isolated:
                 try:
                     await asyncio.to_thread(check_unexposed, self._home, self._top)
-                    repo, head = await portable.checkout_at(self._top, setup.host_environ) or (None, None)
+                    repo, head = await portable.checkout_at(self._top, resolved.host_environ) or (None, None)
                     why_not = None
                 except RoostError as error:
                     why_not = error.message
         mirror = None
         with contextlib.suppress(GitMissing):
-            mirror = await portable.Mirror(self._scratch, setup.host_environ).open(repo, head)
+            mirror = await portable.Mirror(self._scratch, resolved.host_environ).open(repo, head)
         await self._listing.add(format.WORKSPACE, self._top, ".", mirror)
         if mirror and head:
             try:
@@ -247,11 +247,11 @@ def _links(db: Queries, agent: AgentRow) -> list[str]:
         notes.append(f"its children stay behind: {', '.join(child.name for child in children)}")
     if waiting := sum(message.must_take_in for message in db.open_messages(agent.id)):
         notes.append(f"{waiting} of its queued messages came after others, and will no longer wait for their work")
-    if agent.setup.spec.kind_traits.program == "class":
+    if agent.resolved.spec.kind_traits.program == "class":
         notes += (
-            [] if agent.setup.blueprint else ["its code stays behind; on another machine, restore it with --python"]
+            [] if agent.resolved.blueprint else ["its code stays behind; on another machine, restore it with --python"]
         )
-    elif agent.setup.spec.program:
+    elif agent.resolved.spec.program:
         notes.append("its program's own conversation and logins stay behind, so it begins a new conversation")
     return notes
 

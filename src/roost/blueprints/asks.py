@@ -47,9 +47,9 @@ def needing_consent(asks: Asks, had: Spec) -> Asks:
     )
 
 
-def first_use_notice(setup: ResolvedSpec) -> list[str]:
-    pinned = setup.blueprint
-    asks = granted(setup.spec, pinned.rendered) if pinned else None
+def first_use_notice(resolved: ResolvedSpec) -> list[str]:
+    pinned = resolved.blueprint
+    asks = granted(resolved.spec, pinned.rendered) if pinned else None
     return [f"this is the first use of {pinned.id}, which gives it {asks}"] if pinned and asks else []
 
 

@@ -61,7 +61,7 @@ class Settled(NamedTuple):
 
 
 async def vet(call: Call, journal: Journal) -> Cleared | Settled | RequestOpened:
-    progress, spec = journal.progress, journal.turn.setup.spec
+    progress, spec = journal.progress, journal.turn.resolved.spec
     assert progress.reply and spec.dir
     try:
         if progress.reply.stop == "length":
@@ -85,7 +85,7 @@ async def vet(call: Call, journal: Journal) -> Cleared | Settled | RequestOpened
             return Settled(call, shown, True, decision.answer or "")
         return RequestOpened(new_id("r"), "question", tool.question, call.id, tool.name)
 
-    home = journal.turn.setup.environ.get("HOME", "~")
+    home = journal.turn.resolved.environ.get("HOME", "~")
     allow = (approval.at_home(pattern, home) for pattern in (*spec.allow, *progress.always_allowed))
     verdict = approval.judge(tool, mode=spec.approval, allow=allow, places=await journal.places())
     if verdict == "refuse":
@@ -118,7 +118,7 @@ async def _vet_change(
         return Settled(call, shown, False, str(error))
     await journal.turn.environment()  # a locked secret could not be masked
     diff, redactor = await asyncio.to_thread(_diff, tool), journal.services.redactor
-    await redactor.learn_project(journal.turn.setup)  # last, so that it knows of whatever the diff has read
+    await redactor.learn_project(journal.turn.resolved)  # last, so that it knows of whatever the diff has read
     text = await asyncio.to_thread(lambda: diffs.bounded(redactor.mask(diff)))
     if approved and approved.version is not None:
         text += f"\n{diffs.CHANGED_MEANWHILE}"
@@ -127,19 +127,19 @@ async def _vet_change(
 
 
 async def _holds_a_secret(path: str, journal: Journal) -> bool:
-    setup, redactor = journal.turn.setup, journal.services.redactor
-    if not (text := await asyncio.to_thread(_text_on_host, path, setup)):
+    resolved, redactor = journal.turn.resolved, journal.services.redactor
+    if not (text := await asyncio.to_thread(_text_on_host, path, resolved)):
         return False
     await journal.turn.environment()  # a locked secret could not be found
-    await redactor.learn_project(setup)
+    await redactor.learn_project(resolved)
     return await asyncio.to_thread(lambda: redactor.mask(text) != text)
 
 
-def _text_on_host(path: str, setup: ResolvedSpec) -> str:
+def _text_on_host(path: str, resolved: ResolvedSpec) -> str:
     """Empty if there is none. A volume's files are not here, and are only copies of the user's."""
-    if not setup.spec.runtime_traits.shares_disk:
+    if not resolved.spec.runtime_traits.shares_disk:
         return ""
-    for root, on_host in places_on_host(setup, path) if setup.spec.isolated else [(os.path.dirname(path), path)]:
+    for root, on_host in places_on_host(resolved, path) if resolved.spec.isolated else [(os.path.dirname(path), path)]:
         with contextlib.suppress(OSError, ValueError), open_inside(root, on_host) as file:
             mark, encoding = sniff(data := file.read(limits.STORED_OUTPUT_BYTES)) or (b"", "utf-8")
             return data[len(mark) :].decode(encoding, "replace")
@@ -172,13 +172,13 @@ def parse(call: Call, epoch: EpochStarted) -> Tool:
 
 
 def _resolve(path: str, journal: Journal) -> str:
-    setup = journal.turn.setup
-    if setup.spec.isolated:  # its symlinks mean something else out here, and are not ours to follow
-        return os.path.join(setup.spec.dir or "", with_home(path, journal.files.home))
-    path = with_home(path, setup.environ.get("HOME", "~"))
-    resolved = os.path.realpath(os.path.join(setup.spec.dir or "", path))
-    resolved.encode()  # raises ValueError for a name that the log could not hold
-    return resolved
+    resolved = journal.turn.resolved
+    if resolved.spec.isolated:  # its symlinks mean something else out here, and are not ours to follow
+        return os.path.join(resolved.spec.dir or "", with_home(path, journal.files.home))
+    path = with_home(path, resolved.environ.get("HOME", "~"))
+    real = os.path.realpath(os.path.join(resolved.spec.dir or "", path))
+    real.encode()  # raises ValueError for a name that the log could not hold
+    return real
 
 
 def _describe(tool: Tool) -> str:

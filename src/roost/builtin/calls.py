@@ -93,7 +93,7 @@ class ToolCallRunner:
                     worker.acknowledge(call.id)
                     return
         await self._turn.environment()  # a locked secret could not be masked
-        await self._redactor.learn_project(self._turn.setup)
+        await self._redactor.learn_project(self._turn.resolved)
         await self._mask_stored(call)  # the job may have finished before its worker died
         cause = f"\nThe worker that ran it ended: {mishap}" if (mishap := self._turn.mishap()) else ""
         await self._journal.record(self._result(call, started.hint, False, INTERRUPTED + cause))
@@ -101,19 +101,19 @@ class ToolCallRunner:
     async def _job(self, started: ToolStarted) -> Job:
         if started.name not in TOOLS:
             return await self._services.extensions.job(self._turn, self._journal.conversation.turn_began, started)
-        setup = self._turn.setup
-        assert setup.spec.dir
+        resolved = self._turn.resolved
+        assert resolved.spec.dir
         allowed = started.arguments.get("timeout", limits.FILE_TOOL_S)
         timeout = min(allowed, self._turn.seconds_left() + limits.DEADLINE_SLACK_S)
         env = await self._turn.environment()
-        job = Job(started.call, self._turn.message_id, started.name, started.arguments, setup.spec.dir, env, timeout)
+        job = Job(started.call, self._turn.message_id, started.name, started.arguments, resolved.spec.dir, env, timeout)
         if effect_of(started.name) != "write":
             return job
         asked = self._progress.asked.get(started.call)
         return replace(job, basis=self._journal.conversation.seen.basis(asked.version if asked else None))
 
     async def _accept(self, call: Call, result: Result) -> None:
-        await self._redactor.learn_project(self._turn.setup)
+        await self._redactor.learn_project(self._turn.resolved)
         if result.stored:
             await self._mask_stored(call)
         images: tuple[Attachment, ...] = ()

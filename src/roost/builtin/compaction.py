@@ -38,7 +38,7 @@ class Compactor:
         self._journal = journal
         self._chat = journal.conversation
         self._memory = journal.services.memory
-        self._setup = journal.turn.setup
+        self._resolved = journal.turn.resolved
         self._learned: int | None = None  # from a refusal, and not yet in the log
 
     async def begin_turn(self) -> None:
@@ -59,7 +59,10 @@ class Compactor:
 
     async def after_overflow(self, failure: ModelError) -> bool:
         """Whether there is a smaller request to try."""
-        size, output = failure.context_size, self._setup.spec.max_tokens or 0  # some servers count the reply's room too
+        size, output = (
+            failure.context_size,
+            self._resolved.spec.max_tokens or 0,
+        )  # some servers count the reply's room too
         if size and output and size - output <= self._chat.fixed_weight // WEIGHT_PER_TOKEN:
             raise RoostError("invalid_input", f"max_tokens ({output}) leaves no room in the model's context; lower it")
         if size and not output and names_the_limit(failure.refusal):
@@ -113,7 +116,7 @@ class Compactor:
         """How far the chat should be consolidated, if it should."""
         if self._fills(_CROWDED):
             return self._cut_by_size()
-        spec, through = self._setup.spec, self._chat.consolidated.through
+        spec, through = self._resolved.spec, self._chat.consolidated.through
         said = [
             line for line in self._chat.lines if line.role in ("opening", "steering", "reply") and line.seq > through
         ]
@@ -202,13 +205,13 @@ class Compactor:
         return replace(self._chat.compacted, clip=None, originals="", drop_images=False)
 
     def _compacted(self, **changes: Any) -> ChatCompacted:
-        lesson = {"room": self._learned, "learned_for": sizing(self._setup.spec)} if self._learned else {}
+        lesson = {"room": self._learned, "learned_for": sizing(self._resolved.spec)} if self._learned else {}
         return replace(self._unchanged(), **lesson, **changes)
 
     def _order(self, through: int) -> ConsolidationRequest:
         journal = self._journal
         return ConsolidationRequest(
-            journal.turn.chat, self._setup, journal.files, through, self._chat.compacted.began, self._room()
+            journal.turn.chat, self._resolved, journal.files, through, self._chat.compacted.began, self._room()
         )
 
     def _fills(self, share: float) -> bool:
@@ -224,7 +227,7 @@ class Compactor:
         return (is_large and self._journal.services.models.context_window(self._journal.endpoint)) or _ASSUMED_ROOM
 
     def _stated_room(self) -> int | None:
-        return self._learned or stated_room(self._setup, self._chat.compacted)
+        return self._learned or stated_room(self._resolved, self._chat.compacted)
 
 
 def _save_originals(lines: Sequence[Line], directory: str) -> None:

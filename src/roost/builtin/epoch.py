@@ -32,17 +32,17 @@ _LEAST_DOCUMENT_CHARS = 150
 
 
 def epoch_for(
-    setup: ResolvedSpec, files: AgentFiles, briefing: PromptInputs, survey: Survey, compacted: ChatCompacted
+    resolved: ResolvedSpec, files: AgentFiles, briefing: PromptInputs, survey: Survey, compacted: ChatCompacted
 ) -> tuple[EpochStarted, list[str]]:
     """Also gives a warning for each file that had to be cut."""
-    spec, endpoint = setup.spec, setup.endpoint
+    spec, endpoint = resolved.spec, resolved.endpoint
     assert endpoint
     names = [name for name in TOOLS if spec.tools is None or name in spec.tools]
     if spec.approval == "readonly":
         names = [name for name in names if TOOLS[name].effect not in ("write", "run")]
     tools = (*map(schema_of, names), *survey.tools)
     opening = f"{briefing.instructions or _INSTRUCTIONS}\n\nYour workspace is {spec.dir}"
-    room = stated_room(setup, compacted)
+    room = stated_room(resolved, compacted)
     most = document_room(room and room - (weight_of(opening) + weight_of_tools(tools)) // WEIGHT_PER_TOKEN)
 
     project, project_cuts = fit_instructions(briefing.project, most)
@@ -60,10 +60,10 @@ def epoch_for(
     return EpochStarted(*destination(endpoint), prompt, tools), project_cuts + skill_cuts + memory_cuts
 
 
-def stated_room(setup: ResolvedSpec, compacted: ChatCompacted) -> int | None:
+def stated_room(resolved: ResolvedSpec, compacted: ChatCompacted) -> int | None:
     """The context size in tokens, as far as the spec or a refusal has given it."""
-    learned = compacted.room if compacted.learned_for == sizing(setup.spec) else None
-    return min(filter(None, (setup.spec.context_window, learned)), default=None)
+    learned = compacted.room if compacted.learned_for == sizing(resolved.spec) else None
+    return min(filter(None, (resolved.spec.context_window, learned)), default=None)
 
 
 def sizing(spec: Spec) -> str:

@@ -88,11 +88,11 @@ class Extensions:
         return await _job(turn, started.call, function, patience)
 
     async def _toolbox(self, turn: Turn, began: int) -> Toolbox:
-        spec = turn.setup.spec
+        spec = turn.resolved.spec
         if spec.approval == "readonly":
             await self._release(turn)
             return Toolbox()
-        files = self._home.files(turn.agent_id, spec.data_dir, turn.setup.parents_data)
+        files = self._home.files(turn.agent_id, spec.data_dir, turn.resolved.parents_data)
         kept, this_turn = LastGoodCopy(files.kept), f"{turn.message_id}-{began}"
 
         def read() -> Toolbox | tuple[list[McpServer], ToolFiles]:
@@ -163,17 +163,17 @@ class Extensions:
         own = await turn.plain_environment()
         for name in variables_of(servers):
             values[name] = (
-                own.get(name) if name in own or turn.setup.spec.isolated else self._variable(turn.setup, name)
+                own.get(name) if name in own or turn.resolved.spec.isolated else self._variable(turn.resolved, name)
             )
         return {name: value for name, value in values.items() if value is not None}
 
 
 async def _job(turn: Turn, job_id: str, request: Request, patience: float) -> Job:
-    setup = turn.setup
-    assert setup.spec.dir
+    resolved = turn.resolved
+    assert resolved.spec.dir
     timeout = min(patience, turn.seconds_left() + limits.DEADLINE_SLACK_S)
     env = await turn.plain_environment()
-    return Job(job_id, turn.message_id, "", {}, setup.spec.dir, env, timeout, msgspec.json.encode(request))
+    return Job(job_id, turn.message_id, "", {}, resolved.spec.dir, env, timeout, msgspec.json.encode(request))
 
 
 async def _ask(worker: Worker, job: Job) -> ExtensionFindings:

@@ -23,7 +23,7 @@ _READS = {ReadFile.name, ListDir.name}
 
 async def glance(journal: Journal, reply: ModelReplied) -> list[EventData]:
     """The start and the result of each of the reply's calls, or nothing."""
-    turn, spec = journal.turn, journal.turn.setup.spec
+    turn, spec = journal.turn, journal.turn.resolved.spec
     if not (0 < len(reply.calls) <= _MOST_CALLS and all(call.name in _READS for call in reply.calls)):
         return []
     if reply.stop in ("length", "refusal"):  # the calls of such a reply are never made
@@ -42,7 +42,7 @@ async def glance(journal: Journal, reply: ModelReplied) -> list[EventData]:
     ]
     if not (results := await worker.try_briefly(jobs, _PATIENCE_S)):
         return []
-    await journal.services.redactor.learn_project(turn.setup)
+    await journal.services.redactor.learn_project(turn.resolved)
     finished = []
     for call, start, result in zip(reply.calls, started, results, strict=True):
         output = journal.services.redactor.mask(result.output)
@@ -54,7 +54,7 @@ async def glance(journal: Journal, reply: ModelReplied) -> list[EventData]:
 
 def _start(journal: Journal, call: Call, incarnation: str) -> ToolStarted:
     """Raises ValueError. The path is taken to have no symlink in it; the worker refuses one that has."""
-    spec, tool = journal.turn.setup.spec, parse(call, journal.epoch)
+    spec, tool = journal.turn.resolved.spec, parse(call, journal.epoch)
     assert spec.dir and isinstance(tool, ReadFile | ListDir)
     if ".." in tool.path or tool.path.startswith("~") or not tool.path.isprintable():
         raise ValueError("its meaning depends on what is on disk")

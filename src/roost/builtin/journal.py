@@ -23,11 +23,11 @@ _WORTH_A_THREAD = 32  # events to fold, or lines to encode
 class Journal:
     def __init__(self, turn: Turn, services: Services, history: list[Logged]) -> None:
         """Blocks: a long history takes a while to fold."""
-        assert turn.setup.endpoint
+        assert turn.resolved.endpoint
         self.turn = turn
         self.services = services
-        self.endpoint = turn.setup.endpoint
-        self.files = services.home.files(turn.agent_id, turn.setup.spec.data_dir, turn.setup.parents_data)
+        self.endpoint = turn.resolved.endpoint
+        self.files = services.home.files(turn.agent_id, turn.resolved.spec.data_dir, turn.resolved.parents_data)
         self.conversation = Conversation()
         for logged in history:
             self.conversation.apply(logged)
@@ -57,14 +57,14 @@ class Journal:
 
     async def renew_epoch(self, compacted: ChatCompacted | None = None) -> None:
         """Read the agent's files again, and begin a new epoch if they, the spec or the compaction call for one."""
-        setup, mask = self.turn.setup, self.services.redactor.mask
+        resolved, mask = self.turn.resolved, self.services.redactor.mask
         first_look = self._survey is None
         self._survey = survey = self._survey or await self.services.extensions.survey(
             self.turn, self.conversation.turn_began
         )
-        briefing = await asyncio.to_thread(read_briefing, self.services.home, self.files, setup)
-        epoch, cuts = epoch_for(setup, self.files, briefing, survey, compacted or self.conversation.compacted)
-        await self.services.redactor.learn_project(setup)
+        briefing = await asyncio.to_thread(read_briefing, self.services.home, self.files, resolved)
+        epoch, cuts = epoch_for(resolved, self.files, briefing, survey, compacted or self.conversation.compacted)
+        await self.services.redactor.learn_project(resolved)
         written, epoch = epoch.system_prompt, replace(epoch, system_prompt=mask(epoch.system_prompt))
         hidden = mask_warnings("its prompt or memory", epoch.system_prompt) if epoch.system_prompt != written else []
         events: list[EventData] = (
@@ -80,7 +80,7 @@ class Journal:
 
     async def places(self) -> Places:
         if not self._places:
-            self._places = await asyncio.to_thread(places_of, self.services.home, self.files, self.turn.setup.spec)
+            self._places = await asyncio.to_thread(places_of, self.services.home, self.files, self.turn.resolved.spec)
         return self._places
 
     async def record(self, *events: EventData) -> None:
@@ -92,7 +92,7 @@ class Journal:
 
     async def prompt(self) -> Prompt:
         if not self._prompt:
-            self._prompt = Prompt(self.endpoint, self.turn.setup.spec, self.epoch, cache_key=self.turn.agent_id)
+            self._prompt = Prompt(self.endpoint, self.turn.resolved.spec, self.epoch, cache_key=self.turn.agent_id)
             self._encoded = 0
         prompt, new = self._prompt, self.conversation.lines[self._encoded :]
 

@@ -32,7 +32,7 @@ class BuiltinDriver:
         return Hold(head.blocked, head.blocked_on or "", "login") if self.must_wait(head) else None
 
     def must_wait(self, head: Head) -> bool:
-        endpoint = head.setup.endpoint if head.lacks_key else None
+        endpoint = head.resolved.endpoint if head.lacks_key else None
         return endpoint is not None and not self._services.keyring.key_for(endpoint)
 
     async def prepare(self, head: Head) -> bool:
@@ -55,7 +55,7 @@ class BuiltinDriver:
         if progress.pending and not keyring.holds_key_for(journal.endpoint):
             # A result may hold the key, and could not be masked. The worker keeps it meanwhile.
             return MessageBlocked("authentication", keyring.why_none(journal.endpoint))
-        while not (ending := _ending(progress, turn.setup.spec.max_steps)):
+        while not (ending := _ending(progress, turn.resolved.spec.max_steps)):
             if progress.pending:
                 if request := await calls.run_next():
                     return request

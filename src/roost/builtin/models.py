@@ -25,7 +25,7 @@ _CAPPED_MAX_TOKENS = 16_000  # a call with no bound on its output could not be h
 
 class ModelCall(NamedTuple):
     payer: Payer
-    setup: ResolvedSpec
+    resolved: ResolvedSpec
     prompt: Prompt
     most_tokens: int  # of its input
     last_count: truncation.LastCount | None = None
@@ -83,7 +83,7 @@ class Models:
 
         Raises OverBudget, ServiceDown, or a Failure that retrying here and now cannot cure.
         """
-        prompt, spec, watcher = ask.prompt, ask.setup.spec, watcher or CallObserver()
+        prompt, spec, watcher = ask.prompt, ask.resolved.spec, watcher or CallObserver()
         endpoint, adjustments, retries = prompt.endpoint, self._refusals.known(prompt.endpoint, spec), 0
         while True:
             while delay := self._gateway.delay_before(endpoint):  # another agent may extend it meanwhile
@@ -122,7 +122,7 @@ class Models:
         match failure.kind:
             case "fatal":
                 return next_try(ask.prompt, failure.refusal, is_capped=allowance is not None)
-            case "overflow" if not ask.setup.spec.max_tokens:
+            case "overflow" if not ask.resolved.spec.max_tokens:
                 return with_room_for_input(ask.prompt, failure)
             case "reasoning":
                 return self._refusals.after_reasoning(ask.payer.agent_id, ask.prompt)
@@ -144,12 +144,12 @@ class Models:
     ) -> AsyncIterator[tuple[Bill, Allowance | None]]:
         """Around one attempt. Its reservation is given back only once its cost is on disk."""
         endpoint, payer = ask.prompt.endpoint, ask.payer
-        wanted = ask.setup.spec.max_tokens or ask.prompt.wire.default_max_tokens
+        wanted = ask.resolved.spec.max_tokens or ask.prompt.wire.default_max_tokens
         most = wanted or _CAPPED_MAX_TOKENS
         most = min(most, adjustments.ceiling or most)
         price = await self._prices.of(endpoint)
         async with self._limiter.reserve(
-            payer.agent_id, ask.setup, ask.most_tokens, most, watcher.waiting
+            payer.agent_id, ask.resolved, ask.most_tokens, most, watcher.waiting
         ) as allowance:
             if allowance:
                 most = allowance.max_tokens

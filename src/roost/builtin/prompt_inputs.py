@@ -22,15 +22,15 @@ class PromptInputs(NamedTuple):
     warnings: tuple[str, ...]
 
 
-def read_briefing(home: Home, files: AgentFiles, setup: ResolvedSpec) -> PromptInputs:
+def read_briefing(home: Home, files: AgentFiles, resolved: ResolvedSpec) -> PromptInputs:
     """Blocks."""
-    spec = setup.spec
+    spec = resolved.spec
     kept = LastGoodCopy(files.kept)
     instructions = read_prompt(spec.system_prompt_file) if spec.system_prompt_file else spec.system_prompt
     if instructions is None and os.path.lexists(files.prompt):
         instructions = kept.load(files.prompt, str.strip)
     skills, memory = _skills(home, files, spec, kept), ""
-    project = read_instructions(home, setup, kept.warnings)
+    project = read_instructions(home, resolved, kept.warnings)
     try:
         memory = read_memory(files)
     except ValueError as error:

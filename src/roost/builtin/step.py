@@ -37,7 +37,7 @@ async def take_step(journal: Journal) -> None:
     """Raises Failure, OverBudget or ServiceDown."""
     turn, prompt = journal.turn, await journal.prompt()
     payer, chat = Payer(turn.agent_id, turn.chat.name, turn.message_id), journal.conversation
-    ask = ModelCall(payer, turn.setup, prompt, chat.most_tokens, chat.last_count)
+    ask = ModelCall(payer, turn.resolved, prompt, chat.most_tokens, chat.last_count)
     async with journal.services.models.call(ask, _Watcher(turn)) as answer:
         replied = _event(journal, answer)
         await journal.record(replied, *await glance(journal, replied), *_warnings(replied, answer))

@@ -55,11 +55,11 @@ Waiting = Callable[[str], AbstractContextManager[None]]
 
 class SpendLimiter(Protocol):
     def reserve(
-        self, agent_id: str, setup: ResolvedSpec, input_tokens: int, output_tokens: int, waiting: Waiting
+        self, agent_id: str, resolved: ResolvedSpec, input_tokens: int, output_tokens: int, waiting: Waiting
     ) -> AbstractAsyncContextManager[Allowance | None]:
         """Hold the most that a call can cost, until its true cost has been committed. Raises OverBudget."""
 
-    async def check(self, agent_id: str, setup: ResolvedSpec, *, cost_is_known: bool = True) -> None:
+    async def check(self, agent_id: str, resolved: ResolvedSpec, *, cost_is_known: bool = True) -> None:
         """For a program, which cannot ask before each call. Raises OverBudget."""
 
 
@@ -133,7 +133,7 @@ class Turn(Protocol):
     message_id: str
     agent_id: str
     chat: Chat
-    setup: ResolvedSpec  # as it was when the message started, but for a model that was set while it waited for a key
+    resolved: ResolvedSpec  # as it was when the message started, but for a model that was set while it waited for a key
     activity: str | None  # the driver keeps this current, for listings
 
     async def record(self, *events: EventData) -> list[Logged]:
@@ -183,6 +183,6 @@ class Head(Protocol):
     @property
     def blocked_on(self) -> str | None: ...
     @property
-    def setup(self) -> ResolvedSpec: ...
+    def resolved(self) -> ResolvedSpec: ...
     @property
     def lacks_key(self) -> bool: ...

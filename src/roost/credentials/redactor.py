@@ -39,10 +39,10 @@ class Redactor:
     def note_origin(self, variable: str, secret: str) -> None:
         self._origins.setdefault(secret, variable)
 
-    async def learn_project(self, setup: ResolvedSpec) -> None:
+    async def learn_project(self, resolved: ResolvedSpec) -> None:
         """Reads an agent's .env files again. Await this before masking text that comes from it or goes to it."""
         if self._scan_project:
-            for origin, secret in await self._scan_project(setup):
+            for origin, secret in await self._scan_project(resolved):
                 self.add_from_project(origin, secret)
 
     def mask(self, text: str) -> str:

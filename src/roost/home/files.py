@@ -70,11 +70,13 @@ def ensure_directory(home: Home, agent_id: str, spec: Spec) -> None:
         raise RoostError("not_found", f"the directory {directory} is gone; bring it back, or {fix}")
 
 
-def workspace_is_gone(setup: ResolvedSpec) -> bool:
+def workspace_is_gone(resolved: ResolvedSpec) -> bool:
     """A worktree that was deleted may have been made again as a plain folder, by writing a file there."""
-    if not setup.spec.runtime_traits.shares_disk:
+    if not resolved.spec.runtime_traits.shares_disk:
         return False  # it is a mount, which nothing in the pod can remove
-    return not (os.path.isdir(setup.spec.dir or "") and (not setup.tree or os.path.lexists(f"{setup.tree.path}/.git")))
+    return not (
+        os.path.isdir(resolved.spec.dir or "") and (not resolved.tree or os.path.lexists(f"{resolved.tree.path}/.git"))
+    )
 
 
 def load_config(home: Home) -> Config:

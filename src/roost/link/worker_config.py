@@ -53,18 +53,18 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @classmethod
     def of(
         cls,
-        setup: "ResolvedSpec",
+        resolved: "ResolvedSpec",
         config: KubernetesConfig,
         volume: str,
         scratch: tuple[str, ...] = (),
         borrowed: ParentMount | None = None,
     ) -> Self:
         return cls(
-            image=setup.spec.image or config.image,
-            memory_limit=setup.spec.memory_limit.lower(),
-            cpus=setup.spec.cpus,
+            image=resolved.spec.image or config.image,
+            memory_limit=resolved.spec.memory_limit.lower(),
+            cpus=resolved.spec.cpus,
             config=config,
-            environ=setup.engine_environ,
+            environ=resolved.engine_environ,
             volume=volume,
             scratch=scratch,
             borrowed=borrowed,

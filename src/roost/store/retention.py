@@ -36,7 +36,7 @@ class Aging:
         """Of agents, and of turns that are under way."""
         running = "messages INDEXED BY open_messages WHERE ended_at IS NULL AND"
         sql = f"SELECT setup FROM agents WHERE instr(setup, ?1) UNION SELECT setup FROM {running} instr(setup, ?1)"
-        return [setup for (setup,) in self._db.execute(sql, (text,))]
+        return [resolved for (resolved,) in self._db.execute(sql, (text,))]
 
     def begin_erasing(self, agent_id: str) -> None:
         """From now on it is not in the trash, and its messages are not found."""

@@ -27,7 +27,7 @@ class QueuePosition(IntEnum):
 class AgentRow(msgspec.Struct, frozen=True, array_like=True):
     id: str
     name: str
-    setup_json: str
+    resolved_json: str
     stopped: bool
     last_ended: str | None  # the message that `outcome` is the status of
     outcome: str | None
@@ -67,7 +67,7 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def kind_traits(self) -> kinds.Kind:
-        return self.setup.spec.kind_traits
+        return self.resolved.spec.kind_traits
 
     @property
     def halted(self) -> bool:
@@ -76,16 +76,16 @@ class AgentRow(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def must_set_up(self) -> bool:
-        setup = self.setup
-        return bool(not self.is_set_up and setup.tree and setup.spec.setup)
+        resolved = self.resolved
+        return bool(not self.is_set_up and resolved.tree and resolved.spec.setup)
 
     @property
     def session(self) -> SessionIdentified | None:
         return msgspec.json.decode(self.session_json, type=SessionIdentified) if self.session_json else None
 
     @property
-    def setup(self) -> ResolvedSpec:
-        return msgspec.json.decode(self.setup_json, type=ResolvedSpec)
+    def resolved(self) -> ResolvedSpec:
+        return msgspec.json.decode(self.resolved_json, type=ResolvedSpec)
 
 
 class MessageRow(msgspec.Struct, frozen=True, array_like=True):
@@ -108,7 +108,7 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
     created_at: float
     ended_at: float | None
     ended_seq: int | None  # of the event that holds its reply and error
-    setup_json: str | None  # only while it runs
+    resolved_json: str | None  # only while it runs
     agent: str
     agent_stopped: bool
     kind: str  # its agent's
@@ -186,9 +186,9 @@ class MessageRow(msgspec.Struct, frozen=True, array_like=True):
         return not (self.ended_at or self.between_turns or self.check_is_due)
 
     @property
-    def setup(self) -> ResolvedSpec:
-        assert self.setup_json is not None
-        return msgspec.json.decode(self.setup_json, type=ResolvedSpec)
+    def resolved(self) -> ResolvedSpec:
+        assert self.resolved_json is not None
+        return msgspec.json.decode(self.resolved_json, type=ResolvedSpec)
 
 
 class ScheduleRow(msgspec.Struct, frozen=True, array_like=True):

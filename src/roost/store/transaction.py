@@ -131,11 +131,11 @@ class Transaction(Queries):
 
     def _apply_to_agent(self, event: EventRow, data: e.EventData) -> None:
         match data:
-            case e.AgentCreated(setup, parent):
+            case e.AgentCreated(resolved, parent):
                 sql = "INSERT INTO agents (id, name, setup, parent_id, created_at, active_at) VALUES (?,?,?,?,?,?)"
-                self._run(sql, event.agent_id, event.agent, _json(setup), parent, event.time, event.time)
-                self.blueprints.pin(event.agent_id, setup.blueprint)
-                if setup.spec.kind_traits.has_main:
+                self._run(sql, event.agent_id, event.agent, _json(resolved), parent, event.time, event.time)
+                self.blueprints.pin(event.agent_id, resolved.blueprint)
+                if resolved.spec.kind_traits.has_main:
                     self._set_agent(event, "start_is_due = 1")
             case e.SessionIdentified():
                 self._set_agent(event, "session = ?", _json(data) if data.id else None)
@@ -151,10 +151,10 @@ class Transaction(Queries):
                 self._set_agent(event, "warnings = ?", _json(warnings))
             case e.AgentRaised():
                 self._set_agent(event, "warnings = ?", _json([data.told]))
-            case e.AgentChanged(setup):
-                self._set_agent(event, "setup = ?", _json(setup))
-                self.blueprints.pin(event.agent_id, setup.blueprint)
-                self._change_running(event.agent_id, setup)
+            case e.AgentChanged(resolved):
+                self._set_agent(event, "setup = ?", _json(resolved))
+                self.blueprints.pin(event.agent_id, resolved.blueprint)
+                self._change_running(event.agent_id, resolved)
             case e.AgentStopped():
                 self._set_agent(event, "stopped = 1, restarts = 0, start_is_due = 0")
             case e.AgentStarted():
@@ -172,7 +172,7 @@ class Transaction(Queries):
                 self._run(f"UPDATE messages SET unread = 0 WHERE {seen}", event.agent_id, through, chat)
                 self._run("UPDATE agents SET read_at = ? WHERE id = ?", event.time, event.agent_id)
 
-    def _change_running(self, agent_id: str, setup: ResolvedSpec) -> None:
+    def _change_running(self, agent_id: str, resolved: ResolvedSpec) -> None:
         """A running message keeps the setup that it began with, except for these."""
 
         def change(changes: str, which: str, *values: object) -> None:
@@ -180,15 +180,15 @@ class Transaction(Queries):
             self._run(f"UPDATE messages SET {changes} WHERE {running}", *values, agent_id)
 
         # A cap is how one stops a runaway.
-        change("setup = json_set(setup, '$.spec.budget_usd', ?)", "true", setup.spec.budget_usd)
+        change("setup = json_set(setup, '$.spec.budget_usd', ?)", "true", resolved.spec.budget_usd)
         # The change may be what clears an obstacle away. A check that is due stays so.
         check = "coalesce(?, iif(check_status = 'running', json_extract(setup, '$.spec.check'), NULL))"
         needs_fixing = "(blocked != 'external_wait' AND blocked_until IS NOT NULL OR cause IS NOT NULL)"
-        change(f"setup = json_set(?, '$.spec.check', {check})", needs_fixing, _json(setup), setup.spec.check)
-        change("setup = json_set(setup, '$.spec.max_wait', ?)", "true", setup.spec.max_wait)
-        if not setup.spec.kind_traits.runs_in_worker:  # a turn that waits for a key may never get one
+        change(f"setup = json_set(?, '$.spec.check', {check})", needs_fixing, _json(resolved), resolved.spec.check)
+        change("setup = json_set(setup, '$.spec.max_wait', ?)", "true", resolved.spec.max_wait)
+        if not resolved.spec.kind_traits.runs_in_worker:  # a turn that waits for a key may never get one
             model = f"setup = json_set(setup, '$.endpoint', json(?), '$.spec.model', ?), {_UNBLOCK}"
-            change(model, "blocked = 'authentication' AND cause IS NULL", _json(setup.endpoint), setup.spec.model)
+            change(model, "blocked = 'authentication' AND cause IS NULL", _json(resolved.endpoint), resolved.spec.model)
 
     def _apply_to_chat(self, event: EventRow, data: e.EventData) -> None:
         match data:

@@ -20,15 +20,15 @@ def zone_name(environ: Mapping[str, str]) -> str:
     return "UTC"
 
 
-def zone_for(setup: ResolvedSpec) -> tzinfo | None:
+def zone_for(resolved: ResolvedSpec) -> tzinfo | None:
     """None stands for the machine's own."""
-    environ = setup.environ | setup.spec.env
+    environ = resolved.environ | resolved.spec.env
     return timing.zone(zone_name(environ)) if "TZ" in environ else None
 
 
-def stamp(setup: ResolvedSpec, chat: str, origin: str | None = None) -> str:
+def stamp(resolved: ResolvedSpec, chat: str, origin: str | None = None) -> str:
     """What follows each message. In the system prompt, it would spoil every cache."""
-    return f"[{timing.shown(time.time(), zone_for(setup))} · chat {chat}{f' · {origin}' if origin else ''}]"
+    return f"[{timing.shown(time.time(), zone_for(resolved))} · chat {chat}{f' · {origin}' if origin else ''}]"
 
 
 def _debian_zone() -> str:

@@ -34,7 +34,7 @@ _HARMLESS = "USER: Good morning.\n\nAGENT: Good morning!"
 
 class ConsolidationRequest(NamedTuple):
     chat: Chat
-    setup: ResolvedSpec
+    resolved: ResolvedSpec
     files: AgentFiles
     through: int  # the last event to account for
     began: int  # the last /new, which no summary reaches across
@@ -144,15 +144,15 @@ class Consolidation:
             raise await self._failed(Unfinished, error) from None
 
     def _ask(self, memory: str, part: _Part) -> ModelCall:
-        setup, agent_id = self._order.setup, self._order.chat.agent_id
-        assert setup.endpoint
+        resolved, agent_id = self._order.resolved, self._order.chat.agent_id
+        assert resolved.endpoint
         summary = clipped(self._summary, document_room(self._room))
         question = self._redactor.mask(notes.question(memory, summary, "\n\n".join(part.passages)))
-        epoch = EpochStarted(*destination(setup.endpoint), notes.INSTRUCTIONS, ())
-        prompt = Prompt(setup.endpoint, setup.spec, epoch, agent_id)
+        epoch = EpochStarted(*destination(resolved.endpoint), notes.INSTRUCTIONS, ())
+        prompt = Prompt(resolved.endpoint, resolved.spec, epoch, agent_id)
         prompt.append(Said(question))
         return ModelCall(
-            Payer(agent_id, self._order.chat.name, None), setup, prompt, weight_of(notes.INSTRUCTIONS + question)
+            Payer(agent_id, self._order.chat.name, None), resolved, prompt, weight_of(notes.INSTRUCTIONS + question)
         )
 
     def _write(self, part: _Part, memory: str, shown: str, noted: notes.Notes) -> None:
@@ -169,4 +169,4 @@ class Consolidation:
         return kind(failed.error)
 
     def _dated(self, moment: float) -> str:
-        return datetime.fromtimestamp(moment, zone_for(self._order.setup)).strftime("[%Y-%m-%d %H:%M]")
+        return datetime.fromtimestamp(moment, zone_for(self._order.resolved)).strftime("[%Y-%m-%d %H:%M]")

@@ -15,14 +15,14 @@ from roost.system.disk import write_whole
 NAMES = ("AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD", "CLAUDE.md", "claude.md", "Claude.md", ".claude/CLAUDE.md")
 
 
-def read_instructions(home: Home, setup: ResolvedSpec, warnings: list[str]) -> dict[str, str]:
+def read_instructions(home: Home, resolved: ResolvedSpec, warnings: list[str]) -> dict[str, str]:
     """Their texts by path, from the top down."""
     found: dict[str, str] = {}
-    for folder in folders_with_instructions(home, setup):
+    for folder in folders_with_instructions(home, resolved):
         # Through a link, any file of the user's could be sent to the model.
-        within: str | None = setup.root or folder
+        within: str | None = resolved.root or folder
         path = source = next(filter(os.path.lexists, (f"{folder}/{name}" for name in NAMES)), "")
-        if not setup.spec.runtime_traits.shares_disk and os.path.exists(last_seen := _kept_for(setup, folder)):
+        if not resolved.spec.runtime_traits.shares_disk and os.path.exists(last_seen := _kept_for(resolved, folder)):
             path, source, within = path or f"{folder}/{NAMES[0]}", last_seen, None
         elif not path:
             warnings += misnamed(f"{folder}/AGENTS.md", f"{folder}/CLAUDE.md")
@@ -37,18 +37,18 @@ def read_instructions(home: Home, setup: ResolvedSpec, warnings: list[str]) -> d
     return {path: text for path, text in found.items() if text}
 
 
-def folders_with_instructions(home: Home, setup: ResolvedSpec) -> list[str]:
-    folders = [os.path.normpath(setup.spec.dir or "")]
+def folders_with_instructions(home: Home, resolved: ResolvedSpec) -> list[str]:
+    folders = [os.path.normpath(resolved.spec.dir or "")]
     # Isolation hides what is above its root, which in a repository of dotfiles includes ~/.claude/CLAUDE.md.
-    top = setup.root or (setup.tree.path if setup.tree else _top_of(home, folders[0]))
+    top = resolved.root or (resolved.tree.path if resolved.tree else _top_of(home, folders[0]))
     while top and folders[0] != top and holds(top, folders[0]):
         folders.insert(0, os.path.dirname(folders[0]))
     return folders
 
 
-def keep_instructions(setup: ResolvedSpec, folder: str, content: bytes) -> None:
+def keep_instructions(resolved: ResolvedSpec, folder: str, content: bytes) -> None:
     """As they were last seen on a volume, so that a later turn knows them without a worker."""
-    path = _kept_for(setup, folder)
+    path = _kept_for(resolved, folder)
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
         if file.read() == content:
             return
@@ -63,9 +63,11 @@ def _target_of(link: str) -> str | None:
         return None
 
 
-def _kept_for(setup: ResolvedSpec, folder: str) -> str:
-    assert setup.root
-    return kept_instructions(setup.root) + ("" if folder == setup.root else f".{zlib.crc32(os.fsencode(folder)):08x}")
+def _kept_for(resolved: ResolvedSpec, folder: str) -> str:
+    assert resolved.root
+    return kept_instructions(resolved.root) + (
+        "" if folder == resolved.root else f".{zlib.crc32(os.fsencode(folder)):08x}"
+    )
 
 
 def kept_instructions(root: str) -> str:

@@ -16,21 +16,23 @@ def key_of(requirements: Sequence[str]) -> str:
     return hashlib.sha256(msgspec.json.encode(requirements)).hexdigest()[:24]
 
 
-def packages_of(home: Home, setup: ResolvedSpec) -> str | None:
-    if not (setup.blueprint and setup.blueprint.requirements and setup.spec.runtime_traits.packages == "home"):
+def packages_of(home: Home, resolved: ResolvedSpec) -> str | None:
+    if not (resolved.blueprint and resolved.blueprint.requirements and resolved.spec.runtime_traits.packages == "home"):
         return None
     python = f"{sysconfig.get_python_version()}-{sysconfig.get_platform()}"
-    return f"{home.packages}/{key_of(setup.blueprint.requirements)}-{python}{'-wheels' * setup.spec.isolated}"
+    return f"{home.packages}/{key_of(resolved.blueprint.requirements)}-{python}{'-wheels' * resolved.spec.isolated}"
 
 
-def blueprint_variables(home: Home, setup: ResolvedSpec) -> dict[str, str]:
-    blueprint = setup.blueprint
-    if not (blueprint or setup.spec.params):
+def blueprint_variables(home: Home, resolved: ResolvedSpec) -> dict[str, str]:
+    blueprint = resolved.blueprint
+    if not (blueprint or resolved.spec.params):
         return {}
-    in_image = blueprint and blueprint.requirements and setup.spec.runtime_traits.packages == "image"
+    in_image = blueprint and blueprint.requirements and resolved.spec.runtime_traits.packages == "image"
     variables = {
-        pinned.PARAMS_VARIABLE: msgspec.json.encode(blueprint.all_params if blueprint else setup.spec.params).decode(),
+        pinned.PARAMS_VARIABLE: msgspec.json.encode(
+            blueprint.all_params if blueprint else resolved.spec.params
+        ).decode(),
         pinned.FOLDERS_VARIABLE: ":".join(blueprint.folders if blueprint else ()),
-        pinned.PACKAGES_VARIABLE: pinned.PACKAGES_IN_IMAGE if in_image else packages_of(home, setup),
+        pinned.PACKAGES_VARIABLE: pinned.PACKAGES_IN_IMAGE if in_image else packages_of(home, resolved),
     }
     return {name: value for name, value in variables.items() if value}

@@ -28,24 +28,24 @@ from roost.link.worker_config import Container, Mount
 _MOST_LINKS = 40  # as many as Linux follows
 
 
-def check_isolation(home: Home, agent_id: str, setup: ResolvedSpec) -> None:
+def check_isolation(home: Home, agent_id: str, resolved: ResolvedSpec) -> None:
     """Refuses a mount that holds too much, and one that gives the agent a say over what the host reads."""
-    spec, root = setup.spec, _root(setup)
-    files, extra = _files(home, agent_id, setup), [_parse(mount) for mount in spec.mounts]
+    spec, root = resolved.spec, _root(resolved)
+    files, extra = _files(home, agent_id, resolved), [_parse(mount) for mount in spec.mounts]
     for mount in extra:
         if not os.path.exists(mount.source):
             raise RoostError("invalid_input", f"mounts: {mount.source} does not exist; create it, or leave it out")
         if mount.writable and not spec.runtime_traits.shares_disk:
             fix = "leave out :rw to give it a copy, or add a volume with pod_template under [kubernetes]"
             raise RoostError("invalid_input", f"mounts: a pod cannot write to {mount.source} on this machine; {fix}")
-    its_own = _is_an_agents_own(home, agent_id, setup)
+    its_own = _is_an_agents_own(home, agent_id, resolved)
     for path in (*(() if its_own else [root]), *(mount.source for mount in extra)):
-        check_showable(home, setup, path)
+        check_showable(home, resolved, path)
     if os.path.realpath(root) != root:
         raise RoostError("invalid_input", f"{root} now leads through a link; set the agent's directory again")
-    configuring = _read_by_the_host(home, files, setup)
+    configuring = _read_by_the_host(home, files, resolved)
     given = {mount.partition(":")[0]: parsed for mount, parsed in zip(spec.mounts, extra, strict=True)}
-    for place in writable_places(setup):
+    for place in writable_places(resolved):
         sources = (path for path, mount in given.items() if not (mount.writable and mount.source == place))
         for path in (*configuring, *sources):
             if _passes(path, place):
@@ -59,50 +59,54 @@ def check_isolation(home: Home, agent_id: str, setup: ResolvedSpec) -> None:
                 raise RoostError("invalid_input", f"Roost loads code from {place}, by way of {variable}; {fix}")
 
 
-def check_showable(home: Home, setup: ResolvedSpec, path: str) -> None:
-    users_home = os.path.realpath(setup.environ.get("HOME") or "/")
+def check_showable(home: Home, resolved: ResolvedSpec, path: str) -> None:
+    users_home = os.path.realpath(resolved.environ.get("HOME") or "/")
     if holds(path, home.path) or holds(path, users_home) or holds(path, home.sockets):
         raise RoostError("invalid_input", f"{path} holds your home or Roost's, which isolation hides; name less")
     if holds(home.path, path) or holds(home.sockets, path):
         raise RoostError("invalid_input", f"{path} is in Roost's home, which isolation hides; name another place")
 
 
-def shown_to(home: Home, agent_id: str, setup: ResolvedSpec) -> list[Mount]:
+def shown_to(home: Home, agent_id: str, resolved: ResolvedSpec) -> list[Mount]:
     """Its `mounts`, and the files that make it what it is."""
-    spec, files = setup.spec, _files(home, agent_id, setup)
+    spec, files = resolved.spec, _files(home, agent_id, resolved)
     shown = [] if spec.program else [home.tools, files.tools, *spec.tool_files]
-    shown += filter(None, (*(setup.blueprint.folders if setup.blueprint else ()), packages_of(home, setup)))
+    shown += filter(None, (*(resolved.blueprint.folders if resolved.blueprint else ()), packages_of(home, resolved)))
     if not spec.program:
         places = [home.skills, files.skills, *spec.skills]
         shown += [os.path.dirname(skill.path) for skill in find_skills(places, LastGoodCopy(files.kept))]
     if spec.kind_traits.program == "class" and (source := ClassName.parse(spec.program or "").source).startswith("/"):
-        shown += [] if any(_passes(source, place) for place in writable_places(setup)) else [source]
+        shown += [] if any(_passes(source, place) for place in writable_places(resolved)) else [source]
     return [*map(_parse, spec.mounts), *(Mount(os.path.realpath(path), path) for path in shown if os.path.exists(path))]
 
 
-def mounts_for(home: Home, agent_id: str, setup: ResolvedSpec) -> list[Mount]:
-    spec, root, files = setup.spec, _root(setup), _files(home, agent_id, setup)
+def mounts_for(home: Home, agent_id: str, resolved: ResolvedSpec) -> list[Mount]:
+    spec, root, files = resolved.spec, _root(resolved), _files(home, agent_id, resolved)
     mounts = [Mount(root, root, spec.approval != "readonly"), Mount(files.home, files.home, True)]
-    mounts += [Mount(files.outputs, files.outputs), *shown_to(home, agent_id, setup)]
+    mounts += [Mount(files.outputs, files.outputs), *shown_to(home, agent_id, resolved)]
     # The host runs what is in these: Roost's own code, and the hooks and filters of the user's repository.
-    its_own = root if _is_an_agents_own(home, agent_id, setup) else None
-    writable = writable_places(setup)
+    its_own = root if _is_an_agents_own(home, agent_id, resolved) else None
+    writable = writable_places(resolved)
     repositories = [f"{place}/.git" for place in writable if place != its_own]
-    for path in (*map(os.path.realpath, installation()), *repositories, *([setup.tree.repo] if setup.tree else ())):
+    for path in (
+        *map(os.path.realpath, installation()),
+        *repositories,
+        *([resolved.tree.repo] if resolved.tree else ()),
+    ):
         mounts += [mount for place in writable for mount in _locked(place, path)]
     return sorted({mount.target: mount for mount in mounts}.values(), key=lambda mount: mount.target.split("/"))
 
 
-def container_for(setup: ResolvedSpec, config: DockerConfig) -> Container:
-    spec = setup.spec
+def container_for(resolved: ResolvedSpec, config: DockerConfig) -> Container:
+    spec = resolved.spec
     return Container(
         image=spec.image,
         memory_limit=spec.memory_limit.lower(),
         cpus=spec.cpus,
         max_processes=spec.max_processes,
         config=config,
-        environ=setup.engine_environ,
-        requirements=setup.blueprint.requirements if setup.blueprint else (),
+        environ=resolved.engine_environ,
+        requirements=resolved.blueprint.requirements if resolved.blueprint else (),
     )
 
 
@@ -116,10 +120,10 @@ def installation() -> set[str]:
     return given | set(map(os.path.realpath, given))
 
 
-def trusted_path(setup: ResolvedSpec) -> str:
+def trusted_path(resolved: ResolvedSpec) -> str:
     """The creator's PATH for the host to use, so without what the agent could put a program in."""
-    places = writable_places(setup)
-    entries = (entry for entry in setup.host_environ.get("PATH", os.defpath).split(":") if entry.startswith("/"))
+    places = writable_places(resolved)
+    entries = (entry for entry in resolved.host_environ.get("PATH", os.defpath).split(":") if entry.startswith("/"))
     # Never empty, which would mean the current directory.
     return ":".join(entry for entry in entries if not any(_passes(entry, place) for place in places)) or "/usr/bin"
 
@@ -173,34 +177,34 @@ def _locked(writable: str, path: str) -> Iterator[Mount]:
         yield Mount(path, path, True)
 
 
-def _read_by_the_host(home: Home, files: AgentFiles, setup: ResolvedSpec) -> list[str]:
+def _read_by_the_host(home: Home, files: AgentFiles, resolved: ResolvedSpec) -> list[str]:
     """Any of these may be a link to somewhere else."""
-    spec = setup.spec
+    spec = resolved.spec
     single = [home.config, home.mcp_config, files.data_dir, files.mcp_config, files.prompt, files.memory, files.history]
     single += filter(None, (spec.system_prompt_file, spec.mcp_file))
     if spec.runtime_traits.engine == "container_engine":  # the engine's settings and images say what it runs
-        single += (value for value in setup.engine.values() if value.startswith("/"))
+        single += (value for value in resolved.engine.values() if value.startswith("/"))
     folders = [home.profiles, home.tools, files.tools, *spec.tool_files]
     inside = (path for folder in folders for path in glob.glob(f"{glob.escape(folder)}/*"))
     return [*single, *folders, *inside, *paths_read_for([home.skills, files.skills, *spec.skills])]
 
 
-def _is_an_agents_own(home: Home, agent_id: str, setup: ResolvedSpec) -> bool:
+def _is_an_agents_own(home: Home, agent_id: str, resolved: ResolvedSpec) -> bool:
     """Whether its root was made by Roost for it, or for an ancestor."""
-    owner, name = os.path.split(_root(setup))
+    owner, name = os.path.split(_root(resolved))
     is_in_the_home = os.path.dirname(owner) == os.path.dirname(home.agent_dir(agent_id))
-    is_its_own = owner in (home.agent_dir(agent_id), setup.spec.data_dir, setup.parents_data)
-    return name in ("workspace", "worktree") and (is_its_own or bool(setup.parents_data and is_in_the_home))
+    is_its_own = owner in (home.agent_dir(agent_id), resolved.spec.data_dir, resolved.parents_data)
+    return name in ("workspace", "worktree") and (is_its_own or bool(resolved.parents_data and is_in_the_home))
 
 
-def writable_places(setup: ResolvedSpec) -> list[str]:
-    return [_root(setup), *(mount.source for mount in map(_parse, setup.spec.mounts) if mount.writable)]
+def writable_places(resolved: ResolvedSpec) -> list[str]:
+    return [_root(resolved), *(mount.source for mount in map(_parse, resolved.spec.mounts) if mount.writable)]
 
 
-def places_on_host(setup: ResolvedSpec, path: str) -> list[tuple[str, str]]:
+def places_on_host(resolved: ResolvedSpec, path: str) -> list[tuple[str, str]]:
     """Where a path that the agent can write to is outside its isolation, each with the folder that it cannot leave."""
-    mounts, path = [mount for mount in map(_parse, setup.spec.mounts) if mount.writable], os.path.normpath(path)
-    places = [*((mount.source, mount.target) for mount in mounts), (_root(setup), _root(setup))]
+    mounts, path = [mount for mount in map(_parse, resolved.spec.mounts) if mount.writable], os.path.normpath(path)
+    places = [*((mount.source, mount.target) for mount in mounts), (_root(resolved), _root(resolved))]
     return [
         (os.path.dirname(source), source) if path == target else (source, source + path.removeprefix(target))
         for source, target in places
@@ -216,10 +220,10 @@ def _parse(mount: str) -> Mount:
     return Mount(os.path.realpath(source), os.path.normpath(target), mode == "rw")
 
 
-def _files(home: Home, agent_id: str, setup: ResolvedSpec) -> AgentFiles:
-    return home.files(agent_id, setup.spec.data_dir, setup.parents_data)
+def _files(home: Home, agent_id: str, resolved: ResolvedSpec) -> AgentFiles:
+    return home.files(agent_id, resolved.spec.data_dir, resolved.parents_data)
 
 
-def _root(setup: ResolvedSpec) -> str:
-    assert setup.root
-    return setup.root
+def _root(resolved: ResolvedSpec) -> str:
+    assert resolved.root
+    return resolved.root

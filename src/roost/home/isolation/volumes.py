@@ -32,17 +32,17 @@ _OF_THE_IMAGE = (
 
 
 class Volume:
-    def __init__(self, home: Home, agent_id: str, setup: ResolvedSpec) -> None:
-        assert setup.root
+    def __init__(self, home: Home, agent_id: str, resolved: ResolvedSpec) -> None:
+        assert resolved.root
         self.path = home.agent_dir(agent_id)  # where it is mounted
         self.draft = f"{self.path}/volume.draft"  # what is on its way back
         self.replaced = f"{self.path}/volume.old"
         self._mark = Path(self.path, VOLUME_MARK)
         self._beside = f"{self.path}/beside"  # the rest of it, kept apart from what the host reads
-        place, folder = os.path.split(setup.root)
-        self.borrowed = ParentMount(os.path.basename(place), folder, setup.root) if place != self.path else None
+        place, folder = os.path.split(resolved.root)
+        self.borrowed = ParentMount(os.path.basename(place), folder, resolved.root) if place != self.path else None
         self.owner = os.path.basename(place)  # of its workspace
-        self._instructions = Path(kept_instructions(setup.root))
+        self._instructions = Path(kept_instructions(resolved.root))
         self.parts = ("home",) if self.borrowed else ("home", folder)
 
     def holds_the_work(self) -> bool:
@@ -75,10 +75,10 @@ class Volume:
         sync(self.path)
 
 
-def copies_for(home: Home, agent_id: str, setup: ResolvedSpec) -> list[Mount]:
+def copies_for(home: Home, agent_id: str, resolved: ResolvedSpec) -> list[Mount]:
     """What another runtime would mount read-only. None lies in another, or where the agent works."""
-    own, copies = (setup.root or "", home.files(agent_id, None).home), list[Mount]()
-    for mount in sorted(shown_to(home, agent_id, setup), key=lambda mount: mount.target.split("/")):
+    own, copies = (resolved.root or "", home.files(agent_id, None).home), list[Mount]()
+    for mount in sorted(shown_to(home, agent_id, resolved), key=lambda mount: mount.target.split("/")):
         target = os.path.normpath(mount.target)
         if any(holds(place, target) for place in (*own, *(copy.target for copy in copies))):
             continue

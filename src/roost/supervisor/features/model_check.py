@@ -75,11 +75,11 @@ class ModelCheck:
         spec = replace(self._source.config.defaults, max_tokens=_MOST_OUTPUT_TOKENS)
         model, endpoint = await asyncio.to_thread(self._resolver.endpoint_for, model, spec, environ)
         self._keyring.forgive(endpoint)
-        setup = ResolvedSpec(replace(spec, model=model), endpoint, {})
+        resolved = ResolvedSpec(replace(spec, model=model), endpoint, {})
         if self._source.config.daily_budget_usd is not None and not await self._prices.of(endpoint):
-            return [Finding("price", "problem", f"the model was not called: {unpriced(setup).message}")]
+            return [Finding("price", "problem", f"the model was not called: {unpriced(resolved).message}")]
         try:
-            result: ModelResponse | ModelError = await self._call(setup)
+            result: ModelResponse | ModelError = await self._call(resolved)
         except ModelError as failure:
             result = failure
         return [
@@ -90,17 +90,17 @@ class ModelCheck:
             await self._context(endpoint, spec.context_window),
         ]
 
-    async def _call(self, setup: ResolvedSpec) -> ModelResponse:
-        assert setup.endpoint
-        epoch = EpochStarted(*destination(setup.endpoint), "Use your tool.", (schema_of(_TOOL),))
-        prompt = Prompt(setup.endpoint, setup.spec, epoch, "doctor")
+    async def _call(self, resolved: ResolvedSpec) -> ModelResponse:
+        assert resolved.endpoint
+        epoch = EpochStarted(*destination(resolved.endpoint), "Use your tool.", (schema_of(_TOOL),))
+        prompt = Prompt(resolved.endpoint, resolved.spec, epoch, "doctor")
         prompt.append(Said(f'Call {_TOOL} with the path ".".'))
         try:
             async with (
                 asyncio.timeout(_TIME_LIMIT_S),
-                self._models.call(ModelCall(_PAYER, setup, prompt, _MOST_INPUT_TOKENS), _Once()) as answer,
+                self._models.call(ModelCall(_PAYER, resolved, prompt, _MOST_INPUT_TOKENS), _Once()) as answer,
             ):
-                await self._calls.settle(_PAYER, UsageReported(setup.spec.model, **answer.spent))
+                await self._calls.settle(_PAYER, UsageReported(resolved.spec.model, **answer.spent))
                 return answer
         except TimeoutError:
             raise ModelError("outage", f"no whole reply within {_TIME_LIMIT_S} s") from None

@@ -53,7 +53,7 @@ class Schedules:
         )
 
     async def add(self, name: str, chat: str, text: str, when: schedule_runs.When) -> Schedule:
-        await self._redactor.learn_project((await self._store.read(lambda db: lookup.agent(db, name))).setup)
+        await self._redactor.learn_project((await self._store.read(lambda db: lookup.agent(db, name))).resolved)
         text = self._redactor.mask(text)
         return await self._store.write(lambda db: schedule_runs.add(db, lookup.agent(db, name), chat, text, when))
 

@@ -58,13 +58,13 @@ class Snapshots:
         async def gather() -> str | None:
             async with self._worktrees.side_jobs.awake(agent.id):
                 await self._worktrees.copy_back(agent)
-                await self._redactor.learn_project(agent.setup)  # a volume may have brought more
-                return await self._worktrees.committed_head(agent) if agent.setup.tree else None
+                await self._redactor.learn_project(agent.resolved)  # a volume may have brought more
+                return await self._worktrees.committed_head(agent) if agent.resolved.tree else None
 
         agent = await self._store.read(lambda db: lookup.agent(db, name))
         for secret, why in self._redactor.locked.items():
             raise RoostError("conflict", f"the secret {secret} could not be kept out of the snapshot, because {why}")
-        await self._redactor.learn_project(agent.setup)
+        await self._redactor.learn_project(agent.resolved)
         try:
             async with self._provisional(new_id("a")) as scratch:
                 saving = Saving(self._home, self._store, agent, Masker(self._redactor.mask), scratch)
@@ -100,7 +100,7 @@ class Snapshots:
 
         def commit(db: Transaction) -> tuple[AgentRecords, dict[str, list[str]]]:
             lookup.check_free(db, name, _NAME_TAKEN)
-            db.emit(agent := Subject(draft.id, name), e.AgentCreated(setup))
+            db.emit(agent := Subject(draft.id, name), e.AgentCreated(resolved))
             replayer = Replayer(agent, home.outputs(draft.id), Masker(self._redactor.mask))
             replayer.replay(db, f"{unpacked}/{format.EVENTS}")
             db.emit(agent, e.AgentStopped())
@@ -115,19 +115,19 @@ class Snapshots:
             if places := restoring.blueprint_folders(manifest, unpacked):
                 fields["blueprint"] = await stack.enter_async_context(self._blueprints.brought(places, notes))
             draft = await stack.enter_async_context(self._worktrees.draft(name, fields, environ))
-            if not draft.setup.tree:  # or else the draft sees to this
+            if not draft.resolved.tree:  # or else the draft sees to this
                 await stack.enter_async_context(self._provisional(draft.id))
-            tree = draft.setup.tree
-            encrypted = await portable.encrypted_files(tree, tree.base, draft.setup.host_environ) if tree else []
-            setup = await asyncio.to_thread(
-                restoring.move_in, home, draft.id, draft.setup, manifest, unpacked, encrypted
+            tree = draft.resolved.tree
+            encrypted = await portable.encrypted_files(tree, tree.base, draft.resolved.host_environ) if tree else []
+            resolved = await asyncio.to_thread(
+                restoring.move_in, home, draft.id, draft.resolved, manifest, unpacked, encrypted
             )
             # Naming mcp_config has the variables of its servers granted, now that they are there.
-            if not setup.spec.kind_traits.runs_in_worker:
-                named = {"mcp_config": setup.spec.mcp_config} | restoring.located(named, home.agent_dir(draft.id))
-            setup = await self._resolver.changed(draft.id, setup, named, environ)
-            setup = restoring.as_it_was_given(setup, manifest, given)
-            would_run, granted = await asyncio.to_thread(restoring.prospects, home, draft.id, setup)
+            if not resolved.spec.kind_traits.runs_in_worker:
+                named = {"mcp_config": resolved.spec.mcp_config} | restoring.located(named, home.agent_dir(draft.id))
+            resolved = await self._resolver.changed(draft.id, resolved, named, environ)
+            resolved = restoring.as_it_was_given(resolved, manifest, given)
+            would_run, granted = await asyncio.to_thread(restoring.prospects, home, draft.id, resolved)
             events, pending = await self._store.write(commit)
         return Restored(
             agent=self._statuses.info(events),

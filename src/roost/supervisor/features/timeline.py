@@ -77,7 +77,7 @@ class _Sweep:
         for head in heads:
             self._meet(db, head.agent_id, head.id)
         for agent in self.agents.values():
-            if agent.stopped or agent.setup.spec.program:
+            if agent.stopped or agent.resolved.spec.program:
                 self._meet(db, agent.id, None)
 
     def go_on(self, db: Queries) -> bool:
@@ -128,7 +128,7 @@ def _liveliest(db: Queries, agents: list[AgentRow], with_a_message: set[str], mo
     """The busy, then the latest. A person may have set a program going with no message."""
 
     def is_busy(agent: AgentRow) -> bool:
-        if agent.stopped or agent.id in with_a_message or not agent.setup.spec.program:
+        if agent.stopped or agent.id in with_a_message or not agent.resolved.spec.program:
             return not agent.stopped and agent.id in with_a_message
         last = db.last_data_until(db.last_seq(), agent.id, None, [e.StateChanged])
         return isinstance(last, e.StateChanged) and last.state in ("working", "blocked")

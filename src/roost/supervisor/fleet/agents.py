@@ -110,47 +110,47 @@ class Agents:
 
         def create(db: Transaction) -> AgentRecords:
             lookup.check_free(db, name, fix)
-            db.emit(agent := Subject(draft.id, name), e.AgentCreated(draft.setup))
+            db.emit(agent := Subject(draft.id, name), e.AgentCreated(draft.resolved))
             if stopped:
                 db.emit(agent, e.AgentStopped())
-            if warnings := (*draft.warnings, *first_use(db, draft.setup)):
+            if warnings := (*draft.warnings, *first_use(db, draft.resolved)):
                 db.emit(agent, e.AgentWarned(warnings))
             return _records(db, draft.id)
 
         async with self._worktrees.draft(name, fields, environ) as draft:
             records = await self._store.write(create)
         with contextlib.suppress(RoostError):  # its first turn tries again, and reports a failure
-            await asyncio.to_thread(ensure_directory, self._home, draft.id, draft.setup.spec)
+            await asyncio.to_thread(ensure_directory, self._home, draft.id, draft.resolved.spec)
         return (await self._start_programs([records]))[0]
 
     async def change(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AgentInfo:
         def change(db: Transaction) -> AgentRecords | None:
-            if lookup.agent(db, name).setup_json != agent.setup_json:
+            if lookup.agent(db, name).resolved_json != agent.resolved_json:
                 return None  # changed by someone else since it was read, so start again from theirs
             if moves:
                 self._check_can_move(db, agent)
-            db.emit(agent, e.AgentChanged(setup))
-            if setup.spec.blueprint != agent.setup.spec.blueprint and (warnings := first_use(db, setup)):
+            db.emit(agent, e.AgentChanged(resolved))
+            if resolved.spec.blueprint != agent.resolved.spec.blueprint and (warnings := first_use(db, resolved)):
                 db.emit(agent, e.AgentWarned(tuple(warnings)))
-            if "program" in fields or setup.spec.program != agent.setup.spec.program:
+            if "program" in fields or resolved.spec.program != agent.resolved.spec.program:
                 db.emit(agent, e.SessionIdentified(None))
             posting.retry_blocked(db, agent.id)
-            if "budget_usd" in fields or setup.spec.budget_usd != agent.setup.spec.budget_usd:
+            if "budget_usd" in fields or resolved.spec.budget_usd != agent.resolved.spec.budget_usd:
                 schedule_runs.after_new_budget(db, agent.id)
             return _records(db, agent.id)
 
         while True:
             agent = await self._store.read(lambda db: lookup.agent(db, name))
-            setup = await self._resolver.changed(agent.id, agent.setup, fields, environ)
-            old_storage, storage = self._provisioner.storage_of(agent.setup), self._provisioner.storage_of(setup)
+            resolved = await self._resolver.changed(agent.id, agent.resolved, fields, environ)
+            old_storage, storage = self._provisioner.storage_of(agent.resolved), self._provisioner.storage_of(resolved)
             moves = storage is not old_storage
             if moves:
                 await self._store.read(partial(self._check_can_move, agent=agent))
             async with old_storage.moving_out(agent) if moves else contextlib.nullcontext():
                 records = await self._store.write(change)
             if records:
-                storage.on_change(agent.id, setup)
-                self.retry_now(setup.endpoint, records.heads)
+                storage.on_change(agent.id, resolved)
+                self.retry_now(resolved.endpoint, records.heads)
                 return self._statuses.info(records)
 
     def _check_can_move(self, db: Queries, agent: AgentRow) -> None:
@@ -183,7 +183,7 @@ class Agents:
 
         started = await self._store.write(start)
         for records in started:
-            self.retry_now(records.agent.setup.endpoint, records.heads)
+            self.retry_now(records.agent.resolved.endpoint, records.heads)
         return await self._start_programs(started)
 
     def retry_now(self, endpoint: Endpoint | None, heads: list[MessageRow]) -> None:
@@ -191,7 +191,7 @@ class Agents:
         if endpoint:
             self._keyring.forgive(endpoint)
         for head in heads:
-            if head.blocked == "authentication" and (its_own := head.setup.endpoint):
+            if head.blocked == "authentication" and (its_own := head.resolved.endpoint):
                 self._keyring.forgive(its_own)
             self._scheduler.retry_now((head.agent_id, head.chat))
 
@@ -204,7 +204,7 @@ class Agents:
                 endings.cancel(db, message.id, "the agent was removed")
             cancelled[agent.id] = _cancelled_with(agent, db.emitted[before:])
             db.emit(agent, e.AgentRemoved())
-            if agent.setup.tree:
+            if agent.resolved.tree:
                 db.emit(agent, e.SaveDue())
 
         async def see_through() -> list[AgentInfo]:
@@ -219,7 +219,7 @@ class Agents:
 
     async def memory(self, name: str) -> Memory:
         agent = await self._store.read(lambda db: lookup.agent(db, name))
-        if (spec := agent.setup.spec).program:
+        if (spec := agent.resolved.spec).program:
             raise RoostError("invalid_input", f"{agent.name} runs a program, which keeps its own memory")
         files = self._home.files(agent.id, spec.data_dir)
         try:
@@ -254,7 +254,7 @@ class Agents:
             agent = _in_trash(db, which)
             lookup.check_free(db, name or agent.name, "restore this one under another name, with --name")
             db.emit(Subject(agent.id, name or agent.name), e.AgentRestored(name or agent.name))
-            if agent.setup.tree:
+            if agent.resolved.tree:
                 db.emit(lookup.agent(db, name or agent.name), e.SaveDue())
             return _records(db, agent.id)
 
@@ -288,7 +288,7 @@ class Agents:
             agent = await self._store.read(lambda db: erasable(db, which))
             taken = await self._only_copies.known(agent)
             # A saving that is under way would claim a new volume.
-            await stack.enter_async_context(self._provisioner.storage_of(agent.setup).locked(agent.id))
+            await stack.enter_async_context(self._provisioner.storage_of(agent.resolved).locked(agent.id))
             try:
                 await self._workers.release_volume(agent.id)
             except RoostError as error:
@@ -306,7 +306,7 @@ class Agents:
             await self._worktrees.erase(agent)
             while await self._store.write(lambda db: Aging(db).erase_more(agent_id)):
                 pass
-            await self._templates.release(agent.setup)
+            await self._templates.release(agent.resolved)
 
     async def _start_programs(self, agents: list[AgentRecords]) -> list[AgentInfo]:
         """Some are of use before they have a message: a person may have to log in, and `run` needs none."""
@@ -369,9 +369,9 @@ def _in_trash(db: Queries, which: str) -> AgentRow:
 
 
 def _trashed(agent: AgentRow, only_copies: list[str]) -> Trashed:
-    tree = agent.setup.tree if agent.work and agent.work.files else None
+    tree = agent.resolved.tree if agent.work and agent.work.files else None
     branch = tree.branch if tree else None
-    return Trashed(agent.id, agent.name, agent.setup.spec.dir, agent.removed_at or 0.0, branch, only_copies)
+    return Trashed(agent.id, agent.name, agent.resolved.spec.dir, agent.removed_at or 0.0, branch, only_copies)
 
 
 def _cancelled_with(agent: AgentRow, events: list[EventRow]) -> list[str]:

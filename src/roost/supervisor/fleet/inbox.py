@@ -104,16 +104,16 @@ class Inbox:
                 return repeat
             free = posting.unused_name(db, queued.text) if db.agent_named(chosen) else chosen
             bound = replace(queued, after=dependencies.bind(db, incoming.after))
-            db.emit(Subject(draft.id, free), e.AgentCreated(draft.setup))
+            db.emit(Subject(draft.id, free), e.AgentCreated(draft.resolved))
             incoming.admit(db, agent := lookup.agent(db, free))
-            told = [*warnings, *first_use(db, draft.setup)]
+            told = [*warnings, *first_use(db, draft.resolved)]
             return MessageRecords.read(db, _deliver(db, agent, MAIN_CHAT, bound, f"{free} is idle", told))
 
         async with self._worktrees.draft(chosen, fields, environ) as draft:
             queued, warnings = await self._sealed(incoming, draft.id)
             queued, warnings = replace(queued, fleet_key=incoming.key, spawned=True), [*draft.warnings, *warnings]
             records = await self._store.write(spawn)
-        self._agents.retry_now(draft.setup.endpoint, [])
+        self._agents.retry_now(draft.resolved.endpoint, [])
         return self._statuses.receipt(records)
 
     async def send(
@@ -130,7 +130,7 @@ class Inbox:
 
     async def _send(self, name: str, incoming: IncomingMessage, draft: PendingWorktree | None) -> Receipt:
         to = await self._store.read(lambda db: lookup.agent(db, name)) if draft is None else draft
-        await self._redactor.learn_project(to.setup)
+        await self._redactor.learn_project(to.resolved)
         queued, warnings = await self._sealed(incoming, to.id)
         queued, warnings = replace(queued, key=incoming.key), [*(draft.warnings if draft else ()), *warnings]
         asks_status = command_in(queued.text, hosted=False) == "/status" and not draft
@@ -139,17 +139,17 @@ class Inbox:
         def send(db: Transaction) -> tuple[int, MessageRecords, Endpoint | None, list[MessageRow]]:
             before = db.last_seq()
             if draft and not db.agent_named(name):
-                db.emit(Subject(draft.id, name), e.AgentCreated(draft.setup))
+                db.emit(Subject(draft.id, name), e.AgentCreated(draft.resolved))
             incoming.admit(db, agent := lookup.agent(db, name))
             if incoming.key and (repeat := _repeat_of(db, db.message_keyed(agent.id, incoming.key), queued.text)):
                 return before, repeat, None, []
             bound = replace(queued, after=dependencies.bind(db, incoming.after))
-            told = [*warnings, *(first_use(db, draft.setup) if draft and draft.id == agent.id else ())]
+            told = [*warnings, *(first_use(db, draft.resolved) if draft and draft.id == agent.id else ())]
             records = MessageRecords.read(db, _deliver(db, agent, incoming.chat, bound, status, told))
             if records.ended:
                 return before, records, None, []
             heads = db.heads(agent.id) if agent.stopped else [records.head] if records.head else []
-            return before, records, agent.setup.endpoint, heads
+            return before, records, agent.resolved.endpoint, heads
 
         before, records, endpoint, heads = await self._store.write(send)
         self._agents.retry_now(endpoint, heads)
@@ -166,7 +166,7 @@ class Inbox:
         ids = await self._store.write(lambda db: retries.retry(db, targets, group, dependants=dependants))
         going_on = await self._store.read(read)
         for records, agent in going_on:
-            self._agents.retry_now(agent.setup.endpoint if agent else None, [records.head] if records.head else [])
+            self._agents.retry_now(agent.resolved.endpoint if agent else None, [records.head] if records.head else [])
         return [self._statuses.receipt(records) for records, _ in going_on]
 
     async def cancel_message(self, message_id: str, by: str = "a person") -> Receipt:
@@ -244,7 +244,7 @@ def _post(db: Transaction, agent: AgentRow, chat: str, queued: e.MessageQueued, 
 
 def _sharing(db: Queries, agent: AgentRow) -> list[str]:
     """A parent and its children share a directory on purpose."""
-    spec = agent.setup.spec
+    spec = agent.resolved.spec
     if not spec.dir or agent.id in spec.dir or spec.approval == "readonly":
         return []
 

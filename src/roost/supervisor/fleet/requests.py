@@ -40,7 +40,7 @@ class Requests:
         if text or decision == "answered":
             limits.check_message(text or "")
             if asker := await self._store.read(lambda db: db.agent_named(_find(db, request_id).agent)):
-                await self._redactor.learn_project(asker.setup)
+                await self._redactor.learn_project(asker.resolved)
         closed = e.RequestClosed(request_id, decision, self._redactor.mask(text) if text else None, always)
 
         def decide(db: Transaction) -> Request:
@@ -81,7 +81,7 @@ def _always_allow(db: Transaction, request: Request) -> None:
             "invalid_input", f"Roost cannot tell exactly what {request.id} is for; approve it without --always"
         )
     agent = lookup.agent(db, request.agent)
-    setup = agent.setup
-    if request.pattern not in setup.spec.allow:
-        spec = change(setup.spec, {"allow": [*setup.spec.allow, request.pattern]})
-        db.emit(agent, e.AgentChanged(msgspec.structs.replace(setup, spec=spec)))
+    resolved = agent.resolved
+    if request.pattern not in resolved.spec.allow:
+        spec = change(resolved.spec, {"allow": [*resolved.spec.allow, request.pattern]})
+        db.emit(agent, e.AgentChanged(msgspec.structs.replace(resolved, spec=spec)))

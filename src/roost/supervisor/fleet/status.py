@@ -184,8 +184,8 @@ class Statuses:
 
     def info(self, records: AgentRecords) -> AgentInfo:
         agent, now = records.agent, time.monotonic()
-        setup = agent.setup
-        spec = setup.spec
+        resolved = agent.resolved
+        spec = resolved.spec
         reports = self._reports(records, now)
         deciding = reports.resolve(now)
         verdict = deciding or Report(_SOURCE, "unknown", now)
@@ -210,7 +210,7 @@ class Statuses:
             unread=agent.unread,
             queued=records.queued,
             dir=spec.dir,
-            branch=setup.tree.branch if setup.tree else None,
+            branch=resolved.tree.branch if resolved.tree else None,
             worker_pid=self._workers.pid_of(agent.id),
             worker_runtime=self._workers.runtime_of(agent.id),
             cost_usd=agent.cost_usd,
@@ -227,7 +227,7 @@ class Statuses:
             data_dir=self._home.data_of(agent.id, spec),
             container=self._workers.container_of(agent.id),
             read_at=agent.read_at,
-            overridden=setup.blueprint.given if setup.blueprint else (),
+            overridden=resolved.blueprint.given if resolved.blueprint else (),
             stopped=agent.stopped,
             warnings=agent.warnings,
             estimated_usd=agent.estimated_usd,

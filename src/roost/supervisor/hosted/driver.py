@@ -56,10 +56,10 @@ class HostedDriver:
         text, number, handed_to = await self._store.read(lambda db: _progress(db, lookup.message(db, turn.message_id)))
         program = await self._programs.find(turn.agent_id)
         if not handed_to:
-            await self._limiter.check(turn.agent_id, turn.setup)
+            await self._limiter.check(turn.agent_id, turn.resolved)
             turn.admit()
             program = program or await self._programs.open(turn.agent_id, turn.message_id)
-            await self._programs.push_files(program, turn.setup)
+            await self._programs.push_files(program, turn.resolved)
             await turn.record(e.MessageHanded(handed_to := program.handle.incarnation))
         if not program or program.handle.incarnation != handed_to:
             return _interrupted(turn)
@@ -67,7 +67,7 @@ class HostedDriver:
         await turn.environment()  # while a secret is locked, what the program says is held back
         program.on_text = stream
         program.handle.jobs[turn.message_id] = turn.message_id
-        kind = turn.setup.spec.kind_traits
+        kind = turn.resolved.spec.kind_traits
         parts = None
         if kind.program == "class":
             parts = await self._store.read(lambda db: _parts(db, turn.message_id, self._home.outputs(turn.agent_id)))
@@ -84,7 +84,7 @@ class HostedDriver:
             at_the_end = kind.reports_cost == "end_of_turn" or (kind.reports_cost == "when_it_likes" and not is_priced)
             if (message.known_usd, is_priced) != checked and not at_the_end:
                 checked = message.known_usd, is_priced
-                await self._limiter.check(turn.agent_id, turn.setup, cost_is_known=is_priced)
+                await self._limiter.check(turn.agent_id, turn.resolved, cost_is_known=is_priced)
             await self._programs.pass_on_decision(program)
             turn.stop_the_clock(not kind.has_main and bool(program.verdict and program.verdict.state == "blocked"))
             await changed.wait()

@@ -49,7 +49,7 @@ async def priced(
         cost = event.cost_usd if event.cost_usd is not None and 0 <= event.cost_usd < 10**6 else None
         if cost is None and (agent := await store.read(lambda db: db.agent(agent_id))):
             model = event.model if isinstance(event, e.UsageReported) else None
-            price = await prices.of_program(agent.setup.spec.program or "", model)
+            price = await prices.of_program(agent.resolved.spec.program or "", model)
             cost = price.cost_of(event.usage) if price else None
         return replace(event, cost_usd=cost, reserved_usd=0.0, call_id=None)
 
@@ -85,7 +85,7 @@ def _apply(
         case e.RequestOpened() if not db.request(event.request) and not agent.stopped:
             endings.expire_requests(db, agent.id)  # a program asks one thing at a time
             tool = _tool_of(event)
-            automatic = event.kind == "approval" and _goes_ahead(tool, agent.setup.spec, home, runtime)
+            automatic = event.kind == "approval" and _goes_ahead(tool, agent.resolved.spec, home, runtime)
             pattern = approval.exact_pattern(tool) if tool else None
             db.emit(message or agent, replace(event, pattern=pattern, automatic=automatic))
             if automatic:

@@ -84,7 +84,7 @@ class HostedProgram:
         self._inbox: list[Note | ProgramStatus | QueryResponse] = []
         self._pump: asyncio.Task[None] | None = None
         self._held_back = False
-        self._setup: ResolvedSpec | None = None  # as of the program's start
+        self._resolved: ResolvedSpec | None = None  # as of the program's start
 
     @property
     def secrets(self) -> tuple[str, ...]:
@@ -112,15 +112,15 @@ class HostedProgram:
         self.handle.send(frame)
 
     async def open(self, frame: Open) -> None:
-        self.opened_at, self._setup = time.monotonic(), None
+        self.opened_at, self._resolved = time.monotonic(), None
         self.send(frame)
         await self.until(lambda: self.status and self.status.opened == frame.id, _ANSWER_S)
 
     async def learn_project(self) -> None:
-        if not self._setup and (agent := await self._store.read(lambda db: db.agent(self.agent_id))):
-            self._setup = agent.setup
-        if self._setup:
-            await self._redactor.learn_project(self._setup)
+        if not self._resolved and (agent := await self._store.read(lambda db: db.agent(self.agent_id))):
+            self._resolved = agent.resolved
+        if self._resolved:
+            await self._redactor.learn_project(self._resolved)
 
     async def first_word(self, timeout: float) -> None:
         await self.until(lambda: self.status, timeout)
@@ -244,7 +244,7 @@ class HostedProgram:
 
     def _has_a_locked_secret(self, db: Queries) -> bool:
         agent = db.agent(self.agent_id)
-        return bool(agent and self._redactor.locked.keys() & agent.setup.spec.secrets)
+        return bool(agent and self._redactor.locked.keys() & agent.resolved.spec.secrets)
 
     async def _take(self, status: ProgramStatus) -> None:
         now = time.monotonic()

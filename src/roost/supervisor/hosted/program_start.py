@@ -34,21 +34,21 @@ class NoKey(BlockedError):
 async def opening_for(
     agent: AgentRow, home: Home, keyring: Keyring, provisioner: Provisioner, profiles: dict[str, Profile]
 ) -> Open:
-    setup = agent.setup
-    spec = setup.spec
+    resolved = agent.resolved
+    spec = resolved.spec
     assert spec.dir
-    secrets = {grant.variable: keyring.secret_for(grant) or "" for grant in setup.grants}
+    secrets = {grant.variable: keyring.secret_for(grant) or "" for grant in resolved.grants}
     if missing := " and ".join(variable for variable, secret in secrets.items() if not secret):
         raise NoKey(f"no key; export {missing} as when the agent was created, then run `roost up`", "authentication")
     with contextlib.suppress(RoostError):  # the worker reports a directory that is not there
         await asyncio.to_thread(ensure_directory, home, agent.id, spec)
     if is_a_class := spec.kind_traits.program == "class":
-        argv, profile, profiles = [str(classes.located(setup))], None, {}
+        argv, profile, profiles = [str(classes.located(resolved))], None, {}
     else:
         argv, profile = command_for(spec.program or "", spec.kind, profiles)
     return Open(
         id=new_id("o"),
-        fingerprint=fingerprint(setup),
+        fingerprint=fingerprint(resolved),
         kind=spec.kind,
         argv=argv,
         model=spec.model,
@@ -56,14 +56,14 @@ async def opening_for(
         profile=profile,
         profiles=profiles,
         dir=spec.dir,
-        env=secrets | await provisioner.environment(agent.id, setup),
+        env=secrets | await provisioner.environment(agent.id, resolved),
         socket=HOOK_SOCKET if spec.isolated else home.hook_socket(agent.id),
-        python=classes.made_from(home, agent.id, agent.name, setup) if is_a_class else None,
+        python=classes.made_from(home, agent.id, agent.name, resolved) if is_a_class else None,
         team=spec.team,
-        worktree=setup.tree.path if setup.tree else None,
+        worktree=resolved.tree.path if resolved.tree else None,
     )
 
 
-def fingerprint(setup: ResolvedSpec) -> str:
-    told = setup.environ, [getattr(setup.spec, name) for name in _FIXED_AT_ITS_START]
+def fingerprint(resolved: ResolvedSpec) -> str:
+    told = resolved.environ, [getattr(resolved.spec, name) for name in _FIXED_AT_ITS_START]
     return str(zlib.crc32(msgspec.json.encode(told)))

@@ -172,7 +172,9 @@ class Programs:
             if program and program.handle.hosting:
                 await program.first_word(_STARTING_S)
             if program and (status := program.status):
-                outdated = message_id and not status.not_ready_reason and status.fingerprint != fingerprint(agent.setup)
+                outdated = (
+                    message_id and not status.not_ready_reason and status.fingerprint != fingerprint(agent.resolved)
+                )
                 if status.running and outdated:
                     await self._workers.stop(agent_id, "its spec changed")
                     await self.find(agent_id)
@@ -182,9 +184,9 @@ class Programs:
                     await self._workers.stop(agent_id, _SPENT)
                     await self.find(agent_id)
             frame = await opening_for(agent, self._home, self._keyring, self._provisioner, self._source.profiles)
-            plan = await self._provisioner.plan(agent_id, agent.setup)
+            plan = await self._provisioner.plan(agent_id, agent.resolved)
             try:
-                handle = await self._provisioner.worker(agent_id, agent.setup, plan, message_id, progress)
+                handle = await self._provisioner.worker(agent_id, agent.resolved, plan, message_id, progress)
             finally:
                 self._starting.pop(agent_id, None)
             try:
@@ -199,9 +201,9 @@ class Programs:
             await program.open(frame)
             return program
 
-    async def push_files(self, program: HostedProgram, setup: ResolvedSpec) -> None:
+    async def push_files(self, program: HostedProgram, resolved: ResolvedSpec) -> None:
         """Gives it the attachments that have come since it started."""
-        await self._provisioner.storage_of(setup).push(program.agent_id, setup, program.handle)
+        await self._provisioner.storage_of(resolved).push(program.agent_id, resolved, program.handle)
 
     async def start_up(self, agent_id: str) -> None:
         """For a person who has started it. A Python agent is up once its `setup` is over, or needs someone."""

@@ -80,7 +80,7 @@ class Restarts:
 
 
 def will_restart(agent: AgentRow) -> bool:
-    return _is_due(agent) and (_was_only_paused(agent) or agent.restarts <= agent.setup.spec.max_restarts)
+    return _is_due(agent) and (_was_only_paused(agent) or agent.restarts <= agent.resolved.spec.max_restarts)
 
 
 def _is_due(agent: AgentRow | None) -> bool:
@@ -88,7 +88,7 @@ def _is_due(agent: AgentRow | None) -> bool:
         return False
     if _was_only_paused(agent):
         return True
-    policy = agent.setup.spec.restart_policy
+    policy = agent.resolved.spec.restart_policy
     return policy == "always" or (policy == "on-failure" and not e.ProgramExited(agent.exited).clean)
 
 
@@ -103,7 +103,7 @@ def _plan(db: Transaction, agent_id: str) -> float | None:
         return None
     if _was_only_paused(agent):
         return 0.0
-    spec = agent.setup.spec
+    spec = agent.resolved.spec
     ended, began = islice(chain(db.events_backwards(agent_id, None, _LIFE), repeat(None)), 2)
     if ended and ended.type == e.ProgramRestarting.type:  # planned already, by a supervisor that is gone
         return None if agent.restarts > spec.max_restarts else 0.0

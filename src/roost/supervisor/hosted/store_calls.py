@@ -69,8 +69,8 @@ def _parent(db: Queries, agent_id: str, message_id: str | None, runtime: str) ->
         message and message.agent_id == agent_id and not (message.ended_at or message.between_turns)
     ):
         raise RoostError("conflict", "the message that this was for has ended")
-    parent = Parent.at_work_on(message) if message else Parent(agent_id, agent.name, agent.setup)
-    if parent.setup.spec.runtime != runtime:  # or a child would get the rights that it is only about to have
+    parent = Parent.at_work_on(message) if message else Parent(agent_id, agent.name, agent.resolved)
+    if parent.resolved.spec.runtime != runtime:  # or a child would get the rights that it is only about to have
         raise RoostError("conflict", "the agent's runtime has been changed; stop it and start it first")
     return parent
 

@@ -118,7 +118,7 @@ class Terminals:
 
     async def _shown_agent(self, name: str) -> AgentRow:
         agent = await self._terminal_agent(name)
-        check_unlocked(self._redactor, agent.setup)
+        check_unlocked(self._redactor, agent.resolved)
         return agent
 
     async def _terminal_agent(self, name: str) -> AgentRow:

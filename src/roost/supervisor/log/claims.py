@@ -52,7 +52,7 @@ def claim(
         error = f"the supervisor crashed {_CRASHES_ALONE} times in a row while it retried this turn alone"
         endings.end(db, message, e.MessageEnded("failed", error=error))
         return None
-    spec = lookup.agent(db, message.agent).setup.spec if message.kind_traits.runs_in_worker else None
+    spec = lookup.agent(db, message.agent).resolved.spec if message.kind_traits.runs_in_worker else None
     is_for_prose = not spec or reads_prose(message.agent_id, spec)
     only_its_text = spec and spec.kind_traits.has_screen and not is_for_prose
     if message.status == "queued" and only_its_text:
@@ -87,7 +87,7 @@ def take_steering(db: Transaction, host: MessageRow) -> list[Logged]:
     joined = []
     for message in waiting_to_steer(db, host):
         queued = db.data_at(message.seq, e.MessageQueued)
-        sent = stamp(host.setup, host.chat, "sent while you were working")
+        sent = stamp(host.resolved, host.chat, "sent while you were working")
         joined.append(db.emit(message, e.MessageJoined(host.id, queued.text, sent, queued.attachments)))
     return joined
 
@@ -105,11 +105,13 @@ def _start(db: Queries, message: MessageRow, outputs: str, is_for_prose: bool) -
         origin = "sent again, since the last try did not end ok"
     text = queued.text + (dependencies.replies_before(db, message, outputs) if queued.after and is_for_prose else "")
     sent = (
-        "" if message.kind_traits.runs_in_worker else stamp(lookup.agent(db, message.agent).setup, message.chat, origin)
+        ""
+        if message.kind_traits.runs_in_worker
+        else stamp(lookup.agent(db, message.agent).resolved, message.chat, origin)
     )
     return e.MessageStarted(text, sent, queued.attachments, queued.command)
 
 
 def _follow_up(db: Queries, message: MessageRow, outputs: str) -> e.FollowUpStarted:
-    sent = stamp(lookup.agent(db, message.agent).setup, message.chat, "from Roost, not the user")
+    sent = stamp(lookup.agent(db, message.agent).resolved, message.chat, "from Roost, not the user")
     return follow_ups.follow_up(db, message, sent, outputs)

@@ -29,7 +29,7 @@ def end_turn(db: Transaction, message_id: str, ended: e.MessageEnded, *, is_from
     `is_from_outside` says that the supervisor ended the turn, and not the agent's program.
     """
     message = lookup.message(db, message_id)
-    spec = message.setup.spec
+    spec = message.resolved.spec
     was_cut_off = is_from_outside and ended.cause is None
     if isinstance(given_up := next(db.data_backwards(message, [e.MessageGivenUp]), None), e.MessageGivenUp):
         ended = given_up.ending(ended.reply)
@@ -83,7 +83,7 @@ def end_check(db: Transaction, message_id: str, checked: e.CommandFinished) -> N
     failure = f"the check `{one_line(checked.command, 100)}` failed"
     if checked.ok:
         end(db, message, e.MessageEnded("ok", reply))
-    elif message.failed_checks <= message.setup.spec.check_retries:
+    elif message.failed_checks <= message.resolved.spec.check_retries:
         _leave_open(db, message, e.MessageEnded("failed", reply, f"{failure}, and goes back to the agent"), None)
     else:
         end(db, message, e.MessageEnded("failed", reply, f"{failure}:\n{checked.output}", cause="check"))
@@ -92,7 +92,7 @@ def end_check(db: Transaction, message_id: str, checked: e.CommandFinished) -> N
 def end_intake(db: Transaction, message_id: str, taken: e.WorkTakenIn | None) -> bool:
     """After a reply, with the work that a conflict had kept out. False if the check is still to run."""
     message = lookup.message(db, message_id)
-    spec, reply = message.setup.spec, _reply_to_check(db, message)
+    spec, reply = message.resolved.spec, _reply_to_check(db, message)
     if taken:
         db.emit(message, replace(taken, note=""))
     if not (taken and taken.note):
@@ -133,7 +133,7 @@ def _reply_to_check(db: Queries, message: MessageRow) -> str | None:
 
 
 def _has_conflicts(db: Queries, message: MessageRow) -> bool:
-    return bool(message.setup.tree) and any(work.pending for work in WorkRows(db).earlier(message.agent_id))
+    return bool(message.resolved.tree) and any(work.pending for work in WorkRows(db).earlier(message.agent_id))
 
 
 def _can_resume(db: Queries, message: MessageRow) -> bool:
@@ -175,7 +175,7 @@ def _cancel(db: Transaction, message_id: str, why: str, cause: _Cause, by: str |
 def _end(db: Transaction, message: MessageRow, ended: e.MessageEnded, told: set[str | None]) -> _Doomed:
     """Gives what cannot go on without it: dependants, and what it has asked of children."""
     expire_requests(db, message.agent_id, message.id)
-    if message.setup_json and message.setup.tree:  # it has run
+    if message.resolved_json and message.resolved.tree:  # it has run
         db.emit(message, e.SaveDue())
     db.emit(message, ended)
     if message.parent_id and message.parent_id not in told:

@@ -74,8 +74,10 @@ def add(db: Transaction, agent: AgentRow, chat: str, text: str, when: When) -> S
     posting.check_chat(agent, chat)
     if len(db.schedules(agent.id)) >= limits.SCHEDULES:
         raise RoostError("too_large", f"{agent.name} is at its limit of {limits.SCHEDULES} schedules; remove some")
-    now, setup = time.time(), agent.setup
-    timing = parse_timing(when.cron, when.every, when.at, when.tz or zone_name(setup.environ | setup.spec.env), now)
+    now, resolved = time.time(), agent.resolved
+    timing = parse_timing(
+        when.cron, when.every, when.at, when.tz or zone_name(resolved.environ | resolved.spec.env), now
+    )
     added = e.ScheduleAdded(new_id("c"), text, timing, timing.next_after(now) or now)
     db.emit(Subject(agent.id, agent.name, None, chat), added)
     return view(find(db, added.schedule))

@@ -23,15 +23,15 @@ _FIXES: dict[Cause, str] = {
 }
 
 
-def service_of(setup: ResolvedSpec) -> str:
+def service_of(resolved: ResolvedSpec) -> str:
     """Equal for agents whose calls go to the same model, at the same server, on the same account."""
-    if endpoint := setup.endpoint:
+    if endpoint := resolved.endpoint:
         parts: tuple[object, ...] = endpoint.base_url, endpoint.model, endpoint.key_id, endpoint.aws
     else:
-        where = sorted(pair for pair in setup.environ.items() if pair[0].endswith(("_URL", "_DIR", "HOME")))
-        spec = setup.spec
-        program = (spec.program, spec.params) if spec.kind_traits.program == "class" else _program(setup)
-        parts = program, spec.model, where, spec.env, setup.grants, spec.isolated
+        where = sorted(pair for pair in resolved.environ.items() if pair[0].endswith(("_URL", "_DIR", "HOME")))
+        spec = resolved.spec
+        program = (spec.program, spec.params) if spec.kind_traits.program == "class" else _program(resolved)
+        parts = program, spec.model, where, spec.env, resolved.grants, spec.isolated
     return sha256(repr(parts).encode()).hexdigest()[:16]
 
 
@@ -40,13 +40,13 @@ def delay_after(tries: int, *, hosted: bool) -> float:
 
 
 def blocked_by(message: MessageRow, outage: Outage, error: str | None) -> e.MessageBlocked:
-    setup, wait, tries = message.setup, WAITS[outage.cause], message.tries + 1
-    place = f"at {setup.endpoint.base_url}" if setup.endpoint else f"for {_program(setup)}"
+    resolved, wait, tries = message.resolved, WAITS[outage.cause], message.tries + 1
+    place = f"at {resolved.endpoint.base_url}" if resolved.endpoint else f"for {_program(resolved)}"
     detail = f"{wait.words} {place} ({one_line(error or 'no reason was given', 500)})"
     if fix := _FIXES.get(outage.cause):
         detail += f"; {fix}, and `roost retry` the agent to try at once"
     until = max(outage.until or 0, time.time() + delay_after(tries, hosted=message.kind_traits.runs_in_worker))
-    return e.MessageBlocked(wait.reason, detail, until, outage.cause, service_of(setup), tries, outage.until)
+    return e.MessageBlocked(wait.reason, detail, until, outage.cause, service_of(resolved), tries, outage.until)
 
 
 def deadline_of(message: MessageRow, awake_since: float) -> float | None:
@@ -55,14 +55,16 @@ def deadline_of(message: MessageRow, awake_since: float) -> float | None:
         return None
     if _keeps_breaking(message):
         return 0.0
-    max_wait = message.setup.spec.max_wait
+    max_wait = message.resolved.spec.max_wait
     return max(message.waiting_since + max_wait, awake_since + min(max_wait, _AFTER_WAKING_S))
 
 
 def given_up(message: MessageRow, partial: str | None) -> e.MessageEnded:
     assert message.cause
     why = (
-        f"{message.broken_tries} waits" if _keeps_breaking(message) else f"max_wait ({message.setup.spec.max_wait:g} s)"
+        f"{message.broken_tries} waits"
+        if _keeps_breaking(message)
+        else f"max_wait ({message.resolved.spec.max_wait:g} s)"
     )
     error = f"gave up after {why} on {message.blocked_on}; `roost retry {message.agent}` runs it again"
     return e.MessageEnded("failed", partial, error, outage=Outage(message.cause))
@@ -72,6 +74,6 @@ def _keeps_breaking(message: MessageRow) -> bool:
     return message.cause == "broken_reply" and message.broken_tries >= _BROKEN_REPLY_TRIES
 
 
-def _program(setup: ResolvedSpec) -> str:
-    program = setup.spec.program or ""
-    return os.path.basename(program if setup.spec.kind_traits.program == "class" else program.split()[0])
+def _program(resolved: ResolvedSpec) -> str:
+    program = resolved.spec.program or ""
+    return os.path.basename(program if resolved.spec.kind_traits.program == "class" else program.split()[0])

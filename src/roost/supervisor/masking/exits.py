@@ -13,16 +13,16 @@ from roost.credentials.masking import covered, covered_lines, masked_fields
 from roost.credentials.redactor import Redactor
 
 
-def check_unlocked(redactor: Redactor, setup: ResolvedSpec) -> None:
+def check_unlocked(redactor: Redactor, resolved: ResolvedSpec) -> None:
     """A secret that the agent was granted cannot be recognised while it is locked."""
-    for name in sorted(redactor.locked.keys() & setup.spec.secrets):
+    for name in sorted(redactor.locked.keys() & resolved.spec.secrets):
         raise RoostError("locked", f"the secret {name} could not be masked, because {redactor.locked[name]}")
 
 
-async def masked_diff(redactor: Redactor, setup: ResolvedSpec, diff: Diff) -> Diff:
+async def masked_diff(redactor: Redactor, resolved: ResolvedSpec, diff: Diff) -> Diff:
     if diff.patch:
-        check_unlocked(redactor, setup)
-    await redactor.learn_project(setup)
+        check_unlocked(redactor, resolved)
+    await redactor.learn_project(resolved)
     masked: Diff = await asyncio.to_thread(masked_fields, diff, redactor.mask)
     return replace(masked, masked=masked != diff)
 

@@ -77,7 +77,7 @@ class WorkerLogs:
         for agent_id in agents if SHARED in grown else agents & grown.keys():
             with contextlib.suppress(RoostError):
                 if agent := await self._store.read(partial(Queries.agent, agent_id=agent_id)):
-                    await self._redactor.learn_project(agent.setup)
+                    await self._redactor.learn_project(agent.resolved)
         for log, size in grown.items():
             start = 0 if due or size < self._covered.get(log, 0) else self._covered.get(log, 0)
             with contextlib.suppress(OSError):

@@ -28,45 +28,45 @@ class ProjectSecrets:
         self._tracked = lru_cache(maxsize=1024)(lambda repository, base: set[str]())
         self._judging: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by repository
 
-    async def scan(self, setup: ResolvedSpec) -> list[tuple[str, str]]:
+    async def scan(self, resolved: ResolvedSpec) -> list[tuple[str, str]]:
         """Reads the files as they are now, and gives the secrets that are new, each after its origin."""
-        if not (directory := setup.spec.dir):
+        if not (directory := resolved.spec.dir):
             return []
-        setup = await self._as_its_owner(directory, setup)
-        sources = await asyncio.to_thread(self._read, directory, setup)
+        resolved = await self._as_its_owner(directory, resolved)
+        sources = await asyncio.to_thread(self._read, directory, resolved)
         if not (found := sources.keys() - self._hidden):
             return []
-        tree = setup.tree
-        repository, base = (tree.repo, tree.base) if tree else (directory, setup.spec.base or "HEAD")
+        tree = resolved.tree
+        repository, base = (tree.repo, tree.base) if tree else (directory, resolved.spec.base or "HEAD")
         tracked = self._tracked(repository, base)
         async with self._judging.setdefault(repository, asyncio.Lock()):
             if new := found - self._hidden - tracked:
-                tracked |= await self._committed(new, repository, base, setup)
+                tracked |= await self._committed(new, repository, base, resolved)
             secrets = new - tracked
             self._hidden |= secrets
         return [(sources[secret][0], form) for secret in secrets for form in (secret, sources[secret][1]) if form]
 
-    async def _as_its_owner(self, directory: str, setup: ResolvedSpec) -> ResolvedSpec:
+    async def _as_its_owner(self, directory: str, resolved: ResolvedSpec) -> ResolvedSpec:
         """A child has no worktree of its own, but may work in its parent's."""
-        if setup.tree or not (owner_id := self._whose_worktree(directory)):
-            return setup
+        if resolved.tree or not (owner_id := self._whose_worktree(directory)):
+            return resolved
         owner = await self._store.read(partial(Queries.agent, agent_id=owner_id))
-        return owner.setup if owner else setup
+        return owner.resolved if owner else resolved
 
     def _whose_worktree(self, directory: str) -> str | None:
         owner_id = directory.removeprefix(self._home.agent_dir("")).partition("/")[0]
         return owner_id if owner_id and holds(self._home.files(owner_id, None).worktree, directory) else None
 
-    def _read(self, directory: str, setup: ResolvedSpec) -> dict[str, EnvSource]:
+    def _read(self, directory: str, resolved: ResolvedSpec) -> dict[str, EnvSource]:
         """Blocks. An agent can reach the checkout that its worktree was made from, so that counts too."""
-        if tree := setup.tree:
+        if tree := resolved.tree:
             tops = [tree.checkout and os.path.join(tree.checkout, tree.subdir), tree.checkout, tree.path]
         else:
             tops = [None if holds(self._home.agent_dir(""), directory) else checkout_of(directory)]
         found: dict[str, EnvSource] = {}
-        not_projects = "/", setup.environ.get("HOME")
+        not_projects = "/", resolved.environ.get("HOME")
         for top in dict.fromkeys(os.path.normpath(top) for top in (directory, *tops) if top):
-            is_ours = not setup.spec.isolated or bool(tree and not holds(tree.path, top))
+            is_ours = not resolved.spec.isolated or bool(tree and not holds(tree.path, top))
             counts = self._from_the_user(tree) if tree and holds(tree.path, top) else None
             deep = top not in not_projects
             found |= credentials_below(top, (self._home.path,), deep=deep, follow_links=is_ours, counts=counts)
@@ -78,19 +78,19 @@ class ProjectSecrets:
         began = setup_ended_at(self._home.files(owner_id, None)) if owner_id else 0.0
         return lambda path, changed_at: changed_at <= began or os.path.relpath(path, tree.path) in tree.copied
 
-    async def _committed(self, values: Collection[str], repository: str, base: str, setup: ResolvedSpec) -> set[str]:
+    async def _committed(self, values: Collection[str], repository: str, base: str, resolved: ResolvedSpec) -> set[str]:
         """None of them, where git cannot tell or must not be run."""
         from roost.workspaces.git import Git
         from roost.workspaces.places import at_repo
 
         try:
-            if setup.tree:
-                git = at_repo(repository, setup.host_environ)
+            if resolved.tree:
+                git = at_repo(repository, resolved.host_environ)
             elif self._whose_worktree(repository):  # it may be the clone of an isolated agent
                 return set()
             else:
                 await asyncio.to_thread(check_unexposed, self._home, repository)
-                git = Git(repository, setup.host_environ)
+                git = Git(repository, resolved.host_environ)
             if not (commit := await git.commit_of(base)):
                 return set()
             search = "grep", "--fixed-strings", "--only-matching", "--text", "--no-color", "-h", "-f", "-"

@@ -26,17 +26,17 @@ def checked(spec: Spec, *, is_new_program: bool) -> Spec:
     return replace(spec, program=str(wanted._replace(source=os.path.realpath(wanted.source))))
 
 
-def located(setup: ResolvedSpec) -> ClassName:
-    wanted = ClassName.parse(setup.spec.program or "")
-    if wanted.is_file and setup.blueprint:
-        return wanted._replace(source=os.path.normpath(os.path.join(setup.blueprint.folders[0], wanted.source)))
+def located(resolved: ResolvedSpec) -> ClassName:
+    wanted = ClassName.parse(resolved.spec.program or "")
+    if wanted.is_file and resolved.blueprint:
+        return wanted._replace(source=os.path.normpath(os.path.join(resolved.blueprint.folders[0], wanted.source)))
     return wanted
 
 
-def made_from(home: Home, agent_id: str, name: str, setup: ResolvedSpec) -> PythonClass:
-    spec, pinned, wanted = setup.spec, setup.blueprint, located(setup)
+def made_from(home: Home, agent_id: str, name: str, resolved: ResolvedSpec) -> PythonClass:
+    spec, pinned, wanted = resolved.spec, resolved.blueprint, located(resolved)
     nearest = os.path.dirname(wanted.source) if wanted.is_file else None if pinned else spec.dir
-    search = (setup.environ | spec.env).get("PYTHONPATH", "").split(":")
+    search = (resolved.environ | spec.env).get("PYTHONPATH", "").split(":")
     folders = nearest, *(pinned.folders if pinned else ()), *(entry for entry in search if entry.startswith("/"))
     if wanted.is_file and not (pinned or spec.runtime_traits.shares_disk):  # its neighbours came with the directory
         folders += (spec.dir,)

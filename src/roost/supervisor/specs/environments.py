@@ -59,11 +59,11 @@ class ClientEnvironments:
             self._keyring.add(name, FOR_MCP, environ[name])
         return tuple(Grant(name, FOR_MCP, models.key_id(environ[name])) for name in given)
 
-    def mcp_variable(self, setup: ResolvedSpec, name: str) -> str | None:
+    def mcp_variable(self, resolved: ResolvedSpec, name: str) -> str | None:
         """A variable's value: the spec's value, else the creator's, else that of the last client to have one."""
-        if (plain := (setup.environ | setup.spec.env).get(name)) is not None:
+        if (plain := (resolved.environ | resolved.spec.env).get(name)) is not None:
             return plain
-        grant = next((grant for grant in setup.grants if grant.variable == name), None)
+        grant = next((grant for grant in resolved.grants if grant.variable == name), None)
         if name in self.offered and not (grant and self._keyring.secret_for(grant)):
             self._keyring.add(name, FOR_MCP, self.offered[name])
             return self.offered[name]

@@ -62,27 +62,27 @@ class SpecResolver:
         environ = {**self._environments.of_creator(parent_id), **parent.environ}
         fields = {**dict.fromkeys(fields_where(inherited_by="none")), **fields}
         if fields.get("kind") == parent.spec.kind and not parent.spec.kind_traits.runs_in_worker:
-            setup = await self._derive(agent_id, replace(parent, tree=None), fields, environ)
-            setup = replace(setup, blueprint=parent.blueprint and with_given(parent.blueprint, fields))
+            resolved = await self._derive(agent_id, replace(parent, tree=None), fields, environ)
+            resolved = replace(resolved, blueprint=parent.blueprint and with_given(parent.blueprint, fields))
         else:
-            setup = await self._child_of_another_kind(agent_id, parent, fields, environ)
+            resolved = await self._child_of_another_kind(agent_id, parent, fields, environ)
         parents_data = parent.parents_data or self._home.files(parent_id, parent.spec.data_dir).data_dir
-        return replace(setup, root=parent.root, engine=parent.engine, parents_data=parents_data)
+        return replace(resolved, root=parent.root, engine=parent.engine, parents_data=parents_data)
 
     async def changed(self, agent_id: str, old: ResolvedSpec, fields: Fields, environ: Environ | None) -> ResolvedSpec:
         for name in fields.keys() & {"worktree", "base", "branch", "copy", *(["dir"] if old.tree else ())}:
             raise RoostError(
                 "invalid_input", f"{name}: an agent's worktree is settled when it is created; create another"
             )
-        setup = await self._templated(agent_id, old, fields, environ)
-        setup = replace(setup, tree=old.tree, parents_data=old.parents_data)
-        rules.check_runtime_change(old, setup, self._home.agent_dir(agent_id))
-        await self.check_isolation(agent_id, setup)
-        return setup
+        resolved = await self._templated(agent_id, old, fields, environ)
+        resolved = replace(resolved, tree=old.tree, parents_data=old.parents_data)
+        rules.check_runtime_change(old, resolved, self._home.agent_dir(agent_id))
+        await self.check_isolation(agent_id, resolved)
+        return resolved
 
-    async def check_isolation(self, agent_id: str, setup: ResolvedSpec) -> None:
-        if setup.spec.isolated:
-            await asyncio.to_thread(check_isolation, self._home, agent_id, setup)
+    async def check_isolation(self, agent_id: str, resolved: ResolvedSpec) -> None:
+        if resolved.spec.isolated:
+            await asyncio.to_thread(check_isolation, self._home, agent_id, resolved)
 
     async def learn_project(self, fields: Fields, environ: Environ | None) -> None:
         """Reads the .env files of an agent that is yet to be made from these fields, which may be wrong."""
@@ -114,16 +114,18 @@ class SpecResolver:
         applied = await self._templates.for_child(
             parent, {**inherited, **fields, "dir": parent.root or parent.spec.dir}
         )
-        setup = await self._derive(agent_id, None, applied.fields, environ)
-        grants = () if parent.spec.isolated else setup.grants  # its parent could read a key, and has none
-        return replace(setup, spec=replace(setup.spec, dir=parent.spec.dir), grants=grants, blueprint=applied.pinned)
+        resolved = await self._derive(agent_id, None, applied.fields, environ)
+        grants = () if parent.spec.isolated else resolved.grants  # its parent could read a key, and has none
+        return replace(
+            resolved, spec=replace(resolved.spec, dir=parent.spec.dir), grants=grants, blueprint=applied.pinned
+        )
 
     async def _templated(
         self, agent_id: str, old: ResolvedSpec | None, fields: Fields, environ: Environ | None
     ) -> ResolvedSpec:
         applied = await self._templates.apply(old, fields)
-        setup = await self._derive(agent_id, old, applied.fields, environ)
-        return await self._templates.equip(setup, applied.pinned, fields, self._environments.or_default(environ))
+        resolved = await self._derive(agent_id, old, applied.fields, environ)
+        return await self._templates.equip(resolved, applied.pinned, fields, self._environments.or_default(environ))
 
     async def _derive(
         self, agent_id: str, old: ResolvedSpec | None, fields: Fields, environ: Environ | None
@@ -134,53 +136,53 @@ class SpecResolver:
         spec = change(old.spec if old else self._source.config.defaults, fields)
         if old and spec.kind != old.spec.kind:
             raise RoostError("invalid_input", f"an agent's kind cannot change from {old.spec.kind}; create another")
-        setup, mcp_variables = await asyncio.to_thread(self._resolve, agent_id, spec, old, fields, environ)
+        resolved, mcp_variables = await asyncio.to_thread(self._resolve, agent_id, spec, old, fields, environ)
         if not spec.kind_traits.runs_in_worker:
             if old and "mcp_config" not in fields:
-                setup = replace(setup, grants=old.grants)
+                resolved = replace(resolved, grants=old.grants)
             else:
-                setup = replace(setup, grants=self._environments.grant_for_mcp(mcp_variables, environ))
-        await self._check_holds_no_secret(setup)
+                resolved = replace(resolved, grants=self._environments.grant_for_mcp(mcp_variables, environ))
+        await self._check_holds_no_secret(resolved)
         if not old or fields.keys() & {"budget_usd", "group", "model", "program"}:
-            setup = await self._checked_for_caps(setup)
+            resolved = await self._checked_for_caps(resolved)
         self._environments.remember_creator(agent_id, environ)
-        return setup
+        return resolved
 
-    async def _check_holds_no_secret(self, setup: ResolvedSpec) -> None:
-        await self._redactor.learn_project(setup)
-        encoded = msgspec.json.encode(setup.spec).decode()
+    async def _check_holds_no_secret(self, resolved: ResolvedSpec) -> None:
+        await self._redactor.learn_project(resolved)
+        encoded = msgspec.json.encode(resolved.spec).decode()
         if self._redactor.mask(encoded) != encoded:
             which = f" ({origin})" if (origin := self._redactor.origin_of(encoded)) else ""
             raise RoostError(
                 "invalid_input", f"the spec holds a provider key or a secret{which}, and specs are stored; take it out"
             )
 
-    async def _checked_for_caps(self, setup: ResolvedSpec) -> ResolvedSpec:
+    async def _checked_for_caps(self, resolved: ResolvedSpec) -> ResolvedSpec:
         """Notes whether its cost can be seen, and refuses a cap that could not be enforced."""
-        spec, kind = setup.spec, setup.spec.kind_traits
+        spec, kind = resolved.spec, resolved.spec.kind_traits
         if spec.program and kind.program == "command":
             profile, price = self._profile_of(spec), await self._prices.of_program(spec.program, None)
             reports_usage = not kind.has_screen or (profile and (profile.log or profile.hooks))
-            setup = replace(setup, metered=bool(reports_usage or (price and price.is_free)))
+            resolved = replace(resolved, metered=bool(reports_usage or (price and price.is_free)))
         if self._source.config.is_capped(spec):
-            cost_is_known = await self._prices.of(setup.endpoint) if setup.endpoint else setup.metered
+            cost_is_known = await self._prices.of(resolved.endpoint) if resolved.endpoint else resolved.metered
             if not cost_is_known:
-                raise rules.unpriced(setup)
-        return setup
+                raise rules.unpriced(resolved)
+        return resolved
 
     def _resolve(
         self, agent_id: str, spec: Spec, old: ResolvedSpec | None, fields: Fields, environ: Environ
     ) -> tuple[ResolvedSpec, set[str]]:
         """The part that reads files. Also gives the variables that the agent's MCP servers need."""
-        setup = self._for_its_kind(spec, old, fields, environ)
-        spec = rules.with_real_paths(self._home, agent_id, setup.spec, fields, is_new=not old)
-        setup = rules.with_runtime(replace(setup, spec=spec), old, fields, environ)
+        resolved = self._for_its_kind(spec, old, fields, environ)
+        spec = rules.with_real_paths(self._home, agent_id, resolved.spec, fields, is_new=not old)
+        resolved = rules.with_runtime(replace(resolved, spec=spec), old, fields, environ)
         if spec.kind_traits.runs_in_worker:
-            return setup, set()
+            return resolved, set()
         if not old or spec.skills != old.spec.skills:
             check_skills(spec.skills)
         files = self._home.files(agent_id, spec.data_dir)
-        return setup, check_extensions(self._home, files, spec, old.spec if old else None)
+        return resolved, check_extensions(self._home, files, spec, old.spec if old else None)
 
     def _for_its_kind(self, spec: Spec, old: ResolvedSpec | None, fields: Fields, environ: Environ) -> ResolvedSpec:
         if not spec.kind_traits.runs_in_worker:

@@ -64,9 +64,9 @@ def resolve_command(
     return ResolvedSpec(spec, None, variables.for_programs(environ) | plain, tuple(grants))
 
 
-def with_runtime(setup: ResolvedSpec, old: ResolvedSpec | None, fields: Fields, environ: Environ) -> ResolvedSpec:
+def with_runtime(resolved: ResolvedSpec, old: ResolvedSpec | None, fields: Fields, environ: Environ) -> ResolvedSpec:
     """Adds what its runtime needs: the directory that it may write, how to reach its engine, and a safe PATH."""
-    spec, runtime = setup.spec, setup.spec.runtime_traits
+    spec, runtime = resolved.spec, resolved.spec.runtime_traits
     check_enforceable(spec, fields)
     root = old.root if old and old.root and "dir" not in fields else spec.dir
     if not runtime.engine:
@@ -77,8 +77,8 @@ def with_runtime(setup: ResolvedSpec, old: ResolvedSpec | None, fields: Fields, 
         engine = variables.for_cluster(environ) if runtime.engine == "cluster" else variables.for_engine(environ)
     # A program that it has planted stays where it is when its spec changes, so PATH is only ever narrowed.
     host_path = old.host_path if old else None
-    setup = replace(setup, root=root if spec.isolated else None, engine=engine, host_path=host_path)
-    return replace(setup, host_path=trusted_path(setup)) if spec.isolated else setup
+    resolved = replace(resolved, root=root if spec.isolated else None, engine=engine, host_path=host_path)
+    return replace(resolved, host_path=trusted_path(resolved)) if spec.isolated else resolved
 
 
 def check_enforceable(spec: Spec, fields: Fields) -> None:
@@ -130,14 +130,14 @@ def with_real_paths(home: Home, agent_id: str, spec: Spec, fields: Fields, *, is
     return replace(spec, dir=os.path.realpath(spec.dir))
 
 
-def unpriced(setup: ResolvedSpec) -> RoostError:
+def unpriced(resolved: ResolvedSpec) -> RoostError:
     """The error for a spending cap on an agent whose cost cannot be known."""
-    program = setup.spec.program
-    name = program_key(program) if program else setup.spec.model
+    program = resolved.spec.program
+    name = program_key(program) if program else resolved.spec.model
     fix = f'put [prices."{name}"] in config.toml, with input and output in USD per million tokens (0 if it is free)'
-    if setup.spec.kind_traits.program == "class":
+    if resolved.spec.kind_traits.program == "class":
         fix = f"have it call self.spent() for each message, with 0 if that is free; or {fix}"
-    if not setup.metered:
+    if not resolved.metered:
         fix = (
             f'it reports no usage, so lift the cap; or, if it is free, give [prices."{name}"] an input and output of 0'
         )

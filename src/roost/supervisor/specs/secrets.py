@@ -76,14 +76,14 @@ class Secrets:
             await self._try_to_open()
         await self._wake()
 
-    async def granted(self, setup: ResolvedSpec) -> dict[str, str]:
+    async def granted(self, resolved: ResolvedSpec) -> dict[str, str]:
         """The variables for the agent's commands. Raises Obstacle."""
-        profiles = {name.removeprefix("aws:") for name in setup.spec.secrets if name.startswith("aws:")}
+        profiles = {name.removeprefix("aws:") for name in resolved.spec.secrets if name.startswith("aws:")}
         if len(profiles) > 1:
             raise RoostError("invalid_input", "secrets: commands can have only one AWS profile; grant one")
-        variables = {name: await self._value_of(name) for name in setup.spec.secrets if not name.startswith("aws:")}
-        from_aws = await self._aws_variables(profiles.pop(), setup) if profiles else {}
-        return variables | git_variables(variables, setup.spec.env) | from_aws
+        variables = {name: await self._value_of(name) for name in resolved.spec.secrets if not name.startswith("aws:")}
+        from_aws = await self._aws_variables(profiles.pop(), resolved) if profiles else {}
+        return variables | git_variables(variables, resolved.spec.env) | from_aws
 
     def stored(self, name: str) -> str | None:
         return entry.value if (entry := self._entries.get(name)) else None
@@ -132,12 +132,14 @@ class Secrets:
             raise BlockedError(f"it needs the secret {name}, but {self._shut.message}", "authentication")
         raise BlockedError(f"the secret {name} is not stored; run `roost secret set {name}`", "authentication")
 
-    async def _aws_variables(self, profile: str, setup: ResolvedSpec) -> dict[str, str]:
+    async def _aws_variables(self, profile: str, resolved: ResolvedSpec) -> dict[str, str]:
         """Not by the spec's `env`: a config file can name a command, which would run outside any isolation."""
-        creators = dict(setup.endpoint.aws.environ) if setup.endpoint and setup.endpoint.aws else setup.environ
+        creators = (
+            dict(resolved.endpoint.aws.environ) if resolved.endpoint and resolved.endpoint.aws else resolved.environ
+        )
         environ = for_aws_grant({**self._environments.default, **creators})
-        if setup.host_path is not None:
-            environ["PATH"] = setup.host_path
+        if resolved.host_path is not None:
+            environ["PATH"] = resolved.host_path
         aws = Aws(region="", profile=profile, scope="", environ=tuple(environ.items()))
         found = await self._signers.credentials(self._aws_keys.setdefault(aws, Key("")), aws)
         if not found.parts:
@@ -145,8 +147,8 @@ class Secrets:
             fix = "mend the profile or log in, then run `roost start NAME`"
             raise BlockedError(f"no credentials for aws:{profile} ({problem}); {fix}", "authentication")
         variables = dict(zip(AWS_ACCESS_KEYS.split(), found.parts, strict=True))
-        for name in {"AWS_REGION", "AWS_DEFAULT_REGION"} if not setup.spec.env.get("AWS_REGION") else ():
-            variables[name] = setup.spec.env.get("AWS_DEFAULT_REGION") or found.region
+        for name in {"AWS_REGION", "AWS_DEFAULT_REGION"} if not resolved.spec.env.get("AWS_REGION") else ():
+            variables[name] = resolved.spec.env.get("AWS_DEFAULT_REGION") or found.region
         return {name: value for name, value in variables.items() if value}
 
     def _scopes(self, name: str, value: str, environ: Environ) -> tuple[str, ...]:

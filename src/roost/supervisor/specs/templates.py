@@ -26,10 +26,10 @@ from roost.supervisor.log import lookup
 from roost.supervisor.specs.blueprints import Blueprints
 
 
-def first_use(db: Queries, setup: ResolvedSpec) -> list[str]:
+def first_use(db: Queries, resolved: ResolvedSpec) -> list[str]:
     """Warnings, in the commit that gives an agent its blueprint."""
-    pinned = setup.blueprint
-    return asks.first_use_notice(setup) if pinned and db.blueprints.has_one_agent(pinned) else []
+    pinned = resolved.blueprint
+    return asks.first_use_notice(resolved) if pinned and db.blueprints.has_one_agent(pinned) else []
 
 
 class Templates:
@@ -70,41 +70,41 @@ class Templates:
         return applied
 
     async def equip(
-        self, setup: ResolvedSpec, pinned: Pinned | None, fields: Mapping[str, Any], environ: Mapping[str, str]
+        self, resolved: ResolvedSpec, pinned: Pinned | None, fields: Mapping[str, Any], environ: Mapping[str, str]
     ) -> ResolvedSpec:
         """Install now, so that a mistake shows early. To restore a snapshot must run nothing, so that waits."""
-        setup = replace(setup, blueprint=pinned)
+        resolved = replace(resolved, blueprint=pinned)
         if fields.keys() & {"blueprint", "runtime", "image"} and not isinstance(fields.get("blueprint"), Bundle):
-            if setup.spec.runtime_traits.packages == "image" and pinned and pinned.requirements:
+            if resolved.spec.runtime_traits.packages == "image" and pinned and pinned.requirements:
                 from roost.runtimes.docker.images import try_requirements
 
-                container = container_for(setup, self._config().docker)
+                container = container_for(resolved, self._config().docker)
                 await self._once((pinned.requirements, container.image), lambda: try_requirements(container))
-            await self._install(setup, environ)
-        return setup
+            await self._install(resolved, environ)
+        return resolved
 
-    async def ready(self, setup: ResolvedSpec, environ: Mapping[str, str]) -> None:
+    async def ready(self, resolved: ResolvedSpec, environ: Mapping[str, str]) -> None:
         """Before a turn or a worker starts. Raises Obstacle."""
         try:
-            if setup.blueprint:
-                await self._open(setup.blueprint)
-                await self._install(setup, environ)
+            if resolved.blueprint:
+                await self._open(resolved.blueprint)
+                await self._install(resolved, environ)
         except RoostError as error:
             raise BlockedError(error.message) from None
 
     async def overridables(self, name: str) -> list[Param]:
-        setup = (await self._store.read(lambda db: lookup.agent(db, name))).setup
-        if setup.blueprint:
-            return (await self._open(setup.blueprint)).params(setup.spec.params)
+        resolved = (await self._store.read(lambda db: lookup.agent(db, name))).resolved
+        if resolved.blueprint:
+            return (await self._open(resolved.blueprint)).params(resolved.spec.params)
         untyped = {"component": None, "default": None, "required": False, "overridden": True}
         return [
             Param(key=key, name=key, type=type_of(value), value=value, **untyped)  # type: ignore[arg-type]
-            for key, value in setup.spec.params.items()
+            for key, value in resolved.spec.params.items()
         ]
 
-    async def release(self, setup: ResolvedSpec) -> None:
+    async def release(self, resolved: ResolvedSpec) -> None:
         """Its agent has been erased."""
-        if setup.blueprint:
+        if resolved.blueprint:
             await self._blueprints.sweep()
 
     def abandon(self) -> None:
@@ -123,17 +123,19 @@ class Templates:
     async def _open(self, pinned: Pinned) -> Bundle:
         return await asyncio.to_thread(self._blueprints.files.open, pinned.id, pinned.folders)
 
-    async def _install(self, setup: ResolvedSpec, environ: Mapping[str, str]) -> None:
-        lines, spec = setup.blueprint.requirements if setup.blueprint else (), setup.spec
+    async def _install(self, resolved: ResolvedSpec, environ: Mapping[str, str]) -> None:
+        lines, spec = resolved.blueprint.requirements if resolved.blueprint else (), resolved.spec
         if not lines or spec.runtime_traits.packages == "image":
             return
         from roost.blueprints import requirements
 
         async def install() -> None:
             if folder and not await asyncio.to_thread(os.path.isdir, folder):
-                await requirements.install(lines, folder, {**environ, **setup.host_environ}, only_wheels=spec.isolated)
+                await requirements.install(
+                    lines, folder, {**environ, **resolved.host_environ}, only_wheels=spec.isolated
+                )
 
-        if folder := packages_of(self._home, setup):
+        if folder := packages_of(self._home, resolved):
             await self._once(folder, install)
         elif lines not in self._met:
             await asyncio.to_thread(requirements.check_met, lines, spec.runtime)

@@ -61,11 +61,11 @@ class Budgets:
 
     @contextlib.asynccontextmanager
     async def reserve(
-        self, agent_id: str, setup: ResolvedSpec, input_tokens: int, output_tokens: int, waiting: Waiting
+        self, agent_id: str, resolved: ResolvedSpec, input_tokens: int, output_tokens: int, waiting: Waiting
     ) -> AsyncIterator[Allowance | None]:
         if not (
-            await self._may_be_capped(agent_id, setup)
-            and (held := await self._hold(agent_id, setup, input_tokens, output_tokens, waiting))
+            await self._may_be_capped(agent_id, resolved)
+            and (held := await self._hold(agent_id, resolved, input_tokens, output_tokens, waiting))
         ):
             yield None
             return
@@ -75,15 +75,15 @@ class Budgets:
             self._reservations.remove(held)
             held.released.set()
 
-    async def check(self, agent_id: str, setup: ResolvedSpec, *, cost_is_known: bool = True) -> None:
-        if not (await self._may_be_capped(agent_id, setup) and (caps := await self._caps(agent_id))):
+    async def check(self, agent_id: str, resolved: ResolvedSpec, *, cost_is_known: bool = True) -> None:
+        if not (await self._may_be_capped(agent_id, resolved) and (caps := await self._caps(agent_id))):
             return
-        price = await self._prices.of_program(setup.spec.program or "", None)
+        price = await self._prices.of_program(resolved.spec.program or "", None)
         if price and price.is_free:
             return
         hidden = await self._store.read(lambda db: db.hides_its_cost(agent_id))
-        if not (setup.metered and cost_is_known) or (hidden and not (price and hidden.input_tokens)):
-            raise unpriced(setup)
+        if not (resolved.metered and cost_is_known) or (hidden and not (price and hidden.input_tokens)):
+            raise unpriced(resolved)
         for cap in caps:
             if cap.spent >= cap.usd:
                 raise cap.reached()
@@ -92,18 +92,22 @@ class Budgets:
         if event.type == AgentChanged.type:
             self._changed.add(event.agent_id)
 
-    async def _may_be_capped(self, agent_id: str, setup: ResolvedSpec) -> bool:
+    async def _may_be_capped(self, agent_id: str, resolved: ResolvedSpec) -> bool:
         """Most calls are under no cap, and this spares them the database."""
         if time.monotonic() > self._config_seen_at + _CONFIG_STALE_S:
             self._config_seen_at = time.monotonic()
             await self._source.refresh()
-        return setup.parents_data is not None or agent_id in self._changed or self._source.config.is_capped(setup.spec)
+        return (
+            resolved.parents_data is not None
+            or agent_id in self._changed
+            or self._source.config.is_capped(resolved.spec)
+        )
 
     async def _hold(
-        self, agent_id: str, setup: ResolvedSpec, input_tokens: int, wanted: int, waiting: Waiting
+        self, agent_id: str, resolved: ResolvedSpec, input_tokens: int, wanted: int, waiting: Waiting
     ) -> _Reservation | None:
-        assert setup.endpoint
-        price = await self._prices.of(setup.endpoint)
+        assert resolved.endpoint
+        price = await self._prices.of(resolved.endpoint)
         while True:
             async with self._one_at_a_time:
                 # Noted before the read, so that a call which commits meanwhile counts twice rather than not at all.
@@ -111,7 +115,7 @@ class Budgets:
                 if not (caps := await self._caps(agent_id)) or (price and price.is_free):
                     return None
                 if not price:
-                    raise unpriced(setup)
+                    raise unpriced(resolved)
                 left, cap = min((cap.usd - cap.spent - _held(in_flight, cap), cap) for cap in caps)
                 rival = next((other for other in in_flight if cap.scope in other.scopes), None)
                 if not rival or price.most_for(input_tokens, wanted) <= left:
@@ -147,10 +151,10 @@ def _dollars(usd: float) -> str:
 def _caps(db: Queries, agent_id: str, config: Config) -> list[_Cap]:
     caps, family = [], [agent for one in (agent_id, *db.ancestors(agent_id)) if (agent := db.agent(one))]
     for agent in family:
-        if (usd := agent.setup.spec.budget_usd) is not None:
+        if (usd := agent.resolved.spec.budget_usd) is not None:
             fix = f"raise it with `roost set {agent.name} --budget-usd`, then send 'go on'"
             caps.append(_Cap(agent.id, f"the budget of {agent.name}", fix, usd, agent.family_usd))
-    group = family[0].setup.spec.group if family else None
+    group = family[0].resolved.spec.group if family else None
     if group and (usd := config.group(group).budget_usd) is not None:
         fix = f"raise budget_usd under [groups.{group}] in config.toml, then send 'go on'"
         caps.append(

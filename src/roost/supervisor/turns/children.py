@@ -31,13 +31,13 @@ class Parent(NamedTuple):
 
     agent_id: str
     agent: str
-    setup: ResolvedSpec
+    resolved: ResolvedSpec
     message_id: str | None = None
     chat: str | None = None
 
     @classmethod
     def at_work_on(cls, message: MessageRow) -> "Parent":
-        return cls(message.agent_id, message.agent, message.setup, message.id, message.chat)
+        return cls(message.agent_id, message.agent, message.resolved, message.id, message.chat)
 
     @property
     def subject(self) -> Subject:
@@ -46,29 +46,29 @@ class Parent(NamedTuple):
 
 class NewChild(msgspec.Struct, frozen=True):
     id: str
-    setup: ResolvedSpec
+    resolved: ResolvedSpec
     order: Spawn | Delegate
 
 
 async def plan_child(resolver: SpecResolver, parent: Parent, order: Spawn | Delegate) -> NewChild:
-    setup = parent.setup
+    resolved = parent.resolved
     limits.check_message(order.task)
     if order.child:
         check_name(order.child)
     if isinstance(order, Delegate):
-        fields = _delegated(order.spec, setup.spec)
+        fields = _delegated(order.spec, resolved.spec)
     elif (
         kinds.traits_of(order.kind).runs_in_worker
-        and setup.spec.tools is not None
-        and Exec.name not in setup.spec.tools
+        and resolved.spec.tools is not None
+        and Exec.name not in resolved.spec.tools
     ):
         raise RoostError("invalid_input", "another program could run commands, and you may not; spawn a builtin one")
     else:
         fields = {name: value for name in ("kind", "program", "model") if (value := getattr(order, name))}
     child_id, given = new_id("a"), {"description": one_line(order.task, 100), **fields}
-    its_own = await resolver.child(child_id, parent.agent_id, setup, given)
+    its_own = await resolver.child(child_id, parent.agent_id, resolved, given)
     # The child's file is mounted for it, so a link that the parent has put in place of its own must not be followed.
-    if setup.spec.isolated and _file_of(its_own.spec) not in (None, _file_of(setup.spec)):
+    if resolved.spec.isolated and _file_of(its_own.spec) not in (None, _file_of(resolved.spec)):
         raise RoostError("conflict", "in isolation, a child's class must be in its parent's file, with no link to it")
     return NewChild(child_id, its_own, order)
 
@@ -79,7 +79,7 @@ def spawn(db: Transaction, parent: Parent, child: NewChild) -> str:
         raise RoostError("too_large", f"children may be at most {limits.CHILD_DEPTH} deep; do this yourself")
     wanted = child.order.child
     name = wanted if wanted and not db.agent_named(wanted) else posting.unused_name(db, wanted or child.order.task)
-    db.emit(Subject(child.id, name), e.AgentCreated(child.setup, parent.agent_id))
+    db.emit(Subject(child.id, name), e.AgentCreated(child.resolved, parent.agent_id))
     _give(db, parent, Subject(child.id, name), child.order.task)
     return name
 
@@ -87,10 +87,14 @@ def spawn(db: Transaction, parent: Parent, child: NewChild) -> str:
 def message_child(db: Transaction, parent: Parent, order: MessageChild) -> str:
     limits.check_message(order.text)
     child = _child(db, parent, order.child)
-    if _may_do_more(child.setup.spec, parent.setup.spec) or _reaches_further(child.setup, parent.setup):
+    if _may_do_more(child.resolved.spec, parent.resolved.spec) or _reaches_further(child.resolved, parent.resolved):
         raise RoostError("conflict", f"{child.name} may do more than you now may; spawn another")
     _give(
-        db, parent, Subject.of(child), order.text, steer=order.steer and not child.setup.spec.kind_traits.runs_in_worker
+        db,
+        parent,
+        Subject.of(child),
+        order.text,
+        steer=order.steer and not child.resolved.spec.kind_traits.runs_in_worker,
     )
     return f"Queued, but a person has stopped {child.name}." if child.stopped else f"Sent to {child.name}."
 

@@ -77,7 +77,7 @@ class Outages:
         ):
             self._let_probe(own, chat)
             return True
-        if not self._outages or not (outage := self._outages.get(waits.service_of(message.setup))):
+        if not self._outages or not (outage := self._outages.get(waits.service_of(message.resolved))):
             return False
         # A person may have mended it a moment ago, and must not be told otherwise without a try.
         if outage.needs_a_person or not (outage.probes or time.time() < outage.not_before):

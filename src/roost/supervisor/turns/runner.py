@@ -49,7 +49,7 @@ class Runner:
     async def run(self, turn: RunningTurn) -> None:
         if not turn.message.check_is_due:
             await self._record(turn, await self._within_limits(turn, self._drive(turn)))
-        if turn.setup.spec.check or turn.setup.tree:  # no other turn can make a check due
+        if turn.resolved.spec.check or turn.resolved.tree:  # no other turn can make a check due
             message = await turn.read(lambda db: lookup.message(db, turn.message_id))
             if message.check_is_due:
                 await self._record(turn, await self._within_limits(turn, self._check(turn)))
@@ -64,8 +64,8 @@ class Runner:
         if not (isinstance(outcome, e.MessageEnded) and outcome.status == "ok"):
             return outcome
         # A hosted turn never gets here. It ends in its worker, which looks for itself.
-        if await asyncio.to_thread(workspace_is_gone, turn.setup):
-            gone = f"its workspace {turn.setup.spec.dir} went away during the turn, so its work may be lost"
+        if await asyncio.to_thread(workspace_is_gone, turn.resolved):
+            gone = f"its workspace {turn.resolved.spec.dir} went away during the turn, so its work may be lost"
             return e.MessageEnded("failed", outcome.reply, gone, cause="preparation")
         return outcome
 
@@ -83,11 +83,13 @@ class Runner:
 
     async def _refresh_instructions(self, turn: RunningTurn) -> None:
         if not turn.message.kind_traits.runs_in_worker:  # a program reads them itself
-            await self._services.provisioner.storage_of(turn.setup).refresh_instructions(turn.agent_id, turn.setup)
+            await self._services.provisioner.storage_of(turn.resolved).refresh_instructions(
+                turn.agent_id, turn.resolved
+            )
 
     async def _check(self, turn: RunningTurn) -> None:
-        taken = await self._intake.after_reply(turn.message) if turn.setup.tree else None
-        if (taken or not turn.setup.spec.check) and await turn.write(
+        taken = await self._intake.after_reply(turn.message) if turn.resolved.tree else None
+        if (taken or not turn.resolved.spec.check) and await turn.write(
             lambda db: endings.end_intake(db, turn.message_id, taken)
         ):
             return
@@ -103,7 +105,7 @@ class Runner:
             await turn.record(outcome)
 
     async def _within_limits(self, turn: RunningTurn, work: Awaitable[TurnOutcome | None]) -> TurnOutcome | None:
-        max_time = turn.setup.spec.max_time
+        max_time = turn.resolved.spec.max_time
         try:
             async with turn.stopwatch.limit(max_time) as timeout:
                 return await work

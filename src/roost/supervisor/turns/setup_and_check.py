@@ -35,7 +35,7 @@ class SetupAndCheck:
 
     async def run(self, turn: RunningTurn, purpose: Literal["setup", "check"], commit: Commit) -> e.CommandFinished:
         """Collects one that was started before a crash. Unlike a tool, one whose worker died is started again."""
-        spec = turn.setup.spec
+        spec = turn.resolved.spec
         command = getattr(spec, purpose)
         turn.activity = hint_of(purpose, command)
         attempts = await turn.read(lambda db: _unfinished(db, turn.message))
@@ -54,9 +54,9 @@ class SetupAndCheck:
                 break
         if purpose == "setup":
             await asyncio.to_thread(mark_setup_ended, self._home.files(turn.agent_id, None))
-        await self._redactor.learn_project(turn.setup)
+        await self._redactor.learn_project(turn.resolved)
         output = await masked_output(result, self._redactor, self._home.outputs(turn.agent_id))
-        weakened = await self._weakened(turn) if purpose == "check" and result.ok and turn.setup.tree else ()
+        weakened = await self._weakened(turn) if purpose == "check" and result.ok and turn.resolved.tree else ()
         finished = e.CommandFinished(purpose, command, result.ok, output, weakened)
         await turn.write(lambda db: commit(db, turn.message, finished))
         worker.acknowledge(job.id)

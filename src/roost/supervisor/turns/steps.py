@@ -59,16 +59,18 @@ class WorkspaceSteps:
         return [
             TurnStep(lambda turn: True, self._ensure_directory),
             TurnStep(lambda turn: turn.message.has_replies, self._save_replies),
-            TurnStep(lambda turn: turn.setup.blueprint, lambda turn: self._provisioner.ready(turn.setup)),
+            TurnStep(lambda turn: turn.resolved.blueprint, lambda turn: self._provisioner.ready(turn.resolved)),
             TurnStep(lambda turn: self._due.has_some(turn.agent_id), self._await_due_work),
             TurnStep(lambda turn: turn.message.must_take_in, self._take_in_dependencies),
-            TurnStep(lambda turn: turn.message.must_set_up and turn.setup.spec.setup, self._set_up),
-            TurnStep(lambda turn: turn.setup.tree, lambda turn: self._worktrees.prepare(turn.agent_id, turn.setup)),
+            TurnStep(lambda turn: turn.message.must_set_up and turn.resolved.spec.setup, self._set_up),
+            TurnStep(
+                lambda turn: turn.resolved.tree, lambda turn: self._worktrees.prepare(turn.agent_id, turn.resolved)
+            ),
         ]
 
     async def _ensure_directory(self, turn: RunningTurn) -> None:
         await turn.despite_outage(
-            lambda: asyncio.to_thread(ensure_directory, self._home, turn.agent_id, turn.setup.spec)
+            lambda: asyncio.to_thread(ensure_directory, self._home, turn.agent_id, turn.resolved.spec)
         )
 
     async def _save_replies(self, turn: RunningTurn) -> None:
@@ -92,9 +94,9 @@ class WorkspaceSteps:
     async def _set_up(self, turn: RunningTurn) -> None:
         async with self._setting_up.setdefault(turn.agent_id, asyncio.Lock()):
             if (agent := await turn.read(lambda db: db.agent(turn.agent_id))) and not agent.is_set_up:
-                await self._worktrees.prepare(turn.agent_id, turn.setup, for_setup=True)
+                await self._worktrees.prepare(turn.agent_id, turn.resolved, for_setup=True)
                 finished = await self._commands.run(turn, "setup", Transaction.emit)
-                await self._worktrees.prepare(turn.agent_id, turn.setup)
+                await self._worktrees.prepare(turn.agent_id, turn.resolved)
                 if not finished.ok:
                     fix = "change it with `roost set --setup`, then send the message again"
                     raise RoostError("invalid_input", f"setup failed; {fix}:\n{finished.output}")

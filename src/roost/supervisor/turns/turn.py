@@ -62,7 +62,7 @@ class RunningTurn:
         self.message_id = message.id
         self.agent_id = message.agent_id
         self.chat: Chat = StoredChat(self._store, message, self.read)
-        self.setup = message.setup
+        self.resolved = message.resolved
         self.activity: str | None = None
         self.may_be_steered = True  # set again by every new message, which saves most steps a look
         self.stopwatch = Stopwatch(clock, message.seconds_used)  # towards max_time
@@ -102,7 +102,7 @@ class RunningTurn:
             self._feed.stream(self.message, "text.delta", offset=offset, text=text)
 
     def seconds_left(self) -> float:
-        return (self.setup.spec.max_time or math.inf) - self.stopwatch.seconds
+        return (self.resolved.spec.max_time or math.inf) - self.stopwatch.seconds
 
     @contextlib.contextmanager
     def waiting(self, what: str) -> Iterator[None]:
@@ -121,19 +121,19 @@ class RunningTurn:
         return self._outages.admit(self.message)
 
     async def environment(self) -> dict[str, str]:
-        return await self._provisioner.environment(self.agent_id, self.setup)
+        return await self._provisioner.environment(self.agent_id, self.resolved)
 
     async def plain_environment(self) -> dict[str, str]:
-        return await self._provisioner.plain_environment(self.agent_id, self.setup)
+        return await self._provisioner.plain_environment(self.agent_id, self.resolved)
 
     async def worker(self) -> Worker:
-        plan = self._plan = self._plan or await self._provisioner.plan(self.agent_id, self.setup)
+        plan = self._plan = self._plan or await self._provisioner.plan(self.agent_id, self.resolved)
         return await self.despite_outage(
-            lambda: self._provisioner.worker(self.agent_id, self.setup, plan, self.message_id, self._stall)
+            lambda: self._provisioner.worker(self.agent_id, self.resolved, plan, self.message_id, self._stall)
         )
 
     def worker_at_hand(self) -> Worker | None:
-        plan = self._plan or self._provisioner.plain_plan(self.agent_id, self.setup)
+        plan = self._plan or self._provisioner.plain_plan(self.agent_id, self.resolved)
         return self._workers.at_hand(self.agent_id, plan, self.message_id) if plan and not plan.pod else None
 
     def mishap(self) -> str | None:
@@ -153,7 +153,7 @@ class RunningTurn:
         def while_running(db: Transaction) -> tuple[T] | None:
             if db.status_of(self.message_id) != "running":
                 return None
-            if self.setup.spec.max_time:
+            if self.resolved.spec.max_time:
                 db.save_clock(self.message_id)
             return (change(db),)
 

@@ -25,14 +25,14 @@ class Ran(NamedTuple):
 
 
 class Checkout(NamedTuple):
-    setup: ResolvedSpec
+    resolved: ResolvedSpec
     run: Callable[[str, str, Mapping[str, str]], Awaitable[Ran]]  # a command, in a folder of it, with more variables
 
     async def failure(self) -> str | None:
         """Runs `setup` and then `check`. Gives the one that failed, with its output."""
-        assert self.setup.tree
-        for command in filter(None, (self.setup.spec.setup, self.setup.spec.check)):
-            if not (ran := await self.run(command, self.setup.tree.subdir, {})).ok:
+        assert self.resolved.tree
+        for command in filter(None, (self.resolved.spec.setup, self.resolved.spec.check)):
+            if not (ran := await self.run(command, self.resolved.tree.subdir, {})).ok:
                 return f"$ {command}\n{ran.output}"
         return None
 
@@ -45,39 +45,41 @@ class FreshChecks:
         self._provisioner = provisioner
 
     @asynccontextmanager
-    async def checkout(self, agent_id: str, setup: ResolvedSpec, commit: str) -> AsyncIterator[Checkout]:
+    async def checkout(self, agent_id: str, resolved: ResolvedSpec, commit: str) -> AsyncIterator[Checkout]:
         async def run(command: str, folder: str, variables: Mapping[str, str]) -> Ran:
-            env = await self._provisioner.environment(agent_id, setup, top) | dict(variables)
+            env = await self._provisioner.environment(agent_id, resolved, top) | dict(variables)
             job = shell_job(
-                new_id("j"), new_id("merge"), env, command, os.path.join(top, folder), setup.spec.check_timeout
+                new_id("j"), new_id("merge"), env, command, os.path.join(top, folder), resolved.spec.check_timeout
             )
             try:
-                result = await side_jobs.run(agent_id, setup, job)
+                result = await side_jobs.run(agent_id, resolved, job)
             except WorkerGone:
                 raise RoostError("unavailable", "the agent's worker ended during the check; try again") from None
-            await self._redactor.learn_project(setup)
+            await self._redactor.learn_project(resolved)
             return Ran(result.ok, await masked_output(result, self._redactor, self._home.outputs(agent_id)))
 
-        assert setup.tree
+        assert resolved.tree
         side_jobs, aside = self._worktrees.side_jobs, self._home.files(agent_id, None).merging
-        worker = side_jobs.git_worker(agent_id, setup)
+        worker = side_jobs.git_worker(agent_id, resolved)
         async with (
             side_jobs.awake(agent_id),
-            self._worktrees.git.laid_out(setup.tree, aside, commit, setup.host_environ, worker=worker) as top,
+            self._worktrees.git.laid_out(resolved.tree, aside, commit, resolved.host_environ, worker=worker) as top,
         ):
-            yield Checkout(setup, run)
+            yield Checkout(resolved, run)
 
     async def weakened(
-        self, agent_id: str, setup: ResolvedSpec, merge: "MergeBuilder", base: str, commit: str
+        self, agent_id: str, resolved: ResolvedSpec, merge: "MergeBuilder", base: str, commit: str
     ) -> list[str]:
         """For a commit that passes. Gives the files of the check that it has changed, if it fails with the base's."""
         from roost.workspaces.weakening import doubt_about
 
-        assert setup.tree and setup.spec.check
-        if not (doubt := await doubt_about(merge.git, merge.copies, base, commit, setup.spec.check, setup.tree.subdir)):
+        assert resolved.tree and resolved.spec.check
+        if not (
+            doubt := await doubt_about(merge.git, merge.copies, base, commit, resolved.spec.check, resolved.tree.subdir)
+        ):
             return []
         for with_the_old_files in doubt.commits:
-            async with self.checkout(agent_id, setup, with_the_old_files) as checkout:
+            async with self.checkout(agent_id, resolved, with_the_old_files) as checkout:
                 if not await checkout.failure():
                     return []
         return doubt.files

@@ -38,17 +38,17 @@ class Intake:
     async def before(self, message: MessageRow) -> list[e.EventData]:
         """Doing so twice is harmless."""
         earlier = await self._store.read(lambda db: [(m, db.agent(m.agent_id)) for m in db.dependencies(message.id)])
-        setup, commits, warnings = message.setup, {}, []
+        resolved, commits, warnings = message.resolved, {}, []
         for other, agent in earlier:
             if not agent or agent.id == message.agent_id:
                 continue
-            theirs = agent.setup.tree
-            if theirs and setup.tree and theirs.repo == setup.tree.repo:
+            theirs = agent.resolved.tree
+            if theirs and resolved.tree and theirs.repo == resolved.tree.repo:
                 commits[agent.id] = e.EarlierWork(agent.id, agent.name, await self._work_of(other))
                 continue
-            on_one_disk = setup.spec.runtime_traits.shares_disk and agent.setup.spec.runtime_traits.shares_disk
-            apart = bool(theirs) != bool(setup.tree) or not on_one_disk
-            if apart and agent.setup.spec.dir != setup.spec.dir:
+            on_one_disk = resolved.spec.runtime_traits.shares_disk and agent.resolved.spec.runtime_traits.shares_disk
+            apart = bool(theirs) != bool(resolved.tree) or not on_one_disk
+            if apart and agent.resolved.spec.dir != resolved.spec.dir:
                 warnings.append(f"it does not have the files of {agent.name}; for that, both need a worktree")
         taken = await self.take_in(message.agent_id, [*commits.values()]) if commits else e.WorkTakenIn(())
         return [taken, *([e.MessageWarned(tuple(warnings))] if warnings else ())]
@@ -56,12 +56,12 @@ class Intake:
     async def take_in(self, agent_id: str, works: Sequence[e.EarlierWork]) -> e.WorkTakenIn:
         """Each takes the place of any older work of the same agent, even if that one has rewritten its commits."""
         agent, had = await self._store.read(lambda db: (db.agent(agent_id), WorkRows(db).earlier(agent_id)))
-        assert agent and agent.setup.tree
+        assert agent and agent.resolved.tree
         older, pending = {work.agent_id: work.commit for work in had if not work.pending}, []
         for work in works:
             why, old = f"Replace the earlier work of {work.agent}", older.get(work.agent_id, work.commit)
             commit = await self._worktrees.git.replacing(
-                agent.setup.tree, agent.setup.host_environ, work.commit, old, why
+                agent.resolved.tree, agent.resolved.host_environ, work.commit, old, why
             )
             pending.append(replace(work, pending=commit))
         return await self._bring(agent, pending, None)
@@ -78,11 +78,11 @@ class Intake:
 
     async def _bring(self, agent: AgentRow, works: Sequence[e.EarlierWork], summary: str | None) -> e.WorkTakenIn:
         """Those that merge cleanly go first. A worktree can be in only one unfinished merge, so the rest take turns."""
-        setup, note = agent.setup, ""
+        resolved, note = agent.resolved, ""
         done: list[e.EarlierWork] = []
         left: list[e.EarlierWork] = []
-        assert setup.tree
-        may_resolve = self._reads_prose(agent.id, setup.spec)
+        assert resolved.tree
+        may_resolve = self._reads_prose(agent.id, resolved.spec)
         try:
             if summary:
                 await self._saves.save(agent, summary)
@@ -97,7 +97,7 @@ class Intake:
             if left:
                 conflicts = await self._worktrees.take_in(agent, left[0].pending or "", leave_conflicts=True)
                 note = f"The work of {left[0].agent} is being merged into your workspace."
-                note = f"[{note} {to_resolve(setup.tree.path, conflicts)}]"
+                note = f"[{note} {to_resolve(resolved.tree.path, conflicts)}]"
         except RoostError as error:
             if error.code != "conflict" or not may_resolve:
                 raise

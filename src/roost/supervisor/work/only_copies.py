@@ -28,7 +28,7 @@ class OnlyCopies:
     async def known(self, agent: AgentRow) -> list[str]:
         """As far as can be told without git or a worker."""
         found = await self._files_of(agent)
-        if (tree := agent.setup.tree) and not agent.work and await asyncio.to_thread(os.path.lexists, tree.path):
+        if (tree := agent.resolved.tree) and not agent.work and await asyncio.to_thread(os.path.lexists, tree.path):
             found.append(f"any work in {tree.path} that is not on {tree.branch}")
         return found
 
@@ -36,27 +36,29 @@ class OnlyCopies:
         """Raises if there is any. Work in its worktree that is not on its branch yet is saved."""
         if found := await self._files_of(agent):
             raise RoostError("conflict", f"erasing would take {' and '.join(found)}")
-        if not (tree := agent.setup.tree):
+        if not (tree := agent.resolved.tree):
             return
         builders = await self._store.read(lambda db: WorkRows(db).builders_on(agent.id))
         if builders and not (agent.work and agent.work.state in ("none", "merged")):
             raise RoostError("conflict", f"{', '.join(builders.values())} cannot be merged without it")
         # Nobody but a program with a terminal or a life of its own reaches a volume between messages.
-        kind, runtime = agent.kind_traits, agent.setup.spec.runtime_traits
+        kind, runtime = agent.kind_traits, agent.resolved.spec.runtime_traits
         may_have_changed = runtime.shares_disk or kind.has_screen or kind.has_main
         if (agent.work and not may_have_changed) or not await asyncio.to_thread(os.path.lexists, tree.path):
             return
-        tip = await self._worktrees.git.tip_of(tree, agent.setup.host_environ)
+        tip = await self._worktrees.git.tip_of(tree, agent.resolved.host_environ)
         if not (tip and agent.work) or (await self._worktrees.diff(agent, patch=False, against=tip)).files:
             await self._saves.save(agent)
 
     async def _files_of(self, agent: AgentRow) -> list[str]:
         found = await asyncio.to_thread(
-            leftovers.only_copies, self._home, agent.id, has_worktree=bool(agent.setup.tree)
+            leftovers.only_copies, self._home, agent.id, has_worktree=bool(agent.resolved.tree)
         )
-        if (tree := agent.setup.tree) and (edited := await asyncio.to_thread(_edited_copies, tree, agent.created_at)):
+        if (tree := agent.resolved.tree) and (
+            edited := await asyncio.to_thread(_edited_copies, tree, agent.created_at)
+        ):
             found.append(f"its changes to {one_line(', '.join(edited), 200)}, which it was given by `copy`")
-        return found + await self._provisioner.storage_of(agent.setup).only_copies(agent)
+        return found + await self._provisioner.storage_of(agent.resolved).only_copies(agent)
 
 
 def _edited_copies(tree: Tree, since: float) -> list[str]:

@@ -38,24 +38,24 @@ def ancestors_of(db: Queries, agent_id: str) -> list[tuple[ParentWork, list[Pare
     return found
 
 
-def work_of(setup: ResolvedSpec | None, commit: str, merge: "MergeBuilder") -> "Work":
+def work_of(resolved: ResolvedSpec | None, commit: str, merge: "MergeBuilder") -> "Work":
     from roost.workspaces.merging import Work
 
-    if not (setup and (tree := setup.tree) and tree.target == merge.target):
+    if not (resolved and (tree := resolved.tree) and tree.target == merge.target):
         return Work(commit)
-    began_on_target = (setup.spec.base or tree.target or "").removeprefix("refs/heads/") == tree.target
+    began_on_target = (resolved.spec.base or tree.target or "").removeprefix("refs/heads/") == tree.target
     return Work(commit, tree.base if began_on_target else None)
 
 
 def work_taken_from(parent: ParentWork, merge: "MergeBuilder") -> "Work":
-    return work_of(parent.agent.setup if parent.agent else None, parent.taken.commit, merge)
+    return work_of(parent.agent.resolved if parent.agent else None, parent.taken.commit, merge)
 
 
 async def changed_since(parents: list[ParentWork], commit: str, merge: "MergeBuilder") -> list[tuple[ParentWork, str]]:
     """Those whose unmerged work `commit` has in an older version, each with the tip of its branch."""
     changed = []
     for parent in parents:
-        taken, tree = parent.taken, parent.agent and parent.agent.setup.tree
+        taken, tree = parent.taken, parent.agent and parent.agent.resolved.tree
         tip = (tree and await merge.tip_of(tree)) or taken.commit
         if not taken.pending:
             if tip == taken.commit or (await merge.descends(commit, tip) and await merge.descends(tip, taken.commit)):

@@ -62,7 +62,7 @@ class Saves:
 
     async def save(self, agent: AgentRow, message: str | None = None) -> str:
         """Gives the tip of its branch. What an earlier message left stays reachable, even if it has been reset away."""
-        tree, environ, git = agent.setup.tree, agent.setup.host_environ, self._worktrees.git
+        tree, environ, git = agent.resolved.tree, agent.resolved.host_environ, self._worktrees.git
         assert tree
         async with self._worktrees.side_jobs.awake(agent.id):  # the files of one in the trash come back only after this
             try:
@@ -80,22 +80,22 @@ class Saves:
         """`cancelled` waits until nothing runs of what has been cancelled since an event."""
         await cancelled(due.seq)
         agent, message, may_have_changed, text = await self._store.read(lambda db: _read(db, due))
-        if not (agent and agent.setup.tree):
+        if not (agent and agent.resolved.tree):
             return lambda db: None
         events: list[e.EventData]
         try:
-            async with contextlib.nullcontext() if agent.setup.tree.private else self._room:
+            async with contextlib.nullcontext() if agent.resolved.tree.private else self._room:
                 commit = await self._save_for(agent, message, text, may_have_changed=may_have_changed)
             events = [e.WorkSaved(commit)] if commit else []
         except RoostError as error:
-            warning = (f"its work is not on {agent.setup.tree.branch}: {error}",)
+            warning = (f"its work is not on {agent.resolved.tree.branch}: {error}",)
             events = [e.WorkNotSaved(error.message), e.MessageWarned(warning) if message else e.AgentWarned(warning)]
         return lambda db: [db.emit(message or agent, event) for event in events]
 
     async def _save_for(
         self, agent: AgentRow, message: MessageRow | None, text: str | None, *, may_have_changed: bool
     ) -> str | None:
-        tree, environ, git = agent.setup.tree, agent.setup.host_environ, self._worktrees.git
+        tree, environ, git = agent.resolved.tree, agent.resolved.host_environ, self._worktrees.git
         assert tree
         if not (message or agent.removed_at):  # it has been restored
             await git.hold_branch(tree, environ, held=True)

@@ -69,8 +69,8 @@ class WorkStates:
         git, tip = self._worktrees.git, None
         judged = await self._store.read(lambda db: WorkRows(db).judged_against(target))
         first = await self._store.read(partial(Queries.agent, agent_id=judged[0][0])) if judged else None
-        if first and (tree := first.setup.tree):
-            environ = first.setup.host_environ
+        if first and (tree := first.resolved.tree):
+            environ = first.resolved.host_environ
             if (tip := await git.tip_of(tree, environ, target.branch) or "") == target.tip:
                 return
             went_forward = False
@@ -83,9 +83,9 @@ class WorkStates:
         await self._store.write(lambda db: WorkRows(db).move_target(target._replace(tip=tip)))
 
     async def _state(self, agent: AgentRow, parents: list[ParentWork]) -> e.WorkJudged:
-        tree, before = agent.setup.tree, agent.work
+        tree, before = agent.resolved.tree, agent.work
         assert tree
-        if not (commit := await self._worktrees.git.tip_of(tree, agent.setup.host_environ)):
+        if not (commit := await self._worktrees.git.tip_of(tree, agent.resolved.host_environ)):
             raise RoostError("not_found", f"its branch {tree.branch} is gone")
         if commit == tree.base and not parents:
             return e.WorkJudged("none", commit, in_history=True)
@@ -93,7 +93,7 @@ class WorkStates:
         stale = bool(await changed_since(parents, commit, merge))
         for parent in parents:
             await merge.add(work_taken_from(parent, merge))
-        step = await merge.add(work_of(agent.setup, commit, merge))
+        step = await merge.add(work_of(agent.resolved, commit, merge))
         if step.commit or step.conflicts:
             own = await merge.brought_by(step, patch=False)
             size = len(own.files), own.added, own.removed

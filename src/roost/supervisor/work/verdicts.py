@@ -24,12 +24,12 @@ class Verdicts:
         assert agent
         commit, merge = await self._saves.save(agent, summary), await self._worktrees.preview(agent)
         for parent, _ in parents:
-            if not (parent.agent and parent.agent.setup.spec.check == message.setup.spec.check):
+            if not (parent.agent and parent.agent.resolved.spec.check == message.resolved.spec.check):
                 break
             await merge.add(work_taken_from(parent, merge))
-        base = await merge.fork_point(await merge.add(work_of(agent.setup, commit, merge)))
-        if files := await self._checks.weakened(agent.id, message.setup, merge, base, commit):
-            async with self._checks.checkout(agent.id, message.setup, commit) as checkout:
+        base = await merge.fork_point(await merge.add(work_of(agent.resolved, commit, merge)))
+        if files := await self._checks.weakened(agent.id, message.resolved, merge, base, commit):
+            async with self._checks.checkout(agent.id, message.resolved, commit) as checkout:
                 if await checkout.failure():
                     raise RoostError("conflict", "it fails in a fresh checkout either way; give the agent a `setup`")
         return files

@@ -45,7 +45,7 @@ class PendingWorktree(NamedTuple):
     """An agent that is ready to be committed."""
 
     id: str
-    setup: ResolvedSpec
+    resolved: ResolvedSpec
     warnings: tuple[str, ...] = ()
 
 
@@ -77,8 +77,8 @@ class Worktrees:
         self, name: str, fields: Mapping[str, Any], environ: Environ | None
     ) -> AsyncIterator[PendingWorktree]:
         agent_id = new_id("a")
-        setup = await self._resolver.new(agent_id, fields, environ)
-        spec = setup.spec
+        resolved = await self._resolver.new(agent_id, fields, environ)
+        spec = resolved.spec
         assert spec.dir
         must_move = not spec.runtime_traits.shares_disk and spec.dir != self._home.files(agent_id, None).workspace
         is_the_users = spec.dir != self._home.files(agent_id, spec.data_dir).workspace
@@ -86,15 +86,17 @@ class Worktrees:
         wanted = spec.worktree or (must_move and is_the_users and fields.get("worktree") is not False)
         if wanted:
             await self._check_trusted(spec.dir)
-        in_a_worktree = spec.worktree is True or (wanted and await self.git.in_repository(spec.dir, setup.host_environ))
+        in_a_worktree = spec.worktree is True or (
+            wanted and await self.git.in_repository(spec.dir, resolved.host_environ)
+        )
         if not in_a_worktree:
             for field in fields_where(needs="worktree"):
                 if fields.get(field):
                     raise RoostError("invalid_input", f"{field} is for a worktree; add --worktree, in a git repository")
-            setup = replace(setup, spec=replace(spec, worktree=False))
+            resolved = replace(resolved, spec=replace(spec, worktree=False))
         if not (in_a_worktree or must_move):
-            await self._resolver.check_isolation(agent_id, setup)
-            yield PendingWorktree(agent_id, setup)
+            await self._resolver.check_isolation(agent_id, resolved)
+            yield PendingWorktree(agent_id, resolved)
             return
         try:
             await asyncio.to_thread(self._begin, agent_id)
@@ -102,13 +104,13 @@ class Worktrees:
             raise file_error(error, "make a worktree", "run `roost doctor`") from None
         try:
             if in_a_worktree:
-                draft = await self._with_worktree(agent_id, name, setup)
+                draft = await self._with_worktree(agent_id, name, resolved)
             else:
-                draft = await self._with_a_copy(agent_id, setup)
-            await self._resolver.check_isolation(agent_id, draft.setup)
+                draft = await self._with_a_copy(agent_id, resolved)
+            await self._resolver.check_isolation(agent_id, draft.resolved)
             yield draft
         finally:
-            await self._settle(agent_id, setup.host_environ)
+            await self._settle(agent_id, resolved.host_environ)
 
     async def sweep(self) -> None:
         """After a crash between making a worktree and committing its agent."""
@@ -117,26 +119,26 @@ class Worktrees:
 
     async def erase(self, agent: AgentRow) -> None:
         """Its directory in the home, even with read-only folders in it, and its place in the user's repository."""
-        if agent.setup.tree:
-            await self.git.release(agent.setup.tree, agent.setup.host_environ)
+        if agent.resolved.tree:
+            await self.git.release(agent.resolved.tree, agent.resolved.host_environ)
         await self.git.delete(self._home.agent_dir(agent.id))
 
     async def diff(self, agent: AgentRow, *, patch: bool, against: str | None = None) -> Diff:
         """Of its files as they are."""
-        setup, worker = agent.setup, self.side_jobs.git_worker(agent.id, agent.setup)
-        if not (worker or setup.tree):
-            await self._check_trusted(setup.spec.dir or "")
-        where = setup.tree or setup.spec.dir or ""
-        return await self.git.diff(where, setup.host_environ, patch=patch, against=against, worker=worker)
+        resolved, worker = agent.resolved, self.side_jobs.git_worker(agent.id, agent.resolved)
+        if not (worker or resolved.tree):
+            await self._check_trusted(resolved.spec.dir or "")
+        where = resolved.tree or resolved.spec.dir or ""
+        return await self.git.diff(where, resolved.host_environ, patch=patch, against=against, worker=worker)
 
     async def save(self, agent: AgentRow, message: str) -> str:
         tree, environ, worker = self._site_of(agent)
         return await self.git.save(tree, message, environ, worker=worker)
 
-    async def prepare(self, agent_id: str, setup: ResolvedSpec, *, for_setup: bool = False) -> None:
-        if setup.tree:
-            worker = self.side_jobs.git_worker(agent_id, setup)
-            await self.git.prepare(setup.tree, setup.host_environ, for_setup=for_setup, worker=worker)
+    async def prepare(self, agent_id: str, resolved: ResolvedSpec, *, for_setup: bool = False) -> None:
+        if resolved.tree:
+            worker = self.side_jobs.git_worker(agent_id, resolved)
+            await self.git.prepare(resolved.tree, resolved.host_environ, for_setup=for_setup, worker=worker)
 
     async def take_in(self, agent: AgentRow, commit: str, *, leave_conflicts: bool) -> list[str]:
         tree, environ, worker = self._site_of(agent)
@@ -157,20 +159,20 @@ class Worktrees:
 
     async def copy_back(self, agent: AgentRow) -> None:
         """Brings this machine's copy of its files up to date, with those of the ancestor whose workspace it uses."""
-        for agent_id in {agent.id, self._owner_of(agent.setup.root or "") or agent.id}:
+        for agent_id in {agent.id, self._owner_of(agent.resolved.root or "") or agent.id}:
             if holder := await self._store.read(partial(Queries.agent, agent_id=agent_id)):
                 async with self.side_jobs.awake(agent_id):
-                    await self._provisioner.storage_of(holder.setup).pull(holder)
+                    await self._provisioner.storage_of(holder.resolved).pull(holder)
 
     def _site_of(self, agent: AgentRow) -> tuple[Tree, Mapping[str, str], "GitWorker | None"]:
-        setup = agent.setup
-        assert setup.tree
-        return setup.tree, setup.host_environ, self.side_jobs.git_worker(agent.id, setup)
+        resolved = agent.resolved
+        assert resolved.tree
+        return resolved.tree, resolved.host_environ, self.side_jobs.git_worker(agent.id, resolved)
 
     async def _check_trusted(self, directory: str) -> None:
         """Git on the host would obey the configuration that an isolated agent has written."""
         owner = self._owner_of(directory)
-        if owner and (agent := await self._store.read(lambda db: db.agent(owner))) and agent.setup.spec.isolated:
+        if owner and (agent := await self._store.read(lambda db: db.agent(owner))) and agent.resolved.spec.isolated:
             fix = "use your own checkout, with --after to start from its work"
             raise RoostError("invalid_input", f"git is not run in the files of the isolated agent {agent.name}; {fix}")
         await asyncio.to_thread(check_unexposed, self._home, directory)
@@ -180,8 +182,8 @@ class Worktrees:
         inside = path.removeprefix(self._home.agent_dir(""))
         return inside.partition("/")[0] if inside != path else None
 
-    async def _with_worktree(self, agent_id: str, name: str, setup: ResolvedSpec) -> PendingWorktree:
-        spec = setup.spec
+    async def _with_worktree(self, agent_id: str, name: str, resolved: ResolvedSpec) -> PendingWorktree:
+        spec = resolved.spec
         tree, warnings = await self.git.create(
             spec.dir or "",
             self._home.files(agent_id, None).worktree,
@@ -190,35 +192,37 @@ class Worktrees:
             base=spec.base,
             copy=spec.copy,
             private=spec.isolated,
-            environ=setup.host_environ,
+            environ=resolved.host_environ,
         )
         if not spec.worktree:
             warnings.insert(0, f"a pod cannot work in {spec.dir}, so it has a clone; `roost merge` takes its work")
         spec = replace(spec, worktree=True, dir=str(Path(tree.path, tree.subdir)))
         return PendingWorktree(
-            agent_id, replace(setup, spec=spec, tree=tree, root=tree.path if spec.isolated else None), tuple(warnings)
+            agent_id,
+            replace(resolved, spec=spec, tree=tree, root=tree.path if spec.isolated else None),
+            tuple(warnings),
         )
 
-    async def _with_a_copy(self, agent_id: str, setup: ResolvedSpec) -> PendingWorktree:
+    async def _with_a_copy(self, agent_id: str, resolved: ResolvedSpec) -> PendingWorktree:
         from roost.home.isolation.volumes import copy_in
         from roost.workspaces.git import explained
 
-        source, workspace = setup.spec.dir or "", self._home.files(agent_id, None).workspace
+        source, workspace = resolved.spec.dir or "", self._home.files(agent_id, None).workspace
 
         def copy() -> bool:
             os.makedirs(self._home.agent_dir(agent_id), exist_ok=True)
             if not os.path.isdir(source):  # it would have been made in its data directory
                 os.mkdir(workspace)
                 return False
-            check_showable(self._home, setup, source)
+            check_showable(self._home, resolved, source)
             copy_in(source, workspace)
             return True
 
         with explained():
             copied = await to_the_end(asyncio.to_thread(copy))
         notice = f"a pod cannot work in {source}, so it has a copy; `roost snapshot` gives you its files"
-        setup = replace(setup, spec=replace(setup.spec, dir=workspace), root=workspace)
-        return PendingWorktree(agent_id, setup, (notice,) if copied else ())
+        resolved = replace(resolved, spec=replace(resolved.spec, dir=workspace), root=workspace)
+        return PendingWorktree(agent_id, resolved, (notice,) if copied else ())
 
     async def _settle(self, agent_id: str, environ: Environ) -> None:
         try:

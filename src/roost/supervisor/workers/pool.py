@@ -258,7 +258,7 @@ class Workers:
         if agent := await self._store.read(lambda db: db.agent(agent_id)):
             self._cancel_nap(agent_id)
             self._naps[agent_id] = asyncio.get_running_loop().call_later(
-                agent.setup.spec.idle_timeout, lambda: self._chores.start(self._nap(agent_id))
+                agent.resolved.spec.idle_timeout, lambda: self._chores.start(self._nap(agent_id))
             )
 
     async def _nap(self, agent_id: str) -> None:

@@ -49,8 +49,8 @@ class Provisioner:
         self._storages: dict[str, AgentStorage] = {}
         self._preparing = asyncio.Lock()
 
-    def storage_of(self, setup: ResolvedSpec) -> AgentStorage:
-        name = setup.spec.runtime_traits.storage
+    def storage_of(self, resolved: ResolvedSpec) -> AgentStorage:
+        name = resolved.spec.runtime_traits.storage
         if name not in self._storages:
             self._storages[name] = resolve_name(name)(self._home, self._store, self._source, self._workers, self.plan)
         return self._storages[name]
@@ -58,81 +58,83 @@ class Provisioner:
     async def release(self, removed: Sequence[AgentRow]) -> dict[str, str]:
         """As `AgentStorage.release`, for agents of any runtime."""
         problems: dict[str, str] = {}
-        for storage in dict.fromkeys(self.storage_of(agent.setup) for agent in removed):
-            problems |= await storage.release([agent for agent in removed if self.storage_of(agent.setup) is storage])
+        for storage in dict.fromkeys(self.storage_of(agent.resolved) for agent in removed):
+            problems |= await storage.release(
+                [agent for agent in removed if self.storage_of(agent.resolved) is storage]
+            )
         return problems
 
     async def worker(
         self,
         agent_id: str,
-        setup: ResolvedSpec,
+        resolved: ResolvedSpec,
         plan: WorkerConfig,
         owner: str | None = None,
         progress: Progress = lambda _: None,
     ) -> Handle:
-        return await self.storage_of(setup).worker(agent_id, setup, plan, owner, progress)
+        return await self.storage_of(resolved).worker(agent_id, resolved, plan, owner, progress)
 
-    async def environment(self, agent_id: str, setup: ResolvedSpec, checkout: str | None = None) -> dict[str, str]:
+    async def environment(self, agent_id: str, resolved: ResolvedSpec, checkout: str | None = None) -> dict[str, str]:
         """For commands, which are to use the files of `checkout`: by default, the worktree that the agent works in."""
-        env = await self.plain_environment(agent_id, setup)
-        if not (tree := setup.tree or await self._tree_around(setup)):
+        env = await self.plain_environment(agent_id, resolved)
+        if not (tree := resolved.tree or await self._tree_around(resolved)):
             return env
         return pointed_at(checkout or tree.path, tree.checkout, env, home=self._home.agents)
 
-    async def _tree_around(self, setup: ResolvedSpec) -> Tree | None:
+    async def _tree_around(self, resolved: ResolvedSpec) -> Tree | None:
         """A child works in the worktree of an ancestor."""
-        owner = (directory := setup.spec.dir or "").removeprefix(self._home.agent_dir("")).partition("/")[0]
+        owner = (directory := resolved.spec.dir or "").removeprefix(self._home.agent_dir("")).partition("/")[0]
         if not holds(self._home.files(owner, None).worktree, directory):
             return None
         agent = await self._store.read(lambda db: db.agent(owner))
-        return agent.setup.tree if agent else None
+        return agent.resolved.tree if agent else None
 
-    async def plain_environment(self, agent_id: str, setup: ResolvedSpec) -> dict[str, str]:
+    async def plain_environment(self, agent_id: str, resolved: ResolvedSpec) -> dict[str, str]:
         """For what is run unasked, and so must not load the agent's work: git, Python tools and MCP servers."""
-        spec, inherited = setup.spec, setup.environ
+        spec, inherited = resolved.spec, resolved.environ
         if spec.isolated:
             inherited = environ.for_isolation(inherited, own_system=spec.runtime_traits.own_system)
             inherited["HOME"] = self._home.files(agent_id, None).home
-        inherited = inherited | blueprint_variables(self._home, setup)
-        return inherited | spec.env | (await self._secrets.granted(setup) if spec.secrets else {})
+        inherited = inherited | blueprint_variables(self._home, resolved)
+        return inherited | spec.env | (await self._secrets.granted(resolved) if spec.secrets else {})
 
-    async def ready(self, setup: ResolvedSpec) -> None:
+    async def ready(self, resolved: ResolvedSpec) -> None:
         """Its blueprint's files are whole, and its requirements installed. Raises Obstacle."""
-        await self._templates.ready(setup, self._environments.default)
+        await self._templates.ready(resolved, self._environments.default)
 
-    async def plan(self, agent_id: str, setup: ResolvedSpec) -> WorkerConfig:
-        await self.ready(setup)
-        if plan := self.plain_plan(agent_id, setup):
+    async def plan(self, agent_id: str, resolved: ResolvedSpec) -> WorkerConfig:
+        await self.ready(resolved)
+        if plan := self.plain_plan(agent_id, resolved):
             return plan
         try:
             async with self._preparing:
-                return await asyncio.to_thread(self._isolation, agent_id, setup, self.storage_of(setup))
+                return await asyncio.to_thread(self._isolation, agent_id, resolved, self.storage_of(resolved))
         except OSError as error:
             raise file_error(error, "prepare the agent's isolation", "run `roost doctor`") from None
 
-    def plain_plan(self, agent_id: str, setup: ResolvedSpec) -> WorkerConfig | None:
+    def plain_plan(self, agent_id: str, resolved: ResolvedSpec) -> WorkerConfig | None:
         """None for an isolated agent, whose plan depends on what is on disk."""
-        if (spec := setup.spec).isolated:
+        if (spec := resolved.spec).isolated:
             return None
         return WorkerConfig(runtime=spec.runtime, idle_seconds=spec.idle_timeout, outputs=self._home.outputs(agent_id))
 
-    def _isolation(self, agent_id: str, setup: ResolvedSpec, storage: AgentStorage) -> WorkerConfig:
-        program, profile = self._program_of(setup)
-        ensure_directory(self._home, agent_id, setup.spec)
-        prepare_home(self._home, self._home.files(agent_id, None), profile, setup.root or "")
+    def _isolation(self, agent_id: str, resolved: ResolvedSpec, storage: AgentStorage) -> WorkerConfig:
+        program, profile = self._program_of(resolved)
+        ensure_directory(self._home, agent_id, resolved.spec)
+        prepare_home(self._home, self._home.files(agent_id, None), profile, resolved.root or "")
         try:
-            check_isolation(self._home, agent_id, setup)  # again, since files may have moved
-            return storage.isolated_config(agent_id, setup, program)
+            check_isolation(self._home, agent_id, resolved)  # again, since files may have moved
+            return storage.isolated_config(agent_id, resolved, program)
         except RoostError as error:
             raise BlockedError(error.message) from None
 
-    def _program_of(self, setup: ResolvedSpec) -> tuple[str | None, str | None]:
+    def _program_of(self, resolved: ResolvedSpec) -> tuple[str | None, str | None]:
         """The executable that an isolated agent is shown, and the profile whose login it gets."""
-        spec = setup.spec
+        spec = resolved.spec
         if not (spec.program and spec.kind_traits.program == "command"):
             return None, None
         (program, *_), profile = command_for(spec.program, spec.kind, self._source.profiles)
-        if not setup.parents_data:
+        if not resolved.parents_data:
             return program, profile
         # Its parent chose the program, and is to gain neither a file nor a login by that.
         return (program if profile and "/" not in program else None), None

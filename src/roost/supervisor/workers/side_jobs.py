@@ -50,40 +50,42 @@ class SideJobs:
                 if agent and agent.removed_at and not is_cancelled:
                     await self._provisioner.release([agent])  # or else the next supervisor does
 
-    async def run(self, agent_id: str, setup: ResolvedSpec, job: Job) -> Result:
+    async def run(self, agent_id: str, resolved: ResolvedSpec, job: Job) -> Result:
         """Raises WorkerGone. A cancellation ends the job."""
         async with self.awake(agent_id):
             try:
-                worker = await self._provisioner.worker(agent_id, setup, await self._provisioner.plan(agent_id, setup))
+                worker = await self._provisioner.worker(
+                    agent_id, resolved, await self._provisioner.plan(agent_id, resolved)
+                )
                 result = await worker.run(job)
                 worker.acknowledge(job.id)
                 return result
             finally:
                 await asyncio.shield(self._workers.drop_jobs(agent_id, job.message))
 
-    def git_worker(self, agent_id: str, setup: ResolvedSpec) -> "GitWorker | None":
+    def git_worker(self, agent_id: str, resolved: ResolvedSpec) -> "GitWorker | None":
         """None if git may run on the host."""
         from roost.workspaces.transfer import GitWorker
 
-        if not setup.spec.isolated:
+        if not resolved.spec.isolated:
             return None
-        storage = self._provisioner.storage_of(setup)
+        storage = self._provisioner.storage_of(resolved)
 
         async def run(incoming: str, outgoing: str, writes: bool) -> None:
-            spec = setup.spec
+            spec = resolved.spec
             env = await self._provisioner.plain_environment(
-                agent_id, replace(setup, spec=replace(spec, secrets=(), env={}))
+                agent_id, replace(resolved, spec=replace(spec, secrets=(), env={}))
             )
-            able = setup
+            able = resolved
             if writes and spec.approval == "readonly":
                 # It must get the work that it comes after. Its next turn replaces this worker, and its home has no say.
-                able = replace(setup, spec=replace(spec, approval="ask"))
+                able = replace(resolved, spec=replace(spec, approval="ask"))
                 env["GIT_CONFIG_GLOBAL"] = "/dev/null"
             job = Job(
                 new_id("j"), new_id("git"), GIT_JOB, {"folders": [incoming, outgoing]}, "/", env, _GIT_TIME_LIMIT_S
             )
             try:
-                async with self.awake(agent_id), storage.exchanging(agent_id, setup, incoming, outgoing):
+                async with self.awake(agent_id), storage.exchanging(agent_id, resolved, incoming, outgoing):
                     result = await self.run(agent_id, able, job)
                     if not result.ok:
                         said = one_line(result.output[-500:], 500)
@@ -92,4 +94,4 @@ class SideJobs:
                 raise RoostError("unavailable", "the agent's worker ended while git ran in it; try again") from None
 
         files = self._home.files(agent_id, None)
-        return GitWorker(files.home, files.outputs, run, partial(storage.delete, agent_id, setup))
+        return GitWorker(files.home, files.outputs, run, partial(storage.delete, agent_id, resolved))

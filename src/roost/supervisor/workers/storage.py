@@ -38,20 +38,20 @@ class AgentStorage(ABC):
         self._make_config = make_config
 
     @abstractmethod
-    def isolated_config(self, agent_id: str, setup: ResolvedSpec, program: str | None) -> WorkerConfig:
+    def isolated_config(self, agent_id: str, resolved: ResolvedSpec, program: str | None) -> WorkerConfig:
         """What an isolated worker starts under, with all that it is to see. Blocks, and raises RoostError."""
 
     @abstractmethod
-    async def delete(self, agent_id: str, setup: ResolvedSpec, path: str) -> None:
+    async def delete(self, agent_id: str, resolved: ResolvedSpec, path: str) -> None:
         """Deletes a scratch folder among the agent's files."""
 
     async def worker(
-        self, agent_id: str, setup: ResolvedSpec, plan: WorkerConfig, owner: str | None, progress: Progress
+        self, agent_id: str, resolved: ResolvedSpec, plan: WorkerConfig, owner: str | None, progress: Progress
     ) -> Handle:
         """The agent's worker, started if need be, once it has the agent's files. Raises BlockedError."""
         return await self._workers.get(agent_id, plan, owner, progress)
 
-    async def push(self, agent_id: str, setup: ResolvedSpec, handle: Handle) -> None:
+    async def push(self, agent_id: str, resolved: ResolvedSpec, handle: Handle) -> None:
         """Gives a running worker the files that have come since it started, such as attachments."""
         return
 
@@ -59,17 +59,17 @@ class AgentStorage(ABC):
         """Brings this machine's copy of the agent's files up to date."""
         return
 
-    async def refresh_instructions(self, agent_id: str, setup: ResolvedSpec) -> None:
+    async def refresh_instructions(self, agent_id: str, resolved: ResolvedSpec) -> None:
         """Brings this machine's copy of its AGENTS.md up to date, if that takes no new worker."""
         return
 
     def exchanging(
-        self, agent_id: str, setup: ResolvedSpec, there: str, back: str
+        self, agent_id: str, resolved: ResolvedSpec, there: str, back: str
     ) -> AbstractAsyncContextManager[None]:
         """Gives the worker the folder `there` on entry, and takes the folder `back` from it on exit."""
         return contextlib.nullcontext()
 
-    def on_change(self, agent_id: str, setup: ResolvedSpec) -> None:
+    def on_change(self, agent_id: str, resolved: ResolvedSpec) -> None:
         """The agent's spec has changed."""
         return
 
@@ -93,26 +93,26 @@ class AgentStorage(ABC):
 class LocalStorage(AgentStorage):
     """Files on this machine, which an isolated worker sees through mounts."""
 
-    def isolated_config(self, agent_id: str, setup: ResolvedSpec, program: str | None) -> WorkerConfig:
-        spec, files = setup.spec, self._home.files(agent_id, None)
-        mounts = mounts_for(self._home, agent_id, setup)
+    def isolated_config(self, agent_id: str, resolved: ResolvedSpec, program: str | None) -> WorkerConfig:
+        spec, files = resolved.spec, self._home.files(agent_id, None)
+        mounts = mounts_for(self._home, agent_id, resolved)
         # A clone needs no mark, since its agent cannot leave isolation.
-        record_exposure(self._home, [place for place in writable_places(setup) if place != files.worktree], mounts)
+        record_exposure(self._home, [place for place in writable_places(resolved) if place != files.worktree], mounts)
         return WorkerConfig(
             runtime=spec.runtime,
             idle_seconds=spec.idle_timeout,
             outputs=files.own_outputs,
             home=files.home,
             mounts=tuple(mounts),
-            hidden=(self._home.path, os.path.realpath(setup.environ.get("HOME") or "/nonexistent")),
+            hidden=(self._home.path, os.path.realpath(resolved.environ.get("HOME") or "/nonexistent")),
             network=spec.has_network,
-            path=setup.host_path or "",
+            path=resolved.host_path or "",
             program=program,
-            container=container_for(setup, self._source.config.docker) if spec.runtime_traits.own_system else None,
+            container=container_for(resolved, self._source.config.docker) if spec.runtime_traits.own_system else None,
             files=tuple(os.stat(mount.source).st_ino for mount in mounts),
         )
 
-    async def delete(self, agent_id: str, setup: ResolvedSpec, path: str) -> None:
+    async def delete(self, agent_id: str, resolved: ResolvedSpec, path: str) -> None:
         from roost.workspaces.places import delete_directory
 
         await asyncio.to_thread(delete_directory, path)

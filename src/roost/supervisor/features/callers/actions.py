@@ -140,7 +140,7 @@ class CallerActions:
             paths.check_program(program)
 
     async def _update(self, caller: Caller, agent: AgentRow, given: Fields, *, has_history: bool) -> list[str]:
-        spec, notices = agent.setup.spec, []
+        spec, notices = agent.resolved.spec, []
         change(spec, given)
         taken = (*_UPDATED, *(() if has_history else _PROMPTS))
         now = {"data_dir": self._home.data_of(agent.id, spec)}
@@ -193,24 +193,28 @@ class CallerActions:
 
     def _admit(self, db: Queries, agent: AgentRow, caller: Caller, fields: Fields) -> None:
         """In the commit that makes it."""
-        setup = agent.setup
-        if not setup.spec.open_to_mcp:
+        resolved = agent.resolved
+        if not resolved.spec.open_to_mcp:
             raise _closed(agent, "it was made just now by someone else")
-        rights.check_not_raised(setup.spec, self._source.config.defaults)
-        if setup.tree and holds(setup.tree.checkout or setup.tree.repo, caller.environ.get("HOME", "")):
+        rights.check_not_raised(resolved.spec, self._source.config.defaults)
+        if resolved.tree and holds(resolved.tree.checkout or resolved.tree.repo, caller.environ.get("HOME", "")):
             raise RoostError("invalid_input", "dir: its repository is the user's whole home; name another")
-        if "data_dir" in fields or ("dir" in fields and not setup.tree):
+        if "data_dir" in fields or ("dir" in fields and not resolved.tree):
             rights.check_apart(db, agent)
 
     async def _check_reach(self, caller: Caller, agent: AgentRow) -> None:
-        setup = agent.setup
-        if setup.spec.open_to_mcp:
+        resolved = agent.resolved
+        if resolved.spec.open_to_mcp:
             return
         await self._source.refresh()
         config = self._source.config
         isolated = bool(await self._isolation.fields(config, caller.environ, config.defaults))
-        beyond = rights.beyond_a_caller(setup, config.defaults, isolated=isolated)
-        directory = (setup.tree.checkout or setup.tree.repo) if setup.tree else setup.root or setup.spec.dir or ""
+        beyond = rights.beyond_a_caller(resolved, config.defaults, isolated=isolated)
+        directory = (
+            (resolved.tree.checkout or resolved.tree.repo)
+            if resolved.tree
+            else resolved.root or resolved.spec.dir or ""
+        )
         if directory != self._home.files(agent.id, None).workspace:
             try:
                 await asyncio.to_thread(lambda: self._paths(caller).directory(directory))
@@ -220,7 +224,7 @@ class CallerActions:
             raise _closed(agent, f"its {', '.join(beyond)} may give it more rights than a caller of MCP has")
 
     async def _dispatched(self, receipt: Receipt, notices: list[str]) -> Dispatch:
-        spec = (await self._store.read(lambda db: lookup.agent(db, receipt.agent))).setup.spec
+        spec = (await self._store.read(lambda db: lookup.agent(db, receipt.agent))).resolved.spec
         if not (spec.isolated or self._source.config.names_runtime):
             notices.append("it runs without isolation")
         return Dispatch(receipt, spec.runtime, spec.has_network or not spec.isolated, [*notices, *receipt.warnings])

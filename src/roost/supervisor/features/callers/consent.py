@@ -46,17 +46,17 @@ class Consent:
 
     def step(self) -> TurnStep:
         def applies(turn: RunningTurn) -> bool:
-            return turn.setup.spec.open_to_mcp and not turn.message.kind_traits.runs_in_worker
+            return turn.resolved.spec.open_to_mcp and not turn.message.kind_traits.runs_in_worker
 
         return TurnStep(applies, self._missing)
 
     async def _missing(self, turn: RunningTurn) -> e.RequestOpened | e.MessageEnded | None:
         """An approval holds for the agent and its children until the thing changes. A denial ends one message."""
-        setup = turn.setup
+        resolved = turn.resolved
         defaults = self._source.config.defaults
-        given = _account(setup, defaults)
-        if not setup.spec.isolated and setup.spec.approval != "readonly":
-            given += await asyncio.to_thread(self._code, turn.agent_id, setup, defaults)
+        given = _account(resolved, defaults)
+        if not resolved.spec.isolated and resolved.spec.approval != "readonly":
+            given += await asyncio.to_thread(self._code, turn.agent_id, resolved, defaults)
         if not given:
             return None
         digest = sha256(repr(given).encode()).hexdigest()
@@ -77,13 +77,13 @@ class Consent:
             return None if verdict is True else verdict
         shown = (f"{each.name}\n{each.shown}".strip() for each in given)
         text = "\n\n".join(["A caller of MCP gave it these, which act with your rights:", *shown])
-        await self._redactor.learn_project(setup)
+        await self._redactor.learn_project(resolved)
         return e.RequestOpened(new_id("r"), "approval", self._redactor.mask(text), digest, None)
 
-    def _code(self, agent_id: str, setup: ResolvedSpec, defaults: Spec) -> list[_Given]:
+    def _code(self, agent_id: str, resolved: ResolvedSpec, defaults: Spec) -> list[_Given]:
         """What its worker would load or start, less what the user has set up. Blocks."""
-        home, spec = self._home, setup.spec
-        files = home.files(agent_id, spec.data_dir, setup.parents_data)
+        home, spec = self._home, resolved.spec
+        files = home.files(agent_id, spec.data_dir, resolved.parents_data)
         in_the_home = holds(home.path, files.tools)  # where no caller can put anything
         users_files = files if in_the_home else home.files(agent_id, None)
         users = peek_at_servers(home, users_files, replace(spec, mcp_config=defaults.mcp_config))
@@ -95,8 +95,8 @@ class Consent:
         return [*map(_server, servers), *map(_tool_file, paths)]
 
 
-def _account(setup: ResolvedSpec, defaults: Spec) -> list[_Given]:
-    aws = setup.endpoint.aws if setup.endpoint else None
+def _account(resolved: ResolvedSpec, defaults: Spec) -> list[_Given]:
+    aws = resolved.endpoint.aws if resolved.endpoint else None
     if not aws or aws.profile in (None, defaults.aws_profile, dict(aws.environ).get("AWS_PROFILE", "default")):
         return []
     return [_Given(f"AWS profile {aws.profile!r}", "", aws.profile)]

@@ -21,7 +21,7 @@ def diff_for_a_caller(db: Queries, request_id: str, home: str) -> str:
     if not (request and request.kind == "approval" and request.tool != Exec.name and has_diff(request.text)):
         return ""
     agent = lookup.agent(db, request.agent)
-    spec, reads = agent.setup.spec, []
+    spec, reads = agent.resolved.spec, []
     for event in islice(db.events_backwards(agent.id, None, [RequestOpened]), _REQUESTS_SEARCHED):
         if isinstance(asked := event.payload, RequestOpened) and asked.tool == ReadFile.name and asked.pattern:
             reads += [asked.pattern] if (read := db.request(asked.request)) and read.status == "approved" else []

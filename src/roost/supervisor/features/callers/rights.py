@@ -61,9 +61,9 @@ def check_not_raised(spec: Spec, defaults: Spec) -> None:
         raise RoostError("invalid_input", f"{name}: a caller of MCP cannot go beyond what config.toml gives")
 
 
-def beyond_a_caller(setup: ResolvedSpec, defaults: Spec, *, isolated: bool) -> list[str]:
+def beyond_a_caller(resolved: ResolvedSpec, defaults: Spec, *, isolated: bool) -> list[str]:
     """The fields that give a person's agent more than a caller's would have. `isolated` says how those run."""
-    spec = setup.spec
+    spec = resolved.spec
     others = (name for name, policy in POLICIES.items() if policy.risk in ("command", "unknown"))
     beyond = [*_raised(spec, defaults), *(name for name in others if getattr(spec, name) != getattr(defaults, name))]
     acts_unasked = spec.approval == "auto" or spec.allow or spec.check
@@ -76,9 +76,9 @@ def beyond_a_caller(setup: ResolvedSpec, defaults: Spec, *, isolated: bool) -> l
 
 def check_apart(db: Queries, agent: AgentRow) -> None:
     """The host follows links in a data directory, so no agent of a caller's may be able to write to another's."""
-    ours = agent.setup
+    ours = agent.resolved
     for other in (*db.agents(), *db.trash()) if ours.spec.data_dir else db.agents_with_a_data_dir():
-        theirs = other.setup
+        theirs = other.resolved
         is_taken = ours.spec.data_dir == theirs.spec.data_dir is not None and not theirs.spec.open_to_mcp
         if other.id != agent.id and (is_taken or _can_write(ours, theirs) or _can_write(theirs, ours)):
             where = " (in the trash)" if other.removed_at else ""

@@ -32,11 +32,11 @@ class Diffs:
         agent, parents = await self._store.read(read)
         for parent in parents:
             if parent.agent:
-                await self._redactor.learn_project(parent.agent.setup)
-        return await masked_diff(self._redactor, agent.setup, await self._of(agent, parents, into, patch=patch))
+                await self._redactor.learn_project(parent.agent.resolved)
+        return await masked_diff(self._redactor, agent.resolved, await self._of(agent, parents, into, patch=patch))
 
     async def _of(self, agent: AgentRow, parents: list[ParentWork], into: str | None, *, patch: bool) -> Diff:
-        if not agent.setup.tree:
+        if not agent.resolved.tree:
             return await self._worktrees.diff(agent, patch=patch)
         merge, parts = await self._worktrees.preview(agent, into), []
         for parent in parents:
@@ -49,7 +49,7 @@ class Diffs:
     async def _with_its_own(self, agent: AgentRow, merge: "MergeBuilder", *, patch: bool) -> tuple[Diff, Diff]:
         """All that the merge would bring, and the agent's own part of that."""
         tip, with_parents = await merge.tip_of(merge.tree), merge.commit
-        work, conflicts = work_of(agent.setup, tip or merge.tree.base, merge), []
+        work, conflicts = work_of(agent.resolved, tip or merge.tree.base, merge), []
         if tip and not (await self._worktrees.diff(agent, patch=False, against=tip)).files:
             step = await merge.add(work)
             if not (conflicts := step.conflicts):

@@ -23,7 +23,7 @@ class Fixes:
 
     async def hand_back(self, agent: AgentRow, outcome: Merge, into: str | None) -> Merge:
         """Gives the outcome with the id of the message, if it is the agent's to mend."""
-        spec, files = agent.setup.spec, "\n".join(outcome.files)
+        spec, files = agent.resolved.spec, "\n".join(outcome.files)
         if spec.kind_traits.program != "class" and not self._programs.reads_prose(agent.id, spec):
             if outcome.status != "stale":
                 return replace(outcome, warnings=[f"--fix cannot hand this back, since {prose.WHY}"])
@@ -47,14 +47,14 @@ class Fixes:
 
     async def _with_the_target(self, agent: AgentRow, outcome: Merge, into: str | None) -> str:
         merge = await self._worktrees.preview(agent, into)
-        commit = await merge.against(work_of(agent.setup, merge.tree.base, merge), merge.target_commit)
+        commit = await merge.against(work_of(agent.resolved, merge.tree.base, merge), merge.target_commit)
         conflicts = await self._worktrees.take_in(agent, commit, leave_conflicts=True)
         text = f"Your work could not be merged into {outcome.target}, so that has been merged into your workspace. "
         if conflicts:
             return text + to_resolve(merge.tree.path, conflicts)
         if outcome.status == "hook":
             return f"{text}The repository's commit hooks refuse it. Fix the cause:\n{outcome.output}"
-        return text + follow_ups.check_failure(agent.setup.spec.check or "", outcome.output or "")
+        return text + follow_ups.check_failure(agent.resolved.spec.check or "", outcome.output or "")
 
     async def _with_its_parents(self, agent: AgentRow) -> str:
         merge = await self._worktrees.preview(agent)

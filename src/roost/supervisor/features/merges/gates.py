@@ -40,7 +40,9 @@ def with_bases(parts: list[Landed]) -> list[Landed]:
     """What a parent has changed is the parent's to answer for only if it has the same check."""
     found = []
     for index, part in enumerate(parts):
-        others = (one.step.before for one in parts[:index] if one.agent.setup.spec.check != part.agent.setup.spec.check)
+        others = (
+            one.step.before for one in parts[:index] if one.agent.resolved.spec.check != part.agent.resolved.spec.check
+        )
         found.append(part._replace(base=next(others, None)))
     return found
 
@@ -57,8 +59,8 @@ def is_at_work(db: Queries, agent: AgentRow) -> bool:
 
 
 async def check_no_secret(part: Landed, merge: "MergeBuilder", redactor: Redactor) -> None:
-    check_unlocked(redactor, part.agent.setup)
-    await redactor.learn_project(part.agent.setup)
+    check_unlocked(redactor, part.agent.resolved)
+    await redactor.learn_project(part.agent.resolved)
     if files := await merge.files_with_secrets(part.step, redactor.secrets):
         raise Stopped(part.agent.name, "secret", [redactor.mask(name) for name in files])
 
@@ -72,20 +74,24 @@ async def check_and_commit(
     """
     from roost.workspaces.hooks import message_in
 
-    agent, step, setup = part.agent, part.step, part.agent.setup
+    agent, step, resolved = part.agent, part.step, part.agent.resolved
     base, commit = (part.base or step.before, step.commit) if step.commit else (await merge.fork_point(step), step.work)
     has_hooks = bool(rules.hooks and step.commit)
     message = await merge.message_of(step) if step.commit and any(rules) else ""
-    if setup.spec.check or has_hooks:
-        async with checks.checkout(agent.id, setup, commit) as checkout:
+    if resolved.spec.check or has_hooks:
+        async with checks.checkout(agent.id, resolved, commit) as checkout:
             if failure := await checkout.failure():
                 raise Stopped(agent.name, "check_failed", output=failure)
             if has_hooks:
-                command, variables = await rules.command(step, message, carried=setup.spec.isolated)
+                command, variables = await rules.command(step, message, carried=resolved.spec.isolated)
                 if not (ran := await checkout.run(command, "", variables)).ok:
                     raise Stopped(agent.name, "hook", output=ran.output)
                 message = message_in(ran.output) or message
-    if setup.spec.check and not part.anyway and (files := await checks.weakened(agent.id, setup, merge, base, commit)):
+    if (
+        resolved.spec.check
+        and not part.anyway
+        and (files := await checks.weakened(agent.id, resolved, merge, base, commit))
+    ):
         raise Stopped(agent.name, "weakened", files)
     if message:
         await merge.reword(step, message, signing=dict(signing) if rules.signed else None)

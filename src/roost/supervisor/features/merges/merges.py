@@ -147,16 +147,16 @@ class Merges:
                 return task.result()
 
     async def _recover(self, agent: AgentRow, begun: e.MergeLanding) -> _Result | None:
-        assert agent.setup.tree
+        assert agent.resolved.tree
         landing = self._worktrees.git.landing(
-            agent.setup.tree, agent.setup.host_environ, begun.target, begun.old, begun.new
+            agent.resolved.tree, agent.resolved.host_environ, begun.target, begun.old, begun.new
         )
         return (await self._merged(agent, begun, []), begun) if await landing.recover() else None
 
     async def _merge(self, agent: AgentRow, request: e.MergeDue) -> _Result:
         from roost.workspaces.landing import TargetMoved
 
-        options, tree = request.options, agent.setup.tree
+        options, tree = request.options, agent.resolved.tree
         assert tree
         async with self._worktrees.side_jobs.awake(agent.id):
             try:
@@ -191,7 +191,7 @@ class Merges:
     async def _try(self, agent: AgentRow, commit: str, request: e.MergeDue) -> _Result:
         from roost.workspaces.hooks import rules_of
 
-        options, tree, environ = request.options, agent.setup.tree, agent.setup.host_environ
+        options, tree, environ = request.options, agent.resolved.tree, agent.resolved.host_environ
         assert tree
         async with self._worktrees.merging(agent, options.into) as draft:
             assert draft.target
@@ -222,7 +222,7 @@ class Merges:
                 parts.append(part)
         await _check_current(agent.name, parents, commit, draft)
         message = options.message or await self._store.read(lambda db: _default_message(db, agent))
-        work = work_of(agent.setup, commit, draft)
+        work = work_of(agent.resolved, commit, draft)
         step = await draft.add(work, message, squash=options.squash, named=bool(options.message))
         if step.conflicts:
             raise Stopped(agent.name, "conflict", step.conflicts)
@@ -243,7 +243,7 @@ class Merges:
     ) -> Landed | None:
         agent, name = parent.agent, parent.taken.agent
         message = await self._store.read(lambda db: _default_message(db, agent)) if agent else name
-        step = await draft.add(work_of(agent.setup if agent else None, tip, draft), message, squash=squash)
+        step = await draft.add(work_of(agent.resolved if agent else None, tip, draft), message, squash=squash)
         if not (step.commit or step.conflicts):
             return None
         if not agent or agent.removed_at:
@@ -255,14 +255,16 @@ class Merges:
     async def _check_room(self, agent: AgentRow, draft: "MergeBuilder") -> None:
         assert draft.target
         commits = draft.target_commit, draft.commit
-        landing = self._worktrees.git.landing(draft.tree, agent.setup.host_environ, draft.target, *commits)
+        landing = self._worktrees.git.landing(draft.tree, agent.resolved.host_environ, draft.target, *commits)
         if in_the_way := await landing.blocked_by():
             raise Stopped(agent.name, "blocked", in_the_way)
 
     async def _merged(self, agent: AgentRow, landed: e.MergeLanding, warnings: list[str]) -> Merge:
-        assert agent.setup.tree
+        assert agent.resolved.tree
         others = await self._store.read(lambda db: [db.agent(one) for one in landed.agents if one != agent.id])
-        files = await self._worktrees.git.changed(agent.setup.tree, agent.setup.host_environ, landed.old, landed.new)
+        files = await self._worktrees.git.changed(
+            agent.resolved.tree, agent.resolved.host_environ, landed.old, landed.new
+        )
         return Merge(
             agent=agent.name,
             status="merged",
@@ -309,10 +311,10 @@ def _since(db: Queries, agent_id: str, seq: int, *kinds: type[e.EventData]) -> l
 
 
 def _check_mergeable(db: Queries, agent: AgentRow) -> None:
-    if not agent.setup.tree and not agent.setup.spec.runtime_traits.shares_disk:
+    if not agent.resolved.tree and not agent.resolved.spec.runtime_traits.shares_disk:
         raise RoostError("invalid_input", f"{agent.name} has no clone; `roost snapshot` gives you its files")
-    if not agent.setup.tree:
-        where = agent.setup.spec.dir
+    if not agent.resolved.tree:
+        where = agent.resolved.spec.dir
         raise RoostError("invalid_input", f"{agent.name} has no worktree; its changes are in {where} already")
     if gates.is_at_work(db, agent):
         raise RoostError("conflict", f"{agent.name} is still at work; `roost wait {agent.name}`, or stop it")

@@ -34,9 +34,9 @@ def news_of(db: Transaction, event: EventRow, data: e.EventData, message: Messag
         case e.MessageBlocked(service=str()) if message:
             return _outage(db, message, data)
         case e.MessageBlocked("authentication", detail, None) if (
-            message and not message.kind_traits.runs_in_worker and message.setup_json
+            message and not message.kind_traits.runs_in_worker and message.resolved_json
         ):
-            key = _outage_key(waits.service_of(message.setup), "key", event.time)
+            key = _outage_key(waits.service_of(message.resolved), "key", event.time)
             return News(key, "needs_person", f"{agent} is blocked on authentication", detail)
         case e.MessageBlocked(reason, detail) if message and reason in NEEDS_A_PERSON:
             # It looks again every minute, and is blocked again each time.
@@ -78,7 +78,7 @@ def _outage(db: Transaction, message: MessageRow, blocked: e.MessageBlocked) -> 
     key = _outage_key(blocked.service, blocked.reason, since)
     if blocked.reason in NEEDS_A_PERSON:
         return News(key, "needs_person", f"{message.agent} is blocked on {blocked.reason}", blocked.detail)
-    if not message.setup.spec.max_wait:
+    if not message.resolved.spec.max_wait:
         return None
     next_try = shown(blocked.until or since, None)
     text = f"It waits on {blocked.detail}, and goes on by itself; next try {next_try}. Other work may wait with it."
@@ -119,7 +119,7 @@ def _ending(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> News
 
 def _stays_down(db: Transaction, agent_id: str) -> bool:
     """Only a Python agent works without a message. The end of one, or of its restarts, is told of anyway."""
-    spec = agent.setup.spec if (agent := db.agent(agent_id)) else None
+    spec = agent.resolved.spec if (agent := db.agent(agent_id)) else None
     return bool(spec and spec.kind_traits.has_main and spec.restart_policy == "never" and not db.heads(agent_id))
 
 

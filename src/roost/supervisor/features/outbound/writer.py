@@ -86,7 +86,7 @@ class _OutboxWriter:
             if news.cause not in target.on or (origin and origin.lane == to.lane):
                 continue
             if target.group and not (
-                (agent := self._db.agent(event.agent_id)) and agent.setup.spec.group == target.group
+                (agent := self._db.agent(event.agent_id)) and agent.resolved.spec.group == target.group
             ):
                 continue
             bodies = wording.encoded(_posts(news)) if target.chat else [_notice(event, news)]

@@ -103,7 +103,7 @@ class Sweep:
         """It saves nothing, so that a dry run changes nothing."""
         if found := await self._only_copies.known(agent):
             raise RoostError("conflict", f"erasing would take {' and '.join(found)}")
-        if not ((tree := agent.setup.tree) and agent.work):
+        if not ((tree := agent.resolved.tree) and agent.work):
             return
         # Looking into a private clone takes its worker, so that is left until it is to be erased.
         may_look = not tree.private and await asyncio.to_thread(os.path.lexists, tree.path)
@@ -137,7 +137,7 @@ class Sweep:
             return
         mark = f"/{os.path.basename(directory)}/"
         setups = await self._store.read(lambda db: Aging(db).setups_with(mark))
-        in_use = {folder for setup in setups for folder in re.findall(rf"{mark}(\w+)(?=/)", setup)}
+        in_use = {folder for resolved in setups for folder in re.findall(rf"{mark}(\w+)(?=/)", resolved)}
         await self._delete(old := await asyncio.to_thread(leftovers.old_copies, directory, before, in_use), before)
         for path in () if self._done.dry_run else old:
             with contextlib.suppress(OSError):

@@ -68,41 +68,41 @@ class VolumeStorage(AgentStorage):
         """While it is held, nobody else fills, saves or releases the volume."""
         return self._locks.setdefault(agent_id, asyncio.Lock())
 
-    def isolated_config(self, agent_id: str, setup: ResolvedSpec, program: str | None) -> WorkerConfig:
-        volume, copies = Volume(self._home, agent_id, setup), copies_for(self._home, agent_id, setup)
-        if not (setup.tree or volume.borrowed):  # its files may come back with a repository of its making
-            record_exposure(self._home, writable_places(setup), ())
-        plan = self._pod_config(agent_id, setup, scratch_for(volume, copies, self._home.skills), volume.borrowed)
+    def isolated_config(self, agent_id: str, resolved: ResolvedSpec, program: str | None) -> WorkerConfig:
+        volume, copies = Volume(self._home, agent_id, resolved), copies_for(self._home, agent_id, resolved)
+        if not (resolved.tree or volume.borrowed):  # its files may come back with a repository of its making
+            record_exposure(self._home, writable_places(resolved), ())
+        plan = self._pod_config(agent_id, resolved, scratch_for(volume, copies, self._home.skills), volume.borrowed)
         return replace(plan, mounts=tuple(copies))
 
-    def on_change(self, agent_id: str, setup: ResolvedSpec) -> None:
-        self._waits.on_change(agent_id, setup)
+    def on_change(self, agent_id: str, resolved: ResolvedSpec) -> None:
+        self._waits.on_change(agent_id, resolved)
 
     async def only_copies(self, agent: AgentRow) -> list[str]:
         has_one = not agent.removed_at or agent.id in await self._workers.volumes()
         return ["its files on a volume"] if has_one else []
 
-    async def delete(self, agent_id: str, setup: ResolvedSpec, path: str) -> None:
+    async def delete(self, agent_id: str, resolved: ResolvedSpec, path: str) -> None:
         if self._workers.runtime_of(agent_id):  # or else the next merge does
             with contextlib.suppress(WorkerGone):
-                async with self._transfer(agent_id, setup) as transfer:
+                async with self._transfer(agent_id, resolved) as transfer:
                     await transfer.remove(path)
 
     @contextlib.asynccontextmanager
-    async def exchanging(self, agent_id: str, setup: ResolvedSpec, there: str, back: str) -> AsyncIterator[None]:
-        async with self._transfer(agent_id, setup) as transfer:
+    async def exchanging(self, agent_id: str, resolved: ResolvedSpec, there: str, back: str) -> AsyncIterator[None]:
+        async with self._transfer(agent_id, resolved) as transfer:
             await transfer.remove(back)
             await transfer.put({os.path.basename(there): there}, os.path.dirname(there))
         yield
-        async with self._transfer(agent_id, setup) as transfer:
+        async with self._transfer(agent_id, resolved) as transfer:
             await transfer.get(back, back, BUNDLED)
             await transfer.remove(there, back)
 
     async def worker(
-        self, agent_id: str, setup: ResolvedSpec, plan: WorkerConfig, owner: str | None, progress: Progress
+        self, agent_id: str, resolved: ResolvedSpec, plan: WorkerConfig, owner: str | None, progress: Progress
     ) -> Handle:
         """One that has all that the agent is to see. Raises Obstacle."""
-        volume = Volume(self._home, agent_id, setup)
+        volume = Volume(self._home, agent_id, resolved)
         for _ in range(_ATTEMPTS):
             if volume.borrowed and agent_id not in self._awake:
                 await self._have_filled(volume.owner, progress)
@@ -118,47 +118,49 @@ class VolumeStorage(AgentStorage):
             progress("")  # the files may take a while, but the cluster is no longer waited for
             with contextlib.suppress(WorkerGone), _in_the_way():
                 async with self.locked(agent_id):
-                    awake = await self._settle_in(agent_id, setup, volume, handle)
+                    awake = await self._settle_in(agent_id, resolved, volume, handle)
                 await awake.copies.refresh(plan, awake.withheld)
                 return handle
         raise BlockedError("its worker kept ending while its files were sent; `roost events` has the causes")
 
-    async def push(self, agent_id: str, setup: ResolvedSpec, handle: Handle) -> None:
-        if handle.runtime != setup.spec.runtime:  # it has yet to move here
+    async def push(self, agent_id: str, resolved: ResolvedSpec, handle: Handle) -> None:
+        if handle.runtime != resolved.spec.runtime:  # it has yet to move here
             return
         with contextlib.suppress(WorkerGone), _in_the_way():
             async with self.locked(agent_id):
-                awake = await self._settle_in(agent_id, setup, Volume(self._home, agent_id, setup), handle)
+                awake = await self._settle_in(agent_id, resolved, Volume(self._home, agent_id, resolved), handle)
             await awake.copies.refresh(None)
 
-    async def refresh_instructions(self, agent_id: str, setup: ResolvedSpec) -> None:
+    async def refresh_instructions(self, agent_id: str, resolved: ResolvedSpec) -> None:
         """While its worker is up anyway, so that a later turn knows AGENTS.md without one."""
 
         async def reread(folder: str) -> None:
             assert awake
             read = Read([f"{folder}/{name}" for name in instructions.NAMES], limits.CONFIG_BYTES + 1)
             content = await awake.transfer.ask(read, bytes)
-            await asyncio.to_thread(instructions.keep_instructions, setup, folder, content)
+            await asyncio.to_thread(instructions.keep_instructions, resolved, folder, content)
 
         if awake := self._awake.get(agent_id):
             with contextlib.suppress(WorkerGone, RoostError, OSError):  # TimeoutError is one
                 async with asyncio.timeout(_INSTRUCTIONS_S):
-                    await asyncio.gather(*map(reread, instructions.folders_with_instructions(self._home, setup)))
+                    await asyncio.gather(*map(reread, instructions.folders_with_instructions(self._home, resolved)))
 
     @contextlib.asynccontextmanager
-    async def _transfer(self, agent_id: str, setup: ResolvedSpec) -> AsyncIterator[FileTransfer]:
+    async def _transfer(self, agent_id: str, resolved: ResolvedSpec) -> AsyncIterator[FileTransfer]:
         """The host's copy is not replaced meanwhile. Raises WorkerGone."""
-        handle = await self.worker(agent_id, setup, await self._make_config(agent_id, setup), None, lambda _: None)
+        handle = await self.worker(
+            agent_id, resolved, await self._make_config(agent_id, resolved), None, lambda _: None
+        )
         async with self.locked(agent_id):
             with _explained():
                 yield FileTransfer(handle)
 
     async def pull(self, agent: AgentRow) -> None:
         """Brings the host's copy up to date. The volume goes on being the real thing."""
-        volume = Volume(self._home, agent.id, agent.setup)
+        volume = Volume(self._home, agent.id, agent.resolved)
         if await asyncio.to_thread(volume.holds_the_work):
             try:
-                async with self._transfer(agent.id, agent.setup) as transfer:
+                async with self._transfer(agent.id, agent.resolved) as transfer:
                     await _fetch(transfer, volume)
             except WorkerGone:
                 raise RoostError("unavailable", "the agent's worker ended while its files came; try again") from None
@@ -187,26 +189,26 @@ class VolumeStorage(AgentStorage):
                     problems[agent_id] = f"{kept}: {error}. `roost restart` tries again"
 
         problems: dict[str, str] = {}
-        owners = {Volume(self._home, agent.id, agent.setup).owner for agent in removed}
+        owners = {Volume(self._home, agent.id, agent.resolved).owner for agent in removed}
         await asyncio.gather(*(clear(agent.id) for agent in removed if agent.id not in owners))
         await asyncio.gather(*map(clear, owners))
         return problems
 
     def _pod_config(
-        self, agent_id: str, setup: ResolvedSpec, scratch: tuple[str, ...] = (), borrowed: ParentMount | None = None
+        self, agent_id: str, resolved: ResolvedSpec, scratch: tuple[str, ...] = (), borrowed: ParentMount | None = None
     ) -> WorkerConfig:
-        spec, files = setup.spec, self._home.files(agent_id, None)
+        spec, files = resolved.spec, self._home.files(agent_id, None)
         return WorkerConfig(
             runtime=spec.runtime,
             idle_seconds=spec.idle_timeout,
             outputs=files.own_outputs,
             home=files.home,
             network=spec.has_network,
-            pod=Pod.of(setup, self._source.config.kubernetes, self._home.agent_dir(agent_id), scratch, borrowed),
+            pod=Pod.of(resolved, self._source.config.kubernetes, self._home.agent_dir(agent_id), scratch, borrowed),
         )
 
     async def _give_up(self, agent: AgentRow) -> None:
-        volume = Volume(self._home, agent.id, agent.setup)
+        volume = Volume(self._home, agent.id, agent.resolved)
         if await asyncio.to_thread(volume.holds_the_work):
             with _explained():
                 if not await self._save(agent, volume):
@@ -217,7 +219,7 @@ class VolumeStorage(AgentStorage):
 
     async def _save(self, agent: AgentRow, volume: Volume) -> bool:
         """Through a new pod, in which nothing of the agent's is running. False if there is nothing left to save."""
-        plan = self._pod_config(agent.id, agent.setup)  # only its volume, so that no missing file is in the way
+        plan = self._pod_config(agent.id, agent.resolved)  # only its volume, so that no missing file is in the way
         await self._workers.stop(agent.id, _SAVING)
         try:
             with self._workers.kept_awake(agent.id):
@@ -240,12 +242,14 @@ class VolumeStorage(AgentStorage):
         if not (agent and _is_on_a_volume(agent)):
             raise RoostError("conflict", "the agent in whose directory it works has left kubernetes; spawn another")
         async with self.locked(agent_id):
-            if await asyncio.to_thread(Volume(self._home, agent_id, agent.setup).holds_the_work):
+            if await asyncio.to_thread(Volume(self._home, agent_id, agent.resolved).holds_the_work):
                 return
         with self._workers.kept_awake(agent_id):
-            await self.worker(agent_id, agent.setup, await self._make_config(agent_id, agent.setup), None, progress)
+            await self.worker(
+                agent_id, agent.resolved, await self._make_config(agent_id, agent.resolved), None, progress
+            )
 
-    async def _settle_in(self, agent_id: str, setup: ResolvedSpec, volume: Volume, handle: Handle) -> _Awake:
+    async def _settle_in(self, agent_id: str, resolved: ResolvedSpec, volume: Volume, handle: Handle) -> _Awake:
         """No other job runs on a volume until the host has recorded that it is filled."""
         if (awake := self._awake.get(agent_id)) and awake.transfer.handle is handle:
             return awake
@@ -256,7 +260,7 @@ class VolumeStorage(AgentStorage):
                 raise await self._loss(agent_id)
         else:
             await self._fill(agent_id, volume, transfer, condition)
-        withheld = await asyncio.to_thread(_built_for_another, packages_of(self._home, setup), condition.abi)
+        withheld = await asyncio.to_thread(_built_for_another, packages_of(self._home, resolved), condition.abi)
         if withheld:
             fix = "the image has to hold them"
             await self._warn(agent_id, f"its blueprint's requirements were built for another Python; {fix}")
@@ -294,7 +298,7 @@ class VolumeStorage(AgentStorage):
 
 
 def _is_on_a_volume(agent: AgentRow) -> bool:
-    return not agent.setup.spec.runtime_traits.shares_disk
+    return not agent.resolved.spec.runtime_traits.shares_disk
 
 
 async def _fetch(transfer: FileTransfer, volume: Volume) -> None:

@@ -35,21 +35,21 @@ class PodWaits:
                     finally:
                         del self._waits[wait]
 
-    def on_change(self, agent_id: str, setup: ResolvedSpec) -> None:
+    def on_change(self, agent_id: str, resolved: ResolvedSpec) -> None:
         """Whoever waits for a pod of the old kind asks again."""
         for wait, (whose, plan) in self._waits.items():
-            if whose == agent_id and not wait.expired() and _as_in(setup, plan) is not plan:
+            if whose == agent_id and not wait.expired() and _as_in(resolved, plan) is not plan:
                 wait.reschedule(0)
 
     async def _up_to_date(self, agent_id: str, plan: WorkerConfig) -> WorkerConfig:
         agent = await self._store.read(lambda db: db.agent(agent_id))
-        return _as_in(agent.setup, plan) if agent else plan
+        return _as_in(agent.resolved, plan) if agent else plan
 
 
-def _as_in(setup: ResolvedSpec, plan: WorkerConfig) -> WorkerConfig:
-    if setup.spec.runtime != plan.runtime:
+def _as_in(resolved: ResolvedSpec, plan: WorkerConfig) -> WorkerConfig:
+    if resolved.spec.runtime != plan.runtime:
         return plan
     old = plan.pod
     assert old
-    new = Pod.of(setup, old.config, old.volume, old.scratch, old.borrowed)
+    new = Pod.of(resolved, old.config, old.volume, old.scratch, old.borrowed)
     return plan if new == old else replace(plan, pod=new)
