@@ -10,7 +10,7 @@ from typing import Literal
 
 from roost import __version__
 from roost.config.config import Config
-from roost.config.kubernetes import KubernetesConfig
+from roost.config.containers import KubernetesConfig
 from roost.core import models
 from roost.core.environ import for_cluster, for_engine
 from roost.core.errors import BlockedError, RoostError

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from components import INSTALLED, component
 from docker_engine import BASE_IMAGE, private_engine
-from roost.config.kubernetes import USER
+from roost.config.containers import USER
 from roost.runtimes.docker import recipe
 
 IMAGE = "localhost/roost:test"

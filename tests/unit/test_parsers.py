@@ -31,7 +31,6 @@ from roost.core.public_id import PublicId
 from roost.core.quantities import seconds
 from roost.core.reports import LONGEST_TTL_MS, check_report
 from roost.core.shell import simple_commands
-from roost.core.sse import EventParser
 from roost.core.timing import parse_timing
 from roost.core.tools import Exec
 from roost.link import folder_stream
@@ -42,6 +41,7 @@ from roost.link.stream import LinkLost, StreamLink, encode
 from roost.providers.eventstream import EventStream
 from roost.providers.failure import ModelError
 from roost.providers.think import ThinkFilter
+from roost.system.sse import EventParser
 from roost.worker.terminal.emulator import Emulator
 from roost.worker.terminal.osc import Status, parse_status
 

@@ -3,8 +3,7 @@
 import pytest
 from jsonschema import Draft202012Validator
 
-from roost.core.arguments import as_declared
-from roost.core.offers import safe_schema
+from roost.core.tool_schemas import as_declared, safe_schema
 
 NUMBER, TEXT = {"type": "number"}, {"type": "string"}
 

@@ -18,8 +18,8 @@ from roost.core import events as e
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.paths import holds
-from roost.core.snapshots import Snapshot
 from roost.core.spec import fields_where, is_inline
+from roost.core.views import Snapshot
 from roost.home.files import read_text
 from roost.home.isolation.exposure import check_unexposed
 from roost.home.layout import Home

@@ -29,10 +29,10 @@ from roost.core.extensions import (
 )
 from roost.core.jobs import Job
 from roost.core.names import new_id
-from roost.core.offers import safe_name, safe_schema
 from roost.core.resolved_spec import ResolvedSpec
 from roost.core.spec import Spec
 from roost.core.text import one_line, printable
+from roost.core.tool_schemas import safe_name, safe_schema
 from roost.core.tools import TOOLS, ToolSchema
 from roost.home.agent.last_good import LastGoodCopy
 from roost.home.agent.mcp_servers import check_mcp_config, find_servers, peek_at_servers

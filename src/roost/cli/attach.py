@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from roost.client.fleet import AsyncFleet
 from roost.client.terminal import AttachedTerminal
 from roost.core import limits
-from roost.core.terminal_modes import RESET_MODES
+from roost.core.terminal import RESET_MODES
 
 # Ctrl-], also as the kitty and xterm keyboard protocols spell it.
 _DETACH = re.compile(rb"\x1d|\x1b\[93(?::\d*)*;(?:5|69|133|197)(?::1)?u|\x1b\[27;5;93~")

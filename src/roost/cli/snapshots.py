@@ -8,7 +8,7 @@ from roost.cli import completion
 from roost.cli.options import spec_flags, spec_from
 from roost.cli.output import json_flag, remark, report, say
 from roost.client.blocking import Fleet
-from roost.core.snapshots import Restored
+from roost.core.views import Restored
 
 
 @click.command()

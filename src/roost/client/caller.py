@@ -5,8 +5,7 @@ from typing import Any, Self
 
 from roost.client.connection import key_or_new, url_of
 from roost.client.fleet import AsyncFleet
-from roost.core.callers import Action, Dispatch
-from roost.core.views import Receipt
+from roost.core.views import Action, Dispatch, Receipt
 
 
 class CallersFleet(AsyncFleet):

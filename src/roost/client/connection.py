@@ -14,9 +14,9 @@ from roost.client.transport import Address, Broken, Response, Transport, Unreach
 from roost.core import limits
 from roost.core.errors import Code, RoostError
 from roost.core.names import new_id
-from roost.core.sse import EventParser
 from roost.core.views import Event, Failed, Receipt, Status
 from roost.home.layout import Home
+from roost.system.sse import EventParser
 
 T = TypeVar("T")
 Fields = Mapping[str, Any]

@@ -17,7 +17,6 @@ from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
 from roost.core.public_id import PublicId
 from roost.core.secrets import Secret
-from roost.core.snapshots import Restored, Snapshot
 from roost.core.spec import with_paths
 from roost.core.trees import Diff
 from roost.core.views import (
@@ -30,9 +29,11 @@ from roost.core.views import (
     NewToken,
     Receipt,
     Request,
+    Restored,
     Schedule,
     Screen,
     SignInCode,
+    Snapshot,
     Status,
     Token,
     Trashed,

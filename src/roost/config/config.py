@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 
 from roost.config.api import ApiConfig
-from roost.config.docker import DockerConfig
-from roost.config.kubernetes import KubernetesConfig, parse_kubernetes
+from roost.config.containers import DockerConfig, KubernetesConfig, parse_kubernetes
 from roost.config.outlets import ChannelConfig, Target, parse_channel, parse_target
 from roost.config.retention import Rules, parse_retention
 from roost.config.web import WebConfig, parse_web

@@ -90,7 +90,7 @@ def scope_of(plain: Mapping[str, str]) -> str:
 
 def parse_profile(name: str, table: Mapping[str, Any], base: Profile | None) -> Profile:
     """`table` is laid over `base`, except that its rules come before base's and its `env` adds to it."""
-    from roost.core.keys import check_key_names
+    from roost.core.terminal import check_key_names
 
     base = base or Profile(programs=(name,))
     fields = {**msgspec.to_builtins(base), **table}

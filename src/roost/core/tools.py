@@ -7,12 +7,11 @@ import msgspec
 from msgspec import Meta
 
 from roost.core import limits
-from roost.core.arguments import as_declared
 from roost.core.errors import RoostError
-from roost.core.offers import mended
 from roost.core.parsing import json_object, with_quantities
 from roost.core.quantities import seconds
 from roost.core.text import one_line
+from roost.core.tool_schemas import as_declared, mended
 
 # The first three happen in the worker, `fetch` in the supervisor, and `record` in the store alone.
 Effect = Literal["read", "write", "run", "ask", "fetch", "record"]

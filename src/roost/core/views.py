@@ -1,6 +1,6 @@
 """What the API takes and answers with. Sets of values are open, so they are typed as plain text."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -327,3 +327,29 @@ class Finding(msgspec.Struct):
     check: str
     status: str  # ok, warning or problem
     detail: str  # with the fix, unless it is ok
+
+
+class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
+    agent: str
+    file: str
+    size: int  # in bytes
+    notes: list[str]  # what was left out or masked
+
+
+class Restored(msgspec.Struct, frozen=True, kw_only=True):
+    agent: AgentInfo
+    would_run: dict[str, list[str]]  # by kind, such as "check" or "queued"
+    granted: dict[str, list[str]]
+    notes: list[str]  # what did not come along
+
+
+Action = Literal["stop", "start", "cancel", "retry"]
+
+
+class Dispatch(msgspec.Struct, frozen=True):
+    """A caller's message has been accepted."""
+
+    receipt: Receipt
+    runtime: str
+    network: bool
+    notices: list[str]

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Self
 
 import msgspec
 
-from roost.config.docker import DockerConfig
-from roost.config.kubernetes import KubernetesConfig
+from roost.config.containers import DockerConfig, KubernetesConfig
 from roost.core import runtimes
 
 if TYPE_CHECKING:

@@ -6,11 +6,10 @@ from typing import Any
 
 from roost.client.caller import CallersFleet
 from roost.core import mcp_tools as t
-from roost.core.callers import Dispatch
 from roost.core.errors import RoostError
 from roost.core.mcp_tools import Reply
 from roost.core.text import clipped
-from roost.core.views import AgentInfo, Receipt
+from roost.core.views import AgentInfo, Dispatch, Receipt
 
 TOOLS = (
     t.SendMessage,

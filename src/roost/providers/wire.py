@@ -12,8 +12,8 @@ from roost.core.images import Image
 from roost.core.models import Endpoint, Usage
 from roost.core.parsing import json_object
 from roost.core.spec import Spec
-from roost.core.sse import EventParser
 from roost.providers.adjustments import Adjustments
+from roost.system.sse import EventParser
 
 Json = dict[str, Any]
 

@@ -7,8 +7,7 @@ from msgspec import Meta, Struct
 from roost.api.access import refusal
 from roost.api.routes.shapes import Environ
 from roost.api.routing import route
-from roost.core.callers import Action, Dispatch
-from roost.core.views import Receipt, Token
+from roost.core.views import Action, Dispatch, Receipt, Token
 from roost.supervisor.app import Supervisor
 from roost.supervisor.features.callers.actions import Caller
 from roost.supervisor.features.callers.diffs import diff_for_a_caller

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from roost.api.routes.shapes import Environ
 from roost.api.routing import WithSpec, route
-from roost.core.snapshots import Restored, Snapshot
+from roost.core.views import Restored, Snapshot
 from roost.supervisor.app import Supervisor
 
 

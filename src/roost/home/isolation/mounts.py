@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 import roost
-from roost.config.docker import DockerConfig
+from roost.config.containers import DockerConfig
 from roost.core.classes import ClassName
 from roost.core.errors import RoostError
 from roost.core.paths import holds

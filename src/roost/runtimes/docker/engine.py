@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple, Self
 
 import msgspec
 
-from roost.config.docker import DockerConfig
+from roost.config.containers import DockerConfig
 from roost.core.environ import for_downloads
 from roost.core.errors import BlockedError
 from roost.system import subprocesses

@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from roost import __version__
-from roost.config.docker import DockerConfig
-from roost.config.kubernetes import USER
+from roost.config.containers import USER, DockerConfig
 from roost.core.errors import BlockedError, RoostError
 from roost.runtimes.docker import recipe
 from roost.runtimes.docker.engine import Engine, EngineResult, brief

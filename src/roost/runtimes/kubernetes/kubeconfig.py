@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from roost.config.kubernetes import is_namespace
+from roost.config.containers import is_namespace
 from roost.core import limits, text
 from roost.core.environ import IN_CLUSTER
 from roost.core.errors import BlockedError, suggest

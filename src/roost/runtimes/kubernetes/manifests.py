@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-from roost.config.kubernetes import USER, KubernetesConfig, amount
+from roost.config.containers import USER, KubernetesConfig, amount
 from roost.core.names import pod_name
 from roost.link.worker_config import Pod, WorkerConfig
 from roost.runtimes.docker.options import LINK_SOCKET

@@ -11,7 +11,7 @@ from roost.core import events as e
 from roost.core.environ import Environ, for_commands
 from roost.core.errors import RoostError
 from roost.core.names import check_name, new_id
-from roost.core.snapshots import Restored, Snapshot
+from roost.core.views import Restored, Snapshot
 from roost.credentials.redactor import Redactor
 from roost.home.layout import Home, file_error
 from roost.store.store import Store

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from roost.core import limits
 from roost.core.errors import RoostError
-from roost.core.keys import key_bytes
 from roost.core.names import new_id
+from roost.core.terminal import key_bytes
 from roost.core.text import inert
 from roost.core.views import Run, Screen
 from roost.link.hosting import Entered, Leave, View, Watch

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from roost.config.profiles import SHELLS, Keys, Profile, profile_of
-from roost.core.keys import key_bytes
 from roost.core.state import AT_REST, Report
+from roost.core.terminal import key_bytes
 from roost.link.hosting import Open
 from roost.worker.hosting.failure import Failure
 from roost.worker.hosting.outbox import Outbox

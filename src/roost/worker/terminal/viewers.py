@@ -1,6 +1,6 @@
 """The people who are attached. All see one screen, as large as fits the smallest of them."""
 
-from roost.core.terminal_modes import RESET_MODES
+from roost.core.terminal import RESET_MODES
 from roost.link.hosting import Shown, View
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.terminal.emulator import ALTERNATE_SCREEN, Emulator

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 from roost.blueprints.manifest import read_blueprint
 from roost.blueprints.placeholders import names_in
 from roost.config.profiles import command_for
-from roost.core.callers import Action, Dispatch
 from roost.core.classes import ClassName
 from roost.core.environ import Environ
 from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.core.pinned import Pinned
 from roost.core.spec import Spec, change
-from roost.core.views import Receipt
+from roost.core.views import Action, Dispatch, Receipt
 from roost.home.layout import Home
 from roost.store.queries import Queries
 from roost.store.rows import AgentRow

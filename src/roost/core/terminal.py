@@ -1,4 +1,4 @@
-"""Names of keys, as `roost keys` and profiles spell them."""
+"""Escape sequences for terminals: named keys, and the reset after a full-screen program."""
 
 import re
 from collections.abc import Iterable
@@ -53,3 +53,13 @@ def check_key_names(names: Iterable[str]) -> None:
                 "invalid_input",
                 f"{name[:40]!r} is not a key; use one character, ctrl-X, alt-X, f1 to f12, or one of {known}",
             )
+
+
+_OFF = (1, 5, 6, 9, 69, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 1016, 2004, 2026, 2031, 2048)
+
+RESET_MODES = (
+    b"\x18"  # ends any sequence that was cut short
+    + b"".join(b"\x1b[?%dl" % mode for mode in _OFF)
+    + b"\x1b[?7h\x1b[?25h\x1b[4l\x1b[r\x1b[0m\x1b[0 q\x1b(B\x0f\x1b>"  # wrap, cursor, margins, style, charset, keypad
+    + b"\x1b[<99u\x1b[=0u\x1b[>4m"  # the kitty and xterm keyboard protocols
+)

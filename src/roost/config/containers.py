@@ -1,4 +1,4 @@
-"""The [kubernetes] table of config.toml."""
+"""The [docker] and [kubernetes] tables of config.toml."""
 
 import re
 from collections.abc import Mapping
@@ -65,3 +65,10 @@ def amount(quantity: str | float, what: str = "quantity") -> float:
     if not (match := _QUANTITY.fullmatch(str(quantity))):
         raise RoostError("invalid_input", f"{what}: {str(quantity)[:40]!r} is not a quantity; write 2, 500m or 10Gi")
     return float(match[1]) * _FACTORS[match[2]]
+
+
+class DockerConfig(msgspec.Struct, frozen=True):
+    base_image: _Word = "python:3.12-slim"  # pulled if it is missing, unless it starts with `localhost/`
+    command: _Word | None = None  # the engine's client; by default docker, or else podman
+    network: _Word | None = None  # for agents whose network is on; by default the engine's own choice
+    limits: bool = True  # false leaves out memory_limit, cpus and max_processes, for an engine that cannot enforce them
