@@ -11,6 +11,8 @@ AS_TEXT = "$text"  # {"$text": "5"} is a param as it was typed, to be converted 
 
 
 class Param(msgspec.Struct, frozen=True, kw_only=True):
+    """A parameter of a blueprint or a Python agent."""
+
     key: str  # as an override names it: KEY, or author/name.KEY for a component's
     name: str
     component: str | None  # author/name
@@ -49,14 +51,16 @@ class Asks(msgspec.Struct, frozen=True, kw_only=True):
             "allow": ", ".join(self.allow),
             "copy": ", ".join(self.copy),
             "aws_profile": self.aws_profile,
-            "network": "true" * self.network,
-            "team": "true" * self.team,
-            "open_to_mcp": "true" * self.open_to_mcp,
+            "network": "true" if self.network else None,
+            "team": "true" if self.team else None,
+            "open_to_mcp": "true" if self.open_to_mcp else None,
         }
         return "; ".join(f"{label}: {text}" for label, text in parts.items() if text)
 
 
 class BlueprintInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """A blueprint, what it asks for, and who uses it."""
+
     id: str
     digest: str
     path: str | None  # None for one that was only checked
@@ -81,13 +85,13 @@ def is_git_url(source: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    """Each URL in it loses its user, password and query. A password may hold a slash; a port is no password."""
+    """The text without the user, password and query of any URL. A password may hold a slash."""
     text = re.sub(r"(?<=://)(?:[^/\s:]*:(?!\d+/)\S*|[^/\s]*)@", "", text)
     return re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", text)
 
 
 def manifest_in(folder: str) -> str | None:
-    """Its path, in whatever letter case it was saved."""
+    """The path of the folder's blueprint.toml, in whatever letter case it was saved. Blocks."""
     try:
         return next((f"{folder}/{name}" for name in sorted(os.listdir(folder)) if name.lower() == MANIFEST), None)
     except (OSError, ValueError):

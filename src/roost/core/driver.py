@@ -18,7 +18,7 @@ from roost.core.resolved_spec import ResolvedSpec
 from roost.core.state import Reason
 from roost.core.tools import StoreTool
 
-# How a stretch of work comes to rest. All but the first leave the message open, with no task behind it.
+# How a call of a driver ends. All but the first leave the message open, with no task behind it.
 TurnOutcome = MessageEnded | MessageBlocked | RequestOpened
 
 
@@ -27,7 +27,7 @@ class WorkerGone(Exception):
 
 
 class ServiceDown(Exception):
-    """Others have found the model's service down, and it is not this turn's go to try it."""
+    """Other turns have found the model's service down, and this one is not the one to try it next."""
 
     def __init__(self, blocked: MessageBlocked) -> None:
         super().__init__(blocked.detail)
@@ -35,6 +35,8 @@ class ServiceDown(Exception):
 
 
 class OverBudget(Exception):
+    """A spending cap leaves no room for the next call."""
+
     def __init__(self, message: str, *, daily: bool) -> None:
         super().__init__(message)
         self._daily = daily
@@ -44,6 +46,8 @@ class OverBudget(Exception):
 
 
 class Allowance(NamedTuple):
+    """What the spending caps allow one model call."""
+
     usd: float
     max_tokens: int
     short: OverBudget | None  # what to say if the reply is cut, when the caps allow less than was asked for
@@ -54,13 +58,15 @@ Waiting = Callable[[str], AbstractContextManager[None]]
 
 
 class SpendLimiter(Protocol):
+    """Holds model calls to the spending caps."""
+
     def reserve(
         self, agent_id: str, resolved: ResolvedSpec, input_tokens: int, output_tokens: int, waiting: Waiting
     ) -> AbstractAsyncContextManager[Allowance | None]:
         """Hold the most that a call can cost, until its true cost has been committed. Raises OverBudget."""
 
     async def check(self, agent_id: str, resolved: ResolvedSpec, *, cost_is_known: bool = True) -> None:
-        """For a program, which cannot ask before each call. Raises OverBudget."""
+        """Raises OverBudget if a cap has been reached. It is for a program, which cannot reserve before each call."""
 
 
 NO_AGENT = "(doctor)"  # pays for a call that only tries a model out
@@ -75,35 +81,39 @@ class Payer(NamedTuple):
 
 
 class CallLog(Protocol):
-    """What is kept of model calls besides their replies."""
+    """Records what model calls cost when they leave no reply in the log, and which servers have answered."""
 
     async def open(self, payer: Payer, at_most: UsageReported) -> None:
-        """Before a call that costs money. This is what it counts for if a crash cuts it off."""
+        """Notes a call that costs money before it is sent. If a crash cuts it off, it counts for `at_most`."""
 
     async def settle(self, payer: Payer, spent: UsageReported) -> None:
         """Count a call, unless an event with its id has done so. It holds even if the caller is cancelled."""
 
     def has_answered(self, server: str) -> bool:
-        """Ever, to this home."""
+        """Whether this server has ever answered a call from this home."""
 
     def note_answer(self, server: str) -> None: ...
 
 
 class Worker(Protocol):
+    """An agent's worker, as a driver uses it."""
+
     @property
     def incarnation(self) -> str: ...
 
     async def run(self, job: Job) -> Result:
-        """Outlasts a lost link. Raises WorkerGone."""
+        """Runs a job to its result, even across a lost link. Raises WorkerGone."""
 
     async def try_briefly(self, jobs: Sequence[Job], patience: float) -> list[Result] | None:
-        """For jobs that are not `kept`. None unless all have answered in that time."""
+        """Runs jobs that are not `kept`. Gives None unless all have answered in that time."""
 
     def acknowledge(self, job_id: str) -> None:
-        """The result is on disk, so the worker may forget it."""
+        """Tells the worker that the result is on disk, so that it may forget it."""
 
 
 class Logged(NamedTuple):
+    """An event that is in the log, with its number and time."""
+
     seq: int
     time: float
     payload: EventData
@@ -119,16 +129,16 @@ class Chat(Protocol):
         """The last consolidation, and the events of these kinds that compaction has not put behind it."""
 
     async def page(self, kinds: Collection[type[EventData]], after: int, through: int) -> list[Logged]:
-        """The first events of a stretch, as many as are fit to hold at once."""
+        """The first events after `after` and up to `through`, as many as are fit to hold at once."""
 
     async def consolidated(self) -> MemoryConsolidated | None:
-        """The last time that it was."""
+        """The chat's last consolidation, if it has had one."""
 
     async def record(self, event: EventData) -> None: ...
 
 
 class Turn(Protocol):
-    """One running message."""
+    """A running message, as its driver uses it."""
 
     message_id: str
     agent_id: str
@@ -137,7 +147,7 @@ class Turn(Protocol):
     activity: str | None  # the driver keeps this current, for listings
 
     async def record(self, *events: EventData) -> list[Logged]:
-        """Returns once they are on disk, all or none."""
+        """Commits events, all or none, and returns once they are on disk."""
 
     async def act(self, tool: StoreTool, result: Callable[[bool, str], ToolFinished]) -> list[Logged]:
         """Commit the tool's effect together with its result, so that it happens once."""
@@ -151,16 +161,16 @@ class Turn(Protocol):
     def seconds_left(self) -> float: ...
 
     def waiting(self, what: str) -> AbstractContextManager[None]:
-        """Meanwhile it shows as blocked on this, and max_time stands still."""
+        """Inside it, the message shows as blocked on `what`, and max_time stands still."""
 
     def stop_the_clock(self, stopped: bool) -> None:
-        """For a program that is blocked, and says so itself. Meanwhile max_time stands still."""
+        """Pauses or resumes max_time, for a program that reports for itself that it is blocked."""
 
     def admit(self) -> bool:
         """Ask before using the model. True if this use is the probe of a service that is down. Raises ServiceDown."""
 
     async def environment(self) -> dict[str, str]:
-        """For the agent's commands, with the secrets that it has been granted. Raises Obstacle."""
+        """The variables for the agent's commands, with the secrets that it has been granted. Raises BlockedError."""
 
     async def plain_environment(self) -> dict[str, str]:
         """The same, but not pointed at its worktree: for Python tools and MCP servers, which are the user's."""
@@ -169,7 +179,7 @@ class Turn(Protocol):
         """The agent's worker, started if need be."""
 
     def worker_at_hand(self) -> Worker | None:
-        """The same, if it is up and on this machine."""
+        """The agent's worker, if it is already up and on this machine."""
 
     def mishap(self) -> str | None:
         """Why its last worker died, if that is known: its pod was evicted, for instance."""

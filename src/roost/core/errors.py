@@ -88,7 +88,7 @@ class RoostError(Exception):
 
 
 class BlockedError(RoostError):
-    """Something that a person can clear away, such as a stopped container engine. A message waits for that."""
+    """A problem that a person can fix, such as a stopped container engine. A message waits for the fix."""
 
     def __init__(self, message: str, reason: Literal["tool_error", "authentication"] = "tool_error") -> None:
         super().__init__("unavailable", message)

@@ -16,46 +16,60 @@ from roost.core.trees import MergeOptions, WorkState
 
 
 class EventData(msgspec.Struct, frozen=True):
-    """The data of an event."""
+    """The payload of an event. Each subclass is one type of event."""
 
     type: ClassVar[str]
 
 
 class AgentCreated(EventData, frozen=True):
+    """An agent was created, with this resolved spec."""
+
     type = "agent.created"
     setup: ResolvedSpec
     parent: str | None = None  # the id of the agent that spawned it
 
 
 class AgentChanged(EventData, frozen=True):
+    """An agent's spec was changed. It holds the whole new one."""
+
     type = "agent.changed"
     setup: ResolvedSpec
 
 
 class AgentStopped(EventData, frozen=True):
+    """A person stopped the agent. Its queued messages stay queued."""
+
     type = "agent.stopped"
 
 
 class AgentStarted(EventData, frozen=True):
+    """A stopped agent may run again."""
+
     type = "agent.started"
 
 
 class AgentRemoved(EventData, frozen=True):
+    """The agent was moved to the trash."""
+
     type = "agent.removed"
 
 
 class AgentRestored(EventData, frozen=True):
+    """The agent was taken out of the trash, under this name."""
+
     type = "agent.restored"
     name: str
 
 
 class AgentWarned(EventData, frozen=True):
+    """Warnings about the agent that belong to no message."""
+
     type = "agent.warned"
     warnings: tuple[str, ...]
 
 
 class AgentRaised(EventData, frozen=True):
-    """The code of a Python agent did."""
+    """The code of a Python agent raised an exception."""
 
     type = "agent.raised"
     method: str  # import, __init__, setup, handle, run or teardown; or stop, if it would not
@@ -73,46 +87,58 @@ class AgentRaised(EventData, frozen=True):
 
 
 class AgentRead(EventData, frozen=True):
+    """A person has seen the agent's replies."""
+
     type = "agent.read"
     through: int  # the last event that the reader could have seen
     chat: str | None = None
 
 
 class WorkerStarted(EventData, frozen=True):
+    """A worker was started for the agent."""
+
     type = "worker.started"
     pid: int | None
     incarnation: str
-    plan: str = ""
+    plan: str = ""  # the fingerprint of its WorkerConfig
 
 
 class WorkerStopped(EventData, frozen=True):
+    """The agent's worker is gone, with all of its processes."""
+
     type = "worker.stopped"
     cause: str
 
 
 class StateChanged(EventData, frozen=True):
-    """Of a hosted program. A built-in agent's state follows from its other events."""
+    """The state of a hosted program changed. A built-in agent's state follows from its other events."""
 
     type = "agent.state"
     state: State
     reason: Reason | None
     source: str | None
     detail: str | None
-    request: str | None = None  # that it is blocked on
+    request: str | None = None  # the one that it is blocked on
 
 
 class DisplayChanged(EventData, frozen=True):
+    """A program changed its title, or another label that is shown for it."""
+
     type = "agent.metadata"
     metadata: Display | None
 
 
 class ProgramStarted(EventData, frozen=True):
+    """The agent's program started in its worker."""
+
     type = "program.started"
     pid: int
     resumed: str | None = None
 
 
 class ProgramExited(EventData, frozen=True):
+    """The agent's program ended."""
+
     type = "program.exited"
     detail: str
     mishap: bool = False  # its worker died, or could not be started
@@ -123,13 +149,15 @@ class ProgramExited(EventData, frozen=True):
 
 
 class ProgramRestarting(EventData, frozen=True):
+    """The restart policy has planned the program's next start, or given up."""
+
     type = "program.restarting"
     attempt: int
     delay: float | None  # None: Roost has given up
 
 
 class SessionIdentified(EventData, frozen=True):
-    """The program's own conversation, and how to come back to it. With no id, there is none to come back to."""
+    """The id of the program's own conversation, and the command that resumes it. No id means there is none."""
 
     type = "session.identified"
     id: str | None
@@ -137,18 +165,22 @@ class SessionIdentified(EventData, frozen=True):
 
 
 class Attachment(msgspec.Struct, frozen=True):
-    path: str  # of Roost's copy
+    """A file that came with a message or a tool's result."""
+
+    path: str  # where Roost keeps its copy
     media_type: str | None  # only an image has one
 
 
 class MessageQueued(EventData, frozen=True):
+    """A message was accepted."""
+
     type = "message.queued"
     text: str
     key: str | None = None
     fleet_key: str | None = None
     attachments: tuple[Attachment, ...] = ()
     steer: bool = False
-    spawned: bool = False  # together with its agent
+    spawned: bool = False  # its agent was created with it
     command: str | None = None  # such as /new, which is for Roost and not for the model
     parent: str | None = None  # the message of another agent that sent it, and that gets its result
     schedule: str | None = None
@@ -158,12 +190,14 @@ class MessageQueued(EventData, frozen=True):
 
 
 class MessageReleased(EventData, frozen=True):
-    """All that it was to come after has ended ok, or what was in its way may be gone."""
+    """A waiting message may go on: its dependencies ended ok, or what blocked it may have been fixed."""
 
     type = "message.released"
 
 
 class MessageStarted(EventData, frozen=True):
+    """A message's first turn began, with the text that its agent gets."""
+
     type = "message.started"
     text: str
     stamp: str = ""  # the time and the chat, as the model reads them
@@ -172,7 +206,7 @@ class MessageStarted(EventData, frozen=True):
 
 
 class MessageJoined(EventData, frozen=True):
-    """A steering message has reached the turn of another, and will end when that one does."""
+    """A steering message joined the turn of another message, and will end when that one does."""
 
     type = "message.joined"
     host: str
@@ -182,14 +216,14 @@ class MessageJoined(EventData, frozen=True):
 
 
 class MessageTold(EventData, frozen=True):
-    """Something for the user, ahead of the reply."""
+    """The agent sent the user some text ahead of its reply."""
 
     type = "message.told"
     text: str
 
 
 class MessageGivenUp(EventData, frozen=True):
-    """Its agent cannot do it. The message fails once its turn is over, however that ends."""
+    """The agent said that it cannot do the task. The message fails once its turn is over."""
 
     type = "message.given_up"
     reason: str
@@ -199,7 +233,7 @@ class MessageGivenUp(EventData, frozen=True):
 
 
 class TurnEnded(EventData, frozen=True):
-    """The chat is free, but the message stays open for a follow-up."""
+    """A turn ended, but its message stays open for a follow-up turn. The chat is free meanwhile."""
 
     type = "turn.ended"
     status: FinalStatus
@@ -209,6 +243,8 @@ class TurnEnded(EventData, frozen=True):
 
 
 class ChildReported(EventData, frozen=True):
+    """A task that this message gave to a child has ended."""
+
     type = "child.reported"
     child: str
     message: str
@@ -220,21 +256,25 @@ class ChildReported(EventData, frozen=True):
 
 
 class FollowUpStarted(EventData, frozen=True):
+    """A further turn of a message began, for instance with a child's result or a failed check."""
+
     type = "turn.followed_up"
     text: str
     stamp: str
-    steps: int  # that the message has taken so far
+    steps: int  # how many the message has taken so far
     resumes: bool = False  # it only goes on with a turn that was cut off
 
 
 class MessageHanded(EventData, frozen=True):
-    """Only this incarnation of the worker knows whether the program got the message."""
+    """The message was sent to a worker. Only that incarnation knows whether its program got it."""
 
     type = "message.handed"
     incarnation: str
 
 
 class MessageBlocked(EventData, frozen=True):
+    """The message has to wait, for a person or for a model's service."""
+
     type = "message.blocked"
     reason: Reason
     detail: str
@@ -246,43 +286,49 @@ class MessageBlocked(EventData, frozen=True):
 
 
 class MessageWarned(EventData, frozen=True):
-    """Something is amiss, such as a broken skill or an MCP server that is down, but the turn goes on."""
+    """Something is wrong, such as a broken skill or an MCP server that is down, but the turn goes on."""
 
     type = "message.warned"
     warnings: tuple[str, ...]
 
 
 class MessagePaused(EventData, frozen=True):
-    """The supervisor put the turn down on purpose, so finding it unfinished is no sign of a crash."""
+    """The supervisor left the turn on purpose, so finding it unfinished is no sign of a crash."""
 
     type = "message.paused"
 
 
 class MessageResumed(EventData, frozen=True):
+    """An unfinished turn goes on."""
+
     type = "message.resumed"
     after_crash: bool = False
     suspicion: int = 0  # grows with each crash that follows no progress
 
 
 class MessageEnded(EventData, frozen=True):
+    """The message has its final status."""
+
     type = "message.ended"
     status: FinalStatus
     reply: str | None = None
     error: str | None = None
     cut_off: bool = False  # it was cancelled while it ran, so there is something to stop
-    # If not the turn itself.
+    # What ended it, if that was not the turn itself.
     cause: Literal["budget", "daily_budget", "check", "preparation", "dependency", "gave_up"] | None = None
-    outage: Outage | None = None  # the world's failure that ended the turn; its message waits, up to max_wait
+    outage: Outage | None = None  # the failure of a service that ended the turn; its message waits, up to max_wait
 
 
 class RestartDue(EventData, frozen=True):
+    """A turn failed or was interrupted, and the restart policy gives the message another."""
+
     type = "turn.restarting"
     attempt: int
     error: str
 
 
 class ResumeDue(EventData, frozen=True):
-    """A program's turn was cut off by the world, and the program is to be told to go on."""
+    """An outage or a lost worker cut a program's turn off, and the program is to be told to go on."""
 
     type = "turn.resuming"
     error: str
@@ -296,7 +342,7 @@ class CheckDue(EventData, frozen=True):
 
 
 class CommandStarted(EventData, frozen=True):
-    """One of the spec's. It is started again if its worker dies."""
+    """The spec's `setup` or `check` was started. It is started again if its worker dies."""
 
     type = "command.started"
     purpose: Literal["setup", "check"]
@@ -306,6 +352,8 @@ class CommandStarted(EventData, frozen=True):
 
 
 class CommandFinished(EventData, frozen=True):
+    """The spec's `setup` or `check` ended."""
+
     type = "command.finished"
     purpose: Literal["setup", "check"]
     command: str
@@ -321,19 +369,21 @@ class SaveDue(EventData, frozen=True):
 
 
 class WorkSaved(EventData, frozen=True):
-    """The agent's files are on its branch. If this is about a message, they are as that left them."""
+    """The agent's files were committed to its branch. For a message, they are as that message left them."""
 
     type = "work.saved"
     commit: str
 
 
 class WorkNotSaved(EventData, frozen=True):
+    """The agent's files could not be committed to its branch."""
+
     type = "work.not_saved"
     error: str
 
 
 class WorkJudged(EventData, frozen=True):
-    """How the agent's own work stands to its target, so that listings need no git."""
+    """The agent's work was compared with its target branch. This is stored so that listings need no git."""
 
     type = "work.judged"
     state: Literal["none", "unmerged", "conflicts", "merged"]
@@ -350,7 +400,7 @@ class WorkJudged(EventData, frozen=True):
 
 
 class EarlierWork(msgspec.Struct, frozen=True):
-    """The work of an agent that another has come after."""
+    """The work of a dependency, as a commit."""
 
     agent_id: str
     agent: str
@@ -359,7 +409,7 @@ class EarlierWork(msgspec.Struct, frozen=True):
 
 
 class WorkTakenIn(EventData, frozen=True):
-    """Its workspace holds the work of what it came after, but for what is pending."""
+    """The work of dependencies was merged into the agent's worktree, except for what is pending."""
 
     type = "work.taken_in"
     commits: tuple[str, ...]
@@ -368,20 +418,22 @@ class WorkTakenIn(EventData, frozen=True):
 
 
 class ConflictsLeft(EventData, frozen=True):
-    """The agent has replied, but has yet to resolve a conflict in the work that it came after."""
+    """The agent has replied, but has yet to resolve a conflict with the work of a dependency."""
 
     type = "work.conflicts_left"
     note: str
 
 
 class MergeDue(EventData, frozen=True):
+    """A person asked for the agent's work to be merged."""
+
     type = "merge.due"
     options: MergeOptions
     signing: dict[str, str] = {}  # variables of whoever asked for it
 
 
 class MergeLanding(EventData, frozen=True):
-    """Committed before the target moves, so that a merge that was cut off can be finished or undone."""
+    """A merge is about to move its target. If it is cut off, this tells how to finish or undo it."""
 
     type = "merge.landing"
     target: str
@@ -391,19 +443,23 @@ class MergeLanding(EventData, frozen=True):
 
 
 class WorkMerged(EventData, frozen=True):
+    """The agent's work is on the target branch."""
+
     type = "work.merged"
     target: str
     commit: str
 
 
 class MergeEnded(EventData, frozen=True):
+    """A merge ended, with its result or an error."""
+
     type = "merge.ended"
     due: int  # the seq of its merge.due
     result: dict[str, Any]  # as the API gives it: a merge, or an error
 
 
 class EpochStarted(EventData, frozen=True):
-    """The fixed beginning of every request in a chat, until the next epoch."""
+    """The system prompt and tools with which every request in a chat begins, until the next epoch."""
 
     type = "epoch.started"
     model: str
@@ -413,7 +469,7 @@ class EpochStarted(EventData, frozen=True):
 
 
 class ChatCompacted(EventData, frozen=True):
-    """How much of its history a chat's requests hold from now on. Nothing stored is changed."""
+    """A chat's requests leave out more of its history from now on. Nothing stored is changed."""
 
     type = "chat.compacted"
     after: int = 0  # the last event that is left out
@@ -430,6 +486,8 @@ class ChatCompacted(EventData, frozen=True):
 
 
 class MemoryConsolidated(EventData, frozen=True):
+    """Part of a chat was summarised into the memory files."""
+
     type = "memory.consolidated"
     through: int  # the last of the chat's events that the memory files account for
     summary: str
@@ -441,6 +499,8 @@ class MemoryConsolidated(EventData, frozen=True):
 
 
 class MemoryFailed(EventData, frozen=True):
+    """An attempt to summarise a chat into the memory files failed."""
+
     type = "memory.failed"
     error: str
     usage: Usage | None = Usage(0, 0)
@@ -451,11 +511,13 @@ class MemoryFailed(EventData, frozen=True):
 
 
 class Call(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A tool call in a model's reply."""
+
     id: str  # Roost's own, unique in the fleet
     wire_id: str  # the provider's, unique in its reply
     name: str
     arguments: str  # as the model wrote them, so not always JSON
-    masked: bool = False  # but for a secret that was in them
+    masked: bool = False  # a secret in the arguments was masked
     secret_from: str | None = None  # the variable that holds that secret
 
 
@@ -463,6 +525,8 @@ Stop = Literal["end", "pause", "length", "refusal"]
 
 
 class ModelReplied(EventData, frozen=True):
+    """The model, or a hosted program, replied."""
+
     type = "model.replied"
     text: str
     calls: tuple[Call, ...]
@@ -478,7 +542,7 @@ class ModelReplied(EventData, frozen=True):
 
 
 class UsageReported(EventData, frozen=True):
-    """By a program while it works, or for a call of the built-in agent that left no reply in the log."""
+    """Spending that no reply accounts for: a program's report, or a call of the built-in agent that was cut."""
 
     type = "usage.reported"
     model: str | None
@@ -494,12 +558,16 @@ SPENDING_KINDS: tuple[type[EventData], ...] = get_args(Spending)
 
 
 class ModelRetried(EventData, frozen=True):
+    """A model call failed, and is tried again after a delay."""
+
     type = "model.retried"
     error: str
     delay: float
 
 
 class ToolStarted(EventData, frozen=True):
+    """A tool call is about to run. It is committed first, so that a crash cannot repeat the call unseen."""
+
     type = "tool.started"
     call: str
     name: str
@@ -509,6 +577,8 @@ class ToolStarted(EventData, frozen=True):
 
 
 class ToolFinished(EventData, frozen=True):
+    """A tool call has its result."""
+
     type = "tool.finished"
     call: str
     name: str
@@ -521,6 +591,8 @@ class ToolFinished(EventData, frozen=True):
 
 
 class RequestOpened(EventData, frozen=True):
+    """The agent asked a person for an approval or an answer."""
+
     type = "request.opened"
     request: str
     kind: Literal["approval", "question"]
@@ -534,6 +606,8 @@ class RequestOpened(EventData, frozen=True):
 
 
 class RequestClosed(EventData, frozen=True):
+    """A request was decided, or no longer needs a decision."""
+
     type = "request.closed"
     request: str
     outcome: Literal["approved", "denied", "answered", "expired", "closed"]  # closed: in the terminal
@@ -542,6 +616,8 @@ class RequestClosed(EventData, frozen=True):
 
 
 class ScheduleAdded(EventData, frozen=True):
+    """A schedule was added."""
+
     type = "schedule.added"
     schedule: str
     text: str
@@ -550,7 +626,7 @@ class ScheduleAdded(EventData, frozen=True):
 
 
 class ScheduleMoved(EventData, frozen=True):
-    """It has fired, let due times go by, been paused or been resumed."""
+    """A schedule has a new next run: it fired, skipped due times, was paused or was resumed."""
 
     type = "schedule.moved"
     schedule: str
@@ -559,6 +635,8 @@ class ScheduleMoved(EventData, frozen=True):
 
 
 class ScheduleRemoved(EventData, frozen=True):
+    """A schedule was removed."""
+
     type = "schedule.removed"
     schedule: str
 

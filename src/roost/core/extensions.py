@@ -29,7 +29,7 @@ class McpServer(Struct, frozen=True):
 
 
 class Offer(Struct, frozen=True):
-    """A tool, under the name that its server or file gives it."""
+    """A tool that an MCP server or a Python file has, under its own name for it."""
 
     name: str
     description: str
@@ -39,7 +39,7 @@ class Offer(Struct, frozen=True):
 
 
 class ExtensionFinding(Struct, frozen=True):
-    """What came of one server or file. A file can have a problem and still work, in its last working version."""
+    """The tools and problems of one server or file. A broken file may still work, in its last good version."""
 
     source: str
     works: bool
@@ -48,18 +48,22 @@ class ExtensionFinding(Struct, frozen=True):
 
 
 class ExtensionFindings(Struct, frozen=True):
+    """The answer to `ListServers` or `LoadFiles`."""
+
     each: tuple[ExtensionFinding, ...] = ()
     texts: dict[str, str] = {}  # of the Python files in use, and of those beside them that they import
 
 
 class ListServers(Struct, frozen=True, tag=True):
-    """Connections to any other server are closed."""
+    """Asks for the tools of these MCP servers. Connections to any other server are closed."""
 
     servers: tuple[McpServer, ...]
     variables: dict[str, str]
 
 
 class CallServer(Struct, frozen=True, tag=True):
+    """Calls a tool of an MCP server."""
+
     server: McpServer
     variables: dict[str, str]
     tool: str
@@ -67,11 +71,15 @@ class CallServer(Struct, frozen=True, tag=True):
 
 
 class LoadFiles(Struct, frozen=True, tag=True):
+    """Asks for the tools in these Python files."""
+
     paths: tuple[str, ...]
     working: dict[str, str]  # the texts to fall back on
 
 
 class CallFunction(Struct, frozen=True, tag=True):
+    """Calls a tool in a Python file."""
+
     path: str
     texts: dict[str, str]  # as the turn's survey found them
     tool: str

@@ -1,4 +1,4 @@
-"""Sorts the failures of a model's service: the world's, which work waits out, and the task's, which end it.
+"""Classifies failed model calls: work waits out a failure of the service, and ends at a failure of the request.
 
 The built-in agent gives a response's status and body. A coding CLI gives only the words that it printed.
 """
@@ -10,11 +10,11 @@ import msgspec
 
 from roost.core.state import Reason
 
-# The world's failures.
+# Failures of the service.
 Cause = Literal[
     "outage", "overload", "network", "broken_reply", "rate_limit", "usage_limit", "credit", "login", "unreachable"
 ]
-# The task's follow. `too_large` is a request that no wait would let through a limit.
+# Those, and failures of the request. `too_large` is a request that no wait would let through a limit.
 Kind = Literal[Cause, "too_large", "overflow", "output_limit", "unknown_model", "image", "reasoning", "fatal"]
 
 
@@ -39,7 +39,7 @@ WAITS: dict[Cause, WaitPolicy] = {
 
 
 class Outage(msgspec.Struct, frozen=True):
-    """A failure of the world's, as one call or turn met it."""
+    """A failure of a model's service, as one call or turn met it."""
 
     cause: Cause
     until: float | None = None  # when the service said that it would end, in seconds since the epoch
@@ -160,5 +160,5 @@ def is_free(said: str) -> bool:
 
 
 def cause_of(kind: Kind | None) -> Cause | None:
-    """None unless the failure is the world's."""
+    """The kind as a cause of waiting, or None if it is a failure of the request."""
     return next((cause for cause in WAITS if cause == kind), None)

@@ -18,7 +18,7 @@ class Seen(msgspec.Struct, frozen=True):
 
 
 class Basis(msgspec.Struct, frozen=True):
-    """What a write or an edit rests on."""
+    """What the model knew when it asked for a write or an edit, by which a worker refuses a stale one."""
 
     seen: tuple[Seen, ...] = ()
     commands: tuple[tuple[float, float], ...] = ()  # when the agent's last ones began and ended
@@ -26,7 +26,7 @@ class Basis(msgspec.Struct, frozen=True):
 
 
 class Job(msgspec.Struct, frozen=True, tag="job"):
-    """A worker runs each id once, however often it is sent, and keeps the result until that is acknowledged."""
+    """A tool call for a worker, which runs each id once and keeps the result until that is acknowledged."""
 
     id: str
     message: str
@@ -41,6 +41,8 @@ class Job(msgspec.Struct, frozen=True, tag="job"):
 
 
 class Result(msgspec.Struct, frozen=True, tag="result"):
+    """What a job gave."""
+
     id: str
     ok: bool
     output: str

@@ -1,4 +1,4 @@
-"""A blueprint as one agent has it."""
+"""The version of a blueprint that an agent uses, and the variables that tell its code of that."""
 
 import os
 from typing import Any
@@ -12,6 +12,8 @@ PACKAGES_IN_IMAGE = "/opt/roost/requirements"
 
 
 class Pinned(msgspec.Struct, frozen=True, kw_only=True):
+    """A blueprint as one agent has it: its stored folders, its params, and which spec fields came from it."""
+
     id: str
     folders: tuple[str, ...]  # its own, then those of its components
     params: dict[str, Any]  # with the defaults filled in
@@ -27,6 +29,6 @@ class Pinned(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def all_params(self) -> dict[str, Any]:
-        """Keyed as overrides are."""
+        """Its own params as KEY, and those of its components as author/name.KEY."""
         theirs = self.components.items()
         return self.params | {f"{package}.{key}": value for package, params in theirs for key, value in params.items()}

@@ -33,10 +33,10 @@ class ResolvedSpec(msgspec.Struct, frozen=True):
 
     @property
     def host_environ(self) -> dict[str, str]:
-        """For what the host runs on its behalf."""
+        """The variables for what the host runs on the agent's behalf, such as git."""
         return self.environ if self.host_path is None else self.environ | {"PATH": self.host_path}
 
     @property
     def engine_environ(self) -> dict[str, str]:
-        """For the client of a container engine or a cluster."""
+        """The variables for the client of a container engine or a cluster."""
         return {"PATH": self.host_path or "", "HOME": self.environ.get("HOME", "/"), **self.engine}

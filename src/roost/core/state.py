@@ -19,7 +19,7 @@ TIER_RANKS = {"integration": 60, "custom": 50, "native": 40, "manifest": 30, "he
 
 
 class Hold(NamedTuple):
-    """What keeps a message from moving. With no reason, it is nothing that would make its agent `blocked`."""
+    """What keeps a message from moving. If it has no reason, the wait does not make the agent `blocked`."""
 
     reason: Reason | Literal["stopped"] | None
     waiting_on: str
@@ -59,6 +59,9 @@ class Report(msgspec.Struct, frozen=True):
 
     def expired(self, now: float) -> bool:
         return now >= self.at + self.ttl
+
+    def seconds_left(self, now: float) -> float | None:
+        return None if self.ttl == UNTIL_WITHDRAWN else round(max(0.0, self.at + self.ttl - now), 3)
 
 
 class Evidence(msgspec.Struct, frozen=True):
@@ -107,9 +110,7 @@ class Reports:
                 reason=report.reason,
                 detail=report.detail,
                 age_s=round(now - report.at, 3),
-                expires_in_s=None
-                if report.ttl == UNTIL_WITHDRAWN
-                else round(max(0.0, report.at + report.ttl - now), 3),
+                expires_in_s=report.seconds_left(now),
                 expired=report.expired(now),
                 decides=report is deciding,
             )

@@ -9,6 +9,8 @@ WorkState = Literal["none", "unmerged", "conflicts", "stale", "merged"]
 
 
 class Tree(msgspec.Struct, frozen=True, kw_only=True):
+    """An agent's worktree or private clone, and where it came from."""
+
     repo: str  # the real path of git's common directory, which identifies the repository
     checkout: str | None  # the top of the checkout that it was made from; None for a bare repository
     path: str
@@ -23,6 +25,8 @@ class Tree(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class FileChange(msgspec.Struct, frozen=True):
+    """One file in a diff."""
+
     path: str
     status: str  # added, modified, deleted or renamed
     added: int | None  # lines; None for a binary file
@@ -31,6 +35,8 @@ class FileChange(msgspec.Struct, frozen=True):
 
 
 class Diff(msgspec.Struct, frozen=True):
+    """The changes that an agent has made."""
+
     files: list[FileChange]
     added: int
     removed: int
@@ -42,10 +48,14 @@ class Diff(msgspec.Struct, frozen=True):
 
 
 class DiffPart(Diff, frozen=True, kw_only=True):
+    """One agent's share of a diff."""
+
     agent: str
 
 
 class MergeOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """How to merge an agent's work."""
+
     into: Annotated[str | None, Meta(description="Default: the branch that the agent was spawned from.")] = None
     squash: bool = False
     message: Annotated[str | None, Meta(description="Of the commit. Default: the agent's first task.")] = None

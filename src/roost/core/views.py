@@ -57,6 +57,8 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class AgentInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """An agent: its spec, its state and what it has cost."""
+
     id: str
     name: str
     kind: str
@@ -122,6 +124,8 @@ class Run(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Screen(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What an agent's terminal shows."""
+
     text: str
     title: str
     columns: int
@@ -182,6 +186,8 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Schedule(msgspec.Struct, frozen=True, kw_only=True):
+    """A message that is sent to an agent at set times."""
+
     id: str
     agent: str
     chat: str
@@ -199,6 +205,8 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Cost(msgspec.Struct, frozen=True, kw_only=True):
+    """What an agent, a group, a day or a message has spent."""
+
     name: str | None  # of the agent or group, the day, or the message's id
     input_tokens: int | None
     output_tokens: int | None
@@ -210,10 +218,11 @@ class Cost(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Merge(msgspec.Struct, frozen=True, kw_only=True):
+    """The result of a merge."""
+
     agent: str
-    status: (
-        str  # merged or up_to_date; or conflict, check_failed, weakened, failed, stale, removed, secret, hook, blocked
-    )
+    # merged or up_to_date; or conflict, check_failed, weakened, failed, stale, removed, secret, hook or blocked
+    status: str
     target: str
     commit: str | None = None
     files: list[str] = []  # that changed, or that the status is about
@@ -229,6 +238,8 @@ class Merge(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Trashed(msgspec.Struct, frozen=True):
+    """An agent in the trash."""
+
     id: str
     name: str
     dir: str | None
@@ -238,6 +249,8 @@ class Trashed(msgspec.Struct, frozen=True):
 
 
 class Status(msgspec.Struct, frozen=True):
+    """The running supervisor."""
+
     pid: int
     socket: str
     version: str
@@ -254,30 +267,42 @@ class Status(msgspec.Struct, frozen=True):
 
 
 class Token(msgspec.Struct, frozen=True):
+    """A token that opens the API, without its secret."""
+
     name: str | None  # None for the home's owner, who needs no token
     scope: str
     created_at: float | None
 
 
 class NewToken(Token, frozen=True):
+    """A token that has just been made, with its secret."""
+
     token: str  # the secret, which is shown only this once
 
 
 class Problem(msgspec.Struct, frozen=True):
+    """An error's stable code, and a message with its cause and fix."""
+
     code: str
     message: str
 
 
 class Failed(msgspec.Struct, frozen=True):
+    """The body of an error response."""
+
     error: Problem
 
 
 class SignInCode(msgspec.Struct, frozen=True):
+    """A code that signs one browser in to the dashboard."""
+
     code: str
     expires_at: float
 
 
 class FleetUpdate(msgspec.Struct, frozen=True):
+    """What has changed in the listing of agents, requests and costs."""
+
     agents: list[AgentInfo]  # all of them at first, and then those that have changed
     removed: list[str]  # ids
     requests: list[Request]  # all that are open
@@ -286,12 +311,16 @@ class FleetUpdate(msgspec.Struct, frozen=True):
 
 
 class Memory(msgspec.Struct, frozen=True):
+    """An agent's MEMORY.md, and the end of its HISTORY.md."""
+
     dir: str
     memory: str
     history: str
 
 
 class Span(msgspec.Struct):
+    """A stretch of time that an agent spent in one state."""
+
     state: str
     reason: str | None
     start: float
@@ -299,6 +328,8 @@ class Span(msgspec.Struct):
 
 
 class Lane(msgspec.Struct, frozen=True):
+    """One agent's row in a timeline."""
+
     agent: str
     created_at: float
     known_usd: float
@@ -306,6 +337,8 @@ class Lane(msgspec.Struct, frozen=True):
 
 
 class Spent(msgspec.Struct):
+    """What the fleet spent in one interval of a timeline."""
+
     start: float
     known_usd: float = 0.0
     unpriced: int = 0  # calls whose cost is not known
@@ -313,6 +346,8 @@ class Spent(msgspec.Struct):
 
 
 class Timeline(msgspec.Struct, frozen=True):
+    """Which agents were working or blocked over a stretch of time, and what was spent."""
+
     start: float
     end: float
     truncated: bool  # it starts later than was asked for, because so much has happened
@@ -330,6 +365,8 @@ class Finding(msgspec.Struct):
 
 
 class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
+    """A snapshot that has been written."""
+
     agent: str
     file: str
     size: int  # in bytes
@@ -337,6 +374,8 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Restored(msgspec.Struct, frozen=True, kw_only=True):
+    """An agent that was restored from a snapshot, and what it would do once started."""
+
     agent: AgentInfo
     would_run: dict[str, list[str]]  # by kind, such as "check" or "queued"
     granted: dict[str, list[str]]
@@ -347,7 +386,7 @@ Action = Literal["stop", "start", "cancel", "retry"]
 
 
 class Dispatch(msgspec.Struct, frozen=True):
-    """A caller's message has been accepted."""
+    """The receipt for a message from a caller of MCP, and where its agent runs."""
 
     receipt: Receipt
     runtime: str
