@@ -1,1 +1,1 @@
-"""Chat services and notifiers. They know nothing of agents or the store: only what `protocol` says."""
+"""Clients of chat services, and notifiers. They know only the types in `protocol`, not agents or the store."""

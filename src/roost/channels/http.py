@@ -1,4 +1,4 @@
-"""HTTP for services whose URLs may hold a token, so no error repeats a URL."""
+"""The HTTP client of channels and notifiers. Their URLs may hold a token, so no error repeats a URL."""
 
 import contextlib
 import os
@@ -17,11 +17,13 @@ from roost.providers.transport import proxy_for
 
 T = TypeVar("T")
 
-_ANSWER_BYTES = 8 * limits.MIB
-_LONGEST_RETRY_AFTER_S = 3600.0
+_MAX_RESPONSE_BYTES = 8 * limits.MIB
+_MAX_RETRY_AFTER_S = 3600.0
 
 
 class HttpResponse(NamedTuple):
+    """A service's response, with the pause that it asks for in seconds."""
+
     status: int
     retry_after: float
     body: bytes
@@ -35,6 +37,8 @@ class HttpResponse(NamedTuple):
 
 
 class Http:
+    """One HTTP session for all outlets. Network failures are raised as DeliveryError."""
+
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(
             connector=Connector(limit=0),
@@ -46,47 +50,48 @@ class Http:
         await self._session.close()
 
     async def post(
-        self, url: str, body: object, headers: Mapping[str, str] | None = None, limit_s: float = limits.POST_S
+        self, url: str, body: object, headers: Mapping[str, str] | None = None, timeout_s: float = limits.POST_S
     ) -> HttpResponse:
-        """`body` is sent as JSON; bytes are taken to be that already."""
+        """Post `body` as JSON. Bytes are taken to be JSON already."""
         data = body if isinstance(body, bytes) else msgspec.json.encode(body)
         headers = {"Content-Type": "application/json; charset=utf-8", **(headers or {})}
-        answer = await self._request("POST", url, data, headers, limit_s, _ANSWER_BYTES)
-        return answer._replace(body=answer.body[:_ANSWER_BYTES])
+        response = await self._request("POST", url, data, headers, timeout_s, _MAX_RESPONSE_BYTES)
+        return response._replace(body=response.body[:_MAX_RESPONSE_BYTES])
 
     async def download(self, url: str, headers: Mapping[str, str] | None = None) -> bytes:
-        answer = await self._request("GET", url, None, headers or {}, limits.POST_S, limits.ATTACHMENT_BYTES)
-        if answer.status != 200:
-            final = answer.status < 500 and answer.status != 429
-            raise DeliveryError(f"HTTP {answer.status}", final=final, retry_after=answer.retry_after)
-        if len(answer.body) > limits.ATTACHMENT_BYTES:
+        response = await self._request("GET", url, None, headers or {}, limits.POST_S, limits.ATTACHMENT_BYTES)
+        if response.status != 200:
+            final = response.status < 500 and response.status != 429
+            raise DeliveryError(f"HTTP {response.status}", final=final, retry_after=response.retry_after)
+        if len(response.body) > limits.ATTACHMENT_BYTES:
             raise DeliveryError(f"it is over the limit of {limits.ATTACHMENT_BYTES // limits.MIB} MiB", final=True)
-        return answer.body
+        return response.body
 
     @contextlib.asynccontextmanager
     async def socket(self, url: str) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
-        with _translated(url):
+        with _as_delivery_errors(url):
             async with self._session.ws_connect(url, heartbeat=30, proxy=_proxy(url)) as socket:
                 yield socket
 
     async def _request(
-        self, method: str, url: str, data: bytes | None, headers: Mapping[str, str], limit_s: float, most: int
+        self, method: str, url: str, data: bytes | None, headers: Mapping[str, str], timeout_s: float, max_bytes: int
     ) -> HttpResponse:
-        """Reads no further than just past `most` bytes. A redirect is not followed, because the token would go too."""
-        timeout, body = aiohttp.ClientTimeout(total=limit_s), bytearray()
-        with _translated(url):
+        """Make a request, reading only just past `max_bytes`. Follows no redirect, or the token would go too."""
+        timeout, body = aiohttp.ClientTimeout(total=timeout_s), bytearray()
+        with _as_delivery_errors(url):
             async with self._session.request(
                 method, url, data=data, headers=headers, timeout=timeout, proxy=_proxy(url), allow_redirects=False
             ) as response:
-                while len(body) <= most and (chunk := await response.content.readany()):
+                while len(body) <= max_bytes and (chunk := await response.content.readany()):
                     body += chunk
-        asked = response.headers.get("Retry-After", "")
-        wait = float(asked) if asked.isdecimal() else float(response.status == 429)
+        retry_after = response.headers.get("Retry-After", "")
+        default_wait = 1.0 if response.status == 429 else 0.0
+        wait = float(retry_after) if retry_after.isdecimal() else default_wait
         return HttpResponse(response.status, bounded_wait(wait), bytes(body))
 
 
 def bounded_wait(seconds: float) -> float:
-    return max(0.0, min(seconds, _LONGEST_RETRY_AFTER_S))
+    return max(0.0, min(seconds, _MAX_RETRY_AFTER_S))
 
 
 def _proxy(url: str) -> str | None:
@@ -95,7 +100,7 @@ def _proxy(url: str) -> str | None:
 
 
 @contextlib.contextmanager
-def _translated(url: str) -> Iterator[None]:
+def _as_delivery_errors(url: str) -> Iterator[None]:
     try:
         host = URL(url).origin().host
     except ValueError:

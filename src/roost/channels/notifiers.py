@@ -1,4 +1,4 @@
-"""The targets that only take notices: the desktop, ntfy, a webhook and a command. Each raises Trouble."""
+"""Notifiers for the desktop, ntfy, a webhook and a command. `TARGET_TYPES` names them; each raises DeliveryError."""
 
 import asyncio
 import hmac
@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 
@@ -24,41 +25,62 @@ _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/opt/homebrew/bin:/run/current-syst
 _APPLESCRIPT = ("on run argv", "display notification (item 2 of argv) with title (item 1 of argv)", "end run")
 
 
-async def notify(target: Target, notice: Notice, token: str, http: Http, environ: Mapping[str, str]) -> None:
-    folders = (with_home(folder, environ.get("HOME", "~")) for folder in target.path.split(":") if folder)
-    environ = {**environ, "PATH": ":".join((*folders, _SYSTEM_PATH))}
-    match target.kind:
-        case "ntfy":
-            server, _, topic = target.url.rpartition("/")
-            _check(await http.post(f"{server}/", _for_ntfy(topic, notice), bearer(token)))
-        case "webhook":
-            body, now = msgspec.json.encode(notice), str(int(time.time()))
-            digest = hmac.new(token.encode(), f"{now}.".encode() + body, "sha256").hexdigest()
-            _check(await http.post(target.url, body, {"Roost-Timestamp": now, "Roost-Signature": f"sha256={digest}"}))
-        case "desktop":
-            await _run(_for_desktop(notice), environ, b"")
-        case "command":
-            fields = msgspec.structs.asdict(notice) | {
-                "text": clipped(printable(notice.text), limits.NOTICE_VARIABLE_CHARS)
-            }
-            variables = {f"ROOST_NOTICE_{name.upper()}": str(value or "") for name, value in fields.items()}
-            await _run(["/bin/sh", "-c", target.command], {**environ, **variables}, msgspec.json.encode(notice) + b"\n")
+class Notification(NamedTuple):
+    """A notice for one target, with all that its notifier needs to deliver it."""
+
+    target: Target
+    notice: Notice
+    token: str
+    http: Http
+    environ: Mapping[str, str]
 
 
-def _body(notice: Notice, most: int) -> str:
-    return "\n\n".join(filter(None, (clipped(printable(notice.text), most), notice.advice))) or notice.title
+async def ntfy(notification: Notification) -> None:
+    server, _, topic = notification.target.url.rpartition("/")
+    _check(
+        await notification.http.post(f"{server}/", _ntfy_fields(topic, notification.notice), bearer(notification.token))
+    )
 
 
-def _for_ntfy(topic: str, notice: Notice) -> dict[str, object]:
-    """As JSON, so that no text goes into a header."""
-    most = limits.NTFY_BYTES
-    while len(msgspec.json.encode(message := _body(notice, most))) > limits.NTFY_BYTES:
-        most = most * 3 // 4
+async def webhook(notification: Notification) -> None:
+    body, now = msgspec.json.encode(notification.notice), str(int(time.time()))
+    digest = hmac.new(notification.token.encode(), f"{now}.".encode() + body, "sha256").hexdigest()
+    headers = {"Roost-Timestamp": now, "Roost-Signature": f"sha256={digest}"}
+    _check(await notification.http.post(notification.target.url, body, headers))
+
+
+async def desktop(notification: Notification) -> None:
+    await _run(_desktop_argv(notification.notice), _program_environ(notification), b"")
+
+
+async def command(notification: Notification) -> None:
+    notice = notification.notice
+    fields = msgspec.structs.asdict(notice) | {"text": clipped(printable(notice.text), limits.NOTICE_VARIABLE_CHARS)}
+    variables = {f"ROOST_NOTICE_{name.upper()}": str(value or "") for name, value in fields.items()}
+    environ = _program_environ(notification) | variables
+    await _run(["/bin/sh", "-c", notification.target.command], environ, msgspec.json.encode(notice) + b"\n")
+
+
+def _program_environ(notification: Notification) -> dict[str, str]:
+    home = notification.environ.get("HOME", "~")
+    folders = (with_home(folder, home) for folder in notification.target.path.split(":") if folder)
+    return {**notification.environ, "PATH": ":".join((*folders, _SYSTEM_PATH))}
+
+
+def _body(notice: Notice, max_chars: int) -> str:
+    return "\n\n".join(filter(None, (clipped(printable(notice.text), max_chars), notice.advice))) or notice.title
+
+
+def _ntfy_fields(topic: str, notice: Notice) -> dict[str, object]:
+    """Build the request for ntfy. It is JSON, so that no text goes into a header."""
+    max_chars = limits.NTFY_BYTES
+    while len(msgspec.json.encode(message := _body(notice, max_chars))) > limits.NTFY_BYTES:
+        max_chars = max_chars * 3 // 4
     priority = 3 if notice.cause in ("finished", "scheduled") else 4
     return {"topic": topic, "title": notice.title, "message": message, "priority": priority}
 
 
-def _for_desktop(notice: Notice) -> list[str]:
+def _desktop_argv(notice: Notice) -> list[str]:
     body = _body(notice, limits.DESKTOP_CHARS)
     if sys.platform == "darwin":
         return ["osascript", *(word for line in _APPLESCRIPT for word in ("-e", line)), "--", notice.title, body]
@@ -66,14 +88,14 @@ def _for_desktop(notice: Notice) -> list[str]:
     return ["notify-send", "--app-name=Roost", "--", notice.title, html.escape(body, False).replace("\\", "\\\\")]
 
 
-def _check(answer: HttpResponse) -> None:
-    if not 200 <= answer.status < 300:
-        said = answer.body[:2000].decode(errors="replace")
-        problem = f"HTTP {answer.status}: {said}" if said.strip() else f"HTTP {answer.status}"
-        raise DeliveryError(problem, final=answer.status in (400, 413, 422), retry_after=answer.retry_after)
+def _check(response: HttpResponse) -> None:
+    if not 200 <= response.status < 300:
+        output = response.body[:2000].decode(errors="replace")
+        problem = f"HTTP {response.status}: {output}" if output.strip() else f"HTTP {response.status}"
+        raise DeliveryError(problem, final=response.status in (400, 413, 422), retry_after=response.retry_after)
 
 
-async def _run(argv: Sequence[str], environ: Mapping[str, str], given: bytes) -> None:
+async def _run(argv: Sequence[str], environ: Mapping[str, str], stdin: bytes) -> None:
     try:
         process = await subprocesses.start(argv, environ, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
     except OSError as error:
@@ -81,13 +103,13 @@ async def _run(argv: Sequence[str], environ: Mapping[str, str], given: bytes) ->
             f"cannot run {argv[0]} ({error.strerror}); install it, or give its directory as path"
         ) from None
     assert process.stdin and process.stderr
-    process.stdin.write(given)
+    process.stdin.write(stdin)
     process.stdin.close()
-    said = b""
+    output = b""
     try:
         async with asyncio.timeout(limits.POST_S):
             while chunk := await process.stderr.read(limits.KIB * 64):
-                said = (said + chunk)[-2000:]
+                output = (output + chunk)[-2000:]
             await process.wait()
     except TimeoutError:
         if process.returncode is None:  # else it has only left something in the background
@@ -95,5 +117,5 @@ async def _run(argv: Sequence[str], environ: Mapping[str, str], given: bytes) ->
     finally:
         await subprocesses.end(process)
     if process.returncode:
-        last_line = said.decode(errors="replace").strip().rpartition("\n")[2]
+        last_line = output.decode(errors="replace").strip().rpartition("\n")[2]
         raise DeliveryError(f"exit code {process.returncode}: {one_line(last_line, 2000)}".removesuffix(": "))

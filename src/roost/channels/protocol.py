@@ -1,4 +1,4 @@
-"""All that a chat service or a notifier has to do, and all that it is given."""
+"""The interface of a chat service, and the types that channels and notifiers exchange with the supervisor."""
 
 from collections.abc import Awaitable, Callable
 from typing import Literal, NamedTuple, Protocol
@@ -7,11 +7,11 @@ import msgspec
 
 Button = Literal["approve", "deny"]
 
-POST_UNITS = 2800  # of UTF-16. With a heading and a footer, this fits into one message of every service.
+POST_UNITS = 2800  # UTF-16 code units. With a heading and a footer, this fits into one message of every service.
 
 
 class DeliveryError(Exception):
-    """Its text holds no token. Unless it is `final`, trying again may help."""
+    """A failed call to a service. Its text holds no token. Unless it is `final`, trying again may help."""
 
     def __init__(self, message: str, *, final: bool = False, retry_after: float = 0.0) -> None:
         super().__init__(message)
@@ -40,17 +40,30 @@ class Post(msgspec.Struct, frozen=True, omit_defaults=True):
     text: str
     exact: str = ""  # shown in a fixed width, character for character
     footer: str = ""
-    request: str = ""  # that the buttons decide
+    request: str = ""  # the id of the request that the buttons decide
     buttons: tuple[Button, ...] = ()
     quiet: bool = False
 
 
+class ChannelAccess(NamedTuple):
+    """All that a connection to a chat service depends on."""
+
+    kind: str
+    base_url: str
+    token: str
+    app_token: str  # empty unless the service needs a second token
+
+
 class IncomingFile(NamedTuple):
+    """A file that is attached to a chat message."""
+
     name: str
     fetch: Callable[[], Awaitable[bytes]]  # only called for a listed sender
 
 
-class Incoming(NamedTuple):
+class ChatMessage(NamedTuple):
+    """A message that a person wrote in a chat."""
+
     id: str  # the same each time that the service delivers this message, and unique in its chat
     sender: str
     chat: str
@@ -58,10 +71,12 @@ class Incoming(NamedTuple):
     text: str
     files: list[IncomingFile]
     replies_to: str  # the reference of a post, or nothing
-    addressed: bool  # to the bot, which not all talk in a group is
+    addressed: bool  # to the bot; in a group, not every message is
 
 
-class Press(NamedTuple):
+class ButtonPress(NamedTuple):
+    """A press of a button under a request."""
+
     sender: str
     chat: str
     request: str
@@ -69,35 +84,35 @@ class Press(NamedTuple):
 
 
 class Receiver(Protocol):
-    """What has come is on disk when these return, and only then may it be acknowledged."""
+    """Takes what a channel receives. A channel acknowledges it only after the call, when it is on disk."""
 
     def connected(self) -> None: ...
 
-    async def message(self, incoming: Incoming) -> None: ...
+    async def message(self, incoming: ChatMessage) -> None: ...
 
-    async def press(self, press: Press) -> str | None:
-        """Gives what to tell the person who pressed. A stranger is told nothing."""
+    async def press(self, press: ButtonPress) -> str | None:
+        """Act on a button, and return what to tell the person who pressed it. A stranger is told nothing."""
 
 
 class Channel(Protocol):
-    """These raise Trouble."""
+    """A client of one chat service, made from an `Http` and a `ChannelAccess`. Methods raise DeliveryError."""
 
     def interval(self, chat: str) -> float:
-        """The seconds that the service wants between two posts to this chat."""
+        """Return the seconds that the service wants between two posts to this chat."""
 
     async def identify(self) -> None:
-        """Check the token."""
+        """Check the token, and learn the bot's own identity."""
 
     async def listen(self, receiver: Receiver) -> None:
-        """Returns if the service asks for a new connection."""
+        """Pass what arrives to `receiver`. Returns if the service asks for a new connection."""
 
     async def send(self, chat: str, thread: str, post: Post) -> str:
-        """Gives the post's reference."""
+        """Send a post, and return the reference by which it can be edited or replied to."""
 
     async def edit(self, chat: str, reference: str, post: Post) -> None: ...
 
     async def show_typing(self, chat: str, thread: str) -> None: ...
 
 
-def units(text: str) -> int:
+def utf16_units(text: str) -> int:
     return len(text.encode("utf-16-le", "replace")) // 2

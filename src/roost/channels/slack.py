@@ -12,21 +12,21 @@ from msgspec import Struct, field
 from yarl import URL
 
 from roost.channels.http import Http
-from roost.channels.protocol import DeliveryError, Incoming, IncomingFile, Post, Press, Receiver
+from roost.channels.protocol import ButtonPress, ChannelAccess, ChatMessage, DeliveryError, IncomingFile, Post, Receiver
 from roost.core.text import one_line
 from roost.providers.wire import bearer
 
-_FROM_A_PERSON = ("", "file_share", "thread_broadcast")  # other subtypes are edits, joins and the like
-# These, and their variants such as restricted_action_thread_locked, are about one post.
-# Any other error may pass, or be mended by a person.
-_FINAL = (
+_HUMAN_SUBTYPES = ("", "file_share", "thread_broadcast")  # other subtypes are edits, joins and the like
+# Errors about one post, which is given up. They are prefixes, to cover restricted_action_thread_locked and the like.
+# Any other error may pass, or be fixed by a person.
+_FINAL_ERRORS = (
     *("channel_not_found", "is_archived", "not_in_channel", "restricted_action", "msg_too_long", "no_text"),
     *("invalid_blocks", "invalid_arguments", "message_not_found", "cant_update_message", "edit_window_closed"),
     *("cannot_reply_to_message", "thread_not_found", "too_many_attachments", "posting_to_general_channel_denied"),
 )
 
 
-class _Answer(Struct):
+class _ApiResult(Struct):
     ok: bool
     error: str = ""
     url: str = ""
@@ -60,7 +60,7 @@ class _Event(Struct):
     files: list[_File] = []
 
 
-class _Named(Struct):
+class _Identified(Struct):
     id: str = ""
 
 
@@ -71,24 +71,26 @@ class _Action(Struct):
 
 class _Payload(Struct):
     event: _Event | None = None
-    user: _Named = field(default_factory=_Named)
-    channel: _Named = field(default_factory=_Named)
+    user: _Identified = field(default_factory=_Identified)
+    channel: _Identified = field(default_factory=_Identified)
     actions: list[_Action] = []
 
 
 class Slack:
-    def __init__(self, http: Http, base_url: str, bot_token: str, app_token: str) -> None:
+    """The `Channel` for a Slack app."""
+
+    def __init__(self, http: Http, access: ChannelAccess) -> None:
         self._http = http
-        self._base_url = base_url
-        self._bot_token = bot_token
-        self._app_token = app_token
-        self._me = ""
+        self._base_url = access.base_url
+        self._bot_token = access.token
+        self._app_token = access.app_token
+        self._bot_id = ""
 
     def interval(self, chat: str) -> float:
         return 1.0
 
     async def identify(self) -> None:
-        self._me = (await self._call("auth.test", {})).user_id
+        self._bot_id = (await self._call("auth.test", {})).user_id
 
     async def listen(self, receiver: Receiver) -> None:
         await self.identify()
@@ -102,11 +104,11 @@ class Slack:
                 elif envelope.type == "disconnect":
                     return
                 elif envelope.envelope_id:
-                    aside = await self._take(envelope, receiver)
+                    ephemeral = await self._dispatch(envelope, receiver)
                     await socket.send_json({"envelope_id": envelope.envelope_id})
-                    if aside:
+                    if ephemeral:
                         with contextlib.suppress(DeliveryError):
-                            await self._call("chat.postEphemeral", aside)
+                            await self._call("chat.postEphemeral", ephemeral)
         raise DeliveryError("the connection to Slack was lost")
 
     async def send(self, chat: str, thread: str, post: Post) -> str:
@@ -117,27 +119,27 @@ class Slack:
         await self._call("chat.update", {"channel": chat, "ts": reference, **_content(post)})
 
     async def show_typing(self, chat: str, thread: str) -> None:
-        """Slack gives an ordinary bot no such sign."""
+        """Do nothing: Slack has no typing indicator for an ordinary bot."""
 
-    async def _take(self, envelope: _Envelope, receiver: Receiver) -> dict[str, str] | None:
-        """Gives what to tell only the person who pressed a button."""
+    async def _dispatch(self, envelope: _Envelope, receiver: Receiver) -> dict[str, str] | None:
+        """Pass an event to the receiver. For a button, return the reply that only its presser is to see."""
         try:
             payload = msgspec.convert(envelope.payload, _Payload)
         except msgspec.ValidationError:
             return None  # an event of some other shape
         if (event := payload.event) and event.type in ("message", "app_mention"):
-            if event.subtype in _FROM_A_PERSON and not event.bot_id:
+            if event.subtype in _HUMAN_SUBTYPES and not event.bot_id:
                 await receiver.message(self._incoming(event))
         elif payload.actions:
             user, chat, action = payload.user.id, payload.channel.id, payload.actions[0]
-            if told := await receiver.press(Press(user, chat, action.value, action.action_id)):
-                return {"channel": chat, "user": user, "text": html.escape(told, quote=False)}
+            if reply := await receiver.press(ButtonPress(user, chat, action.value, action.action_id)):
+                return {"channel": chat, "user": user, "text": html.escape(reply, quote=False)}
         return None
 
-    def _incoming(self, event: _Event) -> Incoming:
-        text, mentions = re.subn(rf"<@{re.escape(self._me)}(\|[^<>]*)?>", "", event.text)
+    def _incoming(self, event: _Event) -> ChatMessage:
+        text, mentions = re.subn(rf"<@{re.escape(self._bot_id)}(\|[^<>]*)?>", "", event.text)
         direct = event.channel_type == "im"
-        return Incoming(
+        return ChatMessage(
             id=event.ts,  # not the event's id: a mention comes as two events
             sender=event.user,
             chat=event.channel,
@@ -149,33 +151,33 @@ class Slack:
         )
 
     async def _download(self, file: _File) -> bytes:
-        """A bot that may not read the file is led to the sign-in page, or given that as if it were the file."""
-        if not self._keeps(file.url_private):
+        """Fetch a file. Without permission, Slack redirects to its sign-in page, or sends that as the file."""
+        if not self._is_hosted_by_slack(file.url_private):
             raise DeliveryError("it is not kept by Slack", final=True)
         advice = "check that the app has the scope files:read"
         try:
             data = await self._http.download(file.url_private, bearer(self._bot_token))
-        except DeliveryError as trouble:
-            if str(trouble).startswith(("HTTP 302", "HTTP 403")):
-                raise DeliveryError(f"{trouble}; {advice}", final=True) from None
+        except DeliveryError as error:
+            if str(error).startswith(("HTTP 302", "HTTP 403")):
+                raise DeliveryError(f"{error}; {advice}", final=True) from None
             raise
         if len(data) != file.size and re.match(rb"(?i)\s*<(!doctype )?html", data):
             raise DeliveryError(f"Slack gave a web page instead; {advice}", final=True)
         return data
 
-    def _keeps(self, url: str) -> bool:
-        """A shared file may be kept anywhere, and the token goes only to Slack."""
+    def _is_hosted_by_slack(self, url: str) -> bool:
+        """Whether a file is hosted by Slack. A shared file may be anywhere, and the token goes only to Slack."""
         try:
             return URL(url).origin() in (URL(self._base_url).origin(), URL("https://files.slack.com"))
         except ValueError:
             return False
 
-    async def _call(self, method: str, fields: dict[str, Any], token: str = "") -> _Answer:
+    async def _call(self, method: str, fields: dict[str, Any], token: str = "") -> _ApiResult:
         response = await self._http.post(f"{self._base_url}/{method}", fields, bearer(token or self._bot_token))
-        if not (answer := response.read(_Answer)).ok:
-            problem = f"Slack answered {method} with {answer.error}"
-            raise DeliveryError(problem, final=answer.error.startswith(_FINAL), retry_after=response.retry_after)
-        return answer
+        if not (result := response.read(_ApiResult)).ok:
+            problem = f"Slack answered {method} with {result.error}"
+            raise DeliveryError(problem, final=result.error.startswith(_FINAL_ERRORS), retry_after=response.retry_after)
+        return result
 
 
 def _envelope(frame: aiohttp.WSMessage) -> _Envelope:
@@ -186,6 +188,8 @@ def _envelope(frame: aiohttp.WSMessage) -> _Envelope:
 
 
 def _as_typed(text: str) -> str:
+    """Undo Slack's markup of links and its escapes, giving the text as the person typed it."""
+
     def address(link: re.Match[str]) -> str:
         url, _, label = link[1].partition("|")
         return url if not label else label if url.endswith(label) else f"{label} ({url})"
@@ -195,7 +199,7 @@ def _as_typed(text: str) -> str:
 
 
 def _content(post: Post) -> dict[str, Any]:
-    """Slack finds no markup and no mention in the text of a rich text block. `text` is only for the push notice."""
+    """Build a post as rich text blocks, in which Slack finds no markup or mention. `text` is the push notice."""
     parts = (("section", post.text), ("preformatted", post.exact), ("section", post.footer))
     elements = [
         {"type": f"rich_text_{kind}", "elements": [{"type": "text", "text": text}]} for kind, text in parts if text

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 
@@ -15,22 +15,74 @@ from roost.core.secrets import PASSWORD
 Cause = Literal["needs_person", "waiting", "finished", "failed", "cap", "scheduled"]
 
 CHAT_ID = r"-?[A-Za-z0-9]{1,30}"
-# For each kind of target, the keys that it must have and those that it may.
-_TARGET_KEYS = {
-    "desktop": ((), ("path",)),
-    "ntfy": (("url",), ("token_env",)),
-    "webhook": (("url", "token_env"), ()),
-    "command": (("command",), ("path",)),
-    "chat": (("chat",), ()),
+
+
+class ChannelType(NamedTuple):
+    """The traits of one chat service. To add a service, write a module in `channels/` and a row in `CHANNEL_TYPES`."""
+
+    # Its implementation of `Channel`, as "module:Class". It is imported on first use.
+    factory: str
+    # The defaults of its [channels] table: base_url, token_env and, if it needs a second token, app_token_env.
+    defaults: Mapping[str, str]
+    # A regular expression for the id of a user, and an example as it is written in TOML.
+    sender_pattern: str
+    sender_example: str
+    # How the ids of users and of chats begin, if a post cannot be addressed to a user's id.
+    user_prefixes: tuple[str, ...] = ()
+    chat_prefixes: tuple[str, ...] = ()
+
+
+CHANNEL_TYPES = {
+    "telegram": ChannelType(
+        "roost.channels.telegram:Telegram",
+        {"base_url": "https://api.telegram.org", "token_env": "TELEGRAM_BOT_TOKEN"},
+        sender_pattern=r"\d{1,20}",
+        sender_example="123456789",
+    ),
+    "slack": ChannelType(
+        "roost.channels.slack:Slack",
+        {"base_url": "https://slack.com/api", "token_env": "SLACK_BOT_TOKEN", "app_token_env": "SLACK_APP_TOKEN"},
+        sender_pattern=r"[UW][A-Z0-9]{1,30}",
+        sender_example='"U012AB3CD"',
+        user_prefixes=("U", "W"),
+        chat_prefixes=("D", "C"),
+    ),
 }
-_CHANNEL_DEFAULTS = {
-    "telegram": {"base_url": "https://api.telegram.org", "token_env": "TELEGRAM_BOT_TOKEN"},
-    "slack": {"base_url": "https://slack.com/api", "token_env": "SLACK_BOT_TOKEN", "app_token_env": "SLACK_APP_TOKEN"},
+
+
+class TargetType(NamedTuple):
+    """The traits of one kind of notification target."""
+
+    # The function that delivers a `Notification`, as "module:function". A chat has none, since its channel posts to it.
+    notifier: str | None
+    # The keys that its [notify] table must have, and those that it may.
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    # A regular expression that its url must match, and what to advise if it does not.
+    url_pattern: str = ""
+    url_advice: str = ""
+    # It uses the system's own notifications, which macOS shows only with the user's permission.
+    uses_desktop: bool = False
+
+
+TARGET_TYPES = {
+    "desktop": TargetType("roost.channels.notifiers:desktop", optional=("path",), uses_desktop=True),
+    "ntfy": TargetType(
+        "roost.channels.notifiers:ntfy",
+        required=("url",),
+        optional=("token_env",),
+        url_pattern=r"\w+://.+/[\w-]{1,64}",
+        url_advice="end it with the topic, as in https://ntfy.sh/TOPIC",
+    ),
+    "webhook": TargetType("roost.channels.notifiers:webhook", required=("url", "token_env")),
+    "command": TargetType("roost.channels.notifiers:command", required=("command",), optional=("path",)),
+    "chat": TargetType(None, required=("chat",)),
 }
-_SENDER_IDS = {"telegram": (r"\d{1,20}", "123456789"), "slack": (r"[UW][A-Z0-9]{1,30}", '"U012AB3CD"')}
 
 
 class Target(msgspec.Struct, frozen=True):
+    """One [notify.NAME] table: where notifications go, and which ones."""
+
     kind: str  # `desktop`, `ntfy`, `webhook`, `command` or `chat`; by default the table's name
     on: tuple[str, ...] = ("needs_person", "waiting", "finished", "failed", "cap")  # the causes; `scheduled` is one too
     group: str | None = None  # only for the agents of this group
@@ -42,6 +94,8 @@ class Target(msgspec.Struct, frozen=True):
 
 
 class ChannelConfig(msgspec.Struct, frozen=True):
+    """One [channels.NAME] table: a bot on a chat service, and who may use it."""
+
     kind: str  # `telegram` or `slack`; by default the table's name
     base_url: str  # by default the service's own
     token_env: str  # the secret or variable with the bot's token; by default `TELEGRAM_BOT_TOKEN` or `SLACK_BOT_TOKEN`
@@ -80,14 +134,16 @@ class Outgoing(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def parse_channel(name: str, row: Mapping[str, Any]) -> ChannelConfig:
-    kind = _kind(name, row, _CHANNEL_DEFAULTS)
-    channel = parse({**_CHANNEL_DEFAULTS[kind], **row, "kind": kind}, ChannelConfig)
+    kind = _kind(name, row, CHANNEL_TYPES)
+    traits = CHANNEL_TYPES[kind]
+    channel = parse({**traits.defaults, **row, "kind": kind}, ChannelConfig)
     check_url(channel.base_url, "base_url")
-    _check_variables(channel, "token_env", *["app_token_env"] * (kind == "slack"))
-    pattern, example = _SENDER_IDS[kind]
-    if not all(re.fullmatch(pattern, str(sender), re.ASCII) for sender in channel.allow):
-        fix = "`roost notify` shows the id of the last stranger who wrote"
-        raise RoostError("invalid_input", f"allow: list user ids such as {example}, since names can change; {fix}")
+    _check_variable("token_env", channel.token_env)
+    if "app_token_env" in traits.defaults:
+        _check_variable("app_token_env", channel.app_token_env)
+    if not all(re.fullmatch(traits.sender_pattern, str(sender), re.ASCII) for sender in channel.allow):
+        problem = f"allow: list user ids such as {traits.sender_example}, since names can change"
+        raise RoostError("invalid_input", f"{problem}; `roost notify` shows the id of the last stranger who wrote")
     if channel.agent and channel.blueprint:
         raise RoostError("invalid_input", "it has both agent and blueprint; keep one")
     if channel.params and not channel.blueprint:
@@ -98,11 +154,11 @@ def parse_channel(name: str, row: Mapping[str, Any]) -> ChannelConfig:
 
 
 def parse_target(name: str, row: Mapping[str, Any], channels: Mapping[str, ChannelConfig]) -> Target:
-    kind = _kind(name, {"kind": "chat", **row} if "chat" in row else row, _TARGET_KEYS)
-    needed, optional = _TARGET_KEYS[kind]
-    check_keys(row, ("kind", "on", "group", *needed, *optional))
+    kind = _kind(name, {"kind": "chat", **row} if "chat" in row else row, TARGET_TYPES)
+    traits = TARGET_TYPES[kind]
+    check_keys(row, ("kind", "on", "group", *traits.required, *traits.optional))
     target = parse({**row, "kind": kind}, Target)
-    for key in needed:
+    for key in traits.required:
         if not row.get(key, "").strip():
             raise RoostError("invalid_input", f"a target of the kind {kind} needs {key}; add it")
     for cause in set(target.on) - set(causes := get_args(Cause)):
@@ -110,23 +166,29 @@ def parse_target(name: str, row: Mapping[str, Any], channels: Mapping[str, Chann
         raise RoostError("invalid_input", f"on: there is no cause {cause[:40]!r}; {advice}")
     if target.url:
         check_url(target.url, "url")
-    if kind == "ntfy" and not re.fullmatch(r"\w+://.+/[\w-]{1,64}", target.url, re.ASCII):
-        raise RoostError("invalid_input", "url: end it with the topic, as in https://ntfy.sh/TOPIC")
+    if traits.url_pattern and not re.fullmatch(traits.url_pattern, target.url, re.ASCII):
+        raise RoostError("invalid_input", f"url: {traits.url_advice}")
     if target.token_env:
-        _check_variables(target, "token_env")
+        _check_variable("token_env", target.token_env)
     if "\0" in target.command + target.path:
         raise RoostError("invalid_input", "command and path cannot hold a NUL; take it out")
-    channel, _, chat = target.chat.partition(":")
-    if kind == "chat" and not (channel in channels and re.fullmatch(CHAT_ID, chat)):
-        raise RoostError("invalid_input", 'chat: write "CHANNEL:CHAT_ID", where [channels.CHANNEL] is in this file')
-    if kind == "chat" and channels[channel].kind == "slack" and chat[0] in "UW":
-        raise RoostError(
-            "invalid_input", "chat: that is a user; give the id of a conversation, which begins with D or C"
-        )
+    if target.chat:
+        _check_chat(target.chat, channels)
     return target
 
 
+def _check_chat(address: str, channels: Mapping[str, ChannelConfig]) -> None:
+    channel, _, chat = address.partition(":")
+    if not (channel in channels and re.fullmatch(CHAT_ID, chat)):
+        raise RoostError("invalid_input", 'chat: write "CHANNEL:CHAT_ID", where [channels.CHANNEL] is in this file')
+    traits = CHANNEL_TYPES[channels[channel].kind]
+    if chat.startswith(traits.user_prefixes):
+        fix = f"give the id of a conversation, which begins with {' or '.join(traits.chat_prefixes)}"
+        raise RoostError("invalid_input", f"chat: that is a user; {fix}")
+
+
 def _kind(name: str, row: Mapping[str, Any], kinds: Mapping[str, object]) -> str:
+    """Check an outlet's name and return its kind, which defaults to that name."""
     if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,29}", name, re.ASCII):
         raise RoostError("invalid_input", "its name must be 1 to 30 letters, digits, '_' or '-'")
     if (kind := str(row.get("kind", name)).lower()) not in kinds:
@@ -134,9 +196,8 @@ def _kind(name: str, row: Mapping[str, Any], kinds: Mapping[str, object]) -> str
     return kind
 
 
-def _check_variables(outlet: Target | ChannelConfig, *keys: str) -> None:
-    """A bad name is not repeated, since it may be the token itself."""
-    for key in keys:
-        if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,199}", name := getattr(outlet, key)) or name == PASSWORD:
-            fix = "give the name, in capitals, of a variable or a stored secret; a token never goes in this file"
-            raise RoostError("invalid_input", f"{key}: {fix}")
+def _check_variable(key: str, name: str) -> None:
+    """Check the name of a token's variable. The error does not repeat it, since it may be the token itself."""
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,199}", name) or name == PASSWORD:
+        fix = "give the name, in capitals, of a variable or a stored secret; a token never goes in this file"
+        raise RoostError("invalid_input", f"{key}: {fix}")

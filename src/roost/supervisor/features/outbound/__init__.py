@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class Outbound:
+    """Creates the `OutletManager` when it is first needed, and keeps it in step with the config."""
+
     def __init__(self, source: ConfigSource, new_manager: "Callable[[], OutletManager]") -> None:
         self._source = source
         self._new_manager = new_manager
@@ -19,14 +21,14 @@ class Outbound:
         source.reloaded.connect(self.configure)
 
     def configure(self) -> None:
-        """The config or a token may have changed. From here on, every commit adds the posts that it causes."""
+        """Apply the current config and tokens. From here on, every commit queues the posts that it causes."""
         config = self._source.config
         if self._manager or config.notify or config.channels:
             self._manager = self._manager or self._new_manager()
             self._manager.configure(serve=self._serving)
 
     def start(self) -> None:
-        """Only now may messages come in."""
+        """Start sending posts and accepting messages from chats."""
         self._serving = True
         self.configure()
 
@@ -36,17 +38,17 @@ class Outbound:
             await self._manager.close()
 
     async def warnings(self) -> list[str]:
-        """Only names, since any token may ask for the status."""
+        """Warn of failing outlets. It gives only their names, since any token may ask for the status."""
         try:
             outlets = await self._manager.outlets_now() if self._manager else []
         except RoostError:  # a damaged database must not hide that the supervisor runs
             return []
         if not (failing := [outlet.name for outlet in outlets if outlet.state == "failing"]):
             return []
-        return [f"{' and '.join(failing)} {'are' if failing[1:] else 'is'} failing; `roost notify` says why"]
+        return [f"{' and '.join(failing)} {'are' if len(failing) > 1 else 'is'} failing; `roost notify` says why"]
 
     async def manager(self) -> "OutletManager":
-        """For a person who asks, and who should hear of a broken config."""
+        """Return the manager for an API request. Reloads the config, so that a broken one is reported."""
         self._manager = self._manager or self._new_manager()
         await self._source.reload()
         return self._manager

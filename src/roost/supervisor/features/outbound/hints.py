@@ -1,4 +1,4 @@
-"""Signs of life while a turn runs for a chat. They are not worth a commit, and give way to every real post."""
+"""Shows a chat that a turn is running. Progress is not stored, and gives way to every real post."""
 
 import asyncio
 import contextlib
@@ -18,14 +18,14 @@ from roost.supervisor.features.outbound.sender import OutboxSender
 from roost.supervisor.specs.config_source import ConfigSource
 from roost.system.background import Background
 
-_BEGINS = {e.MessageStarted.type, e.FollowUpStarted.type, e.MessageResumed.type}
-_ENDS = {e.MessageEnded.type, e.TurnEnded.type, e.MessageBlocked.type, e.RequestOpened.type}
-_FIRST_S = 1.0  # a quick reply needs no sign
-_EVERY_S = 4.0  # "typing" lasts for 5
+_START_EVENTS = {e.MessageStarted.type, e.FollowUpStarted.type, e.MessageResumed.type}
+_END_EVENTS = {e.MessageEnded.type, e.TurnEnded.type, e.MessageBlocked.type, e.RequestOpened.type}
+_FIRST_DELAY_S = 1.0  # a quick reply needs no indicator
+_INTERVAL_S = 4.0  # "typing" lasts for 5
 _CALLS_SHOWN = 5
 
 
-class _Turn:
+class _TurnProgress:
     task: asyncio.Task[None]
 
     def __init__(self) -> None:
@@ -34,7 +34,9 @@ class _Turn:
         self.reference = ""
 
 
-class Hints:
+class ProgressReporter:
+    """Shows the typing indicator and the latest tool calls of each turn that came from a chat."""
+
     def __init__(
         self, store: Store, source: ConfigSource, connections: Mapping[str, ChannelConnection], sender: OutboxSender
     ) -> None:
@@ -42,7 +44,7 @@ class Hints:
         self._source = source
         self._connections = connections
         self._sender = sender
-        self._turns: dict[str, _Turn] = {}
+        self._turns: dict[str, _TurnProgress] = {}
         self._background = Background()
 
     async def close(self) -> None:
@@ -52,30 +54,30 @@ class Hints:
         if not (message_id := event.message_id):
             return
         turn = self._turns.get(message_id)
-        if event.type in _BEGINS and not turn and self._connections:
-            turn = self._turns[message_id] = _Turn()
-            turn.task = self._background.start(self._accompany(message_id, turn))
+        if event.type in _START_EVENTS and not turn and self._connections:
+            turn = self._turns[message_id] = _TurnProgress()
+            turn.task = self._background.start(self._report(message_id, turn))
         elif turn and event.type == e.ToolStarted.type and isinstance(started := event.payload, e.ToolStarted):
             turn.calls.append(one_line(started.hint, 200))
-        elif turn and event.type in _ENDS and not getattr(event.payload, "automatic", False):
+        elif turn and event.type in _END_EVENTS and not getattr(event.payload, "automatic", False):
             self._turns.pop(message_id).task.cancel()
 
-    async def _accompany(self, message_id: str, turn: _Turn) -> None:
+    async def _report(self, message_id: str, turn: _TurnProgress) -> None:
         def read(db: Queries) -> Address | None:
             message = db.message(message_id)
             return origin_of(db, message, self._source.config) if message and not message.parent_id else None
 
-        await asyncio.sleep(_FIRST_S)
+        await asyncio.sleep(_FIRST_DELAY_S)
         origin = await self._store.read(read)
         while origin and (connection := self._connections.get(origin.lane.partition(":")[0])):
             if self._source.config.channels[connection.name].progress and not self._sender.is_busy(origin.lane):
                 with contextlib.suppress(DeliveryError):
                     await _show(connection, origin, turn)
-            await asyncio.sleep(_EVERY_S)
+            await asyncio.sleep(_INTERVAL_S)
 
 
-async def _show(connection: ChannelConnection, origin: Address, turn: _Turn) -> None:
-    """One post lists the latest calls. It claims nothing of the present, so a crash cannot make it untrue."""
+async def _show(connection: ChannelConnection, origin: Address, turn: _TurnProgress) -> None:
+    """Show typing, and update the post of latest calls. That post lists only the past, so it survives a crash."""
 
     async def list_calls(channel: Channel) -> None:
         if turn.reference:
@@ -85,6 +87,6 @@ async def _show(connection: ChannelConnection, origin: Address, turn: _Turn) -> 
         turn.shown = post.exact
 
     chat, post = origin.lane.partition(":")[2], Post("", "\n".join(turn.calls), quiet=True)
-    if post.exact != turn.shown and connection.wait_for(chat) <= 0:
+    if post.exact != turn.shown and connection.delay_for(chat) <= 0:
         await connection.paced(chat, list_calls)
     await connection.paced(chat, lambda channel: channel.show_typing(chat, origin.thread), is_post=False)

@@ -1,9 +1,9 @@
-"""What becomes of a message or a button press from a chat. Nothing of a stranger's gets past the first line."""
+"""Handles messages and button presses from chats. The sender is checked before anything else is done."""
 
 import asyncio
 import time
 
-from roost.channels.protocol import DeliveryError, Incoming, IncomingFile, Press
+from roost.channels.protocol import ButtonPress, ChatMessage, DeliveryError, IncomingFile
 from roost.config.outlets import ChannelConfig
 from roost.core import events as e
 from roost.core import limits
@@ -30,6 +30,8 @@ _FETCH_WAITS_S = (0.5, 2.0)
 
 
 class InboundHandler:
+    """Turns what allowed people send in a chat into messages, answers and decisions."""
+
     def __init__(
         self,
         store: Store,
@@ -49,53 +51,49 @@ class InboundHandler:
         self._requests = requests
         self._sender = sender
 
-    async def message(self, channel: str, incoming: Incoming) -> None:
-        """Raises RoostError if not even a refusal could be committed."""
+    async def message(self, channel: str, incoming: ChatMessage) -> None:
+        """Deliver a chat message, or reply why not. Raises RoostError if not even that could be committed."""
         if not (config := await self._admit(channel, incoming.sender, incoming.chat)):
             return
         origin, key = origins.address(channel, incoming.chat, incoming.thread), origins.key_for(channel, incoming)
-        name = origins.own_agent(channel, incoming.chat) if config.blueprint else config.agent
+        name = origins.agent_name_for(channel, incoming.chat) if config.blueprint else config.agent
 
-        def look(db: Queries) -> tuple[AgentRow | None, bool, bool, bool]:
+        def read(db: Queries) -> tuple[AgentRow | None, bool, bool, bool]:
             agent, outbox = db.agent_named(name) if name else None, Outbox(db)
             is_repeat = outbox.has(origin.outlet, key) or bool(agent and db.message_keyed(agent.id, key))
             is_known = incoming.sender in outbox.senders_in(origin.lane)
             return agent, is_repeat, bool(outbox.open_questions(origin.lane)), is_known
 
-        agent, is_repeat, is_asked, is_known = await self._store.read(look)
+        agent, is_repeat, has_questions, is_known = await self._store.read(read)
         if incoming.addressed and not is_known:  # or not even a refusal could be posted there
             await self._store.write(lambda db: Outbox(db).keep_sender(origin.lane, incoming.sender))
         try:
-            if is_repeat or (is_asked and await self._answer(origin, key, incoming)) or not incoming.addressed:
+            if is_repeat:
+                return
+            was_answer = has_questions and await self._answer(origin, key, incoming)
+            if was_answer or not incoming.addressed:
                 return
             if not (incoming.text or incoming.files):
                 raise RoostError("invalid_input", "only text, pictures and files can be read")
             if name and config.blueprint and not agent:
                 await self._agents.create(name, {"blueprint": config.blueprint, "params": config.params}, None)
                 agent = await self._store.read(lambda db: db.agent_named(name))
-            if problem := problem_with(config, agent) or (not name and "this channel only brings notifications"):
+            if problem := binding_problem(config, agent):
                 raise RoostError("invalid_input", problem)
+            if not name:
+                raise RoostError("invalid_input", "this channel only brings notifications")
             assert agent
             uploads = [await _fetch(file) for file in incoming.files[: limits.ATTACHMENTS + 1]]
             chat = MAIN_CHAT if agent.kind_traits.runs_in_worker else origin.lane
-            receipt = await self._inbox.send(
-                agent.name,
-                IncomingMessage(
-                    incoming.text or "[No text]",
-                    key,
-                    uploads,
-                    chat,
-                    by_roost=not incoming.text and agent.kind_traits.has_screen,
-                ),
-                None,
-                None,
-            )
+            by_roost = not incoming.text and agent.kind_traits.has_screen
+            message = IncomingMessage(incoming.text or "[No text]", key, uploads, chat, by_roost=by_roost)
+            receipt = await self._inbox.send(agent.name, message, None, None)
             if receipt.status == "queued" and receipt.needs_a_person:
-                await self._remark(origin, key, f"[Queued: {agent.name} is waiting on {receipt.waiting_on}]")
+                await self._reply(origin, key, f"[Queued: {agent.name} is waiting on {receipt.waiting_on}]")
         except RoostError as error:
-            await self._remark(origin, key, f"[Not delivered: {error}]")
+            await self._reply(origin, key, f"[Not delivered: {error}]")
 
-    async def press(self, channel: str, press: Press) -> str | None:
+    async def press(self, channel: str, press: ButtonPress) -> str | None:
         if not await self._admit(channel, press.sender, press.chat):
             return None
         rows = await self._store.read(lambda db: Outbox(db).of_request(press.request))
@@ -111,39 +109,41 @@ class InboundHandler:
         return f"{request.status.title()}."
 
     async def _admit(self, channel: str, sender: str, chat: str) -> ChannelConfig | None:
-        await self._source.refresh()  # someone may just have been struck off
+        """Return the channel's config if the sender is allowed. Otherwise remember them as a stranger."""
+        await self._source.refresh()  # someone may just have been removed from `allow`
         if (config := self._source.config.channels.get(channel)) and sender in config.allow:
             return config
         self.strangers[channel] = one_line(sender, 40), one_line(chat, 40), time.time()
         return None
 
-    async def _answer(self, origin: Address, key: str, incoming: Incoming) -> bool:
-        """Whether it was the answer to a question. The remark that says so also marks it as heard."""
+    async def _answer(self, origin: Address, key: str, incoming: ChatMessage) -> bool:
+        """Use a message as the answer to an open question, if it is one. The confirmation marks it handled."""
 
         def answer(db: Transaction) -> bool:
             asked = _questions_for(Outbox(db).open_questions(origin.lane), origin, incoming)
             if len(asked) > 1:
                 raise RoostError("conflict", "several questions are open here; reply to the one that you mean")
-            if request := db.request(asked.pop()) if asked else None:
+            request = db.request(asked.pop()) if asked else None
+            if request:
                 limits.check_message(incoming.text)
                 posting.warn_of_masked_answer(db, request.message, text)
                 endings.close_request(db, request, e.RequestClosed(request.id, "answered", text))
-                _remark(db, origin, key, f"[Passed on to {request.agent}]")
+                _reply(db, origin, key, f"[Passed on to {request.agent}]")
             return request is not None
 
         if incoming.files or not incoming.text or command_in(incoming.text, hosted=False):
             return False
         text = self._redactor.mask(incoming.text)
-        await self._sender.settled(origin.lane)
+        await self._sender.wait_until_recorded(origin.lane)
         return await self._store.write(answer)
 
-    async def _remark(self, origin: Address, key: str, text: str) -> None:
-        await self._store.write(lambda db: _remark(db, origin, key, self._redactor.mask(text)))
+    async def _reply(self, origin: Address, key: str, text: str) -> None:
+        await self._store.write(lambda db: _reply(db, origin, key, self._redactor.mask(text)))
         self._sender.wake()
 
 
-def problem_with(config: ChannelConfig, agent: AgentRow | None) -> str | None:
-    """With the agent that a channel is bound to by name."""
+def binding_problem(config: ChannelConfig, agent: AgentRow | None) -> str | None:
+    """Say what is wrong with the agent that a channel is bound to by name, if anything."""
     if config.agent and not agent:
         return f"there is no agent {config.agent}; make it with `roost create {config.agent}`"
     if config.agent and agent and agent.kind_traits.runs_in_worker:
@@ -152,8 +152,8 @@ def problem_with(config: ChannelConfig, agent: AgentRow | None) -> str | None:
     return None
 
 
-def _questions_for(rows: list[PostRow], origin: Address, incoming: Incoming) -> set[str]:
-    """A reply says which it means. Else only one that came of this very conversation can be meant."""
+def _questions_for(rows: list[PostRow], origin: Address, incoming: ChatMessage) -> set[str]:
+    """Find the questions that a message may answer: the one it replies to, else those of its thread."""
     shown = [row for row in rows if row.state == "sent" and row.request_id]
     meant = [row for row in shown if row.reference == incoming.replies_to]
     if not meant and (incoming.addressed or (origin.thread and origin.thread == incoming.replies_to)):
@@ -161,18 +161,18 @@ def _questions_for(rows: list[PostRow], origin: Address, incoming: Incoming) -> 
     return {row.request_id for row in meant if row.request_id}
 
 
-def _remark(db: Transaction, origin: Address, key: str, text: str) -> None:
+def _reply(db: Transaction, origin: Address, key: str, text: str) -> None:
     Outbox(db).add(origin, key, wording.encoded(wording.plain(text)))
 
 
 async def _fetch(file: IncomingFile) -> Upload:
-    """Not for long, since every later message waits for this one."""
+    """Download an attachment, retrying only briefly, since every later message waits for this one."""
     waits = list(_FETCH_WAITS_S)
     while True:
         try:
             return Upload(file.name, await file.fetch())
-        except DeliveryError as trouble:
-            if trouble.final or not waits or trouble.retry_after > limits.POST_S:
-                problem = f"{one_line(file.name, 80)} could not be fetched ({trouble}); send it again"
+        except DeliveryError as error:
+            if error.final or not waits or error.retry_after > limits.POST_S:
+                problem = f"{one_line(file.name, 80)} could not be fetched ({error}); send it again"
                 raise RoostError("unavailable", problem) from None
-            await asyncio.sleep(max(waits.pop(0), trouble.retry_after))
+            await asyncio.sleep(max(waits.pop(0), error.retry_after))

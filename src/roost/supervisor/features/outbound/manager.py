@@ -1,4 +1,4 @@
-"""Keeps the outlets in step with the config, carries posts to them, and says how they are doing."""
+"""Keeps the outlets in step with the config, delivers posts to them, and reports their health."""
 
 import asyncio
 import contextlib
@@ -7,13 +7,14 @@ import sys
 import time
 import traceback
 from functools import partial
+from pkgutil import resolve_name
 
 import msgspec
 
 from roost.channels.http import Http
-from roost.channels.notifiers import notify
+from roost.channels.notifiers import Notification
 from roost.channels.protocol import DeliveryError, Notice, Post
-from roost.config.outlets import ChannelConfig, Outgoing, Outlet, Target
+from roost.config.outlets import TARGET_TYPES, ChannelConfig, Outgoing, Outlet, Target
 from roost.core import limits
 from roost.core.environ import for_commands, for_keyring
 from roost.core.errors import RoostError, suggest
@@ -26,8 +27,8 @@ from roost.store.rows import EventRow
 from roost.store.store import Store
 from roost.supervisor.features.outbound import origins, wording, writer
 from roost.supervisor.features.outbound.connection import ChannelConnection, access
-from roost.supervisor.features.outbound.hints import Hints
-from roost.supervisor.features.outbound.inbound import InboundHandler, problem_with
+from roost.supervisor.features.outbound.hints import ProgressReporter
+from roost.supervisor.features.outbound.inbound import InboundHandler, binding_problem
 from roost.supervisor.features.outbound.sender import OutboxSender
 from roost.supervisor.features.outbound.tokens import OutletTokens
 from roost.supervisor.fleet.agents import Agents
@@ -40,12 +41,14 @@ from roost.supervisor.specs.secrets import Secrets
 from roost.system import macos
 from roost.system.background import Background
 
-_TO_CONNECT_S = 3.0
+_CONNECT_TIMEOUT_S = 3.0
 
 log = logging.getLogger(__name__)
 
 
 class OutletManager:
+    """Runs the notification targets and chat channels of the config. It is the outbox's `PostTransport`."""
+
     def __init__(
         self,
         store: Store,
@@ -68,21 +71,24 @@ class OutletManager:
         self._listeners: dict[str, asyncio.Task[None]] = {}
         self._sender = OutboxSender(store, self)
         self._inbound = InboundHandler(store, source, keyring.redactor, agents, inbox, requests, self._sender)
-        self._hints = Hints(store, source, self._connections, self._sender)
+        self._progress = ProgressReporter(store, source, self._connections, self._sender)
         self._background = Background()
-        self._in_force: object = None  # None until it serves
+        self._applied: object = None  # the settings in force; None until it serves
         feed.listen(self._on_event)
 
     def configure(self, *, serve: bool) -> None:
+        """Have commits queue their posts. With `serve`, also reconnect the channels that have changed."""
         config = self._source.config
         self._store.derive = (
-            partial(writer.tell, config, self._keyring.redactor.mask) if config.notify or config.channels else None
+            partial(writer.queue_posts, config, self._keyring.redactor.mask)
+            if config.notify or config.channels
+            else None
         )
         accesses = {name: access(channel, self._tokens) for name, channel in config.channels.items()}
-        wanted = accesses, config.notify, [self._token_or_trouble(target) for target in config.notify.values()]
-        if not serve or wanted == self._in_force:
+        wanted = accesses, config.notify, [self._token_or_error(target) for target in config.notify.values()]
+        if not serve or wanted == self._applied:
             return
-        self._in_force = wanted
+        self._applied = wanted
         for name in [name for name, connection in self._connections.items() if connection.access != accesses.get(name)]:
             del self._connections[name]
             self._listeners.pop(name).cancel()
@@ -91,36 +97,32 @@ class OutletManager:
                 name, config.channels[name], self._tokens, self._http, self._inbound
             )
             self._listeners[name] = self._background.start(self._connections[name].listen())
-        self._sender.hurry()
+        self._sender.retry_now()
 
     async def close(self) -> None:
-        self._in_force = None
+        self._applied = None
         await self._background.cancel()
-        await self._hints.close()
+        await self._progress.close()
         await self._sender.close()
         await self._http.close()
 
     async def outlets(self) -> list[Outlet]:
+        """List the outlets, after giving new connections a moment to succeed or fail."""
+        attempts = [connection.has_tried.wait() for connection in self._connections.values()]
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(
-                asyncio.gather(*(connection.has_tried.wait() for connection in self._connections.values())),
-                _TO_CONNECT_S,
-            )
+            await asyncio.wait_for(asyncio.gather(*attempts), _CONNECT_TIMEOUT_S)
         return await self.outlets_now()
 
     async def outlets_now(self) -> list[Outlet]:
         config, connections = self._source.config, dict(self._connections)
-        troubles = {name: self._token_or_trouble(target)[1] for name, target in config.notify.items()}
+        token_errors = {name: self._token_or_error(target)[1] for name, target in config.notify.items()}
 
         def read(db: Queries) -> list[Outlet]:
-            return [
-                *(_target(db, name, target, troubles[name]) for name, target in config.notify.items()),
-                *(
-                    self._channel(db, channel, connections[name])
-                    for name, channel in config.channels.items()
-                    if name in connections
-                ),
-            ]
+            outlets = [_target_health(db, name, target, token_errors[name]) for name, target in config.notify.items()]
+            for name, channel in config.channels.items():
+                if name in connections:
+                    outlets.append(self._channel_health(db, channel, connections[name]))
+            return outlets
 
         return await self._store.read(read)
 
@@ -128,30 +130,29 @@ class OutletManager:
         return await self._store.read(lambda db: [_outgoing(row) for row in Outbox(db).newest(last)])
 
     async def test(self, which: str | None) -> list[Outlet]:
-        """Ahead of the queue, and tried once. A channel only has its token checked, since it has no chat of its own."""
+        """Send one test post to each target, ahead of the queue. A channel has no chat, so only its token is tried."""
         config = self._source.config
         names = [*(f"notify.{name}" for name in config.notify), *(f"channels.{name}" for name in config.channels)]
         chosen = [name for name in names if which in (None, name, name.partition(".")[2])]
         if not chosen:
             advice = suggest(which or "", names, "add [notify.NAME] or [channels.NAME] to config.toml")
-            raise RoostError(
-                "not_found", f"there is no target or channel {repr(which[:80]) if which else 'yet'}; {advice}"
-            )
-        errors = dict(zip(chosen, await asyncio.gather(*map(self._try, chosen)), strict=True))
-        self._sender.hurry()
+            missing = repr(which[:80]) if which else "yet"
+            raise RoostError("not_found", f"there is no target or channel {missing}; {advice}")
+        errors = dict(zip(chosen, await asyncio.gather(*map(self._test_one, chosen)), strict=True))
+        self._sender.retry_now()
         return [_after_test(outlet, errors[outlet.name]) for outlet in await self.outlets() if outlet.name in errors]
 
     async def serves(self, address: Address) -> bool:
-        """Someone may have been struck off while a post waited."""
+        """Whether an address may still be posted to. Its user may have been removed while a post waited."""
         config, (channel, _, chat) = self._source.config, address.lane.partition(":")
         is_listed = not chat or await self._store.read(lambda db: origins.is_served(db, config, channel, chat))
         return is_listed and self._is_configured(address)
 
-    def wait_for(self, address: Address) -> float:
+    def delay_for(self, address: Address) -> float:
         channel, _, chat = address.lane.partition(":")
-        return self._connections[channel].wait_for(chat) if chat else 0.0
+        return self._connections[channel].delay_for(chat) if chat else 0.0
 
-    async def carry(self, address: Address, body: str, replacing: str | None) -> str | None:
+    async def deliver(self, address: Address, body: str, replacing: str | None) -> str | None:
         channel, _, chat = address.lane.partition(":")
         try:
             if not self._is_configured(address):
@@ -160,18 +161,19 @@ class OutletManager:
                 target = self._source.config.notify[address.outlet.partition(".")[2]]
                 environ = for_commands(self._environments.default) | for_keyring(self._environments.offered)
                 notice = msgspec.json.decode(body, type=Notice)
-                await notify(target, notice, self._tokens.get(target.token_env), self._http, environ)
+                notifier = resolve_name(TARGET_TYPES[target.kind].notifier or "")
+                await notifier(Notification(target, notice, self._tokens.get(target.token_env), self._http, environ))
                 return None
             connection, post = self._connections[channel], wording.decoded(body)
             if replacing:
                 await connection.paced(chat, lambda service: service.edit(chat, replacing, post))
                 return None
             return await connection.paced(chat, lambda service: service.send(chat, address.thread, post))
-        except DeliveryError as trouble:
+        except DeliveryError as failure:
             raise DeliveryError(
-                self._tokens.shown(trouble), final=trouble.final, retry_after=trouble.retry_after
+                self._tokens.describe(failure), final=failure.final, retry_after=failure.retry_after
             ) from None
-        except Exception as error:  # or this post would hold up its lane for ever, and show no error
+        except Exception as error:  # or this post would block its queue for ever, and show no error
             log.error("a post to %s crashed: %s", address.outlet, self._keyring.redactor.mask(traceback.format_exc()))
             raise DeliveryError(f"a bug in Roost ({type(error).__name__}); see roost.log", final=True) from None
 
@@ -185,59 +187,62 @@ class OutletManager:
         if not self._store.derive:
             return
         if event.type == STALLED and msgspec.json.decode(event.data).get("reason"):
-            self._background.start(self._tell_of_stall(event))
-        elif self._in_force:
-            self._hints.on_event(event)
-            if event.type in writer.TELLING:
+            self._background.start(self._queue_stall_posts(event))
+        elif self._applied:
+            self._progress.on_event(event)
+            if event.type in writer.POSTING_EVENTS:
                 self._sender.wake()
 
-    async def _tell_of_stall(self, event: EventRow) -> None:
-        await self._store.write(partial(writer.tell_of_stall, self._source.config, self._keyring.redactor.mask, event))
-        if self._in_force:
+    async def _queue_stall_posts(self, event: EventRow) -> None:
+        await self._store.write(
+            partial(writer.queue_stall_posts, self._source.config, self._keyring.redactor.mask, event)
+        )
+        if self._applied:
             self._sender.wake()
 
-    def _token_or_trouble(self, target: Target) -> tuple[str, str | None]:
+    def _token_or_error(self, target: Target) -> tuple[str, str | None]:
         try:
             return self._tokens.get(target.token_env), None
-        except DeliveryError as trouble:
-            return "", str(trouble)
+        except DeliveryError as failure:
+            return "", str(failure)
 
-    async def _try(self, outlet: str) -> str | None:
-        """Gives the error."""
+    async def _test_one(self, outlet: str) -> str | None:
+        """Test one outlet, and return its error, if any."""
         table, _, name = outlet.partition(".")
         if table == "channels":
             try:
                 await self._connections[name].channel.identify()
-            except DeliveryError as trouble:
-                return self._tokens.shown(trouble)
+            except DeliveryError as failure:
+                return self._tokens.describe(failure)
             return None
         to, text = writer.address_of(name, self._source.config), f"If you can read this, {outlet} works."
         notice = Notice(id=new_id("n"), cause="test", time=time.time(), title="Roost: a test", text=text)
         body = msgspec.json.encode(notice if to.lane == outlet else Post(f"{notice.title}\n{text}")).decode()
         error = None
         try:
-            await asyncio.wait_for(self.carry(to, body, None), limits.POST_S + 1)
-        except (DeliveryError, TimeoutError) as trouble:
-            error = str(trouble) or "the service has asked for a longer pause; try again later"
+            await asyncio.wait_for(self.deliver(to, body, None), limits.POST_S + 1)
+        except (DeliveryError, TimeoutError) as failure:
+            error = str(failure) or "the service has asked for a longer pause; try again later"
         await self._store.write(lambda db: Outbox(db).add_tried(to, notice.id, body, error))
         return error
 
-    def _channel(self, db: Queries, config: ChannelConfig, connection: ChannelConnection) -> Outlet:
+    def _channel_health(self, db: Queries, config: ChannelConfig, connection: ChannelConnection) -> Outlet:
         health = Outbox(db).health(outlet := f"channels.{connection.name}")
         notes = [] if config.allow else ["allow is empty, so no one is served"]
         if (stranger := self._inbound.strangers.get(connection.name)) and stranger[0] not in config.allow:
             sender, chat, when = stranger
             notes.append(f"ignored user {sender} in the chat {connection.name}:{chat} {time.time() - when:.0f} s ago")
-        error = connection.error or problem_with(config, db.agent_named(config.agent or "")) or health.error
-        return _outlet(
-            outlet, config.kind, "ok" if connection.has_tried.is_set() else "connecting", error, notes, health
-        )
+        error = connection.error or binding_problem(config, db.agent_named(config.agent or "")) or health.error
+        state = "ok" if connection.has_tried.is_set() else "connecting"
+        return _outlet(outlet, config.kind, state, error, notes, health)
 
 
-def _target(db: Queries, name: str, target: Target, trouble: str | None) -> Outlet:
+def _target_health(db: Queries, name: str, target: Target, token_error: str | None) -> Outlet:
     health = Outbox(db).health(outlet := f"notify.{name}")
-    notes = [macos.NOTIFICATIONS] if target.kind == "desktop" and sys.platform == "darwin" else []
-    return _outlet(outlet, target.kind, "ok" if health.last_sent else "untried", trouble or health.error, notes, health)
+    notes = [macos.NOTIFICATIONS] if TARGET_TYPES[target.kind].uses_desktop and sys.platform == "darwin" else []
+    return _outlet(
+        outlet, target.kind, "ok" if health.last_sent else "untried", token_error or health.error, notes, health
+    )
 
 
 def _outlet(name: str, kind: str, state: str, error: str | None, notes: list[str], health: OutletHealth) -> Outlet:

@@ -1,4 +1,4 @@
-"""The tokens of outlets, by name: a stored secret, else a variable that a client has shown."""
+"""Finds the token of an outlet by name: a stored secret, else a variable that a client has offered."""
 
 import re
 
@@ -13,13 +13,15 @@ _SCOPE = "outlets"  # in the keyring, which carries them across a restart
 
 
 class OutletTokens:
+    """Looks up the tokens of outlets, and has each one redacted from then on."""
+
     def __init__(self, environments: ClientEnvironments, secrets: Secrets, keyring: Keyring) -> None:
         self._environments = environments
         self._secrets = secrets
         self._keyring = keyring
 
     def get(self, name: str) -> str:
-        """Raises Trouble. An outlet that names no token has none."""
+        """Return the token of this name, or "" for no name. Raises DeliveryError if it is missing or unusable."""
         if not name:
             return ""
         if offered := self._environments.offered.get(name, "").strip():
@@ -29,13 +31,12 @@ class OutletTokens:
             if name in self._keyring.redactor.locked:
                 raise DeliveryError(f"{name} is stored, but {self._keyring.redactor.locked[name]}")
             raise DeliveryError(f"{name} is not set; run `roost secret set {name}`, or export it and run `roost up`")
-        self._keyring.redactor.add_in_every_form(
-            token, token.rpartition(":")[2]
-        )  # a URL may spell Telegram's colon another way
+        # The part after a colon is added by itself, since a URL may spell the colon another way.
+        self._keyring.redactor.add_in_every_form(token, token.rpartition(":")[2])
         if not re.fullmatch(r"[!-~]+", token):
             raise DeliveryError(f"{name} holds spaces or characters that no token has; set it again")
         return token
 
-    def shown(self, error: Exception) -> str:
-        """A service may repeat what it was sent."""
+    def describe(self, error: Exception) -> str:
+        """Return an error's text with secrets masked, since a service may repeat what it was sent."""
         return one_line(self._keyring.redactor.mask(str(error)), 300)

@@ -1,8 +1,8 @@
-"""Text, cut into the posts of a chat."""
+"""Formats text and requests as chat posts, split to fit a service's limit."""
 
 import msgspec
 
-from roost.channels.protocol import POST_UNITS, Button, Post, units
+from roost.channels.protocol import POST_UNITS, Button, Post, utf16_units
 from roost.core import limits
 from roost.core.events import RequestClosed, RequestOpened
 from roost.core.text import clipped, printable, printable_lines
@@ -11,20 +11,19 @@ _OUTCOMES = {"closed": "Dealt with in its terminal.", "expired": "Expired: its m
 
 
 def plain(text: str, rest: str = "") -> list[Post]:
-    """`rest` says where to find what is too long even for several posts."""
+    """Split text into posts. `rest` says where to find what is too long even for several."""
     shown = printable_lines(clipped(text, limits.CHAT_REPLY_CHARS, rest))
     return [Post(part) for part in map(str.rstrip, _split(shown.strip())) if part]
 
 
-def asking(title: str, text: str, request: RequestOpened) -> list[Post]:
-    """The buttons come last, and Approve only if all that it would approve is above it."""
+def for_request(title: str, text: str, request: RequestOpened) -> list[Post]:
+    """Format a request as posts. The buttons come last, and Approve only if all that it approves is shown."""
     shown = printable(text[: limits.CHAT_REQUEST_CHARS + 1]) or " "
     buttons: tuple[Button, ...] = ("approve", "deny") if request.kind == "approval" else ("deny",)
     footer = "Reply to this message to answer." if request.kind == "question" else ""
     if len(shown) > limits.CHAT_REQUEST_CHARS:
-        footer = f"This is only the beginning of {len(text):,} characters; `roost requests` shows all. " + (
-            footer or f"It cannot be approved here: use `roost approve {request.request}`."
-        )
+        advice = footer or f"It cannot be approved here: use `roost approve {request.request}`."
+        footer = f"This is only the beginning of {len(text):,} characters; `roost requests` shows all. {advice}"
         return [Post(title, _split(shown)[0], footer, request.request, ("deny",))]
     *first, last = _split(shown)
     if not first:
@@ -35,7 +34,8 @@ def asking(title: str, text: str, request: RequestOpened) -> list[Post]:
     return [*posts, Post(f"{title} (part {count} of {count})", last, footer, request.request, buttons)]
 
 
-def settled(post: Post, closed: RequestClosed) -> Post:
+def with_outcome(post: Post, closed: RequestClosed) -> Post:
+    """Return a request's post with the outcome in place of its buttons."""
     return Post(post.text, post.exact, _OUTCOMES.get(closed.outcome, f"{closed.outcome.title()}."))
 
 
@@ -48,11 +48,11 @@ def decoded(body: str) -> Post:
 
 
 def _split(text: str) -> list[str]:
-    """After a line or a word where that wastes little. The parts add up to the whole."""
+    """Split text to fit posts, after a line or a word where that wastes little. The parts add up to the whole."""
     parts = []
     while text:
         size = POST_UNITS
-        while (over := units(text[:size]) - POST_UNITS) > 0:
+        while (over := utf16_units(text[:size]) - POST_UNITS) > 0:
             size -= (over + 1) // 2
         if size < len(text):
             size = text.rfind("\n", size // 2, size) + 1 or text.rfind(" ", size // 2, size) + 1 or size

@@ -1,4 +1,4 @@
-"""Fills the outbox, in the commit of the event that is the cause. So none is lost, and no old one is told."""
+"""Queues posts in the same transaction as their event, so a crash cannot lose one and no old event is posted."""
 
 import logging
 import sqlite3
@@ -17,10 +17,10 @@ from roost.store.outbox import Address, Outbox
 from roost.store.rows import EventRow, MessageRow
 from roost.store.transaction import Transaction
 from roost.supervisor.features.outbound import wording
-from roost.supervisor.features.outbound.causes import News, news_of, pause_after
+from roost.supervisor.features.outbound.causes import Alert, alert_for, schedule_pause_note
 from roost.supervisor.features.outbound.origins import origin_of
 
-TELLING = {
+POSTING_EVENTS = {
     *(e.RequestOpened.type, e.RequestClosed.type, e.MessageBlocked.type, e.StateChanged.type),
     *(e.MessageTold.type, e.TurnEnded.type, e.MessageEnded.type),
     *(e.ProgramRestarting.type, e.ProgramExited.type, e.AgentRaised.type, e.ScheduleAdded.type, e.ScheduleMoved.type),
@@ -29,28 +29,31 @@ TELLING = {
 log = logging.getLogger(__name__)
 
 
-def tell(config: Config, mask: Callable[[str], str], db: Transaction) -> None:
-    """Runs on the store's thread, after each change."""
+def queue_posts(config: Config, mask: Callable[[str], str], db: Transaction) -> None:
+    """Queue the posts for a transaction's events. Runs on the store's thread, after each change."""
     for event in db.emitted:
-        if event.type in TELLING:
+        if event.type in POSTING_EVENTS:
             try:
-                _OutboxWriter(config, mask, db).tell(event, event.payload)
+                _OutboxWriter(config, mask, db).handle(event, event.payload)
             except Exception as error:  # a bug here must not cost the work itself
                 if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
                     raise  # the disk or the file has failed, and SQLite may have rolled back
                 log.exception("event %s could not be posted", event.seq)
 
 
-def tell_of_stall(config: Config, mask: Callable[[str], str], stalled: EventRow, db: Transaction) -> None:
-    """A program that needs a person before it can take a message leaves no event. Each supervisor finds that anew."""
+def queue_stall_posts(config: Config, mask: Callable[[str], str], stalled: EventRow, db: Transaction) -> None:
+    """Queue the posts for a program that needs a person before it can take a message.
+
+    Such a stall leaves no event in the log, and each supervisor finds it anew.
+    """
     if (message := db.message(stalled.message_id or "")) and not message.ended_at:
         data = msgspec.json.decode(stalled.data)
         blocked = e.MessageBlocked(data["reason"], data["error"])
-        _OutboxWriter(config, mask, db).tell(stalled, blocked)
+        _OutboxWriter(config, mask, db).handle(stalled, blocked)
 
 
 def address_of(name: str, config: Config) -> Address:
-    """Of a notification target."""
+    """Return the outbox address of a notification target."""
     return Address(f"notify.{name}", config.notify[name].chat or f"notify.{name}")
 
 
@@ -61,38 +64,42 @@ class _OutboxWriter:
         self._db = db
         self._outbox = Outbox(db)
 
-    def tell(self, event: EventRow, data: e.EventData) -> None:
+    def handle(self, event: EventRow, data: e.EventData) -> None:
         if isinstance(data, e.RequestClosed):
-            return self._settle(event, data)
+            return self._close_request(event, data)
         if isinstance(data, e.ScheduleAdded):
             return self._keep_thread(event, data)
         message = self._db.message(event.message_id) if event.message_id else None
         if isinstance(data, e.StateChanged) and data.reason:
-            message = self._db.head(event.agent_id, MAIN_CHAT)  # which is what it holds up
+            message = self._db.head(event.agent_id, MAIN_CHAT)  # the message that this state blocks
         origin = origin_of(self._db, message, self._config) if message else None
         if message and origin:
             self._reply(event, data, message, origin)
-        if news := news_of(self._db, event, data, message):
-            news = news._replace(text=self._mask(news.text))
-            if origin and news.cause in ("needs_person", "waiting"):
-                key = f"{news.key}:{origin.lane}" if news.key.startswith("outage:") else news.key  # each chat is told
-                self._add(event, origin, key, wording.encoded(_posts(news)), news.request)
-            self._notify(event, news, origin)
+        if alert := alert_for(self._db, event, data, message):
+            alert = alert._replace(text=self._mask(alert.text))
+            if origin and alert.cause in ("needs_person", "waiting"):
+                key = (
+                    f"{alert.key}:{origin.lane}" if alert.key.startswith("outage:") else alert.key
+                )  # one for each chat
+                self._add(event, origin, key, wording.encoded(_posts(alert)), alert.request)
+            self._notify(event, alert, origin)
         return None
 
-    def _notify(self, event: EventRow, news: News, origin: Address | None) -> None:
+    def _notify(self, event: EventRow, alert: Alert, origin: Address | None) -> None:
         for name, target in self._config.notify.items():
             to = address_of(name, self._config)
-            if news.cause not in target.on or (origin and origin.lane == to.lane):
+            if alert.cause not in target.on or (origin and origin.lane == to.lane):
                 continue
-            if target.group and not (
-                (agent := self._db.agent(event.agent_id)) and agent.resolved.spec.group == target.group
-            ):
-                continue
-            bodies = wording.encoded(_posts(news)) if target.chat else [_notice(event, news)]
-            self._add(event, to, news.key, bodies, news.request)
+            if target.group:
+                agent = self._db.agent(event.agent_id)
+                if not agent or agent.resolved.spec.group != target.group:
+                    continue
+            bodies = wording.encoded(_posts(alert)) if target.chat else [_notice(event, alert)]
+            self._add(event, to, alert.key, bodies, alert.request)
 
     def _reply(self, event: EventRow, data: e.EventData, message: MessageRow, origin: Address) -> None:
+        """Post an agent's reply, or how its message ended, to the chat that the message came from."""
+
         def say(text: str, cause: str = "") -> None:
             # A reply may be what the message tool has sent already, or what an earlier turn ended with.
             cause = cause or f"{message.id}:{sha256(text.strip().encode(errors='replace')).hexdigest()[:16]}"
@@ -106,28 +113,28 @@ class _OutboxWriter:
         if not isinstance(data, e.TurnEnded | e.MessageEnded) or message.parent_id or message.host_id:
             return
         if any(other.type == e.ResumeDue.type and other.message_id == message.id for other in self._db.emitted):
-            return  # it has not ended, and a wait is told of as such
+            return  # it has not ended, and a wait has its own alert
         if data.status == "cancelled":
             if not any(other.type == e.MessageQueued.type for other in self._db.emitted):  # /stop has its own reply
                 say(f"[Cancelled: {data.error}]", f"cancelled:{origin.lane}:{self._db.emitted[0].seq}")
         elif data.status == "ok":
             say(data.reply or f"[{message.agent} finished, and gave no reply]")
         else:
-            ending = f"[{message.agent} ended {data.status}: {data.error}]{pause_after(self._db, message)}"
+            ending = f"[{message.agent} ended {data.status}: {data.error}]{schedule_pause_note(self._db, message)}"
             if isinstance(data, e.TurnEnded):
                 ending = f"[A turn ended {data.status}: {data.error}. {message.agent} goes on.]"
             say(f"{data.reply or ''}\n\n{ending}")
 
-    def _settle(self, event: EventRow, closed: e.RequestClosed) -> None:
-        """What has not left stays here, and what has loses its buttons. One may be leaving just now."""
+    def _close_request(self, event: EventRow, closed: e.RequestClosed) -> None:
+        """Drop a closed request's unsent posts, and take the buttons off the rest. One may be on its way now."""
         for row in self._outbox.of_request(closed.request):
             self._outbox.give_up(row.outlet, row.cause, "dropped", f"its request was {closed.outcome} first")
             if row.lane != row.outlet and (post := wording.decoded(row.body)).buttons:
-                bodies = wording.encoded([wording.settled(post, closed)])
+                bodies = wording.encoded([wording.with_outcome(post, closed)])
                 self._outbox.add(row.address, f"settled:{row.id}", bodies, agent_id=event.agent_id, edits=row.id)
 
     def _keep_thread(self, event: EventRow, added: e.ScheduleAdded) -> None:
-        """The cron tool's result is in the same commit, and says which message it worked for."""
+        """Remember the thread in which a schedule was added. The cron tool's result, in this commit, names it."""
         for other in self._db.emitted:
             if other.type == e.ToolFinished.type and (message := self._db.message(other.message_id or "")):
                 origin = origin_of(self._db, message, self._config)
@@ -140,23 +147,23 @@ class _OutboxWriter:
         self._outbox.add(to, cause, bodies, agent_id=event.agent_id, request_id=request.request if request else None)
 
 
-def _posts(news: News) -> list[Post]:
-    if news.request:
-        return wording.asking(news.title, news.text, news.request)
-    return wording.plain(f"{news.title}\n{clipped(news.text, limits.CHAT_NOTICE_CHARS, news.advice)}")
+def _posts(alert: Alert) -> list[Post]:
+    if alert.request:
+        return wording.for_request(alert.title, alert.text, alert.request)
+    return wording.plain(f"{alert.title}\n{clipped(alert.text, limits.CHAT_NOTICE_CHARS, alert.advice)}")
 
 
-def _notice(event: EventRow, news: News) -> str:
+def _notice(event: EventRow, alert: Alert) -> str:
     notice = Notice(
         id=new_id("n"),
-        cause=news.cause,
+        cause=alert.cause,
         time=event.time,
-        title=news.title,
-        text=clipped(news.text, limits.NOTICE_CHARS),
-        advice=news.advice,
+        title=alert.title,
+        text=clipped(alert.text, limits.NOTICE_CHARS),
+        advice=alert.advice,
         agent=event.agent,
-        status=news.status,
+        status=alert.status,
         message=event.message_id,
-        request=news.request.request if news.request else None,
+        request=alert.request.request if alert.request else None,
     )
     return msgspec.json.encode(notice).decode()
