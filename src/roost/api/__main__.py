@@ -1,4 +1,7 @@
-"""python -m roost.api HOME [LOCK_FD [API_JSON]]. With the lock it stays in the foreground; without, it is a recruit."""
+"""python -m roost.api HOME [LOCK_FD [API_JSON]].
+
+With the lock, it serves in the foreground. Without, it is prestarted: it detaches, and waits to be given the lock.
+"""
 
 import gc
 import os

@@ -1,4 +1,4 @@
-"""Who is calling, and whether they may."""
+"""Authenticates a request, and checks that its token may call the route."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ from roost.supervisor.features.tokens import OWNER, Tokens, is_browser
 
 PAGE_KEY = "page_key"  # in the query, for a WebSocket, which a page cannot give headers
 _PAGE_KEY_HEADER = "Roost-Page-Key"
-_NOBODY = Token(None, "none", None)
+_ANONYMOUS = Token(None, "none", None)
 
 
 class Cookie:
@@ -26,7 +26,8 @@ class Cookie:
         self.name = f"roost_{zlib.crc32(os.fsencode(home)):08x}"  # the homes of a machine share a browser's jar
         self.value: str | None = None
 
-    def put_in(self, response: web.Response, request: web.Request) -> None:
+    def set_on(self, response: web.Response, request: web.Request) -> None:
+        """Set the cookie on a response, if a handler has changed it."""
         if self.value is not None:
             secure = request.secure or request.headers.get("Origin", "").startswith("https:")  # behind a proxy
             age = limits.BROWSER_S if self.value else 0
@@ -35,8 +36,13 @@ class Cookie:
             )
 
 
-def admit(request: web.Request, route: Route, tokens: Tokens, cookie: Cookie, hosts: Collection[str] | None) -> Token:
-    """`hosts` are the names of the TCP listener that the request came to, and None for the home's socket."""
+def authorize(
+    request: web.Request, route: Route, tokens: Tokens, cookie: Cookie, hosts: Collection[str] | None
+) -> Token:
+    """Return the request's token, or refuse it.
+
+    `hosts` are the names of the TCP listener that the request came to, and None for the home's socket.
+    """
     if hosts is not None:
         check_host_and_origin(request.headers.get("Host"), request.headers.get("Origin"), hosts)
     if (page_key := request.headers.get(_PAGE_KEY_HEADER, request.query.get(PAGE_KEY))) is not None:
@@ -44,7 +50,7 @@ def admit(request: web.Request, route: Route, tokens: Tokens, cookie: Cookie, ho
             if is_browser(browser := tokens.identify(request.cookies.get(cookie.name, "") + page_key)):
                 return browser
     if route.public:
-        return _NOBODY
+        return _ANONYMOUS
     if page_key is not None:
         raise RoostError("unauthorized", "this browser is not signed in; run `roost web`")
     if hosts is None and "Authorization" not in request.headers:

@@ -24,7 +24,7 @@ from roost.supervisor.masking.logs import MaskingFormatter
 from roost.system import threads
 
 if TYPE_CHECKING:
-    from roost.api.listener import Listener
+    from roost.api.listener import TcpListener
 
 log = logging.getLogger("roost")
 _formatter = MaskingFormatter()
@@ -35,9 +35,9 @@ def run_in_foreground(home: Home, lock: str, api: str = "{}") -> int:
 
 
 def run_detached(home: Home) -> int:
-    if not (appointment := await_appointment()):
+    if not (granted := await_appointment()):
         return 0
-    lock, handover = appointment
+    lock, handover = granted
     return _run(home, lock, msgspec.json.decode(handover, type=Handover), detached=True)
 
 
@@ -51,7 +51,7 @@ def _run(home: Home, lock: int, handover: Handover, *, detached: bool) -> int:
     with contextlib.suppress(ValueError, OSError):  # every worker and every model call holds a descriptor
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10240) if hard > 0 else 10240), hard))
-    report = _tell_launcher if detached else _tell_terminal
+    report = _report_to_launcher if detached else _report_to_terminal
     try:
         successor = asyncio.run(_serve(home, handover, report, detached=detached))
     except RoostError as error:
@@ -65,6 +65,7 @@ def _run(home: Home, lock: int, handover: Handover, *, detached: bool) -> int:
 async def _serve(
     home: Home, handover: Handover, report: Callable[[Started], None], *, detached: bool
 ) -> Handover | None:
+    """Run a supervisor until it is asked to exit. Returns what to hand to its successor, if it is to have one."""
     threads.use_for_to_thread()
     supervisor = Supervisor(home, handover)
     _formatter.mask = supervisor.redactor.mask
@@ -73,7 +74,7 @@ async def _serve(
         asyncio.get_running_loop().add_signal_handler(number, supervisor.request_exit, "leave")
     how = "leave"
     try:
-        listener = await _bind(supervisor, or_go_on=detached)
+        listener = await _bind(supervisor, is_optional=detached)
         await supervisor.start()
         try:
             await server.start()
@@ -94,7 +95,9 @@ async def _serve(
         log.info("shutting down (%s)", how)
         if how == "down":
             with contextlib.suppress(OSError):
-                Path(home.down_marker).touch()  # so that neither waiting clients nor the keeper start another
+                Path(
+                    home.down_marker
+                ).touch()  # so that neither waiting clients nor the service's launcher start another
             Path(home.web_marker).unlink(missing_ok=True)
         await server.close()
     finally:
@@ -106,8 +109,11 @@ async def _serve(
     return supervisor.handover() if how == "restart" else None
 
 
-async def _bind(supervisor: Supervisor, *, or_go_on: bool) -> "Listener | None":
-    """In the background, a port that is taken must not keep the owner from their agents."""
+async def _bind(supervisor: Supervisor, *, is_optional: bool) -> "TcpListener | None":
+    """Open the TCP port, if any.
+
+    In the background, a port that is taken must not lock the owner out, so it only warns.
+    """
     config = supervisor.api_config()
     if config.listen is None:
         return None
@@ -116,7 +122,7 @@ async def _bind(supervisor: Supervisor, *, or_go_on: bool) -> "Listener | None":
     try:
         listener = await asyncio.to_thread(bind, supervisor.home, config)
     except RoostError as error:
-        if not or_go_on:
+        if not is_optional:
             raise
         supervisor.warnings.append(f"{error}, then run `roost restart`")
         return None
@@ -128,12 +134,12 @@ async def _bind(supervisor: Supervisor, *, or_go_on: bool) -> "Listener | None":
     return listener
 
 
-def _tell_launcher(started: Started) -> None:
+def _report_to_launcher(started: Started) -> None:
     with contextlib.suppress(BrokenPipeError):
         os.write(1, msgspec.json.encode(started))
     os.dup2(2, 1)  # closes the pipe, which is what the launcher waits for
 
 
-def _tell_terminal(started: Started) -> None:
+def _report_to_terminal(started: Started) -> None:
     if started.code:
         print(f"roost: {started.message}", file=sys.stderr)

@@ -11,7 +11,9 @@ from roost.home.layout import Home
 from roost.system.ports import open_port
 
 
-class Listener(NamedTuple):
+class TcpListener(NamedTuple):
+    """A bound TCP port that the API can be served on."""
+
     port: socket.socket
     tls: ssl.SSLContext | None
     address: str  # with the port that it got, if 0 was asked for
@@ -23,15 +25,17 @@ class Listener(NamedTuple):
         return f"{'https' if self.tls else 'http'}://{self.address}"
 
 
-def bind(home: Home, config: ApiConfig) -> Listener:
-    """This blocks."""
+def bind(home: Home, config: ApiConfig) -> TcpListener:
+    """Open the port that the config names. Blocks."""
     host, number = split_address(config.listen or 0)
     tls = load_tls(home, config)
     port = open_port(host, number)
     bound, number = port.getsockname()[:2]
     is_local = is_loopback(bound)
-    hosts = (host, bound, *config.hosts, *(() if is_local else (socket.gethostname(),)))
-    return Listener(port, tls, join_address(host, number), hosts, not (tls or is_local))
+    hosts = (host, bound, *config.hosts)
+    if not is_local:
+        hosts += (socket.gethostname(),)
+    return TcpListener(port, tls, join_address(host, number), hosts, not (tls or is_local))
 
 
 def load_tls(home: Home, config: ApiConfig) -> ssl.SSLContext | None:

@@ -7,25 +7,27 @@ from pathlib import Path
 
 from aiohttp import web
 
-from roost.api.listener import Listener, bind
+from roost.api.listener import TcpListener, bind
 from roost.config.api import ApiConfig
 from roost.core.errors import RoostError
 from roost.home.layout import file_error
 from roost.supervisor.app import Supervisor
 
-USUAL_PORT = 7412  # a browser's sign-in and a bookmark hold for one port
+_DEFAULT_PORT = 7412  # a browser's sign-in and a bookmark hold for one port
 
 
 class Loopback:
+    """The dashboard's port on loopback. Each supervisor opens it again, until `roost down` or `roost web --off`."""
+
     def __init__(
         self,
         supervisor: Supervisor,
-        serve: Callable[[Listener], Awaitable[web.AppRunner]],
-        withdraw: Callable[[web.AppRunner], Awaitable[None]],
+        serve: Callable[[TcpListener], Awaitable[web.AppRunner]],
+        stop_serving: Callable[[web.AppRunner], Awaitable[None]],
     ) -> None:
         self._supervisor = supervisor
         self._serve = serve
-        self._withdraw = withdraw
+        self._stop_serving = stop_serving
         self._marker = Path(supervisor.home.web_marker)
         self._runner: web.AppRunner | None = None
         self._changing = asyncio.Lock()
@@ -51,13 +53,13 @@ class Loopback:
             await asyncio.to_thread(self._marker.unlink, missing_ok=True)
             runner, self._runner, self._supervisor.web_url = self._runner, None, None
             if runner:
-                await self._withdraw(runner)
+                await self._stop_serving(runner)
 
-    def _bind(self, port: int | None) -> Listener:
+    def _bind(self, port: int | None) -> TcpListener:
         home, listener = self._supervisor.home, None
         if port is None:
             with contextlib.suppress(RoostError):  # another home has it
-                listener = bind(home, ApiConfig(USUAL_PORT))
+                listener = bind(home, ApiConfig(_DEFAULT_PORT))
         listener = listener or bind(home, ApiConfig(port or 0))
         try:
             self._marker.write_text(str(listener.port.getsockname()[1]))

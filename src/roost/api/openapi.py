@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from roost import __version__
-from roost.api.paging import TOTAL_HEADER, Page
+from roost.api import routes  # noqa: F401 (they register themselves)
+from roost.api.paging import TOTAL_HEADER, PageQuery
 from roost.api.routes.shapes import EventPages, Key
 from roost.api.routing import KEY_HEADER, ROUTES, Route, StateReport, Text, WithSpec
 from roost.core.errors import HTTP_STATUS
@@ -63,7 +64,7 @@ def _operation(route: Route, schemas: Json) -> Json:
         "tags": [route.handler.__module__.rpartition(".")[2]],
         **({"security": []} if route.public else {"x-scopes": list(route.scopes)}),
         "parameters": _parameters(route, schemas),
-        "responses": {str(route.status): {"description": "Success", **_answer(route, schemas)}, **failures},
+        "responses": {str(route.status): {"description": "Success", **_success(route, schemas)}, **failures},
     }
     if route.body:
         schema = _inline(route.body, schemas)
@@ -76,7 +77,7 @@ def _operation(route: Route, schemas: Json) -> Json:
 
 def _parameters(route: Route, schemas: Json) -> list[Json]:
     found = [(name, "path", _TEXT) for name in re.findall(r"{(\w+)}", route.path)]
-    shapes: list[type[msgspec.Struct] | None] = [route.query, Page if route.is_listing else None]
+    shapes: list[type[msgspec.Struct] | None] = [route.query, PageQuery if route.is_listing else None]
     for shape in filter(None, shapes):
         found += [(name, "query", _never_null(field)) for name, field in _inline(shape, schemas)["properties"].items()]
     if route.takes_key:
@@ -86,7 +87,7 @@ def _parameters(route: Route, schemas: Json) -> list[Json]:
     return [{"name": name, "in": place, "required": place == "path", "schema": schema} for name, place, schema in found]
 
 
-def _answer(route: Route, schemas: Json) -> Json:
+def _success(route: Route, schemas: Json) -> Json:
     if route.status == 101:
         return {"description": "A WebSocket"}
     if route.returns is Text:
@@ -101,7 +102,7 @@ def _answer(route: Route, schemas: Json) -> Json:
 
 def _codes() -> dict[int, list[str]]:
     statuses = sorted(set(HTTP_STATUS.values()))
-    return {status: [code for code, its in HTTP_STATUS.items() if its == status] for status in statuses}
+    return {status: [code for code, code_status in HTTP_STATUS.items() if code_status == status] for status in statuses}
 
 
 def _failures(schemas: Json) -> Json:
@@ -132,20 +133,20 @@ def _inline(shape: type[msgspec.Struct], schemas: Json) -> Json:
 
 
 def _simplify_tuple(field: Json) -> None:
-    """Many tools cannot read `prefixItems`, and items that are all alike do not need it."""
+    """Replace `prefixItems` with `items` if all are alike, since many tools cannot read the former."""
     if (items := field.get("prefixItems")) and all(item == items[0] for item in items):
         field["items"] = field.pop("prefixItems")[0]
 
 
 def _or_null(field: Json) -> Json:
-    """Null stands for a spec field's default, which the config may have changed."""
+    """Let a spec field be null, which stands for its default, since the config may have changed that."""
     shape = {key: value for key, value in field.items() if key not in ("description", "default")}
     choices = [choice for choice in shape.get("anyOf", [shape]) if choice != _NULL]
     return {"description": field["description"], "anyOf": [*choices, _NULL]}
 
 
 def _never_null(field: Json) -> Json:
-    """A query has no way to say null, except by leaving the name out."""
+    """Take null out of a query parameter's schema. A query can only leave the name out."""
     if _NULL not in field.get("anyOf", ()):
         return field
     (shape,) = (choice for choice in field["anyOf"] if choice != _NULL)

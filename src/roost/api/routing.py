@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, Protocol, TypeVar, get_args, get_
 
 import msgspec
 
-from roost.api.paging import Listing
+from roost.api.paging import EncodedPage
 from roost.core import limits
 from roost.core.parsing import check_keys, parse
 from roost.core.spec import Spec
@@ -18,18 +18,20 @@ Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 
 class Text(NamedTuple):
-    """An answer that is not JSON."""
+    """A response that is not JSON."""
 
     text: str
     content_type: str
 
 
-class Dashboard(Protocol):
+class ServerControl(Protocol):
     """What a route may ask of the server itself."""
 
     async def open_web(self, port: int | None) -> None: ...
 
     async def close_web(self) -> None: ...
+
+    def openapi_document(self) -> dict[str, Any]: ...
 
 
 class WithSpec(msgspec.Struct, kw_only=True):
@@ -62,25 +64,29 @@ Cells = Annotated[int, msgspec.Meta(ge=1, le=limits.TERMINAL_CELLS)]
 
 
 class Size(msgspec.Struct):
+    """The size of a terminal."""
+
     columns: Cells = 120
     rows: Cells = 40
 
 
 class Route(NamedTuple):
+    """A registered handler, with what its signature says about its request and response."""
+
     method: str
     path: str
     status: int
     handler: Callable[..., Awaitable[Any]]
-    waits: bool  # for as long as it takes, so it is abandoned when its client or the supervisor leaves
+    waits: bool  # it may take any time, so it is cancelled when its client or the supervisor leaves
     scopes: tuple[Scope, ...]  # of the tokens that may call it
     public: bool  # it needs no token
 
     @property
     def returns(self) -> Any:
-        """As a client sees it."""
+        """The type of the response, as a client sees it."""
         shape = self.handler.__annotations__["return"]
         origin: object = get_origin(shape)
-        return GenericAlias(list, get_args(shape)) if origin is Listing else shape
+        return GenericAlias(list, get_args(shape)) if origin is EncodedPage else shape
 
     @property
     def is_listing(self) -> bool:
@@ -118,10 +124,11 @@ def route(
     scopes: tuple[Scope, ...] | None = None,
     public: bool = False,
 ) -> Callable[[Handler], Handler]:
-    """The handler takes the supervisor, the path's variables, and any of `query`, `body`, `caller`, `page`,
-    `cookie` and `dashboard`.
+    """Register a handler as a route.
 
-    `scopes` may call it beside `full`. By default that is `read` for a GET, and none for anything else.
+    The handler takes the supervisor, the path's variables, and any of `query`, `body`, `caller`, `page`, `cookie` and
+    `server`. Tokens with one of `scopes` may call it, beside `full`. By default that is `read` for a GET, and none for
+    anything else.
     """
     reading: tuple[Scope, ...] = ("read",) if method == "GET" else ()
     allowed: tuple[Scope, ...] = (*(reading if scopes is None else scopes), "full")

@@ -12,8 +12,8 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from roost.api import routes  # noqa: F401 (they register themselves)
-from roost.api.access import PAGE_KEY, Cookie, admit
-from roost.api.paging import Page, serve_listing
+from roost.api.access import PAGE_KEY, Cookie, authorize
+from roost.api.paging import PageQuery, serve_listing
 from roost.api.routing import KEY_HEADER, ROUTES, Route, StateReport, Text, parse_body
 from roost.api.streams import serve_stream
 from roost.api.websocket import serve_viewer
@@ -27,7 +27,7 @@ from roost.supervisor.hosted.terminals import Viewer
 from roost.supervisor.hosted.watching import ScreenWatcher
 
 if TYPE_CHECKING:
-    from roost.api.listener import Listener
+    from roost.api.listener import TcpListener
     from roost.api.loopback import Loopback
 
 _READERS = web.AppKey("readers", set[asyncio.Task[Any]])  # the requests of one listener that change nothing
@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 
 
 class Server:
+    """Serves the API on the home's socket, and on any TCP listeners."""
+
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._changes: set[asyncio.Task[Any]] = set()
@@ -44,7 +46,7 @@ class Server:
     async def start(self) -> None:
         await web.UnixSite(await self._runner(None), self._supervisor.home.socket, backlog=1024).start()
 
-    async def listen(self, listener: "Listener") -> None:
+    async def listen(self, listener: "TcpListener") -> None:
         """Serve on TCP too."""
         await self._serve(listener)
         self._supervisor.url = listener.url
@@ -58,8 +60,13 @@ class Server:
     async def close_web(self) -> None:
         await self._loopback.close()
 
+    def openapi_document(self) -> dict[str, Any]:
+        from roost.api.openapi import document
+
+        return document()
+
     async def close(self) -> None:
-        """Changes that were accepted are finished. Waiting clients are cut off, and find the next supervisor."""
+        """Stop serving. Accepted changes are finished; waiting clients are cut off, and find the next supervisor."""
         for runner in list(self._runners):
             await _stop_listening(runner)
         await asyncio.gather(*self._changes, return_exceptions=True)
@@ -69,14 +76,14 @@ class Server:
     def _loopback(self) -> "Loopback":
         from roost.api.loopback import Loopback
 
-        return Loopback(self._supervisor, self._serve, self._withdraw)
+        return Loopback(self._supervisor, self._serve, self._stop_serving)
 
-    async def _serve(self, listener: "Listener") -> web.AppRunner:
+    async def _serve(self, listener: "TcpListener") -> web.AppRunner:
         runner = await self._runner(listener.hosts)
         await web.SockSite(runner, listener.port, ssl_context=listener.tls, backlog=1024).start()
         return runner
 
-    async def _withdraw(self, runner: web.AppRunner) -> None:
+    async def _stop_serving(self, runner: web.AppRunner) -> None:
         self._runners.remove(runner)
         await _stop_listening(runner)
         _tracked(asyncio.create_task(runner.cleanup()), self._changes)  # it may wait for the request that asks for it
@@ -100,36 +107,35 @@ class Server:
 
     async def _handle(self, route: Route, hosts: Collection[str] | None, request: web.Request) -> web.StreamResponse:
         tokens, cookie = self._supervisor.tokens, Cookie(self._supervisor.home.path)
-        admit(request, route, tokens, cookie, hosts)  # before a byte of the body is kept
+        authorize(request, route, tokens, cookie, hosts)  # before a byte of the body is kept
         # A client names the supervisor that it gave its keys to. A new one must get them before it does anything.
         if request.headers.get(INSTANCE_HEADER, self._supervisor.instance) != self._supervisor.instance:
             raise RoostError("new_supervisor", "the supervisor has been replaced; offer it your keys and try again")
         arguments = await _arguments(route, request)
-        caller = admit(request, route, tokens, cookie, hosts)  # it may have been revoked meanwhile
-        arguments.update(caller=caller, cookie=cookie, dashboard=self)
+        caller = authorize(request, route, tokens, cookie, hosts)  # it may have been revoked meanwhile
+        arguments.update(caller=caller, cookie=cookie, server=self)
         if self._supervisor.exit.done():
             raise RoostError("new_supervisor", "the supervisor is shutting down; try again")
         if is_browser(caller) and getattr(arguments.get("body"), "environ", ...) is None:
             arguments["body"] = msgspec.structs.replace(arguments["body"], environ=self._supervisor.browsers.environ)
-        work = route.handler(
-            self._supervisor, **{name: value for name, value in arguments.items() if route.takes(name)}
-        )
+        taken = {name: value for name, value in arguments.items() if route.takes(name)}
+        work = route.handler(self._supervisor, **taken)
         if route.method != "GET" and not route.waits:
             # A client that hangs up must not leave a change committed but not acted on.
             response = _json(await asyncio.shield(_tracked(asyncio.ensure_future(work), self._changes)), route.status)
-            cookie.put_in(response, request)
+            cookie.set_on(response, request)
             return response
         with tokens.in_use(caller, _tracked(asyncio.current_task(), request.app[_READERS]).cancel):
-            answer = await work
+            result = await work
             if route.is_stream:
-                return await serve_stream(request, answer)
-            if isinstance(answer, Viewer | ScreenWatcher):
-                return await serve_viewer(request, answer)
+                return await serve_stream(request, result)
+            if isinstance(result, Viewer | ScreenWatcher):
+                return await serve_viewer(request, result)
             if route.is_listing:
-                return await serve_listing(request, arguments["page"], answer)
-        if isinstance(answer, Text):
-            return web.Response(body=answer.text.encode(), headers={"Content-Type": answer.content_type})
-        return _json(answer, route.status)
+                return await serve_listing(request, arguments["page"], result)
+        if isinstance(result, Text):
+            return web.Response(body=result.text.encode(), headers={"Content-Type": result.content_type})
+        return _json(result, route.status)
 
 
 async def _stop_listening(runner: web.AppRunner) -> None:
@@ -151,8 +157,8 @@ async def _arguments(route: Route, request: web.Request) -> dict[str, Any]:
     if not all(value.isprintable() for value in (*arguments.values(), *query, *query.values())):
         raise RoostError("invalid_input", "the path or query holds characters that no name or id has")
     if route.is_listing:
-        paging = {name: query.pop(name) for name in Page.__struct_fields__ if name in query}
-        arguments["page"] = parse(paging, Page, strict=False)
+        paging = {name: query.pop(name) for name in PageQuery.__struct_fields__ if name in query}
+        arguments["page"] = parse(paging, PageQuery, strict=False)
     if route.query:
         if "after" in route.query.__struct_fields__ and request.headers.get("Last-Event-ID", "").isdecimal():
             query["after"] = request.headers["Last-Event-ID"]
@@ -191,12 +197,9 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         challenge = {"WWW-Authenticate": "Bearer"} if error.code == "unauthorized" else None
         return _json(error.to_json(), HTTP_STATUS[error.code], challenge)
     except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
-        missing = RoostError(
-            "not_found", f"there is no route {request.method} {request.raw_path[:200]!r}; see /api/openapi.json"
-        )
-        return _json(
-            missing.to_json(), error.status, {"Allow": error.headers["Allow"]} if error.status == 405 else None
-        )
+        problem = f"there is no route {request.method} {request.raw_path[:200]!r}; see /api/openapi.json"
+        allowed = {"Allow": error.headers["Allow"]} if error.status == 405 else None
+        return _json(RoostError("not_found", problem).to_json(), error.status, allowed)
     except Exception as error:
         log.exception("%s %r failed", request.method, request.raw_path)
         return _json(RoostError("internal", f"a bug in Roost ({type(error).__name__}); see roost.log").to_json(), 500)
@@ -208,7 +211,7 @@ def _json(value: object, status: int, headers: Mapping[str, str] | None = None) 
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """aiohttp would log what is not HTTP, so that a stranger could fill the log, or a token end up in it."""
+    """Filter out aiohttp's records of malformed requests, which could fill the log or put a token in it."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError))
 
 

@@ -12,10 +12,11 @@ from roost.store.rows import EventRow
 
 Pages = AsyncGenerator[Sequence[msgspec.Struct], None]
 
-_PULSE_S = 15.0  # a page cannot see pings, so it gets an empty array to tell a quiet fleet from a dead line
+_HEARTBEAT_S = 15.0  # a page cannot see pings, so it gets an empty array to tell a quiet fleet from a dead connection
 
 
 async def serve_stream(request: web.Request, pages: Pages) -> web.StreamResponse:
+    """Serve a stream as server-sent events, or over a WebSocket: a browser allows a host only six of the former."""
     socket = web.WebSocketResponse(max_msg_size=1024, compress=False, timeout=1)
     async with contextlib.aclosing(pages):
         return await (_over_socket(request, socket, pages) if socket.can_prepare(request) else _as_sse(request, pages))
@@ -42,23 +43,24 @@ async def _over_socket(request: web.Request, socket: web.WebSocketResponse, page
         except RoostError as error:
             await socket.send_json(error.to_json())
 
-    async def pulse() -> None:
+    async def heartbeat() -> None:
         while True:
-            await asyncio.sleep(_PULSE_S)
+            await asyncio.sleep(_HEARTBEAT_S)
             await socket.send_str("[]")
 
-    async def hear_it_close() -> None:
+    async def wait_for_close() -> None:
         await socket.receive()
 
     await socket.prepare(request)
     with contextlib.suppress(ConnectionError):
-        await first_of(send(), pulse(), hear_it_close())
+        await first_of(send(), heartbeat(), wait_for_close())
     await socket.close()
     return socket
 
 
-async def first_of(*duties: Coroutine[None, None, str | None]) -> str | None:
-    tasks = [asyncio.create_task(duty) for duty in duties]
+async def first_of(*coroutines: Coroutine[None, None, str | None]) -> str | None:
+    """Run coroutines until one ends, cancel the others, and return its result."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:

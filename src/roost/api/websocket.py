@@ -13,7 +13,7 @@ from roost.supervisor.hosted.terminals import Viewer
 from roost.supervisor.hosted.watching import ScreenWatcher
 
 
-class _Input(msgspec.Struct):
+class _TerminalInput(msgspec.Struct):
     text: str = ""
     paste: str = ""
     keys: list[str] = []
@@ -22,15 +22,16 @@ class _Input(msgspec.Struct):
 
 
 async def serve_viewer(request: web.Request, viewer: Viewer | ScreenWatcher) -> web.StreamResponse:
+    """Connect a WebSocket to an agent's terminal, as raw bytes or as whole screens."""
     socket = web.WebSocketResponse(max_msg_size=limits.MESSAGE_BYTES, compress=False, timeout=1)
     if not socket.can_prepare(request):
         raise RoostError("invalid_input", "this route needs a WebSocket; for plain text, use .../screen")
     await socket.prepare(request)
     if isinstance(viewer, ScreenWatcher):
-        ended = await first_of(_show_screens(viewer, socket), _take_input(viewer, socket))
+        ended = await first_of(_send_screens(viewer, socket), _receive_input(viewer, socket))
     else:
         with viewer.attached():
-            ended = await first_of(viewer.ended(), _show(viewer, socket), _listen(viewer, socket))
+            ended = await first_of(viewer.ended(), _send_output(viewer, socket), _receive_bytes(viewer, socket))
     if ended:
         with contextlib.suppress(ConnectionError):
             await socket.send_json({"ended": ended})
@@ -38,13 +39,13 @@ async def serve_viewer(request: web.Request, viewer: Viewer | ScreenWatcher) -> 
     return socket
 
 
-async def _show(viewer: Viewer, socket: web.WebSocketResponse) -> None:
+async def _send_output(viewer: Viewer, socket: web.WebSocketResponse) -> None:
     with contextlib.suppress(ConnectionError):
         while True:
             await socket.send_bytes(await viewer.output())
 
 
-async def _listen(viewer: Viewer, socket: web.WebSocketResponse) -> None:
+async def _receive_bytes(viewer: Viewer, socket: web.WebSocketResponse) -> None:
     async for message in socket:
         if message.type == WSMsgType.BINARY:
             viewer.type(message.data)
@@ -54,7 +55,7 @@ async def _listen(viewer: Viewer, socket: web.WebSocketResponse) -> None:
                 viewer.resize(size.columns, size.rows)
 
 
-async def _show_screens(watcher: ScreenWatcher, socket: web.WebSocketResponse) -> str | None:
+async def _send_screens(watcher: ScreenWatcher, socket: web.WebSocketResponse) -> str | None:
     with contextlib.suppress(ConnectionError):
         async with contextlib.aclosing(watcher.screens()) as screens:
             async for screen in screens:
@@ -64,11 +65,11 @@ async def _show_screens(watcher: ScreenWatcher, socket: web.WebSocketResponse) -
     return None
 
 
-async def _take_input(watcher: ScreenWatcher, socket: web.WebSocketResponse) -> None:
+async def _receive_input(watcher: ScreenWatcher, socket: web.WebSocketResponse) -> None:
     async for message in socket:
         if message.type == WSMsgType.TEXT:
             with contextlib.suppress(msgspec.DecodeError, RecursionError):
-                given = msgspec.json.decode(message.data, type=_Input)
+                given = msgspec.json.decode(message.data, type=_TerminalInput)
                 if given.columns and given.rows:
                     await watcher.resize(given.columns, given.rows)
                 await watcher.enter(given.text, given.paste, given.keys)

@@ -4,34 +4,34 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from roost.api.paging import Listing, Page
+from roost.api.paging import EncodedPage, PageQuery
 from roost.api.routes.shapes import Age, Environ, Name
 from roost.api.routing import WithSpec, route
 from roost.config.retention import Emptied, Pruned
-from roost.core.views import (
-    AgentInfo,
-    Trashed,
-    Why,
-)
+from roost.core.views import AgentInfo, Trashed, Why
+from roost.store.queries import Queries
+from roost.store.rows import AgentRow
 from roost.supervisor.app import Supervisor
 from roost.supervisor.log import lookup
 
 
-class InGroup(Struct):
+class _ListQuery(Struct):
     group: str | None = None
 
 
 @route("GET", "/api/agents", scopes=("read", "mcp"))
-async def list_agents(supervisor: Supervisor, query: InGroup, page: Page) -> Listing[AgentInfo]:
+async def list_agents(supervisor: Supervisor, query: _ListQuery, page: PageQuery) -> EncodedPage[AgentInfo]:
     """List agents, oldest first."""
     total, batches = await supervisor.statuses.listed(query.group, page.offset, page.limit)
-    listing: Listing[AgentInfo] = Listing(total)
+    listing: EncodedPage[AgentInfo] = EncodedPage(total)
     async for batch in batches:
         listing.add([supervisor.statuses.info(records) for records in batch])
     return listing
 
 
 class NewAgent(WithSpec):
+    """An agent's name, and any fields of its spec."""
+
     name: Name
     stopped: Annotated[bool, Meta(description="Leave it stopped, so that its program does not start yet.")] = False
     environ: Environ = None
@@ -43,17 +43,19 @@ async def create_agent(supervisor: Supervisor, body: NewAgent) -> AgentInfo:
     return await supervisor.agents.create(body.name, body.spec, body.environ, stopped=body.stopped)
 
 
-class ByPrefix(Struct):
+class _AgentQuery(Struct):
     prefix: bool = False
 
 
 @route("GET", "/api/agents/{name}", scopes=("read", "mcp"))
-async def get_agent(supervisor: Supervisor, name: str, query: ByPrefix) -> AgentInfo:
+async def get_agent(supervisor: Supervisor, name: str, query: _AgentQuery) -> AgentInfo:
     """Describe an agent. With `prefix`, the unique beginning of a name will do."""
     return await supervisor.statuses.agent(name, prefix=query.prefix)
 
 
 class Changes(WithSpec):
+    """The fields of the spec to change."""
+
     environ: Environ = None
 
 
@@ -100,6 +102,8 @@ async def start_agent(supervisor: Supervisor, name: str) -> AgentInfo:
 
 
 class Batch(Struct):
+    """An action, and the agents to apply it to."""
+
     action: Literal["start", "stop", "remove"]
     names: list[str]
 
@@ -109,7 +113,12 @@ async def batch(supervisor: Supervisor, body: Batch) -> list[AgentInfo]:
     """Start, stop or remove these agents in one commit. An unknown name changes nothing."""
     agents = supervisor.agents
     act = {"start": agents.start, "stop": agents.stop, "remove": agents.remove}[body.action]
-    return await act(lambda db: list({one.id: one for one in (lookup.agent(db, n) for n in body.names)}.values()))
+
+    def select(db: Queries) -> list[AgentRow]:
+        named = (lookup.agent(db, name) for name in body.names)
+        return list({agent.id: agent for agent in named}.values())
+
+    return await act(select)
 
 
 @route("GET", "/api/trash")
@@ -119,6 +128,8 @@ async def list_trash(supervisor: Supervisor) -> list[Trashed]:
 
 
 class Renaming(Struct):
+    """The name to restore the agent under, if not its old one."""
+
     name: Name | None = None
 
 
@@ -141,6 +152,8 @@ async def purge(supervisor: Supervisor, which: str) -> Trashed:
 
 
 class Pruning(Struct):
+    """The ages to prune by."""
+
     agents: Annotated[Age, Meta(description="Move agents that finished this long ago to the trash.")] = None
     trash: Annotated[Age, Meta(description="Erase agents that have been in the trash this long.")] = None
     outputs: Annotated[Age, Meta(description="Delete the outputs of agents that finished this long ago.")] = None

@@ -18,14 +18,18 @@ async def list_blueprints(supervisor: Supervisor) -> list[BlueprintInfo]:
 
 
 class Source(Struct):
+    """Where to find a blueprint."""
+
     source: Annotated[str, Meta(description="An absolute path, a git URL, or an id to look up in the registries.")]
     registries: Annotated[tuple[str, ...], Meta(description="Searched before those of the config.")] = ()
-    local: Annotated[bool, Meta(description="BlueprintSearch only the registries that are folders.")] = False
-    remote: Annotated[bool, Meta(description="BlueprintSearch only those in git.")] = False
+    local: Annotated[bool, Meta(description="Search only the registries that are folders.")] = False
+    remote: Annotated[bool, Meta(description="Search only those in git.")] = False
     environ: Environ = None
 
 
 class Addition(Source):
+    """Where to find the blueprint to add."""
+
     restore: Annotated[bool, Meta(description="Prefer the files that were kept when it was removed.")] = False
 
 
@@ -54,6 +58,8 @@ async def trust_blueprint(supervisor: Supervisor, id: str) -> BlueprintInfo:
 
 
 class Removal(Struct):
+    """Whether to keep the blueprint's files."""
+
     keep_files: bool = False
 
 

@@ -15,22 +15,26 @@ from roost.supervisor.fleet.inbox import IncomingMessage
 
 
 class FromACaller(Struct, kw_only=True):
+    """The fields that every request on behalf of a caller has."""
+
     offered: Annotated[tuple[str, ...], Meta(description="The directories that the caller may name.")] = ()
     environ: Environ = None
 
     def caller(self, supervisor: Supervisor, token: Token) -> Caller:
-        """Whoever may choose the directories, or a variable such as PATH, has a person's rights."""
-        usual = supervisor.environments.default
+        """Work out the caller's rights. Only a full token may choose its directories, or a variable such as PATH."""
+        default_environ = supervisor.environments.default
         if token.scope == "full":
-            return Caller(usual if self.environ is None else self.environ, self.offered)
+            return Caller(default_environ if self.environ is None else self.environ, self.offered)
         if token.scope == "send":
-            return Caller(usual, self.offered, only_sends=True)
+            return Caller(default_environ, self.offered, only_sends=True)
         if self.offered:
             raise refusal(token, "offering a directory, other than through `roost mcp --listen` on the server,")
-        return Caller(usual, ())
+        return Caller(default_environ, ())
 
 
 class CallersMessage(FromACaller):
+    """A message from a caller of MCP."""
+
     text: str
     key: str | None = None
     fields: Annotated[dict[str, Any], Meta(description="Those of the spec that a caller may give.")] = {}
@@ -39,12 +43,13 @@ class CallersMessage(FromACaller):
 @route("POST", "/api/mcp/agents/{name}/messages", 202, scopes=("send", "mcp"))
 async def send_for_a_caller(supervisor: Supervisor, name: str, body: CallersMessage, caller: Token) -> Dispatch:
     """Queue a message, after creating or updating the agent."""
-    return await supervisor.callers.send(
-        body.caller(supervisor, caller), name, IncomingMessage(body.text, body.key), body.fields
-    )
+    incoming = IncomingMessage(body.text, body.key)
+    return await supervisor.callers.send(body.caller(supervisor, caller), name, incoming, body.fields)
 
 
 class CallersTask(CallersMessage):
+    """A task from a caller of MCP, and a name for its agent."""
+
     name: str | None = None
 
 
@@ -56,6 +61,8 @@ async def spawn_for_a_caller(supervisor: Supervisor, body: CallersTask, caller: 
 
 
 class CallersAction(FromACaller):
+    """An action that a caller of MCP asks for."""
+
     action: Action
     target: Annotated[str, Meta(description="An agent or, to cancel or retry, a message.")]
 
@@ -67,6 +74,8 @@ async def act_for_a_caller(supervisor: Supervisor, body: CallersAction, caller: 
 
 
 class CallersDiff(Struct):
+    """The diff of a request, as far as a caller of MCP may see it."""
+
     diff: Annotated[str, Meta(description="Empty if the request changes no file.")]
 
 

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from roost.api.access import Cookie
 from roost.api.routes.shapes import Environ
-from roost.api.routing import Dashboard, route
+from roost.api.routing import ServerControl, route
 from roost.core.errors import RoostError
 from roost.core.views import SignInCode, Status, Token
 from roost.supervisor.app import Supervisor
@@ -14,22 +14,24 @@ from roost.supervisor.features.tokens import is_browser
 
 
 class Opening(Struct):
+    """The port to serve the dashboard on."""
+
     port: Annotated[int, Meta(ge=0, le=65535, description="0 takes any that is free.")] | None = None
     environ: Environ = None
 
 
 @route("POST", "/api/web")
-async def open_web(supervisor: Supervisor, body: Opening, dashboard: Dashboard) -> Status:
+async def open_web(supervisor: Supervisor, body: Opening, server: ServerControl) -> Status:
     """Serve the dashboard and the API on loopback, at `web_url`. Agents that are made there get `environ`."""
-    await dashboard.open_web(body.port)
+    await server.open_web(body.port)
     supervisor.browsers.environ = body.environ
     return supervisor.status()
 
 
 @route("DELETE", "/api/web")
-async def close_web(supervisor: Supervisor, dashboard: Dashboard) -> Status:
+async def close_web(supervisor: Supervisor, server: ServerControl) -> Status:
     """Close that port, and sign every browser out."""
-    await dashboard.close_web()
+    await server.close_web()
     await supervisor.browsers.sign_all_out()
     return supervisor.status()
 
@@ -37,14 +39,18 @@ async def close_web(supervisor: Supervisor, dashboard: Dashboard) -> Status:
 @route("POST", "/api/sign-in-codes", 201)
 async def add_sign_in_code(supervisor: Supervisor) -> SignInCode:
     """Make a code that signs one browser in, at `/#/sign-in/CODE` on any TCP listener."""
-    return supervisor.browsers.invite()
+    return supervisor.browsers.new_code()
 
 
 class Invitation(Struct):
+    """A sign-in code."""
+
     code: str
 
 
 class SignedIn(Struct):
+    """The half of a browser's token that is not in the cookie."""
+
     page_key: Annotated[str, Meta(description="To send with the cookie, as Roost-Page-Key or in a WebSocket's query.")]
 
 

@@ -6,16 +6,11 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from roost.api.access import refusal
-from roost.api.paging import Page
-from roost.api.routes.shapes import After, Environ, EventPages, Key, Name, Natural, Timeout, Words
+from roost.api.paging import PageQuery
+from roost.api.routes.shapes import After, Environ, EventPages, Key, MessageText, Name, Natural, Timeout
 from roost.api.routing import WithSpec, route
 from roost.core.names import MAIN_CHAT
-from roost.core.views import (
-    Entry,
-    Receipt,
-    Token,
-    Upload,
-)
+from roost.core.views import Entry, Receipt, Token, Upload
 from roost.supervisor.app import Supervisor
 from roost.supervisor.fleet.inbox import IncomingMessage
 from roost.supervisor.log import lookup
@@ -24,6 +19,8 @@ from roost.supervisor.log.transcript import read_transcript
 
 
 class Cancellation(Struct):
+    """Whether to cancel queued messages too."""
+
     queued: bool = False
 
 
@@ -33,7 +30,7 @@ async def cancel_agent(supervisor: Supervisor, name: str, body: Cancellation) ->
     return await supervisor.inbox.cancel_agent(name, queued_too=body.queued)
 
 
-class Reading(Struct):
+class _TranscriptQuery(Struct):
     last: Natural | None = None
     chat: str | None = None
     tools: bool = False
@@ -41,14 +38,18 @@ class Reading(Struct):
 
 
 @route("GET", "/api/agents/{name}/messages", scopes=("read", "mcp"))
-async def read_messages(supervisor: Supervisor, name: str, query: Reading, caller: Token, page: Page) -> list[Entry]:
+async def read_messages(
+    supervisor: Supervisor, name: str, query: _TranscriptQuery, caller: Token, page: PageQuery
+) -> list[Entry]:
     """Read the conversation. Unless you `peek`, ask for a page or may only read, this marks it read."""
     peek = query.peek or not page.is_whole or caller.scope == "read"
     return await read_transcript(supervisor.store, name, chat=query.chat, last=query.last, tools=query.tools, peek=peek)
 
 
 class NewMessage(Struct):
-    text: Words
+    """A message to queue."""
+
+    text: MessageText
     key: Key | None = None
     chat: str = MAIN_CHAT
     attachments: tuple[Upload, ...] = ()
@@ -71,7 +72,10 @@ async def send_message(supervisor: Supervisor, name: str, body: NewMessage, call
 
 
 async def _check_targets(supervisor: Supervisor, caller: Token, targets: Sequence[str]) -> None:
-    """An agent's name leads to the replies that others got. A message's id is known only to its sender."""
+    """Let a `send` token name only messages, whose ids only their senders know.
+
+    An agent's name would lead to the replies that others got.
+    """
     if caller.scope != "send" or not targets:
         return
     if not await supervisor.store.read(lambda db: all(lookup.is_message_id(db, target) for target in targets)):
@@ -79,7 +83,9 @@ async def _check_targets(supervisor: Supervisor, caller: Token, targets: Sequenc
 
 
 class NewTask(WithSpec):
-    text: Words
+    """A first message, and any fields of the new agent's spec."""
+
+    text: MessageText
     name: Name | None = None
     key: Key | None = None
     attachments: tuple[Upload, ...] = ()
@@ -90,17 +96,18 @@ class NewTask(WithSpec):
 @route("POST", "/api/tasks", 202)
 async def spawn(supervisor: Supervisor, body: NewTask) -> Receipt:
     """Create an agent and queue its first message, in one commit. The key is unique in the fleet."""
-    return await supervisor.inbox.spawn(
-        IncomingMessage(body.text, body.key, body.attachments, after=body.after), body.name, body.spec, body.environ
-    )
+    incoming = IncomingMessage(body.text, body.key, body.attachments, after=body.after)
+    return await supervisor.inbox.spawn(incoming, body.name, body.spec, body.environ)
 
 
-class Patience(Struct):
+class ReceiptQuery(Struct):
+    """How long to wait for a message to end."""
+
     wait: Timeout = 0
 
 
 @route("GET", "/api/messages/{id}", scopes=("read", "send", "mcp"))
-async def get_message(supervisor: Supervisor, id: str, query: Patience) -> Receipt:
+async def get_message(supervisor: Supervisor, id: str, query: ReceiptQuery) -> Receipt:
     """Fetch a receipt, after waiting up to `wait` seconds for the message to end."""
     await supervisor.store.read(lambda db: lookup.message(db, id))
     (receipt,) = await supervisor.statuses.wait([id], first=False, finished=True, timeout=query.wait)
@@ -114,6 +121,8 @@ async def cancel_message(supervisor: Supervisor, id: str) -> Receipt:
 
 
 class Retrying(Struct):
+    """What to retry."""
+
     targets: Annotated[list[str], Meta(description="Names of agents and ids of messages.")] = []
     group: Annotated[str | None, Meta(description="Instead of targets: every agent of this group.")] = None
 
@@ -125,6 +134,8 @@ async def retry(supervisor: Supervisor, body: Retrying) -> list[Receipt]:
 
 
 class Waiting(Struct):
+    """What to wait for, and for how long."""
+
     targets: Annotated[list[str], Meta(description="Names of agents and ids of messages.")]
     any: bool = False
     finished: bool = False
@@ -141,7 +152,7 @@ async def wait(supervisor: Supervisor, body: Waiting, caller: Token) -> list[Rec
     )
 
 
-class Following(Struct):
+class _EventsQuery(Struct):
     after: Natural = 0
     agent: str | None = None
     message: str | None = None
@@ -150,7 +161,7 @@ class Following(Struct):
 
 
 @route("GET", "/api/events")
-async def events(supervisor: Supervisor, query: Following) -> EventPages:
+async def events(supervisor: Supervisor, query: _EventsQuery) -> EventPages:
     """Stream the log as server-sent events, from `after` or the Last-Event-ID header."""
     agent_id, message = await supervisor.store.read(
         lambda db: (

@@ -17,6 +17,8 @@ async def list_outlets(supervisor: Supervisor) -> list[Outlet]:
 
 
 class Trial(Struct):
+    """The outlet to test. Without a name, all are tested."""
+
     name: str | None = None
 
 
@@ -26,11 +28,11 @@ async def test_outlets(supervisor: Supervisor, body: Trial) -> list[Outlet]:
     return await (await supervisor.outbound.manager()).test(body.name)
 
 
-class Newest(Struct):
+class _OutboxQuery(Struct):
     last: Annotated[int, Meta(ge=1, le=limits.OUTBOX_POSTS)] = 20
 
 
 @route("GET", "/api/outbox")
-async def list_outbox(supervisor: Supervisor, query: Newest) -> list[Outgoing]:
+async def list_outbox(supervisor: Supervisor, query: _OutboxQuery) -> list[Outgoing]:
     """List the newest posts, whether they wait, were sent or were given up."""
     return await (await supervisor.outbound.manager()).outbox(query.last)

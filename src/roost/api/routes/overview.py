@@ -20,20 +20,22 @@ async def agent_updates(supervisor: Supervisor) -> FleetUpdates:
     return LiveListing(supervisor.store, supervisor.feed, supervisor.statuses).updates()
 
 
-class Backwards(Struct):
+class _HistoryQuery(Struct):
     last: Annotated[int, Meta(ge=1, le=limits.HISTORY_EVENTS)] = 200
     before: Natural | None = None
     types: Annotated[str | None, Meta(description="Only events of these types, separated by commas.")] = None
 
 
 @route("GET", "/api/agents/{name}/history")
-async def read_history(supervisor: Supervisor, name: str, query: Backwards) -> list[Event]:
+async def read_history(supervisor: Supervisor, name: str, query: _HistoryQuery) -> list[Event]:
     """An agent's `last` events `before` a seq, oldest first; fewer if they are large. It marks nothing read."""
     types = query.types.split(",") if query.types else None
     return await supervisor.store.read(lambda db: transcript.history(db, name, query.last, query.before, types))
 
 
 class Seen(Struct):
+    """How far the replies have been read."""
+
     through: Annotated[Natural | None, Meta(description="A seq; what came later stays unread.")] = None
 
 
@@ -50,7 +52,7 @@ async def get_memory(supervisor: Supervisor, name: str) -> Memory:
     return await supervisor.agents.memory(name)
 
 
-class Stretch(Struct):
+class _TimelineQuery(Struct):
     seconds: Annotated[float, Meta(ge=1, le=limits.DURATION_S, description="How far back from now.")] = 3600
     steps: Annotated[int, Meta(ge=1, le=1000, description="How many parts the spending is split into.")] = 60
     group: str | None = None
@@ -58,7 +60,7 @@ class Stretch(Struct):
 
 
 @route("GET", "/api/timeline")
-async def get_timeline(supervisor: Supervisor, query: Stretch) -> Timeline:
+async def get_timeline(supervisor: Supervisor, query: _TimelineQuery) -> Timeline:
     """What was spent, and who was working, blocked or stopped. Outside its spans, an agent was idle."""
     from roost.supervisor.features.timeline import read_timeline
 

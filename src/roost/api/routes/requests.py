@@ -2,11 +2,9 @@
 
 from msgspec import Struct
 
-from roost.api.routes.shapes import Words
+from roost.api.routes.shapes import MessageText
 from roost.api.routing import route
-from roost.core.views import (
-    Request,
-)
+from roost.core.views import Request
 from roost.supervisor.app import Supervisor
 
 
@@ -17,6 +15,8 @@ async def list_requests(supervisor: Supervisor) -> list[Request]:
 
 
 class Approval(Struct):
+    """Whether the approval also holds for later calls."""
+
     always: bool = False
 
 
@@ -27,6 +27,8 @@ async def approve(supervisor: Supervisor, id: str, body: Approval) -> Request:
 
 
 class Denial(Struct):
+    """The reason to give the model, if any."""
+
     reason: str | None = None
 
 
@@ -37,7 +39,9 @@ async def deny(supervisor: Supervisor, id: str, body: Denial) -> Request:
 
 
 class Answer(Struct):
-    text: Words
+    """The answer to a question."""
+
+    text: MessageText
 
 
 @route("POST", "/api/requests/{id}/answer")

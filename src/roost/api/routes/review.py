@@ -7,26 +7,25 @@ from msgspec import Meta, Struct
 
 from roost.api.routing import route
 from roost.core.trees import Diff, MergeOptions
-from roost.core.views import (
-    Cost,
-    Merge,
-)
+from roost.core.views import Cost, Merge
 from roost.supervisor.app import Supervisor
 from roost.supervisor.features.costs import Breakdown, read_costs
 
 
-class Diffing(Struct):
+class _DiffQuery(Struct):
     patch: bool = True
     into: str | None = None
 
 
 @route("GET", "/api/agents/{name}/diff", scopes=("read", "mcp"))
-async def get_diff(supervisor: Supervisor, name: str, query: Diffing) -> Diff:
+async def get_diff(supervisor: Supervisor, name: str, query: _DiffQuery) -> Diff:
     """What merging an agent would bring, its uncommitted and untracked work included."""
     return await supervisor.diffs.of(name, patch=query.patch, into=query.into)
 
 
 class Merging(MergeOptions, frozen=True):
+    """The options of a merge."""
+
     environ: Annotated[dict[str, str] | None, Meta(description="The caller's variables, for signing.")] = None
 
 
@@ -37,14 +36,14 @@ async def merge(supervisor: Supervisor, name: str, body: Merging) -> Merge:
     return await supervisor.merges.merge(name, options, body.environ or supervisor.environments.default)
 
 
-class Costing(Struct):
+class _CostsQuery(Struct):
     by: Breakdown = "agent"
     group: str | None = None
     agent: str | None = None
 
 
 @route("GET", "/api/costs")
-async def list_costs(supervisor: Supervisor, query: Costing) -> list[Cost]:
+async def list_costs(supervisor: Supervisor, query: _CostsQuery) -> list[Cost]:
     """Tokens and cost, by agent, group, day or message."""
     config = supervisor.config_source.config
     return await supervisor.store.read(lambda db: read_costs(db, config, query.by, query.group, query.agent))

@@ -1,33 +1,32 @@
-"""Schedules."""
+"""Routes for schedules."""
 
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from roost.api.routes.messages import Patience, get_message
-from roost.api.routes.shapes import Words
+from roost.api.routes.messages import ReceiptQuery, get_message
+from roost.api.routes.shapes import MessageText
 from roost.api.routing import route
 from roost.core.names import MAIN_CHAT
-from roost.core.views import (
-    Receipt,
-    Schedule,
-)
+from roost.core.views import Receipt, Schedule
 from roost.supervisor.app import Supervisor
 from roost.supervisor.log.schedule_runs import When
 
 
-class OfAgent(Struct):
+class _ListQuery(Struct):
     agent: str | None = None
 
 
 @route("GET", "/api/schedules")
-async def list_schedules(supervisor: Supervisor, query: OfAgent) -> list[Schedule]:
+async def list_schedules(supervisor: Supervisor, query: _ListQuery) -> list[Schedule]:
     """List the schedules of an agent, or of the fleet."""
     return await supervisor.schedules.listing(query.agent)
 
 
 class NewSchedule(Struct):
-    text: Words
+    """A message, and when to send it."""
+
+    text: MessageText
     cron: str | None = None
     every: Annotated[str | float | None, Meta(examples=["2h"])] = None
     at: str | None = None
@@ -62,4 +61,4 @@ async def resume_schedule(supervisor: Supervisor, id: str) -> Schedule:
 @route("POST", "/api/schedules/{id}/run", 202)
 async def run_schedule(supervisor: Supervisor, id: str) -> Receipt:
     """Queue a schedule's message now, unless its last run is still open."""
-    return await get_message(supervisor, await supervisor.schedules.run_now(id), Patience())
+    return await get_message(supervisor, await supervisor.schedules.run_now(id), ReceiptQuery())

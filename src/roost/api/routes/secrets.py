@@ -1,4 +1,4 @@
-"""Stored secrets."""
+"""Routes for stored secrets."""
 
 from typing import Annotated
 
@@ -17,6 +17,8 @@ async def list_secrets(supervisor: Supervisor) -> list[Secret]:
 
 
 class NewSecret(Struct):
+    """The value of a secret."""
+
     value: Annotated[str, Meta(examples=["not-a-real-secret"])]
     password: Annotated[str | None, Meta(description="Of the encrypted file, where there is no OS keyring.")] = None
     environ: Environ = None
@@ -29,6 +31,8 @@ async def set_secret(supervisor: Supervisor, name: str, body: NewSecret) -> Secr
 
 
 class Password(Struct):
+    """The password of the encrypted file, where there is no OS keyring."""
+
     password: str | None = None
 
 

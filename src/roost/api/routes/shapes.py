@@ -18,7 +18,7 @@ Environ = Annotated[
 ]
 # These are checked further in, where the refusal can say more.
 Name = Annotated[str, Meta(extra_json_schema={"pattern": f"^{NAME_PATTERN}$"}, examples=["reviewer"])]
-Words = Annotated[str, Meta(extra_json_schema={"minLength": 1}, examples=["Fix the failing test."])]
+MessageText = Annotated[str, Meta(extra_json_schema={"minLength": 1}, examples=["Fix the failing test."])]
 Key = Annotated[str, Meta(extra_json_schema={"minLength": 1, "maxLength": limits.LABEL_CHARS})]
 Timeout = Annotated[Seconds, seconds, Meta(ge=0, le=limits.DURATION_S)]
 Age = Annotated[str | float | None, Meta(examples=["30d"])]

@@ -1,4 +1,4 @@
-"""Snapshots."""
+"""Routes that write and restore snapshots."""
 
 from typing import Annotated
 
@@ -11,6 +11,8 @@ from roost.supervisor.app import Supervisor
 
 
 class Archive(Struct):
+    """The file to write."""
+
     file: Annotated[str, Meta(description="An absolute path on the supervisor's machine.")]
 
 
@@ -21,6 +23,8 @@ async def snapshot(supervisor: Supervisor, name: str, body: Archive) -> Snapshot
 
 
 class Restoration(WithSpec):
+    """The archive to restore, and any fields of the spec to replace."""
+
     file: str
     name: str | None = None
     environ: Environ = None

@@ -1,4 +1,4 @@
-"""The supervisor itself."""
+"""Routes for the supervisor itself: its status, keys, restart and shutdown."""
 
 import asyncio
 from typing import Any
@@ -7,13 +7,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from roost.api.routes.shapes import Environ
-from roost.api.routing import Text, route
+from roost.api.routing import ServerControl, Text, route
 from roost.core.errors import RoostError
 from roost.core.views import Finding, Status
 from roost.supervisor.app import Supervisor
 
 
 class ClientEnviron(Struct):
+    """The environment of the client."""
+
     environ: Environ = None
 
 
@@ -24,6 +26,8 @@ async def status(supervisor: Supervisor) -> Status:
 
 
 class Health(Struct):
+    """The result of a health check."""
+
     status: str
 
 
@@ -42,10 +46,8 @@ async def metrics(supervisor: Supervisor) -> Text:
     """Numbers for Prometheus."""
     from roost.supervisor.features.metrics import read_metrics
 
-    return Text(
-        await read_metrics(supervisor.store, supervisor.statuses, supervisor.status),
-        "text/plain; version=0.0.4; charset=utf-8",
-    )
+    text = await read_metrics(supervisor.store, supervisor.statuses, supervisor.status)
+    return Text(text, "text/plain; version=0.0.4; charset=utf-8")
 
 
 @route("POST", "/api/keys")
@@ -57,6 +59,8 @@ async def offer_keys(supervisor: Supervisor, body: ClientEnviron) -> Status:
 
 
 class ModelToCheck(ClientEnviron):
+    """The model to call."""
+
     model: str | None = None
 
 
@@ -73,7 +77,7 @@ async def restart(supervisor: Supervisor, body: ClientEnviron) -> Status:
     if (config := supervisor.api_config()).listen is not None:
         from roost.api.listener import load_tls
 
-        await asyncio.to_thread(load_tls, supervisor.home, config)  # or a caller from afar would be locked out
+        await asyncio.to_thread(load_tls, supervisor.home, config)  # or a remote client would be locked out
     await supervisor.request_restart(body.environ)
     return supervisor.status()
 
@@ -86,8 +90,6 @@ async def down(supervisor: Supervisor) -> Status:
 
 
 @route("GET", "/api/openapi.json", scopes=("read", "send"))
-async def openapi(supervisor: Supervisor) -> dict[str, Any]:
+async def openapi(supervisor: Supervisor, server: ServerControl) -> dict[str, Any]:
     """This document."""
-    from roost.api.openapi import document
-
-    return document()
+    return server.openapi_document()

@@ -6,27 +6,26 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from roost.api.routing import Size, StateReport, route
-from roost.core.views import (
-    Screen,
-    Why,
-)
+from roost.core.views import Screen, Why
 from roost.supervisor.app import Supervisor
 from roost.supervisor.hosted.terminals import Viewer
 from roost.supervisor.hosted.watching import ScreenWatcher
 
 
-class Looking(Struct):
+class _ScreenQuery(Struct):
     scrollback: bool = False
     styled: bool = False
 
 
 @route("GET", "/api/agents/{name}/screen")
-async def get_screen(supervisor: Supervisor, name: str, query: Looking) -> Screen:
+async def get_screen(supervisor: Supervisor, name: str, query: _ScreenQuery) -> Screen:
     """Read a terminal agent's screen as text. With `styled`, also as runs with their colours."""
     return await supervisor.terminals.screen(name, scrollback=query.scrollback, styled=query.styled)
 
 
 class Keystrokes(Struct):
+    """What to type."""
+
     keys: Annotated[list[str], Meta(description="Names of keys, such as enter or ctrl-c, and text to type.")]
     literal: bool = False
 
@@ -37,12 +36,12 @@ async def press_keys(supervisor: Supervisor, name: str, body: Keystrokes) -> Scr
     return await supervisor.terminals.keys(name, body.keys, literal=body.literal)
 
 
-class Attaching(Size):
+class _AttachQuery(Size):
     styled: bool = False
 
 
 @route("GET", "/api/agents/{name}/terminal", 101, scopes=())
-async def attach(supervisor: Supervisor, name: str, query: Attaching) -> Viewer | ScreenWatcher:
+async def attach(supervisor: Supervisor, name: str, query: _AttachQuery) -> Viewer | ScreenWatcher:
     """Attach over a WebSocket: binary messages are the terminal's bytes, and a text one with a size resizes it.
 
     With `styled`, whole screens come as JSON, and input is `keys`, `text` or `paste`.

@@ -1,4 +1,4 @@
-"""Tokens."""
+"""Routes for the API's tokens."""
 
 from msgspec import Struct
 
@@ -22,6 +22,8 @@ async def list_tokens(supervisor: Supervisor) -> list[Token]:
 
 
 class TokenOrder(Struct):
+    """The name and scope of a new token."""
+
     name: Name
     scope: Scope
 

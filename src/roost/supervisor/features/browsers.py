@@ -15,29 +15,33 @@ from roost.core.views import SignInCode, Token
 from roost.supervisor.features.tokens import Tokens
 
 
-class Halves(NamedTuple):
+class BrowserToken(NamedTuple):
+    """The two parts of a browser's token."""
+
     cookie: str
     page_key: str
 
 
 class Browsers:
+    """Issues sign-in codes, and exchanges them for tokens."""
+
     def __init__(self, tokens: Tokens) -> None:
         self.environ: Environ | None = None  # of whoever opened the dashboard, for the agents that are made there
         self._tokens = tokens
         self._codes: dict[str, float] = {}
 
-    def invite(self) -> SignInCode:
-        invitation = SignInCode(os.urandom(24).hex(), time.time() + limits.SIGN_IN_CODE_S)
-        self._codes = dict([*self._codes.items(), (invitation.code, invitation.expires_at)][-limits.BROWSERS :])
-        return invitation
+    def new_code(self) -> SignInCode:
+        new = SignInCode(os.urandom(24).hex(), time.time() + limits.SIGN_IN_CODE_S)
+        self._codes = dict([*self._codes.items(), (new.code, new.expires_at)][-limits.BROWSERS :])
+        return new
 
-    async def sign_in(self, code: str, before: Token) -> Halves:
-        """A browser that is signed in already gives its old token up, or it would crowd the others out."""
+    async def sign_in(self, code: str, old_token: Token) -> BrowserToken:
+        """Exchange a code for a token. It replaces the browser's old one, which would crowd the others out."""
         if self._codes.pop(code, 0) < time.time():
             raise RoostError("unauthorized", "this link has been used or has expired; `roost web` makes a new one")
-        halves = Halves(os.urandom(32).hex(), os.urandom(32).hex())
-        await self._tokens.add_browser("".join(halves), before)
-        return halves
+        token = BrowserToken(os.urandom(32).hex(), os.urandom(32).hex())
+        await self._tokens.add_browser("".join(token), old_token)
+        return token
 
     async def sign_all_out(self) -> None:
         self._codes.clear()

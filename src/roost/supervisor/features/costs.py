@@ -1,4 +1,4 @@
-"""What has been spent, beside the caps."""
+"""Reports what has been spent, beside the caps."""
 
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ Breakdown = Literal["agent", "group", "day", "message"]
 def read_costs(db: Queries, config: Config, by: Breakdown, group: str | None, name: str | None) -> list[Cost]:
     agent_id = name and lookup.agent(db, name).id
     if by == "message":
-        return _with_the_rest(Ledger(db).message_costs(group, agent_id), Ledger(db).costs("day", group, agent_id))
+        return _with_remainder(Ledger(db).message_costs(group, agent_id), Ledger(db).costs("day", group, agent_id))
     costs = Ledger(db).costs(by, group, agent_id)
     if by == "group" and not name:
         return [replace(cost, cap_usd=config.group(cost.name).budget_usd) for cost in costs]
@@ -25,13 +25,13 @@ def read_costs(db: Queries, config: Config, by: Breakdown, group: str | None, na
     return costs
 
 
-def _with_the_rest(of_messages: list[Cost], of_days: list[Cost]) -> list[Cost]:
-    """A last row with no name holds what no listed message has, such as memory updates and erased agents."""
+def _with_remainder(of_messages: list[Cost], of_days: list[Cost]) -> list[Cost]:
+    """Add a nameless row for spending that no listed message has, such as memory updates and erased agents."""
 
-    def rest(field: str) -> Any:
+    def remainder(field: str) -> Any:
         whole, part = ([getattr(cost, field) for cost in costs] for costs in (of_days, of_messages))
         return None if None in whole or None in part else max(0, sum(whole) - sum(part))
 
     fields = ("input_tokens", "output_tokens", "cost_usd", "known_usd", "estimated_usd")
-    other = Cost(name=None, **{field: rest(field) for field in fields})
+    other = Cost(name=None, **{field: remainder(field) for field in fields})
     return [*of_messages, other] if other.known_usd > 1e-9 else of_messages

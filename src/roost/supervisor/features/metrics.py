@@ -36,7 +36,7 @@ async def read_metrics(store: Store, fleet: Statuses, own_status: Callable[[], S
 
 
 def _by(label: str, usual: Iterable[str], counts: Mapping[str, int]) -> dict[str, float]:
-    """With zeros, so that a series does not come and go."""
+    """Label counts. The `usual` values appear even at zero, so that a series does not come and go."""
     return {f'{{{label}="{value}"}}': counts.get(value, 0) for value in (*usual, *counts)}
 
 

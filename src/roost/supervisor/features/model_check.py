@@ -28,8 +28,8 @@ from roost.supervisor.specs.rules import unpriced
 
 _PAYER = Payer(NO_AGENT, "", None)
 _TOOL = "list_dir"
-_MOST_INPUT_TOKENS = 1000
-_MOST_OUTPUT_TOKENS = 2048  # a model may reason first
+_MAX_INPUT_TOKENS = 1000
+_MAX_OUTPUT_TOKENS = 2048  # a model may reason first
 _TIME_LIMIT_S = 120  # a local server may load the model first
 _NOT_REACHED: tuple[Kind, ...] = ("network", "unreachable")
 _LATER = "the service is in trouble or at a limit, which work waits out; try again later"
@@ -51,6 +51,8 @@ class _Once(CallObserver):
 
 
 class ModelCheck:
+    """Calls a model once, and reports on its key, TLS, tool use, price and context window."""
+
     def __init__(
         self,
         source: ConfigSource,
@@ -72,7 +74,7 @@ class ModelCheck:
     async def run(self, model: str | None, environ: Mapping[str, str] | None) -> list[Finding]:
         await self._source.reload()
         await self._environments.offer(environ := environ or self._environments.default)
-        spec = replace(self._source.config.defaults, max_tokens=_MOST_OUTPUT_TOKENS)
+        spec = replace(self._source.config.defaults, max_tokens=_MAX_OUTPUT_TOKENS)
         model, endpoint = await asyncio.to_thread(self._resolver.endpoint_for, model, spec, environ)
         self._keyring.forgive(endpoint)
         resolved = ResolvedSpec(replace(spec, model=model), endpoint, {})
@@ -83,11 +85,11 @@ class ModelCheck:
         except ModelError as failure:
             result = failure
         return [
-            self._key(endpoint, result),
-            _tls(endpoint, result),
-            *_model(model, endpoint, result),
-            await self._price(model, endpoint, result),
-            await self._context(endpoint, spec.context_window),
+            self._check_key(endpoint, result),
+            _check_tls(endpoint, result),
+            *_check_model(model, endpoint, result),
+            await self._check_price(model, endpoint, result),
+            await self._check_context(endpoint, spec.context_window),
         ]
 
     async def _call(self, resolved: ResolvedSpec) -> ModelResponse:
@@ -98,16 +100,16 @@ class ModelCheck:
         try:
             async with (
                 asyncio.timeout(_TIME_LIMIT_S),
-                self._models.call(ModelCall(_PAYER, resolved, prompt, _MOST_INPUT_TOKENS), _Once()) as answer,
+                self._models.call(ModelCall(_PAYER, resolved, prompt, _MAX_INPUT_TOKENS), _Once()) as response,
             ):
-                await self._calls.settle(_PAYER, UsageReported(resolved.spec.model, **answer.spent))
-                return answer
+                await self._calls.settle(_PAYER, UsageReported(resolved.spec.model, **response.spent))
+                return response
         except TimeoutError:
             raise ModelError("outage", f"no whole reply within {_TIME_LIMIT_S} s") from None
         except OverBudget as error:
             raise RoostError("invalid_input", f"the model was not called: {error}") from None
 
-    def _key(self, endpoint: Endpoint, result: ModelResponse | ModelError) -> Finding:
+    def _check_key(self, endpoint: Endpoint, result: ModelResponse | ModelError) -> Finding:
         if isinstance(result, ModelError) and result.kind == "login":
             return Finding("key", "problem", result.message)
         if not endpoint.has_credentials:
@@ -123,7 +125,7 @@ class ModelCheck:
             return Finding("key", "warning", f"{name} is set, but the call did not get far enough to prove it")
         return Finding("key", "ok", f"{name} is accepted")
 
-    async def _price(self, model: str, endpoint: Endpoint, result: ModelResponse | ModelError) -> Finding:
+    async def _check_price(self, model: str, endpoint: Endpoint, result: ModelResponse | ModelError) -> Finding:
         price = await self._prices.of(endpoint)
         cost = None if isinstance(result, ModelError) else result.spent["cost_usd"]
         this_call = f"; this call cost ${cost:.6f}" if cost else ""
@@ -133,7 +135,7 @@ class ModelCheck:
         rates = "free" if price.is_free else f"${price.input:g} in and ${price.output:g} out for a million tokens"
         return Finding("price", "ok", rates + this_call)
 
-    async def _context(self, endpoint: Endpoint, stated: int | None) -> Finding:
+    async def _check_context(self, endpoint: Endpoint, stated: int | None) -> Finding:
         if stated:
             return Finding("context", "ok", f"{stated:,} tokens, from context_window in config.toml")
         if listed := (await self._prices.catalog.lookup(endpoint)).context_window:
@@ -142,7 +144,7 @@ class ModelCheck:
         return Finding("context", "warning", f"not known, so Roost learns it when a request is too long; {fix}")
 
 
-def _tls(endpoint: Endpoint, result: ModelResponse | ModelError) -> Finding:
+def _check_tls(endpoint: Endpoint, result: ModelResponse | ModelError) -> Finding:
     if not endpoint.base_url.startswith("https://"):
         if endpoint.is_on_loopback or not endpoint.has_credentials:
             return Finding("tls", "ok", f"not used by {endpoint.base_url}")
@@ -155,19 +157,15 @@ def _tls(endpoint: Endpoint, result: ModelResponse | ModelError) -> Finding:
     return Finding("tls", "ok", "the server's certificate is trusted")
 
 
-def _model(model: str, endpoint: Endpoint, result: ModelResponse | ModelError) -> list[Finding]:
+def _check_model(model: str, endpoint: Endpoint, result: ModelResponse | ModelError) -> list[Finding]:
     where = f"{model} at {endpoint.base_url}"
     if isinstance(result, ModelError):
         if result.kind == "login" or result.message.startswith(NO_TLS):
             return [Finding("model", "warning", f"{where} was not tried; mend the problem above first")]
-        return [
-            Finding(
-                "model", "problem", "; ".join(filter(None, (f"{where}: {result.message}", _FIXES.get(result.kind))))
-            )
-        ]
-    answers = Finding(
-        "model", "warning" if result.warnings else "ok", "; ".join([f"{where} answers", *result.warnings])
-    )
+        problem = "; ".join(filter(None, (f"{where}: {result.message}", _FIXES.get(result.kind))))
+        return [Finding("model", "problem", problem)]
+    summary = "; ".join([f"{where} answers", *result.warnings])
+    answers = Finding("model", "warning" if result.warnings else "ok", summary)
     if any(call.name == _TOOL for call in result.reply.calls):
         return [answers, Finding("tools", "ok", "it called the tool that it was asked to")]
     if result.reply.stop == "length":

@@ -18,22 +18,24 @@ from roost.store.transaction import Transaction
 from roost.supervisor.log import lookup, schedule_runs
 
 # Timers run on a clock that neither a suspend nor a change of the date moves, so a long wait is taken in parts.
-_LONGEST_WAIT_S = 30.0
-_AFTER_AN_ERROR_S = 5.0
+_MAX_WAIT_S = 30.0
+_ERROR_PAUSE_S = 5.0
 
 log = logging.getLogger(__name__)
 
 
 class Schedules:
+    """Adds, changes and lists schedules, and queues their runs when they are due."""
+
     def __init__(self, store: Store, redactor: Redactor) -> None:
         self._store = store
         self._redactor = redactor
         self._changed = asyncio.Event()
         self._timer: asyncio.Task[None] | None = None
-        self._any = True
+        self._has_schedules = True
 
     def start(self) -> None:
-        self._timer = asyncio.create_task(self._keep_time())
+        self._timer = asyncio.create_task(self._run_timer())
 
     async def close(self) -> None:
         if self._timer:
@@ -42,9 +44,9 @@ class Schedules:
 
     def on_event(self, event: EventRow) -> None:
         if event.type.startswith("schedule.") or event.type == e.AgentRestored.type:
-            self._any = True
+            self._has_schedules = True
             self._changed.set()
-        elif event.type == e.MessageEnded.type and self._any:
+        elif event.type == e.MessageEnded.type and self._has_schedules:
             self._changed.set()
 
     async def listing(self, name: str | None) -> list[Schedule]:
@@ -72,7 +74,7 @@ class Schedules:
         return await self._store.write(move)
 
     async def run_now(self, schedule_id: str) -> str:
-        """Gives the id of its message: that of the last run, if that is still open."""
+        """Queue a run and return its message's id. If the last run is still open, return that one's instead."""
 
         def run(db: Transaction) -> str:
             schedule = schedule_runs.find(db, schedule_id)
@@ -80,27 +82,27 @@ class Schedules:
 
         return await self._store.write(run)
 
-    async def _keep_time(self) -> None:
+    async def _run_timer(self) -> None:
         while True:
             self._changed.clear()
             try:
                 wait = await self._fire_one()
             except RoostError as error:
                 log.warning("schedules cannot run: %s", error)
-                wait = _AFTER_AN_ERROR_S
+                wait = _ERROR_PAUSE_S
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(wait):
                     await self._changed.wait()
 
     async def _fire_one(self) -> float | None:
-        """Gives the time to wait before looking again."""
+        """Queue the next run if it is due. Returns the time to wait before looking again."""
         first, exist = await self._store.read(lambda db: (db.next_schedule(), db.has_schedules()))
-        self._any = exist or self._changed.is_set()
+        self._has_schedules = exist or self._changed.is_set()
         if not (first and first.next_run):
             return None
         if (wait := first.next_run - time.time()) <= 0:
             await self._store.write(_fire)
-        return min(wait, _LONGEST_WAIT_S)
+        return min(wait, _MAX_WAIT_S)
 
 
 def _fire(db: Transaction) -> None:

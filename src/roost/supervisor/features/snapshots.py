@@ -1,4 +1,4 @@
-"""An agent as one archive, and back. The floor that does the work is imported on need."""
+"""Saves an agent as one archive, and restores it. `roost.archives` does the work, and is imported on first use."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from roost.core import events as e
+from roost.core import records as e
 from roost.core.environ import Environ, for_commands
 from roost.core.errors import RoostError
 from roost.core.names import check_name, new_id
@@ -31,6 +31,8 @@ _NAME_TAKEN = "restore this one under another name, with --name"
 
 
 class Snapshots:
+    """Writes and restores the snapshots of agents."""
+
     def __init__(
         self,
         home: Home,
@@ -84,13 +86,13 @@ class Snapshots:
                 manifest = await to_the_end(asyncio.to_thread(unpack, file, unpacked))
                 check_name(chosen := manifest.name if name is None else name)
                 await self._store.read(lambda db: lookup.check_free(db, chosen, _NAME_TAKEN))
-                return await to_the_end(self._revive(chosen, manifest, unpacked, given, environ))
+                return await to_the_end(self._create_agent(chosen, manifest, unpacked, given, environ))
         except Damaged as error:
             raise RoostError("invalid_input", f"{file} is refused: {error}; take the snapshot again") from None
         except OSError as error:
             raise file_error(error, f"restore {file}", "nothing was restored") from None
 
-    async def _revive(
+    async def _create_agent(
         self, name: str, manifest: "Manifest", unpacked: str, given: dict[str, Any], environ: Environ | None
     ) -> Restored:
         from roost.archives import format, restoring
@@ -100,46 +102,46 @@ class Snapshots:
 
         def commit(db: Transaction) -> tuple[AgentRecords, dict[str, list[str]]]:
             lookup.check_free(db, name, _NAME_TAKEN)
-            db.emit(agent := Subject(draft.id, name), e.AgentCreated(resolved))
-            replayer = Replayer(agent, home.outputs(draft.id), Masker(self._redactor.mask))
+            db.emit(agent := Subject(new.id, name), e.AgentCreated(resolved))
+            replayer = Replayer(agent, home.outputs(new.id), Masker(self._redactor.mask))
             replayer.replay(db, f"{unpacked}/{format.EVENTS}")
             db.emit(agent, e.AgentStopped())
-            for schedule in db.schedules(draft.id):  # which also has the timer look at it
+            for schedule in db.schedules(new.id):  # which also has the timer look at it
                 db.emit(schedule, e.ScheduleMoved(schedule.id, schedule.next_run, schedule.paused))
-            return AgentRecords.read(db, lookup.agent(db, name)), restoring.pending(db, draft.id)
+            return AgentRecords.read(db, lookup.agent(db, name)), restoring.pending(db, new.id)
 
         home, notes = self._home, list(manifest.notes)
         fields, named = await asyncio.to_thread(restoring.fields_for, manifest, given, notes)
-        await self._take_history(name, manifest, unpacked, fields, environ)
+        await self._import_git_history(name, manifest, unpacked, fields, environ)
         async with contextlib.AsyncExitStack() as stack:
             if places := restoring.blueprint_folders(manifest, unpacked):
                 fields["blueprint"] = await stack.enter_async_context(self._blueprints.brought(places, notes))
-            draft = await stack.enter_async_context(self._worktrees.draft(name, fields, environ))
-            if not draft.resolved.tree:  # or else the draft sees to this
-                await stack.enter_async_context(self._provisional(draft.id))
-            tree = draft.resolved.tree
-            encrypted = await portable.encrypted_files(tree, tree.base, draft.resolved.host_environ) if tree else []
+            new = await stack.enter_async_context(self._worktrees.draft(name, fields, environ))
+            if not new.resolved.tree:  # a pending worktree cleans up after itself
+                await stack.enter_async_context(self._provisional(new.id))
+            tree = new.resolved.tree
+            encrypted = await portable.encrypted_files(tree, tree.base, new.resolved.host_environ) if tree else []
             resolved = await asyncio.to_thread(
-                restoring.move_in, home, draft.id, draft.resolved, manifest, unpacked, encrypted
+                restoring.move_in, home, new.id, new.resolved, manifest, unpacked, encrypted
             )
             # Naming mcp_config has the variables of its servers granted, now that they are there.
             if not resolved.spec.kind_traits.runs_in_worker:
-                named = {"mcp_config": resolved.spec.mcp_config} | restoring.located(named, home.agent_dir(draft.id))
-            resolved = await self._resolver.changed(draft.id, resolved, named, environ)
+                named = {"mcp_config": resolved.spec.mcp_config} | restoring.located(named, home.agent_dir(new.id))
+            resolved = await self._resolver.changed(new.id, resolved, named, environ)
             resolved = restoring.as_it_was_given(resolved, manifest, given)
-            would_run, granted = await asyncio.to_thread(restoring.prospects, home, draft.id, resolved)
-            events, pending = await self._store.write(commit)
+            would_run, granted = await asyncio.to_thread(restoring.prospects, home, new.id, resolved)
+            records, pending = await self._store.write(commit)
         return Restored(
-            agent=self._statuses.info(events),
+            agent=self._statuses.info(records),
             would_run={kind: texts for kind, texts in (would_run | pending).items() if texts},
             granted={kind: texts for kind, texts in granted.items() if texts},
-            notes=[*notes, *draft.warnings],
+            notes=[*notes, *new.warnings],
         )
 
-    async def _take_history(
+    async def _import_git_history(
         self, name: str, manifest: "Manifest", unpacked: str, fields: dict[str, Any], environ: Environ | None
     ) -> None:
-        """Into the user's repository, for a worktree to start from, or into a new one in the workspace."""
+        """Import a snapshot's git history: into the user's repository, or into a new one in the workspace."""
         from roost.archives import format
         from roost.workspaces import portable
 
@@ -157,10 +159,13 @@ class Snapshots:
 
     @contextlib.asynccontextmanager
     async def _provisional(self, agent_id: str) -> AsyncIterator[str]:
-        """A directory that stays only if its agent is committed. After a crash, `Worktrees.sweep` finds the mark."""
+        """Make a directory that stays only if its agent is committed.
+
+        After a crash, `Worktrees.sweep` finds its mark.
+        """
         from roost.workspaces.places import delete_directory
 
-        async def settle() -> None:
+        async def clean_up() -> None:
             if not await self._store.read(lambda db: db.agent(agent_id)):
                 await asyncio.to_thread(delete_directory, directory)
             await asyncio.to_thread(mark.unlink, missing_ok=True)
@@ -171,4 +176,4 @@ class Snapshots:
             await to_the_end(asyncio.to_thread(os.makedirs, directory, exist_ok=True))
             yield directory
         finally:
-            await to_the_end(settle())
+            await to_the_end(clean_up())

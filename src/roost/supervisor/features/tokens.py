@@ -23,6 +23,8 @@ _BROWSER = "browser:"  # no name that a person gives has a colon
 
 
 class Tokens:
+    """Makes, checks and revokes the API's tokens."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._by_digest: dict[str, Token] = {}  # so that a stranger's request costs no query
@@ -44,7 +46,7 @@ class Tokens:
 
     async def add(self, name: str, scope: Scope) -> NewToken:
         check_name(name)
-        # With this much chance in it, a slow or salted hash would add nothing.
+        # With this much entropy, a slow or salted hash would add nothing.
         secret, token = f"roost_{os.urandom(32).hex()}", Token(name, scope, time.time())
         async with self._changing:
             if taken := self._named(name):
@@ -60,8 +62,8 @@ class Tokens:
         async with self._changing:
             await self._change(lambda db: db.add_token(_digest(secret), token))
             browsers = list(filter(is_browser, self.listing()))
-            staying = [other for other in browsers if other != in_place_of and not _has_expired(other)]
-            await self._revoke({*browsers} - {*staying[-limits.BROWSERS :]})
+            kept = [other for other in browsers if other != in_place_of and not _has_expired(other)]
+            await self._revoke({*browsers} - {*kept[-limits.BROWSERS :]})
 
     async def revoke(self, name: str) -> Token:
         async with self._changing:
@@ -76,7 +78,7 @@ class Tokens:
 
     @contextmanager
     def in_use(self, token: Token, end: Callable[[], object]) -> Iterator[None]:
-        """Calls `end` if the token is revoked meanwhile."""
+        """Register an open request, so that `end` is called if its token is revoked meanwhile."""
         self._in_use[end] = token
         try:
             yield

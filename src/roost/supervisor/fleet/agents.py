@@ -42,15 +42,17 @@ from roost.supervisor.workers.pool import Workers
 from roost.supervisor.workers.provisioner import Provisioner
 from roost.system.background import Background
 
-Choice = Callable[[Queries], list[AgentRow]]
-Problems = dict[str, str]  # by agent
+AgentSelector = Callable[[Queries], list[AgentRow]]  # picks the agents to act on, inside the commit
+_Errors = dict[str, str]  # by agent id
 
-_SAVING_S = 60.0  # that a command waits for work to be saved, which goes on without it
+SAVE_WAIT_S = 60.0  # how long a command waits for work to be saved; the saving goes on without it
 
 log = logging.getLogger(__name__)
 
 
 class Agents:
+    """Creates, changes, stops, starts and removes agents."""
+
     def __init__(
         self,
         home: Home,
@@ -82,24 +84,24 @@ class Agents:
         self._provisioner = provisioner
         self._due = due
         self._only_copies = only_copies
-        self._leaving_the_trash = asyncio.Lock()  # or one could be restored while its volume is being erased
-        self._chores = Background()
+        self._lock = asyncio.Lock()  # or one could be restored while its volume is being erased
+        self._background = Background()
 
     async def resume(self) -> None:
-        """A crash or an outage may have come between removing an agent and saving its volume, or cut an erasure off."""
+        """Finish what a crash or an outage interrupted: saving a removed agent's volume, or erasing an agent."""
 
-        async def clear_away() -> None:
+        async def release_volumes() -> None:
             for problem in (await self._provisioner.release(removed)).values():
                 log.warning("%s", problem)
 
         removed, erasing = await self._store.read(lambda db: (db.removed_from_pods(), Aging(db).being_erased()))
         for agent_id in erasing:
-            self._chores.start(self._finish_erasing(agent_id))
+            self._background.start(self._finish_erasing(agent_id))
         if removed:
-            self._chores.start(clear_away())
+            self._background.start(release_volumes())
 
     async def close(self) -> None:
-        await self._chores.cancel()
+        await self._background.cancel()
 
     async def create(
         self, name: str, fields: Mapping[str, Any], environ: Environ | None, *, stopped: bool = False
@@ -110,18 +112,18 @@ class Agents:
 
         def create(db: Transaction) -> AgentRecords:
             lookup.check_free(db, name, fix)
-            db.emit(agent := Subject(draft.id, name), e.AgentCreated(draft.resolved))
+            db.emit(agent := Subject(pending.id, name), e.AgentCreated(pending.resolved))
             if stopped:
                 db.emit(agent, e.AgentStopped())
-            if warnings := (*draft.warnings, *first_use(db, draft.resolved)):
+            if warnings := (*pending.warnings, *first_use(db, pending.resolved)):
                 db.emit(agent, e.AgentWarned(warnings))
-            return _records(db, draft.id)
+            return AgentRecords.of_id(db, pending.id)
 
-        async with self._worktrees.draft(name, fields, environ) as draft:
+        async with self._worktrees.draft(name, fields, environ) as pending:
             records = await self._store.write(create)
         with contextlib.suppress(RoostError):  # its first turn tries again, and reports a failure
-            await asyncio.to_thread(ensure_directory, self._home, draft.id, draft.resolved.spec)
-        return (await self._start_programs([records]))[0]
+            await asyncio.to_thread(ensure_directory, self._home, pending.id, pending.resolved.spec)
+        return (await self.start_programs([records]))[0]
 
     async def change(self, name: str, fields: Mapping[str, Any], environ: Environ | None) -> AgentInfo:
         def change(db: Transaction) -> AgentRecords | None:
@@ -137,7 +139,7 @@ class Agents:
             posting.retry_blocked(db, agent.id)
             if "budget_usd" in fields or resolved.spec.budget_usd != agent.resolved.spec.budget_usd:
                 schedule_runs.after_new_budget(db, agent.id)
-            return _records(db, agent.id)
+            return AgentRecords.of_id(db, agent.id)
 
         while True:
             agent = await self._store.read(lambda db: lookup.agent(db, name))
@@ -154,7 +156,7 @@ class Agents:
                 return self._statuses.info(records)
 
     def _check_can_move(self, db: Queries, agent: AgentRow) -> None:
-        """To go to another storage, its files must be in nobody's use."""
+        """Refuse to move an agent's files to another storage while they are in use."""
         if any(not message.needs_fixing for message in db.running(agent.id)):
             fix = f"`roost wait {agent.name}`, or stop it"
             raise RoostError("conflict", f"runtime: the files of {agent.name} have to move, but it is at work; {fix}")
@@ -162,7 +164,7 @@ class Agents:
             fix = "remove it first"
             raise RoostError("conflict", f"runtime: {other.name} works in the directory of {agent.name}; {fix}")
 
-    async def stop(self, choose: Choice) -> list[AgentInfo]:
+    async def stop(self, select: AgentSelector) -> list[AgentInfo]:
         """Cancel what is running and end the worker. What is queued stays queued."""
 
         def stop(db: Transaction, agent: AgentRow) -> None:
@@ -171,31 +173,31 @@ class Agents:
             if not agent.stopped or WorkRows(db).due(agent.id):  # which ends a merge
                 db.emit(agent, e.AgentStopped())
 
-        return self._told(*await self._halt(choose, stop))
+        return self._infos_or_raise(*await self._halt(select, stop))
 
-    async def start(self, choose: Choice) -> list[AgentInfo]:
+    async def start(self, select: AgentSelector) -> list[AgentInfo]:
         def start(db: Transaction) -> list[AgentRecords]:
-            for agent in (agents := choose(db)):
+            for agent in (agents := select(db)):
                 if agent.stopped or agent.restarts:
                     db.emit(agent, e.AgentStarted())
                 posting.retry_blocked(db, agent.id)
-            return [_records(db, agent.id) for agent in agents]
+            return [AgentRecords.of_id(db, agent.id) for agent in agents]
 
         started = await self._store.write(start)
         for records in started:
             self.retry_now(records.agent.resolved.endpoint, records.heads)
-        return await self._start_programs(started)
+        return await self.start_programs(started)
 
     def retry_now(self, endpoint: Endpoint | None, heads: list[MessageRow]) -> None:
-        """A person wants an agent to move, so even a key that was refused gets another try."""
+        """Try an agent's waiting messages at once. A person asked, so even a refused key gets another try."""
         if endpoint:
             self._keyring.forgive(endpoint)
         for head in heads:
-            if head.blocked == "authentication" and (its_own := head.resolved.endpoint):
-                self._keyring.forgive(its_own)
+            if head.blocked == "authentication" and (head_endpoint := head.resolved.endpoint):
+                self._keyring.forgive(head_endpoint)
             self._scheduler.retry_now((head.agent_id, head.chat))
 
-    async def remove(self, choose: Choice) -> list[AgentInfo]:
+    async def remove(self, select: AgentSelector) -> list[AgentInfo]:
         """Move agents to the trash. No file of this machine's is lost, and a volume goes only once it is saved."""
 
         def remove(db: Transaction, agent: AgentRow) -> None:
@@ -207,15 +209,15 @@ class Agents:
             if agent.resolved.tree:
                 db.emit(agent, e.SaveDue())
 
-        async def see_through() -> list[AgentInfo]:
-            removed, problems = await self._halt(choose, remove)
-            problems |= await self._provisioner.release([records.agent for records in removed])
-            afresh = await self._store.read(lambda db: [_afresh(db, records) for records in removed])
-            return [_with_what_it_leaves(info, cancelled[info.id]) for info in self._told(afresh, problems)]
+        async def remove_and_release() -> list[AgentInfo]:
+            removed, errors = await self._halt(select, remove)
+            errors |= await self._provisioner.release([records.agent for records in removed])
+            current = await self._store.read(lambda db: [_reread(db, records) for records in removed])
+            return [_with_removal_warnings(info, cancelled[info.id]) for info in self._infos_or_raise(current, errors)]
 
         cancelled: dict[str, list[str]] = {}
-        await self._store.read(choose)  # so that a wrong name is refused here, and not logged as a failed task
-        return await asyncio.shield(self._chores.start(see_through()))  # even if the caller leaves
+        await self._store.read(select)  # so that a wrong name is refused here, and not logged as a failed task
+        return await asyncio.shield(self._background.start(remove_and_release()))  # even if the caller leaves
 
     async def memory(self, name: str) -> Memory:
         agent = await self._store.read(lambda db: lookup.agent(db, name))
@@ -229,12 +231,11 @@ class Agents:
         return Memory(files.data_dir, *map(self._keyring.redactor.mask, texts))
 
     async def trash(self) -> list[Trashed]:
-        return [
-            _trashed(agent, await self._only_copies.known(agent)) for agent in await self._store.read(Queries.trash)
-        ]
+        agents = await self._store.read(Queries.trash)
+        return [_trashed(agent, await self._only_copies.known(agent)) for agent in agents]
 
     async def empty_trash(self) -> Emptied:
-        """But for those that hold an only copy. Newest first, since one may work in an older one's directory."""
+        """Erase all but the agents with an only copy. Newest first: one may work in an older one's directory."""
         emptied = Emptied([], [])
         for agent in reversed(await self._store.read(Queries.trash)):
             try:
@@ -256,13 +257,13 @@ class Agents:
             db.emit(Subject(agent.id, name or agent.name), e.AgentRestored(name or agent.name))
             if agent.resolved.tree:
                 db.emit(lookup.agent(db, name or agent.name), e.SaveDue())
-            return _records(db, agent.id)
+            return AgentRecords.of_id(db, agent.id)
 
-        async with self._leaving_the_trash:
+        async with self._lock:
             records = await self._store.write(restore)
-        await self._due.finished([records.agent.id], _SAVING_S)
+        await self._due.finished([records.agent.id], SAVE_WAIT_S)
         if records.agent.kind_traits.has_main and not records.agent.exited:  # or it would seem idle
-            return (await self._start_programs([records]))[0]
+            return (await self.start_programs([records]))[0]
         return self._statuses.info(records)
 
     async def purge(self, which: str, check: Callable[[Queries], object] = lambda _: None) -> Trashed:
@@ -274,69 +275,71 @@ class Agents:
         def erasable(db: Queries, which: str) -> AgentRow:
             agent = _in_trash(db, which)
             check(db)
-            for user in db.users_of(self._home.agent_dir(agent.id), besides=agent.id)[:1]:
-                raise RoostError("conflict", f"{user.name} works in the directory of {agent.name}; remove it first")
-            for awaited in db.awaited_work(agent.id)[:1]:
-                names = ", ".join(message.agent for message in db.dependants(awaited.id))
-                raise RoostError(
-                    "conflict", f"{names} has yet to start from the work of {agent.name}; wait, or cancel it"
-                )
+            if users := db.users_of(self._home.agent_dir(agent.id), besides=agent.id):
+                raise RoostError("conflict", f"{users[0].name} works in the directory of {agent.name}; remove it first")
+            if awaited := db.awaited_work(agent.id):
+                names = ", ".join(message.agent for message in db.dependants(awaited[0].id))
+                problem = f"{names} has yet to start from the work of {agent.name}"
+                raise RoostError("conflict", f"{problem}; wait, or cancel it")
             return agent
 
-        async with self._leaving_the_trash, contextlib.AsyncExitStack() as stack:
-            await self._due.finished([(await self._store.read(lambda db: _in_trash(db, which))).id], _SAVING_S)
+        async with self._lock, contextlib.AsyncExitStack() as stack:
+            agent = await self._store.read(lambda db: _in_trash(db, which))
+            await self._due.finished([agent.id], SAVE_WAIT_S)
             agent = await self._store.read(lambda db: erasable(db, which))
-            taken = await self._only_copies.known(agent)
-            # A saving that is under way would claim a new volume.
+            only_copies = await self._only_copies.known(agent)
+            # A save that is under way would claim a new volume.
             await stack.enter_async_context(self._provisioner.storage_of(agent.resolved).locked(agent.id))
             try:
                 await self._workers.release_volume(agent.id)
             except RoostError as error:
-                way_out = f"If that cluster is gone for good, delete {self._home.volumes}/{agent.id}.json"
-                raise RoostError(error.code, f"{agent.name} stays, with its volume: {error}. {way_out}") from None
+                fix = f"If that cluster is gone for good, delete {self._home.volumes}/{agent.id}.json"
+                raise RoostError(error.code, f"{agent.name} stays, with its volume: {error}. {fix}") from None
             await self._store.write(lambda db: Aging(db).begin_erasing(erasable(db, agent.id).id))
-        await asyncio.shield(self._chores.start(self._finish_erasing(agent.id)))  # even if the caller leaves
+        await asyncio.shield(self._background.start(self._finish_erasing(agent.id)))  # even if the caller leaves
         if await asyncio.to_thread(os.path.lexists, directory := self._home.agent_dir(agent.id)):
             raise RoostError("unavailable", f"cannot delete {directory}; the agent is erased, so delete that by hand")
-        return _trashed(agent, taken)
+        return _trashed(agent, only_copies)
 
     async def _finish_erasing(self, agent_id: str) -> None:
-        """Its row goes last, so that the next supervisor finds whatever a crash has left."""
+        """Delete an agent's files and rows. Its own row goes last, so that this resumes after a crash."""
         if agent := await self._store.read(lambda db: db.agent(agent_id)):
             await self._worktrees.erase(agent)
             while await self._store.write(lambda db: Aging(db).erase_more(agent_id)):
                 pass
             await self._templates.release(agent.resolved)
 
-    async def _start_programs(self, agents: list[AgentRecords]) -> list[AgentInfo]:
-        """Some are of use before they have a message: a person may have to log in, and `run` needs none."""
-        if due := [self._programs.start_up(records.agent.id) for records in agents if _starts_unasked(records)]:
+    async def start_programs(self, agents: list[AgentRecords]) -> list[AgentInfo]:
+        """Start the programs that need no message: a person may have to log in, or a class has `run`."""
+        if due := [
+            self._programs.start_up(records.agent.id) for records in agents if _starts_without_a_message(records)
+        ]:
             await asyncio.gather(*due)
-            agents = await self._store.read(lambda db: [_records(db, records.agent.id) for records in agents])
+            agents = await self._store.read(lambda db: [AgentRecords.of_id(db, records.agent.id) for records in agents])
         return [self._statuses.info(records) for records in agents]
 
     async def _halt(
-        self, choose: Choice, halt: Callable[[Transaction, AgentRow], None]
-    ) -> tuple[list[AgentRecords], Problems]:
-        """In one commit, or each would start in the slot of the one before."""
+        self, select: AgentSelector, halt: Callable[[Transaction, AgentRow], None]
+    ) -> tuple[list[AgentRecords], _Errors]:
+        """Stop agents and their workers. It is one commit, or each would start in the slot of the one before."""
 
         def halt_all(db: Transaction) -> tuple[int, list[AgentRecords]]:
-            before, agents = db.last_seq(), choose(db)
+            before, agents = db.last_seq(), select(db)
             for agent in agents:
                 endings.expire_requests(db, agent.id)
                 halt(db, agent)
-            return before, [_records(db, agent.id) for agent in agents]
+            return before, [AgentRecords.of_id(db, agent.id) for agent in agents]
 
         before, halted = await self._store.write(halt_all)
         await asyncio.sleep(0)  # so that the turns are interrupted before they find their worker gone
-        problems = await asyncio.gather(*(self._stop_worker(records.agent) for records in halted))
+        errors = await asyncio.gather(*(self._stop_worker(records.agent) for records in halted))
         await self._cancellations.carried_out(before)
-        await self._due.finished([records.agent.id for records in halted], _SAVING_S)
-        return halted, {records.agent.id: problem for records, problem in zip(halted, problems, strict=True) if problem}
+        await self._due.finished([records.agent.id for records in halted], SAVE_WAIT_S)
+        return halted, {records.agent.id: problem for records, problem in zip(halted, errors, strict=True) if problem}
 
-    def _told(self, halted: list[AgentRecords], problems: Problems) -> list[AgentInfo]:
-        if problems:
-            raise RoostError("unavailable", "\n".join(problems.values()))
+    def _infos_or_raise(self, halted: list[AgentRecords], errors: _Errors) -> list[AgentInfo]:
+        if errors:
+            raise RoostError("unavailable", "\n".join(errors.values()))
         return [self._statuses.info(records) for records in halted]
 
     async def _stop_worker(self, agent: AgentRow) -> str | None:
@@ -347,18 +350,12 @@ class Agents:
         return None
 
 
-def _starts_unasked(records: AgentRecords) -> bool:
+def _starts_without_a_message(records: AgentRecords) -> bool:
     agent = records.agent
     return agent.kind_traits.starts_on_create and not (agent.must_set_up or records.heads or agent.stopped)
 
 
-def _records(db: Queries, agent_id: str) -> AgentRecords:
-    agent = db.agent(agent_id)
-    assert agent
-    return AgentRecords.read(db, agent)
-
-
-def _afresh(db: Queries, records: AgentRecords) -> AgentRecords:
+def _reread(db: Queries, records: AgentRecords) -> AgentRecords:
     return AgentRecords.read(db, agent) if (agent := db.agent(records.agent.id)) else records
 
 
@@ -375,11 +372,12 @@ def _trashed(agent: AgentRow, only_copies: list[str]) -> Trashed:
 
 
 def _cancelled_with(agent: AgentRow, events: list[EventRow]) -> list[str]:
+    """Name the other agents whose messages these events end."""
     ended = (event for event in events if event.type == e.MessageEnded.type and event.agent_id != agent.id)
     return list(dict.fromkeys(event.agent for event in ended))
 
 
-def _with_what_it_leaves(agent: AgentInfo, cancelled: list[str]) -> AgentInfo:
+def _with_removal_warnings(agent: AgentInfo, cancelled: list[str]) -> AgentInfo:
     warnings = list(agent.warnings)
     if agent.work_size:
         warnings.append(f"the work of {agent.name} is not merged; it stays on the branch {agent.branch}")

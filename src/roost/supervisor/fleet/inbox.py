@@ -1,4 +1,4 @@
-"""Accepting messages, and cancelling them. A receipt exists only for what is on disk."""
+"""Accepts, retries and cancels messages. A receipt exists only for what is on disk."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -43,7 +43,7 @@ class IncomingMessage(NamedTuple):
     steer: bool = False
     after: Sequence[str] = ()
     admit: Callable[[Queries, AgentRow], None] = lambda *_: None  # may refuse its agent, in the same commit
-    by_roost: bool = False  # only an agent that reads prose gets it as its text
+    by_roost: bool = False  # Roost wrote it, so only an agent that reads prose gets it as text
 
     def check(self) -> None:
         limits.check_message(self.text)
@@ -56,6 +56,8 @@ class IncomingMessage(NamedTuple):
 
 
 class Inbox:
+    """The entrance for messages: it checks, redacts and queues them, and cancels them."""
+
     def __init__(
         self,
         home: Home,
@@ -102,53 +104,56 @@ class Inbox:
         def spawn(db: Transaction) -> MessageRecords:
             if repeat := accepted_before(db):
                 return repeat
-            free = posting.unused_name(db, queued.text) if db.agent_named(chosen) else chosen
+            free_name = posting.unused_name(db, queued.text) if db.agent_named(chosen) else chosen
             bound = replace(queued, after=dependencies.bind(db, incoming.after))
-            db.emit(Subject(draft.id, free), e.AgentCreated(draft.resolved))
-            incoming.admit(db, agent := lookup.agent(db, free))
-            told = [*warnings, *first_use(db, draft.resolved)]
-            return MessageRecords.read(db, _deliver(db, agent, MAIN_CHAT, bound, f"{free} is idle", told))
+            db.emit(Subject(pending.id, free_name), e.AgentCreated(pending.resolved))
+            incoming.admit(db, agent := lookup.agent(db, free_name))
+            all_warnings = [*warnings, *first_use(db, pending.resolved)]
+            return MessageRecords.read(db, _deliver(db, agent, MAIN_CHAT, bound, f"{free_name} is idle", all_warnings))
 
-        async with self._worktrees.draft(chosen, fields, environ) as draft:
-            queued, warnings = await self._sealed(incoming, draft.id)
-            queued, warnings = replace(queued, fleet_key=incoming.key, spawned=True), [*draft.warnings, *warnings]
+        async with self._worktrees.draft(chosen, fields, environ) as pending:
+            queued, warnings = await self._prepare(incoming, pending.id)
+            queued, warnings = replace(queued, fleet_key=incoming.key, spawned=True), [*pending.warnings, *warnings]
             records = await self._store.write(spawn)
-        self._agents.retry_now(draft.resolved.endpoint, [])
+        self._agents.retry_now(pending.resolved.endpoint, [])
         return self._statuses.receipt(records)
 
     async def send(
         self, name: str, incoming: IncomingMessage, create: Mapping[str, Any] | None, environ: Environ | None
     ) -> Receipt:
-        """With `create`, an agent that does not exist is made from those fields, in the same commit."""
+        """Queue a message. With `create`, a missing agent is made from those fields, in the same commit."""
         incoming.check()
         await self._source.refresh()
         if create is None or await self._store.read(lambda db: bool(db.agent_named(name))):
             return await self._send(name, incoming, None)
         check_name(name)
-        async with self._worktrees.draft(name, create, environ) as draft:
-            return await self._send(name, incoming, draft)
+        async with self._worktrees.draft(name, create, environ) as pending:
+            return await self._send(name, incoming, pending)
 
-    async def _send(self, name: str, incoming: IncomingMessage, draft: PendingWorktree | None) -> Receipt:
-        to = await self._store.read(lambda db: lookup.agent(db, name)) if draft is None else draft
+    async def _send(self, name: str, incoming: IncomingMessage, pending: PendingWorktree | None) -> Receipt:
+        to = await self._store.read(lambda db: lookup.agent(db, name)) if pending is None else pending
         await self._redactor.learn_project(to.resolved)
-        queued, warnings = await self._sealed(incoming, to.id)
-        queued, warnings = replace(queued, key=incoming.key), [*(draft.warnings if draft else ()), *warnings]
-        asks_status = command_in(queued.text, hosted=False) == "/status" and not draft
+        queued, warnings = await self._prepare(incoming, to.id)
+        queued, warnings = replace(queued, key=incoming.key), [*(pending.warnings if pending else ()), *warnings]
+        asks_status = command_in(queued.text, hosted=False) == "/status" and not pending
         status = slash_commands.status_of(await self._statuses.agent(name)) if asks_status else f"{name} is idle"
 
         def send(db: Transaction) -> tuple[int, MessageRecords, Endpoint | None, list[MessageRow]]:
             before = db.last_seq()
-            if draft and not db.agent_named(name):
-                db.emit(Subject(draft.id, name), e.AgentCreated(draft.resolved))
+            if pending and not db.agent_named(name):
+                db.emit(Subject(pending.id, name), e.AgentCreated(pending.resolved))
             incoming.admit(db, agent := lookup.agent(db, name))
             if incoming.key and (repeat := _repeat_of(db, db.message_keyed(agent.id, incoming.key), queued.text)):
                 return before, repeat, None, []
             bound = replace(queued, after=dependencies.bind(db, incoming.after))
-            told = [*warnings, *(first_use(db, draft.resolved) if draft and draft.id == agent.id else ())]
-            records = MessageRecords.read(db, _deliver(db, agent, incoming.chat, bound, status, told))
+            all_warnings = [*warnings, *(first_use(db, pending.resolved) if pending and pending.id == agent.id else ())]
+            records = MessageRecords.read(db, _deliver(db, agent, incoming.chat, bound, status, all_warnings))
             if records.ended:
                 return before, records, None, []
-            heads = db.heads(agent.id) if agent.stopped else [records.head] if records.head else []
+            if agent.stopped:
+                heads = db.heads(agent.id)
+            else:
+                heads = [records.head] if records.head else []
             return before, records, agent.resolved.endpoint, heads
 
         before, records, endpoint, heads = await self._store.write(send)
@@ -158,36 +163,36 @@ class Inbox:
         return self._statuses.receipt(records)
 
     async def retry(self, targets: Sequence[str], group: str | None, *, dependants: bool = True) -> list[Receipt]:
-        """Run again what has failed, and try at once what waits for a service. Gives the messages that go on."""
+        """Run again what has failed, and try at once what waits for a service. Returns the open messages."""
 
         def read(db: Queries) -> list[tuple[MessageRecords, AgentRow | None]]:
             return [(records, db.agent(records.message.agent_id)) for records in MessageRecords.read_all(db, ids)]
 
         ids = await self._store.write(lambda db: retries.retry(db, targets, group, dependants=dependants))
-        going_on = await self._store.read(read)
-        for records, agent in going_on:
+        retried = await self._store.read(read)
+        for records, agent in retried:
             self._agents.retry_now(agent.resolved.endpoint if agent else None, [records.head] if records.head else [])
-        return [self._statuses.receipt(records) for records, _ in going_on]
+        return [self._statuses.receipt(records) for records, _ in retried]
 
     async def cancel_message(self, message_id: str, by: str = "a person") -> Receipt:
-        """One that has ended already keeps its status."""
+        """Cancel one message. One that has ended already keeps its status."""
         (receipt,) = await self._cancel(lambda db: [lookup.message(db, message_id)], by)
         return receipt
 
     async def cancel_agent(self, name: str, *, queued_too: bool, by: str = "a person") -> list[Receipt]:
-        """What each of its chats is on, or all that is open."""
+        """Cancel the current message of each of an agent's chats or, with `queued_too`, all that are open."""
 
-        def choose(db: Queries) -> list[MessageRow]:
+        def select(db: Queries) -> list[MessageRow]:
             agent_id = lookup.agent(db, name).id
             if queued_too:
                 return db.open_messages(agent_id)
             return list({message.id: message for message in (*db.heads(agent_id), *db.running(agent_id))}.values())
 
-        return await self._cancel(choose, by)
+        return await self._cancel(select, by)
 
-    async def _cancel(self, choose: Callable[[Queries], list[MessageRow]], by: str) -> list[Receipt]:
+    async def _cancel(self, select: Callable[[Queries], list[MessageRow]], by: str) -> list[Receipt]:
         def cancel(db: Transaction) -> tuple[int, list[MessageRow]]:
-            before, chosen = db.last_seq(), choose(db)
+            before, chosen = db.last_seq(), select(db)
             for message in chosen:
                 endings.cancel(db, message.id, f"cancelled by {by}")
             return before, chosen
@@ -197,17 +202,17 @@ class Inbox:
         results = await self._store.read(lambda db: MessageRecords.read_all(db, [message.id for message in chosen]))
         return [self._statuses.receipt(records) for records in results]
 
-    async def _sealed(self, incoming: IncomingMessage, agent_id: str) -> tuple[e.MessageQueued, list[str]]:
-        """With warnings. Its files are on disk before the event that names them."""
+    async def _prepare(self, incoming: IncomingMessage, agent_id: str) -> tuple[e.MessageQueued, list[str]]:
+        """Redact a message and store its files, before the event that names them. Returns it with warnings."""
         stored, warnings = [], []
         for upload in incoming.uploads:
             attachment, is_changed = await asyncio.to_thread(self._store_upload, self._home.outputs(agent_id), upload)
             stored.append(attachment)
-            warnings += mask_warnings(f"the attachment {upload.name[:200]}", KEY_MASK) if is_changed else []
+            if is_changed:
+                warnings += mask_warnings(f"the attachment {upload.name[:200]}", KEY_MASK)
         text = self._redactor.mask(incoming.text)
-        return e.MessageQueued(
-            text, attachments=tuple(stored), steer=incoming.steer, by_roost=incoming.by_roost
-        ), warnings
+        queued = e.MessageQueued(text, attachments=tuple(stored), steer=incoming.steer, by_roost=incoming.by_roost)
+        return queued, warnings
 
     def _store_upload(self, directory: str, upload: Upload) -> tuple[e.Attachment, bool]:
         # Latin-1 maps bytes to characters one for one, so a key is found in any file and nothing else changes.
@@ -218,6 +223,7 @@ class Inbox:
 def _deliver(
     db: Transaction, agent: AgentRow, chat: str, queued: e.MessageQueued, status: str, warnings: Sequence[str]
 ) -> str:
+    """Queue a message, or answer it at once if it is a slash command. Returns its id."""
     hosted = agent.kind_traits.runs_in_worker
     posting.check_chat(agent, chat)
     if queued.steer and hosted:
@@ -235,28 +241,33 @@ def _post(db: Transaction, agent: AgentRow, chat: str, queued: e.MessageQueued, 
     to = Subject(agent.id, agent.name, None, chat)
     dependencies.check_no_circle(db, agent.id, queued.after)
     message_id = posting.post(db, to, queued)
-    if all_warnings := (*warnings, *(() if queued.after or queued.command else _sharing(db, agent))):
+    sharing = () if queued.after or queued.command else _shared_directory_warnings(db, agent)
+    if all_warnings := (*warnings, *sharing):
         db.emit(replace(to, message_id=message_id), e.MessageWarned(all_warnings))
     if queued.after and (why := dependencies.settle(db, lookup.message(db, message_id))):
         endings.cancel(db, message_id, why, cause="dependency")
     return message_id
 
 
-def _sharing(db: Queries, agent: AgentRow) -> list[str]:
-    """A parent and its children share a directory on purpose."""
+def _shared_directory_warnings(db: Queries, agent: AgentRow) -> list[str]:
+    """Warn if unrelated agents are at work in this agent's directory. A family shares one on purpose."""
     spec = agent.resolved.spec
-    if not spec.dir or agent.id in spec.dir or spec.approval == "readonly":
+    if not spec.dir or spec.approval == "readonly":
+        return []
+    has_own_directory = agent.id in spec.dir  # Roost names a directory that it makes after the agent's id
+    if has_own_directory:
         return []
 
-    def founder(one: AgentRow) -> str:
+    def root_of(one: AgentRow) -> str:
         return db.ancestors(one.id)[-1] if one.parent_id else one.id
 
-    others = [other.name for other in db.agents_at_work_in(spec.dir, 4) if founder(other) != founder(agent)]
+    others = [other.name for other in db.agents_at_work_in(spec.dir, 4) if root_of(other) != root_of(agent)]
     advice = "they may overwrite each other's changes, which --worktree prevents"
     return [f"{spec.dir} is also the directory of {', '.join(others[:3])}, at work; {advice}"] if others else []
 
 
 def _repeat_of(db: Queries, first: MessageRow | None, text: str) -> MessageRecords | None:
+    """Return the records of the message that first used a key, if any. Its text must be the same."""
     if first and db.data_at(first.seq, e.MessageQueued).text != text:
         raise RoostError("conflict", "that key was used for a message with other text; use a new key")
     return MessageRecords.read(db, first.id) if first else None

@@ -20,6 +20,8 @@ Decision = Literal["approved", "denied", "answered"]
 
 
 class Requests:
+    """Lists what waits for a person, and records their decisions."""
+
     def __init__(self, store: Store, redactor: Redactor, statuses: Statuses) -> None:
         self._store = store
         self._redactor = redactor
@@ -32,7 +34,7 @@ class Requests:
     async def decide(
         self, request_id: str, decision: Decision, text: str | None = None, *, always: bool = False
     ) -> Request:
-        """Making the same decision again changes nothing, and is no error."""
+        """Approve, deny or answer a request. Making the same decision again changes nothing, and is no error."""
         if request_id.startswith(ACTION_PREFIX):
             raise RoostError(
                 "invalid_input", f"{request_id[:80]} takes no decision; do what `roost requests` says of it"
@@ -45,7 +47,7 @@ class Requests:
 
         def decide(db: Transaction) -> Request:
             request = _find(db, request_id)
-            _check_fits(request, closed)
+            _check_decision(request, closed)
             if request.status == "open":
                 posting.warn_of_masked_answer(db, request.message, closed.answer)
                 endings.close_request(db, request, closed)
@@ -62,7 +64,7 @@ def _find(db: Queries, request_id: str) -> Request:
     raise RoostError("not_found", f"there is no request {request_id[:80]!r}; `roost requests` lists the open ones")
 
 
-def _check_fits(request: Request, closed: e.RequestClosed) -> None:
+def _check_decision(request: Request, closed: e.RequestClosed) -> None:
     if request.kind == "question" and closed.outcome == "approved":
         raise RoostError("invalid_input", f"{request.id} is a question; use `roost answer` or `roost deny`")
     if request.kind == "approval" and closed.outcome == "answered":

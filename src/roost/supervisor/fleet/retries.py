@@ -12,16 +12,16 @@ from roost.supervisor.log import dependencies, endings, lookup, posting
 
 
 def retry(db: Transaction, targets: Sequence[str], group: str | None, *, dependants: bool) -> list[str]:
-    """Gives the ids of the messages that go on: new ones, and open ones that were waiting."""
+    """Retry the named messages and agents, or a group. Returns the ids of new messages and of waiting ones."""
     if bool(targets) == (group is not None):
         raise RoostError("invalid_input", "name agents or messages, or give a group")
-    named = [message for target in targets for message in _named(db, target)]
-    chosen = named or [message for agent in _members(db, group) for message in _of_member(db, agent)]
-    going_on, asked_for = [], {message.id for message in chosen}
+    named = [message for target in targets for message in _retryable(db, target)]
+    chosen = named or [message for agent in _members(db, group) for message in _retryable_in_group(db, agent)]
+    open_ids, asked_for = [], {message.id for message in chosen}
     for message in chosen:
         if not message.ended_at:
             posting.retry_blocked(db, message.agent_id)
-            going_on.append(message.id)
+            open_ids.append(message.id)
     # Oldest first, since a message is younger than all that it comes after.
     due = sorted({(message.seq, message.id) for message in chosen if message.ended_at})
     while due:
@@ -29,10 +29,10 @@ def retry(db: Transaction, targets: Sequence[str], group: str | None, *, dependa
         if message.retry_id:
             continue
         after = [_successor(db, earlier) for earlier in db.dependencies(message.id)]
-        if obstacle := next((earlier for earlier in after if earlier.ended_at and earlier.status != "ok"), None):
+        if blocker := next((earlier for earlier in after if earlier.ended_at and earlier.status != "ok"), None):
             if any(message.id == one.id for one in named):
-                why = f"{message.agent} comes after {obstacle.agent}, which ended {obstacle.status}"
-                raise RoostError("conflict", f"{why}; `roost retry {obstacle.id}` runs both again")
+                why = f"{message.agent} comes after {blocker.agent}, which ended {blocker.status}"
+                raise RoostError("conflict", f"{why}; `roost retry {blocker.id}` runs both again")
             continue
         if message.agent_stopped and message.id in asked_for:
             db.emit(lookup.agent(db, message.agent), e.AgentStarted())
@@ -40,17 +40,18 @@ def retry(db: Transaction, targets: Sequence[str], group: str | None, *, dependa
             # One that still waits, for a message that was queued behind the failure, has to wait for the retry instead.
             why = f"it was to come after {message.agent}, which is retried"
             endings.cancel(db, dependant.id, why, cause="dependency")
-            if dependants and _is_listed(db, dependant):
+            if dependants and _has_live_agent(db, dependant):
                 heapq.heappush(due, (dependant.seq, dependant.id))
-        going_on.append(_post_again(db, message, after))
-    return list(dict.fromkeys(going_on))
+        open_ids.append(_post_again(db, message, after))
+    return list(dict.fromkeys(open_ids))
 
 
-def _named(db: Queries, target: str) -> list[MessageRow]:
+def _retryable(db: Queries, target: str) -> list[MessageRow]:
+    """Find the messages to retry for one name of an agent or id of a message."""
     if lookup.is_message_id(db, target):
         first = lookup.message(db, target)
         message = _latest_try(db, first)
-        if not _is_listed(db, message):
+        if not _has_live_agent(db, message):
             raise RoostError("conflict", f"{message.agent} is in the trash; `roost trash restore` brings it back")
         if message.status == "ok" or message.is_command:
             was = "ended ok" if message is first else f"was run again as {message.id}, which ended ok"
@@ -62,7 +63,10 @@ def _named(db: Queries, target: str) -> list[MessageRow]:
     if not found and last and (latest := _latest_try(db, last)).status != "ok":
         found = [latest]
     if not found:
-        state = "is at work" if db.heads(agent.id) else f"ended {agent.outcome}" if last else "has had no message"
+        if db.heads(agent.id):
+            state = "is at work"
+        else:
+            state = f"ended {agent.outcome}" if last else "has had no message"
         raise RoostError("conflict", f"{agent.name} has nothing to retry: it {state}")
     return found
 
@@ -73,13 +77,13 @@ def _members(db: Queries, group: str | None) -> list[AgentRow]:
     raise RoostError("not_found", f"there is no agent in the group {str(group)[:80]!r}; `roost ls --all` lists them")
 
 
-def _of_member(db: Queries, agent: AgentRow) -> list[MessageRow]:
-    """A child's failure has gone to its parent, which has dealt with it or has failed too."""
+def _retryable_in_group(db: Queries, agent: AgentRow) -> list[MessageRow]:
+    """Find a group member's messages to retry. A child's failure is left to its parent, which has seen it."""
     return [*(message for message in _failures(db, agent) if not message.parent_id), *_waiting(db, agent)]
 
 
 def _failures(db: Queries, agent: AgentRow) -> list[MessageRow]:
-    """The last failed run of a schedule stands for those before it."""
+    """List an agent's failures. The last failed run of a schedule stands for those before it."""
     return list({message.schedule_id or message.id: message for message in db.failures(agent.id)}.values())
 
 
@@ -94,17 +98,17 @@ def _latest_try(db: Queries, message: MessageRow) -> MessageRow:
 
 
 def _successor(db: Queries, earlier: MessageRow) -> MessageRow:
-    """What a retry comes after instead. A person may have mended a failure with another message, such as 'go on'."""
+    """Find what a retry should come after. A person may have fixed a failure with a message such as 'go on'."""
     latest = _latest_try(db, earlier)
     has_been_answered = latest.ended_at and latest.status != "ok" and not latest.failure
-    if (has_been_answered or dependencies.failure_ahead_of(db, latest)) and _is_listed(db, latest):
+    if (has_been_answered or dependencies.failure_ahead_of(db, latest)) and _has_live_agent(db, latest):
         return lookup.message(db, dependencies.current(db, latest.agent))
     if latest.status == "ok" or not latest.ended_at:
         return db.retry_behind(latest) or latest  # of the failure that was ahead of it
     return latest
 
 
-def _is_listed(db: Queries, message: MessageRow) -> bool:
+def _has_live_agent(db: Queries, message: MessageRow) -> bool:
     return (agent := db.agent(message.agent_id)) is not None and not agent.removed_at
 
 

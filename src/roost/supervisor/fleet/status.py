@@ -1,4 +1,4 @@
-"""What is true of agents and messages right now: their rows, joined with what the scheduler and the workers know."""
+"""The current state of agents and messages: their rows, joined with what the scheduler and the workers know."""
 
 import asyncio
 import time
@@ -28,22 +28,24 @@ from roost.supervisor.work.states import WorkStates
 from roost.supervisor.workers.pool import Workers
 
 _SOURCE = "integration:roost"
-_SETTLING = {
+_SETTLING_EVENTS = {
     *(e.MessageEnded.type, e.MessageBlocked.type, e.RequestOpened.type),
     *(e.AgentStopped.type, e.StateChanged.type, e.TurnEnded.type, e.UsageReported.type, STALLED),
     *(e.WorkSaved.type, e.WorkNotSaved.type),
 }
 _NO_HOLD = Hold(None, "")
 ACTION_PREFIX = "r_for_"  # then the id of the agent
-_BATCH = 200  # agents
-_COUNTING_S = 1.0
-_SAVING_S = 60.0
+_AGENTS_PER_BATCH = 200  # agents
+_COST_WAIT_S = 1.0
+_SAVE_WAIT_S = 60.0
 _ERROR_CHARS = 500
 _RECENT_CALLS = 5
-_RECENT_EVENTS = 1000  # among which they are looked for
-_DEEPEST_LOOK = 500  # messages, for one that needs a person
+_RECENT_EVENTS = 1000  # how far back those calls are looked for
+_MAX_AWAITED = 500  # how many awaited messages are searched for one that needs a person
 
-_Awaited = dict[str, list[MessageRow]]  # what each head waits for, kept over one read so that a chain is walked once
+AwaitedHeads = dict[
+    str, list[MessageRow]
+]  # what each head waits for, kept over one read so that a chain is walked once
 
 
 class _RecentCall(TypedDict):
@@ -53,6 +55,8 @@ class _RecentCall(TypedDict):
 
 
 class AgentRecords(NamedTuple):
+    """The rows that an agent's state is worked out from, read in one transaction."""
+
     agent: AgentRow
     heads: list[MessageRow]
     queued: int
@@ -61,6 +65,12 @@ class AgentRecords(NamedTuple):
     @classmethod
     def read(cls, db: Queries, agent: AgentRow) -> "AgentRecords":
         return cls(agent, db.heads(agent.id), db.count_queued(agent.id), _error_of(db, agent))
+
+    @classmethod
+    def of_id(cls, db: Queries, agent_id: str) -> "AgentRecords":
+        agent = db.agent(agent_id)
+        assert agent
+        return cls.read(db, agent)
 
     @classmethod
     def read_at(cls, db: Queries, positions: Sequence[int]) -> list["AgentRecords"]:
@@ -76,40 +86,42 @@ def _error_of(db: Queries, agent: AgentRow) -> str | None:
 
 
 class MessageRecords(NamedTuple):
+    """The rows that a message's receipt is worked out from, read in one transaction."""
+
     message: MessageRow
     ended: e.MessageEnded | None
-    head: MessageRow | None  # what has to move for it to end: itself, or the message that its chat is on
-    below: Sequence[MessageRow] = ()  # the same for all that it waits for in the end: children, and what it comes after
+    head: MessageRow | None  # what has to move for it to end: itself, or the current message of its chat
+    blockers: Sequence[MessageRow] = ()  # the same for each child and dependency that it ultimately waits for
     is_being_counted: bool = False  # it was cancelled during a model call, whose cost is on its way
     is_being_saved: bool = False
 
     @classmethod
-    def read(cls, db: Queries, message_id: str, awaited: _Awaited | None = None) -> "MessageRecords":
+    def read(cls, db: Queries, message_id: str, awaited: AwaitedHeads | None = None) -> "MessageRecords":
         message = lookup.message(db, message_id)
         if message.ended_seq:
             is_being_counted = message.status == "cancelled" and Ledger(db).has_open_call(message.id)
             is_being_saved = any(due.message_id == message.id for due in WorkRows(db).due(message.agent_id))
-            return cls(
-                message, db.data_at(message.ended_seq, e.MessageEnded), None, (), is_being_counted, is_being_saved
-            )
+            ended = db.data_at(message.ended_seq, e.MessageEnded)
+            return cls(message, ended, None, is_being_counted=is_being_counted, is_being_saved=is_being_saved)
         head, awaited = _head_for(db, message), {} if awaited is None else awaited
-        below, seen = [head], {head.id}
-        for found in below:  # which grows meanwhile
+        blockers, seen = [head], {head.id}
+        for found in blockers:  # a breadth-first walk: the list grows meanwhile
             if found.id not in awaited:
                 awaited[found.id] = [_head_for(db, other) for other in _awaited_by(db, found)]
             for theirs in awaited[found.id]:
-                if theirs.id not in seen and len(below) < _DEEPEST_LOOK:
+                if theirs.id not in seen and len(blockers) < _MAX_AWAITED:
                     seen.add(theirs.id)
-                    below.append(theirs)
-        return cls(message, None, head, [one for one in below[1:] if one.agent_stopped or not awaited[one.id]])
+                    blockers.append(theirs)
+        return cls(message, None, head, [one for one in blockers[1:] if one.agent_stopped or not awaited[one.id]])
 
     @classmethod
     def read_all(cls, db: Queries, message_ids: Sequence[str]) -> list["MessageRecords"]:
-        awaited: _Awaited = {}
+        awaited: AwaitedHeads = {}
         return [cls.read(db, message_id, awaited) for message_id in message_ids]
 
 
 def _head_for(db: Queries, message: MessageRow) -> MessageRow:
+    """Return the message that has to move for this one to end: itself, its host, or the head of its chat."""
     message = lookup.message(db, message.host_id) if message.host_id else message
     return message if message.place == QueuePosition.AWAITING else db.head(message.agent_id, message.chat) or message
 
@@ -122,6 +134,8 @@ def _awaited_by(db: Queries, message: MessageRow) -> list[MessageRow]:
 
 
 class Statuses:
+    """Describes agents and messages as the API shows them."""
+
     def __init__(
         self,
         home: Home,
@@ -143,16 +157,18 @@ class Statuses:
     async def listed(
         self, group: str | None = None, offset: int = 0, limit: int | None = None
     ) -> tuple[int, AsyncIterator[list[AgentRecords]]]:
-        """How many agents there are, and a page of them in batches, between which others get their turn."""
+        """Return the number of agents, and a page of them in batches, so that other reads run in between."""
 
         def begin(db: Queries) -> tuple[int, list[int], list[AgentRecords]]:
             positions = db.positions(group, offset, limit)
-            return db.count_agents(group), positions, AgentRecords.read_at(db, positions[:_BATCH])
+            return db.count_agents(group), positions, AgentRecords.read_at(db, positions[:_AGENTS_PER_BATCH])
 
         async def batches() -> AsyncIterator[list[AgentRecords]]:
             yield first
-            for start in range(_BATCH, len(positions), _BATCH):
-                yield await self._store.read(partial(AgentRecords.read_at, positions=positions[start : start + _BATCH]))
+            for start in range(_AGENTS_PER_BATCH, len(positions), _AGENTS_PER_BATCH):
+                yield await self._store.read(
+                    partial(AgentRecords.read_at, positions=positions[start : start + _AGENTS_PER_BATCH])
+                )
 
         await self._work.follow_targets()
         total, positions, first = await self._store.read(begin)
@@ -190,7 +206,8 @@ class Statuses:
         deciding = reports.resolve(now)
         verdict = deciding or Report(_SOURCE, "unknown", now)
         holds = [hold for head in records.heads if (hold := self._scheduler.hold_on(head))]
-        waiting_on = holds[0].waiting_on if holds and spec.program else None
+        program_waits_on = holds[0].waiting_on if holds and spec.program else None
+        blocked_on = verdict.detail if verdict.state == "blocked" else None
         outage = next((hold for hold in holds if hold.cause), _NO_HOLD)
         return AgentInfo(
             id=agent.id,
@@ -203,9 +220,7 @@ class Statuses:
             reason=verdict.reason,
             source=deciding.source if deciding else None,
             activity=verdict.detail if verdict.state == "working" else None,
-            waiting_on=self._workers.doubt_about(agent.id)
-            or waiting_on
-            or (verdict.detail if verdict.state == "blocked" else None),
+            waiting_on=self._workers.doubt_about(agent.id) or program_waits_on or blocked_on,
             outcome=agent.outcome,
             unread=agent.unread,
             queued=records.queued,
@@ -246,10 +261,10 @@ class Statuses:
         if head and not hold.waiting_on and head.id not in (message.id, message.host_id):
             hold = Hold(None, f"message {head.id}")
         # What holds up a child or a dependency holds this up too. A person's part comes first.
-        below = [(task, self._hold(task)) for task in records.below]
-        for_a_person = (pair for pair in below if pair[1].reason in (*NEEDS_A_PERSON, "stopped"))
-        if deeper := next(for_a_person, None) or next((pair for pair in below if pair[1].cause), None):
-            head, theirs = deeper
+        blockers = [(task, self._hold(task)) for task in records.blockers]
+        for_a_person = (pair for pair in blockers if pair[1].reason in (*NEEDS_A_PERSON, "stopped"))
+        if blocker := next(for_a_person, None) or next((pair for pair in blockers if pair[1].cause), None):
+            head, theirs = blocker
             hold = theirs._replace(waiting_on=f"{head.agent}, which waits on {theirs.waiting_on}")
         return Receipt(
             id=message.id,
@@ -284,50 +299,49 @@ class Statuses:
     async def wait(
         self, targets: Sequence[str], *, first: bool, finished: bool, timeout: float | None, outages: bool = False
     ) -> list[Receipt]:
-        """One receipt for each message or agent, once all are settled (or the first is), or when time is up.
+        """Return a receipt for each message or agent, once all are settled (or the first is), or time is up.
 
-        Settled means ended or, unless `finished`, in need of a person. An agent that never had a message has none.
-        With `outages`, it also returns as soon as one waits for a model's service.
+        Settled means ended or, unless `finished`, in need of a person. An agent that never had a message has no
+        receipt. With `outages`, it also returns as soon as one waits for a model's service.
         """
 
-        def settled(reader: _Reader, receipt: Receipt | None) -> bool:
+        def settled(target: _WaitTarget, receipt: Receipt | None) -> bool:
             if receipt and not receipt.ended:
                 return receipt.needs_a_person and not finished
             # A person may have set a program going with no message.
-            verdict = Reports(self._programs.reports_of(reader.agent_id) or ()).resolve(time.monotonic())
+            verdict = Reports(self._programs.reports_of(target.agent_id) or ()).resolve(time.monotonic())
             busy = ("working", "blocked") if finished else ("working",)
-            return not (reader.whole_agent and verdict and verdict.state in busy)
+            return not (target.whole_agent and verdict and verdict.state in busy)
 
-        def notice(event: EventRow) -> None:
-            if event.type in _SETTLING:
+        def on_event(event: EventRow) -> None:
+            if event.type in _SETTLING_EVENTS:
                 changed.set()
 
         def read(db: Queries) -> list[list[MessageRecords]]:
-            awaited: _Awaited = {}
-            return [[MessageRecords.read(db, one, awaited) for one in reader.messages(db)] for reader in readers]
+            awaited: AwaitedHeads = {}
+            return [[MessageRecords.read(db, one, awaited) for one in target.messages(db)] for target in watched]
 
         await self._work.follow_targets()
         changed = asyncio.Event()
         out_of_time = timeout == 0
         deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
         # Bound to ids now, so that an agent that is removed meanwhile still gives its last receipt.
-        readers = await self._store.read(lambda db: [_reader_for(db, target) for target in targets])
-        with self._feed.listening_to({reader.agent_id for reader in readers}, notice):
+        watched = await self._store.read(lambda db: [_resolve_target(db, name) for name in targets])
+        with self._feed.listening_to({target.agent_id for target in watched}, on_event):
             while True:
                 changed.clear()
                 groups = await self._store.read(read)
-                found = [self._most_pressing(group, finished=finished) if group else None for group in groups]
+                found = [self._most_urgent(group, finished=finished) if group else None for group in groups]
                 receipts = [receipt for receipt in found if receipt]
-                if out_of_time or not readers or (outages and any(receipt.cause for receipt in receipts)):
+                if out_of_time or not watched or (outages and any(receipt.cause for receipt in receipts)):
                     return receipts
-                is_over = (any if first else all)(map(settled, readers, found))
+                is_over = (any if first else all)(map(settled, watched, found))
                 is_saving = any(records.is_being_saved for group in groups for records in group)
-                if is_over and not (
-                    is_saving or any(records.is_being_counted for group in groups for records in group)
-                ):
+                is_counting = any(records.is_being_counted for group in groups for records in group)
+                if is_over and not (is_saving or is_counting):
                     return receipts
                 # What has ended is given a little longer, to have its cost counted and its work put on its branch.
-                soon = asyncio.get_running_loop().time() + (_SAVING_S if is_saving else _COUNTING_S)
+                soon = asyncio.get_running_loop().time() + (_SAVE_WAIT_S if is_saving else _COST_WAIT_S)
                 try:
                     async with asyncio.timeout_at(min(soon, deadline or soon) if is_over else deadline):
                         await changed.wait()
@@ -335,7 +349,7 @@ class Statuses:
                     out_of_time = True  # one more look, since not every change of detail is announced
 
     async def actions(self) -> list[Request]:
-        """What needs a person but is no approval or question: a key, credit, a login or trust dialog, an engine."""
+        """List what needs a person but is no approval or question: a key, credit, a dialog, an engine."""
 
         def read(db: Queries) -> list[AgentRecords]:
             ids = dict.fromkeys((*(head.agent_id for head in db.heads()), *hosted))
@@ -355,7 +369,7 @@ class Statuses:
         if hold:
             text = hold.waiting_on
         elif verdict and verdict.reason in NEEDS_A_PERSON and not records.heads:
-            where = f"`roost attach {agent.name}`: " * (agent.kind_traits.has_screen)
+            where = f"`roost attach {agent.name}`: " if agent.kind_traits.has_screen else ""
             text = where + (verdict.detail or "it is waiting for someone")
         else:
             return None
@@ -378,11 +392,12 @@ class Statuses:
         doubt = self._workers.doubt_about(head.agent_id)
         return self._scheduler.hold_on(head) or (Hold("external_wait", doubt) if doubt else _NO_HOLD)
 
-    def _most_pressing(self, group: list[MessageRecords], *, finished: bool) -> Receipt:
+    def _most_urgent(self, group: list[MessageRecords], *, finished: bool) -> Receipt:
         receipts = [self.receipt(records) for records in group]
         return next((receipt for receipt in receipts if receipt.needs_a_person and not finished), receipts[-1])
 
     def _reports(self, records: AgentRecords, now: float) -> Reports:
+        """Collect the reports on an agent's state: Roost's own and, where they count, its program's."""
         if lingering := self._workers.lingering(records.agent.id):
             return Reports([Report(_SOURCE, "working", now, detail=f"its code will not stop: {lingering}")])
         if doubt := self._workers.doubt_about(records.agent.id):
@@ -390,17 +405,16 @@ class Statuses:
         own = self._own_report(records, now)
         if own.state == "exited" or (seen := self._programs.reports_of(records.agent.id)) is None:
             return Reports([own])
-        if not seen and own.reason == "authentication":  # its reports wait with its notes, for a locked secret
+        if not seen and own.reason == "authentication":  # its reports are held back until a secret is unlocked
             return Reports([own])
         reports = Reports(seen)
         verdict = reports.resolve(now)
         holds = [hold for head in records.heads if (hold := self._scheduler.hold_on(head))]
         waits_for_a_service = any(hold.cause for hold in holds)
+        is_unexplained = any(hold.reason == "unknown" for hold in holds) and not (verdict and verdict.reason)
         if own.reason == "external_wait" and verdict and verdict.state in AT_REST:
-            reports.add(own)  # for a slot, a restart or another agent
-        elif waits_for_a_service or (
-            any(hold.reason == "unknown" for hold in holds) and not (verdict and verdict.reason)
-        ):
+            reports.add(own)  # it waits for a slot, a restart or another agent
+        elif waits_for_a_service or is_unexplained:
             reports.add(own)
         elif len(holds) < len(records.heads) and verdict and verdict.state in (*AT_REST, "exited"):
             # The program has not noticed its message yet, or the end of its turn is being confirmed or checked.
@@ -409,18 +423,15 @@ class Statuses:
         return reports
 
     def _own_report(self, records: AgentRecords, now: float) -> Report:
-        """The built-in driver renews its report whenever it is asked, so a sleeping agent needs no timer."""
+        """Report the state that the rows and the scheduler imply. It is made on demand, so it needs no timer."""
         agent = records.agent
         if agent.halted:
             return Report(_SOURCE, "exited", now, detail="it was stopped")
-        holds = [(head, self._scheduler.hold_on(head)) for head in records.heads]
-        # With several chats: one that needs a person, else one that moves, else one that waits.
-        holds.sort(key=lambda pair: 1 if not pair[1] else 0 if pair[1].reason in NEEDS_A_PERSON else 2)
-        for head, hold in holds[:1]:
+        if holds := [(head, self._scheduler.hold_on(head)) for head in records.heads]:
+            head, hold = min(holds, key=lambda pair: _precedence(pair[1]))
             if hold:
-                return Report(
-                    _SOURCE, "blocked", now, reason=cast(Reason, hold.reason or "unknown"), detail=hold.waiting_on
-                )
+                reason = cast(Reason, hold.reason or "unknown")
+                return Report(_SOURCE, "blocked", now, reason=reason, detail=hold.waiting_on)
             return Report(_SOURCE, "working", now, detail=self._scheduler.activity_of(head) or "starting")
         if agent.exited:
             return Report(_SOURCE, "exited", now, detail=agent.exited)
@@ -430,15 +441,22 @@ class Statuses:
         return Report(_SOURCE, "idle", now, detail="it has had no message yet")
 
 
-class _Reader(NamedTuple):
+def _precedence(hold: Hold | None) -> int:
+    """Rank the chats of an agent: first one that needs a person, then one that runs, then one that waits."""
+    if not hold:
+        return 1
+    return 0 if hold.reason in NEEDS_A_PERSON else 2
+
+
+class _WaitTarget(NamedTuple):
     agent_id: str
     whole_agent: bool
     messages: Callable[[Queries], list[str]]
 
 
-def _reader_for(db: Queries, target: str) -> _Reader:
+def _resolve_target(db: Queries, target: str) -> _WaitTarget:
     if lookup.is_message_id(db, target):
-        return _Reader(lookup.message(db, target).agent_id, False, lambda db: [target])
+        return _WaitTarget(lookup.message(db, target).agent_id, False, lambda db: [target])
     agent_id = lookup.agent(db, target).id
 
     def of_agent(db: Queries) -> list[str]:
@@ -447,4 +465,4 @@ def _reader_for(db: Queries, target: str) -> _Reader:
         agent = db.agent(agent_id)
         return [agent.last_ended] if agent and agent.last_ended else []
 
-    return _Reader(agent_id, True, of_agent)
+    return _WaitTarget(agent_id, True, of_agent)

@@ -36,7 +36,7 @@ _PROMPTS = ("system_prompt", "system_prompt_file")
 
 
 class Caller(NamedTuple):
-    """All of it comes from the person's own `roost mcp`, not from the model."""
+    """The rights of one caller. All of it comes from the person's own `roost mcp`, not from the model."""
 
     environ: Environ
     offered: tuple[str, ...]  # directories
@@ -44,6 +44,8 @@ class Caller(NamedTuple):
 
 
 class CallerActions:
+    """Runs a caller's operations on the fleet, after checking that they are within its rights."""
+
     def __init__(
         self, home: Home, store: Store, source: ConfigSource, templates: Templates, agents: Agents, inbox: Inbox
     ) -> None:
@@ -56,7 +58,7 @@ class CallerActions:
         self._isolation = Isolation()
 
     async def send(self, caller: Caller, name: str, incoming: IncomingMessage, fields: Mapping[str, Any]) -> Dispatch:
-        """The fields make a missing agent, and some of them update one that exists."""
+        """Queue a message. The fields create a missing agent, and some of them update one that exists."""
         incoming.check()
         given = _given(fields)
 
@@ -69,10 +71,10 @@ class CallerActions:
         if caller.only_sends and (given or not agent):
             raise RoostError("forbidden", "to create or change an agent, a token needs the scope mcp")
         if not agent:
-            new = await self._new(caller, given)
+            new = await self._fields_for_new_agent(caller, given)
             admitted = incoming._replace(admit=lambda db, made: self._admit(db, made, caller, new))
             return await self._dispatched(await self._inbox.send(name, admitted, new, caller.environ), [])
-        await self._check_reach(caller, agent)
+        await self._check_access(caller, agent)
         notices = [] if is_repeat else await self._update(caller, agent, given, has_history=has_history)
         admitted = incoming._replace(admit=lambda _, found: _check_same(agent, found))
         return await self._dispatched(await self._inbox.send(name, admitted, None, caller.environ), notices)
@@ -82,12 +84,12 @@ class CallerActions:
     ) -> Dispatch:
         incoming.check()
         project = await asyncio.to_thread(lambda: self._paths(caller).project)
-        new = await self._new(caller, ({"dir": project} if project else {}) | _given(fields))
+        new = await self._fields_for_new_agent(caller, ({"dir": project} if project else {}) | _given(fields))
         admitted = incoming._replace(admit=lambda db, made: self._admit(db, made, caller, new))
         return await self._dispatched(await self._inbox.spawn(admitted, name, new, caller.environ), [])
 
     async def act(self, caller: Caller, action: Action, target: str) -> list[Receipt]:
-        """Gives the messages that were cancelled or retried. Only those two actions take the id of a message."""
+        """Stop, start, cancel or retry. The last two also take a message's id, and return their messages."""
 
         def find(db: Queries) -> tuple[AgentRow, bool]:
             is_message = action in ("cancel", "retry") and lookup.is_message_id(db, target)
@@ -96,17 +98,21 @@ class CallerActions:
             return agent, is_message
 
         agent, is_message = await self._store.read(find)
-        await self._check_reach(caller, agent)
+        await self._check_access(caller, agent)
         if action == "retry":  # only a person can make a dependant, and it may be out of the caller's reach
             return await self._inbox.retry([target], None, dependants=False)
         if is_message:
             return [await self._inbox.cancel_message(target, _BY)]
         if action == "cancel":
             return await self._inbox.cancel_agent(target, queued_too=True, by=_BY)
-        await (self._agents.stop if action == "stop" else self._agents.start)(lambda db: [lookup.agent(db, target)])
+        if action == "stop":
+            await self._agents.stop(lambda db: [lookup.agent(db, target)])
+        else:
+            await self._agents.start(lambda db: [lookup.agent(db, target)])
         return []
 
-    async def _new(self, caller: Caller, given: Fields) -> Fields:
+    async def _fields_for_new_agent(self, caller: Caller, given: Fields) -> Fields:
+        """Check the fields of a new agent, and return them with the isolation and caps that a caller gets."""
         await self._source.refresh()
         config = self._source.config
         defaults = config.defaults
@@ -118,48 +124,51 @@ class CallerActions:
         rights.check_not_raised(asked, defaults)
         rights.check_commands(asked, defaults)
         if pinned:
-            imposed["blueprint"] = pinned.id  # the version that was judged
+            imposed["blueprint"] = pinned.id  # the version that was checked
             await asyncio.to_thread(self._check_params, caller, asked, pinned)
         in_a_worktree = {"worktree": "auto"} if "dir" in given else {}
-        vetted = await self._vetted(caller, given, asked, defaults.tool_files)
-        return vetted | imposed | in_a_worktree | {"open_to_mcp": True}
+        checked = await self._checked_paths(caller, given, asked, defaults.tool_files)
+        return checked | imposed | in_a_worktree | {"open_to_mcp": True}
 
     def _check_params(self, caller: Caller, spec: Spec, pinned: Pinned) -> None:
-        """Blocks."""
+        """Refuse params that would fill in a field that a caller cannot set. Blocks."""
         written = read_blueprint(pinned.folders[0], "").template
         filled_in = [name for name, value in written.items() if names_in(value) & spec.params.keys()]
         rights.check_params(spec, filled_in)
         if "program" in filled_in:
             self._check_program(self._paths(caller), spec, pinned.folders)
 
-    def _check_program(self, paths: AllowedPaths, spec: Spec, its_own: tuple[str, ...] = ()) -> None:
-        """Blocks."""
+    def _check_program(self, paths: AllowedPaths, spec: Spec, blueprint_folders: tuple[str, ...] = ()) -> None:
+        """Refuse a program at a path that is neither allowed nor in the blueprint's folders. Blocks."""
         (program, *_), _ = command_for(spec.program or "", spec.kind, self._source.profiles)
-        if "/" in program and not any(holds(folder, os.path.normpath(program)) for folder in its_own):
+        if "/" in program and not any(holds(folder, os.path.normpath(program)) for folder in blueprint_folders):
             paths.check_program(program)
 
     async def _update(self, caller: Caller, agent: AgentRow, given: Fields, *, has_history: bool) -> list[str]:
+        """Apply the fields that a caller may change in an existing agent. Returns notices about the rest."""
         spec, notices = agent.resolved.spec, []
         change(spec, given)
-        taken = (*_UPDATED, *(() if has_history else _PROMPTS))
+        updatable = (*_UPDATED, *(() if has_history else _PROMPTS))
         now = {"data_dir": self._home.data_of(agent.id, spec)}
-        for name in sorted(given.keys() - taken):
+        for name in sorted(given.keys() - updatable):
             if name in _PROMPTS:
                 notices.append(f"{name} is ignored, since the agent has history")
             elif given[name] != now.get(name, getattr(spec, name)):
                 notices.append(f"{name} is ignored, since the agent exists")
-        vetted = await self._vetted(caller, {name: given[name] for name in given.keys() & taken}, spec, spec.tool_files)
-        if changes := {name: value for name, value in vetted.items() if value != getattr(spec, name)}:
+        checked = await self._checked_paths(
+            caller, {name: given[name] for name in given.keys() & updatable}, spec, spec.tool_files
+        )
+        if changes := {name: value for name, value in checked.items() if value != getattr(spec, name)}:
             if not spec.open_to_mcp:
-                raise _closed(agent, "a caller of MCP cannot change it")
+                raise _forbidden(agent, "a caller of MCP cannot change it")
             await self._agents.change(agent.name, changes, caller.environ)
         return notices
 
-    async def _vetted(self, caller: Caller, given: Fields, spec: Spec, tool_files: tuple[str, ...]) -> Fields:
-        """With each path checked, and each file read or copied. `tool_files` are those that it has without them."""
+    async def _checked_paths(self, caller: Caller, given: Fields, spec: Spec, tool_files: tuple[str, ...]) -> Fields:
+        """Check each path, and read or copy each file. `tool_files` are those that the agent has already."""
         fields = dict(given)
 
-        def vet() -> None:
+        def check() -> None:
             paths = self._paths(caller)
             if "dir" in fields:
                 fields["dir"] = paths.directory(fields["dir"])
@@ -169,7 +178,7 @@ class CallerActions:
                 self._check_program(paths, spec)
             if "program" in fields and spec.kind_traits.program == "class" and spec.isolated:
                 wanted = ClassName.parse(fields["program"])
-                if wanted.is_file:  # which is shown to it, wherever that leads by then
+                if wanted.is_file:  # copied, since the path would be mounted wherever it leads by then
                     fields["program"] = str(wanted._replace(source=paths.copy("program", wanted.source)))
             if "system_prompt_file" in fields:
                 fields["system_prompt"] = paths.read("system_prompt_file", fields["system_prompt_file"]).strip()
@@ -183,44 +192,44 @@ class CallerActions:
                 fields["tool_files"] = tuple(paths.copy_tools(fields["tool_files"], tool_files))
 
         if fields.keys() - {"description"}:
-            await asyncio.to_thread(vet)
+            await asyncio.to_thread(check)
         return fields
 
     def _paths(self, caller: Caller) -> AllowedPaths:
-        """Blocks."""
+        """Resolve the paths that a caller may name. Blocks."""
         return AllowedPaths(self._home, caller.environ, caller.offered)
 
     def _admit(self, db: Queries, agent: AgentRow, caller: Caller, fields: Fields) -> None:
-        """In the commit that makes it."""
+        """Check a new agent once more, in the commit that creates it."""
         resolved = agent.resolved
         if not resolved.spec.open_to_mcp:
-            raise _closed(agent, "it was made just now by someone else")
+            raise _forbidden(agent, "it was made just now by someone else")
         rights.check_not_raised(resolved.spec, self._source.config.defaults)
         if resolved.tree and holds(resolved.tree.checkout or resolved.tree.repo, caller.environ.get("HOME", "")):
             raise RoostError("invalid_input", "dir: its repository is the user's whole home; name another")
         if "data_dir" in fields or ("dir" in fields and not resolved.tree):
-            rights.check_apart(db, agent)
+            rights.check_no_overlap(db, agent)
 
-    async def _check_reach(self, caller: Caller, agent: AgentRow) -> None:
+    async def _check_access(self, caller: Caller, agent: AgentRow) -> None:
+        """Refuse a person's agent that has more rights than the caller, unless it is open to MCP."""
         resolved = agent.resolved
         if resolved.spec.open_to_mcp:
             return
         await self._source.refresh()
         config = self._source.config
         isolated = bool(await self._isolation.fields(config, caller.environ, config.defaults))
-        beyond = rights.beyond_a_caller(resolved, config.defaults, isolated=isolated)
-        directory = (
-            (resolved.tree.checkout or resolved.tree.repo)
-            if resolved.tree
-            else resolved.root or resolved.spec.dir or ""
-        )
+        beyond = rights.fields_beyond_a_caller(resolved, config.defaults, isolated=isolated)
+        if resolved.tree:
+            directory = resolved.tree.checkout or resolved.tree.repo
+        else:
+            directory = resolved.root or resolved.spec.dir or ""
         if directory != self._home.files(agent.id, None).workspace:
             try:
                 await asyncio.to_thread(lambda: self._paths(caller).directory(directory))
             except RoostError:
                 beyond.append("dir")
         if beyond:
-            raise _closed(agent, f"its {', '.join(beyond)} may give it more rights than a caller of MCP has")
+            raise _forbidden(agent, f"its {', '.join(beyond)} may give it more rights than a caller of MCP has")
 
     async def _dispatched(self, receipt: Receipt, notices: list[str]) -> Dispatch:
         spec = (await self._store.read(lambda db: lookup.agent(db, receipt.agent))).resolved.spec
@@ -239,6 +248,6 @@ def _check_same(checked: AgentRow, found: AgentRow) -> None:
         raise RoostError("conflict", f"{found.name} was replaced just now; send the message again")
 
 
-def _closed(agent: AgentRow, why: str) -> RoostError:
+def _forbidden(agent: AgentRow, why: str) -> RoostError:
     fix = f"a person can allow that with `roost set {agent.name} --open-to-mcp`"
     return RoostError("forbidden", f"{agent.name} is a person's agent, and {why}; {fix}")

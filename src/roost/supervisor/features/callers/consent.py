@@ -1,4 +1,4 @@
-"""A person's approval of what a caller has given an agent. Each turn looks for it before it does anything else."""
+"""Asks a person to approve the code and accounts that a caller has given an agent, as the first step of a turn."""
 
 import asyncio
 import glob
@@ -33,12 +33,16 @@ _SHOWN_CHARS = 4000  # of each file
 
 
 class _Given(NamedTuple):
+    """One thing that needs approval. The digest of an approval is taken from its repr, so the names must stay."""
+
     name: str
     shown: str
-    whole: object  # which is what an approval is for
+    whole: object  # what an approval covers, of which `shown` may be only a part
 
 
 class Consent:
+    """The turn step that asks for that approval."""
+
     def __init__(self, home: Home, source: ConfigSource, redactor: Redactor) -> None:
         self._home = home
         self._source = source
@@ -48,10 +52,13 @@ class Consent:
         def applies(turn: RunningTurn) -> bool:
             return turn.resolved.spec.open_to_mcp and not turn.message.kind_traits.runs_in_worker
 
-        return TurnStep(applies, self._missing)
+        return TurnStep(applies, self._ask_if_needed)
 
-    async def _missing(self, turn: RunningTurn) -> e.RequestOpened | e.MessageEnded | None:
-        """An approval holds for the agent and its children until the thing changes. A denial ends one message."""
+    async def _ask_if_needed(self, turn: RunningTurn) -> e.RequestOpened | e.MessageEnded | None:
+        """Ask for approval if it is missing.
+
+        It holds for the agent and its children until the thing changes. A denial ends one message.
+        """
         resolved = turn.resolved
         defaults = self._source.config.defaults
         given = _account(resolved, defaults)
@@ -81,7 +88,7 @@ class Consent:
         return e.RequestOpened(new_id("r"), "approval", self._redactor.mask(text), digest, None)
 
     def _code(self, agent_id: str, resolved: ResolvedSpec, defaults: Spec) -> list[_Given]:
-        """What its worker would load or start, less what the user has set up. Blocks."""
+        """List the tool files and MCP servers that the worker would run, less the user's own. Blocks."""
         home, spec = self._home, resolved.spec
         files = home.files(agent_id, spec.data_dir, resolved.parents_data)
         in_the_home = holds(home.path, files.tools)  # where no caller can put anything
@@ -91,7 +98,8 @@ class Consent:
             server for server in find_servers(home, files, spec, LastGoodCopy(files.kept)) if server not in users
         ]
         paths = [path for path in spec.tool_files if holds(copies_in(home), path)]
-        paths += [] if in_the_home else sorted(glob.glob(f"{glob.escape(files.tools)}/*.[pP][yY]"))
+        if not in_the_home:
+            paths += sorted(glob.glob(f"{glob.escape(files.tools)}/*.[pP][yY]"))
         return [*map(_server, servers), *map(_tool_file, paths)]
 
 
@@ -103,7 +111,9 @@ def _account(resolved: ResolvedSpec, defaults: Spec) -> list[_Given]:
 
 
 def _server(server: McpServer) -> _Given:
-    lines = [server.url or shlex.join([server.command, *server.args]), *([f"in {server.cwd}"] if server.cwd else ())]
+    lines = [server.url or shlex.join([server.command, *server.args])]
+    if server.cwd:
+        lines.append(f"in {server.cwd}")
     for kind, table in (("with", server.env), ("header", server.headers)):
         lines += [f"{kind} {n}={KEY_MASK if looks_like_credential(n, v) else shlex.quote(v)}" for n, v in table.items()]
     lines += [f"gets your variable {name}" for name in sorted(variables_of([server]))]

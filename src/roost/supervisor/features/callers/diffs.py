@@ -16,7 +16,10 @@ _WITHHELD = "[Its lines are left out, since the agent has no leave to read this 
 
 
 def diff_for_a_caller(db: Queries, request_id: str, home: str) -> str:
-    """Only of files that the agent may read. Otherwise a caller could read any, by having its agent ask to empty it."""
+    """Return a request's diff, with the lines of only those files that the agent may read.
+
+    Otherwise a caller could read any file, by having its agent ask to empty it.
+    """
     request = db.request(request_id)
     if not (request and request.kind == "approval" and request.tool != Exec.name and has_diff(request.text)):
         return ""
@@ -24,12 +27,15 @@ def diff_for_a_caller(db: Queries, request_id: str, home: str) -> str:
     spec, reads = agent.resolved.spec, []
     for event in islice(db.events_backwards(agent.id, None, [RequestOpened]), _REQUESTS_SEARCHED):
         if isinstance(asked := event.payload, RequestOpened) and asked.tool == ReadFile.name and asked.pattern:
-            reads += [asked.pattern] if (read := db.request(asked.request)) and read.status == "approved" else []
+            read = db.request(asked.request)
+            if read and read.status == "approved":
+                reads.append(asked.pattern)
     places = approval.Places(spec.dir or "", home)
 
     def may_see(title: re.Match[str]) -> bool:
         verdict = approval.judge(ReadFile(title[2]), mode=spec.approval, allow=[*spec.allow, *reads], places=places)
-        return "(new file, " in title[0][title.end(2) - title.start() :] or (verdict == "allow" and title[1] != "move")
+        is_new_file = "(new file, " in title[0][title.end(2) - title.start() :]
+        return is_new_file or (verdict == "allow" and title[1] != "move")
 
     titles = list(_TITLE.finditer(request.text))
     ends = [*(title.start() - 1 for title in titles[1:]), None]

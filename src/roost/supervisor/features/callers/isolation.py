@@ -15,18 +15,20 @@ from roost.core.errors import BlockedError
 from roost.core.spec import Spec
 from roost.runtimes import sandbox
 
-_LOOK_AGAIN_S = 10.0
-_ENGINE_ANSWER_S = 10.0
+_DETECT_AGAIN_S = 10.0
+_ENGINE_TIMEOUT_S = 10.0
 
 
 class Isolation:
+    """Chooses the runtime of a caller's agents."""
+
     def __init__(self) -> None:
-        self._found = "process"
-        self._looked_at = -math.inf
-        self._looking = asyncio.Lock()
+        self._runtime = "process"
+        self._detected_at = -math.inf
+        self._lock = asyncio.Lock()
 
     async def fields(self, config: Config, environ: Mapping[str, str], wanted: Spec) -> dict[str, Any]:
-        """Empty where there is no isolation. A blueprint may have asked for more of it, but not for less."""
+        """Return the spec fields that isolate an agent, if any. A blueprint may ask for more, but not less."""
         defaults = config.defaults
         if wanted.isolated and not defaults.isolated:
             runtime = wanted.runtime
@@ -37,14 +39,17 @@ class Isolation:
         return {"runtime": runtime, "network": False not in (defaults.network, wanted.network)}
 
     async def _available(self, config: Config, environ: Mapping[str, str]) -> str:
-        """Once found it is kept, so an engine that stops holds its agents up and does not let them out."""
-        async with self._looking:
-            if self._found == "process" and time.monotonic() > self._looked_at + _LOOK_AGAIN_S:
-                self._found, self._looked_at = await _look(config, environ), time.monotonic()
-            return self._found
+        """Find an isolated runtime.
+
+        It is kept once found, so that if its engine stops, agents wait for it and do not run unisolated.
+        """
+        async with self._lock:
+            if self._runtime == "process" and time.monotonic() > self._detected_at + _DETECT_AGAIN_S:
+                self._runtime, self._detected_at = await _detect(config, environ), time.monotonic()
+            return self._runtime
 
 
-async def _look(config: Config, environ: Mapping[str, str]) -> str:
+async def _detect(config: Config, environ: Mapping[str, str]) -> str:
     with contextlib.suppress(BlockedError):
         await asyncio.to_thread(sandbox.bubblewrap, environ.get("PATH", os.defpath))
         return "sandbox"
@@ -53,6 +58,6 @@ async def _look(config: Config, environ: Mapping[str, str]) -> str:
     with contextlib.suppress(BlockedError):
         engine = await asyncio.to_thread(Engine.find, config.docker, for_worker(environ) | for_engine(environ))
         with contextlib.suppress(TimeoutError):  # one that is slow is there all the same
-            await asyncio.wait_for(engine.traits(), _ENGINE_ANSWER_S)
+            await asyncio.wait_for(engine.traits(), _ENGINE_TIMEOUT_S)
         return "docker"
     return "process"

@@ -29,10 +29,12 @@ _OFFER_FILE = "a person can offer it with `roost mcp --file`"
 
 
 class AllowedPaths:
+    """Checks the paths that one caller names against the directories that a person has offered it."""
+
     def __init__(self, home: Home, environ: Mapping[str, str], offered: Sequence[str]) -> None:
         self._home = home
         self._users_home = os.path.realpath(environ.get("HOME") or os.path.expanduser("~"))
-        self._temporary = [_real("TMPDIR", path) for path in ("/tmp", environ.get("TMPDIR", "")) if path[:1] == "/"]
+        self._temporary = [_real("TMPDIR", path) for path in ("/tmp", environ.get("TMPDIR", "")) if os.path.isabs(path)]
         # Some editors start their servers in the home or in /, which offers nothing.
         self._offered = [real for path in offered if not holds(real := _real("--dir", path), self._users_home)]
 
@@ -49,12 +51,13 @@ class AllowedPaths:
         if not self._offer_of("data_dir", real := _real("data_dir", path)):
             self._check_ordinary("data_dir", real)
         read = [path for pattern in _READ_IN_A_DATA_DIR for path in glob.glob(f"{glob.escape(real)}/{pattern}")]
-        for link in filter(os.path.islink, (*read, *search_for_skills(f"{real}/skills", own=True).looked_at)):
+        read += search_for_skills(f"{real}/skills", own=True).looked_at
+        if link := next(filter(os.path.islink, read), None):
             raise _refusal("data_dir", link, "is a link; put a copy there, or name another directory")
         return real
 
     def check_program(self, path: str) -> None:
-        """An isolated agent is shown its program, wherever that is."""
+        """Refuse a program in a private place, since an isolated agent has its program mounted."""
         real = _real("program", path)
         if holds(self._users_home, real) and not self._offer_of("program", real):
             raise _refusal("program", path, f"is outside the project; {_OFFER}")
@@ -70,7 +73,7 @@ class AllowedPaths:
             raise _refusal(field, path, f"cannot be read: {error}") from None
 
     def copy_tools(self, entries: Sequence[str], present: Sequence[str]) -> list[str]:
-        """Into the home, so that what a person approves is what runs. Each replaces an earlier copy of its name."""
+        """Copy tool files into the home, so that what is approved is what runs. Each replaces its namesake."""
         paths = []
         for entry in entries:
             self._root_of("tools", real := _real("tools", entry))
@@ -88,21 +91,24 @@ class AllowedPaths:
         return self._copy(path, self.read(field, path))
 
     def copy_mcp_config(self, config: str | dict[str, Any]) -> str:
-        """A file, or the JSON itself. Not into the spec, which is logged, since it may hold a credential."""
+        """Copy a file, or the JSON itself, into the home. It may hold a credential, and the spec is logged."""
         path = config if isinstance(config, str) and not is_inline(config) else None
         try:
-            parse_servers(config := self.read("mcp_config_file", path) if path else config).check_usable()
+            if path:
+                config = self.read("mcp_config_file", path)
+            parse_servers(config).check_usable()
         except ValueError as error:
             origin = f"mcp_config_file: {path[:500]}" if path else "mcp_config"
             raise RoostError("invalid_input", f"{origin}: {error}") from None
         return self._copy(path or "mcp.json", config if isinstance(config, str) else json.dumps(config))
 
     def _copy(self, path: str, text: str) -> str:
-        """Each has a folder of its own, so that a tool file can import no other."""
+        """Store a copy in a folder of its own, so that a tool file can import no other."""
         folder = f"{copies_in(self._home)}/{sha256(text.encode()).hexdigest()[:32]}"
         return attachments.store(folder, path, text.encode()).path
 
     def _root_of(self, field: str, real: str) -> str:
+        """Return the allowed directory that a file lies in, or refuse the file."""
         if os.path.basename(real).lower().startswith(".env"):
             raise _refusal(field, real, "is the kind of file that holds keys; name another")
         if offer := self._offer_of(field, real):
@@ -113,6 +119,7 @@ class AllowedPaths:
         return temporary
 
     def _offer_of(self, field: str, real: str) -> str | None:
+        """Return the offered path that holds `real`, if any. Refuses Roost's home and git's files."""
         self._check_not_roosts(field, real)
         if ".git" in real.lower().split("/"):
             raise _refusal(field, real, "belongs to git; name another place")
@@ -131,6 +138,7 @@ class AllowedPaths:
 
 
 def copies_in(home: Home) -> str:
+    """Return the directory that holds the copies of callers' files."""
     return f"{home.path}/given"
 
 
@@ -139,7 +147,7 @@ def _original_name(copy: str) -> str:
 
 
 def _inside(directory: str, path: str) -> bool:
-    """Some file systems ignore case."""
+    """Whether `path` is in `directory`, ignoring case as some file systems do."""
     return holds(directory.lower(), path.lower())
 
 

@@ -26,28 +26,30 @@ def check_fields(fields: Mapping[str, Any]) -> None:
 
 
 def check_params(spec: Spec, filled_in: Collection[str]) -> None:
-    """A variable such as PYTHONPATH is as good as a command."""
+    """Refuse params that fill in a closed field. Without isolation that includes `env`: think of PYTHONPATH."""
     closed = {*fields_where(risk="unknown")} - {*fields_set_by(SetBy.CALLER)}
     if spec.isolated:
         closed.remove("env")
-    for name in sorted(closed.intersection(filled_in)):
-        why = " without isolation" * (name == "env")
+    if name := min(closed.intersection(filled_in), default=None):
+        why = " without isolation" if name == "env" else ""
         raise RoostError("invalid_input", f"params: they would set {name}, which a caller of MCP cannot do{why}")
 
 
 def caps(spec: Spec, defaults: Spec) -> dict[str, Any]:
-    """Those of the config that a blueprint would lift. A group may have a budget."""
+    """Return the config's caps that a blueprint would lift. The group is one, since it may have a budget."""
     kept: dict[str, Any] = {"group": defaults.group} if defaults.group not in (None, spec.group) else {}
     for name in ("budget_usd", "max_time", "max_steps"):
-        most, asked = getattr(defaults, name), getattr(spec, name)
-        if most != getattr(Spec(), name) and (asked is None or asked > most):
-            kept[name] = most
+        cap, asked = getattr(defaults, name), getattr(spec, name)
+        if cap != getattr(Spec(), name) and (asked is None or asked > cap):
+            kept[name] = cap
     return kept
 
 
 def check_commands(spec: Spec, defaults: Spec) -> None:
-    """Without isolation, the config has to allow them, as it would for an agent that runs or spawns the same."""
-    for name in () if spec.isolated else sorted(fields_where(risk="command")):
+    """Refuse commands that would run without isolation, unless the config would let an agent run them."""
+    if spec.isolated:
+        return
+    for name in sorted(fields_where(risk="command")):
         if (command := getattr(spec, name)) in (None, getattr(defaults, name)):
             continue
         call = Spawn("", kind="terminal", program=command) if name == "program" else Exec(command)
@@ -57,12 +59,12 @@ def check_commands(spec: Spec, defaults: Spec) -> None:
 
 
 def check_not_raised(spec: Spec, defaults: Spec) -> None:
-    for name in _raised(spec, defaults):
-        raise RoostError("invalid_input", f"{name}: a caller of MCP cannot go beyond what config.toml gives")
+    if raised := _raised(spec, defaults):
+        raise RoostError("invalid_input", f"{raised[0]}: a caller of MCP cannot go beyond what config.toml gives")
 
 
-def beyond_a_caller(resolved: ResolvedSpec, defaults: Spec, *, isolated: bool) -> list[str]:
-    """The fields that give a person's agent more than a caller's would have. `isolated` says how those run."""
+def fields_beyond_a_caller(resolved: ResolvedSpec, defaults: Spec, *, isolated: bool) -> list[str]:
+    """List the fields that give a person's agent more rights than a caller's, which may be `isolated`."""
     spec = resolved.spec
     others = (name for name, policy in POLICIES.items() if policy.risk in ("command", "unknown"))
     beyond = [*_raised(spec, defaults), *(name for name in others if getattr(spec, name) != getattr(defaults, name))]
@@ -74,12 +76,14 @@ def beyond_a_caller(resolved: ResolvedSpec, defaults: Spec, *, isolated: bool) -
     return beyond
 
 
-def check_apart(db: Queries, agent: AgentRow) -> None:
-    """The host follows links in a data directory, so no agent of a caller's may be able to write to another's."""
+def check_no_overlap(db: Queries, agent: AgentRow) -> None:
+    """Refuse an agent that could write to another's data directory, or the reverse: the host follows links there."""
     ours = agent.resolved
-    for other in (*db.agents(), *db.trash()) if ours.spec.data_dir else db.agents_with_a_data_dir():
+    others = (*db.agents(), *db.trash()) if ours.spec.data_dir else db.agents_with_a_data_dir()
+    for other in others:
         theirs = other.resolved
-        is_taken = ours.spec.data_dir == theirs.spec.data_dir is not None and not theirs.spec.open_to_mcp
+        is_same_dir = ours.spec.data_dir is not None and ours.spec.data_dir == theirs.spec.data_dir
+        is_taken = is_same_dir and not theirs.spec.open_to_mcp
         if other.id != agent.id and (is_taken or _can_write(ours, theirs) or _can_write(theirs, ours)):
             where = " (in the trash)" if other.removed_at else ""
             raise RoostError(
@@ -97,6 +101,7 @@ def _can_write(writer: ResolvedSpec, owner: ResolvedSpec) -> bool:
 
 
 def _raised(spec: Spec, defaults: Spec) -> list[str]:
+    """List the fields in which a spec grants more than the defaults do."""
     grants = sorted(fields_where(risk="grant"))
     raised = [name for name in grants if {*getattr(spec, name)} - {*getattr(defaults, name)}]
     if _RANKS.index(spec.approval) > _RANKS.index(defaults.approval):

@@ -2,11 +2,16 @@
 
 import re
 
-_IMPORT = re.compile(r"^from (strands(?:\.tools(?:\.decorator)?)?) import (\w+(?: *, *\w+)*)(?= *(?:#|\r?$))", re.M)
+_STRANDS_IMPORT = re.compile(
+    r"^from (strands(?:\.tools(?:\.decorator)?)?) import (\w+(?: *, *\w+)*)(?= *(?:#|\r?$))", re.M
+)
 
 
 def with_our_decorator(source: str) -> str:
-    """Every line keeps its number."""
+    """Make a tool file that was written for Strands import Roost's decorator.
+
+    Both read the same hints and docstring. Every line keeps its number.
+    """
 
     def replaced(found: re.Match[str]) -> str:
         names = re.findall(r"\w+", found[2])
@@ -15,4 +20,4 @@ def with_our_decorator(source: str) -> str:
         others = ", ".join(name for name in names if name != "tool")
         return "from roost import tool" + (f"; from {found[1]} import {others}" if others else "")
 
-    return _IMPORT.sub(replaced, source)
+    return _STRANDS_IMPORT.sub(replaced, source)

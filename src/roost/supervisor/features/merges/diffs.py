@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Diffs:
+    """Works out what merging an agent would bring, with a part for each parent whose work comes along."""
+
     def __init__(self, store: Store, redactor: Redactor, worktrees: Worktrees) -> None:
         self._redactor = redactor
         self._store = store
@@ -33,9 +35,11 @@ class Diffs:
         for parent in parents:
             if parent.agent:
                 await self._redactor.learn_project(parent.agent.resolved)
-        return await masked_diff(self._redactor, agent.resolved, await self._of(agent, parents, into, patch=patch))
+        return await masked_diff(
+            self._redactor, agent.resolved, await self._unmasked(agent, parents, into, patch=patch)
+        )
 
-    async def _of(self, agent: AgentRow, parents: list[ParentWork], into: str | None, *, patch: bool) -> Diff:
+    async def _unmasked(self, agent: AgentRow, parents: list[ParentWork], into: str | None, *, patch: bool) -> Diff:
         if not agent.resolved.tree:
             return await self._worktrees.diff(agent, patch=patch)
         merge, parts = await self._worktrees.preview(agent, into), []
@@ -43,20 +47,20 @@ class Diffs:
             if (step := await merge.add(work_taken_from(parent, merge))).commit:
                 parts.append(DiffPart(agent=parent.taken.agent, **asdict(await merge.brought_by(step, patch=patch))))
         async with self._worktrees.side_jobs.awake(agent.id):
-            whole, own = await self._with_its_own(agent, merge, patch=patch)
+            whole, own = await self._whole_and_own(agent, merge, patch=patch)
         return replace(whole, parts=[*parts, DiffPart(agent=agent.name, **asdict(own))] if parts else [])
 
-    async def _with_its_own(self, agent: AgentRow, merge: "MergeBuilder", *, patch: bool) -> tuple[Diff, Diff]:
-        """All that the merge would bring, and the agent's own part of that."""
+    async def _whole_and_own(self, agent: AgentRow, merge: "MergeBuilder", *, patch: bool) -> tuple[Diff, Diff]:
+        """Return all that the merge would bring, and the agent's own part of that."""
         tip, with_parents = await merge.tip_of(merge.tree), merge.commit
         work, conflicts = work_of(agent.resolved, tip or merge.tree.base, merge), []
         if tip and not (await self._worktrees.diff(agent, patch=False, against=tip)).files:
             step = await merge.add(work)
             if not (conflicts := step.conflicts):
                 whole = await merge.brought(patch=patch)
-                return whole, whole if with_parents == merge.target_commit else await merge.brought_by(
-                    step, patch=patch
-                )
+                if with_parents == merge.target_commit:
+                    return whole, whole
+                return whole, await merge.brought_by(step, patch=patch)
         # There is no result to compare with, so these are the changes that a merge would start from.
         diffs = [
             await self._worktrees.diff(agent, patch=patch, against=await merge.against(work, commit))

@@ -1,4 +1,4 @@
-"""`merge --fix`: hands what stopped a merge back to the agent, with the files that it needs to see the same trouble."""
+"""`merge --fix`: asks the agent to fix what stopped a merge, and gives it the files that show the problem."""
 
 from msgspec.structs import replace
 
@@ -14,6 +14,8 @@ from roost.supervisor.work.worktrees import Worktrees
 
 
 class Fixes:
+    """Sends a stopped merge back to its agent."""
+
     def __init__(self, store: Store, worktrees: Worktrees, intake: Intake, inbox: Inbox, programs: Programs) -> None:
         self._programs = programs
         self._store = store
@@ -21,21 +23,21 @@ class Fixes:
         self._intake = intake
         self._inbox = inbox
 
-    async def hand_back(self, agent: AgentRow, outcome: Merge, into: str | None) -> Merge:
-        """Gives the outcome with the id of the message, if it is the agent's to mend."""
+    async def request_fix(self, agent: AgentRow, outcome: Merge, into: str | None) -> Merge:
+        """Ask the agent to fix a merge, if it is the agent's to fix. Returns the outcome with the message's id."""
         spec, files = agent.resolved.spec, "\n".join(outcome.files)
         if spec.kind_traits.program != "class" and not self._programs.reads_prose(agent.id, spec):
             if outcome.status != "stale":
                 return replace(outcome, warnings=[f"--fix cannot hand this back, since {prose.WHY}"])
-            await self._with_its_parents(agent)
+            await self._merge_in_parents(agent)
             return replace(outcome, warnings=[f"{agent.name} now has their latest work; look at it, and merge again"])
         match outcome.status:
             case "conflict" if outcome.output:
                 text = f"Your work cannot be merged: {outcome.output}"
             case "conflict" | "check_failed" | "hook":
-                text = await self._with_the_target(agent, outcome, into)
+                text = await self._merge_in_target(agent, outcome, into)
             case "stale":
-                text = await self._with_its_parents(agent)
+                text = await self._merge_in_parents(agent)
             case "weakened":
                 text = f"The check fails unless it has your changes to these files. Make it pass without them:\n{files}"
             case "secret":
@@ -45,7 +47,8 @@ class Fixes:
         sent = await self._inbox.send(agent.name, IncomingMessage(text, None, by_roost=True), None, None)
         return replace(outcome, message=sent.id)
 
-    async def _with_the_target(self, agent: AgentRow, outcome: Merge, into: str | None) -> str:
+    async def _merge_in_target(self, agent: AgentRow, outcome: Merge, into: str | None) -> str:
+        """Merge the target into the agent's workspace, and return what to ask of the agent."""
         merge = await self._worktrees.preview(agent, into)
         commit = await merge.against(work_of(agent.resolved, merge.tree.base, merge), merge.target_commit)
         conflicts = await self._worktrees.take_in(agent, commit, leave_conflicts=True)
@@ -56,7 +59,8 @@ class Fixes:
             return f"{text}The repository's commit hooks refuse it. Fix the cause:\n{outcome.output}"
         return text + follow_ups.check_failure(agent.resolved.spec.check or "", outcome.output or "")
 
-    async def _with_its_parents(self, agent: AgentRow) -> str:
+    async def _merge_in_parents(self, agent: AgentRow) -> str:
+        """Merge its parents' latest work into the agent's workspace, and return what to ask of the agent."""
         merge = await self._worktrees.preview(agent)
         parents = await self._store.read(lambda db: parents_of(db, agent.id))
         changed = await changed_since(parents, await merge.tip_of(merge.tree) or merge.tree.base, merge)

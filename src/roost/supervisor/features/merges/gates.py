@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from roost.workspaces.merging import MergeBuilder, Step
 
 
-class Stopped(Exception):
-    """A merge's status other than success."""
+class MergeStopped(Exception):
+    """Ends a merge with a status other than success."""
 
     def __init__(self, agent: str, status: str, files: list[str] | None = None, output: str | None = None) -> None:
         self.agent = agent
@@ -27,17 +27,20 @@ class Stopped(Exception):
         self.output = output
 
 
-class Landed(NamedTuple):
+class MergePart(NamedTuple):
     """One agent's part of a merge."""
 
     agent: AgentRow
     step: "Step"
     anyway: bool = False
-    base: str | None = None  # whose files its check has to pass with, if not those just before it
+    base: str | None = None  # the commit whose check files it must pass with, if not the one just before it
 
 
-def with_bases(parts: list[Landed]) -> list[Landed]:
-    """What a parent has changed is the parent's to answer for only if it has the same check."""
+def with_bases(parts: list[MergePart]) -> list[MergePart]:
+    """Give each part the commit that its check is compared with.
+
+    What a parent has changed is the parent's to answer for only if it has the same check.
+    """
     found = []
     for index, part in enumerate(parts):
         others = (
@@ -51,47 +54,47 @@ def check_no_failure(db: Queries, agent: AgentRow) -> None:
     if agent.has_failure or agent.outcome in FAILED_STATUSES:
         failed = lookup.message(db, agent.last_ended or "")
         error = db.data_at(failed.ended_seq or 0, e.MessageEnded).error
-        raise Stopped(agent.name, "failed", output=f"{failed.id} ended {failed.status}: {error}")
+        raise MergeStopped(agent.name, "failed", output=f"{failed.id} ended {failed.status}: {error}")
 
 
 def is_at_work(db: Queries, agent: AgentRow) -> bool:
     return bool(db.running(agent.id) or (db.heads(agent.id) and not agent.stopped))
 
 
-async def check_no_secret(part: Landed, merge: "MergeBuilder", redactor: Redactor) -> None:
+async def check_no_secret(part: MergePart, merge: "MergeBuilder", redactor: Redactor) -> None:
     check_unlocked(redactor, part.agent.resolved)
     await redactor.learn_project(part.agent.resolved)
     if files := await merge.files_with_secrets(part.step, redactor.secrets):
-        raise Stopped(part.agent.name, "secret", [redactor.mask(name) for name in files])
+        raise MergeStopped(part.agent.name, "secret", [redactor.mask(name) for name in files])
 
 
 async def check_and_commit(
-    part: Landed, merge: "MergeBuilder", checks: FreshChecks, rules: "CommitRules", signing: Mapping[str, str]
+    part: MergePart, merge: "MergeBuilder", checks: FreshChecks, rules: "CommitRules", signing: Mapping[str, str]
 ) -> None:
-    """Runs its check and the repository's hooks on the result, and has its commit signed if that is asked for.
+    """Run a part's check and the repository's hooks on the result, and sign its commit if that is asked for.
 
     A parent that conflicts lands with the agent that has resolved that, so only its own commit can be checked.
     """
     from roost.workspaces.hooks import message_in
 
     agent, step, resolved = part.agent, part.step, part.agent.resolved
-    base, commit = (part.base or step.before, step.commit) if step.commit else (await merge.fork_point(step), step.work)
+    if step.commit:
+        base, commit = part.base or step.before, step.commit
+    else:
+        base, commit = await merge.fork_point(step), step.work
     has_hooks = bool(rules.hooks and step.commit)
     message = await merge.message_of(step) if step.commit and any(rules) else ""
     if resolved.spec.check or has_hooks:
         async with checks.checkout(agent.id, resolved, commit) as checkout:
             if failure := await checkout.failure():
-                raise Stopped(agent.name, "check_failed", output=failure)
+                raise MergeStopped(agent.name, "check_failed", output=failure)
             if has_hooks:
                 command, variables = await rules.command(step, message, carried=resolved.spec.isolated)
                 if not (ran := await checkout.run(command, "", variables)).ok:
-                    raise Stopped(agent.name, "hook", output=ran.output)
+                    raise MergeStopped(agent.name, "hook", output=ran.output)
                 message = message_in(ran.output) or message
-    if (
-        resolved.spec.check
-        and not part.anyway
-        and (files := await checks.weakened(agent.id, resolved, merge, base, commit))
-    ):
-        raise Stopped(agent.name, "weakened", files)
+    must_not_weaken = resolved.spec.check and not part.anyway
+    if must_not_weaken and (files := await checks.weakened(agent.id, resolved, merge, base, commit)):
+        raise MergeStopped(agent.name, "weakened", files)
     if message:
         await merge.reword(step, message, signing=dict(signing) if rules.signed else None)

@@ -23,7 +23,7 @@ from roost.store.transaction import Transaction
 from roost.store.work import Due, WorkRows
 from roost.supervisor.features.merges import gates
 from roost.supervisor.features.merges.fixes import Fixes
-from roost.supervisor.features.merges.gates import Landed, Stopped
+from roost.supervisor.features.merges.gates import MergePart, MergeStopped
 from roost.supervisor.log import lookup
 from roost.supervisor.log.due import DueWork
 from roost.supervisor.work.fresh_checks import FreshChecks
@@ -35,12 +35,14 @@ from roost.supervisor.work.worktrees import Worktrees
 if TYPE_CHECKING:
     from roost.workspaces.merging import MergeBuilder
 
-_TRIES = 5  # while the target keeps moving
+_MAX_TRIES = 5  # while the target keeps moving
 
 _Result = tuple[Merge, e.MergeLanding | None]
 
 
 class Merges:
+    """Merges the work of agents. A merge is due work, so it goes on after a crash."""
+
     def __init__(
         self,
         store: Store,
@@ -60,14 +62,14 @@ class Merges:
         self._states = states
         self._checks = checks
         self._fixes = fixes
-        self._under_way: dict[str, asyncio.Task[_Result]] = {}  # by agent
+        self._running: dict[str, asyncio.Task[_Result]] = {}  # by agent
 
     def on_event(self, event: EventRow) -> None:
-        if event.type in (e.AgentStopped.type, e.AgentRemoved.type) and (task := self._under_way.get(event.agent_id)):
+        if event.type in (e.AgentStopped.type, e.AgentRemoved.type) and (task := self._running.get(event.agent_id)):
             task.cancel()
 
     async def merge(self, name: str, options: MergeOptions, environ: Mapping[str, str]) -> Merge:
-        """It goes on if the caller leaves. One who asks for the same meanwhile gets the same result."""
+        """Ask for a merge and wait for it. It goes on if the caller leaves; an equal request shares its result."""
         options = replace(options, message=options.message and self._redactor.mask(options.message))
 
         def ask(db: Transaction) -> tuple[str, int]:
@@ -92,9 +94,11 @@ class Merges:
         return msgspec.convert(result, Merge)
 
     async def carry_out(self, due: Due) -> Callable[[Transaction], object]:
+        """Run a merge that is due. Returns the change that records its result."""
+
         def record(db: Transaction) -> None:
-            for one in map(db.agent, landed.agents if landed else ()):
-                if landed and one:
+            if landed:
+                for one in filter(None, map(db.agent, landed.agents)):
                     db.emit(one, e.WorkMerged(landed.target, landed.new))
             if agent:
                 db.emit(agent, e.MergeEnded(due.seq, result))
@@ -107,40 +111,34 @@ class Merges:
             result = msgspec.to_builtins(outcome)
         except RoostError as error:
             result = error.to_json()
-        for agent_id in landed.agents if landed else ():
-            with contextlib.suppress(RoostError):
-                await self._states.judge(agent_id)
+        if landed:
+            for agent_id in landed.agents:
+                with contextlib.suppress(RoostError):
+                    await self._states.judge(agent_id)
         return record
 
     async def _until_stopped(self, agent: AgentRow, due: Due) -> _Result:
-        """A stop ends it, unless the target has moved by then."""
+        """Run or resume a merge. Stopping the agent ends it, unless the target has moved by then."""
 
-        def read(db: Queries) -> tuple[list[e.EventData], list[e.EventData], e.MergeDue]:
-            landings = _since(db, agent.id, due.seq, e.MergeLanding, e.MergeEnded)[:1]
-            return (
-                landings,
-                _since(db, agent.id, due.seq, e.AgentStopped, e.AgentRemoved),
-                db.data_at(due.seq, e.MergeDue),
-            )
+        def read(db: Queries) -> tuple[e.EventData | None, list[e.EventData], e.MergeDue]:
+            latest = next(iter(_since(db, agent.id, due.seq, e.MergeLanding, e.MergeEnded)), None)
+            stops = _since(db, agent.id, due.seq, e.AgentStopped, e.AgentRemoved)
+            return latest, stops, db.data_at(due.seq, e.MergeDue)
 
         async def attempt() -> _Result:
-            landings, stops, request = await self._store.read(read)
-            if (
-                landings
-                and isinstance(begun := landings[0], e.MergeLanding)
-                and (found := await self._recover(agent, begun))
-            ):
-                return found
+            latest, stops, request = await self._store.read(read)
+            if isinstance(latest, e.MergeLanding) and (recovered := await self._recover(agent, latest)):
+                return recovered
             if stops:
                 raise RoostError("conflict", f"{agent.name} was stopped before it was merged; nothing has changed")
             return await self._merge(agent, request)
 
         while True:
-            task = self._under_way[agent.id] = asyncio.create_task(attempt())
+            task = self._running[agent.id] = asyncio.create_task(attempt())
             try:
                 await asyncio.wait([task])
             finally:
-                del self._under_way[agent.id]
+                del self._running[agent.id]
                 task.cancel()
                 await asyncio.wait([task])
             if not task.cancelled():
@@ -163,11 +161,11 @@ class Merges:
                 if not options.anyway:
                     await self._store.read(lambda db: gates.check_no_failure(db, agent))
                 commit = await self._saved(agent)
-                for _ in range(_TRIES - 1):
+                for _ in range(_MAX_TRIES - 1):
                     with contextlib.suppress(TargetMoved):
-                        return await self._try(agent, commit, request)
-                return await self._try(agent, commit, request)
-            except Stopped as stop:
+                        return await self._try_once(agent, commit, request)
+                return await self._try_once(agent, commit, request)
+            except MergeStopped as stop:
                 outcome = Merge(
                     agent=agent.name,
                     status=stop.status,
@@ -177,7 +175,7 @@ class Merges:
                     stopped_by=None if stop.agent == agent.name else stop.agent,
                 )
             if options.fix and not outcome.stopped_by:
-                outcome = await self._fixes.hand_back(agent, outcome, options.into)
+                outcome = await self._fixes.request_fix(agent, outcome, options.into)
             return outcome, None
 
     async def _saved(self, agent: AgentRow) -> str:
@@ -186,52 +184,54 @@ class Merges:
         except RoostError as error:
             if error.code != "conflict":
                 raise
-            raise Stopped(agent.name, "conflict", output=error.message) from None
+            raise MergeStopped(agent.name, "conflict", output=error.message) from None
 
-    async def _try(self, agent: AgentRow, commit: str, request: e.MergeDue) -> _Result:
+    async def _try_once(self, agent: AgentRow, commit: str, request: e.MergeDue) -> _Result:
         from roost.workspaces.hooks import rules_of
 
         options, tree, environ = request.options, agent.resolved.tree, agent.resolved.host_environ
         assert tree
-        async with self._worktrees.merging(agent, options.into) as draft:
-            assert draft.target
-            # The agent's own commits have been through neither, so with hooks or signing only a squash may land.
+        async with self._worktrees.merging(agent, options.into) as merge:
+            assert merge.target
+            # With hooks or signing only a squash may land, since the agent's own commits have been through neither.
             rules = await rules_of(tree, environ)
-            parts = await self._build(agent, commit, draft, replace(options, squash=options.squash or any(rules)))
-            warnings = _warnings(parts, draft.target, is_squashed_for_rules=any(rules) and not options.squash)
-            if draft.commit == draft.target_commit:
-                return Merge(agent=agent.name, status="up_to_date", target=draft.target, warnings=warnings), None
+            parts = await self._build(agent, commit, merge, replace(options, squash=options.squash or any(rules)))
+            warnings = _warnings(parts, merge.target, is_squashed_for_rules=any(rules) and not options.squash)
+            if merge.commit == merge.target_commit:
+                return Merge(agent=agent.name, status="up_to_date", target=merge.target, warnings=warnings), None
             for part in parts:
-                await gates.check_no_secret(part, draft, self._redactor)
-            await self._check_room(agent, draft)  # before checks that may take long
+                await gates.check_no_secret(part, merge, self._redactor)
+            await self._check_not_blocked(agent, merge)  # before checks that may take long
             for part in gates.with_bases(parts):
-                await gates.check_and_commit(part, draft, self._checks, rules, request.signing)
-            await self._check_room(agent, draft)
+                await gates.check_and_commit(part, merge, self._checks, rules, request.signing)
+            await self._check_not_blocked(agent, merge)
             landing = tuple(dict.fromkeys([*(part.agent.id for part in parts), agent.id]))
-            begun = e.MergeLanding(draft.target, draft.target_commit, draft.commit, landing)
+            begun = e.MergeLanding(merge.target, merge.target_commit, merge.commit, landing)
             await self._store.write(lambda db: _begin_landing(db, agent, begun))
             warnings += await self._worktrees.git.landing(tree, environ, begun.target, begun.old, begun.new).land()
         return await self._merged(agent, begun, warnings), begun
 
-    async def _build(self, agent: AgentRow, commit: str, draft: "MergeBuilder", options: MergeOptions) -> list[Landed]:
-        """The parts that bring something, in their order."""
+    async def _build(
+        self, agent: AgentRow, commit: str, merge: "MergeBuilder", options: MergeOptions
+    ) -> list[MergePart]:
+        """Add the parents' work and then the agent's. Returns the parts that bring something, in order."""
         ancestors, parents = await self._store.read(lambda db: (ancestors_of(db, agent.id), parents_of(db, agent.id)))
-        parts, tips = [], [await self._tip_of(parent, draft) for parent, _ in ancestors]
-        for (parent, its_own), tip in zip(ancestors, tips, strict=True):
-            if part := await self._add_parent(parent, its_own, tip, draft, squash=options.squash):
+        parts, tips = [], [await self._tip_of(parent, merge) for parent, _ in ancestors]
+        for (parent, its_parents), tip in zip(ancestors, tips, strict=True):
+            if part := await self._add_parent(parent, its_parents, tip, merge, squash=options.squash):
                 parts.append(part)
-        await _check_current(agent.name, parents, commit, draft)
+        await _check_current(agent.name, parents, commit, merge)
         message = options.message or await self._store.read(lambda db: _default_message(db, agent))
-        work = work_of(agent.resolved, commit, draft)
-        step = await draft.add(work, message, squash=options.squash, named=bool(options.message))
+        work = work_of(agent.resolved, commit, merge)
+        step = await merge.add(work, message, squash=options.squash, named=bool(options.message))
         if step.conflicts:
-            raise Stopped(agent.name, "conflict", step.conflicts)
-        return [*parts, *[Landed(agent, step, options.anyway)] * bool(step.commit)]
+            raise MergeStopped(agent.name, "conflict", step.conflicts)
+        return [*parts, MergePart(agent, step, options.anyway)] if step.commit else parts
 
-    async def _tip_of(self, parent: ParentWork, draft: "MergeBuilder") -> str:
-        """A parent that has yet to land is saved first, so that what has changed in it since is noticed."""
+    async def _tip_of(self, parent: ParentWork, merge: "MergeBuilder") -> str:
+        """Return a parent's latest commit. One that has yet to land is saved first, so that changes are noticed."""
         agent, taken = parent.agent, parent.taken
-        if not agent or agent.removed_at or await draft.has(taken.commit):
+        if not agent or agent.removed_at or await merge.has(taken.commit):
             return taken.commit
         if await self._store.read(lambda db: gates.is_at_work(db, agent)):
             fix = f"`roost wait {agent.name}`, or stop it"
@@ -239,25 +239,28 @@ class Merges:
         return await self._saved(agent)
 
     async def _add_parent(
-        self, parent: ParentWork, its_own: list[ParentWork], tip: str, draft: "MergeBuilder", *, squash: bool
-    ) -> Landed | None:
+        self, parent: ParentWork, its_parents: list[ParentWork], tip: str, merge: "MergeBuilder", *, squash: bool
+    ) -> MergePart | None:
         agent, name = parent.agent, parent.taken.agent
         message = await self._store.read(lambda db: _default_message(db, agent)) if agent else name
-        step = await draft.add(work_of(agent.resolved if agent else None, tip, draft), message, squash=squash)
+        step = await merge.add(work_of(agent.resolved if agent else None, tip, merge), message, squash=squash)
         if not (step.commit or step.conflicts):
             return None
         if not agent or agent.removed_at:
-            raise Stopped(name, "removed", output=f"`roost trash restore {name}` brings it back" if agent else None)
+            raise MergeStopped(
+                name, "removed", output=f"`roost trash restore {name}` brings it back" if agent else None
+            )
         await self._store.read(lambda db: gates.check_no_failure(db, agent))
-        await _check_current(name, its_own, tip, draft)
-        return Landed(agent, step)
+        await _check_current(name, its_parents, tip, merge)
+        return MergePart(agent, step)
 
-    async def _check_room(self, agent: AgentRow, draft: "MergeBuilder") -> None:
-        assert draft.target
-        commits = draft.target_commit, draft.commit
-        landing = self._worktrees.git.landing(draft.tree, agent.resolved.host_environ, draft.target, *commits)
+    async def _check_not_blocked(self, agent: AgentRow, merge: "MergeBuilder") -> None:
+        """Stop the merge if a person's uncommitted files are in the way of the target's checkout."""
+        assert merge.target
+        commits = merge.target_commit, merge.commit
+        landing = self._worktrees.git.landing(merge.tree, agent.resolved.host_environ, merge.target, *commits)
         if in_the_way := await landing.blocked_by():
-            raise Stopped(agent.name, "blocked", in_the_way)
+            raise MergeStopped(agent.name, "blocked", in_the_way)
 
     async def _merged(self, agent: AgentRow, landed: e.MergeLanding, warnings: list[str]) -> Merge:
         assert agent.resolved.tree
@@ -276,20 +279,20 @@ class Merges:
         )
 
 
-async def _check_current(name: str, parents: list[ParentWork], commit: str, draft: "MergeBuilder") -> None:
-    if changed := await changed_since(parents, commit, draft):
+async def _check_current(name: str, parents: list[ParentWork], commit: str, merge: "MergeBuilder") -> None:
+    if changed := await changed_since(parents, commit, merge):
         names = ", ".join(parent.taken.agent for parent, _ in changed)
-        raise Stopped(name, "stale", output=f"it lacks the latest work of {names}")
+        raise MergeStopped(name, "stale", output=f"it lacks the latest work of {names}")
 
 
 def _begin_landing(db: Transaction, agent: AgentRow, begun: e.MergeLanding) -> None:
     for agent_id in begun.agents:
         if not (one := db.agent(agent_id)) or one.removed_at:
-            raise Stopped(one.name if one else agent_id, "removed")
+            raise MergeStopped(one.name if one else agent_id, "removed")
     db.emit(agent, begun)
 
 
-def _warnings(parts: list[Landed], target: str, *, is_squashed_for_rules: bool) -> list[str]:
+def _warnings(parts: list[MergePart], target: str, *, is_squashed_for_rules: bool) -> list[str]:
     warnings = []
     for agent, step, *_ in parts:
         if agent.outcome not in (None, "ok"):
@@ -304,7 +307,7 @@ def _warnings(parts: list[Landed], target: str, *, is_squashed_for_rules: bool) 
 
 
 def _since(db: Queries, agent_id: str, seq: int, *kinds: type[e.EventData]) -> list[e.EventData]:
-    """Newest first."""
+    """List an agent's events of these kinds after `seq`, newest first."""
     events = db.events_backwards(agent_id, None, (e.MergeDue, *kinds))
     later = takewhile(lambda event: (event.seq or 0) > seq, events)
     return [data for event in later if isinstance(data := event.payload, kinds)]

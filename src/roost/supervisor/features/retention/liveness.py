@@ -14,17 +14,19 @@ from roost.supervisor.workers.pool import Workers
 
 
 class Liveness:
+    """Decides whether an agent is finished: nothing of its own is open, and nothing else counts on it."""
+
     def __init__(self, home: Home, config: Config, workers: Workers) -> None:
         self._home = home
         self._config = config
         self._workers = workers
 
-    def of(self, db: Queries, agent: AgentRow) -> str | None:
-        """Why it is not finished, if it is not."""
-        return next(chain(self._own(db, agent), self._others(db, agent)), None)
+    def why_unfinished(self, db: Queries, agent: AgentRow) -> str | None:
+        """Say why an agent is not finished, or return None."""
+        return next(chain(self._own_reasons(db, agent), self._others_reasons(db, agent)), None)
 
-    def need_for(self, db: Queries, agent: AgentRow, gone: Collection[str]) -> str | None:
-        """Why it cannot leave, though it is finished. The agents in `gone` are taken to have left before it."""
+    def why_needed(self, db: Queries, agent: AgentRow, gone: Collection[str]) -> str | None:
+        """Say why a finished agent is still needed, or return None. The agents in `gone` count as removed."""
         # A child that is restored spends under the caps of its ancestors, so they outlast it in the trash.
         children = Aging(db).children(agent.id) if agent.removed_at else {c.id: c.name for c in db.children(agent.id)}
         users = db.users_of(self._home.agent_dir(agent.id), besides=agent.id)
@@ -32,7 +34,7 @@ class Liveness:
         reasons |= {child_id: f"its child {name} stays" for child_id, name in children.items()}
         return next((why for other_id, why in reasons.items() if other_id not in gone), None)
 
-    def _own(self, db: Queries, agent: AgentRow) -> Iterator[str]:
+    def _own_reasons(self, db: Queries, agent: AgentRow) -> Iterator[str]:
         if db.open_requests_of(agent.id):
             yield "it waits for an answer"
         if db.count_open(agent.id):
@@ -52,7 +54,7 @@ class Liveness:
         if not (agent.outcome or agent.exited):
             yield "it has had nothing to do yet"
 
-    def _others(self, db: Queries, agent: AgentRow) -> Iterator[str]:
+    def _others_reasons(self, db: Queries, agent: AgentRow) -> Iterator[str]:
         if Aging(db).has_open_dependants(agent.id):
             yield "an open message comes after one of its own"
         if agent.parent_id and self._is_at_work(db, agent.parent_id):
