@@ -47,6 +47,8 @@ from roost.supervisor.fleet.agents import Agents
 from roost.supervisor.fleet.inbox import Inbox
 from roost.supervisor.fleet.requests import Requests
 from roost.supervisor.fleet.status import Statuses
+from roost.supervisor.fleet.trash import Trash
+from roost.supervisor.fleet.waiting import Waiter
 from roost.supervisor.hosted.driver import HostedDriver
 from roost.supervisor.hosted.programs import Programs
 from roost.supervisor.hosted.restarts import Restarts
@@ -168,12 +170,12 @@ class Supervisor:
         self._cancellations = cancellations = Cancellations(home, store, scheduler, workers)
 
         # Operations on the fleet
-        self.statuses = statuses = Statuses(home, store, feed, scheduler, workers, programs, work_states)
+        self.statuses = statuses = Statuses(home, store, scheduler, workers, programs, work_states)
+        self.waiter = Waiter(store, feed, programs, work_states, statuses)
         self.agents = Agents(
             home,
             store,
             resolver,
-            templates,
             keyring,
             scheduler,
             workers,
@@ -183,7 +185,9 @@ class Supervisor:
             worktrees,
             provisioner,
             due,
-            only_copies,
+        )
+        self.trash = Trash(
+            home, store, templates, workers, statuses, self.agents, worktrees, provisioner, due, only_copies
         )
         self.inbox = Inbox(home, store, source, resolver, redactor, statuses, self.agents, cancellations, worktrees)
         self.requests = Requests(store, redactor, statuses)
@@ -236,7 +240,7 @@ class Supervisor:
         await self._scheduler.start()
         await self._restarts.start()
         await self.worktrees.sweep()
-        await self.agents.resume()
+        await self.trash.resume()
         await self.blueprints.start()
         self.schedules.start()
         self.outbound.start()
@@ -252,6 +256,7 @@ class Supervisor:
         await self._due.close()
         await self._work_states.close()
         await self.agents.close()
+        await self.trash.close()
         await self._workers.close(stop=stop_workers)
         await self._programs.close()
         await self._worker_logs.close()
@@ -315,7 +320,16 @@ class Supervisor:
 
         config = self.config_source.config
         return Sweep(
-            self.home, self.store, config, self.agents, self._workers, self.worktrees, self._only_copies, rules, dry_run
+            self.home,
+            self.store,
+            config,
+            self.agents,
+            self.trash,
+            self._workers,
+            self.worktrees,
+            self._only_copies,
+            rules,
+            dry_run,
         )
 
     def _builtin_driver(self, models: Models) -> BuiltinDriver:

@@ -124,7 +124,7 @@ async def batch(supervisor: Supervisor, body: Batch) -> list[AgentInfo]:
 @route("GET", "/api/trash")
 async def list_trash(supervisor: Supervisor) -> list[Trashed]:
     """List removed agents."""
-    return await supervisor.agents.trash()
+    return await supervisor.trash.listing()
 
 
 class Renaming(Struct):
@@ -136,19 +136,19 @@ class Renaming(Struct):
 @route("POST", "/api/trash/{which}/restore")
 async def untrash(supervisor: Supervisor, which: str, body: Renaming) -> AgentInfo:
     """Bring a removed agent back, by id or name, with its history and files."""
-    return await supervisor.agents.untrash(which, body.name)
+    return await supervisor.trash.restore(which, body.name)
 
 
 @route("DELETE", "/api/trash")
 async def empty_trash(supervisor: Supervisor) -> Emptied:
     """Erase the removed agents for good, but for those that hold the only copy of something."""
-    return await supervisor.agents.empty_trash()
+    return await supervisor.trash.empty()
 
 
 @route("DELETE", "/api/trash/{which}")
 async def purge(supervisor: Supervisor, which: str) -> Trashed:
     """Erase a removed agent for good, whatever it holds. A directory that a user supplied is not touched."""
-    return await supervisor.agents.purge(which)
+    return await supervisor.trash.purge(which)
 
 
 class Pruning(Struct):

@@ -110,7 +110,7 @@ class ReceiptQuery(Struct):
 async def get_message(supervisor: Supervisor, id: str, query: ReceiptQuery) -> Receipt:
     """Fetch a receipt, after waiting up to `wait` seconds for the message to end."""
     await supervisor.store.read(lambda db: lookup.message(db, id))
-    (receipt,) = await supervisor.statuses.wait([id], first=False, finished=True, timeout=query.wait)
+    (receipt,) = await supervisor.waiter.wait([id], first=False, finished=True, timeout=query.wait)
     return receipt
 
 
@@ -147,7 +147,7 @@ class Waiting(Struct):
 async def wait(supervisor: Supervisor, body: Waiting, caller: Token) -> list[Receipt]:
     """Wait until all targets, or `any`, have ended or (unless `finished`) need a person."""
     await _check_targets(supervisor, caller, body.targets)
-    return await supervisor.statuses.wait(
+    return await supervisor.waiter.wait(
         body.targets, first=body.any, finished=body.finished, timeout=body.timeout, outages=body.outages
     )
 

@@ -1,9 +1,7 @@
-"""The life of an agent: create, change, stop, start, remove, and the trash."""
+"""The life of an agent: create, change, stop, start and remove."""
 
 import asyncio
 import contextlib
-import logging
-import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -11,19 +9,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from roost.builtin.memory.files import read_memory, read_recent_history
-from roost.config.retention import Emptied, Spared
 from roost.core import events as e
 from roost.core.environ import Environ
 from roost.core.errors import RoostError
 from roost.core.models import Endpoint
 from roost.core.names import check_name
 from roost.core.text import one_line
-from roost.core.views import AgentInfo, Memory, Trashed
+from roost.core.views import AgentInfo, Memory
 from roost.credentials.keys import Keyring
 from roost.home.files import ensure_directory
 from roost.home.layout import Home
 from roost.store.queries import Queries
-from roost.store.retention import Aging
 from roost.store.rows import AgentRow, EventRow, MessageRow
 from roost.store.store import Store
 from roost.store.transaction import Subject, Transaction
@@ -33,10 +29,9 @@ from roost.supervisor.hosted.programs import Programs
 from roost.supervisor.log import endings, lookup, posting, schedule_runs
 from roost.supervisor.log.due import DueWork
 from roost.supervisor.specs.resolver import SpecResolver
-from roost.supervisor.specs.templates import Templates, first_use
+from roost.supervisor.specs.templates import first_use
 from roost.supervisor.turns.cancellations import Cancellations
 from roost.supervisor.turns.scheduler import Scheduler
-from roost.supervisor.work.only_copies import OnlyCopies
 from roost.supervisor.work.worktrees import Worktrees
 from roost.supervisor.workers.pool import Workers
 from roost.supervisor.workers.provisioner import Provisioner
@@ -47,8 +42,6 @@ _Errors = dict[str, str]  # by agent id
 
 SAVE_WAIT_S = 60.0  # how long a command waits for work to be saved; the saving goes on without it
 
-log = logging.getLogger(__name__)
-
 
 class Agents:
     """Creates, changes, stops, starts and removes agents."""
@@ -58,7 +51,6 @@ class Agents:
         home: Home,
         store: Store,
         resolver: SpecResolver,
-        templates: Templates,
         keyring: Keyring,
         scheduler: Scheduler,
         workers: Workers,
@@ -68,12 +60,10 @@ class Agents:
         worktrees: Worktrees,
         provisioner: Provisioner,
         due: DueWork,
-        only_copies: OnlyCopies,
     ) -> None:
         self._home = home
         self._store = store
         self._resolver = resolver
-        self._templates = templates
         self._keyring = keyring
         self._scheduler = scheduler
         self._workers = workers
@@ -83,22 +73,7 @@ class Agents:
         self._worktrees = worktrees
         self._provisioner = provisioner
         self._due = due
-        self._only_copies = only_copies
-        self._lock = asyncio.Lock()  # or one could be restored while its volume is being erased
         self._background = Background()
-
-    async def resume(self) -> None:
-        """Finish what a crash or an outage interrupted: saving a removed agent's volume, or erasing an agent."""
-
-        async def release_volumes() -> None:
-            for problem in (await self._provisioner.release(removed)).values():
-                log.warning("%s", problem)
-
-        removed, erasing = await self._store.read(lambda db: (db.removed_from_pods(), Aging(db).being_erased()))
-        for agent_id in erasing:
-            self._background.start(self._finish_erasing(agent_id))
-        if removed:
-            self._background.start(release_volumes())
 
     async def close(self) -> None:
         await self._background.cancel()
@@ -230,85 +205,6 @@ class Agents:
             raise RoostError("invalid_input", f"cannot read {error}") from None
         return Memory(files.data_dir, *map(self._keyring.redactor.mask, texts))
 
-    async def trash(self) -> list[Trashed]:
-        agents = await self._store.read(Queries.trash)
-        return [_trashed(agent, await self._only_copies.known(agent)) for agent in agents]
-
-    async def empty_trash(self) -> Emptied:
-        """Erase all but the agents with an only copy. Newest first: one may work in an older one's directory."""
-        emptied = Emptied([], [])
-        for agent in reversed(await self._store.read(Queries.trash)):
-            try:
-                await self._due.finished([agent.id])
-                await self._only_copies.check_none(await self._store.read(partial(_in_trash, which=agent.id)))
-            except RoostError as error:
-                emptied.spared.append(Spared(agent.name, error.message))
-            else:
-                emptied.erased.append(await self.purge(agent.id))
-        return emptied
-
-    async def untrash(self, which: str, name: str | None) -> AgentInfo:
-        if name is not None:
-            check_name(name)
-
-        def restore(db: Transaction) -> AgentRecords:
-            agent = _in_trash(db, which)
-            lookup.check_free(db, name or agent.name, "restore this one under another name, with --name")
-            db.emit(Subject(agent.id, name or agent.name), e.AgentRestored(name or agent.name))
-            if agent.resolved.tree:
-                db.emit(lookup.agent(db, name or agent.name), e.SaveDue())
-            return AgentRecords.of_id(db, agent.id)
-
-        async with self._lock:
-            records = await self._store.write(restore)
-        await self._due.finished([records.agent.id], SAVE_WAIT_S)
-        if records.agent.kind_traits.has_main and not records.agent.exited:  # or it would seem idle
-            return (await self.start_programs([records]))[0]
-        return self._statuses.info(records)
-
-    async def purge(self, which: str, check: Callable[[Queries], object] = lambda _: None) -> Trashed:
-        """Erase an agent from the trash, with its files in the home. A directory that a user supplied stays.
-
-        `check` may refuse, in the commit after which there is no way back.
-        """
-
-        def erasable(db: Queries, which: str) -> AgentRow:
-            agent = _in_trash(db, which)
-            check(db)
-            if users := db.users_of(self._home.agent_dir(agent.id), besides=agent.id):
-                raise RoostError("conflict", f"{users[0].name} works in the directory of {agent.name}; remove it first")
-            if awaited := db.awaited_work(agent.id):
-                names = ", ".join(message.agent for message in db.dependants(awaited[0].id))
-                problem = f"{names} has yet to start from the work of {agent.name}"
-                raise RoostError("conflict", f"{problem}; wait, or cancel it")
-            return agent
-
-        async with self._lock, contextlib.AsyncExitStack() as stack:
-            agent = await self._store.read(lambda db: _in_trash(db, which))
-            await self._due.finished([agent.id], SAVE_WAIT_S)
-            agent = await self._store.read(lambda db: erasable(db, which))
-            only_copies = await self._only_copies.known(agent)
-            # A save that is under way would claim a new volume.
-            await stack.enter_async_context(self._provisioner.storage_of(agent.resolved).locked(agent.id))
-            try:
-                await self._workers.release_volume(agent.id)
-            except RoostError as error:
-                fix = f"If that cluster is gone for good, delete {self._home.volumes}/{agent.id}.json"
-                raise RoostError(error.code, f"{agent.name} stays, with its volume: {error}. {fix}") from None
-            await self._store.write(lambda db: Aging(db).begin_erasing(erasable(db, agent.id).id))
-        await asyncio.shield(self._background.start(self._finish_erasing(agent.id)))  # even if the caller leaves
-        if await asyncio.to_thread(os.path.lexists, directory := self._home.agent_dir(agent.id)):
-            raise RoostError("unavailable", f"cannot delete {directory}; the agent is erased, so delete that by hand")
-        return _trashed(agent, only_copies)
-
-    async def _finish_erasing(self, agent_id: str) -> None:
-        """Delete an agent's files and rows. Its own row goes last, so that this resumes after a crash."""
-        if agent := await self._store.read(lambda db: db.agent(agent_id)):
-            await self._worktrees.erase(agent)
-            while await self._store.write(lambda db: Aging(db).erase_more(agent_id)):
-                pass
-            await self._templates.release(agent.resolved)
-
     async def start_programs(self, agents: list[AgentRecords]) -> list[AgentInfo]:
         """Start the programs that need no message: a person may have to log in, or a class has `run`."""
         if due := [
@@ -357,18 +253,6 @@ def _starts_without_a_message(records: AgentRecords) -> bool:
 
 def _reread(db: Queries, records: AgentRecords) -> AgentRecords:
     return AgentRecords.read(db, agent) if (agent := db.agent(records.agent.id)) else records
-
-
-def _in_trash(db: Queries, which: str) -> AgentRow:
-    if agent := db.in_trash(which):
-        return agent
-    raise RoostError("not_found", f"there is no {which[:80]!r} in the trash; `roost trash` lists what is")
-
-
-def _trashed(agent: AgentRow, only_copies: list[str]) -> Trashed:
-    tree = agent.resolved.tree if agent.work and agent.work.files else None
-    branch = tree.branch if tree else None
-    return Trashed(agent.id, agent.name, agent.resolved.spec.dir, agent.removed_at or 0.0, branch, only_copies)
 
 
 def _cancelled_with(agent: AgentRow, events: list[EventRow]) -> list[str]:

@@ -1,9 +1,8 @@
 """The current state of agents and messages: their rows, joined with what the scheduler and the workers know."""
 
-import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypedDict, cast
@@ -17,27 +16,19 @@ from roost.core.views import AgentInfo, Receipt, Request, Why
 from roost.home.layout import Home
 from roost.store.ledger import Ledger
 from roost.store.queries import Queries
-from roost.store.rows import AgentRow, EventRow, MessageRow, QueuePosition
+from roost.store.rows import AgentRow, MessageRow, QueuePosition
 from roost.store.store import Store
 from roost.store.work import WorkRows
 from roost.supervisor.hosted.programs import Programs
 from roost.supervisor.log import lookup
-from roost.supervisor.log.feed import STALLED, Feed
 from roost.supervisor.turns.scheduler import Scheduler
 from roost.supervisor.work.states import WorkStates
 from roost.supervisor.workers.pool import Workers
 
 _SOURCE = "integration:roost"
-_SETTLING_EVENTS = {
-    *(e.MessageEnded.type, e.MessageBlocked.type, e.RequestOpened.type),
-    *(e.AgentStopped.type, e.StateChanged.type, e.TurnEnded.type, e.UsageReported.type, STALLED),
-    *(e.WorkSaved.type, e.WorkNotSaved.type),
-}
 _NO_HOLD = Hold(None, "")
 ACTION_PREFIX = "r_for_"  # then the id of the agent
 _AGENTS_PER_BATCH = 200  # agents
-_COST_WAIT_S = 1.0
-_SAVE_WAIT_S = 60.0
 _ERROR_CHARS = 500
 _RECENT_CALLS = 5
 _RECENT_EVENTS = 1000  # how far back those calls are looked for
@@ -140,7 +131,6 @@ class Statuses:
         self,
         home: Home,
         store: Store,
-        feed: Feed,
         scheduler: Scheduler,
         workers: Workers,
         programs: Programs,
@@ -148,7 +138,6 @@ class Statuses:
     ) -> None:
         self._home = home
         self._store = store
-        self._feed = feed
         self._scheduler = scheduler
         self._workers = workers
         self._programs = programs
@@ -296,58 +285,6 @@ class Statuses:
             work=work.shown if ended and not records.is_being_saved and (work := message.work) else None,
         )
 
-    async def wait(
-        self, targets: Sequence[str], *, first: bool, finished: bool, timeout: float | None, outages: bool = False
-    ) -> list[Receipt]:
-        """Return a receipt for each message or agent, once all are settled (or the first is), or time is up.
-
-        Settled means ended or, unless `finished`, in need of a person. An agent that never had a message has no
-        receipt. With `outages`, it also returns as soon as one waits for a model's service.
-        """
-
-        def settled(target: _WaitTarget, receipt: Receipt | None) -> bool:
-            if receipt and not receipt.ended:
-                return receipt.needs_a_person and not finished
-            # A person may have set a program going with no message.
-            verdict = Reports(self._programs.reports_of(target.agent_id) or ()).resolve(time.monotonic())
-            busy = ("working", "blocked") if finished else ("working",)
-            return not (target.whole_agent and verdict and verdict.state in busy)
-
-        def on_event(event: EventRow) -> None:
-            if event.type in _SETTLING_EVENTS:
-                changed.set()
-
-        def read(db: Queries) -> list[list[MessageRecords]]:
-            awaited: AwaitedHeads = {}
-            return [[MessageRecords.read(db, one, awaited) for one in target.messages(db)] for target in watched]
-
-        await self._work.follow_targets()
-        changed = asyncio.Event()
-        out_of_time = timeout == 0
-        deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
-        # Bound to ids now, so that an agent that is removed meanwhile still gives its last receipt.
-        watched = await self._store.read(lambda db: [_resolve_target(db, name) for name in targets])
-        with self._feed.listening_to({target.agent_id for target in watched}, on_event):
-            while True:
-                changed.clear()
-                groups = await self._store.read(read)
-                found = [self._most_urgent(group, finished=finished) if group else None for group in groups]
-                receipts = [receipt for receipt in found if receipt]
-                if out_of_time or not watched or (outages and any(receipt.cause for receipt in receipts)):
-                    return receipts
-                is_over = (any if first else all)(map(settled, watched, found))
-                is_saving = any(records.is_being_saved for group in groups for records in group)
-                is_counting = any(records.is_being_counted for group in groups for records in group)
-                if is_over and not (is_saving or is_counting):
-                    return receipts
-                # What has ended is given a little longer, to have its cost counted and its work put on its branch.
-                soon = asyncio.get_running_loop().time() + (_SAVE_WAIT_S if is_saving else _COST_WAIT_S)
-                try:
-                    async with asyncio.timeout_at(min(soon, deadline or soon) if is_over else deadline):
-                        await changed.wait()
-                except TimeoutError:
-                    out_of_time = True  # one more look, since not every change of detail is announced
-
     async def actions(self) -> list[Request]:
         """List what needs a person but is no approval or question: a key, credit, a dialog, an engine."""
 
@@ -391,10 +328,6 @@ class Statuses:
             return Hold("stopped", f"`roost start {head.agent}`")
         doubt = self._workers.doubt_about(head.agent_id)
         return self._scheduler.hold_on(head) or (Hold("external_wait", doubt) if doubt else _NO_HOLD)
-
-    def _most_urgent(self, group: list[MessageRecords], *, finished: bool) -> Receipt:
-        receipts = [self.receipt(records) for records in group]
-        return next((receipt for receipt in receipts if receipt.needs_a_person and not finished), receipts[-1])
 
     def _reports(self, records: AgentRecords, now: float) -> Reports:
         """Collect the reports on an agent's state: Roost's own and, where they count, its program's."""
@@ -446,23 +379,3 @@ def _precedence(hold: Hold | None) -> int:
     if not hold:
         return 1
     return 0 if hold.reason in NEEDS_A_PERSON else 2
-
-
-class _WaitTarget(NamedTuple):
-    agent_id: str
-    whole_agent: bool
-    messages: Callable[[Queries], list[str]]
-
-
-def _resolve_target(db: Queries, target: str) -> _WaitTarget:
-    if lookup.is_message_id(db, target):
-        return _WaitTarget(lookup.message(db, target).agent_id, False, lambda db: [target])
-    agent_id = lookup.agent(db, target).id
-
-    def of_agent(db: Queries) -> list[str]:
-        if last := db.last_open(agent_id):
-            return [message.id for message in (*db.heads(agent_id), last)]
-        agent = db.agent(agent_id)
-        return [agent.last_ended] if agent and agent.last_ended else []
-
-    return _WaitTarget(agent_id, True, of_agent)

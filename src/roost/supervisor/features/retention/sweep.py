@@ -21,6 +21,7 @@ from roost.store.store import Store
 from roost.supervisor.features.callers.paths import copies_in
 from roost.supervisor.features.retention.liveness import Liveness
 from roost.supervisor.fleet.agents import Agents
+from roost.supervisor.fleet.trash import Trash
 from roost.supervisor.work.only_copies import OnlyCopies
 from roost.supervisor.work.worktrees import Worktrees
 from roost.supervisor.workers.pool import Workers
@@ -40,6 +41,7 @@ class Sweep:
         store: Store,
         config: Config,
         agents: Agents,
+        trash: Trash,
         workers: Workers,
         worktrees: Worktrees,
         only_copies: OnlyCopies,
@@ -49,6 +51,7 @@ class Sweep:
         self._home = home
         self._store = store
         self._agents = agents
+        self._trash = trash
         self._worktrees = worktrees
         self._only_copies = only_copies
         self._rules = rules
@@ -127,7 +130,7 @@ class Sweep:
     async def _erase(self, agent: AgentRow, check: _Check) -> None:
         if not self._result.dry_run:
             await self._only_copies.check_none(agent)
-            await self._agents.purge(agent.id, check=check)
+            await self._trash.purge(agent.id, check=check)
         self._result.erased.append(agent.name)
 
     async def _delete_outputs(self, before: float) -> None:
