@@ -150,10 +150,9 @@ class Inbox:
             records = MessageRecords.read(db, _deliver(db, agent, incoming.chat, bound, status, all_warnings))
             if records.ended:
                 return before, records, None, []
+            heads = [records.head] if records.head else []
             if agent.stopped:
                 heads = db.heads(agent.id)
-            else:
-                heads = [records.head] if records.head else []
             return before, records, agent.resolved.endpoint, heads
 
         before, records, endpoint, heads = await self._store.write(send)

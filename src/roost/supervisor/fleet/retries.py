@@ -63,10 +63,8 @@ def _retryable(db: Queries, target: str) -> list[MessageRow]:
     if not found and last and (latest := _latest_try(db, last)).status != "ok":
         found = [latest]
     if not found:
-        if db.heads(agent.id):
-            state = "is at work"
-        else:
-            state = f"ended {agent.outcome}" if last else "has had no message"
+        idle_state = f"ended {agent.outcome}" if last else "has had no message"
+        state = "is at work" if db.heads(agent.id) else idle_state
         raise RoostError("conflict", f"{agent.name} has nothing to retry: it {state}")
     return found
 

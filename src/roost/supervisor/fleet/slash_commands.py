@@ -13,8 +13,10 @@ def answer(db: Transaction, chat: Subject, queued: e.MessageQueued, status: str)
     """Answer a slash command at once, and return its id. It is stored as a message, so that it has a receipt."""
     if queued.command == "/stop":
         reply = _stop(db, chat)
+    elif queued.command == "/status":
+        reply = status
     else:
-        reply = status if queued.command == "/status" else _HELP
+        reply = _HELP
     message = lookup.message(db, posting.post(db, chat, queued))
     endings.end(db, message, e.MessageEnded("ok", reply))
     return message.id

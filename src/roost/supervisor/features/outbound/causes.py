@@ -37,7 +37,7 @@ def alert_for(db: Transaction, event: EventRow, data: e.EventData, message: Mess
                 request, "needs_person", f"{agent} {_request_phrase(db, event, data)}:", text, accept, request=data
             )
         case e.MessageBlocked(service=str()) if message:
-            return _outage(db, message, data)
+            return _outage_alert(db, message, data)
         case e.MessageBlocked("authentication", detail, None) if (
             message and not message.kind_traits.runs_in_worker and message.resolved_json
         ):
@@ -63,7 +63,7 @@ def alert_for(db: Transaction, event: EventRow, data: e.EventData, message: Mess
         # A child's result goes to its parent, and whoever cancels a message knows it.
         case e.MessageEnded(status) if message and status != "cancelled":
             for_a_person = not (message.parent_id or message.host_id or message.is_command)
-            return _ending(db, message, data) if for_a_person else None
+            return _ending_alert(db, message, data) if for_a_person else None
     return None
 
 
@@ -75,7 +75,7 @@ def schedule_pause_note(db: Transaction, message: MessageRow) -> str:
     return f"\nIts schedule is paused; `roost cron resume {schedule.id}` lets it go on."
 
 
-def _outage(db: Transaction, message: MessageRow, blocked: e.MessageBlocked) -> Alert | None:
+def _outage_alert(db: Transaction, message: MessageRow, blocked: e.MessageBlocked) -> Alert | None:
     """Alert of an outage: once for all work that waits for one service, and at most hourly if it recurs."""
     assert blocked.service
     if not (since := db.waiting_since(blocked.service)):
@@ -102,7 +102,7 @@ def _request_phrase(db: Transaction, event: EventRow, request: e.RequestOpened) 
     return "needs approval to run" if request.tool == "exec" else "needs approval for"
 
 
-def _ending(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> Alert:
+def _ending_alert(db: Transaction, message: MessageRow, ended: e.MessageEnded) -> Alert:
     agent, key, advice = message.agent, message.id, f"roost result {message.id}"
     if ended.status == "ok":
         cause: Cause = "scheduled" if message.schedule_id else "finished"
