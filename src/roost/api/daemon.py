@@ -24,7 +24,7 @@ from roost.supervisor.masking.logs import MaskingFormatter
 from roost.system import threads
 
 if TYPE_CHECKING:
-    from roost.api.listener import TcpListener
+    from roost.api.http.listener import TcpListener
 
 log = logging.getLogger("roost")
 _formatter = MaskingFormatter()
@@ -117,7 +117,7 @@ async def _bind(supervisor: Supervisor, *, is_optional: bool) -> "TcpListener | 
     config = supervisor.api_config()
     if config.listen is None:
         return None
-    from roost.api.listener import bind
+    from roost.api.http.listener import bind
 
     try:
         listener = await asyncio.to_thread(bind, supervisor.home, config)

@@ -8,9 +8,8 @@ import msgspec
 
 from roost import __version__
 from roost.api import routes  # noqa: F401 (they register themselves)
-from roost.api.paging import TOTAL_HEADER, PageQuery
-from roost.api.routes.shapes import EventPages, Key
-from roost.api.routing import KEY_HEADER, ROUTES, Route, StateReport, Text, WithSpec
+from roost.api.http.paging import TOTAL_HEADER, PageQuery
+from roost.api.http.routing import KEY_HEADER, ROUTES, EventPages, Key, Route, StateReport, Text, WithSpec
 from roost.core.errors import HTTP_STATUS
 from roost.core.spec import Spec
 from roost.core.views import Event, Failed, FleetUpdate

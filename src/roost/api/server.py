@@ -12,11 +12,10 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from roost.api import routes  # noqa: F401 (they register themselves)
-from roost.api.access import PAGE_KEY, Cookie, authorize
-from roost.api.paging import PageQuery, serve_listing
-from roost.api.routing import KEY_HEADER, ROUTES, Route, StateReport, Text, parse_body
-from roost.api.streams import serve_stream
-from roost.api.websocket import serve_viewer
+from roost.api.http.access import PAGE_KEY, Cookie, authorize
+from roost.api.http.paging import PageQuery, serve_listing
+from roost.api.http.routing import KEY_HEADER, ROUTES, Route, StateReport, Text, parse_body
+from roost.api.http.streams import serve_stream, serve_viewer
 from roost.core import limits
 from roost.core.errors import HTTP_STATUS, Code, RoostError
 from roost.core.parsing import json_object, parse
@@ -27,8 +26,8 @@ from roost.supervisor.hosted.terminals import Viewer
 from roost.supervisor.hosted.watching import ScreenWatcher
 
 if TYPE_CHECKING:
-    from roost.api.listener import TcpListener
-    from roost.api.loopback import Loopback
+    from roost.api.dashboard import Loopback
+    from roost.api.http.listener import TcpListener
 
 _READERS = web.AppKey("readers", set[asyncio.Task[Any]])  # the requests of one listener that change nothing
 
@@ -74,7 +73,7 @@ class Server:
 
     @cached_property
     def _loopback(self) -> "Loopback":
-        from roost.api.loopback import Loopback
+        from roost.api.dashboard import Loopback
 
         return Loopback(self._supervisor, self._serve, self._stop_serving)
 
@@ -94,7 +93,7 @@ class Server:
         for route in ROUTES:
             app.router.add_route(route.method, route.path, partial(self._handle, route, hosts))
         if hosts is not None:
-            from roost.api.pages import serve_page
+            from roost.api.dashboard import serve_page
 
             for path in ("/", "/web/{file:.+}"):
                 app.router.add_get(path, partial(serve_page, hosts))

@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from roost.api.paging import EncodedPage, PageQuery
-from roost.api.routes.shapes import Age, Environ, Name
-from roost.api.routing import WithSpec, route
+from roost.api.http.paging import EncodedPage, PageQuery
+from roost.api.http.routing import Age, Environ, Name, WithSpec, route
 from roost.config.retention import Emptied, Pruned
 from roost.core.views import AgentInfo, Trashed, Why
 from roost.store.queries import Queries

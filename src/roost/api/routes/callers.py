@@ -4,9 +4,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from roost.api.access import refusal
-from roost.api.routes.shapes import Environ
-from roost.api.routing import route
+from roost.api.http.access import refusal
+from roost.api.http.routing import Environ, route
 from roost.core.views import Action, Dispatch, Receipt, Token
 from roost.supervisor.app import Supervisor
 from roost.supervisor.features.callers.actions import Caller

@@ -4,9 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from roost.api.access import Cookie
-from roost.api.routes.shapes import Environ
-from roost.api.routing import ServerControl, route
+from roost.api.http.access import Cookie
+from roost.api.http.routing import Environ, ServerControl, route
 from roost.core.errors import RoostError
 from roost.core.views import SignInCode, Status, Token
 from roost.supervisor.app import Supervisor

@@ -5,10 +5,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from roost.api.access import refusal
-from roost.api.paging import PageQuery
-from roost.api.routes.shapes import After, Environ, EventPages, Key, MessageText, Name, Natural, Timeout
-from roost.api.routing import WithSpec, route
+from roost.api.http.access import refusal
+from roost.api.http.paging import PageQuery
+from roost.api.http.routing import After, Environ, EventPages, Key, MessageText, Name, Natural, Timeout, WithSpec, route
 from roost.core.names import MAIN_CHAT
 from roost.core.views import Entry, Receipt, Token, Upload
 from roost.supervisor.app import Supervisor

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from roost.api.routing import route
+from roost.api.http.routing import route
 from roost.config.outlets import Outgoing, Outlet
 from roost.core import limits
 from roost.supervisor.app import Supervisor

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from roost.api.routes.shapes import FleetUpdates, Natural
-from roost.api.routing import route
+from roost.api.http.routing import FleetUpdates, Natural, route
 from roost.core import limits
 from roost.core.views import AgentInfo, Event, Memory, Timeline
 from roost.supervisor.app import Supervisor

@@ -2,8 +2,7 @@
 
 from msgspec import Struct
 
-from roost.api.routes.shapes import MessageText
-from roost.api.routing import route
+from roost.api.http.routing import MessageText, route
 from roost.core.views import Request
 from roost.supervisor.app import Supervisor
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from roost.api.routing import route
+from roost.api.http.routing import route
 from roost.core.trees import Diff, MergeOptions
 from roost.core.views import Cost, Merge
 from roost.supervisor.app import Supervisor

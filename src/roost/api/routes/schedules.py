@@ -4,9 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from roost.api.http.routing import MessageText, route
 from roost.api.routes.messages import ReceiptQuery, get_message
-from roost.api.routes.shapes import MessageText
-from roost.api.routing import route
 from roost.core.names import MAIN_CHAT
 from roost.core.views import Receipt, Schedule
 from roost.supervisor.app import Supervisor

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from roost.api.routes.shapes import Environ
-from roost.api.routing import route
+from roost.api.http.routing import Environ, route
 from roost.core.secrets import Secret
 from roost.supervisor.app import Supervisor
 

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from roost.api.routes.shapes import Environ
-from roost.api.routing import WithSpec, route
+from roost.api.http.routing import Environ, WithSpec, route
 from roost.core.views import Restored, Snapshot
 from roost.supervisor.app import Supervisor
 

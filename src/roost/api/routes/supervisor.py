@@ -6,8 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from roost.api.routes.shapes import Environ
-from roost.api.routing import ServerControl, Text, route
+from roost.api.http.routing import Environ, ServerControl, Text, route
 from roost.core.errors import RoostError
 from roost.core.views import Finding, Status
 from roost.supervisor.app import Supervisor
@@ -75,7 +74,7 @@ async def restart(supervisor: Supervisor, body: ClientEnviron) -> Status:
     """Replace the supervisor. Keys are handed over and workers go on."""
     await supervisor.config_source.reload()
     if (config := supervisor.api_config()).listen is not None:
-        from roost.api.listener import load_tls
+        from roost.api.http.listener import load_tls
 
         await asyncio.to_thread(load_tls, supervisor.home, config)  # or a remote client would be locked out
     await supervisor.request_restart(body.environ)

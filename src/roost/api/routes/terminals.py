@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from roost.api.routing import Size, StateReport, route
+from roost.api.http.routing import Size, StateReport, route
 from roost.core.views import Screen, Why
 from roost.supervisor.app import Supervisor
 from roost.supervisor.hosted.terminals import Viewer

@@ -2,8 +2,7 @@
 
 from msgspec import Struct
 
-from roost.api.routes.shapes import Name
-from roost.api.routing import route
+from roost.api.http.routing import Name, route
 from roost.core.views import NewToken, Token
 from roost.supervisor.app import Supervisor
 from roost.supervisor.features.tokens import Scope

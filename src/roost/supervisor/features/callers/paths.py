@@ -6,6 +6,7 @@ A file is read once, when it is named. If it were read at every turn, an agent c
 import glob
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any
@@ -20,12 +21,14 @@ from roost.home.agent.skill_folders import search_for_skills
 from roost.home.agent.tool_files import check_tool_files
 from roost.home.files import read_text
 from roost.home.layout import Home
-from roost.supervisor.features.callers.strands import with_our_decorator
 
 _SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/opt", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/run")
 _READ_IN_A_DATA_DIR = ("PROMPT.md", "MEMORY.md", "HISTORY.md", "mcp.json", "workspace", "tools", "tools/*", "skills")
 _OFFER = "a person can offer its directory with `roost mcp --dir`"
 _OFFER_FILE = "a person can offer it with `roost mcp --file`"
+_STRANDS_IMPORT = re.compile(
+    r"^from (strands(?:\.tools(?:\.decorator)?)?) import (\w+(?: *, *\w+)*)(?= *(?:#|\r?$))", re.M
+)
 
 
 class AllowedPaths:
@@ -159,3 +162,19 @@ def _real(field: str, path: str) -> str:
 
 def _refusal(field: str, path: str, why: str) -> RoostError:
     return RoostError("invalid_input", f"{field}: {path[:500]} {why}")
+
+
+def with_our_decorator(source: str) -> str:
+    """Make a tool file that was written for Strands import Roost's decorator.
+
+    Both read the same hints and docstring. Every line keeps its number.
+    """
+
+    def replaced(found: re.Match[str]) -> str:
+        names = re.findall(r"\w+", found[2])
+        if "tool" not in names:
+            return found[0]
+        others = ", ".join(name for name in names if name != "tool")
+        return "from roost import tool" + (f"; from {found[1]} import {others}" if others else "")
+
+    return _STRANDS_IMPORT.sub(replaced, source)

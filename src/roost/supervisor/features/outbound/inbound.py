@@ -18,7 +18,7 @@ from roost.store.queries import Queries
 from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.store.transaction import Transaction
-from roost.supervisor.features.outbound import origins, wording
+from roost.supervisor.features.outbound import formatting, origins
 from roost.supervisor.features.outbound.sender import OutboxSender
 from roost.supervisor.fleet.agents import Agents
 from roost.supervisor.fleet.inbox import Inbox, IncomingMessage
@@ -97,7 +97,7 @@ class InboundHandler:
         if not await self._admit(channel, press.sender, press.chat):
             return None
         rows = await self._store.read(lambda db: Outbox(db).of_request(press.request))
-        posts = (wording.decoded(row.body) for row in rows if row.lane.startswith(f"{channel}:"))
+        posts = (formatting.decoded(row.body) for row in rows if row.lane.startswith(f"{channel}:"))
         if not any(press.button in post.buttons for post in posts):
             return "That button no longer counts; `roost requests` lists what is open."
         try:
@@ -162,7 +162,7 @@ def _questions_for(rows: list[PostRow], origin: Address, incoming: ChatMessage) 
 
 
 def _reply(db: Transaction, origin: Address, key: str, text: str) -> None:
-    Outbox(db).add(origin, key, wording.encoded(wording.plain(text)))
+    Outbox(db).add(origin, key, formatting.encoded(formatting.plain(text)))
 
 
 async def _fetch(file: IncomingFile) -> Upload:

@@ -25,10 +25,10 @@ from roost.store.outbox import Address, Outbox, OutletHealth, PostRow
 from roost.store.queries import Queries
 from roost.store.rows import EventRow
 from roost.store.store import Store
-from roost.supervisor.features.outbound import origins, wording, writer
+from roost.supervisor.features.outbound import formatting, origins, writer
 from roost.supervisor.features.outbound.connection import ChannelConnection, access
-from roost.supervisor.features.outbound.hints import ProgressReporter
 from roost.supervisor.features.outbound.inbound import InboundHandler, binding_problem
+from roost.supervisor.features.outbound.progress import ProgressReporter
 from roost.supervisor.features.outbound.sender import OutboxSender
 from roost.supervisor.features.outbound.tokens import OutletTokens
 from roost.supervisor.fleet.agents import Agents
@@ -164,7 +164,7 @@ class OutletManager:
                 notifier = resolve_name(TARGET_TYPES[target.kind].notifier or "")
                 await notifier(Notification(target, notice, self._tokens.get(target.token_env), self._http, environ))
                 return None
-            connection, post = self._connections[channel], wording.decoded(body)
+            connection, post = self._connections[channel], formatting.decoded(body)
             if replacing:
                 await connection.paced(chat, lambda service: service.edit(chat, replacing, post))
                 return None

@@ -16,8 +16,8 @@ from roost.core.text import clipped
 from roost.store.outbox import Address, Outbox
 from roost.store.rows import EventRow, MessageRow
 from roost.store.transaction import Transaction
-from roost.supervisor.features.outbound import wording
-from roost.supervisor.features.outbound.causes import Alert, alert_for, schedule_pause_note
+from roost.supervisor.features.outbound import formatting
+from roost.supervisor.features.outbound.alerts import Alert, alert_for, schedule_pause_note
 from roost.supervisor.features.outbound.origins import origin_of
 
 POSTING_EVENTS = {
@@ -81,7 +81,7 @@ class _OutboxWriter:
                 key = (
                     f"{alert.key}:{origin.lane}" if alert.key.startswith("outage:") else alert.key
                 )  # one for each chat
-                self._add(event, origin, key, wording.encoded(_posts(alert)), alert.request)
+                self._add(event, origin, key, formatting.encoded(_posts(alert)), alert.request)
             self._notify(event, alert, origin)
         return None
 
@@ -94,7 +94,7 @@ class _OutboxWriter:
                 agent = self._db.agent(event.agent_id)
                 if not agent or agent.resolved.spec.group != target.group:
                     continue
-            bodies = wording.encoded(_posts(alert)) if target.chat else [_notice(event, alert)]
+            bodies = formatting.encoded(_posts(alert)) if target.chat else [_notice(event, alert)]
             self._add(event, to, alert.key, bodies, alert.request)
 
     def _reply(self, event: EventRow, data: e.EventData, message: MessageRow, origin: Address) -> None:
@@ -105,8 +105,8 @@ class _OutboxWriter:
             cause = cause or f"{message.id}:{sha256(text.strip().encode(errors='replace')).hexdigest()[:16]}"
             if isinstance(data, e.MessageTold) and self._outbox.has(origin.outlet, cause):
                 cause = f"event:{event.seq}"  # the tool has said that it was sent
-            posts = wording.plain(self._mask(text), f"`roost messages {message.agent}` has them")
-            self._add(event, origin, cause, wording.encoded(posts))
+            posts = formatting.plain(self._mask(text), f"`roost messages {message.agent}` has them")
+            self._add(event, origin, cause, formatting.encoded(posts))
 
         if isinstance(data, e.MessageTold):
             say(f"{message.agent}: {data.text}" if message.parent_id else data.text)
@@ -129,8 +129,8 @@ class _OutboxWriter:
         """Drop a closed request's unsent posts, and take the buttons off the rest. One may be on its way now."""
         for row in self._outbox.of_request(closed.request):
             self._outbox.give_up(row.outlet, row.cause, "dropped", f"its request was {closed.outcome} first")
-            if row.lane != row.outlet and (post := wording.decoded(row.body)).buttons:
-                bodies = wording.encoded([wording.with_outcome(post, closed)])
+            if row.lane != row.outlet and (post := formatting.decoded(row.body)).buttons:
+                bodies = formatting.encoded([formatting.with_outcome(post, closed)])
                 self._outbox.add(row.address, f"settled:{row.id}", bodies, agent_id=event.agent_id, edits=row.id)
 
     def _keep_thread(self, event: EventRow, added: e.ScheduleAdded) -> None:
@@ -149,8 +149,8 @@ class _OutboxWriter:
 
 def _posts(alert: Alert) -> list[Post]:
     if alert.request:
-        return wording.for_request(alert.title, alert.text, alert.request)
-    return wording.plain(f"{alert.title}\n{clipped(alert.text, limits.CHAT_NOTICE_CHARS, alert.advice)}")
+        return formatting.for_request(alert.title, alert.text, alert.request)
+    return formatting.plain(f"{alert.title}\n{clipped(alert.text, limits.CHAT_NOTICE_CHARS, alert.advice)}")
 
 
 def _notice(event: EventRow, alert: Alert) -> str:

@@ -5,16 +5,37 @@ from types import GenericAlias
 from typing import Annotated, Any, NamedTuple, Protocol, TypeVar, get_args, get_origin
 
 import msgspec
+from msgspec import Meta
 
-from roost.api.paging import EncodedPage
+from roost.api.http.paging import EncodedPage
 from roost.core import limits
+from roost.core.names import NAME_PATTERN
 from roost.core.parsing import check_keys, parse
-from roost.core.spec import Spec
+from roost.core.quantities import seconds
+from roost.core.spec import Seconds, Spec
+from roost.core.views import FleetUpdate
+from roost.store.rows import EventRow
 from roost.supervisor.features.tokens import Scope
 
 KEY_HEADER = "Idempotency-Key"
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+
+Cells = Annotated[int, msgspec.Meta(ge=1, le=limits.TERMINAL_CELLS)]
+Environ = Annotated[
+    dict[str, str] | None,
+    Meta(description="The caller's environment: the source of keys, base URLs and PATH. Default: the supervisor's."),
+]
+# These are checked further in, where the refusal can say more.
+Name = Annotated[str, Meta(extra_json_schema={"pattern": f"^{NAME_PATTERN}$"}, examples=["reviewer"])]
+MessageText = Annotated[str, Meta(extra_json_schema={"minLength": 1}, examples=["Fix the failing test."])]
+Key = Annotated[str, Meta(extra_json_schema={"minLength": 1, "maxLength": limits.LABEL_CHARS})]
+Timeout = Annotated[Seconds, seconds, Meta(ge=0, le=limits.DURATION_S)]
+Age = Annotated[str | float | None, Meta(examples=["30d"])]
+Natural = Annotated[int, Meta(ge=0, le=2**53)]
+After = Annotated[tuple[str, ...], Meta(description="Agents or messages that have to end ok first.")]
+EventPages = AsyncGenerator[list[EventRow], None]
+FleetUpdates = AsyncGenerator[list[FleetUpdate], None]
 
 
 class Text(NamedTuple):
@@ -58,9 +79,6 @@ class StateReport(msgspec.Struct):
     agent_session_id: Annotated[Any, _about("The id of the program's own conversation.")] = None
     resume_argv: Annotated[Any, _about("The command that resumes it, as an array of words.")] = None
     activity: Annotated[Any, _about("A finished call: {command, ok} or {file, change}.")] = None
-
-
-Cells = Annotated[int, msgspec.Meta(ge=1, le=limits.TERMINAL_CELLS)]
 
 
 class Size(msgspec.Struct):

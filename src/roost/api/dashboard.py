@@ -1,19 +1,35 @@
-"""The dashboard's port. Once on, it is opened again by each supervisor, until `roost down` or `roost web --off`."""
+"""Serves the dashboard: its own port on loopback, and its files."""
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
+from functools import cache
+from hashlib import sha256
 from pathlib import Path
 
 from aiohttp import web
 
-from roost.api.listener import TcpListener, bind
-from roost.config.api import ApiConfig
+from roost.api.http.listener import TcpListener, bind
+from roost.config.api import ApiConfig, check_host_and_origin
 from roost.core.errors import RoostError
 from roost.home.layout import file_error
+from roost.home.profiles import shipped_profiles
 from roost.supervisor.app import Supervisor
 
 _DEFAULT_PORT = 7412  # a browser's sign-in and a bookmark hold for one port
+_FOLDER = Path(__file__).parent.parent / "web"
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_CONTENT_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _CONTENT_POLICY,
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 class Loopback:
@@ -67,3 +83,26 @@ class Loopback:
             listener.port.close()
             raise file_error(error, f"write {self._marker}", "run `roost doctor`") from None
         return listener
+
+
+async def serve_page(hosts: Collection[str], request: web.Request) -> web.Response:
+    """Serve one of the dashboard's own files. They hold nothing of the fleet's, so they need no token."""
+    check_host_and_origin(request.headers.get("Host"), request.headers.get("Origin"), hosts)
+    if (content := (await asyncio.to_thread(_files)).get(request.path)) is None:
+        raise web.HTTPNotFound
+    suffix = Path(request.path).suffix
+    headers = {**_HEADERS, "Cache-Control": "max-age=31536000, immutable" if suffix else "no-cache"}
+    return web.Response(body=content, content_type=_TYPES[suffix or ".html"], charset="utf-8", headers=headers)
+
+
+@cache
+def _files() -> dict[str, bytes]:
+    """Load the dashboard's files, by path. Paths change with the content, so all but the page can be cached."""
+    found = sorted(path for path in _FOLDER.rglob("*") if path.suffix in _TYPES)
+    contents = {str(path.relative_to(_FOLDER)): path.read_bytes() for path in found}
+    root = f"/web/{sha256(b''.join(contents.values())).hexdigest()[:12]}/"
+    # Without these, the browser would find the modules one level of imports at a time.
+    preloads = "".join(f'<link rel="modulepreload" href="/web/{name}" />' for name in contents if name.endswith(".js"))
+    page = contents.pop("index.html").decode().replace("</head>", f"{preloads}</head>").replace('"/web/', f'"{root}')
+    page = page.replace("{programs}", " ".join(shipped_profiles()))
+    return {"/": page.encode(), **{root + name: content for name, content in contents.items()}}

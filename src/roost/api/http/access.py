@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from aiohttp import web
 
-from roost.api.routing import Route
+from roost.api.http.routing import Route
 from roost.config.api import check_host_and_origin
 from roost.core import limits
 from roost.core.errors import RoostError

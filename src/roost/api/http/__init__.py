@@ -1,0 +1,1 @@
+"""What the routes and the server are built from: routing, paging, access, streams and the TCP port."""
