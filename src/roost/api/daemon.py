@@ -95,9 +95,7 @@ async def _serve(
         log.info("shutting down (%s)", how)
         if how == "down":
             with contextlib.suppress(OSError):
-                Path(
-                    home.down_marker
-                ).touch()  # so that neither waiting clients nor the service's launcher start another
+                Path(home.down_marker).touch()  # so that neither waiting clients nor the service start another
             Path(home.web_marker).unlink(missing_ok=True)
         await server.close()
     finally:

@@ -37,9 +37,8 @@ class Notification(NamedTuple):
 
 async def ntfy(notification: Notification) -> None:
     server, _, topic = notification.target.url.rpartition("/")
-    _check(
-        await notification.http.post(f"{server}/", _ntfy_fields(topic, notification.notice), bearer(notification.token))
-    )
+    fields = _ntfy_fields(topic, notification.notice)
+    _check(await notification.http.post(f"{server}/", fields, bearer(notification.token)))
 
 
 async def webhook(notification: Notification) -> None:

@@ -152,11 +152,8 @@ class Telegram:
                     await self._call("answerCallbackQuery", fields, object)
 
     def _incoming(self, message: _Message) -> ChatMessage:
-        written, username, replied_to = (
-            message.text or message.caption,
-            re.escape(self._bot.username),
-            message.reply_to_message,
-        )
+        written, replied_to = message.text or message.caption, message.reply_to_message
+        username = re.escape(self._bot.username)
         text, mentions = re.subn(rf"(?i)@{username}\b", "", written)
         # Every message in a topic counts as a reply to the one that opened it.
         opener = message.message_thread_id if message.is_topic_message else None

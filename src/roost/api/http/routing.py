@@ -21,12 +21,12 @@ KEY_HEADER = "Idempotency-Key"
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
-Cells = Annotated[int, msgspec.Meta(ge=1, le=limits.TERMINAL_CELLS)]
+Cells = Annotated[int, Meta(ge=1, le=limits.TERMINAL_CELLS)]
 Environ = Annotated[
     dict[str, str] | None,
     Meta(description="The caller's environment: the source of keys, base URLs and PATH. Default: the supervisor's."),
 ]
-# These are checked further in, where the refusal can say more.
+# The limits of these three are only documented here. They are checked further in, where the refusal can say more.
 Name = Annotated[str, Meta(extra_json_schema={"pattern": f"^{NAME_PATTERN}$"}, examples=["reviewer"])]
 MessageText = Annotated[str, Meta(extra_json_schema={"minLength": 1}, examples=["Fix the failing test."])]
 Key = Annotated[str, Meta(extra_json_schema={"minLength": 1, "maxLength": limits.LABEL_CHARS})]
@@ -61,8 +61,8 @@ class WithSpec(msgspec.Struct, kw_only=True):
     spec: dict[str, Any] = {}
 
 
-def _about(text: str) -> msgspec.Meta:
-    return msgspec.Meta(description=text)
+def _about(text: str) -> Meta:
+    return Meta(description=text)
 
 
 class StateReport(msgspec.Struct):

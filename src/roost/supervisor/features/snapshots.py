@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from roost.core import records as e
+from roost.core import events as e
 from roost.core.environ import Environ, for_commands
 from roost.core.errors import RoostError
 from roost.core.names import check_name, new_id

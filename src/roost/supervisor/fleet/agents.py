@@ -207,10 +207,9 @@ class Agents:
 
     async def start_programs(self, agents: list[AgentRecords]) -> list[AgentInfo]:
         """Start the programs that need no message: a person may have to log in, or a class has `run`."""
-        if due := [
-            self._programs.start_up(records.agent.id) for records in agents if _starts_without_a_message(records)
-        ]:
-            await asyncio.gather(*due)
+        ids = [records.agent.id for records in agents if _starts_without_a_message(records)]
+        if ids:
+            await asyncio.gather(*map(self._programs.start_up, ids))
             agents = await self._store.read(lambda db: [AgentRecords.of_id(db, records.agent.id) for records in agents])
         return [self._statuses.info(records) for records in agents]
 

@@ -28,15 +28,14 @@ from roost.supervisor.workers.pool import Workers
 _SOURCE = "integration:roost"
 _NO_HOLD = Hold(None, "")
 ACTION_PREFIX = "r_for_"  # then the id of the agent
-_AGENTS_PER_BATCH = 200  # agents
+_BATCH = 200  # agents
 _ERROR_CHARS = 500
 _RECENT_CALLS = 5
 _RECENT_EVENTS = 1000  # how far back those calls are looked for
 _MAX_AWAITED = 500  # how many awaited messages are searched for one that needs a person
 
-AwaitedHeads = dict[
-    str, list[MessageRow]
-]  # what each head waits for, kept over one read so that a chain is walked once
+# What each head waits for, kept over one read so that a chain is walked once.
+AwaitedHeads = dict[str, list[MessageRow]]
 
 
 class _RecentCall(TypedDict):
@@ -150,14 +149,12 @@ class Statuses:
 
         def begin(db: Queries) -> tuple[int, list[int], list[AgentRecords]]:
             positions = db.positions(group, offset, limit)
-            return db.count_agents(group), positions, AgentRecords.read_at(db, positions[:_AGENTS_PER_BATCH])
+            return db.count_agents(group), positions, AgentRecords.read_at(db, positions[:_BATCH])
 
         async def batches() -> AsyncIterator[list[AgentRecords]]:
             yield first
-            for start in range(_AGENTS_PER_BATCH, len(positions), _AGENTS_PER_BATCH):
-                yield await self._store.read(
-                    partial(AgentRecords.read_at, positions=positions[start : start + _AGENTS_PER_BATCH])
-                )
+            for start in range(_BATCH, len(positions), _BATCH):
+                yield await self._store.read(partial(AgentRecords.read_at, positions=positions[start : start + _BATCH]))
 
         await self._work.follow_targets()
         total, positions, first = await self._store.read(begin)

@@ -26,7 +26,7 @@ _SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/opt", "/proc", "/run", "/s
 _READ_IN_A_DATA_DIR = ("PROMPT.md", "MEMORY.md", "HISTORY.md", "mcp.json", "workspace", "tools", "tools/*", "skills")
 _OFFER = "a person can offer its directory with `roost mcp --dir`"
 _OFFER_FILE = "a person can offer it with `roost mcp --file`"
-_STRANDS_IMPORT = re.compile(
+_STRANDS_LINE = re.compile(
     r"^from (strands(?:\.tools(?:\.decorator)?)?) import (\w+(?: *, *\w+)*)(?= *(?:#|\r?$))", re.M
 )
 
@@ -177,4 +177,4 @@ def with_our_decorator(source: str) -> str:
         others = ", ".join(name for name in names if name != "tool")
         return "from roost import tool" + (f"; from {found[1]} import {others}" if others else "")
 
-    return _STRANDS_IMPORT.sub(replaced, source)
+    return _STRANDS_LINE.sub(replaced, source)

@@ -35,11 +35,9 @@ class Diffs:
         for parent in parents:
             if parent.agent:
                 await self._redactor.learn_project(parent.agent.resolved)
-        return await masked_diff(
-            self._redactor, agent.resolved, await self._unmasked(agent, parents, into, patch=patch)
-        )
+        return await masked_diff(self._redactor, agent.resolved, await self._diff(agent, parents, into, patch=patch))
 
-    async def _unmasked(self, agent: AgentRow, parents: list[ParentWork], into: str | None, *, patch: bool) -> Diff:
+    async def _diff(self, agent: AgentRow, parents: list[ParentWork], into: str | None, *, patch: bool) -> Diff:
         if not agent.resolved.tree:
             return await self._worktrees.diff(agent, patch=patch)
         merge, parts = await self._worktrees.preview(agent, into), []

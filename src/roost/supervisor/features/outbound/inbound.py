@@ -94,6 +94,7 @@ class InboundHandler:
             await self._reply(origin, key, f"[Not delivered: {error}]")
 
     async def press(self, channel: str, press: ButtonPress) -> str | None:
+        """Decide a request by its button. Returns what to tell the person who pressed it."""
         if not await self._admit(channel, press.sender, press.chat):
             return None
         rows = await self._store.read(lambda db: Outbox(db).of_request(press.request))
