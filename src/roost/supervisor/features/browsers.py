@@ -1,8 +1,4 @@
-"""Signing browsers in: a code that works once becomes a token, which the browser holds in two halves.
-
-One half is a cookie, which no script can read. The other, the page key, is in the page's storage. A browser sends its
-cookies to every port of a host, so the cookie alone would open the fleet to any other server on this machine.
-"""
+"""Signs browsers in: a code that works once becomes a token."""
 
 import os
 import time
@@ -16,7 +12,11 @@ from roost.supervisor.features.tokens import Tokens
 
 
 class BrowserToken(NamedTuple):
-    """The two parts of a browser's token."""
+    """A browser's token, in two halves: a cookie, which no script can read, and a key in the page's storage.
+
+    A browser sends its cookies to every port of a host, so the cookie alone would open the fleet to any other server on
+    this machine.
+    """
 
     cookie: str
     page_key: str
