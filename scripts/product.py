@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from roost.cli import roost
-from roost.cli.options import spec_flags
+from roost.cli.commands.options import spec_flags
 from roost.config.config import Config
 
 SPEC_FLAGS = spec_flags(click.Command(None)).params

@@ -7,30 +7,38 @@ from importlib import import_module
 import click
 
 from roost import __version__
-from roost.cli import output
+from roost.cli.render import output
 from roost.core.errors import RoostError, suggest
 
 # Under each heading of --help, modules and their commands. A module is loaded only when one of them is used.
 SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "Hand over work": {
-        "work": ("run", "spawn", "send", "wait", "result", "cancel", "retry"),
+        "commands.work": ("run", "spawn", "send", "wait", "result", "cancel", "retry"),
         "chat": ("chat",),
-        "cron": ("cron",),
+        "commands.cron": ("cron",),
     },
-    "See what is going on": {"inspect": ("ls", "show", "why", "messages", "events"), "web": ("web",), "top": ("top",)},
-    "Answer agents": {"requests": ("requests", "approve", "deny", "answer")},
-    "Review and merge": {"review": ("diff", "merge", "cost")},
-    "Terminals": {"terminals": ("attach", "screen", "keys", "report")},
+    "See what is going on": {
+        "commands.inspect": ("ls", "show", "why", "messages", "events"),
+        "commands.web": ("web",),
+        "top": ("top",),
+    },
+    "Answer agents": {"commands.requests": ("requests", "approve", "deny", "answer")},
+    "Review and merge": {"commands.review": ("diff", "merge", "cost")},
+    "Terminals": {"commands.terminals": ("attach", "screen", "keys", "report")},
     "Manage agents": {
-        "agents": ("create", "set", "stop", "start", "rm", "trash"),
-        "prune": ("prune",),
-        "snapshots": ("snapshot", "restore"),
-        "blueprints": ("blueprint",),
-        "secrets": ("secret",),
+        "commands.agents": ("create", "set", "stop", "start", "rm", "trash"),
+        "commands.prune": ("prune",),
+        "commands.snapshots": ("snapshot", "restore"),
+        "commands.blueprints": ("blueprint",),
+        "commands.secrets": ("secret",),
     },
-    "Reach the fleet from elsewhere": {"mcp": ("mcp",), "tokens": ("token",), "notify": ("notify",)},
-    "The supervisor": {"daemon": ("up", "down", "restart", "status", "serve", "service", "doctor")},
-    "Set up": {"demo": ("demo",), "completion": ("completion",), "image": ("image",)},
+    "Reach the fleet from elsewhere": {
+        "commands.mcp": ("mcp",),
+        "commands.tokens": ("token",),
+        "commands.notify": ("notify",),
+    },
+    "The supervisor": {"commands.daemon": ("up", "down", "restart", "status", "serve", "service", "doctor")},
+    "Set up": {"demo": ("demo",), "commands.completion": ("completion",), "commands.image": ("image",)},
 }
 _MODULES = {name: module for modules in SECTIONS.values() for module, names in modules.items() for name in names}
 

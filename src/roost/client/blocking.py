@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from roost.client.connection import connect
+from roost.client.connect import connect
 from roost.client.fleet import AsyncFleet
 from roost.client.transport import BlockingTransport, Transport
 

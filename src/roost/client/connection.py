@@ -15,7 +15,6 @@ from roost.core import limits
 from roost.core.errors import Code, RoostError
 from roost.core.names import new_id
 from roost.core.views import Event, Failed, Receipt, Status
-from roost.home.layout import Home
 from roost.system.sse import EventParser
 
 T = TypeVar("T")
@@ -190,29 +189,6 @@ class Connection(ABC):
 
     async def _decoded(self, response: Response, returns: type[T]) -> T:
         return _decode(await _body(response), returns)
-
-
-def connect(
-    home: str | os.PathLike[str] | None,
-    environ: Mapping[str, str],
-    url: str | None,
-    token: str | None,
-    transport: Transport,
-) -> Connection:
-    """Arguments beat variables, and ROOST_TOKEN goes to no other place than the one that it came with."""
-    usual_url, usual_home = environ.get("ROOST_URL") or None, Home.of(environ)
-    if url := url or (None if home else usual_url):
-        from roost.client.remote import RemoteConnection
-
-        if token is None and usual_url in (url, None):
-            token = environ.get("ROOST_TOKEN") or None
-        return RemoteConnection(url, token, environ.get("ROOST_CA_FILE"), transport)
-    from roost.client.local import LocalConnection
-
-    chosen = Home(home) if home else usual_home
-    if token is None and not usual_url and chosen.path == usual_home.path:
-        token = environ.get("ROOST_TOKEN") or None
-    return LocalConnection(chosen, environ, token, transport)
 
 
 def url_of(collection: str, name: str, action: str = "") -> str:

@@ -4,7 +4,8 @@ import os
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Literal, Self
 
-from roost.client.connection import connect, key_or_new, url_of
+from roost.client.connect import connect
+from roost.client.connection import key_or_new, url_of
 from roost.client.sources import Registries, Source, locate
 from roost.client.transport import Transport
 from roost.client.uploads import Paths, read_uploads

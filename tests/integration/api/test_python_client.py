@@ -65,7 +65,7 @@ def test_the_blocking_client_works_inside_an_event_loop(roost):
 @pytest.mark.parametrize(
     ("module", "too_heavy"),
     [
-        ("roost.cli.work", {"asyncio", "aiohttp", "sqlite3", "psutil"}),
+        ("roost.cli.commands.work", {"asyncio", "aiohttp", "sqlite3", "psutil"}),
         ("roost.worker.server", {"aiohttp", "sqlite3", "click", "psutil"}),
     ],
 )

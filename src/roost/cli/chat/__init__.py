@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from roost.cli import completion
-from roost.cli.consent import with_consent
-from roost.cli.options import spec_flags, spec_from
-from roost.cli.output import remark, warn
-from roost.cli.remote import here, is_remote
+from roost.cli.commands import completion
+from roost.cli.commands.consent import with_consent
+from roost.cli.commands.options import spec_flags, spec_from
+from roost.cli.render.output import remark, warn
 from roost.client.blocking import Fleet
+from roost.client.environment import here, is_remote
 from roost.core import kinds
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT, check_label, name_after

@@ -7,10 +7,10 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from roost.cli.chat.markdown import end_of, lines_of, markdown_lines, split_finished
 from roost.cli.chat.screen import Screen
-from roost.cli.narration import WITHDRAWN
-from roost.cli.requests import heading
+from roost.cli.render.markdown import end_of, lines_of, markdown_lines, split_finished
+from roost.cli.render.narration import WITHDRAWN
+from roost.cli.render.output import heading
 from roost.core.text import printable, printable_lines
 from roost.core.views import Request
 

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator
 from typing import cast
 
-from roost.cli import output
 from roost.cli.chat.local import attachable, local_command
-from roost.cli.receipts import conclude
+from roost.cli.render import output
+from roost.cli.render.receipts import conclude
 from roost.client.blocking import Fleet
 from roost.core import limits, text
 from roost.core.errors import RoostError

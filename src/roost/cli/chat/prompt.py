@@ -24,9 +24,9 @@ from prompt_toolkit.layout import (
 from prompt_toolkit.layout.processors import BeforeInput
 from prompt_toolkit.widgets import SearchToolbar
 
-from roost.cli.asking import prompt_for
 from roost.cli.chat.page import Page
 from roost.cli.chat.screen import Screen
+from roost.cli.render.asking import prompt_for
 from roost.core.text import one_line
 from roost.core.views import Request
 

@@ -8,15 +8,15 @@ import shlex
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from roost.cli import output
-from roost.cli.asking import TYPED_AHEAD_S, decision
 from roost.cli.chat.history import PrivateHistory
 from roost.cli.chat.local import KEYS, attachable, commands, local_command
 from roost.cli.chat.page import Page
 from roost.cli.chat.prompt import Prompt
 from roost.cli.chat.transcript import Transcript
-from roost.cli.narration import SETTLED_ELSEWHERE
-from roost.cli.remote import is_down
+from roost.cli.render import output
+from roost.cli.render.asking import TYPED_AHEAD_S, decision
+from roost.cli.render.narration import SETTLED_ELSEWHERE
+from roost.client.environment import is_down
 from roost.client.fleet import AsyncFleet
 from roost.core import kinds
 from roost.core.errors import RoostError

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 
 from roost.cli.chat.page import Page
-from roost.cli.narration import Narrator
+from roost.cli.render.narration import Narrator
 from roost.client.fleet import AsyncFleet
 from roost.core.errors import RoostError
 from roost.core.state import OPEN_STATUSES

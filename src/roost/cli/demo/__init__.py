@@ -15,8 +15,8 @@ from pathlib import Path
 
 import click
 
-from roost.cli import output
-from roost.cli.output import say
+from roost.cli.render import output
+from roost.cli.render.output import say
 from roost.client.blocking import Fleet
 from roost.core.environ import for_supervisor
 from roost.core.errors import RoostError
@@ -104,8 +104,8 @@ def demo(model: str | None, web: bool, no_open: bool) -> int:
 
 
 def _explore(*, launch: bool) -> None:
+    from roost.cli.commands.web import offer_link
     from roost.cli.demo.showcase import LIVELY_MINUTES, showcase
-    from roost.cli.web import offer_link
 
     def leave(*_: object) -> None:
         for number in endings:

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from roost.cli import completion
+from roost.cli.commands import completion
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.system import extras

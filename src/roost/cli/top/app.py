@@ -10,7 +10,6 @@ from rich.text import Text
 from textual import events
 from textual.app import App
 
-from roost.cli.remote import is_down
 from roost.cli.top import dialogs, themes, wording
 from roost.cli.top.card import Card
 from roost.cli.top.dialogs import Field, Form
@@ -18,6 +17,7 @@ from roost.cli.top.keys import KEYS
 from roost.cli.top.main_screen import MainScreen
 from roost.cli.top.prose import NEXT_LETTER_S, Prose
 from roost.cli.top.sheet import diff_lines
+from roost.client.environment import is_down
 from roost.client.fleet import AsyncFleet
 from roost.client.overview import follow_agents, mark_read
 from roost.core.errors import RoostError

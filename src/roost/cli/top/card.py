@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 from textual.containers import VerticalGroup
 from textual.widgets import Static
 
-from roost.cli.requests import heading
+from roost.cli.render.output import heading
 from roost.cli.top import wording
 from roost.cli.top.sheet import Sheet, request_lines
 from roost.core.text import one_line

@@ -5,9 +5,9 @@ from functools import partial
 from msgspec.structs import replace
 from textual.strip import Strip
 
-from roost.cli.chat.markdown import end_of, split_finished
-from roost.cli.narration import Narrator
-from roost.cli.output import dollars
+from roost.cli.render.markdown import end_of, split_finished
+from roost.cli.render.narration import Narrator
+from roost.cli.render.output import dollars
 from roost.cli.top import lines
 from roost.cli.top.pager import Passage
 from roost.cli.top.themes import MUTED

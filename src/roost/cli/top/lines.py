@@ -13,7 +13,7 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from roost.cli.chat.markdown import markdown_blocks
+from roost.cli.render.markdown import markdown_blocks
 from roost.core.text import printable, printable_lines
 from roost.core.views import Run
 

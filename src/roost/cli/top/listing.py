@@ -12,7 +12,7 @@ from textual.geometry import Region, Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from roost.cli.output import dollars_in_a_cell
+from roost.cli.render.output import dollars_in_a_cell
 from roost.cli.top import wording
 from roost.cli.top.lines import Canvas, strip_of
 from roost.cli.top.roster import Roster, Row, Section

@@ -12,12 +12,12 @@ from textual.containers import Vertical
 from textual.widgets import Static
 from textual.worker import Worker
 
-from roost.cli.remote import is_down
 from roost.cli.top import wording
 from roost.cli.top.card import Card
 from roost.cli.top.conversation import Conversation, note
 from roost.cli.top.lines import painted
 from roost.cli.top.pager import Pager, Passage
+from roost.client.environment import is_down
 from roost.client.fleet import AsyncFleet
 from roost.client.overview import history
 from roost.client.terminal import follow_screens

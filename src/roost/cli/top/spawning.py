@@ -4,9 +4,9 @@ import shlex
 
 import click
 
-from roost.cli import work
-from roost.cli.options import spec_from
-from roost.cli.remote import here
+from roost.cli.commands import work
+from roost.cli.commands.options import spec_from
+from roost.client.environment import here
 from roost.client.fleet import AsyncFleet
 from roost.core.errors import RoostError
 from roost.core.views import Receipt

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from roost.cli import output
+from roost.cli.render import output
 from roost.cli.top.roster import Roster, Section, has_failed_you
 from roost.cli.top.themes import MUTED
 from roost.core import runtimes

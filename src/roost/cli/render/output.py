@@ -5,13 +5,16 @@ import re
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 import msgspec
 
 from roost.core.errors import RoostError
 from roost.core.text import one_line, printable
+
+if TYPE_CHECKING:
+    from roost.core.views import Request
 
 T = TypeVar("T")
 
@@ -128,6 +131,25 @@ def estimated_part(estimated_usd: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def heading(request: "Request") -> str:
+    if request.kind == "question":
+        return f"{request.agent} asks:"
+    if request.kind == "action":
+        return f"{request.agent} needs you for:"
+    return f"{request.agent} needs approval {'to run' if request.tool == 'exec' else 'for'}:"
+
+
+def indented(text: str) -> str:
+    return "\n".join(f"  │ {line}" for line in printable(text).split("\n"))
+
+
+def describe(request: "Request") -> str:
+    if request.kind == "action":
+        return f"{heading(request)}\n{indented(request.text)}"
+    accept = f"roost answer {request.id} TEXT" if request.kind == "question" else f"roost approve {request.id}"
+    return f"{heading(request)}\n{indented(request.text)}\n`{accept}` or `roost deny {request.id}`"
 
 
 def _showable(text: str, stream: Any) -> str:

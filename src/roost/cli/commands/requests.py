@@ -2,31 +2,10 @@
 
 import click
 
-from roost.cli import completion
-from roost.cli.options import text_from
-from roost.cli.output import json_flag, remark, report, say
+from roost.cli.commands import completion
+from roost.cli.commands.options import text_from
+from roost.cli.render.output import describe, json_flag, remark, report, say
 from roost.client.blocking import Fleet
-from roost.core.text import printable
-from roost.core.views import Request
-
-
-def heading(request: Request) -> str:
-    if request.kind == "question":
-        return f"{request.agent} asks:"
-    if request.kind == "action":
-        return f"{request.agent} needs you for:"
-    return f"{request.agent} needs approval {'to run' if request.tool == 'exec' else 'for'}:"
-
-
-def indented(text: str) -> str:
-    return "\n".join(f"  │ {line}" for line in printable(text).split("\n"))
-
-
-def describe(request: Request) -> str:
-    if request.kind == "action":
-        return f"{heading(request)}\n{indented(request.text)}"
-    accept = f"roost answer {request.id} TEXT" if request.kind == "question" else f"roost approve {request.id}"
-    return f"{heading(request)}\n{indented(request.text)}\n`{accept}` or `roost deny {request.id}`"
 
 
 @click.command()

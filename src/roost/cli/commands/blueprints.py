@@ -8,9 +8,9 @@ from typing import Any
 import click
 import msgspec
 
-from roost.cli import completion
-from roost.cli.consent import ask_for_consent, show_asks
-from roost.cli.output import json_flag, remark, report, say, table, warn
+from roost.cli.commands import completion
+from roost.cli.commands.consent import ask_for_consent, show_asks
+from roost.cli.render.output import json_flag, remark, report, say, table, warn
 from roost.client.blocking import Fleet
 from roost.core.blueprints import MANIFEST, BlueprintInfo, Param
 from roost.core.errors import RoostError

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from roost.cli import completion
-from roost.cli.options import text_from
-from roost.cli.output import json_flag, remark, report, say, table, warn
+from roost.cli.commands import completion
+from roost.cli.commands.options import text_from
+from roost.cli.render.output import json_flag, remark, report, say, table, warn
 from roost.client.blocking import Fleet
 from roost.core.names import MAIN_CHAT
 from roost.core.timing import described, shown, zone

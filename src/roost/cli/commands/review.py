@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from roost.cli import completion, output
-from roost.cli.output import dollars, json_flag, remark, report, say, table
+from roost.cli.commands import completion
+from roost.cli.render import output
+from roost.cli.render.output import dollars, json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
 from roost.core.text import printable_lines
 from roost.core.trees import Diff, DiffPart

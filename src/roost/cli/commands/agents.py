@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from roost.cli import completion
-from roost.cli.consent import with_consent
-from roost.cli.options import group_flag, members, spec_flags, spec_from
-from roost.cli.output import age, json_flag, remark, report, say, table, warn
-from roost.cli.remote import here
+from roost.cli.commands import completion
+from roost.cli.commands.consent import with_consent
+from roost.cli.commands.options import group_flag, members, spec_flags, spec_from
+from roost.cli.render.output import age, json_flag, remark, report, say, table, warn
 from roost.client.blocking import Fleet
+from roost.client.environment import here
 from roost.core import runtimes
 from roost.core.errors import RoostError
 from roost.core.spec import Spec

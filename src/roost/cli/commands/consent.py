@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from roost.cli.output import remark
+from roost.cli.render.output import remark
 from roost.client.blocking import Fleet
 from roost.core.blueprints import BlueprintInfo
 from roost.core.errors import RoostError

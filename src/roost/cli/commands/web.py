@@ -5,8 +5,8 @@ import sys
 
 import click
 
-from roost.cli import output
-from roost.cli.output import json_flag, report, say
+from roost.cli.render import output
+from roost.cli.render.output import json_flag, report, say
 from roost.client.blocking import Fleet
 from roost.core import limits
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from roost.cli import output
-from roost.cli.output import remark, say
-from roost.cli.remote import may_read
-from roost.cli.requests import describe
+from roost.cli.render import output
+from roost.cli.render.output import describe, remark, say
 from roost.client.blocking import Fleet
+from roost.client.environment import may_read
 from roost.core.views import Receipt
 
 _RECENT_CALLS = 5

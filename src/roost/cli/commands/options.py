@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 import click
 import msgspec
 
-from roost.cli import completion
+from roost.cli.commands import completion
 from roost.client import deadline
 from roost.client.blocking import Fleet
 from roost.core import limits, text

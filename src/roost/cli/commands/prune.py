@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from roost.cli.output import json_flag, remark, report, say, table
+from roost.cli.render.output import json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
 from roost.config.retention import Pruned
 from roost.core.errors import RoostError

@@ -2,8 +2,8 @@
 
 import click
 
-from roost.cli import completion
-from roost.cli.output import NOT_OK, OK, age, json_flag, remark, report, table
+from roost.cli.commands import completion
+from roost.cli.render.output import NOT_OK, OK, age, json_flag, remark, report, table
 from roost.client.blocking import Fleet
 from roost.config.outlets import Outgoing, Outlet
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from roost.cli import output
-from roost.cli.output import json_flag, remark, report, say
+from roost.cli.render import output
+from roost.cli.render.output import json_flag, remark, report, say
 from roost.client.blocking import Fleet
 
 if TYPE_CHECKING:

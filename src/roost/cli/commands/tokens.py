@@ -2,8 +2,8 @@
 
 import click
 
-from roost.cli import completion
-from roost.cli.output import age, json_flag, remark, report, say, table
+from roost.cli.commands import completion
+from roost.cli.render.output import age, json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
 from roost.core.views import Token
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
-from roost.cli import completion, output
-from roost.cli.options import text_from
-from roost.cli.output import json_flag, remark, say
+from roost.cli.commands import completion
+from roost.cli.commands.options import text_from
+from roost.cli.render import output
+from roost.cli.render.output import json_flag, remark, say
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.parsing import json_object
@@ -19,7 +20,7 @@ from roost.core.parsing import json_object
 @click.argument("name", shell_complete=completion.terminals)
 def attach(name: str) -> None:
     """Take a terminal agent's keyboard and screen. Ctrl-] detaches."""
-    from roost.cli.attach import attach_to
+    from roost.cli.render.attach import attach_to
 
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise RoostError("invalid_input", "attach needs a terminal; `roost screen` and `roost keys` do not")

@@ -6,10 +6,11 @@ from typing import TypeVar
 
 import click
 
-from roost.cli import completion, output
-from roost.cli.output import json_flag, report, say
-from roost.cli.remote import is_remote
+from roost.cli.commands import completion
+from roost.cli.render import output
+from roost.cli.render.output import json_flag, report, say
 from roost.client.blocking import Fleet
+from roost.client.environment import is_remote
 from roost.core import limits, secrets, text
 from roost.core.errors import RoostError
 from roost.core.secrets import Secret

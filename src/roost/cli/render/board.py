@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 
 import click
 
-from roost.cli import output
-from roost.cli.remote import is_down
+from roost.cli.render import output
 from roost.client import deadline
 from roost.client.blocking import Fleet
+from roost.client.environment import is_down
 from roost.core.errors import RoostError
 from roost.core.views import AgentInfo, Receipt
 

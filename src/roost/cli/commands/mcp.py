@@ -6,8 +6,8 @@ import sys
 
 import click
 
-from roost.cli import output
-from roost.cli.remote import is_remote
+from roost.cli.render import output
+from roost.client.environment import is_remote
 from roost.core.errors import RoostError
 from roost.system import extras
 

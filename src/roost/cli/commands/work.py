@@ -10,13 +10,14 @@ from typing import Any
 
 import click
 
-from roost.cli import board, completion, output
-from roost.cli.consent import with_consent
-from roost.cli.options import group_flag, members, spec_flags, spec_from, text_from, timeout_flag
-from roost.cli.output import json_flag, remark, report, say
-from roost.cli.receipts import conclude, exit_code, summarise
-from roost.cli.remote import here, is_down, may_read
+from roost.cli.commands import completion
+from roost.cli.commands.consent import with_consent
+from roost.cli.commands.options import group_flag, members, spec_flags, spec_from, text_from, timeout_flag
+from roost.cli.render import board, output
+from roost.cli.render.output import json_flag, remark, report, say
+from roost.cli.render.receipts import conclude, exit_code, summarise
 from roost.client.blocking import Fleet
+from roost.client.environment import here, is_down, may_read
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
 from roost.core.slash_commands import command_in
@@ -274,7 +275,7 @@ def _remark_on(receipt: Receipt) -> None:
 def _see_through(fleet: Fleet, receipt: Receipt, timeout: float | None, as_json: bool) -> int:
     if as_json or receipt.ended or not (sys.stdout.isatty() or sys.stderr.isatty()) or not may_read(fleet):
         return conclude(fleet, _wait_aloud(fleet, [receipt.id], timeout)[0], as_json)
-    from roost.cli.live import LiveView
+    from roost.cli.render.live import LiveView
 
     view = LiveView(fleet, receipt)
     view.watch(timeout)

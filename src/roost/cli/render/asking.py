@@ -14,8 +14,7 @@ from typing import Any
 
 import click
 
-from roost.cli.output import remark
-from roost.cli.requests import heading, indented
+from roost.cli.render.output import heading, indented, remark
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.views import Request

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from roost.cli import completion
-from roost.cli.options import spec_flags, spec_from
-from roost.cli.output import json_flag, remark, report, say
+from roost.cli.commands import completion
+from roost.cli.commands.options import spec_flags, spec_from
+from roost.cli.render.output import json_flag, remark, report, say
 from roost.client.blocking import Fleet
 from roost.core.views import Restored
 

@@ -5,8 +5,9 @@ import time
 import click
 import msgspec
 
-from roost.cli import completion, output
-from roost.cli.output import age, dollars, estimated_part, json_flag, remark, report, say, table
+from roost.cli.commands import completion
+from roost.cli.render import output
+from roost.cli.render.output import age, dollars, estimated_part, json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
 from roost.core import kinds, runtimes
 from roost.core.spec import Spec

@@ -4,7 +4,7 @@ import os
 
 import click
 
-from roost.cli.output import json_flag, remark, report, say
+from roost.cli.render.output import json_flag, remark, report, say
 
 
 @click.group()

@@ -7,9 +7,9 @@ import click
 import msgspec
 
 from roost import __version__
-from roost.cli import output
-from roost.cli.output import age, json_flag, report, say
-from roost.cli.service import service as service
+from roost.cli.commands.service import service as service
+from roost.cli.render import output
+from roost.cli.render.output import age, json_flag, report, say
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.views import Status

@@ -1,0 +1,1 @@
+"""The commands, one module for each group, and the options and prompts that they share."""

@@ -1,0 +1,1 @@
+"""What commands show on a terminal: text, tables, live views and the prompts in them."""
