@@ -6,9 +6,8 @@ from typing import Any, Literal, Self
 
 from roost.client.connect import connect
 from roost.client.connection import key_or_new, url_of
-from roost.client.sources import Registries, Source, locate
+from roost.client.files import Paths, Registries, Source, locate, read_uploads
 from roost.client.transport import Transport
-from roost.client.uploads import Paths, read_uploads
 from roost.config.outlets import Outgoing, Outlet
 from roost.config.retention import Emptied, Pruned
 from roost.core import limits

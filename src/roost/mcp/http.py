@@ -15,8 +15,7 @@ from roost.config.api import check_host_and_origin, is_loopback, join_address, s
 from roost.core import limits
 from roost.core.errors import HTTP_STATUS, RoostError
 from roost.core.mcp_tools import McpTool, Reply
-from roost.mcp.server import Context, server_for
-from roost.mcp.tools import perform
+from roost.mcp.server import Context, perform, server_for
 from roost.system.ports import open_port
 
 _TOKENS_HELD = 64

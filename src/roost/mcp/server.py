@@ -1,6 +1,7 @@
 """The tools on the official SDK, and served over standard input and output."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,11 @@ from mcp_types import CallToolRequestParams, CallToolResult, ListToolsResult
 
 from roost import __version__
 from roost.client.caller import CallersFleet
+from roost.core import mcp_tools as t
+from roost.core.errors import RoostError
 from roost.core.mcp_tools import McpTool, Reply, called, described
-from roost.mcp.tools import TOOLS, perform
+from roost.core.text import clipped
+from roost.core.views import AgentInfo, Dispatch, Receipt
 
 Context = ServerRequestContext[Any, Any]
 
@@ -33,3 +37,166 @@ async def serve_stdio(fleet: CallersFleet) -> None:
     server = server_for(lambda _, tool: perform(fleet, tool))
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+TOOLS = (
+    t.SendMessage,
+    t.GetMessages,
+    t.ListAgents,
+    t.StopAgent,
+    t.SpawnAgent,
+    t.Wait,
+    t.GetResult,
+    t.Cancel,
+    t.Retry,
+    t.GetDiff,
+)
+
+_LISTED_FILES = 200
+
+
+async def perform(fleet: CallersFleet, tool: t.McpTool) -> Reply:
+    match tool:
+        case t.SendMessage():
+            fields = _fields(tool, "aws_profile", "aws_region", "system_prompt", "system_prompt_file", "data_dir")
+            fields |= {"description": tool.description or None, "tool_files": tool.tools or None}
+            fields["mcp_config"] = tool.mcp_config_file or tool.mcp_config or None
+            return _dispatched(await fleet.send_as_caller(tool.agent_id, tool.message, tool.key or None, fields))
+        case t.SpawnAgent():
+            fields = _fields(tool, "kind", "program", "blueprint", "params", "model", "check", "approval")
+            fields |= _fields(tool, "dir", "description")
+            return _dispatched(await fleet.spawn_as_caller(tool.agent_id or None, tool.task, tool.key or None, fields))
+        case t.GetMessages():
+            return await _messages(fleet, tool)
+        case t.ListAgents(unread_only):
+            agents = [agent for agent in await fleet.agents() if agent.unread or not unread_only]
+            return {"agents": [_agent(agent) | await _progress(fleet, agent) for agent in agents]}
+        case t.StopAgent(name):
+            await fleet.act_as_caller("stop", name)
+            return {"message": f"Agent {name} has been stopped."}
+        case t.Wait(targets, timeout, first):
+            receipts = await fleet.wait(*targets, any=first, timeout=timeout)
+            settled = [receipt.ended or receipt.needs_a_person for receipt in receipts]
+            timed_out = bool(settled) and not (any if first else all)(settled)
+            return {"timed_out": timed_out, "results": await _results(fleet, receipts, t.WAITED_CHARS)}
+        case t.GetResult(message_id):
+            return (await _results(fleet, [await fleet.result(message_id)]))[0]
+        case t.Cancel(target) | t.Retry(target):
+            receipts = await fleet.act_as_caller("cancel" if isinstance(tool, t.Cancel) else "retry", target)
+            return {"results": [_result(receipt, t.WAITED_CHARS) for receipt in receipts]}
+        case t.GetDiff():
+            return await _diff(fleet, tool)
+    raise AssertionError(tool)
+
+
+def _fields(tool: t.McpTool, *names: str) -> dict[str, Any]:
+    """Models fill in empty text for an argument that they do not mean to give."""
+    return {name: getattr(tool, name) or None for name in names}
+
+
+def _dispatched(dispatch: Dispatch) -> Reply:
+    receipt = dispatch.receipt
+    return {
+        "status": "dispatched",
+        "agent_id": receipt.agent,
+        "message_id": receipt.id,
+        "message": "; ".join([f"The message is {receipt.status}", *dispatch.notices]) + ".",
+        "runtime": dispatch.runtime,
+        "network": dispatch.network,
+    }
+
+
+async def _messages(fleet: CallersFleet, tool: t.GetMessages) -> Reply:
+    # The state comes first: if it says that the work is over, the messages that are read after it hold the reply.
+    agent = await fleet.agent(tool.agent_id)
+    if tool.auto_restart and agent.state == "exited":
+        await fleet.act_as_caller("start", agent.name)
+        agent = await fleet.agent(agent.name)
+    progress = await _progress(fleet, agent)
+    last = tool.count if tool.count > 0 else None
+    entries = await fleet.messages(agent.name, last=last, tools=tool.include_tool_messages)
+    return {
+        "agent_id": agent.name,
+        "container_id": agent.container,
+        "data_dir": agent.data_dir,
+        **progress,
+        **_if_any(warnings=agent.warnings),
+        "messages": [
+            {"role": entry.role, "content": [{"text": entry.text}], **_if_any(tool=entry.tool)} for entry in entries
+        ],
+    }
+
+
+def _agent(agent: AgentInfo) -> Reply:
+    return {
+        "agent_id": agent.name,
+        "status": "stopped" if agent.state == "exited" else "running",
+        "created_at": _time(agent.created_at),
+        "last_activity": _time(agent.active_at),
+        "last_read": _time(agent.read_at) if agent.read_at else None,
+        "data_dir": agent.data_dir,
+        "description": agent.spec.get("description"),
+        "has_unread": agent.unread,
+    }
+
+
+async def _progress(fleet: CallersFleet, agent: AgentInfo) -> Reply:
+    processing = agent.state in ("working", "blocked") or (agent.queued > 0 and not agent.stopped)
+    outcome = agent.outcome
+    if agent.state == "unknown" and not processing:  # a silent program may have a message all the same
+        for receipt in await fleet.wait(agent.name, timeout=0):
+            processing, outcome = not receipt.ended, receipt.status
+    more = {} if processing else _if_any(outcome=outcome, queued=agent.queued, work=agent.work, weakened=agent.weakened)
+    return {
+        "processing": processing,
+        **more,
+        **_if_any(failed_message=agent.failure, error=agent.error),
+        **_hold(agent),
+    }
+
+
+def _hold(held: AgentInfo | Receipt) -> Reply:
+    next_try = held.next_try and _time(held.next_try)
+    return _if_any(blocked=held.reason, waiting_on=held.waiting_on, cause=held.cause, next_try=next_try)
+
+
+async def _results(fleet: CallersFleet, receipts: Sequence[Receipt], most: int | None = None) -> list[Reply]:
+    """With the change that each waits to have approved, for the caller to show to its user."""
+    results = []
+    for receipt in receipts:
+        try:
+            diff = await fleet.diff_as_caller(receipt.request) if receipt.request else ""
+        except RoostError as error:
+            if error.code not in ("forbidden", "not_found"):  # a token that may only send; an agent just removed
+                raise
+            diff = ""
+        results.append(_result(receipt, most) | _if_any(diff=clipped(diff, most or len(diff), "get_result has all")))
+    return results
+
+
+def _result(receipt: Receipt, most: int | None = None) -> Reply:
+    reply = clipped(receipt.reply, most, "get_result has all") if receipt.reply and most else receipt.reply
+    more = _if_any(error=receipt.error, retried_as=receipt.retry) | _hold(receipt)
+    more |= _if_any(check=receipt.check, work=receipt.work, warnings=receipt.warnings)
+    return {"agent_id": receipt.agent, "message_id": receipt.id, "outcome": receipt.status, "reply": reply, **more}
+
+
+async def _diff(fleet: CallersFleet, tool: t.GetDiff) -> Reply:
+    diff = await fleet.diff(tool.agent_id, patch=tool.max_chars > 0)
+    patch = diff.patch or ""
+    return {
+        "files": [f"{file.status} {file.path}" for file in diff.files[:_LISTED_FILES]],
+        "added": diff.added,
+        "removed": diff.removed,
+        **_if_any(conflicts=diff.conflicts, includes_work_of=[part.agent for part in diff.parts[:-1]]),
+        "patch": patch[: tool.max_chars],
+        "truncated": diff.truncated or len(patch) > tool.max_chars or len(diff.files) > _LISTED_FILES,
+    }
+
+
+def _if_any(**fields: object) -> Reply:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")

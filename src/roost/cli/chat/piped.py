@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import cast
 
-from roost.cli.chat.local import attachable, local_command
+from roost.cli.chat.local_commands import attachable, local_command
 from roost.cli.render import output
 from roost.cli.render.receipts import conclude
 from roost.client.blocking import Fleet

@@ -1,6 +1,8 @@
 """The bottom of the screen: the unfinished block, the status line and the input."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 
 from prompt_toolkit.application import Application
 from prompt_toolkit.buffer import Buffer
@@ -8,7 +10,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion, Path
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, has_focus
 from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples
-from prompt_toolkit.history import History
+from prompt_toolkit.history import FileHistory, History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.layout import (
     AnyContainer,
@@ -26,7 +28,7 @@ from prompt_toolkit.widgets import SearchToolbar
 
 from roost.cli.chat.page import Page
 from roost.cli.chat.screen import Screen
-from roost.cli.render.asking import prompt_for
+from roost.cli.render.request_prompt import prompt_for
 from roost.core.text import one_line
 from roost.core.views import Request
 
@@ -166,3 +168,22 @@ class _Commands(Completer):
         for name, meaning in self._commands.items():
             if typed and name.startswith(typed):
                 yield Completion(name, -len(typed), display_meta=meaning)
+
+
+class PrivateHistory(FileHistory):
+    """A chat goes on without it when the file cannot be read or written."""
+
+    def __init__(self, path: str, environ: Mapping[str, str]) -> None:
+        super().__init__(path)
+        secrets = (value.strip() for name, value in environ.items() if name.upper().endswith(("_KEY", "_TOKEN")))
+        self._secrets = [secret for secret in secrets if secret]
+
+    def load_history_strings(self) -> Iterable[str]:
+        with suppress(OSError):
+            yield from super().load_history_strings()
+
+    def store_string(self, string: str) -> None:
+        if not any(secret in string for secret in self._secrets):
+            with suppress(OSError, UnicodeError):
+                os.close(os.open(self.filename, os.O_WRONLY | os.O_CREAT, 0o600))
+                super().store_string(string)

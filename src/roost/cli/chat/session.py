@@ -8,14 +8,13 @@ import shlex
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from roost.cli.chat.history import PrivateHistory
-from roost.cli.chat.local import KEYS, attachable, commands, local_command
+from roost.cli.chat.local_commands import KEYS, attachable, commands, local_command
 from roost.cli.chat.page import Page
-from roost.cli.chat.prompt import Prompt
+from roost.cli.chat.prompt import PrivateHistory, Prompt
 from roost.cli.chat.transcript import Transcript
 from roost.cli.render import output
-from roost.cli.render.asking import TYPED_AHEAD_S, decision
 from roost.cli.render.narration import SETTLED_ELSEWHERE
+from roost.cli.render.request_prompt import TYPED_AHEAD_S, decision
 from roost.client.environment import is_down
 from roost.client.fleet import AsyncFleet
 from roost.core import kinds

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from roost.cli.demo import shop, texts
+from roost.cli.demo import shop
 from roost.testing import HttpError, ModelRequest, Reply, ToolCall, call
 
 Line = Reply | HttpError | Callable[[str], Reply]  # a function is given the last tool's result
@@ -68,15 +68,15 @@ ROLES = (
         _do("I'll see how the cart adds up first.", _read("shop/cart.py"), call("grep", pattern="total")),
         _do(
             "Codes get a module of their own, and the cart applies one.",
-            _write("shop/discounts.py", texts.DISCOUNTS),
+            _write("shop/discounts.py", shop.DISCOUNTS),
             _edit("shop/cart.py", "field\n\n\n", "field\n\nfrom shop.discounts import discount\n\n\n"),
             _edit("shop/cart.py", "list)\n", "list)\n    code: str | None = None\n"),
             _edit("shop/cart.py", "def total(", "def subtotal("),
-            _edit("shop/cart.py", "in self.lines)\n", f"in self.lines)\n{texts.CART_TOTAL}"),
-            _write("tests/test_discounts.py", texts.DISCOUNTS_TEST),
+            _edit("shop/cart.py", "in self.lines)\n", f"in self.lines)\n{shop.CART_TOTAL}"),
+            _write("tests/test_discounts.py", shop.DISCOUNTS_TEST),
         ),
         _do("Now the tests.", _run(shop.CHECK)),
-        _end(texts.DISCOUNTS_REPORT),
+        _end(shop.DISCOUNTS_REPORT),
     ], {**_IN_A_WORKTREE, "budget_usd": 5}),
     Role("fix-pagination", "storefront", "The last few products never show up in the catalogue. Find out why.", [
         _do("That sounds like paging.", call("grep", pattern="per_page"), _read("shop/pages.py")),
@@ -84,7 +84,7 @@ ROLES = (
             "The division rounds down, which drops a partly filled page.",
             _edit("shop/pages.py", "def page_count", "import math\n\n\ndef page_count"),
             _edit("shop/pages.py", "len(items) // per_page", "max(1, math.ceil(len(items) / per_page))"),
-            _write("tests/test_pages.py", texts.PAGES_TEST),
+            _write("tests/test_pages.py", shop.PAGES_TEST),
         ),
         _end("`page_count` rounded down, so 21 products at 10 a page made **2** pages. It makes 3 now, with a test."),
     ], _IN_A_WORKTREE),
@@ -93,7 +93,7 @@ ROLES = (
         _do(
             "It truncates. I'll round instead.",
             _edit("shop/tax.py", "int(", "round("),
-            _write("tests/test_tax.py", texts.TAX_TEST),
+            _write("tests/test_tax.py", shop.TAX_TEST),
         ),
         _end("Tax is now rounded to the nearest cent."),  # its check will say otherwise
     ], _IN_A_WORKTREE),
@@ -162,7 +162,7 @@ QUEUED = ("Then check that no order was missed.", "And say how long the rest wil
 _SCENES: dict[str, Sequence[Line]] = {
     **{role.task: role.lines for role in ROLES},
     BRIEFING: [Reply("Noted: one screen, refunds first.")],
-    DIGEST: [_do("", _read("shop/stock.csv")), _end(texts.DIGEST)],
+    DIGEST: [_do("", _read("shop/stock.csv")), _end(shop.DIGEST)],
     QUEUED[0]: [_slowly("None was missed: every batch reported 500 orders.")],
     QUEUED[1]: [_slowly("Each 4,000 orders take a little over a minute.")],
     _REVIEW_CART: [_do("", _read("shop/cart.py")), _end("`Cart.add` takes a **negative quantity**.")],
@@ -180,7 +180,7 @@ _SCENES: dict[str, Sequence[Line]] = {
 
 def script(request: ModelRequest) -> Reply | HttpError:
     if request.system.startswith("You consolidate"):
-        return Reply(json.dumps(texts.DIGEST_NOTES if BRIEFING in request.prompt else texts.OTHER_NOTES))
+        return Reply(json.dumps(shop.DIGEST_NOTES if BRIEFING in request.prompt else shop.OTHER_NOTES))
     lines = _SCENES.get(request.prompt) or _improvised(request.prompt)
     line = lines[min(request.step, len(lines) - 1)]
     return line(request.results[-1]) if callable(line) else line
@@ -188,6 +188,6 @@ def script(request: ModelRequest) -> Reply | HttpError:
 
 def _improvised(prompt: str) -> Sequence[Line]:
     if prompt.startswith("[Your child"):
-        return [Reply("One review is in.") if "[Still at work" in prompt else _end(texts.SECURITY_REPORT)]
-    answer = Reply(texts.STAND_IN.format(_quoted(prompt)), pace=_QUICK_S)
+        return [Reply("One review is in.") if "[Still at work" in prompt else _end(shop.SECURITY_REPORT)]
+    answer = Reply(shop.STAND_IN.format(_quoted(prompt)), pace=_QUICK_S)
     return [_do("I'll have a look around first.", call("list_dir")), answer]

@@ -6,9 +6,9 @@ import signal
 import sys
 from collections.abc import Iterator
 
-from roost.cli.render.asking import Asking
 from roost.cli.render.narration import SETTLED_ELSEWHERE, WITHDRAWN, Narrator
 from roost.cli.render.output import remark, say
+from roost.cli.render.request_prompt import Asking
 from roost.client import deadline
 from roost.client.blocking import Fleet
 from roost.core.views import Event, Receipt

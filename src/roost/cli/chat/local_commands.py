@@ -4,7 +4,7 @@ import os
 import shlex
 from contextlib import suppress
 
-from roost.client.uploads import read_uploads
+from roost.client.files import read_uploads
 from roost.core.errors import RoostError
 from roost.core.slash_commands import COMMANDS, command_in
 
