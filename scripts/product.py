@@ -9,10 +9,10 @@ import click
 import msgspec
 
 from roost.cli import roost
-from roost.cli.commands.options import spec_flags
+from roost.cli.commands.options import SpecCommand
 from roost.config.config import Config
 
-SPEC_FLAGS = spec_flags(click.Command(None)).params
+SPEC_FLAGS = SpecCommand(None).params
 _NOT_KEYS = ("defaults", "names_runtime")  # they stand for the spec's fields
 
 
@@ -26,7 +26,7 @@ def commands(command: click.Command = roost, parent: click.Context | None = None
 
 
 def takes_spec(command: click.Command) -> bool:
-    return {flag.name for flag in SPEC_FLAGS} <= {parameter.name for parameter in command.params}
+    return isinstance(command, SpecCommand)
 
 
 def own_flags(command: click.Command) -> list[click.Option]:

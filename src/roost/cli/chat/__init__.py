@@ -8,7 +8,7 @@ import click
 
 from roost.cli.commands import completion
 from roost.cli.commands.consent import with_consent
-from roost.cli.commands.options import spec_flags, spec_from
+from roost.cli.commands.options import SpecCommand, spec_from
 from roost.cli.render.output import remark, warn
 from roost.client.blocking import Fleet
 from roost.client.environment import here, is_remote
@@ -18,8 +18,7 @@ from roost.core.names import MAIN_CHAT, check_label, name_after
 from roost.core.views import AgentInfo
 
 
-@spec_flags
-@click.command()
+@click.command(cls=SpecCommand)
 @click.argument("name", required=False, shell_complete=completion.agents)
 @click.option("--chat", "chat_name", default=MAIN_CHAT, show_default=True, help="Which of its conversations.")
 def chat(name: str | None, chat_name: str, **spec: Any) -> int:

@@ -8,7 +8,7 @@ import click
 
 from roost.cli.commands import completion
 from roost.cli.commands.consent import with_consent
-from roost.cli.commands.options import group_flag, members, spec_flags, spec_from
+from roost.cli.commands.options import SpecCommand, group_flag, members, spec_from
 from roost.cli.render.output import age, json_flag, remark, report, say, table, warn
 from roost.client.blocking import Fleet
 from roost.client.environment import here
@@ -20,8 +20,7 @@ from roost.core.views import AgentInfo, Trashed
 names_argument = click.argument("names", metavar="NAME...", nargs=-1, shell_complete=completion.agents)
 
 
-@spec_flags
-@click.command()
+@click.command(cls=SpecCommand)
 @click.argument("name")
 @json_flag
 def create(name: str, as_json: bool, **spec: Any) -> None:
@@ -32,8 +31,7 @@ def create(name: str, as_json: bool, **spec: Any) -> None:
     warn(agent.warnings)
 
 
-@spec_flags
-@click.command("set")
+@click.command("set", cls=SpecCommand)
 @click.argument("name", shell_complete=completion.agents)
 @click.option(
     "--reset",

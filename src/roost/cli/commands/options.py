@@ -1,5 +1,6 @@
 """Arguments that several commands share. The spec's flags are generated from its fields."""
 
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -8,19 +9,24 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 import click
 import msgspec
 
+from roost import home
 from roost.cli.commands import completion
 from roost.client import deadline
 from roost.client.blocking import Fleet
 from roost.core import limits, text
 from roost.core.blueprints import AS_TEXT
 from roost.core.errors import RoostError
+from roost.core.policy import Policy
 from roost.core.quantities import seconds
 from roost.core.spec import CHOICES, POLICIES, Spec
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _METAVARS = {"env": "NAME=VALUE", "params": "KEY=VALUE", "tools": "NAME,...", "secrets": "NAME,..."}
-_PROFILES = ("claude", "codex", "gemini", "opencode", "pi")
+# By file name only: parsing the shipped profiles would slow every command.
+_PROFILES = sorted(
+    name.removesuffix(".toml") for name in os.listdir(f"{home.__path__[0]}/clis") if name.endswith(".toml")
+)
 _A_PROGRAM = f"Run a profile ({', '.join(_PROFILES)}) or any command line"
 _COMPLETERS = {
     **{name: completion.among(CHOICES[name]) for name in ("kind", "runtime")},
@@ -36,10 +42,28 @@ _HOSTED_KINDS = {
 }
 
 
-def spec_flags(command: click.Command) -> click.Command:
-    """Goes above `click.command`, and adds them after its own."""
-    command.params += _spec_options()
-    return command
+class SpecCommand(click.Command):
+    """A command that takes every spec field as a flag, and groups those flags by subject in its help.
+
+    The help begins with the parameters that `most_used` names, and then lists the command's own options.
+    """
+
+    def __init__(self, *args: Any, most_used: Sequence[str] = (), **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params += _spec_options()
+        self._most_used = most_used
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        options = {param.name: param for param in self.get_params(ctx) if isinstance(param, click.Option)}
+        sections = {"Most used": [options.pop(name) for name in self._most_used], "Options": []}
+        sections |= {section.capitalize(): [] for section in get_args(Policy.__annotations__["section"])}
+        for name, option in options.items():
+            policy = POLICIES.get("program" if name in _HOSTED_KINDS else name or "")
+            sections[policy.section.capitalize() if policy else "Options"].append(option)
+        for heading, members in sections.items():
+            if rows := [row for option in members if (row := option.get_help_record(ctx))]:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
 
 
 @cache

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from roost.cli.commands import completion
-from roost.cli.commands.options import spec_flags, spec_from
+from roost.cli.commands.options import SpecCommand, spec_from
 from roost.cli.render.output import json_flag, remark, report, say
 from roost.client.blocking import Fleet
 from roost.core.views import Restored
@@ -26,8 +26,7 @@ def snapshot(name: str, file: str, as_json: bool) -> None:
         remark(f"note: {_flat(note)}")
 
 
-@spec_flags
-@click.command()
+@click.command(cls=SpecCommand)
 @click.argument("file", type=click.Path(readable=False))
 @click.option("--name", help="Default: the one that it had.")
 @json_flag

@@ -12,7 +12,7 @@ import click
 
 from roost.cli.commands import completion
 from roost.cli.commands.consent import with_consent
-from roost.cli.commands.options import group_flag, members, spec_flags, spec_from, text_from, timeout_flag
+from roost.cli.commands.options import SpecCommand, group_flag, members, spec_from, text_from, timeout_flag
 from roost.cli.render import board, output
 from roost.cli.render.output import json_flag, remark, report, say
 from roost.cli.render.receipts import conclude, exit_code, summarise
@@ -22,6 +22,8 @@ from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
 from roost.core.slash_commands import command_in
 from roost.core.views import Receipt
+
+_MOST_USED = ("name", "model", "terminal", "check", "budget_usd", "approval", "runtime", "after")
 
 name_flag = click.option("--name", help="A name for the agent. Default: one made from the task.")
 key_flag = click.option("--key", help="Makes a retry safe: the same key and text give the first receipt again.")
@@ -37,8 +39,7 @@ attach_flag = click.option(
 )
 
 
-@spec_flags
-@click.command()
+@click.command(cls=SpecCommand, most_used=_MOST_USED)
 @click.argument("task")
 @name_flag
 @key_flag
@@ -84,8 +85,7 @@ def run(
         return conclude(fleet, fleet.cancel(receipt.id)[0], as_json)
 
 
-@spec_flags
-@click.command()
+@click.command(cls=SpecCommand, most_used=_MOST_USED)
 @click.argument("task")
 @name_flag
 @key_flag
@@ -114,8 +114,7 @@ def spawn(
     _remark_on(receipt)
 
 
-@spec_flags
-@click.command()
+@click.command(cls=SpecCommand)
 @click.argument("name", shell_complete=completion.agents)
 @click.argument("text")
 @key_flag
