@@ -17,7 +17,7 @@ _NOT_KEYS = ("defaults", "names_runtime")  # they stand for the spec's fields
 
 
 def commands(command: click.Command = roost, parent: click.Context | None = None) -> Iterator[click.Context]:
-    """Each group is followed by its own."""
+    """Yield a context for every command, with each group followed by its subcommands."""
     context = click.Context(command, parent, command.name)
     yield context
     if isinstance(command, click.Group):
@@ -35,6 +35,8 @@ def own_flags(command: click.Command) -> list[click.Option]:
 
 
 class Key(NamedTuple):
+    """One key of config.toml."""
+
     field: msgspec.structs.FieldInfo
     meaning: str  # the comment at the end of its line
 
@@ -45,7 +47,7 @@ class Key(NamedTuple):
 
 
 def config_tables() -> dict[str, list[Key]]:
-    """By their headings in config.toml. The keys at its top have none."""
+    """Return the config's keys by their table's heading. The top-level keys are under the empty heading."""
     tables: dict[str, list[Key]] = {"": []}
     for key in _keys(Config):
         shape, heading = key.field.type, key.field.name

@@ -1,4 +1,4 @@
-"""The `roost` command's process."""
+"""The entry point of the `roost` command. It tunes start-up, and then runs the CLI."""
 
 import gc
 import os

@@ -1,4 +1,4 @@
-"""Looks a home over without starting its supervisor or changing anything."""
+"""The checks of `roost doctor`, which inspect a home without starting its supervisor or changing anything."""
 
 import asyncio
 import os
@@ -34,6 +34,7 @@ _LOW_SPACE = 100 * MIB
 def examine(
     environ: Mapping[str, str], status: Callable[[], Status | None], whoami: Callable[[], Token]
 ) -> list[Finding]:
+    """Run every check. With ROOST_URL, only the connection and the token are checked."""
     if environ.get("ROOST_URL"):
         return _run({"supervisor": lambda: _supervisor(status()), "token": lambda: _token(whoami())})
     home = Home.of(environ)
@@ -138,6 +139,7 @@ def _model(home: Home, environ: Mapping[str, str]) -> Verdict:
 
 
 def _stopping() -> Verdict:
+    """Say how reliably an agent's processes can be stopped on this system."""
     if cgroup.place_for("roost"):
         return "ok", "process trees are tracked by cgroup"
     if sys.platform == "linux":
@@ -195,4 +197,4 @@ def _usable_config(home: Home) -> Config:
     try:
         return load_config(home)
     except RoostError:
-        return Config()  # reported under its own name
+        return Config()  # the config check reports the error

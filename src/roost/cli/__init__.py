@@ -1,4 +1,4 @@
-"""The `roost` command. It parses, calls the client and prints."""
+"""The `roost` command: it parses arguments, calls the client and prints the result."""
 
 import os
 import sys
@@ -44,6 +44,8 @@ _MODULES = {name: module for modules in SECTIONS.values() for module, names in m
 
 
 class _Roost(click.Group):
+    """The root command, which imports a subcommand's module only when it is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -81,6 +83,7 @@ def _as_sentence(text: str) -> str:
 
 
 def main() -> None:
+    """Run the command line, turn any error into a message, and exit with the matching code."""
     try:
         code = roost.main(prog_name="roost", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

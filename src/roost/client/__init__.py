@@ -1,1 +1,1 @@
-"""The Python client, which every other face is built on."""
+"""The Python client, on which the CLI and the MCP server are built."""

@@ -1,4 +1,4 @@
-"""The transport of AsyncFleet. It keeps no connection, so there is nothing to close."""
+"""The transport of AsyncFleet, on aiohttp."""
 
 import asyncio
 import socket
@@ -8,12 +8,14 @@ from typing import TypeVar
 
 import aiohttp
 
-from roost.client.transport import CONNECT_S, Address, Broken, Response, TcpAddress, Unreachable, keep_alive
+from roost.client.transport import CONNECT_S, Address, ConnectionLost, Response, TcpAddress, Unreachable, keep_alive
 
 T = TypeVar("T")
 
 
 class AsyncTransport:
+    """Sends each request on a new connection, so there is nothing to close afterwards."""
+
     async def open(
         self,
         address: Address,
@@ -42,15 +44,15 @@ class AsyncTransport:
 
 
 def open_session(address: Address, timeout: float | None) -> tuple[aiohttp.ClientSession, str]:
-    """Also gives the URL that paths are added to."""
+    """Return a new session for the address, and the base URL that paths are added to."""
     if isinstance(address, str):
-        patience = aiohttp.ClientTimeout(sock_read=timeout)
-        return aiohttp.ClientSession(connector=aiohttp.UnixConnector(address), timeout=patience), "http://roost"
+        timeouts = aiohttp.ClientTimeout(sock_read=timeout)
+        return aiohttp.ClientSession(connector=aiohttp.UnixConnector(address), timeout=timeouts), "http://roost"
     connector = aiohttp.TCPConnector(
         ssl=address.tls or True, socket_factory=lambda found: keep_alive(socket.socket(*found[:3]))
     )
-    patience = aiohttp.ClientTimeout(connect=CONNECT_S, sock_read=timeout)
-    return aiohttp.ClientSession(connector=connector, timeout=patience), address.url
+    timeouts = aiohttp.ClientTimeout(connect=CONNECT_S, sock_read=timeout)
+    return aiohttp.ClientSession(connector=connector, timeout=timeouts), address.url
 
 
 class _Response:
@@ -71,6 +73,7 @@ class _Response:
 
 @contextmanager
 def _connecting(address: Address) -> Iterator[None]:
+    """Translate aiohttp's failures to connect into the transport's own errors."""
     try:
         yield
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
@@ -79,11 +82,12 @@ def _connecting(address: Address) -> Iterator[None]:
 
 @contextmanager
 def _translated() -> Iterator[None]:
+    """Turn network errors into `ConnectionLost`, and let the caller's own timeout through."""
     try:
         yield
     except TimeoutError as error:
         if error.errno:  # not the caller's time limit, but the network's
-            raise Broken from None
+            raise ConnectionLost from None
         raise
     except (aiohttp.ClientError, OSError):
-        raise Broken from None
+        raise ConnectionLost from None

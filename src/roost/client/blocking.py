@@ -1,4 +1,4 @@
-"""Fleet: AsyncFleet's operations, with their signatures and docs, as plain calls."""
+"""Fleet, the blocking client. It has the methods of AsyncFleet, with their signatures and docstrings."""
 
 import functools
 import os
@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 
 def _finish(awaitable: Awaitable[T]) -> T:
+    """Run a coroutine that never suspends, without an event loop."""
     try:
         next(awaitable.__await__())
     except StopIteration as done:
@@ -51,12 +52,14 @@ class _NeverSuspending(AsyncFleet):
 
 
 def peek(listing: str, environ: Mapping[str, str]) -> list[dict[str, Any]]:
-    """For a shell's completion: it starts no supervisor, hands over no key, and soon gives up."""
+    """Fetch a listing for shell completion. This starts no supervisor, hands over no key, and soon gives up."""
     connection = connect(None, environ, None, None, BlockingTransport())
     return _finish(connection.peek(listing, list[dict[str, Any]])) or []
 
 
 class Fleet:
+    """A blocking client for the agents of one home. Its docstring at run time is that of AsyncFleet."""
+
     __doc__ = AsyncFleet.__doc__
 
     def __init__(
@@ -74,7 +77,7 @@ class Fleet:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Agents go on working."""
+        """Do nothing: the supervisor and its agents keep running."""
 
     run = _blocking(AsyncFleet.run)
     spawn = _blocking(AsyncFleet.spawn)

@@ -1,4 +1,4 @@
-"""The client as `roost mcp` uses it. The supervisor holds these operations to the rights of a caller."""
+"""The client that `roost mcp` uses."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -9,10 +9,12 @@ from roost.core.views import Action, Dispatch, Receipt
 
 
 class CallersFleet(AsyncFleet):
+    """An AsyncFleet with the operations that the supervisor limits to the rights of an MCP caller."""
+
     _offered: Sequence[str] = ()
 
     def offering(self, directories: Sequence[str]) -> Self:
-        """Those that the caller may name."""
+        """Set the directories and files that the caller may name."""
         self._offered = [self._api.path(directory) for directory in directories]
         return self
 
@@ -33,7 +35,7 @@ class CallersFleet(AsyncFleet):
 
     async def _dispatch(self, url: str, body: dict[str, Any], key: str | None, fields: Mapping[str, Any]) -> Dispatch:
         body |= {"key": key_or_new(key), "fields": self._located(fields), **self._caller()}
-        return await self._call("POST", url, Dispatch, body, repeatable=True, patient=True)
+        return await self._call("POST", url, Dispatch, body, repeatable=True, long_running=True)
 
     def _caller(self) -> dict[str, Any]:
         return {"environ": self._environ, "offered": self._offered}

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from roost.client.connection import Connection
+from roost.client.connection import ApiConnection
 from roost.client.transport import Transport
 from roost.home.layout import Home
 
@@ -14,8 +14,12 @@ def connect(
     url: str | None,
     token: str | None,
     transport: Transport,
-) -> Connection:
-    """Arguments beat variables, and ROOST_TOKEN goes to no other place than the one that it came with."""
+) -> ApiConnection:
+    """Return the connection to a URL or a home.
+
+    Arguments take precedence over variables, and ROOST_TOKEN is sent only to the URL or home that the same environment
+    names.
+    """
     usual_url, usual_home = environ.get("ROOST_URL") or None, Home.of(environ)
     if url := url or (None if home else usual_url):
         from roost.client.remote import RemoteConnection

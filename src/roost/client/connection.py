@@ -1,4 +1,4 @@
-"""Carries requests to a supervisor, across its restarts."""
+"""Sends requests to a supervisor, and carries on across its restarts."""
 
 import math
 import os
@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from roost.client import deadline
-from roost.client.transport import Address, Broken, Response, Transport, Unreachable
+from roost.client.transport import Address, ConnectionLost, Response, Transport, Unreachable
 from roost.core import limits
 from roost.core.errors import Code, RoostError
 from roost.core.names import new_id
@@ -27,11 +27,13 @@ _FROM_A_PROXY = (502, 503, 504)
 
 
 class NotSent(TimeoutError):
-    """There was no supervisor to take the request in time. Its text, if any, is the cause and the fix."""
+    """No supervisor took the request in time. The exception's text, if any, is the cause and the fix."""
 
 
-class Connection(ABC):
-    environ: dict[str, str] | None = None  # what the supervisor is told of the caller's
+class ApiConnection(ABC):
+    """The retries, deadlines and decoding that local and remote connections share."""
+
+    environ: dict[str, str] | None = None  # the caller's variables, if the supervisor is to get them
     url: str | None = None  # of a supervisor that is reached over TCP
 
     def __init__(self, address: Address, token: str | None, transport: Transport) -> None:
@@ -41,7 +43,7 @@ class Connection(ABC):
 
     @abstractmethod
     def path(self, path: str | os.PathLike[str]) -> str:
-        """What the supervisor should be told for this path."""
+        """Return a path in the form that the supervisor needs."""
 
     def is_down(self) -> bool:
         """Whether `roost down` is known to be why there is no supervisor."""
@@ -54,19 +56,20 @@ class Connection(ABC):
     async def down(self) -> Status | None: ...
 
     @abstractmethod
-    async def outlast(self) -> None:
+    async def wait_to_retry(self) -> None:
         """After a lost connection, wait until it is worth trying again."""
 
     @abstractmethod
     async def _open(self, method: str, path: str, fields: Fields | None, timeout: float | None) -> Response:
-        """Raises Broken or TimeoutError, which is a NotSent if the request is known not to have left."""
+        """Send one request. Raises ConnectionLost or TimeoutError, which is a NotSent if the request never left."""
 
     @abstractmethod
-    def _cut_off(self) -> RoostError: ...
+    def _connection_lost_error(self) -> RoostError:
+        """Return the error for a connection that was lost before the answer came."""
 
     @abstractmethod
-    def _silence(self) -> str:
-        """The cause and the fix, when the supervisor does not answer."""
+    def _no_answer_advice(self) -> str:
+        """Return the cause and the fix for a supervisor that does not answer."""
 
     async def call(
         self,
@@ -76,43 +79,44 @@ class Connection(ABC):
         fields: Fields | None = None,
         *,
         repeatable: bool = False,
-        patient: bool = False,
+        long_running: bool = False,
     ) -> T:
-        """`fields` are the query of a GET and the body of anything else; those of a message have a `key`.
+        """Send a request, and decode its answer as `returns`.
 
-        A `patient` call has no time limit but the caller's deadline.
+        `fields` are the query of a GET and the body of anything else; those of a message have a `key`.
+        A GET or a `repeatable` call is sent again if the connection is lost.
+        A `long_running` call has no time limit but the caller's deadline.
         """
         key = (fields or {}).get("key")
         for attempt in range(_ATTEMPTS if repeatable or method == "GET" else 1):
             try:
-                answer = await self._decoded(
-                    await self._open(method, path, fields, None if patient else ANSWER_S), returns
-                )
-            except Broken:
+                response = await self._open(method, path, fields, None if long_running else ANSWER_S)
+                answer = await self._decoded(response, returns)
+            except ConnectionLost:
                 continue
             except TimeoutError as error:
                 may_have_arrived = attempt > 0 or not isinstance(error, NotSent)
-                raise self._unanswered(error, _fate(key, may_have_arrived) if key else None) from None
+                raise self._no_answer_error(error, _delivery_note(key, may_have_arrived) if key else None) from None
             if key and isinstance(answer, Receipt):
                 deadline.current().note_accepted(answer.id)
             return answer
-        raise self._cut_off()
+        raise self._connection_lost_error()
 
     async def wait(self, fields: Fields, timeout: float | None) -> list[Receipt]:
         with deadline.within(timeout) as limit:
             while True:
                 try:
-                    return await self._decoded(
-                        await self._open("POST", "/api/wait", {**fields, "timeout": limit}, None), list[Receipt]
-                    )
-                except Broken:
+                    response = await self._open("POST", "/api/wait", {**fields, "timeout": limit}, None)
+                    return await self._decoded(response, list[Receipt])
+                except ConnectionLost:
                     if limit.has_passed(deadline.ANSWER_GRACE_S):
-                        raise self._unanswered() from None
-                    await self.outlast()
+                        raise self._no_answer_error() from None
+                    await self.wait_to_retry()
                 except TimeoutError as error:
-                    raise self._unanswered(error) from None
+                    raise self._no_answer_error(error) from None
 
     async def events(self, query: Fields, after: int) -> AsyncGenerator[Event, None]:
+        """Yield events after a sequence number, and resume from the last one if the connection is lost."""
         while True:
             try:
                 async with aclosing(self.stream("/api/events", {**query, "after": after}, Event)) as events:
@@ -120,11 +124,11 @@ class Connection(ABC):
                         after = event.seq or after
                         yield event
                 return
-            except Broken:
-                await self.outlast()
+            except ConnectionLost:
+                await self.wait_to_retry()
 
     async def stream(self, path: str, query: Fields, item: type[T]) -> AsyncGenerator[T, None]:
-        """Over one connection. Raises Broken if that is lost."""
+        """Yield server-sent events from one connection. Raises ConnectionLost if that is lost."""
         try:
             response = await self._open("GET", path, query, None)
             try:
@@ -132,36 +136,39 @@ class Connection(ABC):
                 while chunk := await _read(response):
                     for data in parser.feed(chunk):
                         if data.startswith(b'{"error"'):
-                            raise _error(data) or Broken
+                            raise _error(data) or ConnectionLost
                         yield _decode(data, item)
             finally:
                 await response.close()
         except TimeoutError as error:
-            raise self._unanswered(error) from None
+            raise self._no_answer_error(error) from None
 
     async def peek(self, path: str, returns: type[T]) -> T | None:
-        """None unless a supervisor is running, and answers at once."""
+        """GET a path, or return None unless a supervisor is running and answers at once."""
         try:
             return await self._decoded(await self._send("GET", path, None, _PEEK_S, self.credentials), returns)
-        except (Unreachable, Broken, TimeoutError):
+        except (Unreachable, ConnectionLost, TimeoutError):
             return None
 
     async def _probe(self, method: str, path: str) -> Status | None:
-        """Without starting a supervisor or giving it keys. None if there is none."""
+        """Return the supervisor's status, or None if there is none.
+
+        This starts no supervisor and hands over no keys.
+        """
         try:
             return await self._decoded(await self._send(method, path, None, ANSWER_S, self.credentials), Status)
-        except (Unreachable, Broken):
+        except (Unreachable, ConnectionLost):
             return None
         except TimeoutError as error:
-            raise self._unanswered(error) from None
+            raise self._no_answer_error(error) from None
         except RoostError as error:
             if error.code == "new_supervisor":
                 return None
             raise
 
-    def _unanswered(self, error: TimeoutError | None = None, fate: str | None = None) -> RoostError:
-        cause = str(error) if isinstance(error, NotSent) and error.args else self._silence()
-        return deadline.current().failure(cause, fate)
+    def _no_answer_error(self, error: TimeoutError | None = None, delivery: str | None = None) -> RoostError:
+        cause = str(error) if isinstance(error, NotSent) and error.args else self._no_answer_advice()
+        return deadline.current().failure(cause, delivery)
 
     async def _send(
         self,
@@ -182,7 +189,7 @@ class Connection(ABC):
         if error := _error(body):
             raise error
         if response.status in _FROM_A_PROXY:
-            raise Broken
+            raise ConnectionLost
         # Refused by the HTTP server itself, as a URL that is too long is, or by another server altogether.
         words = body[:100].decode(errors="replace")
         raise RoostError("invalid_input", f"the request was refused with status {response.status}: {words}")
@@ -198,11 +205,12 @@ def url_of(collection: str, name: str, action: str = "") -> str:
 
 
 def key_or_new(key: str | None) -> str:
-    """With a key of some kind, a request can be sent again when the supervisor dies before it answers."""
+    """Return `key`, or a new one. A key makes it safe to send again if the supervisor dies before it answers."""
     return new_id("auto") if key is None else key
 
 
-def _fate(key: str, may_have_arrived: bool) -> str:
+def _delivery_note(key: str, may_have_arrived: bool) -> str:
+    """Tell the person what may have become of a message that got no answer."""
     if not may_have_arrived:
         return "The message was not sent; send it again"
     import shlex

@@ -1,4 +1,4 @@
-"""The time limit that every request obeys, on any connection, while it is in force for the caller's task or thread."""
+"""The time limit on every request that the current task or thread makes, on any connection."""
 
 import math
 import time
@@ -16,6 +16,8 @@ START_GRACE_S = 10.0
 
 
 class Deadline:
+    """A time limit in seconds, or none."""
+
     def __init__(self, seconds: float | None) -> None:
         self._seconds = seconds
         self._accepted: str | None = None
@@ -23,7 +25,7 @@ class Deadline:
 
     @cached_property
     def _at(self) -> float:
-        """Counted from its first use, so that reading a task from a slow pipe takes none of the time."""
+        """When time is up. It is counted from first use, so that reading a task from a slow pipe takes none of it."""
         return math.inf if self._seconds is None else time.monotonic() + max(0.0, self._seconds)
 
     def left(self) -> float | None:
@@ -33,7 +35,7 @@ class Deadline:
         return self._at + grace <= time.monotonic()
 
     def end(self, grace: float = ANSWER_GRACE_S) -> float:
-        """When something that begins now is given up, by the monotonic clock."""
+        """Return the monotonic time at which to give up on something that begins now."""
         return max(self._at, time.monotonic()) + grace
 
     def shorten(self, timeout: float | None, grace: float = ANSWER_GRACE_S) -> float | None:
@@ -43,14 +45,14 @@ class Deadline:
         return left + grace if timeout is None else min(timeout, left + grace)
 
     def note_accepted(self, message_id: str) -> None:
-        if self._seconds is not None:  # the lack of a limit is shared by all callers
+        if self._seconds is not None:  # all callers share the one unlimited deadline
             self._accepted = message_id
 
-    def failure(self, cause: str, fate: str | None = None) -> RoostError:
-        """The error for a supervisor that gave no answer. `fate` is what became of the request's own message."""
-        if not fate and self._accepted:
-            fate = f"The message was accepted and is kept; `roost wait {self._accepted}`"
-        words = f"{cause}. {fate}" if fate else cause
+    def failure(self, cause: str, delivery: str | None = None) -> RoostError:
+        """Return the error for a supervisor that gave no answer. `delivery` says what became of the message sent."""
+        if not delivery and self._accepted:
+            delivery = f"The message was accepted and is kept; `roost wait {self._accepted}`"
+        words = f"{cause}. {delivery}" if delivery else cause
         if not self.has_passed():
             return RoostError("unavailable", words)
         self.missed = True

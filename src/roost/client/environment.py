@@ -16,13 +16,13 @@ def is_down() -> bool:
     return not is_remote() and Home.of(os.environ).is_down()
 
 
-def here(**more: Any) -> dict[str, Any]:
-    """The spec fields that a new agent takes from this shell. On another machine it gets a directory of its own."""
+def shell_defaults(**more: Any) -> dict[str, Any]:
+    """Return the spec fields that a new agent takes from this shell. On another machine it gets its own directory."""
     if not is_remote():
         return {"dir": ".", **more}
     return {"group": group} if (group := os.environ.get("ROOST_GROUP")) else {}
 
 
 def may_read(fleet: Fleet) -> bool:
-    """Whether it can see more than receipts."""
+    """Whether the token in use can read more than receipts."""
     return not os.environ.get("ROOST_TOKEN") or fleet.whoami().scope != "send"

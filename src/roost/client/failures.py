@@ -1,4 +1,4 @@
-"""Follows a fleet's log on a thread of its own, and tells callbacks of its agents' failures as exceptions."""
+"""Reports agents' failures to the manager's error callbacks, as exceptions."""
 
 import asyncio
 import builtins
@@ -26,27 +26,30 @@ class RemoteTraceback(Exception):
     """As the cause of an exception, this has Python print where it was raised in the worker."""
 
 
-class Failures:
-    """Callbacks have a thread to themselves, with no loop, and Python waits for it before it exits."""
+class FailureWatcher:
+    """Follows a fleet's log on one thread, and calls the callbacks on another.
+
+    That thread has no event loop, and Python waits for it before it exits.
+    """
 
     def __init__(self, fleet: AsyncFleet, callbacks: Sequence[Callback], after: int) -> None:
         self._fleet = fleet
         self._callbacks = callbacks
         self._after = after
         self._held: dict[str, list[Exception]] = {}
-        self._teller = ThreadPoolExecutor(1, "roost callbacks")
+        self._callback_thread = ThreadPoolExecutor(1, "roost callbacks")
         self._loop = asyncio.new_event_loop()
         self._following = self._loop.create_task(self._follow())
         self._thread = threading.Thread(target=self._work, name="roost failures", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
-        """Returns once all that is in the log has been told, unless it is a callback that calls this."""
+        """Stop following, and wait until every logged failure has been reported, unless a callback is the caller."""
         self._loop.call_soon_threadsafe(self._following.cancel)
         self._thread.join()
         for name in list(self._held):
             self._release(name)
-        self._teller.shutdown(wait=not IN_A_CALLBACK.get())
+        self._callback_thread.shutdown(wait=not IN_A_CALLBACK.get())
 
     def _work(self) -> None:
         with contextlib.closing(self._loop), contextlib.suppress(RoostError):
@@ -63,7 +66,10 @@ class Failures:
             await asyncio.sleep(_RETRY_S)
 
     async def _read(self, *, follow: bool) -> None:
-        """A crash is told once the agent has exited, so that a callback can start or remove it."""
+        """Read the log and report failures.
+
+        A crash is held until the agent has exited, so that a callback can start or remove it.
+        """
         async with contextlib.aclosing(self._fleet.events(after=self._after, follow=follow)) as events:
             async for event in events:
                 is_dying = event.agent in self._held and event.type not in ("program.exited", "worker.stopped")
@@ -76,9 +82,9 @@ class Failures:
     def _release(self, name: str) -> None:
         for failure in self._held.pop(name, ()):
             with contextlib.suppress(RuntimeError):  # Python is exiting
-                self._teller.submit(self._tell, name, failure)
+                self._callback_thread.submit(self._call_callbacks, name, failure)
 
-    def _tell(self, name: str, failure: Exception) -> None:
+    def _call_callbacks(self, name: str, failure: Exception) -> None:
         IN_A_CALLBACK.set(True)
         for callback in list(self._callbacks):
             try:
@@ -101,7 +107,10 @@ class Failures:
 
 
 def _rebuilt(name: str, text: str, traceback: str) -> Exception:
-    """Of the same class if that is built in, else of one with its name. Nothing of the agent's is run or imported."""
+    """Rebuild an agent's exception, without running or importing any of its code.
+
+    A built-in exception keeps its class, and any other gets a new class of the same name.
+    """
     module, _, name = name.rpartition(".")
     base = None if module else getattr(builtins, name, None)
     if not (isinstance(base, type) and issubclass(base, Exception)):

@@ -1,4 +1,4 @@
-"""Reads the files that are to go with a message."""
+"""Prepares local files for a request: attachments, and the source of a blueprint. These functions block."""
 
 import os
 import stat
@@ -34,13 +34,15 @@ def _read(path: str) -> Upload:
         raise RoostError("invalid_input", f"cannot attach {printable(path)}: {cause}") from None
 
 
-Place = str | os.PathLike[str]
-Source = Place | PublicId
-Registries = Place | Sequence[Place]
+Location = str | os.PathLike[str]
+Source = Location | PublicId
+Registries = Location | Sequence[Location]
 
 
-def locate(source: Source, registries: Registries, absolute: Callable[[Place], str]) -> dict[str, object]:
-    def place(given: Place) -> str:
+def locate(source: Source, registries: Registries, absolute: Callable[[Location], str]) -> dict[str, object]:
+    """Return the request fields for a blueprint's source and registries, with folders as absolute paths."""
+
+    def place(given: Location) -> str:
         return given if isinstance(given, str) and is_git_url(given) else absolute(given)
 
     places = [registries] if isinstance(registries, str | os.PathLike) else registries
@@ -53,7 +55,7 @@ def locate(source: Source, registries: Registries, absolute: Callable[[Place], s
 
 
 def _is_meant_as_an_id(source: str) -> bool:
-    """In a registry, author/name is also a folder, but not that of a blueprint."""
+    """Whether a source is an id and not a path. In a registry, author/name is also a folder, but has no manifest."""
     if is_id(source):
         return not manifest_in(source)
     return not (source.startswith((".", "/", "~")) or is_git_url(source) or os.path.exists(source))

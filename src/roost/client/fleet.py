@@ -1,4 +1,4 @@
-"""Every operation, written once. `Fleet` runs these same coroutines over a blocking transport."""
+"""AsyncFleet, where every operation is written once. `Fleet` runs the same coroutines over a blocking transport."""
 
 import os
 from collections.abc import AsyncGenerator, Mapping, Sequence
@@ -45,7 +45,7 @@ Targets = str | Sequence[str]
 
 
 class AsyncFleet:
-    """The agents of one home. Calls start the supervisor when need be, and raise RoostError.
+    """A client for the agents of one home. Calls start the supervisor if need be, and raise RoostError on failure.
 
     `environ`, by default the process's own, supplies ROOST_HOME, provider keys, base URLs and the PATH of new agents.
     With `url` and `token`, or ROOST_URL and ROOST_TOKEN, the agents are another machine's, and `environ` stays here.
@@ -74,7 +74,7 @@ class AsyncFleet:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """Agents go on working."""
+        """Do nothing: the supervisor and its agents keep running."""
 
     async def run(
         self,
@@ -88,9 +88,8 @@ class AsyncFleet:
         **spec: Any,
     ) -> Receipt:
         """Spawn an agent, and wait until its task has ended or needs a person."""
-        (receipt,) = await self.wait(
-            (await self.spawn(task, name=name, key=key, attach=attach, after=after, **spec)).id
-        )
+        queued = await self.spawn(task, name=name, key=key, attach=attach, after=after, **spec)
+        (receipt,) = await self.wait(queued.id)
         return receipt
 
     async def spawn(
@@ -104,22 +103,23 @@ class AsyncFleet:
         after: Targets = (),
         **spec: Any,
     ) -> Receipt:
-        """Create an agent and queue `task`. With no `dir`, the agent gets a directory of its own.
+        """Create an agent, queue `task` and return its receipt. With no `dir`, the agent gets a directory of its own.
 
-        `after` names agents or messages that have to end ok first.
+        `after` names agents or messages that have to end ok first. `attach` names files to send with the task.
+        `key` makes a retry safe: the same key and text return the first receipt again.
         """
         body = {**self._with_caller(spec), **await self._message(task, key, attach, after), "name": name}
-        return await self._call("POST", "/api/tasks", Receipt, body, repeatable=True, patient=True)
+        return await self._call("POST", "/api/tasks", Receipt, body, repeatable=True, long_running=True)
 
     async def create(self, /, name: str, *, stopped: bool = False, **spec: Any) -> AgentInfo:
         """Create an agent with nothing to do yet. If it is `stopped`, its program waits for `start` or `send`."""
         body = {**self._with_caller(spec), "name": name, "stopped": stopped}
-        return await self._call("POST", "/api/agents", AgentInfo, body, patient=True)
+        return await self._call("POST", "/api/agents", AgentInfo, body, long_running=True)
 
     async def update(self, /, name: str, **spec: Any) -> AgentInfo:
-        """Change spec fields, from the next turn on. None resets one."""
+        """Change an agent's spec fields, from its next turn on. None resets a field to its default."""
         return await self._call(
-            "PATCH", url_of("agents", name), AgentInfo, self._with_caller(spec), repeatable=True, patient=True
+            "PATCH", url_of("agents", name), AgentInfo, self._with_caller(spec), repeatable=True, long_running=True
         )
 
     async def send(
@@ -134,15 +134,16 @@ class AsyncFleet:
         steer: bool = False,
         after: Targets = (),
     ) -> Receipt:
-        """Queue a message. With `create`, an agent that does not exist is made from those spec fields.
+        """Queue a message and return its receipt. With `create`, a missing agent is made from those spec fields.
 
         With `steer`, it reaches the chat's running turn at its next step, and ends when that turn's message does.
+        `key`, `attach` and `after` are as for `spawn`.
         """
         body = {**await self._message(text, key, attach, after), "chat": chat, "steer": steer}
         if create is not None:
             body |= {"create": self._located(create), "environ": self._environ}
         return await self._call(
-            "POST", url_of("agents", name, "messages"), Receipt, body, repeatable=True, patient=bool(create)
+            "POST", url_of("agents", name, "messages"), Receipt, body, repeatable=True, long_running=bool(create)
         )
 
     async def wait(
@@ -155,13 +156,13 @@ class AsyncFleet:
     ) -> list[Receipt]:
         """Wait until all of these messages and agents, or `any`, have ended or (unless `finished`) need a person.
 
-        Gives a receipt for each, as it stands then or after `timeout` seconds. An agent with no messages has none.
+        Returns a receipt for each, as it is then or after `timeout` seconds. An agent with no messages has none.
         With `outages`, it also returns as soon as one waits for a model's service; its receipt then has a `cause`.
         """
         return await self._api.wait({"targets": targets, "any": any, "finished": finished, "outages": outages}, timeout)
 
     async def result(self, message_id: str) -> Receipt:
-        """A message's receipt as it stands."""
+        """Return a message's current receipt, without waiting."""
         return await self._call("GET", url_of("messages", message_id), Receipt)
 
     async def cancel(self, target: str, *, queued: bool = False) -> list[Receipt]:
@@ -177,29 +178,32 @@ class AsyncFleet:
     async def retry(self, *targets: str, group: str | None = None) -> list[Receipt]:
         """Run again what has failed, with the dependants that it cancelled, and try at once what waits for a service.
 
-        Gives the messages that go on. One that had ended keeps its status, and a new one takes its place.
+        Returns the receipts of the messages that will run. An ended message keeps its status; a new one replaces it.
         """
         return await self._call(
             "POST", "/api/retry", list[Receipt], {"targets": targets, "group": group}, repeatable=True
         )
 
     async def agents(self, *, group: str | None = None, limit: int | None = None, offset: int = 0) -> list[AgentInfo]:
-        """All agents, or those of one group, oldest first. `limit` and `offset` pick a page."""
+        """List all agents, or those of one group, oldest first. `limit` and `offset` pick a page."""
         query = {"group": group, "limit": limit, "offset": offset or None}
         return await self._call("GET", "/api/agents", list[AgentInfo], query)
 
     async def agent(self, name: str, *, prefix: bool = False) -> AgentInfo:
-        """One agent. With `prefix`, the unique beginning of its name will do."""
+        """Return one agent. With `prefix`, a unique beginning of its name is enough."""
         return await self._call("GET", url_of("agents", name), AgentInfo, {"prefix": prefix})
 
     async def why(self, name: str) -> Why:
-        """The reports behind an agent's state."""
+        """Return the reports that an agent's state was decided from."""
         return await self._call("GET", url_of("agents", name, "why"), Why)
 
     async def messages(
         self, name: str, *, last: int | None = None, chat: str | None = None, tools: bool = False, peek: bool = False
     ) -> list[Entry]:
-        """An agent's conversation, or its `last` entries. Unless you `peek`, this marks it read."""
+        """Return an agent's conversation, or its `last` entries, and mark it read unless you `peek`.
+
+        `chat` picks one chat, and `tools` includes tool calls and their results.
+        """
         query = {"last": last, "chat": chat, "tools": tools, "peek": peek}
         return await self._call("GET", url_of("agents", name, "messages"), list[Entry], query)
 
@@ -212,19 +216,22 @@ class AsyncFleet:
         follow: bool = False,
         deltas: bool = False,
     ) -> AsyncGenerator[Event, None]:
-        """The log of the fleet, an agent or a message. `follow` goes on live; `deltas` adds text as it is written."""
+        """Iterate over the event log of the fleet, an agent or a message, from the sequence number `after`.
+
+        `follow` keeps waiting for new events, and `deltas` adds the model's text as it is written.
+        """
         return self._api.events({"agent": agent, "message": message, "follow": follow, "deltas": deltas}, after)
 
     async def requests(self) -> list[Request]:
-        """What waits for a person, oldest first: approvals, questions, and actions such as a login."""
+        """List what waits for a person, oldest first: approvals, questions, and actions such as a login."""
         return await self._call("GET", "/api/requests", list[Request])
 
     async def approve(self, request_id: str, *, always: bool = False) -> Request:
-        """Let a call run; with `always`, the same call in future too."""
+        """Let a tool call run. With `always`, the agent may make the same call in future too."""
         return await self._decide(request_id, "approve", {"always": always})
 
     async def deny(self, request_id: str, reason: str | None = None) -> Request:
-        """Refuse a call, or decline a question."""
+        """Refuse a tool call, or decline a question. The agent is given the `reason`, and goes on."""
         return await self._decide(request_id, "deny", {"reason": reason})
 
     async def answer(self, request_id: str, text: str) -> Request:
@@ -232,7 +239,11 @@ class AsyncFleet:
         return await self._decide(request_id, "answer", {"text": text})
 
     async def diff(self, name: str, *, patch: bool = True, into: str | None = None) -> Diff:
-        """An agent's committed, uncommitted and untracked work. Without `patch`, only the counts."""
+        """Return an agent's committed, uncommitted and untracked work.
+
+        Without `patch`, only the files and counts. `into` is the branch to compare with, by default the one that the
+        agent was spawned from.
+        """
         return await self._call("GET", url_of("agents", name, "diff"), Diff, {"patch": patch, "into": into})
 
     async def merge(
@@ -252,10 +263,12 @@ class AsyncFleet:
         """
         body: dict[str, Any] = {"into": into, "squash": squash, "message": message, "fix": fix, "anyway": anyway}
         body |= {"environ": self._environ}
-        return await self._call("POST", url_of("agents", name, "merge"), Merge, body, repeatable=True, patient=True)
+        return await self._call(
+            "POST", url_of("agents", name, "merge"), Merge, body, repeatable=True, long_running=True
+        )
 
     async def costs(self, by: str = "agent", *, group: str | None = None, agent: str | None = None) -> list[Cost]:
-        """Tokens and cost, `by` agent, group, day or message."""
+        """Return tokens and cost, totalled `by` agent, group, day or message."""
         return await self._call("GET", "/api/costs", list[Cost], {"by": by, "group": group, "agent": agent})
 
     async def schedule(
@@ -274,7 +287,7 @@ class AsyncFleet:
         return await self._call("POST", url_of("agents", name, "schedules"), Schedule, body)
 
     async def schedules(self, name: str | None = None) -> list[Schedule]:
-        """Those of an agent, or all."""
+        """List the schedules of one agent, or of all."""
         return await self._call("GET", "/api/schedules", list[Schedule], {"agent": name})
 
     async def unschedule(self, schedule_id: str) -> Schedule:
@@ -294,19 +307,19 @@ class AsyncFleet:
         return await self._call("POST", url_of("schedules", schedule_id, "run"), Receipt)
 
     async def outlets(self) -> list[Outlet]:
-        """The notification targets and chat channels of the config, and how each is doing."""
+        """List the config's notification targets and chat channels, with the state of each."""
         return await self._call("GET", "/api/outlets", list[Outlet])
 
     async def test_outlets(self, name: str | None = None) -> list[Outlet]:
         """Send a test to one target or to all, and check the tokens of channels."""
-        return await self._call("POST", "/api/outlets/test", list[Outlet], {"name": name}, patient=True)
+        return await self._call("POST", "/api/outlets/test", list[Outlet], {"name": name}, long_running=True)
 
     async def outbox(self, *, last: int = 20) -> list[Outgoing]:
-        """The newest posts to targets and chats, and what became of them."""
+        """List the newest posts to targets and chats, with what became of each."""
         return await self._call("GET", "/api/outbox", list[Outgoing], {"last": last})
 
     async def screen(self, name: str, *, scrollback: bool = False, styled: bool = False) -> Screen:
-        """A terminal agent's screen, as text. `styled` adds `lines`, which have its colours."""
+        """Return a terminal agent's screen as text. `styled` adds `lines`, which have its colours."""
         query = {"scrollback": scrollback, "styled": styled or None}
         return await self._call("GET", url_of("agents", name, "screen"), Screen, query)
 
@@ -315,7 +328,7 @@ class AsyncFleet:
         return await self._call("POST", url_of("agents", name, "keys"), Screen, {"keys": keys, "literal": literal})
 
     async def report(self, report: Mapping[str, Any]) -> Why:
-        """Report the state of the program in the terminal of the agent `target`."""
+        """Report the state of a program in an agent's terminal. The report's `target` field names the agent."""
         return await self._call("POST", "/api/agent-reports", Why, report)
 
     async def stop(self, name: str) -> AgentInfo:
@@ -331,10 +344,10 @@ class AsyncFleet:
         return await self._call("DELETE", url_of("agents", name), AgentInfo)
 
     async def batch(self, action: Literal["start", "stop", "remove"], names: Sequence[str]) -> list[AgentInfo]:
-        """Do one thing to many agents, in one commit."""
+        """Start, stop or remove many agents, in one commit."""
         body = {"action": action, "names": names}
         return await self._call(
-            "POST", "/api/batch", list[AgentInfo], body, repeatable=action != "remove", patient=True
+            "POST", "/api/batch", list[AgentInfo], body, repeatable=action != "remove", long_running=True
         )
 
     async def stop_group(self, group: str) -> list[AgentInfo]:
@@ -346,7 +359,7 @@ class AsyncFleet:
         return await self._call("DELETE", url_of("groups", group), list[AgentInfo])
 
     async def trash(self) -> list[Trashed]:
-        """Removed agents."""
+        """List the removed agents."""
         return await self._call("GET", "/api/trash", list[Trashed])
 
     async def untrash(self, which: str, *, name: str | None = None) -> AgentInfo:
@@ -358,18 +371,18 @@ class AsyncFleet:
         return await self._call("DELETE", url_of("trash", which), Trashed)
 
     async def empty_trash(self) -> Emptied:
-        """Erase the removed agents for good, but for those that hold the only copy of something."""
-        return await self._call("DELETE", "/api/trash", Emptied, patient=True)
+        """Erase the removed agents for good, except those that hold the only copy of something."""
+        return await self._call("DELETE", "/api/trash", Emptied, long_running=True)
 
     async def prune(
         self, *, agents: Age = None, trash: Age = None, outputs: Age = None, dry_run: bool = False
     ) -> Pruned:
         """Clear away finished agents and old outputs. The ages, such as "30d", default to those of [retention]."""
         body = {"agents": agents, "trash": trash, "outputs": outputs, "dry_run": dry_run}
-        return await self._call("POST", "/api/prune", Pruned, body, repeatable=dry_run, patient=True)
+        return await self._call("POST", "/api/prune", Pruned, body, repeatable=dry_run, long_running=True)
 
     async def secrets(self) -> list[Secret]:
-        """The stored secrets, by name only."""
+        """List the stored secrets, without their values."""
         return await self._call("GET", "/api/secrets", list[Secret])
 
     async def set_secret(self, name: str, value: str, *, password: str | None = None) -> Secret:
@@ -388,13 +401,13 @@ class AsyncFleet:
     async def snapshot(self, name: str, file: str | os.PathLike[str]) -> Snapshot:
         """Write an agent, with its history, memory and workspace but no secrets, to one archive."""
         return await self._call(
-            "POST", url_of("agents", name, "snapshot"), Snapshot, {"file": self._api.path(file)}, patient=True
+            "POST", url_of("agents", name, "snapshot"), Snapshot, {"file": self._api.path(file)}, long_running=True
         )
 
     async def restore(self, /, file: str | os.PathLike[str], *, name: str | None = None, **spec: Any) -> Restored:
         """Make a stopped agent from an archive. `**spec` replaces fields of the archived spec."""
         body = {**self._with_caller(spec), "file": self._api.path(file), "name": name}
-        return await self._call("POST", "/api/restore", Restored, body, patient=True)
+        return await self._call("POST", "/api/restore", Restored, body, long_running=True)
 
     async def add_blueprint(
         self,
@@ -410,37 +423,45 @@ class AsyncFleet:
         `local` and `remote` search only folders or only git. `restore` prefers the files that a removal kept.
         """
         body = {**await self._source(source, registries), "local": local, "remote": remote, "restore": restore}
-        return await self._call("POST", "/api/blueprints", BlueprintInfo, body, repeatable=True, patient=True)
+        return await self._call("POST", "/api/blueprints", BlueprintInfo, body, repeatable=True, long_running=True)
 
     async def check_blueprint(
         self, source: Source, *, local: bool = False, remote: bool = False, registries: Registries = ()
     ) -> BlueprintInfo:
         """Fetch and check a blueprint as `add_blueprint` does, and store nothing."""
         body = {**await self._source(source, registries), "local": local, "remote": remote}
-        return await self._call("POST", "/api/blueprint-checks", BlueprintInfo, body, repeatable=True, patient=True)
+        return await self._call(
+            "POST", "/api/blueprint-checks", BlueprintInfo, body, repeatable=True, long_running=True
+        )
 
     async def blueprints(self) -> list[BlueprintInfo]:
-        """Those that were added, their components, and those that ship with Roost."""
+        """List the blueprints that were added, their components, and those that ship with Roost."""
         return await self._call("GET", "/api/blueprints", list[BlueprintInfo])
 
     async def blueprint(self, id: str | PublicId) -> BlueprintInfo:
-        """One blueprint. With no version, or `latest`, the highest in this home."""
+        """Return one blueprint. With no version, or `latest`, it is the highest version in this home."""
         return await self._call("GET", _blueprint_url(id), BlueprintInfo)
 
     async def trust_blueprint(self, id: str | PublicId) -> BlueprintInfo:
-        """Consent to what it `asks` for. Until then, one that came from git or a snapshot gets no `auto` or secret."""
+        """Consent to what a blueprint `asks` for.
+
+        Until then, one that came from git or a snapshot gets no automatic approval and no secret.
+        """
         return await self._call("POST", f"{_blueprint_url(id)}/trust", BlueprintInfo, {}, repeatable=True)
 
     async def remove_blueprint(self, id: str | PublicId, *, keep_files: bool = False) -> BlueprintInfo:
-        """Remove one that has no agents, and the components that only it needed."""
+        """Remove a blueprint that has no agents, and the components that only it needed.
+
+        With `keep_files`, `add_blueprint(restore=True)` can bring it back.
+        """
         return await self._call("DELETE", _blueprint_url(id), BlueprintInfo, {"keep_files": keep_files})
 
     async def overridables(self, agent_name: str) -> list[Param]:
-        """The params of an agent and of its components, with their types, defaults and values."""
+        """List the params of an agent and of its components, with their types, defaults and values."""
         return await self._call("GET", url_of("agents", agent_name, "params"), list[Param])
 
     async def tokens(self) -> list[Token]:
-        """The tokens that open the API, without their secrets."""
+        """List the API's tokens, without their secrets."""
         return await self._call("GET", "/api/tokens", list[Token])
 
     async def add_token(self, name: str, scope: str) -> NewToken:
@@ -452,25 +473,25 @@ class AsyncFleet:
         return await self._call("DELETE", url_of("tokens", name), Token)
 
     async def whoami(self) -> Token:
-        """The name and scope of the token in use. With none, the name is None and the scope is full."""
+        """Return the name and scope of the token in use. With no token, the name is None and the scope is full."""
         return await self._call("GET", "/api/token", Token)
 
     async def web(self, *, port: int | None = None, url: str | None = None) -> str:
-        """Turn the dashboard on, and give a link that signs one browser in.
+        """Turn the dashboard on, and return a link that signs one browser in.
 
         With `url`, or from another machine, no port is opened: the link leads to the listener that is there.
         """
         if not (base := url or self._api.url):
-            opening = {"port": port, "environ": self._environ}
-            base = (await self._call("POST", "/api/web", Status, opening, repeatable=True)).web_url
+            settings = {"port": port, "environ": self._environ}
+            base = (await self._call("POST", "/api/web", Status, settings, repeatable=True)).web_url
         elif port is not None:
             raise RoostError("invalid_input", f"a port is for this machine's loopback, not for {base}; leave it out")
         elif not base.startswith(("http://", "https://")):
             raise RoostError("invalid_input", f"{base[:80]!r} is not an address; write https://HOST:PORT")
         elif not (await self.up()).url:
             raise RoostError("conflict", "nothing listens there; set `listen` under [api] in config.toml, and restart")
-        invitation = await self._call("POST", "/api/sign-in-codes", SignInCode, repeatable=True)
-        return f"{str(base).rstrip('/')}/#/sign-in/{invitation.code}"
+        sign_in = await self._call("POST", "/api/sign-in-codes", SignInCode, repeatable=True)
+        return f"{str(base).rstrip('/')}/#/sign-in/{sign_in.code}"
 
     async def close_web(self) -> Status:
         """Close the dashboard's port, and sign every browser out."""
@@ -481,13 +502,13 @@ class AsyncFleet:
         return await self._call("GET", "/api/status", Status)
 
     async def status(self) -> Status | None:
-        """None if the supervisor is not running. This does not start it."""
+        """Return the supervisor's status, or None if it is not running. This does not start it."""
         return await self._api.status()
 
     async def check_model(self, model: str | None = None) -> list[Finding]:
         """Make one small real call with a tool, and report on the key, TLS, model, price and context size."""
         body = {"model": model, "environ": self._environ}
-        return await self._call("POST", "/api/model-check", list[Finding], body, patient=True)
+        return await self._call("POST", "/api/model-check", list[Finding], body, long_running=True)
 
     async def restart(self) -> Status:
         """Replace the supervisor. It keeps its keys, and workers go on."""
@@ -496,7 +517,10 @@ class AsyncFleet:
         return await self.up()
 
     async def down(self) -> Status | None:
-        """Stop the supervisor and all workers; open messages go on at the next start. None if nothing was running."""
+        """Stop the supervisor and all workers.
+
+        Open messages go on at the next start. Returns the supervisor's last status, or None if it was not running.
+        """
         return await self._api.down()
 
     async def _decide(self, request_id: str, action: str, body: Mapping[str, Any]) -> Request:
@@ -513,6 +537,7 @@ class AsyncFleet:
         return {**located, "environ": self._environ}
 
     def _located(self, spec: Mapping[str, Any]) -> dict[str, Any]:
+        """Return spec fields with their paths and blueprint id in the form that the supervisor needs."""
         fields = with_paths(spec, self._api.path)
         if isinstance(spec.get("blueprint"), PublicId):
             fields["blueprint"] = str(spec["blueprint"])

@@ -1,12 +1,12 @@
-"""Finds or starts the supervisor of a home, and gives it the caller's keys."""
+"""The connection to a supervisor on this machine."""
 
 import os
 import time
 from collections.abc import Mapping
 
 from roost.client import deadline
-from roost.client.connection import ANSWER_S, Connection, Fields, NotSent, T
-from roost.client.transport import Broken, Response, Transport, Unreachable
+from roost.client.connection import ANSWER_S, ApiConnection, Fields, NotSent, T
+from roost.client.transport import ConnectionLost, Response, Transport, Unreachable
 from roost.core.errors import RoostError
 from roost.core.text import encodable
 from roost.core.views import INSTANCE_HEADER, Status
@@ -18,7 +18,9 @@ _POLL_S = 0.01  # only while another process starts or stops the supervisor
 _POLL_WHILE_DOWN_S = 0.25
 
 
-class LocalConnection(Connection):
+class LocalConnection(ApiConnection):
+    """Reaches a home's supervisor over its Unix socket, starts it if need be, and gives it the caller's keys."""
+
     environ: dict[str, str]
 
     def __init__(self, home: Home, environ: Mapping[str, str], token: str | None, transport: Transport) -> None:
@@ -53,11 +55,11 @@ class LocalConnection(Connection):
         give_up_at = time.monotonic() + ANSWER_S
         while os.path.exists(self.home.lock) and not self._lock_is_free():
             if time.monotonic() > give_up_at:
-                raise self._unanswered()
+                raise self._no_answer_error()
             if not stopped:
                 stopped = await self._probe("POST", "/api/down")
             elif await self._probe("GET", "/api/status"):
-                break  # ours is gone, and someone has already started another
+                break  # that supervisor is gone, and someone has already started another
             await self.transport.sleep(_POLL_S)
         await self.transport.blocking(lambda: end_orphans(self.home, self.environ))
         return stopped
@@ -82,11 +84,14 @@ class LocalConnection(Connection):
             await self.transport.sleep(_POLL_S)
 
     async def _offer_keys(self, timeout: float | None) -> str:
-        """They are this process's own to give, whatever the scope of its token."""
+        """Give the supervisor this process's keys, and return its instance id.
+
+        No token is sent: the keys are the process's own to give, whatever the token's scope.
+        """
         try:
             offer = await self._send("POST", "/api/keys", {"environ": self.environ}, timeout, {})
             status = await self._decoded(offer, Status)
-        except Broken:
+        except ConnectionLost:
             raise Unreachable from None  # the caller's own request has not been sent
         except TimeoutError:
             raise NotSent from None
@@ -110,8 +115,8 @@ class LocalConnection(Connection):
             os.close(lock)
         return lock is not None
 
-    async def outlast(self) -> None:
-        """A client that was merely waiting replaces a supervisor that died, but does not undo `roost down`."""
+    async def wait_to_retry(self) -> None:
+        """Wait out a `roost down`. A waiting client replaces a supervisor that died, but not one that was stopped."""
         await self.transport.sleep(_POLL_S)
         if self.home.is_down():
             import logging
@@ -122,12 +127,12 @@ class LocalConnection(Connection):
                 raise deadline.current().failure("the supervisor is down; `roost up` lets the work go on")
             await self.transport.sleep(_POLL_WHILE_DOWN_S)
 
-    def _cut_off(self) -> RoostError:
+    def _connection_lost_error(self) -> RoostError:
         return RoostError(
             "unavailable", f"the supervisor died before it answered; check with `roost ls`, and see {self.home.log}"
         )
 
-    def _silence(self) -> str:
+    def _no_answer_advice(self) -> str:
         return f"the supervisor is not answering; see {self.home.log}, which has its pid. Killing it loses no work"
 
     def _not_serving(self) -> NotSent:

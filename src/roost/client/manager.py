@@ -1,4 +1,4 @@
-"""MultiAgentManager: a chainable face over one fleet. It holds no state of its own that the fleet could contradict."""
+"""MultiAgentManager, a chainable interface to one fleet. It keeps no state that the fleet could contradict."""
 
 import contextlib
 import os
@@ -31,7 +31,7 @@ from roost.core.views import AgentInfo
 from roost.home.layout import Home
 
 if TYPE_CHECKING:
-    from roost.client.failures import Callback, Failures
+    from roost.client.failures import Callback, FailureWatcher
 
 Path = str | os.PathLike[str]
 AgentState = dict[str, Any]
@@ -40,6 +40,8 @@ _RUNTIMES = {"async": "task", "threaded": "thread", "multiprocess": "process"}
 
 
 class StartStatus(NamedTuple):
+    """What `start_manager` loaded: each project with its agents, and the exception for each that failed."""
+
     all_loaded: bool
     loaded: dict[PublicId, list[AgentState]]
     failed: list[tuple[PublicId, list[AgentState], Exception]]
@@ -71,22 +73,25 @@ class MultiAgentManager:
         self._password = password
         self._environ = {**(os.environ if environ is None else environ), **({PASSWORD: password} if password else {})}
         self._callbacks: list[Callback] = []
-        self._failures: Failures | None = None
+        self._failures: FailureWatcher | None = None
         self._status: StartStatus | None = None
         self._is_running = False
         self._stopping = threading.Lock()
         self.fleet = Fleet(self.working_dir, environ=self._environ)
-        """For messages, requests, secrets and all else."""
+        """The underlying client, for messages, requests, secrets and everything else."""
 
     def __enter__(self) -> Self:
         return self.start_manager()
 
     def __exit__(self, *_: object) -> None:
-        """Stops the agents, and keeps them."""
+        """Stop the agents and the supervisor, and keep the agents for the next start."""
         self.stop_manager(save=True)
 
     def start_manager(self, local: bool = False, remote: bool = False) -> Self:
-        """Load what `working_dir` holds. `local` and `remote` say where a damaged project is fetched again from."""
+        """Start the supervisor, and load the projects and agents in `working_dir`.
+
+        `local` and `remote` say where a damaged project is fetched again from, as for `add_project`.
+        """
         if self._is_running:
             return self
         was_up = self.fleet.status()
@@ -106,7 +111,7 @@ class MultiAgentManager:
 
     def stop_manager(self, cleanup: bool = True, save: bool = False) -> Self:
         """Stop every agent and the supervisor. With `cleanup` and no `save`, agents and projects go to the trash."""
-        # Whoever is stopping it already waits for the callbacks, so they must not wait in turn.
+        # A thread that is already stopping the manager waits for the callbacks, so a callback must not wait for it.
         if self._stopping.acquire(blocking=not IN_A_CALLBACK.get()):
             try:
                 if self._is_running:
@@ -117,27 +122,30 @@ class MultiAgentManager:
 
     @property
     def is_running(self) -> bool:
+        """Whether the manager has been started and not yet stopped."""
         return self._is_running
 
     @property
     def last_start_status(self) -> StartStatus:
-        """Whether all loaded, the agents of each project that did, and the others with their exceptions."""
+        """What the last `start_manager` loaded, and what it could not."""
         if not self._status:
             raise Refused("conflict", "the manager has not been started; call start_manager()")
         return self._status
 
     @property
     def dict_state(self) -> dict[str, list[Any]]:
+        """The loaded projects' ids and their agents' configs, as plain data."""
         projects = self._projects()
         agents = [_state_of(agent, projects[agent.spec["blueprint"]]) for agent in self._agents(projects)]
         return {"projects": list(projects), "agents": agents}
 
     @property
     def data_dir(self) -> str:
-        """Where the agents' own directories are."""
+        """The directory that holds the agents' own directories."""
         return self._home.agent_dir("").rstrip("/")
 
     def get_data_dir_of_agent(self, agent_name: str) -> str:
+        """Return the directory with an agent's memory, skills and tools."""
         return self._agent(agent_name).data_dir or ""
 
     def add_error_callback(self, error_callback: "Callback") -> Self:
@@ -151,15 +159,21 @@ class MultiAgentManager:
 
     @property
     def projects(self) -> dict[PublicId, Project]:
+        """The loaded projects, by id."""
         return {project.public_id: project for project in map(Project.of, self._projects().values())}
 
     def list_projects(self) -> list[PublicId]:
+        """List the ids of the loaded projects."""
         return list(self.projects)
 
     def add_project(
         self, public_id: PublicId | str, local: bool = False, remote: bool = False, restore: bool = False
     ) -> Self:
-        """Fetch it from only folders, only git, or folders first. `restore` prefers files that were kept."""
+        """Fetch a project from the registries, and add it.
+
+        Folders are searched before git; `local` searches only folders, and `remote` only git. `restore` prefers the
+        files that `remove_project` kept.
+        """
         wanted = _id(public_id)
         with self._calling(of_a_project=True):
             if (known := self._added(wanted)) and not (known.problem or restore):
@@ -168,6 +182,7 @@ class MultiAgentManager:
         return self
 
     def remove_project(self, public_id: PublicId | str, keep_files: bool = False) -> Self:
+        """Remove a project that has no agents. With `keep_files`, `add_project(restore=True)` can bring it back."""
         with self._calling(of_a_project=True):
             self.fleet.remove_blueprint(self._project(public_id).id, keep_files=keep_files)
         return self
@@ -185,8 +200,8 @@ class MultiAgentManager:
         """Add a stopped agent, by default under its project's name. `agent_overrides` are params and spec fields."""
         wanted = _id(public_id)
         with self._calling(of_a_project=True):
-            brought = self._auto and not self._added(wanted)
-            project = self._fetch(wanted, local, remote, restore) if brought else self._project(wanted)
+            auto_added = self._auto and not self._added(wanted)
+            project = self._fetch(wanted, local, remote, restore) if auto_added else self._project(wanted)
             try:
                 isolates = runtimes.traits_of(project.spec.get("runtime")).isolated
                 fields = {} if isolates else {"runtime": self._runtime}
@@ -194,7 +209,7 @@ class MultiAgentManager:
                 name = wanted.name if agent_name is None else agent_name
                 self.fleet.create(name, stopped=True, blueprint=project.id, **fields)
             except RoostError:
-                if brought:
+                if auto_added:
                     self.fleet.remove_blueprint(project.id, keep_files=restore)
                 raise
         return self
@@ -202,12 +217,12 @@ class MultiAgentManager:
     def add_agent_with_config(
         self, public_id: PublicId | str, config: Sequence[Overrides] | Overrides, agent_name: str | None = None
     ) -> Self:
-        """`config` is the agent's overrides followed by those of its components, as `dict_state` has them."""
-        own, *theirs = [config] if isinstance(config, Mapping) else config or [{}]
+        """Add a stopped agent from a `config`: its own overrides, then its components', as in `dict_state`."""
+        own, *theirs = [config] if isinstance(config, Mapping) else (config or [{}])
         return self.add_agent(public_id, agent_name, own, theirs)
 
     def get_agent_overridables(self, agent_name: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        """Its params and those of each component, at their defaults unless they are overridden."""
+        """Return an agent's params and those of each component, at their defaults unless they are overridden."""
         project = self._project_of(self._agent(agent_name))
         with refusals():
             return split({param.key: param.value for param in self.fleet.overridables(agent_name)}, project.components)
@@ -218,21 +233,24 @@ class MultiAgentManager:
         agent_overrides: Overrides | None = None,
         component_overrides: ComponentOverrides | None = None,
     ) -> Self:
-        """They apply from its next start or message. None puts one back to its default."""
+        """Change an agent's overrides, from its next start or message on. None resets one to its default."""
         project = self._project_of(self._agent(agent_name))
         with refusals():
             self.fleet.update(agent_name, **spec_fields(project, agent_overrides, component_overrides))
         return self
 
     def get_agent_alias(self, agent_name: str) -> AgentAlias:
+        """Return an agent's name, project, data directory and config."""
         agent = self._agent(agent_name)
         project = self._project_of(agent)
         return AgentAlias(agent.name, Project.of(project), agent.data_dir or "", config_of(agent, project.components))
 
     def list_agents(self, running_only: bool = False) -> list[str]:
+        """List the names of the loaded projects' agents, without their children."""
         return [agent.name for agent in self._agents(self._projects()) if _runs(agent) or not running_only]
 
     def list_agents_info(self) -> list[dict[str, Any]]:
+        """List each agent as a dict of `public_id`, `agent_name` and `is_running`."""
         return [
             {"public_id": agent.spec["blueprint"], "agent_name": agent.name, "is_running": _runs(agent)}
             for agent in self._agents(self._projects())
@@ -245,7 +263,8 @@ class MultiAgentManager:
         with refusals():
             family = [agent.name]
             for other in self.fleet.agents():  # oldest first, so parents ahead of their children
-                family += [other.name] * (other.parent in family)
+                if other.parent in family:
+                    family.append(other.name)
             self.fleet.batch("remove", family)
             if self._auto and not skip_project_auto_remove:
                 project = self._added(_id(agent.spec["blueprint"]))
@@ -254,29 +273,33 @@ class MultiAgentManager:
         return self
 
     def start_agent(self, agent_name: str) -> Self:
+        """Start one stopped agent, as `start_agents` does."""
         return self.start_agents([agent_name])
 
     def start_agents(self, agent_names: Iterable[str]) -> Self:
-        """Returns once their `setup` is over. A failure in it goes to the error callbacks."""
+        """Start stopped agents, and return once their `setup` is over. A failure in it goes to the error callbacks."""
         for agent in (agents := self._named(agent_names)):
             if _runs(agent):
                 raise Refused("conflict", f"{agent.name} is already started")
         return self._batch("start", [agent.name for agent in agents])
 
     def start_all_agents(self) -> Self:
+        """Start every agent that is not running."""
         return self._batch("start", [agent.name for agent in self._agents(self._projects()) if not _runs(agent)])
 
     def stop_agent(self, agent_name: str) -> Self:
+        """Stop one running agent, as `stop_agents` does."""
         return self.stop_agents([agent_name])
 
     def stop_agents(self, agent_names: Iterable[str]) -> Self:
-        """Returns once their `teardown` is over. Raises RoostError for one that will not stop."""
+        """Stop agents, and return once their `teardown` is over. Raises RoostError for one that will not stop."""
         for agent in (agents := self._named(agent_names)):
             if agent.stopped and not _runs(agent):
                 raise Refused("conflict", f"{agent.name} is not running")
         return self._batch("stop", [agent.name for agent in agents])
 
     def stop_all_agents(self) -> Self:
+        """Stop every agent in the fleet, children included."""
         with self._calling():
             return self._batch("stop", [agent.name for agent in self.fleet.agents() if not agent.stopped])
 
@@ -301,17 +324,19 @@ class MultiAgentManager:
     def _load(self, local: bool, remote: bool) -> StartStatus:
         status, agents = StartStatus(True, {}, []), self.fleet.agents()
         for project in self.fleet.blueprints():
-            its = [agent for agent in agents if agent.spec["blueprint"] == project.id and not agent.parent]
-            if not (project.added or its):
+            own_agents = [agent for agent in agents if agent.spec["blueprint"] == project.id and not agent.parent]
+            if not (project.added or own_agents):
                 continue
+            states = [_state_of(agent, project) for agent in own_agents]
             try:
-                self._make_ready(project, its, local, remote)
-                status.loaded[_id(project.id)] = [_state_of(agent, project) for agent in its]
+                self._make_ready(project, own_agents, local, remote)
+                status.loaded[_id(project.id)] = states
             except RoostError as error:
-                status.failed.append((_id(project.id), [_state_of(agent, project) for agent in its], refusal(error)))
+                status.failed.append((_id(project.id), states, refusal(error)))
         return status._replace(all_loaded=not status.failed)
 
     def _make_ready(self, project: BlueprintInfo, agents: list[AgentInfo], local: bool, remote: bool) -> None:
+        """Fetch a damaged project again, and move its stopped, unisolated agents to the mode's runtime."""
         if project.problem:
             try:
                 self._fetch(_id(project.id), local, remote, False)
@@ -330,16 +355,17 @@ class MultiAgentManager:
 
     def _follow_failures(self, after: int) -> None:
         if self._callbacks:
-            from roost.client.failures import Failures
+            from roost.client.failures import FailureWatcher
 
-            self._failures = Failures(AsyncFleet(self.working_dir, environ=self._environ), self._callbacks, after)
+            self._failures = FailureWatcher(AsyncFleet(self.working_dir, environ=self._environ), self._callbacks, after)
 
     def _home_has_workers(self) -> bool:
-        """Agents that outlived their supervisor must not be ended by a start that failed."""
+        """Whether any worker is up. A failed start must not end agents that outlived their supervisor."""
         return bool((status := self.fleet.status()) and status.workers)
 
     @contextlib.contextmanager
     def _calling(self, *, of_a_project: bool = False) -> Iterator[None]:
+        """Require a running manager, and turn errors about bad input into `Refused`."""
         if not self._is_running:  # the fleet would start a supervisor by itself
             raise Refused("conflict", "the manager is not running; call start_manager()")
         with refusals(of_a_project=of_a_project):
@@ -353,17 +379,18 @@ class MultiAgentManager:
         return self
 
     def _projects(self) -> dict[str, BlueprintInfo]:
-        """Those that are loaded. A broken one counts only while it has an agent running."""
-        every = self.fleet.blueprints() if self._is_running else []
-        broken = {agent for project in every if project.problem for agent in project.agents}
+        """Return the loaded projects by id. A broken one counts only while it has an agent running."""
+        listed = self.fleet.blueprints() if self._is_running else []
+        broken = {agent for project in listed if project.problem for agent in project.agents}
         running = {agent.name for agent in self.fleet.agents() if _runs(agent)} if broken else set()
-        return {p.id: p for p in every if p.added and (not p.problem or running.intersection(p.agents))}
+        return {p.id: p for p in listed if p.added and (not p.problem or running.intersection(p.agents))}
 
     def _agents(self, projects: Mapping[str, BlueprintInfo]) -> list[AgentInfo]:
-        every = self.fleet.agents() if projects else []
-        return [agent for agent in every if agent.spec["blueprint"] in projects and not agent.parent]
+        listed = self.fleet.agents() if projects else []
+        return [agent for agent in listed if agent.spec["blueprint"] in projects and not agent.parent]
 
     def _added(self, wanted: PublicId) -> BlueprintInfo | None:
+        """Return the highest version among the added projects that `wanted` covers."""
         added = {_id(project.id): project for project in self.fleet.blueprints() if project.added}
         return added[max(fitting)] if (fitting := list(filter(wanted.covers, added))) else None
 
@@ -398,7 +425,7 @@ def _id(public_id: PublicId | str) -> PublicId:
 
 
 def _runs(agent: AgentInfo) -> bool:
-    """One that is asleep does, since a message would wake it."""
+    """Whether an agent counts as running. One that is asleep does, since a message would wake it."""
     return agent.state != "exited"
 
 

@@ -1,28 +1,28 @@
-"""The client's end of what a dashboard reads."""
+"""Client calls that only dashboards need: live updates, history and read marks."""
 
 import contextlib
 from collections.abc import AsyncGenerator
 
 from roost.client.connection import url_of
 from roost.client.fleet import AsyncFleet
-from roost.client.transport import Broken
+from roost.client.transport import ConnectionLost
 from roost.core.views import AgentInfo, Event, FleetUpdate
 
 
 async def follow_agents(fleet: AsyncFleet) -> AsyncGenerator[FleetUpdate | None, None]:
-    """All agents, and then those that change. None means that the supervisor is lost; all of them come again."""
+    """Yield all agents, and then those that change. None means a lost connection; then all come again."""
     api = fleet._api
     while True:
-        with contextlib.suppress(Broken):
+        with contextlib.suppress(ConnectionLost):
             async with contextlib.aclosing(api.stream("/api/agent-updates", {}, FleetUpdate)) as updates:
                 async for update in updates:
                     yield update
         yield None
-        await api.outlast()
+        await api.wait_to_retry()
 
 
 async def history(fleet: AsyncFleet, name: str, last: int) -> list[Event]:
-    """An agent's last events, oldest first. It marks nothing read."""
+    """Return an agent's last events, oldest first, without marking anything read."""
     events: list[Event] = []
     while len(events) < last:  # a page of large events is a short one
         query = {"last": last - len(events), "before": events[0].seq if events else None}

@@ -1,4 +1,4 @@
-"""The manager's words for a fleet: projects, aliases, overrides and errors."""
+"""The types and errors of MultiAgentManager, and the conversion between its overrides and spec fields."""
 
 import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -25,21 +25,23 @@ class Refused(RoostError, ValueError):
 
 
 class ProjectNotFoundError(Refused):
-    """It has not been added, or no registry has it."""
+    """The project has not been added, or no registry has it."""
 
 
 class ProjectCheckError(Refused):
-    """Its files are not a sound blueprint."""
+    """The project's files are not a valid blueprint. `source_exception` is the underlying error."""
 
     source_exception: Exception
 
 
 class ProjectPackageConsistencyCheckError(Refused):
-    """It needs another version of a component than the one in use."""
+    """The project needs another version of a component than the one in use."""
 
 
 @dataclass(frozen=True)
 class Project:
+    """A blueprint that has been added: its id, where its files are, and the names of its agents."""
+
     public_id: PublicId
     path: str
     agents: frozenset[str]
@@ -51,6 +53,8 @@ class Project:
 
 @dataclass(frozen=True)
 class AgentAlias:
+    """A description of one agent of a project."""
+
     agent_name: str
     project: Project
     data_dir: str
@@ -59,6 +63,7 @@ class AgentAlias:
 
 @contextlib.contextmanager
 def refusals(*, of_a_project: bool = False) -> Iterator[None]:
+    """Turn a RoostError about bad input into the matching `Refused`."""
     try:
         yield
     except RoostError as error:
@@ -81,7 +86,10 @@ def refusal(error: RoostError, *, of_a_project: bool = False) -> Refused:
 
 
 def spec_fields(project: BlueprintInfo, own: Overrides | None, theirs: ComponentOverrides | None) -> dict[str, Any]:
-    """An override is a param, unless only the spec has that name."""
+    """Turn the overrides of an agent and its components into spec fields.
+
+    An override is a param, unless only the spec has a field of that name.
+    """
     fields, declared = _table(own or {}, "agent_overrides"), {param.key for param in project.params}
     params = _table(fields.pop("params", {}), "params")
     params |= {key: fields.pop(key) for key in list(fields) if key in declared or key not in Spec.__struct_fields__}
@@ -93,7 +101,7 @@ def spec_fields(project: BlueprintInfo, own: Overrides | None, theirs: Component
 
 
 def config_of(agent: AgentInfo, components: Collection[str]) -> list[dict[str, Any]]:
-    """All that it overrides, but for the runtime that the manager's mode gives it."""
+    """Return all that an agent overrides, except the runtime that the manager's mode gives it."""
     own, theirs = split(agent.spec["params"], components)
     kept = (name for name in agent.overridden if name != "runtime" or runtimes.traits_of(agent.runtime).isolated)
     fields = {name: agent.spec[name] for name in kept}
@@ -101,6 +109,7 @@ def config_of(agent: AgentInfo, components: Collection[str]) -> list[dict[str, A
 
 
 def split(params: Overrides, components: Collection[str]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Split params into the agent's own and those of each component."""
     theirs = []
     for component in components:
         prefix = PublicId.from_str(component).package + "."

@@ -1,4 +1,4 @@
-"""A supervisor at a URL. It is never started from here, and gets none of this machine's variables or paths."""
+"""The connection to a supervisor at a URL."""
 
 import logging
 import os
@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote, urlsplit
 
 from roost.client import deadline
-from roost.client.connection import ANSWER_S, Connection, Fields, NotSent
-from roost.client.transport import Broken, Response, TcpAddress, Transport, Unreachable
+from roost.client.connection import ANSWER_S, ApiConnection, Fields, NotSent
+from roost.client.transport import ConnectionLost, Response, TcpAddress, Transport, Unreachable
 from roost.config.api import is_loopback
 from roost.core.errors import RoostError
 from roost.core.views import Receipt, Status
@@ -24,23 +24,25 @@ _POLL_WHILE_AWAY_S = 1.0
 _UNREACHED_FIX = "check ROOST_URL, and that `roost status` there shows it"
 
 
-class RemoteConnection(Connection):
+class RemoteConnection(ApiConnection):
+    """Reaches a supervisor over TCP. It never starts one, and sends none of this machine's variables or paths."""
+
     def __init__(self, url: str, token: str | None, ca_file: str | None, transport: Transport) -> None:
-        self._site = _site_at(url, ca_file)
-        super().__init__(self._site, token, transport)
-        self.url = self._site.url
+        self._server = _parse_url(url, ca_file)
+        super().__init__(self._server, token, transport)
+        self.url = self._server.url
         self._has_answered = False
-        if not (self._site.tls or is_loopback(self._site.host)):
-            log.warning("warning: %s is plain HTTP, so the token can be read on the way; use https", self._site.url)
+        if not (self._server.tls or is_loopback(self._server.host)):
+            log.warning("warning: %s is plain HTTP, so the token can be read on the way; use https", self._server.url)
 
     def path(self, path: str | os.PathLike[str]) -> str:
         if not os.path.isabs(path := os.fspath(path)):
             fix = "give an absolute path on that machine"
-            raise RoostError("invalid_input", f"{path[:200]!r} means nothing to {self._site.url}; {fix}")
+            raise RoostError("invalid_input", f"{path[:200]!r} means nothing to {self._server.url}; {fix}")
         return path
 
     async def status(self) -> Status:
-        """From here, a supervisor that is not running cannot be told from one that cannot be reached."""
+        """Return the status, or raise: from here, a stopped supervisor cannot be told from an unreachable one."""
         return await self.call("GET", "/api/status", Status)
 
     async def wait(self, fields: Fields, timeout: float | None) -> list[Receipt]:
@@ -54,13 +56,13 @@ class RemoteConnection(Connection):
         give_up_at = time.monotonic() + ANSWER_S
         while (found := await self._probe("GET", "/api/status")) and found.instance == stopped.instance:
             if time.monotonic() > give_up_at:
-                raise self._unanswered()
+                raise self._no_answer_error()
             await self.transport.sleep(_POLL_S)
         return stopped
 
-    async def outlast(self) -> None:
+    async def wait_to_retry(self) -> None:
         if not self._has_answered:
-            raise self._cut_off()
+            raise self._connection_lost_error()
         warn_at: float | None = time.monotonic() + _RESTART_S
         while True:
             await self.transport.sleep(_POLL_S if warn_at else _POLL_WHILE_AWAY_S)
@@ -69,13 +71,13 @@ class RemoteConnection(Connection):
                 return
             except RoostError:
                 return  # the caller's own request will meet the same refusal
-            except (TimeoutError, Unreachable, Broken):
+            except (TimeoutError, Unreachable, ConnectionLost):
                 pass
             if deadline.current().has_passed():
-                raise deadline.current().failure(f"{self._site.url} could not be reached; {_UNREACHED_FIX}")
+                raise deadline.current().failure(f"{self._server.url} could not be reached; {_UNREACHED_FIX}")
             if warn_at and time.monotonic() > warn_at:
                 warn_at = None
-                log.warning("%s cannot be reached. Waiting for it.", self._site.url)
+                log.warning("%s cannot be reached. Waiting for it.", self._server.url)
 
     async def _open(self, method: str, path: str, fields: Fields | None, timeout: float | None) -> Response:
         give_up_at, late_at = time.monotonic() + _RESTART_S, deadline.current().end()
@@ -84,9 +86,9 @@ class RemoteConnection(Connection):
                 response = await self._send(method, path, fields, timeout, self.credentials)
             except Unreachable as error:
                 if time.monotonic() >= late_at:
-                    raise NotSent(f"{self._site.url} could not be reached: {error}; {_UNREACHED_FIX}") from None
+                    raise NotSent(f"{self._server.url} could not be reached: {error}; {_UNREACHED_FIX}") from None
                 if not self._has_answered or time.monotonic() > give_up_at:
-                    problem = f"cannot reach {self._site.url}: {error}"
+                    problem = f"cannot reach {self._server.url}: {error}"
                     raise RoostError("unavailable", f"{problem}; {_UNREACHED_FIX}") from None
             except RoostError as error:
                 if error.code == "new_supervisor" and time.monotonic() >= late_at:
@@ -99,18 +101,18 @@ class RemoteConnection(Connection):
                 return response
             await self.transport.sleep(_POLL_S)
 
-    def _cut_off(self) -> RoostError:
-        if not (self._has_answered or self._site.tls):
+    def _connection_lost_error(self) -> RoostError:
+        if not (self._has_answered or self._server.tls):
             fix = "if it uses TLS, write https://; else check with `roost ls` what was done"
         else:
             fix = "check with `roost ls` what was done"
-        return RoostError("unavailable", f"{self._site.url} hung up before it answered; {fix}")
+        return RoostError("unavailable", f"{self._server.url} hung up before it answered; {fix}")
 
-    def _silence(self) -> str:
-        return f"{self._site.url} is not answering; see roost.log on that machine"
+    def _no_answer_advice(self) -> str:
+        return f"{self._server.url} is not answering; see roost.log on that machine"
 
 
-def _site_at(url: str, ca_file: str | None) -> TcpAddress:
+def _parse_url(url: str, ca_file: str | None) -> TcpAddress:
     try:
         parts = urlsplit(url.strip())
         host, port = (parts.hostname or "").encode("idna").decode(), parts.port

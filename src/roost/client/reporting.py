@@ -1,4 +1,4 @@
-"""Reports from inside an agent's terminal go straight to its worker, so they need no supervisor."""
+"""Sends a state report from inside an agent's terminal straight to its worker, so that it needs no supervisor."""
 
 import socket
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The client's end of an attached terminal."""
+"""The client's end of a terminal agent's WebSocket: following its screen, and attaching to it."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from roost.core.views import Screen
 
 
 async def follow_screens(fleet: AsyncFleet, name: str) -> AsyncGenerator[Screen, None]:
-    """A terminal's screen in colour, at once and whenever it changes, through restarts of the supervisor.
+    """Yield a terminal's screen in colour, at once and whenever it changes, through restarts of the supervisor.
 
     It starts and resizes nothing. When there are no more, it raises a RoostError that says why.
     """
@@ -46,11 +46,14 @@ async def follow_screens(fleet: AsyncFleet, name: str) -> AsyncGenerator[Screen,
         await asyncio.sleep(0.1)
         if api.is_down():
             raise RoostError("unavailable", "the supervisor was stopped")
-        await api.outlast()
+        await api.wait_to_retry()
 
 
 class AttachedTerminal:
-    """Lasts through restarts of the supervisor. What is typed while there is none is dropped, not saved up."""
+    """A two-way link to an agent's terminal that lasts through restarts of the supervisor.
+
+    What is typed while there is no supervisor is dropped, not buffered.
+    """
 
     def __init__(self, fleet: AsyncFleet, name: str, size: Callable[[], tuple[int, int]]) -> None:
         self._fleet = fleet
@@ -66,7 +69,7 @@ class AttachedTerminal:
         self._outgoing.put_nowait(None)
 
     async def run(self, show: Callable[[bytes], None]) -> str:
-        """Until the program ends. Gives the reason."""
+        """Relay input and output until the program ends, and return the reason."""
         while True:
             await self._fleet.up()
             with contextlib.suppress(aiohttp.ClientConnectionError, ConnectionError):
@@ -75,7 +78,7 @@ class AttachedTerminal:
             await asyncio.sleep(0.1)
             if self._api.is_down():
                 return "the supervisor was stopped"
-            await self._api.outlast()
+            await self._api.wait_to_retry()
             self._outgoing = asyncio.Queue()
 
     async def _relay(self, show: Callable[[bytes], None]) -> str | None:

@@ -1,4 +1,4 @@
-"""The little that differs between the blocking client and the asynchronous one."""
+"""The transport protocol, which is all that differs between the two clients, and its blocking implementation."""
 
 import socket
 import time
@@ -31,7 +31,7 @@ class TcpAddress:
         self.url = f"{'https' if tls else 'http'}://{self.authority}{prefix}"
 
     def failure(self, error: BaseException) -> Exception:
-        """What it means that connecting failed in this way."""
+        """Return the exception to raise for this failure to connect."""
         if problem := getattr(error, "verify_message", None):
             fix = "if it is your own, name its file in ROOST_CA_FILE, and use a host name that it lists"
             return RoostError("unavailable", f"the certificate of {self.url} is not trusted ({problem}); {fix}")
@@ -42,7 +42,7 @@ class TcpAddress:
         return Unreachable(getattr(error, "strerror", None) or "it does not answer")
 
 
-Address = str | TcpAddress  # the path of a Unix socket, or a site
+Address = str | TcpAddress  # the path of a Unix socket, or a server on TCP
 
 
 def shortest(*timeouts: float | None) -> float | None:
@@ -61,21 +61,26 @@ class Unreachable(Exception):
     """Nothing is listening, so the request was not sent."""
 
 
-class Broken(Exception):
+class ConnectionLost(Exception):
     """The connection was lost, and the request may have been carried out."""
 
 
 class Response(Protocol):
+    """An HTTP response whose body is read in pieces."""
+
     status: int
 
     async def read(self, timeout: float | None) -> bytes:
-        """The next piece of the body, or nothing at its proper end. `timeout` may shorten the request's own."""
+        """Return the next piece of the body, or nothing at its proper end. `timeout` may shorten the request's own."""
 
     async def close(self) -> None: ...
 
 
 class Transport(Protocol):
-    """`open` and `read` raise Unreachable, Broken, or TimeoutError after `timeout` seconds of silence."""
+    """Sends HTTP requests.
+
+    `open` and `read` raise Unreachable, ConnectionLost, or TimeoutError after `timeout` seconds of silence.
+    """
 
     async def open(
         self,
@@ -93,7 +98,7 @@ class Transport(Protocol):
 
 
 class BlockingTransport:
-    """Its coroutines never suspend, so they run without an event loop, and without the cost of importing one."""
+    """A transport whose coroutines never suspend, so they need no event loop, nor the time to import one."""
 
     async def open(
         self,
@@ -146,7 +151,7 @@ def _connected(address: Address, timeout: float | None) -> socket.socket:
 
 
 class _BlockingResponse:
-    """As much of HTTP/1.1 as our own server speaks. Importing http.client would be a fifth of a command's time."""
+    """Parses as much HTTP/1.1 as Roost's server speaks. Importing http.client would add a fifth to a command's time."""
 
     def __init__(self, connection: socket.socket, file: BinaryIO) -> None:
         self._connection = connection
@@ -160,9 +165,10 @@ class _BlockingResponse:
         with _translated():
             if timeout is not None:
                 self._connection.settimeout(shortest(timeout, self._connection.gettimeout()))
-            length, self._length = int(self._line(), 16) if self._chunked else self._length, 0
+            length = int(self._line(), 16) if self._chunked else self._length
+            self._length = 0
             if len(data := self._file.read(length)) < length:
-                raise Broken
+                raise ConnectionLost
             if self._chunked:
                 self._chunked = length > 0
                 self._line()
@@ -173,17 +179,18 @@ class _BlockingResponse:
 
     def _line(self) -> bytes:
         if not (line := self._file.readline(_LINE_BYTES)).endswith(b"\n"):
-            raise Broken
+            raise ConnectionLost
         return line.strip()
 
 
 @contextmanager
 def _translated() -> Iterator[None]:
+    """Turn network and parsing errors into `ConnectionLost`, and let the caller's own timeout through."""
     try:
         yield
     except TimeoutError as error:
         if error.errno:  # not the caller's time limit, but the network's
-            raise Broken from None
+            raise ConnectionLost from None
         raise
     except (OSError, ValueError, IndexError):
-        raise Broken from None
+        raise ConnectionLost from None

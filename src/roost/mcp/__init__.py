@@ -1,1 +1,1 @@
-"""`roost mcp`: the fleet as MCP tools. It translates; what a caller may do is the supervisor's to say."""
+"""The fleet as MCP tools, for `roost mcp`. This only translates; the supervisor decides what a caller may do."""

@@ -1,4 +1,4 @@
-"""The tools over streamable HTTP. Each request's token goes on to the API, which knows what it may do."""
+"""Serves the MCP tools over streamable HTTP. Each request's token is passed on to the API, which checks its rights."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ _TOKENS_HELD = 64
 async def serve_http(
     listen: str, hosts: Sequence[str], offered: Sequence[str], announce: Callable[[str, bool], None]
 ) -> None:
-    """`announce` gets the URL, and whether other machines can reach it."""
+    """Serve until interrupted. `announce` gets the URL, and whether other machines can reach it."""
     host, number = split_address(listen)
 
     @lru_cache(_TOKENS_HELD)
@@ -33,7 +33,7 @@ async def serve_http(
 
     def fleet_of(request: Request | None) -> CallersFleet:
         scheme, _, token = (request.headers.get("Authorization", "") if request else "").partition(" ")
-        if scheme.lower() != "bearer" or not (token := token.strip()):  # with none, the client would be the owner
+        if scheme.lower() != "bearer" or not (token := token.strip()):  # no token would mean full rights
             fix = "send `Authorization: Bearer TOKEN`; `roost token add NAME --scope mcp` makes one"
             raise RoostError("unauthorized", f"this needs a token; {fix}")
         return fleet_with(token)
@@ -41,19 +41,19 @@ async def serve_http(
     is_local = not os.environ.get("ROOST_URL")
     own = CallersFleet(environ={**os.environ, "ROOST_TOKEN": ""}).offering(offered) if is_local else None
 
-    async def carry_out(context: Context, tool: McpTool) -> Reply:
-        """The API takes no directories or variables from the scope mcp, so a person's server gives its own."""
+    async def run_tool(context: Context, tool: McpTool) -> Reply:
+        """Run a tool. The API takes no directories or variables from the scope mcp, so a local server gives its own."""
         fleet = fleet_of(context.request)
         if own and not tool.reads_only and (await fleet.whoami()).scope == "mcp":
             fleet = own
         return await perform(fleet, tool)
 
-    app = server_for(carry_out).streamable_http_app(
+    app = server_for(run_tool).streamable_http_app(
         stateless_http=True,
         json_response=True,
         json_cancel_on_disconnect=True,
         max_request_body_size=limits.MCP_BODY_BYTES,
-        transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),  # the guard sees to it
+        transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),  # `_guarded` does this
     )
     with open_port(host, number) as port:
         bound, number = port.getsockname()[:2]
@@ -64,6 +64,8 @@ async def serve_http(
 
 
 def _guarded(app: ASGIApp, hosts: Sequence[str], fleet_of: Callable[[Request], CallersFleet]) -> ASGIApp:
+    """Wrap an app so that it refuses a wrong host, origin or token."""
+
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         answer = app
         if scope["type"] == "http":

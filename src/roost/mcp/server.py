@@ -1,4 +1,4 @@
-"""The tools on the official SDK, and served over standard input and output."""
+"""The MCP server, on the official SDK: each tool as calls of the client, and serving over standard input and output."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
@@ -20,14 +20,15 @@ from roost.core.views import AgentInfo, Dispatch, Receipt
 Context = ServerRequestContext[Any, Any]
 
 
-def server_for(carry_out: Callable[[Context, McpTool], Awaitable[Reply]]) -> Server[Any]:
+def server_for(run_tool: Callable[[Context, McpTool], Awaitable[Reply]]) -> Server[Any]:
+    """Build a server that lists the tools, and hands each call to `run_tool`."""
     listing = ListToolsResult.model_validate({"tools": described(TOOLS)})
 
     async def list_tools(*_: object) -> ListToolsResult:
         return listing
 
     async def call_tool(context: Context, call: CallToolRequestParams) -> CallToolResult:
-        result = await called(TOOLS, call.name, call.arguments or {}, partial(carry_out, context))
+        result = await called(TOOLS, call.name, call.arguments or {}, partial(run_tool, context))
         return CallToolResult.model_validate(result)
 
     return Server("roost", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool)
@@ -56,6 +57,7 @@ _LISTED_FILES = 200
 
 
 async def perform(fleet: CallersFleet, tool: t.McpTool) -> Reply:
+    """Run one tool through the client, and return its reply."""
     match tool:
         case t.SendMessage():
             fields = _fields(tool, "aws_profile", "aws_region", "system_prompt", "system_prompt_file", "data_dir")
@@ -77,7 +79,8 @@ async def perform(fleet: CallersFleet, tool: t.McpTool) -> Reply:
         case t.Wait(targets, timeout, first):
             receipts = await fleet.wait(*targets, any=first, timeout=timeout)
             settled = [receipt.ended or receipt.needs_a_person for receipt in receipts]
-            timed_out = bool(settled) and not (any if first else all)(settled)
+            is_ready = any(settled) if first else all(settled)
+            timed_out = bool(settled) and not is_ready
             return {"timed_out": timed_out, "results": await _results(fleet, receipts, t.WAITED_CHARS)}
         case t.GetResult(message_id):
             return (await _results(fleet, [await fleet.result(message_id)]))[0]
@@ -90,7 +93,7 @@ async def perform(fleet: CallersFleet, tool: t.McpTool) -> Reply:
 
 
 def _fields(tool: t.McpTool, *names: str) -> dict[str, Any]:
-    """Models fill in empty text for an argument that they do not mean to give."""
+    """Return these arguments of a tool, with empty ones as None: models send empty text for what they leave out."""
     return {name: getattr(tool, name) or None for name in names}
 
 
@@ -151,17 +154,17 @@ async def _progress(fleet: CallersFleet, agent: AgentInfo) -> Reply:
         "processing": processing,
         **more,
         **_if_any(failed_message=agent.failure, error=agent.error),
-        **_hold(agent),
+        **_blocked_fields(agent),
     }
 
 
-def _hold(held: AgentInfo | Receipt) -> Reply:
-    next_try = held.next_try and _time(held.next_try)
-    return _if_any(blocked=held.reason, waiting_on=held.waiting_on, cause=held.cause, next_try=next_try)
+def _blocked_fields(subject: AgentInfo | Receipt) -> Reply:
+    next_try = subject.next_try and _time(subject.next_try)
+    return _if_any(blocked=subject.reason, waiting_on=subject.waiting_on, cause=subject.cause, next_try=next_try)
 
 
-async def _results(fleet: CallersFleet, receipts: Sequence[Receipt], most: int | None = None) -> list[Reply]:
-    """With the change that each waits to have approved, for the caller to show to its user."""
+async def _results(fleet: CallersFleet, receipts: Sequence[Receipt], max_chars: int | None = None) -> list[Reply]:
+    """Describe receipts, each with the change that it waits to have approved, for the caller to show to its user."""
     results = []
     for receipt in receipts:
         try:
@@ -170,13 +173,15 @@ async def _results(fleet: CallersFleet, receipts: Sequence[Receipt], most: int |
             if error.code not in ("forbidden", "not_found"):  # a token that may only send; an agent just removed
                 raise
             diff = ""
-        results.append(_result(receipt, most) | _if_any(diff=clipped(diff, most or len(diff), "get_result has all")))
+        results.append(
+            _result(receipt, max_chars) | _if_any(diff=clipped(diff, max_chars or len(diff), "get_result has all"))
+        )
     return results
 
 
-def _result(receipt: Receipt, most: int | None = None) -> Reply:
-    reply = clipped(receipt.reply, most, "get_result has all") if receipt.reply and most else receipt.reply
-    more = _if_any(error=receipt.error, retried_as=receipt.retry) | _hold(receipt)
+def _result(receipt: Receipt, max_chars: int | None = None) -> Reply:
+    reply = clipped(receipt.reply, max_chars, "get_result has all") if receipt.reply and max_chars else receipt.reply
+    more = _if_any(error=receipt.error, retried_as=receipt.retry) | _blocked_fields(receipt)
     more |= _if_any(check=receipt.check, work=receipt.work, warnings=receipt.warnings)
     return {"agent_id": receipt.agent, "message_id": receipt.id, "outcome": receipt.status, "reply": reply, **more}
 

@@ -33,6 +33,7 @@ def model_in(path: str) -> str | None:
 
 
 def check(body: Mapping[str, Any]) -> HttpError | None:
+    """Return the error that Bedrock gives for this body, if any."""
     if "anthropic_version" not in body:
         return HttpError(400, "anthropic_version: Field required")
     extra = next((name for name in ("model", "stream", "cache_control") if name in body), None)
@@ -40,7 +41,7 @@ def check(body: Mapping[str, Any]) -> HttpError | None:
 
 
 def is_signed(path: str, headers: Mapping[str, str], body: bytes, secrets: Mapping[str, str]) -> bool:
-    """By Signature Version 4, with one of these keys."""
+    """Whether a request has a valid Signature Version 4 by one of these keys."""
     if not (match := _AUTHORIZATION.fullmatch(headers.get("authorization", ""))) or match[1] not in secrets:
         return False
     key_id, scope, signed, signature = match.groups()

@@ -15,7 +15,7 @@ _IMAGES_LABEL = re.compile(r"(\[Images from tool call [^\n]*\])+")
 
 
 def read_request(api: str, headers: Mapping[str, str], body: Json, model: str) -> ModelRequest:
-    """Raises ValueError unless every call is followed by exactly one result."""
+    """Parse a request. Raises ValueError unless every tool call is followed by exactly one result."""
     prompt, step, previous = "", 0, "user"
     results: list[str] = []
     unanswered: list[str] = []
@@ -36,7 +36,8 @@ def read_request(api: str, headers: Mapping[str, str], body: Json, model: str) -
                 raise ValueError(f"the tool result {call_id!r} answers no call")
             unanswered.remove(call_id)
             results.append(text)
-        step += begins_reply
+        if begins_reply:
+            step += 1
         previous = kind
     if unanswered:
         raise ValueError(f"the tool call {unanswered[0]!r} has no result")
@@ -54,7 +55,7 @@ def _system(body: Json) -> str:
 
 
 def _images(parts: list[Json]) -> Iterator[bytes]:
-    """One that is given only by its address is left out."""
+    """Yield the bytes of each inline image. One that is given only by its URL is left out."""
     for part in parts:
         match part:
             case {"type": "image", "source": {"data": data}}:

@@ -1,4 +1,4 @@
-"""What a script is made of."""
+"""The steps that a script is made of, and the request that a script function is given."""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -8,17 +8,22 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A step in which the model calls one tool. Several can go in the `calls` of a `Reply`."""
+
     name: str
     arguments: Mapping[str, Any] | str  # text is sent as it is, well-formed or not
     namespace: str | None = None  # the group that the tool was offered in, which only OpenAI Responses has
 
 
 def call(name: str, /, **arguments: Any) -> ToolCall:
+    """Return a call of the tool `name` with these arguments, as in `call("exec", command="ls")`."""
     return ToolCall(name, arguments)
 
 
 @dataclass(frozen=True)
 class Reply:
+    """A step in which the model answers, with any of text, tool calls and thinking."""
+
     text: str = ""
     calls: Sequence[ToolCall] = ()
     thinking: str = ""  # sent in the format's own way, signed or encrypted
@@ -29,6 +34,8 @@ class Reply:
 
 @dataclass(frozen=True)
 class HttpError:
+    """A step in which the server refuses the request, with an error body in the API's own format."""
+
     status: int
     message: str = "a scripted error"
     code: str | None = None
@@ -38,7 +45,7 @@ class HttpError:
 
 @dataclass(frozen=True)
 class Cut:
-    """A stream that stops before its finish reason: closed properly, dropped, or with an error event."""
+    """A step whose stream stops before its finish reason: closed properly, dropped, or with an error event."""
 
     reply: Reply = field(default_factory=lambda: Reply("This reply is cut"))
     how: Literal["close", "drop", "error"] = "close"
@@ -46,21 +53,23 @@ class Cut:
 
 @dataclass(frozen=True)
 class RawStream:
-    """Events of your own, to imitate a server's quirks. Bytes are sent as they are."""
+    """A step that streams events of your own, to imitate a server's quirks. Bytes are sent as they are."""
 
     events: Sequence[Mapping[str, Any] | bytes]
 
 
 @dataclass(frozen=True)
 class ModelRequest:
-    api: str
+    """A request that the server received, with its conversation parsed the same way for every API."""
+
+    api: str  # openai-chat, openai-responses, anthropic or bedrock
     headers: Mapping[str, str]  # with names in lower case
     body: dict[str, Any]
     prompt: str  # the last thing that the user said, without the line of time and chat that Roost adds
     step: int  # how many replies the model has made since then
     results: list[str]  # of the tool calls since then
     images: list[bytes] = field(default_factory=list)  # all that the request holds, in order
-    system: str = ""
+    system: str = ""  # the system prompt
     model: str = ""
 
 

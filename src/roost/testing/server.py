@@ -1,4 +1,4 @@
-"""The server: real HTTP on loopback, in threads of the calling process."""
+"""The scripted model's server: real HTTP on loopback, in threads of the calling process."""
 
 import contextlib
 import json
@@ -21,7 +21,10 @@ _APIS = {"/v1/chat/completions": "openai-chat", "/v1/responses": "openai-respons
 
 
 class ScriptedModel:
-    """Speaks OpenAI Chat Completions, OpenAI Responses, Anthropic Messages and Bedrock's form of that, streaming only.
+    """A model server that answers from a script. Use it in a `with` block, and give its `environ` to a Fleet.
+
+    It speaks OpenAI Chat Completions, OpenAI Responses, Anthropic Messages and Bedrock's form of that, streaming only.
+    `url` is its address, and `requests` lists what it has received.
 
     The script is a function of the request, or a list. A list is indexed by how many replies the request already
     holds for its last user message, so a retried call gets the same step; past its end, the last step repeats.
@@ -54,7 +57,7 @@ class ScriptedModel:
 
     @property
     def environ(self) -> dict[str, str]:
-        """Points `openai:` (the default here) and `anthropic:` models at this server."""
+        """The variables that point `openai:` (the default here) and `anthropic:` models at this server."""
         return {
             "ROOST_MODEL": "openai:scripted",
             "OPENAI_BASE_URL": f"{self.url}/v1",
@@ -65,7 +68,7 @@ class ScriptedModel:
 
     @property
     def bedrock_environ(self) -> dict[str, str]:
-        """Points `bedrock:` models, and the default, at this server. It holds no credentials."""
+        """The variables that point `bedrock:` models, and the default, at this server. They hold no credentials."""
         return {
             "ROOST_MODEL": "bedrock:scripted",
             "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": self.url,
@@ -74,11 +77,11 @@ class ScriptedModel:
         }
 
     def inject(self, *steps: Step) -> None:
-        """Answer the next requests with these, ahead of the script. Mostly for faults."""
+        """Answer the next requests with these steps, ahead of the script. This is mostly for injecting faults."""
         self._injected.extend(steps)
 
     def _answer(self, api: str, path: str, headers: Mapping[str, str], data: bytes) -> tuple[int, str, Step]:
-        """The request's number, the model that it names, and what to do about it."""
+        """Check and record a request. Return its number, the model that it names, and the step to answer it with."""
         try:
             body = json.loads(data)
             model = bedrock.model_in(path) or body.get("model", "")
@@ -147,7 +150,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().finish()
 
     def log_message(self, *_: Any) -> None:
-        """Stay quiet."""
+        """Log nothing."""
 
     def do_POST(self) -> None:
         data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -174,9 +177,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _play(self, api: str, step: str | ToolCall | Reply | Cut, model: str, serial: int) -> None:
         reply = step.reply if isinstance(step, Cut) else step
-        reply = (
-            Reply(reply) if isinstance(reply, str) else Reply(calls=[reply]) if isinstance(reply, ToolCall) else reply
-        )
+        if isinstance(reply, str):
+            reply = Reply(reply)
+        elif isinstance(reply, ToolCall):
+            reply = Reply(calls=[reply])
         stream = stream_of(api, reply, model, serial)
         for event in stream.content:
             self._send(api, [event])
@@ -191,10 +195,8 @@ class _Handler(BaseHTTPRequestHandler):
         if not isinstance(step, Cut):
             self._send(api, [*stream.ending, *([b"data: [DONE]\n\n"] if api == "openai-chat" else [])])
         elif step.how == "error":
-            self._send(
-                api,
-                [bedrock.exception(503, "overloaded") if api == "bedrock" else error_event(api, len(stream.content))],
-            )
+            error = bedrock.exception(503, "overloaded") if api == "bedrock" else error_event(api, len(stream.content))
+            self._send(api, [error])
         elif step.how == "drop":
             self.close_connection = True
 

@@ -13,6 +13,8 @@ INPUT_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS = 100, 40, 20  # the first includes t
 
 
 class Stream(NamedTuple):
+    """The events of one reply, split so that a test can pause or cut it just before its end."""
+
     content: list[Json]
     ending: list[Json]  # a client that has not seen these has not seen a whole reply
 
@@ -33,6 +35,7 @@ def error_body(api: str, error: HttpError) -> Json:
 
 
 def overflow(api: str, tokens: int, context_size: int) -> HttpError:
+    """Return the error that this API gives for a request that exceeds the context."""
     if api == "bedrock":
         return HttpError(400, "Input is too long for requested model.")
     if api == "anthropic":
@@ -73,8 +76,8 @@ def _chat(reply: Reply, model: str, serial: int) -> Stream:
     deltas += [{"content": piece} for piece in _pieces(reply.text)]
     for index, (call_id, name, pieces) in enumerate(_calls(reply, serial)):
         call_id = f"c{serial:06}{index:02}" if "stral" in model else call_id  # Mistral takes back only its own kind
-        opening = {"index": index, "id": call_id, "type": "function", "function": {"name": name, "arguments": ""}}
-        deltas.append({"tool_calls": [opening]})
+        first_piece = {"index": index, "id": call_id, "type": "function", "function": {"name": name, "arguments": ""}}
+        deltas.append({"tool_calls": [first_piece]})
         deltas += [{"tool_calls": [{"index": index, "function": {"arguments": piece}}]} for piece in pieces]
     reason = {"end": "tool_calls" if reply.calls else "stop", "length": "length", "refusal": "content_filter"}
     usage = {

@@ -1,4 +1,7 @@
-"""What real servers refuse in a well-formed request, in their own words. A model is known by its name."""
+"""The errors that real servers give for some well-formed requests, in their own words.
+
+Models are told apart by name.
+"""
 
 import re
 from collections.abc import Iterator
@@ -60,13 +63,14 @@ def _anthropic(request: ModelRequest) -> Iterator[HttpError]:
         if "effort" in (body.get("output_config") or {}):
             yield HttpError(400, "This model does not support the effort parameter.")
     if "claude-3-haiku" in request.model and body.get("max_tokens", 0) > 4096:
-        most = f"4096, which is the maximum allowed number of output tokens for {request.model}"
-        yield HttpError(400, f"max_tokens: {body['max_tokens']} > {most}")
+        limit = f"4096, which is the maximum allowed number of output tokens for {request.model}"
+        yield HttpError(400, f"max_tokens: {body['max_tokens']} > {limit}")
 
 
 def _nodes(value: Any) -> Iterator[Json]:
     if isinstance(value, dict):
         yield value
         value = list(value.values())
-    for inner in value if isinstance(value, list) else ():
-        yield from _nodes(inner)
+    if isinstance(value, list):
+        for inner in value:
+            yield from _nodes(inner)

@@ -1,4 +1,4 @@
-"""`roost chat`. prompt_toolkit and rich are loaded only once there is a terminal to draw on."""
+"""The `roost chat` command. prompt_toolkit and rich are loaded only once there is a terminal to draw on."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ from roost.cli.commands.consent import with_consent
 from roost.cli.commands.options import SpecCommand, spec_from
 from roost.cli.render.output import remark, warn
 from roost.client.blocking import Fleet
-from roost.client.environment import here, is_remote
+from roost.client.environment import is_remote, shell_defaults
 from roost.core import kinds
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT, check_label, name_after
@@ -35,9 +35,9 @@ def chat(name: str | None, chat_name: str, **spec: Any) -> int:
         return converse(fleet, agent.name, chat_name)
     import asyncio
 
-    from roost.cli.chat.session import Session
+    from roost.cli.chat.session import ChatSession
 
-    return asyncio.run(Session(agent, chat_name).run())
+    return asyncio.run(ChatSession(agent, chat_name).run())
 
 
 def _join_or_create(fleet: Fleet, name: str, chat_name: str, spec: dict[str, Any]) -> AgentInfo:
@@ -47,7 +47,7 @@ def _join_or_create(fleet: Fleet, name: str, chat_name: str, spec: dict[str, Any
         if error.code != "not_found":
             raise
         _check_chat(name, spec.get("kind", kinds.DEFAULT), chat_name)
-        agent = with_consent(fleet, spec, lambda: fleet.create(name, **(here() | spec)))
+        agent = with_consent(fleet, spec, lambda: fleet.create(name, **(shell_defaults() | spec)))
         warn(agent.warnings)
         remark(f"Created {agent.name} in {agent.dir}", dim=True)
         return agent
@@ -65,6 +65,7 @@ def _check_chat(name: str, kind: str, chat_name: str) -> None:
 
 
 def _name_for_here() -> str:
+    """Derive a stable agent name from the current directory."""
     from hashlib import sha256
 
     if is_remote():

@@ -1,4 +1,4 @@
-"""The commands that chat answers itself."""
+"""The slash commands that `roost chat` handles itself, and the help for its keys."""
 
 import os
 import shlex
@@ -24,18 +24,19 @@ KEYS = {
 
 
 def commands(*, hosted: bool) -> dict[str, str]:
+    """Return every slash command that this kind of agent accepts, with its meaning."""
     return {name: meaning for name, meaning in COMMANDS.items() if command_in(name, hosted=hosted)} | _LOCAL
 
 
 def local_command(text: str) -> tuple[str, str] | None:
-    """The command and its argument."""
+    """Split a line into a local command and its argument, or return None if it is not one."""
     word, _, argument = text.strip().partition(" ")
     word = word.lower()
     return (word, argument.strip()) if word == "/attach" or (word in _LOCAL and not argument) else None
 
 
 def attachable(argument: str, others: list[str]) -> str:
-    """The path, once it is known that it can go with the others."""
+    """Check that a file can be attached along with `others`, and return its path."""
     if not argument:
         raise RoostError("invalid_input", "name the file: /attach FILE")
     if not os.path.lexists(os.path.expanduser(argument)):

@@ -7,16 +7,18 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from roost.cli.chat.screen import Screen
+from roost.cli.chat.screen import ChatOutput
 from roost.cli.render.markdown import end_of, lines_of, markdown_lines, split_finished
 from roost.cli.render.narration import WITHDRAWN
-from roost.cli.render.output import heading
+from roost.cli.render.output import request_heading
 from roost.core.text import printable, printable_lines
 from roost.core.views import Request
 
 
-class Page:
-    def __init__(self, screen: Screen, redraw: Callable[[], None]) -> None:
+class ChatPage:
+    """The `TurnDisplay` of a chat, which also shows the person's messages and the agent's requests."""
+
+    def __init__(self, screen: ChatOutput, redraw: Callable[[], None]) -> None:
         self._screen = screen
         self._redraw = redraw
         self._unfinished = ""
@@ -24,7 +26,7 @@ class Page:
         self._live: list[str] = []
         self._live_size = (0, 0)
         self._reply_began: int | None = None  # the screen's mark, once a part of the reply has been printed
-        self._interrupted = False  # by other lines, since then
+        self._interrupted = False  # whether other lines have been printed since that mark
         self._after_aside = False
 
     def write(self, text: str) -> None:
@@ -54,12 +56,12 @@ class Page:
         self._print(Text(printable_lines(text), "dim"))
 
     def quote(self, text: str) -> None:
-        """What the agent was sent."""
+        """Show a message that was sent to the agent."""
         self._print_with_margin("> ", text.strip("\n"), "bold")
         self._after_aside = True
 
     def ask(self, request: Request) -> None:
-        self._print(Text(printable(heading(request)), "bold yellow"))
+        self._print(Text(printable(request_heading(request)), "bold yellow"))
         # Cut at the edge and not between words, so that every space of a command is there to see.
         width = max(self._screen.columns - 4, 2)
         for line in printable(request.text).expandtabs(4).split("\n"):
@@ -74,16 +76,17 @@ class Page:
         self._print(table)
 
     def live(self) -> list[str]:
-        """Print what has been finished since the last frame, and give the last lines of the rest."""
+        """Print what has been finished since the last frame, and return the last lines of the unfinished block."""
         size = columns, rows = self._screen.columns, max(self._screen.rows // 2, 1)
         if self._grown or size != self._live_size:
-            self._settle()
+            self._print_finished()
             lines = markdown_lines(printable_lines(end_of(self._unfinished, rows)), columns)
             self._live, self._live_size, self._grown = ["", *lines][-rows:] if lines else [], size, False
         return self._live
 
-    def _settle(self) -> None:
-        source = self._unfinished.removesuffix("\r")  # which may be half of a line's end
+    def _print_finished(self) -> None:
+        """Print the blocks of the streamed reply that can no longer change."""
+        source = self._unfinished.removesuffix("\r")  # it may be the first half of \r\n
         finished, rest = split_finished(printable_lines(source))
         self._unfinished = rest + self._unfinished[len(source) :]
         self._print_reply(finished)
@@ -104,7 +107,7 @@ class Page:
         self._print_lines(lines_of(content, self._screen.columns), is_aside=is_aside)
 
     def _print_lines(self, lines: list[str], *, is_aside: bool = False) -> None:
-        self._settle()
+        self._print_finished()
         gap = [] if is_aside and self._after_aside else [""]
         self._screen.print([*gap, *lines])
         self._interrupted, self._after_aside = True, is_aside

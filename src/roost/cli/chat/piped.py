@@ -7,14 +7,14 @@ from typing import cast
 
 from roost.cli.chat.local_commands import attachable, local_command
 from roost.cli.render import output
-from roost.cli.render.receipts import conclude
+from roost.cli.render.receipts import print_outcome
 from roost.client.blocking import Fleet
 from roost.core import limits, text
 from roost.core.errors import RoostError
 
 
 def converse(fleet: Fleet, name: str, chat: str) -> int:
-    """Stops at the first message that does not end ok, since later lines may count on it."""
+    """Send each line and print its reply. Stop at the first that does not end ok, since later ones may rely on it."""
     attached: list[str] = []
     for line in _lines():
         match local_command(line):
@@ -25,7 +25,7 @@ def converse(fleet: Fleet, name: str, chat: str) -> int:
             case _ if line.strip():
                 (receipt,) = fleet.wait(fleet.send(name, line, chat=chat, attach=attached).id)
                 attached.clear()
-                code = conclude(fleet, receipt, as_json=False)
+                code = print_outcome(fleet, receipt, as_json=False)
                 if receipt.ended:
                     fleet.messages(name, chat=chat, last=fleet.agent(name).queued + 1)  # marks it read
                 if code != output.OK:
@@ -37,7 +37,7 @@ def _lines() -> Iterator[str]:
     source = cast(io.BufferedReader, sys.stdin.buffer)
     mark, encoding = text.sniff(source.peek(4)[:4], whole=False) or (b"", "")
     source.read(len(mark))
-    # With no mark, the encoding shows only line by line. Latin-1 finds their ends, and gives their bytes back.
+    # With no byte order mark, each line's encoding is detected by itself. Latin-1 splits lines and keeps their bytes.
     lines = io.TextIOWrapper(source, encoding if mark else "latin-1")
     try:
         while line := lines.readline(limits.MESSAGE_BYTES + 1):

@@ -1,4 +1,4 @@
-"""The bottom of the screen: the unfinished block, the status line and the input."""
+"""The bottom of the chat's screen: the unfinished block, the status line, and the input with its history."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -26,8 +26,8 @@ from prompt_toolkit.layout import (
 from prompt_toolkit.layout.processors import BeforeInput
 from prompt_toolkit.widgets import SearchToolbar
 
-from roost.cli.chat.page import Page
-from roost.cli.chat.screen import Screen
+from roost.cli.chat.page import ChatPage
+from roost.cli.chat.screen import ChatOutput
 from roost.cli.render.request_prompt import prompt_for
 from roost.core.text import one_line
 from roost.core.views import Request
@@ -35,7 +35,9 @@ from roost.core.views import Request
 _FRAME_S = 0.03
 
 
-class Prompt:
+class ChatPrompt:
+    """The prompt_toolkit application that reads the person's input."""
+
     def __init__(
         self,
         history: History,
@@ -43,14 +45,14 @@ class Prompt:
         on_line: Callable[[str, Request | None], None],
         on_interrupt: Callable[[], None],
     ) -> None:
-        """`on_line` gets the request that was on offer before the line was begun, if it still is."""
+        """`on_line` gets each line, and the request that it answers: one that was open before the line was begun."""
         self._on_line = on_line
         self._on_interrupt = on_interrupt
         self._status = ""
         self._live: list[str] = []
         self._offered: Request | None = None
         self._answering = False
-        self._screen = Screen()
+        self._screen = ChatOutput()
         self.buffer = Buffer(
             history=history,
             completer=_Commands(commands),
@@ -66,14 +68,14 @@ class Prompt:
             before_render=self._begin_frame,
             after_render=lambda app: self._screen.end_frame(app.renderer),
         )
-        self.page = Page(self._screen, self.app.invalidate)
+        self.page = ChatPage(self._screen, self.app.invalidate)
 
     def show_status(self, status: str) -> None:
         self._status = status
         self.app.invalidate()
 
     def offer(self, request: Request | None) -> None:
-        """A line that has been begun stays a message."""
+        """Take the next line as the answer to `request`. A line that has already been begun stays a message."""
         self._offered, self._answering = request, False
         self._answer_if_empty()
         self.app.invalidate()
@@ -136,7 +138,7 @@ class Prompt:
         return keys
 
     def _complete(self, _: KeyPressEvent) -> None:
-        """On the spot, because the usual way loses a Tab that closely follows a letter."""
+        """Complete synchronously, because the default binding loses a Tab that closely follows a letter."""
         buffer = self.buffer
         found = list(buffer.completer.get_completions(buffer.document, CompleteEvent(completion_requested=True)))
         if buffer.complete_state:
@@ -151,13 +153,15 @@ class Prompt:
             self.buffer.document = Document(self.buffer.text[:-1] + "\n")
         elif (text := self.buffer.text).strip():
             request = self._offered if self._answering else None
-            if not (request and request.kind == "approval" and " " not in text.strip()):  # a bare y or n is no history
+            if not (request and request.kind == "approval" and " " not in text.strip()):  # skip a bare y or n
                 self.buffer.append_to_history()
             self.clear()
             self._on_line(text, request)
 
 
 class _Commands(Completer):
+    """Completes slash commands, and the path after /attach."""
+
     def __init__(self, commands: Mapping[str, str]) -> None:
         self._commands = commands
 
@@ -171,7 +175,10 @@ class _Commands(Completer):
 
 
 class PrivateHistory(FileHistory):
-    """A chat goes on without it when the file cannot be read or written."""
+    """The input history, in a file that only its owner can read.
+
+    Lines that hold a key are left out, and the chat goes on if the file cannot be read or written.
+    """
 
     def __init__(self, path: str, environ: Mapping[str, str]) -> None:
         super().__init__(path)

@@ -16,7 +16,9 @@ def _size() -> Size:
     return Size(rows or 24, columns or 80)
 
 
-class Screen(Vt100_Output):
+class ChatOutput(Vt100_Output):
+    """Terminal output that holds lines back until the next frame, and can erase those that it has printed."""
+
     def __init__(self) -> None:
         super().__init__(sys.stdout, _size, os.environ.get("TERM"), enable_cpr=False)
         self._waiting: list[str] = []
@@ -38,6 +40,7 @@ class Screen(Vt100_Output):
         self._waiting += lines
 
     def mark(self) -> int:
+        """Return the current position, for `take_back`."""
         self._size_at_mark = _size()
         return self._printed + len(self._waiting)
 

@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from roost.cli.chat.local_commands import KEYS, attachable, commands, local_command
-from roost.cli.chat.page import Page
-from roost.cli.chat.prompt import PrivateHistory, Prompt
+from roost.cli.chat.page import ChatPage
+from roost.cli.chat.prompt import ChatPrompt, PrivateHistory
 from roost.cli.chat.transcript import Transcript
 from roost.cli.render import output
 from roost.cli.render.narration import SETTLED_ELSEWHERE
@@ -24,19 +24,21 @@ from roost.core.slash_commands import command_in
 from roost.core.views import AgentInfo, Event, Receipt, Request
 from roost.home.layout import Home
 
-_LOOK_S = 1.0  # while there is work, since an agent's activity changes without an event
-_BETWEEN_LOOKS_S = 0.05
-_LEAVING_S = 10.0
+_REFRESH_S = 1.0  # while there is work, since an agent's activity changes without an event
+_MIN_REFRESH_GAP_S = 0.05
+_EXIT_TIMEOUT_S = 10.0
 
 
-class Session:
+class ChatSession:
+    """One interactive chat. It sends input, follows the agent's events and keeps the status line current."""
+
     def __init__(self, agent: AgentInfo, chat: str) -> None:
         self._agent = agent
         self._chat = chat
         self._hosted = kinds.traits_of(agent.kind).runs_in_worker
         self._fleet = AsyncFleet()
         history = PrivateHistory(f"{Home.of(os.environ).path}/chat_history", os.environ)
-        self._prompt = Prompt(history, commands(hosted=self._hosted), self._on_line, self._on_interrupt)
+        self._prompt = ChatPrompt(history, commands(hosted=self._hosted), self._on_line, self._on_interrupt)
         self._page = self._prompt.page
         self._transcript = Transcript(self._fleet, agent.name, chat, self._page)
         self._outbox: asyncio.Queue[Callable[[], Awaitable[None]]] = asyncio.Queue()
@@ -49,11 +51,11 @@ class Session:
 
     async def run(self) -> int:
         agent = self._agent
-        logging.getLogger("roost").addHandler(_OntoPage(self._page))
+        logging.getLogger("roost").addHandler(_PageLogHandler(self._page))
         title = agent.name if self._chat == MAIN_CHAT else f"{agent.name}, chat {self._chat}"
         self._page.note(f"{title} ({agent.spec['program'] or agent.model}). /help lists commands and keys.")
-        await self._transcript.recall()
-        jobs = (self._transcript.follow(self._on_event), self._send_in_order(), self._keep_looking())
+        await self._transcript.show_recent()
+        jobs = (self._transcript.follow(self._on_event), self._send_in_order(), self._keep_refreshing())
         tasks = [asyncio.create_task(job) for job in jobs]
         for task in tasks:
             task.add_done_callback(lambda _: self._prompt.leave())
@@ -72,9 +74,9 @@ class Session:
 
     async def _leave(self) -> None:
         try:
-            async with asyncio.timeout(_LEAVING_S):
+            async with asyncio.timeout(_EXIT_TIMEOUT_S):
                 await self._outbox.join()
-                await self._transcript.reach(self._sent_through)
+                await self._transcript.catch_up(self._sent_through)
                 await self._mark_read()
         except TimeoutError:
             raise RoostError("timed_out", "the supervisor is not answering; your last line may not be sent") from None
@@ -113,7 +115,7 @@ class Session:
 
     def _on_event(self, event: Event) -> None:
         if event.type == "request.closed":
-            self._settled.add(event.data["request"])  # a listing that is on its way may still have it
+            self._settled.add(event.data["request"])  # a listing that is being fetched may still have it
             outcome = event.data["outcome"]
             if self._asked and self._asked.id == event.data["request"]:
                 self._withdraw("(expired)" if outcome == "expired" else f"({outcome} elsewhere)")
@@ -161,7 +163,7 @@ class Session:
             attach, self._attached = self._attached, []
         try:
             if not is_down():
-                await self._transcript.reach(self._sent_through)
+                await self._transcript.catch_up(self._sent_through)
             steer = not self._hosted and self._transcript.can_be_steered
             receipt = await self._fleet.send(self._agent.name, text, chat=self._chat, attach=attach, steer=steer)
         except RoostError as error:
@@ -171,22 +173,23 @@ class Session:
             self._unsent -= 1
         self._sent_through = receipt.seq
 
-    async def _keep_looking(self) -> None:
+    async def _keep_refreshing(self) -> None:
         while True:
             self._changed.clear()
             if is_down():  # any call would start the supervisor
                 self._prompt.show_status("the supervisor is down")
             else:
                 try:
-                    await self._look()
+                    await self._refresh()
                 except RoostError as error:
                     self._prompt.show_status(error.message)
-            await asyncio.sleep(_BETWEEN_LOOKS_S)
+            await asyncio.sleep(_MIN_REFRESH_GAP_S)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_S if self._transcript.open or is_down() else None):
+                async with asyncio.timeout(_REFRESH_S if self._transcript.open or is_down() else None):
                     await self._changed.wait()
 
-    async def _look(self) -> None:
+    async def _refresh(self) -> None:
+        """Refresh the status line, and prompt for any request that this chat is waiting on."""
         transcript = self._transcript
         self._agent = await self._fleet.agent(self._agent.name)
         await self._mark_read()
@@ -195,12 +198,13 @@ class Session:
         receipts = [receipt for receipt in receipts if not receipt.ended]
         for receipt in receipts:
             if (receipt.needs_a_person or receipt.cause) and not receipt.request and receipt.id in transcript.open:
-                transcript.open[receipt.id].held(receipt.waiting_on)
+                transcript.open[receipt.id].show_wait(receipt.waiting_on)
         self._prompt.show_status(self._status(receipts))
         if self._asked or self._hosted or any(receipt.request for receipt in receipts):
             await self._ask({receipt.request for receipt in receipts})
 
     async def _ask(self, awaited: set[str | None]) -> None:
+        """Prompt for the first open request that is `awaited`, or that a hosted agent has opened itself."""
         answerable = (request for request in await self._fleet.requests() if request.kind != "action")
         requests = [request for request in answerable if request.id not in self._settled]
         name = self._agent.name
@@ -224,7 +228,7 @@ class Session:
             doing = "waiting for you"
         elif receipts:
             moving = any(not receipt.waiting_on for receipt in receipts)
-            doing = agent.activity or "working" if moving else f"waiting on {receipts[0].waiting_on}"
+            doing = (agent.activity or "working") if moving else f"waiting on {receipts[0].waiting_on}"
         else:
             doing = agent.state if self._hosted or agent.state == "exited" else "ready"
         queued, attached = len(self._transcript.queued), len(self._attached)
@@ -232,10 +236,10 @@ class Session:
         return " · ".join(part for part in parts if part)
 
 
-class _OntoPage(logging.Handler):
-    """The client's own warnings would otherwise be written across the prompt."""
+class _PageLogHandler(logging.Handler):
+    """Logs onto the page, since the client's warnings would otherwise be written across the prompt."""
 
-    def __init__(self, page: Page) -> None:
+    def __init__(self, page: ChatPage) -> None:
         super().__init__(logging.WARNING)
         self._page = page
 

@@ -1,10 +1,10 @@
-"""Follows one chat's events onto the page, and knows which of its messages are open."""
+"""Follows the events of one chat."""
 
 import asyncio
 import os
 from collections.abc import Callable
 
-from roost.cli.chat.page import Page
+from roost.cli.chat.page import ChatPage
 from roost.cli.render.narration import Narrator
 from roost.client.fleet import AsyncFleet
 from roost.core.errors import RoostError
@@ -13,12 +13,14 @@ from roost.core.views import Event
 
 _EXCHANGES = 3
 _ENTRIES = 200
-# Of an exchange that was over before this chat was joined.
+# The events that are shown of an exchange that ended before this session began.
 _RECALLED = ("message.queued", "model.replied", "message.told", "child.reported", "message.ended")
 
 
 class Transcript:
-    def __init__(self, fleet: AsyncFleet, name: str, chat: str, page: Page) -> None:
+    """Shows a chat's events on the page, and tracks which of its messages are open or queued."""
+
+    def __init__(self, fleet: AsyncFleet, name: str, chat: str, page: ChatPage) -> None:
         self._fleet = fleet
         self._name = name
         self._chat = chat
@@ -26,17 +28,17 @@ class Transcript:
         self._cursor = 0
         self._advanced = asyncio.Event()
         self._steering: set[str] = set()
-        self._renewing: set[str] = set()
+        self._open_resets: set[str] = set()
         self.open: dict[str, Narrator] = {}  # by message, oldest first
         self.queued: set[str] = set()
         self.has_unread = False
 
     @property
     def can_be_steered(self) -> bool:
-        """Steering goes ahead of the queue, so it would overtake a /new and be archived by it."""
-        return bool(self.open) and not self._renewing
+        """Whether a new message may steer. Not while a /new is open: it would overtake that and be archived by it."""
+        return bool(self.open) and not self._open_resets
 
-    async def recall(self) -> None:
+    async def show_recent(self) -> None:
         """Show the last few exchanges, and all of what is under way."""
         entries = await self._fleet.messages(self._name, chat=self._chat, last=_ENTRIES, peek=True)
         begun = [entry for entry in entries if entry.status != "queued"]
@@ -50,7 +52,7 @@ class Transcript:
         over = {event.message for event in events if event.type == "message.ended"}
         newest = max((event.seq or 0 for event in events if event.message in known), default=0)
         for event in events:
-            # One that has come and gone since the entries were read is news, unless it is only a command.
+            # Also show a message that was queued after the entries were read, unless it is only a command.
             if event.type == "message.queued" and (event.seq or 0) > newest and not event.data.get("command"):
                 wanted.append(event.message or "")
             if event.message not in over or (event.message in wanted and event.type in _RECALLED):
@@ -69,7 +71,8 @@ class Transcript:
             self._advanced.set()
             on_event(event)
 
-    async def reach(self, seq: int) -> None:
+    async def catch_up(self, seq: int) -> None:
+        """Wait until the events up to `seq` have been shown."""
         while self._cursor < seq:
             self._advanced.clear()
             await self._advanced.wait()
@@ -78,7 +81,7 @@ class Transcript:
         if event.chat != self._chat:
             return
         if not (message := event.message) or event.type in ("memory.failed", "memory.consolidated", "chat.compacted"):
-            Narrator(self._page).tell(event)  # these may come after their message has ended
+            Narrator(self._page).show_event(event)  # these may come after their message has ended
             return
         if event.type == "message.queued":
             self._queued(message, event)
@@ -86,7 +89,7 @@ class Transcript:
             self.queued.discard(message)
         if event.type == "message.joined":
             self._join(event)
-        self.open.setdefault(message, Narrator(self._page)).tell(event)
+        self.open.setdefault(message, Narrator(self._page)).show_event(event)
         self.has_unread |= event.type in ("message.told", "turn.ended", "message.ended")
         if event.type == "message.ended":
             status, error = event.data["status"], event.data["error"] or ""
@@ -94,13 +97,13 @@ class Transcript:
                 self._page.warn(f"{status}: {error}" if error else status)
             del self.open[message]
             self._steering.discard(message)
-            self._renewing.discard(message)
+            self._open_resets.discard(message)
 
     def _queued(self, message: str, event: Event) -> None:
         data = event.data
         self.queued.add(message)
         if data.get("command") == "/new":
-            self._renewing.add(message)
+            self._open_resets.add(message)
         self._page.quote(data["text"])
         if data.get("schedule") or data.get("parent"):
             self._page.aside(f"from schedule {data['schedule']}" if data["schedule"] else "from its parent")

@@ -1,17 +1,17 @@
-"""create, set, stop, start, rm and trash."""
+"""Commands that manage agents: create, set, stop, start, rm and trash."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
 
 from roost.cli.commands import completion
 from roost.cli.commands.consent import with_consent
-from roost.cli.commands.options import SpecCommand, group_flag, members, spec_from
+from roost.cli.commands.options import SpecCommand, group_flag, names_with_group, spec_from
 from roost.cli.render.output import age, json_flag, remark, report, say, table, warn
 from roost.client.blocking import Fleet
-from roost.client.environment import here
+from roost.client.environment import shell_defaults
 from roost.core import runtimes
 from roost.core.errors import RoostError
 from roost.core.spec import Spec
@@ -26,7 +26,7 @@ names_argument = click.argument("names", metavar="NAME...", nargs=-1, shell_comp
 def create(name: str, as_json: bool, **spec: Any) -> None:
     """Create an agent in this directory, with nothing to do yet."""
     fleet = Fleet()
-    agent = with_consent(fleet, spec, lambda: fleet.create(name, **spec_from(spec, **here())))
+    agent = with_consent(fleet, spec, lambda: fleet.create(name, **spec_from(spec, **shell_defaults())))
     report(agent, as_json, lambda _: say(agent.name))
     warn(agent.warnings)
 
@@ -50,12 +50,15 @@ def set_spec(name: str, reset: tuple[str, ...], as_json: bool, **spec: Any) -> N
     if keys := dict.fromkeys(field.removeprefix("params.") for field in reset if field.startswith("params.")):
         changes["params"] = keys
     given = spec_from(spec)
-    changes |= given | ({"params": keys | given["params"]} if "params" in given else {})
+    if "params" in given:
+        given["params"] = keys | given["params"]
+    changes |= given
     if not changes:
         raise RoostError("invalid_input", "nothing to change; give a flag such as --model (see `roost set --help`)")
     fleet = Fleet()
     agent = with_consent(fleet, changes, lambda: fleet.update(name, **changes))
-    warn(agent.warnings if changes.get("blueprint") else ())
+    if changes.get("blueprint"):
+        warn(agent.warnings)
     report(agent, as_json, lambda _: say(f"changed {', '.join(changes)} of {agent.name}"))
 
 
@@ -68,7 +71,10 @@ def stop(names: tuple[str, ...], group: str | None, as_json: bool) -> None:
 
     Queued messages wait for `start` or the next `send`.
     """
-    _each(names, group, Fleet.stop, "stopped {}", as_json)
+    fleet = Fleet()
+    selected = _select(fleet, names, group)
+    stopped = _apply(fleet.stop, selected, already_done=fleet.stop_group(group) if group else ())
+    _report_each(stopped, "stopped {}", as_json)
 
 
 @click.command()
@@ -77,7 +83,8 @@ def stop(names: tuple[str, ...], group: str | None, as_json: bool) -> None:
 @json_flag
 def start(names: tuple[str, ...], group: str | None, as_json: bool) -> None:
     """Let stopped agents go on."""
-    _each(names, group, Fleet.start, "started {}", as_json)
+    fleet = Fleet()
+    _report_each([fleet.start(name) for name in _select(fleet, names, group)], "started {}", as_json)
 
 
 @click.command()
@@ -89,27 +96,31 @@ def rm(names: tuple[str, ...], group: str | None, as_json: bool) -> None:
 
     Their open messages are cancelled, and no file is deleted. Their work is saved, and its branch is free to check out.
     """
-    _each(names, group, Fleet.remove, "removed {0}; `roost trash restore {0}` brings it back", as_json)
-
-
-def _each(
-    names: tuple[str, ...], group: str | None, action: Callable[[Fleet, str], AgentInfo], done: str, as_json: bool
-) -> None:
     fleet = Fleet()
-    found = map(fleet.agent, members(fleet, group, names))
-    known = {agent.name: agent for agent in found}  # first, so that a typo changes nothing
-    if (
-        action is Fleet.remove
-        and not as_json
-        and not all(runtimes.traits_of(agent.runtime).shares_disk for agent in known.values())
-    ):
+    selected = _select(fleet, names, group)
+    if not as_json and not all(runtimes.traits_of(agent.runtime).shares_disk for agent in selected.values()):
         remark("bringing the files back from the cluster, which goes on if you press Ctrl-C")
-    at_once = fleet.stop_group if action is Fleet.stop else fleet.remove_group if action is Fleet.remove else None
-    together = {agent.name: agent for agent in at_once(group)} if group and at_once else {}
-    agents = [together.get(name) or action(fleet, name) for name in known]
-    for agent in agents if action is Fleet.remove else ():
-        warn([warning for warning in agent.warnings if warning not in known[agent.name].warnings])
-    report(agents, as_json, lambda _: say("\n".join(map(done.format, known))))
+    removed = _apply(fleet.remove, selected, already_done=fleet.remove_group(group) if group else ())
+    for agent in removed:
+        warn([warning for warning in agent.warnings if warning not in selected[agent.name].warnings])
+    _report_each(removed, "removed {0}; `roost trash restore {0}` brings it back", as_json)
+
+
+def _select(fleet: Fleet, names: tuple[str, ...], group: str | None) -> dict[str, AgentInfo]:
+    """Look up the named agents and the group's, by name. Doing this first means that a typo changes nothing."""
+    return {agent.name: agent for agent in map(fleet.agent, names_with_group(fleet, group, names))}
+
+
+def _apply(
+    action: Callable[[str], AgentInfo], names: Iterable[str], *, already_done: Iterable[AgentInfo]
+) -> list[AgentInfo]:
+    """Call `action` for each name that a call for the whole group has not covered, and return all results in order."""
+    done = {agent.name: agent for agent in already_done}
+    return [done.get(name) or action(name) for name in names]
+
+
+def _report_each(agents: list[AgentInfo], template: str, as_json: bool) -> None:
+    report(agents, as_json, lambda _: say("\n".join(template.format(agent.name) for agent in agents)))
 
 
 @click.group(invoke_without_command=True)

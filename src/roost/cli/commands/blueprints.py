@@ -1,4 +1,4 @@
-"""blueprint new, check, add, trust, ls, show, params and rm."""
+"""The `roost blueprint` commands: new, check, add, trust, ls, show, params and rm."""
 
 import os
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from roost.core.errors import RoostError
 from roost.core.public_id import LATEST, PublicId
 from roost.home.layout import file_error
 
-_TOP = """\
+_MANIFEST_HEADER = """\
 id = "{id}"
 description = "Say here what it is for."
 components = []    # other blueprints, such as "acme/search:1.2.0"
@@ -101,14 +101,16 @@ def new(text: str, folder: str | None, python: bool, as_json: bool) -> None:
     """Write a blueprint to start from, as in `new acme/writer`. FOLDER is by default its name."""
     wanted = PublicId.from_str(text)
     public_id = PublicId(wanted.author, wanted.name, "0.1.0") if wanted.version == LATEST else wanted
-    place, files = Path(os.path.abspath(os.path.expanduser(folder or wanted.name))), _PYTHON if python else _BUILTIN
+    place = Path(os.path.abspath(os.path.expanduser(folder or wanted.name)))
+    files = _PYTHON if python else _BUILTIN
     for name in files:
         if os.path.lexists(place / name) or place.is_file():
             raise RoostError("conflict", f"{place if place.is_file() else place / name} exists; name another folder")
     try:
         place.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
-            (place / name).write_text(_TOP.format(id=public_id) * (name == MANIFEST) + content, "utf-8")
+            header = _MANIFEST_HEADER.format(id=public_id) if name == MANIFEST else ""
+            (place / name).write_text(header + content, "utf-8")
     except OSError as error:
         raise file_error(error, f"write in {place}", "name another folder") from None
     report({"id": str(public_id), "path": str(place)}, as_json, lambda _: say(f"wrote {public_id} in {place}"))
@@ -132,7 +134,9 @@ def add(source: str, as_json: bool, **search: Any) -> None:
     """Fetch, check and store a blueprint with its components. URL#TAG names a tag or a branch."""
     fleet = Fleet()
     show_asks(added := fleet.add_blueprint(source, **search))
-    if added.needs_consent and (added := ask_for_consent(fleet, added)).needs_consent:
+    if added.needs_consent:
+        added = ask_for_consent(fleet, added)
+    if added.needs_consent:
         warn([f"it is not your own, so it gets that only once you run `roost blueprint trust {added.id}`"])
     report(added, as_json, lambda info: say(info.id))
 
@@ -151,13 +155,17 @@ def trust(text: str, as_json: bool) -> None:
 def list_blueprints(as_json: bool) -> None:
     """List blueprints."""
     found = Fleet().blueprints()
-    rows = [(info.id, _standing(info), len(info.agents) or "-", info.description) for info in found]
+    rows = [(info.id, _status(info), len(info.agents) or "-", info.description) for info in found]
     report(found, as_json, lambda _: table(("ID", "STATUS", "AGENTS", "DESCRIPTION"), rows, fit=True))
     warn([info.problem for info in found if info.problem])
 
 
-def _standing(info: BlueprintInfo) -> str:
-    return "problem" if info.problem else "shipped" if info.shipped else "added" if info.added else "component"
+def _status(info: BlueprintInfo) -> str:
+    if info.problem:
+        return "problem"
+    if info.shipped:
+        return "shipped"
+    return "added" if info.added else "component"
 
 
 @blueprint.command()
@@ -170,7 +178,7 @@ def show(text: str, as_json: bool) -> None:
 
 def _describe(info: BlueprintInfo) -> None:
     rows = {
-        "id": f"{info.id} ({_standing(info)})",
+        "id": f"{info.id} ({_status(info)})",
         "description": info.description,
         "problem": info.problem,
         "asks for": str(info.asks),
@@ -217,5 +225,5 @@ def _json(value: object) -> str:
 def rm(text: str, keep_files: bool, as_json: bool) -> None:
     """Remove a blueprint that has no agents. The folder that it came from is not touched."""
     removed = Fleet().remove_blueprint(text, keep_files=keep_files)
-    stays = f"; it stays as a component of {', '.join(removed.used_by)}" * bool(removed.used_by)
-    report(removed, as_json, lambda _: say(f"removed {removed.id}{stays}"))
+    still_used = f"; it stays as a component of {', '.join(removed.used_by)}" if removed.used_by else ""
+    report(removed, as_json, lambda _: say(f"removed {removed.id}{still_used}"))

@@ -1,4 +1,4 @@
-"""completion, and what the shell offers for names and ids."""
+"""The `roost completion` command, and the completers that offer names and ids to the shell."""
 
 import os
 import re
@@ -38,12 +38,14 @@ def completion(shell: str) -> None:
 
 
 def among(words: Iterable[str]) -> Completer:
-    """For a value that is checked elsewhere, or that may also be something else."""
-    return lambda context, parameter, begun: [CompletionItem(word) for word in words if word.startswith(begun)]
+    """Return a completer that suggests `words` but, unlike `click.Choice`, accepts other values too."""
+    return lambda context, parameter, prefix: [CompletionItem(word) for word in words if word.startswith(prefix)]
 
 
 def _listed(path: str, field: str, *about: str, where: Callable[[Row], bool] = bool) -> Completer:
-    def complete(context: click.Context, parameter: click.Parameter, begun: str) -> list[CompletionItem]:
+    """Return a completer that offers `field` of each row of an API listing, described by the `about` fields."""
+
+    def complete(context: click.Context, parameter: click.Parameter, prefix: str) -> list[CompletionItem]:
         try:
             rows = peek(path, os.environ)
         except (RoostError, OSError):  # it would be printed into the line that is being typed
@@ -52,7 +54,7 @@ def _listed(path: str, field: str, *about: str, where: Callable[[Row], bool] = b
         return [
             CompletionItem(word, help=one_line(printable(" ".join(str(row.get(key) or "") for key in about)), 70))
             for word, row in {row[field] or "": row for row in rows if where(row)}.items()
-            if word.startswith(begun) and word not in given and _NEEDS_NO_QUOTES.fullmatch(word)
+            if word.startswith(prefix) and word not in given and _NEEDS_NO_QUOTES.fullmatch(word)
         ]
 
     return complete

@@ -21,19 +21,21 @@ def show_asks(info: BlueprintInfo) -> None:
 
 
 def ask_for_consent(fleet: Fleet, info: BlueprintInfo) -> BlueprintInfo:
+    """Ask whether to trust a blueprint, if there is a terminal, and return its current state."""
     if _has_terminal() and click.confirm("It is not your own. Trust it with that?", err=True):
         return fleet.trust_blueprint(info.id)
     return info
 
 
 def with_consent(fleet: Fleet, spec: Mapping[str, Any] | None, use: Callable[[], T]) -> T:
-    """If `use` lacks only consent to the spec's blueprint, and the person gives it, it is tried again."""
+    """Call `use`. If it fails for want of consent to the spec's blueprint, ask for that and call it again."""
     try:
         return use()
     except RoostError as error:
         if error.code != "needs_consent" or not (spec and spec.get("blueprint") and _has_terminal()):
             raise
-        if not (info := fleet.blueprint(spec["blueprint"])).needs_consent:  # a param asks for it, which is not shown
+        info = fleet.blueprint(spec["blueprint"])
+        if not info.needs_consent:  # then a param needs the consent, and the prompt would not show that
             raise
         show_asks(info)
         if not ask_for_consent(fleet, info).trusted:

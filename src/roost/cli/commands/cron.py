@@ -1,4 +1,4 @@
-"""cron add, ls, rm, pause, resume and run."""
+"""The `roost cron` commands: add, ls, rm, pause, resume and run."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""up, down, restart, status, serve, service and doctor."""
+"""Commands for the supervisor itself: up, down, restart, status, serve, service and doctor."""
 
 import os
 import time
@@ -83,7 +83,8 @@ def serve(listen: str | None, **files: str | None) -> None:
 
     home = Home.of(os.environ)
     flags = {name: os.path.abspath(os.path.expanduser(path)) for name, path in files.items() if path}
-    flags |= {} if listen is None else {"listen": listen}
+    if listen is not None:
+        flags["listen"] = listen
     api = msgspec.structs.replace(load_config(home).api, **flags)
     api.check()
     if flags and api.listen is None:
@@ -92,7 +93,7 @@ def serve(listen: str | None, **files: str | None) -> None:
     while (lock := launch.try_lock(home)) is None:
         if running := Fleet(home.path, environ={}).status():
             raise RoostError("conflict", f"a supervisor is already running as pid {running.pid}; `roost down` stops it")
-        time.sleep(0.05)  # one is just starting or stopping
+        time.sleep(0.05)  # another supervisor is just starting or stopping
     os.set_inheritable(lock, True)
     command = [*prestart.command(home), str(lock), msgspec.json.encode(flags).decode()]
     os.execve(command[0], command, prestart.ALLOCATOR | dict(os.environ))

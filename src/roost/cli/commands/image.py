@@ -1,4 +1,4 @@
-"""image build."""
+"""The `roost image build` command."""
 
 import os
 

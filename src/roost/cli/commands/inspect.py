@@ -1,4 +1,7 @@
-"""ls, show, why, messages and events. These only read, so they accept a unique prefix of a name."""
+"""Commands that inspect agents: ls, show, why, messages and events.
+
+They only read, so a unique prefix of a name is enough.
+"""
 
 import time
 
@@ -35,21 +38,27 @@ def _list(agents: list[AgentInfo], offset: int) -> None:
     if not agents:
         remark(f"no agents past the first {offset}" if offset else 'no agents; start one with `roost run "TASK"`')
         return
-    has_work = any(agent.branch for agent in agents)
     rows = [
-        (
-            agent.name,
-            _state(agent),
-            (agent.outcome or "-") + " (unread)" * agent.unread,
-            *[output.work(agent.work) + " (check weakened)" * bool(agent.weakened)] * has_work,
-            agent.queued or "-",
-            output.dollars_in_a_cell(agent.cost_usd, agent.estimated_usd),
-            age(agent.active_at),
-            agent.activity or agent.waiting_on or _crash(agent) or agent.error,
-        )
+        {
+            "NAME": agent.name,
+            "STATE": _state(agent),
+            "OUTCOME": _outcome(agent),
+            "WORK": output.work(agent.work) + (" (check weakened)" if agent.weakened else ""),
+            "QUEUED": agent.queued or "-",
+            "COST": output.short_dollars(agent.cost_usd, agent.estimated_usd),
+            "ACTIVE": age(agent.active_at),
+            "NOW": agent.activity or agent.waiting_on or _crash(agent) or agent.error,
+        }
         for agent in agents
     ]
-    table(("NAME", "STATE", "OUTCOME", *["WORK"] * has_work, "QUEUED", "COST", "ACTIVE", "NOW"), rows, fit=True)
+    header = list(rows[0])
+    if not any(agent.branch for agent in agents):
+        header.remove("WORK")
+    table(header, [[row[column] for column in header] for row in rows], fit=True)
+
+
+def _outcome(agent: AgentInfo) -> str:
+    return (agent.outcome or "-") + (" (unread)" if agent.unread else "")
 
 
 def _crash(agent: AgentInfo) -> str | None:
@@ -72,7 +81,7 @@ def show(name: str, as_json: bool) -> None:
 def _worker(agent: AgentInfo) -> str:
     if not agent.worker_runtime:
         return "none" if agent.state == "exited" else "asleep"
-    behind = f", still in the {agent.worker_runtime} runtime" * (agent.worker_runtime != agent.runtime)
+    behind = f", still in the {agent.worker_runtime} runtime" if agent.worker_runtime != agent.runtime else ""
     return (f"pid {agent.worker_pid}" if agent.worker_pid else "up") + behind
 
 
@@ -85,7 +94,7 @@ def _describe(agent: AgentInfo) -> None:
         "state": _state(agent) + (f", says {agent.source}" if agent.source else ""),
         "activity": agent.activity,
         "waiting on": agent.waiting_on,
-        "outcome": agent.outcome and agent.outcome + " (unread)" * agent.unread,
+        "outcome": agent.outcome and _outcome(agent),
         "failure": agent.failure
         and f"`roost result {agent.failure}` says why; `roost retry {agent.name}` runs it again",
         "work": agent.work and output.work(agent.work, agent.work_size),
@@ -110,7 +119,7 @@ def _describe(agent: AgentInfo) -> None:
         if value != defaults.get(field) and field != "kind":
             rows[field] = value if isinstance(value, str) else msgspec.json.encode(value).decode()
     recent = [
-        ("" if n else "recent", call["hint"] + " (failed)" * (not call["ok"]))
+        ("" if n else "recent", call["hint"] + ("" if call["ok"] else " (failed)"))
         for n, call in enumerate(agent.recent or ())
     ]
     warnings = [
@@ -130,18 +139,11 @@ def why(name: str, as_json: bool) -> None:
 
 def _explain(why: Why) -> None:
     say(f"{why.agent} is {_state(why)}")
-    rows = [
-        (
-            r.source,
-            r.priority,
-            r.state,
-            f"{r.age_s:.1f}s",
-            "expired" if r.expired else "-" if r.expires_in_s is None else f"{r.expires_in_s:.0f}s",
-            "yes" if r.decides else "no",
-            r.detail,
-        )
-        for r in why.reports
-    ]
+    rows = []
+    for r in why.reports:
+        time_left = "-" if r.expires_in_s is None else f"{r.expires_in_s:.0f}s"
+        expires = "expired" if r.expired else time_left
+        rows.append((r.source, r.priority, r.state, f"{r.age_s:.1f}s", expires, "yes" if r.decides else "no", r.detail))
     table(("SOURCE", "PRIORITY", "STATE", "AGE", "EXPIRES", "DECIDES", "DETAIL"), rows)
 
 

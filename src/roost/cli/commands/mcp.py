@@ -1,4 +1,4 @@
-"""`roost mcp`."""
+"""The `roost mcp` command, which serves the fleet as MCP tools."""
 
 import os
 import signal
@@ -39,13 +39,14 @@ def mcp(directories: tuple[str, ...], files: tuple[str, ...], listen: str | None
     from roost.client.caller import CallersFleet
 
     is_local = not is_remote()
-    offered = (*(directories or (".",) * is_local), *files)
+    default_directories = (".",) if is_local else ()
+    offered = (*(directories or default_directories), *files)
     fleet = CallersFleet().offering(offered)
-    for directory in directories * is_local:
-        if not os.path.isdir(os.path.expanduser(directory)):
+    for directory in directories:
+        if is_local and not os.path.isdir(os.path.expanduser(directory)):
             raise RoostError("invalid_input", f"--dir: {directory[:500]} is not a directory; name another")
-    for file in files * is_local:
-        if not os.path.isfile(os.path.expanduser(file)):
+    for file in files:
+        if is_local and not os.path.isfile(os.path.expanduser(file)):
             raise RoostError("invalid_input", f"--file: {file[:500]} is not a file; name another")
     if listen is not None:
         from roost.home.files import load_config

@@ -1,4 +1,4 @@
-"""notify ls, outbox and test."""
+"""The `roost notify` commands: ls, outbox and test."""
 
 import click
 

@@ -68,7 +68,7 @@ class SpecCommand(click.Command):
 
 @cache
 def _spec_options() -> list[click.Option]:
-    """Commands share them, since making them is a noticeable part of each start."""
+    """Build the spec's flags. They are cached for all commands, since building them slows each start noticeably."""
     options = [
         click.Option([f"--{kind}"], metavar=metavar, help=explanation, shell_complete=_COMPLETERS.get(kind))
         for kind, (metavar, explanation) in _HOSTED_KINDS.items()
@@ -80,13 +80,15 @@ def _spec_options() -> list[click.Option]:
         default = f" Default: {str(field.default).removesuffix('.0')}." if shown else ""
         flag = "--" + field.name.replace("_", "-")
         flag = "--param" if field.name == "params" else flag
-        flag += f"/--no-{flag[2:]}" * is_switch
+        if is_switch:
+            flag += f"/--no-{flag[2:]}"
         settings: dict[str, Any] = {**_settings(field.name, shape), "shell_complete": _COMPLETERS.get(field.name)}
         options.append(click.Option([flag, field.name], help=meta.description + default, **settings))
     return options
 
 
 def _settings(name: str, shape: Any) -> dict[str, Any]:
+    """Return the arguments of `click.Option` that suit a spec field of this type."""
     while get_origin(shape) is Annotated or type(None) in get_args(shape):
         shape = get_args(shape)[0]
     if shape is bool or bool in get_args(shape):
@@ -100,15 +102,12 @@ def _settings(name: str, shape: Any) -> dict[str, Any]:
     if get_origin(shape) is Literal:
         return {"type": click.Choice(get_args(shape))}
     if get_origin(shape) in (tuple, dict):
-        return {
-            "multiple": True,
-            "metavar": _METAVARS.get(name, "PATTERN"),
-        }
+        return {"multiple": True, "metavar": _METAVARS.get(name, "PATTERN")}
     return {"type": shape}
 
 
 def spec_from(flags: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
-    """The fields that were given."""
+    """Turn the flags that were given into spec fields, on top of `defaults`."""
     spec = defaults | {name: value for name, value in flags.items() if value not in (None, ())}
     for kind in _HOSTED_KINDS.keys() & spec.keys():
         if "kind" in spec or "program" in spec:
@@ -126,7 +125,7 @@ def spec_from(flags: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
 
 
 def _time_limit(context: click.Context, option: click.Parameter, value: str | None) -> float | None:
-    """It holds for every request of the command."""
+    """Parse --timeout, and make it the deadline of every request that the command sends."""
     timeout = None if value is None else seconds(value, f"--{option.name}")
     context.with_resource(deadline.within(timeout))
     return timeout
@@ -141,8 +140,8 @@ def group_flag(action: str) -> Callable[[F], F]:
     return click.option("--group", help=f"{action} every agent of this group.", shell_complete=completion.groups)
 
 
-def members(fleet: Fleet, group: str | None, names: Sequence[str]) -> list[str]:
-    """The names that were given, and those of the group."""
+def names_with_group(fleet: Fleet, group: str | None, names: Sequence[str]) -> list[str]:
+    """Return the given names, followed by those of the group's agents."""
     if not (names or group):
         raise click.UsageError("Name an agent, or give --group.", click.get_current_context())
     found = [agent.name for agent in fleet.agents(group=group)] if group else []
@@ -152,7 +151,7 @@ def members(fleet: Fleet, group: str | None, names: Sequence[str]) -> list[str]:
 
 
 def text_from(argument: str) -> str:
-    """`-` stands for standard input."""
+    """Return the argument, or the text on standard input if the argument is `-`."""
     if argument != "-":
         return argument
     data = sys.stdin.buffer.read(limits.MESSAGE_BYTES + 1)

@@ -1,4 +1,4 @@
-"""prune."""
+"""The `roost prune` command, which clears away finished agents and old outputs."""
 
 import sys
 
@@ -25,11 +25,11 @@ def prune(dry_run: bool, yes: bool, as_json: bool, **ages: str | None) -> None:
     """
     fleet = Fleet()
     if not (dry_run or yes):
-        plan = fleet.prune(dry_run=True, **ages)
-        if plan.erased or plan.files:
+        preview = fleet.prune(dry_run=True, **ages)
+        if preview.erased or preview.files:
             if not sys.stdin.isatty():
                 raise RoostError("invalid_input", "this cannot be undone; see it with --dry-run, or add --yes")
-            click.confirm(f"This {_summary(plan)}. Go ahead?", abort=True, err=True)
+            click.confirm(f"This {_summary(preview)}. Go ahead?", abort=True, err=True)
     report(fleet.prune(dry_run=dry_run, **ages), as_json, _describe)
 
 
@@ -51,13 +51,15 @@ def _describe(done: Pruned) -> None:
 def _summary(done: Pruned) -> str:
     move, erase, delete = ("move", "erase", "delete") if done.dry_run else ("moved", "erased", "deleted")
     size = f"{done.bytes / 1e6:,.1f} MB"
-    parts = [
-        *[f"{move} {_counted(len(done.trashed), 'agent')} to the trash"] * bool(done.trashed),
-        *[f"{erase} {_counted(len(done.erased), 'agent')} for good"] * bool(done.erased),
-        *[f"{delete} {_counted(done.files, 'file')} of {size}"] * bool(done.files),
-    ]
-    return "would " * done.dry_run + ", ".join(parts)
+    parts = []
+    if done.trashed:
+        parts.append(f"{move} {_counted(len(done.trashed), 'agent')} to the trash")
+    if done.erased:
+        parts.append(f"{erase} {_counted(len(done.erased), 'agent')} for good")
+    if done.files:
+        parts.append(f"{delete} {_counted(done.files, 'file')} of {size}")
+    return ("would " if done.dry_run else "") + ", ".join(parts)
 
 
 def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,10 +1,10 @@
-"""requests, approve, deny and answer."""
+"""Commands that answer agents: requests, approve, deny and answer."""
 
 import click
 
 from roost.cli.commands import completion
 from roost.cli.commands.options import text_from
-from roost.cli.render.output import describe, json_flag, remark, report, say
+from roost.cli.render.output import describe_request, json_flag, remark, report, say
 from roost.client.blocking import Fleet
 
 
@@ -13,7 +13,11 @@ from roost.client.blocking import Fleet
 def requests(as_json: bool) -> None:
     """List what waits for you: approvals, questions, logins and the like."""
     found = Fleet().requests()
-    report(found, as_json, lambda _: say("\n\n".join(map(describe, found))) if found else remark("nothing needs you"))
+    report(
+        found,
+        as_json,
+        lambda _: say("\n\n".join(map(describe_request, found))) if found else remark("nothing needs you"),
+    )
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""diff, merge and cost."""
+"""Commands that review agents' work: diff, merge and cost."""
 
 import os
 import sys
@@ -83,19 +83,22 @@ def _stat(changes: Diff) -> None:
     say(f"{output.counted(len(changes.files), 'file')} changed, +{changes.added} -{changes.removed}")
 
 
+def _coloured(line: str) -> str:
+    style = next((style for prefixes, style in _STYLES if line.startswith(prefixes)), {})
+    return click.style(line, **style)
+
+
 def _patch(changes: Diff) -> None:
     patch = "".join(f"{_heading(part)}\n{part.patch}" for part in changes.parts) or changes.patch
     if not patch:
         remark("no changes")
     elif sys.stdout.isatty():
         lines = printable_lines(patch).removesuffix("\n").split("\n")
-        styled = (
-            click.style(line, **next((s for starts, s in _STYLES if line.startswith(starts)), {})) for line in lines
-        )
+
         os.environ.setdefault("LESS", "FRX")  # as git does: colours, and no pager for one screen
-        click.echo_via_pager("\n".join(styled), color=True)
+        click.echo_via_pager("\n".join(map(_coloured, lines)), color=True)
     else:
-        click.echo(patch.encode(), nl=False)  # as it is, so that `git apply` takes it
+        click.echo(patch.encode(), nl=False)  # unchanged, so that `git apply` takes it
     if changes.truncated:
         remark("the patch is cut short; --stat lists every file")
     if changes.masked:
@@ -110,7 +113,7 @@ def _patch(changes: Diff) -> None:
 @click.option("--fix", is_flag=True, help="Hand what stops the merge back to the agent.")
 @click.option("--anyway", is_flag=True, help="Merge even a failure, or work that has weakened its check.")
 @json_flag
-def merge(name: str, as_json: bool, **order: Any) -> int:
+def merge(name: str, as_json: bool, **options: Any) -> int:
     """Merge an agent's work, if the result passes its check.
 
     The result is built and checked aside. Unless all is well, the target and your checkout stay as they are.
@@ -119,7 +122,7 @@ def merge(name: str, as_json: bool, **order: Any) -> int:
     fleet = Fleet()
     if sys.stderr.isatty() and (check := fleet.agent(name).spec["check"]):
         remark(f"building the result, to check it with: {check}", dim=True)
-    report(outcome := fleet.merge(name, **order), as_json, _explain)
+    report(outcome := fleet.merge(name, **options), as_json, _explain)
     output.warn(outcome.warnings)
     return output.OK if outcome.ok else output.NOT_OK
 
@@ -133,7 +136,8 @@ def _explain(outcome: Merge) -> None:
         say(f"{outcome.agent} has nothing that {outcome.target} lacks")
         return
     problem = _PROBLEMS.get(outcome.status, outcome.status).format(target=outcome.target)
-    problem = "its worktree is not in order" if outcome.status == "conflict" and outcome.output else problem
+    if outcome.status == "conflict" and outcome.output:
+        problem = "its worktree is not in order"
     whose = f" because of {outcome.stopped_by}, which it came after" if outcome.stopped_by else ""
     details = outcome.output or "\n".join(f"  {file}" for file in outcome.files)
     remark(f"{outcome.agent} is not merged{whose}: {problem}{':' if details else ''}", fg="red")
@@ -184,4 +188,5 @@ def _costs(by: str, costs: list[Cost]) -> None:
 
     fields = ("input_tokens", "output_tokens", "cost_usd", "known_usd", "estimated_usd")
     summed = Cost(name="total", **{field: total(field) for field in fields})
-    table((by.upper(), "IN", "OUT", "COST", "CAP"), [row(cost) for cost in (*costs, *[summed] * (len(costs) > 1))])
+    listed = [*costs, summed] if len(costs) > 1 else costs
+    table((by.upper(), "IN", "OUT", "COST", "CAP"), [row(cost) for cost in listed])

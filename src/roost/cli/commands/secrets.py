@@ -1,4 +1,4 @@
-"""secret set, ls, rm and unlock."""
+"""The `roost secret` commands: set, ls, rm and unlock."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -83,6 +83,7 @@ def _table(found: Sequence[Secret]) -> None:
 
 
 def _with_password(fleet: Fleet, action: Callable[[str | None], T]) -> T:
+    """Call `action` without a password, and again with one from the person if the secrets are locked."""
     try:
         return action(None)
     except RoostError as error:
@@ -97,7 +98,7 @@ def _with_password(fleet: Fleet, action: Callable[[str | None], T]) -> T:
 
 
 def _has_terminal() -> bool:
-    """Standard input may be the pipe that brought the value."""
+    """Whether a person can be prompted. Standard input cannot tell, since it may be the pipe with the value."""
     try:
         with open("/dev/tty", "rb"):
             return sys.stderr.isatty()
@@ -113,8 +114,8 @@ def _ask(what: str) -> str:
 
 
 def _piped() -> str:
-    most = 2 * limits.SECRET_BYTES + 8  # it may be UTF-16, with a mark and a newline
-    if len(data := sys.stdin.buffer.read(most + 1)) > most:
+    max_bytes = 2 * limits.SECRET_BYTES + 8  # it may be UTF-16, with a byte order mark and a newline
+    if len(data := sys.stdin.buffer.read(max_bytes + 1)) > max_bytes:
         secrets.check_size(len(data))
     try:
         value = text.decode(data)

@@ -1,4 +1,4 @@
-"""service install, status and uninstall."""
+"""The `roost service` commands: install, status and uninstall."""
 
 import os
 from typing import TYPE_CHECKING

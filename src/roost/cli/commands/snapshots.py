@@ -1,4 +1,4 @@
-"""snapshot and restore."""
+"""The `roost snapshot` and `roost restore` commands."""
 
 from typing import Any
 
@@ -22,8 +22,9 @@ def snapshot(name: str, file: str, as_json: bool) -> None:
     """
     written = Fleet().snapshot(name, file)
     report(written, as_json, lambda _: say(f"wrote {written.agent} to {written.file} ({written.size:,} bytes)"))
-    for note in () if as_json else written.notes:
-        remark(f"note: {_flat(note)}")
+    if not as_json:
+        for note in written.notes:
+            remark(f"note: {_escaped(note)}")
 
 
 @click.command(cls=SpecCommand)
@@ -40,17 +41,17 @@ def restore(file: str, name: str | None, as_json: bool, **spec: Any) -> None:
 
 def _show(restored: Restored) -> None:
     agent = restored.agent
-    say(f"restored {agent.name}, stopped, in {_flat(agent.dir or '')}")
+    say(f"restored {agent.name}, stopped, in {_escaped(agent.dir or '')}")
     for title, kinds in (("It would run:", restored.would_run), ("It would be granted:", restored.granted)):
         say(title if kinds else f"{title} nothing until it is sent a message")
         for kind, texts in kinds.items():
             for text in texts:
-                say(f"  {kind:<12}{_flat(text)}")
+                say(f"  {kind:<12}{_escaped(text)}")
     for note in restored.notes:
-        remark(f"note: {_flat(note)}")
+        remark(f"note: {_escaped(note)}")
     say(f"If you trust that: roost start {agent.name}")
 
 
-def _flat(text: str) -> str:
-    """Whole, so that nothing hides past a cut, and on one line, so that it cannot pose as another."""
+def _escaped(text: str) -> str:
+    """Escape line breaks, so that a text cannot pose as another line. It is not shortened, which could hide a part."""
     return text.replace("\r", r"\r").replace("\n", r"\n")

@@ -1,4 +1,4 @@
-"""attach, screen, keys and report."""
+"""Commands for terminal agents: attach, screen, keys and report."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""token add, ls and rm."""
+"""The `roost token` commands: add, ls and rm."""
 
 import click
 
@@ -7,7 +7,7 @@ from roost.cli.render.output import age, json_flag, remark, report, say, table
 from roost.client.blocking import Fleet
 from roost.core.views import Token
 
-_POWERS = {
+_SCOPE_RIGHTS = {
     "full": "can run any command on the supervisor's machine",
     "read": "may only read",
     "send": "may only send",
@@ -24,7 +24,7 @@ def token() -> None:
 @click.argument("name")
 @click.option(
     "--scope",
-    type=click.Choice(tuple(_POWERS), case_sensitive=False),
+    type=click.Choice(tuple(_SCOPE_RIGHTS), case_sensitive=False),
     default="full",
     show_default=True,
     help="read changes nothing; send only queues messages for existing agents, and fetches their receipts; "
@@ -36,7 +36,7 @@ def add(name: str, scope: str, as_json: bool) -> None:
     made = Fleet().add_token(name, scope)
     report(made, as_json, lambda _: say(made.token))
     if not as_json:
-        remark(f"Whoever has this {_POWERS[scope]}. It cannot be shown again.", dim=True)
+        remark(f"Whoever has this {_SCOPE_RIGHTS[scope]}. It cannot be shown again.", dim=True)
 
 
 @token.command()

@@ -1,4 +1,4 @@
-"""run, spawn, send, wait, result, cancel and retry."""
+"""Commands that hand over work: run, spawn, send, wait, result, cancel and retry."""
 
 import contextlib
 import os
@@ -12,12 +12,12 @@ import click
 
 from roost.cli.commands import completion
 from roost.cli.commands.consent import with_consent
-from roost.cli.commands.options import SpecCommand, group_flag, members, spec_from, text_from, timeout_flag
+from roost.cli.commands.options import SpecCommand, group_flag, names_with_group, spec_from, text_from, timeout_flag
 from roost.cli.render import board, output
 from roost.cli.render.output import json_flag, remark, report, say
-from roost.cli.render.receipts import conclude, exit_code, summarise
+from roost.cli.render.receipts import exit_code, print_outcome, summarise
 from roost.client.blocking import Fleet
-from roost.client.environment import here, is_down, may_read
+from roost.client.environment import is_down, may_read, shell_defaults
 from roost.core.errors import RoostError
 from roost.core.names import MAIN_CHAT
 from roost.core.slash_commands import command_in
@@ -68,11 +68,13 @@ def run(
     def start() -> Receipt:
         nonlocal receipt
         with _interrupt_deferred():
-            receipt = fleet.spawn(task, name=name, key=key, attach=attach, after=after, **spec_from(spec, **here()))
+            receipt = fleet.spawn(
+                task, name=name, key=key, attach=attach, after=after, **spec_from(spec, **shell_defaults())
+            )
         return receipt
 
     try:
-        return _see_through(fleet, with_consent(fleet, spec, start), timeout, as_json)
+        return _wait_and_print(fleet, with_consent(fleet, spec, start), timeout, as_json)
     except KeyboardInterrupt:
         if not receipt:
             raise
@@ -82,7 +84,7 @@ def run(
             raise RoostError(
                 "unavailable", f"the supervisor is down, so {receipt.id} is still open; `roost cancel` ends it"
             ) from None
-        return conclude(fleet, fleet.cancel(receipt.id)[0], as_json)
+        return print_outcome(fleet, fleet.cancel(receipt.id)[0], as_json)
 
 
 @click.command(cls=SpecCommand, most_used=_MOST_USED)
@@ -105,13 +107,13 @@ def spawn(
 
     In a git repository it gets a worktree and a branch of its own, unless you give --dir or --no-worktree.
     """
-    fields = spec_from(spec, **(here() if spec["dir"] else here(worktree="auto")))
+    fields = spec_from(spec, **(shell_defaults() if spec["dir"] else shell_defaults(worktree="auto")))
     fleet, task = Fleet(), text_from(task)
     receipt = with_consent(
         fleet, spec, lambda: fleet.spawn(task, name=name, key=key, attach=attach, after=after, **fields)
     )
     report(receipt, as_json, lambda _: say(receipt.agent))
-    _remark_on(receipt)
+    _print_warnings(receipt)
 
 
 @click.command(cls=SpecCommand)
@@ -147,16 +149,16 @@ def send(
     if spec_from(spec) and not create:
         raise RoostError("invalid_input", "spec flags need --create; to change an agent, use `roost set`")
     fleet, text = Fleet(), text_from(text)
-    fields = spec_from(spec, **here()) if create else None
+    fields = spec_from(spec, **shell_defaults()) if create else None
     receipt = with_consent(
         fleet,
         spec,
         lambda: fleet.send(name, text, key=key, chat=chat, create=fields, attach=attach, after=after, steer=steer),
     )
     if wait or timeout is not None or (receipt.ended and command_in(text, hosted=False)):
-        return _see_through(fleet, receipt, timeout, as_json)
+        return _wait_and_print(fleet, receipt, timeout, as_json)
     report(receipt, as_json, lambda _: say(receipt.id))
-    _remark_on(receipt)
+    _print_warnings(receipt)
     return output.OK
 
 
@@ -176,20 +178,19 @@ def wait(
     With no name, the group is $ROOST_GROUP.
     """
     fleet, group = Fleet(), group or (None if targets else os.environ.get("ROOST_GROUP"))
-    targets = members(fleet, group, targets)
+    targets = names_with_group(fleet, group, targets)
     agents = {target: fleet.agent(target, prefix=True) for target in targets if not target.startswith("m_")}
     names = [agents[target].name if target in agents else target for target in targets]
     several = len(targets) > 1 or bool(group)
     if several and sys.stderr.isatty() and may_read(fleet):
         board.watch(fleet, names, first=first, finished=finished, timeout=timeout)
         timeout = 0
-    receipts = _wait_aloud(fleet, names, timeout, first=first, finished=finished)
+    receipts = _wait_reporting_outages(fleet, names, timeout, first=first, finished=finished)
     codes = {exit_code(receipt, finished=finished) for receipt in receipts}
-    # A person may have set a program going with no message, and then no receipt tells of it.
+    # A person may have given a program work without a message, and then no receipt covers it.
     on_a_message = {receipt.agent for receipt in receipts if not receipt.ended}
-    for agent in (
-        fleet.agent(agent.name) for agent in agents.values() if agent.spec["program"] and agent.name not in on_a_message
-    ):
+    programs = [agent.name for agent in agents.values() if agent.spec["program"] and agent.name not in on_a_message]
+    for agent in map(fleet.agent, programs):
         if agent.state in ("working", "blocked"):
             codes.add(output.NEEDS_A_PERSON if agent.state == "blocked" and not finished else output.TIMED_OUT)
             remark(f"{agent.name} is {agent.state}" + (f": {agent.waiting_on}" if agent.waiting_on else ""))
@@ -199,10 +200,12 @@ def wait(
         output.print_json(receipts)
     elif not receipts:
         remark("nothing to wait for: no message has been sent")
+    elif several and may_read(fleet):
+        board.summarise(fleet, receipts)
     elif several:
-        board.summarise(fleet, receipts) if may_read(fleet) else summarise(receipts)
+        summarise(receipts)
     else:
-        conclude(fleet, receipts[0], as_json=False)
+        print_outcome(fleet, receipts[0], as_json=False)
     return max(codes, default=output.OK)
 
 
@@ -215,7 +218,7 @@ def result(message_id: str, as_json: bool) -> int:
     The exit code is that of `wait --timeout 0`.
     """
     fleet = Fleet()
-    return conclude(fleet, fleet.result(message_id), as_json)
+    return print_outcome(fleet, fleet.result(message_id), as_json)
 
 
 @click.command()
@@ -228,7 +231,7 @@ def cancel(targets: tuple[str, ...], queued: bool, as_json: bool) -> None:
     For an agent, that is the current message of each chat. It returns once the running command is dead.
     """
     fleet = Fleet()
-    fleet.up()  # however long that takes, which the timeout below would not allow
+    fleet.up()  # starting may take longer than the timeout below allows
     fleet.wait(*targets, timeout=0)  # first, so that a typo changes nothing
     receipts = [receipt for target in targets for receipt in fleet.cancel(target, queued=queued)]
     report(receipts, as_json, lambda _: summarise(receipts) if receipts else remark("nothing to cancel"))
@@ -248,10 +251,10 @@ def retry(targets: tuple[str, ...], group: str | None, as_json: bool) -> None:
     report(receipts, as_json, lambda _: summarise(receipts) if receipts else remark("nothing has failed"))
 
 
-def _wait_aloud(
+def _wait_reporting_outages(
     fleet: Fleet, targets: Sequence[str], timeout: float | None, *, first: bool = False, finished: bool = False
 ) -> list[Receipt]:
-    """An outage may last for hours, so whoever is waiting is told of it on standard error."""
+    """Wait for the targets, and report any outage on standard error, since it may last for hours."""
     began = time.monotonic()
     receipts = fleet.wait(*targets, any=first, finished=finished, timeout=timeout, outages=True)
     if timeout == 0 or not any(receipt.cause for receipt in receipts):
@@ -263,7 +266,7 @@ def _wait_aloud(
     return fleet.wait(*targets, any=first, finished=finished, timeout=left)
 
 
-def _remark_on(receipt: Receipt) -> None:
+def _print_warnings(receipt: Receipt) -> None:
     output.warn(receipt.warnings)
     if receipt.status == "cancelled":
         remark(f"cancelled: {receipt.error}")
@@ -271,21 +274,27 @@ def _remark_on(receipt: Receipt) -> None:
         remark(f"queued; {receipt.agent} is waiting on {receipt.waiting_on}")
 
 
-def _see_through(fleet: Fleet, receipt: Receipt, timeout: float | None, as_json: bool) -> int:
+def _wait_and_print(fleet: Fleet, receipt: Receipt, timeout: float | None, as_json: bool) -> int:
+    """Wait for a message, live if there is a terminal, then print its outcome and return the exit code."""
     if as_json or receipt.ended or not (sys.stdout.isatty() or sys.stderr.isatty()) or not may_read(fleet):
-        return conclude(fleet, _wait_aloud(fleet, [receipt.id], timeout)[0], as_json)
+        return print_outcome(fleet, _wait_reporting_outages(fleet, [receipt.id], timeout)[0], as_json)
     from roost.cli.render.live import LiveView
 
     view = LiveView(fleet, receipt)
     view.watch(timeout)
     if is_down():
         raise RoostError("timed_out", "timed out while the supervisor was down; `roost up` lets the work go on")
-    return conclude(fleet, fleet.result(receipt.id), as_json=False, reply_shown=view.streams_text, calls_shown=True)
+    return print_outcome(
+        fleet, fleet.result(receipt.id), as_json=False, reply_shown=view.streams_text, calls_shown=True
+    )
 
 
 @contextlib.contextmanager
 def _interrupt_deferred() -> Iterator[None]:
-    """Until there is a receipt, Ctrl-C would leave a task running that nobody knows of. A second one is obeyed."""
+    """Hold back a first Ctrl-C until the block ends; a second one interrupts at once.
+
+    Before there is a receipt, an interrupt would leave a task running that nobody knows of.
+    """
     pressed = False
 
     def note(*_: object) -> None:

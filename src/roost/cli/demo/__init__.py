@@ -1,4 +1,4 @@
-"""demo: real supervisor, real workers, real tools, and a kill -9 halfway."""
+"""The `roost demo` command: a real supervisor, workers and tools, with a script in place of the model."""
 
 import contextlib
 import glob
@@ -67,7 +67,7 @@ def demo(model: str | None, web: bool, no_open: bool) -> int:
         (scratch / "home").mkdir()
         if model:
             environ = dict(os.environ)
-            Path(Home(scratch / "home").config).write_text(_borrowed_config(Home.of(environ)), "utf-8")
+            Path(Home(scratch / "home").config).write_text(_copy_of_config(Home.of(environ)), "utf-8")
             _heading(f"Three agents fix three bugs, with {model}.")
         else:
             environ = for_supervisor(os.environ) | stack.enter_context(ScriptedModel(project.script)).environ
@@ -104,12 +104,13 @@ def demo(model: str | None, web: bool, no_open: bool) -> int:
 
 
 def _explore(*, launch: bool) -> None:
+    """Run the fleet of `--web` and offer its dashboard, until a signal ends it."""
     from roost.cli.commands.web import offer_link
-    from roost.cli.demo.showcase import LIVELY_MINUTES, showcase
+    from roost.cli.demo.showcase import ACTIVE_MINUTES, showcase
 
     def leave(*_: object) -> None:
         for number in endings:
-            signal.signal(number, lambda *_: None)  # a second one must not cut the cleaning short
+            signal.signal(number, lambda *_: None)  # a second signal must not cut the clean-up short
         raise KeyboardInterrupt
 
     endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -122,13 +123,13 @@ def _explore(*, launch: bool) -> None:
         showcase(Path(scratch)) as fleet,
     ):
         offer_link(fleet.web(port=0), launch=launch)  # the usual port is for the real fleet
-        output.remark(_GUIDE.format(home=shlex.quote(f"{scratch}/home"), minutes=LIVELY_MINUTES))
+        output.remark(_GUIDE.format(home=shlex.quote(f"{scratch}/home"), minutes=ACTIVE_MINUTES))
         while True:
             time.sleep(3600)
 
 
-def _borrowed_config(home: Home) -> str:
-    """Without the tables that would take the user's port, their bot's messages or their attention."""
+def _copy_of_config(home: Home) -> str:
+    """Return the user's config without the tables that would take their port, read their chats or notify them."""
     from roost.home.files import load_config, parse_toml, read_text
 
     if not os.path.lexists(home.config):
@@ -157,14 +158,19 @@ def _toml(value: object) -> str:
 
 
 def _watch(fleet: Fleet, agents: int) -> int:
-    """Until all have ended. Kills the supervisor once each has begun a command, and gives the number of commands."""
+    """Print events until all agents have ended, and return the number of commands that they started.
+
+    The supervisor is killed once every agent has started a command.
+    """
     commands = 0
     yet_to_run = {agent.name for agent in fleet.agents()}
     for event in fleet.events(follow=True):
         _narrate(event)
         is_command = event.type == "tool.started" and event.data["name"] == "exec"
-        commands += is_command
-        agents -= event.type == "message.ended"
+        if is_command:
+            commands += 1
+        if event.type == "message.ended":
+            agents -= 1
         if not agents:
             break
         if event.type == "request.opened":
@@ -182,7 +188,7 @@ def _watch(fleet: Fleet, agents: int) -> int:
 
 
 def _why_it_stops(blocked: Event) -> str:
-    """The usual advice is for a fleet that will still be there."""
+    """Reword a blocked message's advice, which assumes a fleet that will still be there afterwards."""
     detail: str = blocked.data["detail"]
     if blocked.data["cause"]:
         return f"{blocked.agent} is waiting on {detail.partition(', and `roost retry`')[0]}; then run the demo again"

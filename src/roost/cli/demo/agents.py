@@ -7,19 +7,21 @@ from typing import Any, NamedTuple
 from roost.cli.demo import shop
 from roost.testing import HttpError, ModelRequest, Reply, ToolCall, call
 
-Line = Reply | HttpError | Callable[[str], Reply]  # a function is given the last tool's result
+ScriptStep = Reply | HttpError | Callable[[str], Reply]  # a function is given the last tool's result
 
 _QUICK_S, _SLOW_S = 0.03, 0.22  # for each word
 _SCRIPTED = "\n\n*This reply is scripted.*"
 
 
-class Role(NamedTuple):
+class DemoAgent(NamedTuple):
+    """One agent of the showcase, with its task and the model's replies to it."""
+
     name: str
     group: str
     task: str
-    lines: Sequence[Line]
+    steps: Sequence[ScriptStep]
     spec: dict[str, Any]
-    every: str | None = None  # it is given its task again and again, and takes its time
+    every: str | None = None  # the interval at which its task is scheduled again; such agents reply slowly
 
 
 def _do(text: str, *calls: ToolCall) -> Reply:
@@ -50,8 +52,8 @@ def _run(command: str) -> ToolCall:
     return call("exec", command=command)
 
 
-def _quoting(lead: str) -> Line:
-    """What follows a person's decision has to be true whichever way it went."""
+def _quoting(lead: str) -> ScriptStep:
+    """Return a step that quotes the last tool result, and so is true whatever the person decided."""
     return lambda result: Reply(f"{lead}\n\n{_quoted(result)}{_SCRIPTED}", pace=_QUICK_S)
 
 
@@ -63,8 +65,8 @@ _IN_A_WORKTREE = {"worktree": True, "check": shop.CHECK, "check_retries": 0}
 _SMALL = {"model": "scripted:small"}
 _REVIEW_CART, _REVIEW_SEARCH = "Review shop/cart.py for abuse.", "Review shop/search.py for abuse."
 
-ROLES = (
-    Role("discount-codes", "storefront", "Add discount codes to the cart, with tests.", [
+AGENTS = (
+    DemoAgent("discount-codes", "storefront", "Add discount codes to the cart, with tests.", [
         _do("I'll see how the cart adds up first.", _read("shop/cart.py"), call("grep", pattern="total")),
         _do(
             "Codes get a module of their own, and the cart applies one.",
@@ -78,7 +80,7 @@ ROLES = (
         _do("Now the tests.", _run(shop.CHECK)),
         _end(shop.DISCOUNTS_REPORT),
     ], {**_IN_A_WORKTREE, "budget_usd": 5}),
-    Role("fix-pagination", "storefront", "The last few products never show up in the catalogue. Find out why.", [
+    DemoAgent("fix-pagination", "storefront", "The last few products never show up in the catalogue. Find out why.", [
         _do("That sounds like paging.", call("grep", pattern="per_page"), _read("shop/pages.py")),
         _do(
             "The division rounds down, which drops a partly filled page.",
@@ -88,7 +90,7 @@ ROLES = (
         ),
         _end("`page_count` rounded down, so 21 products at 10 a page made **2** pages. It makes 3 now, with a test."),
     ], _IN_A_WORKTREE),
-    Role("tax-rounding", "storefront", "Round tax to the nearest cent, with halves going up.", [
+    DemoAgent("tax-rounding", "storefront", "Round tax to the nearest cent, with halves going up.", [
         _do("", _read("shop/tax.py")),
         _do(
             "It truncates. I'll round instead.",
@@ -97,7 +99,7 @@ ROLES = (
         ),
         _end("Tax is now rounded to the nearest cent."),  # its check will say otherwise
     ], _IN_A_WORKTREE),
-    Role("free-shipping", "storefront", "Plan a free-shipping banner for the cart page.", [
+    DemoAgent("free-shipping", "storefront", "Plan a free-shipping banner for the cart page.", [
         _do("", _read("shop/cart.py")),
         _do(
             "One thing changes the design, and the code does not settle it.",
@@ -105,7 +107,7 @@ ROLES = (
         ),
         _quoting("I'll plan the banner around this:"),
     ], {}),
-    Role("security-review", "storefront", "Review the shop's code for ways to abuse it. Split up the work.", [
+    DemoAgent("security-review", "storefront", "Review the shop's code for ways to abuse it. Split up the work.", [
         _do(
             "Two modules take input from customers, so each gets a reviewer.",
             call("spawn", task=_REVIEW_CART, child="review-cart", model="scripted:small"),
@@ -113,12 +115,12 @@ ROLES = (
         ),
         Reply("Both reviewers are at work."),
     ], {}),
-    Role("prune-carts", "platform", "Clear out carts that have been abandoned for over 90 days.", [
+    DemoAgent("prune-carts", "platform", "Clear out carts that have been abandoned for over 90 days.", [
         _do("There is a script for this.", _read("scripts/prune_carts.py")),
         _do("It cannot be undone, so it needs your approval.", _run("python scripts/prune_carts.py --older-than 90d")),
         _quoting("Here is what came of the command:"),
     ], _SMALL),
-    Role("raise-pool-size", "platform", "Checkout runs out of database connections at peak. Fix that.", [
+    DemoAgent("raise-pool-size", "platform", "Checkout runs out of database connections at peak. Fix that.", [
         _do(
             "Four workers share ten connections. The setting lies outside my directory.",
             _edit(
@@ -129,7 +131,7 @@ ROLES = (
         ),
         _quoting("Here is what came of the edit:"),
     ], {}),
-    Role("backfill-orders", "platform", "Backfill the currency of the next 4,000 old orders.", [
+    DemoAgent("backfill-orders", "platform", "Backfill the currency of the next 4,000 old orders.", [
         *(
             _slowly(
                 f"Batch {batch} of 8 is next. I am keeping to 500 rows at a time, so that no lock is held for long "
@@ -140,7 +142,7 @@ ROLES = (
         ),
         _slowly("All **8 batches** went through: 4,000 more orders have a currency."),
     ], {**_SMALL, "budget_usd": 10}, every="90s"),
-    Role("flaky-tests", "platform", "Look for tests that fail only now and then.", [
+    DemoAgent("flaky-tests", "platform", "Look for tests that fail only now and then.", [
         _slowly("I'll list the tests, and then look for the usual causes one by one.", call("glob", pattern="tests/*")),
         _slowly(
             "Clocks, random numbers and sleeps are behind most flaky tests, so those come first.",
@@ -150,18 +152,19 @@ ROLES = (
         _slowly("Each test builds its own cart. I'll run the suite to see how it does in practice.", _run(shop.CHECK)),
         _slowly("Nothing flaky this round:\n\n- no clocks, sleeps or random numbers\n- no state shared between tests"),
     ], _SMALL, every="35s"),
-    Role("translate-catalog", "support", "Translate the product names into German.", [
+    DemoAgent("translate-catalog", "support", "Translate the product names into German.", [
         _do("I'll start from the list of products.", _read("shop/stock.csv")),
         HttpError(400, "the demo's script refuses this call, to show what a failure looks like"),
     ], _SMALL),
 )  # fmt: skip
 
-BRIEFING, DIGEST = "Remember: keep digests to one screen, and put refunds first.", "Write this week's support digest."
+PREFERENCES = "Remember: keep digests to one screen, and put refunds first."
+DIGEST = "Write this week's support digest."
 QUEUED = ("Then check that no order was missed.", "And say how long the rest will take.")
 
-_SCENES: dict[str, Sequence[Line]] = {
-    **{role.task: role.lines for role in ROLES},
-    BRIEFING: [Reply("Noted: one screen, refunds first.")],
+_SCRIPTS: dict[str, Sequence[ScriptStep]] = {
+    **{agent.task: agent.steps for agent in AGENTS},
+    PREFERENCES: [Reply("Noted: one screen, refunds first.")],
     DIGEST: [_do("", _read("shop/stock.csv")), _end(shop.DIGEST)],
     QUEUED[0]: [_slowly("None was missed: every batch reported 500 orders.")],
     QUEUED[1]: [_slowly("Each 4,000 orders take a little over a minute.")],
@@ -180,14 +183,15 @@ _SCENES: dict[str, Sequence[Line]] = {
 
 def script(request: ModelRequest) -> Reply | HttpError:
     if request.system.startswith("You consolidate"):
-        return Reply(json.dumps(shop.DIGEST_NOTES if BRIEFING in request.prompt else shop.OTHER_NOTES))
-    lines = _SCENES.get(request.prompt) or _improvised(request.prompt)
-    line = lines[min(request.step, len(lines) - 1)]
-    return line(request.results[-1]) if callable(line) else line
+        return Reply(json.dumps(shop.DIGEST_NOTES if PREFERENCES in request.prompt else shop.OTHER_NOTES))
+    steps = _SCRIPTS.get(request.prompt) or _fallback_steps(request.prompt)
+    step = steps[min(request.step, len(steps) - 1)]
+    return step(request.results[-1]) if callable(step) else step
 
 
-def _improvised(prompt: str) -> Sequence[Line]:
+def _fallback_steps(prompt: str) -> Sequence[ScriptStep]:
+    """Return the steps for a prompt that has no script of its own."""
     if prompt.startswith("[Your child"):
         return [Reply("One review is in.") if "[Still at work" in prompt else _end(shop.SECURITY_REPORT)]
-    answer = Reply(shop.STAND_IN.format(_quoted(prompt)), pace=_QUICK_S)
+    answer = Reply(shop.FALLBACK_REPLY.format(_quoted(prompt)), pace=_QUICK_S)
     return [_do("I'll have a look around first.", call("list_dir")), answer]

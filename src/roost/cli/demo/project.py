@@ -1,4 +1,4 @@
-"""The demo's scratch repository, and the script that stands in for a model."""
+"""The scratch repository of plain `roost demo`, and the script that stands in for its model."""
 
 import shlex
 import subprocess
@@ -26,12 +26,14 @@ sys.exit("FAILED" if failed else 0)
 
 
 class Bug(NamedTuple):
+    """A one-line function with a bug, its doctest, and the fix."""
+
     signature: str
     example: str
     expected: str
     wrong: str
     right: str
-    account: str
+    explanation: str
 
 
 BUGS = {
@@ -79,4 +81,6 @@ def script(request: ModelRequest) -> Reply:
     calls += [call("edit_file", path=f"{module}.py", old_text=bug.wrong, new_text=bug.right), test]
     if request.step < len(calls):
         return Reply(calls=[calls[request.step]])
-    return Reply(f"{bug.account} The test {'passes now' if '[exit code 0]' in request.results[-1] else 'still fails'}.")
+    return Reply(
+        f"{bug.explanation} The test {'passes now' if '[exit code 0]' in request.results[-1] else 'still fails'}."
+    )

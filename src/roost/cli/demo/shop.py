@@ -1,4 +1,4 @@
-"""The small project that the showcase's agents work on."""
+"""The small project that the showcase's agents work on, and the code and reports that they write."""
 
 from pathlib import Path
 
@@ -223,7 +223,7 @@ DIGEST = """\
 
 > Most refunds were for tins dented in the post."""
 
-STAND_IN = """\
+FALLBACK_REPLY = """\
 You wrote:
 
 {}

@@ -1,4 +1,4 @@
-"""A lively fleet to explore, built through the public client with a script for a model."""
+"""The showcase: the busy fleet of `roost demo --web`, built through the public client with a scripted model."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ from roost.core.errors import RoostError
 from roost.home.layout import Home
 from roost.testing import HttpError, ModelRequest, Reply, ScriptedModel
 
-LIVELY_MINUTES = 30
+ACTIVE_MINUTES = 30
 _SETTLING_S = 60
 
 _CONFIG = """\
@@ -42,7 +42,7 @@ output = 150
 
 @contextlib.contextmanager
 def showcase(scratch: Path) -> Iterator[Fleet]:
-    """Gives the fleet once its requests are open and its first results are in, and stops it afterwards.
+    """Yield the fleet once its requests are open and its first results are in, and stop it afterwards.
 
     `scratch` is an empty directory. It gets the home, as `home`, and the agents' repository, as `shop`.
     """
@@ -52,21 +52,24 @@ def showcase(scratch: Path) -> Iterator[Fleet]:
         return agents.script(request)
 
     with ScriptedModel(script, key="") as model:
-        environ = _furnish(scratch, model.url)
+        environ = _prepare(scratch, model.url)
         fleet = Fleet(scratch / "home", environ=environ)
-        curfew = threading.Timer(LIVELY_MINUTES * 60, _pause_schedules, [fleet])
-        curfew.start()
+        pause_timer = threading.Timer(ACTIVE_MINUTES * 60, _pause_schedules, [fleet])
+        pause_timer.start()
         try:
             _populate(fleet, scratch)
             yield fleet
         finally:
-            curfew.cancel()
-            curfew.join()
+            pause_timer.cancel()
+            pause_timer.join()
             fleet.down()
 
 
-def _furnish(scratch: Path, url: str) -> Mapping[str, str]:
-    """Gives an environment without the user's keys, or their git identity, hooks and signing."""
+def _prepare(scratch: Path, url: str) -> Mapping[str, str]:
+    """Write the home, the repository and helper programs, and return the environment for the fleet.
+
+    That has none of the user's keys, nor their git identity, hooks or signing.
+    """
     python = shlex.quote(sys.executable)
     console = shlex.quote(str(Path(__file__).with_name("shop_console.py")))
     for folder in ("home", "bin", "deploy"):
@@ -98,18 +101,18 @@ def _populate(fleet: Fleet, scratch: Path) -> None:
     counter = f"{scratch}/stock-report/agents/stock.py:StockReport"
     spawn("stock-report", "support", "Count the stock.", kind="python", program=counter, runtime="process")
     fleet.schedule("stock-report", "Count the stock again, slowly.", every="1m")
-    for role in agents.ROLES:
-        spawn(role.name, role.group, role.task, **role.spec)
-        if role.every:
-            fleet.schedule(role.name, role.task, every=role.every)
+    for agent in agents.AGENTS:
+        spawn(agent.name, agent.group, agent.task, **agent.spec)
+        if agent.every:
+            fleet.schedule(agent.name, agent.task, every=agent.every)
     for text in agents.QUEUED:
         fleet.send("backfill-orders", text)
-    spawn("weekly-digest", "support", agents.BRIEFING)
+    spawn("weekly-digest", "support", agents.PREFERENCES)
     fleet.send("weekly-digest", "/new")  # which consolidates what it was told into its memory
     fleet.send("weekly-digest", agents.DIGEST)
     fleet.schedule("weekly-digest", agents.DIGEST, cron="0 9 * * 1")
 
-    quick = [role.name for role in agents.ROLES if not role.every and role.name != "security-review"]
+    quick = [agent.name for agent in agents.AGENTS if not agent.every and agent.name != "security-review"]
     fleet.wait(*quick, "weekly-digest", "stock-report", "shop-console", timeout=_SETTLING_S)
     for name in ("shop-console", "stock-report"):
         fleet.messages(name)  # so that not everything is unread

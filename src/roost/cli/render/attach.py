@@ -1,4 +1,4 @@
-"""Lends the user's terminal to an agent's, and gives it back as it was."""
+"""Connects the user's terminal to an agent's, and restores it afterwards."""
 
 import asyncio
 import contextlib
@@ -21,12 +21,12 @@ _RESET_COLOURS = b"".join(b"\x1b]%d\x1b\\" % command for command in (104, 110, 1
 
 
 def attach_to(name: str) -> str:
-    """Gives the reason that it ended."""
-    with _borrowed_terminal():
-        return asyncio.run(_attend(name))
+    """Attach to an agent's terminal until the user detaches or the program ends, and return the reason."""
+    with _raw_terminal():
+        return asyncio.run(_relay(name))
 
 
-async def _attend(name: str) -> str:
+async def _relay(name: str) -> str:
     def leave(why: str) -> None:
         loop.remove_reader(0)
         if not left.done():
@@ -67,7 +67,8 @@ def _show(data: bytes) -> None:
 
 
 @contextlib.contextmanager
-def _borrowed_terminal() -> Iterator[None]:
+def _raw_terminal() -> Iterator[None]:
+    """Put the terminal in raw mode on the alternate screen, and restore it afterwards."""
     settings = termios.tcgetattr(0)
     tty.setraw(0, termios.TCSANOW)
     _show(b"\x1b[22;0t\x1b[?1049h")  # keep the title and the screen

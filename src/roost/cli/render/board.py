@@ -1,4 +1,4 @@
-"""Several messages as a table: live while `wait` waits, and once more when it is over."""
+"""The table of several messages that `roost wait` shows: live while it waits, and once more at the end."""
 
 import contextlib
 import sys
@@ -16,20 +16,20 @@ from roost.core.errors import RoostError
 from roost.core.views import AgentInfo, Receipt
 
 _REDRAW_S = 1.0
-_ASKED_SINGLY = 50
-_NAMED = 8
+_MAX_FETCHED_SINGLY = 50
+_MAX_NAMED = 8
 _NO_WRAP, _WRAP, _ERASE_DOWN = "\x1b[?7l", "\x1b[?7h", "\x1b[J"
 
 
 def watch(fleet: Fleet, targets: Sequence[str], *, first: bool, finished: bool, timeout: float | None) -> None:
-    """On standard error, which is a terminal. It leaves nothing behind."""
-    drawn, patience = 0, 0.0
+    """Redraw the table on standard error, which must be a terminal, until the wait is over, and then erase it."""
+    drawn, wait_s = 0, 0.0
     with deadline.within(timeout) as limit:
         try:
             while True:
                 began = time.monotonic()
                 try:
-                    receipts = fleet.wait(*targets, any=first, finished=finished, timeout=patience)
+                    receipts = fleet.wait(*targets, any=first, finished=finished, timeout=wait_s)
                 except RoostError as error:
                     if error.code != "timed_out":
                         raise
@@ -38,16 +38,17 @@ def watch(fleet: Fleet, targets: Sequence[str], *, first: bool, finished: bool, 
                     if limit.has_passed():
                         raise
                     continue
-                if time.monotonic() - began < patience or limit.has_passed():
+                if time.monotonic() - began < wait_s or limit.has_passed():
                     return
                 lines = _live(fleet, receipts)
-                click.echo(_back(drawn) + _NO_WRAP + "\n".join(lines) + _WRAP, err=True)
-                drawn, patience = len(lines), _REDRAW_S
+                click.echo(_erase(drawn) + _NO_WRAP + "\n".join(lines) + _WRAP, err=True)
+                drawn, wait_s = len(lines), _REDRAW_S
         finally:
-            click.echo(_back(drawn), nl=False, err=True)
+            click.echo(_erase(drawn), nl=False, err=True)
 
 
 def summarise(fleet: Fleet, receipts: Sequence[Receipt]) -> None:
+    """Print the final table, with the total cost and advice on failures and outages."""
     agents = _agents_of(fleet, receipts)
 
     def work(name: str) -> str:
@@ -58,21 +59,21 @@ def summarise(fleet: Fleet, receipts: Sequence[Receipt]) -> None:
         for r in receipts
     ]
     output.table(("AGENT", "STATUS", "CHECK", "WORK", "TIME", "COST", "DETAIL"), rows, fit=True)
-    for receipt in (receipt for receipt in receipts if receipt.weakened):
-        files = ", ".join(receipt.weakened)
-        output.remark(f"{receipt.agent} passes its check only with its changes to {files}", fg="yellow")
+    for receipt in receipts:
+        if files := ", ".join(receipt.weakened or ()):
+            output.remark(f"{receipt.agent} passes its check only with its changes to {files}", fg="yellow")
     output.remark(_tally(receipts, agents), dim=True)
-    # One service may hold up all of them, and a cell has no room for what it said.
+    # Each cause is given once and in full: one outage may block every agent, and a cell has no room for its text.
     for first in {r.cause: r for r in reversed(receipts) if r.cause}.values():
         output.remark(f"{first.agent} is waiting on {first.waiting_on}", fg="yellow")
     if failed := [r.agent for r in receipts if r.agent in agents and agents[r.agent].failure == r.id]:
-        names = " ".join(failed) if len(failed) <= _NAMED else "NAME"
+        names = " ".join(failed) if len(failed) <= _MAX_NAMED else "NAME"
         output.remark(f"`roost retry {names}` runs what failed again.", dim=True)
 
 
 def _agents_of(fleet: Fleet, receipts: Sequence[Receipt]) -> dict[str, AgentInfo]:
-    """A few are asked for one by one, since the fleet may have thousands."""
-    if len(names := {receipt.agent for receipt in receipts}) > _ASKED_SINGLY:
+    """Fetch the receipts' agents. A few are fetched one by one, since the fleet may have thousands."""
+    if len(names := {receipt.agent for receipt in receipts}) > _MAX_FETCHED_SINGLY:
         return {agent.name: agent for agent in fleet.agents()}
     agents = {}
     for name in names:
@@ -107,7 +108,7 @@ def _wait(receipt: Receipt) -> str | None:
 
 def _time_and_cost(receipt: Receipt) -> tuple[str, str]:
     cost = None if receipt.cost_usd is None else receipt.cost_usd + receipt.children_usd
-    return output.duration(receipt.seconds), output.dollars_in_a_cell(cost, receipt.estimated_usd)
+    return output.duration(receipt.seconds), output.short_dollars(cost, receipt.estimated_usd)
 
 
 def _tally(receipts: Sequence[Receipt], agents: Mapping[str, AgentInfo]) -> str:
@@ -115,9 +116,10 @@ def _tally(receipts: Sequence[Receipt], agents: Mapping[str, AgentInfo]) -> str:
     listed = {receipt.agent for receipt in receipts}
     parents = (r for r in receipts if r.agent not in agents or agents[r.agent].parent not in listed)
     spent, estimated = sum(r.known_usd + r.children_usd for r in parents), sum(r.estimated_usd for r in receipts)
-    unknown = " and more that is unknown" * any(r.cost_usd is None for r in receipts)
-    return f"{counts}; these messages cost {output.dollars_in_a_cell(spent, estimated)}{unknown}"
+    unknown = " and more that is unknown" if any(r.cost_usd is None for r in receipts) else ""
+    return f"{counts}; these messages cost {output.short_dollars(spent, estimated)}{unknown}"
 
 
-def _back(lines: int) -> str:
+def _erase(lines: int) -> str:
+    """Return the escape codes that erase the last `lines` lines."""
     return f"\x1b[{lines}F{_ERASE_DOWN}" if lines else ""

@@ -1,4 +1,4 @@
-"""Markdown from a model, as lines for a terminal. All of its text shows, and none of it is obeyed."""
+"""Renders a model's Markdown as terminal lines. All of its text is shown, and no control code in it takes effect."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _PARSER = (
     .enable(["strikethrough", "table"])
     .disable(["reference", "entity", "image", "autolink"])
 )
-_DEEPEST = 12  # beyond it there is no width left, and the parser drops text
+_MAX_DEPTH = 12  # beyond it there is no width left, and the parser drops text
 _LIVE_CHARS = 4000
 
 
@@ -64,6 +64,7 @@ def markdown_lines(source: str, width: int) -> list[str]:
 
 
 def markdown_blocks(source: str) -> Iterator[RenderableType]:
+    """Yield each top-level block of the source as something that Rich can render."""
     rows, block = source.split("\n"), []
     for token in _PARSER.parse(source):
         block.append(token)
@@ -85,10 +86,10 @@ def _formatted(block: list[Token], rows: list[str]) -> RenderableType:
 
 
 def _would_lose_text(tokens: list[Token], lines: list[str]) -> bool:
-    """Through deep nesting, a link's title, or a row with more cells than its table has columns."""
+    """Whether rendering would drop text: by deep nesting, a link's title, or a table row with too many cells."""
     columns = 0
     for token in tokens:
-        if token.level > _DEEPEST or any(child.attrs.get("title") for child in token.children or ()):
+        if token.level > _MAX_DEPTH or any(child.attrs.get("title") for child in token.children or ()):
             return True
         if token.map and token.type in ("table_open", "tr_open"):
             cells = len(re.split(r"(?<!\\)\|", lines[token.map[0]].lstrip("> ").strip().strip("|")))
@@ -100,7 +101,7 @@ def _would_lose_text(tokens: list[Token], lines: list[str]) -> bool:
 
 
 def lines_of(content: RenderableType, width: int) -> list[str]:
-    """Each with its own colour codes, and with no blank one at either end."""
+    """Render content as lines that each carry their own colour codes, with no blank line at either end."""
     console = Console(width=width, force_terminal=True, markup=False, emoji=False, highlight=False)
     lines = []
     for segments in console.render_lines(content, pad=False):
@@ -117,7 +118,7 @@ def lines_of(content: RenderableType, width: int) -> list[str]:
 
 
 def split_finished(source: str) -> tuple[str, str]:
-    """The blocks that no more text could change, and the rest."""
+    """Split streamed Markdown into the blocks that more text cannot change, and the rest."""
     lines = source.split("\n")
     whole = "".join(f"{line}\n" for line in lines[:-1])  # half a line could still turn out to be anything
     blocks = [(token.type, token.map) for token in _PARSER.parse(whole) if token.level == 0 and token.map]
@@ -130,7 +131,11 @@ def split_finished(source: str) -> tuple[str, str]:
 
 
 def end_of(block: str, rows: int) -> str:
-    """Enough of an unfinished block to fill these rows, so that drawing a long one costs no more than a short one."""
+    """Return enough of an unfinished block's end to fill `rows`, so that a long block is as cheap as a short one."""
     lines = block.lstrip("\n").split("\n")
-    head = 2 if lines[0].startswith("|") else 1 if lines[0].startswith(("```", "~~~")) else 0
+    head = 0  # how many first lines are needed to parse the rest
+    if lines[0].startswith("|"):
+        head = 2
+    elif lines[0].startswith(("```", "~~~")):
+        head = 1
     return "\n".join([*lines[:head], "\n".join(lines[head:][-rows - 1 :])[-_LIVE_CHARS:]])

@@ -1,4 +1,7 @@
-"""Results go to stdout and remarks to stderr. Text from agents and models is made harmless on its way out."""
+"""Printing and formatting for commands: results go to stdout, remarks to stderr.
+
+Control characters in text from agents and models are made harmless on the way out.
+"""
 
 import os
 import re
@@ -37,10 +40,12 @@ def terminal_size() -> os.terminal_size:
 
 
 def say(text: str, *, end: str = "\n") -> None:
+    """Print a result to standard output."""
     click.echo(_showable(text.replace("\r\n", "\n"), sys.stdout) + end, nl=False)
 
 
 def remark(text: str, **style: Any) -> None:
+    """Print a note for the person to standard error. `style` is as for `click.style`."""
     text = _showable(text, sys.stderr)
     click.echo(click.style(text, **style) if style else text, err=True)
 
@@ -56,18 +61,25 @@ def print_json(value: object) -> None:
 
 
 def report(value: T, as_json: bool, for_people: Callable[[T], object]) -> None:
-    print_json(value) if as_json else for_people(value)
+    """Print a value as JSON, or else have `for_people` print it."""
+    if as_json:
+        print_json(value)
+    else:
+        for_people(value)
 
 
 def fail(error: RoostError) -> int:
+    """Print an error, and return its exit code."""
     if "--json" in sys.argv:
         print_json(RoostError(error.code, printable(error.message)).to_json())
     remark(f"roost: {one_line(error.message, 2000)}")
-    return BAD_INPUT if error.is_bad_input else TIMED_OUT if error.code == "timed_out" else NOT_OK
+    if error.is_bad_input:
+        return BAD_INPUT
+    return TIMED_OUT if error.code == "timed_out" else NOT_OK
 
 
 def table(header: Sequence[str] | None, rows: Sequence[Sequence[object]], *, fit: bool = False) -> None:
-    """With `fit`, the last column is cut to the width of a terminal."""
+    """Print aligned columns. With `fit`, the last column is cut to the terminal's width."""
     for line in table_lines(header, rows, sys.stdout, fit=fit):
         click.echo(line)
 
@@ -101,7 +113,7 @@ def duration(seconds: float) -> str:
 
 
 def wait_in_brief(cause: str, next_try: float | None) -> str:
-    """For a cell. The whole text of a wait for a service has its next try last, where it would be cut off."""
+    """Describe an outage briefly enough for a table cell, where the full text would lose the next try's time."""
     then = "being tried now"
     if next_try:
         is_today = time.localtime(next_try)[:3] == time.localtime()[:3]
@@ -110,30 +122,34 @@ def wait_in_brief(cause: str, next_try: float | None) -> str:
 
 
 def dollars(cost: float | None) -> str:
-    return "unknown" if cost is None else f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
+    if cost is None:
+        return "unknown"
+    return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
 
 
-def dollars_in_a_cell(cost: float | None, estimated_usd: float = 0.0) -> str:
-    """A tilde marks a cost that is partly an estimate."""
-    return "?" if cost is None else "~" * bool(estimated_usd) + dollars(cost)
+def short_dollars(cost: float | None, estimated_usd: float = 0.0) -> str:
+    """Format a cost for a table. A tilde marks one that is partly an estimate."""
+    if cost is None:
+        return "?"
+    return f"~{dollars(cost)}" if estimated_usd else dollars(cost)
 
 
 def work(state: str | None, size: tuple[int, int, int] | None = None) -> str:
-    """An agent's `work`, with its size if that is given."""
+    """Describe the state of an agent's work, with its size (files, lines added, lines removed) if that is given."""
     words = "no changes" if state == "none" else state or "-"
     return f"{words}: {counted(size[0], 'file')} +{size[1]} -{size[2]}" if size else words
 
 
 def estimated_part(estimated_usd: float) -> str:
-    """To follow a cost."""
+    """Return the suffix that says how much of a cost is estimated, if any is."""
     return f" ({dollars(estimated_usd)} of it estimated)" if estimated_usd else ""
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def heading(request: "Request") -> str:
+def request_heading(request: "Request") -> str:
     if request.kind == "question":
         return f"{request.agent} asks:"
     if request.kind == "action":
@@ -145,11 +161,12 @@ def indented(text: str) -> str:
     return "\n".join(f"  │ {line}" for line in printable(text).split("\n"))
 
 
-def describe(request: "Request") -> str:
+def describe_request(request: "Request") -> str:
+    """Format a request in full, with the commands that answer it."""
     if request.kind == "action":
-        return f"{heading(request)}\n{indented(request.text)}"
+        return f"{request_heading(request)}\n{indented(request.text)}"
     accept = f"roost answer {request.id} TEXT" if request.kind == "question" else f"roost approve {request.id}"
-    return f"{heading(request)}\n{indented(request.text)}\n`{accept}` or `roost deny {request.id}`"
+    return f"{request_heading(request)}\n{indented(request.text)}\n`{accept}` or `roost deny {request.id}`"
 
 
 def _showable(text: str, stream: Any) -> str:

@@ -1,9 +1,9 @@
-"""Receipts, as text and as exit codes."""
+"""Prints receipts, and turns them into exit codes."""
 
 from collections.abc import Sequence
 
 from roost.cli.render import output
-from roost.cli.render.output import describe, remark, say
+from roost.cli.render.output import describe_request, remark, say
 from roost.client.blocking import Fleet
 from roost.client.environment import may_read
 from roost.core.views import Receipt
@@ -17,13 +17,15 @@ def exit_code(receipt: Receipt, *, finished: bool = False) -> int:
     return output.NEEDS_A_PERSON if receipt.needs_a_person and not finished else output.TIMED_OUT
 
 
-def conclude(
+def print_outcome(
     fleet: Fleet, receipt: Receipt, as_json: bool, *, reply_shown: bool = False, calls_shown: bool = False
 ) -> int:
+    """Print a message's reply or why there is none, and return the exit code."""
     if as_json:
         output.print_json(receipt)
         return exit_code(receipt)
-    output.warn(() if calls_shown else receipt.warnings)
+    if not calls_shown:
+        output.warn(receipt.warnings)
     if receipt.reply and not reply_shown:
         say(receipt.reply)
     if receipt.status == "limit" and not calls_shown and may_read(fleet):
@@ -36,6 +38,7 @@ def conclude(
 
 
 def summarise(receipts: Sequence[Receipt]) -> None:
+    """Print a table of receipts, from nothing but the receipts themselves."""
     rows = [(r.agent, r.id, r.status, r.error or r.waiting_on or r.reply) for r in receipts]
     output.table(("AGENT", "MESSAGE", "STATUS", "DETAIL"), rows, fit=True)
 
@@ -45,9 +48,10 @@ def _explain(fleet: Fleet, receipt: Receipt) -> str:
         again = f"\nIt was run again as {receipt.retry}." if receipt.retry else ""
         return f"{receipt.agent}: {receipt.status}: {receipt.error}{again}"
     then = f"`roost wait {receipt.agent}`"
-    for request in fleet.requests() if receipt.request and may_read(fleet) else ():
-        if request.id == receipt.request:
-            return f"{describe(request)}\nThen {then}."
+    if receipt.request and may_read(fleet):
+        for request in fleet.requests():
+            if request.id == receipt.request:
+                return f"{describe_request(request)}\nThen {then}."
     if receipt.cause and receipt.needs_a_person:
         return f"{receipt.agent} is waiting on {receipt.waiting_on}. The message is kept; {then}."
     if receipt.reason == "authentication":

@@ -1,4 +1,4 @@
-"""Puts a request to the person at the terminal. It runs in a thread, because they may answer somewhere else."""
+"""Prompts the person at the terminal for an approval or an answer."""
 
 import contextlib
 import contextvars
@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from roost.cli.render.output import heading, indented, remark
+from roost.cli.render.output import indented, remark, request_heading
 from roost.client.blocking import Fleet
 from roost.core.errors import RoostError
 from roost.core.views import Request
@@ -27,7 +27,7 @@ def prompt_for(request: Request) -> str:
 
 
 def decision(request: Request, typed: str) -> Callable[[Any], Any] | None:
-    """The call on a Fleet or an AsyncFleet that the person means, or None if what they typed decides nothing."""
+    """Return the call on a Fleet or an AsyncFleet that the typed text means, or None if it decides nothing."""
     word, _, reason = typed.partition(" ")
     if request.kind == "question":
         return methodcaller("answer", request.id, typed) if typed else None
@@ -38,19 +38,22 @@ def decision(request: Request, typed: str) -> Callable[[Any], Any] | None:
     return None
 
 
-class Asking:
+class RequestPrompt:
+    """A prompt for one request. It runs in a thread, so that it can be withdrawn if the answer comes elsewhere."""
+
     def __init__(self, fleet: Fleet, request: Request) -> None:
         self.request = request
         self._fleet = fleet
         self._withdrawn, self._withdraw = os.pipe()
         self._unanswered = True
-        remark(heading(request), fg="yellow", bold=True)
+        remark(request_heading(request), fg="yellow", bold=True)
         remark(indented(request.text))
-        # With the command's deadline, since `withdraw` waits for a decision that is on its way.
+        # The thread inherits the command's deadline, since `withdraw` waits for a decision that is being sent.
         self._thread = threading.Thread(target=contextvars.copy_context().run, args=(self._ask,), daemon=True)
         self._thread.start()
 
     def withdraw(self, why: str = "") -> None:
+        """End the prompt, and print `why` if it was not answered here."""
         os.close(self._withdraw)
         self._thread.join()
         os.close(self._withdrawn)
@@ -58,7 +61,7 @@ class Asking:
             remark(why, dim=True)
 
     def _discard_typing(self) -> None:
-        """Until the keyboard rests, so that the end of a sentence that was begun earlier is no answer."""
+        """Discard input until typing pauses, so that the end of an earlier sentence is not taken as the answer."""
         with contextlib.suppress(termios.error, OSError):  # the terminal may be gone
             modes = termios.tcgetattr(sys.stdin)
             try:

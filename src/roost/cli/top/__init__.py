@@ -1,4 +1,4 @@
-"""`roost top`. Textual is loaded only once there is a terminal to draw on."""
+"""The `roost top` command. Textual is loaded only once there is a terminal to draw on."""
 
 import gc
 import os

@@ -1,4 +1,4 @@
-"""Keeps the screen current, and turns keys into calls of the client."""
+"""The Textual application of `roost top`."""
 
 import subprocess
 import sys
@@ -15,7 +15,7 @@ from roost.cli.top.card import Card
 from roost.cli.top.dialogs import Field, Form
 from roost.cli.top.keys import KEYS
 from roost.cli.top.main_screen import MainScreen
-from roost.cli.top.prose import NEXT_LETTER_S, Prose
+from roost.cli.top.prose import NEXT_LETTER_S, TypingDetector
 from roost.cli.top.sheet import diff_lines
 from roost.client.environment import is_down
 from roost.client.fleet import AsyncFleet
@@ -24,10 +24,12 @@ from roost.core.errors import RoostError
 from roost.core.text import one_line, printable_lines
 from roost.core.views import AgentInfo, Request
 
-Action = Callable[..., Awaitable[str | None]]  # gives what to tell the person
+Action = Callable[..., Awaitable[str | None]]  # returns the notice to show
 
 
 class Top(App[None]):
+    """Keeps the main screen current, and turns keys into calls of the client."""
+
     CSS_PATH = "top.tcss"
     TITLE = "roost top"
     ENABLE_COMMAND_PALETTE = False
@@ -40,7 +42,7 @@ class Top(App[None]):
         self._drafts: dict[str, list[str]] = {}  # of forms that were closed, by their subject
         self._pressed_at = 0.0
         self._denied_at: float | None = None  # when `d` was last pressed
-        self._prose = Prose()
+        self._typing = TypingDetector()
         self._last_action: Action | None = None
         self.desk = MainScreen(self._fleet, None if everyone else group)
         self.animation_level = "none"
@@ -58,23 +60,27 @@ class Top(App[None]):
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key) and not event.is_forwarded:
             if self._denied_at == self._pressed_at and event.time - self._denied_at < NEXT_LETTER_S:
-                self._doubt_the_denial(event)
+                self._require_second_enter(event)
             self._pressed_at = event.time
-            self.desk.hush()
+            self.desk.hide_notice()
             if not self.desk.is_active:  # a second `y` to a dialog is not for the request beneath it
-                self.desk.preview.card.distract(event.time)
+                self.desk.preview.card.restart_reading_time(event.time)
             has_text_box = self.desk.is_searching or isinstance(self.screen, Form)
-            if not has_text_box and self._prose.takes(event.character, event.time):
-                self.desk.tell("That looks like typing, so it did nothing. Pause, then s writes a message.", "problem")
+            if not has_text_box and self._typing.is_typing(event.character, event.time):
+                self.desk.show_notice(
+                    "That looks like typing, so it did nothing. Pause, then s writes a message.", "problem"
+                )
                 return
         elif isinstance(event, events.Paste):
             event.text = printable_lines(event.text.replace("\r\n", "\n").replace("\r", "\n"))
         await super().on_event(event)
 
-    def _doubt_the_denial(self, event: events.Key) -> None:
-        """`d` may have been the first letter of "do the backup first"."""
+    def _require_second_enter(self, event: events.Key) -> None:
+        """Require a second Enter to deny, since `d` may have begun a sentence such as "do the backup first"."""
         if isinstance(self.screen, Form) and event.is_printable:
-            self.screen.doubt = "Not denied yet, since that may have been typing. Press Enter again to deny it."
+            self.screen.pending_warning = (
+                "Not denied yet, since that may have been typing. Press Enter again to deny it."
+            )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return not self.desk.is_searching or action == "quit"
@@ -87,9 +93,12 @@ class Top(App[None]):
         try:
             async with aclosing(follow_agents(self._fleet)) as updates:
                 async for update in updates:
-                    self.desk.take(update) if update else self.desk.lose(_why_lost())
+                    if update:
+                        self.desk.apply_update(update)
+                    else:
+                        self.desk.show_disconnected(_why_lost())
         except RoostError as error:
-            self.desk.lose(wording.blank("Not connected", error.message, ("u", "try again")))
+            self.desk.show_disconnected(wording.blank("Not connected", error.message, ("u", "try again")))
 
     def action_toggle_theme(self) -> None:
         self.theme = "light" if self.current_theme.dark else "dark"
@@ -100,8 +109,8 @@ class Top(App[None]):
     def action_toggle_all(self) -> None:
         self._group = self.desk.wanted.group or self._group
         if not self._group:
-            self.desk.tell("All groups are shown; g chooses one.")
-        self.desk.narrow(group=None if self.desk.wanted.group else self._group)
+            self.desk.show_notice("All groups are shown; g chooses one.")
+        self.desk.set_filter(group=None if self.desk.wanted.group else self._group)
 
     async def action_choose_group(self) -> None:
         counts, current = self.desk.groups(), self.desk.wanted.group
@@ -111,7 +120,7 @@ class Top(App[None]):
             for g in groups
         ]
         place = groups.index(current) if current in groups else 0
-        await self.push_screen(dialogs.Choice("Group", options, place, lambda n: self.desk.narrow(group=groups[n])))
+        await self.push_screen(dialogs.Choice("Group", options, place, lambda n: self.desk.set_filter(group=groups[n])))
 
     def action_open(self) -> None:
         if self.desk.chosen:
@@ -128,30 +137,34 @@ class Top(App[None]):
     async def action_approve(self, always: bool) -> None:
         card = self.desk.preview.card
         if not card.request or card.request.kind != "approval":
-            self.desk.tell("This is a question; s answers it." if card.request else "No request is shown.")
+            self.desk.show_notice("This is a question; s answers it." if card.request else "No request is shown.")
         elif always and not card.request.pattern:
-            self.desk.tell("No rule could cover exactly this request; y approves it once.", "problem")
+            self.desk.show_notice("No rule could cover exactly this request; y approves it once.", "problem")
         elif card.sheet.is_cut:
             await self.push_screen(dialogs.Review(card.request, self._approve, self._deny))
         elif not self._approve(card, always):
-            self.desk.tell("Not approved: the key came too soon. Read the request, then press it again.", "problem")
+            self.desk.show_notice(
+                "Not approved: the key came too soon. Read the request, then press it again.", "problem"
+            )
 
     def _approve(self, card: Card, always: bool) -> bool:
+        """Approve the card's request if the person can have read all of it, and return whether it was approved."""
+
         async def approve(request: Request) -> str:
             await self._fleet.approve(request.id, always=always)
-            rule = f"; it may always use {request.pattern}" * always
+            rule = f"; it may always use {request.pattern}" if always else ""
             return f"Approved for {request.agent}: {one_line(request.text, 50)}{rule}"
 
         if not (card.request and card.is_meant_by(self._pressed_at) and card.sheet.has_been_seen):
             return False
-        self._prose.unless_a_word_follows(partial(self._attempt, partial(approve, card.request)))
+        self._typing.unless_a_word_follows(partial(self._attempt, partial(approve, card.request)))
         return True
 
     async def action_deny(self) -> None:
         if request := self.desk.preview.card.request:
             await self._deny(request)
         else:
-            self.desk.tell("No request is shown.")
+            self.desk.show_notice("No request is shown.")
 
     async def _deny(self, request: Request) -> None:
         async def deny(reason: str) -> str:
@@ -188,7 +201,7 @@ class Top(App[None]):
 
         async def start(task: str, name: str, options: str) -> str:
             receipt = await spawn(self._fleet, self.desk.wanted.group, task, name, options)
-            self.desk.expect(receipt.agent)
+            self.desk.choose_when_listed(receipt.agent)
             return "; ".join([f"Spawned {receipt.agent}", *receipt.warnings])
 
         fields = [
@@ -222,7 +235,8 @@ class Top(App[None]):
     def action_retry(self) -> None:
         async def retry(name: str) -> str:
             others = {receipt.agent for receipt in await self._fleet.retry(name)} - {name}
-            return f"Trying {name} again" + f", and after it {', '.join(sorted(others))}" * bool(others) + "."
+            dependants = f", and after it {', '.join(sorted(others))}" if others else ""
+            return f"Trying {name} again{dependants}."
 
         self._on_chosen(retry)
 
@@ -253,9 +267,9 @@ class Top(App[None]):
         async def attach(name: str) -> str:
             await self._fleet.keys(name)  # starts the program, or says why not
             with self.suspend():
-                last_words = _run_attach(name)
+                last_line = _run_attach(name)
             self.desk.preview.card.present()
-            return last_words
+            return last_line
 
         self._on_chosen(attach)
 
@@ -267,46 +281,50 @@ class Top(App[None]):
         offers: dict[str, Action],
         request: Request | None = None,
     ) -> None:
+        """Open a form. If it is closed without success, its text is kept as a draft under `subject`."""
+
         def keep_draft(_: object) -> None:
             if not form.has_succeeded:
                 self._drafts[subject] = [field.text for field in fields]
 
         async def submit(action: Action, *texts: str) -> None:
-            await self._carry_out(action, *texts)
+            await self._perform(action, *texts)
             if self._drafts.get(subject) == list(texts):  # the form was closed before the answer came
                 del self._drafts[subject]
 
         drafts = self._drafts.pop(subject, [""] * len(labels))
         fields = [Field(*label, draft) for label, draft in zip(labels, drafts, strict=True)]
         actions = [(label, partial(submit, action)) for label, action in offers.items()]
-        form = Form(title, fields, actions, request, partial(self.desk.tell, kind="problem"))
+        form = Form(title, fields, actions, request, partial(self.desk.show_notice, kind="problem"))
         await self.push_screen(form, keep_draft)
 
     def _name_of(self, agent: AgentInfo) -> str:
-        """While a dialog was open, the name may have passed to another."""
+        """Return an agent's name, unless it was removed while a dialog was open: another may have the name by now."""
         if self.desk.roster and agent.id not in self.desk.roster.agents:
             raise RoostError("not_found", f"{agent.name} has been removed")
         return agent.name
 
     def _on_chosen(self, action: Action) -> None:
         if agent := self.desk.chosen:
-            self._prose.unless_a_word_follows(partial(self._attempt, partial(action, agent.name)))
+            self._typing.unless_a_word_follows(partial(self._attempt, partial(action, agent.name)))
 
     def _attempt(self, action: Action) -> None:
+        """Run an action in the background, and show its error if it fails."""
+
         async def attempt() -> None:
             try:
-                await self._carry_out(action)
+                await self._perform(action)
             except RoostError as error:
-                self.desk.tell(error.message, "problem")
+                self.desk.show_notice(error.message, "problem")
 
         self.run_worker(attempt())
 
-    async def _carry_out(self, action: Action, *texts: str) -> None:
+    async def _perform(self, action: Action, *texts: str) -> None:
         if is_down():  # a call would start the supervisor, and with it the whole fleet
             raise RoostError("unavailable", "the supervisor was stopped; `roost up` starts it")
         self._last_action = action
-        if (news := await action(*texts)) and action is self._last_action:  # a later one may have undone it
-            self.desk.tell(news)
+        if (notice := await action(*texts)) and action is self._last_action:  # a later action may undo it
+            self.desk.show_notice(notice)
 
 
 def _why_lost() -> Text:
@@ -317,6 +335,9 @@ def _why_lost() -> Text:
 
 
 def _run_attach(name: str) -> str:
-    """In a process of its own, since it takes over the terminal's signals. Nothing may be drawn until it is over."""
+    """Run `roost attach`, and return its last line.
+
+    It takes over the terminal's signals, so it gets a process of its own. Nothing may be drawn until it ends.
+    """
     command = [sys.executable, "-P", "-m", "roost", "attach", name]
     return subprocess.run(command, stderr=subprocess.PIPE, text=True).stderr.strip().rpartition("\n")[2]

@@ -1,4 +1,4 @@
-"""A request as it is put to the person, and whether they can have read it."""
+"""The widget that shows an open request."""
 
 import math
 import time
@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 from textual.containers import VerticalGroup
 from textual.widgets import Static
 
-from roost.cli.render.output import heading
+from roost.cli.render.output import request_heading
 from roost.cli.top import wording
 from roost.cli.top.sheet import Sheet, request_lines
 from roost.core.text import one_line
@@ -18,6 +18,8 @@ READING_S = 0.75  # longer than a keyboard waits before it repeats a key that is
 
 
 class Card(VerticalGroup):
+    """Shows a request with the keys that answer it, and tracks whether the person can have read it."""
+
     def __init__(self, request: Request | None = None) -> None:
         super().__init__()
         self.request = request
@@ -46,17 +48,21 @@ class Card(VerticalGroup):
             self.present()
 
     def present(self) -> None:
-        """It has come into sight, or back into it."""
+        """Show the card, and start its reading time anew once it is drawn."""
         self.display, self._since = self.request is not None, math.inf
         self.call_after_refresh(self._drawn, self.request)
 
     def is_meant_by(self, pressed_at: float) -> bool:
-        """A key that comes on the heels of a new request, or of another key, was meant for what was there before."""
+        """Whether a key was meant for this request.
+
+        One that closely follows a new request, or another key, was meant for what was there before.
+        """
         waited = pressed_at - self._since
-        self.distract(pressed_at)
+        self.restart_reading_time(pressed_at)
         return waited >= READING_S
 
-    def distract(self, moment: float) -> None:
+    def restart_reading_time(self, moment: float) -> None:
+        """Restart the reading time at `moment`."""
         self._since = max(self._since, moment)
 
     def _drawn(self, request: Request | None) -> None:
@@ -72,10 +78,10 @@ class Card(VerticalGroup):
         elif self.sheet.is_cut:
             keys = [("y", f"read all {self.sheet.virtual_size.height:,} lines"), ("d", "deny")]
         else:
-            keys = wording.verdicts(self.request)
+            keys = wording.approval_keys(self.request)
         self._keys.update(wording.keys(*keys), layout=False)
 
 
 def _heading(request: Request | None, others: int) -> Text:
-    words = f"▲ {one_line(heading(request), 200)}" if request else ""
-    return Text.assemble((words, "bold yellow"), f"  and {others} more" * bool(others))
+    words = f"▲ {one_line(request_heading(request), 200)}" if request else ""
+    return Text.assemble((words, "bold yellow"), f"  and {others} more" if others else "")

@@ -1,4 +1,4 @@
-"""What opens over the list. Each is about one agent or request, fixed when it opens."""
+"""The dialogs that open over the list. Each is about one agent or request, fixed when it opens."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import ClassVar
@@ -15,7 +15,7 @@ from textual.widgets import OptionList, Static, TextArea
 
 from roost.cli.top import wording
 from roost.cli.top.card import Card
-from roost.cli.top.sheet import Line, Sheet
+from roost.cli.top.sheet import Sheet, StyledLine
 from roost.core.errors import RoostError
 from roost.core.text import printable_lines
 from roost.core.views import Request
@@ -24,7 +24,9 @@ _SCROLLING = ("↑↓", "scroll"), ("esc", "close")
 _SUBMITTING = ("enter", "ctrl+s")
 
 
-class Dialog(ModalScreen[None]):
+class BaseDialog(ModalScreen[None]):
+    """A box with a title, a body, a line for errors, and key hints."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close", priority=True)]
 
     def __init__(self, title: str, body: Sequence[Widget], *keys: tuple[str, str], wide: bool = False) -> None:
@@ -40,7 +42,7 @@ class Dialog(ModalScreen[None]):
         yield (Vertical if self.has_class("wide") else VerticalGroup)(*self._parts, classes="box")
 
     def on_mount(self) -> None:
-        """At once, or keys that are typed ahead would be lost."""
+        """Focus the first field at once, or keys that are typed ahead would be lost."""
         fields = [part for part in self.query(Widget) if part.focusable]
         self.set_focus(next((part for part in fields if isinstance(part, Field)), fields[0] if fields else None))
 
@@ -48,12 +50,14 @@ class Dialog(ModalScreen[None]):
         if self.is_active:
             self.dismiss()
 
-    def complain(self, text: str) -> None:
+    def show_problem(self, text: str) -> None:
         self.problem.update(Text(printable_lines(text)))
         self.problem.display = True
 
 
 class Field(TextArea):
+    """A labelled text box in a form."""
+
     def __init__(self, label: str, hint: str = "", text: str = "") -> None:
         super().__init__(text, placeholder=hint, highlight_cursor_line=False)
         self.cursor_blink = False
@@ -63,7 +67,7 @@ class Field(TextArea):
         self.move_cursor(self.document.end)
 
     async def _on_key(self, event: events.Key) -> None:
-        """Here and not in bindings, which could overtake the text that was typed before them."""
+        """Handle newline and submit keys. A binding could overtake the text that was typed before them."""
         if event.key in ("ctrl+j", "shift+enter", "alt+enter"):
             self.insert("" if self.read_only else "\n")
         elif event.key in _SUBMITTING and isinstance(self.screen, Form):
@@ -73,8 +77,8 @@ class Field(TextArea):
         event.prevent_default().stop()
 
 
-class Form(Dialog):
-    """It stays open, with all that was typed, until its action has succeeded."""
+class Form(BaseDialog):
+    """A dialog with text fields. It stays open, with all that was typed, until its action has succeeded."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("tab", "app.focus_next", priority=True),
@@ -88,43 +92,46 @@ class Form(Dialog):
         fields: Sequence[Field],
         actions: Sequence[tuple[str, Callable[..., Awaitable[None]]]],
         request: Request | None,
-        complain_later: Callable[[str], None],
+        report_after_close: Callable[[str], None],
     ) -> None:
         """An action has a label, and is given the text of each field. It may fail after the form was closed."""
         self._actions = dict(zip(_SUBMITTING, (action for _, action in actions), strict=False))
         keys = [*zip(_SUBMITTING, (label for label, _ in actions), strict=False), ("ctrl+j", "new line")]
-        keys += [*[("tab", "next field")] * (len(fields) > 1), ("esc", "close")]
+        if len(fields) > 1:
+            keys.append(("tab", "next field"))
+        keys.append(("esc", "close"))
         super().__init__(title, [*([Card(request)] if request else []), *fields], *keys)
         self.has_succeeded = False
-        self.doubt: str | None = None  # is said in place of the next submission
+        self.pending_warning: str | None = None  # shown once, instead of submitting
         self._fields = fields
-        self._complain_later = complain_later
+        self._report_after_close = report_after_close
         self._is_busy = False
 
     def submit(self, key: str) -> None:
-        if self.doubt:
-            self.complain(self.doubt)
-            self.doubt = None
+        if self.pending_warning:
+            self.show_problem(self.pending_warning)
+            self.pending_warning = None
         elif (action := self._actions.get(key)) and not self._is_busy:
             self._set_busy(True)
-            self.app.run_worker(self._see_through(action(*(field.text for field in self._fields))))
+            self.app.run_worker(self._await_action(action(*(field.text for field in self._fields))))
 
     def action_turn(self, pages: int) -> None:
         for sheet in self.query(Sheet):
             sheet.scroll_relative(y=pages * sheet.size.height, animate=False)
 
-    async def _see_through(self, action: Awaitable[None]) -> None:
+    async def _await_action(self, action: Awaitable[None]) -> None:
         try:
             await action
         except RoostError as error:
-            (self.complain if self.is_active else self._complain_later)(error.message)
+            show_error = self.show_problem if self.is_active else self._report_after_close
+            show_error(error.message)
         else:
             self.has_succeeded = True
             self.action_close()
         self._set_busy(False)
 
     def _set_busy(self, busy: bool) -> None:
-        """What was typed meanwhile would vanish with the form, so the fields take nothing."""
+        """Make the fields read-only while the action runs, since what was typed would vanish with the form."""
         self._is_busy = busy
         if self.is_active:
             self.hints.update(Text.assemble("Working…  ", wording.keys(("esc", "close"))) if busy else self.offered)
@@ -132,8 +139,8 @@ class Form(Dialog):
                 field.read_only = busy
 
 
-class Review(Dialog):
-    """A request that is too long for the preview. It can be approved once every line of it has been drawn."""
+class Review(BaseDialog):
+    """Shows a request that is too long for the preview. It can be approved once every line has been drawn."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y", "approve(False)", priority=True),
@@ -149,7 +156,7 @@ class Review(Dialog):
         super().__init__("", [self._card], ("y", "next page"), ("d", "deny"), *_SCROLLING, wide=True)
 
     def on_sheet_seen(self) -> None:
-        self.hints.update(wording.keys(*wording.verdicts(self._request), *_SCROLLING))
+        self.hints.update(wording.keys(*wording.approval_keys(self._request), *_SCROLLING))
 
     async def action_deny(self) -> None:
         self.action_close()
@@ -162,10 +169,12 @@ class Review(Dialog):
         elif self._approve(self._card, always):
             self.action_close()
         else:
-            self.complain("That is all of it. Pause, and press y again to approve it.")
+            self.show_problem("That is all of it. Pause, and press y again to approve it.")
 
 
-class Confirmation(Dialog):
+class Confirmation(BaseDialog):
+    """Asks a yes-or-no question, and calls `act` on yes."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y", "agree", priority=True),
         Binding("n", "close", priority=True),
@@ -180,7 +189,9 @@ class Confirmation(Dialog):
         self._act()
 
 
-class Choice(Dialog):
+class Choice(BaseDialog):
+    """Offers a list of options, and calls `choose` with the index of the chosen one."""
+
     def __init__(self, title: str, options: Sequence[Text], current: int, choose: Callable[[int], None]) -> None:
         listed = OptionList(*options, compact=True)
         listed.highlighted = current
@@ -192,14 +203,18 @@ class Choice(Dialog):
         self._choose(event.option_index)
 
 
-class Reader(Dialog):
+class Reader(BaseDialog):
+    """Shows a long text, such as a diff."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("q", "close", priority=True)]
 
-    def __init__(self, title: str, lines: list[Line]) -> None:
+    def __init__(self, title: str, lines: list[StyledLine]) -> None:
         super().__init__(title, [Sheet(lines)], ("space", "next page"), *_SCROLLING, wide=True)
 
 
-class Help(Dialog):
+class Help(BaseDialog):
+    """Lists the keys and their meanings."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("q,question_mark", "close", priority=True)]
 
     def __init__(self, keys: Sequence[tuple[str, str]]) -> None:

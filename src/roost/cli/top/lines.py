@@ -1,4 +1,4 @@
-"""Untrusted text as lines to draw. Nothing here is read as markup, and control characters are spelled out."""
+"""Lays untrusted text out as lines to draw. Nothing is read as markup, and control characters are spelled out."""
 
 import re
 from itertools import dropwhile
@@ -17,23 +17,24 @@ from roost.cli.render.markdown import markdown_blocks
 from roost.core.text import printable, printable_lines
 from roost.core.views import Run
 
-MOST_LINES = 2000
+MAX_LINES = 2000
 
 _FENCE = re.compile(r"^ {0,3}(?:```|~~~).*", re.MULTILINE)
 _CONSOLE = Console(markup=False, emoji=False, highlight=False)
 
 
 class Canvas(Widget):
-    """Textual works a widget's style out anew whenever it is asked, which is too slow for each line."""
+    """A widget that looks its style up once a frame. Textual recomputes it on each access, too slowly for each line."""
 
-    paper = Style()
+    frame_style = Style()
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self.paper = self.rich_style
+        self.frame_style = self.rich_style
         return super().render_lines(crop)
 
     def filled(self, line: Strip) -> Strip:
-        return line.adjust_cell_length(self.size.width).apply_style(self.paper)
+        """Pad a line to the widget's width, on the widget's background."""
+        return line.adjust_cell_length(self.size.width).apply_style(self.frame_style)
 
 
 def strip_of(text: Text) -> Strip:
@@ -42,7 +43,7 @@ def strip_of(text: Text) -> Strip:
 
 
 def prose(text: str, width: int, style: str, margin: tuple[str, str]) -> list[Strip]:
-    """`margin` is a text and its style."""
+    """Wrap text at words, behind a `margin` that is a text and its style."""
     lines = by_words(printable_lines(_end(text, width)), width - len(margin[0]))
     edge, look = Segment(margin[0], Style.parse(margin[1])), Style.parse(style)
     return [Strip([edge, Segment(line, look)]) for line in lines]
@@ -55,7 +56,7 @@ def by_words(text: str, width: int) -> list[str]:
 
 
 def markdown(source: str, width: int) -> list[Strip]:
-    """Each block comes after a blank line."""
+    """Render Markdown, with a blank line before each block."""
     lines, options = [], _CONSOLE.options.update_width(width)
     end = _end(source, width)
     fences = _FENCE.findall(source[: len(source) - len(end)])
@@ -63,34 +64,39 @@ def markdown(source: str, width: int) -> list[Strip]:
         end = f"{fences[-1]}\n{end}"
     for block in markdown_blocks(printable_lines(end)):
         drawn = _CONSOLE.render_lines(block, options, pad=False)
-        strips = (Strip([Segment(printable(text), _on_the_page(style)) for text, style, _ in line]) for line in drawn)
+        strips = (
+            Strip([Segment(printable(text), _without_background(style)) for text, style, _ in line]) for line in drawn
+        )
         lines += [Strip([]), *dropwhile(lambda strip: not strip.text.strip(), strips)]
     return lines
 
 
 def verbatim(line: str, width: int) -> list[str]:
-    """Cut at the edge and not between words, so that every space of a command is there to see."""
+    """Wrap a line at the edge and not between words, so that every space of a command can be seen."""
     line = line.expandtabs(4)
     return [line] if line.isascii() and len(line) <= width else chop_cells(line, max(width, 2)) or [""]
 
 
 def painted(runs: list[Run]) -> Strip:
+    """Draw one line of a terminal's screen in its own colours."""
     return Strip([Segment(printable(run.text), _style_of(run)) for run in runs])
 
 
 def _end(text: str, width: int) -> str:
-    """No more than could ever be scrolled to."""
-    return "\n".join(text[-MOST_LINES * width :].rsplit("\n", MOST_LINES)[-MOST_LINES:])
+    """Return as much of the text's end as could ever be scrolled to."""
+    return "\n".join(text[-MAX_LINES * width :].rsplit("\n", MAX_LINES)[-MAX_LINES:])
 
 
-def _on_the_page(style: Style | None) -> Style:
-    """Rich puts inline code on black, whatever the theme."""
+def _without_background(style: Style | None) -> Style:
+    """Drop a style's background, since Rich puts inline code on black whatever the theme."""
     return Style(color=style.color) if style and style.bgcolor else style or Style.null()
 
 
 def _style_of(run: Run) -> Style:
     def colour(given: int | str | None) -> Color | None:
-        return None if given is None else Color.from_ansi(given) if isinstance(given, int) else Color.parse(given)
+        if given is None:
+            return None
+        return Color.from_ansi(given) if isinstance(given, int) else Color.parse(given)
 
     return Style(
         color=colour(run.fg),

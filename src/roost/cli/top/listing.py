@@ -12,10 +12,10 @@ from textual.geometry import Region, Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from roost.cli.render.output import dollars_in_a_cell
+from roost.cli.render.output import short_dollars
 from roost.cli.top import wording
 from roost.cli.top.lines import Canvas, strip_of
-from roost.cli.top.roster import Roster, Row, Section
+from roost.cli.top.roster import FleetState, Row, Section
 from roost.cli.top.themes import MUTED
 from roost.core.text import one_line
 from roost.core.views import AgentInfo
@@ -24,12 +24,12 @@ Cell = tuple[tuple[str, str], ...]  # texts, each with its style
 
 _AGES_S = 30
 _STATE, _QUEUE, _AGE, _COST = 13, 5, 3, 8
-_LEAST_NOW, _LEAST_NOW_BESIDE_BRANCHES = 8, 24
+_MIN_NOW, _MIN_NOW_BESIDE_BRANCHES = 8, 24
 _RIGHT_ALIGNED = ("QUEUE", "AGE", "COST")
 
 
-class Listing(ScrollView, Canvas, can_focus=True):
-    """The cursor is on an agent, not on a row, so it follows that agent when the order changes."""
+class AgentList(ScrollView, Canvas, can_focus=True):
+    """The scrolling list of agents. Its cursor is on an agent, not a row, so it follows when the order changes."""
 
     COMPONENT_CLASSES: ClassVar[set[str]] = {"listing--cursor"}
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -43,10 +43,10 @@ class Listing(ScrollView, Canvas, can_focus=True):
     def __init__(self, on_choice: Callable[[], None]) -> None:
         super().__init__()
         self._on_choice = on_choice
-        self._roster = Roster()
+        self._roster = FleetState()
         self._rows: list[Row | Section | None] = []
-        self._places: list[int] = []  # of the rows that are agents
-        self._cursor = 0  # among those
+        self._places: list[int] = []  # the indexes of the rows that are agents
+        self._cursor = 0  # an index into that list
         self._longest_name = self._longest_branch = 0
         self._has_queues = False
 
@@ -65,15 +65,17 @@ class Listing(ScrollView, Canvas, can_focus=True):
     def on_resize(self) -> None:
         self._reveal()
 
-    def show(self, roster: Roster, rows: list[Row | Section], *, spaced: bool) -> None:
+    def show(self, roster: FleetState, rows: list[Row | Section], *, spaced: bool) -> None:
         before, was_in_sight = self.chosen, self._is_cursor_in_sight()
         self._roster, self._rows = roster, []
         for row in rows:
             self._rows += [None, row] if spaced and isinstance(row, Section) else [row]
         listed = {place: row for place, row in enumerate(self._rows) if isinstance(row, Row)}
         self._places, ids = list(listed), [row.agent.id for row in listed.values()]
-        self._cursor = ids.index(before.id) if before and before.id in ids else max(min(self._cursor, len(ids) - 1), 0)
-        self._longest_name = max((len(row.twig) + len(row.agent.name) for row in listed.values()), default=0)
+        if before and before.id in ids:
+            self._cursor = ids.index(before.id)
+        self._cursor = max(min(self._cursor, len(ids) - 1), 0)
+        self._longest_name = max((len(row.tree_prefix) + len(row.agent.name) for row in listed.values()), default=0)
         self._longest_branch = max((len(row.agent.branch or "") for row in listed.values()), default=0)
         self._has_queues = any(row.agent.queued for row in listed.values())
         self.virtual_size = Size(0, len(self._rows) + 1)
@@ -88,6 +90,7 @@ class Listing(ScrollView, Canvas, can_focus=True):
         self._on_choice()
 
     def choose_next(self, wanted: Callable[[AgentInfo], bool]) -> bool:
+        """Move to the next agent that is `wanted`, wrapping around, and return whether there is one."""
         agents = self.agents
         onwards = (*range(self._cursor + 1, len(agents)), *range(len(agents)))
         if (index := next((index for index in onwards if wanted(agents[index])), None)) is not None:
@@ -113,7 +116,7 @@ class Listing(ScrollView, Canvas, can_focus=True):
             line = strip_of(Text.assemble((f" {row.heading} ", f"bold {MUTED}"), rule))
         else:
             cells, is_chosen = self._cells(row, columns), place == self._places[self._cursor]
-            line = _in_columns("▌" * is_chosen, tuple(cells[name] for name in columns), tuple(columns.items()))
+            line = _in_columns("▌" if is_chosen else "", tuple(cells[name] for name in columns), tuple(columns.items()))
             if is_chosen:
                 line = line.adjust_cell_length(width).apply_style(self._highlight)
         return self.filled(line)
@@ -123,14 +126,15 @@ class Listing(ScrollView, Canvas, can_focus=True):
         return self.get_component_rich_style("listing--cursor", partial=True)
 
     def _columns(self, width: int) -> dict[str, int]:
+        """Return the columns that fit in `width`, with the width of each."""
         name = max(min(self._longest_name + 2, max(width // 4, 14)), 6)
         last = {"QUEUE": _QUEUE} if self._has_queues else {}
         last |= {"AGE": _AGE, "COST": _COST}
         room = width - 3 - name - _STATE - sum(last.values()) - 2 * len(last) - 3
-        branch = min(self._longest_branch, room - _LEAST_NOW_BESIDE_BRANCHES - 2, 32)
+        branch = min(self._longest_branch, room - _MIN_NOW_BESIDE_BRANCHES - 2, 32)
         if self._longest_branch and branch >= min(self._longest_branch, 16):
             last, room = {"BRANCH": max(branch, 6)} | last, room - max(branch, 6) - 2
-        return {"AGENT": name, "STATE": _STATE} | ({"NOW": room - 1} if room > _LEAST_NOW else {}) | last
+        return {"AGENT": name, "STATE": _STATE} | ({"NOW": room - 1} if room > _MIN_NOW else {}) | last
 
     def _cells(self, row: Row, columns: dict[str, int]) -> dict[str, Cell]:
         agent, requests = row.agent, self._roster.requests_of(row.agent)
@@ -142,9 +146,9 @@ class Listing(ScrollView, Canvas, can_focus=True):
         is_usual = agent.work in ("unmerged", "merged") and not agent.weakened
         return {
             "AGENT": (
-                (row.twig, MUTED),
-                (name, "bold" * bool(agent.unread or requests)),
-                (" •" * agent.unread, "blue"),
+                (row.tree_prefix, MUTED),
+                (name, "bold" if agent.unread or requests else ""),
+                (" •" if agent.unread else "", "blue"),
             ),
             "STATE": ((state.label, state.colour),),
             "NOW": (
@@ -155,7 +159,7 @@ class Listing(ScrollView, Canvas, can_focus=True):
             "BRANCH": ((branch, MUTED),),
             "QUEUE": ((str(agent.queued or ""), ""),),
             "AGE": ((wording.age(agent), MUTED),),
-            "COST": ((dollars_in_a_cell(agent.cost_usd, agent.estimated_usd), ""),),
+            "COST": ((short_dollars(agent.cost_usd, agent.estimated_usd), ""),),
         }
 
     def _is_cursor_in_sight(self) -> bool:

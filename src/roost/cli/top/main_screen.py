@@ -1,4 +1,4 @@
-"""The main screen: what is shown of the fleet, and how it is narrowed down."""
+"""The main screen of `roost top`."""
 
 import dataclasses
 import os
@@ -15,9 +15,9 @@ from textual.widgets import Input, Static
 
 from roost.cli.top import wording
 from roost.cli.top.keys import BINDINGS, offered
-from roost.cli.top.listing import Listing
-from roost.cli.top.preview import Preview
-from roost.cli.top.roster import Filter, Roster, Section
+from roost.cli.top.listing import AgentList
+from roost.cli.top.preview import AgentPreview
+from roost.cli.top.roster import Filter, FleetState, Section
 from roost.cli.top.themes import MUTED
 from roost.client.fleet import AsyncFleet
 from roost.core.text import one_line
@@ -28,16 +28,18 @@ _NOTICE_S = 6
 
 
 class MainScreen(Screen[None]):
+    """The list of agents and the preview, with the filters, the notice line and the key hints."""
+
     BINDINGS = BINDINGS
     AUTO_FOCUS = None
 
     def __init__(self, fleet: AsyncFleet, group: str | None) -> None:
         super().__init__()
-        self.roster: Roster | None = None  # while it is known to be current
+        self.roster: FleetState | None = None  # None while there is no connection
         self.wanted = Filter(group)
-        self.listing = Listing(self._show_chosen)
-        self.preview = Preview(fleet)
-        self._absence = Text("Connecting…", MUTED)
+        self.listing = AgentList(self._show_chosen)
+        self.preview = AgentPreview(fleet)
+        self._disconnected_text = Text("Connecting…", MUTED)
         self._bar = Static(id="bar")
         self._panes = Container(self.listing, self.preview, id="panes")
         self._blank, self._notice, self._keys = Static(id="blank"), Static(id="notice"), Static(id="keys")
@@ -67,39 +69,40 @@ class MainScreen(Screen[None]):
     def on_screen_resume(self) -> None:
         self.preview.card.present()
 
-    def take(self, update: FleetUpdate) -> None:
-        self.roster = self.roster or Roster()
+    def apply_update(self, update: FleetUpdate) -> None:
+        self.roster = self.roster or FleetState()
         self.roster.apply(update)
         self._draw()
 
-    def lose(self, why: Text) -> None:
-        """States that may no longer be true are not shown."""
-        self.roster, self._absence = None, why
+    def show_disconnected(self, why: Text) -> None:
+        """Replace the list with `why`, since the states in it may no longer be true."""
+        self.roster, self._disconnected_text = None, why
         self._draw()
 
-    def narrow(self, **changes: Any) -> None:
+    def set_filter(self, **changes: Any) -> None:
+        """Change fields of the filter."""
         self.wanted = dataclasses.replace(self.wanted, **changes)
         self._draw()
 
-    def expect(self, name: str) -> None:
+    def choose_when_listed(self, name: str) -> None:
         """Move the cursor to this agent as soon as it is listed."""
         self._expected, self._search.value = name, ""
-        self.narrow(section=None, text="")
+        self.set_filter(section=None, text="")
 
-    def tell(self, text: str, kind: Literal["news", "problem"] = "news") -> None:
-        """News fades. A problem stays until the next key."""
-        self.hush()
-        self._notice.update(Text("✗ " * (kind == "problem") + one_line(text, 1000)))
+    def show_notice(self, text: str, kind: Literal["info", "problem"] = "info") -> None:
+        """Show a notice. An `info` goes after a few seconds, and a `problem` stays until the next key."""
+        self.hide_notice()
+        self._notice.update(Text(("✗ " if kind == "problem" else "") + one_line(text, 1000)))
         self._notice.set_classes(kind).display = True
-        self._notice_ends = self.set_timer(_NOTICE_S, self.hush) if kind == "news" else None
+        self._notice_ends = self.set_timer(_NOTICE_S, self.hide_notice) if kind == "info" else None
 
-    def hush(self) -> None:
+    def hide_notice(self) -> None:
         self._notice.display = False
         if self._notice_ends:
             self._notice_ends.stop()
 
     def groups(self) -> Counter[str]:
-        return Counter(agent.group for agent in (self.roster or Roster()).agents.values() if agent.group)
+        return Counter(agent.group for agent in (self.roster or FleetState()).agents.values() if agent.group)
 
     def enlarge(self, enlarged: bool) -> None:
         self.set_class(enlarged, "enlarged")
@@ -112,13 +115,16 @@ class MainScreen(Screen[None]):
     def action_back(self) -> None:
         if self.is_searching or (self.focused is not self.preview.pager and self.wanted.text):
             self._search.value, self._search.display = "", False
-            self.narrow(text="")
+            self.set_filter(text="")
         elif self.focused is not self.preview.pager:
-            self.narrow(section=None)
+            self.set_filter(section=None)
         self.enlarge(False)
 
     def action_switch_pane(self) -> None:
-        self.enlarge(False) if self.focused is self.preview.pager else self.set_focus(self.preview.pager)
+        if self.focused is self.preview.pager:
+            self.enlarge(False)
+        else:
+            self.set_focus(self.preview.pager)
 
     def action_search(self) -> None:
         self.enlarge(False)
@@ -128,20 +134,20 @@ class MainScreen(Screen[None]):
 
     def action_next_section(self) -> None:
         order = [None, *Section, None]
-        self.narrow(section=order[order.index(self.wanted.section) + 1])
+        self.set_filter(section=order[order.index(self.wanted.section) + 1])
 
     def action_next_in_need(self) -> None:
-        roster = self.roster or Roster()
+        roster = self.roster or FleetState()
         first = min(map(roster.section_of, self.listing.agents), default=Section.RESTING)
         if first > Section.UNREAD:
-            self.tell("Nothing here needs you.")
+            self.show_notice("Nothing here needs you.")
         else:  # a failure stays when it has been read, and must not keep the key from what is unread
             last = first if first == Section.NEEDS_YOU else Section.UNREAD
             self.listing.choose_next(lambda agent: roster.section_of(agent) <= last)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         if event.value != self.wanted.text:
-            self.narrow(text=event.value)
+            self.set_filter(text=event.value)
             self.listing.choose(0)
 
     def on_input_submitted(self) -> None:
@@ -157,7 +163,7 @@ class MainScreen(Screen[None]):
                 self._expected = None
         self._panes.display, self._blank.display = bool(rows), not rows
         if not rows:
-            self._blank.update(self._why_empty(roster) if roster else self._absence)
+            self._blank.update(self._why_empty(roster) if roster else self._disconnected_text)
         elif self.focused is None:
             self.set_focus(self.preview.pager if self.has_class("enlarged") else self.listing)
         # Above the preview, the list takes no more room than it needs, and leaves a request enough.
@@ -195,7 +201,7 @@ class MainScreen(Screen[None]):
             (place and f"  {one_line(place, 60)}", MUTED),
         )
 
-    def _why_empty(self, roster: Roster) -> Text:
+    def _why_empty(self, roster: FleetState) -> Text:
         if roster.in_group(self.wanted.group):
             return wording.blank("No agent matches", "", ("esc", "clear the filter"))
         if roster.agents:

@@ -1,4 +1,4 @@
-"""The end of a transcript or a screen. A passage is laid out only once it is scrolled to."""
+"""Shows the end of a transcript or a screen. A passage is laid out only once it is scrolled to."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -9,10 +9,12 @@ from textual import events
 from textual.binding import Binding, BindingType
 from textual.strip import Strip
 
-from roost.cli.top.lines import MOST_LINES, Canvas, strip_of
+from roost.cli.top.lines import MAX_LINES, Canvas, strip_of
 
 
 class Passage:
+    """A piece of text that is laid out on demand, and cached for the last width."""
+
     def __init__(self, lay_out: Callable[[int], list[Strip]]) -> None:
         self._lay_out = lay_out
         self._width = 0
@@ -25,13 +27,13 @@ class Passage:
 
 
 class Pager(Canvas, can_focus=True):
-    """It follows the end, and keeps its place while it is scrolled back."""
+    """Scrolls through passages. It follows the end, and keeps its place while it is scrolled back."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(keys, action, priority=True)
         for keys, action in (
             *(("up,k", "back(1, 0)"), ("down,j", "back(-1, 0)"), ("pageup", "back(0, 1)"), ("pagedown", "back(0, -1)")),
-            *(("home", f"back({MOST_LINES}, 0)"), ("end", f"back({-MOST_LINES}, 0)")),
+            *(("home", f"back({MAX_LINES}, 0)"), ("end", f"back({-MAX_LINES}, 0)")),
             *(("left,h", "pan(-20)"), ("right,l", "pan(20)")),
         )
     ]
@@ -44,7 +46,7 @@ class Pager(Canvas, can_focus=True):
         self._back = self._left = 0
         self._moved = asyncio.Event()
         self._window: list[Strip] | None = None
-        self._anchor: tuple[Passage, int] | None = None  # the one at the top, and the lines from there to the end
+        self._anchor: tuple[Passage, int] | None = None  # the top passage, and the lines from it to the end
 
     @property
     def is_scrolled_back(self) -> bool:
@@ -96,7 +98,7 @@ class Pager(Canvas, can_focus=True):
 
     def _lay_out(self) -> list[Strip]:
         width, height = self.size
-        self._back = max(min(self._back, MOST_LINES - height), 0)
+        self._back = max(min(self._back, MAX_LINES - height), 0)
         lines: list[Strip] = []
         for passage in reversed(self._passages):
             lines[:0] = passage.lines(width)

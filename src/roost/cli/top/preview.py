@@ -1,4 +1,4 @@
-"""The chosen agent: its transcript or screen as it grows, and its open request. Looking marks nothing read."""
+"""The pane of `roost top` that shows the chosen agent."""
 
 import asyncio
 import time
@@ -14,7 +14,7 @@ from textual.worker import Worker
 
 from roost.cli.top import wording
 from roost.cli.top.card import Card
-from roost.cli.top.conversation import Conversation, note
+from roost.cli.top.conversation import ConversationView, note
 from roost.cli.top.lines import painted
 from roost.cli.top.pager import Pager, Passage
 from roost.client.environment import is_down
@@ -26,40 +26,42 @@ from roost.core.errors import RoostError
 from roost.core.views import AgentInfo, Request, Screen
 
 _FIRST_EVENTS = 200
-_PASSING_S = 0.04  # a cursor that only passes over an agent fetches nothing
+_DEBOUNCE_S = 0.04  # a cursor that only passes over an agent fetches nothing
 _FRAME_S = 1 / 30
 
 
-class Preview(Vertical):
+class AgentPreview(Vertical):
+    """Shows an agent's transcript or screen as it grows, and its open request. It marks nothing read."""
+
     def __init__(self, fleet: AsyncFleet) -> None:
         super().__init__()
         self.card = Card()
         self.pager = Pager(self._want_more)
         self._fleet = fleet
         self._title = Static(classes="title")
-        self._trouble = Static(classes="trouble")
-        self._trouble_shown = Text()
+        self._problems = Static(classes="problems")
+        self._problems_shown = Text()
         self._agent: AgentInfo | None = None
-        self._conversation: Conversation | None = None
-        self._is_deep = False  # whether it has gone back as far as it will
+        self._conversation: ConversationView | None = None
+        self._is_deep = False  # whether the full history or scrollback was asked for
         self._is_loading = False
         self._has_more = False
         self._is_due = False
         self._drawn_at = 0.0
         self._following: Worker[None] | None = None
-        self.card.sheet.can_focus = self._trouble.display = False
+        self.card.sheet.can_focus = self._problems.display = False
 
     def compose(self) -> ComposeResult:
-        yield from (self._title, self._trouble, self.pager, self.card)
+        yield from (self._title, self._problems, self.pager, self.card)
 
     def show(self, agent: AgentInfo | None, requests: Sequence[Request]) -> None:
         before, self._agent = self._agent, agent
         self.card.show(requests[0] if requests else None, max(len(requests) - 1, 0))
         self._title.update(wording.title(agent, requests) if agent else "", layout=False)
-        trouble = wording.trouble(agent) if agent and not requests else Text()  # a request needs the room
-        if trouble != self._trouble_shown:
-            self._trouble_shown, self._trouble.display = trouble, bool(trouble)
-            self._trouble.update(trouble)  # which lays the screen out again
+        problems = wording.problems(agent) if agent and not requests else Text()  # a request needs the room
+        if problems != self._problems_shown:
+            self._problems_shown, self._problems.display = problems, bool(problems)
+            self._problems.update(problems)  # which lays the screen out again
         if _source(before) != _source(agent):
             self.pager.clear()
             self._start(deep=False)
@@ -77,7 +79,7 @@ class Preview(Vertical):
             self._following = self.run_worker(partial(self._follow, self._agent))
 
     async def _follow(self, agent: AgentInfo) -> None:
-        await asyncio.sleep(_PASSING_S)
+        await asyncio.sleep(_DEBOUNCE_S)
         if is_down():  # asking would undo `roost down`
             return
         try:
@@ -88,16 +90,16 @@ class Preview(Vertical):
             self.pager.show([note(error.message, "yellow")])
 
     async def _follow_conversation(self, agent: AgentInfo) -> None:
-        most = limits.HISTORY_EVENTS if self._is_deep else _FIRST_EVENTS
-        events, conversation = await history(self._fleet, agent.name, most), Conversation()
+        max_events = limits.HISTORY_EVENTS if self._is_deep else _FIRST_EVENTS
+        events, conversation = await history(self._fleet, agent.name, max_events), ConversationView()
         for event in events:
-            conversation.take(event)
-        self._conversation, self._has_more, self._is_loading = conversation, len(events) == most, False
+            conversation.add_event(event)
+        self._conversation, self._has_more, self._is_loading = conversation, len(events) == max_events, False
         self._draw()
-        after = events[-1].seq or 0 if events else 0
-        async with aclosing(self._fleet.events(agent.name, after=after, follow=True, deltas=True)) as news:
-            async for event in news:
-                conversation.take(event)
+        after = (events[-1].seq or 0) if events else 0
+        async with aclosing(self._fleet.events(agent.name, after=after, follow=True, deltas=True)) as stream:
+            async for event in stream:
+                conversation.add_event(event)
                 if not self._is_due:
                     self._is_due = True
                     self.set_timer(max(self._drawn_at + _FRAME_S - time.monotonic(), 0.001), self._draw)
@@ -108,10 +110,13 @@ class Preview(Vertical):
             self.pager.show(self._conversation.passages() or [note("Nothing has been said yet. s sends a message.")])
 
     async def _follow_screen(self, agent: AgentInfo) -> bool:
-        """False if there is none to show: the program is not running, or the token may only read."""
+        """Show a terminal agent's screen as it changes.
+
+        Return False if there is none to show: the program is not running, or the token may only read.
+        """
         shown = False
         with suppress(RoostError):
-            if self._is_deep:  # it then keeps still, to be read
+            if self._is_deep:  # the scrollback is not updated while it is being read
                 self._paint(await self._fleet.screen(agent.name, scrollback=True, styled=True))
                 await self.pager.until_at_end()
                 self._is_deep = False
@@ -130,6 +135,6 @@ class Preview(Vertical):
 
 
 def _source(agent: AgentInfo | None) -> object:
-    """What is followed has to be asked for again when this changes."""
+    """Return a value that changes whenever the agent's stream has to be opened again."""
     is_terminal = agent and kinds.traits_of(agent.kind).has_screen
     return agent and (agent.id, is_terminal and (agent.worker_pid, agent.container, agent.state == "exited"))

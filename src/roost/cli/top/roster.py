@@ -11,6 +11,8 @@ from roost.core.views import AgentInfo, Cost, FleetUpdate, Request
 
 
 class Section(IntEnum):
+    """The headings that agents are listed under, the most urgent first."""
+
     NEEDS_YOU = 0
     FAILED = 1
     UNREAD = 2
@@ -23,23 +25,32 @@ class Section(IntEnum):
 
 
 class Row(NamedTuple):
+    """One agent's line in the list."""
+
     agent: AgentInfo
-    twig: str  # the lines that join it to its parent
+    tree_prefix: str  # the lines that join it to its parent
 
 
 @dataclass(frozen=True)
 class Filter:
+    """What the list is narrowed to."""
+
     group: str | None = None
     section: Section | None = None
     text: str = ""
 
 
-def has_failed_you(agent: AgentInfo) -> bool:
-    """Reading a failure does not settle it, except a child's, which is for its parent to act on."""
+def has_open_failure(agent: AgentInfo) -> bool:
+    """Whether an agent's failure is for the person to act on.
+
+    Reading it does not settle it, unless the agent is a child, whose parent acts on it.
+    """
     return bool(agent.failure) and (not agent.parent or agent.unread)
 
 
-class Roster:
+class FleetState:
+    """The agents, requests and costs of the fleet, kept current from its updates."""
+
     def __init__(self) -> None:
         self.agents: dict[str, AgentInfo] = {}  # by id
         self.seq = 0
@@ -62,20 +73,20 @@ class Roster:
         return [agent for agent in self.agents.values() if group in (None, agent.group)]
 
     def costs_of(self, group: str | None) -> list[Cost]:
-        """From the ledger, so with what removed agents and former members spent."""
+        """Return a group's costs from the ledger, which includes what removed agents and former members spent."""
         return [cost for cost in self._costs if group in (None, cost.name)]
 
     def section_of(self, agent: AgentInfo) -> Section:
         if agent.name in self._requests or agent.reason in NEEDS_A_PERSON:
             return Section.NEEDS_YOU
-        if has_failed_you(agent):
+        if has_open_failure(agent):
             return Section.FAILED
         if agent.state in ("working", "blocked"):
             return Section.WORKING
         return Section.UNREAD if agent.unread else Section.RESTING
 
     def rows(self, wanted: Filter) -> list[Row | Section]:
-        """A family stays together, and is listed where its most pressing member belongs."""
+        """Return the headings and rows to list. A family stays together, in the section of its most urgent member."""
         words = wanted.text.lower().split()
         listed = {
             agent.name: agent
@@ -86,7 +97,7 @@ class Roster:
         children: dict[str | None, list[AgentInfo]] = defaultdict(list)
         for agent in sorted(listed.values(), key=lambda agent: -agent.created_at):
             parent = listed.get(agent.parent or "")
-            if parent and parent.created_at < agent.created_at:  # a younger one has only taken the name
+            if parent and parent.created_at < agent.created_at:  # a younger agent has only reused the name
                 children[parent.name].append(agent)
                 ranks[parent.name] = min(ranks[parent.name], ranks[agent.name])
             else:
@@ -113,7 +124,7 @@ class Roster:
             case Section.NEEDS_YOU:
                 requests = self.requests_of(agent)
                 return section, not requests, requests[0].created_at if requests else agent.created_at
-            case Section.FAILED | Section.WORKING:  # by something that does not change, so that they keep still
+            case Section.FAILED | Section.WORKING:  # by a time that never changes, so that rows do not jump
                 return section, False, agent.created_at
         return section, section == Section.UNREAD and agent.outcome == "ok", -agent.active_at
 
@@ -123,7 +134,7 @@ class Roster:
         details = (
             *(agent.name, agent.group, agent.kind, agent.model, agent.branch, agent.spec.get("description")),
             *(agent.state, agent.reason, agent.outcome, agent.activity, agent.waiting_on, agent.cause, agent.error),
-            *("stopped" * agent.stopped, "unread" * agent.unread),
+            *("stopped" if agent.stopped else "", "unread" if agent.unread else ""),
             *(request.text[:1000] for request in self.requests_of(agent)),
         )
         text = " ".join(filter(None, details)).lower()

@@ -1,4 +1,4 @@
-"""Text that has to be seen exactly as it is: a request, or a diff."""
+"""Shows text that has to be seen exactly as it is: a request, or a diff."""
 
 from typing import ClassVar, NamedTuple
 
@@ -20,39 +20,49 @@ _NARROWEST = 6  # with less, rows are cut at the side
 _CHANGES = {"+": "green", "-": "red"}
 
 
-class Line(NamedTuple):
+class StyledLine(NamedTuple):
+    """One line of text with its style. Prose wraps at words, and anything else at the edge."""
+
     text: str
     style: str = ""
     is_prose: bool = False
 
 
-def request_lines(request: Request) -> list[Line]:
+def request_lines(request: Request) -> list[StyledLine]:
     is_change = request.kind == "approval" and request.tool != "exec" and has_diff(request.text)
     lines = printable(request.text).split("\n")
-    return [Line(line, _CHANGES.get(line[:1], "") if is_change else "", request.kind == "question") for line in lines]
+    return [
+        StyledLine(line, _CHANGES.get(line[:1], "") if is_change else "", request.kind == "question") for line in lines
+    ]
 
 
-def diff_lines(diff: Diff) -> list[Line]:
-    lines: list[Line] = []
+def diff_lines(diff: Diff) -> list[StyledLine]:
+    lines: list[StyledLine] = []
     for file in diff.files:
         size = "binary" if file.added is None else f"+{file.added} -{file.removed}"
-        lines.append(Line(f"{file.status:9}{size:>12}  {printable(file.path).replace(chr(10), ' ')}"))
+        lines.append(StyledLine(f"{file.status:9}{size:>12}  {printable(file.path).replace(chr(10), ' ')}"))
     in_hunk = False
     for line in printable_lines(diff.patch or "").removesuffix("\n").split("\n"):
         if line.startswith("diff --git "):
-            lines += [Line(""), Line(line, "bold")]
+            lines += [StyledLine(""), StyledLine(line, "bold")]
             in_hunk = False
         elif line.startswith("@@"):
-            lines.append(Line(line, "cyan"))
+            lines.append(StyledLine(line, "cyan"))
             in_hunk = True
         else:
-            lines.append(Line(line, _CHANGES.get(line[:1], "") if in_hunk else MUTED))
-    lines += [Line("Its work holds a key or secret, which is shown as [key hidden].", "yellow")] * diff.masked
-    return lines + [Line("The patch is cut short; the list above has every file.", "yellow")] * diff.truncated
+            lines.append(StyledLine(line, _CHANGES.get(line[:1], "") if in_hunk else MUTED))
+    if diff.masked:
+        lines.append(StyledLine("Its work holds a key or secret, which is shown as [key hidden].", "yellow"))
+    if diff.truncated:
+        lines.append(StyledLine("The patch is cut short; the list above has every file.", "yellow"))
+    return lines
 
 
 class Sheet(ScrollView, Canvas):
-    """A line that is too long goes on in the next row, behind a mark. Nothing is ever cut off at the side."""
+    """A scrolling text that tracks how much of it has been drawn.
+
+    A long line continues in the next row, behind a mark, and is never cut off at the side.
+    """
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("k", "scroll_up"),
@@ -61,12 +71,12 @@ class Sheet(ScrollView, Canvas):
     ]
 
     class Seen(Message):
-        """Its last unseen row has been drawn."""
+        """Posted when the last unseen row has been drawn."""
 
-    def __init__(self, lines: list[Line]) -> None:
+    def __init__(self, lines: list[StyledLine]) -> None:
         super().__init__()
         self._lines = lines
-        self._rows: list[tuple[bool, str, str]] = []
+        self._rows: list[tuple[bool, str, str]] = []  # whether it continues a line, its text and its style
         self._width = 0
         self._drawn = 0  # how many rows, from the first, have been on the screen
 
@@ -77,10 +87,10 @@ class Sheet(ScrollView, Canvas):
 
     @property
     def is_cut(self) -> bool:
-        """Whether some of it is out of sight, be it only because the terminal is tiny."""
+        """Whether some of the text is out of sight, even if only because the terminal is tiny."""
         return bool(self._width) and self.screen.find_widget(self).visible_region.height < len(self._rows)
 
-    def show(self, lines: list[Line]) -> None:
+    def show(self, lines: list[StyledLine]) -> None:
         self._lines, self._width = lines, 0
         self.refresh(layout=True)
 
@@ -88,10 +98,10 @@ class Sheet(ScrollView, Canvas):
         self.scroll_to(y=self._drawn, animate=False, immediate=True)
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
-        """Within its `max-height`, which a parent that fits its children would overlook."""
+        """Return the number of rows, capped at `max-height`, which a parent that fits its children would ignore."""
         self._wrap(width)
-        most = self.styles.max_height
-        return min(len(self._rows), int(most.resolve(container, viewport))) if most else len(self._rows)
+        max_height = self.styles.max_height
+        return min(len(self._rows), int(max_height.resolve(container, viewport))) if max_height else len(self._rows)
 
     def on_resize(self) -> None:
         self._wrap(self.size.width)

@@ -1,4 +1,4 @@
-"""A new agent from what was typed into the form. Its options are the flags of `roost spawn`."""
+"""Spawns an agent from what was typed into the form, whose options are the flags of `roost spawn`."""
 
 import shlex
 
@@ -6,7 +6,7 @@ import click
 
 from roost.cli.commands import work
 from roost.cli.commands.options import spec_from
-from roost.client.environment import here
+from roost.client.environment import shell_defaults
 from roost.client.fleet import AsyncFleet
 from roost.core.errors import RoostError
 from roost.core.views import Receipt
@@ -19,8 +19,10 @@ async def spawn(fleet: AsyncFleet, group: str | None, task: str, name: str, opti
         problem = error.format_message() if isinstance(error, click.UsageError) else f"{error}."
         raise RoostError("invalid_input", f"Options: {problem} See `roost spawn --help`.") from None
     del flags["task"], flags["as_json"]
-    order = {field: flags.pop(field) for field in ("name", "key", "attach", "after")}
-    defaults = (here() if flags["dir"] else here(worktree="auto")) | ({"group": group} if group else {})
-    return await fleet.spawn(
-        task, **order | ({"name": name.strip()} if name.strip() else {}), **spec_from(flags, **defaults)
-    )
+    arguments = {field: flags.pop(field) for field in ("name", "key", "attach", "after")}
+    if name.strip():
+        arguments["name"] = name.strip()
+    defaults = shell_defaults() if flags["dir"] else shell_defaults(worktree="auto")
+    if group:
+        defaults["group"] = group
+    return await fleet.spawn(task, **arguments, **spec_from(flags, **defaults))

@@ -1,4 +1,4 @@
-"""Two themes. The rest of top names only the terminal's colours, such as yellow, and a theme says what they are."""
+"""The dark and light themes. The rest of top names only terminal colours, such as yellow, which a theme defines."""
 
 from rich.terminal_theme import TerminalTheme
 from textual.color import Color

@@ -1,4 +1,4 @@
-"""What is said of agents. Every state has a sign and a word, as well as a colour."""
+"""The texts that describe agents in `roost top`. Every state has a sign and a word, as well as a colour."""
 
 import time
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from roost.cli.render import output
-from roost.cli.top.roster import Roster, Section, has_failed_you
+from roost.cli.top.roster import FleetState, Section, has_open_failure
 from roost.cli.top.themes import MUTED
 from roost.core import runtimes
 from roost.core.state import FAILED_STATUSES, NEEDS_A_PERSON
@@ -16,6 +16,8 @@ from roost.core.views import AgentInfo, Request
 
 
 class Badge(NamedTuple):
+    """How an agent's state is shown."""
+
     sign: str
     word: str
     colour: str
@@ -56,6 +58,7 @@ def has_failed(agent: AgentInfo) -> bool:
 
 
 def doing(agent: AgentInfo, requests: Sequence[Request]) -> str:
+    """Return the most useful one-line account of what an agent is doing or waiting for."""
     if requests:
         return requests[0].text
     if agent.cause and agent.state == "blocked":
@@ -65,13 +68,14 @@ def doing(agent: AgentInfo, requests: Sequence[Request]) -> str:
 
 
 def work(agent: AgentInfo) -> str:
-    """While it is at work, its state is only that of its last message."""
-    is_known = agent.work and agent.state not in ("working", "blocked")
-    return output.work(agent.work) + ", check weakened" * bool(agent.weakened) if is_known else ""
+    """Describe an agent's work. A busy agent gets nothing, since the state would be that of its previous message."""
+    if not agent.work or agent.state in ("working", "blocked"):
+        return ""
+    return output.work(agent.work) + (", check weakened" if agent.weakened else "")
 
 
-def trouble(agent: AgentInfo) -> Text:
-    """In full, where the list and the title have room only for the beginning."""
+def problems(agent: AgentInfo) -> Text:
+    """Describe an agent's failure, weakened check or wait in full. The list and the title have room only for a part."""
     lines = []
     if agent.failure:
         lines.append(Text(f"✗ {agent.outcome}: {one_line(agent.error or '', 500)}", "red"))
@@ -80,21 +84,24 @@ def trouble(agent: AgentInfo) -> Text:
             Text(f"Its check passes only with its changes to {one_line(', '.join(agent.weakened), 500)}", "yellow")
         )
     if agent.waiting_on and (agent.cause or agent.reason in NEEDS_A_PERSON):
-        lines.append(Text(f"{'Waiting on ' * bool(agent.cause)}{one_line(agent.waiting_on, 1000)}", "yellow"))
+        lines.append(Text(f"{'Waiting on ' if agent.cause else ''}{one_line(agent.waiting_on, 1000)}", "yellow"))
     return Text("\n").join(lines)
 
 
 def age(agent: AgentInfo) -> str:
-    """Seconds are not counted, since that would take a redraw each second."""
+    """Say how long ago an agent was active. Seconds are not counted, since that would take a redraw each second."""
     return "now" if time.time() - agent.active_at < 60 else output.age(agent.active_at)
 
 
-def tally(roster: Roster, group: str | None, room: int) -> Text:
-    """Who needs you, what has finished, and what it cost. Without room, words are left out from the right."""
+def tally(roster: FleetState, group: str | None, room: int) -> Text:
+    """Count who needs you and what has finished, and total the cost.
+
+    To fit `room`, words are dropped from the right.
+    """
     agents, costs = roster.in_group(group), roster.costs_of(group)
     sections = [roster.section_of(agent) for agent in agents]
     unread = [agent for agent, section in zip(agents, sections, strict=True) if section == Section.UNREAD]
-    failed = sum(map(has_failed_you, agents))
+    failed = sum(map(has_open_failure, agents))
     finished = sum(agent.outcome == "ok" and agent.state != "unknown" for agent in unread)
     others = len(unread) - finished  # cancelled, unconfirmed or not known: they get no tick
     in_need = sections.count(Section.NEEDS_YOU)
@@ -102,18 +109,19 @@ def tally(roster: Roster, group: str | None, room: int) -> Text:
         agent.state in ("working", "blocked") and section != Section.NEEDS_YOU
         for agent, section in zip(agents, sections, strict=True)
     )
-    figures = [
-        ("▲", in_need, " needs you" if in_need == 1 else " need you", "bold yellow"),
-        *[("✗", failed, " failed", "red")] * bool(failed),
-        ("✓", finished, " finished", "green"),
-        *[("○", others, " other", MUTED)] * bool(others),
-        ("●", at_work, " at work", "cyan"),
-    ]
-    spent = output.dollars_in_a_cell(sum(cost.known_usd for cost in costs), sum(cost.estimated_usd for cost in costs))
-    spent += " + ?" * any(cost.cost_usd is None for cost in costs)
+    figures = [("▲", in_need, " needs you" if in_need == 1 else " need you", "bold yellow")]
+    if failed:
+        figures.append(("✗", failed, " failed", "red"))
+    figures.append(("✓", finished, " finished", "green"))
+    if others:
+        figures.append(("○", others, " other", MUTED))
+    figures.append(("●", at_work, " at work", "cyan"))
+    spent = output.short_dollars(sum(cost.known_usd for cost in costs), sum(cost.estimated_usd for cost in costs))
+    if any(cost.cost_usd is None for cost in costs):
+        spent += " + ?"
     for worded in range(len(figures), 0, -1):
         parts = [
-            (f"{sign} {count:,}{words * (place < worded)}  ", colour if count else MUTED)
+            (f"{sign} {count:,}{words if place < worded else ''}  ", colour if count else MUTED)
             for place, (sign, count, words, colour) in enumerate(figures)
         ]
         if (text := Text.assemble(*parts, (spent, "bold"))).cell_len <= room:
@@ -122,7 +130,7 @@ def tally(roster: Roster, group: str | None, room: int) -> Text:
 
 
 def title(agent: AgentInfo, requests: Sequence[Request]) -> Text:
-    """Two lines."""
+    """Return the two lines above the preview: an agent's name and state, and then its details."""
     shown = badge(agent, requests)
     notes = (
         agent.state not in (shown.word, "done") and agent.state,
@@ -132,7 +140,7 @@ def title(agent: AgentInfo, requests: Sequence[Request]) -> Text:
         not requests and (now := doing(agent, ())) != agent.error and now,
     )
     details = (
-        "cost unknown" if agent.cost_usd is None else output.dollars_in_a_cell(agent.cost_usd, agent.estimated_usd),
+        "cost unknown" if agent.cost_usd is None else output.short_dollars(agent.cost_usd, agent.estimated_usd),
         agent.branch,
         work(agent),
         agent.model or agent.spec.get("program"),
@@ -153,8 +161,8 @@ def title(agent: AgentInfo, requests: Sequence[Request]) -> Text:
     )
 
 
-def verdicts(request: Request) -> list[tuple[str, str]]:
-    """The keys for an approval. `Y` may grant more than the call that is shown, and says so."""
+def approval_keys(request: Request) -> list[tuple[str, str]]:
+    """Return the key hints for an approval. `Y` may grant more than the call that is shown, and its hint says so."""
     pairs = [("y", "approve"), ("d", "deny")]
     if request.pattern:
         tool, exact, _ = one_line(request.pattern, 100).partition("(")
@@ -168,7 +176,7 @@ def keys(*pairs: tuple[str, str]) -> Text:
 
 
 def blank(headline: str, advice: str, *offers: tuple[str, str]) -> Text:
-    """In place of the list."""
+    """Return the message that is shown in place of the list."""
     parts = Text.assemble((headline, "bold")), Text.assemble((printable(advice), MUTED)), keys(*offers)
     return Text("\n\n").join(part for part in parts if part)
 
