@@ -64,7 +64,7 @@ async def finish_in_a_thread(work: Callable[[], T]) -> T:
 def _kill(job_id: str, pid: int) -> bool:
     from roost.worker.tree import end_tree
 
-    return end_tree(JOB_TAG, job_id, sessions=[pid])
+    return end_tree(JOB_TAG, job_id, leader=pid)
 
 
 class _Pipe:

@@ -1,4 +1,8 @@
-"""Ends a process tree, including whatever has left its process group, its session or its parent."""
+"""Ends a process tree, including whatever has left its process group, its session or its parent.
+
+A worker that outlives an upgrade may import this file from the new release. So keep its path and the parameters of
+`end_tree`, and import nothing of Roost's here.
+"""
 
 import contextlib
 import os
@@ -16,16 +20,19 @@ _GRACE_S = 1.0  # between SIGTERM and SIGKILL, so that a program such as git can
 _PATIENCE_S = 10.0
 
 
-def end_tree(tag: str, *values: str, sessions: Iterable[int] = (), last: int | None = None) -> bool:
+def end_tree(
+    tag: str, *values: str, sessions: Iterable[int] = (), leader: int | None = None, last: int | None = None
+) -> bool:
     """End every process that has `tag` set to one of `values` or is in one of `sessions`, and their descendants.
 
-    `last` is a subreaper among them. It dies after the others, so that none can slip away as an orphan.
-    Blocks, and says whether all are gone. The caller is never among them.
+    `leader` adds the session that this process leads. `last` is a subreaper among the processes: it dies after the
+    others, so that none can escape as an orphan. Blocks, and returns whether all are gone. Never ends the caller.
     """
     began = time.monotonic()
     found: set[psutil.Process] = set()
     asked: set[psutil.Process] = set()
-    sessions, pause = set(sessions), 0.002
+    sessions = set(sessions) if leader is None else {*sessions, leader}
+    pause = 0.002
     while found := _members(tag, values, sessions, found):
         waited = time.monotonic() - began
         if waited > _PATIENCE_S:
