@@ -17,6 +17,14 @@ Words = tuple[str, ...]
 
 SHELLS = ("sh", "bash", "zsh", "dash", "fish", "ksh")
 
+# The modules in worker/terminal/dialects/, each with the profile fields that may name it.
+DIALECTS = {
+    "claude": ("hooks", "log"),
+    "codex": ("hooks", "log"),
+    "gemini": ("log",),
+    "opencode": ("hooks",),
+    "pi": ("hooks",),
+}
 _SECRET = re.compile(r"(KEY|TOKEN|PASSWORD|HEADERS)$|SECRET")
 
 
@@ -57,8 +65,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     team_args: Words = ()  # give it an MCP server, whose command stands in {server_json} or {server_toml}
     env: Words = ()  # variables that it inherits from its creator; * is a wildcard
     secrets: Words = ()  # those among them that hold a credential, though their names do not say so
-    hooks: Literal["claude", "codex", "opencode", "pi"] | None = None
-    log: Literal["claude", "codex", "gemini"] | None = None
+    hooks: str | None = None  # the dialect that installs its hooks
+    log: str | None = None  # the dialect that reads its log
     empty_input: str | None = None  # matches the cursor's line when nothing has been typed
     own_answer: str | None = None  # matches the option of a question that takes free text
     keys: Keys = Keys()
@@ -103,6 +111,10 @@ def parse_profile(name: str, table: Mapping[str, Any], base: Profile | None) -> 
     profile = parse(msgspec.to_builtins(fields), Profile)
     if not profile.programs:
         raise RoostError("invalid_input", "programs: name at least one")
+    for field, dialect in (("hooks", profile.hooks), ("log", profile.log)):
+        known = [each for each, supported in DIALECTS.items() if field in supported]
+        if dialect is not None and dialect not in known:
+            raise RoostError("invalid_input", f"{field}: {dialect[:80]!r} is not one of {', '.join(known)}")
     for keys in (*msgspec.structs.astuple(profile.keys), *(rule.approve for rule in profile.rules)):
         check_key_names(keys)
     check_key_names([rule.dismiss for rule in profile.rules if rule.dismiss])

@@ -11,7 +11,6 @@ from roost.core import limits
 from roost.core.names import new_id
 from roost.core.text import printable
 from roost.worker.children import Children
-from roost.worker.hosting.session import describe_exit
 from roost.worker.tags import JOB_TAG
 from roost.worker.tree import end_tree
 
@@ -68,7 +67,7 @@ class Program:
         else:
             why = f"{self.name} closed its output"
         # An adapter's engine would otherwise go on working with nobody to watch it.
-        await asyncio.to_thread(end_tree, JOB_TAG, self._tag, sessions=[self.pid])
+        await asyncio.to_thread(end_tree, JOB_TAG, self._tag, leader=self.pid)
         if not self._writer.is_closing():
             self._writer.abort()
         for pipe in self._pipes:
@@ -120,6 +119,16 @@ class _Tail(asyncio.Protocol):
         if len(self._data) == _TAIL_BYTES and len(lines) > 1:
             del lines[0]  # half of a key would not be recognised and masked
         return printable("\n".join(lines[-_TAIL_LINES:]))
+
+
+def describe_exit(program: str, code: int) -> str:
+    return f"{program} was killed by signal {-code}" if code < 0 else f"{program} exited with code {code}"
+
+
+def describe_failure_to_start(program: str, directory: str, error: OSError | ValueError) -> str:
+    if isinstance(error, FileNotFoundError) and error.filename != directory:
+        return f"cannot start {program}: it was not found on the agent's PATH; install it, or give its full path"
+    return f"cannot start {program} in {directory}: {getattr(error, 'strerror', error)}"
 
 
 def _parse(line: bytes) -> dict[str, Any] | None:

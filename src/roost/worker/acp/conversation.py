@@ -37,7 +37,7 @@ async def initialize(agent: ClientSideConnection) -> schema.InitializeResponse:
 
 
 async def begin(
-    agent: ClientSideConnection, offer: schema.InitializeResponse, opening: Open, *, key_in_memory: bool
+    agent: ClientSideConnection, offer: schema.InitializeResponse, opening: Open, *, restarted: bool
 ) -> Conversation:
     abilities = offer.agent_capabilities or schema.AgentCapabilities()
     try:
@@ -45,7 +45,7 @@ async def begin(
     except RequestError as error:
         if not is_authentication(error):
             raise
-        if (hindrance := await authenticate(agent, offer, opening, key_in_memory=key_in_memory)) is not None:
+        if (hindrance := await authenticate(agent, offer, opening, restarted=restarted)) is not None:
             raise RequestError(error.code, describe(error), hindrance) from None
         conversation = await _resume_or_create(agent, abilities, opening)
     if opening.profile and (mode := opening.profiles[opening.profile].acp_mode):

@@ -6,19 +6,15 @@ from acp import RequestError, schema
 from acp.core import ClientSideConnection
 
 from roost.link.hosting import Open
-from roost.worker.acp import codex
 from roost.worker.acp.errors import describe
+from roost.worker.acp.quirks import check_key_login
 
 _BY_KEY = re.compile(r"api[\W_]?key", re.IGNORECASE)
 _KEY_VARIABLE = re.compile(r"(KEY|TOKEN)$")
 
 
-class WouldSaveKey(Exception):
-    """It is Codex, and has to be started again before it is given a key."""
-
-
 async def authenticate(
-    agent: ClientSideConnection, offer: schema.InitializeResponse, opening: Open, *, key_in_memory: bool
+    agent: ClientSideConnection, offer: schema.InitializeResponse, opening: Open, *, restarted: bool
 ) -> str | None:
     """With a key from its environment, unless its profile names another way: those may open a browser.
 
@@ -34,10 +30,8 @@ async def authenticate(
     advice = f"give it a key, or set acp_auth in its profile to one of {', '.join(offered)}"
     hindrance = advice if offered and named != "" else ""
     for method in methods:
-        if codex.is_codex(offer) and _BY_KEY.search(method) and not key_in_memory:
-            if codex.can_keep_key_in_memory(offer, opening):
-                raise WouldSaveKey
-            hindrance = "a key needs OPENAI_API_KEY or CODEX_API_KEY, and the adapter @agentclientprotocol/codex-acp"
+        if _BY_KEY.search(method) and (problem := check_key_login(offer, opening, restarted=restarted)):
+            hindrance = problem
             continue
         try:
             await agent.authenticate(method_id=method)

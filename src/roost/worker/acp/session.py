@@ -18,11 +18,10 @@ from roost.core.events import MessageEnded, ProgramExited, ProgramStarted, Sessi
 from roost.core.state import AT_REST, UNTIL_WITHDRAWN, Reason, Report, State
 from roost.core.text import headline, one_line
 from roost.link.hosting import Decide, Deliver, FromViewer, Open, ProgramStatus, Query
-from roost.worker.acp import codex, quirks
+from roost.worker.acp import quirks
 from roost.worker.acp.calls import Calls
 from roost.worker.acp.conversation import Conversation, Unusable, begin, initialize
 from roost.worker.acp.errors import describe, failure_of, is_authentication, quieten_sdk
-from roost.worker.acp.logins import WouldSaveKey
 from roost.worker.acp.permissions import CANCELLED, Permissions
 from roost.worker.acp.tokens import CountingProgram
 from roost.worker.acp.turn import Turn
@@ -30,7 +29,7 @@ from roost.worker.children import Children
 from roost.worker.hosting.failure import Failure, undelivered
 from roost.worker.hosting.listener import Listener
 from roost.worker.hosting.outbox import Outbox
-from roost.worker.hosting.session import describe_failure_to_start
+from roost.worker.program import describe_failure_to_start
 from roost.worker.team.tools import handlers_for
 
 _SOURCE = "integration:acp"
@@ -54,7 +53,7 @@ class AcpSession:
         self._spent_usd: float | None = None  # over the whole conversation, by its own account
         self._login: str | None = None  # what a person has to do, while it wants one
         self._refused = False  # it turned a prompt down for want of a login, and is being ended for that
-        self._key_in_memory = False  # it is Codex, and is started a second time for that
+        self._restart: quirks.RestartNeeded | None = None  # set if the program has to be started a second time
         self._exit: str | None = None
         self._started = asyncio.Event()  # or failed to
         self._gone = asyncio.Event()
@@ -87,7 +86,7 @@ class AcpSession:
                 fate = "could not go on" if delivery.turn else "was not delivered"
                 why = f"{self._program.name} {lost}; this message {fate}, and the next begins a new conversation"
                 return undelivered(self._outbox, why, could_not_go_on=bool(delivery.turn))
-        hides_failures = self._opening.profile == "pi"
+        hides_failures = quirks.hides_failures(self._opening)
         self._turn = Turn(self._outbox, self._program.name, self._opening.env, hides_failures=hides_failures)
         self._stand()
         try:
@@ -156,10 +155,10 @@ class AcpSession:
 
     async def _live(self, env: dict[str, str], children: Children) -> None:
         why, opening = await self._run(), self._opening
-        if self._key_in_memory:
+        if self._restart:
             await self._agent.close()
             try:
-                env = await asyncio.to_thread(codex.keeping_key_in_memory, opening, env)
+                env = await asyncio.to_thread(self._restart.adjust_env, opening, env)
                 self._program = CountingProgram(opening.argv, opening.dir, env, children, "ACP")
             except (OSError, ValueError) as error:
                 self._end(describe_failure_to_start(opening.argv[0], opening.dir, error))
@@ -189,7 +188,7 @@ class AcpSession:
             offer = await asyncio.wait_for(initialize(self._agent), patience)
             while not self._conversation:
                 try:
-                    beginning = begin(self._agent, offer, self._opening, key_in_memory=self._key_in_memory)
+                    beginning = begin(self._agent, offer, self._opening, restarted=self._restart is not None)
                     self._conversation = await asyncio.wait_for(beginning, patience)
                     self._spent_usd = None if self._conversation.begun else 0.0
                     self._login = None
@@ -203,8 +202,8 @@ class AcpSession:
                 if self._login:
                     await asyncio.sleep(pause)  # nothing tells a client that someone has logged in elsewhere
                     pause = min(2 * pause, longest)
-        except WouldSaveKey:
-            self._key_in_memory = True
+        except quirks.RestartNeeded as restart:
+            self._restart = restart
             self._program.abort("is started again")
         except TimeoutError:
             advice = f"check that it is an ACP agent, or raise {_START_VARIABLE} in its env"

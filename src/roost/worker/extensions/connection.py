@@ -19,8 +19,7 @@ from roost.system.clock import awake_timeout
 from roost.worker.children import Children
 from roost.worker.extensions.outcome import Failed
 from roost.worker.extensions.transports import over_http, over_pipes
-from roost.worker.hosting.session import describe_failure_to_start
-from roost.worker.program import Program
+from roost.worker.program import Program, describe_failure_to_start
 
 T = TypeVar("T")
 

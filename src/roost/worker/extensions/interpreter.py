@@ -16,8 +16,7 @@ from roost.system.clock import awake_timeout
 from roost.worker.children import Children
 from roost.worker.extensions.outcome import Failed
 from roost.worker.extensions.runner.modules import read_source
-from roost.worker.hosting.session import describe_failure_to_start
-from roost.worker.program import Program
+from roost.worker.program import Program, describe_failure_to_start
 
 
 class Interpreter:

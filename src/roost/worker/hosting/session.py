@@ -76,13 +76,3 @@ class Unstartable:
 def stand_exited(outbox: Outbox, how: str, at: float) -> None:
     report = Report("integration:process", "exited", at, UNTIL_WITHDRAWN, detail=how)
     outbox.stand(ProgramStatus(reports=[report], running=False, may_sleep=True))
-
-
-def describe_exit(program: str, code: int) -> str:
-    return f"{program} was killed by signal {-code}" if code < 0 else f"{program} exited with code {code}"
-
-
-def describe_failure_to_start(program: str, directory: str, error: OSError | ValueError) -> str:
-    if isinstance(error, FileNotFoundError) and error.filename != directory:
-        return f"cannot start {program}: it was not found on the agent's PATH; install it, or give its full path"
-    return f"cannot start {program} in {directory}: {getattr(error, 'strerror', error)}"

@@ -15,6 +15,7 @@ from roost.worker.hosting.failure import Failure
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.terminal import osc
 from roost.worker.terminal.capture import Capture
+from roost.worker.terminal.dialects import load_dialect
 from roost.worker.terminal.emulator import APPLICATION_CURSOR, MID_FRAME, Emulator
 from roost.worker.terminal.evidence import OSC, QUIET_S, STUCK_S, Evidence, is_firm
 from roost.worker.terminal.keyboard import Draft
@@ -28,8 +29,6 @@ _LONGEST_FRAME_S = 0.2
 _DETECT_EVERY_S = 0.5
 _TYPIST_S = 1.0
 _KEY_GAP_S = 0.15  # two Escapes in one read would be taken for one key
-# Gemini shows its input box just before it asks for trust, and Enter would grant that.
-_FALSE_START_S: dict[str | None, float] = {"gemini": 2.0}
 
 
 class Holdup(NamedTuple):
@@ -113,7 +112,9 @@ class Console:
     @property
     def _settled_at(self) -> float:
         """When an input box that has yet to take a message can be believed."""
-        return 0 if self.signs.submitted else self.evidence.sighted_at + _FALSE_START_S.get(self.evidence.program, 0)
+        if self.signs.submitted:
+            return 0
+        return self.evidence.sighted_at + load_dialect(self.evidence.program).settle_s
 
     @property
     def _runs_a_command(self) -> bool:

@@ -1,7 +1,5 @@
 """The command line and environment of one launch. Hooks are added here, never to the user's own configuration."""
 
-import hashlib
-import json
 import os
 import shlex
 import sys
@@ -10,23 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from roost.config.profiles import Profile, profile_of
+from roost.config.profiles import profile_of
 from roost.link.hosting import Open
 from roost.worker.tags import SOCKET_VARIABLE
 from roost.worker.team.command import Command
+from roost.worker.terminal.dialects import load_dialect
 from roost.worker.terminal.prompts import without_prompt
 
 _HERE = Path(__file__).parent
-_CLAUDE_EVENTS = (
-    *("SessionStart", "UserPromptSubmit", "PermissionRequest"),
-    *("PostToolUse", "PostToolUseFailure", "Stop", "StopFailure"),
-)
-_CODEX_EVENTS = {
-    "UserPromptSubmit": "user_prompt_submit",
-    "PermissionRequest": "permission_request",
-    "Stop": "stop",
-    "Interrupt": "interrupt",
-}
 
 
 class Launch(NamedTuple):
@@ -67,7 +56,7 @@ def plan(opening: Open) -> Launch:
         values |= {"{server_json}": server.as_json(), "{server_toml}": server.as_toml()}
     for placeholder, value in values.items():
         ours = [word.replace(placeholder, value) for word in ours]
-    ours += _wire_hooks(profile, hook, env, given)
+    ours += load_dialect(profile.hooks)().install_hooks(hook, env, given)
     # After the user's own words, which may name a subcommand, but ahead of a `--`.
     cut = given.index("--") if "--" in given else len(given)
     return Launch([program, *given[:cut], *ours, *given[cut:]], env, name, session)
@@ -99,40 +88,3 @@ def _without(given: list[str], option: Sequence[str]) -> list[str]:
             has_value = "=" not in word and not "".join(given[at + 1 : at + 2]).startswith("-")
             return [*given[:at], *given[at + 1 + has_value :]]
     return given
-
-
-def _wire_hooks(profile: Profile, hook: str, env: dict[str, str], given: list[str]) -> list[str]:
-    match profile.hooks:
-        case "claude" if _has(given, ["--settings"]):  # it reads only the last, so ours would replace the user's
-            env["ROOST_HOOK"] = hook
-            return ["--plugin-dir", str(_HERE / "claude_plugin")]
-        case "claude":
-            handlers = [{"hooks": [{"type": "command", "command": hook}]}]
-            return ["--settings", json.dumps({"hooks": dict.fromkeys(_CLAUDE_EVENTS, handlers)})]
-        case "codex":
-            return _codex_hooks(hook)
-        case "pi":
-            return ["-e", str(_HERE / "pi_extension.js")]
-        case "opencode":
-            try:
-                config = json.loads(env.get("OPENCODE_CONFIG_CONTENT") or "{}")
-                config["plugin"] = [*config.get("plugin", ()), (_HERE / "opencode_plugin.js").as_uri()]
-            except (ValueError, TypeError, AttributeError):
-                return []  # the user's own is not plain JSON, and matters more than our plugin
-            env["OPENCODE_CONFIG_CONTENT"] = json.dumps(config)
-    return []
-
-
-def _codex_hooks(hook: str) -> list[str]:
-    """Codex runs only hooks whose hash is trusted. These are trusted for this launch, and no others with them."""
-    arguments, trusted = [], []
-    for event, key in _CODEX_EVENTS.items():
-        arguments += [
-            "-c",
-            f'hooks.{event}=[{{hooks=[{{type="command",command={json.dumps(hook, ensure_ascii=False)}}}]}}]',
-        ]
-        handler = {"async": False, "command": hook, "timeout": 1 if key == "interrupt" else 600, "type": "command"}
-        canonical = json.dumps({"event_name": key, "hooks": [handler]}, separators=(",", ":"), ensure_ascii=False)
-        digest = hashlib.sha256(canonical.encode()).hexdigest()
-        trusted.append(f'"/<session-flags>/config.toml:{key}:0:0"={{trusted_hash="sha256:{digest}"}}')
-    return [*arguments, "-c", f"hooks.state={{{','.join(trusted)}}}"]

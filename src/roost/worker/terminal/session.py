@@ -30,10 +30,12 @@ from roost.link.hosting import (
 from roost.worker.children import Children
 from roost.worker.hosting.listener import Listener
 from roost.worker.hosting.outbox import Outbox
-from roost.worker.hosting.session import describe_exit, describe_failure_to_start, stand_exited
+from roost.worker.hosting.session import stand_exited
+from roost.worker.program import describe_exit, describe_failure_to_start
 from roost.worker.team.tools import handlers_for
 from roost.worker.terminal import hooks, launch, logs
 from roost.worker.terminal.console import Console
+from roost.worker.terminal.dialects import load_dialect
 from roost.worker.terminal.dialogs import Dialogs
 from roost.worker.terminal.emulator import BRACKETED_PASTE
 from roost.worker.terminal.evidence import HOOK
@@ -66,7 +68,7 @@ class TerminalSession:
         self._older_tasks: set[str] = set()
         console.launched_as = plan.profile
         if opening.resume and plan.profile:
-            console.loading_until = time.monotonic() + logs.LOADING_S.get(opening.profiles[plan.profile].log, 0)
+            console.loading_until = time.monotonic() + load_dialect(opening.profiles[plan.profile].log).loading_s
         console.before_verdict, console.after_look = self._read_log, self._publish
         handlers = {"hook": self._on_hook, "report": self._on_report, **handlers_for(opening, outbox)}
         try:
@@ -234,7 +236,7 @@ class TerminalSession:
         hooked = console.profile.hooks and console.launched_as
         if not hooked and now - self._sought_log_at >= _FIND_LOG_EVERY_S and console.foreground:
             self._sought_log_at = now
-            found = logs.find_log(dialect, self._launch.env, self._launch.session, console.foreground[0].pid)
+            found = load_dialect(dialect)().find_log(self._launch.env, self._launch.session, console.foreground[0].pid)
             if found and not (self._log and self._log.path == found[1]):
                 # What a conversation held before this turn was typed is not about this turn.
                 self._log, self._log_session = logs.Log(dialect, found[1], skip_old=not self._outbox.message), found[0]

@@ -5,6 +5,7 @@ from msgspec.structs import astuple
 
 from roost.core.events import UsageReported
 from roost.core.models import Usage
+from roost.core.state import State
 from roost.worker.hosting.failure import Failure
 
 
@@ -30,6 +31,21 @@ class TurnSignals(msgspec.Struct):
     @property
     def failure(self) -> Failure | None:
         return self.logged_failure or self.hooked_failure or self.announced_failure
+
+    def begin_logged_turn(self) -> State:
+        """Record that the CLI's log shows the start of a turn, and return the resulting state."""
+        self.log_began, self.log_ended, self.submitted = True, False, True
+        self.logged_failure, self.reply_before = None, ""
+        return "working"
+
+    def end_logged_turn(self, *, interrupted: bool = False, failure: Failure | None = None) -> State:
+        """Record that the CLI's log shows the end of a turn, and return the resulting state."""
+        if self.log_began:  # otherwise this is the late end of an earlier turn
+            self.log_ended = True
+            self.interrupted |= interrupted
+            self.logged_failure = failure or self.logged_failure
+            self.finished |= not (interrupted or self.logged_failure)
+        return "idle" if interrupted else "done"
 
     def count(self, call: str, model: object, usage: Usage) -> None:
         before = self.usage.get(call, Usage(0, 0))

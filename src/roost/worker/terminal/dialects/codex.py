@@ -1,0 +1,92 @@
+"""The dialect of Codex."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+
+from msgspec.structs import astuple
+
+from roost.core import limits
+from roost.core.models import Usage
+from roost.core.state import State
+from roost.worker.hosting.failure import Failure
+from roost.worker.terminal.dialects import Dialect, LoggedCall, Row
+from roost.worker.terminal.turn_signals import TurnSignals
+
+_EVENTS = {
+    "UserPromptSubmit": "user_prompt_submit",
+    "PermissionRequest": "permission_request",
+    "Stop": "stop",
+    "Interrupt": "interrupt",
+}
+
+
+class Codex(Dialect):
+    """Passes hooks as `-c` settings, and reads the log that they name."""
+
+    look_back_bytes = limits.MIB  # a call's usage is worked out from the total before it
+
+    def __init__(self) -> None:
+        self._total: Usage | None = None  # over the whole conversation
+
+    def install_hooks(self, hook: str, env: dict[str, str], user_args: list[str]) -> list[str]:
+        """Codex runs only hooks whose hash is trusted. These are trusted for this launch, and no others with them."""
+        arguments, trusted = [], []
+        for event, key in _EVENTS.items():
+            arguments += [
+                "-c",
+                f'hooks.{event}=[{{hooks=[{{type="command",command={json.dumps(hook, ensure_ascii=False)}}}]}}]',
+            ]
+            handler = {"async": False, "command": hook, "timeout": 1 if key == "interrupt" else 600, "type": "command"}
+            canonical = json.dumps({"event_name": key, "hooks": [handler]}, separators=(",", ":"), ensure_ascii=False)
+            digest = hashlib.sha256(canonical.encode()).hexdigest()
+            trusted.append(f'"/<session-flags>/config.toml:{key}:0:0"={{trusted_hash="sha256:{digest}"}}')
+        return [*arguments, "-c", f"hooks.state={{{','.join(trusted)}}}"]
+
+    def read_row(self, row: Row, signs: TurnSignals) -> State | None:
+        if row["type"] == "turn_context":
+            signs.model = row["payload"]["model"]
+        event = row["payload"] if row["type"] == "event_msg" else {}
+        match event.get("type"):
+            case "task_started":
+                return signs.begin_logged_turn()
+            case "token_count":
+                # A refused call repeats the row of the one before it, and one that was cut off is only in the total.
+                last, total = (_usage(event["info"][key]) for key in ("last_token_usage", "total_token_usage"))
+                before, self._total = self._total, total
+                if before and total.input_tokens >= before.input_tokens:
+                    last = Usage(*(max(0, new - old) for new, old in zip(astuple(total), astuple(before), strict=True)))
+                elif not before and not last.input_tokens:
+                    last = total
+                if signs.log_began and total != before:
+                    signs.count(str(total), signs.model, last)
+            case "turn_aborted":
+                return signs.end_logged_turn(interrupted=True)
+            case "task_complete":
+                error = event.get("error")
+                signs.reply = (event.get("last_agent_message") if signs.log_began else None) or signs.reply
+                said, code = (
+                    (error.get("message"), error.get("codex_error_info")) if isinstance(error, dict) else (error, None)
+                )
+                return signs.end_logged_turn(failure=Failure.of_call(str(said), code) if error else None)
+        return None
+
+    def calls_in(self, row: Row) -> Iterator[LoggedCall]:
+        """Its hook does not say whether a command failed."""
+        item = row["payload"]["item"] if row["payload"]["type"] == "item_completed" else {}
+        if item.get("status") not in ("completed", "failed"):
+            return
+        if item["type"] == "CommandExecution":
+            yield LoggedCall("exec", str(item["command"][-1]), item["status"] == "completed")
+        elif item["type"] == "FileChange":
+            for path, change in item["changes"].items():
+                yield LoggedCall(
+                    "write_file" if change["type"] == "add" else "edit_file", path, item["status"] == "completed"
+                )
+
+
+def _usage(counts: Row) -> Usage:
+    return Usage(counts["input_tokens"], counts["output_tokens"], counts.get("cached_input_tokens") or 0)
+
+
+DIALECT = Codex
