@@ -84,7 +84,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
         """Its variables in `environ`: those that may be stored, and those that are secret."""
         mine = {name: value for name, value in environ.items() if any(fnmatchcase(name, p) for p in self.env)}
         secret = {name for name, value in mine.items() if _is_secret(name, value) or name in self.secrets}
-        return {n: v for n, v in mine.items() if n not in secret}, {n: mine[n] for n in secret if mine[n]}
+        plain = {name: value for name, value in mine.items() if name not in secret}
+        return plain, {name: mine[name] for name in secret if mine[name]}
 
 
 def _is_secret(name: str, value: str) -> bool:

@@ -61,7 +61,7 @@ class Read(msgspec.Struct, tag=True):
     """Is answered with the beginning of the first of these that is a file."""
 
     paths: list[str]
-    most: int
+    max_bytes: int = msgspec.field(name="most")
 
 
 class Remove(msgspec.Struct, tag=True):

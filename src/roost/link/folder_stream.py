@@ -49,10 +49,12 @@ def walk(sources: Sources, skipped: Collection[str] = (), *, unlock: bool = Fals
             continue
         name, path = item
         try:
-            mode = (status := os.lstat(path)).st_mode
+            status = os.lstat(path)
+            mode = status.st_mode
             if name in skipped or not (stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)):
                 continue
-            if unlock and ~mode & (needed := 0o500 if stat.S_ISDIR(mode) else 0o400) and not stat.S_ISLNK(mode):
+            needed = 0o500 if stat.S_ISDIR(mode) else 0o400
+            if unlock and ~mode & needed and not stat.S_ISLNK(mode):
                 os.chmod(path, mode | needed)
             inside = contents(path) if stat.S_ISDIR(mode) else {}
         except FileNotFoundError:
@@ -65,9 +67,9 @@ def stamp(path: str, most: FolderSize | None = None) -> int:
     """The same for a copy as for its original, until either changes. Raises TooMuch."""
     digest = size = 0
     for files, (depth, name, _, status) in enumerate(walk({"": path}, CACHES), 1):
-        events = (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else (0, 0)
-        digest = zlib.crc32(f"{depth} {name!a} {events}".encode(), digest)
-        size += events[0]
+        size_and_time = (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else (0, 0)
+        digest = zlib.crc32(f"{depth} {name!a} {size_and_time}".encode(), digest)
+        size += size_and_time[0]
         if most and (size > most.bytes or files > most.files):
             raise TooMuch
     return digest

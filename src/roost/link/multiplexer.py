@@ -21,7 +21,7 @@ class Enter(msgspec.Struct, frozen=True, tag="enter"):
     """Opens a lane to a tenant. A number is used once."""
 
     agent_id: str
-    lane: int
+    link_number: int = msgspec.field(name="lane")
 
 
 class Evict(msgspec.Struct, frozen=True, tag="evict"):
@@ -36,7 +36,7 @@ class Evicted(msgspec.Struct, frozen=True, tag="evicted"):
 
 
 class _Carried(msgspec.Struct, frozen=True, tag="carried"):
-    lane: int
+    link_number: int = msgspec.field(name="lane")
     body: bytes  # a frame, or nothing to close the lane
 
 
@@ -54,8 +54,8 @@ class Multiplexer:
         self.channel.send_bytes(encode(frame))
 
     def lane(self, number: int) -> "TenantLink":
-        lane = self.lanes[number] = TenantLink(self, number)
-        return lane
+        link = self.lanes[number] = TenantLink(self, number)
+        return link
 
     async def pump(self, on_control: Callable[[Control], None]) -> None:
         """Until the stream is lost, and every lane with it."""
@@ -65,12 +65,12 @@ class Multiplexer:
                     frame = _decode(await self.channel.receive_bytes())
                     if not isinstance(frame, _Carried):
                         on_control(frame)
-                    elif lane := self.lanes.get(frame.lane):
-                        lane.take(frame.body)
+                    elif link := self.lanes.get(frame.link_number):
+                        link.take(frame.body)
         finally:
             self.channel.close()
-            for lane in list(self.lanes.values()):
-                lane.take(b"")
+            for link in list(self.lanes.values()):
+                link.take(b"")
 
 
 class TenantLink:

@@ -44,8 +44,8 @@ def sessions_of(tag: str, *values: str) -> set[int]:
 
 def _reap() -> None:
     """Not what a Python agent has started, on its own thread: `subprocess` takes a stolen exit code for 0."""
-    whom, options = ([-1], os.WNOHANG | _WNOTHREAD) if sys.platform == "linux" else (list(_waiting), os.WNOHANG)
-    for wanted in whom:
+    pids, options = ([-1], os.WNOHANG | _WNOTHREAD) if sys.platform == "linux" else (list(_waiting), os.WNOHANG)
+    for wanted in pids:
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(wanted, options))[0]:
                 pid, status = ended

@@ -46,7 +46,11 @@ def file_diff(title: str, before: str | None, after: str | None) -> str:
     old, new = (re.findall(r".*\n|.+", text) for text in texts)
     changes = list(_changes(old, new))
     size = f"+{sum(to - start for _, _, start, to in changes)} -{sum(to - start for start, to, _, _ in changes)}"
-    remark = "new file, " if before is None else "deleted, " if after is None else ""
+    remark = ""
+    if before is None:
+        remark = "new file, "
+    elif after is None:
+        remark = "deleted, "
     return f"{_on_one_line(title)} ({remark}{size})\n{''.join(_hunks(old, new, changes))}".removesuffix("\n")
 
 
@@ -62,7 +66,8 @@ def as_given(title: str, why: str, pieces: Sequence[tuple[str, str]]) -> str:
 
 def bounded(text: str) -> str:
     """Cut after a line, or else a word, since half of a key could no longer be masked."""
-    if len(text) <= (most := limits.REQUEST_DIFF_CHARS):
+    most = limits.REQUEST_DIFF_CHARS
+    if len(text) <= most:
         return text
     end = text.rfind("\n", most // 2, most)
     kept = text[:end] if end > 0 else text[:most].rsplit(maxsplit=1)[0]
@@ -118,4 +123,5 @@ def _span(start: int, end: int) -> str:
 
 
 def _marked(mark: str, lines: list[str]) -> Iterator[str]:
-    return (mark + line + "\n\\ No newline at end of file\n" * (not line.endswith("\n")) for line in lines)
+    for line in lines:
+        yield mark + line if line.endswith("\n") else f"{mark}{line}\n\\ No newline at end of file\n"

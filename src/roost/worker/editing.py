@@ -28,7 +28,7 @@ def write_file(call: WriteFile, basis: Basis, backup: str) -> tuple[str, Seen]:
     old = _present(call.path)
     file = _written_over(old, call)
     if file == old:
-        remark = f" {_KEEPS_CRLF}" * (file.text != call.content)
+        remark = f" {_KEEPS_CRLF}" if file.text != call.content else ""
         return f"Nothing changed: {call.path} already holds that.{remark}", Seen(encodable(call.path), version, True)
     unseen = not known and os.path.isfile(call.path) and os.path.getsize(call.path) > 0
     try:
@@ -39,7 +39,7 @@ def write_file(call: WriteFile, basis: Basis, backup: str) -> tuple[str, Seen]:
         with contextlib.suppress(OSError):
             os.unlink(backup)
         raise
-    remark = f" You had not read all that it held, so that is kept in {backup}." * unseen
+    remark = f" You had not read all that it held, so that is kept in {backup}." if unseen else ""
     return f"Wrote {size:,} bytes to {call.path}.{remark}", Seen(encodable(call.path), version, True)
 
 
@@ -129,7 +129,7 @@ def edited(call: EditFile) -> tuple[TextFile, str]:
     text, count = pattern.subn(replacement, file.text)
     if text == file.text:
         raise ToolError(f"Nothing changed: {call.path} already has new_text there, with those line ends.")
-    more = f" and in {count - 1} more places" * (count > 1)
+    more = f" and in {count - 1} more places" if count > 1 else ""
     return file._replace(text=text), f"Edited {call.path} at line {_line_of(first)}{more}."
 
 

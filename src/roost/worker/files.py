@@ -58,10 +58,8 @@ class Files:
 
     def _get(self, step: Get) -> FileBatch:
         if not step.number:
-            self._outgoing[step.folder] = (
-                step.stream,
-                folder_stream.batches(folder_stream.walk(_work_in(step.folder), unlock=True)),
-            )
+            files = folder_stream.walk(_work_in(step.folder), unlock=True)
+            self._outgoing[step.folder] = step.stream, folder_stream.batches(files)
         stream, batches = self._outgoing.get(step.folder, (None, None))
         if not batches or stream != step.stream:
             raise OSError("another transfer has taken its place")
@@ -85,8 +83,9 @@ class Files:
         if not step.batch.last:
             return
         del self._incoming[folder]
-        for name in () if step.filling_for else os.listdir(draft):
-            _remove(f"{folder}/{name}")
+        if not step.filling_for:
+            for name in os.listdir(draft):
+                _remove(f"{folder}/{name}")
         _move_in(draft, folder)
         if step.filling_for:
             with open(f"{draft}/{_MARK}", "w") as mark:

@@ -33,7 +33,9 @@ class Program:
         self._silent = asyncio.get_running_loop().create_future()
         self._fault: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._pipes: list[asyncio.BaseTransport] = []
-        (its_input, self._input), (self._output, its_output), (self._errors, its_errors) = (os.pipe() for _ in range(3))
+        its_input, self._input = os.pipe()
+        self._output, its_output = os.pipe()
+        self._errors, its_errors = os.pipe()
         theirs = its_input, its_output, its_errors
         try:
             self.pid, self._exited = children.spawn(argv, cwd, env | {JOB_TAG: self._tag}, theirs)

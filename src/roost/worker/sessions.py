@@ -73,8 +73,10 @@ def recorded(path: Path) -> set[int]:
 
 
 def still_ours(sessions: Collection[int], checked_at: float) -> set[int]:
+    if not sessions:
+        return set()
     found = set()
-    for pid in psutil.pids() if sessions else ():
+    for pid in psutil.pids():
         with contextlib.suppress(*UNREADABLE):
             if (session := os.getsid(pid)) in sessions and psutil.Process(pid).create_time() <= checked_at + _SLACK_S:
                 found.add(session)

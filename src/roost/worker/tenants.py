@@ -69,9 +69,9 @@ class Tenants:
                     tenant = self._tenants[agent_id] = _Tenant(frame)
                     tenant.stay = asyncio.create_task(tenant.server.until_abandoned())
                     tenant.stay.add_done_callback(lambda _: self._tasks.start(self._see_out(agent_id)))
-            case Enter(lane=number) if tenant and tenant.stay:
+            case Enter(link_number=number) if tenant and tenant.stay:
                 self._tasks.start(tenant.server.attend(multiplexer.lane(number)))
-            case Enter(lane=number):
+            case Enter(link_number=number):
                 multiplexer.lane(number).close()
             case Evict() if tenant and tenant.stay:
                 tenant.stay.cancel()

@@ -71,7 +71,8 @@ class Call:
                 by_path[path] = Edit(path, (*earlier, Replacement(diff.old_text, diff.new_text)))
         # Codex names a moved file's source only among the locations.
         arrivals = [edit for edit in by_path.values() if edit.steps and not os.path.lexists(edit.path)]
-        if len(arrivals) == len(sources := paths - by_path.keys()) == 1:
+        sources = paths - by_path.keys()
+        if len(arrivals) == 1 and len(sources) == 1:
             by_path[arrivals[0].path] = arrivals[0]._replace(source=min(sources))
         return tuple(by_path.values())
 
@@ -96,7 +97,8 @@ class Call:
         if limits.nests_too_deep(given):
             self.arguments = {}
         else:
-            self.arguments = given if len(text := json.dumps(given)) <= 2 * _EDGE_CHARS else {"input": clip(text)}
+            text = json.dumps(given)
+            self.arguments = given if len(text) <= 2 * _EDGE_CHARS else {"input": clip(text)}
         command = given.get("command")
         if isinstance(command, list) and all(isinstance(word, str) for word in command):
             command = shlex.join(command)
@@ -137,7 +139,8 @@ class Calls:
             self._start(call)
 
     def asking(self, update: Update) -> Call:
-        self._start(call := self._take(update))
+        call = self._take(update)
+        self._start(call)
         return call
 
     def abandon(self) -> None:

@@ -68,22 +68,26 @@ class Permissions:
         if self._has_team and allow.kind == "allow_once" and _gives_up(call):
             return _selected(allow)
         lasting = allow.name[:200] if allow.kind == "allow_always" else None
-        self._line.append(asking := _Asking(call, self._workspace, lasting))
+        pending = _Asking(call, self._workspace, lasting)
+        self._line.append(pending)
         if len(self._line) == 1:
             self._show_first()
         try:
-            approved = await asking.approved
+            approved = await pending.approved
         except asyncio.CancelledError:  # the agent took it back
-            if asking.request and self.open is asking.request:
-                self._outbox.note(RequestClosed(asking.request.request, "closed"))
+            if pending.request and self.open is pending.request:
+                self._outbox.note(RequestClosed(pending.request.request, "closed"))
                 self._line.popleft()
                 self._show_first()
-            elif asking in self._line:
-                self._line.remove(asking)
+            elif pending in self._line:
+                self._line.remove(pending)
             raise
         call.denied = approved is False
-        choice = allow if approved else by_kind.get("reject_once") if call.denied else None
-        return _selected(choice) if choice else CANCELLED
+        if approved:
+            return _selected(allow)
+        if call.denied and "reject_once" in by_kind:
+            return _selected(by_kind["reject_once"])
+        return CANCELLED
 
     def decide(self, decision: Decide) -> bool:
         """Whether it was about the request that is open."""
@@ -130,7 +134,8 @@ def _describe(call: Call, workspace: str) -> tuple[str, str | None, str | None]:
             return f"{call.command}\n(in {call.cwd})", None, None
         return (call.command, Exec.name, call.command) if call.whole else (call.command, None, None)
     paths = sorted({_real(workspace, path) for path in call.paths})
-    if tool := {"edit": WriteFile.name, "read": ReadFile.name}.get(call.kind) if paths else None:
+    tool = {"edit": WriteFile.name, "read": ReadFile.name}.get(call.kind)
+    if tool and paths:
         text = f"{call.kind} {', '.join(paths)}"
         # What a relative path starts from is the agent's secret, unless it gave the whole path as well.
         if call.whole and len(paths) == 1 and "\0" not in paths[0] and any(map(os.path.isabs, call.paths)):

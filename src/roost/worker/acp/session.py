@@ -226,7 +226,8 @@ class AcpSession:
         prompting = asyncio.create_task(self._agent.prompt(session_id=conversation.id, prompt=[block]))
         prompting.add_done_callback(lambda _: prompting.cancelled() or prompting.exception())
         try:
-            if not (await asyncio.wait([prompting], timeout=_SAVED_S))[0]:
+            done, _ = await asyncio.wait([prompting], timeout=_SAVED_S)
+            if not done:
                 self._identify()
                 await asyncio.wait([prompting])
         except asyncio.CancelledError:
@@ -324,7 +325,11 @@ class AcpSession:
         if (state, reason, detail) != (self._report.state, self._report.reason, self._report.detail):
             self._report = Report(_SOURCE, state, time.monotonic(), UNTIL_WITHDRAWN, reason, detail)
         conversation, request = self._conversation, self._permissions.open
-        holdup = self._login or ("its start" if not conversation else "the end of its turn" if self._turn else None)
+        holdup = self._login
+        if not holdup and not conversation:
+            holdup = "its start"
+        elif not holdup and self._turn:
+            holdup = "the end of its turn"
         can_return = conversation and (conversation.resumable or not conversation.begun)
         status = ProgramStatus(
             reports=[self._report],
@@ -338,6 +343,7 @@ class AcpSession:
 
 def _seconds(text: str | None) -> float | None:
     try:
-        return seconds if 0 < (seconds := float(text or "")) <= limits.DURATION_S else None
+        seconds = float(text or "")
     except ValueError:
         return None
+    return seconds if 0 < seconds <= limits.DURATION_S else None

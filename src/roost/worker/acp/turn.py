@@ -36,7 +36,8 @@ class Turn:
 
     @property
     def reply(self) -> str | None:
-        return text if (text := self._text.getvalue()).strip() else self._last_said
+        text = self._text.getvalue()
+        return text if text.strip() else self._last_said
 
     @property
     def too_long(self) -> bool:
@@ -73,7 +74,7 @@ class Turn:
     def break_off(self, tokens: Tokens | None = None, cost_usd: float | None = None) -> None:
         """With neither figure, what it spent is unknown now, unless it never got going."""
         if self.reply or self.acted or tokens or cost_usd:
-            self._note("end", _usage(tokens) if tokens else None, cost_usd)
+            self._note("end", _usage(tokens), cost_usd)
 
     def fail(self, failure: Failure, tokens: Tokens | None, cost_usd: float | None) -> MessageEnded:
         last_words = one_line(self._text.getvalue(), 500).removesuffix("…")
@@ -83,9 +84,7 @@ class Turn:
         if failure.free and not (self.reply or self.acted or self.thought or tokens or cost_usd):
             self._outbox.note_nothing_spent()
         else:
-            self._note(
-                "length" if failure.kind == "output_limit" else "end", _usage(tokens) if tokens else None, cost_usd
-            )
+            self._note("length" if failure.kind == "output_limit" else "end", _usage(tokens), cost_usd)
         error = f"{self._program} reported an error: {one_line(failure.said, 1000)}"
         return failure.ending(self.reply, self._env, error)
 
@@ -93,8 +92,7 @@ class Turn:
         last_words = self._text.getvalue().strip()
         if self._failed and response.stop_reason == "end_turn":
             return self.fail(Failure.of_call(printable(last_words)), tokens, cost_usd)
-        usage = _usage(tokens) if tokens else None
-        self._note(_STOPS.get(response.stop_reason, "end"), usage, cost_usd)
+        self._note(_STOPS.get(response.stop_reason, "end"), _usage(tokens), cost_usd)
         program, reply = self._program, self.reply
         match response.stop_reason:
             case "end_turn" if last_words or self.denied or ((reply or self.acted) and not self._hides_failures):
@@ -121,8 +119,10 @@ class Turn:
         self._size += _NOTE_CHARS
 
 
-def _usage(given: Tokens) -> Usage | None:
+def _usage(given: Tokens | None) -> Usage | None:
     """Agents differ on whether input includes cached tokens, and output thoughts. The total tells."""
+    if not given:
+        return None
     read, written, thought = given.cached_read_tokens or 0, given.cached_write_tokens or 0, given.thought_tokens or 0
     inputs, outputs = given.input_tokens, given.output_tokens
     if given.total_tokens not in (inputs + outputs, inputs + outputs + thought) or read + written > inputs:

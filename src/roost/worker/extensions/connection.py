@@ -199,7 +199,9 @@ class Connection:
 async def _forgive(message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
     """The SDK would refuse a whole list of tools over one sloppy schema."""
     answer = await call_next(message)
-    for tool in answer.get("tools", ()) if message.method == "tools/list" else ():
+    if message.method != "tools/list":
+        return answer
+    for tool in answer.get("tools", ()):
         schema = tool["inputSchema"] if isinstance(tool.get("inputSchema"), dict) else {}
         shapes = {"properties": dict, "required": list}
         sound = {key: value for key, value in schema.items() if isinstance(value, shapes.get(key, object))}

@@ -39,7 +39,8 @@ class Hunk(NamedTuple):
         lines, old, new = (each.removesuffix("\n").split("\n") if each else [] for each in (text, self.old, self.new))
         if self.anchor:
             start = _find(lines, [self.anchor], start) + 1
-        at = _find(lines, old, max(0, len(lines) - len(old)) if self.at_end else start) if old else len(lines)
+        earliest = max(0, len(lines) - len(old)) if self.at_end else start
+        at = _find(lines, old, earliest) if old else len(lines)
         lines[at : at + len(old)] = new
         return "".join(f"{line}\n" for line in lines), at + len(new) if old else start
 
@@ -119,7 +120,9 @@ def _find(lines: list[str], wanted: list[str], start: int) -> int:
 
 
 def _diff(edit: Edit) -> str:
-    verb = "delete" if edit.deletes else "edit_file" if edit.content is None else "write_file"
+    verb = "edit_file" if edit.content is None else "write_file"
+    if edit.deletes:
+        verb = "delete"
     path = edit.path if "\0" in edit.path else os.path.realpath(edit.path)
     title = f"move {edit.source} to {path}" if edit.source else f"{verb} {path}"
     try:
@@ -135,5 +138,5 @@ def _diff(edit: Edit) -> str:
     except (ToolError, ValueError) as error:
         everywhere = any(isinstance(step, Replacement) and step.everywhere for step in edit.steps)
         pieces = [(step.old, step.new) for step in edit.steps] or [("", edit.content or "")]
-        return as_given(title + " (every match)" * everywhere, str(error), pieces)
+        return as_given(f"{title} (every match)" if everywhere else title, str(error), pieces)
     return file_diff(title, before, after)

@@ -140,9 +140,8 @@ class Host:
                 self._outbox.note(MessageEnded("limit", error="reached max_time; raise it, or send 'go on'"))
             except Exception as error:
                 traceback.print_exc()
-                self._outbox.note(
-                    MessageEnded("failed", error=f"a bug in Roost ({type(error).__name__}); see worker.log")
-                )
+                problem = f"a bug in Roost ({type(error).__name__}); see worker.log"
+                self._outbox.note(MessageEnded("failed", error=problem))
             finally:
                 self._outbox.message = self._stopwatch = None
 
@@ -159,9 +158,8 @@ class Host:
         """Time spent waiting for a person, or for a CLI's own next try, does not count."""
         if self._stopwatch and (status := self._outbox.status):
             verdict = Reports(status.reports).resolve(time.monotonic())
-            blocked = (
-                not kinds.traits_of(self._outbox.kind).has_main and verdict is not None and verdict.state == "blocked"
-            )
+            has_main = kinds.traits_of(self._outbox.kind).has_main
+            blocked = not has_main and verdict is not None and verdict.state == "blocked"
             self._stopwatch.set_paused(blocked or status.request is not None)
 
     async def _answer(self, session: Session, query: Query) -> None:

@@ -56,21 +56,21 @@ class Outbox:
 
     async def order(self, tool: Orderable, *, aside: bool = False) -> str:
         """Have the supervisor do this, once, however long it is away. Raises RoostError if it refuses."""
-        order = StoreToolCall(new_id("c"), tool.name, arguments_of(tool))
-        limits.check_size("the order", len(msgspec.json.encode(order)), 4 * limits.MESSAGE_BYTES, "send less")
-        self._keep(ORDER, order, aside)
-        self._orders[order.call] = asyncio.get_running_loop().create_future()
+        request = StoreToolCall(new_id("c"), tool.name, arguments_of(tool))
+        limits.check_size("the order", len(msgspec.json.encode(request)), 4 * limits.MESSAGE_BYTES, "send less")
+        self._keep(ORDER, request, aside)
+        self._orders[request.call] = asyncio.get_running_loop().create_future()
         try:
-            obeyed = await self._orders[order.call]
+            result = await self._orders[request.call]
         finally:
-            del self._orders[order.call]
-        if not obeyed.ok:
-            raise RoostError("invalid_input", obeyed.output)
-        return obeyed.output
+            del self._orders[request.call]
+        if not result.ok:
+            raise RoostError("invalid_input", result.output)
+        return result.output
 
-    def obeyed(self, obeyed: StoreToolResult) -> None:
-        if (waiting := self._orders.get(obeyed.call)) and not waiting.done():
-            waiting.set_result(obeyed)
+    def obeyed(self, result: StoreToolResult) -> None:
+        if (waiting := self._orders.get(result.call)) and not waiting.done():
+            waiting.set_result(result)
 
     def stand(self, status: ProgramStatus) -> None:
         """Cheap when nothing has changed."""
@@ -112,12 +112,5 @@ class Outbox:
 
     def _send_status(self) -> None:
         if self.status:
-            self.send(
-                msgspec.structs.replace(
-                    self.status,
-                    kind=self.kind,
-                    opened=self._opened,
-                    fingerprint=self._fingerprint,
-                    now=time.monotonic(),
-                )
-            )
+            stamps = {"kind": self.kind, "opened": self._opened, "fingerprint": self._fingerprint}
+            self.send(msgspec.structs.replace(self.status, now=time.monotonic(), **stamps))

@@ -32,9 +32,10 @@ def reset_time(said: str, now: float, zone: tzinfo | None) -> float | None:
         found = float(epoch[1])
     elif span := _SPAN.search(said):
         found = now + sum(float(count) * _UNITS_S[unit[:3]] for count, unit in re.findall(_AMOUNT, span[1].lower()))
-    elif (clock := _CLOCK.search(said)) and (zone := _zone_named(clock["zone"] or "") or zone):
+    elif clock := _CLOCK.search(said):
+        zone = _zone_named(clock["zone"] or "") or zone
         with contextlib.suppress(ValueError):  # there is no such hour or day
-            found = _next(clock, datetime.fromtimestamp(now, zone))
+            found = _next(clock, datetime.fromtimestamp(now, zone)) if zone else None
     return found if found and found > now else None
 
 
@@ -59,7 +60,9 @@ def _zone_named(name: str) -> tzinfo | None:
 def _next(clock: re.Match[str], now: datetime) -> float | None:
     """The first such moment, counting one that has only just passed."""
     hour, half = int(clock["hour"]), (clock["half"] or "").lower()
-    of_day = time(hour % 12 + 12 * (half == "p") if half and hour <= 12 else hour, int(clock["minute"] or 0))
+    if half and hour <= 12:
+        hour = hour % 12 + (12 if half == "p" else 0)
+    of_day = time(hour, int(clock["minute"] or 0))
     if clock["month"]:
         month, day = _MONTHS.index(clock["month"].lower()) + 1, int(clock["day"])
         years = [int(clock["year"])] if clock["year"] else range(now.year - 1, now.year + 2)

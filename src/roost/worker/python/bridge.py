@@ -44,7 +44,7 @@ class MethodCall:
             wait.cancel()
 
 
-ERRAND = contextvars.ContextVar[MethodCall]("errand")
+ERRAND = contextvars.ContextVar[MethodCall]("current_call")
 
 
 class WorkerBridge:
@@ -83,7 +83,8 @@ class WorkerBridge:
         self._loop.call_soon_threadsafe(lambda: self._outbox.note(event, aside=errand is not self.turn))
 
     def ask(self, question: str) -> Any:
-        limits.check_message(question := str(question))
+        question = str(question)
+        limits.check_message(question)
         return self._wait_for(lambda errand: self._ask(encodable(question), errand))
 
     def spawn(self, task: str, name: str | None, spec: dict[str, Any]) -> Any:
@@ -113,10 +114,10 @@ class WorkerBridge:
         self._on_change()
 
     def _order(self, tool: Orderable, read: Callable[[str], object]) -> Any:
-        async def order(errand: MethodCall) -> object:
+        async def call_tool(errand: MethodCall) -> object:
             return read(await self._outbox.order(tool, aside=errand is not self.turn))
 
-        return self._wait_for(order)
+        return self._wait_for(call_tool)
 
     def _wait_for(self, work: Callable[[MethodCall], Coroutine[Any, Any, object]]) -> Any:
         errand = self._errand()

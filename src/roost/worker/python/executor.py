@@ -113,8 +113,8 @@ class AgentExecutor:
         return f"{whose} is blocked{_at(_stack_of(self._loop.ident))}"
 
     async def whereabouts(self) -> str:
-        for thread in list(self._busy_threads):
-            return f"it is{_at(_stack_of(thread)) or ' in a thread'}"
+        if busy := list(self._busy_threads):
+            return f"it is{_at(_stack_of(busy[0])) or ' in a thread'}"
         if obstruction := await self.obstruction():
             return obstruction
         frames = [(frame, frame.f_lineno) for task in list(self._tasks) for frame in _frames_of(task)]
@@ -132,7 +132,8 @@ class AgentExecutor:
                 return function()
 
         self._pool = self._pool or ThreadPoolExecutor(thread_name_prefix=self._name)
-        self._offloaded.add(future := self._pool.submit(work))
+        future = self._pool.submit(work)
+        self._offloaded.add(future)
         future.add_done_callback(self._offloaded.discard)
         return asyncio.wrap_future(future)
 
@@ -243,4 +244,5 @@ def _frames_of(task: asyncio.Task[Any]) -> list[Any]:
 
 
 def _at(stack: traceback.StackSummary) -> str:
-    return "".join(f" at {frame.filename}, line {frame.lineno}" for frame in own_frames(stack)[-1:])
+    frames = own_frames(stack)
+    return f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""

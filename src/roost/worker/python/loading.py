@@ -31,7 +31,8 @@ def load_alone(wanted: ClassName, folders: Sequence[str], directory: str, env: M
         return _class_in(importlib.import_module(wanted.source), wanted)
     # Under its own name if that is free, so that a sibling which imports it shares its state.
     name = _stem(wanted.source)
-    taken = (found := find_spec(name)) and found.origin != wanted.source
+    found = find_spec(name)
+    taken = found and found.origin != wanted.source
     return _class_in(_import_file(_Source(f"{name}_" if taken else name, wanted.source)), wanted)
 
 

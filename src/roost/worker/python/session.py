@@ -49,9 +49,8 @@ class PythonSession(InProcessSession):
         self._env = with_startup(opening.env) | children.tags
         self._outbox = outbox
         self._line = WorkerBridge(outbox, self._stand)
-        self._seat = AgentExecutor(
-            opening.python.name, shares_loop=runtimes.traits_of(opening.python.runtime).shares == "loop"
-        )
+        shares_loop = runtimes.traits_of(opening.python.runtime).shares == "loop"
+        self._seat = AgentExecutor(opening.python.name, shares_loop=shares_loop)
         self._stopping = threading.Event()
         self._agent: Agent | None = None  # once it is set up
         self._calls: dict[MethodCall, asyncio.Future[CallOutcome]] = {}  # under way
@@ -76,7 +75,8 @@ class PythonSession(InProcessSession):
             await self._watch(turn, call)
         except asyncio.CancelledError:
             self._seat.interrupt(turn)
-            if not (await asyncio.wait([call], timeout=limits.PYTHON_CANCEL_S))[0]:
+            done, _ = await asyncio.wait([call], timeout=limits.PYTHON_CANCEL_S)
+            if not done:
                 late = f"handle went on for {limits.PYTHON_CANCEL_S} s after its message was cancelled"
                 self._fail(await self._refusal(late), patience=0)
             raise
@@ -171,7 +171,8 @@ class PythonSession(InProcessSession):
         def done(_: object) -> None:
             del self._calls[errand]
 
-        on_loop, then = inspect.iscoroutinefunction(like or function), None if errand.aside else _as_text
+        on_loop = inspect.iscoroutinefunction(like or function)
+        then = None if errand.aside else _as_text
         call = self._calls[errand] = self._seat.call(errand, function, on_loop=on_loop, then=then)
         call.add_done_callback(done)
         self._stand()
@@ -192,14 +193,16 @@ class PythonSession(InProcessSession):
             return e.MessageGivenUp(encodable(str(outcome.error))).ending(None)
         if isinstance(down := outcome.error, Unavailable):
             if not turn.has_spent:
-                self._outbox.note(e.UsageReported(None, Usage(0, 0), 0.0))
+                self._outbox.note_nothing_spent()
             until = None if down.retry_after is None else time.time() + down.retry_after
             return e.MessageEnded("failed", error=one_line(encodable(str(down)), 500), outage=Outage("outage", until))
         if outcome.error:
-            self._outbox.note(event := raised("handle", outcome.error))
+            event = raised("handle", outcome.error)
+            self._outbox.note(event)
             return e.MessageEnded("failed", error=event.told)
         # Unless it has said what it spent, that is unknown.
-        self._outbox.note(e.ModelReplied(outcome.value, (), "end", *((Usage(0, 0), 0.0) if turn.has_spent else ())))
+        usage, cost_usd = (Usage(0, 0), 0.0) if turn.has_spent else (None, None)
+        self._outbox.note(e.ModelReplied(outcome.value, (), "end", usage, cost_usd))
         return e.MessageEnded("ok", outcome.value)
 
     def _broken_off(self, reply: str | None = None) -> e.MessageEnded:
@@ -245,21 +248,21 @@ class PythonSession(InProcessSession):
         return e.AgentRaised("stop", "TimeoutError", f"{what}; {await self._seat.whereabouts()}", "")
 
     def _state(self) -> tuple[State, Reason | None, str | None]:
-        line = self._line
+        bridge = self._line
         if self._exit:
             return "exited", None, self._exit
-        if line.question:
-            return "blocked", "question", one_line(line.question.text, 200)
+        if bridge.question:
+            return "blocked", "question", one_line(bridge.question.text, 200)
         if self._ending.done():
             return "working", None, "stopping"
-        if line.turn:
-            state, detail = line.turn.state or ("working", None)
+        if bridge.turn:
+            state, detail = bridge.turn.state or ("working", None)
             if state != "blocked":
                 return "working", None, detail or "handling a message"
         elif not self._agent:
-            state, detail = line.life.state or ("working", "starting")
-        elif line.life in self._calls:
-            state, detail = line.life.state or ("working", "running")
+            state, detail = bridge.life.state or ("working", "starting")
+        elif bridge.life in self._calls:
+            state, detail = bridge.life.state or ("working", "running")
         else:
             state, detail = "idle", None
         if state == "idle" and self._had_turn:
@@ -273,7 +276,11 @@ class PythonSession(InProcessSession):
         if (state, reason, detail) != (self._report.state, self._report.reason, self._report.detail):
             self._report = Report(_SOURCE, state, time.monotonic(), UNTIL_WITHDRAWN, reason, detail)
         question, agent = self._line.question, self._agent
-        holdup = "its end" if self._ending.done() else "its setup" if not agent else None
+        holdup = None
+        if self._ending.done():
+            holdup = "its end"
+        elif not agent:
+            holdup = "its setup"
         at_rest = agent and not (holdup or question or self._line.turn or _defines(agent, "run"))
         status = ProgramStatus(
             reports=[self._report],
@@ -305,8 +312,8 @@ def _message(delivery: Deliver, turn: MethodCall) -> Message:
 
 
 def _as_text(value: object) -> str:
-    is_data = isinstance(value, dict | list | tuple | bool)
-    text = "" if value is None else json.dumps(value, ensure_ascii=False, default=str) if is_data else str(value)
-    reply = encodable(text)
+    if isinstance(value, dict | list | tuple | bool):
+        value = json.dumps(value, ensure_ascii=False, default=str)
+    reply = "" if value is None else encodable(str(value))
     limits.check_size("its reply", len(json.dumps(reply)), limits.PYTHON_RESULT_BYTES, "have it write a file instead")
     return reply

@@ -43,9 +43,8 @@ class Redirect:
         others = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec and spec.origin and spec.has_location:
-            return self._module(
-                spec, spec.origin, in_a_moved_package=path is not None and not any(map(self._moved, path))
-            )
+            in_a_moved_package = path is not None and not any(map(self._moved, path))
+            return self._module(spec, spec.origin, in_a_moved_package=in_a_moved_package)
         places = list(spec.submodule_search_locations or ()) if spec else []
         if spec and any(map(self._moved, places)):  # a namespace package
             spec.submodule_search_locations = list(dict.fromkeys([*filter(None, map(self._moved, places)), *places]))
@@ -92,10 +91,11 @@ def _repository_of(directory: str) -> str | None:
     git = os.path.join(directory, ".git")
     if os.path.isdir(git):
         return git
-    for line in _lines_of(git)[:1]:
-        own = os.path.realpath(os.path.join(directory, line.partition("gitdir: ")[2]))
-        return os.path.realpath(os.path.join(own, *_lines_of(os.path.join(own, "commondir"))[:1]))
-    return None
+    lines = _lines_of(git)
+    if not lines:
+        return None
+    own = os.path.realpath(os.path.join(directory, lines[0].partition("gitdir: ")[2]))
+    return os.path.realpath(os.path.join(own, *_lines_of(os.path.join(own, "commondir"))[:1]))
 
 
 def _is_ignored(file: str, top: str) -> bool:
@@ -118,7 +118,8 @@ def _unseen_entries() -> Iterator[str]:
     for folder in sys.path:
         if folder.endswith("-packages") and os.path.isdir(folder):
             for name in sorted(os.listdir(folder)):
-                yield from filter(_is_unseen, _lines_of(os.path.join(folder, name)) if name.endswith(".pth") else ())
+                if name.endswith(".pth"):
+                    yield from filter(_is_unseen, _lines_of(os.path.join(folder, name)))
 
 
 def _lines_of(file: str) -> list[str]:

@@ -117,7 +117,7 @@ async def _perform(outbox: Outbox, call: Mapping[str, Any]) -> Reply:
     match tool := parse(arguments, shape):
         case SendMessage(name, text) if child := (await _children(outbox)).get(name.lower()):
             said = await outbox.order(MessageChild(child.name, text))
-            return _dispatched(outbox, child.name, said + " Its system_prompt stays." * bool(tool.system_prompt))
+            return _dispatched(outbox, child.name, f"{said} Its system_prompt stays." if tool.system_prompt else said)
         case SendMessage(name, text):
             return await _delegate(outbox, text, name, tool, "system_prompt", "description")
         case SpawnAgent(task, wanted):
@@ -139,7 +139,9 @@ async def _perform(outbox: Outbox, call: Mapping[str, Any]) -> Reply:
 
 async def _delegate(outbox: Outbox, task: str, wanted: str | None, tool: McpTool, *fields: str) -> Reply:
     spec = {field: value for field in fields if (value := getattr(tool, field))}
-    name = await outbox.order(Delegate(task, wanted or "", spec if "blueprint" in spec else {"kind": "builtin"} | spec))
+    if "blueprint" not in spec:
+        spec = {"kind": "builtin"} | spec
+    name = await outbox.order(Delegate(task, wanted or "", spec))
     taken = f" {wanted} is taken, so use this name." if wanted and wanted != name else ""
     return _dispatched(outbox, name, f"Started {name}.{taken}")
 
@@ -154,7 +156,8 @@ async def _wait(outbox: Outbox, tool: Wait) -> Reply:
     deadline = time.monotonic() + (0 if outbox.message else tool.timeout)
     while True:
         children = await _named(outbox, tool.targets)
-        over = (any if tool.any else all)(child.status not in OPEN_STATUSES for child in children)
+        ended = [child.status not in OPEN_STATUSES for child in children]
+        over = any(ended) if tool.any else all(ended)
         if over or time.monotonic() >= deadline:
             break
         await asyncio.sleep(_LOOK_EVERY_S)

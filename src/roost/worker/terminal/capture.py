@@ -27,7 +27,9 @@ class Capture:
         """A terminal that has been shown it, and how many bytes are missing from its beginning."""
         lines = bytes(self._data).split(b"\n")
         # Half of a line could hold half of a key, which would not be recognised and masked.
-        kept = b"\n".join(lines[bool(self._dropped and len(lines) > 2) :][-limits.SCROLLBACK_LINES :])
+        if self._dropped and len(lines) > 2:
+            del lines[0]
+        kept = b"\n".join(lines[-limits.SCROLLBACK_LINES :])
         # With room for wrapped lines, and for an emulator that frees many rows at a time.
         scratch = Emulator(columns, rows, scrollback=2 * limits.SCROLLBACK_LINES + len(kept) // columns)
         scratch.feed(kept)

@@ -128,7 +128,7 @@ class Console:
             return Holdup("the program, which is waiting")
         if (verdict and verdict.state == "blocked") or self.evidence.asks_something:
             return Holdup("a dialog in its terminal", needs_a_person=True)
-        if is_firm(verdict) and verdict and verdict.state not in AT_REST:
+        if is_firm(verdict) and verdict.state not in AT_REST:
             return Holdup(f"the program, which is {verdict.state}")
         at_rest = verdict is not None and verdict.state in AT_REST
         sighting = self.evidence.sighting
@@ -145,7 +145,8 @@ class Console:
             return Holdup("its screen to settle")
         if time.monotonic() < self.loading_until:
             return Holdup("the program, which is loading its conversation")
-        if time.monotonic() - self.draft.typed_at < _TYPIST_S or (bool(self.draft) if empty is None else not empty):
+        has_draft = bool(self.draft) if empty is None else not empty
+        if has_draft or time.monotonic() - self.draft.typed_at < _TYPIST_S:
             return Holdup("a draft in its input box: send it or clear it (`roost attach`)", needs_a_person=True)
         return None
 
@@ -154,7 +155,7 @@ class Console:
             self._held += data
             return
         verdict = self.verdict
-        if not (is_firm(verdict) and verdict and verdict.state == "blocked"):  # a key in a dialog leaves no draft
+        if not (is_firm(verdict) and verdict.state == "blocked"):  # a key in a dialog leaves no draft
             self.draft.note(data, time.monotonic())
         self.has_had_input, self._left_behind_by = True, None
         self.typed_at, self.stuck = time.monotonic(), False
@@ -275,7 +276,8 @@ class Console:
 
     def _weigh_holdup(self, now: float) -> None:
         """Once stuck it stays so, or a clock on the screen would have a person told again every minute."""
-        before, self._holdup = self._holdup, None if self.exit else self.not_ready_reason()
+        before = self._holdup
+        self._holdup = None if self.exit else self.not_ready_reason()
         self.stuck &= self._holdup == before
         self.stuck |= self._stuck_at is not None and now >= self._stuck_at
 
@@ -284,8 +286,9 @@ class Console:
         # Start-up makes no sound when a program is a plain filter, so the first seconds are looked at anyway.
         settling = self.quiet_for < 3 and self._holdup is not None
         moments = [self.evidence.next_look(now), self.draft.typed_at + _TYPIST_S, self.loading_until, self._settled_at]
-        moments += [self._stuck_at]
-        moments += [now + QUIET_S] if settling or self.viewers.any_behind else []
+        moments.append(self._stuck_at)
+        if settling or self.viewers.any_behind:
+            moments.append(now + QUIET_S)
         if upcoming := [moment for moment in moments if moment and moment > now]:
             self.look_soon(min(upcoming) - now + 0.002)
 

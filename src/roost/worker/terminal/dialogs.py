@@ -75,7 +75,9 @@ class Dialogs:
         verdict = console.verdict
         blocked = not console.exit and verdict is not None and verdict.state == "blocked"
         dialog = self._dialog() if blocked else None
-        identity = dialog.identity if dialog else "" if blocked else None
+        identity = None
+        if blocked:
+            identity = dialog.identity if dialog else ""
         if identity != self._seen[0]:
             self._seen, self._looked_busy = (identity, now), False
         if (self._answering and not self._answering.done()) or (self._open and self._open.identity == identity):
@@ -91,7 +93,8 @@ class Dialogs:
 
     def decide(self, decision: Decide) -> None:
         self._console.look()  # the keys must meet the dialog that was decided on, not the next one
-        if self._open and decision.request == self.request != self._decided and self._open.identity == self._seen[0]:
+        is_undecided = decision.request == self.request and self.request != self._decided
+        if is_undecided and self._open and self._open.identity == self._seen[0]:
             self._decided = decision.request
             self.denied = decision.outcome == "denied"
             self._answering = asyncio.create_task(self._answer(self._open, decision))
@@ -129,11 +132,8 @@ class Dialogs:
                 text, edits = bounded(f"{sighting.text}\n{text}"), ()
             return Dialog("approval", text, asked, approve=sighting.rule.approve, edits=edits)
         # Logins and questions of trust come before or between turns, and are for a person at the terminal.
-        if (
-            (console.profile and console.profile.rules)
-            or not self._outbox.message
-            or verdict.reason == "authentication"
-        ):
+        has_rules = console.profile and console.profile.rules
+        if has_rules or not self._outbox.message or verdict.reason == "authentication":
             return None
         if verdict.reason not in ("approval", "question") and not console.evidence.question:
             return None
@@ -203,11 +203,15 @@ class Dialogs:
             if gone():
                 pass  # a person was quicker
             elif decision.outcome == "approved":
-                approve = dialog.approve or keys.approve
-                await (console.press(approve) if approve else self._reply("y"))
+                if approve := dialog.approve or keys.approve:
+                    await console.press(approve)
+                else:
+                    await self._reply("y")
             elif decision.outcome == "denied":
-                says_no = not keys.deny and rules.YES_OR_NO.search(dialog.text)
-                await (self._reply("n") if says_no else console.press(keys.deny or keys.interrupt))
+                if not keys.deny and rules.YES_OR_NO.search(dialog.text):
+                    await self._reply("n")
+                else:
+                    await console.press(keys.deny or keys.interrupt)
             elif dialog.plain:
                 await self._reply(_as_line(decision.answer or ""))
             else:

@@ -1,5 +1,7 @@
 """The five tiers of evidence about one terminal, and which of them has gone stale. The clock is passed in."""
 
+from typing import TypeGuard
+
 from roost.config.profiles import SHELLS, Profile
 from roost.core.state import AT_REST, TIER_RANKS, UNTIL_WITHDRAWN, Report, Reports, State
 from roost.core.text import one_line
@@ -97,8 +99,10 @@ class Evidence:
     def next_look(self, now: float) -> float | None:
         """When the verdict could change with no more output."""
         moments = [self.output_at + QUIET_S, *(report.at + report.ttl for report in self.reports())]
-        moments += [self._phase[1] + QUIET_S] if self._phase else []
-        moments += [self.output_at + STUCK_S] if self.asks_something else []
+        if self._phase:
+            moments.append(self._phase[1] + QUIET_S)
+        if self.asks_something:
+            moments.append(self.output_at + STUCK_S)
         return min((moment for moment in moments if now < moment < UNTIL_WITHDRAWN), default=None)
 
     def _contradicted(self, claim: Report) -> bool:
@@ -125,7 +129,8 @@ class Evidence:
         return self.question is not None and (not self._at_prompt or self.output_at > claim.at + QUIET_S)
 
     def _apply_rules(self, picture: Picture, now: float) -> None:
-        before, self.sighting = self.sighting, rules.recognise(picture, self.profile) if self.profile else None
+        before = self.sighting
+        self.sighting = rules.recognise(picture, self.profile) if self.profile else None
         if not self.sighting:
             self._manifest = None
         elif not before or before.rule is not self.sighting.rule:
@@ -163,7 +168,7 @@ class Evidence:
             self._heuristic = report
 
 
-def is_firm(report: Report | None) -> bool:
+def is_firm(report: Report | None) -> TypeGuard[Report]:
     """Whether it rests on more than a guess."""
     return report is not None and TIER_RANKS[report.tier] > TIER_RANKS["heuristic"]
 

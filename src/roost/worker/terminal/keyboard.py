@@ -47,7 +47,9 @@ class Draft:
         if open and self._before_question is None:
             self._before_question = self._length
         elif not open and self._before_question is not None:
-            self._length, self._before_question = self._length if self._before_question else 0, None
+            if not self._before_question:
+                self._length = 0
+            self._before_question = None
 
     def note(self, data: bytes, now: float) -> None:
         for key in map(_plain, _KEY.findall(data)):
@@ -71,8 +73,10 @@ def _plain(key: bytes) -> bytes:
     if not (kitty := _KITTY_KEY.fullmatch(key)):
         return key
     code, modifiers = int(kitty[1]), (int(kitty[2] or 1) - 1) & 0b111
-    if kitty[3] == b"3" or code > 0x7F:
-        return b"" if kitty[3] == b"3" or code >= 57344 else b"x"
+    if kitty[3] == b"3" or code >= 57344:  # a release, or a function key
+        return b""
+    if code > 0x7F:
+        return b"x"
     if modifiers & 0b100:
         return bytes([code & 0x1F])
     return b"x" if modifiers and code == 13 else bytes([code])

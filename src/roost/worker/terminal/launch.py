@@ -48,7 +48,8 @@ def plan(opening: Open) -> Launch:
     if profile.session_args and not (session or _has(given, profile.session_args) or _has(given, profile.resume_args)):
         session = str(uuid.uuid4())
         ours += profile.session_args
-    ours += profile.model_args if opening.model else ()
+    if opening.model:
+        ours += profile.model_args
     values = {"{session}": session or "", "{model}": opening.model or "", "{hook}": hook}
     if opening.team:
         server = Command.for_socket(opening.socket)

@@ -12,6 +12,7 @@ from roost.worker.terminal.turn_signals import TurnSignals
 
 LIFETIMES_S: dict[State, float] = {"working": 15, "done": 120, "idle": 120}
 _READ_BYTES = 16 * limits.MIB
+_MALFORMED_ROW = (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class Log:
@@ -45,7 +46,9 @@ class Log:
                 data = file.read(_READ_BYTES)
         except OSError:
             return False
-        whole = data.rfind(b"\n") + 1 or (len(data) if len(data) == _READ_BYTES else 0)
+        whole = data.rfind(b"\n") + 1
+        if not whole and len(data) == _READ_BYTES:  # a row this long is skipped, or it would block the rest
+            whole = len(data)
         self._offset += whole
         self.written_at = found.st_mtime
         self._take(data[:whole], signs)
@@ -54,9 +57,7 @@ class Log:
     def _take(self, data: bytes, signs: TurnSignals) -> None:
         for line in data.splitlines():
             # These formats are nobody's contract, so a row of an unexpected shape is passed over.
-            with contextlib.suppress(
-                msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError
-            ):
+            with contextlib.suppress(*_MALFORMED_ROW):
                 row = msgspec.json.decode(line)
                 self.state = self._dialect.read_row(row, signs) or self.state
                 self._calls += self._dialect.calls_in(row)

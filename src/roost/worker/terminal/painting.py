@@ -78,7 +78,8 @@ class _Reader:
         cells = None if width == len(text) else width
         if not kind.style:
             return Run(text, bg=kind.erased_to, cells=cells)
-        self._get(column, lib.GHOSTTY_RENDER_STATE_ROW_CELLS_DATA_STYLE, style := self._style)
+        style = self._style
+        self._get(column, lib.GHOSTTY_RENDER_STATE_ROW_CELLS_DATA_STYLE, style)
         if style.invisible:
             text, cells = " " * width, None
         return Run(

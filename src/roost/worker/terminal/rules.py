@@ -66,7 +66,8 @@ def question_on(picture: Picture, *, at_usual_prompt: bool) -> Question | None:
     if _SECRET.search(lines[-1]):
         return Question("authentication", lines[-1])
     asks_here = picture.cursor_line.rstrip(f" {CURSOR_MARK}").endswith("?")
-    unanswered = (offer := YES_OR_NO.search(lines[-1])) and not re.search(r"\w", lines[-1][offer.end() :])
+    offer = YES_OR_NO.search(lines[-1])
+    unanswered = offer and not re.search(r"\w", lines[-1][offer.end() :])
     foot = unframed("\n".join(lines[-3:]))
     if unanswered or _PAUSE.search(foot.rpartition("\n")[2]) or asks_here:
         return Question("question", foot)

@@ -52,7 +52,7 @@ class TerminalSession:
     def __init__(self, opening: Open, outbox: Outbox, children: Children) -> None:
         self._opening = opening
         self._outbox = outbox
-        self._launch = plan = launch.plan(opening)
+        self._launch = command = launch.plan(opening)
         self._console = console = Console(opening, outbox)
         self._dialogs = Dialogs(console, outbox)
         self._offers = Offers(console, outbox)
@@ -66,19 +66,19 @@ class TerminalSession:
         self._sought_log_at = self._exited_at = 0.0
         self._tasks: dict[str, str] = {}  # in the CLI's background
         self._older_tasks: set[str] = set()
-        console.launched_as = plan.profile
-        if opening.resume and plan.profile:
-            console.loading_until = time.monotonic() + load_dialect(opening.profiles[plan.profile].log).loading_s
+        console.launched_as = command.profile
+        if opening.resume and command.profile:
+            console.loading_until = time.monotonic() + load_dialect(opening.profiles[command.profile].log).loading_s
         console.before_verdict, console.after_look = self._read_log, self._publish
         handlers = {"hook": self._on_hook, "report": self._on_report, **handlers_for(opening, outbox)}
         try:
             self._listener = Listener(opening.socket, handlers)
-            exited = console.pty.start(plan.argv, opening.dir, plan.env, children)
+            exited = console.pty.start(command.argv, opening.dir, command.env, children)
         except (OSError, ValueError) as error:
-            self._on_exit(describe_failure_to_start(plan.argv[0], opening.dir, error))
+            self._on_exit(describe_failure_to_start(command.argv[0], opening.dir, error))
             return
         outbox.note(e.ProgramStarted(console.pty.pid, self._session))
-        exited.add_done_callback(lambda code: self._on_exit(describe_exit(plan.argv[0], code.result())))
+        exited.add_done_callback(lambda code: self._on_exit(describe_exit(command.argv[0], code.result())))
         console.look()
 
     async def converse(self, delivery: Deliver) -> e.MessageEnded:
@@ -148,9 +148,8 @@ class TerminalSession:
         reports, verdict, holdup = console.evidence.reports(), console.verdict, console.not_ready_reason()
         if (tasks := console.signs.background) and verdict and verdict.state in AT_REST:
             detail = f"in the background: {'; '.join(tasks)}"
-            reports.append(
-                Report("integration:background", "working", max(r.at for r in reports), UNTIL_WITHDRAWN, detail=detail)
-            )
+            latest = max(report.at for report in reports)
+            reports.append(Report("integration:background", "working", latest, UNTIL_WITHDRAWN, detail=detail))
         resumable = self._session or (console.launched_as and not console.has_had_input)
         may_sleep = resumable and not (holdup or console.viewers or self._tasks or self._outbox.message)
         self._outbox.stand(
@@ -256,14 +255,8 @@ class TerminalSession:
 
     def _found_session(self, session: str | None) -> None:
         name, profile = self._console.profile_name, self._console.profile
-        if (
-            name
-            and profile
-            and profile.resume_args
-            and session
-            and is_session_id(session)
-            and not session.startswith("-")
-        ):
+        is_valid = session and is_session_id(session) and not session.startswith("-")
+        if name and profile and profile.resume_args and session and is_valid:
             self._session_profile = None if self._console.launched_as else name
             if session != self._session:
                 self._identify(session, launch.resume_argv(self._opening, name, session, self._first_prompt))

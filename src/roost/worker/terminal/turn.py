@@ -63,9 +63,8 @@ class Turn:
         console = self._console
         await console.until(lambda: self._offers.update() and not console.not_ready_reason(), every=QUIET_S)
         if console.exit:
-            return undelivered(
-                self._outbox, f"not delivered: {console.exit}", could_not_go_on=resumed and not console.has_had_input
-            )
+            resume_failed = resumed and not console.has_had_input
+            return undelivered(self._outbox, f"not delivered: {console.exit}", could_not_go_on=resume_failed)
         if prose:
             console.detect(afresh=True)  # a CLI may have started, or quit, since the last look
         if prose and not (console.profile and console.profile.reads_prose):
@@ -149,22 +148,18 @@ class Turn:
 
     def _was_submitted(self) -> bool:
         console, verdict = self._console, self._console.verdict
-        if (
-            console.signs.submitted
-            or console.signs.finished
-            or (is_firm(verdict) and verdict and verdict.state == "working")
-        ):
+        is_working = is_firm(verdict) and verdict.state == "working"
+        if console.signs.submitted or console.signs.finished or is_working:
             return True
         if console.input_is_empty is not None:
             return console.input_is_empty
         # A mere redraw leaves the end of the text at the cursor.
-        return (
-            bool(console.captured) and self._text[-10:].split("\n")[-1] + CURSOR_MARK not in console.picture.cursor_line
-        )
+        text_end = self._text[-10:].split("\n")[-1]
+        return bool(console.captured) and text_end + CURSOR_MARK not in console.picture.cursor_line
 
     def _is_blocked(self) -> bool:
         verdict = self._console.verdict
-        return is_firm(verdict) and verdict is not None and verdict.state == "blocked"
+        return is_firm(verdict) and verdict.state == "blocked"
 
     def _ending(self) -> tuple[FinalStatus, str | None] | None:
         console, signs = self._console, self._console.signs
@@ -180,22 +175,18 @@ class Turn:
         rested = time.monotonic() - self._resting_since
         profile = console.profile
         has_more_to_say = profile and (profile.log or (profile.hooks and console.launched_as))
-        told_all = (
-            signs.log_ended
-            if profile and profile.log
-            else signs.reply is not None or signs.interrupted or signs.failure
-        )
+        if profile and profile.log:
+            told_all = signs.log_ended
+        else:
+            told_all = bool(signs.reply is not None or signs.interrupted or signs.failure)
         if has_more_to_say and not told_all and rested < _STRAGGLERS_S:
             return None
         if signs.failure:
             return "failed", signs.failure.said
         if signs.interrupted or (self._dialogs.denied and signs.went_idle and not signs.finished):
-            return (
-                "cancelled",
-                "a request was denied, which ended the turn"
-                if self._dialogs.denied
-                else "it was interrupted in its terminal",
-            )
+            if self._dialogs.denied:
+                return "cancelled", "a request was denied, which ended the turn"
+            return "cancelled", "it was interrupted in its terminal"
         if signs.finished:
             return None if signs.background else ("ok", None)
         if self._first and has_more_to_say and not signs.went_idle and rested < _WARMING_UP_S:
@@ -210,7 +201,7 @@ class Turn:
             return False
         if verdict and verdict.state == "blocked":
             return verdict.reason == "authentication" and bool(console.signs.failure)
-        if is_firm(verdict) and verdict and verdict.state != "unknown":
+        if is_firm(verdict) and verdict.state != "unknown":
             # With no rules to say so, a claim of rest may be older than what is being printed.
             believed = console.evidence.sighting or console.signs.finished or console.quiet_for >= QUIET_S
             return verdict.state != "working" and bool(believed)
@@ -222,9 +213,12 @@ class Turn:
         """The CLI's own word for it, or for any other program what it printed."""
         console, signs = self._console, self._console.signs
         if signs.reply is not None or (console.profile and (console.profile.log or console.profile.hooks)):
-            # After a cut, what a hook calls the reply is the last of the pieces.
-            rest = signs.reply if not signs.reply_before.endswith(signs.reply or "") or not signs.failure else None
-            return None if failed else signs.reply_before + (rest or "") or signs.reply
+            if failed:
+                return None
+            rest = signs.reply or ""
+            if signs.failure and signs.reply_before.endswith(rest):
+                rest = ""  # after a cut, what a hook calls the reply is the last of the pieces
+            return (signs.reply_before + rest) or signs.reply
         scratch, missing = console.captured.replay(*console.emulator.size)
         lines = [line.rstrip() for line in scratch.everything().split("\n")]
         if rules.shows_prompt(scratch.picture()):

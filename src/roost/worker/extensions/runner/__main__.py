@@ -35,9 +35,8 @@ class Runner:
             answer = {"ok": False, "text": self._describe(error, "" if "tool" in question else path)}
         envelope = {"jsonrpc": "2.0", "imported": self._modules.take_news()}
         if len(line := json.dumps(answer | envelope)) > limits.PYTHON_RESULT_BYTES:
-            problem = (
-                f"its result is over the limit of {limits.PYTHON_RESULT_BYTES // MIB} MiB; have it write a file instead"
-            )
+            max_mib = limits.PYTHON_RESULT_BYTES // MIB
+            problem = f"its result is over the limit of {max_mib} MiB; have it write a file instead"
             line = json.dumps({"ok": False, "text": problem} | envelope)
         return line.encode() + b"\n"
 
@@ -55,7 +54,8 @@ class Runner:
         file, line = own[-1]
         if not loading:
             return f"{file}: line {line}: {said}"
-        return f"line {line}{f' of {file}' * (file != loading)}: {said[:2000]}"
+        place = f"line {line}" if file == loading else f"line {line} of {file}"
+        return f"{place}: {said[:2000]}"
 
 
 def main() -> None:

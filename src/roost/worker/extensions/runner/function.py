@@ -90,7 +90,8 @@ class Function:
             if parameter.default is not parameter.empty:
                 with contextlib.suppress(TypeError):
                     field["default"] = msgspec.json.decode(msgspec.json.encode(parameter.default))
-        schema |= {"$defs": definitions} if definitions else {}
+        if definitions:
+            schema["$defs"] = definitions
         if len(msgspec.json.encode(schema)) > limits.SCHEMA_BYTES:
             raise ValueError(f"its schema is over the limit of {limits.SCHEMA_BYTES // KIB} KiB")
         return schema

@@ -62,7 +62,8 @@ class Modules:
         found = PathFinder.find_spec(name, path)
         stem = os.path.join(self._folder, *name.split("."))
         for file in (f"{stem}/__init__.py", f"{stem}.py"):
-            if found.origin == file if found else file in self._pinned:
+            is_ours = found.origin == file if found else file in self._pinned  # a pinned file may have been deleted
+            if is_ours:
                 return self._spec(name, file)
         return found
 

@@ -32,11 +32,9 @@ class Codex(Dialect):
     def install_hooks(self, hook: str, env: dict[str, str], user_args: list[str]) -> list[str]:
         """Codex runs only hooks whose hash is trusted. These are trusted for this launch, and no others with them."""
         arguments, trusted = [], []
+        quoted = json.dumps(hook, ensure_ascii=False)
         for event, key in _EVENTS.items():
-            arguments += [
-                "-c",
-                f'hooks.{event}=[{{hooks=[{{type="command",command={json.dumps(hook, ensure_ascii=False)}}}]}}]',
-            ]
+            arguments += ["-c", f'hooks.{event}=[{{hooks=[{{type="command",command={quoted}}}]}}]']
             handler = {"async": False, "command": hook, "timeout": 1 if key == "interrupt" else 600, "type": "command"}
             canonical = json.dumps({"event_name": key, "hooks": [handler]}, separators=(",", ":"), ensure_ascii=False)
             digest = hashlib.sha256(canonical.encode()).hexdigest()
@@ -65,9 +63,9 @@ class Codex(Dialect):
             case "task_complete":
                 error = event.get("error")
                 signs.reply = (event.get("last_agent_message") if signs.log_began else None) or signs.reply
-                said, code = (
-                    (error.get("message"), error.get("codex_error_info")) if isinstance(error, dict) else (error, None)
-                )
+                said, code = error, None
+                if isinstance(error, dict):
+                    said, code = error.get("message"), error.get("codex_error_info")
                 return signs.end_logged_turn(failure=Failure.of_call(str(said), code) if error else None)
         return None
 
@@ -80,9 +78,8 @@ class Codex(Dialect):
             yield LoggedCall("exec", str(item["command"][-1]), item["status"] == "completed")
         elif item["type"] == "FileChange":
             for path, change in item["changes"].items():
-                yield LoggedCall(
-                    "write_file" if change["type"] == "add" else "edit_file", path, item["status"] == "completed"
-                )
+                tool = "write_file" if change["type"] == "add" else "edit_file"
+                yield LoggedCall(tool, path, item["status"] == "completed")
 
 
 def _usage(counts: Row) -> Usage:
