@@ -1,4 +1,4 @@
-"""What Roost knows about a coding CLI, as data. docs/coding-clis.md describes the file format."""
+"""Profiles, which describe a coding CLI as data: how to start it, read its screen and answer its dialogs."""
 
 import re
 import shlex
@@ -29,7 +29,10 @@ _SECRET = re.compile(r"(KEY|TOKEN|PASSWORD|HEADERS)$|SECRET")
 
 
 class Rule(msgspec.Struct, frozen=True, kw_only=True):
-    """Matches when all of its patterns do. A group named `text` picks out what a dialog asks."""
+    """Recognises a state on the screen when all its patterns match.
+
+    A group named `text` captures what a dialog asks.
+    """
 
     state: Literal["idle", "working", "blocked"]
     reason: Reason | None = None
@@ -44,6 +47,8 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Keys(msgspec.Struct, frozen=True, kw_only=True):
+    """The keys that Roost presses to control a CLI."""
+
     interrupt: Words = ("ctrl-c",)
     approve: Words = ()
     deny: Words = ()
@@ -51,6 +56,8 @@ class Keys(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True):
+    """The description of one coding CLI, as read from its TOML file."""
+
     programs: Words = ()  # its process names; the first is its command
     prose: bool = True  # false for a program that would run what is typed, such as a database's prompt
     args: Words = ()
@@ -81,7 +88,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
         return self.prose and not any(program in SHELLS for program in self.programs)
 
     def granted(self, environ: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-        """Its variables in `environ`: those that may be stored, and those that are secret."""
+        """Return the variables in `environ` that the CLI inherits: first the plain ones, then the secret ones."""
         mine = {name: value for name, value in environ.items() if any(fnmatchcase(name, p) for p in self.env)}
         secret = {name for name, value in mine.items() if _is_secret(name, value) or name in self.secrets}
         plain = {name: value for name, value in mine.items() if name not in secret}
@@ -93,12 +100,12 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 def scope_of(plain: Mapping[str, str]) -> str:
-    """The servers that a CLI's secrets came with. They are handed only to agents that point at the same."""
+    """Return the server URLs that a CLI's secrets came with. Only agents with the same scope get those secrets."""
     return " ".join(f"{name}={value}" for name, value in sorted(plain.items()) if name.endswith("_URL"))
 
 
 def parse_profile(name: str, table: Mapping[str, Any], base: Profile | None) -> Profile:
-    """`table` is laid over `base`, except that its rules come before base's and its `env` adds to it."""
+    """Build a profile by laying `table` over `base`. Its rules come before base's, and its `env` adds to base's."""
     from roost.core.terminal import check_key_names
 
     base = base or Profile(programs=(name,))
@@ -128,6 +135,7 @@ def parse_profile(name: str, table: Mapping[str, Any], base: Profile | None) -> 
 
 
 def check_patterns(profile: Profile) -> None:
+    """Raise RoostError if one of the profile's patterns is not a valid regular expression."""
     in_rules = (pattern for rule in profile.rules for pattern in (rule.title, rule.cursor, rule.bottom))
     for pattern in (profile.empty_input, profile.own_answer, *in_rules):
         try:
@@ -137,14 +145,14 @@ def check_patterns(profile: Profile) -> None:
 
 
 def profile_of(program: str, profiles: Mapping[str, Profile]) -> str | None:
-    """The profile of a process name. One that is named after it comes first."""
+    """Return the name of the profile for a process name, preferring a profile that is named after it."""
     name = program.rpartition("/")[2].lower()
     known = [key for key, profile in profiles.items() if name in map(str.lower, profile.programs)]
     return name if name in known else next(iter(known), None)
 
 
 def command_for(program: str, kind: str, profiles: Mapping[str, Profile]) -> tuple[list[str], str | None]:
-    """The arguments and profile that `--terminal X` or `--acp X` stands for."""
+    """Return the command line and profile name that `--terminal X` or `--acp X` stands for."""
     from roost.core.shell import simple_commands
 
     try:

@@ -1,4 +1,4 @@
-"""Folders as a stream of bounded batches, and back. Both ends of the link use this. All of it blocks."""
+"""Turns folders into a stream of bounded batches, and back, for both ends of the link. All functions here block."""
 
 import os
 import stat
@@ -21,6 +21,8 @@ CACHES = ("__pycache__",)
 
 
 class WalkedFile(NamedTuple):
+    """A file, folder or symlink that `walk` found."""
+
     depth: int
     name: str
     path: str
@@ -28,12 +30,14 @@ class WalkedFile(NamedTuple):
 
 
 class FolderSize(NamedTuple):
+    """A limit on the total bytes and the number of entries in a folder."""
+
     bytes: int
     files: int
 
 
 class TooMuch(Exception):
-    pass
+    """A folder is over its `FolderSize` limit."""
 
 
 def contents(folder: str) -> dict[str, str]:
@@ -41,7 +45,10 @@ def contents(folder: str) -> dict[str, str]:
 
 
 def walk(sources: Sources, skipped: Collection[str] = (), *, unlock: bool = False) -> Iterator[WalkedFile]:
-    """Follows no link, and passes over special files. With `unlock`, what may not be read is made readable."""
+    """Yield the entries under `sources`, depth first.
+
+    Follows no symlink and skips special files. With `unlock`, unreadable entries are made readable.
+    """
     ahead = [iter(sorted(sources.items()))]
     while ahead:
         if not (item := next(ahead[-1], None)):
@@ -64,7 +71,10 @@ def walk(sources: Sources, skipped: Collection[str] = (), *, unlock: bool = Fals
 
 
 def stamp(path: str, most: FolderSize | None = None) -> int:
-    """The same for a copy as for its original, until either changes. Raises TooMuch."""
+    """Return a checksum of names, sizes and times, which a copy shares with its original until either changes.
+
+    Raises FolderTooLarge.
+    """
     digest = size = 0
     for files, (depth, name, _, status) in enumerate(walk({"": path}, CACHES), 1):
         size_and_time = (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else (0, 0)
@@ -111,9 +121,9 @@ def _pieces(found: Iterable[WalkedFile]) -> Iterator[Piece]:
 
 
 class Writer:
-    """Makes a new folder out of batches that nobody vouches for. It only ever writes in folders of its own making.
+    """Builds a new folder from untrusted batches, writing only in folders that it has created itself.
 
-    Its methods raise OSError, ValueError for what no sender would send, and TooMuch.
+    Its methods raise OSError, FolderTooLarge, and ValueError for a malformed stream.
     """
 
     def __init__(self, folder: str, most: FolderSize | None = None) -> None:
@@ -125,7 +135,7 @@ class Writer:
         self._mtime_ns = 0
 
     def write(self, batch: FileBatch) -> None:
-        """All is on disk once the last has been written."""
+        """Write one batch. After the last batch, everything has been synced to disk."""
         for piece in batch.pieces:
             self._files += isinstance(piece, FileEntry)
             self._bytes += len(piece if isinstance(piece, bytes) else piece.target)
@@ -166,6 +176,7 @@ class Writer:
             self._file, self._mtime_ns = open(descriptor, "wb"), entry.mtime_ns  # noqa: SIM115
 
     def _climb_to(self, levels: int) -> None:
+        """Finish the open file, and leave folders until only `levels` of them are open."""
         if file := self._file:
             file.flush()
             os.utime(file.fileno(), ns=(self._mtime_ns, self._mtime_ns))

@@ -1,4 +1,4 @@
-"""What the two ends say. `Job` and `Result` come from core, because drivers use them too."""
+"""The frames of the job protocol. `Job` and `Result` are defined in core, because drivers use them too."""
 
 import msgspec
 
@@ -15,21 +15,23 @@ class Hello(msgspec.Struct, frozen=True, tag="hello"):
     incarnation: str
     pid: int
     jobs: dict[str, str]  # every job not yet acknowledged, with its message
-    hosting: bool = False  # its notes and its standing follow
+    hosting: bool = False  # its unacknowledged notes and its ProgramStatus follow
 
 
 class Ack(msgspec.Struct, frozen=True, tag="ack"):
+    """Tells the worker that a job's result is stored, so it may forget the job."""
+
     id: str
 
 
 class Drop(msgspec.Struct, frozen=True, tag="drop"):
-    """Kill and forget a job."""
+    """Tells the worker to kill and forget a job."""
 
     id: str
 
 
 class Dropped(msgspec.Struct, frozen=True, tag="dropped"):
-    """That job's processes are gone."""
+    """Confirms that a dropped job's processes are gone."""
 
     id: str
 

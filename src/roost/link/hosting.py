@@ -1,4 +1,4 @@
-"""Frames for a worker that hosts a program which does its own thinking: a terminal, ACP or Python agent."""
+"""Frames for a worker that hosts the program of a terminal, ACP or Python agent."""
 
 from typing import Any, Literal
 
@@ -9,11 +9,11 @@ from roost.core.errors import Code
 from roost.core.events import ChildReported, SessionIdentified
 from roost.core.state import Report
 
-ORDER = "order"  # as the event of a note: its data is an `StoreToolCall`
+ORDER = "order"  # the `event` of a Note whose data is a StoreToolCall
 
 
 class PythonClass(msgspec.Struct, frozen=True, kw_only=True):
-    """What a Python agent is made from."""
+    """The settings with which a Python agent's class is loaded and instantiated."""
 
     name: str
     runtime: str
@@ -21,14 +21,14 @@ class PythonClass(msgspec.Struct, frozen=True, kw_only=True):
     params: dict[str, Any]
     components: dict[str, dict[str, Any]]
     data_dir: str
-    secrets: tuple[str, ...]  # which of its variables they are
+    secrets: tuple[str, ...]  # the names of its secret variables
 
 
 class Open(msgspec.Struct, frozen=True, kw_only=True, tag="open"):
-    """Start the program, unless it is running."""
+    """Tells the worker to start the program, unless it is running."""
 
-    id: str  # comes back in Standing, so that the supervisor knows it is not looking at an older one
-    fingerprint: str  # of the setup that this was made from
+    id: str  # comes back in ProgramStatus, so that the supervisor can tell a stale status from a current one
+    fingerprint: str  # of the resolved spec that this was made from
     kind: str
     argv: list[str]
     model: str | None
@@ -40,11 +40,11 @@ class Open(msgspec.Struct, frozen=True, kw_only=True, tag="open"):
     socket: str  # where to listen for hooks and reports
     python: PythonClass | None = None
     team: bool = False
-    worktree: str | None = None  # that `dir` is in
+    worktree: str | None = None  # the root of the worktree that holds `dir`
 
 
 class MessageParts(msgspec.Struct, frozen=True):
-    """A message in its parts, for code, which cannot make do with prose."""
+    """A message as structured data, for a Python agent. Other kinds get it as prose."""
 
     text: str
     attachments: tuple[str, ...]
@@ -55,7 +55,7 @@ class MessageParts(msgspec.Struct, frozen=True):
 
 
 class Deliver(msgspec.Struct, frozen=True, tag="deliver"):
-    """A worker delivers each turn once, however often it is sent. `Drop` with the message's id interrupts it."""
+    """Starts a turn, once, however often it is sent. `Drop` with the message's id interrupts the turn."""
 
     message: str
     text: str
@@ -66,7 +66,7 @@ class Deliver(msgspec.Struct, frozen=True, tag="deliver"):
 
 
 class Decide(msgspec.Struct, frozen=True, tag="decide"):
-    """Ignored unless this request is the one that is open."""
+    """A person's decision on a request. It is ignored unless that request is the open one."""
 
     request: str
     outcome: str
@@ -74,7 +74,7 @@ class Decide(msgspec.Struct, frozen=True, tag="decide"):
 
 
 class Note(msgspec.Struct, frozen=True, tag="note"):
-    """An event, numbered from 1 in each incarnation, and sent again on every connection until acknowledged."""
+    """An event for the log. Notes are numbered from 1 in each incarnation, and resent until acknowledged."""
 
     number: int
     message: str | None
@@ -83,7 +83,7 @@ class Note(msgspec.Struct, frozen=True, tag="note"):
 
 
 class StoreToolCall(msgspec.Struct, frozen=True):
-    """A tool that changes only the store. Being a note, it takes effect once."""
+    """A call of a tool that changes only the store. It travels in a `Note`, so it takes effect once."""
 
     call: str
     tool: str
@@ -91,7 +91,7 @@ class StoreToolCall(msgspec.Struct, frozen=True):
 
 
 class StoreToolResult(msgspec.Struct, frozen=True, tag="obeyed"):
-    """It comes ahead of the `Noted` for its order, so it cannot be lost."""
+    """The result of a store tool call. It is sent before the call is acknowledged, so it cannot be lost."""
 
     call: str
     ok: bool
@@ -99,17 +99,21 @@ class StoreToolResult(msgspec.Struct, frozen=True, tag="obeyed"):
 
 
 class Noted(msgspec.Struct, frozen=True, tag="noted"):
+    """Acknowledges every `Note` up to this number."""
+
     number: int
 
 
 class Delta(msgspec.Struct, frozen=True, tag="delta"):
+    """A piece of the reply that is being written."""
+
     message: str
     offset: int
     text: str
 
 
 class ProgramStatus(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
-    """How things are right now. Each replaces the last."""
+    """The current state of a hosted program. Each one replaces the last."""
 
     reports: list[Report] = []
     running: bool = True
@@ -127,19 +131,23 @@ class ProgramStatus(msgspec.Struct, frozen=True, kw_only=True, tag="standing"):
 
 
 class Query(msgspec.Struct, frozen=True, tag="query"):
+    """A request to the hosted program's session, answered by a `QueryResponse` with the same id."""
+
     id: str
     what: Literal["screen", "keys", "report", "finish"]
     fields: dict[str, Any]
 
 
 class QueryResponse(msgspec.Struct, frozen=True, tag="response"):
+    """The answer to a `Query`, or its error."""
+
     id: str
     fields: dict[str, Any] = {}
     error: tuple[Code, str] | None = None
 
 
 class View(msgspec.Struct, frozen=True, tag="view"):
-    """A viewer arrives, changes size or has fallen behind. Either way it is sent the whole screen."""
+    """Says that a viewer has attached, changed size or fallen behind. The worker then sends it the whole screen."""
 
     viewer: str
     columns: int
@@ -157,7 +165,7 @@ class Watch(msgspec.Struct, frozen=True, tag="watch"):
 
 
 class Entered(msgspec.Struct, frozen=True, tag="entered"):
-    """Input that has yet to be encoded for the terminal's modes."""
+    """Input from a viewer that the worker has yet to encode for the terminal's modes."""
 
     text: str = ""
     paste: str = ""
@@ -165,15 +173,21 @@ class Entered(msgspec.Struct, frozen=True, tag="entered"):
 
 
 class Typed(msgspec.Struct, frozen=True, tag="typed"):
+    """Raw bytes that a viewer has typed."""
+
     viewer: str
     data: bytes
 
 
 class Leave(msgspec.Struct, frozen=True, tag="leave"):
+    """Says that a viewer has detached. An empty name stands for all viewers."""
+
     viewer: str
 
 
 class Shown(msgspec.Struct, frozen=True, tag="shown"):
+    """Terminal output for one viewer, or a screen as JSON in answer to `Watch`."""
+
     viewer: str
     data: bytes
 

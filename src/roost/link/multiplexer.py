@@ -1,4 +1,4 @@
-"""One stream to the shared worker, which carries a link for each of its tenants. It opens with `Hello`."""
+"""Carries a link for each tenant of the shared worker over one stream, which opens with `Hello`."""
 
 import asyncio
 import contextlib
@@ -12,24 +12,28 @@ from roost.link.stream import LinkLost, StreamLink, decode, encode
 
 
 class Admit(msgspec.Struct, frozen=True, tag="admit"):
+    """Tells the shared worker to take on an agent as a tenant."""
+
     agent_id: str
     outputs: str
     idle_seconds: float
 
 
 class Enter(msgspec.Struct, frozen=True, tag="enter"):
-    """Opens a lane to a tenant. A number is used once."""
+    """Opens a link to a tenant. Each link number is used once."""
 
     agent_id: str
     link_number: int = msgspec.field(name="lane")
 
 
 class Evict(msgspec.Struct, frozen=True, tag="evict"):
+    """Tells the shared worker to stop a tenant and end its processes."""
+
     agent_id: str
 
 
 class Evicted(msgspec.Struct, frozen=True, tag="evicted"):
-    """With `lingering`, something of it is still running, and another of these follows if that ever ends."""
+    """Says that a tenant has stopped. With `lingering`, part of it still runs, and another follows if that ends."""
 
     agent_id: str
     lingering: str | None = None
@@ -37,7 +41,7 @@ class Evicted(msgspec.Struct, frozen=True, tag="evicted"):
 
 class _Carried(msgspec.Struct, frozen=True, tag="carried"):
     link_number: int = msgspec.field(name="lane")
-    body: bytes  # a frame, or nothing to close the lane
+    body: bytes  # a frame, or nothing to close the link
 
 
 Control = Admit | Enter | Evict | Evicted
@@ -46,6 +50,8 @@ _decode = msgspec.msgpack.Decoder(Control | _Carried).decode
 
 
 class Multiplexer:
+    """One end of the stream: sends control frames, and routes all other frames to their tenants' links."""
+
     def __init__(self, channel: StreamLink) -> None:
         self.channel = channel
         self.lanes: dict[int, TenantLink] = {}
@@ -58,7 +64,7 @@ class Multiplexer:
         return link
 
     async def pump(self, on_control: Callable[[Control], None]) -> None:
-        """Until the stream is lost, and every lane with it."""
+        """Route incoming frames until the stream is lost, then close every link."""
         try:
             with contextlib.suppress(LinkLost, msgspec.DecodeError):
                 while True:
@@ -74,7 +80,7 @@ class Multiplexer:
 
 
 class TenantLink:
-    """A link that shares its stream."""
+    """A link to one tenant, over a stream that it shares with others."""
 
     def __init__(self, multiplexer: Multiplexer, number: int) -> None:
         self._multiplexer = multiplexer
@@ -104,6 +110,7 @@ class TenantLink:
             self.take(b"")
 
     def take(self, body: bytes) -> None:
+        """Queue a frame that has arrived. An empty body closes the link."""
         if body:
             self._bodies.append(body)
         else:

@@ -1,4 +1,4 @@
-"""Frames over a byte stream."""
+"""Sends and receives length-prefixed frames over a byte stream."""
 
 import asyncio
 from typing import Protocol
@@ -13,7 +13,7 @@ _decode = msgspec.msgpack.Decoder(Frame).decode
 
 
 class LinkLost(Exception):
-    """The stream ended or stopped making sense. This says nothing about the process at its other end."""
+    """The stream ended or sent something invalid. This says nothing about the process at its other end."""
 
 
 class NetworkLost(LinkLost):
@@ -24,17 +24,17 @@ class Link(Protocol):
     """One connection between the supervisor and a worker."""
 
     def send(self, frame: Frame) -> None:
-        """Never fails: both ends send again whatever matters after a reconnect."""
+        """Send a frame. This never fails, because both ends resend whatever matters after a reconnect."""
 
     @property
     def backlog(self) -> int:
         """Bytes that have been sent, but not yet taken by the other end."""
 
     async def receive(self) -> Frame:
-        """Raises LinkLost."""
+        """Wait for the next frame. Raises LinkLost."""
 
     def close(self) -> None:
-        """At once, even if the other end has stopped reading."""
+        """Close the link at once, even if the other end has stopped reading."""
 
 
 class StreamLink:

@@ -16,12 +16,16 @@ LAUNCHER_SUFFIX = ".sh"  # after the path of the hook socket: a script that the 
 
 
 class Mount(msgspec.Struct, frozen=True):
+    """A path on the host that an isolated worker can see."""
+
     source: str  # with no symlink left in it
     target: str
     writable: bool = False
 
 
 class Container(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The settings of a worker that runs in a Docker container."""
+
     image: str | None
     memory_limit: str
     cpus: float
@@ -40,13 +44,15 @@ class ParentMount(msgspec.Struct, frozen=True):
 
 
 class Pod(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The settings of a worker that runs in a Kubernetes pod."""
+
     image: str | None
     memory_limit: str
     cpus: float
     config: KubernetesConfig
     environ: dict[str, str]  # to find the kubeconfig, and for its credential plug-in
-    volume: str  # where its own is mounted
-    scratch: tuple[str, ...] = ()  # empty directories that it may write to; one before what is in it
+    volume: str  # where its own volume is mounted
+    scratch: tuple[str, ...] = ()  # empty directories that it may write to; parents first
     borrowed: ParentMount | None = None
 
     @classmethod
@@ -71,6 +77,8 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class WorkerConfig(msgspec.Struct, frozen=True, kw_only=True):
+    """The settings with which a runtime starts one worker."""
+
     runtime: str
     idle_seconds: float
     outputs: str  # where the worker keeps long results
@@ -82,12 +90,13 @@ class WorkerConfig(msgspec.Struct, frozen=True, kw_only=True):
     path: str = ""  # where the host may look for programs
     program: str | None = None  # the command that it hosts
     container: Container | None = None
-    pod: Pod | msgspec.UnsetType = msgspec.UNSET  # which leaves it out of the fingerprints of other runtimes
+    # UNSET is left out of the JSON. None would change the fingerprint of running workers, and have them replaced.
+    pod: Pod | msgspec.UnsetType = msgspec.UNSET
     files: tuple[int, ...] = ()  # the inodes of the sources: a mount goes on showing what has been replaced
 
     @property
     def fingerprint(self) -> str:
-        """Any worker of the runtime will do, unless it is isolated."""
+        """A value that changes when the worker must be replaced. Without isolation, only the runtime counts."""
         if not self.home:
             return "" if self.runtime == runtimes.DEFAULT else self.runtime
         return f"{self.runtime}:{zlib.crc32(msgspec.json.encode(msgspec.structs.replace(self, idle_seconds=0))):08x}"

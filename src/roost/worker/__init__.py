@@ -1,1 +1,1 @@
-"""An agent's hands: the process that runs its tools. It outlives the supervisor, and has only granted keys."""
+"""The worker process runs an agent's tools. It survives a supervisor restart and holds only the keys granted to it."""

@@ -1,6 +1,7 @@
-"""python -m roost.worker LISTENING_FD|SOCKET_PATH OUTPUTS_DIR IDLE_SECONDS, with its tags in the environment.
+"""Starts a worker: python -m roost.worker LISTENING_FD|SOCKET_PATH OUTPUTS_DIR IDLE_SECONDS.
 
-With `shared` for IDLE_SECONDS it is the shared worker, and the directory is where it keeps the traces of its tenants.
+Its tags come in the environment. With `shared` for IDLE_SECONDS it is the shared worker, and the directory is where it
+keeps a record of each tenant.
 """
 
 import asyncio

@@ -38,12 +38,12 @@ def start_reaping() -> None:
 
 
 def sessions_of(tag: str, *values: str) -> set[int]:
-    """Those of the commands that were started with such a tag, where they are kept track of."""
+    """Return the process sessions of the commands started with such a tag, where sessions are tracked."""
     return _sessions.tagged(tag, *values) if _sessions else set()
 
 
 def _reap() -> None:
-    """Not what a Python agent has started, on its own thread: `subprocess` takes a stolen exit code for 0."""
+    """Collect exit codes, except for children of a Python agent's threads: `subprocess` would report those as 0."""
     pids, options = ([-1], os.WNOHANG | _WNOTHREAD) if sys.platform == "linux" else (list(_waiting), os.WNOHANG)
     for wanted in pids:
         with contextlib.suppress(ChildProcessError):
@@ -58,7 +58,7 @@ def _reap() -> None:
 
 
 class Children:
-    """Those of one agent."""
+    """Starts the child processes of one agent, tagged so that they can be found later."""
 
     def __init__(self, tags: dict[str, str]) -> None:
         self.tags = {WORKER_TAG: os.environ[WORKER_TAG], **tags}
@@ -66,7 +66,7 @@ class Children:
     def spawn(
         self, argv: list[str], cwd: str, env: dict[str, str], streams: tuple[int, int, int], *, terminal: bool = False
     ) -> tuple[int, asyncio.Future[int]]:
-        """Start a program in a session of its own. Gives its pid and its exit code to come.
+        """Start a program in a session of its own, and return its pid and a future of its exit code.
 
         With `terminal`, its standard input becomes its controlling terminal.
         """

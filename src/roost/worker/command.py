@@ -78,6 +78,7 @@ class _Pipe:
         asyncio.get_running_loop().add_reader(self._read_end, self._read)
 
     def let_go(self) -> None:
+        """Read what is left in the pipe, and discard whatever comes later."""
         for _ in range(_PIPE_CHUNKS):
             if not (self._open and self._read()):
                 break

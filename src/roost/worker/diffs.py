@@ -1,4 +1,4 @@
-"""The diff in a request to change files: for each file a title, then unified hunks."""
+"""Builds the diff in a request to change files: for each file a title, then unified hunks."""
 
 import re
 import time
@@ -18,8 +18,10 @@ _Change = tuple[int, int, int, int]  # the lines that go, and those that come, e
 
 
 class Preview(NamedTuple):
+    """A diff to show to a person, with the version of the files that it was made from."""
+
     text: str
-    version: str  # of the files that it was made from
+    version: str
 
 
 def versions_of(paths: Sequence[str]) -> str:
@@ -27,7 +29,7 @@ def versions_of(paths: Sequence[str]) -> str:
 
 
 def text_at(path: str) -> str | None:
-    """None if there is no such file. Raises ToolError."""
+    """Return a file's text, or None if there is no such file. Raises ToolError."""
     try:
         if file := load(path):
             return file.text
@@ -39,7 +41,7 @@ def text_at(path: str) -> str | None:
 
 
 def file_diff(title: str, before: str | None, after: str | None) -> str:
-    """None stands for no file."""
+    """Return the title and hunks for one file. None stands for a file that does not exist."""
     texts = [before or "", after or ""]
     if all(text.count("\r\n") == text.count("\n") for text in texts):
         texts = [text.replace("\r\n", "\n") for text in texts]
@@ -55,7 +57,7 @@ def file_diff(title: str, before: str | None, after: str | None) -> str:
 
 
 def as_given(title: str, why: str, pieces: Sequence[tuple[str, str]]) -> str:
-    """For a change that cannot be compared with its file: each old and new text, as the agent gave them."""
+    """Show a change that cannot be compared with its file, as the old and new texts that the agent gave."""
     lines = [_on_one_line(title), f"[No diff against the file. {' '.join(why.split())} This is what the agent sent.]"]
     for old, new in pieces:
         lines.append("@@")
@@ -65,7 +67,7 @@ def as_given(title: str, why: str, pieces: Sequence[tuple[str, str]]) -> str:
 
 
 def bounded(text: str) -> str:
-    """Cut after a line, or else a word, since half of a key could no longer be masked."""
+    """Cut a long diff after a line, or else a word, since half of a key could no longer be redacted."""
     most = limits.REQUEST_DIFF_CHARS
     if len(text) <= most:
         return text

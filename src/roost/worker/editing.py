@@ -1,5 +1,6 @@
-"""write_file and edit_file. Models write plain newlines; a file keeps its line ends, unless they are all that
-an edit changes.
+"""The write_file and edit_file tools.
+
+Models write plain newlines, so a file keeps its line ends unless they are all that an edit changes.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ _KEEPS_CRLF = r'It keeps its CRLF line ends; to change those, use edit_file to r
 
 
 def write_file(call: WriteFile, basis: Basis, backup: str) -> tuple[str, Seen]:
-    """Content that the model has not seen whole is copied to `backup` first."""
+    """Write a file. If the model has not read all of its old content, that is first copied to `backup`."""
     version = version_of(call.path)
     known = check_unchanged(call, basis, version)
     old = _present(call.path)
@@ -52,7 +53,7 @@ def edit_file(call: EditFile, basis: Basis) -> tuple[str, Seen]:
 
 
 def check_unchanged(call: WriteFile | EditFile, basis: Basis, version: str) -> bool:
-    """Raises ToolError if the call would undo a change unseen. Gives whether the model knows the whole file."""
+    """Raise ToolError if the call would undo an unseen change. Return whether the model knows the whole file."""
     seen = next((each for each in basis.seen if each.path == encodable(call.path)), None)
     if basis.approved not in (None, version):
         raise ToolError(f"Nothing was written to {call.path}: it changed after the user approved. Read it again.")
@@ -83,7 +84,7 @@ def _back_up(path: str, backup: str) -> None:
 
 
 def written(call: WriteFile) -> TextFile:
-    """The file as the call would leave it."""
+    """Return the file as the call would leave it."""
     return _written_over(_present(call.path), call)
 
 
@@ -99,7 +100,7 @@ def _written_over(old: TextFile | None, call: WriteFile) -> TextFile:
 
 
 def edited(call: EditFile) -> tuple[TextFile, str]:
-    """The file as the call would leave it, and what to tell the model then."""
+    """Return the file as the call would leave it, and the result for the model."""
     if (file := load(call.path)) is None:
         limit = limits.EDITED_FILE_BYTES // limits.MIB
         why = f"is not a text file of at most {limit} MiB, or has bytes that are not valid in its encoding"

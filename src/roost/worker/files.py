@@ -1,4 +1,4 @@
-"""The worker's end of sending files, for when it shares no disk with the supervisor."""
+"""The worker's end of file transfer, for when it shares no disk with the supervisor."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ _NOBODYS_WORK = (_MARK, _DRAFT, "lost+found")
 
 
 class Files:
-    """A folder has one stream each way. A new one takes the place of one that was given up."""
+    """Runs file transfer jobs. A folder has one stream in each direction, and a new one replaces an abandoned one."""
 
     def __init__(self) -> None:
         self._one_at_a_time = asyncio.Lock()
@@ -102,7 +102,7 @@ def _work_in(folder: str) -> dict[str, str]:
 
 
 def _condition(volume: str) -> Condition:
-    """A worker makes only folders as it starts."""
+    """Inspect a volume. One that holds only folders counts as empty, as a starting worker creates some."""
     mark = _read([f"{volume}/{_MARK}"], 100).decode(errors="replace") or None
     found = folder_stream.walk(_work_in(volume), unlock=True)
     empty = not mark and all(stat.S_ISDIR(each.status.st_mode) for each in found)
@@ -124,7 +124,7 @@ def _read(paths: list[str], most: int) -> bytes:
 
 
 def _move_in(source: str, folder: str) -> None:
-    """Overwrites nothing, so it can be done again after a crash."""
+    """Merge `source` into `folder`. Nothing is overwritten, so this can be repeated after a crash."""
     for name, path in folder_stream.contents(source).items():
         if not os.path.lexists(target := f"{folder}/{name}"):
             os.rename(path, target)

@@ -1,7 +1,4 @@
-"""A command's output in bounded memory: both ends for the model, and the whole in a file.
-
-The file has no name until the command is over. It may hold a key, and nobody would mask what a killed job left.
-"""
+"""Holds a command's output in bounded memory: both ends for the model, and the whole in a file."""
 
 import contextlib
 import os
@@ -13,6 +10,11 @@ from roost.system.disk import sync
 
 
 class Output:
+    """The output of one job.
+
+    Its file has no name until the job is over: it may hold a key, and nothing would redact what a killed job left.
+    """
+
     def __init__(self, path: str) -> None:
         self._path = path
         self._held = bytearray()  # everything while it is short, then its two ends
@@ -32,7 +34,7 @@ class Output:
         del self._held[RESULT_EDGE_BYTES:-RESULT_EDGE_BYTES]
 
     def finish(self) -> str:
-        """What the model sees. A file that this names is on disk by now."""
+        """Return the text for the model. Any file that the text names is on disk by then."""
         if self._size == len(self._held):
             return self._held.decode(errors="replace")
         self._save()

@@ -1,4 +1,4 @@
-"""A blueprint's requirements, for a process that runs its code."""
+"""Makes a blueprint's requirements importable in a process that runs its code."""
 
 import os
 import site

@@ -1,4 +1,4 @@
-"""A process that speaks JSON-RPC over its pipes. The SDKs' own transports read lines of any length."""
+"""Runs a process that speaks JSON-RPC over its pipes, for ACP agents, MCP servers and Python tools."""
 
 import asyncio
 import contextlib
@@ -23,8 +23,10 @@ _STYLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class Program:
+    """A child process and its message transport. Unlike the SDKs' own transports, it limits the length of a line."""
+
     def __init__(self, argv: list[str], cwd: str, env: dict[str, str], children: Children, protocol: str) -> None:
-        """Raises OSError or ValueError if it cannot be started."""
+        """Start the process. Raises OSError or ValueError if it cannot be started."""
         self.name = os.path.basename(argv[0])
         self._protocol = protocol
         self._tag = new_id("p")
@@ -53,12 +55,12 @@ class Program:
         self._pipes = [output, errors]
 
     def abort(self, why: str) -> None:
-        """Have it ended. `why` follows its name in a sentence."""
+        """Make `ended` kill the process. `why` completes a sentence that begins with its name."""
         if not self._fault.done():
             self._fault.set_result(f"{self.name} {why}")
 
     async def ended(self) -> str:
-        """Waits until it and all that it started are gone, and says why, with its last output."""
+        """Wait until the process and all that it started are gone, and return why, with its last output."""
         await asyncio.wait([self._exited, self._silent, self._fault], return_when=asyncio.FIRST_COMPLETED)
         if not self._fault.done():
             await asyncio.wait([self._exited, self._silent, self._tail.closed], timeout=_LAST_WORDS_S)
@@ -104,7 +106,7 @@ class Program:
 
 
 class _Tail(asyncio.Protocol):
-    """The last of its standard error, and of whatever else it wrote that was not JSON-RPC."""
+    """Keeps the end of a program's standard error, and of whatever else it wrote that was not JSON-RPC."""
 
     def __init__(self) -> None:
         self.closed = asyncio.get_running_loop().create_future()

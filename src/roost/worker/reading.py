@@ -1,4 +1,4 @@
-"""read_file and list_dir."""
+"""The read_file and list_dir tools."""
 
 import io
 import os
@@ -16,7 +16,7 @@ _SAMPLE_BYTES = 64 * limits.KIB
 
 
 def check_unmoved(path: str) -> None:
-    """The path was judged with its symlinks resolved. One that has appeared since could lead anywhere."""
+    """Raise ToolError if a symlink has appeared in the path since it was resolved and approved."""
     if os.path.realpath(path) != path:
         raise ToolError(f"{path} now leads through a symbolic link that was not there before; make the call again.")
 
@@ -38,7 +38,7 @@ def open_text(path: str) -> io.TextIOWrapper:
 
 
 def lines_of(file: io.TextIOWrapper, longest: int, deadline: float = float("inf")) -> Iterator[str]:
-    """Each line, in bounded memory: one with more than `longest` characters is cut, and loses its newline."""
+    """Yield each line in bounded memory. One of more than `longest` characters is cut, and loses its newline."""
     at_line_start = True
     while piece := file.readline(longest):
         if at_line_start:

@@ -1,4 +1,4 @@
-"""relay.py SOCKET_PATH joins its standard streams to a worker's socket, and writes one byte once that is done.
+"""Joins its standard streams to a worker's socket, and writes one byte once connected: relay.py SOCKET_PATH.
 
 It runs as a script under `python -I -S`, and imports next to nothing, since every first call waits for it.
 """
@@ -24,7 +24,7 @@ def _connect(path: str) -> int:
 
 
 def _pour(source: int, sink: int) -> None:
-    """The end of either direction ends both."""
+    """Copy bytes from `source` to `sink`. The end of either direction ends the process."""
     try:
         while data := memoryview(os.read(source, 256 * 1024)):
             while data:

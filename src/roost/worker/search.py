@@ -1,4 +1,4 @@
-"""grep and glob, as a program: python -m roost.worker.search WORKSPACE TOOL ARGUMENTS_AS_JSON.
+"""The grep and glob tools, as a program: python -m roost.worker.search WORKSPACE TOOL ARGUMENTS_AS_JSON.
 
 It is started outside the workspace and never enters it, so that no relative search path finds code there.
 """

@@ -26,6 +26,8 @@ LEAST_WAIT_ALONE_S = 5.0
 
 
 class Server:
+    """The worker's end of one agent's link."""
+
     def __init__(self, incarnation: str, outputs: str, idle_seconds: float, children: Children) -> None:
         self._incarnation = incarnation
         self._outputs = outputs
@@ -40,7 +42,10 @@ class Server:
         self._files: Files | None = None
 
     async def until_abandoned(self) -> None:
-        """A connected supervisor decides when we sleep. Alone, we stay only while it may come for a result."""
+        """Return once no supervisor has been connected for a while, and nothing is held for one.
+
+        While a supervisor is connected, it decides when the worker stops.
+        """
         while True:
             self._link_changed.clear()
             try:
@@ -51,6 +56,7 @@ class Server:
                     return
 
     async def attend(self, channel: Link) -> None:
+        """Handle the frames of a new connection, which replaces any earlier one."""
         if self._channel:
             self._channel.close()
         self._channel = channel
@@ -84,7 +90,7 @@ class Server:
                 self._link_changed.set()
 
     async def finish(self) -> str | None:
-        """For a worker whose process lives on. Gives what is still running, of the code that runs in this process."""
+        """Stop all work, in a process that goes on. Return a description of in-process code that still runs."""
         if self._channel:
             self._channel.close()
         for _, task in self._jobs.values():
@@ -94,7 +100,7 @@ class Server:
         return await self._host.finish() if self._host else None
 
     async def close(self) -> None:
-        """After `finish`, and once its processes have been ended. Waits for whatever was still running."""
+        """Wait for whatever was still running. Call this after `finish`, once the processes have been ended."""
         if self._host:
             await self._host.close()
 
@@ -165,7 +171,7 @@ class Server:
 
 
 def _with_own_environment(frame: Frame) -> Frame:
-    """In isolation the worker's environment is the image's, and has nothing to hide."""
+    """In isolation, add the worker's environment to the frame's. It is the image's, and holds no secret."""
     if isinstance(frame, Job | Open) and PLAN_TAG in os.environ:
         own = {name: value for name, value in os.environ.items() if name != PLAN_TAG}
         return msgspec.structs.replace(frame, env=own | frame.env)

@@ -22,7 +22,7 @@ _SLACK_S = 2 * _CHECK_S  # too short for the system to go through all its pids
 
 
 class Sessions:
-    """Also kept in a file, for the supervisor. The time of the file says when they were last checked."""
+    """The live process sessions, also written to a file for the supervisor. Its mtime is that of the last check."""
 
     def __init__(self, path: str) -> None:
         self._path = Path(path)
@@ -64,7 +64,7 @@ class Sessions:
 
 
 def recorded(path: Path) -> set[int]:
-    """What is left of the sessions in a worker's file."""
+    """Return the sessions in a worker's file that still have processes."""
     try:
         checked_at = path.stat().st_mtime
         return still_ours({int(word) for word in path.read_text().split()}, checked_at)
@@ -73,6 +73,7 @@ def recorded(path: Path) -> set[int]:
 
 
 def still_ours(sessions: Collection[int], checked_at: float) -> set[int]:
+    """Return those of `sessions` that have a process which began before they were last checked."""
     if not sessions:
         return set()
     found = set()

@@ -1,4 +1,4 @@
-"""The shared worker. To each of its tenants it is a worker like any other, but for having no process of its own."""
+"""The shared worker, which serves many agents in one process. Each of these tenants has a server of its own."""
 
 import asyncio
 import contextlib
@@ -22,11 +22,13 @@ class _Tenant:
         self.incarnation = new_id("w")
         children = Children({TENANT_TAG: self.incarnation})
         self.server = Server(self.incarnation, admit.outputs, admit.idle_seconds, children)
-        self.stay: asyncio.Task[None] | None = None  # until it has to leave
+        self.stay: asyncio.Task[None] | None = None  # done when the tenant has to stop
         self.lingering: str | None = None
 
 
 class Tenants:
+    """Admits and evicts the tenants of the shared worker, and connects links to them."""
+
     def __init__(self, incarnation: str, traces: str) -> None:
         self._incarnation = incarnation
         self._traces = traces
@@ -39,7 +41,7 @@ class Tenants:
         self._sweeping = asyncio.Lock()
 
     async def until_abandoned(self) -> None:
-        """With no supervisor, each tenant leaves in its own time."""
+        """Return once there has been no supervisor for a while, and every tenant has stopped by itself."""
         while True:
             self._changed.clear()
             needed = self._multiplexer or any(not tenant.lingering for tenant in self._tenants.values())
@@ -101,7 +103,7 @@ class Tenants:
             self._multiplexer.send(Evicted(agent_id, lingering))
 
     async def _end_processes(self, tenant: _Tenant) -> bool:
-        """Tenants that leave together share one search of the machine's processes."""
+        """End a tenant's processes. Tenants that stop together share one scan of the machine's processes."""
 
         async def sweep() -> bool:
             async with self._sweeping:

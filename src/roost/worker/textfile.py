@@ -17,6 +17,8 @@ class ToolError(Exception):
 
 
 class TextFile(NamedTuple):
+    """A file's text, with what is needed to encode it as it was."""
+
     text: str  # with its line ends as they are
     mark: bytes = b""
     encoding: str = "utf-8"
@@ -39,7 +41,7 @@ def open_regular(path: str) -> BinaryIO:
 
 
 def version_of(path: str) -> str:
-    """Differs once the content does. It is empty if there is nothing to read."""
+    """Return a value that changes with the file's content. It is empty if there is nothing to read."""
     try:
         with open_regular(path) as file:
             if (status := os.fstat(file.fileno())).st_size > limits.EDITED_FILE_BYTES:
@@ -54,7 +56,7 @@ def _version(data: bytes) -> str:
 
 
 def load(path: str) -> TextFile | None:
-    """None for a file that is not text, or is too large to hold."""
+    """Read a text file. Return None if it is not text, or is too large to hold."""
     with open_regular(path) as file:
         data = file.read(limits.EDITED_FILE_BYTES + 1)
     if len(data) > limits.EDITED_FILE_BYTES or (found := sniff(data)) is None:
@@ -70,9 +72,10 @@ def load(path: str) -> TextFile | None:
 
 
 def save(path: str, content: TextFile, replacing: str | None = None) -> tuple[int, str]:
-    """Readers, and a crash, find either the old file or the new one. Gives the new one's size and version.
+    """Replace a file atomically, and return its new size and version.
 
-    `replacing` is the version that the caller found there.
+    Raises ToolError if its version is no longer `replacing`. Unlike `disk.write_whole`, this makes that check between
+    the sync and the rename, and keeps the file's owner and mode.
     """
     try:
         data = content.encoded()

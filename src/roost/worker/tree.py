@@ -55,7 +55,7 @@ def _signal(processes: set[psutil.Process], number: signal.Signals) -> None:
 
 
 def _members(tag: str, values: tuple[str, ...], sessions: set[int], known: set[psutil.Process]) -> set[psutil.Process]:
-    """Adds those that they lead to `sessions`."""
+    """Return the processes to end, and add the sessions that they lead to `sessions`."""
     children, in_session = defaultdict(list), defaultdict(list)
     roots = []
     for pid in psutil.pids():

@@ -1,1 +1,1 @@
-"""A program that speaks the Agent Client Protocol."""
+"""Hosts a program that speaks the Agent Client Protocol (ACP)."""

@@ -1,4 +1,4 @@
-"""Tool calls, which an agent describes a piece at a time, as notes of their start and their end."""
+"""Assembles the tool calls that an ACP agent describes piece by piece, and logs their start and end."""
 
 import json
 import os
@@ -26,6 +26,8 @@ _PATH_FIELDS = ("path", "file_path", "filePath", "filepath")
 
 
 class Call:
+    """What is known so far about one tool call."""
+
     def __init__(self) -> None:
         self.id = new_id("c")
         self.kind = "other"
@@ -33,7 +35,7 @@ class Call:
         self.arguments: dict[str, Any] = {}
         self.command: str | None = None
         self.cwd: str | None = None
-        self.paths: set[str] = set()  # all that it has ever named
+        self.paths: set[str] = set()  # every path that any update has named
         self.whole = True  # nothing has been left out of the command or the paths
         self.denied = False
         self.output = ""
@@ -55,7 +57,10 @@ class Call:
         return hint_of(self.name, self.subject or self.title)
 
     def edits(self, workspace: str) -> tuple[Edit, ...]:
-        """Its arguments come first, since the diff that an agent sends does not say if every match is replaced."""
+        """Return the call's file changes.
+
+        Arguments are preferred, as a diff does not say if every match is replaced.
+        """
         paths = {os.path.normpath(os.path.join(workspace, path)) for path in self.paths}
         if self.kind == "edit" and len(paths) == 1 and (edits := from_arguments(min(paths), self._given)):
             return edits
@@ -77,6 +82,7 @@ class Call:
         return tuple(by_path.values())
 
     def take(self, update: Update) -> None:
+        """Merge an update into the call."""
         self.kind = update.kind or self.kind
         self._name = one_line(update.name, limits.LABEL_CHARS) if update.name else self._name
         if title := update.title:  # Gemini gives a command nowhere else, and a person must see all that they approve
@@ -121,6 +127,8 @@ class Call:
 
 
 class Calls:
+    """The open tool calls of one agent."""
+
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._open: dict[str, Call] = {}
@@ -139,11 +147,13 @@ class Calls:
             self._start(call)
 
     def asking(self, update: Update) -> Call:
+        """Log the start of a call that needs permission, and return the call."""
         call = self._take(update)
         self._start(call)
         return call
 
     def abandon(self) -> None:
+        """Log every open call as failed."""
         for key in list(self._open):
             self._finish(key, ok=False, note="The agent never reported the end of this call.")
 

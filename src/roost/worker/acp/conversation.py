@@ -1,4 +1,4 @@
-"""Gets an agent as far as a conversation that can take prompts."""
+"""Initializes and authenticates an ACP agent, and resumes or creates its conversation."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,11 +16,13 @@ from roost.worker.team.command import SERVER_NAME, Command
 
 
 class Unusable(Exception):
-    """The text follows the program's name in a sentence."""
+    """The agent cannot be used. The message completes a sentence that begins with the program's name."""
 
 
 @dataclass
 class Conversation:
+    """An ACP session that is ready for prompts."""
+
     id: str
     resumable: bool
     begun: bool = False  # it holds something, which would be lost if it could not be resumed
@@ -39,6 +41,7 @@ async def initialize(agent: ClientSideConnection) -> schema.InitializeResponse:
 async def begin(
     agent: ClientSideConnection, offer: schema.InitializeResponse, opening: Open, *, restarted: bool
 ) -> Conversation:
+    """Resume or create the conversation, authenticating if the agent asks, and set the profile's mode."""
     abilities = offer.agent_capabilities or schema.AgentCapabilities()
     try:
         conversation = await _resume_or_create(agent, abilities, opening)

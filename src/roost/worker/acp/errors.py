@@ -1,4 +1,4 @@
-"""What an agent's errors mean."""
+"""Classifies and describes an ACP agent's errors."""
 
 import itertools
 import logging
@@ -33,7 +33,7 @@ def describe(error: RequestError) -> str:
 
 
 def quieten_sdk() -> None:
-    """It logs a traceback for each notification that it does not know or cannot read, which would fill the disk."""
+    """Limit the SDK's logging, whose traceback for each unknown or invalid notification would fill the disk."""
     count = itertools.count()
 
     def worth_logging(record: logging.LogRecord) -> bool:

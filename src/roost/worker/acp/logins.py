@@ -16,9 +16,9 @@ _KEY_VARIABLE = re.compile(r"(KEY|TOKEN)$")
 async def authenticate(
     agent: ClientSideConnection, offer: schema.InitializeResponse, opening: Open, *, restarted: bool
 ) -> str | None:
-    """With a key from its environment, unless its profile names another way: those may open a browser.
+    """Authenticate the agent. Return None on success, or else what stood in the way, which may be empty.
 
-    Gives what stood in the way, if anything did.
+    Uses a key from the agent's environment unless its profile names another method, since others may open a browser.
     """
     offered = {each.id: each.name for each in offer.auth_methods or () if not _needs_a_terminal(each)}
     named = opening.profiles[opening.profile].acp_auth if opening.profile else None
@@ -42,5 +42,5 @@ async def authenticate(
 
 
 def _needs_a_terminal(method: schema.AuthMethodAgent | schema.AuthMethodTerminal) -> bool:
-    """The SDK fills in `terminal` where no type is given, though the protocol's default is `agent`."""
+    """Whether the method's type is really `terminal`. The SDK defaults to that, but the protocol to `agent`."""
     return "type" in method.model_fields_set and getattr(method, "type", None) == "terminal"

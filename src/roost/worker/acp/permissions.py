@@ -1,4 +1,4 @@
-"""An agent's requests for permission, put to the supervisor one at a time."""
+"""Queues an ACP agent's permission requests, and passes them to the supervisor one at a time."""
 
 import asyncio
 import json
@@ -23,10 +23,12 @@ CANCELLED = schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcom
 
 
 class _Asking:
+    """One permission request in the queue."""
+
     def __init__(self, call: Call, workspace: str, lasting: str | None) -> None:
         """`lasting` is the name of the only approval on offer, if that is for more than this call."""
         self.approved: asyncio.Future[bool | None] = asyncio.get_running_loop().create_future()  # None: turn over
-        self.request: RequestOpened | None = None  # made when it comes first, from the files as they are then
+        self.request: RequestOpened | None = None  # made when it is first in the queue, from the files as they are then
         self._call_id = call.id
         self._text, self._tool, self._subject = _describe(call, workspace)
         self._edits: tuple[Edit, ...] = () if call.kind == "execute" else call.edits(workspace)
@@ -42,6 +44,7 @@ class _Asking:
         return versions_of(paths_of(self._edits)) != self._version
 
     def put(self) -> RequestOpened:
+        """Build the request from the files as they are now."""
         diff, self._version = preview(self._edits)
         text = "\n".join(filter(None, [self._text, diff, self._remark, CHANGED_MEANWHILE if self.request else ""]))
         self.request = RequestOpened(new_id("r"), "approval", text, self._call_id, self._tool, subject=self._subject)
@@ -49,6 +52,8 @@ class _Asking:
 
 
 class Permissions:
+    """The queue of permission requests. Only the first is open."""
+
     def __init__(self, outbox: Outbox, workspace: str, on_change: Callable[[], None], *, has_team: bool) -> None:
         self._has_team = has_team
         self._outbox = outbox
@@ -61,6 +66,7 @@ class Permissions:
         return self._line[0].request if self._line else None
 
     async def ask(self, call: Call, options: list[schema.PermissionOption]) -> schema.RequestPermissionResponse:
+        """Wait for a decision on the call, and return the matching option."""
         by_kind = {option.kind: option for option in reversed(options)}
         allow = by_kind.get("allow_once") or by_kind.get("allow_always")
         if not allow or len(self._line) >= _WAITING:
@@ -90,7 +96,7 @@ class Permissions:
         return CANCELLED
 
     def decide(self, decision: Decide) -> bool:
-        """Whether it was about the request that is open."""
+        """Apply a decision, and return whether it was about the open request."""
         if not (self.open and self.open.request == decision.request) or self._line[0].approved.done():
             return False
         approved = decision.outcome == "approved"
@@ -100,6 +106,7 @@ class Permissions:
         return True
 
     def withdraw(self) -> None:
+        """Cancel every request in the queue."""
         if self.open and not self._outbox.message:  # the end of a message expires its requests
             self._outbox.note(RequestClosed(self.open.request, "closed"))
         while self._line:
@@ -119,7 +126,7 @@ def _selected(choice: schema.PermissionOption) -> schema.RequestPermissionRespon
 
 
 def _gives_up(call: Call) -> bool:
-    """Whether it is certain to be that tool of the team's server. A command's title is the model's to choose."""
+    """Whether the call is certainly the team server's give_up. A title alone is no proof: the model may choose it."""
     ours, named = (SERVER_NAME, GiveUp.name), (call.arguments.get("server"), call.arguments.get("tool"))
     by_claude = call.kind == "other" and call.title == "mcp__{}__{}".format(*ours)
     by_codex = named == ours and call.title == "{}: {}".format(*ours)
@@ -127,7 +134,7 @@ def _gives_up(call: Call) -> bool:
 
 
 def _describe(call: Call, workspace: str) -> tuple[str, str | None, str | None]:
-    """The text for a person, and the built-in tool and subject that the call is certain to amount to."""
+    """Return the text for a person, and the built-in tool and subject that the call certainly amounts to, if any."""
     workspace = os.path.realpath(workspace)
     if call.kind == "execute" and call.command:
         if call.cwd and _real(workspace, call.cwd) != workspace:  # elsewhere, the same words do something else
@@ -137,7 +144,7 @@ def _describe(call: Call, workspace: str) -> tuple[str, str | None, str | None]:
     tool = {"edit": WriteFile.name, "read": ReadFile.name}.get(call.kind)
     if tool and paths:
         text = f"{call.kind} {', '.join(paths)}"
-        # What a relative path starts from is the agent's secret, unless it gave the whole path as well.
+        # What a relative path starts from is unknown, unless it gave the whole path as well.
         if call.whole and len(paths) == 1 and "\0" not in paths[0] and any(map(os.path.isabs, call.paths)):
             return text, tool, paths[0]
         return text if call.whole else f"{text} and more", None, None

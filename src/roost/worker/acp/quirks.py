@@ -70,16 +70,17 @@ def hides_failures(opening: Open) -> bool:
 
 
 def greeting_of(created: schema.NewSessionResponse) -> object:
-    """The banner that pi sends soon after."""
+    """Return the banner that pi is about to send as if it were a reply, if any."""
     return _dig(created.field_meta, "piAcp", "startupInfo")
 
 
 def is_notice(chunk: schema.AgentMessageChunk, text: str) -> bool:
+    """Whether the text is pi's own notice about a retry or a compaction."""
     return not chunk.message_id and bool(_PI_NOTICE.fullmatch(text))
 
 
 def has_failed(update: schema.SessionInfoUpdate) -> bool | None:
-    """Codex's only sign that the text which follows is an error. None if the update is about something else."""
+    """Whether Codex marks the text that follows as an error. None if the update is about something else."""
     status = _dig(update.field_meta, "codex", "threadStatus", "type")
     return {"systemError": True, "active": False}.get(status) if isinstance(status, str) else None
 

@@ -1,4 +1,4 @@
-"""One run of an ACP agent."""
+"""The session of an ACP agent: starts its program, sends prompts and reports its state."""
 
 import asyncio
 import contextlib
@@ -42,6 +42,8 @@ _LOGIN_RETRY_S = 0.5, 30.0  # the first pause and the longest
 
 
 class AcpSession:
+    """One run of an ACP agent. It implements both `HostedSession` and the SDK's client interface."""
+
     def __init__(self, opening: Open, outbox: Outbox, children: Children) -> None:
         self._opening = opening
         self._outbox = outbox
@@ -51,7 +53,7 @@ class AcpSession:
         self._turn: Turn | None = None
         self._had_turn = False
         self._spent_usd: float | None = None  # over the whole conversation, by its own account
-        self._login: str | None = None  # what a person has to do, while it wants one
+        self._login: str | None = None  # advice for a person, while the agent needs a login
         self._refused = False  # it turned a prompt down for want of a login, and is being ended for that
         self._restart: quirks.RestartNeeded | None = None  # set if the program has to be started a second time
         self._exit: str | None = None
@@ -105,13 +107,13 @@ class AcpSession:
         raise RoostError("invalid_input", "an ACP agent has no terminal; `roost messages` shows its work")
 
     def view(self, frame: FromViewer) -> None:
-        """There is no terminal."""
+        """Do nothing, as there is no terminal."""
 
     def close(self) -> None:
-        """Everything was let go when the program ended."""
+        """Do nothing, as everything was released when the program ended."""
 
     async def session_update(self, session_id: str, update: object, **_: Any) -> None:
-        """Called by the SDK. Until the conversation is ready, updates replay its history."""
+        """Handle an update from the SDK. Those before the conversation is ready only replay its history."""
         if not (conversation := self._conversation) or session_id != conversation.id or self._exit:
             return
         match update:
@@ -146,7 +148,7 @@ class AcpSession:
     async def request_permission(
         self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
     ) -> schema.RequestPermissionResponse:
-        """Called by the SDK."""
+        """Handle a permission request from the SDK."""
         if not self._conversation or self._exit or (self._turn and self._turn.interrupted):
             return CANCELLED
         self._identify()
@@ -173,7 +175,7 @@ class AcpSession:
         self._outbox.note(ProgramStarted(self._program.pid, resume.id if resume else None))
 
     async def _run(self) -> str:
-        """Until the program has ended. Says why."""
+        """Connect to the program, wait until it has ended, and return why."""
         await self._program.connect()
         self._agent: ClientSideConnection = acp.connect_to_agent(cast(acp.Client, self), self._program)
         starting = asyncio.create_task(self._start())
@@ -269,7 +271,7 @@ class AcpSession:
             await asyncio.wait([self._life], timeout=_KILL_S)
 
     async def _after(self, ended: MessageEnded, said: str) -> MessageEnded:
-        """Agents read their credentials once, so one that wants a login is ended, and its next try starts it afresh."""
+        """End the program if the turn failed for want of a login, since agents read credentials only at start."""
         if not (ended.outage and ended.outage.cause == "login"):
             return ended
         self._want_login(said)
@@ -288,7 +290,7 @@ class AcpSession:
             self._turn.pause()
 
     def _identify(self) -> None:
-        """Not before it has answered something: agents do not save an empty conversation."""
+        """Log the conversation's id. Called only once it has content, as agents do not save an empty one."""
         if self._conversation and not self._conversation.begun and self._turn:
             self._conversation.begun = True
             if self._conversation.resumable:  # an id in the log promises that there is a way back
@@ -300,7 +302,7 @@ class AcpSession:
             self._listener.close()
         self._permissions.withdraw()
         self._calls.abandon()
-        if not self._refused:  # then it is blocked, and put away as if to sleep
+        if not self._refused:  # if it was, it shows as blocked and is stopped as if to sleep
             self._login = None
             self._outbox.note(ProgramExited(why))
         self._stand()

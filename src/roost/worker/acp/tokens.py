@@ -11,6 +11,8 @@ _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Tokens(msgspec.Struct, rename="camel"):
+    """The token counts in an agent's answer to a prompt."""
+
     total_tokens: _Count
     input_tokens: _Count
     output_tokens: _Count
@@ -20,7 +22,10 @@ class Tokens(msgspec.Struct, rename="camel"):
 
 
 class CountingProgram(Program):
-    """The SDK's own observers would copy every message, and end the connection at one that nests too deep."""
+    """A program that keeps the token counts of its latest answer, which the SDK has dropped since 1.2.
+
+    The SDK's own observers would copy every message, and end the connection at one that nests too deep.
+    """
 
     tokens: Tokens | None = None  # in the answer to the latest prompt
     _prompt_id: object = None

@@ -18,10 +18,12 @@ _STOPS: dict[str, Stop] = {"max_tokens": "length", "refusal": "refusal"}
 
 
 class Turn:
+    """Collects and streams the reply to one prompt, and decides how its message ends."""
+
     def __init__(self, outbox: Outbox, program: str, env: Mapping[str, str], *, hides_failures: bool) -> None:
         self._hides_failures = hides_failures
         self.interrupted = False
-        self.denied = False  # its latest request was
+        self.denied = False  # its latest request was denied
         self.acted = False
         self.thought = False
         self._outbox = outbox
@@ -44,7 +46,7 @@ class Turn:
         return self._size > limits.ACP_TURN_CHARS
 
     def say(self, text: str, part: str | None) -> None:
-        """`part` is the agent's id for the piece of its reply that this belongs to."""
+        """Add text to the reply. `part` is the agent's id for the piece of the reply that the text belongs to."""
         if part and part != self._part:
             self.pause()
             self._part = part
@@ -54,17 +56,18 @@ class Turn:
             self._text.write(text)
 
     def leave_out(self) -> None:
-        """For an image, say, which a receipt cannot hold."""
+        """Warn, once, about content that a receipt cannot hold, such as an image."""
         if not self._left_out:
             self._outbox.warn("a part of its reply is not text, and is left out")
         self.acted = self._left_out = True
 
     def pause(self) -> None:
-        """What it has said so far is a step of its own. Usage comes only with the last."""
+        """Log the text so far as a step of its own. Usage comes only with the last step."""
         if self._text.tell():
             self._note("end", Usage(0, 0), 0.0)
 
     def mark(self, *, failed: bool) -> None:
+        """Record whether the text that follows is an error."""
         if failed != self._failed:
             self.pause()
             if self._failed is None and not failed:
@@ -72,7 +75,7 @@ class Turn:
             self._failed = failed
 
     def break_off(self, tokens: Tokens | None = None, cost_usd: float | None = None) -> None:
-        """With neither figure, what it spent is unknown now, unless it never got going."""
+        """Log an unfinished turn, unless it never got going. With neither figure, its cost is unknown."""
         if self.reply or self.acted or tokens or cost_usd:
             self._note("end", _usage(tokens), cost_usd)
 
@@ -89,6 +92,7 @@ class Turn:
         return failure.ending(self.reply, self._env, error)
 
     def conclude(self, response: schema.PromptResponse, tokens: Tokens | None, cost_usd: float | None) -> MessageEnded:
+        """Log the last step, and return the ending that the stop reason calls for."""
         last_words = self._text.getvalue().strip()
         if self._failed and response.stop_reason == "end_turn":
             return self.fail(Failure.of_call(printable(last_words)), tokens, cost_usd)
@@ -120,7 +124,7 @@ class Turn:
 
 
 def _usage(given: Tokens | None) -> Usage | None:
-    """Agents differ on whether input includes cached tokens, and output thoughts. The total tells."""
+    """Convert token counts. Only the total shows whether input includes cached tokens, and output thoughts."""
     if not given:
         return None
     read, written, thought = given.cached_read_tokens or 0, given.cached_write_tokens or 0, given.thought_tokens or 0

@@ -1,1 +1,1 @@
-"""MCP servers and Python tools. A worker imports this only for an agent that has some."""
+"""Runs MCP servers and Python tools. A worker imports this package only for an agent that has some."""

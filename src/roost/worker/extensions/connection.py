@@ -1,4 +1,4 @@
-"""One connection to an MCP server. It has a task of its own, as the SDK's client must be left where it was entered."""
+"""The client connection to one MCP server, over pipes or HTTP."""
 
 import asyncio
 import contextlib
@@ -36,6 +36,8 @@ class SessionLost(Failed):
 
 
 class Connection:
+    """One connection. It runs in a task of its own, as the SDK's client must exit in the task that entered it."""
+
     def __init__(self, target: McpServer, children: Children) -> None:
         self.target = target
         self.tools: list[Tool] | None = None
@@ -55,7 +57,7 @@ class Connection:
         return self._life.done()
 
     async def list_tools(self, patience: float) -> list[Tool]:
-        """Raises Failed, and is then closed."""
+        """Return the server's tools. On failure, close the connection and raise ExtensionError."""
         if self._users and self.tools is not None:
             return self.tools  # a server that does one thing at a time would seem to hang
         with self._in_use():
@@ -88,7 +90,7 @@ class Connection:
                 raise Failed(self._describe(error)) from None
 
     async def retire(self) -> None:
-        """Another chat's call may finish first."""
+        """Close the connection once no call is using it, as another chat's call may be."""
         self._retired = True
         if not self._users:
             await self._close("is no longer wanted")
@@ -123,7 +125,7 @@ class Connection:
             self._closing.set_result(why)
 
     async def _close(self, why: str) -> str:
-        """Gives the first reason for its end. `why` follows its name in a sentence."""
+        """Close, and return the first reason given for closing. `why` completes a sentence about the server."""
         self._end(why)
         return await asyncio.shield(self._life)
 
@@ -151,7 +153,7 @@ class Connection:
         session.cancel()
 
     async def _session(self, transport: Callable[[McpServer], Any]) -> None:
-        """The handshake comes first, because some older servers exit at the newer greeting."""
+        """Try each way to connect. The legacy handshake comes first, as some older servers exit at the newer one."""
         target, may_be_sse = self.target, False
         for mode in ("legacy", "auto"):
             if not (error := await self._attempt(transport(target), mode)):
@@ -166,7 +168,7 @@ class Connection:
         self._end(f"could not be reached: {why}")
 
     async def _attempt(self, transport: Any, mode: str) -> Exception | None:
-        """Lasts as long as the connection. Gives what kept it from being made, if another may be tried."""
+        """Connect, and hold the connection until it closes. Return the error if another way may be tried."""
         try:
             async with Client(
                 transport,
@@ -197,7 +199,7 @@ class Connection:
 
 
 async def _forgive(message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
-    """The SDK would refuse a whole list of tools over one sloppy schema."""
+    """Repair sloppy schemas in a list of tools, since the SDK would refuse the whole list over one."""
     answer = await call_next(message)
     if message.method != "tools/list":
         return answer

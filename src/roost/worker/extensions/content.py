@@ -11,6 +11,7 @@ from roost.worker.extensions.outcome import Outcome
 
 
 def outcome_of(result: CallToolResult) -> Outcome:
+    """Convert an MCP tool's result to text and images."""
     parts = [_part(block) for block in result.content]
     texts = [block.text for block in result.content if block.type == "text"]
     if result.structured_content is not None and not _is_spelled_out(result.structured_content, texts):
@@ -20,7 +21,10 @@ def outcome_of(result: CallToolResult) -> Outcome:
 
 
 def _is_spelled_out(data: Any, texts: list[str]) -> bool:
-    """Most servers repeat it as text. The Python SDK wraps what is no object in "result", and gives a list in parts."""
+    """Whether the texts already repeat the structured content, as they do with most servers.
+
+    The Python SDK wraps anything but an object in "result", and gives a list as one text for each item.
+    """
     values = list(map(_value_of, texts))
     inner = data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
     return bool(texts) and (data in values or inner in (*texts, *values, texts, values))

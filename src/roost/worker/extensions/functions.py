@@ -12,6 +12,8 @@ from roost.worker.extensions.outcome import Failed, Outcome
 
 
 class Functions:
+    """The worker's Python tools. Each folder has its own interpreter, so that two may both have a `helpers.py`."""
+
     def __init__(self, children: Children) -> None:
         self._children = children
         self._interpreters: list[Interpreter] = []
@@ -51,6 +53,7 @@ class Functions:
 
 
 async def _load(interpreter: Interpreter, path: str, working: dict[str, str]) -> ExtensionFinding:
+    """Load one tool file, falling back on its last working version."""
     try:
         return ExtensionFinding(path, True, await interpreter.load(path, {}))
     except Failed as failure:

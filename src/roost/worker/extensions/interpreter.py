@@ -20,6 +20,8 @@ from roost.worker.program import Program, describe_failure_to_start
 
 
 class Interpreter:
+    """A child process that runs the tools of one folder, one call at a time. It is restarted when needed."""
+
     def __init__(self, folder: str, job: Job, children: Children) -> None:
         self.folder = folder
         self.texts: dict[str, str] = {}  # of the folder's modules that the process has imported
@@ -37,13 +39,13 @@ class Interpreter:
         return all(texts.get(path, text) == text for path, text in self.texts.items())
 
     async def is_current(self, paths: list[str]) -> bool:
-        """Whether it runs what is on disk, and can say what these files offer with no wait for a call."""
+        """Whether it runs what is on disk, and can list these files' tools without waiting for a call."""
         if self._offers.keys() - paths or (self._lock.locked() and paths - self._offers.keys()):
             return False
         return await asyncio.to_thread(_on_disk, dict(self.texts))
 
     async def load(self, path: str, pinned: dict[str, str]) -> tuple[Offer, ...]:
-        """`pinned` texts are used in place of their files. Raises Failed."""
+        """Import a file and return its tools, using `pinned` texts in place of their files. Raises ExtensionError."""
         if path in self._offers:
             return self._offers[path]
         async with self._turn():
@@ -60,7 +62,7 @@ class Interpreter:
             return await self._ask(question, request.timeout)
 
     async def retire(self) -> None:
-        """Another chat's call may finish first."""
+        """Stop the process once no call is using it, as another chat's call may be."""
         self._retired = True
         if not self._lock.locked():
             await self._stop()

@@ -21,6 +21,8 @@ _CHUNK = 64 * 1024
 
 
 class ExtensionJobs:
+    """Routes each job to the MCP servers or the Python tools, and bounds its time and output."""
+
     def __init__(self, outputs: str, children: Children) -> None:
         self._outputs = outputs
         self._children = children

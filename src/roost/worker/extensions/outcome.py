@@ -1,9 +1,11 @@
-"""How a call of an MCP or Python tool ends."""
+"""The result and the error of a call to an MCP or Python tool."""
 
 from typing import NamedTuple
 
 
 class Outcome(NamedTuple):
+    """What a tool returned."""
+
     ok: bool
     text: str
     images: tuple[bytes, ...] = ()

@@ -21,11 +21,14 @@ from roost.worker.extensions.outcome import Failed, Outcome
 
 
 class Servers:
+    """The worker's MCP connections. Each lasts until it dies, or until a listing no longer asks for its server."""
+
     def __init__(self, children: Children) -> None:
         self._children = children
         self._connections: list[Connection] = []
 
     async def survey(self, request: ListServers, job: Job) -> ExtensionFindings:
+        """List the tools of the requested servers, and close the connections to all others."""
         wanted: dict[str, McpServer] = {}
         findings: dict[str, ExtensionFinding] = {}
         for server in request.servers:
@@ -77,7 +80,7 @@ class Servers:
 
 
 def _target(server: McpServer, variables: Mapping[str, str], job: Job) -> McpServer:
-    """All that decides what is at the other end, and no more."""
+    """Reduce a server's entry to the settings that decide what is at the other end, with variables expanded."""
     try:
         full = expand(server, variables, job.dir, job.env.get("HOME", "/"))
     except ValueError as error:
@@ -104,7 +107,7 @@ def _finding(server: McpServer, tools: list[Tool], variables: Mapping[str, str])
 
 
 def _hidden(value: Any, variables: Mapping[str, str], *, prose: bool = False) -> Any:
-    """A server may quote its settings in a schema, which is logged. What a call has to match is left alone."""
+    """Redact variables that a server quotes in its schema, which is logged. What a call must match is left alone."""
     if isinstance(value, dict):
         shown = ("description", "title", "default", "examples")
         return {key: _hidden(item, variables, prose=key in shown) for key, item in value.items()}

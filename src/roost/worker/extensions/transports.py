@@ -23,7 +23,7 @@ from roost.worker.program import Program
 
 @contextlib.asynccontextmanager
 async def over_pipes(program: Program) -> AsyncIterator[Any]:
-    """The SDK's own would start the process behind the back of the worker's reaper."""
+    """Connect over a program's pipes. The SDK's own transport would start a process that the worker does not reap."""
     heard, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, said = anyio.create_memory_object_stream[SessionMessage]()
 
@@ -54,7 +54,7 @@ async def over_pipes(program: Program) -> AsyncIterator[Any]:
 
 @contextlib.asynccontextmanager
 async def over_http(server: McpServer, note_status: Callable[[int], None]) -> AsyncIterator[Any]:
-    """The SDK's errors leave out the HTTP status, which is what tells a person that a token is wrong."""
+    """Connect over HTTP. `note_status` gets each status, which shows a wrong token but is not in the SDK's errors."""
 
     async def watch(response: httpx2.Response) -> None:
         if response.request.method == "POST" or server.sse:

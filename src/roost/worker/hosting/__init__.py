@@ -1,1 +1,1 @@
-"""What the kinds that host a program have in common."""
+"""Code shared by the kinds of agent that host a program: terminal, ACP and Python."""

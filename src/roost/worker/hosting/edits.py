@@ -1,4 +1,4 @@
-"""The changes to files that a hosted program asks leave to make, and what each would make of its file."""
+"""Parses the file changes that a hosted program asks permission for, and previews them as a diff."""
 
 import os
 import re
@@ -13,6 +13,8 @@ _PATCHED_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+)\n", re.MULTI
 
 
 class Replacement(NamedTuple):
+    """An edit step that replaces one exact text with another."""
+
     old: str
     new: str
     everywhere: bool = False
@@ -28,7 +30,7 @@ class Replacement(NamedTuple):
 
 
 class Hunk(NamedTuple):
-    """Of Codex's patch format: whole lines, found after the hunk before it and after the line `anchor`."""
+    """An edit step in Codex's patch format: whole lines, found after the previous hunk and after the line `anchor`."""
 
     old: str
     new: str
@@ -46,6 +48,8 @@ class Hunk(NamedTuple):
 
 
 class Edit(NamedTuple):
+    """A change to one file."""
+
     path: str  # absolute
     steps: tuple[Replacement | Hunk, ...] = ()
     content: str | None = None  # in place of all that it holds
@@ -63,7 +67,7 @@ def preview(edits: Sequence[Edit]) -> Preview:
 
 
 def from_arguments(path: str, given: Mapping[str, Any]) -> tuple[Edit, ...]:
-    """Of a tool such as Claude Code's Write, Edit and MultiEdit. Nothing, if they have another shape."""
+    """Parse the arguments of a tool like Claude Code's Write, Edit or MultiEdit. Other shapes give no edits."""
     if isinstance(content := given.get("content"), str):
         return (Edit(path, content=content),)
     steps = []
@@ -77,7 +81,7 @@ def from_arguments(path: str, given: Mapping[str, Any]) -> tuple[Edit, ...]:
 
 
 def from_patch(patch: str, directory: str) -> tuple[Edit, ...]:
-    """Of Codex's apply_patch."""
+    """Parse the input of Codex's apply_patch."""
 
     def located(path: str) -> str:
         return os.path.normpath(os.path.join(directory, path.strip()))
@@ -110,7 +114,7 @@ def _side(lines: str, mark: str) -> str:
 
 
 def _find(lines: list[str], wanted: list[str], start: int) -> int:
-    """As Codex does, it overlooks white space at the ends of lines if it must."""
+    """Return the index of `wanted` in `lines`. Like Codex, ignore white space at the ends of lines if need be."""
     for trim in (str, str.rstrip, str.strip):
         here, sought = list(map(trim, lines)), list(map(trim, wanted))
         for at in range(start, len(lines)):

@@ -14,7 +14,7 @@ _ERROR_CHARS = 2000
 
 
 class Failure(NamedTuple):
-    """A turn's failure, in its program's words. With no kind, it is the task's."""
+    """A turn's failure, in its program's words. With no `kind`, the task itself failed."""
 
     said: str
     kind: failures.Kind | None = None
@@ -23,12 +23,12 @@ class Failure(NamedTuple):
 
     @classmethod
     def of_call(cls, said: str, code: object = None, until: float | None = None) -> Self:
-        """Only for the failure of a model call. `code` is the program's name for it."""
+        """Classify the failure of a model call, and of nothing else. `code` is the program's name for it."""
         words = clipped(f"{said}\n{code or ''}", 10 * _ERROR_CHARS)
         return cls(said, failures.classify(words), failures.is_free(words), until)
 
     def ending(self, reply: str | None, env: Mapping[str, str], error: str | None = None) -> MessageEnded:
-        """`env` is the program's, and `error` what to say in place of its bare words."""
+        """Return the message's ending. `env` is the program's environment, and `error` replaces its own words."""
         said = clipped(self.said, _ERROR_CHARS)
         if self.kind == "output_limit":
             return MessageEnded("limit", reply, f"its reply was cut off ({said}); send 'go on'")
@@ -40,6 +40,6 @@ class Failure(NamedTuple):
 
 
 def undelivered(outbox: Outbox, why: str, *, could_not_go_on: bool = False) -> MessageEnded:
-    """`could_not_go_on`: the message had begun in a conversation that could not be resumed."""
+    """End a message that never reached the program. `resume_failed`: it had begun in a conversation now lost."""
     outbox.note_nothing_spent()
     return MessageEnded("interrupted" if could_not_go_on else "failed", error=why)

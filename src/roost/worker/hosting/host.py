@@ -35,6 +35,8 @@ from roost.worker.hosting.session import InProcessSession, Session, Unstartable
 
 
 class Host:
+    """Handles the frames for a hosted program, and owns its session and its outbox."""
+
     def __init__(self, children: Children, channel: Link) -> None:
         self._children = children
         self._outbox = Outbox(channel)
@@ -42,11 +44,11 @@ class Host:
         self._session: Session | None = None
         self._last_open: str | None = None
         self._dir = ""
-        self._git: str | None = None  # its worktree's, which a folder that was merely made again lacks
+        self._git: str | None = None  # the worktree's .git, which a folder that was merely made again lacks
         self._taken: deque[tuple[str, int]] = deque(maxlen=1000)
         self._turns: dict[str, asyncio.Task[None]] = {}
         self._one_at_a_time = asyncio.Lock()
-        self._clock = AwakeClock(on_tick=self._keep_time)  # a report may expire with no new standing
+        self._clock = AwakeClock(on_tick=self._keep_time)  # a report may expire with no new status
         self._stopwatch: Stopwatch | None = None
         self._tasks = Background()
 
@@ -56,7 +58,7 @@ class Host:
 
     @property
     def must_stay(self) -> bool:
-        """A program may be left to sleep only by a supervisor, which records that."""
+        """Whether the worker must not exit. Only a supervisor may put a program to sleep, since it records that."""
         status = self._outbox.status
         return self._outbox.holds_notes or bool(status and status.running)
 
@@ -93,11 +95,11 @@ class Host:
             self._outbox.send(Dropped(message))
 
     async def finish(self) -> str | None:
-        """Ends code that runs in this process, which no signal can. Gives what is still running."""
+        """End code that runs in this process, which no signal can do. Return a description of what still runs."""
         return await self._session.finish() if isinstance(self._session, InProcessSession) else None
 
     async def close(self) -> None:
-        """Once its processes have been ended."""
+        """Release the session. Call this once its processes have been ended."""
         if isinstance(self._session, InProcessSession):
             await self._session.gone()
         await self._tasks.cancel()
@@ -111,7 +113,7 @@ class Host:
         if start:
             self._outbox.kind, self._dir = opening.kind, opening.dir
             git = f"{opening.worktree}/.git"
-            self._git = git if opening.worktree and os.path.lexists(git) else None  # an enclosure may not show it
+            self._git = git if opening.worktree and os.path.lexists(git) else None  # isolation may hide it
             if self._session:
                 self._session.close()
             try:
@@ -146,7 +148,7 @@ class Host:
                 self._outbox.message = self._stopwatch = None
 
     def _checked(self, ended: MessageEnded) -> MessageEnded:
-        """A program can say that it is done though its directory, and its work with it, has been deleted."""
+        """Turn a success into a failure if the workspace has been deleted, which a program may not notice."""
         is_there = os.path.isdir(self._dir) and (not self._git or os.path.lexists(self._git))
         if is_there or ended.status not in ("ok", "unconfirmed"):
             return ended
@@ -155,7 +157,7 @@ class Host:
         return MessageEnded("failed", ended.reply, f"{gone}; {advice}", cause="preparation")
 
     def _keep_time(self) -> None:
-        """Time spent waiting for a person, or for a CLI's own next try, does not count."""
+        """Pause the turn's stopwatch while it waits for a person, or for a CLI's own next try."""
         if self._stopwatch and (status := self._outbox.status):
             verdict = Reports(status.reports).resolve(time.monotonic())
             has_main = kinds.traits_of(self._outbox.kind).has_main

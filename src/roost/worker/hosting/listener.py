@@ -22,8 +22,9 @@ Handler = Callable[[Any], Awaitable[object] | None]
 
 
 class Listener:
+    """Listens on the socket, and passes each request to the handler that its key names."""
+
     def __init__(self, path: str, handlers: Mapping[str, Handler]) -> None:
-        """Each handler gets the object that comes under its name."""
         self._handlers = handlers
         self._answers = Background()
         with contextlib.suppress(FileNotFoundError):
@@ -38,7 +39,7 @@ class Listener:
         self._task.cancel()
 
     async def _serve(self, listening: socket.socket) -> None:
-        """Read one at a time, so that hooks are taken in the order in which they came."""
+        """Read one request at a time, so that hooks are handled in the order in which they came."""
         loop = asyncio.get_running_loop()
         listening.setblocking(False)
         with listening:

@@ -1,4 +1,4 @@
-"""What a hosted program has to tell the supervisor, kept for as long as there is none to tell."""
+"""Sends a hosted program's events and status to the supervisor, and holds them while none is connected."""
 
 import asyncio
 import time
@@ -19,6 +19,8 @@ from roost.link.stream import Link
 
 
 class Outbox:
+    """The unacknowledged notes and the latest status of one hosted program."""
+
     def __init__(self, channel: Link | None) -> None:
         self.message: str | None = None  # the one being worked on, which notes are attributed to
         self.kind = ""
@@ -40,7 +42,7 @@ class Outbox:
         return self._channel is None or self._channel.backlog > limits.VIEWER_BACKLOG_BYTES
 
     def note(self, event: e.EventData, *, aside: bool = False) -> None:
-        """It reaches the log once, in order, whatever happens to the supervisor. An `aside` is about no message."""
+        """Log an event, once and in order, whatever happens to the supervisor. `unattributed` ties it to no message."""
         if len(self._notes) < limits.HELD_NOTES or not isinstance(event, e.ToolStarted | e.ToolFinished):
             self._keep(event.type, event, aside)
         elif not self._dropping:
@@ -51,11 +53,11 @@ class Outbox:
         self.note(e.MessageWarned((warning,)))
 
     def note_nothing_spent(self) -> None:
-        """A turn that ends with no word on its usage has an unknown cost."""
+        """Log a cost of zero. A turn that ends with no report of its usage has an unknown cost."""
         self.note(e.UsageReported(None, Usage(0, 0), 0.0))
 
     async def order(self, tool: Orderable, *, aside: bool = False) -> str:
-        """Have the supervisor do this, once, however long it is away. Raises RoostError if it refuses."""
+        """Have the supervisor run a store tool, once, however long it is away. Raises RoostError if it refuses."""
         request = StoreToolCall(new_id("c"), tool.name, arguments_of(tool))
         limits.check_size("the order", len(msgspec.json.encode(request)), 4 * limits.MESSAGE_BYTES, "send less")
         self._keep(ORDER, request, aside)
@@ -73,14 +75,14 @@ class Outbox:
             waiting.set_result(result)
 
     def stand(self, status: ProgramStatus) -> None:
-        """Cheap when nothing has changed."""
+        """Send the program's status if it has changed."""
         if status != self.status:
             self.status = status
             self._send_status()
             self.on_status()
 
     def stream(self, offset: int, text: str) -> None:
-        """A piece of the reply being written. Offsets start again after each ModelReplied."""
+        """Send a piece of the reply that is being written. Offsets start again after each ModelReplied."""
         if self.message and not self.congested:
             self.send(Delta(self.message, offset, text))
 
@@ -89,6 +91,7 @@ class Outbox:
             self._channel.send(frame)
 
     def confirm(self, opening: Open, *, started: bool) -> None:
+        """Send the status again, in answer to an `Open` frame."""
         self._opened = opening.id
         self._fingerprint = opening.fingerprint if started else self._fingerprint
         self._send_status()

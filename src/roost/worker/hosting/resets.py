@@ -26,7 +26,7 @@ _CLOCK = re.compile(
 
 
 def reset_time(said: str, now: float, zone: tzinfo | None) -> float | None:
-    """In seconds since the epoch. None unless it names one that is still to come. `zone` is the CLI's own."""
+    """Return the epoch time at which a CLI's text says that a limit ends, if in the future. `zone` is the CLI's."""
     found: float | None = None
     if epoch := _EPOCH.search(said):
         found = float(epoch[1])
@@ -40,7 +40,7 @@ def reset_time(said: str, now: float, zone: tzinfo | None) -> float | None:
 
 
 def zone_of(env: Mapping[str, str]) -> tzinfo | None:
-    """That of a program with this environment. None if its TZ is a rule, and not the name of a zone."""
+    """Return the time zone of a program with this environment, or None if its TZ is a rule and not a zone's name."""
     if "TZ" in env:
         return _zone_named(env["TZ"].lstrip(":") or "UTC")
     try:
@@ -58,7 +58,7 @@ def _zone_named(name: str) -> tzinfo | None:
 
 
 def _next(clock: re.Match[str], now: datetime) -> float | None:
-    """The first such moment, counting one that has only just passed."""
+    """Return the next moment that matches a clock time, counting one that has only just passed."""
     hour, half = int(clock["hour"]), (clock["half"] or "").lower()
     if half and hour <= 12:
         hour = hour % 12 + (12 if half == "p" else 0)

@@ -1,4 +1,4 @@
-"""What a kind of hosted program has to do."""
+"""The interface that each kind of hosted program implements."""
 
 import time
 from abc import ABC, abstractmethod
@@ -13,14 +13,14 @@ from roost.worker.hosting.outbox import Outbox
 
 
 class Session(Protocol):
-    """One run of a program. It is made with `(opening, outbox, children)`, and must not raise then.
+    """One run of a program. It is constructed with `(open_frame, outbox, children)`, which must not raise.
 
-    From the start it keeps `outbox.stand` current, and notes its program's start, its exit, its conversation's id, its
-    tool calls and its requests. A program that cannot be started counts as one that has exited.
+    From the start it keeps `outbox.set_status` current, and notes its program's start, its exit, its conversation's id,
+    its tool calls and its requests. A program that cannot be started counts as one that has exited.
     """
 
     async def converse(self, delivery: Deliver) -> MessageEnded:
-        """Deliver one message and see its turn through. If the program has exited, say so, with its last output.
+        """Deliver one message and wait for its turn to end. If the program has exited, say so, with its last output.
 
         When cancelled, interrupt the program before letting the cancellation pass, and take no more than 10 s over it.
         """
@@ -28,12 +28,12 @@ class Session(Protocol):
     def decide(self, decision: Decide) -> None: ...
 
     async def answer(self, query: Query) -> dict[str, object]:
-        """Raises RoostError."""
+        """Answer a query, such as for the screen. Raises RoostError."""
 
     def view(self, frame: FromViewer) -> None: ...
 
     def close(self) -> None:
-        """Its program has exited, and another run is about to take its place."""
+        """Release resources. The program has exited, and another run is about to take its place."""
 
 
 class InProcessSession(ABC):
@@ -41,11 +41,11 @@ class InProcessSession(ABC):
 
     @abstractmethod
     async def finish(self) -> str | None:
-        """End it, and wait as long as is fair. Gives what is still running."""
+        """Stop the program and wait a limited time. Return a description of what still runs, if anything."""
 
     @abstractmethod
     async def gone(self) -> None:
-        """Wait for that to end too."""
+        """Wait until nothing of the program runs any more."""
 
 
 class Unstartable:
@@ -61,16 +61,16 @@ class Unstartable:
         return undelivered(self._outbox, self._why)
 
     def decide(self, decision: Decide) -> None:
-        """It asks nothing."""
+        """Do nothing, as there are no requests."""
 
     async def answer(self, query: Query) -> dict[str, object]:
         raise RoostError("unavailable", self._why)
 
     def view(self, frame: FromViewer) -> None:
-        """It shows nothing."""
+        """Do nothing, as there is no terminal."""
 
     def close(self) -> None:
-        """It holds nothing."""
+        """Do nothing, as there is nothing to release."""
 
 
 def stand_exited(outbox: Outbox, how: str, at: float) -> None:

@@ -1,1 +1,1 @@
-"""The `python` kind: an instance of a person's own class, living in the worker's process."""
+"""Hosts a Python agent: an instance of a user's own class, which runs in the worker's process."""

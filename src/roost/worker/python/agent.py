@@ -1,4 +1,4 @@
-"""`roost.Agent` and what it is handed. People's own files import this, so it loads little."""
+"""The public classes for writing a Python agent. Users' own files import this module, so it loads little."""
 
 import threading
 from collections.abc import Mapping
@@ -55,9 +55,10 @@ class GiveUp(Exception):
 
 
 class Agent:
-    """Subclass this, and define `handle`, `run` or both. Each of the four methods may be sync or async.
+    """The base class of a Python agent.
 
-    `ask`, `spawn`, `send`, `cancel` and `children` block in sync code, and are awaited in async code.
+    Define `handle`, `run` or both. These, `setup` and `teardown` may each be sync or async. `ask`, `spawn`, `send`,
+    `cancel` and `children` block in sync code, and are awaited in async code.
     """
 
     name: str
@@ -89,7 +90,7 @@ class Agent:
         self._roost.report("working", activity)  # a subclass may well have a `report` of its own
 
     def report(self, state: Literal["working", "idle", "blocked"], detail: str | None = None) -> None:
-        """Say how things stand, until the calling method returns or says otherwise."""
+        """Report the agent's state, which holds until the calling method returns or reports again."""
         self._roost.report(state, detail)
 
     def spent(
@@ -109,7 +110,7 @@ class Agent:
         self._roost.spent(cost_usd, model, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens)
 
     def ask(self, question: str) -> Any:
-        """Gives a person's answer, or None if they decline."""
+        """Ask a person a question, and return their answer, or None if they decline."""
         return self._roost.ask(question)
 
     def spawn(self, task: str, *, name: str | None = None, **spec: Any) -> Any:
@@ -125,5 +126,5 @@ class Agent:
         return self._roost.cancel(child)
 
     def children(self) -> Any:
-        """Gives a `Child` for each, about its latest task."""
+        """Return a `Child` for each child, describing its latest task."""
         return self._roost.children()

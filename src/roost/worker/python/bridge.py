@@ -1,4 +1,4 @@
-"""The way from an agent's code, on whatever thread it is, to the worker's loop."""
+"""Passes calls from a Python agent's code, on any thread, to the worker's loop."""
 
 import asyncio
 import concurrent.futures
@@ -29,7 +29,7 @@ class MethodCall:
 
     def __init__(self, method: str) -> None:
         self.method = method
-        self.state: tuple[State, str | None] | None = None  # as it has reported
+        self.state: tuple[State, str | None] | None = None  # what the method last reported
         self.has_spent = False
         self.called_off = threading.Event()
         self.waits: set[asyncio.Task[Any]] = set()
@@ -48,6 +48,8 @@ ERRAND = contextvars.ContextVar[MethodCall]("current_call")
 
 
 class WorkerBridge:
+    """Implements the methods of `Agent` that talk to Roost."""
+
     def __init__(self, outbox: Outbox, on_change: Callable[[], None]) -> None:
         self.turn: MethodCall | None = None
         self.life = MethodCall("setup")  # then run, then teardown
@@ -71,7 +73,7 @@ class WorkerBridge:
             self._loop.call_soon_threadsafe(self._loop.call_later, _REPORT_GAP_S, self._pass_on_report)
 
     def spent(self, cost_usd: float | None, model: str | None, *tokens: int) -> None:
-        """The tokens are the fields of `Usage`."""
+        """Log usage. `tokens` are the fields of `Usage`, in order."""
         usage = dict(zip(Usage.__struct_fields__, tokens, strict=True))
         event = msgspec.convert({"model": model, "usage": usage, "cost_usd": cost_usd}, UsageReported)
         if min(cost_usd or 0, *tokens) < 0:
@@ -106,7 +108,7 @@ class WorkerBridge:
             self._answer.set_result(decision.answer if decision.outcome == "answered" else None)
 
     def _errand(self) -> MethodCall:
-        """A thread of the agent's own has no context, and most likely serves the message that is under way."""
+        """Return the caller's method call. The agent's own threads have none, and likely serve the current turn."""
         return ERRAND.get(None) or self.turn or self.life
 
     def _pass_on_report(self) -> None:
@@ -120,6 +122,7 @@ class WorkerBridge:
         return self._wait_for(call_tool)
 
     def _wait_for(self, work: Callable[[MethodCall], Coroutine[Any, Any, object]]) -> Any:
+        """Run `work` on the worker's loop. Block sync callers, and return an awaitable to async ones."""
         errand = self._errand()
 
         async def unless_called_off() -> object:

@@ -1,4 +1,4 @@
-"""Where an agent's code runs. That is never on the worker's own loop, which has to go on telling the truth about it."""
+"""Runs a Python agent's methods on other threads, so that the worker can still report its state."""
 
 import asyncio
 import contextlib
@@ -21,13 +21,18 @@ _OWNER = contextvars.ContextVar["AgentExecutor"]("owner")
 
 
 class CallOutcome(NamedTuple):
+    """The value or the exception with which one of the agent's methods ended."""
+
     value: Any = None
     error: BaseException | None = None
     was_called_off: bool = False  # before it returned, so its value may be only part of the work
 
 
 class AgentExecutor:
-    """Async methods run on a loop, shared or its own. Sync ones all have one thread, but for `run`."""
+    """Runs one agent's methods: async ones on a shared or private loop, and sync ones on one thread.
+
+    A sync `run` gets a second thread.
+    """
 
     def __init__(self, name: str, *, shares_loop: bool) -> None:
         self._name = name
@@ -50,7 +55,7 @@ class AgentExecutor:
         on_loop: bool,
         then: Callable[[Any], Any] | None = None,
     ) -> asyncio.Future[CallOutcome]:
-        """`then` gets the result where it was made, since even `str` of it may run the agent's code."""
+        """Start a call. `then` converts the result on the same thread, since even `str` may run the agent's code."""
         done: asyncio.Future[CallOutcome] = self._home.create_future()
         context = contextvars.Context()
         context.run(ERRAND.set, errand)
@@ -92,7 +97,7 @@ class AgentExecutor:
             self._loop.soon(lambda: errand in self._calls and self._calls[errand].cancel())
 
     async def vacate(self) -> None:
-        """Cancels the tasks that its code has left behind, and waits for them and for what they gave to threads."""
+        """Cancel the tasks that the agent left behind, and wait for them and for the work they gave to threads."""
         if self._loop:
             await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._cancel_tasks(), self._loop.loop))
             if not self._shares_loop:
@@ -101,7 +106,7 @@ class AgentExecutor:
             thread.shutdown(wait=False)
 
     async def obstruction(self) -> str | None:
-        """What keeps its loop from turning, if anything does."""
+        """Describe what blocks the agent's loop, or return None if it responds."""
         if not self._loop:
             return None
         turned = asyncio.Event()
@@ -113,6 +118,7 @@ class AgentExecutor:
         return f"{whose} is blocked{_at(_stack_of(self._loop.ident))}"
 
     async def whereabouts(self) -> str:
+        """Describe where the agent's code is running now."""
         if busy := list(self._busy_threads):
             return f"it is{_at(_stack_of(busy[0])) or ' in a thread'}"
         if obstruction := await self.obstruction():
@@ -125,7 +131,10 @@ class AgentExecutor:
         task.add_done_callback(self._tasks.discard)
 
     def offload(self, function: Callable[[], Any]) -> asyncio.Future[Any]:
-        """For `asyncio.to_thread`. In its loop's pool, a few agents could take every thread, and outlive their stop."""
+        """Run `asyncio.to_thread` work in the agent's own pool.
+
+        In the loop's pool, a few agents could take every thread, and their work could outlive their stop.
+        """
 
         def work() -> Any:
             with self._busy():
@@ -198,7 +207,7 @@ class _Loop:
         self.loop.call_soon_threadsafe(self.loop.stop)
 
     def _turn(self) -> None:
-        """Neither sys.exit in a stray task nor loop.stop() ends it for the others."""
+        """Run the loop until it is closed. Neither sys.exit in a stray task nor loop.stop() ends it for the others."""
         asyncio.set_event_loop(self.loop)
         while not self._closing:
             with contextlib.suppress(SystemExit, KeyboardInterrupt):

@@ -1,4 +1,4 @@
-"""Tracebacks as the author of an agent wants to read them."""
+"""Trims tracebacks to the frames that matter to the author of a Python agent."""
 
 import os
 import sysconfig
@@ -15,7 +15,7 @@ _TEXT_CHARS = 2000
 
 
 def own_frames(stack: Iterable[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
-    """Neither Roost's nor the standard library's."""
+    """Return the frames that are neither Roost's nor the standard library's."""
     library = sysconfig.get_path("stdlib")
     return [
         frame
@@ -26,6 +26,7 @@ def own_frames(stack: Iterable[traceback.FrameSummary]) -> list[traceback.FrameS
 
 
 def raised(method: str, error: BaseException) -> AgentRaised:
+    """Build the event for an exception that one of the agent's methods raised."""
     described = traceback.TracebackException.from_exception(error)
     described.stack[:] = [frame for frame in described.stack if not frame.filename.startswith(_OURS)]
     kind = type(error)

@@ -1,4 +1,4 @@
-"""Imports an agent's class."""
+"""Imports a Python agent's class, into a process of its own or into the shared worker."""
 
 import asyncio
 import builtins
@@ -22,7 +22,7 @@ from roost.worker.python.agent import Agent
 
 
 def load_alone(wanted: ClassName, folders: Sequence[str], directory: str, env: Mapping[str, str]) -> type[Agent]:
-    """The process is this agent's, so it takes on the agent's directory, variables and packages."""
+    """Import the class into the agent's own process, which takes on its directory, variables and packages."""
     os.chdir(directory)
     os.environ.update(env)
     put_packages_first()
@@ -39,7 +39,7 @@ def load_alone(wanted: ClassName, folders: Sequence[str], directory: str, env: M
 def load_among_others(
     wanted: ClassName, folders: tuple[str, ...], life: "asyncio.Task[None]"
 ) -> "asyncio.Future[type[Agent]]":
-    """Agents with the same folders share their modules, until a file changes."""
+    """Import the class into the shared worker. Agents with the same folders share modules until a file changes."""
     if not (namespace := _NAMESPACES.get(folders)) or namespace.is_stale():
         outdated, namespace = namespace, _Namespace(folders)
         _NAMESPACES[folders] = namespace
@@ -50,7 +50,7 @@ def load_among_others(
 
 
 class _Source(SourceFileLoader):
-    """Reads a file however a person has saved it, and leaves no bytecode that could hide an edit."""
+    """A loader that reads a file in any encoding, and leaves no bytecode that could hide an edit."""
 
     namespace: "_Namespace | None" = None
 
@@ -92,7 +92,7 @@ class _Namespace:
         life.add_done_callback(leave)
 
     def drop_if_unused(self) -> None:
-        """Or each edit and each failed start would cost memory, and slow every import."""
+        """Unload an outdated namespace, or each edit and failed start would cost memory and slow imports."""
         if not self._users and _NAMESPACES[tuple(self._folders)] is not self:
             sys.meta_path = [finder for finder in sys.meta_path if finder is not self]  # another thread may be in it
             for name in [name for name in list(sys.modules) if name.partition(".")[0] == self._name]:
@@ -138,7 +138,7 @@ class _Namespace:
         return module if fromlist else sys.modules[f"{self._name}.{top}"]
 
     def _look_for(self, top: str) -> bool:
-        """What is installed wins, as it does in a process of the agent's own."""
+        """Whether a top-level name is in these folders. An installed module wins, as in a private process."""
         return top not in sys.modules and not find_spec(top) and bool(PathFinder.find_spec(top, self._folders))
 
 

@@ -1,4 +1,4 @@
-"""One life of a Python agent, from its import to its teardown."""
+"""The session of a Python agent: imports its class, calls its methods and reports its state."""
 
 import asyncio
 import inspect
@@ -34,13 +34,15 @@ from roost.worker.python.frames import raised
 
 _SOURCE = "integration:python"
 _METHODS = ("setup", "handle", "run", "teardown")
-_SLOW_S = 2.0  # after this, a turn looks whether its loop is turning at all
+_SLOW_S = 2.0  # after this, a turn checks whether its loop is blocked
 
 if isinstance(sys.stdout, TextIOWrapper):
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # it is worker.log
 
 
 class PythonSession(InProcessSession):
+    """One run of a Python agent, from its import to its teardown."""
+
     def __init__(self, opening: Open, outbox: Outbox, children: Children) -> None:
         assert opening.python
         self._made_from = opening.python
@@ -101,10 +103,10 @@ class PythonSession(InProcessSession):
         return {}
 
     def view(self, frame: FromViewer) -> None:
-        """There is no terminal."""
+        """Do nothing, as there is no terminal."""
 
     def close(self) -> None:
-        """Everything was let go when it ended."""
+        """Do nothing, as everything was released when the agent ended."""
 
     async def finish(self) -> str | None:
         await asyncio.shield(self._end(None))
@@ -168,6 +170,8 @@ class PythonSession(InProcessSession):
     def _call(
         self, errand: MethodCall, function: Callable[[], Any], like: object = None
     ) -> asyncio.Future[CallOutcome]:
+        """Start one of the agent's methods, on a loop if `like`, or else `function` itself, is async."""
+
         def done(_: object) -> None:
             del self._calls[errand]
 

@@ -29,7 +29,7 @@ class Redirect:
         self._here = (os.path.exists(".") and self._top_of(os.path.realpath("."))) or checkout
 
     def install(self) -> None:
-        """The old entries stay behind the new, since a package's metadata may be only there."""
+        """Redirect sys.path and add this finder. Old entries follow the new, as metadata may be only there."""
         moved = [(self._moved(entry), entry) for entry in (*sys.path, *_unseen_entries())]
         seen = set(sys.path)
         sys.path[:] = [path for new, old in moved for path in (new, old if old in seen else None) if path is not None]
@@ -67,13 +67,13 @@ class Redirect:
         raise ModuleNotFoundError(f"No module named {spec.name!r} in {self._here}", name=spec.name)
 
     def _moved(self, path: str) -> str | None:
-        """None unless it is in another checkout."""
+        """Return the path's counterpart in the agent's checkout, or None unless it is in another checkout."""
         real = os.path.realpath(path)
         top = self._top_of(real)
         return self._here + real[len(top) :] if top and top != self._here else None
 
     def _top_of(self, path: str) -> str | None:
-        """The checkout that holds it. A virtual environment is in none, wherever it is."""
+        """Return the checkout that holds the path. A virtual environment is in none, wherever it is."""
         if path not in self._tops:
             parent, name = os.path.split(path)
             repository = _repository_of(path)
@@ -87,7 +87,7 @@ class Redirect:
 
 
 def _repository_of(directory: str) -> str | None:
-    """Git's common directory, if this is the top of a checkout."""
+    """Return git's common directory, if `directory` is the top of a checkout."""
     git = os.path.join(directory, ".git")
     if os.path.isdir(git):
         return git
@@ -109,12 +109,12 @@ def _is_ignored(file: str, top: str) -> bool:
 
 
 def _is_unseen(path: str) -> bool:
-    """As the user's checkout is in isolation."""
+    """Whether an absolute path is missing, as the user's checkout is in isolation."""
     return os.path.isabs(path) and not os.path.exists(path)
 
 
 def _unseen_entries() -> Iterator[str]:
-    """The lines of .pth files that Python has passed over."""
+    """Yield the paths in .pth files that Python skipped because they are missing."""
     for folder in sys.path:
         if folder.endswith("-packages") and os.path.isdir(folder):
             for name in sorted(os.listdir(folder)):

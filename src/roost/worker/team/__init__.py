@@ -1,1 +1,1 @@
-"""A program that leads a team starts this MCP server, whose calls reach the supervisor through its own worker."""
+"""The MCP server that a program uses to lead a team. Its calls reach the supervisor through the program's worker."""

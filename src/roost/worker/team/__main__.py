@@ -1,4 +1,4 @@
-"""python -m roost.worker.team SOCKET"""
+"""Runs the team's MCP server on standard input and output: python -m roost.worker.team SOCKET."""
 
 import asyncio
 import sys

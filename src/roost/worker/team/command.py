@@ -1,4 +1,4 @@
-"""How a program is told to start the server."""
+"""The command with which a hosted program starts the team's MCP server."""
 
 import json
 import os
@@ -11,6 +11,8 @@ SERVER_NAME = "roost"
 
 
 class Command(NamedTuple):
+    """A command line and environment, in the shape that CLIs take for an MCP server."""
+
     command: str
     args: list[str]
     env: dict[str, str]

@@ -1,4 +1,4 @@
-"""The tools of `roost mcp`, as they are for an agent that can reach only its own children. They run in its worker."""
+"""The tools of `roost mcp`, limited to an agent's own children. They run in the agent's worker."""
 
 import asyncio
 import time
@@ -152,7 +152,7 @@ def _dispatched(outbox: Outbox, name: str, said: str) -> Reply:
 
 
 async def _wait(outbox: Outbox, tool: Wait) -> Reply:
-    """A message's turn holds a slot that its children may need, so only a turn that a person typed can wait."""
+    """Wait for children, but only in a turn that a person typed. A message's turn holds a slot that they may need."""
     deadline = time.monotonic() + (0 if outbox.message else tool.timeout)
     while True:
         children = await _named(outbox, tool.targets)

@@ -1,1 +1,1 @@
-"""A program in a pseudo-terminal: its screen, the evidence of its state, and typing into it."""
+"""Hosts a program in a pseudo-terminal: reads its screen, works out its state and types into it."""

@@ -3,10 +3,12 @@
 from roost.core import limits
 from roost.worker.terminal.emulator import Emulator
 
-_BYTES = 64 * limits.KIB
+_CAPTURE_BYTES = 64 * limits.KIB
 
 
 class Capture:
+    """The end of a program's raw output, kept to be its reply."""
+
     def __init__(self) -> None:
         self._data = bytearray()
         self._dropped = 0
@@ -16,15 +18,15 @@ class Capture:
 
     def add(self, data: bytes) -> None:
         self._data += data
-        self._dropped += max(0, len(self._data) - _BYTES)
-        del self._data[:-_BYTES]
+        self._dropped += max(0, len(self._data) - _CAPTURE_BYTES)
+        del self._data[:-_CAPTURE_BYTES]
 
     def clear(self) -> None:
         self._data.clear()
         self._dropped = 0
 
     def replay(self, columns: int, rows: int) -> tuple[Emulator, int]:
-        """A terminal that has been shown it, and how many bytes are missing from its beginning."""
+        """Return a new emulator that has been fed the output, and how many bytes are missing from its beginning."""
         lines = bytes(self._data).split(b"\n")
         # Half of a line could hold half of a key, which would not be recognised and masked.
         if self._dropped and len(lines) > 2:

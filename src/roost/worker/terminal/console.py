@@ -1,4 +1,4 @@
-"""A program in a terminal, and all that can be observed of it."""
+"""Joins a pseudo-terminal to the emulator, and keeps the evidence about its program up to date."""
 
 import asyncio
 import contextlib
@@ -39,6 +39,11 @@ class Holdup(NamedTuple):
 
 
 class Console:
+    """A program in a terminal, and all that can be observed of it.
+
+    A "look" is one reading of the screen. It happens shortly after output, and when a report may have expired.
+    """
+
     def __init__(self, opening: Open, outbox: Outbox) -> None:
         self.exit: str | None = None  # how the program ended
         self.signs = TurnSignals()
@@ -55,7 +60,7 @@ class Console:
         self.has_had_input = False
         self.loading_until = 0.0  # its input box is not to be believed before then
         self.typed_at = 0.0  # by a person
-        self.stuck = False  # its holdup has lasted, and only a person can end it
+        self.stuck = False  # it has long been not ready, and only a person can change that
         self.captured = Capture()
         self.before_verdict: Callable[[], None] = lambda: None
         self.after_look: Callable[[], None] = lambda: None
@@ -89,14 +94,17 @@ class Console:
 
     @property
     def input_is_empty(self) -> bool | None:
-        """None where the screen does not tell."""
+        """Whether the input box is empty, or None if the screen does not show that."""
         if not (self.profile and self.profile.empty_input and self.evidence.rules_fit):
             return None
         return bool(re.search(self.profile.empty_input, self.picture.cursor_line))
 
     @property
     def awaits_a_line(self) -> bool:
-        """For a plain filter, which shows no prompt. A screenful before any input is more likely a first-run page."""
+        """Whether a plain filter, which shows no prompt, is waiting for input.
+
+        A screenful of text before any input is more likely a first-run page, and does not count.
+        """
         greeting = len([line for line in self.picture.lines if line])
         return (
             not (self.profile and self.profile.rules)
@@ -118,7 +126,7 @@ class Console:
 
     @property
     def _runs_a_command(self) -> bool:
-        """One that a shell has started, and that is not waiting for the keyboard."""
+        """Whether a shell has started a command that is not waiting for the keyboard."""
         in_front = self.pty.group != self.pty.pid and self.pty.reads_lines and not self.profile
         return in_front and not any(waits_for_a_line(process.pid) for process in self.foreground)
 
@@ -164,7 +172,7 @@ class Console:
 
     @contextlib.contextmanager
     def keyboard_held(self) -> Iterator[None]:
-        """What people type meanwhile waits, so that it cannot land in the middle of a message."""
+        """Hold back what people type meanwhile, so that it cannot land in the middle of a message."""
         self._held = bytearray()
         try:
             yield
@@ -184,7 +192,10 @@ class Console:
     async def until(
         self, condition: Callable[[], object], timeout: float | None = None, *, every: float | None = None
     ) -> bool:
-        """Whether it came true before the program exited or time ran out. `every` is for what makes no output."""
+        """Wait for `condition`, the program's exit or the timeout, and return whether the condition holds.
+
+        Pass `every` to poll for a change that makes no output.
+        """
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while not (condition() or self.exit):
@@ -219,6 +230,7 @@ class Console:
             self._timer = self._loop.call_at(when, self._look_unless_mid_frame)
 
     def look(self) -> None:
+        """Read the screen, update the evidence and the viewers, and wake whoever is waiting."""
         now = self._looked_at = time.monotonic()
         if self._timer:
             self._timer.cancel()
@@ -247,7 +259,7 @@ class Console:
             self._plan_next_look(now)
 
     def detect(self, *, afresh: bool = False) -> None:
-        """A program may replace itself, which no output need announce, so this is done again now and then."""
+        """Identify the program in the foreground. This is repeated, as a program may replace itself without output."""
         now, group = time.monotonic(), self.pty.group
         if not afresh and group == self._group and now - self._detected_at < _DETECT_EVERY_S and self.foreground:
             return
@@ -275,7 +287,7 @@ class Console:
         return max(self._changed_at, self.typed_at) + STUCK_S if waits else None
 
     def _weigh_holdup(self, now: float) -> None:
-        """Once stuck it stays so, or a clock on the screen would have a person told again every minute."""
+        """Update `stuck`. It stays set, or a clock on the screen would notify a person again every minute."""
         before = self._holdup
         self._holdup = None if self.exit else self.not_ready_reason()
         self.stuck &= self._holdup == before
@@ -283,7 +295,7 @@ class Console:
 
     def _plan_next_look(self, now: float) -> None:
         self._previous_look = now
-        # Start-up makes no sound when a program is a plain filter, so the first seconds are looked at anyway.
+        # Start-up prints nothing when a program is a plain filter, so the first seconds are looked at anyway.
         settling = self.quiet_for < 3 and self._holdup is not None
         moments = [self.evidence.next_look(now), self.draft.typed_at + _TYPIST_S, self.loading_until, self._settled_at]
         moments.append(self._stuck_at)

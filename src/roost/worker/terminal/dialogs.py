@@ -19,7 +19,7 @@ from roost.worker.terminal.console import Console
 from roost.worker.terminal.emulator import CURSOR_MARK
 from roost.worker.terminal.hooks import PATCH, Asked
 
-_HOOK_LAG_S = 0.5  # how long the exact command, or the dialog itself, may trail the news that there is one
+_HOOK_LAG_S = 0.5  # how long the exact command, or the dialog itself, may trail the report of a dialog
 _DIALOG_LAG_S = 3.0  # CLIs hold a dialog back for a while after the last key, and meanwhile look as if they work
 _DEAF_S = 0.5  # and they ignore keys when it is new
 _FLICKER_S = 0.15
@@ -31,6 +31,8 @@ _POINTED_AT = re.compile(r"^[❯›●→>]\s*(\d{1,2})\.", re.MULTILINE)  # noq
 
 
 class Dialog(NamedTuple):
+    """An approval or question that is on the screen."""
+
     kind: str
     text: str
     asked: Asked | None = None
@@ -44,6 +46,8 @@ class Dialog(NamedTuple):
 
 
 class Dialogs:
+    """Opens and closes the request for the current dialog, and types the decision."""
+
     def __init__(self, console: Console, outbox: Outbox) -> None:
         self.request: str | None = None
         self.denied = False
@@ -59,10 +63,11 @@ class Dialogs:
         self._outdated: Dialog | None = None  # approved, but its files had changed
 
     def expect(self, asked: Asked) -> None:
+        """Remember a call that the CLI has announced, so that its dialog can be matched to it."""
         self._asked = [*self._asked[-_MOST_ASKED:], asked]
 
     def forget(self, asked: Asked) -> None:
-        """It has run, perhaps with no dialog, and must not be taken for the subject of a later one."""
+        """Forget a call that has run, perhaps with no dialog, so that no later dialog is matched to it."""
         if asked in self._asked:
             self._asked.remove(asked)
 
@@ -70,7 +75,10 @@ class Dialogs:
         self._asked.clear()
 
     def update(self) -> bool:
-        """Whether things are settled. Until then the state is held back, so that it never shows without its request."""
+        """Open or close the request to match the screen, and return whether that is settled.
+
+        Until then the state is held back, so that it never shows without its request.
+        """
         console, now = self._console, time.monotonic()
         verdict = console.verdict
         blocked = not console.exit and verdict is not None and verdict.state == "blocked"
@@ -101,10 +109,11 @@ class Dialogs:
             self._answering.add_done_callback(lambda _: self._console.look_soon(0))
 
     def _patience(self, dialog: Dialog | None, blocked: bool) -> float:
+        """Return how long to wait for more evidence before opening a request."""
         profile, sighting = self._console.profile, self._console.evidence.sighting
         if not blocked:
             return 0
-        if dialog and dialog.asked:  # a mere name may also be in the dialog of a call that is yet to be heard of
+        if dialog and dialog.asked:  # a mere name may also be in the dialog of a call that is yet to be announced
             return 0 if dialog.asked.tool == "exec" else _HOOK_LAG_S
         # Remembered, since a screen that is half redrawn for the dialog looks like nothing at all.
         self._looked_busy |= bool(sighting and sighting.rule.state == "working")
@@ -142,7 +151,7 @@ class Dialogs:
         return Dialog("approval" if verdict.reason == "approval" and has_keys else "question", text, plain=True)
 
     def _matching(self, caught: str | None) -> Asked | None:
-        """Several calls may be waiting. Only the one that is on the screen can be the one that keys would approve."""
+        """Return the one announced call that is on the screen, since keys would approve only that one."""
         screen = _squashed(self._console.picture.bottom(40))
 
         def shown(asked: Asked) -> bool:
@@ -220,7 +229,7 @@ class Dialogs:
         self._close()  # if the same dialog is still there, it becomes a new request
 
     async def _reply(self, text: str) -> None:
-        """A program that takes single keys may have moved on by then, and Enter would answer its next question."""
+        """Type an answer. Omit Enter if the program took a single key, as Enter would answer its next question."""
         console = self._console
         if console.pty.reads_lines:
             console.pty.write(text.encode() + b"\r")
@@ -234,7 +243,7 @@ class Dialogs:
             console.pty.write(b"\r")
 
     async def _choose(self, dialog: Dialog, answer: str, gone: Callable[[], bool]) -> None:
-        """Enter takes whichever option is pointed at, so it is pressed only on the right one."""
+        """Answer a question with options. Enter takes the option pointed at, so press it only on the right one."""
         console = self._console
         options: dict[str, str] = dict(rules.OPTION.findall(dialog.text))
         chosen = [n for n, label in options.items() if answer.lower() in (n, re.split(r"\s{2,}| \(", label)[0].lower())]
@@ -269,5 +278,5 @@ def _as_line(text: str) -> str:
 
 
 def _squashed(text: str) -> str:
-    """Wrapping and frames change with the terminal's width."""
+    """Remove white space and frames, which change with the terminal's width."""
     return re.sub(r"[\s│┃]", "", text)

@@ -39,6 +39,8 @@ class Picture(NamedTuple):
 
 
 class Emulator:
+    """A terminal's screen and scrollback in memory."""
+
     def __init__(
         self,
         columns: int,
@@ -94,7 +96,7 @@ class Emulator:
         return Picture(self._title(), lines, row, before + padding + CURSOR_MARK + after.rstrip())
 
     def styled(self, *, scrollback: bool = False) -> Screen:
-        """Without its `text`, which follows from its lines."""
+        """Return the screen with its colours. `text` is left empty, as it follows from the lines."""
         from roost.worker.terminal.painting import paint
 
         columns, rows = self.size
@@ -103,11 +105,11 @@ class Emulator:
         return Screen("", self._title(), columns, rows, self.cursor, lines, cursor_visible)
 
     def everything(self) -> str:
-        """The scrollback and the screen, with wrapped lines joined."""
+        """Return the scrollback and the screen as text, with wrapped lines joined."""
         return str(self._terminal.contents())
 
     def redraw(self) -> bytes:
-        """What makes a blank terminal of this size look and behave like this one, without switching its screen."""
+        """Return the bytes that make a blank terminal of this size match this one, without switching its screen."""
         columns, rows = self.size
         options = init_sized("GhosttyFormatterTerminalOptions")
         options.emit = lib.GHOSTTY_FORMATTER_FORMAT_VT

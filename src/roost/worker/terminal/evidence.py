@@ -1,4 +1,4 @@
-"""The five tiers of evidence about one terminal, and which of them has gone stale. The clock is passed in."""
+"""Weighs the five tiers of evidence about a terminal's state, and drops what is stale. The time is passed in."""
 
 from typing import TypeGuard
 
@@ -18,6 +18,8 @@ _MOST_SOURCES = 32
 
 
 class Evidence:
+    """What a program claims about its state, and what its screen shows by a profile's rules or by heuristics."""
+
     def __init__(self) -> None:
         self.program: str | None = None
         self.profile: Profile | None = None
@@ -42,7 +44,7 @@ class Evidence:
         self.program, self.profile = name, profile
 
     def program_left(self) -> None:
-        """What it said of itself does not hold for whatever takes its place."""
+        """Drop the claims of a program that has quit, as they do not hold for whatever takes its place."""
         self._claims = {source: claim for source, claim in self._claims.items() if not _is_ours(claim)}
 
     def claim(self, report: Report) -> None:
@@ -55,6 +57,7 @@ class Evidence:
         return self._claims.get(source)
 
     def hear(self, status: Status, now: float) -> None:
+        """Record the state that the program has announced by OSC 7501."""
         self._claims.pop(OSC, None)
         if status.state:
             detail = status.message or ("its last turn ended in an error" if status.failed else None)
@@ -93,11 +96,11 @@ class Evidence:
 
     @property
     def asks_something(self) -> bool:
-        """Whatever anyone claims."""
+        """Whether the screen shows a question, whatever any source claims."""
         return self.question is not None and not self._at_prompt
 
     def next_look(self, now: float) -> float | None:
-        """When the verdict could change with no more output."""
+        """Return the next time at which the verdict could change without more output."""
         moments = [self.output_at + QUIET_S, *(report.at + report.ttl for report in self.reports())]
         if self._phase:
             moments.append(self._phase[1] + QUIET_S)
@@ -140,7 +143,7 @@ class Evidence:
             self._manifest = Report(source, rule.state, now, UNTIL_WITHDRAWN, reason, rule.detail)
             self.rules_fit |= rule.state == "idle"
             if not self._phase or self._phase[0] != _phase_of(rule.state):
-                # The first sighting shows no change, so it makes nothing stale.
+                # The first match shows no change, so it makes nothing stale.
                 self._phase = _phase_of(rule.state), now if self._phase else -UNTIL_WITHDRAWN
 
     def _apply_heuristics(self, picture: Picture, now: float) -> None:
@@ -169,7 +172,7 @@ class Evidence:
 
 
 def is_firm(report: Report | None) -> TypeGuard[Report]:
-    """Whether it rests on more than a guess."""
+    """Whether the report rests on more than a heuristic."""
     return report is not None and TIER_RANKS[report.tier] > TIER_RANKS["heuristic"]
 
 
@@ -182,7 +185,7 @@ def _phase_of(state: State) -> str:
 
 
 def _says_the_same(new: Report | None, old: Report | None) -> bool:
-    """Renewing a report more than once a second would only keep the supervisor busy."""
+    """Whether `new` adds nothing. Renewing a report more than once a second would only keep the supervisor busy."""
     if not (new and old):
         return new is old
     return (new.state, new.detail) == (old.state, old.detail) and (new.ttl == UNTIL_WITHDRAWN or new.at - old.at < 1)

@@ -1,4 +1,4 @@
-"""What a hook's event means. Claude Code and Codex share one vocabulary, and our own plugins speak it too."""
+"""Interprets hook events. Claude Code and Codex share one vocabulary, and Roost's own plug-ins use it too."""
 
 import os
 from collections.abc import Mapping
@@ -33,11 +33,13 @@ class Asked(NamedTuple):
     subject: str | None  # the exact command or the real path
     text: str
     shown: str  # what its dialog is sure to show
-    only_whole: bool = False  # it may have run unasked, so a glimpse of it proves nothing
+    only_whole: bool = False  # it may have run unasked, so only an exact match with the dialog counts
     edits: tuple[Edit, ...] = ()
 
 
 class Hook(msgspec.Struct):
+    """One event from a CLI's hook."""
+
     hook_event_name: str
     session_id: str | None = None
     transcript_path: str | None = None
@@ -56,7 +58,7 @@ class Hook(msgspec.Struct):
     models: dict[str, str | None] = {}  # by the same keys
 
     def mark(self, signs: TurnSignals, known_tasks: set[str]) -> None:
-        """`known_tasks` were already running in the background before this turn."""
+        """Record the event in `signals`. `known_tasks` were already running in the background before this turn."""
         for call, counts in self.usage.items():
             signs.count(call, self.models.get(call), Usage(*counts))
         match self.hook_event_name:
@@ -78,6 +80,7 @@ class Hook(msgspec.Struct):
                 signs.interrupted = True
 
     def tasks(self) -> dict[str, str]:
+        """Return the names of the background tasks that are still running, by id."""
         tasks = (task if isinstance(task, dict) else {"id": task} for task in self.background_tasks or ())
         return {
             str(task.get("id", task)): clean(str(task.get("command") or task.get("description") or task.get("id")))

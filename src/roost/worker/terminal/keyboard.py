@@ -1,4 +1,4 @@
-"""What people type: whether they have left a draft, and what is only their terminal talking."""
+"""Interprets what people type: tracks unsent text, and filters out their terminals' own replies."""
 
 import re
 
@@ -19,13 +19,16 @@ def without_replies(data: bytes) -> bytes:
 
 
 def as_pasted(text: str, *, bracketed: bool) -> bytes:
-    """As a terminal pastes: nothing in the text can end the paste or act as a key, and lines end as Enter ends them."""
+    """Encode text as a terminal pastes it, so that nothing in it can end the paste or act as a key."""
     data = re.sub(r"\r?\n", "\r", re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", "", text)).encode()
     return b"\x1b[200~" + data + b"\x1b[201~" if bracketed and data else data
 
 
 class Draft:
-    """Errs towards there being one: a message that waits does less harm than one that is glued to someone's words."""
+    """Estimates whether a person has left unsent text in the input box.
+
+    It errs towards yes: a message that waits does less harm than one that is appended to someone's words.
+    """
 
     def __init__(self) -> None:
         self.typed_at = float("-inf")
@@ -40,10 +43,11 @@ class Draft:
         self._length = 0
 
     def leave(self) -> None:
+        """Assume that there is a draft of unknown length."""
         self._length = _UNKNOWN_LENGTH
 
     def question_is(self, *, open: bool) -> None:
-        """What was typed at a question is used up when the question goes."""
+        """Track whether a question is open. What was typed at a question is used up when the question goes."""
         if open and self._before_question is None:
             self._before_question = self._length
         elif not open and self._before_question is not None:
@@ -69,7 +73,7 @@ class Draft:
 
 
 def _plain(key: bytes) -> bytes:
-    """A key of the kitty protocol as a plain terminal would send it."""
+    """Convert a key of the kitty protocol to what a plain terminal would send."""
     if not (kitty := _KITTY_KEY.fullmatch(key)):
         return key
     code, modifiers = int(kitty[1]), (int(kitty[2] or 1) - 1) & 0b111

@@ -19,6 +19,8 @@ _HERE = Path(__file__).parent
 
 
 class Launch(NamedTuple):
+    """The command line and environment with which a terminal's program is started."""
+
     argv: list[str]
     env: dict[str, str]
     profile: str | None
@@ -26,6 +28,7 @@ class Launch(NamedTuple):
 
 
 def plan(opening: Open) -> Launch:
+    """Build the launch from the user's command, the profile's arguments and the dialect's hooks."""
     program, *given = opening.argv
     name, session = opening.profile, None
     if opening.resume:
@@ -64,9 +67,10 @@ def plan(opening: Open) -> Launch:
 
 
 def resume_argv(opening: Open, name: str, session: str, submitted: object = None) -> tuple[str, ...]:
-    """The same command as before, on that conversation, less its prompt. `submitted` is one that nobody has typed.
+    """Return the command that resumes a conversation: the original one, without its first prompt.
 
-    A CLI that was typed into a shell has no arguments to keep.
+    `submitted` is a prompt that the CLI submitted by itself. A CLI that was typed into a shell has no arguments to
+    keep.
     """
     profile = opening.profiles[name]
     program, *given = opening.argv if name == opening.profile else profile.programs[:1]
@@ -83,7 +87,7 @@ def _has(given: list[str], option: Sequence[str]) -> bool:
 
 
 def _without(given: list[str], option: Sequence[str]) -> list[str]:
-    """Less that option and its value."""
+    """Return the arguments without that option and its value."""
     for at, word in enumerate(given):
         if word.partition("=")[0] in option[:1]:
             has_value = "=" not in word and not "".join(given[at + 1 : at + 2]).startswith("-")

@@ -1,4 +1,4 @@
-"""The logs that coding CLIs keep of their own conversations: the source of replies, usage and the native tier."""
+"""Follows the log that a coding CLI keeps of its conversation, which gives replies, usage and the native tier."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ _MALFORMED_ROW = (msgspec.DecodeError, ValueError, LookupError, TypeError, Attri
 
 
 class Log:
-    """Follows one file from where it ended when the program started, and turns its new rows into signs."""
+    """Follows one log file as it grows, and has the CLI's dialect interpret each new row."""
 
     def __init__(self, dialect: str, path: str, *, skip_old: bool) -> None:
         self.path = path
@@ -36,7 +36,7 @@ class Log:
         return calls
 
     def read(self, signs: TurnSignals) -> bool:
-        """Whether there was anything new."""
+        """Record the new rows in `signals`, and return whether there were any."""
         try:
             found = os.stat(self.path)
             if found.st_size <= self._offset:
@@ -56,7 +56,7 @@ class Log:
 
     def _take(self, data: bytes, signs: TurnSignals) -> None:
         for line in data.splitlines():
-            # These formats are nobody's contract, so a row of an unexpected shape is passed over.
+            # These formats are undocumented, so a row of an unexpected shape is passed over.
             with contextlib.suppress(*_MALFORMED_ROW):
                 row = msgspec.json.decode(line)
                 self.state = self._dialect.read_row(row, signs) or self.state

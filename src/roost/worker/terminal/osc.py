@@ -1,4 +1,4 @@
-"""OSC 7501, by which a program writes its own state into its terminal."""
+"""Parses OSC 7501, the escape sequence by which a program writes its own state into its terminal."""
 
 import base64
 import binascii
@@ -21,6 +21,8 @@ _REASONS: dict[str, Reason] = {"permission": "approval", "question": "question",
 
 
 class Status(NamedTuple):
+    """The state that a program has announced."""
+
     state: State | None  # None: the program withdraws what it said
     reason: Reason | None = None
     message: str | None = None

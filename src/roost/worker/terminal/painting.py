@@ -1,4 +1,8 @@
-"""Reads the emulator's cells as runs of one style."""
+"""Reads the emulator's cells as runs of one style.
+
+A worker that outlives an upgrade may import this file from the new release. So keep its path and the parameters of
+`paint`, and import only names that the previous release had in the same place.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -17,7 +21,7 @@ _CODE_POINTS = 16  # in one cell; the longest emoji has 10
 
 
 class _Kind(NamedTuple):
-    """Neighbours of one kind make a run."""
+    """The attributes that neighbouring cells must share to form one run."""
 
     style: int  # an id, which means something only within a row
     width: int
@@ -26,7 +30,7 @@ class _Kind(NamedTuple):
 
 
 def paint(terminal: Any, history: int) -> list[list[Run]]:
-    """The screen's rows, after up to `history` earlier ones."""
+    """Return the screen's rows, after up to `history` rows of scrollback."""
     with _owned("render_state", "State") as state, _owned("render_state_row_iterator", "StateRowIterator") as rows:
         overscan = ffi.new("GhosttyRenderStateOverscan*", {"above": history})
         check(lib.ghostty_render_state_set(state[0], lib.GHOSTTY_RENDER_STATE_OPTION_OVERSCAN, overscan), "overscan")
@@ -108,7 +112,7 @@ class _Reader:
 
 @lru_cache(maxsize=4096)
 def _decode(cell: int) -> tuple[_Kind, str] | None:
-    """None for the second half of a wide character."""
+    """Return a cell's attributes and character, or None for the second half of a wide character."""
 
     def get(what: str, ctype: str) -> Any:
         out = ffi.new(f"{ctype}*")

@@ -6,7 +6,7 @@ from roost.config.profiles import Profile
 
 
 def without_prompt(given: Sequence[str], profile: Profile) -> list[str]:
-    """The arguments that may be given again when its conversation is resumed."""
+    """Return the arguments that may be given again when a CLI's conversation is resumed."""
 
     def stays(first: str) -> bool:
         if first.startswith("-") and first != "--":
@@ -17,7 +17,7 @@ def without_prompt(given: Sequence[str], profile: Profile) -> list[str]:
 
 
 def _grouped(words: list[str], profile: Profile) -> Iterator[list[str]]:
-    """Each option with its values, and each other word alone. An option that is not known takes one value."""
+    """Yield each option with its values, and each other word alone. An unknown option takes one value."""
     while words and words[0] != "--":
         group = [first := words.pop(0)]
         if first.startswith("-") and "=" not in first and first not in profile.switches:

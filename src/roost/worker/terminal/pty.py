@@ -22,11 +22,15 @@ _SCRIPT_SUFFIX = re.compile(r"\.([cm]?js|ts|py|sh|rb|pl|exe)$")
 
 
 class Process(NamedTuple):
+    """A process in the terminal's foreground."""
+
     pid: int
     names: tuple[str, ...]  # for a script, its own name and then its interpreter's
 
 
 class Pty:
+    """A pseudo-terminal that is read and written without blocking."""
+
     def __init__(self, columns: int, rows: int, on_output: Callable[[bytes], None]) -> None:
         self.pid = 0
         self._on_output = on_output
@@ -56,7 +60,7 @@ class Pty:
             termios.tcsetwinsize(self._master, (rows, columns))
 
     def close(self) -> None:
-        """Takes in what the program wrote last."""
+        """Read what the program wrote last, and close the terminal."""
         for _ in range(256):
             if not self._read():
                 break
@@ -84,7 +88,7 @@ class Pty:
             return self.pid
 
     def foreground(self) -> list[Process]:
-        """The leader of that group, then its children in it, then the program that was launched."""
+        """Return the foreground group's leader, then its children in that group, then the launched program."""
         group, found = self.group, []
         with contextlib.suppress(*UNREADABLE):
             leader = psutil.Process(group)

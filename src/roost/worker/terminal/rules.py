@@ -20,18 +20,25 @@ _FRAME = re.compile(r"^[\s│┃╭╮╰╯─]+|[\s│┃╭╮╰╯─]+$", 
 
 
 class ScreenMatch(NamedTuple):
+    """A profile's rule that matches the screen."""
+
     rule: Rule
     text: str | None  # what its `text` group caught, without any frame
 
 
 class Question(NamedTuple):
+    """A question or menu that the heuristics found on the screen."""
+
     reason: Reason
     text: str
     is_menu: bool = False
 
 
 def recognise(picture: Picture, profile: Profile) -> ScreenMatch | None:
-    """The first rule that matches. Rules look only at the title, the cursor and the foot, never at a whole reply."""
+    """Return the first rule that matches.
+
+    Rules see only the title, the cursor and the last lines, never a whole reply.
+    """
     for rule in profile.rules:
         if rule.title and not re.search(rule.title, picture.title):
             continue
@@ -54,7 +61,7 @@ def shows_prompt(picture: Picture) -> bool:
 
 
 def question_on(picture: Picture, *, at_usual_prompt: bool) -> Question | None:
-    """What the last lines ask, if they look as if they ask anything."""
+    """Return what the last lines ask, if they look as if they ask anything."""
     text = picture.bottom(14)
     lines = text.split("\n")
     numbers = [(index, int(option[1])) for index, line in enumerate(lines) if (option := OPTION.match(line))]

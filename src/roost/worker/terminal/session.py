@@ -1,4 +1,4 @@
-"""The terminal kind: ties a console to its hooks, log, dialogs and turns, and keeps the supervisor informed."""
+"""The session of a terminal agent: ties a console to its hooks, log, dialogs and turns, and reports its state."""
 
 import asyncio
 import time
@@ -49,6 +49,8 @@ _KEY_GAP_S = 0.05
 
 
 class TerminalSession:
+    """One run of a program in a terminal."""
+
     def __init__(self, opening: Open, outbox: Outbox, children: Children) -> None:
         self._opening = opening
         self._outbox = outbox
@@ -62,7 +64,7 @@ class TerminalSession:
         self._log: logs.Log | None = None
         self._log_session: str | None = None
         self._identified = (opening.resume.id, opening.resume.argv) if opening.resume else (None, ())
-        self._first_prompt: object = None  # that it submitted by itself
+        self._first_prompt: object = None  # one that the CLI submitted by itself
         self._sought_log_at = self._exited_at = 0.0
         self._tasks: dict[str, str] = {}  # in the CLI's background
         self._older_tasks: set[str] = set()

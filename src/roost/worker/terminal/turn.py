@@ -1,4 +1,4 @@
-"""One message: wait until it can be typed, type it once, confirm that it went in, and find proof of the turn's end."""
+"""Delivers one message to a terminal, and waits for proof that its turn has ended."""
 
 import asyncio
 import time
@@ -33,6 +33,8 @@ _INTERRUPT_TAKES_S = 4.0
 
 
 class Turn:
+    """Waits until a message can be typed, types it once, confirms that it was submitted, and decides its ending."""
+
     def __init__(
         self, console: Console, dialogs: Dialogs, offers: Offers, outbox: Outbox, env: Mapping[str, str]
     ) -> None:
@@ -47,9 +49,10 @@ class Turn:
         self._resting_since: float | None = None
 
     async def run(self, text: str, *, resumed: bool, prose: bool) -> MessageEnded:
-        """`resumed`: it goes on with a message, in a program that was started to resume a conversation.
+        """Deliver the text and return how its turn ended.
 
-        `prose`: it holds words that its sender did not write.
+        `resumed`: the turn continues a message, in a program that was started to resume a conversation. `prose`: the
+        text holds words that its sender did not write.
         """
         try:
             return await self._deliver(printable(text.replace("\r\n", "\n")).rstrip("\n"), resumed, prose)
@@ -130,7 +133,7 @@ class Turn:
             await console.until(lambda: console.input_is_empty is not True, _ENTER_TAKES_S)
 
     async def _submit(self) -> bool:
-        """Enter may be pressed again. The text is never typed again."""
+        """Press Enter until the text is submitted, and return whether it was. The text is never typed again."""
         console = self._console
         for _ in range(_ENTERS):
             console.look()
@@ -210,7 +213,7 @@ class Turn:
         return console.quiet_for >= HEURISTIC_S and console.pty.group == self._group
 
     def _reply(self, *, failed: bool) -> str | None:
-        """The CLI's own word for it, or for any other program what it printed."""
+        """Return the reply that the CLI's hook or log gave, or for any other program what it printed."""
         console, signs = self._console, self._console.signs
         if signs.reply is not None or (console.profile and (console.profile.log or console.profile.hooks)):
             if failed:

@@ -1,4 +1,4 @@
-"""What has been heard about the current turn, from whichever source."""
+"""The signals about a terminal's current turn."""
 
 import msgspec
 from msgspec.structs import astuple
@@ -10,6 +10,8 @@ from roost.worker.hosting.failure import Failure
 
 
 class TurnSignals(msgspec.Struct):
+    """What hooks, the log, OSC 7501 and `roost report` have said about the current turn."""
+
     submitted: bool = False
     worked: bool = False
     finished: bool = False  # the proof that `ok` needs
@@ -48,6 +50,7 @@ class TurnSignals(msgspec.Struct):
         return "idle" if interrupted else "done"
 
     def count(self, call: str, model: object, usage: Usage) -> None:
+        """Record a model call's usage so far, and queue for reporting whatever is new in it."""
         before = self.usage.get(call, Usage(0, 0))
         more = [max(0, new - old) for new, old in zip(astuple(usage), astuple(before), strict=True)]
         self.usage[call] = Usage(*map(max, astuple(usage), astuple(before)))

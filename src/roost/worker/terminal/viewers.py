@@ -9,6 +9,8 @@ DEFAULT_SIZE = 120, 40
 
 
 class Viewers:
+    """The people who are attached to a terminal. All see one screen, as large as fits the smallest of them."""
+
     def __init__(self, emulator: Emulator, outbox: Outbox) -> None:
         self._emulator = emulator
         self._outbox = outbox
@@ -36,7 +38,7 @@ class Viewers:
             self._behind.add(view.viewer)
 
     def leave(self, viewer: str) -> None:
-        """No name means everyone."""
+        """Remove a viewer, or all of them if the name is empty."""
         for gone in [viewer] if viewer else list(self._sizes):
             self._sizes.pop(gone, None)
             self._attached.discard(gone)
@@ -46,7 +48,7 @@ class Viewers:
         self._behind = set(self._attached)
 
     def show(self, data: bytes) -> None:
-        """Output that the emulator has just taken."""
+        """Pass on output that the emulator has just been fed."""
         if not self._attached:
             return
         # A viewer stays on its own alternate screen throughout, so that its user gets their screen back.
@@ -58,6 +60,7 @@ class Viewers:
         self.catch_up()
 
     def catch_up(self, *, even_mid_sequence: bool = False) -> None:
+        """Send the whole screen to the viewers that are behind, once the link and the emulator allow it."""
         if self._behind and not self._outbox.congested and (even_mid_sequence or self._emulator.between_sequences):
             self._alternate = self._emulator.on_alternate_screen
             drawing = RESET_MODES + b"\x1b[H\x1b[2J" + self._emulator.redraw()

@@ -8,6 +8,11 @@ from roost.worker.terminal.emulator import Emulator
 
 
 class Watchers:
+    """The clients that follow the screen in colour.
+
+    Each time that one asks, it is sent the next screen that differs.
+    """
+
     def __init__(self, emulator: Emulator, outbox: Outbox) -> None:
         self._emulator = emulator
         self._outbox = outbox
@@ -18,7 +23,7 @@ class Watchers:
         self._waiting.add(viewer)
 
     def leave(self, viewer: str) -> None:
-        """No name means everyone."""
+        """Remove a watcher, or all of them if the name is empty."""
         for gone in [viewer] if viewer else [*self._waiting, *self._last_sent]:
             self._waiting.discard(gone)
             self._last_sent.pop(gone, None)

@@ -1,4 +1,4 @@
-"""python -m roost.worker.extensions.runner FOLDER. Answers each line of its input with one of its output."""
+"""Serves a folder's Python tools, one JSON line at a time: python -m roost.worker.extensions.runner FOLDER."""
 
 import json
 import os
@@ -17,6 +17,8 @@ from roost.worker.packages import put_packages_first
 
 
 class Runner:
+    """Answers requests to load a tool file or to call a tool."""
+
     def __init__(self, folder: str) -> None:
         self._modules = Modules(folder)
         self._functions: dict[str, dict[str, Function]] = {}
@@ -41,7 +43,7 @@ class Runner:
         return line.encode() + b"\n"
 
     def _describe(self, error: BaseException, loading: str) -> str:
-        """With the innermost place in the person's own files. The file that is `loading` is named already."""
+        """Describe an error, with its innermost place in the user's files. The caller names the file `loading`."""
         if isinstance(error, Unfit):
             return str(error)
         places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]

@@ -1,4 +1,4 @@
-"""A marked function as a tool: its schema from its hints and docstring, its arguments checked, its result as text."""
+"""Turns a marked function into a tool: builds its schema, checks its arguments and converts its result to text."""
 
 import base64
 import contextlib
@@ -43,6 +43,8 @@ def functions_of(module: ModuleType) -> dict[str, "Function"]:
 
 
 class Function:
+    """A user's function, wrapped as a tool."""
+
     def __init__(self, function: Callable[..., Any], mark: Mark, line: int) -> None:
         if not re.fullmatch(rf"[A-Za-z0-9_-]{{1,{NAME_CHARS}}}", mark.name):
             raise ValueError(f"give it a name of up to {NAME_CHARS} ASCII letters, digits, '_' or '-'")
@@ -98,7 +100,7 @@ class Function:
 
 
 def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
-    """The text without its Args section, and what that says of each parameter."""
+    """Return the docstring without its Args section, and what that section says of each parameter."""
     if not (section := _ARGS.search(docstring)):
         return docstring, {}
     notes = {name: " ".join(note.split()) for _, name, note in _ARG.findall(section[1])}
@@ -107,7 +109,7 @@ def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
 
 @cache
 def _event_loop() -> "asyncio.Runner":
-    """One for all calls, so that a client which a module keeps goes on working."""
+    """Return the one loop that all calls share, so that a client which a module keeps goes on working."""
     import asyncio
 
     return asyncio.Runner()

@@ -1,4 +1,4 @@
-"""Imports a folder's modules from their text, so that it is known which version runs, and an earlier one can."""
+"""Imports a folder's modules from their text, so that the running version is known and an earlier one can be used."""
 
 import contextlib
 import importlib
@@ -18,7 +18,7 @@ def read_source(path: str) -> str:
 
 
 class Modules:
-    """Both a finder and a loader."""
+    """The import finder and loader for one folder of tools."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -31,7 +31,7 @@ class Modules:
 
     @contextlib.contextmanager
     def loading(self, path: str, pinned: dict[str, str]) -> Iterator[ModuleType]:
-        """If this or its body raises, neither the file nor the siblings that it brought in count as imported."""
+        """Import a file. If that or the `with` body raises, undo the import and those of the siblings it brought in."""
         self._pinned = pinned
         importlib.invalidate_caches()
         name, before = self._name_for(path), set(self._imported)
@@ -54,7 +54,7 @@ class Modules:
         return path in self._read
 
     def take_news(self) -> dict[str, str]:
-        """The texts of what has been imported since the last time."""
+        """Return the texts of the modules imported since the last call."""
         news, self._news = self._news, {}
         return news
 
@@ -85,7 +85,7 @@ class Modules:
         return spec
 
     def _name_for(self, path: str) -> str:
-        """Its own if that is free, so that a sibling which imports it shares its state."""
+        """Choose a file's module name: its own if that is free, so that a sibling which imports it shares its state."""
         name = os.path.splitext(os.path.basename(path))[0].replace(".", "_")
         with contextlib.suppress(ValueError):
             if not (spec := find_spec(name)) or spec.origin == path:

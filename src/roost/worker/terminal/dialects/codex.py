@@ -30,7 +30,7 @@ class Codex(Dialect):
         self._total: Usage | None = None  # over the whole conversation
 
     def install_hooks(self, hook: str, env: dict[str, str], user_args: list[str]) -> list[str]:
-        """Codex runs only hooks whose hash is trusted. These are trusted for this launch, and no others with them."""
+        """Pass the hooks with their hashes, as Codex runs only trusted ones. The trust lasts for this launch."""
         arguments, trusted = [], []
         quoted = json.dumps(hook, ensure_ascii=False)
         for event, key in _EVENTS.items():
@@ -70,7 +70,7 @@ class Codex(Dialect):
         return None
 
     def calls_in(self, row: Row) -> Iterator[LoggedCall]:
-        """Its hook does not say whether a command failed."""
+        """Yield finished commands and file changes, since Codex's hook does not say whether they failed."""
         item = row["payload"]["item"] if row["payload"]["type"] == "item_completed" else {}
         if item.get("status") not in ("completed", "failed"):
             return
