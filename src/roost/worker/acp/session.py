@@ -23,8 +23,7 @@ from roost.worker.acp.calls import Calls
 from roost.worker.acp.conversation import Conversation, Unusable, begin, initialize
 from roost.worker.acp.errors import describe, failure_of, is_authentication, quieten_sdk
 from roost.worker.acp.permissions import CANCELLED, Permissions
-from roost.worker.acp.tokens import CountingProgram
-from roost.worker.acp.turn import Turn
+from roost.worker.acp.turn import CountingProgram, Turn
 from roost.worker.children import Children
 from roost.worker.hosting.failure import Failure, undelivered
 from roost.worker.hosting.listener import Listener

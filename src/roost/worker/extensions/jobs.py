@@ -10,8 +10,8 @@ from roost.core.jobs import Job, Result, output_file
 from roost.system.clock import awake_timeout
 from roost.worker.children import Children
 from roost.worker.command import finish_in_a_thread
-from roost.worker.extensions.functions import Functions
 from roost.worker.extensions.outcome import Failed, Outcome
+from roost.worker.extensions.python_tools import Functions
 from roost.worker.output import Output
 
 if TYPE_CHECKING:

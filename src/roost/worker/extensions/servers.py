@@ -1,22 +1,24 @@
-"""The worker's MCP servers. A connection lasts until it dies, or until a survey no longer has its entry."""
+"""Lists and calls the tools of MCP servers, and converts their results."""
 
 import asyncio
+import base64
+import json
 import os
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 from mcp import MCPError
-from mcp_types import Tool
+from mcp_types import CallToolResult, ContentBlock, TextResourceContents, Tool
 
 from roost.config.mcp_variables import expand, hide
 from roost.core import limits
 from roost.core.extensions import CallServer, ExtensionFinding, ExtensionFindings, ListServers, McpServer, Offer
+from roost.core.images import media_type_of
 from roost.core.jobs import Job
 from roost.core.text import one_line
 from roost.worker.children import Children
 from roost.worker.extensions.connection import Connection, SessionLost
-from roost.worker.extensions.content import outcome_of
 from roost.worker.extensions.outcome import Failed, Outcome
 
 
@@ -114,3 +116,50 @@ def _hidden(value: Any, variables: Mapping[str, str], *, prose: bool = False) ->
     if isinstance(value, list):
         return [_hidden(item, variables, prose=prose) for item in value]
     return hide(value, variables) if prose and isinstance(value, str) else value
+
+
+def outcome_of(result: CallToolResult) -> Outcome:
+    """Convert an MCP tool's result to text and images."""
+    parts = [_part(block) for block in result.content]
+    texts = [block.text for block in result.content if block.type == "text"]
+    if result.structured_content is not None and not _is_spelled_out(result.structured_content, texts):
+        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    text = "\n".join(part if isinstance(part, str) else f"[{media_type_of(part)}]" for part in parts)
+    return Outcome(not result.is_error, text, tuple(part for part in parts if isinstance(part, bytes)))
+
+
+def _is_spelled_out(data: Any, texts: list[str]) -> bool:
+    """Whether the texts already repeat the structured content, as they do with most servers.
+
+    The Python SDK wraps anything but an object in "result", and gives a list as one text for each item.
+    """
+    values = list(map(_value_of, texts))
+    inner = data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
+    return bool(texts) and (data in values or inner in (*texts, *values, texts, values))
+
+
+def _value_of(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _part(block: ContentBlock) -> str | bytes:
+    if block.type == "text":
+        return block.text
+    if block.type == "resource_link":
+        return f"[{block.name}: {block.uri}]"
+    if block.type != "resource":
+        return _image(block.data, block.mime_type)
+    if isinstance(block.resource, TextResourceContents):
+        return f"[{block.resource.uri}]\n{block.resource.text}"
+    return _image(block.resource.blob, block.resource.mime_type)
+
+
+def _image(encoded: str, stated_type: str | None) -> str | bytes:
+    try:
+        data = base64.b64decode(encoded)
+    except ValueError:
+        data = b""
+    return data if media_type_of(data) else f"[{stated_type or 'binary'} content that cannot be shown]"

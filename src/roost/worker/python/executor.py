@@ -13,7 +13,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from roost.worker.python.bridge import ERRAND, MethodCall
-from roost.worker.python.frames import own_frames
+from roost.worker.python.tracebacks import own_frames
 
 _PING_S = 0.5
 

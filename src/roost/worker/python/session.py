@@ -30,7 +30,7 @@ from roost.worker.python import loading
 from roost.worker.python.agent import Agent, Child, GiveUp, Message, Unavailable
 from roost.worker.python.bridge import MethodCall, WorkerBridge
 from roost.worker.python.executor import AgentExecutor, CallOutcome
-from roost.worker.python.frames import raised
+from roost.worker.python.tracebacks import raised
 
 _SOURCE = "integration:python"
 _METHODS = ("setup", "handle", "run", "teardown")

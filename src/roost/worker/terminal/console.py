@@ -14,15 +14,13 @@ from roost.link.hosting import Open
 from roost.worker.hosting.failure import Failure
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.terminal import osc
-from roost.worker.terminal.capture import Capture
 from roost.worker.terminal.dialects import load_dialect
-from roost.worker.terminal.emulator import APPLICATION_CURSOR, MID_FRAME, Emulator
+from roost.worker.terminal.emulator import APPLICATION_CURSOR, MID_FRAME, Capture, Emulator
 from roost.worker.terminal.evidence import OSC, QUIET_S, STUCK_S, Evidence, is_firm
 from roost.worker.terminal.keyboard import Draft
 from roost.worker.terminal.pty import Process, Pty, waits_for_a_line
 from roost.worker.terminal.turn_signals import TurnSignals
-from roost.worker.terminal.viewers import DEFAULT_SIZE, Viewers
-from roost.worker.terminal.watchers import Watchers
+from roost.worker.terminal.viewers import DEFAULT_SIZE, Viewers, Watchers
 
 _LOOK_AFTER_S = 0.02  # lets a frame that comes in pieces finish, and caps the work that a flood causes
 _LONGEST_FRAME_S = 0.2

@@ -1,4 +1,4 @@
-"""Turns the dialog on the screen into a request, and a person's decision into keys."""
+"""Handles the dialogs on the screen: turns them into requests and decisions into keys, or declines them."""
 
 import asyncio
 import os
@@ -24,6 +24,8 @@ _DIALOG_LAG_S = 3.0  # CLIs hold a dialog back for a while after the last key, a
 _DEAF_S = 0.5  # and they ignore keys when it is new
 _FLICKER_S = 0.15
 _KEYS_TAKE_S = 5.0
+_DISMISS_TAKES_S = 3.0  # a second Escape that came after the dialog had gone would mean something else
+_DISMISS_TRIES = 3
 _STEP_S = 0.4
 _MOST_ASKED = 16
 _CUT_SHORT = re.compile(r"\n\[… \d+ lines\][^\n]*\Z")
@@ -280,3 +282,32 @@ def _as_line(text: str) -> str:
 def _squashed(text: str) -> str:
     """Remove white space and frames, which change with the terminal's width."""
     return re.sub(r"[\s│┃]", "", text)
+
+
+class Offers:
+    """Declines what a CLI offers at a limit: another model, a dearer plan, or to go on later by itself."""
+
+    def __init__(self, console: Console, outbox: Outbox) -> None:
+        self._console = console
+        self._outbox = outbox
+        self._message_at = 0.0  # when a message was last under way
+        self._sighted_at = self._due_at = 0.0
+        self._tries = 0
+
+    def update(self) -> bool:
+        """Dismiss an offer, and return whether none is left. One that follows a person's typing is left to them."""
+        console, now = self._console, time.monotonic()
+        if self._outbox.message:
+            self._message_at = now
+        sighting = console.evidence.sighting
+        if not (sighting and sighting.rule.dismiss) or console.exit or console.typed_at > self._message_at:
+            return True
+        if self._sighted_at != console.evidence.sighted_at:
+            self._sighted_at, self._due_at, self._tries = console.evidence.sighted_at, now + _DEAF_S, 0
+        if now >= self._due_at:
+            if self._tries == _DISMISS_TRIES:
+                return True
+            self._tries, self._due_at = self._tries + 1, now + _DISMISS_TAKES_S
+            console.pty.write(console.encode(sighting.rule.dismiss))
+        console.look_soon(self._due_at - now)
+        return False

@@ -23,6 +23,7 @@ APPLICATION_CURSOR, BRACKETED_PASTE, MID_FRAME = 1, 2004, 2026
 ALTERNATE_SCREEN = re.compile(rb"\x1b\[\?(?:1049|1047|47)[hl]")
 
 _SCROLLBACK_BYTES = 16 * limits.MIB
+_CAPTURE_BYTES = 64 * limits.KIB
 _OSC_BYTES = 64 * limits.KIB
 
 
@@ -140,3 +141,35 @@ class Emulator:
 
     def _set(self, option: str, value: Any) -> None:
         lib.ghostty_terminal_set(self._terminal._t[0], getattr(lib, f"GHOSTTY_TERMINAL_OPT_{option}"), value)
+
+
+class Capture:
+    """The end of a program's raw output, kept to be its reply."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self._dropped = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._data)
+
+    def add(self, data: bytes) -> None:
+        self._data += data
+        self._dropped += max(0, len(self._data) - _CAPTURE_BYTES)
+        del self._data[:-_CAPTURE_BYTES]
+
+    def clear(self) -> None:
+        self._data.clear()
+        self._dropped = 0
+
+    def replay(self, columns: int, rows: int) -> tuple[Emulator, int]:
+        """Return a new emulator that has been fed the output, and how many bytes are missing from its beginning."""
+        lines = bytes(self._data).split(b"\n")
+        # Half of a line could hold half of a key, which would not be recognised and masked.
+        if self._dropped and len(lines) > 2:
+            del lines[0]
+        kept = b"\n".join(lines[-limits.SCROLLBACK_LINES :])
+        # With room for wrapped lines, and for an emulator that frees many rows at a time.
+        scratch = Emulator(columns, rows, scrollback=2 * limits.SCROLLBACK_LINES + len(kept) // columns)
+        scratch.feed(kept)
+        return scratch, self._dropped + len(self._data) - len(kept)

@@ -36,11 +36,10 @@ from roost.worker.team.tools import handlers_for
 from roost.worker.terminal import hooks, launch, logs
 from roost.worker.terminal.console import Console
 from roost.worker.terminal.dialects import load_dialect
-from roost.worker.terminal.dialogs import Dialogs
+from roost.worker.terminal.dialogs import Dialogs, Offers
 from roost.worker.terminal.emulator import BRACKETED_PASTE
 from roost.worker.terminal.evidence import HOOK
 from roost.worker.terminal.keyboard import as_pasted, without_replies
-from roost.worker.terminal.offers import Offers
 from roost.worker.terminal.turn import Turn
 
 _HOOK_TTL_S = 120.0

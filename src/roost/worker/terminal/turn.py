@@ -14,10 +14,9 @@ from roost.worker.hosting.failure import undelivered
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.terminal import rules
 from roost.worker.terminal.console import Console
-from roost.worker.terminal.dialogs import Dialogs
+from roost.worker.terminal.dialogs import Dialogs, Offers
 from roost.worker.terminal.emulator import BRACKETED_PASTE, CURSOR_MARK
 from roost.worker.terminal.evidence import HEURISTIC_S, QUIET_S, is_firm
-from roost.worker.terminal.offers import Offers
 from roost.worker.terminal.turn_signals import TurnSignals
 
 _LINE_BYTES = 1023  # the kernel drops the rest of a longer line: 4,095 on Linux, but this on macOS

@@ -1,4 +1,6 @@
-"""The people who are attached. All see one screen, as large as fits the smallest of them."""
+"""Sends a terminal's screen to the people and clients that are following it."""
+
+import msgspec
 
 from roost.core.terminal import RESET_MODES
 from roost.link.hosting import Shown, View
@@ -66,3 +68,34 @@ class Viewers:
             drawing = RESET_MODES + b"\x1b[H\x1b[2J" + self._emulator.redraw()
             while self._behind:
                 self._outbox.send(Shown(self._behind.pop(), drawing))
+
+
+class Watchers:
+    """The clients that follow the screen in colour.
+
+    Each time that one asks, it is sent the next screen that differs.
+    """
+
+    def __init__(self, emulator: Emulator, outbox: Outbox) -> None:
+        self._emulator = emulator
+        self._outbox = outbox
+        self._waiting: set[str] = set()
+        self._last_sent: dict[str, bytes] = {}
+
+    def ask(self, viewer: str) -> None:
+        self._waiting.add(viewer)
+
+    def leave(self, viewer: str) -> None:
+        """Remove a watcher, or all of them if the name is empty."""
+        for gone in [viewer] if viewer else [*self._waiting, *self._last_sent]:
+            self._waiting.discard(gone)
+            self._last_sent.pop(gone, None)
+
+    def show(self) -> None:
+        if not self._waiting:
+            return
+        screen = msgspec.json.encode(self._emulator.styled())
+        for viewer in [viewer for viewer in self._waiting if self._last_sent.get(viewer) != screen]:
+            self._waiting.remove(viewer)
+            self._last_sent[viewer] = screen
+            self._outbox.send(Shown(viewer, screen))
