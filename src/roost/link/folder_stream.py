@@ -14,7 +14,7 @@ from roost.system.disk import sync
 _BATCH_BYTES = MIB
 _READ_BYTES = 256 * KIB
 _ENTRY_BYTES = 256  # what an entry counts for in a batch
-_SYNCED_SINGLY = 100  # past this many, syncing everything at the end is quicker
+_MAX_FILES_SYNCED_SINGLY = 100  # past this many, syncing everything at the end is quicker
 
 Sources = Mapping[str, str]  # paths, by the names that they are to have
 CACHES = ("__pycache__",)
@@ -49,10 +49,10 @@ def walk(sources: Sources, skipped: Collection[str] = (), *, unlock: bool = Fals
 
     Follows no symlink and skips special files. With `unlock`, unreadable entries are made readable.
     """
-    ahead = [iter(sorted(sources.items()))]
-    while ahead:
-        if not (item := next(ahead[-1], None)):
-            ahead.pop()
+    stack = [iter(sorted(sources.items()))]
+    while stack:
+        if not (item := next(stack[-1], None)):
+            stack.pop()
             continue
         name, path = item
         try:
@@ -66,11 +66,11 @@ def walk(sources: Sources, skipped: Collection[str] = (), *, unlock: bool = Fals
             inside = contents(path) if stat.S_ISDIR(mode) else {}
         except FileNotFoundError:
             continue
-        yield WalkedFile(len(ahead) - 1, name, path, status)
-        ahead.append(iter(sorted(inside.items())))
+        yield WalkedFile(len(stack) - 1, name, path, status)
+        stack.append(iter(sorted(inside.items())))
 
 
-def stamp(path: str, most: FolderSize | None = None) -> int:
+def stamp(path: str, max_size: FolderSize | None = None) -> int:
     """Return a checksum of names, sizes and times, which a copy shares with its original until either changes.
 
     Raises FolderTooLarge.
@@ -80,7 +80,7 @@ def stamp(path: str, most: FolderSize | None = None) -> int:
         size_and_time = (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else (0, 0)
         digest = zlib.crc32(f"{depth} {name!a} {size_and_time}".encode(), digest)
         size += size_and_time[0]
-        if most and (size > most.bytes or files > most.files):
+        if max_size and (size > max_size.bytes or files > max_size.files):
             raise TooMuch
     return digest
 
@@ -97,8 +97,8 @@ def batches(found: Iterable[WalkedFile]) -> Generator[FileBatch, None, None]:
     yield FileBatch(held, last=True)
 
 
-def most_batches(most: FolderSize) -> int:
-    return (most.bytes + most.files * _ENTRY_BYTES) // _BATCH_BYTES + 1
+def most_batches(max_size: FolderSize) -> int:
+    return (max_size.bytes + max_size.files * _ENTRY_BYTES) // _BATCH_BYTES + 1
 
 
 def _pieces(found: Iterable[WalkedFile]) -> Iterator[Piece]:
@@ -126,10 +126,10 @@ class Writer:
     Its methods raise OSError, FolderTooLarge, and ValueError for a malformed stream.
     """
 
-    def __init__(self, folder: str, most: FolderSize | None = None) -> None:
+    def __init__(self, folder: str, max_size: FolderSize | None = None) -> None:
         os.mkdir(folder, 0o700)
         self._folders = [os.fsencode(folder)]
-        self._most = most
+        self._max_size = max_size
         self._bytes = self._files = 0
         self._file: BinaryIO | None = None
         self._mtime_ns = 0
@@ -139,7 +139,7 @@ class Writer:
         for piece in batch.pieces:
             self._files += isinstance(piece, FileEntry)
             self._bytes += len(piece if isinstance(piece, bytes) else piece.target)
-            if self._most and (self._bytes > self._most.bytes or self._files > self._most.files):
+            if self._max_size and (self._bytes > self._max_size.bytes or self._files > self._max_size.files):
                 raise TooMuch
             if isinstance(piece, FileEntry):
                 self._begin(piece)
@@ -148,8 +148,8 @@ class Writer:
             else:
                 raise ValueError("data came without a file")
         if batch.last:
-            self._climb_to(0)
-            if self._files > _SYNCED_SINGLY:
+            self._close_to_depth(0)
+            if self._files > _MAX_FILES_SYNCED_SINGLY:
                 os.sync()
 
     def close(self) -> None:
@@ -164,7 +164,7 @@ class Writer:
             raise ValueError(f"folders are nested more than {limits.FOLDER_DEPTH} deep")
         if not (0 <= entry.mode < 2**16 and abs(entry.mtime_ns) < 2**63):
             raise ValueError(f"{entry.name[:200]!r} has no mode or time that a file could have")
-        self._climb_to(entry.depth + 1)
+        self._close_to_depth(entry.depth + 1)
         path, mode = os.path.join(self._folders[-1], entry.name), entry.mode & 0o777
         if stat.S_ISDIR(entry.mode):
             os.mkdir(path, mode | 0o700)
@@ -175,15 +175,15 @@ class Writer:
             descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode | 0o400)
             self._file, self._mtime_ns = open(descriptor, "wb"), entry.mtime_ns  # noqa: SIM115
 
-    def _climb_to(self, levels: int) -> None:
+    def _close_to_depth(self, levels: int) -> None:
         """Finish the open file, and leave folders until only `levels` of them are open."""
         if file := self._file:
             file.flush()
             os.utime(file.fileno(), ns=(self._mtime_ns, self._mtime_ns))
-            if self._files <= _SYNCED_SINGLY:
+            if self._files <= _MAX_FILES_SYNCED_SINGLY:
                 os.fsync(file)
             self.close()
         while len(self._folders) > levels:
             folder = self._folders.pop()
-            if self._files <= _SYNCED_SINGLY:
+            if self._files <= _MAX_FILES_SYNCED_SINGLY:
                 sync(folder)

@@ -39,14 +39,14 @@ class Evicted(msgspec.Struct, frozen=True, tag="evicted"):
     lingering: str | None = None
 
 
-class _Carried(msgspec.Struct, frozen=True, tag="carried"):
+class _TenantFrame(msgspec.Struct, frozen=True, tag="carried"):
     link_number: int = msgspec.field(name="lane")
     body: bytes  # a frame, or nothing to close the link
 
 
 Control = Admit | Enter | Evict | Evicted
 
-_decode = msgspec.msgpack.Decoder(Control | _Carried).decode
+_decode = msgspec.msgpack.Decoder(Control | _TenantFrame).decode
 
 
 class Multiplexer:
@@ -54,13 +54,13 @@ class Multiplexer:
 
     def __init__(self, channel: StreamLink) -> None:
         self.channel = channel
-        self.lanes: dict[int, TenantLink] = {}
+        self.links: dict[int, TenantLink] = {}
 
-    def send(self, frame: Control | _Carried) -> None:
+    def send(self, frame: Control | _TenantFrame) -> None:
         self.channel.send_bytes(encode(frame))
 
     def lane(self, number: int) -> "TenantLink":
-        link = self.lanes[number] = TenantLink(self, number)
+        link = self.links[number] = TenantLink(self, number)
         return link
 
     async def pump(self, on_control: Callable[[Control], None]) -> None:
@@ -69,13 +69,13 @@ class Multiplexer:
             with contextlib.suppress(LinkLost, msgspec.DecodeError):
                 while True:
                     frame = _decode(await self.channel.receive_bytes())
-                    if not isinstance(frame, _Carried):
+                    if not isinstance(frame, _TenantFrame):
                         on_control(frame)
-                    elif link := self.lanes.get(frame.link_number):
+                    elif link := self.links.get(frame.link_number):
                         link.take(frame.body)
         finally:
             self.channel.close()
-            for link in list(self.lanes.values()):
+            for link in list(self.links.values()):
                 link.take(b"")
 
 
@@ -90,7 +90,7 @@ class TenantLink:
 
     def send(self, frame: Frame) -> None:
         if self._is_open:
-            self._multiplexer.send(_Carried(self._number, encode(frame)))
+            self._multiplexer.send(_TenantFrame(self._number, encode(frame)))
 
     @property
     def backlog(self) -> int:
@@ -106,7 +106,7 @@ class TenantLink:
 
     def close(self) -> None:
         if self._is_open:
-            self._multiplexer.send(_Carried(self._number, b""))
+            self._multiplexer.send(_TenantFrame(self._number, b""))
             self.take(b"")
 
     def take(self, body: bytes) -> None:
@@ -114,10 +114,10 @@ class TenantLink:
         if body:
             self._bodies.append(body)
         else:
-            del self._multiplexer.lanes[self._number]
+            del self._multiplexer.links[self._number]
         if self._arrived and not self._arrived.done():
             self._arrived.set_result(None)
 
     @property
     def _is_open(self) -> bool:
-        return self._number in self._multiplexer.lanes
+        return self._number in self._multiplexer.links

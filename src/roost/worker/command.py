@@ -36,7 +36,7 @@ async def run_command(
         try:
             all_ended = not cut_short or await finish_in_a_thread(lambda: _kill(job.id, pid))
         finally:
-            pipe.let_go()
+            pipe.detach()
     text = await finish_in_a_thread(output.finish)
 
     ok = not cut_short and exited.result() == 0
@@ -77,7 +77,7 @@ class _Pipe:
         os.set_blocking(self._read_end, False)
         asyncio.get_running_loop().add_reader(self._read_end, self._read)
 
-    def let_go(self) -> None:
+    def detach(self) -> None:
         """Read what is left in the pipe, and discard whatever comes later."""
         for _ in range(_PIPE_CHUNKS):
             if not (self._open and self._read()):

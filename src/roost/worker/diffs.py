@@ -17,7 +17,7 @@ _MATCHING_S = 2.0  # after which all the rest counts as replaced
 _Change = tuple[int, int, int, int]  # the lines that go, and those that come, each from and to
 
 
-class Preview(NamedTuple):
+class DiffPreview(NamedTuple):
     """A diff to show to a person, with the version of the files that it was made from."""
 
     text: str
@@ -68,11 +68,11 @@ def as_given(title: str, why: str, pieces: Sequence[tuple[str, str]]) -> str:
 
 def bounded(text: str) -> str:
     """Cut a long diff after a line, or else a word, since half of a key could no longer be redacted."""
-    most = limits.REQUEST_DIFF_CHARS
-    if len(text) <= most:
+    max_chars = limits.REQUEST_DIFF_CHARS
+    if len(text) <= max_chars:
         return text
-    end = text.rfind("\n", most // 2, most)
-    kept = text[:end] if end > 0 else text[:most].rsplit(maxsplit=1)[0]
+    end = text.rfind("\n", max_chars // 2, max_chars)
+    kept = text[:end] if end > 0 else text[:max_chars].rsplit(maxsplit=1)[0]
     rest = text[len(kept) :]
     lines = rest.count("\n") + (not rest.startswith("\n"))
     return f"{kept}\n[The diff is cut here. Approving covers {len(rest):,} more characters, in {lines:,} lines.]"

@@ -17,12 +17,12 @@ from roost.link.files import Condition, FileBatch, Get, Inspect, Put, Read, Remo
 from roost.system.disk import sync
 from roost.worker.command import finish_in_a_thread
 
-_MARK = ".roost-volume"
-_DRAFT = ".roost-draft"
-_NOBODYS_WORK = (_MARK, _DRAFT, "lost+found")
+_MARKER = ".roost-volume"
+_STAGING = ".roost-draft"
+_NOT_AGENT_FILES = (_MARKER, _STAGING, "lost+found")
 
 
-class Files:
+class FileJobs:
     """Runs file transfer jobs. A folder has one stream in each direction, and a new one replaces an abandoned one."""
 
     def __init__(self) -> None:
@@ -34,21 +34,21 @@ class Files:
         step = msgspec.msgpack.decode(job.request, type=Step)
         try:
             async with self._one_at_a_time:
-                answer = await finish_in_a_thread(lambda: self._take(step))
+                answer = await finish_in_a_thread(lambda: self._run_step(step))
         except OSError as error:
             return Result(job.id, False, encodable(f"{error.strerror or error}: {os.fsdecode(error.filename or '')}"))
         return Result(job.id, True, "", answer=msgspec.msgpack.encode(answer))
 
-    def _take(self, step: Step) -> object:
+    def _run_step(self, step: Step) -> object:
         match step:
             case Inspect(volume):
-                return _condition(volume)
+                return _volume_state(volume)
             case Stamp(paths):
                 return [_stamp(path) for path in paths]
             case Get():
                 return self._get(step)
-            case Read(paths, most):
-                return _read(paths, most)
+            case Read(paths, max_bytes):
+                return _read(paths, max_bytes)
             case Put():
                 self._put(step)
             case Remove(paths):
@@ -58,7 +58,7 @@ class Files:
 
     def _get(self, step: Get) -> FileBatch:
         if not step.number:
-            files = folder_stream.walk(_work_in(step.folder), unlock=True)
+            files = folder_stream.walk(_agent_files_in(step.folder), unlock=True)
             self._outgoing[step.folder] = step.stream, folder_stream.batches(files)
         stream, batches = self._outgoing.get(step.folder, (None, None))
         if not batches or stream != step.stream:
@@ -68,14 +68,14 @@ class Files:
         return batch
 
     def _put(self, step: Put) -> None:
-        folder, draft = step.folder, f"{step.folder}/{_DRAFT}"
+        folder, staging = step.folder, f"{step.folder}/{_STAGING}"
         if not step.number:
-            if given_up := self._incoming.pop(folder, None):
+            if abandoned := self._incoming.pop(folder, None):
                 with contextlib.suppress(OSError):
-                    given_up[1].close()
+                    abandoned[1].close()
             os.makedirs(folder, exist_ok=True)
-            _remove(draft)
-            self._incoming[folder] = step.stream, folder_stream.Writer(draft)
+            _remove(staging)
+            self._incoming[folder] = step.stream, folder_stream.Writer(staging)
         stream, writer = self._incoming.get(folder, (None, None))
         if not writer or stream != step.stream:
             raise OSError("another transfer has taken its place")
@@ -84,27 +84,27 @@ class Files:
             return
         del self._incoming[folder]
         if not step.filling_for:
-            for name in os.listdir(draft):
+            for name in os.listdir(staging):
                 _remove(f"{folder}/{name}")
-        _move_in(draft, folder)
+        _move_in(staging, folder)
         if step.filling_for:
-            with open(f"{draft}/{_MARK}", "w") as mark:
+            with open(f"{staging}/{_MARKER}", "w") as mark:
                 mark.write(step.filling_for)
                 mark.flush()
                 os.fsync(mark)
-            os.rename(mark.name, f"{folder}/{_MARK}")
+            os.rename(mark.name, f"{folder}/{_MARKER}")
             sync(folder)
-        _remove(draft)
+        _remove(staging)
 
 
-def _work_in(folder: str) -> dict[str, str]:
-    return {name: path for name, path in folder_stream.contents(folder).items() if name not in _NOBODYS_WORK}
+def _agent_files_in(folder: str) -> dict[str, str]:
+    return {name: path for name, path in folder_stream.contents(folder).items() if name not in _NOT_AGENT_FILES}
 
 
-def _condition(volume: str) -> Condition:
+def _volume_state(volume: str) -> Condition:
     """Inspect a volume. One that holds only folders counts as empty, as a starting worker creates some."""
-    mark = _read([f"{volume}/{_MARK}"], 100).decode(errors="replace") or None
-    found = folder_stream.walk(_work_in(volume), unlock=True)
+    mark = _read([f"{volume}/{_MARKER}"], 100).decode(errors="replace") or None
+    found = folder_stream.walk(_agent_files_in(volume), unlock=True)
     empty = not mark and all(stat.S_ISDIR(each.status.st_mode) for each in found)
     return Condition(mark, empty, EXTENSION_SUFFIXES[0])
 
@@ -116,10 +116,10 @@ def _stamp(path: str) -> int:
         return 0
 
 
-def _read(paths: list[str], most: int) -> bytes:
+def _read(paths: list[str], max_bytes: int) -> bytes:
     for path in filter(os.path.isfile, paths):
         with contextlib.suppress(OSError), open(path, "rb") as file:
-            return file.read(most)
+            return file.read(max_bytes)
     return b""
 
 

@@ -14,10 +14,10 @@ from roost.worker.children import Children
 from roost.worker.tags import JOB_TAG
 from roost.worker.tree import end_tree
 
-_STRAY_LINES = 10_000  # in a row; a few are only a banner or a log
+_MAX_STRAY_LINES = 10_000  # in a row; a few are only a banner or a log
 _TAIL_BYTES = 2 * limits.KIB
 _TAIL_LINES = 12
-_LAST_WORDS_S = 1.0
+_LAST_OUTPUT_S = 1.0
 _SURROGATE = re.compile(r"\\ud[89a-f]", re.IGNORECASE)
 _STYLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -32,8 +32,8 @@ class Program:
         self._tag = new_id("p")
         self._tail = _Tail()
         self._reader = asyncio.StreamReader(limit=limits.PROGRAM_LINE_BYTES)
-        self._silent = asyncio.get_running_loop().create_future()
-        self._fault: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._output_closed = asyncio.get_running_loop().create_future()
+        self._abort_reason: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._pipes: list[asyncio.BaseTransport] = []
         its_input, self._input = os.pipe()
         self._output, its_output = os.pipe()
@@ -56,16 +56,16 @@ class Program:
 
     def abort(self, why: str) -> None:
         """Make `ended` kill the process. `why` completes a sentence that begins with its name."""
-        if not self._fault.done():
-            self._fault.set_result(f"{self.name} {why}")
+        if not self._abort_reason.done():
+            self._abort_reason.set_result(f"{self.name} {why}")
 
     async def ended(self) -> str:
         """Wait until the process and all that it started are gone, and return why, with its last output."""
-        await asyncio.wait([self._exited, self._silent, self._fault], return_when=asyncio.FIRST_COMPLETED)
-        if not self._fault.done():
-            await asyncio.wait([self._exited, self._silent, self._tail.closed], timeout=_LAST_WORDS_S)
-        if self._fault.done():
-            why = self._fault.result()
+        await asyncio.wait([self._exited, self._output_closed, self._abort_reason], return_when=asyncio.FIRST_COMPLETED)
+        if not self._abort_reason.done():
+            await asyncio.wait([self._exited, self._output_closed, self._tail.closed], timeout=_LAST_OUTPUT_S)
+        if self._abort_reason.done():
+            why = self._abort_reason.result()
         elif self._exited.done():
             why = describe_exit(self.name, self._exited.result())
         else:
@@ -87,8 +87,8 @@ class Program:
     async def receive(self) -> dict[str, Any] | None:
         await asyncio.sleep(0)  # the last message is handled first, so that a flood cannot pile up as tasks
         try:
-            for _ in range(_STRAY_LINES):
-                if self._fault.done() or not (line := await self._reader.readline()):
+            for _ in range(_MAX_STRAY_LINES):
+                if self._abort_reason.done() or not (line := await self._reader.readline()):
                     break
                 if message := _parse(line):
                     return message
@@ -101,8 +101,8 @@ class Program:
         return None
 
     async def close(self) -> None:
-        if not self._silent.done():
-            self._silent.set_result(None)
+        if not self._output_closed.done():
+            self._output_closed.set_result(None)
 
 
 class _Tail(asyncio.Protocol):

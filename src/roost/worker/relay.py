@@ -9,11 +9,11 @@ import os
 import sys
 import time
 
-_PATIENCE_S = 20.0  # the worker may still be loading
+_CONNECT_TIMEOUT_S = 20.0  # the worker may still be loading
 
 
 def _connect(path: str) -> int:
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _CONNECT_TIMEOUT_S
     while time.monotonic() < deadline:
         link = _socket.socket(_socket.AF_UNIX)
         if link.connect_ex(path) == 0:
@@ -23,7 +23,7 @@ def _connect(path: str) -> int:
     sys.exit(f"no worker listens on {path}")
 
 
-def _pour(source: int, sink: int) -> None:
+def _copy(source: int, sink: int) -> None:
     """Copy bytes from `source` to `sink`. The end of either direction ends the process."""
     try:
         while data := memoryview(os.read(source, 256 * 1024)):
@@ -36,5 +36,5 @@ def _pour(source: int, sink: int) -> None:
 if __name__ == "__main__":
     worker = _connect(sys.argv[1])
     os.write(1, b"\n")
-    _thread.start_new_thread(_pour, (0, worker))
-    _pour(worker, 1)
+    _thread.start_new_thread(_copy, (0, worker))
+    _copy(worker, 1)

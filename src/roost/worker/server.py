@@ -18,11 +18,11 @@ from roost.worker.tags import PLAN_TAG
 
 if TYPE_CHECKING:
     from roost.worker.extensions.jobs import ExtensionJobs
-    from roost.worker.files import Files
+    from roost.worker.files import FileJobs
     from roost.worker.hosting.host import Host
 
 # Long enough for a supervisor to restart, however short the agent's idle_timeout is.
-LEAST_WAIT_ALONE_S = 5.0
+MIN_WAIT_ALONE_S = 5.0
 
 
 class Server:
@@ -31,7 +31,7 @@ class Server:
     def __init__(self, incarnation: str, outputs: str, idle_seconds: float, children: Children) -> None:
         self._incarnation = incarnation
         self._outputs = outputs
-        self._wait_alone = max(idle_seconds, LEAST_WAIT_ALONE_S)
+        self._wait_alone_s = max(idle_seconds, MIN_WAIT_ALONE_S)
         self._children = children
         self._channel: Link | None = None
         self._jobs: dict[str, tuple[str | None, asyncio.Task[Result]]] = {}  # with the message that each is kept for
@@ -39,7 +39,7 @@ class Server:
         self._link_changed = asyncio.Event()
         self._host: Host | None = None
         self._extensions: ExtensionJobs | None = None
-        self._files: Files | None = None
+        self._files: FileJobs | None = None
 
     async def until_abandoned(self) -> None:
         """Return once no supervisor has been connected for a while, and nothing is held for one.
@@ -49,10 +49,10 @@ class Server:
         while True:
             self._link_changed.clear()
             try:
-                await asyncio.wait_for(self._link_changed.wait(), None if self._channel else self._wait_alone)
+                await asyncio.wait_for(self._link_changed.wait(), None if self._channel else self._wait_alone_s)
             except TimeoutError:
                 home_is_gone = not await asyncio.to_thread(os.path.isdir, self._outputs)
-                if home_is_gone or not (self._jobs or (self._host and self._host.must_stay)):
+                if home_is_gone or not (self._jobs or (self._host and self._host.must_keep_running)):
                     return
 
     async def attend(self, channel: Link) -> None:
@@ -71,7 +71,7 @@ class Server:
             while True:
                 match _with_own_environment(await channel.receive()):
                     case Job() as job:
-                        self._take(job)
+                        self._accept(job)
                     case Ack(job_id):
                         self._forget(job_id)
                     case Drop(job_id) if self._host and job_id not in self._jobs:
@@ -114,12 +114,12 @@ class Server:
 
         return ExtensionJobs(self._outputs, self._children)
 
-    def _new_files(self) -> "Files":
-        from roost.worker.files import Files
+    def _new_files(self) -> "FileJobs":
+        from roost.worker.files import FileJobs
 
-        return Files()
+        return FileJobs()
 
-    def _take(self, job: Job) -> None:
+    def _accept(self, job: Job) -> None:
         if job.id in self._forgotten:
             self._send(Result(job.id, False, "This call has already run, and its result is no longer held."))
         elif job.id not in self._jobs:

@@ -17,7 +17,7 @@ import psutil
 UNREADABLE = (psutil.Error, OSError, SystemError)
 
 _GRACE_S = 1.0  # between SIGTERM and SIGKILL, so that a program such as git can remove its lock files
-_PATIENCE_S = 10.0
+_TIMEOUT_S = 10.0
 
 
 def end_tree(
@@ -35,7 +35,7 @@ def end_tree(
     pause = 0.002
     while found := _members(tag, values, sessions, found):
         waited = time.monotonic() - began
-        if waited > _PATIENCE_S:
+        if waited > _TIMEOUT_S:
             return False
         others = {process for process in found if process.pid != last}
         if others and waited < _GRACE_S:

@@ -20,12 +20,12 @@ from roost.worker.tags import WORKER_TAG
 Update = schema.ToolCallStart | schema.ToolCallUpdate
 
 _EDGE_CHARS = 4 * limits.KIB
-_OPEN_CALLS = 100
-_PATHS = 50
+_MAX_OPEN_CALLS = 100
+_MAX_PATHS = 50
 _PATH_FIELDS = ("path", "file_path", "filePath", "filepath")
 
 
-class Call:
+class AcpCall:
     """What is known so far about one tool call."""
 
     def __init__(self) -> None:
@@ -81,7 +81,7 @@ class Call:
             by_path[arrivals[0].path] = arrivals[0]._replace(source=min(sources))
         return tuple(by_path.values())
 
-    def take(self, update: Update) -> None:
+    def merge(self, update: Update) -> None:
         """Merge an update into the call."""
         self.kind = update.kind or self.kind
         self._name = one_line(update.name, limits.LABEL_CHARS) if update.name else self._name
@@ -94,7 +94,7 @@ class Call:
         diffs = [item for item in update.content or () if isinstance(item, schema.FileEditToolCallContent)]
         self._diffs = diffs or self._diffs
         for path in _paths_in(update, given):
-            self.whole &= len(path) <= _EDGE_CHARS and len(self.paths) < _PATHS
+            self.whole &= len(path) <= _EDGE_CHARS and len(self.paths) < _MAX_PATHS
             if self.whole:
                 self.paths.add(path)
         self._take_output(update)
@@ -126,12 +126,12 @@ class Call:
             self.output = clip(update.raw_output if isinstance(update.raw_output, str) else text) or self.output
 
 
-class Calls:
+class AcpCalls:
     """The open tool calls of one agent."""
 
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
-        self._open: dict[str, Call] = {}
+        self._open: dict[str, AcpCall] = {}
 
     @property
     def activity(self) -> str | None:
@@ -146,7 +146,7 @@ class Calls:
         elif update.status == "in_progress" or call.subject:  # Claude's calls are pending until they end
             self._start(call)
 
-    def asking(self, update: Update) -> Call:
+    def start_for_permission(self, update: Update) -> AcpCall:
         """Log the start of a call that needs permission, and return the call."""
         call = self._take(update)
         self._start(call)
@@ -157,14 +157,14 @@ class Calls:
         for key in list(self._open):
             self._finish(key, ok=False, note="The agent never reported the end of this call.")
 
-    def _take(self, update: Update) -> Call:
-        if update.tool_call_id not in self._open and len(self._open) >= _OPEN_CALLS:
+    def _take(self, update: Update) -> AcpCall:
+        if update.tool_call_id not in self._open and len(self._open) >= _MAX_OPEN_CALLS:
             self._finish(next(iter(self._open)), ok=False, note="Too many calls were open to follow this one.")
-        call = self._open.setdefault(update.tool_call_id, Call())
-        call.take(update)
+        call = self._open.setdefault(update.tool_call_id, AcpCall())
+        call.merge(update)
         return call
 
-    def _start(self, call: Call) -> tuple[str, str]:
+    def _start(self, call: AcpCall) -> tuple[str, str]:
         if not call.noted_as:
             call.noted_as = call.name, call.hint
             self._outbox.note(ToolStarted(call.id, call.name, call.arguments, call.hint, os.environ[WORKER_TAG]))

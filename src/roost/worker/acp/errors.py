@@ -10,7 +10,7 @@ from roost.worker.hosting.failure import Failure
 
 _AUTHENTICATION_REQUIRED = -32000
 _CODE_FIELDS = ("errorKind", "codexErrorInfo")
-_LOGGED = 20
+_MAX_LOGGED = 20
 
 
 def failure_of(error: RequestError) -> Failure:
@@ -41,6 +41,6 @@ def quieten_sdk() -> None:
         if error and type(error).__name__ == "ValidationError":  # the agent's doing, so a traceback would mislead
             record.msg, record.args = "ignored a message from the agent: %s", (one_line(str(error), 200),)
             record.exc_info = None
-        return not isinstance(error, RequestError) and next(count) < _LOGGED
+        return not isinstance(error, RequestError) and next(count) < _MAX_LOGGED
 
     logging.getLogger("acp.connection").filters = [worth_logging]

@@ -12,20 +12,20 @@ from roost.core.events import RequestClosed, RequestOpened
 from roost.core.names import new_id
 from roost.core.tools import Exec, GiveUp, ReadFile, WriteFile
 from roost.link.hosting import Decide
-from roost.worker.acp.calls import Call
+from roost.worker.acp.calls import AcpCall
 from roost.worker.diffs import CHANGED_MEANWHILE, versions_of
 from roost.worker.hosting.edits import Edit, paths_of, preview
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.team.command import SERVER_NAME
 
-_WAITING = 32
+_MAX_WAITING = 32
 CANCELLED = schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
 
 
-class _Asking:
+class _PendingRequest:
     """One permission request in the queue."""
 
-    def __init__(self, call: Call, workspace: str, lasting: str | None) -> None:
+    def __init__(self, call: AcpCall, workspace: str, lasting: str | None) -> None:
         """`lasting` is the name of the only approval on offer, if that is for more than this call."""
         self.approved: asyncio.Future[bool | None] = asyncio.get_running_loop().create_future()  # None: turn over
         self.request: RequestOpened | None = None  # made when it is first in the queue, from the files as they are then
@@ -43,7 +43,7 @@ class _Asking:
     def is_outdated(self) -> bool:
         return versions_of(paths_of(self._edits)) != self._version
 
-    def put(self) -> RequestOpened:
+    def build_request(self) -> RequestOpened:
         """Build the request from the files as they are now."""
         diff, self._version = preview(self._edits)
         text = "\n".join(filter(None, [self._text, diff, self._remark, CHANGED_MEANWHILE if self.request else ""]))
@@ -59,34 +59,34 @@ class Permissions:
         self._outbox = outbox
         self._workspace = workspace
         self._on_change = on_change
-        self._line: deque[_Asking] = deque()
+        self._queue: deque[_PendingRequest] = deque()
 
     @property
     def open(self) -> RequestOpened | None:
-        return self._line[0].request if self._line else None
+        return self._queue[0].request if self._queue else None
 
-    async def ask(self, call: Call, options: list[schema.PermissionOption]) -> schema.RequestPermissionResponse:
+    async def ask(self, call: AcpCall, options: list[schema.PermissionOption]) -> schema.RequestPermissionResponse:
         """Wait for a decision on the call, and return the matching option."""
         by_kind = {option.kind: option for option in reversed(options)}
         allow = by_kind.get("allow_once") or by_kind.get("allow_always")
-        if not allow or len(self._line) >= _WAITING:
+        if not allow or len(self._queue) >= _MAX_WAITING:
             return CANCELLED
         if self._has_team and allow.kind == "allow_once" and _gives_up(call):
             return _selected(allow)
         lasting = allow.name[:200] if allow.kind == "allow_always" else None
-        pending = _Asking(call, self._workspace, lasting)
-        self._line.append(pending)
-        if len(self._line) == 1:
+        pending = _PendingRequest(call, self._workspace, lasting)
+        self._queue.append(pending)
+        if len(self._queue) == 1:
             self._show_first()
         try:
             approved = await pending.approved
         except asyncio.CancelledError:  # the agent took it back
             if pending.request and self.open is pending.request:
                 self._outbox.note(RequestClosed(pending.request.request, "closed"))
-                self._line.popleft()
+                self._queue.popleft()
                 self._show_first()
-            elif pending in self._line:
-                self._line.remove(pending)
+            elif pending in self._queue:
+                self._queue.remove(pending)
             raise
         call.denied = approved is False
         if approved:
@@ -97,11 +97,11 @@ class Permissions:
 
     def decide(self, decision: Decide) -> bool:
         """Apply a decision, and return whether it was about the open request."""
-        if not (self.open and self.open.request == decision.request) or self._line[0].approved.done():
+        if not (self.open and self.open.request == decision.request) or self._queue[0].approved.done():
             return False
         approved = decision.outcome == "approved"
-        if not (approved and self._line[0].is_outdated):
-            self._line.popleft().approved.set_result(approved)
+        if not (approved and self._queue[0].is_outdated):
+            self._queue.popleft().approved.set_result(approved)
         self._show_first()
         return True
 
@@ -109,13 +109,13 @@ class Permissions:
         """Cancel every request in the queue."""
         if self.open and not self._outbox.message:  # the end of a message expires its requests
             self._outbox.note(RequestClosed(self.open.request, "closed"))
-        while self._line:
-            if not (approved := self._line.popleft().approved).done():
+        while self._queue:
+            if not (approved := self._queue.popleft().approved).done():
                 approved.set_result(None)
 
     def _show_first(self) -> None:
-        if self._line:
-            self._outbox.note(self._line[0].put())
+        if self._queue:
+            self._outbox.note(self._queue[0].build_request())
         self._on_change()
 
 
@@ -125,7 +125,7 @@ def _selected(choice: schema.PermissionOption) -> schema.RequestPermissionRespon
     )
 
 
-def _gives_up(call: Call) -> bool:
+def _gives_up(call: AcpCall) -> bool:
     """Whether the call is certainly the team server's give_up. A title alone is no proof: the model may choose it."""
     ours, named = (SERVER_NAME, GiveUp.name), (call.arguments.get("server"), call.arguments.get("tool"))
     by_claude = call.kind == "other" and call.title == "mcp__{}__{}".format(*ours)
@@ -133,7 +133,7 @@ def _gives_up(call: Call) -> bool:
     return (by_claude or by_codex) and not (call.command or call.paths)
 
 
-def _describe(call: Call, workspace: str) -> tuple[str, str | None, str | None]:
+def _describe(call: AcpCall, workspace: str) -> tuple[str, str | None, str | None]:
     """Return the text for a person, and the built-in tool and subject that the call certainly amounts to, if any."""
     workspace = os.path.realpath(workspace)
     if call.kind == "execute" and call.command:

@@ -37,36 +37,36 @@ class RestartNeeded(Exception):
         self.adjust_env = adjust_env
 
 
-def check_key_login(offer: schema.InitializeResponse, opening: Open, *, restarted: bool) -> str | None:
+def check_key_login(init_response: schema.InitializeResponse, open_frame: Open, *, restarted: bool) -> str | None:
     """Return why the agent must not be told to authenticate with a key, or None if it may. Raises RestartNeeded."""
-    adapter = offer.agent_info.name if offer.agent_info else ""
+    adapter = init_response.agent_info.name if init_response.agent_info else ""
     if restarted or not adapter.endswith(_CODEX_ADAPTER):
         return None
     has_codex_path = adapter == f"@agentclientprotocol/{_CODEX_ADAPTER}"  # Zed's earlier adapter has not
-    if has_codex_path and any(opening.env.get(name, "").strip() for name in _CODEX_KEYS):
+    if has_codex_path and any(open_frame.env.get(name, "").strip() for name in _CODEX_KEYS):
         raise RestartNeeded(_keep_codex_key_in_memory)
     return "a key needs OPENAI_API_KEY or CODEX_API_KEY, and the adapter @agentclientprotocol/codex-acp"
 
 
-def _keep_codex_key_in_memory(opening: Open, env: dict[str, str]) -> dict[str, str]:
+def _keep_codex_key_in_memory(open_frame: Open, env: dict[str, str]) -> dict[str, str]:
     """Write a launcher that stops Codex from saving its key, and return the adapter's environment with it.
 
     Codex would save the key as the user's login, which from then on outranks the key of every agent. The setting
     against that has to be on Codex's command line, which its adapter lets us reach only through CODEX_PATH. The setting
     also hides the user's own login, so it is used only after Codex has asked for one.
     """
-    named = [index for index, word in enumerate(opening.argv) if _CODEX_ADAPTER in word]
-    adapter = opening.argv[: named[-1] + 1] if named else opening.argv  # `cli` has to be its first argument
+    named = [index for index, word in enumerate(open_frame.argv) if _CODEX_ADAPTER in word]
+    adapter = open_frame.argv[: named[-1] + 1] if named else open_frame.argv  # `cli` has to be its first argument
     command = shlex.join([*adapter, "cli", *_CODEX_SETTINGS])
     script = f'#!/bin/sh\nCODEX_PATH={shlex.quote(env.get("CODEX_PATH", ""))}\nexec {command} "$@"\n'
-    launcher = opening.socket + LAUNCHER_SUFFIX
+    launcher = open_frame.socket + LAUNCHER_SUFFIX
     write_whole(launcher, script.encode(errors="surrogateescape"), synced=False, mode=0o700)
     return env | {"CODEX_PATH": launcher}
 
 
-def hides_failures(opening: Open) -> bool:
+def hides_failures(open_frame: Open) -> bool:
     """Whether the agent shows a failed model call only by ending its turn with no final text, as pi does."""
-    return opening.profile == "pi"
+    return open_frame.profile == "pi"
 
 
 def greeting_of(created: schema.NewSessionResponse) -> object:

@@ -19,14 +19,14 @@ from roost.core.state import AT_REST, UNTIL_WITHDRAWN, Reason, Report, State
 from roost.core.text import headline, one_line
 from roost.link.hosting import Decide, Deliver, FromViewer, Open, ProgramStatus, Query
 from roost.worker.acp import quirks
-from roost.worker.acp.calls import Calls
-from roost.worker.acp.conversation import Conversation, Unusable, begin, initialize
+from roost.worker.acp.calls import AcpCalls
+from roost.worker.acp.conversation import AcpConversation, UnusableAgent, initialize, open_conversation
 from roost.worker.acp.errors import describe, failure_of, is_authentication, quieten_sdk
 from roost.worker.acp.permissions import CANCELLED, Permissions
-from roost.worker.acp.turn import CountingProgram, Turn
+from roost.worker.acp.turn import AcpTurn, CountingProgram
 from roost.worker.children import Children
 from roost.worker.hosting.failure import Failure, undelivered
-from roost.worker.hosting.listener import Listener
+from roost.worker.hosting.listener import HookListener
 from roost.worker.hosting.outbox import Outbox
 from roost.worker.program import describe_failure_to_start
 from roost.worker.team.tools import handlers_for
@@ -43,13 +43,13 @@ _LOGIN_RETRY_S = 0.5, 30.0  # the first pause and the longest
 class AcpSession:
     """One run of an ACP agent. It implements both `HostedSession` and the SDK's client interface."""
 
-    def __init__(self, opening: Open, outbox: Outbox, children: Children) -> None:
-        self._opening = opening
+    def __init__(self, open_frame: Open, outbox: Outbox, children: Children) -> None:
+        self._open_frame = open_frame
         self._outbox = outbox
-        self._calls = Calls(outbox)
-        self._permissions = Permissions(outbox, opening.dir, self._stand, has_team=opening.team)
-        self._conversation: Conversation | None = None
-        self._turn: Turn | None = None
+        self._calls = AcpCalls(outbox)
+        self._permissions = Permissions(outbox, open_frame.dir, self._publish_status, has_team=open_frame.team)
+        self._conversation: AcpConversation | None = None
+        self._turn: AcpTurn | None = None
         self._had_turn = False
         self._spent_usd: float | None = None  # over the whole conversation, by its own account
         self._login: str | None = None  # advice for a person, while the agent needs a login
@@ -60,43 +60,45 @@ class AcpSession:
         self._gone = asyncio.Event()
         self._report = Report(_SOURCE, "unknown", time.monotonic())
         quieten_sdk()
-        env = (opening.profiles[opening.profile].acp_env if opening.profile else {}) | opening.env
-        self._listener: Listener | None = None
+        env = (open_frame.profiles[open_frame.profile].acp_env if open_frame.profile else {}) | open_frame.env
+        self._listener: HookListener | None = None
         try:
-            self._listener = Listener(opening.socket, handlers_for(opening, outbox)) if opening.team else None
-            self._program = CountingProgram(opening.argv, opening.dir, env, children, "ACP")
+            self._listener = (
+                HookListener(open_frame.socket, handlers_for(open_frame, outbox)) if open_frame.team else None
+            )
+            self._program = CountingProgram(open_frame.argv, open_frame.dir, env, children, "ACP")
         except (OSError, ValueError) as error:
-            self._end(describe_failure_to_start(opening.argv[0], opening.dir, error))
+            self._end(describe_failure_to_start(open_frame.argv[0], open_frame.dir, error))
             return
         self._note_start()
-        self._stand()
-        self._life = asyncio.create_task(self._live(env, children))
+        self._publish_status()
+        self._lifetime_task = asyncio.create_task(self._run_to_end(env, children))
 
-    async def converse(self, delivery: Deliver) -> MessageEnded:
+    async def run_turn(self, delivery: Deliver) -> MessageEnded:
         await self._started.wait()
         if self._exit or not (conversation := self._conversation):
             if self._login:
                 self._outbox.note_nothing_spent()
-                return Failure(self._login, "login").ending(None, self._opening.env)
-            resuming = bool(delivery.turn and self._opening.resume and not self._had_turn)
-            return undelivered(self._outbox, self._exit or "it has not started", could_not_go_on=resuming)
+                return Failure(self._login, "login").ending(None, self._open_frame.env)
+            resuming = bool(delivery.turn and self._open_frame.resume and not self._had_turn)
+            return undelivered(self._outbox, self._exit or "it has not started", resume_failed=resuming)
         if lost := conversation.lost:
             conversation.lost = None
             self._outbox.note(SessionIdentified(None))
             if delivery.turn or conversation.resumable:
                 fate = "could not go on" if delivery.turn else "was not delivered"
                 why = f"{self._program.name} {lost}; this message {fate}, and the next begins a new conversation"
-                return undelivered(self._outbox, why, could_not_go_on=bool(delivery.turn))
-        hides_failures = quirks.hides_failures(self._opening)
-        self._turn = Turn(self._outbox, self._program.name, self._opening.env, hides_failures=hides_failures)
-        self._stand()
+                return undelivered(self._outbox, why, resume_failed=bool(delivery.turn))
+        hides_failures = quirks.hides_failures(self._open_frame)
+        self._turn = AcpTurn(self._outbox, self._program.name, self._open_frame.env, hides_failures=hides_failures)
+        self._publish_status()
         try:
             return await self._prompt(conversation, self._turn, delivery.text)
         finally:
             self._permissions.withdraw()
             self._calls.abandon()
             self._turn, self._had_turn = None, True
-            self._stand()
+            self._publish_status()
 
     def decide(self, decision: Decide) -> None:
         if self._permissions.decide(decision) and self._turn:
@@ -122,21 +124,21 @@ class AcpSession:
                 if quirks.is_notice(update, text):
                     self._turn.pause()
                     return
-                self._turn.say(text, update.message_id)
+                self._turn.add_text(text, update.message_id)
                 if self._turn.too_long:
                     self._program.abort(f"wrote over {limits.ACP_TURN_CHARS // limits.MIB} MiB of text in one turn")
             case schema.AgentMessageChunk() if self._turn:
-                self._turn.leave_out()
+                self._turn.skip_non_text()
             case schema.ToolCallStart() | schema.ToolCallProgress() if self._turn:
                 if isinstance(update, schema.ToolCallStart):
                     self._begin_call()
                 self._calls.update(update)
-                self._stand()
+                self._publish_status()
             case schema.UsageUpdate(cost=schema.Cost(currency="USD", amount=amount)) if math.isfinite(amount):
                 self._spent_usd = amount
                 return
             case schema.SessionInfoUpdate() if self._turn and (failed := quirks.has_failed(update)) is not None:
-                self._turn.mark(failed=failed)
+                self._turn.set_failed(failed=failed)
                 return
             case schema.AgentThoughtChunk() if self._turn:
                 self._turn.thought = True
@@ -152,17 +154,17 @@ class AcpSession:
             return CANCELLED
         self._identify()
         self._begin_call()
-        return await self._permissions.ask(self._calls.asking(tool_call), options)
+        return await self._permissions.ask(self._calls.start_for_permission(tool_call), options)
 
-    async def _live(self, env: dict[str, str], children: Children) -> None:
-        why, opening = await self._run(), self._opening
+    async def _run_to_end(self, env: dict[str, str], children: Children) -> None:
+        why, open_frame = await self._run(), self._open_frame
         if self._restart:
             await self._agent.close()
             try:
-                env = await asyncio.to_thread(self._restart.adjust_env, opening, env)
-                self._program = CountingProgram(opening.argv, opening.dir, env, children, "ACP")
+                env = await asyncio.to_thread(self._restart.adjust_env, open_frame, env)
+                self._program = CountingProgram(open_frame.argv, open_frame.dir, env, children, "ACP")
             except (OSError, ValueError) as error:
-                self._end(describe_failure_to_start(opening.argv[0], opening.dir, error))
+                self._end(describe_failure_to_start(open_frame.argv[0], open_frame.dir, error))
                 return
             self._note_start()
             why = await self._run()
@@ -170,7 +172,7 @@ class AcpSession:
         await self._agent.close()
 
     def _note_start(self) -> None:
-        resume = self._opening.resume
+        resume = self._open_frame.resume
         self._outbox.note(ProgramStarted(self._program.pid, resume.id if resume else None))
 
     async def _run(self) -> str:
@@ -183,23 +185,25 @@ class AcpSession:
         return why
 
     async def _start(self) -> None:
-        patience = _seconds(self._opening.env.get(_START_VARIABLE)) or _START_S
+        timeout = _seconds(self._open_frame.env.get(_START_VARIABLE)) or _START_S
         pause, longest = _LOGIN_RETRY_S
         try:
-            offer = await asyncio.wait_for(initialize(self._agent), patience)
+            init_response = await asyncio.wait_for(initialize(self._agent), timeout)
             while not self._conversation:
                 try:
-                    beginning = begin(self._agent, offer, self._opening, restarted=self._restart is not None)
-                    self._conversation = await asyncio.wait_for(beginning, patience)
+                    beginning = open_conversation(
+                        self._agent, init_response, self._open_frame, restarted=self._restart is not None
+                    )
+                    self._conversation = await asyncio.wait_for(beginning, timeout)
                     self._spent_usd = None if self._conversation.begun else 0.0
                     self._login = None
                 except RequestError as error:
                     if not is_authentication(error):
                         raise
                     then = ", and if that goes unnoticed, `roost stop` and `roost start` the agent"
-                    self._want_login(describe(error), then)
+                    self._require_login(describe(error), then)
                 self._started.set()
-                self._stand()
+                self._publish_status()
                 if self._login:
                     await asyncio.sleep(pause)  # nothing tells a client that someone has logged in elsewhere
                     pause = min(2 * pause, longest)
@@ -208,10 +212,10 @@ class AcpSession:
             self._program.abort("is started again")
         except TimeoutError:
             advice = f"check that it is an ACP agent, or raise {_START_VARIABLE} in its env"
-            self._program.abort(f"did not answer within {patience:g} s; {advice}")
+            self._program.abort(f"did not answer within {timeout:g} s; {advice}")
         except RequestError as error:
             self._program.abort(f"could not start a conversation: {describe(error)}")
-        except Unusable as error:
+        except UnusableAgent as error:
             self._program.abort(str(error))
         except ConnectionError:
             await self._program.close()
@@ -221,7 +225,7 @@ class AcpSession:
             traceback.print_exc()
             self._program.abort(f"was ended by a bug in Roost ({type(error).__name__}); see worker.log")
 
-    async def _prompt(self, conversation: Conversation, turn: Turn, text: str) -> MessageEnded:
+    async def _prompt(self, conversation: AcpConversation, turn: AcpTurn, text: str) -> MessageEnded:
         before = self._spent_usd
         block = schema.TextContentBlock(type="text", text=text)
         prompting = asyncio.create_task(self._agent.prompt(session_id=conversation.id, prompt=[block]))
@@ -237,49 +241,51 @@ class AcpSession:
         try:
             response = prompting.result()
         except RequestError as error:
-            return await self._after(turn.fail(failure_of(error), None, self._spent_since(before)), describe(error))
+            return await self._check_login(
+                turn.fail(failure_of(error), None, self._spent_since(before)), describe(error)
+            )
         except ConnectionError:
-            turn.break_off(None, self._spent_since(before))
+            turn.note_unfinished(None, self._spent_since(before))
             await self._program.close()
             await self._gone.wait()
             return MessageEnded("failed", None if turn.too_long else turn.reply, self._exit)
         except ValueError:
-            turn.break_off(self._program.tokens, self._spent_since(before))
+            turn.note_unfinished(self._program.tokens, self._spent_since(before))
             return MessageEnded("failed", turn.reply, f"{self._program.name} ended its turn with no valid stop reason")
         self._identify()
         ended = turn.conclude(response, self._program.tokens, self._spent_since(before))
-        return await self._after(ended, ended.error or "")
+        return await self._check_login(ended, ended.error or "")
 
     def _spent_since(self, before: float | None) -> float | None:
         after = self._spent_usd
         return after - before if after and before is not None and after > before else None
 
     async def _interrupt(
-        self, conversation: Conversation, turn: Turn, prompting: asyncio.Task[Any], spent_before: float | None
+        self, conversation: AcpConversation, turn: AcpTurn, prompting: asyncio.Task[Any], spent_before: float | None
     ) -> None:
         turn.interrupted = True
         with contextlib.suppress(ConnectionError):
             await self._agent.cancel(session_id=conversation.id)
         self._permissions.withdraw()
-        self._stand()
+        self._publish_status()
         await asyncio.wait([prompting], timeout=_CANCEL_S)
-        turn.break_off(self._program.tokens, self._spent_since(spent_before))
+        turn.note_unfinished(self._program.tokens, self._spent_since(spent_before))
         if not prompting.done():
             self._program.abort(f"was ended, since it did not stop within {_CANCEL_S:g} s of being cancelled")
         if not prompting.done() or isinstance(prompting.exception(), ConnectionError):
-            await asyncio.wait([self._life], timeout=_KILL_S)
+            await asyncio.wait([self._lifetime_task], timeout=_KILL_S)
 
-    async def _after(self, ended: MessageEnded, said: str) -> MessageEnded:
+    async def _check_login(self, ended: MessageEnded, said: str) -> MessageEnded:
         """End the program if the turn failed for want of a login, since agents read credentials only at start."""
         if not (ended.outage and ended.outage.cause == "login"):
             return ended
-        self._want_login(said)
+        self._require_login(said)
         self._refused = True
         self._program.abort("wants a login")
         await self._gone.wait()
         return replace(ended, error=self._login)
 
-    def _want_login(self, said: str, then: str = "") -> None:
+    def _require_login(self, said: str, then: str = "") -> None:
         advice = f"log in with its own CLI or fix its key{then}"
         self._login = f"{self._program.name} is not logged in ({one_line(said, 200)}); {advice}"
 
@@ -304,7 +310,7 @@ class AcpSession:
         if not self._refused:  # if it was, it shows as blocked and is stopped as if to sleep
             self._login = None
             self._outbox.note(ProgramExited(why))
-        self._stand()
+        self._publish_status()
         self._started.set()
         self._gone.set()
 
@@ -319,27 +325,27 @@ class AcpSession:
             return "blocked", "approval", headline(request.text, 200)
         if activity := self._calls.activity or (self._turn and "thinking"):
             return "working", None, activity
-        return "done" if self._had_turn or self._opening.resume else "idle", None, None
+        return "done" if self._had_turn or self._open_frame.resume else "idle", None, None
 
-    def _stand(self) -> None:
+    def _publish_status(self) -> None:
         state, reason, detail = self._state()
         if (state, reason, detail) != (self._report.state, self._report.reason, self._report.detail):
             self._report = Report(_SOURCE, state, time.monotonic(), UNTIL_WITHDRAWN, reason, detail)
         conversation, request = self._conversation, self._permissions.open
-        holdup = self._login
-        if not holdup and not conversation:
-            holdup = "its start"
-        elif not holdup and self._turn:
-            holdup = "the end of its turn"
+        not_ready = self._login
+        if not not_ready and not conversation:
+            not_ready = "its start"
+        elif not not_ready and self._turn:
+            not_ready = "the end of its turn"
         can_return = conversation and (conversation.resumable or not conversation.begun)
         status = ProgramStatus(
             reports=[self._report],
             running=not self._exit,
-            not_ready_reason=None if self._exit else holdup,
+            not_ready_reason=None if self._exit else not_ready,
             request=request.request if request else None,
             may_sleep=bool(self._exit or self._login or (state in AT_REST and can_return)),
         )
-        self._outbox.stand(status)
+        self._outbox.set_status(status)
 
 
 def _seconds(text: str | None) -> float | None:

@@ -21,7 +21,7 @@ _STOPS: dict[str, Stop] = {"max_tokens": "length", "refusal": "refusal"}
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
-class Tokens(msgspec.Struct, rename="camel"):
+class TokenCounts(msgspec.Struct, rename="camel"):
     """The token counts in an agent's answer to a prompt."""
 
     total_tokens: _Count
@@ -38,7 +38,7 @@ class CountingProgram(Program):
     The SDK's own observers would copy every message, and end the connection at one that nests too deep.
     """
 
-    tokens: Tokens | None = None  # in the answer to the latest prompt
+    tokens: TokenCounts | None = None  # in the answer to the latest prompt
     _prompt_id: object = None
 
     async def send(self, message: dict[str, Any]) -> None:
@@ -50,13 +50,13 @@ class CountingProgram(Program):
         message = await super().receive()
         if message and message.get("id") == self._prompt_id and isinstance(result := message.get("result"), dict):
             try:
-                self.tokens = msgspec.convert(result.get("usage"), Tokens, strict=False)
+                self.tokens = msgspec.convert(result.get("usage"), TokenCounts, strict=False)
             except msgspec.ValidationError:
                 self.tokens = None
         return message
 
 
-class Turn:
+class AcpTurn:
     """Collects and streams the reply to one prompt, and decides how its message ends."""
 
     def __init__(self, outbox: Outbox, program: str, env: Mapping[str, str], *, hides_failures: bool) -> None:
@@ -70,7 +70,7 @@ class Turn:
         self._env = env
         self._text = io.StringIO()
         self._part: str | None = None
-        self._last_said: str | None = None
+        self._previous_text: str | None = None
         self._failed: bool | None = None  # None: it has yet to say
         self._left_out = False
         self._size = 0
@@ -78,13 +78,13 @@ class Turn:
     @property
     def reply(self) -> str | None:
         text = self._text.getvalue()
-        return text if text.strip() else self._last_said
+        return text if text.strip() else self._previous_text
 
     @property
     def too_long(self) -> bool:
         return self._size > limits.ACP_TURN_CHARS
 
-    def say(self, text: str, part: str | None) -> None:
+    def add_text(self, text: str, part: str | None) -> None:
         """Add text to the reply. `part` is the agent's id for the piece of the reply that the text belongs to."""
         if part and part != self._part:
             self.pause()
@@ -94,7 +94,7 @@ class Turn:
             self._outbox.stream(self._text.tell(), text)
             self._text.write(text)
 
-    def leave_out(self) -> None:
+    def skip_non_text(self) -> None:
         """Warn, once, about content that a receipt cannot hold, such as an image."""
         if not self._left_out:
             self._outbox.warn("a part of its reply is not text, and is left out")
@@ -105,23 +105,23 @@ class Turn:
         if self._text.tell():
             self._note("end", Usage(0, 0), 0.0)
 
-    def mark(self, *, failed: bool) -> None:
+    def set_failed(self, *, failed: bool) -> None:
         """Record whether the text that follows is an error."""
         if failed != self._failed:
             self.pause()
             if self._failed is None and not failed:
-                self._last_said = None  # the model had yet to be asked, so these were the agent's own remarks
+                self._previous_text = None  # the model had yet to be asked, so these were the agent's own remarks
             self._failed = failed
 
-    def break_off(self, tokens: Tokens | None = None, cost_usd: float | None = None) -> None:
+    def note_unfinished(self, tokens: TokenCounts | None = None, cost_usd: float | None = None) -> None:
         """Log an unfinished turn, unless it never got going. With neither figure, its cost is unknown."""
         if self.reply or self.acted or tokens or cost_usd:
             self._note("end", _usage(tokens), cost_usd)
 
-    def fail(self, failure: Failure, tokens: Tokens | None, cost_usd: float | None) -> MessageEnded:
-        last_words = one_line(self._text.getvalue(), 500).removesuffix("…")
-        repeats = last_words in " ".join(failure.said.split())
-        if repeats or failure.kind == Failure.of_call(last_words).kind == "login":
+    def fail(self, failure: Failure, tokens: TokenCounts | None, cost_usd: float | None) -> MessageEnded:
+        final_text = one_line(self._text.getvalue(), 500).removesuffix("…")
+        repeats = final_text in " ".join(failure.said.split())
+        if repeats or failure.kind == Failure.of_call(final_text).kind == "login":
             self._text = io.StringIO()  # agents send their error as if the model had written it
         if failure.free and not (self.reply or self.acted or self.thought or tokens or cost_usd):
             self._outbox.note_nothing_spent()
@@ -130,15 +130,17 @@ class Turn:
         error = f"{self._program} reported an error: {one_line(failure.said, 1000)}"
         return failure.ending(self.reply, self._env, error)
 
-    def conclude(self, response: schema.PromptResponse, tokens: Tokens | None, cost_usd: float | None) -> MessageEnded:
+    def conclude(
+        self, response: schema.PromptResponse, tokens: TokenCounts | None, cost_usd: float | None
+    ) -> MessageEnded:
         """Log the last step, and return the ending that the stop reason calls for."""
-        last_words = self._text.getvalue().strip()
+        final_text = self._text.getvalue().strip()
         if self._failed and response.stop_reason == "end_turn":
-            return self.fail(Failure.of_call(printable(last_words)), tokens, cost_usd)
+            return self.fail(Failure.of_call(printable(final_text)), tokens, cost_usd)
         self._note(_STOPS.get(response.stop_reason, "end"), _usage(tokens), cost_usd)
         program, reply = self._program, self.reply
         match response.stop_reason:
-            case "end_turn" if last_words or self.denied or ((reply or self.acted) and not self._hides_failures):
+            case "end_turn" if final_text or self.denied or ((reply or self.acted) and not self._hides_failures):
                 return MessageEnded("ok", reply or "")
             case "end_turn" if reply or self.acted:  # which is all that pi shows of a model call that failed
                 error = f"{program} ended its turn with no last word and no usage, so it may have broken off"
@@ -158,11 +160,11 @@ class Turn:
 
     def _note(self, stop: Stop, usage: Usage | None, cost_usd: float | None) -> None:
         self._outbox.note(ModelReplied(self._text.getvalue(), (), stop, usage, cost_usd))
-        self._last_said, self._text = self.reply, io.StringIO()
+        self._previous_text, self._text = self.reply, io.StringIO()
         self._size += _NOTE_CHARS
 
 
-def _usage(given: Tokens | None) -> Usage | None:
+def _usage(given: TokenCounts | None) -> Usage | None:
     """Convert token counts. Only the total shows whether input includes cached tokens, and output thoughts."""
     if not given:
         return None

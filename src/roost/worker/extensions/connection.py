@@ -17,13 +17,13 @@ from roost.core import limits
 from roost.core.extensions import McpServer
 from roost.system.clock import awake_timeout
 from roost.worker.children import Children
-from roost.worker.extensions.outcome import Failed
+from roost.worker.extensions.outcome import ExtensionError
 from roost.worker.extensions.transports import over_http, over_pipes
 from roost.worker.program import Program, describe_failure_to_start
 
 T = TypeVar("T")
 
-_GOODBYE_S = 3.0
+_CLOSE_TIMEOUT_S = 3.0
 _MAY_BE_SSE = (400, 404, 405)  # what a server of the older transport answers to a POST
 
 # What these would write to the worker's log can hold a URL or a header, with its variables filled in.
@@ -31,11 +31,11 @@ for _name in ("mcp", "client", "httpx2", "httpcore2"):
     logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
-class SessionLost(Failed):
+class SessionLost(ExtensionError):
     """The server has forgotten this connection, so it did not run the call."""
 
 
-class Connection:
+class McpConnection:
     """One connection. It runs in a task of its own, as the SDK's client must exit in the task that entered it."""
 
     def __init__(self, target: McpServer, children: Children) -> None:
@@ -46,7 +46,7 @@ class Connection:
         self._status = 200
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._closing: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._life = asyncio.create_task(self._live(children))
+        self._lifetime_task = asyncio.create_task(self._run_to_end(children))
 
     @property
     def usable(self) -> bool:
@@ -54,19 +54,19 @@ class Connection:
 
     @property
     def gone(self) -> bool:
-        return self._life.done()
+        return self._lifetime_task.done()
 
-    async def list_tools(self, patience: float) -> list[Tool]:
+    async def list_tools(self, timeout: float) -> list[Tool]:
         """Return the server's tools. On failure, close the connection and raise ExtensionError."""
         if self._users and self.tools is not None:
             return self.tools  # a server that does one thing at a time would seem to hang
         with self._in_use():
             try:
-                self.tools = await self._ask(_all_tools, patience)
+                self.tools = await self._ask(_all_tools, timeout)
             except TimeoutError:
-                raise Failed(await self._close(_too_slow(patience))) from None
+                raise ExtensionError(await self._close(_too_slow(timeout))) from None
             except Exception as error:
-                raise Failed(await self._close(f"could not list its tools: {self._describe(error)}")) from None
+                raise ExtensionError(await self._close(f"could not list its tools: {self._describe(error)}")) from None
         return self.tools
 
     async def call(self, tool: str, arguments: dict[str, Any], entry: McpServer) -> CallToolResult:
@@ -74,20 +74,24 @@ class Connection:
             try:
                 await self._ask(lambda _: asyncio.sleep(0), entry.startup_timeout)
             except TimeoutError:
-                raise Failed(f"the call was not made: {await self._close(_too_slow(entry.startup_timeout))}") from None
-            except Failed as failure:
-                raise Failed(f"the call was not made: {failure}") from None
+                raise ExtensionError(
+                    f"the call was not made: {await self._close(_too_slow(entry.startup_timeout))}"
+                ) from None
+            except ExtensionError as failure:
+                raise ExtensionError(f"the call was not made: {failure}") from None
             try:
                 return await self._ask(lambda client: client.call_tool(tool, arguments), entry.timeout)
             except TimeoutError:
-                raise Failed(f"timed out after {entry.timeout:g} s; it was told to stop, but may not have") from None
+                raise ExtensionError(
+                    f"timed out after {entry.timeout:g} s; it was told to stop, but may not have"
+                ) from None
             except SessionNotFoundError:
                 raise SessionLost(await self._close("has forgotten its session")) from None
-            except (Failed, ConnectionClosedError) as error:
+            except (ExtensionError, ConnectionClosedError) as error:
                 why = await self._close(f"broke off: {self._describe(error)}")
-                raise Failed(f"the call may or may not have taken effect: {why}") from None
+                raise ExtensionError(f"the call may or may not have taken effect: {why}") from None
             except Exception as error:
-                raise Failed(self._describe(error)) from None
+                raise ExtensionError(self._describe(error)) from None
 
     async def retire(self) -> None:
         """Close the connection once no call is using it, as another chat's call may be."""
@@ -105,17 +109,17 @@ class Connection:
             if self._retired and not self._users:
                 self._end("is no longer wanted")
 
-    async def _ask(self, question: Callable[[Client], Awaitable[T]], patience: float) -> T:
+    async def _ask(self, question: Callable[[Client], Awaitable[T]], timeout: float) -> T:
         async def ask() -> T:
             return await question(await asyncio.shield(self._client))
 
         asking = asyncio.create_task(ask())
         try:
-            async with awake_timeout(patience):
-                await asyncio.wait([asking, self._life], return_when=asyncio.FIRST_COMPLETED)
+            async with awake_timeout(timeout):
+                await asyncio.wait([asking, self._lifetime_task], return_when=asyncio.FIRST_COMPLETED)
             if asking.done():
                 return asking.result()
-            raise Failed(self._life.result())
+            raise ExtensionError(self._lifetime_task.result())
         finally:
             asking.cancel()  # the SDK then tells the server
             asking.add_done_callback(lambda done: done.cancelled() or done.exception())
@@ -127,9 +131,9 @@ class Connection:
     async def _close(self, why: str) -> str:
         """Close, and return the first reason given for closing. `why` completes a sentence about the server."""
         self._end(why)
-        return await asyncio.shield(self._life)
+        return await asyncio.shield(self._lifetime_task)
 
-    async def _live(self, children: Children) -> str:
+    async def _run_to_end(self, children: Children) -> str:
         target = self.target
         if target.url:
             await self._hold(lambda server: over_http(server, lambda status: setattr(self, "_status", status)))
@@ -149,7 +153,7 @@ class Connection:
         session = asyncio.create_task(self._session(transport))
         await asyncio.wait([self._closing])
         if self._client.done():
-            await asyncio.wait([session], timeout=_GOODBYE_S)
+            await asyncio.wait([session], timeout=_CLOSE_TIMEOUT_S)
         session.cancel()
 
     async def _session(self, transport: Callable[[McpServer], Any]) -> None:
@@ -176,7 +180,7 @@ class Connection:
                 client_info=Implementation(name="roost", version=__version__),
                 cache=None,
                 validate_tool_results=False,
-                middleware=[_forgive],
+                middleware=[_repair_schemas],
             ) as client:
                 self._client.set_result(client)
                 await asyncio.wait([self._closing])
@@ -192,13 +196,13 @@ class Connection:
             return f"HTTP {self._status}; check the credentials in its headers"
         if isinstance(cause, httpx2.ConnectError):
             return f"{cause}; check its URL, and that it is running"
-        said = str(cause)[:2000] if isinstance(cause, MCPError | Failed) else type(cause).__name__
+        said = str(cause)[:2000] if isinstance(cause, MCPError | ExtensionError) else type(cause).__name__
         if said == "ValidationError":
             said = "its answer is not valid MCP"
         return f"HTTP {self._status} ({said})" if self._status >= 400 else said
 
 
-async def _forgive(message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+async def _repair_schemas(message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
     """Repair sloppy schemas in a list of tools, since the SDK would refuse the whole list over one."""
     answer = await call_next(message)
     if message.method != "tools/list":
@@ -227,11 +231,11 @@ async def _all_tools(client: Client) -> list[Tool]:
             break
         if not (cursor := page.next_cursor):
             return tools
-    raise Failed(f"the list is over the limit of {limits.LISTED_TOOLS} tools or {limits.LISTED_PAGES} pages")
+    raise ExtensionError(f"the list is over the limit of {limits.LISTED_TOOLS} tools or {limits.LISTED_PAGES} pages")
 
 
-def _too_slow(patience: float) -> str:
-    return f'did not answer within {patience:g} s; if it is only slow, raise its "startupTimeout"'
+def _too_slow(timeout: float) -> str:
+    return f'did not answer within {timeout:g} s; if it is only slow, raise its "startupTimeout"'
 
 
 def _cause(error: BaseException) -> BaseException:

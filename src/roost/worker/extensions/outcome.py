@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Outcome(NamedTuple):
+class ToolOutcome(NamedTuple):
     """What a tool returned."""
 
     ok: bool
@@ -11,5 +11,5 @@ class Outcome(NamedTuple):
     images: tuple[bytes, ...] = ()
 
 
-class Failed(Exception):
+class ExtensionError(Exception):
     """A server or an interpreter could not do what it was asked. The text says why."""

@@ -18,25 +18,25 @@ from roost.core.images import media_type_of
 from roost.core.jobs import Job
 from roost.core.text import one_line
 from roost.worker.children import Children
-from roost.worker.extensions.connection import Connection, SessionLost
-from roost.worker.extensions.outcome import Failed, Outcome
+from roost.worker.extensions.connection import McpConnection, SessionLost
+from roost.worker.extensions.outcome import ExtensionError, ToolOutcome
 
 
-class Servers:
+class McpServers:
     """The worker's MCP connections. Each lasts until it dies, or until a listing no longer asks for its server."""
 
     def __init__(self, children: Children) -> None:
         self._children = children
-        self._connections: list[Connection] = []
+        self._connections: list[McpConnection] = []
 
-    async def survey(self, request: ListServers, job: Job) -> ExtensionFindings:
+    async def list_tools(self, request: ListServers, job: Job) -> ExtensionFindings:
         """List the tools of the requested servers, and close the connections to all others."""
         wanted: dict[str, McpServer] = {}
         findings: dict[str, ExtensionFinding] = {}
         for server in request.servers:
             try:
                 wanted[server.name] = _target(server, request.variables, job)
-            except Failed as failure:
+            except ExtensionError as failure:
                 findings[server.name] = ExtensionFinding(server.name, False, problems=(str(failure),))
         # The old one goes first, since it may hold a lock or a port that its successor needs.
         unwanted = [each for each in self._connections if each.target != wanted.get(each.target.name)]
@@ -47,10 +47,10 @@ class Servers:
         findings |= {finding.source: finding for finding in await asyncio.gather(*asked)}
         return ExtensionFindings(tuple(findings[server.name] for server in request.servers))
 
-    async def call(self, request: CallServer, job: Job) -> Outcome:
+    async def call(self, request: CallServer, job: Job) -> ToolOutcome:
         server = request.server
 
-        async def call() -> Outcome:
+        async def call() -> ToolOutcome:
             connection = self._connection(_target(server, request.variables, job))
             return outcome_of(await connection.call(request.tool, request.arguments, server))
 
@@ -59,8 +59,8 @@ class Servers:
                 return await call()
             except SessionLost:
                 return await call()
-        except (Failed, MCPError) as error:
-            return Outcome(False, hide(f"MCP server {server.name}: {error}", request.variables))
+        except (ExtensionError, MCPError) as error:
+            return ToolOutcome(False, hide(f"MCP server {server.name}: {error}", request.variables))
 
     async def _list(self, server: McpServer, target: McpServer, variables: Mapping[str, str]) -> ExtensionFinding:
         while True:
@@ -68,16 +68,16 @@ class Servers:
             had_worked = connection.tools is not None
             try:
                 return _finding(server, await connection.list_tools(server.startup_timeout), variables)
-            except Failed as failure:
+            except ExtensionError as failure:
                 if not had_worked:  # one that has gone stale since the last turn is replaced without a word
                     return ExtensionFinding(server.name, False, problems=(hide(str(failure), variables)[:3000],))
 
-    def _connection(self, target: McpServer) -> Connection:
+    def _connection(self, target: McpServer) -> McpConnection:
         self._connections = [each for each in self._connections if not each.gone]
         for connection in self._connections:
             if connection.target == target and connection.usable:
                 return connection
-        self._connections.append(Connection(target, self._children))
+        self._connections.append(McpConnection(target, self._children))
         return self._connections[-1]
 
 
@@ -86,7 +86,7 @@ def _target(server: McpServer, variables: Mapping[str, str], job: Job) -> McpSer
     try:
         full = expand(server, variables, job.dir, job.env.get("HOME", "/"))
     except ValueError as error:
-        raise Failed(str(error)) from None
+        raise ExtensionError(str(error)) from None
     env = {"PATH": os.defpath, **job.env, **full.env}
     return McpServer(full.name, full.command, full.args, env, full.cwd, full.url, full.headers, full.sse)
 
@@ -103,32 +103,32 @@ def _finding(server: McpServer, tools: list[Tool], variables: Mapping[str, str])
             too_large.append(tool.name)
         else:
             room -= size + len(description)
-            offers[tool.name] = Offer(tool.name, description, _hidden(tool.input_schema, variables), server.timeout)
+            offers[tool.name] = Offer(tool.name, description, _redacted(tool.input_schema, variables), server.timeout)
     problem = f"these tools are left out, as their schemas are too large: {one_line(', '.join(too_large), 200)}"
     return ExtensionFinding(server.name, True, tuple(offers.values()), (problem,) if too_large else ())
 
 
-def _hidden(value: Any, variables: Mapping[str, str], *, prose: bool = False) -> Any:
+def _redacted(value: Any, variables: Mapping[str, str], *, prose: bool = False) -> Any:
     """Redact variables that a server quotes in its schema, which is logged. What a call must match is left alone."""
     if isinstance(value, dict):
         shown = ("description", "title", "default", "examples")
-        return {key: _hidden(item, variables, prose=key in shown) for key, item in value.items()}
+        return {key: _redacted(item, variables, prose=key in shown) for key, item in value.items()}
     if isinstance(value, list):
-        return [_hidden(item, variables, prose=prose) for item in value]
+        return [_redacted(item, variables, prose=prose) for item in value]
     return hide(value, variables) if prose and isinstance(value, str) else value
 
 
-def outcome_of(result: CallToolResult) -> Outcome:
+def outcome_of(result: CallToolResult) -> ToolOutcome:
     """Convert an MCP tool's result to text and images."""
     parts = [_part(block) for block in result.content]
     texts = [block.text for block in result.content if block.type == "text"]
-    if result.structured_content is not None and not _is_spelled_out(result.structured_content, texts):
+    if result.structured_content is not None and not _is_repeated_in(result.structured_content, texts):
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
     text = "\n".join(part if isinstance(part, str) else f"[{media_type_of(part)}]" for part in parts)
-    return Outcome(not result.is_error, text, tuple(part for part in parts if isinstance(part, bytes)))
+    return ToolOutcome(not result.is_error, text, tuple(part for part in parts if isinstance(part, bytes)))
 
 
-def _is_spelled_out(data: Any, texts: list[str]) -> bool:
+def _is_repeated_in(data: Any, texts: list[str]) -> bool:
     """Whether the texts already repeat the structured content, as they do with most servers.
 
     The Python SDK wraps anything but an object in "result", and gives a list as one text for each item.

@@ -17,33 +17,35 @@ from roost.core.extensions import McpServer
 from roost.core.limits import MIB
 from roost.system.proxies import proxy_in
 from roost.system.tls import trusting
-from roost.worker.extensions.outcome import Failed
+from roost.worker.extensions.outcome import ExtensionError
 from roost.worker.program import Program
 
 
 @contextlib.asynccontextmanager
 async def over_pipes(program: Program) -> AsyncIterator[Any]:
     """Connect over a program's pipes. The SDK's own transport would start a process that the worker does not reap."""
-    heard, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, said = anyio.create_memory_object_stream[SessionMessage]()
 
-    async def listen() -> None:
+    async def read_messages() -> None:
         with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             while message := await program.receive():
                 try:
-                    await heard.send(SessionMessage(jsonrpc_message_adapter.validate_python(message, by_name=False)))
+                    await to_client.send(
+                        SessionMessage(jsonrpc_message_adapter.validate_python(message, by_name=False))
+                    )
                 except ValueError:
                     if "method" not in message and type(message.get("id")) in (int, str):
                         error = ErrorData(code=INTERNAL_ERROR, message="its answer is not valid JSON-RPC")
-                        await heard.send(SessionMessage(JSONRPCError(jsonrpc="2.0", id=message["id"], error=error)))
+                        await to_client.send(SessionMessage(JSONRPCError(jsonrpc="2.0", id=message["id"], error=error)))
 
-    async def speak() -> None:
+    async def write_messages() -> None:
         with contextlib.suppress(anyio.ClosedResourceError):
             async for each in said:
                 await program.send(each.message.model_dump(mode="json", by_alias=True, exclude_unset=True))
 
-    with heard, incoming, outgoing, said:
-        pumps = [asyncio.create_task(listen()), asyncio.create_task(speak())]
+    with to_client, incoming, outgoing, said:
+        pumps = [asyncio.create_task(read_messages()), asyncio.create_task(write_messages())]
         try:
             yield incoming, outgoing
         finally:
@@ -93,7 +95,7 @@ class _Bounded(httpx2.AsyncByteStream):
         size = 0
         async for chunk in self._body:
             if (size := size + len(chunk)) > limits.PROGRAM_LINE_BYTES:
-                raise Failed(f"its answer is over the limit of {limits.PROGRAM_LINE_BYTES // MIB} MiB")
+                raise ExtensionError(f"its answer is over the limit of {limits.PROGRAM_LINE_BYTES // MIB} MiB")
             yield chunk
 
     async def aclose(self) -> None:

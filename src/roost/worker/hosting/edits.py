@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from roost.worker.diffs import Preview, as_given, bounded, file_diff, text_at, versions_of
+from roost.worker.diffs import DiffPreview, as_given, bounded, file_diff, text_at, versions_of
 from roost.worker.textfile import ToolError
 
 _NO_MATCH = "The text to replace is not in it."
@@ -61,9 +61,9 @@ def paths_of(edits: Sequence[Edit]) -> list[str]:
     return [path for edit in edits for path in (edit.source, edit.path) if path]
 
 
-def preview(edits: Sequence[Edit]) -> Preview:
+def preview(edits: Sequence[Edit]) -> DiffPreview:
     version = versions_of(paths_of(edits))  # first, so that a change meanwhile makes it out of date
-    return Preview(bounded("\n".join(map(_diff, edits))), version)
+    return DiffPreview(bounded("\n".join(map(_diff, edits))), version)
 
 
 def from_arguments(path: str, given: Mapping[str, Any]) -> tuple[Edit, ...]:

@@ -39,7 +39,7 @@ class Failure(NamedTuple):
         return MessageEnded("failed", reply, error or said, outage=failures.Outage(cause, until))
 
 
-def undelivered(outbox: Outbox, why: str, *, could_not_go_on: bool = False) -> MessageEnded:
+def undelivered(outbox: Outbox, why: str, *, resume_failed: bool = False) -> MessageEnded:
     """End a message that never reached the program. `resume_failed`: it had begun in a conversation now lost."""
     outbox.note_nothing_spent()
-    return MessageEnded("interrupted" if could_not_go_on else "failed", error=why)
+    return MessageEnded("interrupted" if resume_failed else "failed", error=why)

@@ -31,7 +31,7 @@ from roost.system.background import Background
 from roost.system.clock import AwakeClock, Stopwatch
 from roost.worker.children import Children
 from roost.worker.hosting.outbox import Outbox
-from roost.worker.hosting.session import InProcessSession, Session, Unstartable
+from roost.worker.hosting.session import HostedSession, InProcessSession, Unstartable
 
 
 class Host:
@@ -40,15 +40,15 @@ class Host:
     def __init__(self, children: Children, channel: Link) -> None:
         self._children = children
         self._outbox = Outbox(channel)
-        self._outbox.on_status = self._keep_time
-        self._session: Session | None = None
+        self._outbox.on_status = self._update_stopwatch
+        self._session: HostedSession | None = None
         self._last_open: str | None = None
         self._dir = ""
         self._git: str | None = None  # the worktree's .git, which a folder that was merely made again lacks
         self._taken: deque[tuple[str, int]] = deque(maxlen=1000)
         self._turns: dict[str, asyncio.Task[None]] = {}
         self._one_at_a_time = asyncio.Lock()
-        self._clock = AwakeClock(on_tick=self._keep_time)  # a report may expire with no new status
+        self._clock = AwakeClock(on_tick=self._update_stopwatch)  # a report may expire with no new status
         self._stopwatch: Stopwatch | None = None
         self._tasks = Background()
 
@@ -57,7 +57,7 @@ class Host:
         return self._outbox.message
 
     @property
-    def must_stay(self) -> bool:
+    def must_keep_running(self) -> bool:
         """Whether the worker must not exit. Only a supervisor may put a program to sleep, since it records that."""
         status = self._outbox.status
         return self._outbox.holds_notes or bool(status and status.running)
@@ -74,10 +74,10 @@ class Host:
             case Noted(number):
                 self._outbox.acknowledge(number)
             case StoreToolResult():
-                self._outbox.obeyed(frame)
+                self._outbox.resolve_call(frame)
             case Deliver() if self._session and (frame.message, frame.turn) not in self._taken:
                 self._taken.append((frame.message, frame.turn))
-                self._turns[frame.message] = self._tasks.start(self._converse(frame))
+                self._turns[frame.message] = self._tasks.start(self._run_turn(frame))
                 self._turns[frame.message].add_done_callback(lambda _: self._turns.pop(frame.message))
             case Decide() if self._session:
                 self._session.decide(frame)
@@ -106,30 +106,34 @@ class Host:
         if self._session:
             self._session.close()
 
-    def _open(self, opening: Open) -> None:
+    def _open(self, open_frame: Open) -> None:
         status = self._outbox.status
-        start = opening.id != self._last_open and not (status and status.running)
-        self._last_open = opening.id
+        start = open_frame.id != self._last_open and not (status and status.running)
+        self._last_open = open_frame.id
         if start:
-            self._outbox.kind, self._dir = opening.kind, opening.dir
-            git = f"{opening.worktree}/.git"
-            self._git = git if opening.worktree and os.path.lexists(git) else None  # isolation may hide it
+            self._outbox.kind, self._dir = open_frame.kind, open_frame.dir
+            git = f"{open_frame.worktree}/.git"
+            self._git = git if open_frame.worktree and os.path.lexists(git) else None  # isolation may hide it
             if self._session:
                 self._session.close()
             try:
-                self._session = self._session_for(opening)
+                self._session = self._session_for(open_frame)
             except (ImportError, OSError, RoostError) as error:  # a library does not load here, or there is no terminal
-                self._session = Unstartable(f"cannot host a program of the kind {opening.kind}: {error}", self._outbox)
-        self._outbox.confirm(opening, started=start)
+                self._session = Unstartable(
+                    f"cannot host a program of the kind {open_frame.kind}: {error}", self._outbox
+                )
+        self._outbox.confirm(open_frame, started=start)
 
-    def _session_for(self, opening: Open) -> Session:
-        if opening.team:
+    def _session_for(self, open_frame: Open) -> HostedSession:
+        if open_frame.team:
             extras.require("mcp", "a team")
         # Each kind is heavy to import, and a worker needs only one.
-        session: Session = resolve_name(kinds.KINDS[opening.kind].session or "")(opening, self._outbox, self._children)
+        session: HostedSession = resolve_name(kinds.KINDS[open_frame.kind].session or "")(
+            open_frame, self._outbox, self._children
+        )
         return session
 
-    async def _converse(self, delivery: Deliver) -> None:
+    async def _run_turn(self, delivery: Deliver) -> None:
         async with self._one_at_a_time:
             assert self._session
             self._outbox.message = delivery.message
@@ -137,7 +141,7 @@ class Host:
             self._stopwatch = Stopwatch(self._clock)
             try:
                 async with self._stopwatch.limit(limit):
-                    self._outbox.note(self._checked(await self._session.converse(delivery)))
+                    self._outbox.note(self._checked(await self._session.run_turn(delivery)))
             except TimeoutError:
                 self._outbox.note(MessageEnded("limit", error="reached max_time; raise it, or send 'go on'"))
             except Exception as error:
@@ -156,7 +160,7 @@ class Host:
         gone = f"its workspace {self._dir} went away, so its work may be lost"
         return MessageEnded("failed", ended.reply, f"{gone}; {advice}", cause="preparation")
 
-    def _keep_time(self) -> None:
+    def _update_stopwatch(self) -> None:
         """Pause the turn's stopwatch while it waits for a person, or for a CLI's own next try."""
         if self._stopwatch and (status := self._outbox.status):
             verdict = Reports(status.reports).resolve(time.monotonic())
@@ -164,7 +168,7 @@ class Host:
             blocked = not has_main and verdict is not None and verdict.state == "blocked"
             self._stopwatch.set_paused(blocked or status.request is not None)
 
-    async def _answer(self, session: Session, query: Query) -> None:
+    async def _answer(self, session: HostedSession, query: Query) -> None:
         try:
             self._outbox.send(QueryResponse(query.id, await session.answer(query)))
         except RoostError as error:

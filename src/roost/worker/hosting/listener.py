@@ -15,13 +15,13 @@ from roost.core.errors import RoostError
 from roost.core.parsing import json_object
 from roost.system.background import Background
 
-_PATIENCE_S = 5.0
+_READ_TIMEOUT_S = 5.0
 _HOOK_BYTES = 16 * limits.MIB  # a hook carries a tool's whole input and result
 
 Handler = Callable[[Any], Awaitable[object] | None]
 
 
-class Listener:
+class HookListener:
     """Listens on the socket, and passes each request to the handler that its key names."""
 
     def __init__(self, path: str, handlers: Mapping[str, Handler]) -> None:
@@ -46,7 +46,7 @@ class Listener:
             while True:
                 connection, _ = await loop.sock_accept(listening)
                 with connection, contextlib.suppress(OSError):
-                    async with asyncio.timeout(_PATIENCE_S):
+                    async with asyncio.timeout(_READ_TIMEOUT_S):
                         data = bytearray()
                         while len(data) < _HOOK_BYTES and (chunk := await loop.sock_recv(connection, 1 << 16)):
                             data += chunk

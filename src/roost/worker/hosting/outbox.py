@@ -30,7 +30,7 @@ class Outbox:
         self._notes: deque[Note] = deque()
         self._count = 0
         self._dropping = False
-        self._orders: dict[str, asyncio.Future[StoreToolResult]] = {}
+        self._pending_calls: dict[str, asyncio.Future[StoreToolResult]] = {}
         self._opened = self._fingerprint = ""
 
     @property
@@ -41,10 +41,10 @@ class Outbox:
     def congested(self) -> bool:
         return self._channel is None or self._channel.backlog > limits.VIEWER_BACKLOG_BYTES
 
-    def note(self, event: e.EventData, *, aside: bool = False) -> None:
+    def note(self, event: e.EventData, *, unattributed: bool = False) -> None:
         """Log an event, once and in order, whatever happens to the supervisor. `unattributed` ties it to no message."""
         if len(self._notes) < limits.HELD_NOTES or not isinstance(event, e.ToolStarted | e.ToolFinished):
-            self._keep(event.type, event, aside)
+            self._keep(event.type, event, unattributed)
         elif not self._dropping:
             self._dropping = True
             self.warn(f"some of its tool calls are not in the log: {limits.HELD_NOTES:,} events awaited the supervisor")
@@ -56,25 +56,25 @@ class Outbox:
         """Log a cost of zero. A turn that ends with no report of its usage has an unknown cost."""
         self.note(e.UsageReported(None, Usage(0, 0), 0.0))
 
-    async def order(self, tool: Orderable, *, aside: bool = False) -> str:
+    async def call_store_tool(self, tool: Orderable, *, unattributed: bool = False) -> str:
         """Have the supervisor run a store tool, once, however long it is away. Raises RoostError if it refuses."""
         request = StoreToolCall(new_id("c"), tool.name, arguments_of(tool))
         limits.check_size("the order", len(msgspec.json.encode(request)), 4 * limits.MESSAGE_BYTES, "send less")
-        self._keep(ORDER, request, aside)
-        self._orders[request.call] = asyncio.get_running_loop().create_future()
+        self._keep(ORDER, request, unattributed)
+        self._pending_calls[request.call] = asyncio.get_running_loop().create_future()
         try:
-            result = await self._orders[request.call]
+            result = await self._pending_calls[request.call]
         finally:
-            del self._orders[request.call]
+            del self._pending_calls[request.call]
         if not result.ok:
             raise RoostError("invalid_input", result.output)
         return result.output
 
-    def obeyed(self, result: StoreToolResult) -> None:
-        if (waiting := self._orders.get(result.call)) and not waiting.done():
+    def resolve_call(self, result: StoreToolResult) -> None:
+        if (waiting := self._pending_calls.get(result.call)) and not waiting.done():
             waiting.set_result(result)
 
-    def stand(self, status: ProgramStatus) -> None:
+    def set_status(self, status: ProgramStatus) -> None:
         """Send the program's status if it has changed."""
         if status != self.status:
             self.status = status
@@ -90,10 +90,10 @@ class Outbox:
         if self._channel:
             self._channel.send(frame)
 
-    def confirm(self, opening: Open, *, started: bool) -> None:
+    def confirm(self, open_frame: Open, *, started: bool) -> None:
         """Send the status again, in answer to an `Open` frame."""
-        self._opened = opening.id
-        self._fingerprint = opening.fingerprint if started else self._fingerprint
+        self._opened = open_frame.id
+        self._fingerprint = open_frame.fingerprint if started else self._fingerprint
         self._send_status()
 
     def acknowledge(self, number: int) -> None:
@@ -107,10 +107,10 @@ class Outbox:
             self.send(note)
         self._send_status()
 
-    def _keep(self, event: str, data: e.EventData | StoreToolCall, aside: bool) -> None:
+    def _keep(self, event: str, data: e.EventData | StoreToolCall, unattributed: bool) -> None:
         encoded = msgspec.json.encode(data)
         self._count += 1
-        self._notes.append(Note(self._count, None if aside else self.message, event, encoded))
+        self._notes.append(Note(self._count, None if unattributed else self.message, event, encoded))
         self.send(self._notes[-1])
 
     def _send_status(self) -> None:

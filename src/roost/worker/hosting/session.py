@@ -12,14 +12,14 @@ from roost.worker.hosting.failure import undelivered
 from roost.worker.hosting.outbox import Outbox
 
 
-class Session(Protocol):
+class HostedSession(Protocol):
     """One run of a program. It is constructed with `(open_frame, outbox, children)`, which must not raise.
 
     From the start it keeps `outbox.set_status` current, and notes its program's start, its exit, its conversation's id,
     its tool calls and its requests. A program that cannot be started counts as one that has exited.
     """
 
-    async def converse(self, delivery: Deliver) -> MessageEnded:
+    async def run_turn(self, delivery: Deliver) -> MessageEnded:
         """Deliver one message and wait for its turn to end. If the program has exited, say so, with its last output.
 
         When cancelled, interrupt the program before letting the cancellation pass, and take no more than 10 s over it.
@@ -55,9 +55,9 @@ class Unstartable:
         self._why = why
         self._outbox = outbox
         outbox.note(ProgramExited(why))
-        stand_exited(outbox, why, time.monotonic())
+        set_exited_status(outbox, why, time.monotonic())
 
-    async def converse(self, delivery: Deliver) -> MessageEnded:
+    async def run_turn(self, delivery: Deliver) -> MessageEnded:
         return undelivered(self._outbox, self._why)
 
     def decide(self, decision: Decide) -> None:
@@ -73,6 +73,6 @@ class Unstartable:
         """Do nothing, as there is nothing to release."""
 
 
-def stand_exited(outbox: Outbox, how: str, at: float) -> None:
+def set_exited_status(outbox: Outbox, how: str, at: float) -> None:
     report = Report("integration:process", "exited", at, UNTIL_WITHDRAWN, detail=how)
-    outbox.stand(ProgramStatus(reports=[report], running=False, may_sleep=True))
+    outbox.set_status(ProgramStatus(reports=[report], running=False, may_sleep=True))

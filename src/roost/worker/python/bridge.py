@@ -31,20 +31,20 @@ class MethodCall:
         self.method = method
         self.state: tuple[State, str | None] | None = None  # what the method last reported
         self.has_spent = False
-        self.called_off = threading.Event()
+        self.cancelled = threading.Event()
         self.waits: set[asyncio.Task[Any]] = set()
 
     @property
-    def aside(self) -> bool:
+    def unattributed(self) -> bool:
         return self.method != "handle"
 
-    def call_off(self) -> None:
-        self.called_off.set()
+    def cancel(self) -> None:
+        self.cancelled.set()
         for wait in self.waits:
             wait.cancel()
 
 
-ERRAND = contextvars.ContextVar[MethodCall]("current_call")
+CURRENT_CALL = contextvars.ContextVar[MethodCall]("current_call")
 
 
 class WorkerBridge:
@@ -52,7 +52,7 @@ class WorkerBridge:
 
     def __init__(self, outbox: Outbox, on_change: Callable[[], None]) -> None:
         self.turn: MethodCall | None = None
-        self.life = MethodCall("setup")  # then run, then teardown
+        self.lifecycle_call = MethodCall("setup")  # then run, then teardown
         self.question: RequestOpened | None = None
         self._outbox = outbox
         self._on_change = on_change
@@ -64,10 +64,10 @@ class WorkerBridge:
     def report(self, state: State, detail: str | None) -> None:
         if state not in _STATES:
             raise ValueError(f"a state is one of {', '.join(_STATES)}, not {state!r}")
-        errand = self._errand()
-        if errand.called_off.is_set() and not errand.aside and not _in_a_loop():
+        method_call = self._current_call()
+        if method_call.cancelled.is_set() and not method_call.unattributed and not _in_a_loop():
             raise asyncio.CancelledError  # sync code has no other way to be interrupted
-        errand.state = state, None if detail is None else one_line(str(detail), 200)
+        method_call.state = state, None if detail is None else one_line(str(detail), 200)
         if not self._report_is_due:
             self._report_is_due = True
             self._loop.call_soon_threadsafe(self._loop.call_later, _REPORT_GAP_S, self._pass_on_report)
@@ -80,61 +80,61 @@ class WorkerBridge:
             raise ValueError("what was spent cannot be negative")
         if usage["cache_read_tokens"] + usage["cache_write_tokens"] > usage["input_tokens"]:
             raise ValueError("input_tokens has to include the cached tokens; add them to it")
-        errand = self._errand()
-        errand.has_spent = True
-        self._loop.call_soon_threadsafe(lambda: self._outbox.note(event, aside=errand is not self.turn))
+        method_call = self._current_call()
+        method_call.has_spent = True
+        self._loop.call_soon_threadsafe(lambda: self._outbox.note(event, unattributed=method_call is not self.turn))
 
     def ask(self, question: str) -> Any:
         question = str(question)
         limits.check_message(question)
-        return self._wait_for(lambda errand: self._ask(encodable(question), errand))
+        return self._wait_for(lambda method_call: self._ask(encodable(question), method_call))
 
     def spawn(self, task: str, name: str | None, spec: dict[str, Any]) -> Any:
         if isinstance(program := spec.get("program"), type):
             spec = spec | {"program": program.__name__}
-        return self._order(Delegate(task, name or "", spec), str)
+        return self._call_store_tool(Delegate(task, name or "", spec), str)
 
     def send(self, child: str, text: str) -> Any:
-        return self._order(MessageChild(child, text), lambda _: None)
+        return self._call_store_tool(MessageChild(child, text), lambda _: None)
 
     def cancel(self, child: str) -> Any:
-        return self._order(CancelChild(child), lambda _: None)
+        return self._call_store_tool(CancelChild(child), lambda _: None)
 
     def children(self) -> Any:
-        return self._order(Roster(), lambda listing: msgspec.json.decode(listing, type=list[Child]))
+        return self._call_store_tool(Roster(), lambda listing: msgspec.json.decode(listing, type=list[Child]))
 
     def decide(self, decision: Decide) -> None:
         if self.question and self.question.request == decision.request and self._answer and not self._answer.done():
             self._answer.set_result(decision.answer if decision.outcome == "answered" else None)
 
-    def _errand(self) -> MethodCall:
+    def _current_call(self) -> MethodCall:
         """Return the caller's method call. The agent's own threads have none, and likely serve the current turn."""
-        return ERRAND.get(None) or self.turn or self.life
+        return CURRENT_CALL.get(None) or self.turn or self.lifecycle_call
 
     def _pass_on_report(self) -> None:
         self._report_is_due = False
         self._on_change()
 
-    def _order(self, tool: Orderable, read: Callable[[str], object]) -> Any:
-        async def call_tool(errand: MethodCall) -> object:
-            return read(await self._outbox.order(tool, aside=errand is not self.turn))
+    def _call_store_tool(self, tool: Orderable, read: Callable[[str], object]) -> Any:
+        async def call_tool(method_call: MethodCall) -> object:
+            return read(await self._outbox.call_store_tool(tool, unattributed=method_call is not self.turn))
 
         return self._wait_for(call_tool)
 
     def _wait_for(self, work: Callable[[MethodCall], Coroutine[Any, Any, object]]) -> Any:
         """Run `work` on the worker's loop. Block sync callers, and return an awaitable to async ones."""
-        errand = self._errand()
+        method_call = self._current_call()
 
-        async def unless_called_off() -> object:
-            if errand.called_off.is_set():
+        async def unless_cancelled() -> object:
+            if method_call.cancelled.is_set():
                 raise asyncio.CancelledError
             task = asyncio.current_task()
             assert task
-            errand.waits.add(task)
-            task.add_done_callback(errand.waits.discard)
-            return await work(errand)
+            method_call.waits.add(task)
+            task.add_done_callback(method_call.waits.discard)
+            return await work(method_call)
 
-        future = asyncio.run_coroutine_threadsafe(unless_called_off(), self._loop)
+        future = asyncio.run_coroutine_threadsafe(unless_cancelled(), self._loop)
         if _in_a_loop():
             return asyncio.wrap_future(future)
         try:
@@ -142,17 +142,17 @@ class WorkerBridge:
         except concurrent.futures.CancelledError:
             raise asyncio.CancelledError from None  # which `except Exception` lets through
 
-    async def _ask(self, text: str, errand: MethodCall) -> str | None:
+    async def _ask(self, text: str, method_call: MethodCall) -> str | None:
         async with self._one_question:
-            aside = errand is not self.turn
+            unattributed = method_call is not self.turn
             self.question = question = RequestOpened(new_id("r"), "question", text, new_id("c"), None)
             self._answer = self._loop.create_future()
-            self._outbox.note(question, aside=aside)
+            self._outbox.note(question, unattributed=unattributed)
             self._on_change()
             try:
                 return await self._answer
             except asyncio.CancelledError:
-                self._outbox.note(RequestClosed(question.request, "expired"), aside=aside)
+                self._outbox.note(RequestClosed(question.request, "expired"), unattributed=unattributed)
                 raise
             finally:
                 self.question = self._answer = None

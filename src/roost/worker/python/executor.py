@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from roost.worker.python.bridge import ERRAND, MethodCall
+from roost.worker.python.bridge import CURRENT_CALL, MethodCall
 from roost.worker.python.tracebacks import own_frames
 
 _PING_S = 0.5
@@ -25,7 +25,7 @@ class CallOutcome(NamedTuple):
 
     value: Any = None
     error: BaseException | None = None
-    was_called_off: bool = False  # before it returned, so its value may be only part of the work
+    was_cancelled: bool = False  # before it returned, so its value may be only part of the work
 
 
 class AgentExecutor:
@@ -37,48 +37,48 @@ class AgentExecutor:
     def __init__(self, name: str, *, shares_loop: bool) -> None:
         self._name = name
         self._shares_loop = shares_loop
-        self._home = asyncio.get_running_loop()
+        self._worker_loop = asyncio.get_running_loop()
         self._loop: _Loop | None = None
         self._threads: dict[bool, ThreadPoolExecutor] = {}
         self._pool: ThreadPoolExecutor | None = None
         self._offloaded: set[Future[Any]] = set()
-        self.is_vacated = False
+        self.is_shut_down = False
         self._busy_threads: set[int] = set()
         self._calls: dict[MethodCall, asyncio.Task[None]] = {}  # only its loop touches these two
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def call(
         self,
-        errand: MethodCall,
+        method_call: MethodCall,
         function: Callable[[], Any],
         *,
         on_loop: bool,
         then: Callable[[Any], Any] | None = None,
     ) -> asyncio.Future[CallOutcome]:
         """Start a call. `then` converts the result on the same thread, since even `str` may run the agent's code."""
-        done: asyncio.Future[CallOutcome] = self._home.create_future()
+        done: asyncio.Future[CallOutcome] = self._worker_loop.create_future()
         context = contextvars.Context()
-        context.run(ERRAND.set, errand)
+        context.run(CURRENT_CALL.set, method_call)
         context.run(_OWNER.set, self)
 
         def finish(outcome: CallOutcome) -> None:
-            was_called_off = errand.called_off.is_set()
+            was_cancelled = method_call.cancelled.is_set()
             if then and not outcome.error:
                 try:
                     outcome = CallOutcome(then(outcome.value))
                 except BaseException as error:
                     outcome = CallOutcome(error=error)
-            self._home.call_soon_threadsafe(done.set_result, outcome._replace(was_called_off=was_called_off))
+            self._worker_loop.call_soon_threadsafe(done.set_result, outcome._replace(was_cancelled=was_cancelled))
 
         def to_loop(function: Callable[[], Any]) -> None:
             self._loop = self._loop or (_shared_loop() if self._shares_loop else _Loop(self._name))
-            self._loop.soon(lambda: asyncio.create_task(self._await(errand, function, finish)), context.copy())
+            self._loop.soon(lambda: asyncio.create_task(self._await(method_call, function, finish)), context.copy())
 
         def on_thread() -> None:
             with self._busy():
-                outcome = _attempt(errand, function)
+                outcome = _attempt(method_call, function)
             if inspect.isawaitable(outcome.value):  # a decorator has hidden that it is async
-                self._home.call_soon_threadsafe(to_loop, lambda: outcome.value)
+                self._worker_loop.call_soon_threadsafe(to_loop, lambda: outcome.value)
             else:
                 finish(outcome)
 
@@ -86,17 +86,17 @@ class AgentExecutor:
             if on_loop:
                 to_loop(function)
             else:
-                self._thread(for_run=errand.method == "run").submit(context.run, on_thread)
+                self._thread(for_run=method_call.method == "run").submit(context.run, on_thread)
         except (OSError, RuntimeError) as error:  # out of descriptors or threads
             done.set_result(CallOutcome(error=error))
         return done
 
-    def interrupt(self, errand: MethodCall) -> None:
-        errand.call_off()
+    def interrupt(self, method_call: MethodCall) -> None:
+        method_call.cancel()
         if self._loop:
-            self._loop.soon(lambda: errand in self._calls and self._calls[errand].cancel())
+            self._loop.soon(lambda: method_call in self._calls and self._calls[method_call].cancel())
 
-    async def vacate(self) -> None:
+    async def shut_down(self) -> None:
         """Cancel the tasks that the agent left behind, and wait for them and for the work they gave to threads."""
         if self._loop:
             await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._cancel_tasks(), self._loop.loop))
@@ -105,24 +105,24 @@ class AgentExecutor:
         for thread in filter(None, (*self._threads.values(), self._pool)):
             thread.shutdown(wait=False)
 
-    async def obstruction(self) -> str | None:
+    async def describe_blocked_loop(self) -> str | None:
         """Describe what blocks the agent's loop, or return None if it responds."""
         if not self._loop:
             return None
-        turned = asyncio.Event()
-        self._loop.soon(lambda: self._home.call_soon_threadsafe(turned.set))
+        responded = asyncio.Event()
+        self._loop.soon(lambda: self._worker_loop.call_soon_threadsafe(responded.set))
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(turned.wait(), _PING_S)
+            await asyncio.wait_for(responded.wait(), _PING_S)
             return None
         whose = "the loop that all task agents share" if self._shares_loop else "its loop"
         return f"{whose} is blocked{_at(_stack_of(self._loop.ident))}"
 
-    async def whereabouts(self) -> str:
+    async def describe_location(self) -> str:
         """Describe where the agent's code is running now."""
         if busy := list(self._busy_threads):
             return f"it is{_at(_stack_of(busy[0])) or ' in a thread'}"
-        if obstruction := await self.obstruction():
-            return obstruction
+        if describe_blocked_loop := await self.describe_blocked_loop():
+            return describe_blocked_loop
         frames = [(frame, frame.f_lineno) for task in list(self._tasks) for frame in _frames_of(task)]
         return f"it is{_at(traceback.StackSummary.extract(frames)) or ' in a task'}"
 
@@ -160,18 +160,18 @@ class AgentExecutor:
         return self._threads[for_run]
 
     async def _await(
-        self, errand: MethodCall, function: Callable[[], Any], finish: Callable[[CallOutcome], None]
+        self, method_call: MethodCall, function: Callable[[], Any], finish: Callable[[CallOutcome], None]
     ) -> None:
         task = asyncio.current_task()
         assert task
-        self._calls[errand] = task
-        outcome = _attempt(errand, function)
+        self._calls[method_call] = task
+        outcome = _attempt(method_call, function)
         try:
             while inspect.isawaitable(outcome.value):  # such as `return self.ask(...)`
                 outcome = CallOutcome(await outcome.value)
         except BaseException as error:  # sys.exit included
             outcome = CallOutcome(error=error)
-        del self._calls[errand]
+        del self._calls[method_call]
         finish(outcome)
 
     async def _cancel_tasks(self) -> None:
@@ -179,12 +179,12 @@ class AgentExecutor:
             for task in self._tasks:
                 task.cancel()
             await asyncio.wait(left)
-        self.is_vacated = True
+        self.is_shut_down = True
 
 
 class _EventLoop(asyncio.SelectorEventLoop):
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
-        if executor is None and (owner := _OWNER.get(None)) and not owner.is_vacated:
+        if executor is None and (owner := _OWNER.get(None)) and not owner.is_shut_down:
             return owner.offload(partial(func, *args))
         return super().run_in_executor(executor, func, *args)
 
@@ -194,7 +194,7 @@ class _Loop:
         self.loop = _EventLoop()
         self.loop.set_task_factory(_owned_task)
         self._closing = False
-        thread = threading.Thread(target=self._turn, name=name, daemon=True)
+        thread = threading.Thread(target=self._run_forever, name=name, daemon=True)
         thread.start()
         self.ident = thread.ident or 0
 
@@ -206,7 +206,7 @@ class _Loop:
         self._closing = True
         self.loop.call_soon_threadsafe(self.loop.stop)
 
-    def _turn(self) -> None:
+    def _run_forever(self) -> None:
         """Run the loop until it is closed. Neither sys.exit in a stray task nor loop.stop() ends it for the others."""
         asyncio.set_event_loop(self.loop)
         while not self._closing:
@@ -227,9 +227,9 @@ def _owned_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any)
     return task
 
 
-def _attempt(errand: MethodCall, function: Callable[[], Any]) -> CallOutcome:
+def _attempt(method_call: MethodCall, function: Callable[[], Any]) -> CallOutcome:
     try:
-        if errand.called_off.is_set():
+        if method_call.cancelled.is_set():
             raise asyncio.CancelledError
         if inspect.isgenerator(value := function()) or inspect.isasyncgen(value):
             raise TypeError("it is a generator, which nothing would run; use return in place of yield")

@@ -33,11 +33,11 @@ def load_alone(wanted: ClassName, folders: Sequence[str], directory: str, env: M
     name = _stem(wanted.source)
     found = find_spec(name)
     taken = found and found.origin != wanted.source
-    return _class_in(_import_file(_Source(f"{name}_" if taken else name, wanted.source)), wanted)
+    return _class_in(_import_file(_SourceLoader(f"{name}_" if taken else name, wanted.source)), wanted)
 
 
-def load_among_others(
-    wanted: ClassName, folders: tuple[str, ...], life: "asyncio.Task[None]"
+def load_shared(
+    wanted: ClassName, folders: tuple[str, ...], session_task: "asyncio.Task[None]"
 ) -> "asyncio.Future[type[Agent]]":
     """Import the class into the shared worker. Agents with the same folders share modules until a file changes."""
     if not (namespace := _NAMESPACES.get(folders)) or namespace.is_stale():
@@ -45,11 +45,11 @@ def load_among_others(
         _NAMESPACES[folders] = namespace
         if outdated:
             outdated.drop_if_unused()
-    namespace.keep_for(life)
+    namespace.keep_for(session_task)
     return namespace.load(wanted)
 
 
-class _Source(SourceFileLoader):
+class _SourceLoader(SourceFileLoader):
     """A loader that reads a file in any encoding, and leaves no bytecode that could hide an edit."""
 
     namespace: "_Namespace | None" = None
@@ -83,13 +83,13 @@ class _Namespace:
     def is_stale(self) -> bool:
         return self._has_failed or any(_version_of(path) != seen for path, seen in list(self.versions.items()))
 
-    def keep_for(self, life: "asyncio.Task[None]") -> None:
+    def keep_for(self, session_task: "asyncio.Task[None]") -> None:
         def leave(_: object) -> None:
             self._users -= 1
             self.drop_if_unused()
 
         self._users += 1
-        life.add_done_callback(leave)
+        session_task.add_done_callback(leave)
 
     def drop_if_unused(self) -> None:
         """Unload an outdated namespace, or each edit and failed start would cost memory and slow imports."""
@@ -123,8 +123,8 @@ class _Namespace:
                 raise
             raise ImportError(f"importing it raised {error!r}") from error  # which would end the worker's loop
 
-    def _source(self, name: str, path: str) -> _Source:
-        source = _Source(name, path)
+    def _source(self, name: str, path: str) -> _SourceLoader:
+        source = _SourceLoader(name, path)
         source.namespace = self
         return source
 
@@ -145,7 +145,7 @@ class _Namespace:
 _NAMESPACES: dict[tuple[str, ...], _Namespace] = {}
 
 
-def _import_file(source: _Source) -> ModuleType:
+def _import_file(source: _SourceLoader) -> ModuleType:
     if getattr(known := sys.modules.get(source.name), "__file__", None) == source.path:
         assert known
         return known

@@ -43,16 +43,16 @@ if isinstance(sys.stdout, TextIOWrapper):
 class PythonSession(InProcessSession):
     """One run of a Python agent, from its import to its teardown."""
 
-    def __init__(self, opening: Open, outbox: Outbox, children: Children) -> None:
-        assert opening.python
-        self._made_from = opening.python
-        self._class_name = ClassName.parse(opening.argv[0])
-        self._dir = opening.dir
-        self._env = with_startup(opening.env) | children.tags
+    def __init__(self, open_frame: Open, outbox: Outbox, children: Children) -> None:
+        assert open_frame.python
+        self._python_class = open_frame.python
+        self._class_name = ClassName.parse(open_frame.argv[0])
+        self._dir = open_frame.dir
+        self._env = with_startup(open_frame.env) | children.tags
         self._outbox = outbox
-        self._line = WorkerBridge(outbox, self._stand)
-        shares_loop = runtimes.traits_of(opening.python.runtime).shares == "loop"
-        self._seat = AgentExecutor(opening.python.name, shares_loop=shares_loop)
+        self._bridge = WorkerBridge(outbox, self._publish_status)
+        shares_loop = runtimes.traits_of(open_frame.python.runtime).shares == "loop"
+        self._executor = AgentExecutor(open_frame.python.name, shares_loop=shares_loop)
         self._stopping = threading.Event()
         self._agent: Agent | None = None  # once it is set up
         self._calls: dict[MethodCall, asyncio.Future[CallOutcome]] = {}  # under way
@@ -62,39 +62,39 @@ class PythonSession(InProcessSession):
         self._had_turn = False
         self._report = Report(_SOURCE, "unknown", time.monotonic())
         outbox.note(e.ProgramStarted(os.getpid()))
-        self._stand()
-        self._life = asyncio.create_task(self._live())
-        self._last_rites: asyncio.Task[None] | None = None
+        self._publish_status()
+        self._lifetime_task = asyncio.create_task(self._run_to_end())
+        self._stop_task: asyncio.Task[None] | None = None
 
-    async def converse(self, delivery: Deliver) -> e.MessageEnded:
+    async def run_turn(self, delivery: Deliver) -> e.MessageEnded:
         await self._settled.wait()
         if self._ending.done() or not self._agent:
             self._outbox.note_nothing_spent()
-            return self._broken_off()
-        self._line.turn = turn = MethodCall("handle")
+            return self._interrupted_ending()
+        self._bridge.turn = turn = MethodCall("handle")
         call = self._call(turn, partial(self._agent.handle, _message(delivery, turn)), self._agent.handle)
         try:
             await self._watch(turn, call)
         except asyncio.CancelledError:
-            self._seat.interrupt(turn)
+            self._executor.interrupt(turn)
             done, _ = await asyncio.wait([call], timeout=limits.PYTHON_CANCEL_S)
             if not done:
                 late = f"handle went on for {limits.PYTHON_CANCEL_S} s after its message was cancelled"
-                self._fail(await self._refusal(late), patience=0)
+                self._fail(await self._stop_timeout_event(late), timeout=0)
             raise
         finally:
-            turn.call_off()
-            self._line.turn, self._had_turn = None, True
-            self._stand()
+            turn.cancel()
+            self._bridge.turn, self._had_turn = None, True
+            self._publish_status()
         if not call.done():
-            return self._broken_off()
+            return self._interrupted_ending()
         outcome = call.result()
-        if outcome.was_called_off and isinstance(outcome.error, asyncio.CancelledError | None):
-            return self._broken_off(outcome.value or None)
+        if outcome.was_cancelled and isinstance(outcome.error, asyncio.CancelledError | None):
+            return self._interrupted_ending(outcome.value or None)
         return self._conclude(turn, outcome)
 
     def decide(self, decision: Decide) -> None:
-        self._line.decide(decision)
+        self._bridge.decide(decision)
 
     async def answer(self, query: Query) -> dict[str, object]:
         if query.what != "finish":
@@ -110,38 +110,42 @@ class PythonSession(InProcessSession):
 
     async def finish(self) -> str | None:
         await asyncio.shield(self._end(None))
-        return None if self._life.done() else await self._seat.whereabouts()
+        return None if self._lifetime_task.done() else await self._executor.describe_location()
 
     async def gone(self) -> None:
-        await asyncio.wait([self._life])
+        await asyncio.wait([self._lifetime_task])
 
-    async def _live(self) -> None:
+    async def _run_to_end(self) -> None:
         if agent := await self._set_up():
             self._agent = agent
             if _defines(agent, "run") and not self._ending.done():
-                self._line.life = MethodCall("run")
-                self._call(self._line.life, agent.run).add_done_callback(lambda call: self._after_run(call.result()))
+                self._bridge.lifecycle_call = MethodCall("run")
+                self._call(self._bridge.lifecycle_call, agent.run).add_done_callback(
+                    lambda call: self._after_run(call.result())
+                )
             self._settled.set()
-            self._stand()
+            self._publish_status()
             await self._ending
         while self._calls:
             await asyncio.wait(self._calls.values())
         if agent and _defines(agent, "teardown"):
-            self._line.life = MethodCall("teardown")
-            if error := (await self._call(self._line.life, agent.teardown)).error:
-                self._outbox.note(raised("teardown", error), aside=True)
-        self._line.life.call_off()
-        await self._seat.vacate()
+            self._bridge.lifecycle_call = MethodCall("teardown")
+            if error := (await self._call(self._bridge.lifecycle_call, agent.teardown)).error:
+                self._outbox.note(raised("teardown", error), unattributed=True)
+        self._bridge.lifecycle_call.cancel()
+        await self._executor.shut_down()
 
     async def _set_up(self) -> Agent | None:
-        made_from, errand = self._made_from, self._line.life
+        python_class, method_call = self._python_class, self._bridge.lifecycle_call
         try:
-            os.makedirs(made_from.data_dir, exist_ok=True)
-            if runtimes.traits_of(made_from.runtime).shares:
-                loaded = CallOutcome(await loading.load_among_others(self._class_name, made_from.folders, self._life))
+            os.makedirs(python_class.data_dir, exist_ok=True)
+            if runtimes.traits_of(python_class.runtime).shares:
+                loaded = CallOutcome(
+                    await loading.load_shared(self._class_name, python_class.folders, self._lifetime_task)
+                )
             else:
-                load = partial(loading.load_alone, self._class_name, made_from.folders, self._dir, self._env)
-                loaded = await self._call(errand, load)
+                load = partial(loading.load_alone, self._class_name, python_class.folders, self._dir, self._env)
+                loaded = await self._call(method_call, load)
             if not loaded.error:
                 loaded = CallOutcome(object.__new__(loaded.value))  # which an abstract class refuses
         except Exception as error:
@@ -150,44 +154,46 @@ class PythonSession(InProcessSession):
             return None
         agent: Agent = loaded.value
         vars(agent).update(
-            _roost=self._line,
-            name=made_from.name,
-            params=made_from.params,
-            components=made_from.components,
+            _roost=self._bridge,
+            name=python_class.name,
+            params=python_class.params,
+            components=python_class.components,
             dir=Path(self._dir),
-            data_dir=Path(made_from.data_dir),
-            secrets={name: self._env[name] for name in made_from.secrets},
+            data_dir=Path(python_class.data_dir),
+            secrets={name: self._env[name] for name in python_class.secrets},
             env=self._env,
             stopping=self._stopping,
         )
         # `__init__` runs where the first of its methods does, since what it makes may be bound to a thread or a loop.
         first = next(getattr(agent, name) for name in _METHODS if _defines(agent, name))
         for name in ("__init__", "setup"):
-            if _defines(agent, name) and self._has_failed(name, await self._call(errand, getattr(agent, name), first)):
+            if _defines(agent, name) and self._has_failed(
+                name, await self._call(method_call, getattr(agent, name), first)
+            ):
                 return None
         return agent
 
     def _call(
-        self, errand: MethodCall, function: Callable[[], Any], like: object = None
+        self, method_call: MethodCall, function: Callable[[], Any], like: object = None
     ) -> asyncio.Future[CallOutcome]:
         """Start one of the agent's methods, on a loop if `like`, or else `function` itself, is async."""
 
         def done(_: object) -> None:
-            del self._calls[errand]
+            del self._calls[method_call]
 
         on_loop = inspect.iscoroutinefunction(like or function)
-        then = None if errand.aside else _as_text
-        call = self._calls[errand] = self._seat.call(errand, function, on_loop=on_loop, then=then)
+        then = None if method_call.unattributed else _as_text
+        call = self._calls[method_call] = self._executor.call(method_call, function, on_loop=on_loop, then=then)
         call.add_done_callback(done)
-        self._stand()
+        self._publish_status()
         return call
 
     async def _watch(self, turn: MethodCall, call: asyncio.Future[CallOutcome]) -> None:
         either: list[asyncio.Future[Any]] = [call, self._ending]
         await asyncio.wait(either, timeout=_SLOW_S, return_when=asyncio.FIRST_COMPLETED)
-        if not (call.done() or turn.state) and (obstruction := await self._seat.obstruction()):
-            turn.state = turn.state or ("working", obstruction)
-            self._stand()
+        if not (call.done() or turn.state) and (describe_blocked_loop := await self._executor.describe_blocked_loop()):
+            turn.state = turn.state or ("working", describe_blocked_loop)
+            self._publish_status()
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not call.done():
             await asyncio.wait([call], timeout=limits.PYTHON_CANCEL_S)
@@ -209,7 +215,7 @@ class PythonSession(InProcessSession):
         self._outbox.note(e.ModelReplied(outcome.value, (), "end", usage, cost_usd))
         return e.MessageEnded("ok", outcome.value)
 
-    def _broken_off(self, reply: str | None = None) -> e.MessageEnded:
+    def _interrupted_ending(self, reply: str | None = None) -> e.MessageEnded:
         why = self._ending.result()
         return e.MessageEnded("failed" if why else "interrupted", reply, why or "it was stopped")
 
@@ -217,42 +223,44 @@ class PythonSession(InProcessSession):
         assert self._agent
         if not self._has_failed("run", outcome) and not _defines(self._agent, "handle"):
             self._end(f"{self._class_name.name}.run(): it has returned")
-        self._stand()
+        self._publish_status()
 
     def _has_failed(self, method: str, outcome: CallOutcome) -> bool:
         if outcome.error and not (self._ending.done() and isinstance(outcome.error, asyncio.CancelledError)):
             self._fail(raised(method, outcome.error))
         return outcome.error is not None
 
-    def _fail(self, event: e.AgentRaised, patience: float = limits.PYTHON_STOP_S) -> None:
-        self._outbox.note(event, aside=True)
-        self._end(event.told, patience)
+    def _fail(self, event: e.AgentRaised, timeout: float = limits.PYTHON_STOP_S) -> None:
+        self._outbox.note(event, unattributed=True)
+        self._end(event.told, timeout)
 
-    def _end(self, why: str | None, patience: float = limits.PYTHON_STOP_S) -> "asyncio.Task[None]":
-        if not self._last_rites:
+    def _end(self, why: str | None, timeout: float = limits.PYTHON_STOP_S) -> "asyncio.Task[None]":
+        if not self._stop_task:
             self._ending.set_result(why)
             self._stopping.set()
             self._settled.set()
-            for errand in self._calls:
-                self._seat.interrupt(errand)
-            self._last_rites = asyncio.create_task(self._see_out(why, patience))
-            self._stand()
-        return self._last_rites
+            for method_call in self._calls:
+                self._executor.interrupt(method_call)
+            self._stop_task = asyncio.create_task(self._wait_for_stop(why, timeout))
+            self._publish_status()
+        return self._stop_task
 
-    async def _see_out(self, why: str | None, patience: float) -> None:
-        await asyncio.wait([self._life], timeout=patience)
-        if patience and not self._life.done():
-            self._outbox.note(await self._refusal(f"it had not stopped after {patience} s"), aside=True)
+    async def _wait_for_stop(self, why: str | None, timeout: float) -> None:
+        await asyncio.wait([self._lifetime_task], timeout=timeout)
+        if timeout and not self._lifetime_task.done():
+            self._outbox.note(
+                await self._stop_timeout_event(f"it had not stopped after {timeout} s"), unattributed=True
+            )
         if why:
             self._exit = why.partition("\n")[0]
             self._outbox.note(e.ProgramExited(self._exit))
-            self._stand()
+            self._publish_status()
 
-    async def _refusal(self, what: str) -> e.AgentRaised:
-        return e.AgentRaised("stop", "TimeoutError", f"{what}; {await self._seat.whereabouts()}", "")
+    async def _stop_timeout_event(self, what: str) -> e.AgentRaised:
+        return e.AgentRaised("stop", "TimeoutError", f"{what}; {await self._executor.describe_location()}", "")
 
     def _state(self) -> tuple[State, Reason | None, str | None]:
-        bridge = self._line
+        bridge = self._bridge
         if self._exit:
             return "exited", None, self._exit
         if bridge.question:
@@ -264,36 +272,36 @@ class PythonSession(InProcessSession):
             if state != "blocked":
                 return "working", None, detail or "handling a message"
         elif not self._agent:
-            state, detail = bridge.life.state or ("working", "starting")
-        elif bridge.life in self._calls:
-            state, detail = bridge.life.state or ("working", "running")
+            state, detail = bridge.lifecycle_call.state or ("working", "starting")
+        elif bridge.lifecycle_call in self._calls:
+            state, detail = bridge.lifecycle_call.state or ("working", "running")
         else:
             state, detail = "idle", None
         if state == "idle" and self._had_turn:
             state = "done"
         return state, "external_wait" if state == "blocked" else None, detail
 
-    def _stand(self) -> None:
-        if self._ending.done() and not self._ending.result() and not self._line.question:
+    def _publish_status(self) -> None:
+        if self._ending.done() and not self._ending.result() and not self._bridge.question:
             return  # whoever has asked it to finish knows what that means: a sleep is no exit
         state, reason, detail = self._state()
         if (state, reason, detail) != (self._report.state, self._report.reason, self._report.detail):
             self._report = Report(_SOURCE, state, time.monotonic(), UNTIL_WITHDRAWN, reason, detail)
-        question, agent = self._line.question, self._agent
-        holdup = None
+        question, agent = self._bridge.question, self._agent
+        not_ready = None
         if self._ending.done():
-            holdup = "its end"
+            not_ready = "its end"
         elif not agent:
-            holdup = "its setup"
-        at_rest = agent and not (holdup or question or self._line.turn or _defines(agent, "run"))
+            not_ready = "its setup"
+        at_rest = agent and not (not_ready or question or self._bridge.turn or _defines(agent, "run"))
         status = ProgramStatus(
             reports=[self._report],
             running=not self._exit,
-            not_ready_reason=None if self._exit else holdup,
+            not_ready_reason=None if self._exit else not_ready,
             request=question.request if question else None,
             may_sleep=bool(self._exit or at_rest),
         )
-        self._outbox.stand(status)
+        self._outbox.set_status(status)
 
 
 def _defines(agent: Agent, method: str) -> bool:
@@ -311,7 +319,7 @@ def _message(delivery: Deliver, turn: MethodCall) -> Message:
         results=tuple(Child(result.child, result.status, result.reply, result.error) for result in parts.results),
         pending=parts.pending,
         after=tuple(Child(*earlier) for earlier in parts.after),
-        cancelled=turn.called_off,
+        cancelled=turn.cancelled,
     )
 
 

@@ -10,7 +10,7 @@ from roost.core.environ import for_worker
 SERVER_NAME = "roost"
 
 
-class Command(NamedTuple):
+class ServerCommand(NamedTuple):
     """A command line and environment, in the shape that CLIs take for an MCP server."""
 
     command: str
@@ -18,7 +18,7 @@ class Command(NamedTuple):
     env: dict[str, str]
 
     @classmethod
-    def for_socket(cls, socket: str) -> "Command":
+    def for_socket(cls, socket: str) -> "ServerCommand":
         for_python = {name: value for name, value in for_worker(os.environ).items() if name not in ("PATH", "HOME")}
         return cls(sys.executable, ["-P", "-m", __package__, socket], for_python)
 

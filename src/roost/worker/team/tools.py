@@ -22,7 +22,7 @@ from roost.link.hosting import Open
 from roost.worker.hosting.listener import Handler
 from roost.worker.hosting.outbox import Outbox
 
-_LOOK_EVERY_S = 0.5
+_POLL_S = 0.5
 _END_YOUR_TURN = "End your turn when you have nothing else to do; results come as your next message."
 
 
@@ -34,7 +34,7 @@ class _Child(NamedTuple):
     waiting_on: str | None = None
 
 
-class SendMessage(McpTool, frozen=True):
+class TeamSendMessage(McpTool, frozen=True):
     """Send a message to a child agent of yours, which is created if need be and works in your directory."""
 
     name = t.SendMessage.name
@@ -44,7 +44,7 @@ class SendMessage(McpTool, frozen=True):
     description: str | None = None
 
 
-class SpawnAgent(McpTool, frozen=True):
+class TeamSpawnAgent(McpTool, frozen=True):
     """Start a child agent of any kind on a task, in your directory. Returns at once."""
 
     name = t.SpawnAgent.name
@@ -57,7 +57,7 @@ class SpawnAgent(McpTool, frozen=True):
     model: Annotated[str | None, Meta(description="provider:model")] = None
 
 
-class GetMessages(McpTool, frozen=True):
+class TeamGetMessages(McpTool, frozen=True):
     """Read the last reply of a child."""
 
     name = t.GetMessages.name
@@ -65,28 +65,28 @@ class GetMessages(McpTool, frozen=True):
     agent_id: str
 
 
-class ListAgents(McpTool, frozen=True):
+class TeamListAgents(McpTool, frozen=True):
     """List your children."""
 
     name = t.ListAgents.name
     reads_only = True
 
 
-class StopAgent(McpTool, frozen=True):
+class TeamStopAgent(McpTool, frozen=True):
     """Cancel all that you have asked of a child."""
 
     name = t.StopAgent.name
     agent_id: str
 
 
-class Cancel(McpTool, frozen=True):
+class TeamCancel(McpTool, frozen=True):
     """The same as stop_agent."""
 
     name = t.Cancel.name
     target: str
 
 
-class Wait(McpTool, frozen=True):
+class TeamWait(McpTool, frozen=True):
     """Get the results of children. It may tell you to end your turn instead, so that they can run."""
 
     name = t.Wait.name
@@ -96,18 +96,27 @@ class Wait(McpTool, frozen=True):
     any: Annotated[bool, Meta(description="Return after the first.")] = False
 
 
-class GiveUp(McpTool, frozen=True):
+class TeamGiveUp(McpTool, frozen=True):
     """End your own task as failed, if you cannot do it. A plain reply counts as success."""
 
     name = tools.GiveUp.name
     reason: tools.Text
 
 
-TOOLS = (SendMessage, GetMessages, ListAgents, StopAgent, SpawnAgent, Wait, Cancel, GiveUp)
+TOOLS = (
+    TeamSendMessage,
+    TeamGetMessages,
+    TeamListAgents,
+    TeamStopAgent,
+    TeamSpawnAgent,
+    TeamWait,
+    TeamCancel,
+    TeamGiveUp,
+)
 
 
-def handlers_for(opening: Open, outbox: Outbox) -> dict[str, Handler]:
-    return {"team": partial(_perform, outbox)} if opening.team else {}
+def handlers_for(open_frame: Open, outbox: Outbox) -> dict[str, Handler]:
+    return {"team": partial(_perform, outbox)} if open_frame.team else {}
 
 
 async def _perform(outbox: Outbox, call: Mapping[str, Any]) -> Reply:
@@ -115,24 +124,24 @@ async def _perform(outbox: Outbox, call: Mapping[str, Any]) -> Reply:
     if not (shape and isinstance(arguments := call.get("arguments"), dict)):
         raise RoostError("invalid_payload", "a call needs a tool and its arguments")
     match tool := parse(arguments, shape):
-        case SendMessage(name, text) if child := (await _children(outbox)).get(name.lower()):
-            said = await outbox.order(MessageChild(child.name, text))
+        case TeamSendMessage(name, text) if child := (await _children(outbox)).get(name.lower()):
+            said = await outbox.call_store_tool(MessageChild(child.name, text))
             return _dispatched(outbox, child.name, f"{said} Its system_prompt stays." if tool.system_prompt else said)
-        case SendMessage(name, text):
+        case TeamSendMessage(name, text):
             return await _delegate(outbox, text, name, tool, "system_prompt", "description")
-        case SpawnAgent(task, wanted):
+        case TeamSpawnAgent(task, wanted):
             return await _delegate(outbox, task, wanted, tool, "kind", "program", "blueprint", "params", "model")
-        case GetMessages(name):
+        case TeamGetMessages(name):
             (child,) = await _named(outbox, [name])
             messages = [{"role": "assistant", "content": [{"text": child.reply}]}] if child.reply else []
             return _state(child) | {"messages": messages}
-        case ListAgents():
+        case TeamListAgents():
             return {"agents": [_state(child) for child in (await _children(outbox)).values()]}
-        case StopAgent(name) | Cancel(name):
-            return {"message": await outbox.order(CancelChild(name))}
-        case GiveUp(reason):
-            return {"message": await outbox.order(tools.GiveUp(reason))}
-        case Wait():
+        case TeamStopAgent(name) | TeamCancel(name):
+            return {"message": await outbox.call_store_tool(CancelChild(name))}
+        case TeamGiveUp(reason):
+            return {"message": await outbox.call_store_tool(tools.GiveUp(reason))}
+        case TeamWait():
             return await _wait(outbox, tool)
     raise AssertionError(tool)
 
@@ -141,7 +150,7 @@ async def _delegate(outbox: Outbox, task: str, wanted: str | None, tool: McpTool
     spec = {field: value for field in fields if (value := getattr(tool, field))}
     if "blueprint" not in spec:
         spec = {"kind": "builtin"} | spec
-    name = await outbox.order(Delegate(task, wanted or "", spec))
+    name = await outbox.call_store_tool(Delegate(task, wanted or "", spec))
     taken = f" {wanted} is taken, so use this name." if wanted and wanted != name else ""
     return _dispatched(outbox, name, f"Started {name}.{taken}")
 
@@ -151,7 +160,7 @@ def _dispatched(outbox: Outbox, name: str, said: str) -> Reply:
     return {"status": "dispatched", "agent_id": name, "message": f"{said} {then}"}
 
 
-async def _wait(outbox: Outbox, tool: Wait) -> Reply:
+async def _wait(outbox: Outbox, tool: TeamWait) -> Reply:
     """Wait for children, but only in a turn that a person typed. A message's turn holds a slot that they may need."""
     deadline = time.monotonic() + (0 if outbox.message else tool.timeout)
     while True:
@@ -160,7 +169,7 @@ async def _wait(outbox: Outbox, tool: Wait) -> Reply:
         over = any(ended) if tool.any else all(ended)
         if over or time.monotonic() >= deadline:
             break
-        await asyncio.sleep(_LOOK_EVERY_S)
+        await asyncio.sleep(_POLL_S)
     results = [
         _state(c) | {"reply": c.reply and clipped(c.reply, t.WAITED_CHARS, "see get_messages")} for c in children
     ]
@@ -175,7 +184,7 @@ def _state(child: _Child) -> Reply:
 
 
 async def _children(outbox: Outbox) -> dict[str, _Child]:
-    listing = msgspec.json.decode(await outbox.order(Roster()), type=list[_Child])
+    listing = msgspec.json.decode(await outbox.call_store_tool(Roster()), type=list[_Child])
     return {child.name.lower(): child for child in listing}
 
 

@@ -25,11 +25,11 @@ from roost.worker.terminal.viewers import DEFAULT_SIZE, Viewers, Watchers
 _LOOK_AFTER_S = 0.02  # lets a frame that comes in pieces finish, and caps the work that a flood causes
 _LONGEST_FRAME_S = 0.2
 _DETECT_EVERY_S = 0.5
-_TYPIST_S = 1.0
+_TYPING_PAUSE_S = 1.0
 _KEY_GAP_S = 0.15  # two Escapes in one read would be taken for one key
 
 
-class Holdup(NamedTuple):
+class NotReady(NamedTuple):
     """Why nothing may be typed now."""
 
     what: str
@@ -42,9 +42,9 @@ class Console:
     A "look" is one reading of the screen. It happens shortly after output, and when a report may have expired.
     """
 
-    def __init__(self, opening: Open, outbox: Outbox) -> None:
+    def __init__(self, open_frame: Open, outbox: Outbox) -> None:
         self.exit: str | None = None  # how the program ended
-        self.signs = TurnSignals()
+        self.signals = TurnSignals()
         self.evidence = Evidence()
         self.draft = Draft()
         self.emulator = Emulator(*DEFAULT_SIZE, on_reply=lambda reply: self.pty.write(reply), on_osc=self._on_osc)
@@ -62,12 +62,12 @@ class Console:
         self.captured = Capture()
         self.before_verdict: Callable[[], None] = lambda: None
         self.after_look: Callable[[], None] = lambda: None
-        self._profiles = opening.profiles
+        self._profiles = open_frame.profiles
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._looked = asyncio.Event()
         self._looked_at = self._detected_at = self._started_at = self._changed_at = time.monotonic()
-        self._holdup: Holdup | None = None  # at the last look
+        self._not_ready: NotReady | None = None  # at the last look
         self._left_behind_by: str | None = None  # a CLI that was typed into this shell
         self._last_cli: str | None = None  # in the foreground group, which has no names left as it exits
         self._group = 0
@@ -118,9 +118,9 @@ class Console:
     @property
     def _settled_at(self) -> float:
         """When an input box that has yet to take a message can be believed."""
-        if self.signs.submitted:
+        if self.signals.submitted:
             return 0
-        return self.evidence.sighted_at + load_dialect(self.evidence.program).settle_s
+        return self.evidence.matched_at + load_dialect(self.evidence.program).settle_s
 
     @property
     def _runs_a_command(self) -> bool:
@@ -128,32 +128,32 @@ class Console:
         in_front = self.pty.group != self.pty.pid and self.pty.reads_lines and not self.profile
         return in_front and not any(waits_for_a_line(process.pid) for process in self.foreground)
 
-    def not_ready_reason(self) -> Holdup | None:
+    def not_ready_reason(self) -> NotReady | None:
         verdict, empty = self.verdict, self.input_is_empty
         if verdict and verdict.reason == "external_wait":
-            return Holdup("the program, which is waiting")
+            return NotReady("the program, which is waiting")
         if (verdict and verdict.state == "blocked") or self.evidence.asks_something:
-            return Holdup("a dialog in its terminal", needs_a_person=True)
+            return NotReady("a dialog in its terminal", needs_a_person=True)
         if is_firm(verdict) and verdict.state not in AT_REST:
-            return Holdup(f"the program, which is {verdict.state}")
+            return NotReady(f"the program, which is {verdict.state}")
         at_rest = verdict is not None and verdict.state in AT_REST
-        sighting = self.evidence.sighting
-        fits = bool(sighting and sighting.rule.state == "idle") or not self.evidence.rules_fit
-        if at_rest and not sighting and self.quiet_for < QUIET_S:
-            return Holdup("its screen to settle")  # only then would a menu be seen
+        screen_match = self.evidence.screen_match
+        fits = bool(screen_match and screen_match.rule.state == "idle") or not self.evidence.rules_fit
+        if at_rest and not screen_match and self.quiet_for < QUIET_S:
+            return NotReady("its screen to settle")  # only then would a menu be seen
         if not (at_rest and fits) and not self.awaits_a_line:
             unknown = "a prompt: its screen shows no input box that Roost knows (see `roost screen`)"
-            return Holdup(unknown, needs_a_person=not self._runs_a_command)
+            return NotReady(unknown, needs_a_person=not self._runs_a_command)
         if self._left_behind_by:
             left = f"{self._left_behind_by} has quit, and the shell would run the message"
-            return Holdup(f"a person: {left}; press any key there", needs_a_person=True)
+            return NotReady(f"a person: {left}; press any key there", needs_a_person=True)
         if time.monotonic() < self._settled_at:
-            return Holdup("its screen to settle")
+            return NotReady("its screen to settle")
         if time.monotonic() < self.loading_until:
-            return Holdup("the program, which is loading its conversation")
+            return NotReady("the program, which is loading its conversation")
         has_draft = bool(self.draft) if empty is None else not empty
-        if has_draft or time.monotonic() - self.draft.typed_at < _TYPIST_S:
-            return Holdup("a draft in its input box: send it or clear it (`roost attach`)", needs_a_person=True)
+        if has_draft or time.monotonic() - self.draft.typed_at < _TYPING_PAUSE_S:
+            return NotReady("a draft in its input box: send it or clear it (`roost attach`)", needs_a_person=True)
         return None
 
     def type_as_person(self, data: bytes) -> None:
@@ -240,14 +240,14 @@ class Console:
             self.detect()
         self.before_verdict()
         self.evidence.look(self.picture, now)
-        self.draft.question_is(open=self.evidence.question is not None)
+        self.draft.set_question_open(open=self.evidence.question is not None)
         # A shell with a line editor shows all that it has been given, so its bare prompt means no draft.
         bare_shell = self.evidence.at_usual_prompt and self.evidence.program in SHELLS and not self.pty.reads_lines
-        if (self.input_is_empty or bare_shell) and now - self.draft.typed_at >= _TYPIST_S:
+        if (self.input_is_empty or bare_shell) and now - self.draft.typed_at >= _TYPING_PAUSE_S:
             self.draft.clear()
         if not self.draft:
             self.evidence.learn_prompt(self.picture, now)
-        self._weigh_holdup(now)
+        self._update_stuck(now)
         self.viewers.catch_up(even_mid_sequence=self.quiet_for >= QUIET_S)
         self.watchers.show()
         self.after_look()
@@ -281,21 +281,26 @@ class Console:
 
     @property
     def _stuck_at(self) -> float | None:
-        waits = self._holdup and self._holdup.needs_a_person and not self.stuck
+        waits = self._not_ready and self._not_ready.needs_a_person and not self.stuck
         return max(self._changed_at, self.typed_at) + STUCK_S if waits else None
 
-    def _weigh_holdup(self, now: float) -> None:
+    def _update_stuck(self, now: float) -> None:
         """Update `stuck`. It stays set, or a clock on the screen would notify a person again every minute."""
-        before = self._holdup
-        self._holdup = None if self.exit else self.not_ready_reason()
-        self.stuck &= self._holdup == before
+        before = self._not_ready
+        self._not_ready = None if self.exit else self.not_ready_reason()
+        self.stuck &= self._not_ready == before
         self.stuck |= self._stuck_at is not None and now >= self._stuck_at
 
     def _plan_next_look(self, now: float) -> None:
         self._previous_look = now
         # Start-up prints nothing when a program is a plain filter, so the first seconds are looked at anyway.
-        settling = self.quiet_for < 3 and self._holdup is not None
-        moments = [self.evidence.next_look(now), self.draft.typed_at + _TYPIST_S, self.loading_until, self._settled_at]
+        settling = self.quiet_for < 3 and self._not_ready is not None
+        moments = [
+            self.evidence.next_look(now),
+            self.draft.typed_at + _TYPING_PAUSE_S,
+            self.loading_until,
+            self._settled_at,
+        ]
         moments.append(self._stuck_at)
         if settling or self.viewers.any_behind:
             moments.append(now + QUIET_S)
@@ -320,15 +325,15 @@ class Console:
         if command == osc.PROBE:
             self.pty.write(osc.PROBE_ANSWER)
         elif status := osc.parse_status(command):
-            before, signs = self.evidence.claimed(OSC), self.signs
+            before, signals = self.evidence.claimed(OSC), self.signals
             self.evidence.hear(status, time.monotonic())
             if before and before.state == status.state == "done":
                 return  # repeated with a redraw, so it says nothing about this turn
             if status.state in ("working", "blocked"):
-                signs.submitted = signs.worked = True
+                signals.submitted = signals.worked = True
             elif status.failed:
-                signs.announced_failure = Failure(status.message or "the program reported an error")
+                signals.announced_failure = Failure(status.message or "the program reported an error")
             elif status.state == "done":
-                signs.finished = True
-            elif status.state == "idle" and signs.worked and not signs.finished:
-                signs.went_idle = True
+                signals.finished = True
+            elif status.state == "idle" and signals.worked and not signals.finished:
+                signals.went_idle = True

@@ -17,27 +17,27 @@ from roost.worker.hosting.outbox import Outbox
 from roost.worker.terminal import rules
 from roost.worker.terminal.console import Console
 from roost.worker.terminal.emulator import CURSOR_MARK
-from roost.worker.terminal.hooks import PATCH, Asked
+from roost.worker.terminal.hooks import PATCH, PendingCall
 
 _HOOK_LAG_S = 0.5  # how long the exact command, or the dialog itself, may trail the report of a dialog
 _DIALOG_LAG_S = 3.0  # CLIs hold a dialog back for a while after the last key, and meanwhile look as if they work
-_DEAF_S = 0.5  # and they ignore keys when it is new
+_IGNORES_KEYS_S = 0.5  # and they ignore keys when it is new
 _FLICKER_S = 0.15
 _KEYS_TAKE_S = 5.0
 _DISMISS_TAKES_S = 3.0  # a second Escape that came after the dialog had gone would mean something else
 _DISMISS_TRIES = 3
 _STEP_S = 0.4
-_MOST_ASKED = 16
+_MAX_ANNOUNCED = 16
 _CUT_SHORT = re.compile(r"\n\[… \d+ lines\][^\n]*\Z")
 _POINTED_AT = re.compile(r"^[❯›●→>]\s*(\d{1,2})\.", re.MULTILINE)  # noqa: RUF001
 
 
-class Dialog(NamedTuple):
+class ScreenDialog(NamedTuple):
     """An approval or question that is on the screen."""
 
     kind: str
     text: str
-    asked: Asked | None = None
+    asked: PendingCall | None = None
     plain: bool = False  # no rule knows it, so it is answered as a line of text
     approve: tuple[str, ...] = ()
     edits: tuple[Edit, ...] = ()
@@ -55,26 +55,26 @@ class Dialogs:
         self.denied = False
         self._console = console
         self._outbox = outbox
-        self._open: Dialog | None = None
-        self._asked: list[Asked] = []
+        self._open: ScreenDialog | None = None
+        self._announced: list[PendingCall] = []
         self._seen: tuple[str | None, float] = None, 0.0
         self._looked_busy = False  # while what is in `_seen` has lasted
         self._answering: asyncio.Task[None] | None = None
         self._decided: str | None = None
         self._version = ""  # of the files in the open request's diff
-        self._outdated: Dialog | None = None  # approved, but its files had changed
+        self._outdated: ScreenDialog | None = None  # approved, but its files had changed
 
-    def expect(self, asked: Asked) -> None:
+    def expect(self, asked: PendingCall) -> None:
         """Remember a call that the CLI has announced, so that its dialog can be matched to it."""
-        self._asked = [*self._asked[-_MOST_ASKED:], asked]
+        self._announced = [*self._announced[-_MAX_ANNOUNCED:], asked]
 
-    def forget(self, asked: Asked) -> None:
+    def forget(self, asked: PendingCall) -> None:
         """Forget a call that has run, perhaps with no dialog, so that no later dialog is matched to it."""
-        if asked in self._asked:
-            self._asked.remove(asked)
+        if asked in self._announced:
+            self._announced.remove(asked)
 
-    def forget_asked(self) -> None:
-        self._asked.clear()
+    def forget_all(self) -> None:
+        self._announced.clear()
 
     def update(self) -> bool:
         """Open or close the request to match the screen, and return whether that is settled.
@@ -92,13 +92,13 @@ class Dialogs:
             self._seen, self._looked_busy = (identity, now), False
         if (self._answering and not self._answering.done()) or (self._open and self._open.identity == identity):
             return True
-        if (wait := self._seen[1] + self._patience(dialog, blocked) - now) > 0:
+        if (wait := self._seen[1] + self._wait_before_opening(dialog, blocked) - now) > 0:
             console.look_soon(wait)
             return False
         if self.request:
             self._close()
         if dialog:
-            self._raise(dialog)
+            self._open_request(dialog)
         return True
 
     def decide(self, decision: Decide) -> None:
@@ -110,38 +110,38 @@ class Dialogs:
             self._answering = asyncio.create_task(self._answer(self._open, decision))
             self._answering.add_done_callback(lambda _: self._console.look_soon(0))
 
-    def _patience(self, dialog: Dialog | None, blocked: bool) -> float:
+    def _wait_before_opening(self, dialog: ScreenDialog | None, blocked: bool) -> float:
         """Return how long to wait for more evidence before opening a request."""
-        profile, sighting = self._console.profile, self._console.evidence.sighting
+        profile, screen_match = self._console.profile, self._console.evidence.screen_match
         if not blocked:
             return 0
         if dialog and dialog.asked:  # a mere name may also be in the dialog of a call that is yet to be announced
             return 0 if dialog.asked.tool == "exec" else _HOOK_LAG_S
         # Remembered, since a screen that is half redrawn for the dialog looks like nothing at all.
-        self._looked_busy |= bool(sighting and sighting.rule.state == "working")
+        self._looked_busy |= bool(screen_match and screen_match.rule.state == "working")
         if self._looked_busy:
             return _DIALOG_LAG_S
-        if profile and profile.rules and not (sighting and sighting.rule.state == "blocked"):
+        if profile and profile.rules and not (screen_match and screen_match.rule.state == "blocked"):
             return _HOOK_LAG_S
         if dialog and dialog.kind == "approval" and profile and profile.hooks and self._console.launched_as:
             return _HOOK_LAG_S
         return _FLICKER_S if self._open else 0
 
-    def _dialog(self) -> Dialog | None:
+    def _dialog(self) -> ScreenDialog | None:
         console = self._console
-        sighting, verdict = console.evidence.sighting, console.verdict
+        screen_match, verdict = console.evidence.screen_match, console.verdict
         assert verdict
         foot = rules.unframed(console.picture.bottom(12))
-        if sighting and sighting.rule.request:
-            if sighting.rule.reason != "approval":
-                return Dialog("question", sighting.text or foot)
-            asked = self._matching(sighting.text)
-            text, edits = (asked.text, asked.edits) if asked else (sighting.text or foot, ())
-            named = _squashed(sighting.text or "")
+        if screen_match and screen_match.rule.request:
+            if screen_match.rule.reason != "approval":
+                return ScreenDialog("question", screen_match.text or foot)
+            asked = self._matching(screen_match.text)
+            text, edits = (asked.text, asked.edits) if asked else (screen_match.text or foot, ())
+            named = _squashed(screen_match.text or "")
             if asked and asked.tool == PATCH and not all(f":{_squashed(path)}" in named for path in paths_of(edits)):
                 # The hook does not say in which directory the patch is applied, and it is not the one we took.
-                text, edits = bounded(f"{sighting.text}\n{text}"), ()
-            return Dialog("approval", text, asked, approve=sighting.rule.approve, edits=edits)
+                text, edits = bounded(f"{screen_match.text}\n{text}"), ()
+            return ScreenDialog("approval", text, asked, approve=screen_match.rule.approve, edits=edits)
         # Logins and questions of trust come before or between turns, and are for a person at the terminal.
         has_rules = console.profile and console.profile.rules
         if has_rules or not self._outbox.message or verdict.reason == "authentication":
@@ -150,13 +150,13 @@ class Dialogs:
             return None
         text = console.evidence.question.text if console.evidence.question else verdict.detail or foot
         has_keys = console.keys.approve or rules.YES_OR_NO.search(foot)
-        return Dialog("approval" if verdict.reason == "approval" and has_keys else "question", text, plain=True)
+        return ScreenDialog("approval" if verdict.reason == "approval" and has_keys else "question", text, plain=True)
 
-    def _matching(self, caught: str | None) -> Asked | None:
+    def _matching(self, caught: str | None) -> PendingCall | None:
         """Return the one announced call that is on the screen, since keys would approve only that one."""
         screen = _squashed(self._console.picture.bottom(40))
 
-        def shown(asked: Asked) -> bool:
+        def shown(asked: PendingCall) -> bool:
             if asked.only_whole:
                 return bool(caught) and _squashed(asked.shown) == _squashed(caught or "")
             if asked.tool == "exec" and caught and (cut := _CUT_SHORT.search(caught)) and cut.start() > 200:
@@ -171,15 +171,15 @@ class Dialogs:
             lines = self._console.picture.bottom(8).split("\n")
             if asked.subject:
                 # A file's name could as well be a word of some command, and the spec may approve a file by itself.
-                if any(other.tool == "exec" for other in self._asked):
+                if any(other.tool == "exec" for other in self._announced):
                     return False
                 lines = [line for line in lines if line.endswith("?") and not (caught and caught in line)]
             return bool(re.search(rf"(?<![\w.-]){re.escape(asked.shown)}(?![\w.-])", "\n".join(lines)))
 
-        candidates = {asked for asked in self._asked if shown(asked)}
+        candidates = {asked for asked in self._announced if shown(asked)}
         return candidates.pop() if len(candidates) == 1 else None
 
-    def _raise(self, dialog: Dialog) -> None:
+    def _open_request(self, dialog: ScreenDialog) -> None:
         self.request, self._open = new_id("r"), dialog
         tool, subject = (dialog.asked.tool, dialog.asked.subject) if dialog.asked else (None, None)
         text, self._version = preview(dialog.edits) if dialog.edits else (dialog.text, "")
@@ -194,17 +194,17 @@ class Dialogs:
     def _close(self) -> None:
         assert self.request and self._open
         self._outbox.note(RequestClosed(self.request, "closed"))  # ignored if it was decided from outside
-        if self._open.asked in self._asked and self._open.identity != self._seen[0]:
-            self._asked.remove(self._open.asked)
+        if self._open.asked in self._announced and self._open.identity != self._seen[0]:
+            self._announced.remove(self._open.asked)
         self.request = self._open = None
 
-    async def _answer(self, dialog: Dialog, decision: Decide) -> None:
+    async def _answer(self, dialog: ScreenDialog, decision: Decide) -> None:
         def gone() -> bool:
             return self._seen[0] != dialog.identity
 
         console, keys = self._console, self._console.keys
         if not dialog.plain:
-            await asyncio.sleep(self._seen[1] + _DEAF_S - time.monotonic())
+            await asyncio.sleep(self._seen[1] + _IGNORES_KEYS_S - time.monotonic())
             console.look()
         if decision.outcome == "approved" and versions_of(paths_of(dialog.edits)) != self._version:
             self._outdated = dialog
@@ -244,7 +244,7 @@ class Dialogs:
         if not console.pty.reads_lines and (console.picture.cursor_line == echoed or len(text) > 1):
             console.pty.write(b"\r")
 
-    async def _choose(self, dialog: Dialog, answer: str, gone: Callable[[], bool]) -> None:
+    async def _choose(self, dialog: ScreenDialog, answer: str, gone: Callable[[], bool]) -> None:
         """Answer a question with options. Enter takes the option pointed at, so press it only on the right one."""
         console = self._console
         options: dict[str, str] = dict(rules.OPTION.findall(dialog.text))
@@ -270,8 +270,8 @@ class Dialogs:
             await console.press(["enter"])
 
     def _pointed_at(self) -> str | None:
-        sighting = self._console.evidence.sighting
-        found = _POINTED_AT.search(sighting.text or "") if sighting else None
+        screen_match = self._console.evidence.screen_match
+        found = _POINTED_AT.search(screen_match.text or "") if screen_match else None
         return found[1] if found else None
 
 
@@ -291,7 +291,7 @@ class Offers:
         self._console = console
         self._outbox = outbox
         self._message_at = 0.0  # when a message was last under way
-        self._sighted_at = self._due_at = 0.0
+        self._matched_at = self._due_at = 0.0
         self._tries = 0
 
     def update(self) -> bool:
@@ -299,15 +299,15 @@ class Offers:
         console, now = self._console, time.monotonic()
         if self._outbox.message:
             self._message_at = now
-        sighting = console.evidence.sighting
-        if not (sighting and sighting.rule.dismiss) or console.exit or console.typed_at > self._message_at:
+        screen_match = console.evidence.screen_match
+        if not (screen_match and screen_match.rule.dismiss) or console.exit or console.typed_at > self._message_at:
             return True
-        if self._sighted_at != console.evidence.sighted_at:
-            self._sighted_at, self._due_at, self._tries = console.evidence.sighted_at, now + _DEAF_S, 0
+        if self._matched_at != console.evidence.matched_at:
+            self._matched_at, self._due_at, self._tries = console.evidence.matched_at, now + _IGNORES_KEYS_S, 0
         if now >= self._due_at:
             if self._tries == _DISMISS_TRIES:
                 return True
             self._tries, self._due_at = self._tries + 1, now + _DISMISS_TAKES_S
-            console.pty.write(console.encode(sighting.rule.dismiss))
+            console.pty.write(console.encode(screen_match.rule.dismiss))
         console.look_soon(self._due_at - now)
         return False

@@ -27,7 +27,7 @@ _CAPTURE_BYTES = 64 * limits.KIB
 _OSC_BYTES = 64 * limits.KIB
 
 
-class Picture(NamedTuple):
+class ScreenText(NamedTuple):
     """The screen at one moment."""
 
     title: str
@@ -87,14 +87,14 @@ class Emulator:
     def on_alternate_screen(self) -> bool:
         return bool(self._terminal.get("active_screen", "int"))
 
-    def picture(self) -> Picture:
+    def picture(self) -> ScreenText:
         (column, row), (columns, _) = self.cursor, self.size
         # By cells, because a character may be two wide. What is faint after the cursor is a suggestion, not input.
         before = self._cells(0, column - 1, row) if column else ""
         after = "" if self._terminal.style(column, row)["faint"] else self._cells(column, columns - 1, row)
         padding = " " * (column - sum(2 if east_asian_width(char) in "WF" else 1 for char in before))
         lines = [line.rstrip() for line in self._terminal.text().split("\n")]
-        return Picture(self._title(), lines, row, before + padding + CURSOR_MARK + after.rstrip())
+        return ScreenText(self._title(), lines, row, before + padding + CURSOR_MARK + after.rstrip())
 
     def styled(self, *, scrollback: bool = False) -> Screen:
         """Return the screen with its colours. `text` is left empty, as it follows from the lines."""

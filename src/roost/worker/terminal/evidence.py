@@ -6,7 +6,7 @@ from roost.config.profiles import SHELLS, Profile
 from roost.core.state import AT_REST, TIER_RANKS, UNTIL_WITHDRAWN, Report, Reports, State
 from roost.core.text import one_line
 from roost.worker.terminal import rules
-from roost.worker.terminal.emulator import CURSOR_MARK, Picture
+from roost.worker.terminal.emulator import CURSOR_MARK, ScreenText
 from roost.worker.terminal.osc import Status
 
 OSC, HOOK = "integration:osc", "integration:hook"
@@ -14,7 +14,7 @@ QUIET_S = 0.3  # how long a screen must stay as it is before it is believed over
 HEURISTIC_S = 10.0
 STUCK_S = 30.0  # how long a screen must stay as it is before a person is called to it
 
-_MOST_SOURCES = 32
+_MAX_SOURCES = 32
 
 
 class Evidence:
@@ -23,7 +23,7 @@ class Evidence:
     def __init__(self) -> None:
         self.program: str | None = None
         self.profile: Profile | None = None
-        self.sighting: rules.ScreenMatch | None = None
+        self.screen_match: rules.ScreenMatch | None = None
         self.question: rules.Question | None = None
         self.rules_fit = False  # its idle rule has matched, so this version is one that the profile knows
         self.output_at = -UNTIL_WITHDRAWN
@@ -39,7 +39,7 @@ class Evidence:
 
     def set_program(self, name: str | None, profile: Profile | None) -> None:
         if profile is not self.profile:
-            self.sighting = self._manifest = self._phase = None
+            self.screen_match = self._manifest = self._phase = None
             self.rules_fit = False
         self.program, self.profile = name, profile
 
@@ -50,7 +50,7 @@ class Evidence:
     def claim(self, report: Report) -> None:
         self._claims.pop(report.source, None)
         self._claims[report.source] = report
-        if len(self._claims) > _MOST_SOURCES:
+        if len(self._claims) > _MAX_SOURCES:
             del self._claims[next(source for source in self._claims if source != OSC)]
 
     def claimed(self, source: str) -> Report | None:
@@ -66,7 +66,7 @@ class Evidence:
     def saw_output(self, now: float) -> None:
         self.output_at = now
 
-    def look(self, picture: Picture, now: float) -> None:
+    def look(self, picture: ScreenText, now: float) -> None:
         self._apply_rules(picture, now)
         self._apply_heuristics(picture, now)
         if self._phase and now - self._phase[1] >= QUIET_S:
@@ -78,7 +78,7 @@ class Evidence:
                 if source == OSC or claim.at >= since or _phase_of(claim.state) == phase
             }
 
-    def learn_prompt(self, picture: Picture, now: float) -> None:
+    def learn_prompt(self, picture: ScreenText, now: float) -> None:
         if self._at_prompt and not self.question and now - self.output_at >= QUIET_S:
             self._usual_prompt = picture.cursor_line
 
@@ -90,7 +90,7 @@ class Evidence:
         return Reports(self.reports()).resolve(now)
 
     @property
-    def sighted_at(self) -> float:
+    def matched_at(self) -> float:
         """Since when the rule that matches now has matched."""
         return self._manifest.at if self._manifest else -UNTIL_WITHDRAWN
 
@@ -131,13 +131,13 @@ class Evidence:
         # A numbered list that comes with the claim, above a prompt, is the end of a reply.
         return self.question is not None and (not self._at_prompt or self.output_at > claim.at + QUIET_S)
 
-    def _apply_rules(self, picture: Picture, now: float) -> None:
-        before = self.sighting
-        self.sighting = rules.recognise(picture, self.profile) if self.profile else None
-        if not self.sighting:
+    def _apply_rules(self, picture: ScreenText, now: float) -> None:
+        before = self.screen_match
+        self.screen_match = rules.recognise(picture, self.profile) if self.profile else None
+        if not self.screen_match:
             self._manifest = None
-        elif not before or before.rule is not self.sighting.rule:
-            rule = self.sighting.rule
+        elif not before or before.rule is not self.screen_match.rule:
+            rule = self.screen_match.rule
             reason = rule.reason or ("unknown" if rule.state == "blocked" else None)
             source = f"manifest:{self.profile.programs[0] if self.profile else ''}"
             self._manifest = Report(source, rule.state, now, UNTIL_WITHDRAWN, reason, rule.detail)
@@ -146,14 +146,14 @@ class Evidence:
                 # The first match shows no change, so it makes nothing stale.
                 self._phase = _phase_of(rule.state), now if self._phase else -UNTIL_WITHDRAWN
 
-    def _apply_heuristics(self, picture: Picture, now: float) -> None:
+    def _apply_heuristics(self, picture: ScreenText, now: float) -> None:
         quiet = now - self.output_at >= QUIET_S
         unfinished_command = self.program in SHELLS and picture.cursor_line == f"> {CURSOR_MARK}"
         self.at_usual_prompt = picture.cursor_line == self._usual_prompt
         self._at_prompt = rules.shows_prompt(picture) and not unfinished_command
         at_prompt = self._at_prompt and not (self.profile and self.profile.rules)
         at_shell_prompt = at_prompt and self.program in SHELLS
-        if self.sighting or at_shell_prompt:
+        if self.screen_match or at_shell_prompt:
             self.question = None
         elif quiet or self.question:  # a menu that is being redrawn is still there
             found = rules.question_on(picture, at_usual_prompt=self.at_usual_prompt)

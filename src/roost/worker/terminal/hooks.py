@@ -26,7 +26,7 @@ STATES: dict[str, tuple[State, Reason | None]] = {
 }
 
 
-class Asked(NamedTuple):
+class PendingCall(NamedTuple):
     """A call that the CLI wants permission for."""
 
     tool: str
@@ -57,27 +57,27 @@ class Hook(msgspec.Struct):
     usage: dict[str, tuple[int, int, int, int]] = {}
     models: dict[str, str | None] = {}  # by the same keys
 
-    def mark(self, signs: TurnSignals, known_tasks: set[str]) -> None:
+    def mark(self, signals: TurnSignals, known_tasks: set[str]) -> None:
         """Record the event in `signals`. `known_tasks` were already running in the background before this turn."""
         for call, counts in self.usage.items():
-            signs.count(call, self.models.get(call), Usage(*counts))
+            signals.count(call, self.models.get(call), Usage(*counts))
         match self.hook_event_name:
             case "UserPromptSubmit":
-                signs.submitted = signs.worked = True
+                signals.submitted = signals.worked = True
                 if isinstance(self.model, str):  # Codex's log has named it already, in the part that is skipped
-                    signs.model = self.model
+                    signals.model = self.model
             case "Stop":
-                signs.finished, signs.hooked_failure, signs.announced_failure = True, None, None
-                signs.reply = self.last_assistant_message or signs.reply
-                signs.background = [name for key, name in self.tasks().items() if key not in known_tasks]
+                signals.finished, signals.hooked_failure, signals.announced_failure = True, None, None
+                signals.reply = self.last_assistant_message or signals.reply
+                signals.background = [name for key, name in self.tasks().items() if key not in known_tasks]
             case "StopFailure":
                 said = self.last_assistant_message or str(self.error or "it failed")
-                signs.hooked_failure = Failure.of_call(said, self.error)
-                signs.reply = self.partial_reply or signs.reply
+                signals.hooked_failure = Failure.of_call(said, self.error)
+                signals.reply = self.partial_reply or signals.reply
             case "PermissionRequest" | "PostToolUse" | "PostToolUseFailure":
-                signs.acted = True
+                signals.acted = True
             case "Interrupt":
-                signs.interrupted = True
+                signals.interrupted = True
 
     def tasks(self) -> dict[str, str]:
         """Return the names of the background tasks that are still running, by id."""
@@ -97,20 +97,20 @@ class Hook(msgspec.Struct):
         code = self.tool_response.get("exit_code") if isinstance(self.tool_response, dict) else None
         return Activity(tool, clean(subject, 500), self.hook_event_name == "PostToolUse" and not code)
 
-    def asked(self, directory: str) -> Asked:
+    def asked(self, directory: str) -> PendingCall:
         tool, subject = self._call()
         if tool == "exec" and subject:
-            return Asked(tool, subject, subject, subject)
+            return PendingCall(tool, subject, subject, subject)
         match tool, self.tool_input:
             case "apply_patch", {"command": str(patch)} if edits := from_patch(patch, self.cwd or directory):
-                return Asked(PATCH, None, patch, "make the following edits?", edits=edits)
+                return PendingCall(PATCH, None, patch, "make the following edits?", edits=edits)
         arguments = msgspec.json.encode(self.tool_input).decode()
         if not subject or "\0" in subject:
-            return Asked(self.tool_name, None, f"{self.tool_name} {arguments}", self.tool_name)
+            return PendingCall(self.tool_name, None, f"{self.tool_name} {arguments}", self.tool_name)
         path = os.path.realpath(os.path.join(self.cwd or directory, subject))
         kind = "read_file" if tool == "read_file" else "write_file"
         edits = from_arguments(path, self.tool_input) if kind == "write_file" else ()
-        return Asked(kind, path, f"{tool} {path}\n{arguments}", os.path.basename(subject), edits=edits)
+        return PendingCall(kind, path, f"{tool} {path}\n{arguments}", os.path.basename(subject), edits=edits)
 
     def _call(self) -> tuple[str, str | None]:
         name = self.tool_name.lower()

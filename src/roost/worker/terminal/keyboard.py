@@ -46,7 +46,7 @@ class Draft:
         """Assume that there is a draft of unknown length."""
         self._length = _UNKNOWN_LENGTH
 
-    def question_is(self, *, open: bool) -> None:
+    def set_question_open(self, *, open: bool) -> None:
         """Track whether a question is open. What was typed at a question is used up when the question goes."""
         if open and self._before_question is None:
             self._before_question = self._length

@@ -35,7 +35,7 @@ class Log:
         calls, self._calls = self._calls, []
         return calls
 
-    def read(self, signs: TurnSignals) -> bool:
+    def read(self, signals: TurnSignals) -> bool:
         """Record the new rows in `signals`, and return whether there were any."""
         try:
             found = os.stat(self.path)
@@ -51,13 +51,13 @@ class Log:
             whole = len(data)
         self._offset += whole
         self.written_at = found.st_mtime
-        self._take(data[:whole], signs)
+        self._take(data[:whole], signals)
         return bool(whole)
 
-    def _take(self, data: bytes, signs: TurnSignals) -> None:
+    def _take(self, data: bytes, signals: TurnSignals) -> None:
         for line in data.splitlines():
             # These formats are undocumented, so a row of an unexpected shape is passed over.
             with contextlib.suppress(*_MALFORMED_ROW):
                 row = msgspec.json.decode(line)
-                self.state = self._dialect.read_row(row, signs) or self.state
+                self.state = self._dialect.read_row(row, signals) or self.state
                 self._calls += self._dialect.calls_in(row)

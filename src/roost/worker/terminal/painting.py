@@ -20,7 +20,7 @@ from roost.core.views import Colour, Run
 _CODE_POINTS = 16  # in one cell; the longest emoji has 10
 
 
-class _Kind(NamedTuple):
+class _CellFormat(NamedTuple):
     """The attributes that neighbouring cells must share to form one run."""
 
     style: int  # an id, which means something only within a row
@@ -78,7 +78,7 @@ class _Reader:
             column += width
         return runs
 
-    def _run(self, text: str, column: int, width: int, kind: _Kind) -> Run:
+    def _run(self, text: str, column: int, width: int, kind: _CellFormat) -> Run:
         cells = None if width == len(text) else width
         if not kind.style:
             return Run(text, bg=kind.erased_to, cells=cells)
@@ -111,7 +111,7 @@ class _Reader:
 
 
 @lru_cache(maxsize=4096)
-def _decode(cell: int) -> tuple[_Kind, str] | None:
+def _decode(cell: int) -> tuple[_CellFormat, str] | None:
     """Return a cell's attributes and character, or None for the second half of a wide character."""
 
     def get(what: str, ctype: str) -> Any:
@@ -128,7 +128,9 @@ def _decode(cell: int) -> tuple[_Kind, str] | None:
     elif content == lib.GHOSTTY_CELL_CONTENT_BG_COLOR_RGB:
         erased_to = _hex(get("COLOR_RGB", "GhosttyColorRgb"))
     width = 2 if wide == lib.GHOSTTY_CELL_WIDE_WIDE else 1
-    kind = _Kind(get("STYLE_ID", "uint16_t"), width, erased_to, content == lib.GHOSTTY_CELL_CONTENT_CODEPOINT_GRAPHEME)
+    kind = _CellFormat(
+        get("STYLE_ID", "uint16_t"), width, erased_to, content == lib.GHOSTTY_CELL_CONTENT_CODEPOINT_GRAPHEME
+    )
     return kind, _character(get("CODEPOINT", "uint32_t"))
 
 

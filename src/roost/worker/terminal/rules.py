@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from roost.config.profiles import Profile, Rule
 from roost.core.state import Reason
-from roost.worker.terminal.emulator import CURSOR_MARK, Picture
+from roost.worker.terminal.emulator import CURSOR_MARK, ScreenText
 
 OPTION = re.compile(r"^[\s│┃|❯›●○◉>*→(\[]*(\d{1,2})[.)\]:]\s+(\S.*?)[\s│┃|]*$", re.MULTILINE)  # noqa: RUF001
 YES_OR_NO = re.compile(r"[\[(]y(es)?/no?\b[^\])]*[\])]", re.IGNORECASE)
@@ -34,7 +34,7 @@ class Question(NamedTuple):
     is_menu: bool = False
 
 
-def recognise(picture: Picture, profile: Profile) -> ScreenMatch | None:
+def recognise(picture: ScreenText, profile: Profile) -> ScreenMatch | None:
     """Return the first rule that matches.
 
     Rules see only the title, the cursor and the last lines, never a whole reply.
@@ -56,11 +56,11 @@ def unframed(text: str) -> str:
     return "\n".join(line for line in (_FRAME.sub("", line) for line in text.split("\n")) if line)
 
 
-def shows_prompt(picture: Picture) -> bool:
+def shows_prompt(picture: ScreenText) -> bool:
     return bool(_PROMPT.search(picture.cursor_line))
 
 
-def question_on(picture: Picture, *, at_usual_prompt: bool) -> Question | None:
+def question_on(picture: ScreenText, *, at_usual_prompt: bool) -> Question | None:
     """Return what the last lines ask, if they look as if they ask anything."""
     text = picture.bottom(14)
     lines = text.split("\n")

@@ -28,9 +28,9 @@ from roost.link.hosting import (
     Watch,
 )
 from roost.worker.children import Children
-from roost.worker.hosting.listener import Listener
+from roost.worker.hosting.listener import HookListener
 from roost.worker.hosting.outbox import Outbox
-from roost.worker.hosting.session import stand_exited
+from roost.worker.hosting.session import set_exited_status
 from roost.worker.program import describe_exit, describe_failure_to_start
 from roost.worker.team.tools import handlers_for
 from roost.worker.terminal import hooks, launch, logs
@@ -40,7 +40,7 @@ from roost.worker.terminal.dialogs import Dialogs, Offers
 from roost.worker.terminal.emulator import BRACKETED_PASTE
 from roost.worker.terminal.evidence import HOOK
 from roost.worker.terminal.keyboard import as_pasted, without_replies
-from roost.worker.terminal.turn import Turn
+from roost.worker.terminal.turn import TerminalTurn
 
 _HOOK_TTL_S = 120.0
 _FIND_LOG_EVERY_S = 0.25
@@ -50,46 +50,46 @@ _KEY_GAP_S = 0.05
 class TerminalSession:
     """One run of a program in a terminal."""
 
-    def __init__(self, opening: Open, outbox: Outbox, children: Children) -> None:
-        self._opening = opening
+    def __init__(self, open_frame: Open, outbox: Outbox, children: Children) -> None:
+        self._open_frame = open_frame
         self._outbox = outbox
-        self._launch = command = launch.plan(opening)
-        self._console = console = Console(opening, outbox)
+        self._launch = command = launch.plan(open_frame)
+        self._console = console = Console(open_frame, outbox)
         self._dialogs = Dialogs(console, outbox)
         self._offers = Offers(console, outbox)
-        self._listener: Listener | None = None
-        self._session = opening.resume.id if opening.resume else None
+        self._listener: HookListener | None = None
+        self._session = open_frame.resume.id if open_frame.resume else None
         self._session_profile: str | None = None  # of a CLI that was typed into a shell
         self._log: logs.Log | None = None
         self._log_session: str | None = None
-        self._identified = (opening.resume.id, opening.resume.argv) if opening.resume else (None, ())
+        self._identified = (open_frame.resume.id, open_frame.resume.argv) if open_frame.resume else (None, ())
         self._first_prompt: object = None  # one that the CLI submitted by itself
         self._sought_log_at = self._exited_at = 0.0
         self._tasks: dict[str, str] = {}  # in the CLI's background
         self._older_tasks: set[str] = set()
         console.launched_as = command.profile
-        if opening.resume and command.profile:
-            console.loading_until = time.monotonic() + load_dialect(opening.profiles[command.profile].log).loading_s
+        if open_frame.resume and command.profile:
+            console.loading_until = time.monotonic() + load_dialect(open_frame.profiles[command.profile].log).loading_s
         console.before_verdict, console.after_look = self._read_log, self._publish
-        handlers = {"hook": self._on_hook, "report": self._on_report, **handlers_for(opening, outbox)}
+        handlers = {"hook": self._on_hook, "report": self._on_report, **handlers_for(open_frame, outbox)}
         try:
-            self._listener = Listener(opening.socket, handlers)
-            exited = console.pty.start(command.argv, opening.dir, command.env, children)
+            self._listener = HookListener(open_frame.socket, handlers)
+            exited = console.pty.start(command.argv, open_frame.dir, command.env, children)
         except (OSError, ValueError) as error:
-            self._on_exit(describe_failure_to_start(command.argv[0], opening.dir, error))
+            self._on_exit(describe_failure_to_start(command.argv[0], open_frame.dir, error))
             return
         outbox.note(e.ProgramStarted(console.pty.pid, self._session))
         exited.add_done_callback(lambda code: self._on_exit(describe_exit(command.argv[0], code.result())))
         console.look()
 
-    async def converse(self, delivery: Deliver) -> e.MessageEnded:
+    async def run_turn(self, delivery: Deliver) -> e.MessageEnded:
         self._older_tasks = set(self._tasks)
         try:
-            goes_on = bool(delivery.turn and self._opening.resume)
-            turn = Turn(self._console, self._dialogs, self._offers, self._outbox, self._launch.env)
+            goes_on = bool(delivery.turn and self._open_frame.resume)
+            turn = TerminalTurn(self._console, self._dialogs, self._offers, self._outbox, self._launch.env)
             return await turn.run(delivery.text, resumed=goes_on, prose=delivery.prose)
         finally:
-            self._console.signs.background = []
+            self._console.signals.background = []
             self._console.look_soon(0)
 
     def decide(self, decision: Decide) -> None:
@@ -124,7 +124,7 @@ class TerminalSession:
             case Watch():
                 console.watch(frame.viewer)
             case View():
-                console.viewers.arrive(frame)
+                console.viewers.attach(frame)
                 console.resize_for_viewers()
             case Leave():
                 console.watchers.leave(frame.viewer)
@@ -136,27 +136,27 @@ class TerminalSession:
 
     def _publish(self) -> None:
         console = self._console
-        while console.signs.unreported:
-            self._outbox.note(console.signs.unreported.pop(0))
+        while console.signals.unreported:
+            self._outbox.note(console.signals.unreported.pop(0))
         if not (self._offers.update() and self._dialogs.update()):
             return
         if console.exit:
-            stand_exited(self._outbox, console.exit, self._exited_at)
+            set_exited_status(self._outbox, console.exit, self._exited_at)
             return
         if self._session_profile and console.profile_name != self._session_profile:
             self._session_profile = self._log = None
             self._identify(None, ())  # it has quit, so the shell is what there is to come back to
-        reports, verdict, holdup = console.evidence.reports(), console.verdict, console.not_ready_reason()
-        if (tasks := console.signs.background) and verdict and verdict.state in AT_REST:
+        reports, verdict, not_ready = console.evidence.reports(), console.verdict, console.not_ready_reason()
+        if (tasks := console.signals.background) and verdict and verdict.state in AT_REST:
             detail = f"in the background: {'; '.join(tasks)}"
             latest = max(report.at for report in reports)
             reports.append(Report("integration:background", "working", latest, UNTIL_WITHDRAWN, detail=detail))
         resumable = self._session or (console.launched_as and not console.has_had_input)
-        may_sleep = resumable and not (holdup or console.viewers or self._tasks or self._outbox.message)
-        self._outbox.stand(
+        may_sleep = resumable and not (not_ready or console.viewers or self._tasks or self._outbox.message)
+        self._outbox.set_status(
             ProgramStatus(
                 reports=reports,
-                not_ready_reason=holdup.what if holdup else None,
+                not_ready_reason=not_ready.what if not_ready else None,
                 stuck=console.stuck,
                 request=self._dialogs.request,
                 program=console.evidence.program,
@@ -170,7 +170,7 @@ class TerminalSession:
         # Whole lines, unwrapped, so that a key among them is still in one piece when it is masked.
         lines = [line.rstrip() for line in console.emulator.everything().split("\n") if line.strip()][-10:]
         last = printable("\n".join(line if len(line) < 1000 else "[a long line]" for line in lines))
-        if self._opening.resume and not console.has_had_input:
+        if self._open_frame.resume and not console.has_had_input:
             last += "\n(It was resuming a conversation. Setting the agent's program again starts a new one.)"
         console.exit = f"{how}; its last output: {last}" if last else how
         self._exited_at = time.monotonic()
@@ -182,13 +182,13 @@ class TerminalSession:
     def _on_hook(self, fields: Any) -> None:
         console, hook = self._console, msgspec.convert(fields, hooks.Hook)
         name = hook.hook_event_name
-        hook.mark(console.signs, self._older_tasks)
+        hook.mark(console.signals, self._older_tasks)
         if name == "Stop":
             self._tasks = hook.tasks()
         if name == "PermissionRequest":
-            self._dialogs.expect(hook.asked(self._opening.dir))
+            self._dialogs.expect(hook.asked(self._open_frame.dir))
         elif name.startswith("PostToolUse"):
-            self._dialogs.forget(hook.asked(self._opening.dir))
+            self._dialogs.forget(hook.asked(self._open_frame.dir))
         if activity := hook.activity():
             self._note_activity(activity)
         if name in hooks.STATES:
@@ -205,7 +205,7 @@ class TerminalSession:
         if dialect and name in ("SessionStart", "UserPromptSubmit") and hook.transcript_path:
             if not self._log or self._log.path != hook.transcript_path:
                 self._log = logs.Log(dialect, hook.transcript_path, skip_old=True)
-            console.signs.log_began |= name == "UserPromptSubmit"
+            console.signals.log_began |= name == "UserPromptSubmit"
         console.look_soon(0)
 
     def _on_report(self, body: Any) -> None:
@@ -222,10 +222,10 @@ class TerminalSession:
         if report := submission.report:
             before = console.evidence.claimed(report.source)
             console.evidence.claim(report)
-            console.signs.worked |= report.state == "working"
+            console.signals.worked |= report.state == "working"
             # One that is only being renewed says nothing about this turn.
-            console.signs.finished |= report.state == "done" and (
-                console.signs.worked or not before or before.state != "done" or before.expired(report.at)
+            console.signals.finished |= report.state == "done" and (
+                console.signals.worked or not before or before.state != "done" or before.expired(report.at)
             )
         console.look()
 
@@ -240,12 +240,12 @@ class TerminalSession:
             if found and not (self._log and self._log.path == found[1]):
                 # What a conversation held before this turn was typed is not about this turn.
                 self._log, self._log_session = logs.Log(dialect, found[1], skip_old=not self._outbox.message), found[0]
-        if not (self._log and self._log.read(console.signs)):
+        if not (self._log and self._log.read(console.signals)):
             return
         console.loading_until = 0
         for tool, subject, ok in self._log.take_calls():
             if ok is None:
-                self._dialogs.expect(hooks.Asked(tool, subject, subject, subject, only_whole=True))
+                self._dialogs.expect(hooks.PendingCall(tool, subject, subject, subject, only_whole=True))
             else:
                 self._note_activity(Activity(tool, clean(subject, 500), ok))
         if state := self._log.state:
@@ -260,7 +260,7 @@ class TerminalSession:
         if name and profile and profile.resume_args and session and is_valid:
             self._session_profile = None if self._console.launched_as else name
             if session != self._session:
-                self._identify(session, launch.resume_argv(self._opening, name, session, self._first_prompt))
+                self._identify(session, launch.resume_argv(self._open_frame, name, session, self._first_prompt))
 
     def _identify(self, session: str | None, argv: tuple[str, ...]) -> None:
         if (session, argv) != self._identified:
@@ -268,6 +268,6 @@ class TerminalSession:
             self._outbox.note(e.SessionIdentified(session, argv))
 
     def _note_activity(self, activity: Activity) -> None:
-        self._console.signs.acted = True
+        self._console.signals.acted = True
         hint = hint_of(activity.tool, activity.subject)
         self._outbox.note(e.ToolFinished(new_id("c"), activity.tool, hint, activity.ok, activity.subject))

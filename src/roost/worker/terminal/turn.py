@@ -25,13 +25,13 @@ _AFTER_PASTE_S = 0.15
 _AFTER_PASTE_UNKNOWN_S = 0.7  # some programs take an Enter that follows a paste too closely for part of it
 _ENTERS, _ENTER_TAKES_S = 4, 1.5
 _POLL_S = 0.1
-_STRAGGLERS_S = 2.0  # how long a hook or a log may trail the screen
+_SIGNAL_LAG_S = 2.0  # how long a hook or a log may trail the screen
 _UNPROVEN_S = 3.0
 _WARMING_UP_S = 30.0  # a CLI that is still starting may keep its first message for a while, and look idle
 _INTERRUPT_TAKES_S = 4.0
 
 
-class Turn:
+class TerminalTurn:
     """Waits until a message can be typed, types it once, confirms that it was submitted, and decides its ending."""
 
     def __init__(
@@ -66,7 +66,7 @@ class Turn:
         await console.until(lambda: self._offers.update() and not console.not_ready_reason(), every=QUIET_S)
         if console.exit:
             resume_failed = resumed and not console.has_had_input
-            return undelivered(self._outbox, f"not delivered: {console.exit}", could_not_go_on=resume_failed)
+            return undelivered(self._outbox, f"not delivered: {console.exit}", resume_failed=resume_failed)
         if prose:
             console.detect(afresh=True)  # a CLI may have started, or quit, since the last look
         if prose and not (console.profile and console.profile.reads_prose):
@@ -77,7 +77,7 @@ class Turn:
             await self._type(text)
             submitted = await self._submit()
         if console.exit and not self._entered:
-            return undelivered(self._outbox, f"not delivered: {console.exit}", could_not_go_on=resumed and self._first)
+            return undelivered(self._outbox, f"not delivered: {console.exit}", resume_failed=resumed and self._first)
         if not submitted and not console.exit:
             console.draft.leave()
             return MessageEnded("unconfirmed", error="it was typed, but not seen to be submitted; see `roost screen`")
@@ -97,14 +97,14 @@ class Turn:
         return ending
 
     def _conclude(self, status: FinalStatus, error: str | None) -> MessageEnded:
-        signs = self._console.signs
-        failure = signs.failure if not self._console.exit else None
+        signals = self._console.signals
+        failure = signals.failure if not self._console.exit else None
         self._console.evidence.login_failed = failure is not None and failure.kind == "login"
         cut = failure is not None and failure.kind == "output_limit"
         reply = self._reply(failed=status == "failed" and not cut)
-        if free := failure and failure.free and not (signs.usage or signs.acted or signs.reply):
+        if free := failure and failure.free and not (signals.usage or signals.acted or signals.reply):
             self._outbox.note_nothing_spent()
-        spent = (Usage(0, 0), 0.0) if signs.usage or free else (None, None)  # what is known has been reported
+        spent = (Usage(0, 0), 0.0) if signals.usage or free else (None, None)  # what is known has been reported
         self._outbox.note(ModelReplied(reply or "", (), "length" if cut else "end", *spent))
         return failure.ending(reply, self._env) if failure else MessageEnded(status, reply, error)
 
@@ -117,11 +117,11 @@ class Turn:
 
     async def _type(self, text: str) -> None:
         console = self._console
-        console.signs = TurnSignals()
+        console.signals = TurnSignals()
         self._first = not console.has_had_input
         console.has_had_input = self._typed = True
         self._dialogs.denied = False
-        self._dialogs.forget_asked()
+        self._dialogs.forget_all()
         self._text, self._group = text, console.pty.group
         pasted = console.emulator.mode(BRACKETED_PASTE)
         console.pty.write(b"\x1b[200~" + text.encode() + b"\x1b[201~" if pasted else text.encode())
@@ -151,7 +151,7 @@ class Turn:
     def _was_submitted(self) -> bool:
         console, verdict = self._console, self._console.verdict
         is_working = is_firm(verdict) and verdict.state == "working"
-        if console.signs.submitted or console.signs.finished or is_working:
+        if console.signals.submitted or console.signals.finished or is_working:
             return True
         if console.input_is_empty is not None:
             return console.input_is_empty
@@ -164,9 +164,9 @@ class Turn:
         return is_firm(verdict) and verdict.state == "blocked"
 
     def _ending(self) -> tuple[FinalStatus, str | None] | None:
-        console, signs = self._console, self._console.signs
+        console, signals = self._console, self._console.signals
         if console.exit:
-            if signs.finished and not signs.failure:
+            if signals.finished and not signals.failure:
                 return "ok", None
             clean_exit = ProgramExited(console.exit).clean
             return "unconfirmed" if clean_exit and self._entered else "failed", console.exit
@@ -176,22 +176,22 @@ class Turn:
         self._resting_since = self._resting_since or time.monotonic()
         rested = time.monotonic() - self._resting_since
         profile = console.profile
-        has_more_to_say = profile and (profile.log or (profile.hooks and console.launched_as))
+        has_hooks_or_log = profile and (profile.log or (profile.hooks and console.launched_as))
         if profile and profile.log:
-            told_all = signs.log_ended
+            has_reported_end = signals.log_ended
         else:
-            told_all = bool(signs.reply is not None or signs.interrupted or signs.failure)
-        if has_more_to_say and not told_all and rested < _STRAGGLERS_S:
+            has_reported_end = bool(signals.reply is not None or signals.interrupted or signals.failure)
+        if has_hooks_or_log and not has_reported_end and rested < _SIGNAL_LAG_S:
             return None
-        if signs.failure:
-            return "failed", signs.failure.said
-        if signs.interrupted or (self._dialogs.denied and signs.went_idle and not signs.finished):
+        if signals.failure:
+            return "failed", signals.failure.said
+        if signals.interrupted or (self._dialogs.denied and signals.went_idle and not signals.finished):
             if self._dialogs.denied:
                 return "cancelled", "a request was denied, which ended the turn"
             return "cancelled", "it was interrupted in its terminal"
-        if signs.finished:
-            return None if signs.background else ("ok", None)
-        if self._first and has_more_to_say and not signs.went_idle and rested < _WARMING_UP_S:
+        if signals.finished:
+            return None if signals.background else ("ok", None)
+        if self._first and has_hooks_or_log and not signals.went_idle and rested < _WARMING_UP_S:
             return None
         if rested >= (_UNPROVEN_S if is_firm(console.verdict) else 0):
             return "unconfirmed", "the terminal went quiet, but nothing proves that the turn ended"
@@ -202,25 +202,25 @@ class Turn:
         if self._dialogs.request:
             return False
         if verdict and verdict.state == "blocked":
-            return verdict.reason == "authentication" and bool(console.signs.failure)
+            return verdict.reason == "authentication" and bool(console.signals.failure)
         if is_firm(verdict) and verdict.state != "unknown":
             # With no rules to say so, a claim of rest may be older than what is being printed.
-            believed = console.evidence.sighting or console.signs.finished or console.quiet_for >= QUIET_S
+            believed = console.evidence.screen_match or console.signals.finished or console.quiet_for >= QUIET_S
             return verdict.state != "working" and bool(believed)
-        if (verdict and verdict.state in AT_REST) or console.awaits_a_line or console.signs.finished:
+        if (verdict and verdict.state in AT_REST) or console.awaits_a_line or console.signals.finished:
             return True
         return console.quiet_for >= HEURISTIC_S and console.pty.group == self._group
 
     def _reply(self, *, failed: bool) -> str | None:
         """Return the reply that the CLI's hook or log gave, or for any other program what it printed."""
-        console, signs = self._console, self._console.signs
-        if signs.reply is not None or (console.profile and (console.profile.log or console.profile.hooks)):
+        console, signals = self._console, self._console.signals
+        if signals.reply is not None or (console.profile and (console.profile.log or console.profile.hooks)):
             if failed:
                 return None
-            rest = signs.reply or ""
-            if signs.failure and signs.reply_before.endswith(rest):
+            rest = signals.reply or ""
+            if signals.failure and signals.reply_before.endswith(rest):
                 rest = ""  # after a cut, what a hook calls the reply is the last of the pieces
-            return (signs.reply_before + rest) or signs.reply
+            return (signals.reply_before + rest) or signals.reply
         scratch, missing = console.captured.replay(*console.emulator.size)
         lines = [line.rstrip() for line in scratch.everything().split("\n")]
         if rules.shows_prompt(scratch.picture()):

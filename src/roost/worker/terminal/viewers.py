@@ -33,7 +33,7 @@ class Viewers:
     def any_behind(self) -> bool:
         return bool(self._behind)
 
-    def arrive(self, view: View) -> None:
+    def attach(self, view: View) -> None:
         self._sizes[view.viewer] = view.columns, view.rows
         if not view.styled:
             self._attached.add(view.viewer)

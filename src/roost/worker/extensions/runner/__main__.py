@@ -11,17 +11,17 @@ import msgspec
 from roost.core import limits
 from roost.core.limits import MIB
 from roost.core.pinned import FOLDERS_VARIABLE
-from roost.worker.extensions.runner.function import Function, Unfit, functions_of
-from roost.worker.extensions.runner.modules import Modules
+from roost.worker.extensions.runner.function import FunctionTool, InvalidTool, functions_of
+from roost.worker.extensions.runner.modules import ToolImporter
 from roost.worker.packages import put_packages_first
 
 
-class Runner:
+class ToolRunner:
     """Answers requests to load a tool file or to call a tool."""
 
     def __init__(self, folder: str) -> None:
-        self._modules = Modules(folder)
-        self._functions: dict[str, dict[str, Function]] = {}
+        self._modules = ToolImporter(folder)
+        self._functions: dict[str, dict[str, FunctionTool]] = {}
 
     def answer(self, question: dict[str, Any]) -> bytes:
         path = question["path"]
@@ -35,7 +35,7 @@ class Runner:
                 answer = {"ok": True, "offers": msgspec.to_builtins(offers)}
         except BaseException as error:  # sys.exit included
             answer = {"ok": False, "text": self._describe(error, "" if "tool" in question else path)}
-        envelope = {"jsonrpc": "2.0", "imported": self._modules.take_news()}
+        envelope = {"jsonrpc": "2.0", "imported": self._modules.take_imported()}
         if len(line := json.dumps(answer | envelope)) > limits.PYTHON_RESULT_BYTES:
             max_mib = limits.PYTHON_RESULT_BYTES // MIB
             problem = f"its result is over the limit of {max_mib} MiB; have it write a file instead"
@@ -44,7 +44,7 @@ class Runner:
 
     def _describe(self, error: BaseException, loading: str) -> str:
         """Describe an error, with its innermost place in the user's files. The caller names the file `loading`."""
-        if isinstance(error, Unfit):
+        if isinstance(error, InvalidTool):
             return str(error)
         places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
         said = traceback.format_exception_only(error)[-1].strip()
@@ -67,7 +67,7 @@ def main() -> None:
     os.dup2(2, 1)
     os.register_at_fork(after_in_child=lambda: os.dup2(2, answers.fileno(), inheritable=False))
     put_packages_first()
-    runner = Runner(sys.argv.pop())
+    runner = ToolRunner(sys.argv.pop())
     sys.path += filter(None, os.environ.get(FOLDERS_VARIABLE, "").split(":"))
     for line in questions:
         answers.write(runner.answer(json.loads(line)))

@@ -26,23 +26,23 @@ _ARGS = re.compile(r"^(?:Args|Arguments|Parameters):[ \t]*\n((?:[ \t]+.*\n?|\n)*
 _ARG = re.compile(r"^([ \t]+)(\w+)[ \t]*(?:\(.*?\))?:(.*(?:\n\1[ \t]+.*)*)", re.MULTILINE)
 
 
-class Unfit(Exception):
+class InvalidTool(Exception):
     """A function cannot be a tool, or a call does not fit it."""
 
 
-def functions_of(module: ModuleType) -> dict[str, "Function"]:
+def functions_of(module: ModuleType) -> dict[str, "FunctionTool"]:
     functions = {}
     for value in list(vars(module).values()):
         if isinstance(mark := inspect.getattr_static(value, MARK, None), Mark):
             line = getattr(getattr(inspect.unwrap(value), "__code__", None), "co_firstlineno", 1)
             try:
-                functions[mark.name] = Function(value, mark, line)
+                functions[mark.name] = FunctionTool(value, mark, line)
             except (TypeError, ValueError, NameError, AttributeError) as error:
-                raise Unfit(f"line {line}: {mark.name} cannot be a tool: {error}") from None
+                raise InvalidTool(f"line {line}: {mark.name} cannot be a tool: {error}") from None
     return functions
 
 
-class Function:
+class FunctionTool:
     """A user's function, wrapped as a tool."""
 
     def __init__(self, function: Callable[..., Any], mark: Mark, line: int) -> None:
@@ -72,7 +72,7 @@ class Function:
         try:
             checked = msgspec.json.decode(msgspec.json.encode(arguments), type=self._shape, dec_hook=_decode_path)
         except msgspec.ValidationError as error:
-            raise Unfit(f"Invalid arguments for {self._name}: {error}") from None
+            raise InvalidTool(f"Invalid arguments for {self._name}: {error}") from None
         result = self._function(**{name: getattr(checked, name) for name in arguments})
         if inspect.iscoroutine(result):
             result = _event_loop().run(result)

@@ -17,7 +17,7 @@ def read_source(path: str) -> str:
         return text.read(file)
 
 
-class Modules:
+class ToolImporter:
     """The import finder and loader for one folder of tools."""
 
     def __init__(self, folder: str) -> None:
@@ -25,7 +25,7 @@ class Modules:
         self._pinned: dict[str, str] = {}
         self._read: set[str] = set()
         self._imported: dict[str, ModuleType] = {}
-        self._news: dict[str, str] = {}
+        self._newly_imported: dict[str, str] = {}
         sys.path.append(folder)  # last, so that a tool file called email.py hides nothing
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
 
@@ -45,7 +45,7 @@ class Modules:
                 sys.modules.pop(name, None)
             for file in self._imported.keys() - before:
                 sys.modules.pop(self._imported.pop(file).__name__, None)
-                self._news.pop(file, None)
+                self._newly_imported.pop(file, None)
             raise
         finally:
             self._pinned = {}
@@ -53,9 +53,9 @@ class Modules:
     def has_read(self, path: str) -> bool:
         return path in self._read
 
-    def take_news(self) -> dict[str, str]:
+    def take_imported(self) -> dict[str, str]:
         """Return the texts of the modules imported since the last call."""
-        news, self._news = self._news, {}
+        news, self._newly_imported = self._newly_imported, {}
         return news
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
@@ -75,7 +75,7 @@ class Modules:
         source = self._pinned[path] if path in self._pinned else read_source(path)
         self._read.add(path)
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-        self._imported[path], self._news[path] = module, source
+        self._imported[path], self._newly_imported[path] = module, source
 
     def _spec(self, name: str, path: str) -> ModuleSpec:
         spec = ModuleSpec(name, self, origin=path)  # type: ignore[arg-type]

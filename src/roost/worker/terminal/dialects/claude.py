@@ -44,24 +44,24 @@ class Claude(Dialect):
             session = str(msgspec.json.decode(file.read(limits.MIB))["sessionId"])
         return largest_log(session, f"{glob.escape(root)}/projects/*/{glob.escape(session or '')}.jsonl")
 
-    def read_row(self, row: Row, signs: TurnSignals) -> State | None:
+    def read_row(self, row: Row, signals: TurnSignals) -> State | None:
         if row["type"] == "system" and row.get("subtype") == "turn_duration":
-            return signs.end_logged_turn()
+            return signals.end_logged_turn()
         if row["type"] not in ("user", "assistant") or row.get("isMeta"):
             return None
         message, text = row["message"], text_of(row["message"]["content"])
         is_error = row.get("isApiErrorMessage")  # its usage is made up
-        if row["type"] == "assistant" and (usage := message.get("usage")) and signs.log_began and not is_error:
+        if row["type"] == "assistant" and (usage := message.get("usage")) and signals.log_began and not is_error:
             read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
             counted = Usage(usage["input_tokens"] + read + written, usage["output_tokens"], read, written)
-            signs.count(message["id"], message.get("model"), counted)
+            signals.count(message["id"], message.get("model"), counted)
         if row.get("isSidechain"):
             return None
         if row["type"] == "user":
             if text.startswith("[Request interrupted by user"):
-                return signs.end_logged_turn(interrupted=True)
+                return signals.end_logged_turn(interrupted=True)
             return (
-                signs.begin_logged_turn()
+                signals.begin_logged_turn()
                 if text and not text.startswith(("<command-", "<local-command-", "<bash-"))
                 else None
             )
@@ -69,20 +69,20 @@ class Claude(Dialect):
             quota = row.get("quotaLimits") or {}
             until = quota.get("resetsAt") if quota.get("status") == "rejected" else None
             until = until if isinstance(until, int) and until < 2**33 else None
-            return signs.end_logged_turn(
+            return signals.end_logged_turn(
                 failure=Failure.of_call(text or "the model call failed", row.get("error"), until)
             )
-        if not signs.log_began:
+        if not signals.log_began:
             return "working"
         stop = message.get("stop_reason")
-        signs.logged_failure = _STOPS.get(stop)  # it may yet ask the model to go on, or ask another
+        signals.logged_failure = _STOPS.get(stop)  # it may yet ask the model to go on, or ask another
         if stop == "max_tokens":
-            signs.reply_before += text
+            signals.reply_before += text
         elif stop == "tool_use":
-            signs.reply_before = ""
+            signals.reply_before = ""
         elif stop == "end_turn" and text:
-            signs.reply = text
-            return signs.end_logged_turn()
+            signals.reply = text
+            return signals.end_logged_turn()
         return "working"
 
 

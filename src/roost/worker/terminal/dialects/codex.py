@@ -41,13 +41,13 @@ class Codex(Dialect):
             trusted.append(f'"/<session-flags>/config.toml:{key}:0:0"={{trusted_hash="sha256:{digest}"}}')
         return [*arguments, "-c", f"hooks.state={{{','.join(trusted)}}}"]
 
-    def read_row(self, row: Row, signs: TurnSignals) -> State | None:
+    def read_row(self, row: Row, signals: TurnSignals) -> State | None:
         if row["type"] == "turn_context":
-            signs.model = row["payload"]["model"]
+            signals.model = row["payload"]["model"]
         event = row["payload"] if row["type"] == "event_msg" else {}
         match event.get("type"):
             case "task_started":
-                return signs.begin_logged_turn()
+                return signals.begin_logged_turn()
             case "token_count":
                 # A refused call repeats the row of the one before it, and one that was cut off is only in the total.
                 last, total = (_usage(event["info"][key]) for key in ("last_token_usage", "total_token_usage"))
@@ -56,17 +56,17 @@ class Codex(Dialect):
                     last = Usage(*(max(0, new - old) for new, old in zip(astuple(total), astuple(before), strict=True)))
                 elif not before and not last.input_tokens:
                     last = total
-                if signs.log_began and total != before:
-                    signs.count(str(total), signs.model, last)
+                if signals.log_began and total != before:
+                    signals.count(str(total), signals.model, last)
             case "turn_aborted":
-                return signs.end_logged_turn(interrupted=True)
+                return signals.end_logged_turn(interrupted=True)
             case "task_complete":
                 error = event.get("error")
-                signs.reply = (event.get("last_agent_message") if signs.log_began else None) or signs.reply
+                signals.reply = (event.get("last_agent_message") if signals.log_began else None) or signals.reply
                 said, code = error, None
                 if isinstance(error, dict):
                     said, code = error.get("message"), error.get("codex_error_info")
-                return signs.end_logged_turn(failure=Failure.of_call(str(said), code) if error else None)
+                return signals.end_logged_turn(failure=Failure.of_call(str(said), code) if error else None)
         return None
 
     def calls_in(self, row: Row) -> Iterator[LoggedCall]:

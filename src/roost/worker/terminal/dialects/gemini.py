@@ -26,31 +26,31 @@ class Gemini(Dialect):
         short_id = glob.escape((session or "")[:8])
         return largest_log(session, f"{glob.escape(root)}/tmp/*/chats/session-*-{short_id}.jsonl")
 
-    def read_row(self, row: Row, signs: TurnSignals) -> State | None:
+    def read_row(self, row: Row, signals: TurnSignals) -> State | None:
         """Gemini logs no end of a turn, so a reply with no tool calls is taken for the last."""
         text = text_of(row.get("content"))
         if row["type"] == "user" and text and row["id"] not in self._seen and not text.startswith("<session_context>"):
             self._seen.add(row["id"])
-            return signs.begin_logged_turn()
+            return signals.begin_logged_turn()
         if row["type"] == "info" and text.startswith("Request cancelled"):
-            return signs.end_logged_turn(interrupted=True)
+            return signals.end_logged_turn(interrupted=True)
         if row["type"] == "info" and (stopped := re.match(r"\W*(Response (truncated|stopped) .*)", text)):
-            return signs.end_logged_turn(failure=Failure.of_call(stopped[1]))
+            return signals.end_logged_turn(failure=Failure.of_call(stopped[1]))
         if row["type"] == "error":  # those of its tools and servers are such rows too
             of_call = text.startswith(("[API Error", "Model response was"))
-            return signs.end_logged_turn(failure=Failure.of_call(text) if of_call else Failure(text))
-        if row["type"] != "gemini" or not signs.log_began:
+            return signals.end_logged_turn(failure=Failure.of_call(text) if of_call else Failure(text))
+        if row["type"] != "gemini" or not signals.log_began:
             return None
         if tokens := row.get("tokens"):
             written = tokens["output"] + (tokens.get("thoughts") or 0)
-            signs.count(row["id"], row.get("model"), Usage(tokens["input"], written, tokens.get("cached") or 0))
+            signals.count(row["id"], row.get("model"), Usage(tokens["input"], written, tokens.get("cached") or 0))
         if row.get("toolCalls") or not text:
-            signs.finished = signs.log_ended = False
-            if row.get("toolCalls") and signs.logged_failure and signs.logged_failure.kind == "output_limit":
-                signs.logged_failure = None  # the turn goes on
+            signals.finished = signals.log_ended = False
+            if row.get("toolCalls") and signals.logged_failure and signals.logged_failure.kind == "output_limit":
+                signals.logged_failure = None  # the turn goes on
             return "working"
-        signs.reply = text
-        return signs.end_logged_turn()
+        signals.reply = text
+        return signals.end_logged_turn()
 
     def calls_in(self, row: Row) -> Iterator[LoggedCall]:
         for call in row.get("toolCalls") or ():
