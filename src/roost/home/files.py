@@ -1,4 +1,4 @@
-"""The files that people look after: the config, system prompts and workspaces."""
+"""Reads and checks the files that users maintain: the config, system prompts and workspaces."""
 
 import contextlib
 import os
@@ -20,7 +20,10 @@ from roost.system.safe_open import open_inside
 
 
 def read_text(path: str, *, within: str | None = None) -> str:
-    """Raises ValueError with the cause. With `within`, no link may lead out of that, and FileNotFoundError passes."""
+    """Reads a text file, or raises ValueError with the cause.
+
+    With `within`, no link may lead out of that directory, and a missing file raises FileNotFoundError.
+    """
     try:
         if not (within or stat.S_ISREG(os.stat(path).st_mode)):
             raise ValueError("it is not a regular file")
@@ -35,7 +38,7 @@ def read_text(path: str, *, within: str | None = None) -> str:
 
 
 def misnamed(*paths: str) -> Iterator[str]:
-    """Advice for each file that was surely meant as one of these, but is not found under that name."""
+    """Yields advice for each file that was surely meant as one of these paths, but is spelled differently."""
     for folder, group in groupby(paths, os.path.dirname):
         wanted = {text.folded(name): name for name in map(os.path.basename, group)}
         with contextlib.suppress(OSError):
@@ -54,7 +57,7 @@ def read_prompt(path: str) -> str:
 
 
 def ensure_directory(home: Home, agent_id: str, spec: Spec) -> None:
-    """Only a workspace of the agent's own is ever made afresh."""
+    """Raises RoostError unless the agent's directory exists. Only the agent's own workspace is created if missing."""
     directory = spec.dir or ""
     if directory == home.files(agent_id, spec.data_dir).workspace:
         try:
@@ -71,12 +74,12 @@ def ensure_directory(home: Home, agent_id: str, spec: Spec) -> None:
 
 
 def workspace_is_gone(resolved: ResolvedSpec) -> bool:
-    """A worktree that was deleted may have been made again as a plain folder, by writing a file there."""
+    """Whether the agent's directory is gone. A deleted worktree counts even if a write has recreated its folder."""
     if not resolved.spec.runtime_traits.shares_disk:
         return False  # it is a mount, which nothing in the pod can remove
-    return not (
-        os.path.isdir(resolved.spec.dir or "") and (not resolved.tree or os.path.lexists(f"{resolved.tree.path}/.git"))
-    )
+    if not os.path.isdir(resolved.spec.dir or ""):
+        return True
+    return resolved.tree is not None and not os.path.lexists(f"{resolved.tree.path}/.git")
 
 
 def load_config(home: Home) -> Config:

@@ -19,6 +19,8 @@ from roost.home.prestart import early_or_new
 
 
 class HeldKey(msgspec.Struct, frozen=True):
+    """An API key that is passed on to a new supervisor."""
+
     variable: str
     base_url: str
     secret: str
@@ -33,14 +35,14 @@ class Handover(msgspec.Struct, frozen=True):
 
 
 class Started(msgspec.Struct, frozen=True):
-    """What it writes to its standard output once it serves, or has given up."""
+    """What a new supervisor writes to its standard output once it serves, or has failed to start."""
 
     code: Code | None = None
     message: str = ""
 
 
 def try_lock(home: Home) -> int | None:
-    """A descriptor that holds the home until it is closed, or None if another process holds it."""
+    """Returns a descriptor that holds the home's lock until it is closed, or None if another process holds it."""
     lock = _open_lock(home)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -66,12 +68,12 @@ def _open_lock(home: Home) -> int:
 
 
 def bell_of(home: Home) -> str:
-    """The pipe on which the service's keeper waits while there is no supervisor whose lock it could wait for."""
+    """Returns the pipe on which the service's launcher waits while there is no supervisor whose lock it could await."""
     return f"{home.run}/bell"
 
 
 def wake_launcher(home: Home) -> None:
-    with contextlib.suppress(OSError):  # no keeper is waiting
+    with contextlib.suppress(OSError):  # no launcher is waiting
         bell = os.open(bell_of(home), os.O_WRONLY | os.O_NONBLOCK)
         try:
             os.write(bell, b"!")
@@ -80,7 +82,7 @@ def wake_launcher(home: Home) -> None:
 
 
 def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
-    """Do what `down` does, for a supervisor that died. This needs neither the config nor the database to be sound."""
+    """Stops the workers of a supervisor that died, as `down` would. It needs neither the config nor the database."""
     import subprocess
 
     from roost.core.runtimes import RUNTIMES
@@ -92,7 +94,7 @@ def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
         return  # a new supervisor has taken them over
     try:
         with contextlib.suppress(OSError), open(home.down_marker, "w"):
-            pass  # the keeper may be about to try again
+            pass  # the marker stops the launcher, which may be about to try again
         if not any(agents_in(home.run, traits.record_suffix) for traits in RUNTIMES.values()):
             return
         argv = [sys.executable, "-P", "-m", "roost.runtimes", home.path]
@@ -104,7 +106,7 @@ def end_orphans(home: Home, caller: Mapping[str, str]) -> None:
 
 
 def launch(home: Home, lock: int, handover: Handover, timeout: float | None = None) -> None:
-    """Start a detached supervisor and return once it serves. Takes over `lock`. Raises TimeoutError."""
+    """Starts a detached supervisor, and returns once it serves. Takes over `lock`. Raises TimeoutError."""
     try:
         answer = early_or_new(home, handover.environ).appoint(lock, msgspec.json.encode(handover), timeout)
     except TimeoutError:

@@ -19,6 +19,8 @@ _SET_UP_BY_HAND = ("config.toml", "mcp.json", "profiles", "skel", "skills", "too
 
 
 class Home:
+    """The paths in one home directory."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.path.realpath(os.path.expanduser(path))
         self.config = f"{self.path}/config.toml"
@@ -53,7 +55,10 @@ class Home:
         return AgentFiles(self, agent_id, data_dir or self.agent_dir(agent_id), parents_data)
 
     def data_of(self, agent_id: str, spec: "Spec") -> str:
-        """A Python agent writes to its own, so that is where nothing is read on its behalf, whatever its runtime."""
+        """Returns the agent's data directory.
+
+        A Python agent writes there, so its default is one that Roost never reads.
+        """
         files = self.files(agent_id, spec.data_dir)
         return f"{files.home}/data" if spec.kind_traits.program == "class" and not spec.data_dir else files.data_dir
 
@@ -61,7 +66,7 @@ class Home:
         return f"{self.agent_dir(agent_id)}/outputs"
 
     def draft_mark(self, agent_id: str) -> str:
-        """There while an agent has files but is not yet committed."""
+        """Returns the path of the marker that exists while an agent has files but is not yet committed."""
         return f"{self.run}/{agent_id}.draft-agent"
 
     def hook_socket(self, agent_id: str) -> str:
@@ -72,6 +77,7 @@ class Home:
         return os.path.exists(self.down_marker)
 
     def prepare(self) -> None:
+        """Creates the home's directories, and makes them private."""
         try:
             os.makedirs(self.path, mode=0o700, exist_ok=True)
             if stat.S_IMODE(os.stat(self.path).st_mode) != 0o700:
@@ -85,7 +91,10 @@ class Home:
         self.check_sockets()
 
     def _own_folder(self, name: str) -> str:
-        """Under another name if that one was taken before Roost came. Setting a home up never changes the answer."""
+        """Returns the path of a folder, prefixed if the name was taken before Roost came.
+
+        `prepare` never changes it.
+        """
         usual, other = f"{self.path}/{name}", f"{self.path}/roost-{name}"
         try:
             is_new = os.stat(usual).st_mode & 0o40777 == 0o40700 and not os.listdir(usual)  # an empty, private folder
@@ -95,7 +104,7 @@ class Home:
         return usual if is_ours and not os.path.isdir(other) else other
 
     def _make_private(self) -> None:
-        """A folder that holds other things too keeps its mode, and only what is Roost's in it is private."""
+        """Makes Roost's files private. The folder itself keeps its mode if it holds other things too."""
         own = {self.agents, self.run, *(f"{self.path}/{name}" for name in _DATABASE_AND_LOGS)}
         present = {f"{self.path}/{name}" for name in os.listdir(self.path) if name not in _SET_UP_BY_HAND}
         found = os.stat(self.path)
@@ -110,7 +119,7 @@ class Home:
                     os.chmod(path, mode & 0o700)
 
     def check_sockets(self) -> None:
-        """Keys cross these sockets, so a directory in /tmp that someone else could have made is not used."""
+        """Refuses a socket directory in /tmp that someone else could have made, since keys cross these sockets."""
         if self.sockets == self.run:
             return
         try:
@@ -139,11 +148,11 @@ class AgentFiles:
         self.mcp_config = f"{parents_data or data_dir}/mcp.json"
         self.outputs = home.outputs(agent_id)
         self.own_outputs = f"{self.home}/.roost/outputs"  # in isolation, since it could fill the host's with links
-        self.kept = f"{home.agent_dir(agent_id)}/kept"
+        self.kept = f"{home.agent_dir(agent_id)}/kept"  # last good copies and other records of Roost's
         self.setup_mark = f"{self.kept}/setup-ended"  # its time tells what `setup` wrote from what the agent did
 
     def copy_of(self, path: str) -> str:
-        """Where an isolated agent can read a file of its data directory."""
+        """Returns the path at which an isolated agent can read a file of its data directory."""
         return f"{self.outputs}/{os.path.basename(path)}"
 
 
@@ -158,6 +167,7 @@ def _short_dir(home: str) -> str:
 
 
 def file_error(error: OSError, doing: str, fix: str) -> RoostError:
+    """Turns an OSError into a RoostError that says what was being done, and how to fix it."""
     import errno
 
     from roost.system.macos import privacy_fix

@@ -23,6 +23,7 @@ OUTPUT = rf"({ATTACHMENT}|({_CALL}|(reply-)?[a-z]{_ID}|message-\d+)\.txt|MEMORY\
 
 
 def named(folder: str, pattern: str) -> list[str]:
+    """Returns the names in a folder that match one of the patterns above."""
     try:
         return [name for name in os.listdir(folder) if re.fullmatch(pattern, name)]
     except (FileNotFoundError, NotADirectoryError):
@@ -30,5 +31,5 @@ def named(folder: str, pattern: str) -> list[str]:
 
 
 def agents_in(folder: str, suffix: str) -> list[str]:
-    """The ids of those that have a record of this kind there."""
+    """Returns the ids of the agents that have a record with this suffix in the folder."""
     return [name.removesuffix(suffix) for name in named(folder, f"(a{_ID}|{SHARED}){re.escape(suffix)}")]

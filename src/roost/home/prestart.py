@@ -1,6 +1,6 @@
-"""A supervisor's process before it has its home. It loads its code, and does nothing until it is handed the lock.
+"""Starts a supervisor's process ahead of need. It loads its code, and then waits until it is handed the home's lock.
 
-A command that is likely to need one starts it ahead of its own imports, so this module imports little.
+A command that is likely to need a supervisor does this before its own imports, so this module imports little.
 """
 
 import atexit
@@ -29,8 +29,9 @@ def command(home: Home) -> list[str]:
 
 
 class PrestartedSupervisor:
+    """A supervisor's process that waits for the lock. Creating one starts the process, or raises OSError."""
+
     def __init__(self, home: Home, caller: Mapping[str, str]) -> None:
-        """Raises OSError."""
         import socket
         import subprocess
 
@@ -53,7 +54,10 @@ class PrestartedSupervisor:
                 )
 
     def appoint(self, lock: int, handover: bytes, timeout: float | None) -> bytes:
-        """Gives its answer, which is empty if it died. Raises TimeoutError, and then it may still come to serve."""
+        """Sends the lock and the handover, and returns the answer, which is empty if the process died.
+
+        After a TimeoutError the supervisor may still finish starting.
+        """
         import socket
         import subprocess
 
@@ -72,6 +76,7 @@ class PrestartedSupervisor:
             raise TimeoutError from None
 
     def dismiss(self) -> None:
+        """Kills the process."""
         import signal
 
         with self._line, self._process, contextlib.suppress(OSError):
@@ -79,7 +84,7 @@ class PrestartedSupervisor:
 
 
 def await_appointment() -> tuple[int, bytes] | None:
-    """In the recruit: the lock and the handover, unless whoever started it has gone."""
+    """In the prestarted process, waits for the lock and the handover. Returns None if its parent has gone."""
     import socket
 
     with socket.socket(fileno=os.dup(sys.stdin.fileno())) as line:
@@ -88,8 +93,8 @@ def await_appointment() -> tuple[int, bytes] | None:
 
 
 def start_early(caller: Mapping[str, str]) -> None:
-    """If a home that has been used has no supervisor."""
-    with contextlib.suppress(OSError):  # the usual way reports it
+    """Prestarts a supervisor if the caller's home has been used before and has none now."""
+    with contextlib.suppress(OSError):  # the normal start will report it
         home = Home.of(caller)
         if os.path.exists(home.log) and not os.path.exists(home.socket):
             _early[home.path] = PrestartedSupervisor(home, caller)

@@ -10,6 +10,7 @@ from roost.home.layout import Home
 
 
 def load_profiles(home: Home) -> dict[str, Profile]:
+    """Returns the profiles that come with Roost, with a user's own from `profiles/NAME.toml` laid over them."""
     profiles = dict(shipped_profiles())
     for file in sorted(Path(home.profiles).glob("[!.]*.[tT][oO][mM][lL]")):
         name = file.stem.lower()

@@ -14,7 +14,7 @@ async def stop_all(home: Home) -> None:
     found = await runtime.find()
     try:
         await asyncio.gather(*map(runtime.stop, found), return_exceptions=True)
-        for agent_id in found:  # code that would not stop has gone with the last of its neighbours
+        for agent_id in found:  # a tenant that would not stop has ended with the shared worker by now
             await runtime.stop(agent_id)
     finally:
         await runtime.close()

@@ -1,4 +1,4 @@
-"""Version 2 control groups, where we may make them. No process can leave one by forking or by clearing its tag.
+"""Puts workers in version 2 control groups, where permitted. No process can escape one by forking or dropping its tag.
 
 No controller is ever enabled for them: systemd could not start the service again in a group that had one.
 """
@@ -13,12 +13,16 @@ _PATIENCE_S = 10.0
 
 
 def place_for(name: str) -> str | None:
+    """Returns the path for a new group of this name, or None if Roost may not make groups."""
     parent = _own_group()
     return f"{parent}/{name}" if parent else None
 
 
 def enclose(group: str, pid: int) -> None:
-    """Best effort: without a group, the process tree is still found by parentage and by its tag."""
+    """Creates the group and moves the process into it, if possible.
+
+    Otherwise its tree is found by parentage and tag.
+    """
     try:
         os.mkdir(group)
         if not os.path.exists(f"{group}/cgroup.kill"):
@@ -30,7 +34,7 @@ def enclose(group: str, pid: int) -> None:
 
 
 def destroy(group: str) -> bool:
-    """Kill all that is in the group and remove it. Blocks, and says whether it is gone."""
+    """Kills all that is in the group and removes it. Returns whether it is gone. Blocks."""
     deadline = time.monotonic() + _PATIENCE_S
     while time.monotonic() < deadline:
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""The supervisor's hold on one incarnation of a worker. It hides lost links; only the worker's end shows."""
+"""The supervisor's connection to one incarnation of a worker."""
 
 import asyncio
 import contextlib
@@ -24,33 +24,35 @@ _ANSWER_S = 30.0  # a worker that is this late with any answer is taken to be hu
 _RESULT_CHARS = 16 * limits.RESULT_EDGE_BYTES
 DIED = "it died"
 _LINK_LOSSES = 5  # in a row, with no frame in between
-_SOUND_LINK_S = 1.0  # one that has lasted this long ends such a row, however quiet its worker was
+_SOUND_LINK_S = 1.0  # a link that lasts this long resets that count, even if no frame came
 
 log = logging.getLogger(__name__)
 
 
 class FrameReceiver(Protocol):
-    """Whoever deals with the program that a worker hosts."""
+    """Receives the frames about the program that a worker hosts."""
 
     async def receive(self, frame: FromHost) -> None: ...
 
     def reconnected(self) -> None:
-        """Frames may have been lost, in both directions."""
+        """Called after a new link is opened. Frames may have been lost, in both directions."""
 
     @property
     def may_sleep(self) -> bool:
         """Whether nothing would be lost by stopping the worker."""
 
     async def wind_up(self) -> None:
-        """The worker is about to be stopped."""
+        """Called just before the worker is stopped."""
 
 
 class Handle:
+    """Runs jobs in one worker. It reconnects and resends when a link is lost, so callers see only the worker's end."""
+
     def __init__(self, runtime: Runtimes, agent_id: str, channel: Link, hello: Hello, pid: int | None) -> None:
         self.incarnation = hello.incarnation
         self.pid = pid
-        self.plan: str | None = None  # the fingerprint of what it was started under, if that is known
-        self.jobs = dict(hello.jobs)  # those that the worker holds, with their messages
+        self.plan: str | None = None  # the fingerprint of its WorkerConfig, if that is known
+        self.jobs = dict(hello.jobs)  # the message of each job that the worker holds
         self.hosting = hello.hosting
         self.mishap: str | None = None  # why it died, if its runtime knows
         self.receiver: FrameReceiver | None = None
@@ -70,14 +72,18 @@ class Handle:
 
     @property
     def runtime(self) -> str:
-        """The one that it is in, which its agent's spec may no longer name."""
-        return "unknown" if self.plan is None else self.plan.partition(":")[0] or runtimes.DEFAULT
+        """The runtime that the worker is in, which its agent's spec may no longer name."""
+        if self.plan is None:
+            return "unknown"
+        return self.plan.partition(":")[0] or runtimes.DEFAULT
 
     @property
     def ending(self) -> bool:
         return self._cause is not None
 
     def when_gone(self, callback: Callable[[str], object]) -> None:
+        """Calls back with the cause once the worker has ended, but not if the handle is detached."""
+
         def call(life: asyncio.Task[None]) -> None:
             if not life.cancelled():
                 callback(self._cause or "")
@@ -85,11 +91,13 @@ class Handle:
         self._life.add_done_callback(call)
 
     async def run(self, job: Job) -> Result:
+        """Runs a job and returns its result, which the worker keeps until `acknowledge`. Raises WorkerGone."""
         self.jobs[job.id] = job.message
         result = await self._ask(job, Result, job.timeout + _ANSWER_S)
         return _bounded(result)
 
     async def try_briefly(self, jobs: Sequence[Job], patience: float) -> list[Result] | None:
+        """Runs jobs and returns their results, or None if they do not all finish in time."""
         answers = [self._expect(job, Result) for job in jobs]
         try:
             async with asyncio.timeout(patience):
@@ -108,7 +116,7 @@ class Handle:
         self._channel.send(Ack(job_id))
 
     async def drop(self, job_id: str) -> None:
-        """Return once the job's processes are gone."""
+        """Ends a job, and returns once its processes are gone."""
         with contextlib.suppress(WorkerGone):
             await self._ask(Drop(job_id), Dropped, _ANSWER_S)
         self.jobs.pop(job_id, None)
@@ -121,7 +129,7 @@ class Handle:
         await asyncio.wait([self._life])
 
     def detach(self) -> None:
-        """Leave the worker running, for the next supervisor."""
+        """Disconnects, and leaves the worker running for the next supervisor."""
         self._life.cancel()
         self._channel.close()
 
@@ -152,6 +160,7 @@ class Handle:
         raise WorkerGone
 
     async def _live(self) -> None:
+        """Reads frames and reconnects for as long as the worker lives, then has its runtime clean up."""
         losses = 0
         while losses < _LINK_LOSSES:
             opened = time.monotonic()
@@ -186,7 +195,7 @@ class Handle:
             self._reconnections += 1
 
     async def _read_answers(self) -> bool:
-        """Until the link is lost. Says whether anything came, or else the network is to blame."""
+        """Reads frames until the link is lost. Returns True if any came, or if the network caused the loss."""
         heard = False
         try:
             while isinstance(frame := await self._channel.receive(), Result | Dropped | FromHost):
@@ -211,7 +220,7 @@ def _bounded(result: Result | Dropped) -> Result:
 
 
 async def greet(runtime: Runtime | Runtimes, agent_id: str) -> tuple[Link, Hello] | None:
-    """None if no sound worker is there. A link that is lost as it opens does not show that, so it is tried again."""
+    """Connects and reads the worker's Hello, or returns None if no working one is there. A lost link is retried."""
     losses = 0
     while losses < _LINK_LOSSES and (link := await runtime.connect(agent_id)):
         try:

@@ -26,7 +26,7 @@ _BUBBLEWRAP_PROCESSES = 2  # above the worker: itself, and the init of the new n
 
 
 class _Trace(msgspec.Struct):
-    """Written before a worker starts and removed once its tree is gone, so that no crash loses track of one."""
+    """A worker process that may exist. Its field names are stored in `run/`."""
 
     incarnation: str
     cgroup: str | None
@@ -35,7 +35,12 @@ class _Trace(msgspec.Struct):
 
 
 class ProcessRuntime(Runtime):
-    """Runs each worker as a process of its own. A subclass can run it under another program: see `_wrapper`."""
+    """Runs each worker as a process of its own.
+
+    To run it under another program, a subclass overrides `_wrapper`, and sets `_wrapper_processes` if that program
+    forks. A subclass that overrides more needs a `record_suffix` of its own: after a restart, workers are adopted by
+    the first runtime that has their suffix.
+    """
 
     def __init__(self, home: Home, traits: RuntimeType, signals: RuntimeSignals) -> None:
         super().__init__(home, traits, signals)
@@ -62,7 +67,7 @@ class ProcessRuntime(Runtime):
         return await asyncio.to_thread(self._pid_of, agent_id)
 
     def _wrapper(self, plan: WorkerConfig) -> list[str]:
-        """The command that the worker's own is appended to. It may block, and raise BlockedError."""
+        """Returns the command that the worker's own is appended to. It may block, and raise BlockedError."""
         return []
 
     def _pid_of(self, agent_id: str) -> int | None:
@@ -85,6 +90,7 @@ class ProcessRuntime(Runtime):
             env |= {"HOME": plan.home, PLAN_TAG: plan.fingerprint}
         elif sys.platform != "linux":
             env[SESSIONS_VARIABLE] = str(self._sessions(agent_id))
+        idle = SHARED if plan.runtime == SHARED else str(plan.idle_seconds)
         incarnation = new_id("w")
         trace = _Trace(incarnation, cgroup.place_for(f"roost-{incarnation}"), sandboxed=self._traits.isolated)
         self._write_trace(agent_id, trace)
@@ -97,16 +103,7 @@ class ProcessRuntime(Runtime):
             listener.bind(self._socket(agent_id))
             listener.listen()
             child = self._children[agent_id] = subprocess.Popen(
-                [
-                    *wrapper,
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "roost.worker",
-                    str(listener.fileno()),
-                    plan.outputs,
-                    SHARED if plan.runtime == SHARED else str(plan.idle_seconds),
-                ],
+                [*wrapper, sys.executable, "-P", "-m", "roost.worker", str(listener.fileno()), plan.outputs, idle],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -126,7 +123,7 @@ class ProcessRuntime(Runtime):
         except FileNotFoundError:
             return
         except msgspec.DecodeError:
-            trace = None  # only a power cut tears it, and no process outlives that
+            trace = None  # only a power cut can damage it, and no process outlives that
         if trace:
             from roost.worker.sessions import recorded
             from roost.worker.tree import end_tree

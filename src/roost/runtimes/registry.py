@@ -13,7 +13,10 @@ from roost.runtimes.runtime import Progress, Runtime, RuntimeSignals
 
 
 class Runtimes:
-    """All runtimes of a home. Call `find` first: from then on it knows every worker, as its caller holds the lock."""
+    """Routes each call to the runtime that has the agent's worker.
+
+    Call `find` first. From then on it knows every worker, since its caller holds the home's lock.
+    """
 
     def __init__(self, home: Home) -> None:
         self.signals = RuntimeSignals()
@@ -22,11 +25,11 @@ class Runtimes:
         self._holders: dict[str, Runtime] = {}  # by agent
 
     def holder_of(self, agent_id: str) -> Runtime | None:
-        """The runtime in which the agent has a worker that is not confirmed gone."""
+        """Returns the runtime in which the agent has a worker that is not confirmed gone."""
         return self._holders.get(agent_id)
 
     async def find(self) -> list[str]:
-        """The agents that have a worker. Only the runtimes that have records are loaded."""
+        """Returns the agents that have a worker. Only the runtimes that have records are loaded."""
         records = await asyncio.to_thread(os.listdir, self._home.run)
         suffixes = {os.path.splitext(name)[1] for name in records}
         has_shared_worker = SHARED + runtimes.traits_of(runtimes.DEFAULT).record_suffix in records
@@ -62,7 +65,7 @@ class Runtimes:
         return cause
 
     async def volumes(self) -> dict[str, Runtime]:
-        """The agents that have a volume, each with the runtime that keeps it."""
+        """Returns the agents that have a volume, each with the runtime that keeps it."""
         if not await asyncio.to_thread(os.path.isdir, self._home.volumes):
             return {}
         with_volumes = [self._load(traits) for traits in RUNTIMES.values() if not traits.shares_disk]

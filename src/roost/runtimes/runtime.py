@@ -13,11 +13,11 @@ from roost.home.ownership import agents_in
 from roost.link.stream import Link
 from roost.link.worker_config import WorkerConfig
 
-Progress = Callable[[str], None]  # told what a slow start is doing, or nothing once that is over
+Progress = Callable[[str], None]  # called with what a slow start is waiting for, and with "" once that is over
 
 
 class StartAbandoned(BlockedError):
-    """A wait was given up, which says nothing about the worker."""
+    """A wait for a worker was abandoned, which says nothing about the worker itself."""
 
 
 class VolumeLost(BlockedError):
@@ -29,7 +29,7 @@ class RuntimeSignals:
 
     def __init__(self) -> None:
         self.stoppable: Signal[str] = Signal()  # a worker that would not stop is worth stopping again
-        self.in_doubt: Signal[str, str] = Signal()  # it is not known what a worker is doing, and why
+        self.in_doubt: Signal[str, str] = Signal()  # the state of a worker has become unknown, and why
 
 
 class Runtime(ABC):
@@ -50,7 +50,10 @@ class Runtime(ABC):
 
     @abstractmethod
     async def connect(self, agent_id: str) -> Link | None:
-        """None if nothing answers. While a network keeps that from being known, it waits, or raises StartAbandoned."""
+        """Open a link to the worker, or return None if nothing answers.
+
+        While the network keeps that from being known, it waits, or raises StartAbandoned.
+        """
 
     @abstractmethod
     async def stop(self, agent_id: str) -> str | None:
@@ -80,7 +83,7 @@ class Runtime(ABC):
         return None
 
     def doubt_about(self, agent_id: str) -> str | None:
-        """Why it is not known what the worker is doing, such as a cluster that does not answer."""
+        """Why the state of the worker is unknown, such as a cluster that does not answer."""
         return None
 
     async def volumes(self) -> list[str]:
@@ -92,7 +95,7 @@ class Runtime(ABC):
         return
 
     async def close(self) -> None:
-        """Let go of connections and tasks. Workers go on."""
+        """Close connections and end tasks. Workers keep running."""
         return
 
     def _record_path(self, agent_id: str) -> Path:

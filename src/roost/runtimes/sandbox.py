@@ -15,8 +15,8 @@ from roost.home.isolation.mounts import installation
 from roost.link.worker_config import WorkerConfig
 from roost.runtimes.process import ProcessRuntime
 
-# Only these, so that no socket under /run, /var or /tmp, and nobody's home, can be reached.
 _NIX_STORE = "/nix/store"
+# Only these are mounted, so that no socket under /run, /var or /tmp, and nobody's home, can be reached.
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys"),
     *(_NIX_STORE, "/nix/var/nix/profiles", "/run/current-system"),  # NixOS has its programs only in these
@@ -31,7 +31,7 @@ _APPARMOR_REMEDY = (
     " && sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict"
 )
 
-_proven: set[str] = set()
+_proven: set[str] = set()  # the bubblewraps that have passed their trial run
 
 
 class SandboxRuntime(ProcessRuntime):
@@ -42,7 +42,7 @@ class SandboxRuntime(ProcessRuntime):
 
 
 def command(plan: WorkerConfig) -> list[str]:
-    """What goes ahead of the worker's own command line."""
+    """Returns the bubblewrap command that goes before the worker's own."""
     return [bubblewrap(plan.path), *_flags(plan)]
 
 
@@ -73,7 +73,7 @@ def _flags(plan: WorkerConfig) -> list[str]:
 
 
 def bubblewrap(path: str) -> str:
-    """The system's, or else the one on the PATH, once it has run a command as it would run a worker."""
+    """Returns the system's bubblewrap, or else the one on `path`, after a trial run. Raises BlockedError."""
     if sys.platform != "linux":
         raise BlockedError("the sandbox needs Linux; use --runtime docker")
     if not (candidates := [found for each in (os.defpath, path) if (found := shutil.which("bwrap", path=each))]):
@@ -106,19 +106,19 @@ def _system() -> Iterator[str]:
 
 
 def _nix_profiles(plan: WorkerConfig) -> Iterator[tuple[str, str]]:
-    """The folders on the PATH, such as ~/.nix-profile/bin, that are only links into the store."""
+    """Yields each folder on the PATH that is a link into the Nix store, such as ~/.nix-profile/bin, and its target."""
     for entry in plan.path.split(":"):
         if entry.startswith("/") and holds(_NIX_STORE, real := os.path.realpath(entry)):
             yield os.path.normpath(entry), real
 
 
 def _launchers(program: str, plan: WorkerConfig, depth: int = 2) -> Iterator[tuple[str, str]]:
-    """A program and its interpreter, as found on the PATH and as they really are. Either may be in the user's home."""
+    """Yields a program and its interpreter, each as found on the PATH and as resolved. Either may be in the home."""
     if not (depth and (found := shutil.which(program, path=plan.path)) and found.startswith("/")):
         return
     real = os.path.realpath(found)
     if any(mount.writable and holds(mount.source, path) for mount in plan.mounts for path in (found, real)):
-        return  # the agent must have no say in what is shown to it
+        return  # the agent must not control what is mounted for it
     yield found, real
     with open(real, "rb") as file:
         first_line = file.readline(256)
@@ -127,11 +127,12 @@ def _launchers(program: str, plan: WorkerConfig, depth: int = 2) -> Iterator[tup
 
 
 def _installation_of(real: str) -> list[str]:
+    """Returns the paths that a program needs in order to run."""
     packages, is_package, _ = real.partition("/node_modules/")
     if is_package:
         return [f"{packages}/node_modules"]
     is_interpreter = os.path.basename(real).startswith(("node", "python"))
-    return [real, *[f"{os.path.dirname(os.path.dirname(real))}/lib"] * is_interpreter]
+    return [real, f"{os.path.dirname(os.path.dirname(real))}/lib"] if is_interpreter else [real]
 
 
 def _visible(path: str, plan: WorkerConfig) -> bool:

@@ -1,4 +1,4 @@
-"""The `task` and `thread` runtimes: a tenancy in the one worker process that all such agents share."""
+"""The `task` and `thread` runtimes, whose agents all share one worker process."""
 
 import asyncio
 import contextlib
@@ -80,6 +80,7 @@ class SharedRuntime(Runtime):
         return self._lingering.get(agent_id)
 
     async def _reach(self) -> Multiplexer | None:
+        """Returns the connection to the shared worker, opening it if need be. The caller holds the lock."""
         if not self._multiplexer and (greeted := await greet(self._process, SHARED)):
             channel, _ = greeted
             assert isinstance(channel, StreamLink)
@@ -122,7 +123,7 @@ class SharedRuntime(Runtime):
             await self._end()
 
     async def _reach_in_turn(self) -> Multiplexer | None:
-        """If nothing answers, what is left of the worker is ended."""
+        """Takes the lock and connects. If nothing answers, it ends what is left of the worker."""
         async with self._lock:
             if not (multiplexer := await self._reach()):
                 await self._end()

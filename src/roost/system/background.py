@@ -1,4 +1,4 @@
-"""Tasks that nobody awaits, and tasks that nobody may cut short."""
+"""Background tasks that nobody awaits, and work that a cancellation must not interrupt."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 async def to_the_end(work: Awaitable[T]) -> T:
-    """For what must not be left half done: a cancellation takes effect once it is over."""
+    """Awaits work that must not be left half done. A cancellation takes effect once the work is over."""
     task = asyncio.ensure_future(work)
     cancellation = None
     while not task.done():
@@ -25,7 +25,7 @@ async def to_the_end(work: Awaitable[T]) -> T:
 
 
 class Background:
-    """Keeps each from being collected while it runs, and logs what it did not foresee."""
+    """A set of background tasks. It keeps them from being garbage collected, and logs their exceptions."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -37,6 +37,7 @@ class Background:
         return task
 
     async def finish(self) -> None:
+        """Waits for all tasks, including those that are started meanwhile."""
         while self._tasks:
             await asyncio.wait(self._tasks)
 

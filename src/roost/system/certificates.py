@@ -1,10 +1,14 @@
-"""Importing aiohttp would parse all the system's certificates, twice, which is a sixth of the supervisor's start."""
+"""Imports aiohttp without the system's certificates."""
 
 import os
 
 
 def import_aiohttp_without_them() -> None:
-    """Call this before any thread is started. Each connection must then bring a TLS context of its own."""
+    """Imports aiohttp without letting it parse the system's certificates.
+
+    It would do so twice, which is a sixth of the supervisor's start. Call this before any thread is started. Each
+    connection must then bring a TLS context of its own.
+    """
     given = os.environ.get("SSL_CERT_FILE")
     os.environ["SSL_CERT_FILE"] = os.devnull
     import aiohttp  # noqa: F401

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 
 _TICK_S = 1.0
-_LATE_S = 1.5  # a tick that is this late was not merely kept waiting
+_LATE_S = 1.5  # a tick that is this late means a suspension, and not merely a busy loop
 _LOOK_AGAIN_S = 0.05
 _LONGEST_TIMER_S = 30.0
 
@@ -41,12 +41,13 @@ class AwakeClock:
             return self._seconds
 
     def awake_since(self) -> float:
-        """When it was made, or last found that it had been suspended, in seconds since the epoch."""
+        """Returns the Unix time at which the clock was made, or last noticed a suspension."""
         self.now()
         return self._awake_since
 
     @contextlib.contextmanager
     def ticking(self) -> Iterator[None]:
+        """Ticks once a second inside the block, so that a stop of the process is noticed."""
         self._holders += 1
         if not self._timer:
             self.now()
@@ -63,11 +64,11 @@ class AwakeClock:
 
 
 class Stopwatch:
-    """Time on an AwakeClock, less its pauses. Any thread may read it."""
+    """Measures time on an AwakeClock, and can be paused. Any thread may read it."""
 
     def __init__(self, clock: AwakeClock, seconds: float = 0.0) -> None:
         self._clock = clock
-        self._state: tuple[float, float | None] = seconds, clock.now()  # what it showed, and since when it has run
+        self._state: tuple[float, float | None] = seconds, clock.now()  # the last reading, and when it resumed
 
     @property
     def seconds(self) -> float:

@@ -1,4 +1,4 @@
-"""Getting files onto the disk, for the supervisor and its workers alike. These functions block, and raise OSError."""
+"""Atomic and durable writes, for the supervisor and its workers alike. These functions block, and raise OSError."""
 
 import contextlib
 import errno
@@ -6,19 +6,19 @@ import os
 
 
 def sync(path: str | bytes) -> None:
-    """A file, or the names in a directory."""
+    """Flushes a file, or the entries of a directory, to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno != errno.EINVAL:  # some network file systems have no such thing
+        if error.errno != errno.EINVAL:  # some network file systems do not support fsync
             raise
     finally:
         os.close(descriptor)
 
 
 def write_whole(path: str | os.PathLike[str], data: bytes, *, synced: bool, mode: int = 0o666) -> None:
-    """A reader finds the old file or the new one. After a power cut that holds only if it is `synced`."""
+    """Replaces a file atomically: a reader finds the old one or the new. To survive a power cut it must be `synced`."""
     draft = f"{path}.{os.urandom(4).hex()}.draft"
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:

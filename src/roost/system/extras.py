@@ -1,4 +1,4 @@
-"""The parts that a base install leaves out, and the command that adds one to this very installation."""
+"""Optional dependencies: which extras are installed, and the command that adds one to this installation."""
 
 import os
 import shlex
@@ -12,7 +12,7 @@ DISTRIBUTION = "roost-agents"
 
 Extra = Literal["mcp", "secrets", "top", "bedrock"]
 MODULES: dict[Extra, tuple[str, ...]] = {
-    "mcp": ("mcp", "mcp_types"),  # the second tells it from version 1, and from any folder of that name
+    "mcp": ("mcp", "mcp_types"),  # mcp_types rules out version 1, and any mere folder named mcp
     "secrets": ("cryptography", "keyring"),
     "top": ("textual",),
     "bedrock": ("botocore",),
@@ -24,12 +24,16 @@ def has(extra: Extra) -> bool:
 
 
 def require(extra: Extra, purpose: str) -> None:
+    """Raises RoostError, with the command that installs the extra, if it is missing."""
     if not has(extra):
         raise RoostError("missing_extra", f"{purpose} needs the extra {DISTRIBUTION}[{extra}]; {advice(extra)}")
 
 
 def advice(*extras: Extra) -> str:
-    """It names the packages, not Roost, whose wheel may be gone by now and whose branch may have moved on."""
+    """Says how to install the extras.
+
+    The command names their packages and not Roost, whose wheel may be gone by now and whose branch may have moved on.
+    """
     from importlib import metadata
 
     try:
@@ -47,7 +51,7 @@ def advice(*extras: Extra) -> str:
 
 
 def requirements(extra: Extra | None) -> list[str]:
-    """What pyproject.toml lists for an extra, or for the base install, on this platform."""
+    """Returns what pyproject.toml lists for an extra, or with None for the base install, on this platform."""
     from importlib import metadata
 
     from packaging.requirements import Requirement

@@ -1,4 +1,4 @@
-"""The settings behind what macOS refuses, none of which its errors name."""
+"""Advice on the macOS settings that can block Roost, since the system's own errors do not name them."""
 
 import errno
 import os
@@ -19,14 +19,17 @@ def disk_access() -> str:
 
 
 def privacy_fix(error: OSError) -> str | None:
-    """A file's own permissions give EACCES. The privacy settings give EPERM."""
+    """Returns advice if the privacy settings may have caused the error. They give EPERM; file modes give EACCES."""
     if sys.platform == "darwin" and error.errno == errno.EPERM and error.filename:
         return f"if macOS's privacy settings keep Roost out, {disk_access()}, and run `roost restart`"
     return None
 
 
 def check_privacy(directory: str) -> None:
-    """A protected folder can be seen to exist, but git and every other command would fail in it. Blocks."""
+    """Raises BlockedError if the privacy settings protect the directory.
+
+    Such a directory can be seen to exist, but git and every other command would fail in it. Blocks.
+    """
     if sys.platform == "darwin":
         try:
             os.scandir(directory).close()

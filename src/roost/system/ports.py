@@ -1,4 +1,4 @@
-"""Taking a TCP port."""
+"""Opens a TCP port to listen on."""
 
 import os
 import socket
@@ -8,7 +8,7 @@ from roost.core.errors import RoostError
 
 
 def open_port(host: str, number: int) -> socket.socket:
-    """Blocks."""
+    """Returns a listening socket, or raises RoostError. Blocks."""
     try:
         return socket.create_server((host, number), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Which proxy a request goes through. NO_PROXY has no standard, so this takes what Go, curl and Python each take."""
+"""Chooses the proxy for a request. NO_PROXY has no standard, so the forms of Go, curl and Python are all accepted."""
 
 import contextlib
 import re
@@ -13,6 +13,8 @@ _WITH_PORT = re.compile(r"(\[.*]|[^:]*):([0-9]{1,5})")
 
 
 def proxy_in(environ: Mapping[str, str], url: str) -> str | None:
+    """Returns the proxy that the variables name for the URL, or None for a direct connection."""
+
     def setting(name: str) -> str:
         return environ.get(name, environ.get(name.upper(), "")).strip()
 
@@ -27,6 +29,7 @@ def proxy_in(environ: Mapping[str, str], url: str) -> str | None:
 
 
 def _covers(entry: str, host: str, port: int | None) -> bool:
+    """Whether one entry of NO_PROXY matches the host and port."""
     if found := _WITH_PORT.fullmatch(entry):
         if int(found[2]) != port:
             return False

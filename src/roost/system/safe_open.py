@@ -10,7 +10,10 @@ _FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 def open_inside(root: str, path: str) -> BinaryIO:
-    """A regular file. A link is read and put back on the way, never followed, so none can lead out. Raises OSError."""
+    """Opens a regular file below `root`, or raises OSError.
+
+    Symlinks are resolved here, one component at a time, and never by the kernel, so none can lead out of `root`.
+    """
     for _ in range(_LINKS):
         parts = os.path.relpath(path, root).split("/")
         if parts[0] == "..":

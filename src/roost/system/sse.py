@@ -1,8 +1,8 @@
-"""Server-sent events, from bytes that may be split anywhere."""
+"""Parses server-sent events from bytes that may be split anywhere."""
 
 
 class EventParser:
-    """Gives the data of each complete event. Every stream that Roost reads repeats the event's name in its data."""
+    """Extracts the data of each complete event. Names are ignored: every stream that Roost reads repeats them there."""
 
     def __init__(self) -> None:
         self._line = bytearray()

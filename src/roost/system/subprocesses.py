@@ -1,4 +1,4 @@
-"""Short-lived processes of the supervisor's, each in a session of its own so that it can be ended with its children."""
+"""Runs short-lived processes, each in a session of its own so that it can be killed with its children."""
 
 import asyncio
 import contextlib
@@ -23,14 +23,14 @@ async def start(
     stdout: int = PIPE,
     stderr: int = PIPE,
 ) -> Process:
-    """Raises OSError. The caller must `end` it."""
+    """Starts a process, which the caller must pass to `end`. Raises OSError."""
     return await asyncio.create_subprocess_exec(
         *argv, stdin=stdin, stdout=stdout, stderr=stderr, cwd=cwd, env=environ, start_new_session=True
     )
 
 
 async def end(process: Process) -> None:
-    """Kills it and its children, unless it has exited."""
+    """Kills the process and its children, unless it has exited."""
     if process.returncode is None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -41,12 +41,12 @@ async def end(process: Process) -> None:
 async def run_module(
     name: str, arguments: Sequence[str], environ: Mapping[str, str], limit_s: float, given: bytes = b""
 ) -> bytes:
-    """For a module of Roost's whose library the supervisor can do without."""
+    """Runs a module of Roost's as a program, so that the supervisor need not load the libraries that it uses."""
     return await run_program([sys.executable, "-P", "-m", name, *arguments], environ, limit_s, given)
 
 
 async def run_program(argv: Sequence[str], environ: Mapping[str, str], limit_s: float, given: bytes = b"") -> bytes:
-    """Its output, with `given` as its input. Raises OSError, with the last thing that it said."""
+    """Runs a program and returns its output. If it fails, raises OSError with the last line of its stderr."""
     process = await start(argv, environ, stdin=PIPE if given else DEVNULL)
     try:
         async with asyncio.timeout(limit_s):

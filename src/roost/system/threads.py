@@ -13,12 +13,12 @@ T = TypeVar("T")
 
 _Call = tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]
 
-# Each wakes a task. A hundred in one pass of the loop would keep every socket and timer waiting.
+# Each delivery wakes a task. A hundred in one pass of the loop would keep every socket and timer waiting.
 _DELIVERED_AT_ONCE = 8
 
 
 class Mailbox:
-    """Carries calls from threads to the loop, in order, and wakes it once for all that come together."""
+    """Passes calls from threads to the loop, in order, and wakes the loop once for all that arrive together."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -37,14 +37,14 @@ class Mailbox:
                 function, arguments = self._waiting.popleft()
                 function(*arguments)
         finally:
-            self._loop_is_told = False  # before the look, so that no post falls between the two
+            self._loop_is_told = False  # before the check below, so that no post is missed
             if self._waiting:
                 self._loop_is_told = True
                 self._loop.call_soon(self._deliver)
 
 
 class Threads:
-    """They start on need."""
+    """A thread pool whose results are asyncio futures. Threads are started as they are needed."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -52,11 +52,12 @@ class Threads:
         self._threads: list[threading.Thread] = []
         self._calls: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
         self._mailbox = Mailbox()
-        self._unannounced = 0
+        self._unannounced = 0  # calls whose result has not reached the loop yet
 
     def run(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
-        """Cancelling the future withdraws a call that has not begun."""
-        if self._unannounced >= len(self._threads) < self._most:
+        """Calls the function on a thread. Cancelling the future withdraws a call that has not begun."""
+        all_are_busy = self._unannounced >= len(self._threads)
+        if all_are_busy and len(self._threads) < self._most:
             thread = threading.Thread(target=self._serve, daemon=True)
             thread.start()
             self._threads.append(thread)
@@ -78,7 +79,10 @@ class Threads:
             pass
 
     def _make(self, call: _Call | None) -> bool:
-        """Apart from `_serve`, so that a waiting thread holds on to nothing of its last call."""
+        """Runs one call, or returns False for the signal to stop.
+
+        This is separate from `_serve` so that a waiting thread holds no reference to its last call.
+        """
         if not call:
             return False
         future, function, arguments = call
@@ -94,6 +98,7 @@ class Threads:
 
 
 def settle(future: asyncio.Future[Any], result: object, error: BaseException | None) -> None:
+    """Sets the result or the exception of a future, unless it has been cancelled."""
     if future.cancelled():
         return
     if error is None:
@@ -103,7 +108,7 @@ def settle(future: asyncio.Future[Any], result: object, error: BaseException | N
 
 
 class _Executor(ThreadPoolExecutor):
-    """A loop accepts no other class, but takes a future of its own from `submit` as it is."""
+    """Adapts `Threads` to a loop, which demands this base class but accepts an asyncio future from `submit`."""
 
     def __init__(self) -> None:
         self._pool = Threads(min(32, (os.cpu_count() or 1) + 4))
@@ -117,5 +122,5 @@ class _Executor(ThreadPoolExecutor):
 
 
 def use_for_to_thread() -> None:
-    """On the running loop."""
+    """Makes `asyncio.to_thread` use `Threads` on the running loop."""
     asyncio.get_running_loop().set_default_executor(_Executor())

@@ -12,7 +12,7 @@ from roost.core.resolved_spec import ResolvedSpec
 
 
 def zone_name(environ: Mapping[str, str]) -> str:
-    """That of TZ, else the machine's, else UTC."""
+    """Returns the name of the zone in TZ, else of the machine's, else UTC."""
     for candidate in (environ.get("TZ", "").lstrip(":"), os.path.realpath("/etc/localtime"), _debian_zone()):
         with contextlib.suppress(RoostError):
             timing.zone(name := candidate.rpartition("zoneinfo/")[2])
@@ -21,13 +21,13 @@ def zone_name(environ: Mapping[str, str]) -> str:
 
 
 def zone_for(resolved: ResolvedSpec) -> tzinfo | None:
-    """None stands for the machine's own."""
+    """Returns the agent's time zone, or None if it uses the machine's."""
     environ = resolved.environ | resolved.spec.env
     return timing.zone(zone_name(environ)) if "TZ" in environ else None
 
 
 def stamp(resolved: ResolvedSpec, chat: str, origin: str | None = None) -> str:
-    """What follows each message. In the system prompt, it would spoil every cache."""
+    """Returns the line of time and chat that follows each message. In the system prompt it would spoil every cache."""
     return f"[{timing.shown(time.time(), zone_for(resolved))} · chat {chat}{f' · {origin}' if origin else ''}]"
 
 

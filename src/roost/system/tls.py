@@ -1,14 +1,15 @@
-"""Whom a TLS client trusts."""
+"""TLS contexts for clients, and the certificate authorities that they trust."""
 
 import ssl
 import sys
 
 
 def for_the_system() -> ssl.SSLContext:
-    """It trusts whom the system does. Call `load_default_certs`, which blocks, before its first use.
+    """Returns a context for the system's authorities. Call its `load_default_certs`, which blocks, before using it.
 
-    On macOS that is the keychain, which OpenSSL cannot read. On Linux truststore would parse a bundle again for each
-    connection, on the event loop, and would trust the system's although SSL_CERT_FILE names another that is missing.
+    On macOS they are in the keychain, which OpenSSL cannot read. On Linux truststore would parse a bundle again for
+    each connection, on the event loop, and would trust the system's although SSL_CERT_FILE names another that is
+    missing.
     """
     if sys.platform == "darwin":
         import truststore
@@ -18,7 +19,7 @@ def for_the_system() -> ssl.SSLContext:
 
 
 def trusting(*, file: str | None = None, folder: str | None = None, text: str | None = None) -> ssl.SSLContext:
-    """Only these authorities, or with none the system's. Blocks."""
+    """Returns a context that trusts only the given authorities, or the system's if none is given. Blocks."""
     if file or folder or text:
         context = _as_client(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
         context.load_verify_locations(file or None, folder or None, text or None)

@@ -13,7 +13,7 @@ from roost.system.disk import write_whole
 
 
 def store(directory: str, name: str, data: bytes) -> Attachment:
-    """On disk when this returns. The path follows from the content, so storing a file again changes nothing."""
+    """Writes an attachment and syncs it. Its path follows from its content, so storing it again changes nothing."""
     plain_name = re.sub(r"[^\w.-]+", "_", os.path.basename(name), flags=re.ASCII)[-100:]
     path = f"{directory}/{sha256(data).hexdigest()[:16]}-{plain_name}"
     try:
@@ -25,7 +25,7 @@ def store(directory: str, name: str, data: bytes) -> Attachment:
 
 
 def store_images(directory: str, images: Iterable[bytes]) -> tuple[Attachment, ...]:
-    """Those that are images, as far as they fit within the limit."""
+    """Stores those of the files that are images, as far as they fit within the size limit."""
     stored, room = [], limits.ATTACHMENT_BYTES
     for data in images:
         if (media_type := media_type_of(data)) and (room := room - len(data)) >= 0:
@@ -34,7 +34,7 @@ def store_images(directory: str, images: Iterable[bytes]) -> tuple[Attachment, .
 
 
 def load_image(attachment: Attachment) -> Image | None:
-    """None if it is no image, or someone has taken it away."""
+    """Returns an attachment as an image, or None if it is no image or has been deleted."""
     try:
         with open(attachment.path, "rb") as file:
             data = file.read(limits.ATTACHMENT_BYTES)

@@ -21,19 +21,23 @@ _MOST_FOLDERS = 1000
 _MOST_FILES = 100
 _MOST_CREDENTIALS = 500  # each makes all masking slower
 _FILE_BYTES = 256 * limits.KIB
-_SETTLED_S = 2.0  # until then, a folder can change again and keep its time
+_SETTLED_S = 2.0  # until then, a folder can change again without getting a new ctime
 _NOT_SEARCHED = (".git", "node_modules", "site-packages", "__pycache__", ".cache", ".mypy_cache", ".tox")
 
 
 class EnvSource(NamedTuple):
+    """Where a credential in a `.env` file was found."""
+
     where: str  # the variable and its file
     printed: str  # the value as `cat` prints it, if that is another text
 
 
 def checkout_of(directory: str) -> str | None:
+    """Returns the top of the git checkout that contains the directory, if there is one."""
     while not os.path.lexists(f"{directory}/.git"):
-        if directory == (directory := os.path.dirname(directory)):
+        if (parent := os.path.dirname(directory)) == directory:
             return None
+        directory = parent
     return directory
 
 
@@ -60,7 +64,7 @@ def credentials_below(
     follow_links: bool,
     counts: Callable[[str, float], bool] | None = None,
 ) -> dict[str, EnvSource]:
-    """Nearest first, less the placeholders that an example has too.
+    """Returns the credentials in the `.env` files below `top`, nearest first, less those that an example file has too.
 
     Without `follow_links`, no link is followed out of `top`. `counts` picks files by their path and time of change.
     """
@@ -68,7 +72,8 @@ def credentials_below(
     placeholders: set[str] = set()
     files = list(_files(top, avoided, deep))
     examples = {path: None for path in files if is_env_example(os.path.basename(path))}
-    for path in (*islice(examples, _MOST_FILES), *[path for path in files if path not in examples][:_MOST_FILES]):
+    others = [path for path in files if path not in examples]
+    for path in (*islice(examples, _MOST_FILES), *others[:_MOST_FILES]):
         root, name = os.path.split(os.path.realpath(path)) if follow_links else (top, path)
         with contextlib.suppress(OSError), open_inside(root, os.path.join(root, name)) as file:
             credentials, encoding = _credentials(file.read(_FILE_BYTES))
@@ -84,7 +89,7 @@ def credentials_below(
 
 @lru_cache(maxsize=256)
 def _credentials(content: bytes) -> tuple[dict[str, str], str]:
-    """As a command prints them, and as `read_file` shows them."""
+    """Returns a file's credentials, both as a command prints them and as `read_file` shows them, and its encoding."""
     mark, encoding = sniff(content, whole=len(content) < _FILE_BYTES) or (b"", "utf-8")
     found: dict[str, str] = {}
     for reading in {encoding} if mark else {encoding, "utf-8"}:
@@ -113,6 +118,7 @@ def _files(top: str, avoided: tuple[str, ...], deep: bool) -> Iterator[str]:
 
 @lru_cache(maxsize=16 * _MOST_FOLDERS)
 def _listing(folder: str, changed_at: int) -> tuple[list[str], list[str]]:
+    """Returns a folder's `.env` files and subfolders. `changed_at` is only a key for the cache."""
     files: list[str] = []
     folders: list[str] | None = []  # none, in a virtual environment
     with os.scandir(folder) as entries:
@@ -120,7 +126,8 @@ def _listing(folder: str, changed_at: int) -> tuple[list[str], list[str]]:
             if entry.name == "pyvenv.cfg":
                 folders = None
             elif not entry.is_dir(follow_symlinks=False):
-                files += [entry.path] if is_env_file(entry.name) or is_env_example(entry.name) else []
+                if is_env_file(entry.name) or is_env_example(entry.name):
+                    files.append(entry.path)
             elif folders is not None and entry.name not in _NOT_SEARCHED:
                 folders.append(entry.path)
     return sorted(files), sorted(folders or ())[:_MOST_FOLDERS]

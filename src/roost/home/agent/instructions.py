@@ -1,4 +1,4 @@
-"""A project's instructions: a file in each folder from its repository's top down to the workspace. These block."""
+"""Reads a project's AGENTS.md files, from the repository's top down to the workspace. These functions block."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ NAMES = ("AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD", "CLAUDE.md", "claud
 
 
 def read_instructions(home: Home, resolved: ResolvedSpec, warnings: list[str]) -> dict[str, str]:
-    """Their texts by path, from the top down."""
+    """Returns the texts of the instruction files by path, from the top down. Problems are added to `warnings`."""
     found: dict[str, str] = {}
     for folder in folders_with_instructions(home, resolved):
         # Through a link, any file of the user's could be sent to the model.
@@ -47,7 +47,7 @@ def folders_with_instructions(home: Home, resolved: ResolvedSpec) -> list[str]:
 
 
 def keep_instructions(resolved: ResolvedSpec, folder: str, content: bytes) -> None:
-    """As they were last seen on a volume, so that a later turn knows them without a worker."""
+    """Caches a folder's instructions as read from a volume, so that a later turn has them without a worker."""
     path = _kept_for(resolved, folder)
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
         if file.read() == content:
@@ -65,18 +65,17 @@ def _target_of(link: str) -> str | None:
 
 def _kept_for(resolved: ResolvedSpec, folder: str) -> str:
     assert resolved.root
-    return kept_instructions(resolved.root) + (
-        "" if folder == resolved.root else f".{zlib.crc32(os.fsencode(folder)):08x}"
-    )
+    suffix = "" if folder == resolved.root else f".{zlib.crc32(os.fsencode(folder)):08x}"
+    return kept_instructions(resolved.root) + suffix
 
 
 def kept_instructions(root: str) -> str:
-    """Those of the top. The names of the others begin with this."""
+    """Returns the path of the cached instructions of the top folder. Those of other folders add a suffix to it."""
     return f"{os.path.dirname(root)}/kept/AGENTS.md"
 
 
 def _top_of(home: Home, workspace: str) -> str | None:
-    """A repository that merely holds Roost's home is not the agent's project, and a stranger's is not trusted."""
+    """Returns the top of the workspace's repository, unless that merely holds Roost's home or is another user's."""
     if not (top := checkout_of(workspace)) or (holds(home.path, workspace) and not holds(home.path, top)):
         return None
     with contextlib.suppress(OSError):

@@ -14,14 +14,17 @@ T = TypeVar("T")
 
 
 class LastGoodCopy:
-    """Its methods block. A copy may hold whatever secret its original does, so only the user can read it."""
+    """Keeps copies of one agent's config files, and collects warnings about broken ones.
+
+    Its methods block. A copy may hold whatever secret its original does, so only the user can read it.
+    """
 
     def __init__(self, directory: str) -> None:
         self._directory = directory
         self.warnings: list[str] = []
 
     def load(self, path: str, parse: Callable[[str], T]) -> T | None:
-        """The file, or else its last version that parsed. `parse` raises ValueError, naming the line."""
+        """Parses the file, or else its last version that parsed. `parse` raises ValueError, naming the line."""
         try:
             parsed = parse(text := read_text(path))
         except ValueError as error:
@@ -30,6 +33,7 @@ class LastGoodCopy:
         return parsed
 
     def fall_back(self, path: str, problem: str, parse: Callable[[str], T]) -> T | None:
+        """Warns of the problem, and returns the file's last working version, parsed, if there is one."""
         with contextlib.suppress(ValueError):
             if (text := self.recall(path)) is not None:
                 parsed = parse(text)

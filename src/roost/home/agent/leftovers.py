@@ -1,4 +1,4 @@
-"""Which files in a home are only Roost's records, and so may go when they are old. These functions block."""
+"""Separates Roost's own records in a home, which may be pruned, from an agent's work. These functions block."""
 
 import contextlib
 import glob
@@ -11,7 +11,7 @@ from roost.home.layout import VOLUME_MARK, AgentFiles, Home
 
 
 def only_copies(home: Home, agent_id: str, *, has_worktree: bool) -> list[str]:
-    """What is in an agent's own directory and nowhere else, in words."""
+    """Describes what is in an agent's own directory and nowhere else."""
     files, found = home.files(agent_id, None), []
     if memory := [path for path in (files.memory, files.history) if os.path.isfile(path) and os.path.getsize(path)]:
         found.append(f"its memory ({', '.join(map(os.path.basename, memory))})")
@@ -24,7 +24,7 @@ def only_copies(home: Home, agent_id: str, *, has_worktree: bool) -> list[str]:
 
 
 def _work_in(home: Home, agent_id: str, *, has_worktree: bool) -> str | None:
-    """A file in an agent's own directory that is not known to be Roost's. A worktree is for git to judge."""
+    """Returns a file in an agent's own directory that is not known to be Roost's. A worktree is left to git."""
     top, files = home.agent_dir(agent_id), home.files(agent_id, None)
     records = {files.outputs, files.kept, files.merging, files.memory, files.history, files.home, f"{top}/worker.log"}
     records.add(f"{top}/{VOLUME_MARK}")
@@ -38,13 +38,13 @@ def old_outputs(files: AgentFiles, before: float) -> list[str]:
 
 
 def old_copies(directory: str, before: float, in_use: Collection[str]) -> list[str]:
-    """Each is in a folder of its own, whose name is in `in_use` if an agent has it."""
+    """Returns the old attachments in the subfolders of `directory`, but for the subfolders named in `in_use`."""
     folders = (f"{directory}/{name}" for name in _named(directory, ownership.COPIES) if name not in in_use)
     return [path for folder in folders for path in _old_in(folder, ownership.ATTACHMENT, before)]
 
 
 def delete(paths: Collection[str], before: float, *, dry_run: bool) -> list[int]:
-    """Gives the size of each that went. One that has been stored again meanwhile stays."""
+    """Deletes old files, and returns their sizes. A file that has been stored again meanwhile is kept."""
     sizes = []
     for path in paths:
         with contextlib.suppress(OSError):
@@ -56,15 +56,17 @@ def delete(paths: Collection[str], before: float, *, dry_run: bool) -> list[int]
 
 
 def _old_in(folder: str, pattern: str, before: float) -> Iterator[str]:
-    """An isolated agent may have put a link in the folder's place, or on the way to it."""
-    for name in _named(folder, pattern) if os.path.realpath(folder) == folder else ():
+    """Yields the old files that match, unless the folder's path has a link, which an isolated agent may have made."""
+    if os.path.realpath(folder) != folder:
+        return
+    for name in _named(folder, pattern):
         with contextlib.suppress(OSError):
             if stat.S_ISREG((found := os.lstat(f"{folder}/{name}")).st_mode) and found.st_mtime <= before:
                 yield f"{folder}/{name}"
 
 
 def _files_in(top: str, skipped: Collection[str]) -> Iterator[str]:
-    """A folder that cannot be read counts as a file."""
+    """Yields the files below `top`. A folder that cannot be read counts as a file."""
     folders = [top]
     while folders:
         folder = folders.pop()

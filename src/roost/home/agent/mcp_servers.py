@@ -1,4 +1,4 @@
-"""Which MCP servers an agent has. These functions block."""
+"""Finds the MCP servers that an agent has. These functions block."""
 
 import contextlib
 import json
@@ -20,7 +20,11 @@ from roost.system import extras
 
 
 def check_mcp_config(spec: Spec, kept: LastGoodCopy | None) -> None:
-    """Without `kept` the agent is new. One that is there, as after a restore, is only warned of a file's entries."""
+    """Raises RoostError if the spec's `mcp_config` is unusable.
+
+    `last_good` is None for a new agent. For an existing one, as after a restore, a file's bad entries are only
+    warnings.
+    """
     path = spec.mcp_file
     try:
         parsed = parse_servers(read_text(path) if path else spec.mcp_config or {})
@@ -35,6 +39,7 @@ def check_mcp_config(spec: Spec, kept: LastGoodCopy | None) -> None:
 
 
 def find_servers(home: Home, files: AgentFiles, spec: Spec, kept: LastGoodCopy) -> list[McpServer]:
+    """Returns the servers of the home, the data directory and the spec. A later one wins a clash of names."""
     found: Servers = {}
     for path in _paths(home, files, spec):
         here = _load(path, kept)
@@ -60,7 +65,7 @@ def find_servers(home: Home, files: AgentFiles, spec: Spec, kept: LastGoodCopy) 
 
 
 def peek_at_servers(home: Home, files: AgentFiles, spec: Spec) -> list[McpServer]:
-    """The same, but it keeps nothing and passes over what is broken, since the agent may not exist yet."""
+    """Like `find_servers`, but it saves nothing and skips what is broken, since the agent may not exist yet."""
     found: Servers = {}
     for path in _paths(home, files, spec):
         with contextlib.suppress(ValueError):
@@ -69,7 +74,7 @@ def peek_at_servers(home: Home, files: AgentFiles, spec: Spec) -> list[McpServer
 
 
 def _load(path: str, kept: LastGoodCopy) -> Servers:
-    """What is broken, be it the file or one entry, gives way to its last working version."""
+    """Returns a file's servers. If the file or one entry is broken, its last working version is used."""
     try:
         servers, problems = parse_servers(text := read_text(path))
     except ValueError as error:

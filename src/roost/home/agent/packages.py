@@ -1,4 +1,4 @@
-"""Where the requirements of an agent's blueprint are installed, and what else its commands are told of it."""
+"""Where the requirements of an agent's blueprint are installed, and the variables that describe the blueprint."""
 
 import hashlib
 import sysconfig
@@ -12,15 +12,17 @@ from roost.home.layout import Home
 
 
 def key_of(requirements: Sequence[str]) -> str:
-    """The path of a wheel holds the hash of its blueprint, so this follows its content too."""
+    """Returns a hash of the requirements. It covers a wheel's content too, whose path has its blueprint's hash."""
     return hashlib.sha256(msgspec.json.encode(requirements)).hexdigest()[:24]
 
 
 def packages_of(home: Home, resolved: ResolvedSpec) -> str | None:
+    """Returns the folder in the home for the blueprint's requirements, or None if the agent needs none there."""
     if not (resolved.blueprint and resolved.blueprint.requirements and resolved.spec.runtime_traits.packages == "home"):
         return None
     python = f"{sysconfig.get_python_version()}-{sysconfig.get_platform()}"
-    return f"{home.packages}/{key_of(resolved.blueprint.requirements)}-{python}{'-wheels' * resolved.spec.isolated}"
+    suffix = "-wheels" if resolved.spec.isolated else ""
+    return f"{home.packages}/{key_of(resolved.blueprint.requirements)}-{python}{suffix}"
 
 
 def blueprint_variables(home: Home, resolved: ResolvedSpec) -> dict[str, str]:
@@ -28,10 +30,9 @@ def blueprint_variables(home: Home, resolved: ResolvedSpec) -> dict[str, str]:
     if not (blueprint or resolved.spec.params):
         return {}
     in_image = blueprint and blueprint.requirements and resolved.spec.runtime_traits.packages == "image"
+    params = blueprint.all_params if blueprint else resolved.spec.params
     variables = {
-        pinned.PARAMS_VARIABLE: msgspec.json.encode(
-            blueprint.all_params if blueprint else resolved.spec.params
-        ).decode(),
+        pinned.PARAMS_VARIABLE: msgspec.json.encode(params).decode(),
         pinned.FOLDERS_VARIABLE: ":".join(blueprint.folders if blueprint else ()),
         pinned.PACKAGES_VARIABLE: pinned.PACKAGES_IN_IMAGE if in_image else packages_of(home, resolved),
     }

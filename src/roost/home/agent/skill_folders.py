@@ -1,4 +1,4 @@
-"""Searches a place for skills, through the folders that collections group them in. These functions block."""
+"""Searches a folder and its subfolders for skills. These functions block."""
 
 import os
 import re
@@ -16,6 +16,8 @@ _NEARLY = re.compile(r"skills?\.(md\.txt|txt|markdown)", re.I)
 
 
 class SkillSearch(NamedTuple):
+    """The result of searching one place for skills."""
+
     skills: list[tuple[str, str]]  # the name of each one's folder, and the path of its file; nearest first
     problems: list[str]
     looked_at: list[str]  # each folder, link and SKILL.md, by the path that led to it
@@ -29,7 +31,7 @@ class _Folder(NamedTuple):
 
 
 def search_for_skills(place: str, *, own: bool) -> SkillSearch:
-    """An `own` place need not exist. It is for skills alone, so whatever in it gives none is a problem."""
+    """Finds the skills in a place. An `own` place need not exist, but whatever in it gives no skill is a problem."""
     if os.path.basename(place).lower() == "skill.md" and os.path.isfile(place):
         place = os.path.dirname(place)
     search = SkillSearch([], [], [])
@@ -53,7 +55,7 @@ def search_for_skills(place: str, *, own: bool) -> SkillSearch:
 
 
 def _walk(place: str, own: bool, search: SkillSearch) -> set[str]:
-    """Gives the names at the top that led to a skill or a problem, with "." for the place itself."""
+    """Fills in `search`, and returns the top-level names that led to a skill or a problem; "." is the place itself."""
     fruitful: set[str] = set()
     seen: set[str] = set()
     # What is inside a skill comes last, so that a large one hides no other.
@@ -77,7 +79,7 @@ def _walk(place: str, own: bool, search: SkillSearch) -> set[str]:
                 search.problems.append(f"{folder}: {error.strerror}; any skill in it is left out")
             fruitful.add(top)
             continue
-        below = depth and depth + 1
+        below = depth + 1 if depth else 0
         if _take(folder, real, [entry.name for entry in entries], search):
             fruitful.add(top)
             below = 0 if own and top == "." else 1  # a stray file must not hide the home's skills
@@ -91,7 +93,7 @@ def _walk(place: str, own: bool, search: SkillSearch) -> set[str]:
 
 
 def _is_searched(entry: os.DirEntry[str], depth: int) -> bool:
-    """A skill may head a collection, but its links and resources are its own business."""
+    """Whether to descend into an entry. Inside a skill, which may hold others, links and resources are skipped."""
     if entry.name in _NOT_SEARCHED:
         return False
     if not depth:
@@ -100,7 +102,7 @@ def _is_searched(entry: os.DirEntry[str], depth: int) -> bool:
 
 
 def _take(folder: str, real: str, names: list[str], search: SkillSearch) -> bool:
-    """Whether the folder is a skill, or was meant as one."""
+    """Adds the folder to `search` if it is a skill. Returns whether it is one, or was meant as one."""
     if not (file := next((name for name in names if name.lower() == "skill.md"), None)):  # capitals sort first
         if nearly := next(filter(_NEARLY.fullmatch, names), None):
             search.problems.append(f"{folder}/{nearly} is not read; rename it to SKILL.md")

@@ -1,4 +1,4 @@
-"""Skills: folders with a SKILL.md. These functions block."""
+"""Finds an agent's skills, which are folders with a SKILL.md. These functions block."""
 
 import contextlib
 import filecmp
@@ -16,13 +16,15 @@ _OWN_PLACES = 2  # the home's and the data directory's come first, and need not 
 
 
 class Skill(NamedTuple):
+    """A skill, as it is listed for the model."""
+
     name: str
     description: str  # in one line
     path: str  # of its SKILL.md, in a directory whose path has no symlink left in it
 
 
 def find_skills(places: Sequence[str], kept: LastGoodCopy) -> list[Skill]:
-    """By name. Each place is a skill or a folder of them, and a later one wins a clash. Problems go to `kept`."""
+    """Returns the skills in these places, sorted by name. A later place wins a clash. Problems become warnings."""
 
     def warn(problem: str) -> None:
         kept.warnings.append(printable(problem))
@@ -38,7 +40,8 @@ def find_skills(places: Sequence[str], kept: LastGoodCopy) -> list[Skill]:
             seen.add(path)
             if not described:
                 continue
-            skill = Skill(described[0] or folder, described[1], path)
+            name, description = described
+            skill = Skill(name or folder, description, path)
             if first := here.get(skill.name):
                 if not _are_copies(first.path, path):  # a collection may have one for each tool
                     warn(f"{path}: {first.path} is also named {skill.name}; this one is left out")
@@ -54,13 +57,13 @@ def find_skills(places: Sequence[str], kept: LastGoodCopy) -> list[Skill]:
 
 
 def paths_read_for(places: Sequence[str]) -> list[str]:
-    """Whoever can change one of these has a say over what `find_skills` reads."""
+    """Returns every path through which someone could change what `find_skills` reads."""
     searches = (search_for_skills(place, own=index < _OWN_PLACES) for index, place in enumerate(places))
     return [*places, *(path for search in searches for path in search.looked_at)]
 
 
 def check_skills(places: Sequence[str]) -> None:
-    """Each place that a spec names must give a skill that works. Raises RoostError."""
+    """Raises RoostError unless each place that a spec names gives a skill that works."""
     names: set[str] = set()
     for place in places:
         skills, problems, _ = search_for_skills(place, own=False)
@@ -72,7 +75,8 @@ def check_skills(places: Sequence[str]) -> None:
                 problems.append(f"{path}: {error}")
         if problems and not working:
             _refuse(problems[0])
-        if len(names := names | {*working}) > limits.SKILLS:
+        names.update(working)
+        if len(names) > limits.SKILLS:
             _refuse(f"{place}: an agent may have {limits.SKILLS} skills; name fewer")
 
 

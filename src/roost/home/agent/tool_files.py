@@ -1,4 +1,4 @@
-"""Which Python tool files an agent has, and what of them last worked. None is run here. These functions block."""
+"""Finds an agent's Python tool files and their last working versions, without running any. These functions block."""
 
 import os
 from collections.abc import Collection, Iterable
@@ -18,11 +18,15 @@ _KEPT_AS = "python-tools.json"
 
 
 class Working(msgspec.Struct, frozen=True):
+    """The tool files that last worked. It is stored among the agent's last good copies."""
+
     named: dict[str, list[str]] = {}  # the files of each entry of `tool_files`
     texts: dict[str, str] = {}
 
 
 class ToolFiles(msgspec.Struct, frozen=True):
+    """The tool files that an agent has now, and those that last worked."""
+
     shared: list[str]  # from the home and the data directory
     named: dict[str, list[str]]
     working: Working
@@ -38,15 +42,16 @@ class ToolFiles(msgspec.Struct, frozen=True):
         return cls(shared, named, working)
 
     def paths(self, stand_ins: Iterable[str] = ()) -> tuple[str, ...]:
-        """A later one wins."""
+        """Returns the files to load, each once. The tools of a later file win."""
         every = [*self.shared, *stand_ins, *(path for paths in self.named.values() for path in paths)]
         return tuple(reversed(dict.fromkeys(reversed(every))))
 
     def stand_ins(self, findings: ExtensionFindings) -> list[str]:
-        """What `tool_files` named before, for as long as something that it newly names has never worked."""
+        """Returns the files that `tool_files` named before, while something that it newly names has never worked."""
         return [path for paths in self._replaced(findings).values() for path in paths]
 
     def keep(self, findings: ExtensionFindings, kept: LastGoodCopy) -> None:
+        """Stores which files have worked, and their texts."""
         failed = self._never_worked(findings)
         named = self._replaced(findings) | {entry: paths for entry, paths in self.named.items() if entry not in failed}
         folders = tuple({os.path.dirname(finding.source) for finding in findings.each})
@@ -63,6 +68,7 @@ class ToolFiles(msgspec.Struct, frozen=True):
 
 
 def check_tool_files(entries: Iterable[str]) -> None:
+    """Raises RoostError if a file cannot be read, or has a syntax error."""
     for entry in entries:
         problems: list[str] = []
         for path in _listing(entry, problems) if os.path.isdir(entry) else [entry]:

@@ -1,6 +1,6 @@
-"""Which repositories an isolated agent has been able to write. The record outlasts the agent. These functions block.
+"""Records which repositories an isolated agent could write. The record outlasts the agent. These functions block.
 
-Git obeys a repository's configuration, which can name commands, so the host does not run it in any of these.
+A repository's configuration can name commands that git runs, so the host does not run git in any of these.
 """
 
 import os
@@ -14,7 +14,7 @@ from roost.link.worker_config import Mount
 
 
 def record_exposure(home: Home, places: Sequence[str], mounts: Sequence[Mount]) -> None:
-    """A mark stands for a `.git`, or for every checkout below a directory."""
+    """Marks the places as writable by an isolated agent. A mark covers a `.git`, or every checkout below a folder."""
     locked = {mount.source for mount in mounts if not mount.writable}
     for place in set(places) - locked:
         for path in {place, f"{place}/.git"} - locked:
@@ -24,6 +24,7 @@ def record_exposure(home: Home, places: Sequence[str], mounts: Sequence[Mount]) 
 
 
 def check_unexposed(home: Home, directory: str) -> None:
+    """Raises RoostError if the directory is in a repository that an isolated agent could write."""
     start = Path(os.path.realpath(directory))
     found = next(filter(None, map(_repository_at, (start, *start.parents))), None)
     if not found:

@@ -29,7 +29,7 @@ _MOST_LINKS = 40  # as many as Linux follows
 
 
 def check_isolation(home: Home, agent_id: str, resolved: ResolvedSpec) -> None:
-    """Refuses a mount that holds too much, and one that gives the agent a say over what the host reads."""
+    """Refuses a mount that exposes too much, and one that lets the agent change what the host reads."""
     spec, root = resolved.spec, _root(resolved)
     files, extra = _files(home, agent_id, resolved), [_parse(mount) for mount in spec.mounts]
     for mount in extra:
@@ -38,9 +38,10 @@ def check_isolation(home: Home, agent_id: str, resolved: ResolvedSpec) -> None:
         if mount.writable and not spec.runtime_traits.shares_disk:
             fix = "leave out :rw to give it a copy, or add a volume with pod_template under [kubernetes]"
             raise RoostError("invalid_input", f"mounts: a pod cannot write to {mount.source} on this machine; {fix}")
-    its_own = _is_an_agents_own(home, agent_id, resolved)
-    for path in (*(() if its_own else [root]), *(mount.source for mount in extra)):
-        check_showable(home, resolved, path)
+    if not _is_an_agents_own(home, agent_id, resolved):
+        check_showable(home, resolved, root)
+    for mount in extra:
+        check_showable(home, resolved, mount.source)
     if os.path.realpath(root) != root:
         raise RoostError("invalid_input", f"{root} now leads through a link; set the agent's directory again")
     configuring = _read_by_the_host(home, files, resolved)
@@ -52,14 +53,14 @@ def check_isolation(home: Home, agent_id: str, resolved: ResolvedSpec) -> None:
                 fix = f"move it out of {place}, or use --worktree"
                 raise RoostError("invalid_input", f"the agent could change {path}, which Roost reads for it; {fix}")
         for variable in ("PYTHONPATH", "LD_LIBRARY_PATH"):
-            if any(
-                entry.startswith("/") and _passes(entry, place) for entry in os.environ.get(variable, "").split(":")
-            ):
+            entries = os.environ.get(variable, "").split(":")
+            if any(entry.startswith("/") and _passes(entry, place) for entry in entries):
                 fix = "unset it and run `roost down`, or use --worktree"
                 raise RoostError("invalid_input", f"Roost loads code from {place}, by way of {variable}; {fix}")
 
 
 def check_showable(home: Home, resolved: ResolvedSpec, path: str) -> None:
+    """Refuses a path that contains the user's home, or that overlaps with Roost's."""
     users_home = os.path.realpath(resolved.environ.get("HOME") or "/")
     if holds(path, home.path) or holds(path, users_home) or holds(path, home.sockets):
         raise RoostError("invalid_input", f"{path} holds your home or Roost's, which isolation hides; name less")
@@ -68,19 +69,23 @@ def check_showable(home: Home, resolved: ResolvedSpec, path: str) -> None:
 
 
 def shown_to(home: Home, agent_id: str, resolved: ResolvedSpec) -> list[Mount]:
-    """Its `mounts`, and the files that make it what it is."""
+    """Returns the agent's `mounts`, and read-only mounts of its tools, skills, blueprint and class file."""
     spec, files = resolved.spec, _files(home, agent_id, resolved)
     shown = [] if spec.program else [home.tools, files.tools, *spec.tool_files]
-    shown += filter(None, (*(resolved.blueprint.folders if resolved.blueprint else ()), packages_of(home, resolved)))
+    if resolved.blueprint:
+        shown += filter(None, (*resolved.blueprint.folders, packages_of(home, resolved)))
     if not spec.program:
         places = [home.skills, files.skills, *spec.skills]
         shown += [os.path.dirname(skill.path) for skill in find_skills(places, LastGoodCopy(files.kept))]
-    if spec.kind_traits.program == "class" and (source := ClassName.parse(spec.program or "").source).startswith("/"):
-        shown += [] if any(_passes(source, place) for place in writable_places(resolved)) else [source]
+    if spec.kind_traits.program == "class":
+        source = ClassName.parse(spec.program or "").source
+        if source.startswith("/") and not any(_passes(source, place) for place in writable_places(resolved)):
+            shown.append(source)
     return [*map(_parse, spec.mounts), *(Mount(os.path.realpath(path), path) for path in shown if os.path.exists(path))]
 
 
 def mounts_for(home: Home, agent_id: str, resolved: ResolvedSpec) -> list[Mount]:
+    """Returns all the mounts of an isolated worker on this machine, each directory before what is in it."""
     spec, root, files = resolved.spec, _root(resolved), _files(home, agent_id, resolved)
     mounts = [Mount(root, root, spec.approval != "readonly"), Mount(files.home, files.home, True)]
     mounts += [Mount(files.outputs, files.outputs), *shown_to(home, agent_id, resolved)]
@@ -88,11 +93,9 @@ def mounts_for(home: Home, agent_id: str, resolved: ResolvedSpec) -> list[Mount]
     its_own = root if _is_an_agents_own(home, agent_id, resolved) else None
     writable = writable_places(resolved)
     repositories = [f"{place}/.git" for place in writable if place != its_own]
-    for path in (
-        *map(os.path.realpath, installation()),
-        *repositories,
-        *([resolved.tree.repo] if resolved.tree else ()),
-    ):
+    if resolved.tree:
+        repositories.append(resolved.tree.repo)
+    for path in (*map(os.path.realpath, installation()), *repositories):
         mounts += [mount for place in writable for mount in _locked(place, path)]
     return sorted({mount.target: mount for mount in mounts}.values(), key=lambda mount: mount.target.split("/"))
 
@@ -111,7 +114,7 @@ def container_for(resolved: ResolvedSpec, config: DockerConfig) -> Container:
 
 
 def installation() -> set[str]:
-    """The directories of Roost and of its Python."""
+    """Returns the directories of Roost and of its Python."""
     given = {sys.prefix, sys.base_prefix, os.path.dirname(roost.__file__)}
     given |= {entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))}
     if os.path.islink(sys.executable):  # it may lead through a prefix of another name
@@ -121,7 +124,7 @@ def installation() -> set[str]:
 
 
 def trusted_path(resolved: ResolvedSpec) -> str:
-    """The creator's PATH for the host to use, so without what the agent could put a program in."""
+    """Returns the creator's PATH for use on the host, without the folders that the agent could put a program in."""
     places = writable_places(resolved)
     entries = (entry for entry in resolved.host_environ.get("PATH", os.defpath).split(":") if entry.startswith("/"))
     # Never empty, which would mean the current directory.
@@ -129,7 +132,7 @@ def trusted_path(resolved: ResolvedSpec) -> str:
 
 
 def prepare_home(home: Home, files: AgentFiles, profile: str | None, root: str) -> None:
-    """A new private home starts as a copy of its profile's skeleton, where a person may have logged in."""
+    """Creates the agent's private home, if missing, from its profile's skeleton, where a person may have logged in."""
     os.makedirs(files.outputs, exist_ok=True)
     if os.path.isdir(files.home):
         return
@@ -142,14 +145,14 @@ def prepare_home(home: Home, files: AgentFiles, profile: str | None, root: str) 
 
 
 def _copy(root: str, source: str, target: str) -> None:
-    """CLIs remember trust by path, and a skeleton cannot know that of a workspace to come."""
+    """Copies a skeleton's file, filling in {workspace}: CLIs remember trust by path, which a skeleton cannot know."""
     shutil.copy2(source, target)
     if source.endswith((".json", ".toml")) and b"{workspace}" in (content := Path(source).read_bytes()):
         Path(target).write_bytes(content.replace(b"{workspace}", msgspec.json.encode(root)[1:-1]))
 
 
 def _passes(path: str, place: str) -> bool:
-    """Whether whoever can write to the place has a say in where the path leads, at any hop of any link."""
+    """Whether whoever can write to `place` can change where `path` leads, at any hop of any link."""
     at, ahead, links = "/", path.split("/")[::-1], 0
     while ahead:
         if holds(place, at := os.path.normpath(os.path.join(at, ahead.pop()))):
@@ -167,7 +170,10 @@ def _special_files(directory: str, names: list[str]) -> list[str]:
 
 
 def _locked(writable: str, path: str) -> Iterator[Mount]:
-    """Read-only, with each directory on the way a mount of its own, since those cannot be renamed."""
+    """Yields mounts that make a path read-only.
+
+    Each directory above it becomes a mount too, so it cannot be renamed.
+    """
     if not holds(writable, path) or not os.path.lexists(path):
         return
     if os.path.realpath(path) != path:
@@ -178,7 +184,7 @@ def _locked(writable: str, path: str) -> Iterator[Mount]:
 
 
 def _read_by_the_host(home: Home, files: AgentFiles, resolved: ResolvedSpec) -> list[str]:
-    """Any of these may be a link to somewhere else."""
+    """Returns the paths that the host reads to configure the agent. Any of them may be a link to somewhere else."""
     spec = resolved.spec
     single = [home.config, home.mcp_config, files.data_dir, files.mcp_config, files.prompt, files.memory, files.history]
     single += filter(None, (spec.system_prompt_file, spec.mcp_file))
@@ -190,7 +196,7 @@ def _read_by_the_host(home: Home, files: AgentFiles, resolved: ResolvedSpec) -> 
 
 
 def _is_an_agents_own(home: Home, agent_id: str, resolved: ResolvedSpec) -> bool:
-    """Whether its root was made by Roost for it, or for an ancestor."""
+    """Whether Roost made the agent's root directory, for the agent or for an ancestor."""
     owner, name = os.path.split(_root(resolved))
     is_in_the_home = os.path.dirname(owner) == os.path.dirname(home.agent_dir(agent_id))
     is_its_own = owner in (home.agent_dir(agent_id), resolved.spec.data_dir, resolved.parents_data)
@@ -202,7 +208,7 @@ def writable_places(resolved: ResolvedSpec) -> list[str]:
 
 
 def places_on_host(resolved: ResolvedSpec, path: str) -> list[tuple[str, str]]:
-    """Where a path that the agent can write to is outside its isolation, each with the folder that it cannot leave."""
+    """Maps a path that the agent can write to the host: pairs of a folder that it cannot leave and a host path."""
     mounts, path = [mount for mount in map(_parse, resolved.spec.mounts) if mount.writable], os.path.normpath(path)
     places = [*((mount.source, mount.target) for mount in mounts), (_root(resolved), _root(resolved))]
     return [

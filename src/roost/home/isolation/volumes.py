@@ -1,7 +1,7 @@
 """The host's side of an agent's volume. These functions block.
 
 The agent's directory in the home has a copy of its workspace and private home. That copy fills a new volume, and is
-replaced by what comes back. One file says which of the two is the real thing.
+replaced by what comes back. A marker file says which of the two is authoritative.
 """
 
 import contextlib
@@ -20,6 +20,7 @@ from roost.link import folder_stream
 from roost.link.worker_config import Mount, ParentMount
 from roost.system.disk import sync
 
+# Size limits: of what is copied to a pod, of a git bundle from it, and of a whole volume that is brought back.
 CARRIED = folder_stream.FolderSize(limits.CARRIED_BYTES, limits.CARRIED_FILES)
 BUNDLED = folder_stream.FolderSize(2 * limits.BUNDLE_BYTES, 10)  # the bundle itself is measured once it is here
 SAVED = folder_stream.FolderSize(limits.VOLUME_BYTES, limits.VOLUME_FILES)
@@ -32,13 +33,15 @@ _OF_THE_IMAGE = (
 
 
 class Volume:
+    """The paths and the marker of one agent's volume, as the host sees them."""
+
     def __init__(self, home: Home, agent_id: str, resolved: ResolvedSpec) -> None:
         assert resolved.root
         self.path = home.agent_dir(agent_id)  # where it is mounted
-        self.draft = f"{self.path}/volume.draft"  # what is on its way back
+        self.draft = f"{self.path}/volume.draft"  # a download in progress
         self.replaced = f"{self.path}/volume.old"
         self._mark = Path(self.path, VOLUME_MARK)
-        self._beside = f"{self.path}/beside"  # the rest of it, kept apart from what the host reads
+        self._beside = f"{self.path}/beside"  # the volume's other files, kept apart from what the host reads
         place, folder = os.path.split(resolved.root)
         self.borrowed = ParentMount(os.path.basename(place), folder, resolved.root) if place != self.path else None
         self.owner = os.path.basename(place)  # of its workspace
@@ -46,6 +49,7 @@ class Volume:
         self.parts = ("home",) if self.borrowed else ("home", folder)
 
     def holds_the_work(self) -> bool:
+        """Whether the volume is authoritative, and the host has only an older copy."""
         return self._mark.exists()
 
     def set_holds_the_work(self, holds: bool) -> None:
@@ -58,11 +62,12 @@ class Volume:
         sync(self.path)
 
     def filling(self) -> dict[str, str]:
+        """Returns what a new volume is filled with, as paths on the host by name."""
         beside = folder_stream.contents(self._beside) if os.path.isdir(self._beside) else {}
         return beside | {part: f"{self.path}/{part}" for part in self.parts}
 
     def take_draft(self) -> None:
-        """Until the volume is let go of, a crash here costs nothing."""
+        """Replaces the host's copy with the download. A crash here loses nothing, since the volume still exists."""
         os.mkdir(self.replaced)
         moves = [(f"{self.draft}/{part}", f"{self.path}/{part}") for part in self.parts]
         for new, place in (*moves, (self.draft, self._beside)):
@@ -76,7 +81,7 @@ class Volume:
 
 
 def copies_for(home: Home, agent_id: str, resolved: ResolvedSpec) -> list[Mount]:
-    """What another runtime would mount read-only. None lies in another, or where the agent works."""
+    """Returns what is copied to a pod where others would mount it. None lies in another, or where the agent works."""
     own, copies = (resolved.root or "", home.files(agent_id, None).home), list[Mount]()
     for mount in sorted(shown_to(home, agent_id, resolved), key=lambda mount: mount.target.split("/")):
         target = os.path.normpath(mount.target)
@@ -89,7 +94,7 @@ def copies_for(home: Home, agent_id: str, resolved: ResolvedSpec) -> list[Mount]
 
 
 def scratch_for(volume: Volume, copies: Iterable[Mount], skills: str) -> tuple[str, ...]:
-    """The directories that the copies go in. The worker cannot write to those on the way to a mount."""
+    """Returns the empty directories that a pod needs for the copies. It cannot write to those above a mount."""
     mounted = (volume.path, *([volume.borrowed.target] if volume.borrowed else ()))
     folders = {skills if holds(skills, folder) else folder for folder in map(_folder_of, copies)}
     chosen: list[str] = []
@@ -101,7 +106,10 @@ def scratch_for(volume: Volume, copies: Iterable[Mount], skills: str) -> tuple[s
 
 
 def stamped(copies: Iterable[Mount]) -> dict[str, tuple[str, int]]:
-    """Sources and their stamps, by target. A folder goes by what it holds, since it may be a mount point there."""
+    """Returns the source and stamp of each copy, by target.
+
+    A folder is listed by its entries: it may be a mount point.
+    """
     found = {}
     for copy in copies:
         is_folder = os.path.isdir(copy.source)
@@ -117,12 +125,13 @@ def stamped(copies: Iterable[Mount]) -> dict[str, tuple[str, int]]:
 
 
 def stamped_outputs(outputs: str) -> dict[str, tuple[str, int]]:
-    """Attachments, copies of its memory, and what else the host has written for it to read."""
+    """Returns the same for attachments, copies of memory, and whatever else the host has written for the agent."""
     files = (entry.path for entry in os.scandir(outputs) if entry.is_file() and not entry.name.endswith(".draft"))
     return {path: (path, folder_stream.stamp(path)) for path in files}
 
 
 def copy_in(directory: str, workspace: str) -> None:
+    """Copies a directory into an agent's workspace, unless it is too large to send to a pod."""
     try:
         folder_stream.stamp(directory, CARRIED)
     except folder_stream.TooMuch:

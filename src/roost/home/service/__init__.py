@@ -1,1 +1,1 @@
-"""Has the system's service manager run a home's keeper, which brings the supervisor back after a reboot or a crash."""
+"""Has systemd or launchd run a home's launcher, which brings the supervisor back after a reboot or a crash."""

@@ -1,7 +1,7 @@
-"""python -m roost.home.service HOME is the keeper: it starts a supervisor whenever the home has none and is not down.
+"""python -m roost.home.service HOME is the launcher: it starts a supervisor whenever the home has none and is not down.
 
-The manager runs this and not the supervisor, which any command may start or replace, and whose keys would be lost each
-time the unit was restarted.
+The service manager runs this and not the supervisor, which any command may start or replace, and whose keys would be
+lost each time the unit was restarted.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ def keep(home: Home) -> None:
             launch.wait_until_free(home)
             with _bell(home) as bell:
                 if home.is_down():
-                    _wait(bell, _LONGEST_PAUSE_S)  # a home that was removed and made again has another bell
+                    _wait(bell, _LONGEST_PAUSE_S)  # a home that was removed and made again has another pipe
                     continue
                 if time.monotonic() - tried_at > _STEADY_S:
                     pause = 0.0
@@ -78,7 +78,7 @@ def _bell(home: Home) -> Iterator[int]:
 
 
 def _wait(bell: int, seconds: float) -> bool:
-    """Whether someone else started a supervisor in that time."""
+    """Waits on the pipe, and returns whether someone else started a supervisor in that time."""
     return bool(select.select([bell], [], [], seconds)[0] and os.read(bell, 4096))
 
 

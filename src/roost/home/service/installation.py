@@ -28,6 +28,8 @@ _ABOUT_KEYS = (
 
 
 class ServiceStatus(msgspec.Struct):
+    """The state of a home's service, as `roost service` shows it."""
+
     manager: str
     name: str
     path: str
@@ -38,6 +40,8 @@ class ServiceStatus(msgspec.Struct):
 
 
 class Service:
+    """The service of the home that the environment names."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         if sys.platform not in _MANAGERS:
             raise RoostError(
@@ -52,6 +56,7 @@ class Service:
         self.path = self._manager.path
 
     def text(self) -> str:
+        """Returns the content of the service's file."""
         command = [os.path.abspath(sys.executable), "-P", "-m", "roost.home.service", self._home.path]
         for value in (*command, *self._variables.values(), self.path):
             if printable(value) != value:
@@ -62,7 +67,10 @@ class Service:
         return self._manager.render(command, self._variables)
 
     def install(self, up: Callable[[], object] | None) -> ServiceStatus:
-        """Without `up`, nothing is started. It gives the supervisor the caller's keys, which the keeper lacks."""
+        """Writes and enables the service.
+
+        Nothing is started without `up`, which starts the supervisor with the caller's keys: the launcher has none.
+        """
         text = self.text()
         self._refuse_anothers_file()
         self._home.prepare()
@@ -84,10 +92,17 @@ class Service:
         if not self._is_installed():
             return self._absent()
         active, hindrance = manager.is_active(), manager.why_not_at_boot()
-        notes = [
-            note for note in (None if active else manager.how_to_start(), hindrance, manager.access_needed()) if note
-        ]
-        return ServiceStatus(manager.kind, manager.name, self.path, True, active, not hindrance, notes)
+        how_to_start = None if active else manager.how_to_start()
+        notes = [note for note in (how_to_start, hindrance, manager.access_needed()) if note]
+        return ServiceStatus(
+            manager.kind,
+            manager.name,
+            self.path,
+            installed=True,
+            active=active,
+            starts_at_boot=not hindrance,
+            notes=notes,
+        )
 
     def uninstall(self) -> ServiceStatus:
         self._refuse_anothers_file()
@@ -129,6 +144,7 @@ class Service:
 
 
 def _stem(home: Home, user_dir: str) -> str:
+    """Returns the service's name: "roost" for the default home, and a unique one for any other."""
     if home.path == Home.of({"HOME": user_dir}).path:
         return "roost"
     words = re.findall(r"[a-z0-9]+", os.path.basename(home.path).lower()[:32])
@@ -136,7 +152,7 @@ def _stem(home: Home, user_dir: str) -> str:
 
 
 def _variables(environ: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
-    """Those that the file holds, and the names of proxies that it must not."""
+    """Returns the variables for the service's file, and the names of the proxies left out for holding a password."""
     offered = for_supervisor(environ)
     secret = [name for name, value in offered.items() if name.lower().endswith("_proxy") and "@" in value]
     left_out = {*secret, "ROOST_PAUSE_AT", *(for_commands(environ).keys() - _SHARED_WITH_COMMANDS)}

@@ -13,6 +13,8 @@ _SETTLE_S = 5.0
 
 
 class Launchd:
+    """Runs the launcher as a launchd agent."""
+
     kind = "launchd"
 
     def __init__(self, stem: str, user_dir: str, environ: Mapping[str, str]) -> None:
@@ -69,7 +71,7 @@ class Launchd:
 
 
 def _settle(done: Callable[[], bool]) -> None:
-    """launchctl returns before launchd has acted."""
+    """Waits briefly for a condition, since launchctl returns before launchd has acted."""
     deadline = time.monotonic() + _SETTLE_S
     while not done() and time.monotonic() < deadline:
         time.sleep(0.1)

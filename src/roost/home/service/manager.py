@@ -1,4 +1,4 @@
-"""What systemd and launchd have in common."""
+"""The service managers that can run a home's launcher: systemd and launchd."""
 
 import subprocess
 from collections.abc import Mapping
@@ -13,6 +13,8 @@ _PATIENCE_S = 30
 
 
 class Manager(Protocol):
+    """What Roost needs from a service manager."""
+
     kind: str
     name: str
     path: str
@@ -22,7 +24,7 @@ class Manager(Protocol):
     def enable(self, *, start: bool) -> None: ...
 
     def disable(self) -> None:
-        """Stop the keeper, while its file is still there."""
+        """Stop the launcher, while its file is still there."""
 
     def forget(self) -> None:
         """Tidy up once the file is gone."""
@@ -34,11 +36,11 @@ class Manager(Protocol):
     def how_to_start(self) -> str: ...
 
     def access_needed(self) -> str | None:
-        """What a service has to be granted, although a command in a terminal has it."""
+        """Say what access a service has to be granted, although a command in a terminal has it."""
 
 
 def run(environ: Mapping[str, str], *command: str) -> str:
-    """Its output. Raises RoostError with its complaint."""
+    """Runs a command and returns its output. Raises RoostError with its error text."""
     try:
         done = subprocess.run(
             command,
@@ -59,7 +61,7 @@ def run(environ: Mapping[str, str], *command: str) -> str:
 
 
 def ask(environ: Mapping[str, str], *command: str) -> str | None:
-    """Its output, or None if it failed."""
+    """Runs a command and returns its output, or None if it failed."""
     try:
         return run(environ, *command)
     except RoostError:

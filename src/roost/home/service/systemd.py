@@ -32,6 +32,8 @@ WantedBy=default.target
 
 
 class Systemd:
+    """Runs the launcher as a systemd user unit."""
+
     kind = "systemd"
 
     def __init__(self, stem: str, user_dir: str, environ: Mapping[str, str]) -> None:

@@ -1,4 +1,4 @@
-"""A container engine, as reached through its command."""
+"""Drives Docker or Podman through its command line."""
 
 import asyncio
 import contextlib
@@ -28,21 +28,27 @@ _CAPS = {"MemoryLimit": "memory", "CpuCfsQuota": "cpu", "PidsLimit": "pids"}
 
 
 class EngineResult(NamedTuple):
+    """The outcome of one command of the engine."""
+
     ok: bool
     output: str
     complaint: str
 
 
 class Traits(NamedTuple):
+    """What an engine is and can do, according to its `info` command."""
+
     version: str
     cpus: int
-    rootless_podman: bool
-    root_is_the_user: bool  # only a container's uid 0 owns the user's files
     selinux: bool
     dropped: str | None  # the limits that it would not enforce, and what to do about that
+    rootless_podman: bool = False
+    root_is_the_user: bool = False  # only a container's uid 0 owns the user's files
 
 
 class Engine(msgspec.Struct, frozen=True):
+    """The command of a container engine, and its environment. It is stored in the record of each container."""
+
     command: str
     environ: dict[str, str]
     needs_limits: bool = True
@@ -67,7 +73,7 @@ class Engine(msgspec.Struct, frozen=True):
         return msgspec.json.encode(self)
 
     async def ask(self, *arguments: str) -> EngineResult:
-        """Raises Obstacle if the engine itself gives no answer."""
+        """Runs a command, which may fail. Raises BlockedError if the engine itself does not answer."""
         try:
             async with asyncio.timeout(_ANSWER_S), self._running(arguments, self.environ, DEVNULL, PIPE) as client:
                 output, complaint = (data.decode(errors="replace").strip() for data in await client.communicate())
@@ -78,6 +84,7 @@ class Engine(msgspec.Struct, frozen=True):
         return EngineResult(not client.returncode, output, complaint)
 
     async def demand(self, *arguments: str) -> str:
+        """Runs a command and returns its output. Raises BlockedError if it fails."""
         if not (answer := await self.ask(*arguments)).ok:
             raise BlockedError(f"`{self.name} {arguments[0]}` failed; check the engine: {brief(answer.complaint)}")
         return answer.output
@@ -85,9 +92,9 @@ class Engine(msgspec.Struct, frozen=True):
     async def follow(
         self, *arguments: str, heard: Callable[[str], None], stdin: IO[bytes] | int = DEVNULL
     ) -> EngineResult:
-        """For a pull, a build or a push. Its complaint is its last lines.
+        """Runs a pull, a build or a push, and reports each line of its output. The last lines are the error text.
 
-        Podman makes these itself, so they get this process's proxies. `run` must not: it would pass them inside. Nor
+        Podman does this work itself, so it gets this process's proxies. `run` must not: it would pass them inside. Nor
         must Docker's client, which would reach an engine on TCP through them.
         """
         proxies = for_downloads(os.environ)
@@ -104,7 +111,7 @@ class Engine(msgspec.Struct, frozen=True):
             return EngineResult(not await client.wait(), "", "\n".join(last))
 
     async def is_podman(self) -> bool:
-        """It may be installed under the name docker."""
+        """Whether the engine is Podman, which may be installed under the name docker."""
         return (await self.ask("--version")).output.lower().startswith("podman")
 
     async def traits(self) -> Traits:
@@ -154,7 +161,8 @@ def _podmans_traits(info: dict[str, Any]) -> Traits:
     if host.get("cgroupVersion") == "v1":  # there it drops a limit with a warning; on version 2 it refuses to start
         controllers = host.get("cgroupControllers") or _CAPS.values()
         dropped = _dropped([cap for cap in _CAPS.values() if cap not in controllers], rootless_on_v1=rootless)
-    return Traits(info.get("version", {}).get("Version", ""), host.get("cpus", 0), rootless, False, selinux, dropped)
+    version = info.get("version", {}).get("Version", "")
+    return Traits(version, host.get("cpus", 0), selinux, dropped, rootless_podman=rootless)
 
 
 def _dockers_traits(info: dict[str, Any]) -> Traits:
@@ -164,9 +172,8 @@ def _dockers_traits(info: dict[str, Any]) -> Traits:
     dropped = _dropped(missing, rootless_on_v1=rootless and info.get("CgroupVersion") == "1")
     in_own_vm = info.get("OperatingSystem") == "Docker Desktop" and "WSL" not in info.get("KernelVersion", "")
     shifted = rootless or (in_own_vm and sys.platform == "linux")
-    return Traits(
-        info.get("ServerVersion", ""), info.get("NCPU", 0), False, shifted, "name=selinux" in security, dropped
-    )
+    selinux = "name=selinux" in security
+    return Traits(info.get("ServerVersion", ""), info.get("NCPU", 0), selinux, dropped, root_is_the_user=shifted)
 
 
 def _dropped(missing: list[str], *, rootless_on_v1: bool) -> str | None:
@@ -181,6 +188,6 @@ def _dropped(missing: list[str], *, rootless_on_v1: bool) -> str | None:
 
 
 def brief(text: str) -> str:
-    """One short line with no control characters, since an image or an agent may have written it."""
+    """Reduces text to one short line with no control characters, since an image or an agent may have written it."""
     plain = "".join(each if each.isprintable() else " " for each in _COLOUR.sub("", text[:2000]))
     return " ".join(plain.split())[:400]

@@ -17,20 +17,25 @@ _NAME = re.compile(r"[A-Za-z0-9][\w.:/@-]{0,511}", re.ASCII)
 
 
 class _Uninstallable(BlockedError):
-    pass
+    """A blueprint's requirements could not be installed in an image."""
 
 
 class _Effort(NamedTuple):
+    """A build in progress, and the progress callbacks of those who wait for it."""
+
     task: asyncio.Task[tuple[str, str]]
     watchers: list[Progress]
 
 
 class Images:
+    """Builds and remembers the images that workers run in."""
+
     def __init__(self) -> None:
         self._efforts: dict[object, _Effort] = {}
         self._known: dict[object, tuple[str, str]] = {}  # the base's id, and the tag that was built on it
 
     async def get(self, engine: Engine, container: Container, user: ContainerUser, progress: Progress) -> str:
+        """Returns the tag of an image that has the worker and the blueprint's requirements, building it if need be."""
         base = await self._with_worker(engine, container, user, progress)
         if not container.requirements:
             return base
@@ -55,7 +60,7 @@ class Images:
     async def _share(
         self, key: object, work: Callable[[Progress], Awaitable[tuple[str, str]]], progress: Progress
     ) -> tuple[str, str]:
-        """The work is given up when nobody waits for it any more."""
+        """Runs a build once for all callers with the same key. It is cancelled when nobody waits for it any more."""
 
         def tell(line: str) -> None:
             for watcher in effort.watchers:
@@ -79,7 +84,7 @@ class Images:
 
 
 async def try_requirements(container: Container) -> None:
-    """Builds ahead of need. Any other trouble, such as a stopped engine, is left for the agent's first turn."""
+    """Builds a blueprint's image early to test its requirements. Other failures are left for the agent's first turn."""
     try:
         engine = await asyncio.to_thread(Engine.find, container.config, container.environ)
         await Images().get(engine, container, user_on(await engine.traits()), lambda _: None)
@@ -92,6 +97,7 @@ async def try_requirements(container: Container) -> None:
 async def _prepare(
     engine: Engine, base: str, container: Container, user: ContainerUser, tell: Progress
 ) -> tuple[str, str]:
+    """Adds the worker to a base image, and returns the base's id and the new tag."""
     is_default = container.image is None
     if not (base_id := await _id_of(engine, base)):
         if not is_default or base.startswith("localhost/"):

@@ -1,8 +1,4 @@
-"""Lends root's files to a container that does not run as root. These functions block.
-
-Through an id-mapped mount, a stand-in user owns what root owns, and what it writes belongs to root. No file changes.
-The mounts are needed on the host only until the container has its own copies.
-"""
+"""Gives a container that does not run as root access to root's files. These functions block."""
 
 import contextlib
 import ctypes
@@ -26,12 +22,19 @@ _MNT_DETACH, _CLONE_NEWUSER = 2, 0x10000000
 
 
 def lend(incarnation: str, sources: list[str]) -> list[str]:
-    """Gives the paths to mount in their stead."""
+    """Makes an id-mapped mount of each source, and returns the paths to mount in their place.
+
+    Through such a mount, a stand-in user owns what root owns, and what it writes belongs to root. No file changes. The
+    mounts are needed on the host only until the container has its own copies.
+    """
     points = [_shelf(incarnation) / str(index) for index in range(len(sources))]
     for source, point in zip(sources, points, strict=True):
         try:
             point.parent.mkdir(mode=0o700, exist_ok=True)
-            point.mkdir() if os.path.isdir(source) else point.touch()
+            if os.path.isdir(source):
+                point.mkdir()
+            else:
+                point.touch()
             _mount(source, point)
         except OSError as error:
             raise BlockedError(
@@ -42,16 +45,19 @@ def lend(incarnation: str, sources: list[str]) -> list[str]:
 
 
 def take_back(incarnation: str) -> None:
-    """Never recursive: behind a point that is still mounted lie the user's files."""
+    """Removes the id-mapped mounts. It never recurses: behind a point that is still mounted lie the user's files."""
     with contextlib.suppress(FileNotFoundError):
         for point in _shelf(incarnation).iterdir():
             _libc().umount2(bytes(point), _MNT_DETACH)
-            point.rmdir() if point.is_dir() else point.unlink()
+            if point.is_dir():
+                point.rmdir()
+            else:
+                point.unlink()
         _shelf(incarnation).rmdir()
 
 
 def _shelf(incarnation: str) -> Path:
-    return Path(f"/run/roost-{incarnation}")  # where nothing that clears old files would walk in
+    return Path(f"/run/roost-{incarnation}")  # not in /tmp, where a cleaner of old files could descend into it
 
 
 def _mount(source: str, point: Path) -> None:
@@ -66,10 +72,10 @@ def _mount(source: str, point: Path) -> None:
 
 @cache
 def _mapping() -> int:
-    """The kernel takes the mapping as a user namespace, and only a process can make one."""
+    """Returns a descriptor of a user namespace, which is how the kernel takes a mapping. Making one takes a process."""
     code = f"import ctypes, os; ctypes.CDLL(None).unshare({_CLONE_NEWUSER}); os.write(1, b'.'); os.read(0, 1)"
     command = [sys.executable, "-I", "-S", "-c", code]
-    # It would leave a traceback in the log if the supervisor were killed meanwhile.
+    # Its stderr is dropped: it would leave a traceback in the log if the supervisor were killed meanwhile.
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as maker:
         assert maker.stdout
         maker.stdout.read(1)

@@ -1,4 +1,4 @@
-"""What is added to an image so that a worker can run in it. These functions block."""
+"""Writes the build contexts that add a worker to an image. These functions block."""
 
 import hashlib
 import io
@@ -20,8 +20,9 @@ from roost.system import extras
 PYTHON = "/opt/roost/venv/bin/python"  # on nobody's PATH, so the agent's own Python sees nothing of Roost's
 SOURCE = "/opt/roost/source"
 RELAY = f"{SOURCE}/roost/worker/relay.py"
+LINK_SOCKET = "/tmp/.roost-link.sock"  # not on a mount, since no socket crosses one on Docker Desktop
 
-# Prints the ABI of the image's first Python that will do.
+# Prints the ABI of the image's first Python that is new enough, and its path.
 PROBE = """
 for python in python3 python python3.14 python3.13 python3.12 python3.11; do
     "$python" -c 'import sys, sysconfig; sys.version_info < (3, 11) and sys.exit(1)
@@ -60,7 +61,7 @@ if ! command -v git >/dev/null; then
 fi
 """
 
-# Copies that do not load here (built for a newer C library, say) give way to pip's.
+# Copies that do not load here (built for a newer C library, say) are replaced by pip's.
 _DEPENDENCIES = """
 cd /opt/roost
 python=$(cat python)
@@ -134,11 +135,12 @@ rm -rf wanted
 
 
 def tag_with(tag: str, requirements: Sequence[str]) -> str:
+    """Returns the tag of the image that adds these requirements to the image `tag`."""
     return f"{tag}-{hashlib.sha256(repr((_REQUIRING, _INSTALL, requirements)).encode()).hexdigest()[:20]}"
 
 
 def write_requirements(file: IO[bytes], base: str, requirements: Sequence[str]) -> None:
-    """The context of a layer on a worker's image. Its Python may not be the host's, so it installs for itself."""
+    """Writes the context of a layer with a blueprint's requirements. The image's own Python installs them."""
     wheels = {path: f"wanted/{n}/{Path(path).name}" for n, path in enumerate(requirements) if path.startswith("/")}
     lines = shlex.join(f"./{wheels[line]}" if line in wheels else line for line in requirements)
     with tarfile.open(fileobj=file, mode="w") as archive:
@@ -150,29 +152,32 @@ def write_requirements(file: IO[bytes], base: str, requirements: Sequence[str]) 
 
 
 def tag_for(base_id: str, uid: int, gid: int, *, with_git: bool) -> str:
+    """Returns the tag of a worker's image, which changes with everything that goes into the image."""
     recipe = (base_id, uid, gid, with_git, _DOCKERFILE, _GIT, _DEPENDENCIES, _WORKER, _versions(_needed()), stamp())
     return f"localhost/roost-worker:{hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]}"
 
 
 @cache
 def stamp() -> str:
-    """Differs whenever the code that a worker runs does."""
+    """Returns a hash of the code that a worker runs."""
     return hashlib.sha256(repr(list(_source(_FLOORS))).encode()).hexdigest()[:12]
 
 
 def write_context(file: IO[bytes], base: str, probed: str, uid: int, gid: int, *, with_git: bool) -> None:
+    """Writes the context of a worker's image. `probed` is what PROBE printed in the base image."""
     abi, _, python = probed.partition(" ")
     needed = _needed()
-    texts = _steps(base, uid, gid, needed, _GIT * with_git) | {"dependencies/python": python}
+    texts = _steps(base, uid, gid, needed, _GIT if with_git else "") | {"dependencies/python": python}
     _pack(file, texts, _source(_FLOORS), needed if abi == sysconfig.get_config_var("SOABI") else ())
 
 
 def write_whole_context(file: IO[bytes], base: str, uid: int) -> None:
-    """For an image that leaves this machine. It has all of Roost, so that it can run a supervisor too."""
+    """Writes the context of an image for a cluster. It has all of Roost, so that it can run a supervisor too."""
     _pack(file, whole_steps(base, uid), whole_source(), _all_needed() if sys.platform == "linux" else ())
 
 
 def whole_steps(base: str, uid: int) -> dict[str, str]:
+    """Returns the Dockerfile and scripts of an image for a cluster, by their paths in the context."""
     texts = _steps(base, uid, uid, _all_needed(), _FIND_PYTHON + _GIT)
     texts["Dockerfile"] += f"USER {uid}:{uid}\n"
     texts["dependencies/ranges.txt"] = "\n".join(_requirements())
@@ -181,7 +186,7 @@ def whole_steps(base: str, uid: int) -> dict[str, str]:
 
 
 def whole_source() -> Iterator[tuple[str, bytes]]:
-    """By their paths under SOURCE."""
+    """Yields all of Roost's files, by their paths under SOURCE."""
     yield from _source(["."])
     yield f"stamp-{stamp()}", b""
 
@@ -236,7 +241,7 @@ def _versions(needed: tuple[str, ...]) -> str:
 
 
 def _needed() -> tuple[str, ...]:
-    """A worker's image has the MCP client if this installation has it."""
+    """Returns the distributions that a worker needs. The MCP client is among them if this installation has it."""
     return (*_NEEDED, "mcp") if extras.has("mcp") else _NEEDED
 
 
@@ -245,14 +250,17 @@ def _all_needed() -> tuple[str, ...]:
 
 
 def _requirements() -> list[str]:
-    """Roost's own, and those of the extras that are installed here."""
+    """Returns Roost's own requirements, and those of the extras that are installed here."""
     lines = (line for extra in (None, *filter(extras.has, extras.MODULES)) for line in extras.requirements(extra))
     return [*(line for line in lines if not line.startswith("chardet")), *_DETECTORS]
 
 
 @cache
 def _distributions(needed: tuple[str, ...]) -> dict[str, metadata.Distribution]:
-    """These, and what they need. A requirement for another platform is simply not installed."""
+    """Returns these distributions and their dependencies.
+
+    Those for other platforms are not installed, so are skipped.
+    """
     found: dict[str, metadata.Distribution] = {}
     wanted = list(needed)
     seen = set(wanted)

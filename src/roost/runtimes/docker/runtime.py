@@ -16,10 +16,11 @@ from roost.core.runtimes import RuntimeType
 from roost.home.layout import Home, file_error
 from roost.link.stream import StreamLink
 from roost.link.worker_config import Container, WorkerConfig
-from roost.runtimes.docker import options, ownership
 from roost.runtimes.docker.engine import Engine, Traits, brief
 from roost.runtimes.docker.images import Images
-from roost.runtimes.docker.recipe import PYTHON, RELAY
+from roost.runtimes.docker.options import for_run
+from roost.runtimes.docker.ownership import lend, take_back
+from roost.runtimes.docker.recipe import LINK_SOCKET, PYTHON, RELAY
 from roost.runtimes.docker.user import ContainerUser, user_on
 from roost.runtimes.runtime import Progress, Runtime, RuntimeSignals
 from roost.system.disk import write_whole
@@ -34,7 +35,7 @@ _REMOVED = "its container was removed by hand"
 
 
 class _Trace(msgspec.Struct):
-    """Written before a container is made and removed once it is gone, so that no crash loses track of one."""
+    """A container that may exist. Its field names are stored in `run/`."""
 
     engine: Engine
     home: str  # a copy of a home must not take over the original's containers
@@ -52,7 +53,7 @@ class DockerRuntime(Runtime):
         self._engine_traits: dict[bytes, Traits] = {}
         self._awaiting_image: dict[str, asyncio.Task[str]] = {}
         self._relays: dict[str, subprocess.Popen[bytes]] = {}
-        self._silent: set[str] = set()  # whose worker did not answer the last time
+        self._silent: set[str] = set()  # agents whose worker did not answer the last time
         self._stopping: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def start(self, agent_id: str, plan: WorkerConfig, progress: Progress) -> None:
@@ -76,7 +77,7 @@ class DockerRuntime(Runtime):
             raise file_error(error, "start a container", "run `roost doctor`") from None
 
     def abandon(self, agent_id: str) -> None:
-        """A start that still waits for its image raises Obstacle now."""
+        """Makes a start that is still waiting for its image raise BlockedError now."""
         if waiting := self._awaiting_image.get(agent_id):
             waiting.cancel()
 
@@ -97,7 +98,7 @@ class DockerRuntime(Runtime):
                     return StreamLink(reader, writer)
             writer.transport.abort()
             if time.monotonic() - began > _RELAY_S / 2:
-                break  # it has waited for the worker, in vain
+                break  # the relay did start, and timed out waiting for the worker
         self._silent.add(agent_id)
         return None
 
@@ -110,7 +111,7 @@ class DockerRuntime(Runtime):
                 if agent_id in self._silent and trace.container:
                     cause = await _cause_of_end(trace, trace.container) if trace.container in found else _REMOVED
                 await self._remove(agent_id, trace.engine, found)
-                await asyncio.to_thread(ownership.take_back, trace.incarnation)
+                await asyncio.to_thread(take_back, trace.incarnation)
             await asyncio.to_thread(self._record_path(agent_id).unlink, missing_ok=True)
             self._silent.discard(agent_id)
             return cause
@@ -137,14 +138,14 @@ class DockerRuntime(Runtime):
     ) -> str:
         sources = [mount.source for mount in plan.mounts]
         if user.stands_in_for_root:
-            sources = await asyncio.to_thread(ownership.lend, trace.incarnation, sources)
+            sources = await asyncio.to_thread(lend, trace.incarnation, sources)
         labels = (*self._labels(agent_id), f"roost.incarnation={trace.incarnation}")
         started = await trace.engine.ask(
             *("run", f"--name={container_name(agent_id, trace.incarnation)}"),
             *(f"--label={label}" for label in labels),
-            *options.for_run(plan, sources, image, trace.incarnation, user, traits),
+            *for_run(plan, sources, image, trace.incarnation, user, traits),
         )
-        await asyncio.to_thread(ownership.take_back, trace.incarnation)
+        await asyncio.to_thread(take_back, trace.incarnation)
         if not started.ok:
             fix = "check the agent's mounts and limits, and [docker] in config.toml"
             raise BlockedError(f"the engine would not start its container; {fix}: {brief(started.complaint)}")
@@ -179,15 +180,15 @@ class DockerRuntime(Runtime):
             return None
 
     def _write_trace(self, agent_id: str, trace: _Trace) -> None:
-        """Synced, since a container outlives a power cut, if only as a stopped one."""
+        """Writes the record and syncs it, since a container outlives a power cut, if only as a stopped one."""
         self._home.prepare()
         write_whole(self._record_path(agent_id), msgspec.json.encode(trace), synced=True)
 
 
 def _relay(engine: Engine, container: str, stream: socket.socket) -> subprocess.Popen[bytes]:
-    """It ends when the other end of the stream is closed, even by the supervisor's death."""
+    """Starts the relay between a socket and the worker. It exits when the other end closes, even by a crash."""
     return subprocess.Popen(
-        [engine.command, "exec", "--interactive", container, PYTHON, "-I", "-S", RELAY, options.LINK_SOCKET],
+        [engine.command, "exec", "--interactive", container, PYTHON, "-I", "-S", RELAY, LINK_SOCKET],
         stdin=stream.fileno(),
         stdout=stream.fileno(),
         stderr=subprocess.DEVNULL,
@@ -198,6 +199,7 @@ def _relay(engine: Engine, container: str, stream: socket.socket) -> subprocess.
 
 
 async def _cause_of_end(trace: _Trace, container: str) -> str | None:
+    """Asks the engine why a container ended. Returns None if it is still running, or exited normally."""
     deadline = time.monotonic() + _SETTLING_S
     while True:
         answer = await trace.engine.ask("container", "inspect", "--format", "{{json .State}}", container)
@@ -209,7 +211,7 @@ async def _cause_of_end(trace: _Trace, container: str) -> str | None:
         if not (state["Running"] or state["ExitCode"] == _SIGKILLED) or time.monotonic() > deadline:
             break
         await asyncio.sleep(_POLL_S)
-    if state["Running"] or not state["ExitCode"]:  # 0 is a worker that left because nobody came
+    if state["Running"] or not state["ExitCode"]:  # 0 is a worker that exited because no supervisor connected
         return None
     last_words = brief((await trace.engine.ask("logs", "--tail=1", container)).complaint)
     return f"its container ended with code {state['ExitCode']}" + (f": {last_words}" if last_words else "")

@@ -8,6 +8,8 @@ from roost.runtimes.docker.ownership import STAND_IN
 
 
 class ContainerUser(NamedTuple):
+    """The user that a worker runs as in its container, and the options of `docker run` that this takes."""
+
     uid: int
     gid: int
     options: tuple[str, ...] = ()
@@ -15,6 +17,7 @@ class ContainerUser(NamedTuple):
 
 
 def user_on(engine: Traits) -> ContainerUser:
+    """Chooses the user that owns, inside a container of this engine, the files that Roost's user owns outside."""
     if engine.rootless_podman:
         return ContainerUser(os.getuid(), os.getgid(), ("--userns=keep-id",))
     if engine.root_is_the_user:

@@ -1,4 +1,4 @@
-"""The API server, as far as Roost needs it: requests, a watch and `exec`, all in one namespace."""
+"""A small client of the Kubernetes API: requests, a watch and `exec`, all in one namespace."""
 
 import asyncio
 import contextlib
@@ -33,15 +33,17 @@ _ANSWER_S = 20.0
 _WATCH_S = 300
 _HEARTBEAT_S = 5.0
 _RELOAD_S = 30.0  # while a server does not answer, the kubeconfig may come to name another
-# Version 5 ends at the API server. This one goes through to the node, so a ping vouches for the whole way.
+# Version 5 ends at the API server. Version 4 goes through to the node, so a ping tests the whole path.
 _EXEC_PROTOCOL = "v4.channel.k8s.io"
 
 
 class ClusterUnreachable(BlockedError):
-    """There was no answer, so what was asked may or may not have been done."""
+    """The API server did not answer, so the request may or may not have taken effect."""
 
 
 class ClusterRefused(BlockedError):
+    """The API server refused a request. `server_message` is its own explanation."""
+
     def __init__(self, status: int, said: str, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -49,6 +51,8 @@ class ClusterRefused(BlockedError):
 
 
 class Api:
+    """A connection to one namespace. It loads credentials on first use, and renews them when they expire."""
+
     def __init__(self, place: ClusterTarget) -> None:
         self.place = place
         self.has_answered = False
@@ -80,10 +84,10 @@ class Api:
         return None
 
     async def create(self, resource: str, manifest: Json) -> Json:
-        """Gives what has that name now, which may have been there before."""
+        """Creates an object and returns it, or returns the one that already has its name."""
         while True:
             try:
-                # If it were cut short, whoever clears up might look before the object is there.
+                # If this were interrupted, the cleanup might look for the object before it exists.
                 return await to_the_end(self.request("POST", self.path(resource), manifest, fieldValidation="Strict"))
             except ClusterRefused as refusal:
                 if refusal.status != 409:
@@ -92,7 +96,7 @@ class Api:
                 return found
 
     async def delete(self, resource: str, name: str, uid: str) -> None:
-        """Never another of the same name, and never by force: a pod stays listed until its node has ended it."""
+        """Deletes the object with this uid, but never by force: a pod stays listed until its node has ended it."""
         options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": 2}
         try:
             await self.request("DELETE", self.path(resource, name), options)
@@ -101,7 +105,7 @@ class Api:
                 raise
 
     async def watch(self, resource: str, **query: str) -> AsyncGenerator[bytes]:
-        """Events, until the server ends the watch."""
+        """Yields events, one line of JSON each, until the server ends the watch."""
 
         async def attempt(session: aiohttp.ClientSession, access: Access) -> aiohttp.ClientResponse:
             url = URL(access.server + self.path(resource)).with_query(watch=1, timeoutSeconds=_WATCH_S, **query)
@@ -135,7 +139,7 @@ class Api:
         return await self._authorized(attempt)
 
     async def missing_rights(self) -> list[tuple[str, str]]:
-        """Each as a verb and a resource."""
+        """Returns the verb and resource of each right that Roost needs and lacks."""
         namespace = self.place.namespace
         review = await self.request("POST", f"{_REVIEWS}/selfsubjectrulesreviews", {"spec": {"namespace": namespace}})
         if not isinstance(status := review.get("status"), dict):
@@ -158,7 +162,7 @@ class Api:
         return [(verb, resource) for group, resource, verb in each if not await allowed(group, resource, verb)]
 
     async def close(self) -> None:
-        """Drops its connections. It can be used again."""
+        """Closes the connections. A later request opens new ones."""
         if session := self._session:
             self._session = None
             await session.close()

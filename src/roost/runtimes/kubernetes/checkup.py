@@ -1,4 +1,4 @@
-"""Whether agents could start on the cluster. It only asks, and makes dry runs."""
+"""Checks for `roost doctor` whether agents could start on the cluster. It only reads, and makes dry runs."""
 
 from collections.abc import AsyncIterator, Mapping
 from typing import Literal
@@ -17,7 +17,7 @@ _WITHOUT = {"events": "a pod that waits cannot say why", "networkpolicies": "onl
 
 
 async def examine(config: Config, environ: Mapping[str, str]) -> AsyncIterator[tuple[str, Verdict]]:
-    """Each check by name, as far as the ones before it allow. Raises Obstacle if the cluster cannot be asked."""
+    """Yields each check's name and verdict, as far as earlier ones allow. Raises BlockedError if nothing answers."""
     api = Api(locate(environ, config.kubernetes.context, config.kubernetes.namespace))
     try:
         missing = await api.missing_rights()

@@ -1,4 +1,4 @@
-"""Turns a place into what a request needs: an address, TLS settings and headers. They are held in memory only."""
+"""Loads what a request to a cluster needs: an address, TLS settings and headers. They are held in memory only."""
 
 import asyncio
 import math
@@ -26,6 +26,8 @@ _EARLY_S = 10.0
 
 
 class Access(NamedTuple):
+    """The address and credentials of an API server, and when they must be loaded again."""
+
     server: str
     options: dict[str, Any]  # for aiohttp
     expires_at: float
@@ -58,6 +60,7 @@ async def access_to(place: ClusterTarget) -> Access:
 
 
 async def _ask(plugin: Plugin, cluster: Cluster, place: ClusterTarget) -> _Issued:
+    """Runs the kubeconfig's credential plug-in, and returns what it issues."""
     spec: dict[str, Any] = {"interactive": False}
     if plugin.provide_cluster_info:
         own = (each for each in cluster.extensions or () if each.get("name") == "client.authentication.k8s.io/exec")
@@ -85,7 +88,8 @@ def _assemble(cluster: Cluster, user: ClusterUser, issued: _Issued) -> Access:
     headers += [("Impersonate-Group", group) for group in user.as_groups or ()]
     options: dict[str, Any] = {"headers": headers, "proxy": cluster.proxy_url or proxy_for(cluster.server)}
     if cluster.server.startswith("https://"):  # like kubectl, it sends no credential in the clear
-        headers += [("Authorization", f"Bearer {token.strip()}")] if token else []
+        if token:
+            headers.append(("Authorization", f"Bearer {token.strip()}"))
         options |= {"ssl": _tls(cluster, user, issued), "server_hostname": cluster.tls_server_name or None}
     if not all(value.isprintable() for _, value in headers):
         raise ValueError("a token or a name has a control character in it")

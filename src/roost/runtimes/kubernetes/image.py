@@ -1,4 +1,4 @@
-"""The image that pods run: how it is built, and how a pod finds out that it has the wrong one."""
+"""Builds the image that pods run, and detects a pod that has the wrong one."""
 
 import asyncio
 import re
@@ -24,13 +24,15 @@ _LONGEST_NAME = 512
 
 
 class Built(msgspec.Struct):
+    """The result of `roost image build`."""
+
     image: str
     platform: str
     pushed: bool
 
 
 def guarded(command: Sequence[str]) -> list[str]:
-    """The command, run only in an image with this supervisor's worker. It blocks the first time."""
+    """Wraps a command so that it runs only in an image with this supervisor's worker. Blocks the first time."""
     script = f'[ -e {recipe.SOURCE}/stamp-{recipe.stamp()} ] || exit {MISMATCH}; exec "$@"'
     return ["/bin/sh", "-c", script, "roost", *command]
 
@@ -52,7 +54,7 @@ async def build(
     platform: str | None = None,
     push: bool = False,
 ) -> Built:
-    """A name without a tag gets one that changes with the worker, so that no node runs an old copy."""
+    """Builds the image. A name without a tag gets one that changes with the worker, so no node runs an old copy."""
     base = base or config.base_image
     _parse(base)
     if (parts := _parse(name))["digest"]:
@@ -68,8 +70,10 @@ async def build(
     as_list = "," in (platform or "") and await engine.is_podman()
     if as_list:
         await _free(engine, name)
-    options = ["--network=host"] * (config.network == "host") + ["--manifest" if as_list else "--tag", name]
-    options += [f"--platform={platform}"] * bool(platform)
+    options = ["--network=host"] if config.network == "host" else []
+    options += ["--manifest" if as_list else "--tag", name]
+    if platform:
+        options.append(f"--platform={platform}")
     with tempfile.TemporaryFile() as context:
         await asyncio.to_thread(recipe.write_whole_context, context, base, USER)
         built = await engine.follow("build", "--force-rm", *options, "-", heard=heard, stdin=context)
@@ -88,13 +92,13 @@ async def build(
 
 
 async def _free(engine: Engine, name: str) -> None:
-    """Podman adds to a list of that name, and refuses the name of an image."""
+    """Frees a name for a manifest list. Podman would add to a list of that name, and refuse the name of an image."""
     if not (await engine.ask("manifest", "rm", name)).ok:
         await engine.ask("untag", name, name)
 
 
 def _why(failure: EngineResult) -> str:
-    """The rest has been heard already."""
+    """Returns the last two lines of a failure. The rest has been shown already."""
     return " ".join(failure.complaint.splitlines()[-2:])
 
 

@@ -22,7 +22,7 @@ _PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFil
 
 
 class ClusterTarget(msgspec.Struct, frozen=True):
-    """A namespace, and the way there. It holds no credential, so it can be stored."""
+    """A namespace, and how to find its cluster. It holds no credential, so it can be stored."""
 
     environ: dict[str, str]
     context: str | None  # None is the in-cluster account
@@ -30,11 +30,13 @@ class ClusterTarget(msgspec.Struct, frozen=True):
 
     @property
     def key(self) -> tuple[object, ...]:
-        """Shells that differ only in PATH share a connection."""
+        """What identifies a connection. Shells that differ only in PATH share one."""
         return self.context, self.namespace, *sorted(item for item in self.environ.items() if item[0] != "PATH")
 
 
 class Cluster(msgspec.Struct, rename="kebab"):
+    """A `cluster` entry of a kubeconfig."""
+
     server: str
     certificate_authority: str | None = None
     certificate_authority_data: bytes | None = None
@@ -45,6 +47,8 @@ class Cluster(msgspec.Struct, rename="kebab"):
 
 
 class Plugin(msgspec.Struct, rename="camel"):
+    """The `exec` section of a kubeconfig's user: a program that issues credentials."""
+
     api_version: str
     command: str
     args: list[str] | None = None
@@ -54,6 +58,8 @@ class Plugin(msgspec.Struct, rename="camel"):
 
 
 class ClusterUser(msgspec.Struct, rename="kebab"):
+    """A `user` entry of a kubeconfig."""
+
     token: str | None = None
     token_file: str | None = msgspec.field(default=None, name="tokenFile")
     client_certificate: str | None = None
@@ -87,7 +93,7 @@ class _File(msgspec.Struct, rename="kebab"):
 
 
 class _Merged:
-    """Of several files, the first to name something wins."""
+    """The files of a kubeconfig, merged. The first file to define a name wins."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.where = environ.get("KUBECONFIG") or f"{environ.get('HOME', '')}/.kube/config"
@@ -111,6 +117,7 @@ class _Merged:
 
 
 def locate(environ: Mapping[str, str], context: str | None, namespace: str | None) -> ClusterTarget:
+    """Chooses the context and the namespace, filling in those that the config does not name."""
     merged = _Merged(environ)
     if merged.exists or context or "KUBECONFIG" in environ or not os.path.exists(f"{_ACCOUNT}/namespace"):
         context = context or merged.current
@@ -123,6 +130,7 @@ def locate(environ: Mapping[str, str], context: str | None, namespace: str | Non
 
 
 def look_up(place: ClusterTarget) -> tuple[Cluster, ClusterUser]:
+    """Reads the target's cluster and user as they are now."""
     if place.context is None:
         host, port = (os.environ.get(name) for name in IN_CLUSTER)
         if not (host and port):
@@ -162,7 +170,7 @@ def _read(path: str) -> _File | None:
 
 
 def _anchor(fields: dict[str, Any], directory: str) -> None:
-    """A path is relative to the file that names it."""
+    """Makes an entry's paths absolute. Each is relative to the file that names it."""
     for name in _PATHS:
         if fields.get(name) and isinstance(fields[name], str):
             fields[name] = os.path.join(directory, fields[name])

@@ -1,4 +1,4 @@
-"""The start of one worker: its volume, its pod, and the wait until it answers."""
+"""Starts one worker: claims its volume, creates its pod, and waits until it answers."""
 
 import asyncio
 import contextlib
@@ -23,15 +23,17 @@ from roost.system.background import to_the_end
 T = TypeVar("T")
 
 _FIRST_PAUSE_S = 0.5
-_SLOW_S = 2.0  # a pod that is this long without news has its events looked at
+_SLOW_S = 2.0  # a pod that has not changed for this long has its events read
 _LONGEST_PAUSE_S = 10.0
 
 
 class _NotYet(Exception):
-    """What is being waited for."""
+    """A step must be retried. The message says what it is waiting for."""
 
 
 class PodLaunch:
+    """One attempt to start a worker's pod, which reports what it is waiting on."""
+
     def __init__(
         self, agent_id: str, plan: WorkerConfig, pin: Pin, pins: Records[Pin], watch: PodWatch, progress: Progress
     ) -> None:
@@ -49,7 +51,7 @@ class PodLaunch:
         self._pull_failure = ""
 
     async def run(self, begin_stay: Callable[[], Awaitable[PodLifecycle]]) -> tuple[ExecLink, str]:
-        """Gives the first link, and the uid of the claim."""
+        """Starts the pod, and returns the first link to its worker and the uid of its claim."""
         await self._patiently(self._check_rights)
         if not self._plan.network:
             await self._patiently(self._fence)
@@ -66,7 +68,7 @@ class PodLaunch:
         return link, claim
 
     async def _check_rights(self) -> None:
-        """Beforehand, since whoever may create but not delete could not clear up."""
+        """Checks the rights first, since a user who may create but not delete could not clean up."""
         if self._watch.has_rights:
             return
         missing = await self._api.missing_rights()
@@ -77,6 +79,7 @@ class PodLaunch:
         self._watch.has_rights = all(resource == "events" for _, resource in missing)
 
     async def _fence(self) -> None:
+        """Makes sure that the NetworkPolicy for pods without a network exists and is unchanged."""
         name = manifests.NO_NETWORK["metadata"]["name"]
         policy = await self._api.get("networkpolicies", name)
         policy = policy or await self._api.create("networkpolicies", manifests.NO_NETWORK)
@@ -84,7 +87,7 @@ class PodLaunch:
             raise BlockedError(f"the NetworkPolicy {name} has been changed, so it may let traffic through; delete it")
 
     async def _claim(self) -> str:
-        """Gives its uid."""
+        """Creates or finds the agent's volume claim, and returns its uid."""
         if not self._pin.uid:
             wanted = manifests.claim(self._agent_id, self._pin.home, self._pin.maker, self._pod.config)
             claim = await self._api.create(CLAIMS, wanted)
@@ -103,7 +106,7 @@ class PodLaunch:
         return str(found["metadata"]["uid"])
 
     async def _create(self, stay: PodLifecycle, manifest: Json) -> None:
-        """It can be repeated after a lost answer, since the name is fixed and the incarnation tells whose it is."""
+        """Creates the pod. It is safe to repeat, since the name is fixed and the incarnation says whose pod it is."""
         pod = state_of(await self._api.create("pods", manifest))
         assert pod
         if pod.incarnation != stay.trace.incarnation:
@@ -134,7 +137,7 @@ class PodLaunch:
         return is_throttled(self._pull_failure)
 
     async def _explain(self, stay: PodLifecycle, claim: str) -> None:
-        """Why a volume is not bound, or a container not made, is only in the events."""
+        """Reports why the pod is still pending. For a volume or a container, only the cluster's events say."""
         await self._watch.look(stay.sighting)
         assert stay.sighting.pod
         pod, said = stay.sighting.pod, ""
@@ -174,7 +177,7 @@ class PodLaunch:
         return BlockedError(f"the worker died as it started: {cause}")
 
     async def _patiently(self, step: Callable[[], Awaitable[T]]) -> T:
-        """Waits out what passes by itself. A server that has never answered is more likely a wrong address."""
+        """Retries a step through temporary failures, unless the server has never answered: its address may be wrong."""
         pause = _FIRST_PAUSE_S
         while True:
             try:

@@ -1,4 +1,4 @@
-"""One pod, from before it is asked for until it is known to be gone. Silence is never taken for its end."""
+"""Tracks one pod from creation to confirmed deletion. An unreachable cluster does not count as deletion."""
 
 import asyncio
 import contextlib
@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 from roost.core.errors import BlockedError
 from roost.link.stream import LinkLost, NetworkLost
-from roost.runtimes.docker.options import LINK_SOCKET
-from roost.runtimes.docker.recipe import PYTHON, RELAY
+from roost.runtimes.docker.recipe import LINK_SOCKET, PYTHON, RELAY
 from roost.runtimes.kubernetes.api import ClusterRefused
 from roost.runtimes.kubernetes.link import ExecLink
 from roost.runtimes.kubernetes.manifests import CONTAINER
@@ -18,25 +17,27 @@ from roost.runtimes.kubernetes.watch import PodSnapshot, PodWatch
 
 _RELAY = (PYTHON, "-I", "-S", RELAY, LINK_SOCKET)
 _FIRST_PAUSE_S = 0.25
-_QUIET_S = 3.0  # for a pod that should be changing, after which the watch is not relied on
+_QUIET_S = 3.0  # if a pod that should be changing is quiet for this long, it is polled
 _SETTLING_S = 15.0  # the cluster learns of a container's end, and of its cause, a while after the link does
 
 
 class PodLifecycle:
+    """Connects to one pod and deletes it, and reports when its state is unknown."""
+
     def __init__(self, name: str, trace: Trace, watch: PodWatch, on_doubt: Callable[[str], object]) -> None:
         self.name = name
         self.trace = trace
         self.watch = watch
         self.sighting = PodSnapshot(name, trace.incarnation, self._weigh_doubt)
         self.cause: str | None = None  # why it ended by itself
-        self.doubt: str | None = None  # what is waited on, while it is not known what its worker is doing
+        self.doubt: str | None = None  # what is waited on, while the state of the worker is unknown
         self.out_of_reach = asyncio.Event()
         self._trouble: str | None = None
         self._on_doubt = on_doubt
         watch.follow(self.sighting)
 
     async def connect(self, *, is_new: bool = False) -> ExecLink | None:
-        """Takes as long as it takes to know. None if there is no worker to be reached."""
+        """Returns a link to the worker, or None if there is no worker. It waits for as long as that is unknown."""
 
         def grow_impatient() -> None:
             if not (is_new or self._trouble):
@@ -62,7 +63,8 @@ class PodLifecycle:
                     self._note(f"its pod cannot be reached: {error}")
                     give_up_at = None
                 except LinkLost:  # the node did answer
-                    if time.monotonic() > (give_up_at := give_up_at or time.monotonic() + _SETTLING_S):
+                    give_up_at = give_up_at or time.monotonic() + _SETTLING_S
+                    if time.monotonic() > give_up_at:
                         return None
                 await self.heard(pause)
                 pause = min(2 * pause, _QUIET_S)
@@ -71,7 +73,7 @@ class PodLifecycle:
             self._note(None)
 
     async def remove(self) -> None:
-        """Takes as long as it takes for the cluster to confirm it."""
+        """Deletes the pod, and waits for as long as the cluster takes to confirm it."""
         sighting, asked, due_at = self.sighting, False, time.monotonic() + _SETTLING_S
         while not sighting.gone:
             try:
@@ -91,7 +93,7 @@ class PodLifecycle:
                 await self.heard(_QUIET_S)
 
     async def heard(self, seconds: float) -> bool:
-        """Waits for news of the pod, and says whether any came."""
+        """Waits for a change of the pod, and returns whether one came in time."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.sighting.news.wait(), seconds)
         came = self.sighting.news.is_set()

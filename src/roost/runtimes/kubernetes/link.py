@@ -18,6 +18,8 @@ _chores = Background()
 
 
 class ExecLink:
+    """Sends and receives frames on the standard streams of an `exec`."""
+
     def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         self._socket = socket
         self._received = bytearray()
@@ -26,7 +28,7 @@ class ExecLink:
         self._closed = False
 
     async def until_relayed(self) -> None:
-        """The relay writes one byte once it has reached the worker. Raises LinkLost."""
+        """Waits for the byte that the relay writes once it has reached the worker. Raises LinkLost."""
         if await self._read(1) != b"\n":
             raise LinkLost("that is not the relay")
 
@@ -69,7 +71,7 @@ class ExecLink:
         return data
 
     async def _flush(self) -> None:
-        with contextlib.suppress(OSError, aiohttp.ClientError):  # `receive` will tell
+        with contextlib.suppress(OSError, aiohttp.ClientError):  # `receive` reports the loss
             while chunk := bytes(self._unsent[:_CHUNK_BYTES]):
                 del self._unsent[:_CHUNK_BYTES]
                 await self._socket.send_bytes(_STDIN + chunk)

@@ -1,4 +1,4 @@
-"""A plan as the objects that the cluster is asked for."""
+"""Turns a worker's config into the manifests of its pod and its volume claim."""
 
 import hashlib
 from collections.abc import Sequence
@@ -7,8 +7,7 @@ from typing import Any
 from roost.config.containers import USER, KubernetesConfig, amount
 from roost.core.names import pod_name
 from roost.link.worker_config import Pod, WorkerConfig
-from roost.runtimes.docker.options import LINK_SOCKET
-from roost.runtimes.docker.recipe import PYTHON
+from roost.runtimes.docker.recipe import LINK_SOCKET, PYTHON
 from roost.runtimes.kubernetes.api import Json
 from roost.worker.tags import PLAN_TAG, WORKER_TAG
 
@@ -16,7 +15,7 @@ CONTAINER = "worker"
 HOME, INCARNATION, MAKER = "roost/home", "roost/incarnation", "roost/maker"
 _FAMILY, _NETWORK = "roost/family", "roost/network"
 _MANAGED = {"app.kubernetes.io/managed-by": "roost"}
-# Karpenter would evict it in mid-command to save a node. A pod goes when its agent sleeps, and frees its node then.
+# Karpenter would evict a pod in mid-command to save a node. A pod goes when its agent sleeps, and frees its node then.
 _UNDISTURBED = {"karpenter.sh/do-not-disrupt": "true"}
 _REQUESTS = {"cpu": "100m", "memory": "256Mi"}
 _LEAST_WAIT_ALONE_S = 60.0  # a busy node is slow to say that the worker is there to be reached
@@ -42,7 +41,7 @@ def home_label(home: str) -> str:
 
 
 def worker_command(plan: WorkerConfig, incarnation: str) -> list[str]:
-    """The tag is not the container's: a worker that leaves ends all that bears it."""
+    """Returns the pod's command. Only the worker gets the tag, since on exit it kills every process that has it."""
     alone = max(plan.idle_seconds, _LEAST_WAIT_ALONE_S)
     worker = (PYTHON, "-I", "-m", "roost.worker", LINK_SOCKET, plan.outputs, str(alone))
     return [PYTHON, "-I", "-S", "-c", _INIT, f"{WORKER_TAG}={incarnation}", *worker]
@@ -57,7 +56,7 @@ def claim(agent_id: str, home: str, maker: str, config: KubernetesConfig) -> Jso
 
 
 def pod(agent_id: str, home: str, incarnation: str, plan: WorkerConfig, command: Sequence[str]) -> Json:
-    """The config's template goes over Roost's defaults, and under what Roost's guarantees rest on."""
+    """Returns the pod's manifest. `pod_template` overrides Roost's defaults, but not what its guarantees rest on."""
     assert plan.pod
     family = plan.pod.borrowed.owner if plan.pod.borrowed else agent_id
     labels = {INCARNATION: incarnation, _FAMILY: family, _NETWORK: "on" if plan.network else "off"}
@@ -142,12 +141,12 @@ def _metadata(agent_id: str, home: str, labels: dict[str, str]) -> Json:
 
 
 def _literal(text: str) -> str:
-    """The kubelet would expand $(NAME)."""
+    """Escapes text in which the kubelet would expand $(NAME)."""
     return text.replace("$", "$$")
 
 
 def _merged(under: Any, over: Any) -> Any:
-    """Tables merge by key, and lists of tables by path or name, or else add up. Anything else is replaced."""
+    """Merges tables by key, and lists of tables by path or name or else by appending. Anything else is replaced."""
     if isinstance(under, dict) and isinstance(over, dict):
         return under | {key: _merged(under.get(key), value) for key, value in over.items()}
     if not (isinstance(under, list) and isinstance(over, list) and over):

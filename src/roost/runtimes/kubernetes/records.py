@@ -1,6 +1,6 @@
-"""What the home remembers of the cluster. Each record is written before its object is made, and removed after it.
+"""The home's records of pods and volumes. Each is written before its object is made, and removed after it is gone.
 
-These functions block.
+Their field names are stored. These functions block.
 """
 
 from pathlib import Path
@@ -16,16 +16,16 @@ from roost.system.disk import write_whole
 
 
 class Pin(msgspec.Struct, frozen=True):
-    """Where an agent's volume is. Whatever the config or the kubeconfig say later, its pods go there."""
+    """Records where an agent's volume is. Whatever the config or the kubeconfig say later, its pods go there."""
 
     place: ClusterTarget
     home: str
-    maker: str  # a label of the claim, if it was made for this pin
+    maker: str  # the claim has this label if it was made for this record
     uid: str | None = None  # of the claim, once it may hold work
 
 
 class Trace(msgspec.Struct, frozen=True):
-    """A pod that may exist."""
+    """Records a pod that may exist."""
 
     place: ClusterTarget
     home: str
@@ -37,6 +37,8 @@ R = TypeVar("R", Pin, Trace)
 
 
 class Records(Generic[R]):
+    """A directory of records of one type, with a file for each agent."""
+
     def __init__(self, home: str, directory: str, suffix: str, shape: type[R]) -> None:
         self._home = home
         self._directory = Path(directory)
@@ -58,7 +60,10 @@ class Records(Generic[R]):
             raise BlockedError(f"cannot read {self.path(agent_id)}: {error}; restore it, or remove it") from None
 
     def is_a_copy(self, agent_id: str, record: R) -> bool:
-        """A home that was moved keeps its pods and volumes. A copy must leave them to the original."""
+        """Whether the record was copied from a home that still has it, and owns the object.
+
+        A moved home keeps its own.
+        """
         return record.home != self._home and Path(record.home, self.path(agent_id).relative_to(self._home)).exists()
 
     def write(self, agent_id: str, record: R) -> None:

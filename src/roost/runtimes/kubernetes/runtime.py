@@ -44,7 +44,7 @@ class KubernetesRuntime(Runtime):
         self._first_links: dict[str, ExecLink] = {}
         self._waits: dict[str, asyncio.Task[Any]] = {}
         self._removals: dict[str, asyncio.Task[None]] = {}
-        self._overdue: set[str] = set()  # whose removal has outlasted a `stop`
+        self._overdue: set[str] = set()  # agents whose pod's removal has outlasted a `stop`
         self._chores = Background()
 
     async def find(self) -> list[str]:
@@ -88,7 +88,7 @@ class KubernetesRuntime(Runtime):
         return await self._unless_abandoned(agent_id, stay.connect()) if stay else None
 
     async def stop(self, agent_id: str) -> str | None:
-        """If this raises, the removal goes on, and `stoppable` tells of its end."""
+        """Deletes the pod. If this raises, the deletion goes on, and `stoppable` is emitted once it is done."""
         if not (stay := await self._stay(agent_id)):
             await asyncio.to_thread(self._traces.remove, agent_id)
             return None
@@ -115,7 +115,7 @@ class KubernetesRuntime(Runtime):
         return await asyncio.to_thread(self._pins.agents)
 
     async def release_volume(self, agent_id: str) -> None:
-        """The cluster deletes the claim once no pod uses it."""
+        """Deletes the agent's claim, which the cluster does once no pod uses it."""
         pin = await asyncio.to_thread(self._pins.read, agent_id)
         if pin and not await asyncio.to_thread(self._pins.is_a_copy, agent_id, pin):
             async with self._reaching(pin.place) as watch:
@@ -123,7 +123,7 @@ class KubernetesRuntime(Runtime):
         await asyncio.to_thread(self._pins.remove, agent_id)
 
     async def close(self) -> None:
-        """What is left undone stays on record for the next supervisor."""
+        """Stops all watches and deletions. What is left undone stays on record for the next supervisor."""
         for agent_id in self._removals:
             log.warning("the pod %s is left for the next supervisor to delete", pod_name(agent_id))
         await self._chores.cancel()
@@ -131,7 +131,7 @@ class KubernetesRuntime(Runtime):
             await self._end_stay(agent_id)
 
     def _pin(self, agent_id: str, pod: Pod) -> Pin:
-        """Blocks."""
+        """Returns the record of the agent's volume, or a new one that is not written yet. Blocks."""
         if pin := self._pins.read(agent_id):
             if self._pins.is_a_copy(agent_id, pin):
                 raise BlockedError(f"its volume belongs to {pin.home}, of which this home is a copy; use that one")
@@ -141,7 +141,7 @@ class KubernetesRuntime(Runtime):
         return Pin(locate(pod.environ, pod.config.context, pod.config.namespace), self._home.path, new_id("v"))
 
     async def _clear_up(self, agent_id: str, api: Api) -> None:
-        """After a start that failed. A volume that no worker has run on goes too."""
+        """Deletes the pod of a failed start, and its volume if no worker has ever run on that."""
         try:
             await self.stop(agent_id)
             if (pin := await asyncio.to_thread(self._pins.read, agent_id)) and not pin.uid:
@@ -155,6 +155,8 @@ class KubernetesRuntime(Runtime):
         return self._follow(agent_id, trace)
 
     async def _stay(self, agent_id: str) -> PodLifecycle | None:
+        """Returns the lifecycle of the agent's pod, taking it up from its record if need be."""
+
         def read() -> Trace | None:
             trace = self._traces.read(agent_id)
             return trace if trace and not self._traces.is_a_copy(agent_id, trace) else None
@@ -198,7 +200,8 @@ class KubernetesRuntime(Runtime):
 
     @contextlib.asynccontextmanager
     async def _reaching(self, place: ClusterTarget) -> AsyncIterator[PodWatch]:
-        (watch := self._watch(place)).hold()
+        watch = self._watch(place)
+        watch.hold()
         try:
             yield watch
         finally:
@@ -212,7 +215,7 @@ class KubernetesRuntime(Runtime):
 
 
 async def _delete_claim(api: Api, agent_id: str, pin: Pin) -> None:
-    """One that Roost neither made nor used may hold anything, and stays."""
+    """Deletes the agent's claim, unless Roost neither made nor used it: such a claim may hold anything."""
     claim = await api.get(CLAIMS, pod_name(agent_id))
     if claim and (pin.uid or claim["metadata"].get("labels", {}).get(manifests.MAKER) == pin.maker):
         await api.delete(CLAIMS, pod_name(agent_id), claim["metadata"]["uid"])

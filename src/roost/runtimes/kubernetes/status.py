@@ -1,4 +1,4 @@
-"""What a pod's status says, in words for the person whose agent it is."""
+"""Reads a pod's status, and explains it to the user."""
 
 import re
 from typing import Any
@@ -16,7 +16,7 @@ _NO_CONTAINER = ("CreateContainerConfigError", "CreateContainerError", "RunConta
 
 
 def is_throttled(pull_failure: str) -> bool:
-    """By the kubelet's own limit or by the registry's. The kubelet tries again."""
+    """Whether a pull hit the rate limit of the kubelet or of the registry. If so, the kubelet tries again."""
     return bool(_THROTTLED.search(pull_failure))
 
 
@@ -62,6 +62,8 @@ class _Spec(msgspec.Struct, rename="camel"):
 
 
 class PodState(msgspec.Struct):
+    """The parts of a Pod object that Roost reads."""
+
     metadata: _Metadata
     spec: _Spec = msgspec.field(default_factory=_Spec)
     status: _Status = msgspec.field(default_factory=_Status)
@@ -88,19 +90,19 @@ class PodState(msgspec.Struct):
 
     @property
     def node_is_silent(self) -> bool:
-        """The control plane has marked it unready, against the last word of its kubelet."""
+        """Whether the control plane has marked the pod unready, although its kubelet last reported it ready."""
         overruled = self._condition("Ready", "False") and self._condition("ContainersReady", "True")
         return bool(overruled and not self.spec.readiness_gates)
 
     def pull_failure(self) -> str | None:
-        """Why an image was not pulled. Empty during a back-off, for which older kubelets give no cause."""
+        """Says why an image was not pulled. It is empty during a back-off, for which older kubelets give no cause."""
         for container in (*self.status.init_container_statuses, *self.status.container_statuses):
             if (waiting := container.state.get("waiting", _Detail())).reason in ("ErrImagePull", "ImagePullBackOff"):
                 return "" if _BARE_BACK_OFF.fullmatch(waiting.message) else waiting.message
         return None
 
     def fault(self) -> str | None:
-        """What keeps it from starting until a person steps in, unless it is a pull that `is_throttled`."""
+        """Says what keeps the pod from starting until a person steps in. Check first for a pull that `is_throttled`."""
         for container in (*self.status.init_container_statuses, *self.status.container_statuses):
             waiting = container.state.get("waiting", _Detail())
             if waiting.reason in _NO_IMAGE:
@@ -122,9 +124,9 @@ class PodState(msgspec.Struct):
             return f"its pod ran out of memory; raise memory_limit, which is {memory_limit}"
         if self.status.reason:
             return f"its node ended its pod: {said or self.status.reason}"
-        if ended and ended.exit_code:  # 0 is a worker that left because nobody came
+        if ended and ended.exit_code:  # 0 is a worker that exited because no supervisor connected
             last_words = one_line(ended.message.strip().rpartition("\n")[2], 400)
-            return f"its pod ended with code {ended.exit_code}" + (last_words and f": {last_words}")
+            return f"its pod ended with code {ended.exit_code}" + (f": {last_words}" if last_words else "")
         return "an init container of its pod failed; check pod_template" if self.has_ended and not ended else None
 
     def _worker(self, state: str) -> _Detail | None:

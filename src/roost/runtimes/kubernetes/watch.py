@@ -1,4 +1,4 @@
-"""One watch for all of a home's pods in a namespace. While it has none, there is no task and no connection."""
+"""Watches all of a home's pods in a namespace with one request."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ class _Event(msgspec.Struct):
 
 
 class PodSnapshot:
-    """The last that is known of one incarnation's pod."""
+    """The last known state of one incarnation's pod."""
 
     def __init__(self, name: str, incarnation: str, on_news: Callable[[], None]) -> None:
         self.name = name
@@ -41,6 +41,8 @@ class PodSnapshot:
 
 
 class PodWatch:
+    """Keeps the snapshots of pods up to date. While it follows none, it has no task and no connection."""
+
     def __init__(self, api: Api, selector: str) -> None:
         self.api = api
         self.has_rights = False
@@ -51,7 +53,7 @@ class PodWatch:
         self._task: asyncio.Task[None] | None = None
 
     def hold(self) -> None:
-        """Keeps its connections open."""
+        """Keeps the connections to the API server open until `release`."""
         self._users += 1
 
     async def let_go(self) -> None:
@@ -72,7 +74,7 @@ class PodWatch:
         await self.let_go()
 
     async def look(self, sighting: PodSnapshot) -> None:
-        """Asks outright, for when the watch has been quiet for too long."""
+        """Fetches a pod directly, for when the watch has been quiet for too long."""
         before = sighting.pod
         pod = state_of(await self.api.get("pods", sighting.name))
         if not pod or pod.incarnation != sighting.incarnation:

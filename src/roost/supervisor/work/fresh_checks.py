@@ -20,16 +20,20 @@ if TYPE_CHECKING:
 
 
 class Ran(NamedTuple):
+    """The outcome of a command, with its output redacted."""
+
     ok: bool
     output: str
 
 
 class Checkout(NamedTuple):
+    """A temporary checkout in which an agent's worker can run commands."""
+
     resolved: ResolvedSpec
-    run: Callable[[str, str, Mapping[str, str]], Awaitable[Ran]]  # a command, in a folder of it, with more variables
+    run: Callable[[str, str, Mapping[str, str]], Awaitable[Ran]]  # takes a command, a subfolder and extra variables
 
     async def failure(self) -> str | None:
-        """Runs `setup` and then `check`. Gives the one that failed, with its output."""
+        """Runs `setup` and then `check`. Returns the command that failed with its output, or None."""
         assert self.resolved.tree
         for command in filter(None, (self.resolved.spec.setup, self.resolved.spec.check)):
             if not (ran := await self.run(command, self.resolved.tree.subdir, {})).ok:
@@ -38,6 +42,8 @@ class Checkout(NamedTuple):
 
 
 class FreshChecks:
+    """Makes temporary checkouts of an agent's commits, and runs its check in them."""
+
     def __init__(self, home: Home, redactor: Redactor, worktrees: Worktrees, provisioner: Provisioner) -> None:
         self._home = home
         self._redactor = redactor
@@ -70,16 +76,16 @@ class FreshChecks:
     async def weakened(
         self, agent_id: str, resolved: ResolvedSpec, merge: "MergeBuilder", base: str, commit: str
     ) -> list[str]:
-        """For a commit that passes. Gives the files of the check that it has changed, if it fails with the base's."""
+        """Returns the check's own files that a passing commit has changed, if it fails with the base's versions."""
         from roost.workspaces.weakening import doubt_about
 
         assert resolved.tree and resolved.spec.check
-        if not (
-            doubt := await doubt_about(merge.git, merge.copies, base, commit, resolved.spec.check, resolved.tree.subdir)
-        ):
+        check, subdir = resolved.spec.check, resolved.tree.subdir
+        suspect = await doubt_about(merge.git, merge.copies, base, commit, check, subdir)
+        if not suspect:
             return []
-        for with_the_old_files in doubt.commits:
+        for with_the_old_files in suspect.commits:
             async with self.checkout(agent_id, resolved, with_the_old_files) as checkout:
                 if not await checkout.failure():
                     return []
-        return doubt.files
+        return suspect.files

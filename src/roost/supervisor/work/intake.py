@@ -1,4 +1,4 @@
-"""Brings the work of what a message comes after into its worktree, and hands any conflict to the agent."""
+"""Merges the work of a message's dependencies into its worktree, and hands any conflict to the agent."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -21,11 +21,14 @@ _FILES_NAMED = 200
 
 
 def to_resolve(top: str, files: Sequence[str]) -> str:
+    """Returns the prompt that asks an agent to resolve the conflicts in these files."""
     listed = "\n".join(os.path.join(top, name) for name in files[:_FILES_NAMED])
     return f"Resolve the conflicts in these files, keeping what both sides meant, and leave no markers:\n{listed}"
 
 
 class Intake:
+    """Merges other agents' work into an agent's worktree."""
+
     def __init__(
         self, store: Store, worktrees: Worktrees, saves: Saves, due: DueWork, reads_prose: Callable[[str, Spec], bool]
     ) -> None:
@@ -36,7 +39,7 @@ class Intake:
         self._due = due
 
     async def before(self, message: MessageRow) -> list[e.EventData]:
-        """Doing so twice is harmless."""
+        """Merges the work of the message's dependencies, and returns the events to log. It is safe to repeat."""
         earlier = await self._store.read(lambda db: [(m, db.agent(m.agent_id)) for m in db.dependencies(message.id)])
         resolved, commits, warnings = message.resolved, {}, []
         for other, agent in earlier:
@@ -51,10 +54,10 @@ class Intake:
             if apart and agent.resolved.spec.dir != resolved.spec.dir:
                 warnings.append(f"it does not have the files of {agent.name}; for that, both need a worktree")
         taken = await self.take_in(message.agent_id, [*commits.values()]) if commits else e.WorkTakenIn(())
-        return [taken, *([e.MessageWarned(tuple(warnings))] if warnings else ())]
+        return [taken, e.MessageWarned(tuple(warnings))] if warnings else [taken]
 
     async def take_in(self, agent_id: str, works: Sequence[e.EarlierWork]) -> e.WorkTakenIn:
-        """Each takes the place of any older work of the same agent, even if that one has rewritten its commits."""
+        """Merges the given work. Each replaces older work of the same agent, even if its commits were rewritten."""
         agent, had = await self._store.read(lambda db: (db.agent(agent_id), WorkRows(db).earlier(agent_id)))
         assert agent and agent.resolved.tree
         older, pending = {work.agent_id: work.commit for work in had if not work.pending}, []
@@ -67,7 +70,7 @@ class Intake:
         return await self._bring(agent, pending, None)
 
     async def after_reply(self, message: MessageRow) -> e.WorkTakenIn | None:
-        """Goes on with what a conflict has kept out. None if nothing has been."""
+        """Goes on merging the work that a conflict has held back. Returns None if there is none."""
 
         def read(db: Queries) -> tuple[AgentRow | None, list[e.EarlierWork], str]:
             pending = [work for work in WorkRows(db).earlier(message.agent_id) if work.pending]
@@ -77,7 +80,7 @@ class Intake:
         return await self._bring(agent, pending, summary) if agent and pending else None
 
     async def _bring(self, agent: AgentRow, works: Sequence[e.EarlierWork], summary: str | None) -> e.WorkTakenIn:
-        """Those that merge cleanly go first. A worktree can be in only one unfinished merge, so the rest take turns."""
+        """Merges all that merges cleanly, then the first that conflicts: a worktree holds one unfinished merge."""
         resolved, note = agent.resolved, ""
         done: list[e.EarlierWork] = []
         left: list[e.EarlierWork] = []
@@ -93,7 +96,10 @@ class Intake:
                     raise RoostError(
                         "conflict", f"it cannot start from the work of {work.agent}, which conflicts in {files}"
                     )
-                (left if conflicts else done).append(work)
+                if conflicts:
+                    left.append(work)
+                else:
+                    done.append(work)
             if left:
                 conflicts = await self._worktrees.take_in(agent, left[0].pending or "", leave_conflicts=True)
                 note = f"The work of {left[0].agent} is being merged into your workspace."
@@ -106,6 +112,8 @@ class Intake:
         return e.WorkTakenIn(tuple(work.commit for work in done), earlier, note)
 
     async def _work_of(self, message: MessageRow) -> str:
+        """Returns the commit that holds a message's work, saving it first if need be."""
+
         def read(db: Queries) -> tuple[MessageRow, AgentRow | None, bool, str]:
             last = next(db.events_backwards(message.agent_id, None, (e.MessageHanded, e.ToolStarted)), None)
             has_gone_on = bool(last and (last.seq or 0) > (message.ended_seq or 0))

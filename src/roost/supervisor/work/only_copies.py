@@ -1,4 +1,4 @@
-"""What erasing an agent would take that is nowhere else. Only a person who names the agent may have that erased."""
+"""Finds work of which an agent has the only copy. Only a person who names the agent may have that erased."""
 
 import asyncio
 import contextlib
@@ -18,6 +18,8 @@ from roost.supervisor.workers.provisioner import Provisioner
 
 
 class OnlyCopies:
+    """Says what would be lost by erasing an agent."""
+
     def __init__(self, home: Home, store: Store, provisioner: Provisioner, worktrees: Worktrees, saves: Saves) -> None:
         self._home = home
         self._store = store
@@ -26,14 +28,14 @@ class OnlyCopies:
         self._saves = saves
 
     async def known(self, agent: AgentRow) -> list[str]:
-        """As far as can be told without git or a worker."""
+        """Describes what would be lost, as far as that is known without git or a worker."""
         found = await self._files_of(agent)
         if (tree := agent.resolved.tree) and not agent.work and await asyncio.to_thread(os.path.lexists, tree.path):
             found.append(f"any work in {tree.path} that is not on {tree.branch}")
         return found
 
     async def check_none(self, agent: AgentRow) -> None:
-        """Raises if there is any. Work in its worktree that is not on its branch yet is saved."""
+        """Raises RoostError if anything would be lost. Unsaved work in the worktree is saved to its branch."""
         if found := await self._files_of(agent):
             raise RoostError("conflict", f"erasing would take {' and '.join(found)}")
         if not (tree := agent.resolved.tree):
@@ -41,7 +43,7 @@ class OnlyCopies:
         builders = await self._store.read(lambda db: WorkRows(db).builders_on(agent.id))
         if builders and not (agent.work and agent.work.state in ("none", "merged")):
             raise RoostError("conflict", f"{', '.join(builders.values())} cannot be merged without it")
-        # Nobody but a program with a terminal or a life of its own reaches a volume between messages.
+        # Between messages, only a program with a terminal or a main loop can change a volume.
         kind, runtime = agent.kind_traits, agent.resolved.spec.runtime_traits
         may_have_changed = runtime.shares_disk or kind.has_screen or kind.has_main
         if (agent.work and not may_have_changed) or not await asyncio.to_thread(os.path.lexists, tree.path):
@@ -54,15 +56,14 @@ class OnlyCopies:
         found = await asyncio.to_thread(
             leftovers.only_copies, self._home, agent.id, has_worktree=bool(agent.resolved.tree)
         )
-        if (tree := agent.resolved.tree) and (
-            edited := await asyncio.to_thread(_edited_copies, tree, agent.created_at)
-        ):
+        tree = agent.resolved.tree
+        if tree and (edited := await asyncio.to_thread(_edited_copies, tree, agent.created_at)):
             found.append(f"its changes to {one_line(', '.join(edited), 200)}, which it was given by `copy`")
         return found + await self._provisioner.storage_of(agent.resolved).only_copies(agent)
 
 
 def _edited_copies(tree: Tree, since: float) -> list[str]:
-    """No save holds these. A copy begins with the time of its original."""
+    """Returns the edited files among those given by `copy`, which no save holds. A copy keeps its original's mtime."""
     edited = []
     for name in tree.copied:
         with contextlib.suppress(OSError):

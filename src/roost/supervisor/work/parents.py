@@ -1,4 +1,4 @@
-"""The agents whose work another has in its worktree, because it came after them."""
+"""An agent's parents in git: the agents whose work is in its worktree because it came after them."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class ParentWork(NamedTuple):
+    """The work that was taken from a parent, and that parent as it is now."""
+
     taken: EarlierWork
     agent: AgentRow | None  # None once it has been erased
 
@@ -22,7 +24,7 @@ def parents_of(db: Queries, agent_id: str) -> list[ParentWork]:
 
 
 def ancestors_of(db: Queries, agent_id: str) -> list[tuple[ParentWork, list[ParentWork]]]:
-    """Each once, with its own parents, and after them."""
+    """Returns each ancestor once, paired with its own parents, which come before it in the list."""
     found, seen = [], {agent_id}
     stack: list[tuple[ParentWork, list[ParentWork] | None]] = [
         (parent, None) for parent in parents_of(db, agent_id)[::-1]
@@ -39,6 +41,7 @@ def ancestors_of(db: Queries, agent_id: str) -> list[tuple[ParentWork, list[Pare
 
 
 def work_of(resolved: ResolvedSpec | None, commit: str, merge: "MergeBuilder") -> "Work":
+    """Describes an agent's commit for a merge, with its base if the agent began on the merge's target."""
     from roost.workspaces.merging import Work
 
     if not (resolved and (tree := resolved.tree) and tree.target == merge.target):
@@ -52,7 +55,7 @@ def work_taken_from(parent: ParentWork, merge: "MergeBuilder") -> "Work":
 
 
 async def changed_since(parents: list[ParentWork], commit: str, merge: "MergeBuilder") -> list[tuple[ParentWork, str]]:
-    """Those whose unmerged work `commit` has in an older version, each with the tip of its branch."""
+    """Returns the parents of whose unmerged work `commit` has an older version, each with the tip of its branch."""
     changed = []
     for parent in parents:
         taken, tree = parent.taken, parent.agent and parent.agent.resolved.tree

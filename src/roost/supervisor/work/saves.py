@@ -25,12 +25,15 @@ _MAY_WRITE = (e.ToolStarted, e.MessageHanded, e.CommandStarted, e.WorkTakenIn)
 
 
 def commit_message(agent: str, task: str, reply: str | None, status: str = "ok") -> str:
-    """From the agent's summary, or from its task if that tells more."""
+    """Writes a commit message from the agent's reply, or from its task if that says more."""
     reply = (reply or "").strip()
     first, _, rest = reply.partition("\n")
     subject = re.split(r"(?<=[.!])\s", first.replace("**", "").strip("#*> "))[0].rstrip(".:")
-    if status != "ok" or len(subject.split()) < _FEWEST_WORDS:
-        subject = ("" if status == "ok" else "Unfinished: ") + task.strip().partition("\n")[0]
+    task_line = task.strip().partition("\n")[0]
+    if status != "ok":
+        subject = f"Unfinished: {task_line}"
+    elif len(subject.split()) < _FEWEST_WORDS:
+        subject = task_line
     is_all_in_subject = first.rstrip(".:") == subject and len(subject) <= _SUBJECT_CHARS
     origin = f"The work of the agent {agent}" + ("." if status == "ok" else f", whose message ended {status}.")
     parts = (
@@ -42,7 +45,7 @@ def commit_message(agent: str, task: str, reply: str | None, status: str = "ok")
 
 
 def message_for(db: Queries, message: MessageRow) -> str:
-    """For one that has ended, or is being checked."""
+    """Returns the commit message for a message that has ended, or is being checked."""
     task = db.data_at(message.seq, e.MessageQueued).text
     match next(db.data_backwards(message, (e.MessageEnded, e.CheckDue)), None):
         case e.MessageEnded(status, reply):
@@ -53,6 +56,8 @@ def message_for(db: Queries, message: MessageRow) -> str:
 
 
 class Saves:
+    """Saves agents' work, both on request and as due work after a message."""
+
     def __init__(self, store: Store, workers: Workers, worktrees: Worktrees, states: WorkStates) -> None:
         self._store = store
         self._workers = workers
@@ -61,10 +66,14 @@ class Saves:
         self._room = asyncio.Semaphore(_AT_ONCE)
 
     async def save(self, agent: AgentRow, message: str | None = None) -> str:
-        """Gives the tip of its branch. What an earlier message left stays reachable, even if it has been reset away."""
+        """Commits the agent's files, and returns the tip of its branch.
+
+        What an earlier message saved stays reachable, even if the agent has reset it away.
+        """
         tree, environ, git = agent.resolved.tree, agent.resolved.host_environ, self._worktrees.git
         assert tree
-        async with self._worktrees.side_jobs.awake(agent.id):  # the files of one in the trash come back only after this
+        # A removed agent's volume is released only after this block.
+        async with self._worktrees.side_jobs.awake(agent.id):
             try:
                 commit = await self._worktrees.save(agent, message or f"Save the work of the agent {agent.name}")
             finally:
@@ -77,7 +86,10 @@ class Saves:
         return commit
 
     async def carry_out(self, due: Due, cancelled: Callable[[int], Awaitable[None]]) -> Callable[[Transaction], object]:
-        """`cancelled` waits until nothing runs of what has been cancelled since an event."""
+        """Performs a save that is due, and returns the function that logs its outcome.
+
+        `cancelled` waits until nothing is left running of what has been cancelled since the given event.
+        """
         await cancelled(due.seq)
         agent, message, may_have_changed, text = await self._store.read(lambda db: _read(db, due))
         if not (agent and agent.resolved.tree):
@@ -97,9 +109,9 @@ class Saves:
     ) -> str | None:
         tree, environ, git = agent.resolved.tree, agent.resolved.host_environ, self._worktrees.git
         assert tree
-        if not (message or agent.removed_at):  # it has been restored
+        if not (message or agent.removed_at):  # the agent has been restored
             await git.hold_branch(tree, environ, held=True)
-        if tree.private and not may_have_changed:  # looking would take a container or a pod
+        if tree.private and not may_have_changed:  # checking would start a container or a pod
             if message or agent.work:
                 await self._states.after_save(agent.id)
             return await git.tip_of(tree, environ) if message else None
@@ -114,6 +126,7 @@ class Saves:
 
 
 def _read(db: Queries, due: Due) -> tuple[AgentRow | None, MessageRow | None, bool, str | None]:
+    """Returns the agent, its message, whether its files may have changed, and the commit message."""
     agent, message = db.agent(due.agent_id), db.message(due.message_id or "")
     if not (agent and message):
         return agent, None, False, None

@@ -1,4 +1,4 @@
-"""Keeps each agent's `work` state true: it is judged when its work is saved, and when its target has moved."""
+"""Keeps each agent's `work` state current. It is computed when work is saved, and when the target branch moves."""
 
 import asyncio
 import contextlib
@@ -16,16 +16,18 @@ from roost.supervisor.work.parents import ParentWork, changed_since, parents_of,
 from roost.supervisor.work.worktrees import Worktrees
 from roost.system.background import Background
 
-_PATIENCE_S = 2.0  # of a listing; the rest are judged behind it
+_PATIENCE_S = 2.0  # how long a listing waits; the remaining states are updated in the background
 
 
 class WorkStates:
+    """Computes and logs whether each agent's work is unmerged, merged or in conflict."""
+
     def __init__(self, store: Store, worktrees: Worktrees) -> None:
         self._store = store
         self._worktrees = worktrees
         self._judging: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by agent
         self._following = asyncio.Lock()
-        self._stamps: dict[tuple[str, str], object] = {}  # of each target's files, when it was last looked at
+        self._stamps: dict[tuple[str, str], object] = {}  # the last `_stamp` of each repository and branch
         self._may_have_targets = True
         self._background = Background()
 
@@ -33,23 +35,26 @@ class WorkStates:
         await self._background.cancel()
 
     async def after_save(self, agent_id: str) -> None:
+        """Updates the agent's state and, if that changed, the states of the agents that build on it."""
         if await self.judge(agent_id, is_saved=True):
             for other_id in await self._store.read(lambda db: WorkRows(db).builders_on(agent_id)):
                 with contextlib.suppress(RoostError):
                     await self.judge(other_id)
 
     async def judge(self, agent_id: str, *, is_saved: bool = False) -> bool:
-        """Gives whether anything changed. Unless it `is_saved` just now, a state that is unknown stays so."""
+        """Updates the agent's state, and returns whether it changed. An unknown one stays so unless `is_saved`."""
         async with self._judging.setdefault(agent_id, asyncio.Lock()):
             agent, parents = await self._store.read(lambda db: (db.agent(agent_id), parents_of(db, agent_id)))
-            if not agent or not (is_saved or agent.work) or (judged := await self._state(agent, parents)) == agent.work:
+            if not agent or not (is_saved or agent.work):
+                return False
+            if (judged := await self._state(agent, parents)) == agent.work:
                 return False
             await self._store.write(lambda db: db.agent(agent_id) and db.emit(agent, judged))
             self._may_have_targets = True
             return True
 
     async def follow_targets(self) -> None:
-        """Call it before a listing. While no target has moved, it runs no git."""
+        """Updates the states whose target has moved. Call it before a listing; if none has, it runs no git."""
         if self._may_have_targets and not self._following.locked():
             await asyncio.wait([self._background.start(self._follow_targets())], timeout=_PATIENCE_S)
 
@@ -60,8 +65,8 @@ class WorkStates:
                 return
             self._may_have_targets = True
             for target, stamp in zip(targets, await asyncio.to_thread(list, map(_stamp, targets)), strict=True):
-                if target.tip is None or self._stamps.get(target[:2]) != stamp:
-                    self._stamps[target[:2]] = stamp
+                if target.tip is None or self._stamps.get((target.repo, target.branch)) != stamp:
+                    self._stamps[target.repo, target.branch] = stamp
                     with contextlib.suppress(RoostError):  # its repository may be gone
                         await self._follow(target)
 
@@ -103,7 +108,7 @@ class WorkStates:
 
 
 def _stamp(target: MergeTarget) -> object:
-    """It changes whenever git moves the branch, wherever it keeps its refs."""
+    """Returns a value that changes whenever git moves the branch, whichever way it stores its refs."""
     stamps = []
     for name in (f"refs/heads/{target.branch}", "packed-refs", "reftable/tables.list"):
         with contextlib.suppress(OSError):

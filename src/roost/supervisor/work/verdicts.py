@@ -1,4 +1,4 @@
-"""Whether a check that has passed in a worktree still passes with the base's versions of the files that decide it."""
+"""Detects that an agent has weakened its check."""
 
 from roost.core.errors import RoostError
 from roost.store.rows import MessageRow
@@ -10,6 +10,8 @@ from roost.supervisor.work.worktrees import Worktrees
 
 
 class Verdicts:
+    """Tests whether a check that has passed still passes with the base's versions of the files that decide it."""
+
     def __init__(self, store: Store, worktrees: Worktrees, saves: Saves, checks: FreshChecks) -> None:
         self._store = store
         self._worktrees = worktrees
@@ -17,7 +19,7 @@ class Verdicts:
         self._checks = checks
 
     async def weakened_by(self, message: MessageRow) -> list[str]:
-        """What parents with the same check have changed is theirs to answer for."""
+        """Returns the files by which the message weakened its check. Changes by parents with that check don't count."""
         agent, parents, summary = await self._store.read(
             lambda db: (db.agent(message.agent_id), ancestors_of(db, message.agent_id), message_for(db, message))
         )

@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 class PendingWorktree(NamedTuple):
-    """An agent that is ready to be committed."""
+    """A new agent whose files are ready, and which has yet to be committed to the store."""
 
     id: str
     resolved: ResolvedSpec
@@ -50,6 +50,8 @@ class PendingWorktree(NamedTuple):
 
 
 class Worktrees:
+    """Runs git for agents: on the host, or in the agent's worker if it is isolated."""
+
     def __init__(
         self,
         home: Home,
@@ -76,6 +78,7 @@ class Worktrees:
     async def draft(
         self, name: str, fields: Mapping[str, Any], environ: Environ | None
     ) -> AsyncIterator[PendingWorktree]:
+        """Resolves a new agent's spec and makes its files. They are deleted unless the block commits the agent."""
         agent_id = new_id("a")
         resolved = await self._resolver.new(agent_id, fields, environ)
         spec = resolved.spec
@@ -113,18 +116,18 @@ class Worktrees:
             await self._settle(agent_id, resolved.host_environ)
 
     async def sweep(self) -> None:
-        """After a crash between making a worktree and committing its agent."""
+        """Deletes the worktrees of agents that a crash kept from being committed."""
         for agent_id in await asyncio.to_thread(agents_in, self._home.run, ".draft-agent"):
             await self._settle(agent_id, self._environments.default)
 
     async def erase(self, agent: AgentRow) -> None:
-        """Its directory in the home, even with read-only folders in it, and its place in the user's repository."""
+        """Deletes the agent's directory, read-only folders included, and releases its worktree in the repository."""
         if agent.resolved.tree:
             await self.git.release(agent.resolved.tree, agent.resolved.host_environ)
         await self.git.delete(self._home.agent_dir(agent.id))
 
     async def diff(self, agent: AgentRow, *, patch: bool, against: str | None = None) -> Diff:
-        """Of its files as they are."""
+        """Returns the diff of the agent's files as they are now, saved or not."""
         resolved, worker = agent.resolved, self.side_jobs.git_worker(agent.id, agent.resolved)
         if not (worker or resolved.tree):
             await self._check_trusted(resolved.spec.dir or "")
@@ -153,12 +156,12 @@ class Worktrees:
         return self.git.merging(tree, environ, into=into, worker=worker)
 
     async def committed_head(self, agent: AgentRow) -> str:
-        """The commit that an agent with a worktree is on, now in the user's repository. Its files are left alone."""
+        """Returns the commit that the agent is on, fetched into the user's repository. Its files are left alone."""
         tree, environ, worker = self._site_of(agent)
         return await self.git.head(tree, environ, worker=worker)
 
     async def copy_back(self, agent: AgentRow) -> None:
-        """Brings this machine's copy of its files up to date, with those of the ancestor whose workspace it uses."""
+        """Updates this machine's copy of the agent's files, and of the ancestor's whose workspace it uses."""
         for agent_id in {agent.id, self._owner_of(agent.resolved.root or "") or agent.id}:
             if holder := await self._store.read(partial(Queries.agent, agent_id=agent_id)):
                 async with self.side_jobs.awake(agent_id):
@@ -170,7 +173,7 @@ class Worktrees:
         return resolved.tree, resolved.host_environ, self.side_jobs.git_worker(agent.id, resolved)
 
     async def _check_trusted(self, directory: str) -> None:
-        """Git on the host would obey the configuration that an isolated agent has written."""
+        """Refuses a directory in which git on the host would use configuration that an isolated agent wrote."""
         owner = self._owner_of(directory)
         if owner and (agent := await self._store.read(lambda db: db.agent(owner))) and agent.resolved.spec.isolated:
             fix = "use your own checkout, with --after to start from its work"
@@ -178,7 +181,7 @@ class Worktrees:
         await asyncio.to_thread(check_unexposed, self._home, directory)
 
     def _owner_of(self, path: str) -> str | None:
-        """The id of the agent in whose part of the home this is."""
+        """Returns the id of the agent whose directory in the home contains the path."""
         inside = path.removeprefix(self._home.agent_dir(""))
         return inside.partition("/")[0] if inside != path else None
 
@@ -225,6 +228,7 @@ class Worktrees:
         return PendingWorktree(agent_id, resolved, (notice,) if copied else ())
 
     async def _settle(self, agent_id: str, environ: Environ) -> None:
+        """Deletes a new agent's files if it was never committed, and in any case removes its marker."""
         try:
             if not await self._store.read(lambda db: db.agent(agent_id)):
                 await self.git.discard(self._home.files(agent_id, None).worktree, environ)

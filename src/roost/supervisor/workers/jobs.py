@@ -1,4 +1,4 @@
-"""Jobs, as far as the supervisor itself makes them or clears up after them."""
+"""Jobs that the supervisor itself creates, or cleans up after."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ def shell_job(job_id: str, owner: str, env: dict[str, str], command: str, direct
 
 
 async def masked_output(result: Result, redactor: Redactor, outputs: str) -> str:
-    """Its file, if it has one, is masked too."""
+    """Returns a job's output, redacted. If the output was stored in a file, that is redacted too."""
     if result.stored:
         with contextlib.suppress(OSError, ValueError):
             await asyncio.to_thread(redactor.mask_file, output_file(outputs, result.id))
@@ -26,7 +26,7 @@ async def masked_output(result: Result, redactor: Redactor, outputs: str) -> str
 
 
 async def discard_uncollected(home: Home, store: Store, message_id: str) -> None:
-    """Once a message's jobs are gone: delete the long outputs that it never collected, and so never masked."""
+    """Deletes the long outputs that a message never collected, and so never redacted. Its jobs must be gone."""
 
     def uncollected(db: Queries) -> list[str]:
         if not (message := db.message(message_id)):
@@ -34,12 +34,10 @@ async def discard_uncollected(home: Home, store: Store, message_id: str) -> None
         match next(db.data_backwards(message, (CommandStarted, CommandFinished)), None):
             case CommandStarted(job=job):
                 return [output_file(home.outputs(message.agent_id), job)]
+        if message.kind_traits.runs_in_worker:
+            return []
         started, finished = set(), set()
-        for event in (
-            ()
-            if message.kind_traits.runs_in_worker
-            else db.data_backwards(message, (ModelReplied, ToolStarted, ToolFinished))
-        ):
+        for event in db.data_backwards(message, (ModelReplied, ToolStarted, ToolFinished)):
             match event:
                 case ToolStarted(call):
                     started.add(call)

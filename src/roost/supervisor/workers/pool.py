@@ -1,4 +1,4 @@
-"""Which agents have a worker up. One starts on first need, and sleeps once its agent has been idle."""
+"""Tracks which agents have a running worker. A worker starts on first need, and stops once its agent has been idle."""
 
 import asyncio
 import contextlib
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 def _unheard(_: str) -> None:
-    """Nobody is watching."""
+    pass
 
 
 class Workers:
@@ -50,18 +50,18 @@ class Workers:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._chores = Background()
         self._kept_awake: list[str] = []
-        self._starting: set[asyncio.Task[Any] | None] = set()  # those whose turn at the lock has come
+        self._starting: set[asyncio.Task[Any] | None] = set()  # the starts that hold their agent's lock
         runtime.signals.stoppable.connect(lambda agent_id: self._chores.start(self._release(agent_id)))
 
     def __len__(self) -> int:
         return len(self._handles)
 
     def runtime_of(self, agent_id: str) -> str | None:
-        """None if it has no worker."""
+        """Returns the runtime of the agent's worker, or None if it has no worker."""
         return handle.runtime if (handle := self._handles.get(agent_id)) else None
 
     def may_be_up(self, agent_id: str) -> bool:
-        """Also while its worker starts or stops, or is wanted for a job, and if nobody knows."""
+        """Whether the agent has a worker, has one starting or stopping, needs one for a job, or nobody knows."""
         is_known = agent_id in self._handles or agent_id in self._locks or agent_id in self._kept_awake
         return is_known or bool(self.lingering(agent_id) or self.doubt_about(agent_id))
 
@@ -70,48 +70,54 @@ class Workers:
         return holder.container_of(agent_id, handle.incarnation) if handle and holder else None
 
     def pid_of(self, agent_id: str) -> int | None:
-        """None also for a worker in a container."""
+        """Returns the process id of the agent's worker, or None if it has none or that runs in a container."""
         return handle.pid if (handle := self._handles.get(agent_id)) else None
 
     def lingering(self, agent_id: str) -> str | None:
-        """What is still running of a worker that has been stopped."""
+        """Says what is still running of a worker that has been stopped."""
         return holder.lingering(agent_id) if (holder := self._runtime.holder_of(agent_id)) else None
 
     def doubt_about(self, agent_id: str) -> str | None:
-        """Why it is not known what its worker is doing, such as a cluster that does not answer."""
+        """Says why the state of the agent's worker is unknown, such as a cluster that does not answer."""
         return holder.doubt_about(agent_id) if (holder := self._runtime.holder_of(agent_id)) else None
 
     def mishap_of(self, agent_id: str) -> str | None:
-        """Why its last worker died, if it did and its runtime knows."""
+        """Says why the agent's last worker died, if it did and its runtime knows."""
         return self._mishaps.get(agent_id)
 
     def runs_under(self, agent_id: str, plan: WorkerConfig) -> bool:
+        """Whether the agent has a running worker that was started with this config."""
         return bool((handle := self._handles.get(agent_id)) and _suits(handle, plan, None))
 
     def at_hand(self, agent_id: str, plan: WorkerConfig, owner: str | None) -> Handle | None:
+        """Returns the worker that `get` would, if that takes no waiting."""
         handle = self._handles.get(agent_id)
         return handle if handle and _suits(handle, plan, owner) and agent_id not in self._locks else None
 
     async def volumes(self) -> list[str]:
-        """The agents that have one in a cluster."""
+        """Returns the agents that have a volume in a cluster."""
         return list(await self._runtime.volumes())
 
     async def release_volume(self, agent_id: str) -> None:
-        """Ends its worker, and deletes all that is on the volume. Raises Obstacle."""
+        """Stops the agent's worker, and deletes its volume with all that is on it. Raises BlockedError."""
         if runtime := (await self._runtime.volumes()).get(agent_id):
             async with self._seized(agent_id):
                 await self._stop(agent_id, "its volume was released")
                 await runtime.release_volume(agent_id)
 
     async def adopt(self) -> None:
-        """Take over the workers that an earlier supervisor left, and clear up after those that have died."""
+        """Takes over the workers that an earlier supervisor left, and cleans up after those that have died."""
         if adoptions := [self._chores.start(self._adopt(agent_id)) for agent_id in await self._runtime.find()]:
             await asyncio.wait(adoptions, timeout=_ADOPTION_PATIENCE_S)
 
     async def get(
         self, agent_id: str, plan: WorkerConfig, owner: str | None = None, progress: Progress = _unheard
     ) -> Handle:
-        """A worker that was started under another plan is replaced, once it is done with the jobs of other messages."""
+        """Returns the agent's worker, starting it if need be.
+
+        A worker with another config is replaced once its jobs are done, unless one of them belongs to the message
+        `owner`.
+        """
         while (handle := self._handles.get(agent_id)) and not _suits(handle, plan, owner) and handle.jobs:
             progress("its worker, which has to be replaced but is still in use")
             await asyncio.sleep(_REPLACEMENT_POLL_S)
@@ -125,23 +131,23 @@ class Workers:
                 self._chores.start(self._give_up(agent_id, start))
 
     async def settled(self, agent_id: str) -> None:
-        """Return once no adoption, start or stop of this agent's worker is under way."""
+        """Waits until no adoption, start or stop of this agent's worker is under way."""
         async with self._lock(agent_id):
             pass
 
     async def drop_jobs(self, agent_id: str, message_id: str) -> None:
-        """Return once nothing of this message is running."""
+        """Ends the message's jobs, and returns once none of them is running."""
         if handle := self._handles.get(agent_id):
             await asyncio.gather(*(handle.drop(job) for job, owner in handle.jobs.items() if owner == message_id))
 
     def sleep_later(self, agent_id: str) -> None:
-        """A turn has ended. Unless another is under way by then, the worker stops after the agent's idle_timeout."""
+        """Stops the worker after the agent's idle_timeout, unless another turn is under way by then."""
         if agent_id in self._handles or agent_id in self._locks:
             self._chores.start(self._set_nap(agent_id))
 
     @contextlib.contextmanager
     def kept_awake(self, agent_id: str) -> Iterator[None]:
-        """For a job that belongs to no turn."""
+        """Keeps the worker from being stopped as idle, for a job that belongs to no turn."""
         self._kept_awake.append(agent_id)
         try:
             yield
@@ -154,6 +160,7 @@ class Workers:
             await self._stop(agent_id, cause)
 
     async def close(self, *, stop: bool) -> None:
+        """Detaches from all workers, which run on for the next supervisor unless `stop` is set."""
         for agent_id in list(self._locks):
             async with self._seized(agent_id):
                 pass
@@ -169,7 +176,7 @@ class Workers:
 
     @contextlib.asynccontextmanager
     async def _seized(self, agent_id: str) -> AsyncIterator[None]:
-        """Its lock, with each long wait that comes before it given up."""
+        """Takes the agent's lock, abandoning any long wait by which another task holds it."""
 
         async def keep_abandoning() -> None:
             while True:
@@ -185,16 +192,17 @@ class Workers:
             abandoning.cancel()
 
     async def _give_up(self, agent_id: str, start: asyncio.Task[Handle]) -> None:
+        """Abandons a start that nobody waits for any more, as soon as it has the lock."""
         while not (await asyncio.wait([start], timeout=_REPLACEMENT_POLL_S))[0]:
             if start in self._starting:
                 self._runtime.abandon(agent_id)
 
     async def _wind_down(self, agent_id: str) -> None:
-        """Jobs go first. A worker that saw its command killed would save the output, with nobody left to mask it."""
+        """Drops the worker's jobs, then stops it. Otherwise it would save a killed command's output unredacted."""
         if (handle := self._handles.get(agent_id)) and not (handle.receiver or handle.hosting):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.gather(*map(handle.drop, handle.jobs)), _DROP_PATIENCE_S)
-        with contextlib.suppress(BlockedError):  # it goes with the last of those that share its worker
+        with contextlib.suppress(BlockedError):  # a shared worker ends with its last tenant
             await self.stop(agent_id, DOWN)
 
     async def _get(self, agent_id: str, plan: WorkerConfig, owner: str | None, progress: Progress) -> Handle:
@@ -222,6 +230,7 @@ class Workers:
         raise BlockedError(problem) if plan.fingerprint else RoostError("unavailable", problem)
 
     def _with_mishap(self, agent_id: str, progress: Progress) -> Progress:
+        """Returns a progress callback that also says why the last worker died."""
         if not (mishap := self.mishap_of(agent_id)):
             return progress
         progress(f"a new worker, since {mishap}")
@@ -237,11 +246,8 @@ class Workers:
                     await self._note(agent_id, *self._after_mishap(agent_id, mishap))
                 self.found_dead.emit(agent_id)
                 return
-            if (
-                started
-                and isinstance(event := started.payload, WorkerStarted)
-                and event.incarnation == handle.incarnation
-            ):
+            event = started.payload if started else None
+            if isinstance(event, WorkerStarted) and event.incarnation == handle.incarnation:
                 handle.plan = event.plan
             self._hold(agent_id, handle)
             agent = await self._store.read(lambda db: db.agent(agent_id))
@@ -296,7 +302,7 @@ class Workers:
         self.connected.emit(agent_id, handle)
 
     def _after_mishap(self, agent_id: str, said: str) -> tuple[EventData, ...]:
-        """Remembers it, and gives what to log. It may quote the worker's last output."""
+        """Remembers why a worker died, and returns the events to log. The cause may quote output, so it is redacted."""
         mishap = self._mishaps[agent_id] = self._mask(said)
         warning = f"its worker ended, and is replaced when it is next needed: {mishap}"
         return WorkerStopped(mishap), AgentWarned((warning,))

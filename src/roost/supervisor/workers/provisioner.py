@@ -1,4 +1,4 @@
-"""What an agent's worker is given: the plan that it starts under, and the variables of its commands."""
+"""Prepares what an agent's worker is given: its config, and the environment of its commands."""
 
 import asyncio
 from collections.abc import Sequence
@@ -29,6 +29,8 @@ from roost.supervisor.workers.storage import AgentStorage
 
 
 class Provisioner:
+    """Builds workers' configs and environments, and chooses each agent's storage."""
+
     def __init__(
         self,
         home: Home,
@@ -56,12 +58,11 @@ class Provisioner:
         return self._storages[name]
 
     async def release(self, removed: Sequence[AgentRow]) -> dict[str, str]:
-        """As `AgentStorage.release`, for agents of any runtime."""
+        """Calls `AgentStorage.release` for removed agents of any runtime."""
         problems: dict[str, str] = {}
         for storage in dict.fromkeys(self.storage_of(agent.resolved) for agent in removed):
-            problems |= await storage.release(
-                [agent for agent in removed if self.storage_of(agent.resolved) is storage]
-            )
+            its_agents = [agent for agent in removed if self.storage_of(agent.resolved) is storage]
+            problems |= await storage.release(its_agents)
         return problems
 
     async def worker(
@@ -75,22 +76,23 @@ class Provisioner:
         return await self.storage_of(resolved).worker(agent_id, resolved, plan, owner, progress)
 
     async def environment(self, agent_id: str, resolved: ResolvedSpec, checkout: str | None = None) -> dict[str, str]:
-        """For commands, which are to use the files of `checkout`: by default, the worktree that the agent works in."""
+        """Returns the variables for commands, pointed at `checkout` or else at the worktree that the agent works in."""
         env = await self.plain_environment(agent_id, resolved)
         if not (tree := resolved.tree or await self._tree_around(resolved)):
             return env
         return pointed_at(checkout or tree.path, tree.checkout, env, home=self._home.agents)
 
     async def _tree_around(self, resolved: ResolvedSpec) -> Tree | None:
-        """A child works in the worktree of an ancestor."""
-        owner = (directory := resolved.spec.dir or "").removeprefix(self._home.agent_dir("")).partition("/")[0]
+        """Returns the worktree of the ancestor in which a child works, if it does."""
+        directory = resolved.spec.dir or ""
+        owner = directory.removeprefix(self._home.agent_dir("")).partition("/")[0]
         if not holds(self._home.files(owner, None).worktree, directory):
             return None
         agent = await self._store.read(lambda db: db.agent(owner))
         return agent.resolved.tree if agent else None
 
     async def plain_environment(self, agent_id: str, resolved: ResolvedSpec) -> dict[str, str]:
-        """For what is run unasked, and so must not load the agent's work: git, Python tools and MCP servers."""
+        """Returns the variables for what runs unasked and must not load the agent's work: git, tools, MCP servers."""
         spec, inherited = resolved.spec, resolved.environ
         if spec.isolated:
             inherited = environ.for_isolation(inherited, own_system=spec.runtime_traits.own_system)
@@ -99,10 +101,11 @@ class Provisioner:
         return inherited | spec.env | (await self._secrets.granted(resolved) if spec.secrets else {})
 
     async def ready(self, resolved: ResolvedSpec) -> None:
-        """Its blueprint's files are whole, and its requirements installed. Raises Obstacle."""
+        """Makes sure that the blueprint's files are intact and its requirements installed. Raises BlockedError."""
         await self._templates.ready(resolved, self._environments.default)
 
     async def plan(self, agent_id: str, resolved: ResolvedSpec) -> WorkerConfig:
+        """Returns the config for the agent's worker, after preparing the files that it needs."""
         await self.ready(resolved)
         if plan := self.plain_plan(agent_id, resolved):
             return plan
@@ -113,7 +116,7 @@ class Provisioner:
             raise file_error(error, "prepare the agent's isolation", "run `roost doctor`") from None
 
     def plain_plan(self, agent_id: str, resolved: ResolvedSpec) -> WorkerConfig | None:
-        """None for an isolated agent, whose plan depends on what is on disk."""
+        """Returns the worker's config without I/O, or None for an isolated agent, whose config depends on the disk."""
         if (spec := resolved.spec).isolated:
             return None
         return WorkerConfig(runtime=spec.runtime, idle_seconds=spec.idle_timeout, outputs=self._home.outputs(agent_id))
@@ -129,12 +132,12 @@ class Provisioner:
             raise BlockedError(error.message) from None
 
     def _program_of(self, resolved: ResolvedSpec) -> tuple[str | None, str | None]:
-        """The executable that an isolated agent is shown, and the profile whose login it gets."""
+        """Returns the executable that an isolated agent is shown, and the profile whose login it gets."""
         spec = resolved.spec
         if not (spec.program and spec.kind_traits.program == "command"):
             return None, None
         (program, *_), profile = command_for(spec.program, spec.kind, self._source.profiles)
         if not resolved.parents_data:
             return program, profile
-        # Its parent chose the program, and is to gain neither a file nor a login by that.
+        # Its parent chose the program, and must not gain access to a file or a login that way.
         return (program if profile and "/" not in program else None), None

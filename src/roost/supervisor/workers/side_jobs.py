@@ -26,6 +26,8 @@ _GIT_TIME_LIMIT_S = 900
 
 
 class SideJobs:
+    """Runs jobs that belong to no turn in an agent's worker: the check of a merge, and git for an isolated agent."""
+
     def __init__(self, home: Home, store: Store, workers: Workers, provisioner: Provisioner) -> None:
         self._home = home
         self._store = store
@@ -35,7 +37,7 @@ class SideJobs:
 
     @contextlib.asynccontextmanager
     async def awake(self, agent_id: str) -> AsyncIterator[None]:
-        """A stopped agent has a worker, and a removed one a volume, only until the last of these is over."""
+        """Keeps the agent's worker up. After the last such block a halted agent loses it, a removed one its volume."""
         self._under_way.append(agent_id)
         try:
             with self._workers.kept_awake(agent_id):
@@ -48,15 +50,14 @@ class SideJobs:
                 await asyncio.shield(self._workers.stop(agent_id, "its agent was stopped"))
                 is_cancelled = (task := asyncio.current_task()) and task.cancelling()
                 if agent and agent.removed_at and not is_cancelled:
-                    await self._provisioner.release([agent])  # or else the next supervisor does
+                    await self._provisioner.release([agent])  # if skipped, the next supervisor does it
 
     async def run(self, agent_id: str, resolved: ResolvedSpec, job: Job) -> Result:
-        """Raises WorkerGone. A cancellation ends the job."""
+        """Runs a job in the agent's worker, or raises WorkerGone. Cancelling the call ends the job."""
         async with self.awake(agent_id):
             try:
-                worker = await self._provisioner.worker(
-                    agent_id, resolved, await self._provisioner.plan(agent_id, resolved)
-                )
+                plan = await self._provisioner.plan(agent_id, resolved)
+                worker = await self._provisioner.worker(agent_id, resolved, plan)
                 result = await worker.run(job)
                 worker.acknowledge(job.id)
                 return result
@@ -64,7 +65,7 @@ class SideJobs:
                 await asyncio.shield(self._workers.drop_jobs(agent_id, job.message))
 
     def git_worker(self, agent_id: str, resolved: ResolvedSpec) -> "GitWorker | None":
-        """None if git may run on the host."""
+        """Returns the means to run git in an isolated agent's worker, or None if git may run on the host."""
         from roost.workspaces.transfer import GitWorker
 
         if not resolved.spec.isolated:
@@ -73,12 +74,12 @@ class SideJobs:
 
         async def run(incoming: str, outgoing: str, writes: bool) -> None:
             spec = resolved.spec
-            env = await self._provisioner.plain_environment(
-                agent_id, replace(resolved, spec=replace(spec, secrets=(), env={}))
-            )
+            without_secrets = replace(resolved, spec=replace(spec, secrets=(), env={}))
+            env = await self._provisioner.plain_environment(agent_id, without_secrets)
             able = resolved
             if writes and spec.approval == "readonly":
-                # It must get the work that it comes after. Its next turn replaces this worker, and its home has no say.
+                # Even a read-only agent must get its dependencies' work. Its next turn replaces this writable
+                # worker, and the git config in its home is ignored.
                 able = replace(resolved, spec=replace(spec, approval="ask"))
                 env["GIT_CONFIG_GLOBAL"] = "/dev/null"
             job = Job(

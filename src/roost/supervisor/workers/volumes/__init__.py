@@ -1,1 +1,1 @@
-"""What it takes to have an agent in a pod, which shares no disk with this machine. Loaded on need."""
+"""Storage for agents in pods, which share no disk with this machine. It is imported on first use."""

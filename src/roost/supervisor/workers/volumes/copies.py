@@ -12,15 +12,17 @@ from roost.supervisor.workers.volumes.transfer import FileTransfer
 
 
 class HostCopies:
+    """Keeps one pod's copies of the host's files up to date: skills, tools, attachments and the like."""
+
     def __init__(self, transfer: FileTransfer, outputs: str) -> None:
         self._transfer = transfer
         self._outputs = outputs
-        self._there: dict[str, int] = {}  # stamps, by path
+        self._there: dict[str, int] = {}  # the stamps of the pod's copies, by path
         self._plan: WorkerConfig | None = None
         self._sending = asyncio.Lock()
 
     async def refresh(self, plan: WorkerConfig | None, withheld: str | None = None) -> None:
-        """Outputs come at any time. The rest is looked at once for each plan, and so once in a turn."""
+        """Sends what has changed. Outputs are checked on every call; the rest once for each config, so once a turn."""
         async with self._sending:
             is_new = plan and plan is not self._plan and plan.fingerprint == self._transfer.handle.plan
             copies = [copy for copy in plan.mounts if copy.target != withheld] if plan and is_new else []

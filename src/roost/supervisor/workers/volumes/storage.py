@@ -1,4 +1,4 @@
-"""Agents whose files are on a volume: filling it once, bringing the files back, and only then letting go of it."""
+"""Keeps agents' files on volumes: fills a volume once, and brings the files back before releasing it."""
 
 import asyncio
 import contextlib
@@ -40,7 +40,7 @@ from roost.workspaces.places import delete_directory
 
 _ATTEMPTS = 3
 _SAVED_AT_ONCE = 8  # each takes a pod, and a thread here
-_INSTRUCTIONS_S = 5.0  # a reply does not wait out an outage for them
+_INSTRUCTIONS_S = 5.0  # a reply must not wait out an outage just to refresh AGENTS.md
 _SAVING = "its files were being brought back"
 
 
@@ -49,7 +49,7 @@ class _Awake(NamedTuple):
 
     transfer: FileTransfer
     copies: HostCopies
-    withheld: str | None
+    withheld: str | None  # a folder of packages that the pod cannot use, and so is not sent
 
 
 class VolumeStorage(AgentStorage):
@@ -65,7 +65,7 @@ class VolumeStorage(AgentStorage):
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def locked(self, agent_id: str) -> asyncio.Lock:
-        """While it is held, nobody else fills, saves or releases the volume."""
+        """Returns the lock that is held to fill, save or release the agent's volume."""
         return self._locks.setdefault(agent_id, asyncio.Lock())
 
     def isolated_config(self, agent_id: str, resolved: ResolvedSpec, program: str | None) -> WorkerConfig:
@@ -83,7 +83,7 @@ class VolumeStorage(AgentStorage):
         return ["its files on a volume"] if has_one else []
 
     async def delete(self, agent_id: str, resolved: ResolvedSpec, path: str) -> None:
-        if self._workers.runtime_of(agent_id):  # or else the next merge does
+        if self._workers.runtime_of(agent_id):  # with no worker up, the next merge deletes it
             with contextlib.suppress(WorkerGone):
                 async with self._transfer(agent_id, resolved) as transfer:
                     await transfer.remove(path)
@@ -101,7 +101,7 @@ class VolumeStorage(AgentStorage):
     async def worker(
         self, agent_id: str, resolved: ResolvedSpec, plan: WorkerConfig, owner: str | None, progress: Progress
     ) -> Handle:
-        """One that has all that the agent is to see. Raises Obstacle."""
+        """Returns the agent's worker, once it has all the files that the agent is to see. Raises BlockedError."""
         volume = Volume(self._home, agent_id, resolved)
         for _ in range(_ATTEMPTS):
             if volume.borrowed and agent_id not in self._awake:
@@ -132,7 +132,7 @@ class VolumeStorage(AgentStorage):
             await awake.copies.refresh(None)
 
     async def refresh_instructions(self, agent_id: str, resolved: ResolvedSpec) -> None:
-        """While its worker is up anyway, so that a later turn knows AGENTS.md without one."""
+        """Copies AGENTS.md from a worker that is up anyway, so that a later turn can read it without one."""
 
         async def reread(folder: str) -> None:
             assert awake
@@ -147,16 +147,15 @@ class VolumeStorage(AgentStorage):
 
     @contextlib.asynccontextmanager
     async def _transfer(self, agent_id: str, resolved: ResolvedSpec) -> AsyncIterator[FileTransfer]:
-        """The host's copy is not replaced meanwhile. Raises WorkerGone."""
-        handle = await self.worker(
-            agent_id, resolved, await self._make_config(agent_id, resolved), None, lambda _: None
-        )
+        """Yields a transfer to the agent's worker, and keeps the host's copy from being replaced. Raises WorkerGone."""
+        plan = await self._make_config(agent_id, resolved)
+        handle = await self.worker(agent_id, resolved, plan, None, lambda _: None)
         async with self.locked(agent_id):
             with _explained():
                 yield FileTransfer(handle)
 
     async def pull(self, agent: AgentRow) -> None:
-        """Brings the host's copy up to date. The volume goes on being the real thing."""
+        """Brings the host's copy up to date. The volume remains the authoritative one."""
         volume = Volume(self._home, agent.id, agent.resolved)
         if await asyncio.to_thread(volume.holds_the_work):
             try:
@@ -167,17 +166,18 @@ class VolumeStorage(AgentStorage):
 
     @contextlib.asynccontextmanager
     async def moving_out(self, agent: AgentRow) -> AsyncIterator[None]:
-        """Its files are back and its volume is released, and it gets no other meanwhile."""
+        """Brings the agent's files back and releases its volume. Inside the block it gets no new volume."""
         async with self.locked(agent.id):
             await self._give_up(agent)
             yield
 
     async def release(self, removed: Sequence[AgentRow]) -> dict[str, str]:
-        """Gives what went wrong, by agent. A workspace stays for as long as one that is not removed works in it."""
+        """Releases removed agents' volumes, but none that another agent still works in. Returns problems by agent."""
 
         async def clear(agent_id: str) -> None:
             async with self._saving, self.locked(agent_id):
-                agent, user = await self._store.read(  # it may have been restored, or be half erased, by now
+                # By now the agent may have been restored, or be half erased.
+                agent, user = await self._store.read(
                     lambda db: (db.in_trash(agent_id), db.agent_working_in(self._home.agent_dir(agent_id)))
                 )
                 if user or not (agent and _is_on_a_volume(agent)):
@@ -218,7 +218,7 @@ class VolumeStorage(AgentStorage):
         await self._workers.release_volume(agent.id)
 
     async def _save(self, agent: AgentRow, volume: Volume) -> bool:
-        """Through a new pod, in which nothing of the agent's is running. False if there is nothing left to save."""
+        """Brings the files back through a new pod, in which nothing of the agent's runs. False if they are lost."""
         plan = self._pod_config(agent.id, agent.resolved)  # only its volume, so that no missing file is in the way
         await self._workers.stop(agent.id, _SAVING)
         try:
@@ -237,7 +237,7 @@ class VolumeStorage(AgentStorage):
                 await asyncio.shield(self._workers.stop(agent.id, _SAVING))
 
     async def _have_filled(self, agent_id: str, progress: Progress) -> None:
-        """For a child, which works on this agent's volume."""
+        """Makes sure that this agent's volume is filled, for a child that works on it."""
         agent = await self._store.read(lambda db: db.agent(agent_id))
         if not (agent and _is_on_a_volume(agent)):
             raise RoostError("conflict", "the agent in whose directory it works has left kubernetes; spawn another")
@@ -245,12 +245,11 @@ class VolumeStorage(AgentStorage):
             if await asyncio.to_thread(Volume(self._home, agent_id, agent.resolved).holds_the_work):
                 return
         with self._workers.kept_awake(agent_id):
-            await self.worker(
-                agent_id, agent.resolved, await self._make_config(agent_id, agent.resolved), None, progress
-            )
+            plan = await self._make_config(agent_id, agent.resolved)
+            await self.worker(agent_id, agent.resolved, plan, None, progress)
 
     async def _settle_in(self, agent_id: str, resolved: ResolvedSpec, volume: Volume, handle: Handle) -> _Awake:
-        """No other job runs on a volume until the host has recorded that it is filled."""
+        """Checks a new worker's volume, and fills it if it is new. No other job runs until that is recorded."""
         if (awake := self._awake.get(agent_id)) and awake.transfer.handle is handle:
             return awake
         transfer = FileTransfer(handle)
@@ -315,13 +314,14 @@ async def _fetch(transfer: FileTransfer, volume: Volume) -> None:
 
 
 def _built_for_another(packages: str | None, abi: str) -> str | None:
-    """Blocks."""
+    """Returns the folder of packages if it has extension modules for another ABI than the pod's. Blocks."""
     is_foreign = packages and abi != EXTENSION_SUFFIXES[0] and any(Path(packages).rglob("*.so"))
     return packages if is_foreign else None
 
 
 @contextlib.contextmanager
 def _explained() -> Iterator[None]:
+    """Turns an OSError into a RoostError that names the file."""
     try:
         yield
     except OSError as error:
@@ -330,7 +330,7 @@ def _explained() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _in_the_way() -> Iterator[None]:
-    """A message waits until its files can be sent."""
+    """Turns a failure to send files into BlockedError, so that the message waits instead of failing."""
     try:
         with _explained():
             yield

@@ -1,4 +1,4 @@
-"""The supervisor's end of sending files to and from one worker. It holds one batch at a time."""
+"""The supervisor's side of sending files to and from a worker."""
 
 import asyncio
 import contextlib
@@ -25,12 +25,16 @@ _STEP_S = 600.0
 
 
 class FileTransfer:
-    """Its methods raise WorkerGone, RoostError for trouble at the far end, and OSError for trouble here."""
+    """Sends files to and from one worker, holding one batch in memory at a time.
+
+    Its methods raise WorkerGone, RoostError for a failure in the worker, and OSError for one on this machine.
+    """
 
     def __init__(self, handle: Handle) -> None:
         self.handle = handle
 
     async def ask(self, step: Step, answer: type[T]) -> T:
+        """Has the worker perform one step, and returns its decoded answer."""
         job = Job(new_id("j"), new_id("files"), FILES_JOB, {}, "/", {}, _STEP_S, msgspec.msgpack.encode(step))
         try:
             result = await self.handle.run(job)
@@ -61,7 +65,7 @@ class FileTransfer:
                     return
 
     async def get(self, folder: str, into: str, most: folder_stream.FolderSize) -> None:
-        """`into` must not exist, and is the caller's to delete if this fails."""
+        """Copies the worker's `folder` to `into`, which must not exist. If this fails, the caller deletes `into`."""
         stream = new_id("t")
         with contextlib.closing(await to_the_end(asyncio.to_thread(folder_stream.Writer, into, most))) as writer:
             for number in itertools.count():

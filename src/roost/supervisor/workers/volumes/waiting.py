@@ -1,4 +1,4 @@
-"""The wait for a pod. It gets the image and the size that its agent has now, since the old ones may be the trouble."""
+"""Waits for a pod, and starts over if the agent's image or size changes, since the old ones may be why it waits."""
 
 import asyncio
 import contextlib
@@ -14,6 +14,8 @@ from roost.supervisor.workers.pool import Workers
 
 
 class PodWaits:
+    """The waits for pods that are in progress."""
+
     def __init__(self, store: Store, workers: Workers) -> None:
         self._store = store
         self._workers = workers
@@ -22,7 +24,7 @@ class PodWaits:
     async def get(
         self, agent_id: str, plan: WorkerConfig, owner: str | None, progress: Progress
     ) -> tuple[Handle, WorkerConfig]:
-        """A worker, and the plan that it was asked for under. One that is up and suits the turn stays."""
+        """Returns a worker, and the config that it was requested with. A running worker that suits the turn is kept."""
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(None) as wait:
@@ -36,7 +38,7 @@ class PodWaits:
                         del self._waits[wait]
 
     def on_change(self, agent_id: str, resolved: ResolvedSpec) -> None:
-        """Whoever waits for a pod of the old kind asks again."""
+        """Restarts the agent's waits for a pod whose settings are now out of date."""
         for wait, (whose, plan) in self._waits.items():
             if whose == agent_id and not wait.expired() and _as_in(resolved, plan) is not plan:
                 wait.reschedule(0)
@@ -47,6 +49,7 @@ class PodWaits:
 
 
 def _as_in(resolved: ResolvedSpec, plan: WorkerConfig) -> WorkerConfig:
+    """Returns the config with the pod settings of `resolved`. If none differs, it is the very same object."""
     if resolved.spec.runtime != plan.runtime:
         return plan
     old = plan.pod
