@@ -22,8 +22,6 @@ from roost.runtimes.runtime import Progress, Runtime, RuntimeSignals
 from roost.system.disk import write_whole
 from roost.worker.tags import PLAN_TAG, SESSIONS_VARIABLE, WORKER_TAG
 
-_BUBBLEWRAP_PROCESSES = 2  # above the worker: itself, and the init of the new namespace
-
 
 class _Trace(msgspec.Struct):
     """A worker process that may exist. Its field names are stored in `run/`."""
@@ -31,7 +29,8 @@ class _Trace(msgspec.Struct):
     incarnation: str
     cgroup: str | None
     pid: int | None = None
-    sandboxed: bool = False
+    wrapper_processes: int = 0  # how many generations the worker is below `pid`
+    sandboxed: bool = False  # set only by earlier releases, for which it meant bubblewrap's two
 
 
 class ProcessRuntime(Runtime):
@@ -41,6 +40,8 @@ class ProcessRuntime(Runtime):
     forks. A subclass that overrides more needs a `record_suffix` of its own: after a restart, workers are adopted by
     the first runtime that has their suffix.
     """
+
+    _wrapper_processes = 0  # how many processes `_wrapper` leaves above the worker: none if it execs
 
     def __init__(self, home: Home, traits: RuntimeType, signals: RuntimeSignals) -> None:
         super().__init__(home, traits, signals)
@@ -74,7 +75,7 @@ class ProcessRuntime(Runtime):
         with contextlib.suppress(OSError, ValueError, IndexError, msgspec.DecodeError):
             trace = msgspec.json.decode(self._record_path(agent_id).read_bytes(), type=_Trace)
             pid = trace.pid
-            for _ in range(_BUBBLEWRAP_PROCESSES if trace.sandboxed else 0):
+            for _ in range(2 if trace.sandboxed else trace.wrapper_processes):
                 pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
             return pid
         return None
@@ -92,7 +93,7 @@ class ProcessRuntime(Runtime):
             env[SESSIONS_VARIABLE] = str(self._sessions(agent_id))
         idle = SHARED if plan.runtime == SHARED else str(plan.idle_seconds)
         incarnation = new_id("w")
-        trace = _Trace(incarnation, cgroup.place_for(f"roost-{incarnation}"), sandboxed=self._traits.isolated)
+        trace = _Trace(incarnation, cgroup.place_for(f"roost-{incarnation}"), wrapper_processes=self._wrapper_processes)
         self._write_trace(agent_id, trace)
         # Bound here, so that connecting works at once and needs no polling while the worker loads.
         with (

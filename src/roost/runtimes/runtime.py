@@ -35,8 +35,8 @@ class RuntimeSignals:
 class Runtime(ABC):
     """Starts, reaches and stops workers in one way. Each subclass has a row in `core/runtimes.py`.
 
-    It writes a worker's record before it starts the worker, and removes it once the worker is gone, so that no crash
-    loses track of one.
+    A subclass writes a file at `_record_path` before it starts a worker, and removes it once the worker is gone, so
+    that no crash loses track of one. To run a worker on this machine under another program, subclass ProcessRuntime.
     """
 
     def __init__(self, home: Home, traits: runtimes.RuntimeType, signals: RuntimeSignals) -> None:

@@ -37,6 +37,8 @@ _proven: set[str] = set()  # the bubblewraps that have passed their trial run
 class SandboxRuntime(ProcessRuntime):
     """Runs each worker under bubblewrap."""
 
+    _wrapper_processes = 2  # bubblewrap itself, and the init of the new namespace
+
     def _wrapper(self, plan: WorkerConfig) -> list[str]:
         return command(plan)
 
