@@ -22,6 +22,12 @@ TRAITS = RuntimeType("unused", ".worker", isolated=True)
 FORKING = ["/bin/sh", "-c", '"$@"; exit', "sh"]
 
 
+def make_old(path):
+    record = json.loads(path.read_text())
+    del record["wrapper_processes"]
+    path.write_text(json.dumps(record | {"sandboxed": True}))
+
+
 @pytest.mark.parametrize(("forks", "old_record"), [(0, False), (1, False), (2, True)])
 def test_the_next_supervisor_finds_a_worker_below_its_wrapper(tmp_path, forks, old_record):
     class Wrapped(ProcessRuntime):
@@ -39,10 +45,7 @@ def test_the_next_supervisor_finds_a_worker_below_its_wrapper(tmp_path, forks, o
             link, _ = await greet(runtime, agent_id)
             link.close()
             if old_record:
-                path = Path(home.run, f"{agent_id}.worker")
-                record = json.loads(path.read_text())
-                del record["wrapper_processes"]
-                path.write_text(json.dumps(record | {"sandboxed": True}))
+                make_old(Path(home.run, f"{agent_id}.worker"))
             pid = await ProcessRuntime(home, TRAITS, RuntimeSignals()).pid_of(agent_id)
             assert pid
             return psutil.Process(pid).cmdline()

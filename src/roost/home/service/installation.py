@@ -13,9 +13,7 @@ from roost.core.errors import RoostError
 from roost.core.text import printable
 from roost.home.files import read_text
 from roost.home.layout import Home, file_error
-from roost.home.service.launchd import Launchd
-from roost.home.service.manager import MARK, Manager
-from roost.home.service.systemd import Systemd
+from roost.home.service.manager import MARK, Launchd, Manager, Systemd
 from roost.system.disk import write_whole
 
 _MANAGERS: dict[str, Callable[[str, str, Mapping[str, str]], Manager]] = {"linux": Systemd, "darwin": Launchd}

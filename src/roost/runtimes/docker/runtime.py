@@ -5,6 +5,7 @@ import contextlib
 import socket
 import subprocess
 import time
+from collections.abc import Iterator
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -18,12 +19,11 @@ from roost.link.stream import StreamLink
 from roost.link.worker_config import Container, WorkerConfig
 from roost.runtimes.docker.engine import Engine, Traits, brief
 from roost.runtimes.docker.images import Images
-from roost.runtimes.docker.options import for_run
-from roost.runtimes.docker.ownership import lend, take_back
 from roost.runtimes.docker.recipe import LINK_SOCKET, PYTHON, RELAY
-from roost.runtimes.docker.user import ContainerUser, user_on
+from roost.runtimes.docker.user import ContainerUser, lend, take_back, user_on
 from roost.runtimes.runtime import Progress, Runtime, RuntimeSignals
 from roost.system.disk import write_whole
+from roost.worker.tags import PLAN_TAG, WORKER_TAG
 
 _RELAY_S = 30.0
 _RELAY_ATTEMPTS = 3  # a relay that ends as it starts says nothing about the worker
@@ -32,6 +32,9 @@ _REMOVAL_S = 20.0
 _POLL_S = 0.05
 _SIGKILLED = 137
 _REMOVED = "its container was removed by hand"
+
+# Left unset in the container. The client would otherwise fill them in from its own configuration, passwords and all.
+_PROXIES = [case(f"{kind}_proxy") for kind in ("http", "https", "ftp", "all") for case in (str.lower, str.upper)]
 
 
 class _Trace(msgspec.Struct):
@@ -215,3 +218,31 @@ async def _cause_of_end(trace: _Trace, container: str) -> str | None:
         return None
     last_words = brief((await trace.engine.ask("logs", "--tail=1", container)).complaint)
     return f"its container ended with code {state['ExitCode']}" + (f": {last_words}" if last_words else "")
+
+
+def for_run(
+    plan: WorkerConfig, sources: list[str], image: str, incarnation: str, user: ContainerUser, engine: Traits
+) -> Iterator[str]:
+    """Yields the arguments of `docker run` for a worker's config."""
+    container = plan.container
+    assert container
+    yield from ("--detach", "--pull=never", "--init", "--no-healthcheck", "--workdir=/")
+    yield from (f"--user={user.uid}:{user.gid}", *user.options, "--cap-drop=ALL", "--security-opt=no-new-privileges")
+    if engine.selinux:  # or it could read no mount; `:z` would instead change the labels of the user's files for good
+        yield "--security-opt=label=disable"
+    if container.config.limits:
+        yield from (f"--memory={container.memory_limit}", f"--memory-swap={container.memory_limit}")
+        yield f"--cpus={min(container.cpus, engine.cpus or container.cpus):.2f}"  # it refuses more than it has
+        yield f"--pids-limit={container.max_processes}"
+    if network := container.config.network if plan.network else "none":
+        yield f"--network={network}"
+    for mount, source in zip(plan.mounts, sources, strict=True):
+        fields = ["type=bind", f"source={source}", f"target={mount.target}"]
+        if not mount.writable:
+            fields.append("readonly")
+        yield "--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields)  # a line of CSV
+    variables = (f"HOME={plan.home}", f"{PLAN_TAG}={plan.fingerprint}", *_PROXIES)
+    yield from (f"--env={variable}" for variable in variables)
+    # Only the worker gets the tag. On exit it kills every process that has it, which must not include the init.
+    yield from ("--entrypoint=env", image, f"{WORKER_TAG}={incarnation}", PYTHON)
+    yield from ("-I", "-m", "roost.worker", LINK_SOCKET, plan.outputs, str(plan.idle_seconds))

@@ -28,9 +28,9 @@ from roost.store.rows import AgentRow
 from roost.store.store import Store
 from roost.supervisor.specs.environments import ClientEnvironments
 from roost.supervisor.specs.resolver import SpecResolver
+from roost.supervisor.workers.jobs import SideJobs
 from roost.supervisor.workers.pool import Workers
 from roost.supervisor.workers.provisioner import Provisioner
-from roost.supervisor.workers.side_jobs import SideJobs
 from roost.system.background import to_the_end
 
 if TYPE_CHECKING:

@@ -32,8 +32,7 @@ from roost.store.store import Store
 from roost.supervisor.specs.config_source import ConfigSource
 from roost.supervisor.workers.pool import Workers
 from roost.supervisor.workers.storage import AgentStorage, ConfigMaker
-from roost.supervisor.workers.volumes.copies import HostCopies
-from roost.supervisor.workers.volumes.transfer import FileTransfer
+from roost.supervisor.workers.volumes.transfer import FileTransfer, HostCopies
 from roost.supervisor.workers.volumes.waiting import PodWaits
 from roost.system.background import to_the_end
 from roost.workspaces.places import delete_directory

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import itertools
+import os
+from collections import defaultdict
 from collections.abc import Collection
 from typing import TypeVar
 
@@ -13,9 +15,11 @@ from roost.core.errors import RoostError
 from roost.core.jobs import FILES_JOB, Job
 from roost.core.names import new_id
 from roost.core.text import one_line, printable
+from roost.home.isolation import volumes
 from roost.home.isolation.volumes import too_much
 from roost.link import folder_stream
-from roost.link.files import FileBatch, Get, Put, Remove, Step
+from roost.link.files import FileBatch, Get, Put, Remove, Stamp, Step
+from roost.link.worker_config import Mount, WorkerConfig
 from roost.runtimes.handle import Handle
 from roost.system.background import to_the_end
 
@@ -85,3 +89,35 @@ class FileTransfer:
 def _garbled(error: Exception) -> RoostError:
     why = printable(one_line(str(error), 200))
     return RoostError("unavailable", f"the files from the agent's worker are refused ({why}); stop it and try again")
+
+
+class HostCopies:
+    """Keeps one pod's copies of the host's files up to date: skills, tools, attachments and the like."""
+
+    def __init__(self, transfer: FileTransfer, outputs: str) -> None:
+        self._transfer = transfer
+        self._outputs = outputs
+        self._there: dict[str, int] = {}  # the stamps of the pod's copies, by path
+        self._plan: WorkerConfig | None = None
+        self._sending = asyncio.Lock()
+
+    async def refresh(self, plan: WorkerConfig | None, withheld: str | None = None) -> None:
+        """Sends what has changed. Outputs are checked on every call; the rest once for each config, so once a turn."""
+        async with self._sending:
+            is_new = plan and plan is not self._plan and plan.fingerprint == self._transfer.handle.plan
+            copies = [copy for copy in plan.mounts if copy.target != withheld] if plan and is_new else []
+            here = await asyncio.to_thread(self._stamped, copies)
+            if unknown := [target for target in here if target not in self._there]:
+                self._there |= zip(unknown, await self._transfer.ask(Stamp(unknown), list[int]), strict=False)
+            by_folder: defaultdict[str, dict[str, str]] = defaultdict(dict)
+            for target, (source, stamp) in here.items():
+                if stamp != self._there.get(target):
+                    by_folder[os.path.dirname(target)][os.path.basename(target)] = source
+            for folder, sources in by_folder.items():
+                await self._transfer.put(sources, folder, folder_stream.CACHES)
+            self._there |= {target: stamp for target, (_, stamp) in here.items()}
+            self._plan = plan or self._plan
+
+    def _stamped(self, copies: list[Mount]) -> dict[str, tuple[str, int]]:
+        every = volumes.stamped(copies) | volumes.stamped_outputs(self._outputs)
+        return {target: found for target, found in every.items() if target.isprintable()}
