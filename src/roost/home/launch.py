@@ -74,11 +74,11 @@ def bell_of(home: Home) -> str:
 
 def wake_launcher(home: Home) -> None:
     with contextlib.suppress(OSError):  # no launcher is waiting
-        bell = os.open(bell_of(home), os.O_WRONLY | os.O_NONBLOCK)
+        pipe = os.open(bell_of(home), os.O_WRONLY | os.O_NONBLOCK)
         try:
-            os.write(bell, b"!")
+            os.write(pipe, b"!")
         finally:
-            os.close(bell)
+            os.close(pipe)
 
 
 def end_orphans(home: Home, caller: Mapping[str, str]) -> None:

@@ -39,8 +39,8 @@ class PrestartedSupervisor:
             if os.path.getsize(home.log) > _LOG_BYTES:
                 os.replace(home.log, home.log + ".1")
         with open(os.open(home.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as log:
-            self._line, theirs = socket.socketpair()
-            for end in (self._line, theirs):
+            self._socket, theirs = socket.socketpair()
+            for end in (self._socket, theirs):
                 end.setblocking(True)  # whatever default timeout a program has set
             with theirs:
                 self._process = subprocess.Popen(
@@ -62,11 +62,11 @@ class PrestartedSupervisor:
         import subprocess
 
         began = time.monotonic()
-        self._line.settimeout(timeout)
-        with self._line, contextlib.suppress(ConnectionError):
+        self._socket.settimeout(timeout)
+        with self._socket, contextlib.suppress(ConnectionError):
             try:
-                socket.send_fds(self._line, [b"!"], [lock])
-                self._line.sendall(handover)
+                socket.send_fds(self._socket, [b"!"], [lock])
+                self._socket.sendall(handover)
             except TimeoutError:
                 self.dismiss()  # it could do nothing with a part of the handover
                 raise
@@ -79,7 +79,7 @@ class PrestartedSupervisor:
         """Kills the process."""
         import signal
 
-        with self._line, self._process, contextlib.suppress(OSError):
+        with self._socket, self._process, contextlib.suppress(OSError):
             os.killpg(self._process.pid, signal.SIGKILL)
 
 
@@ -87,8 +87,8 @@ def await_appointment() -> tuple[int, bytes] | None:
     """In the prestarted process, waits for the lock and the handover. Returns None if its parent has gone."""
     import socket
 
-    with socket.socket(fileno=os.dup(sys.stdin.fileno())) as line:
-        _, locks, _, _ = socket.recv_fds(line, 1, 1)
+    with socket.socket(fileno=os.dup(sys.stdin.fileno())) as channel:
+        _, locks, _, _ = socket.recv_fds(channel, 1, 1)
     return (locks[0], sys.stdin.buffer.read()) if locks else None
 
 
@@ -102,8 +102,8 @@ def start_early(caller: Mapping[str, str]) -> None:
 
 
 def dismiss_early(home: Home) -> None:
-    if recruit := _early.pop(home.path, None):
-        recruit.dismiss()
+    if process := _early.pop(home.path, None):
+        process.dismiss()
 
 
 def early_or_new(home: Home, caller: Mapping[str, str]) -> PrestartedSupervisor:

@@ -10,14 +10,14 @@ from roost.runtimes.registry import Runtimes
 
 
 async def stop_all(home: Home) -> None:
-    runtime = Runtimes(home)
-    found = await runtime.find()
+    runtimes = Runtimes(home)
+    found = await runtimes.find()
     try:
-        await asyncio.gather(*map(runtime.stop, found), return_exceptions=True)
+        await asyncio.gather(*map(runtimes.stop, found), return_exceptions=True)
         for agent_id in found:  # a tenant that would not stop has ended with the shared worker by now
-            await runtime.stop(agent_id)
+            await runtimes.stop(agent_id)
     finally:
-        await runtime.close()
+        await runtimes.close()
 
 
 home = Home(sys.argv[1])

@@ -9,7 +9,7 @@ import time
 from functools import cache
 from pathlib import Path
 
-_PATIENCE_S = 10.0
+_TIMEOUT_S = 10.0
 
 
 def place_for(name: str) -> str | None:
@@ -35,7 +35,7 @@ def enclose(group: str, pid: int) -> None:
 
 def destroy(group: str) -> bool:
     """Kills all that is in the group and removes it. Returns whether it is gone. Blocks."""
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _TIMEOUT_S
     while time.monotonic() < deadline:
         with contextlib.suppress(OSError):
             Path(group, "cgroup.kill").write_text("1")

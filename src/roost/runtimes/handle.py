@@ -20,7 +20,7 @@ from roost.runtimes.registry import Runtimes
 from roost.runtimes.runtime import Runtime, StartAbandoned
 from roost.system.clock import awake_timeout
 
-_ANSWER_S = 30.0  # a worker that is this late with any answer is taken to be hung
+_ANSWER_TIMEOUT_S = 30.0  # a worker that is this late with any answer is taken to be hung
 _RESULT_CHARS = 16 * limits.RESULT_EDGE_BYTES
 DIED = "it died"
 _LINK_LOSSES = 5  # in a row, with no frame in between
@@ -48,7 +48,7 @@ class FrameReceiver(Protocol):
 class Handle:
     """Runs jobs in one worker. It reconnects and resends when a link is lost, so callers see only the worker's end."""
 
-    def __init__(self, runtime: Runtimes, agent_id: str, channel: Link, hello: Hello, pid: int | None) -> None:
+    def __init__(self, runtime: Runtimes, agent_id: str, link: Link, hello: Hello, pid: int | None) -> None:
         self.incarnation = hello.incarnation
         self.pid = pid
         self.plan: str | None = None  # the fingerprint of its WorkerConfig, if that is known
@@ -56,14 +56,14 @@ class Handle:
         self.hosting = hello.hosting
         self.mishap: str | None = None  # why it died, if its runtime knows
         self.receiver: FrameReceiver | None = None
-        self._runtime = runtime
+        self._runtimes = runtime
         self._agent_id = agent_id
-        self._channel = channel
+        self._link = link
         self._awaited: dict[tuple[type, str], tuple[Job | Drop, asyncio.Future[Result | Dropped]]] = {}
         self._cause: str | None = None
         self._reconnecting = False
         self._reconnections = 0
-        self._life = asyncio.create_task(self._live())
+        self._task = asyncio.create_task(self._maintain_link())
 
     @classmethod
     async def connect(cls, runtime: Runtimes, agent_id: str) -> Self | None:
@@ -84,23 +84,23 @@ class Handle:
     def when_gone(self, callback: Callable[[str], object]) -> None:
         """Calls back with the cause once the worker has ended, but not if the handle is detached."""
 
-        def call(life: asyncio.Task[None]) -> None:
-            if not life.cancelled():
+        def call(task: asyncio.Task[None]) -> None:
+            if not task.cancelled():
                 callback(self._cause or "")
 
-        self._life.add_done_callback(call)
+        self._task.add_done_callback(call)
 
     async def run(self, job: Job) -> Result:
         """Runs a job and returns its result, which the worker keeps until `acknowledge`. Raises WorkerGone."""
         self.jobs[job.id] = job.message
-        result = await self._ask(job, Result, job.timeout + _ANSWER_S)
+        result = await self._ask(job, Result, job.timeout + _ANSWER_TIMEOUT_S)
         return _bounded(result)
 
-    async def try_briefly(self, jobs: Sequence[Job], patience: float) -> list[Result] | None:
+    async def try_briefly(self, jobs: Sequence[Job], timeout_s: float) -> list[Result] | None:
         """Runs jobs and returns their results, or None if they do not all finish in time."""
         answers = [self._expect(job, Result) for job in jobs]
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout_s):
                 return [_bounded(await answer) for answer in answers]
         except TimeoutError:
             return None
@@ -109,77 +109,77 @@ class Handle:
                 self._awaited.pop((Result, job.id), None)
 
     def send(self, frame: ToHost) -> None:
-        self._channel.send(frame)
+        self._link.send(frame)
 
     def acknowledge(self, job_id: str) -> None:
         self.jobs.pop(job_id, None)
-        self._channel.send(Ack(job_id))
+        self._link.send(Ack(job_id))
 
     async def drop(self, job_id: str) -> None:
         """Ends a job, and returns once its processes are gone."""
         with contextlib.suppress(WorkerGone):
-            await self._ask(Drop(job_id), Dropped, _ANSWER_S)
+            await self._ask(Drop(job_id), Dropped, _ANSWER_TIMEOUT_S)
         self.jobs.pop(job_id, None)
 
     async def stop(self, cause: str) -> None:
         self._cause = self._cause or cause
-        self._channel.close()
+        self._link.close()
         if self._reconnecting:
-            self._runtime.abandon(self._agent_id)
-        await asyncio.wait([self._life])
+            self._runtimes.abandon(self._agent_id)
+        await asyncio.wait([self._task])
 
     def detach(self) -> None:
         """Disconnects, and leaves the worker running for the next supervisor."""
-        self._life.cancel()
-        self._channel.close()
+        self._task.cancel()
+        self._link.close()
 
     def _expect(self, frame: Job | Drop, answer: type) -> asyncio.Future[Result | Dropped]:
         key = answer, frame.id
         if key not in self._awaited:
             self._awaited[key] = frame, asyncio.get_running_loop().create_future()
-            self._channel.send(frame)
+            self._link.send(frame)
         return self._awaited[key][1]
 
-    async def _ask(self, frame: Job | Drop, answer: type, patience: float) -> Result | Dropped:
-        if self._life.done():
+    async def _ask(self, frame: Job | Drop, answer: type, timeout_s: float) -> Result | Dropped:
+        if self._task.done():
             raise WorkerGone
         future = self._expect(frame, answer)
-        either: list[asyncio.Future[Any]] = [future, self._life]
+        either: list[asyncio.Future[Any]] = [future, self._task]
         while True:
             reconnections = self._reconnections
             with contextlib.suppress(TimeoutError):
-                async with awake_timeout(patience):
+                async with awake_timeout(timeout_s):
                     await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if future.done():
                 return future.result()
             was_cut_off = self._reconnecting or reconnections != self._reconnections
             if self.ending or not (was_cut_off and isinstance(frame, Job)):
                 break
-            patience = _ANSWER_S  # it has had no fair chance to answer
+            timeout_s = _ANSWER_TIMEOUT_S  # it has had no fair chance to answer
         await self.stop("it stopped answering")
         raise WorkerGone
 
-    async def _live(self) -> None:
+    async def _maintain_link(self) -> None:
         """Reads frames and reconnects for as long as the worker lives, then has its runtime clean up."""
         losses = 0
         while losses < _LINK_LOSSES:
             opened = time.monotonic()
-            was_sound = await self._read_answers() or time.monotonic() - opened > _SOUND_LINK_S
-            losses = 1 if was_sound else losses + 1
+            was_healthy = await self._read_answers() or time.monotonic() - opened > _SOUND_LINK_S
+            losses = 1 if was_healthy else losses + 1
             if not (greeted := await self._reconnect()):
                 break
-            self._channel, hello = greeted
+            self._link, hello = greeted
             if self.ending or hello.incarnation != self.incarnation:
                 break
             for frame, _ in self._awaited.values():
-                self._channel.send(frame)
+                self._link.send(frame)
             if self.receiver:
                 self.receiver.reconnected()
         self._cause = self._cause or DIED
-        self._channel.close()
+        self._link.close()
         try:
-            if (known := await self._runtime.stop(self._agent_id)) and self._cause == DIED:
-                self._cause = self.mishap = known
+            if (cause := await self._runtimes.stop(self._agent_id)) and self._cause == DIED:
+                self._cause = self.mishap = cause
         except RoostError as error:
             log.error("%s", error)  # and the runtime will refuse to start a replacement
 
@@ -188,7 +188,7 @@ class Handle:
         try:
             while not self.ending:
                 with contextlib.suppress(StartAbandoned):
-                    return await greet(self._runtime, self._agent_id)
+                    return await greet(self._runtimes, self._agent_id)
             return None
         finally:
             self._reconnecting = False
@@ -196,22 +196,22 @@ class Handle:
 
     async def _read_answers(self) -> bool:
         """Reads frames until the link is lost. Returns True if any came, or if the network caused the loss."""
-        heard = False
+        got_frame = False
         try:
-            while isinstance(frame := await self._channel.receive(), Result | Dropped | FromHost):
-                heard = True
+            while isinstance(frame := await self._link.receive(), Result | Dropped | FromHost):
+                got_frame = True
                 if isinstance(frame, FromHost):
                     if self.receiver:
                         await self.receiver.receive(frame)
                     continue
-                if isinstance(frame, Dropped) and (never := self._awaited.pop((Result, frame.id), None)):
-                    never[1].cancel()
+                if isinstance(frame, Dropped) and (unanswered := self._awaited.pop((Result, frame.id), None)):
+                    unanswered[1].cancel()
                 if (awaited := self._awaited.pop((type(frame), frame.id), None)) and not awaited[1].cancelled():
                     awaited[1].set_result(frame)
         except LinkLost as loss:
-            heard = heard or isinstance(loss, NetworkLost)
-        self._channel.close()
-        return heard
+            got_frame = got_frame or isinstance(loss, NetworkLost)
+        self._link.close()
+        return got_frame
 
 
 def _bounded(result: Result | Dropped) -> Result:
@@ -224,7 +224,7 @@ async def greet(runtime: Runtime | Runtimes, agent_id: str) -> tuple[Link, Hello
     losses = 0
     while losses < _LINK_LOSSES and (link := await runtime.connect(agent_id)):
         try:
-            async with asyncio.timeout(_ANSWER_S):
+            async with asyncio.timeout(_ANSWER_TIMEOUT_S):
                 hello = await link.receive()
         except LinkLost as loss:
             link.close()

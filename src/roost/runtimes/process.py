@@ -23,7 +23,7 @@ from roost.system.disk import write_whole
 from roost.worker.tags import PLAN_TAG, SESSIONS_VARIABLE, WORKER_TAG
 
 
-class _Trace(msgspec.Struct):
+class _WorkerRecord(msgspec.Struct):
     """A worker process that may exist. Its field names are stored in `run/`."""
 
     incarnation: str
@@ -47,10 +47,10 @@ class ProcessRuntime(Runtime):
         super().__init__(home, traits, signals)
         self._children: dict[str, subprocess.Popen[bytes]] = {}
 
-    async def start(self, agent_id: str, plan: WorkerConfig, progress: Progress) -> None:
+    async def start(self, agent_id: str, worker_config: WorkerConfig, progress: Progress) -> None:
         await self.stop(agent_id)
         try:
-            await asyncio.to_thread(self._start, agent_id, plan)
+            await asyncio.to_thread(self._start, agent_id, worker_config)
         except OSError as error:
             raise file_error(error, "start a worker", "run `roost doctor`") from None
 
@@ -67,34 +67,36 @@ class ProcessRuntime(Runtime):
     async def pid_of(self, agent_id: str) -> int | None:
         return await asyncio.to_thread(self._pid_of, agent_id)
 
-    def _wrapper(self, plan: WorkerConfig) -> list[str]:
+    def _wrapper(self, worker_config: WorkerConfig) -> list[str]:
         """Returns the command that the worker's own is appended to. It may block, and raise BlockedError."""
         return []
 
     def _pid_of(self, agent_id: str) -> int | None:
         with contextlib.suppress(OSError, ValueError, IndexError, msgspec.DecodeError):
-            trace = msgspec.json.decode(self._record_path(agent_id).read_bytes(), type=_Trace)
-            pid = trace.pid
-            for _ in range(2 if trace.sandboxed else trace.wrapper_processes):
+            record = msgspec.json.decode(self._record_path(agent_id).read_bytes(), type=_WorkerRecord)
+            pid = record.pid
+            for _ in range(2 if record.sandboxed else record.wrapper_processes):
                 pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
             return pid
         return None
 
-    def _start(self, agent_id: str, plan: WorkerConfig) -> None:
+    def _start(self, agent_id: str, worker_config: WorkerConfig) -> None:
         self._home.prepare()
         os.makedirs(self._home.outputs(agent_id), exist_ok=True)
         # In the shared worker, this is where a relative path of a Python agent leads.
-        directory = self._home.files(SHARED, None).workspace if plan.runtime == SHARED else "/"
+        directory = self._home.files(SHARED, None).workspace if worker_config.runtime == SHARED else "/"
         os.makedirs(directory, exist_ok=True)
-        wrapper, env = self._wrapper(plan), environ.for_worker(os.environ)
+        wrapper, env = self._wrapper(worker_config), environ.for_worker(os.environ)
         if self._traits.isolated:
-            env |= {"HOME": plan.home, PLAN_TAG: plan.fingerprint}
+            env |= {"HOME": worker_config.home, PLAN_TAG: worker_config.fingerprint}
         elif sys.platform != "linux":
             env[SESSIONS_VARIABLE] = str(self._sessions(agent_id))
-        idle = SHARED if plan.runtime == SHARED else str(plan.idle_seconds)
+        idle = SHARED if worker_config.runtime == SHARED else str(worker_config.idle_seconds)
         incarnation = new_id("w")
-        trace = _Trace(incarnation, cgroup.place_for(f"roost-{incarnation}"), wrapper_processes=self._wrapper_processes)
-        self._write_trace(agent_id, trace)
+        record = _WorkerRecord(
+            incarnation, cgroup.place_for(f"roost-{incarnation}"), wrapper_processes=self._wrapper_processes
+        )
+        self._write_record(agent_id, record)
         # Bound here, so that connecting works at once and needs no polling while the worker loads.
         with (
             socket.socket(socket.AF_UNIX) as listener,
@@ -104,7 +106,16 @@ class ProcessRuntime(Runtime):
             listener.bind(self._socket(agent_id))
             listener.listen()
             child = self._children[agent_id] = subprocess.Popen(
-                [*wrapper, sys.executable, "-P", "-m", "roost.worker", str(listener.fileno()), plan.outputs, idle],
+                [
+                    *wrapper,
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "roost.worker",
+                    str(listener.fileno()),
+                    worker_config.outputs,
+                    idle,
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -113,27 +124,29 @@ class ProcessRuntime(Runtime):
                 pass_fds=[listener.fileno()],
                 start_new_session=True,
             )
-        trace.pid = child.pid
-        self._write_trace(agent_id, trace)
-        if trace.cgroup:
-            cgroup.enclose(trace.cgroup, child.pid)
+        record.pid = child.pid
+        self._write_record(agent_id, record)
+        if record.cgroup:
+            cgroup.enclose(record.cgroup, child.pid)
 
     def _stop(self, agent_id: str) -> None:
         try:
-            trace = msgspec.json.decode(self._record_path(agent_id).read_bytes(), type=_Trace)
+            record = msgspec.json.decode(self._record_path(agent_id).read_bytes(), type=_WorkerRecord)
         except FileNotFoundError:
             return
         except msgspec.DecodeError:
-            trace = None  # only a power cut can damage it, and no process outlives that
-        if trace:
+            record = None  # only a power cut can damage it, and no process outlives that
+        if record:
             from roost.worker.sessions import recorded
             from roost.worker.tree import end_tree
 
-            gone = end_tree(WORKER_TAG, trace.incarnation, sessions=recorded(self._sessions(agent_id)), last=trace.pid)
-            if not (cgroup.destroy(trace.cgroup) if trace.cgroup and os.path.isdir(trace.cgroup) else gone):
+            gone = end_tree(
+                WORKER_TAG, record.incarnation, sessions=recorded(self._sessions(agent_id)), last=record.pid
+            )
+            if not (cgroup.destroy(record.cgroup) if record.cgroup and os.path.isdir(record.cgroup) else gone):
                 raise RoostError(
                     "unavailable",
-                    f"some processes of a worker would not die; end those with {WORKER_TAG}={trace.incarnation} "
+                    f"some processes of a worker would not die; end those with {WORKER_TAG}={record.incarnation} "
                     "in their environment",
                 )
         if child := self._children.pop(agent_id, None):
@@ -149,8 +162,8 @@ class ProcessRuntime(Runtime):
         ):
             Path(leftover).unlink(missing_ok=True)
 
-    def _write_trace(self, agent_id: str, trace: _Trace) -> None:
-        write_whole(self._record_path(agent_id), msgspec.json.encode(trace), synced=False)
+    def _write_record(self, agent_id: str, record: _WorkerRecord) -> None:
+        write_whole(self._record_path(agent_id), msgspec.json.encode(record), synced=False)
 
     def _sessions(self, agent_id: str) -> Path:
         return Path(self._home.run, f"{agent_id}.sessions")

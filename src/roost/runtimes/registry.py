@@ -42,10 +42,10 @@ class Runtimes:
         self._holders.pop(SHARED, None)
         return list(self._holders)
 
-    async def start(self, agent_id: str, plan: WorkerConfig, progress: Progress) -> None:
+    async def start(self, agent_id: str, worker_config: WorkerConfig, progress: Progress) -> None:
         await self.stop(agent_id)
-        runtime = self._holders[agent_id] = self._load(RUNTIMES[plan.runtime])
-        await runtime.start(agent_id, plan, progress)
+        runtime = self._holders[agent_id] = self._load(RUNTIMES[worker_config.runtime])
+        await runtime.start(agent_id, worker_config, progress)
 
     def abandon(self, agent_id: str) -> None:
         if holder := self._holders.get(agent_id):

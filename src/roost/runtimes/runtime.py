@@ -45,7 +45,7 @@ class Runtime(ABC):
         self._signals = signals
 
     @abstractmethod
-    async def start(self, agent_id: str, plan: WorkerConfig, progress: Progress) -> None:
+    async def start(self, agent_id: str, worker_config: WorkerConfig, progress: Progress) -> None:
         """Start a worker, once anything that is left of an earlier one is gone. Raises BlockedError or RoostError."""
 
     @abstractmethod

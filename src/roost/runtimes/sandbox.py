@@ -21,7 +21,7 @@ _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys"),
     *(_NIX_STORE, "/nix/var/nix/profiles", "/run/current-system"),  # NixOS has its programs only in these
 )
-_ROOTS_OWN = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private")
+_ROOT_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private")
 _NAMESPACES = ("--unshare-all", "--new-session", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev")
 _OR_DOCKER = "or use --runtime docker"
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")  # on since Ubuntu 24.04
@@ -31,7 +31,7 @@ _APPARMOR_REMEDY = (
     " && sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict"
 )
 
-_proven: set[str] = set()  # the bubblewraps that have passed their trial run
+_verified: set[str] = set()  # the bubblewraps that have passed their trial run
 
 
 class SandboxRuntime(ProcessRuntime):
@@ -39,37 +39,39 @@ class SandboxRuntime(ProcessRuntime):
 
     _wrapper_processes = 2  # bubblewrap itself, and the init of the new namespace
 
-    def _wrapper(self, plan: WorkerConfig) -> list[str]:
-        return command(plan)
+    def _wrapper(self, worker_config: WorkerConfig) -> list[str]:
+        return command(worker_config)
 
 
-def command(plan: WorkerConfig) -> list[str]:
+def command(worker_config: WorkerConfig) -> list[str]:
     """Returns the bubblewrap command that goes before the worker's own."""
-    return [bubblewrap(plan.path), *_flags(plan)]
+    return [bubblewrap(worker_config.path), *_flags(worker_config)]
 
 
-def _flags(plan: WorkerConfig) -> list[str]:
+def _flags(worker_config: WorkerConfig) -> list[str]:
     arguments = [*_NAMESPACES, *_system(), "--perms", "1777", "--tmpfs", "/tmp"]
-    for path in (*plan.hidden, *_ROOTS_OWN):
+    for path in (*worker_config.hidden, *_ROOT_SECRETS):
         if _is_system(path) and os.path.exists(path):
             arguments += ["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", "/dev/null", path]
-    if plan.network:
+    if worker_config.network:
         resolver = os.path.realpath("/etc/resolv.conf")  # often a link into /run
         arguments += ["--share-net", "--ro-bind-try", resolver, resolver]
-    links = dict(_launchers(plan.program, plan)) if plan.program else {}
+    links = dict(_launchers(worker_config.program, worker_config)) if worker_config.program else {}
     needed = installation() | {path for real in links.values() for path in _installation_of(real)}
     needed = {
-        path for path in needed if not (any(holds(path, hidden) for hidden in plan.hidden) or _visible(path, plan))
+        path
+        for path in needed
+        if not (any(holds(path, hidden) for hidden in worker_config.hidden) or _visible(path, worker_config))
     }
     for path in sorted(needed):
         if not any(holds(other, path) for other in needed - {path}):
             arguments += ["--ro-bind-try", path, path]
     shown = set(needed)
-    for found, real in (*_nix_profiles(plan), *links.items()):
-        if not (_visible(found, plan) or any(holds(path, found) for path in shown)):
+    for found, real in (*_nix_profiles(worker_config), *links.items()):
+        if not (_visible(found, worker_config) or any(holds(path, found) for path in shown)):
             arguments += ["--symlink", real, found]
             shown.add(found)
-    for mount in plan.mounts:
+    for mount in worker_config.mounts:
         arguments += ["--bind" if mount.writable else "--ro-bind", mount.source, mount.target]
     return [*arguments, "--remount-ro", "/", "--chdir", "/", "--"]
 
@@ -80,21 +82,21 @@ def bubblewrap(path: str) -> str:
         raise BlockedError("the sandbox needs Linux; use --runtime docker")
     if not (candidates := [found for each in (os.defpath, path) if (found := shutil.which("bwrap", path=each))]):
         raise BlockedError(f"the sandbox needs bubblewrap; install it (apt install bubblewrap), {_OR_DOCKER}")
-    if proven := next((found for found in candidates if found in _proven), None):
-        return proven
-    complaints = []
+    if verified := next((found for found in candidates if found in _verified), None):
+        return verified
+    errors = []
     for found in dict.fromkeys(candidates):
         flags = _flags(WorkerConfig(runtime="sandbox", idle_seconds=0, outputs="/"))
         trial = subprocess.run([found, *flags, "/bin/sh", "-c", ":"], capture_output=True, env={})
         if not trial.returncode:
-            _proven.add(found)
+            _verified.add(found)
             return found
-        complaints.append(one_line(trial.stderr.decode(errors="replace"), 300))
-    raise BlockedError(f"bubblewrap does not work here ({complaints[0]}); {_remedy(complaints[0])}, {_OR_DOCKER}")
+        errors.append(one_line(trial.stderr.decode(errors="replace"), 300))
+    raise BlockedError(f"bubblewrap does not work here ({errors[0]}); {_remedy(errors[0])}, {_OR_DOCKER}")
 
 
-def _remedy(complaint: str) -> str:
-    if "Unknown option" in complaint:
+def _remedy(error_text: str) -> str:
+    if "Unknown option" in error_text:
         return "install version 0.5 or later"
     with contextlib.suppress(OSError):
         if _APPARMOR_SWITCH.read_text().strip() == "1":
@@ -107,25 +109,25 @@ def _system() -> Iterator[str]:
         yield from ("--symlink", os.readlink(path), path) if os.path.islink(path) else ("--ro-bind-try", path, path)
 
 
-def _nix_profiles(plan: WorkerConfig) -> Iterator[tuple[str, str]]:
+def _nix_profiles(worker_config: WorkerConfig) -> Iterator[tuple[str, str]]:
     """Yields each folder on the PATH that is a link into the Nix store, such as ~/.nix-profile/bin, and its target."""
-    for entry in plan.path.split(":"):
+    for entry in worker_config.path.split(":"):
         if entry.startswith("/") and holds(_NIX_STORE, real := os.path.realpath(entry)):
             yield os.path.normpath(entry), real
 
 
-def _launchers(program: str, plan: WorkerConfig, depth: int = 2) -> Iterator[tuple[str, str]]:
+def _launchers(program: str, worker_config: WorkerConfig, depth: int = 2) -> Iterator[tuple[str, str]]:
     """Yields a program and its interpreter, each as found on the PATH and as resolved. Either may be in the home."""
-    if not (depth and (found := shutil.which(program, path=plan.path)) and found.startswith("/")):
+    if not (depth and (found := shutil.which(program, path=worker_config.path)) and found.startswith("/")):
         return
     real = os.path.realpath(found)
-    if any(mount.writable and holds(mount.source, path) for mount in plan.mounts for path in (found, real)):
+    if any(mount.writable and holds(mount.source, path) for mount in worker_config.mounts for path in (found, real)):
         return  # the agent must not control what is mounted for it
     yield found, real
     with open(real, "rb") as file:
         first_line = file.readline(256)
     if first_line.startswith(b"#!") and (words := os.fsdecode(first_line[2:]).split()):
-        yield from _launchers(words[-1] if words[0].endswith("/env") else words[0], plan, depth - 1)
+        yield from _launchers(words[-1] if words[0].endswith("/env") else words[0], worker_config, depth - 1)
 
 
 def _installation_of(real: str) -> list[str]:
@@ -137,9 +139,9 @@ def _installation_of(real: str) -> list[str]:
     return [real, f"{os.path.dirname(os.path.dirname(real))}/lib"] if is_interpreter else [real]
 
 
-def _visible(path: str, plan: WorkerConfig) -> bool:
-    shown = _is_system(path) and not any(holds(hidden, path) for hidden in plan.hidden if hidden != "/")
-    return shown or any(holds(mount.target, path) for mount in plan.mounts)
+def _visible(path: str, worker_config: WorkerConfig) -> bool:
+    shown = _is_system(path) and not any(holds(hidden, path) for hidden in worker_config.hidden if hidden != "/")
+    return shown or any(holds(mount.target, path) for mount in worker_config.mounts)
 
 
 def _is_system(path: str) -> bool:

@@ -30,7 +30,7 @@ class SharedRuntime(Runtime):
         self._multiplexer: Multiplexer | None = None
         self._pump: asyncio.Task[None] | None = None
         self._pid: int | None = None
-        self._lanes = itertools.count()
+        self._link_numbers = itertools.count()
         self._evictions: dict[str, asyncio.Future[bool]] = {}  # whether the worker answered
         self._lock = asyncio.Lock()
 
@@ -40,23 +40,23 @@ class SharedRuntime(Runtime):
         await self._end_unless_needed()
         return found
 
-    async def start(self, agent_id: str, plan: WorkerConfig, progress: Progress) -> None:
+    async def start(self, agent_id: str, worker_config: WorkerConfig, progress: Progress) -> None:
         await self.stop(agent_id)
         async with self._lock:
-            if not await self._reach():
+            if not await self._connect_shared():
                 await self._end()
                 await self._process.start(
                     SHARED, WorkerConfig(runtime=SHARED, idle_seconds=0, outputs=self._home.run), progress
                 )
             self._tenants.add(agent_id)
-            if multiplexer := await self._reach():
-                multiplexer.send(Admit(agent_id, plan.outputs, plan.idle_seconds))
+            if multiplexer := await self._connect_shared():
+                multiplexer.send(Admit(agent_id, worker_config.outputs, worker_config.idle_seconds))
 
     async def connect(self, agent_id: str) -> Link | None:
         async with self._lock:
-            if not (multiplexer := await self._reach()):
+            if not (multiplexer := await self._connect_shared()):
                 return None
-            multiplexer.send(Enter(agent_id, number := next(self._lanes)))
+            multiplexer.send(Enter(agent_id, number := next(self._link_numbers)))
             return multiplexer.lane(number)
 
     async def stop(self, agent_id: str) -> str | None:
@@ -70,7 +70,7 @@ class SharedRuntime(Runtime):
             fix = f"wait for it, or end the worker that it shares, with all its agents: `kill {self._pid}`"
             raise BlockedError(f"its code has not stopped ({lingering}); {fix}")
         self._tenants.discard(agent_id)
-        await asyncio.to_thread(self._clear_up_after, agent_id)
+        await asyncio.to_thread(self._remove_files, agent_id)
         return None
 
     async def pid_of(self, agent_id: str) -> int | None:
@@ -79,18 +79,18 @@ class SharedRuntime(Runtime):
     def lingering(self, agent_id: str) -> str | None:
         return self._lingering.get(agent_id)
 
-    async def _reach(self) -> Multiplexer | None:
+    async def _connect_shared(self) -> Multiplexer | None:
         """Returns the connection to the shared worker, opening it if need be. The caller holds the lock."""
         if not self._multiplexer and (greeted := await greet(self._process, SHARED)):
-            channel, _ = greeted
-            assert isinstance(channel, StreamLink)
+            link, _ = greeted
+            assert isinstance(link, StreamLink)
             self._pid = await self._process.pid_of(SHARED)
-            self._multiplexer = Multiplexer(channel)
+            self._multiplexer = Multiplexer(link)
             self._pump = asyncio.create_task(self._listen(self._multiplexer))
         return self._multiplexer
 
     async def _listen(self, multiplexer: Multiplexer) -> None:
-        await multiplexer.pump(self._hear)
+        await multiplexer.pump(self._on_control_frame)
         self._multiplexer = None
         for eviction in self._evictions.values():
             if not eviction.done():
@@ -98,7 +98,7 @@ class SharedRuntime(Runtime):
         for agent_id in list(self._lingering):
             self._signals.stoppable.emit(agent_id)
 
-    def _hear(self, frame: Control) -> None:
+    def _on_control_frame(self, frame: Control) -> None:
         if not isinstance(frame, Evicted):
             return
         if frame.lingering:
@@ -111,7 +111,7 @@ class SharedRuntime(Runtime):
     async def _evict(self, agent_id: str) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_EVICTION_S):
-                while multiplexer := await self._reach_in_turn():
+                while multiplexer := await self._connect_or_end():
                     if (eviction := self._evictions.get(agent_id)) is None or eviction.done():
                         eviction = self._evictions[agent_id] = asyncio.get_running_loop().create_future()
                         multiplexer.send(Evict(agent_id))
@@ -122,10 +122,10 @@ class SharedRuntime(Runtime):
         async with self._lock:
             await self._end()
 
-    async def _reach_in_turn(self) -> Multiplexer | None:
+    async def _connect_or_end(self) -> Multiplexer | None:
         """Takes the lock and connects. If nothing answers, it ends what is left of the worker."""
         async with self._lock:
-            if not (multiplexer := await self._reach()):
+            if not (multiplexer := await self._connect_shared()):
                 await self._end()
             return multiplexer
 
@@ -144,6 +144,6 @@ class SharedRuntime(Runtime):
         for agent_id in released:
             self._signals.stoppable.emit(agent_id)
 
-    def _clear_up_after(self, agent_id: str) -> None:
+    def _remove_files(self, agent_id: str) -> None:
         for leftover in (self._home.hook_socket(agent_id), self._record_path(agent_id)):
             Path(leftover).unlink(missing_ok=True)

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 
 _TICK_S = 1.0
 _LATE_S = 1.5  # a tick that is this late means a suspension, and not merely a busy loop
-_LOOK_AGAIN_S = 0.05
-_LONGEST_TIMER_S = 30.0
+_MIN_RECHECK_S = 0.05
+_MAX_TIMER_S = 30.0
 
 
 class AwakeClock:
@@ -85,18 +85,18 @@ class Stopwatch:
         loop = asyncio.get_running_loop()
         timer: asyncio.TimerHandle | None = None
 
-        def look() -> None:
+        def check() -> None:
             nonlocal timer
             assert seconds is not None
             if (left := seconds - self.seconds) > 0:
-                timer = loop.call_later(max(left, _LOOK_AGAIN_S), look)
+                timer = loop.call_later(max(left, _MIN_RECHECK_S), check)
             else:
                 timeout.reschedule(loop.time())
 
         with self._clock.ticking():
             async with asyncio.timeout(None) as timeout:
                 if seconds is not None:
-                    look()
+                    check()
                 try:
                     yield timeout
                 finally:
@@ -121,9 +121,9 @@ class Alarm:
         self._timer.cancel()
 
     def _set(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(min(self._when - time.time(), _LONGEST_TIMER_S), self._ring)
+        self._timer = asyncio.get_running_loop().call_later(min(self._when - time.time(), _MAX_TIMER_S), self._fire)
 
-    def _ring(self) -> None:
+    def _fire(self) -> None:
         if time.time() < self._when:
             self._set()
         else:

@@ -19,17 +19,17 @@ def sync(path: str | bytes) -> None:
 
 def write_whole(path: str | os.PathLike[str], data: bytes, *, synced: bool, mode: int = 0o666) -> None:
     """Replaces a file atomically: a reader finds the old one or the new. To survive a power cut it must be `synced`."""
-    draft = f"{path}.{os.urandom(4).hex()}.draft"
+    temporary = f"{path}.{os.urandom(4).hex()}.draft"
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(data)
             if synced:
                 file.flush()
                 os.fsync(file)
-        os.replace(draft, path)
+        os.replace(temporary, path)
     except OSError:
         with contextlib.suppress(OSError):
-            os.unlink(draft)
+            os.unlink(temporary)
         raise
     if synced:
         sync(os.path.dirname(path))

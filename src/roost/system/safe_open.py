@@ -5,7 +5,7 @@ import os
 import stat
 from typing import BinaryIO
 
-_LINKS = 8
+_MAX_LINKS = 8
 _FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
@@ -14,7 +14,7 @@ def open_inside(root: str, path: str) -> BinaryIO:
 
     Symlinks are resolved here, one component at a time, and never by the kernel, so none can lead out of `root`.
     """
-    for _ in range(_LINKS):
+    for _ in range(_MAX_LINKS):
         parts = os.path.relpath(path, root).split("/")
         if parts[0] == "..":
             raise OSError(errno.EXDEV, "it is a link that leads out of the workspace")

@@ -39,18 +39,20 @@ async def end(process: Process) -> None:
 
 
 async def run_module(
-    name: str, arguments: Sequence[str], environ: Mapping[str, str], limit_s: float, given: bytes = b""
+    name: str, arguments: Sequence[str], environ: Mapping[str, str], limit_s: float, stdin_data: bytes = b""
 ) -> bytes:
     """Runs a module of Roost's as a program, so that the supervisor need not load the libraries that it uses."""
-    return await run_program([sys.executable, "-P", "-m", name, *arguments], environ, limit_s, given)
+    return await run_program([sys.executable, "-P", "-m", name, *arguments], environ, limit_s, stdin_data)
 
 
-async def run_program(argv: Sequence[str], environ: Mapping[str, str], limit_s: float, given: bytes = b"") -> bytes:
+async def run_program(
+    argv: Sequence[str], environ: Mapping[str, str], limit_s: float, stdin_data: bytes = b""
+) -> bytes:
     """Runs a program and returns its output. If it fails, raises OSError with the last line of its stderr."""
-    process = await start(argv, environ, stdin=PIPE if given else DEVNULL)
+    process = await start(argv, environ, stdin=PIPE if stdin_data else DEVNULL)
     try:
         async with asyncio.timeout(limit_s):
-            output, errors = await process.communicate(given or None)
+            output, errors = await process.communicate(stdin_data or None)
     except TimeoutError:
         raise TimeoutError(f"the lookup took more than {limit_s:.0f} s") from None
     finally:

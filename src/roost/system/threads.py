@@ -14,7 +14,7 @@ T = TypeVar("T")
 _Call = tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]
 
 # Each delivery wakes a task. A hundred in one pass of the loop would keep every socket and timer waiting.
-_DELIVERED_AT_ONCE = 8
+_BATCH_SIZE = 8
 
 
 class Mailbox:
@@ -23,45 +23,45 @@ class Mailbox:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
-        self._loop_is_told = False
+        self._is_scheduled = False
 
     def post(self, function: Callable[..., None], *arguments: Any) -> None:
         self._waiting.append((function, arguments))
-        if not self._loop_is_told:
-            self._loop_is_told = True
+        if not self._is_scheduled:
+            self._is_scheduled = True
             self._loop.call_soon_threadsafe(self._deliver)
 
     def _deliver(self) -> None:
         try:
-            for _ in range(min(len(self._waiting), _DELIVERED_AT_ONCE)):
+            for _ in range(min(len(self._waiting), _BATCH_SIZE)):
                 function, arguments = self._waiting.popleft()
                 function(*arguments)
         finally:
-            self._loop_is_told = False  # before the check below, so that no post is missed
+            self._is_scheduled = False  # before the check below, so that no post is missed
             if self._waiting:
-                self._loop_is_told = True
+                self._is_scheduled = True
                 self._loop.call_soon(self._deliver)
 
 
 class Threads:
     """A thread pool whose results are asyncio futures. Threads are started as they are needed."""
 
-    def __init__(self, most: int) -> None:
-        self._most = most
+    def __init__(self, max_threads: int) -> None:
+        self._max_threads = max_threads
         self._loop = asyncio.get_running_loop()
         self._threads: list[threading.Thread] = []
         self._calls: queue.SimpleQueue[_Call | None] = queue.SimpleQueue()
         self._mailbox = Mailbox()
-        self._unannounced = 0  # calls whose result has not reached the loop yet
+        self._unfinished = 0  # calls whose result has not reached the loop yet
 
     def run(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         """Calls the function on a thread. Cancelling the future withdraws a call that has not begun."""
-        all_are_busy = self._unannounced >= len(self._threads)
-        if all_are_busy and len(self._threads) < self._most:
+        all_are_busy = self._unfinished >= len(self._threads)
+        if all_are_busy and len(self._threads) < self._max_threads:
             thread = threading.Thread(target=self._serve, daemon=True)
             thread.start()
             self._threads.append(thread)
-        self._unannounced += 1
+        self._unfinished += 1
         future = self._loop.create_future()
         self._calls.put((future, function, arguments))
         return future
@@ -75,10 +75,10 @@ class Threads:
             thread.join()
 
     def _serve(self) -> None:
-        while self._make(self._calls.get()):
+        while self._run_call(self._calls.get()):
             pass
 
-    def _make(self, call: _Call | None) -> bool:
+    def _run_call(self, call: _Call | None) -> bool:
         """Runs one call, or returns False for the signal to stop.
 
         This is separate from `_serve` so that a waiting thread holds no reference to its last call.
@@ -87,13 +87,13 @@ class Threads:
             return False
         future, function, arguments = call
         try:
-            self._mailbox.post(self._announce, future, None if future.cancelled() else function(*arguments), None)
+            self._mailbox.post(self._finish, future, None if future.cancelled() else function(*arguments), None)
         except BaseException as error:
-            self._mailbox.post(self._announce, future, None, error)
+            self._mailbox.post(self._finish, future, None, error)
         return True
 
-    def _announce(self, future: asyncio.Future[Any], result: object, error: BaseException | None) -> None:
-        self._unannounced -= 1
+    def _finish(self, future: asyncio.Future[Any], result: object, error: BaseException | None) -> None:
+        self._unfinished -= 1
         settle(future, result, error)
 
 

@@ -17,9 +17,9 @@ from roost.home.layout import AgentFiles, file_error
 from roost.system.disk import write_whole
 from roost.system.safe_open import open_inside
 
-_MOST_FOLDERS = 1000
-_MOST_FILES = 100
-_MOST_CREDENTIALS = 500  # each makes all masking slower
+_MAX_FOLDERS = 1000
+_MAX_FILES = 100
+_MAX_CREDENTIALS = 500  # each makes all masking slower
 _FILE_BYTES = 256 * limits.KIB
 _SETTLED_S = 2.0  # until then, a folder can change again without getting a new ctime
 _NOT_SEARCHED = (".git", "node_modules", "site-packages", "__pycache__", ".cache", ".mypy_cache", ".tox")
@@ -73,7 +73,7 @@ def credentials_below(
     files = list(_files(top, avoided, deep))
     examples = {path: None for path in files if is_env_example(os.path.basename(path))}
     others = [path for path in files if path not in examples]
-    for path in (*islice(examples, _MOST_FILES), *others[:_MOST_FILES]):
+    for path in (*islice(examples, _MAX_FILES), *others[:_MAX_FILES]):
         root, name = os.path.split(os.path.realpath(path)) if follow_links else (top, path)
         with contextlib.suppress(OSError), open_inside(root, os.path.join(root, name)) as file:
             credentials, encoding = _credentials(file.read(_FILE_BYTES))
@@ -84,7 +84,7 @@ def credentials_below(
                     printed = _as_printed(value, encoding)
                     if value not in placeholders and (printed or value not in found):
                         found[value] = EnvSource(f"{variable} in {encodable(path)}", printed)
-    return dict(islice(found.items(), _MOST_CREDENTIALS))
+    return dict(islice(found.items(), _MAX_CREDENTIALS))
 
 
 @lru_cache(maxsize=256)
@@ -105,7 +105,7 @@ def _as_printed(value: str, encoding: str) -> str:
 
 def _files(top: str, avoided: tuple[str, ...], deep: bool) -> Iterator[str]:
     waiting = deque([top])
-    for _ in range(_MOST_FOLDERS if deep else 1):
+    for _ in range(_MAX_FOLDERS if deep else 1):
         if not waiting:
             return
         with contextlib.suppress(OSError):
@@ -116,7 +116,7 @@ def _files(top: str, avoided: tuple[str, ...], deep: bool) -> Iterator[str]:
             yield from files
 
 
-@lru_cache(maxsize=16 * _MOST_FOLDERS)
+@lru_cache(maxsize=16 * _MAX_FOLDERS)
 def _listing(folder: str, changed_at: int) -> tuple[list[str], list[str]]:
     """Returns a folder's `.env` files and subfolders. `changed_at` is only a key for the cache."""
     files: list[str] = []
@@ -130,4 +130,4 @@ def _listing(folder: str, changed_at: int) -> tuple[list[str], list[str]]:
                     files.append(entry.path)
             elif folders is not None and entry.name not in _NOT_SEARCHED:
                 folders.append(entry.path)
-    return sorted(files), sorted(folders or ())[:_MOST_FOLDERS]
+    return sorted(files), sorted(folders or ())[:_MAX_FOLDERS]

@@ -22,7 +22,7 @@ def read_instructions(home: Home, resolved: ResolvedSpec, warnings: list[str]) -
         # Through a link, any file of the user's could be sent to the model.
         within: str | None = resolved.root or folder
         path = source = next(filter(os.path.lexists, (f"{folder}/{name}" for name in NAMES)), "")
-        if not resolved.spec.runtime_traits.shares_disk and os.path.exists(last_seen := _kept_for(resolved, folder)):
+        if not resolved.spec.runtime_traits.shares_disk and os.path.exists(last_seen := _cache_path(resolved, folder)):
             path, source, within = path or f"{folder}/{NAMES[0]}", last_seen, None
         elif not path:
             warnings += misnamed(f"{folder}/AGENTS.md", f"{folder}/CLAUDE.md")
@@ -48,7 +48,7 @@ def folders_with_instructions(home: Home, resolved: ResolvedSpec) -> list[str]:
 
 def keep_instructions(resolved: ResolvedSpec, folder: str, content: bytes) -> None:
     """Caches a folder's instructions as read from a volume, so that a later turn has them without a worker."""
-    path = _kept_for(resolved, folder)
+    path = _cache_path(resolved, folder)
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
         if file.read() == content:
             return
@@ -63,7 +63,7 @@ def _target_of(link: str) -> str | None:
         return None
 
 
-def _kept_for(resolved: ResolvedSpec, folder: str) -> str:
+def _cache_path(resolved: ResolvedSpec, folder: str) -> str:
     assert resolved.root
     suffix = "" if folder == resolved.root else f".{zlib.crc32(os.fsencode(folder)):08x}"
     return kept_instructions(resolved.root) + suffix

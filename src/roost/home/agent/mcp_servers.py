@@ -19,7 +19,7 @@ from roost.home.layout import AgentFiles, Home
 from roost.system import extras
 
 
-def check_mcp_config(spec: Spec, kept: LastGoodCopy | None) -> None:
+def check_mcp_config(spec: Spec, last_good: LastGoodCopy | None) -> None:
     """Raises RoostError if the spec's `mcp_config` is unusable.
 
     `last_good` is None for a new agent. For an existing one, as after a restore, a file's bad entries are only
@@ -28,39 +28,41 @@ def check_mcp_config(spec: Spec, kept: LastGoodCopy | None) -> None:
     path = spec.mcp_file
     try:
         parsed = parse_servers(read_text(path) if path else spec.mcp_config or {})
-        if not (kept and path):
+        if not (last_good and path):
             parsed.check_usable()
     except ValueError as error:
         raise RoostError("invalid_input", f"mcp_config: {path}: {error}" if path else f"mcp_config: {error}") from None
     if any(parsed.servers.values()):
         extras.require("mcp", "mcp_config")
-    if kept and path:
-        _load(path, kept)
+    if last_good and path:
+        _load(path, last_good)
 
 
-def find_servers(home: Home, files: AgentFiles, spec: Spec, kept: LastGoodCopy) -> list[McpServer]:
+def find_servers(home: Home, files: AgentFiles, spec: Spec, last_good: LastGoodCopy) -> list[McpServer]:
     """Returns the servers of the home, the data directory and the spec. A later one wins a clash of names."""
     found: Servers = {}
     for path in _paths(home, files, spec):
-        here = _load(path, kept)
+        here = _load(path, last_good)
         if spec.isolated and path == home.mcp_config != spec.mcp_file:  # it was not written with this agent in mind
             for name in [name for name, server in here.items() if server and _holds_a_credential(server)]:
                 here = {**here, name: None}
                 fix = "write it as ${NAME}, and grant that with --secrets"
-                kept.warnings.append(f"{path}: {name} is left out, since the agent could read its credential; {fix}")
+                last_good.warnings.append(
+                    f"{path}: {name} is left out, since the agent could read its credential; {fix}"
+                )
         found |= here
     inline = _inline(spec)
-    kept.warnings += [f"mcp_config: {problem}; that server is left out" for problem in inline.problems.values()]
+    last_good.warnings += [f"mcp_config: {problem}; that server is left out" for problem in inline.problems.values()]
     servers = [server for _, server in sorted((found | inline.servers).items()) if server]
     if len(servers) > limits.MCP_SERVERS:
-        kept.warnings.append(
+        last_good.warnings.append(
             f"there are more than {limits.MCP_SERVERS} MCP servers, so some are left out; disable a few"
         )
     servers = servers[: limits.MCP_SERVERS]
     for server in servers:
         if names := unbraced_in(server):
             problem = f"$NAME in {one_line(', '.join(names), 200)} is passed as written"
-            kept.warnings.append(f"MCP server {server.name[:80]!r}: {problem}; write ${{NAME}} for a variable")
+            last_good.warnings.append(f"MCP server {server.name[:80]!r}: {problem}; write ${{NAME}} for a variable")
     return servers
 
 
@@ -73,24 +75,24 @@ def peek_at_servers(home: Home, files: AgentFiles, spec: Spec) -> list[McpServer
     return [server for server in (found | _inline(spec).servers).values() if server]
 
 
-def _load(path: str, kept: LastGoodCopy) -> Servers:
+def _load(path: str, last_good: LastGoodCopy) -> Servers:
     """Returns a file's servers. If the file or one entry is broken, its last working version is used."""
     try:
         servers, problems = parse_servers(text := read_text(path))
     except ValueError as error:
-        whole = kept.fall_back(path, str(error), parse_servers)
+        whole = last_good.fall_back(path, str(error), parse_servers)
         return whole.servers if whole else {}
     if problems:
         earlier: dict[str, Any] = {}
         with contextlib.suppress(ValueError):
-            earlier = server_entries(kept.recall(path) or {})
-        sound = {name: entry for name, entry in server_entries(text).items() if name not in problems}
-        text = json.dumps({"mcpServers": sound | {name: earlier[name] for name in problems if name in earlier}})
+            earlier = server_entries(last_good.recall(path) or {})
+        valid = {name: entry for name, entry in server_entries(text).items() if name not in problems}
+        text = json.dumps({"mcpServers": valid | {name: earlier[name] for name in problems if name in earlier}})
         servers |= parse_servers(text).servers
     for name, problem in problems.items():
         outcome = "its last working version is used" if servers[name] else "that server is left out"
-        kept.warnings.append(printable(f"{path}: {problem}; {outcome}"))
-    kept.keep(path, text)
+        last_good.warnings.append(printable(f"{path}: {problem}; {outcome}"))
+    last_good.keep(path, text)
     return servers
 
 

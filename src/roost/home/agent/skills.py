@@ -23,11 +23,11 @@ class Skill(NamedTuple):
     path: str  # of its SKILL.md, in a directory whose path has no symlink left in it
 
 
-def find_skills(places: Sequence[str], kept: LastGoodCopy) -> list[Skill]:
+def find_skills(places: Sequence[str], last_good: LastGoodCopy) -> list[Skill]:
     """Returns the skills in these places, sorted by name. A later place wins a clash. Problems become warnings."""
 
     def warn(problem: str) -> None:
-        kept.warnings.append(printable(problem))
+        last_good.warnings.append(printable(problem))
 
     skills: dict[str, Skill] = {}
     seen: set[str] = set()
@@ -36,7 +36,7 @@ def find_skills(places: Sequence[str], kept: LastGoodCopy) -> list[Skill]:
         here: dict[str, Skill] = {}
         search = search_for_skills(place, own=index < _OWN_PLACES)
         for folder, path in search.skills:
-            described = None if path in seen else kept.load(path, _describe)
+            described = None if path in seen else last_good.load(path, _describe)
             seen.add(path)
             if not described:
                 continue

@@ -14,7 +14,7 @@ from roost.home.agent.last_good import LastGoodCopy
 from roost.home.files import read_text
 from roost.home.layout import AgentFiles, Home
 
-_KEPT_AS = "python-tools.json"
+_STORED_AS = "python-tools.json"
 
 
 class Working(msgspec.Struct, frozen=True):
@@ -32,11 +32,11 @@ class ToolFiles(msgspec.Struct, frozen=True):
     working: Working
 
     @classmethod
-    def find(cls, home: Home, files: AgentFiles, spec: Spec, kept: LastGoodCopy) -> Self:
-        shared = [path for folder in (home.tools, files.tools) for path in _listing(folder, kept.warnings)]
-        working = _recall(kept) if shared or spec.tool_files else Working()
+    def find(cls, home: Home, files: AgentFiles, spec: Spec, last_good: LastGoodCopy) -> Self:
+        shared = [path for folder in (home.tools, files.tools) for path in _listing(folder, last_good.warnings)]
+        working = _recall(last_good) if shared or spec.tool_files else Working()
         named = {
-            entry: _listing(entry, kept.warnings) if os.path.isdir(entry) else working.named.get(entry, [entry])
+            entry: _listing(entry, last_good.warnings) if os.path.isdir(entry) else working.named.get(entry, [entry])
             for entry in spec.tool_files
         }
         return cls(shared, named, working)
@@ -50,13 +50,13 @@ class ToolFiles(msgspec.Struct, frozen=True):
         """Returns the files that `tool_files` named before, while something that it newly names has never worked."""
         return [path for paths in self._replaced(findings).values() for path in paths]
 
-    def keep(self, findings: ExtensionFindings, kept: LastGoodCopy) -> None:
+    def keep(self, findings: ExtensionFindings, last_good: LastGoodCopy) -> None:
         """Stores which files have worked, and their texts."""
         failed = self._never_worked(findings)
         named = self._replaced(findings) | {entry: paths for entry, paths in self.named.items() if entry not in failed}
         folders = tuple({os.path.dirname(finding.source) for finding in findings.each})
         texts = {path: text for path, text in self.working.texts.items() if path.startswith(folders)}
-        kept.keep(_KEPT_AS, msgspec.json.encode(Working(named, texts | findings.texts)).decode())
+        last_good.keep(_STORED_AS, msgspec.json.encode(Working(named, texts | findings.texts)).decode())
 
     def _replaced(self, findings: ExtensionFindings) -> dict[str, list[str]]:
         earlier = self.working.named if self._never_worked(findings) else {}
@@ -100,8 +100,8 @@ def _listing(folder: str, problems: list[str]) -> list[str]:
     return [os.path.join(folder, name) for name in names if name.isprintable()]
 
 
-def _recall(kept: LastGoodCopy) -> Working:
+def _recall(last_good: LastGoodCopy) -> Working:
     try:
-        return msgspec.json.decode(kept.recall(_KEPT_AS) or "{}", type=Working)
+        return msgspec.json.decode(last_good.recall(_STORED_AS) or "{}", type=Working)
     except msgspec.DecodeError:
         return Working()

@@ -25,7 +25,7 @@ from roost.home.agent.skills import find_skills, paths_read_for
 from roost.home.layout import AgentFiles, Home
 from roost.link.worker_config import Container, Mount
 
-_MOST_LINKS = 40  # as many as Linux follows
+_MAX_LINKS = 40  # as many as Linux follows
 
 
 def check_isolation(home: Home, agent_id: str, resolved: ResolvedSpec) -> None:
@@ -49,12 +49,12 @@ def check_isolation(home: Home, agent_id: str, resolved: ResolvedSpec) -> None:
     for place in writable_places(resolved):
         sources = (path for path, mount in given.items() if not (mount.writable and mount.source == place))
         for path in (*configuring, *sources):
-            if _passes(path, place):
+            if _leads_through(path, place):
                 fix = f"move it out of {place}, or use --worktree"
                 raise RoostError("invalid_input", f"the agent could change {path}, which Roost reads for it; {fix}")
         for variable in ("PYTHONPATH", "LD_LIBRARY_PATH"):
             entries = os.environ.get(variable, "").split(":")
-            if any(entry.startswith("/") and _passes(entry, place) for entry in entries):
+            if any(entry.startswith("/") and _leads_through(entry, place) for entry in entries):
                 fix = "unset it and run `roost down`, or use --worktree"
                 raise RoostError("invalid_input", f"Roost loads code from {place}, by way of {variable}; {fix}")
 
@@ -79,7 +79,7 @@ def shown_to(home: Home, agent_id: str, resolved: ResolvedSpec) -> list[Mount]:
         shown += [os.path.dirname(skill.path) for skill in find_skills(places, LastGoodCopy(files.kept))]
     if spec.kind_traits.program == "class":
         source = ClassName.parse(spec.program or "").source
-        if source.startswith("/") and not any(_passes(source, place) for place in writable_places(resolved)):
+        if source.startswith("/") and not any(_leads_through(source, place) for place in writable_places(resolved)):
             shown.append(source)
     return [*map(_parse, spec.mounts), *(Mount(os.path.realpath(path), path) for path in shown if os.path.exists(path))]
 
@@ -96,7 +96,7 @@ def mounts_for(home: Home, agent_id: str, resolved: ResolvedSpec) -> list[Mount]
     if resolved.tree:
         repositories.append(resolved.tree.repo)
     for path in (*map(os.path.realpath, installation()), *repositories):
-        mounts += [mount for place in writable for mount in _locked(place, path)]
+        mounts += [mount for place in writable for mount in _read_only_mounts(place, path)]
     return sorted({mount.target: mount for mount in mounts}.values(), key=lambda mount: mount.target.split("/"))
 
 
@@ -128,7 +128,9 @@ def trusted_path(resolved: ResolvedSpec) -> str:
     places = writable_places(resolved)
     entries = (entry for entry in resolved.host_environ.get("PATH", os.defpath).split(":") if entry.startswith("/"))
     # Never empty, which would mean the current directory.
-    return ":".join(entry for entry in entries if not any(_passes(entry, place) for place in places)) or "/usr/bin"
+    return (
+        ":".join(entry for entry in entries if not any(_leads_through(entry, place) for place in places)) or "/usr/bin"
+    )
 
 
 def prepare_home(home: Home, files: AgentFiles, profile: str | None, root: str) -> None:
@@ -136,12 +138,12 @@ def prepare_home(home: Home, files: AgentFiles, profile: str | None, root: str) 
     os.makedirs(files.outputs, exist_ok=True)
     if os.path.isdir(files.home):
         return
-    draft = f"{files.home}.draft"
-    shutil.rmtree(draft, ignore_errors=True)
+    temporary = f"{files.home}.draft"
+    shutil.rmtree(temporary, ignore_errors=True)
     if profile and os.path.isdir(skeleton := f"{home.skeletons}/{profile}"):
-        shutil.copytree(skeleton, draft, symlinks=True, ignore=_special_files, copy_function=partial(_copy, root))
-    os.makedirs(draft, mode=0o700, exist_ok=True)
-    os.rename(draft, files.home)
+        shutil.copytree(skeleton, temporary, symlinks=True, ignore=_special_files, copy_function=partial(_copy, root))
+    os.makedirs(temporary, mode=0o700, exist_ok=True)
+    os.rename(temporary, files.home)
 
 
 def _copy(root: str, source: str, target: str) -> None:
@@ -151,13 +153,13 @@ def _copy(root: str, source: str, target: str) -> None:
         Path(target).write_bytes(content.replace(b"{workspace}", msgspec.json.encode(root)[1:-1]))
 
 
-def _passes(path: str, place: str) -> bool:
+def _leads_through(path: str, place: str) -> bool:
     """Whether whoever can write to `place` can change where `path` leads, at any hop of any link."""
     at, ahead, links = "/", path.split("/")[::-1], 0
     while ahead:
         if holds(place, at := os.path.normpath(os.path.join(at, ahead.pop()))):
             return True
-        if links < _MOST_LINKS and os.path.islink(at):
+        if links < _MAX_LINKS and os.path.islink(at):
             target, links = os.readlink(at), links + 1
             ahead += target.split("/")[::-1]
             at = "/" if target.startswith("/") else os.path.dirname(at)
@@ -169,7 +171,7 @@ def _special_files(directory: str, names: list[str]) -> list[str]:
     return [name for name in names if not any(kind(f"{directory}/{name}") for kind in kinds)]
 
 
-def _locked(writable: str, path: str) -> Iterator[Mount]:
+def _read_only_mounts(writable: str, path: str) -> Iterator[Mount]:
     """Yields mounts that make a path read-only.
 
     Each directory above it becomes a mount too, so it cannot be renamed.

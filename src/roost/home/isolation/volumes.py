@@ -26,7 +26,7 @@ BUNDLED = folder_stream.FolderSize(2 * limits.BUNDLE_BYTES, 10)  # the bundle it
 SAVED = folder_stream.FolderSize(limits.VOLUME_BYTES, limits.VOLUME_FILES)
 
 # An empty directory over any of these would break the image.
-_OF_THE_IMAGE = (
+_IMAGE_DIRECTORIES = (
     *("/bin", "/dev", "/etc", "/lib", "/proc", "/sys", "/opt/roost"),
     *("/usr/bin", "/usr/lib", "/usr/local/bin", "/usr/local/lib"),
 )
@@ -56,8 +56,8 @@ class Volume:
         if holds:
             self._mark.touch()
         else:
-            kept = () if self.borrowed else self._instructions.parent.glob(f"{self._instructions.name}*")
-            for path in (self._mark, *kept):
+            cached = () if self.borrowed else self._instructions.parent.glob(f"{self._instructions.name}*")
+            for path in (self._mark, *cached):
                 path.unlink(missing_ok=True)
         sync(self.path)
 
@@ -87,7 +87,7 @@ def copies_for(home: Home, agent_id: str, resolved: ResolvedSpec) -> list[Mount]
         target = os.path.normpath(mount.target)
         if any(holds(place, target) for place in (*own, *(copy.target for copy in copies))):
             continue
-        if any(holds(_folder_of(mount), path) for path in _OF_THE_IMAGE) or holds(target, own[1]):
+        if any(holds(_folder_of(mount), path) for path in _IMAGE_DIRECTORIES) or holds(target, own[1]):
             raise RoostError("invalid_input", f"{target} cannot have that path in a pod; put it in a folder of its own")
         copies.append(Mount(mount.source, target))
     return copies
@@ -142,9 +142,9 @@ def copy_in(directory: str, workspace: str) -> None:
             writer.write(batch)
 
 
-def too_much(what: str, most: folder_stream.FolderSize, fix: str) -> RoostError:
-    limit = f"{limits.in_units(most.bytes)} or {most.files:,} files"
-    return RoostError("too_large", f"{what} is over the limit of {limit}; {fix}")
+def too_much(what: str, limit: folder_stream.FolderSize, fix: str) -> RoostError:
+    size = f"{limits.in_units(limit.bytes)} or {limit.files:,} files"
+    return RoostError("too_large", f"{what} is over the limit of {size}; {fix}")
 
 
 def _folder_of(copy: Mount) -> str:

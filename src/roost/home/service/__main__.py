@@ -18,11 +18,11 @@ from roost.home import launch
 from roost.home.layout import Home
 
 _FIRST_PAUSE_S = 0.5
-_LONGEST_PAUSE_S = 60.0
+_MAX_PAUSE_S = 60.0
 _STEADY_S = 30.0  # a supervisor that lasted this long is replaced at once
 
 
-def keep(home: Home) -> None:
+def keep_running(home: Home) -> None:
     _forget_down_before_boot(home)
     pause, tried_at = 0.0, -math.inf
     while True:
@@ -30,19 +30,19 @@ def keep(home: Home) -> None:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(home.run, 0o700)  # but never the home itself, which may have been removed on purpose
             launch.wait_until_free(home)
-            with _bell(home) as bell:
+            with _open_wake_pipe(home) as pipe:
                 if home.is_down():
-                    _wait(bell, _LONGEST_PAUSE_S)  # a home that was removed and made again has another pipe
+                    _wait(pipe, _MAX_PAUSE_S)  # a home that was removed and made again has another pipe
                     continue
                 if time.monotonic() - tried_at > _STEADY_S:
                     pause = 0.0
-                if _wait(bell, pause):
+                if _wait(pipe, pause):
                     continue
-            pause, tried_at = min(max(pause * 2, _FIRST_PAUSE_S), _LONGEST_PAUSE_S), time.monotonic()
+            pause, tried_at = min(max(pause * 2, _FIRST_PAUSE_S), _MAX_PAUSE_S), time.monotonic()
             _start(home)
         except (RoostError, OSError) as error:  # such as a home that is not mounted yet
-            _complain(error)
-            time.sleep(_LONGEST_PAUSE_S)
+            _log_failure(error)
+            time.sleep(_MAX_PAUSE_S)
 
 
 def _start(home: Home) -> None:
@@ -55,7 +55,7 @@ def _start(home: Home) -> None:
     try:
         launch.launch(home, lock, launch.Handover(encodable(os.environ)))
     except RoostError as error:
-        _complain(error)
+        _log_failure(error)
 
 
 def _forget_down_before_boot(home: Home) -> None:
@@ -67,24 +67,24 @@ def _forget_down_before_boot(home: Home) -> None:
 
 
 @contextlib.contextmanager
-def _bell(home: Home) -> Iterator[int]:
+def _open_wake_pipe(home: Home) -> Iterator[int]:
     with contextlib.suppress(FileExistsError):
         os.mkfifo(launch.bell_of(home), 0o600)
-    bell = os.open(launch.bell_of(home), os.O_RDWR | os.O_NONBLOCK)  # with no writer it would always be ready
+    pipe = os.open(launch.bell_of(home), os.O_RDWR | os.O_NONBLOCK)  # with no writer it would always be ready
     try:
-        yield bell
+        yield pipe
     finally:
-        os.close(bell)
+        os.close(pipe)
 
 
-def _wait(bell: int, seconds: float) -> bool:
+def _wait(pipe: int, seconds: float) -> bool:
     """Waits on the pipe, and returns whether someone else started a supervisor in that time."""
-    return bool(select.select([bell], [], [], seconds)[0] and os.read(bell, 4096))
+    return bool(select.select([pipe], [], [], seconds)[0] and os.read(pipe, 4096))
 
 
-def _complain(error: Exception) -> None:
+def _log_failure(error: Exception) -> None:
     with contextlib.suppress(OSError):  # the log's disk may be full
         print(f"roost: cannot start the supervisor, and will try again: {error}", file=sys.stderr, flush=True)
 
 
-keep(Home(sys.argv[1]))
+keep_running(Home(sys.argv[1]))

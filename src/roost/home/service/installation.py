@@ -70,7 +70,7 @@ class Service:
         Nothing is started without `up`, which starts the supervisor with the caller's keys: the launcher has none.
         """
         text = self.text()
-        self._refuse_anothers_file()
+        self._refuse_foreign_file()
         self._home.prepare()
         if up:
             up()
@@ -89,21 +89,21 @@ class Service:
         manager = self._manager
         if not self._is_installed():
             return self._absent()
-        active, hindrance = manager.is_active(), manager.why_not_at_boot()
+        active, boot_problem = manager.is_active(), manager.why_not_at_boot()
         how_to_start = None if active else manager.how_to_start()
-        notes = [note for note in (how_to_start, hindrance, manager.access_needed()) if note]
+        notes = [note for note in (how_to_start, boot_problem, manager.access_needed()) if note]
         return ServiceStatus(
             manager.kind,
             manager.name,
             self.path,
             installed=True,
             active=active,
-            starts_at_boot=not hindrance,
+            starts_at_boot=not boot_problem,
             notes=notes,
         )
 
     def uninstall(self) -> ServiceStatus:
-        self._refuse_anothers_file()
+        self._refuse_foreign_file()
         if not self._is_installed():
             return self._absent()
         notes = ["The supervisor and its workers were left alone; `roost down` stops them."]
@@ -129,7 +129,7 @@ class Service:
         except ValueError:
             return False
 
-    def _refuse_anothers_file(self) -> None:
+    def _refuse_foreign_file(self) -> None:
         if os.path.lexists(self.path) and not self._is_installed():
             raise RoostError("conflict", f"Roost did not write {self.path}, and leaves it alone; move it away first")
 

@@ -16,7 +16,7 @@ from roost.system import macos
 
 MARK = "Written by `roost service install`, which overwrites changes."
 
-_PATIENCE_S = 30
+_TIMEOUT_S = 30
 _SETTLE_S = 5.0
 
 _SYSTEMCTL = ("systemctl", "--user")
@@ -78,15 +78,15 @@ def run(environ: Mapping[str, str], *command: str) -> str:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=_PATIENCE_S,
+            timeout=_TIMEOUT_S,
         )
     except OSError as error:
         raise RoostError("unavailable", f"cannot run {command[0]}: {error.strerror}") from None
     except subprocess.TimeoutExpired:
-        raise RoostError("unavailable", f"{command[0]} did not answer in {_PATIENCE_S} s") from None
+        raise RoostError("unavailable", f"{command[0]} did not answer in {_TIMEOUT_S} s") from None
     if done.returncode:
-        complaint = one_line(done.stderr or done.stdout, 300) or f"exit code {done.returncode}"
-        raise RoostError("unavailable", f"{command[0]} failed: {complaint}")
+        error_text = one_line(done.stderr or done.stdout, 300) or f"exit code {done.returncode}"
+        raise RoostError("unavailable", f"{command[0]} failed: {error_text}")
     return done.stdout.strip()
 
 
@@ -191,12 +191,12 @@ class Launchd:
         if start:
             self.disable()  # launchd reads the file only when it loads it
             run(self._environ, "launchctl", "bootstrap", self._domain, self.path)
-            _settle(self.is_active)
+            _wait_until(self.is_active)
 
     def disable(self) -> None:
         if self._described() is not None:
             run(self._environ, "launchctl", "bootout", self._target)
-            _settle(lambda: self._described() is None)
+            _wait_until(lambda: self._described() is None)
 
     def forget(self) -> None:
         """launchd keeps nothing but the file."""
@@ -218,7 +218,7 @@ class Launchd:
         return ask(self._environ, "launchctl", "print", self._target)
 
 
-def _settle(done: Callable[[], bool]) -> None:
+def _wait_until(done: Callable[[], bool]) -> None:
     """Waits briefly for a condition, since launchctl returns before launchd has acted."""
     deadline = time.monotonic() + _SETTLE_S
     while not done() and time.monotonic() < deadline:

@@ -18,12 +18,12 @@ from roost.core.environ import for_downloads
 from roost.core.errors import BlockedError
 from roost.system import subprocesses
 
-_ANSWER_S = 60.0
+_ANSWER_TIMEOUT_S = 60.0
 _LAST_LINES = 15
 _UNREACHABLE = ("cannot connect to", "error during connect", "failed to connect", "unable to connect")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _PASSWORD = re.compile(r"(://[^/\s:]{0,200}:)[^/\s]{1,500}@")  # in a proxy's URL; the output is stored and shown
-_CHATTER = ("--->", "Removing intermediate", "DEPRECATED", "Install the buildx", "https://docs.docker.com/go/")
+_NOISE = ("--->", "Removing intermediate", "DEPRECATED", "Install the buildx", "https://docs.docker.com/go/")
 _CAPS = {"MemoryLimit": "memory", "CpuCfsQuota": "cpu", "PidsLimit": "pids"}
 
 
@@ -32,7 +32,7 @@ class EngineResult(NamedTuple):
 
     ok: bool
     output: str
-    complaint: str
+    error_text: str
 
 
 class Traits(NamedTuple):
@@ -41,7 +41,7 @@ class Traits(NamedTuple):
     version: str
     cpus: int
     selinux: bool
-    dropped: str | None  # the limits that it would not enforce, and what to do about that
+    unenforced_limits: str | None  # the limits that it would not enforce, and what to do about that
     rootless_podman: bool = False
     root_is_the_user: bool = False  # only a container's uid 0 owns the user's files
 
@@ -75,22 +75,27 @@ class Engine(msgspec.Struct, frozen=True):
     async def ask(self, *arguments: str) -> EngineResult:
         """Runs a command, which may fail. Raises BlockedError if the engine itself does not answer."""
         try:
-            async with asyncio.timeout(_ANSWER_S), self._running(arguments, self.environ, DEVNULL, PIPE) as client:
-                output, complaint = (data.decode(errors="replace").strip() for data in await client.communicate())
+            async with (
+                asyncio.timeout(_ANSWER_TIMEOUT_S),
+                self._running(arguments, self.environ, DEVNULL, PIPE) as client,
+            ):
+                output, error_text = (data.decode(errors="replace").strip() for data in await client.communicate())
         except TimeoutError:
-            raise BlockedError(f"`{self.name} {arguments[0]}` took over {_ANSWER_S:g} s; restart the engine") from None
+            raise BlockedError(
+                f"`{self.name} {arguments[0]}` took over {_ANSWER_TIMEOUT_S:g} s; restart the engine"
+            ) from None
         if client.returncode:
-            self._check_reached(complaint)
-        return EngineResult(not client.returncode, output, complaint)
+            self._check_reached(error_text)
+        return EngineResult(not client.returncode, output, error_text)
 
-    async def demand(self, *arguments: str) -> str:
+    async def check_output(self, *arguments: str) -> str:
         """Runs a command and returns its output. Raises BlockedError if it fails."""
         if not (answer := await self.ask(*arguments)).ok:
-            raise BlockedError(f"`{self.name} {arguments[0]}` failed; check the engine: {brief(answer.complaint)}")
+            raise BlockedError(f"`{self.name} {arguments[0]}` failed; check the engine: {brief(answer.error_text)}")
         return answer.output
 
     async def follow(
-        self, *arguments: str, heard: Callable[[str], None], stdin: IO[bytes] | int = DEVNULL
+        self, *arguments: str, on_line: Callable[[str], None], stdin: IO[bytes] | int = DEVNULL
     ) -> EngineResult:
         """Runs a pull, a build or a push, and reports each line of its output. The last lines are the error text.
 
@@ -105,9 +110,9 @@ class Engine(msgspec.Struct, frozen=True):
             while not client.stdout.at_eof():
                 with contextlib.suppress(ValueError):  # a line that is too long is dropped
                     line = brief(_PASSWORD.sub(r"\1***@", (await client.stdout.readline()).decode(errors="replace")))
-                    if line and not line.startswith(_CHATTER):
+                    if line and not line.startswith(_NOISE):
                         last.append(line)
-                        heard(line)
+                        on_line(line)
             return EngineResult(not await client.wait(), "", "\n".join(last))
 
     async def is_podman(self) -> bool:
@@ -116,7 +121,9 @@ class Engine(msgspec.Struct, frozen=True):
 
     async def traits(self) -> Traits:
         try:
-            info: dict[str, Any] = msgspec.json.decode(await self.demand("info", "--format", "{{json .}}"), type=dict)
+            info: dict[str, Any] = msgspec.json.decode(
+                await self.check_output("info", "--format", "{{json .}}"), type=dict
+            )
         except msgspec.DecodeError:
             raise BlockedError(
                 f"{self.command} does not answer as Docker or Podman; check `command` in [docker]"
@@ -124,9 +131,11 @@ class Engine(msgspec.Struct, frozen=True):
         if errors := " ".join(info.get("ServerErrors") or ()):
             self._check_reached(errors)
             raise BlockedError(f"the container engine does not work; check it with `{self.name} info`: {brief(errors)}")
-        traits = _podmans_traits(info) if info.get("host") else _dockers_traits(info)
-        if traits.dropped and self.needs_limits:
-            raise BlockedError(f"{traits.dropped}; or, to run with no limits, set `limits = false` under [docker]")
+        traits = _podman_traits(info) if info.get("host") else _docker_traits(info)
+        if traits.unenforced_limits and self.needs_limits:
+            raise BlockedError(
+                f"{traits.unenforced_limits}; or, to run with no limits, set `limits = false` under [docker]"
+            )
         return traits
 
     @contextlib.asynccontextmanager
@@ -142,41 +151,49 @@ class Engine(msgspec.Struct, frozen=True):
         finally:
             await subprocesses.end(client)
 
-    def _check_reached(self, complaint: str) -> None:
-        said = complaint.lower()
-        if "permission denied" in said and "connect" in said:
+    def _check_reached(self, error_text: str) -> None:
+        lowered = error_text.lower()
+        if "permission denied" in lowered and "connect" in lowered:
             raise BlockedError(
                 "you have no permission on the container engine; join the docker group, log in again and run "
-                f"`roost restart`, or use a rootless engine: {brief(complaint)}"
+                f"`roost restart`, or use a rootless engine: {brief(error_text)}"
             )
-        if any(words in said for words in _UNREACHABLE):
+        if any(words in lowered for words in _UNREACHABLE):
             where = self.environ.get("DOCKER_HOST") or "its usual place"
-            raise BlockedError(f"no container engine answers at {where}; start it: {brief(complaint)}")
+            raise BlockedError(f"no container engine answers at {where}; start it: {brief(error_text)}")
 
 
-def _podmans_traits(info: dict[str, Any]) -> Traits:
+def _podman_traits(info: dict[str, Any]) -> Traits:
     host = info["host"]
     rootless, selinux = (bool(host.get("security", {}).get(field)) for field in ("rootless", "selinuxEnabled"))
-    dropped = None
+    unenforced_limits = None
     if host.get("cgroupVersion") == "v1":  # there it drops a limit with a warning; on version 2 it refuses to start
         controllers = host.get("cgroupControllers") or _CAPS.values()
-        dropped = _dropped([cap for cap in _CAPS.values() if cap not in controllers], rootless_on_v1=rootless)
+        unenforced_limits = _unenforced_limits(
+            [cap for cap in _CAPS.values() if cap not in controllers], rootless_on_v1=rootless
+        )
     version = info.get("version", {}).get("Version", "")
-    return Traits(version, host.get("cpus", 0), selinux, dropped, rootless_podman=rootless)
+    return Traits(version, host.get("cpus", 0), selinux, unenforced_limits, rootless_podman=rootless)
 
 
-def _dockers_traits(info: dict[str, Any]) -> Traits:
+def _docker_traits(info: dict[str, Any]) -> Traits:
     security = info.get("SecurityOptions") or ()
     rootless = "name=rootless" in security
     missing = [cap for field, cap in _CAPS.items() if info.get(field) is False]
-    dropped = _dropped(missing, rootless_on_v1=rootless and info.get("CgroupVersion") == "1")
+    unenforced_limits = _unenforced_limits(missing, rootless_on_v1=rootless and info.get("CgroupVersion") == "1")
     in_own_vm = info.get("OperatingSystem") == "Docker Desktop" and "WSL" not in info.get("KernelVersion", "")
-    shifted = rootless or (in_own_vm and sys.platform == "linux")
+    root_is_the_user = rootless or (in_own_vm and sys.platform == "linux")
     selinux = "name=selinux" in security
-    return Traits(info.get("ServerVersion", ""), info.get("NCPU", 0), selinux, dropped, root_is_the_user=shifted)
+    return Traits(
+        info.get("ServerVersion", ""),
+        info.get("NCPU", 0),
+        selinux,
+        unenforced_limits,
+        root_is_the_user=root_is_the_user,
+    )
 
 
-def _dropped(missing: list[str], *, rootless_on_v1: bool) -> str | None:
+def _unenforced_limits(missing: list[str], *, rootless_on_v1: bool) -> str | None:
     if rootless_on_v1:
         return (
             "a rootless engine on cgroup v1 ignores memory_limit, cpus and max_processes; boot with "

@@ -20,7 +20,7 @@ class _Uninstallable(BlockedError):
     """A blueprint's requirements could not be installed in an image."""
 
 
-class _Effort(NamedTuple):
+class _SharedBuild(NamedTuple):
     """A build in progress, and the progress callbacks of those who wait for it."""
 
     task: asyncio.Task[tuple[str, str]]
@@ -31,7 +31,7 @@ class Images:
     """Builds and remembers the images that workers run in."""
 
     def __init__(self) -> None:
-        self._efforts: dict[object, _Effort] = {}
+        self._builds: dict[object, _SharedBuild] = {}
         self._known: dict[object, tuple[str, str]] = {}  # the base's id, and the tag that was built on it
 
     async def get(self, engine: Engine, container: Container, user: ContainerUser, progress: Progress) -> str:
@@ -40,7 +40,9 @@ class Images:
         if not container.requirements:
             return base
         if not await _id_of(engine, tag := recipe.tag_with(base, container.requirements)):
-            await self._share((engine.key, tag), lambda tell: _require(engine, base, tag, container, tell), progress)
+            await self._share(
+                (engine.key, tag), lambda report: _add_requirements(engine, base, tag, container, report), progress
+            )
         return tag
 
     async def _with_worker(self, engine: Engine, container: Container, user: ContainerUser, progress: Progress) -> str:
@@ -53,7 +55,7 @@ class Images:
             if answer.ok and answer.output.startswith(known[0]):
                 return known[1]
         self._known[key] = known = await self._share(
-            key, lambda tell: _prepare(engine, base, container, user, tell), progress
+            key, lambda report: _prepare(engine, base, container, user, report), progress
         )
         return known[1]
 
@@ -63,24 +65,24 @@ class Images:
         """Runs a build once for all callers with the same key. It is cancelled when nobody waits for it any more."""
 
         def tell(line: str) -> None:
-            for watcher in effort.watchers:
+            for watcher in build.watchers:
                 watcher(line)
 
         async def run() -> tuple[str, str]:
-            return await work(tell)
+            return await work(report)
 
-        if key not in self._efforts:
-            self._efforts[key] = _Effort(asyncio.create_task(run()), [])
-        effort = self._efforts[key]
-        effort.watchers.append(progress)
+        if key not in self._builds:
+            self._builds[key] = _SharedBuild(asyncio.create_task(run()), [])
+        build = self._builds[key]
+        build.watchers.append(progress)
         try:
-            return await asyncio.shield(effort.task)
+            return await asyncio.shield(build.task)
         finally:
-            effort.watchers.remove(progress)
-            if not effort.watchers:
-                del self._efforts[key]
-                effort.task.cancel()
-                await asyncio.wait([effort.task])
+            build.watchers.remove(progress)
+            if not build.watchers:
+                del self._builds[key]
+                build.task.cancel()
+                await asyncio.wait([build.task])
 
 
 async def try_requirements(container: Container) -> None:
@@ -95,55 +97,63 @@ async def try_requirements(container: Container) -> None:
 
 
 async def _prepare(
-    engine: Engine, base: str, container: Container, user: ContainerUser, tell: Progress
+    engine: Engine, base: str, container: Container, user: ContainerUser, report: Progress
 ) -> tuple[str, str]:
     """Adds the worker to a base image, and returns the base's id and the new tag."""
     is_default = container.image is None
     if not (base_id := await _id_of(engine, base)):
         if not is_default or base.startswith("localhost/"):
             raise BlockedError(f"the engine has no image {base}; build it, or run `{engine.name} pull {base}`")
-        pulled = await engine.follow("pull", base, heard=lambda line: tell(f"the download of {base}: {line}"))
+        pulled = await engine.follow("pull", base, on_line=lambda line: report(f"the download of {base}: {line}"))
         if not (base_id := await _id_of(engine, base)):
-            raise BlockedError(f"cannot pull {base}; check the network, or base_image in [docker]:\n{pulled.complaint}")
+            raise BlockedError(
+                f"cannot pull {base}; check the network, or base_image in [docker]:\n{pulled.error_text}"
+            )
     tag = await asyncio.to_thread(recipe.tag_for, base_id, user.uid, user.gid, with_git=is_default)
     if await _id_of(engine, tag):
         return base_id, tag
 
-    tell(f"its image, which is built on {base} once")
+    report(f"its image, which is built on {base} once")
     probe = await engine.ask(
         *("run", "--rm", "--pull=never", "--network=none", "--cap-drop=ALL", "--entrypoint=/bin/sh"),
         *(base, "-c", recipe.PROBE),
     )
     if not (probe.ok and probe.output):
-        said = f" ({brief(probe.complaint)})" if probe.complaint else ""
-        raise BlockedError(f"the image {base} needs /bin/sh and Python 3.11 or later on its PATH{said}; add them to it")
+        detail = f" ({brief(probe.error_text)})" if probe.error_text else ""
+        raise BlockedError(
+            f"the image {base} needs /bin/sh and Python 3.11 or later on its PATH{detail}; add them to it"
+        )
     with tempfile.TemporaryFile() as context:
         await asyncio.to_thread(
             recipe.write_context, context, base, probe.output, user.uid, user.gid, with_git=is_default
         )
-        built = await _build(engine, tag, context, container, tell)
+        built = await _build(engine, tag, context, container, report)
     if not built.ok:
         raise BlockedError(
-            f"the worker could not be added to {base}; mend that image, or name another:\n{built.complaint}"
+            f"the worker could not be added to {base}; mend that image, or name another:\n{built.error_text}"
         )
     return base_id, tag
 
 
-async def _require(engine: Engine, base: str, tag: str, container: Container, tell: Progress) -> tuple[str, str]:
+async def _add_requirements(
+    engine: Engine, base: str, tag: str, container: Container, report: Progress
+) -> tuple[str, str]:
     with tempfile.TemporaryFile() as context:
         await asyncio.to_thread(recipe.write_requirements, context, base, container.requirements)
-        built = await _build(engine, tag, context, container, tell)
+        built = await _build(engine, tag, context, container, report)
     if not built.ok:
         fix = "mend them, or the image's pip"
-        raise _Uninstallable(f"the blueprint's requirements could not be added to its image; {fix}:\n{built.complaint}")
+        raise _Uninstallable(
+            f"the blueprint's requirements could not be added to its image; {fix}:\n{built.error_text}"
+        )
     return base, tag
 
 
-async def _build(engine: Engine, tag: str, context: IO[bytes], container: Container, tell: Progress) -> EngineResult:
+async def _build(engine: Engine, tag: str, context: IO[bytes], container: Container, report: Progress) -> EngineResult:
     network = ["--network=host"] if container.config.network == "host" else []  # BuildKit takes no named one
     return await engine.follow(
         *("build", "--force-rm", *network, "--tag", tag, "-"),
-        heard=lambda line: tell(f"the build of its image: {line}"),
+        on_line=lambda line: report(f"the build of its image: {line}"),
         stdin=context,
     )
 

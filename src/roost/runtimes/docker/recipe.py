@@ -113,7 +113,7 @@ chmod a+rx /opt/roost/bin /opt/roost/bin/roost
 {PYTHON} -c 'import roost.api.daemon'
 """
 
-_REQUIRING = """FROM {base}
+_REQUIREMENTS_DOCKERFILE = """FROM {base}
 COPY wanted /opt/roost/wanted/
 RUN ["/bin/sh", "/opt/roost/wanted/install.sh"]
 """
@@ -136,7 +136,7 @@ rm -rf wanted
 
 def tag_with(tag: str, requirements: Sequence[str]) -> str:
     """Returns the tag of the image that adds these requirements to the image `tag`."""
-    return f"{tag}-{hashlib.sha256(repr((_REQUIRING, _INSTALL, requirements)).encode()).hexdigest()[:20]}"
+    return f"{tag}-{hashlib.sha256(repr((_REQUIREMENTS_DOCKERFILE, _INSTALL, requirements)).encode()).hexdigest()[:20]}"
 
 
 def write_requirements(file: IO[bytes], base: str, requirements: Sequence[str]) -> None:
@@ -144,7 +144,7 @@ def write_requirements(file: IO[bytes], base: str, requirements: Sequence[str]) 
     wheels = {path: f"wanted/{n}/{Path(path).name}" for n, path in enumerate(requirements) if path.startswith("/")}
     lines = shlex.join(f"./{wheels[line]}" if line in wheels else line for line in requirements)
     with tarfile.open(fileobj=file, mode="w") as archive:
-        _add(archive, "Dockerfile", _REQUIRING.format(base=base).encode())
+        _add(archive, "Dockerfile", _REQUIREMENTS_DOCKERFILE.format(base=base).encode())
         _add(archive, "wanted/install.sh", _INSTALL.format(target=PACKAGES_IN_IMAGE, lines=lines).encode())
         for path, name in wheels.items():
             _add(archive, name, Path(path).read_bytes())
@@ -222,9 +222,9 @@ def _add(archive: tarfile.TarFile, name: str, content: bytes) -> None:
     archive.addfile(entry, io.BytesIO(content))
 
 
-def _source(floors: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+def _source(packages: Iterable[str]) -> Iterator[tuple[str, bytes]]:
     package = Path(roost.__file__).parent
-    for path in sorted({package / "__init__.py", *(each for floor in floors for each in (package / floor).rglob("*"))}):
+    for path in sorted({package / "__init__.py", *(each for name in packages for each in (package / name).rglob("*"))}):
         if path.is_file() and "__pycache__" not in path.parts:
             yield str(path.relative_to(package.parent)), path.read_bytes()
 

@@ -43,13 +43,13 @@ def user_on(engine: Traits) -> ContainerUser:
     return ContainerUser(os.getuid(), os.getgid())
 
 
-def lend(incarnation: str, sources: list[str]) -> list[str]:
+def mount_id_mapped(incarnation: str, sources: list[str]) -> list[str]:
     """Makes an id-mapped mount of each source, and returns the paths to mount in their place. Blocks.
 
     Through such a mount, a stand-in user owns what root owns, and what it writes belongs to root. No file changes. The
     mounts are needed on the host only until the container has its own copies.
     """
-    points = [_shelf(incarnation) / str(index) for index in range(len(sources))]
+    points = [_mount_dir(incarnation) / str(index) for index in range(len(sources))]
     for source, point in zip(sources, points, strict=True):
         try:
             point.parent.mkdir(mode=0o700, exist_ok=True)
@@ -66,19 +66,19 @@ def lend(incarnation: str, sources: list[str]) -> list[str]:
     return list(map(str, points))
 
 
-def take_back(incarnation: str) -> None:
+def unmount_id_mapped(incarnation: str) -> None:
     """Removes the id-mapped mounts, never recursively: the user's files lie behind one that remains. Blocks."""
     with contextlib.suppress(FileNotFoundError):
-        for point in _shelf(incarnation).iterdir():
+        for point in _mount_dir(incarnation).iterdir():
             _libc().umount2(bytes(point), _MNT_DETACH)
             if point.is_dir():
                 point.rmdir()
             else:
                 point.unlink()
-        _shelf(incarnation).rmdir()
+        _mount_dir(incarnation).rmdir()
 
 
-def _shelf(incarnation: str) -> Path:
+def _mount_dir(incarnation: str) -> Path:
     return Path(f"/run/roost-{incarnation}")  # not in /tmp, where a cleaner of old files could descend into it
 
 

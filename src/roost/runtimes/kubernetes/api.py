@@ -29,7 +29,7 @@ RIGHTS = (
     ("networking.k8s.io", "networkpolicies", ("create", "get")),
 )
 _REVIEWS = "/apis/authorization.k8s.io/v1"
-_ANSWER_S = 20.0
+_ANSWER_TIMEOUT_S = 20.0
 _WATCH_S = 300
 _HEARTBEAT_S = 5.0
 _RELOAD_S = 30.0  # while a server does not answer, the kubeconfig may come to name another
@@ -44,17 +44,17 @@ class ClusterUnreachable(BlockedError):
 class ClusterRefused(BlockedError):
     """The API server refused a request. `server_message` is its own explanation."""
 
-    def __init__(self, status: int, said: str, message: str) -> None:
+    def __init__(self, status: int, server_message: str, message: str) -> None:
         super().__init__(message)
         self.status = status
-        self.said = said
+        self.server_message = server_message
 
 
 class Api:
     """A connection to one namespace. It loads credentials on first use, and renews them when they expire."""
 
-    def __init__(self, place: ClusterTarget) -> None:
-        self.place = place
+    def __init__(self, target: ClusterTarget) -> None:
+        self.target = target
         self.has_answered = False
         self._access: Access | None = None
         self._loaded_at = 0.0
@@ -64,7 +64,7 @@ class Api:
     def path(self, resource: str, name: str = "") -> str:
         group = next(group for group, each, _ in RIGHTS if each == resource)
         root = f"/apis/{group}/v1" if group else "/api/v1"
-        return f"{root}/namespaces/{self.place.namespace}/{resource}/{name}".rstrip("/")
+        return f"{root}/namespaces/{self.target.namespace}/{resource}/{name}".rstrip("/")
 
     async def request(self, method: str, path: str, body: Json | None = None, **query: str) -> Json:
         async def attempt(session: aiohttp.ClientSession, access: Access) -> Json:
@@ -109,7 +109,7 @@ class Api:
 
         async def attempt(session: aiohttp.ClientSession, access: Access) -> aiohttp.ClientResponse:
             url = URL(access.server + self.path(resource)).with_query(watch=1, timeoutSeconds=_WATCH_S, **query)
-            timeout = aiohttp.ClientTimeout(total=_WATCH_S + _ANSWER_S)
+            timeout = aiohttp.ClientTimeout(total=_WATCH_S + _ANSWER_TIMEOUT_S)
             response = await session.get(url, timeout=timeout, allow_redirects=False, **access.options)
             await self._check(response, access)
             return response
@@ -140,11 +140,11 @@ class Api:
 
     async def missing_rights(self) -> list[tuple[str, str]]:
         """Returns the verb and resource of each right that Roost needs and lacks."""
-        namespace = self.place.namespace
+        namespace = self.target.namespace
         review = await self.request("POST", f"{_REVIEWS}/selfsubjectrulesreviews", {"spec": {"namespace": namespace}})
         if not isinstance(status := review.get("status"), dict):
             raise BlockedError(
-                f"the server of the context {self.place.context!r} is no API server; mend the kubeconfig"
+                f"the server of the context {self.target.context!r} is no API server; mend the kubeconfig"
             )
         rules = [rule for rule in status.get("resourceRules") or () if not rule.get("resourceNames")]
 
@@ -178,7 +178,7 @@ class Api:
     async def _once(self, attempt: Callable[[aiohttp.ClientSession, Access], Awaitable[T]]) -> T:
         async with self._loading:
             if not self._access or self._access.expires_at <= time.time():
-                self._access, self._loaded_at = await access_to(self.place), time.monotonic()
+                self._access, self._loaded_at = await access_to(self.target), time.monotonic()
             access = self._access
         self._session = self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -186,7 +186,7 @@ class Api:
             json_serialize=lambda body: msgspec.json.encode(body).decode(),
         )
         with self._translating(access.server):
-            async with asyncio.timeout(_ANSWER_S):
+            async with asyncio.timeout(_ANSWER_TIMEOUT_S):
                 return await attempt(self._session, access)
 
     @contextlib.contextmanager
@@ -210,21 +210,21 @@ class Api:
             self.has_answered = True
             return
         try:
-            said = str(msgspec.json.decode(await response.read(), type=Json)["message"])
+            server_message = str(msgspec.json.decode(await response.read(), type=Json)["message"])
         except (msgspec.DecodeError, KeyError):
-            said = f"HTTP {response.status}"
-        raise self._error(response.status, one_line(said, 600), access)
+            server_message = f"HTTP {response.status}"
+        raise self._error(response.status, one_line(server_message, 600), access)
 
-    def _error(self, status: int, said: str, access: Access) -> BlockedError:
+    def _error(self, status: int, server_message: str, access: Access) -> BlockedError:
         if status >= 500 or status == 429:
-            return ClusterUnreachable(f"the API server at {access.server} cannot serve just now: {said}")
+            return ClusterUnreachable(f"the API server at {access.server} cannot serve just now: {server_message}")
         if status == 401:
             if self._access is access:
                 self._access = None
             problem = "the cluster does not accept your credentials; log in again, or renew the kubeconfig"
-        elif status == 404 and said.startswith("namespaces "):
+        elif status == 404 and server_message.startswith("namespaces "):
             fix = f"create it, or set namespace {IN_CONFIG}"
-            problem = f"the cluster has no namespace {self.place.namespace}; {fix}"
+            problem = f"the cluster has no namespace {self.target.namespace}; {fix}"
         else:
-            problem = f"the cluster refused; check your rights, and [kubernetes] in config.toml: {said}"
-        return ClusterRefused(status, said, problem)
+            problem = f"the cluster refused; check your rights, and [kubernetes] in config.toml: {server_message}"
+        return ClusterRefused(status, server_message, problem)

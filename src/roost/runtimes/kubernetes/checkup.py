@@ -22,7 +22,7 @@ async def examine(config: Config, environ: Mapping[str, str]) -> AsyncIterator[t
     try:
         missing = await api.missing_rights()
         version = (await api.request("GET", "/version")).get("gitVersion")
-        way = f"the context {api.place.context}" if api.place.context else "this pod's service account"
+        way = f"the context {api.target.context}" if api.target.context else "this pod's service account"
         yield "kubernetes", ("ok", f"{way} reaches a cluster of version {version}")
         yield "namespace", (namespace := await _namespace(api, missing))
         if namespace[0] == "problem":
@@ -37,7 +37,7 @@ async def examine(config: Config, environ: Mapping[str, str]) -> AsyncIterator[t
 
 
 async def _namespace(api: Api, missing: list[tuple[str, str]]) -> Verdict:
-    name = api.place.namespace
+    name = api.target.namespace
     try:
         await api.request("GET", f"/api/v1/namespaces/{name}")
     except ClusterRefused as refusal:
@@ -88,9 +88,9 @@ async def _pod(api: Api, config: Config) -> Verdict:
     pod = Pod(
         image=image, memory_limit=spec.memory_limit, cpus=spec.cpus, config=config.kubernetes, environ={}, volume="/a"
     )
-    plan = WorkerConfig(runtime="kubernetes", idle_seconds=0, outputs="/a", home="/a", pod=pod)
+    worker_config = WorkerConfig(runtime="kubernetes", idle_seconds=0, outputs="/a", home="/a", pod=pod)
     try:
-        await _dry_run(api, "pods", manifests.pod(_NOBODY, "", "doctor", plan, ["true"]))
+        await _dry_run(api, "pods", manifests.pod(_NOBODY, "", "doctor", worker_config, ["true"]))
     except ClusterRefused as refusal:
         return _refused(refusal)
     return "ok", f"one with the image {image} would be admitted (the image was not pulled)"
@@ -101,6 +101,6 @@ async def _dry_run(api: Api, resource: str, manifest: Json) -> Json:
 
 
 def _refused(refusal: ClusterRefused) -> Verdict:
-    if "exceeded quota" in refusal.said:
-        return "warning", f"a new agent would wait; raise the quota, or remove some agents: {refusal.said}"
+    if "exceeded quota" in refusal.server_message:
+        return "warning", f"a new agent would wait; raise the quota, or remove some agents: {refusal.server_message}"
     return "problem", refusal.message

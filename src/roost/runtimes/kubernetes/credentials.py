@@ -44,29 +44,35 @@ class _ExecCredential(msgspec.Struct):
     status: _Issued
 
 
-async def access_to(place: ClusterTarget) -> Access:
-    cluster, user = await asyncio.to_thread(look_up, place)
+async def access_to(target: ClusterTarget) -> Access:
+    cluster, user = await asyncio.to_thread(look_up, target)
     if not cluster.server.startswith(("https://", "http://")):
-        raise BlockedError(f"the server of the context {place.context!r} must begin with https://; mend the kubeconfig")
+        raise BlockedError(
+            f"the server of the context {target.context!r} must begin with https://; mend the kubeconfig"
+        )
     if user.auth_provider:
         fix = "change to your provider's exec plug-in, such as kubelogin"
-        raise BlockedError(f"the context {place.context!r} uses an auth-provider, which Roost does not support; {fix}")
-    issued = await _ask(user.exec, cluster, place) if user.exec and not (user.token or user.token_file) else _Issued()
+        raise BlockedError(f"the context {target.context!r} uses an auth-provider, which Roost does not support; {fix}")
+    issued = (
+        await _run_plugin(user.exec, cluster, target)
+        if user.exec and not (user.token or user.token_file)
+        else _Issued()
+    )
     try:
         return await asyncio.to_thread(_assemble, cluster, user, issued)
     except (OSError, ValueError) as error:
-        whose = f"the context {place.context!r}" if place.context else "the in-cluster account"
+        whose = f"the context {target.context!r}" if target.context else "the in-cluster account"
         raise BlockedError(f"cannot load the credentials of {whose}; renew them: {one_line(str(error), 300)}") from None
 
 
-async def _ask(plugin: Plugin, cluster: Cluster, place: ClusterTarget) -> _Issued:
+async def _run_plugin(plugin: Plugin, cluster: Cluster, target: ClusterTarget) -> _Issued:
     """Runs the kubeconfig's credential plug-in, and returns what it issues."""
     spec: dict[str, Any] = {"interactive": False}
     if plugin.provide_cluster_info:
         own = (each for each in cluster.extensions or () if each.get("name") == "client.authentication.k8s.io/exec")
         spec["cluster"] = msgspec.to_builtins(cluster) | {"config": next(own, {}).get("extension")}
     question = msgspec.json.encode({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec})
-    environ = for_programs(os.environ) | place.environ | {"KUBERNETES_EXEC_INFO": question.decode()}
+    environ = for_programs(os.environ) | target.environ | {"KUBERNETES_EXEC_INFO": question.decode()}
     environ |= {each.get("name", ""): each.get("value", "") for each in plugin.env or ()}
     try:
         answer = await run_program([plugin.command, *(plugin.args or ())], environ, _PLUGIN_S)

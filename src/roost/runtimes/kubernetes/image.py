@@ -20,7 +20,7 @@ _PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
 _REPOSITORY = rf"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::\d+)?/)?{_PART}(?:/{_PART})*"
 _NAME = re.compile(rf"{_REPOSITORY}(?P<tag>:\w[\w.-]{{0,127}})?(?P<digest>@sha256:[0-9a-f]{{64}})?", re.ASCII)
 _PLATFORMS = re.compile(r"linux/\w+(/\w+)?(,linux/\w+(/\w+)?)*", re.ASCII)
-_LONGEST_NAME = 512
+_MAX_NAME_CHARS = 512
 
 
 class Built(msgspec.Struct):
@@ -48,7 +48,7 @@ async def build(
     name: str,
     config: DockerConfig,
     environ: Mapping[str, str],
-    heard: Progress,
+    on_line: Progress,
     *,
     base: str | None = None,
     platform: str | None = None,
@@ -64,7 +64,7 @@ async def build(
     if not parts["tag"]:
         name += f":{__version__}-{recipe.stamp()}"
     engine = Engine.find(config, environ)
-    await engine.demand("version")
+    await engine.check_output("version")
 
     # Podman gives a tag to one image only, so several platforms need a list.
     as_list = "," in (platform or "") and await engine.is_podman()
@@ -76,17 +76,17 @@ async def build(
         options.append(f"--platform={platform}")
     with tempfile.TemporaryFile() as context:
         await asyncio.to_thread(recipe.write_whole_context, context, base, USER)
-        built = await engine.follow("build", "--force-rm", *options, "-", heard=heard, stdin=context)
+        built = await engine.follow("build", "--force-rm", *options, "-", on_line=on_line, stdin=context)
     if not built.ok:
         fix = "mend that image, or name another with --base"
-        if "exec format error" in built.complaint:
+        if "exec format error" in built.error_text:
             fix = "this engine cannot run programs of that platform, so install QEMU's binfmt support"
-        raise BlockedError(f"Roost could not be added to {base}; {fix}: {_why(built)}")
-    platform = platform or await engine.demand("image", "inspect", "--format", "{{.Os}}/{{.Architecture}}", name)
+        raise BlockedError(f"Roost could not be added to {base}; {fix}: {_last_lines(built)}")
+    platform = platform or await engine.check_output("image", "inspect", "--format", "{{.Os}}/{{.Architecture}}", name)
     pushing = ("manifest", "push", "--all", name, f"docker://{name}") if as_list else ("push", name)
-    if push and not (pushed := await engine.follow(*pushing, heard=heard)).ok:
+    if push and not (pushed := await engine.follow(*pushing, on_line=on_line)).ok:
         raise BlockedError(
-            f"{name} was built but not pushed; check the name, and `{engine.name} login`: {_why(pushed)}"
+            f"{name} was built but not pushed; check the name, and `{engine.name} login`: {_last_lines(pushed)}"
         )
     return Built(name, platform, push)
 
@@ -97,13 +97,13 @@ async def _free(engine: Engine, name: str) -> None:
         await engine.ask("untag", name, name)
 
 
-def _why(failure: EngineResult) -> str:
+def _last_lines(failure: EngineResult) -> str:
     """Returns the last two lines of a failure. The rest has been shown already."""
-    return " ".join(failure.complaint.splitlines()[-2:])
+    return " ".join(failure.error_text.splitlines()[-2:])
 
 
 def _parse(name: str) -> re.Match[str]:
-    if len(name) > _LONGEST_NAME or not (parts := _NAME.fullmatch(name)):
+    if len(name) > _MAX_NAME_CHARS or not (parts := _NAME.fullmatch(name)):
         example = "registry.example.com/team/roost, in lower case"
         raise RoostError("invalid_input", f"{brief(name)!r} is not the name of an image; give one like {example}")
     return parts

@@ -129,16 +129,16 @@ def locate(environ: Mapping[str, str], context: str | None, namespace: str | Non
     return ClusterTarget(dict(environ), context, namespace)
 
 
-def look_up(place: ClusterTarget) -> tuple[Cluster, ClusterUser]:
+def look_up(target: ClusterTarget) -> tuple[Cluster, ClusterUser]:
     """Reads the target's cluster and user as they are now."""
-    if place.context is None:
+    if target.context is None:
         host, port = (os.environ.get(name) for name in IN_CLUSTER)
         if not (host and port):
             raise BlockedError(f"the in-cluster account needs {' and '.join(IN_CLUSTER)}; run Roost in its pod")
         server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
         return Cluster(server, f"{_ACCOUNT}/ca.crt"), ClusterUser(token_file=f"{_ACCOUNT}/token")
-    merged = _Merged(place.environ)
-    context = merged.context(place.context)
+    merged = _Merged(target.environ)
+    context = merged.context(target.context)
     try:
         user = msgspec.convert(merged.users[context.user] if context.user else {}, ClusterUser)
         return msgspec.convert(merged.clusters[context.cluster], Cluster), user
@@ -146,7 +146,7 @@ def look_up(place: ClusterTarget) -> tuple[Cluster, ClusterUser]:
         problem = f"it names {missing}, which is not there"
     except msgspec.ValidationError as error:
         problem = str(error)
-    raise BlockedError(f"mend the context {place.context!r} in {merged.where}: {one_line(problem, 300)}")
+    raise BlockedError(f"mend the context {target.context!r} in {merged.where}: {one_line(problem, 300)}")
 
 
 def _read(path: str) -> _File | None:

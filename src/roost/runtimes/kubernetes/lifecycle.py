@@ -11,7 +11,7 @@ from roost.runtimes.docker.recipe import LINK_SOCKET, PYTHON, RELAY
 from roost.runtimes.kubernetes.api import ClusterRefused
 from roost.runtimes.kubernetes.link import ExecLink
 from roost.runtimes.kubernetes.manifests import CONTAINER
-from roost.runtimes.kubernetes.records import Trace
+from roost.runtimes.kubernetes.records import PodRecord
 from roost.runtimes.kubernetes.status import DELETED
 from roost.runtimes.kubernetes.watch import PodSnapshot, PodWatch
 
@@ -24,100 +24,100 @@ _SETTLING_S = 15.0  # the cluster learns of a container's end, and of its cause,
 class PodLifecycle:
     """Connects to one pod and deletes it, and reports when its state is unknown."""
 
-    def __init__(self, name: str, trace: Trace, watch: PodWatch, on_doubt: Callable[[str], object]) -> None:
+    def __init__(self, name: str, record: PodRecord, watch: PodWatch, on_uncertain: Callable[[str], object]) -> None:
         self.name = name
-        self.trace = trace
+        self.record = record
         self.watch = watch
-        self.sighting = PodSnapshot(name, trace.incarnation, self._weigh_doubt)
+        self.snapshot = PodSnapshot(name, record.incarnation, self._update_uncertainty)
         self.cause: str | None = None  # why it ended by itself
-        self.doubt: str | None = None  # what is waited on, while the state of the worker is unknown
-        self.out_of_reach = asyncio.Event()
-        self._trouble: str | None = None
-        self._on_doubt = on_doubt
-        watch.follow(self.sighting)
+        self.uncertainty: str | None = None  # what is waited on, while the state of the worker is unknown
+        self.unreachable = asyncio.Event()
+        self._problem: str | None = None
+        self._on_uncertain = on_uncertain
+        watch.follow(self.snapshot)
 
     async def connect(self, *, is_new: bool = False) -> ExecLink | None:
         """Returns a link to the worker, or None if there is no worker. It waits for as long as that is unknown."""
 
-        def grow_impatient() -> None:
-            if not (is_new or self._trouble):
-                self._note(f"it has yet to answer about its pod {self.name}")
+        def report_slowness() -> None:
+            if not (is_new or self._problem):
+                self._set_problem(f"it has yet to answer about its pod {self.name}")
 
         pause, give_up_at = _FIRST_PAUSE_S, None
-        impatience = asyncio.get_running_loop().call_later(_QUIET_S, grow_impatient)
+        slow_timer = asyncio.get_running_loop().call_later(_QUIET_S, report_slowness)
         try:
             while True:
                 try:
-                    if not self.sighting.pod or pause > _FIRST_PAUSE_S:
-                        await self.watch.look(self.sighting)
-                    self.sighting.news.clear()
-                    if not (pod := self.sighting.pod) or self.sighting.gone or not pod.is_running:
+                    if not self.snapshot.pod or pause > _FIRST_PAUSE_S:
+                        await self.watch.refresh(self.snapshot)
+                    self.snapshot.changed.clear()
+                    if not (pod := self.snapshot.pod) or self.snapshot.gone or not pod.is_running:
                         self.cause = self.cause_of_end()
                         return None
                     if not pod.metadata.deletion_timestamp:
                         return await self._open()
-                    self._note(self._unconfirmed())
+                    self._set_problem(self._unconfirmed())
                 except (BlockedError, NetworkLost) as error:
                     if is_new and isinstance(error, ClusterRefused) and error.status == 403:
                         raise
-                    self._note(f"its pod cannot be reached: {error}")
+                    self._set_problem(f"its pod cannot be reached: {error}")
                     give_up_at = None
                 except LinkLost:  # the node did answer
                     give_up_at = give_up_at or time.monotonic() + _SETTLING_S
                     if time.monotonic() > give_up_at:
                         return None
-                await self.heard(pause)
+                await self.wait_for_change(pause)
                 pause = min(2 * pause, _QUIET_S)
         finally:
-            impatience.cancel()
-            self._note(None)
+            slow_timer.cancel()
+            self._set_problem(None)
 
     async def remove(self) -> None:
         """Deletes the pod, and waits for as long as the cluster takes to confirm it."""
-        sighting, asked, due_at = self.sighting, False, time.monotonic() + _SETTLING_S
-        while not sighting.gone:
+        snapshot, asked, due_at = self.snapshot, False, time.monotonic() + _SETTLING_S
+        while not snapshot.gone:
             try:
-                if not sighting.pod:
-                    await self.watch.look(sighting)
+                if not snapshot.pod:
+                    await self.watch.refresh(snapshot)
                     continue
                 if not asked:
-                    await self.watch.api.delete("pods", self.name, sighting.pod.metadata.uid)
+                    await self.watch.api.delete("pods", self.name, snapshot.pod.metadata.uid)
                     asked = True
-                elif not await self.heard(_QUIET_S):
-                    await self.watch.look(sighting)
-                    self._note(self._unconfirmed() if time.monotonic() > due_at else None)
-                self.out_of_reach.clear()
+                elif not await self.wait_for_change(_QUIET_S):
+                    await self.watch.refresh(snapshot)
+                    self._set_problem(self._unconfirmed() if time.monotonic() > due_at else None)
+                self.unreachable.clear()
             except BlockedError as error:
-                self._note(f"its pod {self.name} is yet to be deleted: {error}")
-                self.out_of_reach.set()
-                await self.heard(_QUIET_S)
+                self._set_problem(f"its pod {self.name} is yet to be deleted: {error}")
+                self.unreachable.set()
+                await self.wait_for_change(_QUIET_S)
 
-    async def heard(self, seconds: float) -> bool:
+    async def wait_for_change(self, seconds: float) -> bool:
         """Waits for a change of the pod, and returns whether one came in time."""
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.sighting.news.wait(), seconds)
-        came = self.sighting.news.is_set()
-        self.sighting.news.clear()
+            await asyncio.wait_for(self.snapshot.changed.wait(), seconds)
+        came = self.snapshot.changed.is_set()
+        self.snapshot.changed.clear()
         return came
 
     def cause_of_end(self) -> str | None:
-        pod = self.sighting.pod
-        return pod.cause_of_end(self.trace.memory_limit, gone=self.sighting.gone) if pod else DELETED
+        pod = self.snapshot.pod
+        return pod.cause_of_end(self.record.memory_limit, gone=self.snapshot.gone) if pod else DELETED
 
-    def _note(self, trouble: str | None) -> None:
-        self._trouble = trouble
-        self._weigh_doubt()
+    def _set_problem(self, problem: str | None) -> None:
+        self._problem = problem
+        self._update_uncertainty()
 
-    def _weigh_doubt(self) -> None:
-        why, before = self._trouble, self.doubt
-        if not why and (pod := self.sighting.pod) and pod.node_is_silent:
+    def _update_uncertainty(self) -> None:
+        why, before = self._problem, self.uncertainty
+        if not why and (pod := self.snapshot.pod) and pod.node_is_silent:
             why = f"the node {pod.spec.node_name}, which has its pod {self.name}, does not answer"
-        self.doubt = why and f"the cluster, since {why}"
-        if self.doubt and self.doubt != before:
-            self._on_doubt(self.doubt)
+        self.uncertainty = why and f"the cluster, since {why}"
+        if self.uncertainty and self.uncertainty != before:
+            self._on_uncertain(self.uncertainty)
 
     def _unconfirmed(self) -> str:
-        node = self.sighting.pod.spec.node_name if self.sighting.pod else ""
+        node = self.snapshot.pod.spec.node_name if self.snapshot.pod else ""
         return f"the node {node} has not confirmed the end of {self.name}: {self.cause_of_end() or DELETED}"
 
     async def _open(self) -> ExecLink:

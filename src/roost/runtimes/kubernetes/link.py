@@ -14,7 +14,7 @@ _STDIN, _STDOUT, _STATUS = b"\0", b"\1", b"\3"  # each message begins with the n
 _CHUNK_BYTES = 64 * 1024  # so that a ping is never far back in the queue
 _CLOSING_S = 1.0
 
-_chores = Background()
+_background = Background()
 
 
 class ExecLink:
@@ -38,7 +38,7 @@ class ExecLink:
         body = encode(frame)
         self._unsent += len(body).to_bytes(4) + body
         if not self._sending or self._sending.done():
-            self._sending = _chores.start(self._flush())
+            self._sending = _background.start(self._flush())
 
     @property
     def backlog(self) -> int:
@@ -52,7 +52,7 @@ class ExecLink:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            _chores.start(self._close())
+            _background.start(self._close())
 
     async def _read(self, size: int) -> bytes:
         while len(self._received) < size:

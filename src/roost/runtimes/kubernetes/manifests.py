@@ -18,7 +18,7 @@ _MANAGED = {"app.kubernetes.io/managed-by": "roost"}
 # Karpenter would evict a pod in mid-command to save a node. A pod goes when its agent sleeps, and frees its node then.
 _UNDISTURBED = {"karpenter.sh/do-not-disrupt": "true"}
 _REQUESTS = {"cpu": "100m", "memory": "256Mi"}
-_LEAST_WAIT_ALONE_S = 60.0  # a busy node is slow to say that the worker is there to be reached
+_MIN_IDLE_S = 60.0  # a busy node is slow to say that the worker is there to be reached
 
 # Process 1. Its end kills all the rest at once, so a worker never reports a command that the pod's deletion cut off.
 _INIT = """import os, signal, sys
@@ -40,10 +40,10 @@ def home_label(home: str) -> str:
     return hashlib.sha256(home.encode(errors="replace")).hexdigest()[:16]
 
 
-def worker_command(plan: WorkerConfig, incarnation: str) -> list[str]:
+def worker_command(worker_config: WorkerConfig, incarnation: str) -> list[str]:
     """Returns the pod's command. Only the worker gets the tag, since on exit it kills every process that has it."""
-    alone = max(plan.idle_seconds, _LEAST_WAIT_ALONE_S)
-    worker = (PYTHON, "-I", "-m", "roost.worker", LINK_SOCKET, plan.outputs, str(alone))
+    idle_seconds = max(worker_config.idle_seconds, _MIN_IDLE_S)
+    worker = (PYTHON, "-I", "-m", "roost.worker", LINK_SOCKET, worker_config.outputs, str(idle_seconds))
     return [PYTHON, "-I", "-S", "-c", _INIT, f"{WORKER_TAG}={incarnation}", *worker]
 
 
@@ -55,20 +55,20 @@ def claim(agent_id: str, home: str, maker: str, config: KubernetesConfig) -> Jso
     return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}
 
 
-def pod(agent_id: str, home: str, incarnation: str, plan: WorkerConfig, command: Sequence[str]) -> Json:
+def pod(agent_id: str, home: str, incarnation: str, worker_config: WorkerConfig, command: Sequence[str]) -> Json:
     """Returns the pod's manifest. `pod_template` overrides Roost's defaults, but not what its guarantees rest on."""
-    assert plan.pod
-    family = plan.pod.borrowed.owner if plan.pod.borrowed else agent_id
-    labels = {INCARNATION: incarnation, _FAMILY: family, _NETWORK: "on" if plan.network else "off"}
-    volumes, mounts = _storage(agent_id, plan.pod)
-    variables = {"HOME": plan.home, PLAN_TAG: plan.fingerprint}
+    assert worker_config.pod
+    family = worker_config.pod.borrowed.owner if worker_config.pod.borrowed else agent_id
+    labels = {INCARNATION: incarnation, _FAMILY: family, _NETWORK: "on" if worker_config.network else "off"}
+    volumes, mounts = _storage(agent_id, worker_config.pod)
+    variables = {"HOME": worker_config.home, PLAN_TAG: worker_config.fingerprint}
     worker = {
         "name": CONTAINER,
-        "image": plan.pod.image,
+        "image": worker_config.pod.image,
         "command": [_literal(word) for word in command],
         "args": [],
         "env": [{"name": name, "value": _literal(value)} for name, value in variables.items()],
-        "resources": {"limits": _limits(plan.pod)},
+        "resources": {"limits": _limits(worker_config.pod)},
         "volumeMounts": mounts,
     }
     fixed = {
@@ -77,8 +77,8 @@ def pod(agent_id: str, home: str, incarnation: str, plan: WorkerConfig, command:
         "metadata": _metadata(agent_id, home, labels),
         "spec": {"restartPolicy": "Never", "containers": [worker], "volumes": volumes},
     }
-    defaults = {"metadata": {"annotations": _UNDISTURBED}, "spec": _defaults(plan.pod, family)}
-    manifest: Json = _merged(_merged(defaults, plan.pod.config.pod_template), fixed)
+    defaults = {"metadata": {"annotations": _UNDISTURBED}, "spec": _defaults(worker_config.pod, family)}
+    manifest: Json = _merged(_merged(defaults, worker_config.pod.config.pod_template), fixed)
     return manifest
 
 
@@ -92,7 +92,7 @@ def _defaults(pod: Pod, family: str) -> Json:
         "name": CONTAINER,
         "imagePullPolicy": config.image_pull_policy,
         "workingDir": "/",
-        "resources": {"requests": requests, "limits": {name: str(most) for name, most in config.limits.items()}},
+        "resources": {"requests": requests, "limits": {name: str(limit) for name, limit in config.limits.items()}},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
@@ -124,9 +124,9 @@ def _limits(pod: Pod) -> dict[str, str]:
 def _storage(agent_id: str, pod: Pod) -> tuple[list[Json], list[Json]]:
     volumes: list[Json] = [{"name": "roost-own", "persistentVolumeClaim": {"claimName": pod_name(agent_id)}}]
     mounts = [{"name": "roost-own", "mountPath": pod.volume}]
-    if lent := pod.borrowed:
-        volumes.append({"name": "roost-borrowed", "persistentVolumeClaim": {"claimName": pod_name(lent.owner)}})
-        mounts.append({"name": "roost-borrowed", "mountPath": lent.target, "subPath": lent.folder})
+    if parent := pod.borrowed:
+        volumes.append({"name": "roost-borrowed", "persistentVolumeClaim": {"claimName": pod_name(parent.owner)}})
+        mounts.append({"name": "roost-borrowed", "mountPath": parent.target, "subPath": parent.folder})
     for index, path in enumerate(pod.scratch):
         volumes.append({"name": f"roost-scratch-{index}", "emptyDir": {}})
         mounts.append({"name": f"roost-scratch-{index}", "mountPath": path})

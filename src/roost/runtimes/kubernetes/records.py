@@ -15,7 +15,7 @@ from roost.runtimes.kubernetes.kubeconfig import ClusterTarget
 from roost.system.disk import write_whole
 
 
-class Pin(msgspec.Struct, frozen=True):
+class VolumeRecord(msgspec.Struct, frozen=True):
     """Records where an agent's volume is. Whatever the config or the kubeconfig say later, its pods go there."""
 
     place: ClusterTarget
@@ -24,7 +24,7 @@ class Pin(msgspec.Struct, frozen=True):
     uid: str | None = None  # of the claim, once it may hold work
 
 
-class Trace(msgspec.Struct, frozen=True):
+class PodRecord(msgspec.Struct, frozen=True):
     """Records a pod that may exist."""
 
     place: ClusterTarget
@@ -33,7 +33,7 @@ class Trace(msgspec.Struct, frozen=True):
     memory_limit: str
 
 
-R = TypeVar("R", Pin, Trace)
+R = TypeVar("R", VolumeRecord, PodRecord)
 
 
 class Records(Generic[R]):

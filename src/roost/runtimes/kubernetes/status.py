@@ -30,7 +30,7 @@ class _Detail(msgspec.Struct, rename="camel"):
     exit_code: int = 0
 
     @property
-    def said(self) -> str:
+    def summary(self) -> str:
         return one_line(self.message or self.reason, 500)
 
 
@@ -86,7 +86,7 @@ class PodState(msgspec.Struct):
 
     @property
     def unschedulable(self) -> str | None:
-        return found.said if (found := self._condition("PodScheduled", "False")) else None
+        return found.summary if (found := self._condition("PodScheduled", "False")) else None
 
     @property
     def node_is_silent(self) -> bool:
@@ -107,26 +107,26 @@ class PodState(msgspec.Struct):
             waiting = container.state.get("waiting", _Detail())
             if waiting.reason in _NO_IMAGE:
                 fix = "push it, or check image and image_pull_secrets under [kubernetes] in config.toml"
-                return f"the image {one_line(container.image, 200)} cannot be pulled; {fix}: {waiting.said}"
+                return f"the image {one_line(container.image, 200)} cannot be pulled; {fix}: {waiting.summary}"
             if waiting.reason in _NO_CONTAINER:
-                return f"its container cannot be made; check the image and pod_template: {waiting.said}"
+                return f"its container cannot be made; check the image and pod_template: {waiting.summary}"
         return None
 
     def cause_of_end(self, memory_limit: str, *, gone: bool) -> str | None:
-        ended, said = self._worker("terminated"), one_line(self.status.message, 500)
+        ended, message = self._worker("terminated"), one_line(self.status.message, 500)
         if self.status.reason == "Evicted":
-            return f"its pod was evicted: {said}"
+            return f"its pod was evicted: {message}"
         if disruption := self._condition("DisruptionTarget", "True"):
-            return f"its pod was evicted: {disruption.said}"
+            return f"its pod was evicted: {disruption.summary}"
         if gone or self.metadata.deletion_timestamp:
             return DELETED
         if ended and ended.reason == "OOMKilled":
             return f"its pod ran out of memory; raise memory_limit, which is {memory_limit}"
         if self.status.reason:
-            return f"its node ended its pod: {said or self.status.reason}"
+            return f"its node ended its pod: {message or self.status.reason}"
         if ended and ended.exit_code:  # 0 is a worker that exited because no supervisor connected
-            last_words = one_line(ended.message.strip().rpartition("\n")[2], 400)
-            return f"its pod ended with code {ended.exit_code}" + (f": {last_words}" if last_words else "")
+            last_line = one_line(ended.message.strip().rpartition("\n")[2], 400)
+            return f"its pod ended with code {ended.exit_code}" + (f": {last_line}" if last_line else "")
         return "an init container of its pod failed; check pod_template" if self.has_ended and not ended else None
 
     def _worker(self, state: str) -> _Detail | None:

@@ -36,8 +36,8 @@ class Checkout(NamedTuple):
         """Runs `setup` and then `check`. Returns the command that failed with its output, or None."""
         assert self.resolved.tree
         for command in filter(None, (self.resolved.spec.setup, self.resolved.spec.check)):
-            if not (ran := await self.run(command, self.resolved.tree.subdir, {})).ok:
-                return f"$ {command}\n{ran.output}"
+            if not (result := await self.run(command, self.resolved.tree.subdir, {})).ok:
+                return f"$ {command}\n{result.output}"
         return None
 
 
@@ -65,11 +65,13 @@ class FreshChecks:
             return Ran(result.ok, await masked_output(result, self._redactor, self._home.outputs(agent_id)))
 
         assert resolved.tree
-        side_jobs, aside = self._worktrees.side_jobs, self._home.files(agent_id, None).merging
+        side_jobs, scratch_dir = self._worktrees.side_jobs, self._home.files(agent_id, None).merging
         worker = side_jobs.git_worker(agent_id, resolved)
         async with (
             side_jobs.awake(agent_id),
-            self._worktrees.git.laid_out(resolved.tree, aside, commit, resolved.host_environ, worker=worker) as top,
+            self._worktrees.git.laid_out(
+                resolved.tree, scratch_dir, commit, resolved.host_environ, worker=worker
+            ) as top,
         ):
             yield Checkout(resolved, run)
 

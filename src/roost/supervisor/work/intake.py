@@ -17,12 +17,12 @@ from roost.supervisor.log.due import DueWork
 from roost.supervisor.work.saves import Saves, message_for
 from roost.supervisor.work.worktrees import Worktrees
 
-_FILES_NAMED = 200
+_MAX_FILES_LISTED = 200
 
 
 def to_resolve(top: str, files: Sequence[str]) -> str:
     """Returns the prompt that asks an agent to resolve the conflicts in these files."""
-    listed = "\n".join(os.path.join(top, name) for name in files[:_FILES_NAMED])
+    listed = "\n".join(os.path.join(top, name) for name in files[:_MAX_FILES_LISTED])
     return f"Resolve the conflicts in these files, keeping what both sides meant, and leave no markers:\n{listed}"
 
 
@@ -58,16 +58,16 @@ class Intake:
 
     async def take_in(self, agent_id: str, works: Sequence[e.EarlierWork]) -> e.WorkTakenIn:
         """Merges the given work. Each replaces older work of the same agent, even if its commits were rewritten."""
-        agent, had = await self._store.read(lambda db: (db.agent(agent_id), WorkRows(db).earlier(agent_id)))
+        agent, taken_before = await self._store.read(lambda db: (db.agent(agent_id), WorkRows(db).earlier(agent_id)))
         assert agent and agent.resolved.tree
-        older, pending = {work.agent_id: work.commit for work in had if not work.pending}, []
+        older, pending = {work.agent_id: work.commit for work in taken_before if not work.pending}, []
         for work in works:
             why, old = f"Replace the earlier work of {work.agent}", older.get(work.agent_id, work.commit)
             commit = await self._worktrees.git.replacing(
                 agent.resolved.tree, agent.resolved.host_environ, work.commit, old, why
             )
             pending.append(replace(work, pending=commit))
-        return await self._bring(agent, pending, None)
+        return await self._merge_all(agent, pending, None)
 
     async def after_reply(self, message: MessageRow) -> e.WorkTakenIn | None:
         """Goes on merging the work that a conflict has held back. Returns None if there is none."""
@@ -77,9 +77,9 @@ class Intake:
             return db.agent(message.agent_id), pending, message_for(db, message) if pending else ""
 
         agent, pending, summary = await self._store.read(read)
-        return await self._bring(agent, pending, summary) if agent and pending else None
+        return await self._merge_all(agent, pending, summary) if agent and pending else None
 
-    async def _bring(self, agent: AgentRow, works: Sequence[e.EarlierWork], summary: str | None) -> e.WorkTakenIn:
+    async def _merge_all(self, agent: AgentRow, works: Sequence[e.EarlierWork], summary: str | None) -> e.WorkTakenIn:
         """Merges all that merges cleanly, then the first that conflicts: a worktree holds one unfinished merge."""
         resolved, note = agent.resolved, ""
         done: list[e.EarlierWork] = []

@@ -17,10 +17,10 @@ from roost.supervisor.work.states import WorkStates
 from roost.supervisor.work.worktrees import Worktrees
 from roost.supervisor.workers.pool import Workers
 
-_AT_ONCE = 8  # on this machine; a whole group may be removed together
+_MAX_CONCURRENT_SAVES = 8  # on this machine; a whole group may be removed together
 _SUBJECT_CHARS = 72
 _BODY_CHARS = 4000
-_FEWEST_WORDS = 3  # "Done." says nothing of the work
+_MIN_SUBJECT_WORDS = 3  # "Done." says nothing of the work
 _MAY_WRITE = (e.ToolStarted, e.MessageHanded, e.CommandStarted, e.WorkTakenIn)
 
 
@@ -32,7 +32,7 @@ def commit_message(agent: str, task: str, reply: str | None, status: str = "ok")
     task_line = task.strip().partition("\n")[0]
     if status != "ok":
         subject = f"Unfinished: {task_line}"
-    elif len(subject.split()) < _FEWEST_WORDS:
+    elif len(subject.split()) < _MIN_SUBJECT_WORDS:
         subject = task_line
     is_all_in_subject = first.rstrip(".:") == subject and len(subject) <= _SUBJECT_CHARS
     origin = f"The work of the agent {agent}" + ("." if status == "ok" else f", whose message ended {status}.")
@@ -63,7 +63,7 @@ class Saves:
         self._workers = workers
         self._worktrees = worktrees
         self._states = states
-        self._room = asyncio.Semaphore(_AT_ONCE)
+        self._slots = asyncio.Semaphore(_MAX_CONCURRENT_SAVES)
 
     async def save(self, agent: AgentRow, message: str | None = None) -> str:
         """Commits the agent's files, and returns the tip of its branch.
@@ -96,7 +96,7 @@ class Saves:
             return lambda db: None
         events: list[e.EventData]
         try:
-            async with contextlib.nullcontext() if agent.resolved.tree.private else self._room:
+            async with contextlib.nullcontext() if agent.resolved.tree.private else self._slots:
                 commit = await self._save_for(agent, message, text, may_have_changed=may_have_changed)
             events = [e.WorkSaved(commit)] if commit else []
         except RoostError as error:

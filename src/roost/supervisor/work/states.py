@@ -16,7 +16,7 @@ from roost.supervisor.work.parents import ParentWork, changed_since, parents_of,
 from roost.supervisor.work.worktrees import Worktrees
 from roost.system.background import Background
 
-_PATIENCE_S = 2.0  # how long a listing waits; the remaining states are updated in the background
+_TIMEOUT_S = 2.0  # how long a listing waits; the remaining states are updated in the background
 
 
 class WorkStates:
@@ -25,7 +25,7 @@ class WorkStates:
     def __init__(self, store: Store, worktrees: Worktrees) -> None:
         self._store = store
         self._worktrees = worktrees
-        self._judging: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by agent
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by agent
         self._following = asyncio.Lock()
         self._stamps: dict[tuple[str, str], object] = {}  # the last `_stamp` of each repository and branch
         self._may_have_targets = True
@@ -43,7 +43,7 @@ class WorkStates:
 
     async def judge(self, agent_id: str, *, is_saved: bool = False) -> bool:
         """Updates the agent's state, and returns whether it changed. An unknown one stays so unless `is_saved`."""
-        async with self._judging.setdefault(agent_id, asyncio.Lock()):
+        async with self._locks.setdefault(agent_id, asyncio.Lock()):
             agent, parents = await self._store.read(lambda db: (db.agent(agent_id), parents_of(db, agent_id)))
             if not agent or not (is_saved or agent.work):
                 return False
@@ -56,7 +56,7 @@ class WorkStates:
     async def follow_targets(self) -> None:
         """Updates the states whose target has moved. Call it before a listing; if none has, it runs no git."""
         if self._may_have_targets and not self._following.locked():
-            await asyncio.wait([self._background.start(self._follow_targets())], timeout=_PATIENCE_S)
+            await asyncio.wait([self._background.start(self._follow_targets())], timeout=_TIMEOUT_S)
 
     async def _follow_targets(self) -> None:
         async with self._following:

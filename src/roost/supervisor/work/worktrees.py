@@ -102,23 +102,23 @@ class Worktrees:
             yield PendingWorktree(agent_id, resolved)
             return
         try:
-            await asyncio.to_thread(self._begin, agent_id)
+            await asyncio.to_thread(self._mark_pending, agent_id)
         except OSError as error:
             raise file_error(error, "make a worktree", "run `roost doctor`") from None
         try:
             if in_a_worktree:
-                draft = await self._with_worktree(agent_id, name, resolved)
+                pending = await self._with_worktree(agent_id, name, resolved)
             else:
-                draft = await self._with_a_copy(agent_id, resolved)
-            await self._resolver.check_isolation(agent_id, draft.resolved)
-            yield draft
+                pending = await self._with_a_copy(agent_id, resolved)
+            await self._resolver.check_isolation(agent_id, pending.resolved)
+            yield pending
         finally:
-            await self._settle(agent_id, resolved.host_environ)
+            await self._clean_up_pending(agent_id, resolved.host_environ)
 
     async def sweep(self) -> None:
         """Deletes the worktrees of agents that a crash kept from being committed."""
         for agent_id in await asyncio.to_thread(agents_in, self._home.run, ".draft-agent"):
-            await self._settle(agent_id, self._environments.default)
+            await self._clean_up_pending(agent_id, self._environments.default)
 
     async def erase(self, agent: AgentRow) -> None:
         """Deletes the agent's directory, read-only folders included, and releases its worktree in the repository."""
@@ -227,7 +227,7 @@ class Worktrees:
         resolved = replace(resolved, spec=replace(resolved.spec, dir=workspace), root=workspace)
         return PendingWorktree(agent_id, resolved, (notice,) if copied else ())
 
-    async def _settle(self, agent_id: str, environ: Environ) -> None:
+    async def _clean_up_pending(self, agent_id: str, environ: Environ) -> None:
         """Deletes a new agent's files if it was never committed, and in any case removes its marker."""
         try:
             if not await self._store.read(lambda db: db.agent(agent_id)):
@@ -237,7 +237,7 @@ class Worktrees:
         except (RoostError, OSError) as error:  # the mark stays, for the next start
             log.warning("the unused worktree of %s is still there: %s", agent_id, error)
 
-    def _begin(self, agent_id: str) -> None:
+    def _mark_pending(self, agent_id: str) -> None:
         self._mark(agent_id).touch()
         with contextlib.suppress(FileExistsError), open(f"{self._home.agents}/.gitignore", "x") as file:
             file.write("*\n")  # the home may be inside the repository

@@ -100,8 +100,8 @@ class SideJobs:
         """Runs a job in the agent's worker, or raises WorkerGone. Cancelling the call ends the job."""
         async with self.awake(agent_id):
             try:
-                plan = await self._provisioner.plan(agent_id, resolved)
-                worker = await self._provisioner.worker(agent_id, resolved, plan)
+                worker_config = await self._provisioner.plan(agent_id, resolved)
+                worker = await self._provisioner.worker(agent_id, resolved, worker_config)
                 result = await worker.run(job)
                 worker.acknowledge(job.id)
                 return result
@@ -120,21 +120,21 @@ class SideJobs:
             spec = resolved.spec
             without_secrets = replace(resolved, spec=replace(spec, secrets=(), env={}))
             env = await self._provisioner.plain_environment(agent_id, without_secrets)
-            able = resolved
+            writable = resolved
             if writes and spec.approval == "readonly":
                 # Even a read-only agent must get its dependencies' work. Its next turn replaces this writable
                 # worker, and the git config in its home is ignored.
-                able = replace(resolved, spec=replace(spec, approval="ask"))
+                writable = replace(resolved, spec=replace(spec, approval="ask"))
                 env["GIT_CONFIG_GLOBAL"] = "/dev/null"
             job = Job(
                 new_id("j"), new_id("git"), GIT_JOB, {"folders": [incoming, outgoing]}, "/", env, _GIT_TIME_LIMIT_S
             )
             try:
                 async with self.awake(agent_id), storage.exchanging(agent_id, resolved, incoming, outgoing):
-                    result = await self.run(agent_id, able, job)
+                    result = await self.run(agent_id, writable, job)
                     if not result.ok:
-                        said = one_line(result.output[-500:], 500)
-                        raise RoostError("unavailable", f"git could not be run in the agent's worker: {said}")
+                        detail = one_line(result.output[-500:], 500)
+                        raise RoostError("unavailable", f"git could not be run in the agent's worker: {detail}")
             except WorkerGone:
                 raise RoostError("unavailable", "the agent's worker ended while git ran in it; try again") from None
 

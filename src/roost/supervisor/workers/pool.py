@@ -21,8 +21,8 @@ from roost.store.transaction import Transaction
 from roost.supervisor.log import posting
 from roost.system.background import Background
 
-_ADOPTION_PATIENCE_S = 2.0  # one hung worker must not keep the supervisor from serving
-_DROP_PATIENCE_S = 2.0
+_ADOPTION_TIMEOUT_S = 2.0  # one hung worker must not keep the supervisor from serving
+_DROP_TIMEOUT_S = 2.0
 _START_ATTEMPTS = 2
 _REPLACEMENT_POLL_S = 0.2
 IDLE = "it was idle"
@@ -31,7 +31,7 @@ DOWN = "the supervisor went down"
 log = logging.getLogger(__name__)
 
 
-def _unheard(_: str) -> None:
+def _ignore_progress(_: str) -> None:
     pass
 
 
@@ -41,17 +41,17 @@ class Workers:
     def __init__(self, runtime: Runtimes, store: Store, mask: Callable[[str], str]) -> None:
         self.connected: Signal[str, Handle] = Signal()  # an agent's id, and its new or adopted worker
         self.found_dead: Signal[str] = Signal()  # its worker died while no supervisor was there
-        self._runtime = runtime
+        self._runtimes = runtime
         self._store = store
         self._mask = mask
         self._mishaps: dict[str, str] = {}
         self._handles: dict[str, Handle] = {}
-        self._naps: dict[str, asyncio.TimerHandle] = {}
+        self._idle_timers: dict[str, asyncio.TimerHandle] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._chores = Background()
+        self._background = Background()
         self._kept_awake: list[str] = []
         self._starting: set[asyncio.Task[Any] | None] = set()  # the starts that hold their agent's lock
-        runtime.signals.stoppable.connect(lambda agent_id: self._chores.start(self._release(agent_id)))
+        runtime.signals.stoppable.connect(lambda agent_id: self._background.start(self._retry_stop(agent_id)))
 
     def __len__(self) -> int:
         return len(self._handles)
@@ -66,7 +66,7 @@ class Workers:
         return is_known or bool(self.lingering(agent_id) or self.doubt_about(agent_id))
 
     def container_of(self, agent_id: str) -> str | None:
-        handle, holder = self._handles.get(agent_id), self._runtime.holder_of(agent_id)
+        handle, holder = self._handles.get(agent_id), self._runtimes.holder_of(agent_id)
         return holder.container_of(agent_id, handle.incarnation) if handle and holder else None
 
     def pid_of(self, agent_id: str) -> int | None:
@@ -75,60 +75,64 @@ class Workers:
 
     def lingering(self, agent_id: str) -> str | None:
         """Says what is still running of a worker that has been stopped."""
-        return holder.lingering(agent_id) if (holder := self._runtime.holder_of(agent_id)) else None
+        return holder.lingering(agent_id) if (holder := self._runtimes.holder_of(agent_id)) else None
 
     def doubt_about(self, agent_id: str) -> str | None:
         """Says why the state of the agent's worker is unknown, such as a cluster that does not answer."""
-        return holder.doubt_about(agent_id) if (holder := self._runtime.holder_of(agent_id)) else None
+        return holder.doubt_about(agent_id) if (holder := self._runtimes.holder_of(agent_id)) else None
 
     def mishap_of(self, agent_id: str) -> str | None:
         """Says why the agent's last worker died, if it did and its runtime knows."""
         return self._mishaps.get(agent_id)
 
-    def runs_under(self, agent_id: str, plan: WorkerConfig) -> bool:
+    def runs_under(self, agent_id: str, worker_config: WorkerConfig) -> bool:
         """Whether the agent has a running worker that was started with this config."""
-        return bool((handle := self._handles.get(agent_id)) and _suits(handle, plan, None))
+        return bool((handle := self._handles.get(agent_id)) and _is_usable(handle, worker_config, None))
 
-    def at_hand(self, agent_id: str, plan: WorkerConfig, owner: str | None) -> Handle | None:
+    def at_hand(self, agent_id: str, worker_config: WorkerConfig, owner: str | None) -> Handle | None:
         """Returns the worker that `get` would, if that takes no waiting."""
         handle = self._handles.get(agent_id)
-        return handle if handle and _suits(handle, plan, owner) and agent_id not in self._locks else None
+        return handle if handle and _is_usable(handle, worker_config, owner) and agent_id not in self._locks else None
 
     async def volumes(self) -> list[str]:
         """Returns the agents that have a volume in a cluster."""
-        return list(await self._runtime.volumes())
+        return list(await self._runtimes.volumes())
 
     async def release_volume(self, agent_id: str) -> None:
         """Stops the agent's worker, and deletes its volume with all that is on it. Raises BlockedError."""
-        if runtime := (await self._runtime.volumes()).get(agent_id):
-            async with self._seized(agent_id):
+        if runtime := (await self._runtimes.volumes()).get(agent_id):
+            async with self._preempting_lock(agent_id):
                 await self._stop(agent_id, "its volume was released")
                 await runtime.release_volume(agent_id)
 
     async def adopt(self) -> None:
         """Takes over the workers that an earlier supervisor left, and cleans up after those that have died."""
-        if adoptions := [self._chores.start(self._adopt(agent_id)) for agent_id in await self._runtime.find()]:
-            await asyncio.wait(adoptions, timeout=_ADOPTION_PATIENCE_S)
+        if adoptions := [self._background.start(self._adopt(agent_id)) for agent_id in await self._runtimes.find()]:
+            await asyncio.wait(adoptions, timeout=_ADOPTION_TIMEOUT_S)
 
     async def get(
-        self, agent_id: str, plan: WorkerConfig, owner: str | None = None, progress: Progress = _unheard
+        self,
+        agent_id: str,
+        worker_config: WorkerConfig,
+        owner: str | None = None,
+        progress: Progress = _ignore_progress,
     ) -> Handle:
         """Returns the agent's worker, starting it if need be.
 
         A worker with another config is replaced once its jobs are done, unless one of them belongs to the message
         `owner`.
         """
-        while (handle := self._handles.get(agent_id)) and not _suits(handle, plan, owner) and handle.jobs:
+        while (handle := self._handles.get(agent_id)) and not _is_usable(handle, worker_config, owner) and handle.jobs:
             progress("its worker, which has to be replaced but is still in use")
             await asyncio.sleep(_REPLACEMENT_POLL_S)
-        if handle := self.at_hand(agent_id, plan, owner):
+        if handle := self.at_hand(agent_id, worker_config, owner):
             return handle
-        start = self._chores.start(self._get(agent_id, plan, owner, progress))
+        start = self._background.start(self._get(agent_id, worker_config, owner, progress))
         try:
             return await asyncio.shield(start)  # a cancelled turn must not leave a worker half started
         finally:
-            if plan.pod and not start.done():  # but its pod may never find a node
-                self._chores.start(self._give_up(agent_id, start))
+            if worker_config.pod and not start.done():  # but its pod may never find a node
+                self._background.start(self._abandon_start(agent_id, start))
 
     async def settled(self, agent_id: str) -> None:
         """Waits until no adoption, start or stop of this agent's worker is under way."""
@@ -143,7 +147,7 @@ class Workers:
     def sleep_later(self, agent_id: str) -> None:
         """Stops the worker after the agent's idle_timeout, unless another turn is under way by then."""
         if agent_id in self._handles or agent_id in self._locks:
-            self._chores.start(self._set_nap(agent_id))
+            self._background.start(self._set_idle_timer(agent_id))
 
     @contextlib.contextmanager
     def kept_awake(self, agent_id: str) -> Iterator[None]:
@@ -156,31 +160,31 @@ class Workers:
             self.sleep_later(agent_id)
 
     async def stop(self, agent_id: str, cause: str) -> None:
-        async with self._seized(agent_id):
+        async with self._preempting_lock(agent_id):
             await self._stop(agent_id, cause)
 
     async def close(self, *, stop: bool) -> None:
         """Detaches from all workers, which run on for the next supervisor unless `stop` is set."""
         for agent_id in list(self._locks):
-            async with self._seized(agent_id):
+            async with self._preempting_lock(agent_id):
                 pass
         if stop:
-            for agent_id in await self._runtime.find():
-                self._chores.start(self._wind_down(agent_id))
-        await self._chores.finish()
-        for nap in self._naps.values():
-            nap.cancel()
+            for agent_id in await self._runtimes.find():
+                self._background.start(self._shut_down(agent_id))
+        await self._background.finish()
+        for timer in self._idle_timers.values():
+            timer.cancel()
         for handle in self._handles.values():
             handle.detach()
-        await self._runtime.close()
+        await self._runtimes.close()
 
     @contextlib.asynccontextmanager
-    async def _seized(self, agent_id: str) -> AsyncIterator[None]:
+    async def _preempting_lock(self, agent_id: str) -> AsyncIterator[None]:
         """Takes the agent's lock, abandoning any long wait by which another task holds it."""
 
         async def keep_abandoning() -> None:
             while True:
-                self._runtime.abandon(agent_id)
+                self._runtimes.abandon(agent_id)
                 await asyncio.sleep(_REPLACEMENT_POLL_S)
 
         abandoning = asyncio.create_task(keep_abandoning())
@@ -191,43 +195,43 @@ class Workers:
         finally:
             abandoning.cancel()
 
-    async def _give_up(self, agent_id: str, start: asyncio.Task[Handle]) -> None:
+    async def _abandon_start(self, agent_id: str, start: asyncio.Task[Handle]) -> None:
         """Abandons a start that nobody waits for any more, as soon as it has the lock."""
         while not (await asyncio.wait([start], timeout=_REPLACEMENT_POLL_S))[0]:
             if start in self._starting:
-                self._runtime.abandon(agent_id)
+                self._runtimes.abandon(agent_id)
 
-    async def _wind_down(self, agent_id: str) -> None:
+    async def _shut_down(self, agent_id: str) -> None:
         """Drops the worker's jobs, then stops it. Otherwise it would save a killed command's output unredacted."""
         if (handle := self._handles.get(agent_id)) and not (handle.receiver or handle.hosting):
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.gather(*map(handle.drop, handle.jobs)), _DROP_PATIENCE_S)
+                await asyncio.wait_for(asyncio.gather(*map(handle.drop, handle.jobs)), _DROP_TIMEOUT_S)
         with contextlib.suppress(BlockedError):  # a shared worker ends with its last tenant
             await self.stop(agent_id, DOWN)
 
-    async def _get(self, agent_id: str, plan: WorkerConfig, owner: str | None, progress: Progress) -> Handle:
+    async def _get(self, agent_id: str, worker_config: WorkerConfig, owner: str | None, progress: Progress) -> Handle:
         async with self._lock(agent_id):
-            if (handle := self._handles.get(agent_id)) and _suits(handle, plan, owner):
+            if (handle := self._handles.get(agent_id)) and _is_usable(handle, worker_config, owner):
                 return handle
             for _ in range(_START_ATTEMPTS):
                 await self._stop(agent_id, "it was replaced")
                 self._starting.add(asyncio.current_task())
                 try:
-                    await self._runtime.start(agent_id, plan, self._with_mishap(agent_id, progress))
+                    await self._runtimes.start(agent_id, worker_config, self._with_mishap(agent_id, progress))
                 finally:
                     self._starting.remove(asyncio.current_task())
-                if handle := await Handle.connect(self._runtime, agent_id):
-                    handle.plan = plan.fingerprint
-                    self._hold(agent_id, handle)
+                if handle := await Handle.connect(self._runtimes, agent_id):
+                    handle.plan = worker_config.fingerprint
+                    self._register(agent_id, handle)
                     try:
                         await self._log(agent_id, WorkerStarted(handle.pid, handle.incarnation, handle.plan))
                     except RoostError:  # the next supervisor could not tell where it runs, nor so what it may do
                         await self._stop(agent_id, "its start could not be logged")
                         raise
                     return handle
-            cause = await self._runtime.stop(agent_id)
+            cause = await self._runtimes.stop(agent_id)
         problem = f"the worker died as it started: {cause or f'see agents/{agent_id}/worker.log in the home'}"
-        raise BlockedError(problem) if plan.fingerprint else RoostError("unavailable", problem)
+        raise BlockedError(problem) if worker_config.fingerprint else RoostError("unavailable", problem)
 
     def _with_mishap(self, agent_id: str, progress: Progress) -> Progress:
         """Returns a progress callback that also says why the last worker died."""
@@ -241,15 +245,15 @@ class Workers:
             started = await self._store.read(
                 lambda db: next(db.events_backwards(agent_id, None, [WorkerStarted]), None)
             )
-            if not (handle := await Handle.connect(self._runtime, agent_id)):
-                if mishap := await self._runtime.stop(agent_id):
-                    await self._note(agent_id, *self._after_mishap(agent_id, mishap))
+            if not (handle := await Handle.connect(self._runtimes, agent_id)):
+                if mishap := await self._runtimes.stop(agent_id):
+                    await self._try_to_log(agent_id, *self._after_mishap(agent_id, mishap))
                 self.found_dead.emit(agent_id)
                 return
             event = started.payload if started else None
             if isinstance(event, WorkerStarted) and event.incarnation == handle.incarnation:
                 handle.plan = event.plan
-            self._hold(agent_id, handle)
+            self._register(agent_id, handle)
             agent = await self._store.read(lambda db: db.agent(agent_id))
             if not agent or agent.halted:
                 await self._stop(agent_id, "its agent was stopped")
@@ -260,15 +264,15 @@ class Workers:
                 await self.drop_jobs(agent_id, message_id)
         self.sleep_later(agent_id)
 
-    async def _set_nap(self, agent_id: str) -> None:
+    async def _set_idle_timer(self, agent_id: str) -> None:
         if agent := await self._store.read(lambda db: db.agent(agent_id)):
-            self._cancel_nap(agent_id)
-            self._naps[agent_id] = asyncio.get_running_loop().call_later(
-                agent.resolved.spec.idle_timeout, lambda: self._chores.start(self._nap(agent_id))
+            self._cancel_idle_timer(agent_id)
+            self._idle_timers[agent_id] = asyncio.get_running_loop().call_later(
+                agent.resolved.spec.idle_timeout, lambda: self._background.start(self._stop_if_idle(agent_id))
             )
 
-    async def _nap(self, agent_id: str) -> None:
-        self._naps.pop(agent_id, None)
+    async def _stop_if_idle(self, agent_id: str) -> None:
+        self._idle_timers.pop(agent_id, None)
         async with self._lock(agent_id):
             busy = await self._store.read(lambda db: _running(db, agent_id)) or agent_id in self._kept_awake
             program = handle.receiver if (handle := self._handles.get(agent_id)) else None
@@ -280,36 +284,36 @@ class Workers:
             if handle.receiver:
                 await handle.receiver.wind_up()
             await handle.stop(cause)
-        await self._runtime.stop(agent_id)
+        await self._runtimes.stop(agent_id)
 
-    async def _release(self, agent_id: str) -> None:
+    async def _retry_stop(self, agent_id: str) -> None:
         async with self._lock(agent_id):
             if agent_id not in self._handles:
-                await self._runtime.stop(agent_id)
+                await self._runtimes.stop(agent_id)
         await self._store.write(lambda db: posting.retry_blocked(db, agent_id))
 
-    def _hold(self, agent_id: str, handle: Handle) -> None:
+    def _register(self, agent_id: str, handle: Handle) -> None:
         def gone(cause: str) -> None:
             if self._handles.get(agent_id) is handle:
                 del self._handles[agent_id]
-                self._cancel_nap(agent_id)
+                self._cancel_idle_timer(agent_id)
             self._mishaps.pop(agent_id, None)
             events = self._after_mishap(agent_id, cause) if handle.mishap else (WorkerStopped(cause),)
-            self._chores.start(self._note(agent_id, *events))
+            self._background.start(self._try_to_log(agent_id, *events))
 
         self._handles[agent_id] = handle
         handle.when_gone(gone)
         self.connected.emit(agent_id, handle)
 
-    def _after_mishap(self, agent_id: str, said: str) -> tuple[EventData, ...]:
+    def _after_mishap(self, agent_id: str, cause: str) -> tuple[EventData, ...]:
         """Remembers why a worker died, and returns the events to log. The cause may quote output, so it is redacted."""
-        mishap = self._mishaps[agent_id] = self._mask(said)
+        mishap = self._mishaps[agent_id] = self._mask(cause)
         warning = f"its worker ended, and is replaced when it is next needed: {mishap}"
         return WorkerStopped(mishap), AgentWarned((warning,))
 
-    def _cancel_nap(self, agent_id: str) -> None:
-        if nap := self._naps.pop(agent_id, None):
-            nap.cancel()
+    def _cancel_idle_timer(self, agent_id: str) -> None:
+        if timer := self._idle_timers.pop(agent_id, None):
+            timer.cancel()
 
     async def _log(self, agent_id: str, *events: EventData) -> None:
         def emit(db: Transaction) -> None:
@@ -319,7 +323,7 @@ class Workers:
 
         await self._store.write(emit)
 
-    async def _note(self, agent_id: str, *events: EventData) -> None:
+    async def _try_to_log(self, agent_id: str, *events: EventData) -> None:
         try:
             await self._log(agent_id, *events)
         except RoostError as error:  # nothing is derived from these events, so work need not wait for the disk
@@ -329,8 +333,8 @@ class Workers:
         return self._locks.setdefault(agent_id, asyncio.Lock())
 
 
-def _suits(handle: Handle, plan: WorkerConfig, owner: str | None) -> bool:
-    return not handle.ending and (handle.plan == plan.fingerprint or owner in handle.jobs.values())
+def _is_usable(handle: Handle, worker_config: WorkerConfig, owner: str | None) -> bool:
+    return not handle.ending and (handle.plan == worker_config.fingerprint or owner in handle.jobs.values())
 
 
 def _running(db: Queries, agent_id: str) -> set[str]:

@@ -69,11 +69,11 @@ class Provisioner:
         self,
         agent_id: str,
         resolved: ResolvedSpec,
-        plan: WorkerConfig,
+        worker_config: WorkerConfig,
         owner: str | None = None,
         progress: Progress = lambda _: None,
     ) -> Handle:
-        return await self.storage_of(resolved).worker(agent_id, resolved, plan, owner, progress)
+        return await self.storage_of(resolved).worker(agent_id, resolved, worker_config, owner, progress)
 
     async def environment(self, agent_id: str, resolved: ResolvedSpec, checkout: str | None = None) -> dict[str, str]:
         """Returns the variables for commands, pointed at `checkout` or else at the worktree that the agent works in."""
@@ -107,11 +107,11 @@ class Provisioner:
     async def plan(self, agent_id: str, resolved: ResolvedSpec) -> WorkerConfig:
         """Returns the config for the agent's worker, after preparing the files that it needs."""
         await self.ready(resolved)
-        if plan := self.plain_plan(agent_id, resolved):
-            return plan
+        if worker_config := self.plain_plan(agent_id, resolved):
+            return worker_config
         try:
             async with self._preparing:
-                return await asyncio.to_thread(self._isolation, agent_id, resolved, self.storage_of(resolved))
+                return await asyncio.to_thread(self._isolated_config, agent_id, resolved, self.storage_of(resolved))
         except OSError as error:
             raise file_error(error, "prepare the agent's isolation", "run `roost doctor`") from None
 
@@ -121,7 +121,7 @@ class Provisioner:
             return None
         return WorkerConfig(runtime=spec.runtime, idle_seconds=spec.idle_timeout, outputs=self._home.outputs(agent_id))
 
-    def _isolation(self, agent_id: str, resolved: ResolvedSpec, storage: AgentStorage) -> WorkerConfig:
+    def _isolated_config(self, agent_id: str, resolved: ResolvedSpec, storage: AgentStorage) -> WorkerConfig:
         program, profile = self._program_of(resolved)
         ensure_directory(self._home, agent_id, resolved.spec)
         prepare_home(self._home, self._home.files(agent_id, None), profile, resolved.root or "")

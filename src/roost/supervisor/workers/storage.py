@@ -46,10 +46,10 @@ class AgentStorage(ABC):
         """Deletes a scratch folder among the agent's files."""
 
     async def worker(
-        self, agent_id: str, resolved: ResolvedSpec, plan: WorkerConfig, owner: str | None, progress: Progress
+        self, agent_id: str, resolved: ResolvedSpec, worker_config: WorkerConfig, owner: str | None, progress: Progress
     ) -> Handle:
         """The agent's worker, started if need be, once it has the agent's files. Raises BlockedError."""
-        return await self._workers.get(agent_id, plan, owner, progress)
+        return await self._workers.get(agent_id, worker_config, owner, progress)
 
     async def push(self, agent_id: str, resolved: ResolvedSpec, handle: Handle) -> None:
         """Gives a running worker the files that have come since it started, such as attachments."""
@@ -64,7 +64,7 @@ class AgentStorage(ABC):
         return
 
     def exchanging(
-        self, agent_id: str, resolved: ResolvedSpec, there: str, back: str
+        self, agent_id: str, resolved: ResolvedSpec, to_worker: str, from_worker: str
     ) -> AbstractAsyncContextManager[None]:
         """Gives the worker the folder `there` on entry, and takes the folder `back` from it on exit."""
         return contextlib.nullcontext()

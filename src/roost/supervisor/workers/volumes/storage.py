@@ -38,12 +38,12 @@ from roost.system.background import to_the_end
 from roost.workspaces.places import delete_directory
 
 _ATTEMPTS = 3
-_SAVED_AT_ONCE = 8  # each takes a pod, and a thread here
+_MAX_CONCURRENT_SAVES = 8  # each takes a pod, and a thread here
 _INSTRUCTIONS_S = 5.0  # a reply must not wait out an outage just to refresh AGENTS.md
 _SAVING = "its files were being brought back"
 
 
-class _Awake(NamedTuple):
+class _ReadyWorker(NamedTuple):
     """A worker whose volume is known to hold the agent's files."""
 
     transfer: FileTransfer
@@ -59,8 +59,8 @@ class VolumeStorage(AgentStorage):
     ) -> None:
         super().__init__(home, store, source, workers, make_config)
         self._waits = PodWaits(store, workers)
-        self._awake: dict[str, _Awake] = {}
-        self._saving = asyncio.Semaphore(_SAVED_AT_ONCE)
+        self._ready: dict[str, _ReadyWorker] = {}
+        self._saving = asyncio.Semaphore(_MAX_CONCURRENT_SAVES)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def locked(self, agent_id: str) -> asyncio.Lock:
@@ -71,8 +71,10 @@ class VolumeStorage(AgentStorage):
         volume, copies = Volume(self._home, agent_id, resolved), copies_for(self._home, agent_id, resolved)
         if not (resolved.tree or volume.borrowed):  # its files may come back with a repository of its making
             record_exposure(self._home, writable_places(resolved), ())
-        plan = self._pod_config(agent_id, resolved, scratch_for(volume, copies, self._home.skills), volume.borrowed)
-        return replace(plan, mounts=tuple(copies))
+        worker_config = self._pod_config(
+            agent_id, resolved, scratch_for(volume, copies, self._home.skills), volume.borrowed
+        )
+        return replace(worker_config, mounts=tuple(copies))
 
     def on_change(self, agent_id: str, resolved: ResolvedSpec) -> None:
         self._waits.on_change(agent_id, resolved)
@@ -88,58 +90,60 @@ class VolumeStorage(AgentStorage):
                     await transfer.remove(path)
 
     @contextlib.asynccontextmanager
-    async def exchanging(self, agent_id: str, resolved: ResolvedSpec, there: str, back: str) -> AsyncIterator[None]:
+    async def exchanging(
+        self, agent_id: str, resolved: ResolvedSpec, to_worker: str, from_worker: str
+    ) -> AsyncIterator[None]:
         async with self._transfer(agent_id, resolved) as transfer:
-            await transfer.remove(back)
-            await transfer.put({os.path.basename(there): there}, os.path.dirname(there))
+            await transfer.remove(from_worker)
+            await transfer.put({os.path.basename(to_worker): to_worker}, os.path.dirname(to_worker))
         yield
         async with self._transfer(agent_id, resolved) as transfer:
-            await transfer.get(back, back, BUNDLED)
-            await transfer.remove(there, back)
+            await transfer.get(from_worker, from_worker, BUNDLED)
+            await transfer.remove(to_worker, from_worker)
 
     async def worker(
-        self, agent_id: str, resolved: ResolvedSpec, plan: WorkerConfig, owner: str | None, progress: Progress
+        self, agent_id: str, resolved: ResolvedSpec, worker_config: WorkerConfig, owner: str | None, progress: Progress
     ) -> Handle:
         """Returns the agent's worker, once it has all the files that the agent is to see. Raises BlockedError."""
         volume = Volume(self._home, agent_id, resolved)
         for _ in range(_ATTEMPTS):
-            if volume.borrowed and agent_id not in self._awake:
-                await self._have_filled(volume.owner, progress)
+            if volume.borrowed and agent_id not in self._ready:
+                await self._ensure_filled(volume.owner, progress)
             async with self.locked(agent_id):
                 pass  # its files may be on their way back
             try:
-                handle, plan = await self._waits.get(agent_id, plan, owner, progress)
+                handle, worker_config = await self._waits.get(agent_id, worker_config, owner, progress)
             except VolumeLost:
                 if await asyncio.to_thread(volume.holds_the_work):
-                    raise await self._loss(agent_id) from None
+                    raise await self._volume_lost_error(agent_id) from None
                 await self._workers.release_volume(agent_id)
                 continue
             progress("")  # the files may take a while, but the cluster is no longer waited for
-            with contextlib.suppress(WorkerGone), _in_the_way():
+            with contextlib.suppress(WorkerGone), _as_blocked():
                 async with self.locked(agent_id):
-                    awake = await self._settle_in(agent_id, resolved, volume, handle)
-                await awake.copies.refresh(plan, awake.withheld)
+                    ready = await self._make_ready(agent_id, resolved, volume, handle)
+                await ready.copies.refresh(worker_config, ready.withheld)
                 return handle
         raise BlockedError("its worker kept ending while its files were sent; `roost events` has the causes")
 
     async def push(self, agent_id: str, resolved: ResolvedSpec, handle: Handle) -> None:
         if handle.runtime != resolved.spec.runtime:  # it has yet to move here
             return
-        with contextlib.suppress(WorkerGone), _in_the_way():
+        with contextlib.suppress(WorkerGone), _as_blocked():
             async with self.locked(agent_id):
-                awake = await self._settle_in(agent_id, resolved, Volume(self._home, agent_id, resolved), handle)
-            await awake.copies.refresh(None)
+                ready = await self._make_ready(agent_id, resolved, Volume(self._home, agent_id, resolved), handle)
+            await ready.copies.refresh(None)
 
     async def refresh_instructions(self, agent_id: str, resolved: ResolvedSpec) -> None:
         """Copies AGENTS.md from a worker that is up anyway, so that a later turn can read it without one."""
 
         async def reread(folder: str) -> None:
-            assert awake
+            assert ready
             read = Read([f"{folder}/{name}" for name in instructions.NAMES], limits.CONFIG_BYTES + 1)
-            content = await awake.transfer.ask(read, bytes)
+            content = await ready.transfer.ask(read, bytes)
             await asyncio.to_thread(instructions.keep_instructions, resolved, folder, content)
 
-        if awake := self._awake.get(agent_id):
+        if ready := self._ready.get(agent_id):
             with contextlib.suppress(WorkerGone, RoostError, OSError):  # TimeoutError is one
                 async with asyncio.timeout(_INSTRUCTIONS_S):
                     await asyncio.gather(*map(reread, instructions.folders_with_instructions(self._home, resolved)))
@@ -147,10 +151,10 @@ class VolumeStorage(AgentStorage):
     @contextlib.asynccontextmanager
     async def _transfer(self, agent_id: str, resolved: ResolvedSpec) -> AsyncIterator[FileTransfer]:
         """Yields a transfer to the agent's worker, and keeps the host's copy from being replaced. Raises WorkerGone."""
-        plan = await self._make_config(agent_id, resolved)
-        handle = await self.worker(agent_id, resolved, plan, None, lambda _: None)
+        worker_config = await self._make_config(agent_id, resolved)
+        handle = await self.worker(agent_id, resolved, worker_config, None, lambda _: None)
         async with self.locked(agent_id):
-            with _explained():
+            with _as_roost_error():
                 yield FileTransfer(handle)
 
     async def pull(self, agent: AgentRow) -> None:
@@ -167,7 +171,7 @@ class VolumeStorage(AgentStorage):
     async def moving_out(self, agent: AgentRow) -> AsyncIterator[None]:
         """Brings the agent's files back and releases its volume. Inside the block it gets no new volume."""
         async with self.locked(agent.id):
-            await self._give_up(agent)
+            await self._save_and_release(agent)
             yield
 
     async def release(self, removed: Sequence[AgentRow]) -> dict[str, str]:
@@ -182,10 +186,10 @@ class VolumeStorage(AgentStorage):
                 if user or not (agent and _is_on_a_volume(agent)):
                     return
                 try:
-                    await self._give_up(agent)
+                    await self._save_and_release(agent)
                 except RoostError as error:
-                    kept = f"{agent.name} is in the trash, but its volume is kept"
-                    problems[agent_id] = f"{kept}: {error}. `roost restart` tries again"
+                    notice = f"{agent.name} is in the trash, but its volume is kept"
+                    problems[agent_id] = f"{notice}: {error}. `roost restart` tries again"
 
         problems: dict[str, str] = {}
         owners = {Volume(self._home, agent.id, agent.resolved).owner for agent in removed}
@@ -206,10 +210,10 @@ class VolumeStorage(AgentStorage):
             pod=Pod.of(resolved, self._source.config.kubernetes, self._home.agent_dir(agent_id), scratch, borrowed),
         )
 
-    async def _give_up(self, agent: AgentRow) -> None:
+    async def _save_and_release(self, agent: AgentRow) -> None:
         volume = Volume(self._home, agent.id, agent.resolved)
         if await asyncio.to_thread(volume.holds_the_work):
-            with _explained():
+            with _as_roost_error():
                 if not await self._save(agent, volume):
                     lost = "its volume was lost, so its files are those from before it had that, or its last snapshot's"
                     await self._warn(agent.id, lost)
@@ -218,11 +222,13 @@ class VolumeStorage(AgentStorage):
 
     async def _save(self, agent: AgentRow, volume: Volume) -> bool:
         """Brings the files back through a new pod, in which nothing of the agent's runs. False if they are lost."""
-        plan = self._pod_config(agent.id, agent.resolved)  # only its volume, so that no missing file is in the way
+        worker_config = self._pod_config(
+            agent.id, agent.resolved
+        )  # only its volume, so that no missing file is in the way
         await self._workers.stop(agent.id, _SAVING)
         try:
             with self._workers.kept_awake(agent.id):
-                transfer = FileTransfer(await self._workers.get(agent.id, plan))
+                transfer = FileTransfer(await self._workers.get(agent.id, worker_config))
                 if (await transfer.ask(Inspect(volume.path), Condition)).empty:
                     return False
                 await _fetch(transfer, volume)
@@ -235,7 +241,7 @@ class VolumeStorage(AgentStorage):
             with contextlib.suppress(RoostError):  # the first failure says more, and a release tries again
                 await asyncio.shield(self._workers.stop(agent.id, _SAVING))
 
-    async def _have_filled(self, agent_id: str, progress: Progress) -> None:
+    async def _ensure_filled(self, agent_id: str, progress: Progress) -> None:
         """Makes sure that this agent's volume is filled, for a child that works on it."""
         agent = await self._store.read(lambda db: db.agent(agent_id))
         if not (agent and _is_on_a_volume(agent)):
@@ -244,27 +250,29 @@ class VolumeStorage(AgentStorage):
             if await asyncio.to_thread(Volume(self._home, agent_id, agent.resolved).holds_the_work):
                 return
         with self._workers.kept_awake(agent_id):
-            plan = await self._make_config(agent_id, agent.resolved)
-            await self.worker(agent_id, agent.resolved, plan, None, progress)
+            worker_config = await self._make_config(agent_id, agent.resolved)
+            await self.worker(agent_id, agent.resolved, worker_config, None, progress)
 
-    async def _settle_in(self, agent_id: str, resolved: ResolvedSpec, volume: Volume, handle: Handle) -> _Awake:
+    async def _make_ready(self, agent_id: str, resolved: ResolvedSpec, volume: Volume, handle: Handle) -> _ReadyWorker:
         """Checks a new worker's volume, and fills it if it is new. No other job runs until that is recorded."""
-        if (awake := self._awake.get(agent_id)) and awake.transfer.handle is handle:
-            return awake
+        if (ready := self._ready.get(agent_id)) and ready.transfer.handle is handle:
+            return ready
         transfer = FileTransfer(handle)
         condition = await transfer.ask(Inspect(volume.path), Condition)
         if await asyncio.to_thread(volume.holds_the_work):
             if condition.empty:
-                raise await self._loss(agent_id)
+                raise await self._volume_lost_error(agent_id)
         else:
             await self._fill(agent_id, volume, transfer, condition)
-        withheld = await asyncio.to_thread(_built_for_another, packages_of(self._home, resolved), condition.abi)
+        withheld = await asyncio.to_thread(_incompatible_packages, packages_of(self._home, resolved), condition.abi)
         if withheld:
             fix = "the image has to hold them"
             await self._warn(agent_id, f"its blueprint's requirements were built for another Python; {fix}")
-        awake = self._awake[agent_id] = _Awake(transfer, HostCopies(transfer, self._home.outputs(agent_id)), withheld)
-        handle.when_gone(partial(self._forget, agent_id, awake))
-        return awake
+        ready = self._ready[agent_id] = _ReadyWorker(
+            transfer, HostCopies(transfer, self._home.outputs(agent_id)), withheld
+        )
+        handle.when_gone(partial(self._forget, agent_id, ready))
+        return ready
 
     async def _fill(self, agent_id: str, volume: Volume, transfer: FileTransfer, condition: Condition) -> None:
         agent = await self._store.read(lambda db: db.agent(agent_id))
@@ -279,7 +287,7 @@ class VolumeStorage(AgentStorage):
             )
         await to_the_end(asyncio.to_thread(volume.set_holds_the_work, True))
 
-    async def _loss(self, agent_id: str) -> BlockedError:
+    async def _volume_lost_error(self, agent_id: str) -> BlockedError:
         agent = await self._store.read(lambda db: db.agent(agent_id))
         name = agent.name if agent else agent_id
         return BlockedError(
@@ -290,9 +298,9 @@ class VolumeStorage(AgentStorage):
     async def _warn(self, agent_id: str, warning: str) -> None:
         await self._store.write(lambda db: (agent := db.agent(agent_id)) and db.emit(agent, e.AgentWarned((warning,))))
 
-    def _forget(self, agent_id: str, awake: _Awake, _cause: str) -> None:
-        if self._awake.get(agent_id) is awake:
-            del self._awake[agent_id]
+    def _forget(self, agent_id: str, ready: _ReadyWorker, _cause: str) -> None:
+        if self._ready.get(agent_id) is ready:
+            del self._ready[agent_id]
 
 
 def _is_on_a_volume(agent: AgentRow) -> bool:
@@ -312,14 +320,14 @@ async def _fetch(transfer: FileTransfer, volume: Volume) -> None:
         await to_the_end(asyncio.to_thread(clear))
 
 
-def _built_for_another(packages: str | None, abi: str) -> str | None:
+def _incompatible_packages(packages: str | None, abi: str) -> str | None:
     """Returns the folder of packages if it has extension modules for another ABI than the pod's. Blocks."""
     is_foreign = packages and abi != EXTENSION_SUFFIXES[0] and any(Path(packages).rglob("*.so"))
     return packages if is_foreign else None
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _as_roost_error() -> Iterator[None]:
     """Turns an OSError into a RoostError that names the file."""
     try:
         yield
@@ -328,10 +336,10 @@ def _explained() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _in_the_way() -> Iterator[None]:
+def _as_blocked() -> Iterator[None]:
     """Turns a failure to send files into BlockedError, so that the message waits instead of failing."""
     try:
-        with _explained():
+        with _as_roost_error():
             yield
     except RoostError as error:
         if error.code in ("unavailable", "too_large") and not isinstance(error, BlockedError):
