@@ -1,1 +1,1 @@
-"""Git: a worktree for each agent, what changed in it, and merging that back."""
+"""Git for agents: a worktree or private clone for each, its diff, and merging its work back."""

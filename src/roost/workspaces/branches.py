@@ -1,4 +1,4 @@
-"""Names for branches, and who is using one."""
+"""Chooses and validates branch names, and finds out whether a branch is in use."""
 
 import asyncio
 import itertools
@@ -19,6 +19,7 @@ _FORBIDDEN = re.compile(r"[\x00-\x20\x7f~^:?*\[\\\ud800-\udfff]|^\.|\.(?=\.|$|lo
 
 
 def repaired(name: str) -> str:
+    """Returns the name with whatever git forbids in a branch name replaced."""
     name = "/".join(_FORBIDDEN.sub("_", part) for part in name.split("/"))
     return f"_{name}" if name.startswith("-") or name in ("HEAD", "@") else name
 
@@ -29,21 +30,25 @@ def check_name(name: str) -> None:
 
 
 async def choose(git: Git, wanted: str, *, unique: bool) -> str:
-    """Names that differ only in case count as the same, as they do on macOS."""
+    """Returns `wanted` if it is free.
+
+    If it is taken, adds a number when `unique` is set, and otherwise raises. Names that differ only in case count as
+    the same, as they do on macOS.
+    """
     listed = await git.line("for-each-ref", "--format=%(refname:lstrip=2)", HEADS)
     taken = {name.lower(): name for name in listed.split("\n")}
     if not unique:
-        if other := _in_the_way(wanted, taken):
+        if other := _conflicting_name(wanted, taken):
             raise RoostError("conflict", f"the branch {shown(taken[other])} already exists; choose another name")
         return wanted
     if any(wanted.lower().startswith(f"{name}/") for name in taken):  # no suffix would help
         wanted = wanted.replace("/", "-")
     names = itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2)))
-    return next(name for name in names if not _in_the_way(name, taken))
+    return next(name for name in names if not _conflicting_name(name, taken))
 
 
 async def checkout_of(git: Git, tree: Tree, branch: str, locks: Locks) -> str | None:
-    """The top of the checkout that is on the branch."""
+    """Returns the top directory of the checkout that is on the branch, if there is one."""
     async with locks.registry(tree.repo):
         listing = await git.fields("worktree", "list", "--porcelain", "-z")
     records = [record.split("\0") for record in "\0".join(listing).split("\0\0")]
@@ -55,11 +60,17 @@ async def checkout_of(git: Git, tree: Tree, branch: str, locks: Locks) -> str | 
     listed = holders[0][0].removeprefix("worktree ")
     is_main = holders[0] is records[0]
     # Git lists a main checkout wrongly if its git directory is elsewhere, as a submodule's is.
-    for candidate in (listed, tree.checkout, await _configured_checkout(git, tree)) if is_main else (listed,):
+    candidates = [listed, tree.checkout, await _configured_checkout(git, tree)] if is_main else [listed]
+    for candidate in candidates:
         if candidate is not None and await asyncio.to_thread(os.path.lexists, os.path.join(candidate, ".git")):
-            place = await locate(candidate, git.environ)
-            if place and place.checkout and place.repo == tree.repo and (place.git_dir == tree.repo) == is_main:
-                return place.checkout
+            location = await locate(candidate, git.environ)
+            if (
+                location
+                and location.checkout
+                and location.repo == tree.repo
+                and (location.git_dir == tree.repo) == is_main
+            ):
+                return location.checkout
     raise RoostError(
         "conflict",
         f"{branch} is checked out at {shown(listed)}, where no checkout is; put it back or run `git worktree prune`",
@@ -67,6 +78,7 @@ async def checkout_of(git: Git, tree: Tree, branch: str, locks: Locks) -> str | 
 
 
 def check_at_rest(repo: str, branch: str) -> None:
+    """Raises if the branch is being rebased or bisected, or is locked by another git."""
     for git_dir in (repo, *entries(repo)):
         for name in ("rebase-merge/head-name", "rebase-merge/update-refs", "rebase-apply/head-name"):
             if HEADS + branch in read_note(os.path.join(git_dir, name)).split("\n"):
@@ -82,7 +94,7 @@ async def _configured_checkout(git: Git, tree: Tree) -> str | None:
     return os.path.join(tree.repo, relative) if relative else None
 
 
-def _in_the_way(name: str, taken: Collection[str]) -> str | None:
+def _conflicting_name(name: str, taken: Collection[str]) -> str | None:
     name = name.lower()
     if name in taken:
         return name

@@ -1,4 +1,4 @@
-"""What has changed in a worktree or a checkout, committed or not."""
+"""Computes the diff of a worktree or checkout, including uncommitted changes."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from roost.workspaces import gitlinks, history, places, scratch_index
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, shown
 
-# The same output whatever the user has configured.
+# These options make the output independent of the user's configuration.
 _DIFF = (
     *("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--find-renames"),
     *("--submodule=short", "--ignore-submodules=none"),
@@ -21,8 +21,8 @@ _STATUSES = {"A": "added", "D": "deleted", "R": "renamed"}
 
 
 async def at_checkout(directory: str, environ: Mapping[str, str]) -> Git:
-    if (place := await places.locate(directory, environ)) and place.checkout:
-        return Git(place.checkout, environ).using(GIT_DIR=place.git_dir, GIT_WORK_TREE=place.checkout)
+    if (location := await places.locate(directory, environ)) and location.checkout:
+        return Git(location.checkout, environ).using(GIT_DIR=location.git_dir, GIT_WORK_TREE=location.checkout)
     raise RoostError("invalid_input", f"{shown(directory)} is not in a git checkout, so there is nothing to compare")
 
 
@@ -31,7 +31,7 @@ async def target_of(git: Git, tree: Tree) -> str | None:
 
 
 async def diff(git: Git, tree: Tree | None, against: str | None, *, patch: bool) -> Diff:
-    """Of the files as they are. A worktree is compared with where it parted from `against`."""
+    """Returns the diff of the files on disk: a worktree's from its merge base with `against`, else from HEAD."""
     heads = await scratch_index.parents(git)
     if tree:
         start = await fork_point(git, heads, against) or tree.base
@@ -42,11 +42,10 @@ async def diff(git: Git, tree: Tree | None, against: str | None, *, patch: bool)
 
 
 async def between(git: Git, *revisions: str, patch: bool, folder: str = "") -> Diff:
-    """`folder` is put before each path, for a submodule."""
-    files = [
-        replace(file, path=folder + file.path, old_path=file.old_path and folder + file.old_path) if folder else file
-        for file in await changed(git, *revisions)
-    ]
+    """Returns the diff between revisions. `folder` is a submodule's prefix for each path."""
+    files = await changed(git, *revisions)
+    if folder:
+        files = [replace(f, path=folder + f.path, old_path=f.old_path and folder + f.old_path) for f in files]
     added, removed = sum(file.added or 0 for file in files), sum(file.removed or 0 for file in files)
     if not patch:
         return Diff(files, added, removed)
@@ -58,18 +57,19 @@ async def between(git: Git, *revisions: str, patch: bool, folder: str = "") -> D
 
 
 async def with_submodules(git: Git, old: str, new: str, copies: gitlinks.Copies, *, patch: bool) -> Diff:
-    """Also what changed inside each submodule that the user has a copy of."""
+    """Returns the diff between two commits, with that of each submodule that the user has a copy of."""
     diffs = [await between(git, old, new, patch=patch)]
+    # Git counts a moved submodule as one changed line.
     if any(file.status == "modified" and (file.added, file.removed) == (1, 1) for file in diffs[0].files):
         async for path, inner, before, after in gitlinks.moved(git, old, new, copies):
             if inner and before:
                 diffs.append(await between(inner, before, after, patch=patch, folder=f"{shown(path)}/"))
     return Diff(
-        [file for one in diffs for file in one.files],
-        sum(one.added for one in diffs),
-        sum(one.removed for one in diffs),
-        "".join(one.patch or "" for one in diffs) if patch else None,
-        any(one.truncated for one in diffs),
+        [file for part in diffs for file in part.files],
+        sum(part.added for part in diffs),
+        sum(part.removed for part in diffs),
+        "".join(part.patch or "" for part in diffs) if patch else None,
+        any(part.truncated for part in diffs),
     )
 
 
@@ -78,19 +78,19 @@ async def changed(git: Git, *revisions: str) -> list[FileChange]:
 
 
 async def fork_point(git: Git, heads: Sequence[str], against: str | None) -> str | None:
-    """The commit or tree from which a merge of the two would count the changes."""
+    """Returns the commit or tree that a merge of `heads` with `against` would use as its base."""
     if not heads or not against:
         return None
     head = heads[0] if len(heads) == 1 else await history.commit(git, f"{heads[0]}^{{tree}}", heads, "stand-in")
     sides = await history.with_squashed(git, head, against), await history.with_squashed(git, against, head)
-    points = await history.meeting_points(git, *sides)
-    if len(points) == 2 and (both := await history.merge(git, points[0], points[1])).clean:
+    bases = await history.meeting_points(git, *sides)
+    if len(bases) == 2 and (both := await history.merge(git, bases[0], bases[1])).clean:
         return both.tree
-    return points[0] if points else None
+    return bases[0] if bases else None
 
 
 def _parse(fields: list[str]) -> list[FileChange]:
-    """First comes a status for each file, and then its counts. A rename has two names in both."""
+    """Parses `--raw --numstat -z` output: all statuses, then all counts. A rename has two names in both."""
     statuses: dict[str, str] = {}
     files = []
     stream = iter(fields)
@@ -100,7 +100,9 @@ def _parse(fields: list[str]) -> list[FileChange]:
             statuses[next(stream) if letter == "R" else name] = _STATUSES.get(letter, "modified")
             continue
         added, removed, name = field.split("\t", 2)
-        old, name = (None, name) if name else (shown(next(stream)), next(stream))
+        old = None
+        if not name:
+            old, name = shown(next(stream)), next(stream)
         plus, minus = (None, None) if added == "-" else (int(added), int(removed))
         files.append(FileChange(shown(name), statuses.get(name, "modified"), plus, minus, old))
     return files

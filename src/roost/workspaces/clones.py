@@ -1,4 +1,4 @@
-"""The host's side of a private clone. Git runs here only on the user's repository."""
+"""The host's side of an isolated agent's private clone. Git runs here only on the user's repository."""
 
 import asyncio
 import os
@@ -17,39 +17,42 @@ from roost.workspaces.transfer import GitWorker, Transfer, garbled, transfer
 
 
 async def diff_in_place(directory: str, patch: bool, worker: GitWorker, locks: places.Locks) -> Diff:
-    async with transfer(worker, locks) as carrier:
-        return _diff_in(await carrier.ask(Compare(directory, None, patch)))
+    """Returns the diff of a checkout in which an isolated agent works directly."""
+    async with transfer(worker, locks) as exchange:
+        return _diff_in(await exchange.ask(Compare(directory, None, patch)))
 
 
 @dataclass(frozen=True)
 class Clone:
+    """A `WorkingCopy` whose git commands run in the agent's worker. Commits travel both ways as bundles."""
+
     tree: Tree
     environ: Mapping[str, str]
     locks: places.Locks
     worker: GitWorker
 
     async def diff(self, against: str | None, patch: bool) -> Diff:
-        return _diff_in(await self._ask(Compare(self.tree, against, patch), against))
+        return _diff_in(await self._request(Compare(self.tree, against, patch), against))
 
     async def head(self) -> str:
-        return (await self._ask(Report(self.tree, *await self._known()))).head or self.tree.base
+        return (await self._request(Report(self.tree, *await self._known_commits()))).head or self.tree.base
 
     async def save(self, message: str) -> str:
-        if not (tip := (await self._ask(Save(self.tree, *await self._known(), message))).tip):
+        if not (tip := (await self._request(Save(self.tree, *await self._known_commits(), message))).tip):
             raise garbled("it names no commit")
         return tip
 
     async def take_in(self, commit: str, leave_conflicts: bool) -> list[str]:
         if (theirs := await (await self._git()).commit_of(commit)) is None:
             raise RoostError("not_found", f"{commit[:200]!r} is not a commit in {self.tree.repo}; name one that is")
-        order = TakeIn(self.tree, *await self._known(theirs), theirs, leave_conflicts)
-        return (await self._ask(order, theirs)).conflicts
+        request = TakeIn(self.tree, *await self._known_commits(theirs), theirs, leave_conflicts)
+        return (await self._request(request, theirs)).conflicts
 
     async def mark_setup(self, *, begun: bool) -> None:
-        await self._ask(MarkSetup(self.tree, begun))
+        await self._request(MarkSetup(self.tree, begun))
 
     async def probe(self) -> None:
-        await self._ask(Probe(self.tree))
+        await self._request(Probe(self.tree))
 
     async def for_merging(self) -> Git:
         git, checkout = await self._git(), self.tree.checkout
@@ -58,13 +61,12 @@ class Clone:
         return git
 
     @asynccontextmanager
-    async def laid_out(self, aside: str, commit: str | None) -> AsyncIterator[str | None]:
-        path = f"{self.worker.home}/.roost-{os.path.basename(aside)}"  # `aside` itself is not seen from inside
+    async def laid_out(self, location: str, commit: str) -> AsyncIterator[str]:
+        path = f"{self.worker.home}/.roost-{os.path.basename(location)}"  # the worker cannot see `location`
         try:
             await to_the_end(self.worker.remove(path))
-            if commit:
-                await self._ask(LayOut(self.tree, commit, path), commit)
-            yield path if commit else None
+            await self._request(LayOut(self.tree, commit, path), commit)
+            yield path
         finally:
             await to_the_end(self.worker.remove(path))
 
@@ -75,59 +77,61 @@ class Clone:
             )
         return places.at_repo(repo, self.environ)
 
-    async def _known(self, *more: str) -> tuple[list[str], dict[str, list[str]]]:
-        """The commits that need not be sent back: the repository's, and those of each submodule."""
+    async def _known_commits(self, *more: str) -> tuple[list[str], dict[str, list[str]]]:
+        """Returns the commits that need not be sent back: the repository's, and those of each submodule."""
         git = await self._git()
         tips = await asyncio.gather(git.commit_of(HEADS + self.tree.branch), changes.target_of(git, self.tree))
         known = [self.tree.base, *filter(None, tips), *more]
-        return known, await submodule_work.held(git, self.tree, known) if await submodule_work.expected(
-            self.tree
-        ) else {}
+        if not await submodule_work.expected(self.tree):
+            return known, {}
+        return known, await submodule_work.held(git, self.tree, known)
 
-    async def _ask(self, order: GitRequest, needed: str | None = None) -> GitResponse:
+    async def _request(self, request: GitRequest, needed: str | None = None) -> GitResponse:
+        """Sends a request, with the commit `needed` if any, and stores the commits that come back."""
         git, base = await self._git(), self.tree.base
-        async with transfer(self.worker, self.locks) as carrier:
-            if needed:  # with what was squashed into it, without which the two would seem to part earlier
-                await bundles.write(git, carrier.outgoing, [await history.with_squashed(git, needed, base)], [base])
-            if isinstance(order, TakeIn | LayOut):
-                await self._send_parcel(git, order.commit, carrier)
-            answer = await carrier.ask(order)
-            if isinstance(order, Report) and (
-                tips := [tip for tip in (answer.head, answer.tip, *answer.others) if tip]
-            ):
-                await self._receive(git, order, answer, tips, carrier)
-                for commit in answer.others:
+        async with transfer(self.worker, self.locks) as exchange:
+            if needed:  # send what was squashed into it too, or the merge base would be too old
+                await bundles.write(git, exchange.outgoing, [await history.with_squashed(git, needed, base)], [base])
+            if isinstance(request, TakeIn | LayOut):
+                await self._send_sidecar(git, request.commit, exchange)
+            response = await exchange.ask(request)
+            tips = [tip for tip in (response.head, response.tip, *response.others) if tip]
+            if isinstance(request, Report) and tips:
+                await self._receive(git, request, response, tips, exchange)
+                for commit in response.others:
                     await history.keep(git, commit)
-                if answer.tip:
-                    await self._move_branch(git, answer.tip)
-                if answer.tip and isinstance(order, Save | TakeIn):
-                    await submodule_work.check_kept(git, self.tree, answer.submodules, answer.tip)
-            return answer
+                if response.tip:
+                    await self._move_branch(git, response.tip)
+                if response.tip and isinstance(request, Save | TakeIn):
+                    await submodule_work.check_kept(git, self.tree, response.submodules, response.tip)
+            return response
 
-    async def _send_parcel(self, git: Git, commit: str, carrier: Transfer) -> None:
-        """What it takes to check out the commit, beyond what the clone began with."""
+    async def _send_sidecar(self, git: Git, commit: str, exchange: Transfer) -> None:
+        """Packs the submodule commits and LFS objects that the clone needs to check out the commit."""
         tree, copies = self.tree, gitlinks.Copies(self.tree.repo, self.tree.checkout, self.environ)
-        async with parcels.empty(os.path.dirname(carrier.outgoing)) as parcel:
-            await parcels.add_files(git, parcel, commit, tree.base)
+        async with parcels.empty(os.path.dirname(exchange.outgoing)) as sidecar:
+            await parcels.add_files(git, sidecar, commit, tree.base)
             if await submodule_work.expected(tree):
                 async for path, copy, old, new in gitlinks.moved(git, tree.base, commit, copies):
                     if copy:
                         since = old if path in tree.submodules else None
-                        await bundles.write(copy, parcels.bundle_of(parcel, path), [new], filter(None, [since]))
-                        await parcels.add_files(copy, parcel, new, since)
-            await to_the_end(asyncio.to_thread(parcels.pack, parcel, carrier.outgoing_parcel))
+                        await bundles.write(copy, parcels.bundle_of(sidecar, path), [new], filter(None, [since]))
+                        await parcels.add_files(copy, sidecar, new, since)
+            await to_the_end(asyncio.to_thread(parcels.pack, sidecar, exchange.outgoing_parcel))
 
-    async def _receive(self, git: Git, order: Report, answer: GitResponse, tips: list[str], carrier: Transfer) -> None:
-        if not (self.tree.filters or answer.has_parcel):
-            await bundles.read_untrusted(git, carrier.incoming, tips)
+    async def _receive(
+        self, git: Git, request: Report, response: GitResponse, tips: list[str], exchange: Transfer
+    ) -> None:
+        if not (self.tree.filters or response.has_parcel):
+            await bundles.read_untrusted(git, exchange.incoming, tips)
             return
-        async with parcels.empty(os.path.dirname(carrier.incoming)) as parcel:
-            await to_the_end(asyncio.to_thread(parcels.unpack, carrier.incoming_parcel, parcel))
-            await submodule_work.keep(git, self.tree, answer.submodules, order.held, parcel)
-            await parcels.take_history(git, carrier.incoming, parcel, tips, order.known)
+        async with parcels.empty(os.path.dirname(exchange.incoming)) as sidecar:
+            await to_the_end(asyncio.to_thread(parcels.unpack, exchange.incoming_parcel, sidecar))
+            await submodule_work.keep(git, self.tree, response.submodules, request.held, sidecar)
+            await parcels.take_history(git, exchange.incoming, sidecar, tips, request.known)
 
     async def _move_branch(self, git: Git, new: str) -> None:
-        """The agent may rewrite its own commits, but not drop those that a person has put on its branch."""
+        """Updates the agent's branch. The agent may rewrite its own commits, but not drop a person's."""
         branch = self.tree.branch
         if (old := await git.commit_of(HEADS + branch)) == new:
             return
@@ -141,11 +145,11 @@ class Clone:
             if latest and not latest.startswith("roost: "):
                 fix = f"keep them under another name, with `git branch -m {branch} NAME`"
                 raise RoostError("invalid_input", f"{branch} has commits of yours that the agent lacks; {fix}")
-        swap = (HEADS + branch, new, old or "")
-        await to_the_end(git.run("update-ref", "--no-deref", "--create-reflog", "-m", "roost: save", *swap))
+        update = (HEADS + branch, new, old or "")
+        await to_the_end(git.run("update-ref", "--no-deref", "--create-reflog", "-m", "roost: save", *update))
 
 
-def _diff_in(answer: GitResponse) -> Diff:
-    if answer.diff is None:
+def _diff_in(response: GitResponse) -> Diff:
+    if response.diff is None:
         raise garbled("it has no diff")
-    return answer.diff
+    return response.diff

@@ -8,6 +8,7 @@ from roost.workspaces.git import Git, shown
 
 
 async def find(git: Git, old: str, new: str) -> list[str]:
+    """Returns the files in a checkout that moving it from `old` to `new` would overwrite."""
     listed = await git.fields("diff-tree", "-r", "-z", "--name-status", "--no-renames", old, new)
     dirty = await git.fields("status", "--porcelain", "-z", "--no-renames", "-uno", "--ignore-submodules=dirty")
     # Status says nothing of files marked assume-unchanged or skip-worktree.
@@ -29,25 +30,27 @@ async def _differs(git: Git, name: str, commit: str) -> bool:
 
 def _clashes(top: str, changes: dict[str, str], dirty: list[str]) -> set[str]:
     added = {name for name, status in changes.items() if status == "A"}
-    folders = {folder for name in added for folder in _folders(name)}
-    found = {name for name in dirty if name in changes or name in folders or not added.isdisjoint(_folders(name))}
-    # Untracked and ignored files are in the way only of what is new. What is deleted makes room.
+    folders = {folder for name in added for folder in _parent_folders(name)}
+    found = {
+        name for name in dirty if name in changes or name in folders or not added.isdisjoint(_parent_folders(name))
+    }
+    # Untracked and ignored files collide only with added paths, and a deleted file frees its path.
     deleted = {name.lower(): name for name, status in changes.items() if status == "D"}
     present = {name for name in folders if _is_leaf(os.path.join(top, name))}
     for name in added:
-        if present.isdisjoint(_folders(name)):
+        if present.isdisjoint(_parent_folders(name)):
             present.update(_leaves(top, name))
-    return found | {name for name in present if not _is_same(top, name, deleted.get(name.lower()))}
+    return found | {name for name in present if not _is_same_file(top, name, deleted.get(name.lower()))}
 
 
-def _is_same(top: str, name: str, other: str | None) -> bool:
-    """Where the file system ignores case, a file has several names."""
+def _is_same_file(top: str, name: str, other: str | None) -> bool:
+    """Whether two names are the same file, as they can be where the file system ignores case."""
     if other is None or not os.path.lexists(os.path.join(top, other)):
         return False
     return os.path.samestat(os.lstat(os.path.join(top, name)), os.lstat(os.path.join(top, other)))
 
 
-def _folders(name: str) -> Iterator[str]:
+def _parent_folders(name: str) -> Iterator[str]:
     while name := os.path.dirname(name):
         yield name
 

@@ -1,4 +1,4 @@
-"""Copies files that git does not track, such as .env, into a worktree. All of it blocks."""
+"""Copies untracked files, such as .env, into a worktree. These functions block."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.workspaces.git import shown, some
 
-MOST_SEARCHED = 500_000
+_MAX_SEARCHED = 500_000
 _FIX = "use narrower patterns, and a setup command for the rest"
 
 
@@ -24,8 +24,8 @@ def check_patterns(patterns: Sequence[str]) -> None:
 
 
 def copy_matches(checkout: str, worktree: str, patterns: Sequence[str]) -> tuple[list[str], list[str]]:
-    """What was copied, and warnings."""
-    search = _Search(checkout, os.path.dirname(worktree))
+    """Copies the files that match the patterns, and returns their names and any warnings."""
+    search = _Glob(checkout, os.path.dirname(worktree))
     found: set[str] = set()
     warnings = []
     for pattern in patterns:
@@ -45,7 +45,7 @@ def copy_matches(checkout: str, worktree: str, patterns: Sequence[str]) -> tuple
 
 
 def copy_files(source: str, destination: str, names: Sequence[str]) -> list[str]:
-    """Overwrites nothing, and follows no link out of either directory."""
+    """Copies the named files and returns those copied. It overwrites nothing and follows no link outside."""
     source, destination = os.path.realpath(source), os.path.realpath(destination)
     copied, size = [], 0
     for name in names:
@@ -63,8 +63,8 @@ def _parts(pattern: str) -> list[str]:
     return [part for part in pattern.split("/") if part not in ("", ".")]
 
 
-class _Search:
-    """Unlike `glob`, it is bounded and stays out of links, other repositories and Roost's own worktrees."""
+class _Glob:
+    """A bounded glob that stays out of links, other repositories and Roost's own worktrees."""
 
     def __init__(self, top: str, avoided: str) -> None:
         self._top = top
@@ -72,7 +72,7 @@ class _Search:
         self._searched = 0
 
     def matches(self, folder: str, parts: list[str]) -> Iterator[str]:
-        """A folder that matches stands for all that is in it."""
+        """Yields the files below `folder` that match. A folder that matches stands for all of its files."""
         part, *rest = parts or ["*"]
         if part == "**" and rest:
             yield from self.matches(folder, rest)
@@ -81,7 +81,8 @@ class _Search:
                 continue
             name = os.path.join(folder, entry.name)
             if not entry.is_dir(follow_symlinks=False):
-                yield from () if rest else (name,)
+                if not rest:
+                    yield name
             elif entry.path != self._avoided and not os.path.lexists(os.path.join(entry.path, ".git")):
                 yield from self.matches(name, parts if part == "**" else rest)
 
@@ -91,6 +92,6 @@ class _Search:
         except OSError:
             return []
         self._searched += len(listed) + 1
-        if self._searched > MOST_SEARCHED:
-            raise RoostError("too_large", f"the copy patterns search over {MOST_SEARCHED:,} files; {_FIX}")
+        if self._searched > _MAX_SEARCHED:
+            raise RoostError("too_large", f"the copy patterns search over {_MAX_SEARCHED:,} files; {_FIX}")
         return listed

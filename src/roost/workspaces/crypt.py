@@ -1,4 +1,4 @@
-"""git-crypt: its keys, which it looks for in each checkout's own git directory, and a guard against plaintext."""
+"""Supports git-crypt: copies its keys into a checkout's git directory, and refuses commits of plaintext."""
 
 import asyncio
 import os
@@ -16,35 +16,38 @@ _MAGIC = b"\0GITCRYPT\0"
 
 
 async def keys_for(names: Iterable[str], git_dirs: Sequence[str]) -> dict[str, str]:
-    """The key file of each of these filters that is unlocked."""
+    """Returns the key file of each named filter that is unlocked."""
     paths = [(name, _key_file(folder, name)) for folder in reversed(git_dirs) for name in names if name != filters.LFS]
     return await asyncio.to_thread(lambda: {name: path for name, path in paths if os.path.isfile(path)})
 
 
 async def unlock(git: Git, keys: dict[str, str], *, configure: bool) -> None:
-    """With copies: through a link, an agent's `git-crypt lock` would delete the user's key."""
+    """Installs copies of the keys. Through a link, an agent's `git-crypt lock` would delete the user's key."""
     for name, path in keys.items():
         await asyncio.to_thread(_copy, path, _key_file(git_file(git), name))
+        if not configure:
+            continue
         option = "" if name == filters.CRYPT else f" --key-name={_key_name(name)}"
         settings = {"clean": f"git-crypt clean{option}", "smudge": f"git-crypt smudge{option}", "required": "true"}
-        for key, value in settings.items() if configure else ():
+        for key, value in settings.items():
             await git.run("config", "--local", f"filter.{name}.{key}", value)
 
 
 async def check_landing(git: Git, old: str, new: str) -> None:
-    """Before a target moves, since it may have come to encrypt a file after the agent began."""
+    """Raises if a merge would add plaintext. The target may encrypt more files than when the agent began."""
     if await filters.used(git, new) - {filters.LFS}:
         await check_encrypted(git, await filters.in_history(git, [new], [old]))
 
 
 async def check_encrypted(git: Git, files: Sequence[filters.FilteredFile]) -> None:
+    """Raises if any of the files should be encrypted by git-crypt and is not."""
     secret = []
     for name in {file.filter for file in files} - {filters.LFS}:
         command = await git.line("config", f"filter.{name}.clean", ok=(0, 1))
-        if not command or "git-crypt" in command:  # another program's output has another form
+        if not command or "git-crypt" in command:  # another program would not write git-crypt's header
             secret += [file for file in files if file.filter == name]
-    starts = await filters.starts(git, secret, of_large=True)
-    if plain := {file.path for file in secret if (start := starts.get(file.blob)) and not start.startswith(_MAGIC)}:
+    headers = await filters.starts(git, secret, of_large=True)
+    if plain := {file.path for file in secret if (header := headers.get(file.blob)) and not header.startswith(_MAGIC)}:
         raise RoostError(
             "conflict",
             f"git-crypt has not encrypted {some(sorted(plain))}; "

@@ -1,4 +1,4 @@
-"""Runs git: bounded, without prompts or hooks, and in no environment but the one that it is given."""
+"""Runs git with limits on time and output, without prompts or hooks, and only in the given environment."""
 
 import asyncio
 import contextlib
@@ -7,15 +7,15 @@ import os
 import shutil
 import signal
 import tempfile
+from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncIterator, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple
 
 from roost.core import limits, text
 from roost.core.errors import RoostError
+from roost.system import subprocesses
 from roost.system.background import to_the_end
-
-T = TypeVar("T")
 
 OUTPUT_BYTES = 256 * limits.MIB
 ANY_STATUS = range(-128, 256)
@@ -32,12 +32,14 @@ _SETTINGS = (
     "diff.autoRefreshIndex=true",
     "i18n.commitEncoding=UTF-8",
 )
-_QUIET = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_EDITOR": ":"}
+_NON_INTERACTIVE = {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_EDITOR": ":"}
 # Git's other variables could point it at another repository or index.
-_HARMLESS = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+_ALLOWED_VARIABLES = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 
 
 class GitResult(NamedTuple):
+    """The exit status and output of one git command."""
+
     status: int
     output: bytes
     complaint: str
@@ -45,7 +47,7 @@ class GitResult(NamedTuple):
 
 
 class Streams(NamedTuple):
-    """Files in place of pipes, for what is too large to hold."""
+    """Files to use in place of pipes, for data that is too large to hold in memory."""
 
     input: BinaryIO | None = None
     output: BinaryIO | None = None
@@ -53,19 +55,23 @@ class Streams(NamedTuple):
 
 @dataclass(frozen=True)
 class Git:
+    """Runs git commands in one directory, with fixed settings and environment variables."""
+
     directory: str
     environ: Mapping[str, str]
     variables: Mapping[str, str] = field(default_factory=dict)
     settings: tuple[str, ...] = _SETTINGS
 
     def using(self, *settings: str, **variables: str) -> "Git":
+        """Returns a copy with additional config settings and environment variables."""
         return replace(self, settings=(*self.settings, *settings), variables={**self.variables, **variables})
 
     async def line(self, *arguments: str, feed: bytes = b"", ok: Container[int] = (0,)) -> str:
+        """Runs a command and returns its output as text, without the final newline."""
         return os.fsdecode((await self.run(*arguments, feed=feed, ok=ok)).output).removesuffix("\n")
 
     async def fields(self, *arguments: str, feed: bytes = b"") -> list[str]:
-        """The output of a command that was given -z."""
+        """Runs a command that was given -z and returns its NUL-separated fields."""
         return os.fsdecode((await self.run(*arguments, feed=feed)).output).split("\0")[:-1]
 
     async def commit_of(self, revision: str) -> str | None:
@@ -80,17 +86,18 @@ class Git:
         cut_at: int | None = None,
         streams: Streams | None = None,
     ) -> GitResult:
+        """Runs a command, and raises unless its status is in `ok`. Output past `max_bytes` is cut off."""
         process = await self._start(arguments, streams or Streams())
         try:
             async with asyncio.timeout(limits.GIT_S):
-                result = await _converse(process, feed, cut_at or OUTPUT_BYTES)
+                result = await _communicate(process, feed, cut_at or OUTPUT_BYTES)
         except TimeoutError:
             raise RoostError(
                 "timed_out", f"git {arguments[0]} took over {limits.GIT_S} s in {self.directory}; try it there by hand"
             ) from None
         finally:
             if process.returncode is None:
-                await to_the_end(_stop(process))
+                await to_the_end(_terminate(process))
         if result.truncated and cut_at is None:
             raise RoostError("too_large", f"git lists too many files in {self.directory}; add some to .gitignore")
         if result.status not in ok and not result.truncated:
@@ -103,23 +110,18 @@ class Git:
             f"git {command} failed in {shown(self.directory)}: {result.complaint or f'status {result.status}'}",
         )
 
-    async def _start(self, arguments: Sequence[str], streams: Streams) -> asyncio.subprocess.Process:
-        environ = {k: v for k, v in self.environ.items() if not k.startswith("GIT_") or k.startswith(_HARMLESS)}
-        environ |= {**_QUIET, **self.variables, "GIT_CONFIG_COUNT": str(len(self.settings))}
+    async def _start(self, arguments: Sequence[str], streams: Streams) -> Process:
+        environ = {
+            k: v for k, v in self.environ.items() if not k.startswith("GIT_") or k.startswith(_ALLOWED_VARIABLES)
+        }
+        environ |= {**_NON_INTERACTIVE, **self.variables, "GIT_CONFIG_COUNT": str(len(self.settings))}
         for number, setting in enumerate(self.settings):
             key, _, value = setting.rpartition("=")
             environ |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        pipe = asyncio.subprocess.PIPE
+        argv = ["git", "-C", self.directory, *arguments]
+        stdout = streams.output.fileno() if streams.output else PIPE
         try:
-            return await asyncio.create_subprocess_exec(
-                *("git", "-C", self.directory, *arguments),
-                stdin=streams.input or pipe,
-                stdout=streams.output or pipe,
-                stderr=pipe,
-                env=environ,
-                cwd="/",
-                start_new_session=True,
-            )
+            return await subprocesses.start(argv, environ, stdin=streams.input or PIPE, stdout=stdout)
         except FileNotFoundError:
             raise GitMissing("invalid_input", "git is not on the PATH; install git 2.38 or newer") from None
         except (OSError, ValueError) as error:
@@ -127,11 +129,12 @@ class Git:
 
 
 class GitMissing(RoostError):
-    pass
+    """Raised when git is not on the PATH."""
 
 
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
+    """Turns an OSError into a RoostError that names the file and says what to do."""
     try:
         yield
     except OSError as error:
@@ -143,7 +146,7 @@ def explained() -> Iterator[None]:
 
 @contextlib.asynccontextmanager
 async def own_index(git: Git) -> AsyncIterator[Git]:
-    """A git whose index does not exist yet, and is deleted afterwards."""
+    """Yields a Git that uses a new, temporary index file."""
     folder = await asyncio.to_thread(tempfile.mkdtemp, prefix="roost-index-")
     try:
         yield git.using("core.splitIndex=false", GIT_INDEX_FILE=os.path.join(folder, "index"))
@@ -152,53 +155,54 @@ async def own_index(git: Git) -> AsyncIterator[Git]:
 
 
 def joined(records: Sequence[str]) -> bytes:
-    """The input of a command that was given -z."""
+    """Encodes records as the input of a command that was given -z."""
     return os.fsencode("".join(f"{record}\0" for record in records))
 
 
 def shown(path: str) -> str:
-    """Text that JSON can carry, whatever the bytes."""
+    """Escapes the bytes of a path that are not UTF-8, so that JSON can carry it."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def some(paths: Sequence[str], most: int = 5) -> str:
-    names = ", ".join(text.one_line(shown(path), 200) for path in paths[:most])
-    return f"{names} and {len(paths) - most:,} more" if len(paths) > most else names
+def some(paths: Sequence[str], max_names: int = 5) -> str:
+    """Lists the first few paths for a message, and counts the rest."""
+    names = ", ".join(text.one_line(shown(path), 200) for path in paths[:max_names])
+    return f"{names} and {len(paths) - max_names:,} more" if len(paths) > max_names else names
 
 
-async def _converse(process: asyncio.subprocess.Process, feed: bytes, most: int) -> GitResult:
+async def _communicate(process: Process, feed: bytes, max_bytes: int) -> GitResult:
     assert process.stderr
     if process.stdin:
         process.stdin.write(feed)
         process.stdin.close()
-    complaint = asyncio.create_task(_tail(process.stderr))
+    stderr = asyncio.create_task(_read_tail(process.stderr))
     try:
         output = bytearray()
         while process.stdout and (chunk := await process.stdout.read(limits.MIB)):
             output += chunk
-            if len(output) > most:
-                return GitResult(0, bytes(output[:most]), "", True)
-        said = text.printable((await complaint).decode(errors="backslashreplace").strip())
-        return GitResult(await process.wait(), bytes(output), said.removeprefix("fatal: "), False)
+            if len(output) > max_bytes:
+                return GitResult(0, bytes(output[:max_bytes]), "", True)
+        message = text.printable((await stderr).decode(errors="backslashreplace").strip())
+        return GitResult(await process.wait(), bytes(output), message.removeprefix("fatal: "), False)
     finally:
-        complaint.cancel()
+        stderr.cancel()
 
 
-async def _tail(stream: asyncio.StreamReader) -> bytes:
-    kept = b""
+async def _read_tail(stream: asyncio.StreamReader) -> bytes:
+    tail = b""
     while chunk := await stream.read(limits.MIB):
-        kept = (kept + chunk)[-2 * limits.KIB :]
-    return kept
+        tail = (tail + chunk)[-2 * limits.KIB :]
+    return tail
 
 
-async def _stop(process: asyncio.subprocess.Process) -> None:
-    """Gently first, so that git removes its lock files."""
+async def _terminate(process: Process) -> None:
+    """Ends git's process group, with SIGTERM first so that git removes its lock files."""
     for signal_number in (signal.SIGTERM, signal.SIGKILL):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal_number)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(2):
                 if process.stdout:
-                    await _tail(process.stdout)
+                    await _read_tail(process.stdout)
                 await process.wait()
                 return

@@ -12,10 +12,12 @@ from roost.workspaces.git import Git
 
 MODE = "160000"
 
-Finder = Callable[[str], Awaitable[Git | None]]  # of a submodule's repository, by its path from the top
+Finder = Callable[[str], Awaitable[Git | None]]  # finds a submodule's repository by its full path
 
 
 class Gitlink(NamedTuple):
+    """A submodule's entry in a commit, with its repository if one was found."""
+
     path: str
     commit: str
     git: Git | None
@@ -23,6 +25,8 @@ class Gitlink(NamedTuple):
 
 
 class Move(NamedTuple):
+    """A submodule whose commit differs between two trees."""
+
     path: str
     git: Git | None  # the user's copy, if one has the new commit
     old: str | None  # None if the submodule is new, or that copy lacks it
@@ -38,27 +42,32 @@ class Copies:
     environ: Mapping[str, str]
 
     async def all(self, path: str) -> list[Git]:
-        """Each checkout may have its own. That of `checkout` comes first."""
+        """Returns every repository of a submodule. Each checkout may have one; that of `checkout` is first."""
         return await asyncio.to_thread(lambda: [git for top in self._checkouts() if (git := self.within(top, path))])
 
     async def first(self, path: str) -> Git | None:
         return next(iter(await self.all(path)), None)
 
     async def holding(self, path: str, commit: str) -> Git | None:
+        """Returns the first repository of a submodule that has the commit."""
         for git in await self.all(path):
             if await git.commit_of(commit):
                 return git
         return None
 
     def within(self, top: str, path: str) -> Git | None:
-        """Blocks. Only one in git's own directory counts: an isolated agent that works in place can write the rest."""
+        """Returns a submodule's repository in the checkout `top`.
+
+        It blocks, and accepts only a repository inside git's own directory, since an isolated agent that works in place
+        can write everywhere else.
+        """
         git = _open(Git(top, self.environ), path)
         if git is None or not holds(self.repo, git_dir := git.variables["GIT_DIR"]):
             return None
         match os.path.relpath(git_dir, self.repo).split("/"):
             case ["modules", _, *_]:
                 return git
-            case ["worktrees", name, "modules", _, *_]:  # an agent's goes when the agent does
+            case ["worktrees", name, "modules", _, *_]:  # an agent's repository is deleted with the agent
                 return None if os.path.exists(f"{self.repo}/worktrees/{name}/{places.CLAIM}") else git
         return None
 
@@ -70,31 +79,32 @@ class Copies:
 
 
 async def expected(git: Git) -> bool:
-    """Whether a checkout may have submodules. It runs no process."""
-    marks = (f"{git.directory}/.gitmodules", places.git_file(git, "modules"))
-    return await asyncio.to_thread(any, map(os.path.lexists, marks))
+    """Whether a checkout may have submodules. It starts no process."""
+    signs = (f"{git.directory}/.gitmodules", places.git_file(git, "modules"))
+    return await asyncio.to_thread(any, map(os.path.lexists, signs))
 
 
 async def in_commit(git: Git, commit: str) -> dict[str, str]:
+    """Returns the commit of each submodule in a commit, by path."""
     entries = (entry.partition("\t") for entry in await git.fields("ls-tree", "-r", "-d", "-z", "--full-tree", commit))
-    return {path: about.split()[2] for about, _, path in entries if about.startswith(MODE)}
+    return {path: info.split()[2] for info, _, path in entries if info.startswith(MODE)}
 
 
 async def in_index(git: Git) -> dict[str, str]:
-    """For one in conflict, our side."""
+    """Returns the commit of each submodule in the index, by path. In a conflict, it takes our side."""
     if not await expected(git):
         return {}
     entries = (entry.partition("\t") for entry in await git.fields("ls-files", "--stage", "-z"))
-    return {path: about.split()[1] for about, _, path in entries if about.startswith(MODE) and about[-1] in "02"}
+    return {path: info.split()[1] for info, _, path in entries if info.startswith(MODE) and info[-1] in "02"}
 
 
 async def opened(git: Git, path: str) -> Git | None:
-    """The repository that is checked out at this path of a checkout."""
+    """Returns the repository that is checked out at this path of a checkout, if any."""
     return await asyncio.to_thread(_open, git, path)
 
 
 async def walk(git: Git, commit: str, find: Finder, prefix: str = "") -> AsyncIterator[Gitlink]:
-    """Each submodule of a commit, and then its own."""
+    """Yields each submodule of a commit, followed by its nested submodules."""
     for name, pinned in (await in_commit(git, commit)).items():
         inner = await find(path := prefix + name)
         is_there = bool(inner and await inner.commit_of(pinned))
@@ -105,7 +115,7 @@ async def walk(git: Git, commit: str, find: Finder, prefix: str = "") -> AsyncIt
 
 
 async def moved(git: Git, old: str | None, new: str, copies: Copies, prefix: str = "") -> AsyncIterator[Move]:
-    """The submodules, nested ones too, that one commit or tree has at other commits than another."""
+    """Yields the submodules, nested ones too, whose commits differ between `old` and `new`."""
     before = await in_commit(git, old) if old else {}
     for name, pinned in (await in_commit(git, new)).items():
         if pinned != before.get(name):
@@ -118,7 +128,7 @@ async def moved(git: Git, old: str | None, new: str, copies: Copies, prefix: str
 
 
 async def loose_files(git: Git, path: str) -> list[str]:
-    """What lies in a submodule that is not checked out. Git overlooks it."""
+    """Returns the files in the folder of a submodule that is not checked out, which git overlooks."""
 
     def listed() -> list[str]:
         top = os.path.join(git.directory, path)
@@ -136,5 +146,5 @@ def _open(git: Git, path: str) -> Git | None:
     git_dir = os.path.realpath(os.path.join(top, pointer or ".git"))
     if not os.path.isfile(f"{git_dir}/HEAD"):
         return None
-    kept = {name: value for name, value in git.variables.items() if name.startswith("GIT_CONFIG_")}
-    return replace(git, directory=top, variables={**kept, "GIT_DIR": git_dir, "GIT_WORK_TREE": top})
+    config = {name: value for name, value in git.variables.items() if name.startswith("GIT_CONFIG_")}
+    return replace(git, directory=top, variables={**config, "GIT_DIR": git_dir, "GIT_WORK_TREE": top})

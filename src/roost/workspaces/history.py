@@ -1,4 +1,4 @@
-"""Makes and merges commits without touching any file, and knows what has been squashed into what."""
+"""Creates and merges commits without touching any file, and tracks which commits were squashed into which."""
 
 import itertools
 import os
@@ -9,9 +9,9 @@ from typing import NamedTuple
 from roost.core.errors import RoostError
 from roost.workspaces.git import ANY_STATUS, Git, GitResult
 
-# A squash names the commit that it stands for. That survives a rebase, and goes when the squash is reset away.
+# A squash names its original commit in this trailer, which survives a rebase and disappears with a reset.
 SQUASH_TRAILER = "Roost-Squashed"
-_NOBODY = {
+_FALLBACK_IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "Roost"), ("EMAIL", "roost@localhost"))
@@ -19,6 +19,8 @@ _NOBODY = {
 
 
 class Merged(NamedTuple):
+    """The result of `git merge-tree`."""
+
     tree: str  # with markers in it if there are conflicts
     clean: bool
     stages: list[str]  # the index entries of the files in conflict
@@ -30,22 +32,26 @@ class Merged(NamedTuple):
 
 
 async def commit(git: Git, tree: str, parents: Sequence[str], message: str, *, signed: bool = False) -> str:
+    """Creates a commit as the user. An unsigned commit is made as Roost if git has no identity."""
     signing = "--gpg-sign" if signed else "--no-gpg-sign"
     arguments = ("commit-tree", signing, *(word for parent in parents for word in ("-p", parent)), tree)
     feed = (message.replace("\0", "").strip() or "Work by an agent").encode(errors="replace") + b"\n"
     if signed:
         return await git.line(*arguments, feed=feed)
     as_the_user = await git.using("user.useConfigOnly=true").line(*arguments, feed=feed, ok=(0, 128))
-    return as_the_user or await git.using(**_NOBODY).line(*arguments, feed=feed)
+    return as_the_user or await git.using(**_FALLBACK_IDENTITY).line(*arguments, feed=feed)
 
 
 async def replacing(git: Git, new: str, old: str, message: str = "stand-in") -> str:
-    """`new`, or a commit of its files that also descends from `old`. Merging that undoes what only `old` had."""
+    """Returns `new`, or a commit of its tree that also descends from `old`.
+
+    Merging that commit undoes the changes that only `old` had.
+    """
     return new if await descends(git, new, old) else await commit(git, f"{new}^{{tree}}", [new, old], message)
 
 
 async def keep(git: Git, commit_id: str) -> None:
-    """From garbage collection, once no branch has it."""
+    """Gives a commit a ref, which protects it from garbage collection once no branch has it."""
     await git.run("update-ref", f"refs/roost/kept/{commit_id}", commit_id)
 
 
@@ -58,7 +64,7 @@ async def descends(git: Git, newer: str, older: str) -> bool:
 
 
 async def with_squashed(git: Git, tip: str, other: str) -> str:
-    """A stand-in for `tip` that also descends from what was squashed into it since it parted from `other`."""
+    """Returns `tip`, or a stand-in that also descends from what was squashed into it since `other`."""
     messages = await git.line("log", "--format=%B", "-F", f"--grep={SQUASH_TRAILER}: ", tip, f"^{other}", "--")
     named = set(re.findall(rf"^{SQUASH_TRAILER}: ([0-9a-f]{{40,64}})$", messages, re.MULTILINE))
     if not named:
@@ -74,21 +80,22 @@ async def has_merged(git: Git, tip: str, other: str) -> bool:
 
 
 async def meeting_points(git: Git, tip: str, *others: str) -> list[str]:
-    """The merge bases, without any that was squashed into another."""
-    points = (await git.line("merge-base", "--all", tip, *others, ok=(0, 1))).split()
-    for older, newer in itertools.permutations(list(points), 2):
-        if older in points and newer in points and await has_merged(git, newer, older):
-            points.remove(older)
-    return points
+    """Returns the merge bases, except any that was squashed into another."""
+    bases = (await git.line("merge-base", "--all", tip, *others, ok=(0, 1))).split()
+    for older, newer in itertools.permutations(list(bases), 2):
+        if older in bases and newer in bases and await has_merged(git, newer, older):
+            bases.remove(older)
+    return bases
 
 
 async def merge(git: Git, ours: str, theirs: str) -> Merged:
+    """Merges two commits into a tree, treating squashed commits as merged."""
     sides = [await with_squashed(git, ours, theirs), await with_squashed(git, theirs, ours)]
-    points = await meeting_points(git, *sides)
-    if points and points != (await git.line("merge-base", "--all", *sides)).split():
+    bases = await meeting_points(git, *sides)
+    if bases and bases != (await git.line("merge-base", "--all", *sides)).split():
         # Before git 2.40, merge-tree can be given its base only as the parent of both sides.
         named = ((ours, "ours"), (theirs, "theirs"))
-        sides = [await commit(git, f"{side}^{{tree}}", points, name) for side, name in named]
+        sides = [await commit(git, f"{side}^{{tree}}", bases, name) for side, name in named]
     result = await git.run("merge-tree", "--write-tree", "--no-messages", "-z", *sides, ok=ANY_STATUS)
     if "usage:" in result.complaint or "unknown rev --write-tree" in result.complaint:
         raise RoostError("invalid_input", "this git is too old to merge; install git 2.38 or newer")
@@ -101,7 +108,7 @@ async def merge(git: Git, ours: str, theirs: str) -> Merged:
 
 
 async def fast_forward(git: Git, branch: str, commit_id: str, ok: Container[int] = (0,)) -> GitResult:
-    """Git changes nothing if a file is in the way."""
+    """Fast-forwards the checked-out branch. Git changes nothing if a file would be overwritten."""
     plain = git.using(f"branch.{branch}.mergeOptions=", GIT_REFLOG_ACTION="roost merge")
     options = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures", "--quiet")
     return await plain.run("merge", *options, commit_id, ok=ok)

@@ -1,4 +1,4 @@
-"""What a repository asks of a commit: its hooks, and a signature."""
+"""Applies a repository's rules for a commit: its hooks and its signing setting."""
 
 import asyncio
 import base64
@@ -16,9 +16,9 @@ from roost.workspaces.git import Git, explained
 from roost.workspaces.merging import Step
 
 _HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
-_CARRIED_BYTES = 120 * limits.KIB  # Linux takes no longer variable
-_MESSAGE_FOLLOWS = "--- the message ---\n"
-# It stages the result on top of the target, as if a person were about to commit it.
+_MAX_PACKED_BYTES = 120 * limits.KIB  # Linux limits the size of an environment variable
+_MESSAGE_MARKER = "--- the message ---\n"
+# The script stages the result on top of the target, as if a person were about to commit it.
 _SCRIPT = f"""
 set -e
 git reset --quiet --mixed "$ROOST_RESULT"
@@ -38,32 +38,37 @@ if ! git --no-pager diff --cached --exit-code --no-ext-diff "$ROOST_RESULT" --; 
     echo "The hooks made these changes, which nobody has seen or checked."
     exit 1
 fi
-printf %s '{_MESSAGE_FOLLOWS}'
+printf %s '{_MESSAGE_MARKER}'
 cat "$own/COMMIT_EDITMSG"
 """
 
 
 class CommitRules(NamedTuple):
-    hooks: str | None  # their folder, if it has any for a commit
+    """The hooks and the signing that a repository requires of a commit."""
+
+    hooks: str | None  # the hooks' folder, or None if there are no commit hooks
     signed: bool
 
     async def command(self, step: Step, message: str, *, carried: bool) -> tuple[str, dict[str, str]]:
-        """What runs the hooks in a checkout of the result, and its variables. `carried`: it cannot see their folder."""
+        """Returns the script that runs the hooks in a checkout of the result, and its variables.
+
+        With `carried`, the hooks are packed into a variable, for a worker that cannot see their folder.
+        """
         assert self.hooks and step.commit
         with explained():
-            folder, packed = await asyncio.to_thread(_packed, self.hooks) if carried else (self.hooks, "")
+            folder, packed = await asyncio.to_thread(_pack_hooks, self.hooks) if carried else (self.hooks, "")
         commits = {"ROOST_RESULT": step.commit, "ROOST_TARGET": step.before, "ROOST_MESSAGE": message}
         return _SCRIPT, {**commits, "ROOST_HOOKS": folder, "ROOST_PACKED_HOOKS": packed}
 
 
 def message_in(output: str) -> str | None:
-    """As the hooks left it."""
-    _, found, message = output.rpartition(_MESSAGE_FOLLOWS)
+    """Returns the commit message as the hooks left it, from the script's output."""
+    _, found, message = output.rpartition(_MESSAGE_MARKER)
     return message.removesuffix("[exit code 0]").strip() if found else None
 
 
 async def rules_of(tree: Tree, environ: Mapping[str, str]) -> CommitRules:
-    """Those of the user's own checkout, so no agent has a say in them."""
+    """Reads the rules from the user's own checkout, which no agent can change."""
     top = tree.checkout or tree.repo
     top = top if await asyncio.to_thread(os.path.isdir, top) else tree.repo
     git = replace(Git(top, environ), settings=())
@@ -73,17 +78,18 @@ async def rules_of(tree: Tree, environ: Mapping[str, str]) -> CommitRules:
     return CommitRules(folder if has_hooks else None, signed)
 
 
-def _packed(folder: str) -> tuple[str, str]:
-    """Where the hooks are in the archive, and the archive."""
-    top = os.path.dirname(folder) if os.path.basename(folder) == "_" else folder  # husky's call those beside it
-    is_untracked = ".git" in top.split("/")  # anywhere else an agent's merged work may have put a link to any file
+def _pack_hooks(folder: str) -> tuple[str, str]:
+    """Returns the hooks' path inside a tar archive, and that archive in base64."""
+    top = os.path.dirname(folder) if os.path.basename(folder) == "_" else folder  # husky's hooks call ../NAME
+    # Links are followed only inside .git. Elsewhere, an agent's merged work may have added a link to any file.
+    is_untracked = ".git" in top.split("/")
     with tarfile.open(mode="w:gz", fileobj=(packed := io.BytesIO()), dereference=is_untracked) as archive:
-        archive.add(top, "hooks", filter=_as_carried)
-    if len(encoded := base64.b64encode(packed.getvalue()).decode()) > _CARRIED_BYTES:
+        archive.add(top, "hooks", filter=_tar_filter)
+    if len(encoded := base64.b64encode(packed.getvalue()).decode()) > _MAX_PACKED_BYTES:
         raise RoostError("too_large", f"{top} is too large to take into the agent's isolation; merge with git")
     return os.path.join("hooks", os.path.relpath(folder, top)), encoded
 
 
-def _as_carried(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+def _tar_filter(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
     entry.uid = entry.gid = 0
     return None if entry.name.endswith(".sample") else entry

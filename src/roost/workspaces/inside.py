@@ -1,4 +1,7 @@
-"""The worker's side of a private clone, as a program: python -m roost.workspaces.inside INCOMING OUTGOING."""
+"""Executes one git request in an isolated agent's worker: python -m roost.workspaces.inside INCOMING OUTGOING.
+
+Running workers of an earlier release start this module by name, so it must keep its path.
+"""
 
 import asyncio
 import os
@@ -47,56 +50,62 @@ from roost.workspaces.requests import (
 )
 
 
-async def _compare(order: Compare, incoming: str) -> GitResponse:
-    """The repository is only read: it may be the user's, or that of a read-only agent."""
-    where = order.where
-    git, tree = _open(where) if isinstance(where, Tree) else (await changes.at_checkout(where, os.environ), None)
+async def _compare(request: Compare, incoming: str) -> GitResponse:
+    """Computes a diff without writing to the repository, which may be the user's or a read-only agent's."""
+    where = request.where
+    tree: Tree | None = None
+    if isinstance(where, Tree):
+        git, tree = _open(where)
+    else:
+        git = await changes.at_checkout(where, os.environ)
     async with bundles.scratch_objects(git) as scratch:
         await bundles.read(scratch, f"{incoming}/{BUNDLE}")
-        return GitResponse(diff=await changes.diff(scratch, tree, order.target, patch=order.patch))
+        return GitResponse(diff=await changes.diff(scratch, tree, request.target, patch=request.patch))
 
 
-async def _report(order: Report, incoming: str, outgoing: str) -> GitResponse:
-    (git, tree), answer = _open(order.tree), GitResponse()
-    async with _supply(tree.path, git, incoming, outgoing) as supply:
-        if isinstance(order, Save):
-            await saving.save(git, tree, order.message, places.Locks(), supply.submodule)
-        elif isinstance(order, TakeIn):
+async def _fetch_commits(request: Report, incoming: str, outgoing: str) -> GitResponse:
+    """Saves or merges if asked to, and then bundles the commits that the host lacks."""
+    git, tree = _open(request.tree)
+    response = GitResponse()
+    async with _populator(tree.path, git, incoming, outgoing) as populator:
+        if isinstance(request, Save):
+            await saving.save(git, tree, request.message, places.Locks(), populator.submodule)
+        elif isinstance(request, TakeIn):
             await bundles.read(git, f"{incoming}/{BUNDLE}")
-            await supply.prepare(git, order.commit, None)
-            answer.conflicts = await saving.take_in(
-                git, tree, order.commit, order.leave_conflicts, places.Locks(), supply.submodule
+            await populator.prepare(git, request.commit, None)
+            response.conflicts = await saving.take_in(
+                git, tree, request.commit, request.leave_conflicts, places.Locks(), populator.submodule
             )
-    answer.head, answer.tip = await git.commit_of("HEAD"), await git.commit_of(HEADS + tree.branch)
-    if isinstance(order, Save):
+    response.head, response.tip = await git.commit_of("HEAD"), await git.commit_of(HEADS + tree.branch)
+    if isinstance(request, Save):
         branches = await git.line("for-each-ref", "--format=%(objectname)", "--no-merged=HEAD", HEADS)
-        answer.others = sorted({*branches.split(), *(await git.line("stash", "list", "--format=%H")).split()})
-    if tips := sorted({tip for tip in (answer.head, answer.tip, *answer.others) if tip}):
-        answer.bundled = await bundles.write(git, f"{outgoing}/{BUNDLE}", tips, order.known)
-        async with parcels.empty(outgoing) as parcel:
-            await parcels.add_history(git, parcel, tips, order.known)
-            if answer.head:
-                answer.submodules = await submodule_work.gather(git, tree.base, order.held, parcel)
-            answer.has_parcel = parcels.pack(parcel, f"{outgoing}/{PARCEL}")
-    return answer
+        response.others = sorted({*branches.split(), *(await git.line("stash", "list", "--format=%H")).split()})
+    if tips := sorted({tip for tip in (response.head, response.tip, *response.others) if tip}):
+        response.bundled = await bundles.write(git, f"{outgoing}/{BUNDLE}", tips, request.known)
+        async with parcels.empty(outgoing) as sidecar:
+            await parcels.add_history(git, sidecar, tips, request.known)
+            if response.head:
+                response.submodules = await submodule_work.gather(git, tree.base, request.held, sidecar)
+            response.has_parcel = parcels.pack(sidecar, f"{outgoing}/{PARCEL}")
+    return response
 
 
-async def _lay_out(order: LayOut, incoming: str, outgoing: str) -> GitResponse:
-    """It borrows the clone's objects and keys, but has none of its hooks or settings."""
-    own, tree = _open(order.tree)
-    git = await cloning.begin(own, order.path, tree.branch)
-    supplies.borrow_objects(git, own)
+async def _check_out(request: LayOut, incoming: str, outgoing: str) -> GitResponse:
+    """Makes a fresh checkout that shares the clone's objects and keys, but none of its hooks or settings."""
+    clone, tree = _open(request.tree)
+    git = await cloning.begin(clone, request.path, tree.branch)
+    supplies.borrow_objects(git, clone)
     await bundles.read(git, f"{incoming}/{BUNDLE}")
-    await git.run("update-ref", "--no-deref", "HEAD", order.commit)
-    async with _supply(order.path, own, incoming, outgoing) as supply:
-        await supply.prepare(git, order.commit, own)
-        await supplies.check_out(git, supply.submodule)
-    copying.copy_files(tree.path, order.path, tree.copied)
+    await git.run("update-ref", "--no-deref", "HEAD", request.commit)
+    async with _populator(request.path, clone, incoming, outgoing) as populator:
+        await populator.prepare(git, request.commit, clone)
+        await supplies.check_out(git, populator.submodule)
+    copying.copy_files(tree.path, request.path, tree.copied)
     return GitResponse()
 
 
-async def _probe(order: Probe) -> GitResponse:
-    git, tree = _open(order.tree)
+async def _check_filters(request: Probe) -> GitResponse:
+    git, tree = _open(request.tree)
     inner = [await gitlinks.opened(git, path) for path in tree.submodules]
     unlocked = await crypt.keys_for(tree.filters, [places.git_file(each) for each in (git, *inner) if each])
     for name in tree.filters:
@@ -109,10 +118,10 @@ async def _probe(order: Probe) -> GitResponse:
 
 
 @asynccontextmanager
-async def _supply(top: str, clone: Git, incoming: str, scratch: str) -> AsyncIterator[supplies.FromParcel]:
-    async with parcels.empty(scratch) as parcel:
-        parcels.unpack(f"{incoming}/{PARCEL}", parcel)
-        yield supplies.FromParcel(top, clone, parcel)
+async def _populator(top: str, clone: Git, incoming: str, scratch: str) -> AsyncIterator[supplies.FromParcel]:
+    async with parcels.empty(scratch) as sidecar:
+        parcels.unpack(f"{incoming}/{PARCEL}", sidecar)
+        yield supplies.FromParcel(top, clone, sidecar)
 
 
 def _open(tree: Tree) -> tuple[Git, Tree]:
@@ -124,20 +133,20 @@ def _open(tree: Tree) -> tuple[Git, Tree]:
     return places.at_clone(tree.path, os.environ), replace(tree, repo=repo, checkout=tree.path)
 
 
-async def _carry_out(order: GitRequest, incoming: str, outgoing: str) -> GitResponse | dict[str, dict[str, str]]:
+async def _execute(request: GitRequest, incoming: str, outgoing: str) -> GitResponse | dict[str, dict[str, str]]:
     try:
         with explained():
-            match order:
+            match request:
                 case Report():
-                    return await _report(order, incoming, outgoing)
+                    return await _fetch_commits(request, incoming, outgoing)
                 case Compare():
-                    return await _compare(order, incoming)
+                    return await _compare(request, incoming)
                 case LayOut():
-                    return await _lay_out(order, incoming, outgoing)
+                    return await _check_out(request, incoming, outgoing)
                 case Probe():
-                    return await _probe(order)
+                    return await _check_filters(request)
                 case MarkSetup():
-                    await setting_up.mark(*_open(order.tree), begun=order.begun)
+                    await setting_up.mark(*_open(request.tree), begun=request.begun)
                     return GitResponse()
     except RoostError as error:
         return {"failure": {"code": error.code, "message": shown(error.message)}}
@@ -145,10 +154,10 @@ async def _carry_out(order: GitRequest, incoming: str, outgoing: str) -> GitResp
 
 def main(incoming: str, outgoing: str) -> None:
     try:
-        order = msgspec.json.decode(Path(incoming, ORDER).read_bytes(), type=GitRequest)
+        request = msgspec.json.decode(Path(incoming, ORDER).read_bytes(), type=GitRequest)
         os.makedirs(outgoing, exist_ok=True)
-        answer = asyncio.run(_carry_out(order, incoming, outgoing))
-        Path(outgoing, ANSWER).write_bytes(msgspec.json.encode(answer))
+        response = asyncio.run(_execute(request, incoming, outgoing))
+        Path(outgoing, ANSWER).write_bytes(msgspec.json.encode(response))
     except OSError as error:
         sys.exit(str(error))
 

@@ -1,4 +1,4 @@
-"""Moves a target branch, and the checkout that is on it: all the way, or not at all."""
+"""Moves a merge's target branch, and the checkout that is on it, completely or not at all."""
 
 import asyncio
 import contextlib
@@ -15,16 +15,18 @@ from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, joined
 from roost.workspaces.places import Locks
 
-_ORPHAN_S = 60  # that a git which outlived the last supervisor is given to finish
-_LOOK_S = 0.1
+_LOCK_WAIT_S = 60  # how long to wait for a git that outlived the last supervisor
+_POLL_S = 0.1
 
 
 class TargetMoved(RoostError):
-    pass
+    """Raised when the target branch is no longer at the commit that the merge was built on."""
 
 
 @dataclass(frozen=True)
 class Landing:
+    """The move of a target branch from `old` to `new`."""
+
     git: Git  # on the repository
     tree: Tree
     locks: Locks
@@ -33,71 +35,77 @@ class Landing:
     new: str
 
     async def blocked_by(self) -> list[str]:
-        """The files that it would overwrite in the checkout. Raises TargetMoved."""
+        """Returns the files in the checkout that the update would overwrite. Raises TargetMoved."""
         await self._check_unmoved()
         checkout = await self._checkout()
         return await collisions.find(checkout, self.old, self.new) if checkout else []
 
     async def land(self) -> list[str]:
-        """Call it once nothing blocks it. Gives warnings. If it raises, nothing has changed."""
-        return await to_the_end(self._land())
+        """Moves the branch once nothing blocks it, and returns warnings. If it raises, nothing has changed."""
+        return await to_the_end(self._apply())
 
     async def recover(self) -> bool:
-        """After a crash. Gives whether it had landed, and if not, takes back what was written."""
+        """After a crash, returns whether the branch had moved. If not, it undoes the writes to the checkout."""
         checkout = await self._checkout()
-        was_writing = bool(checkout and await _outlast_lock(checkout))
+        was_writing = bool(checkout and await _wait_for_lock(checkout))
         tip = await self.git.commit_of(HEADS + self.target)
         if checkout and tip == self.old:
             await to_the_end(self._undo(checkout, was_writing=was_writing))
-        return bool(tip) and await history.descends(self.git, tip or "", self.new)
+        return tip is not None and await history.descends(self.git, tip, self.new)
 
-    async def _land(self) -> list[str]:
+    async def _apply(self) -> list[str]:
         await self._check_unmoved()
         if not (checkout := await self._checkout()):
-            swap = ("update-ref", "-m", "roost merge", HEADS + self.target, self.new, self.old)
-            if (result := await self.git.run(*swap, ok=ANY_STATUS)).status:
+            update = ("update-ref", "-m", "roost merge", HEADS + self.target, self.new, self.old)
+            if (result := await self.git.run(*update, ok=ANY_STATUS)).status:
                 await self._check_unmoved()
                 raise self.git.failure("update-ref", result)
             return []
         lock = await _lock_of(checkout)
         if await asyncio.to_thread(os.path.lexists, lock):
-            raise _locked(lock)
+            raise _locked_error(lock)
         if (result := await history.fast_forward(checkout, self.target, self.new, ok=ANY_STATUS)).status:
-            if result.status < 0:  # it was killed, and so could not clear up
+            if result.status < 0:  # git was killed, and left its lock
                 await asyncio.to_thread(_unlink, lock)
             if await self.git.commit_of(HEADS + self.target) != self.new:
                 await self._check_unmoved()
-                if "would be overwritten" not in result.complaint:  # which git finds before it writes anything
+                if "would be overwritten" not in result.complaint:  # git detects that before it writes anything
                     await self._undo(checkout, was_writing=True)
                 failure = checkout.failure("merge", result)
                 raise RoostError(failure.code, f"{failure.message}. Your checkout is as it was")
         return await submodules.update(checkout, self.old, self.new)
 
     async def _undo(self, checkout: Git, *, was_writing: bool) -> None:
-        """Only files that hold the merge's version, or its start if git was cut off, so no person's edit is lost."""
+        """Reverts the files that the merge wrote.
+
+        So that no person's edit is lost, it touches only a file that holds the merge's version, or the start of that
+        version if git was interrupted.
+        """
         git = checkout.using(GIT_LITERAL_PATHSPECS="1")
         listed = await git.fields("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules", self.old, self.new)
         changes = [(name, *fields.split()[3:]) for fields, name in zip(listed[::2], listed[1::2], strict=True)]
         written = [
-            (name, how) for name, blob, how in changes if await self._was_written(git, name, blob, how, was_writing)
+            (name, status)
+            for name, blob, status in changes
+            if await self._was_written(git, name, blob, status, was_writing)
         ]
         if not written:
             return
-        await asyncio.to_thread(_remove, git.directory, [name for name, how in written if how == "A"])
+        await asyncio.to_thread(_remove, git.directory, [name for name, status in written if status == "A"])
         from_input = ("--pathspec-from-file=-", "--pathspec-file-nul")
         await git.run("reset", "--quiet", self.old, *from_input, feed=joined([name for name, _ in written]))
-        restored = joined([name for name, how in written if how != "A"])
+        restored = joined([name for name, status in written if status != "A"])
         await git.run("checkout-index", "--force", "--quiet", "--index", "-z", "--stdin", feed=restored, ok=(0, 1))
 
-    async def _was_written(self, git: Git, name: str, blob: str, how: str, in_part: bool) -> bool:
+    async def _was_written(self, git: Git, name: str, blob: str, status: str, partly: bool) -> bool:
         path = os.path.join(git.directory, name)
         if (found := await asyncio.to_thread(_content_of, path)) is None:
-            return in_part or how == "D"
-        if how == "D":
+            return partly or status == "D"
+        if status == "D":
             return False
         as_checked_out = ("cat-file", "--filters", f"--path={name}", blob)
         content = (await git.run(*as_checked_out, cut_at=len(found) + 1, ok=ANY_STATUS)).output
-        return content.startswith(found) if in_part else content == found
+        return content.startswith(found) if partly else content == found
 
     async def _checkout(self) -> Git | None:
         top = await branches.checkout_of(self.git, self.tree, self.target, self.locks)
@@ -113,26 +121,26 @@ async def _lock_of(checkout: Git) -> str:
     return await checkout.line("rev-parse", "--path-format=absolute", "--git-path", "index.lock")
 
 
-async def _outlast_lock(checkout: Git) -> bool:
-    """Gives whether it was from before the machine was started, and so held by nobody."""
+async def _wait_for_lock(checkout: Git) -> bool:
+    """Waits for index.lock to go. Returns True if it deleted a stale lock from before the last boot."""
     lock = await _lock_of(checkout)
-    for _ in range(int(_ORPHAN_S / _LOOK_S)):
+    for _ in range(int(_LOCK_WAIT_S / _POLL_S)):
         try:
             if await asyncio.to_thread(os.path.getmtime, lock) < psutil.boot_time():
                 await asyncio.to_thread(_unlink, lock)
                 return True
         except FileNotFoundError:
             return False
-        await asyncio.sleep(_LOOK_S)
-    raise _locked(lock)
+        await asyncio.sleep(_POLL_S)
+    raise _locked_error(lock)
 
 
-def _locked(lock: str) -> RoostError:
+def _locked_error(lock: str) -> RoostError:
     return RoostError("conflict", f"another git is at work in your checkout; if none is running, delete {lock}")
 
 
 def _content_of(path: str) -> bytes | None:
-    """None if there is no file or link."""
+    """Returns a file's content or a link's target, or None if there is neither."""
     try:
         if os.path.islink(path):
             return os.fsencode(os.readlink(path))

@@ -1,4 +1,4 @@
-"""Git LFS objects, copied from one store to another. No server is asked for any."""
+"""Copies Git LFS objects between local stores, without contacting a server."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ _OFFLINE = {
     "filter.lfs.smudge": "git-lfs smudge -- %f",
     "filter.lfs.process": "git-lfs filter-process",
     "filter.lfs.required": "true",
-    "lfs.url": "file:///dev/null",  # which overrides the server that a committed .lfsconfig names
+    "lfs.url": "file:///dev/null",  # overrides the server that a committed .lfsconfig names
     "lfs.storage": "lfs",
     "lfs.skipdownloaderrors": "true",
 }
@@ -40,48 +40,49 @@ async def is_partial(git: Git) -> bool:
 
 
 async def configure(git: Git) -> None:
-    """For a private clone, which has no server."""
+    """Sets up LFS in a private clone, which has no server."""
     for key, value in _OFFLINE.items():
         await git.run("config", "--local", key, value)
 
 
 async def store(git: Git) -> str:
+    """Returns the directory of a repository's LFS objects."""
     repo = await git.line("rev-parse", "--path-format=absolute", "--git-common-dir")
     return os.path.join(repo, await git.line("config", "lfs.storage", ok=(0, 1)) or "lfs", "objects")
 
 
 async def objects_of(git: Git, files: Sequence[filters.FilteredFile]) -> dict[str, str]:
-    """The path that points at each."""
+    """Returns the ids of the LFS objects that the files point at, each with the path of its pointer."""
     files = [file for file in files if file.filter == filters.LFS]
-    starts = await filters.starts(git, files, of_large=False)
-    return {found[1].decode(): file.path for file in files if (found := _POINTER.match(starts.get(file.blob, b"")))}
+    headers = await filters.starts(git, files, of_large=False)
+    return {found[1].decode(): file.path for file in files if (found := _POINTER.match(headers.get(file.blob, b"")))}
 
 
 async def copy(objects: Mapping[str, str], source: str, destination: str) -> list[str]:
-    """Gives the paths whose content is in neither store. Content that does not match its name is not taken."""
+    """Copies objects and returns the paths whose content is in neither store. Corrupt objects are not copied."""
 
     def copy_all() -> list[str]:
-        return sorted({path for name, path in objects.items() if not _copy(name, source, destination)})
+        return sorted({path for oid, path in objects.items() if not _copy(oid, source, destination)})
 
     return await to_the_end(asyncio.to_thread(copy_all))
 
 
-def _copy(name: str, source: str, destination: str) -> bool:
-    old, new = (f"{folder}/{name[:2]}/{name[2:4]}/{name}" for folder in (source, destination))
+def _copy(oid: str, source: str, destination: str) -> bool:
+    old, new = (f"{folder}/{oid[:2]}/{oid[2:4]}/{oid}" for folder in (source, destination))
     if os.path.isfile(new):
         return True
     if not os.path.isfile(old):
         return False
     os.makedirs(os.path.dirname(new), exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(new))
+    descriptor, temporary = tempfile.mkstemp(dir=os.path.dirname(new))
     try:
         with open(descriptor, "rb") as file:
-            shutil.copy(old, draft)
-            if hashlib.file_digest(file, "sha256").hexdigest() != name:
+            shutil.copy(old, temporary)
+            if hashlib.file_digest(file, "sha256").hexdigest() != oid:
                 return False
             os.fsync(descriptor)
-        os.rename(draft, new)
+        os.rename(temporary, new)
         return True
     finally:
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(draft)
+            os.unlink(temporary)

@@ -1,4 +1,4 @@
-"""Builds what a merge would put on its target, one agent's work after another, without moving any branch."""
+"""Builds the result of a merge, one agent's work after another, without moving any branch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,13 +12,15 @@ from roost.workspaces.git import Git, shown
 
 
 class Work(NamedTuple):
+    """An agent's commit that is to be merged."""
+
     commit: str
-    # What it began on, if that was the target's. Should the target have dropped that since, it is not brought back.
+    # The target's commit that the work started from. If the target has since dropped it, it is not brought back.
     began_on: str | None = None
 
 
 class Step(NamedTuple):
-    """One agent's work, on top of those before it."""
+    """The result of merging one agent's work on top of the work before it."""
 
     work: str
     before: str
@@ -33,6 +35,8 @@ class Step(NamedTuple):
 
 @dataclass
 class MergeBuilder:
+    """A merge into a target branch, built up in steps as commits that no branch points to."""
+
     git: Git
     tree: Tree
     target: str | None  # None if there is no such branch, and then nothing can land
@@ -41,7 +45,7 @@ class MergeBuilder:
     _reworded: dict[str, str] = field(default_factory=dict)
 
     async def add(self, work: Work, message: str = "preview", *, squash: bool = False, named: bool = False) -> Step:
-        """`named` makes a commit with this message even where a fast-forward would do."""
+        """Merges the work into the result. `named` forces a merge commit where a fast-forward would do."""
         git, before = self.git, self.commit
         step = Step(work.commit, before, await self.against(work, before))
         merged = await history.merge(git, step.against, work.commit)
@@ -49,9 +53,9 @@ class MergeBuilder:
             return step._replace(conflicts=[shown(name) for name in merged.conflicts])
         if merged.tree == await history.tree_of(git, before):
             return step
-        # Dropped commits must not be back in its history, nor a line that calls another's work squashed.
+        # Squashing keeps two things off the target: commits that it dropped, and squash trailers in the work.
         if squash or step.was_rewritten or await history.with_squashed(git, work.commit, before) != work.commit:
-            self.commit = await history.commit(git, merged.tree, [before], _as_a_squash(message, work.commit))
+            self.commit = await history.commit(git, merged.tree, [before], _squash_message(message, work.commit))
         elif not named and await history.descends(git, work.commit, before):
             self.commit = work.commit
         else:
@@ -59,6 +63,7 @@ class MergeBuilder:
         return step._replace(commit=self.commit)
 
     async def against(self, work: Work, commit: str) -> str:
+        """Returns the commit to merge the work with: `commit`, or a stand-in with the work's base too."""
         return await history.replacing(self.git, commit, work.began_on) if work.began_on else commit
 
     async def message_of(self, step: Step) -> str:
@@ -66,15 +71,18 @@ class MergeBuilder:
         return await self.git.line("log", "-1", "--format=%B", step.commit, "--")
 
     async def reword(self, step: Step, message: str, *, signing: dict[str, str] | None) -> None:
-        """Make a squash again; each step in its order. `signing` has the variables with which to sign it."""
+        """Recreates a step as a squash with this message, signed with the variables in `signing` if given.
+
+        Steps must be reworded in order.
+        """
         assert step.commit
         git, content = self.git.using(**signing or {}), f"{step.commit}^{{tree}}"
-        parents, message = [self._reworded.get(step.before, step.before)], _as_a_squash(message, step.work)
+        parents, message = [self._reworded.get(step.before, step.before)], _squash_message(message, step.work)
         self.commit = await history.commit(git, content, parents, message, signed=signing is not None)
         self._reworded[step.commit] = self.commit
 
     async def brought_by(self, step: Step, *, patch: bool) -> Diff:
-        """For one that conflicts, its own side."""
+        """Returns the diff that a step adds. For a step that conflicts, it is the work's own side."""
         old, new = (await self.fork_point(step), step.work) if step.conflicts else (step.before, step.commit)
         return await changes.with_submodules(self.git, old, new or old, self.copies, patch=patch)
 
@@ -82,16 +90,18 @@ class MergeBuilder:
         return await changes.with_submodules(self.git, self.target_commit, self.commit, self.copies, patch=patch)
 
     async def files_with_secrets(self, step: Step, secrets: Sequence[str]) -> list[str]:
-        """In any commit that the step brings, those of submodules too. Raises if git-crypt has left one readable."""
+        """Returns the files with a secret in any commit that the step adds, in submodules too.
+
+        Raises if a file that git-crypt should encrypt is plaintext.
+        """
         if not step.commit:
             return []
         await crypt.check_landing(self.git, step.before, step.commit)
         found = await scanning.files_with_secrets(self.git, step.before, step.commit, secrets)
         async for path, inner, old, new in gitlinks.moved(self.git, step.before, step.commit, self.copies):
             if inner:
-                found += [
-                    f"{shown(path)}/{name}" for name in await scanning.files_with_secrets(inner, old, new, secrets)
-                ]
+                names = await scanning.files_with_secrets(inner, old, new, secrets)
+                found += [f"{shown(path)}/{name}" for name in names]
         return found
 
     @property
@@ -108,11 +118,12 @@ class MergeBuilder:
         return await history.descends(self.git, newer, older)
 
     async def has(self, commit: str) -> bool:
-        """Whether the target had it already, merged or squashed."""
+        """Whether the commit was already merged or squashed into the target."""
         return await history.has_merged(self.git, self.target_commit, commit)
 
 
 async def begin(git: Git, tree: Tree, into: str | None) -> MergeBuilder:
+    """Returns an empty merge into the branch `into`, or else into the agent's default target."""
     target = target_of(tree, into) if into else tree.target
     if target and (tip := await git.commit_of(HEADS + target)):
         return MergeBuilder(git, tree, target, tip, tip)
@@ -135,6 +146,6 @@ def no_such_target(tree: Tree, target: str) -> RoostError:
     return RoostError("not_found", f"there is no branch {target} in {tree.repo}; name another to merge into")
 
 
-def _as_a_squash(message: str, work: str) -> str:
+def _squash_message(message: str, work: str) -> str:
     trailer = f"{history.SQUASH_TRAILER}: {work}"
     return message if trailer in message.split("\n") else f"{message.strip() or 'Squash'}\n\n{trailer}"

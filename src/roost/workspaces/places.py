@@ -1,4 +1,4 @@
-"""Finds repositories and worktrees, and makes sure that git acts on the one that is meant."""
+"""Locates repositories and worktrees, and makes sure that git acts on the intended one."""
 
 import asyncio
 import contextlib
@@ -19,6 +19,8 @@ CLAIM = "roost-claim"  # in the git directory of an agent's worktree
 
 @dataclass(frozen=True)
 class GitLocation:
+    """Where a directory lies in a repository, as `git rev-parse` reports it."""
+
     repo: str
     git_dir: str
     checkout: str | None
@@ -27,11 +29,13 @@ class GitLocation:
 
 
 class Locks:
+    """The locks that serialise Roost's own git operations, each created on demand."""
+
     def __init__(self) -> None:
         self._locks: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
 
     def registry(self, repo: str) -> asyncio.Lock:
-        """Held to add, list or remove worktrees: git dies when it reads one that is half registered."""
+        """The lock for adding, listing or removing worktrees. Git dies if it reads one that is half registered."""
         return self._locks.setdefault(("registry", repo), asyncio.Lock())
 
     def worktree(self, path: str) -> asyncio.Lock:
@@ -42,51 +46,52 @@ class Locks:
 
 
 async def locate(directory: str, environ: Mapping[str, str]) -> GitLocation | None:
-    """None only if the directory is in no repository, working or broken."""
-    directory, marked = await asyncio.to_thread(_nearest_mark, directory)
+    """Finds the repository of a directory. Returns None if there is none, and raises if it is broken."""
+    directory, dot_git_parent = await asyncio.to_thread(_nearest_dot_git, directory)
     git = Git(directory, environ)
-    questions = ("--is-inside-work-tree", "--is-bare-repository", "--git-common-dir", "--git-dir", "--show-prefix")
+    options = ("--is-inside-work-tree", "--is-bare-repository", "--git-common-dir", "--git-dir", "--show-prefix")
     try:
-        result = await git.run("rev-parse", "--path-format=absolute", *questions, ok=ANY_STATUS)
+        result = await git.run("rev-parse", "--path-format=absolute", *options, ok=ANY_STATUS)
     except GitMissing:
-        if marked:
+        if dot_git_parent:
             raise
         return None
     broken = RoostError(
-        "invalid_input", f"git does not accept {shown(marked or directory)}/.git as a repository; repair or remove it"
+        "invalid_input",
+        f"git does not accept {shown(dot_git_parent or directory)}/.git as a repository; repair or remove it",
     )
     if result.status:
         if "not a git repository (or any" not in result.complaint:
             raise git.failure("rev-parse", result)
-        if marked:
+        if dot_git_parent:
             raise broken
         return None
-    answers = os.fsdecode(result.output).split("\n")[:-1]
-    if answers[0].startswith("--"):
+    values = os.fsdecode(result.output).split("\n")[:-1]
+    if values[0].startswith("--"):
         raise RoostError("invalid_input", "this git is too old; install git 2.38 or newer")
-    if len(answers) != len(questions):
+    if len(values) != len(options):
         raise RoostError("invalid_input", f"the path {shown(directory)!r} has a line break in it; rename it")
-    inside, bare, repo, git_dir, prefix = answers
-    checkout = directory if inside == "true" else None
+    in_work_tree, bare, repo, git_dir, prefix = values
+    checkout = directory if in_work_tree == "true" else None
     for _ in range(prefix.count("/")):
         checkout = checkout and os.path.dirname(checkout)
-    if checkout and marked and len(marked) > len(checkout):  # git passed over it and found an enclosing one
+    if checkout and dot_git_parent and len(dot_git_parent) > len(checkout):  # git skipped that .git for an outer one
         raise broken
     return GitLocation(repo, git_dir, checkout, prefix.removesuffix("/"), bare == "true")
 
 
 def at_repo(repo: str, environ: Mapping[str, str]) -> Git:
-    """For refs and objects only."""
+    """Returns a Git for a repository's refs and objects only."""
     return Git(repo, environ).using(GIT_DIR=repo, GIT_WORK_TREE=repo)
 
 
 async def at_worktree(repo: str, path: str, environ: Mapping[str, str]) -> Git:
-    """Git is told both directories, so it never searches upwards."""
-    return Git(path, environ).using(GIT_DIR=await asyncio.to_thread(_checked_entry, repo, path), GIT_WORK_TREE=path)
+    """Returns a Git for a linked worktree. It is given both directories, so it never searches upwards."""
+    return Git(path, environ).using(GIT_DIR=await asyncio.to_thread(_checked_git_dir, repo, path), GIT_WORK_TREE=path)
 
 
 def at_clone(path: str, environ: Mapping[str, str]) -> Git:
-    """On the host, only until its agent first runs."""
+    """Returns a Git for a private clone. The host may use it only until the clone's agent first runs."""
     return Git(path, environ).using(GIT_DIR=f"{path}/.git", GIT_WORK_TREE=path)
 
 
@@ -95,13 +100,13 @@ def git_file(git: Git, name: str = "") -> str:
 
 
 def beside(path: str, name: str) -> str:
-    """A note about a worktree that is out of its agent's reach."""
-    parent, own = os.path.split(os.path.normpath(path))
-    return os.path.join(parent, f".{own}.{name}")
+    """Returns the path of a hidden file next to a worktree, where its agent cannot reach it."""
+    parent, base = os.path.split(os.path.normpath(path))
+    return os.path.join(parent, f".{base}.{name}")
 
 
 def read_note(path: str) -> str:
-    """One of git's small files, or "" if there is none."""
+    """Returns the text of one of git's small files, or "" if it is missing or not a regular file."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             return ""
@@ -117,7 +122,7 @@ def write_note(path: str, content: str) -> None:
 
 
 def entries(repo: str) -> list[str]:
-    """The git directories of the linked worktrees."""
+    """Returns the git directories of a repository's linked worktrees."""
     try:
         return [entry.path for entry in os.scandir(os.path.join(repo, "worktrees"))]
     except OSError:
@@ -125,14 +130,17 @@ def entries(repo: str) -> list[str]:
 
 
 def entry_named_by(path: str) -> str | None:
-    """The git directory of the worktree at `path`, if each points at the other."""
+    """Returns the git directory of the worktree at `path`, if the two point at each other."""
     pointer = read_note(os.path.join(path, ".git")).removeprefix("gitdir: ")
     entry = os.path.realpath(os.path.join(path, pointer)) if pointer and "\0" not in pointer else None
     return entry if entry and _belongs_to(entry, path) else None
 
 
 def unregister(repo: str, path: str) -> None:
-    """Unlike `git worktree prune` it spares the others, and unlike `remove` it copes with any wreck."""
+    """Removes one worktree's git directory.
+
+    `git worktree prune` would remove others too, and `git worktree remove` refuses a damaged worktree.
+    """
     for entry in entries(repo):
         if _belongs_to(entry, path):
             shutil.rmtree(entry, ignore_errors=True)
@@ -141,9 +149,9 @@ def unregister(repo: str, path: str) -> None:
 
 
 def delete_directory(path: str) -> None:
-    """It follows no link, even one that is made meanwhile.
+    """Deletes a directory without following any link, even one that is made meanwhile.
 
-    It takes more than one try if a check left read-only folders, or an orphaned git is still writing.
+    It retries, because a check may have left read-only folders, or an orphaned git may still be writing.
     """
     for _ in range(20):
         with contextlib.suppress(OSError):
@@ -152,22 +160,22 @@ def delete_directory(path: str) -> None:
             shutil.rmtree(path, ignore_errors=True)
             if not os.path.lexists(path):
                 return
-            _open_up(path, None)
+            _make_writable(path, None)
             for _parent, folders, _files, descriptor in os.fwalk(path):
                 for name in folders:
-                    _open_up(name, descriptor)
+                    _make_writable(name, descriptor)
 
 
-def _open_up(folder: str, within: int | None) -> None:
+def _make_writable(folder: str, dir_fd: int | None) -> None:
     with contextlib.suppress(OSError):
-        if sys.platform == "linux":  # where not every libc can chmod without following
-            descriptor = os.open(folder, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=within)
+        if sys.platform == "linux":  # not every libc there can chmod without following a link
+            descriptor = os.open(folder, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=dir_fd)
             try:
                 os.chmod(f"/proc/self/fd/{descriptor}", 0o700)
             finally:
                 os.close(descriptor)
         else:
-            os.chmod(folder, 0o700, dir_fd=within, follow_symlinks=False)
+            os.chmod(folder, 0o700, dir_fd=dir_fd, follow_symlinks=False)
 
 
 def _belongs_to(entry: str, path: str) -> bool:
@@ -175,7 +183,7 @@ def _belongs_to(entry: str, path: str) -> bool:
     return bool(pointer) and os.path.realpath(os.path.dirname(os.path.join(entry, pointer))) == os.path.realpath(path)
 
 
-def _checked_entry(repo: str, path: str) -> str:
+def _checked_git_dir(repo: str, path: str) -> str:
     check_privacy(repo)
     if not os.path.isdir(repo):
         raise RoostError("not_found", f"the repository {repo} is gone; put it back, or take the files from {path}")
@@ -190,16 +198,16 @@ def _checked_entry(repo: str, path: str) -> str:
     return entry
 
 
-def _nearest_mark(directory: str) -> tuple[str, str | None]:
-    """The real path, and the nearest directory with a .git in it. Like git, it stops at a mount point."""
+def _nearest_dot_git(directory: str) -> tuple[str, str | None]:
+    """Returns the real path, and the nearest directory that has a .git. Like git, it stops at a mount point."""
     check_privacy(directory)
     if not os.path.isdir(directory):
         raise RoostError("invalid_input", f"{shown(directory)} is not a directory; name one that exists")
     here = directory = os.path.realpath(directory)
     while True:
-        mark = os.path.join(here, ".git")
+        dot_git = os.path.join(here, ".git")
         with contextlib.suppress(OSError):
-            if os.path.isfile(mark) or os.listdir(mark):
+            if os.path.isfile(dot_git) or os.listdir(dot_git):
                 return directory, here
         if os.path.ismount(here):
             return directory, None

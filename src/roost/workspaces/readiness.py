@@ -12,22 +12,24 @@ from roost.workspaces.sites import Site
 _SETTING_UP, _PROBED = "roost-setting-up", "roost-probed"
 
 
-async def before_setup(site: Site, tree: Tree) -> None:
-    await _probe(site, tree)
+async def before_setup(copy: Site, tree: Tree) -> None:
+    """Records that `setup` is starting."""
+    await _check_filters_once(copy, tree)
     await asyncio.to_thread(Path(places.beside(tree.path, _SETTING_UP)).touch)
-    await site.mark_setup(begun=True)
+    await copy.mark_setup(begun=True)
 
 
-async def settle(site: Site, tree: Tree) -> None:
-    """Notes what a setup made, however that ended. With nothing to settle, it runs no process."""
-    if await asyncio.to_thread(os.path.exists, mark := places.beside(tree.path, _SETTING_UP)):
-        await site.mark_setup(begun=False)
-        await asyncio.to_thread(Path(mark).unlink, missing_ok=True)
-    await _probe(site, tree)
+async def settle(copy: Site, tree: Tree) -> None:
+    """Records what `setup` made, however it ended. If nothing is pending, it starts no process."""
+    if await asyncio.to_thread(os.path.exists, marker := places.beside(tree.path, _SETTING_UP)):
+        await copy.mark_setup(begun=False)
+        await asyncio.to_thread(Path(marker).unlink, missing_ok=True)
+    await _check_filters_once(copy, tree)
 
 
-async def _probe(site: Site, tree: Tree) -> None:
-    mark = Path(places.beside(tree.path, _PROBED))
-    if isinstance(site, Clone) and tree.filters and not await asyncio.to_thread(mark.exists):
-        await site.probe()
-        await asyncio.to_thread(mark.touch)
+async def _check_filters_once(copy: Site, tree: Tree) -> None:
+    """Checks once that a private clone's worker has the programs of the repository's filters."""
+    marker = Path(places.beside(tree.path, _PROBED))
+    if isinstance(copy, Clone) and tree.filters and not await asyncio.to_thread(marker.exists):
+        await copy.probe()
+        await asyncio.to_thread(marker.touch)

@@ -1,4 +1,7 @@
-"""What the host asks of git in an isolated agent's worker, and the answer."""
+"""The git requests that the host sends to an isolated agent's worker, and their response.
+
+A worker may run another release than the host, so the tags, field names and file names must not change.
+"""
 
 from typing import Annotated, Literal
 
@@ -12,42 +15,52 @@ ORDER, ANSWER, BUNDLE, PARCEL = "order.json", "answer.json", "commits.bundle", "
 CommitId = Annotated[str, Meta(pattern=r"^(?:[0-9a-f]{40}|[0-9a-f]{64})\Z")]
 
 
-class Compare(msgspec.Struct, tag=True):
+class Compare(msgspec.Struct, tag="Compare"):
+    """Asks for the diff of a clone, or of the checkout at a path."""
+
     where: Tree | str
-    target: str | None  # the commit
+    target: str | None  # the commit to compare with
     patch: bool
 
 
-class Report(msgspec.Struct, tag=True):
-    """Is answered with the commits that the host lacks."""
+class Report(msgspec.Struct, tag="Report"):
+    """Asks for the commits that the host lacks."""
 
     tree: Tree
-    known: list[str]
+    known: list[str]  # the commits that the host has
     held: dict[str, list[str]]  # the same for each submodule that the host has a copy of
 
 
-class Save(Report):
+class Save(Report, tag="Save"):
+    """Commits the agent's work, and then sends the new commits."""
+
     message: str
 
 
-class TakeIn(Report):
+class TakeIn(Report, tag="TakeIn"):
+    """Merges a commit into the clone, and then sends the new commits."""
+
     commit: str
     leave_conflicts: bool
 
 
-class LayOut(msgspec.Struct, tag=True):
+class LayOut(msgspec.Struct, tag="LayOut"):
+    """Makes a fresh checkout of a commit at `path`."""
+
     tree: Tree
     commit: str
     path: str
 
 
-class MarkSetup(msgspec.Struct, tag=True):
+class MarkSetup(msgspec.Struct, tag="MarkSetup"):
+    """Records the start or the end of `setup`."""
+
     tree: Tree
     begun: bool
 
 
-class Probe(msgspec.Struct, tag=True):
-    """Fails unless the programs of the tree's filters are there."""
+class Probe(msgspec.Struct, tag="Probe"):
+    """Fails unless the programs of the tree's filters are installed."""
 
     tree: Tree
 
@@ -56,24 +69,28 @@ GitRequest = Compare | Report | Save | TakeIn | LayOut | MarkSetup | Probe
 
 
 class SubmoduleWork(msgspec.Struct):
+    """The commits that an agent has made in submodules."""
+
     tips: dict[str, Annotated[list[CommitId], Meta(max_length=1000)]] = {}  # of the new commits, by path
-    stranded: list[str] = []  # those with new commits, of which the host has no copy
+    stranded: list[str] = []  # submodules with new commits, of which the host has no copy
 
 
 class GitFailure(msgspec.Struct):
+    """The error with which a request failed."""
+
     code: Literal["invalid_input", "not_found", "conflict", "too_large", "timed_out", "disk_full"]
     message: str
 
 
 class GitResponse(msgspec.Struct):
-    """The agent could have written it."""
+    """The response to any request. It is untrusted, since the agent could have written it."""
 
     failure: GitFailure | None = None
     diff: Diff | None = None
     head: CommitId | None = None
-    tip: CommitId | None = None  # of its branch
+    tip: CommitId | None = None  # of the agent's branch
     others: Annotated[list[CommitId], Meta(max_length=1000)] = []  # after a save: its other branches and its stashes
     bundled: bool = False
-    has_parcel: bool = False
+    has_parcel: bool = False  # whether a sidecar comes with the bundle
     submodules: SubmoduleWork = msgspec.field(default_factory=SubmoduleWork)
     conflicts: list[Annotated[str, Meta(max_length=16384)]] = []

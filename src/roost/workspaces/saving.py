@@ -26,6 +26,8 @@ _UNFINISHED = {
 
 
 class _Merge(NamedTuple):
+    """A merge that has not been written to the checkout yet."""
+
     git: Git
     merged: history.Merged
     theirs: str
@@ -37,59 +39,64 @@ class _Merge(NamedTuple):
         return sorted([*(name for name in self.merged.conflicts if name not in self.within), *inner])
 
 
-async def save(git: Git, tree: Tree, message: str, locks: Locks, supply: Supply) -> str:
-    await asyncio.to_thread(_check_at_rest, git)
+async def save(git: Git, tree: Tree, message: str, locks: Locks, provide: Supply) -> str:
+    """Commits what is uncommitted, in submodules too, and returns the new tip of the agent's branch."""
+    await asyncio.to_thread(_check_nothing_unfinished, git)
     if not (heads := await scratch_index.parents(git)):
         raise RoostError("conflict", f"{tree.path} is on a branch with no commits; switch it back to {tree.branch}")
     tip = await git.commit_of(HEADS + tree.branch)
     if await git.line("symbolic-ref", "-q", "HEAD", ok=(0, 1)) != HEADS + tree.branch:
-        await _check_can_follow(git, tree, tip, heads[0], locks)
-    await submodules.follow(git, supply)
+        await _check_branch_can_move(git, tree, tip, heads[0], locks)
+    await submodules.follow(git, provide)
     saved = await _commit(git, tree, heads, message)
     if set(tree.filters) - {filters.LFS}:
         target = tree.target and await git.commit_of(HEADS + tree.target)
         known = [tree.base, target or tree.base]
         await crypt.check_encrypted(git, await filters.in_history(git, [saved], known))
-    await to_the_end(_advance(git, tree.branch, tip, saved))
-    await submodules.follow(git, supply)
+    await to_the_end(_advance_branch(git, tree.branch, tip, saved))
+    await submodules.follow(git, provide)
     return saved
 
 
 async def take_in(
-    git: Git, tree: Tree, revision: str, leave_conflicts: bool, locks: Locks, supply: Supply
+    git: Git, tree: Tree, revision: str, leave_conflicts: bool, locks: Locks, provide: Supply
 ) -> list[str]:
+    """Saves, merges a revision into the checkout, and returns the files that conflict."""
     if (theirs := await git.commit_of(revision)) is None:
         raise RoostError("not_found", f"{revision[:200]!r} is not a commit in {tree.repo}; name one that is")
     heads = await scratch_index.parents(git)
-    if theirs in heads[1:] and (open_still := {*await _unmerged(git), *(await _store_files(git, tree, heads))[1]}):
-        return sorted(map(shown, open_still))
-    ours = await save(git, tree, f"Save the work on {tree.branch}", locks, supply)
+    if theirs in heads[1:]:  # this merge is already under way
+        unmerged = await _unmerged(git)
+        _, marked = await _write_tree(git, tree, heads)
+        if unresolved := {*unmerged, *marked}:
+            return sorted(map(shown, unresolved))
+    ours = await save(git, tree, f"Save the work on {tree.branch}", locks, provide)
     if await history.descends(git, ours, theirs):
         return []
     message = f"Merge {theirs[:12]} into {tree.branch}"
     links, conflicts = await gitlinks.in_index(git), []
     if await history.descends(git, theirs, ours):
-        await _make_way(git, tree, theirs)
+        await _revert_setup_changes(git, tree, theirs)
         await to_the_end(history.fast_forward(git, tree.branch, theirs))
-    elif (merge := await _merge(git, ours, theirs, message, supply)).merged.clean:
+    elif (merge := await _merge(git, ours, theirs, message, provide)).merged.clean:
         result = await history.commit(git, merge.merged.tree, [ours, theirs], message)
-        await _make_way(git, tree, result)
+        await _revert_setup_changes(git, tree, result)
         await to_the_end(history.fast_forward(git, tree.branch, result))
     else:
         conflicts = [shown(name) for name in merge.conflicts]
         if not leave_conflicts:
             return conflicts
-        await _make_way(git, tree, merge.merged.tree)
+        await _revert_setup_changes(git, tree, merge.merged.tree)
         await to_the_end(_leave_conflicts(merge, message))
     await submodules.set_aside(git, links)
-    await submodules.follow(git, supply)
+    await submodules.follow(git, provide)
     return conflicts
 
 
 async def _commit(git: Git, tree: Tree, heads: Sequence[str], message: str) -> str:
-    """A commit of the files as they are. Submodules are moved to theirs, but this repository's HEAD is not."""
+    """Returns a commit of the files on disk. It moves the HEAD of each submodule, but not this repository's."""
     await _save_submodules(git, tree, heads, message)
-    content, marked = await _store_files(git, tree, heads)
+    content, marked = await _write_tree(git, tree, heads)
     if marked:
         raise RoostError("conflict", f"conflict markers remain in {some(marked)}; resolve them in {tree.path}")
     if len(heads) > 1 or content != await history.tree_of(git, heads[0]):
@@ -101,14 +108,16 @@ async def _save_submodules(git: Git, tree: Tree, heads: Sequence[str], message: 
     if not (links := await gitlinks.in_index(git)):
         return
     for name in sorted(links.keys() - set(await scratch_index.stray_gitlinks(git, tree))):
-        if (inner := await gitlinks.opened(git, name)) and (its_heads := await scratch_index.parents(inner)):
-            await asyncio.to_thread(_check_at_rest, inner)
-            within = replace(tree, path=inner.directory, base=its_heads[0], copied=())
-            if (saved := await _commit(inner, within, its_heads, message)) != its_heads[0]:
-                await to_the_end(_advance_head(inner, its_heads[0], saved))
-        elif (loose := set(await gitlinks.loose_files(git, name)).difference(tree.copied)) and (
-            loose := loose.difference(await scratch_index.left_by_setup(git, tree, heads))
-        ):
+        if (inner := await gitlinks.opened(git, name)) and (inner_heads := await scratch_index.parents(inner)):
+            await asyncio.to_thread(_check_nothing_unfinished, inner)
+            inner_tree = replace(tree, path=inner.directory, base=inner_heads[0], copied=())
+            if (saved := await _commit(inner, inner_tree, inner_heads, message)) != inner_heads[0]:
+                await to_the_end(_advance_head(inner, inner_heads[0], saved))
+            continue
+        loose = set(await gitlinks.loose_files(git, name)).difference(tree.copied)
+        if loose:
+            loose.difference_update(await scratch_index.left_by_setup(git, tree, heads))
+        if loose:
             raise RoostError(
                 "conflict",
                 f"git cannot save {some(sorted(loose))}, since the submodule {shown(name)} is not checked out; "
@@ -116,20 +125,20 @@ async def _save_submodules(git: Git, tree: Tree, heads: Sequence[str], message: 
             )
 
 
-async def _merge(git: Git, ours: str, theirs: str, message: str, supply: Supply, prefix: str = "") -> _Merge:
-    """Touches no file. Git would give up on a submodule that both sides have changed, so that is merged here."""
+async def _merge(git: Git, ours: str, theirs: str, message: str, provide: Supply, prefix: str = "") -> _Merge:
+    """Merges without touching a file. It also merges a submodule that both sides changed, which git would not."""
     merged, within, resolved = await history.merge(git, ours, theirs), {}, {}
     entries = (stage.partition("\t") for stage in merged.stages if stage.startswith(gitlinks.MODE))
-    sides = {(name, about[-1]): about.split()[1] for about, _, name in entries}
+    sides = {(name, info[-1]): info.split()[1] for info, _, name in entries}
     for name in merged.conflicts:
         mine, other = sides.get((name, "2")), sides.get((name, "3"))
         if mine and other and (inner := await gitlinks.opened(git, name)):
-            await supply(prefix + name, other)
+            await provide(prefix + name, other)
             if not await inner.commit_of(other):
                 continue
             if await history.descends(inner, other, mine):
                 resolved[name] = other
-            elif (merge := await _merge(inner, mine, other, message, supply, f"{prefix}{name}/")).merged.clean:
+            elif (merge := await _merge(inner, mine, other, message, provide, f"{prefix}{name}/")).merged.clean:
                 resolved[name] = await history.commit(inner, merge.merged.tree, [mine, other], message)
             else:
                 within[name] = merge
@@ -143,22 +152,22 @@ async def _merge(git: Git, ours: str, theirs: str, message: str, supply: Supply,
     return _Merge(git, merged, theirs, within)
 
 
-async def _make_way(git: Git, tree: Tree, result: str) -> None:
+async def _revert_setup_changes(git: Git, tree: Tree, result: str) -> None:
     """Undoes what setup did to the files that a merge is about to change."""
-    if not (made := await scratch_index.left_by_setup(git, tree, ["HEAD"])):
+    if not (from_setup := await scratch_index.left_by_setup(git, tree, ["HEAD"])):
         return
     changing = await git.fields("diff-tree", "-r", "-z", "--name-only", "HEAD", result, "--")
     folders = {str(folder) for name in changing for folder in PurePath(name).parents}
-    for name in sorted(made.keys() & {*changing, *folders}):
+    for name in sorted(from_setup.keys() & {*changing, *folders}):
         if inner := await gitlinks.opened(git, name):
             await submodules.let_follow(inner)
-        elif made[name].committed:
+        elif from_setup[name].committed:
             await git.using(GIT_LITERAL_PATHSPECS="1").run("checkout", "--quiet", "HEAD", "--", name)
-        elif made[name].content not in ("absent", "folder"):
+        elif from_setup[name].content not in ("absent", "folder"):
             await asyncio.to_thread(os.unlink, os.path.join(git.directory, name))
 
 
-def _check_at_rest(git: Git) -> None:
+def _check_nothing_unfinished(git: Git) -> None:
     for name, command in _UNFINISHED.items():
         if os.path.exists(git_file(git, name)):
             raise RoostError(
@@ -166,8 +175,8 @@ def _check_at_rest(git: Git) -> None:
             )
 
 
-async def _check_can_follow(git: Git, tree: Tree, tip: str | None, head: str, locks: Locks) -> None:
-    """The agent has left its branch, which may follow it if that loses nothing."""
+async def _check_branch_can_move(git: Git, tree: Tree, tip: str | None, head: str, locks: Locks) -> None:
+    """Raises unless the branch that the agent has left can move to its HEAD without losing anything."""
     if tip and tip != tree.base and not await history.descends(git, head, tip):
         raise RoostError(
             "conflict",
@@ -178,8 +187,8 @@ async def _check_can_follow(git: Git, tree: Tree, tip: str | None, head: str, lo
         raise RoostError("conflict", f"{tree.branch} is checked out in {shown(other)}; switch that to another branch")
 
 
-async def _store_files(git: Git, tree: Tree, heads: Sequence[str]) -> tuple[str, list[str]]:
-    """The tree of the files as they are, and those of them that a conflict has left markers in."""
+async def _write_tree(git: Git, tree: Tree, heads: Sequence[str]) -> tuple[str, list[str]]:
+    """Returns a tree of the files on disk, and the files that still have conflict markers."""
     async with scratch_index.listing_all_work(git, tree, heads) as scratch:
         await scratch.run("add", "--update", "--sparse")
         content = await scratch.line("write-tree")
@@ -187,17 +196,17 @@ async def _store_files(git: Git, tree: Tree, heads: Sequence[str]) -> tuple[str,
         return content, []
     search = ("diff-tree", "-r", "-z", "--name-only", "--no-textconv", "-G^(<{7,}|>{7,}) ")
     marked = [set(await git.fields(*search, head, content)) for head in heads]
-    return content, sorted(set.intersection(*marked))  # what either side already had is no marker
+    return content, sorted(set.intersection(*marked))  # a line that either side already had is no marker
 
 
 async def _unmerged(git: Git) -> set[str]:
     return {stage.partition("\t")[2] for stage in await git.fields("ls-files", "--unmerged", "-z")}
 
 
-async def _advance(git: Git, branch: str, old: str | None, new: str) -> None:
+async def _advance_branch(git: Git, branch: str, old: str | None, new: str) -> None:
     await git.run("update-ref", "-m", "roost: save", HEADS + branch, new, old or "")
     await git.run("symbolic-ref", "HEAD", HEADS + branch)
-    await git.run("reset", "--quiet", "--mixed")  # which also ends a merge
+    await git.run("reset", "--quiet", "--mixed")  # this also ends a merge
 
 
 async def _advance_head(git: Git, old: str, new: str) -> None:
@@ -206,7 +215,7 @@ async def _advance_head(git: Git, old: str, new: str) -> None:
 
 
 async def _leave_conflicts(merge: _Merge, message: str) -> None:
-    """What `git merge` would leave, except that it knows nothing of squashes."""
+    """Writes a conflicted merge to the checkout. `git merge` cannot, since it knows nothing of squashes."""
     git, merged, theirs, within = merge
     for inner in within.values():
         await _leave_conflicts(inner, message)

@@ -22,49 +22,58 @@ _OVERLAP = 2 * limits.SECRET_BYTES
 
 
 async def files_with_secrets(git: Git, old: str | None, new: str, secrets: Sequence[str]) -> list[str]:
-    """One that a file of `old` has already does not count: it is an ordinary word, or nothing is left to protect."""
+    """Returns the files to which the commits from `old` to `new` add a secret.
+
+    A secret that `old` already has does not count: either it is an ordinary word, or nothing is left to protect.
+    """
 
     def search() -> dict[str, set[str]]:
         log.seek(0)
         found = defaultdict(set)
-        for name, added in chain(_additions(log), _contents(store, in_lfs)):
-            for secret in (secret for secret in secrets if secret.encode() in added):
-                found[secret].add(name)
+        for name, added in chain(_additions(log), _lfs_contents(store, in_lfs)):
+            for secret in secrets:
+                if secret.encode() in added:
+                    found[secret].add(name)
         return found
 
     in_lfs = await lfs.objects_of(git, await filters.in_history(git, [new], [old])) if old else {}
     store = await lfs.store(git) if in_lfs else ""
     with tempfile.TemporaryFile() as log:
-        # A submodule that is new brings only what no server has yet.
+        # For a new submodule, only the commits that no remote has are searched.
         await git.run(*_LOG, new, "--not", old or "--remotes", "--", streams=Streams(output=log))
         found = await asyncio.to_thread(search)
     files: set[str] = set()
     for secret, names in found.items():
-        is_there = ("grep", "--quiet", "--fixed-strings", "-f", "-", old or "", "--")
-        if not old or "\n" in secret or (await git.run(*is_there, feed=secret.encode(), ok=(0, 1))).status:
+        grep_old = ("grep", "--quiet", "--fixed-strings", "-f", "-", old or "", "--")
+        if not old or "\n" in secret or (await git.run(*grep_old, feed=secret.encode(), ok=(0, 1))).status:
             files |= names
     return sorted(files)
 
 
-def _contents(store: str, objects: Mapping[str, str]) -> Iterator[tuple[str, bytes]]:
+def _lfs_contents(store: str, objects: Mapping[str, str]) -> Iterator[tuple[str, bytes]]:
+    """Yields the content of each LFS object, in overlapping pieces."""
     for name, path in objects.items():
         with contextlib.suppress(FileNotFoundError), open(f"{store}/{name[:2]}/{name[2:4]}/{name}", "rb") as file:
             piece = b""
             while more := file.read(limits.MIB):
-                yield shown(path), (piece := piece[-_OVERLAP:] + more)
+                piece = piece[-_OVERLAP:] + more
+                yield shown(path), piece
 
 
 def _additions(log: BinaryIO) -> Iterator[tuple[str, bytes]]:
-    """Pieces of what is added to each file, which overlap by more than any secret's length."""
-    name, added, in_message, is_added, starts_line = _MESSAGE, bytearray(), True, False, True
+    """Yields the text added to each file, in pieces that overlap by more than any secret's length."""
+    name, added = _MESSAGE, bytearray()
+    in_message, is_added, starts_line = True, False, True
     while piece := log.readline(limits.MIB):
         if not starts_line:
-            added += piece if is_added else b""
+            if is_added:
+                added += piece
         elif piece == b"\0\n" or piece.startswith(b"diff --git "):
             yield name, bytes(added)
             added.clear()
-            in_message, names = piece == b"\0\n", piece.removeprefix(b"diff --git ").strip()
-            name, is_added = _MESSAGE if in_message else names[: len(names) // 2].decode(errors="replace"), False
+            in_message, is_added = piece == b"\0\n", False
+            names = piece.removeprefix(b"diff --git ").strip()  # the same path twice
+            name = _MESSAGE if in_message else names[: len(names) // 2].decode(errors="replace")
         elif is_added := in_message or piece.startswith((b">", b"+++ ")):
             added += piece.removeprefix(b">")
         starts_line = piece.endswith(b"\n")

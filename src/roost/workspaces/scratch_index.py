@@ -1,4 +1,4 @@
-"""A scratch index that lists all of the work in a checkout, so that the real one stays as it is."""
+"""Builds a temporary index of all the work in a checkout, leaving the real index untouched."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ from roost.workspaces.setup_files import Made, SetupRecord
 
 
 async def parents(git: Git) -> list[str]:
-    """HEAD, and what is being merged into it. Empty before the first commit."""
+    """Returns HEAD and any commits being merged into it, or nothing before the first commit."""
     if (head := await git.commit_of("HEAD")) is None:
         return []
     return [head, *filter(str.isalnum, (await asyncio.to_thread(read_note, git_file(git, "MERGE_HEAD"))).split())]
@@ -22,23 +22,27 @@ async def parents(git: Git) -> list[str]:
 
 @asynccontextmanager
 async def listing_all_work(git: Git, tree: Tree | None, heads: Sequence[str]) -> AsyncIterator[Git]:
-    """Untracked files are listed in it as empty, so their content is not stored before it is saved."""
-    async with _listing(git, tree, heads, await left_by_setup(git, tree, heads) if tree and heads else {}) as scratch:
+    """Yields a Git whose index lists all work. Untracked files are listed as empty, so no blob is stored."""
+    from_setup = await left_by_setup(git, tree, heads) if tree and heads else {}
+    async with _build_index(git, tree, heads, from_setup) as scratch:
         yield scratch
 
 
-async def left_by_setup(git: Git, tree: Tree, heads: Sequence[str], note: SetupRecord | None = None) -> dict[str, Made]:
-    note = note or await asyncio.to_thread(setup_files.read, git)
-    made = await setup_files.untouched(git, note, heads[0])
-    if note.before is not None:  # it is running, or was cut off
-        new = [name for name in await changed(git, tree, heads) if os.fsencode(name) not in note.before]
-        made |= await setup_files.look_at(git, new, heads[0], made)
-    return made
+async def left_by_setup(
+    git: Git, tree: Tree, heads: Sequence[str], record: SetupRecord | None = None
+) -> dict[str, Made]:
+    """Returns the files that `setup` made or changed, and that the agent has not changed since."""
+    record = record or await asyncio.to_thread(setup_files.read, git)
+    from_setup = await setup_files.untouched(git, record, heads[0])
+    if record.before is not None:  # setup is running, or was interrupted
+        new = [name for name in await changed(git, tree, heads) if os.fsencode(name) not in record.before]
+        from_setup |= await setup_files.look_at(git, new, heads[0], from_setup)
+    return from_setup
 
 
 async def changed(git: Git, tree: Tree, heads: Sequence[str]) -> list[str]:
-    """The files that differ from HEAD, whoever changed them."""
-    async with _listing(git, tree, heads, {}) as scratch:
+    """Returns the files that differ from HEAD, whoever changed them."""
+    async with _build_index(git, tree, heads, {}) as scratch:
         compare = ("diff", "--name-only", "-z", "--no-renames", "--no-relative", "--ignore-submodules=dirty")
         names = await scratch.fields(*compare, heads[0], "--")
     for path in await gitlinks.in_index(git):
@@ -47,17 +51,19 @@ async def changed(git: Git, tree: Tree, heads: Sequence[str]) -> list[str]:
 
 
 @asynccontextmanager
-async def _listing(git: Git, tree: Tree | None, heads: Sequence[str], made: Mapping[str, Made]) -> AsyncIterator[Git]:
+async def _build_index(
+    git: Git, tree: Tree | None, heads: Sequence[str], from_setup: Mapping[str, Made]
+) -> AsyncIterator[Git]:
     async with own_index(git) as scratch:
-        try:  # git relies on its time, too
+        try:  # copy2 keeps the index's mtime, which git relies on
             await asyncio.to_thread(shutil.copy2, git_file(git, "index"), scratch.variables["GIT_INDEX_FILE"])
         except FileNotFoundError:
             await scratch.run("read-tree", heads[0] if heads else "--empty")
         private = await _never_committed(git, tree.copied, heads) if tree else set()
-        private.update(name for name, each in made.items() if not each.committed)
+        private.update(name for name, each in from_setup.items() if not each.committed)
         if unwanted := [*private, *(await stray_gitlinks(scratch, tree) if tree else ())]:
             await scratch.run("update-index", "--force-remove", "-z", "--stdin", feed=joined(unwanted))
-        if tracked := {name: f"{each.committed}\t{name}" for name, each in made.items() if each.committed}:
+        if tracked := {name: f"{each.committed}\t{name}" for name, each in from_setup.items() if each.committed}:
             await scratch.run("update-index", "-z", "--index-info", feed=joined([*tracked.values()]))
             await scratch.run("update-index", "--assume-unchanged", "-z", "--stdin", feed=joined([*tracked]))
         await _list_untracked(scratch, private, nested=tree is not None)
@@ -65,16 +71,18 @@ async def _listing(git: Git, tree: Tree | None, heads: Sequence[str], made: Mapp
 
 
 async def _never_committed(git: Git, copied: Collection[str], heads: Sequence[str]) -> set[str]:
+    if not copied:
+        return set()
     names = set(copied)
-    for head in heads if names else ():
+    for head in heads:
         names.difference_update(await git.fields("ls-tree", "-r", "-z", "--name-only", head))
     return names
 
 
 async def stray_gitlinks(git: Git, tree: Tree) -> list[str]:
-    """Nested repositories that `git add` took for submodules. Their commits would be lost with the worktree."""
+    """Returns nested repositories that `git add` took for submodules. Their commits would be lost with the worktree."""
     raw = await git.fields("diff-index", "--cached", "--raw", "-z", "--diff-filter=A", tree.base, "--")
-    links = [name for modes, name in zip(raw[::2], raw[1::2], strict=True) if modes.split()[1] == "160000"]
+    links = [name for modes, name in zip(raw[::2], raw[1::2], strict=True) if modes.split()[1] == gitlinks.MODE]
     if not links:
         return []
     listed = await git.line("config", "-z", "--file", ".gitmodules", "--get-regexp", r"\.path$", ok=ANY_STATUS)
@@ -87,7 +95,10 @@ async def stray_gitlinks(git: Git, tree: Tree) -> list[str]:
 
 
 async def _list_untracked(git: Git, private: Collection[str], *, nested: bool) -> None:
-    """Git shows a nested repository as `name/`, and looks inside only once the index has an entry there."""
+    """Adds untracked files to the index as empty entries.
+
+    Git shows a nested repository as `name/`, and looks inside only once the index has an entry there.
+    """
     seen = set(private)
     while True:
         others = await git.fields("ls-files", "-z", "--others", "--exclude-standard")

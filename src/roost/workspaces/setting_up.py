@@ -1,4 +1,4 @@
-"""Marks the start and the end of `setup` in a checkout and its submodules. Both are safe to repeat."""
+"""Records the start and the end of `setup` in a checkout and its submodules. Both are safe to repeat."""
 
 import asyncio
 import os
@@ -12,26 +12,29 @@ from roost.workspaces.git import Git
 
 
 async def mark(git: Git, tree: Tree, *, begun: bool, is_new: bool = False) -> None:
-    """The caller holds the worktree's lock. All that differs in a submodule that `is_new` is setup's."""
+    """Records that `setup` has begun or ended.
+
+    The caller holds the worktree's lock. In a submodule that `is_new`, every change counts as made by setup.
+    """
     if not (heads := await scratch_index.parents(git)):
         return
-    note = await asyncio.to_thread(setup_files.read, git)
-    if is_new and note.before is None and not note.made:
-        note.before = set()
+    record = await asyncio.to_thread(setup_files.read, git)
+    if is_new and record.before is None and not record.made:
+        record.before = set()
     links = await gitlinks.in_index(git)
     for name in links:
         if inner := await gitlinks.opened(git, name):
-            existed = note.before is None or os.fsencode(f"{name}/") in note.before
-            within = replace(tree, path=inner.directory, base="HEAD", copied=())
-            await mark(inner, within, begun=begun, is_new=not existed)
-    if begun == (note.before is not None):
+            existed = record.before is None or os.fsencode(f"{name}/") in record.before
+            inner_tree = replace(tree, path=inner.directory, base="HEAD", copied=())
+            await mark(inner, inner_tree, begun=begun, is_new=not existed)
+    was_running = record.before is not None
+    if begun == was_running:
         return
-    made = await scratch_index.left_by_setup(git, tree, heads, note)
+    made = await scratch_index.left_by_setup(git, tree, heads, record)
     before = None
     if begun:
-        there = [f"{name}/" for name in links if await gitlinks.opened(git, name)]
-        before = {
-            os.fsencode(name) for name in (*await scratch_index.changed(git, tree, heads), *there) if name not in made
-        }
-    note = setup_files.SetupRecord({os.fsencode(name): each for name, each in made.items()}, before)
-    await to_the_end(asyncio.to_thread(setup_files.write, git, note))
+        checked_out = [f"{name}/" for name in links if await gitlinks.opened(git, name)]
+        changed = await scratch_index.changed(git, tree, heads)
+        before = {os.fsencode(name) for name in (*changed, *checked_out) if name not in made}
+    record = setup_files.SetupRecord({os.fsencode(name): each for name, each in made.items()}, before)
+    await to_the_end(asyncio.to_thread(setup_files.write, git, record))

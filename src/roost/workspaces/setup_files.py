@@ -1,6 +1,6 @@
-"""The note of what `setup` made or changed in a checkout, which is no work of the agent's until it changes it.
+"""The record of the files that `setup` made or changed, which are not the agent's work until it changes them.
 
-It is kept in the checkout's git directory.
+The record is kept in the checkout's git directory.
 """
 
 import asyncio
@@ -13,65 +13,65 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from roost.system.disk import write_whole
 from roost.workspaces import gitlinks
 from roost.workspaces.git import Git
 from roost.workspaces.places import git_file
 
-_NOTE = "roost-setup"
+_RECORD_FILE = "roost-setup"
 
 
 class Made(msgspec.Struct, array_like=True):
+    """The state of one file as `setup` left it."""
+
     committed: str  # its entry in HEAD at the time, if it had one
     content: str
     stamp: str  # while this is the same, the content need not be read
 
 
 class SetupRecord(msgspec.Struct):
-    """Names are bytes, since they need not be UTF-8."""
+    """The files that `setup` made. Names are bytes, since they need not be UTF-8."""
 
-    made: dict[bytes, Made] = {}
+    state: dict[bytes, Made] = {}
     before: set[bytes] | None = None  # while a setup is under way: the files that held work when it began
 
 
-async def untouched(git: Git, note: SetupRecord, head: str) -> dict[str, Made]:
-    """The files that are as setup left them, and have not been committed since."""
-    then = {os.fsdecode(name): made for name, made in note.made.items()}
-    now = await look_at(git, then, head, then)
-    return {name: new for name, new in now.items() if replace(new, stamp=then[name].stamp) == then[name]}
+async def untouched(git: Git, record: SetupRecord, head: str) -> dict[str, Made]:
+    """Returns the files that are as setup left them, and have not been committed since."""
+    recorded = {os.fsdecode(name): state for name, state in record.made.items()}
+    now = await look_at(git, recorded, head, recorded)
+    return {name: new for name, new in now.items() if replace(new, stamp=recorded[name].stamp) == recorded[name]}
 
 
 async def look_at(git: Git, names: Collection[str], head: str, earlier: Mapping[str, Made]) -> dict[str, Made]:
+    """Returns the current state of the files, reusing the hashes in `earlier` for those that are unchanged."""
     if not names:
         return {}
     listed = (entry.partition("\t") for entry in await git.fields("ls-tree", "-r", "-z", head))
-    entries = {name: about for about, _, name in listed}
+    entries = {name: info for info, _, name in listed}
     found = await asyncio.to_thread(
-        lambda: {name: _look_at(f"{git.directory}/{name}", entries.get(name, ""), earlier.get(name)) for name in names}
+        lambda: {name: _state_of(f"{git.directory}/{name}", entries.get(name, ""), earlier.get(name)) for name in names}
     )
-    for name, made in found.items():
-        if made.content == "folder" and (inner := await gitlinks.opened(git, name)):
-            made.content = await inner.commit_of("HEAD") or ""
+    for name, state in found.items():
+        if state.content == "folder" and (inner := await gitlinks.opened(git, name)):
+            state.content = await inner.commit_of("HEAD") or ""
     return found
 
 
 def read(git: Git) -> SetupRecord:
-    """Blocks."""
+    """Returns the checkout's record, or an empty one. It blocks."""
     try:
-        return msgspec.msgpack.decode(Path(git_file(git, _NOTE)).read_bytes(), type=SetupRecord)
+        return msgspec.msgpack.decode(Path(git_file(git, _RECORD_FILE)).read_bytes(), type=SetupRecord)
     except (OSError, msgspec.DecodeError):
         return SetupRecord()
 
 
-def write(git: Git, note: SetupRecord) -> None:
-    """Blocks."""
-    with open(draft := git_file(git, f"{_NOTE}.draft"), "wb") as file:
-        file.write(msgspec.msgpack.encode(note))
-        file.flush()
-        os.fsync(file.fileno())
-    os.rename(draft, git_file(git, _NOTE))
+def write(git: Git, record: SetupRecord) -> None:
+    """Replaces the checkout's record atomically. It blocks."""
+    write_whole(git_file(git, _RECORD_FILE), msgspec.msgpack.encode(record), synced=True)
 
 
-def _look_at(path: str, committed: str, earlier: Made | None) -> Made:
+def _state_of(path: str, committed: str, earlier: Made | None) -> Made:
     try:
         status = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):

@@ -1,4 +1,4 @@
-"""Where an agent works: what a linked worktree and a private clone both offer, and the worktree's way of doing it."""
+"""An agent's linked worktree, and the interface that it shares with a private clone."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
@@ -13,7 +13,7 @@ from roost.workspaces.git import Git
 
 
 class Site(Protocol):
-    """Every commit that is given or returned is in the user's repository."""
+    """The place where an agent works. Every commit that is passed or returned is in the user's repository."""
 
     async def diff(self, against: str | None, patch: bool) -> Diff: ...
 
@@ -24,17 +24,19 @@ class Site(Protocol):
     async def take_in(self, commit: str, leave_conflicts: bool) -> list[str]: ...
 
     async def mark_setup(self, *, begun: bool) -> None:
-        """What changes between the two marks is left out of saves, until the agent changes it."""
+        """Marks the start or end of `setup`. Saves leave out what it changed, until the agent changes that."""
 
     async def for_merging(self) -> Git:
-        """On the user's repository, in the checkout whose .gitattributes say how files are merged."""
+        """Returns a Git on the user's repository, in the checkout whose .gitattributes govern the merge."""
 
-    def laid_out(self, aside: str, commit: str | None) -> AbstractAsyncContextManager[str | None]:
-        """The path of a fresh checkout of the commit, if there is one, for the agent's worker to run commands in."""
+    def laid_out(self, location: str, commit: str) -> AbstractAsyncContextManager[str]:
+        """Yields the path of a fresh checkout of the commit, in which the agent's worker can run commands."""
 
 
 @dataclass(frozen=True)
 class Worktree:
+    """A `WorkingCopy` that is a linked worktree of the user's repository. Git runs on the host."""
+
     tree: Tree
     environ: Mapping[str, str]
     locks: places.Locks
@@ -48,17 +50,17 @@ class Worktree:
     async def save(self, message: str) -> str:
         async with self.locks.worktree(self.tree.path):
             git = await self._git()
-            tip = await saving.save(git, self.tree, message, self.locks, self._supply(self.tree.path).submodule)
-            await self._keep_submodules(git)
+            tip = await saving.save(git, self.tree, message, self.locks, self._populator(self.tree.path).submodule)
+            await self._import_submodule_commits(git)
             return tip
 
     async def take_in(self, commit: str, leave_conflicts: bool) -> list[str]:
         async with self.locks.worktree(self.tree.path):
-            git, supply = await self._git(), self._supply(self.tree.path)
+            git, populator = await self._git(), self._populator(self.tree.path)
             if theirs := await git.commit_of(commit):
-                await supply.prepare(git, git, theirs)
-            conflicts = await saving.take_in(git, self.tree, commit, leave_conflicts, self.locks, supply.submodule)
-            await self._keep_submodules(git)
+                await populator.prepare(git, git, theirs)
+            conflicts = await saving.take_in(git, self.tree, commit, leave_conflicts, self.locks, populator.submodule)
+            await self._import_submodule_commits(git)
             return conflicts
 
     async def mark_setup(self, *, begun: bool) -> None:
@@ -69,37 +71,36 @@ class Worktree:
         return await self._git()
 
     @asynccontextmanager
-    async def laid_out(self, aside: str, commit: str | None) -> AsyncIterator[str | None]:
+    async def laid_out(self, location: str, commit: str) -> AsyncIterator[str]:
         try:
-            await self._clear(aside)
-            if commit:
-                add = ("worktree", "add", "--quiet", "--no-checkout", "--detach", "--", aside, commit)
-                async with self.locks.registry(self.tree.repo):
-                    await to_the_end((await self._git()).run(*add))
-                fresh = await places.at_worktree(self.tree.repo, aside, self.environ)
-                await self._supply(aside).check_out(fresh, await self._git())
-                await to_the_end(asyncio.to_thread(copying.copy_files, self.tree.path, aside, self.tree.copied))
-            yield aside if commit else None
+            await self._remove_checkout(location)
+            add = ("worktree", "add", "--quiet", "--no-checkout", "--detach", "--", location, commit)
+            async with self.locks.registry(self.tree.repo):
+                await to_the_end((await self._git()).run(*add))
+            fresh = await places.at_worktree(self.tree.repo, location, self.environ)
+            await self._populator(location).check_out(fresh, await self._git())
+            await to_the_end(asyncio.to_thread(copying.copy_files, self.tree.path, location, self.tree.copied))
+            yield location
         finally:
-            await to_the_end(self._clear(aside))
+            await to_the_end(self._remove_checkout(location))
 
     async def _git(self) -> Git:
         return await places.at_worktree(self.tree.repo, self.tree.path, self.environ)
 
-    def _supply(self, top: str) -> supplies.FromUser:
+    def _populator(self, top: str) -> supplies.FromUser:
         return supplies.FromUser(top, gitlinks.Copies(self.tree.repo, self.tree.checkout, self.environ))
 
-    async def _keep_submodules(self, git: Git) -> None:
+    async def _import_submodule_commits(self, git: Git) -> None:
         if not await gitlinks.expected(git):
             return
         known = [self.tree.base, await changes.target_of(git, self.tree) or self.tree.base]
-        held = await submodule_work.held(git, self.tree, known)
-        async with parcels.empty() as parcel:
-            work = await submodule_work.gather(git, self.tree.base, held, parcel)
-            await submodule_work.keep(git, self.tree, work, held, parcel)
+        submodule_commits = await submodule_work.held(git, self.tree, known)
+        async with parcels.empty() as sidecar:
+            work = await submodule_work.gather(git, self.tree.base, submodule_commits, sidecar)
+            await submodule_work.keep(git, self.tree, work, submodule_commits, sidecar)
         await submodule_work.check_kept(git, self.tree, work, "HEAD")
 
-    async def _clear(self, aside: str) -> None:
+    async def _remove_checkout(self, location: str) -> None:
         async with self.locks.registry(self.tree.repo):
-            await to_the_end(asyncio.to_thread(places.unregister, self.tree.repo, aside))
-        await asyncio.to_thread(places.delete_directory, aside)
+            await to_the_end(asyncio.to_thread(places.unregister, self.tree.repo, location))
+        await asyncio.to_thread(places.delete_directory, location)

@@ -1,4 +1,4 @@
-"""Takes the commits that an agent has made in submodules to the user's copies, where a ref holds each."""
+"""Copies the commits that an agent made in submodules to the user's repositories, where a ref protects each."""
 
 import asyncio
 import os
@@ -15,57 +15,58 @@ from roost.workspaces.requests import SubmoduleWork
 
 
 async def expected(tree: Tree) -> bool:
-    """Whether the user may have a copy of any. It runs no process."""
+    """Whether the user may have a copy of any submodule. It starts no process."""
     declared = f"{tree.checkout or tree.repo}/.gitmodules"
     return bool(tree.submodules) or await asyncio.to_thread(os.path.lexists, declared)
 
 
 async def held(git: Git, tree: Tree, commits: Iterable[str]) -> dict[str, list[str]]:
-    """For each submodule that the user has a copy of: those of its commits there that the agent may know of."""
+    """Returns, for each submodule that the user has a copy of, the commits there that the agent may have too."""
     copies, known = Copies(tree.repo, tree.checkout, git.environ), dict[str, list[str]]()
     for commit in dict.fromkeys(commits):
         async for link in gitlinks.walk(git, commit, copies.first):
             if link.git and shown(link.path) == link.path:
                 if link.path not in known:
-                    known[link.path] = (await link.git.line("rev-parse", f"--glob={_refs(tree)}")).split()
-                known[link.path] += [link.commit] * link.is_there
+                    known[link.path] = (await link.git.line("rev-parse", f"--glob={_ref_prefix(tree)}")).split()
+                if link.is_there:
+                    known[link.path].append(link.commit)
     return known
 
 
-async def gather(git: Git, base: str, known: Mapping[str, list[str]], parcel: str) -> SubmoduleWork:
-    """In the agent's checkout."""
+async def gather(git: Git, base: str, known: Mapping[str, list[str]], sidecar: str) -> SubmoduleWork:
+    """Bundles the new commits of each submodule into the sidecar. It runs in the agent's checkout."""
     work, find = SubmoduleWork(), partial(gitlinks.opened, git)
     if not await gitlinks.expected(git):
         return work
-    began = {link.path: link.commit async for link in gitlinks.walk(git, base, find)}
+    at_base = {link.path: link.commit async for link in gitlinks.walk(git, base, find)}
     async for path, pinned, inner, _ in gitlinks.walk(git, "HEAD", find):
         if inner is None:
             continue
-        had = known.get(path, [began[path]] if path in began else [])
+        known_here = known.get(path, [at_base[path]] if path in at_base else [])
         if path not in known:
-            if await _tips(inner, ["HEAD", "--branches", "--glob=refs/stas[h]", "--not", "--remotes", *had]):
+            if await _tips(inner, ["HEAD", "--branches", "--glob=refs/stas[h]", "--not", "--remotes", *known_here]):
                 work.stranded.append(shown(path))
             continue
-        # The reflog has what the parent's earlier commits name, and the stash. HEAD goes even if a server has it.
-        tips = await _tips(inner, ["--branches", "--reflog", "--not", "--remotes", *had])
-        if tips := sorted({*tips, *await _tips(inner, ["HEAD", pinned, "--not", *had])}):
-            await bundles.write(inner, parcels.bundle_of(parcel, path), tips, had)
-            await parcels.add_history(inner, parcel, tips, had)
+        # The reflog covers the stash and what the parent's earlier commits name. HEAD is sent even if pushed.
+        tips = await _tips(inner, ["--branches", "--reflog", "--not", "--remotes", *known_here])
+        if tips := sorted({*tips, *await _tips(inner, ["HEAD", pinned, "--not", *known_here])}):
+            await bundles.write(inner, parcels.bundle_of(sidecar, path), tips, known_here)
+            await parcels.add_history(inner, sidecar, tips, known_here)
             work.tips[path] = tips
     return work
 
 
-async def keep(git: Git, tree: Tree, work: SubmoduleWork, known: Mapping[str, list[str]], parcel: str) -> None:
-    """In the user's repository. Nothing in `work` or the parcel is trusted."""
+async def keep(git: Git, tree: Tree, work: SubmoduleWork, known: Mapping[str, list[str]], sidecar: str) -> None:
+    """Imports the sidecar's commits into the user's submodules. Neither `work` nor the sidecar is trusted."""
     copies = Copies(tree.repo, tree.checkout, git.environ)
-    for path, had in known.items():
+    for path, known_here in known.items():
         if (tips := work.tips.get(path)) and (copy := await copies.first(path)):
-            await parcels.take_history(copy, parcels.bundle_of(parcel, path), parcel, tips, had)
-            await to_the_end(_hold(copy, _refs(tree), tips))
+            await parcels.take_history(copy, parcels.bundle_of(sidecar, path), sidecar, tips, known_here)
+            await to_the_end(_update_refs(copy, _ref_prefix(tree), tips))
 
 
 async def check_kept(git: Git, tree: Tree, work: SubmoduleWork, tip: str) -> None:
-    """Raises unless the user has each commit of a submodule that the agent's branch has come to name."""
+    """Raises unless the user has every submodule commit that the agent's branch newly points at."""
     if work.stranded:
         raise RoostError(
             "conflict",
@@ -83,7 +84,7 @@ async def check_kept(git: Git, tree: Tree, work: SubmoduleWork, tip: str) -> Non
                 raise RoostError("conflict", f"your submodule {shown(path)} lacks the commit {commit[:12]}; {fix}")
 
 
-def _refs(tree: Tree) -> str:
+def _ref_prefix(tree: Tree) -> str:
     return f"refs/roost/{tree.branch.removeprefix('roost/')}/"
 
 
@@ -93,10 +94,10 @@ async def _tips(git: Git, revisions: Sequence[str]) -> list[str]:
     return sorted({commit for commit, *_ in commits}.difference(*(parents for _, *parents in commits)))
 
 
-async def _hold(git: Git, refs: str, tips: Sequence[str]) -> None:
-    """A ref is named for its commit, and goes only when another holds that, so no rewrite loses anything."""
+async def _update_refs(git: Git, refs: str, tips: Sequence[str]) -> None:
+    """Gives each tip a ref named after it. A ref is deleted only once a tip contains it, so a rewrite loses nothing."""
     contained = await git.line("for-each-ref", "--format=%(refname)", *(f"--merged={tip}" for tip in tips), refs)
     wanted = {refs + tip: tip for tip in tips}
-    steps = [f"update {ref} {tip}\n" for ref, tip in wanted.items()]
-    steps += [f"delete {ref}\n" for ref in contained.split() if ref not in wanted]
-    await git.run("update-ref", "--stdin", feed="".join(steps).encode())
+    commands = [f"update {ref} {tip}\n" for ref, tip in wanted.items()]
+    commands += [f"delete {ref}\n" for ref in contained.split() if ref not in wanted]
+    await git.run("update-ref", "--stdin", feed="".join(commands).encode())

@@ -13,39 +13,43 @@ from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, explained, shown
 from roost.workspaces.gitlinks import Copies
 
-# Sees to it that a submodule has a repository with the commit in it, if it can. It is given the path from the top.
+# Given a submodule's full path and a commit, gives the submodule a repository with that commit if it can.
 Supply = Callable[[str, str], Awaitable[None]]
 
-_AGREED = "roost-agreed"  # the last commit that both a submodule and its parent were on
+_SYNCED_FILE = "roost-agreed"  # a file with the last commit at which a submodule matched its parent's gitlink
 
 
-async def follow(git: Git, supply: Supply, prefix: str = "") -> None:
-    """Checks out what is new, and moves each submodule that has stayed put while its parent came to name another."""
+async def follow(git: Git, provide: Supply, prefix: str = "") -> None:
+    """Checks out new submodules, and updates each one whose gitlink has changed while its HEAD has not."""
     for name, pinned in (await gitlinks.in_index(git)).items():
         inner, folder = await gitlinks.opened(git, name), os.path.join(git.directory, name)
         head = inner and await inner.commit_of("HEAD")
         if head != pinned and (inner or await asyncio.to_thread(_is_empty, folder)):
-            await supply(prefix + name, pinned)
+            await provide(prefix + name, pinned)
         if not (inner := await gitlinks.opened(git, name)):
             continue
-        note = places.git_file(inner, _AGREED)
-        if head != pinned and head in (None, await asyncio.to_thread(places.read_note, note)):
+        synced_file = places.git_file(inner, _SYNCED_FILE)
+        if head != pinned and head in (None, await asyncio.to_thread(places.read_note, synced_file)):
             if not await inner.commit_of(pinned):
                 fix = f"run `git submodule update` in {shown(git.directory)}"
                 raise RoostError("conflict", f"the submodule {shown(name)} lacks its commit {pinned[:12]}; {fix}")
-            await to_the_end(_switch(inner, head := pinned))
+            await to_the_end(_switch(inner, pinned))
+            head = pinned
         if head == pinned:
-            await asyncio.to_thread(_agree, git, note, pinned)
-        await follow(inner, supply, f"{prefix}{name}/")
+            await asyncio.to_thread(_record_synced, git, synced_file, pinned)
+        await follow(inner, provide, f"{prefix}{name}/")
 
 
 async def let_follow(git: Git) -> None:
-    """Has `follow` move a submodule from wherever it is now."""
-    await asyncio.to_thread(places.write_note, places.git_file(git, _AGREED), await git.commit_of("HEAD") or "")
+    """Allows `sync` to move a submodule away from its current HEAD."""
+    await asyncio.to_thread(places.write_note, places.git_file(git, _SYNCED_FILE), await git.commit_of("HEAD") or "")
 
 
 async def set_aside(git: Git, names: Iterable[str]) -> None:
-    """Git leaves the folder of a submodule that a merge removes, which would then pass for new files."""
+    """Moves away the folders of submodules that a merge removed.
+
+    Git leaves them, and they would look like new files.
+    """
     for name in set(names).difference(await gitlinks.in_index(git)):
         if inner := await gitlinks.opened(git, name):
             aside = await asyncio.to_thread(tempfile.mkdtemp, prefix="roost-removed-", dir=places.git_file(git))
@@ -53,39 +57,39 @@ async def set_aside(git: Git, names: Iterable[str]) -> None:
 
 
 async def update(checkout: Git, old: str, new: str) -> list[str]:
-    """Once the user's checkout has moved. It fetches from no server, overwrites nothing, and only ever warns."""
+    """Updates the user's submodules after a merge, and returns warnings. It never fetches, overwrites or raises."""
     try:
         with explained():
             has_any = await asyncio.to_thread(os.path.lexists, f"{checkout.directory}/.gitmodules")
-            if not (has_any and (place := await places.locate(checkout.directory, checkout.environ))):
+            if not (has_any and (location := await places.locate(checkout.directory, checkout.environ))):
                 return []
-            return await _update(checkout, old, new, Copies(place.repo, place.checkout, checkout.environ))
+            return await _update(checkout, old, new, Copies(location.repo, location.checkout, checkout.environ))
     except RoostError as error:
         return [f"your submodules were not updated ({error.message}); run `git submodule update`"]
 
 
 async def _update(git: Git, old: str, new: str, copies: Copies) -> list[str]:
-    warnings, left = [], list[str]()
+    warnings, skipped = [], list[str]()
     async for path, holder, before, commit in gitlinks.moved(git, old, new, copies):
-        about = f"the submodule {shown(path)}"
+        subject = f"the submodule {shown(path)}"
         if holder and await holder.line("rev-list", "-1", commit, "--not", "--remotes"):
-            warnings.append(f"{about} has new commits, up to {commit[:12]}; push them before you push this branch")
-        if path.startswith(tuple(left)):
+            warnings.append(f"{subject} has new commits, up to {commit[:12]}; push them before you push this branch")
+        if path.startswith(tuple(skipped)):
             continue
         if not (holder and (inner := await asyncio.to_thread(copies.within, copies.checkout or "", path))):
-            warnings.append(f"{about} is not checked out at {commit[:12]}; run `git submodule update --init`")
+            warnings.append(f"{subject} is not checked out at {commit[:12]}; run `git submodule update --init`")
             continue
         head = await inner.commit_of("HEAD")
         if holder != inner:
             await parcels.hand_over(holder, inner, commit, head)
         if why := await _advance(inner, head, before, commit):
-            warnings.append(f"{about} was left as it is, since {why}; bring it to {commit[:12]} yourself")
-            left.append(f"{path}/")
+            warnings.append(f"{subject} was left as it is, since {why}; bring it to {commit[:12]} yourself")
+            skipped.append(f"{path}/")
     return warnings
 
 
 async def _advance(git: Git, head: str | None, old: str | None, new: str) -> str | None:
-    """Gives the reason if it cannot."""
+    """Moves a submodule to `new`, or returns the reason why it cannot."""
     is_behind = head is not None and await history.descends(git, new, head)
     if not is_behind and head != old:
         return "you have it on another commit"
@@ -101,9 +105,9 @@ async def _switch(git: Git, commit: str) -> None:
     await git.run("switch", "--quiet", "--no-overwrite-ignore", "--detach", commit)
 
 
-def _agree(parent: Git, note: str, commit: str) -> None:
-    os.makedirs(places.git_file(parent, "modules"), exist_ok=True)  # so that they are found without .gitmodules
-    places.write_note(note, commit)
+def _record_synced(parent: Git, synced_file: str, commit: str) -> None:
+    os.makedirs(places.git_file(parent, "modules"), exist_ok=True)  # so that submodules are found without .gitmodules
+    places.write_note(synced_file, commit)
 
 
 def _is_empty(folder: str) -> bool:

@@ -1,4 +1,4 @@
-"""Gives a checkout what it needs besides its commit: git-crypt's keys, LFS objects and repositories for submodules.
+"""Creates and populates checkouts: their files, git-crypt keys, LFS objects and repositories for submodules.
 
 A submodule gets a repository of its own. A linked worktree of the user's would not do, since `git submodule update`
 in it points the user's copy at the agent's files.
@@ -18,7 +18,7 @@ from roost.workspaces.gitlinks import Copies
 
 @dataclass
 class FromUser:
-    """On the host: for a worktree, or for a private clone before its agent first runs."""
+    """Populates a worktree, or a private clone before its agent first runs, from the user's repositories."""
 
     top: str
     copies: Copies
@@ -33,13 +33,17 @@ class FromUser:
         await check_out(git, self.submodule)
 
     async def submodule(self, path: str, commit: str) -> None:
+        """Gives a submodule a repository with the commit, or adds a warning."""
         copy = await self.copies.holding(path, commit)
         if git := await gitlinks.opened(Git(self.top, self.copies.environ), path):
             if copy and not await git.commit_of(commit):
                 await parcels.hand_over(copy, git, commit, await git.commit_of("HEAD"))
         elif copy and shown(path) == path:
             git = await cloning.begin(copy, f"{self.top}/{path}", "main")
-            await (cloning.fetch(git, places.git_file(copy), commit) if self.private else _borrow(git, copy))
+            if self.private:
+                await cloning.fetch(git, places.git_file(copy), commit)
+            else:
+                await _share_repository(git, copy)
             await self.prepare(git, copy, commit)
             self.submodules.append(path)
         else:
@@ -49,8 +53,9 @@ class FromUser:
             )
 
     async def prepare(self, git: Git, source: Git, commit: str) -> None:
-        """For the filters that a commit uses. Raises if one cannot work."""
-        self.filters |= (names := await filters.used(git, commit))
+        """Sets up the filters that a commit uses, and raises if one cannot work."""
+        names = await filters.used(git, commit)
+        self.filters |= names
         where = shown(source.directory)
         if filters.LFS in names:
             await lfs.check_installed(source)
@@ -77,48 +82,48 @@ class FromUser:
 
 @dataclass(frozen=True)
 class FromParcel:
-    """In an isolated agent's worker: for its clone, or for a fresh checkout that borrows from the clone."""
+    """Populates an isolated agent's clone, or a fresh checkout of it, from a sidecar. It runs in the worker."""
 
     top: str
     clone: Git
     parcel: str
 
-    async def prepare(self, git: Git, commit: str, lender: Git | None) -> None:
+    async def prepare(self, git: Git, commit: str, donor: Git | None) -> None:
         names = await filters.used(git, commit)
         if filters.LFS in names:
             await lfs.configure(git)
             await parcels.take_files(git, self.parcel, commit)
-        if lender:
-            await crypt.unlock(git, await crypt.keys_for(names, [places.git_file(lender)]), configure=True)
+        if donor:
+            await crypt.unlock(git, await crypt.keys_for(names, [places.git_file(donor)]), configure=True)
 
     async def submodule(self, path: str, commit: str) -> None:
-        bundle, lender = parcels.bundle_of(self.parcel, path), None
+        bundle, donor = parcels.bundle_of(self.parcel, path), None
         if not (git := await gitlinks.opened(Git(self.top, self.clone.environ), path)):
-            lender = await gitlinks.opened(self.clone, path)
-            if not (await asyncio.to_thread(os.path.exists, bundle) or (lender and await lender.commit_of(commit))):
+            donor = await gitlinks.opened(self.clone, path)
+            if not (await asyncio.to_thread(os.path.exists, bundle) or (donor and await donor.commit_of(commit))):
                 return
-            git = await cloning.begin(lender or self.clone, f"{self.top}/{path}", "main")
-            if lender:
-                await asyncio.to_thread(borrow_objects, git, lender)
+            git = await cloning.begin(donor or self.clone, f"{self.top}/{path}", "main")
+            if donor:
+                await asyncio.to_thread(borrow_objects, git, donor)
         await bundles.read(git, bundle)
         if await git.commit_of(commit):
-            await self.prepare(git, commit, lender)
+            await self.prepare(git, commit, donor)
 
 
-async def check_out(git: Git, supply: submodules.Supply) -> None:
+async def check_out(git: Git, provide: submodules.Supply) -> None:
     await git.run("read-tree", "--reset", "-u", "HEAD")
-    await submodules.follow(git, supply)
+    await submodules.follow(git, provide)
 
 
-def borrow_objects(git: Git, lender: Git) -> None:
-    """Git LFS finds the lender's objects by the same note. Blocks."""
-    places.write_note(places.git_file(git, "objects/info/alternates"), places.git_file(lender, "objects"))
+def borrow_objects(git: Git, donor: Git) -> None:
+    """Makes `donor` an alternate object store, which Git LFS follows too. It blocks."""
+    places.write_note(places.git_file(git, "objects/info/alternates"), places.git_file(donor, "objects"))
     with contextlib.suppress(FileNotFoundError):
-        shutil.copyfile(places.git_file(lender, "shallow"), places.git_file(git, "shallow"))
+        shutil.copyfile(places.git_file(donor, "shallow"), places.git_file(git, "shallow"))
 
 
-async def _borrow(git: Git, copy: Git) -> None:
-    """The objects, settings, remotes and tags of the user's copy."""
+async def _share_repository(git: Git, copy: Git) -> None:
+    """Shares the objects, settings, remotes and tags of the user's copy with a new repository."""
     await asyncio.to_thread(borrow_objects, git, copy)
     await git.run("config", "--local", "include.path", places.git_file(copy, "config"))
     refs = await copy.run("for-each-ref", "--format=create %(refname) %(objectname)", "refs/tags", "refs/remotes")

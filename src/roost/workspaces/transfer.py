@@ -1,4 +1,4 @@
-"""Carries an order and commits to an isolated agent's worker, and its answer and commits back."""
+"""Carries a git request and commits to an isolated agent's worker, and its response and commits back."""
 
 import asyncio
 import os
@@ -16,33 +16,37 @@ from roost.system.safe_open import open_inside
 from roost.workspaces import places
 from roost.workspaces.requests import ANSWER, BUNDLE, ORDER, PARCEL, GitRequest, GitResponse, MarkSetup, Save, TakeIn
 
-ANSWER_BYTES = 64 * limits.MIB
+_MAX_RESPONSE_BYTES = 64 * limits.MIB
 
 
 @dataclass(frozen=True)
 class GitWorker:
-    home: str  # the agent's to write
-    outputs: str  # the host's to write
+    """The means to run git in an isolated agent's worker."""
+
+    home: str  # the agent can write here
+    outputs: str  # only the host can write here
     # Runs `roost.workspaces.inside` on two folders. The flag says whether it must be able to write the workspace.
     run: Callable[[str, str, bool], Awaitable[None]]
-    remove: Callable[[str], Awaitable[None]]  # a folder in its home
+    remove: Callable[[str], Awaitable[None]]  # deletes a folder in the agent's home
 
 
 class Transfer:
+    """The two folders through which one request and its response pass."""
+
     def __init__(self, worker: GitWorker) -> None:
         self._worker = worker
         self._to_worker = f"{worker.outputs}/git-transfer"
         self._from_worker = f"{worker.home}/.roost-transfer"
-        self.outgoing = f"{self._to_worker}/{BUNDLE}"  # where to put commits before `ask`
-        self.incoming = f"{self._to_worker}/copy.bundle"  # of those that came back, out of the agent's reach
+        self.outgoing = f"{self._to_worker}/{BUNDLE}"  # where to put commits before the request
+        self.incoming = f"{self._to_worker}/copy.bundle"  # the commits that came back, out of the agent's reach
         self.outgoing_parcel = f"{self._to_worker}/{PARCEL}"
         self.incoming_parcel = f"{self._to_worker}/copy.zip"
 
-    async def ask(self, order: GitRequest) -> GitResponse:
-        await asyncio.to_thread(Path(self._to_worker, ORDER).write_bytes, msgspec.json.encode(order))
-        await self._worker.run(self._to_worker, self._from_worker, isinstance(order, Save | TakeIn | MarkSetup))
+    async def ask(self, request: GitRequest) -> GitResponse:
+        await asyncio.to_thread(Path(self._to_worker, ORDER).write_bytes, msgspec.json.encode(request))
+        await self._worker.run(self._to_worker, self._from_worker, isinstance(request, Save | TakeIn | MarkSetup))
         try:
-            return await to_the_end(asyncio.to_thread(self._collect))
+            return await to_the_end(asyncio.to_thread(self._read_response))
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise garbled(str(error)) from None
 
@@ -54,26 +58,26 @@ class Transfer:
         self.clear()
         os.makedirs(self._to_worker)
 
-    def _collect(self) -> GitResponse:
-        answer = msgspec.json.decode(b"".join(self._chunks(ANSWER, ANSWER_BYTES)), type=GitResponse)
-        if failure := answer.failure:
+    def _read_response(self) -> GitResponse:
+        response = msgspec.json.decode(b"".join(self._chunks(ANSWER, _MAX_RESPONSE_BYTES)), type=GitResponse)
+        if failure := response.failure:
             raise RoostError(failure.code, text.printable(failure.message[: 4 * limits.KIB]))
-        if answer.bundled:
+        if response.bundled:
             with open(self.incoming, "wb") as copy:
                 copy.writelines(self._chunks(BUNDLE, limits.BUNDLE_BYTES))
-        if answer.has_parcel:
+        if response.has_parcel:
             with open(self.incoming_parcel, "wb") as copy:
                 copy.writelines(self._chunks(PARCEL, limits.BUNDLE_BYTES))
-        return answer
+        return response
 
-    def _chunks(self, name: str, most: int) -> Iterator[bytes]:
+    def _chunks(self, name: str, max_bytes: int) -> Iterator[bytes]:
         try:
             file = open_inside(self._worker.home, f"{self._from_worker}/{name}")
         except OSError as error:
             raise garbled(f"{name}: {error.strerror}") from None
         with file:
-            left = os.fstat(file.fileno()).st_size  # it may go on growing
-            limits.check_size(f"the agent's {name}", left, most, "have it leave large files out of git")
+            left = os.fstat(file.fileno()).st_size  # the file may still be growing
+            limits.check_size(f"the agent's {name}", left, max_bytes, "have it leave large files out of git")
             while chunk := file.read(min(left, limits.MIB)):
                 left -= len(chunk)
                 yield chunk
@@ -81,13 +85,14 @@ class Transfer:
 
 @asynccontextmanager
 async def transfer(worker: GitWorker, locks: places.Locks) -> AsyncIterator[Transfer]:
+    """Yields a Transfer with empty folders, one at a time for each worker."""
     async with locks.worktree(worker.home):
-        under_way = Transfer(worker)
+        exchange = Transfer(worker)
         try:
-            await to_the_end(asyncio.to_thread(under_way.prepare))
-            yield under_way
+            await to_the_end(asyncio.to_thread(exchange.prepare))
+            yield exchange
         finally:
-            await to_the_end(asyncio.to_thread(under_way.clear))
+            await to_the_end(asyncio.to_thread(exchange.clear))
 
 
 def garbled(why: str) -> RoostError:

@@ -1,4 +1,4 @@
-"""All that the supervisor asks of git about an agent's worktree or clone."""
+"""The supervisor's interface to git, for an agent's worktree or private clone."""
 
 import asyncio
 import contextlib
@@ -17,16 +17,17 @@ from roost.workspaces.transfer import GitWorker
 
 
 class Workspaces:
-    """One for each supervisor, since it holds the locks. Git sees no environment but `environ`.
+    """Performs git operations for agents.
 
-    For an isolated agent, give its `worker`.
+    A supervisor has one instance, since it holds the locks. Git sees no environment but `environ`. For an isolated
+    agent, pass its `worker`.
     """
 
     def __init__(self) -> None:
         self._locks = places.Locks()
 
     async def in_repository(self, directory: str, environ: Mapping[str, str]) -> bool:
-        """Raises if there is one that git refuses."""
+        """Whether the directory is in a repository. Raises if git refuses that repository."""
         return await places.locate(directory, environ) is not None
 
     async def create(
@@ -41,7 +42,7 @@ class Workspaces:
         private: bool = False,
         environ: Mapping[str, str],
     ) -> tuple[Tree, list[str]]:
-        """A worktree at `path` and warnings about it, or nothing at all."""
+        """Creates a worktree or private clone at `path`, with warnings. If it raises, nothing is left."""
         with explained():
             return await making.create(directory, path, branch, unique, base, copy, private, environ, self._locks)
 
@@ -53,16 +54,14 @@ class Workspaces:
     async def release(self, tree: Tree, environ: Mapping[str, str]) -> None:
         """Unregisters the worktree, and deletes its branch unless work would go with it. The files stay."""
         with contextlib.suppress(RoostError):  # a squash leaves its commits on no branch, and later merges need them
-            tip, target = (
-                await self.tip_of(tree, environ),
-                tree.target and await self.tip_of(tree, environ, tree.target),
-            )
+            tip = await self.tip_of(tree, environ)
+            target = tree.target and await self.tip_of(tree, environ, tree.target)
             if tip and target and await history.has_merged(places.at_repo(tree.repo, environ), target, tip):
                 await self.keep(tree, environ, tip, unless_in=target)
         await making.release(tree, environ, self._locks)
 
     async def delete(self, directory: str) -> None:
-        """Follows no link, and copes with read-only folders."""
+        """Deletes a directory, even one with read-only folders, without following links."""
         await asyncio.to_thread(places.delete_directory, directory)
 
     async def diff(
@@ -74,32 +73,36 @@ class Workspaces:
         against: str | None = None,
         worker: GitWorker | None = None,
     ) -> Diff:
-        """Of the files as they are: a checkout's from HEAD, a worktree's from where it left `against`."""
+        """Returns the diff of the files on disk: a checkout's from HEAD, a worktree's from its merge base."""
         with explained():
             if isinstance(where, Tree):
-                site = self._site(where, environ, worker)
-                return await site.diff(against or await changes.target_of(await site.for_merging(), where), patch)
+                copy = self._working_copy(where, environ, worker)
+                return await copy.diff(against or await changes.target_of(await copy.for_merging(), where), patch)
             if worker:
                 return await clones.diff_in_place(where, patch, worker, self._locks)
             return await changes.diff(await changes.at_checkout(where, environ), None, None, patch=patch)
 
     async def head(self, tree: Tree, environ: Mapping[str, str], *, worker: GitWorker | None = None) -> str:
         with explained():
-            return await self._site(tree, environ, worker).head()
+            return await self._working_copy(tree, environ, worker).head()
 
     async def save(
         self, tree: Tree, message: str, environ: Mapping[str, str], *, worker: GitWorker | None = None
     ) -> str:
-        """Commits what is uncommitted, and gives the tip of the agent's branch."""
+        """Commits what is uncommitted, and returns the tip of the agent's branch."""
         with explained():
-            return await self._site(tree, environ, worker).save(message)
+            return await self._working_copy(tree, environ, worker).save(message)
 
     async def prepare(
         self, tree: Tree, environ: Mapping[str, str], *, for_setup: bool, worker: GitWorker | None
     ) -> None:
-        """Before `setup`, or else after it and before each turn. Raises if the agent's work could not be saved."""
+        """Readies the working copy for `setup`, or else for a turn. Raises if work in it could not be saved."""
         with explained():
-            await (readiness.before_setup if for_setup else readiness.settle)(self._site(tree, environ, worker), tree)
+            copy = self._working_copy(tree, environ, worker)
+            if for_setup:
+                await readiness.before_setup(copy, tree)
+            else:
+                await readiness.settle(copy, tree)
 
     async def take_in(
         self,
@@ -110,22 +113,22 @@ class Workspaces:
         leave_conflicts: bool,
         worker: GitWorker | None = None,
     ) -> list[str]:
-        """Saves, merges the commit into the worktree, and gives the files that conflict."""
+        """Saves, merges the commit into the worktree, and returns the files that conflict."""
         with explained():
-            return await self._site(tree, environ, worker).take_in(commit, leave_conflicts)
+            return await self._working_copy(tree, environ, worker).take_in(commit, leave_conflicts)
 
     async def preview(
         self, tree: Tree, environ: Mapping[str, str], *, into: str | None = None, worker: GitWorker | None = None
     ) -> MergeBuilder:
-        """A merge with nothing in it yet. It needs no running worker."""
+        """Returns an empty merge to build on. It needs no running worker."""
         with explained():
-            return await merging.begin(await self._site(tree, environ, worker).for_merging(), tree, into)
+            return await merging.begin(await self._working_copy(tree, environ, worker).for_merging(), tree, into)
 
     @asynccontextmanager
     async def merging(
         self, tree: Tree, environ: Mapping[str, str], *, into: str | None = None, worker: GitWorker | None = None
     ) -> AsyncIterator[MergeBuilder]:
-        """The same, for one that is to land. No other is begun on its target meanwhile."""
+        """Yields an empty merge, and holds the target's lock so that no other merge starts on it."""
         target = merging.target_of(tree, into)
         async with self._locks.target(tree.repo, target):
             yield await self.preview(tree, environ, into=target, worker=worker)
@@ -135,17 +138,18 @@ class Workspaces:
 
     @asynccontextmanager
     async def laid_out(
-        self, tree: Tree, aside: str, commit: str, environ: Mapping[str, str], *, worker: GitWorker | None = None
+        self, tree: Tree, location: str, commit: str, environ: Mapping[str, str], *, worker: GitWorker | None = None
     ) -> AsyncIterator[str]:
-        """The path of a fresh checkout of the commit. Whatever is at `aside` is deleted, before and after."""
-        async with self._locks.worktree(aside), AsyncExitStack() as stack:
+        """Yields the path of a fresh checkout of the commit. `location` is deleted before and after."""
+        async with self._locks.worktree(location), AsyncExitStack() as stack:
             with explained():
-                path = await stack.enter_async_context(self._site(tree, environ, worker).laid_out(aside, commit))
-            assert path
+                path = await stack.enter_async_context(
+                    self._working_copy(tree, environ, worker).laid_out(location, commit)
+                )
             yield path
 
     async def tip_of(self, tree: Tree, environ: Mapping[str, str], branch: str | None = None) -> str | None:
-        """Of the agent's branch, or of another in its repository."""
+        """Returns the tip of the agent's branch, or of another branch in its repository."""
         return await places.at_repo(tree.repo, environ).commit_of(HEADS + (branch or tree.branch))
 
     async def changed(self, tree: Tree, environ: Mapping[str, str], old: str, new: str) -> list[FileChange]:
@@ -158,13 +162,13 @@ class Workspaces:
         return await history.replacing(places.at_repo(tree.repo, environ), new, old, message)
 
     async def keep(self, tree: Tree, environ: Mapping[str, str], commit: str, unless_in: str | None) -> None:
-        """Give a commit a ref of its own, unless another commit has it in its history or it is gone already."""
+        """Gives a commit a ref of its own, unless `unless_in` descends from it or it is already gone."""
         git = places.at_repo(tree.repo, environ)
         if await git.commit_of(commit) and not (unless_in and await history.descends(git, unless_in, commit)):
             await history.keep(git, commit)
 
     async def hold_branch(self, tree: Tree, environ: Mapping[str, str], *, held: bool) -> None:
-        """Git lets only one checkout be on a branch, so a worktree that is not in use lets go of its own."""
+        """Attaches a worktree to its branch or detaches it, as only one checkout can be on a branch."""
         if tree.private:
             return
         with explained():
@@ -175,7 +179,7 @@ class Workspaces:
                 elif (tip := await git.commit_of(HEADS + tree.branch)) and await history.descends(git, tip, "HEAD"):
                     await git.run("checkout", "--quiet", tree.branch, "--")
 
-    def _site(self, tree: Tree, environ: Mapping[str, str], worker: GitWorker | None) -> Site:
+    def _working_copy(self, tree: Tree, environ: Mapping[str, str], worker: GitWorker | None) -> Site:
         if tree.private:
             assert worker
             return clones.Clone(tree, environ, self._locks, worker)
