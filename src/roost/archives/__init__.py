@@ -1,1 +1,1 @@
-"""Snapshots: what goes into one, and what may come out of one."""
+"""Snapshot archives: writing an agent to one, and restoring an agent from one."""

@@ -1,4 +1,4 @@
-"""The format, which every later version has to read, and the rules that both its writer and its reader obey."""
+"""The snapshot format, which every later version must read, and the rules that its writer and reader share."""
 
 import re
 import unicodedata
@@ -14,7 +14,7 @@ VERSION = 1
 MANIFEST, EVENTS, BUNDLE, END = "manifest.json", "events.jsonl", "history.bundle", "end"
 DATA, OUTPUTS, WORKSPACE = "data", "outputs", "workspace"
 STATE = "state"  # the `data_dir` of a Python agent
-BLUEPRINTS = "blueprints"  # in it, by number: the agent's own, then the components
+BLUEPRINTS = "blueprints"  # holds numbered folders: the agent's own blueprint, then its components
 NAMED = "named"  # in DATA: the files that the spec names
 DATA_NAMES = ("MEMORY.md", "HISTORY.md", "PROMPT.md", "mcp.json", "skills", "tools", NAMED)
 
@@ -22,7 +22,7 @@ Commit = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")
 
 
 class Origin(msgspec.Struct, frozen=True, kw_only=True):
-    """What an agent has from its blueprint."""
+    """What an agent got from its blueprint."""
 
     folders: Annotated[int, msgspec.Meta(ge=1, le=limits.COMPONENTS + 1)]
     given: tuple[str, ...]
@@ -31,43 +31,51 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """The first member of a snapshot, which describes the agent and the rest of the archive."""
+
     version: int
     name: str
     spec: dict[str, Any]
-    subdir: str = ""  # where in the workspace it works
+    subdir: str = ""  # the agent's working directory, relative to the workspace
     head: Commit | None = None  # the tip of the bundle
-    base: Commit | None = None  # what its work started from
+    base: Commit | None = None  # the commit that its work started from
     notes: list[str] = []
     blueprint: Origin | None = None
 
 
 class Damaged(Exception):
-    """Why an archive is refused."""
+    """Raised when an archive is refused. The message says why."""
 
 
 def check_room(size: int, members: int) -> None:
+    """Raises if a snapshot of this size, or with this many members, is over the limits."""
     if size > limits.SNAPSHOT_BYTES or members > limits.SNAPSHOT_MEMBERS:
-        most = f"{limits.in_units(limits.SNAPSHOT_BYTES)} unpacked and {limits.SNAPSHOT_MEMBERS:,} files"
-        raise RoostError("too_large", f"a snapshot may hold {most}; make one with the big folders in .gitignore")
+        allowed = f"{limits.in_units(limits.SNAPSHOT_BYTES)} unpacked and {limits.SNAPSHOT_MEMBERS:,} files"
+        raise RoostError("too_large", f"a snapshot may hold {allowed}; make one with the big folders in .gitignore")
 
 
 def folded(name: str) -> str:
-    """As a file system that ignores case would see it."""
+    """Returns a name as a file system that ignores case would see it."""
     if not name.isascii():
         name = "".join(c for c in unicodedata.normalize("NFD", name) if unicodedata.category(c) != "Cf")
     return name.casefold()
 
 
 def is_git(part: str) -> bool:
+    """Whether some file system would take this name for `.git`."""
     return bool(re.fullmatch(r"(\.git|git~1)[. ]*", folded(part)))
 
 
 def is_plain(path: str) -> bool:
+    """Whether a path is relative and normalised, and does not pass through `.git`."""
     return "\0" not in path and not any(part in ("", ".", "..") or is_git(part) for part in path.split("/"))
 
 
 def stays_inside(link: str, target: str) -> bool:
-    """`..` may only lead the target: after a name, which could be a link itself, it might go anywhere."""
+    """Whether a link's target stays inside the workspace.
+
+    `..` is allowed only at the start: after a name, which could itself be a link, it might lead anywhere.
+    """
     parts = [part for part in target.split("/") if part not in ("", ".")]
-    ups = next((index for index, part in enumerate(parts) if part != ".."), len(parts))
-    return target[:1] not in ("", "/") and ups <= link.count("/") and all(map(is_plain, parts[ups:]))
+    levels_up = next((index for index, part in enumerate(parts) if part != ".."), len(parts))
+    return target[:1] not in ("", "/") and levels_up <= link.count("/") and all(map(is_plain, parts[levels_up:]))

@@ -1,4 +1,4 @@
-"""An agent's events as lines of JSON, and back under new ids. These functions block."""
+"""Writes an agent's events as lines of JSON, and replays them under new ids. These functions block."""
 
 import os
 import re
@@ -21,24 +21,26 @@ from roost.store.replay import Replay
 from roost.store.rows import EventRow
 from roost.store.transaction import Subject, Transaction
 
-ORIGINAL = re.compile(r"message-(\d{1,18})\.txt")  # the whole of a clipped message, among the outputs
+_ORIGINAL = re.compile(r"message-(\d{1,18})\.txt")  # the output file with the full text of a clipped message
 
-# Nothing here says how an agent is set up or what it runs. Without its epochs, a chat begins a new one.
-_OF_A_MESSAGE: tuple[type[e.EventData], ...] = (
+# None of these events configures an agent or says what it runs. Epochs are left out, so each chat begins a new one.
+_MESSAGE_EVENTS: tuple[type[e.EventData], ...] = (
     *(e.MessageQueued, e.MessageStarted, e.MessageJoined, e.MessageTold, e.MessageWarned, e.MessageEnded),
     *(e.TurnEnded, e.ChildReported, e.FollowUpStarted, e.ModelReplied, e.RequestOpened, e.RequestClosed),
 )
-_OTHERS: tuple[type[e.EventData], ...] = (
+_OTHER_EVENTS: tuple[type[e.EventData], ...] = (
     *(e.ToolStarted, e.ToolFinished, e.UsageReported, e.CommandFinished, e.AgentRead),
     *(e.ChatCompacted, e.MemoryConsolidated, e.MemoryFailed, e.ScheduleAdded, e.ScheduleMoved, e.ScheduleRemoved),
 )
-_TRAVELLING = {kind.type: kind for kind in (*_OF_A_MESSAGE, *_OTHERS)}
-_LAST_MOMENT = 1e11
+_ARCHIVED_TYPES = {kind.type: kind for kind in (*_MESSAGE_EVENTS, *_OTHER_EVENTS)}
+_MAX_TIME = 1e11
 
 
 class _Line(msgspec.Struct):
+    """One event in events.jsonl."""
+
     seq: int
-    time: Annotated[float, msgspec.Meta(ge=0, le=_LAST_MOMENT)]
+    time: Annotated[float, msgspec.Meta(ge=0, le=_MAX_TIME)]
     type: str
     message: str | None
     chat: str | None
@@ -46,10 +48,10 @@ class _Line(msgspec.Struct):
 
 
 def write_events(events: Iterable[EventRow], file: IO[bytes], masker: Masker) -> tuple[set[str], bool]:
-    """Gives the names of the attachments, and whether anything was masked."""
+    """Appends the events to the file. Returns their attachments' names, and whether anything was masked."""
     names, masked = set(), False
     for event in events:
-        if event.type not in _TRAVELLING:
+        if event.type not in _ARCHIVED_TYPES:
             continue
         data = masker.value(stored := msgspec.json.decode(event.data))
         masked |= data != stored
@@ -63,19 +65,21 @@ def write_events(events: Iterable[EventRow], file: IO[bytes], masker: Masker) ->
 
 
 class Replayer:
+    """Validates a snapshot's events and replays them for a new agent, with new ids and sequence numbers."""
+
     def __init__(self, agent: Subject, outputs: str, masker: Masker) -> None:
         self._agent = agent
         self._outputs = outputs
         self._masker = masker
         self._ids: dict[tuple[str, str], str] = {}
-        self._old, self._new = [0], [0]  # seqs
+        self._old_seqs, self._new_seqs = [0], [0]
 
     def replay(self, db: Transaction, file: str) -> None:
         replay, agent_id = Replay(db), self._agent.agent_id
         with open(file, "rb") as lines:
             for number, text in enumerate(lines, 1):
                 try:
-                    self._repeat(replay, msgspec.json.decode(text, type=_Line))
+                    self._replay_line(replay, msgspec.json.decode(text, type=_Line))
                 except (msgspec.DecodeError, ValueError, RecursionError, RoostError) as error:
                     raise Damaged(f"event {number} of its history is not valid ({error})") from None
         replay.finish(agent_id)
@@ -87,75 +91,80 @@ class Replayer:
             db.emit(self._agent, e.RequestClosed(request.id, "expired"))
         self._renumber_originals()
 
-    def _repeat(self, replay: Replay, line: _Line) -> None:
-        if line.type not in _TRAVELLING or line.seq <= self._old[-1]:
+    def _replay_line(self, replay: Replay, line: _Line) -> None:
+        if line.type not in _ARCHIVED_TYPES or line.seq <= self._old_seqs[-1]:
             raise ValueError("it is out of order, or of a type that a snapshot does not hold")
-        event = msgspec.convert(self._masker.value(line.data), _TRAVELLING[line.type])
+        event = msgspec.convert(self._masker.value(line.data), _ARCHIVED_TYPES[line.type])
         if not line.message and isinstance(event, e.RequestOpened | e.RequestClosed):
             return  # a dialog of a program that is gone
         if isinstance(event, e.CommandFinished) and event.purpose == "setup":
-            return  # what it installed has not come along, so it has to run again
+            return  # what setup installed is not in the snapshot, so setup must run again
         if line.chat is not None:
             check_label("chat", line.chat)
         if line.message:
-            fits = line.chat and (("m", line.message) in self._ids) != isinstance(event, e.MessageQueued)
+            # A message's first event queues it, and no later one does.
+            is_first = ("m", line.message) not in self._ids
+            fits = line.chat and is_first == isinstance(event, e.MessageQueued)
         else:
-            fits = not isinstance(event, _OF_A_MESSAGE)
+            fits = not isinstance(event, _MESSAGE_EVENTS)
         if not fits or (isinstance(event, e.Spending) and min(event.cost_usd or 0, event.reserved_usd) < 0):
             raise ValueError("it does not fit with its message")
-        subject = replace(self._agent, message_id=self._id("m", line.message) if line.message else None, chat=line.chat)
-        self._new.append(replay.repeat(subject, self._moved(event), line.time))
-        self._old.append(line.seq)
+        subject = replace(
+            self._agent, message_id=self._new_id("m", line.message) if line.message else None, chat=line.chat
+        )
+        self._new_seqs.append(replay.repeat(subject, self._translated(event), line.time))
+        self._old_seqs.append(line.seq)
 
-    def _moved(self, event: e.EventData) -> e.EventData:
+    def _translated(self, event: e.EventData) -> e.EventData:
+        """Returns the event with its ids, sequence numbers and paths translated for the new agent."""
         if isinstance(event, e.MessageQueued | e.MessageStarted | e.MessageJoined):
-            event = replace(event, attachments=self._here(event.attachments))
+            event = replace(event, attachments=self._relocated(event.attachments))
         match event:
             case e.MessageQueued():
-                task = new_id("auto") if event.fleet_key or event.parent else None  # a key of the fleet marks a task
-                schedule = event.schedule and self._id("c", event.schedule)
-                retry_of = event.retry_of and self._id("m", event.retry_of)
+                task = new_id("auto") if event.fleet_key or event.parent else None  # a fleet key marks a task
+                schedule = event.schedule and self._new_id("c", event.schedule)
+                retry_of = event.retry_of and self._new_id("m", event.retry_of)
                 return replace(event, fleet_key=task, parent=None, after=(), schedule=schedule, retry_of=retry_of)
             case e.MessageJoined():
-                return replace(event, host=self._id("m", event.host))
+                return replace(event, host=self._new_id("m", event.host))
             case e.ToolFinished():
-                return replace(event, images=self._here(event.images))
+                return replace(event, images=self._relocated(event.images))
             case e.RequestOpened() | e.RequestClosed():
-                return replace(event, request=self._id("r", event.request))
+                return replace(event, request=self._new_id("r", event.request))
             case e.AgentRead() | e.MemoryConsolidated():
-                return replace(event, through=self._seq(event.through))
+                return replace(event, through=self._new_seq(event.through))
             case e.ChatCompacted():
-                marks = {name: self._seq(getattr(event, name)) for name in ("after", "since", "began")}
-                return replace(event, originals=event.originals and self._outputs, **marks)
+                seqs = {name: self._new_seq(getattr(event, name)) for name in ("after", "since", "began")}
+                return replace(event, originals=event.originals and self._outputs, **seqs)
             case e.ScheduleAdded() | e.ScheduleMoved() | e.ScheduleRemoved():
                 _check_times(getattr(event, "timing", None), getattr(event, "next_run", None))
-                return replace(event, schedule=self._id("c", event.schedule))
+                return replace(event, schedule=self._new_id("c", event.schedule))
         return event
 
-    def _id(self, prefix: str, old: str) -> str:
+    def _new_id(self, prefix: str, old: str) -> str:
         return self._ids.setdefault((prefix, old), new_id(prefix))
 
-    def _seq(self, old: int) -> int:
-        """That of the last event up to this one."""
-        return self._new[bisect_right(self._old, max(old, 0)) - 1]
+    def _new_seq(self, old: int) -> int:
+        """Returns the new sequence number of the last event at or before `old`."""
+        return self._new_seqs[bisect_right(self._old_seqs, max(old, 0)) - 1]
 
-    def _here(self, attachments: Iterable[e.Attachment]) -> tuple[e.Attachment, ...]:
+    def _relocated(self, attachments: Iterable[e.Attachment]) -> tuple[e.Attachment, ...]:
         if any("/" in each.path or not format.is_plain(each.path) for each in attachments):
             raise ValueError("an attachment leads outside")
         return tuple(replace(each, path=f"{self._outputs}/{each.path}") for each in attachments)
 
     def _renumber_originals(self) -> None:
-        """In two steps, since a new name may be another's old one."""
-        found = [match for name in os.listdir(self._outputs) if (match := ORIGINAL.fullmatch(name))]
+        """Renames the files of clipped messages, in two steps since a new name may be another's old name."""
+        found = [match for name in os.listdir(self._outputs) if (match := _ORIGINAL.fullmatch(name))]
         for match in found:
             os.rename(f"{self._outputs}/{match[0]}", f"{self._outputs}/{match[0]}.old")
         for match in found:
-            os.rename(f"{self._outputs}/{match[0]}.old", f"{self._outputs}/message-{self._seq(int(match[1]))}.txt")
+            os.rename(f"{self._outputs}/{match[0]}.old", f"{self._outputs}/message-{self._new_seq(int(match[1]))}.txt")
 
 
 def _check_times(timing: Timing | None, next_run: float | None) -> None:
-    """One timer serves the whole fleet, and must not trip over these."""
-    if not all(0 <= (moment or 0) <= _LAST_MOMENT for moment in (next_run, timing and timing.at)):
+    """Raises ValueError for a time that would break the timer, which the whole fleet shares."""
+    if not all(0 <= (moment or 0) <= _MAX_TIME for moment in (next_run, timing and timing.at)):
         raise ValueError("its time is out of range")
     if timing:
         zone(timing.tz)

@@ -1,4 +1,4 @@
-"""Which files go into an archive. Directories are opened by descriptor, so no link is followed even in a race."""
+"""Chooses the files that go into an archive. Directories are opened by descriptor, so no link is ever followed."""
 
 import asyncio
 import os
@@ -15,10 +15,12 @@ from roost.workspaces.git import some
 from roost.workspaces.portable import Mirror
 
 _ENV_FILE = re.compile(r"\.env(\.(?!example$|sample$|template$).*)?", re.I)
-_RULES_BYTES = 1 << 20
+_MAX_IGNORE_BYTES = 1 << 20
 
 
 class ArchiveEntry(NamedTuple):
+    """A file, folder or link that goes into an archive."""
+
     name: str  # in the archive
     mode: int = stat.S_IFDIR
     root: str = ""
@@ -27,10 +29,12 @@ class ArchiveEntry(NamedTuple):
 
 
 class ArchiveListing:
+    """The entries of an archive, with remarks on what was left out or changed."""
+
     def __init__(self, masker: Masker, private: Collection[str]) -> None:
-        """`private` has the paths that stay behind whatever they hold."""
+        """`private` has the paths that are always left out."""
         self.entries: list[ArchiveEntry] = []
-        self.remarks: defaultdict[str, list[str]] = defaultdict(list)  # names, by what became of them
+        self.remarks: defaultdict[str, list[str]] = defaultdict(list)  # names, by what happened to them
         self._masker = masker
         self._private = private
         self._seen: set[str] = set()
@@ -44,9 +48,12 @@ class ArchiveListing:
         self.entries.append(ArchiveEntry(name))
 
     async def add(self, name: str, root: str, path: str, mirror: Mirror | None = None) -> bool:
-        """A file, or a folder with all in it, a level at a time so that an ignored one is never entered."""
+        """Adds a file or a whole folder, and returns whether anything was added.
+
+        It goes one level at a time, so that an ignored folder is never entered.
+        """
         before = len(self.entries)
-        level = await asyncio.to_thread(self._first, name, root, path)
+        level = await asyncio.to_thread(self._first_level, name, root, path)
         while level:
             if mirror:
                 ignored = await mirror.ignored([(entry.path, stat.S_ISDIR(entry.mode)) for entry, _ in level])
@@ -57,38 +64,38 @@ class ArchiveListing:
             level = await asyncio.to_thread(self._descend, level, mirror)
         return len(self.entries) > before
 
-    def _first(self, name: str, root: str, path: str) -> list[tuple[ArchiveEntry, int]]:
+    def _first_level(self, name: str, root: str, path: str) -> list[tuple[ArchiveEntry, int]]:
         if path == ".":
             return [(ArchiveEntry(name, stat.S_IFDIR, root, ""), 0)] if os.path.isdir(root) else []
         folder, only = os.path.split(path)
-        found = self._read(ArchiveEntry(name, stat.S_IFDIR, root, folder), only)
+        found = self._list_folder(ArchiveEntry(name, stat.S_IFDIR, root, folder), only)
         return [(entry._replace(name=name), size) for entry, size in found]
 
     def _descend(
         self, level: Sequence[tuple[ArchiveEntry, int]], mirror: Mirror | None
     ) -> list[tuple[ArchiveEntry, int]]:
+        """Adds the acceptable entries of one level, and returns the next level."""
         below: list[tuple[ArchiveEntry, int]] = []
         for entry, size in level:
-            if why := self._objection(entry, mirror):
+            if why := self._reason_to_omit(entry, mirror):
                 self.remarks[f"left out, as {why}"].append(entry.name)
                 continue
             self.entries.append(entry)
             self._seen.add(format.folded(entry.name))
             self._size += size
             if stat.S_ISDIR(entry.mode):
-                below += (inside := self._read(entry))
-                for rules, _ in inside if mirror else ():
-                    if mirror and rules.name.endswith("/.gitignore") and stat.S_ISREG(rules.mode):
-                        with open_inside(rules.root, f"{rules.root}/{rules.path}") as file:
-                            mirror.add_rules(rules.path, file.read(_RULES_BYTES))
+                children = self._list_folder(entry)
+                below += children
+                if mirror:
+                    _copy_ignore_file(children, mirror)
             format.check_room(self._size, len(self.entries) + len(below))
         return below
 
-    def _objection(self, entry: ArchiveEntry, mirror: Mirror | None) -> str | None:
+    def _reason_to_omit(self, entry: ArchiveEntry, mirror: Mirror | None) -> str | None:
+        """Returns the reason to leave an entry out, if there is one."""
         base = os.path.basename(entry.name)
-        is_env = (
-            stat.S_ISREG(entry.mode) and _ENV_FILE.fullmatch(base) and not (mirror and entry.path in mirror.tracked)
-        )
+        is_tracked = mirror and entry.path in mirror.tracked
+        is_env = stat.S_ISREG(entry.mode) and _ENV_FILE.fullmatch(base) and not is_tracked
         if is_env or f"{entry.root}/{entry.path}" in self._private:
             return "they may hold secrets"
         if format.is_git(base):
@@ -105,7 +112,8 @@ class ArchiveListing:
             return "they are special files"
         return None
 
-    def _read(self, folder: ArchiveEntry, only: str | None = None) -> list[tuple[ArchiveEntry, int]]:
+    def _list_folder(self, folder: ArchiveEntry, only: str | None = None) -> list[tuple[ArchiveEntry, int]]:
+        """Returns a folder's entries, or only the named one, each with its size."""
         found, descriptor = [], None
         try:
             descriptor = os.open(folder.root, os.O_RDONLY | os.O_DIRECTORY)
@@ -122,9 +130,8 @@ class ArchiveListing:
                     continue
                 target = os.readlink(name, dir_fd=descriptor) if stat.S_ISLNK(status.st_mode) else ""
                 path = os.path.join(folder.path, name)
-                found.append(
-                    (ArchiveEntry(f"{folder.name}/{name}", status.st_mode, folder.root, path, target), status.st_size)
-                )
+                entry = ArchiveEntry(f"{folder.name}/{name}", status.st_mode, folder.root, path, target)
+                found.append((entry, status.st_size))
         except FileNotFoundError:
             pass
         except OSError:
@@ -133,3 +140,10 @@ class ArchiveListing:
             if descriptor is not None:
                 os.close(descriptor)
         return found
+
+
+def _copy_ignore_file(children: Sequence[tuple[ArchiveEntry, int]], mirror: Mirror) -> None:
+    for entry, _ in children:
+        if entry.name.endswith("/.gitignore") and stat.S_ISREG(entry.mode):
+            with open_inside(entry.root, f"{entry.root}/{entry.path}") as file:
+                mirror.add_rules(entry.path, file.read(_MAX_IGNORE_BYTES))

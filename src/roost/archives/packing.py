@@ -1,4 +1,4 @@
-"""Writes the tar. It blocks."""
+"""Writes a snapshot's tar file, and unpacks an untrusted one. Everything here blocks."""
 
 import errno
 import gzip
@@ -24,10 +24,12 @@ _MCP_FILE = re.compile(r"mcp[^/]*\.jsonc?$", re.I)
 
 
 class PackingAbandoned(Exception):
-    pass
+    """Raised in the packing thread once `Packer.abandoned` is set."""
 
 
 class Packer:
+    """Writes the tar file, masking secrets in each file as it goes."""
+
     def __init__(self, masker: Masker, scratch: str, mcp_configs: Collection[str]) -> None:
         self.abandoned = threading.Event()
         self._masker = masker
@@ -60,7 +62,7 @@ class Packer:
         except OSError:
             listing.remarks["left out, as they cannot be read"].append(entry.name)
             return
-        # A header states the size, which masking changes.
+        # Mask into a temporary file first: the tar header needs the size, which masking changes.
         with source, tempfile.SpooledTemporaryFile(4 * limits.MIB, dir=self._scratch) as masked:
             content: IO[bytes] = source
             if entry.name in self._mcp_configs or _MCP_FILE.search(entry.name):
@@ -101,7 +103,7 @@ class Packer:
 
 
 def publish(draft: str, file: str) -> int:
-    """Never over another file. Gives the size."""
+    """Gives the draft its final name, never replacing another file, and returns its size."""
     try:
         os.link(draft, file)
     except OSError:  # not every file system has hard links

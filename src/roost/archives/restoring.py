@@ -1,4 +1,4 @@
-"""Turns what was unpacked into the spec and the files of a new agent, and says what that would do."""
+"""Turns an unpacked snapshot into the spec and files of a new agent, and lists what that agent would do."""
 
 import os
 import shlex
@@ -14,14 +14,7 @@ from roost.core import events as e
 from roost.core import runtimes
 from roost.core.errors import RoostError
 from roost.core.resolved_spec import ResolvedSpec
-from roost.core.spec import (
-    Spec,
-    change,
-    fields_where,
-    is_inline,
-    unenforced_limits,
-    with_paths,
-)
+from roost.core.spec import Spec, change, fields_where, is_inline, unenforced_limits, with_paths
 from roost.core.timing import described
 from roost.home.agent.last_good import LastGoodCopy
 from roost.home.agent.mcp_servers import peek_at_servers
@@ -33,19 +26,19 @@ from roost.workspaces import copying, places, portable
 
 
 def fields_for(manifest: Manifest, given: Mapping[str, Any], notes: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The new agent's fields, and apart from them those that name archived files. Blocks."""
-    for field in given.keys() & {"data_dir", "base", "blueprint"}:
-        raise RoostError("invalid_input", f"{field}: a restored agent's comes from the snapshot; leave it out")
+    """Returns the new agent's fields, and separately the fields that name archived files. It blocks."""
+    if refused := given.keys() & {"data_dir", "base", "blueprint"}:
+        raise RoostError("invalid_input", f"{min(refused)}: a restored agent's comes from the snapshot; leave it out")
     try:
         spec = change(Spec(), {k: v for k, v in manifest.spec.items() if k not in fields_where(in_snapshot="nothing")})
     except RoostError as error:
         raise Damaged(f"its spec is not valid ({error.message})") from None
     if given.get("kind", spec.kind) != spec.kind:
         raise RoostError("invalid_input", f"an agent's kind cannot change from {spec.kind}; leave that out")
-    unfit = _left_out(manifest, spec, given)
+    omitted = _omitted_fields(manifest, spec, given)
     if spec.setup and "dir" not in given:
         notes.append(f"its setup is left out, since that is for a worktree, which --dir gives: {spec.setup}")
-    fields = {name: getattr(spec, name) for name in Spec.__struct_fields__ if name not in unfit}
+    fields = {name: getattr(spec, name) for name in Spec.__struct_fields__ if name not in omitted}
     if absent := [mount for mount in fields.get("mounts", ()) if not os.path.exists(mount.partition(":")[0])]:
         fields["mounts"] = [mount for mount in spec.mounts if mount not in absent]
         notes.append(f"mounts that are not on this machine are left out: {', '.join(absent)}")
@@ -54,8 +47,8 @@ def fields_for(manifest: Manifest, given: Mapping[str, Any], notes: list[str]) -
     return {**fields, "worktree": "dir" in given, **given, **params}, named
 
 
-def _left_out(manifest: Manifest, spec: Spec, given: Mapping[str, Any]) -> list[str]:
-    """The fields that are not taken from the snapshot: they come from elsewhere, or would be refused."""
+def _omitted_fields(manifest: Manifest, spec: Spec, given: Mapping[str, Any]) -> list[str]:
+    """Returns the fields that are not taken from the snapshot: they come from elsewhere, or would be refused."""
     runtime = given.get("runtime", spec.runtime)
     names = [*given, *fields_where(in_snapshot="nothing"), *unenforced_limits(str(runtime))]
     if spec.kind_traits.runs_in_worker:
@@ -72,13 +65,15 @@ def _left_out(manifest: Manifest, spec: Spec, given: Mapping[str, Any]) -> list[
 
 
 def blueprint_folders(manifest: Manifest, unpacked: str) -> list[str]:
-    return [
-        f"{unpacked}/{format.BLUEPRINTS}/{n}" for n in range(manifest.blueprint.folders if manifest.blueprint else 0)
-    ]
+    count = manifest.blueprint.folders if manifest.blueprint else 0
+    return [f"{unpacked}/{format.BLUEPRINTS}/{number}" for number in range(count)]
 
 
 def as_it_was_given(resolved: ResolvedSpec, manifest: Manifest, given: Mapping[str, Any]) -> ResolvedSpec:
-    """Nearly every field had to be named to restore it, but only those that a person set win over its blueprint."""
+    """Restores the record of which fields a person set, since only those override the blueprint.
+
+    Restoring had to give nearly every field, which marked them all as set.
+    """
     if not (resolved.blueprint and (origin := manifest.blueprint)):
         return resolved
     pinned = replace(resolved.blueprint, given=tuple(sorted({*origin.given, *given} & {*resolved.blueprint.given})))
@@ -87,35 +82,40 @@ def as_it_was_given(resolved: ResolvedSpec, manifest: Manifest, given: Mapping[s
 
 
 def located(named: Mapping[str, Any], data_dir: str) -> dict[str, Any]:
-    def here(path: str) -> str:
+    """Returns the fields that name archived files, with their paths moved into `data_dir`."""
+
+    def relocate(path: str) -> str:
         if not (format.is_plain(path) and path.startswith(f"{format.NAMED}/")):
             raise Damaged(f"its spec names {path[:200]!r}, which is outside it")
         return f"{data_dir}/{path}"
 
-    for name, value in named.items():  # `with_paths` passes over what looks like JSON
+    for name, value in named.items():  # `with_paths` skips values that look like JSON
         if name != "mcp_config" and any(map(is_inline, [value] if isinstance(value, str) else value)):
             raise Damaged(f"its {name} is no path")
-    return with_paths(named, here)
+    return with_paths(named, relocate)
 
 
 def move_in(
     home: Home, agent_id: str, resolved: ResolvedSpec, manifest: Manifest, unpacked: str, encrypted: list[str]
 ) -> ResolvedSpec:
-    """Blocks."""
+    """Moves the unpacked files into the new agent's directories, and returns its updated spec. It blocks."""
     files, tree = home.files(agent_id, None), resolved.tree
     for section in (format.DATA, format.OUTPUTS, format.WORKSPACE):
         os.makedirs(f"{unpacked}/{section}", exist_ok=True)
     top = tree.path if tree else files.workspace
     with portable.kept(top, [*encrypted, *(f"{path}/.git" for path in (tree.submodules if tree else ()))]):
-        for name in set(os.listdir(top)) - {".git"} if tree else ():
-            path = f"{top}/{name}"
-            (places.delete_directory if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
-        for section, place in ((format.DATA, files.data_dir), (format.OUTPUTS, files.outputs), (format.WORKSPACE, top)):
-            os.makedirs(place, exist_ok=True)
+        if tree:
+            _clear_checkout(top)
+        for section, destination in (
+            (format.DATA, files.data_dir),
+            (format.OUTPUTS, files.outputs),
+            (format.WORKSPACE, top),
+        ):
+            os.makedirs(destination, exist_ok=True)
             for name in os.listdir(f"{unpacked}/{section}"):
-                os.rename(f"{unpacked}/{section}/{name}", f"{place}/{name}")
-            sync(place)
-            sync(os.path.dirname(place))
+                os.rename(f"{unpacked}/{section}/{name}", f"{destination}/{name}")
+            sync(destination)
+            sync(os.path.dirname(destination))
     if resolved.spec.kind_traits.program == "class" and os.path.isdir(state := f"{unpacked}/{format.STATE}"):
         os.makedirs(files.home, exist_ok=True)
         os.rename(state, home.data_of(agent_id, replace(resolved.spec, data_dir=None)))
@@ -131,8 +131,17 @@ def move_in(
     return replace(resolved, spec=spec, tree=tree, root=top if spec.isolated else None)
 
 
+def _clear_checkout(top: str) -> None:
+    for name in set(os.listdir(top)) - {".git"}:
+        path = f"{top}/{name}"
+        if os.path.isdir(path) and not os.path.islink(path):
+            places.delete_directory(path)
+        else:
+            os.unlink(path)
+
+
 def prospects(home: Home, agent_id: str, resolved: ResolvedSpec) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-    """What its settings would run, and what it would be granted. Blocks."""
+    """Returns what the agent's settings would run, and what it would be granted. It blocks."""
     spec, files = resolved.spec, home.files(agent_id, None)
     servers = [] if spec.program else peek_at_servers(home, files, spec)
     commands = [
@@ -162,6 +171,7 @@ def prospects(home: Home, agent_id: str, resolved: ResolvedSpec) -> tuple[dict[s
 
 
 def pending(db: Queries, agent_id: str) -> dict[str, list[str]]:
+    """Returns the agent's queued messages and schedules, as text."""
     return {
         "queued": [db.data_at(message.seq, e.MessageQueued).text for message in db.open_messages(agent_id)],
         "schedules": [f"{described(s.timing.cron, s.timing.every)}: {s.text}" for s in db.schedules(agent_id)],

@@ -1,4 +1,4 @@
-"""Takes a snapshot of an agent that is at rest."""
+"""Writes a snapshot of an idle agent."""
 
 import asyncio
 import contextlib
@@ -32,6 +32,8 @@ from roost.workspaces.git import GitMissing
 
 
 class Saving:
+    """Writes one snapshot of one agent."""
+
     def __init__(self, home: Home, store: Store, agent: AgentRow, masker: Masker, scratch: str) -> None:
         self._home, self._store, self._agent, self._masker, self._scratch = home, store, agent, masker, scratch
         self._resolved = resolved = agent.resolved
@@ -45,21 +47,24 @@ class Saving:
         self._notes: list[str] = []
 
     async def write(self, file: str, gather: Callable[[], Awaitable[str | None]]) -> Snapshot:
-        """`gather` brings its work to this machine, and gives the head of its worktree. Raises OSError."""
+        """Writes the snapshot to `file`, or raises OSError or RoostError.
+
+        `gather` copies the agent's work to this machine, and returns the head of its worktree.
+        """
         agent, tree = self._agent, self._resolved.tree
-        await asyncio.to_thread(self._check_place, file)
-        last, links = await self._store.read(lambda db: (self._at_rest(db), _links(db, agent)))
-        self._notes += links
+        await asyncio.to_thread(self._check_destination, file)
+        last, ties = await self._store.read(lambda db: (self._check_idle(db), _ties_to_home(db, agent)))
+        self._notes += ties
         head = await gather()
         if tree and head:
             encrypted = await portable.encrypted_files(tree, head, self._resolved.host_environ)
             self._private.update(f"{self._top}/{name}" for name in encrypted)
-        spec = await asyncio.to_thread(self._spec)
+        spec = await asyncio.to_thread(self._masked_spec)
         origin = await self._list_blueprint(spec)
         await self._list_data(spec)
         await self._save_events(last)
         head = await self._save_workspace(head)
-        subdir = _below(self._top, self._resolved.spec.dir or "")
+        subdir = _relative(self._resolved.spec.dir or "", self._top)
         is_there = any(
             entry.path == subdir and entry.name.startswith(format.WORKSPACE) for entry in self._listing.entries
         )
@@ -80,26 +85,21 @@ class Saving:
         )
         try:
             await asyncio.shield(packing)
-            await self._store.read(lambda db: self._at_rest(db, since=last))
+            await self._store.read(lambda db: self._check_idle(db, since=last))
             size = await to_the_end(asyncio.to_thread(publish, draft, file))
         finally:
             packer.abandoned.set()
             await to_the_end(_discard(draft, packing))
         return Snapshot(agent=agent.name, file=file, size=size, notes=self._notes + self._listing.notes)
 
-    def _check_place(self, file: str) -> None:
+    def _check_destination(self, file: str) -> None:
         if not os.path.isabs(file) or "\0" in file or not os.path.isdir(os.path.dirname(file)):
             raise RoostError("invalid_input", f"{file[:500]!r} must be an absolute path in a directory that exists")
         if os.path.lexists(file):
             raise RoostError("conflict", f"{file} exists already; name a new file")
         spec = self._resolved.spec
-        for place in (
-            self._top,
-            self._files.data_dir,
-            self._home.agent_dir(self._agent.id),
-            *spec.tool_files,
-            *spec.skills,
-        ):
+        archived = [self._top, self._files.data_dir, self._home.agent_dir(self._agent.id)]
+        for place in (*archived, *spec.tool_files, *spec.skills):
             if holds(os.path.realpath(place), os.path.realpath(file)):
                 raise RoostError(
                     "invalid_input", f"{file} is inside {place}, which is archived; name a file outside it"
@@ -107,7 +107,8 @@ class Saving:
         if not os.path.isdir(self._top) and self._top != self._files.workspace:
             raise RoostError("not_found", f"the directory {self._top} is gone; bring it back")
 
-    def _at_rest(self, db: Queries, since: int | None = None) -> int:
+    def _check_idle(self, db: Queries, since: int | None = None) -> int:
+        """Returns the last sequence number. Raises if a message is running, or has started after `since`."""
         name = self._agent.name
         started = next(db.events_backwards(self._agent.id, None, [e.MessageStarted]), None) if since else None
         if db.running(self._agent.id) or (started and (started.seq or 0) > (since or 0)):
@@ -115,8 +116,8 @@ class Saving:
             raise RoostError("conflict", f"{name} is running a message; {fix}")
         return db.last_seq()
 
-    def _spec(self) -> dict[str, Any]:
-        """Also shows the masker every credential, before anything is written."""
+    def _masked_spec(self) -> dict[str, Any]:
+        """Returns the spec's fields without credentials. The masker learns each one here, before any write."""
         spec, masker = self._resolved.spec, self._masker
         fields = {k: v for k, v in msgspec.structs.asdict(spec).items() if k not in fields_where(in_snapshot="nothing")}
         for field in ("env", "params"):
@@ -169,13 +170,14 @@ class Saving:
                 spec[field] = await self._list_named(field, value)
 
     async def _list_named(self, folder: str, path: str) -> str | None:
+        """Lists a file or folder that the spec names. Returns its name in the archive, if it is included."""
         path = path.rstrip("/")
         if folder.startswith("skills") and os.path.basename(path).lower() == "skill.md":
             path = os.path.dirname(path)
         name = f"{format.NAMED}/{folder}/{os.path.basename(path)}"
-        if holds(self._top, path) and not _below(self._top, path).startswith("../"):
-            source = self._top, _below(self._top, path)
-        else:  # the user named it, and so any link on the way
+        if holds(self._top, path) and not (relative := _relative(path, self._top)).startswith("../"):
+            source = self._top, relative
+        else:  # the user named this path, so links in it are followed
             source = os.path.split(await asyncio.to_thread(os.path.realpath, path))
         self._listing.add_folder(f"{format.DATA}/{format.NAMED}/{folder}")
         if await self._listing.add(f"{format.DATA}/{name}", *source):
@@ -207,7 +209,7 @@ class Saving:
             await self._listing.add(f"{format.OUTPUTS}/{name}", outputs, name)
 
     async def _save_workspace(self, head: str | None) -> str | None:
-        """Gives the tip of the bundle, if there is one."""
+        """Lists the workspace and bundles its history. Returns the bundle's tip, if there is a bundle."""
         resolved = self._resolved
         repo, why_not = resolved.tree.repo if resolved.tree else None, None
         if not repo and await asyncio.to_thread(os.path.lexists, f"{self._top}/.git"):
@@ -236,21 +238,20 @@ class Saving:
         return None
 
 
-def _below(top: str, path: str) -> str:
+def _relative(path: str, top: str) -> str:
     return os.path.relpath(path, top)
 
 
-def _links(db: Queries, agent: AgentRow) -> list[str]:
-    """What ties it to this home."""
+def _ties_to_home(db: Queries, agent: AgentRow) -> list[str]:
+    """Returns notes on the agent's ties to this home, which a snapshot does not keep."""
     notes = [f"it is no longer a child of {agent.parent}, which will not hear its results"] if agent.parent else []
     if children := db.children(agent.id):
         notes.append(f"its children stay behind: {', '.join(child.name for child in children)}")
     if waiting := sum(message.must_take_in for message in db.open_messages(agent.id)):
         notes.append(f"{waiting} of its queued messages came after others, and will no longer wait for their work")
     if agent.resolved.spec.kind_traits.program == "class":
-        notes += (
-            [] if agent.resolved.blueprint else ["its code stays behind; on another machine, restore it with --python"]
-        )
+        if not agent.resolved.blueprint:
+            notes.append("its code stays behind; on another machine, restore it with --python")
     elif agent.resolved.spec.program:
         notes.append("its program's own conversation and logins stay behind, so it begins a new conversation")
     return notes

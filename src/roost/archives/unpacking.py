@@ -17,15 +17,15 @@ from roost.core.errors import RoostError
 from roost.system.disk import sync
 
 _HEADER_BYTES = 64 * limits.KIB
-_LARGEST = {format.MANIFEST: limits.SNAPSHOT_MANIFEST_BYTES, format.EVENTS: limits.SNAPSHOT_EVENT_BYTES}
+_MAX_MEMBER_BYTES = {format.MANIFEST: limits.SNAPSHOT_MANIFEST_BYTES, format.EVENTS: limits.SNAPSHOT_EVENT_BYTES}
 
 
 class _Versioned(msgspec.Struct):
     version: int
 
 
-class _Metered:
-    """tarfile would read an extended header of any size into memory."""
+class _LimitedReader:
+    """A reader with a byte allowance, since tarfile would read an extended header of any size into memory."""
 
     def __init__(self, source: gzip.GzipFile) -> None:
         self._source = source
@@ -40,12 +40,15 @@ class _Metered:
 
 
 def unpack(file: str, into: str) -> Manifest:
-    """Raises Damaged, RoostError or OSError, and then the caller deletes what is there."""
+    """Unpacks an untrusted archive into an empty directory, which the caller deletes on failure.
+
+    Raises Damaged, RoostError or OSError.
+    """
     if not os.path.isabs(file) or "\0" in file or not os.path.isfile(file):
         raise RoostError("not_found", f"there is no file {file[:500]!r}; name one that `roost snapshot` wrote")
     try:
         with gzip.open(file, "rb") as zipped:
-            stream = _Metered(zipped)
+            stream = _LimitedReader(zipped)
             with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r|") as tar:
                 manifest = _extract(tar, stream, into)
             while stream.read(limits.KIB):  # gzip checks its trailer only at the very end
@@ -55,7 +58,7 @@ def unpack(file: str, into: str) -> Manifest:
     return manifest
 
 
-def _extract(tar: tarfile.TarFile, stream: _Metered, into: str) -> Manifest:
+def _extract(tar: tarfile.TarFile, stream: _LimitedReader, into: str) -> Manifest:
     manifest, size = None, 0
     seen: set[str] = set()
     folders = {""}
@@ -67,13 +70,15 @@ def _extract(tar: tarfile.TarFile, stream: _Metered, into: str) -> Manifest:
             raise Damaged("it does not begin with a manifest, so it is no snapshot")
         if problem := _problem(member, seen, folders):
             raise Damaged(f"{member.name[:200]!r} {problem}")
-        limits.check_size(member.name, member.size, _LARGEST.get(member.name, member.size), "it cannot be restored")
+        limits.check_size(
+            member.name, member.size, _MAX_MEMBER_BYTES.get(member.name, member.size), "it cannot be restored"
+        )
         seen.add(format.folded(member.name))
         stream.allowance = member.size + _HEADER_BYTES
-        _create(tar, member, path := f"{into}/{member.name}")
+        _extract_member(tar, member, path := f"{into}/{member.name}")
         if member.isdir():
             folders.add(member.name)
-        manifest = manifest or _manifest(path)
+        manifest = manifest or _read_manifest(path)
     if not (manifest and {format.END, format.EVENTS} <= seen and (format.BUNDLE in seen) == bool(manifest.head)):
         raise Damaged("it is truncated: a part is missing")
     if manifest.subdir and f"{format.WORKSPACE}/{manifest.subdir}" not in folders:
@@ -84,6 +89,7 @@ def _extract(tar: tarfile.TarFile, stream: _Metered, into: str) -> Manifest:
 
 
 def _problem(member: tarfile.TarInfo, seen: set[str], folders: set[str]) -> str | None:
+    """Returns the reason to refuse a member, if there is one."""
     top, _, rest = member.name.partition("/")
     if not format.is_plain(member.name):
         return "leads outside, or into .git"
@@ -106,7 +112,7 @@ def _problem(member: tarfile.TarInfo, seen: set[str], folders: set[str]) -> str 
     return None if known and member.name.count("/") <= limits.FOLDER_DEPTH else "has no place in a snapshot"
 
 
-def _create(tar: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> None:
+def _extract_member(tar: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> None:
     if member.isdir():
         os.mkdir(path)
     elif member.issym():
@@ -119,7 +125,7 @@ def _create(tar: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> None:
             os.fsync(file)
 
 
-def _manifest(path: str) -> Manifest:
+def _read_manifest(path: str) -> Manifest:
     with open(path, "rb") as file:
         data = file.read()
     try:

@@ -1,4 +1,4 @@
-"""The rights that a blueprint asks for, and which of them a stranger's gets only with consent."""
+"""The rights that a blueprint asks for, and which of them need consent if the blueprint is untrusted."""
 
 import contextlib
 from collections.abc import Mapping
@@ -18,27 +18,29 @@ from roost.core.tools import TOOLS
 
 
 def asked_by(bundle: Bundle) -> Asks:
-    """With the defaults of its params. One that has none stays as `{{KEY}}`."""
+    """Returns the rights that a blueprint asks for, with default params. A required param stays as `{{KEY}}`."""
     params = bundle.declared.items()
     with contextlib.suppress(RoostError):
-        return _among(bundle.render({key: f"{{{{{key}}}}}" if p.default is None else p.default for key, p in params}))
-    return _among(bundle.root.template)
+        return _rights_in(
+            bundle.render({key: f"{{{{{key}}}}}" if p.default is None else p.default for key, p in params})
+        )
+    return _rights_in(bundle.root.template)
 
 
 def granted(spec: Spec, rendered: tuple[str, ...]) -> Asks:
-    """What an agent has from its blueprint, and not from a person."""
-    return _among({name: getattr(spec, name) for name in rendered})
+    """Returns the rights that an agent has from its blueprint, and not from a person."""
+    return _rights_in({name: getattr(spec, name) for name in rendered})
 
 
 def needing_consent(asks: Asks, had: Spec) -> Asks:
-    """What goes beyond `had`. A blueprint's own tools are its code, so to allow those adds nothing."""
-    has = _among({"mcp_config": had.mcp_config})
+    """Returns the rights that go beyond `had`. Allowing a blueprint's own tools adds none: they are its code."""
+    current = _rights_in({"mcp_config": had.mcp_config})
     allow = [] if had.approval == "auto" else [pattern for pattern in asks.allow if pattern not in had.allow]
     return Asks(
         approval=asks.approval if asks.approval not in ("ask", "readonly") and had.approval != "auto" else None,
         allow=[pattern for pattern in allow if "{{" in pattern or matching(TOOLS, pattern.partition("(")[0])],
         secrets=[name for name in asks.secrets if name not in had.secrets],
-        variables=[name for name in asks.variables if name not in (*has.variables, *had.secrets)],
+        variables=[name for name in asks.variables if name not in (*current.variables, *had.secrets)],
         runtime=asks.runtime if had.isolated and not runtimes.traits_of(asks.runtime).isolated else None,
         copy=[pattern for pattern in asks.copy if pattern not in had.copy],
         aws_profile=asks.aws_profile if asks.aws_profile != had.aws_profile else None,
@@ -53,7 +55,7 @@ def first_use_notice(resolved: ResolvedSpec) -> list[str]:
     return [f"this is the first use of {pinned.id}, which gives it {asks}"] if pinned and asks else []
 
 
-def _among(fields: Mapping[str, Any]) -> Asks:
+def _rights_in(fields: Mapping[str, Any]) -> Asks:
     def texts(name: str) -> list[str]:
         value = fields.get(name) or ()
         return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]

@@ -1,4 +1,4 @@
-"""A blueprint together with its components, and the spec that they make."""
+"""A blueprint together with its components, and the spec fields that they produce."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,8 +14,10 @@ from roost.core.errors import RoostError, suggest
 
 
 class Bundle(NamedTuple):
+    """A blueprint and all the components that it needs."""
+
     root: Blueprint
-    components: tuple[Blueprint, ...]  # direct or not, each after those that it needs
+    components: tuple[Blueprint, ...]  # direct and indirect, each after its own components
 
     @property
     def members(self) -> tuple[Blueprint, ...]:
@@ -31,7 +33,7 @@ class Bundle(NamedTuple):
         return {key: member.params[name] for key, member, name in self._keys()}
 
     def of(self, member: Blueprint) -> "Bundle":
-        """The bundle that one of its members has by itself."""
+        """Returns the bundle of one member: that member and the components that it needs."""
         by_id = {each.id: each for each in self.components}
         needed: dict[str, Blueprint] = {}
 
@@ -45,19 +47,23 @@ class Bundle(NamedTuple):
         return Bundle(member, tuple(needed.values()))
 
     def check_keys(self, keys: Iterable[str]) -> None:
+        """Raises if a key is not a declared param."""
         declared = self.declared
-        for key in sorted(keys - declared.keys()):
+        if unknown := keys - declared.keys():
+            key = min(unknown)
             of_components = [known for known in declared if known.endswith(f".{key}")]
             advice = suggest(key, declared, f"it has {', '.join(declared) or 'none'}")
             advice = f"did you mean {of_components[0]!r}?" if of_components else advice
             raise RoostError("invalid_input", f"{self.root.id} has no param {key[:200]!r}; {advice}")
 
     def accept(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        """Validates the overrides, and converts each to its param's type."""
         self.check_keys(overrides.keys())
         declared = self.declared
         return {key: declared[key].accept(key, value) for key, value in overrides.items()}
 
     def values(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the value of every param, and raises if a required one has none."""
         values = {key: overrides.get(key, declared.default) for key, declared in self.declared.items()}
         if missing := [key for key, value in values.items() if value is None]:
             fix = f"give --param {missing[0]}=VALUE"
@@ -66,10 +72,14 @@ class Bundle(NamedTuple):
         return values
 
     def own_values(self, member: Blueprint, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns one member's params, under the names that it declares."""
         return {name: values[key] for key, owner, name in self._keys() if owner is member}
 
     def render(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Spec fields. Components come first in the prompt, and lose a clash of tools, skills or servers."""
+        """Returns the spec fields.
+
+        Components come first in the prompt, and lose a clash of tools, skills or servers.
+        """
         fields: dict[str, Any] = {"description": self.root.description} if self.root.description else {}
         components = () if self.root.kind_traits.runs_in_worker else self.components
         for member in (*components, self.root):
@@ -119,6 +129,7 @@ class Bundle(NamedTuple):
         )
 
     def _keys(self) -> Iterator[tuple[str, Blueprint, str]]:
+        """Yields each param's key in the bundle, the member that declares it, and its name in that member."""
         for member in self.members:
             for name in member.params:
                 yield name if member is self.root else f"{member.id.package}.{name}", member, name

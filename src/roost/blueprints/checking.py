@@ -1,4 +1,4 @@
-"""Everything that can be known of a blueprint without running it. These functions block."""
+"""Validates a blueprint as far as is possible without running it. These functions block."""
 
 import ast
 import contextlib
@@ -24,12 +24,12 @@ from roost.home.agent.skills import check_skills
 from roost.home.agent.tool_files import check_tool_files
 from roost.home.files import read_text
 
-_STAND_INS: dict[str, Any] = {"str": "x", "int": 1, "float": 1.0, "bool": True, "list": ["x"], "dict": {}}
+_SAMPLE_VALUES: dict[str, Any] = {"str": "x", "int": 1, "float": 1.0, "bool": True, "list": ["x"], "dict": {}}
 
 
 @contextlib.contextmanager
 def blamed(origin: str, folder: str) -> Iterator[None]:
-    """What goes wrong with the copy in `folder` is a fault of the blueprint at `origin`."""
+    """Reports an error in the copy at `folder` as a fault of the blueprint at `origin`."""
     try:
         yield
     except RoostError as error:
@@ -37,7 +37,7 @@ def blamed(origin: str, folder: str) -> Iterator[None]:
 
 
 def check(bundle: Bundle) -> None:
-    """Of its root; each component has its own turn."""
+    """Validates the bundle's root blueprint. Each component is validated by a call of its own."""
     root = bundle.root
     for line in root.requirements:
         _check_requirement(root.folder, line)
@@ -50,21 +50,21 @@ def check(bundle: Bundle) -> None:
     if not root.kind_traits.runs_in_worker and "program" in root.spec:
         raise RoostError("invalid_input", "program needs a kind, such as python, terminal or acp")
     if root.kind_traits.runs_in_worker:
-        for field in sorted(root.spec.keys() & fields_where(needs="builtin")):
-            raise RoostError("invalid_input", f"{field} is only for built-in agents; take it out")
+        if builtin_only := root.spec.keys() & fields_where(needs="builtin"):
+            raise RoostError("invalid_input", f"{min(builtin_only)} is only for built-in agents; take it out")
         if not isinstance(program := root.spec.get("program"), str):
             raise RoostError("invalid_input", f"the kind {root.kind} needs a program; add one under [spec]")
         if spec.approval == "readonly" or (root.kind_traits.program == "class" and spec.model):
             field = "approval" if spec.approval == "readonly" else "model"
             raise RoostError("invalid_input", f"{field}: Roost cannot hold a program to that; take it out")
         if root.kind_traits.program == "class":
-            _find_class(bundle, program)
+            _check_class(bundle, program)
 
 
 def _trial_spec(bundle: Bundle) -> Spec:
-    """With the defaults. A field that takes a required param can be judged only once that has a value."""
+    """Returns the spec with default params. Fields that use a required param cannot be judged, and are left out."""
     declared = bundle.declared
-    required = {key: _STAND_INS[each.type] for key, each in declared.items() if each.default is None}
+    required = {key: _SAMPLE_VALUES[each.type] for key, each in declared.items() if each.default is None}
     fields = bundle.render(bundle.values(required))
     unknown = {field for field, written in bundle.root.template.items() if names_in(written) & required.keys()}
     spec = change(Spec(), {field: value for field, value in fields.items() if field not in unknown})
@@ -104,20 +104,21 @@ def _parse(path: str) -> ast.Module:
     return tree
 
 
-def _find_class(bundle: Bundle, program: str) -> None:
-    place, name = wanted = ClassName.parse(program)
-    parts = place.split(".")
+def _check_class(bundle: Bundle, program: str) -> None:
+    """Raises unless the program's class is in the bundle, or may be in an installed package."""
+    module, name = wanted = ClassName.parse(program)
+    parts = module.split(".")
     if wanted.is_file:
-        path = f"{bundle.root.folder}/{inside(bundle.root.folder, 'program', place)}"
+        path = f"{bundle.root.folder}/{inside(bundle.root.folder, 'program', module)}"
     else:
         stems = (os.path.join(member.folder, *parts) for member in bundle.members)
         paths = (stem + ending for stem in stems for ending in ("/__init__.py", ".py"))
         if not (path := next(filter(os.path.isfile, paths), "")):
             if bundle.requirements or (parts[0] != "__main__" and find_spec(parts[0])):
-                return  # it is installed, or may be
-            raise RoostError("invalid_input", f"program: there is no module {place}; add it, or a requirement with it")
+                return  # the module is installed, or a requirement may install it
+            raise RoostError("invalid_input", f"program: there is no module {module}; add it, or a requirement with it")
     if os.path.getsize(path) <= limits.PARSED_BYTES and not {name, "*"} & set(_defined_in(_parse(path))):
-        raise RoostError("invalid_input", f"program: {place} has no class {name}; define it there, or mend the name")
+        raise RoostError("invalid_input", f"program: {module} has no class {name}; define it there, or mend the name")
 
 
 def _defined_in(node: ast.AST) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""A blueprint's files: which count, their hash, and copies of them. These functions block."""
+"""Lists, hashes and copies a blueprint's files. These functions block."""
 
 import hashlib
 import os
@@ -9,27 +9,30 @@ from typing import NamedTuple
 
 from roost.core import limits
 from roost.core.errors import RoostError
+from roost.core.paths import holds
 from roost.system.disk import sync
 
-_LEFT_OUT = {".git", ".env", ".venv", ".DS_Store", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+_EXCLUDED = {".git", ".env", ".venv", ".DS_Store", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 
 
 class BlueprintFile(NamedTuple):
+    """One file of a blueprint, with enough of its status to tell when it has been touched."""
+
     name: str  # below the folder
     size: int
     executable: bool
-    changed: int
+    changed: int  # ctime, in nanoseconds
 
 
 def files_in(folder: str) -> list[BlueprintFile]:
-    """Raises RoostError or OSError."""
+    """Returns a blueprint's files, sorted. Raises RoostError if they break a rule or a limit, or OSError."""
     files: dict[str, BlueprintFile] = {}
     size = 0
     for count, (name, status) in enumerate(_walk(os.path.realpath(folder), ""), 1):
         size += status.st_size if stat.S_ISREG(status.st_mode) else 0
         if count > limits.BLUEPRINT_FILES or size > limits.BLUEPRINT_BYTES or name.count("/") >= limits.NESTING:
-            most = f"{limits.BLUEPRINT_FILES:,} files and folders, {limits.BLUEPRINT_BYTES // limits.MIB} MiB in all"
-            raise RoostError("too_large", f"a blueprint may hold {most}; give it a folder of its own")
+            allowed = f"{limits.BLUEPRINT_FILES:,} files and folders, {limits.BLUEPRINT_BYTES // limits.MIB} MiB in all"
+            raise RoostError("too_large", f"a blueprint may hold {allowed}; give it a folder of its own")
         if stat.S_ISREG(status.st_mode):
             file = BlueprintFile(name, status.st_size, bool(status.st_mode & stat.S_IXUSR), status.st_ctime_ns)
             if (other := files.setdefault(name.casefold(), file)) is not file:
@@ -47,6 +50,7 @@ def digest_of(folder: str, files: list[BlueprintFile]) -> str:
 
 
 def copy(source: str, target: str) -> None:
+    """Copies a blueprint's files into a new folder, read-only."""
     os.makedirs(target, 0o700)
     for file in files_in(source):
         os.makedirs(os.path.dirname(path := f"{target}/{file.name}"), exist_ok=True)
@@ -55,7 +59,7 @@ def copy(source: str, target: str) -> None:
 
 
 def publish(draft: str, folder: str) -> None:
-    """On disk, whole, before it has its name."""
+    """Syncs a draft folder to disk and then renames it, so that it appears complete or not at all."""
     for parent, _, names in os.walk(draft):
         for path in (*(f"{parent}/{name}" for name in names), parent):
             if not os.path.islink(path):
@@ -67,11 +71,11 @@ def publish(draft: str, folder: str) -> None:
 def _walk(top: str, below: str) -> Iterator[tuple[str, os.stat_result]]:
     with os.scandir(f"{top}/{below}") as entries:
         for entry in entries:
-            if entry.name in _LEFT_OUT:
+            if entry.name in _EXCLUDED:
                 continue
             if not (name := below + entry.name).isprintable():
                 raise RoostError("invalid_input", f"{name!a} is not a plain name; rename it")
-            if entry.is_symlink() and not (entry.is_file() and _belongs(os.path.realpath(entry), top)):
+            if entry.is_symlink() and not (entry.is_file() and _is_own_file(os.path.realpath(entry), top)):
                 problem = "is a link to a folder, or to something outside the blueprint"
                 raise RoostError("invalid_input", f"{name} {problem}; put a copy in its place")
             if not (entry.is_file() or entry.is_dir()):
@@ -81,7 +85,11 @@ def _walk(top: str, below: str) -> Iterator[tuple[str, os.stat_result]]:
                 yield from _walk(top, f"{name}/")
 
 
-def _belongs(path: str, top: str) -> bool:
-    """Not if it is left out: .git/config has the URL that was cloned, with its token. A disk may ignore case."""
+def _is_own_file(path: str, top: str) -> bool:
+    """Whether a link's target is one of the blueprint's own files.
+
+    Excluded files are not: .git/config has the URL that was cloned, with its token. Case is ignored, as a disk may
+    ignore it.
+    """
     parts = path.removeprefix(top).casefold().split("/")
-    return path.startswith(f"{top}/") and not any(name.casefold() in parts for name in _LEFT_OUT)
+    return holds(top, path) and not any(name.casefold() in parts for name in _EXCLUDED)

@@ -1,4 +1,4 @@
-"""Copies a blueprint and all that it needs into a scratch folder, and checks the copies."""
+"""Copies a blueprint and its components into a scratch folder, and validates the copies."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -15,28 +15,28 @@ from roost.core.names import new_id
 from roost.core.public_id import PublicId
 from roost.system.background import to_the_end
 
-Finder = Callable[[PublicId, PublicId], Awaitable[FoundBlueprint]]  # of a component, given it and what needs it
+Finder = Callable[[PublicId, PublicId], Awaitable[FoundBlueprint]]  # given a component's id and its dependent's
 
 
 async def gather(first: FoundBlueprint, find: Finder, scratch: str) -> Bundle:
-    """Raises RoostError or OSError."""
+    """Copies and validates a blueprint and, recursively, its components. Raises RoostError or OSError."""
     done: dict[PublicId, Blueprint] = {}
     needed: dict[str, tuple[PublicId, PublicId]] = {}  # by package: the version, and the first to need it
 
-    async def visit(found: FoundBlueprint, above: tuple[PublicId, ...]) -> Bundle:
-        blueprint = await to_the_end(asyncio.to_thread(_take, found, scratch))
-        line = (*above, blueprint.id)
+    async def visit(found: FoundBlueprint, ancestors: tuple[PublicId, ...]) -> Bundle:
+        blueprint = await to_the_end(asyncio.to_thread(_copy_and_read, found, scratch))
+        chain = (*ancestors, blueprint.id)
         for wanted in blueprint.components:
-            if wanted.package in (each.package for each in line):
-                cycle = " -> ".join(map(str, (*line, wanted)))
+            if wanted.package in (each.package for each in chain):
+                cycle = " -> ".join(map(str, (*chain, wanted)))
                 raise RoostError("invalid_blueprint", f"its components form a cycle, {cycle}; take one of them out")
-            other, user = needed.setdefault(wanted.package, (wanted, blueprint.id))
+            other, dependent = needed.setdefault(wanted.package, (wanted, blueprint.id))
             if other != wanted:
-                raise version_conflict([(wanted, [blueprint.id], other, [user])])
+                raise version_conflict([(wanted, [blueprint.id], other, [dependent])])
             if len(needed) > limits.COMPONENTS:
-                raise RoostError("invalid_blueprint", f"{line[0]} has more than {limits.COMPONENTS} components")
+                raise RoostError("invalid_blueprint", f"{chain[0]} has more than {limits.COMPONENTS} components")
             if wanted not in done:
-                done[wanted] = (await visit(await find(wanted, blueprint.id), line)).root
+                done[wanted] = (await visit(await find(wanted, blueprint.id), chain)).root
         bundle = Bundle(blueprint, tuple(done.values())).of(blueprint)
         with blamed(found.origin, blueprint.folder):
             await to_the_end(asyncio.to_thread(check, bundle))
@@ -45,21 +45,21 @@ async def gather(first: FoundBlueprint, find: Finder, scratch: str) -> Bundle:
     return await visit(first, ())
 
 
-async def gather_from(places: Sequence[str], scratch: str) -> Bundle:
-    """From these folders alone, of which the first is the blueprint's own."""
+async def gather_from(paths: Sequence[str], scratch: str) -> Bundle:
+    """Does as `stage` with only these folders to choose from. The first is the root blueprint."""
 
-    async def find(wanted: PublicId, user: PublicId) -> FoundBlueprint:
+    async def find(wanted: PublicId, dependent: PublicId) -> FoundBlueprint:
         if wanted not in offered:
-            raise RoostError("invalid_blueprint", f"{wanted}, which {user} needs, is not in the snapshot")
+            raise RoostError("invalid_blueprint", f"{wanted}, which {dependent} needs, is not in the snapshot")
         return offered[wanted]
 
-    first, *others = (FoundBlueprint(place, "the blueprint in the snapshot") for place in places)
-    offered = {(await to_the_end(asyncio.to_thread(_take, found, scratch))).id: found for found in others}
+    first, *others = (FoundBlueprint(path, "the blueprint in the snapshot") for path in paths)
+    offered = {(await to_the_end(asyncio.to_thread(_copy_and_read, found, scratch))).id: found for found in others}
     return await gather(first, find, scratch)
 
 
-def _take(found: FoundBlueprint, scratch: str) -> Blueprint:
-    """Blocks. What is hashed and checked is the copy, which nobody else can change meanwhile."""
+def _copy_and_read(found: FoundBlueprint, scratch: str) -> Blueprint:
+    """Copies and reads one blueprint. It blocks. The copy is what gets hashed, since nobody else can change it."""
     with blamed(found.origin, copy := f"{scratch}/{new_id('copy')}"):
         if not manifest_in(found.folder):
             raise RoostError("invalid_input", f"it has no {MANIFEST}; `roost blueprint new` writes one")
@@ -71,10 +71,10 @@ def _take(found: FoundBlueprint, scratch: str) -> Blueprint:
 
 
 def version_conflict(clashes: list[tuple[PublicId, list[PublicId], PublicId, list[PublicId]]]) -> RoostError:
-    """Each clash is a version that is wanted and by whom, and the one that is in use and by whom."""
-    told = (
+    """Returns the error for clashes. Each is a wanted version, who wants it, the version in use and its users."""
+    descriptions = (
         f"{wanted.package} is needed at {wanted.version} by {', '.join(map(str, wanting))}, "
         f"but is in use at {used.version} by {', '.join(map(str, using))}"
         for wanted, wanting, used, using in clashes
     )
-    return RoostError("version_conflict", f"{'; '.join(told)}; have them agree, or remove one of them")
+    return RoostError("version_conflict", f"{'; '.join(descriptions)}; have them agree, or remove one of them")

@@ -20,7 +20,9 @@ from roost.home.files import misnamed, parse_toml, read_text
 FILE_LISTS = tuple(name for name in fields_where(in_snapshot="files") if getattr(Spec(), name) == ())
 
 
-class _Written(msgspec.Struct):
+class _ManifestFile(msgspec.Struct):
+    """The contents of blueprint.toml."""
+
     id: str
     description: str | None = None
     components: list[str] = []
@@ -30,6 +32,8 @@ class _Written(msgspec.Struct):
 
 
 class Blueprint(msgspec.Struct, frozen=True, kw_only=True):
+    """One parsed blueprint, without its components."""
+
     id: PublicId
     digest: str
     folder: str
@@ -54,17 +58,18 @@ def read_blueprint(folder: str, digest: str) -> Blueprint:
         table = parse_toml(read_text(manifest_in(folder) or f"{folder}/{MANIFEST}"))
     except ValueError as error:
         raise RoostError("invalid_input", f"{MANIFEST}: {error}") from None
-    for key in sorted((table.keys() & Spec.__struct_fields__) - {*_Written.__struct_fields__}):
-        raise RoostError("invalid_input", f"{key} belongs under [spec]; move it there")
-    written = parse(table, _Written)
-    for key in written.spec.keys() & {"id", "components", "requirements"}:
+    if misplaced := (table.keys() & Spec.__struct_fields__) - {*_ManifestFile.__struct_fields__}:
+        raise RoostError("invalid_input", f"{min(misplaced)} belongs under [spec]; move it there")
+    written = parse(table, _ManifestFile)
+    if misplaced := written.spec.keys() & {"id", "components", "requirements"}:
+        key = min(misplaced)
         raise RoostError("invalid_input", f"{key} is under [spec]; move it to the top, before the first table")
     return Blueprint(
-        id=_exact(written.id),
+        id=_exact_id(written.id),
         digest=digest,
         folder=folder,
         description=written.description,
-        components=tuple(dict.fromkeys(map(_exact, written.components))),
+        components=tuple(dict.fromkeys(map(_exact_id, written.components))),
         requirements=tuple(_requirement(folder, line.strip()) for line in written.requirements),
         params={key: declare(key, value) for key, value in written.params.items()},
         spec=written.spec,
@@ -73,24 +78,24 @@ def read_blueprint(folder: str, digest: str) -> Blueprint:
 
 
 def inside(folder: str, field: str, path: Any) -> str:
-    """The path, tidied, of something that the blueprint holds."""
+    """Returns the normalised path of a file in the blueprint, and raises if it is outside or missing."""
     if not isinstance(path, str) or not path.isprintable() or names_in(path):
         raise RoostError("invalid_input", f"{field}: give the path of a file in the blueprint, with no param in it")
-    tidy = os.path.normpath(path.replace("\\", "/"))
-    if tidy.startswith(("/", "~")) or tidy.partition("/")[0] == "..":
+    normalised = os.path.normpath(path.replace("\\", "/"))
+    if normalised.startswith(("/", "~")) or normalised.partition("/")[0] == "..":
         raise RoostError("invalid_input", f"{field}: {path[:200]} is outside the blueprint; copy it in")
-    if not (path and os.path.exists(f"{folder}/{tidy}")):
-        fix = next(misnamed(f"{folder}/{tidy}"), "add it, or mend the name")
+    if not (path and os.path.exists(f"{folder}/{normalised}")):
+        fix = next(misnamed(f"{folder}/{normalised}"), "add it, or mend the name")
         raise RoostError("invalid_input", f"{field}: the blueprint has no {path[:200]!r}; {fix}")
-    return tidy
+    return normalised
 
 
 def is_wheel(requirement: str) -> bool:
-    """One of the blueprint's own, rather than one at a URL."""
+    """Whether a requirement is a wheel inside the blueprint, rather than a name or a URL."""
     return requirement.endswith(".whl") and "://" not in requirement
 
 
-def _exact(text: str) -> PublicId:
+def _exact_id(text: str) -> PublicId:
     if (found := PublicId.from_str(text)).version == LATEST:
         raise RoostError("invalid_input", f"{text} needs an exact version, as in {found.package}:1.0.0")
     return found
@@ -101,7 +106,8 @@ def _requirement(folder: str, line: str) -> str:
 
 
 def _template(folder: str, spec: dict[str, Any]) -> dict[str, Any]:
-    for field in (spec.keys() & POLICIES).difference(fields_set_by(SetBy.BLUEPRINT)):
+    if forbidden := (spec.keys() & POLICIES).difference(fields_set_by(SetBy.BLUEPRINT)):
+        field = min(forbidden)
         fix = "make it a table of its own, [params]" if field == "params" else "it is for whoever creates an agent"
         raise RoostError("invalid_input", f"{field} cannot be under [spec]; {fix}")
     check_keys(spec, fields_set_by(SetBy.BLUEPRINT))
@@ -112,13 +118,13 @@ def _template(folder: str, spec: dict[str, Any]) -> dict[str, Any]:
         paths = spec[field] if isinstance(spec[field], list) else [spec[field]]
         template[field] = [inside(folder, field, path) for path in paths]
     if "system_prompt_file" in spec:
-        template["system_prompt"] = _text(folder, "system_prompt_file", template.pop("system_prompt_file")).strip()
+        template["system_prompt"] = _read_file(folder, "system_prompt_file", template.pop("system_prompt_file")).strip()
     if not isinstance(template.get("system_prompt", ""), str):
         raise RoostError("invalid_input", "system_prompt: give it as text")
     if "mcp_config" in spec:
         config = spec["mcp_config"]
         if not (isinstance(config, dict) or (isinstance(config, str) and is_inline(config))):
-            config = _text(folder, "mcp_config", config)
+            config = _read_file(folder, "mcp_config", config)
         try:
             template["mcp_config"] = server_entries(config)
         except ValueError as error:
@@ -126,7 +132,7 @@ def _template(folder: str, spec: dict[str, Any]) -> dict[str, Any]:
     return template
 
 
-def _text(folder: str, field: str, path: Any) -> str:
+def _read_file(folder: str, field: str, path: Any) -> str:
     try:
         return read_text(f"{folder}/{inside(folder, field, path)}")
     except ValueError as error:

@@ -14,7 +14,7 @@ SHIPPED = os.path.join(os.path.dirname(__file__), "shipped")
 
 @cache
 def shipped() -> dict[PublicId, Bundle]:
-    """Blocks. None of them has components."""
-    places = (parent for parent, _, _ in os.walk(SHIPPED) if manifest_in(parent))
-    found = (read_blueprint(place, folders.digest_of(place, folders.files_in(place))) for place in places)
+    """Returns the blueprints that come with Roost, none of which has components. It blocks."""
+    paths = (parent for parent, _, _ in os.walk(SHIPPED) if manifest_in(parent))
+    found = (read_blueprint(path, folders.digest_of(path, folders.files_in(path))) for path in paths)
     return {blueprint.id: Bundle(blueprint, ()) for blueprint in found}

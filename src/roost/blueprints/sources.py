@@ -1,4 +1,4 @@
-"""Where blueprints come from: folders, git repositories, and registries of either kind."""
+"""Finds blueprints in folders, in git repositories, and in registries of either kind."""
 
 import asyncio
 import os
@@ -14,16 +14,20 @@ from roost.core.names import new_id
 from roost.core.public_id import LATEST, PublicId, is_id
 from roost.workspaces.git import ANY_STATUS, Git
 
-_FOR_GIT = ("SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "GIT_ASKPASS", "GIT_SSL_CAINFO")
+_GIT_VARIABLES = ("SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "GIT_ASKPASS", "GIT_SSL_CAINFO")
 
 
 class FoundBlueprint(NamedTuple):
+    """A local folder that holds a blueprint or a registry, and where it came from."""
+
     folder: str
     origin: str  # for a person to read
-    id: PublicId | None = None  # what it was filed under
+    id: PublicId | None = None  # the id under which a registry lists it
 
 
 class Sources:
+    """Opens the sources and searches the registries for one request, cloning each repository at most once."""
+
     def __init__(
         self, registries: Sequence[str], scratch: str, environ: Mapping[str, str], *, local: bool, remote: bool
     ) -> None:
@@ -34,7 +38,7 @@ class Sources:
         self._opened: dict[str, str] = {}
 
     async def open(self, source: str) -> FoundBlueprint:
-        """A folder, or a clone of a repository."""
+        """Returns a source as a local folder, cloning it if it is a repository."""
         if source not in self._opened:
             if await asyncio.to_thread(_is_git, source):
                 self._opened[source] = await self._clone(source)
@@ -45,19 +49,23 @@ class Sources:
         return FoundBlueprint(self._opened[source], without_credentials(source))
 
     async def find(self, wanted: PublicId) -> FoundBlueprint | None:
-        """In the first registry that has it. Those in git are cloned only if the others do not."""
-        is_ours = wanted in await asyncio.to_thread(shipped)
-        for registry in () if is_ours else await asyncio.to_thread(self._searched):
-            if await asyncio.to_thread(_is_missing, registry):  # the next may have another's package of that name
+        """Returns a blueprint from the first registry that has it.
+
+        Git registries are cloned only after folders fail.
+        """
+        is_shipped = wanted in await asyncio.to_thread(shipped)
+        registries = [] if is_shipped else await asyncio.to_thread(self._search_order)
+        for registry in registries:
+            if await asyncio.to_thread(_is_missing, registry):  # skipping it might find somebody else's package
                 raise RoostError("not_found", f"the registry {registry[:500]} is not a folder; mend it, or drop it")
             if found := await asyncio.to_thread(_find_in, await self.open(registry), wanted):
                 return found
         return await asyncio.to_thread(_find_in, FoundBlueprint(SHIPPED, "Roost"), wanted)
 
-    def nowhere(self, wanted: PublicId, user: PublicId | None) -> RoostError:
-        """Blocks."""
-        what = f"{wanted}, which {user} needs," if user else str(wanted)
-        if searched := self._searched():
+    def nowhere(self, wanted: PublicId, dependent: PublicId | None) -> RoostError:
+        """Returns the error for a blueprint that no registry has. It blocks."""
+        what = f"{wanted}, which {dependent} needs," if dependent else str(wanted)
+        if searched := self._search_order():
             where = f"is not in {' or '.join(map(without_credentials, searched))}"
         elif self._registries:
             where = f"is not here, and no registry is {'in git' if self._only_remote else 'a folder'}"
@@ -65,18 +73,20 @@ class Sources:
             where = "is not here, and there is no registry"
         return RoostError("not_found", f"{what} {where}; add it from its folder, or name a registry with --registry")
 
-    def _searched(self) -> list[str]:
-        """A checkout is a folder, but a remote search takes what it has committed."""
+    def _search_order(self) -> list[str]:
+        """Returns the registries to search, in order. A remote search treats a checkout as a repository."""
         if self._only_remote:
-            places = (f"{place}/.git" if os.path.exists(f"{place}/.git") else place for place in self._registries)
-            return [place for place in places if _is_git(place) or _is_missing(place)]
-        return [place for place in sorted(self._registries, key=_is_git) if not (self._only_local and _is_git(place))]
+            paths = (f"{path}/.git" if os.path.exists(f"{path}/.git") else path for path in self._registries)
+            return [path for path in paths if _is_git(path) or _is_missing(path)]
+        return [path for path in sorted(self._registries, key=_is_git) if not (self._only_local and _is_git(path))]
 
     async def _clone(self, source: str) -> str:
         url, target = _url(source), f"{self._scratch}/{new_id('clone')}"
         branch = [f"--branch={ref}"] if (ref := source[len(url) + 1 :]) else []
         passed = {
-            name: value for name, value in self._environ.items() if name in _FOR_GIT or name.lower().endswith("_proxy")
+            name: value
+            for name, value in self._environ.items()
+            if name in _GIT_VARIABLES or name.lower().endswith("_proxy")
         }
         git = Git(self._scratch, for_programs(self._environ), passed).using("core.autocrlf=false")
         cloned = await git.run("clone", "--quiet", "--depth=1", "--no-local", *branch, "--", url, target, ok=ANY_STATUS)
@@ -86,18 +96,18 @@ class Sources:
             is_absent = re.search("not found|not exist|not appear to be", cloned.complaint)
             code: Code = "not_found" if is_absent else "unavailable"
             fix = "check the URL and your access to it"
-            said = without_credentials(cloned.complaint)
-            raise RoostError(code, f"cannot fetch {without_credentials(source)}; {fix}: {said}")
+            details = without_credentials(cloned.complaint)
+            raise RoostError(code, f"cannot fetch {without_credentials(source)}; {fix}: {details}")
         return target
 
 
 def _find_in(registry: FoundBlueprint, wanted: PublicId) -> FoundBlueprint | None:
-    """Blocks."""
+    """Returns the newest matching version in a registry. It blocks."""
     filed = (
         (f"{wanted.package}:{version}", f"{author}/{name}/{version}")
-        for author in _named(registry.folder, wanted.author)
-        for name in _named(f"{registry.folder}/{author}", wanted.name)
-        for version in _named(f"{registry.folder}/{author}/{name}", None)
+        for author in _subfolders(registry.folder, wanted.author)
+        for name in _subfolders(f"{registry.folder}/{author}", wanted.name)
+        for version in _subfolders(f"{registry.folder}/{author}/{name}", None)
     )
     ids = {PublicId.from_str(text): below for text, below in filed if is_id(text)}
     versions = {
@@ -107,14 +117,15 @@ def _find_in(registry: FoundBlueprint, wanted: PublicId) -> FoundBlueprint | Non
     }
     if not versions:
         return None
-    folder = f"{registry.folder}/{(below := versions[max(versions)])}"
+    below = versions[max(versions)]
+    folder = f"{registry.folder}/{below}"
     is_a_clone = registry.folder != registry.origin
     if is_a_clone and not os.path.realpath(folder).startswith(f"{os.path.realpath(registry.folder)}/"):
         raise RoostError("invalid_blueprint", f"{below} leads outside {registry.origin}; put a copy in its place")
     return FoundBlueprint(folder, f"{below} in {registry.origin}", max(versions))
 
 
-def _named(folder: str, name: str | None) -> list[str]:
+def _subfolders(folder: str, name: str | None) -> list[str]:
     try:
         return [found for found in os.listdir(folder) if name in (found.lower(), None)]
     except (FileNotFoundError, NotADirectoryError):
@@ -122,7 +133,7 @@ def _named(folder: str, name: str | None) -> list[str]:
 
 
 def _url(source: str) -> str:
-    """Without its #branch or #tag."""
+    """Returns a source without its #branch or #tag."""
     return source.partition("#")[0] if is_git_url(source) else source
 
 

@@ -1,4 +1,4 @@
-"""The stored blueprints, each in a folder that is named by its hash. These methods block."""
+"""The blueprints on this machine: those stored in the home, and those that come with Roost. Everything here blocks."""
 
 import contextlib
 import os
@@ -17,27 +17,29 @@ from roost.home.layout import Home
 
 
 class BlueprintStore:
+    """The stored blueprints, each in a folder that is named by its hash."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._read: dict[str, tuple[list[folders.BlueprintFile], Blueprint]] = {}  # by folder
+        self._cache: dict[str, tuple[list[folders.BlueprintFile], Blueprint]] = {}  # by folder
 
     def folder(self, digest: str) -> str:
         return f"{self._home.blueprints}/{digest}"
 
-    def open(self, name: str, places: Sequence[str]) -> Bundle:
-        """Raises RoostError if a file is missing or has changed. `name` is for that."""
+    def open(self, name: str, paths: Sequence[str]) -> Bundle:
+        """Reads a bundle from its folders. Raises RoostError, citing `name`, if a file is missing or has changed."""
         try:
-            root, *components = map(self.read, places)
+            root, *components = map(self.read, paths)
         except ValueError as error:
             fix = "add it again from its source, with `roost blueprint add`"
             raise RoostError("invalid_blueprint", f"{name} is damaged: {error}; {fix}") from None
         return Bundle(root, tuple(components))
 
     def read(self, folder: str) -> Blueprint:
-        """Raises ValueError. It is hashed and parsed again only if one of its files has been touched."""
+        """Reads and verifies a blueprint, from a cache unless a file has been touched. Raises ValueError."""
         try:
             files = folders.files_in(folder)
-            if (known := self._read.get(folder)) and known[0] == files:
+            if (known := self._cache.get(folder)) and known[0] == files:
                 return known[1]
             if (digest := folders.digest_of(folder, files)) != os.path.basename(folder):
                 raise ValueError(f"the files in {folder} no longer match their hash")
@@ -46,11 +48,11 @@ class BlueprintStore:
             raise ValueError(f"its files are missing from {folder}") from None
         except (OSError, RoostError) as error:
             raise ValueError(f"{folder}: {getattr(error, 'strerror', None) or error}") from None
-        self._read[folder] = files, blueprint
+        self._cache[folder] = files, blueprint
         return blueprint
 
     def put(self, bundle: Bundle) -> Bundle:
-        """Moves it here from a draft. Damaged files are set aside, since a person may have edited them."""
+        """Moves a staged bundle into the store. A damaged copy is set aside, since a person may have edited it."""
         for member in bundle.members:
             try:
                 self.read(folder := self.folder(member.digest))
@@ -64,10 +66,13 @@ class BlueprintStore:
     def sweep(
         self, digests: Collection[str], drafts: Collection[str], packages: Collection[str], *, recorded: Collection[str]
     ) -> None:
-        """Deletes what Roost has stored, except these and what was set aside. `recorded` has had a row until now."""
+        """Deletes what Roost has stored, except the given digests, drafts and packages, and what was set aside.
+
+        `recorded` has the digests that had a row in the database until now.
+        """
         for name in _names_in(self._home.blueprints, ownership.BLUEPRINT):
             if name not in digests and (name in recorded or self._is_intact(name)):
-                self._read.pop(self.folder(name), None)
+                self._cache.pop(self.folder(name), None)
                 self._delete(self.folder(name))
         for name in _names_in(self._home.blueprints, ownership.DRAFT):
             if name not in drafts:
@@ -77,17 +82,20 @@ class BlueprintStore:
                 self._delete(f"{self._home.packages}/{name}")
 
     def _is_intact(self, digest: str) -> bool:
-        """Which shows that Roost stored it, if a crash has left it with no row. Others name folders by a hash too."""
+        """Whether a folder matches its hash, which shows that Roost stored it even if a crash left it no row.
+
+        The name alone does not show that, since other programs name folders by a hash too.
+        """
         try:
             return bool(self.read(self.folder(digest)))
         except ValueError:
             return False
 
     def _delete(self, folder: str) -> None:
-        """Under another name, so that a crash leaves no half of it where the whole is expected."""
+        """Renames a folder and then deletes it, so that a crash cannot leave half of it under its name."""
         with contextlib.suppress(OSError):
-            os.rename(folder, doomed := self.folder(new_id("draft")))
-            shutil.rmtree(doomed, ignore_errors=True)
+            os.rename(folder, trash := self.folder(new_id("draft")))
+            shutil.rmtree(trash, ignore_errors=True)
 
 
 def _names_in(folder: str, pattern: str) -> list[str]:

@@ -10,23 +10,23 @@ from roost.workspaces.git import Git
 _COPIED_SETTINGS = r"^(user\.(name|email)|core\.(autocrlf|eol))$"
 
 
-async def clone(source: Git, repo: str, path: str, branch: str) -> Git:
+async def clone_branch(source: Git, repo: str, path: str, branch: str) -> Git:
     """Clones one branch, with no checkout and no link back to the user's repository.
 
     The returned Git reads only the config that the agent's git will read.
     """
-    git = await begin(source, path, branch)
-    await fetch(git, repo, f"{HEADS}{branch}:{HEADS}{branch}")
+    git = await init_repository(source, path, branch)
+    await _fetch(git, repo, f"{HEADS}{branch}:{HEADS}{branch}")
     return git.using(GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1")
 
 
-async def fetch(git: Git, repo: str, refspec: str) -> None:
+async def _fetch(git: Git, repo: str, refspec: str) -> None:
     options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--update-shallow", "--update-head-ok")
     settings = ("protocol.file.allow=always", "protocol.version=2", "fetch.unpackLimit=1")
     await git.using(*settings, GIT_REFLOG_ACTION="roost").run("fetch", *options, "--", repo, refspec)
 
 
-async def begin(source: Git, path: str, branch: str) -> Git:
+async def init_repository(source: Git, path: str, branch: str) -> Git:
     """Creates an empty repository with the source's identity, line endings and ignore rules."""
     object_format = await source.line("rev-parse", "--show-object-format")
     init = ("init", "--quiet", "--template=", f"--object-format={object_format}", f"--initial-branch={branch}")

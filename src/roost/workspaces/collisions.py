@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from roost.workspaces.git import Git, shown
 
 
-async def find(git: Git, old: str, new: str) -> list[str]:
+async def _colliding_files(git: Git, old: str, new: str) -> list[str]:
     """Returns the files in a checkout that moving it from `old` to `new` would overwrite."""
     listed = await git.fields("diff-tree", "-r", "-z", "--name-status", "--no-renames", old, new)
     dirty = await git.fields("status", "--porcelain", "-z", "--no-renames", "-uno", "--ignore-submodules=dirty")

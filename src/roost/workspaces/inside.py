@@ -93,7 +93,7 @@ async def _fetch_commits(request: Report, incoming: str, outgoing: str) -> GitRe
 async def _check_out(request: LayOut, incoming: str, outgoing: str) -> GitResponse:
     """Makes a fresh checkout that shares the clone's objects and keys, but none of its hooks or settings."""
     clone, tree = _open(request.tree)
-    git = await cloning.begin(clone, request.path, tree.branch)
+    git = await cloning.init_repository(clone, request.path, tree.branch)
     supplies.borrow_objects(git, clone)
     await bundles.read(git, f"{incoming}/{BUNDLE}")
     await git.run("update-ref", "--no-deref", "HEAD", request.commit)

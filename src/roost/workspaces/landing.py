@@ -38,7 +38,7 @@ class Landing:
         """Returns the files in the checkout that the update would overwrite. Raises TargetMoved."""
         await self._check_unmoved()
         checkout = await self._checkout()
-        return await collisions.find(checkout, self.old, self.new) if checkout else []
+        return await collisions._colliding_files(checkout, self.old, self.new) if checkout else []
 
     async def land(self) -> list[str]:
         """Moves the branch once nothing blocks it, and returns warnings. If it raises, nothing has changed."""

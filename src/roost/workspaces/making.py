@@ -60,7 +60,7 @@ async def create(
             if not private:
                 await to_the_end(git.run("worktree", "add", "--quiet", "--no-checkout", "--", path, branch))
         if private:
-            await populator.check_out(await cloning.clone(git, location.repo, path, branch), git)
+            await populator.check_out(await cloning.clone_branch(git, location.repo, path, branch), git)
         else:
             await populator.check_out(worktree := await places.at_worktree(location.repo, path, environ), git)
             await to_the_end(asyncio.to_thread(_move_claim, worktree, claim))

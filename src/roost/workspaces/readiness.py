@@ -12,14 +12,14 @@ from roost.workspaces.sites import Site
 _SETTING_UP, _PROBED = "roost-setting-up", "roost-probed"
 
 
-async def before_setup(copy: Site, tree: Tree) -> None:
+async def _begin_setup(copy: Site, tree: Tree) -> None:
     """Records that `setup` is starting."""
     await _check_filters_once(copy, tree)
     await asyncio.to_thread(Path(places.beside(tree.path, _SETTING_UP)).touch)
     await copy.mark_setup(begun=True)
 
 
-async def settle(copy: Site, tree: Tree) -> None:
+async def _finish_setup(copy: Site, tree: Tree) -> None:
     """Records what `setup` made, however it ended. If nothing is pending, it starts no process."""
     if await asyncio.to_thread(os.path.exists, marker := places.beside(tree.path, _SETTING_UP)):
         await copy.mark_setup(begun=False)

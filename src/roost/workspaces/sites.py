@@ -94,10 +94,10 @@ class Worktree:
         if not await gitlinks.expected(git):
             return
         known = [self.tree.base, await changes.target_of(git, self.tree) or self.tree.base]
-        submodule_commits = await submodule_work.held(git, self.tree, known)
+        known_by_path = await submodule_work.held(git, self.tree, known)
         async with parcels.empty() as sidecar:
-            work = await submodule_work.gather(git, self.tree.base, submodule_commits, sidecar)
-            await submodule_work.keep(git, self.tree, work, submodule_commits, sidecar)
+            work = await submodule_work.gather(git, self.tree.base, known_by_path, sidecar)
+            await submodule_work.keep(git, self.tree, work, known_by_path, sidecar)
         await submodule_work.check_kept(git, self.tree, work, "HEAD")
 
     async def _remove_checkout(self, location: str) -> None:

@@ -39,9 +39,9 @@ class FromUser:
             if copy and not await git.commit_of(commit):
                 await parcels.hand_over(copy, git, commit, await git.commit_of("HEAD"))
         elif copy and shown(path) == path:
-            git = await cloning.begin(copy, f"{self.top}/{path}", "main")
+            git = await cloning.init_repository(copy, f"{self.top}/{path}", "main")
             if self.private:
-                await cloning.fetch(git, places.git_file(copy), commit)
+                await cloning._fetch(git, places.git_file(copy), commit)
             else:
                 await _share_repository(git, copy)
             await self.prepare(git, copy, commit)
@@ -102,7 +102,7 @@ class FromParcel:
             donor = await gitlinks.opened(self.clone, path)
             if not (await asyncio.to_thread(os.path.exists, bundle) or (donor and await donor.commit_of(commit))):
                 return
-            git = await cloning.begin(donor or self.clone, f"{self.top}/{path}", "main")
+            git = await cloning.init_repository(donor or self.clone, f"{self.top}/{path}", "main")
             if donor:
                 await asyncio.to_thread(borrow_objects, git, donor)
         await bundles.read(git, bundle)

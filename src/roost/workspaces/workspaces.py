@@ -100,9 +100,9 @@ class Workspaces:
         with explained():
             copy = self._working_copy(tree, environ, worker)
             if for_setup:
-                await readiness.before_setup(copy, tree)
+                await readiness._begin_setup(copy, tree)
             else:
-                await readiness.settle(copy, tree)
+                await readiness._finish_setup(copy, tree)
 
     async def take_in(
         self,
