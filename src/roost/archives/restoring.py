@@ -22,7 +22,7 @@ from roost.home.agent.tool_files import ToolFiles
 from roost.home.layout import Home
 from roost.store.queries import Queries
 from roost.system.disk import sync
-from roost.workspaces import copying, places, portable
+from roost.workspaces import places, portable, untracked_files
 
 
 def fields_for(manifest: Manifest, given: Mapping[str, Any], notes: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -125,7 +125,7 @@ def move_in(
     if os.path.realpath(directory) != directory or not os.path.isdir(directory):
         raise RoostError("invalid_input", f"{subdir} is not a folder in the snapshot; give the repository's top")
     if tree:
-        copying.copy_files(tree.checkout or top, top, tree.copied)
+        untracked_files.copy_files(tree.checkout or top, top, tree.copied)
         tree = replace(tree, base=manifest.base or tree.base, subdir=subdir)
     spec = replace(resolved.spec, dir=directory, data_dir=None, base=tree and tree.base)
     return replace(resolved, spec=spec, tree=tree, root=top if spec.isolated else None)

@@ -13,7 +13,7 @@ import msgspec
 from roost.archives import format, history
 from roost.archives.listing import ArchiveListing
 from roost.archives.masking import Masker
-from roost.archives.packing import Packer, publish
+from roost.archives.tarball import Packer, publish
 from roost.core import events as e
 from roost.core import limits
 from roost.core.errors import RoostError

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from roost.blueprints import folders
 from roost.blueprints.bundle import Bundle
-from roost.blueprints.checking import blamed, check
 from roost.blueprints.manifest import Blueprint, read_blueprint
 from roost.blueprints.sources import FoundBlueprint
+from roost.blueprints.validation import blamed, check
 from roost.core import limits
 from roost.core.blueprints import MANIFEST, manifest_in
 from roost.core.errors import RoostError

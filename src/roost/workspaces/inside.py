@@ -17,19 +17,18 @@ from msgspec.structs import replace
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
 from roost.workspaces import (
+    agent_branch,
     bundles,
     changes,
-    cloning,
-    copying,
-    crypt,
     filters,
+    git_crypt,
     gitlinks,
     parcels,
     places,
-    saving,
-    setting_up,
-    submodule_work,
-    supplies,
+    populate,
+    setup_marks,
+    submodule_commits,
+    untracked_files,
 )
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, explained, shown
@@ -69,11 +68,11 @@ async def _fetch_commits(request: Report, incoming: str, outgoing: str) -> GitRe
     response = GitResponse()
     async with _populator(tree.path, git, incoming, outgoing) as populator:
         if isinstance(request, Save):
-            await saving.save(git, tree, request.message, places.Locks(), populator.submodule)
+            await agent_branch.save(git, tree, request.message, places.Locks(), populator.submodule)
         elif isinstance(request, TakeIn):
             await bundles.read(git, f"{incoming}/{BUNDLE}")
             await populator.prepare(git, request.commit, None)
-            response.conflicts = await saving.take_in(
+            response.conflicts = await agent_branch.take_in(
                 git, tree, request.commit, request.leave_conflicts, places.Locks(), populator.submodule
             )
     response.head, response.tip = await git.commit_of("HEAD"), await git.commit_of(HEADS + tree.branch)
@@ -85,7 +84,7 @@ async def _fetch_commits(request: Report, incoming: str, outgoing: str) -> GitRe
         async with parcels.empty(outgoing) as sidecar:
             await parcels.add_history(git, sidecar, tips, request.known)
             if response.head:
-                response.submodules = await submodule_work.gather(git, tree.base, request.held, sidecar)
+                response.submodules = await submodule_commits.gather(git, tree.base, request.held, sidecar)
             response.has_parcel = parcels.pack(sidecar, f"{outgoing}/{PARCEL}")
     return response
 
@@ -93,21 +92,21 @@ async def _fetch_commits(request: Report, incoming: str, outgoing: str) -> GitRe
 async def _check_out(request: LayOut, incoming: str, outgoing: str) -> GitResponse:
     """Makes a fresh checkout that shares the clone's objects and keys, but none of its hooks or settings."""
     clone, tree = _open(request.tree)
-    git = await cloning.init_repository(clone, request.path, tree.branch)
-    supplies.borrow_objects(git, clone)
+    git = await populate.init_repository(clone, request.path, tree.branch)
+    populate.borrow_objects(git, clone)
     await bundles.read(git, f"{incoming}/{BUNDLE}")
     await git.run("update-ref", "--no-deref", "HEAD", request.commit)
     async with _populator(request.path, clone, incoming, outgoing) as populator:
         await populator.prepare(git, request.commit, clone)
-        await supplies.check_out(git, populator.submodule)
-    copying.copy_files(tree.path, request.path, tree.copied)
+        await populate.check_out(git, populator.submodule)
+    untracked_files.copy_files(tree.path, request.path, tree.copied)
     return GitResponse()
 
 
 async def _check_filters(request: Probe) -> GitResponse:
     git, tree = _open(request.tree)
     inner = [await gitlinks.opened(git, path) for path in tree.submodules]
-    unlocked = await crypt.keys_for(tree.filters, [places.git_file(each) for each in (git, *inner) if each])
+    unlocked = await git_crypt.keys_for(tree.filters, [places.git_file(each) for each in (git, *inner) if each])
     for name in tree.filters:
         if (name == filters.LFS or name in unlocked) and not shutil.which(program := filters.program(name)):
             fix = "add it to the agent's image, or for a sandbox install it under /usr"
@@ -118,10 +117,10 @@ async def _check_filters(request: Probe) -> GitResponse:
 
 
 @asynccontextmanager
-async def _populator(top: str, clone: Git, incoming: str, scratch: str) -> AsyncIterator[supplies.FromParcel]:
+async def _populator(top: str, clone: Git, incoming: str, scratch: str) -> AsyncIterator[populate.FromParcel]:
     async with parcels.empty(scratch) as sidecar:
         parcels.unpack(f"{incoming}/{PARCEL}", sidecar)
-        yield supplies.FromParcel(top, clone, sidecar)
+        yield populate.FromParcel(top, clone, sidecar)
 
 
 def _open(tree: Tree) -> tuple[Git, Tree]:
@@ -146,7 +145,7 @@ async def _execute(request: GitRequest, incoming: str, outgoing: str) -> GitResp
                 case Probe():
                     return await _check_filters(request)
                 case MarkSetup():
-                    await setting_up.mark(*_open(request.tree), begun=request.begun)
+                    await setup_marks.mark(*_open(request.tree), begun=request.begun)
                     return GitResponse()
     except RoostError as error:
         return {"failure": {"code": error.code, "message": shown(error.message)}}

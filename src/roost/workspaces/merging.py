@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from roost.core.errors import RoostError
 from roost.core.trees import Diff, Tree
-from roost.workspaces import branches, changes, crypt, gitlinks, history, scanning
+from roost.workspaces import branches, changes, git_crypt, gitlinks, history, secret_scan
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, shown
 
@@ -96,11 +96,11 @@ class MergeBuilder:
         """
         if not step.commit:
             return []
-        await crypt.check_landing(self.git, step.before, step.commit)
-        found = await scanning.files_with_secrets(self.git, step.before, step.commit, secrets)
+        await git_crypt.check_landing(self.git, step.before, step.commit)
+        found = await secret_scan.files_with_secrets(self.git, step.before, step.commit, secrets)
         async for path, inner, old, new in gitlinks.moved(self.git, step.before, step.commit, self.copies):
             if inner:
-                names = await scanning.files_with_secrets(inner, old, new, secrets)
+                names = await secret_scan.files_with_secrets(inner, old, new, secrets)
                 found += [f"{shown(path)}/{name}" for name in names]
         return found
 

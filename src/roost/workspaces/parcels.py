@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from roost.core.errors import RoostError
-from roost.workspaces import bundles, crypt, filters, lfs, places
+from roost.workspaces import bundles, filters, git_crypt, lfs, places
 from roost.workspaces.git import Git, some
 
 _MEMBER = re.compile(r"([0-9a-f]{2}/){2}[0-9a-f]{64}|[0-9a-f]{64}\.bundle")
@@ -103,7 +103,7 @@ async def _lfs_objects(git: Git, commit: str, since: str | None) -> Mapping[str,
 
 async def _validate(sidecar: str, tips: Sequence[str], known: Sequence[str], git: Git) -> None:
     files = await filters.in_history(git, tips, known)
-    await crypt.check_encrypted(git, files)
+    await git_crypt.check_encrypted(git, files)
     if not (objects := await lfs.objects_of(git, files)):
         return
     if missing := await lfs.copy(objects, sidecar, await lfs.store(git)):

@@ -2,18 +2,21 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 
 from roost.core.errors import RoostError
 from roost.core.trees import Diff, FileChange, Tree
-from roost.workspaces import changes, clones, history, making, merging, places, readiness
+from roost.workspaces import changes, history, lifecycle, merging, places, private_clone
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import explained
 from roost.workspaces.landing import Landing
 from roost.workspaces.merging import MergeBuilder
-from roost.workspaces.sites import Site, Worktree
+from roost.workspaces.private_clone import Clone
 from roost.workspaces.transfer import GitWorker
+from roost.workspaces.worktree import Site, Worktree
 
 
 class Workspaces:
@@ -44,12 +47,12 @@ class Workspaces:
     ) -> tuple[Tree, list[str]]:
         """Creates a worktree or private clone at `path`, with warnings. If it raises, nothing is left."""
         with explained():
-            return await making.create(directory, path, branch, unique, base, copy, private, environ, self._locks)
+            return await lifecycle.create(directory, path, branch, unique, base, copy, private, environ, self._locks)
 
     async def discard(self, path: str, environ: Mapping[str, str]) -> None:
         """Undoes a `create`, however far it got."""
         with explained():
-            await making.discard(path, environ, self._locks)
+            await lifecycle.discard(path, environ, self._locks)
 
     async def release(self, tree: Tree, environ: Mapping[str, str]) -> None:
         """Unregisters the worktree, and deletes its branch unless work would go with it. The files stay."""
@@ -58,7 +61,7 @@ class Workspaces:
             target = tree.target and await self.tip_of(tree, environ, tree.target)
             if tip and target and await history.has_merged(places.at_repo(tree.repo, environ), target, tip):
                 await self.keep(tree, environ, tip, unless_in=target)
-        await making.release(tree, environ, self._locks)
+        await lifecycle.release(tree, environ, self._locks)
 
     async def delete(self, directory: str) -> None:
         """Deletes a directory, even one with read-only folders, without following links."""
@@ -79,7 +82,7 @@ class Workspaces:
                 copy = self._working_copy(where, environ, worker)
                 return await copy.diff(against or await changes.target_of(await copy.for_merging(), where), patch)
             if worker:
-                return await clones.diff_in_place(where, patch, worker, self._locks)
+                return await private_clone.diff_in_place(where, patch, worker, self._locks)
             return await changes.diff(await changes.at_checkout(where, environ), None, None, patch=patch)
 
     async def head(self, tree: Tree, environ: Mapping[str, str], *, worker: GitWorker | None = None) -> str:
@@ -100,9 +103,9 @@ class Workspaces:
         with explained():
             copy = self._working_copy(tree, environ, worker)
             if for_setup:
-                await readiness._begin_setup(copy, tree)
+                await _begin_setup(copy, tree)
             else:
-                await readiness._finish_setup(copy, tree)
+                await _finish_setup(copy, tree)
 
     async def take_in(
         self,
@@ -182,9 +185,35 @@ class Workspaces:
     def _working_copy(self, tree: Tree, environ: Mapping[str, str], worker: GitWorker | None) -> Site:
         if tree.private:
             assert worker
-            return clones.Clone(tree, environ, self._locks, worker)
+            return private_clone.Clone(tree, environ, self._locks, worker)
         if worker:
             raise RoostError(
                 "conflict", f"{tree.path} is not a private clone, so git is not run there; take the files by hand"
             )
         return Worktree(tree, environ, self._locks)
+
+
+_SETTING_UP, _PROBED = "roost-setting-up", "roost-probed"
+
+
+async def _begin_setup(copy: Site, tree: Tree) -> None:
+    """Records that `setup` is starting."""
+    await _check_filters_once(copy, tree)
+    await asyncio.to_thread(Path(places.beside(tree.path, _SETTING_UP)).touch)
+    await copy.mark_setup(begun=True)
+
+
+async def _finish_setup(copy: Site, tree: Tree) -> None:
+    """Records what `setup` made, however it ended. If nothing is pending, it starts no process."""
+    if await asyncio.to_thread(os.path.exists, marker := places.beside(tree.path, _SETTING_UP)):
+        await copy.mark_setup(begun=False)
+        await asyncio.to_thread(Path(marker).unlink, missing_ok=True)
+    await _check_filters_once(copy, tree)
+
+
+async def _check_filters_once(copy: Site, tree: Tree) -> None:
+    """Checks once that a private clone's worker has the programs of the repository's filters."""
+    marker = Path(places.beside(tree.path, _PROBED))
+    if isinstance(copy, Clone) and tree.filters and not await asyncio.to_thread(marker.exists):
+        await copy.probe()
+        await asyncio.to_thread(marker.touch)

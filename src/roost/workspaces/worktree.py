@@ -8,7 +8,17 @@ from typing import Protocol
 
 from roost.core.trees import Diff, Tree
 from roost.system.background import to_the_end
-from roost.workspaces import changes, copying, gitlinks, parcels, places, saving, setting_up, submodule_work, supplies
+from roost.workspaces import (
+    agent_branch,
+    changes,
+    gitlinks,
+    parcels,
+    places,
+    populate,
+    setup_marks,
+    submodule_commits,
+    untracked_files,
+)
 from roost.workspaces.git import Git
 
 
@@ -50,7 +60,9 @@ class Worktree:
     async def save(self, message: str) -> str:
         async with self.locks.worktree(self.tree.path):
             git = await self._git()
-            tip = await saving.save(git, self.tree, message, self.locks, self._populator(self.tree.path).submodule)
+            tip = await agent_branch.save(
+                git, self.tree, message, self.locks, self._populator(self.tree.path).submodule
+            )
             await self._import_submodule_commits(git)
             return tip
 
@@ -59,13 +71,15 @@ class Worktree:
             git, populator = await self._git(), self._populator(self.tree.path)
             if theirs := await git.commit_of(commit):
                 await populator.prepare(git, git, theirs)
-            conflicts = await saving.take_in(git, self.tree, commit, leave_conflicts, self.locks, populator.submodule)
+            conflicts = await agent_branch.take_in(
+                git, self.tree, commit, leave_conflicts, self.locks, populator.submodule
+            )
             await self._import_submodule_commits(git)
             return conflicts
 
     async def mark_setup(self, *, begun: bool) -> None:
         async with self.locks.worktree(self.tree.path):
-            await setting_up.mark(await self._git(), self.tree, begun=begun)
+            await setup_marks.mark(await self._git(), self.tree, begun=begun)
 
     async def for_merging(self) -> Git:
         return await self._git()
@@ -79,7 +93,7 @@ class Worktree:
                 await to_the_end((await self._git()).run(*add))
             fresh = await places.at_worktree(self.tree.repo, location, self.environ)
             await self._populator(location).check_out(fresh, await self._git())
-            await to_the_end(asyncio.to_thread(copying.copy_files, self.tree.path, location, self.tree.copied))
+            await to_the_end(asyncio.to_thread(untracked_files.copy_files, self.tree.path, location, self.tree.copied))
             yield location
         finally:
             await to_the_end(self._remove_checkout(location))
@@ -87,18 +101,18 @@ class Worktree:
     async def _git(self) -> Git:
         return await places.at_worktree(self.tree.repo, self.tree.path, self.environ)
 
-    def _populator(self, top: str) -> supplies.FromUser:
-        return supplies.FromUser(top, gitlinks.Copies(self.tree.repo, self.tree.checkout, self.environ))
+    def _populator(self, top: str) -> populate.FromUser:
+        return populate.FromUser(top, gitlinks.Copies(self.tree.repo, self.tree.checkout, self.environ))
 
     async def _import_submodule_commits(self, git: Git) -> None:
         if not await gitlinks.expected(git):
             return
         known = [self.tree.base, await changes.target_of(git, self.tree) or self.tree.base]
-        known_by_path = await submodule_work.held(git, self.tree, known)
+        known_by_path = await submodule_commits.held(git, self.tree, known)
         async with parcels.empty() as sidecar:
-            work = await submodule_work.gather(git, self.tree.base, known_by_path, sidecar)
-            await submodule_work.keep(git, self.tree, work, known_by_path, sidecar)
-        await submodule_work.check_kept(git, self.tree, work, "HEAD")
+            work = await submodule_commits.gather(git, self.tree.base, known_by_path, sidecar)
+            await submodule_commits.keep(git, self.tree, work, known_by_path, sidecar)
+        await submodule_commits.check_kept(git, self.tree, work, "HEAD")
 
     async def _remove_checkout(self, location: str) -> None:
         async with self.locks.registry(self.tree.repo):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
 from roost.system.background import to_the_end
-from roost.workspaces import branches, crypt, filters, gitlinks, history, scratch_index, submodules
+from roost.workspaces import branches, filters, git_crypt, gitlinks, history, scratch_index, submodules
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, joined, own_index, shown, some
 from roost.workspaces.places import Locks, git_file, write_note
@@ -52,7 +52,7 @@ async def save(git: Git, tree: Tree, message: str, locks: Locks, provide: Supply
     if set(tree.filters) - {filters.LFS}:
         target = tree.target and await git.commit_of(HEADS + tree.target)
         known = [tree.base, target or tree.base]
-        await crypt.check_encrypted(git, await filters.in_history(git, [saved], known))
+        await git_crypt.check_encrypted(git, await filters.in_history(git, [saved], known))
     await to_the_end(_advance_branch(git, tree.branch, tip, saved))
     await submodules.follow(git, provide)
     return saved

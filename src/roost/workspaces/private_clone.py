@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from roost.core.errors import RoostError
 from roost.core.trees import Diff, Tree
 from roost.system.background import to_the_end
-from roost.workspaces import branches, bundles, changes, gitlinks, history, parcels, places, submodule_work
+from roost.workspaces import branches, bundles, changes, gitlinks, history, parcels, places, submodule_commits
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, shown
 from roost.workspaces.requests import Compare, GitRequest, GitResponse, LayOut, MarkSetup, Probe, Report, Save, TakeIn
@@ -82,9 +82,9 @@ class Clone:
         git = await self._git()
         tips = await asyncio.gather(git.commit_of(HEADS + self.tree.branch), changes.target_of(git, self.tree))
         known = [self.tree.base, *filter(None, tips), *more]
-        if not await submodule_work.expected(self.tree):
+        if not await submodule_commits.expected(self.tree):
             return known, {}
-        return known, await submodule_work.held(git, self.tree, known)
+        return known, await submodule_commits.held(git, self.tree, known)
 
     async def _request(self, request: GitRequest, needed: str | None = None) -> GitResponse:
         """Sends a request, with the commit `needed` if any, and stores the commits that come back."""
@@ -103,7 +103,7 @@ class Clone:
                 if response.tip:
                     await self._move_branch(git, response.tip)
                 if response.tip and isinstance(request, Save | TakeIn):
-                    await submodule_work.check_kept(git, self.tree, response.submodules, response.tip)
+                    await submodule_commits.check_kept(git, self.tree, response.submodules, response.tip)
             return response
 
     async def _send_sidecar(self, git: Git, commit: str, exchange: Transfer) -> None:
@@ -111,7 +111,7 @@ class Clone:
         tree, copies = self.tree, gitlinks.Copies(self.tree.repo, self.tree.checkout, self.environ)
         async with parcels.empty(os.path.dirname(exchange.outgoing)) as sidecar:
             await parcels.add_files(git, sidecar, commit, tree.base)
-            if await submodule_work.expected(tree):
+            if await submodule_commits.expected(tree):
                 async for path, copy, old, new in gitlinks.moved(git, tree.base, commit, copies):
                     if copy:
                         since = old if path in tree.submodules else None
@@ -127,7 +127,7 @@ class Clone:
             return
         async with parcels.empty(os.path.dirname(exchange.incoming)) as sidecar:
             await to_the_end(asyncio.to_thread(parcels.unpack, exchange.incoming_parcel, sidecar))
-            await submodule_work.keep(git, self.tree, response.submodules, request.held, sidecar)
+            await submodule_commits.keep(git, self.tree, response.submodules, request.held, sidecar)
             await parcels.take_history(git, exchange.incoming, sidecar, tips, request.known)
 
     async def _move_branch(self, git: Git, new: str) -> None:

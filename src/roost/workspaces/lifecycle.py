@@ -11,7 +11,7 @@ from roost.core.errors import RoostError
 from roost.core.paths import holds
 from roost.core.trees import Tree
 from roost.system.background import to_the_end
-from roost.workspaces import branches, cloning, copying, crypt, gitlinks, history, places, supplies
+from roost.workspaces import branches, git_crypt, gitlinks, history, places, populate, untracked_files
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, shown, some
 from roost.workspaces.places import CLAIM, GitLocation, Locks
@@ -42,14 +42,14 @@ async def create(
 ) -> tuple[Tree, list[str]]:
     branch = branches.repaired(branch) if unique else branch
     branches.check_name(branch)
-    copying.check_patterns(copy)
-    patterns = [pattern for pattern in copy if pattern.rstrip("/") != crypt.GRANT]
+    untracked_files.check_patterns(copy)
+    patterns = [pattern for pattern in copy if pattern.rstrip("/") != git_crypt.GRANT]
     location = _check_usable(await places.locate(directory, environ), directory)
     git = Git(location.checkout or location.git_dir, environ).using(GIT_DIR=location.git_dir)
     start, target = await _starting_point(git, base)
     path = await asyncio.to_thread(_check_vacant, path)
     copies = gitlinks.Copies(location.repo, location.checkout, environ)
-    populator = supplies.FromUser(path, copies, private, may_have_keys=not private or len(patterns) < len(copy))
+    populator = populate.FromUser(path, copies, private, may_have_keys=not private or len(patterns) < len(copy))
     dirty = asyncio.create_task(_uncommitted(git, location, path, copies))
     try:
         await to_the_end(asyncio.to_thread(os.makedirs, path, exist_ok=True))
@@ -60,7 +60,7 @@ async def create(
             if not private:
                 await to_the_end(git.run("worktree", "add", "--quiet", "--no-checkout", "--", path, branch))
         if private:
-            await populator.check_out(await cloning.clone_branch(git, location.repo, path, branch), git)
+            await populator.check_out(await populate.clone_branch(git, location.repo, path, branch), git)
         else:
             await populator.check_out(worktree := await places.at_worktree(location.repo, path, environ), git)
             await to_the_end(asyncio.to_thread(_move_claim, worktree, claim))
@@ -170,7 +170,7 @@ def _copy_untracked(path: str, location: GitLocation, copy: Sequence[str]) -> tu
     copied: list[str] = []
     warnings: list[str] = []
     if location.checkout:
-        copied, warnings = copying.copy_matches(location.checkout, path, copy)
+        copied, warnings = untracked_files.copy_matches(location.checkout, path, copy)
     elif copy:
         warnings = ["nothing was copied, since the repository is bare"]
     work_dir = os.path.normpath(os.path.join(path, location.subdir))

@@ -11,7 +11,8 @@ import shutil
 from dataclasses import dataclass, field
 
 from roost.core.errors import RoostError
-from roost.workspaces import bundles, cloning, crypt, filters, gitlinks, lfs, parcels, places, submodules
+from roost.workspaces import bundles, filters, git_crypt, gitlinks, lfs, parcels, places, submodules
+from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, shown, some
 from roost.workspaces.gitlinks import Copies
 
@@ -39,9 +40,9 @@ class FromUser:
             if copy and not await git.commit_of(commit):
                 await parcels.hand_over(copy, git, commit, await git.commit_of("HEAD"))
         elif copy and shown(path) == path:
-            git = await cloning.init_repository(copy, f"{self.top}/{path}", "main")
+            git = await init_repository(copy, f"{self.top}/{path}", "main")
             if self.private:
-                await cloning._fetch(git, places.git_file(copy), commit)
+                await _fetch(git, places.git_file(copy), commit)
             else:
                 await _share_repository(git, copy)
             await self.prepare(git, copy, commit)
@@ -68,14 +69,14 @@ class FromUser:
         if not (encrypting := names - {filters.LFS}):
             return
         common = await source.line("rev-parse", "--path-format=absolute", "--git-common-dir")
-        keys = await crypt.keys_for(encrypting, [places.git_file(source), common])
+        keys = await git_crypt.keys_for(encrypting, [places.git_file(source), common])
         if keys and not self.may_have_keys:
             raise RoostError(
                 "invalid_input",
                 f"{where} uses git-crypt, whose key an isolated agent gets only if you say so; "
-                f"add `--copy {crypt.GRANT}`, or start from a locked checkout to leave those files encrypted",
+                f"add `--copy {git_crypt.GRANT}`, or start from a locked checkout to leave those files encrypted",
             )
-        await crypt.unlock(git, keys, configure=self.private)
+        await git_crypt.unlock(git, keys, configure=self.private)
         if len(keys) < len(encrypting):
             self.warnings.append(f"git-crypt is locked in {where}, so the agent can neither read nor change its files")
 
@@ -94,7 +95,7 @@ class FromParcel:
             await lfs.configure(git)
             await parcels.take_files(git, self.parcel, commit)
         if donor:
-            await crypt.unlock(git, await crypt.keys_for(names, [places.git_file(donor)]), configure=True)
+            await git_crypt.unlock(git, await git_crypt.keys_for(names, [places.git_file(donor)]), configure=True)
 
     async def submodule(self, path: str, commit: str) -> None:
         bundle, donor = parcels.bundle_of(self.parcel, path), None
@@ -102,7 +103,7 @@ class FromParcel:
             donor = await gitlinks.opened(self.clone, path)
             if not (await asyncio.to_thread(os.path.exists, bundle) or (donor and await donor.commit_of(commit))):
                 return
-            git = await cloning.init_repository(donor or self.clone, f"{self.top}/{path}", "main")
+            git = await init_repository(donor or self.clone, f"{self.top}/{path}", "main")
             if donor:
                 await asyncio.to_thread(borrow_objects, git, donor)
         await bundles.read(git, bundle)
@@ -128,3 +129,47 @@ async def _share_repository(git: Git, copy: Git) -> None:
     await git.run("config", "--local", "include.path", places.git_file(copy, "config"))
     refs = await copy.run("for-each-ref", "--format=create %(refname) %(objectname)", "refs/tags", "refs/remotes")
     await git.run("update-ref", "--stdin", feed=refs.output)
+
+
+_COPIED_SETTINGS = r"^(user\.(name|email)|core\.(autocrlf|eol))$"
+
+
+async def clone_branch(source: Git, repo: str, path: str, branch: str) -> Git:
+    """Clones one branch, with no checkout and no link back to the user's repository.
+
+    The returned Git reads only the config that the agent's git will read.
+    """
+    git = await init_repository(source, path, branch)
+    await _fetch(git, repo, f"{HEADS}{branch}:{HEADS}{branch}")
+    return git.using(GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1")
+
+
+async def _fetch(git: Git, repo: str, refspec: str) -> None:
+    options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--update-shallow", "--update-head-ok")
+    settings = ("protocol.file.allow=always", "protocol.version=2", "fetch.unpackLimit=1")
+    await git.using(*settings, GIT_REFLOG_ACTION="roost").run("fetch", *options, "--", repo, refspec)
+
+
+async def init_repository(source: Git, path: str, branch: str) -> Git:
+    """Creates an empty repository with the source's identity, line endings and ignore rules."""
+    object_format = await source.line("rev-parse", "--show-object-format")
+    init = ("init", "--quiet", "--template=", f"--object-format={object_format}", f"--initial-branch={branch}")
+    await Git("/", source.environ).run(*init, "--", path)
+    git = places.at_clone(path, source.environ)
+    listed = await source.line("config", "-z", "--get-regexp", _COPIED_SETTINGS, ok=(0, 1))
+    for entry in listed.split("\0")[:-1]:
+        key, has_value, value = entry.partition("\n")
+        await git.run("config", "--local", "--", key, value if has_value else "true")
+    config_home = source.environ.get("XDG_CONFIG_HOME") or f"{source.environ.get('HOME', '')}/.config"
+    global_excludes = (
+        await source.line("config", "--type=path", "core.excludesFile", ok=(0, 1)) or f"{config_home}/git/ignore"
+    )
+    local_excludes = await source.line("rev-parse", "--path-format=absolute", "--git-path", "info/exclude")
+    await asyncio.to_thread(_write_excludes, git, [os.path.join(source.directory, global_excludes), local_excludes])
+    return git
+
+
+def _write_excludes(git: Git, lists: list[str]) -> None:
+    os.makedirs(places.git_file(git, "info"), exist_ok=True)
+    rules = (places.read_note(path).removeprefix("\ufeff") for path in lists)
+    places.write_note(places.git_file(git, "info/exclude"), "\n".join(rules))
