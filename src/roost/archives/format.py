@@ -21,7 +21,7 @@ DATA_NAMES = ("MEMORY.md", "HISTORY.md", "PROMPT.md", "mcp.json", "skills", "too
 Commit = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
 
 
-class Origin(msgspec.Struct, frozen=True, kw_only=True):
+class BlueprintOrigin(msgspec.Struct, frozen=True, kw_only=True):
     """What an agent got from its blueprint."""
 
     folders: Annotated[int, msgspec.Meta(ge=1, le=limits.COMPONENTS + 1)]
@@ -40,14 +40,14 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     head: Commit | None = None  # the tip of the bundle
     base: Commit | None = None  # the commit that its work started from
     notes: list[str] = []
-    blueprint: Origin | None = None
+    blueprint: BlueprintOrigin | None = None
 
 
 class Damaged(Exception):
     """Raised when an archive is refused. The message says why."""
 
 
-def check_room(size: int, members: int) -> None:
+def check_limits(size: int, members: int) -> None:
     """Raises if a snapshot of this size, or with this many members, is over the limits."""
     if size > limits.SNAPSHOT_BYTES or members > limits.SNAPSHOT_MEMBERS:
         allowed = f"{limits.in_units(limits.SNAPSHOT_BYTES)} unpacked and {limits.SNAPSHOT_MEMBERS:,} files"
@@ -61,17 +61,17 @@ def folded(name: str) -> str:
     return name.casefold()
 
 
-def is_git(part: str) -> bool:
+def is_dot_git(part: str) -> bool:
     """Whether some file system would take this name for `.git`."""
     return bool(re.fullmatch(r"(\.git|git~1)[. ]*", folded(part)))
 
 
 def is_plain(path: str) -> bool:
     """Whether a path is relative and normalised, and does not pass through `.git`."""
-    return "\0" not in path and not any(part in ("", ".", "..") or is_git(part) for part in path.split("/"))
+    return "\0" not in path and not any(part in ("", ".", "..") or is_dot_git(part) for part in path.split("/"))
 
 
-def stays_inside(link: str, target: str) -> bool:
+def is_internal_link(link: str, target: str) -> bool:
     """Whether a link's target stays inside the workspace.
 
     `..` is allowed only at the start: after a name, which could itself be a link, it might lead anywhere.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from roost.archives import format
 from roost.archives.masking import Masker
 from roost.system.safe_open import open_inside
-from roost.workspaces.git import some
+from roost.workspaces.git import summarize_paths
 from roost.workspaces.portable import Mirror
 
 _ENV_FILE = re.compile(r"\.env(\.(?!example$|sample$|template$).*)?", re.I)
@@ -42,7 +42,7 @@ class ArchiveListing:
 
     @property
     def notes(self) -> list[str]:
-        return [self._masker.text(f"{what}: {some(names, 20)}") for what, names in self.remarks.items()]
+        return [self._masker.text(f"{what}: {summarize_paths(names, 20)}") for what, names in self.remarks.items()]
 
     def add_folder(self, name: str) -> None:
         self.entries.append(ArchiveEntry(name))
@@ -88,7 +88,7 @@ class ArchiveListing:
                 below += children
                 if mirror:
                     _copy_ignore_file(children, mirror)
-            format.check_room(self._size, len(self.entries) + len(below))
+            format.check_limits(self._size, len(self.entries) + len(below))
         return below
 
     def _reason_to_omit(self, entry: ArchiveEntry, mirror: Mirror | None) -> str | None:
@@ -98,7 +98,7 @@ class ArchiveListing:
         is_env = stat.S_ISREG(entry.mode) and _ENV_FILE.fullmatch(base) and not is_tracked
         if is_env or f"{entry.root}/{entry.path}" in self._private:
             return "they may hold secrets"
-        if format.is_git(base):
+        if format.is_dot_git(base):
             return "they are the history of nested repositories"
         if self._masker.text(entry.name + entry.target) != entry.name + entry.target:
             return "their names hold secrets"
@@ -106,7 +106,7 @@ class ArchiveListing:
             return "their names differ from others only in case"
         if stat.S_ISLNK(entry.mode):
             in_workspace = entry.name.startswith(f"{format.WORKSPACE}/")
-            if not (in_workspace and format.stays_inside(entry.path, entry.target)):
+            if not (in_workspace and format.is_internal_link(entry.path, entry.target)):
                 return "they are links that may lead outside the workspace"
         elif not (stat.S_ISREG(entry.mode) or stat.S_ISDIR(entry.mode)):
             return "they are special files"

@@ -103,7 +103,7 @@ def move_in(
     for section in (format.DATA, format.OUTPUTS, format.WORKSPACE):
         os.makedirs(f"{unpacked}/{section}", exist_ok=True)
     top = tree.path if tree else files.workspace
-    with portable.kept(top, [*encrypted, *(f"{path}/.git" for path in (tree.submodules if tree else ()))]):
+    with portable.preserved(top, [*encrypted, *(f"{path}/.git" for path in (tree.submodules if tree else ()))]):
         if tree:
             _clear_checkout(top)
         for section, destination in (

@@ -138,7 +138,7 @@ class Saving:
                 masker.mcp_config(read_text(path, within=self._top if holds(self._top, path) else None))
         return fields
 
-    async def _list_blueprint(self, spec: dict[str, Any]) -> format.Origin | None:
+    async def _list_blueprint(self, spec: dict[str, Any]) -> format.BlueprintOrigin | None:
         if not (pinned := self._resolved.blueprint):
             return None
         self._listing.add_folder(format.BLUEPRINTS)
@@ -147,7 +147,7 @@ class Saving:
                 raise RoostError("invalid_blueprint", f"the files of {pinned.id} are missing; add it again")
         spec |= dict.fromkeys({*fields_where(in_snapshot="files")} & {*pinned.rendered})
         approved = [pattern for pattern in spec["allow"] if "allow" in pinned.rendered and pattern not in pinned.allow]
-        return format.Origin(
+        return format.BlueprintOrigin(
             folders=len(pinned.folders),
             given=pinned.given,
             rendered=pinned.rendered,

@@ -84,7 +84,7 @@ class Packer:
     def _chunks(self, read: Callable[[int], bytes]) -> Iterator[bytes]:
         size = self._size
         while not self.abandoned.is_set() and (chunk := read(limits.MIB)):
-            format.check_room(size := size + len(chunk), 0)
+            format.check_limits(size := size + len(chunk), 0)
             yield chunk
 
     def _add(self, tar: tarfile.TarFile, name: str, content: IO[bytes], mode: int = 0o644) -> None:
@@ -96,7 +96,7 @@ class Packer:
         if self.abandoned.is_set():
             raise PackingAbandoned
         self._size, self._members = self._size + size, self._members + 1
-        format.check_room(self._size, self._members)
+        format.check_limits(self._size, self._members)
         member = tarfile.TarInfo(name)
         member.size, member.mode, member.mtime = size, mode, int(time.time())
         return member

@@ -65,7 +65,7 @@ def _extract(tar: tarfile.TarFile, stream: _LimitedReader, into: str) -> Manifes
     while member := tar.next():
         if format.END in seen:
             raise Damaged("it goes on after its end")
-        format.check_room(size := size + member.size, len(seen) + 1)
+        format.check_limits(size := size + member.size, len(seen) + 1)
         if not manifest and member.name != format.MANIFEST:
             raise Damaged("it does not begin with a manifest, so it is no snapshot")
         if problem := _problem(member, seen, folders):
@@ -101,7 +101,7 @@ def _problem(member: tarfile.TarInfo, seen: set[str], folders: set[str]) -> str 
         return "comes twice, or differs from another name only in case"
     if os.path.dirname(member.name) not in folders:
         return "passes through a link, or something else that is no folder"
-    if member.issym() and not (top == format.WORKSPACE and rest and format.stays_inside(rest, member.linkname)):
+    if member.issym() and not (top == format.WORKSPACE and rest and format.is_internal_link(rest, member.linkname)):
         return "is a link that may lead outside the workspace"
     if rest:
         known = top != format.DATA or rest.partition("/")[0] in format.DATA_NAMES

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from roost.blueprints import params as typed
 from roost.blueprints.manifest import FILE_LISTS, Blueprint, is_wheel
-from roost.blueprints.params import Declared
+from roost.blueprints.params import DeclaredParam
 from roost.blueprints.placeholders import fill
 from roost.core import kinds
 from roost.core.blueprints import BlueprintInfo, Param
@@ -29,7 +29,7 @@ class Bundle(NamedTuple):
         return tuple(sorted({f"{folder}/{line}" if is_wheel(line) else line for folder, line in lines}))
 
     @property
-    def declared(self) -> dict[str, Declared]:
+    def declared(self) -> dict[str, DeclaredParam]:
         return {key: member.params[name] for key, member, name in self._keys()}
 
     def of(self, member: Blueprint) -> "Bundle":

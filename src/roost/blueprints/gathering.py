@@ -7,7 +7,7 @@ from roost.blueprints import folders
 from roost.blueprints.bundle import Bundle
 from roost.blueprints.manifest import Blueprint, read_blueprint
 from roost.blueprints.sources import FoundBlueprint
-from roost.blueprints.validation import blamed, check
+from roost.blueprints.validation import attributed_to, check
 from roost.core import limits
 from roost.core.blueprints import MANIFEST, manifest_in
 from roost.core.errors import RoostError
@@ -38,7 +38,7 @@ async def gather(first: FoundBlueprint, find: Finder, scratch: str) -> Bundle:
             if wanted not in done:
                 done[wanted] = (await visit(await find(wanted, blueprint.id), chain)).root
         bundle = Bundle(blueprint, tuple(done.values())).of(blueprint)
-        with blamed(found.origin, blueprint.folder):
+        with attributed_to(found.origin, blueprint.folder):
             await to_the_end(asyncio.to_thread(check, bundle))
         return bundle
 
@@ -60,7 +60,7 @@ async def gather_from(paths: Sequence[str], scratch: str) -> Bundle:
 
 def _copy_and_read(found: FoundBlueprint, scratch: str) -> Blueprint:
     """Copies and reads one blueprint. It blocks. The copy is what gets hashed, since nobody else can change it."""
-    with blamed(found.origin, copy := f"{scratch}/{new_id('copy')}"):
+    with attributed_to(found.origin, copy := f"{scratch}/{new_id('copy')}"):
         if not manifest_in(found.folder):
             raise RoostError("invalid_input", f"it has no {MANIFEST}; `roost blueprint new` writes one")
         folders.copy(found.folder, copy)

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from roost.blueprints.params import Declared, declare
+from roost.blueprints.params import DeclaredParam, declare
 from roost.blueprints.placeholders import names_in
 from roost.config.mcp import server_entries
 from roost.core import kinds
@@ -40,7 +40,7 @@ class Blueprint(msgspec.Struct, frozen=True, kw_only=True):
     description: str | None
     components: tuple[PublicId, ...]
     requirements: tuple[str, ...]
-    params: dict[str, Declared]
+    params: dict[str, DeclaredParam]
     spec: dict[str, Any]  # as it was written
     template: dict[str, Any]  # the same, with its prompt and MCP servers read in, and its paths checked
 
@@ -77,7 +77,7 @@ def read_blueprint(folder: str, digest: str) -> Blueprint:
     )
 
 
-def inside(folder: str, field: str, path: Any) -> str:
+def path_inside(folder: str, field: str, path: Any) -> str:
     """Returns the normalised path of a file in the blueprint, and raises if it is outside or missing."""
     if not isinstance(path, str) or not path.isprintable() or names_in(path):
         raise RoostError("invalid_input", f"{field}: give the path of a file in the blueprint, with no param in it")
@@ -102,7 +102,7 @@ def _exact_id(text: str) -> PublicId:
 
 
 def _requirement(folder: str, line: str) -> str:
-    return inside(folder, "requirements", line) if is_wheel(line) else line
+    return path_inside(folder, "requirements", line) if is_wheel(line) else line
 
 
 def _template(folder: str, spec: dict[str, Any]) -> dict[str, Any]:
@@ -116,7 +116,7 @@ def _template(folder: str, spec: dict[str, Any]) -> dict[str, Any]:
         raise RoostError("invalid_input", "kind: give it as plain text, with no param in it")
     for field in spec.keys() & FILE_LISTS:
         paths = spec[field] if isinstance(spec[field], list) else [spec[field]]
-        template[field] = [inside(folder, field, path) for path in paths]
+        template[field] = [path_inside(folder, field, path) for path in paths]
     if "system_prompt_file" in spec:
         template["system_prompt"] = _read_file(folder, "system_prompt_file", template.pop("system_prompt_file")).strip()
     if not isinstance(template.get("system_prompt", ""), str):
@@ -134,6 +134,6 @@ def _template(folder: str, spec: dict[str, Any]) -> dict[str, Any]:
 
 def _read_file(folder: str, field: str, path: Any) -> str:
     try:
-        return read_text(f"{folder}/{inside(folder, field, path)}")
+        return read_text(f"{folder}/{path_inside(folder, field, path)}")
     except ValueError as error:
         raise RoostError("invalid_input", f"{field}: {path}: {error}") from None

@@ -27,7 +27,7 @@ _TYPE_ALIASES = {"string": "str", "integer": "int", "number": "float", "boolean"
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
-class Declared(msgspec.Struct, frozen=True):
+class DeclaredParam(msgspec.Struct, frozen=True):
     """A param as a blueprint declares it."""
 
     type: str = ""
@@ -59,12 +59,12 @@ class Declared(msgspec.Struct, frozen=True):
         return text
 
 
-def declare(key: str, written: Any) -> Declared:
+def declare(key: str, written: Any) -> DeclaredParam:
     """Parses a param's declaration, which is a table or a bare default."""
     if not re.fullmatch(r"[A-Za-z_][\w-]{0,62}", key, re.ASCII) or key == OWN_FOLDER:
         raise RoostError("invalid_input", f"{key[:80]!r} cannot name a param; use letters, digits, '_' and '-'")
     try:
-        declared = parse(written, Declared) if isinstance(written, dict) else Declared(default=written)
+        declared = parse(written, DeclaredParam) if isinstance(written, dict) else DeclaredParam(default=written)
     except RoostError as error:
         raise RoostError("invalid_input", f"param {key}: {error}") from None
     kind = declared.type.lower() or type_of(declared.default)
@@ -74,9 +74,9 @@ def declare(key: str, written: Any) -> Declared:
         raise RoostError("invalid_input", f"param {key}: {problem}; {advice}")
     if declared.choices == []:
         raise RoostError("invalid_input", f"param {key}: its choices are empty; list some, or leave them out")
-    choices = declared.choices and [Declared(kind).accept(key, choice) for choice in declared.choices]
-    default = None if declared.default is None else Declared(kind, choices=choices).accept(key, declared.default)
-    return Declared(kind, default, declared.description, choices)
+    choices = declared.choices and [DeclaredParam(kind).accept(key, choice) for choice in declared.choices]
+    default = None if declared.default is None else DeclaredParam(kind, choices=choices).accept(key, declared.default)
+    return DeclaredParam(kind, default, declared.description, choices)
 
 
 def type_of(value: Any) -> str:

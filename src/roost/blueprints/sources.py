@@ -90,13 +90,13 @@ class Sources:
         }
         git = Git(self._scratch, for_programs(self._environ), passed).using("core.autocrlf=false")
         cloned = await git.run("clone", "--quiet", "--depth=1", "--no-local", *branch, "--", url, target, ok=ANY_STATUS)
-        if "No space left on device" in cloned.complaint:
+        if "No space left on device" in cloned.stderr:
             raise RoostError("disk_full", "cannot fetch the blueprint: the disk is full; free some space and try again")
         if cloned.status:
-            is_absent = re.search("not found|not exist|not appear to be", cloned.complaint)
+            is_absent = re.search("not found|not exist|not appear to be", cloned.stderr)
             code: Code = "not_found" if is_absent else "unavailable"
             fix = "check the URL and your access to it"
-            details = without_credentials(cloned.complaint)
+            details = without_credentials(cloned.stderr)
             raise RoostError(code, f"cannot fetch {without_credentials(source)}; {fix}: {details}")
         return target
 

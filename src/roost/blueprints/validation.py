@@ -10,7 +10,7 @@ from typing import Any
 
 from roost.blueprints import folders
 from roost.blueprints.bundle import Bundle
-from roost.blueprints.manifest import inside, is_wheel
+from roost.blueprints.manifest import is_wheel, path_inside
 from roost.blueprints.placeholders import names_in
 from roost.blueprints.requirements import urls_of
 from roost.config.mcp import parse_servers
@@ -28,7 +28,7 @@ _SAMPLE_VALUES: dict[str, Any] = {"str": "x", "int": 1, "float": 1.0, "bool": Tr
 
 
 @contextlib.contextmanager
-def blamed(origin: str, folder: str) -> Iterator[None]:
+def attributed_to(origin: str, folder: str) -> Iterator[None]:
     """Reports an error in the copy at `folder` as a fault of the blueprint at `origin`."""
     try:
         yield
@@ -109,7 +109,7 @@ def _check_class(bundle: Bundle, program: str) -> None:
     module, name = wanted = ClassName.parse(program)
     parts = module.split(".")
     if wanted.is_file:
-        path = f"{bundle.root.folder}/{inside(bundle.root.folder, 'program', module)}"
+        path = f"{bundle.root.folder}/{path_inside(bundle.root.folder, 'program', module)}"
     else:
         stems = (os.path.join(member.folder, *parts) for member in bundle.members)
         paths = (stem + ending for stem in stems for ending in ("/__init__.py", ".py"))

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
 from roost.workspaces.git import Git, shown
-from roost.workspaces.places import Locks, entries, locate, read_note
+from roost.workspaces.places import Locks, locate, read_small_file, worktree_git_dirs
 
 HEADS = "refs/heads/"
 NAME_BYTES = 200
@@ -18,14 +18,14 @@ NAME_BYTES = 200
 _FORBIDDEN = re.compile(r"[\x00-\x20\x7f~^:?*\[\\\ud800-\udfff]|^\.|\.(?=\.|$|lock$)|@(?=\{)|^$")
 
 
-def repaired(name: str) -> str:
+def sanitize(name: str) -> str:
     """Returns the name with whatever git forbids in a branch name replaced."""
     name = "/".join(_FORBIDDEN.sub("_", part) for part in name.split("/"))
     return f"_{name}" if name.startswith("-") or name in ("HEAD", "@") else name
 
 
 def check_name(name: str) -> None:
-    if repaired(name) != name or len(name.encode()) > NAME_BYTES:
+    if sanitize(name) != name or len(name.encode()) > NAME_BYTES:
         raise RoostError("invalid_input", f"{name[:80]!r} is not a valid branch name; choose one like fix/login")
 
 
@@ -77,13 +77,13 @@ async def checkout_of(git: Git, tree: Tree, branch: str, locks: Locks) -> str | 
     )
 
 
-def check_at_rest(repo: str, branch: str) -> None:
+def check_not_busy(repo: str, branch: str) -> None:
     """Raises if the branch is being rebased or bisected, or is locked by another git."""
-    for git_dir in (repo, *entries(repo)):
+    for git_dir in (repo, *worktree_git_dirs(repo)):
         for name in ("rebase-merge/head-name", "rebase-merge/update-refs", "rebase-apply/head-name"):
-            if HEADS + branch in read_note(os.path.join(git_dir, name)).split("\n"):
+            if HEADS + branch in read_small_file(os.path.join(git_dir, name)).split("\n"):
                 raise RoostError("conflict", f"{branch} is being rebased; finish that or run `git rebase --abort`")
-        if read_note(os.path.join(git_dir, "BISECT_START")) == branch:
+        if read_small_file(os.path.join(git_dir, "BISECT_START")) == branch:
             raise RoostError("conflict", f"{branch} is being bisected; finish that with `git bisect reset`")
     if os.path.lexists(lock := os.path.join(repo, f"{HEADS}{branch}.lock")):
         raise RoostError("conflict", f"another git is changing {branch}; if none is running, delete {lock}")

@@ -50,16 +50,16 @@ async def read_untrusted(
         if await asyncio.to_thread(os.path.exists, path):
             with await asyncio.to_thread(_open_pack, path) as file:
                 result = await quarantine.run(*_INDEX_PACK, "--strict", streams=Streams(input=file), ok=ANY_STATUS)
-            if "No space left on device" in result.complaint:
+            if "No space left on device" in result.stderr:
                 raise git.failure("index-pack", result)
             if result.status:
-                raise _refusal(result.complaint)
+                raise _refusal(result.stderr)
         for tip in tips:
             if await quarantine.commit_of(tip) != tip:
                 raise _refusal(f"{tip[:12]} did not come with them")
         result = await quarantine.run("rev-list", "--objects", "--quiet", *tips, "--not", "--all", ok=ANY_STATUS)
         if result.status:
-            raise _refusal(result.complaint)
+            raise _refusal(result.stderr)
         if validate:
             await validate(quarantine)
     await read(git, path)

@@ -34,10 +34,10 @@ async def diff(git: Git, tree: Tree | None, against: str | None, *, patch: bool)
     """Returns the diff of the files on disk: a worktree's from its merge base with `against`, else from HEAD."""
     heads = await scratch_index.parents(git)
     if tree:
-        start = await fork_point(git, heads, against) or tree.base
+        start = await merge_base(git, heads, against) or tree.base
     else:
         start = heads[0] if heads else await git.line("hash-object", "-t", "tree", "--stdin")
-    async with scratch_index.listing_all_work(git, tree, heads) as scratch:
+    async with scratch_index.with_all_work(git, tree, heads) as scratch:
         return await between(scratch, start, patch=patch)
 
 
@@ -50,13 +50,13 @@ async def between(git: Git, *revisions: str, patch: bool, folder: str = "") -> D
     if not patch:
         return Diff(files, added, removed)
     result = await git.run(
-        *_DIFF, f"--src-prefix=a/{folder}", f"--dst-prefix=b/{folder}", *revisions, "--", cut_at=limits.PATCH_BYTES
+        *_DIFF, f"--src-prefix=a/{folder}", f"--dst-prefix=b/{folder}", *revisions, "--", max_bytes=limits.PATCH_BYTES
     )
     whole_lines = result.output[: result.output.rfind(b"\n") + 1]
     return Diff(files, added, removed, whole_lines.decode(errors="replace"), result.truncated)
 
 
-async def with_submodules(git: Git, old: str, new: str, copies: gitlinks.Copies, *, patch: bool) -> Diff:
+async def with_submodules(git: Git, old: str, new: str, copies: gitlinks.UserSubmodules, *, patch: bool) -> Diff:
     """Returns the diff between two commits, with that of each submodule that the user has a copy of."""
     diffs = [await between(git, old, new, patch=patch)]
     # Git counts a moved submodule as one changed line.
@@ -77,13 +77,13 @@ async def changed(git: Git, *revisions: str) -> list[FileChange]:
     return await asyncio.to_thread(_parse, await git.fields(*_DIFF, "--raw", "--numstat", "-z", *revisions, "--"))
 
 
-async def fork_point(git: Git, heads: Sequence[str], against: str | None) -> str | None:
+async def merge_base(git: Git, heads: Sequence[str], against: str | None) -> str | None:
     """Returns the commit or tree that a merge of `heads` with `against` would use as its base."""
     if not heads or not against:
         return None
     head = heads[0] if len(heads) == 1 else await history.commit(git, f"{heads[0]}^{{tree}}", heads, "stand-in")
     sides = await history.with_squashed(git, head, against), await history.with_squashed(git, against, head)
-    bases = await history.meeting_points(git, *sides)
+    bases = await history.merge_bases(git, *sides)
     if len(bases) == 2 and (both := await history.merge(git, bases[0], bases[1])).clean:
         return both.tree
     return bases[0] if bases else None

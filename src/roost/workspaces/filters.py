@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from roost.workspaces.git import Git, joined, own_index
+from roost.workspaces.git import Git, nul_joined, temporary_index
 
 LFS, CRYPT = "lfs", "git-crypt"
 
@@ -45,7 +45,7 @@ async def in_history(git: Git, tips: Sequence[str], known: Sequence[str]) -> lis
     return await _filtered(git, await git.fields(*changes, feed=commits), {*tips, *known})
 
 
-async def starts(git: Git, files: Iterable[FilteredFile], *, of_large: bool) -> dict[str, bytes]:
+async def blob_headers(git: Git, files: Iterable[FilteredFile], *, include_large: bool) -> dict[str, bytes]:
     """Returns the first bytes of each blob. Large blobs are skipped unless `include_large` is set."""
     feed = "".join(f"{blob}\n" for blob in {file.blob for file in files}).encode()
     if not feed:
@@ -58,9 +58,9 @@ async def starts(git: Git, files: Iterable[FilteredFile], *, of_large: bool) -> 
     for blob in small:  # each lies between two line breaks
         found[blob] = output[offset + 1 : offset + 1 + sizes[blob]]
         offset += sizes[blob] + 2
-    if of_large:
+    if include_large:
         for blob in sizes.keys() - found.keys():
-            found[blob] = (await git.run("cat-file", "blob", blob, cut_at=_HEADER_BYTES)).output
+            found[blob] = (await git.run("cat-file", "blob", blob, max_bytes=_HEADER_BYTES)).output
     return found
 
 
@@ -75,9 +75,9 @@ async def _filtered(git: Git, raw: list[str], commits: Iterable[str]) -> list[Fi
         return []
     files: set[FilteredFile] = set()
     for commit in commits:
-        async with own_index(git) as scratch:
+        async with temporary_index(git) as scratch:
             await scratch.run("read-tree", commit)
-            paths = joined(sorted({path for path, _ in versions}))
+            paths = nul_joined(sorted({path for path, _ in versions}))
             attributes = await scratch.fields("check-attr", "--cached", "-z", "--stdin", "filter", feed=paths)
         names = dict(zip(attributes[::3], attributes[2::3], strict=True))
         files.update(

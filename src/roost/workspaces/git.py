@@ -42,7 +42,7 @@ class GitResult(NamedTuple):
 
     status: int
     output: bytes
-    complaint: str
+    stderr: str
     truncated: bool
 
 
@@ -83,14 +83,14 @@ class Git:
         *arguments: str,
         feed: bytes = b"",
         ok: Container[int] = (0,),
-        cut_at: int | None = None,
+        max_bytes: int | None = None,
         streams: Streams | None = None,
     ) -> GitResult:
         """Runs a command, and raises unless its status is in `ok`. Output past `max_bytes` is cut off."""
         process = await self._start(arguments, streams or Streams())
         try:
             async with asyncio.timeout(limits.GIT_S):
-                result = await _communicate(process, feed, cut_at or OUTPUT_BYTES)
+                result = await _communicate(process, feed, max_bytes or OUTPUT_BYTES)
         except TimeoutError:
             raise RoostError(
                 "timed_out", f"git {arguments[0]} took over {limits.GIT_S} s in {self.directory}; try it there by hand"
@@ -98,7 +98,7 @@ class Git:
         finally:
             if process.returncode is None:
                 await to_the_end(_terminate(process))
-        if result.truncated and cut_at is None:
+        if result.truncated and max_bytes is None:
             raise RoostError("too_large", f"git lists too many files in {self.directory}; add some to .gitignore")
         if result.status not in ok and not result.truncated:
             raise self.failure(arguments[0], result)
@@ -106,8 +106,8 @@ class Git:
 
     def failure(self, command: str, result: GitResult) -> RoostError:
         return RoostError(
-            "disk_full" if "No space left on device" in result.complaint else "conflict",
-            f"git {command} failed in {shown(self.directory)}: {result.complaint or f'status {result.status}'}",
+            "disk_full" if "No space left on device" in result.stderr else "conflict",
+            f"git {command} failed in {shown(self.directory)}: {result.stderr or f'status {result.status}'}",
         )
 
     async def _start(self, arguments: Sequence[str], streams: Streams) -> Process:
@@ -145,7 +145,7 @@ def explained() -> Iterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def own_index(git: Git) -> AsyncIterator[Git]:
+async def temporary_index(git: Git) -> AsyncIterator[Git]:
     """Yields a Git that uses a new, temporary index file."""
     folder = await asyncio.to_thread(tempfile.mkdtemp, prefix="roost-index-")
     try:
@@ -154,7 +154,7 @@ async def own_index(git: Git) -> AsyncIterator[Git]:
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
 
-def joined(records: Sequence[str]) -> bytes:
+def nul_joined(records: Sequence[str]) -> bytes:
     """Encodes records as the input of a command that was given -z."""
     return os.fsencode("".join(f"{record}\0" for record in records))
 
@@ -164,7 +164,7 @@ def shown(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def some(paths: Sequence[str], max_names: int = 5) -> str:
+def summarize_paths(paths: Sequence[str], max_names: int = 5) -> str:
     """Lists the first few paths for a message, and counts the rest."""
     names = ", ".join(text.one_line(shown(path), 200) for path in paths[:max_names])
     return f"{names} and {len(paths) - max_names:,} more" if len(paths) > max_names else names

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from roost.core.errors import RoostError
 from roost.workspaces import filters
-from roost.workspaces.git import Git, some
+from roost.workspaces.git import Git, summarize_paths
 from roost.workspaces.places import git_file
 
-GRANT = ".git/git-crypt"  # the `copy` pattern that gives an isolated agent the keys
+KEYS_PATTERN = ".git/git-crypt"  # the `copy` pattern that gives an isolated agent the keys
 
 _MAGIC = b"\0GITCRYPT\0"
 
@@ -33,7 +33,7 @@ async def unlock(git: Git, keys: dict[str, str], *, configure: bool) -> None:
             await git.run("config", "--local", f"filter.{name}.{key}", value)
 
 
-async def check_landing(git: Git, old: str, new: str) -> None:
+async def check_merge(git: Git, old: str, new: str) -> None:
     """Raises if a merge would add plaintext. The target may encrypt more files than when the agent began."""
     if await filters.used(git, new) - {filters.LFS}:
         await check_encrypted(git, await filters.in_history(git, [new], [old]))
@@ -46,11 +46,11 @@ async def check_encrypted(git: Git, files: Sequence[filters.FilteredFile]) -> No
         command = await git.line("config", f"filter.{name}.clean", ok=(0, 1))
         if not command or "git-crypt" in command:  # another program would not write git-crypt's header
             secret += [file for file in files if file.filter == name]
-    headers = await filters.starts(git, secret, of_large=True)
+    headers = await filters.blob_headers(git, secret, include_large=True)
     if plain := {file.path for file in secret if (header := headers.get(file.blob)) and not header.startswith(_MAGIC)}:
         raise RoostError(
             "conflict",
-            f"git-crypt has not encrypted {some(sorted(plain))}; "
+            f"git-crypt has not encrypted {summarize_paths(sorted(plain))}; "
             "have the agent take that change out of its files and its commits",
         )
 

@@ -21,10 +21,10 @@ class Gitlink(NamedTuple):
     path: str
     commit: str
     git: Git | None
-    is_there: bool  # whether that repository has the commit
+    has_commit: bool  # whether that repository has the commit
 
 
-class Move(NamedTuple):
+class GitlinkChange(NamedTuple):
     """A submodule whose commit differs between two trees."""
 
     path: str
@@ -34,7 +34,7 @@ class Move(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Copies:
+class UserSubmodules:
     """The user's own repositories of the submodules."""
 
     repo: str
@@ -72,13 +72,15 @@ class Copies:
         return None
 
     def _checkouts(self) -> list[str]:
-        pointers = ((entry, places.read_note(f"{entry}/gitdir")) for entry in sorted(places.entries(self.repo)))
+        pointers = (
+            (entry, places.read_small_file(f"{entry}/gitdir")) for entry in sorted(places.worktree_git_dirs(self.repo))
+        )
         linked = [os.path.dirname(os.path.join(entry, pointer)) for entry, pointer in pointers if pointer]
         tops = filter(None, [self.checkout, os.path.dirname(self.repo), *linked])
         return list(dict.fromkeys(map(os.path.realpath, tops)))
 
 
-async def expected(git: Git) -> bool:
+async def may_have_submodules(git: Git) -> bool:
     """Whether a checkout may have submodules. It starts no process."""
     signs = (f"{git.directory}/.gitmodules", places.git_file(git, "modules"))
     return await asyncio.to_thread(any, map(os.path.lexists, signs))
@@ -92,13 +94,13 @@ async def in_commit(git: Git, commit: str) -> dict[str, str]:
 
 async def in_index(git: Git) -> dict[str, str]:
     """Returns the commit of each submodule in the index, by path. In a conflict, it takes our side."""
-    if not await expected(git):
+    if not await may_have_submodules(git):
         return {}
     entries = (entry.partition("\t") for entry in await git.fields("ls-files", "--stage", "-z"))
     return {path: info.split()[1] for info, _, path in entries if info.startswith(MODE) and info[-1] in "02"}
 
 
-async def opened(git: Git, path: str) -> Git | None:
+async def checked_out_at(git: Git, path: str) -> Git | None:
     """Returns the repository that is checked out at this path of a checkout, if any."""
     return await asyncio.to_thread(_open, git, path)
 
@@ -114,14 +116,16 @@ async def walk(git: Git, commit: str, find: Finder, prefix: str = "") -> AsyncIt
                 yield link
 
 
-async def moved(git: Git, old: str | None, new: str, copies: Copies, prefix: str = "") -> AsyncIterator[Move]:
+async def moved(
+    git: Git, old: str | None, new: str, copies: UserSubmodules, prefix: str = ""
+) -> AsyncIterator[GitlinkChange]:
     """Yields the submodules, nested ones too, whose commits differ between `old` and `new`."""
     before = await in_commit(git, old) if old else {}
     for name, pinned in (await in_commit(git, new)).items():
         if pinned != before.get(name):
             copy = await copies.holding(path := prefix + name, pinned)
             earlier = await copy.commit_of(before[name]) if copy and name in before else None
-            yield Move(path, copy, earlier, pinned)
+            yield GitlinkChange(path, copy, earlier, pinned)
             if copy:
                 async for move in moved(copy, earlier, pinned, copies, f"{path}/"):
                     yield move
@@ -142,7 +146,7 @@ def _open(git: Git, path: str) -> Git | None:
     top = os.path.join(os.path.realpath(git.directory), path)
     if os.path.realpath(top) != top:
         return None
-    pointer = places.read_note(f"{top}/.git").removeprefix("gitdir: ").replace("\0", "")
+    pointer = places.read_small_file(f"{top}/.git").removeprefix("gitdir: ").replace("\0", "")
     git_dir = os.path.realpath(os.path.join(top, pointer or ".git"))
     if not os.path.isfile(f"{git_dir}/HEAD"):
         return None

@@ -18,7 +18,7 @@ _FALLBACK_IDENTITY = {
 }
 
 
-class Merged(NamedTuple):
+class MergeResult(NamedTuple):
     """The result of `git merge-tree`."""
 
     tree: str  # with markers in it if there are conflicts
@@ -47,7 +47,7 @@ async def replacing(git: Git, new: str, old: str, message: str = "stand-in") -> 
 
     Merging that commit undoes the changes that only `old` had.
     """
-    return new if await descends(git, new, old) else await commit(git, f"{new}^{{tree}}", [new, old], message)
+    return new if await descends_from(git, new, old) else await commit(git, f"{new}^{{tree}}", [new, old], message)
 
 
 async def keep(git: Git, commit_id: str) -> None:
@@ -59,7 +59,7 @@ async def tree_of(git: Git, commit_id: str) -> str:
     return await git.line("rev-parse", "--verify", f"{commit_id}^{{tree}}")
 
 
-async def descends(git: Git, newer: str, older: str) -> bool:
+async def descends_from(git: Git, newer: str, older: str) -> bool:
     return (await git.run("merge-base", "--is-ancestor", older, newer, ok=(0, 1))).status == 0
 
 
@@ -76,10 +76,10 @@ async def with_squashed(git: Git, tip: str, other: str) -> str:
 
 async def has_merged(git: Git, tip: str, other: str) -> bool:
     """Whether `other` was merged or squashed into `tip`."""
-    return await descends(git, await with_squashed(git, tip, other), other)
+    return await descends_from(git, await with_squashed(git, tip, other), other)
 
 
-async def meeting_points(git: Git, tip: str, *others: str) -> list[str]:
+async def merge_bases(git: Git, tip: str, *others: str) -> list[str]:
     """Returns the merge bases, except any that was squashed into another."""
     bases = (await git.line("merge-base", "--all", tip, *others, ok=(0, 1))).split()
     for older, newer in itertools.permutations(list(bases), 2):
@@ -88,23 +88,23 @@ async def meeting_points(git: Git, tip: str, *others: str) -> list[str]:
     return bases
 
 
-async def merge(git: Git, ours: str, theirs: str) -> Merged:
+async def merge(git: Git, ours: str, theirs: str) -> MergeResult:
     """Merges two commits into a tree, treating squashed commits as merged."""
     sides = [await with_squashed(git, ours, theirs), await with_squashed(git, theirs, ours)]
-    bases = await meeting_points(git, *sides)
+    bases = await merge_bases(git, *sides)
     if bases and bases != (await git.line("merge-base", "--all", *sides)).split():
         # Before git 2.40, merge-tree can be given its base only as the parent of both sides.
         named = ((ours, "ours"), (theirs, "theirs"))
         sides = [await commit(git, f"{side}^{{tree}}", bases, name) for side, name in named]
     result = await git.run("merge-tree", "--write-tree", "--no-messages", "-z", *sides, ok=ANY_STATUS)
-    if "usage:" in result.complaint or "unknown rev --write-tree" in result.complaint:
+    if "usage:" in result.stderr or "unknown rev --write-tree" in result.stderr:
         raise RoostError("invalid_input", "this git is too old to merge; install git 2.38 or newer")
-    if "unrelated histories" in result.complaint:
+    if "unrelated histories" in result.stderr:
         raise RoostError("conflict", "the two share no history; in a shallow clone, run `git fetch --unshallow`")
     if result.status not in (0, 1) or not result.output:
         raise git.failure("merge-tree", result)
     tree, *stages = filter(None, os.fsdecode(result.output).split("\0"))
-    return Merged(tree, result.status == 0, stages)
+    return MergeResult(tree, result.status == 0, stages)
 
 
 async def fast_forward(git: Git, branch: str, commit_id: str, ok: Container[int] = (0,)) -> GitResult:

@@ -35,17 +35,17 @@ from roost.workspaces.git import Git, explained, shown
 from roost.workspaces.requests import (
     ANSWER,
     BUNDLE,
-    ORDER,
-    PARCEL,
+    REQUEST,
+    SIDECAR,
+    CheckFilters,
+    CheckOut,
     Compare,
+    FetchCommits,
     GitRequest,
     GitResponse,
-    LayOut,
     MarkSetup,
-    Probe,
-    Report,
+    MergeIn,
     Save,
-    TakeIn,
 )
 
 
@@ -62,17 +62,17 @@ async def _compare(request: Compare, incoming: str) -> GitResponse:
         return GitResponse(diff=await changes.diff(scratch, tree, request.target, patch=request.patch))
 
 
-async def _fetch_commits(request: Report, incoming: str, outgoing: str) -> GitResponse:
+async def _fetch_commits(request: FetchCommits, incoming: str, outgoing: str) -> GitResponse:
     """Saves or merges if asked to, and then bundles the commits that the host lacks."""
     git, tree = _open(request.tree)
     response = GitResponse()
     async with _populator(tree.path, git, incoming, outgoing) as populator:
         if isinstance(request, Save):
             await agent_branch.save(git, tree, request.message, places.Locks(), populator.submodule)
-        elif isinstance(request, TakeIn):
+        elif isinstance(request, MergeIn):
             await bundles.read(git, f"{incoming}/{BUNDLE}")
             await populator.prepare(git, request.commit, None)
-            response.conflicts = await agent_branch.take_in(
+            response.conflicts = await agent_branch.merge_revision(
                 git, tree, request.commit, request.leave_conflicts, places.Locks(), populator.submodule
             )
     response.head, response.tip = await git.commit_of("HEAD"), await git.commit_of(HEADS + tree.branch)
@@ -81,19 +81,19 @@ async def _fetch_commits(request: Report, incoming: str, outgoing: str) -> GitRe
         response.others = sorted({*branches.split(), *(await git.line("stash", "list", "--format=%H")).split()})
     if tips := sorted({tip for tip in (response.head, response.tip, *response.others) if tip}):
         response.bundled = await bundles.write(git, f"{outgoing}/{BUNDLE}", tips, request.known)
-        async with parcels.empty(outgoing) as sidecar:
-            await parcels.add_history(git, sidecar, tips, request.known)
+        async with parcels.temporary(outgoing) as sidecar:
+            await parcels.add_lfs_history(git, sidecar, tips, request.known)
             if response.head:
-                response.submodules = await submodule_commits.gather(git, tree.base, request.held, sidecar)
-            response.has_parcel = parcels.pack(sidecar, f"{outgoing}/{PARCEL}")
+                response.submodules = await submodule_commits.export_commits(git, tree.base, request.held, sidecar)
+            response.has_parcel = parcels.pack(sidecar, f"{outgoing}/{SIDECAR}")
     return response
 
 
-async def _check_out(request: LayOut, incoming: str, outgoing: str) -> GitResponse:
+async def _check_out(request: CheckOut, incoming: str, outgoing: str) -> GitResponse:
     """Makes a fresh checkout that shares the clone's objects and keys, but none of its hooks or settings."""
     clone, tree = _open(request.tree)
     git = await populate.init_repository(clone, request.path, tree.branch)
-    populate.borrow_objects(git, clone)
+    populate.add_alternate(git, clone)
     await bundles.read(git, f"{incoming}/{BUNDLE}")
     await git.run("update-ref", "--no-deref", "HEAD", request.commit)
     async with _populator(request.path, clone, incoming, outgoing) as populator:
@@ -103,9 +103,9 @@ async def _check_out(request: LayOut, incoming: str, outgoing: str) -> GitRespon
     return GitResponse()
 
 
-async def _check_filters(request: Probe) -> GitResponse:
+async def _check_filters(request: CheckFilters) -> GitResponse:
     git, tree = _open(request.tree)
-    inner = [await gitlinks.opened(git, path) for path in tree.submodules]
+    inner = [await gitlinks.checked_out_at(git, path) for path in tree.submodules]
     unlocked = await git_crypt.keys_for(tree.filters, [places.git_file(each) for each in (git, *inner) if each])
     for name in tree.filters:
         if (name == filters.LFS or name in unlocked) and not shutil.which(program := filters.program(name)):
@@ -117,10 +117,10 @@ async def _check_filters(request: Probe) -> GitResponse:
 
 
 @asynccontextmanager
-async def _populator(top: str, clone: Git, incoming: str, scratch: str) -> AsyncIterator[populate.FromParcel]:
-    async with parcels.empty(scratch) as sidecar:
-        parcels.unpack(f"{incoming}/{PARCEL}", sidecar)
-        yield populate.FromParcel(top, clone, sidecar)
+async def _populator(top: str, clone: Git, incoming: str, scratch: str) -> AsyncIterator[populate.WorkerPopulator]:
+    async with parcels.temporary(scratch) as sidecar:
+        parcels.unpack(f"{incoming}/{SIDECAR}", sidecar)
+        yield populate.WorkerPopulator(top, clone, sidecar)
 
 
 def _open(tree: Tree) -> tuple[Git, Tree]:
@@ -136,13 +136,13 @@ async def _execute(request: GitRequest, incoming: str, outgoing: str) -> GitResp
     try:
         with explained():
             match request:
-                case Report():
+                case FetchCommits():
                     return await _fetch_commits(request, incoming, outgoing)
                 case Compare():
                     return await _compare(request, incoming)
-                case LayOut():
+                case CheckOut():
                     return await _check_out(request, incoming, outgoing)
-                case Probe():
+                case CheckFilters():
                     return await _check_filters(request)
                 case MarkSetup():
                     await setup_marks.mark(*_open(request.tree), begun=request.begun)
@@ -153,7 +153,7 @@ async def _execute(request: GitRequest, incoming: str, outgoing: str) -> GitResp
 
 def main(incoming: str, outgoing: str) -> None:
     try:
-        request = msgspec.json.decode(Path(incoming, ORDER).read_bytes(), type=GitRequest)
+        request = msgspec.json.decode(Path(incoming, REQUEST).read_bytes(), type=GitRequest)
         os.makedirs(outgoing, exist_ok=True)
         response = asyncio.run(_execute(request, incoming, outgoing))
         Path(outgoing, ANSWER).write_bytes(msgspec.json.encode(response))

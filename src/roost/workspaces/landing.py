@@ -13,7 +13,7 @@ from roost.core.trees import Tree
 from roost.system.background import to_the_end
 from roost.workspaces import branches, history, submodules
 from roost.workspaces.branches import HEADS
-from roost.workspaces.git import ANY_STATUS, Git, joined, shown
+from roost.workspaces.git import ANY_STATUS, Git, nul_joined, shown
 from roost.workspaces.places import Locks
 
 _LOCK_WAIT_S = 60  # how long to wait for a git that outlived the last supervisor
@@ -25,7 +25,7 @@ class TargetMoved(RoostError):
 
 
 @dataclass(frozen=True)
-class Landing:
+class TargetUpdate:
     """The move of a target branch from `old` to `new`."""
 
     git: Git  # on the repository
@@ -52,7 +52,7 @@ class Landing:
         tip = await self.git.commit_of(HEADS + self.target)
         if checkout and tip == self.old:
             await to_the_end(self._undo(checkout, was_writing=was_writing))
-        return tip is not None and await history.descends(self.git, tip, self.new)
+        return tip is not None and await history.descends_from(self.git, tip, self.new)
 
     async def _apply(self) -> list[str]:
         await self._check_unmoved()
@@ -70,7 +70,7 @@ class Landing:
                 await asyncio.to_thread(_unlink, lock)
             if await self.git.commit_of(HEADS + self.target) != self.new:
                 await self._check_unmoved()
-                if "would be overwritten" not in result.complaint:  # git detects that before it writes anything
+                if "would be overwritten" not in result.stderr:  # git detects that before it writes anything
                     await self._undo(checkout, was_writing=True)
                 failure = checkout.failure("merge", result)
                 raise RoostError(failure.code, f"{failure.message}. Your checkout is as it was")
@@ -94,8 +94,8 @@ class Landing:
             return
         await asyncio.to_thread(_remove, git.directory, [name for name, status in written if status == "A"])
         from_input = ("--pathspec-from-file=-", "--pathspec-file-nul")
-        await git.run("reset", "--quiet", self.old, *from_input, feed=joined([name for name, _ in written]))
-        restored = joined([name for name, status in written if status != "A"])
+        await git.run("reset", "--quiet", self.old, *from_input, feed=nul_joined([name for name, _ in written]))
+        restored = nul_joined([name for name, status in written if status != "A"])
         await git.run("checkout-index", "--force", "--quiet", "--index", "-z", "--stdin", feed=restored, ok=(0, 1))
 
     async def _was_written(self, git: Git, name: str, blob: str, status: str, partly: bool) -> bool:
@@ -105,7 +105,7 @@ class Landing:
         if status == "D":
             return False
         as_checked_out = ("cat-file", "--filters", f"--path={name}", blob)
-        content = (await git.run(*as_checked_out, cut_at=len(found) + 1, ok=ANY_STATUS)).output
+        content = (await git.run(*as_checked_out, max_bytes=len(found) + 1, ok=ANY_STATUS)).output
         return content.startswith(found) if partly else content == found
 
     async def _checkout(self) -> Git | None:
@@ -113,7 +113,7 @@ class Landing:
         return Git(top, self.git.environ) if top else None
 
     async def _check_unmoved(self) -> None:
-        await asyncio.to_thread(branches.check_at_rest, self.tree.repo, self.target)
+        await asyncio.to_thread(branches.check_not_busy, self.tree.repo, self.target)
         if await self.git.commit_of(HEADS + self.target) != self.old:
             raise TargetMoved("conflict", f"{self.target} kept moving while the merge was being checked; merge again")
 

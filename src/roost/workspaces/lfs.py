@@ -54,7 +54,7 @@ async def store(git: Git) -> str:
 async def objects_of(git: Git, files: Sequence[filters.FilteredFile]) -> dict[str, str]:
     """Returns the ids of the LFS objects that the files point at, each with the path of its pointer."""
     files = [file for file in files if file.filter == filters.LFS]
-    headers = await filters.starts(git, files, of_large=False)
+    headers = await filters.blob_headers(git, files, include_large=False)
     return {found[1].decode(): file.path for file in files if (found := _POINTER.match(headers.get(file.blob, b"")))}
 
 

@@ -13,7 +13,7 @@ from roost.core.trees import Tree
 from roost.system.background import to_the_end
 from roost.workspaces import branches, git_crypt, gitlinks, history, places, populate, untracked_files
 from roost.workspaces.branches import HEADS
-from roost.workspaces.git import ANY_STATUS, Git, shown, some
+from roost.workspaces.git import ANY_STATUS, Git, shown, summarize_paths
 from roost.workspaces.places import CLAIM, GitLocation, Locks
 
 
@@ -40,17 +40,19 @@ async def create(
     environ: Mapping[str, str],
     locks: Locks,
 ) -> tuple[Tree, list[str]]:
-    branch = branches.repaired(branch) if unique else branch
+    branch = branches.sanitize(branch) if unique else branch
     branches.check_name(branch)
     untracked_files.check_patterns(copy)
-    patterns = [pattern for pattern in copy if pattern.rstrip("/") != git_crypt.GRANT]
+    patterns = [pattern for pattern in copy if pattern.rstrip("/") != git_crypt.KEYS_PATTERN]
     location = _check_usable(await places.locate(directory, environ), directory)
     git = Git(location.checkout or location.git_dir, environ).using(GIT_DIR=location.git_dir)
     start, target = await _starting_point(git, base)
     path = await asyncio.to_thread(_check_vacant, path)
-    copies = gitlinks.Copies(location.repo, location.checkout, environ)
-    populator = populate.FromUser(path, copies, private, may_have_keys=not private or len(patterns) < len(copy))
-    dirty = asyncio.create_task(_uncommitted(git, location, path, copies))
+    user_submodules = gitlinks.UserSubmodules(location.repo, location.checkout, environ)
+    populator = populate.HostPopulator(
+        path, user_submodules, private, may_have_keys=not private or len(patterns) < len(copy)
+    )
+    dirty = asyncio.create_task(_uncommitted(git, location, path, user_submodules))
     try:
         await to_the_end(asyncio.to_thread(os.makedirs, path, exist_ok=True))
         async with locks.registry(location.repo):
@@ -137,7 +139,7 @@ def _check_usable(location: GitLocation | None, directory: str) -> GitLocation:
 
 async def _starting_point(git: Git, base: str | None) -> tuple[str, str | None]:
     """Returns the commit to start from, and the branch to merge into."""
-    if base and branches.repaired(base) == base:
+    if base and branches.sanitize(base) == base:
         name = base.removeprefix(HEADS)
         if start := await git.commit_of(HEADS + name):
             return start, name
@@ -180,7 +182,9 @@ def _copy_untracked(path: str, location: GitLocation, copy: Sequence[str]) -> tu
     return copied, warnings
 
 
-async def _uncommitted(git: Git, location: GitLocation, path: str, copies: gitlinks.Copies) -> list[str] | None:
+async def _uncommitted(
+    git: Git, location: GitLocation, path: str, user_submodules: gitlinks.UserSubmodules
+) -> list[str] | None:
     """Returns the checkout's uncommitted paths, or None if `git status` fails, which is no reason to refuse."""
     if location.checkout is None:
         return []
@@ -189,7 +193,7 @@ async def _uncommitted(git: Git, location: GitLocation, path: str, copies: gitli
     try:
         names = [change[3:] for change in await git.fields(*status)]
         for name in await gitlinks.in_index(git):
-            if inner := await asyncio.to_thread(copies.within, location.checkout, name):
+            if inner := await asyncio.to_thread(user_submodules.within, location.checkout, name):
                 names += [f"{name}/{change[3:]}" for change in await inner.fields(*status)]
     except RoostError:
         return None
@@ -202,24 +206,24 @@ def _uncommitted_warnings(uncommitted: list[str] | None, copied: list[str]) -> l
     if not (names := sorted(set(uncommitted).difference(copied))):
         return []
     count = "1 uncommitted change is" if len(names) == 1 else f"{len(names):,} uncommitted changes are"
-    return [f"{count} left behind in your checkout: {some(names)}"]
+    return [f"{count} left behind in your checkout: {summarize_paths(names)}"]
 
 
 def _claim_path(path: str) -> str:
-    return places.beside(path, CLAIM)
+    return places.sibling_path(path, CLAIM)
 
 
 def _write_claim(file: str, claim: _Claim) -> None:
-    places.write_note(file, msgspec.json.encode(claim).decode())
+    places.write_small_file(file, msgspec.json.encode(claim).decode())
 
 
 def _recover_claim(path: str) -> _Claim | None:
     """Reads the claim and puts it back next to the worktree, so that an interrupted `discard` can be repeated."""
     with contextlib.suppress(msgspec.DecodeError):
-        return msgspec.json.decode(places.read_note(_claim_path(path)), type=_Claim)
-    if entry := places.entry_named_by(path):
+        return msgspec.json.decode(places.read_small_file(_claim_path(path)), type=_Claim)
+    if entry := places.git_dir_of(path):
         with contextlib.suppress(msgspec.DecodeError):
-            claim = msgspec.json.decode(places.read_note(os.path.join(entry, CLAIM)), type=_Claim)
+            claim = msgspec.json.decode(places.read_small_file(os.path.join(entry, CLAIM)), type=_Claim)
             with contextlib.suppress(OSError):
                 _write_claim(_claim_path(path), claim)
             return claim

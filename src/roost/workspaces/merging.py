@@ -56,7 +56,7 @@ class MergeBuilder:
         # Squashing keeps two things off the target: commits that it dropped, and squash trailers in the work.
         if squash or step.was_rewritten or await history.with_squashed(git, work.commit, before) != work.commit:
             self.commit = await history.commit(git, merged.tree, [before], _squash_message(message, work.commit))
-        elif not named and await history.descends(git, work.commit, before):
+        elif not named and await history.descends_from(git, work.commit, before):
             self.commit = work.commit
         else:
             self.commit = await history.commit(git, merged.tree, [before, work.commit], message)
@@ -96,7 +96,7 @@ class MergeBuilder:
         """
         if not step.commit:
             return []
-        await git_crypt.check_landing(self.git, step.before, step.commit)
+        await git_crypt.check_merge(self.git, step.before, step.commit)
         found = await secret_scan.files_with_secrets(self.git, step.before, step.commit, secrets)
         async for path, inner, old, new in gitlinks.moved(self.git, step.before, step.commit, self.copies):
             if inner:
@@ -105,17 +105,17 @@ class MergeBuilder:
         return found
 
     @property
-    def copies(self) -> gitlinks.Copies:
-        return gitlinks.Copies(self.tree.repo, self.tree.checkout, self.git.environ)
+    def copies(self) -> gitlinks.UserSubmodules:
+        return gitlinks.UserSubmodules(self.tree.repo, self.tree.checkout, self.git.environ)
 
     async def fork_point(self, step: Step) -> str:
-        return await changes.fork_point(self.git, [step.work], step.against) or self.tree.base
+        return await changes.merge_base(self.git, [step.work], step.against) or self.tree.base
 
     async def tip_of(self, tree: Tree) -> str | None:
         return await self.git.commit_of(HEADS + tree.branch)
 
     async def descends(self, newer: str, older: str) -> bool:
-        return await history.descends(self.git, newer, older)
+        return await history.descends_from(self.git, newer, older)
 
     async def has(self, commit: str) -> bool:
         """Whether the commit was already merged or squashed into the target."""

@@ -16,13 +16,13 @@ from pathlib import Path
 
 from roost.core.errors import RoostError
 from roost.workspaces import bundles, filters, git_crypt, lfs, places
-from roost.workspaces.git import Git, some
+from roost.workspaces.git import Git, summarize_paths
 
 _MEMBER = re.compile(r"([0-9a-f]{2}/){2}[0-9a-f]{64}|[0-9a-f]{64}\.bundle")
 
 
 @asynccontextmanager
-async def empty(within: str | None = None) -> AsyncIterator[str]:
+async def temporary(within: str | None = None) -> AsyncIterator[str]:
     """Yields an empty sidecar folder, which is deleted afterwards."""
     folder = await asyncio.to_thread(tempfile.mkdtemp, prefix="roost-parcel-", dir=within)
     try:
@@ -35,36 +35,36 @@ def bundle_of(sidecar: str, path: str) -> str:
     return f"{sidecar}/{hashlib.sha256(os.fsencode(path)).hexdigest()}.bundle"
 
 
-async def add_files(git: Git, sidecar: str, commit: str, since: str | None) -> None:
+async def add_lfs_objects(git: Git, sidecar: str, commit: str, since: str | None) -> None:
     """Adds the LFS objects that are needed to check out a commit, except those that `since` has."""
     if objects := await _lfs_objects(git, commit, since):
         await lfs.copy(objects, await lfs.store(git), sidecar)
 
 
-async def take_files(git: Git, sidecar: str, commit: str) -> list[str]:
+async def import_lfs_objects(git: Git, sidecar: str, commit: str) -> list[str]:
     """Copies a commit's LFS objects into the repository, and returns the files that will stay pointers."""
     objects = await _lfs_objects(git, commit, None)
     return await lfs.copy(objects, sidecar, await lfs.store(git)) if objects else []
 
 
-async def add_history(git: Git, sidecar: str, tips: Sequence[str], known: Sequence[str]) -> None:
+async def add_lfs_history(git: Git, sidecar: str, tips: Sequence[str], known: Sequence[str]) -> None:
     """Adds the LFS objects of all new commits."""
     if await asyncio.to_thread(os.path.isdir, store := places.git_file(git, "lfs/objects")):
         await lfs.copy(await lfs.objects_of(git, await filters.in_history(git, tips, known)), store, sidecar)
 
 
-async def take_history(git: Git, bundle: str, sidecar: str, tips: Sequence[str], known: Sequence[str]) -> None:
+async def import_commits(git: Git, bundle: str, sidecar: str, tips: Sequence[str], known: Sequence[str]) -> None:
     """Imports an agent's commits, only if their git-crypt files are encrypted and no LFS object is missing."""
     await bundles.read_untrusted(git, bundle, tips, partial(_validate, sidecar, tips, known))
 
 
-async def hand_over(source: Git, destination: Git, commit: str, since: str | None) -> None:
+async def copy_commit(source: Git, destination: Git, commit: str, since: str | None) -> None:
     """Copies a commit and its LFS objects between two of the user's repositories."""
     since = since and await source.commit_of(since)
-    async with empty() as sidecar:
+    async with temporary() as sidecar:
         await bundles.write(source, bundle := bundle_of(sidecar, ""), [commit], filter(None, [since]))
         await bundles.read(destination, bundle)
-    await take_files(destination, await lfs.store(source), commit)
+    await import_lfs_objects(destination, await lfs.store(source), commit)
 
 
 def pack(sidecar: str, file: str) -> bool:
@@ -111,4 +111,4 @@ async def _validate(sidecar: str, tips: Sequence[str], known: Sequence[str], git
         # A pointer that was only moved needs no content. For any other, the host's git-lfs would ask a server.
         if missing := [path for name, path in objects.items() if path in missing and name not in old]:
             fix = "have the agent commit the files themselves, in place of those pointers"
-            raise RoostError("conflict", f"the LFS content of {some(missing)} is missing or damaged; {fix}")
+            raise RoostError("conflict", f"the LFS content of {summarize_paths(missing)} is missing or damaged; {fix}")

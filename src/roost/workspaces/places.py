@@ -61,7 +61,7 @@ async def locate(directory: str, environ: Mapping[str, str]) -> GitLocation | No
         f"git does not accept {shown(dot_git_parent or directory)}/.git as a repository; repair or remove it",
     )
     if result.status:
-        if "not a git repository (or any" not in result.complaint:
+        if "not a git repository (or any" not in result.stderr:
             raise git.failure("rev-parse", result)
         if dot_git_parent:
             raise broken
@@ -99,13 +99,13 @@ def git_file(git: Git, name: str = "") -> str:
     return os.path.join(git.variables["GIT_DIR"], name)
 
 
-def beside(path: str, name: str) -> str:
+def sibling_path(path: str, name: str) -> str:
     """Returns the path of a hidden file next to a worktree, where its agent cannot reach it."""
     parent, base = os.path.split(os.path.normpath(path))
     return os.path.join(parent, f".{base}.{name}")
 
 
-def read_note(path: str) -> str:
+def read_small_file(path: str) -> str:
     """Returns the text of one of git's small files, or "" if it is missing or not a regular file."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
@@ -116,12 +116,12 @@ def read_note(path: str) -> str:
         return ""
 
 
-def write_note(path: str, content: str) -> None:
+def write_small_file(path: str, content: str) -> None:
     with open(path, "wb") as file:
         file.write(os.fsencode(content + "\n"))
 
 
-def entries(repo: str) -> list[str]:
+def worktree_git_dirs(repo: str) -> list[str]:
     """Returns the git directories of a repository's linked worktrees."""
     try:
         return [entry.path for entry in os.scandir(os.path.join(repo, "worktrees"))]
@@ -129,9 +129,9 @@ def entries(repo: str) -> list[str]:
         return []
 
 
-def entry_named_by(path: str) -> str | None:
+def git_dir_of(path: str) -> str | None:
     """Returns the git directory of the worktree at `path`, if the two point at each other."""
-    pointer = read_note(os.path.join(path, ".git")).removeprefix("gitdir: ")
+    pointer = read_small_file(os.path.join(path, ".git")).removeprefix("gitdir: ")
     entry = os.path.realpath(os.path.join(path, pointer)) if pointer and "\0" not in pointer else None
     return entry if entry and _belongs_to(entry, path) else None
 
@@ -141,7 +141,7 @@ def unregister(repo: str, path: str) -> None:
 
     `git worktree prune` would remove others too, and `git worktree remove` refuses a damaged worktree.
     """
-    for entry in entries(repo):
+    for entry in worktree_git_dirs(repo):
         if _belongs_to(entry, path):
             shutil.rmtree(entry, ignore_errors=True)
     with contextlib.suppress(OSError):
@@ -179,7 +179,7 @@ def _make_writable(folder: str, dir_fd: int | None) -> None:
 
 
 def _belongs_to(entry: str, path: str) -> bool:
-    pointer = read_note(os.path.join(entry, "gitdir"))
+    pointer = read_small_file(os.path.join(entry, "gitdir"))
     return bool(pointer) and os.path.realpath(os.path.dirname(os.path.join(entry, pointer))) == os.path.realpath(path)
 
 
@@ -189,7 +189,7 @@ def _checked_git_dir(repo: str, path: str) -> str:
         raise RoostError("not_found", f"the repository {repo} is gone; put it back, or take the files from {path}")
     if not os.path.isdir(path):
         raise RoostError("not_found", f"the worktree {path} is gone; what was committed is still on its branch")
-    entry = entry_named_by(path)
+    entry = git_dir_of(path)
     if entry is None or os.path.dirname(entry) != os.path.realpath(os.path.join(repo, "worktrees")):
         raise RoostError(
             "not_found",

@@ -13,16 +13,16 @@ from dataclasses import dataclass, field
 from roost.core.errors import RoostError
 from roost.workspaces import bundles, filters, git_crypt, gitlinks, lfs, parcels, places, submodules
 from roost.workspaces.branches import HEADS
-from roost.workspaces.git import Git, shown, some
-from roost.workspaces.gitlinks import Copies
+from roost.workspaces.git import Git, shown, summarize_paths
+from roost.workspaces.gitlinks import UserSubmodules
 
 
 @dataclass
-class FromUser:
+class HostPopulator:
     """Populates a worktree, or a private clone before its agent first runs, from the user's repositories."""
 
     top: str
-    copies: Copies
+    copies: UserSubmodules
     private: bool = False
     may_have_keys: bool = True
     filters: set[str] = field(default_factory=set)
@@ -36,9 +36,9 @@ class FromUser:
     async def submodule(self, path: str, commit: str) -> None:
         """Gives a submodule a repository with the commit, or adds a warning."""
         copy = await self.copies.holding(path, commit)
-        if git := await gitlinks.opened(Git(self.top, self.copies.environ), path):
+        if git := await gitlinks.checked_out_at(Git(self.top, self.copies.environ), path):
             if copy and not await git.commit_of(commit):
-                await parcels.hand_over(copy, git, commit, await git.commit_of("HEAD"))
+                await parcels.copy_commit(copy, git, commit, await git.commit_of("HEAD"))
         elif copy and shown(path) == path:
             git = await init_repository(copy, f"{self.top}/{path}", "main")
             if self.private:
@@ -62,10 +62,12 @@ class FromUser:
             await lfs.check_installed(source)
         if filters.LFS in names and self.private:
             await lfs.configure(git)
-            missing = await parcels.take_files(git, await lfs.store(source), commit)
+            missing = await parcels.import_lfs_objects(git, await lfs.store(source), commit)
             if missing and not await lfs.is_partial(source):
                 fix = f"run `git lfs fetch` for that commit in {where}"
-                raise RoostError("invalid_input", f"an isolated agent cannot download {some(missing)} from LFS; {fix}")
+                raise RoostError(
+                    "invalid_input", f"an isolated agent cannot download {summarize_paths(missing)} from LFS; {fix}"
+                )
         if not (encrypting := names - {filters.LFS}):
             return
         common = await source.line("rev-parse", "--path-format=absolute", "--git-common-dir")
@@ -74,7 +76,7 @@ class FromUser:
             raise RoostError(
                 "invalid_input",
                 f"{where} uses git-crypt, whose key an isolated agent gets only if you say so; "
-                f"add `--copy {git_crypt.GRANT}`, or start from a locked checkout to leave those files encrypted",
+                f"add `--copy {git_crypt.KEYS_PATTERN}`, or start from a locked checkout to leave those files encrypted",
             )
         await git_crypt.unlock(git, keys, configure=self.private)
         if len(keys) < len(encrypting):
@@ -82,50 +84,50 @@ class FromUser:
 
 
 @dataclass(frozen=True)
-class FromParcel:
+class WorkerPopulator:
     """Populates an isolated agent's clone, or a fresh checkout of it, from a sidecar. It runs in the worker."""
 
     top: str
     clone: Git
-    parcel: str
+    sidecar: str
 
     async def prepare(self, git: Git, commit: str, donor: Git | None) -> None:
         names = await filters.used(git, commit)
         if filters.LFS in names:
             await lfs.configure(git)
-            await parcels.take_files(git, self.parcel, commit)
+            await parcels.import_lfs_objects(git, self.sidecar, commit)
         if donor:
             await git_crypt.unlock(git, await git_crypt.keys_for(names, [places.git_file(donor)]), configure=True)
 
     async def submodule(self, path: str, commit: str) -> None:
-        bundle, donor = parcels.bundle_of(self.parcel, path), None
-        if not (git := await gitlinks.opened(Git(self.top, self.clone.environ), path)):
-            donor = await gitlinks.opened(self.clone, path)
+        bundle, donor = parcels.bundle_of(self.sidecar, path), None
+        if not (git := await gitlinks.checked_out_at(Git(self.top, self.clone.environ), path)):
+            donor = await gitlinks.checked_out_at(self.clone, path)
             if not (await asyncio.to_thread(os.path.exists, bundle) or (donor and await donor.commit_of(commit))):
                 return
             git = await init_repository(donor or self.clone, f"{self.top}/{path}", "main")
             if donor:
-                await asyncio.to_thread(borrow_objects, git, donor)
+                await asyncio.to_thread(add_alternate, git, donor)
         await bundles.read(git, bundle)
         if await git.commit_of(commit):
             await self.prepare(git, commit, donor)
 
 
-async def check_out(git: Git, provide: submodules.Supply) -> None:
+async def check_out(git: Git, provide: submodules.ProvideSubmodule) -> None:
     await git.run("read-tree", "--reset", "-u", "HEAD")
-    await submodules.follow(git, provide)
+    await submodules.sync(git, provide)
 
 
-def borrow_objects(git: Git, donor: Git) -> None:
+def add_alternate(git: Git, donor: Git) -> None:
     """Makes `donor` an alternate object store, which Git LFS follows too. It blocks."""
-    places.write_note(places.git_file(git, "objects/info/alternates"), places.git_file(donor, "objects"))
+    places.write_small_file(places.git_file(git, "objects/info/alternates"), places.git_file(donor, "objects"))
     with contextlib.suppress(FileNotFoundError):
         shutil.copyfile(places.git_file(donor, "shallow"), places.git_file(git, "shallow"))
 
 
 async def _share_repository(git: Git, copy: Git) -> None:
     """Shares the objects, settings, remotes and tags of the user's copy with a new repository."""
-    await asyncio.to_thread(borrow_objects, git, copy)
+    await asyncio.to_thread(add_alternate, git, copy)
     await git.run("config", "--local", "include.path", places.git_file(copy, "config"))
     refs = await copy.run("for-each-ref", "--format=create %(refname) %(objectname)", "refs/tags", "refs/remotes")
     await git.run("update-ref", "--stdin", feed=refs.output)
@@ -171,5 +173,5 @@ async def init_repository(source: Git, path: str, branch: str) -> Git:
 
 def _write_excludes(git: Git, lists: list[str]) -> None:
     os.makedirs(places.git_file(git, "info"), exist_ok=True)
-    rules = (places.read_note(path).removeprefix("\ufeff") for path in lists)
-    places.write_note(places.git_file(git, "info/exclude"), "\n".join(rules))
+    rules = (places.read_small_file(path).removeprefix("\ufeff") for path in lists)
+    places.write_small_file(places.git_file(git, "info/exclude"), "\n".join(rules))

@@ -11,7 +11,7 @@ from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.trees import Tree
 from roost.workspaces import branches, bundles, filters, gitlinks, places
-from roost.workspaces.git import Git, joined, shown
+from roost.workspaces.git import Git, nul_joined, shown
 
 _REF = "refs/heads/work"
 _BATCH_BYTES = 16 * limits.MIB
@@ -49,7 +49,7 @@ class Mirror:
         folders = [Path(self._top, path) for path, is_folder in untracked if is_folder]
         await asyncio.to_thread(_make_folders, folders)
         git = Git(self._top, self._git.environ, self._git.variables)
-        feed = joined([f"./{path}" for path, _ in untracked])
+        feed = nul_joined([f"./{path}" for path, _ in untracked])
         found = await git.line("check-ignore", "--no-index", "-z", "--stdin", feed=feed, ok=(0, 1))
         return {path.removeprefix("./") for path in found.split("\0") if path}
 
@@ -66,9 +66,11 @@ class Mirror:
         await self._git.run("bundle", "create", "--quiet", file, _REF)
 
     def _share_objects(self, repo: str) -> None:
-        places.write_note(places.git_file(self._git, "objects/info/alternates"), f"{repo}/objects")
+        places.write_small_file(places.git_file(self._git, "objects/info/alternates"), f"{repo}/objects")
         os.makedirs(places.git_file(self._git, "info"), exist_ok=True)
-        places.write_note(places.git_file(self._git, "info/exclude"), places.read_note(f"{repo}/info/exclude"))
+        places.write_small_file(
+            places.git_file(self._git, "info/exclude"), places.read_small_file(f"{repo}/info/exclude")
+        )
 
 
 async def checkout_at(directory: str, environ: Mapping[str, str]) -> tuple[str, str | None] | None:
@@ -82,7 +84,7 @@ async def checkout_at(directory: str, environ: Mapping[str, str]) -> tuple[str, 
 async def adopt(workspace: str, bundle: str, head: str, branch: str, environ: Mapping[str, str]) -> None:
     """Makes a directory a repository with the bundle's history. Uncommitted changes in it stay uncommitted."""
     git = Git(workspace, environ).using(GIT_DIR=f"{workspace}/.git")
-    await _init(git, head, f"--initial-branch={branches.repaired(branch)}")
+    await _init(git, head, f"--initial-branch={branches.sanitize(branch)}")
     await bundles.read_untrusted(git, bundle, [head])
     await git.run("update-ref", "HEAD", head)
     await git.run("read-tree", head)
@@ -101,20 +103,20 @@ async def encrypted_files(tree: Tree, commit: str, environ: Mapping[str, str]) -
     """Returns the files that git-crypt encrypts, which are plaintext in a checkout."""
     if not set(tree.filters) - {filters.LFS}:
         return []
-    git, copies = places.at_repo(tree.repo, environ), gitlinks.Copies(tree.repo, tree.checkout, environ)
+    git, copies = places.at_repo(tree.repo, environ), gitlinks.UserSubmodules(tree.repo, tree.checkout, environ)
     submodules = [move async for move in gitlinks.moved(git, None, commit, copies)]
     names = []
-    for path, inner, _, pinned in [gitlinks.Move("", git, None, commit), *submodules]:
+    for path, inner, _, pinned in [gitlinks.GitlinkChange("", git, None, commit), *submodules]:
         files = await filters.in_tree(inner, pinned, None) if inner else []
         names += [os.path.join(path, file.path) for file in files if file.filter != filters.LFS]
     return names
 
 
 @contextmanager
-def kept(top: str, names: Iterable[str]) -> Iterator[None]:
+def preserved(top: str, names: Iterable[str]) -> Iterator[None]:
     """Moves the named paths aside while a checkout's files are replaced by a snapshot's, then back. It blocks."""
     paths = [path for name in names if os.path.realpath(path := f"{top}/{name}") == path and os.path.exists(path)]
-    asides = {path: places.beside(top, f"roost-kept-{number}") for number, path in enumerate(paths)}
+    asides = {path: places.sibling_path(top, f"roost-kept-{number}") for number, path in enumerate(paths)}
     for path, aside in asides.items():
         os.rename(path, aside)
     yield

@@ -12,8 +12,18 @@ from roost.system.background import to_the_end
 from roost.workspaces import branches, bundles, changes, gitlinks, history, parcels, places, submodule_commits
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import ANY_STATUS, Git, shown
-from roost.workspaces.requests import Compare, GitRequest, GitResponse, LayOut, MarkSetup, Probe, Report, Save, TakeIn
-from roost.workspaces.transfer import GitWorker, Transfer, garbled, transfer
+from roost.workspaces.requests import (
+    CheckFilters,
+    CheckOut,
+    Compare,
+    FetchCommits,
+    GitRequest,
+    GitResponse,
+    MarkSetup,
+    MergeIn,
+    Save,
+)
+from roost.workspaces.transfer import GitWorker, Transfer, bad_response, transfer
 
 
 async def diff_in_place(directory: str, patch: bool, worker: GitWorker, locks: places.Locks) -> Diff:
@@ -35,24 +45,24 @@ class Clone:
         return _diff_in(await self._request(Compare(self.tree, against, patch), against))
 
     async def head(self) -> str:
-        return (await self._request(Report(self.tree, *await self._known_commits()))).head or self.tree.base
+        return (await self._request(FetchCommits(self.tree, *await self._known_commits()))).head or self.tree.base
 
     async def save(self, message: str) -> str:
         if not (tip := (await self._request(Save(self.tree, *await self._known_commits(), message))).tip):
-            raise garbled("it names no commit")
+            raise bad_response("it names no commit")
         return tip
 
-    async def take_in(self, commit: str, leave_conflicts: bool) -> list[str]:
+    async def merge_revision(self, commit: str, leave_conflicts: bool) -> list[str]:
         if (theirs := await (await self._git()).commit_of(commit)) is None:
             raise RoostError("not_found", f"{commit[:200]!r} is not a commit in {self.tree.repo}; name one that is")
-        request = TakeIn(self.tree, *await self._known_commits(theirs), theirs, leave_conflicts)
+        request = MergeIn(self.tree, *await self._known_commits(theirs), theirs, leave_conflicts)
         return (await self._request(request, theirs)).conflicts
 
     async def mark_setup(self, *, begun: bool) -> None:
         await self._request(MarkSetup(self.tree, begun))
 
-    async def probe(self) -> None:
-        await self._request(Probe(self.tree))
+    async def check_filters(self) -> None:
+        await self._request(CheckFilters(self.tree))
 
     async def for_merging(self) -> Git:
         git, checkout = await self._git(), self.tree.checkout
@@ -61,11 +71,11 @@ class Clone:
         return git
 
     @asynccontextmanager
-    async def laid_out(self, location: str, commit: str) -> AsyncIterator[str]:
+    async def fresh_checkout(self, location: str, commit: str) -> AsyncIterator[str]:
         path = f"{self.worker.home}/.roost-{os.path.basename(location)}"  # the worker cannot see `location`
         try:
             await to_the_end(self.worker.remove(path))
-            await self._request(LayOut(self.tree, commit, path), commit)
+            await self._request(CheckOut(self.tree, commit, path), commit)
             yield path
         finally:
             await to_the_end(self.worker.remove(path))
@@ -82,9 +92,9 @@ class Clone:
         git = await self._git()
         tips = await asyncio.gather(git.commit_of(HEADS + self.tree.branch), changes.target_of(git, self.tree))
         known = [self.tree.base, *filter(None, tips), *more]
-        if not await submodule_commits.expected(self.tree):
+        if not await submodule_commits.user_may_have_any(self.tree):
             return known, {}
-        return known, await submodule_commits.held(git, self.tree, known)
+        return known, await submodule_commits.known_commits(git, self.tree, known)
 
     async def _request(self, request: GitRequest, needed: str | None = None) -> GitResponse:
         """Sends a request, with the commit `needed` if any, and stores the commits that come back."""
@@ -92,55 +102,55 @@ class Clone:
         async with transfer(self.worker, self.locks) as exchange:
             if needed:  # send what was squashed into it too, or the merge base would be too old
                 await bundles.write(git, exchange.outgoing, [await history.with_squashed(git, needed, base)], [base])
-            if isinstance(request, TakeIn | LayOut):
+            if isinstance(request, MergeIn | CheckOut):
                 await self._send_sidecar(git, request.commit, exchange)
             response = await exchange.ask(request)
             tips = [tip for tip in (response.head, response.tip, *response.others) if tip]
-            if isinstance(request, Report) and tips:
+            if isinstance(request, FetchCommits) and tips:
                 await self._receive(git, request, response, tips, exchange)
                 for commit in response.others:
                     await history.keep(git, commit)
                 if response.tip:
                     await self._move_branch(git, response.tip)
-                if response.tip and isinstance(request, Save | TakeIn):
-                    await submodule_commits.check_kept(git, self.tree, response.submodules, response.tip)
+                if response.tip and isinstance(request, Save | MergeIn):
+                    await submodule_commits.check_imported(git, self.tree, response.submodules, response.tip)
             return response
 
     async def _send_sidecar(self, git: Git, commit: str, exchange: Transfer) -> None:
         """Packs the submodule commits and LFS objects that the clone needs to check out the commit."""
-        tree, copies = self.tree, gitlinks.Copies(self.tree.repo, self.tree.checkout, self.environ)
-        async with parcels.empty(os.path.dirname(exchange.outgoing)) as sidecar:
-            await parcels.add_files(git, sidecar, commit, tree.base)
-            if await submodule_commits.expected(tree):
+        tree, copies = self.tree, gitlinks.UserSubmodules(self.tree.repo, self.tree.checkout, self.environ)
+        async with parcels.temporary(os.path.dirname(exchange.outgoing)) as sidecar:
+            await parcels.add_lfs_objects(git, sidecar, commit, tree.base)
+            if await submodule_commits.user_may_have_any(tree):
                 async for path, copy, old, new in gitlinks.moved(git, tree.base, commit, copies):
                     if copy:
                         since = old if path in tree.submodules else None
                         await bundles.write(copy, parcels.bundle_of(sidecar, path), [new], filter(None, [since]))
-                        await parcels.add_files(copy, sidecar, new, since)
-            await to_the_end(asyncio.to_thread(parcels.pack, sidecar, exchange.outgoing_parcel))
+                        await parcels.add_lfs_objects(copy, sidecar, new, since)
+            await to_the_end(asyncio.to_thread(parcels.pack, sidecar, exchange.outgoing_sidecar))
 
     async def _receive(
-        self, git: Git, request: Report, response: GitResponse, tips: list[str], exchange: Transfer
+        self, git: Git, request: FetchCommits, response: GitResponse, tips: list[str], exchange: Transfer
     ) -> None:
         if not (self.tree.filters or response.has_parcel):
             await bundles.read_untrusted(git, exchange.incoming, tips)
             return
-        async with parcels.empty(os.path.dirname(exchange.incoming)) as sidecar:
-            await to_the_end(asyncio.to_thread(parcels.unpack, exchange.incoming_parcel, sidecar))
-            await submodule_commits.keep(git, self.tree, response.submodules, request.held, sidecar)
-            await parcels.take_history(git, exchange.incoming, sidecar, tips, request.known)
+        async with parcels.temporary(os.path.dirname(exchange.incoming)) as sidecar:
+            await to_the_end(asyncio.to_thread(parcels.unpack, exchange.incoming_sidecar, sidecar))
+            await submodule_commits.import_commits(git, self.tree, response.submodules, request.held, sidecar)
+            await parcels.import_commits(git, exchange.incoming, sidecar, tips, request.known)
 
     async def _move_branch(self, git: Git, new: str) -> None:
         """Updates the agent's branch. The agent may rewrite its own commits, but not drop a person's."""
         branch = self.tree.branch
         if (old := await git.commit_of(HEADS + branch)) == new:
             return
-        await asyncio.to_thread(branches.check_at_rest, self.tree.repo, branch)
+        await asyncio.to_thread(branches.check_not_busy, self.tree.repo, branch)
         if other := await branches.checkout_of(git, self.tree, branch, self.locks):
             raise RoostError(
                 "invalid_input", f"{branch} is checked out in {shown(other)}; switch that to another branch"
             )
-        if old and not await history.descends(git, new, old):
+        if old and not await history.descends_from(git, new, old):
             latest = await git.line("log", "--walk-reflogs", "-1", "--format=%gs", HEADS + branch, "--", ok=ANY_STATUS)
             if latest and not latest.startswith("roost: "):
                 fix = f"keep them under another name, with `git branch -m {branch} NAME`"
@@ -151,5 +161,5 @@ class Clone:
 
 def _diff_in(response: GitResponse) -> Diff:
     if response.diff is None:
-        raise garbled("it has no diff")
+        raise bad_response("it has no diff")
     return response.diff

@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from roost.core.trees import Diff, Tree
 
-ORDER, ANSWER, BUNDLE, PARCEL = "order.json", "answer.json", "commits.bundle", "parcel.zip"
+REQUEST, ANSWER, BUNDLE, SIDECAR = "order.json", "answer.json", "commits.bundle", "parcel.zip"
 
 CommitId = Annotated[str, Meta(pattern=r"^(?:[0-9a-f]{40}|[0-9a-f]{64})\Z")]
 
@@ -23,7 +23,7 @@ class Compare(msgspec.Struct, tag="Compare"):
     patch: bool
 
 
-class Report(msgspec.Struct, tag="Report"):
+class FetchCommits(msgspec.Struct, tag="Report"):
     """Asks for the commits that the host lacks."""
 
     tree: Tree
@@ -31,20 +31,20 @@ class Report(msgspec.Struct, tag="Report"):
     held: dict[str, list[str]]  # the same for each submodule that the host has a copy of
 
 
-class Save(Report, tag="Save"):
+class Save(FetchCommits, tag="Save"):
     """Commits the agent's work, and then sends the new commits."""
 
     message: str
 
 
-class TakeIn(Report, tag="TakeIn"):
+class MergeIn(FetchCommits, tag="TakeIn"):
     """Merges a commit into the clone, and then sends the new commits."""
 
     commit: str
     leave_conflicts: bool
 
 
-class LayOut(msgspec.Struct, tag="LayOut"):
+class CheckOut(msgspec.Struct, tag="LayOut"):
     """Makes a fresh checkout of a commit at `path`."""
 
     tree: Tree
@@ -59,16 +59,16 @@ class MarkSetup(msgspec.Struct, tag="MarkSetup"):
     begun: bool
 
 
-class Probe(msgspec.Struct, tag="Probe"):
+class CheckFilters(msgspec.Struct, tag="Probe"):
     """Fails unless the programs of the tree's filters are installed."""
 
     tree: Tree
 
 
-GitRequest = Compare | Report | Save | TakeIn | LayOut | MarkSetup | Probe
+GitRequest = Compare | FetchCommits | Save | MergeIn | CheckOut | MarkSetup | CheckFilters
 
 
-class SubmoduleWork(msgspec.Struct):
+class SubmoduleCommits(msgspec.Struct):
     """The commits that an agent has made in submodules."""
 
     tips: dict[str, Annotated[list[CommitId], Meta(max_length=1000)]] = {}  # of the new commits, by path
@@ -92,5 +92,5 @@ class GitResponse(msgspec.Struct):
     others: Annotated[list[CommitId], Meta(max_length=1000)] = []  # after a save: its other branches and its stashes
     bundled: bool = False
     has_parcel: bool = False  # whether a sidecar comes with the bundle
-    submodules: SubmoduleWork = msgspec.field(default_factory=SubmoduleWork)
+    submodules: SubmoduleCommits = msgspec.field(default_factory=SubmoduleCommits)
     conflicts: list[Annotated[str, Meta(max_length=16384)]] = []

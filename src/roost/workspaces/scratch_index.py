@@ -8,20 +8,20 @@ from contextlib import asynccontextmanager
 
 from roost.core.trees import Tree
 from roost.workspaces import gitlinks, setup_files
-from roost.workspaces.git import ANY_STATUS, Git, joined, own_index
-from roost.workspaces.places import git_file, read_note
-from roost.workspaces.setup_files import Made, SetupRecord
+from roost.workspaces.git import ANY_STATUS, Git, nul_joined, temporary_index
+from roost.workspaces.places import git_file, read_small_file
+from roost.workspaces.setup_files import FileState, SetupRecord
 
 
 async def parents(git: Git) -> list[str]:
     """Returns HEAD and any commits being merged into it, or nothing before the first commit."""
     if (head := await git.commit_of("HEAD")) is None:
         return []
-    return [head, *filter(str.isalnum, (await asyncio.to_thread(read_note, git_file(git, "MERGE_HEAD"))).split())]
+    return [head, *filter(str.isalnum, (await asyncio.to_thread(read_small_file, git_file(git, "MERGE_HEAD"))).split())]
 
 
 @asynccontextmanager
-async def listing_all_work(git: Git, tree: Tree | None, heads: Sequence[str]) -> AsyncIterator[Git]:
+async def with_all_work(git: Git, tree: Tree | None, heads: Sequence[str]) -> AsyncIterator[Git]:
     """Yields a Git whose index lists all work. Untracked files are listed as empty, so no blob is stored."""
     from_setup = await left_by_setup(git, tree, heads) if tree and heads else {}
     async with _build_index(git, tree, heads, from_setup) as scratch:
@@ -30,13 +30,13 @@ async def listing_all_work(git: Git, tree: Tree | None, heads: Sequence[str]) ->
 
 async def left_by_setup(
     git: Git, tree: Tree, heads: Sequence[str], record: SetupRecord | None = None
-) -> dict[str, Made]:
+) -> dict[str, FileState]:
     """Returns the files that `setup` made or changed, and that the agent has not changed since."""
     record = record or await asyncio.to_thread(setup_files.read, git)
     from_setup = await setup_files.untouched(git, record, heads[0])
     if record.before is not None:  # setup is running, or was interrupted
         new = [name for name in await changed(git, tree, heads) if os.fsencode(name) not in record.before]
-        from_setup |= await setup_files.look_at(git, new, heads[0], from_setup)
+        from_setup |= await setup_files.current_states(git, new, heads[0], from_setup)
     return from_setup
 
 
@@ -52,9 +52,9 @@ async def changed(git: Git, tree: Tree, heads: Sequence[str]) -> list[str]:
 
 @asynccontextmanager
 async def _build_index(
-    git: Git, tree: Tree | None, heads: Sequence[str], from_setup: Mapping[str, Made]
+    git: Git, tree: Tree | None, heads: Sequence[str], from_setup: Mapping[str, FileState]
 ) -> AsyncIterator[Git]:
-    async with own_index(git) as scratch:
+    async with temporary_index(git) as scratch:
         try:  # copy2 keeps the index's mtime, which git relies on
             await asyncio.to_thread(shutil.copy2, git_file(git, "index"), scratch.variables["GIT_INDEX_FILE"])
         except FileNotFoundError:
@@ -62,10 +62,10 @@ async def _build_index(
         private = await _never_committed(git, tree.copied, heads) if tree else set()
         private.update(name for name, each in from_setup.items() if not each.committed)
         if unwanted := [*private, *(await stray_gitlinks(scratch, tree) if tree else ())]:
-            await scratch.run("update-index", "--force-remove", "-z", "--stdin", feed=joined(unwanted))
+            await scratch.run("update-index", "--force-remove", "-z", "--stdin", feed=nul_joined(unwanted))
         if tracked := {name: f"{each.committed}\t{name}" for name, each in from_setup.items() if each.committed}:
-            await scratch.run("update-index", "-z", "--index-info", feed=joined([*tracked.values()]))
-            await scratch.run("update-index", "--assume-unchanged", "-z", "--stdin", feed=joined([*tracked]))
+            await scratch.run("update-index", "-z", "--index-info", feed=nul_joined([*tracked.values()]))
+            await scratch.run("update-index", "--assume-unchanged", "-z", "--stdin", feed=nul_joined([*tracked]))
         await _list_untracked(scratch, private, nested=tree is not None)
         yield scratch
 
@@ -108,6 +108,6 @@ async def _list_untracked(git: Git, private: Collection[str], *, nested: bool) -
         seen.update(names)
         empty = await git.line("hash-object", "-w", "--stdin")
         records = [f"100644 {empty}\t{name}{'.roost-absent' if name.endswith('/') else ''}" for name in names]
-        await git.run("update-index", "-z", "--index-info", feed=joined(records))
+        await git.run("update-index", "-z", "--index-info", feed=nul_joined(records))
         if not any(name.endswith("/") for name in names):
             return

@@ -21,7 +21,7 @@ from roost.workspaces.places import git_file
 _RECORD_FILE = "roost-setup"
 
 
-class Made(msgspec.Struct, array_like=True):
+class FileState(msgspec.Struct, array_like=True):
     """The state of one file as `setup` left it."""
 
     committed: str  # its entry in HEAD at the time, if it had one
@@ -32,18 +32,20 @@ class Made(msgspec.Struct, array_like=True):
 class SetupRecord(msgspec.Struct):
     """The files that `setup` made. Names are bytes, since they need not be UTF-8."""
 
-    state: dict[bytes, Made] = {}
+    state: dict[bytes, FileState] = {}
     before: set[bytes] | None = None  # while a setup is under way: the files that held work when it began
 
 
-async def untouched(git: Git, record: SetupRecord, head: str) -> dict[str, Made]:
+async def untouched(git: Git, record: SetupRecord, head: str) -> dict[str, FileState]:
     """Returns the files that are as setup left them, and have not been committed since."""
     recorded = {os.fsdecode(name): state for name, state in record.made.items()}
-    now = await look_at(git, recorded, head, recorded)
+    now = await current_states(git, recorded, head, recorded)
     return {name: new for name, new in now.items() if replace(new, stamp=recorded[name].stamp) == recorded[name]}
 
 
-async def look_at(git: Git, names: Collection[str], head: str, earlier: Mapping[str, Made]) -> dict[str, Made]:
+async def current_states(
+    git: Git, names: Collection[str], head: str, earlier: Mapping[str, FileState]
+) -> dict[str, FileState]:
     """Returns the current state of the files, reusing the hashes in `earlier` for those that are unchanged."""
     if not names:
         return {}
@@ -53,7 +55,7 @@ async def look_at(git: Git, names: Collection[str], head: str, earlier: Mapping[
         lambda: {name: _state_of(f"{git.directory}/{name}", entries.get(name, ""), earlier.get(name)) for name in names}
     )
     for name, state in found.items():
-        if state.content == "folder" and (inner := await gitlinks.opened(git, name)):
+        if state.content == "folder" and (inner := await gitlinks.checked_out_at(git, name)):
             state.content = await inner.commit_of("HEAD") or ""
     return found
 
@@ -71,17 +73,19 @@ def write(git: Git, record: SetupRecord) -> None:
     write_whole(git_file(git, _RECORD_FILE), msgspec.msgpack.encode(record), synced=True)
 
 
-def _state_of(path: str, committed: str, earlier: Made | None) -> Made:
+def _state_of(path: str, committed: str, earlier: FileState | None) -> FileState:
     try:
         status = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
-        return Made(committed, "absent", "")
+        return FileState(committed, "absent", "")
     stamp = f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
     if stat.S_ISLNK(status.st_mode):
-        return Made(committed, f"link {os.fsencode(os.readlink(path)).hex()}", "")
+        return FileState(committed, f"link {os.fsencode(os.readlink(path)).hex()}", "")
     if not stat.S_ISREG(status.st_mode):
-        return Made(committed, "folder", "")
+        return FileState(committed, "folder", "")
     if earlier and earlier.stamp == stamp:
-        return Made(committed, earlier.content, stamp)
+        return FileState(committed, earlier.content, stamp)
     with open(path, "rb") as file:
-        return Made(committed, f"{status.st_mode & 0o100} {hashlib.file_digest(file, 'sha256').hexdigest()}", stamp)
+        return FileState(
+            committed, f"{status.st_mode & 0o100} {hashlib.file_digest(file, 'sha256').hexdigest()}", stamp
+        )

@@ -23,7 +23,7 @@ async def mark(git: Git, tree: Tree, *, begun: bool, is_new: bool = False) -> No
         record.before = set()
     links = await gitlinks.in_index(git)
     for name in links:
-        if inner := await gitlinks.opened(git, name):
+        if inner := await gitlinks.checked_out_at(git, name):
             existed = record.before is None or os.fsencode(f"{name}/") in record.before
             inner_tree = replace(tree, path=inner.directory, base="HEAD", copied=())
             await mark(inner, inner_tree, begun=begun, is_new=not existed)
@@ -33,7 +33,7 @@ async def mark(git: Git, tree: Tree, *, begun: bool, is_new: bool = False) -> No
     made = await scratch_index.left_by_setup(git, tree, heads, record)
     before = None
     if begun:
-        checked_out = [f"{name}/" for name in links if await gitlinks.opened(git, name)]
+        checked_out = [f"{name}/" for name in links if await gitlinks.checked_out_at(git, name)]
         changed = await scratch_index.changed(git, tree, heads)
         before = {os.fsencode(name) for name in (*changed, *checked_out) if name not in made}
     record = setup_files.SetupRecord({os.fsencode(name): each for name, each in made.items()}, before)

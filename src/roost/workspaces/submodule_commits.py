@@ -9,34 +9,34 @@ from roost.core.errors import RoostError
 from roost.core.trees import Tree
 from roost.system.background import to_the_end
 from roost.workspaces import bundles, changes, gitlinks, parcels
-from roost.workspaces.git import Git, shown, some
-from roost.workspaces.gitlinks import Copies
-from roost.workspaces.requests import SubmoduleWork
+from roost.workspaces.git import Git, shown, summarize_paths
+from roost.workspaces.gitlinks import UserSubmodules
+from roost.workspaces.requests import SubmoduleCommits
 
 
-async def expected(tree: Tree) -> bool:
+async def user_may_have_any(tree: Tree) -> bool:
     """Whether the user may have a copy of any submodule. It starts no process."""
     declared = f"{tree.checkout or tree.repo}/.gitmodules"
     return bool(tree.submodules) or await asyncio.to_thread(os.path.lexists, declared)
 
 
-async def held(git: Git, tree: Tree, commits: Iterable[str]) -> dict[str, list[str]]:
+async def known_commits(git: Git, tree: Tree, commits: Iterable[str]) -> dict[str, list[str]]:
     """Returns, for each submodule that the user has a copy of, the commits there that the agent may have too."""
-    copies, known = Copies(tree.repo, tree.checkout, git.environ), dict[str, list[str]]()
+    copies, known = UserSubmodules(tree.repo, tree.checkout, git.environ), dict[str, list[str]]()
     for commit in dict.fromkeys(commits):
         async for link in gitlinks.walk(git, commit, copies.first):
             if link.git and shown(link.path) == link.path:
                 if link.path not in known:
                     known[link.path] = (await link.git.line("rev-parse", f"--glob={_ref_prefix(tree)}")).split()
-                if link.is_there:
+                if link.has_commit:
                     known[link.path].append(link.commit)
     return known
 
 
-async def gather(git: Git, base: str, known: Mapping[str, list[str]], sidecar: str) -> SubmoduleWork:
+async def export_commits(git: Git, base: str, known: Mapping[str, list[str]], sidecar: str) -> SubmoduleCommits:
     """Bundles the new commits of each submodule into the sidecar. It runs in the agent's checkout."""
-    work, find = SubmoduleWork(), partial(gitlinks.opened, git)
-    if not await gitlinks.expected(git):
+    work, find = SubmoduleCommits(), partial(gitlinks.checked_out_at, git)
+    if not await gitlinks.may_have_submodules(git):
         return work
     at_base = {link.path: link.commit async for link in gitlinks.walk(git, base, find)}
     async for path, pinned, inner, _ in gitlinks.walk(git, "HEAD", find):
@@ -51,31 +51,33 @@ async def gather(git: Git, base: str, known: Mapping[str, list[str]], sidecar: s
         tips = await _tips(inner, ["--branches", "--reflog", "--not", "--remotes", *known_here])
         if tips := sorted({*tips, *await _tips(inner, ["HEAD", pinned, "--not", *known_here])}):
             await bundles.write(inner, parcels.bundle_of(sidecar, path), tips, known_here)
-            await parcels.add_history(inner, sidecar, tips, known_here)
+            await parcels.add_lfs_history(inner, sidecar, tips, known_here)
             work.tips[path] = tips
     return work
 
 
-async def keep(git: Git, tree: Tree, work: SubmoduleWork, known: Mapping[str, list[str]], sidecar: str) -> None:
+async def import_commits(
+    git: Git, tree: Tree, work: SubmoduleCommits, known: Mapping[str, list[str]], sidecar: str
+) -> None:
     """Imports the sidecar's commits into the user's submodules. Neither `work` nor the sidecar is trusted."""
-    copies = Copies(tree.repo, tree.checkout, git.environ)
+    copies = UserSubmodules(tree.repo, tree.checkout, git.environ)
     for path, known_here in known.items():
         if (tips := work.tips.get(path)) and (copy := await copies.first(path)):
-            await parcels.take_history(copy, parcels.bundle_of(sidecar, path), sidecar, tips, known_here)
+            await parcels.import_commits(copy, parcels.bundle_of(sidecar, path), sidecar, tips, known_here)
             await to_the_end(_update_refs(copy, _ref_prefix(tree), tips))
 
 
-async def check_kept(git: Git, tree: Tree, work: SubmoduleWork, tip: str) -> None:
+async def check_imported(git: Git, tree: Tree, work: SubmoduleCommits, tip: str) -> None:
     """Raises unless the user has every submodule commit that the agent's branch newly points at."""
     if work.stranded:
         raise RoostError(
             "conflict",
-            f"the agent's commits in the submodule {some(work.stranded)} are not saved, since you have no copy of it; "
+            f"the agent's commits in the submodule {summarize_paths(work.stranded)} are not saved, since you have no copy of it; "
             "run `git submodule update --init` and `git submodule absorbgitdirs`, or have the agent push them",
         )
-    if not await expected(tree):
+    if not await user_may_have_any(tree):
         return
-    copies = Copies(tree.repo, tree.checkout, git.environ)
+    copies = UserSubmodules(tree.repo, tree.checkout, git.environ)
     async for path, holder, _, commit in gitlinks.moved(git, tree.base, tip, copies):
         if not holder and await copies.first(path):
             target = gitlinks.walk(git, await changes.target_of(git, tree) or tree.base, copies.first)

@@ -11,25 +11,25 @@ from roost.system.background import to_the_end
 from roost.workspaces import gitlinks, history, parcels, places
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import Git, explained, shown
-from roost.workspaces.gitlinks import Copies
+from roost.workspaces.gitlinks import UserSubmodules
 
 # Given a submodule's full path and a commit, gives the submodule a repository with that commit if it can.
-Supply = Callable[[str, str], Awaitable[None]]
+ProvideSubmodule = Callable[[str, str], Awaitable[None]]
 
 _SYNCED_FILE = "roost-agreed"  # a file with the last commit at which a submodule matched its parent's gitlink
 
 
-async def follow(git: Git, provide: Supply, prefix: str = "") -> None:
+async def sync(git: Git, provide: ProvideSubmodule, prefix: str = "") -> None:
     """Checks out new submodules, and updates each one whose gitlink has changed while its HEAD has not."""
     for name, pinned in (await gitlinks.in_index(git)).items():
-        inner, folder = await gitlinks.opened(git, name), os.path.join(git.directory, name)
+        inner, folder = await gitlinks.checked_out_at(git, name), os.path.join(git.directory, name)
         head = inner and await inner.commit_of("HEAD")
         if head != pinned and (inner or await asyncio.to_thread(_is_empty, folder)):
             await provide(prefix + name, pinned)
-        if not (inner := await gitlinks.opened(git, name)):
+        if not (inner := await gitlinks.checked_out_at(git, name)):
             continue
         synced_file = places.git_file(inner, _SYNCED_FILE)
-        if head != pinned and head in (None, await asyncio.to_thread(places.read_note, synced_file)):
+        if head != pinned and head in (None, await asyncio.to_thread(places.read_small_file, synced_file)):
             if not await inner.commit_of(pinned):
                 fix = f"run `git submodule update` in {shown(git.directory)}"
                 raise RoostError("conflict", f"the submodule {shown(name)} lacks its commit {pinned[:12]}; {fix}")
@@ -37,12 +37,14 @@ async def follow(git: Git, provide: Supply, prefix: str = "") -> None:
             head = pinned
         if head == pinned:
             await asyncio.to_thread(_record_synced, git, synced_file, pinned)
-        await follow(inner, provide, f"{prefix}{name}/")
+        await sync(inner, provide, f"{prefix}{name}/")
 
 
-async def let_follow(git: Git) -> None:
+async def allow_sync(git: Git) -> None:
     """Allows `sync` to move a submodule away from its current HEAD."""
-    await asyncio.to_thread(places.write_note, places.git_file(git, _SYNCED_FILE), await git.commit_of("HEAD") or "")
+    await asyncio.to_thread(
+        places.write_small_file, places.git_file(git, _SYNCED_FILE), await git.commit_of("HEAD") or ""
+    )
 
 
 async def set_aside(git: Git, names: Iterable[str]) -> None:
@@ -51,7 +53,7 @@ async def set_aside(git: Git, names: Iterable[str]) -> None:
     Git leaves them, and they would look like new files.
     """
     for name in set(names).difference(await gitlinks.in_index(git)):
-        if inner := await gitlinks.opened(git, name):
+        if inner := await gitlinks.checked_out_at(git, name):
             aside = await asyncio.to_thread(tempfile.mkdtemp, prefix="roost-removed-", dir=places.git_file(git))
             await to_the_end(asyncio.to_thread(shutil.move, inner.directory, aside))
 
@@ -63,12 +65,12 @@ async def update(checkout: Git, old: str, new: str) -> list[str]:
             has_any = await asyncio.to_thread(os.path.lexists, f"{checkout.directory}/.gitmodules")
             if not (has_any and (location := await places.locate(checkout.directory, checkout.environ))):
                 return []
-            return await _update(checkout, old, new, Copies(location.repo, location.checkout, checkout.environ))
+            return await _update(checkout, old, new, UserSubmodules(location.repo, location.checkout, checkout.environ))
     except RoostError as error:
         return [f"your submodules were not updated ({error.message}); run `git submodule update`"]
 
 
-async def _update(git: Git, old: str, new: str, copies: Copies) -> list[str]:
+async def _update(git: Git, old: str, new: str, copies: UserSubmodules) -> list[str]:
     warnings, skipped = [], list[str]()
     async for path, holder, before, commit in gitlinks.moved(git, old, new, copies):
         subject = f"the submodule {shown(path)}"
@@ -81,7 +83,7 @@ async def _update(git: Git, old: str, new: str, copies: Copies) -> list[str]:
             continue
         head = await inner.commit_of("HEAD")
         if holder != inner:
-            await parcels.hand_over(holder, inner, commit, head)
+            await parcels.copy_commit(holder, inner, commit, head)
         if why := await _advance(inner, head, before, commit):
             warnings.append(f"{subject} was left as it is, since {why}; bring it to {commit[:12]} yourself")
             skipped.append(f"{path}/")
@@ -90,7 +92,7 @@ async def _update(git: Git, old: str, new: str, copies: Copies) -> list[str]:
 
 async def _advance(git: Git, head: str | None, old: str | None, new: str) -> str | None:
     """Moves a submodule to `new`, or returns the reason why it cannot."""
-    is_behind = head is not None and await history.descends(git, new, head)
+    is_behind = head is not None and await history.descends_from(git, new, head)
     if not is_behind and head != old:
         return "you have it on another commit"
     branch = (await git.line("symbolic-ref", "-q", "HEAD", ok=(0, 1))).removeprefix(HEADS)
@@ -107,7 +109,7 @@ async def _switch(git: Git, commit: str) -> None:
 
 def _record_synced(parent: Git, synced_file: str, commit: str) -> None:
     os.makedirs(places.git_file(parent, "modules"), exist_ok=True)  # so that submodules are found without .gitmodules
-    places.write_note(synced_file, commit)
+    places.write_small_file(synced_file, commit)
 
 
 def _is_empty(folder: str) -> bool:

@@ -14,7 +14,17 @@ from roost.core.errors import RoostError
 from roost.system.background import to_the_end
 from roost.system.safe_open import open_inside
 from roost.workspaces import places
-from roost.workspaces.requests import ANSWER, BUNDLE, ORDER, PARCEL, GitRequest, GitResponse, MarkSetup, Save, TakeIn
+from roost.workspaces.requests import (
+    ANSWER,
+    BUNDLE,
+    REQUEST,
+    SIDECAR,
+    GitRequest,
+    GitResponse,
+    MarkSetup,
+    MergeIn,
+    Save,
+)
 
 _MAX_RESPONSE_BYTES = 64 * limits.MIB
 
@@ -39,16 +49,16 @@ class Transfer:
         self._from_worker = f"{worker.home}/.roost-transfer"
         self.outgoing = f"{self._to_worker}/{BUNDLE}"  # where to put commits before the request
         self.incoming = f"{self._to_worker}/copy.bundle"  # the commits that came back, out of the agent's reach
-        self.outgoing_parcel = f"{self._to_worker}/{PARCEL}"
-        self.incoming_parcel = f"{self._to_worker}/copy.zip"
+        self.outgoing_sidecar = f"{self._to_worker}/{SIDECAR}"
+        self.incoming_sidecar = f"{self._to_worker}/copy.zip"
 
     async def ask(self, request: GitRequest) -> GitResponse:
-        await asyncio.to_thread(Path(self._to_worker, ORDER).write_bytes, msgspec.json.encode(request))
-        await self._worker.run(self._to_worker, self._from_worker, isinstance(request, Save | TakeIn | MarkSetup))
+        await asyncio.to_thread(Path(self._to_worker, REQUEST).write_bytes, msgspec.json.encode(request))
+        await self._worker.run(self._to_worker, self._from_worker, isinstance(request, Save | MergeIn | MarkSetup))
         try:
             return await to_the_end(asyncio.to_thread(self._read_response))
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise garbled(str(error)) from None
+            raise bad_response(str(error)) from None
 
     def clear(self) -> None:
         places.delete_directory(self._to_worker)
@@ -66,15 +76,15 @@ class Transfer:
             with open(self.incoming, "wb") as copy:
                 copy.writelines(self._chunks(BUNDLE, limits.BUNDLE_BYTES))
         if response.has_parcel:
-            with open(self.incoming_parcel, "wb") as copy:
-                copy.writelines(self._chunks(PARCEL, limits.BUNDLE_BYTES))
+            with open(self.incoming_sidecar, "wb") as copy:
+                copy.writelines(self._chunks(SIDECAR, limits.BUNDLE_BYTES))
         return response
 
     def _chunks(self, name: str, max_bytes: int) -> Iterator[bytes]:
         try:
             file = open_inside(self._worker.home, f"{self._from_worker}/{name}")
         except OSError as error:
-            raise garbled(f"{name}: {error.strerror}") from None
+            raise bad_response(f"{name}: {error.strerror}") from None
         with file:
             left = os.fstat(file.fileno()).st_size  # the file may still be growing
             limits.check_size(f"the agent's {name}", left, max_bytes, "have it leave large files out of git")
@@ -95,7 +105,7 @@ async def transfer(worker: GitWorker, locks: places.Locks) -> AsyncIterator[Tran
             await to_the_end(asyncio.to_thread(exchange.clear))
 
 
-def garbled(why: str) -> RoostError:
+def bad_response(why: str) -> RoostError:
     return RoostError(
         "conflict",
         f"git's answer from the agent's worker cannot be used ({text.one_line(why, 200)}); "

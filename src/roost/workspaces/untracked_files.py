@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from roost.core import limits
 from roost.core.errors import RoostError
 from roost.core.paths import holds
-from roost.workspaces.git import shown, some
+from roost.workspaces.git import shown, summarize_paths
 
 _MAX_SEARCHED = 500_000
 _FIX = "use narrower patterns, and a setup command for the rest"
@@ -40,7 +40,9 @@ def copy_matches(checkout: str, worktree: str, patterns: Sequence[str]) -> tuple
             warnings.append(f"the copy pattern {pattern!r} matched nothing")
     copied = copy_files(checkout, worktree, sorted(name for name in found if shown(name) == name))
     if skipped := sorted(found.difference(copied)):
-        warnings.append(f"not copied, since only plain files inside the checkout with UTF-8 names are: {some(skipped)}")
+        warnings.append(
+            f"not copied, since only plain files inside the checkout with UTF-8 names are: {summarize_paths(skipped)}"
+        )
     return copied, warnings
 
 

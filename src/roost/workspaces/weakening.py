@@ -7,12 +7,12 @@ from typing import NamedTuple
 from roost.core import limits
 from roost.workspaces import gitlinks, history
 from roost.workspaces.check_files import CheckFiles, is_test
-from roost.workspaces.git import ANY_STATUS, Git, joined, own_index, shown
+from roost.workspaces.git import ANY_STATUS, Git, nul_joined, shown, temporary_index
 
 _MANIFESTS = ("package.json", "pyproject.toml")
 
 
-class Doubt(NamedTuple):
+class Baseline(NamedTuple):
     """The commits on which to run a check again, and the files that were put back in them."""
 
     files: list[str]  # the check's files that the agent changed or deleted
@@ -46,13 +46,13 @@ class _Repository(NamedTuple):
 
     async def read(self, path: str, revision: str) -> str:
         blob = f"{revision}:{path.removeprefix(self.folder)}"
-        found = await self.git.run("cat-file", "blob", blob, cut_at=limits.CONFIG_BYTES, ok=ANY_STATUS)
+        found = await self.git.run("cat-file", "blob", blob, max_bytes=limits.CONFIG_BYTES, ok=ANY_STATUS)
         return found.output.decode(errors="replace")
 
 
 async def doubt_about(
-    git: Git, copies: gitlinks.Copies, base: str, commit: str, check: str, subdir: str
-) -> Doubt | None:
+    git: Git, copies: gitlinks.UserSubmodules, base: str, commit: str, check: str, subdir: str
+) -> Baseline | None:
     """Returns the commits to check again, or None if the agent changed none of the check's files."""
 
     async def read(path: str) -> str:
@@ -89,7 +89,7 @@ async def doubt_about(
         return None
     # A new test may need what the agent added to an old file, and the command may name a new test.
     variants = [restored | new_tests, restored] if new_tests else [restored]
-    return Doubt(
+    return Baseline(
         sorted(map(shown, restored)), [await _commit_with(repositories, dict(entries)) for entries in variants]
     )
 
@@ -104,9 +104,9 @@ async def _commit_with(repositories: list[_Repository], entries: dict[str, str])
         if not (names := [name for name in entries if name.startswith(repo.folder)]):
             continue
         lines = [f"{entries.pop(name)}\t{name.removeprefix(repo.folder)}" for name in names]
-        async with own_index(repo.git.using("index.sparse=false")) as scratch:
+        async with temporary_index(repo.git.using("index.sparse=false")) as scratch:
             await scratch.run("read-tree", repo.commit)
-            await scratch.run("update-index", "--replace", "-z", "--index-info", feed=joined(lines))
+            await scratch.run("update-index", "--replace", "-z", "--index-info", feed=nul_joined(lines))
             tree = await scratch.line("write-tree")
         commit = await history.commit(repo.git, tree, [repo.commit], "With the base's check")
         entries[repo.folder.rstrip("/")] = f"{gitlinks.MODE} {commit}"

@@ -12,11 +12,11 @@ from roost.core.trees import Diff, FileChange, Tree
 from roost.workspaces import changes, history, lifecycle, merging, places, private_clone
 from roost.workspaces.branches import HEADS
 from roost.workspaces.git import explained
-from roost.workspaces.landing import Landing
+from roost.workspaces.landing import TargetUpdate
 from roost.workspaces.merging import MergeBuilder
 from roost.workspaces.private_clone import Clone
 from roost.workspaces.transfer import GitWorker
-from roost.workspaces.worktree import Site, Worktree
+from roost.workspaces.worktree import WorkingCopy, Worktree
 
 
 class Workspaces:
@@ -118,7 +118,7 @@ class Workspaces:
     ) -> list[str]:
         """Saves, merges the commit into the worktree, and returns the files that conflict."""
         with explained():
-            return await self._working_copy(tree, environ, worker).take_in(commit, leave_conflicts)
+            return await self._working_copy(tree, environ, worker).merge_revision(commit, leave_conflicts)
 
     async def preview(
         self, tree: Tree, environ: Mapping[str, str], *, into: str | None = None, worker: GitWorker | None = None
@@ -136,8 +136,8 @@ class Workspaces:
         async with self._locks.target(tree.repo, target):
             yield await self.preview(tree, environ, into=target, worker=worker)
 
-    def landing(self, tree: Tree, environ: Mapping[str, str], target: str, old: str, new: str) -> Landing:
-        return Landing(places.at_repo(tree.repo, environ), tree, self._locks, target, old, new)
+    def landing(self, tree: Tree, environ: Mapping[str, str], target: str, old: str, new: str) -> TargetUpdate:
+        return TargetUpdate(places.at_repo(tree.repo, environ), tree, self._locks, target, old, new)
 
     @asynccontextmanager
     async def laid_out(
@@ -147,7 +147,7 @@ class Workspaces:
         async with self._locks.worktree(location), AsyncExitStack() as stack:
             with explained():
                 path = await stack.enter_async_context(
-                    self._working_copy(tree, environ, worker).laid_out(location, commit)
+                    self._working_copy(tree, environ, worker).fresh_checkout(location, commit)
                 )
             yield path
 
@@ -159,7 +159,7 @@ class Workspaces:
         return await changes.changed(places.at_repo(tree.repo, environ), old, new)
 
     async def descends(self, tree: Tree, environ: Mapping[str, str], newer: str, older: str) -> bool:
-        return await history.descends(places.at_repo(tree.repo, environ), newer, older)
+        return await history.descends_from(places.at_repo(tree.repo, environ), newer, older)
 
     async def replacing(self, tree: Tree, environ: Mapping[str, str], new: str, old: str, message: str) -> str:
         return await history.replacing(places.at_repo(tree.repo, environ), new, old, message)
@@ -167,7 +167,7 @@ class Workspaces:
     async def keep(self, tree: Tree, environ: Mapping[str, str], commit: str, unless_in: str | None) -> None:
         """Gives a commit a ref of its own, unless `unless_in` descends from it or it is already gone."""
         git = places.at_repo(tree.repo, environ)
-        if await git.commit_of(commit) and not (unless_in and await history.descends(git, unless_in, commit)):
+        if await git.commit_of(commit) and not (unless_in and await history.descends_from(git, unless_in, commit)):
             await history.keep(git, commit)
 
     async def hold_branch(self, tree: Tree, environ: Mapping[str, str], *, held: bool) -> None:
@@ -179,10 +179,12 @@ class Workspaces:
                 git = await places.at_worktree(tree.repo, tree.path, environ)
                 if not held:
                     await git.run("update-ref", "--no-deref", "HEAD", "HEAD")
-                elif (tip := await git.commit_of(HEADS + tree.branch)) and await history.descends(git, tip, "HEAD"):
+                elif (tip := await git.commit_of(HEADS + tree.branch)) and await history.descends_from(
+                    git, tip, "HEAD"
+                ):
                     await git.run("checkout", "--quiet", tree.branch, "--")
 
-    def _working_copy(self, tree: Tree, environ: Mapping[str, str], worker: GitWorker | None) -> Site:
+    def _working_copy(self, tree: Tree, environ: Mapping[str, str], worker: GitWorker | None) -> WorkingCopy:
         if tree.private:
             assert worker
             return private_clone.Clone(tree, environ, self._locks, worker)
@@ -196,24 +198,24 @@ class Workspaces:
 _SETTING_UP, _PROBED = "roost-setting-up", "roost-probed"
 
 
-async def _begin_setup(copy: Site, tree: Tree) -> None:
+async def _begin_setup(copy: WorkingCopy, tree: Tree) -> None:
     """Records that `setup` is starting."""
     await _check_filters_once(copy, tree)
-    await asyncio.to_thread(Path(places.beside(tree.path, _SETTING_UP)).touch)
+    await asyncio.to_thread(Path(places.sibling_path(tree.path, _SETTING_UP)).touch)
     await copy.mark_setup(begun=True)
 
 
-async def _finish_setup(copy: Site, tree: Tree) -> None:
+async def _finish_setup(copy: WorkingCopy, tree: Tree) -> None:
     """Records what `setup` made, however it ended. If nothing is pending, it starts no process."""
-    if await asyncio.to_thread(os.path.exists, marker := places.beside(tree.path, _SETTING_UP)):
+    if await asyncio.to_thread(os.path.exists, marker := places.sibling_path(tree.path, _SETTING_UP)):
         await copy.mark_setup(begun=False)
         await asyncio.to_thread(Path(marker).unlink, missing_ok=True)
     await _check_filters_once(copy, tree)
 
 
-async def _check_filters_once(copy: Site, tree: Tree) -> None:
+async def _check_filters_once(copy: WorkingCopy, tree: Tree) -> None:
     """Checks once that a private clone's worker has the programs of the repository's filters."""
-    marker = Path(places.beside(tree.path, _PROBED))
+    marker = Path(places.sibling_path(tree.path, _PROBED))
     if isinstance(copy, Clone) and tree.filters and not await asyncio.to_thread(marker.exists):
-        await copy.probe()
+        await copy.check_filters()
         await asyncio.to_thread(marker.touch)

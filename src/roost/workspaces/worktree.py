@@ -22,7 +22,7 @@ from roost.workspaces import (
 from roost.workspaces.git import Git
 
 
-class Site(Protocol):
+class WorkingCopy(Protocol):
     """The place where an agent works. Every commit that is passed or returned is in the user's repository."""
 
     async def diff(self, against: str | None, patch: bool) -> Diff: ...
@@ -31,7 +31,7 @@ class Site(Protocol):
 
     async def save(self, message: str) -> str: ...
 
-    async def take_in(self, commit: str, leave_conflicts: bool) -> list[str]: ...
+    async def merge_revision(self, commit: str, leave_conflicts: bool) -> list[str]: ...
 
     async def mark_setup(self, *, begun: bool) -> None:
         """Marks the start or end of `setup`. Saves leave out what it changed, until the agent changes that."""
@@ -39,7 +39,7 @@ class Site(Protocol):
     async def for_merging(self) -> Git:
         """Returns a Git on the user's repository, in the checkout whose .gitattributes govern the merge."""
 
-    def laid_out(self, location: str, commit: str) -> AbstractAsyncContextManager[str]:
+    def fresh_checkout(self, location: str, commit: str) -> AbstractAsyncContextManager[str]:
         """Yields the path of a fresh checkout of the commit, in which the agent's worker can run commands."""
 
 
@@ -66,12 +66,12 @@ class Worktree:
             await self._import_submodule_commits(git)
             return tip
 
-    async def take_in(self, commit: str, leave_conflicts: bool) -> list[str]:
+    async def merge_revision(self, commit: str, leave_conflicts: bool) -> list[str]:
         async with self.locks.worktree(self.tree.path):
             git, populator = await self._git(), self._populator(self.tree.path)
             if theirs := await git.commit_of(commit):
                 await populator.prepare(git, git, theirs)
-            conflicts = await agent_branch.take_in(
+            conflicts = await agent_branch.merge_revision(
                 git, self.tree, commit, leave_conflicts, self.locks, populator.submodule
             )
             await self._import_submodule_commits(git)
@@ -85,7 +85,7 @@ class Worktree:
         return await self._git()
 
     @asynccontextmanager
-    async def laid_out(self, location: str, commit: str) -> AsyncIterator[str]:
+    async def fresh_checkout(self, location: str, commit: str) -> AsyncIterator[str]:
         try:
             await self._remove_checkout(location)
             add = ("worktree", "add", "--quiet", "--no-checkout", "--detach", "--", location, commit)
@@ -101,18 +101,18 @@ class Worktree:
     async def _git(self) -> Git:
         return await places.at_worktree(self.tree.repo, self.tree.path, self.environ)
 
-    def _populator(self, top: str) -> populate.FromUser:
-        return populate.FromUser(top, gitlinks.Copies(self.tree.repo, self.tree.checkout, self.environ))
+    def _populator(self, top: str) -> populate.HostPopulator:
+        return populate.HostPopulator(top, gitlinks.UserSubmodules(self.tree.repo, self.tree.checkout, self.environ))
 
     async def _import_submodule_commits(self, git: Git) -> None:
-        if not await gitlinks.expected(git):
+        if not await gitlinks.may_have_submodules(git):
             return
         known = [self.tree.base, await changes.target_of(git, self.tree) or self.tree.base]
-        known_by_path = await submodule_commits.held(git, self.tree, known)
-        async with parcels.empty() as sidecar:
-            work = await submodule_commits.gather(git, self.tree.base, known_by_path, sidecar)
-            await submodule_commits.keep(git, self.tree, work, known_by_path, sidecar)
-        await submodule_commits.check_kept(git, self.tree, work, "HEAD")
+        known_by_path = await submodule_commits.known_commits(git, self.tree, known)
+        async with parcels.temporary() as sidecar:
+            work = await submodule_commits.export_commits(git, self.tree.base, known_by_path, sidecar)
+            await submodule_commits.import_commits(git, self.tree, work, known_by_path, sidecar)
+        await submodule_commits.check_imported(git, self.tree, work, "HEAD")
 
     async def _remove_checkout(self, location: str) -> None:
         async with self.locks.registry(self.tree.repo):
